@@ -1,0 +1,39 @@
+//! Formats, scalar numerics and the recipe language of narrowcast, with no code generator.
+//!
+//! Most programs use the `narrowcast` crate, which compiles recipes and re-exports these types.
+
+#![forbid(unsafe_code)]
+
+#[allow(missing_docs, reason = "internal")]
+mod definition;
+mod format;
+#[allow(missing_docs, reason = "internal")]
+mod kernel;
+#[allow(missing_docs, reason = "internal")]
+mod math;
+mod named;
+mod part;
+mod random;
+mod recipe;
+#[allow(missing_docs, reason = "internal")]
+mod reference;
+mod tile;
+
+pub use format::{
+    Cast, Codebook, Dtype, FloatFormat, Format, FormatError, IntFormat, Overflow, Rounding, Specials,
+};
+pub use kernel::Operation;
+pub use named::UnknownName;
+pub use part::Part;
+pub use random::random_bits;
+pub use recipe::{Diagnostic, Expr, ParamValue, Preset, Recipe, RecipeBuilder, RecipeError, Storage};
+pub use tile::{Extent, Tile};
+
+/// What narrowcast's own crates share. It is no part of the public interface, and changes in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::definition::{Binding, Definition, Formula, Node, NodeId, Stored};
+    pub use crate::kernel::*;
+    pub use crate::math::{Level, Reduction};
+    pub use crate::reference::{Evaluator, Summary};
+}

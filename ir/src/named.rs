@@ -1,0 +1,82 @@
+//! Enums whose variants have a name in recipe text or on the command line.
+
+/// A name that is not among the choices.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown {what} `{name}`: {help}")]
+pub struct UnknownName {
+    what: &'static str,
+    name: String,
+    pub(crate) help: String,
+}
+
+impl UnknownName {
+    #[doc(hidden)]
+    pub fn new<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
+        let choices: Vec<&str> = choices.into_iter().collect();
+        let help = match closest(name, &choices) {
+            Some(choice) => format!("did you mean `{choice}`?"),
+            None if choices.is_empty() => "there are none".to_owned(),
+            None => format!("the choices are {}", choices.join(", ")),
+        };
+        Self { what, name: name.to_owned(), help }
+    }
+
+    pub(crate) fn is_near_miss(&self) -> bool {
+        self.help.ends_with('?')
+    }
+
+    pub(crate) fn headline(&self) -> String {
+        format!("unknown {} `{}`", self.what, self.name)
+    }
+}
+
+/// The first of the choices that are fewest edits away, or else the first that contains `name`.
+fn closest<'a>(name: &str, choices: &[&'a str]) -> Option<&'a str> {
+    let name = name.to_ascii_lowercase();
+    let distance = |choice: &&str| strsim::osa_distance(&name, &choice.to_ascii_lowercase());
+    let nearest = choices.iter().copied().min_by_key(distance);
+    let typo = nearest.filter(|choice| distance(choice) <= (name.len() + 1) / 3);
+    typo.or_else(|| choices.iter().copied().find(|choice| name.len() >= 3 && choice.contains(&name)))
+}
+
+/// Defines an enum with `ALL`, `name`, `Display` and a `FromStr` that ignores letter case.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $vis:vis enum $type:ident as $what:literal {
+        $($(#[$variant_meta:meta])* $variant:ident = $name:literal,)*
+    }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $(#[$meta])*
+        $vis enum $type {
+            $($(#[$variant_meta])* $variant,)*
+        }
+
+        impl $type {
+            /// Every variant.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The name that `Display` prints and `FromStr` reads.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+
+        impl ::std::fmt::Display for $type {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl ::std::str::FromStr for $type {
+            type Err = $crate::UnknownName;
+
+            fn from_str(name: &str) -> ::std::result::Result<Self, Self::Err> {
+                let found = Self::ALL.iter().find(|variant| variant.name().eq_ignore_ascii_case(name));
+                found.copied().ok_or_else(|| $crate::UnknownName::new($what, name, [$($name),*]))
+            }
+        }
+    };
+}

@@ -1,0 +1,267 @@
+//! Builds recipes from Rust values.
+//!
+//! The builder writes recipe text and parses it, so it accepts exactly what the language does.
+
+use std::fmt::{self, Write};
+use std::ops;
+
+use super::ast::{Operator, Precedence};
+use super::lexer::is_word;
+use super::{ParamValue, Recipe, RecipeError};
+use crate::{Format, Overflow, Rounding, Tile};
+
+/// An expression of the recipe language. Combine them with Rust's operators and [`Expr::call`].
+#[derive(Clone, Debug)]
+pub struct Expr {
+    text: String,
+    precedence: Precedence,
+    /// The first name in it that is no identifier.
+    bad_name: Option<String>,
+}
+
+impl Expr {
+    fn operand(text: String, bad_name: Option<String>) -> Self {
+        Self { text, precedence: Precedence::Operand, bad_name }
+    }
+
+    /// A `let`, a `param` or a built-in name, such as `scale`, `tile.min` or `e4m3.max`.
+    pub fn name(name: &str) -> Self {
+        Self::operand(name.to_owned(), (!name.split('.').all(is_word)).then(|| name.to_owned()))
+    }
+
+    /// `x`, the element.
+    pub fn x() -> Self {
+        Self::name("x")
+    }
+
+    /// `amax`, the tile's largest magnitude.
+    pub fn amax() -> Self {
+        Self::name("amax")
+    }
+
+    /// A call of any function of the language. A format or a rounding mode converts into an argument.
+    pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
+        let (texts, bad_names): (Vec<_>, Vec<_>) =
+            arguments.into_iter().map(|argument| (argument.text, argument.bad_name)).unzip();
+        let bad_name = Self::name(function).bad_name.or(bad_names.into_iter().flatten().next());
+        Self::operand(format!("{function}({})", texts.join(", ")), bad_name)
+    }
+
+    /// `self < other`.
+    pub fn less_than(self, other: impl Into<Expr>) -> Self {
+        self.infix(Operator::Lt, other.into())
+    }
+
+    /// `self <= other`.
+    pub fn at_most(self, other: impl Into<Expr>) -> Self {
+        self.infix(Operator::Le, other.into())
+    }
+
+    /// `self == other`.
+    pub fn equals(self, other: impl Into<Expr>) -> Self {
+        self.infix(Operator::Eq, other.into())
+    }
+
+    fn grouped(&self, needs_parentheses: bool) -> String {
+        if needs_parentheses { format!("({})", self.text) } else { self.text.clone() }
+    }
+
+    fn prefix(self, symbol: char) -> Self {
+        Self::operand(
+            format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand)),
+            self.bad_name,
+        )
+    }
+
+    fn infix(self, operator: Operator, right: Expr) -> Self {
+        let precedence = operator.precedence();
+        let (a, b) =
+            (self.grouped(self.precedence < precedence), right.grouped(right.precedence <= precedence));
+        Self { text: format!("{a} {operator} {b}"), precedence, bad_name: self.bad_name.or(right.bad_name) }
+    }
+}
+
+macro_rules! operands {
+    ($($type:ty => $text:expr,)*) => {$(
+        impl From<$type> for Expr {
+            fn from(value: $type) -> Self {
+                Self::operand($text(value).to_string(), None)
+            }
+        }
+    )*};
+}
+
+operands! {
+    f32 => |number| ParamValue::Number(number).literal(),
+    bool => std::convert::identity,
+    Format => std::convert::identity,
+    Rounding => std::convert::identity,
+}
+
+macro_rules! infix_operators {
+    ($($trait:ident $method:ident $operator:ident,)*) => {$(
+        impl<Right: Into<Expr>> ops::$trait<Right> for Expr {
+            type Output = Expr;
+
+            fn $method(self, right: Right) -> Expr {
+                self.infix(Operator::$operator, right.into())
+            }
+        }
+    )*};
+}
+
+infix_operators! { Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or, }
+
+impl ops::Neg for Expr {
+    type Output = Expr;
+
+    fn neg(self) -> Expr {
+        self.prefix('-')
+    }
+}
+
+impl ops::Not for Expr {
+    type Output = Expr;
+
+    fn not(self) -> Expr {
+        self.prefix('!')
+    }
+}
+
+/// The format that a scale is stored in.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Storage {
+    /// This format.
+    Format(Format),
+    /// The type of the tensor that is quantized.
+    Input,
+}
+
+impl From<Format> for Storage {
+    fn from(format: Format) -> Self {
+        Self::Format(format)
+    }
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Format(format) => format.fmt(f),
+            Self::Input => f.write_str("input"),
+        }
+    }
+}
+
+/// Collects a recipe's fields; each method is the field of the same name.
+///
+/// ```
+/// use narrowcast_ir::{Expr, Format, Recipe, Tile};
+///
+/// let scale = Expr::call("pow2_ceil", [Expr::amax() / Format::E4M3.max()]);
+/// let built = Recipe::builder("mx").tile(Tile::new(1, 32)).format(Format::E4M3).scale(Format::E8M0, scale).build()?;
+/// let parsed = "recipe mx { tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448) }".parse()?;
+/// assert_eq!(built, parsed);
+/// # Ok::<(), narrowcast_ir::RecipeError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RecipeBuilder {
+    text: String,
+    bad_name: Option<String>,
+}
+
+impl RecipeBuilder {
+    pub(super) fn new(name: &str) -> Self {
+        Self { text: format!("recipe {name} {{\n"), bad_name: None }.checking(name)
+    }
+
+    fn checking(self, name: &str) -> Self {
+        Self { bad_name: self.bad_name.or((!is_word(name)).then(|| name.to_owned())), ..self }
+    }
+
+    fn line(mut self, line: fmt::Arguments) -> Self {
+        // Writing to a `String` cannot fail.
+        let _ = writeln!(self.text, "    {line},");
+        self
+    }
+
+    fn expression(mut self, head: fmt::Arguments, value: impl Into<Expr>) -> Self {
+        let value = value.into();
+        self.bad_name = self.bad_name.or(value.bad_name);
+        self.line(format_args!("{head} {}", value.text))
+    }
+
+    /// The elements that share a scale.
+    pub fn tile(self, tile: Tile) -> Self {
+        self.line(format_args!("tile: {tile}"))
+    }
+
+    /// The elements' format.
+    pub fn format(self, format: impl Into<Format>) -> Self {
+        self.line(format_args!("format: {}", format.into()))
+    }
+
+    /// How elements round.
+    pub fn rounding(self, rounding: Rounding) -> Self {
+        self.line(format_args!("rounding: {rounding}"))
+    }
+
+    /// How elements overflow.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        self.line(format_args!("overflow: {overflow}"))
+    }
+
+    /// Whether an element may become -0.
+    pub fn negative_zero(self, keep: bool) -> Self {
+        self.line(format_args!("negative_zero: {keep}"))
+    }
+
+    /// A parameter and its default.
+    pub fn param(self, name: &str, default: impl Into<Expr>) -> Self {
+        self.checking(name).expression(format_args!("param {name} ="), default)
+    }
+
+    /// A `let`.
+    pub fn define(self, name: &str, value: impl Into<Expr>) -> Self {
+        self.checking(name).expression(format_args!("let {name} ="), value)
+    }
+
+    /// The scale of the whole tensor.
+    pub fn global_scale(self, storage: impl Into<Storage>, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("global_scale: {} =", storage.into()), value)
+    }
+
+    /// Each tile's scale.
+    pub fn scale(self, storage: impl Into<Storage>, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("scale: {} =", storage.into()), value)
+    }
+
+    /// Each tile's zero point.
+    pub fn zero_point(self, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("zero_point:"), value)
+    }
+
+    /// What is rounded to a code.
+    pub fn element(self, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("element:"), value)
+    }
+
+    /// A second code for each element.
+    pub fn residual(self, format: impl Into<Format>, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("residual: {} =", format.into()), value)
+    }
+
+    /// The way back.
+    pub fn value(self, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("value:"), value)
+    }
+
+    /// Checks the recipe. An error underlines the text that the calls stand for.
+    pub fn build(self) -> Result<Recipe, RecipeError> {
+        match self.bad_name {
+            Some(name) => Err(RecipeError::InvalidName(name)),
+            None => Recipe::parse(&(self.text + "}")),
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Parses expressions, and resolves the names in them.
+
+use super::Parser;
+use crate::math::{Level, Reduction};
+use crate::recipe::ast::{Call, Expr, ExprKind, Function, Operator, Precedence};
+use crate::recipe::diagnostic::Fault;
+use crate::recipe::lexer::{Kind, Token};
+use crate::{Part, Rounding, UnknownName};
+
+/// Bounds the recursion of everything that walks an expression.
+const MAX_DEPTH: usize = 100;
+
+const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
+
+fn built_in_names() -> impl Iterator<Item = (&'static str, ExprKind)> {
+    let fixed = [
+        ("x", ExprKind::X),
+        ("amax", ExprKind::Reduce(Reduction::Amax, Level::Tile)),
+        ("inf", ExprKind::Number(f32::INFINITY)),
+        ("nan", ExprKind::Number(f32::NAN)),
+        ("true", ExprKind::Bool(true)),
+        ("false", ExprKind::Bool(false)),
+    ];
+    fixed.into_iter().chain(Part::ALL.iter().map(|&part| (part.variable(), ExprKind::Stored(part))))
+}
+
+pub(super) fn is_reserved(name: &str) -> bool {
+    QUALIFIERS.contains(&name) || built_in_names().any(|(known, _)| known == name)
+}
+
+impl Parser<'_> {
+    pub(super) fn expression(&mut self) -> Result<Expr, Fault> {
+        self.infix(None)
+    }
+
+    pub(super) fn number(&mut self) -> Result<f32, Fault> {
+        let token = self.take(Kind::Number, "a number")?;
+        let digits = token.text.trim_end_matches("f32").replace('_', "");
+        let is_nonzero =
+            digits.chars().take_while(|c| !matches!(c, 'e' | 'E')).any(|c| matches!(c, '1'..='9'));
+        match digits.parse::<f32>() {
+            Ok(number) if number.is_infinite() => {
+                Err(Fault::new(&token.span, "this number is too large for f32")
+                    .help("infinity is written `inf`"))
+            }
+            Ok(0.0) if is_nonzero => {
+                Err(Fault::new(&token.span, "this number is too small for f32")
+                    .help("the least is `pow2(-149)`"))
+            }
+            Ok(number) => Ok(number),
+            Err(_) => Err(Fault::new(&token.span, format!("`{}` is not a number", token.text))
+                .help("numbers are decimal, such as `448` or `1e-8`; a power of two is `pow2(n)`")),
+        }
+    }
+
+    fn node(&self, kind: ExprKind, start: usize) -> Result<Expr, Fault> {
+        let expr = Expr::new(kind, self.span_from(start));
+        if expr.depth > MAX_DEPTH { Err(self.too_deep()) } else { Ok(expr) }
+    }
+
+    fn too_deep(&self) -> Fault {
+        Fault::new(&self.tokens[self.position - 1].span, format!("expressions nest at most {MAX_DEPTH} deep"))
+            .help("name a part of it with `let`")
+    }
+
+    /// An expression whose operators all bind tighter than `outer`.
+    fn infix(&mut self, outer: Option<Precedence>) -> Result<Expr, Fault> {
+        let start = self.peek().span.start;
+        let mut left = self.operand()?;
+        while let Some(&operator) = Operator::ALL.iter().find(|operator| self.at(operator.name()))
+            && Some(operator.precedence()) > outer
+        {
+            self.position += 1;
+            let right = self.infix(Some(operator.precedence()))?;
+            left = self.node(ExprKind::Infix(operator, Box::new(left), Box::new(right)), start)?;
+        }
+        Ok(left)
+    }
+
+    fn operand(&mut self) -> Result<Expr, Fault> {
+        // Canonical text spends up to two levels, a sign and a parenthesis, on one level of depth.
+        if self.nesting > 2 * MAX_DEPTH {
+            return Err(self.too_deep());
+        }
+        self.nesting += 1;
+        let start = self.peek().span.start;
+        let kind = if self.eat("-") {
+            match self.operand()? {
+                Expr { kind: ExprKind::Number(number), .. } => ExprKind::Number(-number),
+                operand => ExprKind::Neg(Box::new(operand)),
+            }
+        } else if self.eat("!") {
+            ExprKind::Not(Box::new(self.operand()?))
+        } else if self.eat("(") {
+            let inner = self.expression()?;
+            self.expect(")")?;
+            inner.kind
+        } else if self.peek().kind == Kind::Number {
+            ExprKind::Number(self.number()?)
+        } else {
+            self.word_operand()?
+        };
+        self.nesting -= 1;
+        self.node(kind, start)
+    }
+
+    fn word_operand(&mut self) -> Result<ExprKind, Fault> {
+        let follower = self.tokens.get(self.position + 1).map_or("", |token| token.text);
+        if self.at(".") {
+            Err(self.expected("an expression").help("a number starts with a digit: `0.5`"))
+        } else if self.peek().kind != Kind::Word {
+            Err(self.expected("an expression"))
+        } else if follower == "." || (follower == "(" && (self.at("float") || self.at("codebook"))) {
+            self.property()
+        } else if follower == "(" {
+            self.call().map(ExprKind::Call)
+        } else {
+            let name = self.word("an expression")?;
+            self.variable(&name)
+        }
+    }
+
+    fn variable(&self, name: &Token) -> Result<ExprKind, Fault> {
+        if self.defined.contains(&name.text) {
+            return Ok(ExprKind::Defined(name.text.to_owned()));
+        }
+        let is_defined_later = self.tokens[self.position..]
+            .windows(2)
+            .any(|pair| matches!(pair[0].text, "let" | "param") && pair[1].text == name.text);
+        let built_in = built_in_names().find(|(known, _)| known.eq_ignore_ascii_case(name.text));
+        match built_in {
+            Some((known, kind)) if known == name.text || !is_defined_later => Ok(kind),
+            _ if is_defined_later => {
+                Err(Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
+                    .help("move its definition above its first use"))
+            }
+            _ if matches!(name.text, "global_amax" | "tensor_amax") => {
+                Err(Fault::unknown(&name.span, UnknownName::new("name", name.text, []))
+                    .help("did you mean `tensor.amax`?"))
+            }
+            _ => {
+                let qualified =
+                    ["tile.min", "tile.max", "tile.peak", "tensor.amax", "format.max", "input.max"];
+                let built_in = built_in_names().map(|(known, _)| known as &str).chain(qualified);
+                let choices = self.defined.iter().copied().chain(built_in);
+                Err(Fault::unknown(&name.span, UnknownName::new("name", name.text, choices)))
+            }
+        }
+    }
+
+    /// `tile.min`, `tensor.amax`, `format.max` and the like.
+    fn property(&mut self) -> Result<ExprKind, Fault> {
+        for level in [Level::Tile, Level::Tensor] {
+            if self.eat(level.name()) {
+                self.expect(".")?;
+                return Ok(ExprKind::Reduce(self.named("a reduction, such as `amax`")?, level));
+            }
+        }
+        let owner = self.peek().clone();
+        if self.variable(&owner).is_ok() {
+            return Err(Fault::new(
+                &owner.span,
+                format!("`{}` is a number, and has no properties", owner.text),
+            )
+            .help("functions are written first, as in `max(a, b)`"));
+        }
+        if let unknown = UnknownName::new("name", owner.text, QUALIFIERS)
+            && unknown.is_near_miss()
+            && !QUALIFIERS.iter().any(|qualifier| self.at(qualifier))
+            && owner.text.parse::<crate::Format>().is_err()
+            && !self.at("float")
+        {
+            return Err(Fault::unknown(&owner.span, unknown));
+        }
+        let format = self.format_ref()?;
+        self.expect(".")?;
+        Ok(ExprKind::Limit(format, self.named("a property, such as `max`")?))
+    }
+
+    fn call(&mut self) -> Result<Call, Fault> {
+        let start = self.peek().span.start;
+        let function: Function = self.named("a function")?;
+        let mut call = Call { function, arguments: Vec::new(), format: None, rounding: None };
+        let takes_format = matches!(function, Function::Round | Function::Ulp);
+        self.expect("(")?;
+        self.list(")", |parser| {
+            if !takes_format || call.arguments.is_empty() {
+                call.arguments.push(parser.expression()?);
+            } else if call.format.is_none() {
+                call.format = Some(parser.format_ref()?);
+            } else if function == Function::Round && call.rounding.is_none() {
+                let span = parser.peek().span.clone();
+                call.rounding = Some(parser.named("a rounding mode")?);
+                if call.rounding == Some(Rounding::Stochastic) {
+                    return Err(Fault::new(&span, "only elements round stochastically")
+                        .help("write `rounding: stochastic` as a field of the recipe"));
+                }
+            } else {
+                return Err(parser.expected("`)`"));
+            }
+            Ok(())
+        })?;
+
+        let (span, parameters) = (self.span_from(start), function.parameters());
+        if function == Function::Round && call.format.is_none() {
+            return Err(Fault::new(&span, "`round` needs a format to round to")
+                .help("write `round(value, bf16)`, or `rint(value)` for the nearest integer"));
+        }
+        if call.arguments.len() != parameters.len() {
+            let (wanted, given) = (parameters.len(), call.arguments.len());
+            let plural = if wanted == 1 { "" } else { "s" };
+            return Err(Fault::new(
+                &span,
+                format!("`{function}` takes {wanted} argument{plural}, not {given}"),
+            )
+            .help(format!("write `{function}({})`", parameters.join(", "))));
+        }
+        Ok(call)
+    }
+}

@@ -1,0 +1,78 @@
+//! Parses formats: a name, `float(...)` or `codebook(...)`.
+
+use super::Parser;
+use crate::recipe::ast::FormatRef;
+use crate::recipe::diagnostic::Fault;
+use crate::{Codebook, FloatFormat, Format, Specials, UnknownName};
+
+const FLOAT_FIELDS: [&str; 6] = ["exponent", "mantissa", "bias", "specials", "signed", "zero"];
+
+impl Parser<'_> {
+    pub(super) fn format_ref(&mut self) -> Result<FormatRef, Fault> {
+        if self.eat("input") {
+            Ok(FormatRef::Input)
+        } else if self.eat("format") {
+            Ok(FormatRef::Elements)
+        } else {
+            self.format().map(FormatRef::Given)
+        }
+    }
+
+    pub(super) fn format(&mut self) -> Result<Format, Fault> {
+        let start = self.peek().span.start;
+        if self.eat("float") {
+            self.float(start).map(Format::Float)
+        } else if self.eat("codebook") {
+            self.expect("(")?;
+            let values = self.list(")", |parser| {
+                let sign = if parser.eat("-") { -1.0 } else { 1.0 };
+                Ok(sign * parser.number()?)
+            })?;
+            let codebook = Codebook::new(&values);
+            codebook
+                .map(Format::Codebook)
+                .map_err(|error| Fault::new(&self.span_from(start), error.to_string()))
+        } else {
+            self.named("a format")
+        }
+    }
+
+    fn float(&mut self, start: usize) -> Result<FloatFormat, Fault> {
+        let (mut exponent, mut mantissa, mut bias, mut specials) = (None, None, None, None::<Specials>);
+        let (mut signed, mut has_zero) = (None, None);
+        self.expect("(")?;
+        self.list(")", |parser| {
+            let name = parser.word("a field of `float`, such as `exponent`")?;
+            parser.expect("=")?;
+            // A number that is out of range becomes one that the format's own check refuses.
+            let mut width = || Ok(parser.integer("a number of bits")?.0.unwrap_or(u32::MAX));
+            let repeated = match name.text.to_ascii_lowercase().as_str() {
+                "exponent" => exponent.replace(width()?).is_some(),
+                "mantissa" => mantissa.replace(width()?).is_some(),
+                "bias" => bias.replace(parser.integer("a whole number")?.0.unwrap_or(i32::MAX)).is_some(),
+                "specials" => specials.replace(parser.named("a kind of specials")?).is_some(),
+                "signed" => signed.replace(parser.boolean()?).is_some(),
+                "zero" => has_zero.replace(parser.boolean()?).is_some(),
+                _ => {
+                    let unknown = UnknownName::new("field of `float`", name.text, FLOAT_FIELDS);
+                    return Err(Fault::unknown(&name.span, unknown));
+                }
+            };
+            if repeated {
+                Err(Fault::new(&name.span, format!("`{}` is given twice", name.text)))
+            } else {
+                Ok(())
+            }
+        })?;
+
+        let span = self.span_from(start);
+        let (Some(exponent), Some(mantissa), Some(specials)) = (exponent, mantissa, specials) else {
+            return Err(Fault::new(&span, "`float` needs `exponent`, `mantissa` and `specials`")
+                .help("for example `float(exponent = 3, mantissa = 2, bias = 3, specials = none)`"));
+        };
+        let bias = bias.unwrap_or((1 << (exponent.clamp(1, 8) - 1)) - 1);
+        let fields = (exponent, mantissa, bias);
+        FloatFormat::from_fields(fields, specials, signed.unwrap_or(true), has_zero.unwrap_or(true))
+            .map_err(|error| Fault::new(&span, error.to_string()))
+    }
+}

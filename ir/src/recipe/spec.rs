@@ -1,0 +1,80 @@
+//! The ways to name a recipe in one string: a preset, a file or text, with settings for its parameters.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use super::diagnostic::{Fault, Source};
+use super::{MAX_BYTES, Preset, Recipe, RecipeError, parser};
+
+const EXTENSION: &str = ".recipe";
+
+impl Recipe {
+    /// Reads a recipe file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RecipeError> {
+        let path = path.as_ref();
+        let unreadable = |source| RecipeError::Read { path: path.to_owned(), source };
+        let mut text = String::new();
+        let limit = MAX_BYTES as u64 + 1;
+        File::open(path).and_then(|file| file.take(limit).read_to_string(&mut text)).map_err(unreadable)?;
+        Self::from_source(Source { text, path: Some(path.display().to_string()) })
+    }
+
+    /// What the command line's `--recipe` takes: all that [`str::parse`] does, and the path of a file.
+    pub fn load(spec: &str) -> Result<Self, RecipeError> {
+        // A path may hold parentheses and braces of its own.
+        let path_end = spec.to_ascii_lowercase().rfind(EXTENSION).map(|at| at + EXTENSION.len());
+        let path_end = path_end.filter(|&end| {
+            let rest = spec[end..].trim();
+            !spec.contains('\n') && (rest.is_empty() || (rest.starts_with('(') && rest.ends_with(')')))
+        });
+        match path_end {
+            Some(end) => Self::from_file(spec[..end].trim())?.with_settings(spec, end),
+            None if Preset::find(spec).is_err() && Path::new(spec).is_file() => Self::from_file(spec),
+            None => spec.parse(),
+        }
+    }
+
+    /// Applies the `(name = value, ...)` that `spec` may have from byte `start` on.
+    fn with_settings(mut self, spec: &str, start: usize) -> Result<Self, RecipeError> {
+        if spec[start..].trim().is_empty() {
+            return Ok(self);
+        }
+        let located = |fault: Fault| RecipeError::from(fault.error_in(&Source::new(spec)));
+        let mut seen = Vec::new();
+        for (name, span, value) in parser::parse_settings(spec, start).map_err(located)? {
+            let exact = self.params().find(|known| *known == name);
+            let known = exact.or_else(|| self.params().find(|known| known.eq_ignore_ascii_case(&name)));
+            let name = known.map_or(name.clone(), str::to_owned);
+            if seen.contains(&name) {
+                return Err(located(Fault::new(&span, format!("`{name}` is set twice"))));
+            }
+            let value_span = value.span.clone();
+            self = self.with_default(&name, value).map_err(|error| match error {
+                RecipeError::Unknown(unknown) => located(Fault::unknown(&span, unknown)),
+                RecipeError::Invalid(invalid) => located(Fault::new(&value_span, invalid.message())),
+                other => located(Fault::new(&value_span, other.to_string())),
+            })?;
+            seen.push(name);
+        }
+        Ok(self)
+    }
+}
+
+/// Takes recipe text, or a preset's name with optional settings: `NAME(epsilon=1e-6)`. It reads no file.
+impl FromStr for Recipe {
+    type Err = RecipeError;
+
+    fn from_str(spec: &str) -> Result<Self, RecipeError> {
+        if spec.len() > MAX_BYTES {
+            return Err(RecipeError::TooLong);
+        }
+        let name_end = spec.find('(').unwrap_or(spec.len());
+        let name = spec[..name_end].trim();
+        if name.contains(['{', ':']) || name.contains(char::is_whitespace) {
+            return Self::parse(spec);
+        }
+        Self::preset(name)?.with_settings(spec, name_end)
+    }
+}

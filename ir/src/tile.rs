@@ -1,0 +1,69 @@
+//! The shape of the elements that share a scale.
+
+use std::fmt;
+
+/// A tile's size along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Extent {
+    /// This many elements, or those that exist at a ragged edge.
+    Fixed(usize),
+    /// The whole axis: `*` in a recipe.
+    Whole,
+}
+
+impl Extent {
+    /// The size of a full tile along an axis of `length` elements; never zero.
+    pub fn size(self, length: usize) -> usize {
+        match self {
+            Self::Fixed(size) => size.max(1),
+            Self::Whole => length.max(1),
+        }
+    }
+
+    /// How many tiles cover an axis of `length` elements.
+    pub fn count(self, length: usize) -> usize {
+        length.div_ceil(self.size(length))
+    }
+}
+
+impl From<usize> for Extent {
+    fn from(size: usize) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(f, "{size}"),
+            Self::Whole => f.write_str("*"),
+        }
+    }
+}
+
+/// The elements that share a scale. A tensor of any rank is seen as rows by its last dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Tile {
+    /// The tile's height.
+    pub rows: Extent,
+    /// The tile's width.
+    pub columns: Extent,
+}
+
+impl Tile {
+    /// One tile for the whole tensor: `[*, *]`, the default.
+    pub const TENSOR: Self = Self { rows: Extent::Whole, columns: Extent::Whole };
+
+    /// A tile of these extents, each a number or [`Extent::Whole`].
+    pub fn new(rows: impl Into<Extent>, columns: impl Into<Extent>) -> Self {
+        Self { rows: rows.into(), columns: columns.into() }
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}, {}]", self.rows, self.columns)
+    }
+}

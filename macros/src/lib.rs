@@ -1,0 +1,1 @@
+//! The `recipe!` macro. Use it through the `narrowcast` crate.

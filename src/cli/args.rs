@@ -1,0 +1,68 @@
+//! The flags that several commands share.
+
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::{Backend, Recipe, RunOptions, UnknownName};
+
+/// More threads than this is a typing mistake.
+const MAX_THREADS: u64 = 4096;
+
+/// Parses one of a named enum's variants, and lists them in `--help`. Use it with `ignore_case = true`.
+pub(super) fn one_of<T>(
+    variants: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = UnknownName> + Copy + Send + Sync,
+{
+    PossibleValuesParser::new(variants.iter().copied().map(name)).try_map(|name| name.parse())
+}
+
+/// Loads a recipe, and prints its warnings.
+pub(super) fn load_recipe(spec: &str) -> Result<Recipe> {
+    let recipe = Recipe::load(spec)?;
+    recipe.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(recipe)
+}
+
+#[derive(clap::Args)]
+pub(super) struct RecipeArg {
+    /// A preset's name, a .recipe file or recipe text. NAME(epsilon=1e-6) sets a parameter
+    #[arg(short, long, value_name = "R")]
+    pub recipe: String,
+}
+
+impl RecipeArg {
+    pub fn load(&self) -> Result<Recipe> {
+        load_recipe(&self.recipe)
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct BackendArgs {
+    /// What runs the kernel
+    #[arg(long, value_name = "B", default_value_t, ignore_case = true)]
+    #[arg(value_parser = one_of(Backend::ALL, Backend::name))]
+    pub backend: Backend,
+
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_THREADS))]
+    threads: Option<u64>,
+}
+
+impl BackendArgs {
+    /// Starts the threads, and returns the options that use them. Call it once.
+    pub fn start(&self) -> Result<RunOptions> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = self.threads.map_or_else(cores, |threads| threads as usize);
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_global()
+            .context("cannot start threads")?;
+        Ok(RunOptions::new().threads(threads))
+    }
+}

@@ -1,0 +1,40 @@
+//! The command line. Each command has a module with its `Args` and their `run`.
+
+mod args;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::RecipeError;
+
+/// A compiler for quantization kernels: a short recipe in, one fused and bit-exact kernel out.
+#[derive(Parser)]
+#[command(name = "narrowcast", version)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {}
+    }
+}
+
+/// Arguments that parse, but ask for something that makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs the command that the process's arguments name. The status is 1 for a failed job or check, and 2 for
+/// wrong usage.
+pub fn main() -> ExitCode {
+    let Err(error) = Command::parse().run() else {
+        return ExitCode::SUCCESS;
+    };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
+    ExitCode::from(if is_bad_recipe || error.is::<Usage>() { 2 } else { 1 })
+}

@@ -1,0 +1,58 @@
+//! What can go wrong when compiling or running a kernel.
+
+use narrowcast_ir::{Dtype, Operation, Part, RecipeError};
+
+use crate::Backend;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a kernel was not compiled or did not run. A call that fails has written nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    /// The recipe is not valid.
+    #[error(transparent)]
+    Recipe(#[from] RecipeError),
+    /// The back end cannot run on this machine.
+    #[error("the {backend} back end cannot run here: {reason}")]
+    #[non_exhaustive]
+    Unavailable { backend: Backend, reason: String },
+    /// The code generator failed.
+    #[error("cannot compile the kernel: {0}")]
+    Compile(String),
+    /// The kernel was compiled for another operation.
+    #[error("this kernel was compiled to {compiled}, not to {called}")]
+    #[non_exhaustive]
+    WrongOperation { compiled: Operation, called: Operation },
+    /// A tensor is not of the type that the kernel was compiled for.
+    #[error("the kernel needs a tensor of {expected}, but this one holds {found}")]
+    #[non_exhaustive]
+    WrongType { expected: Dtype, found: Dtype },
+    /// A tensor's data does not match its shape.
+    #[error("a {dtype} tensor of shape {shape:?} takes {expected} bytes, but its data has {found}")]
+    #[non_exhaustive]
+    WrongLength { dtype: Dtype, shape: Vec<usize>, expected: usize, found: usize },
+    /// Rows would overlap.
+    #[error("a row stride of {stride} is less than the {columns} columns")]
+    #[non_exhaustive]
+    ShortStride { stride: usize, columns: usize },
+    /// The output's shape is not the input's.
+    #[error("the output has shape {output:?}, but the input has shape {input:?}")]
+    #[non_exhaustive]
+    ShapeMismatch { input: Vec<usize>, output: Vec<usize> },
+    /// A tensor of that shape does not fit in memory.
+    #[error("a tensor of shape {0:?} is too large for this machine's memory")]
+    TooLarge(Vec<usize>),
+    /// The recipe stores a part for which no buffer was given.
+    #[error("the recipe stores `{0}`, but no buffer was given for it")]
+    MissingPart(Part),
+    /// A buffer was given for a part that the recipe does not store.
+    #[error("a buffer was given for `{0}`, which the recipe does not store")]
+    UnexpectedPart(Part),
+    /// A part's buffer is not of the size that the [`Layout`](crate::Layout) gives.
+    #[error("`{part}` takes {expected} bytes, but its buffer has {found}")]
+    #[non_exhaustive]
+    WrongPartSize { part: Part, expected: usize, found: usize },
+}

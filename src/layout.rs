@@ -1,0 +1,149 @@
+//! Where the bytes of a quantized tensor go.
+
+use narrowcast_ir::internal::Level;
+use narrowcast_ir::{Dtype, Format, Part, Recipe, named_enum};
+
+use crate::{Error, Result};
+
+named_enum! {
+    /// How codes of fewer than 8 bits share bytes. Scales and zero points never do.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Packing as "packing" {
+        /// A row is a little-endian stream of bits, so the first of two 4-bit codes is the low nibble.
+        /// Each row starts on a byte, and its spare bits are zero.
+        #[default]
+        Dense = "dense",
+        /// One code in the low bits of each byte.
+        Unpacked = "unpacked",
+    }
+}
+
+impl Packing {
+    pub(crate) fn entry_bits(self, part: Part, format: &Format) -> u32 {
+        let shares_bytes = self == Self::Dense && part.level() == Level::Element && format.bits() < 8;
+        if shares_bytes { format.bits() } else { format.bits().next_power_of_two().max(8) }
+    }
+}
+
+/// The rows and columns that a shape is seen as, if its elements can be addressed.
+pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
+    let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
+    let rows = leading.iter().try_fold(1_usize, |rows, &extent| rows.checked_mul(extent));
+    // Then the offset in bits of any entry fits too.
+    let fits =
+        |rows: &usize| (*rows).max(1).checked_mul(columns.max(1)).is_some_and(|size| size <= usize::MAX >> 6);
+    rows.filter(fits).map(|rows| (rows, columns)).ok_or_else(|| Error::TooLarge(shape.to_vec()))
+}
+
+/// The sizes of the parts of one quantized tensor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    rows: usize,
+    columns: usize,
+    parts: [Option<PartLayout>; Part::COUNT],
+}
+
+impl Layout {
+    /// The layout that `recipe` gives a tensor of this type and shape.
+    pub fn new(recipe: &Recipe, input: Dtype, shape: &[usize], packing: Packing) -> Result<Self> {
+        let (rows, columns) = rows_and_columns(shape)?;
+        let tile = recipe.tile();
+        let mut parts = [None; Part::COUNT];
+        for (part, format) in recipe.parts(input) {
+            let (rows, columns) = match part.level() {
+                Level::Element => (rows, columns),
+                Level::Tile => (tile.rows.count(rows), tile.columns.count(columns)),
+                Level::Tensor | Level::Constant => (1, 1),
+            };
+            parts[part as usize] =
+                Some(PartLayout { rows, columns, entry_bits: packing.entry_bits(part, format) });
+        }
+        Ok(Self { rows, columns, parts })
+    }
+
+    /// The product of all dimensions but the last.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The last dimension; 1 for a scalar.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The layout of one part, if the recipe stores it.
+    pub fn part(&self, part: Part) -> Option<PartLayout> {
+        self.parts[part as usize]
+    }
+
+    /// The parts that the recipe stores.
+    pub fn parts(&self) -> impl Iterator<Item = (Part, PartLayout)> {
+        Part::ALL.iter().filter_map(|&part| Some((part, self.part(part)?)))
+    }
+
+    /// The size of a part's buffer in bytes; 0 if the recipe does not store it.
+    pub fn bytes(&self, part: Part) -> usize {
+        self.part(part).map_or(0, |layout| layout.bytes())
+    }
+}
+
+/// A row-major grid of little-endian codes: one for each element, for each tile, or for the tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartLayout {
+    rows: usize,
+    columns: usize,
+    entry_bits: u32,
+}
+
+impl PartLayout {
+    /// The grid's height.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The grid's width.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The bits from one code to the next within a row: 2 to 8, 16 or 32.
+    pub fn entry_bits(&self) -> u32 {
+        self.entry_bits
+    }
+
+    /// The bytes from one row to the next.
+    pub fn row_bytes(&self) -> usize {
+        (self.columns * self.entry_bits as usize).div_ceil(8)
+    }
+
+    /// The size of the whole grid in bytes.
+    pub fn bytes(&self) -> usize {
+        self.rows * self.row_bytes()
+    }
+
+    /// The code at a place in the grid, or `None` outside the grid or the buffer.
+    pub fn code(&self, buffer: &[u8], row: usize, column: usize) -> Option<u32> {
+        let is_inside = row < self.rows && column < self.columns && buffer.len() >= self.bytes();
+        is_inside.then(|| read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits))
+    }
+}
+
+/// The bytes of a row that an entry touches, and the entry's first bit within them.
+fn entry_span(column: usize, bits: u32) -> (std::ops::Range<usize>, usize) {
+    let start = column * bits as usize;
+    (start / 8..(start + bits as usize).div_ceil(8), start % 8)
+}
+
+pub(crate) fn read_entry(row: &[u8], column: usize, bits: u32) -> u32 {
+    let (bytes, shift) = entry_span(column, bits);
+    let word = row[bytes].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    ((word >> shift) % (1 << bits)) as u32
+}
+
+/// Keeps the entries before this one and zeroes the rest of its last byte, so a row is written left to right.
+pub(crate) fn write_entry(row: &mut [u8], column: usize, bits: u32, code: u32) {
+    let (bytes, shift) = entry_span(column, bits);
+    let word = u64::from(row[bytes.start]) % (1 << shift) + (u64::from(code) << shift);
+    row[bytes].iter_mut().zip(word.to_le_bytes()).for_each(|(byte, new)| *byte = new);
+}

@@ -1,0 +1,34 @@
+//! A compiler for quantization kernels: a short recipe goes in, and one fused, bit-exact kernel comes out.
+//!
+//! ```
+//! # let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
+//! let recipe = narrowcast::Recipe::preset("mxfp8")?;
+//! let quantized = narrowcast::quantize(&weights, &[4, 64], &recipe)?;
+//! let restored: Vec<f32> = quantized.dequantize()?;
+//!
+//! assert_eq!((quantized.codes().len(), quantized.scales().len()), (256, 8));
+//! assert!(weights.iter().zip(&restored).all(|(a, b)| (a - b).abs() <= 0.125));
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+
+mod backend;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod error;
+mod layout;
+mod runtime;
+
+pub use backend::Backend;
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use layout::{Layout, Packing, PartLayout};
+pub use narrowcast_ir::{
+    Cast, Codebook, Diagnostic, Dtype, Expr, Extent, FloatFormat, Format, FormatError, IntFormat, Operation,
+    Overflow, ParamValue, Part, Preset, Recipe, RecipeBuilder, RecipeError, Rounding, Specials, Storage,
+    Tile, UnknownName, random_bits,
+};
+pub use runtime::{
+    Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut, clear_cache,
+    fake_quantize, quantize,
+};

@@ -1,0 +1,5 @@
+//! The `narrowcast` command.
+
+fn main() -> std::process::ExitCode {
+    narrowcast::cli::main()
+}

@@ -1,0 +1,244 @@
+//! Compiling a kernel, and calling it on the caller's buffers.
+
+use std::fmt;
+use std::sync::Arc;
+
+use narrowcast_ir::internal::{Port, Signature};
+use narrowcast_ir::{Dtype, Operation, Recipe};
+
+use super::tensor::View;
+use super::{Parts, RunOptions, Tensor, TensorMut, cache};
+use crate::backend::{Engine, Job, Spec, Survey};
+use crate::{Backend, Error, Layout, Packing, Result};
+
+/// The choices for a [`Kernel`] beyond its recipe, operation and input type.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct KernelBuilder {
+    spec: Spec,
+    backend: Backend,
+    cached: bool,
+}
+
+impl KernelBuilder {
+    /// What runs the kernel; [`Backend::Auto`] by default.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// How codes share bytes; [`Packing::Dense`] by default.
+    pub fn packing(mut self, packing: Packing) -> Self {
+        self.spec.packing = packing;
+        self
+    }
+
+    /// The type that dequantizing and fake-quantizing write; the input type by default. Values are rounded to
+    /// it to nearest even.
+    pub fn output(mut self, output: Dtype) -> Self {
+        self.spec.signature.output = output;
+        self
+    }
+
+    /// Whether to use the cache of recent kernels, as by default. Without it the kernel is compiled anew, and
+    /// its code is freed as soon as its last clone is dropped.
+    pub fn cached(self, cached: bool) -> Self {
+        Self { cached, ..self }
+    }
+
+    /// Compiles the kernel, or finds it in the cache.
+    pub fn compile(self) -> Result<Kernel> {
+        let compile = |(spec, backend): (Spec, Backend)| {
+            Ok(Kernel(Arc::new(Compiled { engine: backend.compile(&spec)?, spec, backend })))
+        };
+        let key = (self.spec, self.backend.resolve());
+        if self.cached { cache::get_or_compile(key, compile) } else { compile(key) }
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.spec
+    }
+}
+
+/// One operation of one recipe for one input type, ready to run on tensors of any shape.
+///
+/// It is `Send + Sync` and cheap to clone. The `_into` calls write the caller's buffers, and on one thread
+/// compiled kernels allocate nothing.
+///
+/// ```
+/// use narrowcast::{Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor};
+///
+/// let kernel = Kernel::new(&Recipe::preset("mxfp4")?, Operation::Quantize, Dtype::F32)?;
+/// let layout = kernel.layout(&[2, 64])?;
+/// let mut codes = vec![0; layout.bytes(Part::Codes)];
+/// let mut scales = vec![0; layout.bytes(Part::Scales)];
+///
+/// let parts = Parts::new().with(Part::Codes, &mut codes[..]).with(Part::Scales, &mut scales[..]);
+/// kernel.quantize_into(Tensor::new(&[6.0_f32; 128], &[2, 64])?, parts, &RunOptions::new().threads(1))?;
+/// assert_eq!((codes, scales), (vec![0x77; 64], vec![127; 4]));
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Kernel(Arc<Compiled>);
+
+struct Compiled {
+    spec: Spec,
+    backend: Backend,
+    engine: Box<dyn Engine>,
+}
+
+impl Kernel {
+    /// The kernel with every default. `input` is the type that is quantized; to dequantize, the type that was.
+    pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Result<Self> {
+        Self::builder(recipe, operation, input).compile()
+    }
+
+    /// As [`new`](Self::new), with more choices.
+    pub fn builder(recipe: &Recipe, operation: Operation, input: Dtype) -> KernelBuilder {
+        let signature = Signature { recipe: recipe.clone(), operation, input, output: input };
+        KernelBuilder {
+            spec: Spec { signature, packing: Packing::Dense },
+            backend: Backend::Auto,
+            cached: true,
+        }
+    }
+
+    /// The recipe that the kernel was compiled from.
+    pub fn recipe(&self) -> &Recipe {
+        &self.signature().recipe
+    }
+
+    /// What runs the kernel; never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        self.0.backend
+    }
+
+    /// The sizes of the parts for a tensor of this shape.
+    pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
+        Layout::new(self.recipe(), self.signature().input, shape, self.0.spec.packing)
+    }
+
+    /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives.
+    pub fn quantize_into(
+        &self,
+        input: Tensor,
+        mut parts: Parts<&mut [u8]>,
+        options: &RunOptions,
+    ) -> Result<()> {
+        self.expect_operation(Operation::Quantize)?;
+        let layout = self.layout(input.shape())?;
+        parts.check(&layout)?;
+        let mut job = self.job_reading(input, &layout, options)?;
+        for (part, _) in layout.parts() {
+            job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+        }
+        self.run(job, options);
+        Ok(())
+    }
+
+    /// Dequantizes the parts of a tensor of `output`'s shape.
+    pub fn dequantize_into(
+        &self,
+        mut parts: Parts<&[u8]>,
+        output: TensorMut,
+        options: &RunOptions,
+    ) -> Result<()> {
+        self.expect_operation(Operation::Dequantize)?;
+        let layout = self.layout(output.shape())?;
+        parts.check(&layout)?;
+        let mut job = new_job(&layout, options);
+        for (part, _) in layout.parts() {
+            job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+        }
+        self.run(self.job_writing(job, output)?, options);
+        Ok(())
+    }
+
+    /// Writes the values that quantizing `input` and dequantizing it again would give.
+    pub fn fake_quantize_into(&self, input: Tensor, output: TensorMut, options: &RunOptions) -> Result<()> {
+        self.expect_operation(Operation::FakeQuantize)?;
+        if input.shape() != output.shape() {
+            return Err(Error::ShapeMismatch {
+                input: input.shape().to_vec(),
+                output: output.shape().to_vec(),
+            });
+        }
+        let layout = self.layout(input.shape())?;
+        let job = self.job_reading(input, &layout, options)?;
+        self.run(self.job_writing(job, output)?, options);
+        Ok(())
+    }
+
+    /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel
+    /// needs. See [`RunOptions::surveyed`].
+    pub(crate) fn survey(&self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
+        let layout = self.layout(piece.shape())?;
+        let job = self.job_reading(piece, &layout, options)?;
+        if self.signature().reduces_tensor() && !piece.bytes.is_empty() {
+            self.0.engine.survey(job, survey);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    pub(crate) fn signature(&self) -> &Signature {
+        &self.0.spec.signature
+    }
+
+    fn expect_operation(&self, called: Operation) -> Result<()> {
+        let compiled = self.signature().operation;
+        if compiled == called { Ok(()) } else { Err(Error::WrongOperation { compiled, called }) }
+    }
+
+    fn job_reading<'a>(
+        &self,
+        input: Tensor<'a>,
+        layout: &'a Layout,
+        options: &RunOptions,
+    ) -> Result<Job<'a>> {
+        let mut job = new_job(layout, options);
+        job.strides[Port::Input.index()] = checked_stride(input.view, self.signature().input)?;
+        job.reads[Port::Input.index()] = input.bytes;
+        Ok(job)
+    }
+
+    fn job_writing<'a>(&self, mut job: Job<'a>, output: TensorMut<'a>) -> Result<Job<'a>> {
+        job.strides[Port::Output.index()] = checked_stride(output.view, self.signature().output)?;
+        job.writes[Port::Output.index()] = output.bytes;
+        Ok(job)
+    }
+
+    fn run(&self, mut job: Job, options: &RunOptions) {
+        if job.layout.rows() > 0 && job.layout.columns() > 0 {
+            return self.0.engine.run(job, options.survey.as_ref());
+        }
+        // An empty tensor still has a global scale.
+        job.layout.parts().for_each(|(part, _)| job.writes[Port::Part(part).index()].fill(0));
+    }
+}
+
+fn new_job<'a>(layout: &'a Layout, options: &RunOptions) -> Job<'a> {
+    let mut strides = [0; Port::COUNT];
+    for (part, grid) in layout.parts() {
+        strides[Port::Part(part).index()] = grid.row_bytes();
+    }
+    let RunOptions { threads, seed, origin, .. } = *options;
+    Job { layout, reads: Default::default(), writes: Default::default(), strides, seed, origin, threads }
+}
+
+fn checked_stride(view: View, expected: Dtype) -> Result<usize> {
+    if view.dtype == expected {
+        Ok(view.stride_bytes)
+    } else {
+        Err(Error::WrongType { expected, found: view.dtype })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Signature { recipe, operation, input, .. } = self.signature();
+        write!(f, "Kernel({operation} {} for {input} on {})", recipe.name(), self.backend())
+    }
+}

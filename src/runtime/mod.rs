@@ -1,0 +1,15 @@
+//! The safe interface to kernels: it checks every buffer before a back end sees it.
+
+mod cache;
+mod kernel;
+mod options;
+mod parts;
+mod quantized;
+mod tensor;
+
+pub use cache::clear_cache;
+pub use kernel::{Kernel, KernelBuilder};
+pub use options::RunOptions;
+pub use parts::Parts;
+pub use quantized::{Quantized, fake_quantize, quantize};
+pub use tensor::{Element, Tensor, TensorMut};

@@ -1,0 +1,42 @@
+//! The settings of one call.
+
+use crate::backend::Survey;
+
+/// The settings of one call of a kernel.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RunOptions {
+    pub(super) threads: Option<usize>,
+    pub(super) seed: u64,
+    pub(super) origin: (u64, u64),
+    pub(super) survey: Option<Survey>,
+}
+
+impl RunOptions {
+    /// All threads, seed 0 and origin (0, 0).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses at most this many threads of rayon's current pool; 0 means all, and 1 stays on the calling thread.
+    /// The count never changes a result.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: (threads > 0).then_some(threads), ..self }
+    }
+
+    /// The seed of stochastic rounding.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Where this tensor's first element lies in a larger one, so that a shard draws the random bits that it
+    /// would there. Tiles and tensor-wide scales still come from the shard alone.
+    pub fn origin(self, row: u64, column: u64) -> Self {
+        Self { origin: (row, column), ..self }
+    }
+
+    /// Takes tensor-wide reductions from the same kernel's survey of a larger tensor, of which this is a piece.
+    pub(crate) fn surveyed(self, survey: Survey) -> Self {
+        Self { survey: Some(survey), ..self }
+    }
+}

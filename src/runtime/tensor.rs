@@ -1,0 +1,113 @@
+//! Borrowed views of wide tensors.
+
+use half::{bf16, f16};
+use narrowcast_ir::Dtype;
+
+use crate::layout::rows_and_columns;
+use crate::{Error, Result};
+
+mod sealed {
+    pub trait Sealed: bytemuck::Pod {}
+}
+
+/// The Rust type of a wide tensor's values: `f32`, [`bf16`] or [`f16`](struct@f16).
+pub trait Element: sealed::Sealed {
+    /// The type as a value.
+    const DTYPE: Dtype;
+}
+
+macro_rules! elements {
+    ($($type:ty => $dtype:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Element for $type {
+            const DTYPE: Dtype = Dtype::$dtype;
+        }
+    )*};
+}
+
+elements!(f32 => F32, bf16 => Bf16, f16 => F16);
+
+/// A type and a shape that are known to fit some buffer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct View<'a> {
+    pub dtype: Dtype,
+    pub shape: &'a [usize],
+    pub stride_bytes: usize,
+}
+
+impl<'a> View<'a> {
+    /// Contiguous rows fill the buffer exactly; strided ones may end before it does.
+    fn new(bytes: usize, dtype: Dtype, shape: &'a [usize], row_stride: Option<usize>) -> Result<Self> {
+        let (rows, columns) = rows_and_columns(shape)?;
+        let stride = row_stride.unwrap_or(columns);
+        if stride < columns {
+            return Err(Error::ShortStride { stride, columns });
+        }
+        rows_and_columns(&[rows, stride])?;
+        let expected = if rows * columns == 0 { 0 } else { ((rows - 1) * stride + columns) * dtype.size() };
+        if bytes < expected || (bytes > expected && row_stride.is_none()) {
+            return Err(Error::WrongLength { dtype, shape: shape.to_vec(), expected, found: bytes });
+        }
+        Ok(Self { dtype, shape, stride_bytes: stride * dtype.size() })
+    }
+}
+
+macro_rules! tensor_view {
+    ($(#[$meta:meta])* $name:ident, $cast:ident $(, $mut:tt)?) => {
+        $(#[$meta])*
+        pub struct $name<'a> {
+            pub(super) bytes: &'a $($mut)? [u8],
+            pub(super) view: View<'a>,
+        }
+
+        impl<'a> $name<'a> {
+            /// Contiguous, row-major values.
+            pub fn new<T: Element>(values: &'a $($mut)? [T], shape: &'a [usize]) -> Result<Self> {
+                Self::from_bytes(bytemuck::$cast(values), T::DTYPE, shape)
+            }
+
+            /// Rows that start `row_stride` values apart, such as some columns of a wider matrix.
+            pub fn strided<T: Element>(
+                values: &'a $($mut)? [T],
+                shape: &'a [usize],
+                row_stride: usize,
+            ) -> Result<Self> {
+                let bytes: &$($mut)? [u8] = bytemuck::$cast(values);
+                Ok(Self { view: View::new(bytes.len(), T::DTYPE, shape, Some(row_stride))?, bytes })
+            }
+
+            /// Contiguous little-endian values, at any alignment.
+            pub fn from_bytes(bytes: &'a $($mut)? [u8], dtype: Dtype, shape: &'a [usize]) -> Result<Self> {
+                Ok(Self { view: View::new(bytes.len(), dtype, shape, None)?, bytes })
+            }
+
+            /// The type of the values.
+            pub fn dtype(&self) -> Dtype {
+                self.view.dtype
+            }
+
+            /// The dimensions.
+            pub fn shape(&self) -> &'a [usize] {
+                self.view.shape
+            }
+        }
+
+        impl std::fmt::Debug for $name<'_> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{}({} {:?})", stringify!($name), self.dtype(), self.shape())
+            }
+        }
+    };
+}
+
+tensor_view! {
+    /// A wide tensor that a kernel reads. It is seen as rows by its last dimension.
+    #[derive(Clone, Copy)]
+    Tensor, cast_slice
+}
+
+tensor_view! {
+    /// A wide tensor that a kernel writes.
+    TensorMut, cast_slice_mut, mut
+}
