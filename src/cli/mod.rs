@@ -1,6 +1,7 @@
 //! The command line. Each command has a module with its `Args` and their `run`.
 
 mod args;
+mod bench;
 
 use std::io;
 use std::process::ExitCode;
@@ -12,11 +13,16 @@ use crate::RecipeError;
 /// A compiler for quantization kernels: a short recipe in, one fused and bit-exact kernel out.
 #[derive(Parser)]
 #[command(name = "narrowcast", version)]
-enum Command {}
+enum Command {
+    /// Time a kernel against the limit that memory sets
+    Bench(bench::Args),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Bench(args) => args.run(),
+        }
     }
 }
 

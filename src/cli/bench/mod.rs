@@ -1,0 +1,201 @@
+//! `narrowcast bench`: a kernel's speed, beside the speed of only moving its bytes.
+
+mod data;
+mod limit;
+mod workload;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+
+use self::data::Data;
+use self::limit::Loop;
+use self::workload::Workload;
+use super::Usage;
+use super::args::{BackendArgs, RecipeArg, one_of};
+use crate::{Dtype, Kernel, Operation, RunOptions};
+
+/// Far beyond any cache, so a larger tensor would show nothing new.
+const MAX_SIZE: ByteSize = ByteSize::gib(16);
+/// A timing covers at least this long, so that the clock's own cost does not show.
+const MIN_SAMPLE: Duration = Duration::from_millis(2);
+const MIN_ROUNDS: usize = 3;
+const MAX_ROUNDS: usize = 25;
+/// After this long, no round beyond [`MIN_ROUNDS`] starts.
+const BUDGET: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    recipe: RecipeArg,
+
+    /// The type of the wide tensor
+    #[arg(long, value_name = "T", default_value = "bf16", ignore_case = true)]
+    #[arg(value_parser = one_of(Dtype::ALL, Dtype::name))]
+    input: Dtype,
+
+    /// The size of the wide tensor, rounded down to whole rows
+    #[arg(long, default_value = "256MiB")]
+    size: ByteSize,
+
+    /// What the kernel does
+    #[arg(long, value_name = "O", default_value = "quantize", ignore_case = true)]
+    #[arg(value_parser = one_of(Operation::ALL, Operation::name))]
+    op: Operation,
+
+    /// The length of a row
+    #[arg(long, value_name = "N", default_value = "4096")]
+    columns: NonZeroUsize,
+
+    /// What the tensor holds
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    data: Data,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Report {
+    recipe: String,
+    op: &'static str,
+    input: &'static str,
+    data: Data,
+    backend: &'static str,
+    threads: usize,
+    rows: usize,
+    columns: usize,
+    bytes: usize,
+    bytes_read: usize,
+    bytes_written: usize,
+    rounds: usize,
+    gb_per_s: f64,
+    limit_gb_per_s: f64,
+    limit_loop: String,
+    ratio: f64,
+    compile_ms: f64,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let recipe = self.recipe.load()?;
+        let shape @ [rows, columns] = self.shape()?;
+        let options = self.backend.start()?;
+        let threads = rayon::current_num_threads();
+
+        let builder = Kernel::builder(&recipe, self.op, self.input).backend(self.backend.backend);
+        let start = Instant::now();
+        let kernel = builder.cached(false).compile()?;
+        let compile_ms = start.elapsed().as_secs_f64() * 1e3;
+
+        let mut workload = Workload::new(&kernel, shape, self.data, &options)?;
+        let race = Race::run(&mut workload, &Loop::all(threads), &options)?;
+        let bytes = rows * columns * self.input.size();
+        let (bytes_read, bytes_written) = workload.traffic();
+        let report = Report {
+            recipe: recipe.name().to_owned(),
+            op: self.op.name(),
+            input: self.input.name(),
+            data: self.data,
+            backend: kernel.backend().name(),
+            threads,
+            rows,
+            columns,
+            bytes,
+            bytes_read,
+            bytes_written,
+            rounds: race.rounds,
+            gb_per_s: bytes as f64 / race.kernel_seconds / 1e9,
+            limit_gb_per_s: bytes as f64 / race.limit_seconds / 1e9,
+            limit_loop: race.fastest_loop.to_string(),
+            ratio: race.limit_seconds / race.kernel_seconds,
+            compile_ms,
+        };
+        let out = &mut io::stdout().lock();
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string(&report)?)?;
+        } else {
+            report.write(out)?;
+        }
+        Ok(())
+    }
+
+    fn shape(&self) -> Result<[usize; 2]> {
+        let Self { size, columns, input, .. } = *self;
+        ensure!(size <= MAX_SIZE, Usage(format!("--size is at most {MAX_SIZE}, but {size} was given")));
+        let rows = usize::try_from(size.as_u64())? / input.size() / columns;
+        ensure!(
+            rows > 0,
+            Usage(format!(
+                "{size} is less than one row of {columns} {input} values: raise --size or lower --columns"
+            ))
+        );
+        Ok([rows, columns.get()])
+    }
+}
+
+/// The best time of the kernel, and of all the plain loops.
+struct Race {
+    rounds: usize,
+    kernel_seconds: f64,
+    limit_seconds: f64,
+    fastest_loop: Loop,
+}
+
+impl Race {
+    /// The kernel and the loops take turns, because the speed of memory drifts.
+    fn run(workload: &mut Workload, loops: &[Loop], options: &RunOptions) -> Result<Self> {
+        let start = Instant::now();
+        let never = f64::INFINITY;
+        let mut race =
+            Self { rounds: 0, kernel_seconds: never, limit_seconds: never, fastest_loop: loops[0] };
+        while race.rounds < MIN_ROUNDS || (race.rounds < MAX_ROUNDS && start.elapsed() < BUDGET) {
+            race.kernel_seconds = race.kernel_seconds.min(seconds_per_call(|| workload.run(options))?);
+            let (source, target) = workload.lines();
+            for &plain in loops {
+                let seconds = seconds_per_call(|| {
+                    plain.run(source, target);
+                    Ok(())
+                })?;
+                if seconds < race.limit_seconds {
+                    (race.limit_seconds, race.fastest_loop) = (seconds, plain);
+                }
+            }
+            race.rounds += 1;
+        }
+        Ok(race)
+    }
+}
+
+/// Times ever longer batches of calls until one is long enough. The shorter ones warm the caches.
+fn seconds_per_call(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut calls = 1_u32;
+    loop {
+        let start = Instant::now();
+        (0..calls).try_for_each(|_| call())?;
+        let elapsed = start.elapsed();
+        if elapsed >= MIN_SAMPLE {
+            return Ok(elapsed.as_secs_f64() / f64::from(calls));
+        }
+        calls *= 2;
+    }
+}
+
+impl Report {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self { recipe, op, input, backend, threads, rows, columns, rounds, .. } = self;
+        let (size, plural) = (ByteSize(self.bytes as u64), if *threads == 1 { "" } else { "s" });
+        writeln!(out, "{op} {recipe}, {rows} x {columns} {input} ({size}), best of {rounds}")?;
+        writeln!(out, "kernel  {:8.2} GB/s  {backend}, {threads} thread{plural}", self.gb_per_s)?;
+        writeln!(out, "limit   {:8.2} GB/s  {}", self.limit_gb_per_s, self.limit_loop)?;
+        writeln!(out, "ratio   {:8.3}", self.ratio)?;
+        writeln!(out, "compile {:8.2} ms", self.compile_ms)
+    }
+}
