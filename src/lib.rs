@@ -16,6 +16,8 @@ mod backend;
 #[doc(hidden)]
 pub mod cli;
 mod error;
+#[cfg(feature = "cli")]
+mod file;
 mod layout;
 mod runtime;
 

@@ -2,6 +2,14 @@
 
 mod args;
 mod bench;
+mod compare;
+mod compile;
+mod dequantize;
+mod progress;
+mod quantize;
+mod recipes;
+mod sample;
+mod table;
 
 use std::io;
 use std::process::ExitCode;
@@ -14,6 +22,16 @@ use crate::RecipeError;
 #[derive(Parser)]
 #[command(name = "narrowcast", version)]
 enum Command {
+    /// Quantize the float tensors of a safetensors file
+    Quantize(quantize::Args),
+    /// Turn a quantized file back into float tensors
+    Dequantize(dequantize::Args),
+    /// Show the error, size and speed of recipes, on a file or on a built-in sample
+    Compare(compare::Args),
+    /// List the presets, or print one as recipe text
+    Recipes(recipes::Args),
+    /// Write a kernel's IR or machine instructions
+    Compile(compile::Args),
     /// Time a kernel against the limit that memory sets
     Bench(bench::Args),
 }
@@ -21,6 +39,11 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Quantize(args) => args.run(),
+            Self::Dequantize(args) => args.run(),
+            Self::Compare(args) => args.run(),
+            Self::Recipes(args) => args.run(),
+            Self::Compile(args) => args.run(),
             Self::Bench(args) => args.run(),
         }
     }

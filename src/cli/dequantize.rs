@@ -1,0 +1,42 @@
+//! `narrowcast dequantize`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::args::{BackendArgs, one_of};
+use super::progress::{interruptible, summary};
+use crate::Dtype;
+use crate::file::{self, Input, Settings};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A file that `narrowcast quantize` wrote
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+
+    /// The safetensors file to write
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+
+    /// The type to write [default: the type that each tensor had]
+    #[arg(long, value_name = "T", ignore_case = true, value_parser = one_of(Dtype::ALL, Dtype::name))]
+    dtype: Option<Dtype>,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let start = Instant::now();
+        let input = Input::open(&self.input)?;
+        let (backend, options) = (self.backend.backend, self.backend.start()?);
+        let totals = interruptible(input.data_bytes(), |progress| {
+            file::dequantize(&input, &self.output, self.dtype, &Settings::new(backend, options, progress))
+        })?;
+        Ok(writeln!(io::stdout(), "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
+    }
+}

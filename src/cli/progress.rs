@@ -1,0 +1,61 @@
+//! What the user sees of a long job on a file, and how they stop it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::Backend;
+use crate::file::{FileError, Totals};
+
+/// A bar on standard error, if that is a terminal. It is erased when dropped.
+pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template("{wide_bar} {percent:>3}%  {decimal_bytes_per_sec}, {eta} left")?;
+    Ok(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear))
+}
+
+/// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that function
+/// tells the job to stop, so that it removes its temporary file before the signal ends the process.
+pub(super) fn interruptible<T>(
+    total: u64,
+    job: impl FnOnce(&dyn Fn(u64) -> bool) -> Result<T, FileError>,
+) -> Result<T> {
+    let caught = Arc::new(AtomicUsize::new(0));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
+    }
+    let bar = byte_bar(total)?;
+    let result = job(&|bytes| {
+        bar.inc(bytes);
+        caught.load(Ordering::Relaxed) == 0
+    });
+    drop(bar);
+    if let Err(FileError::Interrupted) = result {
+        signal_hook::low_level::emulate_default_handler(caught.load(Ordering::Relaxed) as i32)?;
+    }
+    Ok(result?)
+}
+
+/// `1 tensor`, `2 tensors`.
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// The line that ends a conversion.
+pub(super) fn summary(verb: &str, totals: &Totals, backend: Backend, time: Duration) -> String {
+    let size = |bytes| ByteSize(bytes).display().si();
+    let mut line = format!("{verb} {}", counted(totals.converted as u64, "tensor"));
+    if totals.copied > 0 {
+        line += &format!(", copied {}", totals.copied);
+    }
+    line += &format!(": {} -> {}", size(totals.input_bytes), size(totals.output_bytes));
+    if totals.values > 0 {
+        line += &format!(", {:.2} bits per value", 8.0 * totals.part_bytes as f64 / totals.values as f64);
+    }
+    format!("{line} ({}, {:.2} s)", backend.resolve(), time.as_secs_f64())
+}

@@ -1,0 +1,65 @@
+//! `narrowcast quantize`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::args::{BackendArgs, RecipeArg};
+use super::progress::{interruptible, summary};
+use crate::Packing;
+use crate::file::{self, Input, Settings};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A safetensors file
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+
+    /// The safetensors file to write
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    recipe: RecipeArg,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Store one code in each byte, in the input's shape
+    #[arg(long)]
+    unpacked: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let start = Instant::now();
+        let recipe = self.recipe.load()?;
+        let input = Input::open(&self.input)?;
+        let (backend, options) = (self.backend.backend, self.backend.start()?);
+        let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
+        let totals = interruptible(input.data_bytes(), |progress| {
+            let settings = Settings::new(backend, options, progress).seed(self.seed);
+            file::quantize(&input, &self.output, &recipe, packing, &settings)
+        })?;
+        note_f64(&input, "copied unchanged");
+        Ok(writeln!(io::stdout(), "{}", summary("quantized", &totals, backend, start.elapsed()))?)
+    }
+}
+
+/// Says what became of f64 tensors, which a user may expect to be quantized.
+pub(super) fn note_f64(input: &Input, fate: &str) {
+    let mut names = input.f64_tensors();
+    if let Some(first) = names.next() {
+        let rest = match names.count() {
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
+        eprintln!("note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}");
+    }
+}

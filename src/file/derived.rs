@@ -1,0 +1,43 @@
+//! Recipes that are made from the user's, by editing its canonical text, which has one field on each line.
+
+use super::{FileError, Result};
+use crate::{Dtype, Part, Recipe};
+
+/// The same recipe with the tile `[*, *]`. It gives the same bytes for a tensor that fits in one tile, and
+/// can take that tensor in windows.
+pub(super) fn with_one_tile(recipe: &Recipe) -> Result<Recipe> {
+    edit(recipe, &["tile"], "")
+}
+
+/// A recipe whose residual is 1 where the element lies beyond the format's range before rounding, and else 0.
+pub(super) fn clipping_probe(recipe: &Recipe) -> Result<Recipe> {
+    let text = recipe.to_string();
+    let given = text.lines().find_map(|line| field(line, Part::Codes.field()));
+    let element = given.map_or_else(|| default_element(recipe), str::to_owned);
+    let probe =
+        format!("residual: uint8 = select(({element}) > format.max || ({element}) < format.min, 1, 0),");
+    edit(recipe, &[Part::Residuals.field(), "value"], &probe)
+}
+
+fn default_element(recipe: &Recipe) -> String {
+    let stored = |part: &Part| recipe.parts(Dtype::F32).any(|(known, _)| known == *part);
+    let factors: Vec<_> =
+        [Part::Scales, Part::GlobalScale].into_iter().filter(stored).map(Part::variable).collect();
+    let quotient = match factors.join(" * ").as_str() {
+        "" => "x".to_owned(),
+        divisor => format!("select({divisor} == 0, 0, x / ({divisor}))"),
+    };
+    if stored(&Part::ZeroPoints) { quotient + " + zero_point" } else { quotient }
+}
+
+/// What a line gives for the field `name`, if it is that field.
+fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.trim_start().strip_prefix(name)?.strip_prefix(':')?.strip_suffix(',')
+}
+
+fn edit(recipe: &Recipe, removed: &[&str], added: &str) -> Result<Recipe> {
+    let text = recipe.to_string();
+    let is_kept = |line: &&str| *line != "}" && removed.iter().all(|name| field(line, name).is_none());
+    let lines: Vec<&str> = text.lines().filter(is_kept).chain([added, "}"]).collect();
+    Recipe::parse(&lines.join("\n")).map_err(FileError::Derived)
+}

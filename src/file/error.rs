@@ -1,0 +1,31 @@
+//! What can go wrong with a file.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::RecipeError;
+
+pub(super) type Result<T, E = FileError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum FileError {
+    #[error("cannot read {}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("cannot write {}", path.display())]
+    Write { path: PathBuf, source: io::Error },
+    /// `problem` completes a sentence that starts with the path.
+    #[error("{} {problem}", path.display())]
+    Unusable { path: PathBuf, problem: String },
+    #[error("cannot write {}: {reason}", path.display())]
+    Refused { path: PathBuf, reason: String },
+    #[error("{} holds a recipe that is not valid", path.display())]
+    StoredRecipe { path: PathBuf, source: RecipeError },
+    #[error("the recipe is too large to be extended for this job")]
+    Derived(#[source] RecipeError),
+    #[error("a tile needs a buffer of {0} bytes, which is more than this machine can spare")]
+    OutOfMemory(usize),
+    #[error(transparent)]
+    Kernel(#[from] crate::Error),
+    #[error("interrupted")]
+    Interrupted,
+}

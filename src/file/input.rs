@@ -1,0 +1,186 @@
+//! Reads a safetensors file: its header at once, and its tensors in pieces.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype as StoredType;
+use safetensors::tensor::Metadata;
+
+use super::window::Region;
+use super::{FileError, MAX_HEADER_BYTES, MAX_RANK, Result};
+use crate::Dtype;
+
+/// How files that are taken for safetensors start, and what they are.
+const LOOKALIKES: [(&[u8], &str); 4] = [
+    (b"version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"),
+    (b"PK\x03\x04", "a zip archive, as PyTorch's .bin and .pt files are"),
+    (b"GGUF", "a GGUF file"),
+    (b"\x93NUMPY", "a NumPy array"),
+];
+
+/// A tensor's name, type and shape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Declaration {
+    pub name: String,
+    pub dtype: StoredType,
+    pub shape: Vec<usize>,
+}
+
+/// A tensor, and where its file has it.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub declared: Declaration,
+    pub offset: u64,
+    pub bytes: usize,
+}
+
+impl Entry {
+    /// The tensor's type, if kernels take it.
+    pub fn wide_type(&self) -> Option<Dtype> {
+        Dtype::ALL.iter().copied().find(|&dtype| stored_type(dtype) == self.declared.dtype)
+    }
+}
+
+pub(super) fn stored_type(dtype: Dtype) -> StoredType {
+    match dtype {
+        Dtype::Bf16 => StoredType::BF16,
+        Dtype::F16 => StoredType::F16,
+        _ => StoredType::F32,
+    }
+}
+
+trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
+
+/// An open file whose header has been checked against its length.
+pub(crate) struct Input {
+    pub(super) path: PathBuf,
+    pub(super) metadata: BTreeMap<String, String>,
+    /// In the order of their data.
+    pub(super) entries: Vec<Entry>,
+    pub(super) length: u64,
+    source: RefCell<Box<dyn Source>>,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        let unreadable = |source| FileError::Read { path: path.to_owned(), source };
+        let status = fs::metadata(path).map_err(unreadable)?;
+        if !status.is_file() {
+            let kind = if status.is_dir() { "a folder" } else { "a pipe or a device" };
+            let problem = format!("is {kind}, not a safetensors file");
+            return Err(FileError::Unusable { path: path.to_owned(), problem });
+        }
+        Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))
+    }
+
+    /// A file that is in memory. Messages call it `name`.
+    pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        Self::new(Path::new(name), bytes.len() as u64, Box::new(Cursor::new(bytes)))
+    }
+
+    fn new(path: &Path, length: u64, source: Box<dyn Source>) -> Result<Self> {
+        let (path, source) = (path.to_owned(), source.into());
+        let mut input = Self { path, metadata: BTreeMap::new(), entries: Vec::new(), length, source };
+        let (data_start, header) = input.read_header()?;
+        let promised = data_start.saturating_add(header.data_len() as u64);
+        if promised != length {
+            let fault = if promised > length { "is cut off" } else { "goes on after its last tensor" };
+            return Err(input
+                .unusable(format!("{fault}: it has {length} bytes, but its header describes {promised}")));
+        }
+
+        input.metadata.extend(header.metadata().clone().unwrap_or_default());
+        for (name, info) in header.tensors() {
+            input.check_rank(&name, &info.shape)?;
+            let (start, end) = info.data_offsets;
+            let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
+            input.entries.push(Entry { declared, offset: data_start + start as u64, bytes: end - start });
+        }
+        input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
+        Ok(input)
+    }
+
+    /// Where the data starts, and the header before it.
+    fn read_header(&self) -> Result<(u64, Metadata)> {
+        let mut start = vec![0; self.length.min(32) as usize];
+        self.read_at(0, &mut start)?;
+        let Some((size, [b'{' | b' ' | b'\t' | b'\r' | b'\n', ..])) = start.split_first_chunk::<8>() else {
+            return Err(self.not_safetensors(&start));
+        };
+        // Text has no zero bytes, and any plausible size does.
+        let size = u64::from_le_bytes(*size);
+        if size > u32::MAX.into() {
+            return Err(self.not_safetensors(&start));
+        }
+        if size > MAX_HEADER_BYTES {
+            return Err(
+                self.unusable(format!("has a header of {size} bytes; the limit is {MAX_HEADER_BYTES}"))
+            );
+        }
+        if 8 + size > self.length {
+            return Err(self.unusable("is cut off within its header"));
+        }
+        let mut text = vec![0; size as usize];
+        self.read_at(8, &mut text)?;
+        let invalid = |error| self.unusable(format!("has a safetensors header that is not valid: {error}"));
+        Ok((8 + size, serde_json::from_slice(&text).map_err(invalid)?))
+    }
+
+    fn not_safetensors(&self, start: &[u8]) -> FileError {
+        self.unusable(match LOOKALIKES.iter().find(|(magic, _)| start.starts_with(magic)) {
+            Some((_, kind)) => format!("is not a safetensors file: it is {kind}"),
+            None if start.is_empty() => "is empty".to_owned(),
+            None => "is not a safetensors file".to_owned(),
+        })
+    }
+
+    pub(super) fn check_rank(&self, name: &str, shape: &[usize]) -> Result<()> {
+        match shape.len() {
+            0..=MAX_RANK => Ok(()),
+            rank => Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {MAX_RANK}"))),
+        }
+    }
+
+    pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {
+        FileError::Unusable { path: self.path.clone(), problem: problem.into() }
+    }
+
+    /// The size of all tensors, which is what a conversion's progress adds up to.
+    pub fn data_bytes(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.bytes as u64).sum()
+    }
+
+    /// The size of the tensors that kernels take, which is what a measurement's progress adds up to.
+    pub fn wide_bytes(&self) -> u64 {
+        self.wide_entries().map(|(entry, _)| entry.bytes as u64).sum()
+    }
+
+    pub(super) fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
+        self.entries.iter().filter_map(|entry| Some((entry, entry.wide_type()?)))
+    }
+
+    /// The names of the f64 tensors: floats, but too wide for a kernel.
+    pub fn f64_tensors(&self) -> impl Iterator<Item = &str> {
+        let declared = self.entries.iter().map(|entry| &entry.declared);
+        declared.filter(|tensor| tensor.dtype == StoredType::F64).map(|tensor| tensor.name.as_str())
+    }
+
+    /// Fills `buffer`, which has the region's size.
+    pub(super) fn read(&self, entry: &Entry, region: Region, buffer: &mut [u8]) -> Result<()> {
+        region.runs().try_for_each(|(offset, place)| self.read_at(entry.offset + offset, &mut buffer[place]))
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let mut source = self.source.borrow_mut();
+        let done = source.seek(SeekFrom::Start(offset)).and_then(|_| source.read_exact(buffer));
+        done.map_err(|source| match source.kind() {
+            io::ErrorKind::UnexpectedEof => self.unusable("shrank while it was being read"),
+            _ => FileError::Read { path: self.path.clone(), source },
+        })
+    }
+}

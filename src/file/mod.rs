@@ -1,0 +1,28 @@
+//! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the format.
+
+mod buffer;
+mod convert;
+mod derived;
+mod error;
+mod input;
+mod manifest;
+mod measure;
+mod output;
+mod staged;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub(crate) use convert::{Totals, dequantize, quantize};
+pub(crate) use error::FileError;
+use error::Result;
+pub(crate) use input::Input;
+pub(crate) use measure::{Measurement, measure};
+pub(crate) use staged::write_whole;
+pub(crate) use stream::Settings;
+
+/// The longest header that is read or written. Parsing takes many times its size in memory.
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// The most dimensions that a tensor may have.
+const MAX_RANK: usize = 64;

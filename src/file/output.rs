@@ -1,0 +1,104 @@
+//! Writes a safetensors file in pieces, in any order.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::Serialize;
+
+use super::input::Declaration;
+use super::staged::Staged;
+use super::window::Region;
+use super::{FileError, Input, MAX_HEADER_BYTES, Result};
+
+const METADATA_KEY: &str = "__metadata__";
+
+/// `Metadata` alone would write its keys in a different order on each run.
+#[derive(Serialize)]
+struct Header<'a> {
+    #[serde(rename = "__metadata__", skip_serializing_if = "BTreeMap::is_empty")]
+    metadata: &'a BTreeMap<String, String>,
+    #[serde(flatten)]
+    tensors: &'a Metadata,
+}
+
+/// A safetensors file being written. Dropping it leaves the destination as it was.
+pub(super) struct Output {
+    file: Staged,
+    offsets: HashMap<String, u64>,
+    length: u64,
+}
+
+impl Output {
+    /// Writes the header of a file that is made from `input`.
+    pub fn create(
+        path: &Path,
+        input: &Input,
+        metadata: &BTreeMap<String, String>,
+        tensors: Vec<Declaration>,
+    ) -> Result<Self> {
+        let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+        let tensors = arrange(tensors).map_err(refused)?;
+        let header = encode(&Header { metadata, tensors: &tensors }).map_err(refused)?;
+        let start = header.len() as u64;
+        let offsets =
+            tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
+        let (offsets, length) = (offsets.collect(), start + tensors.data_len() as u64);
+
+        if input.path.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|path| path == input)) {
+            return Err(refused("it is the input, which would be lost; choose another output".to_owned()));
+        }
+        let mut file = Staged::create(path)?;
+        file.write_at(0, &header)?;
+        Ok(Self { file, offsets, length })
+    }
+
+    /// Writes a region of one of the declared tensors.
+    pub fn write(&mut self, name: &str, region: Region, bytes: &[u8]) -> Result<()> {
+        let start = self.offsets[name];
+        region.runs().try_for_each(|(offset, place)| self.file.write_at(start + offset, &bytes[place]))
+    }
+
+    /// Puts the file in place, and returns its length.
+    pub fn finish(self) -> Result<u64> {
+        self.file.finish().map(|()| self.length)
+    }
+}
+
+/// Gives the tensors their offsets. Wider types come first, so each is aligned without padding.
+fn arrange(mut tensors: Vec<Declaration>) -> Result<Metadata, String> {
+    tensors.sort_by(|a, b| a.name.cmp(&b.name));
+    if let Some([twice, _]) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {
+        let name = &twice.name;
+        return Err(format!("two tensors would be named {name:?}; rename the one that the input has"));
+    }
+    if tensors.iter().any(|tensor| tensor.name == METADATA_KEY) {
+        return Err(format!("no tensor can be named {METADATA_KEY:?}"));
+    }
+    tensors.sort_by_key(|tensor| Reverse(tensor.dtype.bitsize()));
+
+    let mut end = 0_usize;
+    let place = |Declaration { name, dtype, shape }| {
+        let count = shape.iter().try_fold(1_usize, |count, &extent| count.checked_mul(extent));
+        let bits = count.and_then(|count| count.checked_mul(dtype.bitsize()));
+        let start = end;
+        end = bits
+            .and_then(|bits| end.checked_add(bits / 8))
+            .ok_or_else(|| format!("{name:?} is too large"))?;
+        Ok((name, TensorInfo { dtype, shape, data_offsets: (start, end) }))
+    };
+    let placed = tensors.into_iter().map(place).collect::<Result<_, String>>()?;
+    Metadata::new(None, placed).map_err(|error| error.to_string())
+}
+
+/// All that comes before the data, padded so that the data is aligned for any type.
+fn encode(header: &Header) -> Result<Vec<u8>, String> {
+    let mut text = serde_json::to_vec(header).map_err(|error| error.to_string())?;
+    text.resize(text.len().next_multiple_of(8), b' ');
+    let size = text.len() as u64;
+    if size > MAX_HEADER_BYTES {
+        return Err(format!("its header would have {size} bytes; the limit is {MAX_HEADER_BYTES}"));
+    }
+    Ok([&size.to_le_bytes()[..], &text].concat())
+}

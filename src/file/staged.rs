@@ -1,0 +1,79 @@
+//! Files that take their place only once they are whole.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::{FileError, Result};
+
+/// Replaces a file, or leaves it as it was.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut file = Staged::create(path)?;
+    file.write_at(0, bytes)?;
+    file.finish()
+}
+
+/// A temporary file beside its destination. Dropping it removes it.
+pub(super) struct Staged {
+    path: PathBuf,
+    file: File,
+    /// The temporary file and its destination; `None` for a device, which is written directly.
+    rename: Option<(TempPath, PathBuf)>,
+}
+
+impl Staged {
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::open(path).map_err(|source| FileError::Write { path: path.to_owned(), source })
+    }
+
+    fn open(path: &Path) -> io::Result<Self> {
+        let existing = match fs::metadata(path) {
+            Ok(status) => Some(status),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        let destination = match &existing {
+            None if path.to_string_lossy().ends_with(std::path::is_separator) => {
+                return Err(io::Error::other("it names a folder; name a file"));
+            }
+            None => std::path::absolute(path)?,
+            Some(status) if status.is_dir() => {
+                return Err(io::Error::other("it is a folder; name a file in it"));
+            }
+            // A link keeps pointing to the file.
+            Some(status) if status.is_file() => path.canonicalize()?,
+            Some(_) => {
+                let mut file = File::options().write(true).open(path)?;
+                file.rewind()
+                    .map_err(|_| io::Error::other("it is a pipe or a terminal, which cannot seek"))?;
+                return Ok(Self { path: path.to_owned(), file, rename: None });
+            }
+        };
+        let folder = destination.parent().unwrap_or(&destination);
+        if !folder.is_dir() {
+            return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
+        }
+
+        // `make_in` leaves the permissions to the umask, where `tempfile_in` would make the file private.
+        let temporary =
+            tempfile::Builder::new().prefix(".narrowcast-").make_in(folder, |path| File::create_new(path));
+        let (file, temporary) = temporary?.into_parts();
+        if let Some(status) = existing {
+            file.set_permissions(status.permissions())?;
+        }
+        Ok(Self { path: path.to_owned(), file, rename: Some((temporary, destination)) })
+    }
+
+    pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let done = self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.write_all(bytes));
+        done.map_err(|source| FileError::Write { path: self.path.clone(), source })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        drop(self.file);
+        let done = self.rename.map_or(Ok(()), |(temporary, destination)| temporary.persist(destination));
+        done.map_err(|failure| FileError::Write { path: self.path, source: failure.error })
+    }
+}

@@ -1,0 +1,4 @@
+//! The `narrowcast` command, run as a user runs it.
+
+mod recipes;
+mod support;
