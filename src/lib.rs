@@ -25,6 +25,7 @@ pub use backend::Backend;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{Layout, Packing, PartLayout};
+pub use narrowcast_ir::scalar;
 pub use narrowcast_ir::{
     Cast, Codebook, Diagnostic, Dtype, Expr, Extent, FloatFormat, Format, FormatError, IntFormat, Operation,
     Overflow, ParamValue, Part, Preset, Recipe, RecipeBuilder, RecipeError, Rounding, Specials, Storage,

@@ -17,6 +17,7 @@ mod random;
 mod recipe;
 #[allow(missing_docs, reason = "internal")]
 mod reference;
+pub mod scalar;
 mod tile;
 
 pub use format::{
