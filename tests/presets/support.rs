@@ -1,0 +1,42 @@
+use std::path::{Path, PathBuf};
+
+use narrowcast::{
+    Backend, Dtype, Format, Kernel, Operation, Packing, Part, Quantized, Recipe, RunOptions, Tensor,
+};
+
+pub fn backends() -> impl Iterator<Item = Backend> {
+    Backend::ALL.iter().copied().filter(|&backend| backend != Backend::Auto && backend != Backend::Cranelift)
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn read(path: &str) -> Vec<u8> {
+    std::fs::read(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+/// With one code in each byte, as the golden files have them.
+pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
+    let builder = Kernel::builder(recipe, Operation::Quantize, input.dtype());
+    let kernel = builder.packing(Packing::Unpacked).backend(backend).compile().unwrap();
+    kernel.quantize(input, &RunOptions::new()).unwrap()
+}
+
+pub fn quantize_row(recipe: &Recipe, backend: Backend, row: &[f32]) -> Quantized {
+    quantize(recipe, backend, Tensor::new(row, &[row.len()]).unwrap())
+}
+
+pub fn format_of(recipe: &Recipe, input: Dtype, part: Part) -> &Format {
+    recipe.parts(input).find(|(stored, _)| *stored == part).unwrap().1
+}
+
+/// The unpacked, little-endian codes in `bytes`.
+pub fn codes(format: &Format, bytes: &[u8]) -> Vec<u32> {
+    let code = |bytes: &[u8]| bytes.iter().rev().fold(0, |code, &byte| code << 8 | u32::from(byte));
+    bytes.chunks(format.bits().div_ceil(8) as usize).map(code).collect()
+}
+
+pub fn values(format: &Format, bytes: &[u8]) -> Vec<f32> {
+    codes(format, bytes).into_iter().map(|code| format.decode(code)).collect()
+}
