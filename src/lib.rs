@@ -35,3 +35,7 @@ pub use runtime::{
     Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut, clear_cache,
     fake_quantize, quantize,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/upstream.md")]
+mod upstream_page {}

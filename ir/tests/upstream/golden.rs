@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 
 /// The Rust type of a column.
 pub trait Entry: Copy + Debug {
-    const DTYPE: Dtype;
+    const STORED_AS: Dtype;
 
     fn read(bytes: &[u8]) -> Self;
     fn bytes(self) -> Vec<u8>;
@@ -19,7 +19,7 @@ pub trait Entry: Copy + Debug {
 macro_rules! entries {
     ($($type:ty => $dtype:ident),*) => {$(
         impl Entry for $type {
-            const DTYPE: Dtype = Dtype::$dtype;
+            const STORED_AS: Dtype = Dtype::$dtype;
 
             fn read(bytes: &[u8]) -> Self {
                 Self::from_le_bytes(bytes.try_into().unwrap())
@@ -36,7 +36,7 @@ entries!(f64 => F64, f32 => F32, bf16 => U16, f16 => U16);
 entries!(u8 => U8, u16 => U16, u32 => U32, u64 => U64, i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 
 impl Entry for bool {
-    const DTYPE: Dtype = Dtype::BOOL;
+    const STORED_AS: Dtype = Dtype::BOOL;
 
     fn read(bytes: &[u8]) -> Self {
         bytes[0] != 0
@@ -64,7 +64,7 @@ impl Golden {
     pub fn column<T: Entry>(&self, group: &str, name: &str) -> Vec<T> {
         let key = format!("{group}.{name}");
         let (dtype, bytes) = self.columns.get(&key).unwrap_or_else(|| panic!("no column {key}"));
-        assert_eq!(*dtype, T::DTYPE, "the type of {key}");
+        assert_eq!(*dtype, T::STORED_AS, "the type of {key}");
         bytes.chunks(size_of::<T>()).map(T::read).collect()
     }
 
