@@ -15,8 +15,19 @@ use super::table::plain_table;
 use crate::Recipe;
 use crate::file::{self, Input, Measurement, Settings};
 
-/// From the most bits to the fewest.
-const DEFAULT_RECIPES: &[&str] = &["mxfp8", "mxfp6", "nvfp4", "mxfp4"];
+/// From the widest codes to the narrowest.
+const DEFAULT_RECIPES: &[&str] = &[
+    "gguf/q8-0",
+    "torchao/int8-per-row",
+    "mxfp8",
+    "torchao/float8-per-row",
+    "transformers/fp8-128x128",
+    "mxfp6",
+    "nvfp4",
+    "bitsandbytes/nf4",
+    "gguf/q4-0",
+    "mxfp4",
+];
 
 #[derive(clap::Args)]
 pub(super) struct Args {

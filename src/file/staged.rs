@@ -45,7 +45,8 @@ impl Staged {
             // A link keeps pointing to the file.
             Some(status) if status.is_file() => path.canonicalize()?,
             Some(_) => {
-                let mut file = File::options().write(true).open(path)?;
+                // Opening a named pipe only to write would wait for a reader.
+                let mut file = File::options().read(true).write(true).open(path)?;
                 file.rewind()
                     .map_err(|_| io::Error::other("it is a pipe or a terminal, which cannot seek"))?;
                 return Ok(Self { path: path.to_owned(), file, rename: None });

@@ -1,1 +1,157 @@
+//! Files that are cut into tiny windows must give what a kernel gives for the whole tensor.
 
+use std::cell::Cell;
+use std::fs;
+
+use narrowcast_ir::internal::{Evaluator, Summary};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+use safetensors::SafeTensors;
+use safetensors::tensor::TensorView;
+
+use super::*;
+use crate::{Backend, Dtype, Kernel, Operation, Packing, Part, Recipe, RunOptions, Tensor};
+
+const SEED: u64 = 7;
+const BUDGETS: [usize; 4] = [1, 24, 150, 1 << 20];
+const SHAPES: [&[usize]; 7] = [&[13, 37], &[2, 3, 64], &[301], &[40, 1], &[], &[0, 5], &[5, 0]];
+const TILES: [&str; 9] =
+    ["[1, 32]", "[1, 5]", "[4, 1]", "[3, 6]", "[1, *]", "[*, 1]", "[*, 3]", "[64, 512]", "[*, *]"];
+const FIELDS: [&str; 6] = [
+    "format: int3, rounding: stochastic, scale: f16 = amax / 3",
+    "format: e2m1, global_scale: f32 = tensor.amax / 2688, scale: e4m3 = amax / 6 / global_scale",
+    "format: e2m3, scale: e8m0 = pow2_floor(amax) / 4, residual: int3 = (x / scale - code) * 32",
+    "format: uint4, scale: f32 = (tile.max - tile.min) / 14, zero_point: 0 - tile.min / scale",
+    "format: int8, let m = 200 / amax, scale: input = 1 / m, element: x * m - 3, value: (code + 3) * scale",
+    "format: float(exponent = 1, mantissa = 8, bias = 0, specials = none)",
+];
+
+fn recipe(tile: &str, fields: &str) -> Recipe {
+    Recipe::parse(&format!("recipe r {{ tile: {tile}, {fields} }}")).unwrap()
+}
+
+fn values(shape: &[usize]) -> Vec<f32> {
+    let mut random = Pcg64::seed_from_u64(1);
+    (0..shape.iter().product()).map(|_| random.random_range(-2.0_f32..2.0).powi(3)).collect()
+}
+
+/// The tensor `t`, and `ids`, which passes through.
+fn file_of(values: &[f32], shape: &[usize]) -> Input {
+    let ids: Vec<u8> = (0..50).collect();
+    let tensors = [
+        ("t", TensorView::new(safetensors::Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))),
+        ("ids", TensorView::new(safetensors::Dtype::U8, vec![50], &ids)),
+    ];
+    let bytes = safetensors::serialize(tensors.map(|(name, view)| (name, view.unwrap())), None).unwrap();
+    Input::from_bytes("test", bytes).unwrap()
+}
+
+fn settings(budget: usize, progress: &dyn Fn(u64) -> bool) -> Settings<'_> {
+    let mut settings = Settings::new(Backend::Auto, RunOptions::new().threads(1), progress).seed(SEED);
+    settings.budget = budget;
+    settings
+}
+
+fn data(file: &[u8], name: &str) -> Option<Vec<u8>> {
+    SafeTensors::deserialize(file).unwrap().tensor(name).ok().map(|tensor| tensor.data().to_vec())
+}
+
+fn check_windows(recipe: &Recipe, packing: Packing, shape: &[usize]) {
+    let values = values(shape);
+    let builder = Kernel::builder(recipe, Operation::Quantize, Dtype::F32).packing(packing);
+    let kernel = builder.backend(Backend::Reference).compile().unwrap();
+    let whole = kernel.quantize(Tensor::new(&values, shape).unwrap(), &RunOptions::new().seed(SEED)).unwrap();
+    let restored: Vec<u8> = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
+
+    let folder = tempfile::tempdir().unwrap();
+    let (narrow, wide) = (folder.path().join("narrow"), folder.path().join("wide"));
+    for budget in BUDGETS {
+        let case = format!("{recipe}, {packing}, {shape:?}, budget {budget}");
+        let settings = settings(budget, &|_| true);
+        quantize(&file_of(&values, shape), &narrow, recipe, packing, &settings).unwrap();
+        let file = fs::read(&narrow).unwrap();
+        for &part in Part::ALL {
+            assert_eq!(data(&file, &format!("t.{part}")).as_deref(), whole.part(part), "{part} of {case}");
+        }
+
+        dequantize(&Input::open(&narrow).unwrap(), &wide, None, &settings).unwrap();
+        let file = fs::read(&wide).unwrap();
+        assert_eq!(data(&file, "t").as_ref(), Some(&restored), "{case}");
+        assert_eq!(data(&file, "ids"), Some((0..50).collect()), "{case}");
+    }
+}
+
+#[test]
+fn windows_give_the_bytes_of_the_whole_tensor() {
+    for tile in TILES {
+        for fields in FIELDS {
+            SHAPES.iter().for_each(|shape| check_windows(&recipe(tile, fields), Packing::Dense, shape));
+        }
+        check_windows(&recipe(tile, FIELDS[0]), Packing::Unpacked, SHAPES[0]);
+    }
+}
+
+#[test]
+fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
+    let (folder, largest) = (tempfile::tempdir().unwrap(), Cell::new(0));
+    let progress = |bytes: u64| {
+        largest.set(largest.get().max(bytes));
+        true
+    };
+    let (input, recipe) = (file_of(&values(&[4000]), &[4000]), recipe("[1, *]", FIELDS[0]));
+    quantize(&input, &folder.path().join("out"), &recipe, Packing::Dense, &settings(80, &progress)).unwrap();
+    assert!((1..=80 * 4).contains(&largest.get()), "{largest:?}");
+}
+
+#[test]
+fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out");
+    fs::write(&path, "old").unwrap();
+    let (input, recipe) = (file_of(&values(&[8, 32]), &[8, 32]), Recipe::preset("nvfp4").unwrap());
+    for steps in 0.. {
+        let left = Cell::new(steps);
+        let progress = |_| left.replace(left.get() - 1) > 0;
+        match quantize(&input, &path, &recipe, Packing::Dense, &settings(64, &progress)) {
+            Ok(_) => return assert!(steps > 8, "there are four windows in each pass"),
+            Err(error) => assert!(matches!(error, FileError::Interrupted), "{error}"),
+        }
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}
+
+/// Counts with the evaluator, for a recipe whose tiles are rows.
+fn clipped_by_definition(recipe: &Recipe, values: &[f32], columns: usize) -> u64 {
+    let definition = recipe.definition(Dtype::F32);
+    let element = definition.part(Part::Codes).unwrap().formula.result;
+    let mut evaluator = Evaluator::new(definition);
+    evaluator.tensor = Summary::of(values.iter().copied());
+    let mut clipped = 0;
+    for row in values.chunks(columns) {
+        evaluator.tile = Summary::of(row.iter().copied());
+        for &x in row {
+            evaluator.x = x;
+            definition.parts.iter().for_each(|stored| _ = evaluator.store(stored, 0));
+            let value = evaluator.node(element);
+            clipped += u64::from(value > recipe.format().max() || value < recipe.format().min());
+        }
+    }
+    clipped
+}
+
+#[test]
+fn the_clipped_count_is_that_of_the_element_expression() {
+    let mut values = values(&[60, 37]);
+    values[..37].fill(0.0);
+    for fields in FIELDS {
+        let recipe = recipe("[1, *]", fields);
+        let expected = clipped_by_definition(&recipe, &values, 37);
+        assert!(expected > 0, "{recipe} clips nothing here");
+        for budget in BUDGETS {
+            let measured =
+                measure(&file_of(&values, &[60, 37]), &recipe, &settings(budget, &|_| true)).unwrap();
+            assert_eq!((measured.clipped, measured.values), (expected, 60 * 37), "{recipe}");
+        }
+    }
+}

@@ -112,7 +112,7 @@ fn window_size(layout: &Layout, tile: Tile, budget: usize) -> (usize, usize) {
 
     let codes = || layout.parts().filter(|(part, _)| part.level() == Level::Element);
     let ends_on_byte =
-        |width: &usize| codes().all(|(_, grid)| width % 8 * grid.entry_bits() as usize % 8 == 0);
+        |width: &usize| codes().all(|(_, grid)| (width * grid.entry_bits() as usize).is_multiple_of(8));
     let unit = [width, 2 * width, 4 * width].into_iter().find(ends_on_byte).unwrap_or(8 * width);
     let room = match height {
         1 => budget,

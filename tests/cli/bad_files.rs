@@ -1,0 +1,114 @@
+//! A file that cannot be used gets a message that names the cause, and the old output stays.
+
+use std::fs;
+
+use safetensors::Dtype;
+
+use crate::support::Sandbox;
+use crate::tensors::TensorFile;
+
+const QUANTIZE: &[&str] = &["quantize", "in", "-o", "out", "--recipe", "mxfp4"];
+const DEQUANTIZE: &[&str] = &["dequantize", "in", "-o", "out"];
+
+#[track_caller]
+fn refuses(args: &[&str], contents: &[u8], cause: &str) {
+    let sandbox = Sandbox::new();
+    sandbox.write("in", contents);
+    sandbox.write("out", "old");
+    sandbox.fails(1, args, cause);
+    assert_eq!(fs::read(sandbox.path("out")).unwrap(), b"old");
+    assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 2);
+}
+
+fn quantized() -> TensorFile {
+    let sandbox = TensorFile::small().in_sandbox();
+    sandbox.succeeds(QUANTIZE);
+    TensorFile::load(&sandbox, "out")
+}
+
+fn with_header(header: &str) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+}
+
+#[test]
+fn other_kinds_of_file() {
+    refuses(QUANTIZE, b"", "in is empty");
+    refuses(QUANTIZE, b"abc", "in is not a safetensors file");
+    refuses(QUANTIZE, b"{\"model\": {\"layers\": 30}}", "in is not a safetensors file");
+    refuses(
+        QUANTIZE,
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
+        "Git LFS pointer",
+    );
+    refuses(QUANTIZE, b"PK\x03\x04\0\0\x08\x08\0\0\0\0", "zip archive");
+    refuses(QUANTIZE, b"GGUF\x03\0\0\0{\x01\0\0\0\0\0\0", "GGUF");
+    refuses(QUANTIZE, &with_header("{\"w\": 1}"), "header that is not valid");
+}
+
+#[test]
+fn a_missing_file_and_a_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.fails(1, QUANTIZE, "cannot read in: ");
+    fs::create_dir(sandbox.path("in")).unwrap();
+    sandbox.fails(1, QUANTIZE, "in is a folder");
+}
+
+#[test]
+fn a_file_of_the_wrong_length() {
+    let whole = TensorFile::small().bytes();
+    refuses(QUANTIZE, &whole[..whole.len() - 1], "in is cut off: it has");
+    refuses(QUANTIZE, &whole[..20], "in is cut off within its header");
+    refuses(QUANTIZE, &[&whole[..], b"\n"].concat(), "goes on after its last tensor");
+}
+
+#[test]
+fn a_file_past_the_limits() {
+    refuses(QUANTIZE, b"\x01\0\0\x01\0\0\0\0{", "has a header of 16777217 bytes; the limit is 16777216");
+    refuses(QUANTIZE, &TensorFile::default().with("w", &[1; 65], &[1.0_f32]).bytes(), "65 dimensions");
+}
+
+#[test]
+fn a_name_that_a_part_needs() {
+    let file = TensorFile::small().with_bytes("w.scales", Dtype::U8, &[1], &[1]);
+    refuses(QUANTIZE, &file.bytes(), "two tensors would be named \"w.scales\"");
+}
+
+#[test]
+fn a_file_for_the_other_direction() {
+    refuses(QUANTIZE, &quantized().bytes(), "in is already quantized");
+    refuses(&["compare", "in"], &quantized().bytes(), "in is already quantized");
+    refuses(DEQUANTIZE, &TensorFile::small().bytes(), "in was not written by `narrowcast quantize`");
+}
+
+#[test]
+fn metadata_that_is_newer_or_damaged() {
+    let original = quantized();
+    for (old, new, cause) in [
+        (
+            "\"version\":1",
+            "\"version\":2,\"new\":[]",
+            "has format version 2, but this narrowcast reads up to version 1",
+        ),
+        ("\"version\":1", "\"version\":", "damaged narrowcast metadata"),
+        ("\"packing\"", "\"scale_layout\":\"128x4\",\"packing\"", "unknown field `scale_layout`"),
+        ("dense", "sparse", "unknown packing `sparse`"),
+        ("dense", "unpacked", "\"w.codes\" is U8 [4, 32], but should be U8 [4, 64]"),
+        ("e2m1", "e2m9", "holds a recipe that is not valid"),
+        ("\"f32\"", "\"f64\"", "unknown tensor type `f64`"),
+        ("\"scheme\":0", "\"scheme\":1", "scheme 1, which does not exist"),
+        ("\"w\"", "\"v\"", "it has no tensor \"v.scales\""),
+        ("[4,64]", "[4000000000000,64]", "should be U8 [4000000000000, 2]"),
+        ("[4,64]", "[18446744073709551615,64]", "too large"),
+    ] {
+        let mut file = original.clone();
+        file.metadata.insert("narrowcast".to_owned(), original.metadata["narrowcast"].replace(old, new));
+        refuses(DEQUANTIZE, &file.bytes(), cause);
+    }
+}
+
+#[test]
+fn a_bad_recipe_or_flag_is_wrong_usage() {
+    let sandbox = TensorFile::small().in_sandbox();
+    sandbox.fails(2, &["quantize", "in", "-o", "out", "--recipe", "recipe r { format: e4m4 }"], "`e4m3`");
+    sandbox.fails(2, &[DEQUANTIZE, &["--dtype", "f64"]].concat(), "f32, bf16, f16");
+}
