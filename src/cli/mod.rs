@@ -5,11 +5,15 @@ mod bench;
 mod compare;
 mod compile;
 mod dequantize;
+mod diff;
+mod explain;
+mod probe;
 mod progress;
 mod quantize;
 mod recipes;
 mod sample;
 mod table;
+mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -34,6 +38,12 @@ enum Command {
     Compile(compile::Args),
     /// Time a kernel against the limit that memory sets
     Bench(bench::Args),
+    /// Check a recipe's kernels against the reference evaluator
+    Verify(verify::Args),
+    /// Tell whether two recipes give the same bytes, and show where they do not
+    Diff(diff::Args),
+    /// Show each step of a recipe for a few values
+    Explain(explain::Args),
 }
 
 impl Command {
@@ -45,6 +55,9 @@ impl Command {
             Self::Recipes(args) => args.run(),
             Self::Compile(args) => args.run(),
             Self::Bench(args) => args.run(),
+            Self::Verify(args) => args.run(),
+            Self::Diff(args) => args.run(),
+            Self::Explain(args) => args.run(),
         }
     }
 }
@@ -54,16 +67,24 @@ impl Command {
 #[error("{0}")]
 struct Usage(String);
 
+/// A check that did not pass, and whose output already says so.
+#[derive(Debug, thiserror::Error)]
+#[error("the check did not pass")]
+struct Reported;
+
 /// Runs the command that the process's arguments name. The status is 1 for a failed job or check, and 2 for
 /// wrong usage.
 pub fn main() -> ExitCode {
-    let Err(error) = Command::parse().run() else {
+    let arguments = explain::shield_negative_numbers(std::env::args_os().collect());
+    let Err(error) = Command::parse_from(arguments).run() else {
         return ExitCode::SUCCESS;
     };
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {error:#}");
+    if !error.is::<Reported>() {
+        eprintln!("error: {error:#}");
+    }
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
     ExitCode::from(if is_bad_recipe || error.is::<Usage>() { 2 } else { 1 })
 }

@@ -1,10 +1,15 @@
 //! The `narrowcast` command, run as a user runs it.
 
 mod bad_files;
+mod bench;
+mod checking_page;
 mod compare;
 mod compile;
+mod diff;
+mod explain;
 mod output;
 mod recipes;
 mod round_trip;
 mod support;
 mod tensors;
+mod verify;

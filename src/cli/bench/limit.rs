@@ -7,10 +7,12 @@ use std::hint::black_box;
 
 use rayon::prelude::*;
 
+use crate::cli::progress::counted;
+
 /// A loop takes this many lines of the larger buffer, then its share of the smaller one.
 const STEP: usize = 8;
 /// How many lines ahead a loop prefetches.
-const AHEAD: usize = 32;
+const AHEAD: usize = 16;
 
 /// A cache line.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,8 +81,8 @@ impl fmt::Display for Loop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stores = if self.streams { "streaming" } else { "ordinary" };
         let prefetch = if self.prefetches { ", prefetch" } else { "" };
-        let plural = if self.threads == 1 { "" } else { "s" };
-        write!(f, "{} loop, {stores} stores{prefetch}, {} thread{plural}", self.vectors, self.threads)
+        let threads = counted(self.threads as u64, "thread");
+        write!(f, "{} loop, {stores} stores{prefetch}, {threads}", self.vectors)
     }
 }
 
@@ -95,7 +97,7 @@ fn sweep<V: Copy>(
 ) {
     // The smaller buffer's lines for each step are counted in units of 2^-32.
     let (smaller, larger) = (source.len().min(target.len()), source.len().max(target.len()));
-    let pace = ((((smaller * STEP) as u128) << 32) / (larger as u128 + 1)) as u64;
+    let pace = (((smaller * STEP) as u128) << 32).div_ceil(larger.max(1) as u128) as u64;
     let mut owed = 0;
     let mut share = || {
         owed = u64::from(owed as u32) + pace;

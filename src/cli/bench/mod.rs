@@ -16,6 +16,7 @@ use self::limit::Loop;
 use self::workload::Workload;
 use super::Usage;
 use super::args::{BackendArgs, RecipeArg, one_of};
+use super::progress::counted;
 use crate::{Dtype, Kernel, Operation, RunOptions};
 
 /// Far beyond any cache, so a larger tensor would show nothing new.
@@ -191,9 +192,9 @@ fn seconds_per_call(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
 impl Report {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let Self { recipe, op, input, backend, threads, rows, columns, rounds, .. } = self;
-        let (size, plural) = (ByteSize(self.bytes as u64), if *threads == 1 { "" } else { "s" });
+        let (size, threads) = (ByteSize(self.bytes as u64), counted(*threads as u64, "thread"));
         writeln!(out, "{op} {recipe}, {rows} x {columns} {input} ({size}), best of {rounds}")?;
-        writeln!(out, "kernel  {:8.2} GB/s  {backend}, {threads} thread{plural}", self.gb_per_s)?;
+        writeln!(out, "kernel  {:8.2} GB/s  {backend}, {threads}", self.gb_per_s)?;
         writeln!(out, "limit   {:8.2} GB/s  {}", self.limit_gb_per_s, self.limit_loop)?;
         writeln!(out, "ratio   {:8.3}", self.ratio)?;
         writeln!(out, "compile {:8.2} ms", self.compile_ms)

@@ -1,0 +1,182 @@
+//! `narrowcast diff`: whether two recipes give the same bytes, and a small case in which they do not.
+
+mod pair;
+mod shrink;
+
+use std::fmt::Write as _;
+use std::io::{self, Write as _};
+
+use anyhow::{Result, ensure};
+use comfy_table::{CellAlignment, Table};
+use narrowcast_ir::internal::Port;
+use rayon::prelude::*;
+
+use self::pair::Pair;
+use self::shrink::Example;
+use super::Reported;
+use super::args::{load_recipe, one_of};
+use super::probe::{Grid, Hex, Point, Trace, Values, shape_for};
+use super::table::plain_table;
+use crate::Dtype;
+
+/// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
+const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
+const EDGE_CASES: (u64, [usize; 2]) = (12, [8, 256]);
+/// With large tiles there are fewer tensors: enough for this many gaussian values, and a quarter for other kinds.
+const MAX_ELEMENTS: usize = 1 << 19;
+/// The most values of an example that are listed.
+const MAX_SHOWN: usize = 12;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A preset's name, a .recipe file or recipe text. NAME(epsilon=1e-6) sets a parameter
+    a: String,
+
+    /// The recipe to compare it with
+    b: String,
+
+    /// The type of the wide tensor
+    #[arg(long, value_name = "T", default_value = "bf16", ignore_case = true)]
+    #[arg(value_parser = one_of(Dtype::ALL, Dtype::name))]
+    input: Dtype,
+}
+
+/// What one tensor showed.
+struct Trial {
+    values: Values,
+    input: Grid,
+    /// For each of [`Pair::ports`], how many entries differ and how many there are.
+    counts: Vec<[usize; 2]>,
+}
+
+impl Trial {
+    fn differs(&self) -> bool {
+        self.counts.iter().any(|&[differing, _]| differing > 0)
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let pair = Pair::new([load_recipe(&self.a)?, load_recipe(&self.b)?], self.input)?;
+        let trials = trials(&pair)?;
+        let (unlike, first) = (pair.unlike_parts(), trials.iter().find(|trial| trial.differs()));
+
+        let mut report = format!("A is {}, B is {}\n", pair.recipes[0].name(), pair.recipes[1].name());
+        writeln!(report, "{}", verdict(&pair, &trials))?;
+        unlike.iter().try_for_each(|line| writeln!(report, "  {line}"))?;
+        if let Some(first) = first {
+            writeln!(report, "\n{}\n", shares(&pair, &trials).trim_fmt())?;
+            write_example(&mut report, &pair, &Example::shrink(&pair, &first.input)?, first.values)?;
+        }
+        let written = io::stdout().write_all(report.as_bytes());
+        ensure!(unlike.is_empty() && first.is_none(), Reported);
+        Ok(written?)
+    }
+}
+
+/// Tries each kind of values, made in turn for the tile and format of each recipe.
+fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
+    let mut plan = Vec::new();
+    for &values in Values::ALL {
+        let (tensors, least) = if values == Values::Gaussian { GAUSSIAN } else { EDGE_CASES };
+        let budget = if values == Values::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
+        let mut elements = 0;
+        for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
+            if seed < 2 || elements < budget {
+                let shape = shape_for(recipe.tile(), least);
+                elements += shape[0] * shape[1];
+                plan.push((values, recipe, shape, seed + tensors * values as u64));
+            }
+        }
+    }
+    plan.into_par_iter()
+        .map(|(values, recipe, shape, seed)| {
+            let input = values.tensor(recipe.tile(), recipe.format(), pair.input, shape, seed);
+            let counts =
+                pair.run(&input)?.iter().map(|[a, b]| [a.differences(b).count(), a.count()]).collect();
+            Ok(Trial { values, input, counts })
+        })
+        .collect()
+}
+
+fn verdict(pair: &Pair, trials: &[Trial]) -> String {
+    let tried = format!(
+        "{} {} test values",
+        trials.iter().map(|trial| trial.input.count()).sum::<usize>(),
+        pair.input
+    );
+    let stores_differ = |trial: &Trial| {
+        pair.ports
+            .iter()
+            .zip(&trial.counts)
+            .any(|(&port, &[differing, _])| port != Port::Output && differing > 0)
+    };
+    let agree = !trials.iter().any(Trial::differs);
+    if !pair.unlike_parts().is_empty() {
+        let values =
+            if agree { format!(", though the same values come back for all {tried}") } else { String::new() };
+        return format!("They store different parts{values}:");
+    }
+    match trials.iter().find(|trial| stores_differ(trial)) {
+        None if agree => format!("They gave the same bytes on all {tried}."),
+        None => {
+            format!("They stored the same bytes for all {tried}, but read them back as different values.")
+        }
+        Some(trial) if trial.values == Values::Gaussian => "They differ on ordinary data.".to_owned(),
+        Some(_) => "They gave the same bytes on gaussian data, and differ on edge cases.".to_owned(),
+    }
+}
+
+/// The share of each part that differs, for each kind of values.
+fn shares(pair: &Pair, trials: &[Trial]) -> Table {
+    let name = |port: &Port| if *port == Port::Output { "values".to_owned() } else { port.to_string() };
+    let mut table =
+        plain_table(["share that differs".to_owned()].into_iter().chain(pair.ports.iter().map(name)));
+    for kind in trials.chunk_by(|a, b| a.values == b.values) {
+        let shares = (0..pair.ports.len()).map(|port| {
+            let sum = |which: usize| kind.iter().map(|trial| trial.counts[port][which]).sum();
+            percent(sum(0), sum(1))
+        });
+        table.add_row([kind[0].values.to_string()].into_iter().chain(shares));
+    }
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}
+
+/// Never rounds a difference away.
+fn percent(count: usize, total: usize) -> String {
+    let percent = 100.0 * count as f64 / total as f64;
+    match count {
+        0 => "0".to_owned(),
+        _ if percent < 0.1 => format!("{percent:.4}%"),
+        _ => format!("{percent:.2}%"),
+    }
+}
+
+fn write_example(report: &mut String, pair: &Pair, example: &Example, values: Values) -> Result<()> {
+    let Example { input, results: [a, b], position, element } = example;
+    let is_needed = |at: &[usize; 2]| at == element || input.code(*at) != 0 || input.count() <= 2;
+    let needed: Vec<_> = input.positions().filter(is_needed).collect();
+    let is_shown = |at| at == *element || needed.iter().take(MAX_SHOWN).any(|&shown| shown == at);
+    let point = |position| Point { position, x: input.value(position), is_shown: is_shown(position) };
+    let points: Vec<Point> = input.positions().map(point).collect();
+
+    let [rows, columns] = input.shape;
+    let shown = points.iter().filter(|point| point.is_shown);
+    let listed = if shown.clone().count() == input.count() && rows == 1 {
+        format!("the row {}", shown.map(|point| format!("{:?}", point.x)).collect::<Vec<_>>().join(" "))
+    } else {
+        let placed: Vec<_> = shown.map(|point| format!("{:?} at {:?}", point.x, point.position)).collect();
+        let rest = if placed.len() < needed.len() { "other values" } else { "zeros" };
+        format!("a {rows} x {columns} tensor with {} among {rest}", placed.join(", "))
+    };
+    writeln!(report, "An example, cut down from the {values} input: {listed}")?;
+
+    let what = if let Port::Part(part) = a.port { part.variable() } else { "value" };
+    let [from_a, from_b] = [a, b].map(|grid| Hex(&grid.format, grid.code(*position)));
+    writeln!(report, "The {what} of {:?} is {from_a} in A, and {from_b} in B.", input.value(*element))?;
+    for (letter, recipe) in ["A", "B"].into_iter().zip(&pair.recipes) {
+        write!(report, "\n{letter}, {}", Trace { recipe, input: pair.input, points: &points, seed: 0 })?;
+    }
+    Ok(())
+}

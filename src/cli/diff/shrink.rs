@@ -1,0 +1,142 @@
+//! Cuts a tensor on which two recipes differ down to the few values that it takes.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use narrowcast_ir::internal::{Level, Port};
+
+use super::pair::Pair;
+use crate::cli::probe::Grid;
+
+/// Shrinking stops once it has tried this many elements. Only unlike, very large tiles get there.
+const BUDGET: usize = 1 << 22;
+
+pub(super) struct Example {
+    pub input: Grid,
+    /// The element whose results differ. It is never changed, so that shrinking does not drift to another cause.
+    pub element: [usize; 2],
+    /// One port of both recipes, and the element's entry in it.
+    pub results: [Grid; 2],
+    pub position: [usize; 2],
+}
+
+impl Example {
+    pub fn shrink(pair: &Pair, input: &Grid) -> Result<Self> {
+        let results = pair.run(input)?;
+        // A code says the most, unless it stands for something else in each recipe. Then the value does.
+        let rank = |[a, b]: &[Grid; 2]| Reverse((a.format == b.format, a.port.level()));
+        let mut order: Vec<usize> = (0..results.len()).collect();
+        order.sort_by_key(|&port| rank(&results[port]));
+        let first_difference = |port: usize| {
+            let [a, b] = &results[port];
+            let differs = |&element: &[usize; 2]| {
+                let position = entry_of(pair, a.port, input, element);
+                a.code(position) != b.code(position)
+            };
+            Some((port, input.positions().find(differs)?))
+        };
+        let (port, element) =
+            order.into_iter().find_map(first_difference).context("the recipes do not differ")?;
+
+        let position = entry_of(pair, pair.ports[port], input, element);
+        let best = Self { input: input.clone(), element, results: results[port].clone(), position };
+        let mut shrinker = Shrinker { pair, port, best, tried: 0, changed: true };
+        while std::mem::take(&mut shrinker.changed) {
+            shrinker.remove(0)?;
+            shrinker.remove(1)?;
+            shrinker.zero()?;
+            shrinker.gather()?;
+        }
+        Ok(shrinker.best)
+    }
+}
+
+/// Where a port holds the entry that serves an element.
+fn entry_of(pair: &Pair, port: Port, input: &Grid, [row, column]: [usize; 2]) -> [usize; 2] {
+    let tile = pair.recipes[0].tile();
+    match port.level() {
+        Level::Element => [row, column],
+        Level::Tile => [row / tile.rows.size(input.shape[0]), column / tile.columns.size(input.shape[1])],
+        Level::Tensor | Level::Constant => [0, 0],
+    }
+}
+
+/// Ranges that cover `0..length` in halves, then quarters, and so on. They are powers of two, as most tiles
+/// are, and go from right to left, so that removing one moves none that is still to come at its size.
+fn pieces(length: usize) -> impl Iterator<Item = Range<usize>> {
+    let sizes = (0..length.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
+    sizes.flat_map(move |size| (0..length).step_by(size).rev().map(move |start| start..start + size))
+}
+
+struct Shrinker<'a> {
+    pair: &'a Pair,
+    /// An index into [`Pair::ports`].
+    port: usize,
+    best: Example,
+    tried: usize,
+    changed: bool,
+}
+
+impl Shrinker<'_> {
+    /// Keeps a smaller tensor if the element's results still differ in it.
+    fn offer(&mut self, shape: [usize; 2], codes: Vec<u32>, element: [usize; 2]) -> Result<()> {
+        self.tried += codes.len();
+        let input = Grid::input(self.pair.input, shape, codes);
+        let results = self.pair.run(&input)?.swap_remove(self.port);
+        let position = entry_of(self.pair, results[0].port, &input, element);
+        if results[0].code(position) != results[1].code(position) {
+            (self.best, self.changed) = (Example { input, element, results, position }, true);
+        }
+        Ok(())
+    }
+
+    /// Removes rows (axis 0) or columns (axis 1).
+    fn remove(&mut self, axis: usize) -> Result<()> {
+        for piece in pieces(self.best.input.shape[axis]) {
+            let Example { ref input, mut element, .. } = self.best;
+            let piece = piece.start..piece.end.min(input.shape[axis]);
+            if piece.is_empty() || piece.contains(&element[axis]) || self.tried > BUDGET {
+                continue;
+            }
+            let mut shape = input.shape;
+            shape[axis] -= piece.len();
+            element[axis] -= if piece.start < element[axis] { piece.len() } else { 0 };
+            let kept = input.positions().filter(|position| !piece.contains(&position[axis]));
+            self.offer(shape, kept.map(|position| input.code(position)).collect(), element)?;
+        }
+        Ok(())
+    }
+
+    /// Turns other elements into zeros, where they are needed only to keep the rest in their tiles.
+    fn zero(&mut self) -> Result<()> {
+        let Example { input: Grid { shape, .. }, element, .. } = self.best;
+        let (own, mut codes) = (element[0] * shape[1] + element[1], self.codes());
+        for piece in pieces(codes.len()) {
+            let is_cleared = |index: usize| piece.contains(&index) && index != own;
+            let has_effect = piece.clone().any(|index| is_cleared(index) && codes.get(index) > Some(&0));
+            if has_effect && self.tried <= BUDGET {
+                let cleared =
+                    codes.iter().enumerate().map(|(index, &code)| if is_cleared(index) { 0 } else { code });
+                self.offer(shape, cleared.collect(), element)?;
+                codes = self.codes();
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the nonzero values side by side in one row.
+    fn gather(&mut self) -> Result<()> {
+        let Example { ref input, element, .. } = self.best;
+        let kept: Vec<_> = input.positions().filter(|&at| at == element || input.code(at) != 0).collect();
+        if input.shape != [1, kept.len()] {
+            let column = kept.partition_point(|&at| at < element);
+            self.offer([1, kept.len()], kept.iter().map(|&at| input.code(at)).collect(), [0, column])?;
+        }
+        Ok(())
+    }
+
+    fn codes(&self) -> Vec<u32> {
+        self.best.input.positions().map(|position| self.best.input.code(position)).collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! `narrowcast explain`: each step of a recipe for the values given.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::args::{RecipeArg, one_of};
+use super::probe::{Point, Trace};
+use crate::{Cast, Dtype};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    recipe: RecipeArg,
+
+    /// The type that the values are first rounded to
+    #[arg(long, value_name = "T", default_value = "f32", ignore_case = true)]
+    #[arg(value_parser = one_of(Dtype::ALL, Dtype::name))]
+    input: Dtype,
+
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// The tensor's values, such as 0.1, -3e-8, inf or nan. They fill one tile after another
+    #[arg(required = true, value_name = "VALUE", value_parser = |text: &str| text.trim().parse::<f64>())]
+    values: Vec<f64>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let recipe = self.recipe.load()?;
+        let (tile, input, count) = (recipe.tile(), self.input.format(), self.values.len());
+        let (height, width) = (tile.rows.size(count), tile.columns.size(count));
+        let point = |(index, &value): (usize, &f64)| Point {
+            position: [index / width % height, index / width / height * width + index % width],
+            x: input.decode(input.encode(value, Cast::IEEE)),
+            is_shown: true,
+        };
+        let mut points: Vec<Point> = self.values.iter().enumerate().map(point).collect();
+        points.sort_by_key(|point| point.position);
+        let trace = Trace { recipe: &recipe, input: self.input, points: &points, seed: self.seed };
+        Ok(write!(io::stdout().lock(), "{trace}")?)
+    }
+}
+
+/// Puts a space before each of `explain`'s negative numbers. Otherwise clap takes `-inf` for flags, or, if told
+/// to allow hyphens, takes the flags after a value for values.
+pub(super) fn shield_negative_numbers(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if arguments.get(1).is_some_and(|command| command == "explain") {
+        for argument in &mut arguments {
+            if let Some(text) =
+                argument.to_str().filter(|text| text.starts_with('-') && text.parse::<f64>().is_ok())
+            {
+                *argument = format!(" {text}").into();
+            }
+        }
+    }
+    arguments
+}

@@ -1,0 +1,89 @@
+//! The tensors that kernels are checked on.
+
+use std::fmt;
+
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use crate::cli::probe::{Grid, Values, shape_for};
+use crate::{Dtype, Recipe};
+
+/// Empty, thinner than any vector, and just beside the widths that vector loops like.
+const SMALL_SHAPES: [[usize; 2]; 12] = [
+    [0, 0],
+    [0, 5],
+    [3, 0],
+    [1, 1],
+    [1, 7],
+    [37, 1],
+    [5, 3],
+    [2, 33],
+    [3, 127],
+    [4, 256],
+    [261, 9],
+    [2, 4099],
+];
+/// Enough work for a kernel to spread over threads.
+const LARGE_SHAPE: [usize; 2] = [263, 1027];
+
+/// How to make one tensor, and the settings of the calls on it.
+pub(super) struct Case {
+    pub content: Content,
+    pub shape: [usize; 2],
+    pub seed: u64,
+    pub origin: [u64; 2],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    Values(Values),
+    /// Consecutive bit patterns, starting with this one.
+    Patterns(u32),
+}
+
+impl Case {
+    /// Each kind of values on each awkward shape.
+    pub fn awkward(recipe: &Recipe, seed: u64) -> Vec<Self> {
+        let shapes = SMALL_SHAPES.into_iter().chain([shape_for(recipe.tile(), [19, 531])]);
+        let all = shapes.flat_map(|shape| Values::ALL.iter().map(move |&values| (values, shape)));
+        let mut rng = Pcg64Mcg::seed_from_u64(seed);
+        let mut case = |(values, shape)| {
+            let origin = if rng.random() { [0, 0] } else { rng.random() };
+            Self { content: Content::Values(values), shape, seed: rng.random(), origin }
+        };
+        all.chain([(Values::Outliers, LARGE_SHAPE)]).map(&mut case).collect()
+    }
+
+    /// Every bit pattern once. The tensors are small, so that few values share a tensor-wide scale with NaN.
+    pub fn exhaustive(input: Dtype, seed: u64) -> Vec<Self> {
+        let shape @ [rows, columns] = if input == Dtype::F32 { [64, 4096] } else { [2, 512] };
+        let firsts = (0..=u32::MAX >> (32 - input.format().bits())).step_by(rows * columns);
+        let origin = |first: u32| [u64::from(first) / columns as u64, 0];
+        firsts
+            .map(|first| Self { content: Content::Patterns(first), shape, seed, origin: origin(first) })
+            .collect()
+    }
+
+    pub fn elements(&self) -> u64 {
+        (self.shape[0] * self.shape[1]) as u64
+    }
+
+    pub fn tensor(&self, recipe: &Recipe, input: Dtype) -> Grid {
+        match self.content {
+            Content::Values(values) => {
+                values.tensor(recipe.tile(), recipe.format(), input, self.shape, self.seed)
+            }
+            Content::Patterns(first) => Grid::input(input, self.shape, first..=u32::MAX),
+        }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [rows, columns] = self.shape;
+        match self.content {
+            Content::Values(values) => write!(f, "{rows} x {columns}, {values}"),
+            Content::Patterns(first) => write!(f, "{rows} x {columns}, patterns from {first:#x}"),
+        }
+    }
+}

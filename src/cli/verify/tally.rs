@@ -1,0 +1,118 @@
+//! Counts and describes the codes in which a kernel differs from the reference evaluator.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::Format;
+use crate::cli::probe::{Grid, Hex};
+use crate::cli::progress::counted;
+
+/// How many mismatches of each part are described.
+const EXAMPLES: usize = 3;
+
+/// The results of one kernel, by the index of each port that it writes.
+#[derive(Clone, Default)]
+pub(super) struct Tally(BTreeMap<usize, Count>);
+
+#[derive(Clone, Default)]
+struct Count {
+    name: String,
+    compared: u64,
+    differing: u64,
+    /// `None` until two numbers differ: NaN is at no distance from anything.
+    largest_ulps: Option<u64>,
+    with_nan: u64,
+    rows_with_wrong_padding: u64,
+    examples: Vec<String>,
+}
+
+impl Tally {
+    /// Compares two grids of one layout. `cause` describes the input behind a position.
+    pub fn compare(
+        &mut self,
+        expected: &Grid,
+        found: &Grid,
+        case: &impl fmt::Display,
+        cause: impl Fn([usize; 2]) -> String,
+    ) {
+        let (port, format) = (expected.port, &expected.format);
+        let mut count =
+            Count { name: port.to_string(), compared: expected.count() as u64, ..Count::default() };
+        for position in expected.differences(found) {
+            let (expected, found) = (expected.code(position), found.code(position));
+            let distance = ulps(format, expected, found);
+            count.differing += 1;
+            count.largest_ulps = count.largest_ulps.max(distance);
+            count.with_nan += u64::from(distance.is_none());
+            if count.examples.len() < EXAMPLES {
+                let distance =
+                    distance.map_or_else(String::new, |ulps| format!(", {} apart", counted(ulps, "ulp")));
+                let (expected, found, cause) = (Hex(format, expected), Hex(format, found), cause(position));
+                count.examples.push(format!(
+                    "{port}{position:?} of {case}: expected {expected}, found {found}{distance} ({cause})"
+                ));
+            }
+        }
+        count.rows_with_wrong_padding =
+            (0..expected.shape[0]).filter(|&row| expected.padding(row) != found.padding(row)).count() as u64;
+        self.0.entry(port.index()).or_default().add(count);
+    }
+
+    pub fn merge(mut self, later: Self) -> Self {
+        later.0.into_iter().for_each(|(port, count)| self.0.entry(port).or_default().add(count));
+        self
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.0.values().all(|count| count.differing + count.rows_with_wrong_padding == 0)
+    }
+}
+
+impl Count {
+    fn add(&mut self, later: Self) {
+        self.name = later.name;
+        self.compared += later.compared;
+        self.differing += later.differing;
+        self.largest_ulps = self.largest_ulps.max(later.largest_ulps);
+        self.with_nan += later.with_nan;
+        self.rows_with_wrong_padding += later.rows_with_wrong_padding;
+        self.examples.extend(later.examples);
+        self.examples.truncate(EXAMPLES);
+    }
+}
+
+/// The steps from one code to the other among the format's values in order; `None` if either is NaN. The two
+/// zeros are one value.
+pub(super) fn ulps(format: &Format, a: u32, b: u32) -> Option<u64> {
+    let index = |code: u32| code % (1 << format.bits());
+    match format {
+        Format::Float(float) => float.distance(a, b),
+        Format::Int(_) => Some((format.decode(a) - format.decode(b)).abs() as u64),
+        _ => Some(index(a).abs_diff(index(b)).into()),
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", if self.is_clean() { "ok" } else { "FAILED" })?;
+        for count in self.0.values() {
+            let Count { name, compared, differing, with_nan, rows_with_wrong_padding: rows, .. } = count;
+            if *differing > 0 {
+                let largest = count
+                    .largest_ulps
+                    .map_or_else(String::new, |ulps| format!(", by at most {}", counted(ulps, "ulp")));
+                let nan = if *with_nan > 0 {
+                    format!("; in {with_nan}, one side is NaN or both are")
+                } else {
+                    String::new()
+                };
+                writeln!(f, "    {name}: {differing} of {compared} differ{largest}{nan}")?;
+            }
+            count.examples.iter().try_for_each(|example| writeln!(f, "      {example}"))?;
+            if *rows > 0 {
+                writeln!(f, "    {name}: the spare bits differ at the end of {}", counted(*rows, "row"))?;
+            }
+        }
+        Ok(())
+    }
+}
