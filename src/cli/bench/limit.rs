@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use crate::cli::progress::counted;
 
-/// A loop takes this many lines of the larger buffer, then its share of the smaller one.
+/// A loop takes this many lines of the larger buffer at a time.
 const STEP: usize = 8;
 /// How many lines ahead a loop prefetches.
 const AHEAD: usize = 16;
@@ -36,6 +36,8 @@ pub(super) struct Loop {
     vectors: &'static str,
     streams: bool,
     prefetches: bool,
+    /// How many places of each buffer it works at.
+    ways: usize,
     threads: usize,
     /// It needs only instructions that this CPU has.
     body: unsafe fn(&[Line], &mut [Line]),
@@ -48,9 +50,10 @@ impl Loop {
             vectors: "portable",
             streams: false,
             prefetches: false,
+            ways: 1,
             threads: 1,
             body: |source, target| {
-                sweep(source, target, Line::default(), Line::xor, |line, sum| *line = sum);
+                sweep::<1, _>(source, target, Line::default(), Line::xor, |line, sum| *line = sum);
             },
         }];
         #[cfg(target_arch = "x86_64")]
@@ -68,12 +71,7 @@ impl Loop {
         if pieces <= 1 {
             return body((black_box(source), black_box(target)));
         }
-        let (mut source, mut target, mut shares) = (source, target, Vec::with_capacity(pieces));
-        for left in (1..=pieces).rev() {
-            let (reads, writes) = (..source.len() / left, ..target.len() / left);
-            shares.extend(source.split_off(reads).zip(target.split_off_mut(writes)));
-        }
-        shares.into_par_iter().for_each(body);
+        shares(source, target, pieces).collect::<Vec<_>>().into_par_iter().for_each(body);
     }
 }
 
@@ -81,45 +79,69 @@ impl fmt::Display for Loop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stores = if self.streams { "streaming" } else { "ordinary" };
         let prefetch = if self.prefetches { ", prefetch" } else { "" };
+        let ways = if self.ways > 1 { format!(", {} places at once", self.ways) } else { String::new() };
         let threads = counted(self.threads as u64, "thread");
-        write!(f, "{} loop, {stores} stores{prefetch}, {threads}", self.vectors)
+        write!(f, "{} loop, {stores} stores{prefetch}{ways}, {threads}", self.vectors)
     }
 }
 
-/// Goes through both buffers at once, each at the pace that makes them end together.
+/// Splits both buffers into `count` shares of about equal size.
+fn shares<'a>(
+    mut source: &'a [Line],
+    mut target: &'a mut [Line],
+    count: usize,
+) -> impl Iterator<Item = (&'a [Line], &'a mut [Line])> {
+    (1..=count).rev().map_while(move |left| {
+        let (reads, writes) = (..source.len() / left, ..target.len() / left);
+        source.split_off(reads).zip(target.split_off_mut(writes))
+    })
+}
+
+/// Goes through `WAYS` shares of both buffers at once. In each it takes [`STEP`] lines of the larger buffer, then
+/// as many of the smaller as make the two end together.
 #[inline(always)]
-fn sweep<V: Copy>(
-    mut source: &[Line],
-    mut target: &mut [Line],
+fn sweep<const WAYS: usize, V: Copy>(
+    source: &[Line],
+    target: &mut [Line],
     mut sum: V,
     read: impl Fn(V, &Line) -> V,
     write: impl Fn(&mut Line, V),
 ) {
+    let (reads, writes) = (source.len() / WAYS, target.len() / WAYS);
+    let mut shares = shares(source, target, WAYS);
+    let mut ways: [_; WAYS] = std::array::from_fn(|_| shares.next().unwrap_or_default());
+
     // The smaller buffer's lines for each step are counted in units of 2^-32.
-    let (smaller, larger) = (source.len().min(target.len()), source.len().max(target.len()));
+    let (smaller, larger) = (reads.min(writes), reads.max(writes));
     let pace = (((smaller * STEP) as u128) << 32).div_ceil(larger.max(1) as u128) as u64;
     let mut owed = 0;
-    let mut share = || {
+    let mut few = || {
         owed = u64::from(owed as u32) + pace;
         ..(owed >> 32) as usize
     };
-    if source.len() >= target.len() {
-        let steps;
-        (steps, source) = source.as_chunks::<STEP>();
-        for step in steps {
-            sum = step.iter().fold(sum, &read);
-            target.split_off_mut(share()).into_iter().flatten().for_each(|line| write(line, sum));
+    if reads >= writes {
+        for _ in 0..reads / STEP {
+            let few = few();
+            for (source, target) in &mut ways {
+                let Some((step, rest)) = source.split_first_chunk::<STEP>() else { break };
+                (sum, *source) = (step.iter().fold(sum, &read), rest);
+                target.split_off_mut(few).into_iter().flatten().for_each(|line| write(line, sum));
+            }
         }
     } else {
-        let steps;
-        (steps, target) = target.as_chunks_mut::<STEP>();
-        for step in steps {
-            sum = source.split_off(share()).unwrap_or_default().iter().fold(sum, &read);
-            step.iter_mut().for_each(|line| write(line, sum));
+        for _ in 0..writes / STEP {
+            let few = few();
+            for (source, target) in &mut ways {
+                sum = source.split_off(few).unwrap_or_default().iter().fold(sum, &read);
+                let Some(step) = target.split_off_mut(..STEP) else { break };
+                step.iter_mut().for_each(|line| write(line, sum));
+            }
         }
     }
-    sum = source.iter().fold(sum, &read);
-    target.iter_mut().for_each(|line| write(line, sum));
+    for (source, target) in ways {
+        sum = source.iter().fold(sum, &read);
+        target.iter_mut().for_each(|line| write(line, sum));
+    }
     black_box(sum);
 }
 
@@ -135,7 +157,10 @@ mod x86 {
             type Vectors = [$vector; size_of::<Line>() / size_of::<$vector>()];
 
             #[target_feature(enable = $feature)]
-            fn body<const STREAMS: bool, const PREFETCHES: bool>(source: &[Line], target: &mut [Line]) {
+            fn body<const STREAMS: bool, const PREFETCHES: bool, const WAYS: usize>(
+                source: &[Line],
+                target: &mut [Line],
+            ) {
                 // SAFETY: both types are 64 bytes of integers.
                 let vectors = |line: &Line| unsafe { transmute::<Line, Vectors>(*line) };
                 let prefetch = |line: *const Line| {
@@ -159,25 +184,40 @@ mod x86 {
                         unsafe { if STREAMS { $stream(place, vector) } else { place.write(vector) } }
                     }
                 };
-                sweep(source, target, vectors(&Line::default()), read, write);
+                sweep::<WAYS, _>(source, target, vectors(&Line::default()), read, write);
                 if STREAMS {
                     _mm_sfence();
                 }
             }
 
-            let new =
-                |streams, prefetches, body| Loop { vectors: $feature, streams, prefetches, threads: 1, body };
+            fn new<const STREAMS: bool, const PREFETCHES: bool, const WAYS: usize>() -> Loop {
+                let body = body::<STREAMS, PREFETCHES, WAYS>;
+                Loop {
+                    vectors: $feature,
+                    streams: STREAMS,
+                    prefetches: PREFETCHES,
+                    ways: WAYS,
+                    threads: 1,
+                    body,
+                }
+            }
+
+            // Working at several places keeps more requests to memory in flight.
             [
-                new(false, false, body::<false, false>),
-                new(false, true, body::<false, true>),
-                new(true, false, body::<true, false>),
-                new(true, true, body::<true, true>),
+                new::<false, false, 1>(),
+                new::<false, true, 1>(),
+                new::<true, false, 1>(),
+                new::<true, true, 1>(),
+                new::<false, false, 4>(),
+                new::<false, true, 4>(),
+                new::<true, false, 4>(),
+                new::<true, true, 4>(),
             ]
         }};
     }
 
     /// The loops with the widest vectors that this CPU has.
-    pub fn loops() -> [Loop; 4] {
+    pub fn loops() -> [Loop; 8] {
         if is_x86_feature_detected!("avx512f") {
             loops_with!("avx512f", __m512i, _mm512_xor_si512, _mm512_stream_si512)
         } else if is_x86_feature_detected!("avx2") {
@@ -213,8 +253,27 @@ mod tests {
     }
 
     #[test]
-    fn every_loop_reads_all_lines_in_step_with_its_writes() {
+    fn every_loop_reads_every_line() {
         for plain in Loop::all(1) {
+            for (reads, writes) in [(128, 66), (67, 129), (100, 100), (101, 13)] {
+                let written = |source: &[Line]| {
+                    let mut target = vec![UNWRITTEN; writes];
+                    plain.run(source, &mut target);
+                    target
+                };
+                let source = random_lines(reads);
+                for index in 0..reads {
+                    let mut changed = source.clone();
+                    changed[index].0[index % 8] ^= 1;
+                    assert!(written(&changed) != written(&source), "{plain}: line {index} of {reads}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn reads_and_writes_keep_in_step() {
+        for plain in Loop::all(1).into_iter().filter(|plain| plain.ways == 1) {
             for (reads, writes) in [(640, 330), (331, 641), (500, 500), (1001, 130)] {
                 let (source, mut target) = (random_lines(reads), vec![UNWRITTEN; writes]);
                 plain.run(&source, &mut target);
