@@ -4,6 +4,8 @@ mod grid;
 mod trace;
 mod values;
 
+use std::cmp::Reverse;
+
 pub(super) use grid::{Grid, Hex, call, outputs};
 pub(super) use trace::{Point, Trace};
 pub(super) use values::Values;
@@ -21,16 +23,17 @@ pub(super) fn shape_for(tile: Tile, least: [usize; 2]) -> [usize; 2] {
         _ => least,
     };
     let [mut rows, mut columns] = [wanted(tile.rows, least[0]), wanted(tile.columns, least[1])];
+    let shortened = |length: usize| length - length.div_ceil(8);
     while rows.saturating_mul(columns) > MAX_ELEMENTS {
-        // The axis that holds more tiles gives way.
-        let tiles = |extent: Extent, length: usize| match extent {
-            Extent::Fixed(size) => (length - 1) / size,
-            _ => length - 1,
+        // The axis that would still cross more tile edges gives way, or else the shorter one.
+        let surplus = |extent: Extent, length: usize| {
+            let size = if let Extent::Fixed(size) = extent { size } else { 1 };
+            (shortened(length).saturating_sub(1) / size, Reverse(length))
         };
-        if (tiles(tile.rows, rows), rows) > (tiles(tile.columns, columns), columns) {
-            rows -= rows.div_ceil(8);
+        if columns == 1 || (rows > 1 && surplus(tile.rows, rows) > surplus(tile.columns, columns)) {
+            rows = shortened(rows);
         } else {
-            columns -= columns.div_ceil(8);
+            columns = shortened(columns);
         }
     }
     [rows, columns]
@@ -48,6 +51,7 @@ mod tests {
             let [rows, columns] = shape_for(Tile::new(height, width), [8, 64]);
             assert!(rows > height && columns > width && rows * columns <= MAX_ELEMENTS, "{rows} x {columns}");
         }
+        assert!(shape_for(Tile::new(1, 100_000), [8, 64])[1] > 100_000);
         let [rows, columns] = shape_for(Tile::new(usize::MAX, usize::MAX), [8, 64]);
         assert!((1..=MAX_ELEMENTS).contains(&(rows * columns)));
     }
