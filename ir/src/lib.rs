@@ -36,5 +36,6 @@ pub mod internal {
     pub use crate::definition::{Binding, Definition, Formula, Node, NodeId, Stored};
     pub use crate::kernel::*;
     pub use crate::math::{Level, Reduction};
+    pub use crate::recipe::CallSite;
     pub use crate::reference::{Evaluator, Summary};
 }

@@ -23,6 +23,9 @@ const SYMBOLS: [&str; 23] = [
     ">", "!", ".",
 ];
 
+/// Bounds the search for a name's nearest match.
+pub(super) const MAX_TOKEN_BYTES: usize = 255;
+
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 fn is_word_char(c: char) -> bool {
@@ -55,6 +58,10 @@ pub(super) fn tokenize(text: &str, start: usize) -> Result<Vec<Token<'_>>, Fault
         } else {
             return Err(stray(first, at));
         };
+        if kind.is_some() && length > MAX_TOKEN_BYTES {
+            let message = format!("a name or a number has at most {MAX_TOKEN_BYTES} characters");
+            return Err(Fault::new(&(at..at + MAX_TOKEN_BYTES), message));
+        }
         tokens.extend(kind.map(|kind| Token { kind, text: &rest[..length], span: at..at + length }));
         at += length;
     }
@@ -95,6 +102,8 @@ fn stray(character: char, at: usize) -> Fault {
         '^' => fault.help("a power of two is written `pow2(n)`"),
         '"' | '\'' => fault.help("names are written without quotes"),
         '&' | '|' => fault.help("conditions are joined by `&&` and `||`"),
+        '?' => fault.help("a choice is written `select(condition, a, b)`"),
+        _ if !character.is_ascii() => fault.help("outside comments, a recipe is ASCII"),
         _ => fault,
     }
 }

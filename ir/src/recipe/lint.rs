@@ -1,31 +1,40 @@
 //! Finds recipes that turn a tile of zeros into NaN, by running them on one.
 
-use super::diagnostic::{Fault, Span};
+use super::check::Place;
+use super::diagnostic::Fault;
 use crate::Part;
 use crate::definition::{Definition, Formula, Node, NodeId};
 use crate::math::Binary;
 use crate::reference::{Evaluator, Summary};
 
-pub(super) fn zero_tile(definition: &Definition, spans: &[Span], source: &str) -> Option<Fault> {
+pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str) -> Option<Fault> {
     [(1.0, "tile"), (0.0, "tensor")].into_iter().find_map(|(elsewhere, scope)| {
         let mut evaluator = Evaluator::new(definition);
         (evaluator.tensor, evaluator.tile) = (Summary::of([0.0, elsewhere]), Summary::of([0.0]));
-        let mut stores_nan = None;
+        let (mut stores_nan, mut hides_nan) = (None, None);
         for stored in &definition.parts {
             if stored.format.decode(evaluator.store(stored, 0)).is_nan() {
                 stores_nan = stores_nan.or(Some(&stored.formula));
+            } else if evaluator.node(stored.formula.result).is_nan() {
+                hides_nan = hides_nan.or(Some(&stored.formula));
             }
         }
-        let formula = stores_nan.or(evaluator.value().is_nan().then_some(&definition.value))?;
+        // A format without NaN stores a number in its place, which does no harm if zeros still come back.
+        let value = evaluator.value();
+        let formula = stores_nan
+            .or(hides_nan.filter(|_| value != 0.0))
+            .or(value.is_nan().then_some(&definition.value))?;
         let origin = origin(definition, &evaluator, formula);
-        let fix = match definition.nodes[origin] {
-            Node::Binary(Binary::Div, _, divisor) if evaluator.node(divisor) == 0.0 => {
-                let divisor = &source[spans[divisor].clone()];
-                format!("this divides by zero: write `max({divisor}, 1e-12)` in place of `{divisor}`")
+        let message = format!("a {scope} of zeros becomes NaN");
+        Some(match (&definition.nodes[origin], &places[origin].divisor) {
+            (&Node::Binary(Binary::Div, _, divisor), Some(span)) if evaluator.node(divisor) == 0.0 => {
+                let divisor = &source[span.clone()];
+                Fault::new(span, message)
+                    .help(format!("this divisor is zero there: write `select({divisor} == 0, 1, {divisor})`"))
             }
-            _ => "give zeros a scale of their own, as in `select(amax == 0, 1, ...)`".to_owned(),
-        };
-        Some(Fault::new(&spans[origin], format!("a {scope} of zeros becomes NaN")).help(fix))
+            _ => Fault::new(&places[origin].span, message)
+                .help("give zeros a scale of their own, as in `select(amax == 0, 1, ...)`"),
+        })
     })
 }
 

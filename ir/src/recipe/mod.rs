@@ -2,6 +2,7 @@
 
 mod ast;
 mod builder;
+mod call_site;
 mod check;
 mod diagnostic;
 mod lexer;
@@ -10,6 +11,7 @@ mod parser;
 mod presets;
 mod spec;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -17,8 +19,9 @@ use std::sync::Arc;
 
 use ast::{Ast, ExprKind, Item};
 pub use builder::{Expr, RecipeBuilder, Storage};
+pub use call_site::CallSite;
 pub use diagnostic::Diagnostic;
-use diagnostic::{Source, Span};
+use diagnostic::Source;
 pub use presets::Preset;
 
 use crate::definition::Definition;
@@ -115,8 +118,8 @@ struct Checked {
     ast: Ast,
     canonical: String,
     hash: u64,
-    /// One for each of [`Dtype::ALL`], with the span of each node.
-    definitions: Vec<(Definition, Vec<Span>)>,
+    /// One for each of [`Dtype::ALL`], with the place of each node.
+    definitions: Vec<(Definition, Vec<check::Place>)>,
 }
 
 impl Recipe {
@@ -152,19 +155,28 @@ impl Recipe {
 
     /// The same recipe with a new value for one parameter.
     pub fn with_param(&self, name: &str, value: impl Into<ParamValue>) -> Result<Self, RecipeError> {
-        self.with_default(name, value.into().literal())
+        let value = value.into().literal();
+        self.check_setting(name, &value)?;
+        self.with_defaults(HashMap::from([(name, value)]))
     }
 
-    fn with_default(&self, name: &str, value: ast::Expr) -> Result<Self, RecipeError> {
+    fn check_setting(&self, name: &str, value: &ast::Expr) -> Result<(), RecipeError> {
         let is_switch = self.param_is_switch(name)?;
-        if is_switch != matches!(value.kind, ExprKind::Bool(_)) {
-            let expected = if is_switch { "`true` or `false`" } else { "a number" };
-            return Err(RecipeError::ParamType { name: name.to_owned(), expected });
+        if is_switch == matches!(value.kind, ExprKind::Bool(_)) {
+            return Ok(());
         }
+        let expected = if is_switch { "`true` or `false`" } else { "a number" };
+        Err(RecipeError::ParamType { name: name.to_owned(), expected })
+    }
+
+    /// Goes by way of text, so that warnings show the new values.
+    fn with_defaults(&self, mut values: HashMap<&str, ast::Expr>) -> Result<Self, RecipeError> {
         let mut ast = self.0.ast.clone();
         for (item, _) in &mut ast.items {
-            if matches!(item, Item::Param(known, _) if known == name) {
-                *item = Item::Param(name.to_owned(), value.clone());
+            if let Item::Param(name, default) = item
+                && let Some(value) = values.remove(name.as_str())
+            {
+                *default = value;
             }
         }
         Self::parse(&ast.to_string())
@@ -217,12 +229,12 @@ impl Recipe {
         self.definition(input).parts.iter().map(|stored| (stored.part, &stored.format))
     }
 
-    /// What is legal but probably not meant: at present, turning a tile of zeros into NaN.
+    /// What is legal but probably not meant, such as turning a tile of zeros into NaN.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let Checked { source, definitions, .. } = &*self.0;
         let mut faults = definitions
             .iter()
-            .filter_map(|(definition, spans)| lint::zero_tile(definition, spans, &source.text));
+            .filter_map(|(definition, places)| lint::zero_tile(definition, places, &source.text));
         faults.next().map(|fault| fault.warning_in(source)).into_iter().collect()
     }
 

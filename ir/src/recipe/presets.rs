@@ -1,5 +1,6 @@
 //! The recipe files that ship with the crate.
 
+use super::lexer::MAX_TOKEN_BYTES;
 use crate::UnknownName;
 
 /// A recipe file that ships with narrowcast, named `library/name`.
@@ -75,7 +76,9 @@ impl Preset {
 
     /// The preset with that name or short name, in any letter case.
     pub fn find(name: &str) -> Result<Preset, UnknownName> {
-        let wanted = name.trim().to_ascii_lowercase().replace('_', "-");
+        let name = name.trim();
+        let name = &name[..name.floor_char_boundary(MAX_TOKEN_BYTES)];
+        let wanted = name.to_ascii_lowercase().replace('_', "-");
         let found =
             PRESETS.iter().find(|preset| preset.name == wanted || preset.short_name() == Some(&wanted));
         let names =

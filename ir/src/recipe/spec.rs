@@ -1,12 +1,14 @@
 //! The ways to name a recipe in one string: a preset, a file or text, with settings for its parameters.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
 
 use super::diagnostic::{Fault, Source};
-use super::{MAX_BYTES, Preset, Recipe, RecipeError, parser};
+use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, parser};
+use crate::UnknownName;
 
 const EXTENSION: &str = ".recipe";
 
@@ -15,9 +17,14 @@ impl Recipe {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RecipeError> {
         let path = path.as_ref();
         let unreadable = |source| RecipeError::Read { path: path.to_owned(), source };
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         let limit = MAX_BYTES as u64 + 1;
-        File::open(path).and_then(|file| file.take(limit).read_to_string(&mut text)).map_err(unreadable)?;
+        File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(unreadable)?;
+        if bytes.len() > MAX_BYTES {
+            return Err(RecipeError::TooLong);
+        }
+        let not_text = |_| unreadable(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"));
+        let text = String::from_utf8(bytes).map_err(not_text)?;
         Self::from_source(Source { text, path: Some(path.display().to_string()) })
     }
 
@@ -27,7 +34,8 @@ impl Recipe {
         let path_end = spec.to_ascii_lowercase().rfind(EXTENSION).map(|at| at + EXTENSION.len());
         let path_end = path_end.filter(|&end| {
             let rest = spec[end..].trim();
-            !spec.contains('\n') && (rest.is_empty() || (rest.starts_with('(') && rest.ends_with(')')))
+            let is_text = spec.contains('{') && !Path::new(spec[..end].trim()).exists();
+            !is_text && (rest.is_empty() || rest.starts_with('('))
         });
         match path_end {
             Some(end) => Self::from_file(spec[..end].trim())?.with_settings(spec, end),
@@ -37,28 +45,29 @@ impl Recipe {
     }
 
     /// Applies the `(name = value, ...)` that `spec` may have from byte `start` on.
-    fn with_settings(mut self, spec: &str, start: usize) -> Result<Self, RecipeError> {
+    fn with_settings(self, spec: &str, start: usize) -> Result<Self, RecipeError> {
         if spec[start..].trim().is_empty() {
             return Ok(self);
         }
+        if spec.len() > MAX_BYTES {
+            return Err(RecipeError::TooLong);
+        }
         let located = |fault: Fault| RecipeError::from(fault.error_in(&Source::new(spec)));
-        let mut seen = Vec::new();
+        let mut values = HashMap::new();
         for (name, span, value) in parser::parse_settings(spec, start).map_err(located)? {
             let exact = self.params().find(|known| *known == name);
             let known = exact.or_else(|| self.params().find(|known| known.eq_ignore_ascii_case(&name)));
-            let name = known.map_or(name.clone(), str::to_owned);
-            if seen.contains(&name) {
+            let unknown =
+                || located(Fault::unknown(&span, UnknownName::new("parameter", &name, self.params())));
+            let name = known.ok_or_else(unknown)?;
+            self.check_setting(name, &value)
+                .map_err(|error| located(Fault::new(&value.span, error.to_string())))?;
+            check::check_param(&value, self.format()).map_err(located)?;
+            if values.insert(name, value).is_some() {
                 return Err(located(Fault::new(&span, format!("`{name}` is set twice"))));
             }
-            let value_span = value.span.clone();
-            self = self.with_default(&name, value).map_err(|error| match error {
-                RecipeError::Unknown(unknown) => located(Fault::unknown(&span, unknown)),
-                RecipeError::Invalid(invalid) => located(Fault::new(&value_span, invalid.message())),
-                other => located(Fault::new(&value_span, other.to_string())),
-            })?;
-            seen.push(name);
         }
-        Ok(self)
+        self.with_defaults(values)
     }
 }
 
@@ -72,7 +81,7 @@ impl FromStr for Recipe {
         }
         let name_end = spec.find('(').unwrap_or(spec.len());
         let name = spec[..name_end].trim();
-        if name.contains(['{', ':']) || name.contains(char::is_whitespace) {
+        if spec.contains('{') || name.contains(':') || name.contains(char::is_whitespace) {
             return Self::parse(spec);
         }
         Self::preset(name)?.with_settings(spec, name_end)

@@ -5,12 +5,31 @@ use crate::math::{Level, Reduction};
 use crate::recipe::ast::{Call, Expr, ExprKind, Function, Operator, Precedence};
 use crate::recipe::diagnostic::Fault;
 use crate::recipe::lexer::{Kind, Token};
-use crate::{Part, Rounding, UnknownName};
+use crate::{Format, Part, Rounding, UnknownName};
 
 /// Bounds the recursion of everything that walks an expression.
 const MAX_DEPTH: usize = 100;
 
 const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
+
+/// Names from other languages and libraries, and how a recipe says the same.
+const HINTS: [(&[&str], &str); 7] = [
+    (&["if", "where"], "a choice is written `select(condition, a, b)`"),
+    (&["global_amax", "tensor_amax"], "did you mean `tensor.amax`?"),
+    (&["log2", "log"], "`logb(a)` is the floor of log2; see also `pow2_floor` and `pow2_ceil`"),
+    (&["exp2", "ldexp"], "a power of two is written `pow2(n)`, and a multiple of one `scaleb(a, n)`"),
+    (&["amax", "absmax"], "the tile's largest magnitude is written `amax`, with no argument"),
+    (&["tile", "tensor"], "a reduction is written as in `tile.min` or `tensor.amax`"),
+    (&["infinity"], "did you mean `inf`?"),
+];
+
+fn unknown_name(name: &Token, unknown: UnknownName) -> Fault {
+    let fault = Fault::unknown(&name.span, unknown);
+    match HINTS.iter().find(|(names, _)| names.contains(&name.text.to_ascii_lowercase().as_str())) {
+        Some((_, hint)) => fault.help(*hint),
+        None => fault,
+    }
+}
 
 fn built_in_names() -> impl Iterator<Item = (&'static str, ExprKind)> {
     let fixed = [
@@ -35,7 +54,7 @@ impl Parser<'_> {
 
     pub(super) fn number(&mut self) -> Result<f32, Fault> {
         let token = self.take(Kind::Number, "a number")?;
-        let digits = token.text.trim_end_matches("f32").replace('_', "");
+        let digits = token.text.strip_suffix("f32").unwrap_or(token.text).replace('_', "");
         let is_nonzero =
             digits.chars().take_while(|c| !matches!(c, 'e' | 'E')).any(|c| matches!(c, '1'..='9'));
         match digits.parse::<f32>() {
@@ -66,10 +85,15 @@ impl Parser<'_> {
     /// An expression whose operators all bind tighter than `outer`.
     fn infix(&mut self, outer: Option<Precedence>) -> Result<Expr, Fault> {
         let start = self.peek().span.start;
-        let mut left = self.operand()?;
+        let (mut left, mut compared) = (self.operand()?, false);
         while let Some(&operator) = Operator::ALL.iter().find(|operator| self.at(operator.name()))
             && Some(operator.precedence()) > outer
         {
+            if compared && operator.precedence() == Precedence::Comparison {
+                return Err(Fault::new(&self.peek().span, "comparisons cannot be chained")
+                    .help("join them with `&&`, as in `0 < x && x < 1`"));
+            }
+            compared = operator.precedence() == Precedence::Comparison;
             self.position += 1;
             let right = self.infix(Some(operator.precedence()))?;
             left = self.node(ExprKind::Infix(operator, Box::new(left), Box::new(right)), start)?;
@@ -105,7 +129,7 @@ impl Parser<'_> {
     }
 
     fn word_operand(&mut self) -> Result<ExprKind, Fault> {
-        let follower = self.tokens.get(self.position + 1).map_or("", |token| token.text);
+        let follower = self.follower();
         if self.at(".") {
             Err(self.expected("an expression").help("a number starts with a digit: `0.5`"))
         } else if self.peek().kind != Kind::Word {
@@ -115,37 +139,35 @@ impl Parser<'_> {
         } else if follower == "(" {
             self.call().map(ExprKind::Call)
         } else {
-            let name = self.word("an expression")?;
-            self.variable(&name)
+            self.variable()
         }
     }
 
-    fn variable(&self, name: &Token) -> Result<ExprKind, Fault> {
-        if self.defined.contains(&name.text) {
+    fn variable(&mut self) -> Result<ExprKind, Fault> {
+        let is_format = self.at_format();
+        let name = self.word("an expression")?;
+        if self.defined.contains(name.text) {
             return Ok(ExprKind::Defined(name.text.to_owned()));
         }
-        let is_defined_later = self.tokens[self.position..]
-            .windows(2)
-            .any(|pair| matches!(pair[0].text, "let" | "param") && pair[1].text == name.text);
-        let built_in = built_in_names().find(|(known, _)| known.eq_ignore_ascii_case(name.text));
-        match built_in {
-            Some((known, kind)) if known == name.text || !is_defined_later => Ok(kind),
-            _ if is_defined_later => {
-                Err(Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
-                    .help("move its definition above its first use"))
-            }
-            _ if matches!(name.text, "global_amax" | "tensor_amax") => {
-                Err(Fault::unknown(&name.span, UnknownName::new("name", name.text, []))
-                    .help("did you mean `tensor.amax`?"))
-            }
-            _ => {
-                let qualified =
-                    ["tile.min", "tile.max", "tile.peak", "tensor.amax", "format.max", "input.max"];
-                let built_in = built_in_names().map(|(known, _)| known as &str).chain(qualified);
-                let choices = self.defined.iter().copied().chain(built_in);
-                Err(Fault::unknown(&name.span, UnknownName::new("name", name.text, choices)))
-            }
+        if let Some((_, kind)) = built_in_names().find(|(known, _)| known.eq_ignore_ascii_case(name.text)) {
+            return Ok(kind);
         }
+        let defines_it = |pair: &[Token]| {
+            pair[1].text == name.text
+                && ["let", "param"].iter().any(|word| word.eq_ignore_ascii_case(pair[0].text))
+        };
+        if self.tokens.windows(2).any(defines_it) {
+            return Err(Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
+                .help("a name can be used only below its definition"));
+        }
+        if is_format {
+            return Err(Fault::new(&name.span, format!("`{}` is a format, not a number", name.text))
+                .help(format!("its largest value is `{}.max`", name.text)));
+        }
+        let qualified = ["tile.min", "tile.max", "tile.peak", "tensor.amax", "format.max", "input.max"];
+        let built_in = built_in_names().map(|(known, _)| known as &str).chain(qualified);
+        let choices = self.defined.iter().copied().chain(built_in);
+        Err(unknown_name(&name, UnknownName::new("name", name.text, choices)))
     }
 
     /// `tile.min`, `tensor.amax`, `format.max` and the like.
@@ -156,21 +178,17 @@ impl Parser<'_> {
                 return Ok(ExprKind::Reduce(self.named("a reduction, such as `amax`")?, level));
             }
         }
-        let owner = self.peek().clone();
-        if self.variable(&owner).is_ok() {
-            return Err(Fault::new(
-                &owner.span,
-                format!("`{}` is a number, and has no properties", owner.text),
-            )
-            .help("functions are written first, as in `max(a, b)`"));
-        }
-        if let unknown = UnknownName::new("name", owner.text, QUALIFIERS)
-            && unknown.is_near_miss()
-            && !QUALIFIERS.iter().any(|qualifier| self.at(qualifier))
-            && owner.text.parse::<crate::Format>().is_err()
-            && !self.at("float")
-        {
-            return Err(Fault::unknown(&owner.span, unknown));
+        if !self.at_format() {
+            let owner = self.peek();
+            if self.defined.contains(owner.text) || is_reserved(owner.text) {
+                return Err(Fault::new(
+                    &owner.span,
+                    format!("`{}` has no properties or methods", owner.text),
+                )
+                .help("functions are written first, as in `max(a, b)`"));
+            }
+            let choices = QUALIFIERS.into_iter().chain(Format::named().map(|(name, _)| name));
+            return Err(Fault::unknown(&owner.span, UnknownName::new("name", owner.text, choices)));
         }
         let format = self.format_ref()?;
         self.expect(".")?;
@@ -178,8 +196,8 @@ impl Parser<'_> {
     }
 
     fn call(&mut self) -> Result<Call, Fault> {
-        let start = self.peek().span.start;
-        let function: Function = self.named("a function")?;
+        let name = self.word("a function")?;
+        let function: Function = name.text.parse().map_err(|unknown| unknown_name(&name, unknown))?;
         let mut call = Call { function, arguments: Vec::new(), format: None, rounding: None };
         let takes_format = matches!(function, Function::Round | Function::Ulp);
         self.expect("(")?;
@@ -201,7 +219,7 @@ impl Parser<'_> {
             Ok(())
         })?;
 
-        let (span, parameters) = (self.span_from(start), function.parameters());
+        let (span, parameters) = (self.span_from(name.span.start), function.parameters());
         if function == Function::Round && call.format.is_none() {
             return Err(Fault::new(&span, "`round` needs a format to round to")
                 .help("write `round(value, bf16)`, or `rint(value)` for the nearest integer"));
@@ -209,11 +227,14 @@ impl Parser<'_> {
         if call.arguments.len() != parameters.len() {
             let (wanted, given) = (parameters.len(), call.arguments.len());
             let plural = if wanted == 1 { "" } else { "s" };
+            let reduces = given == 1 && matches!(function, Function::Min | Function::Max);
+            let reduction =
+                if reduces { format!(", or `tile.{function}` or `amax` for a tile") } else { String::new() };
             return Err(Fault::new(
                 &span,
                 format!("`{function}` takes {wanted} argument{plural}, not {given}"),
             )
-            .help(format!("write `{function}({})`", parameters.join(", "))));
+            .help(format!("write `{function}({})`{reduction}", parameters.join(", "))));
         }
         Ok(call)
     }

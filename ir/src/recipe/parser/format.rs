@@ -8,6 +8,11 @@ use crate::{Codebook, FloatFormat, Format, Specials, UnknownName};
 const FLOAT_FIELDS: [&str; 6] = ["exponent", "mantissa", "bias", "specials", "signed", "zero"];
 
 impl Parser<'_> {
+    pub(super) fn at_format(&self) -> bool {
+        ["input", "format", "float", "codebook"].iter().any(|word| self.at(word))
+            || self.peek().text.parse::<Format>().is_ok()
+    }
+
     pub(super) fn format_ref(&mut self) -> Result<FormatRef, Fault> {
         if self.eat("input") {
             Ok(FormatRef::Input)
@@ -54,7 +59,7 @@ impl Parser<'_> {
                 "signed" => signed.replace(parser.boolean()?).is_some(),
                 "zero" => has_zero.replace(parser.boolean()?).is_some(),
                 _ => {
-                    let unknown = UnknownName::new("field of `float`", name.text, FLOAT_FIELDS);
+                    let unknown = UnknownName::new("float field", name.text, FLOAT_FIELDS);
                     return Err(Fault::unknown(&name.span, unknown));
                 }
             };

@@ -3,6 +3,7 @@
 mod expression;
 mod format;
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use super::ast::{Ast, Expr, Item};
@@ -11,6 +12,7 @@ use super::lexer::{Kind, Token, tokenize};
 use crate::{Extent, Part, Tile, UnknownName};
 
 const MAX_EXTENT: usize = 1 << 30;
+const MAX_DEFINITIONS: usize = 2048;
 
 const FIELDS: [&str; 13] = [
     "tile",
@@ -33,11 +35,10 @@ pub(super) type Setting = (String, Span, Expr);
 
 pub(super) fn parse_recipe(text: &str) -> Result<Ast, Fault> {
     let mut parser = Parser::new(text, 0)?;
-    if !parser.eat("recipe") {
-        return Err(parser.expected("`recipe`").help("a recipe looks like `recipe name { format: e4m3 }`"));
-    }
-    let name = parser.word("the recipe's name")?;
-    parser.expect("{")?;
+    let usage = |fault: Fault| fault.help("a recipe looks like `recipe my_name { format: e4m3 }`");
+    parser.expect("recipe").map_err(usage)?;
+    let name = parser.word("the recipe's name").map_err(usage)?;
+    parser.expect("{").map_err(usage)?;
     let items = parser.list("}", Parser::item)?;
     parser.finish()?;
     Ok(Ast { name: name.text.to_owned(), name_span: name.span, items })
@@ -56,21 +57,33 @@ pub(super) fn parse_settings(text: &str, start: usize) -> Result<Vec<Setting>, F
     Ok(settings)
 }
 
+fn tile_usage(fault: Fault) -> Fault {
+    fault.help("a tile is `[rows, columns]`, such as `[1, 32]` or `[1, *]`")
+}
+
 struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
     /// The names of the `let`s and `param`s so far.
-    defined: Vec<&'a str>,
+    defined: BTreeSet<&'a str>,
+    /// The other fields so far.
+    given: Vec<&'static str>,
     nesting: usize,
 }
 
 impl<'a> Parser<'a> {
     fn new(text: &'a str, start: usize) -> Result<Self, Fault> {
-        Ok(Self { tokens: tokenize(text, start)?, position: 0, defined: Vec::new(), nesting: 0 })
+        let tokens = tokenize(text, start)?;
+        Ok(Self { tokens, position: 0, defined: BTreeSet::new(), given: Vec::new(), nesting: 0 })
     }
 
     fn peek(&self) -> &Token<'a> {
         &self.tokens[self.position]
+    }
+
+    /// The text of the token after the next.
+    fn follower(&self) -> &'a str {
+        self.tokens.get(self.position + 1).map_or("", |token| token.text)
     }
 
     fn at(&self, text: &str) -> bool {
@@ -92,6 +105,17 @@ impl<'a> Parser<'a> {
         let token = self.peek();
         let found = if token.kind == Kind::End { "the end".to_owned() } else { format!("`{}`", token.text) };
         Fault::new(&token.span, format!("expected {what}, found {found}"))
+    }
+
+    /// As `expected`, but where a new field begins, points at the end of the one before it.
+    fn unfinished(&self, what: &str) -> Fault {
+        if self.at("let") || self.at("param") || self.follower() == ":" {
+            Fault::new(&self.tokens[self.position - 1].span, format!("expected {what} after this"))
+        } else if self.at("=") {
+            self.expected(what).help("a test for equality is written `==`")
+        } else {
+            self.expected(what)
+        }
     }
 
     fn expect(&mut self, text: &str) -> Result<(), Fault> {
@@ -149,7 +173,7 @@ impl<'a> Parser<'a> {
             }
             entries.push(entry(self)?);
             if !self.eat(",") && !self.at(close) {
-                return Err(self.expected(&format!("`,` or `{close}`")));
+                return Err(self.unfinished(&format!("`,` or `{close}`")));
             }
         }
         Ok(entries)
@@ -157,15 +181,22 @@ impl<'a> Parser<'a> {
 
     fn item(&mut self) -> Result<(Item, Span), Fault> {
         let name = self.word("a field, such as `format`")?;
-        let field = name.text.to_ascii_lowercase();
-        if !FIELDS.contains(&field.as_str()) {
-            return Err(Fault::unknown(&name.span, UnknownName::new("field", name.text, FIELDS)));
-        }
+        let Some(field) = FIELDS.into_iter().find(|field| field.eq_ignore_ascii_case(name.text)) else {
+            let unknown = UnknownName::new("field", name.text, FIELDS);
+            let meant_a_definition = self.at("=") && !unknown.is_near_miss();
+            let fault = Fault::unknown(&name.span, unknown);
+            let usage = format!("to name a value, write `let {} = ...`", name.text);
+            return Err(if meant_a_definition { fault.help(usage) } else { fault });
+        };
         if field == "let" || field == "param" {
             return self.binding(if field == "let" { Item::Let } else { Item::Param });
         }
+        if self.given.contains(&field) {
+            return Err(Fault::new(&name.span, format!("`{field}` is given twice")));
+        }
+        self.given.push(field);
         self.expect(":")?;
-        let item = match field.as_str() {
+        let item = match field {
             "tile" => Item::Tile(self.tile()?),
             "format" => Item::Format(self.format()?),
             "rounding" => Item::Rounding(self.named("a rounding mode")?),
@@ -174,33 +205,42 @@ impl<'a> Parser<'a> {
             "global_scale" => self.stored_with_format(Part::GlobalScale)?,
             "scale" => self.stored_with_format(Part::Scales)?,
             "residual" => self.stored_with_format(Part::Residuals)?,
-            "zero_point" => Item::Stored(Part::ZeroPoints, None, self.expression()?),
-            "element" => Item::Stored(Part::Codes, None, self.expression()?),
-            _ => Item::Value(self.expression()?),
+            "zero_point" => Item::Stored(Part::ZeroPoints, None, self.formatless(field)?),
+            "element" => Item::Stored(Part::Codes, None, self.formatless(field)?),
+            _ => Item::Value(self.formatless(field)?),
         };
         Ok((item, name.span))
     }
 
     fn binding(&mut self, item: fn(String, Expr) -> Item) -> Result<(Item, Span), Fault> {
         let name = self.word("a name")?;
-        if self.defined.contains(&name.text) {
+        if self.defined.contains(name.text) {
             return Err(Fault::new(&name.span, format!("`{}` is defined twice", name.text)));
         }
         if expression::is_reserved(name.text) {
             let fault = Fault::new(&name.span, format!("`{}` already has a meaning in recipes", name.text));
             return Err(fault.help("choose another name"));
         }
-        self.expect("=")?;
+        if self.defined.len() == MAX_DEFINITIONS {
+            return Err(Fault::new(&name.span, format!("a recipe defines at most {MAX_DEFINITIONS} names")));
+        }
+        self.expect("=")
+            .map_err(|fault| fault.help(format!("give it a value and no type: `{} = ...`", name.text)))?;
         let value = self.expression()?;
-        self.defined.push(name.text);
+        self.defined.insert(name.text);
         Ok((item(name.text.to_owned(), value), name.span))
     }
 
+    fn formatless(&mut self, field: &str) -> Result<Expr, Fault> {
+        if self.follower() == "=" && self.at_format() {
+            return Err(Fault::new(&self.peek().span, format!("`{field}` has no format of its own"))
+                .help(format!("write only the expression: `{field}: ...`")));
+        }
+        self.expression()
+    }
+
     fn stored_with_format(&mut self, part: Part) -> Result<Item, Fault> {
-        let names_format = self.tokens.get(self.position + 1).is_some_and(|next| next.text == "=")
-            || self.at("float")
-            || self.at("codebook")
-            || self.peek().text.parse::<crate::Format>().is_ok();
+        let names_format = self.follower() == "=" || (self.at_format() && self.follower() != ".");
         let usage =
             format!("name the format that it is stored in, then its value: `{}: f32 = ...`", part.field());
         if !names_format {
@@ -212,13 +252,12 @@ impl<'a> Parser<'a> {
     }
 
     fn tile(&mut self) -> Result<Tile, Fault> {
-        let usage = |fault: Fault| fault.help("a tile is `[rows, columns]`, such as `[1, 32]` or `[1, *]`");
-        self.expect("[").map_err(usage)?;
+        self.expect("[").map_err(tile_usage)?;
         let rows = self.extent()?;
-        self.expect(",").map_err(usage)?;
+        self.expect(",").map_err(tile_usage)?;
         let columns = self.extent()?;
         self.eat(",");
-        self.expect("]").map_err(usage)?;
+        self.expect("]").map_err(tile_usage)?;
         Ok(Tile { rows, columns })
     }
 
@@ -226,7 +265,7 @@ impl<'a> Parser<'a> {
         if self.eat("*") {
             return Ok(Extent::Whole);
         }
-        match self.integer("a whole number or `*`")? {
+        match self.integer("a whole number or `*`").map_err(tile_usage)? {
             (Some(size @ 1..=MAX_EXTENT), _) => Ok(Extent::Fixed(size)),
             (_, span) => Err(Fault::new(&span, format!("a tile's side must be between 1 and {MAX_EXTENT}"))
                 .help("`*` stands for the whole extent")),

@@ -2,133 +2,17 @@
 //!
 //! The builder writes recipe text and parses it, so it accepts exactly what the language does.
 
-use std::fmt::{self, Write};
-use std::ops;
+mod expr;
 
-use super::ast::{Operator, Precedence};
+use std::fmt::{self, Write};
+
+pub use expr::Expr;
+
 use super::lexer::is_word;
-use super::{ParamValue, Recipe, RecipeError};
+use super::{Recipe, RecipeError};
 use crate::{Format, Overflow, Rounding, Tile};
 
-/// An expression of the recipe language. Combine them with Rust's operators and [`Expr::call`].
-#[derive(Clone, Debug)]
-pub struct Expr {
-    text: String,
-    precedence: Precedence,
-    /// The first name in it that is no identifier.
-    bad_name: Option<String>,
-}
-
-impl Expr {
-    fn operand(text: String, bad_name: Option<String>) -> Self {
-        Self { text, precedence: Precedence::Operand, bad_name }
-    }
-
-    /// A `let`, a `param` or a built-in name, such as `scale`, `tile.min` or `e4m3.max`.
-    pub fn name(name: &str) -> Self {
-        Self::operand(name.to_owned(), (!name.split('.').all(is_word)).then(|| name.to_owned()))
-    }
-
-    /// `x`, the element.
-    pub fn x() -> Self {
-        Self::name("x")
-    }
-
-    /// `amax`, the tile's largest magnitude.
-    pub fn amax() -> Self {
-        Self::name("amax")
-    }
-
-    /// A call of any function of the language. A format or a rounding mode converts into an argument.
-    pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
-        let (texts, bad_names): (Vec<_>, Vec<_>) =
-            arguments.into_iter().map(|argument| (argument.text, argument.bad_name)).unzip();
-        let bad_name = Self::name(function).bad_name.or(bad_names.into_iter().flatten().next());
-        Self::operand(format!("{function}({})", texts.join(", ")), bad_name)
-    }
-
-    /// `self < other`.
-    pub fn less_than(self, other: impl Into<Expr>) -> Self {
-        self.infix(Operator::Lt, other.into())
-    }
-
-    /// `self <= other`.
-    pub fn at_most(self, other: impl Into<Expr>) -> Self {
-        self.infix(Operator::Le, other.into())
-    }
-
-    /// `self == other`.
-    pub fn equals(self, other: impl Into<Expr>) -> Self {
-        self.infix(Operator::Eq, other.into())
-    }
-
-    fn grouped(&self, needs_parentheses: bool) -> String {
-        if needs_parentheses { format!("({})", self.text) } else { self.text.clone() }
-    }
-
-    fn prefix(self, symbol: char) -> Self {
-        Self::operand(
-            format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand)),
-            self.bad_name,
-        )
-    }
-
-    fn infix(self, operator: Operator, right: Expr) -> Self {
-        let precedence = operator.precedence();
-        let (a, b) =
-            (self.grouped(self.precedence < precedence), right.grouped(right.precedence <= precedence));
-        Self { text: format!("{a} {operator} {b}"), precedence, bad_name: self.bad_name.or(right.bad_name) }
-    }
-}
-
-macro_rules! operands {
-    ($($type:ty => $text:expr,)*) => {$(
-        impl From<$type> for Expr {
-            fn from(value: $type) -> Self {
-                Self::operand($text(value).to_string(), None)
-            }
-        }
-    )*};
-}
-
-operands! {
-    f32 => |number| ParamValue::Number(number).literal(),
-    bool => std::convert::identity,
-    Format => std::convert::identity,
-    Rounding => std::convert::identity,
-}
-
-macro_rules! infix_operators {
-    ($($trait:ident $method:ident $operator:ident,)*) => {$(
-        impl<Right: Into<Expr>> ops::$trait<Right> for Expr {
-            type Output = Expr;
-
-            fn $method(self, right: Right) -> Expr {
-                self.infix(Operator::$operator, right.into())
-            }
-        }
-    )*};
-}
-
-infix_operators! { Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or, }
-
-impl ops::Neg for Expr {
-    type Output = Expr;
-
-    fn neg(self) -> Expr {
-        self.prefix('-')
-    }
-}
-
-impl ops::Not for Expr {
-    type Output = Expr;
-
-    fn not(self) -> Expr {
-        self.prefix('!')
-    }
-}
-
-/// The format that a scale is stored in.
+/// The format that a scale is stored in, or that an expression is rounded to.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Storage {
@@ -158,7 +42,7 @@ impl fmt::Display for Storage {
 /// ```
 /// use narrowcast_ir::{Expr, Format, Recipe, Tile};
 ///
-/// let scale = Expr::call("pow2_ceil", [Expr::amax() / Format::E4M3.max()]);
+/// let scale = (Expr::amax() / Format::E4M3.max()).pow2_ceil();
 /// let built = Recipe::builder("mx").tile(Tile::new(1, 32)).format(Format::E4M3).scale(Format::E8M0, scale).build()?;
 /// let parsed = "recipe mx { tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448) }".parse()?;
 /// assert_eq!(built, parsed);

@@ -1,0 +1,176 @@
+//! Expressions built from Rust values.
+
+use std::fmt::Write;
+use std::ops;
+
+use super::Storage;
+use crate::recipe::ParamValue;
+use crate::recipe::ast::{Operator, Precedence};
+use crate::recipe::lexer::is_word;
+use crate::{Format, Rounding};
+
+/// An expression of the recipe language. Combine them with methods and Rust's operators, `&` and `|` for conditions.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Expr {
+    pub(super) text: String,
+    precedence: Precedence,
+    /// The first name in it that is no identifier.
+    pub(super) bad_name: Option<String>,
+}
+
+impl Expr {
+    fn operand(text: String, bad_name: Option<String>) -> Self {
+        Self { text, precedence: Precedence::Operand, bad_name }
+    }
+
+    /// A `let`, a `param` or a built-in name, such as `scale`, `tile.min` or `e4m3.max`.
+    pub fn name(name: &str) -> Self {
+        Self::operand(name.to_owned(), (!name.split('.').all(is_word)).then(|| name.to_owned()))
+    }
+
+    /// `x`, the element.
+    pub fn x() -> Self {
+        Self::name("x")
+    }
+
+    /// `amax`, the tile's largest magnitude.
+    pub fn amax() -> Self {
+        Self::name("amax")
+    }
+
+    /// `scale`, as it is stored.
+    pub fn scale() -> Self {
+        Self::name("scale")
+    }
+
+    /// `code`, the value of the element's code.
+    pub fn code() -> Self {
+        Self::name("code")
+    }
+
+    /// A call of any function of the language. A format or a rounding mode converts into an argument.
+    pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
+        let (texts, bad_names): (Vec<_>, Vec<_>) =
+            arguments.into_iter().map(|argument| (argument.text, argument.bad_name)).unzip();
+        let bad_name = Self::name(function).bad_name.or(bad_names.into_iter().flatten().next());
+        Self::operand(format!("{function}({})", texts.join(", ")), bad_name)
+    }
+
+    /// `select(self, if_true, if_false)`.
+    pub fn select(self, if_true: impl Into<Expr>, if_false: impl Into<Expr>) -> Self {
+        Self::call("select", [self, if_true.into(), if_false.into()])
+    }
+
+    /// `round(self, format)`.
+    pub fn round_to(self, format: impl Into<Storage>) -> Self {
+        Self::call("round", [self, format.into().into()])
+    }
+
+    fn grouped(&self, needs_parentheses: bool) -> String {
+        if needs_parentheses { format!("({})", self.text) } else { self.text.clone() }
+    }
+
+    fn prefix(self, symbol: char) -> Self {
+        Self::operand(
+            format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand)),
+            self.bad_name,
+        )
+    }
+
+    fn infix(self, operator: Operator, right: Expr) -> Self {
+        let precedence = operator.precedence();
+        let mut text = if self.precedence < precedence { self.grouped(true) } else { self.text };
+        // Writing to a `String` cannot fail.
+        let _ = write!(text, " {operator} {}", right.grouped(right.precedence <= precedence));
+        Self { text, precedence, bad_name: self.bad_name.or(right.bad_name) }
+    }
+}
+
+macro_rules! functions {
+    ($($name:ident($($argument:ident),*),)*) => {
+        impl Expr {$(
+            #[doc = concat!("`", stringify!($name), "(self", $(", ", stringify!($argument),)* ")`.")]
+            pub fn $name(self $(, $argument: impl Into<Expr>)*) -> Self {
+                Self::call(stringify!($name), [self $(, $argument.into())*])
+            }
+        )*}
+    };
+}
+
+functions! { abs(), min(other), max(other), clamp(low, high), rint(), pow2_floor(), pow2_ceil(), }
+
+macro_rules! comparisons {
+    ($($name:ident $operator:ident $symbol:literal,)*) => {
+        impl Expr {$(
+            #[doc = concat!("`self ", $symbol, " other`.")]
+            pub fn $name(self, other: impl Into<Expr>) -> Self {
+                self.infix(Operator::$operator, other.into())
+            }
+        )*}
+    };
+}
+
+comparisons! { equals Eq "==", less_than Lt "<", at_most Le "<=", greater_than Gt ">", at_least Ge ">=", }
+
+macro_rules! operands {
+    ($($type:ty => $text:expr,)*) => {$(
+        impl From<$type> for Expr {
+            fn from(value: $type) -> Self {
+                Self::operand($text(value).to_string(), None)
+            }
+        }
+    )*};
+}
+
+operands! {
+    f32 => |number| ParamValue::Number(number).literal(),
+    bool => std::convert::identity,
+    Format => std::convert::identity,
+    Storage => std::convert::identity,
+    Rounding => std::convert::identity,
+}
+
+macro_rules! infix_operators {
+    ($($trait:ident $method:ident $operator:ident,)*) => {$(
+        impl<Right: Into<Expr>> ops::$trait<Right> for Expr {
+            type Output = Expr;
+
+            fn $method(self, right: Right) -> Expr {
+                self.infix(Operator::$operator, right.into())
+            }
+        }
+    )*};
+}
+
+infix_operators! { Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or, }
+
+macro_rules! number_first {
+    ($($trait:ident $method:ident,)*) => {$(
+        impl ops::$trait<Expr> for f32 {
+            type Output = Expr;
+
+            fn $method(self, right: Expr) -> Expr {
+                Expr::from(self).$method(right)
+            }
+        }
+    )*};
+}
+
+number_first! { Add add, Sub sub, Mul mul, Div div, }
+
+impl ops::Neg for Expr {
+    type Output = Expr;
+
+    fn neg(self) -> Expr {
+        self.prefix('-')
+    }
+}
+
+impl ops::Not for Expr {
+    type Output = Expr;
+
+    fn not(self) -> Expr {
+        self.prefix('!')
+    }
+}

@@ -1,0 +1,73 @@
+//! Recipes built from Rust values.
+
+use narrowcast_ir::{Codebook, Expr, Extent, Format, Overflow, Recipe, RecipeError, Rounding, Storage, Tile};
+
+use crate::support::recipe;
+
+#[test]
+fn each_method_is_the_field_of_its_name() {
+    let built = Recipe::builder("r")
+        .tile(Tile::new(2, Extent::Whole))
+        .format(Format::INT8)
+        .rounding(Rounding::Up)
+        .overflow(Overflow::Ieee)
+        .negative_zero(false)
+        .param("epsilon", 1e-8)
+        .define("m", 127.0 / Expr::amax().max(Expr::name("epsilon")))
+        .global_scale(Format::F32, Expr::name("tensor.amax"))
+        .scale(Storage::Input, 1.0 / Expr::name("m"))
+        .zero_point(-1.0)
+        .element(Expr::x() * Expr::name("m"))
+        .residual(Codebook::new(&[-1.0, 0.0, 1.0]).unwrap(), Expr::x() - Expr::code())
+        .value(Expr::code() * Expr::scale());
+    let fields = "tile: [2, *], format: int8, rounding: up, overflow: ieee, negative_zero: false, param epsilon = 1e-8,
+        let m = 127 / max(amax, epsilon), global_scale: f32 = tensor.amax, scale: input = 1 / m, zero_point: -1,
+        element: x * m, residual: codebook(-1, 0, 1) = x - code, value: code * scale";
+    assert_eq!(built.build().unwrap(), recipe(fields));
+}
+
+#[test]
+fn expressions_group_as_they_do_in_rust() {
+    let x = Expr::x;
+    let cases = [
+        ((x() + 1.0) * (x() - 2.0) / (x() / 3.0), "(x + 1) * (x - 2) / (x / 3)"),
+        (1.0 - (2.0 + x()) - -(2.0 * x()), "1 - (2 + x) - -(2 * x)"),
+        (x() - f32::NEG_INFINITY + f32::NAN, "x - -inf + nan"),
+        (
+            x().abs().min(1.0).clamp(0.0, x()).rint().pow2_floor(),
+            "pow2_floor(rint(clamp(min(abs(x), 1), 0, x)))",
+        ),
+        (x().round_to(Storage::Input).round_to(Format::E4M3), "round(round(x, input), e4m3)"),
+        (Expr::call("round", [x(), Format::BF16.into(), Rounding::Up.into()]), "round(x, bf16, up)"),
+        (
+            ((x().less_than(1.0) | x().at_most(2.0)) & !(x().equals(3.0) & true)).select(1.0, x()),
+            "select((x < 1 || x <= 2) && !(x == 3 && true), 1, x)",
+        ),
+        ((x().greater_than(1.0) | x().at_least(2.0)).select(1.0, 2.0), "select(x > 1 || x >= 2, 1, 2)"),
+    ];
+    for (expression, text) in cases {
+        let built = Recipe::builder("r").format(Format::E4M3).element(expression).build().unwrap();
+        assert_eq!(built, recipe(&format!("format: e4m3, element: {text}")));
+    }
+}
+
+#[test]
+fn a_name_is_never_read_as_recipe_text() {
+    let start = || Recipe::builder("r").format(Format::E4M3);
+    let builders = [
+        Recipe::builder("r { format: e5m2 } //"),
+        start().define("a = 1, let b", 2.0),
+        start().param("", 2.0),
+        start().element(1.0 + -Expr::name("x + 1").abs()),
+        start().element(Expr::call("2 * abs", [Expr::x()])),
+    ];
+    for builder in builders {
+        assert!(matches!(builder.build(), Err(RecipeError::InvalidName(_))));
+    }
+}
+
+#[test]
+fn a_mistake_shows_the_text_that_the_calls_stand_for() {
+    let error = Recipe::builder("r").format(Format::E4M3).scale(Format::F32, Expr::x()).build().unwrap_err();
+    assert!(error.to_string().contains("3 |     scale: f32 = x,"), "{error}");
+}

@@ -1,0 +1,12 @@
+//! The recipe language: what it accepts, what that means, and how it refuses the rest.
+
+mod builder;
+mod fields;
+mod functions;
+mod limits;
+mod messages;
+mod printing;
+mod settings;
+mod spelling;
+mod support;
+mod warnings;
