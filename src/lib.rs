@@ -19,12 +19,15 @@ mod error;
 #[cfg(feature = "cli")]
 mod file;
 mod layout;
+mod macros;
 mod runtime;
 
 pub use backend::Backend;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::{Layout, Packing, PartLayout};
+#[doc(hidden)]
+pub use macros::__private;
 pub use narrowcast_ir::scalar;
 pub use narrowcast_ir::{
     Cast, Codebook, Diagnostic, Dtype, Expr, Extent, FloatFormat, Format, FormatError, IntFormat, Operation,
