@@ -42,3 +42,15 @@ pub use runtime::{
 #[cfg(doctest)]
 #[doc = include_str!("../docs/upstream.md")]
 mod upstream_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+mod language_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/formats.md")]
+mod formats_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/presets.md")]
+mod presets_page {}
