@@ -1,5 +1,49 @@
 //! The kernel IR: a recipe as a tile program, its rewrites, and its legalization to a lane program.
+//!
+//! Both levels are width-free SSA in which each value belongs to the tensor, a tile or an element.
+//! Loops, vector widths and addresses are left to a back end's schedule.
 
+pub mod lane;
+mod legalize;
+mod lower;
+mod rewrite;
 mod signature;
+mod ssa;
+pub mod tile;
+mod verify;
 
+pub use legalize::legalize;
+pub use lower::lower;
+pub use rewrite::rewrite;
 pub use signature::{Operation, Port, Signature};
+pub use ssa::{Dialect, Inst, Program, Store, Value};
+pub use verify::{VerifyError, verify};
+
+/// A kernel at each stage of compilation.
+#[derive(Clone, Debug)]
+pub struct Stages {
+    pub lowered: tile::Program,
+    pub rewritten: tile::Program,
+    pub legalized: lane::Program,
+}
+
+impl Stages {
+    /// Runs and verifies every stage.
+    pub fn new(signature: &Signature) -> Result<Self, VerifyError> {
+        let lowered = lower(signature);
+        verify(&lowered)?;
+        let rewritten = rewrite(&lowered);
+        verify(&rewritten)?;
+        let legalized = legalize(&rewritten);
+        verify(&legalized)?;
+        Ok(Self { lowered, rewritten, legalized })
+    }
+}
+
+impl std::fmt::Display for Stages {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "// tile program\n{}", self.lowered)?;
+        writeln!(f, "// tile program, rewritten\n{}", self.rewritten)?;
+        write!(f, "// lane program\n{}", self.legalized)
+    }
+}

@@ -1,0 +1,57 @@
+//! Between f32 and the codes of an integer format.
+
+use super::builder::SIGN;
+use super::rounding::{Mode, small_integer, stochastic_estimate};
+use crate::kernel::Value;
+use crate::kernel::lane::{FloatUnary, Program, Type};
+use crate::{IntFormat, Rounding};
+
+pub(super) fn encode(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -> Value {
+    // `fgreater` gives its second operand for NaN, which is right if that is zero.
+    let is_nan = p.is_nan(value);
+    let number = if format.min() == 0 { value } else { p.and_not(value, is_nan) };
+    let clamped = p.fgreater(number, format.min() as f32);
+    let clamped = p.flesser(clamped, format.max() as f32);
+    let integer = round(p, rounding, clamped);
+    let byte = if format.min() == 0 { p.unarrow(integer, Type::I8) } else { p.snarrow(integer, Type::I8) };
+    p.and(byte, if format.min() == 0 { 0xff } else { (1 << format.bits()) - 1 })
+}
+
+/// Rounds a value of magnitude below 256.
+fn round(p: &mut Program, rounding: Rounding, value: Value) -> Value {
+    let whole = match rounding {
+        Rounding::NearestEven => value,
+        Rounding::TowardZero => p.float_unary(FloatUnary::Trunc, value),
+        Rounding::Up => p.float_unary(FloatUnary::Ceil, value),
+        Rounding::Down => p.float_unary(FloatUnary::Floor, value),
+        Rounding::NearestAway => {
+            // With a full half, the sum for the value just below one half would round up to 1.
+            let sign = p.and(value, SIGN);
+            let almost_half = p.or(sign, 0.5_f32.next_down());
+            let sum = p.fadd(value, almost_half);
+            p.float_unary(FloatUnary::Trunc, sum)
+        }
+        Rounding::NearestTowardZero | Rounding::Stochastic => {
+            let (magnitude, negative) = (p.abs(value), p.sshr(value, 31));
+            let mut rounded = Mode { rounding, negative }.round_to_integer(p, magnitude);
+            if rounding == Rounding::Stochastic {
+                let with_15_fraction_bits = p.fadd(magnitude, 256.0);
+                rounded = stochastic_estimate(p, with_15_fraction_bits, -(256_f32.to_bits() as i32), 15, rounded);
+            }
+            let flipped = p.xor(rounded, negative);
+            return p.sub(flipped, negative);
+        }
+    };
+    small_integer(p, whole)
+}
+
+pub(super) fn decode(p: &mut Program, format: IntFormat, code: Value) -> Value {
+    let integer = if format.min() == 0 {
+        p.extend(code, Type::I32)
+    } else {
+        let raised = p.raise(code);
+        let aligned = p.shl(raised, 8 - format.bits());
+        p.sshr(aligned, 32 - format.bits())
+    };
+    p.float_unary(FloatUnary::FromInt, integer)
+}

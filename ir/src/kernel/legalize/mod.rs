@@ -1,0 +1,107 @@
+//! Expands a tile program into a lane program. All of the kernels' numerics live in these modules.
+
+mod arithmetic;
+mod builder;
+mod codebook;
+mod decode;
+mod encode;
+mod integer;
+mod random;
+mod reduce;
+mod rounding;
+mod shifted;
+
+use super::lane::{self, Type};
+use super::tile::{self, Op};
+use super::Value;
+use crate::{Dtype, FloatFormat, Format};
+use crate::math::{Level, Unary};
+
+pub fn legalize(source: &tile::Program) -> lane::Program {
+    let mut translated = vec![None; source.values().len()];
+    let legalized = source.translate(|p, value, args| {
+        let operand = |of: Value, position: usize| translated[source[of].args[position].index()];
+        let result = shortcut(p, source, value, &operand).unwrap_or_else(|| expand(p, source, value, args));
+        translated[value.index()] = Some(result);
+        result
+    });
+    legalized.pruned()
+}
+
+/// A condition is a mask of whatever width computed it; its users convert it to the width that they need.
+fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[Value]) -> Value {
+    match source[value].op {
+        Op::Load(port, level, bits) => {
+            let code = p.push(lane::Op::Load(port, level, Type::holding(bits)), &[]);
+            p.and(code, u32::MAX >> (32 - bits))
+        }
+        Op::Number(bits) => p.constant(Type::I32, bits),
+        Op::Truth(truth) => p.constant(Type::I32, -i32::from(truth)),
+        Op::Unary(op) => arithmetic::unary(p, op, args[0]),
+        Op::Binary(op) => arithmetic::binary(p, op, args[0], args[1]),
+        Op::Compare(op) => arithmetic::compare(p, op, args[0], args[1]),
+        Op::SignBit => p.slt(args[0], 0),
+        Op::Positive => {
+            let narrow = p.snarrow(args[0], Type::I8);
+            p.sgt(narrow, 0)
+        }
+        Op::Not => p.not(args[0]),
+        Op::And | Op::Or => {
+            let ty = p[args[0]].ty.min(p[args[1]].ty);
+            let (a, b) = (p.mask(args[0], ty), p.mask(args[1], ty));
+            if source[value].op == Op::And { p.and(a, b) } else { p.or(a, b) }
+        }
+        Op::Select => {
+            let ty = p[args[1]].ty.max(p[args[2]].ty);
+            let is_condition = source[value].ty == tile::Type::Bool;
+            let [a, b] = [args[1], args[2]].map(|arg| if is_condition { p.mask(arg, ty) } else { arg });
+            let mask = p.mask(args[0], ty);
+            p.select(mask, a, b)
+        }
+        Op::Guard => {
+            let trouble = p.not(args[0]);
+            p.guard(trouble, args[1], args[2])
+        }
+        Op::Reduce(reduction, level) => reduce::reduce(p, reduction, level, FloatFormat::F32, args[0]),
+        Op::Decode(ref format) => decode::decode(p, format, args[0]),
+        Op::Encode(Format::Float(format), cast) => {
+            let is_power_of_two = format.mantissa_bits() == 0 && source.is_power_of_two(source[value].args[0]);
+            encode::float(p, format, cast, args[0], is_power_of_two)
+        }
+        Op::Encode(Format::Int(format), cast) => integer::encode(p, format, cast.rounding, args[0]),
+        Op::Encode(Format::Codebook(ref codebook), cast) => codebook::encode(p, codebook, cast.rounding, args[0]),
+        Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
+        Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
+        Op::DecodeShifted(format) => shifted::decode(p, format, args[0], args[1]),
+    }
+}
+
+/// Cheaper expansions that look through an operand, mostly to work on a narrow code and not on its f32 value.
+fn shortcut(
+    p: &mut lane::Program,
+    source: &tile::Program,
+    value: Value,
+    operand: &impl Fn(Value, usize) -> Option<Value>,
+) -> Option<Value> {
+    let inner = *source[value].args.first()?;
+    let is_input_type = |format: FloatFormat| Dtype::ALL.iter().any(|dtype| dtype.format() == format);
+    Some(match (&source[value].op, &source[inner].op) {
+        (&Op::Reduce(reduction, level), &Op::Decode(Format::Float(format))) if is_input_type(format) => {
+            reduce::reduce(p, reduction, level, format, operand(inner, 0)?)
+        }
+        (Op::SignBit, &Op::Decode(Format::Float(format))) if is_input_type(format) && source[inner].level == Level::Element => {
+            let narrow = p.snarrow(operand(inner, 0)?, Type::I8);
+            p.slt(narrow, 0)
+        }
+        (Op::Unary(Unary::Abs), &Op::Decode(Format::F16)) => {
+            let magnitude = p.and(operand(inner, 0)?, 0x7fff);
+            decode::magnitude(p, FloatFormat::F16, magnitude)
+        }
+        (Op::Decode(Format::Float(format)), Op::Encode(Format::Float(same), cast))
+            if format == same && encode::only_shortens_f32(*format, *cast) =>
+        {
+            encode::shortened(p, *format, operand(inner, 0)?)
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,84 @@
+//! The generator of [`random_bits`](crate::random_bits), in lanes.
+
+use crate::kernel::Value;
+use crate::kernel::lane::{Coordinate, Op, Program, Type};
+use crate::random::{KEY_STARTS, MULTIPLIERS, STRIDE};
+
+/// Which 16 of an element's 32 random bits. Most casts never look at the low ones.
+#[derive(Clone, Copy)]
+pub(super) enum Half {
+    High,
+    Low,
+}
+
+/// Half of the element's random bits, as an `I16`.
+pub(super) fn half(p: &mut Program, half: Half) -> Value {
+    let (offset, key) = row_key(p);
+    // The counters of the low halves have their top bit set, which the odd stride leaves in place.
+    let offset = p.add(offset, if matches!(half, Half::Low) { 1_u32 << 31 } else { 0 });
+    let hash = |p: &mut Program, pair: Value, offset: Value, key: Value| {
+        let spread = p.mul(pair, STRIDE);
+        let word = p.add(spread, offset);
+        mix(p, word, key)
+    };
+
+    let [pair_offset, pair_key] = [offset, key].map(|word| p.push(Op::Share, &[word]));
+    let pair = coordinate(p, Coordinate::ColumnPair);
+    let shared = hash(p, pair, pair_offset, pair_key);
+    let by_pairs = p.push(Op::Split, &[shared]);
+
+    let column = coordinate(p, Coordinate::Column);
+    let pair = p.ushr(column, 1);
+    let (own, parity) = (hash(p, pair, offset, key), p.and(column, 1));
+    let (is_even, low, high) = (p.eq(parity, 0), p.and(own, 0xffff), p.ushr(own, 16));
+    let chosen = p.select(is_even, low, high);
+    let by_lanes = p.unarrow(chosen, Type::I16);
+
+    let origin = coordinate(p, Coordinate::ColumnOrigin);
+    let pairs_straddle_lanes = p.and(origin, 1);
+    p.guard(pairs_straddle_lanes, by_pairs, by_lanes)
+}
+
+/// The top `bits` of the element's random bits, in the low bits of a lane.
+pub(super) fn top_bits(p: &mut Program, bits: u32, ty: Type) -> Value {
+    let high = half(p, Half::High);
+    if bits <= 16 {
+        let top = p.ushr(high, 16 - bits);
+        return p.extend(top, ty);
+    }
+    let low = half(p, Half::Low);
+    let word = p.join(low, high);
+    p.ushr(word, 32 - bits)
+}
+
+fn coordinate(p: &mut Program, coordinate: Coordinate) -> Value {
+    p.push(Op::Coordinate(coordinate), &[])
+}
+
+fn row_key(p: &mut Program) -> (Value, Value) {
+    let [seed_low, seed_high, row_high, row_low] =
+        [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow].map(|c| coordinate(p, c));
+    let zero = p.constant(Type::I32, 0);
+    let output = zero;
+    let [mut offset, mut key] = KEY_STARTS.map(|start| p.constant(Type::I32, start));
+    for word in [seed_low, seed_high, output, row_high, row_low] {
+        let absorbed = p.xor(offset, word);
+        let mixed = mix(p, absorbed, key);
+        (offset, key) = (p.xor(key, mixed), offset);
+    }
+    let mixed = mix(p, offset, zero);
+    (offset, p.xor(key, mixed))
+}
+
+fn mix(p: &mut Program, word: Value, key: Value) -> Value {
+    let fold = |p: &mut Program, word: Value, shift: u32| {
+        let high = p.ushr(word, shift);
+        p.xor(word, high)
+    };
+    let word = fold(p, word, 16);
+    let word = p.mul(word, MULTIPLIERS[0]);
+    let word = p.xor(word, key);
+    let word = fold(p, word, 15);
+    let word = p.mul(word, MULTIPLIERS[1]);
+    fold(p, word, 16)
+}

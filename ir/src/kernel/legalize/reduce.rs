@@ -1,0 +1,58 @@
+//! Reductions, as the greatest of integer keys that are made from the elements' codes.
+
+use super::builder::{EXPONENT, SIGN};
+use super::decode::decode;
+use crate::FloatFormat;
+use crate::kernel::Value;
+use crate::kernel::lane::{Fold, Op, Program, Type};
+use crate::math::{Level, Reduction};
+
+/// The reduction of the values of `code`, whose IEEE format fills its lane.
+pub(super) fn reduce(p: &mut Program, reduction: Reduction, level: Level, format: FloatFormat, code: Value) -> Value {
+    let winner = match reduction {
+        // NaN has the greatest magnitude bits, so it wins.
+        Reduction::Amax => {
+            let key = p.and(code, format.magnitude_mask());
+            p.push(Op::Reduce(Fold::Max, level), &[key])
+        }
+        Reduction::Max => greatest(p, level, format, code, 0),
+        Reduction::Min => greatest(p, level, format, code, -1),
+        Reduction::Peak => peak(p, level, code),
+    };
+    decode(p, &format.into(), winner)
+}
+
+/// The greatest code by value, or with `flip` all ones the least; a NaN if there is one.
+fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, flip: i32) -> Value {
+    // Its own inverse: it reverses the order of the negative codes, so that codes order as their values do.
+    let reorder = |p: &mut Program, bits: Value| {
+        let negative = p.sshr(bits, format.bits() - 1);
+        let reversal = p.and(negative, format.magnitude_mask());
+        p.xor(bits, reversal)
+    };
+    let (ordered, magnitude) = (reorder(p, code), p.and(code, format.magnitude_mask()));
+    let (key, is_nan) = (p.xor(ordered, flip), p.sgt(magnitude, format.max_code() + 1));
+    let key = p.select(is_nan, format.magnitude_mask(), key);
+    let best = p.push(Op::Reduce(Fold::Max, level), &[key]);
+    let ordered = p.xor(best, flip);
+    reorder(p, ordered)
+}
+
+/// The key is the magnitude, raised by one to beat the fold's neutral key, and then the sign.
+fn peak(p: &mut Program, level: Level, code: Value) -> Value {
+    const OFFSET: u32 = SIGN + 2;
+    let bits = p.raise(code);
+    let mut magnitude = p.abs(bits);
+    if p[code].ty == Type::I32 {
+        magnitude = p.smin(magnitude, EXPONENT + 1);
+    }
+    let (doubled, sign) = (p.shl(magnitude, 1), p.ushr(bits, 31));
+    let key = p.add(doubled, OFFSET);
+    let key = p.or(key, sign);
+    let best = p.push(Op::Reduce(Fold::FirstMax, level), &[key]);
+
+    let doubled = p.sub(best, OFFSET);
+    let (magnitude, sign) = (p.ushr(doubled, 1), p.shl(best, 31));
+    let bits = p.or(magnitude, sign);
+    if p[code].ty == Type::I32 { bits } else { p.high_half(bits) }
+}

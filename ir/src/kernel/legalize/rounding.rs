@@ -1,0 +1,132 @@
+//! Rounds magnitudes to integers, in every mode.
+
+use super::random::{self, Half};
+use crate::Rounding;
+use crate::kernel::Value;
+use crate::kernel::lane::{FloatUnary, Program, Type};
+
+/// Adding this to a magnitude of at most 2^23 rounds it to an integer, which the sum's low bits then hold.
+const UNIT_MAGIC: f32 = (1 << 23) as f32;
+
+/// A rounding mode for magnitudes.
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    pub rounding: Rounding,
+    /// The sign of the value, as a mask. Only `Up` and `Down` read it.
+    pub negative: Value,
+}
+
+impl Mode {
+    /// For `TowardZero`, `Up` and `Down`: where an inexact magnitude grows.
+    pub fn grows(self, p: &mut Program, ty: Type) -> Option<Value> {
+        match self.rounding {
+            Rounding::TowardZero => Some(p.constant(ty, 0)),
+            Rounding::Down => Some(p.mask(self.negative, ty)),
+            Rounding::Up => {
+                let negative = p.mask(self.negative, ty);
+                Some(p.not(negative))
+            }
+            _ => None,
+        }
+    }
+
+    /// What to add to a fixed-point number so that dropping its `fraction_bits` rounds it. Under `NearestEven`
+    /// it reads the lowest kept bit of `parity_source`.
+    pub fn increment(self, p: &mut Program, parity_source: Value, fraction_bits: u32) -> Increment {
+        let (ty, half) = (p[parity_source].ty, 1 << fraction_bits >> 1);
+        let (constant, varying) = match self.rounding {
+            _ if fraction_bits == 0 => (0, None),
+            Rounding::NearestEven => {
+                let kept = p.ushr(parity_source, fraction_bits);
+                (half - 1, Some(p.and(kept, 1)))
+            }
+            Rounding::NearestAway => (half, None),
+            Rounding::NearestTowardZero => (half - 1, None),
+            Rounding::TowardZero => (0, None),
+            Rounding::Up | Rounding::Down => (0, self.grows(p, ty).map(|grows| p.and(grows, 2 * half - 1))),
+            Rounding::Stochastic => (0, Some(random::top_bits(p, fraction_bits, ty))),
+        };
+        Increment { constant, varying }
+    }
+
+    /// Rounds a fixed-point number that is not negative.
+    pub fn drop_bits(self, p: &mut Program, fixed: Value, fraction_bits: u32) -> Value {
+        let increment = self.increment(p, fixed, fraction_bits);
+        let sum = p.add(fixed, increment.constant);
+        let sum = increment.add_varying(p, sum);
+        p.ushr(sum, fraction_bits)
+    }
+
+    /// Rounds an f32 between 0 and 2^23 to an integer.
+    pub fn round_to_integer(self, p: &mut Program, magnitude: Value) -> Value {
+        if self.rounding == Rounding::NearestEven {
+            return unsigned_integer(p, magnitude);
+        }
+        let whole = p.float_unary(FloatUnary::Trunc, magnitude);
+        let (below, fraction) = (unsigned_integer(p, whole), p.fsub(magnitude, whole));
+        let [half, zero] = [0.5, 0.0].map(|number: f32| p.constant(Type::I32, number));
+        let steps_away = match (self.rounding, self.grows(p, Type::I32)) {
+            (Rounding::TowardZero, _) => return below,
+            (_, Some(grows)) => {
+                let is_inexact = p.flt(zero, fraction);
+                p.and(is_inexact, grows)
+            }
+            (Rounding::NearestAway, _) => p.fle(half, fraction),
+            (Rounding::NearestTowardZero, _) => p.flt(half, fraction),
+            _ => reaches_one(p, fraction),
+        };
+        p.sub(below, steps_away)
+    }
+}
+
+/// A constant, which callers may fold into one of their own, plus perhaps a value.
+#[derive(Clone, Copy)]
+pub(super) struct Increment {
+    pub constant: i32,
+    varying: Option<Value>,
+}
+
+impl Increment {
+    pub fn add_varying(self, p: &mut Program, sum: Value) -> Value {
+        self.varying.map_or(sum, |varying| p.add(sum, varying))
+    }
+}
+
+fn unsigned_integer(p: &mut Program, magnitude: Value) -> Value {
+    let sum = p.fadd(magnitude, UNIT_MAGIC);
+    p.sub(sum, UNIT_MAGIC)
+}
+
+/// The integer nearest to an f32 of magnitude at most 2^22; a tie goes to the even one.
+pub(super) fn small_integer(p: &mut Program, value: Value) -> Value {
+    let sum = p.fadd(value, 1.5 * UNIT_MAGIC);
+    p.sub(sum, 1.5 * UNIT_MAGIC)
+}
+
+/// Whether a fraction below 1 plus `random / 2^32` reaches 1, added exactly in two halves.
+fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
+    let [high, low] = [Half::High, Half::Low].map(|half| {
+        let scaled = p.fmul(fraction, 65536.0);
+        let whole = p.float_unary(FloatUnary::Trunc, scaled);
+        fraction = p.fsub(scaled, whole);
+        let (digits, random) = (unsigned_integer(p, whole), random::half(p, half));
+        let random = p.extend(random, Type::I32);
+        p.add(digits, random)
+    });
+    let carry = p.ushr(low, 16);
+    let sum = p.add(high, carry);
+    p.sgt(sum, 0xffff)
+}
+
+/// Stochastic rounding from an estimate and at most 16 random bits, or else `exact`.
+///
+/// `estimate + offset` is a fixed-point number that the true magnitude exceeds by between -1 and 2 units of its last
+/// place. The random bits left out add less than one more, so the result is in doubt only just above an integer.
+pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, fraction_bits: u32, exact: Value) -> Value {
+    const DOUBT: i32 = 4;
+    let (raised, random) = (p.add(estimate, offset + DOUBT - 1), random::top_bits(p, fraction_bits, Type::I32));
+    let upper_bound = p.add(raised, random);
+    let fraction = p.and(upper_bound, (1 << fraction_bits) - 1);
+    let (is_in_doubt, rounded) = (p.slt(fraction, DOUBT), p.ushr(upper_bound, fraction_bits));
+    p.guard(is_in_doubt, rounded, exact)
+}

@@ -1,0 +1,154 @@
+//! Casts between bf16 and small floats under a power-of-two factor, in 16-bit lanes.
+//!
+//! A bf16 magnitude is a fixed-point logarithm with 7 fraction bits, so the factor is an addition.
+
+use super::random::{self, Half};
+use super::rounding::Mode;
+use super::{decode, encode};
+use crate::kernel::Value;
+use crate::kernel::lane::{Program, Type};
+use crate::math::Level;
+use crate::{Cast, FloatFormat, Rounding};
+
+const BINADE: i32 = 1 << 7;
+
+/// A bf16 magnitude, its factor, and how to round their product.
+#[derive(Clone, Copy)]
+struct Scaled {
+    format: FloatFormat,
+    mode: Mode,
+    magnitude: Value,
+    factor: Value,
+}
+
+pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
+    let narrow = p.snarrow(code, Type::I8);
+    let (negative, magnitude) = (p.slt(narrow, 0), p.and(code, 0x7fff));
+    let scaled = Scaled { format, mode: Mode { rounding: cast.rounding, negative }, magnitude, factor };
+
+    let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
+    // With a factor that follows the data, few values fall 14 binades short of the format's largest.
+    let subnormals_are_rare = format.exponent_bits() >= 4 && p[factor].level > Level::Constant;
+    let byte = if is_nearest && format.mantissa_bits() == 1 && format.exponent_bits() <= 5 {
+        scaled.by_quarter_binades(p)
+    } else if subnormals_are_rare {
+        scaled.as_normal(p)
+    } else {
+        scaled.by_multiplication(p)
+    };
+    encode::with_sign(p, format, cast, byte, negative)
+}
+
+impl Scaled {
+    /// What to add to the magnitude so that the product `2^exponent` becomes `position`.
+    fn offset(self, p: &mut Program, exponent: i32, position: i32) -> Value {
+        let factor = p.high_half(self.factor);
+        p.add(factor, position - (254 + exponent) * BINADE)
+    }
+
+    /// The magnitude of which the product is `2^exponent`.
+    fn threshold(self, p: &mut Program, exponent: i32) -> Value {
+        let (factor, product) = (p.high_half(self.factor), p.constant(Type::I16, (254 + exponent) * BINADE));
+        p.sub(product, factor)
+    }
+
+    /// Treats every product as normal, under a guard for those that are not and may not round to zero.
+    fn as_normal(self, p: &mut Program) -> Value {
+        let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
+        let increment_bits = 7 - mantissa_bits;
+        // Without a mantissa, a code's parity is that of its exponent, which the factor changes.
+        let unrounded = self.offset(p, format.min_exponent(), BINADE);
+        let parity_source = if mantissa_bits == 0 { p.add(self.magnitude, unrounded) } else { self.magnitude };
+        let increment = self.mode.increment(p, parity_source, increment_bits);
+        let offset = p.add(unrounded, increment.constant);
+        let sum = p.add(self.magnitude, offset);
+        let sum = increment.add_varying(p, sum);
+        let unbounded = p.sshr(sum, increment_bits);
+        let signed_byte = p.snarrow(unbounded, Type::I8);
+        let byte = p.smax(signed_byte, 0);
+        let fast = p.umin(byte, format.max_code());
+
+        let trouble = if self.mode.rounding == Rounding::Stochastic {
+            let least_normal = self.threshold(p, format.min_exponent());
+            let shortfall = p.usub_sat(least_normal, self.magnitude);
+            p.umin(shortfall, self.magnitude)
+        } else {
+            // The codes from half the least subnormal up to the least normal, moved to the bottom of the byte.
+            let (first, count) = (-((mantissa_bits << mantissa_bits) as i32), (mantissa_bits + 1) << mantissa_bits);
+            let (moved, end) = (p.sub(signed_byte, first), p.constant(Type::I8, count));
+            p.usub_sat(end, moved)
+        };
+        let slow = self.by_multiplication(p);
+        p.guard(trouble, fast, slow)
+    }
+
+    /// For one mantissa bit and a nearest mode: every tie lies on a quarter of a binade, and whether it rounds
+    /// up under nearest even is the input's first mantissa bit, among the subnormals too.
+    fn by_quarter_binades(self, p: &mut Program) -> Value {
+        let increment = self.mode.increment(p, self.magnitude, 6);
+        let offset = self.offset(p, self.format.min_exponent() - 3, increment.constant - BINADE / 4);
+        let sum = p.add(self.magnitude, offset);
+        let sum = increment.add_varying(p, sum);
+        let quarters = p.sshr(sum, 5);
+        let quarters = p.unarrow(quarters, Type::I8);
+        // Quarter 4 starts at half the least subnormal, and quarter 12 at the least normal.
+        let subnormal_boost = p.lookup(std::array::from_fn(|quarter| u8::from((4..12).contains(&quarter))), quarters);
+        let half_steps = p.usub_sat(quarters, 8);
+        let code = p.uavg(half_steps, subnormal_boost);
+        p.umin(code, self.format.max_code())
+    }
+
+    /// Shifts each significand into a fixed-point code, by multiplying with a power of two from a table.
+    fn by_multiplication(self, p: &mut Program) -> Value {
+        let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
+        let is_stochastic = self.mode.rounding == Rounding::Stochastic;
+        // How many binades below the least normal are kept; anything smaller counts as zero.
+        let depth = if is_stochastic { (9 - format.exponent_bits()).min(7) } else { mantissa_bits + 1 };
+        let origin = self.threshold(p, format.min_exponent() - depth as i32 - 1);
+        let position = p.usub_sat(self.magnitude, origin);
+        let position = p.umin(position, (format.max_code() << (7 - mantissa_bits)) + depth * BINADE as u32);
+        let binade = p.and(position, -BINADE);
+        let binade = p.umin(binade, (depth + 1) * BINADE as u32);
+        let significand = p.sub(position, binade);
+        let significand = p.add(significand, BINADE);
+        let index = p.ushr(binade, 7);
+        let index = p.unarrow(index, Type::I8);
+        let multiplier = p.lookup(std::array::from_fn(|binade| (1_u32 << binade >> 1) as u8), index);
+        let multiplier = p.extend(multiplier, Type::I16);
+        let fixed = p.mul(significand, multiplier);
+        let code = self.mode.drop_bits(p, fixed, 7 - mantissa_bits + depth);
+        let fast = p.unarrow(code, Type::I8);
+        if !is_stochastic {
+            return fast;
+        }
+
+        // What counted as zero is under 2^-(depth - mantissa_bits) of a step, so only the top draws round it up.
+        let first_kept = p.constant(Type::I16, BINADE);
+        let shortfall = p.usub_sat(first_kept, position);
+        let mut trouble = p.umin(shortfall, self.magnitude);
+        if depth > mantissa_bits {
+            let random = random::half(p, Half::High);
+            let is_top_draw = p.usub_sat(random, 0xffff - (1 << (16 - (depth - mantissa_bits))));
+            trouble = p.umin(trouble, is_top_draw);
+        }
+        let wide = p.raise(self.magnitude);
+        let product = p.fmul(wide, self.factor);
+        let slow = encode::saturated_byte(p, format, self.mode, product);
+        p.guard(trouble, fast, slow)
+    }
+}
+
+pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
+    let (unscaled, magnitude) = (decode::finite_to_bf16(p, format, code), p.and(code, format.magnitude_mask()));
+    let is_zero = p.eq(magnitude, 0);
+    let (is_zero, shift) = (p.mask(is_zero, Type::I16), p.high_half(factor));
+    let shift = p.add(shift, -127 * BINADE);
+    let shift = p.and_not(shift, is_zero);
+    let fast = p.add(unscaled, shift);
+    let Some(is_special) = decode::is_special(p, format, code) else { return fast };
+
+    let value = decode::decode(p, &format.into(), code);
+    let product = p.fmul(value, factor);
+    let slow = encode::float(p, FloatFormat::BF16, Cast::IEEE, product, false);
+    p.guard(is_special, fast, slow)
+}

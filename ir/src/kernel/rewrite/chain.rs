@@ -1,0 +1,132 @@
+//! Recognizes element expressions that only scale and round the input.
+//!
+//! With factors that are not negative, such a chain is odd and monotone. So it can run on magnitudes while the
+//! sign travels apart, and its result for a tile's amax bounds its result for every element of the tile.
+
+use super::simplified;
+use crate::kernel::Value;
+use crate::kernel::tile::{Op, Program};
+use crate::math::{Binary, Level, Unary};
+use crate::{Cast, Format};
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// `Mul`, `Div` or `Quotient`, by a value that the whole tile shares.
+    Scale(Binary, Value),
+    /// To a format that keeps infinity, NaN and signs.
+    Round(Format),
+    /// Turns -0 into +0.
+    AddZero,
+}
+
+pub(super) struct Chain {
+    /// The decoded input that the chain starts from.
+    pub x: Value,
+    steps: Vec<Step>,
+}
+
+/// A chain's result in two halves.
+pub(super) struct Split {
+    pub magnitude: Value,
+    pub negative: Value,
+}
+
+impl Chain {
+    pub fn ending_in(program: &Program, mut value: Value) -> Option<Self> {
+        let varies = |value: Value| program[value].level == Level::Element;
+        let is_zero = |value: Value| program[value].op == Op::Number(0);
+        let mut steps = Vec::new();
+        loop {
+            let (step, source) = match (&program[value].op, &program[value].args[..]) {
+                (Op::Decode(_), &[code]) if matches!(program[code].op, Op::Load(_, Level::Element, _)) => break,
+                (Op::Decode(format @ Format::Float(float)), &[code])
+                    if program[code].op == Op::Encode(format.clone(), Cast::IEEE)
+                        && float.is_signed()
+                        && float.infinity_code().is_some() =>
+                {
+                    (Step::Round(format.clone()), program[code].args[0])
+                }
+                (&Op::Binary(op @ (Binary::Mul | Binary::Div | Binary::Quotient)), &[a, b]) if !varies(b) => {
+                    (Step::Scale(op, b), a)
+                }
+                (Op::Binary(Binary::Mul), &[a, b]) if !varies(a) => (Step::Scale(Binary::Mul, a), b),
+                (Op::Binary(Binary::Add), &[a, zero] | &[zero, a]) if is_zero(zero) => (Step::AddZero, a),
+                _ => return None,
+            };
+            steps.push(step);
+            value = source;
+        }
+        steps.reverse();
+        Some(Self { x: value, steps })
+    }
+
+    /// The factor, if the chain is one multiplication or division by a power of two, or nothing at all. It is
+    /// not finite, or zero, wherever the reciprocal of a divisor is inexact.
+    pub fn power_of_two_factor(&self, program: &mut Program) -> Option<Value> {
+        let one = program.number(1.0);
+        match self.steps[..] {
+            [] => Some(one),
+            [Step::Scale(Binary::Mul, factor)] if program.is_power_of_two(factor) => Some(factor),
+            [Step::Scale(_, divisor)] if program.is_power_of_two(divisor) => {
+                Some(program.binary(Binary::Div, one, divisor))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether no factor has its sign bit set.
+    pub fn keeps_signs(&self, program: &mut Program) -> Value {
+        let mut holds = program.push(Op::Truth(true), &[]);
+        for step in &self.steps {
+            if let Step::Scale(_, factor) = *step {
+                let negative = simplified(program, Op::SignBit, &[factor]);
+                let positive = simplified(program, Op::Not, &[negative]);
+                holds = program.both(holds, positive);
+            }
+        }
+        holds
+    }
+
+    /// The chain's result for `x`. It is right where the chain [keeps signs](Self::keeps_signs) and the
+    /// magnitude is finite.
+    pub fn split(&self, program: &mut Program, x: Value) -> Split {
+        let mut magnitude = match program[x].op {
+            Op::Reduce(..) => x,
+            _ => program.push(Op::Unary(Unary::Abs), &[x]),
+        };
+        let mut negative = program.push(Op::SignBit, &[x]);
+        for step in &self.steps {
+            let mut positive_if_zero = None;
+            match *step {
+                Step::Scale(Binary::Mul, factor) => magnitude = program.binary(Binary::Mul, magnitude, factor),
+                Step::Scale(Binary::Quotient, divisor) => {
+                    let (is_zero, infinity) = (program.is_zero(divisor), program.number(f32::INFINITY));
+                    let nonzero_divisor = simplified(program, Op::Select, &[is_zero, infinity, divisor]);
+                    magnitude = divide(program, magnitude, nonzero_divisor);
+                    positive_if_zero = Some(divisor);
+                }
+                Step::Scale(_, divisor) => magnitude = divide(program, magnitude, divisor),
+                Step::Round(ref format) => {
+                    let code = program.push(Op::Encode(format.clone(), Cast::IEEE), &[magnitude]);
+                    magnitude = program.push(Op::Decode(format.clone()), &[code]);
+                }
+                Step::AddZero => positive_if_zero = Some(magnitude),
+            }
+            if let Some(value) = positive_if_zero {
+                let is_nonzero = program.push(Op::Positive, &[value]);
+                negative = program.both(negative, is_nonzero);
+            }
+        }
+        Split { magnitude, negative }
+    }
+}
+
+/// The reciprocal of a power of two is exact, or else infinite, which makes the result not finite.
+fn divide(program: &mut Program, magnitude: Value, divisor: Value) -> Value {
+    if !program.is_power_of_two(divisor) {
+        return program.binary(Binary::Div, magnitude, divisor);
+    }
+    let one = program.number(1.0);
+    let reciprocal = program.binary(Binary::Div, one, divisor);
+    program.binary(Binary::Mul, magnitude, reciprocal)
+}

@@ -1,0 +1,198 @@
+//! The tile program: f32 arithmetic, with casts and reductions kept whole.
+
+use std::fmt;
+
+use super::{Dialect, Port, Value};
+use crate::math::{Binary, Comparison, Level, Reduction, Unary};
+use crate::{Cast, FloatFormat, Format, Rounding};
+
+pub type Program = super::Program<Op>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    F32,
+    Bool,
+    /// A code of that many bits.
+    Code(u32),
+}
+
+/// The largest magnitude that the fast encodes take, as a power of two.
+pub const MAGNITUDE_LIMIT_EXPONENT: i32 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A code of that many bits, from a port that has one at that level.
+    Load(Port, Level, u32),
+    /// The bits of an f32.
+    Number(u32),
+    Truth(bool),
+    Unary(Unary),
+    Binary(Binary),
+    Compare(Comparison),
+    Not,
+    And,
+    Or,
+    /// `(condition, if_true, if_false)`.
+    Select,
+    Reduce(Reduction, Level),
+    Decode(Format),
+    /// A stochastic cast draws the element's random bits for output 0.
+    Encode(Format, Cast),
+
+    // The operations below come from rewrites alone.
+    /// `(condition, fast, slow)`: `slow`, which `fast` equals wherever `condition` holds.
+    Guard,
+    /// Whether the sign bit is set. It may be for a NaN.
+    SignBit,
+    /// Whether the value is above zero. It may be for a NaN.
+    Positive,
+    /// `(magnitude, negative)`: a saturating `Encode` of a value given in two halves.
+    ///
+    /// The magnitude must lie between +0 and 2^[`MAGNITUDE_LIMIT_EXPONENT`].
+    EncodeMagnitude(FloatFormat, Cast),
+    /// `(bf16 code, factor)`: a saturating `Encode` of their product, which only moves the exponent.
+    ///
+    /// The factor must be a power of two within [`encode_shifts`], and the product's magnitude at most
+    /// 2^[`MAGNITUDE_LIMIT_EXPONENT`].
+    EncodeShifted(FloatFormat, Cast),
+    /// `(code, factor)`: the bf16 code of the code's value times the factor.
+    ///
+    /// The factor must be a power of two within [`decode_shifts`].
+    DecodeShifted(FloatFormat),
+}
+
+/// The exponents of the factors that `EncodeShifted` takes. They leave bf16's subnormals at least eight binades
+/// below the format's normal values, where their missing implicit bit cannot matter.
+pub fn encode_shifts(format: FloatFormat) -> (i32, i32) {
+    (-126, 118 + format.min_exponent())
+}
+
+/// The exponents of the factors that `DecodeShifted` takes. They keep every nonzero product normal in bf16.
+pub fn decode_shifts(format: FloatFormat) -> (i32, i32) {
+    let least = format.min_exponent() - format.mantissa_bits() as i32;
+    ((-126 - least).max(-126), (127 - format.max_exponent()).min(127))
+}
+
+/// Whether the format is signed, fits a byte, and has at most 16 subnormals, all of them normal in bf16.
+pub fn widens_to_bf16(format: FloatFormat) -> bool {
+    let least = format.min_exponent() - format.mantissa_bits() as i32;
+    format.is_signed() && format.bits() <= 8 && format.mantissa_bits() <= 4 && least >= -126
+}
+
+impl Dialect for Op {
+    type Type = Type;
+
+    fn result_type(&self, operands: &[Type]) -> Option<Type> {
+        use Type::{Bool, Code, F32};
+        Some(match (self, operands) {
+            (Self::Load(_, _, bits), []) => Code(*bits),
+            (Self::Number(_), []) | (Self::Unary(_) | Self::Reduce(..), [F32]) | (Self::Binary(_), [F32, F32]) => F32,
+            (Self::Truth(_), []) | (Self::Compare(_), [F32, F32]) | (Self::SignBit | Self::Positive, [F32]) => Bool,
+            (Self::Not, [Bool]) | (Self::And | Self::Or, [Bool, Bool]) => Bool,
+            (Self::Select | Self::Guard, [Bool, a, b]) if a == b => *a,
+            (Self::Decode(format), [Code(bits)]) if *bits == format.bits() => F32,
+            (Self::Encode(format, _), [F32]) => Code(format.bits()),
+            (Self::EncodeMagnitude(format, _), [F32, Bool]) => Code(format.bits()),
+            (Self::EncodeShifted(format, _), [Code(16), F32]) => Code(format.bits()),
+            (Self::DecodeShifted(format), [Code(bits), F32]) if *bits == format.bits() => Code(16),
+            _ => return None,
+        })
+    }
+
+    fn own_level(&self) -> Option<Level> {
+        match self {
+            Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
+            Self::Encode(_, Cast { rounding: Rounding::Stochastic, .. }) => Some(Level::Element),
+            _ => None,
+        }
+    }
+
+    fn is_storable(ty: Type) -> bool {
+        matches!(ty, Type::Code(_))
+    }
+
+    fn is_reduction(&self) -> bool {
+        matches!(self, Self::Reduce(..))
+    }
+
+    fn is_guard(&self) -> bool {
+        *self == Self::Guard
+    }
+}
+
+impl Program {
+    pub(super) fn number(&mut self, number: f32) -> Value {
+        self.push(Op::Number(number.to_bits()), &[])
+    }
+
+    pub(super) fn as_number(&self, value: Value) -> Option<f32> {
+        if let Op::Number(bits) = self[value].op { Some(f32::from_bits(bits)) } else { None }
+    }
+
+    /// Whether every magnitude that the value can take is a power of two, zero, infinite or NaN.
+    pub(super) fn is_power_of_two(&self, value: Value) -> bool {
+        let unproven = |value: Value| {
+            let inst = &self[value];
+            let keeps_powers = |format: &Format| matches!(format, Format::Float(float) if float.infinity_code().is_some());
+            match &inst.op {
+                Op::Number(bits) => {
+                    let number = f32::from_bits(*bits);
+                    (number.is_nan() || Unary::Pow2Floor.apply(number) == number).then_some(&[][..])
+                }
+                Op::Unary(Unary::Pow2Floor | Unary::Pow2Ceil) => Some(&[][..]),
+                Op::Decode(Format::Float(float)) if float.mantissa_bits() == 0 => Some(&[][..]),
+                Op::Unary(Unary::Neg | Unary::Abs) => Some(&inst.args[..]),
+                Op::Binary(Binary::Mul | Binary::Div | Binary::Quotient | Binary::Min | Binary::Max) => Some(&inst.args[..]),
+                Op::Binary(Binary::ScaleB | Binary::CopySign) => Some(&inst.args[..1]),
+                Op::Select => Some(&inst.args[1..]),
+                Op::Decode(format) if matches!(&self[inst.args[0]].op, Op::Encode(same, _) if same == format) => {
+                    Some(&inst.args[..])
+                }
+                Op::Encode(format, Cast::IEEE) if keeps_powers(format) => Some(&inst.args[..]),
+                _ => None,
+            }
+        };
+        let premises = self.reachable([value], |value, _| unproven(value).unwrap_or_default());
+        premises.into_iter().all(|value| unproven(value).is_some())
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::F32 => f.write_str("f32"),
+            Self::Bool => f.write_str("bool"),
+            Self::Code(bits) => write!(f, "code{bits}"),
+        }
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut encode = |name: &str, format: Format, cast: &Cast| {
+            let zero = if cast.negative_zero { "" } else { ", no -0" };
+            write!(f, "{name}[{format}, {}, {}{zero}]", cast.rounding, cast.overflow)
+        };
+        match self {
+            Self::Encode(format, cast) => encode("encode", format.clone(), cast),
+            Self::EncodeMagnitude(format, cast) => encode("encode_magnitude", (*format).into(), cast),
+            Self::EncodeShifted(format, cast) => encode("encode_shifted", (*format).into(), cast),
+            Self::Load(port, ..) => write!(f, "load[{port}]"),
+            Self::Number(bits) => write!(f, "{:?}", f32::from_bits(*bits)),
+            Self::Truth(truth) => write!(f, "{truth}"),
+            Self::Unary(op) => write!(f, "{op}"),
+            Self::Binary(op) => write!(f, "{op}"),
+            Self::Compare(op) => write!(f, "{op}"),
+            Self::Not => f.write_str("not"),
+            Self::And => f.write_str("and"),
+            Self::Or => f.write_str("or"),
+            Self::Select => f.write_str("select"),
+            Self::Reduce(reduction, _) => write!(f, "reduce[{reduction}]"),
+            Self::Decode(format) => write!(f, "decode[{format}]"),
+            Self::Guard => f.write_str("guard"),
+            Self::SignBit => f.write_str("sign_bit"),
+            Self::Positive => f.write_str("positive"),
+            Self::DecodeShifted(format) => write!(f, "decode_shifted[{}]", Format::from(*format)),
+        }
+    }
+}
