@@ -21,6 +21,7 @@ mod file;
 mod layout;
 mod macros;
 mod runtime;
+mod schedule;
 
 pub use backend::Backend;
 pub use error::{Error, Result};

@@ -29,9 +29,9 @@ pub const fn random_bits(seed: u64, output: u32, row: u64, column: u64) -> u32 {
     key ^= mix(offset, 0);
 
     // Two neighbouring columns share each hash, and take a half of it each.
-    let pair = column as u32 >> 1;
+    let pair = column as u32 & !1;
     let half = (column as u32 & 1) * 16;
     let high = mix(pair.wrapping_mul(STRIDE).wrapping_add(offset), key) >> half;
-    let low = mix((pair | 1 << 31).wrapping_mul(STRIDE).wrapping_add(offset), key) >> half;
+    let low = mix((pair + 1).wrapping_mul(STRIDE).wrapping_add(offset), key) >> half;
     high << 16 | low & 0xffff
 }

@@ -1,8 +1,10 @@
 //! The back ends, and the calls that each of them answers.
 
+mod cranelift;
+mod native;
 mod reference;
 
-use narrowcast_ir::internal::{Port, Reduction, Signature};
+use narrowcast_ir::internal::{Port, Reduction, Signature, Stages};
 use narrowcast_ir::named_enum;
 
 use crate::layout::{Layout, Packing};
@@ -31,6 +33,10 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    fn stages(&self) -> Result<Stages> {
+        Stages::new(&self.signature).map_err(|error| Error::Compile(error.to_string()))
+    }
+
     /// The bits from one entry of a port's array to the next, within a row.
     pub fn entry_bits(&self, port: Port) -> u32 {
         let Signature { input, output, .. } = self.signature;
@@ -75,6 +81,7 @@ impl Backend {
     /// The back end that `Auto` stands for on this machine; any other is itself.
     pub(crate) fn resolve(self) -> Self {
         match self {
+            Self::Auto if cranelift::host_isa().is_ok() => Self::Cranelift,
             Self::Auto => Self::Reference,
             chosen => chosen,
         }
@@ -82,9 +89,7 @@ impl Backend {
 
     pub(crate) fn compile(self, spec: &Spec) -> Result<Box<dyn Engine>> {
         match self.resolve() {
-            Self::Cranelift => {
-                Err(Error::Unavailable { backend: self, reason: "it is not built".to_owned() })
-            }
+            Self::Cranelift => cranelift::compile(spec),
             _ => Ok(Box::new(reference::Reference(spec.clone()))),
         }
     }
@@ -100,6 +105,10 @@ named_enum! {
 }
 
 /// The kernel for this machine, as text.
-pub(crate) fn listing(_spec: &Spec, _listing: Listing) -> Result<String> {
-    Err(Error::Unavailable { backend: Backend::Cranelift, reason: "it is not built".to_owned() })
+pub(crate) fn listing(spec: &Spec, listing: Listing) -> Result<String> {
+    match listing {
+        Listing::Ir => Ok(spec.stages()?.to_string()),
+        Listing::Clif => cranelift::clif(spec),
+        Listing::Asm => cranelift::assembly(spec),
+    }
 }

@@ -130,8 +130,8 @@ named_enum! {
         RowLow = "row_low",
         RowHigh = "row_high",
         Column = "column",
-        /// Half the column, as a `Pair`. It is meaningless if the column origin is odd.
-        ColumnPair = "column_pair",
+        /// The column of the first lane of a `Pair`. It is meaningless if the column origin is odd.
+        EvenColumn = "even_column",
     }
 }
 
@@ -174,7 +174,7 @@ impl Dialect for Op {
         Some(match (self, operands) {
             (Self::Const(ty, bits), []) if u64::from(*bits) >> ty.bits() == 0 => *ty,
             (Self::Load(_, _, ty), []) => *ty,
-            (Self::Coordinate(Coordinate::ColumnPair), []) | (Self::Share, [I32]) => Pair,
+            (Self::Coordinate(Coordinate::EvenColumn), []) | (Self::Share, [I32]) => Pair,
             (Self::Coordinate(_), []) => I32,
             (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => *ty,
             (Self::Int(IntOp::Mul), [I8, _]) => return None,
@@ -184,7 +184,9 @@ impl Dialect for Op {
             (Self::FloatUnary(_) | Self::WeighHalves(..), [I32]) | (Self::Float(_), [I32, I32]) => I32,
             (Self::Select, [mask, a, b]) if mask == a && a == b => *a,
             (Self::NarrowSigned | Self::NarrowUnsigned, [I16]) | (Self::Lookup(_), [I8]) => I8,
-            (Self::NarrowSigned | Self::NarrowUnsigned, [I32]) | (Self::Join, [I8, I8]) | (Self::Split, [Pair]) => I16,
+            (Self::NarrowSigned | Self::NarrowUnsigned, [I32])
+            | (Self::Join, [I8, I8])
+            | (Self::Split, [Pair]) => I16,
             (Self::Join, [I16, I16]) => I32,
             (Self::Guard, [_, fast, slow]) if fast == slow => *fast,
             _ => return None,
@@ -194,7 +196,9 @@ impl Dialect for Op {
     fn own_level(&self) -> Option<Level> {
         match self {
             Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
-            Self::Coordinate(Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin) => Some(Level::Tensor),
+            Self::Coordinate(Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin) => {
+                Some(Level::Tensor)
+            }
             Self::Coordinate(_) => Some(Level::Element),
             _ => None,
         }
@@ -236,7 +240,8 @@ impl Program {
 
     /// Takes the fast side of each guard whose trouble is of level `risked` or lower.
     fn tier(&mut self, risked: Option<Level>) -> Tier {
-        let mut stores: Vec<Store> = self.stores.iter().filter(|store| store.level == Level::Element).copied().collect();
+        let mut stores: Vec<Store> =
+            self.stores.iter().filter(|store| store.level == Level::Element).copied().collect();
         let is_taken = |program: &Self, args: &[Value]| Some(program[args[0]].level) <= risked;
         let needed = self.reachable(stores.iter().map(|store| store.value), |_, inst| match inst.op {
             Op::Guard if is_taken(self, &inst.args) => &inst.args[..2],

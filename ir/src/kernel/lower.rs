@@ -23,7 +23,9 @@ pub fn lower(signature: &Signature) -> Program {
         if signature.operation == Operation::Quantize {
             lowering.program.stores.push(Store { port, level, value: code });
         }
-        lowering.stored.insert(stored.part, lowering.program.push(Op::Decode(stored.format.clone()), &[code]));
+        lowering
+            .stored
+            .insert(stored.part, lowering.program.push(Op::Decode(stored.format.clone()), &[code]));
     }
     if signature.operation != Operation::Quantize {
         let exact = lowering.formula(&definition.value);

@@ -146,7 +146,8 @@ impl<Op: Dialect> Program<Op> {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg]).collect();
             renamed.insert(value, translate(&mut result, value, &args));
         }
-        result.stores = self.stores.iter().map(|store| Store { value: renamed[&store.value], ..*store }).collect();
+        result.stores =
+            self.stores.iter().map(|store| Store { value: renamed[&store.value], ..*store }).collect();
         result
     }
 
@@ -166,6 +167,8 @@ impl<Op: Dialect> Display for Program<Op> {
             }
             writeln!(f)?;
         }
-        self.stores.iter().try_for_each(|Store { port, level, value }| writeln!(f, "{level:<8} store[{port}] {value}"))
+        self.stores
+            .iter()
+            .try_for_each(|Store { port, level, value }| writeln!(f, "{level:<8} store[{port}] {value}"))
     }
 }

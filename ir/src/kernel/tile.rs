@@ -86,8 +86,12 @@ impl Dialect for Op {
         use Type::{Bool, Code, F32};
         Some(match (self, operands) {
             (Self::Load(_, _, bits), []) => Code(*bits),
-            (Self::Number(_), []) | (Self::Unary(_) | Self::Reduce(..), [F32]) | (Self::Binary(_), [F32, F32]) => F32,
-            (Self::Truth(_), []) | (Self::Compare(_), [F32, F32]) | (Self::SignBit | Self::Positive, [F32]) => Bool,
+            (Self::Number(_), [])
+            | (Self::Unary(_) | Self::Reduce(..), [F32])
+            | (Self::Binary(_), [F32, F32]) => F32,
+            (Self::Truth(_), [])
+            | (Self::Compare(_), [F32, F32])
+            | (Self::SignBit | Self::Positive, [F32]) => Bool,
             (Self::Not, [Bool]) | (Self::And | Self::Or, [Bool, Bool]) => Bool,
             (Self::Select | Self::Guard, [Bool, a, b]) if a == b => *a,
             (Self::Decode(format), [Code(bits)]) if *bits == format.bits() => F32,
@@ -133,7 +137,8 @@ impl Program {
     pub(super) fn is_power_of_two(&self, value: Value) -> bool {
         let unproven = |value: Value| {
             let inst = &self[value];
-            let keeps_powers = |format: &Format| matches!(format, Format::Float(float) if float.infinity_code().is_some());
+            let keeps_powers =
+                |format: &Format| matches!(format, Format::Float(float) if float.infinity_code().is_some());
             match &inst.op {
                 Op::Number(bits) => {
                     let number = f32::from_bits(*bits);
@@ -142,7 +147,9 @@ impl Program {
                 Op::Unary(Unary::Pow2Floor | Unary::Pow2Ceil) => Some(&[][..]),
                 Op::Decode(Format::Float(float)) if float.mantissa_bits() == 0 => Some(&[][..]),
                 Op::Unary(Unary::Neg | Unary::Abs) => Some(&inst.args[..]),
-                Op::Binary(Binary::Mul | Binary::Div | Binary::Quotient | Binary::Min | Binary::Max) => Some(&inst.args[..]),
+                Op::Binary(Binary::Mul | Binary::Div | Binary::Quotient | Binary::Min | Binary::Max) => {
+                    Some(&inst.args[..])
+                }
                 Op::Binary(Binary::ScaleB | Binary::CopySign) => Some(&inst.args[..1]),
                 Op::Select => Some(&inst.args[1..]),
                 Op::Decode(format) if matches!(&self[inst.args[0]].op, Op::Encode(same, _) if same == format) => {

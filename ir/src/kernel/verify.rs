@@ -17,7 +17,8 @@ pub struct VerifyError {
 }
 
 pub fn verify<Op: Dialect>(program: &Program<Op>) -> Result<(), VerifyError> {
-    let require = |holds: bool, value, problem| if holds { Ok(()) } else { Err(VerifyError { value, problem }) };
+    let require =
+        |holds: bool, value, problem| if holds { Ok(()) } else { Err(VerifyError { value, problem }) };
     for value in program.values() {
         let inst = &program[value];
         require(inst.args.iter().all(|&arg| arg < value), value, "an operand is not defined before its use")?;
@@ -27,14 +28,22 @@ pub fn verify<Op: Dialect>(program: &Program<Op>) -> Result<(), VerifyError> {
         let reduces = inst.op.is_reduction();
         let takes_elements = inst.args.iter().all(|&arg| program[arg].level == Level::Element);
         let gives_less = matches!(level, Level::Tensor | Level::Tile);
-        require(!reduces || (takes_elements && gives_less), value, "a reduction must take elements to a tile or tensor")?;
+        require(
+            !reduces || (takes_elements && gives_less),
+            value,
+            "a reduction must take elements to a tile or tensor",
+        )?;
         require(!inst.op.is_guard() || level == Level::Element, value, "a guard must give elements")?;
     }
     for (position, store) in program.stores.iter().enumerate() {
         let value = store.value;
         require(value.index() < program.values().len(), value, "a stored value is not defined")?;
         require(Op::is_storable(program[value].ty), value, "only codes can be stored")?;
-        require(program[value].level <= store.level, value, "the value changes more often than it is stored")?;
+        require(
+            program[value].level <= store.level,
+            value,
+            "the value changes more often than it is stored",
+        )?;
         let is_first = program.stores[..position].iter().all(|earlier| earlier.port != store.port);
         require(is_first, value, "a port is stored twice")?;
     }
@@ -51,7 +60,12 @@ mod tests {
 
     fn problem_after(damage: impl FnOnce(&mut tile::Program, Value)) -> &'static str {
         let recipe = Recipe::preset("mxfp8").unwrap();
-        let mut program = lower(&Signature { recipe, operation: Operation::Quantize, input: Dtype::F32, output: Dtype::F32 });
+        let mut program = lower(&Signature {
+            recipe,
+            operation: Operation::Quantize,
+            input: Dtype::F32,
+            output: Dtype::F32,
+        });
         assert_eq!(verify(&program), Ok(()));
         let amax = program.values().find(|&value| matches!(program[value].op, Op::Reduce(..))).unwrap();
         damage(&mut program, amax);
@@ -63,7 +77,10 @@ mod tests {
         assert!(problem_after(|p, amax| p.insts[amax.index()].args[0] = amax).contains("before its use"));
         assert!(problem_after(|p, amax| p.insts[amax.index()].ty = Type::Bool).contains("types"));
         assert!(problem_after(|p, amax| p.insts[amax.index()].level = Level::Tensor).contains("level"));
-        assert!(problem_after(|p, amax| _ = p.push(Op::Reduce(Reduction::Max, Level::Tensor), &[amax])).contains("reduction"));
+        assert!(
+            problem_after(|p, amax| _ = p.push(Op::Reduce(Reduction::Max, Level::Tensor), &[amax]))
+                .contains("reduction")
+        );
         let guard_a_scale = |p: &mut tile::Program, amax| {
             let condition = p.push(Op::SignBit, &[amax]);
             p.push(Op::Guard, &[condition, amax, amax]);

@@ -66,11 +66,15 @@ impl Program {
             (IntOp::Add | IntOp::Sub | IntOp::Or | IntOp::Xor | IntOp::AndNot, Some(0), _) => a,
             (IntOp::And, Some(mask), _) if mask == ones => a,
             (IntOp::Or | IntOp::Add, _, Op::Const(_, 0)) => b,
-            (IntOp::Add, Some(second), Op::Int(IntOp::Add)) if let Some(first) = self.as_constant(inner[1]) => {
+            (IntOp::Add, Some(second), Op::Int(IntOp::Add))
+                if let Some(first) = self.as_constant(inner[1]) =>
+            {
                 self.add(inner[0], first.wrapping_add(second))
             }
             // The top bit of `0 > v` is the top bit of `v`.
-            (IntOp::And, Some(mask), Op::Int(IntOp::Greater)) if mask == top_bit && self.as_constant(inner[0]) == Some(0) => {
+            (IntOp::And, Some(mask), Op::Int(IntOp::Greater))
+                if mask == top_bit && self.as_constant(inner[0]) == Some(0) =>
+            {
                 self.and(inner[1], b)
             }
             // Masking a widened value is cheaper before it is widened.

@@ -37,7 +37,8 @@ fn byte_planes(p: &mut Program, entries: &[u16], index: Value) -> [Value; 2] {
     [0, 1].map(|plane| {
         let mut byte = p.constant(Type::I8, 0);
         for (page, entries) in entries.chunks(16).enumerate() {
-            let table = std::array::from_fn(|at| entries.get(at).map_or(0, |entry| entry.to_le_bytes()[plane]));
+            let table =
+                std::array::from_fn(|at| entries.get(at).map_or(0, |entry| entry.to_le_bytes()[plane]));
             let index = p.sub(index, 16 * page as u32);
             let found = p.lookup(table, index);
             byte = p.or(byte, found);

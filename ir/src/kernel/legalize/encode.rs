@@ -9,7 +9,13 @@ use crate::kernel::tile::MAGNITUDE_LIMIT_EXPONENT;
 use crate::{Cast, FloatFormat, Overflow, Rounding, Specials};
 
 /// The cast of any f32. `is_power_of_two` promises that a format without mantissa has nothing to round.
-pub(super) fn float(p: &mut Program, format: FloatFormat, cast: Cast, value: Value, is_power_of_two: bool) -> Value {
+pub(super) fn float(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    value: Value,
+    is_power_of_two: bool,
+) -> Value {
     let storage = Type::holding(format.bits());
     if only_shortens_f32(format, cast) {
         let rounded = rounded_in_place(p, format, value);
@@ -20,7 +26,8 @@ pub(super) fn float(p: &mut Program, format: FloatFormat, cast: Cast, value: Val
     // Every magnitude from the end of the last binade on overflows alike, and NaN is set apart below.
     let is_bounded = format.max_exponent() < MAGNITUDE_LIMIT_EXPONENT;
     let magnitude = p.abs(value);
-    let clamped = p.smin(magnitude, if is_bounded { exp2(format.max_exponent() + 1) as f32 } else { f32::INFINITY });
+    let clamped =
+        p.smin(magnitude, if is_bounded { exp2(format.max_exponent() + 1) as f32 } else { f32::INFINITY });
     let negative = if format.is_signed() { p.slt(value, 0) } else { p.constant(Type::I32, 0) };
     let mode = Mode { rounding: cast.rounding, negative };
     let unbounded = if is_power_of_two && !format.has_zero() {
@@ -31,7 +38,8 @@ pub(super) fn float(p: &mut Program, format: FloatFormat, cast: Cast, value: Val
     };
 
     let saturates = cast.overflow == Overflow::Saturate || format.nan_code().is_none();
-    let lanes = if saturates { storage } else { Type::holding(format.bits() + u32::from(!format.is_signed())) };
+    let lanes =
+        if saturates { storage } else { Type::holding(format.bits() + u32::from(!format.is_signed())) };
     let unbounded = p.unarrow(unbounded, lanes);
     let mut code = p.umin(unbounded, format.max_code());
     let is_nan = p.is_nan(value);
@@ -60,7 +68,13 @@ pub(super) fn float(p: &mut Program, format: FloatFormat, cast: Cast, value: Val
 }
 
 /// The saturating cast of a magnitude that is at most 2^100, to a signed format of at most 8 bits.
-pub(super) fn magnitude(p: &mut Program, format: FloatFormat, cast: Cast, magnitude: Value, negative: Value) -> Value {
+pub(super) fn magnitude(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    magnitude: Value,
+    negative: Value,
+) -> Value {
     let code = saturated_byte(p, format, Mode { rounding: cast.rounding, negative }, magnitude);
     with_sign(p, format, cast, code, negative)
 }
@@ -72,7 +86,13 @@ pub(super) fn saturated_byte(p: &mut Program, format: FloatFormat, mode: Mode, m
     p.umin(byte, format.max_code())
 }
 
-pub(super) fn with_sign(p: &mut Program, format: FloatFormat, cast: Cast, magnitude: Value, negative: Value) -> Value {
+pub(super) fn with_sign(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    magnitude: Value,
+    negative: Value,
+) -> Value {
     let negative = p.mask(negative, p[magnitude].ty);
     let mut sign = p.and(negative, format.sign_mask());
     if !cast.negative_zero || format.specials() == Specials::Fnuz {
@@ -103,7 +123,13 @@ fn rounded_in_place(p: &mut Program, format: FloatFormat, value: Value) -> Value
 }
 
 /// The code of a magnitude if the exponent field had no upper end. `is_bounded` promises at most 2^100.
-fn unbounded_code(p: &mut Program, format: FloatFormat, mode: Mode, magnitude: Value, is_bounded: bool) -> Value {
+fn unbounded_code(
+    p: &mut Program,
+    format: FloatFormat,
+    mode: Mode,
+    magnitude: Value,
+    is_bounded: bool,
+) -> Value {
     let mantissa_bits = format.mantissa_bits();
     if mode.rounding == Rounding::NearestEven && is_bounded && (1..=6).contains(&mantissa_bits) {
         return by_magic_addition(p, format, magnitude);

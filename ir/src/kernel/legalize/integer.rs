@@ -36,7 +36,8 @@ fn round(p: &mut Program, rounding: Rounding, value: Value) -> Value {
             let mut rounded = Mode { rounding, negative }.round_to_integer(p, magnitude);
             if rounding == Rounding::Stochastic {
                 let with_15_fraction_bits = p.fadd(magnitude, 256.0);
-                rounded = stochastic_estimate(p, with_15_fraction_bits, -(256_f32.to_bits() as i32), 15, rounded);
+                rounded =
+                    stochastic_estimate(p, with_15_fraction_bits, -(256_f32.to_bits() as i32), 15, rounded);
             }
             let flipped = p.xor(rounded, negative);
             return p.sub(flipped, negative);

@@ -11,11 +11,11 @@ mod reduce;
 mod rounding;
 mod shifted;
 
+use super::Value;
 use super::lane::{self, Type};
 use super::tile::{self, Op};
-use super::Value;
-use crate::{Dtype, FloatFormat, Format};
 use crate::math::{Level, Unary};
+use crate::{Dtype, FloatFormat, Format};
 
 pub fn legalize(source: &tile::Program) -> lane::Program {
     let mut translated = vec![None; source.values().len()];
@@ -65,11 +65,14 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         Op::Reduce(reduction, level) => reduce::reduce(p, reduction, level, FloatFormat::F32, args[0]),
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
         Op::Encode(Format::Float(format), cast) => {
-            let is_power_of_two = format.mantissa_bits() == 0 && source.is_power_of_two(source[value].args[0]);
+            let is_power_of_two =
+                format.mantissa_bits() == 0 && source.is_power_of_two(source[value].args[0]);
             encode::float(p, format, cast, args[0], is_power_of_two)
         }
         Op::Encode(Format::Int(format), cast) => integer::encode(p, format, cast.rounding, args[0]),
-        Op::Encode(Format::Codebook(ref codebook), cast) => codebook::encode(p, codebook, cast.rounding, args[0]),
+        Op::Encode(Format::Codebook(ref codebook), cast) => {
+            codebook::encode(p, codebook, cast.rounding, args[0])
+        }
         Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
         Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
         Op::DecodeShifted(format) => shifted::decode(p, format, args[0], args[1]),
@@ -89,7 +92,9 @@ fn shortcut(
         (&Op::Reduce(reduction, level), &Op::Decode(Format::Float(format))) if is_input_type(format) => {
             reduce::reduce(p, reduction, level, format, operand(inner, 0)?)
         }
-        (Op::SignBit, &Op::Decode(Format::Float(format))) if is_input_type(format) && source[inner].level == Level::Element => {
+        (Op::SignBit, &Op::Decode(Format::Float(format)))
+            if is_input_type(format) && source[inner].level == Level::Element =>
+        {
             let narrow = p.snarrow(operand(inner, 0)?, Type::I8);
             p.slt(narrow, 0)
         }

@@ -14,8 +14,8 @@ pub(super) enum Half {
 /// Half of the element's random bits, as an `I16`.
 pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let (offset, key) = row_key(p);
-    // The counters of the low halves have their top bit set, which the odd stride leaves in place.
-    let offset = p.add(offset, if matches!(half, Half::Low) { 1_u32 << 31 } else { 0 });
+    // The low halves count the odd column of each pair.
+    let offset = p.add(offset, if matches!(half, Half::Low) { STRIDE } else { 0 });
     let hash = |p: &mut Program, pair: Value, offset: Value, key: Value| {
         let spread = p.mul(pair, STRIDE);
         let word = p.add(spread, offset);
@@ -23,12 +23,12 @@ pub(super) fn half(p: &mut Program, half: Half) -> Value {
     };
 
     let [pair_offset, pair_key] = [offset, key].map(|word| p.push(Op::Share, &[word]));
-    let pair = coordinate(p, Coordinate::ColumnPair);
+    let pair = coordinate(p, Coordinate::EvenColumn);
     let shared = hash(p, pair, pair_offset, pair_key);
     let by_pairs = p.push(Op::Split, &[shared]);
 
     let column = coordinate(p, Coordinate::Column);
-    let pair = p.ushr(column, 1);
+    let pair = p.and(column, -2);
     let (own, parity) = (hash(p, pair, offset, key), p.and(column, 1));
     let (is_even, low, high) = (p.eq(parity, 0), p.and(own, 0xffff), p.ushr(own, 16));
     let chosen = p.select(is_even, low, high);
@@ -57,7 +57,8 @@ fn coordinate(p: &mut Program, coordinate: Coordinate) -> Value {
 
 fn row_key(p: &mut Program) -> (Value, Value) {
     let [seed_low, seed_high, row_high, row_low] =
-        [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow].map(|c| coordinate(p, c));
+        [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow]
+            .map(|c| coordinate(p, c));
     let zero = p.constant(Type::I32, 0);
     let output = zero;
     let [mut offset, mut key] = KEY_STARTS.map(|start| p.constant(Type::I32, start));

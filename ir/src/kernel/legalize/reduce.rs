@@ -8,7 +8,13 @@ use crate::kernel::lane::{Fold, Op, Program, Type};
 use crate::math::{Level, Reduction};
 
 /// The reduction of the values of `code`, whose IEEE format fills its lane.
-pub(super) fn reduce(p: &mut Program, reduction: Reduction, level: Level, format: FloatFormat, code: Value) -> Value {
+pub(super) fn reduce(
+    p: &mut Program,
+    reduction: Reduction,
+    level: Level,
+    format: FloatFormat,
+    code: Value,
+) -> Value {
     let winner = match reduction {
         // NaN has the greatest magnitude bits, so it wins.
         Reduction::Amax => {

@@ -122,9 +122,16 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
 ///
 /// `estimate + offset` is a fixed-point number that the true magnitude exceeds by between -1 and 2 units of its last
 /// place. The random bits left out add less than one more, so the result is in doubt only just above an integer.
-pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, fraction_bits: u32, exact: Value) -> Value {
+pub(super) fn stochastic_estimate(
+    p: &mut Program,
+    estimate: Value,
+    offset: i32,
+    fraction_bits: u32,
+    exact: Value,
+) -> Value {
     const DOUBT: i32 = 4;
-    let (raised, random) = (p.add(estimate, offset + DOUBT - 1), random::top_bits(p, fraction_bits, Type::I32));
+    let (raised, random) =
+        (p.add(estimate, offset + DOUBT - 1), random::top_bits(p, fraction_bits, Type::I32));
     let upper_bound = p.add(raised, random);
     let fraction = p.and(upper_bound, (1 << fraction_bits) - 1);
     let (is_in_doubt, rounded) = (p.slt(fraction, DOUBT), p.ushr(upper_bound, fraction_bits));

@@ -58,7 +58,8 @@ impl Scaled {
         let increment_bits = 7 - mantissa_bits;
         // Without a mantissa, a code's parity is that of its exponent, which the factor changes.
         let unrounded = self.offset(p, format.min_exponent(), BINADE);
-        let parity_source = if mantissa_bits == 0 { p.add(self.magnitude, unrounded) } else { self.magnitude };
+        let parity_source =
+            if mantissa_bits == 0 { p.add(self.magnitude, unrounded) } else { self.magnitude };
         let increment = self.mode.increment(p, parity_source, increment_bits);
         let offset = p.add(unrounded, increment.constant);
         let sum = p.add(self.magnitude, offset);
@@ -74,7 +75,8 @@ impl Scaled {
             p.umin(shortfall, self.magnitude)
         } else {
             // The codes from half the least subnormal up to the least normal, moved to the bottom of the byte.
-            let (first, count) = (-((mantissa_bits << mantissa_bits) as i32), (mantissa_bits + 1) << mantissa_bits);
+            let (first, count) =
+                (-((mantissa_bits << mantissa_bits) as i32), (mantissa_bits + 1) << mantissa_bits);
             let (moved, end) = (p.sub(signed_byte, first), p.constant(Type::I8, count));
             p.usub_sat(end, moved)
         };
@@ -92,7 +94,8 @@ impl Scaled {
         let quarters = p.sshr(sum, 5);
         let quarters = p.unarrow(quarters, Type::I8);
         // Quarter 4 starts at half the least subnormal, and quarter 12 at the least normal.
-        let subnormal_boost = p.lookup(std::array::from_fn(|quarter| u8::from((4..12).contains(&quarter))), quarters);
+        let subnormal_boost =
+            p.lookup(std::array::from_fn(|quarter| u8::from((4..12).contains(&quarter))), quarters);
         let half_steps = p.usub_sat(quarters, 8);
         let code = p.uavg(half_steps, subnormal_boost);
         p.umin(code, self.format.max_code())
@@ -139,7 +142,8 @@ impl Scaled {
 }
 
 pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
-    let (unscaled, magnitude) = (decode::finite_to_bf16(p, format, code), p.and(code, format.magnitude_mask()));
+    let (unscaled, magnitude) =
+        (decode::finite_to_bf16(p, format, code), p.and(code, format.magnitude_mask()));
     let is_zero = p.eq(magnitude, 0);
     let (is_zero, shift) = (p.mask(is_zero, Type::I16), p.high_half(factor));
     let shift = p.add(shift, -127 * BINADE);

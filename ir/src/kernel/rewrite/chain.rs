@@ -38,7 +38,9 @@ impl Chain {
         let mut steps = Vec::new();
         loop {
             let (step, source) = match (&program[value].op, &program[value].args[..]) {
-                (Op::Decode(_), &[code]) if matches!(program[code].op, Op::Load(_, Level::Element, _)) => break,
+                (Op::Decode(_), &[code]) if matches!(program[code].op, Op::Load(_, Level::Element, _)) => {
+                    break;
+                }
                 (Op::Decode(format @ Format::Float(float)), &[code])
                     if program[code].op == Op::Encode(format.clone(), Cast::IEEE)
                         && float.is_signed()
@@ -98,7 +100,9 @@ impl Chain {
         for step in &self.steps {
             let mut positive_if_zero = None;
             match *step {
-                Step::Scale(Binary::Mul, factor) => magnitude = program.binary(Binary::Mul, magnitude, factor),
+                Step::Scale(Binary::Mul, factor) => {
+                    magnitude = program.binary(Binary::Mul, magnitude, factor)
+                }
                 Step::Scale(Binary::Quotient, divisor) => {
                     let (is_zero, infinity) = (program.is_zero(divisor), program.number(f32::INFINITY));
                     let nonzero_divisor = simplified(program, Op::Select, &[is_zero, infinity, divisor]);

@@ -16,11 +16,15 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         _ => return None,
     };
     let Op::Decode(Format::Float(format)) = program[element].op else { return None };
-    if !(program[element].level == Level::Element && widens_to_bf16(format) && program.is_power_of_two(factor)) {
+    if !(program[element].level == Level::Element
+        && widens_to_bf16(format)
+        && program.is_power_of_two(factor))
+    {
         return None;
     }
     let (least, greatest) = decode_shifts(format);
-    let (is_large_enough, is_small_enough) = (program.at_least_power(factor, least), program.at_most_power(factor, greatest));
+    let (is_large_enough, is_small_enough) =
+        (program.at_least_power(factor, least), program.at_most_power(factor, greatest));
     let value = program.push(Op::DecodeShifted(format), &[program[element].args[0], factor]);
     Some(FastPath { condition: program.both(is_large_enough, is_small_enough), value })
 }

@@ -18,27 +18,43 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     }
     let chain = Chain::ending_in(program, program[encode].args[0])?;
     let bound = amax(program, chain.x).unwrap_or(chain.x);
-    shift_exponents(program, &chain, bound, format, cast).or_else(|| Some(split_signs(program, &chain, bound, format, cast)))
+    shift_exponents(program, &chain, bound, format, cast)
+        .or_else(|| Some(split_signs(program, &chain, bound, format, cast)))
 }
 
 /// The tightest amax of `x` that the program already computes.
 fn amax(program: &Program, x: Value) -> Option<Value> {
     [Level::Tile, Level::Tensor].into_iter().find_map(|level| {
-        program.values().find(|&value| program[value].op == Op::Reduce(Reduction::Amax, level) && program[value].args == [x])
+        program.values().find(|&value| {
+            program[value].op == Op::Reduce(Reduction::Amax, level) && program[value].args == [x]
+        })
     })
 }
 
 /// Works on magnitudes that are known to be finite, so that no element needs a test for NaN or overflow.
-fn split_signs(program: &mut Program, chain: &Chain, bound: Value, format: FloatFormat, cast: Cast) -> FastPath {
+fn split_signs(
+    program: &mut Program,
+    chain: &Chain,
+    bound: Value,
+    format: FloatFormat,
+    cast: Cast,
+) -> FastPath {
     let largest = chain.split(program, bound).magnitude;
-    let (is_bounded, keeps_signs) = (program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT), chain.keeps_signs(program));
+    let (is_bounded, keeps_signs) =
+        (program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT), chain.keeps_signs(program));
     let split = chain.split(program, chain.x);
     let value = program.push(Op::EncodeMagnitude(format, cast), &[split.magnitude, split.negative]);
     FastPath { condition: program.both(is_bounded, keeps_signs), value }
 }
 
 /// For bf16 input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
-fn shift_exponents(program: &mut Program, chain: &Chain, bound: Value, format: FloatFormat, cast: Cast) -> Option<FastPath> {
+fn shift_exponents(
+    program: &mut Program,
+    chain: &Chain,
+    bound: Value,
+    format: FloatFormat,
+    cast: Cast,
+) -> Option<FastPath> {
     let (least, greatest) = encode_shifts(format);
     let ignores_signs = !matches!(cast.rounding, Rounding::Up | Rounding::Down);
     if !(program[chain.x].op == Op::Decode(Format::BF16) && ignores_signs && greatest >= 0) {

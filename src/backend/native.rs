@@ -1,0 +1,181 @@
+//! Calls machine code that was compiled from a [`Schedule`], on one thread or several.
+
+use narrowcast_ir::internal::{Level, Port, Reduction};
+use narrowcast_ir::{Extent, Part};
+use rayon::prelude::*;
+
+use super::{Engine, Job, Spec, Survey};
+use crate::schedule::{Panel, Schedule};
+
+/// A task smaller than this costs more to hand to a thread than to run.
+const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
+const MAX_SURVEY_UNITS: usize = 64;
+
+/// One key for each tensor-wide reduction, in the low bits of its word.
+pub(super) type Slot = [u32; Reduction::ALL.len()];
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Array {
+    pub start: *mut u8,
+    /// Bytes from one row to the next.
+    pub stride: usize,
+}
+
+/// What every phase is given.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Args {
+    /// The size of this struct, which lets it grow at the end.
+    size: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub arrays: [Array; Port::COUNT],
+    pub seed: u64,
+    pub row_origin: u64,
+    pub column_origin: u64,
+    /// Slot 0 holds the tensor's keys, and slot `1 + u` those of the survey's unit `u`.
+    pub slots: *mut Slot,
+    /// How many elements, in row-major order, a unit of the survey takes.
+    pub survey_span: usize,
+}
+
+// SAFETY: threads only pass the pointers to phases, whose distinct units write distinct bytes.
+unsafe impl Sync for Args {}
+
+/// Runs the units `begin..end` of a phase. The range must not be empty.
+pub(super) type Phase = unsafe extern "C" fn(args: &Args, begin: usize, end: usize);
+
+/// The phases that find the tensor-wide reductions.
+#[derive(Clone, Copy)]
+pub(super) struct SurveyPhases {
+    /// Reduces each unit's elements into its slot.
+    pub reduce: Phase,
+    /// Folds a range of slots, in order, into slot 0.
+    pub combine: Phase,
+}
+
+/// A compiled kernel. `Code` owns the memory that its phases point into.
+pub(super) struct Native<Code> {
+    survey: Option<SurveyPhases>,
+    /// Its units are panels; the first also stores the parts that belong to the tensor.
+    main: Phase,
+    panel: Panel,
+    /// The bits for each element of every port that has elements, if rows may be joined into one.
+    joinable: Option<Vec<(Port, usize)>>,
+    _code: Code,
+}
+
+impl<Code> Native<Code> {
+    /// # Safety
+    ///
+    /// The phases must have been compiled from `spec` and `schedule`, and stay valid while `code` lives.
+    pub unsafe fn new(
+        spec: &Spec,
+        schedule: &Schedule,
+        survey: Option<SurveyPhases>,
+        main: Phase,
+        code: Code,
+    ) -> Self {
+        let ports =
+            [Port::Input, Port::Output].into_iter().chain(Part::ALL.iter().map(|&part| Port::Part(part)));
+        let element_bits = ports
+            .filter(|port| port.level() == Level::Element)
+            .map(|port| (port, spec.entry_bits(port) as usize));
+        let is_joinable = schedule.panel.height == Extent::Fixed(1) && !schedule.uses_coordinates();
+        Self {
+            survey,
+            main,
+            panel: schedule.panel,
+            joinable: is_joinable.then(|| element_bits.collect()),
+            _code: code,
+        }
+    }
+
+    /// Sees contiguous rows of whole tiles as one long row, which fills panels however narrow the tensor is.
+    fn join_rows(&self, args: &mut Args) {
+        let is_contiguous = |&(port, bits): &(Port, usize)| {
+            let stride = args.arrays[port.index()].stride;
+            stride == 0 || stride * 8 == args.columns * bits
+        };
+        let has_whole_tiles =
+            matches!(self.panel.tile_width, Extent::Fixed(width) if args.columns.is_multiple_of(width));
+        if self.joinable.as_ref().is_some_and(|ports| ports.iter().all(is_contiguous))
+            && (has_whole_tiles || !self.panel.has_tiles)
+        {
+            (args.rows, args.columns) = (1, args.rows * args.columns);
+        }
+    }
+
+    /// Folds the input's keys into `survey`.
+    fn reduce(&self, mut args: Args, tasks: usize, survey: &mut Survey) {
+        let Some(SurveyPhases { reduce, combine }) = self.survey else { return };
+        let mut slots = [Slot::default(); 1 + MAX_SURVEY_UNITS];
+        slots[0] = survey.0.map(Option::unwrap_or_default);
+        let elements = args.rows * args.columns;
+        (args.slots, args.survey_span) = (slots.as_mut_ptr(), elements.div_ceil(tasks.min(MAX_SURVEY_UNITS)));
+        let units = elements.div_ceil(args.survey_span);
+        // SAFETY: a job's buffers fit its shape, each unit has elements and a slot, and slot 0 is read only if set.
+        unsafe {
+            run_phase(reduce, &args, units, tasks);
+            combine(&args, usize::from(survey.0[0].is_none()), 1 + units);
+        }
+        survey.0 = slots[0].map(Some);
+    }
+
+    fn args(&self, job: &mut Job) -> Args {
+        let arrays = std::array::from_fn(|port| {
+            let (read, write) = (job.reads[port], &mut job.writes[port]);
+            let start = if write.is_empty() { read.as_ptr().cast_mut() } else { write.as_mut_ptr() };
+            Array { start, stride: job.strides[port] }
+        });
+        let mut args = Args {
+            size: size_of::<Args>(),
+            rows: job.layout.rows(),
+            columns: job.layout.columns(),
+            arrays,
+            seed: job.seed,
+            row_origin: job.origin.0,
+            column_origin: job.origin.1,
+            slots: std::ptr::null_mut(),
+            survey_span: 0,
+        };
+        self.join_rows(&mut args);
+        args
+    }
+}
+
+impl<Code: Send + Sync> Engine for Native<Code> {
+    fn survey(&self, mut job: Job, survey: &mut Survey) {
+        self.reduce(self.args(&mut job), task_count(&job), survey);
+    }
+
+    fn run(&self, mut job: Job, survey: Option<&Survey>) {
+        let (mut args, tasks) = (self.args(&mut job), task_count(&job));
+        let survey = survey.copied().unwrap_or_else(|| {
+            let mut own = Survey::default();
+            self.reduce(args, tasks, &mut own);
+            own
+        });
+        let mut keys = survey.0.map(Option::unwrap_or_default);
+        args.slots = &raw mut keys;
+        // SAFETY: a job's buffers fit its shape, which has this many panels, and the phase reads only slot 0.
+        unsafe { run_phase(self.main, &args, self.panel.count(args.rows, args.columns), tasks) }
+    }
+}
+
+/// Small jobs stay on the calling thread, without even starting rayon's pool.
+fn task_count(job: &Job) -> usize {
+    let most = job.layout.rows() * job.layout.columns() / MIN_ELEMENTS_PER_TASK;
+    if most <= 1 { 1 } else { job.threads.unwrap_or_else(rayon::current_num_threads).min(most) }
+}
+
+/// # Safety
+///
+/// `args` must be valid for the phase, and describe `units` units, of which there is at least one.
+unsafe fn run_phase(phase: Phase, args: &Args, units: usize, tasks: usize) {
+    let per_task = units.div_ceil(tasks);
+    // SAFETY: the ranges are disjoint, not empty and within `0..units`.
+    let run = |task: usize| unsafe { phase(args, task * per_task, units.min((task + 1) * per_task)) };
+    if per_task == units { run(0) } else { (0..units.div_ceil(per_task)).into_par_iter().for_each(run) }
+}

@@ -1,0 +1,101 @@
+//! How a CPU runs a lane program: which values each loop computes, and how the tensor is cut into units.
+//!
+//! A unit is a *panel*: a few neighbouring tiles that stay in cache while the kernel reduces them, computes their
+//! scales with one tile in each lane, and then encodes their elements. No schedule changes a result.
+
+mod panel;
+
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::lane::{Op, Program, Tier};
+use narrowcast_ir::internal::{Level, Store, Value};
+pub(crate) use panel::{Panel, Spread};
+
+/// The work that is done once for the tensor, or once for each tile.
+#[derive(Debug, Default)]
+pub(crate) struct Stage {
+    pub reductions: Vec<Value>,
+    pub loads: Vec<Value>,
+    /// What later stages read. It may include reductions and loads.
+    pub handed_down: Vec<Value>,
+    pub stores: Vec<Store>,
+}
+
+impl Stage {
+    fn new(program: &Program, level: Level, handed_down: Vec<Value>) -> Self {
+        let of_level = |is_kind: fn(&Op) -> bool| {
+            program
+                .values()
+                .filter(|&value| program[value].level == level && is_kind(&program[value].op))
+                .collect()
+        };
+        Self {
+            reductions: of_level(|op| matches!(op, Op::Reduce(..))),
+            loads: of_level(|op| matches!(op, Op::Load(..))),
+            handed_down,
+            stores: program.stores.iter().filter(|store| store.level == level).copied().collect(),
+        }
+    }
+
+    /// What the stage must produce, each value once.
+    pub fn results(&self) -> Vec<Value> {
+        let mut results: Vec<Value> = self.stores.iter().map(|store| store.value).collect();
+        results.extend(&self.handed_down);
+        results.sort();
+        results.dedup();
+        results
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    pub program: Program,
+    pub tensor: Stage,
+    pub tile: Stage,
+    /// The elements' work. The first tier is the hot loop, and each falls back to the next.
+    pub tiers: Vec<Tier>,
+    pub panel: Panel,
+}
+
+impl Schedule {
+    pub fn new(mut program: Program, tile: Tile) -> Self {
+        let tiers = program.tiers();
+        let roots = |tiers: &[Tier]| -> Vec<Value> {
+            let of_tier = |tier: &Tier| {
+                tier.stores.iter().map(|store| store.value).chain(tier.troubles.clone()).collect::<Vec<_>>()
+            };
+            tiers.iter().flat_map(of_tier).collect()
+        };
+
+        // Cold tiers compute their own tile values again, so that tiles that never need them pay nothing.
+        let hot = frontier(&program, roots(&tiers[..1]), Level::Tile, |_| true);
+        let is_at_hand =
+            |value: Value| hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..));
+        let for_elements = frontier(&program, roots(&tiers), Level::Tile, is_at_hand);
+        let tile_stage = Stage::new(&program, Level::Tile, for_elements);
+        let later_work = roots(&tiers).into_iter().chain(tile_stage.results()).collect();
+        let tensor =
+            Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
+
+        let hot_work = program.reachable(roots(&tiers[..1]), |_, inst| {
+            if inst.level == Level::Element { &inst.args[..] } else { &[] }
+        });
+        let has_tiles = !tile_stage.results().is_empty();
+        let panel = Panel::new(has_tiles.then_some(tile), hot_work.len(), tile_stage.results().len());
+        Self { program, tensor, tile: tile_stage, tiers, panel }
+    }
+
+    /// Whether a result depends on where in the tensor an element is.
+    pub fn uses_coordinates(&self) -> bool {
+        self.program.values().any(|value| matches!(self.program[value].op, Op::Coordinate(_)))
+    }
+}
+
+/// The values of `level` that `roots` need, looking no further than those where `stops` holds.
+fn frontier(program: &Program, roots: Vec<Value>, level: Level, stops: impl Fn(Value) -> bool) -> Vec<Value> {
+    let is_boundary = |value: Value| program[value].level == level && stops(value);
+    let mut needed = program.reachable(roots, |value, inst| {
+        if is_boundary(value) || matches!(inst.op, Op::Reduce(..)) { &[] } else { &inst.args[..] }
+    });
+    needed.retain(|&value| is_boundary(value));
+    needed
+}

@@ -1,0 +1,83 @@
+//! The shape of a unit of work.
+
+use narrowcast_ir::{Extent, Tile};
+
+/// How a step of the element loop finds its tile's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spread {
+    /// The panel is one tile.
+    Single,
+    /// Each step lies within one tile of this width.
+    PerStep(usize),
+    /// Tiles are one column wide, so their values line up with the lanes.
+    PerLane,
+    /// Steps straddle tiles of this width, whose values are first repeated for each column of a strip.
+    Repeated(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Panel {
+    /// Whether anything changes from tile to tile. If not, the extents below only size the units.
+    pub has_tiles: bool,
+    pub height: Extent,
+    pub tile_width: Extent,
+    /// How many tiles lie side by side in a full panel.
+    pub tiles: usize,
+    pub spread: Spread,
+    /// How many elements one step of the element loop takes. Panels start at multiples of it, so on a byte.
+    pub step: usize,
+}
+
+impl Panel {
+    /// The fewest lanes that fill a register with bytes.
+    pub const MIN_STEP: usize = 16;
+    /// The width of a strip under [`Spread::Repeated`].
+    pub const STRIP: usize = 256;
+
+    /// `tile` is `None` if nothing changes from tile to tile. The counts bound code size and stack use.
+    pub(super) fn new(tile: Option<Tile>, element_operations: usize, tile_values: usize) -> Self {
+        let Tile { rows: height, columns: tile_width, .. } = tile.unwrap_or(Tile::new(1, 8192));
+        let has_tiles = tile.is_some();
+        let longest_step = if element_operations <= 96 { 2 * Self::MIN_STEP } else { Self::MIN_STEP };
+        let Extent::Fixed(width) = tile_width else {
+            return Self {
+                has_tiles,
+                height,
+                tile_width,
+                tiles: 1,
+                spread: Spread::Single,
+                step: longest_step,
+            };
+        };
+
+        // One row of a panel should stay in the first-level cache. A tall panel should stay in the second, with
+        // rows long enough for the hardware to prefetch.
+        let columns = match height {
+            Extent::Fixed(1) => 1024,
+            Extent::Fixed(rows) => (65536 / rows).clamp(256, 1024),
+            _ => 512,
+        };
+        let most_tiles =
+            if width == 1 { 4096 / (tile_values + 1) } else { 128.min(4096 / (tile_values + 1)) };
+        let tiles = (columns / width).min(most_tiles).max(1);
+        let whole_vectors = tiles.next_multiple_of(Self::MIN_STEP);
+        let step = if width.is_multiple_of(longest_step) { longest_step } else { Self::MIN_STEP };
+        let (tiles, spread) = match width {
+            1 => (whole_vectors, Spread::PerLane),
+            _ if !width.is_multiple_of(step) => (whole_vectors, Spread::Repeated(width)),
+            _ if tiles == 1 => (1, Spread::Single),
+            _ => (if tiles > 4 { whole_vectors } else { tiles }, Spread::PerStep(width)),
+        };
+        Self { has_tiles, height, tile_width, tiles, spread, step }
+    }
+
+    /// How many panels cover a tensor. They are numbered in row-major order.
+    pub fn count(&self, rows: usize, columns: usize) -> usize {
+        self.height.count(rows) * self.tile_width.count(columns).div_ceil(self.tiles)
+    }
+
+    /// How many tiles the tile stage takes at once.
+    pub fn tile_lanes(&self) -> usize {
+        if self.tiles <= 4 { 4 } else { Self::MIN_STEP }
+    }
+}

@@ -1,0 +1,169 @@
+//! Plain casts: against golden vectors, and against the reference on every 16-bit input.
+
+use narrowcast::{Cast, Dtype, Format, Overflow, Packing, Part, Parts, Rounding, RunOptions};
+use safetensors::SafeTensors;
+
+use crate::support::*;
+
+const GOLDEN_FORMATS: [&str; 11] =
+    ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m4", "e2m3", "e3m2", "e2m1", "e8m0", "bf16", "f16"];
+
+/// Formats that reach the corners of what `float(...)` and `codebook(...)` allow.
+pub const CUSTOM_FORMATS: [&str; 17] = [
+    "float(exponent = 1, mantissa = 0, bias = 1, specials = none)",
+    "float(exponent = 1, mantissa = 2, bias = 0, specials = none)",
+    "float(exponent = 1, mantissa = 6, bias = -5, specials = nan)",
+    "float(exponent = 2, mantissa = 2, bias = 1, specials = ieee)",
+    "float(exponent = 3, mantissa = 0, bias = 3, specials = fnuz)",
+    "float(exponent = 3, mantissa = 1, bias = 3, specials = nan)",
+    "float(exponent = 4, mantissa = 0, bias = 7, specials = none)",
+    "float(exponent = 5, mantissa = 1, bias = 119, specials = ieee)",
+    "float(exponent = 6, mantissa = 1, bias = 31, specials = none)",
+    "float(exponent = 7, mantissa = 0, bias = 2, specials = nan)",
+    "float(exponent = 4, mantissa = 3, bias = 126, specials = ieee)",
+    "float(exponent = 5, mantissa = 3, bias = 15, specials = nan, signed = false)",
+    "float(exponent = 4, mantissa = 0, bias = 8, specials = none, signed = false, zero = false)",
+    "float(exponent = 8, mantissa = 3, bias = 127, specials = ieee)",
+    "float(exponent = 3, mantissa = 13, bias = 2, specials = none, signed = false)",
+    "codebook(-1, -0.3, 0, 0.1, 0.5)",
+    "codebook(-9, -8, -7, -6, -5, -4, -3, -2, -1, -0.0, 1e-40, 1, 2, 3, 4.1, 5, 6, 7, 1e30)",
+];
+
+fn golden(format: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/golden/casts/{format}.safetensors", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn column(file: &SafeTensors, key: &str) -> Vec<u32> {
+    let view = file.tensor(key).unwrap();
+    let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+    view.data().chunks(view.dtype().bitsize() / 8).map(word).collect()
+}
+
+#[test]
+fn golden_codes_hold() {
+    for name in GOLDEN_FORMATS {
+        let (bytes, format) = (golden(name), name.parse::<Format>().unwrap());
+        let file = SafeTensors::deserialize(&bytes).unwrap();
+        let inputs = column(&file, "input");
+        let tensor = Wide::from_bits(Dtype::F32, &[inputs.len()], inputs.clone());
+        let casts: Vec<_> =
+            file.names().into_iter().filter_map(|key| Some((key, key.split_once('.')?))).collect();
+        assert_eq!(casts.len(), 10);
+        for (key, (rounding, overflow)) in casts {
+            let overflow = if overflow == "overflow" { Overflow::Ieee } else { Overflow::Saturate };
+            let (cast, wanted) = (Cast::new(rounding.parse().unwrap(), overflow), column(&file, key));
+            let scalar: Vec<u32> =
+                inputs.iter().map(|&bits| format.encode(f32::from_bits(bits).into(), cast)).collect();
+            assert_same_codes(&scalar, &wanted, &inputs, format!("{name} {key}"));
+            let recipe = recipe(&format!("format: {name}, rounding: {rounding}, overflow: {overflow}"));
+            for backend in backends() {
+                let codes = Setup::new(&recipe, backend).quantize(&tensor).codes(Part::Codes);
+                assert_same_codes(&codes, &wanted, &inputs, format!("{name} {key} on {backend}"));
+            }
+        }
+    }
+}
+
+/// A tensor whose codes count up from zero, one in each byte or word, and the shape of its original.
+fn counting(setup: &Setup, count: usize) -> (Narrow, Wide) {
+    let original = Wide::from_bits(Dtype::F32, &[count], vec![0; count]);
+    let layout = setup.quantize(&original).layout;
+    let size = layout.bytes(Part::Codes) / count;
+    let codes = (0..count).flat_map(|code| code.to_le_bytes().into_iter().take(size)).collect();
+    (Narrow { layout, parts: Parts::new().with(Part::Codes, codes) }, original)
+}
+
+#[test]
+fn golden_values_hold() {
+    for name in &GOLDEN_FORMATS[..9] {
+        let bytes = golden(name);
+        let canonical = |bits: u32| if f32::from_bits(bits).is_nan() { 0x7fff_ffff } else { bits };
+        let wanted: Vec<u32> =
+            column(&SafeTensors::deserialize(&bytes).unwrap(), "decode").into_iter().map(canonical).collect();
+        for backend in backends() {
+            let setup = Setup {
+                packing: Packing::Unpacked,
+                ..Setup::new(&recipe(&format!("format: {name}")), backend)
+            };
+            let (narrow, original) = counting(&setup, wanted.len());
+            let values = setup.dequantize(&narrow, &original, Dtype::F32).bits();
+            assert_same_codes(&values, &wanted, &[], format!("{name} on {backend}"));
+        }
+    }
+}
+
+pub fn element_formats() -> Vec<String> {
+    let named = Format::named().filter(|(_, format)| format.bits() <= 16).map(|(name, _)| name);
+    named.chain(CUSTOM_FORMATS).map(str::to_owned).collect()
+}
+
+/// The `rounding` and `overflow` fields that make a difference to a format.
+fn cast_fields(format: &str) -> Vec<String> {
+    let (roundings, overflows): (&[Rounding], &[Overflow]) =
+        match recipe(&format!("format: {format}")).format() {
+            Format::Codebook(_) => (&[Rounding::NearestEven, Rounding::Stochastic], &[Overflow::Saturate]),
+            Format::Float(float) if float.nan_code().is_some() => (Rounding::ALL, Overflow::ALL),
+            _ => (Rounding::ALL, &[Overflow::Saturate]),
+        };
+    let fields = |rounding| {
+        overflows.iter().map(move |overflow| format!("rounding: {rounding}, overflow: {overflow}"))
+    };
+    roundings.iter().flat_map(fields).collect()
+}
+
+fn check_every_input(dtype: Dtype) {
+    let input = Wide::from_bits(dtype, &[256, 256], 0..=0xffff);
+    for format in element_formats() {
+        for cast in cast_fields(&format) {
+            let setup =
+                Setup::new(&recipe(&format!("format: {format}, {cast}")), narrowcast::Backend::Reference);
+            assert_quantizes_alike(&setup, &input);
+        }
+    }
+}
+
+#[test]
+fn every_bf16_input_casts_as_in_the_reference() {
+    check_every_input(Dtype::Bf16);
+}
+
+#[test]
+fn every_f16_input_casts_as_in_the_reference() {
+    check_every_input(Dtype::F16);
+}
+
+/// Every byte or word, so bits beyond a format's width too.
+#[test]
+fn every_code_decodes_as_in_the_reference() {
+    for format in element_formats() {
+        let recipe = recipe(&format!("format: {format}"));
+        let setup =
+            Setup { packing: Packing::Unpacked, ..Setup::new(&recipe, narrowcast::Backend::Reference) };
+        let (narrow, original) = counting(&setup, if recipe.format().bits() > 8 { 1 << 16 } else { 1 << 8 });
+        for &output in Dtype::ALL {
+            assert_dequantizes_alike(&setup, &narrow, &original, output);
+        }
+    }
+}
+
+/// The 16-bit fast paths: each row has all finite bf16 values up to its amax, under one power-of-two scale.
+#[test]
+fn every_bf16_input_casts_as_in_the_reference_under_powers_of_two() {
+    let tops: [u32; 9] = [0x0080, 0x0480, 0x0580, 0x0900, 0x1000, 0x3f80, 0x43ff, 0x7e00, 0x7f7f];
+    let row = |top: u32| (0..4096).map(move |step| top.saturating_sub(step) | (step % 3 / 2) << 15);
+    let input = Wide::from_bits(Dtype::Bf16, &[tops.len(), 4096], tops.into_iter().flat_map(row));
+    for format in element_formats().iter().filter(|format| format.starts_with(['e', 'f'])) {
+        for rounding in Rounding::ALL {
+            let scale = "scale: e8m0 = pow2_floor(amax) / pow2(format.emax)";
+            let recipe = recipe(&format!("tile: [1, *], format: {format}, rounding: {rounding}, {scale}"));
+            let setup = Setup {
+                options: RunOptions::new().seed(7),
+                ..Setup::new(&recipe, narrowcast::Backend::Reference)
+            };
+            let narrow = assert_quantizes_alike(&setup, &input);
+            if *rounding == Rounding::NearestEven {
+                assert_dequantizes_alike(&setup, &narrow, &input, Dtype::Bf16);
+            }
+        }
+    }
+}

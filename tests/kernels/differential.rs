@@ -1,0 +1,115 @@
+//! Compiled kernels against the reference evaluator, on random recipes, shapes and bit patterns.
+//!
+//! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another run.
+
+use narrowcast::{Backend, Cast, Dtype, Packing, Parts, Recipe, RunOptions};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use crate::recipes::{any_preset, any_recipe};
+use crate::support::*;
+
+/// Runs of different kinds of value, so that some tiles pass every guard and others fail each.
+fn patterned(dtype: Dtype, shape: &[usize], rng: &mut Pcg64) -> Wide {
+    let (format, count) = (dtype.format(), shape.iter().product());
+    let sign = 1 << (format.bits() - 1);
+    let (has_specials, spread) = (rng.random_bool(0.3), [2, 12, 40, 150][rng.random_range(0..4)]);
+    let mut bits = Vec::new();
+    while bits.len() < count {
+        let (kind, length) = (rng.random_range(0..10), [1, 5, 32, 64, 200, 2000][rng.random_range(0..6)]);
+        let scale = 2_f64.powi(rng.random_range(-spread..=spread));
+        let finite = |value: f64| format.encode(value, Cast::SATURATING);
+        bits.extend((0..length).map(|_| {
+            match kind {
+                0 => rng.random::<u32>() & sign,
+                1 if has_specials => rng.random(),
+                2 if has_specials && rng.random_bool(0.1) => {
+                    (format.max_code() + rng.random_range(0..3)) | (rng.random::<u32>() & sign)
+                }
+                3 => finite(f64::from(rng.random_range(-64..=64)) / 8.0 * scale),
+                4 => finite(rng.random_range(-1.0..1.0) * scale * 2_f64.powi(-rng.random_range(0..24))),
+                5 => finite(f64::from(rng.random_range(1..=512)) * scale)
+                    .wrapping_add_signed(rng.random_range(-1..=0)),
+                6 if spread > 12 => rng.random_range(0..300) | (rng.random::<u32>() & sign),
+                _ => finite((rng.random_range(-1.0..1.0) + rng.random_range(-1.0..1.0)) * scale),
+            }
+        }));
+    }
+    Wide::from_bits(dtype, shape, bits.into_iter().take(count))
+}
+
+fn shape() -> impl Strategy<Value = Vec<usize>> {
+    prop_oneof![
+        (1..40_usize, 1..70_usize).prop_map(|(rows, columns)| vec![rows, columns]),
+        (1..20_usize, select(&[32_usize, 64, 96, 256, 576][..]))
+            .prop_map(|(rows, columns)| vec![rows, columns]),
+        (1..4_usize, 200..4500_usize).prop_map(|(rows, columns)| vec![rows, columns]),
+        (2..4_usize, 30..50_usize, 120..140_usize)
+            .prop_map(|(stack, rows, columns)| vec![stack, rows, columns]),
+    ]
+}
+
+fn check(recipe: &Recipe, types: (Dtype, Dtype), packing: Packing, shape: &[usize], seed: u64) {
+    let mut rng = Pcg64::seed_from_u64(seed);
+    let mut origin = || [0, 0, 6, 7, u64::from(u32::MAX) - 21, rng.random()][rng.random_range(0..6)];
+    let options = RunOptions::new().seed(seed).origin(origin(), origin());
+    let setup = Setup { packing, options, ..Setup::new(recipe, Backend::Reference) };
+    let input = patterned(types.0, shape, &mut rng);
+    let layout = assert_backends_agree(&setup, &input, types.1).layout;
+
+    let mut noise = |bytes: usize| (0..bytes).map(|_| rng.random()).collect();
+    let parts =
+        layout.parts().fold(Parts::new(), |parts, (part, grid)| parts.with(part, noise(grid.bytes())));
+    assert_dequantizes_alike(&setup, &Narrow { layout, parts }, &input, types.1);
+}
+
+fn config(cases: u32) -> ProptestConfig {
+    let seeded = ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 300,
+        ..Default::default()
+    };
+    proptest::test_runner::contextualize_config(seeded)
+}
+
+fn types() -> impl Strategy<Value = (Dtype, Dtype)> {
+    let dtype = || prop_oneof![Just(Dtype::Bf16), select(Dtype::ALL)];
+    (dtype(), dtype())
+}
+
+proptest! {
+    #![proptest_config(config(600))]
+
+    #[test]
+    fn random_recipes_match_the_reference(
+        recipe in any_recipe(), types in types(), packing in select(Packing::ALL), shape in shape(), seed: u64,
+    ) {
+        check(&recipe, types, packing, &shape, seed);
+    }
+
+    #[test]
+    fn presets_match_the_reference(
+        recipe in any_preset(), types in types(), packing in select(Packing::ALL), shape in shape(), seed: u64,
+    ) {
+        check(&recipe, types, packing, &shape, seed);
+    }
+}
+
+proptest! {
+    #![proptest_config(config(24))]
+
+    #[test]
+    fn any_number_of_threads_gives_the_same_bytes(
+        recipe in any_recipe(), types in types(), rows in 1..600_usize, threads in 2..7_usize, seed: u64,
+    ) {
+        let shape = [rows, 400_000 / rows + seed as usize % 3];
+        let input = patterned(types.0, &shape, &mut Pcg64::seed_from_u64(seed));
+        let setup = Setup { options: RunOptions::new().threads(threads), ..Setup::new(&recipe, Backend::Reference) };
+        assert_backends_agree(&setup, &input, types.1);
+    }
+}

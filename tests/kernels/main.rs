@@ -1,0 +1,9 @@
+//! One suite for kernels, run against every back end.
+
+mod api;
+mod casts;
+mod differential;
+mod edges;
+mod recipes;
+mod stochastic;
+mod support;
