@@ -32,21 +32,22 @@ fn size() {
 #[test]
 fn depth_fits_a_small_stack() {
     let shapes = [
-        ("abs(", ")", 99),
-        ("-", "", 99),
-        ("", " + 1", 99),
-        ("1 - (", ")", 99),
-        ("(", ")", 200),
-        ("-(1 + ", ")", 49),
-        ("select(true || true && 1 < 1 + 1 * ", ", 1, 1)", 16),
+        ("abs(", ")", 63),
+        ("-", "", 63),
+        ("", " + 1", 63),
+        ("1 - (", ")", 63),
+        ("(", ")", 128),
+        ("-(1 + ", ")", 31),
+        ("select(true || true && 1 < 1 + 1 * ", ", 1, 1)", 10),
     ];
     let check = move || {
         for (open, close, limit) in shapes {
             let nested = |depth: usize| format!("element: {}x{}", open.repeat(depth), close.repeat(depth));
-            assert_limit(nested, limit, 20_000, "expressions nest at most 100 deep");
+            assert_limit(nested, limit, 20_000, "expressions nest at most 64 deep");
         }
     };
-    std::thread::Builder::new().stack_size(2 << 20).spawn(check).unwrap().join().unwrap();
+    // A quarter of a thread's usual 2 MiB, since frames are larger in a user's unoptimized build.
+    std::thread::Builder::new().stack_size(512 << 10).spawn(check).unwrap().join().unwrap();
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::recipe::lexer::{Kind, Token};
 use crate::{Format, Part, Rounding, UnknownName};
 
 /// Bounds the recursion of everything that walks an expression.
-const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 64;
 
 const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
 
@@ -82,6 +82,22 @@ impl Parser<'_> {
             .help("name a part of it with `let`")
     }
 
+    /// Bounds the parser's own recursion. Canonical text spends at most two `steps` on a level of depth: an
+    /// operator and a parenthesis, or a call, which takes as much stack.
+    fn nested<T>(
+        &mut self,
+        steps: usize,
+        parse: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        self.nesting += steps;
+        if self.nesting > 2 * MAX_DEPTH {
+            return Err(self.too_deep());
+        }
+        let parsed = parse(self)?;
+        self.nesting -= steps;
+        Ok(parsed)
+    }
+
     /// An expression whose operators all bind tighter than `outer`.
     fn infix(&mut self, outer: Option<Precedence>) -> Result<Expr, Fault> {
         let start = self.peek().span.start;
@@ -95,28 +111,23 @@ impl Parser<'_> {
             }
             compared = operator.precedence() == Precedence::Comparison;
             self.position += 1;
-            let right = self.infix(Some(operator.precedence()))?;
+            let right = self.nested(1, |parser| parser.infix(Some(operator.precedence())))?;
             left = self.node(ExprKind::Infix(operator, Box::new(left), Box::new(right)), start)?;
         }
         Ok(left)
     }
 
     fn operand(&mut self) -> Result<Expr, Fault> {
-        // Canonical text spends up to two levels, a sign and a parenthesis, on one level of depth.
-        if self.nesting > 2 * MAX_DEPTH {
-            return Err(self.too_deep());
-        }
-        self.nesting += 1;
         let start = self.peek().span.start;
         let kind = if self.eat("-") {
-            match self.operand()? {
+            match self.nested(1, Self::operand)? {
                 Expr { kind: ExprKind::Number(number), .. } => ExprKind::Number(-number),
                 operand => ExprKind::Neg(Box::new(operand)),
             }
         } else if self.eat("!") {
-            ExprKind::Not(Box::new(self.operand()?))
+            ExprKind::Not(Box::new(self.nested(1, Self::operand)?))
         } else if self.eat("(") {
-            let inner = self.expression()?;
+            let inner = self.nested(1, Self::expression)?;
             self.expect(")")?;
             inner.kind
         } else if self.peek().kind == Kind::Number {
@@ -124,7 +135,6 @@ impl Parser<'_> {
         } else {
             self.word_operand()?
         };
-        self.nesting -= 1;
         self.node(kind, start)
     }
 
@@ -137,7 +147,7 @@ impl Parser<'_> {
         } else if follower == "." || (follower == "(" && (self.at("float") || self.at("codebook"))) {
             self.property()
         } else if follower == "(" {
-            self.call().map(ExprKind::Call)
+            self.nested(2, Self::call).map(ExprKind::Call)
         } else {
             self.variable()
         }
