@@ -5,7 +5,7 @@ use narrowcast::{
 };
 
 pub fn backends() -> impl Iterator<Item = Backend> {
-    Backend::ALL.iter().copied().filter(|&backend| backend != Backend::Auto && backend != Backend::Cranelift)
+    Backend::ALL.iter().copied().filter(|&backend| backend != Backend::Auto)
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
