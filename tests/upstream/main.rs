@@ -19,12 +19,7 @@ fn open(library: &str) -> Golden {
 }
 
 fn backends() -> impl Iterator<Item = Backend> {
-    Backend::ALL.iter().copied().filter(|&backend| backend != Backend::Auto).filter(is_built)
-}
-
-fn is_built(&backend: &Backend) -> bool {
-    let builder = Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, narrowcast::Dtype::F32);
-    !builder.backend(backend).compile().is_err_and(|error| error.to_string().contains("it is not built"))
+    Backend::ALL.iter().copied().filter(|&backend| backend != Backend::Auto)
 }
 
 fn recipe(fields: &str) -> Recipe {
