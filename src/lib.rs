@@ -55,3 +55,7 @@ mod formats_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/presets.md")]
 mod presets_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/stochastic-rounding.md")]
+mod stochastic_rounding_page {}

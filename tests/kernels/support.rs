@@ -6,7 +6,7 @@ use narrowcast::{
 };
 
 /// Fills output buffers, so that a byte that is never written shows.
-const UNWRITTEN: u8 = 0xa5;
+pub const UNWRITTEN: u8 = 0xa5;
 /// How many such bytes lie on either side of each output buffer.
 const MARGIN: usize = 64;
 
@@ -20,6 +20,11 @@ pub fn compiled_backends() -> impl Iterator<Item = Backend> {
 
 pub fn recipe(fields: &str) -> Recipe {
     Recipe::parse(&format!("recipe test {{ {fields} }}")).unwrap()
+}
+
+/// Varied values that every wide type holds exactly.
+pub fn varied(count: usize) -> Vec<f32> {
+    (0..count).map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0).collect()
 }
 
 /// A wide tensor that owns its bytes.
@@ -119,7 +124,7 @@ impl Setup {
         Self { backend, ..self.clone() }
     }
 
-    fn kernel(&self, operation: Operation, input: Dtype, output: Dtype) -> Kernel {
+    pub fn kernel(&self, operation: Operation, input: Dtype, output: Dtype) -> Kernel {
         let builder =
             Kernel::builder(&self.recipe, operation, input).backend(self.backend).packing(self.packing);
         builder.output(output).compile().unwrap_or_else(|error| panic!("{error}\n{}", self.recipe))

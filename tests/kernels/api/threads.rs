@@ -1,0 +1,75 @@
+//! Kernels that several threads compile, share and drop.
+
+use std::sync::Barrier;
+use std::thread;
+
+use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe, RunOptions};
+
+use crate::support::*;
+
+const THREADS: usize = 6;
+
+/// Runs `work` on several threads that start together.
+fn at_once(work: impl Fn(usize) + Sync) {
+    let (start, work) = (&Barrier::new(THREADS), &work);
+    thread::scope(|scope| {
+        for index in 0..THREADS {
+            scope.spawn(move || {
+                start.wait();
+                work(index);
+            });
+        }
+    });
+}
+
+/// Each index has its own shape and tensor-wide scale.
+fn input(index: usize) -> Wide {
+    let shape = [20 + index, 301];
+    let values: Vec<f32> =
+        varied(shape[0] * shape[1]).iter().map(|value| value * (index + 1) as f32).collect();
+    Wide::from_values(Dtype::F32, &shape, &values)
+}
+
+#[test]
+fn one_kernel_serves_several_threads_at_once() {
+    let recipe = Recipe::preset("nvfp4").unwrap();
+    for backend in backends() {
+        let kernel = Setup::new(&recipe, backend).kernel(Operation::Quantize, Dtype::F32, Dtype::F32);
+        let wanted: Vec<_> = (0..THREADS)
+            .map(|index| Setup::new(&recipe, Backend::Reference).quantize(&input(index)))
+            .collect();
+        at_once(|index| {
+            let input = input(index);
+            for _ in 0..if backend == Backend::Reference { 5 } else { 1000 } {
+                let parts = kernel.quantize(input.tensor(), &RunOptions::new()).unwrap().into_parts();
+                assert!(parts == wanted[index].parts, "thread {index} on {backend}");
+            }
+        });
+    }
+}
+
+#[test]
+fn threads_compile_the_same_and_different_recipes_at_once() {
+    at_once(|index| {
+        for round in 0..6 {
+            let divisor = 400 + 10 * round + index % 3;
+            let recipe = recipe(&format!("tile: [1, 32], format: e4m3, scale: f32 = amax / {divisor}"));
+            assert_backends_agree(&Setup::new(&recipe, Backend::Reference), &input(index), Dtype::F32);
+        }
+    });
+}
+
+#[test]
+fn a_kernel_outlives_the_thread_that_compiled_it() {
+    let recipe = Recipe::preset("mxfp4").unwrap();
+    let wanted = Setup::new(&recipe, Backend::Reference).quantize(&input(0)).parts;
+    for backend in backends() {
+        let builder =
+            Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(backend).cached(false);
+        let kernel = thread::spawn(|| builder.compile().unwrap()).join().unwrap();
+        assert!(
+            kernel.quantize(input(0).tensor(), &RunOptions::new()).unwrap().into_parts() == wanted,
+            "{backend}"
+        );
+    }
+}

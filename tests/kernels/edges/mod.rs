@@ -1,0 +1,6 @@
+//! Values and shapes that quantizers often get wrong, with the right results written out.
+
+mod elements;
+mod packing;
+mod scales;
+mod shapes;

@@ -1,0 +1,21 @@
+//! What kernels do to the whole process, which is why these tests have their own and take turns.
+
+mod allocations;
+#[cfg(target_os = "linux")]
+mod code;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use narrowcast::Backend;
+
+/// Waits until no other test runs, and empties the cache.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    narrowcast::clear_cache();
+    turn
+}
+
+fn compiled_backends() -> impl Iterator<Item = Backend> {
+    Backend::ALL.iter().copied().filter(|backend| ![Backend::Auto, Backend::Reference].contains(backend))
+}
