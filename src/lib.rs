@@ -11,6 +11,8 @@
 //! # Ok::<(), narrowcast::Error>(())
 //! ```
 
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
+
 mod backend;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
