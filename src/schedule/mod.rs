@@ -4,11 +4,13 @@
 //! scales with one tile in each lane, and then encodes their elements. No schedule changes a result.
 
 mod panel;
+mod table;
 
 use narrowcast_ir::Tile;
 use narrowcast_ir::internal::lane::{Op, Program, Tier};
 use narrowcast_ir::internal::{Level, Store, Value};
 pub(crate) use panel::{Panel, Spread};
+pub(crate) use table::Table;
 
 /// The work that is done once for the tensor, or once for each tile.
 #[derive(Debug, Default)]
@@ -51,6 +53,7 @@ pub(crate) struct Schedule {
     pub program: Program,
     pub tensor: Stage,
     pub tile: Stage,
+    pub table: Option<Table>,
     /// The elements' work. The first tier is the hot loop, and each falls back to the next.
     pub tiers: Vec<Tier>,
     pub panel: Panel,
@@ -66,22 +69,29 @@ impl Schedule {
             tiers.iter().flat_map(of_tier).collect()
         };
 
-        // Cold tiers compute their own tile values again, so that tiles that never need them pay nothing.
         let hot = frontier(&program, roots(&tiers[..1]), Level::Tile, |_| true);
-        let is_at_hand =
-            |value: Value| hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..));
-        let for_elements = frontier(&program, roots(&tiers), Level::Tile, is_at_hand);
-        let tile_stage = Stage::new(&program, Level::Tile, for_elements);
-        let later_work = roots(&tiers).into_iter().chain(tile_stage.results()).collect();
-        let tensor =
-            Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
-
         let hot_work = program.reachable(roots(&tiers[..1]), |_, inst| {
             if inst.level == Level::Element { &inst.args[..] } else { &[] }
         });
-        let has_tiles = !tile_stage.results().is_empty();
-        let panel = Panel::new(has_tiles.then_some(tile), hot_work.len(), tile_stage.results().len());
-        Self { program, tensor, tile: tile_stage, tiers, panel }
+        // Cold tiers compute their own tile values again, so that tiles that never need them pay nothing.
+        let is_at_hand =
+            |value: Value| hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..));
+        let mut tile_stage =
+            Stage::new(&program, Level::Tile, frontier(&program, roots(&tiers), Level::Tile, is_at_hand));
+        let tile_results = tile_stage.results();
+        let panel =
+            Panel::new((!tile_results.is_empty()).then_some(tile), hot_work.len(), tile_results.len());
+        let later_work = [roots(&tiers), tile_results].concat();
+        let tensor =
+            Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
+
+        let stored: Vec<Value> = tile_stage.stores.iter().map(|store| store.value).collect();
+        let table = panel.has_many_small_tiles().then(|| Table::best(&program, &hot, &stored)).flatten();
+        if let Some(Table { key, values }) = &table {
+            tile_stage.handed_down.retain(|value| value != key && !values.contains(value));
+            tile_stage.handed_down.push(*key);
+        }
+        Self { program, tensor, tile: tile_stage, table, tiers, panel }
     }
 
     /// Whether a result depends on where in the tensor an element is.

@@ -38,7 +38,7 @@ impl Panel {
     pub(super) fn new(tile: Option<Tile>, element_operations: usize, tile_values: usize) -> Self {
         let Tile { rows: height, columns: tile_width, .. } = tile.unwrap_or(Tile::new(1, 8192));
         let has_tiles = tile.is_some();
-        let longest_step = if element_operations <= 96 { 2 * Self::MIN_STEP } else { Self::MIN_STEP };
+        let longest_step = if element_operations <= 160 { 2 * Self::MIN_STEP } else { Self::MIN_STEP };
         let Extent::Fixed(width) = tile_width else {
             return Self {
                 has_tiles,
@@ -74,6 +74,11 @@ impl Panel {
     /// How many panels cover a tensor. They are numbered in row-major order.
     pub fn count(&self, rows: usize, columns: usize) -> usize {
         self.height.count(rows) * self.tile_width.count(columns).div_ceil(self.tiles)
+    }
+
+    /// Whether each step lies in one tile, and tiles are so small that their own work counts.
+    pub fn has_many_small_tiles(&self) -> bool {
+        matches!((self.height, self.spread), (Extent::Fixed(rows), Spread::PerStep(columns)) if rows * columns <= 256)
     }
 
     /// How many tiles the tile stage takes at once.

@@ -130,8 +130,6 @@ named_enum! {
         RowLow = "row_low",
         RowHigh = "row_high",
         Column = "column",
-        /// The column of the first lane of a `Pair`. It is meaningless if the column origin is odd.
-        EvenColumn = "even_column",
     }
 }
 
@@ -156,10 +154,15 @@ pub enum Op {
     Join,
     /// To a `Pair`, from an `I32` that is the same throughout a row.
     Share,
+    /// `(column, start)`: `start` plus this many times the column of a `Pair`'s first lane. `start` must be the
+    /// same throughout a row.
+    Ramp(u32),
     /// From a `Pair`: the low half for the even lane, and the high half for the odd one.
     Split,
     /// The sum of an `I32`'s signed low and high halves, times these weights.
     WeighHalves(i16, i16),
+    /// How far an `I32`'s unsigned low half exceeds this limit, or 0.
+    LowHalfExcess(u16),
     /// The table's entry for an unsigned `I8`, or 0 past its end.
     Lookup([u8; 16]),
     /// `(trouble, fast, slow)`: `slow`, which `fast` equals wherever `trouble` is zero.
@@ -174,14 +177,15 @@ impl Dialect for Op {
         Some(match (self, operands) {
             (Self::Const(ty, bits), []) if u64::from(*bits) >> ty.bits() == 0 => *ty,
             (Self::Load(_, _, ty), []) => *ty,
-            (Self::Coordinate(Coordinate::EvenColumn), []) | (Self::Share, [I32]) => Pair,
+            (Self::Ramp(_), [I32, I32]) | (Self::Share, [I32]) => Pair,
             (Self::Coordinate(_), []) => I32,
             (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => *ty,
             (Self::Int(IntOp::Mul), [I8, _]) => return None,
             (Self::Int(IntOp::SubSaturating | IntOp::Average), [I32 | Pair, _]) => return None,
             (Self::Int(_), [a, b]) if a == b => *a,
             (Self::Shift(_, amount), [ty]) if *amount < ty.bits() => *ty,
-            (Self::FloatUnary(_) | Self::WeighHalves(..), [I32]) | (Self::Float(_), [I32, I32]) => I32,
+            (Self::FloatUnary(_) | Self::WeighHalves(..) | Self::LowHalfExcess(_), [I32])
+            | (Self::Float(_), [I32, I32]) => I32,
             (Self::Select, [mask, a, b]) if mask == a && a == b => *a,
             (Self::NarrowSigned | Self::NarrowUnsigned, [I16]) | (Self::Lookup(_), [I8]) => I8,
             (Self::NarrowSigned | Self::NarrowUnsigned, [I32])
@@ -282,7 +286,9 @@ impl fmt::Display for Op {
             Self::NarrowUnsigned => f.write_str("unarrow"),
             Self::Join => f.write_str("join"),
             Self::Share => f.write_str("share"),
+            Self::Ramp(stride) => write!(f, "ramp[{stride:#x}]"),
             Self::Split => f.write_str("split"),
+            Self::LowHalfExcess(limit) => write!(f, "low_half_excess[{limit:#x}]"),
             Self::WeighHalves(low, high) => write!(f, "weigh_halves[{low}, {high}]"),
             Self::Lookup(table) => write!(f, "lookup{table:?}"),
             Self::Guard => f.write_str("guard"),

@@ -16,7 +16,7 @@ pub enum Type {
     Code(u32),
 }
 
-/// The largest magnitude that the fast encodes take, as a power of two.
+/// The largest magnitude that rounding by a magic addition takes, as a power of two.
 pub const MAGNITUDE_LIMIT_EXPONENT: i32 = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,13 +48,24 @@ pub enum Op {
     Positive,
     /// `(magnitude, negative)`: a saturating `Encode` of a value given in two halves.
     ///
-    /// The magnitude must lie between +0 and 2^[`MAGNITUDE_LIMIT_EXPONENT`].
+    /// The magnitude must be +0 or more, and under nearest even at most 2^[`MAGNITUDE_LIMIT_EXPONENT`].
     EncodeMagnitude(FloatFormat, Cast),
     /// `(bf16 code, factor)`: a saturating `Encode` of their product, which only moves the exponent.
     ///
-    /// The factor must be a power of two within [`encode_shifts`], and the product's magnitude at most
-    /// 2^[`MAGNITUDE_LIMIT_EXPONENT`].
+    /// The code must be finite, and the factor a power of two within [`encode_shifts`].
     EncodeShifted(FloatFormat, Cast),
+    /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that the input's
+    /// magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as positive. NaN is not allowed.
+    ///
+    /// The last `repeating` thresholds also stand for themselves plus each multiple of a bf16 binade.
+    EncodeByThresholds {
+        format: FloatFormat,
+        cast: Cast,
+        adds_zero: bool,
+        repeating: usize,
+    },
+    /// `(code, condition)`: the code before it if the condition holds, and else the same.
+    StepBack,
     /// `(code, factor)`: the bf16 code of the code's value times the factor.
     ///
     /// The factor must be a power of two within [`decode_shifts`].
@@ -98,6 +109,12 @@ impl Dialect for Op {
             (Self::Encode(format, _), [F32]) => Code(format.bits()),
             (Self::EncodeMagnitude(format, _), [F32, Bool]) => Code(format.bits()),
             (Self::EncodeShifted(format, _), [Code(16), F32]) => Code(format.bits()),
+            (Self::EncodeByThresholds { format, repeating, .. }, codes)
+                if codes.len() > *repeating && codes.iter().all(|&ty| ty == Code(16)) =>
+            {
+                Code(format.bits())
+            }
+            (Self::StepBack, [code @ Code(_), Bool]) => *code,
             (Self::DecodeShifted(format), [Code(bits), F32]) if *bits == format.bits() => Code(16),
             _ => return None,
         })
@@ -184,6 +201,11 @@ impl fmt::Display for Op {
             Self::Encode(format, cast) => encode("encode", format.clone(), cast),
             Self::EncodeMagnitude(format, cast) => encode("encode_magnitude", (*format).into(), cast),
             Self::EncodeShifted(format, cast) => encode("encode_shifted", (*format).into(), cast),
+            Self::EncodeByThresholds { format, cast, adds_zero, repeating } => {
+                encode("encode_by_thresholds", (*format).into(), cast)?;
+                write!(f, "[{repeating} repeating{}]", if *adds_zero { ", adds zero" } else { "" })
+            }
+            Self::StepBack => f.write_str("step_back"),
             Self::Load(port, ..) => write!(f, "load[{port}]"),
             Self::Number(bits) => write!(f, "{:?}", f32::from_bits(*bits)),
             Self::Truth(truth) => write!(f, "{truth}"),

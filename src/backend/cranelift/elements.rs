@@ -14,8 +14,9 @@ use narrowcast_ir::internal::{Level, Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source, vector_type};
-use super::packing;
 use super::phases::{Call, Scratch, Window};
+use super::trouble::Trouble;
+use super::{packing, table};
 use crate::backend::native::Args;
 use crate::schedule::{Panel, Spread};
 
@@ -89,9 +90,10 @@ struct Rows<'a> {
     row_number: Address,
 }
 
-/// One round of the loop: `step` elements from `index` on.
+/// One round of a loop: `size` elements from `index` on.
 struct Step<'a> {
     index: ir::Value,
+    size: usize,
     /// The address of each stream's entry 0.
     starts: &'a [ir::Value],
     /// The column of entry 0, origin included.
@@ -203,7 +205,7 @@ impl<'a> Rows<'a> {
 
         let index = e.enter(body)[0];
         let starts = state[3..].to_vec();
-        let step = Step { index, starts: &starts, first_column };
+        let step = Step { index, size, starts: &starts, first_column };
         if self.touches_ahead() {
             let ahead = e.entry(ahead.into(), index, self.streams[0].bits);
             (0..size * self.streams[0].bits / 8)
@@ -220,8 +222,11 @@ impl<'a> Rows<'a> {
         for tier in &tiers[1..] {
             e.enter_cold(fallback);
             fallback = e.block(&[]);
-            self.tier(e, tier, &step, fallback);
             state[0] = e.add(index, size);
+            // Short steps keep the cold code small, and so quick to compile.
+            e.repeat(index, state[0], Panel::MIN_STEP, |e, index| {
+                self.tier(e, tier, &Step { index, size: Panel::MIN_STEP, ..step }, fallback);
+            });
             e.jump(resume, &state);
         }
     }
@@ -229,22 +234,27 @@ impl<'a> Rows<'a> {
     /// Stores a step's results, or leaves for `fallback` if a guard fails.
     fn tier(&self, e: &mut Emitter, tier: &Tier, step: &Step, fallback: Block) {
         let schedule = self.call.schedule;
-        let mut lanes = Lanes::new(&schedule.program, schedule.panel.step, self.sources(e, step));
+        let mut lanes = Lanes::new(&schedule.program, step.size, self.sources(e, step));
         let mut in_lanes = Vec::new();
         for &trouble in &tier.troubles {
             match lanes.source(trouble) {
-                Some(Source::Splat(at) | Source::Invariant(at)) => {
+                Some(Source::Splat(at) | Source::Splatted(at) | Source::Invariant(at)) => {
                     let flag = e.load(vector_type(schedule.program[trouble].ty).lane_type(), at);
                     e.exit_if(flag, fallback);
                 }
-                _ => in_lanes.push(trouble),
+                _ => in_lanes.push(Trouble::new(&schedule.program, trouble)),
             }
         }
 
         // A slower tier overwrites what a failed one stored.
-        let mut any_trouble = None;
+        let mut worst: Vec<Option<ir::Value>> = vec![None; in_lanes.len()];
         let mut packed = vec![Vec::new(); tier.stores.len()];
-        let roots: Vec<Value> = tier.stores.iter().map(|store| store.value).chain(in_lanes).collect();
+        let roots: Vec<Value> = tier
+            .stores
+            .iter()
+            .map(|store| store.value)
+            .chain(in_lanes.iter().map(|trouble| trouble.tested()))
+            .collect();
         lanes.interleave(e, &roots, |e, root, part, register| match tier.stores.get(root) {
             Some(store) if self.call.bits(store.port) < 8 => packed[root].push(register),
             Some(store) => {
@@ -252,8 +262,8 @@ impl<'a> Rows<'a> {
                 e.store(register, to.plus(part * VECTOR));
             }
             None => {
-                let trouble = e.cast(register, I8X16);
-                any_trouble = Some(any_trouble.map_or(trouble, |so_far| e.ins().bor(so_far, trouble)));
+                let position = root - tier.stores.len();
+                worst[position] = Some(in_lanes[position].merge(e, worst[position], register));
             }
         });
         for (store, registers) in
@@ -262,8 +272,8 @@ impl<'a> Rows<'a> {
             let to = self.address(e, step, store.port);
             packing::store(e, &registers, to, self.call.bits(store.port));
         }
-        if let Some(trouble) = any_trouble {
-            let has_trouble = e.ins().vany_true(trouble);
+        for (trouble, worst) in in_lanes.into_iter().zip(worst.into_iter().flatten()) {
+            let has_trouble = trouble.is_anywhere(e, worst);
             e.exit_if(has_trouble, fallback);
         }
     }
@@ -303,12 +313,17 @@ impl<'a> Rows<'a> {
             });
         }
 
+        if let Some((table, rows)) = self.call.schedule.table.as_ref().zip(self.scratch.table) {
+            let key = e.entry(self.scratch.tiles[&table.key], tile, 8);
+            sources.extend(table::look_up(e, table, rows, key));
+        }
+
         let column = e.add(step.first_column, step.index);
         sources.extend(program.values().filter_map(|value| match program[value].op {
             Op::Coordinate(Coordinate::RowLow) => Some((value, Source::Invariant(self.row_number))),
             Op::Coordinate(Coordinate::RowHigh) => Some((value, Source::Invariant(self.row_number.plus(4)))),
-            Op::Coordinate(Coordinate::Column) => Some((value, Source::Counter(column, 1))),
-            Op::Coordinate(Coordinate::EvenColumn) => Some((value, Source::Counter(column, 2))),
+            Op::Coordinate(Coordinate::Column) => Some((value, Source::Counter(column))),
+
             _ => None,
         }));
         sources

@@ -12,6 +12,8 @@ use cranelift_codegen::ir::{
 
 /// The bytes in a vector register.
 pub(super) const VECTOR: usize = 16;
+/// How many of x86's 16 registers a hot loop's constants may take.
+const KEPT_CONSTANTS: usize = 9;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Address {
@@ -191,8 +193,13 @@ impl<'f> Emitter<'f> {
             return known;
         }
         let handle = self.cursor.func.dfg.constants.insert(bytes.as_slice().into());
-        let value = self.hoisted(true, |e| e.ins().vconst(ty, handle));
-        self.preheader.iter_mut().for_each(|preheader| _ = preheader.constants.insert((ty, bytes), value));
+        // Zeros cost nothing to make, and a constant that is spilled costs more than one that is loaded again.
+        let is_kept = bytes != [0; VECTOR]
+            && self.preheader.as_ref().is_some_and(|preheader| preheader.constants.len() < KEPT_CONSTANTS);
+        let value = self.hoisted(is_kept, |e| e.ins().vconst(ty, handle));
+        if let Some(preheader) = self.preheader.as_mut().filter(|_| is_kept) {
+            preheader.constants.insert((ty, bytes), value);
+        }
         value
     }
 
@@ -228,7 +235,10 @@ impl<'f> Emitter<'f> {
         if let Some(preheader) = self.preheader.as_ref().filter(|_| is_invariant) {
             self.cursor.goto_inst(preheader.end);
         }
+        // Constants that only invariants use are not worth keeping for the loop.
+        let preheader = self.preheader.take_if(|_| is_invariant);
         let result = emit(self);
+        self.preheader = self.preheader.take().or(preheader);
         self.cursor.set_position(position);
         result
     }

@@ -31,10 +31,12 @@ pub(super) enum Source {
     Packed(Address, usize),
     /// One entry for all lanes.
     Splat(Address),
+    /// A vector whose lanes are all equal.
+    Splatted(Address),
     /// One entry for all lanes, which stays the same throughout a hot loop.
     Invariant(Address),
-    /// The low 32 bits of this scalar in the first lane, and this much more in each next.
-    Counter(ir::Value, usize),
+    /// The low 32 bits of this scalar in the first lane, and one more in each next.
+    Counter(ir::Value),
 }
 
 /// How much of a value one register holds.
@@ -137,6 +139,8 @@ impl<'a> Lanes<'a> {
                 let last = self.part_count(inst.args[0]) - 1;
                 vec![(inst.args[0], 2 * part), (inst.args[0], last.min(2 * part + 1))]
             }
+            Op::Ramp(_) if part == 0 => vec![(inst.args[1], 0)],
+            Op::Ramp(_) => vec![(value, part - 1)],
             Op::Join => inst.args.iter().map(|&arg| (arg, part / 2)).collect(),
             _ => inst.args.iter().map(|&arg| (arg, part)).collect(),
         }
@@ -158,6 +162,12 @@ impl<'a> Lanes<'a> {
         if let Some(source) = self.source(value) {
             return fetch(e, source, vector_type(inst.ty), part);
         }
+        if let Op::Ramp(stride) = inst.op {
+            return Register {
+                value: self.ramp(e, inst.args[0], stride, part, operands[0]),
+                sameness: Sameness::Varying,
+            };
+        }
         let of_operands = operands.iter().filter_map(|&(value, part)| self.known(value, part));
         let sameness = of_operands.map(|register| register.sameness).max().unwrap_or(Sameness::Invariant);
         let value = e.hoisted(sameness == Sameness::Invariant, |e| {
@@ -165,13 +175,42 @@ impl<'a> Lanes<'a> {
                 Op::FloatUnary(FloatUnary::FromInt) => I32X4,
                 Op::Float(_) | Op::FloatUnary(_) => F32X4,
                 Op::Join => I8X16,
-                Op::WeighHalves(..) => I16X8,
+                Op::WeighHalves(..) | Op::LowHalfExcess(_) => I16X8,
                 _ => vector_type(self.program[inst.args[0]].ty),
             };
             let args: Vec<ir::Value> = operands.iter().map(|&operand| self.operand(e, operand, ty)).collect();
             instruction(e, &inst.op, inst.ty, &args, part)
         });
         Register { value, sameness }
+    }
+
+    /// Multiplies once for each step, and in a scalar. `previous` is the start, or else the part before.
+    fn ramp(
+        &self,
+        e: &mut Emitter,
+        column: Value,
+        stride: u32,
+        part: usize,
+        previous: (Value, usize),
+    ) -> ir::Value {
+        let times_stride = |columns: usize| u64::from(stride.wrapping_mul(columns as u32));
+        if part > 0 {
+            let (previous, step) =
+                (self.operand(e, previous, I32X4), e.constant_lanes(I32X4, |_| times_stride(8)));
+            return e.ins().iadd(previous, step);
+        }
+        let Some(Source::Counter(column)) = self.source(column) else {
+            unreachable!("a ramp follows the column")
+        };
+        let starts = e.hoisted(true, |e| {
+            let (start, steps) =
+                (self.operand(e, previous, I32X4), e.constant_lanes(I32X4, |pair| times_stride(2 * pair)));
+            e.ins().iadd(start, steps)
+        });
+        let product = e.mul(column, stride as i32 as usize);
+        let product = e.ins().ireduce(I32, product);
+        let product = e.ins().splat(I32X4, product);
+        e.ins().iadd(product, starts)
     }
 }
 
@@ -185,13 +224,13 @@ fn fetch(e: &mut Emitter, source: Source, ty: ir::Type, part: usize) -> Register
         Source::Packed(address, bits) => {
             (packing::load(e, address.plus(part * 2 * bits), bits), Sameness::Varying)
         }
+        Source::Splatted(address) => (e.load(ty, address), Sameness::Uniform),
         Source::Splat(address) => (splat(e, address), Sameness::Uniform),
         Source::Invariant(address) => (e.hoisted(true, |e| splat(e, address)), Sameness::Invariant),
-        Source::Counter(first, step) => {
-            let first = e.add(first, 4 * part * step);
+        Source::Counter(first) => {
+            let first = e.add(first, 4 * part);
             let first = e.ins().ireduce(I32, first);
-            let (first, steps) =
-                (e.ins().splat(I32X4, first), e.constant_lanes(I32X4, |lane| (lane * step) as u64));
+            let (first, steps) = (e.ins().splat(I32X4, first), e.constant_lanes(I32X4, |lane| lane as u64));
             (e.ins().iadd(first, steps), Sameness::Varying)
         }
     };
@@ -224,11 +263,12 @@ fn instruction(e: &mut Emitter, op: &Op, ty: Type, args: &[ir::Value], part: usi
         Op::Join => e.zip(a, args[1], ty.bytes_per_lane() / 2, part % 2 == 1),
         Op::Share | Op::Split => a,
         Op::WeighHalves(low, high) => weigh_halves(e, a, low, high),
+        Op::LowHalfExcess(limit) => low_half_excess(e, a, limit),
         Op::Lookup(table) => {
             let table = e.constant(I8X16, table);
             e.ins().swizzle(table, a)
         }
-        Op::Const(..) | Op::Load(..) | Op::Coordinate(_) | Op::Reduce(..) | Op::Guard => {
+        Op::Const(..) | Op::Load(..) | Op::Coordinate(_) | Op::Ramp(_) | Op::Reduce(..) | Op::Guard => {
             unreachable!("the schedule supplies or resolves `{op}`")
         }
     }
@@ -271,6 +311,11 @@ fn float(e: &mut Emitter, op: FloatOp, a: ir::Value, b: ir::Value) -> ir::Value 
             e.ins().bitselect(takes_a, a, b)
         }
     }
+}
+
+pub(super) fn low_half_excess(e: &mut Emitter, halves: ir::Value, limit: u16) -> ir::Value {
+    let limits = e.constant_lanes(I16X8, |lane| [limit, u16::MAX][lane % 2].into());
+    e.ins().usub_sat(halves, limits)
 }
 
 /// In this shape, one `pmaddwd`.

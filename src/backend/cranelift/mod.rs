@@ -8,6 +8,8 @@ mod lanes;
 mod packing;
 mod phases;
 mod reduce;
+mod table;
+mod trouble;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;

@@ -13,7 +13,7 @@ use narrowcast_ir::internal::{Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source};
-use super::{elements, reduce};
+use super::{elements, reduce, table};
 use crate::backend::Spec;
 use crate::backend::native::{Args, Array};
 use crate::schedule::{Panel, Schedule};
@@ -109,6 +109,8 @@ pub(super) struct Scratch {
     pub tensor: Vec<(Value, Address)>,
     /// An array for each of the tiles' values, with an entry for each tile of the panel.
     pub tiles: BTreeMap<Value, Address>,
+    /// The rows of the schedule's table, if it has one.
+    pub table: Option<Address>,
 }
 
 impl Scratch {
@@ -119,7 +121,8 @@ impl Scratch {
 
 fn main(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Value) {
     let Schedule { tile: stage, panel, .. } = call.schedule;
-    let mut scratch = Scratch { tensor: tensor_stage(e, call, begin), tiles: BTreeMap::new() };
+    let mut scratch = Scratch { tensor: tensor_stage(e, call, begin), tiles: BTreeMap::new(), table: None };
+    scratch.table = call.schedule.table.as_ref().map(|table| table::fill(e, call, table, &scratch));
     for &value in stage.reductions.iter().chain(&stage.loads).chain(&stage.results()) {
         // A vector may be read or written at any tile.
         let bytes = (panel.tiles + Panel::MIN_STEP) * call.lane_bytes(value);

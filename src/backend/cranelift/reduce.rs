@@ -116,6 +116,30 @@ impl<'a> Reducer<'a> {
         overlapping_chunks(e, length, chunk, &[partial], take)[0]
     }
 
+    /// As [`sweep`](Self::sweep), but in several places at once where order allows, which memory serves faster.
+    fn sweep_far(self, e: &mut Emitter, from: Address, length: ir::Value, partial: ir::Value) -> ir::Value {
+        const PLACES: usize = 4;
+        if self.fold != Fold::Max {
+            return self.sweep(e, from, length, CHUNK, partial);
+        }
+        let share = e.div_ceil(length, PLACES);
+        let last = e.sub(length, share);
+        let start = |place: usize| {
+            let index = e.mul(share, place);
+            let index = e.min(index, last);
+            e.entry(from, index, self.input_bits())
+        };
+        let starts: Vec<Address> = (0..PLACES).map(start).collect();
+        let take = |e: &mut Emitter, index, count, state: &[ir::Value]| {
+            vec![starts.iter().fold(state[0], |so_far, &start| {
+                let from = e.entry(start, index, self.input_bits());
+                let next = self.partial(e, count, from);
+                self.fold(e, so_far, next)
+            })]
+        };
+        overlapping_chunks(e, share, CHUNK, &[partial], take)[0]
+    }
+
     /// From one partial for each lane, the vector of their results.
     fn transposed(
         self,
@@ -280,7 +304,7 @@ fn tensor_reducers<'a>(call: &'a Call) -> Vec<Reducer<'a>> {
 /// The phase that reduces each unit's elements into its slot.
 pub(super) fn survey(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Value) {
     // With several reductions, a run is read again while it is still in the cache.
-    const RUN: usize = 4096;
+    let run = if call.schedule.tensor.reductions.len() > 1 { 1 << 16 } else { 1 << 22 };
     let reducers = tensor_reducers(call);
     let (rows, columns, span) = (call.rows(e), call.columns(e), call.field(e, offset_of!(Args, survey_span)));
     let total = e.mul(rows, columns);
@@ -295,13 +319,13 @@ pub(super) fn survey(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Va
             let row_start = e.mul(row, columns);
             let (start, stop) = (e.max(first, row_start), e.sub(limit, row_start));
             let (start, stop) = (e.sub(start, row_start), e.min(stop, columns));
-            e.fold((start, stop, RUN), partials, |e, column, partials| {
+            e.fold((start, stop, run), partials, |e, column, partials| {
                 let (from, to_stop) = (call.entry(e, Port::Input, row, column), e.sub(stop, column));
-                let length = e.min(to_stop, RUN);
+                let length = e.min(to_stop, run);
                 reducers
                     .iter()
                     .zip(partials)
-                    .map(|(reducer, &so_far)| reducer.sweep(e, from, length, 2 * CHUNK, so_far))
+                    .map(|(reducer, &so_far)| reducer.sweep_far(e, from, length, so_far))
                     .collect()
             })
         });

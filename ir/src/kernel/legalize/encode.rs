@@ -67,7 +67,7 @@ pub(super) fn float(
     p.unarrow(code, storage)
 }
 
-/// The saturating cast of a magnitude that is at most 2^100, to a signed format of at most 8 bits.
+/// The saturating cast of a magnitude to a signed format of at most 8 bits. Under nearest even it must be at most 2^100.
 pub(super) fn magnitude(
     p: &mut Program,
     format: FloatFormat,
@@ -165,10 +165,11 @@ fn unbounded_code(
 
     // Adding the least normal value moves the subnormals into one binade, and changes the normal ones by less.
     let moved = p.fadd(magnitude, format.min_normal());
-    let moved = p.add(moved, -1 << 23);
+    // One more is taken off since that sum may have rounded up.
+    let moved = p.add(moved, -(1 << 23) - 1);
     let linear = p.smax(magnitude, moved);
     let estimate = p.ushr(linear, dropped - 16);
-    stochastic_estimate(p, estimate, rebias >> (dropped - 16), 16, exact)
+    stochastic_estimate(p, estimate, rebias >> dropped, exact)
 }
 
 /// Rounds to nearest even by adding a number whose last place is the format's step at that magnitude. The sum's

@@ -12,13 +12,13 @@ pub(super) fn encode(p: &mut Program, format: IntFormat, rounding: Rounding, val
     let number = if format.min() == 0 { value } else { p.and_not(value, is_nan) };
     let clamped = p.fgreater(number, format.min() as f32);
     let clamped = p.flesser(clamped, format.max() as f32);
-    let integer = round(p, rounding, clamped);
+    let integer = round(p, format, rounding, clamped);
     let byte = if format.min() == 0 { p.unarrow(integer, Type::I8) } else { p.snarrow(integer, Type::I8) };
     p.and(byte, if format.min() == 0 { 0xff } else { (1 << format.bits()) - 1 })
 }
 
-/// Rounds a value of magnitude below 256.
-fn round(p: &mut Program, rounding: Rounding, value: Value) -> Value {
+/// Rounds a value within the format's range.
+fn round(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -> Value {
     let whole = match rounding {
         Rounding::NearestEven => value,
         Rounding::TowardZero => p.float_unary(FloatUnary::Trunc, value),
@@ -32,13 +32,18 @@ fn round(p: &mut Program, rounding: Rounding, value: Value) -> Value {
             p.float_unary(FloatUnary::Trunc, sum)
         }
         Rounding::NearestTowardZero | Rounding::Stochastic => {
-            let (magnitude, negative) = (p.abs(value), p.sshr(value, 31));
-            let mut rounded = Mode { rounding, negative }.round_to_integer(p, magnitude);
+            let magnitude = p.abs(value);
+            let mut rounded = Mode { rounding, negative: value }.round_to_integer(p, magnitude);
             if rounding == Rounding::Stochastic {
-                let with_15_fraction_bits = p.fadd(magnitude, 256.0);
-                rounded =
-                    stochastic_estimate(p, with_15_fraction_bits, -(256_f32.to_bits() as i32), 15, rounded);
+                // The sum has 16 fraction bits, or 15 where magnitudes pass 128, and may have rounded up.
+                let (magic, missing_bits) = if format.max() > 128 { (256_f32, 1) } else { (128.0, 0) };
+                let sum = p.fadd(magnitude, magic);
+                let fixed = p.sub(sum, magic.next_up());
+                let estimate = p.shl(fixed, missing_bits);
+                rounded = stochastic_estimate(p, estimate, 0, rounded);
             }
+            let (rounded, narrow) = (p.unarrow(rounded, Type::I8), p.snarrow(value, Type::I8));
+            let negative = p.slt(narrow, 0);
             let flipped = p.xor(rounded, negative);
             return p.sub(flipped, negative);
         }

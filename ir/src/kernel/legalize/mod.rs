@@ -10,6 +10,7 @@ mod random;
 mod reduce;
 mod rounding;
 mod shifted;
+mod thresholds;
 
 use super::Value;
 use super::lane::{self, Type};
@@ -75,6 +76,18 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         }
         Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
         Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
+        Op::EncodeByThresholds { format, cast, adds_zero, repeating } => thresholds::encode(
+            p,
+            format,
+            cast,
+            adds_zero,
+            args[0],
+            args[1..].split_at(args.len() - 1 - repeating),
+        ),
+        Op::StepBack => {
+            let minus_one_if_so = p.mask(args[1], p[args[0]].ty);
+            p.add(args[0], minus_one_if_so)
+        }
         Op::DecodeShifted(format) => shifted::decode(p, format, args[0], args[1]),
     }
 }

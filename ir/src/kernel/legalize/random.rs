@@ -13,23 +13,18 @@ pub(super) enum Half {
 
 /// Half of the element's random bits, as an `I16`.
 pub(super) fn half(p: &mut Program, half: Half) -> Value {
-    let (offset, key) = row_key(p);
-    // The low halves count the odd column of each pair.
-    let offset = p.add(offset, if matches!(half, Half::Low) { STRIDE } else { 0 });
-    let hash = |p: &mut Program, pair: Value, offset: Value, key: Value| {
-        let spread = p.mul(pair, STRIDE);
-        let word = p.add(spread, offset);
-        mix(p, word, key)
-    };
+    let [first, second] = row_keys(p);
+    let (start, key) = if matches!(half, Half::High) { (first, second) } else { (second, first) };
+    let (start, key, column) = (p.and(start, -2), p.or(key, 1), coordinate(p, Coordinate::Column));
 
-    let [pair_offset, pair_key] = [offset, key].map(|word| p.push(Op::Share, &[word]));
-    let pair = coordinate(p, Coordinate::EvenColumn);
-    let shared = hash(p, pair, pair_offset, pair_key);
+    let (counter, shared_key) = (p.push(Op::Ramp(STRIDE), &[column, start]), p.push(Op::Share, &[key]));
+    let shared = scramble(p, counter, shared_key);
     let by_pairs = p.push(Op::Split, &[shared]);
 
-    let column = coordinate(p, Coordinate::Column);
-    let pair = p.and(column, -2);
-    let (own, parity) = (hash(p, pair, offset, key), p.and(column, 1));
+    let even_column = p.and(column, -2);
+    let spread = p.mul(even_column, STRIDE);
+    let counter = p.add(spread, start);
+    let (own, parity) = (scramble(p, counter, key), p.and(column, 1));
     let (is_even, low, high) = (p.eq(parity, 0), p.and(own, 0xffff), p.ushr(own, 16));
     let chosen = p.select(is_even, low, high);
     let by_lanes = p.unarrow(chosen, Type::I16);
@@ -55,7 +50,7 @@ fn coordinate(p: &mut Program, coordinate: Coordinate) -> Value {
     p.push(Op::Coordinate(coordinate), &[])
 }
 
-fn row_key(p: &mut Program) -> (Value, Value) {
+fn row_keys(p: &mut Program) -> [Value; 2] {
     let [seed_low, seed_high, row_high, row_low] =
         [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow]
             .map(|c| coordinate(p, c));
@@ -68,14 +63,21 @@ fn row_key(p: &mut Program) -> (Value, Value) {
         (offset, key) = (p.xor(key, mixed), offset);
     }
     let mixed = mix(p, offset, zero);
-    (offset, p.xor(key, mixed))
+    [offset, p.xor(key, mixed)]
+}
+
+fn fold(p: &mut Program, word: Value, shift: u32) -> Value {
+    let high = p.ushr(word, shift);
+    p.xor(word, high)
+}
+
+fn scramble(p: &mut Program, counter: Value, key: Value) -> Value {
+    let (folded, multiplier) = (fold(p, counter, 16), p.add(counter, key));
+    let product = p.mul(folded, multiplier);
+    fold(p, product, 16)
 }
 
 fn mix(p: &mut Program, word: Value, key: Value) -> Value {
-    let fold = |p: &mut Program, word: Value, shift: u32| {
-        let high = p.ushr(word, shift);
-        p.xor(word, high)
-    };
     let word = fold(p, word, 16);
     let word = p.mul(word, MULTIPLIERS[0]);
     let word = p.xor(word, key);

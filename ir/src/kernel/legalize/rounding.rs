@@ -3,7 +3,7 @@
 use super::random::{self, Half};
 use crate::Rounding;
 use crate::kernel::Value;
-use crate::kernel::lane::{FloatUnary, Program, Type};
+use crate::kernel::lane::{FloatUnary, Op, Program, Type};
 
 /// Adding this to a magnitude of at most 2^23 rounds it to an integer, which the sum's low bits then hold.
 const UNIT_MAGIC: f32 = (1 << 23) as f32;
@@ -118,22 +118,14 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
     p.sgt(sum, 0xffff)
 }
 
-/// Stochastic rounding from an estimate and at most 16 random bits, or else `exact`.
+/// Stochastic rounding from an estimate and the high half of the random bits, or else `exact`; as an `I16`.
 ///
-/// `estimate + offset` is a fixed-point number that the true magnitude exceeds by between -1 and 2 units of its last
-/// place. The random bits left out add less than one more, so the result is in doubt only just above an integer.
-pub(super) fn stochastic_estimate(
-    p: &mut Program,
-    estimate: Value,
-    offset: i32,
-    fraction_bits: u32,
-    exact: Value,
-) -> Value {
-    const DOUBT: i32 = 4;
-    let (raised, random) =
-        (p.add(estimate, offset + DOUBT - 1), random::top_bits(p, fraction_bits, Type::I32));
-    let upper_bound = p.add(raised, random);
-    let fraction = p.and(upper_bound, (1 << fraction_bits) - 1);
-    let (is_in_doubt, rounded) = (p.slt(fraction, DOUBT), p.ushr(upper_bound, fraction_bits));
+/// The estimate has 16 fraction bits and falls short of the magnitude by at most 3 units of its last place. The low
+/// half would add less than one more, so the result is in doubt only just below an integer. `offset` is added to it.
+pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, exact: Value) -> Value {
+    let random = random::top_bits(p, 16, Type::I32);
+    let sum = p.add(estimate, random);
+    let (is_in_doubt, whole) = (p.push(Op::LowHalfExcess(u16::MAX - 3), &[sum]), p.high_half(sum));
+    let (rounded, exact) = (p.add(whole, offset), p.snarrow(exact, Type::I16));
     p.guard(is_in_doubt, rounded, exact)
 }

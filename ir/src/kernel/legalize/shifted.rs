@@ -2,7 +2,6 @@
 //!
 //! A bf16 magnitude is a fixed-point logarithm with 7 fraction bits, so the factor is an addition.
 
-use super::random::{self, Half};
 use super::rounding::Mode;
 use super::{decode, encode};
 use crate::kernel::Value;
@@ -10,7 +9,8 @@ use crate::kernel::lane::{Program, Type};
 use crate::math::Level;
 use crate::{Cast, FloatFormat, Rounding};
 
-const BINADE: i32 = 1 << 7;
+/// What doubling adds to the bits of a bf16.
+pub(super) const BINADE: i32 = 1 << 7;
 
 /// A bf16 magnitude, its factor, and how to round their product.
 #[derive(Clone, Copy)]
@@ -105,7 +105,8 @@ impl Scaled {
     fn by_multiplication(self, p: &mut Program) -> Value {
         let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
         let is_stochastic = self.mode.rounding == Rounding::Stochastic;
-        // How many binades below the least normal are kept; anything smaller counts as zero.
+        // How many binades below the least normal are kept; anything smaller rounds to zero under the
+        // deterministic modes.
         let depth = if is_stochastic { (9 - format.exponent_bits()).min(7) } else { mantissa_bits + 1 };
         let origin = self.threshold(p, format.min_exponent() - depth as i32 - 1);
         let position = p.usub_sat(self.magnitude, origin);
@@ -116,7 +117,10 @@ impl Scaled {
         let significand = p.add(significand, BINADE);
         let index = p.ushr(binade, 7);
         let index = p.unarrow(index, Type::I8);
-        let multiplier = p.lookup(std::array::from_fn(|binade| (1_u32 << binade >> 1) as u8), index);
+        let multiplier = p.lookup(
+            std::array::from_fn(|binade| (1_u32 << binade >> 1).max(is_stochastic.into()) as u8),
+            index,
+        );
         let multiplier = p.extend(multiplier, Type::I16);
         let fixed = p.mul(significand, multiplier);
         let code = self.mode.drop_bits(p, fixed, 7 - mantissa_bits + depth);
@@ -125,15 +129,10 @@ impl Scaled {
             return fast;
         }
 
-        // What counted as zero is under 2^-(depth - mantissa_bits) of a step, so only the top draws round it up.
-        let first_kept = p.constant(Type::I16, BINADE);
-        let shortfall = p.usub_sat(first_kept, position);
-        let mut trouble = p.umin(shortfall, self.magnitude);
-        if depth > mantissa_bits {
-            let random = random::half(p, Half::High);
-            let is_top_draw = p.usub_sat(random, 0xffff - (1 << (16 - (depth - mantissa_bits))));
-            trouble = p.umin(trouble, is_top_draw);
-        }
+        // Anything smaller was overestimated, so it is right if it stayed zero. Zero itself must.
+        let (zero_if_zero, is_too_small) = (p.unarrow(self.magnitude, Type::I8), p.eq(index, 0));
+        let fast = p.umin(fast, zero_if_zero);
+        let trouble = p.and(fast, is_too_small);
         let wide = p.raise(self.magnitude);
         let product = p.fmul(wide, self.factor);
         let slow = encode::saturated_byte(p, format, self.mode, product);

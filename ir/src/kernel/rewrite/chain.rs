@@ -76,6 +76,19 @@ impl Chain {
         }
     }
 
+    /// The factors and divisors, unless the chain also rounds.
+    pub fn factors_without_rounding(&self) -> Option<Vec<Value>> {
+        let factors = self
+            .steps
+            .iter()
+            .filter_map(|step| if let Step::Scale(_, factor) = *step { Some(factor) } else { None });
+        self.steps.iter().all(|step| !matches!(step, Step::Round(_))).then(|| factors.collect())
+    }
+
+    pub fn adds_zero(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::AddZero))
+    }
+
     /// Whether no factor has its sign bit set.
     pub fn keeps_signs(&self, program: &mut Program) -> Value {
         let mut holds = program.push(Op::Truth(true), &[]);
@@ -89,14 +102,21 @@ impl Chain {
         holds
     }
 
-    /// The chain's result for `x`. It is right where the chain [keeps signs](Self::keeps_signs) and the
-    /// magnitude is finite.
-    pub fn split(&self, program: &mut Program, x: Value) -> Split {
-        let mut magnitude = match program[x].op {
-            Op::Reduce(..) => x,
-            _ => program.push(Op::Unary(Unary::Abs), &[x]),
-        };
-        let mut negative = program.push(Op::SignBit, &[x]);
+    /// The chain's result for a magnitude. It is right under the same conditions as [`split`](Self::split).
+    pub fn magnitude(&self, program: &mut Program, magnitude: Value) -> Value {
+        let negative = program.push(Op::Truth(false), &[]);
+        self.apply(program, Split { magnitude, negative }).magnitude
+    }
+
+    /// The chain's result for the element. It is right where the chain [keeps signs](Self::keeps_signs) and the
+    /// magnitude is not NaN.
+    pub fn split(&self, program: &mut Program) -> Split {
+        let [magnitude, negative] =
+            [Op::Unary(Unary::Abs), Op::SignBit].map(|op| program.push(op, &[self.x]));
+        self.apply(program, Split { magnitude, negative })
+    }
+
+    fn apply(&self, program: &mut Program, Split { mut magnitude, mut negative }: Split) -> Split {
         for step in &self.steps {
             let mut positive_if_zero = None;
             match *step {

@@ -26,5 +26,5 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let (is_large_enough, is_small_enough) =
         (program.at_least_power(factor, least), program.at_most_power(factor, greatest));
     let value = program.push(Op::DecodeShifted(format), &[program[element].args[0], factor]);
-    Some(FastPath { condition: program.both(is_large_enough, is_small_enough), value })
+    Some(FastPath { conditions: vec![program.both(is_large_enough, is_small_enough)], value })
 }

@@ -4,10 +4,10 @@
 //! where it does not, they test the elements.
 
 use super::chain::Chain;
-use super::{FastPath, simplified};
+use super::{FastPath, simplified, thresholds};
 use crate::kernel::Value;
 use crate::kernel::tile::{MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
-use crate::math::{Binary, Level, Reduction, Unary};
+use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::{Cast, FloatFormat, Format, Overflow, Rounding};
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
@@ -17,8 +17,9 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         return None;
     }
     let chain = Chain::ending_in(program, program[encode].args[0])?;
-    let bound = amax(program, chain.x).unwrap_or(chain.x);
+    let bound = amax(program, chain.x).unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
     shift_exponents(program, &chain, bound, format, cast)
+        .or_else(|| thresholds::apply(program, &chain, bound, format, cast))
         .or_else(|| Some(split_signs(program, &chain, bound, format, cast)))
 }
 
@@ -31,7 +32,7 @@ fn amax(program: &Program, x: Value) -> Option<Value> {
     })
 }
 
-/// Works on magnitudes that are known to be finite, so that no element needs a test for NaN or overflow.
+/// Works on magnitudes that are known not to be NaN, so that no element needs a test for it.
 fn split_signs(
     program: &mut Program,
     chain: &Chain,
@@ -39,12 +40,28 @@ fn split_signs(
     format: FloatFormat,
     cast: Cast,
 ) -> FastPath {
-    let largest = chain.split(program, bound).magnitude;
-    let (is_bounded, keeps_signs) =
-        (program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT), chain.keeps_signs(program));
-    let split = chain.split(program, chain.x);
-    let value = program.push(Op::EncodeMagnitude(format, cast), &[split.magnitude, split.negative]);
-    FastPath { condition: program.both(is_bounded, keeps_signs), value }
+    let keeps_signs = chain.keeps_signs(program);
+    let conditions = if cast.rounding == Rounding::NearestEven {
+        let largest = chain.magnitude(program, bound);
+        let is_bounded = program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT);
+        vec![program.both(is_bounded, keeps_signs)]
+    } else {
+        // Only NaN must be ruled out, which takes no test of amax and factors together, so that a schedule can
+        // tabulate all that concerns the factors.
+        let mut is_tame = keeps_signs;
+        for extreme in [0.0, f32::MAX] {
+            let extreme = program.number(extreme);
+            let result = chain.magnitude(program, extreme);
+            let is_number = program.compare(Comparison::Eq, result, result);
+            is_tame = program.both(is_tame, is_number);
+        }
+        vec![is_tame, program.is_finite(bound)]
+    };
+    let split = chain.split(program);
+    FastPath {
+        conditions,
+        value: program.push(Op::EncodeMagnitude(format, cast), &[split.magnitude, split.negative]),
+    }
 }
 
 /// For bf16 input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
@@ -61,18 +78,17 @@ fn shift_exponents(
         return None;
     }
     let factor = chain.power_of_two_factor(program)?;
-    let bound = if bound == chain.x { program.push(Op::Unary(Unary::Abs), &[bound]) } else { bound };
-    let largest = program.binary(Binary::Mul, bound, factor);
-    let (is_bounded, is_large_enough) =
-        (program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT), program.at_least_power(factor, least));
 
-    // A tile of zeros tends to get the largest factor there is, and any other gives it the same codes.
-    let (is_small_enough, all_zeros) = (program.at_most_power(factor, greatest), program.is_zero(bound));
-    let may_clamp = simplified(program, Op::Or, &[is_small_enough, all_zeros]);
-    let limit = program.power_of_two(greatest);
+    let (is_finite, is_large_enough) = (program.is_finite(bound), program.at_least_power(factor, least));
+
+    // A tile of zeros tends to get the largest factor there is, and any other finite one gives it the same codes.
+    let (all_zeros, limit, finite_limit) =
+        (program.is_zero(bound), program.power_of_two(greatest), program.power_of_two(127));
+    let greatest_allowed = simplified(program, Op::Select, &[all_zeros, finite_limit, limit]);
+    let may_clamp = program.compare(Comparison::Le, factor, greatest_allowed);
     let clamped = program.binary(Binary::Min, factor, limit);
 
     let is_in_range = program.both(is_large_enough, may_clamp);
     let value = program.push(Op::EncodeShifted(format, cast), &[program[chain.x].args[0], clamped]);
-    Some(FastPath { condition: program.both(is_bounded, is_in_range), value })
+    Some(FastPath { conditions: vec![program.both(is_finite, is_in_range)], value })
 }

@@ -4,6 +4,7 @@ mod chain;
 mod fast_decode;
 mod fast_encode;
 mod simplify;
+mod thresholds;
 
 use super::Value;
 use super::tile::{Op, Program};
@@ -16,14 +17,17 @@ pub fn rewrite(program: &Program) -> Program {
     let guarded = simple.translate(|guarded, value, args| {
         let general = guarded.push(simple[value].op.clone(), args);
         let fast = fast_decode::apply(guarded, general).or_else(|| fast_encode::apply(guarded, general));
-        fast.map_or(general, |fast| guarded.push(Op::Guard, &[fast.condition, fast.value, general]))
+        let Some(FastPath { conditions, value }) = fast else { return general };
+        conditions
+            .into_iter()
+            .fold(value, |fast, condition| simplified(guarded, Op::Guard, &[condition, fast, general]))
     });
     guarded.pruned()
 }
 
-/// A cheaper way to a value, and the condition under which it is right.
+/// A cheaper way to a value, and the conditions under which it is right. Each gets a guard of its own.
 struct FastPath {
-    condition: Value,
+    conditions: Vec<Value>,
     value: Value,
 }
 
@@ -43,6 +47,11 @@ impl Program {
 
     fn power_of_two(&mut self, exponent: i32) -> Value {
         self.number(exp2(exponent) as f32)
+    }
+
+    fn is_finite(&mut self, magnitude: Value) -> Value {
+        let infinity = self.number(f32::INFINITY);
+        self.compare(Comparison::Lt, magnitude, infinity)
     }
 
     fn is_zero(&mut self, value: Value) -> Value {

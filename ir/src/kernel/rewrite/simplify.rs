@@ -14,7 +14,7 @@ pub(super) fn simplified(program: &mut Program, op: Op, args: &[Value]) -> Value
     let truth = |position: usize| args.get(position).and_then(|&arg| as_truth(program, arg));
     match op {
         Op::Select if args[1] == args[2] => args[1],
-        Op::Select if let Some(holds) = truth(0) => args[if holds { 1 } else { 2 }],
+        Op::Select | Op::Guard if let Some(holds) = truth(0) => args[if holds { 1 } else { 2 }],
         Op::And | Op::Or if let Some(position) = (0..2).find(|&position| truth(position).is_some()) => {
             let is_neutral = truth(position) == Some(op == Op::And);
             args[if is_neutral { 1 - position } else { position }]

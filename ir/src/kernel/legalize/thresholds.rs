@@ -1,0 +1,35 @@
+//! A cast as a count of comparisons in 16-bit lanes.
+
+use super::encode::with_sign;
+use super::shifted::BINADE;
+use crate::kernel::Value;
+use crate::kernel::lane::{Program, Type};
+use crate::{Cast, FloatFormat};
+
+pub(super) fn encode(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    adds_zero: bool,
+    code: Value,
+    (single, repeating): (&[Value], &[Value]),
+) -> Value {
+    let magnitude = p.and(code, 0x7fff);
+    let mut count = p.constant(Type::I16, 0);
+    for &threshold in repeating {
+        let binade_below = p.add(threshold, 1 - BINADE);
+        let excess = p.usub_sat(magnitude, binade_below);
+        let binades = p.ushr(excess, BINADE.ilog2());
+        count = p.add(count, binades);
+    }
+    for &threshold in single {
+        let minus_one_if_beyond = p.sgt(magnitude, threshold);
+        count = p.sub(count, minus_one_if_beyond);
+    }
+    // Of the codes with a sign bit, only -0 loses it by stepping down.
+    let signed = if adds_zero { p.usub_sat(code, 1) } else { code };
+    let (narrow, count) = (p.snarrow(signed, Type::I8), p.unarrow(count, Type::I8));
+    let count = if repeating.is_empty() { count } else { p.umin(count, format.max_code()) };
+    let negative = p.slt(narrow, 0);
+    with_sign(p, format, cast, count, negative)
+}

@@ -1,0 +1,66 @@
+//! Fills and reads the schedule's [`Table`].
+//!
+//! Each key has a row with one whole vector for each value, since Cranelift spends three instructions on a
+//! broadcast from memory whose result is used twice.
+
+use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::types::{I8, I8X16, I64};
+use narrowcast_ir::internal::Value;
+
+use super::emitter::{Address, Emitter, VECTOR};
+use super::lanes::{Lanes, Source, vector_type};
+use super::phases::{Call, Scratch};
+use crate::schedule::Table;
+
+const KEYS: usize = 256;
+
+fn row_bits(table: &Table) -> usize {
+    8 * VECTOR * table.values.len()
+}
+
+/// Returns the address of the first row.
+pub(super) fn fill(e: &mut Emitter, call: &Call, table: &Table, scratch: &Scratch) -> Address {
+    let program = &call.schedule.program;
+    let (rows, keys) = (e.allocate(KEYS * row_bits(table) / 8), e.allocate(VECTOR));
+    let columns: Vec<Address> =
+        table.values.iter().map(|&value| e.allocate(KEYS * call.lane_bytes(value))).collect();
+    let cell = |e: &mut Emitter, column: usize, key| {
+        e.entry(columns[column], key, 8 * call.lane_bytes(table.values[column]))
+    };
+
+    e.repeat(0, KEYS, VECTOR, |e, first| {
+        let (byte, steps) = (e.ins().ireduce(I8, first), e.constant_lanes(I8X16, |lane| lane as u64));
+        let bytes = e.ins().splat(I8X16, byte);
+        let bytes = e.ins().iadd(bytes, steps);
+        e.store(bytes, keys);
+        let mut lanes =
+            Lanes::new(program, VECTOR, scratch.tensor_sources().chain([(table.key, Source::Array(keys))]));
+        lanes.interleave(e, &table.values, |e, column, part, register| {
+            let to = cell(e, column, first);
+            e.store(register, to.plus(part * VECTOR));
+        });
+    });
+    e.repeat(0, KEYS, 1, |e, key| {
+        let row = e.entry(rows, key, row_bits(table));
+        for (column, &value) in table.values.iter().enumerate() {
+            let (ty, from) = (vector_type(program[value].ty), cell(e, column, key));
+            let lane = e.load(ty.lane_type(), from);
+            let vector = e.ins().splat(ty, lane);
+            e.store(vector, row.plus(column * VECTOR));
+        }
+    });
+    rows
+}
+
+/// Where the table's values are for the key at that address.
+pub(super) fn look_up(e: &mut Emitter, table: &Table, rows: Address, key: Address) -> Vec<(Value, Source)> {
+    let key = e.load(I8, key);
+    let key = e.ins().uextend(I64, key);
+    let row = e.entry(rows, key, row_bits(table));
+    table
+        .values
+        .iter()
+        .enumerate()
+        .map(|(column, &value)| (value, Source::Splatted(row.plus(column * VECTOR))))
+        .collect()
+}
