@@ -4,9 +4,9 @@
 
 /// Multiplies a counter, so that neighbouring counters differ in all bits.
 pub(crate) const STRIDE: u32 = 0x9e37_79b9;
-/// The multipliers of the two mixing rounds.
+/// The multipliers of the two rounds that mix a row's keys.
 pub(crate) const MULTIPLIERS: [u32; 2] = [0x21f0_aaad, 0x735a_2d97];
-/// Where the two words of a row's key start.
+/// Where a row's two keys start.
 pub(crate) const KEY_STARTS: [u32; 2] = [0x243f_6a88, 0xb7e1_5162];
 
 const fn fold(word: u32, shift: u32) -> u32 {

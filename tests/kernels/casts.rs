@@ -167,3 +167,34 @@ fn every_bf16_input_casts_as_in_the_reference_under_powers_of_two() {
         }
     }
 }
+
+/// The threshold fast path: every E4M3 scale, with the negative inputs of the 8 binades in which its codes step.
+#[test]
+fn inputs_near_every_threshold_cast_as_in_the_reference() {
+    let cases = [
+        ("e2m1", Rounding::NearestEven, "x / (scale * 0.37) + 0"),
+        ("e2m1", Rounding::NearestEven, "x / scale"),
+        ("e2m1", Rounding::NearestAway, "x * (1 / scale) * 3"),
+        ("e2m1", Rounding::NearestTowardZero, "x / scale"),
+        ("e2m1", Rounding::TowardZero, "x / scale"),
+        (CUSTOM_FORMATS[1], Rounding::NearestEven, "x / scale"),
+        (CUSTOM_FORMATS[4], Rounding::NearestEven, "x / scale"),
+    ];
+    for dtype in [Dtype::Bf16, Dtype::F16] {
+        let (format, mut bits) = (dtype.format(), Vec::new());
+        for scale in (1..=0x7e).map(|code| f64::from(Format::E4M3.decode(code))) {
+            let [first, own, last] =
+                [scale / 16.0, scale, scale * 16.0].map(|value| format.encode(value, Cast::SATURATING));
+            let negatives: Vec<u32> = (first..=last).chain([0]).map(|magnitude| magnitude | 0x8000).collect();
+            // The one positive value of each tile sets its scale.
+            bits.extend(negatives.chunks(31).flat_map(|run| run.iter().copied().chain([own; 32]).take(32)));
+        }
+        let input = Wide::from_bits(dtype, &[bits.len()], bits);
+        for (format, rounding, element) in cases {
+            let fields = format!(
+                "tile: [1, 32], format: {format}, rounding: {rounding}, scale: e4m3 = tile.max, element: {element}"
+            );
+            assert_quantizes_alike(&Setup::new(&recipe(&fields), narrowcast::Backend::Reference), &input);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! File tests of the kernel IR, and checks of which recipes each rewrite takes.
+//!
+//! A file under `files/` is a recipe whose first line is `// OPERATION INPUT`. Its snapshot holds the program at every
+//! stage. After a change to a pass, read and accept the new ones with `cargo insta review`.
+
+use narrowcast_ir::internal::{Signature, Stages};
+use narrowcast_ir::{Dtype, Operation, Preset, Recipe};
+
+fn stages(recipe: &Recipe, operation: Operation, input: Dtype) -> Stages {
+    Stages::new(&Signature { recipe: recipe.clone(), operation, input, output: input }).unwrap()
+}
+
+#[test]
+fn files_compile_to_their_snapshots() {
+    insta::glob!("files/*.recipe", |path| {
+        let text = std::fs::read_to_string(path).unwrap();
+        let header: Vec<&str> = text.split_whitespace().skip(1).take(2).collect();
+        let stages =
+            stages(&Recipe::parse(&text).unwrap(), header[0].parse().unwrap(), header[1].parse().unwrap());
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_snapshot!("ir", stages);
+        });
+    });
+}
+
+#[test]
+fn every_preset_verifies_at_every_stage() {
+    for preset in Preset::all() {
+        let recipe = Recipe::parse(preset.text()).unwrap();
+        for &operation in Operation::ALL {
+            for &input in Dtype::ALL {
+                assert!(!stages(&recipe, operation, input).legalized.stores.is_empty());
+            }
+        }
+    }
+}
+
+/// The fast operation in the rewritten program, if there is one.
+fn fast_path(recipe: &str, operation: Operation, input: Dtype) -> Option<&'static str> {
+    let recipe = recipe.parse().or_else(|_| Recipe::parse(&format!("recipe r {{ {recipe} }}"))).unwrap();
+    let text = stages(&recipe, operation, input).rewritten.to_string();
+    ["encode_shifted", "encode_by_thresholds", "encode_magnitude", "decode_shifted"]
+        .into_iter()
+        .find(|op| text.contains(op))
+}
+
+#[test]
+fn fast_paths_follow_from_conditions_and_not_from_names() {
+    let (shifted, thresholds, magnitude) =
+        (Some("encode_shifted"), Some("encode_by_thresholds"), Some("encode_magnitude"));
+    let cases = [
+        ("mxfp8", Dtype::Bf16, shifted),
+        ("mxfp4", Dtype::Bf16, shifted),
+        ("torchao/mxfp8-e4m3-rceil", Dtype::Bf16, shifted),
+        (
+            "tile: [64, 1], format: e3m4, rounding: nearest_away, scale: f32 = pow2_ceil(amax) / 8",
+            Dtype::Bf16,
+            shifted,
+        ),
+        ("mxfp8", Dtype::F32, magnitude),
+        ("mxfp4", Dtype::F16, thresholds),
+        ("nvfp4", Dtype::Bf16, thresholds),
+        ("torchao/nvfp4", Dtype::Bf16, thresholds),
+        ("transformer-engine/nvfp4", Dtype::Bf16, thresholds),
+        ("tile: [1, 32], format: e2m1, scale: e5m2 = amax / 5", Dtype::Bf16, thresholds),
+        ("nvfp4", Dtype::F32, magnitude),
+        ("tile: [1, 16], format: e2m1, scale: f32 = amax / 6", Dtype::Bf16, magnitude),
+        ("compressed-tensors/fp8-channel", Dtype::Bf16, magnitude),
+        ("format: e4m3, overflow: ieee, scale: e8m0 = amax", Dtype::Bf16, None),
+        ("format: e4m3, scale: e8m0 = amax, element: x / scale + 1", Dtype::Bf16, None),
+        ("format: e4m3, scale: e8m0 = amax, element: scale / x", Dtype::Bf16, None),
+    ];
+    for (recipe, input, expected) in cases {
+        assert_eq!(fast_path(recipe, Operation::Quantize, input), expected, "{recipe} from {input}");
+    }
+    assert_eq!(fast_path("mxfp4", Operation::Dequantize, Dtype::Bf16), Some("decode_shifted"));
+    assert_eq!(fast_path("nvfp4", Operation::Dequantize, Dtype::Bf16), None);
+}
