@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{
 /// The bytes in a vector register.
 pub(super) const VECTOR: usize = 16;
 /// How many of x86's 16 registers a hot loop's constants may take.
-const KEPT_CONSTANTS: usize = 9;
+const KEPT_CONSTANTS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Address {
@@ -53,7 +53,7 @@ impl Scalar for usize {
 /// The place before a hot loop where its constants and other invariants go.
 pub(super) struct Preheader {
     end: Inst,
-    constants: HashMap<(Type, [u8; VECTOR]), Value>,
+    constants: HashMap<[u8; VECTOR], Value>,
 }
 
 pub(super) struct Emitter<'f> {
@@ -185,20 +185,18 @@ impl<'f> Emitter<'f> {
         self.ins().bitcast(ty, MemFlagsData::new().with_endianness(Endianness::Little), value)
     }
 
-    /// A vector constant: loaded once before a hot loop, and elsewhere at each use, where it holds no register.
+    /// A vector constant. It is loaded once before a hot loop that has room for it, and else at each use, which
+    /// costs less than having it spilled.
     pub fn constant(&mut self, ty: Type, bytes: [u8; VECTOR]) -> Value {
-        if let Some(&known) =
-            self.preheader.as_ref().and_then(|preheader| preheader.constants.get(&(ty, bytes)))
-        {
-            return known;
+        if let Some(&known) = self.preheader.as_ref().and_then(|preheader| preheader.constants.get(&bytes)) {
+            return self.cast(known, ty);
         }
         let handle = self.cursor.func.dfg.constants.insert(bytes.as_slice().into());
-        // Zeros cost nothing to make, and a constant that is spilled costs more than one that is loaded again.
-        let is_kept = bytes != [0; VECTOR]
-            && self.preheader.as_ref().is_some_and(|preheader| preheader.constants.len() < KEPT_CONSTANTS);
+        let is_kept =
+            self.preheader.as_ref().is_some_and(|preheader| preheader.constants.len() < KEPT_CONSTANTS);
         let value = self.hoisted(is_kept, |e| e.ins().vconst(ty, handle));
         if let Some(preheader) = self.preheader.as_mut().filter(|_| is_kept) {
-            preheader.constants.insert((ty, bytes), value);
+            preheader.constants.insert(bytes, value);
         }
         value
     }

@@ -17,6 +17,7 @@ use crate::backend::native::{Args, Slot};
 
 /// The most elements that one round of a loop takes.
 const CHUNK: usize = 32;
+
 /// Tiles up to this wide are reduced in straight-line code.
 const UNROLLED_WIDTH: usize = 64;
 

@@ -159,17 +159,16 @@ fn unbounded_code(
     }
     let (subnormal, is_subnormal) = (mode.round_to_integer(p, steps), p.slt(magnitude, format.min_normal()));
     let exact = p.select(is_subnormal, subnormal, normal);
-    if mode.rounding != Rounding::Stochastic || dropped < 16 {
+    if mode.rounding != Rounding::Stochastic || dropped < 16 || format.max_exponent() == 127 {
         return exact;
     }
 
-    // Adding the least normal value moves the subnormals into one binade, and changes the normal ones by less.
-    let moved = p.fadd(magnitude, format.min_normal());
-    // One more is taken off since that sum may have rounded up.
-    let moved = p.add(moved, -(1 << 23) - 1);
-    let linear = p.smax(magnitude, moved);
+    // This doubles a normal value, and moves a subnormal one into the binade below those. The addend falls short of
+    // the least normal by as much as the sum can round up.
+    let addend = p.smax(magnitude, format.min_normal().next_down());
+    let linear = p.fadd(magnitude, addend);
     let estimate = p.ushr(linear, dropped - 16);
-    stochastic_estimate(p, estimate, rebias >> dropped, exact)
+    stochastic_estimate(p, estimate, (format.bias() - 128) << mantissa_bits, exact)
 }
 
 /// Rounds to nearest even by adding a number whose last place is the format's step at that magnitude. The sum's

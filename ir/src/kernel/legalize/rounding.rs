@@ -123,9 +123,10 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
 /// The estimate has 16 fraction bits and falls short of the magnitude by at most 3 units of its last place. The low
 /// half would add less than one more, so the result is in doubt only just below an integer. `offset` is added to it.
 pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, exact: Value) -> Value {
-    let random = random::top_bits(p, 16, Type::I32);
-    let sum = p.add(estimate, random);
-    let (is_in_doubt, whole) = (p.push(Op::LowHalfExcess(u16::MAX - 3), &[sum]), p.high_half(sum));
-    let (rounded, exact) = (p.add(whole, offset), p.snarrow(exact, Type::I16));
+    let (random, offset) = (random::half(p, Half::High), p.constant(Type::I16, offset));
+    let addend = p.join(random, offset);
+    let sum = p.add(estimate, addend);
+    let is_in_doubt = p.push(Op::LowHalfExcess(u16::MAX - 3), &[sum]);
+    let (rounded, exact) = (p.high_half(sum), p.snarrow(exact, Type::I16));
     p.guard(is_in_doubt, rounded, exact)
 }
