@@ -19,6 +19,9 @@ pub enum Error {
     #[error("the {backend} back end cannot run here: {reason}")]
     #[non_exhaustive]
     Unavailable { backend: Backend, reason: String },
+    /// The recipe is past a limit of compiled kernels.
+    #[error("the recipe is too complex to compile, so only the reference back end can run it: {0}")]
+    TooComplex(String),
     /// The code generator failed.
     #[error("cannot compile the kernel: {0}")]
     Compile(String),

@@ -61,3 +61,7 @@ mod presets_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/stochastic-rounding.md")]
 mod stochastic_rounding_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}

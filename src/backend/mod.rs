@@ -4,7 +4,7 @@ mod cranelift;
 mod native;
 mod reference;
 
-use narrowcast_ir::internal::{Port, Reduction, Signature, Stages};
+use narrowcast_ir::internal::{Port, Reduction, Signature, StageError, Stages};
 use narrowcast_ir::named_enum;
 
 use crate::layout::{Layout, Packing};
@@ -34,7 +34,10 @@ pub(crate) struct Spec {
 
 impl Spec {
     fn stages(&self) -> Result<Stages> {
-        Stages::new(&self.signature).map_err(|error| Error::Compile(error.to_string()))
+        Stages::new(&self.signature).map_err(|error| match error {
+            StageError::TooLarge => Error::TooComplex(error.to_string()),
+            StageError::Invalid(_) => Error::Compile(error.to_string()),
+        })
     }
 
     /// The bits from one entry of a port's array to the next, within a row.

@@ -117,7 +117,8 @@ impl Kernel {
         Layout::new(self.recipe(), self.signature().input, shape, self.0.spec.packing)
     }
 
-    /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives.
+    /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives. The global scale of
+    /// a tensor without elements is stored as zero bytes.
     pub fn quantize_into(
         &self,
         input: Tensor,

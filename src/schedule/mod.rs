@@ -12,6 +12,11 @@ use narrowcast_ir::internal::{Level, Store, Value};
 pub(crate) use panel::{Panel, Spread};
 pub(crate) use table::Table;
 
+use crate::{Error, Result};
+
+/// Each takes stack memory for a whole panel.
+const MAX_TILE_VALUES: usize = 256;
+
 /// The work that is done once for the tensor, or once for each tile.
 #[derive(Debug, Default)]
 pub(crate) struct Stage {
@@ -60,7 +65,7 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(mut program: Program, tile: Tile) -> Self {
+    pub fn new(mut program: Program, tile: Tile) -> Result<Self> {
         let tiers = program.tiers();
         let roots = |tiers: &[Tier]| -> Vec<Value> {
             let of_tier = |tier: &Tier| {
@@ -79,6 +84,11 @@ impl Schedule {
         let mut tile_stage =
             Stage::new(&program, Level::Tile, frontier(&program, roots(&tiers), Level::Tile, is_at_hand));
         let tile_results = tile_stage.results();
+        if tile_results.len() > MAX_TILE_VALUES {
+            return Err(Error::TooComplex(format!(
+                "each tile hands more than {MAX_TILE_VALUES} values to its elements"
+            )));
+        }
         let panel =
             Panel::new((!tile_results.is_empty()).then_some(tile), hot_work.len(), tile_results.len());
         let later_work = [roots(&tiers), tile_results].concat();
@@ -91,7 +101,7 @@ impl Schedule {
             tile_stage.handed_down.retain(|value| value != key && !values.contains(value));
             tile_stage.handed_down.push(*key);
         }
-        Self { program, tensor, tile: tile_stage, table, tiers, panel }
+        Ok(Self { program, tensor, tile: tile_stage, table, tiers, panel })
     }
 
     /// Whether a result depends on where in the tensor an element is.

@@ -32,7 +32,7 @@ impl Panel {
     /// The fewest lanes that fill a register with bytes.
     pub const MIN_STEP: usize = 16;
     /// The width of a strip under [`Spread::Repeated`].
-    pub const STRIP: usize = 256;
+    pub const STRIP: usize = 128;
 
     /// `tile` is `None` if nothing changes from tile to tile. The counts bound code size and stack use.
     pub(super) fn new(tile: Option<Tile>, element_operations: usize, tile_values: usize) -> Self {
@@ -50,15 +50,13 @@ impl Panel {
             };
         };
 
-        // One row of a panel should stay in the first-level cache. A tall panel should stay in the second, with
-        // rows long enough for the hardware to prefetch.
+        // A panel of one row stays in the first-level cache. A tall one is read fastest in long rows, even if it
+        // then needs the last level. Whole columns stay in no cache, and narrower panels make more units of them.
         let columns = match height {
-            Extent::Fixed(1) => 1024,
-            Extent::Fixed(rows) => (65536 / rows).clamp(256, 1024),
-            _ => 512,
+            Extent::Fixed(rows @ 2..) => ((1 << 20) / rows).clamp(512, 4096),
+            _ => 1024,
         };
-        let most_tiles =
-            if width == 1 { 4096 / (tile_values + 1) } else { 128.min(4096 / (tile_values + 1)) };
+        let most_tiles = (if width == 1 { 16384 } else { 1024 }) / (tile_values + 1);
         let tiles = (columns / width).min(most_tiles).max(1);
         let whole_vectors = tiles.next_multiple_of(Self::MIN_STEP);
         let step = if width.is_multiple_of(longest_step) { longest_step } else { Self::MIN_STEP };

@@ -9,7 +9,7 @@ const GOLDEN_FORMATS: [&str; 11] =
     ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m4", "e2m3", "e3m2", "e2m1", "e8m0", "bf16", "f16"];
 
 /// Formats that reach the corners of what `float(...)` and `codebook(...)` allow.
-pub const CUSTOM_FORMATS: [&str; 17] = [
+pub const CUSTOM_FORMATS: [&str; 19] = [
     "float(exponent = 1, mantissa = 0, bias = 1, specials = none)",
     "float(exponent = 1, mantissa = 2, bias = 0, specials = none)",
     "float(exponent = 1, mantissa = 6, bias = -5, specials = nan)",
@@ -25,6 +25,8 @@ pub const CUSTOM_FORMATS: [&str; 17] = [
     "float(exponent = 4, mantissa = 0, bias = 8, specials = none, signed = false, zero = false)",
     "float(exponent = 8, mantissa = 3, bias = 127, specials = ieee)",
     "float(exponent = 3, mantissa = 13, bias = 2, specials = none, signed = false)",
+    "float(exponent = 5, mantissa = 11, bias = 15, specials = none, signed = false)",
+    "codebook(1.0000001, 1.0000002, 100)",
     "codebook(-1, -0.3, 0, 0.1, 0.5)",
     "codebook(-9, -8, -7, -6, -5, -4, -3, -2, -1, -0.0, 1e-40, 1, 2, 3, 4.1, 5, 6, 7, 1e30)",
 ];
@@ -196,5 +198,26 @@ fn inputs_near_every_threshold_cast_as_in_the_reference() {
             );
             assert_quantizes_alike(&Setup::new(&recipe(&fields), narrowcast::Backend::Reference), &input);
         }
+    }
+}
+
+/// Rewrites also see casts inside expressions, whose sources may be stored codes of any format.
+#[test]
+fn casts_of_stored_codes_match_the_reference() {
+    for format in element_formats() {
+        let recipe = recipe(&format!(
+            "format: {format}, overflow: ieee, element: round(x, format), value: round(code, e2m1)"
+        ));
+        let setup =
+            Setup { packing: Packing::Unpacked, ..Setup::new(&recipe, narrowcast::Backend::Reference) };
+        let (narrow, original) = counting(&setup, 1 << recipe.format().bits());
+        assert_dequantizes_alike(&setup, &narrow, &original, Dtype::F32);
+
+        let held: Vec<f32> = narrow
+            .codes(Part::Codes)
+            .into_iter()
+            .map(|code| recipe.format().decode(code).next_up())
+            .collect();
+        assert_backends_agree(&setup, &Wide::from_values(Dtype::F32, &[held.len()], &held), Dtype::F32);
     }
 }

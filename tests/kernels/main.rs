@@ -4,6 +4,7 @@ mod api;
 mod casts;
 mod differential;
 mod edges;
+mod limits;
 mod recipes;
 mod stochastic;
 mod support;

@@ -142,6 +142,9 @@ fn usual_scaling() -> impl Strategy<Value = String> {
         "global_scale: f32 = tensor.amax / 2688",
         "global_scale: e8m0 = tensor.peak",
         "zero_point: -tile.min / scale",
+        "value: round(code * scale, e2m1)",
+        "value: round(code / scale + 0, e4m3, toward_zero)",
+        "element: round(x / scale, format)",
         "residual: e4m3 = x - code * scale",
         "residual: int3 = x / scale - code",
     ]);

@@ -12,12 +12,20 @@ mod ssa;
 pub mod tile;
 mod verify;
 
-pub use legalize::legalize;
-pub use lower::lower;
-pub use rewrite::rewrite;
+use legalize::{MAX_LANE_OPERATIONS, legalize};
+use lower::lower;
+use rewrite::rewrite;
 pub use signature::{Operation, Port, Signature};
 pub use ssa::{Dialect, Inst, Program, Store, Value};
-pub use verify::{VerifyError, verify};
+use verify::{VerifyError, verify};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StageError {
+    #[error("it expands to more than {MAX_LANE_OPERATIONS} vector operations")]
+    TooLarge,
+    #[error(transparent)]
+    Invalid(#[from] VerifyError),
+}
 
 /// A kernel at each stage of compilation.
 #[derive(Clone, Debug)]
@@ -29,12 +37,12 @@ pub struct Stages {
 
 impl Stages {
     /// Runs and verifies every stage.
-    pub fn new(signature: &Signature) -> Result<Self, VerifyError> {
+    pub fn new(signature: &Signature) -> Result<Self, StageError> {
         let lowered = lower(signature);
         verify(&lowered)?;
         let rewritten = rewrite(&lowered);
         verify(&rewritten)?;
-        let legalized = legalize(&rewritten);
+        let legalized = legalize(&rewritten).ok_or(StageError::TooLarge)?;
         verify(&legalized)?;
         Ok(Self { lowered, rewritten, legalized })
     }

@@ -1,6 +1,7 @@
 //! The straight-line SSA form that both levels of the kernel IR share.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::fmt::{self, Debug, Display};
 use std::hash::Hash;
 use std::ops::Index;
@@ -140,15 +141,24 @@ impl<Op: Dialect> Program<Op> {
         &self,
         mut translate: impl FnMut(&mut Program<To>, Value, &[Value]) -> Value,
     ) -> Program<To> {
+        let Ok(result) =
+            self.try_translate(|result, value, args| Ok::<_, Infallible>(translate(result, value, args)));
+        result
+    }
+
+    pub(super) fn try_translate<To: Dialect, Error>(
+        &self,
+        mut translate: impl FnMut(&mut Program<To>, Value, &[Value]) -> Result<Value, Error>,
+    ) -> Result<Program<To>, Error> {
         let mut result = Program::default();
         let mut renamed = HashMap::new();
         for value in self.reachable(self.stores.iter().map(|store| store.value), |_, inst| &inst.args) {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg]).collect();
-            renamed.insert(value, translate(&mut result, value, &args));
+            renamed.insert(value, translate(&mut result, value, &args)?);
         }
         result.stores =
             self.stores.iter().map(|store| Store { value: renamed[&store.value], ..*store }).collect();
-        result
+        Ok(result)
     }
 
     /// The same program without the instructions that no store needs.

@@ -7,14 +7,17 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I8X16};
+
 use cranelift_codegen::ir::{self, Block, InstBuilder};
+use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
 use narrowcast_ir::internal::{Level, Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
-use super::lanes::{Lanes, Source, vector_type};
+use super::instructions::vector_type;
+use super::lanes::{Lanes, Source};
 use super::phases::{Call, Scratch, Window};
+use super::stream::Stream;
 use super::trouble::Trouble;
 use super::{packing, table};
 use crate::backend::native::Args;
@@ -69,18 +72,6 @@ fn repeat_for_columns(
     });
 }
 
-/// An array with an entry for each element.
-#[derive(Clone, Copy)]
-struct Stream {
-    port: Port,
-    bits: usize,
-    /// The value that it gives, if it is read.
-    load: Option<Value>,
-    /// Room for one step.
-    staging: Address,
-    staging_bytes: usize,
-}
-
 struct Rows<'a> {
     call: &'a Call<'a>,
     scratch: &'a Scratch,
@@ -107,14 +98,11 @@ impl<'a> Rows<'a> {
         scratch: &'a Scratch,
         tile_values: Vec<(Value, Address)>,
     ) -> Self {
-        let (program, step) = (&call.schedule.program, call.schedule.panel.step);
+        let program = &call.schedule.program;
         let loads =
             program.values().filter(|&value| matches!(program[value].op, Op::Load(_, Level::Element, _)));
         let stores = call.schedule.tiers[0].stores.iter().map(|store| (store.port, None));
-        let stream = |(port, load)| {
-            let (bits, staging_bytes) = (call.bits(port), step * call.bits(port) / 8);
-            Stream { port, bits, load, staging: e.allocate(staging_bytes), staging_bytes }
-        };
+        let stream = |(port, load)| Stream::new(e, call, port, load);
         let streams = loads.map(|load| (call.port_of(load), Some(load))).chain(stores).map(stream).collect();
         Self { call, scratch, tile_values, streams, row_number: e.allocate(8) }
     }
@@ -128,7 +116,7 @@ impl<'a> Rows<'a> {
         let first_column = self.coordinates(e, row, left);
         let starts: Vec<ir::Value> =
             self.streams.iter().map(|stream| call.entry(e, stream.port, row, left).base).collect();
-        let ahead = self.lookahead(e, starts[0], width);
+        let ahead = self.lookahead(e, starts[0], (row, left), width);
         let whole_steps = e.and(width, !(step - 1));
 
         let state = [&[0.value(e), whole_steps, ahead], &starts[..]].concat();
@@ -175,18 +163,24 @@ impl<'a> Rows<'a> {
         e.add(left, column_origin)
     }
 
-    /// The same row of the next panel, or `start` itself where that would leave the buffer.
-    fn lookahead(&self, e: &mut Emitter, start: ir::Value, width: ir::Value) -> ir::Value {
-        let Stream { port, bits, .. } = self.streams[0];
-        if !self.touches_ahead() {
+    /// Where this row of the next panel starts, or `start` itself where that would leave the tensor.
+    fn lookahead(
+        &self,
+        e: &mut Emitter,
+        start: ir::Value,
+        (row, left): (ir::Value, ir::Value),
+        width: ir::Value,
+    ) -> ir::Value {
+        let (true, Extent::Fixed(height)) = (self.touches_ahead(), self.call.schedule.panel.height) else {
             return start;
-        }
+        };
         let (rows, columns) = (self.call.rows(e), self.call.columns(e));
-        let last_row = e.sub(rows, 1);
-        let (end, ahead) = (self.call.entry(e, port, last_row, columns), e.entry(start.into(), width, bits));
-        let reach = e.entry(ahead, width, bits);
-        let is_outside = e.less(end.base, reach.base);
-        e.ins().select(is_outside, start, ahead.base)
+        let (right, below, zero) = (e.add(left, width), e.add(row, height), 0.value(e));
+        let (is_in_band, last_left) = (e.less(right, columns), e.sub(columns, width));
+        let right = e.min(right, last_left);
+        let (row, left) = (e.ins().select(is_in_band, row, below), e.ins().select(is_in_band, right, zero));
+        let (ahead, is_inside) = (self.call.entry(e, Port::Input, row, left), e.less(row, rows));
+        e.ins().select(is_inside, ahead.base, start)
     }
 
     /// Reducing a panel does little but wait for memory, so its input is fetched while the one before is encoded.
@@ -327,47 +321,5 @@ impl<'a> Rows<'a> {
             _ => None,
         }));
         sources
-    }
-}
-
-impl Stream {
-    fn tail_bytes(self, e: &mut Emitter, tail: ir::Value) -> ir::Value {
-        let bits = e.mul(tail, self.bits);
-        let rounded_up = e.add(bits, 7);
-        e.shr(rounded_up, 3)
-    }
-
-    /// Copies in the `tail` entries from `index` on, and returns the start that puts entry `index` in the staging area.
-    fn stage(self, e: &mut Emitter, start: ir::Value, index: ir::Value, tail: ir::Value) -> ir::Value {
-        let from = e.entry(start.into(), index, self.bits);
-        if self.load.is_some() {
-            // Zeros pass every guard, and whatever was on the stack might not.
-            let zeros = e.constant(I8X16, [0; VECTOR]);
-            (0..self.staging_bytes)
-                .step_by(VECTOR)
-                .for_each(|offset| e.store(zeros, self.staging.plus(offset)));
-            let bytes = self.tail_bytes(e, tail);
-            e.copy(self.staging, from, bytes);
-        }
-        let (staging, skipped) = (e.pointer(self.staging), e.sub(from.base, start));
-        e.sub(staging, skipped)
-    }
-
-    /// Copies out the `tail` entries from `index` on, with zeros in the spare bits of the last byte.
-    fn unstage(self, e: &mut Emitter, start: ir::Value, index: ir::Value, tail: ir::Value) {
-        if self.load.is_some() {
-            return;
-        }
-        let (to, bytes) = (e.entry(start.into(), index, self.bits), self.tail_bytes(e, tail));
-        e.copy(to, self.staging, bytes);
-        if self.bits < 8 {
-            let (last, used) = (e.sub(bytes, 1), e.mul(tail, self.bits));
-            let (at, unused) = (e.entry(to, last, 8), e.sub(0, used));
-            let spare = e.and(unused, 7);
-            let mask = e.shr(0xff, spare);
-            let (byte, mask) = (e.load(I8, at), e.ins().ireduce(I8, mask));
-            let cleared = e.ins().band(byte, mask);
-            e.store(cleared, at);
-        }
     }
 }

@@ -2,12 +2,16 @@
 
 mod elements;
 mod emitter;
+mod instructions;
 mod isa;
 mod jit;
 mod lanes;
 mod packing;
 mod phases;
 mod reduce;
+mod reducer;
+mod stream;
+mod survey;
 mod table;
 mod trouble;
 
@@ -21,7 +25,7 @@ use crate::schedule::Schedule;
 use crate::{Error, Result};
 
 fn schedule(spec: &Spec) -> Result<Schedule> {
-    Ok(Schedule::new(spec.stages()?.legalized, spec.signature.recipe.tile()))
+    Schedule::new(spec.stages()?.legalized, spec.signature.recipe.tile())
 }
 
 pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::types::{I8X16, I16, I16X8, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 
 use super::emitter::{Address, Emitter, VECTOR};
-use super::lanes::weigh_halves;
+use super::instructions::weigh_halves;
 
 /// Stores registers of codes whose spare bits are zero.
 pub(super) fn store(e: &mut Emitter, registers: &[Value], to: Address, bits: usize) {

@@ -13,7 +13,7 @@ use narrowcast_ir::internal::{Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source};
-use super::{elements, reduce, table};
+use super::{elements, reduce, survey, table};
 use crate::backend::Spec;
 use crate::backend::native::{Args, Array};
 use crate::schedule::{Panel, Schedule};
@@ -30,7 +30,7 @@ pub(super) fn build(spec: &Spec, schedule: &Schedule, convention: CallConv) -> V
     };
     let mut functions = vec![phase("main", main)];
     if !schedule.tensor.reductions.is_empty() {
-        functions.extend([phase("reduce", reduce::survey), phase("combine", reduce::combine)]);
+        functions.extend([phase("reduce", survey::reduce), phase("combine", survey::combine)]);
     }
     functions
 }

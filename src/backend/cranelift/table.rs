@@ -8,7 +8,8 @@ use cranelift_codegen::ir::types::{I8, I8X16, I64};
 use narrowcast_ir::internal::Value;
 
 use super::emitter::{Address, Emitter, VECTOR};
-use super::lanes::{Lanes, Source, vector_type};
+use super::instructions::vector_type;
+use super::lanes::{Lanes, Source};
 use super::phases::{Call, Scratch};
 use crate::schedule::Table;
 

@@ -6,7 +6,7 @@ use narrowcast_ir::internal::Value;
 use narrowcast_ir::internal::lane::{Op, Program};
 
 use super::emitter::Emitter;
-use super::lanes::low_half_excess;
+use super::instructions::low_half_excess;
 
 #[derive(Clone, Copy)]
 pub(super) enum Trouble {

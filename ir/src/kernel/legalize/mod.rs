@@ -18,15 +18,19 @@ use super::tile::{self, Op};
 use crate::math::{Level, Unary};
 use crate::{Dtype, FloatFormat, Format};
 
-pub fn legalize(source: &tile::Program) -> lane::Program {
+/// Bounds compile time and stack use. The largest preset takes a few hundred.
+pub const MAX_LANE_OPERATIONS: usize = 8192;
+
+/// `None` if the result would have more than [`MAX_LANE_OPERATIONS`].
+pub fn legalize(source: &tile::Program) -> Option<lane::Program> {
     let mut translated = vec![None; source.values().len()];
-    let legalized = source.translate(|p, value, args| {
+    let legalized = source.try_translate(|p, value, args| {
         let operand = |of: Value, position: usize| translated[source[of].args[position].index()];
         let result = shortcut(p, source, value, &operand).unwrap_or_else(|| expand(p, source, value, args));
         translated[value.index()] = Some(result);
-        result
+        (p.values().len() <= MAX_LANE_OPERATIONS).then_some(result).ok_or(())
     });
-    legalized.pruned()
+    legalized.ok().map(|legalized| legalized.pruned())
 }
 
 /// A condition is a mask of whatever width computed it; its users convert it to the width that they need.

@@ -9,6 +9,9 @@ use crate::kernel::tile::{Op, Program};
 use crate::math::{Binary, Level, Unary};
 use crate::{Cast, Format};
 
+/// Fast paths run a chain several times over.
+const MAX_STEPS: usize = 8;
+
 #[derive(Clone, Debug)]
 enum Step {
     /// `Mul`, `Div` or `Quotient`, by a value that the whole tile shares.
@@ -55,6 +58,9 @@ impl Chain {
                 (Op::Binary(Binary::Add), &[a, zero] | &[zero, a]) if is_zero(zero) => (Step::AddZero, a),
                 _ => return None,
             };
+            if steps.len() == MAX_STEPS {
+                return None;
+            }
             steps.push(step);
             value = source;
         }

@@ -9,13 +9,23 @@ mod thresholds;
 use super::Value;
 use super::tile::{Op, Program};
 use crate::format::exp2;
-use crate::math::{Binary, Comparison};
+use crate::math::{Binary, Comparison, Level};
 use simplify::simplified;
 
+/// Each fast path searches the program, so without a limit the time could grow with the square of its size.
+const MAX_FAST_PATHS: usize = 8;
+
 pub fn rewrite(program: &Program) -> Program {
-    let simple = program.translate(|simple, value, args| simplified(simple, program[value].op.clone(), args));
+    let simple =
+        program.translate(|simple, value, args| simplified(simple, program[value].op.clone(), args)).pruned();
+    let casts_elements =
+        |&value: &Value| matches!(simple[value].op, Op::Encode(..)) && simple[value].level == Level::Element;
+    let last_casts: Vec<Value> = simple.values().rev().filter(casts_elements).take(MAX_FAST_PATHS).collect();
     let guarded = simple.translate(|guarded, value, args| {
         let general = guarded.push(simple[value].op.clone(), args);
+        if !last_casts.contains(&value) {
+            return general;
+        }
         let fast = fast_decode::apply(guarded, general).or_else(|| fast_encode::apply(guarded, general));
         let Some(FastPath { conditions, value }) = fast else { return general };
         conditions

@@ -69,10 +69,11 @@ fn exact_factor(op: &Op, constant: Option<f32>) -> Option<f32> {
 }
 
 /// The value that `code` was encoded from, if the format holds it exactly: any value for f32, or else a value
-/// that was decoded from the same format.
+/// that was decoded from the same float format. (A codebook's entry may round to its neighbour.)
 fn survives_cast(program: &Program, format: &Format, code: Value) -> Option<Value> {
     let Op::Encode(same, cast) = &program[code].op else { return None };
     let source = program[code].args[0];
-    let is_held = *format == Format::F32 || program[source].op == Op::Decode(format.clone());
+    let is_float = matches!(format, Format::Float(_));
+    let is_held = *format == Format::F32 || (is_float && program[source].op == Op::Decode(format.clone()));
     (same == format && is_held && cast.overflow == Overflow::Ieee && cast.negative_zero).then_some(source)
 }

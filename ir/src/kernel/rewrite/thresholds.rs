@@ -1,4 +1,4 @@
-//! The fast path from 16-bit inputs to floats of at most 4 bits, under any scale of at most 8 bits.
+//! The fast path from bf16 or f16 to floats of at most 4 bits, under any scale of at most 8 bits.
 //!
 //! A [`Chain`] is monotone, so a code is the number of thresholds that the input's magnitude exceeds, and no
 //! element is ever multiplied or divided. The thresholds depend on the scale's code alone, so a schedule can
@@ -26,7 +26,11 @@ pub(super) fn apply(
     let factors = chain.factors_without_rounding()?;
     let is_symmetric = !matches!(cast.rounding, Rounding::Up | Rounding::Down | Rounding::Stochastic);
     let is_small = format.bits() <= 4 && format.min_exponent() >= -FORMAT_EXPONENTS;
-    if !(input.bits() == 16 && is_small && is_symmetric && follow_from_one_byte(program, &factors)) {
+    if !(matches!(input, FloatFormat::BF16 | FloatFormat::F16)
+        && is_small
+        && is_symmetric
+        && follow_from_one_byte(program, &factors))
+    {
         return None;
     }
 
@@ -87,7 +91,8 @@ fn follow_from_one_byte(program: &Program, values: &[Value]) -> bool {
     let mut inputs = program
         .reachable(values.iter().copied(), |value, inst| if is_byte(value) { &[] } else { &inst.args[..] });
     inputs.retain(|&value| {
-        program[value].level == Level::Tile && (is_byte(value) || matches!(program[value].op, Op::Reduce(..)))
+        program[value].level == Level::Tile
+            && (is_byte(value) || matches!(program[value].op, Op::Reduce(..) | Op::Load(..)))
     });
     inputs.len() <= 1 && inputs.into_iter().all(is_byte)
 }

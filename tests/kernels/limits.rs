@@ -1,0 +1,57 @@
+//! The largest recipes either run on a small stack or are refused.
+
+use narrowcast::{Backend, Dtype, Error, Kernel, Operation, Recipe};
+
+use crate::support::*;
+
+/// `count` steps from `a0 = x` and `t0 = amax`. In `step`, `@` stands for the step's number and `#` for the one before.
+fn repeated(head: &str, step: &str, count: usize) -> Recipe {
+    let steps: String =
+        (1..=count).map(|n| step.replace('@', &n.to_string()).replace('#', &(n - 1).to_string())).collect();
+    recipe(&format!("{head}, let a0 = x, let t0 = amax, {steps} element: a{count}"))
+}
+
+const MANY_TILE_VALUES: &str = "let t@ = sqrt(t#), let a@ = scaleb(a#, t@),";
+
+#[test]
+fn the_largest_kernels_run_on_a_small_stack() {
+    let values: Vec<f32> = (0..600).map(|index| (index as f32).sin()).collect();
+    let input = Wide::from_values(Dtype::F16, &[2, 300], &values);
+    let recipes = [
+        repeated("tile: [1, 3], format: e4m3", MANY_TILE_VALUES, 64),
+        repeated("tile: [2, 1], format: e4m3", MANY_TILE_VALUES, 64),
+        repeated("tile: [1, 16], format: e4m3", "let a@ = sqrt(a#),", 2000),
+        repeated("tile: [1, 16], format: e2m1, scale: e4m3 = amax", "let a@ = round(a# / scale, e2m1),", 150),
+    ];
+    for recipe in recipes {
+        let (setup, input) = (Setup::new(&recipe, Backend::Reference), input.clone());
+        let run = move || _ = assert_quantizes_alike(&setup, &input);
+        std::thread::Builder::new().stack_size(512 << 10).spawn(run).unwrap().join().unwrap();
+    }
+}
+
+#[test]
+fn larger_ones_are_refused_with_the_limit() {
+    let codebook: Vec<String> = (0..256).map(|value| value.to_string()).collect();
+    let cases = [
+        (repeated("tile: [1, 3], format: e4m3", MANY_TILE_VALUES, 65), "more than 256 values"),
+        (repeated("format: e4m3", "let a@ = round(a#, e5m2, up),", 2000), "more than 8192 vector operations"),
+        (
+            repeated(
+                &format!("format: codebook({})", codebook.join(", ")),
+                "let a@ = round(a#, format),",
+                2000,
+            ),
+            "more than 8192",
+        ),
+    ];
+    for (recipe, limit) in cases {
+        for backend in compiled_backends() {
+            let error = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32)
+                .backend(backend)
+                .compile()
+                .unwrap_err();
+            assert!(matches!(error, Error::TooComplex(_)) && error.to_string().contains(limit), "{error}");
+        }
+    }
+}
