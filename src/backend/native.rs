@@ -1,7 +1,7 @@
 //! Calls machine code that was compiled from a [`Schedule`], on one thread or several.
 
+use narrowcast_ir::Extent;
 use narrowcast_ir::internal::{Level, Port, Reduction};
-use narrowcast_ir::{Extent, Part};
 use rayon::prelude::*;
 
 use super::{Engine, Job, Spec, Survey};
@@ -77,9 +77,7 @@ impl<Code> Native<Code> {
         main: Phase,
         code: Code,
     ) -> Self {
-        let ports =
-            [Port::Input, Port::Output].into_iter().chain(Part::ALL.iter().map(|&part| Port::Part(part)));
-        let element_bits = ports
+        let element_bits = Port::all()
             .filter(|port| port.level() == Level::Element)
             .map(|port| (port, spec.entry_bits(port) as usize));
         let is_joinable = schedule.panel.height == Extent::Fixed(1) && !schedule.uses_coordinates();

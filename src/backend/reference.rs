@@ -46,22 +46,25 @@ fn summary_of(survey: &Survey) -> Summary {
 struct Run<'a> {
     spec: &'a Spec,
     job: Job<'a>,
+    entry_bits: [u32; Port::COUNT],
     evaluator: Evaluator<'a>,
 }
 
 impl<'a> Run<'a> {
     fn new(spec: &'a Spec, job: Job<'a>) -> Self {
-        Self { spec, job, evaluator: Evaluator::new(spec.signature.definition()) }
+        let mut entry_bits = [0; Port::COUNT];
+        Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
+        Self { spec, job, entry_bits, evaluator: Evaluator::new(spec.signature.definition()) }
     }
 
     fn read(&self, port: Port, row: usize, column: usize) -> u32 {
         let row = &self.job.reads[port.index()][row * self.job.strides[port.index()]..];
-        read_entry(row, column, self.spec.entry_bits(port))
+        read_entry(row, column, self.entry_bits[port.index()])
     }
 
     fn write(&mut self, port: Port, row: usize, column: usize, code: u32) {
         let row = &mut self.job.writes[port.index()][row * self.job.strides[port.index()]..];
-        write_entry(row, column, self.spec.entry_bits(port), code);
+        write_entry(row, column, self.entry_bits[port.index()], code);
     }
 
     fn element(&self, row: usize, column: usize) -> f32 {

@@ -43,6 +43,13 @@ impl RecipeArg {
 }
 
 #[derive(clap::Args)]
+pub(super) struct LayoutArgs {
+    /// The order of the scales in memory
+    #[arg(long, value_name = "L", default_value = "row-major", value_parser = ["row-major"], ignore_case = true)]
+    scale_layout: String,
+}
+
+#[derive(clap::Args)]
 pub(super) struct BackendArgs {
     /// What runs the kernel
     #[arg(long, value_name = "B", default_value_t, ignore_case = true)]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use super::Usage;
-use super::args::{RecipeArg, one_of};
+use super::args::{LayoutArgs, RecipeArg, one_of};
 use crate::backend::{Listing, listing};
 use crate::{Dtype, Kernel, Operation, Packing};
 
@@ -15,6 +15,9 @@ use crate::{Dtype, Kernel, Operation, Packing};
 pub(super) struct Args {
     #[command(flatten)]
     recipe: RecipeArg,
+
+    #[command(flatten)]
+    layout: LayoutArgs,
 
     /// The type that is quantized
     #[arg(long, value_name = "T", ignore_case = true, value_parser = one_of(Dtype::ALL, Dtype::name))]

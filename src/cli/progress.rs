@@ -12,6 +12,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::Backend;
 use crate::file::{FileError, Totals};
 
+#[cfg(unix)]
+const STOPPING_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, signal_hook::consts::SIGHUP];
+#[cfg(not(unix))]
+const STOPPING_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
+
 /// A bar on standard error, if that is a terminal. It is erased when dropped.
 pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
     let style =
@@ -26,7 +31,7 @@ pub(super) fn interruptible<T>(
     job: impl FnOnce(&dyn Fn(u64) -> bool) -> Result<T, FileError>,
 ) -> Result<T> {
     let caught = Arc::new(AtomicUsize::new(0));
-    for signal in [SIGINT, SIGTERM] {
+    for signal in STOPPING_SIGNALS {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
     }
     let bar = byte_bar(total)?;

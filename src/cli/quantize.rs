@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::args::{BackendArgs, RecipeArg};
+use super::args::{BackendArgs, LayoutArgs, RecipeArg};
 use super::progress::{interruptible, summary};
 use crate::Packing;
 use crate::file::{self, Input, Settings};
@@ -23,6 +23,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     recipe: RecipeArg,
+
+    #[command(flatten)]
+    layout: LayoutArgs,
 
     #[command(flatten)]
     backend: BackendArgs,

@@ -10,12 +10,14 @@ pub(super) fn with_one_tile(recipe: &Recipe) -> Result<Recipe> {
 }
 
 /// A recipe whose residual is 1 where the element lies beyond the format's range before rounding, and else 0.
+/// A scale that maps amax to the end of the range overshoots by a few f32 steps, which does not count.
 pub(super) fn clipping_probe(recipe: &Recipe) -> Result<Recipe> {
     let text = recipe.to_string();
     let given = text.lines().find_map(|line| field(line, Part::Codes.field()));
     let element = given.map_or_else(|| default_element(recipe), str::to_owned);
-    let probe =
-        format!("residual: uint8 = select(({element}) > format.max || ({element}) < format.min, 1, 0),");
+    let [high, low] =
+        ["max + abs(format.max)", "min - abs(format.min)"].map(|end| format!("format.{end} * pow2(-20)"));
+    let probe = format!("residual: uint8 = select(({element}) > {high} || ({element}) < {low}, 1, 0),");
     edit(recipe, &[Part::Residuals.field(), "value"], &probe)
 }
 

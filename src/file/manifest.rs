@@ -64,7 +64,9 @@ impl Encoded {
             let grid = layout.part(part)?;
             let float = Dtype::ALL.iter().find(|&&dtype| Format::from(dtype) == *format);
             let dtype = match (float, grid.entry_bits()) {
-                (Some(&float), _) if part.level() != Level::Element => stored_type(float),
+                (Some(&float), _) if part.level() != Level::Element || self.packing == Packing::Dense => {
+                    stored_type(float)
+                }
                 (_, ..=8) => StoredType::U8,
                 (_, ..=16) => StoredType::U16,
                 _ => StoredType::U32,

@@ -10,6 +10,8 @@ use crate::{Dtype, Layout, Part, Tile};
 const NARROW_COLUMNS: usize = 512;
 /// ...and may take this many times the budget for it.
 const TALL_ALLOWANCE: usize = 8;
+/// Beyond this height a window keeps its width, at any cost in memory: narrower reads would take minutes.
+const TALLEST_ROWS: usize = 1 << 16;
 
 /// A rectangle of a tensor's elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,7 +118,7 @@ fn window_size(layout: &Layout, tile: Tile, budget: usize) -> (usize, usize) {
     let unit = [width, 2 * width, 4 * width].into_iter().find(ends_on_byte).unwrap_or(8 * width);
     let room = match height {
         1 => budget,
-        _ => (budget / height).max(NARROW_COLUMNS.min(TALL_ALLOWANCE * budget / height)),
+        _ => (budget / height).max(NARROW_COLUMNS.min(TALL_ALLOWANCE * budget / height.min(TALLEST_ROWS))),
     };
     (height, (room / unit).max(1) * unit)
 }
@@ -140,6 +142,11 @@ mod tests {
         assert_eq!(largest_window("[*, *]", [4, 1 << 36], BUDGET), [1, BUDGET]);
         assert_eq!(largest_window("[128, 128]", [1 << 18, 1 << 18], BUDGET), [128, 8192]);
         assert_eq!(largest_window("[*, 1]", [1 << 16, 1 << 20], BUDGET), [1 << 16, 128]);
+    }
+
+    #[test]
+    fn a_tall_narrow_tensor_is_not_read_a_few_bytes_at_a_time() {
+        assert_eq!(largest_window("[*, 1]", [1 << 24, 8], 1 << 20), [1 << 24, 8]);
     }
 
     #[test]

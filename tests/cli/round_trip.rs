@@ -69,8 +69,11 @@ fn wide_parts_get_a_type_of_their_width() {
     let recipe = "recipe r { tile: [2, *], format: bf16, scale: input = 1, residual: f16 = x - code,
         global_scale: float(exponent = 6, mantissa = 12, bias = 31, specials = none) = 1 }";
     let expected =
-        ["w.codes U16 [4, 64]", "w.global_scale U32 [1]", "w.residuals U16 [4, 64]", "w.scales F32 [2, 1]"];
+        ["w.codes BF16 [4, 64]", "w.global_scale U32 [1]", "w.residuals F16 [4, 64]", "w.scales F32 [2, 1]"];
     assert_eq!(quantized(&TensorFile::small(), &["--recipe", recipe]).listing(), expected);
+    let unpacked =
+        quantized(&TensorFile::small(), &["--recipe", recipe, "--unpacked", "--scale-layout", "row-major"]);
+    assert_eq!(unpacked.listing(), expected.map(|line| line.replace("BF16", "U16").replace("F16", "U16")));
 }
 
 #[test]

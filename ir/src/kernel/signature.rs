@@ -32,6 +32,10 @@ pub enum Port {
 impl Port {
     pub const COUNT: usize = Part::COUNT + 2;
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Input, Self::Output].into_iter().chain(Part::ALL.iter().map(|&part| Self::Part(part)))
+    }
+
     /// The port's place in a table of [`Self::COUNT`] entries.
     pub fn index(self) -> usize {
         match self {

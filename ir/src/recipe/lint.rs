@@ -33,7 +33,7 @@ pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str)
                     .help(format!("this divisor is zero there: write `select({divisor} == 0, 1, {divisor})`"))
             }
             _ => Fault::new(&places[origin].span, message)
-                .help("give zeros a scale of their own, as in `select(amax == 0, 1, ...)`"),
+                .help("give this step another value for zeros, as in `select(amax == 0, 1, ...)`"),
         })
     })
 }

@@ -37,9 +37,8 @@ impl Recipe {
             let is_text = spec.contains('{') && !Path::new(spec[..end].trim()).exists();
             !is_text && (rest.is_empty() || rest.starts_with('('))
         });
-        match path_end {
+        match path_end.or_else(|| other_path_end(spec)) {
             Some(end) => Self::from_file(spec[..end].trim())?.with_settings(spec, end),
-            None if Preset::find(spec).is_err() && Path::new(spec).is_file() => Self::from_file(spec),
             None => spec.parse(),
         }
     }
@@ -69,6 +68,18 @@ impl Recipe {
         }
         self.with_defaults(values)
     }
+}
+
+/// Where the path ends, if `spec` names a file without the usual extension: one that exists, or that is spelled
+/// as only a path is.
+fn other_path_end(spec: &str) -> Option<usize> {
+    let is_file = |&end: &usize| {
+        let (name, path) = (spec[..end].trim(), Path::new(spec[..end].trim()));
+        let is_spelled_as_path =
+            !spec.contains('{') && (path.has_root() || name.starts_with('.')) && !name.starts_with("//");
+        Preset::find(name).is_err() && (path.is_file() || (is_spelled_as_path && !name.contains('(')))
+    };
+    [Some(spec.len()), spec.find('(')].into_iter().flatten().find(is_file)
 }
 
 /// Takes recipe text, or a preset's name with optional settings: `NAME(epsilon=1e-6)`. It reads no file.

@@ -53,7 +53,7 @@ fn a_preset_takes_settings() {
 
 #[test]
 fn a_file_takes_settings_whatever_its_name() {
-    for name in ["plain.recipe", "copy (1) {é}.RECIPE", "a.recipe.recipe"] {
+    for name in ["plain.recipe", "copy (1) {é}.RECIPE", "a.recipe.recipe", "a.txt", "a.recipe.txt"] {
         let path = saved(name, text_of(&fields("0", false)));
         assert_eq!(Recipe::load(&path).unwrap(), recipe(&fields("0", false)));
         let set = Recipe::load(&format!("{path}(epsilon = pow2(-20), exact = true)")).unwrap();
@@ -90,6 +90,7 @@ fn a_mistake_in_a_file_names_the_file_and_the_line() {
 fn a_file_that_cannot_be_read_says_why() {
     let missing = Recipe::load("no/such.recipe").unwrap_err();
     assert_eq!(missing.to_string(), "cannot read the recipe file no/such.recipe");
+    assert!(matches!(Recipe::load("./nope(epsilon = 1)"), Err(RecipeError::Read { .. })));
     let utf16 = Recipe::load(&saved("utf16.recipe", b"\xff\xfer\0e\0")).unwrap_err();
     assert_eq!(utf16.source().unwrap().to_string(), "it is not UTF-8 text");
     assert!(matches!(Recipe::load(&saved("long.recipe", "é".repeat(1 << 20))), Err(RecipeError::TooLong)));

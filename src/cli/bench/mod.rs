@@ -15,7 +15,7 @@ use self::data::Data;
 use self::limit::Loop;
 use self::workload::Workload;
 use super::Usage;
-use super::args::{BackendArgs, RecipeArg, one_of};
+use super::args::{BackendArgs, LayoutArgs, RecipeArg, one_of};
 use super::progress::counted;
 use crate::{Dtype, Kernel, Operation, RunOptions};
 
@@ -32,6 +32,9 @@ const BUDGET: Duration = Duration::from_secs(3);
 pub(super) struct Args {
     #[command(flatten)]
     recipe: RecipeArg,
+
+    #[command(flatten)]
+    layout: LayoutArgs,
 
     /// The type of the wide tensor
     #[arg(long, value_name = "T", default_value = "bf16", ignore_case = true)]

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use self::case::Case;
 use self::check::Check;
 use self::tally::Tally;
-use super::args::{BackendArgs, RecipeArg, one_of};
+use super::args::{BackendArgs, LayoutArgs, RecipeArg, one_of};
 use super::progress::byte_bar;
 use crate::{Backend, Dtype, Operation, Packing, Recipe};
 
@@ -20,6 +20,9 @@ use crate::{Backend, Dtype, Operation, Packing, Recipe};
 pub(super) struct Args {
     #[command(flatten)]
     recipe: RecipeArg,
+
+    #[command(flatten)]
+    layout: LayoutArgs,
 
     /// The type of the wide tensor
     #[arg(long, value_name = "T", default_value = "bf16", ignore_case = true)]
