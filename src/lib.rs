@@ -10,6 +10,14 @@
 //! assert!(weights.iter().zip(&restored).all(|(a, b)| (a - b).abs() <= 0.125));
 //! # Ok::<(), narrowcast::Error>(())
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Pick a quantizer that matches a library | [`Recipe::preset`], [`Preset`] |
+//! | Define your own | [`recipe!`], [`Recipe::parse`], [`Recipe::builder`] |
+//! | Run it on a slice | [`quantize`], [`Quantized::dequantize`], [`fake_quantize`] |
+//! | Run it on your own buffers, or choose threads, a seed or a back end | [`Kernel`], [`RunOptions`], [`Layout`] |
+//! | Work with single values | [`Format`], [`scalar`] |
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
 

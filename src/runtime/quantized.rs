@@ -60,6 +60,16 @@ impl Quantized {
         &self.recipe
     }
 
+    /// The type of the original tensor.
+    pub fn dtype(&self) -> Dtype {
+        self.input
+    }
+
+    /// How its codes share bytes.
+    pub fn packing(&self) -> Packing {
+        self.packing
+    }
+
     /// The shape of the original tensor.
     pub fn shape(&self) -> &[usize] {
         &self.shape
