@@ -186,6 +186,11 @@ impl FloatFormat {
         }
     }
 
+    /// Whether every overflow gives the largest value, because the cast says so or there is nothing else to give.
+    pub(crate) const fn saturates_under(self, cast: Cast) -> bool {
+        matches!(cast.overflow, Overflow::Saturate) || self.nan_code().is_none()
+    }
+
     /// The code of positive infinity, if there is one.
     pub const fn infinity_code(self) -> Option<u32> {
         if matches!(self.specials, Specials::Ieee) { Some(self.max_code() + 1) } else { None }
@@ -254,9 +259,8 @@ impl FloatFormat {
         }
         let negative = self.signed && value.is_sign_negative();
         let unbounded = self.unbounded_code(value.abs(), cast, negative, random);
-        let saturates = matches!(cast.overflow, Overflow::Saturate)
-            || self.nan_code().is_none()
-            || (value.is_finite() && cast.rounding.truncates(negative));
+        let saturates =
+            self.saturates_under(cast) || (value.is_finite() && cast.rounding.truncates(negative));
         let magnitude = match self.infinity_code() {
             _ if unbounded <= self.max_code() as u64 => unbounded as u32,
             _ if saturates => self.max_code(),

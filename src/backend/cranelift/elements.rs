@@ -7,7 +7,6 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-
 use cranelift_codegen::ir::{self, Block, InstBuilder};
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
@@ -62,8 +61,7 @@ fn repeat_for_columns(
         for (&(value, from), &(_, to)) in by_tile.iter().zip(by_column) {
             let ty = vector_type(call.schedule.program[value].ty);
             let from = e.entry(from, tile, ty.lane_bits() as usize);
-            let lane = e.load(ty.lane_type(), from);
-            let splat = e.ins().splat(ty, lane);
+            let splat = e.load_splat(ty, from);
             e.repeat(left, right, ty.lane_count() as usize, |e, column| {
                 let to = e.entry(to, column, ty.lane_bits() as usize);
                 e.store(splat, to);
@@ -317,7 +315,6 @@ impl<'a> Rows<'a> {
             Op::Coordinate(Coordinate::RowLow) => Some((value, Source::Invariant(self.row_number))),
             Op::Coordinate(Coordinate::RowHigh) => Some((value, Source::Invariant(self.row_number.plus(4)))),
             Op::Coordinate(Coordinate::Column) => Some((value, Source::Counter(column))),
-
             _ => None,
         }));
         sources

@@ -141,6 +141,12 @@ impl<'f> Emitter<'f> {
         self.ins().load(ty, MemFlagsData::new().with_notrap(), from.base, from.offset)
     }
 
+    /// Loads one lane into all the lanes of a vector.
+    pub fn load_splat(&mut self, ty: Type, from: Address) -> Value {
+        let lane = self.load(ty.lane_type(), from);
+        self.ins().splat(ty, lane)
+    }
+
     pub fn store(&mut self, value: Value, to: Address) {
         self.ins().store(MemFlagsData::new().with_notrap(), value, to.base, to.offset);
     }

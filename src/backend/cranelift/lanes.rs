@@ -201,18 +201,14 @@ impl<'a> Lanes<'a> {
 }
 
 fn fetch(e: &mut Emitter, source: Source, ty: ir::Type, part: usize) -> Register {
-    let splat = |e: &mut Emitter, address| {
-        let lane = e.load(ty.lane_type(), address);
-        e.ins().splat(ty, lane)
-    };
     let (value, sameness) = match source {
         Source::Array(address) => (e.load(ty, address.plus(part * VECTOR)), Sameness::Varying),
         Source::Packed(address, bits) => {
             (packing::load(e, address.plus(part * 2 * bits), bits), Sameness::Varying)
         }
         Source::Splatted(address) => (e.load(ty, address), Sameness::Uniform),
-        Source::Splat(address) => (splat(e, address), Sameness::Uniform),
-        Source::Invariant(address) => (e.hoisted(true, |e| splat(e, address)), Sameness::Invariant),
+        Source::Splat(address) => (e.load_splat(ty, address), Sameness::Uniform),
+        Source::Invariant(address) => (e.hoisted(true, |e| e.load_splat(ty, address)), Sameness::Invariant),
         Source::Counter(first) => {
             let first = e.add(first, 4 * part);
             let first = e.ins().ireduce(I32, first);

@@ -2,7 +2,7 @@
 
 use std::mem::offset_of;
 
-use cranelift_codegen::ir::{self, InstBuilder};
+use cranelift_codegen::ir;
 use narrowcast_ir::internal::Port;
 
 use super::emitter::{Address, Emitter};
@@ -61,8 +61,7 @@ pub(super) fn combine(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::V
         let neutral = reducer.neutral(e);
         let folded = e.fold((begin, end, 1), &[neutral], |e, index, so_far| {
             let from = slot(e, call, index).plus(4 * word);
-            let key = e.load(reducer.ty.lane_type(), from);
-            let key = e.ins().splat(reducer.ty, key);
+            let key = e.load_splat(reducer.ty, from);
             vec![reducer.fold(e, so_far[0], key)]
         });
         let to = Address::from(call.field(e, offset_of!(Args, slots))).plus(4 * word);

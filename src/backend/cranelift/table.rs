@@ -45,8 +45,7 @@ pub(super) fn fill(e: &mut Emitter, call: &Call, table: &Table, scratch: &Scratc
         let row = e.entry(rows, key, row_bits(table));
         for (column, &value) in table.values.iter().enumerate() {
             let (ty, from) = (vector_type(program[value].ty), cell(e, column, key));
-            let lane = e.load(ty.lane_type(), from);
-            let vector = e.ins().splat(ty, lane);
+            let vector = e.load_splat(ty, from);
             e.store(vector, row.plus(column * VECTOR));
         }
     });

@@ -163,6 +163,12 @@ impl Program {
         a
     }
 
+    /// Where the top bit is set, as a mask of type `ty`. Narrowing first leaves fewer registers to compare.
+    pub(super) fn is_negative(&mut self, a: Value, ty: Type) -> Value {
+        let narrow = self.snarrow(a, ty);
+        self.slt(narrow, 0)
+    }
+
     /// Narrows a signed integer, saturating to the unsigned range.
     pub(super) fn unarrow(&mut self, a: Value, ty: Type) -> Value {
         if self[a].ty <= ty {

@@ -6,7 +6,7 @@ use crate::format::exp2;
 use crate::kernel::Value;
 use crate::kernel::lane::{Op, Program, Type};
 use crate::kernel::tile::MAGNITUDE_LIMIT_EXPONENT;
-use crate::{Cast, FloatFormat, Overflow, Rounding, Specials};
+use crate::{Cast, FloatFormat, Rounding, Specials};
 
 /// The cast of any f32. `is_power_of_two` promises that a format without mantissa has nothing to round.
 pub(super) fn float(
@@ -37,7 +37,7 @@ pub(super) fn float(
         unbounded_code(p, format, mode, clamped, is_bounded)
     };
 
-    let saturates = cast.overflow == Overflow::Saturate || format.nan_code().is_none();
+    let saturates = format.saturates_under(cast);
     let lanes =
         if saturates { storage } else { Type::holding(format.bits() + u32::from(!format.is_signed())) };
     let unbounded = p.unarrow(unbounded, lanes);
@@ -59,8 +59,7 @@ pub(super) fn float(
         }
     }
     if format.is_signed() {
-        let narrow = p.snarrow(value, lanes);
-        let negative = p.slt(narrow, 0);
+        let negative = p.is_negative(value, lanes);
         code = with_sign(p, format, cast, code, negative);
     }
     let code = p.select(is_nan, format.nan_code().unwrap_or(format.max_code()), code);

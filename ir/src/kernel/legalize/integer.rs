@@ -42,8 +42,7 @@ fn round(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -
                 let estimate = p.shl(fixed, missing_bits);
                 rounded = stochastic_estimate(p, estimate, 0, rounded);
             }
-            let (rounded, narrow) = (p.unarrow(rounded, Type::I8), p.snarrow(value, Type::I8));
-            let negative = p.slt(narrow, 0);
+            let (rounded, negative) = (p.unarrow(rounded, Type::I8), p.is_negative(value, Type::I8));
             let flipped = p.xor(rounded, negative);
             return p.sub(flipped, negative);
         }

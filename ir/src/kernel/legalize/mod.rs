@@ -112,8 +112,7 @@ fn shortcut(
         (Op::SignBit, &Op::Decode(Format::Float(format)))
             if is_input_type(format) && source[inner].level == Level::Element =>
         {
-            let narrow = p.snarrow(operand(inner, 0)?, Type::I8);
-            p.slt(narrow, 0)
+            p.is_negative(operand(inner, 0)?, Type::I8)
         }
         (Op::Unary(Unary::Abs), &Op::Decode(Format::F16)) => {
             let magnitude = p.and(operand(inner, 0)?, 0x7fff);

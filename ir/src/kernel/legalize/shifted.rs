@@ -22,8 +22,7 @@ struct Scaled {
 }
 
 pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
-    let narrow = p.snarrow(code, Type::I8);
-    let (negative, magnitude) = (p.slt(narrow, 0), p.and(code, 0x7fff));
+    let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
     let scaled = Scaled { format, mode: Mode { rounding: cast.rounding, negative }, magnitude, factor };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);

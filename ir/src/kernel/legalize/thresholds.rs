@@ -28,8 +28,7 @@ pub(super) fn encode(
     }
     // Of the codes with a sign bit, only -0 loses it by stepping down.
     let signed = if adds_zero { p.usub_sat(code, 1) } else { code };
-    let (narrow, count) = (p.snarrow(signed, Type::I8), p.unarrow(count, Type::I8));
+    let (negative, count) = (p.is_negative(signed, Type::I8), p.unarrow(count, Type::I8));
     let count = if repeating.is_empty() { count } else { p.umin(count, format.max_code()) };
-    let negative = p.slt(narrow, 0);
     with_sign(p, format, cast, count, negative)
 }

@@ -8,12 +8,11 @@ use super::{FastPath, simplified, thresholds};
 use crate::kernel::Value;
 use crate::kernel::tile::{MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
-use crate::{Cast, FloatFormat, Format, Overflow, Rounding};
+use crate::{Cast, FloatFormat, Format, Rounding};
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let Op::Encode(Format::Float(format), cast) = program[encode].op else { return None };
-    let saturates = cast.overflow == Overflow::Saturate || format.nan_code().is_none();
-    if !(saturates && format.is_signed() && format.bits() <= 8) {
+    if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8) {
         return None;
     }
     let chain = Chain::ending_in(program, program[encode].args[0])?;
