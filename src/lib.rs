@@ -22,6 +22,7 @@
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
 
+pub mod abi;
 mod backend;
 #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "most of the table is for the code generator"))]
 mod chip;

@@ -1,0 +1,205 @@
+//! The C interface that ahead-of-time kernels, embedded kernels and the C API share.
+//!
+//! Later releases add fields at the end of [`Args`], and new numbers. No field moves, and no number changes.
+
+use std::ffi::c_void;
+use std::fmt::Write;
+use std::mem::offset_of;
+use std::ptr;
+
+use narrowcast_ir::Part;
+use narrowcast_ir::internal::Port;
+
+/// A field of [`Args`], as C declares it.
+pub(crate) struct Field {
+    pub name: &'static str,
+    /// It ends as the name must follow it.
+    pub c_type: &'static str,
+    pub offset: usize,
+    doc: &'static str,
+}
+
+macro_rules! arguments {
+    ($(#[doc = $doc:literal] $name:ident: $type:ty as $c_type:literal = $default:expr,)*) => {
+        /// The arguments of a call, `narrowcast_args` in C. A kernel ignores the buffers that it does not use.
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug)]
+        #[non_exhaustive]
+        pub struct Args {
+            $(#[doc = $doc] pub $name: $type,)*
+        }
+
+        impl Default for Args {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        pub(crate) const FIELDS: &[Field] = &[
+            $(Field { name: stringify!($name), c_type: $c_type, offset: offset_of!(Args, $name), doc: $doc },)*
+        ];
+    };
+}
+
+arguments! {
+    /// The size of this struct in bytes.
+    size: usize as "size_t " = size_of::<Args>(),
+    /// The product of all the tensor's dimensions but the last.
+    rows: usize as "size_t " = 0,
+    /// The tensor's last dimension.
+    columns: usize as "size_t " = 0,
+    /// The wide tensor that is quantized.
+    input: *const c_void as "const void *" = ptr::null(),
+    /// Values from one row of the input to the next, or 0 for contiguous rows.
+    input_stride: usize as "size_t " = 0,
+    /// The wide tensor that comes back.
+    output: *mut c_void as "void *" = ptr::null_mut(),
+    /// Values from one row of the output to the next, or 0 for contiguous rows.
+    output_stride: usize as "size_t " = 0,
+    /// One value for the whole tensor.
+    global_scale: *mut c_void as "void *" = ptr::null_mut(),
+    /// One value for each tile.
+    scales: *mut c_void as "void *" = ptr::null_mut(),
+    /// One code for each tile.
+    zero_points: *mut c_void as "void *" = ptr::null_mut(),
+    /// One code for each element.
+    codes: *mut c_void as "void *" = ptr::null_mut(),
+    /// A second code for each element.
+    residuals: *mut c_void as "void *" = ptr::null_mut(),
+    /// The seed of stochastic rounding.
+    seed: u64 as "uint64_t " = 0,
+    /// The first row's number in a larger tensor, for stochastic rounding.
+    row_origin: u64 as "uint64_t " = 0,
+    /// The first column's number in a larger tensor, for stochastic rounding.
+    column_origin: u64 as "uint64_t " = 0,
+    /// Scratch memory for calls on ranges of units, and for GPU launches.
+    workspace: *mut c_void as "void *" = ptr::null_mut(),
+}
+
+macro_rules! numbers {
+    ($(#[$meta:meta])* enum $type:ident {
+        $(#[doc = $doc:literal] $variant:ident as $c_name:literal = $number:literal,)*
+    }) => {
+        $(#[$meta])*
+        #[repr(i32)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $type {
+            $(#[doc = $doc] $variant = $number,)*
+        }
+
+        impl $type {
+            /// Every variant.
+            pub const ALL: &'static [Self] = &[$(Self::$variant,)*];
+
+            /// The variant that has this number.
+            pub fn from_number(number: i32) -> Option<Self> {
+                Self::ALL.iter().copied().find(|&variant| variant as i32 == number)
+            }
+
+            /// The constant's name in C.
+            pub fn c_name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!("NARROWCAST_", $c_name),)*
+                }
+            }
+
+            pub(crate) fn doc(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $doc.trim_ascii_start(),)*
+                }
+            }
+        }
+    };
+}
+
+numbers! {
+    /// What a call returns. A call that is refused has written nothing.
+    enum Status {
+        /// Success.
+        Ok as "OK" = 0,
+        /// A pointer that the call needs is null.
+        NullPointer as "ERROR_NULL_POINTER" = -1,
+        /// The field `size` is less than the size of the arguments.
+        ArgsSize as "ERROR_ARGS_SIZE" = -2,
+        /// The tensor is too large.
+        TooLarge as "ERROR_TOO_LARGE" = -3,
+        /// A stride is less than the number of columns, and not 0.
+        ShortStride as "ERROR_SHORT_STRIDE" = -4,
+        /// There is no such phase, or no such range of units.
+        Range as "ERROR_RANGE" = -5,
+        /// There is no buffer of that number.
+        UnknownBuffer as "ERROR_UNKNOWN_BUFFER" = -6,
+        /// This CPU lacks instructions that the kernel uses.
+        UnsupportedCpu as "ERROR_UNSUPPORTED_CPU" = -7,
+        /// A GPU's workspace is not aligned to 8 bytes.
+        Misaligned as "ERROR_MISALIGNED" = -8,
+    }
+}
+
+numbers! {
+    /// A buffer whose size can be asked for.
+    enum Buffer {
+        /// The field `input`.
+        Input as "INPUT" = 0,
+        /// The field `output`.
+        Output as "OUTPUT" = 1,
+        /// The field `global_scale`.
+        GlobalScale as "GLOBAL_SCALE" = 2,
+        /// The field `scales`.
+        Scales as "SCALES" = 3,
+        /// The field `zero_points`.
+        ZeroPoints as "ZERO_POINTS" = 4,
+        /// The field `codes`.
+        Codes as "CODES" = 5,
+        /// The field `residuals`.
+        Residuals as "RESIDUALS" = 6,
+        /// The field `workspace`.
+        Workspace as "WORKSPACE" = 7,
+    }
+}
+
+impl Buffer {
+    pub(crate) fn of(port: Port) -> Self {
+        match port {
+            Port::Input => Self::Input,
+            Port::Output => Self::Output,
+            Port::Part(Part::GlobalScale) => Self::GlobalScale,
+            Port::Part(Part::Scales) => Self::Scales,
+            Port::Part(Part::ZeroPoints) => Self::ZeroPoints,
+            Port::Part(Part::Codes) => Self::Codes,
+            Port::Part(Part::Residuals) => Self::Residuals,
+            Port::Part(other) => unreachable!("`{other}` has no number"),
+        }
+    }
+}
+
+/// C99 that declares [`Args`], [`Status`] and [`Buffer`]. Every header has a copy, under one include guard.
+#[doc(hidden)]
+pub fn c_declarations() -> String {
+    let mut text = "#ifndef NARROWCAST_ABI\n#define NARROWCAST_ABI 1\n\n#include <stddef.h>\n#include <stdint.h>\n\n\
+        // The arguments of a call. Start from zeros, and set `size`. A kernel ignores the buffers that it does not use.\n\
+        typedef struct narrowcast_args {\n"
+        .to_owned();
+    for Field { name, c_type, doc, .. } in FIELDS {
+        _ = writeln!(text, "    {:<24}//{doc}", format!("{c_type}{name};"));
+    }
+    text += "} narrowcast_args;\n";
+    let mut constants = |head: &str, rows: Vec<(&str, i32, &str)>| {
+        _ = writeln!(text, "\n// {head}\nenum {{");
+        for (position, (name, number, doc)) in rows.iter().enumerate() {
+            let comma = if position + 1 < rows.len() { "," } else { "" };
+            _ = writeln!(text, "    {:<40}// {doc}", format!("{name} = {number}{comma}"));
+        }
+        text += "};\n";
+    };
+    constants(
+        "What a call returns. A call that is refused has written nothing.",
+        Status::ALL.iter().map(|&status| (status.c_name(), status as i32, status.doc())).collect(),
+    );
+    constants(
+        "The buffers whose sizes can be asked for.",
+        Buffer::ALL.iter().map(|&buffer| (buffer.c_name(), buffer as i32, buffer.doc())).collect(),
+    );
+    text + "\n#endif\n"
+}
