@@ -134,6 +134,20 @@ numbers! {
         UnsupportedCpu as "ERROR_UNSUPPORTED_CPU" = -7,
         /// A GPU's workspace is not aligned to 8 bytes.
         Misaligned as "ERROR_MISALIGNED" = -8,
+        /// The text is neither a valid recipe nor a preset's name.
+        Recipe as "ERROR_RECIPE" = -9,
+        /// There is no such operation, type, packing, back end or option.
+        UnknownChoice as "ERROR_UNKNOWN_CHOICE" = -10,
+        /// The back end is not in this build, or cannot run on this machine.
+        Unavailable as "ERROR_UNAVAILABLE" = -11,
+        /// The back end cannot compile this recipe.
+        Compile as "ERROR_COMPILE" = -12,
+        /// A buffer that the call writes overlaps another.
+        Overlap as "ERROR_OVERLAP" = -13,
+        /// A GPU or its driver failed. Outputs may be partly written.
+        Device as "ERROR_DEVICE" = -14,
+        /// The library failed within itself. Outputs may be partly written.
+        Internal as "ERROR_INTERNAL" = -15,
     }
 }
 

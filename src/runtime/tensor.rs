@@ -39,13 +39,8 @@ pub(super) struct View<'a> {
 impl<'a> View<'a> {
     /// Contiguous rows fill the buffer exactly; strided ones may end before it does.
     pub fn new(bytes: usize, dtype: Dtype, shape: &'a [usize], row_stride: Option<usize>) -> Result<Self> {
-        let (rows, columns) = rows_and_columns(shape)?;
-        let stride = row_stride.unwrap_or(columns);
-        if stride < columns {
-            return Err(Error::ShortStride { stride, columns });
-        }
-        rows_and_columns(&[rows, stride])?;
-        let expected = if rows * columns == 0 { 0 } else { ((rows - 1) * stride + columns) * dtype.size() };
+        let stride = row_stride.unwrap_or(rows_and_columns(shape)?.1);
+        let expected = Tensor::span_bytes(dtype, shape, stride)?;
         if bytes < expected || (bytes > expected && row_stride.is_none()) {
             return Err(Error::WrongLength { dtype, shape: shape.to_vec(), expected, found: bytes });
         }
@@ -73,13 +68,22 @@ macro_rules! tensor_view {
                 shape: &'a [usize],
                 row_stride: usize,
             ) -> Result<Self> {
-                let bytes: &$($mut)? [u8] = bytemuck::$cast(values);
-                Ok(Self { view: View::new(bytes.len(), T::DTYPE, shape, Some(row_stride))?, bytes })
+                Self::from_strided_bytes(bytemuck::$cast(values), T::DTYPE, shape, row_stride)
             }
 
             /// Contiguous little-endian values, at any alignment.
             pub fn from_bytes(bytes: &'a $($mut)? [u8], dtype: Dtype, shape: &'a [usize]) -> Result<Self> {
                 Ok(Self { view: View::new(bytes.len(), dtype, shape, None)?, bytes })
+            }
+
+            /// Little-endian values at any alignment, in rows that start `row_stride` values apart.
+            pub fn from_strided_bytes(
+                bytes: &'a $($mut)? [u8],
+                dtype: Dtype,
+                shape: &'a [usize],
+                row_stride: usize,
+            ) -> Result<Self> {
+                Ok(Self { view: View::new(bytes.len(), dtype, shape, Some(row_stride))?, bytes })
             }
 
             /// The type of the values.
@@ -105,6 +109,19 @@ tensor_view! {
     /// A wide tensor that a kernel reads. It is seen as rows by its last dimension.
     #[derive(Clone, Copy)]
     Tensor, cast_slice
+}
+
+impl Tensor<'_> {
+    /// The bytes from the start of a tensor's first value to the end of its last, if its rows start `row_stride`
+    /// values apart.
+    pub fn span_bytes(dtype: Dtype, shape: &[usize], row_stride: usize) -> Result<usize> {
+        let (rows, columns) = rows_and_columns(shape)?;
+        if row_stride < columns {
+            return Err(Error::ShortStride { stride: row_stride, columns });
+        }
+        rows_and_columns(&[rows, row_stride])?;
+        Ok(if rows * columns == 0 { 0 } else { ((rows - 1) * row_stride + columns) * dtype.size() })
+    }
 }
 
 tensor_view! {

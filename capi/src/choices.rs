@@ -1,0 +1,112 @@
+//! The numbers and names by which C chooses a kernel. No number ever changes.
+
+use std::ffi::{c_char, c_int};
+use std::{ptr, slice};
+
+use narrowcast::abi::Status;
+use narrowcast::{Backend, Dtype, Operation, Packing, UnknownName};
+
+use crate::failure::{Failure, Result};
+use crate::{c_string, read_sized};
+
+/// From `input` to the parts: `codes`, `scales` and any others that the recipe stores.
+pub const NARROWCAST_OP_QUANTIZE: c_int = 1;
+/// From the parts to `output`.
+pub const NARROWCAST_OP_DEQUANTIZE: c_int = 2;
+/// Both at once, from `input` to `output`.
+pub const NARROWCAST_OP_FAKE_QUANTIZE: c_int = 3;
+
+/// IEEE single precision.
+pub const NARROWCAST_TYPE_F32: c_int = 1;
+/// bfloat16.
+pub const NARROWCAST_TYPE_BF16: c_int = 2;
+/// IEEE half precision.
+pub const NARROWCAST_TYPE_F16: c_int = 3;
+
+/// A row of codes is a little-endian stream of bits that starts on a byte.
+pub const NARROWCAST_PACKING_DENSE: c_int = 0;
+/// Codes of fewer than 8 bits take a byte each.
+pub const NARROWCAST_PACKING_UNPACKED: c_int = 1;
+
+/// The optional choices for a kernel. Start from zeros, which are the defaults, and set `size`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The size of this struct in bytes.
+    pub size: usize,
+    /// The `NARROWCAST_TYPE_` of `output`, or 0 for the input's.
+    pub output: c_int,
+    /// A `NARROWCAST_PACKING_`.
+    pub packing: c_int,
+    /// A back end's name, such as "cranelift", "llvm" or "reference"; or null for "auto".
+    pub backend: *const c_char,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { size: size_of::<Self>(), output: 0, packing: 0, backend: ptr::null() }
+    }
+}
+
+/// [`Options`], checked.
+pub(crate) struct Choices {
+    pub output: Dtype,
+    pub packing: Packing,
+    pub backend: Backend,
+}
+
+impl Choices {
+    /// `pointer` is null, or points to as many bytes as its `size` says.
+    pub unsafe fn read(pointer: *const Options, input: Dtype) -> Result<Self> {
+        let mut options = Options::default();
+        if !pointer.is_null() {
+            // SAFETY: it points to a struct that starts with its size.
+            options = unsafe { read_sized(pointer, "options") }?;
+            // SAFETY: likewise.
+            let bytes = unsafe { slice::from_raw_parts(pointer.cast::<u8>(), options.size) };
+            // To ignore a later release's choice would give other bytes than the caller asked for.
+            if bytes[size_of::<Options>()..].iter().any(|&byte| byte != 0) {
+                let message = "`options` sets a field that this version of narrowcast does not have";
+                return Err(Failure::new(Status::UnknownChoice, message));
+            }
+        }
+        // SAFETY: the field is a C string or null.
+        let backend = unsafe { c_string(options.backend) }.map(|name| name.to_string_lossy().parse());
+        let unknown = |error: UnknownName| Failure::new(Status::UnknownChoice, error.to_string());
+        Ok(Self {
+            output: if options.output == 0 { input } else { dtype(options.output)? },
+            packing: packing(options.packing)?,
+            backend: backend.transpose().map_err(unknown)?.unwrap_or_default(),
+        })
+    }
+}
+
+pub(crate) fn operation(number: c_int) -> Result<Operation> {
+    match number {
+        NARROWCAST_OP_QUANTIZE => Ok(Operation::Quantize),
+        NARROWCAST_OP_DEQUANTIZE => Ok(Operation::Dequantize),
+        NARROWCAST_OP_FAKE_QUANTIZE => Ok(Operation::FakeQuantize),
+        _ => Err(unknown("operation", number)),
+    }
+}
+
+pub(crate) fn dtype(number: c_int) -> Result<Dtype> {
+    match number {
+        NARROWCAST_TYPE_F32 => Ok(Dtype::F32),
+        NARROWCAST_TYPE_BF16 => Ok(Dtype::Bf16),
+        NARROWCAST_TYPE_F16 => Ok(Dtype::F16),
+        _ => Err(unknown("type", number)),
+    }
+}
+
+fn packing(number: c_int) -> Result<Packing> {
+    match number {
+        NARROWCAST_PACKING_DENSE => Ok(Packing::Dense),
+        NARROWCAST_PACKING_UNPACKED => Ok(Packing::Unpacked),
+        _ => Err(unknown("packing", number)),
+    }
+}
+
+fn unknown(what: &str, number: c_int) -> Failure {
+    Failure::new(Status::UnknownChoice, format!("there is no {what} {number}"))
+}
