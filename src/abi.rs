@@ -186,6 +186,20 @@ impl Buffer {
             Port::Part(other) => unreachable!("`{other}` has no number"),
         }
     }
+
+    /// Where its address lies in the [`Args`].
+    pub(crate) fn offset(self) -> usize {
+        match self {
+            Self::Input => offset_of!(Args, input),
+            Self::Output => offset_of!(Args, output),
+            Self::GlobalScale => offset_of!(Args, global_scale),
+            Self::Scales => offset_of!(Args, scales),
+            Self::ZeroPoints => offset_of!(Args, zero_points),
+            Self::Codes => offset_of!(Args, codes),
+            Self::Residuals => offset_of!(Args, residuals),
+            Self::Workspace => offset_of!(Args, workspace),
+        }
+    }
 }
 
 /// C99 that declares [`Args`], [`Status`] and [`Buffer`]. Every header has a copy, under one include guard.

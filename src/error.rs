@@ -25,6 +25,12 @@ pub enum Error {
     /// The code generator failed.
     #[error("cannot compile the kernel: {0}")]
     Compile(String),
+    /// A name, a target or another choice is not valid, or does not go with the rest.
+    #[error("{0}")]
+    Choice(String),
+    /// The linker did not make a shared library.
+    #[error("cannot link the shared library: {0}")]
+    Link(String),
     /// The build leaves out the cargo feature `mlir`.
     #[error(
         "{0} needs MLIR, which this build of narrowcast leaves out: install MLIR 22 as docs/gpu.md shows, and \

@@ -26,13 +26,15 @@ impl Packing {
     }
 }
 
+/// Up to here, the offset in bits of any entry fits in a word.
+pub(crate) const MAX_ELEMENTS: usize = usize::MAX >> 6;
+
 /// The rows and columns that a shape is seen as, if its elements can be addressed.
 pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
     let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
     let rows = leading.iter().try_fold(1_usize, |rows, &extent| rows.checked_mul(extent));
-    // Then the offset in bits of any entry fits too.
     let fits =
-        |rows: &usize| (*rows).max(1).checked_mul(columns.max(1)).is_some_and(|size| size <= usize::MAX >> 6);
+        |rows: &usize| (*rows).max(1).checked_mul(columns.max(1)).is_some_and(|size| size <= MAX_ELEMENTS);
     rows.filter(fits).map(|rows| (rows, columns)).ok_or_else(|| Error::TooLarge(shape.to_vec()))
 }
 

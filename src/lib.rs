@@ -23,6 +23,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
 
 pub mod abi;
+#[cfg(feature = "aot")]
+pub mod aot;
 mod backend;
 #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "most of the table is for the code generator"))]
 mod chip;
@@ -33,7 +35,12 @@ mod error;
 #[cfg(feature = "cli")]
 mod file;
 mod layout;
+#[cfg(feature = "aot")]
+mod machine;
 mod macros;
+#[cfg(any(feature = "aot", feature = "gpu"))]
+mod manifest;
+mod name;
 mod runtime;
 mod schedule;
 

@@ -1,18 +1,21 @@
 //! The back ends, and the calls that each of them answers.
 
 mod choice;
-mod cranelift;
+pub(crate) mod cranelift;
+pub(crate) mod entry;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 #[cfg(feature = "mlir")]
-mod mlir;
-mod native;
+pub(crate) mod mlir;
+pub(crate) mod native;
 mod reference;
+#[cfg(feature = "aot")]
+pub(crate) mod standalone;
 mod tree;
 
 pub use choice::Backend;
+use narrowcast_ir::Operation;
 use narrowcast_ir::internal::{Port, Reduction, Signature, StageError, Stages, Target};
-use narrowcast_ir::named_enum;
 
 use crate::layout::{Layout, Packing};
 use crate::{Error, Result};
@@ -30,6 +33,17 @@ impl Spec {
             StageError::TooLarge => Error::TooComplex(error.to_string()),
             StageError::Invalid(_) => Error::Compile(error.to_string()),
         })
+    }
+
+    /// The arrays that the operation reads or writes.
+    pub fn ports(&self) -> Vec<Port> {
+        let operation = self.signature.operation;
+        let is_used = |&port: &Port| match port {
+            Port::Input => operation != Operation::Dequantize,
+            Port::Output => operation != Operation::Quantize,
+            Port::Part(_) => operation != Operation::FakeQuantize && self.entry_bits(port) > 0,
+        };
+        Port::all().filter(is_used).collect()
     }
 
     /// The bits from one entry of a port's array to the next, within a row.
@@ -84,42 +98,5 @@ pub(crate) fn compile_for(spec: &Spec, chip: crate::Chip) -> Result<gpu::Binary>
     cfg_select! {
         feature = "mlir" => mlir::gpu::compile(spec, chip),
         _ => Err(Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
-    }
-}
-
-named_enum! {
-    /// A stage of compilation that can be printed.
-    pub(crate) enum Listing as "kind of listing" {
-        Ir = "ir",
-        Clif = "clif",
-        Mlir = "mlir",
-        Asm = "asm",
-    }
-}
-
-/// The kernel for this machine, as text.
-pub(crate) fn listing(spec: &Spec, listing: Listing) -> Result<String> {
-    match listing {
-        Listing::Ir => Ok(spec.stages(&Target::default())?.to_string()),
-        Listing::Clif => cranelift::clif(spec),
-        #[cfg(feature = "mlir")]
-        Listing::Mlir => mlir::host::listing(spec),
-        #[cfg(not(feature = "mlir"))]
-        Listing::Mlir => Err(Error::NeedsMlir("a listing in MLIR".into())),
-        Listing::Asm => cranelift::assembly(spec),
-    }
-}
-
-/// The kernel for a GPU, as text.
-pub(crate) fn gpu_listing(spec: &Spec, chip: crate::Chip, listing: Listing) -> Result<String> {
-    match listing {
-        Listing::Ir => Ok(spec.stages(&chip.target())?.to_string()),
-        Listing::Clif => Err(Error::Compile(format!("Cranelift does not compile for {chip}"))),
-        #[cfg(feature = "mlir")]
-        Listing::Mlir => mlir::gpu::Source::new(spec, chip).map(|source| source.text(source.plan.entries())),
-        #[cfg(feature = "mlir")]
-        Listing::Asm => mlir::gpu::assembly(&mlir::gpu::Source::new(spec, chip)?),
-        #[cfg(not(feature = "mlir"))]
-        Listing::Mlir | Listing::Asm => Err(Error::NeedsMlir(format!("compiling for {chip}"))),
     }
 }

@@ -1,7 +1,7 @@
 //! Calls machine code that was compiled from a [`Schedule`], on one thread or several.
 
-use narrowcast_ir::Extent;
 use narrowcast_ir::internal::{Level, Port, Reduction};
+use narrowcast_ir::{Extent, named_enum};
 use rayon::prelude::*;
 
 use super::{Engine, Job, Spec, Survey};
@@ -9,7 +9,7 @@ use crate::Result;
 use crate::schedule::{Panel, Schedule};
 
 /// A task smaller than this costs more to hand to a thread than to run.
-const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
+pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
 const MAX_SURVEY_UNITS: usize = 64;
 
 /// One key for each tensor-wide reduction, in the low bits of its word.
@@ -27,8 +27,6 @@ pub(super) struct Array {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(super) struct Args {
-    /// The size of this struct, which lets it grow at the end.
-    size: usize,
     pub rows: usize,
     pub columns: usize,
     pub arrays: [Array; Port::COUNT],
@@ -52,13 +50,40 @@ unsafe impl Sync for Args {}
 /// Runs the units `begin..end` of a phase. The range must not be empty.
 pub(super) type Phase = unsafe extern "C" fn(args: &Args, begin: usize, end: usize);
 
+named_enum! {
+    pub(crate) enum PhaseKind as "phase" {
+        Reduce = "reduce",
+        Combine = "combine",
+        Main = "main",
+    }
+}
+
+impl PhaseKind {
+    /// A kernel's phases, in the order in which they run.
+    pub fn of(schedule: &Schedule) -> &'static [Self] {
+        if schedule.tensor.reductions.is_empty() { &[Self::Main] } else { Self::ALL }
+    }
+}
+
+/// If contiguous rows may be seen as one long row, which fills panels however narrow the tensor is: the bits for
+/// each element of the ports that must be contiguous, and what the columns must be a multiple of.
+pub(crate) fn joinable(spec: &Spec, schedule: &Schedule) -> Option<(Vec<(Port, usize)>, usize)> {
+    let Panel { has_tiles, height: Extent::Fixed(1), tile_width: Extent::Fixed(width), .. } = schedule.panel
+    else {
+        return None;
+    };
+    let elements = spec.ports().into_iter().filter(|port| port.level() == Level::Element);
+    let bits = elements.map(|port| (port, spec.entry_bits(port) as usize)).collect();
+    (!schedule.uses_coordinates()).then_some((bits, if has_tiles { width } else { 1 }))
+}
+
 /// The phases that find the tensor-wide reductions.
 #[derive(Clone, Copy)]
-pub(super) struct SurveyPhases {
+struct SurveyPhases {
     /// Reduces each unit's elements into its slot.
-    pub reduce: Phase,
+    reduce: Phase,
     /// Folds a range of slots, in order, into slot 0.
-    pub combine: Phase,
+    combine: Phase,
 }
 
 /// A compiled kernel. `Code` owns the memory that its phases point into.
@@ -67,45 +92,31 @@ pub(super) struct Native<Code> {
     /// Its units are panels; the first also stores the parts that belong to the tensor.
     main: Phase,
     panel: Panel,
-    /// The bits for each element of every port that has elements, if rows may be joined into one.
-    joinable: Option<Vec<(Port, usize)>>,
+    joinable: Option<(Vec<(Port, usize)>, usize)>,
     _code: Code,
 }
 
 impl<Code> Native<Code> {
     /// # Safety
     ///
-    /// The phases must have been compiled from `spec` and `schedule`, and stay valid while `code` lives.
-    pub unsafe fn new(
-        spec: &Spec,
-        schedule: &Schedule,
-        survey: Option<SurveyPhases>,
-        main: Phase,
-        code: Code,
-    ) -> Self {
-        let element_bits = Port::all()
-            .filter(|port| port.level() == Level::Element)
-            .map(|port| (port, spec.entry_bits(port) as usize));
-        let is_joinable = schedule.panel.height == Extent::Fixed(1) && !schedule.uses_coordinates();
-        Self {
-            survey,
-            main,
-            panel: schedule.panel,
-            joinable: is_joinable.then(|| element_bits.collect()),
-            _code: code,
-        }
+    /// The phases must be those of [`PhaseKind::of`], compiled from `spec` and `schedule`, and stay valid while
+    /// `code` lives.
+    pub unsafe fn new(spec: &Spec, schedule: &Schedule, phases: &[Phase], code: Code) -> Self {
+        let survey =
+            if let &[reduce, combine, _] = phases { Some(SurveyPhases { reduce, combine }) } else { None };
+        let main = phases[phases.len() - 1];
+        Self { survey, main, panel: schedule.panel, joinable: joinable(spec, schedule), _code: code }
     }
 
-    /// Sees contiguous rows of whole tiles as one long row, which fills panels however narrow the tensor is.
     fn join_rows(&self, args: &mut Args) {
         let is_contiguous = |&(port, bits): &(Port, usize)| {
+            // A survey has no output.
             let stride = args.arrays[port.index()].stride;
             stride == 0 || stride * 8 == args.columns * bits
         };
-        let has_whole_tiles =
-            matches!(self.panel.tile_width, Extent::Fixed(width) if args.columns.is_multiple_of(width));
-        if self.joinable.as_ref().is_some_and(|ports| ports.iter().all(is_contiguous))
-            && (has_whole_tiles || !self.panel.has_tiles)
+        if let Some((ports, multiple)) = &self.joinable
+            && args.columns.is_multiple_of(*multiple)
+            && ports.iter().all(is_contiguous)
         {
             (args.rows, args.columns) = (1, args.rows * args.columns);
         }
@@ -134,7 +145,6 @@ impl<Code> Native<Code> {
             Array { start, stride: job.strides[port] }
         });
         let mut args = Args {
-            size: size_of::<Args>(),
             rows: job.layout.rows(),
             columns: job.layout.columns(),
             arrays,

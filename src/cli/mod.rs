@@ -37,7 +37,7 @@ enum Command {
     Compare(compare::Args),
     /// List the presets, or print one as recipe text
     Recipes(recipes::Args),
-    /// Write a GPU kernel, or any kernel's IR or machine instructions
+    /// Compile a kernel ahead of time for a CPU or a GPU, with its C header
     Compile(compile::Args),
     /// Show the GPUs that the cuda and hip back ends would use
     Devices(devices::Args),

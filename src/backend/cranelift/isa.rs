@@ -14,21 +14,21 @@ pub(in crate::backend) fn host_isa() -> Result<&'static OwnedTargetIsa> {
     HOST.as_ref().map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason: reason.clone() })
 }
 
-/// Finishes the target, if it has the vector instructions that kernels need.
-fn with_vectors(builder: isa::Builder) -> Result<OwnedTargetIsa, String> {
+pub(super) fn finish(builder: isa::Builder, choices: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {
     let mut flags = settings::builder();
     let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
-    // The lane program is already optimized, and the emitter places constants better than the optimizer does.
-    let choices = [
-        ("opt_level", "none"),
-        ("enable_verifier", verifies),
-        ("enable_probestack", "true"),
-        ("probestack_strategy", "inline"),
-    ];
-    for (name, value) in choices {
+    let always =
+        [("enable_verifier", verifies), ("enable_probestack", "true"), ("probestack_strategy", "inline")];
+    for (name, value) in always.iter().chain(choices) {
         flags.set(name, value).map_err(|error| error.to_string())?;
     }
-    let isa = builder.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())?;
+    builder.finish(settings::Flags::new(flags)).map_err(|error| error.to_string())
+}
+
+/// Finishes the target for phases, if it has the vector instructions that they need.
+pub(super) fn with_vectors(builder: isa::Builder) -> Result<OwnedTargetIsa, String> {
+    // The lane program is already optimized, and the emitter places constants better than the optimizer does.
+    let isa = finish(builder, &[("opt_level", "none")])?;
     let needed: &[&str] = match isa.triple().architecture {
         Architecture::X86_64 => &["ssse3", "sse41"],
         Architecture::Aarch64(target_lexicon::Aarch64Architecture::Aarch64) => &[],

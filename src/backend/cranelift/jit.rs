@@ -6,10 +6,11 @@ use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, ModuleError, default_libcall_names};
+use cranelift_module::{Module, default_libcall_names};
 
+use super::module::failed;
+use crate::Result;
 use crate::backend::native::Phase;
-use crate::{Error, Result};
 
 /// The mutex is never contended; it makes the module `Sync`.
 pub(super) struct Code(Mutex<Option<JITModule>>);
@@ -20,7 +21,6 @@ impl Code {
         let mut code = Self(Mutex::new(None));
         let module =
             code.module().insert(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
-        let failed = |error: ModuleError| Error::Compile(format!("{error:?}"));
         let mut ids = Vec::new();
         for function in functions {
             let id = module.declare_anonymous_function(&function.signature).map_err(failed)?;

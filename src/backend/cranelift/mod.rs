@@ -6,57 +6,45 @@ mod instructions;
 mod isa;
 mod jit;
 mod lanes;
+mod module;
+#[cfg(feature = "aot")]
+pub(super) mod object;
 mod packing;
 mod phases;
 mod reduce;
 mod reducer;
+mod routines;
 mod stream;
 mod survey;
 mod table;
 mod trouble;
 
-use cranelift_codegen::Context;
-use cranelift_codegen::control::ControlPlane;
+use cranelift_module::{FuncId, Module};
 pub(super) use isa::host_isa;
 use narrowcast_ir::internal::Target;
 
-use super::native::{Native, SurveyPhases};
+use super::entry::Exports;
+use super::native::Native;
 use super::{Engine, Spec};
+use crate::name::Name;
 use crate::schedule::Schedule;
-use crate::{Error, Result};
+use crate::{Backend, Error, Result};
 
-fn schedule(spec: &Spec) -> Result<Schedule> {
+pub(super) fn schedule(spec: &Spec) -> Result<Schedule> {
     Schedule::new(spec.stages(&Target::default())?.legalized, spec.signature.recipe.tile(), emitter::VECTOR)
 }
 
 pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
     let (isa, schedule) = (host_isa()?, schedule(spec)?);
-    let (code, entries) = jit::Code::new(isa, phases::build(spec, &schedule, isa.default_call_conv()))?;
-    let survey =
-        if let [_, reduce, combine] = entries[..] { Some(SurveyPhases { reduce, combine }) } else { None };
-    // SAFETY: the entries were compiled from this spec and schedule, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(spec, &schedule, survey, entries[0], code) }))
+    let (code, phases) = jit::Code::new(isa, phases::build(spec, &schedule, isa.default_call_conv()))?;
+    // SAFETY: the phases were compiled from this spec and schedule, and point into `code`.
+    Ok(Box::new(unsafe { Native::new(spec, &schedule, &phases, code) }))
 }
 
-pub(super) fn clif(spec: &Spec) -> Result<String> {
-    let functions = phases::build(spec, &schedule(spec)?, host_isa()?.default_call_conv());
-    Ok(functions.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
-}
-
-pub(super) fn assembly(spec: &Spec) -> Result<String> {
-    let isa = host_isa()?;
-    let mut text = String::new();
-    for function in phases::build(spec, &schedule(spec)?, isa.default_call_conv()) {
-        let name = function.name.to_string();
-        let mut context = Context::for_function(function);
-        context.set_disasm(true);
-        let compiled = context.compile(&**isa, &mut ControlPlane::default());
-        let compiled = compiled.map_err(|error| Error::Compile(error.inner.to_string()))?;
-        text += &format!(
-            "{}:\n{}\n",
-            name.trim_start_matches('%'),
-            compiled.vcode.as_deref().unwrap_or_default()
-        );
-    }
-    Ok(text)
+/// Defines a kernel's C functions in another compiler's module, and returns their names and ids. A refusal leaves
+/// the module as it was.
+pub(crate) fn define(module: &mut dyn Module, name: &Name, specs: &[Spec]) -> Result<Vec<(String, FuncId)>> {
+    let vectors = isa::with_vectors(cranelift_codegen::isa::Builder::from_target_isa(module.isa()));
+    let vectors = vectors.map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason })?;
+    module::define(module, &Exports::new(name, specs, None, schedule)?, &*vectors)
 }

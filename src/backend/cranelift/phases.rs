@@ -15,24 +15,25 @@ use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source};
 use super::{elements, reduce, survey, table};
 use crate::backend::Spec;
-use crate::backend::native::{Args, Array, array_offset};
+use crate::backend::native::{Args, Array, PhaseKind, array_offset};
 use crate::schedule::{Panel, Schedule};
 
-/// The main phase, and then `reduce` and `combine` if the kernel has tensor-wide reductions.
+/// The phases of [`PhaseKind::of`].
 pub(super) fn build(spec: &Spec, schedule: &Schedule, convention: CallConv) -> Vec<Function> {
-    let phase = |name: &str, body: fn(&mut Emitter, &Call, ir::Value, ir::Value)| {
+    let phase = |&kind: &PhaseKind| {
         let signature = Signature { params: vec![AbiParam::new(I64); 3], ..Signature::new(convention) };
-        let mut function = Function::with_name_signature(UserFuncName::testcase(name), signature);
+        let mut function = Function::with_name_signature(UserFuncName::testcase(kind.name()), signature);
         let (mut e, params) = Emitter::new(&mut function);
+        let body = match kind {
+            PhaseKind::Reduce => survey::reduce,
+            PhaseKind::Combine => survey::combine,
+            PhaseKind::Main => main,
+        };
         body(&mut e, &Call { spec, schedule, args: params[0].into() }, params[1], params[2]);
         e.ins().return_(&[]);
         function
     };
-    let mut functions = vec![phase("main", main)];
-    if !schedule.tensor.reductions.is_empty() {
-        functions.extend([phase("reduce", survey::reduce), phase("combine", survey::combine)]);
-    }
-    functions
+    PhaseKind::of(schedule).iter().map(phase).collect()
 }
 
 /// What a phase knows: the kernel, and where its [`Args`] are. Fields are loaded where they are needed, so that

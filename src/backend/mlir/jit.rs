@@ -5,14 +5,14 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::{self, NonNull};
-use std::sync::Once;
 
+use llvm_sys::core;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 use llvm_sys::orc2::{self, lljit};
 use llvm_sys::prelude::LLVMModuleRef;
-use llvm_sys::{core, target};
 use melior::ir::Module;
 
+use super::llvm::{c_string, register_code_generators, translate};
 use super::pipeline::Session;
 use crate::{Error, Result};
 
@@ -46,25 +46,20 @@ impl Jit {
         unsafe {
             let context = core::LLVMContextCreate();
             let holder = orc2::LLVMOrcCreateNewThreadSafeContextFromLLVMContext(context);
-            let translated: LLVMModuleRef =
-                mlir_sys::mlirTranslateModuleToLLVMIR(module.as_operation().to_raw(), context.cast()).cast();
-            let added = if translated.is_null() {
-                Err(session.failure("LLVM refused the module"))
-            } else {
+            let added = translate(session, module, context).and_then(|translated| {
                 core::LLVMSetTarget(translated, lljit::LLVMOrcLLJITGetTripleString(jit.0));
                 wrapped.inspect(|name| add_wrapper(translated, name));
                 let library = lljit::LLVMOrcLLJITGetMainJITDylib(jit.0);
                 let module = orc2::LLVMOrcCreateNewThreadSafeModule(translated, holder);
                 checked(lljit::LLVMOrcLLJITAddLLVMIRModule(jit.0, library, module))
-            };
+            });
             orc2::LLVMOrcDisposeThreadSafeContext(holder);
             added.map(|()| jit)
         }
     }
 
     fn empty() -> Result<Self> {
-        static GENERATOR: Once = Once::new();
-        GENERATOR.call_once(register_code_generator);
+        register_code_generators();
         let mut raw = ptr::null_mut();
         // SAFETY: without a builder, the JIT has its defaults for the host.
         unsafe { checked(lljit::LLVMOrcCreateLLJIT(&mut raw, ptr::null_mut())) }?;
@@ -86,30 +81,6 @@ impl Drop for Jit {
         // SAFETY: this is the JIT's only owner.
         _ = unsafe { checked(lljit::LLVMOrcDisposeLLJIT(self.0)) };
     }
-}
-
-fn register_code_generator() {
-    let steps: &[unsafe extern "C" fn()] = cfg_select! {
-        target_arch = "x86_64" => &[
-            target::LLVMInitializeX86TargetInfo,
-            target::LLVMInitializeX86Target,
-            target::LLVMInitializeX86TargetMC,
-            target::LLVMInitializeX86AsmPrinter,
-        ],
-        target_arch = "aarch64" => &[
-            target::LLVMInitializeAArch64TargetInfo,
-            target::LLVMInitializeAArch64Target,
-            target::LLVMInitializeAArch64TargetMC,
-            target::LLVMInitializeAArch64AsmPrinter,
-        ],
-        _ => &[],
-    };
-    // SAFETY: each only adds to LLVM's list of targets.
-    steps.iter().for_each(|step| unsafe { step() });
-}
-
-fn c_string(name: &str) -> Result<CString> {
-    CString::new(name).map_err(|error| Error::Compile(error.to_string()))
 }
 
 /// # Safety

@@ -2,9 +2,13 @@
 
 pub(super) mod emulator;
 pub(super) mod gpu;
-pub(super) mod host;
+pub(crate) mod host;
 mod jit;
 mod lanes;
+mod llvm;
+mod object;
 mod ops;
 mod pipeline;
 mod text;
+
+pub(super) use object::Form;

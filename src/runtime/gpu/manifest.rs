@@ -10,12 +10,9 @@ use super::plan_check;
 use crate::backend::Spec;
 use crate::backend::gpu::Binary;
 use crate::chip::Vendor;
+use crate::manifest::{Fingerprint, VERSION, signed, take_checksum};
 use crate::schedule::gpu::{Entry, Plan};
 use crate::{Chip, Error, Recipe, Result};
-
-const VERSION: u64 = 1;
-/// The key of the checksum of all other fields.
-const CHECKSUM: &str = "crc32";
 
 /// The words of [`Args`](crate::schedule::gpu::Args) before those of its arrays.
 const SCALARS: [&str; 16] = [
@@ -52,14 +49,6 @@ struct Manifest {
     code: Fingerprint,
     /// All that only a GPU target has.
     gpu: Gpu,
-    crc32: u32,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Fingerprint {
-    bytes: usize,
-    crc32: u32,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -68,12 +57,6 @@ struct Gpu {
     entries: Vec<String>,
     arguments: Vec<String>,
     plan: Plan,
-}
-
-impl Fingerprint {
-    fn of(code: &[u8]) -> Self {
-        Self { bytes: code.len(), crc32: crc32fast::hash(code) }
-    }
 }
 
 impl Gpu {
@@ -87,17 +70,9 @@ impl Gpu {
     }
 }
 
-/// Covers the values and not their spelling, so a manifest may be reformatted.
-fn checksum(mut manifest: Value) -> u32 {
-    manifest.as_object_mut().map(|fields| fields.remove(CHECKSUM));
-    manifest.sort_all_objects();
-    crc32fast::hash(manifest.to_string().as_bytes())
-}
-
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
-    const SERIALIZES: &str = "strings and integers always serialize";
     let Signature { recipe, operation, input, output } = &spec.signature;
-    let mut manifest = Manifest {
+    signed(Manifest {
         version: VERSION,
         recipe: recipe.to_string(),
         operation: operation.to_string(),
@@ -107,10 +82,7 @@ pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
         target: binary.chip.to_string(),
         code: Fingerprint::of(&binary.code),
         gpu: Gpu::of(&binary.plan),
-        crc32: 0,
-    };
-    manifest.crc32 = checksum(serde_json::to_value(&manifest).expect(SERIALIZES));
-    serde_json::to_string_pretty(&manifest).expect(SERIALIZES) + "\n"
+    })
 }
 
 /// A manifest that has passed its checks.
@@ -124,7 +96,7 @@ pub(super) struct Stored {
 impl Stored {
     pub fn parse(text: &str) -> Result<Self> {
         let not_json = |error| unusable(format_args!("the manifest is not JSON: {error}"));
-        let value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
+        let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
         match value["version"].as_u64() {
             Some(VERSION) => {}
             Some(version) if version > VERSION => {
@@ -135,10 +107,13 @@ impl Stored {
             }
             _ => return Err(unusable("the manifest has no format version, so `compile` did not write it")),
         }
-        // Another kind of target has other fields, and deserves to be named.
+        if value.get("cpu").is_some() {
+            return Err(unusable("it is for a CPU, and its object is linked rather than loaded"));
+        }
         let chip: Chip = value["target"].as_str().unwrap_or_default().parse().map_err(unusable)?;
+        let is_unchanged = take_checksum(&mut value);
         let manifest = Manifest::deserialize(&value).map_err(damaged)?;
-        if manifest.crc32 != checksum(value) {
+        if !is_unchanged {
             return Err(damaged("it has changed since it was written"));
         }
 

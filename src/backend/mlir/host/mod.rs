@@ -3,10 +3,12 @@
 mod call;
 mod cpu;
 mod elements;
+mod exported;
 mod palette;
 mod phases;
 mod reduce;
 mod reducer;
+mod routines;
 mod step;
 mod stream;
 mod survey;
@@ -17,11 +19,16 @@ mod vectors;
 
 use std::ptr::NonNull;
 
+use melior::ir::Module;
+
 use self::cpu::{Cpu, Instructions};
+pub(crate) use self::exported::source;
+pub(in crate::backend) use self::exported::{emit, schedule_for, source_for, target_of};
 pub(in crate::backend) use super::jit::IS_SUPPORTED;
 use super::jit::Jit;
 use super::pipeline::{Session, on_large_stack};
-use crate::backend::native::{Native, Phase, SurveyPhases};
+use super::text::Builder;
+use crate::backend::native::{Native, Phase, PhaseKind};
 use crate::backend::{Engine, Spec};
 use crate::schedule::Schedule;
 use crate::{Backend, Error, Result};
@@ -46,27 +53,29 @@ pub(in crate::backend) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
 /// This machine must have `cpu`'s instructions.
 fn compile_for(spec: &Spec, cpu: Cpu) -> Result<Box<dyn Engine>> {
     let schedule = schedule(spec, cpu)?;
-    let (text, surveys) = (phases::module(spec, &schedule, cpu), !schedule.tensor.reductions.is_empty());
-    let (code, main, survey) = on_large_stack(|| {
-        let session = Session::new();
-        let mut module = session.parse(&text)?;
-        session.run(&mut module, PASSES)?;
-        let code = Jit::new(&session, &module, None)?;
+    let (kinds, mut b) = (PhaseKind::of(&schedule), Builder::default());
+    let symbol = |kind: &PhaseKind| format!("narrowcast_{kind}");
+    for kind in kinds {
+        phases::write(&mut b, (spec, &schedule, cpu), *kind, &format!("@{}", symbol(kind)), "");
+    }
+    let (code, phases) = lowered(&b.finish(), |session, module| {
+        let code = Jit::new(session, module, None)?;
         // SAFETY: each function of the module has a phase's signature.
         let as_phase = |start| unsafe { std::mem::transmute::<NonNull<()>, Phase>(start) };
-        let phase = |name| code.function(name).map(as_phase);
-        let survey_phases = || -> Result<_> {
-            Ok(SurveyPhases { reduce: phase(phases::REDUCE)?, combine: phase(phases::COMBINE)? })
-        };
-        let (main, survey) = (phase(phases::MAIN)?, surveys.then(survey_phases).transpose()?);
-        Ok((code, main, survey))
+        let phases: Result<Vec<Phase>> =
+            kinds.iter().map(|kind| code.function(&symbol(kind)).map(as_phase)).collect();
+        Ok((code, phases?))
     })?;
     // SAFETY: the phases were compiled from this spec and schedule, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(spec, &schedule, survey, main, code) }))
+    Ok(Box::new(unsafe { Native::new(spec, &schedule, &phases, code) }))
 }
 
-/// The kernel for this machine, in MLIR's upstream dialects.
-pub(in crate::backend) fn listing(spec: &Spec) -> Result<String> {
-    let cpu = Cpu::host();
-    Ok(phases::module(spec, &schedule(spec, cpu)?, cpu))
+/// What `finish` makes of a module, once only the `llvm` dialect is left in it.
+fn lowered<T: Send>(text: &str, finish: impl FnOnce(&Session, &Module) -> Result<T> + Send) -> Result<T> {
+    on_large_stack(|| {
+        let session = Session::new();
+        let mut module = session.parse(text)?;
+        session.run(&mut module, PASSES)?;
+        finish(&session, &module)
+    })
 }

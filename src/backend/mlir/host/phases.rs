@@ -15,37 +15,33 @@ use super::tiles::Tiles;
 use super::vectors::Vectors;
 use crate::backend::Spec;
 use crate::backend::mlir::text::{Builder, I32, I64, Value};
-use crate::backend::native::Args;
+use crate::backend::native::{Args, PhaseKind};
 use crate::schedule::Schedule;
 
-pub(super) const MAIN: &str = "narrowcast_main";
-pub(super) const REDUCE: &str = "narrowcast_reduce";
-pub(super) const COMBINE: &str = "narrowcast_combine";
-
-/// The main phase, and then `reduce` and `combine` if the kernel has tensor-wide reductions.
-pub(super) fn module(spec: &Spec, schedule: &Schedule, cpu: Cpu) -> String {
-    let phase = |b: &mut Builder, name: &str, body: fn(&mut Builder, &Call, Value, Value)| {
-        let [args, begin, end] = [POINTER, I64, I64].map(|ty| b.fresh(ty));
-        let call = Call { spec, schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };
-        // Probes keep a large frame from stepping over the stack's guard page.
-        let attributes = r#"attributes {no_unwind, passthrough = [["probe-stack", "inline-asm"]]}"#;
-        b.region(
-            format_args!("llvm.func @{name}({args}: {POINTER}, {begin}: i64, {end}: i64) {attributes}"),
-            |b| {
-                body(b, &call, begin, end);
-                b.line("llvm.return");
-            },
-        );
-    };
-    let mut b = Builder::default();
-    b.region("module", |b| {
-        phase(b, MAIN, main);
-        if !schedule.tensor.reductions.is_empty() {
-            phase(b, REDUCE, survey::reduce);
-            phase(b, COMBINE, survey::combine);
-        }
-    });
-    b.finish()
+/// Writes one phase as a function. `head` is its linkage and symbol, and `attributes` each end in a comma.
+pub(super) fn write(
+    b: &mut Builder,
+    kernel: (&Spec, &Schedule, Cpu),
+    kind: PhaseKind,
+    head: &str,
+    attributes: &str,
+) {
+    let ((spec, schedule, cpu), [args, begin, end]) = (kernel, [POINTER, I64, I64].map(|ty| b.fresh(ty)));
+    let call = Call { spec, schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };
+    // Probes keep a large frame from stepping over the stack's guard page.
+    let attributes =
+        format!(r#"attributes {{{attributes}no_unwind, passthrough = [["probe-stack", "inline-asm"]]}}"#);
+    b.region(
+        format_args!("llvm.func {head}({args}: {POINTER}, {begin}: i64, {end}: i64) {attributes}"),
+        |b| {
+            match kind {
+                PhaseKind::Reduce => survey::reduce(b, &call, begin, end),
+                PhaseKind::Combine => survey::combine(b, &call, begin, end),
+                PhaseKind::Main => main(b, &call, begin, end),
+            }
+            b.line("llvm.return");
+        },
+    );
 }
 
 /// The part of the tensor that a unit covers.

@@ -1,0 +1,92 @@
+//! A kernel's C header.
+
+use std::fmt::{Display, Write};
+
+use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::{Format, Operation};
+
+use crate::abi;
+use crate::backend::Spec;
+use crate::backend::standalone::Standalone;
+use crate::name::Name;
+
+/// What every kernel's header has around its own `includes` and `declarations`. `specs` is not empty.
+pub(super) fn header(
+    name: &Name,
+    target: impl Display,
+    specs: &[&Spec],
+    includes: &str,
+    declarations: &str,
+) -> String {
+    // Canonical recipe text has no backslash, so each of its lines stays within its comment.
+    let recipe: String =
+        specs[0].signature.recipe.to_string().lines().map(|line| format!("//     {line}\n")).collect();
+    let ports = Port::all().filter(|port| specs.iter().any(|spec| spec.ports().contains(port)));
+    let buffers: String =
+        ports.map(|port| format!("//     {:<14}{}\n", port.to_string(), content(specs[0], port))).collect();
+    format!(
+        "// {name}: a kernel for {target}, written by narrowcast {version} from this recipe.\n//\n{recipe}//\n\
+         // Its buffers are row-major and little-endian, and none may overlap one that is written.\n//\n{buffers}\n\
+         #ifndef NARROWCAST_KERNEL_{name}\n#define NARROWCAST_KERNEL_{name}\n\n{includes}{abi}\n\
+         #ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{declarations}\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n",
+        version = env!("CARGO_PKG_VERSION"),
+        abi = abi::c_declarations(),
+    )
+}
+
+pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
+    match port {
+        Port::Input => Some(spec.signature.input.into()),
+        Port::Output => Some(spec.signature.output.into()),
+        Port::Part(part) => spec.signature.definition().part(part).map(|stored| stored.format.clone()),
+    }
+}
+
+fn content(spec: &Spec, port: Port) -> String {
+    let (bits, tile) = (spec.entry_bits(port), spec.signature.recipe.tile());
+    let owner = match port.level() {
+        Level::Element => "each element".to_owned(),
+        Level::Tile => format!("each {} x {} tile", tile.rows, tile.columns),
+        Level::Tensor | Level::Constant => "the tensor".to_owned(),
+    };
+    let order = if bits < 8 { ", low bits first, with each row starting on a byte" } else { "" };
+    let format = match format_of(spec, port) {
+        Some(Format::Codebook(_)) | None => "a code".to_owned(),
+        Some(format) => format.to_string(),
+    };
+    format!("{format} in {bits} bits for {owner}{order}")
+}
+
+pub(super) fn for_cpu(kernel: &Standalone) -> String {
+    let (name, operations) = (kernel.exports.name, &kernel.exports.operations);
+    let mut text = format!(
+        "// NARROWCAST_OK if this CPU can run the kernel, and else NARROWCAST_ERROR_UNSUPPORTED_CPU. A call that would run\n\
+         // the kernel makes this check itself.\n\
+         int {name}_check_cpu(void);\n\n\
+         // The size of a buffer, such as NARROWCAST_CODES, for the shape and strides in `args`. It is 0 if the kernel has\n\
+         // no such buffer, and negative for an error.\n\
+         int64_t {name}_bytes(const narrowcast_args *args, int buffer);\n\n\
+         // An operation's first function does all of it on the calling thread. To share it among your own threads, set\n\
+         // `workspace`, and take the phases in turn: `_units` counts a phase's units, or is negative for an error, and\n\
+         // `_range` runs those from `begin` up to `end`. Ranges of one phase may run at once and in any order, with the same\n\
+         // `args`. All must return before the next phase starts.\n"
+    );
+    for operation in operations {
+        let (function, phases) = (&operation.function, operation.phases().len());
+        let summary = match operation.spec.signature.operation {
+            Operation::Quantize => "From `input` to the quantized buffers",
+            Operation::Dequantize => "From the quantized buffers to `output`",
+            _ => "From `input` to `output`, as if quantized and dequantized",
+        };
+        _ = write!(
+            text,
+            "\n// {summary}.\n\
+             int {function}(const narrowcast_args *args);\n\
+             enum {{ {function}_phases = {phases} }};\n\
+             int64_t {function}_units(const narrowcast_args *args, int phase);\n\
+             int {function}_range(const narrowcast_args *args, int phase, int64_t begin, int64_t end);\n"
+        );
+    }
+    let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
+    header(name, kernel.machine, &specs, "", &text)
+}

@@ -1,0 +1,274 @@
+//! Kernels that are compiled ahead of time, and need neither Rust nor this crate to run.
+//!
+//! ```
+//! use narrowcast::aot::{Builder, Library};
+//! use narrowcast::{Dtype, Recipe};
+//!
+//! let files = Builder::new(&Recipe::preset("mxfp8")?, Dtype::Bf16)
+//!     .name("mxfp8")
+//!     .target("aarch64-unknown-linux-gnu".parse()?)
+//!     .library(Library::Static)
+//!     .compile()?;
+//! let names: Vec<&str> = files.iter().map(|file| file.name.as_str()).collect();
+//! assert_eq!(names, ["mxfp8.o", "mxfp8.h", "mxfp8.json", "libmxfp8.a"]);
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! `docs/ahead-of-time.md` describes the files and their C functions.
+
+mod header;
+mod library;
+mod manifest;
+mod target;
+
+use std::ffi::OsString;
+
+use narrowcast_ir::internal::Signature;
+
+pub use self::library::Library;
+use self::target::Place;
+pub use self::target::Target;
+use crate::backend::Spec;
+use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
+pub use crate::machine::X86Level;
+use crate::machine::{Machine, Processor};
+use crate::name::Name;
+use crate::{Backend, Chip, Dtype, Error, Operation, Packing, Recipe, Result};
+
+/// One of a kernel's files.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct File {
+    /// Its name, without a folder.
+    pub name: String,
+    /// Its content.
+    pub bytes: Vec<u8>,
+}
+
+impl File {
+    fn new(name: &Name, extension: &str, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { name: format!("{name}.{extension}"), bytes: bytes.into() }
+    }
+}
+
+impl std::fmt::Debug for File {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "File({}, {} bytes)", self.name, self.bytes.len())
+    }
+}
+
+/// The choices for a kernel's files. Choices that do not go together are refused when it is compiled.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    recipe: Recipe,
+    input: Dtype,
+    output: Dtype,
+    packing: Packing,
+    name: String,
+    operations: Option<Vec<Operation>>,
+    target: Target,
+    level: Option<X86Level>,
+    backend: Backend,
+    libraries: Vec<Library>,
+    linker: Option<OsString>,
+}
+
+impl Builder {
+    /// A kernel for this machine, named after the recipe. `input` is the type that is quantized.
+    pub fn new(recipe: &Recipe, input: Dtype) -> Self {
+        Self {
+            recipe: recipe.clone(),
+            input,
+            output: input,
+            packing: Packing::Dense,
+            name: recipe.name().to_owned(),
+            operations: None,
+            target: Target::host(),
+            level: None,
+            backend: Backend::Auto,
+            libraries: Vec::new(),
+            linker: None,
+        }
+    }
+
+    /// What the kernel's files and functions start with: a C identifier.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// What the kernel does. A CPU's quantizes and dequantizes by default. A GPU's does one, by default the first.
+    pub fn operations(self, operations: impl IntoIterator<Item = Operation>) -> Self {
+        Self { operations: Some(operations.into_iter().collect()), ..self }
+    }
+
+    /// The type that dequantizing and fake-quantizing write; the input type by default.
+    pub fn output(self, output: Dtype) -> Self {
+        Self { output, ..self }
+    }
+
+    /// How codes share bytes; [`Packing::Dense`] by default.
+    pub fn packing(self, packing: Packing) -> Self {
+        Self { packing, ..self }
+    }
+
+    /// Where the kernel runs.
+    pub fn target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
+    /// The instructions that an x86-64 kernel may use. By default they are this machine's for [`Target::host`], and
+    /// the fewest for a triple.
+    pub fn x86_level(self, level: X86Level) -> Self {
+        Self { level: Some(level), ..self }
+    }
+
+    /// What generates a CPU's code: [`Backend::Cranelift`] or [`Backend::Llvm`]. By default it is LLVM, whose code is
+    /// faster, if the feature `mlir` is on.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Adds a library to a CPU's files.
+    pub fn library(mut self, library: Library) -> Self {
+        self.libraries.push(library);
+        self
+    }
+
+    /// The C compiler that links a shared library. The default is `cc`, which serves only this machine's system.
+    pub fn linker(self, program: impl Into<OsString>) -> Self {
+        Self { linker: Some(program.into()), ..self }
+    }
+
+    /// Compiles the kernel: its code, its header, its manifest, and then its launcher or libraries. The same choices
+    /// give the same bytes.
+    pub fn compile(&self) -> Result<Vec<File>> {
+        let name = Name::new(&self.name)?;
+        match &self.target.0 {
+            Place::Chip(chip) => self.compile_for_chip(&name, *chip),
+            _ => self.with_standalone(&name, self.backend, |kernel| self.cpu_files(kernel)),
+        }
+    }
+
+    /// One stage of the compilation, as text.
+    pub(crate) fn listing(&self, listing: Listing) -> Result<File> {
+        let name = Name::new(&self.name)?;
+        let backend = match (listing, self.backend) {
+            (Listing::Clif, Backend::Auto) => Backend::Cranelift,
+            (Listing::Mlir, Backend::Auto) => Backend::Llvm,
+            (_, backend) => backend,
+        };
+        let text = match &self.target.0 {
+            Place::Chip(chip) => gpu_listing(&self.gpu_spec(*chip)?, *chip, listing)?,
+            _ => self.with_standalone(&name, backend, |kernel| kernel.listing(listing))?,
+        };
+        Ok(File::new(&name, listing.name(), text))
+    }
+
+    fn cpu_files(&self, kernel: &Standalone) -> Result<Vec<File>> {
+        let (name, object) = (kernel.exports.name, kernel.object()?);
+        let mut files = vec![
+            File::new(name, "o", &object[..]),
+            File::new(name, "h", header::for_cpu(kernel)),
+            File::new(name, "json", manifest::write(kernel, &object)),
+        ];
+        if self.libraries.contains(&Library::Static) {
+            files.push(library::archive(name, kernel.machine, &files[..1])?);
+        }
+        if self.libraries.contains(&Library::Shared) {
+            files.push(library::shared(name, kernel.machine, &files[0], self.linker.as_deref())?);
+        }
+        Ok(files)
+    }
+
+    fn compile_for_chip(&self, name: &Name, chip: Chip) -> Result<Vec<File>> {
+        let spec = self.gpu_spec(chip)?;
+        cfg_select! {
+            feature = "mlir" => {
+                let binary = crate::KernelBuilder::of(spec).compile_for(chip)?;
+                Ok(vec![File::new(name, binary.code_extension(), binary.code()), File::new(name, "json", binary.manifest())])
+            }
+            _ => {
+                drop(spec);
+                Err(Error::NeedsMlir(format!("compiling `{name}` for {chip}")))
+            }
+        }
+    }
+
+    fn gpu_spec(&self, chip: Chip) -> Result<Spec> {
+        let refusal = |cause: &str| Err(Error::Choice(format!("{chip} is a GPU: {cause}")));
+        let mut specs = self.specs(&[Operation::Quantize])?;
+        if self.level.is_some() || self.backend != Backend::Auto {
+            refusal("an x86-64 level and a back end are choices for a CPU")
+        } else if !self.libraries.is_empty() {
+            refusal("it has no library, but a launcher to compile with your program")
+        } else if specs.len() > 1 {
+            refusal("its kernel does one operation, so compile each under a name of its own")
+        } else {
+            Ok(specs.remove(0))
+        }
+    }
+
+    fn with_standalone<T>(
+        &self,
+        name: &Name,
+        backend: Backend,
+        then: impl FnOnce(&Standalone) -> Result<T>,
+    ) -> Result<T> {
+        let generator = generator(backend)?;
+        let (machine, specs) =
+            (self.machine(generator)?, self.specs(&[Operation::Quantize, Operation::Dequantize])?);
+        then(&Standalone::new(name, &specs, &machine, generator)?)
+    }
+
+    fn machine(&self, generator: Generator) -> Result<Machine> {
+        let mut machine = self.target.machine()?;
+        let Processor::X86(default) = machine.processor else {
+            return match self.level {
+                Some(level) => Err(Error::Choice(format!("{level} is no level of {}", machine.triple))),
+                None => Ok(machine),
+            };
+        };
+        let highest = if generator == Generator::Cranelift { X86Level::V3 } else { X86Level::V4 };
+        machine.processor = Processor::X86(match self.level {
+            Some(level) if level > highest && cfg!(feature = "mlir") => {
+                return Err(Error::Choice(format!(
+                    "Cranelift has no wide vectors, so {level} needs the llvm back end"
+                )));
+            }
+            Some(level) if level > highest => return Err(Error::NeedsMlir(format!("compiling for {level}"))),
+            Some(level) => level,
+            None => default.min(highest),
+        });
+        Ok(machine)
+    }
+
+    /// One for each operation, in a fixed order.
+    fn specs(&self, default: &[Operation]) -> Result<Vec<Spec>> {
+        let (wanted, Self { input, output, packing, .. }) =
+            (self.operations.as_deref().unwrap_or(default), *self);
+        if wanted.is_empty() {
+            return Err(Error::Choice("a kernel needs at least one operation".into()));
+        }
+        let spec = |&operation| Spec {
+            signature: Signature { recipe: self.recipe.clone(), operation, input, output },
+            packing,
+        };
+        Ok(Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect())
+    }
+}
+
+fn generator(backend: Backend) -> Result<Generator> {
+    match backend {
+        #[cfg(feature = "mlir")]
+        Backend::Auto | Backend::Llvm => Ok(Generator::Llvm),
+        #[cfg(not(feature = "mlir"))]
+        Backend::Auto => Ok(Generator::Cranelift),
+        #[cfg(not(feature = "mlir"))]
+        Backend::Llvm => Err(Error::NeedsMlir("the llvm back end".into())),
+        Backend::Cranelift => Ok(Generator::Cranelift),
+        other => {
+            Err(Error::Choice(format!("the {other} back end writes no objects: choose cranelift or llvm")))
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Object files and listings, for any machine.
+
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::settings::Configurable;
+use cranelift_module::default_libcall_names;
+use cranelift_object::{ObjectBuilder, ObjectModule};
+
+use super::isa::{finish, with_vectors};
+use super::module::{compiled, define, failed};
+use super::phases;
+use crate::backend::entry::Exports;
+use crate::machine::{Machine, Processor};
+use crate::{Error, Result};
+
+fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
+    let mut builder =
+        isa::lookup(machine.triple.clone()).map_err(|error| Error::Compile(error.to_string()))?;
+    // The compressed instructions are part of RV64GC.
+    let baseline = (machine.processor == Processor::Riscv64).then_some("has_c");
+    for feature in baseline.iter().chain(features) {
+        builder.enable(feature).map_err(|error| Error::Compile(error.to_string()))?;
+    }
+    Ok(builder)
+}
+
+fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
+    let features = match machine.processor {
+        Processor::X86(level) => &[level.name()][..],
+        Processor::Aarch64 => &[],
+        Processor::Riscv64 => &["has_v", "zvl128b"],
+    };
+    with_vectors(builder(machine, features)?).map_err(Error::Compile)
+}
+
+pub(in crate::backend) fn object(exports: &Exports, machine: &Machine) -> Result<Vec<u8>> {
+    let baseline = finish(builder(machine, &[])?, &[("opt_level", "speed"), ("is_pic", "true")]);
+    let builder = ObjectBuilder::new(
+        baseline.map_err(Error::Compile)?,
+        exports.name.to_string(),
+        default_libcall_names(),
+    );
+    let mut module = ObjectModule::new(builder.map_err(failed)?);
+    define(&mut module, exports, &*vector_isa(machine)?)?;
+    module.finish().emit().map_err(|error| Error::Compile(error.to_string()))
+}
+
+/// What `list` makes of each phase.
+fn listing(
+    exports: &Exports,
+    machine: &Machine,
+    list: impl Fn(Function, &OwnedTargetIsa) -> Result<String>,
+) -> Result<String> {
+    let (isa, mut text) = (vector_isa(machine)?, String::new());
+    for operation in &exports.operations {
+        let functions = phases::build(operation.spec, &operation.schedule, isa.default_call_conv());
+        for (&phase, function) in operation.phases().iter().zip(functions) {
+            text += &format!("; {}\n{}\n", operation.symbol(phase), list(function, &isa)?);
+        }
+    }
+    Ok(text)
+}
+
+pub(in crate::backend) fn clif(exports: &Exports, machine: &Machine) -> Result<String> {
+    listing(exports, machine, |function, _| Ok(function.to_string()))
+}
+
+pub(in crate::backend) fn assembly(exports: &Exports, machine: &Machine) -> Result<String> {
+    listing(exports, machine, |function, isa| Ok(compiled(function, &**isa, true)?.vcode.unwrap_or_default()))
+}

@@ -1,0 +1,101 @@
+//! The C functions of a kernel that runs without this crate: in an object, or in another compiler's module.
+//!
+//! They do what the runtime does for a JIT kernel: check the arguments, count the units and call the phases.
+//! They are written once, as [`Routine`]s.
+
+mod calls;
+mod check;
+mod routine;
+mod shape;
+
+pub(crate) use check::Check;
+#[cfg(feature = "aot")]
+pub(crate) use check::CpuidBit;
+use narrowcast_ir::internal::Port;
+pub(crate) use routine::{Binary, Inst, Kind, Register, Routine};
+
+use self::shape::Shape;
+use super::Spec;
+use super::native::{PhaseKind, Slot};
+use crate::Result;
+use crate::abi::{Buffer, Status};
+use crate::name::Name;
+use crate::schedule::Schedule;
+
+/// The most threads that can share a survey.
+pub(crate) const MAX_SURVEY_UNITS: usize = 1024;
+
+/// Operations of one recipe, with the same types and packing, under one name.
+pub(crate) struct Exports<'a> {
+    pub name: &'a Name,
+    pub operations: Vec<Scheduled<'a>>,
+    /// `None` if whoever asked for the code answers for the CPU.
+    pub check: Option<Check>,
+}
+
+pub(crate) struct Scheduled<'a> {
+    pub spec: &'a Spec,
+    pub schedule: Schedule,
+    /// The name of the function that does it whole.
+    pub function: String,
+}
+
+impl<'a> Exports<'a> {
+    pub fn new(
+        name: &'a Name,
+        specs: &'a [Spec],
+        check: Option<Check>,
+        schedule: impl Fn(&Spec) -> Result<Schedule>,
+    ) -> Result<Self> {
+        let scheduled = |spec| {
+            Ok(Scheduled {
+                spec,
+                schedule: schedule(spec)?,
+                function: name.function(spec.signature.operation),
+            })
+        };
+        Ok(Self { name, operations: specs.iter().map(scheduled).collect::<Result<_>>()?, check })
+    }
+
+    pub fn routines(&self) -> Vec<Routine> {
+        let check = self.check.iter().map(|check| check::routine(self.check_function(), check));
+        let calls = self.operations.iter().flat_map(|operation| calls::routines(self, operation));
+        check.chain([self.bytes()]).chain(calls).collect()
+    }
+
+    fn check_function(&self) -> String {
+        format!("{}_check_cpu", self.name)
+    }
+
+    fn bytes(&self) -> Routine {
+        let signature = (&[Kind::Pointer, Kind::Int], Kind::Word);
+        Routine::new(format!("{}_bytes", self.name), signature, |w, [args, buffer]| {
+            let ports: Vec<Port> =
+                self.operations.iter().flat_map(|operation| operation.spec.ports()).collect();
+            let shape = Shape::checked(args, &ports);
+            for port in Port::all().filter(|port| ports.contains(port)) {
+                let is_asked_for = buffer.is(Buffer::of(port) as usize);
+                w.when(is_asked_for, || w.leave(shape.bytes(self.operations[0].spec, port)));
+            }
+            if self.operations.iter().any(Scheduled::surveys) {
+                w.leave_if(buffer.is(Buffer::Workspace as usize), (1 + MAX_SURVEY_UNITS) * size_of::<Slot>());
+            }
+            buffer.is_below(Buffer::ALL.len()).select(0, Status::UnknownBuffer)
+        })
+    }
+}
+
+impl Scheduled<'_> {
+    pub fn phases(&self) -> &'static [PhaseKind] {
+        PhaseKind::of(&self.schedule)
+    }
+
+    fn surveys(&self) -> bool {
+        self.phases().contains(&PhaseKind::Reduce)
+    }
+
+    /// A phase's local symbol. The dot keeps it apart from every C name.
+    pub fn symbol(&self, phase: PhaseKind) -> String {
+        format!("{}.{phase}", self.function)
+    }
+}

@@ -1,0 +1,145 @@
+//! Translates a kernel's [`Routine`]s to MLIR.
+
+use std::collections::HashMap;
+
+use super::call::POINTER;
+use crate::backend::entry::{Binary, Inst, Kind, Register, Routine};
+use crate::backend::mlir::text::{Builder, I32, I64, Type, Value, list};
+
+fn type_of(kind: Kind) -> Type {
+    match kind {
+        Kind::Pointer => POINTER,
+        Kind::Int => I32,
+        Kind::Word => I64,
+    }
+}
+
+pub(super) fn write(b: &mut Builder, routine: &Routine) {
+    let name = &routine.name;
+    if routine.body.iter().any(|inst| matches!(inst, Inst::Recall)) {
+        b.line(format_args!("llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64"));
+    }
+    if routine.body.iter().any(|inst| matches!(inst, Inst::AuxiliaryValue(_))) {
+        b.line("llvm.func @getauxval(i64) -> i64");
+    }
+    let params: Vec<Value> = routine.params.iter().map(|&kind| b.fresh(type_of(kind))).collect();
+    let declared = list(params.iter().map(|param| format!("{param}: {}", param.ty)));
+    // RISC-V's callers count on an `int` coming back with its sign extended.
+    let result = if routine.result == Kind::Int { "(i32 {llvm.signext})" } else { "i64" };
+    b.region(format_args!("llvm.func @{name}({declared}) -> {result} attributes {{no_unwind}}"), |b| {
+        body(b, routine, &params);
+    });
+}
+
+fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
+    let (mut values, mut ends) = (HashMap::new(), Vec::new());
+    for (position, inst) in routine.body.iter().enumerate() {
+        let value = |operand: usize| -> Value { values[&operand] };
+        let pointer = |b: &mut Builder, address: usize, offset: usize| {
+            let start = b.convert("llvm.inttoptr", value(address), POINTER);
+            b.offset(start, offset)
+        };
+        let memory = |b: &mut Builder| {
+            b.op(POINTER, format_args!("llvm.mlir.addressof @{}.memory : {POINTER}", routine.name))
+        };
+        let result = match *inst {
+            Inst::Param(index) => Some(params[index]),
+            Inst::Number(number) => Some(b.number(I64, number)),
+            Inst::Frame(bytes) => Some(b.allocate(bytes)),
+            Inst::Binary(op, left, right) => Some(binary(b, op, value(left), value(right))),
+            Inst::Select(condition, if_set, if_zero) => {
+                let is_set = b.compare("ne", value(condition), 0);
+                Some(b.select(is_set, value(if_set), value(if_zero)))
+            }
+            Inst::Load { address, offset } => {
+                let from = pointer(b, address, offset);
+                Some(b.load(I64, from, 8))
+            }
+            Inst::Store { value: stored, bytes, address, offset } => {
+                let (stored, to) =
+                    (b.unsigned(value(stored), Type::int(8 * bytes)), pointer(b, address, offset));
+                b.store(stored, to, 1);
+                None
+            }
+            Inst::Phase(ref name, [args, begin, end]) => {
+                let (args, begin, end) = (pointer(b, args, 0), value(begin), value(end));
+                b.line(format_args!(
+                    "llvm.call @{name}({args}, {begin}, {end}) : ({POINTER}, i64, i64) -> ()"
+                ));
+                None
+            }
+            Inst::Call(ref name) => Some(b.op(I32, format_args!("llvm.call @{name}() : () -> i32"))),
+            Inst::Recall => {
+                let from = memory(b);
+                Some(b.op(
+                    I64,
+                    format_args!("llvm.load {from} atomic monotonic {{alignment = 8}} : {POINTER} -> i64"),
+                ))
+            }
+            Inst::Remember(word) => {
+                let (word, to) = (value(word), memory(b));
+                b.line(format_args!(
+                    "llvm.store {word}, {to} atomic monotonic {{alignment = 8}} : i64, {POINTER}"
+                ));
+                None
+            }
+            Inst::Cpuid(leaf, register) => Some(x86_instruction(b, "cpuid", [leaf, 0], register)),
+            Inst::SavedState => Some(x86_instruction(b, "xgetbv", [0, 0], Register::Eax)),
+            Inst::AuxiliaryValue(key) => {
+                Some(b.op(I64, format_args!("llvm.call @getauxval({}) : (i64) -> i64", value(key))))
+            }
+            Inst::If(condition) => {
+                let is_set = b.compare("ne", value(condition), 0);
+                b.line(format_args!("llvm.cond_br {is_set}, ^then{position}, ^end{position}"));
+                b.line(format_args!("^then{position}:"));
+                ends.push(position);
+                None
+            }
+            Inst::End => {
+                let start = ends.pop().expect("an `End` has its `If`");
+                if !matches!(routine.body[position - 1], Inst::Return(_)) {
+                    b.line(format_args!("llvm.br ^end{start}"));
+                }
+                b.line(format_args!("^end{start}:"));
+                None
+            }
+            Inst::Return(word) => {
+                let result = b.signed(value(word), type_of(routine.result));
+                b.line(format_args!("llvm.return {result} : {}", result.ty));
+                None
+            }
+        };
+        let as_word = |result: Value| match result.ty {
+            POINTER => b.convert("llvm.ptrtoint", result, I64),
+            I32 => b.signed(result, I64),
+            _ => b.unsigned(result, I64),
+        };
+        values.extend(result.map(as_word).map(|word| (position, word)));
+    }
+}
+
+fn binary(b: &mut Builder, op: Binary, left: Value, right: Value) -> Value {
+    match op {
+        Binary::Add => b.add(left, right),
+        Binary::Sub => b.sub(left, right),
+        Binary::Mul => b.mul(left, right),
+        Binary::Div => b.div(left, right),
+        Binary::And => b.and(left, right),
+        Binary::Or => b.or(left, right),
+        Binary::Equal => b.compare("eq", left, right),
+        Binary::Unequal => b.compare("ne", left, right),
+        Binary::Less => b.compare("ult", left, right),
+    }
+}
+
+/// Runs an instruction that reads `eax` and `ecx`, and may write `eax` to `edx`.
+fn x86_instruction(b: &mut Builder, name: &str, inputs: [u32; 2], register: Register) -> Value {
+    const RESULTS: &str = "!llvm.struct<(i32, i32, i32, i32)>";
+    const REGISTERS: &str = "={ax},={bx},={cx},={dx},0,2";
+    let inputs = list(inputs.map(|input| b.number(I32, input)));
+    let call = format!("llvm.inline_asm has_side_effects \"{name}\", \"{REGISTERS}\" {inputs}");
+    // The builder has no type for a struct, and only this value's name is used.
+    let results = b.op(I32, format_args!("{call} : (i32, i32) -> {RESULTS}"));
+    let result = b.op(I32, format_args!("llvm.extractvalue {results}[{}] : {RESULTS}", register as usize));
+    b.unsigned(result, I64)
+}

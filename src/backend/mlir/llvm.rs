@@ -1,0 +1,51 @@
+//! The steps into LLVM that the JIT and object files share.
+
+use std::ffi::CString;
+use std::sync::Once;
+
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::target;
+use melior::ir::Module;
+
+use super::pipeline::Session;
+use crate::{Error, Result};
+
+pub(super) fn register_code_generators() {
+    const STEPS: &[unsafe extern "C" fn()] = &[
+        target::LLVMInitializeX86TargetInfo,
+        target::LLVMInitializeX86Target,
+        target::LLVMInitializeX86TargetMC,
+        target::LLVMInitializeX86AsmPrinter,
+        // The check of the CPU has inline assembly.
+        target::LLVMInitializeX86AsmParser,
+        target::LLVMInitializeAArch64TargetInfo,
+        target::LLVMInitializeAArch64Target,
+        target::LLVMInitializeAArch64TargetMC,
+        target::LLVMInitializeAArch64AsmPrinter,
+        target::LLVMInitializeRISCVTargetInfo,
+        target::LLVMInitializeRISCVTarget,
+        target::LLVMInitializeRISCVTargetMC,
+        target::LLVMInitializeRISCVAsmPrinter,
+    ];
+    static ONCE: Once = Once::new();
+    // SAFETY: each only adds to LLVM's list of targets.
+    ONCE.call_once(|| STEPS.iter().for_each(|step| unsafe { step() }));
+}
+
+/// # Safety
+///
+/// The context must be alive, and used by no other thread. The result belongs to it.
+pub(super) unsafe fn translate(
+    session: &Session,
+    module: &Module,
+    context: LLVMContextRef,
+) -> Result<LLVMModuleRef> {
+    // SAFETY: the caller's promise.
+    let translated =
+        unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.as_operation().to_raw(), context.cast()) };
+    if translated.is_null() { Err(session.failure("LLVM refused the module")) } else { Ok(translated.cast()) }
+}
+
+pub(super) fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|error| Error::Compile(error.to_string()))
+}
