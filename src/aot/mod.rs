@@ -245,8 +245,8 @@ impl Builder {
 
     /// One for each operation, in a fixed order.
     fn specs(&self, default: &[Operation]) -> Result<Vec<Spec>> {
-        let (wanted, Self { input, output, packing, .. }) =
-            (self.operations.as_deref().unwrap_or(default), *self);
+        let Self { input, output, packing, .. } = *self;
+        let wanted = self.operations.as_deref().unwrap_or(default);
         if wanted.is_empty() {
             return Err(Error::Choice("a kernel needs at least one operation".into()));
         }

@@ -1,6 +1,7 @@
 //! Modules that hold a kernel's C functions beside its phases, for objects and for other compilers.
 
 use narrowcast_ir::internal::Target;
+use target_lexicon::OperatingSystem;
 
 use super::cpu::{Cpu, Instructions};
 use super::{lowered, phases, routines, schedule};
@@ -46,8 +47,10 @@ pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> St
             r#"target_features = #llvm.target_features<["+m", "+a", "+f", "+d", "+c", "+v"]>, "#.into()
         }
     };
+    let probes =
+        if machine.triple.operating_system == OperatingSystem::Windows { "" } else { phases::PROBES };
     let triple = format!(" attributes {{llvm.target_triple = \"{}\"}}", machine.llvm_triple());
-    module(exports, cpu_of(machine), (&triple, &features))
+    module(exports, cpu_of(machine), (&triple, &(features + probes)))
 }
 
 pub(in crate::backend) fn emit(exports: &Exports, machine: &Machine, form: Form) -> Result<Vec<u8>> {

@@ -56,7 +56,7 @@ fn compile_for(spec: &Spec, cpu: Cpu) -> Result<Box<dyn Engine>> {
     let (kinds, mut b) = (PhaseKind::of(&schedule), Builder::default());
     let symbol = |kind: &PhaseKind| format!("narrowcast_{kind}");
     for kind in kinds {
-        phases::write(&mut b, (spec, &schedule, cpu), *kind, &format!("@{}", symbol(kind)), "");
+        phases::write(&mut b, (spec, &schedule, cpu), *kind, &format!("@{}", symbol(kind)), phases::PROBES);
     }
     let (code, phases) = lowered(&b.finish(), |session, module| {
         let code = Jit::new(session, module, None)?;

@@ -18,6 +18,9 @@ use crate::backend::mlir::text::{Builder, I32, I64, Value};
 use crate::backend::native::{Args, PhaseKind};
 use crate::schedule::Schedule;
 
+/// Keeps a large frame from stepping over the stack's guard page. Windows has probes of its own, and no other kind.
+pub(super) const PROBES: &str = r#"passthrough = [["probe-stack", "inline-asm"]], "#;
+
 /// Writes one phase as a function. `head` is its linkage and symbol, and `attributes` each end in a comma.
 pub(super) fn write(
     b: &mut Builder,
@@ -28,9 +31,7 @@ pub(super) fn write(
 ) {
     let ((spec, schedule, cpu), [args, begin, end]) = (kernel, [POINTER, I64, I64].map(|ty| b.fresh(ty)));
     let call = Call { spec, schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };
-    // Probes keep a large frame from stepping over the stack's guard page.
-    let attributes =
-        format!(r#"attributes {{{attributes}no_unwind, passthrough = [["probe-stack", "inline-asm"]]}}"#);
+    let attributes = format!("attributes {{{attributes}no_unwind}}");
     b.region(
         format_args!("llvm.func {head}({args}: {POINTER}, {begin}: i64, {end}: i64) {attributes}"),
         |b| {
