@@ -17,6 +17,7 @@
 //! `docs/ahead-of-time.md` describes the files and their C functions.
 
 mod header;
+mod launcher;
 mod library;
 mod manifest;
 mod target;
@@ -33,7 +34,7 @@ use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
 pub use crate::machine::X86Level;
 use crate::machine::{Machine, Processor};
 use crate::name::Name;
-use crate::{Backend, Chip, Dtype, Error, Operation, Packing, Recipe, Result};
+use crate::{Backend, Chip, Dtype, Error, KernelBuilder, Operation, Packing, Recipe, Result};
 
 /// One of a kernel's files.
 #[derive(Clone, PartialEq, Eq)]
@@ -182,17 +183,13 @@ impl Builder {
     }
 
     fn compile_for_chip(&self, name: &Name, chip: Chip) -> Result<Vec<File>> {
-        let spec = self.gpu_spec(chip)?;
-        cfg_select! {
-            feature = "mlir" => {
-                let binary = crate::KernelBuilder::of(spec).compile_for(chip)?;
-                Ok(vec![File::new(name, binary.code_extension(), binary.code()), File::new(name, "json", binary.manifest())])
-            }
-            _ => {
-                drop(spec);
-                Err(Error::NeedsMlir(format!("compiling `{name}` for {chip}")))
-            }
-        }
+        let binary = KernelBuilder::of(self.gpu_spec(chip)?).compile_for(chip)?;
+        Ok(vec![
+            File::new(name, binary.code_extension(), binary.code()),
+            File::new(name, "h", launcher::header(name, &binary)),
+            File::new(name, "json", binary.manifest()),
+            File::new(name, "c", launcher::source(name, &binary)),
+        ])
     }
 
     fn gpu_spec(&self, chip: Chip) -> Result<Spec> {

@@ -58,7 +58,10 @@ fn a_chip_gets_its_code_and_a_manifest_or_a_listing() {
 
     let printed =
         sandbox.succeeds(&compile(&["--target=SM_90", "--name=k", "--op=dequantize", "--dtype=f32"]));
-    assert_eq!(printed, "wrote new/folder/k.ptx\nwrote new/folder/k.json\n");
+    assert_eq!(
+        printed,
+        ["ptx", "h", "json", "c"].map(|kind| format!("wrote new/folder/k.{kind}\n")).concat()
+    );
     let manifest: serde_json::Value = serde_json::from_slice(&read("k.json")).unwrap();
     let fields = ["target", "operation", "input", "output"].map(|key| manifest[key].as_str().unwrap());
     assert_eq!(fields, ["sm_90", "dequantize", "bf16", "f32"]);

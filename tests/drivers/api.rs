@@ -1,17 +1,15 @@
 //! Launching from Rust, with a fake driver loaded into this process. A launch's addresses are only logged, so they
 //! are made up.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::c_void;
 
-use libloading::Library;
 use narrowcast::{
     Backend, DeviceBuffer, DeviceTensor, Dtype, Error, GpuBinary, Kernel, Operation, Part, Parts, Result,
     RunOptions, Stream, Tensor,
 };
-use tempfile::NamedTempFile;
 
 use crate::stored::{numbers, sealed};
-use crate::support::{Call, Fake, names, stored, take_calls};
+use crate::support::{Call, Driver, Fake, names, stored};
 
 /// The fixtures quantize f32 in tiles of 1 x 16, to a byte for each value and tile and an f32 for the tensor.
 const SHAPE: [usize; 2] = [3, 32];
@@ -29,37 +27,7 @@ fn parts(values: usize) -> Parts<DeviceBuffer> {
         .with(Part::GlobalScale, DeviceBuffer::new(0x4000, 4))
 }
 
-/// A fake driver, as one thread sees it.
-struct Driver {
-    fake: &'static Fake,
-    library: Library,
-    log: NamedTempFile,
-}
-
 impl Driver {
-    /// Loading a library by its path makes it the one that its name finds.
-    fn new(fake: &'static Fake) -> Self {
-        // SAFETY: the library has no initializers.
-        let library = unsafe { Library::new(&fake.library) }.unwrap();
-        let driver = Self { fake, library, log: NamedTempFile::new().unwrap() };
-        let path = CString::new(driver.log.path().to_str().unwrap()).unwrap();
-        driver.function::<extern "C" fn(*const c_char)>("fake_log_to")(path.as_ptr());
-        driver
-    }
-
-    fn function<F: Copy>(&self, name: &str) -> F {
-        // SAFETY: the types in this file are those of fake/device.h.
-        *unsafe { self.library.get(name) }.unwrap()
-    }
-
-    fn bind(&self, device: c_int) {
-        self.function::<extern "C" fn(c_int)>("fake_bind")(device);
-    }
-
-    fn bound(&self) -> c_int {
-        self.function::<extern "C" fn() -> c_int>("fake_bound")()
-    }
-
     /// Loads a fixture on the second device, and makes a stream there.
     fn start(&self, operation: &str) -> (GpuBinary, Kernel, *mut c_void) {
         self.bind(1);
@@ -67,10 +35,6 @@ impl Driver {
         let kernel = binary.load().unwrap();
         assert_eq!(self.calls().last().unwrap().text("device"), "1");
         (binary, kernel, self.function::<extern "C" fn() -> *mut c_void>("fake_stream")())
-    }
-
-    fn calls(&self) -> Vec<Call> {
-        take_calls(self.log.path())
     }
 }
 

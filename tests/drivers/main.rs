@@ -12,6 +12,10 @@ mod emulated;
 #[path = "../../examples/launch.rs"]
 #[allow(dead_code, reason = "the test calls what `main` does")]
 mod example;
+#[cfg(feature = "mlir")]
+mod launcher;
+#[cfg(feature = "mlir")]
+mod launcher_rules;
 mod real_gpu;
 mod stored;
 mod support;

@@ -1,11 +1,13 @@
 //! Builds the fake drivers, runs programs against them and reads their logs.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_int};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
 
+use libloading::Library;
 use narrowcast::GpuBinary;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -30,6 +32,9 @@ pub struct Fake {
     /// The chip of its devices by default, and of its fixtures.
     pub chip: &'static str,
     pub library: PathBuf,
+    /// The folder of the vendor's header.
+    #[cfg_attr(not(feature = "mlir"), expect(dead_code, reason = "only launchers are compiled against it"))]
+    pub include: PathBuf,
 }
 
 impl Fake {
@@ -67,11 +72,11 @@ impl Fake {
         cc.arg(format!("-D{variant}"))
             .arg(format!("-Wl,-soname,{file},-z,nodelete"))
             .arg("-isystem")
-            .arg(include);
+            .arg(&include);
         cc.arg(format!("{ROOT}/tests/drivers/fake/{name}.c")).arg("-o").arg(fresh.path().join(file));
         Run::of(&mut cc).exits(0);
         fs::rename(fresh.path().join(file), &library).unwrap();
-        Some(Self { name, chip, library })
+        Some(Self { name, chip, library, include })
     }
 
     /// This vendor's fixture for an operation.
@@ -94,6 +99,42 @@ impl Fake {
     }
 }
 
+/// A fake driver, as one thread sees it.
+pub struct Driver {
+    pub fake: &'static Fake,
+    library: Library,
+    log: NamedTempFile,
+}
+
+impl Driver {
+    /// Loading a library by its path makes it the one that its name finds.
+    pub fn new(fake: &'static Fake) -> Self {
+        // SAFETY: the library has no initializers.
+        let library = unsafe { Library::new(&fake.library) }.unwrap();
+        let driver = Self { fake, library, log: NamedTempFile::new().unwrap() };
+        let path = CString::new(driver.log.path().to_str().unwrap()).unwrap();
+        driver.function::<extern "C" fn(*const c_char)>("fake_log_to")(path.as_ptr());
+        driver
+    }
+
+    pub fn function<F: Copy>(&self, name: &str) -> F {
+        // SAFETY: the tests name the types of fake/device.h.
+        *unsafe { self.library.get(name) }.unwrap()
+    }
+
+    pub fn bind(&self, device: c_int) {
+        self.function::<extern "C" fn(c_int)>("fake_bind")(device);
+    }
+
+    pub fn bound(&self) -> c_int {
+        self.function::<extern "C" fn() -> c_int>("fake_bound")()
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        take_calls(self.log.path())
+    }
+}
+
 /// NVIDIA's header comes from its Python package `nvidia-cuda-runtime`, and AMD's from `libamdhip64-dev`.
 fn include_folders() -> impl Iterator<Item = PathBuf> {
     let pythons = fs::read_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join("venv/lib")).into_iter().flatten();
@@ -104,10 +145,10 @@ fn include_folders() -> impl Iterator<Item = PathBuf> {
 }
 
 /// One line of a fake driver's log.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Call {
     pub name: String,
-    fields: HashMap<String, String>,
+    fields: BTreeMap<String, String>,
 }
 
 impl Call {

@@ -87,6 +87,11 @@ impl GpuBinary {
         &self.spec
     }
 
+    #[cfg(feature = "aot")]
+    pub(crate) fn plan(&self) -> &crate::schedule::gpu::Plan {
+        &self.binary.plan
+    }
+
     pub(crate) fn code_extension(&self) -> &'static str {
         code_extension(self.chip())
     }

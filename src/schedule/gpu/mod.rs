@@ -12,7 +12,7 @@ mod plan;
 
 #[cfg(feature = "mlir")]
 pub(crate) use arrangement::{Arrangement, Team};
-#[cfg(feature = "mlir")]
+#[cfg(feature = "aot")]
 pub(crate) use footprint::Walk;
 pub(crate) use footprint::{Across, Footprint};
 #[cfg(feature = "mlir")]

@@ -1,6 +1,7 @@
 //! What a host needs to launch a GPU kernel: its passes, their grids and their arguments.
 //!
 //! A plan is stored in the kernel's manifest, so its fields, the rules here and [`Args`] are a versioned format.
+//! `src/aot/launcher/launcher.c` follows these rules and those of [`Footprint`] in C: change them together.
 
 use narrowcast_ir::internal::{Level, Port};
 use serde::{Deserialize, Serialize};
@@ -192,7 +193,7 @@ impl Plan {
         Ok([gather, self.launch(Pass::Streamed, call, [false; 2])?])
     }
 
-    fn footprint(&self, pass: Pass) -> Option<&Footprint> {
+    pub fn footprint(&self, pass: Pass) -> Option<&Footprint> {
         self.passes.iter().find(|(own, _)| *own == pass).map(|(_, footprint)| footprint)
     }
 

@@ -67,17 +67,21 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
     return fill((void *)to, byte, bytes, stream);
 }
 
+CUresult cuModuleLoadData(CUmodule *module, const void *ptx) {
+    if (fails("load")) return CUDA_ERROR_INVALID_PTX;
+    char target[16];
+    REQUIRE(sscanf(strstr(ptx, ".target"), ".target %15s", target) == 1);
+    note("target name=%s", target);
+    return *module = load(ptx, strlen(ptx)), 0;
+}
+
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *ptx, unsigned count, CUjit_option *options, void **values) {
     REQUIRE(count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
     if (fails("load")) {
         memset(values[0], 0, (size_t)values[1]);
         strcpy(values[0], "ptxas fatal: Unsupported .version");
-        return CUDA_ERROR_INVALID_PTX;
     }
-    char target[16];
-    REQUIRE(sscanf(strstr(ptx, ".target"), ".target %15s", target) == 1);
-    note("target name=%s", target);
-    return *module = load(ptx, strlen(ptx)), 0;
+    return cuModuleLoadData(module, ptx);
 }
 
 CUresult cuModuleUnload(CUmodule module) { return unload(module); }
@@ -86,7 +90,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     char head[100];
     snprintf(head, sizeof head, ".entry %s(", name);
     const char *text = search(module, head);
-    if (!text || fails("function")) return CUDA_ERROR_NOT_FOUND;
+    if (!text || fails_for("function", name)) return CUDA_ERROR_NOT_FOUND;
     size_t parameters = 0;
     for (; *text != ')'; text++) parameters += !strncmp(text, ".param .u64", 11) || !strncmp(text, ".param .b64", 11);
     return *function = create(FUNCTION, strdup(name), parameters), 0;
@@ -96,7 +100,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
                         unsigned threads_z, unsigned shared, CUstream stream, void **parameters, void **extra) {
     REQUIRE(parameters && !extra);
     /* A status that no header has. */
-    if (fails("launch")) return 12345;
+    if (fails_for("launch", find(FUNCTION, function, 0, 0)->data)) return 12345;
     uint64_t words[64];
     size_t count = find(FUNCTION, function, 0, 0)->size;
     for (size_t word = 0; word < count; word++) words[word] = *(uint64_t *)parameters[word];

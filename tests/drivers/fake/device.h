@@ -4,7 +4,7 @@
  * FAKE_LOG           the log's file
  * FAKE_ARCHITECTURE  what the devices are
  * FAKE_DEVICES       how many there are
- * FAKE_FAIL          a call that fails
+ * FAKE_FAIL          a call that fails, or a call and the one function that it fails for: `launch narrowcast_clear`
  * FAKE_FREE          the free memory, in bytes
  * FAKE_STRAY         if set, a launch changes the byte before its input
  */
@@ -46,6 +46,12 @@ static const char *setting(const char *name, const char *otherwise) {
 }
 
 static int fails(const char *call) { return !strcmp(call, setting("FAKE_FAIL", "")); }
+
+static int fails_for(const char *call, const char *function) {
+    char both[100];
+    snprintf(both, sizeof both, "%s %s", call, function);
+    return fails(call) || fails(both);
+}
 
 /* For tests that load the driver themselves: this thread's log, and its context. */
 void fake_log_to(const char *path) { thread_log = strdup(path); }
@@ -133,6 +139,8 @@ static int copy(void *to, const void *from, size_t bytes, void *stream) {
 }
 
 static int fill(void *to, int byte, size_t bytes, void *stream) {
+    /* Both vendors' number for an invalid value. */
+    if (fails("fill")) return 1;
     enqueue(stream, 0);
     return note("fill to=%zu byte=%d bytes=%zu stream=%zu", (size_t)to, byte, bytes, (size_t)stream), 0;
 }
@@ -147,6 +155,11 @@ static int unload(void *handle) {
     struct object *module = find(MODULE, handle, 0, 1);
     free(module->data);
     return note("unload device=%d", bound), 0;
+}
+
+const char *fake_image(void *handle, size_t *bytes) {
+    struct object *module = find(MODULE, handle, 0, 0);
+    return *bytes = module->size, module->data;
 }
 
 /* Where the module's image has this text, or NULL. */

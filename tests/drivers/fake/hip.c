@@ -65,6 +65,7 @@ hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char byte, size_t bytes,
 
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
     const Elf64_Ehdr *elf = image;
+    REQUIRE((uintptr_t)image % _Alignof(Elf64_Ehdr) == 0);
     REQUIRE(!memcmp(elf->e_ident, ELFMAG, SELFMAG) && elf->e_machine == EM_AMDGPU);
     if (fails("load")) return hipErrorNoBinaryForGpu;
     return *module = load(image, elf->e_shoff + elf->e_shnum * elf->e_shentsize), 0;
@@ -75,7 +76,7 @@ hipError_t hipModuleUnload(hipModule_t module) { return unload(module); }
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
     char descriptor[100];
     snprintf(descriptor, sizeof descriptor, "%s.kd", name);
-    if (!search(module, descriptor) || fails("function")) return hipErrorNotFound;
+    if (!search(module, descriptor) || fails_for("function", name)) return hipErrorNotFound;
     return *function = create(FUNCTION, strdup(name), 0), 0;
 }
 
@@ -84,7 +85,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
                                  void **parameters, void **extra) {
     REQUIRE(!parameters && extra[0] == HIP_LAUNCH_PARAM_BUFFER_POINTER);
     REQUIRE(extra[2] == HIP_LAUNCH_PARAM_BUFFER_SIZE && extra[4] == HIP_LAUNCH_PARAM_END);
-    if (fails("launch")) return hipErrorUnknown;
+    if (fails_for("launch", find(FUNCTION, function, 0, 0)->data)) return hipErrorUnknown;
     return launch(function, (unsigned[]){x, y, z}, (unsigned[]){threads_x, threads_y, threads_z}, shared, stream,
                   extra[1], *(size_t *)extra[3] / 8);
 }

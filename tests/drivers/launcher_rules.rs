@@ -1,0 +1,319 @@
+//! The C launcher against `Kernel::launch_*`. Both run in this process, on one fake driver, which must hear the same
+//! from each. Addresses are only logged, so they are made up.
+
+use std::collections::BTreeSet;
+use std::ffi::{c_int, c_void};
+use std::ptr::without_provenance_mut;
+
+use libloading::Library;
+use narrowcast::abi::{Args, Buffer, Status};
+use narrowcast::{
+    DeviceBuffer, DeviceTensor, Dtype, Error, GpuBinary, Kernel, Operation, Part, Parts, Result, RunOptions,
+    Stream,
+};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+use tempfile::TempDir;
+
+use crate::launcher::{compiler, write_launcher};
+use crate::support::{Driver, Fake, Run};
+
+const RANDOM_CASES: usize = 600;
+const PARTS: [(Part, Buffer); 5] = [
+    (Part::GlobalScale, Buffer::GlobalScale),
+    (Part::Scales, Buffer::Scales),
+    (Part::ZeroPoints, Buffer::ZeroPoints),
+    (Part::Codes, Buffer::Codes),
+    (Part::Residuals, Buffer::Residuals),
+];
+/// Shapes on either side of each limit.
+const EDGES: &[[usize; 2]] = &[
+    [0, 0],
+    [5, 0],
+    [0, 5],
+    [1, 1],
+    [3, 16384],
+    [3, 16385],
+    [3, 32768],
+    [3, 32769],
+    [8, (1 << 29) - 1],
+    [1, (1 << 32) - 8],
+    [1, (1 << 32) - 7],
+    [(1 << 32) - 8, 1],
+    [(1 << 32) - 7, 1],
+    [65535, 16001],
+    [65536, 16001],
+    [65535 * 65535, 16001],
+    [65535 * 65535 + 1, 16001],
+    [1, ((1 << 25) - 1) << 11],
+    [1, ((1 << 25) - 1) << 13],
+    [1 << 24, 1 << 24],
+    [1 << 48, 1],
+    [1, 1 << 48],
+    [1, (1 << 48) + 1],
+    [0, (1 << 58) - 1],
+    [0, 1 << 58],
+    [1 << 58, 0],
+    [1 << 32, 1 << 32],
+    [usize::MAX, usize::MAX],
+];
+
+/// More than any launcher's `NAME_kernel` takes. The module comes first.
+type Handle = [*mut c_void; 32];
+type Sizes = [usize; Buffer::ALL.len()];
+
+fn pointer(args: &mut Args, buffer: Buffer) -> &mut *mut c_void {
+    match buffer {
+        // SAFETY: both kinds of pointer have the same layout.
+        Buffer::Input => unsafe { &mut *(&raw mut args.input).cast() },
+        Buffer::Output => &mut args.output,
+        Buffer::GlobalScale => &mut args.global_scale,
+        Buffer::Scales => &mut args.scales,
+        Buffer::ZeroPoints => &mut args.zero_points,
+        Buffer::Codes => &mut args.codes,
+        Buffer::Residuals => &mut args.residuals,
+        Buffer::Workspace => &mut args.workspace,
+        _ => panic!("{buffer:?} is new"),
+    }
+}
+
+/// Every magnitude is as likely, and many are round.
+fn extent(random: &mut Pcg64, most_bits: u32) -> usize {
+    let bits = random.random_range(0..=most_bits);
+    let number = random.random_range(1..=1_usize << bits);
+    number.next_multiple_of(*[1, 1, 4, 8, 32, 96, 128].choose(random).unwrap())
+}
+
+fn random_shape(random: &mut Pcg64) -> [usize; 2] {
+    let most_bits =
+        *[[8, 12], [8, 12], [20, 17], [44, 8], [8, 44], [28, 28], [62, 62]].choose(random).unwrap();
+    most_bits.map(|bits| if random.random_ratio(1, 40) { 0 } else { extent(random, bits) })
+}
+
+/// Also the strides and buffers that a kernel does not use have values, which it must ignore.
+fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2]) -> Args {
+    let mut args = Args::default();
+    (args.rows, args.columns) = (rows, columns);
+    [args.seed, args.row_origin, args.column_origin] = random.random();
+    [args.input_stride, args.output_stride] = [(); 2].map(|()| match random.random_range(0..40) {
+        0 => columns.wrapping_sub(1),
+        1 => extent(random, 63),
+        2 => ((1 << 58) - 1) / rows.max(1) + random.random_range(0..2),
+        3..6 => columns,
+        6..16 => columns.saturating_add(extent(random, 6)),
+        _ => 0,
+    });
+    for &buffer in Buffer::ALL {
+        *pointer(&mut args, buffer) = without_provenance_mut(random.random_range(1..1 << 40) * 16);
+    }
+    let odd = pointer(&mut args, *Buffer::ALL.choose(random).unwrap());
+    *odd = without_provenance_mut(match random.random_range(0..10) {
+        0 => 0,
+        1 => usize::MAX - (extent(random, 12) & !7) - 7,
+        2..6 => odd.addr() + (1 << random.random_range(0..4)),
+        _ => odd.addr(),
+    });
+    args
+}
+
+fn status_of(error: Error) -> Status {
+    match error {
+        Error::TooLarge(_) | Error::GpuLimit(_) => Status::TooLarge,
+        Error::ShortStride { .. } => Status::ShortStride,
+        Error::Launch(cause) if cause.contains("not aligned") => Status::Misaligned,
+        Error::Launch(cause) if cause.ends_with("cannot start at 0x0") => Status::NullPointer,
+        Error::Launch(cause) if cause.contains("cannot start at") => Status::TooLarge,
+        other => panic!("{other}"),
+    }
+}
+
+/// The Rust path, on the C interface's arguments.
+struct Model {
+    kernel: Kernel,
+    operation: Operation,
+    input: Dtype,
+    output: Dtype,
+}
+
+impl Model {
+    fn wide<'a>(
+        &self,
+        args: &Args,
+        shape: &'a [usize],
+        buffer: Buffer,
+        memory: DeviceBuffer,
+    ) -> Result<DeviceTensor<'a>> {
+        let (dtype, stride) = match buffer {
+            Buffer::Input => (self.input, args.input_stride),
+            _ => (self.output, args.output_stride),
+        };
+        match stride {
+            0 => DeviceTensor::new(memory, dtype, shape),
+            _ => DeviceTensor::strided(memory, dtype, shape, stride),
+        }
+    }
+
+    fn sizes(&self, args: &Args) -> Result<Sizes> {
+        let (shape, mut sizes) = ([args.rows, args.columns], Sizes::default());
+        for (buffer, absent) in
+            [(Buffer::Input, Operation::Dequantize), (Buffer::Output, Operation::Quantize)]
+        {
+            sizes[buffer as usize] = match self.wide(args, &shape, buffer, DeviceBuffer::EMPTY) {
+                _ if self.operation == absent => 0,
+                Err(Error::WrongLength { expected, .. }) => expected,
+                other => other.map(|_| 0)?,
+            };
+        }
+        let layout = self.kernel.layout(&shape)?;
+        for (part, buffer) in PARTS.into_iter().filter(|_| self.operation != Operation::FakeQuantize) {
+            sizes[buffer as usize] = layout.bytes(part);
+        }
+        sizes[Buffer::Workspace as usize] = self.kernel.workspace_bytes(&shape)?;
+        Ok(sizes)
+    }
+
+    fn launch(&self, args: &Args, stream: Stream) -> Result<()> {
+        let (shape, sizes, kernel) = ([args.rows, args.columns], self.sizes(args)?, &self.kernel);
+        let memory =
+            |buffer| DeviceBuffer::new(*pointer(&mut { *args }, buffer) as u64, sizes[buffer as usize]);
+        let wide = |buffer| self.wide(args, &shape, buffer, memory(buffer));
+        let layout = kernel.layout(&shape)?;
+        let stored = PARTS.into_iter().filter(|&(part, _)| layout.part(part).is_some());
+        let parts = stored.fold(Parts::new(), |parts, (part, buffer)| parts.with(part, memory(buffer)));
+        let options = &RunOptions::new().seed(args.seed).origin(args.row_origin, args.column_origin);
+        let (input, output, workspace) =
+            (wide(Buffer::Input), wide(Buffer::Output), memory(Buffer::Workspace));
+        // SAFETY: the fake touches no memory.
+        unsafe {
+            match self.operation {
+                Operation::Quantize => kernel.launch_quantize(input?, &parts, workspace, stream, options),
+                Operation::Dequantize => {
+                    kernel.launch_dequantize(&parts, output?, workspace, stream, options)
+                }
+                _ => kernel.launch_fake_quantize(input?, output?, workspace, stream, options),
+            }
+        }
+    }
+}
+
+/// A launcher named `k`, as a shared library that stops at undefined behaviour.
+struct Launcher {
+    library: Library,
+}
+
+impl Launcher {
+    fn build(fake: &Fake, folder: &TempDir) -> Self {
+        let path = folder.path().join("k.so");
+        let mut cc = compiler("cc", "c99", &[fake]);
+        cc.args(["-shared", "-fPIC", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]);
+        Run::of(cc.arg(folder.path().join("k.c")).arg(&fake.library).arg("-o").arg(&path)).exits(0);
+        // SAFETY: the library has no initializers.
+        Self { library: unsafe { Library::new(&path) }.unwrap() }
+    }
+
+    fn function<F: Copy>(&self, name: &str) -> F {
+        // SAFETY: the types in this file are those of the header.
+        *unsafe { self.library.get(format!("k_{}", name.replace('-', "_"))) }.unwrap()
+    }
+}
+
+/// Compares the two paths for one kernel, which must have these passes. `flags` go to `narrowcast compile`.
+fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str) {
+    let Some(fake) = fake else { return };
+    let (driver, folder) = (Driver::new(fake), TempDir::new().unwrap());
+    write_launcher(fake, "k", &format!("recipe r {{ {fields} }}"), flags, folder.path());
+    // SAFETY: the files are our compiler's.
+    let binary = unsafe { GpuBinary::read(folder.path().join("k.json")) }.unwrap();
+    let manifest: serde_json::Value = serde_json::from_str(&binary.manifest()).unwrap();
+    let text = |key: &str| manifest[key].as_str().unwrap();
+    driver.bind(1);
+    let model = Model {
+        kernel: binary.load().unwrap(),
+        operation: text("operation").parse().unwrap(),
+        input: text("input").parse().unwrap(),
+        output: text("output").parse().unwrap(),
+    };
+    let loading = driver.calls();
+
+    let (launcher, mut handle) = (Launcher::build(fake, &folder), Handle::default());
+    let [load, unload] =
+        ["load", "unload"].map(|name| launcher.function::<extern "C" fn(&mut Handle) -> c_int>(name));
+    assert_eq!((load(&mut handle), driver.calls()), (0, loading));
+    let mut length = 0;
+    let image = driver.function::<extern "C" fn(*mut c_void, &mut usize) -> *const u8>("fake_image");
+    let image = image(handle[0], &mut length);
+    // SAFETY: the fake keeps its copy until the module is unloaded.
+    assert!(unsafe { std::slice::from_raw_parts(image, length) } == binary.code());
+
+    let bytes = launcher.function::<extern "C" fn(&Args, Buffer) -> i64>("bytes");
+    let launch = launcher.function::<extern "C" fn(&Handle, &Args, *mut c_void) -> c_int>(text("operation"));
+    let streams = [std::ptr::null_mut(), driver.function::<extern "C" fn() -> *mut c_void>("fake_stream")()];
+    let (mut random, mut seen) =
+        (Pcg64::seed_from_u64(crc32fast::hash(fields.as_bytes()).into()), BTreeSet::new());
+    for case in 0..3 * EDGES.len() + RANDOM_CASES {
+        let shape = EDGES.get(case / 3).copied().unwrap_or_else(|| random_shape(&mut random));
+        let (args, stream) = (random_args(&mut random, shape), streams[case % 2]);
+        let sizes = model.sizes(&args).map_err(status_of);
+        for &buffer in Buffer::ALL {
+            let expected = sizes.map_or_else(|status| status as i64, |sizes| sizes[buffer as usize] as i64);
+            assert_eq!(bytes(&args, buffer), expected, "{buffer:?} of {args:?}");
+        }
+        let status = model.launch(&args, Stream::from_raw(stream)).map_or_else(status_of, |()| Status::Ok);
+        let calls = driver.calls();
+        assert_eq!((launch(&handle, &args, stream), &driver.calls()), (status as c_int, &calls), "{args:?}");
+
+        seen.insert(format!("{status:?}"));
+        for call in calls.iter().filter(|call| call.name == "launch") {
+            seen.insert(call.text("entry").to_owned());
+            seen.extend((call.numbers("grid")[2] > 1).then(|| "deep".to_owned()));
+        }
+    }
+    assert_eq!(unload(&mut handle), 0);
+
+    // The kernel is of the kind that was meant, and the cases have reached all of it.
+    let entries = |pass| ["aligned", "any"].map(|access| format!("narrowcast_{pass}_{access}"));
+    let mut wanted: BTreeSet<_> = passes.split(' ').flat_map(entries).collect();
+    wanted.extend(["Ok", "NullPointer", "TooLarge", "ShortStride"].map(String::from));
+    if passes.contains("survey") || passes.contains("gather") {
+        wanted.extend(["narrowcast_clear", "Misaligned"].map(String::from));
+    }
+    // `peak` may refuse a tensor before its grid needs a third dimension.
+    assert!(seen.remove("deep") || fields.contains("peak"));
+    assert_eq!(seen, wanted);
+}
+
+macro_rules! kernels {
+    ($($test:ident on $fake:ident: $fields:literal, $flags:literal => $passes:literal;)*) => {$(
+        #[test]
+        fn $test() {
+            compare(Fake::$fake(), $fields, $flags, $passes);
+        }
+    )*};
+}
+
+kernels! {
+    rows on cuda: "tile: [1, *], format: e4m3, scale: f32 = amax", "--input bf16" => "held gather streamed";
+    rows_in_wider_warps on hip: "tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
+        => "held gather streamed";
+    small_tiles_of_six_bits on cuda: "tile: [1, 32], format: e2m3, scale: e8m0 = pow2_ceil(amax)", "--input bf16"
+        => "held";
+    small_tiles_and_a_global_scale on hip:
+        "tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax, scale: bf16 = amax", "--input f16" => "survey held";
+    tiles_of_no_power_of_two on cuda: "tile: [1, 96], format: int4, scale: f32 = amax, zero_point: tile.min",
+        "--input f32 --unpacked" => "held";
+    columns on cuda: "tile: [*, 1], format: e4m3, scale: f32 = amax", "--input f32" => "gather streamed";
+    squares on hip: "tile: [128, 128], format: e4m3fnuz, scale: f32 = amax", "--input bf16" => "held";
+    bands_with_strips on cuda: "tile: [12, 24], format: e5m2, scale: f32 = amax",
+        "--input f16 --op fake-quantize --dtype f32" => "held";
+    odd_tiles on cuda: "tile: [3, 5], format: int8, scale: f32 = tile.max - tile.min", "--input f32"
+        => "gather streamed";
+    the_tensors_peak on cuda: "format: e4m3, global_scale: f32 = tensor.peak", "--input bf16" => "survey streamed";
+    a_tiles_peak on cuda: "tile: [*, 3], format: int8, scale: f32 = tile.peak", "--input f32" => "gather streamed";
+    stochastic_rounding on cuda: "format: int3, rounding: stochastic", "--input f32 --op fake-quantize" => "streamed";
+    dequantizing on hip: "tile: [1, 32], format: e3m2, global_scale: f32 = tensor.amax, scale: e8m0 = pow2_ceil(amax)",
+        "--input bf16 --op dequantize --dtype f32" => "streamed";
+    dequantizing_with_unread_parts on cuda:
+        "tile: [2, 16], format: e4m3, scale: f32 = amax, element: x, residual: e2m1 = x - code, value: code",
+        "--input bf16 --op dequantize" => "streamed";
+}
