@@ -15,6 +15,7 @@ pub(crate) struct Field {
     pub name: &'static str,
     /// It ends as the name must follow it.
     pub c_type: &'static str,
+    pub rust_type: &'static str,
     pub offset: usize,
     doc: &'static str,
 }
@@ -36,7 +37,13 @@ macro_rules! arguments {
         }
 
         pub(crate) const FIELDS: &[Field] = &[
-            $(Field { name: stringify!($name), c_type: $c_type, offset: offset_of!(Args, $name), doc: $doc },)*
+            $(Field {
+                name: stringify!($name),
+                c_type: $c_type,
+                rust_type: stringify!($type),
+                offset: offset_of!(Args, $name),
+                doc: $doc,
+            },)*
         ];
     };
 }

@@ -53,6 +53,10 @@ pub enum Error {
     #[error("cannot read {}", path.display())]
     #[non_exhaustive]
     Read { path: std::path::PathBuf, source: std::io::Error },
+    /// A kernel's file cannot be written.
+    #[error("cannot write {}", path.display())]
+    #[non_exhaustive]
+    Write { path: std::path::PathBuf, source: std::io::Error },
     /// The kernel was compiled for another operation.
     #[error("this kernel was compiled to {compiled}, not to {called}")]
     #[non_exhaustive]

@@ -42,7 +42,7 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
     }
 }
 
-fn content(spec: &Spec, port: Port) -> String {
+pub(super) fn content(spec: &Spec, port: Port) -> String {
     let (bits, tile) = (spec.entry_bits(port), spec.signature.recipe.tile());
     let owner = match port.level() {
         Level::Element => "each element".to_owned(),

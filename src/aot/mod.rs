@@ -16,6 +16,7 @@
 //!
 //! `docs/ahead-of-time.md` describes the files and their C functions.
 
+mod cargo;
 mod header;
 mod launcher;
 mod library;
@@ -226,7 +227,7 @@ impl Builder {
                 None => Ok(machine),
             };
         };
-        let highest = if generator == Generator::Cranelift { X86Level::V3 } else { X86Level::V4 };
+        let highest = highest_level(generator);
         machine.processor = Processor::X86(match self.level {
             Some(level) if level > highest && cfg!(feature = "mlir") => {
                 return Err(Error::Choice(format!(
@@ -253,6 +254,10 @@ impl Builder {
         };
         Ok(Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect())
     }
+}
+
+fn highest_level(generator: Generator) -> X86Level {
+    if generator == Generator::Cranelift { X86Level::V3 } else { X86Level::V4 }
 }
 
 fn generator(backend: Backend) -> Result<Generator> {

@@ -1,0 +1,61 @@
+//! Compiles each kernel, and writes the reference's bytes beside it: every part, and then the restored values.
+
+#[path = "src/sample.rs"]
+mod sample;
+
+use std::error::Error;
+use std::path::Path;
+use std::{env, fs};
+
+use narrowcast::{
+    aot, Backend, Cast, Dtype, Kernel, Operation, Packing, Part, Recipe, RunOptions, Tensor, TensorMut,
+};
+
+const RANDOM: &str =
+    "recipe r { tile: [2, 16], format: e2m3, rounding: stochastic, scale: f16 = amax / format.max }";
+
+fn write_reference(
+    name: &str,
+    recipe: &Recipe,
+    [input, output]: [Dtype; 2],
+    packing: Packing,
+    shape: &[usize],
+) -> Result<(), Box<dyn Error>> {
+    let kernel = |operation| {
+        Kernel::builder(recipe, operation, input)
+            .output(output)
+            .packing(packing)
+            .backend(Backend::Reference)
+            .compile()
+    };
+    let codes = sample::values().map(|value| input.format().encode(value.into(), Cast::IEEE));
+    let values: Vec<u8> = codes.flat_map(|code| code.to_le_bytes().into_iter().take(input.size())).collect();
+    let options = RunOptions::new().seed(sample::SEED).origin(sample::ORIGIN.0, sample::ORIGIN.1);
+    let quantized =
+        kernel(Operation::Quantize)?.quantize(Tensor::from_bytes(&values, input, shape)?, &options)?;
+    let parts = quantized.into_parts();
+    let mut restored = vec![0; sample::values().count() * output.size()];
+    let tensor = TensorMut::from_bytes(&mut restored, output, shape)?;
+    kernel(Operation::Dequantize)?.dequantize_into(parts.as_slices(), tensor, &options)?;
+
+    let bytes: Vec<u8> =
+        Part::ALL.iter().filter_map(|&part| parts.get(part)).flatten().chain(&restored).copied().collect();
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join(format!("{name}.reference")), bytes)?)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    use Dtype::{Bf16, F16, F32};
+    for (name, recipe, types, packing) in [
+        ("same_name", "mxfp4", [F32, F32], Packing::Dense),
+        ("asymmetric", "torchao/int4-asymmetric", [Bf16, F16], Packing::Unpacked),
+        ("split", "xla/split-bf16", [F32, Bf16], Packing::Dense),
+        ("random", RANDOM, [F16, F32], Packing::Dense),
+    ] {
+        let recipe = recipe.parse()?;
+        let builder = aot::Builder::new(&recipe, types[0]).name(name).output(types[1]).packing(packing);
+        builder.operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
+        write_reference(name, &recipe, types, packing, &sample::SHAPE)?;
+    }
+    write_reference("other", &"nvfp4".parse()?, [F32, F32], Packing::Dense, &sample::SHAPE)?;
+    write_reference("example", &"mxfp8".parse()?, [Bf16, F32], Packing::Dense, &[sample::values().count()])
+}

@@ -1,0 +1,25 @@
+use narrowcast::aot::X86Level::V2;
+use narrowcast::{Dtype, Operation, Recipe, aot};
+
+fn main() -> narrowcast::Result<()> {
+    let builder = aot::Builder::new(&Recipe::preset("nvfp4")?, Dtype::F32);
+    builder.clone().name("same_name").operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
+
+    // Each operation alone, with and without random bits, and at one level.
+    let random = aot::Builder::new(&"recipe r { format: int4, rounding: stochastic }".parse()?, Dtype::F32);
+    for (index, &operation) in Operation::ALL.iter().enumerate() {
+        builder
+            .clone()
+            .x86_level(V2)
+            .name(format!("Plain{index}"))
+            .operations([operation])
+            .compile_for_cargo()?;
+        random
+            .clone()
+            .x86_level(V2)
+            .name(format!("_random{index}"))
+            .operations([operation])
+            .compile_for_cargo()?;
+    }
+    Ok(())
+}

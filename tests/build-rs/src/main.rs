@@ -1,0 +1,119 @@
+//! Compares the generated functions with the reference, and prints the instruction set that they took. Its
+//! argument is the program of `examples/build-rs`, which it compares too.
+
+mod sample;
+
+use std::env;
+use std::process::Command;
+
+use half::{bf16, f16};
+use sample::SHAPE;
+
+macro_rules! kernels {
+    ($($name:ident)*) => {$(
+        mod $name {
+            include!(concat!(env!("OUT_DIR"), "/", stringify!($name), ".rs"));
+        }
+    )*};
+}
+
+kernels!(same_name asymmetric split random);
+
+macro_rules! reference {
+    ($name:literal) => {
+        &include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".reference"))[..]
+    };
+}
+
+/// It names every part, so a kernel with any other does not compile.
+macro_rules! compare {
+    ($name:literal, $kernel:ident { $($part:ident),* }, $convert:expr $(, $random:expr)?) => {
+        let input: Vec<_> = sample::values().map($convert).collect();
+        let parts = $kernel::quantize(&input, &SHAPE $(, $random)?).unwrap();
+        let restored = $kernel::dequantize(parts.as_slices(), &SHAPE).unwrap();
+        assert!($kernel::fake_quantize(&input, &SHAPE $(, $random)?).unwrap() == restored, $name);
+        let $kernel::Parts { $($part),* } = parts;
+        let restored = restored.iter().flat_map(|value| value.to_le_bytes()).collect();
+        assert!([$($part,)* restored].concat() == reference!($name), $name);
+    };
+}
+
+fn give_the_references_bytes() {
+    use other::same_name as nvfp4;
+    compare!("same_name", same_name { scales, codes }, f32::from);
+    compare!("other", nvfp4 { global_scale, scales, codes }, f32::from);
+    compare!("asymmetric", asymmetric { scales, zero_points, codes }, bf16::from_f32);
+    compare!("split", split { codes, residuals }, f32::from);
+    let bits = random::Random { seed: sample::SEED, origin: sample::ORIGIN };
+    compare!("random", random { scales, codes }, f16::from_f32, bits);
+}
+
+fn check_every_length() {
+    use same_name::*;
+    let wrong = |slice, expected, found| Some(Error::WrongLength { slice, expected, found });
+    let (shape, input) = ([2, 33], [1.0; 66]);
+    let (mut codes, mut scales, mut output) = ([9; 35], [9; 5], [9.0; 67]);
+    assert_eq!(Parts::sizes(&shape), Ok(Parts { codes: 34, scales: 4 }));
+
+    for (lengths, error) in [
+        ([65, 34, 4], wrong("input", 66, 65)),
+        ([66, 35, 4], wrong("codes", 34, 35)),
+        ([66, 34, 3], wrong("scales", 4, 3)),
+    ] {
+        let parts = Parts { codes: &mut codes[..lengths[1]], scales: &mut scales[..lengths[2]] };
+        assert_eq!(quantize_into(&input[..lengths[0]], &shape, parts).err(), error);
+    }
+    for (lengths, error) in [
+        ([67, 34, 4], wrong("output", 66, 67)),
+        ([66, 33, 4], wrong("codes", 34, 33)),
+        ([66, 34, 5], wrong("scales", 4, 5)),
+    ] {
+        let parts = Parts { codes: &codes[..lengths[1]], scales: &scales[..lengths[2]] };
+        assert_eq!(dequantize_into(parts, &shape, &mut output[..lengths[0]]).err(), error);
+    }
+    assert_eq!(fake_quantize_into(&input[1..], &shape, &mut output[..66]).err(), wrong("input", 66, 65));
+    assert_eq!(fake_quantize_into(&input, &shape, &mut output[..65]).err(), wrong("output", 66, 65));
+    assert_eq!((codes, scales, output), ([9; 35], [9; 5], [9.0; 67]));
+
+    // Nothing is allocated for a shape that the slices do not fit.
+    assert_eq!(quantize(&input, &[1 << 50]).err(), wrong("input", 1 << 50, 66));
+    assert_eq!(dequantize(Parts::default(), &[1 << 50]).err(), wrong("scales", 1 << 45, 0));
+    for shape in [&[usize::MAX, 2, 1][..], &[usize::MAX, 2], &[usize::MAX]] {
+        assert_eq!(Parts::sizes(shape), Err(Error::TooLarge));
+    }
+}
+
+fn take_empty_tensors_and_scalars() {
+    let parts = other::same_name::quantize(&[], &[0, 16]).unwrap();
+    assert_eq!((&parts.global_scale[..], parts.codes.len()), (&[0; 4][..], 0));
+    assert_eq!(other::same_name::dequantize(parts.as_slices(), &[0, 16]), Ok(vec![]));
+    assert_eq!(same_name::fake_quantize(&[5.5], &[]), Ok(vec![6.0]));
+}
+
+fn compare_the_example(program: &str) {
+    let output =
+        Command::new(program).args(sample::values().map(|value| value.to_string())).output().unwrap();
+    let count = sample::values().count();
+    let (scales, rest) = reference!("example").split_at(count / 32);
+    let (codes, restored) = rest.split_at(count);
+    let restored: Vec<f32> =
+        restored.chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap())).collect();
+    let expected = format!("codes     {codes:02x?}\nscales    {scales:02x?}\nrestored  {restored:?}\n");
+    assert!(output.status.success() && output.stdout.ends_with(expected.as_bytes()), "{output:?}");
+}
+
+fn main() {
+    match same_name::instruction_set() {
+        Ok(name) => println!("{name}"),
+        Err(error) => {
+            assert_eq!(same_name::quantize(&[1.0], &[1]), Err(same_name::Error::UnsupportedCpu));
+            return println!("{error}");
+        }
+    }
+    give_the_references_bytes();
+    check_every_length();
+    take_empty_tensors_and_scalars();
+    if let Some(program) = env::args().nth(1) {
+        compare_the_example(&program);
+    }
+}
