@@ -1,0 +1,136 @@
+//! What the files hold, and which choices are refused.
+
+use std::fs;
+
+use narrowcast::aot::{Builder, Library, Target, X86Level};
+use narrowcast::{Backend, Chip, Error, Operation};
+use object::{Object, ObjectSymbol};
+use serde_json::{Value, json};
+
+use crate::cases::CASES;
+use crate::support::{BACKENDS, preset, run};
+
+fn target(name: &str) -> Target {
+    name.parse().unwrap()
+}
+
+#[test]
+fn two_runs_in_different_folders_write_the_same_bytes() {
+    for backend in BACKENDS {
+        for flags in ["--library=static,shared", "--target=arm64-apple-darwin --library=static", "--target=x86_64-pc-windows-msvc --library=static", "--target=riscv64gc-linux-gnu"] {
+            let [first, second] = [(); 2].map(|()| {
+                let folder = tempfile::tempdir().unwrap();
+                let args = format!("compile --recipe=nvfp4 --input=bf16 -o . --backend={backend} {flags}");
+                let printed = run(folder.path(), env!("CARGO_BIN_EXE_narrowcast"), &args.split(' ').collect::<Vec<_>>());
+                let read = |line: &str| fs::read(folder.path().join(line.strip_prefix("wrote ").unwrap())).unwrap();
+                String::from_utf8(printed).unwrap().lines().map(read).collect::<Vec<_>>()
+            });
+            assert!(first.len() >= 3 && first == second, "{backend} {flags}");
+        }
+    }
+}
+
+#[test]
+fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
+    for (case, &backend) in CASES.iter().zip(BACKENDS.iter().rev().cycle()) {
+        let files = case.builder().target(target("x86_64-unknown-linux-gnu")).backend(backend).compile().unwrap();
+        let (object, header) = (object::File::parse(&files[0].bytes[..]).unwrap(), str::from_utf8(&files[1].bytes).unwrap());
+        let names = |is_defined: bool| {
+            let symbols = object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
+            symbols.map(|symbol| symbol.name().unwrap()).collect::<std::collections::BTreeSet<_>>()
+        };
+        let declarations = header.lines().filter(|line| line.starts_with("int"));
+        assert_eq!(names(true), declarations.map(|line| line.split([' ', '(']).nth(1).unwrap()).collect());
+        assert!(names(false).iter().all(|&name| name == "memcpy" && backend == Backend::Llvm), "{:?}", names(false));
+    }
+}
+
+#[test]
+fn the_manifest_describes_the_object() {
+    let builder = preset("nvfp4").target(target("x86_64-unknown-linux-gnu")).x86_level(X86Level::V3);
+    let files = builder.backend(Backend::Cranelift).compile().unwrap();
+    let manifest: Value = serde_json::from_slice(&files[2].bytes).unwrap();
+    assert_eq!(manifest["code"]["bytes"], files[0].bytes.len());
+    assert_eq!(manifest["recipe"], narrowcast::Recipe::preset("nvfp4").unwrap().to_string());
+    assert_eq!((&manifest["version"], &manifest["target"]), (&json!(1), &json!("x86_64-unknown-linux-gnu")));
+
+    let cpu = &manifest["cpu"];
+    let has = |feature: &str| cpu["features"].as_array().unwrap().contains(&json!(feature));
+    assert!(cpu["level"] == "x86-64-v3" && has("sse4.1") && has("avx2") && !has("avx512f"));
+    assert_eq!(cpu["buffers"][3], json!({"name": "scales", "number": 3, "format": "e4m3", "entry_bits": 8, "covers": [1, 16]}));
+    let quantize = json!({
+        "operation": "quantize",
+        "function": "nvfp4_quantize",
+        "buffers": ["input", "global_scale", "scales", "codes"],
+        "phases": [
+            {"phase": "reduce", "least_elements": 65536, "most_units": 1024},
+            {"phase": "combine"},
+            {"phase": "main", "unit": [1, 1024], "joins_rows_at": 16},
+        ],
+    });
+    assert_eq!(cpu["operations"][0], quantize);
+
+    // No release may move these.
+    let fields = "size rows columns input input_stride output output_stride global_scale scales zero_points codes \
+        residuals seed row_origin column_origin workspace";
+    for (position, name) in fields.split(' ').enumerate() {
+        let argument = &cpu["arguments"][position];
+        assert_eq!((&argument["name"], &argument["offset"]), (&json!(name), &json!(8 * position)));
+    }
+}
+
+fn assert_refused(builder: Builder, cause: &str) {
+    let error = builder.compile().unwrap_err();
+    assert!(matches!(error, Error::Choice(_)) && error.to_string().contains(cause), "{error}");
+}
+
+#[test]
+fn a_name_must_be_a_c_identifier() {
+    for name in ["", "4bit", "a-b", "a b", "../up", "naïve", "a\0", "k\n", "x(){}", "int", "_Bool"] {
+        assert_refused(preset("mxfp8").name(name), "C identifier");
+    }
+    assert_refused(preset("mxfp8").name("k".repeat(201)), "at most 200");
+    // Each of these means something to one of the code generators.
+    for (name, &backend) in ["llvm", "main", "_", "L"].into_iter().zip(BACKENDS.iter().rev().cycle()) {
+        assert_eq!(preset("mxfp8").name(name).backend(backend).compile().unwrap()[0].name, format!("{name}.o"));
+    }
+}
+
+#[test]
+fn choices_that_do_not_go_together_are_refused() {
+    let on = |name| preset("mxfp8").target(target(name));
+    assert_refused(on("host").operations([]), "at least one operation");
+    assert_refused(on("host").backend(Backend::Reference), "writes no objects");
+    assert_refused(on("aarch64-linux-gnu").x86_level(X86Level::V3), "is no level of aarch64");
+    assert_refused(on("x86_64-pc-windows-msvc").library(Library::Shared), "link the object into your DLL");
+    assert_refused(on("riscv64-linux-gnu").library(Library::Shared), "needs its C compiler");
+    assert_refused(on("sm_90").library(Library::Static), "has no library");
+    assert_refused(on("sm_90").backend(Backend::Cranelift), "choices for a CPU");
+    assert_refused(on("gfx942").operations([Operation::Quantize, Operation::Dequantize]), "does one operation");
+    let wide = on("x86_64-linux-gnu").x86_level(X86Level::V4).backend(Backend::Cranelift).compile().unwrap_err();
+    assert!(wide.to_string().contains(if cfg!(feature = "mlir") { "needs the llvm" } else { "--features mlir" }));
+    for (linker, cause) in [("no-such-linker", "no-such-linker: "), ("false", "false: exit status: 1")] {
+        let error = on("host").library(Library::Shared).linker(linker).compile().unwrap_err();
+        assert!(matches!(error, Error::Link(_)) && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
+    assert_eq!(target(" SM_90 ").chip(), Some(Chip::Sm90));
+    assert_eq!(target("AArch64-Unknown-Linux-musl").chip(), None);
+    for (text, cause) in [
+        ("sm_75", "the choices are host, sm_80"),
+        ("", "unknown target"),
+        ("x86_64_v3", "x86-64-v3 is a level"),
+        ("x86_64", "name a system too"),
+        ("i686-unknown-linux-gnu", "the architectures are"),
+        ("aarch64_be-unknown-linux-gnu", "the architectures are"),
+        ("x86_64-unknown-linux-gnux32", "64-bit pointers"),
+        ("riscv64imac-unknown-none-elf", "name riscv64gc"),
+        ("riscv64gc-unknown-freebsd", "ask Linux"),
+    ] {
+        let error = text.parse::<Target>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{text}: {error}");
+    }
+}

@@ -1,0 +1,248 @@
+//! Many kernels linked into one C program, on this CPU or under QEMU.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Output};
+
+use narrowcast::abi::{Buffer, Status};
+use narrowcast::aot::{Builder, Library, X86Level};
+use narrowcast::{Backend, Dtype, Kernel, Operation, Packing, Recipe};
+use tempfile::TempDir;
+
+use crate::cases::{CASES, Call, Case, ORIGIN, SEED};
+use crate::support::{BACKENDS, STRICT, preset, run, succeeded, write};
+use crate::tools::is_installed;
+
+/// `run.c`, linked with some cases' kernels.
+struct Program<'a> {
+    folder: TempDir,
+    cases: &'a [Case],
+}
+
+impl<'a> Program<'a> {
+    fn new(cases: &'a [Case], choose: impl Fn(Builder) -> Builder, compiler: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        cases.iter().for_each(|case| write(folder.path(), &choose(case.builder())));
+        Self::link(folder, cases, compiler)
+    }
+
+    fn link(folder: TempDir, cases: &'a [Case], compiler: &[&str]) -> Self {
+        let (mut includes, mut table) = (String::new(), String::new());
+        for case in cases {
+            includes += &format!("#include \"{}.h\"\n", case.name);
+            for &(operation, _) in &case.operations {
+                table += &format!(" OPERATION({}, {})", case.name, case.function(operation));
+            }
+        }
+        fs::write(folder.path().join("kernels.h"), format!("{includes}#define OPERATIONS{table}\n")).unwrap();
+        fs::write(folder.path().join("run.c"), include_str!("run.c")).unwrap();
+        let objects: Vec<String> = cases.iter().map(|case| format!("{}.o", case.name)).collect();
+        let mut args = [&STRICT[..], &["-std=c99", "-pthread", "-Wl,--fatal-warnings", "run.c"], &compiler[1..]].concat();
+        args.extend(objects.iter().map(String::as_str));
+        run(folder.path(), compiler[0], &args);
+        Self { folder, cases }
+    }
+
+    /// Each call, with its kernel's place in the program's table.
+    fn calls(&self) -> impl Iterator<Item = (usize, String, &'a Call)> {
+        let operations = self.cases.iter().flat_map(|case| case.operations.iter().map(move |each| (case, each)));
+        operations.enumerate().flat_map(|(index, (case, (operation, calls)))| {
+            calls.iter().map(move |call| (index, format!("{operation} {:?} of {}", call.shape, case.recipe), call))
+        })
+    }
+
+    /// Makes every call: whole for 0 threads, and else in ranges.
+    fn output(&self, runner: &[&str], threads: u64) -> Output {
+        let mut jobs = Vec::new();
+        for (index, _, call) in self.calls() {
+            let bits = |buffers: &[(Buffer, _)]| buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum();
+            let [rows, columns, stride] = call.shape.map(|size| size as u64);
+            let words =
+                [index as u64, threads, rows, columns, stride, SEED, ORIGIN[0], ORIGIN[1], bits(&call.reads), bits(&call.writes)];
+            jobs.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+            call.reads.iter().for_each(|(_, bytes)| jobs.extend(bytes));
+        }
+        let path = self.folder.path().join("jobs");
+        fs::write(&path, jobs).unwrap();
+        let mut command = Command::new("env");
+        command.args(runner).arg("./a.out").current_dir(&self.folder).stdin(File::open(path).unwrap());
+        command.output().unwrap()
+    }
+
+    fn assert_matches_the_reference(&self, runner: &[&str], what: &str) {
+        for threads in [0, 3] {
+            let printed = succeeded(self.output(runner, threads), what);
+            let mut rest = &printed[..];
+            for (_, name, call) in self.calls() {
+                for (buffer, expected) in &call.writes {
+                    let found = rest.split_off(..expected.len());
+                    assert!(found == Some(expected), "{what}, {threads} threads: {buffer:?} of {name}");
+                }
+            }
+            assert!(rest.is_empty(), "{what}");
+        }
+    }
+
+    fn assert_refuses(&self, runner: &[&str]) {
+        let output = self.output(runner, 0);
+        assert_eq!(output.status.code(), Some(-(Status::UnsupportedCpu as i32)), "{runner:?}: {output:?}");
+    }
+}
+
+fn for_triple(triple: &str, backend: Backend) -> impl Fn(Builder) -> Builder {
+    move |builder| builder.target(triple.parse().unwrap()).backend(backend)
+}
+
+fn x86_program(cases: &[Case], backend: Backend, level: X86Level) -> Program<'_> {
+    let choose = for_triple("x86_64-unknown-linux-gnu", backend);
+    Program::new(cases, |builder| choose(builder).x86_level(level), &["cc", "-pie", "-fPIE"])
+}
+
+#[test]
+fn x86_64_v2_runs_on_a_nehalem_and_refuses_a_core_2() {
+    if !is_installed("qemu-x86_64") {
+        return;
+    }
+    for &backend in BACKENDS {
+        let program = x86_program(&CASES, backend, X86Level::V2);
+        program.assert_matches_the_reference(&["qemu-x86_64", "-cpu", "Nehalem"], backend.name());
+        for cpu in ["Opteron_G1", "core2duo", "Nehalem,-sse4.1", "Nehalem,-popcnt", "Nehalem,-lahf-lm"] {
+            program.assert_refuses(&["qemu-x86_64", "-cpu", cpu]);
+        }
+    }
+}
+
+#[test]
+fn x86_64_v3_runs_and_refuses_a_cpu_that_lacks_any_of_its_features() {
+    if !is_installed("qemu-x86_64") {
+        return;
+    }
+    let runner: &[&str] = if is_x86_feature_detected!("avx2") { &[] } else { &["qemu-x86_64", "-cpu", "Haswell"] };
+    for &backend in BACKENDS {
+        let program = x86_program(&CASES, backend, X86Level::V3);
+        program.assert_matches_the_reference(runner, backend.name());
+        program.assert_refuses(&["qemu-x86_64", "-cpu", "Opteron_G1"]);
+        // Without BMI1, glibc itself cannot start.
+        for feature in ["avx", "avx2", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"] {
+            program.assert_refuses(&["qemu-x86_64", "-cpu", &format!("Haswell,-{feature}")]);
+        }
+    }
+}
+
+/// QEMU has no AVX-512, so these kernels run only on a CPU that has it.
+#[test]
+#[cfg(feature = "mlir")]
+fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
+    let disassembler = crate::support::llvm_tool("llvm-objdump");
+    if !is_installed("qemu-x86_64") || !is_installed(&disassembler) {
+        return;
+    }
+    let program = x86_program(&CASES, Backend::Llvm, X86Level::V4);
+    program.assert_refuses(&["qemu-x86_64", "-cpu", "Haswell"]);
+    if is_x86_feature_detected!("avx512vl") {
+        program.assert_matches_the_reference(&[], "AVX-512");
+    }
+    let text = |case: &Case| run(program.folder.path(), &disassembler, &["-d", &format!("{}.o", case.name)]);
+    let texts: Vec<String> = CASES.iter().map(|case| String::from_utf8(text(case)).unwrap()).collect();
+    for name in ["vpacksswb", "vpackuswb", "vpackssdw", "vpackusdw", "vpshufb", "vpmaddwd", "vpmaddubsw", "vpmaxsw"] {
+        let mut lines = texts.iter().flat_map(|text| text.lines());
+        assert!(lines.any(|line| line.contains(name) && line.contains("%zmm")), "no 64-byte {name}");
+    }
+    assert!(texts.iter().all(|text| text.contains("prefetcht0") && text.contains("sfence")));
+}
+
+#[test]
+fn aarch64_matches_the_reference_under_qemu() {
+    if !is_installed("qemu-aarch64") || !is_installed("aarch64-linux-gnu-gcc") {
+        return;
+    }
+    // An output of this size is written past the caches.
+    let recipe = Recipe::preset("mxfp8").unwrap();
+    let kernel = Kernel::new(&recipe, Operation::Dequantize, Dtype::F32).unwrap();
+    let operations = vec![(Operation::Dequantize, vec![Call::new(&kernel, Operation::Dequantize, Dtype::F32, [1024, 4128, 0])])];
+    let large = [Case { name: "large".into(), recipe, dtype: Dtype::F32, packing: Packing::Dense, operations }];
+    for &backend in BACKENDS {
+        for cases in [&CASES[..], &large] {
+            let choose = for_triple("aarch64-unknown-linux-gnu", backend);
+            let program = Program::new(cases, choose, &["aarch64-linux-gnu-gcc", "-static-pie"]);
+            program.assert_matches_the_reference(&["qemu-aarch64", "-cpu", "cortex-a53"], backend.name());
+        }
+    }
+}
+
+#[test]
+fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() {
+    if !is_installed("qemu-riscv64") || !is_installed("riscv64-linux-gnu-gcc") {
+        return;
+    }
+    let version = String::from_utf8(run(Path::new("."), "qemu-riscv64", &["--version"])).unwrap();
+    let is_old = ["version 7.", "version 8.0"].iter().any(|old| version.contains(old));
+    let reports: &[&str] = if is_old { &["REPORT_VECTORS=1"] } else { &[] };
+    for &backend in BACKENDS {
+        let compiler = ["riscv64-linux-gnu-gcc", "-static", "-DREPORT_VECTORS", "-Wl,--wrap=getauxval"];
+        let program = Program::new(&CASES, for_triple("riscv64gc-unknown-linux-gnu", backend), &compiler);
+        for length in [128, 256] {
+            let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
+            program.assert_matches_the_reference(&[reports, &["qemu-riscv64", "-cpu", &cpu]].concat(), backend.name());
+        }
+        program.assert_refuses(&["qemu-riscv64", "-cpu", "rv64,v=false"]);
+    }
+}
+
+#[test]
+#[cfg(feature = "mlir")]
+fn the_stock_tools_compile_emitted_mlir() {
+    const PASSES: &str = "--pass-pipeline=builtin.module(convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts)";
+    assert!(include_str!("../../docs/ahead-of-time.md").contains(&PASSES[16..]));
+    let [opt, translate, llc] = ["mlir-opt", "mlir-translate", "llc"].map(crate::support::llvm_tool);
+    if ![&opt, &translate, &llc].iter().all(is_installed) {
+        return;
+    }
+    let (folder, case) = (tempfile::tempdir().unwrap(), &CASES[0]);
+    let (path, recipe) = (folder.path(), case.recipe.to_string());
+    let compile = ["compile", "--recipe", &recipe, "--input", case.dtype.name(), "--name", "k0", "-o", "."];
+    run(path, env!("CARGO_BIN_EXE_narrowcast"), &compile);
+    fs::remove_file(path.join("k0.o")).unwrap();
+    run(path, env!("CARGO_BIN_EXE_narrowcast"), &[&compile[..], &["--emit", "mlir"]].concat());
+    run(path, &opt, &["k0.mlir", PASSES, "-o", "low.mlir"]);
+    run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
+    run(path, &llc, &["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"]);
+    Program::link(folder, &CASES[..1], &["cc"]).assert_matches_the_reference(&[], "stock tools");
+}
+
+#[test]
+fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
+    if !is_installed("c++") {
+        return;
+    }
+    for &backend in BACKENDS {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path();
+        write(path, &preset("nvfp4").backend(backend).library(Library::Static));
+        write(path, &preset("mxfp8").backend(backend).library(Library::Shared));
+        fs::write(path.join("errors.c"), include_str!("errors.c")).unwrap();
+        for [compiler, language, standard] in [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]] {
+            let args = [language, standard, "errors.c", "-L.", "-lnvfp4", "-lmxfp8", "-Wl,-rpath,$ORIGIN"];
+            run(path, compiler, &[&STRICT[..], &args].concat());
+            run(path, path.join("a.out").to_str().unwrap(), &[]);
+        }
+    }
+}
+
+#[test]
+fn a_cross_compiler_links_a_shared_library() {
+    for (triple, linker, architecture) in [
+        ("aarch64-linux-gnu", "aarch64-linux-gnu-gcc", object::Architecture::Aarch64),
+        ("riscv64gc-unknown-linux-gnu", "riscv64-linux-gnu-gcc", object::Architecture::Riscv64),
+    ] {
+        for &backend in BACKENDS.iter().filter(|_| is_installed(linker)) {
+            let builder = for_triple(triple, backend)(preset("mxfp8")).library(Library::Shared).linker(linker);
+            let library = builder.compile().unwrap().pop().unwrap();
+            let parsed = object::File::parse(&library.bytes[..]).unwrap();
+            assert_eq!(object::Object::architecture(&parsed), architecture);
+            assert!(crate::foreign::export(&parsed, "mxfp8_quantize_range").is_some());
+        }
+    }
+}

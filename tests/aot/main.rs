@@ -1,0 +1,9 @@
+//! Ahead-of-time kernels for CPUs, as C programs in other folders use them.
+
+mod cases;
+mod files;
+mod foreign;
+mod linux;
+mod support;
+#[path = "../common/tools.rs"]
+mod tools;

@@ -1,0 +1,116 @@
+// Runs the jobs on standard input with the kernels of kernels.h, and prints the buffers that each has written.
+//
+// A job is the words of `struct job`, and then the content of each buffer that the operation reads.
+
+#define _DEFAULT_SOURCE
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "kernels.h"
+
+#define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
+
+struct operation {
+    int64_t (*bytes)(const narrowcast_args *, int);
+    int (*whole)(const narrowcast_args *);
+    int phases;
+    int64_t (*units)(const narrowcast_args *, int);
+    int (*range)(const narrowcast_args *, int, int64_t, int64_t);
+};
+
+#define OPERATION(name, f) {name##_bytes, f, f##_phases, f##_units, f##_range},
+static const struct operation operations[] = {OPERATIONS};
+
+struct job {
+    uint64_t operation, threads, rows, columns, stride, seed, row_origin, column_origin;
+    uint64_t reads, writes; // A bit for each buffer.
+};
+
+struct share {
+    const struct operation *operation;
+    const narrowcast_args *args;
+    int phase;
+    int64_t begin, end;
+};
+
+static void *run_share(void *pointer) {
+    const struct share *share = pointer;
+    REQUIRE(share->operation->range(share->args, share->phase, share->begin, share->end) == NARROWCAST_OK);
+    return NULL;
+}
+
+static void run_on_threads(const struct operation *operation, const narrowcast_args *args, int count) {
+    for (int phase = 0; phase < operation->phases; phase++) {
+        int64_t units = operation->units(args, phase);
+        pthread_t threads[8];
+        struct share shares[8];
+        REQUIRE(units >= 0);
+        for (int i = count - 1; i >= 0; i--) {
+            shares[i] = (struct share){operation, args, phase, units * i / count, units * (i + 1) / count};
+            REQUIRE(pthread_create(&threads[i], NULL, run_share, &shares[i]) == 0);
+        }
+        for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+    }
+}
+
+// Memory that ends at an inaccessible page, or null for no bytes. It is never freed.
+static char *guarded(size_t bytes) {
+    if (bytes == 0) return NULL;
+    size_t page = 1 << 16, room = (bytes + page - 1) / page * page;
+    char *start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(start != MAP_FAILED && mprotect(start + room, page, PROT_NONE) == 0);
+    return memset(start + room - bytes, 0xa5, bytes);
+}
+
+int main(void) {
+    struct job job;
+    while (fread(&job, sizeof job, 1, stdin) == 1) {
+        const struct operation *operation = &operations[job.operation];
+        narrowcast_args args = {.size = sizeof args, .rows = job.rows, .columns = job.columns, .seed = job.seed};
+        args.input_stride = args.output_stride = job.stride;
+        args.row_origin = job.row_origin;
+        args.column_origin = job.column_origin;
+
+        char *buffers[NARROWCAST_WORKSPACE + 1];
+        size_t sizes[NARROWCAST_WORKSPACE + 1];
+        for (int i = 0; i <= NARROWCAST_WORKSPACE; i++) {
+            int is_used = i == NARROWCAST_WORKSPACE ? job.threads > 0 : (job.reads | job.writes) >> i & 1;
+            REQUIRE(operation->bytes(&args, i) >= 0);
+            sizes[i] = is_used ? operation->bytes(&args, i) : 0;
+            buffers[i] = guarded(sizes[i]);
+            if (job.reads >> i & 1 && sizes[i] > 0) REQUIRE(fread(buffers[i], sizes[i], 1, stdin) == 1);
+        }
+        args.input = buffers[NARROWCAST_INPUT];
+        args.output = buffers[NARROWCAST_OUTPUT];
+        args.global_scale = buffers[NARROWCAST_GLOBAL_SCALE];
+        args.scales = buffers[NARROWCAST_SCALES];
+        args.zero_points = buffers[NARROWCAST_ZERO_POINTS];
+        args.codes = buffers[NARROWCAST_CODES];
+        args.residuals = buffers[NARROWCAST_RESIDUALS];
+        args.workspace = buffers[NARROWCAST_WORKSPACE];
+
+        if (job.threads > 0) {
+            run_on_threads(operation, &args, (int)job.threads);
+        } else {
+            int status = operation->whole(&args);
+            if (status != NARROWCAST_OK) return -status;
+        }
+        for (int i = 0; i < NARROWCAST_WORKSPACE; i++) {
+            if (job.writes >> i & 1 && sizes[i] > 0) fwrite(buffers[i], sizes[i], 1, stdout);
+        }
+    }
+    return 0;
+}
+
+// Before version 8.1, QEMU runs RISC-V's vectors but leaves them out of AT_HWCAP.
+#ifdef REPORT_VECTORS
+unsigned long __real_getauxval(unsigned long key);
+unsigned long __wrap_getauxval(unsigned long key) {
+    int adds_vectors = key == 16 && getenv("REPORT_VECTORS") != NULL;
+    return __real_getauxval(key) | (unsigned long)adds_vectors << ('V' - 'A');
+}
+#endif
