@@ -3,33 +3,11 @@
 use narrowcast::{Cast, Dtype, Format, Layout, Overflow, Packing, Part, Parts, Rounding, RunOptions};
 use safetensors::SafeTensors;
 
+use crate::recipes::{CUSTOM_FORMATS, element_formats};
 use crate::support::*;
 
 const GOLDEN_FORMATS: [&str; 11] =
     ["e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz", "e3m4", "e2m3", "e3m2", "e2m1", "e8m0", "bf16", "f16"];
-
-/// Formats that reach the corners of what `float(...)` and `codebook(...)` allow.
-pub const CUSTOM_FORMATS: [&str; 19] = [
-    "float(exponent = 1, mantissa = 0, bias = 1, specials = none)",
-    "float(exponent = 1, mantissa = 2, bias = 0, specials = none)",
-    "float(exponent = 1, mantissa = 6, bias = -5, specials = nan)",
-    "float(exponent = 2, mantissa = 2, bias = 1, specials = ieee)",
-    "float(exponent = 3, mantissa = 0, bias = 3, specials = fnuz)",
-    "float(exponent = 3, mantissa = 1, bias = 3, specials = nan)",
-    "float(exponent = 4, mantissa = 0, bias = 7, specials = none)",
-    "float(exponent = 5, mantissa = 1, bias = 119, specials = ieee)",
-    "float(exponent = 6, mantissa = 1, bias = 31, specials = none)",
-    "float(exponent = 7, mantissa = 0, bias = 2, specials = nan)",
-    "float(exponent = 4, mantissa = 3, bias = 126, specials = ieee)",
-    "float(exponent = 5, mantissa = 3, bias = 15, specials = nan, signed = false)",
-    "float(exponent = 4, mantissa = 0, bias = 8, specials = none, signed = false, zero = false)",
-    "float(exponent = 8, mantissa = 3, bias = 127, specials = ieee)",
-    "float(exponent = 3, mantissa = 13, bias = 2, specials = none, signed = false)",
-    "float(exponent = 5, mantissa = 11, bias = 15, specials = none, signed = false)",
-    "codebook(1.0000001, 1.0000002, 100)",
-    "codebook(-1, -0.3, 0, 0.1, 0.5)",
-    "codebook(-9, -8, -7, -6, -5, -4, -3, -2, -1, -0.0, 1e-40, 1, 2, 3, 4.1, 5, 6, 7, 1e30)",
-];
 
 fn golden(format: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/golden/casts/{format}.safetensors", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -93,11 +71,6 @@ fn golden_values_hold() {
             assert_same_codes(&values, &wanted, &[], format!("{name} on {backend}"));
         }
     }
-}
-
-pub fn element_formats() -> Vec<String> {
-    let named = Format::named().filter(|(_, format)| format.bits() <= 16).map(|(name, _)| name);
-    named.chain(CUSTOM_FORMATS).map(str::to_owned).collect()
 }
 
 /// The `rounding` and `overflow` fields that make a difference to a format.

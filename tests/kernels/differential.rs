@@ -2,47 +2,19 @@
 //!
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another run.
 
-use narrowcast::{Backend, Cast, Dtype, Packing, Parts, Recipe, RunOptions};
+use narrowcast::{Backend, Dtype, Packing, Parts, Recipe, RunOptions};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use crate::patterns::patterned;
 use crate::recipes::{any_preset, any_recipe};
 use crate::support::*;
 
 /// One case in so many goes to a slow back end.
 const GAP: usize = 2;
-
-/// Runs of different kinds of value, so that some tiles pass every guard and others fail each.
-fn patterned(dtype: Dtype, shape: &[usize], rng: &mut Pcg64) -> Wide {
-    let (format, count) = (dtype.format(), shape.iter().product());
-    let sign = 1 << (format.bits() - 1);
-    let (has_specials, spread) = (rng.random_bool(0.3), [2, 12, 40, 150][rng.random_range(0..4)]);
-    let mut bits = Vec::new();
-    while bits.len() < count {
-        let (kind, length) = (rng.random_range(0..10), [1, 5, 32, 64, 200, 2000][rng.random_range(0..6)]);
-        let scale = 2_f64.powi(rng.random_range(-spread..=spread));
-        let finite = |value: f64| format.encode(value, Cast::SATURATING);
-        bits.extend((0..length).map(|_| {
-            match kind {
-                0 => rng.random::<u32>() & sign,
-                1 if has_specials => rng.random(),
-                2 if has_specials && rng.random_bool(0.1) => {
-                    (format.max_code() + rng.random_range(0..3)) | (rng.random::<u32>() & sign)
-                }
-                3 => finite(f64::from(rng.random_range(-64..=64)) / 8.0 * scale),
-                4 => finite(rng.random_range(-1.0..1.0) * scale * 2_f64.powi(-rng.random_range(0..24))),
-                5 => finite(f64::from(rng.random_range(1..=512)) * scale)
-                    .wrapping_add_signed(rng.random_range(-1..=0)),
-                6 if spread > 12 => rng.random_range(0..300) | (rng.random::<u32>() & sign),
-                _ => finite((rng.random_range(-1.0..1.0) + rng.random_range(-1.0..1.0)) * scale),
-            }
-        }));
-    }
-    Wide::from_bits(dtype, shape, bits.into_iter().take(count))
-}
 
 fn shape() -> impl Strategy<Value = Vec<usize>> {
     prop_oneof![

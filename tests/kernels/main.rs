@@ -8,8 +8,11 @@ mod casts;
 mod differential;
 mod division;
 mod edges;
+#[path = "../common/fenced.rs"]
+mod fenced;
 mod gpu;
 mod limits;
+mod patterns;
 mod recipes;
 mod stochastic;
 mod support;

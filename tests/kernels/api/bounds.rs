@@ -1,47 +1,13 @@
 //! Every buffer lies flush against an inaccessible page, so a stray read or write ends the process.
 
 use narrowcast::{Backend, Dtype, Operation, Packing, Parts, Recipe, Tensor, TensorMut};
-use region::{Allocation, Protection};
+use region::Protection;
 
+use crate::fenced::{Fenced, Flush};
 use crate::support::*;
 
 const SHAPES: [[usize; 2]; 9] =
     [[1, 1], [1, 15], [2, 16], [3, 31], [2, 33], [4, 64], [17, 5], [33, 47], [2, 1027]];
-
-#[derive(Clone, Copy, Debug)]
-enum Flush {
-    Start,
-    End,
-}
-
-/// Bytes between two inaccessible pages.
-struct Fenced {
-    pages: Allocation,
-    start: usize,
-    length: usize,
-}
-
-impl Fenced {
-    fn new(bytes: &[u8], flush: Flush) -> Self {
-        let page = region::page::size();
-        let inside = bytes.len().next_multiple_of(page);
-        let pages = region::alloc(inside + 2 * page, Protection::NONE).unwrap();
-        // SAFETY: the range lies within this new allocation, to which nothing refers yet.
-        unsafe { region::protect(pages.as_ptr::<u8>().add(page), inside, Protection::READ_WRITE) }.unwrap();
-        let start = match flush {
-            Flush::Start => page,
-            Flush::End => page + inside - bytes.len(),
-        };
-        let mut fenced = Self { pages, start, length: bytes.len() };
-        fenced.bytes().copy_from_slice(bytes);
-        fenced
-    }
-
-    fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the range lies within the accessible pages, which are initialized and borrowed with `self`.
-        unsafe { std::slice::from_raw_parts_mut(self.pages.as_mut_ptr::<u8>().add(self.start), self.length) }
-    }
-}
 
 #[test]
 fn the_byte_beyond_a_fenced_buffer_is_inaccessible() {

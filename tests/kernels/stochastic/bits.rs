@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::stochastic;
-use crate::casts::CUSTOM_FORMATS;
+use crate::recipes::CUSTOM_FORMATS;
 use crate::support::*;
 
 /// These come from a separate implementation in Python. Stored files depend on them: never renew them.
