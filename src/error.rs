@@ -46,6 +46,9 @@ pub enum Error {
     /// A launch on device memory was refused, and nothing was queued.
     #[error("cannot launch the kernel: {0}")]
     Launch(String),
+    /// A kernel was not put into the caller's function or module, which is unchanged.
+    #[error("cannot embed the kernel: {0}")]
+    Embed(String),
     /// A stored kernel is damaged, or is not one that this release reads.
     #[error("cannot use the stored kernel: {0}")]
     Stored(String),

@@ -18,6 +18,7 @@
 //! | Run it on a slice | [`quantize`], [`Quantized::dequantize`], [`fake_quantize`] |
 //! | Run it on your own buffers, or choose threads, a seed or a back end | [`Kernel`], [`RunOptions`], [`Layout`] |
 //! | Store a GPU kernel, or launch one on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] |
+//! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] |
 //! | Work with single values | [`Format`], [`scalar`] |
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
@@ -31,6 +32,7 @@ mod chip;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+pub mod embed;
 mod error;
 #[cfg(feature = "cli")]
 mod file;
@@ -87,6 +89,10 @@ mod stochastic_rounding_page {}
 #[cfg(all(doctest, feature = "gpu"))]
 #[doc = include_str!("../docs/launching.md")]
 mod launching_page {}
+
+#[cfg(all(doctest, feature = "mlir"))]
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

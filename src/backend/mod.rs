@@ -5,6 +5,7 @@ pub(crate) mod cranelift;
 pub(crate) mod entry;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+pub(crate) mod inline;
 #[cfg(feature = "mlir")]
 pub(crate) mod mlir;
 pub(crate) mod native;

@@ -140,7 +140,12 @@ impl Schedule {
 }
 
 /// The values of `level` that `roots` need, looking no further than those where `stops` holds.
-fn frontier(program: &Program, roots: Vec<Value>, level: Level, stops: impl Fn(Value) -> bool) -> Vec<Value> {
+pub(crate) fn frontier(
+    program: &Program,
+    roots: Vec<Value>,
+    level: Level,
+    stops: impl Fn(Value) -> bool,
+) -> Vec<Value> {
     let is_boundary = |value: Value| program[value].level == level && stops(value);
     let mut needed = program.reachable(roots, |value, inst| {
         if is_boundary(value) || matches!(inst.op, Op::Reduce(..)) { &[] } else { &inst.args[..] }

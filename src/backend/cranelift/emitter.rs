@@ -58,8 +58,8 @@ pub(super) struct Preheader {
 
 pub(super) struct Emitter<'f> {
     cursor: FuncCursor<'f>,
-    scratch_slot: StackSlot,
-    scratch: Value,
+    /// The function's stack memory, and its address.
+    scratch: Option<(StackSlot, Value)>,
     pub preheader: Option<Preheader>,
 }
 
@@ -83,7 +83,12 @@ impl<'f> Emitter<'f> {
         function.layout.append_block(entry);
         let mut cursor = FuncCursor::new(function).at_bottom(entry);
         let scratch = cursor.ins().stack_addr(I64, scratch_slot, 0);
-        (Self { cursor, scratch_slot, scratch, preheader: None }, params)
+        (Self { cursor, scratch: Some((scratch_slot, scratch)), preheader: None }, params)
+    }
+
+    /// For straight-line code without stack memory, in a function that someone else is building.
+    pub fn at(cursor: FuncCursor<'f>) -> Self {
+        Self { cursor, scratch: None, preheader: None }
     }
 
     pub fn ins(&mut self) -> impl InstBuilder<'_> {
@@ -132,9 +137,10 @@ impl<'f> Emitter<'f> {
 
     /// Reserves stack memory, aligned for vectors.
     pub fn allocate(&mut self, bytes: usize) -> Address {
-        let size = &mut self.cursor.func.sized_stack_slots[self.scratch_slot].size;
+        let (slot, base) = self.scratch.expect("only a kernel's own functions use the stack");
+        let size = &mut self.cursor.func.sized_stack_slots[slot].size;
         let offset = std::mem::replace(size, *size + bytes.next_multiple_of(VECTOR) as u32);
-        Address { base: self.scratch, offset: offset as i32 }
+        Address { base, offset: offset as i32 }
     }
 
     pub fn load(&mut self, ty: Type, from: Address) -> Value {
@@ -325,6 +331,6 @@ impl<'f> Emitter<'f> {
     }
 }
 
-fn block_args(values: &[Value]) -> Vec<BlockArg> {
+pub(super) fn block_args(values: &[Value]) -> Vec<BlockArg> {
     values.iter().map(|&value| value.into()).collect()
 }

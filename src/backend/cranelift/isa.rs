@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use target_lexicon::Architecture;
 
@@ -12,6 +12,12 @@ pub(in crate::backend) fn host_isa() -> Result<&'static OwnedTargetIsa> {
     static HOST: LazyLock<Result<OwnedTargetIsa, String>> =
         LazyLock::new(|| cranelift_native::builder().map_err(str::to_owned).and_then(with_vectors));
     HOST.as_ref().map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason: reason.clone() })
+}
+
+/// Another compiler's target, as phases are compiled for it, if it has the vector instructions that they need.
+pub(crate) fn vectors_of(target: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
+    let vectors = with_vectors(isa::Builder::from_target_isa(target));
+    vectors.map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason })
 }
 
 pub(super) fn finish(builder: isa::Builder, choices: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {

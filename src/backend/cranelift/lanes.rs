@@ -48,6 +48,7 @@ struct Register {
     sameness: Sameness,
 }
 
+#[derive(Clone)]
 pub(super) struct Lanes<'a> {
     program: &'a Program,
     count: usize,
@@ -63,6 +64,18 @@ impl<'a> Lanes<'a> {
         sources: impl IntoIterator<Item = (Value, Source)>,
     ) -> Self {
         Self { program, count, sources: sources.into_iter().collect(), registers: HashMap::new() }
+    }
+
+    /// Gives a value all its parts.
+    pub fn supply(&mut self, value: Value, parts: &[ir::Value]) {
+        for (part, &register) in parts.iter().enumerate() {
+            self.registers.insert((value, part), Register { value: register, sameness: Sameness::Varying });
+        }
+    }
+
+    /// Gives a value a register whose lanes are all equal.
+    pub fn supply_uniform(&mut self, value: Value, register: ir::Value) {
+        self.registers.insert((value, 0), Register { value: register, sameness: Sameness::Uniform });
     }
 
     pub fn source(&self, value: Value) -> Option<Source> {

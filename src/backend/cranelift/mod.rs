@@ -2,6 +2,7 @@
 
 mod elements;
 mod emitter;
+pub(crate) mod inline;
 mod instructions;
 mod isa;
 mod jit;
@@ -21,14 +22,15 @@ mod trouble;
 
 use cranelift_module::{FuncId, Module};
 pub(super) use isa::host_isa;
+pub(crate) use isa::vectors_of;
 use narrowcast_ir::internal::Target;
 
 use super::entry::Exports;
 use super::native::Native;
 use super::{Engine, Spec};
+use crate::Result;
 use crate::name::Name;
 use crate::schedule::Schedule;
-use crate::{Backend, Error, Result};
 
 pub(super) fn schedule(spec: &Spec) -> Result<Schedule> {
     Schedule::new(spec.stages(&Target::default())?.legalized, spec.signature.recipe.tile(), emitter::VECTOR)
@@ -44,7 +46,6 @@ pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
 /// Defines a kernel's C functions in another compiler's module, and returns their names and ids. A refusal leaves
 /// the module as it was.
 pub(crate) fn define(module: &mut dyn Module, name: &Name, specs: &[Spec]) -> Result<Vec<(String, FuncId)>> {
-    let vectors = isa::with_vectors(cranelift_codegen::isa::Builder::from_target_isa(module.isa()));
-    let vectors = vectors.map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason })?;
+    let vectors = vectors_of(module.isa())?;
     module::define(module, &Exports::new(name, specs, None, schedule)?, &*vectors)
 }

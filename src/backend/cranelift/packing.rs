@@ -2,7 +2,7 @@
 //!
 //! Sixteen codes of `bits` bits take `2 * bits` bytes, and no access goes beyond those.
 
-use cranelift_codegen::ir::types::{I8X16, I16, I16X8, I32, I32X4, I64, I64X2};
+use cranelift_codegen::ir::types::{I8, I8X16, I16, I16X8, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 
 use super::emitter::{Address, Emitter, VECTOR};
@@ -15,11 +15,36 @@ pub(super) fn store(e: &mut Emitter, registers: &[Value], to: Address, bits: usi
     }
     for (part, &codes) in registers.iter().enumerate() {
         let packed = pack(e, codes, bits);
-        for (ty, offset) in pieces(2 * bits) {
-            let lanes = e.cast(packed, vector_of(ty));
-            let piece = e.ins().extractlane(lanes, (offset / ty.bytes() as usize) as u8);
-            e.store(piece, to.plus(part * 2 * bits + offset));
+        store_bytes(e, packed, to.plus(part * 2 * bits), 2 * bits);
+    }
+}
+
+/// Stores the first `count` entries of any width, and zeros in the spare bits of their last byte.
+pub(super) fn store_exactly(e: &mut Emitter, registers: &[Value], to: Address, bits: usize, count: usize) {
+    let per_register = 8 * VECTOR / bits.max(8);
+    let (full, rest, register_bytes) = (count / per_register, count % per_register, per_register * bits / 8);
+    if bits < 8 {
+        store(e, &registers[..full], to, bits);
+    } else {
+        (0..full).for_each(|part| e.store(registers[part], to.plus(part * VECTOR)));
+    }
+    if rest > 0 {
+        let mut last = registers[full];
+        if bits < 8 {
+            let kept = e.constant_lanes(I8X16, |lane| if lane < rest { 0xff } else { 0 });
+            let codes = e.ins().band(last, kept);
+            last = pack(e, codes, bits);
         }
+        store_bytes(e, last, to.plus(full * register_bytes), (rest * bits).div_ceil(8));
+    }
+}
+
+/// Stores the first 1 to 15 bytes of a register.
+fn store_bytes(e: &mut Emitter, register: Value, to: Address, bytes: usize) {
+    for (ty, offset) in pieces(bytes) {
+        let lanes = e.cast(register, vector_of(ty));
+        let piece = e.ins().extractlane(lanes, (offset / ty.bytes() as usize) as u8);
+        e.store(piece, to.plus(offset));
     }
 }
 
@@ -64,8 +89,28 @@ fn pack(e: &mut Emitter, codes: Value, bits: usize) -> Value {
 
 /// Loads 16 codes, each into the low bits of a byte. The bits above them are arbitrary.
 pub(super) fn load(e: &mut Emitter, from: Address, bits: usize) -> Value {
-    let mut stream = None;
-    for (ty, offset) in pieces(2 * bits) {
+    let stream = load_bytes(e, from, 2 * bits);
+    unpack(e, stream, bits)
+}
+
+/// As [`load`], for so many codes of any width. The last register has zeros after them.
+pub(super) fn load_exactly(e: &mut Emitter, from: Address, bits: usize, count: usize) -> Vec<Value> {
+    let (bytes, register_bytes) = ((count * bits).div_ceil(8), VECTOR.min(2 * bits));
+    let load_register = |start: usize| {
+        let stream = load_bytes(e, from.plus(start), register_bytes.min(bytes - start));
+        if bits < 8 { unpack(e, stream, bits) } else { stream }
+    };
+    (0..bytes).step_by(register_bytes).map(load_register).collect()
+}
+
+/// Loads the first 1 to 16 bytes of a register.
+fn load_bytes(e: &mut Emitter, from: Address, bytes: usize) -> Value {
+    if bytes == VECTOR {
+        return e.load(I8X16, from);
+    }
+    // Cranelift cannot start a vector from a byte.
+    let mut stream = (bytes == 1).then(|| e.constant(I8X16, [0; VECTOR]));
+    for (ty, offset) in pieces(bytes) {
         let piece = e.load(ty, from.plus(offset));
         stream = Some(match stream {
             None => e.ins().scalar_to_vector(vector_of(ty), piece),
@@ -75,7 +120,10 @@ pub(super) fn load(e: &mut Emitter, from: Address, bits: usize) -> Value {
             }
         });
     }
-    let stream = stream.expect("16 codes take at least 4 bytes");
+    stream.expect("there is a byte to load")
+}
+
+fn unpack(e: &mut Emitter, stream: Value, bits: usize) -> Value {
     if bits == 4 {
         let words = e.cast(stream, I16X8);
         let high_nibbles = e.shr(words, 4);
@@ -93,16 +141,20 @@ pub(super) fn load(e: &mut Emitter, from: Address, bits: usize) -> Value {
     e.cast(codes, I8X16)
 }
 
-/// The scalar accesses that cover an even number of bytes below 16, with their offsets.
+/// The scalar accesses that cover fewer than 16 bytes, with their offsets.
 fn pieces(bytes: usize) -> impl Iterator<Item = (Type, usize)> {
     let is_needed = move |ty: &Type| bytes & ty.bytes() as usize != 0;
-    [I64, I32, I16].into_iter().filter(is_needed).map(move |ty| (ty, bytes & !(2 * ty.bytes() as usize - 1)))
+    [I64, I32, I16, I8]
+        .into_iter()
+        .filter(is_needed)
+        .map(move |ty| (ty, bytes & !(2 * ty.bytes() as usize - 1)))
 }
 
 fn vector_of(lane: Type) -> Type {
     match lane {
         I64 => I64X2,
         I32 => I32X4,
-        _ => I16X8,
+        I16 => I16X8,
+        _ => I8X16,
     }
 }

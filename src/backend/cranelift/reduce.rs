@@ -15,18 +15,18 @@ const UNROLLED_WIDTH: usize = 64;
 pub(super) fn tiles(e: &mut Emitter, call: &Call, window: Window, scratch: &Scratch) {
     let panel = call.schedule.panel;
     for &reduction in &call.schedule.tile.reductions {
-        let (reducer, results) = (Reducer::new(call, reduction), scratch.tiles[&reduction]);
+        let (reducer, results) = (Reducer::new(&call.schedule.program, reduction), scratch.tiles[&reduction]);
         e.start_hot_loop();
         match (panel.height, panel.tile_width) {
-            (_, Extent::Fixed(1)) => columns(e, reducer, window, results),
+            (_, Extent::Fixed(1)) => columns(e, call, reducer, window, results),
             (Extent::Fixed(1), Extent::Fixed(width @ 8..=UNROLLED_WIDTH)) if width.is_power_of_two() => {
-                let done = small_tiles(e, reducer, window, width, results);
+                let done = small_tiles(e, call, reducer, window, width, results);
                 let has_more = e.less(done, window.tiles);
-                e.when(has_more, |e| any_tiles(e, reducer, window, done, results));
+                e.when(has_more, |e| any_tiles(e, call, reducer, window, done, results));
             }
             _ => {
                 let first = 0.value(e);
-                any_tiles(e, reducer, window, first, results);
+                any_tiles(e, call, reducer, window, first, results);
             }
         }
         e.preheader = None;
@@ -34,14 +34,14 @@ pub(super) fn tiles(e: &mut Emitter, call: &Call, window: Window, scratch: &Scra
 }
 
 /// Tiles of one column: each lane keeps its own key, so nothing crosses lanes.
-fn columns(e: &mut Emitter, reducer: Reducer, window: Window, results: Address) {
+fn columns(e: &mut Emitter, call: &Call, reducer: Reducer, window: Window, results: Address) {
     let key_bits = 8 * reducer.key_bytes();
     e.repeat(0, window.width, reducer.lanes(), |e, column| {
         let (neutral, to) = (reducer.neutral(e), e.entry(results, column, key_bits));
         e.store(neutral, to);
     });
     e.repeat(window.top, window.bottom, 1, |e, row| {
-        let start = reducer.call.entry(e, Port::Input, row, window.left);
+        let start = call.entry(e, Port::Input, row, window.left);
         overlapping_chunks(e, window.width, CHUNK, &[], |e, column, count, _| {
             let (from, so_far) =
                 (e.entry(start, column, reducer.input_bits()), e.entry(results, column, key_bits));
@@ -60,6 +60,7 @@ fn columns(e: &mut Emitter, reducer: Reducer, window: Window, results: Address) 
 /// Whole groups of small one-row tiles, each group in registers. Returns how many tiles that covers.
 fn small_tiles(
     e: &mut Emitter,
+    call: &Call,
     reducer: Reducer,
     window: Window,
     width: usize,
@@ -68,7 +69,7 @@ fn small_tiles(
     let full_tiles = e.shr(window.width, width.ilog2() as usize);
     let covered = e.and(full_tiles, !(reducer.lanes() - 1));
     let (start, tile_bits) =
-        (reducer.call.entry(e, Port::Input, window.top, window.left), width * reducer.input_bits());
+        (call.entry(e, Port::Input, window.top, window.left), width * reducer.input_bits());
     e.repeat(0, covered, reducer.lanes(), |e, first| {
         let from = e.entry(start, first, tile_bits);
         let keys =
@@ -80,8 +81,15 @@ fn small_tiles(
 }
 
 /// The tiles from `first` on, of any shape. It walks the panel by rows, with each tile's partial in memory.
-fn any_tiles(e: &mut Emitter, reducer: Reducer, window: Window, first: ir::Value, results: Address) {
-    let panel = reducer.call.schedule.panel;
+fn any_tiles(
+    e: &mut Emitter,
+    call: &Call,
+    reducer: Reducer,
+    window: Window,
+    first: ir::Value,
+    results: Address,
+) {
+    let panel = call.schedule.panel;
     let partials = e.allocate(panel.tiles.next_multiple_of(reducer.lanes()) * VECTOR);
     let chunk = match panel.tile_width {
         Extent::Fixed(width) if width * reducer.input_bits() < 8 * VECTOR => 1,
@@ -93,7 +101,7 @@ fn any_tiles(e: &mut Emitter, reducer: Reducer, window: Window, first: ir::Value
         e.store(neutral, to);
     });
     e.repeat(window.top, window.bottom, 1, |e, row| {
-        let start = reducer.call.entry(e, Port::Input, row, window.left);
+        let start = call.entry(e, Port::Input, row, window.left);
         e.repeat(first, window.tiles, 1, |e, tile| {
             let column = e.mul(tile, window.tile_width);
             let (from, to_edge) = (e.entry(start, column, reducer.input_bits()), e.sub(window.width, column));

@@ -4,13 +4,12 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstBuilder};
-use narrowcast_ir::internal::lane::{Fold, Op};
+use narrowcast_ir::internal::lane::{Fold, Op, Program};
 use narrowcast_ir::internal::{Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::instructions::vector_type;
 use super::lanes::{Lanes, Source};
-use super::phases::Call;
 use crate::backend::tree::tree;
 
 /// The most elements that one round of a loop takes.
@@ -20,17 +19,20 @@ pub(super) const CHUNK: usize = 32;
 /// are all equal.
 #[derive(Clone, Copy)]
 pub(super) struct Reducer<'a> {
-    pub call: &'a Call<'a>,
+    program: &'a Program,
+    input: Value,
     pub key: Value,
     fold: Fold,
     pub ty: ir::Type,
 }
 
 impl<'a> Reducer<'a> {
-    pub fn new(call: &'a Call, reduction: Value) -> Self {
-        let inst = &call.schedule.program[reduction];
+    pub fn new(program: &'a Program, reduction: Value) -> Self {
+        let inst = &program[reduction];
         let Op::Reduce(fold, _) = inst.op else { unreachable!("`{}` is no reduction", inst.op) };
-        Self { call, key: inst.args[0], fold, ty: vector_type(inst.ty) }
+        let input = program.values().find(|&value| matches!(program[value].op, Op::Load(Port::Input, ..)));
+        let input = input.expect("keys are made from the input");
+        Self { program, input, key: inst.args[0], fold, ty: vector_type(inst.ty) }
     }
 
     pub fn lanes(self) -> usize {
@@ -42,7 +44,7 @@ impl<'a> Reducer<'a> {
     }
 
     pub fn input_bits(self) -> usize {
-        self.call.bits(Port::Input)
+        self.program[self.input].ty.bits() as usize
     }
 
     pub fn neutral(self, e: &mut Emitter) -> ir::Value {
@@ -70,20 +72,40 @@ impl<'a> Reducer<'a> {
 
     /// Puts the reduction of a vector's lanes in all of them.
     pub fn across_lanes(self, e: &mut Emitter, vector: ir::Value) -> ir::Value {
-        (0..self.lanes().ilog2()).fold(vector, |vector, _| self.fold_neighbours(e, vector, vector))
+        (1..=self.lanes().ilog2()).fold(vector, |vector, round| {
+            if self.fold != Fold::Max {
+                return self.fold_neighbours(e, vector, vector);
+            }
+            let swapped = e.shuffle(vector, vector, |byte| byte ^ (VECTOR >> round));
+            self.fold(e, vector, swapped)
+        })
+    }
+
+    /// What a partial reduces to, in all lanes.
+    pub fn result(self, e: &mut Emitter, partial: ir::Value) -> ir::Value {
+        if self.fold == Fold::Max { self.across_lanes(e, partial) } else { partial }
     }
 
     /// The keys of `count` elements. One element's key fills a vector.
     pub fn keys(self, count: usize, from: Address) -> Lanes<'a> {
-        let program = &self.call.schedule.program;
-        let input = program.values().filter(|&value| matches!(program[value].op, Op::Load(Port::Input, ..)));
         let source = if count == 1 { Source::Splat(from) } else { Source::Array(from) };
-        Lanes::new(program, count, input.map(|value| (value, source)))
+        Lanes::new(self.program, count, [(self.input, source)])
     }
 
     /// The partial of a power of two of neighbouring elements.
     pub fn partial(self, e: &mut Emitter, count: usize, from: Address) -> ir::Value {
-        let mut keys = self.keys(count, from);
+        self.partial_of(e, count, self.keys(count, from))
+    }
+
+    /// The partial of the neighbouring elements that fill these registers.
+    pub fn partial_of_registers(self, e: &mut Emitter, registers: &[ir::Value]) -> ir::Value {
+        let count = registers.len() * 8 * VECTOR / self.input_bits();
+        let mut keys = Lanes::new(self.program, count, []);
+        keys.supply(self.input, registers);
+        self.partial_of(e, count, keys)
+    }
+
+    fn partial_of(self, e: &mut Emitter, count: usize, mut keys: Lanes) -> ir::Value {
         let folded = tree(
             e,
             0..keys.part_count(self.key),

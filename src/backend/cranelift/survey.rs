@@ -16,7 +16,12 @@ fn slot(e: &mut Emitter, call: &Call, index: ir::Value) -> Address {
 }
 
 fn tensor_reducers<'a>(call: &'a Call) -> Vec<Reducer<'a>> {
-    call.schedule.tensor.reductions.iter().map(|&reduction| Reducer::new(call, reduction)).collect()
+    call.schedule
+        .tensor
+        .reductions
+        .iter()
+        .map(|&reduction| Reducer::new(&call.schedule.program, reduction))
+        .collect()
 }
 
 /// The phase that reduces each unit's elements into its slot.

@@ -9,6 +9,8 @@ mod llvm;
 mod object;
 mod ops;
 mod pipeline;
+mod splice;
 mod text;
 
 pub(super) use object::Form;
+pub(crate) use splice::link;

@@ -5,20 +5,22 @@
 
 use super::chain::Chain;
 use super::{FastPath, simplified, thresholds};
-use crate::kernel::Value;
 use crate::kernel::tile::{MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
+use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::{Cast, FloatFormat, Format, Rounding};
 
-pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
+pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Option<FastPath> {
     let Op::Encode(Format::Float(format), cast) = program[encode].op else { return None };
     if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8) {
         return None;
     }
     let chain = Chain::ending_in(program, program[encode].args[0])?;
     let bound = amax(program, chain.x).unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
+    // Finding a tile's thresholds takes longer than scaling its elements, so they pay only in a table.
+    let has_table = target.registers == Registers::Vectors;
     shift_exponents(program, &chain, bound, format, cast)
-        .or_else(|| thresholds::apply(program, &chain, bound, format, cast))
+        .or_else(|| has_table.then(|| thresholds::apply(program, &chain, bound, format, cast)).flatten())
         .or_else(|| Some(split_signs(program, &chain, bound, format, cast)))
 }
 

@@ -25,9 +25,11 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
         matches!(program[value].op, Op::Encode(..)) && program[value].level == Level::Element
     };
     match target.registers {
-        Registers::Vectors => guarded(&simple, casts_elements, |program, cast| {
-            fast_decode::apply(program, cast).or_else(|| fast_encode::apply(program, cast))
-        }),
+        Registers::Vectors | Registers::VectorsOfOneTile => {
+            guarded(&simple, casts_elements, |program, cast| {
+                fast_decode::apply(program, cast).or_else(|| fast_encode::apply(program, cast, target))
+            })
+        }
         Registers::Words => {
             let with_casts = guarded(&simple, casts_elements, fast_number::apply);
             guarded(

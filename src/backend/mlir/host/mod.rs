@@ -4,6 +4,8 @@ mod call;
 mod cpu;
 mod elements;
 mod exported;
+pub(crate) mod inline;
+mod packing;
 mod palette;
 mod phases;
 mod reduce;

@@ -2,18 +2,22 @@
 //!
 //! Taking a key in twice changes nothing, so a ragged end is read as a last chunk that overlaps the one before.
 
-use narrowcast_ir::internal::lane::{Fold, Op};
+use narrowcast_ir::internal::lane::{Fold, Op, Program};
 use narrowcast_ir::internal::{Port, Value as Lane};
 
 use super::call::{Call, PREFETCH_BYTES};
-use super::vectors::BLOCK;
+use super::cpu::Cpu;
+use super::vectors::{BLOCK, Vectors};
+use crate::backend::mlir::lanes::{Lanes, scalar_type};
 use crate::backend::mlir::text::{Builder, Type, Value};
 use crate::backend::tree::tree;
 
 /// One reduction. A *partial* is a vector whose lanes, in order, reduce to the result so far.
 #[derive(Clone, Copy)]
 pub(super) struct Reducer<'a> {
-    call: &'a Call<'a>,
+    program: &'a Program,
+    in_order: Vectors,
+    input: Lane,
     key: Lane,
     is_ordered: bool,
     /// A register of keys.
@@ -22,13 +26,20 @@ pub(super) struct Reducer<'a> {
 
 impl<'a> Reducer<'a> {
     pub fn new(call: &'a Call, reduction: Lane) -> Self {
-        let (inst, ty) = (&call.schedule.program[reduction], call.lane_type(reduction));
+        Self::of(&call.schedule.program, call.cpu, reduction)
+    }
+
+    pub fn of(program: &'a Program, cpu: Cpu, reduction: Lane) -> Self {
+        let (inst, ty) = (&program[reduction], scalar_type(program[reduction].ty));
+        let input = program.values().find(|&lane| matches!(program[lane].op, Op::Load(Port::Input, ..)));
         let Op::Reduce(fold, _) = inst.op else { unreachable!("`{}` is no reduction", inst.op) };
         Self {
-            call,
+            program,
+            in_order: Vectors::in_order(cpu.instructions),
+            input: input.expect("keys are made from the input"),
             key: inst.args[0],
             is_ordered: fold != Fold::Max,
-            ty: ty.by(call.cpu.register_bytes / ty.bytes()),
+            ty: ty.by(cpu.register_bytes / ty.bytes()),
         }
     }
 
@@ -38,7 +49,7 @@ impl<'a> Reducer<'a> {
     }
 
     pub fn input_bits(self) -> usize {
-        self.call.bits(Port::Input)
+        self.program[self.input].ty.bits() as usize
     }
 
     /// How many keys a block of a register holds.
@@ -82,11 +93,13 @@ impl<'a> Reducer<'a> {
 
     /// The keys of `count` neighbouring elements.
     pub fn keys(self, b: &mut Builder, count: usize, from: Value) -> Value {
-        let (program, mut lanes) =
-            (&self.call.schedule.program, self.call.lanes(&self.call.in_order, count, &[]));
-        for load in program.values().filter(|&lane| matches!(program[lane].op, Op::Load(Port::Input, ..))) {
-            lanes.set(load, b.load(self.call.lane_type(load).by(count), from, 1));
-        }
+        let elements = b.load(Type::int(self.input_bits()).by(count), from, 1);
+        self.keys_of(b, elements)
+    }
+
+    pub fn keys_of(self, b: &mut Builder, elements: Value) -> Value {
+        let mut lanes = Lanes::new(self.program, &self.in_order, elements.ty.lanes);
+        lanes.set(self.input, elements);
         lanes.vector(b, self.key)
     }
 

@@ -5,6 +5,7 @@ use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
 use narrowcast_ir::internal::{Port, Value as Lane};
 
 use super::elements::Elements;
+use super::packing;
 use super::stream::{Stream, store_past_caches};
 use super::vectors::Vectors;
 use crate::backend::mlir::lanes::Lanes;
@@ -43,7 +44,8 @@ impl Elements<'_> {
         };
         let written = self.streams.iter().zip(&row.starts).filter(|(stream, _)| stream.load.is_none());
         for ((stream, &start), codes) in written.zip(results) {
-            let (bytes, to) = (stream.pack(b, vectors, codes), b.entry(start, index, stream.bits));
+            let (bytes, to) =
+                (packing::pack(b, vectors, codes, stream.bits), b.entry(start, index, stream.bits));
             if stream.can_stream() {
                 b.region(format_args!("scf.if {streams}"), |b| store_past_caches(b, bytes, to));
                 b.region("else", |b| b.store(bytes, to, 1));
@@ -161,7 +163,7 @@ impl Elements<'_> {
 }
 
 /// Whether any bit is set in the scalars among the values, and whether in the vectors.
-fn tests_for_bits(b: &mut Builder, vectors: Vectors, values: &[Value]) -> Vec<Value> {
+pub(super) fn tests_for_bits(b: &mut Builder, vectors: Vectors, values: &[Value]) -> Vec<Value> {
     let (mut scalars, mut pieces) = (Vec::new(), Vec::new());
     let least = values.iter().filter(|value| value.ty.lanes > 1).map(|value| value.ty.bytes()).min();
     for &value in values {

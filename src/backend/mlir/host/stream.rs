@@ -1,11 +1,10 @@
-//! The arrays of the element loop: their packing, the staging of their ragged ends, and streaming stores.
+//! The arrays of the element loop: the staging of their ragged ends, and streaming stores.
 
-use narrowcast_ir::internal::lane::Type as LaneType;
 use narrowcast_ir::internal::{Port, Value as Lane};
 
 use super::call::{Call, POINTER};
-use super::vectors::{BLOCK, Vectors, join_halves};
-use crate::backend::mlir::lanes::scalar_type;
+use super::packing;
+use super::vectors::BLOCK;
 use crate::backend::mlir::text::{Builder, I8, I64, Type, Value};
 
 /// An array with an entry for each element.
@@ -66,60 +65,13 @@ impl Stream {
         b.copy(to, self.staging, bytes);
     }
 
-    /// The type of a lane that holds one entry.
-    pub fn lane_type(self) -> Type {
-        scalar_type(LaneType::holding(self.bits as u32))
-    }
-
-    /// How many codes fill whole bytes.
-    fn group(self) -> usize {
-        8 >> self.bits.trailing_zeros()
-    }
-
     /// Loads `count` entries. The bits above a narrow code are arbitrary.
     pub fn read(self, b: &mut Builder, from: Value, count: usize) -> Value {
         if self.bits >= 8 {
-            return b.load(self.lane_type().by(count), from, 1);
+            return b.load(Type::int(self.bits).by(count), from, 1);
         }
-        // Each group of codes gets a wide lane, whose halves are then moved apart again and again.
-        let (bytes, group) = (b.load(I8.by(count * self.bits / 8), from, 1), self.group());
-        let used = group * self.bits / 8;
-        let mut codes = if used == 1 {
-            b.unsigned(bytes, Type::int(8 * group))
-        } else {
-            let spread =
-                b.shuffle(bytes, bytes, (0..count).map(|byte| byte / group * used + byte % group % used));
-            b.cast(spread, Type::int(8 * group))
-        };
-        while codes.ty.bits() > 8 {
-            let half = codes.ty.bits() / 2;
-            let (mut low, mut high) = (codes, b.shl(codes, half - half / 8 * self.bits));
-            if self.bits != 4 {
-                (low, high) = (b.and(low, (1_u64 << half) - 1), b.and(high, u64::MAX << half));
-            }
-            let apart = b.or(low, high);
-            codes = b.cast(apart, Type::int(half));
-        }
-        codes
-    }
-
-    /// The bytes to store for codes whose spare bits are zero.
-    pub fn pack(self, b: &mut Builder, vectors: Vectors, codes: Value) -> Value {
-        if self.bits >= 8 {
-            return vectors.to_memory_order(b, codes);
-        }
-        if self.bits == 4 {
-            return vectors.pack_nibbles(b, codes);
-        }
-        // Neighbours are joined in ever wider lanes until each holds whole bytes, and then the gaps are closed.
-        let (count, group) = (codes.ty.lanes, self.group());
-        let codes = vectors.to_memory_order(b, codes);
-        let mut joined = vectors.join_pairs(b, codes, self.bits);
-        while joined.ty.bits() < 8 * group {
-            joined = join_halves(b, joined, joined.ty.bits() / 8 * self.bits);
-        }
-        let (bytes, used) = (b.cast(joined, I8), group * self.bits / 8);
-        b.shuffle(bytes, bytes, (0..count * self.bits / 8).map(|byte| byte / used * group + byte % used))
+        let bytes = b.load(I8.by(count * self.bits / 8), from, 1);
+        packing::unpack(b, bytes, self.bits)
     }
 
     /// Whether the array is written in whole blocks, as streaming stores need.

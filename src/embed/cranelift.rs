@@ -1,0 +1,114 @@
+//! Quantizers for a code generator that uses Cranelift.
+
+use std::collections::HashMap;
+use std::slice;
+
+pub use {cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module};
+
+use self::codegen::ir::Value;
+use self::codegen::isa::TargetIsa;
+use self::frontend::FunctionBuilder;
+use self::module::{FuncId, Module};
+use super::check::Checker;
+use super::{Emitted, Functions, Run, Scope};
+use crate::backend::cranelift::{self as backend, inline};
+use crate::backend::inline::Inline;
+use crate::name::Name;
+use crate::{Error, KernelBuilder, Operation, Parts, Result};
+
+/// Defines a whole kernel in your module, as exported functions whose names start with `name`.
+///
+/// The name must be a C identifier that gives no symbol which the module has, and the module's target must be one that
+/// [`Quantizer::new`] takes. A refusal leaves the module as it was.
+pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<FuncId>> {
+    let (name, spec) = (Name::new(name)?, kernel.spec());
+    let ids: HashMap<_, _> = backend::define(module, &name, slice::from_ref(spec))?.into_iter().collect();
+    Ok(Functions::new(&name, spec.signature.operation, |symbol| ids[&symbol]))
+}
+
+/// Emits one operation of one recipe, a [`Run`] at a time, into functions that you are building.
+///
+/// Each method adds to the builder's current block. One that fails has added nothing.
+#[derive(Clone, Debug)]
+pub struct Quantizer(Inline);
+
+impl Quantizer {
+    /// For functions that are compiled for `isa`: x86-64 with SSSE3 and SSE4.1, aarch64, or riscv64 with V.
+    pub fn new(kernel: &KernelBuilder, isa: &dyn TargetIsa) -> Result<Self> {
+        backend::vectors_of(isa)?;
+        Inline::new(kernel.spec()).map(Self)
+    }
+
+    /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
+    pub fn reduces(&self, scope: Scope) -> bool {
+        self.0.reductions(scope.level()).next().is_some()
+    }
+
+    /// The summary of no elements. All summaries of the scope have the types of these values.
+    pub fn empty_summary(&self, builder: &mut FunctionBuilder, scope: Scope) -> Result<Vec<Value>> {
+        self.check(builder, |_| Ok(()))?;
+        Ok(inline::empty_summary(&self.0, builder, scope.level()))
+    }
+
+    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
+    ///
+    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in more than once.
+    pub fn summarize(
+        &self,
+        builder: &mut FunctionBuilder,
+        scope: Scope,
+        run: &Run<Value>,
+        so_far: &[Value],
+    ) -> Result<Vec<Value>> {
+        self.check(builder, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
+        let own = inline::summarize(&self.0, builder, scope.level(), &run.0);
+        self.merge(builder, scope, so_far, &own)
+    }
+
+    /// The summary of the elements of two summaries, such as those of two threads.
+    pub fn merge(
+        &self,
+        builder: &mut FunctionBuilder,
+        scope: Scope,
+        earlier: &[Value],
+        later: &[Value],
+    ) -> Result<Vec<Value>> {
+        let level = scope.level();
+        self.check(builder, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
+        Ok(inline::merge(&self.0, builder, level, [earlier, later]))
+    }
+
+    /// Emits the operation on one run. It reads or writes exactly the run's bytes of each part, at any alignment, and
+    /// those accesses must not trap.
+    ///
+    /// The builder may be left in a new block, which is sealed. The block that it was in is yours to seal, as before.
+    pub fn emit(&self, builder: &mut FunctionBuilder, run: &Run<Value>) -> Result<Emitted<Value>> {
+        self.check(builder, |check| {
+            check.run_to_emit(&run.0, self.0.operation() != Operation::FakeQuantize)
+        })?;
+        Ok(Emitted { values: inline::emit(&self.0, builder, &run.0), parts: Parts::new() })
+    }
+
+    fn check(
+        &self,
+        builder: &FunctionBuilder,
+        check: impl FnOnce(Checker<Value>) -> Result<()>,
+    ) -> Result<()> {
+        let (dfg, layout) = (&builder.func.dfg, &builder.func.layout);
+        let is_filled =
+            |block| layout.last_inst(block).is_some_and(|last| dfg.insts[last].opcode().is_terminator());
+        if builder.current_block().is_none_or(is_filled) {
+            return Err(Error::Embed("the builder is not in a block that can take instructions".into()));
+        }
+        check(Checker {
+            inline: &self.0,
+            type_of: &|value| match dfg.value_is_valid(value) {
+                true => dfg.value_type(value).to_string(),
+                false => "a value of another function".into(),
+            },
+            expected: &|role, length| {
+                inline::types(&self.0, role, length).iter().map(ToString::to_string).collect()
+            },
+        })
+    }
+}

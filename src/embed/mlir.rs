@@ -1,0 +1,118 @@
+//! Quantizers for a code generator that uses MLIR through melior.
+//!
+//! The operations are of the `arith`, `cf`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
+//! They suit any 64-bit little-endian CPU.
+
+use std::slice;
+
+pub use melior;
+use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
+use narrowcast_ir::internal::Port;
+
+use super::check::Checker;
+use super::{Emitted, Functions, Run, Scope};
+use crate::backend::inline::Inline;
+use crate::backend::mlir::host::{inline, source};
+use crate::backend::mlir::link;
+use crate::name::Name;
+use crate::{KernelBuilder, Operation, Parts, Result};
+
+/// Appends a whole kernel to your module, as `llvm.func` operations whose names start with `name`.
+///
+/// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
+pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
+    let (name, spec) = (Name::new(name)?, kernel.spec());
+    link(module, &source(&name, slice::from_ref(spec))?)?;
+    Ok(Functions::new(&name, spec.signature.operation, |symbol| symbol))
+}
+
+/// Emits one operation of one recipe, a [`Run`] at a time, into your blocks. Its operations touch no memory.
+///
+/// Each method adds operations with your location at the end of the block, or before its terminator if it has one.
+/// One that fails has added nothing.
+#[derive(Clone, Debug)]
+pub struct Quantizer(Inline);
+
+impl Quantizer {
+    /// It serves any number of contexts.
+    pub fn new(kernel: &KernelBuilder) -> Result<Self> {
+        Inline::new(kernel.spec()).map(Self)
+    }
+
+    /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
+    pub fn reduces(&self, scope: Scope) -> bool {
+        self.0.reductions(scope.level()).next().is_some()
+    }
+
+    /// The summary of no elements. All summaries of the scope have the types of these values.
+    pub fn empty_summary<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        scope: Scope,
+        location: Location<'c>,
+    ) -> Result<Vec<Value<'c, 'b>>> {
+        inline::empty_summary(&self.0, (block, location), scope.level())
+    }
+
+    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
+    ///
+    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in more than once.
+    pub fn summarize<'c: 'b, 'a, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        scope: Scope,
+        run: &Run<Value<'c, 'a>>,
+        so_far: &[Value<'c, 'a>],
+        location: Location<'c>,
+    ) -> Result<Vec<Value<'c, 'b>>> {
+        self.check(location, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
+        inline::summarize(&self.0, (block, location), scope.level(), &run.0, so_far)
+    }
+
+    /// The summary of the elements of two summaries, such as those of two threads.
+    pub fn merge<'c: 'b, 'a, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        scope: Scope,
+        earlier: &[Value<'c, 'a>],
+        later: &[Value<'c, 'a>],
+        location: Location<'c>,
+    ) -> Result<Vec<Value<'c, 'b>>> {
+        let level = scope.level();
+        self.check(location, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
+        inline::merge(&self.0, (block, location), level, [earlier, later])
+    }
+
+    /// Emits the operation on one run.
+    pub fn emit<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        run: &Run<Value<'c, '_>>,
+        location: Location<'c>,
+    ) -> Result<Emitted<Value<'c, 'b>>> {
+        self.check(location, |check| check.run_to_emit(&run.0, self.0.operation() == Operation::Dequantize))?;
+        let mut emitted = Emitted { values: Vec::new(), parts: Parts::new() };
+        for (port, value) in inline::emit(&self.0, (block, location), &run.0)? {
+            match port {
+                Port::Part(part) => emitted.parts = emitted.parts.with(part, value),
+                _ => emitted.values.push(value),
+            }
+        }
+        Ok(emitted)
+    }
+
+    fn check<'c, 'a>(
+        &self,
+        location: Location<'c>,
+        check: impl FnOnce(Checker<Value<'c, 'a>>) -> Result<()>,
+    ) -> Result<()> {
+        check(Checker {
+            inline: &self.0,
+            type_of: &|value| match value.context() == location.context() {
+                true => value.r#type().to_string(),
+                false => "a value of another context".into(),
+            },
+            expected: &|role, length| inline::types(&self.0, role, length),
+        })
+    }
+}

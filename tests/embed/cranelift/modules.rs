@@ -1,0 +1,44 @@
+//! Whole kernels in the caller's module.
+
+use narrowcast::Error;
+use narrowcast::embed::cranelift::define;
+use narrowcast::embed::cranelift::module::Linkage;
+
+use super::*;
+use crate::whole::{self, BAD_NAMES, kernels};
+
+#[test]
+fn two_kernels_in_one_module_match_the_reference() {
+    for opt_level in OPT_LEVELS {
+        let mut jit = Jit::new(host(opt_level));
+        let module = jit.module();
+        let functions = kernels().map(|(name, kernel)| define(module, name, &kernel).unwrap());
+        module.finalize_definitions().unwrap();
+        // SAFETY: the module holds those functions.
+        unsafe { whole::check(&functions, |&id| module.get_finalized_function(id)) };
+    }
+}
+
+#[test]
+fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
+    let (mut jit, [(name, kernel), _]) = (Jit::new(host("none")), kernels());
+    let module = jit.module();
+    define(module, name, &kernel).unwrap();
+    module.declare_data("own_quantize_range", Linkage::Import, false, false).unwrap();
+    let before = module.declarations().get_functions().count();
+    for name in BAD_NAMES.into_iter().chain([name, "own"]) {
+        assert!(matches!(define(module, name, &kernel), Err(Error::Choice(_))), "{name}");
+    }
+    assert_eq!(module.declarations().get_functions().count(), before);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_target_without_the_vector_instructions_is_refused() {
+    let mut jit = Jit::new(finish(cranelift_native::builder_with_options(false).unwrap(), "none"));
+    let [(name, kernel), _] = kernels();
+    let quantizer = narrowcast::embed::cranelift::Quantizer::new(&kernel, jit.module().isa());
+    for error in [quantizer.unwrap_err(), define(jit.module(), name, &kernel).unwrap_err()] {
+        assert!(matches!(error, Error::Unavailable { reason, .. } if reason.contains("ssse3")));
+    }
+}

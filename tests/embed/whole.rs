@@ -1,0 +1,63 @@
+//! Calls whole kernels in a caller's module.
+
+use std::mem::transmute;
+
+use narrowcast::abi::{Args, Buffer, Status};
+use narrowcast::embed::Functions;
+use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Part, Recipe};
+use rand::SeedableRng;
+use rand_pcg::Pcg64;
+
+use crate::cases::kernel;
+use crate::patterns::patterned;
+use crate::support::{Setup, UNWRITTEN};
+
+pub const BAD_NAMES: [&str; 6] = ["", "1st", "two words", "a\"(", "größe", "static"];
+
+/// Two kernels and their names, for one module.
+pub fn kernels() -> [(&'static str, KernelBuilder); 2] {
+    [("narrow", Operation::Quantize), ("widen", Operation::Dequantize)]
+        .map(|(name, operation)| (name, kernel("nvfp4", operation, Dtype::Bf16)))
+}
+
+/// Quantizes by ranges of units, and dequantizes in one call.
+///
+/// # Safety
+///
+/// `address` must give the live code of the functions of [`kernels`].
+pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl Fn(&F) -> *const u8) {
+    type Count = extern "C" fn(&Args, i32) -> i64;
+    type Range = extern "C" fn(&Args, i32, i64, i64) -> i32;
+    // SAFETY: these are the documented signatures.
+    let (bytes, units, range, run) = unsafe {
+        (
+            transmute::<*const u8, Count>(address(&quantize.bytes)),
+            transmute::<*const u8, Count>(address(&quantize.units)),
+            transmute::<*const u8, Range>(address(&quantize.range)),
+            transmute::<*const u8, extern "C" fn(&Args) -> i32>(address(&dequantize.run)),
+        )
+    };
+    let input = patterned(Dtype::Bf16, &[7, 2085], &mut Pcg64::seed_from_u64(3));
+    let reference = Setup::new(&Recipe::preset("nvfp4").unwrap(), Backend::Reference);
+    let wanted = reference.quantize(&input);
+
+    let mut args = Args::default();
+    (args.rows, args.columns, args.input) = (input.shape[0], input.shape[1], input.bytes.as_ptr().cast());
+    assert_eq!(run(&args), Status::NullPointer as i32);
+    let size = |buffer: Buffer| usize::try_from(bytes(&args, buffer as i32)).unwrap();
+    let mut parts =
+        [Buffer::Codes, Buffer::Scales, Buffer::GlobalScale].map(|part| vec![UNWRITTEN; size(part)]);
+    let (mut workspace, mut output) =
+        (vec![0_u64; size(Buffer::Workspace).div_ceil(8)], vec![0; input.bytes.len()]);
+    [args.codes, args.scales, args.global_scale] = parts.each_mut().map(|part| part.as_mut_ptr().cast());
+    (args.workspace, args.output) = (workspace.as_mut_ptr().cast(), output.as_mut_ptr().cast());
+
+    for phase in 0..3 {
+        for unit in (0..units(&args, phase)).rev() {
+            assert_eq!(range(&args, phase, unit, unit + 1), Status::Ok as i32);
+        }
+    }
+    assert_eq!(run(&args), Status::Ok as i32);
+    assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.bytes(part)));
+    assert_eq!(output, reference.dequantize(&wanted, &input, Dtype::Bf16).bytes);
+}
