@@ -7,8 +7,8 @@ use narrowcast::Operation::{Dequantize, FakeQuantize, Quantize};
 use narrowcast::abi::Buffer;
 use narrowcast::aot::Builder;
 use narrowcast::{
-    Backend, Cast, Dtype, Format, Kernel, Operation, Packing, Part, Parts, Preset, Recipe, RunOptions, Tensor,
-    TensorMut,
+    Backend, Cast, Dtype, Format, Kernel, Operation, Packing, Part, Parts, Preset, Recipe, RunOptions,
+    Tensor, TensorMut,
 };
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -30,14 +30,27 @@ const RECIPES: &[(&str, Dtype, &[Operation])] = &[
     ("torchao/float8-per-row", F32, &[Quantize]),
     ("xla/split-bf16", F32, &[Quantize]),
     ("recipe r { tile: [*, *], format: uint4, scale: f32 = amax / 7, zero_point: amax }", F32, BOTH),
-    ("recipe r { tile: [1, 8], format: e2m1, rounding: stochastic, scale: e8m0 = amax / 4 }", Bf16, &[Quantize]),
-    ("recipe r { tile: [*, 1], format: int3, rounding: stochastic, scale: f16 = amax / 3 }", F32, &[Quantize]),
-    ("recipe r { tile: [2, 5], format: int2, global_scale: bf16 = tensor.peak, scale: bf16 = tile.peak }", Bf16, &[Quantize]),
+    (
+        "recipe r { tile: [1, 8], format: e2m1, rounding: stochastic, scale: e8m0 = amax / 4 }",
+        Bf16,
+        &[Quantize],
+    ),
+    (
+        "recipe r { tile: [*, 1], format: int3, rounding: stochastic, scale: f16 = amax / 3 }",
+        F32,
+        &[Quantize],
+    ),
+    (
+        "recipe r { tile: [2, 5], format: int2, global_scale: bf16 = tensor.peak, scale: bf16 = tile.peak }",
+        Bf16,
+        &[Quantize],
+    ),
     ("recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }", F32, &[Dequantize]),
 ];
 
 /// Rows, columns, and the stride, which is 0 for contiguous rows. The first has several units in each phase.
-const SHAPES: [[usize; 3]; 7] = [[33, 4352, 0], [5, 2251, 0], [7, 96, 0], [7, 96, 101], [2, 3, 0], [0, 8, 0], [3, 0, 0]];
+const SHAPES: [[usize; 3]; 7] =
+    [[33, 4352, 0], [5, 2251, 0], [7, 96, 0], [7, 96, 101], [2, 3, 0], [0, 8, 0], [3, 0, 0]];
 
 pub struct Case {
     pub name: String,
@@ -56,7 +69,8 @@ pub struct Call {
 /// With `NARROWCAST_TEST_ALL` set, they take in every preset.
 pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let presets = Preset::all().iter().filter(|_| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
-    let presets = presets.enumerate().map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
+    let presets =
+        presets.enumerate().map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
     let case = |(index, (text, dtype, operations)): (usize, (&str, Dtype, &[Operation]))| {
         let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
         let recipe = Recipe::load(text).unwrap();
@@ -103,7 +117,8 @@ fn values(random: &mut Pcg64, dtype: Dtype, count: usize) -> Vec<u8> {
 impl Call {
     pub fn new(kernel: &Kernel, operation: Operation, dtype: Dtype, shape: [usize; 3]) -> Self {
         let ([rows, columns, stride], mut random) = (shape, Pcg64::seed_from_u64(shape[1] as u64));
-        let (dimensions, options) = ([rows, columns], RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]));
+        let (dimensions, options) =
+            ([rows, columns], RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]));
         let layout = kernel.layout(&dimensions).unwrap();
         let input = values(&mut random, dtype, rows * columns);
         let (mut output, mut parts) = (vec![0; input.len()], Parts::allocate(&layout).unwrap());
@@ -113,7 +128,10 @@ impl Call {
             Quantize => kernel.quantize_into(wide, parts.as_mut_slices(), &options),
             Dequantize => {
                 let noise = |(part, _)| (part, (0..layout.bytes(part)).map(|_| random.random()).collect());
-                parts = layout.parts().map(noise).fold(Parts::new(), |parts, (part, bytes)| parts.with(part, bytes));
+                parts = layout
+                    .parts()
+                    .map(noise)
+                    .fold(Parts::new(), |parts, (part, bytes)| parts.with(part, bytes));
                 kernel.dequantize_into(parts.as_slices(), back, &options)
             }
             _ => kernel.fake_quantize_into(wide, back, &options),

@@ -17,12 +17,22 @@ fn target(name: &str) -> Target {
 #[test]
 fn two_runs_in_different_folders_write_the_same_bytes() {
     for backend in BACKENDS {
-        for flags in ["--library=static,shared", "--target=arm64-apple-darwin --library=static", "--target=x86_64-pc-windows-msvc --library=static", "--target=riscv64gc-linux-gnu"] {
+        for flags in [
+            "--library=static,shared",
+            "--target=arm64-apple-darwin --library=static",
+            "--target=x86_64-pc-windows-msvc --library=static",
+            "--target=riscv64gc-linux-gnu",
+        ] {
             let [first, second] = [(); 2].map(|()| {
                 let folder = tempfile::tempdir().unwrap();
                 let args = format!("compile --recipe=nvfp4 --input=bf16 -o . --backend={backend} {flags}");
-                let printed = run(folder.path(), env!("CARGO_BIN_EXE_narrowcast"), &args.split(' ').collect::<Vec<_>>());
-                let read = |line: &str| fs::read(folder.path().join(line.strip_prefix("wrote ").unwrap())).unwrap();
+                let printed = run(
+                    folder.path(),
+                    env!("CARGO_BIN_EXE_narrowcast"),
+                    &args.split(' ').collect::<Vec<_>>(),
+                );
+                let read =
+                    |line: &str| fs::read(folder.path().join(line.strip_prefix("wrote ").unwrap())).unwrap();
                 String::from_utf8(printed).unwrap().lines().map(read).collect::<Vec<_>>()
             });
             assert!(first.len() >= 3 && first == second, "{backend} {flags}");
@@ -33,15 +43,22 @@ fn two_runs_in_different_folders_write_the_same_bytes() {
 #[test]
 fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
     for (case, &backend) in CASES.iter().zip(BACKENDS.iter().rev().cycle()) {
-        let files = case.builder().target(target("x86_64-unknown-linux-gnu")).backend(backend).compile().unwrap();
-        let (object, header) = (object::File::parse(&files[0].bytes[..]).unwrap(), str::from_utf8(&files[1].bytes).unwrap());
+        let files =
+            case.builder().target(target("x86_64-unknown-linux-gnu")).backend(backend).compile().unwrap();
+        let (object, header) =
+            (object::File::parse(&files[0].bytes[..]).unwrap(), str::from_utf8(&files[1].bytes).unwrap());
         let names = |is_defined: bool| {
-            let symbols = object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
+            let symbols =
+                object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
             symbols.map(|symbol| symbol.name().unwrap()).collect::<std::collections::BTreeSet<_>>()
         };
         let declarations = header.lines().filter(|line| line.starts_with("int"));
         assert_eq!(names(true), declarations.map(|line| line.split([' ', '(']).nth(1).unwrap()).collect());
-        assert!(names(false).iter().all(|&name| name == "memcpy" && backend == Backend::Llvm), "{:?}", names(false));
+        assert!(
+            names(false).iter().all(|&name| name == "memcpy" && backend == Backend::Llvm),
+            "{:?}",
+            names(false)
+        );
     }
 }
 
@@ -57,7 +74,10 @@ fn the_manifest_describes_the_object() {
     let cpu = &manifest["cpu"];
     let has = |feature: &str| cpu["features"].as_array().unwrap().contains(&json!(feature));
     assert!(cpu["level"] == "x86-64-v3" && has("sse4.1") && has("avx2") && !has("avx512f"));
-    assert_eq!(cpu["buffers"][3], json!({"name": "scales", "number": 3, "format": "e4m3", "entry_bits": 8, "covers": [1, 16]}));
+    assert_eq!(
+        cpu["buffers"][3],
+        json!({"name": "scales", "number": 3, "format": "e4m3", "entry_bits": 8, "covers": [1, 16]})
+    );
     let quantize = json!({
         "operation": "quantize",
         "function": "nvfp4_quantize",
@@ -92,7 +112,10 @@ fn a_name_must_be_a_c_identifier() {
     assert_refused(preset("mxfp8").name("k".repeat(201)), "at most 200");
     // Each of these means something to one of the code generators.
     for (name, &backend) in ["llvm", "main", "_", "L"].into_iter().zip(BACKENDS.iter().rev().cycle()) {
-        assert_eq!(preset("mxfp8").name(name).backend(backend).compile().unwrap()[0].name, format!("{name}.o"));
+        assert_eq!(
+            preset("mxfp8").name(name).backend(backend).compile().unwrap()[0].name,
+            format!("{name}.o")
+        );
     }
 }
 
@@ -106,9 +129,17 @@ fn choices_that_do_not_go_together_are_refused() {
     assert_refused(on("riscv64-linux-gnu").library(Library::Shared), "needs its C compiler");
     assert_refused(on("sm_90").library(Library::Static), "has no library");
     assert_refused(on("sm_90").backend(Backend::Cranelift), "choices for a CPU");
-    assert_refused(on("gfx942").operations([Operation::Quantize, Operation::Dequantize]), "does one operation");
-    let wide = on("x86_64-linux-gnu").x86_level(X86Level::V4).backend(Backend::Cranelift).compile().unwrap_err();
-    assert!(wide.to_string().contains(if cfg!(feature = "mlir") { "needs the llvm" } else { "--features mlir" }));
+    assert_refused(
+        on("gfx942").operations([Operation::Quantize, Operation::Dequantize]),
+        "does one operation",
+    );
+    let wide =
+        on("x86_64-linux-gnu").x86_level(X86Level::V4).backend(Backend::Cranelift).compile().unwrap_err();
+    assert!(wide.to_string().contains(if cfg!(feature = "mlir") {
+        "needs the llvm"
+    } else {
+        "--features mlir"
+    }));
     for (linker, cause) in [("no-such-linker", "no-such-linker: "), ("false", "false: exit status: 1")] {
         let error = on("host").library(Library::Shared).linker(linker).compile().unwrap_err();
         assert!(matches!(error, Error::Link(_)) && error.to_string().contains(cause), "{error}");

@@ -27,23 +27,36 @@ pub fn export(library: &object::File, name: &str) -> Option<u64> {
 /// The library's file. It is linked from the kernels' static libraries, so their indices must be right.
 fn link(folder: &Path, cases: &[Case], triple: &str, backend: Backend, support: &str) -> Vec<u8> {
     fs::write(folder.join("support.s"), support).unwrap();
-    run(folder, &llvm_tool("llvm-mc"), &["support.s", "--triple", triple, "--filetype=obj", "-o", "support.o"]);
+    run(
+        folder,
+        &llvm_tool("llvm-mc"),
+        &["support.s", "--triple", triple, "--filetype=obj", "-o", "support.o"],
+    );
     let is_apple = triple.contains("apple");
     let head = match triple.split_once('-').unwrap().0 {
-        "x86_64" if is_apple => "-dylib -arch x86_64 -platform_version macos 11.0 11.0 -fatal_warnings -o linked",
+        "x86_64" if is_apple => {
+            "-dylib -arch x86_64 -platform_version macos 11.0 11.0 -fatal_warnings -o linked"
+        }
         _ if is_apple => "-dylib -arch arm64 -platform_version macos 11.0 11.0 -fatal_warnings -o linked",
         _ => "/dll /noentry /nodefaultlib /WX /out:linked",
     };
     let mut args = format!("{head} support.o");
     for case in cases {
-        write(folder, &case.builder().target(triple.parse().unwrap()).backend(backend).library(Library::Static));
+        write(
+            folder,
+            &case.builder().target(triple.parse().unwrap()).backend(backend).library(Library::Static),
+        );
         let name = &case.name;
         args += &if triple.contains("msvc") { format!(" {name}.lib") } else { format!(" lib{name}.a") };
         for &(operation, _) in &case.operations {
             args += &format!("{}{}", if is_apple { " -u _" } else { " /export:" }, case.function(operation));
         }
     }
-    run(folder, &llvm_tool(if is_apple { "ld64.lld" } else { "lld-link" }), &args.split(' ').collect::<Vec<_>>());
+    run(
+        folder,
+        &llvm_tool(if is_apple { "ld64.lld" } else { "lld-link" }),
+        &args.split(' ').collect::<Vec<_>>(),
+    );
     fs::read(folder.join("linked")).unwrap()
 }
 
@@ -74,25 +87,36 @@ fn objects_for_macos_and_windows_link_and_those_for_x86_64_match_the_reference()
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod loaded {
     use narrowcast::abi::{Args, Buffer};
-    use object::{BinaryFormat, Object, ObjectSegment};
+    use object::{BinaryFormat, Object, ObjectSection, ObjectSegment};
 
     use crate::cases::{Call, Case, ORIGIN, SEED, UNWRITTEN};
 
-    /// The library is put at another address than its own with no relocation, which only position-independent code
-    /// survives.
+    /// The library is put at another address than its own, and only its table of addresses is relocated.
     pub fn assert_matches_the_reference(library: &object::File, cases: &[Case], what: &str) {
         let base = library.relative_address_base();
         let end = library.segments().map(|segment| segment.address() + segment.size()).max().unwrap();
-        let mut memory = region::alloc((end - base) as usize, region::Protection::READ_WRITE_EXECUTE).unwrap();
+        let mut memory =
+            region::alloc((end - base) as usize, region::Protection::READ_WRITE_EXECUTE).unwrap();
         // SAFETY: the allocation has this length, and nothing else refers to it.
         let image = unsafe { std::slice::from_raw_parts_mut(memory.as_mut_ptr::<u8>(), memory.len()) };
         for segment in library.segments() {
             let data = segment.data().unwrap();
             image[(segment.address() - base) as usize..][..data.len()].copy_from_slice(data);
         }
+        let table = ["__got", ".rdata"].into_iter().filter_map(|name| library.section_by_name(name));
+        let moved = image.as_ptr() as u64;
+        for at in table.flat_map(|section| (section.address()..section.address() + section.size()).step_by(8))
+        {
+            let word = image[(at - base) as usize..].first_chunk_mut().unwrap();
+            if (base..end).contains(&u64::from_le_bytes(*word)) {
+                *word = (u64::from_le_bytes(*word) - base + moved).to_le_bytes();
+            }
+        }
         for case in cases {
             for (operation, calls) in &case.operations {
-                let start = image[(super::export(library, &case.function(*operation)).unwrap() - base) as usize..].as_ptr();
+                let start = image
+                    [(super::export(library, &case.function(*operation)).unwrap() - base) as usize..]
+                    .as_ptr();
                 // SAFETY: the function has this signature in its system's convention, and `check` passes whole buffers.
                 let function = |args: &Args| unsafe {
                     if library.format() == BinaryFormat::Pe {
@@ -110,7 +134,8 @@ mod loaded {
         let (mut reads, mut writes, mut args) = (call.reads.clone(), call.writes.clone(), Args::default());
         writes.iter_mut().for_each(|(_, bytes)| bytes.fill(UNWRITTEN));
         [args.rows, args.columns, args.input_stride] = call.shape;
-        (args.output_stride, args.seed, [args.row_origin, args.column_origin]) = (args.input_stride, SEED, ORIGIN);
+        (args.output_stride, args.seed, [args.row_origin, args.column_origin]) =
+            (args.input_stride, SEED, ORIGIN);
         for (buffer, bytes) in reads.iter_mut().chain(&mut writes) {
             let start: *mut std::ffi::c_void = bytes.as_mut_ptr().cast();
             match buffer {

@@ -3,7 +3,6 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
 use std::fs::{self, File};
-use std::path::Path;
 use std::process::{Command, Output};
 
 use narrowcast::abi::{Buffer, Status};
@@ -13,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::cases::{CASES, Call, Case, ORIGIN, SEED};
 use crate::support::{BACKENDS, STRICT, preset, run, succeeded, write};
-use crate::tools::is_installed;
+use crate::tools::{in_environment, is_installed};
 
 /// `run.c`, linked with some cases' kernels.
 struct Program<'a> {
@@ -39,7 +38,9 @@ impl<'a> Program<'a> {
         fs::write(folder.path().join("kernels.h"), format!("{includes}#define OPERATIONS{table}\n")).unwrap();
         fs::write(folder.path().join("run.c"), include_str!("run.c")).unwrap();
         let objects: Vec<String> = cases.iter().map(|case| format!("{}.o", case.name)).collect();
-        let mut args = [&STRICT[..], &["-std=c99", "-pthread", "-Wl,--fatal-warnings", "run.c"], &compiler[1..]].concat();
+        let mut args =
+            [&STRICT[..], &["-std=c99", "-pthread", "-Wl,--fatal-warnings", "run.c"], &compiler[1..]]
+                .concat();
         args.extend(objects.iter().map(String::as_str));
         run(folder.path(), compiler[0], &args);
         Self { folder, cases }
@@ -47,9 +48,12 @@ impl<'a> Program<'a> {
 
     /// Each call, with its kernel's place in the program's table.
     fn calls(&self) -> impl Iterator<Item = (usize, String, &'a Call)> {
-        let operations = self.cases.iter().flat_map(|case| case.operations.iter().map(move |each| (case, each)));
+        let operations =
+            self.cases.iter().flat_map(|case| case.operations.iter().map(move |each| (case, each)));
         operations.enumerate().flat_map(|(index, (case, (operation, calls)))| {
-            calls.iter().map(move |call| (index, format!("{operation} {:?} of {}", call.shape, case.recipe), call))
+            calls
+                .iter()
+                .map(move |call| (index, format!("{operation} {:?} of {}", call.shape, case.recipe), call))
         })
     }
 
@@ -59,8 +63,18 @@ impl<'a> Program<'a> {
         for (index, _, call) in self.calls() {
             let bits = |buffers: &[(Buffer, _)]| buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum();
             let [rows, columns, stride] = call.shape.map(|size| size as u64);
-            let words =
-                [index as u64, threads, rows, columns, stride, SEED, ORIGIN[0], ORIGIN[1], bits(&call.reads), bits(&call.writes)];
+            let words = [
+                index as u64,
+                threads,
+                rows,
+                columns,
+                stride,
+                SEED,
+                ORIGIN[0],
+                ORIGIN[1],
+                bits(&call.reads),
+                bits(&call.writes),
+            ];
             jobs.extend(words.iter().flat_map(|word| word.to_le_bytes()));
             call.reads.iter().for_each(|(_, bytes)| jobs.extend(bytes));
         }
@@ -119,7 +133,8 @@ fn x86_64_v3_runs_and_refuses_a_cpu_that_lacks_any_of_its_features() {
     if !is_installed("qemu-x86_64") {
         return;
     }
-    let runner: &[&str] = if is_x86_feature_detected!("avx2") { &[] } else { &["qemu-x86_64", "-cpu", "Haswell"] };
+    let runner: &[&str] =
+        if is_x86_feature_detected!("avx2") { &[] } else { &["qemu-x86_64", "-cpu", "Haswell"] };
     for &backend in BACKENDS {
         let program = x86_program(&CASES, backend, X86Level::V3);
         program.assert_matches_the_reference(runner, backend.name());
@@ -146,7 +161,9 @@ fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
     }
     let text = |case: &Case| run(program.folder.path(), &disassembler, &["-d", &format!("{}.o", case.name)]);
     let texts: Vec<String> = CASES.iter().map(|case| String::from_utf8(text(case)).unwrap()).collect();
-    for name in ["vpacksswb", "vpackuswb", "vpackssdw", "vpackusdw", "vpshufb", "vpmaddwd", "vpmaddubsw", "vpmaxsw"] {
+    for name in
+        ["vpacksswb", "vpackuswb", "vpackssdw", "vpackusdw", "vpshufb", "vpmaddwd", "vpmaddubsw", "vpmaxsw"]
+    {
         let mut lines = texts.iter().flat_map(|text| text.lines());
         assert!(lines.any(|line| line.contains(name) && line.contains("%zmm")), "no 64-byte {name}");
     }
@@ -161,8 +178,12 @@ fn aarch64_matches_the_reference_under_qemu() {
     // An output of this size is written past the caches.
     let recipe = Recipe::preset("mxfp8").unwrap();
     let kernel = Kernel::new(&recipe, Operation::Dequantize, Dtype::F32).unwrap();
-    let operations = vec![(Operation::Dequantize, vec![Call::new(&kernel, Operation::Dequantize, Dtype::F32, [1024, 4128, 0])])];
-    let large = [Case { name: "large".into(), recipe, dtype: Dtype::F32, packing: Packing::Dense, operations }];
+    let operations = vec![(
+        Operation::Dequantize,
+        vec![Call::new(&kernel, Operation::Dequantize, Dtype::F32, [1024, 4128, 0])],
+    )];
+    let large =
+        [Case { name: "large".into(), recipe, dtype: Dtype::F32, packing: Packing::Dense, operations }];
     for &backend in BACKENDS {
         for cases in [&CASES[..], &large] {
             let choose = for_triple("aarch64-unknown-linux-gnu", backend);
@@ -174,20 +195,20 @@ fn aarch64_matches_the_reference_under_qemu() {
 
 #[test]
 fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() {
-    if !is_installed("qemu-riscv64") || !is_installed("riscv64-linux-gnu-gcc") {
+    // The system's may be too old: before 8.1, QEMU does not report vectors, and fails on some of their instructions.
+    let qemu = in_environment("bin/qemu-riscv64");
+    if !is_installed(&qemu) || !is_installed("riscv64-linux-gnu-gcc") {
         return;
     }
-    let version = String::from_utf8(run(Path::new("."), "qemu-riscv64", &["--version"])).unwrap();
-    let is_old = ["version 7.", "version 8.0"].iter().any(|old| version.contains(old));
-    let reports: &[&str] = if is_old { &["REPORT_VECTORS=1"] } else { &[] };
+    let qemu = qemu.to_str().unwrap();
     for &backend in BACKENDS {
-        let compiler = ["riscv64-linux-gnu-gcc", "-static", "-DREPORT_VECTORS", "-Wl,--wrap=getauxval"];
-        let program = Program::new(&CASES, for_triple("riscv64gc-unknown-linux-gnu", backend), &compiler);
+        let choose = for_triple("riscv64gc-unknown-linux-gnu", backend);
+        let program = Program::new(&CASES, choose, &["riscv64-linux-gnu-gcc", "-static"]);
         for length in [128, 256] {
             let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
-            program.assert_matches_the_reference(&[reports, &["qemu-riscv64", "-cpu", &cpu]].concat(), backend.name());
+            program.assert_matches_the_reference(&[qemu, "-cpu", &cpu], backend.name());
         }
-        program.assert_refuses(&["qemu-riscv64", "-cpu", "rv64,v=false"]);
+        program.assert_refuses(&[qemu, "-cpu", "rv64,v=false"]);
     }
 }
 
@@ -238,11 +259,50 @@ fn a_cross_compiler_links_a_shared_library() {
         ("riscv64gc-unknown-linux-gnu", "riscv64-linux-gnu-gcc", object::Architecture::Riscv64),
     ] {
         for &backend in BACKENDS.iter().filter(|_| is_installed(linker)) {
-            let builder = for_triple(triple, backend)(preset("mxfp8")).library(Library::Shared).linker(linker);
+            let builder =
+                for_triple(triple, backend)(preset("mxfp8")).library(Library::Shared).linker(linker);
             let library = builder.compile().unwrap().pop().unwrap();
             let parsed = object::File::parse(&library.bytes[..]).unwrap();
             assert_eq!(object::Object::architecture(&parsed), architecture);
             assert!(crate::foreign::export(&parsed, "mxfp8_quantize_range").is_some());
         }
     }
+}
+
+#[test]
+fn the_cmake_example_gives_the_references_bytes() {
+    if !is_installed("cmake") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path();
+    run(path, "cp", &["-r", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cmake"), "a project"]);
+    run(
+        path,
+        "cmake",
+        &["-S", "a project", "-B", "build", concat!("-DNARROWCAST=", env!("CARGO_BIN_EXE_narrowcast"))],
+    );
+    run(path, "cmake", &["--build", "build"]);
+
+    let recipe = Recipe::parse(include_str!("../../examples/cmake/weights.recipe")).unwrap();
+    let kernel = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32)
+        .backend(Backend::Reference)
+        .compile()
+        .unwrap();
+    let call = Call::new(&kernel, Operation::Quantize, Dtype::F32, [96, 4096, 0]);
+    fs::write(path.join("in"), &call.reads[0].1).unwrap();
+    run(path, path.join("build/quantize").to_str().unwrap(), &["96", "4096", "in", "out"]);
+    let expected: Vec<u8> = call.writes.into_iter().flat_map(|(_, bytes)| bytes).collect();
+    assert!(fs::read(path.join("out")).unwrap() == expected);
+}
+
+#[test]
+fn the_manuals_program_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, page) = (folder.path(), include_str!("../../docs/ahead-of-time.md"));
+    let block =
+        |language: &str| page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
+    fs::write(path.join("main.c"), block("c")).unwrap();
+    let script = format!("narrowcast() {{ \"$0\" \"$@\"; }}\n{}./a.out", block("sh"));
+    run(path, "sh", &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")]);
 }

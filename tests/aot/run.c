@@ -105,12 +105,3 @@ int main(void) {
     }
     return 0;
 }
-
-// Before version 8.1, QEMU runs RISC-V's vectors but leaves them out of AT_HWCAP.
-#ifdef REPORT_VECTORS
-unsigned long __real_getauxval(unsigned long key);
-unsigned long __wrap_getauxval(unsigned long key) {
-    int adds_vectors = key == 16 && getenv("REPORT_VECTORS") != NULL;
-    return __real_getauxval(key) | (unsigned long)adds_vectors << ('V' - 'A');
-}
-#endif

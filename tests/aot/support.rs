@@ -24,7 +24,12 @@ pub fn write(folder: &Path, builder: &Builder) {
 }
 
 pub fn succeeded(output: Output, what: &str) -> Vec<u8> {
-    assert!(output.status.success(), "{what}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{what}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     output.stdout
 }
 

@@ -7,18 +7,50 @@ fn compile<'a>(flags: &[&'a str]) -> Vec<&'a str> {
 }
 
 #[test]
-fn what_this_version_cannot_do_is_wrong_usage() {
+fn choices_that_make_no_sense_are_wrong_usage() {
     let sandbox = Sandbox::new();
-    sandbox.fails(2, &compile(&[]), "add `--emit ir`");
     sandbox.fails(2, &compile(&["--emit", "ptx"]), "ir, clif, mlir, asm");
-    sandbox.fails(2, &compile(&["--emit", "clif", "--target", "sm_90"]), "only for the host");
-    sandbox.fails(2, &compile(&["--emit", "ir", "--dtype", "f32"]), "writes no wide tensor");
+    sandbox.fails(2, &compile(&["--emit", "clif", "--target", "sm_90"]), "only for CPUs");
+    sandbox.fails(2, &compile(&["--op", "quantize", "--dtype", "f32"]), "writes no wide tensor");
+    sandbox.fails(2, &compile(&["--target", "sm_90", "--dtype", "f32"]), "writes no wide tensor");
+    sandbox.fails(2, &compile(&["--linker", "cc"]), "--library shared");
+    sandbox.fails(2, &compile(&["--emit", "mlir", "--backend", "cranelift"]), "only the llvm back end");
+    sandbox.fails(2, &compile(&["--target", "aarch64-linux-gnu", "--cpu", "x86-64-v3"]), "is no level of");
     let known = "host, sm_80, sm_89, sm_90, sm_100a, sm_120, gfx90a, gfx942, gfx950";
     sandbox.fails(2, &compile(&["--target", "sm_75"]), known);
     for name in ["../up", "4bit", ""] {
         sandbox.fails(2, &compile(&["--emit", "ir", "--name", name]), "a C identifier has");
     }
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_cpu_gets_an_object_a_header_and_a_manifest() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.succeeds(&compile(&["--name=k"]));
+    assert_eq!(printed, "wrote new/folder/k.o\nwrote new/folder/k.h\nwrote new/folder/k.json\n");
+    let header = || fs::read_to_string(sandbox.path("new/folder/k.h")).unwrap();
+    let declared =
+        || ["k_quantize(", "k_dequantize(", "k_fake_quantize("].map(|name| header().contains(name));
+    assert_eq!(declared(), [true, true, false]);
+
+    sandbox.succeeds(&compile(&[
+        "--name=k",
+        "--op=fake-quantize,dequantize",
+        "--op=dequantize",
+        "--dtype=f32",
+    ]));
+    assert_eq!(declared(), [false, true, true]);
+    assert!(header().contains("output        f32"));
+}
+
+#[test]
+fn a_failed_link_leaves_the_old_files() {
+    let sandbox = Sandbox::new();
+    fs::create_dir_all(sandbox.path("new/folder")).unwrap();
+    sandbox.write("new/folder/k.o", "old");
+    sandbox.fails(1, &compile(&["--name=k", "--library=shared", "--linker=false"]), "cannot link");
+    assert_eq!(fs::read(sandbox.path("new/folder/k.o")).unwrap(), b"old");
 }
 
 #[test]
@@ -42,7 +74,12 @@ fn each_listing_is_written_under_the_kernels_name() {
 #[cfg(not(feature = "mlir"))]
 fn a_build_without_mlir_says_how_to_get_it() {
     let sandbox = Sandbox::new();
-    for flags in [&["--target=sm_90"][..], &["--target=gfx942", "--emit=asm"], &["--emit=mlir"]] {
+    for flags in [
+        &["--target=sm_90"][..],
+        &["--target=gfx942", "--emit=asm"],
+        &["--emit=mlir"],
+        &["--target=x86_64-linux-gnu", "--cpu=x86-64-v4"],
+    ] {
         sandbox.fails(1, &compile(flags), "build with `--features mlir`");
     }
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 0);
