@@ -17,6 +17,7 @@
 //! | Define your own | [`recipe!`], [`Recipe::parse`], [`Recipe::builder`] |
 //! | Run it on a slice | [`quantize`], [`Quantized::dequantize`], [`fake_quantize`] |
 //! | Run it on your own buffers, or choose threads, a seed or a back end | [`Kernel`], [`RunOptions`], [`Layout`] |
+//! | Ship a kernel without the compiler, also from a build script | [`aot`] |
 //! | Store a GPU kernel, or launch one on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] |
 //! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] |
 //! | Work with single values | [`Format`], [`scalar`] |

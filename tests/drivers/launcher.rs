@@ -47,8 +47,7 @@ fn launchers_and_the_guides_example_are_clean_c_and_cpp_and_export_only_their_in
     let example = guide.split_once("```c\n").unwrap().1.split_once("```").unwrap().0;
     fs::write(folder.path().join("example.c"), example).unwrap();
 
-    let has_clang = Command::new("clang").arg("--version").output().is_ok();
-    for program in ["cc"].into_iter().chain(has_clang.then_some("clang")) {
+    for program in ["cc", "clang"].into_iter().filter(|program| is_installed(program)) {
         for (language, standard) in [("c", "c99"), ("c++", "c++11")] {
             let mut cc = compiler(program, standard, &fakes);
             cc.current_dir(&folder).args(["-O2", "-c", "-x", language, "nvfp4.c", "on_hip.c", "example.c"]);
