@@ -7,6 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::support::{Fake, NARROWCAST, ROOT, Run, names};
+use crate::tools::is_installed;
 
 const RECIPE: &str = "recipe r { format: e4m3, global_scale: f32 = max(tensor.amax, 1) }";
 
