@@ -45,7 +45,7 @@ fn jit(mut module: Module, context: &Context, opt_level: usize) -> ExecutionEngi
 }
 
 fn operations<'c, 'a>(block: BlockRef<'c, 'a>) -> impl Iterator<Item = OperationRef<'c, 'a>> {
-    std::iter::successors(block.first_operation(), |operation| OperationLike::next_in_block(operation))
+    std::iter::successors(block.first_operation(), OperationLike::next_in_block)
 }
 
 /// The first block of each function.
