@@ -126,3 +126,15 @@ fn the_old_code_stays_if_the_manifest_cannot_be_written() {
     sandbox.fails(1, &compile(&["--target=sm_90", "--name=k"]), "it is a folder");
     assert_eq!(fs::read(sandbox.path("new/folder/k.ptx")).unwrap(), b"old");
 }
+
+#[test]
+fn cranelift_uses_avx_from_the_level_that_has_it() {
+    let sandbox = Sandbox::new();
+    for (level, expected) in [("x86-64-v2", false), ("x86-64-v3", true)] {
+        let target = ["--target=x86_64-unknown-linux-gnu", "--cpu", level];
+        sandbox
+            .succeeds(&compile(&[&target[..], &["--name=k", "--backend=cranelift", "--emit=asm"]].concat()));
+        let listing = fs::read_to_string(sandbox.path("new/folder/k.asm")).unwrap();
+        assert_eq!(["vpand", "vpbroadcast"].map(|name| listing.contains(name)), [expected; 2], "{level}");
+    }
+}

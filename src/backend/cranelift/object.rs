@@ -10,7 +10,7 @@ use super::isa::{finish, with_vectors};
 use super::module::{compiled, define, failed};
 use super::phases;
 use crate::backend::entry::Exports;
-use crate::machine::{Machine, Processor};
+use crate::machine::{Machine, Processor, X86Level};
 use crate::{Error, Result};
 
 fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
@@ -26,7 +26,9 @@ fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
 
 fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
     let features = match machine.processor {
-        Processor::X86(level) => &[level.name()][..],
+        Processor::X86(X86Level::V2) => &[X86Level::V2.name()][..],
+        // Cranelift's own levels leave AVX out, and it uses AVX2 only with that.
+        Processor::X86(level) => &[level.name(), "has_avx"],
         Processor::Aarch64 => &[],
         Processor::Riscv64 => &["has_v", "zvl128b"],
     };
