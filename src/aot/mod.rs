@@ -18,6 +18,7 @@
 
 mod cargo;
 mod header;
+#[cfg(feature = "gpu")]
 mod launcher;
 mod library;
 mod manifest;
@@ -35,7 +36,7 @@ use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
 pub use crate::machine::X86Level;
 use crate::machine::{Machine, Processor};
 use crate::name::Name;
-use crate::{Backend, Chip, Dtype, Error, KernelBuilder, Operation, Packing, Recipe, Result};
+use crate::{Backend, Chip, Dtype, Error, Operation, Packing, Recipe, Result};
 
 /// One of a kernel's files.
 #[derive(Clone, PartialEq, Eq)]
@@ -183,8 +184,14 @@ impl Builder {
         Ok(files)
     }
 
+    #[cfg(not(feature = "gpu"))]
+    fn compile_for_chip(&self, _: &Name, chip: Chip) -> Result<Vec<File>> {
+        self.gpu_spec(chip).and(Err(Error::NeedsMlir(format!("compiling for {chip}"))))
+    }
+
+    #[cfg(feature = "gpu")]
     fn compile_for_chip(&self, name: &Name, chip: Chip) -> Result<Vec<File>> {
-        let binary = KernelBuilder::of(self.gpu_spec(chip)?).compile_for(chip)?;
+        let binary = crate::KernelBuilder::of(self.gpu_spec(chip)?).compile_for(chip)?;
         Ok(vec![
             File::new(name, binary.code_extension(), binary.code()),
             File::new(name, "h", launcher::header(name, &binary)),
