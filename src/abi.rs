@@ -1,6 +1,7 @@
 //! The C interface that ahead-of-time kernels, embedded kernels and the C API share.
 //!
-//! Later releases add fields at the end of [`Args`], and new numbers. No field moves, and no number changes.
+//! Later releases add fields at the end of [`Args`], and new numbers. No field moves, and no number changes. A field
+//! that lies past a caller's `size` counts as zero, so zero must mean what was done before that field existed.
 
 use std::ffi::c_void;
 use std::fmt::Write;
@@ -9,6 +10,9 @@ use std::ptr;
 
 use narrowcast_ir::Part;
 use narrowcast_ir::internal::Port;
+
+/// `NARROWCAST_ABI` in C. A release that adds a field or a number raises it.
+const VERSION: u32 = 1;
 
 /// A field of [`Args`], as C declares it.
 pub(crate) struct Field {
@@ -35,6 +39,10 @@ macro_rules! arguments {
                 Self { $($name: $default,)* }
             }
         }
+
+        // A field that a later release put into padding would not change the size.
+        #[cfg(target_pointer_width = "64")]
+        const _: () = assert!(size_of::<Args>() == 0 $(+ size_of::<$type>())*, "`Args` has padding");
 
         pub(crate) const FIELDS: &[Field] = &[
             $(Field {
@@ -83,6 +91,13 @@ arguments! {
     workspace: *mut c_void as "void *" = ptr::null_mut(),
 }
 
+impl Args {
+    /// The size of the first release's struct, and so the least `size` of a call. It never changes.
+    pub const FIRST_SIZE: usize = offset_of!(Self, workspace) + size_of::<*mut c_void>();
+    /// The greatest `size` of a call, which bounds the search for fields of a later release.
+    pub const MAX_SIZE: usize = 4096;
+}
+
 macro_rules! numbers {
     ($(#[$meta:meta])* enum $type:ident {
         $(#[doc = $doc:literal] $variant:ident as $c_name:literal = $number:literal,)*
@@ -127,7 +142,7 @@ numbers! {
         Ok as "OK" = 0,
         /// A pointer that the call needs is null.
         NullPointer as "ERROR_NULL_POINTER" = -1,
-        /// The field `size` is less than the size of the arguments.
+        /// The field `size` is out of range, or a later release's field is set.
         ArgsSize as "ERROR_ARGS_SIZE" = -2,
         /// The tensor is too large.
         TooLarge as "ERROR_TOO_LARGE" = -3,
@@ -143,7 +158,7 @@ numbers! {
         Misaligned as "ERROR_MISALIGNED" = -8,
         /// The text is neither a valid recipe nor a preset's name.
         Recipe as "ERROR_RECIPE" = -9,
-        /// There is no such operation, type, packing, back end or option.
+        /// There is no such operation, type, packing or back end.
         UnknownChoice as "ERROR_UNKNOWN_CHOICE" = -10,
         /// The back end is not in this build, or cannot run on this machine.
         Unavailable as "ERROR_UNAVAILABLE" = -11,
@@ -209,17 +224,26 @@ impl Buffer {
     }
 }
 
-/// C99 that declares [`Args`], [`Status`] and [`Buffer`]. Every header has a copy, under one include guard.
+/// C99 that declares [`Args`], [`Status`] and [`Buffer`]. Every header has a copy, under one include guard, so the
+/// first that is included must be the newest.
 #[doc(hidden)]
 pub fn c_declarations() -> String {
-    let mut text = "#ifndef NARROWCAST_ABI\n#define NARROWCAST_ABI 1\n\n#include <stddef.h>\n#include <stdint.h>\n\n\
+    let mut text = format!(
+        "#ifndef NARROWCAST_ABI\n#define NARROWCAST_ABI {VERSION}\n\n#include <stddef.h>\n#include <stdint.h>\n\n\
         // The arguments of a call. Start from zeros, and set `size`. A kernel ignores the buffers that it does not use.\n\
-        typedef struct narrowcast_args {\n"
-        .to_owned();
+        typedef struct narrowcast_args {{\n"
+    );
     for Field { name, c_type, doc, .. } in FIELDS {
         _ = writeln!(text, "    {:<24}//{doc}", format!("{c_type}{name};"));
     }
-    text += "} narrowcast_args;\n";
+    _ = writeln!(
+        text,
+        "}} narrowcast_args;\n\n\
+         // The least `size`, which is the first release's, and the greatest. Fields past `size` count as zero.\n\
+         #define NARROWCAST_ARGS_FIRST_SIZE {}\n#define NARROWCAST_ARGS_MAX_SIZE {}",
+        Args::FIRST_SIZE,
+        Args::MAX_SIZE,
+    );
     let mut constants = |head: &str, rows: Vec<(&str, i32, &str)>| {
         _ = writeln!(text, "\n// {head}\nenum {{");
         for (position, (name, number, doc)) in rows.iter().enumerate() {
@@ -236,5 +260,8 @@ pub fn c_declarations() -> String {
         "The buffers whose sizes can be asked for.",
         Buffer::ALL.iter().map(|&buffer| (buffer.c_name(), buffer as i32, buffer.doc())).collect(),
     );
-    text + "\n#endif\n"
+    format!(
+        "{text}\n#elif NARROWCAST_ABI < {VERSION}\n\
+         #error \"include this header before those of older releases of narrowcast\"\n#endif\n"
+    )
 }

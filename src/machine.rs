@@ -122,6 +122,15 @@ impl Machine {
         if triple.default_calling_convention().is_err() || !formats.contains(&triple.binary_format) {
             return refusal("name a system too, as in x86_64-unknown-linux-gnu or aarch64-apple-darwin");
         }
+        let own_format = match triple.operating_system {
+            OperatingSystem::Aix => BinaryFormat::Xcoff,
+            OperatingSystem::Windows => BinaryFormat::Coff,
+            system if system.is_like_darwin() => BinaryFormat::Macho,
+            _ => BinaryFormat::Elf,
+        };
+        if triple.binary_format != own_format {
+            return refusal(&format!("that system's objects are {own_format}"));
+        }
         if triple.architecture == Architecture::X86_64h {
             triple.architecture = Architecture::X86_64;
         }

@@ -1,13 +1,13 @@
 //! The numbers and names by which C chooses a kernel. No number ever changes.
 
 use std::ffi::{c_char, c_int};
-use std::{ptr, slice};
+use std::ptr;
 
 use narrowcast::abi::Status;
 use narrowcast::{Backend, Dtype, Operation, Packing, UnknownName};
 
 use crate::failure::{Failure, Result};
-use crate::{c_string, read_sized};
+use crate::{c_string, growing};
 
 /// From `input` to the parts: `codes`, `scales` and any others that the recipe stores.
 pub const NARROWCAST_OP_QUANTIZE: c_int = 1;
@@ -58,18 +58,12 @@ pub(crate) struct Choices {
 impl Choices {
     /// `pointer` is null, or points to as many bytes as its `size` says.
     pub unsafe fn read(pointer: *const Options, input: Dtype) -> Result<Self> {
-        let mut options = Options::default();
-        if !pointer.is_null() {
-            // SAFETY: it points to a struct that starts with its size.
-            options = unsafe { read_sized(pointer, "options") }?;
-            // SAFETY: likewise.
-            let bytes = unsafe { slice::from_raw_parts(pointer.cast::<u8>(), options.size) };
-            // To ignore a later release's choice would give other bytes than the caller asked for.
-            if bytes[size_of::<Options>()..].iter().any(|&byte| byte != 0) {
-                let message = "`options` sets a field that this version of narrowcast does not have";
-                return Err(Failure::new(Status::UnknownChoice, message));
-            }
-        }
+        // SAFETY: the caller says so.
+        let options = if pointer.is_null() {
+            Options::default()
+        } else {
+            unsafe { growing::read(pointer, "options") }?
+        };
         // SAFETY: the field is a C string or null.
         let backend = unsafe { c_string(options.backend) }.map(|name| name.to_string_lossy().parse());
         let unknown = |error: UnknownName| Failure::new(Status::UnknownChoice, error.to_string());

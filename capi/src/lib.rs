@@ -13,6 +13,7 @@ compile_error!("the C API turns panics into statuses, so it needs `panic = \"unw
 mod buffers;
 mod choices;
 mod failure;
+mod growing;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::ptr;
@@ -95,8 +96,8 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
     unsafe { create(kernel, "kernel", compile) }
 }
 
-/// The bytes that a buffer, such as `NARROWCAST_CODES`, takes for the shape and strides in `args`; 0 if the recipe
-/// does not use it; or a negative status.
+/// The bytes that a buffer, such as `NARROWCAST_CODES`, takes for the shape and its own stride in `args`; 0 if the
+/// recipe does not use it; or a negative status.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn narrowcast_kernel_bytes(
     kernel: *const KernelHandle,
@@ -165,22 +166,7 @@ unsafe fn free<T>(handle: *mut T) {
 
 unsafe fn read_call<'a>(kernel: *const KernelHandle, args: *const Args) -> Result<(&'a KernelHandle, Args)> {
     // SAFETY: each is valid or null.
-    unsafe { Ok((kernel.as_ref().ok_or_else(|| Failure::null("kernel"))?, read_sized(args, "args")?)) }
-}
-
-/// Copies a struct whose first field is its size in the caller's header, which may be a later release's.
-unsafe fn read_sized<T>(pointer: *const T, name: &str) -> Result<T> {
-    if pointer.is_null() {
-        return Err(Failure::null(name));
-    }
-    // SAFETY: every version of the struct has its first field.
-    let (size, least) = (unsafe { pointer.cast::<usize>().read_unaligned() }, size_of::<T>());
-    if size < least {
-        let message = format!("`{name}->size` is {size}, but the struct takes {least} bytes");
-        return Err(Failure::new(Status::ArgsSize, message));
-    }
-    // SAFETY: the struct is large enough, and its fields are integers and raw pointers.
-    Ok(unsafe { pointer.read_unaligned() })
+    unsafe { Ok((kernel.as_ref().ok_or_else(|| Failure::null("kernel"))?, growing::read(args, "args")?)) }
 }
 
 unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {

@@ -148,13 +148,13 @@ static void refuses_bad_choices(int has_llvm) {
     options->packing = 2;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "packing 2");
     options->packing = 0;
-    options->size--;
+    options->size = offsetof(narrowcast_options, backend) + sizeof options->backend - 1;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), ARGS_SIZE, "`options->size`");
     options->size = sizeof grown;
     CHECK(try_compile("mxfp8", quantize, f32, options, &kernel) == NARROWCAST_OK);
     narrowcast_kernel_free(kernel);
     grown.later = 1;
-    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "this version");
+    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), ARGS_SIZE, "this version");
 }
 
 static void refuses_a_recipe_past_the_limits(void) {
@@ -182,8 +182,10 @@ static void sizes_follow_the_arguments(void) {
     FAILS(narrowcast_kernel_bytes(kernel, NULL, NARROWCAST_CODES), NULL_POINTER, "`args`");
     args.output_stride = 16;
     FAILS(narrowcast_kernel_bytes(kernel, &args, NARROWCAST_OUTPUT), SHORT_STRIDE, "16");
+    CHECK(narrowcast_kernel_bytes(kernel, &args, NARROWCAST_INPUT) == expected[NARROWCAST_INPUT]);
     args.input_stride = SIZE_MAX;
     FAILS(narrowcast_kernel_bytes(kernel, &args, NARROWCAST_INPUT), TOO_LARGE, "too large");
+    CHECK(narrowcast_kernel_bytes(kernel, &args, NARROWCAST_CODES) == expected[NARROWCAST_CODES]);
     args.rows = SIZE_MAX;
     FAILS(narrowcast_kernel_bytes(kernel, &args, NARROWCAST_CODES), TOO_LARGE, "too large");
 
@@ -210,17 +212,20 @@ static void a_refused_run_writes_nothing(void) {
     FAILS(narrowcast_kernel_run(kernel, NULL, 1), NULL_POINTER, "`args`");
 #define REFUSES(change, status, words) \
     (args = grown.known, args.change, FAILS(narrowcast_kernel_run(kernel, &args, 1), status, words))
-    REFUSES(size--, ARGS_SIZE, "`args->size`");
+    REFUSES(size = NARROWCAST_ARGS_FIRST_SIZE - 1, ARGS_SIZE, "`args->size`");
+    REFUSES(size = NARROWCAST_ARGS_MAX_SIZE + 1, ARGS_SIZE, "`args->size`");
     REFUSES(input = NULL, NULL_POINTER, "`args->input`");
     REFUSES(scales = NULL, NULL_POINTER, "`args->scales`");
     REFUSES(input_stride = 31, SHORT_STRIDE, "31");
     REFUSES(rows = SIZE_MAX / 2, TOO_LARGE, "too large");
     REFUSES(scales = block + 63, OVERLAP, "`args->codes` overlaps `args->scales`");
     REFUSES(codes = values + 63, OVERLAP, "`args->codes` overlaps `args->input`");
+    grown.known.size = sizeof grown;
+    FAILS(narrowcast_kernel_run(kernel, &grown.known, 1), ARGS_SIZE, "this version");
     CHECK(memcmp(block, zeros, sizeof block) == 0);
 
-    // A later release's arguments are accepted, and what the operation does not use is ignored.
-    grown.known.size = sizeof grown;
+    // A later release's field may be zero, and what the operation does not use is ignored.
+    grown.later = 0;
     grown.known.output = grown.known.residuals = block;
     grown.known.output_stride = 1;
     CHECK(narrowcast_kernel_run(kernel, &grown.known, SIZE_MAX) == NARROWCAST_OK && block[65] != 0);

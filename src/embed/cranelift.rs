@@ -1,7 +1,6 @@
 //! Quantizers for a code generator that uses Cranelift.
 
 use std::collections::HashMap;
-use std::slice;
 
 pub use {cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module};
 
@@ -22,8 +21,9 @@ use crate::{Error, KernelBuilder, Operation, Parts, Result};
 /// [`Quantizer::new`] takes. A refusal leaves the module as it was.
 pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<FuncId>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
-    let ids: HashMap<_, _> = backend::define(module, &name, slice::from_ref(spec))?.into_iter().collect();
-    Ok(Functions::new(&name, spec.signature.operation, |symbol| ids[&symbol]))
+    let (ids, phases) = backend::define(module, &name, spec)?;
+    let ids: HashMap<_, _> = ids.into_iter().collect();
+    Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| ids[&symbol]))
 }
 
 /// Emits one operation of one recipe, a [`Run`] at a time, into functions that you are building.

@@ -19,17 +19,20 @@ pub struct Functions<F> {
     pub range: F,
     /// `int64_t NAME_bytes(const narrowcast_args *, int buffer)` gives the size of a [`Buffer`](crate::abi::Buffer).
     pub bytes: F,
+    /// The number of phases, which `units` and `range` number from 0.
+    pub phases: usize,
 }
 
 impl<F> Functions<F> {
     /// What `find` makes of each function's symbol.
-    pub(super) fn new(name: &Name, operation: Operation, find: impl Fn(String) -> F) -> Self {
+    pub(super) fn new(name: &Name, operation: Operation, phases: usize, find: impl Fn(String) -> F) -> Self {
         let run = name.function(operation);
         Self {
             units: find(format!("{run}_units")),
             range: find(format!("{run}_range")),
             bytes: find(format!("{name}_bytes")),
             run: find(run),
+            phases,
         }
     }
 }

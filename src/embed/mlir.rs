@@ -3,8 +3,6 @@
 //! The operations are of the `arith`, `cf`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
 //! They suit any 64-bit little-endian CPU.
 
-use std::slice;
-
 pub use melior;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
 use narrowcast_ir::internal::Port;
@@ -22,8 +20,9 @@ use crate::{KernelBuilder, Operation, Parts, Result};
 /// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
-    link(module, &source(&name, slice::from_ref(spec))?)?;
-    Ok(Functions::new(&name, spec.signature.operation, |symbol| symbol))
+    let (text, phases) = source(&name, spec)?;
+    link(module, &text)?;
+    Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| symbol))
 }
 
 /// Emits one operation of one recipe, a [`Run`] at a time, into your blocks. Its operations touch no memory.

@@ -30,7 +30,7 @@ static void assert_nothing_written(void) {
 }
 
 static void assert_every_call_gives(int status, const narrowcast_args *args) {
-    assert(nvfp4_bytes(args, NARROWCAST_CODES) == status);
+    assert(nvfp4_bytes(args, NARROWCAST_INPUT) == status);
     assert(nvfp4_quantize(args) == status);
     assert(nvfp4_quantize_units(args, 0) == status);
     assert(nvfp4_quantize_range(args, 2, 0, 1) == status);
@@ -46,7 +46,8 @@ int main(void) {
 
     // The numbers are spelled out, because no release may change them.
     assert_every_call_gives(-1, NULL);
-    assert_every_call_gives(-2, WITH(size = sizeof args - 1));
+    assert_every_call_gives(-2, WITH(size = NARROWCAST_ARGS_FIRST_SIZE - 1));
+    assert_every_call_gives(-2, WITH(size = NARROWCAST_ARGS_MAX_SIZE + 1));
     assert_every_call_gives(-3, WITH(rows = (size_t)1 << 53));
     assert_every_call_gives(-3, WITH(rows = (size_t)1 << 59)); // The product wraps to 0.
     assert_every_call_gives(-3, WITH(columns = SIZE_MAX));
@@ -81,8 +82,20 @@ int main(void) {
     assert(nvfp4_bytes(WITH(input_stride = 48), NARROWCAST_INPUT) == 160);
     assert(mxfp8_bytes(WITH(rows = (size_t)1 << 40), NARROWCAST_CODES) == (int64_t)1 << 45);
 
-    // A later release's larger struct will do, and a field of another operation is not looked at.
-    assert(nvfp4_quantize(WITH(size = sizeof args + 8)) == 0 && written[8] == 0);
+    // A size depends on no other buffer's stride.
+    assert(nvfp4_bytes(WITH(output_stride = 1), NARROWCAST_OUTPUT) == -4);
+    assert(nvfp4_bytes(&args, NARROWCAST_INPUT) == 128 && nvfp4_bytes(&args, NARROWCAST_CODES) == 32);
+    assert(nvfp4_bytes(WITH(input_stride = SIZE_MAX), NARROWCAST_OUTPUT) == 128);
+    assert(nvfp4_bytes(&args, NARROWCAST_SCALES) == 4 && nvfp4_bytes(&args, NARROWCAST_WORKSPACE) > 0);
+
+    // Any release's struct will do, and a field of another operation is not looked at.
+    struct {
+        narrowcast_args known;
+        uint64_t later;
+    } grown = {valid(), 0};
+    grown.known.size = sizeof grown;
+    assert(nvfp4_quantize(&grown.known) == 0 && written[8] == 0);
+    assert(nvfp4_quantize(WITH(size = NARROWCAST_ARGS_FIRST_SIZE)) == 0);
     assert(nvfp4_quantize(WITH(output_stride = 1)) == 0);
     return 0;
 }

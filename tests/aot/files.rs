@@ -52,6 +52,7 @@ fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
                 object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
             symbols.map(|symbol| symbol.name().unwrap()).collect::<std::collections::BTreeSet<_>>()
         };
+        assert!(header.contains("-ffast-math"), "the header must warn of flushed subnormals");
         let declarations = header.lines().filter(|line| line.starts_with("int"));
         assert_eq!(names(true), declarations.map(|line| line.split([' ', '(']).nth(1).unwrap()).collect());
         assert!(
@@ -91,6 +92,7 @@ fn the_manifest_describes_the_object() {
     assert_eq!(cpu["operations"][0], quantize);
 
     // No release may move these.
+    assert_eq!(narrowcast::abi::Args::FIRST_SIZE, 128);
     let fields = "size rows columns input input_stride output output_stride global_scale scales zero_points codes \
         residuals seed row_origin column_origin workspace";
     for (position, name) in fields.split(' ').enumerate() {
@@ -116,6 +118,21 @@ fn a_name_must_be_a_c_identifier() {
             preset("mxfp8").name(name).backend(backend).compile().unwrap()[0].name,
             format!("{name}.o")
         );
+    }
+}
+
+#[test]
+fn a_name_must_not_collide_with_a_header_or_with_anothers_symbols() {
+    for name in ["cuda", "CUDA", "stdint", "stddef", "String", "features", "narrowcast", "NarrowCast"] {
+        assert_refused(preset("mxfp8").name(name), "would hide another");
+    }
+    for name in ["narrowcast_kernel", "NARROWCAST_k"] {
+        assert_refused(preset("mxfp8").name(name), "narrowcast's own");
+    }
+    assert_refused(preset("mxfp8").name("k_fake"), "ends in `_fake`");
+    for name in ["cuda_k", "narrowcaster", "fake", "k_FAKE"] {
+        let builder = preset("mxfp8").name(name).backend(Backend::Cranelift);
+        assert_eq!(builder.compile().unwrap()[1].name, format!("{name}.h"));
     }
 }
 
@@ -148,6 +165,7 @@ fn choices_that_do_not_go_together_are_refused() {
 
 #[test]
 fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
+    assert_eq!(target("x86_64-unknown-linux-gnu-elf").chip(), None);
     assert_eq!(target(" SM_90 ").chip(), Some(Chip::Sm90));
     assert_eq!(target("AArch64-Unknown-Linux-musl").chip(), None);
     for (text, cause) in [
@@ -160,6 +178,10 @@ fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
         ("x86_64-unknown-linux-gnux32", "64-bit pointers"),
         ("riscv64imac-unknown-none-elf", "name riscv64gc"),
         ("riscv64gc-unknown-freebsd", "ask Linux"),
+        ("x86_64-unknown-linux-gnu-coff", "that system's objects are elf"),
+        ("aarch64-unknown-linux-gnu-macho", "that system's objects are elf"),
+        ("aarch64-apple-darwin-elf", "that system's objects are macho"),
+        ("x86_64-pc-windows-msvc-elf", "that system's objects are coff"),
     ] {
         let error = text.parse::<Target>().unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");

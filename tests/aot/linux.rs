@@ -221,16 +221,68 @@ fn the_stock_tools_compile_emitted_mlir() {
     if ![&opt, &translate, &llc].iter().all(is_installed) {
         return;
     }
-    let (folder, case) = (tempfile::tempdir().unwrap(), &CASES[0]);
-    let (path, recipe) = (folder.path(), case.recipe.to_string());
-    let compile = ["compile", "--recipe", &recipe, "--input", case.dtype.name(), "--name", "k0", "-o", "."];
-    run(path, env!("CARGO_BIN_EXE_narrowcast"), &compile);
-    fs::remove_file(path.join("k0.o")).unwrap();
-    run(path, env!("CARGO_BIN_EXE_narrowcast"), &[&compile[..], &["--emit", "mlir"]].concat());
-    run(path, &opt, &["k0.mlir", PASSES, "-o", "low.mlir"]);
-    run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
-    run(path, &llc, &["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"]);
-    Program::link(folder, &CASES[..1], &["cc"]).assert_matches_the_reference(&[], "stock tools");
+    let (case, recipe) = (&CASES[0], CASES[0].recipe.to_string());
+    let build = |target: &str, compiler: &[&str]| {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, input) = (folder.path(), case.dtype.name());
+        let compile =
+            ["compile", "-r", &recipe, "--input", input, "--name=k0", "--target", target, "-o", "."];
+        run(path, env!("CARGO_BIN_EXE_narrowcast"), &compile);
+        fs::remove_file(path.join("k0.o")).unwrap();
+        run(path, env!("CARGO_BIN_EXE_narrowcast"), &[&compile[..], &["--emit", "mlir"]].concat());
+        run(path, &opt, &["k0.mlir", PASSES, "-o", "low.mlir"]);
+        run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
+        let flags = ["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"];
+        let output = Command::new(&llc).args(flags).current_dir(path).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{target}: {output:?}");
+        Program::link(folder, &CASES[..1], compiler)
+    };
+    build("host", &["cc"]).assert_matches_the_reference(&[], "stock tools");
+
+    // The linker refuses an object of another ABI.
+    let qemu = in_environment("bin/qemu-riscv64");
+    if is_installed(&qemu) && is_installed("riscv64-linux-gnu-gcc") {
+        let (program, qemu) = (
+            build("riscv64gc-unknown-linux-gnu", &["riscv64-linux-gnu-gcc", "-static"]),
+            qemu.to_str().unwrap(),
+        );
+        program.assert_matches_the_reference(&[qemu, "-cpu", "rv64,v=true,vext_spec=v1.0"], "stock tools");
+        program.assert_refuses(&[qemu, "-cpu", "rv64,v=false"]);
+    }
+}
+
+#[test]
+fn a_header_refuses_to_follow_an_older_releases_but_not_a_newer_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), &preset("mxfp8").backend(Backend::Cranelift));
+    let after = |version: u32| {
+        let flags = ["-E", &format!("-DNARROWCAST_ABI={version}"), "mxfp8.h"];
+        Command::new("cc").args(flags).current_dir(&folder).output().unwrap()
+    };
+    assert!(after(u32::MAX).status.success());
+    let older = after(0);
+    assert!(
+        !older.status.success()
+            && String::from_utf8_lossy(&older.stderr).contains("include this header before")
+    );
+}
+
+/// QEMU takes any address, but a RISC-V CPU may trap unless a vector's entries are aligned.
+#[test]
+fn cranelift_moves_riscv64_vectors_as_bytes() {
+    for preset in ["nvfp4", "torchao/float8-128x128", "xla/split-bf16"] {
+        let folder = tempfile::tempdir().unwrap();
+        let args = format!(
+            "compile -r {preset} --input=f32 --name=k --target=riscv64gc-linux-gnu --backend=cranelift --emit=asm -o ."
+        );
+        run(folder.path(), env!("CARGO_BIN_EXE_narrowcast"), &args.split(' ').collect::<Vec<_>>());
+        let text = fs::read_to_string(folder.path().join("k.asm")).unwrap();
+        assert!(text.contains("vle8.v") && text.contains("vse8.v"));
+        let is_wide = |line: &str| ["e16.v", "e32.v", "e64.v"].iter().any(|end| line.contains(end));
+        // Constants and spilled registers are the kernel's own, and aligned.
+        let is_own = |line: &str| line.contains("[const(") || line.contains("(slot)");
+        assert_eq!(text.lines().find(|line| is_wide(line) && !is_own(line)), None, "{preset}");
+    }
 }
 
 #[test]

@@ -254,8 +254,12 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     for case in 0..3 * EDGES.len() + RANDOM_CASES {
         let shape = EDGES.get(case / 3).copied().unwrap_or_else(|| random_shape(&mut random));
         let (args, stream) = (random_args(&mut random, shape), streams[case % 2]);
-        let sizes = model.sizes(&args).map_err(status_of);
         for &buffer in Buffer::ALL {
+            // Only the buffer's own stride counts.
+            let mut own = args;
+            own.input_stride *= usize::from(buffer == Buffer::Input);
+            own.output_stride *= usize::from(buffer == Buffer::Output);
+            let sizes = model.sizes(&own).map_err(status_of);
             let expected = sizes.map_or_else(|status| status as i64, |sizes| sizes[buffer as usize] as i64);
             assert_eq!(bytes(&args, buffer), expected, "{buffer:?} of {args:?}");
         }

@@ -29,7 +29,7 @@ static narrowcast_args tensor(size_t rows) {
     } later = {tensor(3), 0};                                                                                  \
     later.args.size = sizeof later;                                                                            \
     narrowcast_args empty = tensor(0), earlier = tensor(3);                                                    \
-    earlier.size--;                                                                                            \
+    earlier.size = NARROWCAST_ARGS_FIRST_SIZE - 1;                                                             \
     assert(name##_bytes(&later.args, NARROWCAST_CODES) == 3 * 64);                                             \
     assert(name##_bytes(&later.args, -1) == NARROWCAST_ERROR_UNKNOWN_BUFFER);                                  \
     assert(name##_bytes(&later.args, NARROWCAST_WORKSPACE + 1) == NARROWCAST_ERROR_UNKNOWN_BUFFER);            \
@@ -43,6 +43,10 @@ static narrowcast_args tensor(size_t rows) {
     if (loaded == 0) {                                                                                         \
         assert(name##_quantize(&kernel, NULL, stream) == NARROWCAST_ERROR_NULL_POINTER);                       \
         assert(name##_quantize(&kernel, &earlier, stream) == NARROWCAST_ERROR_ARGS_SIZE);                      \
+        later.added = (uint64_t)1 << 63;                                                                       \
+        assert(name##_quantize(&kernel, &later.args, stream) == NARROWCAST_ERROR_ARGS_SIZE);                   \
+        assert(name##_bytes(&later.args, NARROWCAST_CODES) == NARROWCAST_ERROR_ARGS_SIZE);                     \
+        later.added = 0;                                                                                       \
         begin_capture;                                                                                         \
         printf(" %d", name##_quantize(&kernel, &later.args, stream));                                          \
         printf(" %d", name##_quantize(&kernel, &empty, stream));                                               \
@@ -79,8 +83,14 @@ static void use_hip(void) {
 int main(int count, char **words) {
     narrowcast_args args = tensor(3);
     assert(count == 2 && back_bytes(&args, NARROWCAST_OUTPUT) == 3 * 64 * 4);
-    for (int buffer = NARROWCAST_INPUT; buffer < NARROWCAST_WORKSPACE; buffer++)
-        assert(nvfp4_bytes(&args, buffer) == on_cpu_bytes(&args, buffer));
+    args.size = NARROWCAST_ARGS_MAX_SIZE + 1;
+    assert(back_bytes(&args, NARROWCAST_OUTPUT) == NARROWCAST_ERROR_ARGS_SIZE);
+    args.size = NARROWCAST_ARGS_FIRST_SIZE;
+    for (args.input_stride = 0; args.input_stride < 2; args.input_stride++) {
+        assert(nvfp4_bytes(&args, NARROWCAST_CODES) == 3 * 64);
+        for (int buffer = NARROWCAST_INPUT; buffer < NARROWCAST_WORKSPACE; buffer++)
+            assert(nvfp4_bytes(&args, buffer) == on_cpu_bytes(&args, buffer));
+    }
     (strcmp(words[1], "cuda") == 0 ? use_cuda : use_hip)();
     return 0;
 }

@@ -52,7 +52,8 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
     [args.codes, args.scales, args.global_scale] = parts.each_mut().map(|part| part.as_mut_ptr().cast());
     (args.workspace, args.output) = (workspace.as_mut_ptr().cast(), output.as_mut_ptr().cast());
 
-    for phase in 0..3 {
+    assert_eq!((quantize.phases, dequantize.phases), (3, 1));
+    for phase in 0..quantize.phases as i32 {
         for unit in (0..units(&args, phase)).rev() {
             assert_eq!(range(&args, phase, unit, unit + 1), Status::Ok as i32);
         }

@@ -7,7 +7,7 @@ typedef struct @NAME@_kernel {
 // What a @STREAM_NAMES@ points to.
 struct @STREAM@;
 
-// The bytes of a buffer, such as NARROWCAST_CODES or NARROWCAST_WORKSPACE, for the rows, columns and strides in
+// The bytes of a buffer, such as NARROWCAST_CODES or NARROWCAST_WORKSPACE, for the shape and its own stride in
 // `args`. It is 0 for a buffer that the kernel does not use, and a negative status for arguments that are refused.
 int64_t @NAME@_bytes(const narrowcast_args *args, int buffer);
 

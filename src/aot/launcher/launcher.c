@@ -117,10 +117,20 @@ static uint64_t count_slots(uint64_t rows, uint64_t columns) {
 
 static int can_span(uint64_t rows, uint64_t length) { return larger(length, 1) <= most_spanned / larger(rows, 1); }
 
+// Copies the arguments of any release's caller. Fields that it lacks are zero, and those that this file lacks must be.
+static int read_args(const narrowcast_args *given, narrowcast_args *args) {
+    if (!given) return NARROWCAST_ERROR_NULL_POINTER;
+    size_t size = given->size;
+    if (size < NARROWCAST_ARGS_FIRST_SIZE || size > NARROWCAST_ARGS_MAX_SIZE) return NARROWCAST_ERROR_ARGS_SIZE;
+    for (size_t byte = sizeof *args; byte < size; byte++)
+        if (((const unsigned char *)given)[byte] != 0) return NARROWCAST_ERROR_ARGS_SIZE;
+    memset(args, 0, sizeof *args);
+    memcpy(args, given, size < sizeof *args ? size : sizeof *args);
+    return NARROWCAST_OK;
+}
+
 // Checks the shape and the strides. It gives every buffer's size, and a call that lacks only its addresses.
 static int measure(const narrowcast_args *args, call_words *call, uint64_t sizes[ARRAYS + 1]) {
-    if (!args) return NARROWCAST_ERROR_NULL_POINTER;
-    if (args->size < sizeof *args) return NARROWCAST_ERROR_ARGS_SIZE;
     uint64_t rows = args->rows, columns = args->columns;
     if (!can_span(rows, columns)) return NARROWCAST_ERROR_TOO_LARGE;
     memset(call, 0, sizeof *call);
@@ -300,10 +310,15 @@ static int list_launches(launch_list *list, const call_words *call) {
 
 static const void *code_image(void);
 
-int64_t @NAME@_bytes(const narrowcast_args *args, int buffer) {
+int64_t @NAME@_bytes(const narrowcast_args *given, int buffer) {
+    narrowcast_args args;
     call_words call;
     uint64_t sizes[ARRAYS + 1];
-    int status = measure(args, &call, sizes);
+    int status = read_args(given, &args);
+    if (status != NARROWCAST_OK) return status;
+    if (buffer != NARROWCAST_INPUT) args.input_stride = 0;
+    if (buffer != NARROWCAST_OUTPUT) args.output_stride = 0;
+    status = measure(&args, &call, sizes);
     if (status != NARROWCAST_OK) return status;
     if (buffer < 0 || buffer > NARROWCAST_WORKSPACE) return NARROWCAST_ERROR_UNKNOWN_BUFFER;
     return (int64_t)sizes[buffer];
@@ -327,18 +342,20 @@ int @NAME@_unload(@NAME@_kernel *kernel) {
     return status;
 }
 
-int @FUNCTION@(const @NAME@_kernel *kernel, const narrowcast_args *args, driver_stream stream) {
+int @FUNCTION@(const @NAME@_kernel *kernel, const narrowcast_args *given, driver_stream stream) {
+    narrowcast_args args;
     call_words call;
     uint64_t sizes[ARRAYS + 1];
     launch_list list;
     if (!kernel || !kernel->module) return NARROWCAST_ERROR_NULL_POINTER;
-    int status = measure(args, &call, sizes);
-    if (status == NARROWCAST_OK) status = take_addresses(args, sizes, &call);
+    int status = read_args(given, &args);
+    if (status == NARROWCAST_OK) status = measure(&args, &call, sizes);
+    if (status == NARROWCAST_OK) status = take_addresses(&args, sizes, &call);
     if (status != NARROWCAST_OK) return status;
     if (call.rows * call.columns == 0) {
         // An empty tensor still has a global scale.
         size_t bytes = writes_parts ? (size_t)sizes[NARROWCAST_GLOBAL_SCALE] : 0;
-        return bytes != 0 ? queue_zeros(args->global_scale, bytes, stream) : 0;
+        return bytes != 0 ? queue_zeros(args.global_scale, bytes, stream) : 0;
     }
     if (!list_launches(&list, &call)) return NARROWCAST_ERROR_TOO_LARGE;
     for (int position = 0; position < list.count && status == 0; position++) {

@@ -144,7 +144,8 @@ impl<'f> Emitter<'f> {
     }
 
     pub fn load(&mut self, ty: Type, from: Address) -> Value {
-        self.ins().load(ty, MemFlagsData::new().with_notrap(), from.base, from.offset)
+        let value = self.ins().load(in_memory(ty), MemFlagsData::new().with_notrap(), from.base, from.offset);
+        self.cast(value, ty)
     }
 
     /// Loads one lane into all the lanes of a vector.
@@ -154,6 +155,7 @@ impl<'f> Emitter<'f> {
     }
 
     pub fn store(&mut self, value: Value, to: Address) {
+        let value = self.cast(value, in_memory(self.type_of(value)));
         self.ins().store(MemFlagsData::new().with_notrap(), value, to.base, to.offset);
     }
 
@@ -329,6 +331,11 @@ impl<'f> Emitter<'f> {
             Vec::new()
         });
     }
+}
+
+/// Vectors are loaded and stored as bytes, because RISC-V needs wider lanes to be aligned.
+fn in_memory(ty: Type) -> Type {
+    if ty.is_vector() { I8X16 } else { ty }
 }
 
 pub(super) fn block_args(values: &[Value]) -> Vec<BlockArg> {

@@ -43,9 +43,14 @@ pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
     Ok(Box::new(unsafe { Native::new(spec, &schedule, &phases, code) }))
 }
 
-/// Defines a kernel's C functions in another compiler's module, and returns their names and ids. A refusal leaves
-/// the module as it was.
-pub(crate) fn define(module: &mut dyn Module, name: &Name, specs: &[Spec]) -> Result<Vec<(String, FuncId)>> {
+/// Defines a kernel's C functions in another compiler's module, and returns their names and ids, and the number of
+/// phases. A refusal leaves the module as it was.
+pub(crate) fn define(
+    module: &mut dyn Module,
+    name: &Name,
+    spec: &Spec,
+) -> Result<(Vec<(String, FuncId)>, usize)> {
     let vectors = vectors_of(module.isa())?;
-    module::define(module, &Exports::new(name, specs, None, schedule)?, &*vectors)
+    let exports = Exports::new(name, std::slice::from_ref(spec), None, schedule)?;
+    Ok((module::define(module, &exports, &*vectors)?, exports.operations[0].phases().len()))
 }

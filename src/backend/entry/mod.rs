@@ -72,10 +72,12 @@ impl<'a> Exports<'a> {
         Routine::new(format!("{}_bytes", self.name), signature, |w, [args, buffer]| {
             let ports: Vec<Port> =
                 self.operations.iter().flat_map(|operation| operation.spec.ports()).collect();
-            let shape = Shape::checked(args, &ports);
+            let shape = Shape::checked(args, &[]);
             for port in Port::all().filter(|port| ports.contains(port)) {
                 let is_asked_for = buffer.is(Buffer::of(port) as usize);
-                w.when(is_asked_for, || w.leave(shape.bytes(self.operations[0].spec, port)));
+                w.when(is_asked_for, || {
+                    w.leave(shape.with_strides(&[port]).bytes(self.operations[0].spec, port))
+                });
             }
             if self.operations.iter().any(Scheduled::surveys) {
                 w.leave_if(buffer.is(Buffer::Workspace as usize), (1 + MAX_SURVEY_UNITS) * size_of::<Slot>());

@@ -16,6 +16,8 @@ pub(super) struct Shape<'w> {
     pub args: Word<'w>,
     pub rows: Word<'w>,
     pub columns: Word<'w>,
+    /// The most that the columns or a stride may be.
+    longest_row: Word<'w>,
     /// Values from one row to the next, of the input and of the output.
     strides: [Word<'w>; 2],
 }
@@ -25,22 +27,29 @@ impl<'w> Shape<'w> {
     pub fn checked(args: Word<'w>, ports: &[Port]) -> Self {
         let w = args.w;
         w.leave_if(args.is(0), Status::NullPointer);
-        w.leave_if(args.load(offset_of!(Args, size)).is_below(size_of::<Args>()), Status::ArgsSize);
+        let size = args.load(offset_of!(Args, size));
+        w.leave_if(size.is_below(Args::FIRST_SIZE) | w.word(Args::MAX_SIZE).is_below(size), Status::ArgsSize);
         let (rows, columns) = (args.load(offset_of!(Args, rows)), args.load(offset_of!(Args, columns)));
         let longest_row = w.word(MAX_ELEMENTS) / rows.or_else(1);
         w.leave_if(longest_row.is_below(columns.or_else(1)), Status::TooLarge);
+        Self { args, rows, columns, longest_row, strides: [columns; 2] }.with_strides(ports)
+    }
+
+    /// Reads the strides of these ports, and leaves the routine if one fails.
+    pub fn with_strides(self, ports: &[Port]) -> Self {
+        let (Self { args, columns, longest_row, .. }, w) = (self, self.args.w);
         let fields =
             [(Port::Input, offset_of!(Args, input_stride)), (Port::Output, offset_of!(Args, output_stride))];
         let strides = fields.map(|(port, field)| {
             if !ports.contains(&port) {
-                return columns;
+                return self.strides[port.index()];
             }
             let stride = args.load(field).or_else(columns);
             w.leave_if(stride.is_below(columns), Status::ShortStride);
             w.leave_if(longest_row.is_below(stride), Status::TooLarge);
             stride
         });
-        Self { args, rows, columns, strides }
+        Self { strides, ..self }
     }
 
     pub fn is_empty(self) -> Word<'w> {

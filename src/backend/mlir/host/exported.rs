@@ -1,5 +1,7 @@
 //! Modules that hold a kernel's C functions beside its phases, for objects and for other compilers.
 
+use std::slice;
+
 use narrowcast_ir::internal::Target;
 use target_lexicon::OperatingSystem;
 
@@ -32,41 +34,62 @@ pub(in crate::backend) fn schedule_for(spec: &Spec, machine: &Machine) -> Result
     schedule(spec, cpu_of(machine))
 }
 
-/// A module for any 64-bit little-endian CPU, with no check of it.
-pub(crate) fn source(name: &Name, specs: &[Spec]) -> Result<String> {
-    let cpu = Cpu::with(Instructions::Portable);
-    Ok(module(&Exports::new(name, specs, None, |spec| schedule(spec, cpu))?, cpu, ("", "")))
+/// What a module says of its machine. A function's attributes each end in a comma.
+#[derive(Default)]
+struct Attributes {
+    of_module: String,
+    flags: Option<&'static str>,
+    of_phases: String,
+    of_routines: String,
 }
 
-/// Only the phases name the CPU's features, so that a lesser CPU can still be told that it is one.
+/// A module for any 64-bit little-endian CPU, with no check of it, and the number of the operation's phases.
+pub(crate) fn source(name: &Name, spec: &Spec) -> Result<(String, usize)> {
+    let cpu = Cpu::with(Instructions::Portable);
+    let exports = Exports::new(name, slice::from_ref(spec), None, |spec| schedule(spec, cpu))?;
+    Ok((module(&exports, cpu, &Attributes::default()), exports.operations[0].phases().len()))
+}
+
+/// Only the phases name the CPU's vectors, so that a lesser CPU can still be told that it is one.
 pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> String {
-    let features = match machine.processor {
-        Processor::X86(level) => format!("target_cpu = \"{level}\", "),
-        Processor::Aarch64 => String::new(),
+    let of_module = format!(" attributes {{llvm.target_triple = \"{}\"}}", machine.llvm_triple());
+    let mut attributes = Attributes { of_module, ..Attributes::default() };
+    match machine.processor {
+        Processor::X86(level) => attributes.of_phases = format!("target_cpu = \"{level}\", "),
+        Processor::Aarch64 => {}
+        // To LLVM, the triple alone means a CPU that cannot multiply, and an ABI without floats.
         Processor::Riscv64 => {
-            r#"target_features = #llvm.target_features<["+m", "+a", "+f", "+d", "+c", "+v"]>, "#.into()
+            let rv64gc = |more| {
+                format!(r#"target_features = #llvm.target_features<["+m", "+a", "+f", "+d", "+c"{more}]>, "#)
+            };
+            (attributes.of_phases, attributes.of_routines) = (rv64gc(r#", "+v""#), rv64gc(""));
+            attributes.flags = Some(r#"#llvm.mlir.module_flag<error, "target-abi", "lp64d">"#);
         }
-    };
-    let probes =
-        if machine.triple.operating_system == OperatingSystem::Windows { "" } else { phases::PROBES };
-    let triple = format!(" attributes {{llvm.target_triple = \"{}\"}}", machine.llvm_triple());
-    module(exports, cpu_of(machine), (&triple, &(features + probes)))
+    }
+    if machine.triple.operating_system != OperatingSystem::Windows {
+        attributes.of_phases += phases::PROBES;
+    }
+    module(exports, cpu_of(machine), &attributes)
 }
 
 pub(in crate::backend) fn emit(exports: &Exports, machine: &Machine, form: Form) -> Result<Vec<u8>> {
     lowered(&source_for(exports, machine), |session, module| object::emit(session, module, machine, form))
 }
 
-fn module(exports: &Exports, cpu: Cpu, (of_module, of_phases): (&str, &str)) -> String {
+fn module(exports: &Exports, cpu: Cpu, attributes: &Attributes) -> String {
+    let Attributes { of_module, flags, of_phases, of_routines } = attributes;
     let mut b = Builder::default();
     b.region(format_args!("module{of_module}"), |b| {
+        if let Some(flags) = flags {
+            b.line(format_args!("llvm.module_flags [{flags}]"));
+        }
         for operation in &exports.operations {
             for &kind in operation.phases() {
                 let head = format!("internal @{}", operation.symbol(kind));
                 phases::write(b, (operation.spec, &operation.schedule, cpu), kind, &head, of_phases);
             }
         }
-        exports.routines().iter().for_each(|routine| routines::write(b, routine));
+        exports.routines().iter().for_each(|routine| routines::write(b, routine, of_routines));
     });
     b.finish()
 }

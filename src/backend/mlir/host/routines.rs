@@ -14,7 +14,7 @@ fn type_of(kind: Kind) -> Type {
     }
 }
 
-pub(super) fn write(b: &mut Builder, routine: &Routine) {
+pub(super) fn write(b: &mut Builder, routine: &Routine, attributes: &str) {
     let name = &routine.name;
     if routine.body.iter().any(|inst| matches!(inst, Inst::Recall)) {
         b.line(format_args!("llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64"));
@@ -26,9 +26,12 @@ pub(super) fn write(b: &mut Builder, routine: &Routine) {
     let declared = list(params.iter().map(|param| format!("{param}: {}", param.ty)));
     // RISC-V's callers count on an `int` coming back with its sign extended.
     let result = if routine.result == Kind::Int { "(i32 {llvm.signext})" } else { "i64" };
-    b.region(format_args!("llvm.func @{name}({declared}) -> {result} attributes {{no_unwind}}"), |b| {
-        body(b, routine, &params);
-    });
+    b.region(
+        format_args!("llvm.func @{name}({declared}) -> {result} attributes {{{attributes}no_unwind}}"),
+        |b| {
+            body(b, routine, &params);
+        },
+    );
 }
 
 fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
