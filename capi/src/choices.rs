@@ -58,10 +58,10 @@ pub(crate) struct Choices {
 impl Choices {
     /// `pointer` is null, or points to as many bytes as its `size` says.
     pub unsafe fn read(pointer: *const Options, input: Dtype) -> Result<Self> {
-        // SAFETY: the caller says so.
         let options = if pointer.is_null() {
             Options::default()
         } else {
+            // SAFETY: the caller says so.
             unsafe { growing::read(pointer, "options") }?
         };
         // SAFETY: the field is a C string or null.
