@@ -8,7 +8,7 @@ use std::fmt::Write;
 use std::mem::offset_of;
 use std::ptr;
 
-use narrowcast_ir::Part;
+use narrowcast_ir::Extra;
 use narrowcast_ir::internal::Port;
 
 /// `NARROWCAST_ABI` in C. A release that adds a field or a number raises it.
@@ -22,6 +22,13 @@ pub(crate) struct Field {
     pub rust_type: &'static str,
     pub offset: usize,
     doc: &'static str,
+}
+
+impl Field {
+    /// What follows the name in C. Every array has an entry for each extra.
+    pub fn c_suffix(&self) -> String {
+        if self.rust_type.starts_with('[') { format!("[{}]", Extra::MAX) } else { String::new() }
+    }
 }
 
 macro_rules! arguments {
@@ -89,11 +96,29 @@ arguments! {
     column_origin: u64 as "uint64_t " = 0,
     /// Scratch memory for calls on ranges of units, and for GPU launches.
     workspace: *mut c_void as "void *" = ptr::null_mut(),
+    /// The column output's `global_scale`.
+    column_global_scale: *mut c_void as "void *" = ptr::null_mut(),
+    /// The column output's `scales`.
+    column_scales: *mut c_void as "void *" = ptr::null_mut(),
+    /// The column output's `zero_points`.
+    column_zero_points: *mut c_void as "void *" = ptr::null_mut(),
+    /// The column output's `codes`.
+    column_codes: *mut c_void as "void *" = ptr::null_mut(),
+    /// The column output's `residuals`.
+    column_residuals: *mut c_void as "void *" = ptr::null_mut(),
+    /// The recipe's inputs and outputs, in the order in which it has them.
+    extras: [*mut c_void; 8] as "void *" = [ptr::null_mut(); 8],
+    /// For each of those that is per element: values from one row to the next, or 0 for contiguous rows.
+    extra_strides: [usize; 8] as "size_t " = [0; 8],
+    /// For a grouped kernel: how many groups the rows are cut into. 0 counts as 1.
+    groups: usize as "size_t " = 0,
+    /// The row after each group's last, or null for groups of one size.
+    group_ends: *const u32 as "const uint32_t *" = ptr::null(),
 }
 
 impl Args {
     /// The size of the first release's struct, and so the least `size` of a call. It never changes.
-    pub const FIRST_SIZE: usize = offset_of!(Self, workspace) + size_of::<*mut c_void>();
+    pub const FIRST_SIZE: usize = offset_of!(Self, group_ends) + size_of::<*const u32>();
     /// The greatest `size` of a call, which bounds the search for fields of a later release.
     pub const MAX_SIZE: usize = 4096;
 }
@@ -170,6 +195,8 @@ numbers! {
         Device as "ERROR_DEVICE" = -14,
         /// The library failed within itself. Outputs may be partly written.
         Internal as "ERROR_INTERNAL" = -15,
+        /// The groups do not suit the tensor or the kernel.
+        Groups as "ERROR_GROUPS" = -16,
     }
 }
 
@@ -190,23 +217,41 @@ numbers! {
         Codes as "CODES" = 5,
         /// The field `residuals`.
         Residuals as "RESIDUALS" = 6,
+        /// The field `column_global_scale`.
+        ColumnGlobalScale as "COLUMN_GLOBAL_SCALE" = 7,
+        /// The field `column_scales`.
+        ColumnScales as "COLUMN_SCALES" = 8,
+        /// The field `column_zero_points`.
+        ColumnZeroPoints as "COLUMN_ZERO_POINTS" = 9,
+        /// The field `column_codes`.
+        ColumnCodes as "COLUMN_CODES" = 10,
+        /// The field `column_residuals`.
+        ColumnResiduals as "COLUMN_RESIDUALS" = 11,
+        /// The field `extras[0]`.
+        Extra0 as "EXTRA_0" = 12,
+        /// The field `extras[1]`.
+        Extra1 as "EXTRA_1" = 13,
+        /// The field `extras[2]`.
+        Extra2 as "EXTRA_2" = 14,
+        /// The field `extras[3]`.
+        Extra3 as "EXTRA_3" = 15,
+        /// The field `extras[4]`.
+        Extra4 as "EXTRA_4" = 16,
+        /// The field `extras[5]`.
+        Extra5 as "EXTRA_5" = 17,
+        /// The field `extras[6]`.
+        Extra6 as "EXTRA_6" = 18,
+        /// The field `extras[7]`.
+        Extra7 as "EXTRA_7" = 19,
         /// The field `workspace`.
-        Workspace as "WORKSPACE" = 7,
+        Workspace as "WORKSPACE" = 20,
     }
 }
 
 impl Buffer {
+    /// Buffers are numbered as ports are.
     pub(crate) fn of(port: Port) -> Self {
-        match port {
-            Port::Input => Self::Input,
-            Port::Output => Self::Output,
-            Port::Part(Part::GlobalScale) => Self::GlobalScale,
-            Port::Part(Part::Scales) => Self::Scales,
-            Port::Part(Part::ZeroPoints) => Self::ZeroPoints,
-            Port::Part(Part::Codes) => Self::Codes,
-            Port::Part(Part::Residuals) => Self::Residuals,
-            Port::Part(other) => unreachable!("`{other}` has no number"),
-        }
+        Self::ALL[port.index()]
     }
 
     /// Where its address lies in the [`Args`].
@@ -220,6 +265,11 @@ impl Buffer {
             Self::Codes => offset_of!(Args, codes),
             Self::Residuals => offset_of!(Args, residuals),
             Self::Workspace => offset_of!(Args, workspace),
+            // Their fields follow each other.
+            later => {
+                let earlier = later as usize - Self::ColumnGlobalScale as usize;
+                offset_of!(Args, column_global_scale) + earlier * size_of::<usize>()
+            }
         }
     }
 }
@@ -233,8 +283,8 @@ pub fn c_declarations() -> String {
         // The arguments of a call. Start from zeros, and set `size`. A kernel ignores the buffers that it does not use.\n\
         typedef struct narrowcast_args {{\n"
     );
-    for Field { name, c_type, doc, .. } in FIELDS {
-        _ = writeln!(text, "    {:<24}//{doc}", format!("{c_type}{name};"));
+    for field @ Field { name, c_type, doc, .. } in FIELDS {
+        _ = writeln!(text, "    {:<30}//{doc}", format!("{c_type}{name}{};", field.c_suffix()));
     }
     _ = writeln!(
         text,

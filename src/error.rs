@@ -83,6 +83,13 @@ pub enum Error {
     /// A tensor of that shape does not fit in memory.
     #[error("a tensor of shape {0:?} is too large for this machine's memory")]
     TooLarge(Vec<usize>),
+    /// One of the recipe's inputs or outputs is missing, unknown or of the wrong type or shape.
+    #[error("`{name}` {problem}")]
+    #[non_exhaustive]
+    Extra { name: String, problem: String },
+    /// The groups of rows do not suit the tensor or the kernel.
+    #[error("cannot use these groups: {0}")]
+    Groups(String),
     /// The recipe stores a part for which no buffer was given.
     #[error("the recipe stores `{0}`, but no buffer was given for it")]
     MissingPart(Part),

@@ -51,21 +51,21 @@ pub use backend::Backend;
 pub use chip::Chip;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use layout::{Layout, Packing, PartLayout};
+pub use layout::{Layout, Packing, PartLayout, ScaleLayout};
 #[doc(hidden)]
 pub use macros::__private;
 pub use narrowcast_ir::scalar;
 pub use narrowcast_ir::{
-    Cast, Codebook, Diagnostic, Dtype, Expr, Extent, FloatFormat, Format, FormatError, IntFormat, Operation,
-    Overflow, ParamValue, Part, Preset, Recipe, RecipeBuilder, RecipeError, Rounding, Specials, Storage,
-    Tile, UnknownName, random_bits,
+    Cast, Codebook, Diagnostic, Dtype, Expr, Extent, Extra, FloatFormat, Format, FormatError, IntFormat,
+    Operation, Outputs, Overflow, ParamValue, Part, Per, Preset, Recipe, RecipeBuilder, RecipeError,
+    Rounding, Specials, Storage, Tile, UnknownName, random_bits,
+};
+pub use runtime::{
+    Call, Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut, clear_cache,
+    fake_quantize, quantize,
 };
 #[cfg(feature = "gpu")]
 pub use runtime::{DeviceBuffer, DeviceTensor, GpuBinary, Stream};
-pub use runtime::{
-    Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut, clear_cache,
-    fake_quantize, quantize,
-};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/upstream.md")]

@@ -9,7 +9,7 @@ use narrowcast::{Operation, Part, Parts, RunOptions, Tensor, TensorMut};
 use crate::KernelHandle;
 use crate::failure::{Failure, Result};
 
-const PARTS: [(Buffer, Part); Part::COUNT] = [
+const PARTS: [(Buffer, Part); 5] = [
     (Buffer::GlobalScale, Part::GlobalScale),
     (Buffer::Scales, Part::Scales),
     (Buffer::ZeroPoints, Part::ZeroPoints),

@@ -1,7 +1,12 @@
 //! What a recipe means for one input type: a graph of f32 operations, with every default filled in.
 
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
-use crate::{Cast, Dtype, Format, Part, Tile};
+use crate::rotation::Rotation;
+use crate::{Cast, Dtype, Extra, Format, Part, Per, Tile};
+
+pub const MAX_ROW_SUMS: usize = 4;
+pub const MAX_CANDIDATES: usize = 8;
+pub const MAX_SEARCHED_SIDE: usize = 128;
 
 /// An index into [`Definition::nodes`].
 pub type NodeId = usize;
@@ -11,8 +16,17 @@ pub type NodeId = usize;
 pub enum Node {
     Number(f32),
     Truth(bool),
-    /// The element.
+    /// The element that is quantized.
     X,
+    /// The element as it is read, before any work on it.
+    Input,
+    /// An entry of the input with this number among the [`Definition::extras`].
+    Given(usize, Per),
+    /// One of the [`Definition::row_sums`].
+    RowSum(usize),
+    RowLength,
+    /// The value of the candidate that is being tried, or that has won.
+    Searched,
     Reduce(Reduction, Level),
     /// The value of a part, as it is stored.
     Stored(Part),
@@ -30,6 +44,7 @@ impl Node {
     pub fn operands(&self) -> Vec<NodeId> {
         match *self {
             Self::Number(_) | Self::Truth(_) | Self::X | Self::Reduce(..) | Self::Stored(_) => vec![],
+            Self::Input | Self::Given(..) | Self::RowSum(_) | Self::RowLength | Self::Searched => vec![],
             Self::Unary(_, a) | Self::Not(a) | Self::Round(_, _, a) => vec![a],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::And(a, b) | Self::Or(a, b) => vec![a, b],
             Self::Select(condition, a, b) => vec![condition, a, b],
@@ -66,7 +81,7 @@ pub struct Stored {
     pub formula: Formula,
 }
 
-/// A `let` or a `param`.
+/// A name that the recipe gives.
 #[derive(Clone, Debug)]
 pub struct Binding {
     pub name: String,
@@ -81,6 +96,20 @@ pub struct Definition {
     pub tile: Tile,
     pub nodes: Vec<Node>,
     pub bindings: Vec<Binding>,
+    pub extras: Vec<Extra>,
+    /// The formula of each extra that is an output, with its number.
+    pub outputs: Vec<(usize, Formula)>,
+    /// The term of each sum over a row; each uses only those before it.
+    pub row_sums: Vec<Formula>,
+    /// What `x` is before it is rounded and rotated, if there is any work on elements before the cast.
+    pub prepared: Option<Formula>,
+    /// The type that `x` is rounded to, before a rotation and again after it.
+    pub x_type: Dtype,
+    /// For the row output and for the column output.
+    pub rotations: [Option<Rotation>; 2],
+    pub candidates: Vec<Formula>,
+    /// An element's share of a candidate's error.
+    pub error: Option<Formula>,
     /// In the order of [`Part::ALL`]; each uses only those before it.
     pub parts: Vec<Stored>,
     /// The way back, which uses only stored parts.
@@ -97,9 +126,33 @@ impl Definition {
         if level == Level::Tile && self.tile == Tile::TENSOR { Level::Tensor } else { level }
     }
 
+    /// The outputs of one level, with their numbers.
+    pub fn outputs(&self, level: Level) -> impl Iterator<Item = (usize, &Extra, &Formula)> {
+        let outputs = self.outputs.iter().map(|(number, formula)| (*number, &self.extras[*number], formula));
+        outputs.filter(move |(_, extra, _)| extra.per.level() == level)
+    }
+
     /// Whether quantizing reduces the elements of each tile, or of the tensor.
     pub fn reduces(&self, level: Level) -> bool {
-        let mut steps = self.parts.iter().flat_map(|stored| &stored.formula.steps);
+        self.stores_reduce(level)
+            || self.any_reduces(self.outputs(Level::Tensor).map(|output| output.2), level)
+    }
+
+    /// The same, apart from the tensor's outputs.
+    pub fn stores_reduce(&self, level: Level) -> bool {
+        let parts = self.parts.iter().map(|stored| &stored.formula);
+        let outputs = self.outputs(Level::Tile).map(|output| output.2);
+        self.any_reduces(parts.chain(&self.candidates).chain(&self.error).chain(outputs), level)
+    }
+
+    fn any_reduces<'a>(&self, formulas: impl Iterator<Item = &'a Formula>, level: Level) -> bool {
+        let mut steps = formulas.flat_map(|formula| &formula.steps);
         steps.any(|&id| matches!(self.nodes[id], Node::Reduce(_, over) if self.effective(over) == level))
+    }
+
+    /// Whether a result may depend on the order of all the tensor's elements.
+    pub fn has_tensor_peak(&self) -> bool {
+        let is_it = |node: &Node| matches!(*node, Node::Reduce(Reduction::Peak, over) if self.effective(over) == Level::Tensor);
+        self.nodes.iter().any(is_it)
     }
 }

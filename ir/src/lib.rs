@@ -6,6 +6,8 @@
 
 #[allow(missing_docs, reason = "internal")]
 mod definition;
+mod exp;
+mod extra;
 mod format;
 #[allow(missing_docs, reason = "internal")]
 mod kernel;
@@ -17,13 +19,17 @@ mod random;
 mod recipe;
 #[allow(missing_docs, reason = "internal")]
 mod reference;
+#[allow(missing_docs, reason = "internal")]
+mod rotation;
 pub mod scalar;
+mod sum;
 mod tile;
 
+pub use extra::{Extra, Per};
 pub use format::{
     Cast, Codebook, Dtype, FloatFormat, Format, FormatError, IntFormat, Overflow, Rounding, Specials,
 };
-pub use kernel::Operation;
+pub use kernel::{Operation, Outputs};
 pub use named::UnknownName;
 pub use part::Part;
 pub use random::random_bits;
@@ -33,9 +39,11 @@ pub use tile::{Extent, Tile};
 /// What narrowcast's own crates share. It is no part of the public interface, and changes in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::definition::{Binding, Definition, Formula, Node, NodeId, Stored};
+    pub use crate::definition::{Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};
     pub use crate::kernel::*;
     pub use crate::math::{Level, Reduction};
     pub use crate::recipe::CallSite;
     pub use crate::reference::{Evaluator, Summary};
+    pub use crate::rotation::Rotation;
+    pub use crate::sum::RUNNING_SUMS;
 }

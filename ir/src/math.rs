@@ -16,6 +16,7 @@ named_enum! {
         Pow2Floor = "pow2_floor",
         Pow2Ceil = "pow2_ceil",
         LogB = "logb",
+        Exp = "exp",
     }
 }
 
@@ -27,6 +28,7 @@ impl Unary {
             Self::Neg => -a,
             Self::Abs => a.abs(),
             Self::Sqrt => a.sqrt(),
+            Self::Exp => crate::exp::exp(a),
             Self::Rint => a.round_ties_even(),
             Self::Trunc => a.trunc(),
             Self::Floor => a.floor(),

@@ -17,6 +17,16 @@ named_enum! {
         Codes = "codes",
         /// A second code for each element, for what the first left out.
         Residuals = "residuals",
+        /// `GlobalScale` of the column [output](crate::Outputs).
+        ColumnGlobalScale = "column_global_scale",
+        /// Its `Scales`.
+        ColumnScales = "column_scales",
+        /// Its `ZeroPoints`.
+        ColumnZeroPoints = "column_zero_points",
+        /// Its `Codes`.
+        ColumnCodes = "column_codes",
+        /// Its `Residuals`.
+        ColumnResiduals = "column_residuals",
     }
 }
 
@@ -24,24 +34,38 @@ impl Part {
     #[doc(hidden)]
     pub const COUNT: usize = Self::ALL.len();
 
+    /// Those that a recipe names.
+    #[doc(hidden)]
+    pub const OF_ROWS: &[Self] = Self::ALL.split_at(Self::COUNT / 2).0;
+
+    /// The same part of the row output.
+    pub fn of_rows(self) -> Self {
+        Self::OF_ROWS[self as usize % Self::OF_ROWS.len()]
+    }
+
+    /// The same part of the column output.
+    pub fn of_columns(self) -> Self {
+        Self::ALL[self.of_rows() as usize + Self::OF_ROWS.len()]
+    }
+
     #[doc(hidden)]
     pub fn level(self) -> Level {
-        match self {
+        match self.of_rows() {
             Self::GlobalScale => Level::Tensor,
             Self::Scales | Self::ZeroPoints => Level::Tile,
-            Self::Codes | Self::Residuals => Level::Element,
+            _ => Level::Element,
         }
     }
 
     /// What expressions call the part's stored value.
     #[doc(hidden)]
     pub fn variable(self) -> &'static str {
-        match self {
+        match self.of_rows() {
             Self::GlobalScale => "global_scale",
             Self::Scales => "scale",
             Self::ZeroPoints => "zero_point",
             Self::Codes => "code",
-            Self::Residuals => "residual",
+            _ => "residual",
         }
     }
 

@@ -38,7 +38,11 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
     match port {
         Port::Input => Some(spec.signature.input.into()),
         Port::Output => Some(spec.signature.output.into()),
-        Port::Part(part) => spec.signature.definition().part(part).map(|stored| stored.format.clone()),
+        Port::Part(part) => {
+            spec.signature.definition().part(part.of_rows()).map(|stored| stored.format.clone())
+        }
+        Port::Extra(number) => spec.signature.extras().get(number).map(|extra| extra.dtype.into()),
+        Port::Sum(_) | Port::RowLength => None,
     }
 }
 

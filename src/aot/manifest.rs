@@ -41,7 +41,7 @@ struct Cpu {
 struct Argument {
     name: &'static str,
     #[serde(rename = "type")]
-    c_type: &'static str,
+    c_type: String,
     offset: usize,
 }
 
@@ -79,7 +79,7 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
         Port::all().filter(|port| operations.iter().any(|operation| operation.spec.ports().contains(port)));
     let argument = |field: &abi::Field| Argument {
         name: field.name,
-        c_type: field.c_type.trim_end(),
+        c_type: format!("{}{}", field.c_type.trim_end(), field.c_suffix()),
         offset: field.offset,
     };
     signed(Manifest {

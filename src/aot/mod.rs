@@ -256,8 +256,8 @@ impl Builder {
             return Err(Error::Choice("a kernel needs at least one operation".into()));
         }
         let spec = |&operation| Spec {
-            signature: Signature { recipe: self.recipe.clone(), operation, input, output },
             packing,
+            ..Spec::new(Signature { output, ..Signature::new(&self.recipe, operation, input) })
         };
         Ok(Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect())
     }

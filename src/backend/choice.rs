@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use narrowcast_ir::UnknownName;
 
+use super::groups::ByGroups;
 use super::{Engine, Spec, cranelift, reference};
 use crate::{Chip, Error, Result};
 
@@ -115,11 +116,15 @@ impl Backend {
     }
 
     pub(crate) fn compile(self, spec: &Spec) -> Result<Box<dyn Engine>> {
+        spec.check()?;
+        let on_a_cpu = |engine| if spec.is_grouped { Box::new(ByGroups::new(spec, engine)) } else { engine };
         match self.for_bytes(0) {
-            Self::Auto | Self::Reference => Ok(Box::new(reference::Reference(spec.clone()))),
-            Self::Cranelift => cranelift::compile(spec),
+            Self::Auto | Self::Reference => {
+                Ok(on_a_cpu(Box::new(reference::Reference(spec.clone())) as Box<dyn Engine>))
+            }
+            Self::Cranelift => cranelift::compile(spec).map(on_a_cpu),
             #[cfg(feature = "mlir")]
-            Self::Llvm => super::mlir::host::compile(spec),
+            Self::Llvm => super::mlir::host::compile(spec).map(on_a_cpu),
             #[cfg(feature = "mlir")]
             Self::Emulated(chip) => super::mlir::emulator::compile(spec, chip),
             #[cfg(feature = "gpu")]

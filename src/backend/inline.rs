@@ -21,7 +21,7 @@ pub(crate) struct Inline {
 impl Inline {
     pub fn new(spec: &Spec) -> Result<Self> {
         let target = Target { registers: Registers::VectorsOfOneTile, ..Target::default() };
-        let mut program = spec.stages(&target)?.legalized;
+        let mut program = spec.stages(spec.plain_step("a run inside your loop")?, &target)?.legalized;
         let tiers = program.tiers();
         Ok(Self { spec: spec.clone(), program, tiers })
     }
@@ -107,6 +107,7 @@ impl<V: Copy> Operands<V> {
             Coordinate::RowLow => (row, 0),
             Coordinate::RowHigh => (row, 32),
             Coordinate::Column | Coordinate::ColumnOrigin => (column, 0),
+            Coordinate::Output => unreachable!("it has become a constant"),
         }
     }
 }

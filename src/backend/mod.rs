@@ -5,65 +5,32 @@ pub(crate) mod cranelift;
 pub(crate) mod entry;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+mod groups;
 pub(crate) mod inline;
 #[cfg(feature = "mlir")]
 pub(crate) mod mlir;
 pub(crate) mod native;
 mod reference;
+mod spec;
 #[cfg(feature = "aot")]
 pub(crate) mod standalone;
 mod tree;
 
 pub use choice::Backend;
-use narrowcast_ir::Operation;
-use narrowcast_ir::internal::{Port, Reduction, Signature, StageError, Stages, Target};
+pub(crate) use groups::Groups;
+use narrowcast_ir::internal::{Port, Reduction};
+pub(crate) use spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
-use crate::layout::{Layout, Packing};
-use crate::{Error, Result};
+use crate::Result;
+use crate::layout::Layout;
 
-/// Everything that a kernel is specialized to.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Spec {
-    pub signature: Signature,
-    pub packing: Packing,
-}
-
-impl Spec {
-    fn stages(&self, target: &Target) -> Result<Stages> {
-        Stages::new(&self.signature, target).map_err(|error| match error {
-            StageError::TooLarge => Error::TooComplex(error.to_string()),
-            StageError::Invalid(_) => Error::Compile(error.to_string()),
-        })
-    }
-
-    /// The arrays that the operation reads or writes.
-    pub fn ports(&self) -> Vec<Port> {
-        let operation = self.signature.operation;
-        let is_used = |&port: &Port| match port {
-            Port::Input => operation != Operation::Dequantize,
-            Port::Output => operation != Operation::Quantize,
-            Port::Part(_) => operation != Operation::FakeQuantize && self.entry_bits(port) > 0,
-        };
-        Port::all().filter(is_used).collect()
-    }
-
-    /// The bits from one entry of a port's array to the next, within a row.
-    pub fn entry_bits(&self, port: Port) -> u32 {
-        let Signature { input, output, .. } = self.signature;
-        match port {
-            Port::Input => input.format().bits(),
-            Port::Output => output.format().bits(),
-            Port::Part(part) => {
-                let stored = self.signature.definition().part(part);
-                stored.map_or(0, |stored| self.packing.entry_bits(part, &stored.format))
-            }
-        }
-    }
-}
+/// The most tensor-wide reductions of one output, and of a kernel.
+pub(crate) const KEYS_PER_OUTPUT: usize = Reduction::ALL.len();
+pub(crate) const KEYS: usize = 2 * KEYS_PER_OUTPUT;
 
 /// The tensor-wide reductions of the pieces of a tensor seen so far, in the encoding of the engine that made them.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Survey(pub [Option<u32>; Reduction::ALL.len()]);
+pub(crate) struct Survey(pub [Option<u32>; KEYS]);
 
 /// One call's arguments, checked against the kernel: each port of the operation has a buffer that holds
 /// all its rows, and the tensor is not empty.
@@ -71,12 +38,14 @@ pub(crate) struct Job<'a> {
     pub layout: &'a Layout,
     pub reads: [&'a [u8]; Port::COUNT],
     pub writes: [&'a mut [u8]; Port::COUNT],
-    /// Bytes from one row to the next.
+    /// Bytes from one row to the next: 0 for an extra per column or tensor. It does not hold for scales in a layout of
+    /// their own, nor with groups for a transposed array.
     pub strides: [usize; Port::COUNT],
     pub seed: u64,
     pub origin: (u64, u64),
     /// `None` for as many as rayon's current pool has.
     pub threads: Option<usize>,
+    pub groups: Option<Groups<'a>>,
 }
 
 pub(crate) trait Engine: Send + Sync {
@@ -96,8 +65,9 @@ pub(crate) trait Engine: Send + Sync {
 /// The kernel's code for a GPU.
 #[cfg(feature = "gpu")]
 pub(crate) fn compile_for(spec: &Spec, chip: crate::Chip) -> Result<gpu::Binary> {
+    spec.check()?;
     cfg_select! {
         feature = "mlir" => mlir::gpu::compile(spec, chip),
-        _ => Err(Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
+        _ => Err(crate::Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
     }
 }

@@ -1,10 +1,10 @@
 //! Calls machine code that was compiled from a [`Schedule`], on one thread or several.
 
-use narrowcast_ir::internal::{Level, Port, Reduction};
+use narrowcast_ir::internal::{Level, Port};
 use narrowcast_ir::{Extent, named_enum};
 use rayon::prelude::*;
 
-use super::{Engine, Job, Spec, Survey};
+use super::{Engine, Job, KEYS, Spec, Survey};
 use crate::Result;
 use crate::schedule::{Panel, Schedule};
 
@@ -13,7 +13,7 @@ pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
 const MAX_SURVEY_UNITS: usize = 64;
 
 /// One key for each tensor-wide reduction, in the low bits of its word.
-pub(super) type Slot = [u32; Reduction::ALL.len()];
+pub(super) type Slot = [u32; KEYS];
 
 #[repr(C)]
 #[derive(Clone, Copy)]

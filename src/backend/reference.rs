@@ -4,78 +4,187 @@
 
 use std::ops::Range;
 
-use narrowcast_ir::internal::{Evaluator, Level, Port, Stored, Summary};
-use narrowcast_ir::{Cast, Operation, Part, Rounding, random_bits};
+use narrowcast_ir::internal::{Axis, Evaluator, Level, Port, Stored, Summary};
+use narrowcast_ir::{Cast, Dtype, Operation, Part, Per, Rounding, random_bits};
 
 use super::{Engine, Job, Spec, Survey};
-use crate::Result;
 use crate::layout::{read_entry, write_entry};
+use crate::{Error, Result, ScaleLayout};
 
 pub(super) struct Reference(pub Spec);
 
 impl Engine for Reference {
     fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
-        let mut summary = summary_of(survey);
-        let (rows, columns) = (0..job.layout.rows(), 0..job.layout.columns());
-        summary.extend(Run::new(&self.0, job).elements(rows, columns));
-        *survey = Survey(summary.0.map(|reduced| reduced.map(f32::to_bits)));
+        let (mut summary, mut run) = (summary_of(survey), Run::new(&self.0, job)?);
+        run.turn_to(self.0.signature.outputs.axes()[0]);
+        summary.extend(run.elements(0..run.shape[0], 0..run.shape[1]));
+        survey.0.iter_mut().zip(summary.0).for_each(|(key, reduced)| *key = reduced.map(f32::to_bits));
         Ok(())
     }
 
     fn run(&self, job: Job, survey: Option<&Survey>) -> Result<()> {
-        let (rows, columns) = (job.layout.rows(), job.layout.columns());
-        let mut run = Run::new(&self.0, job);
-        if self.0.signature.reduces_tensor() {
-            run.evaluator.tensor =
-                survey.map_or_else(|| Summary::of(run.elements(0..rows, 0..columns)), summary_of);
-        }
-        run.parts(Level::Tensor, 0, 0);
-
-        let tile = self.0.signature.recipe.tile();
-        let (height, width) = (tile.rows.size(rows), tile.columns.size(columns));
-        for (tile_row, top) in (0..rows).step_by(height).enumerate() {
-            for (tile_column, left) in (0..columns).step_by(width).enumerate() {
-                run.tile(tile_row, tile_column, top..rows.min(top + height), left..columns.min(left + width));
-            }
+        let mut run = Run::new(&self.0, job)?;
+        for &axis in self.0.signature.outputs.axes() {
+            run.turn_to(axis);
+            run.tensor(survey);
         }
         Ok(())
     }
 }
 
 fn summary_of(survey: &Survey) -> Summary {
-    Summary(survey.0.map(|bits| bits.map(f32::from_bits)))
+    Summary(std::array::from_fn(|reduction| survey.0[reduction].map(f32::from_bits)))
 }
 
+/// Rows and columns are those of the current output's codes, except in `prepare`.
 struct Run<'a> {
     spec: &'a Spec,
     job: Job<'a>,
     entry_bits: [u32; Port::COUNT],
     evaluator: Evaluator<'a>,
+    axis: Axis,
+    shape: [usize; 2],
+    /// Unless it is just the input: `x` in the input's order, and the same after the current output's rotation.
+    held: Option<[Vec<f32>; 2]>,
 }
 
 impl<'a> Run<'a> {
-    fn new(spec: &'a Spec, job: Job<'a>) -> Self {
+    fn new(spec: &'a Spec, job: Job<'a>) -> Result<Self> {
         let mut entry_bits = [0; Port::COUNT];
         Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
-        Self { spec, job, entry_bits, evaluator: Evaluator::new(spec.signature.definition()) }
+        let (evaluator, shape) =
+            (Evaluator::new(spec.signature.definition()), [job.layout.rows(), job.layout.columns()]);
+        let mut run = Self { spec, job, entry_bits, evaluator, axis: Axis::Rows, shape, held: None };
+        run.evaluator.given = run.given(Level::Tensor, 0, 0);
+        if spec.holds_x() {
+            let zeros = || {
+                bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()))
+            };
+            let mut x = zeros()?;
+            x.chunks_mut(shape[1]).enumerate().for_each(|(row, x)| run.prepare(row, x));
+            run.held = Some([x, zeros()?]);
+        }
+        Ok(run)
+    }
+
+    fn prepare(&mut self, row: usize, x: &mut [f32]) {
+        let mut evaluator = self.evaluator.clone();
+        let visit = |run: &Self, evaluator: &mut Evaluator, column: usize| {
+            (evaluator.input, evaluator.given) =
+                (run.input(row, column), run.given(Level::Element, row, column));
+        };
+        evaluator.start_row(x.len(), |evaluator, column| visit(self, evaluator, column));
+        for (column, x) in x.iter_mut().enumerate() {
+            visit(self, &mut evaluator, column);
+            *x = evaluator.prepare();
+            self.write_outputs(&mut evaluator, Level::Element, row, column);
+        }
+    }
+
+    fn turn_to(&mut self, axis: Axis) {
+        let (rows, columns) = (self.job.layout.rows(), self.job.layout.columns());
+        (self.axis, self.shape) =
+            (axis, if axis == Axis::Transposed { [columns, rows] } else { [rows, columns] });
+        let Some([x, rotated]) = &mut self.held else { return };
+        let (lines, length, [along, apart]) =
+            if axis == Axis::Rows { (rows, columns, [1, columns]) } else { (columns, rows, [columns, 1]) };
+        for line in 0..lines {
+            let places = (0..length).map(|place| line * apart + place * along);
+            let mut values: Vec<f32> = places.clone().map(|place| x[place]).collect();
+            self.evaluator.rotate(axis.number(), &mut values);
+            places.zip(values).for_each(|(place, value)| rotated[place] = value);
+        }
+    }
+
+    /// The bytes before the row that holds an entry, and its column there.
+    fn locate(&self, port: Port, row: usize, column: usize) -> (usize, usize) {
+        match self.job.layout.array(port) {
+            Some(grid) if grid.scale_layout() != ScaleLayout::RowMajor => (
+                0,
+                if self.axis == Axis::Columns {
+                    grid.position(column, row)
+                } else {
+                    grid.position(row, column)
+                },
+            ),
+            _ => (row * self.job.strides[port.index()], column),
+        }
     }
 
     fn read(&self, port: Port, row: usize, column: usize) -> u32 {
-        let row = &self.job.reads[port.index()][row * self.job.strides[port.index()]..];
-        read_entry(row, column, self.entry_bits[port.index()])
+        let (start, column) = self.locate(port, row, column);
+        read_entry(&self.job.reads[port.index()][start..], column, self.entry_bits[port.index()])
     }
 
     fn write(&mut self, port: Port, row: usize, column: usize, code: u32) {
-        let row = &mut self.job.writes[port.index()][row * self.job.strides[port.index()]..];
-        write_entry(row, column, self.entry_bits[port.index()], code);
+        let (start, column) = self.locate(port, row, column);
+        write_entry(&mut self.job.writes[port.index()][start..], column, self.entry_bits[port.index()], code);
+    }
+
+    fn write_wide(&mut self, (port, dtype): (Port, Dtype), row: usize, column: usize, value: f32) {
+        self.write(port, row, column, dtype.format().encode(value.into(), Cast::IEEE));
+    }
+
+    fn input(&self, row: usize, column: usize) -> f32 {
+        self.spec.signature.input.format().decode(self.read(Port::Input, row, column))
+    }
+
+    /// What the evaluator is given, with the inputs of one level taken from a place in their own grid.
+    fn given(&self, level: Level, row: usize, column: usize) -> [f32; narrowcast_ir::Extra::MAX] {
+        let mut given = self.evaluator.given;
+        for (number, extra) in self.spec.signature.extras().iter().enumerate() {
+            if !extra.is_output && extra.per.level() == level {
+                let row = if extra.per == Per::Column { 0 } else { row };
+                given[number] = extra.dtype.format().decode(self.read(Port::Extra(number), row, column));
+            }
+        }
+        given
+    }
+
+    /// Only the first of two outputs writes them, and a survey has no buffers for them.
+    fn write_outputs(&mut self, evaluator: &mut Evaluator, level: Level, row: usize, column: usize) {
+        let signature = &self.spec.signature;
+        for (number, extra, formula) in signature.definition().outputs(level) {
+            let is_first = level == Level::Element || self.axis == signature.outputs.axes()[0];
+            if is_first && !self.job.writes[Port::Extra(number).index()].is_empty() {
+                self.write_wide((Port::Extra(number), extra.dtype), row, column, evaluator.evaluate(formula));
+            }
+        }
     }
 
     fn element(&self, row: usize, column: usize) -> f32 {
-        self.spec.signature.input.format().decode(self.read(Port::Input, row, column))
+        let (row, column) = if self.axis == Axis::Transposed { (column, row) } else { (row, column) };
+        self.held
+            .as_ref()
+            .map_or_else(|| self.input(row, column), |[_, x]| x[row * self.job.layout.columns() + column])
     }
 
     fn elements(&self, rows: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = f32> {
         rows.flat_map(move |row| columns.clone().map(move |column| self.element(row, column)))
+    }
+
+    fn tensor(&mut self, survey: Option<&Survey>) {
+        let (signature, [rows, columns]) = (&self.spec.signature, self.shape);
+        if signature.reduces_tensor() {
+            self.evaluator.tensor =
+                survey.map_or_else(|| Summary::of(self.elements(0..rows, 0..columns)), summary_of);
+        }
+        // This is a layout's padding.
+        self.job.writes[Port::Part(self.axis.part(Part::Scales)).index()].fill(0);
+        self.shared(Level::Tensor, 0, 0);
+
+        let tile = signature.tile(self.axis);
+        let (height, width) = (tile.rows.size(rows), tile.columns.size(columns));
+        for (tile_row, top) in (0..rows).step_by(height).enumerate() {
+            for (tile_column, left) in (0..columns).step_by(width).enumerate() {
+                self.tile(
+                    tile_row,
+                    tile_column,
+                    top..rows.min(top + height),
+                    left..columns.min(left + width),
+                );
+            }
+        }
     }
 
     fn tile(&mut self, tile_row: usize, tile_column: usize, rows: Range<usize>, columns: Range<usize>) {
@@ -83,7 +192,13 @@ impl<'a> Run<'a> {
         if signature.operation != Operation::Dequantize && signature.definition().reduces(Level::Tile) {
             self.evaluator.tile = Summary::of(self.elements(rows.clone(), columns.clone()));
         }
-        self.parts(Level::Tile, tile_row, tile_column);
+        self.evaluator.given = self.given(Level::Tile, tile_row, tile_column);
+        if signature.candidates() > 0 {
+            let places = rows.clone().flat_map(|row| columns.clone().map(move |column| (row, column)));
+            let elements = places.map(|(row, column)| (self.element(row, column), self.random(row, column)));
+            self.evaluator.search(&elements.collect::<Vec<_>>(), columns.len());
+        }
+        self.shared(Level::Tile, tile_row, tile_column);
         for row in rows {
             for column in columns.clone() {
                 if signature.operation != Operation::Dequantize {
@@ -91,10 +206,18 @@ impl<'a> Run<'a> {
                 }
                 self.parts(Level::Element, row, column);
                 if signature.operation != Operation::Quantize {
-                    let code = signature.output.format().encode(self.evaluator.value().into(), Cast::IEEE);
-                    self.write(Port::Output, row, column, code);
+                    let value = self.evaluator.value();
+                    self.write_wide((Port::Output, signature.output), row, column, value);
                 }
             }
+        }
+    }
+
+    /// The parts and outputs of a tile, or of the tensor.
+    fn shared(&mut self, level: Level, row: usize, column: usize) {
+        self.parts(level, row, column);
+        if !self.spec.signature.extras().is_empty() {
+            self.write_outputs(&mut self.evaluator.clone(), level, row, column);
         }
     }
 
@@ -102,23 +225,30 @@ impl<'a> Run<'a> {
     fn parts(&mut self, level: Level, row: usize, column: usize) {
         let signature = &self.spec.signature;
         for stored in signature.definition().parts.iter().filter(|stored| stored.part.level() == level) {
-            let port = Port::Part(stored.part);
+            let port = Port::Part(self.axis.part(stored.part));
             if signature.operation == Operation::Dequantize {
                 self.evaluator.load(stored, self.read(port, row, column));
                 continue;
             }
-            let code = self.evaluator.store(stored, self.random(stored, row, column));
+            let code = self.evaluator.store(stored, if draws(stored) { self.random(row, column) } else { 0 });
             if signature.operation == Operation::Quantize {
                 self.write(port, row, column, code);
             }
         }
     }
 
-    fn random(&self, stored: &Stored, row: usize, column: usize) -> u32 {
-        if stored.part != Part::Codes || stored.cast.rounding != Rounding::Stochastic {
-            return 0;
-        }
+    fn random(&self, row: usize, column: usize) -> u32 {
         let (top, left) = self.job.origin;
-        random_bits(self.job.seed, 0, top.wrapping_add(row as u64), left.wrapping_add(column as u64))
+        let (top, left) = if self.axis == Axis::Transposed { (left, top) } else { (top, left) };
+        random_bits(
+            self.job.seed,
+            self.axis.number(),
+            top.wrapping_add(row as u64),
+            left.wrapping_add(column as u64),
+        )
     }
+}
+
+fn draws(stored: &Stored) -> bool {
+    stored.cast.rounding == Rounding::Stochastic
 }

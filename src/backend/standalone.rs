@@ -97,10 +97,9 @@ impl<'a> Standalone<'a> {
             #[cfg(feature = "mlir")]
             Generator::Llvm => super::mlir::host::target_of(self.machine),
         };
-        let stages =
-            self.exports.operations.iter().map(|operation| {
-                Ok(format!("// {}\n\n{}", operation.function, operation.spec.stages(&target)?))
-            });
+        let stages = self.exports.operations.iter().map(|operation| {
+            Ok(format!("// {}\n\n{}", operation.function, operation.spec.listing(&target)?))
+        });
         Ok(stages.collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }
@@ -110,7 +109,7 @@ pub(crate) fn gpu_listing(spec: &Spec, chip: Chip, listing: Listing) -> Result<S
     #[cfg(feature = "mlir")]
     use super::mlir::gpu::{Source, assembly};
     match listing {
-        Listing::Ir => Ok(spec.stages(&chip.target())?.to_string()),
+        Listing::Ir => spec.listing(&chip.target()),
         Listing::Clif => {
             Err(Error::Choice("Cranelift compiles only for CPUs: a chip has ir, mlir and asm".into()))
         }

@@ -110,7 +110,7 @@ impl<'a> Resident<'a> {
             (|| wide(Port::Input, signature.input), || wide(Port::Output, signature.output));
         let parts = self.arrays.iter().fold(Parts::new(), |parts, array| match array.port {
             Port::Part(part) => parts.with(part, array.on_device()),
-            Port::Input | Port::Output => parts,
+            _ => parts,
         });
         let workspace = DeviceBuffer::new(self.workspace.address(), self.workspace.bytes());
         // SAFETY: the buffers are separate allocations of the kernel's device, and outlive the work.

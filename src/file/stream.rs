@@ -142,7 +142,7 @@ impl<'a, const N: usize> Stream<'a, N> {
             self.input.read(entry, region, self.wide.fit(region.bytes())?)?;
             let piece = Tensor::from_bytes(self.wide.bytes(), dtype, &shape)?;
             for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(kernels).zip(&mut surveys) {
-                timed(&mut quantizer.busy, || kernel.survey(piece, survey, &self.settings.options))?;
+                timed(&mut quantizer.busy, || kernel.call().survey(piece, survey, &self.settings.options))?;
             }
             self.settings.advance(region.bytes() / 2)?;
         }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use narrowcast_ir::internal::{Port, Signature};
-use narrowcast_ir::{Dtype, Operation, Recipe};
+use narrowcast_ir::{Dtype, Operation, Outputs, Per, Recipe};
 
 use super::tensor::View;
 use super::{Parts, RunOptions, Tensor, TensorMut, cache};
-use crate::backend::{Engine, Job, Spec, Survey};
-use crate::{Backend, Error, Layout, Packing, Result};
+use crate::backend::{Engine, Job, Spec};
+use crate::layout::Placement;
+use crate::{Backend, Error, Layout, Packing, Result, ScaleLayout};
 
 /// The choices for a [`Kernel`] beyond its recipe, operation and input type.
 #[derive(Clone, Debug)]
@@ -31,6 +32,29 @@ impl KernelBuilder {
     pub fn packing(mut self, packing: Packing) -> Self {
         self.spec.packing = packing;
         self
+    }
+
+    /// The order in which scales are written or read; [`ScaleLayout::RowMajor`] by default.
+    pub fn scale_layout(mut self, scale_layout: ScaleLayout) -> Self {
+        self.spec.scale_layout = scale_layout;
+        self
+    }
+
+    /// Whether it quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by default.
+    pub fn outputs(mut self, outputs: Outputs) -> Self {
+        self.spec.signature.outputs = outputs;
+        self
+    }
+
+    /// Whether a call may give a [stack](crate::Call::stack) of matrices or [groups](crate::Call::group_ends) of rows.
+    pub fn grouped(mut self, is_grouped: bool) -> Self {
+        self.spec.is_grouped = is_grouped;
+        self
+    }
+
+    /// What [`Kernel::layout`] would give, without compiling.
+    pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
+        self.spec.layout(shape, None)
     }
 
     /// The type that dequantizing and fake-quantizing write; the input type by default. Values are rounded to
@@ -94,6 +118,9 @@ pub struct Kernel(Arc<Compiled>);
 
 struct Compiled {
     spec: Spec,
+    /// What each call would otherwise work out from the spec.
+    placements: Vec<(Port, Placement)>,
+    most_columns: Option<usize>,
     backend: Backend,
     engine: Box<dyn Engine>,
     /// The work done so far, as [`Backend::for_bytes`] counts it.
@@ -108,8 +135,7 @@ impl Kernel {
 
     /// As [`new`](Self::new), with more choices.
     pub fn builder(recipe: &Recipe, operation: Operation, input: Dtype) -> KernelBuilder {
-        let signature = Signature { recipe: recipe.clone(), operation, input, output: input };
-        KernelBuilder::of(Spec { signature, packing: Packing::Dense })
+        KernelBuilder::of(Spec::new(Signature::new(recipe, operation, input)))
     }
 
     /// The recipe that the kernel was compiled from.
@@ -124,62 +150,36 @@ impl Kernel {
 
     /// The sizes of the parts for a tensor of this shape.
     pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
-        Layout::new(self.recipe(), self.signature().input, shape, self.0.spec.packing)
+        self.checked_layout(shape, None)
     }
 
     /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives. The global scale of
     /// a tensor without elements is stored as zero bytes.
-    pub fn quantize_into(
-        &self,
-        input: Tensor,
-        mut parts: Parts<&mut [u8]>,
-        options: &RunOptions,
-    ) -> Result<()> {
-        self.expect_operation(Operation::Quantize)?;
-        let layout = self.layout(input.shape())?;
-        parts.check(&layout)?;
-        let mut job = self.job_reading(input, &layout, options)?;
-        for (part, _) in layout.parts() {
-            job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
-        }
-        self.run(job, options)
+    pub fn quantize_into(&self, input: Tensor, parts: Parts<&mut [u8]>, options: &RunOptions) -> Result<()> {
+        self.call().quantize_into(input, parts, options)
     }
 
     /// Dequantizes the parts of a tensor of `output`'s shape.
     pub fn dequantize_into(
         &self,
-        mut parts: Parts<&[u8]>,
+        parts: Parts<&[u8]>,
         output: TensorMut,
         options: &RunOptions,
     ) -> Result<()> {
-        self.expect_operation(Operation::Dequantize)?;
-        let layout = self.layout(output.shape())?;
-        parts.check(&layout)?;
-        let mut job = new_job(&layout, options);
-        for (part, _) in layout.parts() {
-            job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
-        }
-        self.run(self.job_writing(job, output)?, options)
+        self.call().dequantize_into(parts, output, options)
     }
 
     /// Writes the values that quantizing `input` and dequantizing it again would give.
     pub fn fake_quantize_into(&self, input: Tensor, output: TensorMut, options: &RunOptions) -> Result<()> {
-        self.expect_operation(Operation::FakeQuantize)?;
-        expect_same_shape(input.shape(), output.shape())?;
-        let layout = self.layout(input.shape())?;
-        let job = self.job_reading(input, &layout, options)?;
-        self.run(self.job_writing(job, output)?, options)
+        self.call().fake_quantize_into(input, output, options)
     }
 
-    /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel
-    /// needs. See [`RunOptions::surveyed`].
-    pub(crate) fn survey(&self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
-        let layout = self.layout(piece.shape())?;
-        let job = self.job_reading(piece, &layout, options)?;
-        if self.signature().reduces_tensor() && !piece.bytes.is_empty() {
-            self.0.engine.survey(job, survey)?;
-        }
-        Ok(())
+    pub(super) fn placements(&self) -> &[(Port, Placement)] {
+        &self.0.placements
+    }
+
+    pub(super) fn most_columns(&self) -> Option<usize> {
+        self.0.most_columns
     }
 
     pub(crate) fn spec(&self) -> &Spec {
@@ -191,7 +191,15 @@ impl Kernel {
     }
 
     pub(super) fn from_engine(spec: Spec, backend: Backend, engine: Box<dyn Engine>) -> Self {
-        Self(Arc::new(Compiled { spec, backend, engine, bytes_per_thread: AtomicU64::new(0) }))
+        let (placements, most_columns) = (spec.placements().collect(), spec.most_columns());
+        Self(Arc::new(Compiled {
+            spec,
+            placements,
+            most_columns,
+            backend,
+            engine,
+            bytes_per_thread: AtomicU64::new(0),
+        }))
     }
 
     pub(super) fn engine(&self) -> &dyn Engine {
@@ -203,25 +211,7 @@ impl Kernel {
         if compiled == called { Ok(()) } else { Err(Error::WrongOperation { compiled, called }) }
     }
 
-    fn job_reading<'a>(
-        &self,
-        input: Tensor<'a>,
-        layout: &'a Layout,
-        options: &RunOptions,
-    ) -> Result<Job<'a>> {
-        let mut job = new_job(layout, options);
-        job.strides[Port::Input.index()] = checked_stride(input.view, self.signature().input)?;
-        job.reads[Port::Input.index()] = input.bytes;
-        Ok(job)
-    }
-
-    fn job_writing<'a>(&self, mut job: Job<'a>, output: TensorMut<'a>) -> Result<Job<'a>> {
-        job.strides[Port::Output.index()] = checked_stride(output.view, self.signature().output)?;
-        job.writes[Port::Output.index()] = output.bytes;
-        Ok(job)
-    }
-
-    fn run(&self, mut job: Job, options: &RunOptions) -> Result<()> {
+    pub(super) fn run(&self, job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
             let threads = if self.backend() == Backend::Cranelift { job.tasks() } else { 1 };
@@ -229,18 +219,13 @@ impl Kernel {
             return self.0.engine.run(job, options.survey.as_ref());
         }
         // An empty tensor still has a global scale.
-        job.layout.parts().for_each(|(part, _)| job.writes[Port::Part(part).index()].fill(0));
+        for (port, _) in
+            self.placements().iter().filter(|(_, own)| own.per != Per::Element || own.is_transposed)
+        {
+            job.writes[port.index()].fill(0);
+        }
         Ok(())
     }
-}
-
-fn new_job<'a>(layout: &'a Layout, options: &RunOptions) -> Job<'a> {
-    let mut strides = [0; Port::COUNT];
-    for (part, grid) in layout.parts() {
-        strides[Port::Part(part).index()] = grid.row_bytes();
-    }
-    let RunOptions { threads, seed, origin, .. } = *options;
-    Job { layout, reads: Default::default(), writes: Default::default(), strides, seed, origin, threads }
 }
 
 pub(super) fn expect_same_shape(input: &[usize], output: &[usize]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The safe interface to kernels: it checks every buffer before a back end sees it.
 
 mod cache;
+mod call;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod kernel;
@@ -10,6 +11,7 @@ mod quantized;
 mod tensor;
 
 pub use cache::clear_cache;
+pub use call::Call;
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceBuffer, DeviceTensor, GpuBinary, Stream};
 pub use kernel::{Kernel, KernelBuilder};

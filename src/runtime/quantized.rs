@@ -1,8 +1,9 @@
 //! The convenient calls, which allocate their results.
 
-use narrowcast_ir::{Dtype, Operation, Part, Recipe};
+use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe};
 
-use super::{Element, Kernel, Parts, RunOptions, Tensor, TensorMut};
+use super::{Call, Element, Kernel, KernelBuilder, Parts, RunOptions, Tensor, TensorMut};
+use crate::backend::{Groups, Spec};
 use crate::{Backend, Error, Layout, Packing, Result};
 
 /// Quantizes contiguous values of the given shape, with a cached kernel and every default.
@@ -27,15 +28,22 @@ fn zeroed<T: Element>(length: usize, shape: &[usize]) -> Result<Vec<T>> {
 impl Kernel {
     /// As [`quantize_into`](Self::quantize_into), into new buffers.
     pub fn quantize(&self, input: Tensor, options: &RunOptions) -> Result<Quantized> {
-        let layout = self.layout(input.shape())?;
+        self.call().quantize(input, options)
+    }
+}
+
+impl Call<'_> {
+    /// As [`Kernel::quantize`].
+    pub fn quantize(self, input: Tensor, options: &RunOptions) -> Result<Quantized> {
+        let (kernel, groups, layout) = (self.kernel, self.groups, self.layout(input.shape())?);
         let mut parts = Parts::allocate(&layout)?;
         self.quantize_into(input, parts.as_mut_slices(), options)?;
         Ok(Quantized {
-            recipe: self.recipe().clone(),
-            input: input.dtype(),
+            spec: kernel.spec().clone(),
             shape: input.shape().to_vec(),
-            packing: self.spec().packing,
-            backend: self.backend(),
+            backend: kernel.backend(),
+            matrices: if let Some(Groups::Stack(count)) = groups { Some(count) } else { None },
+            group_ends: if let Some(Groups::Ends(ends)) = groups { Some(ends.to_vec()) } else { None },
             layout,
             parts,
         })
@@ -45,11 +53,11 @@ impl Kernel {
 /// A quantized tensor that owns its parts and knows its recipe.
 #[derive(Clone, Debug)]
 pub struct Quantized {
-    recipe: Recipe,
-    input: Dtype,
+    spec: Spec,
     shape: Vec<usize>,
-    packing: Packing,
     backend: Backend,
+    matrices: Option<usize>,
+    group_ends: Option<Vec<u32>>,
     layout: Layout,
     parts: Parts<Vec<u8>>,
 }
@@ -57,17 +65,17 @@ pub struct Quantized {
 impl Quantized {
     /// The recipe that made it.
     pub fn recipe(&self) -> &Recipe {
-        &self.recipe
+        &self.spec.signature.recipe
     }
 
     /// The type of the original tensor.
     pub fn dtype(&self) -> Dtype {
-        self.input
+        self.spec.signature.input
     }
 
     /// How its codes share bytes.
     pub fn packing(&self) -> Packing {
-        self.packing
+        self.spec.packing
     }
 
     /// The shape of the original tensor.
@@ -100,16 +108,20 @@ impl Quantized {
         self.parts
     }
 
-    /// The values that the parts stand for, as any wide type.
+    /// The values that the parts stand for, as any wide type. Of two outputs it takes that of the rows.
     pub fn dequantize<T: Element>(&self) -> Result<Vec<T>> {
-        let builder = Kernel::builder(&self.recipe, Operation::Dequantize, self.input);
-        let kernel = builder.output(T::DTYPE).packing(self.packing).backend(self.backend).compile()?;
+        let mut spec = self.spec.clone();
+        (spec.signature.operation, spec.signature.output) = (Operation::Dequantize, T::DTYPE);
+        if spec.signature.outputs.axes().len() > 1 {
+            spec.signature.outputs = Outputs::Rows;
+        }
+        let kernel = KernelBuilder::of(spec).backend(self.backend).compile()?;
+        let mut call = kernel.call();
+        call.groups = self.matrices.map(Groups::Stack).or(self.group_ends.as_deref().map(Groups::Ends));
+        let own = |parts: Parts<_>, (part, _)| parts.with(part, self.part(part).unwrap_or_default());
+        let parts = call.layout(&self.shape)?.parts().fold(Parts::new(), own);
         let mut values = zeroed(self.layout.rows() * self.layout.columns(), &self.shape)?;
-        kernel.dequantize_into(
-            self.parts.as_slices(),
-            TensorMut::new(&mut values, &self.shape)?,
-            &RunOptions::new(),
-        )?;
+        call.dequantize_into(parts, TensorMut::new(&mut values, &self.shape)?, &RunOptions::new())?;
         Ok(values)
     }
 }

@@ -46,6 +46,11 @@ impl<'a> View<'a> {
         }
         Ok(Self { dtype, shape, stride_bytes: stride * dtype.size() })
     }
+
+    pub fn is_contiguous(self) -> bool {
+        rows_and_columns(self.shape)
+            .is_ok_and(|(rows, columns)| rows <= 1 || self.stride_bytes == columns * self.dtype.size())
+    }
 }
 
 macro_rules! tensor_view {

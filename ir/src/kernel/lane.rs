@@ -127,6 +127,8 @@ named_enum! {
     pub enum Coordinate as "coordinate" {
         SeedLow = "seed_low",
         SeedHigh = "seed_high",
+        /// It has become a constant before a back end sees the program.
+        Output = "output",
         ColumnOrigin = "column_origin",
         RowLow = "row_low",
         RowHigh = "row_high",
@@ -166,6 +168,15 @@ pub enum Op {
     LowHalfExcess(u16),
     /// The table's entry for an unsigned `I8`, or 0 past its end.
     Lookup([u8; 16]),
+    /// An `I32`: `bits` where `places` has the bit for the element's place in its run, and else 0.
+    Pattern {
+        run: usize,
+        places: u128,
+        bits: u32,
+    },
+    /// Of each two f32 elements whose places in a run differ by just this bit, the first gets their sum, and the second
+    /// the first minus the second. A schedule keeps each run together.
+    Butterfly(usize),
     /// `(trouble, fast, slow)`: `slow`, which `fast` equals wherever `trouble` is zero.
     Guard,
 
@@ -190,7 +201,7 @@ impl Dialect for Op {
             (Self::Const(ty, bits), []) if u64::from(*bits) >> ty.bits() == 0 => *ty,
             (Self::Load(_, _, ty), []) => *ty,
             (Self::Ramp(_), [I32, I32]) | (Self::Share, [I32]) => Pair,
-            (Self::Coordinate(_), []) => I32,
+            (Self::Coordinate(_) | Self::Pattern { .. }, []) | (Self::Butterfly(_), [I32]) => I32,
             (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => *ty,
             (Self::Int(IntOp::Mul), [I8, _]) => return None,
             (Self::Int(IntOp::SubSaturating | IntOp::Average), [I32 | Pair, _]) => return None,
@@ -219,7 +230,8 @@ impl Dialect for Op {
             Self::Coordinate(Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin) => {
                 Some(Level::Tensor)
             }
-            Self::Coordinate(_) => Some(Level::Element),
+            Self::Coordinate(Coordinate::Output) => Some(Level::Constant),
+            Self::Coordinate(_) | Self::Pattern { .. } => Some(Level::Element),
             _ => None,
         }
     }
@@ -245,6 +257,30 @@ pub struct Tier {
 }
 
 impl Program {
+    /// The program that draws the random bits of one of a kernel's outputs.
+    pub(super) fn for_output(&self, number: u32) -> Self {
+        self.translate(|result, value, args| match self[value].op {
+            Op::Coordinate(Coordinate::Output) => result.push(Op::Const(Type::I32, number), &[]),
+            ref op => result.push(op.clone(), args),
+        })
+    }
+
+    /// The program that takes the slow side of every guard.
+    pub fn without_guards(&self) -> Self {
+        let slow = self.translate(|result, value, args| match self[value].op {
+            Op::Guard => args[2],
+            ref op => result.push(op.clone(), args),
+        });
+        slow.pruned()
+    }
+
+    /// How many neighbouring elements must be computed together.
+    pub fn run(&self) -> usize {
+        let distance =
+            |value: Value| if let Op::Butterfly(distance) = self[value].op { 2 * distance } else { 1 };
+        self.values().map(distance).max().unwrap_or(1)
+    }
+
     /// Adds a copy of the elements' work for each way to resolve the guards, fastest first: every fast path;
     /// then only those that no single element can spoil; then none. The last tier has no troubles.
     pub fn tiers(&mut self) -> Vec<Tier> {
@@ -307,6 +343,8 @@ impl fmt::Display for Op {
             Self::LowHalfExcess(limit) => write!(f, "low_half_excess[{limit:#x}]"),
             Self::WeighHalves(low, high) => write!(f, "weigh_halves[{low}, {high}]"),
             Self::Lookup(table) => write!(f, "lookup{table:?}"),
+            Self::Pattern { run, places, bits } => write!(f, "pattern[{bits:#x} at {places:#x} of {run}]"),
+            Self::Butterfly(distance) => write!(f, "butterfly[{distance}]"),
             Self::Guard => f.write_str("guard"),
             Self::MulAdd => f.write_str("fma"),
             Self::Truncate(_) => f.write_str("truncate"),

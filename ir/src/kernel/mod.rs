@@ -9,6 +9,7 @@ mod lower;
 mod rewrite;
 mod signature;
 mod ssa;
+mod step;
 mod target;
 pub mod tile;
 mod verify;
@@ -16,8 +17,9 @@ mod verify;
 use legalize::{MAX_LANE_OPERATIONS, legalize};
 use lower::lower;
 use rewrite::rewrite;
-pub use signature::{Operation, Port, Signature};
+pub use signature::{Axis, Operation, Outputs, Port, Signature};
 pub use ssa::{Dialect, Inst, Program, Store, Value};
+pub use step::Step;
 pub use target::{Conversion, Excess, Registers, Target};
 use verify::{VerifyError, verify};
 
@@ -29,7 +31,7 @@ pub enum StageError {
     Invalid(#[from] VerifyError),
 }
 
-/// A kernel at each stage of compilation.
+/// One step of a kernel at each stage of compilation.
 #[derive(Clone, Debug)]
 pub struct Stages {
     pub lowered: tile::Program,
@@ -39,12 +41,17 @@ pub struct Stages {
 
 impl Stages {
     /// Runs and verifies every stage.
-    pub fn new(signature: &Signature, target: &Target) -> Result<Self, StageError> {
-        let lowered = lower(signature);
+    pub fn new(signature: &Signature, step: Step, target: &Target) -> Result<Self, StageError> {
+        let lowered = lower(signature, step);
         verify(&lowered)?;
         let rewritten = rewrite(&lowered, target);
         verify(&rewritten)?;
         let legalized = legalize(&rewritten, target).ok_or(StageError::TooLarge)?;
+        let legalized = match step {
+            Step::Main(axis) | Step::Trial(axis, _) => legalized.for_output(axis.number()),
+            Step::Rotate(_) => legalized.without_guards(),
+            _ => legalized,
+        };
         verify(&legalized)?;
         Ok(Self { lowered, rewritten, legalized })
     }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::definition::Definition;
+use crate::definition::{Definition, MAX_CANDIDATES};
 use crate::math::Level;
-use crate::{Dtype, Part, Recipe, named_enum};
+use crate::rotation::Rotation;
+use crate::{Dtype, Extra, Part, Recipe, Tile, named_enum};
 
 named_enum! {
     /// What a kernel does with a recipe.
@@ -19,6 +20,59 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// The directions in which a kernel quantizes a matrix of M rows and K columns. Two share one read of it.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Outputs as "choice of outputs" {
+        /// The recipe as it is written.
+        #[default]
+        Rows = "rows",
+        /// The recipe with its tile's sides swapped, into the column parts. Codes are M by K.
+        Columns = "columns",
+        /// The recipe applied to the transposed matrix, into the column parts. Codes are K by M.
+        Transposed = "transposed",
+        /// Both `Rows` and `Columns`.
+        RowsAndColumns = "rows+columns",
+        /// Both `Rows` and `Transposed`.
+        RowsAndTransposed = "rows+transposed",
+    }
+}
+
+named_enum! {
+    /// One of a kernel's [`Outputs`].
+    pub enum Axis as "axis" {
+        Rows = "rows",
+        Columns = "columns",
+        Transposed = "transposed",
+    }
+}
+
+impl Outputs {
+    #[doc(hidden)]
+    pub fn axes(self) -> &'static [Axis] {
+        match self {
+            Self::Rows => &[Axis::Rows],
+            Self::Columns => &[Axis::Columns],
+            Self::Transposed => &[Axis::Transposed],
+            Self::RowsAndColumns => &[Axis::Rows, Axis::Columns],
+            Self::RowsAndTransposed => &[Axis::Rows, Axis::Transposed],
+        }
+    }
+}
+
+impl Axis {
+    /// The array that holds a recipe's part for this output.
+    pub fn part(self, stored: Part) -> Part {
+        if self == Self::Rows { stored } else { stored.of_columns() }
+    }
+
+    /// Its number for [`random_bits`](crate::random_bits), whose row and column are those of the stored codes.
+    pub fn number(self) -> u32 {
+        (self != Self::Rows).into()
+    }
+}
+
 /// An array that a kernel reads or writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Port {
@@ -27,28 +81,45 @@ pub enum Port {
     /// The wide tensor that comes back.
     Output,
     Part(Part),
+    /// The recipe's input or output with this number.
+    Extra(usize),
+    /// An f32 for each row or tile, which one [`Step`](super::Step) leaves for another. No caller sees it.
+    Sum(usize),
+    /// The tensor's columns, up to `i32::MAX`. No caller sees it.
+    RowLength,
 }
 
 impl Port {
-    pub const COUNT: usize = Part::COUNT + 2;
+    /// How many ports a caller sees.
+    pub const COUNT: usize = 2 + Part::COUNT + Extra::MAX;
+    /// The same with those between steps.
+    pub const COUNT_IN_STEPS: usize = Self::COUNT + MAX_CANDIDATES + 1;
 
-    pub fn all() -> impl Iterator<Item = Self> {
-        [Self::Input, Self::Output].into_iter().chain(Part::ALL.iter().map(|&part| Self::Part(part)))
+    /// Those that a caller sees.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        let parts = Part::ALL.iter().map(|&part| Self::Part(part));
+        [Self::Input, Self::Output].into_iter().chain(parts).chain((0..Extra::MAX).map(Self::Extra))
     }
 
-    /// The port's place in a table of [`Self::COUNT`] entries.
+    /// The highest level that its array can have. [`Signature::level`] knows an extra's own.
+    pub fn level(self) -> Level {
+        match self {
+            Self::Input | Self::Output | Self::Extra(_) => Level::Element,
+            Self::Part(part) => part.level(),
+            Self::Sum(_) => Level::Tile,
+            Self::RowLength => Level::Tensor,
+        }
+    }
+
+    /// The port's place in a table.
     pub fn index(self) -> usize {
         match self {
             Self::Input => 0,
             Self::Output => 1,
             Self::Part(part) => 2 + part as usize,
-        }
-    }
-
-    pub fn level(self) -> Level {
-        match self {
-            Self::Input | Self::Output => Level::Element,
-            Self::Part(part) => part.level(),
+            Self::Extra(number) => 2 + Part::COUNT + number,
+            Self::Sum(number) => Self::COUNT + number,
+            Self::RowLength => Self::COUNT + MAX_CANDIDATES,
         }
     }
 }
@@ -59,6 +130,9 @@ impl fmt::Display for Port {
             Self::Input => f.write_str("input"),
             Self::Output => f.write_str("output"),
             Self::Part(part) => part.fmt(f),
+            Self::Extra(number) => write!(f, "extra_{number}"),
+            Self::Sum(number) => write!(f, "sum_{number}"),
+            Self::RowLength => f.write_str("row_length"),
         }
     }
 }
@@ -72,15 +146,53 @@ pub struct Signature {
     pub input: Dtype,
     /// The type that comes back.
     pub output: Dtype,
+    pub outputs: Outputs,
 }
 
 impl Signature {
+    /// Along rows, and back to the input's type.
+    pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Self {
+        Self { recipe: recipe.clone(), operation, input, output: input, outputs: Outputs::Rows }
+    }
+
     pub fn definition(&self) -> &Definition {
         self.recipe.definition(self.input)
     }
 
-    /// Whether the kernel needs a pass over the whole tensor first.
+    /// Whether the kernel reduces the whole tensor: in a pass of its own, unless it only [observes](Self::observes).
     pub fn reduces_tensor(&self) -> bool {
         self.operation != Operation::Dequantize && self.definition().reduces(Level::Tensor)
+    }
+
+    /// The recipe's inputs and outputs, which dequantizing has no use for.
+    pub fn extras(&self) -> &[Extra] {
+        if self.operation == Operation::Dequantize { &[] } else { &self.definition().extras }
+    }
+
+    /// How often the entries of a port's array change.
+    pub fn level(&self, port: Port) -> Level {
+        match port {
+            Port::Extra(number) => {
+                self.extras().get(number).map_or(Level::Constant, |extra| extra.per.level())
+            }
+            other => other.level(),
+        }
+    }
+
+    /// The tile in the rows and columns of an output's codes.
+    pub fn tile(&self, axis: Axis) -> Tile {
+        let tile = self.recipe.tile();
+        if axis == Axis::Columns { Tile::new(tile.columns, tile.rows) } else { tile }
+    }
+
+    /// Its runs lie along the input's rows for `Rows`, and else down the input's columns.
+    pub fn rotation(&self, axis: Axis) -> Option<Rotation> {
+        self.definition().rotations[axis.number() as usize]
+            .filter(|_| self.operation != Operation::Dequantize)
+    }
+
+    /// Whether two outputs see different elements, so that each has its own reductions of the tensor.
+    pub fn reduces_each_axis(&self) -> bool {
+        matches!(*self.outputs.axes(), [rows, columns] if self.rotation(rows).or(self.rotation(columns)).is_some())
     }
 }

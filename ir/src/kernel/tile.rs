@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Dialect, Port, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
+use crate::rotation::Rotation;
 use crate::{Cast, FloatFormat, Format, Rounding};
 
 pub type Program = super::Program<Op>;
@@ -36,8 +37,12 @@ pub enum Op {
     Select,
     Reduce(Reduction, Level),
     Decode(Format),
-    /// A stochastic cast draws the element's random bits for output 0.
+    /// A stochastic cast draws the element's random bits.
     Encode(Format, Cast),
+    /// From a signed 32-bit integer.
+    FromInt,
+    /// Of the whole run that the element lies in.
+    Rotate(Rotation),
 
     // The operations below come from rewrites alone.
     /// `(condition, fast, slow)`: `slow`, which `fast` equals wherever `condition` holds.
@@ -102,7 +107,8 @@ impl Dialect for Op {
         Some(match (self, operands) {
             (Self::Load(_, _, bits), []) => Code(*bits),
             (Self::Number(_), [])
-            | (Self::Unary(_) | Self::Reduce(..), [F32])
+            | (Self::FromInt, [Code(32)])
+            | (Self::Unary(_) | Self::Reduce(..) | Self::Rotate(_), [F32])
             | (Self::Binary(_), [F32, F32])
             | (Self::MulAdd, [F32, F32, F32]) => F32,
             (Self::Truth(_), [])
@@ -213,6 +219,8 @@ impl fmt::Display for Op {
                 encode("encode_by_thresholds", (*format).into(), cast)?;
                 write!(f, "[{repeating} repeating{}]", if *adds_zero { ", adds zero" } else { "" })
             }
+            Self::FromInt => f.write_str("from_int"),
+            Self::Rotate(rotation) => write!(f, "rotate[{rotation}]"),
             Self::MulAdd => f.write_str("mul_add"),
             Self::StepBack => f.write_str("step_back"),
             Self::Load(port, ..) => write!(f, "load[{port}]"),

@@ -54,18 +54,14 @@ pub fn verify<Op: Dialect>(program: &Program<Op>) -> Result<(), VerifyError> {
 mod tests {
     use super::*;
     use crate::kernel::tile::{self, Op, Type};
-    use crate::kernel::{Signature, lower};
+    use crate::kernel::{Axis, Signature, Step, lower};
     use crate::math::Reduction;
     use crate::{Dtype, Operation, Recipe};
 
     fn problem_after(damage: impl FnOnce(&mut tile::Program, Value)) -> &'static str {
         let recipe = Recipe::preset("mxfp8").unwrap();
-        let mut program = lower(&Signature {
-            recipe,
-            operation: Operation::Quantize,
-            input: Dtype::F32,
-            output: Dtype::F32,
-        });
+        let mut program =
+            lower(&Signature::new(&recipe, Operation::Quantize, Dtype::F32), Step::Main(Axis::Rows));
         assert_eq!(verify(&program), Ok(()));
         let amax = program.values().find(|&value| matches!(program[value].op, Op::Reduce(..))).unwrap();
         damage(&mut program, amax);

@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::diagnostic::Span;
 use crate::math::{Level, Reduction};
-use crate::{Format, Overflow, Part, Rounding, Tile, named_enum};
+use crate::rotation::Rotation;
+use crate::{Format, Overflow, Part, Per, Rounding, Tile, named_enum};
 
 #[derive(Clone, Debug)]
 pub(super) struct Ast {
@@ -26,6 +27,19 @@ pub(super) enum Item {
     /// Codes and zero points have no format of their own.
     Stored(Part, Option<FormatRef>, Expr),
     Value(Expr),
+    Input(Array),
+    Output(Array, Expr),
+    X(Option<FormatRef>, Expr),
+    Rotation(Rotation),
+    ColumnRotation(Rotation),
+    Search(String, Vec<Expr>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Array {
+    pub name: String,
+    pub format: Option<FormatRef>,
+    pub per: Per,
 }
 
 #[derive(Clone, Debug)]
@@ -48,9 +62,10 @@ pub(super) struct Expr {
 pub(super) enum ExprKind {
     Number(f32),
     Bool(bool),
-    /// A `let` or a `param`.
+    /// A name that the recipe gives.
     Defined(String),
     X,
+    Input,
     Stored(Part),
     Reduce(Reduction, Level),
     Limit(FormatRef, Limit),
@@ -142,6 +157,14 @@ named_enum! {
         IsFinite = "is_finite",
         IsInfinite = "is_infinite",
         ScaleFromAmax = "scale_from_amax",
+        Exp = "exp",
+        Sigmoid = "sigmoid",
+        Silu = "silu",
+        Gelu = "gelu",
+        GeluTanh = "gelu_tanh",
+        RowSum = "row_sum",
+        RowMean = "row_mean",
+        RmsNorm = "rms_norm",
     }
 }
 
@@ -153,6 +176,7 @@ impl Function {
             Self::Clamp => &["value", "low", "high"],
             Self::Select => &["condition", "if_true", "if_false"],
             Self::CopySign => &["magnitude", "sign"],
+            Self::RmsNorm => &["value", "epsilon"],
             Self::Pow2 => &["exponent"],
             Self::ScaleB => &["value", "exponent"],
             Self::ScaleFromAmax => &["amax", "max", "pow2", "epsilon", "value_for_inf"],
@@ -205,6 +229,25 @@ impl fmt::Display for Item {
             Self::Stored(part, Some(format), value) => write!(f, "{}: {format} = {value}", part.field()),
             Self::Stored(part, None, value) => write!(f, "{}: {value}", part.field()),
             Self::Value(value) => write!(f, "value: {value}"),
+            Self::Input(array) => write!(f, "input {array}"),
+            Self::Output(array, value) => write!(f, "output {array} = {value}"),
+            Self::X(Some(format), value) => write!(f, "x: {format} = {value}"),
+            Self::X(None, value) => write!(f, "x: {value}"),
+            Self::Rotation(rotation) => write!(f, "rotation: {rotation}"),
+            Self::ColumnRotation(rotation) => write!(f, "column_rotation: {rotation}"),
+            Self::Search(name, candidates) => {
+                let candidates: Vec<String> = candidates.iter().map(Expr::to_string).collect();
+                write!(f, "search {name} = [{}]", candidates.join(", "))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { name, format: Some(format), per } => write!(f, "{name}: {format} per {per}"),
+            Self { name, format: None, per } => write!(f, "{name} per {per}"),
         }
     }
 }
@@ -227,6 +270,7 @@ impl fmt::Display for Expr {
             ExprKind::Bool(truth) => write!(f, "{truth}"),
             ExprKind::Defined(name) => f.write_str(name),
             ExprKind::X => f.write_str("x"),
+            ExprKind::Input => f.write_str("input"),
             ExprKind::Stored(part) => f.write_str(part.variable()),
             ExprKind::Reduce(Reduction::Amax, Level::Tile) => f.write_str("amax"),
             ExprKind::Reduce(reduction, level) => write!(f, "{level}.{reduction}"),

@@ -13,6 +13,9 @@ pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str)
         (evaluator.tensor, evaluator.tile) = (Summary::of([0.0, elsewhere]), Summary::of([0.0]));
         let (mut stores_nan, mut hides_nan) = (None, None);
         for stored in &definition.parts {
+            if stored.part != Part::GlobalScale {
+                evaluator.search(&[(0.0, 0)], 1);
+            }
             if stored.format.decode(evaluator.store(stored, 0)).is_nan() {
                 stores_nan = stores_nan.or(Some(&stored.formula));
             } else if evaluator.node(stored.formula.result).is_nan() {

@@ -25,7 +25,7 @@ use diagnostic::Source;
 pub use presets::Preset;
 
 use crate::definition::Definition;
-use crate::{Cast, Dtype, Format, Part, Tile, UnknownName};
+use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 
 /// The most text that a recipe may have, comments included.
 const MAX_BYTES: usize = 1 << 20;
@@ -227,6 +227,11 @@ impl Recipe {
     /// The parts that the recipe stores for a tensor of type `input`, each with its format.
     pub fn parts(&self, input: Dtype) -> impl Iterator<Item = (Part, &Format)> {
         self.definition(input).parts.iter().map(|stored| (stored.part, &stored.format))
+    }
+
+    /// The recipe's inputs and outputs for a tensor of type `input`, in the order in which they are written.
+    pub fn extras(&self, input: Dtype) -> &[Extra] {
+        &self.definition(input).extras
     }
 
     /// What is legal but probably not meant, such as turning a tile of zeros into NaN.

@@ -46,6 +46,8 @@ static PRESETS: &[Preset] = presets![
     "transformer-engine/fp8-current-pow2",
     "transformer-engine/nvfp4",
     "transformer-engine/nvfp4-16x16",
+    "transformer-engine/nvfp4-inputs",
+    "transformer-engine/nvfp4-gradients",
     "compressed-tensors/fp8-channel",
     "compressed-tensors/fp8-block",
     "compressed-tensors/mxfp4",
@@ -59,6 +61,8 @@ static PRESETS: &[Preset] = presets![
     "onnxruntime/dynamic-quantize-linear",
     "bitsandbytes/nf4",
     "xla/split-bf16",
+    "search/nvfp4-four-over-six",
+    "search/mxfp4",
 ];
 
 const SHORT_NAMES: [(&str, &str); 4] = [

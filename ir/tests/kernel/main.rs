@@ -7,7 +7,9 @@
 mod division;
 
 use narrowcast_ir::internal::lane::{FloatOp, Op};
-use narrowcast_ir::internal::{Conversion, Excess, Level, Registers, Signature, Stages, Target, Value};
+use narrowcast_ir::internal::{
+    Axis, Conversion, Excess, Level, Registers, Signature, Stages, Step, Target, Value,
+};
 use narrowcast_ir::{Dtype, FloatFormat, Operation, Preset, Recipe};
 
 fn words() -> Target {
@@ -16,7 +18,7 @@ fn words() -> Target {
 }
 
 fn stages(recipe: &Recipe, operation: Operation, input: Dtype, target: &Target) -> Stages {
-    Stages::new(&Signature { recipe: recipe.clone(), operation, input, output: input }, target).unwrap()
+    Stages::new(&Signature::new(recipe, operation, input), Step::Main(Axis::Rows), target).unwrap()
 }
 
 #[test]

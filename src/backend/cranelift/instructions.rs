@@ -19,7 +19,7 @@ pub(super) fn vector_type(ty: Type) -> ir::Type {
 pub(super) fn operand_type(op: &Op, lanes: Type) -> ir::Type {
     match op {
         Op::FloatUnary(FloatUnary::FromInt) => I32X4,
-        Op::Float(_) | Op::FloatUnary(_) => F32X4,
+        Op::Float(_) | Op::FloatUnary(_) | Op::Butterfly(_) => F32X4,
         Op::Join => I8X16,
         Op::WeighHalves(..) | Op::LowHalfExcess(_) => I16X8,
         _ => vector_type(lanes),
@@ -46,6 +46,16 @@ pub(super) fn instruction(e: &mut Emitter, op: &Op, ty: Type, args: &[ir::Value]
         Op::FloatUnary(FloatUnary::Floor) => e.ins().floor(a),
         Op::FloatUnary(FloatUnary::Ceil) => e.ins().ceil(a),
         Op::FloatUnary(FloatUnary::FromInt) => e.ins().fcvt_from_sint(F32X4, a),
+        Op::Butterfly(distance @ 4..) if part & (distance / 4) == 0 => e.ins().fadd(a, args[1]),
+        Op::Butterfly(4..) => e.ins().fsub(a, args[1]),
+        Op::Butterfly(distance) => {
+            // Adding the negation is subtracting, in every bit.
+            let partners = e.shuffle(a, a, |byte| byte ^ (4 * distance));
+            let signs = e.constant_lanes(I32X4, |lane| u64::from(lane & distance != 0) << 31);
+            let [partners, signs] = [partners, signs].map(|bits| e.cast(bits, F32X4));
+            let signed = e.ins().bxor(a, signs);
+            e.ins().fadd(partners, signed)
+        }
         Op::Select => e.ins().bitselect(a, args[1], args[2]),
         Op::NarrowSigned => e.ins().snarrow(a, args[1]),
         Op::NarrowUnsigned => e.ins().unarrow(a, args[1]),
@@ -57,7 +67,13 @@ pub(super) fn instruction(e: &mut Emitter, op: &Op, ty: Type, args: &[ir::Value]
             let table = e.constant(I8X16, table);
             e.ins().swizzle(table, a)
         }
-        Op::Const(..) | Op::Load(..) | Op::Coordinate(_) | Op::Ramp(_) | Op::Reduce(..) | Op::Guard => {
+        Op::Const(..)
+        | Op::Pattern { .. }
+        | Op::Load(..)
+        | Op::Coordinate(_)
+        | Op::Ramp(_)
+        | Op::Reduce(..)
+        | Op::Guard => {
             unreachable!("the schedule supplies or resolves `{op}`")
         }
         Op::MulAdd | Op::Truncate(_) | Op::ToFormat(_) | Op::FromFormat(_) => {

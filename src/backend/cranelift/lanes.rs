@@ -146,6 +146,9 @@ impl<'a> Lanes<'a> {
             }
             Op::Ramp(_) if part == 0 => vec![(inst.args[1], 0)],
             Op::Ramp(_) => vec![(value, part - 1)],
+            Op::Butterfly(distance @ 4..) => {
+                [part & !(distance / 4), part | (distance / 4)].map(|part| (inst.args[0], part)).into()
+            }
             Op::Join => inst.args.iter().map(|&arg| (arg, part / 2)).collect(),
             _ => inst.args.iter().map(|&arg| (arg, part)).collect(),
         }
@@ -172,6 +175,11 @@ impl<'a> Lanes<'a> {
                 value: self.ramp(e, inst.args[0], stride, part, operands[0]),
                 sameness: Sameness::Varying,
             };
+        }
+        if let Op::Pattern { run, places, bits } = inst.op {
+            let lane =
+                |lane: usize| if places >> ((4 * part + lane) % run) & 1 == 1 { bits.into() } else { 0 };
+            return Register { value: e.constant_lanes(I32X4, lane), sameness: Sameness::Varying };
         }
         let of_operands = operands.iter().filter_map(|&(value, part)| self.known(value, part));
         let sameness = of_operands.map(|register| register.sameness).max().unwrap_or(Sameness::Invariant);

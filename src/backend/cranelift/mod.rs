@@ -33,7 +33,11 @@ use crate::name::Name;
 use crate::schedule::Schedule;
 
 pub(super) fn schedule(spec: &Spec) -> Result<Schedule> {
-    Schedule::new(spec.stages(&Target::default())?.legalized, spec.signature.recipe.tile(), emitter::VECTOR)
+    Schedule::new(
+        spec.stages(spec.plain_step("cranelift")?, &Target::default())?.legalized,
+        spec.signature.recipe.tile(),
+        emitter::VECTOR,
+    )
 }
 
 pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {

@@ -65,6 +65,7 @@ impl<'w> Shape<'w> {
         let entries = match port {
             Port::Input | Port::Output => self.strides[port.index()],
             Port::Part(part) => self.grid(spec, part).1,
+            _ => self.columns,
         };
         (entries * spec.entry_bits(port) as usize).div_ceil(8)
     }

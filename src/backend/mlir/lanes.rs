@@ -12,6 +12,16 @@ use super::text::{Builder, F32, I16, I32, Scalar, Type, Value};
 pub(super) trait Machine {
     fn lookup(&self, b: &mut Builder, table: [u8; 16], index: Value) -> Value;
 
+    /// `bits` in each of so many `I32` lanes whose place in its run is among `places`, and else 0.
+    fn pattern(&self, b: &mut Builder, count: usize, (run, places): (usize, u128), bits: u32) -> Value {
+        b.numbers(I32.by(count), |lane| if places >> (lane % run) & 1 == 1 { bits.into() } else { 0 })
+    }
+
+    /// For each lane of a vector of `I32`s, that of the element whose place differs by just this bit.
+    fn partners(&self, b: &mut Builder, a: Value, distance: usize) -> Value {
+        b.shuffle(a, a, (0..a.ty.lanes).map(|lane| lane ^ distance))
+    }
+
     /// From f32s to codes, one in each lane.
     fn to_format(&self, b: &mut Builder, format: FloatFormat, floats: Value) -> Value {
         ieee_to_format(b, format, floats)
@@ -157,6 +167,18 @@ impl<'a> Lanes<'a> {
             Op::LowHalfExcess(limit) => {
                 let (low_half, limit) = (b.and(args[0], 0xffff), b.number(I32, u32::from(limit)));
                 integer(b, IntOp::SubSaturating, low_half, limit)
+            }
+            Op::Pattern { run, places, bits } => self.machine.pattern(b, self.count, (run, places), bits),
+            Op::Butterfly(distance) => {
+                let a = b.splat(args[0], self.count);
+                let partners = self.machine.partners(b, a, distance);
+                // Adding the negation is subtracting, in every bit.
+                let seconds =
+                    (0..2 * distance).filter(|place| place & distance != 0).map(|place| 1 << place).sum();
+                let signs = self.machine.pattern(b, self.count, (2 * distance, seconds), 1 << 31);
+                let signed = b.xor(a, signs);
+                let [x, y] = [partners, signed].map(|bits| b.cast(bits, F32));
+                float(b, FloatOp::Add, x, y)
             }
             Op::Lookup(table) => self.machine.lookup(b, table, args[0]),
             Op::ToFormat(format) => {

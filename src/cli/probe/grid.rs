@@ -112,7 +112,7 @@ pub fn call(
 fn parts<B>(buffers: impl Iterator<Item = (Port, B)>) -> Parts<B> {
     buffers.fold(Parts::new(), |parts, (port, buffer)| match port {
         Port::Part(part) => parts.with(part, buffer),
-        Port::Input | Port::Output => parts,
+        _ => parts,
     })
 }
 

@@ -71,7 +71,7 @@ impl Gpu {
 }
 
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
-    let Signature { recipe, operation, input, output } = &spec.signature;
+    let Signature { recipe, operation, input, output, .. } = &spec.signature;
     signed(Manifest {
         version: VERSION,
         recipe: recipe.to_string(),
@@ -122,8 +122,9 @@ impl Stored {
             operation: manifest.operation.parse().map_err(damaged)?,
             input: manifest.input.parse().map_err(damaged)?,
             output: manifest.output.parse().map_err(damaged)?,
+            outputs: crate::Outputs::Rows,
         };
-        let spec = Spec { signature, packing: manifest.packing.parse().map_err(damaged)? };
+        let spec = Spec { packing: manifest.packing.parse().map_err(damaged)?, ..Spec::new(signature) };
         plan_check::check(&manifest.gpu.plan, &spec, chip).map_err(damaged)?;
         if manifest.gpu != Gpu::of(&manifest.gpu.plan) {
             return Err(damaged("its entries or arguments are not those of its plan"));

@@ -1,7 +1,6 @@
 //! What a stored plan must satisfy, so that launching from it neither panics nor asks a driver for nonsense.
 //! That it is the plan of its code is the checksums' business.
 
-use narrowcast_ir::Operation;
 use narrowcast_ir::internal::{Port, Reduction};
 
 use crate::Chip;
@@ -17,8 +16,9 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
     require(is_count(plan.chunk), "an impossible chunk")?;
     require(!plan.tile.contains(&Some(0)), "an empty tile")?;
 
-    let fits =
-        |(port, &bits): (Port, &u32)| bits == 0 || (has_port(spec, port) && bits == spec.entry_bits(port));
+    let fits = |(port, &bits): (Port, &u32)| {
+        bits == 0 || (spec.ports().contains(&port) && bits == spec.entry_bits(port))
+    };
     let has_all = plan.entry_bits.len() == Port::COUNT;
     require(has_all && Port::all().zip(&plan.entry_bits).all(fits), "arrays that the operation has not")?;
     let keys = plan.tensor_keys.count.max(plan.tile_keys.count);
@@ -36,15 +36,6 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
         plan.passes.iter().all(|(pass, footprint)| is_sane(*pass, footprint, chip)),
         "an impossible block",
     )
-}
-
-fn has_port(spec: &Spec, port: Port) -> bool {
-    let absent = match port {
-        Port::Input => Operation::Dequantize,
-        Port::Output => Operation::Quantize,
-        Port::Part(_) => Operation::FakeQuantize,
-    };
-    spec.signature.operation != absent
 }
 
 fn is_count(count: u64) -> bool {

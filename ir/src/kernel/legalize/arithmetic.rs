@@ -20,6 +20,7 @@ pub(super) fn unary(p: &mut Program, op: Unary, a: Value) -> Value {
         Unary::Ceil => p.float_unary(FloatUnary::Ceil, a),
         Unary::Pow2Floor => to_power_of_two(p, a, 0),
         Unary::Pow2Ceil => to_power_of_two(p, a, MANTISSA),
+        Unary::Exp => super::fused::exp(p, a),
         Unary::LogB => log_b(p, a),
     }
 }

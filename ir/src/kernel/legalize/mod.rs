@@ -5,6 +5,7 @@ mod builder;
 mod codebook;
 mod decode;
 mod encode;
+mod fused;
 mod integer;
 mod native;
 mod random;
@@ -73,6 +74,8 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         }
         Op::Reduce(reduction, level) => reduce::reduce(p, reduction, level, FloatFormat::F32, args[0]),
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
+        Op::FromInt => p.float_unary(lane::FloatUnary::FromInt, args[0]),
+        Op::Rotate(rotation) => fused::rotate(p, rotation, args[0]),
         Op::MulAdd => p.push(lane::Op::MulAdd, args),
         Op::Encode(Format::Float(format), cast) | Op::EncodeNumber(Format::Float(format), cast) => {
             let is_power_of_two =

@@ -54,9 +54,7 @@ fn row_keys(p: &mut Program) -> [Value; 2] {
     let [seed_low, seed_high, row_high, row_low] =
         [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow]
             .map(|c| coordinate(p, c));
-    let zero = p.constant(Type::I32, 0);
-    // Only codes round stochastically, and they are output 0.
-    let output = zero;
+    let (zero, output) = (p.constant(Type::I32, 0), coordinate(p, Coordinate::Output));
     let [mut offset, mut key] = KEY_STARTS.map(|start| p.constant(Type::I32, start));
     for word in [seed_low, seed_high, output, row_high, row_low] {
         let absorbed = p.xor(offset, word);

@@ -51,10 +51,21 @@ impl Expr {
 
     /// A call of any function of the language. A format or a rounding mode converts into an argument.
     pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
+        let call = Self::list(function, ['(', ')'], arguments);
+        Self { bad_name: Self::name(function).bad_name.or(call.bad_name), ..call }
+    }
+
+    pub(super) fn list(
+        head: &str,
+        [open, close]: [char; 2],
+        entries: impl IntoIterator<Item = Expr>,
+    ) -> Self {
         let (texts, bad_names): (Vec<_>, Vec<_>) =
-            arguments.into_iter().map(|argument| (argument.text, argument.bad_name)).unzip();
-        let bad_name = Self::name(function).bad_name.or(bad_names.into_iter().flatten().next());
-        Self::operand(format!("{function}({})", texts.join(", ")), bad_name)
+            entries.into_iter().map(|entry| (entry.text, entry.bad_name)).unzip();
+        Self::operand(
+            format!("{head}{open}{}{close}", texts.join(", ")),
+            bad_names.into_iter().flatten().next(),
+        )
     }
 
     /// `select(self, if_true, if_false)`.

@@ -10,7 +10,7 @@ pub use expr::Expr;
 
 use super::lexer::is_word;
 use super::{Recipe, RecipeError};
-use crate::{Format, Overflow, Rounding, Tile};
+use crate::{Format, Overflow, Per, Rounding, Tile};
 
 /// The format that a scale is stored in, or that an expression is rounded to.
 #[derive(Clone, Debug)]
@@ -53,6 +53,14 @@ impl fmt::Display for Storage {
 pub struct RecipeBuilder {
     text: String,
     bad_name: Option<String>,
+}
+
+fn annotation(storage: Option<Storage>) -> String {
+    storage.map(|storage| format!(": {storage}")).unwrap_or_default()
+}
+
+fn hadamard(signs: &[i8]) -> String {
+    format!("hadamard({})", String::from_iter(signs.iter().map(|&sign| if sign < 0 { '-' } else { '+' })))
 }
 
 impl RecipeBuilder {
@@ -139,6 +147,38 @@ impl RecipeBuilder {
     /// The way back.
     pub fn value(self, value: impl Into<Expr>) -> Self {
         self.expression(format_args!("value:"), value)
+    }
+
+    /// An array that the kernel also reads. Without a type it has the usual one.
+    pub fn input(self, name: &str, storage: Option<Storage>, per: Per) -> Self {
+        self.checking(name).line(format_args!("input {name}{} per {per}", annotation(storage)))
+    }
+
+    /// An array that the kernel also writes.
+    pub fn output(self, name: &str, storage: Option<Storage>, per: Per, value: impl Into<Expr>) -> Self {
+        self.checking(name)
+            .expression(format_args!("output {name}{} per {per} =", annotation(storage)), value)
+    }
+
+    /// What is quantized, and the type that it is rounded to first.
+    pub fn x(self, storage: impl Into<Storage>, value: impl Into<Expr>) -> Self {
+        self.expression(format_args!("x: {} =", storage.into()), value)
+    }
+
+    /// A Hadamard rotation of runs that have one element for each sign. Only a negative one negates.
+    pub fn rotation(self, signs: &[i8]) -> Self {
+        self.line(format_args!("rotation: {}", hadamard(signs)))
+    }
+
+    /// The same for the column output alone.
+    pub fn column_rotation(self, signs: &[i8]) -> Self {
+        self.line(format_args!("column_rotation: {}", hadamard(signs)))
+    }
+
+    /// A name for whichever candidate gives a tile the least squared error.
+    pub fn search(self, name: &str, candidates: impl IntoIterator<Item = Expr>) -> Self {
+        self.checking(name)
+            .expression(format_args!("search {name} ="), Expr::list("", ['[', ']'], candidates))
     }
 
     /// Checks the recipe. An error underlines the text that the calls stand for.

@@ -40,6 +40,7 @@ impl Checker {
             ExprKind::Number(number) => Node::Number(*number),
             ExprKind::Bool(truth) => Node::Truth(*truth),
             ExprKind::X => Node::X,
+            ExprKind::Input => Node::Input,
             ExprKind::Stored(part) => Node::Stored(*part),
             ExprKind::Reduce(reduction, level) => Node::Reduce(*reduction, *level),
             ExprKind::Limit(format, limit) => Node::Number(self.limit(format, *limit)?),

@@ -62,6 +62,17 @@ impl Checker {
                     (self.graph.constant(float.min_normal()), self.graph.constant(float.epsilon()));
                 Node::Binary(Binary::Mul, self.graph.binary(Binary::Max, binade, tiny), epsilon)
             }
+            Function::Exp => Node::Unary(Unary::Exp, a),
+            Function::Sigmoid => {
+                let one = self.graph.constant(1.0);
+                self.times_sigmoid(one, a)
+            }
+            Function::Silu => self.times_sigmoid(a, a),
+            Function::Gelu => self.gelu(a),
+            Function::GeluTanh => self.gelu_tanh(a),
+            Function::RowSum => self.row_sum(a)?,
+            Function::RowMean => self.row_mean(a)?,
+            Function::RmsNorm => self.rms_norm(a, ids[1])?,
             Function::ScaleFromAmax => self.scale_from_amax(a, ids[1], ids[2], ids[3], ids[4]),
         })
     }

@@ -26,7 +26,10 @@ pub(super) struct Graph {
 /// How often a node changes, apart from its operands.
 pub(super) fn own_level(node: &Node) -> Level {
     match *node {
-        Node::X => Level::Element,
+        // To the checker a row's values are its elements', since no field belongs to a row.
+        Node::X | Node::Input | Node::RowSum(_) | Node::RowLength => Level::Element,
+        Node::Given(_, per) => per.level(),
+        Node::Searched => Level::Tile,
         Node::Reduce(_, level) => level,
         Node::Stored(part) => part.level(),
         _ => Level::Constant,

@@ -1,19 +1,24 @@
 //! Checks an [`Ast`] and turns it into a [`Definition`]. This file has a recipe's fields and their defaults.
 
+mod activation;
 mod expression;
 mod function;
+mod fusion;
 mod graph;
+mod uses;
 
 use std::collections::HashMap;
 
+use fusion::check_searched_tile;
+use graph::Graph;
 pub(super) use graph::Place;
-use graph::{Graph, own_level};
+use uses::Owner;
 
 use super::ast::{Ast, Expr, ExprKind, FormatRef, Item};
 use super::diagnostic::{Fault, Span};
 use crate::definition::{Binding, Definition, Formula, Node, NodeId, Stored};
 use crate::math::{Binary, Level};
-use crate::{Cast, Dtype, Format, Part, Rounding, Tile};
+use crate::{Cast, Dtype, Extra, Format, Part, Per, Rounding, Tile};
 
 const MAX_ELEMENT_BITS: u32 = 16;
 
@@ -22,8 +27,22 @@ pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Place>),
     let (format, cast) = element_cast(ast)?;
     let mut checker = Checker::new(input, format);
     let (mut tile, mut parts, mut value) = (Tile::TENSOR, Vec::new(), None);
+    let (mut prepared, mut x_type, mut rotation, mut column_rotation, mut search) =
+        (None, input, None, None, None);
     for (item, span) in &ast.items {
         match item {
+            Item::Input(array) => checker.array(array, None, span)?,
+            Item::Output(array, expr) => checker.array(array, Some(expr), span)?,
+            Item::X(format, expr) => {
+                x_type = checker.wide_type(format.as_ref().unwrap_or(&FormatRef::Input), span)?;
+                prepared = Some(checker.number(expr)?);
+            }
+            Item::Rotation(given) => rotation = Some(*given),
+            Item::ColumnRotation(given) => column_rotation = Some(*given),
+            Item::Search(name, candidates) => {
+                checker.search(name, candidates, span)?;
+                search = Some(span);
+            }
             Item::Tile(given) => tile = *given,
             Item::Param(name, expr) | Item::Let(name, expr) => {
                 checker.bind(name, expr, matches!(item, Item::Param(..)))?
@@ -57,13 +76,44 @@ pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Place>),
     let value = value.unwrap_or_else(|| checker.default_value(&present));
     let value = checker.graph.formula(value);
     checker.check_presence(&present)?;
-    for stored in &parts {
-        checker.check_uses(&stored.formula, Some(stored.part))?;
-    }
-    checker.check_uses(&value, None)?;
+    let writes_elements = checker.extras.iter().any(|extra| extra.is_output && extra.per == Per::Element);
+    let prepared = prepared.or_else(|| writes_elements.then(|| checker.graph.push(Node::Input)));
+    let prepared = prepared.map(|result| checker.graph.formula(result));
+    let error =
+        search.map(|span| check_searched_tile(tile, span).map(|()| checker.squared_error(value.result)));
 
-    let Checker { graph: Graph { nodes, places, .. }, bindings, .. } = checker;
-    Ok((Definition { input, tile, nodes, bindings, parts, value }, places))
+    let before_x = checker.row_sums.iter().chain(&prepared).map(|formula| (formula, Owner::Preparation));
+    let outputs = checker.outputs.iter().map(|(number, formula)| match &checker.extras[*number] {
+        Extra { per: Per::Element, .. } => (formula, Owner::Preparation),
+        Extra { name, per, .. } => (formula, Owner::Output(name, per.level())),
+    });
+    before_x
+        .chain(outputs)
+        .chain(checker.candidates.iter().map(|formula| (formula, Owner::Candidate)))
+        .chain(parts.iter().map(|stored| (&stored.formula, Owner::Part(stored.part))))
+        .chain([(&value, Owner::Value)])
+        .try_for_each(|(formula, owner)| checker.check_uses(formula, owner))?;
+
+    let Checker {
+        graph: Graph { nodes, places, .. }, bindings, extras, outputs, row_sums, candidates, ..
+    } = checker;
+    let definition = Definition {
+        input,
+        tile,
+        nodes,
+        bindings,
+        extras,
+        outputs,
+        row_sums,
+        prepared,
+        x_type,
+        rotations: [rotation, column_rotation.or(rotation)],
+        candidates,
+        error: error.transpose()?,
+        parts,
+        value,
+    };
+    Ok((definition, places))
 }
 
 /// Checks a value that is to replace a parameter's default in a recipe whose elements have `format`.
@@ -106,6 +156,10 @@ fn check_rounding(format: &Format, rounding: Rounding, span: &Span) -> Result<()
 }
 
 struct Checker {
+    extras: Vec<Extra>,
+    outputs: Vec<(usize, Formula)>,
+    row_sums: Vec<Formula>,
+    candidates: Vec<Formula>,
     input: Dtype,
     format: Format,
     graph: Graph,
@@ -115,7 +169,17 @@ struct Checker {
 
 impl Checker {
     fn new(input: Dtype, format: Format) -> Self {
-        Self { input, format, graph: Graph::default(), bindings: Vec::new(), defined: HashMap::new() }
+        Self {
+            extras: Vec::new(),
+            outputs: Vec::new(),
+            row_sums: Vec::new(),
+            candidates: Vec::new(),
+            input,
+            format,
+            graph: Graph::default(),
+            bindings: Vec::new(),
+            defined: HashMap::new(),
+        }
     }
 
     fn resolve(&self, format: &FormatRef) -> Format {
@@ -128,14 +192,18 @@ impl Checker {
 
     fn bind(&mut self, name: &str, expr: &Expr, is_param: bool) -> Result<(), Fault> {
         let node = self.expression(expr)?;
-        let (level, is_condition) = (self.graph.levels[node], self.graph.is_condition[node]);
-        if is_param && level != Level::Constant {
+        if is_param && self.graph.levels[node] != Level::Constant {
             return Err(Fault::new(&expr.span, "a parameter's value must be a constant")
                 .help("use `let` for a value that depends on the data"));
         }
+        self.define(name, node);
+        Ok(())
+    }
+
+    fn define(&mut self, name: &str, node: NodeId) {
+        let (level, is_condition) = (self.graph.levels[node], self.graph.is_condition[node]);
         self.defined.insert(name.to_owned(), node);
         self.bindings.push(Binding { name: name.to_owned(), node, level, is_condition });
-        Ok(())
     }
 
     /// Checks that nothing reads a part that the recipe does not store.
@@ -147,35 +215,6 @@ impl Checker {
             }
             _ => Ok(()),
         })
-    }
-
-    /// Checks that the formula of a part, or of `value` for `None`, reads only what exists by then.
-    fn check_uses(&self, formula: &Formula, owner: Option<Part>) -> Result<(), Fault> {
-        for &id in &formula.steps {
-            let fault = |message: String| Fault::new(&self.graph.places[id].span, message);
-            let level = own_level(&self.graph.nodes[id]);
-            return Err(match (&self.graph.nodes[id], owner) {
-                (Node::X | Node::Reduce(..), None) => fault(
-                    "`value` cannot read the original tensor".to_owned(),
-                )
-                .help("it can use `code`, `scale`, `global_scale`, `zero_point`, `residual` and constants"),
-                (_, Some(owner)) if level > owner.level() => {
-                    let (field, own) = (owner.field(), owner.level());
-                    fault(format!(
-                        "`{field}` has one value for each {own}, but this changes with each {level}"
-                    ))
-                    .help(format!("use a reduction, such as `{own}.amax`"))
-                }
-                (Node::Stored(part), Some(owner)) if *part >= owner => fault(format!(
-                    "`{}` is not known yet when `{}` is computed",
-                    part.variable(),
-                    owner.field()
-                ))
-                .help("the order is `global_scale`, `scale`, `zero_point`, `element`, `residual`"),
-                _ => continue,
-            });
-        }
-        Ok(())
     }
 
     /// Applies `op` with the part's stored value, if the recipe has that part.

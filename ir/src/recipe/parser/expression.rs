@@ -34,13 +34,14 @@ fn unknown_name(name: &Token, unknown: UnknownName) -> Fault {
 fn built_in_names() -> impl Iterator<Item = (&'static str, ExprKind)> {
     let fixed = [
         ("x", ExprKind::X),
+        ("input", ExprKind::Input),
         ("amax", ExprKind::Reduce(Reduction::Amax, Level::Tile)),
         ("inf", ExprKind::Number(f32::INFINITY)),
         ("nan", ExprKind::Number(f32::NAN)),
         ("true", ExprKind::Bool(true)),
         ("false", ExprKind::Bool(false)),
     ];
-    fixed.into_iter().chain(Part::ALL.iter().map(|&part| (part.variable(), ExprKind::Stored(part))))
+    fixed.into_iter().chain(Part::OF_ROWS.iter().map(|&part| (part.variable(), ExprKind::Stored(part))))
 }
 
 pub(super) fn is_reserved(name: &str) -> bool {
@@ -164,7 +165,9 @@ impl Parser<'_> {
         }
         let defines_it = |pair: &[Token]| {
             pair[1].text == name.text
-                && ["let", "param"].iter().any(|word| word.eq_ignore_ascii_case(pair[0].text))
+                && ["let", "param", "input", "output", "search"]
+                    .iter()
+                    .any(|word| word.eq_ignore_ascii_case(pair[0].text))
         };
         if self.tokens.windows(2).any(defines_it) {
             return Err(Fault::new(&name.span, format!("`{}` is not defined yet", name.text))

@@ -2,6 +2,7 @@
 
 mod expression;
 mod format;
+mod fusion;
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -14,7 +15,7 @@ use crate::{Extent, Part, Tile, UnknownName};
 const MAX_EXTENT: usize = 1 << 30;
 const MAX_DEFINITIONS: usize = 2048;
 
-const FIELDS: [&str; 13] = [
+const FIELDS: [&str; 19] = [
     "tile",
     "format",
     "rounding",
@@ -28,6 +29,12 @@ const FIELDS: [&str; 13] = [
     "element",
     "residual",
     "value",
+    "input",
+    "output",
+    "x",
+    "rotation",
+    "column_rotation",
+    "search",
 ];
 
 /// A parameter's name, the span of that name, and its new value.
@@ -64,7 +71,7 @@ fn tile_usage(fault: Fault) -> Fault {
 struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
-    /// The names of the `let`s and `param`s so far.
+    /// The names that the recipe has given so far.
     defined: BTreeSet<&'a str>,
     /// The other fields so far.
     given: Vec<&'static str>,
@@ -109,7 +116,9 @@ impl<'a> Parser<'a> {
 
     /// As `expected`, but where a new field begins, points at the end of the one before it.
     fn unfinished(&self, what: &str) -> Fault {
-        if self.at("let") || self.at("param") || self.follower() == ":" {
+        if ["let", "param", "input", "output", "search"].iter().any(|word| self.at(word))
+            || self.follower() == ":"
+        {
             Fault::new(&self.tokens[self.position - 1].span, format!("expected {what} after this"))
         } else if self.at("=") {
             self.expected(what).help("a test for equality is written `==`")
@@ -191,10 +200,16 @@ impl<'a> Parser<'a> {
         if field == "let" || field == "param" {
             return self.binding(if field == "let" { Item::Let } else { Item::Param });
         }
+        if field == "input" || field == "output" {
+            return self.array(field == "output");
+        }
         if self.given.contains(&field) {
             return Err(Fault::new(&name.span, format!("`{field}` is given twice")));
         }
         self.given.push(field);
+        if field == "search" {
+            return self.search();
+        }
         self.expect(":")?;
         let item = match field {
             "tile" => Item::Tile(self.tile()?),
@@ -207,12 +222,20 @@ impl<'a> Parser<'a> {
             "residual" => self.stored_with_format(Part::Residuals)?,
             "zero_point" => Item::Stored(Part::ZeroPoints, None, self.formatless(field)?),
             "element" => Item::Stored(Part::Codes, None, self.formatless(field)?),
+            "x" if self.follower() == "=" => {
+                let format = self.format_ref()?;
+                self.expect("=")?;
+                Item::X(Some(format), self.expression()?)
+            }
+            "x" => Item::X(None, self.expression()?),
+            "rotation" => Item::Rotation(self.rotation()?),
+            "column_rotation" => Item::ColumnRotation(self.rotation()?),
             _ => Item::Value(self.formatless(field)?),
         };
         Ok((item, name.span))
     }
 
-    fn binding(&mut self, item: fn(String, Expr) -> Item) -> Result<(Item, Span), Fault> {
+    fn new_name(&mut self) -> Result<Token<'a>, Fault> {
         let name = self.word("a name")?;
         if self.defined.contains(name.text) {
             return Err(Fault::new(&name.span, format!("`{}` is defined twice", name.text)));
@@ -224,6 +247,11 @@ impl<'a> Parser<'a> {
         if self.defined.len() == MAX_DEFINITIONS {
             return Err(Fault::new(&name.span, format!("a recipe defines at most {MAX_DEFINITIONS} names")));
         }
+        Ok(name)
+    }
+
+    fn binding(&mut self, item: fn(String, Expr) -> Item) -> Result<(Item, Span), Fault> {
+        let name = self.new_name()?;
         self.expect("=")
             .map_err(|fault| fault.help(format!("give it a value and no type: `{} = ...`", name.text)))?;
         let value = self.expression()?;

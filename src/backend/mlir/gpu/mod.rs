@@ -27,7 +27,8 @@ pub(in crate::backend) struct Source {
 
 impl Source {
     pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
-        let (program, tile) = (spec.stages(&chip.target())?.legalized, spec.signature.recipe.tile());
+        let (program, tile) =
+            (spec.stages(spec.plain_step("a GPU")?, &chip.target())?.legalized, spec.signature.recipe.tile());
         let schedule = Schedule::new(program, tile, chip.capabilities().warp, |port| spec.entry_bits(port));
         Ok(Self { plan: schedule.plan.clone(), chip, schedule })
     }

@@ -39,7 +39,7 @@ const PASSES: &str =
     "cse,convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts";
 
 fn schedule(spec: &Spec, cpu: Cpu) -> Result<Schedule> {
-    let program = spec.stages(&cpu.target())?.legalized;
+    let program = spec.stages(spec.plain_step("llvm")?, &cpu.target())?.legalized;
     let schedule = Schedule::new(program, spec.signature.recipe.tile(), cpu.register_bytes)?;
     Ok(if cpu.instructions == Instructions::Portable { schedule } else { schedule.with_palette() })
 }

@@ -91,6 +91,7 @@ impl Case {
             seed: SEED,
             origin: ORIGIN,
             threads: Some(1),
+            groups: None,
         };
         engine.run(job, None).unwrap();
         outputs

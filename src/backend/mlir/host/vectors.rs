@@ -43,13 +43,19 @@ impl Vectors {
         position / group * group + (in_block / natural * self.blocks + block) * natural + in_block % natural
     }
 
+    /// The position of each of so many elements: the inverse of [`element`](Self::element).
+    fn positions(self, count: usize, lane_bytes: usize) -> Vec<usize> {
+        let mut positions = vec![0; count];
+        (0..count).for_each(|position| positions[self.element(position, lane_bytes)] = position);
+        positions
+    }
+
     /// From the order of lanes of `from` bytes to that of lanes of `to` bytes.
     fn reorder(self, b: &mut Builder, a: Value, from: usize, to: usize) -> Value {
         if self.blocks == 1 || from == to || a.ty.lanes == 1 {
             return a;
         }
-        let mut positions = vec![0; a.ty.lanes];
-        (0..a.ty.lanes).for_each(|position| positions[self.element(position, from)] = position);
+        let positions = self.positions(a.ty.lanes, from);
         b.shuffle(a, a, (0..a.ty.lanes).map(|position| positions[self.element(position, to)]))
     }
 
@@ -206,6 +212,17 @@ impl Machine for Vectors {
                 self.shuffle_table(b, table, raised)
             }
         }
+    }
+
+    fn pattern(&self, b: &mut Builder, count: usize, (run, places): (usize, u128), bits: u32) -> Value {
+        b.numbers(I32.by(count), |lane| {
+            if places >> (self.element(lane, 4) % run) & 1 == 1 { bits.into() } else { 0 }
+        })
+    }
+
+    fn partners(&self, b: &mut Builder, a: Value, distance: usize) -> Value {
+        let positions = self.positions(a.ty.lanes, 4);
+        b.shuffle(a, a, (0..a.ty.lanes).map(|lane| positions[self.element(lane, 4) ^ distance]))
     }
 
     fn to_format(&self, b: &mut Builder, format: FloatFormat, floats: Value) -> Value {

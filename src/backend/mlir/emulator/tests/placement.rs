@@ -169,7 +169,7 @@ fn check_corner(
         let (height, stride) = match rows.port {
             port if !device.uses(port) => continue,
             Port::Part(part) => layout.part(part).map(|grid| (grid.rows(), grid.row_bytes())).unwrap(),
-            Port::Input | Port::Output => (shape[0], 2 * shape[1]),
+            _ => (shape[0], 2 * shape[1]),
         };
         let address = device.emulator.memory().insert(Allocation::zeroed(height * stride)?);
         device.call.arrays[rows.port.index()] = Array { address, stride: stride as u64 };

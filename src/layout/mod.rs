@@ -1,7 +1,13 @@
 //! Where the bytes of a quantized tensor go.
 
-use narrowcast_ir::internal::Level;
-use narrowcast_ir::{Dtype, Format, Part, Recipe, named_enum};
+mod placement;
+mod scales;
+
+use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::{Dtype, Format, Part, Per, Recipe, named_enum};
+pub(crate) use placement::{Grouping, Placement};
+pub use scales::ScaleLayout;
+pub(crate) use scales::{Digit, Order};
 
 use crate::{Error, Result};
 
@@ -29,6 +35,9 @@ impl Packing {
 /// Up to here, the offset in bits of any entry fits in a word.
 pub(crate) const MAX_ELEMENTS: usize = usize::MAX >> 6;
 
+/// No [`ScaleLayout`] adds more to either side of a grid.
+pub(crate) const MAX_PADDING: usize = 256;
+
 /// The rows and columns that a shape is seen as, if its elements can be addressed.
 pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
     let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
@@ -43,25 +52,42 @@ pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
 pub struct Layout {
     rows: usize,
     columns: usize,
-    parts: [Option<PartLayout>; Part::COUNT],
+    arrays: [Option<PartLayout>; Port::COUNT],
 }
 
 impl Layout {
-    /// The layout that `recipe` gives a tensor of this type and shape.
+    /// The layout that `recipe` gives a tensor of this type and shape, with the row output and row-major scales.
+    /// [`KernelBuilder::layout`](crate::KernelBuilder::layout) has the other choices.
     pub fn new(recipe: &Recipe, input: Dtype, shape: &[usize], packing: Packing) -> Result<Self> {
+        let placement = |(part, format)| {
+            (Port::Part(part), Placement::new(Per::of(part), packing.entry_bits(part, format), recipe.tile()))
+        };
+        Self::of(recipe.parts(input).map(placement), shape, None)
+    }
+
+    pub(crate) fn of(
+        placements: impl Iterator<Item = (Port, Placement)>,
+        shape: &[usize],
+        grouping: Option<Grouping>,
+    ) -> Result<Self> {
         let (rows, columns) = rows_and_columns(shape)?;
-        let tile = recipe.tile();
-        let mut parts = [None; Part::COUNT];
-        for (part, format) in recipe.parts(input) {
-            let (rows, columns) = match part.level() {
-                Level::Element => (rows, columns),
-                Level::Tile => (tile.rows.count(rows), tile.columns.count(columns)),
-                Level::Tensor | Level::Constant => (1, 1),
+        grouping.map_or(Ok(()), |grouping| grouping.check(rows))?;
+        let mut arrays = [None; Port::COUNT];
+        for (port, placement) in placements {
+            if grouping.is_some() || placement.scale_layout != ScaleLayout::RowMajor {
+                let padded =
+                    [rows + MAX_PADDING * grouping.map_or(1, |groups| groups.count), columns + MAX_PADDING];
+                rows_and_columns(&padded).map_err(|_| Error::TooLarge(shape.to_vec()))?;
+            }
+            let in_bytes = |grouping| PartLayout {
+                rows: 1,
+                columns: placement.capacity(rows, columns, grouping),
+                entry_bits: 8,
+                scale_layout: ScaleLayout::RowMajor,
             };
-            parts[part as usize] =
-                Some(PartLayout { rows, columns, entry_bits: packing.entry_bits(part, format) });
+            arrays[port.index()] = Some(grouping.map_or_else(|| placement.grid(rows, columns), in_bytes));
         }
-        Ok(Self { rows, columns, parts })
+        Ok(Self { rows, columns, arrays })
     }
 
     /// The product of all dimensions but the last.
@@ -74,9 +100,14 @@ impl Layout {
         self.columns
     }
 
-    /// The layout of one part, if the recipe stores it.
+    /// The layout of one part, if the recipe stores it. With groups it is one row of bytes, in which each group has
+    /// the layout of a tensor of its own.
     pub fn part(&self, part: Part) -> Option<PartLayout> {
-        self.parts[part as usize]
+        self.array(Port::Part(part))
+    }
+
+    pub(crate) fn array(&self, port: Port) -> Option<PartLayout> {
+        self.arrays[port.index()]
     }
 
     /// The parts that the recipe stores.
@@ -90,12 +121,13 @@ impl Layout {
     }
 }
 
-/// A row-major grid of little-endian codes: one for each element, for each tile, or for the tensor.
+/// A grid of little-endian codes: one for each element, for each tile, or for the tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartLayout {
     rows: usize,
     columns: usize,
     entry_bits: u32,
+    scale_layout: ScaleLayout,
 }
 
 impl PartLayout {
@@ -114,20 +146,37 @@ impl PartLayout {
         self.entry_bits
     }
 
-    /// The bytes from one row to the next.
+    /// The order of its codes. Only scales have another than row-major.
+    pub fn scale_layout(&self) -> ScaleLayout {
+        self.scale_layout
+    }
+
+    /// The bytes from one row to the next, in row-major order.
     pub fn row_bytes(&self) -> usize {
         (self.columns * self.entry_bits as usize).div_ceil(8)
     }
 
-    /// The size of the whole grid in bytes.
+    /// The size of the whole grid in bytes, padding included.
     pub fn bytes(&self) -> usize {
-        self.rows * self.row_bytes()
+        let [rows, columns] = match self.scale_layout {
+            ScaleLayout::RowMajor => [self.rows, self.columns],
+            other => other.order(self.entry_bits).padded([self.rows, self.columns]),
+        };
+        rows * Self { columns, ..*self }.row_bytes()
+    }
+
+    /// How many entries of whole bytes come before this one.
+    pub(crate) fn position(&self, row: usize, column: usize) -> usize {
+        self.scale_layout.order(self.entry_bits).position([self.rows, self.columns], [row, column])
     }
 
     /// The code at a place in the grid, or `None` outside the grid or the buffer.
     pub fn code(&self, buffer: &[u8], row: usize, column: usize) -> Option<u32> {
         let is_inside = row < self.rows && column < self.columns && buffer.len() >= self.bytes();
-        is_inside.then(|| read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits))
+        is_inside.then(|| match self.scale_layout {
+            ScaleLayout::RowMajor => read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits),
+            _ => read_entry(buffer, self.position(row, column), self.entry_bits),
+        })
     }
 }
 

@@ -1,0 +1,58 @@
+//! The arrays that a recipe reads or writes beside its tensor and its parts.
+
+use crate::math::Level;
+use crate::{Dtype, Part, named_enum};
+
+named_enum! {
+    /// What each value of an [`Extra`] belongs to.
+    #[non_exhaustive]
+    pub enum Per as "kind of array" {
+        /// The array has the tensor's shape.
+        Element = "element",
+        /// It is one row, which all rows share.
+        Column = "column",
+        /// It is a row-major grid of the tiles.
+        Tile = "tile",
+        /// It is one value.
+        Tensor = "tensor",
+    }
+}
+
+impl Per {
+    #[doc(hidden)]
+    pub fn of(part: Part) -> Self {
+        match part.level() {
+            Level::Element => Self::Element,
+            Level::Tile => Self::Tile,
+            Level::Tensor | Level::Constant => Self::Tensor,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn level(self) -> Level {
+        match self {
+            Self::Element | Self::Column => Level::Element,
+            Self::Tile => Level::Tile,
+            Self::Tensor => Level::Tensor,
+        }
+    }
+}
+
+/// An `input` or an `output` of a recipe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extra {
+    /// Its name in the recipe.
+    pub name: String,
+    /// What each of its values belongs to.
+    pub per: Per,
+    /// The type of its values.
+    pub dtype: Dtype,
+    /// Whether the kernel writes it.
+    pub is_output: bool,
+}
+
+impl Extra {
+    /// The most that a recipe may have.
+    pub const MAX: usize = 8;
+}

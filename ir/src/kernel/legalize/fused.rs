@@ -1,0 +1,51 @@
+//! The work that comes before a cast: `exp` and rotations.
+
+use super::builder::SIGN;
+use crate::exp::{COEFFICIENTS, LN_2, RANGE};
+use crate::kernel::Value;
+use crate::kernel::lane::{FloatOp, Op, Program, Type};
+use crate::rotation::Rotation;
+
+/// Adding it rounds a small number to an integer, which then stands in the sum's low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+pub(super) fn exp(p: &mut Program, a: Value) -> Value {
+    // Both give their second operand for a NaN.
+    let [least, greatest] = [RANGE.0, RANGE.1].map(|limit| p.constant(Type::I32, limit));
+    let a = p.float(FloatOp::Greater, least, a);
+    let a = p.float(FloatOp::Lesser, greatest, a);
+    let scaled = p.fmul(a, std::f32::consts::LOG2_E);
+    let rounded = p.fadd(scaled, ROUNDER);
+    let exponent = p.fsub(rounded, ROUNDER);
+    let r = LN_2.iter().fold(a, |r, &piece| {
+        let product = p.fmul(exponent, piece);
+        p.fsub(r, product)
+    });
+    let first = p.constant(Type::I32, COEFFICIENTS[0]);
+    let polynomial = COEFFICIENTS[1..].iter().fold(first, |sum, &coefficient| {
+        let product = p.fmul(sum, r);
+        p.fadd(product, coefficient)
+    });
+    let square = p.fmul(r, r);
+    let tail = p.fmul(polynomial, square);
+    let tail = p.fadd(tail, r);
+    let mantissa = p.fadd(tail, 1.0);
+
+    // Two halves of the exponent are both normal, and only the second product rounds. Shifts drop the rounder's bits.
+    let both_fields = p.add(rounded, 2 * 127);
+    let first_field = p.ushr(both_fields, 1);
+    let second_field = p.sub(both_fields, first_field);
+    [first_field, second_field].into_iter().fold(mantissa, |value, field| {
+        let factor = p.shl(field, 23);
+        p.fmul(value, factor)
+    })
+}
+
+pub(super) fn rotate(p: &mut Program, rotation: Rotation, mut a: Value) -> Value {
+    if rotation.negated != 0 {
+        let signs = p.push(Op::Pattern { run: rotation.size, places: rotation.negated, bits: SIGN }, &[]);
+        a = p.xor(a, signs);
+    }
+    let sums = rotation.distances().fold(a, |a, distance| p.push(Op::Butterfly(distance), &[a]));
+    p.fmul(sums, rotation.factor())
+}

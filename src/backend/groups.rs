@@ -1,0 +1,118 @@
+//! Runs a CPU's kernel on each group of rows, as on a tensor of its own.
+
+use std::mem::take;
+
+use narrowcast_ir::Per;
+use narrowcast_ir::internal::Port;
+use rayon::prelude::*;
+
+use super::{Engine, Job, Spec, Survey};
+use crate::Result;
+use crate::layout::{Grouping, Layout, Placement};
+
+/// The groups of one call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Groups<'a> {
+    /// So many of one size.
+    Stack(usize),
+    /// The row after each one's last. They never decrease, and the last is the tensor's rows.
+    Ends(&'a [u32]),
+}
+
+impl Groups<'_> {
+    pub fn grouping(self) -> Grouping {
+        match self {
+            Self::Stack(count) => Grouping { count, is_stack: true },
+            Self::Ends(ends) => Grouping { count: ends.len(), is_stack: false },
+        }
+    }
+
+    /// The first row of the group with this number, which may be one past the last.
+    fn start(self, group: usize, rows: usize) -> usize {
+        match self {
+            Self::Stack(count) => rows / count * group,
+            Self::Ends(ends) => group.checked_sub(1).map_or(0, |previous| ends[previous] as usize),
+        }
+    }
+}
+
+pub(super) struct ByGroups {
+    engine: Box<dyn Engine>,
+    placements: Vec<(Port, Placement)>,
+}
+
+/// A group's share of a job.
+struct Share<'a> {
+    top: usize,
+    rows: usize,
+    reads: [&'a [u8]; Port::COUNT],
+    writes: [&'a mut [u8]; Port::COUNT],
+}
+
+impl ByGroups {
+    pub fn new(spec: &Spec, engine: Box<dyn Engine>) -> Self {
+        let placements = Port::all().filter_map(|port| Some((port, spec.placement(port)?)));
+        Self { engine, placements: placements.collect() }
+    }
+
+    /// Takes the next group's bytes off the front of each of the job's buffers.
+    fn next_share<'a>(&self, job: &mut Job<'a>, top: usize, rows: usize) -> Share<'a> {
+        let mut share = Share { top, rows, reads: job.reads, writes: Default::default() };
+        for &(port, placement) in self.placements.iter().filter(|(_, placement)| placement.per != Per::Column)
+        {
+            let at = port.index();
+            let bytes = if placement.per == Per::Element && !placement.is_transposed {
+                rows * job.strides[at]
+            } else {
+                placement.growth(job.layout.columns()).of(rows)
+            };
+            (share.reads[at], job.reads[at]) = job.reads[at].split_at(bytes.min(job.reads[at].len()));
+            let written = take(&mut job.writes[at]);
+            (share.writes[at], job.writes[at]) = written.split_at_mut(bytes.min(written.len()));
+        }
+        share
+    }
+}
+
+impl Engine for ByGroups {
+    fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
+        self.engine.survey(job, survey)
+    }
+
+    fn run(&self, mut job: Job, survey: Option<&Survey>) -> Result<()> {
+        let Some(groups) = job.groups else { return self.engine.run(job, survey) };
+        let Job { layout, strides, seed, origin, threads, .. } = job;
+        let run = |Share { top, rows, reads, mut writes }: Share| {
+            if rows == 0 {
+                writes.iter_mut().for_each(|buffer| buffer.fill(0));
+                return Ok(());
+            }
+            let own = Layout::of(self.placements.iter().copied(), &[rows, layout.columns()], None)?;
+            let mut strides = strides;
+            for (port, _) in self.placements.iter().filter(|(_, placement)| placement.is_transposed) {
+                strides[port.index()] = own.array(*port).map_or(0, |grid| grid.row_bytes());
+            }
+            // A transposed output counts the rows as its columns, which the kernel sees to.
+            let origin = (origin.0.wrapping_add(top as u64), origin.1);
+            let writes = writes.each_mut().map(|buffer| &mut **buffer);
+            self.engine
+                .run(Job { layout: &own, reads, writes, strides, seed, origin, threads, groups: None }, None)
+        };
+
+        let shares_threads =
+            job.tasks() > 1 && threads.is_none_or(|most| most >= rayon::current_num_threads());
+        let mut shares = (0..groups.grouping().count).map(|group| {
+            let [top, bottom] = [group, group + 1].map(|group| groups.start(group, layout.rows()));
+            self.next_share(&mut job, top, bottom - top)
+        });
+        if shares_threads { shares.par_bridge().try_for_each(run) } else { shares.try_for_each(run) }?;
+
+        // What is left was room for other sizes. What follows a wide tensor's last row is not ours.
+        for (port, _) in
+            self.placements.iter().filter(|(_, own)| own.per != Per::Element || own.is_transposed)
+        {
+            job.writes[port.index()].fill(0);
+        }
+        Ok(())
+    }
+}

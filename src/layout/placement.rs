@@ -1,0 +1,111 @@
+//! How the array behind a port follows from a tensor's shape.
+
+use narrowcast_ir::{Extent, Per, Tile};
+
+use super::{Order, PartLayout, ScaleLayout};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub per: Per,
+    /// The bits from one entry to the next.
+    pub entry_bits: u32,
+    /// The elements that share an entry, along the array's own rows and columns.
+    pub tile: Tile,
+    /// Whether the array has a row for each of the tensor's columns, or tiles of them.
+    pub is_transposed: bool,
+    pub scale_layout: ScaleLayout,
+}
+
+/// The bytes that a group of `m` rows takes: `bytes * ceil(m * numerator / denominator)`, or without a ratio `bytes`
+/// whatever `m` is, even 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Growth {
+    pub bytes: usize,
+    pub ratio: Option<(usize, usize)>,
+}
+
+/// How many groups a tensor's rows are cut into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grouping {
+    pub count: usize,
+    /// Whether they are known to be of one size. If not, buffers have room for any sizes.
+    pub is_stack: bool,
+}
+
+impl Grouping {
+    pub const MAX_COUNT: usize = 65535;
+
+    pub(super) fn check(self, rows: usize) -> Result<()> {
+        let Self { count, is_stack } = self;
+        if !(1..=Self::MAX_COUNT).contains(&count) {
+            Err(Error::Groups(format!("there must be 1 to {}, not {count}", Self::MAX_COUNT)))
+        } else if is_stack && !rows.is_multiple_of(count) {
+            Err(Error::Groups(format!("{rows} rows are not {count} matrices of one size")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Placement {
+    /// In row-major order, for a recipe with this tile.
+    pub fn new(per: Per, entry_bits: u32, tile: Tile) -> Self {
+        let tile = match per {
+            Per::Tile => tile,
+            Per::Tensor => Tile::TENSOR,
+            _ => Tile::new(1, 1),
+        };
+        Self { per, entry_bits, tile, is_transposed: false, scale_layout: ScaleLayout::RowMajor }
+    }
+
+    pub fn order(self) -> Order {
+        self.scale_layout.order(self.entry_bits)
+    }
+
+    /// The array for a tensor, or for one group.
+    pub fn grid(self, rows: usize, columns: usize) -> PartLayout {
+        let (down, across) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
+        let (rows, columns) = match self.per {
+            Per::Tensor => (1, 1),
+            Per::Column => (1, columns),
+            _ => (self.tile.rows.count(down), self.tile.columns.count(across)),
+        };
+        PartLayout { rows, columns, entry_bits: self.entry_bits, scale_layout: self.scale_layout }
+    }
+
+    /// That of its [`Growth`].
+    pub fn ratio(self) -> Option<(usize, usize)> {
+        let along = usize::from(self.is_transposed);
+        match [self.tile.rows, self.tile.columns][along] {
+            Extent::Fixed(_) if self.is_transposed && self.entry_bits < 8 => {
+                Some((self.entry_bits as usize, 8))
+            }
+            Extent::Fixed(side) => Some((1, side * self.order().padding[along])),
+            _ => None,
+        }
+    }
+
+    /// Not for an array per column, which all groups share.
+    pub fn growth(self, columns: usize) -> Growth {
+        Growth { bytes: self.grid(1, columns).bytes(), ratio: self.ratio() }
+    }
+
+    /// The bytes for all groups.
+    pub fn capacity(self, rows: usize, columns: usize, Grouping { count, is_stack }: Grouping) -> usize {
+        let growth = self.growth(columns);
+        match growth.ratio {
+            _ if self.per == Per::Column => growth.bytes,
+            Some((numerator, denominator)) if !is_stack => {
+                growth.bytes * ((rows * numerator + count * (denominator - 1)) / denominator)
+            }
+            _ => count * growth.of(rows / count),
+        }
+    }
+}
+
+impl Growth {
+    pub fn of(self, rows: usize) -> usize {
+        self.bytes * self.ratio.map_or(1, |(numerator, denominator)| (rows * numerator).div_ceil(denominator))
+    }
+}

@@ -1,0 +1,274 @@
+//! One call of a kernel on the host's buffers.
+
+use narrowcast_ir::internal::Port;
+use narrowcast_ir::{Extra, Operation, Per};
+
+use super::kernel::{checked_stride, expect_same_shape};
+use super::tensor::View;
+use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
+use crate::backend::{Groups, Job, Survey};
+use crate::layout::Grouping;
+use crate::{Error, Layout, Result};
+
+/// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts one.
+///
+/// ```
+/// use narrowcast::{Dtype, Kernel, Operation, Recipe, RunOptions, Tensor, TensorMut};
+///
+/// let recipe = Recipe::parse(
+///     "recipe r { input up per element, x: input * up, format: int8, output largest per tensor = tensor.amax }",
+/// )?;
+/// let (kernel, mut largest) = (Kernel::new(&recipe, Operation::Quantize, Dtype::F32)?, [0.0_f32]);
+/// let quantized = kernel
+///     .call()
+///     .input("up", Tensor::new(&[3.0_f32, 4.0], &[2])?)
+///     .output("largest", TensorMut::new(&mut largest, &[])?)
+///     .quantize(Tensor::new(&[1.0_f32, 2.0], &[2])?, &RunOptions::new())?;
+/// assert_eq!((quantized.codes(), largest), (&[3, 8][..], [8.0]));
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
+#[must_use]
+pub struct Call<'a> {
+    pub(super) kernel: &'a Kernel,
+    pub(super) groups: Option<Groups<'a>>,
+    /// By their numbers in the recipe.
+    extras: [Option<(View<'a>, Bytes<'a>)>; Extra::MAX],
+    /// The first name that the recipe lacks, and whether it was given as an output.
+    stranger: Option<(&'a str, bool)>,
+}
+
+enum Bytes<'a> {
+    Read(&'a [u8]),
+    Written(&'a mut [u8]),
+}
+
+impl Kernel {
+    /// Starts a call that has more arguments than the kernel's own methods take.
+    pub fn call(&self) -> Call<'_> {
+        Call { kernel: self, groups: None, extras: Default::default(), stranger: None }
+    }
+
+    /// The number of the recipe's input or output with this name.
+    pub(super) fn extra_number(&self, name: &str, is_output: bool) -> Option<usize> {
+        self.signature().extras().iter().position(|extra| extra.name == name && extra.is_output == is_output)
+    }
+
+    pub(super) fn no_such_extra(&self, (name, is_output): (&str, bool)) -> Error {
+        let kind = if is_output { "output" } else { "input" };
+        Error::Extra { name: name.to_owned(), problem: format!("is no {kind} of this kernel") }
+    }
+
+    /// The bytes from one row of an extra to the next, if its view suits the tensor's shape.
+    pub(super) fn extra_stride(
+        &self,
+        number: usize,
+        view: Option<View>,
+        shape: &[usize],
+        layout: &Layout,
+    ) -> Result<usize> {
+        let Extra { name, per, dtype, .. } = &self.signature().extras()[number];
+        let refusal = |problem: String| Err(Error::Extra { name: name.clone(), problem });
+        let (Some(view), Some(grid)) = (view, layout.array(Port::Extra(number))) else {
+            return refusal("needs a tensor, which `Kernel::call` takes".into());
+        };
+        let (values, found) = (grid.bytes() / dtype.size(), view.shape.iter().product::<usize>());
+        if view.dtype != *dtype {
+            refusal(format!("must be {dtype}, but its tensor holds {}", view.dtype))
+        } else if *per == Per::Element && view.shape != shape {
+            refusal(format!("must have the shape {shape:?}, but has {:?}", view.shape))
+        } else if *per == Per::Element {
+            Ok(view.stride_bytes)
+        } else if found != values || !view.is_contiguous() {
+            refusal(format!(
+                "must be {values} contiguous values, one per {per}, but has the shape {:?}",
+                view.shape
+            ))
+        } else {
+            Ok(if *per == Per::Tile {
+                self.recipe().tile().columns.count(layout.columns()) * dtype.size()
+            } else {
+                0
+            })
+        }
+    }
+
+    /// The layout of a call, if the kernel takes such a one.
+    pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
+        if grouping.is_some() && !self.spec().is_grouped {
+            return Err(Error::Groups(
+                "the kernel was not compiled for groups: use `KernelBuilder::grouped`".into(),
+            ));
+        }
+        let layout = Layout::of(self.placements().iter().copied(), shape, grouping)?;
+        match self.most_columns() {
+            Some(most) if layout.columns() > most => Err(Error::Choice(format!(
+                "work before the cast in tiles of a whole row takes at most {most} columns, not {}: longer rows would \
+                 need another pass over the tensor",
+                layout.columns()
+            ))),
+            _ => Ok(layout),
+        }
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Gives the recipe's input of this name.
+    pub fn input(self, name: &'a str, tensor: Tensor<'a>) -> Self {
+        self.extra(name, tensor.view, Bytes::Read(tensor.bytes))
+    }
+
+    /// Gives the recipe's output of this name its buffer.
+    pub fn output(self, name: &'a str, tensor: TensorMut<'a>) -> Self {
+        self.extra(name, tensor.view, Bytes::Written(tensor.bytes))
+    }
+
+    fn extra(mut self, name: &'a str, view: View<'a>, bytes: Bytes<'a>) -> Self {
+        let is_output = matches!(bytes, Bytes::Written(_));
+        match self.kernel.extra_number(name, is_output) {
+            Some(number) => self.extras[number] = Some((view, bytes)),
+            None => _ = self.stranger.get_or_insert((name, is_output)),
+        }
+        self
+    }
+
+    /// Sees the rows as so many matrices of one size, each quantized as a tensor of its own. In every buffer they
+    /// follow each other. The kernel must be [grouped](crate::KernelBuilder::grouped).
+    pub fn stack(self, matrices: usize) -> Self {
+        Self { groups: Some(Groups::Stack(matrices)), ..self }
+    }
+
+    /// As [`stack`](Self::stack), for groups of any sizes. Each entry is the row after a group's last, so the last is
+    /// the tensor's rows. Buffers have room for any sizes, and what these leave over is zeroed.
+    pub fn group_ends(self, ends: &'a [u32]) -> Self {
+        Self { groups: Some(Groups::Ends(ends)), ..self }
+    }
+
+    /// The sizes of the parts for a tensor of this shape.
+    pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
+        let layout = self.kernel.checked_layout(shape, self.groups.map(Groups::grouping))?;
+        match self.groups {
+            Some(Groups::Ends(ends)) if !ends.is_sorted() => {
+                Err(Error::Groups("their ends must not decrease".into()))
+            }
+            Some(Groups::Ends(&[.., last])) if last as usize != layout.rows() => Err(Error::Groups(format!(
+                "the last ends at row {last}, but the tensor has {}",
+                layout.rows()
+            ))),
+            _ => Ok(layout),
+        }
+    }
+
+    /// How many values the recipe's input or output of this name has for a tensor of this shape.
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<usize> {
+        let extras = self.kernel.signature().extras();
+        let number = extras.iter().position(|extra| extra.name == name);
+        let number = number.ok_or_else(|| self.kernel.no_such_extra((name, false)))?;
+        Ok(self
+            .layout(shape)?
+            .array(Port::Extra(number))
+            .map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
+    }
+
+    /// As [`Kernel::quantize_into`].
+    pub fn quantize_into(
+        self,
+        input: Tensor,
+        mut parts: Parts<&mut [u8]>,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let kernel = self.kernel;
+        kernel.expect_operation(Operation::Quantize)?;
+        let layout = self.layout(input.shape())?;
+        parts.check(&layout)?;
+        let mut job = self.job(input.shape(), &layout, options)?;
+        job.read_input(kernel, input)?;
+        for (part, _) in layout.parts() {
+            job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+        }
+        kernel.run(job, options)
+    }
+
+    /// As [`Kernel::dequantize_into`].
+    pub fn dequantize_into(
+        self,
+        mut parts: Parts<&[u8]>,
+        output: TensorMut,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let kernel = self.kernel;
+        kernel.expect_operation(Operation::Dequantize)?;
+        let layout = self.layout(output.shape())?;
+        parts.check(&layout)?;
+        let mut job = self.job(output.shape(), &layout, options)?;
+        for (part, _) in layout.parts() {
+            job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+        }
+        job.write_output(kernel, output)?;
+        kernel.run(job, options)
+    }
+
+    /// As [`Kernel::fake_quantize_into`].
+    pub fn fake_quantize_into(self, input: Tensor, output: TensorMut, options: &RunOptions) -> Result<()> {
+        let kernel = self.kernel;
+        kernel.expect_operation(Operation::FakeQuantize)?;
+        expect_same_shape(input.shape(), output.shape())?;
+        let layout = self.layout(input.shape())?;
+        let mut job = self.job(input.shape(), &layout, options)?;
+        job.read_input(kernel, input)?;
+        job.write_output(kernel, output)?;
+        kernel.run(job, options)
+    }
+
+    /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel needs. See
+    /// [`RunOptions::surveyed`]. It is for kernels with the row output alone, and no extras.
+    pub(crate) fn survey(self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
+        let (kernel, layout) = (self.kernel, self.layout(piece.shape())?);
+        let mut job = self.job(piece.shape(), &layout, options)?;
+        job.read_input(kernel, piece)?;
+        if kernel.signature().reduces_tensor() && !piece.bytes.is_empty() {
+            kernel.engine().survey(job, survey)?;
+        }
+        Ok(())
+    }
+
+    fn job<'b>(self, shape: &[usize], layout: &'b Layout, options: &RunOptions) -> Result<Job<'b>>
+    where
+        'a: 'b,
+    {
+        let (Self { kernel, groups, extras, stranger }, &RunOptions { threads, seed, origin, .. }) =
+            (self, options);
+        if let Some(stranger) = stranger {
+            return Err(kernel.no_such_extra(stranger));
+        }
+        let (reads, writes, strides) = Default::default();
+        let mut job = Job { layout, reads, writes, strides, seed, origin, threads, groups };
+        for &(port, placement) in kernel.placements() {
+            job.strides[port.index()] = placement.grid(layout.rows(), layout.columns()).row_bytes();
+        }
+        for (number, given) in extras.into_iter().enumerate().take(kernel.signature().extras().len()) {
+            let at = Port::Extra(number).index();
+            job.strides[at] =
+                kernel.extra_stride(number, given.as_ref().map(|given| given.0), shape, layout)?;
+            match given {
+                Some((_, Bytes::Read(bytes))) => job.reads[at] = bytes,
+                Some((_, Bytes::Written(bytes))) => job.writes[at] = bytes,
+                None => {}
+            }
+        }
+        Ok(job)
+    }
+}
+
+impl<'a> Job<'a> {
+    fn read_input(&mut self, kernel: &Kernel, input: Tensor<'a>) -> Result<()> {
+        self.strides[Port::Input.index()] = checked_stride(input.view, kernel.signature().input)?;
+        self.reads[Port::Input.index()] = input.bytes;
+        Ok(())
+    }
+
+    fn write_output(&mut self, kernel: &Kernel, output: TensorMut<'a>) -> Result<()> {
+        self.strides[Port::Output.index()] = checked_stride(output.view, kernel.signature().output)?;
+        self.writes[Port::Output.index()] = output.bytes;
+        Ok(())
+    }
+}
