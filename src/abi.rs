@@ -110,7 +110,7 @@ arguments! {
     extras: [*mut c_void; 8] as "void *" = [ptr::null_mut(); 8],
     /// For each of those that is per element: values from one row to the next, or 0 for contiguous rows.
     extra_strides: [usize; 8] as "size_t " = [0; 8],
-    /// For a grouped kernel: how many groups the rows are cut into. 0 counts as 1.
+    /// For a grouped kernel: how many groups the rows are cut into, or 0 for one tensor.
     groups: usize as "size_t " = 0,
     /// The row after each group's last, or null for groups of one size.
     group_ends: *const u32 as "const uint32_t *" = ptr::null(),
@@ -121,6 +121,12 @@ impl Args {
     pub const FIRST_SIZE: usize = offset_of!(Self, group_ends) + size_of::<*const u32>();
     /// The greatest `size` of a call, which bounds the search for fields of a later release.
     pub const MAX_SIZE: usize = 4096;
+
+    /// Whether the call has groups. One that takes all rows by saying nothing of them is none.
+    #[doc(hidden)]
+    pub fn has_groups(&self) -> bool {
+        self.groups > 1 || !self.group_ends.is_null()
+    }
 }
 
 macro_rules! numbers {
@@ -175,19 +181,19 @@ numbers! {
         ShortStride as "ERROR_SHORT_STRIDE" = -4,
         /// There is no such phase, or no such range of units.
         Range as "ERROR_RANGE" = -5,
-        /// There is no buffer of that number.
+        /// There is no buffer of that number or name.
         UnknownBuffer as "ERROR_UNKNOWN_BUFFER" = -6,
         /// This CPU lacks instructions that the kernel uses.
         UnsupportedCpu as "ERROR_UNSUPPORTED_CPU" = -7,
-        /// A GPU's workspace is not aligned to 8 bytes.
+        /// `group_ends` or a GPU's workspace is not aligned.
         Misaligned as "ERROR_MISALIGNED" = -8,
         /// The text is neither a valid recipe nor a preset's name.
         Recipe as "ERROR_RECIPE" = -9,
-        /// There is no such operation, type, packing or back end.
+        /// There is no such operation, type, option or back end.
         UnknownChoice as "ERROR_UNKNOWN_CHOICE" = -10,
         /// The back end is not in this build, or cannot run on this machine.
         Unavailable as "ERROR_UNAVAILABLE" = -11,
-        /// The back end cannot compile this recipe.
+        /// The back end cannot compile this recipe with these options.
         Compile as "ERROR_COMPILE" = -12,
         /// A buffer that the call writes overlaps another.
         Overlap as "ERROR_OVERLAP" = -13,

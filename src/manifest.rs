@@ -1,5 +1,6 @@
 //! What the manifests of CPU and GPU kernels share. `docs/manifest.md` describes the format.
 
+use narrowcast_ir::Extra;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +19,33 @@ impl Fingerprint {
     pub fn of(code: &[u8]) -> Self {
         Self { bytes: code.len(), crc32: crc32fast::hash(code) }
     }
+}
+
+/// One of the recipe's inputs and outputs.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ExtraEntry {
+    name: String,
+    #[serde(rename = "type")]
+    dtype: String,
+    per: String,
+    direction: String,
+}
+
+impl ExtraEntry {
+    pub fn list(extras: &[Extra]) -> Vec<Self> {
+        let entry = |extra: &Extra| Self {
+            name: extra.name.clone(),
+            dtype: extra.dtype.to_string(),
+            per: extra.per.to_string(),
+            direction: direction(extra).to_owned(),
+        };
+        extras.iter().map(entry).collect()
+    }
+}
+
+pub(crate) fn direction(extra: &Extra) -> &'static str {
+    if extra.is_output { "output" } else { "input" }
 }
 
 /// The manifest's text, with the checksum of its fields after them.

@@ -2,32 +2,83 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::{fmt, slice};
 
 use narrowcast::abi::{Args, Buffer, Status};
-use narrowcast::{Operation, Part, Parts, RunOptions, Tensor, TensorMut};
+use narrowcast::{Dtype, Error, Extra, Operation, Part, Parts, Per, RunOptions, Tensor, TensorMut};
 
 use crate::KernelHandle;
 use crate::failure::{Failure, Result};
 
-const PARTS: [(Buffer, Part); 5] = [
-    (Buffer::GlobalScale, Part::GlobalScale),
-    (Buffer::Scales, Part::Scales),
-    (Buffer::ZeroPoints, Part::ZeroPoints),
-    (Buffer::Codes, Part::Codes),
-    (Buffer::Residuals, Part::Residuals),
-];
+/// A field of the arguments that points to memory.
+#[derive(Clone, Copy)]
+enum Field {
+    Input,
+    Output,
+    Part(Part),
+    Extra(usize),
+    GroupEnds,
+}
+
+impl Field {
+    const COUNT: usize = Buffer::Workspace as usize + 1;
+
+    /// Buffers come in the order of their numbers.
+    fn all() -> impl Iterator<Item = Self> {
+        let (parts, extras) = (Part::ALL.iter().copied().map(Self::Part), (0..Extra::MAX).map(Self::Extra));
+        [Self::Input, Self::Output].into_iter().chain(parts).chain(extras).chain([Self::GroupEnds])
+    }
+
+    fn index(self) -> usize {
+        match self {
+            Self::Input => Buffer::Input as usize,
+            Self::Output => Buffer::Output as usize,
+            Self::Part(part) => Buffer::GlobalScale as usize + part as usize,
+            Self::Extra(number) => Buffer::Extra0 as usize + number,
+            Self::GroupEnds => Self::COUNT - 1,
+        }
+    }
+
+    fn pointer(self, args: &Args) -> *mut c_void {
+        let of_rows = [args.global_scale, args.scales, args.zero_points, args.codes, args.residuals];
+        let of_columns = [
+            args.column_global_scale,
+            args.column_scales,
+            args.column_zero_points,
+            args.column_codes,
+            args.column_residuals,
+        ];
+        match self {
+            Self::Input => args.input.cast_mut(),
+            Self::Output => args.output,
+            Self::Part(part) => [of_rows, of_columns].as_flattened()[part as usize],
+            Self::Extra(number) => args.extras[number],
+            Self::GroupEnds => args.group_ends.cast_mut().cast(),
+        }
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input => f.write_str("args->input"),
+            Self::Output => f.write_str("args->output"),
+            Self::Part(part) => write!(f, "args->{part}"),
+            Self::Extra(number) => write!(f, "args->extras[{number}]"),
+            Self::GroupEnds => f.write_str("args->group_ends"),
+        }
+    }
+}
 
 /// One of the caller's buffers.
 #[derive(Clone, Copy)]
 struct Span {
-    name: &'static str,
     bytes: NonNull<[u8]>,
     is_written: bool,
 }
 
 impl Span {
-    const EMPTY: Self =
-        Self { name: "", bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
+    const EMPTY: Self = Self { bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
 
     fn clashes_with(&self, other: &Self) -> bool {
         let starts_within = |a: &Self, b: &Self| {
@@ -37,82 +88,125 @@ impl Span {
     }
 }
 
-/// A buffer's field in the arguments: its name, and what it points to.
-fn field(args: &Args, buffer: Buffer) -> (&'static str, *mut c_void) {
-    match buffer {
-        Buffer::Input => ("args->input", args.input.cast_mut()),
-        Buffer::Output => ("args->output", args.output),
-        Buffer::GlobalScale => ("args->global_scale", args.global_scale),
-        Buffer::Scales => ("args->scales", args.scales),
-        Buffer::ZeroPoints => ("args->zero_points", args.zero_points),
-        Buffer::Codes => ("args->codes", args.codes),
-        Buffer::Residuals => ("args->residuals", args.residuals),
-        _ => unreachable!("the JIT does not use {buffer:?}"),
-    }
-}
-
-fn row_stride(args: &Args, stride: usize) -> usize {
-    if stride == 0 { args.columns } else { stride }
-}
-
-fn parts<B>(bytes: impl Fn(Buffer) -> B) -> Parts<B> {
-    PARTS.iter().fold(Parts::new(), |parts, &(buffer, part)| parts.with(part, bytes(buffer)))
+fn parts<B>(bytes: impl Fn(Field) -> B) -> Parts<B> {
+    Part::ALL.iter().fold(Parts::new(), |parts, &part| parts.with(part, bytes(Field::Part(part))))
 }
 
 impl KernelHandle {
     pub(crate) fn bytes(&self, args: &Args, buffer: Buffer) -> Result<usize> {
-        let shape = [args.rows, args.columns];
-        let layout = self.kernel.layout(&shape)?;
-        Ok(match buffer {
-            Buffer::Input => Tensor::span_bytes(self.input, &shape, row_stride(args, args.input_stride))?,
-            Buffer::Output => Tensor::span_bytes(self.output, &shape, row_stride(args, args.output_stride))?,
-            _ => PARTS.iter().find(|row| row.0 == buffer).map_or(0, |&(_, part)| layout.bytes(part)),
-        })
+        let sizes = self.sizes(args)?;
+        let field = Field::all().nth(buffer as usize).filter(|_| buffer != Buffer::Workspace);
+        field.map_or(Ok(0), |field| self.length(args, field, &sizes))
     }
 
-    /// Each buffer that the operation uses must be null, or have the size that [`Self::bytes`] gives.
+    /// Each buffer that the operation uses must be null, or have the size that [`Self::bytes`] gives. `group_ends`
+    /// must be null, or have an entry for each group.
     pub(crate) unsafe fn run(&self, args: &Args, threads: usize) -> Result<()> {
         let spans = self.spans(args)?;
         // SAFETY: the span is valid, and none that is written overlaps it.
-        let read = |buffer: Buffer| unsafe { spans[buffer as usize].bytes.as_ref() };
+        let read = |field: Field| unsafe { spans[field.index()].bytes.as_ref() };
         // SAFETY: the span is valid, overlaps no other, and is borrowed once.
-        let write = |buffer: Buffer| unsafe { &mut *spans[buffer as usize].bytes.as_ptr() };
+        let write = |field: Field| unsafe { &mut *spans[field.index()].bytes.as_ptr() };
 
+        // An extra that is not per element is one row.
         let shape = [args.rows, args.columns];
-        let [input_stride, output_stride] =
-            [args.input_stride, args.output_stride].map(|stride| row_stride(args, stride));
-        let input = || Tensor::from_strided_bytes(read(Buffer::Input), self.input, &shape, input_stride);
-        let output =
-            || TensorMut::from_strided_bytes(write(Buffer::Output), self.output, &shape, output_stride);
+        let mut flat_shapes = [[0]; Extra::MAX];
+        for (number, extra) in self.extras().iter().enumerate() {
+            flat_shapes[number] = [spans[Field::Extra(number).index()].bytes.len() / extra.dtype.size()];
+        }
+        let view = |field| match (self.wide(args, field), field) {
+            (Some((dtype, stride)), _) => (dtype, &shape[..], stride),
+            (None, Field::Extra(number)) => (self.extras()[number].dtype, &flat_shapes[number][..], flat_shapes[number][0]),
+            _ => unreachable!("{field} is no tensor"),
+        };
+        let tensor = |field| {
+            let (dtype, shape, stride) = view(field);
+            Tensor::from_strided_bytes(read(field), dtype, shape, stride)
+        };
+        let tensor_mut = |field| {
+            let (dtype, shape, stride) = view(field);
+            TensorMut::from_strided_bytes(write(field), dtype, shape, stride)
+        };
+
+        let mut call = self.kernel.call();
+        for (number, Extra { name, is_output, .. }) in self.extras().iter().enumerate() {
+            let field = Field::Extra(number);
+            call = if *is_output { call.output(name, tensor_mut(field)?) } else { call.input(name, tensor(field)?) };
+        }
+        if !args.group_ends.is_aligned() {
+            return Err(Failure::new(Status::Misaligned, "`args->group_ends` is not aligned to 4 bytes"));
+        } else if !args.group_ends.is_null() {
+            // SAFETY: it is aligned and this long, and no span that is written overlaps it.
+            call = call.group_ends(unsafe { slice::from_raw_parts(args.group_ends, args.groups) });
+        } else if args.has_groups() {
+            call = call.stack(args.groups);
+        }
         let options =
             RunOptions::new().threads(threads).seed(args.seed).origin(args.row_origin, args.column_origin);
         Ok(match self.operation {
-            Operation::Quantize => self.kernel.quantize_into(input()?, parts(write), &options),
-            Operation::Dequantize => self.kernel.dequantize_into(parts(read), output()?, &options),
-            _ => self.kernel.fake_quantize_into(input()?, output()?, &options),
+            Operation::Quantize => call.quantize_into(tensor(Field::Input)?, parts(write), &options),
+            Operation::Dequantize => call.dequantize_into(parts(read), tensor_mut(Field::Output)?, &options),
+            _ => call.fake_quantize_into(tensor(Field::Input)?, tensor_mut(Field::Output)?, &options),
         }?)
     }
 
-    /// The buffers by their numbers. Those that the operation does not use are empty.
-    fn spans(&self, args: &Args) -> Result<[Span; Buffer::ALL.len()]> {
-        let mut spans = [Span::EMPTY; Buffer::ALL.len()];
-        for &buffer in Buffer::ALL {
-            let (is_used, is_written) = match buffer {
-                Buffer::Input => (self.operation != Operation::Dequantize, false),
-                Buffer::Output => (self.operation != Operation::Quantize, true),
-                _ => (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize),
+    /// Dequantizing has no use for them.
+    fn extras(&self) -> &[Extra] {
+        if self.operation == Operation::Dequantize { &[] } else { self.kernel.recipe().extras(self.input) }
+    }
+
+    /// The type and the row stride of a field that has a wide value for each element.
+    fn wide(&self, args: &Args, field: Field) -> Option<(Dtype, usize)> {
+        let (dtype, stride) = match field {
+            Field::Input => (self.input, args.input_stride),
+            Field::Output => (self.output, args.output_stride),
+            Field::Extra(number) => {
+                let extra = self.extras().get(number).filter(|extra| extra.per == Per::Element)?;
+                (extra.dtype, args.extra_strides[number])
+            }
+            Field::Part(_) | Field::GroupEnds => return None,
+        };
+        Some((dtype, if stride == 0 { args.columns } else { stride }))
+    }
+
+    /// Those of the buffers without a stride.
+    fn sizes(&self, args: &Args) -> Result<[usize; Buffer::Workspace as usize]> {
+        self.kernel.buffer_sizes(args).map_err(|error| match error {
+            // The rows are longer than the kernel can hold.
+            Error::Choice(cause) => Failure::new(Status::TooLarge, cause),
+            other => other.into(),
+        })
+    }
+
+    fn length(&self, args: &Args, field: Field, sizes: &[usize]) -> Result<usize> {
+        Ok(match (self.wide(args, field), field) {
+            (Some((dtype, stride)), _) => Tensor::span_bytes(dtype, &[args.rows, args.columns], stride)?,
+            (None, Field::GroupEnds) => args.groups * size_of::<u32>(),
+            (None, _) => sizes[field.index()],
+        })
+    }
+
+    /// One for each field. Those that the call does not use are empty.
+    fn spans(&self, args: &Args) -> Result<[Span; Field::COUNT]> {
+        let (mut spans, sizes) = ([Span::EMPTY; Field::COUNT], self.sizes(args)?);
+        for field in Field::all() {
+            let (is_used, is_written) = match field {
+                Field::Input => (self.operation != Operation::Dequantize, false),
+                Field::Output => (self.operation != Operation::Quantize, true),
+                Field::Part(_) => (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize),
+                Field::Extra(number) => self.extras().get(number).map_or((false, false), |extra| (true, extra.is_output)),
+                Field::GroupEnds => (!args.group_ends.is_null(), false),
             };
-            let length = if is_used { self.bytes(args, buffer)? } else { 0 };
+            let length = if is_used { self.length(args, field, &sizes)? } else { 0 };
             if length == 0 {
                 continue;
             }
-            let (name, start) = field(args, buffer);
-            let start = NonNull::new(start.cast()).ok_or_else(|| Failure::null(name))?;
-            let span = Span { name, bytes: NonNull::slice_from_raw_parts(start, length), is_written };
-            if let Some(other) = spans.iter().find(|other| span.clashes_with(other)) {
-                return Err(Failure::new(Status::Overlap, format!("`{name}` overlaps `{}`", other.name)));
+            let start = NonNull::new(field.pointer(args).cast()).ok_or_else(|| Failure::null(&field.to_string()))?;
+            let span = Span { bytes: NonNull::slice_from_raw_parts(start, length), is_written };
+            if let Some(other) = Field::all().find(|other| span.clashes_with(&spans[other.index()])) {
+                return Err(Failure::new(Status::Overlap, format!("`{field}` overlaps `{other}`")));
             }
-            spans[buffer as usize] = span;
+            spans[field.index()] = span;
         }
         Ok(spans)
     }

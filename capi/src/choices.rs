@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use narrowcast::abi::Status;
-use narrowcast::{Backend, Dtype, Operation, Packing, UnknownName};
+use narrowcast::{Backend, Dtype, Operation, Outputs, Packing, ScaleLayout, UnknownName};
 
 use crate::failure::{Failure, Result};
 use crate::{c_string, growing};
@@ -28,6 +28,26 @@ pub const NARROWCAST_PACKING_DENSE: c_int = 0;
 /// Codes of fewer than 8 bits take a byte each.
 pub const NARROWCAST_PACKING_UNPACKED: c_int = 1;
 
+/// Scales lie row by row, without padding.
+pub const NARROWCAST_LAYOUT_ROW_MAJOR: c_int = 0;
+/// Scales lie in blocks of 128 by 4, for cuBLASLt and CUTLASS.
+pub const NARROWCAST_LAYOUT_128X4: c_int = 1;
+/// Scales lie column by column, for DeepGEMM.
+pub const NARROWCAST_LAYOUT_DEEPGEMM: c_int = 2;
+/// Scales lie in blocks of 32 by 8, for AMD's aiter.
+pub const NARROWCAST_LAYOUT_AMD: c_int = 3;
+
+/// The recipe as it is written.
+pub const NARROWCAST_OUTPUTS_ROWS: c_int = 0;
+/// The recipe with its tile's sides swapped, into the `column_` parts.
+pub const NARROWCAST_OUTPUTS_COLUMNS: c_int = 1;
+/// The recipe applied to the transposed matrix, into the `column_` parts.
+pub const NARROWCAST_OUTPUTS_TRANSPOSED: c_int = 2;
+/// Both, from one read of the input.
+pub const NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS: c_int = 3;
+/// Both, from one read of the input.
+pub const NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED: c_int = 4;
+
 /// The optional choices for a kernel. Start from zeros, which are the defaults, and set `size`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -40,11 +60,17 @@ pub struct Options {
     pub packing: c_int,
     /// A back end's name, such as "cranelift", "llvm" or "reference"; or null for "auto".
     pub backend: *const c_char,
+    /// A `NARROWCAST_LAYOUT_`.
+    pub scale_layout: c_int,
+    /// A `NARROWCAST_OUTPUTS_`.
+    pub outputs: c_int,
+    /// Not 0 if a call may set `groups` and `group_ends`.
+    pub grouped: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { size: size_of::<Self>(), output: 0, packing: 0, backend: ptr::null() }
+        Self { size: size_of::<Self>(), output: 0, packing: 0, backend: ptr::null(), scale_layout: 0, outputs: 0, grouped: 0 }
     }
 }
 
@@ -53,6 +79,9 @@ pub(crate) struct Choices {
     pub output: Dtype,
     pub packing: Packing,
     pub backend: Backend,
+    pub scale_layout: ScaleLayout,
+    pub outputs: Outputs,
+    pub is_grouped: bool,
 }
 
 impl Choices {
@@ -71,6 +100,9 @@ impl Choices {
             output: if options.output == 0 { input } else { dtype(options.output)? },
             packing: packing(options.packing)?,
             backend: backend.transpose().map_err(unknown)?.unwrap_or_default(),
+            scale_layout: scale_layout(options.scale_layout)?,
+            outputs: outputs(options.outputs)?,
+            is_grouped: options.grouped != 0,
         })
     }
 }
@@ -98,6 +130,27 @@ fn packing(number: c_int) -> Result<Packing> {
         NARROWCAST_PACKING_DENSE => Ok(Packing::Dense),
         NARROWCAST_PACKING_UNPACKED => Ok(Packing::Unpacked),
         _ => Err(unknown("packing", number)),
+    }
+}
+
+fn scale_layout(number: c_int) -> Result<ScaleLayout> {
+    match number {
+        NARROWCAST_LAYOUT_ROW_MAJOR => Ok(ScaleLayout::RowMajor),
+        NARROWCAST_LAYOUT_128X4 => Ok(ScaleLayout::Blocked128x4),
+        NARROWCAST_LAYOUT_DEEPGEMM => Ok(ScaleLayout::DeepGemm),
+        NARROWCAST_LAYOUT_AMD => Ok(ScaleLayout::Amd),
+        _ => Err(unknown("scale layout", number)),
+    }
+}
+
+fn outputs(number: c_int) -> Result<Outputs> {
+    match number {
+        NARROWCAST_OUTPUTS_ROWS => Ok(Outputs::Rows),
+        NARROWCAST_OUTPUTS_COLUMNS => Ok(Outputs::Columns),
+        NARROWCAST_OUTPUTS_TRANSPOSED => Ok(Outputs::Transposed),
+        NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS => Ok(Outputs::RowsAndColumns),
+        NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED => Ok(Outputs::RowsAndTransposed),
+        _ => Err(unknown("choice of outputs", number)),
     }
 }
 

@@ -40,9 +40,10 @@ impl From<Error> for Failure {
         let status = match error {
             Error::Recipe(_) => Status::Recipe,
             Error::Unavailable { .. } | Error::NeedsMlir(_) => Status::Unavailable,
-            Error::TooComplex(_) | Error::Compile(_) => Status::Compile,
+            Error::TooComplex(_) | Error::Compile(_) | Error::Choice(_) => Status::Compile,
             Error::TooLarge(_) | Error::GpuLimit(_) => Status::TooLarge,
             Error::ShortStride { .. } => Status::ShortStride,
+            Error::Groups(_) => Status::Groups,
             Error::Device(_) => Status::Device,
             // This crate works out the types and lengths that the others are about.
             _ => Status::Internal,

@@ -1,6 +1,5 @@
 //! Reads the structs that grow from release to release, as a caller of any release passes them.
 
-use std::ffi::c_char;
 use std::mem::{MaybeUninit, offset_of};
 use std::{ptr, slice};
 
@@ -24,7 +23,7 @@ unsafe impl Growing for Args {
 
 // SAFETY: see its fields.
 unsafe impl Growing for Options {
-    const LEAST_SIZE: usize = offset_of!(Self, backend) + size_of::<*const c_char>();
+    const LEAST_SIZE: usize = offset_of!(Self, grouped) + size_of::<usize>();
 }
 
 /// Fields that the caller lacks are zero. `pointer` is null, or points to as many bytes as its `size` says.

@@ -21,7 +21,7 @@ use std::ptr;
 pub use choices::*;
 use failure::{Failure, Result, guard};
 use narrowcast::abi::{Args, Buffer, Status};
-use narrowcast::{Dtype, Kernel, Operation, Recipe};
+use narrowcast::{Dtype, Kernel, Operation, Recipe, UnknownName};
 
 /// A checked recipe. Threads may share it.
 pub struct RecipeHandle(Recipe);
@@ -86,9 +86,9 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
         let RecipeHandle(recipe) = unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
         let (operation, input) = (choices::operation(operation)?, choices::dtype(input)?);
         // SAFETY: the caller passes options or null.
-        let Choices { output, packing, backend } = unsafe { Choices::read(options, input) }?;
-        let builder =
-            Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
+        let Choices { output, packing, backend, scale_layout, outputs, is_grouped } = unsafe { Choices::read(options, input) }?;
+        let builder = Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
+        let builder = builder.scale_layout(scale_layout).outputs(outputs).grouped(is_grouped);
         // Out of the cache, so that freeing the handle frees the code.
         Ok(KernelHandle { kernel: builder.cached(false).compile()?, operation, input, output })
     };
@@ -96,8 +96,24 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
     unsafe { create(kernel, "kernel", compile) }
 }
 
-/// The bytes that a buffer, such as `NARROWCAST_CODES`, takes for the shape and its own stride in `args`; 0 if the
-/// recipe does not use it; or a negative status.
+/// The place in `extras` and `extra_strides` of the recipe's input or output with this name, or a negative status.
+/// To ask for its size, add `NARROWCAST_EXTRA_0`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn narrowcast_kernel_extra(kernel: *const KernelHandle, name: *const c_char) -> c_int {
+    let place = guard(|| {
+        // SAFETY: the caller passes a live handle and a C string, or null.
+        let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
+        let kernel = kernel.ok_or_else(|| Failure::null("kernel"))?;
+        let name = name.ok_or_else(|| Failure::null("name"))?.to_string_lossy();
+        let names = kernel.kernel.recipe().extras(kernel.input).iter().map(|extra| extra.name.as_str());
+        let unknown = || UnknownName::new("input or output", &name, names.clone()).to_string();
+        names.clone().position(|own| own == name).ok_or_else(|| Failure::new(Status::UnknownBuffer, unknown()))
+    });
+    place.map_or_else(|status| status as c_int, |place| place as c_int)
+}
+
+/// The bytes that a buffer, such as `NARROWCAST_CODES`, takes for the shape, the groups and its own stride in `args`;
+/// 0 if the kernel does not use it; or a negative status. It looks only at whether `group_ends` is null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn narrowcast_kernel_bytes(
     kernel: *const KernelHandle,

@@ -13,7 +13,7 @@ use crate::backend::Spec;
 use crate::backend::standalone::Generator;
 use crate::machine::Processor;
 use crate::name::Name;
-use crate::{Dtype, Error, Operation, Result, Rounding};
+use crate::{Dtype, Error, Extra, Result, Rounding};
 
 /// See [`fill`] for its syntax.
 const TEMPLATE: &str = include_str!("cargo.rs.in");
@@ -65,7 +65,7 @@ impl Builder {
         }
         let (name, machine, generator) =
             (Name::new(&self.name)?, target.machine()?, generator(self.backend)?);
-        let specs = self.specs(&[Operation::Quantize, Operation::Dequantize])?;
+        let specs = self.cpu_specs()?;
 
         // A program has one namespace for all its crates' symbols, and one search path for their libraries.
         let identity = (env!("CARGO_PKG_VERSION"), package, &specs, generator.backend());
@@ -84,7 +84,7 @@ impl Builder {
         };
         let variants = self.instruction_sets(machine.processor, generator).into_iter().map(variant);
         let variants = variants.collect::<Result<Vec<_>>>()?;
-        let module = File::new(&name, "rs", module(&specs, &library, &variants));
+        let module = File::new(&name, "rs", module(&specs, &library, &variants)?);
         let objects: Vec<File> = variants.into_iter().map(|variant| variant.object).collect();
         Ok([library::archive(&library, &machine, &objects)?, module])
     }
@@ -107,20 +107,39 @@ impl Builder {
     }
 }
 
-fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> String {
-    let (spec, signature) = (&specs[0], &specs[0].signature);
-    let is_part = |port: &Port| matches!(port, Port::Part(_)) && spec.ports().contains(port);
-    let parts: Vec<Port> = Port::all().filter(is_part).collect();
-    let is_random = signature.recipe.cast().rounding == Rounding::Stochastic;
+fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String> {
+    let (signature, is_grouped) = (&specs[0].signature, specs[0].is_grouped);
+    let (mut parts, mut extras) = (Vec::new(), Vec::new());
+    for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
+        match port {
+            Port::Part(_) => parts.push((port, header::content(spec, port))),
+            Port::Extra(number) => extras.push((&spec.signature.extras()[number], header::content(spec, port))),
+            _ => {}
+        }
+    }
+    let (is_random, has_extras) = (signature.recipe.cast().rounding == Rounding::Stochastic, !extras.is_empty());
 
     let mut sections: Vec<&str> = specs.iter().map(|spec| spec.signature.operation.name()).collect();
     sections.push("always");
     sections.extend((!parts.is_empty()).then_some("parts"));
+    sections.extend(has_extras.then_some("extras"));
+    sections.extend(is_grouped.then_some("groups"));
     sections.extend(is_random.then_some("random"));
 
     let one = |text: &str| vec![text.to_owned()];
-    let if_random = |text| one(if is_random { text } else { "" });
-    let part_field = |&port| format!("/// Holds {}.\n        pub {port}: B,", header::content(spec, port));
+    let kept = |texts: &[(bool, &str)]| -> Vec<String> {
+        texts.iter().filter(|(is_kept, _)| *is_kept).map(|(_, text)| (*text).to_owned()).collect()
+    };
+    let joined = |texts: &[(bool, &str)]| vec![kept(texts).concat()];
+    let part_field = |(port, content): &(Port, String)| format!("/// Holds {content}.\n        pub {port}: B,");
+    let extra_field = |(extra, content): &(&Extra, String)| {
+        let (borrow, element) = (if extra.is_output { "mut " } else { "" }, rust_type(extra.dtype));
+        Ok(format!("/// Holds {content}.\n        pub {}: &'a {borrow}[{element}],", field_name(extra)?))
+    };
+    let each_extra = |value: &dyn Fn(usize, &Extra) -> String| -> Vec<String> {
+        extras.iter().enumerate().map(|(number, (extra, _))| value(number, extra)).collect()
+    };
+    let pointer = |extra: &Extra| if extra.is_output { "as_mut_ptr()" } else { "as_ptr().cast_mut()" };
     let values = [
         ("version", one(env!("CARGO_PKG_VERSION"))),
         ("recipe", one(&format!("{:?}", signature.recipe.to_string()))),
@@ -128,18 +147,37 @@ fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> String {
         ("output", one(rust_type(signature.output))),
         ("library", one(&library.to_string())),
         ("unsupported_cpu", one(&(Status::UnsupportedCpu as i32).to_string())),
-        ("random_param", if_random(", random: Random")),
-        ("random_arg", if_random(", random")),
-        ("draw", is_random.then(|| "call.draw(random);".to_owned()).into_iter().collect()),
-        ("part", parts.iter().map(Port::to_string).collect()),
+        ("bad_groups", one(&(Status::Groups as i32).to_string())),
+        ("groups_param", joined(&[(is_grouped, ", groups: Groups<'_>")])),
+        ("groups_arg", joined(&[(is_grouped, ", groups")])),
+        ("cut", kept(&[(is_grouped, "cut(&mut args, groups)?;")])),
+        ("more_params", joined(&[(has_extras, ", extras: Extras<'_>"), (is_random, ", random: Random")])),
+        ("more_args", joined(&[(has_extras, ", extras"), (is_random, ", random")])),
+        ("take_more", kept(&[(has_extras, "call.take(extras)?;"), (is_random, "call.draw(random);")])),
+        ("part", parts.iter().map(|(port, _)| port.to_string()).collect()),
         ("part_field", parts.iter().map(part_field).collect()),
-        ("part_number", parts.iter().map(|&port| (Buffer::of(port) as i32).to_string()).collect()),
+        ("part_number", parts.iter().map(|&(port, _)| (Buffer::of(port) as i32).to_string()).collect()),
+        ("extra", extras.iter().map(|(extra, _)| field_name(extra)).collect::<Result<_>>()?),
+        ("extra_field", extras.iter().map(extra_field).collect::<Result<_>>()?),
+        ("extra_name", each_extra(&|_, extra| extra.name.clone())),
+        ("extra_place", each_extra(&|number, _| number.to_string())),
+        ("extra_number", each_extra(&|number, _| (Buffer::of(Port::Extra(number)) as i32).to_string())),
+        ("extra_size", each_extra(&|_, extra| extra.dtype.size().to_string())),
+        ("extra_pointer", each_extra(&|_, extra| pointer(extra).to_owned())),
         ("field", FIELDS.iter().map(|field| field.name.to_owned()).collect()),
         ("field_type", FIELDS.iter().map(|field| field.rust_type.to_owned()).collect()),
         ("symbol", variants.iter().map(|variant| variant.symbol.clone()).collect()),
         ("instruction_set", variants.iter().map(|variant| variant.instruction_set.to_owned()).collect()),
     ];
-    fill(TEMPLATE, &sections, &values)
+    Ok(fill(TEMPLATE, &sections, &values))
+}
+
+/// Raw, since it may be a keyword of some edition.
+fn field_name(Extra { name, .. }: &Extra) -> Result<String> {
+    if ["_", "crate", "self", "Self", "super"].contains(&name.as_str()) {
+        return Err(Error::Choice(format!("`{name}` cannot name a field in Rust: rename it in the recipe")));
+    }
+    Ok(format!("r#{name}"))
 }
 
 fn rust_type(dtype: Dtype) -> &'static str {
@@ -229,11 +267,13 @@ mod tests {
     #[test]
     fn choices_that_do_not_suit_cargo_are_refused() {
         let linux = "x86_64-unknown-linux-gnu";
+        let keyword = "recipe r { input super per tensor, format: int8, scale: f32 = super }";
         for (builder, target, words) in [
             (builder("mxfp8").target("sm_90".parse().unwrap()), linux, "Cargo chooses"),
             (builder("mxfp8").library(Library::Shared), linux, "Cargo chooses"),
             (builder("mxfp8").name("../kernel"), linux, "cannot name a kernel"),
             (builder("mxfp8").x86_level(X86Level::V4), linux, "x86-64-v4"),
+            (Builder::new(&keyword.parse().unwrap(), Dtype::F32), linux, "cannot name a field"),
             (builder("mxfp8"), "wasm32-unknown-unknown", "the architectures are"),
         ] {
             let error = files(&builder, target, "a").unwrap_err().to_string();

@@ -2,13 +2,14 @@
 
 use std::fmt::{Display, Write};
 
-use narrowcast_ir::internal::{Level, Port};
-use narrowcast_ir::{Format, Operation};
+use narrowcast_ir::internal::Port;
+use narrowcast_ir::{Format, Operation, Per};
 
-use crate::abi;
 use crate::backend::Spec;
 use crate::backend::standalone::Standalone;
+use crate::manifest::direction;
 use crate::name::Name;
+use crate::{ScaleLayout, abi};
 
 /// What every kernel's header has around its own `includes` and `declarations`. `specs` is not empty.
 pub(super) fn header(
@@ -21,17 +22,39 @@ pub(super) fn header(
     // Canonical recipe text has no backslash, so each of its lines stays within its comment.
     let recipe: String =
         specs[0].signature.recipe.to_string().lines().map(|line| format!("//     {line}\n")).collect();
-    let ports = Port::all().filter(|port| specs.iter().any(|spec| spec.ports().contains(port)));
-    let buffers: String =
-        ports.map(|port| format!("//     {:<14}{}\n", port.to_string(), content(specs[0], port))).collect();
+    let ports = Spec::ports_of(specs);
+    let buffer = |&(port, spec): &(Port, &Spec)| {
+        let field = if let Port::Extra(number) = port { format!("extras[{number}]") } else { port.to_string() };
+        format!("//     {field:<21}{}\n", content(spec, port))
+    };
+    let (buffers, extras): (String, _) = (ports.iter().map(buffer).collect(), extra_numbers(name, specs));
+    let groups = if specs[0].is_grouped {
+        "//\n// `groups` and `group_ends` may cut the rows into groups. Each is quantized as a tensor of its own, and in\n\
+         // every buffer they follow each other. All share an input per column.\n"
+    } else {
+        ""
+    };
     format!(
         "// {name}: a kernel for {target}, written by narrowcast {version} from this recipe.\n//\n{recipe}//\n\
-         // Its buffers are row-major and little-endian, and none may overlap one that is written.\n//\n{buffers}\n\
-         #ifndef NARROWCAST_KERNEL_{name}\n#define NARROWCAST_KERNEL_{name}\n\n{includes}{abi}\n\
+         // Its buffers are little-endian, and row-major unless a layout is named. None may overlap one that is written.\n\
+         //\n{buffers}{groups}\n\
+         #ifndef NARROWCAST_KERNEL_{name}\n#define NARROWCAST_KERNEL_{name}\n\n{includes}{abi}\n{extras}\
          #ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{declarations}\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n",
         version = env!("CARGO_PKG_VERSION"),
         abi = abi::c_declarations(),
     )
+}
+
+fn extra_numbers(name: &Name, specs: &[&Spec]) -> String {
+    let extras = specs.iter().map(|spec| spec.signature.extras()).find(|extras| !extras.is_empty());
+    extras.map_or_else(String::new, |extras| {
+        let numbers = extras.iter().enumerate();
+        let lines: Vec<_> = numbers.map(|(number, extra)| format!("    {name}_extra_{} = {number}", extra.name)).collect();
+        format!(
+            "// Places in `extras` and `extra_strides`. To ask for a size, add NARROWCAST_EXTRA_0.\nenum {{\n{}\n}};\n\n",
+            lines.join(",\n")
+        )
+    })
 }
 
 pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
@@ -46,19 +69,38 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
     }
 }
 
+/// What a port of the operation holds.
 pub(super) fn content(spec: &Spec, port: Port) -> String {
-    let (bits, tile) = (spec.entry_bits(port), spec.signature.recipe.tile());
-    let owner = match port.level() {
-        Level::Element => "each element".to_owned(),
-        Level::Tile => format!("each {} x {} tile", tile.rows, tile.columns),
-        Level::Tensor | Level::Constant => "the tensor".to_owned(),
+    let Some(placement) = spec.placement(port) else { return String::new() };
+    let (bits, [rows, columns]) = (placement.entry_bits, placement.covers());
+    let owner = match placement.per {
+        Per::Tile => format!("each {rows} x {columns} tile"),
+        Per::Tensor if spec.is_grouped => "each group".to_owned(),
+        Per::Tensor => "the tensor".to_owned(),
+        other => format!("each {other}"),
     };
-    let order = if bits < 8 { ", low bits first, with each row starting on a byte" } else { "" };
+    let mut order = String::new();
+    if placement.is_transposed && placement.per != Per::Tensor {
+        order += ", transposed";
+    }
+    if placement.scale_layout != ScaleLayout::RowMajor {
+        _ = write!(order, ", in the layout {}", placement.scale_layout);
+    }
+    if bits < 8 {
+        order += ", low bits first, with each row starting on a byte";
+    }
+    let title = match port {
+        Port::Extra(number) => {
+            let extra = &spec.signature.extras()[number];
+            format!("the {} `{}`: ", direction(extra), extra.name)
+        }
+        _ => String::new(),
+    };
     let format = match format_of(spec, port) {
         Some(Format::Codebook(_)) | None => "a code".to_owned(),
         Some(format) => format.to_string(),
     };
-    format!("{format} in {bits} bits for {owner}{order}")
+    format!("{title}{format} in {bits} bits for {owner}{order}")
 }
 
 pub(super) fn for_cpu(kernel: &Standalone) -> String {

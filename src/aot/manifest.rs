@@ -11,7 +11,7 @@ use crate::backend::entry::{MAX_SURVEY_UNITS, Scheduled};
 use crate::backend::native::{MIN_ELEMENTS_PER_TASK, PhaseKind, joinable};
 use crate::backend::standalone::Standalone;
 use crate::machine::Processor;
-use crate::manifest::{Fingerprint, VERSION, signed};
+use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
 
 #[derive(Serialize)]
 struct Manifest {
@@ -20,6 +20,10 @@ struct Manifest {
     input: &'static str,
     output: &'static str,
     packing: &'static str,
+    scale_layout: &'static str,
+    outputs: &'static str,
+    grouped: bool,
+    extras: Vec<ExtraEntry>,
     target: String,
     code: Fingerprint,
     /// All that only a CPU target has.
@@ -53,6 +57,9 @@ struct Array {
     entry_bits: u32,
     /// The rows and columns of the elements that share an entry.
     covers: [Option<usize>; 2],
+    transposed: bool,
+    /// What the rows and columns of its own grid are padded to a multiple of.
+    padding: [usize; 2],
 }
 
 #[derive(Serialize)]
@@ -73,10 +80,8 @@ enum Phase {
 
 pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
     let (operations, machine) = (&kernel.exports.operations, kernel.machine);
-    let spec = operations[0].spec;
-    let Signature { recipe, input, output, .. } = &spec.signature;
-    let ports =
-        Port::all().filter(|port| operations.iter().any(|operation| operation.spec.ports().contains(port)));
+    let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
+    let (spec, Signature { recipe, input, output, outputs, .. }) = (specs[0], &specs[0].signature);
     let argument = |field: &abi::Field| Argument {
         name: field.name,
         c_type: format!("{}{}", field.c_type.trim_end(), field.c_suffix()),
@@ -88,6 +93,10 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
         input: input.name(),
         output: output.name(),
         packing: spec.packing.name(),
+        scale_layout: spec.scale_layout.name(),
+        outputs: outputs.name(),
+        grouped: spec.is_grouped,
+        extras: ExtraEntry::list(recipe.extras(*input)),
         target: machine.triple.to_string(),
         code: Fingerprint::of(object),
         cpu: Cpu {
@@ -96,7 +105,7 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
             level: if let Processor::X86(level) = machine.processor { Some(level.name()) } else { None },
             features: machine.features(),
             arguments: abi::FIELDS.iter().map(argument).collect(),
-            buffers: ports.filter_map(|port| array(spec, port)).collect(),
+            buffers: Spec::ports_of(&specs).into_iter().filter_map(array).collect(),
             operations: operations.iter().map(operation).collect(),
         },
     })
@@ -107,19 +116,16 @@ fn size(extent: Extent) -> Option<usize> {
     if let Extent::Fixed(size) = extent { Some(size) } else { None }
 }
 
-fn array(spec: &Spec, port: Port) -> Option<Array> {
-    use narrowcast_ir::internal::Level;
-    let tile = spec.signature.recipe.tile();
+fn array((port, spec): (Port, &Spec)) -> Option<Array> {
+    let placement = spec.placement(port)?;
     Some(Array {
         name: port.to_string(),
         number: Buffer::of(port) as i32,
         format: format_of(spec, port)?.to_string(),
-        entry_bits: spec.entry_bits(port),
-        covers: match port.level() {
-            Level::Element => [Some(1); 2],
-            Level::Tile => [tile.rows, tile.columns].map(size),
-            Level::Tensor | Level::Constant => [None; 2],
-        },
+        entry_bits: placement.entry_bits,
+        covers: placement.covers().map(size),
+        transposed: placement.is_transposed,
+        padding: placement.order().padding,
     })
 }
 

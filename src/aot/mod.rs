@@ -36,7 +36,7 @@ use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
 pub use crate::machine::X86Level;
 use crate::machine::{Machine, Processor};
 use crate::name::Name;
-use crate::{Backend, Chip, Dtype, Error, Operation, Packing, Recipe, Result};
+use crate::{Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Result, ScaleLayout};
 
 /// One of a kernel's files.
 #[derive(Clone, PartialEq, Eq)]
@@ -64,10 +64,8 @@ impl std::fmt::Debug for File {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    recipe: Recipe,
-    input: Dtype,
-    output: Dtype,
-    packing: Packing,
+    /// All but its operation holds for each of the kernel's.
+    spec: Spec,
     name: String,
     operations: Option<Vec<Operation>>,
     target: Target,
@@ -81,10 +79,7 @@ impl Builder {
     /// A kernel for this machine, named after the recipe. `input` is the type that is quantized.
     pub fn new(recipe: &Recipe, input: Dtype) -> Self {
         Self {
-            recipe: recipe.clone(),
-            input,
-            output: input,
-            packing: Packing::Dense,
+            spec: Spec::new(Signature::new(recipe, Operation::Quantize, input)),
             name: recipe.name().to_owned(),
             operations: None,
             target: Target::host(),
@@ -100,19 +95,40 @@ impl Builder {
         Self { name: name.into(), ..self }
     }
 
-    /// What the kernel does. A CPU's quantizes and dequantizes by default. A GPU's does one, by default the first.
+    /// What the kernel does. By default it quantizes, and a CPU's also dequantizes if it has one output that is not
+    /// transposed. A GPU's does one operation.
     pub fn operations(self, operations: impl IntoIterator<Item = Operation>) -> Self {
         Self { operations: Some(operations.into_iter().collect()), ..self }
     }
 
     /// The type that dequantizing and fake-quantizing write; the input type by default.
-    pub fn output(self, output: Dtype) -> Self {
-        Self { output, ..self }
+    pub fn output(mut self, output: Dtype) -> Self {
+        self.spec.signature.output = output;
+        self
     }
 
     /// How codes share bytes; [`Packing::Dense`] by default.
-    pub fn packing(self, packing: Packing) -> Self {
-        Self { packing, ..self }
+    pub fn packing(mut self, packing: Packing) -> Self {
+        self.spec.packing = packing;
+        self
+    }
+
+    /// The order in which scales are written or read; [`ScaleLayout::RowMajor`] by default.
+    pub fn scale_layout(mut self, scale_layout: ScaleLayout) -> Self {
+        self.spec.scale_layout = scale_layout;
+        self
+    }
+
+    /// Whether it quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by default.
+    pub fn outputs(mut self, outputs: Outputs) -> Self {
+        self.spec.signature.outputs = outputs;
+        self
+    }
+
+    /// Whether a call may give a stack of matrices or groups of rows.
+    pub fn grouped(mut self, is_grouped: bool) -> Self {
+        self.spec.is_grouped = is_grouped;
+        self
     }
 
     /// Where the kernel runs.
@@ -221,8 +237,7 @@ impl Builder {
         then: impl FnOnce(&Standalone) -> Result<T>,
     ) -> Result<T> {
         let generator = generator(backend)?;
-        let (machine, specs) =
-            (self.machine(generator)?, self.specs(&[Operation::Quantize, Operation::Dequantize])?);
+        let (machine, specs) = (self.machine(generator)?, self.cpu_specs()?);
         then(&Standalone::new(name, &specs, &machine, generator)?)
     }
 
@@ -248,18 +263,23 @@ impl Builder {
         Ok(machine)
     }
 
+    fn cpu_specs(&self) -> Result<Vec<Spec>> {
+        let both = [Operation::Quantize, Operation::Dequantize];
+        self.specs(if self.spec.only_quantizes() { &both[..1] } else { &both })
+    }
+
     /// One for each operation, in a fixed order.
     fn specs(&self, default: &[Operation]) -> Result<Vec<Spec>> {
-        let Self { input, output, packing, .. } = *self;
         let wanted = self.operations.as_deref().unwrap_or(default);
         if wanted.is_empty() {
             return Err(Error::Choice("a kernel needs at least one operation".into()));
         }
-        let spec = |&operation| Spec {
-            packing,
-            ..Spec::new(Signature { output, ..Signature::new(&self.recipe, operation, input) })
+        let spec = |&operation| {
+            let mut spec = self.spec.clone();
+            spec.signature.operation = operation;
+            spec.check().map(|()| spec)
         };
-        Ok(Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect())
+        Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect()
     }
 }
 

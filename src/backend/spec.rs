@@ -76,6 +76,12 @@ impl Spec {
         Port::all().filter(is_used).collect()
     }
 
+    /// The arrays that any of a kernel's operations uses, each with the first that does.
+    pub fn ports_of<'a>(specs: &[&'a Self]) -> Vec<(Port, &'a Self)> {
+        let user = |port| specs.iter().find(|spec| spec.ports().contains(&port)).map(|&spec| (port, spec));
+        Port::all().filter_map(user).collect()
+    }
+
     /// Whether the operation writes the array, if it uses it.
     pub fn writes(&self, port: Port) -> bool {
         match port {
@@ -176,6 +182,11 @@ impl Spec {
         (self.holds_x() && self.first_tile() == Tile::new(1, Extent::Whole)).then_some(MAX_HELD_ELEMENTS)
     }
 
+    /// Whether its outputs leave it no other operation.
+    pub fn only_quantizes(&self) -> bool {
+        !matches!(self.signature.outputs, Outputs::Rows | Outputs::Columns)
+    }
+
     /// Refuses what no back end does, so that all take the same kernels.
     pub fn check(&self) -> Result<()> {
         let Signature { recipe, operation, outputs, .. } = &self.signature;
@@ -189,7 +200,7 @@ impl Spec {
             }
             other => other == Tile::TENSOR || other == Tile::new(1, Extent::Whole),
         };
-        if *operation != Operation::Quantize && !matches!(outputs, Outputs::Rows | Outputs::Columns) {
+        if *operation != Operation::Quantize && self.only_quantizes() {
             refusal(format!(
                 "a kernel can {operation} `rows` or `columns`, not `{outputs}`: a transposed output is the row output \
                  of the transposed matrix"

@@ -59,6 +59,20 @@ impl Placement {
         Self { per, entry_bits, tile, is_transposed: false, scale_layout: ScaleLayout::RowMajor }
     }
 
+    /// The rows and columns of the tensor's elements that share an entry.
+    pub fn covers(self) -> [Extent; 2] {
+        match self.per {
+            Per::Column => [Extent::Whole, Extent::Fixed(1)],
+            _ if self.is_transposed => [self.tile.columns, self.tile.rows],
+            _ => [self.tile.rows, self.tile.columns],
+        }
+    }
+
+    /// Whether it has a row for each of the tensor's, so that groups neither pad it nor leave any of it over.
+    pub fn follows_rows(self) -> bool {
+        self.per == Per::Element && !self.is_transposed
+    }
+
     pub fn order(self) -> Order {
         self.scale_layout.order(self.entry_bits)
     }

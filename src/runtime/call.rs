@@ -8,7 +8,7 @@ use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
 use crate::backend::{Groups, Job, Survey};
 use crate::layout::Grouping;
-use crate::{Error, Layout, Result};
+use crate::{Error, Layout, Result, abi};
 
 /// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts one.
 ///
@@ -46,6 +46,17 @@ impl Kernel {
     /// Starts a call that has more arguments than the kernel's own methods take.
     pub fn call(&self) -> Call<'_> {
         Call { kernel: self, groups: None, extras: Default::default(), stranger: None }
+    }
+
+    /// For the C API: the bytes of each part and contiguous extra, by its [`Buffer`](abi::Buffer)'s number. They follow
+    /// from the shape, the number of groups and whether there are ends.
+    #[doc(hidden)]
+    pub fn buffer_sizes(&self, args: &abi::Args) -> Result<[usize; Port::COUNT]> {
+        let grouping = Grouping { count: args.groups, is_stack: args.group_ends.is_null() };
+        let layout = self.checked_layout(&[args.rows, args.columns], args.has_groups().then_some(grouping))?;
+        let mut sizes = [0; Port::COUNT];
+        Port::all().for_each(|port| sizes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes()));
+        Ok(sizes)
     }
 
     /// The number of the recipe's input or output with this name.
@@ -96,7 +107,7 @@ impl Kernel {
     pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
         if grouping.is_some() && !self.spec().is_grouped {
             return Err(Error::Groups(
-                "the kernel was not compiled for groups: use `KernelBuilder::grouped`".into(),
+                "the kernel was not compiled with the option `grouped`".into(),
             ));
         }
         let layout = Layout::of(self.placements().iter().copied(), shape, grouping)?;

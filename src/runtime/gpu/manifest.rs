@@ -10,7 +10,7 @@ use super::plan_check;
 use crate::backend::Spec;
 use crate::backend::gpu::Binary;
 use crate::chip::Vendor;
-use crate::manifest::{Fingerprint, VERSION, signed, take_checksum};
+use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed, take_checksum};
 use crate::schedule::gpu::{Entry, Plan};
 use crate::{Chip, Error, Recipe, Result};
 
@@ -45,6 +45,10 @@ struct Manifest {
     input: String,
     output: String,
     packing: String,
+    scale_layout: String,
+    outputs: String,
+    grouped: bool,
+    extras: Vec<ExtraEntry>,
     target: String,
     code: Fingerprint,
     /// All that only a GPU target has.
@@ -71,7 +75,7 @@ impl Gpu {
 }
 
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
-    let Signature { recipe, operation, input, output, .. } = &spec.signature;
+    let Signature { recipe, operation, input, output, outputs } = &spec.signature;
     signed(Manifest {
         version: VERSION,
         recipe: recipe.to_string(),
@@ -79,6 +83,10 @@ pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
         input: input.to_string(),
         output: output.to_string(),
         packing: spec.packing.to_string(),
+        scale_layout: spec.scale_layout.to_string(),
+        outputs: outputs.to_string(),
+        grouped: spec.is_grouped,
+        extras: ExtraEntry::list(recipe.extras(*input)),
         target: binary.chip.to_string(),
         code: Fingerprint::of(&binary.code),
         gpu: Gpu::of(&binary.plan),
@@ -122,9 +130,18 @@ impl Stored {
             operation: manifest.operation.parse().map_err(damaged)?,
             input: manifest.input.parse().map_err(damaged)?,
             output: manifest.output.parse().map_err(damaged)?,
-            outputs: crate::Outputs::Rows,
+            outputs: manifest.outputs.parse().map_err(damaged)?,
         };
-        let spec = Spec { packing: manifest.packing.parse().map_err(damaged)?, ..Spec::new(signature) };
+        if manifest.extras != ExtraEntry::list(signature.recipe.extras(signature.input)) {
+            return Err(damaged("its extras are not those of its recipe"));
+        }
+        let spec = Spec {
+            signature,
+            packing: manifest.packing.parse().map_err(damaged)?,
+            scale_layout: manifest.scale_layout.parse().map_err(damaged)?,
+            is_grouped: manifest.grouped,
+        };
+        spec.check().map_err(damaged)?;
         plan_check::check(&manifest.gpu.plan, &spec, chip).map_err(damaged)?;
         if manifest.gpu != Gpu::of(&manifest.gpu.plan) {
             return Err(damaged("its entries or arguments are not those of its plan"));
