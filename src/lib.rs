@@ -65,7 +65,7 @@ pub use runtime::{
     fake_quantize, quantize,
 };
 #[cfg(feature = "gpu")]
-pub use runtime::{DeviceBuffer, DeviceTensor, GpuBinary, Stream};
+pub use runtime::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/upstream.md")]

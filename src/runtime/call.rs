@@ -69,6 +69,13 @@ impl Kernel {
         Error::Extra { name: name.to_owned(), problem: format!("is no {kind} of this kernel") }
     }
 
+    pub(super) fn extra_values(&self, name: &str, layout: &Layout) -> Result<usize> {
+        let extras = self.signature().extras();
+        let number = extras.iter().position(|extra| extra.name == name);
+        let number = number.ok_or_else(|| self.no_such_extra((name, false)))?;
+        Ok(layout.array(Port::Extra(number)).map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
+    }
+
     /// The bytes from one row of an extra to the next, if its view suits the tensor's shape.
     pub(super) fn extra_stride(
         &self,
@@ -80,7 +87,7 @@ impl Kernel {
         let Extra { name, per, dtype, .. } = &self.signature().extras()[number];
         let refusal = |problem: String| Err(Error::Extra { name: name.clone(), problem });
         let (Some(view), Some(grid)) = (view, layout.array(Port::Extra(number))) else {
-            return refusal("needs a tensor, which `Kernel::call` takes".into());
+            return refusal("needs a tensor, which `Kernel::call` or `device_call` takes".into());
         };
         let (values, found) = (grid.bytes() / dtype.size(), view.shape.iter().product::<usize>());
         if view.dtype != *dtype {
@@ -171,13 +178,7 @@ impl<'a> Call<'a> {
 
     /// How many values the recipe's input or output of this name has for a tensor of this shape.
     pub fn values(&self, name: &str, shape: &[usize]) -> Result<usize> {
-        let extras = self.kernel.signature().extras();
-        let number = extras.iter().position(|extra| extra.name == name);
-        let number = number.ok_or_else(|| self.kernel.no_such_extra((name, false)))?;
-        Ok(self
-            .layout(shape)?
-            .array(Port::Extra(number))
-            .map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
+        self.kernel.extra_values(name, &self.layout(shape)?)
     }
 
     /// As [`Kernel::quantize_into`].

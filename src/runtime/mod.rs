@@ -13,7 +13,7 @@ mod tensor;
 pub use cache::clear_cache;
 pub use call::Call;
 #[cfg(feature = "gpu")]
-pub use gpu::{DeviceBuffer, DeviceTensor, GpuBinary, Stream};
+pub use gpu::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
 pub use kernel::{Kernel, KernelBuilder};
 pub use options::RunOptions;
 pub use parts::Parts;

@@ -1,28 +1,33 @@
 //! Queueing a kernel on the caller's device memory and stream.
 
 use narrowcast_ir::internal::Port;
-use narrowcast_ir::{Dtype, Operation, Part};
+use narrowcast_ir::{Dtype, Extra, Operation};
 
 use super::{DeviceBuffer, DeviceTensor, Stream};
 use crate::backend::gpu::GpuEngine;
+use crate::layout::Grouping;
 use crate::runtime::kernel::{checked_stride, expect_same_shape};
 use crate::schedule::gpu::{Array, Call, SLOT_BYTES};
 use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
 
 /// Far beyond any device's memory, and small enough that a plan's arithmetic cannot overflow.
 const MAX_ELEMENTS: u64 = 1 << 48;
+const END_BYTES: usize = size_of::<u32>();
 
 /// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and [`Backend::Hip`](crate::Backend::Hip).
 ///
-/// A launch queues at most four GPU functions and returns. It allocates nothing and waits for nothing, so a graph
-/// can capture it. Sizes and types are checked as on the host, and a launch that is refused has queued nothing.
+/// A launch queues a few GPU functions and returns. It allocates nothing and waits for nothing, so a graph can capture
+/// it. Sizes and types are checked as on the host, and a launch that is refused has queued nothing.
 impl Kernel {
+    /// Starts a launch that has more arguments than the kernel's own methods take.
+    pub fn device_call(&self) -> DeviceCall<'_> {
+        DeviceCall { kernel: self, groups: None, extras: Default::default(), stranger: None }
+    }
+
     /// The scratch memory that a launch needs for a tensor of this shape; often 0. It may hold anything, and
     /// must be aligned to 8 bytes.
     pub fn workspace_bytes(&self, shape: &[usize]) -> Result<usize> {
-        let Call { rows, columns, .. } = new_call(&self.layout(shape)?)?;
-        let bytes = self.launcher()?.plan.workspace_bytes(rows, columns);
-        bytes.try_into().map_err(|_| Error::TooLarge(shape.to_vec()))
+        self.device_call().workspace_bytes(shape)
     }
 
     /// Queues what [`quantize_into`](Self::quantize_into) does.
@@ -41,19 +46,8 @@ impl Kernel {
         stream: Stream,
         options: &RunOptions,
     ) -> Result<()> {
-        self.expect_operation(Operation::Quantize)?;
-        let layout = self.layout(input.view.shape)?;
-        let mut call = call_on_parts(&layout, parts)?;
-        call.arrays[Port::Input.index()] = wide_array(input, self.signature().input)?;
-        if call.rows * call.columns == 0
-            && let Some(&DeviceBuffer { address, bytes: bytes @ 1.. }) = parts.get(Part::GlobalScale)
-        {
-            // An empty tensor still has a global scale.
-            // SAFETY: the caller's promise.
-            return unsafe { self.launcher()?.module.zero(address, bytes, stream.0) };
-        }
         // SAFETY: the caller's promise.
-        unsafe { self.queue(call, workspace, stream, options) }
+        unsafe { self.device_call().launch_quantize(input, parts, workspace, stream, options) }
     }
 
     /// Queues what [`dequantize_into`](Self::dequantize_into) does.
@@ -69,11 +63,8 @@ impl Kernel {
         stream: Stream,
         options: &RunOptions,
     ) -> Result<()> {
-        self.expect_operation(Operation::Dequantize)?;
-        let mut call = call_on_parts(&self.layout(output.view.shape)?, parts)?;
-        call.arrays[Port::Output.index()] = wide_array(output, self.signature().output)?;
         // SAFETY: the caller's promise.
-        unsafe { self.queue(call, workspace, stream, options) }
+        unsafe { self.device_call().launch_dequantize(parts, output, workspace, stream, options) }
     }
 
     /// Queues what [`fake_quantize_into`](Self::fake_quantize_into) does.
@@ -89,30 +80,208 @@ impl Kernel {
         stream: Stream,
         options: &RunOptions,
     ) -> Result<()> {
-        self.expect_operation(Operation::FakeQuantize)?;
-        expect_same_shape(input.view.shape, output.view.shape)?;
-        let mut call = new_call(&self.layout(input.view.shape)?)?;
-        call.arrays[Port::Input.index()] = wide_array(input, self.signature().input)?;
-        call.arrays[Port::Output.index()] = wide_array(output, self.signature().output)?;
         // SAFETY: the caller's promise.
-        unsafe { self.queue(call, workspace, stream, options) }
+        unsafe { self.device_call().launch_fake_quantize(input, output, workspace, stream, options) }
     }
 
     /// The device's side of a GPU kernel.
     pub(crate) fn launcher(&self) -> Result<&GpuEngine> {
         self.engine().gpu().ok_or_else(|| Error::Launch(format!("the {} back end is no GPU", self.backend())))
     }
+}
 
-    unsafe fn queue(
+/// A [`Call`](crate::Call) on device memory. [`Kernel::device_call`] starts one, and it may be launched many times.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct DeviceCall<'a> {
+    kernel: &'a Kernel,
+    groups: Option<Groups>,
+    /// By their numbers in the recipe.
+    extras: [Option<DeviceTensor<'a>>; Extra::MAX],
+    /// The first name that the recipe lacks, and whether it was given as an output.
+    stranger: Option<(&'a str, bool)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Groups {
+    Stack(usize),
+    Ends(DeviceBuffer),
+}
+
+/// A call, and the sizes of its arrays.
+struct Arrays {
+    call: Call,
+    bytes: [usize; Port::COUNT],
+}
+
+impl<'a> DeviceCall<'a> {
+    /// Gives the recipe's input of this name.
+    pub fn input(self, name: &'a str, tensor: DeviceTensor<'a>) -> Self {
+        self.extra(name, false, tensor)
+    }
+
+    /// Gives the recipe's output of this name its buffer.
+    pub fn output(self, name: &'a str, tensor: DeviceTensor<'a>) -> Self {
+        self.extra(name, true, tensor)
+    }
+
+    fn extra(mut self, name: &'a str, is_output: bool, tensor: DeviceTensor<'a>) -> Self {
+        match self.kernel.extra_number(name, is_output) {
+            Some(number) => self.extras[number] = Some(tensor),
+            None => _ = self.stranger.get_or_insert((name, is_output)),
+        }
+        self
+    }
+
+    /// As [`Call::stack`](crate::Call::stack).
+    pub fn stack(self, matrices: usize) -> Self {
+        Self { groups: Some(Groups::Stack(matrices)), ..self }
+    }
+
+    /// As [`Call::group_ends`](crate::Call::group_ends), with a `u32` for each group in the device's memory. The host
+    /// never reads them, so earlier work on the stream may write them, and a graph sees new ones each time it runs.
+    pub fn group_ends(self, ends: DeviceBuffer) -> Self {
+        Self { groups: Some(Groups::Ends(ends)), ..self }
+    }
+
+    /// The sizes of the parts for a tensor of this shape.
+    pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
+        let grouping = |groups| match groups {
+            Groups::Stack(count) => Ok(Grouping { count, is_stack: true }),
+            Groups::Ends(DeviceBuffer { bytes, .. }) if !bytes.is_multiple_of(END_BYTES) => {
+                Err(Error::Groups(format!("each end takes {END_BYTES} bytes, but their buffer has {bytes}")))
+            }
+            Groups::Ends(ends) => Ok(Grouping { count: ends.bytes / END_BYTES, is_stack: false }),
+        };
+        self.kernel.checked_layout(shape, self.groups.map(grouping).transpose()?)
+    }
+
+    /// How many values the recipe's input or output of this name has for a tensor of this shape.
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<usize> {
+        self.kernel.extra_values(name, &self.layout(shape)?)
+    }
+
+    /// As [`Kernel::workspace_bytes`].
+    pub fn workspace_bytes(&self, shape: &[usize]) -> Result<usize> {
+        let Call { rows, columns, .. } = self.new_call(&self.layout(shape)?)?;
+        let bytes = self.kernel.launcher()?.plan.workspace_bytes(rows, columns);
+        bytes.try_into().map_err(|_| Error::TooLarge(shape.to_vec()))
+    }
+
+    /// As [`Kernel::launch_quantize`].
+    ///
+    /// # Safety
+    ///
+    /// As there. The recipe's inputs and outputs and the groups' ends are among the buffers.
+    pub unsafe fn launch_quantize(
         &self,
-        mut call: Call,
+        input: DeviceTensor,
+        parts: &Parts<DeviceBuffer>,
         workspace: DeviceBuffer,
         stream: Stream,
         options: &RunOptions,
     ) -> Result<()> {
-        let GpuEngine { plan, module } = self.launcher()?;
+        self.kernel.expect_operation(Operation::Quantize)?;
+        let mut arrays = self.arrays(input.view.shape, Some(parts))?;
+        arrays.set_wide(Port::Input, input, self.kernel.signature().input)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.queue(arrays, workspace, stream, options) }
+    }
+
+    /// As [`Kernel::launch_dequantize`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch_quantize`](Self::launch_quantize).
+    pub unsafe fn launch_dequantize(
+        &self,
+        parts: &Parts<DeviceBuffer>,
+        output: DeviceTensor,
+        workspace: DeviceBuffer,
+        stream: Stream,
+        options: &RunOptions,
+    ) -> Result<()> {
+        self.kernel.expect_operation(Operation::Dequantize)?;
+        let mut arrays = self.arrays(output.view.shape, Some(parts))?;
+        arrays.set_wide(Port::Output, output, self.kernel.signature().output)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.queue(arrays, workspace, stream, options) }
+    }
+
+    /// As [`Kernel::launch_fake_quantize`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch_quantize`](Self::launch_quantize).
+    pub unsafe fn launch_fake_quantize(
+        &self,
+        input: DeviceTensor,
+        output: DeviceTensor,
+        workspace: DeviceBuffer,
+        stream: Stream,
+        options: &RunOptions,
+    ) -> Result<()> {
+        self.kernel.expect_operation(Operation::FakeQuantize)?;
+        expect_same_shape(input.view.shape, output.view.shape)?;
+        let mut arrays = self.arrays(input.view.shape, None)?;
+        arrays.set_wide(Port::Input, input, self.kernel.signature().input)?;
+        arrays.set_wide(Port::Output, output, self.kernel.signature().output)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.queue(arrays, workspace, stream, options) }
+    }
+
+    fn new_call(&self, layout: &Layout) -> Result<Call> {
+        let (rows, columns) = (layout.rows() as u64, layout.columns() as u64);
+        if rows * columns > MAX_ELEMENTS {
+            return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
+        }
+        Ok(Call { rows, columns, ..Call::default() })
+    }
+
+    /// All but the wide tensors.
+    fn arrays(&self, shape: &[usize], parts: Option<&Parts<DeviceBuffer>>) -> Result<Arrays> {
+        let (kernel, layout) = (self.kernel, self.layout(shape)?);
+        if let Some(stranger) = self.stranger {
+            return Err(kernel.no_such_extra(stranger));
+        }
+        parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
+        let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
+        for &(port, placement) in kernel.placements() {
+            let (buffer, stride) = match port {
+                Port::Part(part) => (
+                    parts.and_then(|parts| parts.get(part)).copied(),
+                    placement.grid(layout.rows(), layout.columns()).row_bytes(),
+                ),
+                Port::Extra(number) => {
+                    let given = self.extras[number];
+                    let stride = kernel.extra_stride(number, given.map(|given| given.view), shape, &layout)?;
+                    (given.map(|given| given.buffer), stride)
+                }
+                _ => (None, 0),
+            };
+            if let Some(buffer) = buffer {
+                arrays.set(port, buffer, stride)?;
+                // A strided tensor's buffer may go on past its last value.
+                arrays.bytes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes());
+            }
+        }
+        Ok(arrays)
+    }
+
+    unsafe fn queue(
+        &self,
+        Arrays { mut call, bytes }: Arrays,
+        workspace: DeviceBuffer,
+        stream: Stream,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let GpuEngine { plan, module } = self.kernel.launcher()?;
         if call.rows * call.columns == 0 {
-            return Ok(());
+            // An empty tensor still has a global scale, outputs of its own and, with groups, padding.
+            let mut written = Port::all().filter(|&port| self.kernel.spec().writes(port) && bytes[port.index()] > 0);
+            // SAFETY: the buffer has so many bytes, and the caller keeps it.
+            let zero = |at: usize| unsafe { module.zero(call.arrays[at].address, bytes[at], stream.0) };
+            return written.try_for_each(|port| zero(port.index()));
         }
         let needed = plan.workspace_bytes(call.rows, call.columns);
         if needed > 0 {
@@ -131,29 +300,15 @@ impl Kernel {
     }
 }
 
-fn new_call(layout: &Layout) -> Result<Call> {
-    let (rows, columns) = (layout.rows() as u64, layout.columns() as u64);
-    if rows * columns > MAX_ELEMENTS {
-        return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
+impl Arrays {
+    fn set(&mut self, port: Port, buffer: DeviceBuffer, stride: usize) -> Result<()> {
+        self.call.arrays[port.index()] = Array { address: checked_address(buffer)?, stride: stride as u64 };
+        Ok(())
     }
-    Ok(Call { rows, columns, ..Call::default() })
-}
 
-fn call_on_parts(layout: &Layout, parts: &Parts<DeviceBuffer>) -> Result<Call> {
-    parts.check_sizes(layout, |buffer| buffer.bytes)?;
-    let mut call = new_call(layout)?;
-    for (part, grid) in layout.parts() {
-        let address = checked_address(*parts.get(part).ok_or(Error::MissingPart(part))?)?;
-        call.arrays[Port::Part(part).index()] = Array { address, stride: grid.row_bytes() as u64 };
+    fn set_wide(&mut self, port: Port, tensor: DeviceTensor, expected: Dtype) -> Result<()> {
+        self.set(port, tensor.buffer, checked_stride(tensor.view, expected)?)
     }
-    Ok(call)
-}
-
-fn wide_array(tensor: DeviceTensor, expected: Dtype) -> Result<Array> {
-    Ok(Array {
-        address: checked_address(tensor.buffer)?,
-        stride: checked_stride(tensor.view, expected)? as u64,
-    })
 }
 
 /// A wrong access would ruin the caller's whole context, so the mistakes that show are refused.

@@ -7,4 +7,5 @@ mod memory;
 mod plan_check;
 
 pub use binary::GpuBinary;
+pub use launch::DeviceCall;
 pub use memory::{DeviceBuffer, DeviceTensor, Stream};
