@@ -3,10 +3,11 @@
 #![allow(clippy::undocumented_unsafe_blocks, reason = "each block is a call that follows the header")]
 
 use std::ffi::{CString, c_int, c_void};
-use std::ptr;
+use std::ops::Range;
+use std::{array, ptr};
 
 use narrowcast::abi::{Args, Buffer};
-use narrowcast::{Backend, Dtype, Kernel, Operation, Packing, Part, Parts, RunOptions, Tensor, TensorMut};
+use narrowcast::{Backend, Dtype, Kernel, Operation, Outputs, Packing, Part, Parts, Per, RunOptions, ScaleLayout, Tensor, TensorMut};
 use narrowcast_capi::*;
 
 const ROWS: usize = 5;
@@ -75,9 +76,33 @@ fn spread(values: &[u8], dtype: Dtype, stride: usize) -> Vec<u8> {
     values.chunks(COLUMNS * dtype.size()).collect::<Vec<_>>().join(&gap[..])
 }
 
-fn sample(dtype: Dtype) -> Vec<u8> {
+fn sample(dtype: Dtype, indices: Range<usize>) -> Vec<u8> {
     let code = |index: usize| dtype.format().encode((index as f64).sin() * 9.0, narrowcast::Cast::IEEE);
-    (0..ROWS * COLUMNS).flat_map(|index| code(index).to_le_bytes().into_iter().take(dtype.size())).collect()
+    indices.flat_map(|index| code(index).to_le_bytes().into_iter().take(dtype.size())).collect()
+}
+
+/// Allocates every part, in the order of `Part::ALL`, and points the arguments to them.
+fn allocate_parts(kernel: &Handle, args: &mut Args) -> [Odd; 10] {
+    let mut buffers = array::from_fn(|part| kernel.allocate(args, Buffer::ALL[Buffer::GlobalScale as usize + part]));
+    [
+        args.global_scale,
+        args.scales,
+        args.zero_points,
+        args.codes,
+        args.residuals,
+        args.column_global_scale,
+        args.column_scales,
+        args.column_zero_points,
+        args.column_codes,
+        args.column_residuals,
+    ] = buffers.each_mut().map(Odd::pointer);
+    buffers
+}
+
+fn assert_same_parts(buffers: &mut [Odd], expected: &Parts<Vec<u8>>, what: &str) {
+    for (&part, buffer) in Part::ALL.iter().zip(buffers) {
+        assert_eq!(buffer.bytes(), expected.get(part).map_or(&[][..], Vec::as_slice), "{part} of {what}");
+    }
 }
 
 fn check(
@@ -87,7 +112,7 @@ fn check(
     packing: (c_int, Packing),
     strides: [usize; 2],
 ) {
-    let (shape, values) = ([ROWS, COLUMNS], sample(input.1));
+    let (shape, values) = ([ROWS, COLUMNS], sample(input.1, 0..ROWS * COLUMNS));
     let reference = |operation| {
         let builder = Kernel::builder(&text.parse().unwrap(), operation, input.1);
         builder.output(output.1).packing(packing.1).backend(Backend::Reference).compile().unwrap()
@@ -107,16 +132,7 @@ fn check(
     let mut source = kernel.allocate(&args, Buffer::Input);
     source.bytes().copy_from_slice(&spread(&values, input.1, strides[0]));
     args.input = source.pointer();
-    let mut buffers = [
-        (Part::GlobalScale, Buffer::GlobalScale),
-        (Part::Scales, Buffer::Scales),
-        (Part::ZeroPoints, Buffer::ZeroPoints),
-        (Part::Codes, Buffer::Codes),
-        (Part::Residuals, Buffer::Residuals),
-    ]
-    .map(|(part, buffer)| (part, kernel.allocate(&args, buffer)));
-    [args.global_scale, args.scales, args.zero_points, args.codes, args.residuals] =
-        buffers.each_mut().map(|(_, buffer)| buffer.pointer());
+    let mut buffers = allocate_parts(&kernel, &mut args);
     kernel.run(&args);
 
     for operation in [NARROWCAST_OP_DEQUANTIZE, NARROWCAST_OP_FAKE_QUANTIZE] {
@@ -130,9 +146,7 @@ fn check(
             "operation {operation} of {text}"
         );
     }
-    for (part, buffer) in &mut buffers {
-        assert_eq!(buffer.bytes(), parts.get(*part).map_or(&[][..], Vec::as_slice), "{part} of {text}");
-    }
+    assert_same_parts(&mut buffers, &parts, text);
 }
 
 #[test]
@@ -143,6 +157,77 @@ fn every_operation_gives_the_references_bytes() {
             check(text, input, TYPES[(column + row) % 3], PACKINGS[column % 2], strides);
         }
     }
+}
+
+/// It has every kind of input and output.
+const FUSED: &str = "recipe r {
+    input up: f16 per element, input smoothing: f32 per column, output product: f32 per element = input * up,
+    x: product * smoothing, input gain per tensor, tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax,
+    scale: e4m3 = amax / global_scale * gain, output seen: bf16 per tensor = tensor.amax,
+}";
+
+fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: usize, ends: Option<&[u32]>) {
+    let (recipe, shape, input) = (FUSED.parse().unwrap(), [ROWS, COLUMNS], sample(Dtype::Bf16, 0..ROWS * COLUMNS));
+    let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::Bf16).backend(Backend::Reference);
+    let reference = builder.scale_layout(layout.1).outputs(outputs.1).grouped(true).compile().unwrap();
+    let mut call = match ends {
+        Some(ends) => reference.call().group_ends(ends),
+        None if groups > 0 => reference.call().stack(groups),
+        None => reference.call(),
+    };
+    let options = Options { scale_layout: layout.0, outputs: outputs.0, grouped: 1, ..Options::default() };
+    let kernel = Handle::new(FUSED, NARROWCAST_OP_QUANTIZE, NARROWCAST_TYPE_BF16, &options);
+    let mut args = Args::default();
+    (args.rows, args.columns, args.input) = (ROWS, COLUMNS, input.as_ptr().cast());
+    (args.groups, args.group_ends) = (groups, ends.map_or(ptr::null(), <[u32]>::as_ptr));
+    args.extra_strides = array::from_fn(|number| COLUMNS + number);
+
+    let extras = recipe.extras(Dtype::Bf16);
+    let laid = |number: usize, values: &[u8]| match extras[number].per {
+        Per::Element => spread(values, extras[number].dtype, COLUMNS + number),
+        _ => values.to_vec(),
+    };
+    let (mut arrays, mut buffers) = (Vec::new(), Vec::new());
+    for (number, extra) in extras.iter().enumerate() {
+        let name = CString::new(&extra.name[..]).unwrap();
+        assert_eq!(unsafe { narrowcast_kernel_extra(kernel.0, name.as_ptr()) }, number as c_int);
+        let count = call.values(&extra.name, &shape).unwrap();
+        let values = sample(extra.dtype, 1 + number..1 + number + count);
+        let mut buffer = kernel.allocate(&args, Buffer::ALL[Buffer::Extra0 as usize + number]);
+        buffer.bytes().copy_from_slice(&laid(number, &values));
+        args.extras[number] = buffer.pointer();
+        buffers.push(buffer);
+        arrays.push((values, if extra.per == Per::Element { shape } else { [1, count] }));
+    }
+    for (extra, (values, shape)) in extras.iter().zip(&mut arrays) {
+        call = if extra.is_output {
+            call.output(&extra.name, TensorMut::from_bytes(values, extra.dtype, shape).unwrap())
+        } else {
+            call.input(&extra.name, Tensor::from_bytes(values, extra.dtype, shape).unwrap())
+        };
+    }
+    let tensor = Tensor::from_bytes(&input, Dtype::Bf16, &shape).unwrap();
+    let expected = call.quantize(tensor, &RunOptions::new()).unwrap().into_parts();
+
+    let mut parts = allocate_parts(&kernel, &mut args);
+    kernel.run(&args);
+    let what = format!("{} and {}", layout.1, outputs.1);
+    assert_same_parts(&mut parts, &expected, &what);
+    for (number, (buffer, (values, _))) in buffers.iter_mut().zip(&arrays).enumerate() {
+        assert_eq!(buffer.bytes(), laid(number, values), "extra {number} of {what}");
+    }
+}
+
+#[test]
+fn layouts_outputs_extras_and_groups_give_the_references_bytes() {
+    let row_major = (NARROWCAST_LAYOUT_ROW_MAJOR, ScaleLayout::RowMajor);
+    let blocked = (NARROWCAST_LAYOUT_128X4, ScaleLayout::Blocked128x4);
+    let (deepgemm, amd) = ((NARROWCAST_LAYOUT_DEEPGEMM, ScaleLayout::DeepGemm), (NARROWCAST_LAYOUT_AMD, ScaleLayout::Amd));
+    check_fused(blocked, (NARROWCAST_OUTPUTS_ROWS, Outputs::Rows), 3, Some(&[2, 2, 5]));
+    check_fused(deepgemm, (NARROWCAST_OUTPUTS_COLUMNS, Outputs::Columns), ROWS, None);
+    check_fused(amd, (NARROWCAST_OUTPUTS_TRANSPOSED, Outputs::Transposed), 0, None);
+    check_fused(row_major, (NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS, Outputs::RowsAndColumns), 1, Some(&[5]));
+    check_fused(row_major, (NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED, Outputs::RowsAndTransposed), 2, Some(&[1, 5]));
 }
 
 #[test]

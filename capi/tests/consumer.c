@@ -35,7 +35,7 @@ static narrowcast_args new_args(size_t rows, size_t columns) {
 }
 
 static narrowcast_options new_options(const char *backend) {
-    narrowcast_options options = {sizeof options, 0, 0, backend};
+    narrowcast_options options = {sizeof options, 0, 0, backend, 0, 0, 0};
     return options;
 }
 
@@ -148,7 +148,16 @@ static void refuses_bad_choices(int has_llvm) {
     options->packing = 2;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "packing 2");
     options->packing = 0;
-    options->size = offsetof(narrowcast_options, backend) + sizeof options->backend - 1;
+    options->scale_layout = 4;
+    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "scale layout 4");
+    options->scale_layout = 0;
+    options->outputs = 5;
+    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "outputs 5");
+    options->outputs = NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS;
+    FAILS(try_compile("mxfp8", NARROWCAST_OP_DEQUANTIZE, f32, options, &kernel), COMPILE, "`rows+columns`");
+    FAILS(try_compile("torchao/float8-rowwise", quantize, f32, options, &kernel), COMPILE, "another pass");
+    options->outputs = 0;
+    options->size = offsetof(narrowcast_options, grouped) + sizeof options->grouped - 1;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), ARGS_SIZE, "`options->size`");
     options->size = sizeof grown;
     CHECK(try_compile("mxfp8", quantize, f32, options, &kernel) == NARROWCAST_OK);
@@ -172,7 +181,7 @@ static void sizes_follow_the_arguments(void) {
     narrowcast_kernel *kernel = compile("nvfp4", NARROWCAST_OP_QUANTIZE, NULL);
     narrowcast_args args = new_args(3, 17);
     args.input_stride = 20;
-    const int64_t expected[] = {(2 * 20 + 17) * 4, 3 * 17 * 4, 4, 3 * 2, 0, 3 * 9, 0, 0};
+    const int64_t expected[NARROWCAST_WORKSPACE + 1] = {(2 * 20 + 17) * 4, 3 * 17 * 4, 4, 3 * 2, 0, 3 * 9};
     for (int buffer = NARROWCAST_INPUT; buffer <= NARROWCAST_WORKSPACE; buffer++) {
         CHECK(narrowcast_kernel_bytes(kernel, &args, buffer) == expected[buffer]);
     }
@@ -206,12 +215,12 @@ static void a_refused_run_writes_nothing(void) {
     grown.known.input = values;
     grown.known.codes = block;
     grown.known.scales = block + 64;
-    narrowcast_args args = grown.known;
+    narrowcast_args args = grown.known, *valid = &grown.known;
 
     FAILS(narrowcast_kernel_run(NULL, &args, 1), NULL_POINTER, "`kernel`");
     FAILS(narrowcast_kernel_run(kernel, NULL, 1), NULL_POINTER, "`args`");
 #define REFUSES(change, status, words) \
-    (args = grown.known, args.change, FAILS(narrowcast_kernel_run(kernel, &args, 1), status, words))
+    (args = *valid, args.change, FAILS(narrowcast_kernel_run(kernel, &args, 1), status, words))
     REFUSES(size = NARROWCAST_ARGS_FIRST_SIZE - 1, ARGS_SIZE, "`args->size`");
     REFUSES(size = NARROWCAST_ARGS_MAX_SIZE + 1, ARGS_SIZE, "`args->size`");
     REFUSES(input = NULL, NULL_POINTER, "`args->input`");
@@ -220,6 +229,7 @@ static void a_refused_run_writes_nothing(void) {
     REFUSES(rows = SIZE_MAX / 2, TOO_LARGE, "too large");
     REFUSES(scales = block + 63, OVERLAP, "`args->codes` overlaps `args->scales`");
     REFUSES(codes = values + 63, OVERLAP, "`args->codes` overlaps `args->input`");
+    REFUSES(groups = 2, GROUPS, "`grouped`");
     grown.known.size = sizeof grown;
     FAILS(narrowcast_kernel_run(kernel, &grown.known, 1), ARGS_SIZE, "this version");
     CHECK(memcmp(block, zeros, sizeof block) == 0);
@@ -229,6 +239,47 @@ static void a_refused_run_writes_nothing(void) {
     grown.known.output = grown.known.residuals = block;
     grown.known.output_stride = 1;
     CHECK(narrowcast_kernel_run(kernel, &grown.known, SIZE_MAX) == NARROWCAST_OK && block[65] != 0);
+    narrowcast_kernel_free(kernel);
+}
+
+static void checks_extras_and_groups(void) {
+    const char *text = "recipe r { input up per element, x: input * up, tile: [1, *], format: int8,"
+                       "scale: f32 = amax / 127, output seen per tensor = tensor.amax }";
+    narrowcast_options options = new_options(NULL);
+    narrowcast_kernel *kernel;
+    options.grouped = 1;
+    CHECK(try_compile(text, NARROWCAST_OP_QUANTIZE, NARROWCAST_TYPE_F32, &options, &kernel) == NARROWCAST_OK);
+    CHECK(narrowcast_kernel_extra(kernel, "up") == 0 && narrowcast_kernel_extra(kernel, "seen") == 1);
+    FAILS(narrowcast_kernel_extra(kernel, "sean"), UNKNOWN_BUFFER, "did you mean `seen`?");
+    FAILS(narrowcast_kernel_extra(kernel, NULL), NULL_POINTER, "`name`");
+    FAILS(narrowcast_kernel_extra(NULL, "up"), NULL_POINTER, "`kernel`");
+
+    float input[] = {1, 2, 3, 4, 5, 6}, up[] = {2, 2, 3, 3, 1, 1}, scales[3] = {0}, seen[2] = {0};
+    uint32_t ends[] = {1, 3, 2};
+    int8_t codes[6] = {0};
+    narrowcast_args args, whole = new_args(3, 2);
+    narrowcast_args *valid = &whole;
+    valid->input = input;
+    valid->codes = codes;
+    valid->scales = scales;
+    valid->extras[0] = up;
+    valid->extras[1] = seen;
+    valid->groups = 2;
+    valid->group_ends = ends;
+    CHECK(narrowcast_kernel_bytes(kernel, valid, NARROWCAST_EXTRA_1) == sizeof seen);
+    REFUSES(extras[0] = NULL, NULL_POINTER, "`args->extras[0]`");
+    REFUSES(extra_strides[0] = 1, SHORT_STRIDE, "1");
+    REFUSES(extras[1] = up + 5, OVERLAP, "`args->extras[1]` overlaps `args->extras[0]`");
+    REFUSES(codes = ends, OVERLAP, "`args->group_ends` overlaps `args->codes`");
+    REFUSES(group_ends = (const uint32_t *)((uintptr_t)ends + 1), MISALIGNED, "`args->group_ends`");
+    REFUSES(group_ends = ends + 1, GROUPS, "must not decrease");
+    REFUSES(group_ends = NULL, GROUPS, "not 2 matrices");
+    REFUSES(groups = 1, GROUPS, "the last ends at row 1");
+    REFUSES(groups = 0, GROUPS, "not 0");
+    REFUSES(groups = SIZE_MAX, GROUPS, "1 to 65535");
+    REFUSES(columns = 65537, TOO_LARGE, "at most 65536 columns");
+    CHECK(codes[1] == 0 && seen[0] == 0);
+    CHECK(narrowcast_kernel_run(kernel, valid, 1) == NARROWCAST_OK && codes[1] == 127 && seen[0] == 4 && seen[1] == 12);
     narrowcast_kernel_free(kernel);
 }
 
@@ -280,6 +331,7 @@ int main(int count, char **arguments) {
     refuses_a_recipe_past_the_limits();
     sizes_follow_the_arguments();
     a_refused_run_writes_nothing();
+    checks_extras_and_groups();
     each_thread_has_its_own_error();
     narrowcast_recipe_free(NULL);
     narrowcast_kernel_free(NULL);

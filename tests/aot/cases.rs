@@ -7,8 +7,8 @@ use narrowcast::Operation::{Dequantize, FakeQuantize, Quantize};
 use narrowcast::abi::Buffer;
 use narrowcast::aot::Builder;
 use narrowcast::{
-    Backend, Cast, Dtype, Format, Kernel, Operation, Packing, Part, Parts, Preset, Recipe, RunOptions,
-    Tensor, TensorMut,
+    Backend, Cast, Dtype, Format, Kernel, Operation, Outputs, Packing, Part, Parts, Per, Preset, Recipe, RunOptions,
+    ScaleLayout, Tensor, TensorMut,
 };
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -48,20 +48,80 @@ const RECIPES: &[(&str, Dtype, &[Operation])] = &[
     ("recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }", F32, &[Dequantize]),
 ];
 
-/// Rows, columns, and the stride, which is 0 for contiguous rows. The first has several units in each phase.
-const SHAPES: [[usize; 3]; 7] =
-    [[33, 4352, 0], [5, 2251, 0], [7, 96, 0], [7, 96, 101], [2, 3, 0], [0, 8, 0], [3, 0, 0]];
+/// Between them they take every layout, choice of outputs and kind of extra, and every way in which groups pad.
+const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
+    ("nvfp4", Bf16, BOTH, Options(ScaleLayout::Blocked128x4, Outputs::Rows, true)),
+    ("mxfp8", Bf16, &[Quantize], Options(ScaleLayout::Amd, Outputs::RowsAndColumns, false)),
+    (
+        "transformer-engine/nvfp4-gradients",
+        Bf16,
+        &[Quantize],
+        Options(ScaleLayout::RowMajor, Outputs::RowsAndTransposed, true),
+    ),
+    ("search/mxfp4", F32, &[Quantize], Options(ScaleLayout::DeepGemm, Outputs::Columns, true)),
+    (
+        "recipe r { input skip per element, input weight: f32 per column, output sum per element = input + skip,
+            x: rms_norm(sum, 1e-6) * weight, tile: [1, *], format: e4m3, scale: f32 = amax / format.max }",
+        F16,
+        &[Dequantize, FakeQuantize],
+        Options::PLAIN,
+    ),
+    (
+        "recipe r { input up: f32 per element, input gain per tile, x: silu(input) * up, tile: [1, 128], format: e4m3,
+            scale: f32 = amax * gain, output peaks: bf16 per tile = amax, output seen per tensor = tensor.amax }",
+        Bf16,
+        &[Quantize],
+        Options(ScaleLayout::DeepGemm, Outputs::Rows, true),
+    ),
+    (
+        "recipe r { input given per tensor, tile: [*, 1], format: int4, scale: f16 = amax + given }",
+        F32,
+        &[Quantize],
+        Options(ScaleLayout::RowMajor, Outputs::Rows, true),
+    ),
+];
+
+/// Rows, columns, and the stride, which is 0 for contiguous rows; and the groups for a kernel that takes them. The
+/// first has several units in each phase.
+const SHAPES: [([usize; 3], Groups); 8] = [
+    ([33, 4352, 0], Groups::Ends(&[0, 5, 5, 33])),
+    ([5, 2251, 0], Groups::None),
+    ([7, 96, 0], Groups::Stack(7)),
+    ([7, 96, 101], Groups::Ends(&[3, 7, 7])),
+    ([300, 40, 41], Groups::Stack(2)),
+    ([2, 3, 0], Groups::Ends(&[2])),
+    ([0, 8, 0], Groups::Ends(&[0, 0])),
+    ([3, 0, 0], Groups::Stack(3)),
+];
+
+/// The last says whether the kernel is grouped.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Options(ScaleLayout, Outputs, bool);
+
+impl Options {
+    const PLAIN: Self = Self(ScaleLayout::RowMajor, Outputs::Rows, false);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Groups {
+    None,
+    Stack(usize),
+    Ends(&'static [u32]),
+}
 
 pub struct Case {
     pub name: String,
     pub recipe: Recipe,
     pub dtype: Dtype,
-    pub packing: Packing,
+    packing: Packing,
+    options: Options,
     pub operations: Vec<(Operation, Vec<Call>)>,
 }
 
 pub struct Call {
+    /// An extra's stride is its number more than that of the input, unless that is 0.
     pub shape: [usize; 3],
+    pub groups: Groups,
     pub reads: Vec<(Buffer, Vec<u8>)>,
     pub writes: Vec<(Buffer, Vec<u8>)>,
 }
@@ -71,24 +131,35 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let presets = Preset::all().iter().filter(|_| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
     let presets =
         presets.enumerate().map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
-    let case = |(index, (text, dtype, operations)): (usize, (&str, Dtype, &[Operation]))| {
+    let plain = RECIPES.iter().copied().chain(presets);
+    let plain = plain.map(|(text, dtype, operations)| (text, dtype, operations, Options::PLAIN));
+    let case = |(index, (text, dtype, operations, options)): (usize, (&str, Dtype, &[Operation], Options))| {
         let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
-        let recipe = Recipe::load(text).unwrap();
+        let (recipe, Options(layout, outputs, is_grouped)) = (Recipe::load(text).unwrap(), options);
         let calls = |&operation: &Operation| {
-            let builder = Kernel::builder(&recipe, operation, dtype).packing(packing);
-            let kernel = builder.backend(Backend::Reference).compile().unwrap();
-            (operation, SHAPES.iter().map(|&shape| Call::new(&kernel, operation, dtype, shape)).collect())
+            let builder = Kernel::builder(&recipe, operation, dtype).packing(packing).backend(Backend::Reference);
+            let kernel = builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).compile().unwrap();
+            let call = |(shape, groups)| {
+                Call::in_groups(&kernel, operation, dtype, shape, if is_grouped { groups } else { Groups::None })
+            };
+            (operation, SHAPES.map(call).into())
         };
         let operations = operations.iter().map(calls).collect();
-        Case { name: format!("k{index}"), recipe, dtype, packing, operations }
+        Case { name: format!("k{index}"), recipe, dtype, packing, options, operations }
     };
-    RECIPES.iter().copied().chain(presets).enumerate().map(case).collect()
+    plain.chain(FUSED.iter().copied()).enumerate().map(case).collect()
 });
 
 impl Case {
+    pub fn plain(name: &str, recipe: Recipe, dtype: Dtype, operations: Vec<(Operation, Vec<Call>)>) -> Self {
+        Self { name: name.to_owned(), recipe, dtype, packing: Packing::Dense, options: Options::PLAIN, operations }
+    }
+
     pub fn builder(&self) -> Builder {
+        let Options(layout, outputs, is_grouped) = self.options;
+        let builder = Builder::new(&self.recipe, self.dtype).name(&self.name).packing(self.packing);
         let operations = self.operations.iter().map(|(operation, _)| *operation);
-        Builder::new(&self.recipe, self.dtype).name(&self.name).packing(self.packing).operations(operations)
+        builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).operations(operations)
     }
 
     pub fn function(&self, operation: Operation) -> String {
@@ -116,39 +187,70 @@ fn values(random: &mut Pcg64, dtype: Dtype, count: usize) -> Vec<u8> {
 
 impl Call {
     pub fn new(kernel: &Kernel, operation: Operation, dtype: Dtype, shape: [usize; 3]) -> Self {
+        Self::in_groups(kernel, operation, dtype, shape, Groups::None)
+    }
+
+    fn in_groups(kernel: &Kernel, operation: Operation, dtype: Dtype, shape: [usize; 3], groups: Groups) -> Self {
         let ([rows, columns, stride], mut random) = (shape, Pcg64::seed_from_u64(shape[1] as u64));
         let (dimensions, options) =
             ([rows, columns], RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]));
-        let layout = kernel.layout(&dimensions).unwrap();
+        let mut call = match groups {
+            Groups::None => kernel.call(),
+            Groups::Stack(count) => kernel.call().stack(count),
+            Groups::Ends(ends) => kernel.call().group_ends(ends),
+        };
+        let layout = call.layout(&dimensions).unwrap();
         let input = values(&mut random, dtype, rows * columns);
+
+        let extras = if operation == Dequantize { &[] } else { kernel.recipe().extras(dtype) };
+        let mut arrays = Vec::new();
+        for extra in extras {
+            let count = call.values(&extra.name, &dimensions).unwrap();
+            let shape = if extra.per == Per::Element { dimensions } else { [1, count] };
+            arrays.push((values(&mut random, extra.dtype, count), shape));
+        }
+        for (extra, (bytes, shape)) in extras.iter().zip(&mut arrays) {
+            call = if extra.is_output {
+                call.output(&extra.name, TensorMut::from_bytes(bytes, extra.dtype, shape).unwrap())
+            } else {
+                call.input(&extra.name, Tensor::from_bytes(bytes, extra.dtype, shape).unwrap())
+            };
+        }
+
         let (mut output, mut parts) = (vec![0; input.len()], Parts::allocate(&layout).unwrap());
         let wide = Tensor::from_bytes(&input, dtype, &dimensions).unwrap();
         let back = TensorMut::from_bytes(&mut output, dtype, &dimensions).unwrap();
         match operation {
-            Quantize => kernel.quantize_into(wide, parts.as_mut_slices(), &options),
+            Quantize => call.quantize_into(wide, parts.as_mut_slices(), &options),
             Dequantize => {
                 let noise = |(part, _)| (part, (0..layout.bytes(part)).map(|_| random.random()).collect());
                 parts = layout
                     .parts()
                     .map(noise)
                     .fold(Parts::new(), |parts, (part, bytes)| parts.with(part, bytes));
-                kernel.dequantize_into(parts.as_slices(), back, &options)
+                call.dequantize_into(parts.as_slices(), back, &options)
             }
-            _ => kernel.fake_quantize_into(wide, back, &options),
+            _ => call.fake_quantize_into(wide, back, &options),
         }
         .unwrap();
 
-        let gap = vec![UNWRITTEN; stride.saturating_sub(columns) * dtype.size()];
-        let spaced = |buffer, bytes: &[u8]| {
-            vec![(buffer, bytes.chunks((columns * dtype.size()).max(1)).collect::<Vec<_>>().join(&gap[..]))]
+        let spaced = |bytes: &[u8], dtype: Dtype, more: usize| {
+            let gap = vec![UNWRITTEN; if stride == 0 { 0 } else { (stride + more - columns) * dtype.size() }];
+            bytes.chunks((columns * dtype.size()).max(1)).collect::<Vec<_>>().join(&gap[..])
         };
-        let (input, output) = (spaced(Buffer::Input, &input), spaced(Buffer::Output, &output));
+        let [input, output] = [(Buffer::Input, input), (Buffer::Output, output)]
+            .map(|(buffer, bytes)| vec![(buffer, spaced(&bytes, dtype, 0))]);
         let parts = layout.parts().map(|(part, _)| (buffer_of(part), parts.take(part).unwrap())).collect();
-        let (reads, writes) = match operation {
+        let (mut reads, mut writes) = match operation {
             Quantize => (input, parts),
             Dequantize => (parts, output),
             _ => (input, output),
         };
-        Self { shape, reads, writes }
+        for (number, (extra, (bytes, _))) in extras.iter().zip(arrays).enumerate() {
+            let bytes = if extra.per == Per::Element { spaced(&bytes, extra.dtype, number) } else { bytes };
+            let buffers = if extra.is_output { &mut writes } else { &mut reads };
+            buffers.push((Buffer::ALL[Buffer::Extra0 as usize + number], bytes));
+        }
+        Self { shape, groups, reads, writes }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use narrowcast::aot::{Builder, Library, Target, X86Level};
-use narrowcast::{Backend, Chip, Error, Operation};
+use narrowcast::{Backend, Chip, Dtype, Error, Operation, Outputs, ScaleLayout};
 use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ fn the_manifest_describes_the_object() {
     assert!(cpu["level"] == "x86-64-v3" && has("sse4.1") && has("avx2") && !has("avx512f"));
     assert_eq!(
         cpu["buffers"][3],
-        json!({"name": "scales", "number": 3, "format": "e4m3", "entry_bits": 8, "covers": [1, 16]})
+        json!({"name": "scales", "number": 3, "format": "e4m3", "entry_bits": 8, "covers": [1, 16], "transposed": false, "padding": [1, 1]})
     );
     let quantize = json!({
         "operation": "quantize",
@@ -92,13 +92,49 @@ fn the_manifest_describes_the_object() {
     assert_eq!(cpu["operations"][0], quantize);
 
     // No release may move these.
-    assert_eq!(narrowcast::abi::Args::FIRST_SIZE, 128);
+    assert_eq!(narrowcast::abi::Args::FIRST_SIZE, 312);
     let fields = "size rows columns input input_stride output output_stride global_scale scales zero_points codes \
-        residuals seed row_origin column_origin workspace";
-    for (position, name) in fields.split(' ').enumerate() {
+        residuals seed row_origin column_origin workspace column_global_scale column_scales column_zero_points \
+        column_codes column_residuals extras";
+    let later = [("extra_strides", 232), ("groups", 296), ("group_ends", 304)];
+    for (position, (name, offset)) in fields.split(' ').zip((0..).step_by(8)).chain(later).enumerate() {
         let argument = &cpu["arguments"][position];
-        assert_eq!((&argument["name"], &argument["offset"]), (&json!(name), &json!(8 * position)));
+        assert_eq!((&argument["name"], &argument["offset"]), (&json!(name), &json!(offset)));
     }
+}
+
+#[test]
+fn the_header_and_the_manifest_describe_options_and_extras() {
+    let recipe = "recipe k { input smoothing: f32 per column, x: input * smoothing, tile: [1, 32], format: e2m1,
+        scale: e8m0 = pow2_ceil(amax), output seen per tensor = tensor.amax }";
+    let builder = Builder::new(&recipe.parse().unwrap(), Dtype::Bf16).backend(Backend::Cranelift);
+    let builder = builder.scale_layout(ScaleLayout::Blocked128x4).outputs(Outputs::RowsAndTransposed);
+    let files = builder.grouped(true).compile().unwrap();
+    let header = str::from_utf8(&files[1].bytes).unwrap();
+    for line in [
+        "column_scales        e8m0 in 8 bits for each 32 x 1 tile, transposed, in the layout 128x4\n",
+        "extras[0]            the input `smoothing`: f32 in 32 bits for each column\n",
+        "extras[1]            the output `seen`: f32 in 32 bits for each group\n",
+        "k_extra_smoothing = 0,\n    k_extra_seen = 1\n",
+    ] {
+        assert!(header.contains(line), "{line}");
+    }
+
+    let manifest: Value = serde_json::from_slice(&files[2].bytes).unwrap();
+    assert_eq!(
+        json!(["scale_layout", "outputs", "grouped"].map(|key| &manifest[key])),
+        json!(["128x4", "rows+transposed", true])
+    );
+    assert_eq!(manifest["extras"][1], json!({"name": "seen", "type": "f32", "per": "tensor", "direction": "output"}));
+    let column_scales = json!({
+        "name": "column_scales", "number": 8, "format": "e8m0", "entry_bits": 8, "covers": [32, 1], "transposed": true,
+        "padding": [128, 4],
+    });
+    assert_eq!(manifest["cpu"]["buffers"][3], column_scales);
+    assert_eq!(manifest["cpu"]["buffers"][5]["covers"], json!([null, 1]));
+    // Two outputs leave no other operation.
+    let [quantize] = &manifest["cpu"]["operations"].as_array().unwrap()[..] else { panic!("{manifest}") };
+    assert_eq!(quantize["phases"], json!([{"phase": "groups"}]));
 }
 
 fn assert_refused(builder: Builder, cause: &str) {
@@ -140,6 +176,10 @@ fn a_name_must_not_collide_with_a_header_or_with_anothers_symbols() {
 fn choices_that_do_not_go_together_are_refused() {
     let on = |name| preset("mxfp8").target(target(name));
     assert_refused(on("host").operations([]), "at least one operation");
+    for place in ["host", "sm_90"] {
+        let turned = on(place).outputs(Outputs::Transposed);
+        assert_refused(turned.operations([Operation::Dequantize]), "not `transposed`");
+    }
     assert_refused(on("host").backend(Backend::Reference), "writes no objects");
     assert_refused(on("aarch64-linux-gnu").x86_level(X86Level::V3), "is no level of aarch64");
     assert_refused(on("x86_64-pc-windows-msvc").library(Library::Shared), "link the object into your DLL");

@@ -7,10 +7,10 @@ use std::process::{Command, Output};
 
 use narrowcast::abi::{Buffer, Status};
 use narrowcast::aot::{Builder, Library, X86Level};
-use narrowcast::{Backend, Dtype, Kernel, Operation, Packing, Recipe};
+use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe};
 use tempfile::TempDir;
 
-use crate::cases::{CASES, Call, Case, ORIGIN, SEED};
+use crate::cases::{CASES, Call, Case, Groups, ORIGIN, SEED};
 use crate::support::{BACKENDS, STRICT, preset, run, succeeded, write};
 use crate::tools::{in_environment, is_installed};
 
@@ -53,7 +53,7 @@ impl<'a> Program<'a> {
         operations.enumerate().flat_map(|(index, (case, (operation, calls)))| {
             calls
                 .iter()
-                .map(move |call| (index, format!("{operation} {:?} of {}", call.shape, case.recipe), call))
+                .map(move |call| (index, format!("{operation} {:?} in {:?} of {}", call.shape, call.groups, case.recipe), call))
         })
     }
 
@@ -63,6 +63,11 @@ impl<'a> Program<'a> {
         for (index, _, call) in self.calls() {
             let bits = |buffers: &[(Buffer, _)]| buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum();
             let [rows, columns, stride] = call.shape.map(|size| size as u64);
+            let (groups, ends) = match call.groups {
+                Groups::None => (0, &[][..]),
+                Groups::Stack(count) => (count, &[][..]),
+                Groups::Ends(ends) => (ends.len(), ends),
+            };
             let words = [
                 index as u64,
                 threads,
@@ -72,10 +77,13 @@ impl<'a> Program<'a> {
                 SEED,
                 ORIGIN[0],
                 ORIGIN[1],
+                groups as u64,
+                size_of_val(ends) as u64,
                 bits(&call.reads),
                 bits(&call.writes),
             ];
             jobs.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+            jobs.extend(ends.iter().flat_map(|end| end.to_le_bytes()));
             call.reads.iter().for_each(|(_, bytes)| jobs.extend(bytes));
         }
         let path = self.folder.path().join("jobs");
@@ -182,8 +190,7 @@ fn aarch64_matches_the_reference_under_qemu() {
         Operation::Dequantize,
         vec![Call::new(&kernel, Operation::Dequantize, Dtype::F32, [1024, 4128, 0])],
     )];
-    let large =
-        [Case { name: "large".into(), recipe, dtype: Dtype::F32, packing: Packing::Dense, operations }];
+    let large = [Case::plain("large", recipe, Dtype::F32, operations)];
     for &backend in BACKENDS {
         for cases in [&CASES[..], &large] {
             let choose = for_triple("aarch64-unknown-linux-gnu", backend);
@@ -287,6 +294,8 @@ fn cranelift_moves_riscv64_vectors_as_bytes() {
 
 #[test]
 fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
+    const FUSED: &str = "recipe fused { input up per element, x: input * up, tile: [1, *], format: int4,
+        scale: e8m0 = pow2_ceil(amax), output seen per tensor = tensor.amax }";
     if !is_installed("c++") {
         return;
     }
@@ -295,9 +304,11 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
         let path = folder.path();
         write(path, &preset("nvfp4").backend(backend).library(Library::Static));
         write(path, &preset("mxfp8").backend(backend).library(Library::Shared));
+        let fused = Builder::new(&Recipe::parse(FUSED).unwrap(), Dtype::Bf16).backend(backend).grouped(true);
+        write(path, &fused.scale_layout(narrowcast::ScaleLayout::Blocked128x4));
         fs::write(path.join("errors.c"), include_str!("errors.c")).unwrap();
         for [compiler, language, standard] in [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]] {
-            let args = [language, standard, "errors.c", "-L.", "-lnvfp4", "-lmxfp8", "-Wl,-rpath,$ORIGIN"];
+            let args = [language, standard, "errors.c", "-xnone", "fused.o", "-L.", "-lnvfp4", "-lmxfp8", "-Wl,-rpath,$ORIGIN"];
             run(path, compiler, &[&STRICT[..], &args].concat());
             run(path, path.join("a.out").to_str().unwrap(), &[]);
         }

@@ -1,6 +1,6 @@
 // Runs the jobs on standard input with the kernels of kernels.h, and prints the buffers that each has written.
 //
-// A job is the words of `struct job`, and then the content of each buffer that the operation reads.
+// A job is the words of `struct job`, the groups' ends, and then the content of each buffer that the operation reads.
 
 #define _DEFAULT_SOURCE
 
@@ -26,7 +26,7 @@ struct operation {
 static const struct operation operations[] = {OPERATIONS};
 
 struct job {
-    uint64_t operation, threads, rows, columns, stride, seed, row_origin, column_origin;
+    uint64_t operation, threads, rows, columns, stride, seed, row_origin, column_origin, groups, bytes_of_ends;
     uint64_t reads, writes; // A bit for each buffer.
 };
 
@@ -74,6 +74,11 @@ int main(void) {
         args.input_stride = args.output_stride = job.stride;
         args.row_origin = job.row_origin;
         args.column_origin = job.column_origin;
+        for (int i = 0; i < 8; i++) args.extra_strides[i] = job.stride ? job.stride + i : 0;
+        char *ends = guarded(job.bytes_of_ends);
+        if (ends) REQUIRE(fread(ends, job.bytes_of_ends, 1, stdin) == 1);
+        args.groups = job.groups;
+        args.group_ends = (const uint32_t *)ends;
 
         char *buffers[NARROWCAST_WORKSPACE + 1];
         size_t sizes[NARROWCAST_WORKSPACE + 1];
@@ -91,6 +96,12 @@ int main(void) {
         args.zero_points = buffers[NARROWCAST_ZERO_POINTS];
         args.codes = buffers[NARROWCAST_CODES];
         args.residuals = buffers[NARROWCAST_RESIDUALS];
+        args.column_global_scale = buffers[NARROWCAST_COLUMN_GLOBAL_SCALE];
+        args.column_scales = buffers[NARROWCAST_COLUMN_SCALES];
+        args.column_zero_points = buffers[NARROWCAST_COLUMN_ZERO_POINTS];
+        args.column_codes = buffers[NARROWCAST_COLUMN_CODES];
+        args.column_residuals = buffers[NARROWCAST_COLUMN_RESIDUALS];
+        for (int i = 0; i < 8; i++) args.extras[i] = buffers[NARROWCAST_EXTRA_0 + i];
         args.workspace = buffers[NARROWCAST_WORKSPACE];
 
         if (job.threads > 0) {

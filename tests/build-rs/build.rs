@@ -8,11 +8,34 @@ use std::path::Path;
 use std::{env, fs};
 
 use narrowcast::{
-    aot, Backend, Cast, Dtype, Kernel, Operation, Packing, Part, Recipe, RunOptions, Tensor, TensorMut,
+    aot, Backend, Cast, Dtype, Kernel, Operation, Outputs, Packing, Part, Recipe, RunOptions, ScaleLayout, Tensor,
+    TensorMut,
 };
 
 const RANDOM: &str =
     "recipe r { tile: [2, 16], format: e2m3, rounding: stochastic, scale: f16 = amax / format.max }";
+/// One input's name is a keyword of Rust, and an output's is not in snake case.
+const FUSED: &str = "recipe r { input up per element, input type per column, x: silu(input) * up * type,
+    tile: [1, 16], format: e2m1, rounding: stochastic, scale: e4m3 = amax / format.max, output Seen per tensor = tensor.amax }";
+
+/// Every part, and then the output.
+fn compile_fused() -> Result<(), Box<dyn Error>> {
+    let (recipe, layout, outputs) = (FUSED.parse()?, ScaleLayout::Blocked128x4, Outputs::RowsAndTransposed);
+    let builder = aot::Builder::new(&recipe, Dtype::F32).name("fused");
+    builder.scale_layout(layout).outputs(outputs).grouped(true).compile_for_cargo()?;
+
+    let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(Backend::Reference);
+    let kernel = builder.scale_layout(layout).outputs(outputs).grouped(true).compile()?;
+    let (values, mut seen) = (Vec::from_iter(sample::values()), [0.0_f32; sample::ENDS.len()]);
+    let (input, width) = (Tensor::new(&values, &sample::SHAPE)?, &sample::SHAPE[2..]);
+    let call = kernel.call().group_ends(&sample::ENDS).input("up", input);
+    let call = call.input("type", Tensor::new(&values[..width[0]], width)?);
+    let call = call.output("Seen", TensorMut::new(&mut seen, &[sample::ENDS.len()])?);
+    let parts = call.quantize(input, &RunOptions::new().seed(sample::SEED))?.into_parts();
+    let bytes = Part::ALL.iter().filter_map(|&part| parts.get(part)).flatten().copied();
+    let bytes: Vec<u8> = bytes.chain(seen.into_iter().flat_map(f32::to_le_bytes)).collect();
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("fused.reference"), bytes)?)
+}
 
 fn write_reference(
     name: &str,
@@ -56,6 +79,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder.operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
         write_reference(name, &recipe, types, packing, &sample::SHAPE)?;
     }
+    compile_fused()?;
     write_reference("other", &"nvfp4".parse()?, [F32, F32], Packing::Dense, &sample::SHAPE)?;
     write_reference("example", &"mxfp8".parse()?, [Bf16, F32], Packing::Dense, &[sample::values().count()])
 }

@@ -17,7 +17,7 @@ macro_rules! kernels {
     )*};
 }
 
-kernels!(same_name asymmetric split random);
+kernels!(same_name asymmetric split random fused);
 
 macro_rules! reference {
     ($name:literal) => {
@@ -83,6 +83,28 @@ fn check_every_length() {
     }
 }
 
+fn take_extras_and_groups() {
+    use fused::*;
+    let (values, mut seen) = (Vec::from_iter(sample::values()), [9.0; 3]);
+    let (groups, random) = (Groups::Ends(&sample::ENDS), Random { seed: sample::SEED, origin: (0, 0) });
+    assert_eq!(Extras::lengths(&SHAPE, groups), Ok(ExtraLengths { up: values.len(), r#type: 37, Seen: 3 }));
+    let mut run = |groups, columns: usize| {
+        let extras = Extras { up: &values, r#type: &values[..columns], Seen: &mut seen };
+        quantize(&values, &SHAPE, groups, extras, random)
+    };
+    assert_eq!(run(groups, 36), Err(Error::WrongLength { slice: "type", expected: 37, found: 36 }));
+    assert_eq!(run(Groups::Stack(4), 37), Err(Error::WrongLength { slice: "Seen", expected: 4, found: 3 }));
+    for ends in [&[][..], &[7, 6, 32], &[7, 7, 31], &[7, 7, 33], &[40, 40, 32]] {
+        assert_eq!(run(Groups::Ends(ends), 37), Err(Error::Groups));
+    }
+    for count in [0, 3, usize::MAX] {
+        assert_eq!(run(Groups::Stack(count), 37), Err(Error::Groups));
+    }
+    let Parts { scales, codes, column_scales, column_codes } = run(groups, 37).unwrap();
+    let seen = seen.into_iter().flat_map(f32::to_le_bytes).collect();
+    assert!([scales, codes, column_scales, column_codes, seen].concat() == reference!("fused"));
+}
+
 fn take_empty_tensors_and_scalars() {
     let parts = other::same_name::quantize(&[], &[0, 16]).unwrap();
     assert_eq!((&parts.global_scale[..], parts.codes.len()), (&[0; 4][..], 0));
@@ -112,6 +134,7 @@ fn main() {
     }
     give_the_references_bytes();
     check_every_length();
+    take_extras_and_groups();
     take_empty_tensors_and_scalars();
     if let Some(program) = env::args().nth(1) {
         compare_the_example(&program);

@@ -2,6 +2,7 @@
 
 /// Ragged for every tile, and a whole number of MXFP8's in all.
 pub const SHAPE: [usize; 3] = [2, 16, 37];
+pub const ENDS: [u32; 3] = [7, 7, 32];
 pub const SEED: u64 = 5;
 pub const ORIGIN: (u64, u64) = (3, 1000);
 
