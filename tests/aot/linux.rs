@@ -360,12 +360,14 @@ fn the_cmake_example_gives_the_references_bytes() {
 }
 
 #[test]
-fn the_manuals_program_runs() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, page) = (folder.path(), include_str!("../../docs/ahead-of-time.md"));
-    let block =
-        |language: &str| page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
-    fs::write(path.join("main.c"), block("c")).unwrap();
-    let script = format!("narrowcast() {{ \"$0\" \"$@\"; }}\n{}./a.out", block("sh"));
-    run(path, "sh", &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")]);
+fn the_manuals_programs_run() {
+    for heading in ["## From C\n", "### Fused kernels\n"] {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, page) = (folder.path(), include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1);
+        let block =
+            |language: &str| page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
+        fs::write(path.join("main.c"), block("c")).unwrap();
+        let script = format!("narrowcast() {{ \"$0\" \"$@\"; }}\n{}./a.out", block("sh"));
+        run(path, "sh", &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")]);
+    }
 }
