@@ -78,7 +78,8 @@ struct Span {
 }
 
 impl Span {
-    const EMPTY: Self = Self { bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
+    const EMPTY: Self =
+        Self { bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
 
     fn clashes_with(&self, other: &Self) -> bool {
         let starts_within = |a: &Self, b: &Self| {
@@ -116,7 +117,9 @@ impl KernelHandle {
         }
         let view = |field| match (self.wide(args, field), field) {
             (Some((dtype, stride)), _) => (dtype, &shape[..], stride),
-            (None, Field::Extra(number)) => (self.extras()[number].dtype, &flat_shapes[number][..], flat_shapes[number][0]),
+            (None, Field::Extra(number)) => {
+                (self.extras()[number].dtype, &flat_shapes[number][..], flat_shapes[number][0])
+            }
             _ => unreachable!("{field} is no tensor"),
         };
         let tensor = |field| {
@@ -131,7 +134,11 @@ impl KernelHandle {
         let mut call = self.kernel.call();
         for (number, Extra { name, is_output, .. }) in self.extras().iter().enumerate() {
             let field = Field::Extra(number);
-            call = if *is_output { call.output(name, tensor_mut(field)?) } else { call.input(name, tensor(field)?) };
+            call = if *is_output {
+                call.output(name, tensor_mut(field)?)
+            } else {
+                call.input(name, tensor(field)?)
+            };
         }
         if !args.group_ends.is_aligned() {
             return Err(Failure::new(Status::Misaligned, "`args->group_ends` is not aligned to 4 bytes"));
@@ -193,15 +200,20 @@ impl KernelHandle {
             let (is_used, is_written) = match field {
                 Field::Input => (self.operation != Operation::Dequantize, false),
                 Field::Output => (self.operation != Operation::Quantize, true),
-                Field::Part(_) => (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize),
-                Field::Extra(number) => self.extras().get(number).map_or((false, false), |extra| (true, extra.is_output)),
+                Field::Part(_) => {
+                    (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize)
+                }
+                Field::Extra(number) => {
+                    self.extras().get(number).map_or((false, false), |extra| (true, extra.is_output))
+                }
                 Field::GroupEnds => (!args.group_ends.is_null(), false),
             };
             let length = if is_used { self.length(args, field, &sizes)? } else { 0 };
             if length == 0 {
                 continue;
             }
-            let start = NonNull::new(field.pointer(args).cast()).ok_or_else(|| Failure::null(&field.to_string()))?;
+            let start =
+                NonNull::new(field.pointer(args).cast()).ok_or_else(|| Failure::null(&field.to_string()))?;
             let span = Span { bytes: NonNull::slice_from_raw_parts(start, length), is_written };
             if let Some(other) = Field::all().find(|other| span.clashes_with(&spans[other.index()])) {
                 return Err(Failure::new(Status::Overlap, format!("`{field}` overlaps `{other}`")));

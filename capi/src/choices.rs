@@ -70,7 +70,15 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { size: size_of::<Self>(), output: 0, packing: 0, backend: ptr::null(), scale_layout: 0, outputs: 0, grouped: 0 }
+        Self {
+            size: size_of::<Self>(),
+            output: 0,
+            packing: 0,
+            backend: ptr::null(),
+            scale_layout: 0,
+            outputs: 0,
+            grouped: 0,
+        }
     }
 }
 

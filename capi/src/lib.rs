@@ -86,8 +86,10 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
         let RecipeHandle(recipe) = unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
         let (operation, input) = (choices::operation(operation)?, choices::dtype(input)?);
         // SAFETY: the caller passes options or null.
-        let Choices { output, packing, backend, scale_layout, outputs, is_grouped } = unsafe { Choices::read(options, input) }?;
-        let builder = Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
+        let Choices { output, packing, backend, scale_layout, outputs, is_grouped } =
+            unsafe { Choices::read(options, input) }?;
+        let builder =
+            Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
         let builder = builder.scale_layout(scale_layout).outputs(outputs).grouped(is_grouped);
         // Out of the cache, so that freeing the handle frees the code.
         Ok(KernelHandle { kernel: builder.cached(false).compile()?, operation, input, output })
@@ -107,7 +109,10 @@ pub unsafe extern "C" fn narrowcast_kernel_extra(kernel: *const KernelHandle, na
         let name = name.ok_or_else(|| Failure::null("name"))?.to_string_lossy();
         let names = kernel.kernel.recipe().extras(kernel.input).iter().map(|extra| extra.name.as_str());
         let unknown = || UnknownName::new("input or output", &name, names.clone()).to_string();
-        names.clone().position(|own| own == name).ok_or_else(|| Failure::new(Status::UnknownBuffer, unknown()))
+        names
+            .clone()
+            .position(|own| own == name)
+            .ok_or_else(|| Failure::new(Status::UnknownBuffer, unknown()))
     });
     place.map_or_else(|status| status as c_int, |place| place as c_int)
 }

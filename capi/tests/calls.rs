@@ -7,7 +7,10 @@ use std::ops::Range;
 use std::{array, ptr};
 
 use narrowcast::abi::{Args, Buffer};
-use narrowcast::{Backend, Dtype, Kernel, Operation, Outputs, Packing, Part, Parts, Per, RunOptions, ScaleLayout, Tensor, TensorMut};
+use narrowcast::{
+    Backend, Dtype, Kernel, Operation, Outputs, Packing, Part, Parts, Per, RunOptions, ScaleLayout, Tensor,
+    TensorMut,
+};
 use narrowcast_capi::*;
 
 const ROWS: usize = 5;
@@ -83,7 +86,8 @@ fn sample(dtype: Dtype, indices: Range<usize>) -> Vec<u8> {
 
 /// Allocates every part, in the order of `Part::ALL`, and points the arguments to them.
 fn allocate_parts(kernel: &Handle, args: &mut Args) -> [Odd; 10] {
-    let mut buffers = array::from_fn(|part| kernel.allocate(args, Buffer::ALL[Buffer::GlobalScale as usize + part]));
+    let mut buffers =
+        array::from_fn(|part| kernel.allocate(args, Buffer::ALL[Buffer::GlobalScale as usize + part]));
     [
         args.global_scale,
         args.scales,
@@ -167,7 +171,8 @@ const FUSED: &str = "recipe r {
 }";
 
 fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: usize, ends: Option<&[u32]>) {
-    let (recipe, shape, input) = (FUSED.parse().unwrap(), [ROWS, COLUMNS], sample(Dtype::Bf16, 0..ROWS * COLUMNS));
+    let (recipe, shape, input) =
+        (FUSED.parse().unwrap(), [ROWS, COLUMNS], sample(Dtype::Bf16, 0..ROWS * COLUMNS));
     let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::Bf16).backend(Backend::Reference);
     let reference = builder.scale_layout(layout.1).outputs(outputs.1).grouped(true).compile().unwrap();
     let mut call = match ends {
@@ -222,12 +227,18 @@ fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: 
 fn layouts_outputs_extras_and_groups_give_the_references_bytes() {
     let row_major = (NARROWCAST_LAYOUT_ROW_MAJOR, ScaleLayout::RowMajor);
     let blocked = (NARROWCAST_LAYOUT_128X4, ScaleLayout::Blocked128x4);
-    let (deepgemm, amd) = ((NARROWCAST_LAYOUT_DEEPGEMM, ScaleLayout::DeepGemm), (NARROWCAST_LAYOUT_AMD, ScaleLayout::Amd));
+    let (deepgemm, amd) =
+        ((NARROWCAST_LAYOUT_DEEPGEMM, ScaleLayout::DeepGemm), (NARROWCAST_LAYOUT_AMD, ScaleLayout::Amd));
     check_fused(blocked, (NARROWCAST_OUTPUTS_ROWS, Outputs::Rows), 3, Some(&[2, 2, 5]));
     check_fused(deepgemm, (NARROWCAST_OUTPUTS_COLUMNS, Outputs::Columns), ROWS, None);
     check_fused(amd, (NARROWCAST_OUTPUTS_TRANSPOSED, Outputs::Transposed), 0, None);
     check_fused(row_major, (NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS, Outputs::RowsAndColumns), 1, Some(&[5]));
-    check_fused(row_major, (NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED, Outputs::RowsAndTransposed), 2, Some(&[1, 5]));
+    check_fused(
+        row_major,
+        (NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED, Outputs::RowsAndTransposed),
+        2,
+        Some(&[1, 5]),
+    );
 }
 
 #[test]

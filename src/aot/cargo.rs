@@ -113,11 +113,14 @@ fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String
     for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
         match port {
             Port::Part(_) => parts.push((port, header::content(spec, port))),
-            Port::Extra(number) => extras.push((&spec.signature.extras()[number], header::content(spec, port))),
+            Port::Extra(number) => {
+                extras.push((&spec.signature.extras()[number], header::content(spec, port)))
+            }
             _ => {}
         }
     }
-    let (is_random, has_extras) = (signature.recipe.cast().rounding == Rounding::Stochastic, !extras.is_empty());
+    let (is_random, has_extras) =
+        (signature.recipe.cast().rounding == Rounding::Stochastic, !extras.is_empty());
 
     let mut sections: Vec<&str> = specs.iter().map(|spec| spec.signature.operation.name()).collect();
     sections.push("always");
@@ -131,7 +134,8 @@ fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String
         texts.iter().filter(|(is_kept, _)| *is_kept).map(|(_, text)| (*text).to_owned()).collect()
     };
     let joined = |texts: &[(bool, &str)]| vec![kept(texts).concat()];
-    let part_field = |(port, content): &(Port, String)| format!("/// Holds {content}.\n        pub {port}: B,");
+    let part_field =
+        |(port, content): &(Port, String)| format!("/// Holds {content}.\n        pub {port}: B,");
     let extra_field = |(extra, content): &(&Extra, String)| {
         let (borrow, element) = (if extra.is_output { "mut " } else { "" }, rust_type(extra.dtype));
         Ok(format!("/// Holds {content}.\n        pub {}: &'a {borrow}[{element}],", field_name(extra)?))

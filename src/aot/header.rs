@@ -24,7 +24,8 @@ pub(super) fn header(
         specs[0].signature.recipe.to_string().lines().map(|line| format!("//     {line}\n")).collect();
     let ports = Spec::ports_of(specs);
     let buffer = |&(port, spec): &(Port, &Spec)| {
-        let field = if let Port::Extra(number) = port { format!("extras[{number}]") } else { port.to_string() };
+        let field =
+            if let Port::Extra(number) = port { format!("extras[{number}]") } else { port.to_string() };
         format!("//     {field:<21}{}\n", content(spec, port))
     };
     let (buffers, extras): (String, _) = (ports.iter().map(buffer).collect(), extra_numbers(name, specs));

@@ -53,7 +53,8 @@ impl Kernel {
     #[doc(hidden)]
     pub fn buffer_sizes(&self, args: &abi::Args) -> Result<[usize; Port::COUNT]> {
         let grouping = Grouping { count: args.groups, is_stack: args.group_ends.is_null() };
-        let layout = self.checked_layout(&[args.rows, args.columns], args.has_groups().then_some(grouping))?;
+        let layout =
+            self.checked_layout(&[args.rows, args.columns], args.has_groups().then_some(grouping))?;
         let mut sizes = [0; Port::COUNT];
         Port::all().for_each(|port| sizes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes()));
         Ok(sizes)
@@ -113,9 +114,7 @@ impl Kernel {
     /// The layout of a call, if the kernel takes such a one.
     pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
         if grouping.is_some() && !self.spec().is_grouped {
-            return Err(Error::Groups(
-                "the kernel was not compiled with the option `grouped`".into(),
-            ));
+            return Err(Error::Groups("the kernel was not compiled with the option `grouped`".into()));
         }
         let layout = Layout::of(self.placements().iter().copied(), shape, grouping)?;
         match self.most_columns() {

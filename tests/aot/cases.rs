@@ -7,8 +7,8 @@ use narrowcast::Operation::{Dequantize, FakeQuantize, Quantize};
 use narrowcast::abi::Buffer;
 use narrowcast::aot::Builder;
 use narrowcast::{
-    Backend, Cast, Dtype, Format, Kernel, Operation, Outputs, Packing, Part, Parts, Per, Preset, Recipe, RunOptions,
-    ScaleLayout, Tensor, TensorMut,
+    Backend, Cast, Dtype, Format, Kernel, Operation, Outputs, Packing, Part, Parts, Per, Preset, Recipe,
+    RunOptions, ScaleLayout, Tensor, TensorMut,
 };
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -133,26 +133,42 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
         presets.enumerate().map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
     let plain = RECIPES.iter().copied().chain(presets);
     let plain = plain.map(|(text, dtype, operations)| (text, dtype, operations, Options::PLAIN));
-    let case = |(index, (text, dtype, operations, options)): (usize, (&str, Dtype, &[Operation], Options))| {
-        let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
-        let (recipe, Options(layout, outputs, is_grouped)) = (Recipe::load(text).unwrap(), options);
-        let calls = |&operation: &Operation| {
-            let builder = Kernel::builder(&recipe, operation, dtype).packing(packing).backend(Backend::Reference);
-            let kernel = builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).compile().unwrap();
-            let call = |(shape, groups)| {
-                Call::in_groups(&kernel, operation, dtype, shape, if is_grouped { groups } else { Groups::None })
+    let case =
+        |(index, (text, dtype, operations, options)): (usize, (&str, Dtype, &[Operation], Options))| {
+            let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
+            let (recipe, Options(layout, outputs, is_grouped)) = (Recipe::load(text).unwrap(), options);
+            let calls = |&operation: &Operation| {
+                let builder =
+                    Kernel::builder(&recipe, operation, dtype).packing(packing).backend(Backend::Reference);
+                let kernel =
+                    builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).compile().unwrap();
+                let call = |(shape, groups)| {
+                    Call::in_groups(
+                        &kernel,
+                        operation,
+                        dtype,
+                        shape,
+                        if is_grouped { groups } else { Groups::None },
+                    )
+                };
+                (operation, SHAPES.map(call).into())
             };
-            (operation, SHAPES.map(call).into())
+            let operations = operations.iter().map(calls).collect();
+            Case { name: format!("k{index}"), recipe, dtype, packing, options, operations }
         };
-        let operations = operations.iter().map(calls).collect();
-        Case { name: format!("k{index}"), recipe, dtype, packing, options, operations }
-    };
     plain.chain(FUSED.iter().copied()).enumerate().map(case).collect()
 });
 
 impl Case {
     pub fn plain(name: &str, recipe: Recipe, dtype: Dtype, operations: Vec<(Operation, Vec<Call>)>) -> Self {
-        Self { name: name.to_owned(), recipe, dtype, packing: Packing::Dense, options: Options::PLAIN, operations }
+        Self {
+            name: name.to_owned(),
+            recipe,
+            dtype,
+            packing: Packing::Dense,
+            options: Options::PLAIN,
+            operations,
+        }
     }
 
     pub fn builder(&self) -> Builder {
@@ -190,7 +206,13 @@ impl Call {
         Self::in_groups(kernel, operation, dtype, shape, Groups::None)
     }
 
-    fn in_groups(kernel: &Kernel, operation: Operation, dtype: Dtype, shape: [usize; 3], groups: Groups) -> Self {
+    fn in_groups(
+        kernel: &Kernel,
+        operation: Operation,
+        dtype: Dtype,
+        shape: [usize; 3],
+        groups: Groups,
+    ) -> Self {
         let ([rows, columns, stride], mut random) = (shape, Pcg64::seed_from_u64(shape[1] as u64));
         let (dimensions, options) =
             ([rows, columns], RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]));

@@ -105,7 +105,8 @@ fn the_manifest_describes_the_object() {
 
 #[test]
 fn the_header_and_the_manifest_describe_options_and_extras() {
-    let recipe = "recipe k { input smoothing: f32 per column, x: input * smoothing, tile: [1, 32], format: e2m1,
+    let recipe =
+        "recipe k { input smoothing: f32 per column, x: input * smoothing, tile: [1, 32], format: e2m1,
         scale: e8m0 = pow2_ceil(amax), output seen per tensor = tensor.amax }";
     let builder = Builder::new(&recipe.parse().unwrap(), Dtype::Bf16).backend(Backend::Cranelift);
     let builder = builder.scale_layout(ScaleLayout::Blocked128x4).outputs(Outputs::RowsAndTransposed);
@@ -125,7 +126,10 @@ fn the_header_and_the_manifest_describe_options_and_extras() {
         json!(["scale_layout", "outputs", "grouped"].map(|key| &manifest[key])),
         json!(["128x4", "rows+transposed", true])
     );
-    assert_eq!(manifest["extras"][1], json!({"name": "seen", "type": "f32", "per": "tensor", "direction": "output"}));
+    assert_eq!(
+        manifest["extras"][1],
+        json!({"name": "seen", "type": "f32", "per": "tensor", "direction": "output"})
+    );
     let column_scales = json!({
         "name": "column_scales", "number": 8, "format": "e8m0", "entry_bits": 8, "covers": [32, 1], "transposed": true,
         "padding": [128, 4],

@@ -51,9 +51,9 @@ impl<'a> Program<'a> {
         let operations =
             self.cases.iter().flat_map(|case| case.operations.iter().map(move |each| (case, each)));
         operations.enumerate().flat_map(|(index, (case, (operation, calls)))| {
-            calls
-                .iter()
-                .map(move |call| (index, format!("{operation} {:?} in {:?} of {}", call.shape, call.groups, case.recipe), call))
+            calls.iter().map(move |call| {
+                (index, format!("{operation} {:?} in {:?} of {}", call.shape, call.groups, case.recipe), call)
+            })
         })
     }
 
@@ -308,7 +308,17 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
         write(path, &fused.scale_layout(narrowcast::ScaleLayout::Blocked128x4));
         fs::write(path.join("errors.c"), include_str!("errors.c")).unwrap();
         for [compiler, language, standard] in [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]] {
-            let args = [language, standard, "errors.c", "-xnone", "fused.o", "-L.", "-lnvfp4", "-lmxfp8", "-Wl,-rpath,$ORIGIN"];
+            let args = [
+                language,
+                standard,
+                "errors.c",
+                "-xnone",
+                "fused.o",
+                "-L.",
+                "-lnvfp4",
+                "-lmxfp8",
+                "-Wl,-rpath,$ORIGIN",
+            ];
             run(path, compiler, &[&STRICT[..], &args].concat());
             run(path, path.join("a.out").to_str().unwrap(), &[]);
         }
@@ -363,9 +373,11 @@ fn the_cmake_example_gives_the_references_bytes() {
 fn the_manuals_programs_run() {
     for heading in ["## From C\n", "### Fused kernels\n"] {
         let folder = tempfile::tempdir().unwrap();
-        let (path, page) = (folder.path(), include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1);
-        let block =
-            |language: &str| page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
+        let (path, page) =
+            (folder.path(), include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1);
+        let block = |language: &str| {
+            page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
+        };
         fs::write(path.join("main.c"), block("c")).unwrap();
         let script = format!("narrowcast() {{ \"$0\" \"$@\"; }}\n{}./a.out", block("sh"));
         run(path, "sh", &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")]);

@@ -254,7 +254,8 @@ impl<'a> DeviceCall<'a> {
                 ),
                 Port::Extra(number) => {
                     let given = self.extras[number];
-                    let stride = kernel.extra_stride(number, given.map(|given| given.view), shape, &layout)?;
+                    let stride =
+                        kernel.extra_stride(number, given.map(|given| given.view), shape, &layout)?;
                     (given.map(|given| given.buffer), stride)
                 }
                 _ => (None, 0),
@@ -278,7 +279,8 @@ impl<'a> DeviceCall<'a> {
         let GpuEngine { plan, module } = self.kernel.launcher()?;
         if call.rows * call.columns == 0 {
             // An empty tensor still has a global scale, outputs of its own and, with groups, padding.
-            let mut written = Port::all().filter(|&port| self.kernel.spec().writes(port) && bytes[port.index()] > 0);
+            let mut written =
+                Port::all().filter(|&port| self.kernel.spec().writes(port) && bytes[port.index()] > 0);
             // SAFETY: the buffer has so many bytes, and the caller keeps it.
             let zero = |at: usize| unsafe { module.zero(call.arrays[at].address, bytes[at], stream.0) };
             return written.try_for_each(|port| zero(port.index()));
