@@ -61,7 +61,7 @@ impl ByGroups {
         for &(port, placement) in self.placements.iter().filter(|(_, placement)| placement.per != Per::Column)
         {
             let at = port.index();
-            let bytes = if placement.per == Per::Element && !placement.is_transposed {
+            let bytes = if placement.follows_rows() {
                 rows * job.strides[at]
             } else {
                 placement.growth(job.layout.columns()).of(rows)
@@ -108,9 +108,7 @@ impl Engine for ByGroups {
         if shares_threads { shares.par_bridge().try_for_each(run) } else { shares.try_for_each(run) }?;
 
         // What is left was room for other sizes. What follows a wide tensor's last row is not ours.
-        for (port, _) in
-            self.placements.iter().filter(|(_, own)| own.per != Per::Element || own.is_transposed)
-        {
+        for (port, _) in self.placements.iter().filter(|(_, own)| !own.follows_rows()) {
             job.writes[port.index()].fill(0);
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use narrowcast_ir::internal::{Port, Signature};
-use narrowcast_ir::{Dtype, Operation, Outputs, Per, Recipe};
+use narrowcast_ir::{Dtype, Operation, Outputs, Recipe};
 
 use super::tensor::View;
 use super::{Parts, RunOptions, Tensor, TensorMut, cache};
@@ -219,9 +219,7 @@ impl Kernel {
             return self.0.engine.run(job, options.survey.as_ref());
         }
         // An empty tensor still has a global scale.
-        for (port, _) in
-            self.placements().iter().filter(|(_, own)| own.per != Per::Element || own.is_transposed)
-        {
+        for (port, _) in self.placements().iter().filter(|(_, own)| !own.follows_rows()) {
             job.writes[port.index()].fill(0);
         }
         Ok(())
