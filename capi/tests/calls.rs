@@ -180,7 +180,9 @@ fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: 
         None if groups > 0 => reference.call().stack(groups),
         None => reference.call(),
     };
-    let options = Options { scale_layout: layout.0, outputs: outputs.0, grouped: 1, ..Options::default() };
+    let backend = c"reference".as_ptr();
+    let options =
+        Options { scale_layout: layout.0, outputs: outputs.0, grouped: 1, backend, ..Options::default() };
     let kernel = Handle::new(FUSED, NARROWCAST_OP_QUANTIZE, NARROWCAST_TYPE_BF16, &options);
     let mut args = Args::default();
     (args.rows, args.columns, args.input) = (ROWS, COLUMNS, input.as_ptr().cast());
