@@ -12,18 +12,20 @@ const PASSES: [Pass; 4] = [Pass::Survey, Pass::Gather, Pass::Held, Pass::Streame
 pub(super) const FUNCTIONS: usize = 1 + 2 * PASSES.len();
 
 // The C takes a buffer's number for its port's, and counts the words so.
-const _: () = assert!(Port::COUNT == Buffer::Workspace as usize && Args::WORDS == 16 + 2 * Port::COUNT);
+const _: () = assert!(Port::COUNT == Buffer::Workspace as usize && Args::WORDS == 21 + 2 * Port::COUNT);
 
 pub(super) fn constants(plan: &Plan, spec: &Spec) -> String {
-    let Plan { chunk, tile, joins_rows, tensor_keys, tile_keys, .. } = *plan;
+    let Plan { chunk, tile, tensor_keys, tile_keys, .. } = *plan;
+    let joins_rows = plan.sweeps.last().is_some_and(|sweep| sweep.joins > 0);
     let size = |extent| if let Extent::Fixed(size) = extent { Some(size as u64) } else { None };
     let stored = spec.signature.recipe.tile();
     let (tile, stored_tile) = (extents(tile), extents([stored.rows, stored.columns].map(size)));
     let (tensor_keys, tile_keys, joins_rows) = (keys(tensor_keys), keys(tile_keys), u8::from(joins_rows));
     let writes_parts = u8::from(spec.signature.operation == Operation::Quantize);
     let arrays = table(Port::all().map(|port| (array(plan, spec, port), port.to_string())));
-    let passes =
-        table(PASSES.map(|pass| (footprint(plan.footprint(pass)), format!("{pass:?}").to_lowercase())));
+    let passes = table(PASSES.map(|pass| {
+        (footprint(plan.sweep(pass).map(|sweep| &sweep.footprint)), format!("{pass:?}").to_lowercase())
+    }));
     let symbols = symbols(plan);
     format!(
         "// The neighbouring elements of a row that a thread takes at once.\n\
@@ -64,7 +66,7 @@ fn array(plan: &Plan, spec: &Spec, port: Port) -> String {
         Level::Tensor | Level::Constant => "PER_TENSOR",
     };
     let bits = if spec.ports().contains(&port) { spec.entry_bits(port) } else { 0 };
-    format!("{level}, {bits}, {}", u8::from(plan.entry_bits[port.index()] != 0))
+    format!("{level}, {bits}, {}", u8::from(plan.demands[port.index()].alignment > 1))
 }
 
 fn footprint(footprint: Option<&Footprint>) -> String {
@@ -74,7 +76,7 @@ fn footprint(footprint: Option<&Footprint>) -> String {
     let (rule, across, most) = match across {
         Across::Fixed(across) => ("FIXED", across, 0),
         Across::AtLeast(least) => ("AT_LEAST", least, 0),
-        Across::Row { warp, most } => ("WHOLE_ROW", warp, most),
+        Across::Row { warp, most, .. } => ("WHOLE_ROW", warp, most),
     };
     let (walks_down, band) = (u8::from(walk == Walk::Down), band.unwrap_or(0));
     let (strip_threads, strip_columns) = strip.map_or((0, 0), |strip| (strip.threads, strip.columns));
@@ -94,5 +96,5 @@ fn symbols(plan: &Plan) -> String {
     };
     let pair =
         |pass| [Access::Aligned, Access::Any].map(|access| symbol(Entry::Pass(pass, access))).join(" ");
-    [symbol(Entry::Clear)].into_iter().chain(PASSES.map(pair)).map(|line| format!("    {line}\n")).collect()
+    [symbol(Entry::Setup)].into_iter().chain(PASSES.map(pair)).map(|line| format!("    {line}\n")).collect()
 }

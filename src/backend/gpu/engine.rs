@@ -1,10 +1,10 @@
 //! Runs a GPU kernel on the host's buffers, by copying them to the device and back.
 
-use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::internal::Port;
 
 use super::Module;
 use crate::Result;
-use crate::backend::{Engine, Job, Survey};
+use crate::backend::{Engine, Groups, Job, Survey};
 use crate::schedule::gpu::{Array, Call, Plan, key_of, slot_of};
 
 pub(crate) struct GpuEngine {
@@ -62,28 +62,34 @@ struct Staged<'a> {
     call: Call,
     buffers: Vec<Buffer<'a>>,
     workspace: Buffer<'a>,
+    _group_ends: Buffer<'a>,
 }
 
 impl GpuEngine {
     fn stage(&self, job: &Job) -> Result<Staged<'_>> {
         let (rows, columns) = (job.layout.rows() as u64, job.layout.columns() as u64);
-        let workspace = Buffer::new(&*self.module, self.plan.workspace_bytes(rows, columns) as usize)?;
         let (row_origin, column_origin) = job.origin;
         let mut call = Call { rows, columns, seed: job.seed, row_origin, column_origin, ..Call::default() };
-        call.workspace = workspace.address;
+        let ends: &[u8] =
+            if let Some(Groups::Ends(ends)) = job.groups { bytemuck::cast_slice(ends) } else { &[] };
+        let group_ends = Buffer::new(&*self.module, ends.len())?;
+        group_ends.write(0, ends)?;
+        call.groups = job.groups.map_or(1, |groups| groups.grouping().count as u64);
+        let workspace = Buffer::new(&*self.module, self.plan.workspace_bytes(&call) as usize)?;
+        (call.workspace, call.group_ends) = (workspace.address, group_ends.address);
         let mut buffers = Vec::new();
         for port in Port::all() {
             let (read, written, stride) =
                 (job.reads[port.index()], &*job.writes[port.index()], job.strides[port.index()]);
             let buffer = Buffer::new(&*self.module, read.len().max(written.len()))?;
             // What lies between and after an output's rows must come back as it was.
-            let row_bytes = (columns * u64::from(self.plan.entry_bits[port.index()])).div_ceil(8);
-            let has_gaps = port.level() == Level::Element && rows * row_bytes < written.len() as u64;
+            let row_bytes = (columns * u64::from(self.plan.demands[port.index()].element_bits)).div_ceil(8);
+            let has_gaps = row_bytes > 0 && rows * row_bytes < written.len() as u64;
             buffer.write(0, if has_gaps { written } else { read })?;
             call.arrays[port.index()] = Array { address: buffer.address, stride: stride as u64 };
             buffers.push(buffer);
         }
-        Ok(Staged { call, buffers, workspace })
+        Ok(Staged { call, buffers, workspace, _group_ends: group_ends })
     }
 
     fn slots(&self, survey: &Survey) -> Vec<u64> {
@@ -95,7 +101,7 @@ impl Engine for GpuEngine {
     fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
         let (staged, mut slots) = (self.stage(&job)?, self.slots(survey));
         staged.workspace.write(0, bytemuck::cast_slice(&slots))?;
-        if let Some(launch) = self.plan.survey(&staged.call)? {
+        for launch in self.plan.survey_launches(&staged.call)? {
             // SAFETY: the launch is the plan's, and its buffers outlive the download, which waits for it.
             unsafe { self.module.launch(&launch, 0)? };
         }

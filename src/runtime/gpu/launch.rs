@@ -163,8 +163,8 @@ impl<'a> DeviceCall<'a> {
 
     /// As [`Kernel::workspace_bytes`].
     pub fn workspace_bytes(&self, shape: &[usize]) -> Result<usize> {
-        let Call { rows, columns, .. } = self.new_call(&self.layout(shape)?)?;
-        let bytes = self.kernel.launcher()?.plan.workspace_bytes(rows, columns);
+        let call = self.new_call(&self.layout(shape)?)?;
+        let bytes = self.kernel.launcher()?.plan.workspace_bytes(&call);
         bytes.try_into().map_err(|_| Error::TooLarge(shape.to_vec()))
     }
 
@@ -235,7 +235,7 @@ impl<'a> DeviceCall<'a> {
         if rows * columns > MAX_ELEMENTS {
             return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
         }
-        Ok(Call { rows, columns, ..Call::default() })
+        Ok(Call { rows, columns, groups: 1, ..Call::default() })
     }
 
     /// All but the wide tensors.
@@ -285,7 +285,7 @@ impl<'a> DeviceCall<'a> {
             let zero = |at: usize| unsafe { module.zero(call.arrays[at].address, bytes[at], stream.0) };
             return written.try_for_each(|port| zero(port.index()));
         }
-        let needed = plan.workspace_bytes(call.rows, call.columns);
+        let needed = plan.workspace_bytes(&call);
         if needed > 0 {
             let DeviceBuffer { address, bytes } = workspace;
             if (bytes as u64) < needed {

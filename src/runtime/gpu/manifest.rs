@@ -15,7 +15,7 @@ use crate::schedule::gpu::{Entry, Plan};
 use crate::{Chip, Error, Recipe, Result};
 
 /// The words of [`Args`](crate::schedule::gpu::Args) before those of its arrays.
-const SCALARS: [&str; 16] = [
+const SCALARS: [&str; 21] = [
     "across",
     "across_bits",
     "unit_rows",
@@ -26,12 +26,17 @@ const SCALARS: [&str; 16] = [
     "column_leap",
     "last_row",
     "last_column",
+    "tile_slots",
+    "group_table",
+    "row_sums",
     "rows",
     "columns",
     "seed",
     "row_origin",
     "column_origin",
     "workspace",
+    "groups",
+    "group_ends",
 ];
 const _: () = assert!(SCALARS.len() + 2 * Port::COUNT == crate::schedule::gpu::Args::WORDS);
 

@@ -5,7 +5,7 @@ use narrowcast_ir::internal::{Port, Reduction};
 
 use crate::Chip;
 use crate::backend::Spec;
-use crate::schedule::gpu::{Across, Footprint, Pass, Plan};
+use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep};
 
 /// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's elements.
 const MAX_COUNT: u64 = 1024;
@@ -16,24 +16,24 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
     require(is_count(plan.chunk), "an impossible chunk")?;
     require(!plan.tile.contains(&Some(0)), "an empty tile")?;
 
-    let fits = |(port, &bits): (Port, &u32)| {
+    let fits = |(port, &Demand { element_bits: bits, .. }): (Port, &Demand)| {
         bits == 0 || (spec.ports().contains(&port) && bits == spec.entry_bits(port))
     };
-    let has_all = plan.entry_bits.len() == Port::COUNT;
-    require(has_all && Port::all().zip(&plan.entry_bits).all(fits), "arrays that the operation has not")?;
+    let has_all = plan.demands.len() == Port::COUNT;
+    require(has_all && Port::all().zip(&plan.demands).all(fits), "arrays that the operation has not")?;
     let keys = plan.tensor_keys.count.max(plan.tile_keys.count);
-    require(usize::from(keys) <= Reduction::ALL.len(), "too many reductions")?;
+    require(usize::from(keys) <= 2 * Reduction::ALL.len(), "too many reductions")?;
 
-    let count = |wanted| plan.passes.iter().filter(|(pass, _)| *pass == wanted).count();
-    require(plan.passes.iter().all(|&(pass, _)| count(pass) == 1), "a pass twice")?;
-    let holds_any_shape = |(pass, footprint): &(Pass, Footprint)| {
+    let count = |wanted| plan.sweeps.iter().filter(|sweep| sweep.pass == wanted).count();
+    require(plan.sweeps.iter().all(|sweep| count(sweep.pass) == 1), "a pass twice")?;
+    let holds_any_shape = |Sweep { pass, footprint, .. }: &Sweep| {
         *pass == Pass::Held && !matches!(footprint.across, Across::Row { .. })
     };
     let streams = count(Pass::Streamed) == 1 && (plan.tile_keys.count == 0 || count(Pass::Gather) == 1);
-    let surveys = (plan.tensor_keys.count > 0) == (count(Pass::Survey) == 1);
-    require(surveys && (streams || plan.passes.iter().any(holds_any_shape)), "a pass missing")?;
+    let surveys = plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Survey) == 1);
+    require(surveys && (streams || plan.sweeps.iter().any(holds_any_shape)), "a pass missing")?;
     require(
-        plan.passes.iter().all(|(pass, footprint)| is_sane(*pass, footprint, chip)),
+        plan.sweeps.iter().all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
         "an impossible block",
     )
 }
@@ -47,7 +47,7 @@ fn is_sane(pass: Pass, footprint: &Footprint, chip: Chip) -> bool {
     let is_across_sane = match across {
         Across::Fixed(across) => is_count(across),
         Across::AtLeast(least) => (1..=threads).contains(&least),
-        Across::Row { warp, most } => {
+        Across::Row { warp, most, .. } => {
             pass == Pass::Held && warp == chip.capabilities().warp && is_count(most)
         }
     };

@@ -14,18 +14,44 @@ const STRIP_THREADS: u64 = 16;
 const FEW_CHUNKS: u64 = 4;
 const MANY_CHUNKS: u64 = 8;
 
+/// In a square, a thread takes so many chunks of so many elements, which it can turn over by itself.
+pub(super) const SQUARE_CHUNK: u64 = 8;
+const SQUARE_THREADS: u64 = 16;
+const SQUARE: Footprint = Footprint {
+    walk: Walk::Down,
+    chunks: SQUARE_CHUNK,
+    threads: SQUARE_THREADS * SQUARE_THREADS,
+    across: Across::Fixed(SQUARE_THREADS),
+    band: None,
+    strip: None,
+};
+/// They share a row's running sums out.
+const SUMMING_THREADS: u64 = 32;
+
 /// More work on tiles in one thread would spill registers, and take long to compile.
 const MAX_TILE_OPERATIONS: u64 = 512;
 
 /// The threads that combine their keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Team {
-    /// A thread's chunks lie in different tiles, each shared with this many neighbours in its warp.
+    /// A thread's chunks lie in several tiles, each shared with this many neighbours in its warp.
     Apart { across: u64 },
     /// A thread's chunks lie in the same tiles, shared with a rectangle of threads. `None` is the block's width.
     Together { across: Option<u64>, down: u64 },
     /// The whole block.
     Block,
+}
+
+impl Team {
+    /// For a tile whose sides divide a square's.
+    pub fn in_square(tile: [Option<u64>; 2]) -> Self {
+        let [height, width] = tile.map(|side| side.unwrap_or(1));
+        let across = width.div_ceil(SQUARE_CHUNK);
+        match height / SQUARE_CHUNK {
+            0 => Self::Apart { across },
+            down => Self::Together { across: Some(across), down },
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +68,8 @@ pub(super) struct Geometry {
     pub width: Option<u64>,
     pub chunk: u64,
     pub warp: u64,
+    /// So many neighbours in a warp must take the chunks of one run, to rotate it.
+    pub run_threads: u64,
     pub joins_rows: bool,
     /// The lane operations for each tile.
     pub tile_operations: u64,
@@ -58,21 +86,37 @@ fn even_share(count: u64, most: u64) -> u64 {
 }
 
 impl Geometry {
-    /// Every pass that some shape needs.
-    pub fn arrangements(self, reduces_tensor: bool, reduces_tiles: bool) -> Vec<Arrangement> {
-        let footprint = Footprint { threads: 2 * THREADS, ..self.along_rows(FEW_CHUNKS, self.warp) };
-        let survey =
-            reduces_tensor.then_some(Arrangement { pass: Pass::Survey, footprint, team: Team::Block });
+    pub fn sums() -> Arrangement {
+        let footprint =
+            Footprint { across: Across::Fixed(SUMMING_THREADS), ..free(Walk::Across, FEW_CHUNKS, 1) };
+        Arrangement { pass: Pass::Sums, footprint, team: Team::Together { across: None, down: 1 } }
+    }
+
+    pub fn survey(self, in_squares: bool) -> Arrangement {
+        let along_rows = Footprint { threads: 2 * THREADS, ..self.along_rows(FEW_CHUNKS, self.warp) };
+        Arrangement {
+            pass: Pass::Survey,
+            footprint: if in_squares { SQUARE } else { along_rows },
+            team: Team::Block,
+        }
+    }
+
+    /// Every other pass that some shape needs.
+    pub fn operation(self, in_squares: bool, reduces_tiles: bool) -> Vec<Arrangement> {
+        if in_squares {
+            let team = Team::in_square([self.height, self.width]);
+            return vec![Arrangement { pass: Pass::Held, footprint: SQUARE, team }];
+        }
         let held = reduces_tiles.then(|| self.held()).flatten();
         let is_always_held = held.is_some() && self.width.is_some();
         let gather = (reduces_tiles && !is_always_held).then(|| self.gather());
-        [survey, held, gather, (!is_always_held).then(|| self.streamed())].into_iter().flatten().collect()
+        [held, gather, (!is_always_held).then(|| self.streamed())].into_iter().flatten().collect()
     }
 
     /// For work that is the same along a row: neighbouring threads take neighbouring chunks, `least_across` or more
     /// at a time.
     fn along_rows(self, chunks: u64, least_across: u64) -> Footprint {
-        let threads = least_across.max(STRIP_THREADS);
+        let threads = least_across.max(STRIP_THREADS).max(self.run_threads);
         let strip = Some(Strip { threads, columns: threads * chunks * self.chunk });
         Footprint { strip, ..free(Walk::Across, chunks, threads) }
     }
@@ -93,7 +137,11 @@ impl Geometry {
     fn held(self) -> Option<Arrangement> {
         let (footprint, team) = match (self.height?, self.width) {
             (1, None) => {
-                let across = Across::Row { warp: self.warp, most: MOST_THREADS };
+                let across = Across::Row {
+                    warp: self.warp,
+                    least: self.run_threads.max(MIN_ACROSS),
+                    most: MOST_THREADS,
+                };
                 (
                     Footprint { across, ..free(Walk::Across, MANY_CHUNKS, 1) },
                     Team::Together { across: None, down: 1 },
@@ -109,7 +157,9 @@ impl Geometry {
                 }
             }
         };
-        Some(Arrangement { pass: Pass::Held, footprint, team })
+        let keeps_runs =
+            footprint.strip.is_none_or(|strip| strip.columns.is_multiple_of(self.run_threads * self.chunk));
+        (keeps_runs || self.run_threads == 1).then_some(Arrangement { pass: Pass::Held, footprint, team })
     }
 
     fn held_rows(self, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
@@ -122,7 +172,7 @@ impl Geometry {
             ));
         }
         let each = if chunks <= FEW_CHUNKS * THREADS { FEW_CHUNKS } else { MANY_CHUNKS };
-        let threads = chunks.div_ceil(each).next_power_of_two();
+        let threads = chunks.div_ceil(each).next_power_of_two().max(self.run_threads);
         let strip = Some(Strip { threads, columns });
         let footprint = Footprint { strip, ..free(Walk::Across, chunks.div_ceil(threads), threads) };
         (threads <= MOST_THREADS).then_some((footprint, Team::Together { across: Some(threads), down: 1 }))
@@ -131,8 +181,8 @@ impl Geometry {
     fn held_band(self, height: u64, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
         let (down, team_across) =
             (height.div_ceil(MANY_CHUNKS).next_power_of_two(), chunks.next_power_of_two());
-        let across =
-            team_across.max(THREADS / down).max(if down <= 16 { STRIP_THREADS } else { STRIP_THREADS / 2 });
+        let least = if down <= 16 { STRIP_THREADS } else { STRIP_THREADS / 2 };
+        let across = team_across.max(THREADS / down).max(least).max(self.run_threads);
         let footprint = Footprint {
             walk: Walk::Down,
             chunks: height.div_ceil(down),
@@ -154,7 +204,7 @@ impl Geometry {
     fn streamed(self) -> Arrangement {
         let alone = Team::Together { across: Some(1), down: 1 };
         let (footprint, team) = match self.run_of_rows() {
-            Some(rows) => (free(Walk::Down, rows, 1), alone),
+            Some(rows) => (free(Walk::Down, rows, self.run_threads), alone),
             None if self.width.is_none() => (self.along_rows(FEW_CHUNKS, 1), alone),
             None => (self.along_rows(self.affordable(FEW_CHUNKS, 1), 1), Team::Apart { across: 1 }),
         };
@@ -178,8 +228,12 @@ impl Geometry {
                     down: self.height.map_or(DOWN, |height| even_share(height / rows, DOWN)),
                 },
             ),
-            (None, None) => (free(Walk::Across, FEW_CHUNKS, 1), Team::Together { across, down: 1 }),
-            (None, Some(across)) => (free(Walk::Across, FEW_CHUNKS, across), Team::Apart { across }),
+            (None, None) => {
+                (free(Walk::Across, FEW_CHUNKS, self.run_threads), Team::Together { across, down: 1 })
+            }
+            (None, Some(across)) => {
+                (free(Walk::Across, FEW_CHUNKS, across.max(self.run_threads)), Team::Apart { across })
+            }
         };
         Arrangement { pass: Pass::Gather, footprint, team }
     }

@@ -7,6 +7,7 @@ const MAX_LOOPING_BLOCKS: u64 = 2048;
 /// CUDA's limit on a grid's second and third dimensions.
 const MAX_GRID_HEIGHT: u64 = 65535;
 /// Fewer threads side by side would read less than two sectors of memory at a time.
+#[cfg(feature = "mlir")]
 pub(super) const MIN_ACROSS: u64 = 4;
 
 /// Where a thread's chunks lie.
@@ -26,11 +27,24 @@ pub(crate) enum Across {
     Fixed(u64),
     /// The power of two that wastes least on the tensor's shape.
     AtLeast(u64),
-    /// As many as hold a whole row: a power of two, or else whole warps.
+    /// As many as hold a whole row: a power of two, or else whole warps. No fewer than `least`, unless the row has
+    /// fewer chunks.
     Row {
         warp: u64,
+        least: u64,
         most: u64,
     },
+}
+
+/// How many units a block takes along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Takes {
+    One,
+    /// So many in turn that the grid has about [`MAX_LOOPING_BLOCKS`].
+    Several,
+    /// Only along a row.
+    All,
 }
 
 /// A block takes a rectangle of the tensor, called a *unit*.
@@ -76,8 +90,8 @@ pub(crate) struct Grid {
 }
 
 /// The threads that hold a row of so many chunks, `each` to a thread.
-fn threads_for_row(chunks: u64, each: u64, warp: u64) -> u64 {
-    let least = chunks.div_ceil(each).max(chunks.min(MIN_ACROSS));
+fn threads_for_row(chunks: u64, each: u64, warp: u64, least: u64) -> u64 {
+    let least = chunks.div_ceil(each).max(chunks.min(least));
     if least <= warp { least.next_power_of_two() } else { least.next_multiple_of(warp) }
 }
 
@@ -96,16 +110,20 @@ impl Footprint {
     pub(super) fn cover(
         &self,
         shape: [u64; 2],
+        groups: u64,
         chunk: u64,
-        loops: [bool; 2],
+        takes: [Takes; 2],
     ) -> Option<(Grid, [u32; 3], u32)> {
         let units_for = |across: u64| {
             let unit = self.unit(across, chunk);
-            [0, 1].map(|axis| shape[axis].div_ceil(unit[axis]))
+            // Each group starts a row of units.
+            [shape[0].div_ceil(unit[0]) + groups - 1, shape[1].div_ceil(unit[1])]
         };
         let across = match self.across {
             Across::Fixed(across) => across,
-            Across::Row { warp, .. } => threads_for_row(shape[1].div_ceil(chunk), self.chunks, warp),
+            Across::Row { warp, least, .. } => {
+                threads_for_row(shape[1].div_ceil(chunk), self.chunks, warp, least)
+            }
             Across::AtLeast(least) => (least.ilog2()..=self.threads.ilog2())
                 .rev()
                 .map(|bits| 1 << bits)
@@ -117,10 +135,13 @@ impl Footprint {
         };
         let ([unit_rows, unit_columns], [mut rows, mut columns]) =
             (self.unit(across, chunk), units_for(across));
-        if loops[1] {
-            columns = columns.min(MAX_LOOPING_BLOCKS.div_ceil(if loops[0] { 1 } else { rows }));
-        }
-        if loops[0] {
+        let loops_down = takes[0] == Takes::Several;
+        columns = match takes[1] {
+            Takes::One => columns,
+            Takes::Several => columns.min(MAX_LOOPING_BLOCKS.div_ceil(if loops_down { 1 } else { rows })),
+            Takes::All => 1,
+        };
+        if loops_down {
             rows = rows.min(MAX_LOOPING_BLOCKS.div_ceil(columns));
         }
         // HIP counts a grid's width in threads, and in 32 bits. The third dimension takes what the first or the

@@ -1,99 +1,215 @@
-//! A lane program, divided into the work of the tensor, the tiles and the chunks.
+//! A kernel's steps, the passes that run them, and the plan that says so to a host.
 
-use narrowcast_ir::internal::lane::{Fold, Op, Program, Tier};
-use narrowcast_ir::internal::{Level, Port, Store, Value};
-use narrowcast_ir::{Extent, Tile};
+use narrowcast_ir::internal::lane::{Op, Program};
+use narrowcast_ir::internal::{Axis, Level, Port, Signature, Step};
+use narrowcast_ir::{Extent, Per};
 
-use super::arrangement::{Arrangement, Geometry};
-use super::{Keys, Plan};
-use crate::schedule::{Stage, frontier};
+use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK};
+use super::work::{Work, loads};
+use super::{Demand, Keys, Pass, Plan, Sweep, Takes, Tiled, alignment};
+use crate::layout::Placement;
+use crate::{Result, ScaleLayout};
 
-/// Longer work on elements is not unrolled: it hides the memory's latency anyway, and would take long to compile.
-const MAX_UNROLLED_OPERATIONS: usize = 256;
+/// One of the operation's arrays.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operand {
+    pub port: Port,
+    pub placement: Placement,
+    pub is_written: bool,
+}
+
+/// What is to be scheduled.
+pub(crate) struct Request<'a> {
+    pub signature: &'a Signature,
+    pub operands: Vec<Operand>,
+    pub is_grouped: bool,
+    /// Whether blocks take squares, which they can turn over.
+    pub has_squares: bool,
+    pub warp: u64,
+    pub program_of: &'a dyn Fn(Step) -> Result<Program>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Schedule {
-    pub program: Program,
-    pub tensor: Stage,
-    /// It hands down what the hot tier needs.
-    pub tile: Stage,
-    /// Runs on all of a thread's chunks while they are in registers.
-    pub hot: Option<Tier>,
-    /// Runs in a loop that reads each chunk again, for those that the hot tier left.
-    pub cold: Option<Tier>,
-    /// The ports that have an entry for each element and are read, with their loads.
-    pub element_loads: Vec<(Port, Value)>,
+    pub operands: Vec<Operand>,
+    /// The terms of each sum over a row.
+    pub terms: Vec<Work>,
+    pub prepare: Option<Work>,
+    pub outputs: Vec<Tiled>,
+    pub observed: Option<Tiled>,
+    pub has_squares: bool,
+    /// After a group's first row, the groups' table has the sum of `ceil(rows * ratio)` over the groups before it.
+    pub ratios: Vec<(usize, usize)>,
     pub arrangements: Vec<Arrangement>,
     pub plan: Plan,
 }
 
 impl Schedule {
-    pub fn new(mut program: Program, tile: Tile, warp: u64, entry_bits: impl Fn(Port) -> u32) -> Self {
-        let mut tiers = program.tiers();
-        let results = |tier: &Tier| -> Vec<Value> {
-            let troubles =
-                tier.troubles.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
-            tier.stores.iter().map(|store| store.value).chain(troubles).collect()
-        };
-        let work = program.reachable(results(&tiers[0]), |_, inst| {
-            if inst.level == Level::Element { &inst.args[..] } else { &[] }
-        });
-        let hot = (work.len() <= MAX_UNROLLED_OPERATIONS).then(|| tiers.remove(0));
-        let handed_down = frontier(&program, hot.iter().flat_map(results).collect(), Level::Tile, |_| true);
-        let (tensor, tile_stage) =
-            (Stage::new(&program, Level::Tensor, Vec::new()), Stage::new(&program, Level::Tile, handed_down));
+    pub fn new(request: Request) -> Result<Self> {
+        let Request { signature, operands, is_grouped, has_squares, warp, program_of } = request;
+        let (mut terms, mut prepare, mut outputs, mut observed) = (Vec::new(), None, Vec::new(), None);
+        let mut tensor_keys = Keys::default();
+        for step in signature.steps() {
+            match step {
+                Step::RowTerm(_) => terms.push(Work::new(program_of(step)?)),
+                Step::Prepare => prepare = Some(Work::new(program_of(step)?)),
+                Step::Rotate(_) | Step::Trial(..) => {}
+                Step::Main(_) | Step::Observe => {
+                    let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
+                    let own = tiled.keys(&tiled.tensor);
+                    tensor_keys.count += own.count;
+                    tensor_keys.is_ordered |= own.is_ordered;
+                    if step == Step::Observe { observed = Some(tiled) } else { outputs.push(tiled) }
+                }
+            }
+        }
 
-        let loads = program.values().filter_map(|value| match program[value].op {
-            Op::Load(port, level, _) => Some((Store { port, level, value }, true)),
-            _ => None,
-        });
-        let accesses: Vec<_> = loads.chain(program.stores.iter().map(|&store| (store, false))).collect();
-        let bits =
-            |port| if accesses.iter().any(|(access, _)| access.port == port) { entry_bits(port) } else { 0 };
-        let element_loads = accesses
+        let before_x = || terms.iter().chain(&prepare).map(|work| &work.program);
+        let programs = || before_x().chain(outputs.iter().chain(&observed).map(|tiled| &tiled.program));
+        let accessed: Vec<Operand> = operands
             .iter()
-            .filter(|(access, is_load)| *is_load && access.level == Level::Element)
-            .map(|(access, _)| (access.port, access.value));
+            .copied()
+            .filter(|own| own.is_written || programs().any(|program| reads(program, own.port)))
+            .collect();
+        let first: &Tiled = &outputs[0];
+        let [height, width] = first.size;
+        let run = signature.rotation(Axis::Rows).map_or(1, |rotation| rotation.size as u64);
+        let chunk = if has_squares || run > 1 || !first.trials.is_empty() {
+            SQUARE_CHUNK
+        } else {
+            chunk_length(&accessed, width)
+        };
 
-        let has_tiles = !tile_stage.reductions.is_empty()
-            || accesses.iter().any(|(access, _)| access.level == Level::Tile);
-        let size = |extent| if let Extent::Fixed(size) = extent { Some(size as u64) } else { None };
-        let [height, width] = if has_tiles { [size(tile.rows), size(tile.columns)] } else { [Some(1); 2] };
-        let element_bits = Port::all().filter(|port| port.level() == Level::Element).map(bits);
-        let chunk = chunk_length(element_bits.collect(), width);
-        let (tensor_keys, tile_keys) = (keys(&program, &tensor), keys(&program, &tile_stage));
-        let uses_coordinates = program.values().any(|value| matches!(program[value].op, Op::Coordinate(_)));
-        let joins_rows = height == Some(1) && !uses_coordinates;
-        // Finding a tile takes a few more.
-        let of_tiles = program.values().filter(|&value| program[value].level == Level::Tile).count() as u64;
-        let tile_operations = if has_tiles { of_tiles + 8 } else { 0 };
-        let arrangements = Geometry { height, width, chunk, warp, joins_rows, tile_operations }
-            .arrangements(tensor_keys.count > 0, tile_keys.count > 0);
+        // Rows differ in more than their elements if a result depends on a row's number, sum or columns.
+        let is_in_order = |own: &Operand| {
+            own.placement.per != Per::Column && own.placement.scale_layout == ScaleLayout::RowMajor
+        };
+        let sees_rows = is_grouped
+            || !terms.is_empty()
+            || before_x().any(|program| reads(program, Port::RowLength))
+            || !accessed.iter().filter(|own| is_source(own.port, before_x())).all(is_in_order);
+        let uses_coordinates =
+            first.program.values().any(|value| matches!(first.program[value].op, Op::Coordinate(_)));
+        let joins_rows = height == Some(1)
+            && !(sees_rows || has_squares || uses_coordinates)
+            && accessed.iter().all(is_in_order);
+
+        let tile_keys = first.keys(&first.tile);
+        let (run_threads, tile_operations) = (run.div_ceil(chunk), first.tile_operations());
+        let geometry = Geometry { height, width, chunk, warp, run_threads, joins_rows, tile_operations };
+        let turns = has_squares && outputs.iter().any(|tiled| tiled.rotation.is_some());
+        let surveys = outputs.iter().any(|tiled| !tiled.tensor.reductions.is_empty());
+        let mut arrangements = Vec::from_iter((!terms.is_empty()).then(Geometry::sums));
+        arrangements.extend(surveys.then(|| geometry.survey(turns)));
+        arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0));
+
+        let sweep = |&Arrangement { pass, footprint, .. }: &Arrangement| {
+            let along = |is_one_tile| if is_one_tile { Takes::Several } else { Takes::One };
+            let takes = match pass {
+                Pass::Sums => [Takes::One, Takes::All],
+                Pass::Survey => [along(!is_grouped), Takes::Several],
+                Pass::Gather => [along(height.is_none() && !is_grouped), along(width.is_none())],
+                Pass::Held | Pass::Streamed => [Takes::One; 2],
+            };
+            let joins = match (pass, width) {
+                (Pass::Survey, _) if !sees_rows && !turns => run,
+                (Pass::Gather | Pass::Held | Pass::Streamed, Some(width)) if joins_rows => {
+                    common_multiple(width, run)
+                }
+                _ => 0,
+            };
+            Sweep { pass, footprint, takes, joins }
+        };
+        let demand = |port| {
+            let own = accessed.iter().find(|own| own.port == port);
+            Demand {
+                element_bits: own
+                    .filter(|own| own.placement.follows_rows())
+                    .map_or(0, |own| own.placement.entry_bits),
+                alignment: own.map_or(1, |own| wanted_alignment(own.placement, chunk, is_grouped)),
+                is_source: is_source(port, before_x()),
+            }
+        };
+        let ratios = if is_grouped { ratios(&operands, height) } else { Vec::new() };
+        let is_transposed = outputs.iter().any(|tiled| tiled.axis == Axis::Transposed);
         let plan = Plan {
             chunk,
-            tile: [height, width],
-            joins_rows,
-            entry_bits: Port::all().map(bits).collect(),
+            tile: first.size,
+            demands: Port::all().map(demand).collect(),
+            aligned_rows: if is_transposed && !is_grouped { chunk } else { 1 },
+            unpadded: unpadded(&operands),
             tensor_keys,
             tile_keys,
-            passes: arrangements
-                .iter()
-                .map(|arrangement| (arrangement.pass, arrangement.footprint))
-                .collect(),
+            row_sums: terms.len() as u8,
+            group_words: if is_grouped { 1 + ratios.len() as u8 } else { 0 },
+            finishes: observed.is_some(),
+            sweeps: arrangements.iter().map(sweep).collect(),
         };
-        let element_loads = element_loads.collect();
-        Self { program, tensor, tile: tile_stage, hot, cold: tiers.pop(), element_loads, arrangements, plan }
+        Ok(Self { operands, terms, prepare, outputs, observed, has_squares, ratios, arrangements, plan })
+    }
+
+    pub fn placement(&self, port: Port) -> Placement {
+        self.operands.iter().find(|own| own.port == port).expect("a step's port is the operation's").placement
     }
 }
 
-/// Eight elements fill whole bytes under any packing. Four are better for f32, and for tiles that only they divide.
-fn chunk_length(element_bits: Vec<u32>, tile_width: Option<u64>) -> u64 {
-    let prefers_four =
-        element_bits.contains(&32) || tile_width.is_some_and(|width| width > 4 && width % 8 == 4);
-    if prefers_four && element_bits.iter().all(|bits| bits.is_multiple_of(2)) { 4 } else { 8 }
+fn reads(program: &Program, port: Port) -> bool {
+    [Level::Tensor, Level::Tile, Level::Element]
+        .into_iter()
+        .flat_map(|level| loads(program, level))
+        .any(|(own, _)| own == port)
 }
 
-fn keys(program: &Program, stage: &Stage) -> Keys {
-    let is_ordered = |&reduction: &Value| matches!(program[reduction].op, Op::Reduce(Fold::FirstMax, _));
-    Keys { count: stage.reductions.len() as u8, is_ordered: stage.reductions.iter().any(is_ordered) }
+fn is_source<'a>(port: Port, mut before_x: impl Iterator<Item = &'a Program>) -> bool {
+    port == Port::Input || before_x.any(|program| reads(program, port))
+}
+
+/// Eight elements fill whole bytes under any packing. Four are better for f32, and for tiles that only they divide.
+fn chunk_length(accessed: &[Operand], tile_width: Option<u64>) -> u64 {
+    let mut bits =
+        accessed.iter().filter(|own| own.placement.follows_rows()).map(|own| own.placement.entry_bits);
+    let prefers_four =
+        bits.clone().any(|bits| bits == 32) || tile_width.is_some_and(|width| width > 4 && width % 8 == 4);
+    if prefers_four && bits.all(|bits| bits.is_multiple_of(2)) { 4 } else { 8 }
+}
+
+fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
+    let entries = if placement.per.level() == Level::Element { chunk } else { 1 };
+    // A group's size decides where its transposed rows start, so each access looks for itself.
+    if entries > 1 && placement.is_transposed && is_grouped {
+        return 1;
+    }
+    alignment(entries * u64::from(placement.entry_bits) / 8)
+}
+
+/// The least multiple of a number that a power of two divides.
+fn common_multiple(number: u64, power: u64) -> u64 {
+    number * (power >> number.trailing_zeros().min(power.ilog2()))
+}
+
+/// Those by which the arrays grow with a group's rows, and the slots of tiles of this height.
+fn ratios(operands: &[Operand], height: Option<u64>) -> Vec<(usize, usize)> {
+    let of_arrays = operands.iter().filter_map(|own| own.placement.ratio());
+    let mut ratios: Vec<_> = of_arrays.chain(height.map(|height| (1, height as usize))).collect();
+    ratios.retain(|&ratio| ratio != (1, 1));
+    ratios.sort();
+    ratios.dedup();
+    ratios
+}
+
+/// See [`Plan::unpadded`].
+fn unpadded(operands: &[Operand]) -> [u64; 2] {
+    let mut multiples = [1; 2];
+    for Operand { placement, .. } in operands.iter().filter(|own| own.is_written) {
+        let sides = [placement.tile.rows, placement.tile.columns];
+        for (axis, padding) in
+            placement.order().padding.into_iter().enumerate().filter(|&(_, padding)| padding > 1)
+        {
+            let own = if let Extent::Fixed(side) = sides[axis] { side as u64 * padding as u64 } else { 0 };
+            // Two outputs have tiles whose sides are powers of two, or both none.
+            let multiple = &mut multiples[axis ^ usize::from(placement.is_transposed)];
+            *multiple = if own == 0 { 0 } else { own.max(*multiple) };
+        }
+    }
+    multiples
 }

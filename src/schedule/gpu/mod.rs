@@ -9,12 +9,21 @@ mod footprint;
 #[cfg(feature = "mlir")]
 mod kernel;
 mod plan;
+#[cfg(feature = "mlir")]
+mod tiled;
+#[cfg(feature = "mlir")]
+mod work;
 
 #[cfg(feature = "mlir")]
 pub(crate) use arrangement::{Arrangement, Team};
-#[cfg(feature = "aot")]
+#[cfg(any(feature = "aot", feature = "mlir"))]
 pub(crate) use footprint::Walk;
-pub(crate) use footprint::{Across, Footprint};
+pub(crate) use footprint::{Across, Footprint, Takes};
 #[cfg(feature = "mlir")]
-pub(crate) use kernel::Schedule;
+pub(crate) use kernel::{Operand, Request, Schedule};
 pub(crate) use plan::*;
+#[cfg(feature = "mlir")]
+pub(crate) use {
+    tiled::Tiled,
+    work::{MAX_UNROLLED_OPERATIONS, Tiers, Work, loads},
+};

@@ -3,15 +3,18 @@
 //! A plan is stored in the kernel's manifest, so its fields, the rules here and [`Args`] are a versioned format.
 //! `src/aot/launcher/launcher.c` follows these rules and those of [`Footprint`] in C: change them together.
 
-use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::internal::Port;
 use serde::{Deserialize, Serialize};
 
-use super::footprint::{Footprint, Grid};
+use super::footprint::{Footprint, Grid, Takes};
 use crate::{Error, Result};
 
 /// The bytes of the workspace that one reduction's key takes.
 pub(crate) const SLOT_BYTES: u64 = 8;
-pub(crate) const CLEARING_THREADS: u64 = 256;
+pub(crate) const SETUP_THREADS: u64 = 256;
+const MAX_SETUP_BLOCKS: u64 = 2048;
+/// The setup has a thread for so many of the tensor's elements, if it zeroes padding.
+const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
 /// A slot has 32 bits for an element's position, which counts from 1 and runs on to the end of a chunk.
 const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
 
@@ -19,6 +22,8 @@ const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Pass {
+    /// Sums each row into the workspace.
+    Sums,
     /// Reduces the tensor into the workspace.
     Survey,
     /// Reduces each tile into the workspace.
@@ -40,15 +45,17 @@ pub(crate) enum Access {
 /// A function of the GPU module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Entry {
-    /// Zeroes `columns` slots from `workspace` on.
-    Clear,
+    /// Zeroes the slots, the outputs' padding and the room that groups leave over, and writes the groups' table.
+    Setup,
     Pass(Pass, Access),
+    /// Stores the outputs that follow from what the operation has observed. It has one thread for each group.
+    Finish,
 }
 
 impl Entry {
     pub fn symbol(self) -> String {
         match self {
-            Self::Clear => "narrowcast_clear".to_owned(),
+            Self::Setup | Self::Finish => format!("narrowcast_{self:?}").to_ascii_lowercase(),
             Self::Pass(pass, access) => format!("narrowcast_{pass:?}_{access:?}").to_ascii_lowercase(),
         }
     }
@@ -58,7 +65,8 @@ impl Entry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 pub(crate) struct Array {
     pub address: u64,
-    /// Bytes from one row to the next.
+    /// Bytes from one row to the next; 0 for an array per column or tensor. The code works out its own for a
+    /// transposed array and for scales in a layout, so these may have 0 too.
     pub stride: u64,
 }
 
@@ -71,9 +79,26 @@ pub(crate) struct Call {
     pub seed: u64,
     pub row_origin: u64,
     pub column_origin: u64,
-    /// The tensor's slots, and then those of the tiles: a row-major grid for each reduction.
+    /// It starts with the tensor's slots, group by group. The [`Regions`] follow.
     pub workspace: u64,
+    /// At least 1, and more only for a grouped kernel.
+    pub groups: u64,
+    /// The address of a `u32` for each group, aligned to 4 bytes, or 0 for groups of one size. The code takes an end
+    /// to be at least the one before and at most `rows`, and the last to be `rows`.
+    pub group_ends: u64,
     pub arrays: [Array; Port::COUNT],
+}
+
+/// Where the workspace's later parts start.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+pub(crate) struct Regions {
+    /// For each group and reduction, a row-major grid of slots.
+    pub tile_slots: u64,
+    /// [`Plan::group_words`] for each group, and for the end of the last.
+    pub group_table: u64,
+    /// [`Plan::row_sums`] f32s for each row.
+    pub row_sums: u64,
 }
 
 /// Every entry takes these as its parameters, one for each 64-bit word.
@@ -81,6 +106,7 @@ pub(crate) struct Call {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 pub(crate) struct Args {
     pub grid: Grid,
+    pub regions: Regions,
     pub call: Call,
 }
 
@@ -102,7 +128,7 @@ pub(crate) struct Launch {
 }
 
 /// The launches of one call, to be run in order on one stream.
-pub(crate) type Launches = std::iter::Flatten<std::array::IntoIter<Option<Launch>, 4>>;
+pub(crate) type Launches = std::iter::Flatten<std::array::IntoIter<Option<Launch>, 6>>;
 
 /// The reductions of one level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,19 +138,52 @@ pub(crate) struct Keys {
     pub is_ordered: bool,
 }
 
+/// What the code asks of a port's array.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Demand {
+    /// The bits from one entry to the next if the code accesses the array and it has the tensor's shape; else 0.
+    pub element_bits: u32,
+    /// What [`Access::Aligned`] needs its address and stride to be multiples of; 1 if the code does not access it.
+    pub alignment: u64,
+    /// Whether `x` is made from it. [`Pass::Sums`] and [`Pass::Survey`] access no others.
+    pub is_source: bool,
+}
+
+/// How a pass goes over the tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Sweep {
+    pub pass: Pass,
+    pub footprint: Footprint,
+    /// Down the rows, and along them.
+    pub takes: [Takes; 2],
+    /// Contiguous rows whose length is a multiple of this are seen as one long row, which fills blocks however narrow
+    /// the tensor is. With 0 they never are.
+    pub joins: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Plan {
     /// The neighbouring elements of a row that a thread takes at once.
     pub chunk: u64,
-    /// A tile's height and width. `None` is the whole extent.
+    /// The height and width of the first output's tile. `None` is the whole extent.
     pub tile: [Option<u64>; 2],
-    /// Whether the results are the same if rows of whole tiles are seen as one row.
-    pub joins_rows: bool,
-    /// For each port in order, the bits from one entry to the next, or 0 if the kernel does not use it.
-    pub entry_bits: Vec<u32>,
+    /// For each port in order.
+    pub demands: Vec<Demand>,
+    /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of `chunk`.
+    pub aligned_rows: u64,
+    /// No output has bytes that only [`Entry::Setup`] writes if the rows and columns are multiples of these. Nothing is
+    /// a multiple of 0.
+    pub unpadded: [u64; 2],
+    /// Those of all outputs together.
     pub tensor_keys: Keys,
     pub tile_keys: Keys,
-    pub passes: Vec<(Pass, Footprint)>,
+    /// How many sums each row has.
+    pub row_sums: u8,
+    /// The 64-bit words that each group has in the table; 0 unless the kernel is grouped.
+    pub group_words: u8,
+    /// Whether a call ends with [`Entry::Finish`].
+    pub finishes: bool,
+    pub sweeps: Vec<Sweep>,
 }
 
 /// The slot that holds a key of a [`Survey`](crate::backend::Survey), as if from before every element.
@@ -137,129 +196,143 @@ pub(crate) fn key_of(slot: u64) -> u32 {
 }
 
 /// The alignment of the accesses to so many bytes.
+#[cfg(feature = "mlir")]
 pub(crate) fn alignment(bytes: u64) -> u64 {
     1 << bytes.trailing_zeros().min(4)
 }
 
 impl Plan {
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        let clears = self.passes.iter().any(|(pass, _)| matches!(pass, Pass::Survey | Pass::Gather));
-        let variants =
-            |&(pass, _): &(Pass, Footprint)| [Access::Aligned, Access::Any].map(|a| Entry::Pass(pass, a));
-        clears.then_some(Entry::Clear).into_iter().chain(self.passes.iter().flat_map(variants))
+        let has_slots = self.tensor_keys.count > 0 || self.sweep(Pass::Gather).is_some();
+        let sets_up = has_slots || self.group_words > 0 || self.unpadded != [1; 2];
+        let variants = |sweep: &Sweep| [Access::Aligned, Access::Any].map(|a| Entry::Pass(sweep.pass, a));
+        let passes = self.sweeps.iter().flat_map(variants);
+        sets_up
+            .then_some(Entry::Setup)
+            .into_iter()
+            .chain(passes)
+            .chain(self.finishes.then_some(Entry::Finish))
     }
 
-    /// The workspace for a tensor of this shape. It must be aligned to [`SLOT_BYTES`].
-    pub fn workspace_bytes(&self, rows: u64, columns: u64) -> u64 {
-        if rows == 0 || columns == 0 {
+    /// The workspace for a call's shape and number of groups. It must be aligned to [`SLOT_BYTES`].
+    pub fn workspace_bytes(&self, call: &Call) -> u64 {
+        if call.rows == 0 || call.columns == 0 {
             return 0;
         }
-        SLOT_BYTES * (u64::from(self.tensor_keys.count) + self.tile_slots(rows, columns))
+        self.regions(&Call { workspace: 0, ..*call }).row_sums + 4 * u64::from(self.row_sums) * call.rows
     }
 
     /// The whole operation.
     pub fn launches(&self, call: &Call) -> Result<Launches> {
-        let slots = self.workspace_bytes(call.rows, call.columns) / SLOT_BYTES;
-        let [gather, main] = self.after_survey(call)?;
-        Ok([clear(call.workspace, slots), self.survey(call)?, gather, main].into_iter().flatten())
+        let ([sums, survey], [gather, main, finish]) = (self.up_to_survey(call)?, self.after_survey(call)?);
+        Ok([self.setup(call, call.workspace), sums, survey, gather, main, finish].into_iter().flatten())
+    }
+
+    /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys.
+    pub fn survey_launches(&self, call: &Call) -> Result<Launches> {
+        // The call has no outputs to pad.
+        let sources = Call { arrays: std::array::from_fn(|port| self.source(call, port)), ..*call };
+        let setup = self.setup(&sources, self.regions(call).tile_slots).filter(|_| self.group_words > 0);
+        let [sums, survey] = self.up_to_survey(call)?;
+        Ok([setup, sums, survey, None, None, None].into_iter().flatten())
     }
 
     /// The operation on a piece of a tensor, whose slots are already in the workspace.
     pub fn surveyed_launches(&self, call: &Call) -> Result<Launches> {
-        let tiles = call.workspace + SLOT_BYTES * u64::from(self.tensor_keys.count);
-        let [gather, main] = self.after_survey(call)?;
-        Ok([clear(tiles, self.tile_slots(call.rows, call.columns)), None, gather, main].into_iter().flatten())
+        let (setup, sums) = (self.setup(call, self.regions(call).tile_slots), self.launch(Pass::Sums, call)?);
+        let [gather, main, finish] = self.after_survey(call)?;
+        Ok([setup, sums, None, gather, main, finish].into_iter().flatten())
     }
 
-    /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys.
-    pub fn survey(&self, call: &Call) -> Result<Option<Launch>> {
+    pub fn sweep(&self, pass: Pass) -> Option<&Sweep> {
+        self.sweeps.iter().find(|sweep| sweep.pass == pass)
+    }
+
+    fn source(&self, call: &Call, port: usize) -> Array {
+        if self.demands[port].is_source { call.arrays[port] } else { Array::default() }
+    }
+
+    /// It zeroes the slots from `first_slot` on.
+    fn setup(&self, call: &Call, first_slot: u64) -> Option<Launch> {
+        let regions = self.regions(call);
+        let slots = (regions.group_table - first_slot) / SLOT_BYTES;
+        let is_padded =
+            !(call.rows.is_multiple_of(self.unpadded[0]) && call.columns.is_multiple_of(self.unpadded[1]));
+        let threads =
+            slots + if is_padded { call.rows * call.columns / ELEMENTS_PER_SETUP_THREAD } else { 0 };
+        let blocks = threads.div_ceil(SETUP_THREADS).clamp(1, MAX_SETUP_BLOCKS);
+        let grid = Grid { column_leap: blocks * SETUP_THREADS, ..Grid::default() };
+        (slots > 0 || is_padded || self.group_words > 0).then_some(Launch {
+            entry: Entry::Setup,
+            blocks: [blocks as u32, 1, 1],
+            threads: SETUP_THREADS as u32,
+            args: Args { grid, regions, call: Call { workspace: first_slot, ..*call } },
+        })
+    }
+
+    fn up_to_survey(&self, call: &Call) -> Result<[Option<Launch>; 2]> {
         check_order(self.tensor_keys, call.rows, call.columns)?;
-        let mut input = Call { arrays: Default::default(), ..*call };
-        input.arrays[Port::Input.index()] = call.arrays[Port::Input.index()];
-        if self.is_contiguous(call, Port::Input) {
-            (input.rows, input.columns) = (1, call.rows * call.columns);
-        }
-        self.launch(Pass::Survey, &input, [true; 2])
+        Ok([self.launch(Pass::Sums, call)?, self.launch(Pass::Survey, call)?])
     }
 
-    fn after_survey(&self, call: &Call) -> Result<[Option<Launch>; 2]> {
+    fn after_survey(&self, call: &Call) -> Result<[Option<Launch>; 3]> {
         let extent = |axis: usize, length: u64| self.tile[axis].map_or(length, |size| size.min(length));
         check_order(self.tile_keys, extent(0, call.rows), extent(1, call.columns))?;
-        let call = &self.joined(call);
+        let finish = self.finishes.then(|| Launch {
+            entry: Entry::Finish,
+            blocks: [call.groups as u32, 1, 1],
+            threads: 1,
+            args: Args { grid: Grid::default(), regions: self.regions(call), call: *call },
+        });
         if self.is_held(call.columns) {
-            return Ok([None, self.launch(Pass::Held, call, [false; 2])?]);
+            return Ok([None, self.launch(Pass::Held, call)?, finish]);
         }
-        let gather = self.launch(Pass::Gather, call, self.tile.map(|extent| extent.is_none()))?;
-        Ok([gather, self.launch(Pass::Streamed, call, [false; 2])?])
-    }
-
-    pub fn footprint(&self, pass: Pass) -> Option<&Footprint> {
-        self.passes.iter().find(|(own, _)| *own == pass).map(|(_, footprint)| footprint)
+        Ok([self.launch(Pass::Gather, call)?, self.launch(Pass::Streamed, call)?, finish])
     }
 
     fn is_held(&self, columns: u64) -> bool {
-        self.footprint(Pass::Held).is_some_and(|footprint| footprint.holds(columns, self.chunk))
+        self.sweep(Pass::Held).is_some_and(|sweep| sweep.footprint.holds(columns, self.chunk))
     }
 
-    fn tile_slots(&self, rows: u64, columns: u64) -> u64 {
-        if self.is_held(columns) {
-            return 0;
+    fn regions(&self, &Call { rows, columns, groups, workspace, .. }: &Call) -> Regions {
+        // Every group may end in a ragged row of tiles.
+        let down = self.tile[0].map_or(groups, |height| (rows + groups * (height - 1)) / height);
+        let across = self.tile[1].map_or(1, |width| columns.div_ceil(width));
+        let tiles = if self.is_held(columns) { 0 } else { down * across };
+        let tile_slots = workspace + SLOT_BYTES * u64::from(self.tensor_keys.count) * groups;
+        let group_table = tile_slots + SLOT_BYTES * u64::from(self.tile_keys.count) * tiles;
+        Regions {
+            tile_slots,
+            group_table,
+            row_sums: group_table + 8 * u64::from(self.group_words) * (groups + 1),
         }
-        let count = |axis: usize, length: u64| self.tile[axis].map_or(1, |size| length.div_ceil(size));
-        u64::from(self.tile_keys.count) * count(0, rows) * count(1, columns)
     }
 
-    fn bits(&self, port: Port) -> u64 {
-        self.entry_bits.get(port.index()).map_or(0, |&bits| bits.into())
-    }
+    fn launch(&self, pass: Pass, whole: &Call) -> Result<Option<Launch>> {
+        let Some(&Sweep { footprint, takes, joins, .. }) = self.sweep(pass) else { return Ok(None) };
+        let is_accessed = |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Survey);
+        let arrays = || self.demands.iter().zip(whole.arrays).filter(|(demand, _)| is_accessed(demand));
 
-    fn is_contiguous(&self, call: &Call, port: Port) -> bool {
-        self.bits(port) == 0 || call.arrays[port.index()].stride * 8 == call.columns * self.bits(port)
-    }
-
-    /// Sees contiguous rows of whole tiles as one long row, which fills blocks however narrow the tensor is.
-    fn joined(&self, call: &Call) -> Call {
-        let mut elements = Port::all().filter(|port| port.level() == Level::Element);
-        let joins = self.joins_rows
-            && self.tile[1].is_some_and(|width| call.columns.is_multiple_of(width))
-            && elements.all(|port| self.is_contiguous(call, port));
-        if joins { Call { rows: 1, columns: call.rows * call.columns, ..*call } } else { *call }
-    }
-
-    fn access(&self, call: &Call) -> Access {
-        let is_aligned = |port: Port| {
-            let Array { address, stride } = call.arrays[port.index()];
-            let entries = if port.level() == Level::Element { self.chunk } else { 1 };
-            let offsets = if call.rows == 1 { address } else { address | stride };
-            self.bits(port) == 0 || offsets.is_multiple_of(alignment(entries * self.bits(port) / 8))
+        let is_contiguous = |(demand, array): (&Demand, Array)| {
+            demand.element_bits == 0 || array.stride * 8 == whole.columns * u64::from(demand.element_bits)
         };
-        if call.columns.is_multiple_of(self.chunk) && Port::all().all(is_aligned) {
-            Access::Aligned
-        } else {
-            Access::Any
-        }
-    }
+        let is_joined = whole.columns.is_multiple_of(joins) && arrays().all(is_contiguous);
+        let call =
+            if is_joined { Call { rows: 1, columns: whole.rows * whole.columns, ..*whole } } else { *whole };
 
-    /// Along an axis that `loops`, a block may take several units in turn.
-    fn launch(&self, pass: Pass, call: &Call, loops: [bool; 2]) -> Result<Option<Launch>> {
-        let Some(footprint) = self.footprint(pass) else { return Ok(None) };
+        let has_aligned_rows = |(demand, Array { address, stride }): (&Demand, Array)| {
+            (if call.rows == 1 { address } else { address | stride }).is_multiple_of(demand.alignment)
+        };
+        let is_whole = call.rows.is_multiple_of(self.aligned_rows) && call.columns.is_multiple_of(self.chunk);
+        let access = if is_whole && arrays().all(has_aligned_rows) { Access::Aligned } else { Access::Any };
+
         let too_large = || Error::GpuLimit(format!("{} x {} needs too many blocks", call.rows, call.columns));
-        let (grid, blocks, threads) =
-            footprint.cover([call.rows, call.columns], self.chunk, loops).ok_or_else(too_large)?;
-        let entry = Entry::Pass(pass, self.access(call));
-        Ok(Some(Launch { entry, blocks, threads, args: Args { grid, call: *call } }))
+        let (grid, blocks, threads) = footprint
+            .cover([call.rows, call.columns], call.groups, self.chunk, takes)
+            .ok_or_else(too_large)?;
+        let args = Args { grid, regions: self.regions(whole), call };
+        Ok(Some(Launch { entry: Entry::Pass(pass, access), blocks, threads, args }))
     }
-}
-
-fn clear(workspace: u64, slots: u64) -> Option<Launch> {
-    let blocks = slots.div_ceil(CLEARING_THREADS).min(1 << 16);
-    let grid = Grid { column_leap: blocks * CLEARING_THREADS, ..Grid::default() };
-    (slots > 0).then_some(Launch {
-        entry: Entry::Clear,
-        blocks: [blocks as u32, 1, 1],
-        threads: CLEARING_THREADS as u32,
-        args: Args { grid, call: Call { workspace, columns: slots, ..Call::default() } },
-    })
 }
 
 fn check_order(keys: Keys, rows: u64, columns: u64) -> Result<()> {

@@ -6,27 +6,40 @@
 use narrowcast_ir::internal::Level;
 use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
 
-use super::thread::{Place, Start, Thread, argument};
+use super::reduce::Observation;
+use super::thread::{Place, Thread, argument};
 use super::tiles::Tiles;
+use super::unit::Unit;
 use crate::backend::mlir::lanes::Lanes;
 use crate::backend::mlir::text::{Builder, I32, Value};
 
 pub(super) fn pass(b: &mut Builder, thread: &Thread) {
-    let schedule = thread.schedule;
     let start = thread.start(b, thread.corner, thread.x);
-    let places = thread.places(b, start);
-    let mut chunks = thread.read_chunks(b, places);
+    let (read, mut observation) = (Unit::read(b, thread, start), None);
+    for (number, tiled) in thread.schedule.outputs.iter().enumerate() {
+        let unit = read.for_output(b, tiled);
+        if let (0, Some(observed)) = (number, &thread.schedule.observed) {
+            observation = Some(Observation::new(b, &unit, observed));
+        }
+        output(b, &unit);
+    }
+    observation.into_iter().for_each(|observation| observation.record(b));
+}
+
+fn output(b: &mut Builder, unit: &Unit) {
+    let (thread, tiled) = (&unit.thread, unit.thread.tiled);
+    let mut chunks = unit.chunks(b);
     let tensor = thread.tensor_values(b);
-    let mut tiles = Tiles::new(b, thread, tensor, &mut chunks);
+    let mut tiles = Tiles::new(b, thread, tensor, unit.start, &mut chunks);
 
     // One bit for each chunk that is still to do.
     let everything = b.number(I32, -1);
-    let left = schedule.hot.as_ref().map_or(everything, |tier| {
+    let left = tiled.hot.as_ref().map_or(everything, |tier| {
         let shared: Vec<_> = tier
             .troubles
             .iter()
             .copied()
-            .filter(|&trouble| schedule.program[trouble].level < Level::Element)
+            .filter(|&trouble| tiled.program[trouble].level < Level::Element)
             .collect();
         match tiles.any(b, &shared) {
             None => hot(b, thread, tier, &mut tiles, &mut chunks),
@@ -36,30 +49,14 @@ pub(super) fn pass(b: &mut Builder, thread: &Thread) {
             }
         }
     });
-    if let Some(tier) = &schedule.cold {
-        cold(b, thread, tier, &mut tiles, start, left);
+    if let Some(tier) = &tiled.cold {
+        cold(b, unit, tier, &mut tiles, left);
     }
 }
 
-impl<'a> Thread<'a> {
-    /// The loads of each of the thread's chunks.
-    pub fn read_chunks(&self, b: &mut Builder, places: Vec<Place>) -> Vec<(Lanes<'a>, Place)> {
-        let read = |place: Place| {
-            let mut lanes = self.no_values();
-            self.read_chunk(b, &mut lanes, place);
-            (lanes, place)
-        };
-        places.into_iter().map(read).collect()
-    }
-
-    fn read_chunk(&self, b: &mut Builder, lanes: &mut Lanes, place: Place) {
-        for &(port, load) in &self.schedule.element_loads {
-            lanes.set(load, self.load_chunk(b, port, place));
-        }
-    }
-
-    fn supply_coordinates(&self, b: &mut Builder, lanes: &mut Lanes, place: Place) {
-        let program = &self.schedule.program;
+impl Thread<'_> {
+    pub fn supply_coordinates(&self, b: &mut Builder, lanes: &mut Lanes, place: Place) {
+        let program = &self.tiled.program;
         for lane in program.values().filter(|&lane| program[lane].level == Level::Element) {
             let Op::Coordinate(coordinate) = program[lane].op else { continue };
             let value = if coordinate == Coordinate::Column {
@@ -84,11 +81,11 @@ fn hot(
     tiles: &mut Tiles,
     chunks: &mut [(Lanes, Place)],
 ) -> Value {
-    let program = &thread.schedule.program;
+    let program = &thread.tiled.program;
     let mut left = b.number(I32, 0);
     for (number, (loads, place)) in chunks.iter_mut().enumerate() {
         let mut lanes = tiles.handed_down(b, number);
-        thread.schedule.element_loads.iter().for_each(|&(_, load)| lanes.set(load, loads.get(b, load)));
+        thread.tiled.element_loads.iter().for_each(|&(_, load)| lanes.set(load, loads.get(b, load)));
         thread.supply_coordinates(b, &mut lanes, *place);
         let codes: Vec<Value> = tier.stores.iter().map(|store| lanes.vector(b, store.value)).collect();
 
@@ -112,21 +109,22 @@ fn hot(
     left
 }
 
-fn cold(b: &mut Builder, thread: &Thread, tier: &Tier, tiles: &mut Tiles, start: Start, left: Value) {
+fn cold(b: &mut Builder, unit: &Unit, tier: &Tier, tiles: &mut Tiles, left: Value) {
+    let Unit { thread, start, .. } = unit;
     let has_work = b.compare("ne", left, 0);
     // Troubles that tiles share have been voted on.
-    let is_own = |&trouble: &_| thread.schedule.program[trouble].level == Level::Element;
-    let may_differ = thread.schedule.hot.iter().flat_map(|hot| &hot.troubles).any(is_own);
+    let is_own = |&trouble: &_| thread.tiled.program[trouble].level == Level::Element;
+    let may_differ = thread.tiled.hot.iter().flat_map(|hot| &hot.troubles).any(is_own);
     let has_work = if may_differ { tiles.agree(b, has_work) } else { has_work };
     let range = (b.number(I32, 0), b.number(I32, thread.footprint.chunks), b.number(I32, 1));
     b.when(has_work, |b| {
         b.repeat(range, |b, number| {
-            let (mut lanes, place) = (tiles.roots_of(b, number), thread.place(b, start, number));
+            let (mut lanes, place) = (tiles.roots_of(b, number), thread.place(b, *start, number));
             let moved = b.ushr(left, number);
             let is_left = b.unsigned(moved, place.exists.ty);
             let is_wanted = b.and(is_left, place.exists);
             b.when(is_wanted, |b| {
-                thread.read_chunk(b, &mut lanes, place);
+                unit.supply_again(b, &mut lanes, number, place);
                 thread.supply_coordinates(b, &mut lanes, place);
                 for store in &tier.stores {
                     let (codes, address) =

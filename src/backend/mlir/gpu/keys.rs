@@ -24,19 +24,19 @@ pub(super) struct Reducer<'a> {
 
 impl<'a> Reducer<'a> {
     pub fn new(thread: &'a Thread, reduction: Lane) -> Self {
-        let inst = &thread.schedule.program[reduction];
+        let inst = &thread.tiled.program[reduction];
         let of_tiles = inst.level == Level::Tile;
         Self {
             thread,
             reduction,
             is_ordered: matches!(inst.op, Op::Reduce(Fold::FirstMax, _)),
-            tile: if of_tiles { thread.schedule.plan.tile } else { [None; 2] },
+            tile: if of_tiles { thread.tiled.size } else { [None; 2] },
             by_lane: of_tiles && thread.tile_lanes() > 1,
         }
     }
 
     fn key_type(&self) -> Type {
-        scalar_type(self.thread.schedule.program[self.reduction].ty)
+        scalar_type(self.thread.tiled.program[self.reduction].ty)
     }
 
     /// The type of a partial result. A single short key lies in the high half of a word, above anything.
@@ -60,7 +60,7 @@ impl<'a> Reducer<'a> {
 
     /// The partial result of a chunk.
     pub fn of_chunk(&self, b: &mut Builder, lanes: &mut Lanes, place: Place) -> Value {
-        let mut keys = lanes.vector(b, self.thread.schedule.program[self.reduction].args[0]);
+        let mut keys = lanes.vector(b, self.thread.tiled.program[self.reduction].args[0]);
         if self.is_ordered {
             let (slots, positions) = (slot(b, keys), self.positions(b, place));
             let positions = b.unsigned(positions, I64);

@@ -1,8 +1,12 @@
 //! Reads and writes chunks, and the entries that belong to tiles and to the tensor.
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::Per;
+use narrowcast_ir::internal::{Axis, Port};
 
+use super::arrays;
 use super::thread::{Place, Thread};
+use super::vendor::GLOBAL;
+use crate::ScaleLayout;
 use crate::backend::mlir::text::{Builder, I8, I32, I64, Type, Value};
 use crate::schedule::gpu::{Access, Walk, alignment};
 
@@ -35,6 +39,20 @@ impl Span {
 }
 
 impl Thread<'_> {
+    /// The address of a port's array, and its stride.
+    pub fn array(&self, b: &mut Builder, port: Port) -> (Value, Value) {
+        let (placement, [address, stride]) = (self.schedule.placement(port), arrays::words_of(port));
+        let stride = if placement.is_transposed {
+            let [_, entries] = arrays::grid(b, placement, self.upright_shape);
+            arrays::row_bytes(b, placement, entries)
+        } else if placement.per == Per::Column {
+            b.number(I64, 0)
+        } else {
+            self.words[stride]
+        };
+        (b.convert("llvm.inttoptr", self.words[address], GLOBAL), stride)
+    }
+
     fn span(&self, port: Port) -> Span {
         let bytes = self.chunk * self.bits(port) / 8;
         Span { entry_bits: self.bits(port), bytes, alignment: alignment(bytes as u64) as usize }
@@ -148,14 +166,20 @@ impl Thread<'_> {
 
     /// The address of an entry in a port's grid of tiles.
     pub fn entry_address(&self, b: &mut Builder, port: Port, [row, column]: [Value; 2]) -> Value {
-        let (array, stride) = self.array(b, port);
+        let ((array, stride), placement) = (self.array(b, port), self.schedule.placement(port));
+        if placement.scale_layout != ScaleLayout::RowMajor {
+            let index = if self.tiled.axis == Axis::Columns { [column, row] } else { [row, column] };
+            let position = arrays::position(b, placement, self.upright_shape, index);
+            let bytes = b.mul(position, self.bits(port) / 8);
+            return b.offset(array, bytes);
+        }
         let (above, before) = (b.mul(row, stride), b.mul(column, self.bits(port) / 8));
         let row = b.offset(array, above);
         b.offset(row, before)
     }
 
     pub fn entry_alignment(&self, port: Port) -> usize {
-        if self.access == Access::Aligned { self.bits(port) / 8 } else { 1 }
+        if self.entry_access == Access::Aligned { self.bits(port) / 8 } else { 1 }
     }
 }
 

@@ -1,21 +1,34 @@
 //! The GPU module: a function for each pass of a schedule, in MLIR's `gpu` dialect.
 
+mod arrays;
 mod binary;
 mod conversions;
 mod elements;
+mod groups;
 mod keys;
 mod memory;
+mod prepare;
 mod reduce;
+mod rotate;
+mod search;
+mod setup;
+mod shared;
+mod sums;
 mod thread;
 mod tiles;
+mod unit;
 mod vendor;
+mod work;
 
 pub(in crate::backend) use binary::{assembly, compile, lowering};
 
-use self::thread::Thread;
+use self::shared::Shared;
+use self::thread::{Thread, Words};
 use super::text::{Builder, I64, Value, list};
 use crate::backend::Spec;
-use crate::schedule::gpu::{Args, CLEARING_THREADS, Entry, Pass, Plan, Schedule};
+use crate::schedule::gpu::{
+    Access, Args, Arrangement, Entry, Operand, Pass, Plan, Request, SETUP_THREADS, Schedule,
+};
 use crate::{Chip, Result};
 
 /// A kernel that is ready to be written as MLIR.
@@ -27,9 +40,16 @@ pub(in crate::backend) struct Source {
 
 impl Source {
     pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
-        let (program, tile) =
-            (spec.stages(spec.plain_step("a GPU")?, &chip.target())?.legalized, spec.signature.recipe.tile());
-        let schedule = Schedule::new(program, tile, chip.capabilities().warp, |port| spec.entry_bits(port));
+        let operand =
+            |port| Some(Operand { port, placement: spec.placement(port)?, is_written: spec.writes(port) });
+        let schedule = Schedule::new(Request {
+            signature: &spec.signature,
+            operands: spec.ports().into_iter().filter_map(operand).collect(),
+            is_grouped: spec.is_grouped,
+            has_squares: spec.needs_squares(),
+            warp: chip.capabilities().warp,
+            program_of: &|step| Ok(spec.stages(step, &chip.target())?.legalized),
+        })?;
         Ok(Self { plan: schedule.plan.clone(), chip, schedule })
     }
 
@@ -46,33 +66,46 @@ impl Source {
 
     fn function(&self, b: &mut Builder, entry: Entry) {
         let words: [Value; Args::WORDS] = std::array::from_fn(|_| b.fresh(I64));
-        let head = |threads| {
-            let parameters = list(words.iter().map(|word| format!("{word}: i64")));
-            let attributes = vendor::block_limit(self.chip, threads);
-            format!("gpu.func @{}({parameters}) kernel attributes {{{attributes}}}", entry.symbol())
+        let threads = match entry {
+            Entry::Setup => SETUP_THREADS,
+            Entry::Pass(pass, _) => self.arrangement(pass).footprint.most_threads(),
+            Entry::Finish => 1,
         };
-        let Entry::Pass(pass, access) = entry else {
-            return b.region(head(CLEARING_THREADS), |b| {
-                reduce::clear(b, &words);
-                b.line("gpu.return");
-            });
-        };
-        let arrangements = &self.schedule.arrangements;
-        let arrangement = *arrangements.iter().find(|own| own.pass == pass).expect("the entry is the plan's");
-        let shared = b.region(head(arrangement.footprint.most_threads()), |b| {
-            let thread = Thread::new(b, self, arrangement, access, words);
+        let (symbol, parameters) = (entry.symbol(), list(words.iter().map(|word| format!("{word}: i64"))));
+        let (attributes, shared) = (vendor::block_limit(self.chip, threads), Shared::new(&symbol));
+        b.region(format_args!("gpu.func @{symbol}({parameters}) kernel attributes {{{attributes}}}"), |b| {
+            match entry {
+                Entry::Setup => setup::entry(b, self, &words),
+                Entry::Pass(pass, access) => self.pass(b, pass, access, words, &shared),
+                Entry::Finish => self.finish(b, words, &shared),
+            }
+            b.line("gpu.return");
+        });
+        shared.declare(b);
+    }
+
+    fn arrangement(&self, pass: Pass) -> Arrangement {
+        *self.schedule.arrangements.iter().find(|own| own.pass == pass).expect("the entry is the plan's")
+    }
+
+    fn pass(&self, b: &mut Builder, pass: Pass, access: Access, words: Words, shared: &Shared) {
+        groups::in_unit(b, &self.schedule, words, |b, words, corner| {
+            let thread = Thread::new(b, self, (self.arrangement(pass), access), (words, corner), shared);
             match pass {
+                Pass::Sums => sums::pass(b, &thread),
                 Pass::Survey | Pass::Gather => reduce::pass(b, &thread),
                 Pass::Held | Pass::Streamed => elements::pass(b, &thread),
             }
-            b.line("gpu.return");
-            thread.shared.take()
         });
-        for (name, bytes) in shared {
-            b.line(format_args!(
-                "llvm.mlir.global internal @{name}() {{addr_space = 3 : i32, alignment = 16 : i64}} \
-                 : !llvm.array<{bytes} x i8>"
-            ));
-        }
+    }
+
+    fn finish(&self, b: &mut Builder, words: Words, shared: &Shared) {
+        let observed = self.schedule.observed.as_ref().expect("the entry is the plan's");
+        let (group, corner) = (vendor::position(b, "block_id x"), [b.number(I64, 0); 2]);
+        groups::in_group(b, &self.schedule, words, group, |b, words| {
+            let thread =
+                Thread::new(b, self, (self.schedule.arrangements[0], Access::Any), (words, corner), shared);
+            Thread { tiled: observed, ..thread }.tensor_values(b);
+        });
     }
 }

@@ -1,16 +1,14 @@
 //! What a thread knows: the call's arguments, and where its chunks are.
 
-use std::cell::RefCell;
-use std::mem::offset_of;
-
 use narrowcast_ir::internal::Port;
 
 use super::Source;
-use super::vendor::{self, GLOBAL, SHARED};
+use super::shared::Shared;
+use super::vendor;
 use crate::Chip;
 use crate::backend::mlir::ops::Operand;
-use crate::backend::mlir::text::{Builder, I32, I64, Value};
-use crate::schedule::gpu::{Access, Across, Args, Arrangement, Array, Footprint, Pass, Schedule, Team, Walk};
+use crate::backend::mlir::text::{BOOL, Builder, I32, I64, Value};
+use crate::schedule::gpu::{Access, Across, Args, Arrangement, Footprint, Pass, Schedule, Team, Tiled, Walk};
 
 pub(super) type Words = [Value; Args::WORDS];
 
@@ -22,14 +20,26 @@ macro_rules! argument {
 }
 pub(super) use argument;
 
+pub(super) fn shape(words: &Words) -> [Value; 2] {
+    [argument!(words, call.rows), argument!(words, call.columns)]
+}
+
+/// Its rows and columns are those of one group, and after [`mirrored`](Self::mirrored) those of the group's transpose.
+#[derive(Clone, Copy)]
 pub(super) struct Thread<'a> {
     pub chip: &'a Chip,
     pub schedule: &'a Schedule,
+    /// The output that it is working on.
+    pub tiled: &'a Tiled,
     pub footprint: Footprint,
     pub team: Team,
     pub pass: Pass,
     pub access: Access,
+    /// What the function was chosen for, which holds for the entries of tiles even where it does not for chunks.
+    pub entry_access: Access,
     pub words: Words,
+    /// The group's rows and columns, as the input has them.
+    pub upright_shape: [Value; 2],
     /// The elements of a chunk.
     pub chunk: usize,
     /// The thread's number in its block, and its place in the block's rectangle of threads.
@@ -40,8 +50,7 @@ pub(super) struct Thread<'a> {
     pub across: Value,
     /// The first row and column of the block's first unit.
     pub corner: [Value; 2],
-    /// The names and sizes of the shared arrays that the function uses.
-    pub shared: RefCell<Vec<(String, usize)>>,
+    pub shared: &'a Shared,
 }
 
 /// Where a thread's first chunk lies in one unit, and how far the unit and the tensor reach from there.
@@ -51,6 +60,14 @@ pub(super) struct Start {
     pub column: Value,
     rows_left: Value,
     columns_left: Value,
+    /// Whether that chunk exists and stands in for those that do not.
+    fills_in: bool,
+}
+
+impl Start {
+    pub fn filling_in(self, fills_in: bool) -> Self {
+        Self { fills_in, ..self }
+    }
 }
 
 /// Where one chunk lies.
@@ -70,11 +87,10 @@ impl<'a> Thread<'a> {
     pub fn new(
         b: &mut Builder,
         source: &'a Source,
-        arrangement: Arrangement,
-        access: Access,
-        words: Words,
+        (Arrangement { pass, footprint, team }, access): (Arrangement, Access),
+        (words, corner): (Words, [Value; 2]),
+        shared: &'a Shared,
     ) -> Self {
-        let Arrangement { pass, footprint, team } = arrangement;
         let (across, across_bits) = match footprint.across {
             Across::Fixed(across) => (b.number(I32, across), b.number(I32, across.ilog2())),
             _ => (
@@ -87,31 +103,18 @@ impl<'a> Thread<'a> {
         let above = b.shl(y, across_bits);
         let x = b.sub(number, above);
 
-        let [block_x, block_y, block_z] =
-            ["x", "y", "z"].map(|axis| vendor::position(b, &format!("block_id {axis}")));
-        let layer = [(block_y, argument!(words, grid.height)), (block_x, argument!(words, grid.width))];
-        let units = layer.map(|(own, extent)| {
-            let extent = b.unsigned(extent, I32);
-            let earlier = b.mul(block_z, extent);
-            b.add(earlier, own)
-        });
-        let unit = [argument!(words, grid.unit_rows), argument!(words, grid.unit_columns)];
-        let corner = [0, 1].map(|axis| {
-            let size = b.unsigned(unit[axis], I32);
-            let [count, size] = [units[axis], size].map(|factor| b.unsigned(factor, I64));
-            b.mul(count, size)
-        });
-        let (chip, schedule, chunk) = (&source.chip, &source.schedule, source.plan.chunk as usize);
-        let shared = RefCell::default();
         Self {
-            chip,
-            schedule,
+            chip: &source.chip,
+            schedule: &source.schedule,
+            tiled: &source.schedule.outputs[0],
             footprint,
             team,
             pass,
             access,
+            entry_access: access,
             words,
-            chunk,
+            upright_shape: shape(&words),
+            chunk: source.plan.chunk as usize,
             number,
             x,
             y,
@@ -121,30 +124,34 @@ impl<'a> Thread<'a> {
         }
     }
 
+    /// The same thread at work on one of the kernel's outputs.
+    pub fn on(&self, tiled: &'a Tiled) -> Self {
+        let is_in_square = self.schedule.has_squares && self.pass == Pass::Held;
+        Self { tiled, team: if is_in_square { Team::in_square(tiled.size) } else { self.team }, ..*self }
+    }
+
+    /// The same thread in the transpose of its square.
+    pub fn mirrored(&self) -> Self {
+        let (old, mut words) = (self.words, self.words);
+        [argument!(words, call.columns), argument!(words, call.rows)] = self.shape();
+        argument!(words, call.row_origin) = argument!(old, call.column_origin);
+        argument!(words, call.column_origin) = argument!(old, call.row_origin);
+        let has_whole_chunks = self.schedule.plan.aligned_rows > 1;
+        let access = if has_whole_chunks { self.access } else { Access::Any };
+        Self { words, access, corner: [self.corner[1], self.corner[0]], ..*self }
+    }
+
     pub fn shape(&self) -> [Value; 2] {
-        [argument!(self.words, call.rows), argument!(self.words, call.columns)]
+        shape(&self.words)
     }
 
     pub fn bits(&self, port: Port) -> usize {
-        self.schedule.plan.entry_bits[port.index()] as usize
+        self.schedule.placement(port).entry_bits as usize
     }
 
-    /// The address of a port's array, and its stride.
-    pub fn array(&self, b: &mut Builder, port: Port) -> (Value, Value) {
-        let array = offset_of!(Args, call.arrays) + port.index() * size_of::<Array>();
-        let field = |offset: usize| self.words[(array + offset) / 8];
-        (
-            b.convert("llvm.inttoptr", field(offset_of!(Array, address)), GLOBAL),
-            field(offset_of!(Array, stride)),
-        )
-    }
-
-    /// An array in shared memory with so many bytes for each thread.
+    /// Room in shared memory with so many bytes for each thread.
     pub fn shared_array(&self, b: &mut Builder, bytes_each: usize) -> Value {
-        let name = format!("shared_{}", b.fresh(SHARED)).replace('%', "");
-        let address = b.op(SHARED, format_args!("llvm.mlir.addressof @{name} : {SHARED}"));
-        self.shared.borrow_mut().push((name, bytes_each * self.footprint.most_threads() as usize));
-        address
+        self.shared.take(b, bytes_each * self.footprint.most_threads() as usize)
     }
 
     /// The start of the thread at `x` in this one's row of threads, in the unit with that corner.
@@ -183,12 +190,18 @@ impl<'a> Thread<'a> {
                 let left = b.smin(to_edge, most);
                 b.signed(left, I32)
             });
-        Start { row, column, rows_left, columns_left }
+        Start { row, column, rows_left, columns_left, fills_in: false }
     }
 
     /// The place of one of the thread's chunks, by its number.
     pub fn place(&self, b: &mut Builder, start: Start, chunk: impl Operand) -> Place {
         let (chunk, is_down) = (b.number(I32, chunk), self.footprint.walk == Walk::Down);
+        if start.fills_in {
+            let start = start.filling_in(false);
+            let own = self.place(b, start, chunk);
+            let chunk = b.select(own.exists, chunk, 0);
+            return Place { exists: b.number(BOOL, 1), ..self.place(b, start, chunk) };
+        }
         let distance = if is_down {
             chunk
         } else {
@@ -196,7 +209,7 @@ impl<'a> Thread<'a> {
             let pitch = b.mul(threads, self.chunk);
             b.mul(chunk, pitch)
         };
-        let Start { mut row, mut column, rows_left, columns_left } = start;
+        let Start { mut row, mut column, rows_left, columns_left, .. } = start;
         let (along, aside) = if is_down { (rows_left, columns_left) } else { (columns_left, rows_left) };
         let (is_inside, is_reached) = (b.compare("sgt", aside, 0), b.compare("slt", distance, along));
         let exists = b.and(is_inside, is_reached);

@@ -4,11 +4,13 @@ use narrowcast_ir::internal::lane::{Coordinate, Op};
 use narrowcast_ir::internal::{Level, Port, Value as Lane};
 
 use super::keys::Reducer;
-use super::thread::{Place, Thread, argument};
+use super::thread::{Place, Start, Thread, argument};
 use super::vendor::{self, GLOBAL};
+use super::work::choose;
+use super::{search, sums};
 use crate::backend::mlir::lanes::{Lanes, scalar_type};
 use crate::backend::mlir::text::{Builder, I32, I64, Value};
-use crate::schedule::gpu::{Pass, SLOT_BYTES, Team};
+use crate::schedule::gpu::{Pass, SLOT_BYTES, Team, Walk};
 
 /// The tile that one lane of a chunk lies in.
 pub(super) struct TileAt {
@@ -22,7 +24,7 @@ pub(super) struct TileAt {
 impl<'a> Thread<'a> {
     /// How many values each chunk has of each that belongs to a tile: one, or one for each element.
     pub fn tile_lanes(&self) -> usize {
-        if self.schedule.plan.tile[1].is_none_or(|width| width.is_multiple_of(self.chunk as u64)) {
+        if self.tiled.size[1].is_none_or(|width| width.is_multiple_of(self.chunk as u64)) {
             1
         } else {
             self.chunk
@@ -31,7 +33,7 @@ impl<'a> Thread<'a> {
 
     pub fn tile_at(&self, b: &mut Builder, place: Place, lane: usize) -> TileAt {
         let (at, is_inside) = ([place.row, b.add(place.column, lane)], b.compare("sgt", place.length, lane));
-        let [(row, down), (column, right)] = [0, 1].map(|axis| match self.schedule.plan.tile[axis] {
+        let [(row, down), (column, right)] = [0, 1].map(|axis| match self.tiled.size[axis] {
             Some(size) => (b.div(at[axis], size), b.rem(at[axis], size)),
             None => (b.number(I64, 0), at[axis]),
         });
@@ -43,9 +45,9 @@ impl<'a> Thread<'a> {
     /// The slot of the tensor's reduction with this number, or of a tile's.
     pub fn slot_address(&self, b: &mut Builder, reduction: usize, tile: Option<[Value; 2]>) -> Value {
         let slots = match tile {
-            None => b.number(I64, reduction),
+            None => b.number(I64, self.tiled.first_slot + reduction),
             Some([row, column]) => {
-                let [rows, columns] = [0, 1].map(|axis| match self.schedule.plan.tile[axis] {
+                let [rows, columns] = [0, 1].map(|axis| match self.tiled.size[axis] {
                     Some(size) => {
                         let padded = b.add(self.shape()[axis], size - 1);
                         b.div(padded, size)
@@ -54,37 +56,44 @@ impl<'a> Thread<'a> {
                 });
                 let earlier_rows = b.mul(rows, reduction);
                 let row = b.add(earlier_rows, row);
-                let (above, column) =
-                    (b.mul(row, columns), b.add(column, self.schedule.tensor.reductions.len()));
+                let above = b.mul(row, columns);
                 b.add(above, column)
             }
         };
-        let workspace = b.convert("llvm.inttoptr", argument!(self.words, call.workspace), GLOBAL);
-        let bytes = b.mul(slots, SLOT_BYTES);
-        b.offset(workspace, bytes)
+        let first = match tile {
+            None => argument!(self.words, call.workspace),
+            Some(_) => argument!(self.words, regions.tile_slots),
+        };
+        let (first, bytes) = (b.convert("llvm.inttoptr", first, GLOBAL), b.mul(slots, SLOT_BYTES));
+        b.offset(first, bytes)
+    }
+
+    /// How many of the thread's chunks, one below the other, lie in each of the tiles that it has apart.
+    pub fn chunks_per_tile(&self) -> usize {
+        if self.footprint.walk == Walk::Down { self.tiled.size[0].unwrap_or(1) as usize } else { 1 }
     }
 
     pub fn no_values(&self) -> Lanes<'a> {
-        Lanes::new(&self.schedule.program, self.chip, self.chunk)
+        Lanes::new(&self.tiled.program, self.chip, self.chunk)
     }
 
-    /// Reads the reductions and loads of the tensor, or of one tile, in that order.
-    fn read_roots(&self, b: &mut Builder, tile: Option<[Value; 2]>) -> Vec<Value> {
-        let stage = if tile.is_some() { &self.schedule.tile } else { &self.schedule.tensor };
-        let mut roots = Vec::new();
-        for (number, &reduction) in stage.reductions.iter().enumerate() {
-            let from = self.slot_address(b, number, tile);
-            let slot = b.load(I64, from, SLOT_BYTES as usize);
-            roots.push(Reducer::new(self, reduction).of_slot(b, slot));
-        }
-        for &load in &stage.loads {
-            let Op::Load(port, _, ty) = self.schedule.program[load].op else {
-                unreachable!("a stage's load")
-            };
-            let from = self.part_address(b, port, tile);
-            roots.push(b.load(scalar_type(ty), from, self.entry_alignment(port)));
-        }
-        roots
+    /// Reads some of the reductions and loads of the tensor, or of one tile.
+    fn read_roots(&self, b: &mut Builder, roots: &[Lane], tile: Option<[Value; 2]>) -> Vec<Value> {
+        let stage = if tile.is_some() { &self.tiled.tile } else { &self.tiled.tensor };
+        let read = |&root: &Lane| match self.tiled.program[root].op {
+            Op::Load(port, _, ty) => {
+                let from = self.part_address(b, port, tile);
+                b.load(scalar_type(ty), from, self.entry_alignment(port))
+            }
+            _ => {
+                let number =
+                    stage.reductions.iter().position(|&own| own == root).expect("a root loads or reduces");
+                let from = self.slot_address(b, number, tile);
+                let slot = b.load(I64, from, SLOT_BYTES as usize);
+                Reducer::new(self, root).of_slot(b, slot)
+            }
+        };
+        roots.iter().map(read).collect()
     }
 
     fn part_address(&self, b: &mut Builder, port: Port, tile: Option<[Value; 2]>) -> Value {
@@ -93,8 +102,9 @@ impl<'a> Thread<'a> {
 
     /// Every thread computes the tensor's values, and the very first stores its parts.
     pub fn tensor_values(&self, b: &mut Builder) -> Lanes<'a> {
-        let (program, stage, mut values) = (&self.schedule.program, &self.schedule.tensor, self.no_values());
-        for (&root, value) in stage.reductions.iter().chain(&stage.loads).zip(self.read_roots(b, None)) {
+        let (program, stage, mut values) = (&self.tiled.program, &self.tiled.tensor, self.no_values());
+        let roots = [&stage.reductions[..], &stage.loads].concat();
+        for (&root, value) in roots.iter().zip(self.read_roots(b, &roots, None)) {
             values.set(root, value);
         }
         for lane in program.values() {
@@ -126,16 +136,19 @@ pub(super) struct Tiles<'a> {
     thread: &'a Thread<'a>,
     tensor: Lanes<'a>,
     own: Vec<(Lanes<'a>, Place)>,
+    /// The values that all others follow from, as far as they are known.
+    roots: Vec<Lane>,
     /// How many neighbouring threads have shared their chunks' tiles out among themselves.
     sharers: u64,
 }
 
 impl<'a> Tiles<'a> {
-    /// Finds the tiles' reductions and loads, and stores their parts.
+    /// Finds the tiles' reductions, loads and errors, and stores their parts.
     pub fn new(
         b: &mut Builder,
         thread: &'a Thread,
         tensor: Lanes<'a>,
+        start: Start,
         chunks: &mut [(Lanes, Place)],
     ) -> Self {
         let places: Vec<Place> = chunks.iter().map(|(_, place)| *place).collect();
@@ -154,27 +167,30 @@ impl<'a> Tiles<'a> {
             Team::Together { .. } | Team::Block => (places[..1].to_vec(), 1),
         };
         let own = places.into_iter().map(|place| (tensor.clone(), place)).collect();
-        let mut tiles = Self { thread, tensor, own, sharers };
+        let stage = &thread.tiled.tile;
+        let roots = [&stage.reductions[..], &stage.loads].concat();
+        let mut tiles = Self { thread, tensor, own, roots: roots.clone(), sharers };
         if thread.pass == Pass::Held {
+            tiles.read(b, &stage.loads);
             tiles.reduce(b, chunks);
         } else {
-            tiles.read(b);
+            tiles.read(b, &roots);
         }
+        tiles.search(b, start, chunks);
         tiles.store(b);
         tiles
     }
 
-    fn roots(&self) -> Vec<Lane> {
-        [&self.thread.schedule.tile.reductions[..], &self.thread.schedule.tile.loads].concat()
-    }
-
     fn reduce(&mut self, b: &mut Builder, chunks: &mut [(Lanes, Place)]) {
-        for &reduction in &self.thread.schedule.tile.reductions {
+        for &reduction in &self.thread.tiled.tile.reductions {
             let reducer = Reducer::new(self.thread, reduction);
             let partials: Vec<Value> =
                 chunks.iter_mut().map(|(lanes, place)| reducer.of_chunk(b, lanes, *place)).collect();
             let partials = match self.thread.team {
-                Team::Apart { across } => reducer.scatter(b, partials, across),
+                Team::Apart { across } => {
+                    let of_tiles = self.by_tile(b, &partials, |b, x, y| reducer.combine(b, x, y));
+                    reducer.scatter(b, of_tiles, across)
+                }
                 Team::Together { .. } | Team::Block => {
                     let own = partials[1..].iter().fold(partials[0], |x, &y| reducer.combine(b, x, y));
                     vec![reducer.across_team(b, own)]
@@ -186,14 +202,42 @@ impl<'a> Tiles<'a> {
         }
     }
 
-    fn read(&mut self, b: &mut Builder) {
-        let (thread, roots) = (self.thread, self.roots());
-        let types: Vec<_> = roots.iter().map(|&root| scalar_type(thread.schedule.program[root].ty)).collect();
+    fn search(&mut self, b: &mut Builder, start: Start, chunks: &mut [(Lanes, Place)]) {
+        let thread = self.thread;
+        for (error, trial) in &thread.tiled.trials {
+            let rows =
+                search::row_errors(b, thread, trial, (start, chunks), |b, chunk| self.roots_of(b, chunk));
+            let errors = if matches!(thread.team, Team::Apart { .. }) {
+                let (all, turn) = (self.by_tile(b, &rows, sums::add), b.and(thread.x, self.sharers - 1));
+                all.chunks(self.sharers as usize).map(|errors| choose(b, errors, turn)).collect()
+            } else {
+                vec![search::from_the_top(b, thread, &rows)]
+            };
+            self.own.iter_mut().zip(errors).for_each(|((values, _), own)| values.set(*error, own));
+        }
+        self.roots.extend(thread.tiled.trials.iter().map(|&(error, _)| error));
+    }
+
+    /// For each chunk of a thread whose tiles lie apart, the values of all its chunks in the same tile, folded.
+    fn by_tile(
+        &self,
+        b: &mut Builder,
+        values: &[Value],
+        combine: impl Fn(&mut Builder, Value, Value) -> Value,
+    ) -> Vec<Value> {
+        let fold =
+            |tile: &[Value]| vec![tile[1..].iter().fold(tile[0], |x, &y| combine(b, x, y)); tile.len()];
+        values.chunks(self.thread.chunks_per_tile()).flat_map(fold).collect()
+    }
+
+    fn read(&mut self, b: &mut Builder, roots: &[Lane]) {
+        let thread = self.thread;
+        let types: Vec<_> = roots.iter().map(|&root| scalar_type(thread.tiled.program[root].ty)).collect();
         for (values, place) in self.own.iter_mut().filter(|_| !roots.is_empty()) {
             let read = |lane: usize| {
                 let TileAt { index, exists, .. } = thread.tile_at(b, *place, lane);
                 let zeros = |b: &mut Builder| types.iter().map(|&ty| b.number(ty, 0)).collect();
-                b.branch(exists, &types, |b| thread.read_roots(b, Some(index)), zeros)
+                b.branch(exists, &types, |b| thread.read_roots(b, roots, Some(index)), zeros)
             };
             let by_lane: Vec<Vec<Value>> = (0..thread.tile_lanes()).map(read).collect();
             for (number, &root) in roots.iter().enumerate() {
@@ -203,7 +247,7 @@ impl<'a> Tiles<'a> {
     }
 
     fn store(&mut self, b: &mut Builder) {
-        let (thread, stores) = (self.thread, &self.thread.schedule.tile.stores);
+        let (thread, stores) = (self.thread, &self.thread.tiled.tile.stores);
         for (values, place) in self.own.iter_mut().filter(|_| !stores.is_empty()) {
             let codes: Vec<Value> = stores.iter().map(|store| values.get(b, store.value)).collect();
             for lane in 0..thread.tile_lanes() {
@@ -240,22 +284,19 @@ impl<'a> Tiles<'a> {
     pub fn handed_down(&mut self, b: &mut Builder, chunk: usize) -> Lanes<'a> {
         let (mut values, number) = (self.tensor.clone(), b.number(I32, chunk));
         let own = (chunk / self.sharers as usize).min(self.own.len() - 1);
-        for &lane in &self.thread.schedule.tile.handed_down {
+        for &lane in &self.thread.tiled.tile.handed_down {
             let value = self.own[own].0.get(b, lane);
             values.set(lane, self.fetch(b, value, number));
         }
         values
     }
 
-    /// The tensor's values, and the reductions and loads of a chunk whose number is known only at run time.
+    /// The tensor's values, and the roots of the tile of a chunk whose number is known only at run time.
     pub fn roots_of(&mut self, b: &mut Builder, chunk: Value) -> Lanes<'a> {
         let (mut values, own) = (self.tensor.clone(), b.div(chunk, self.sharers));
-        for root in self.roots() {
-            let mut value = self.own[0].0.get(b, root);
-            for (number, (others, _)) in self.own.iter_mut().enumerate().skip(1) {
-                let (is_meant, other) = (b.compare("eq", own, number), others.get(b, root));
-                value = b.select(is_meant, other, value);
-            }
+        for &root in &self.roots {
+            let all: Vec<Value> = self.own.iter_mut().map(|(values, _)| values.get(b, root)).collect();
+            let value = choose(b, &all, own);
             values.set(root, self.fetch(b, value, chunk));
         }
         values

@@ -20,7 +20,7 @@ fn emulator(chip: Chip, body: &str) -> Emulator {
     let text = format!(
         "module attributes {{gpu.container_module}} {{ gpu.module @narrowcast {{
            llvm.mlir.global internal @array() {{addr_space = 3 : i32, alignment = 4 : i64}} : !llvm.array<512 x i8>
-           gpu.func @narrowcast_clear({}) kernel attributes {{{limit}}} {{
+           gpu.func @narrowcast_setup({}) kernel attributes {{{limit}}} {{
              %zero = arith.constant 0 : i32
              %one = arith.constant 1 : i32
              %far = arith.constant 64 : i32
@@ -46,7 +46,7 @@ fn launch(emulator: &Emulator, blocks: [u32; 3], threads: u32) -> Result<Vec<u32
     let args = Args { call: Call { workspace, ..Call::default() }, ..Args::default() };
     // SAFETY: the emulator checks every access, and nothing else uses the allocation.
     unsafe {
-        emulator.launch(&Launch { entry: Entry::Clear, blocks, threads, args }, 0)?;
+        emulator.launch(&Launch { entry: Entry::Setup, blocks, threads, args }, 0)?;
         emulator.download(bytemuck::cast_slice_mut(&mut words), workspace)?;
         emulator.free(workspace);
     }

@@ -46,18 +46,26 @@ struct Device {
     emulator: Emulator,
     plan: Plan,
     operation: Operation,
+    ports: Vec<Port>,
     call: Call,
 }
 
 impl Device {
     fn new(recipe: &Recipe, operation: Operation, chip: Chip, shape: [usize; 2]) -> Self {
-        let source = Source::new(Kernel::builder(recipe, operation, Dtype::Bf16).spec(), chip).unwrap();
-        let call = Call { rows: shape[0] as u64, columns: shape[1] as u64, seed: SEED, ..Call::default() };
-        Self { plan: source.plan.clone(), emulator: Emulator::of(source, chip), operation, call }
+        let builder = Kernel::builder(recipe, operation, Dtype::Bf16);
+        let (source, ports) = (Source::new(builder.spec(), chip).unwrap(), builder.spec().ports());
+        let call = Call {
+            rows: shape[0] as u64,
+            columns: shape[1] as u64,
+            seed: SEED,
+            groups: 1,
+            ..Call::default()
+        };
+        Self { plan: source.plan.clone(), emulator: Emulator::of(source, chip), operation, ports, call }
     }
 
     fn uses(&self, port: Port) -> bool {
-        self.plan.entry_bits[port.index()] > 0
+        self.ports.contains(&port)
     }
 
     fn reads(&self, port: Port) -> bool {
@@ -65,7 +73,7 @@ impl Device {
     }
 
     fn workspace_bytes(&self) -> usize {
-        self.plan.workspace_bytes(self.call.rows, self.call.columns) as usize
+        self.plan.workspace_bytes(&self.call) as usize
     }
 
     /// Each row of an array that lies at `offset` in its port's buffer, with the row's address.
@@ -148,7 +156,7 @@ fn blocks_of_corner(launch: &Launch, shape: [usize; 2], origin: [usize; 2]) -> V
     let along = |axis: usize| (origin[axis]..shape[axis]).chain([0]);
     let corner = along(0).flat_map(|row| along(1).map(move |column| row * shape[1] + column));
     // The workspace is zero already.
-    let corner = corner.filter(|_| launch.entry != Entry::Clear);
+    let corner = corner.filter(|_| launch.entry != Entry::Setup);
     BTreeSet::from_iter(corner.map(|index| block(index as u64))).into_iter().collect()
 }
 

@@ -1,0 +1,82 @@
+//! Work on elements that a thread does where it stands: before the cast, and to try a search's candidates.
+
+use std::collections::HashMap;
+
+use narrowcast_ir::internal::lane::{Op, Program, Tier};
+use narrowcast_ir::internal::{Level, Port, Store, Value};
+
+/// Longer work on elements is not unrolled: it hides the memory's latency anyway, and would take long to compile.
+pub(crate) const MAX_UNROLLED_OPERATIONS: usize = 256;
+
+/// A chunk takes the hot tier, and then the cold one if that had a trouble.
+#[derive(Debug)]
+pub(crate) struct Tiers {
+    pub hot: Tier,
+    pub cold: Option<Tier>,
+    /// Those of both on each element.
+    pub operations: usize,
+}
+
+impl Tiers {
+    pub fn of(program: &mut Program) -> Self {
+        let mut tiers = program.tiers();
+        let (hot, cold) = (tiers.remove(0), tiers.pop());
+        let operations = cold.iter().chain([&hot]).map(|tier| operations(program, tier)).sum();
+        Self { hot, cold, operations }
+    }
+
+    /// The same work in another program, with which it then shares all that both compute.
+    pub fn moved(self, from: &Program, to: &mut Program) -> Self {
+        let mut moved = |tier: Tier| {
+            let mut renamed = HashMap::new();
+            let roots = tier.stores.iter().map(|store| store.value).chain(tier.troubles.clone());
+            for value in from.reachable(roots, |_, inst| &inst.args) {
+                let args: Vec<Value> = from[value].args.iter().map(|arg| renamed[arg]).collect();
+                renamed.insert(value, to.push(from[value].op.clone(), &args));
+            }
+            Tier {
+                troubles: tier.troubles.iter().map(|trouble| renamed[trouble]).collect(),
+                stores: tier
+                    .stores
+                    .iter()
+                    .map(|&store| Store { value: renamed[&store.value], ..store })
+                    .collect(),
+            }
+        };
+        Self { hot: moved(self.hot), cold: self.cold.map(moved), operations: self.operations }
+    }
+}
+
+/// A step without reductions. Its first store, to `Output`, stays in registers.
+#[derive(Debug)]
+pub(crate) struct Work {
+    pub program: Program,
+    pub tiers: Tiers,
+}
+
+impl Work {
+    pub fn new(mut program: Program) -> Self {
+        Self { tiers: Tiers::of(&mut program), program }
+    }
+}
+
+/// The program's loads of one level, with their ports.
+pub(crate) fn loads(program: &Program, level: Level) -> impl Iterator<Item = (Port, Value)> {
+    program.values().filter_map(move |value| match program[value].op {
+        Op::Load(port, own, _) if own == level => Some((port, value)),
+        _ => None,
+    })
+}
+
+/// What a tier must compute for each element.
+pub(super) fn results(program: &Program, tier: &Tier) -> Vec<Value> {
+    let troubles = tier.troubles.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
+    tier.stores.iter().map(|store| store.value).chain(troubles).collect()
+}
+
+pub(super) fn operations(program: &Program, tier: &Tier) -> usize {
+    let needed = program.reachable(results(program, tier), |_, inst| {
+        if inst.level == Level::Element { &inst.args[..] } else { &[] }
+    });
+    needed.len()
+}
