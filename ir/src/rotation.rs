@@ -30,9 +30,7 @@ impl Rotation {
 
     /// The definition, for one whole run.
     pub fn apply(self, run: &mut [f32]) {
-        for (column, x) in run.iter_mut().enumerate() {
-            *x = if self.negates(column) { -*x } else { *x };
-        }
+        self.negate(run);
         for distance in self.distances() {
             for low in (0..self.size).filter(|column| column & distance == 0) {
                 (run[low], run[low + distance]) =
@@ -40,6 +38,18 @@ impl Rotation {
             }
         }
         run.iter_mut().for_each(|x| *x *= self.factor());
+    }
+
+    /// The inverse of [`apply`](Self::apply), up to rounding.
+    pub fn undo(self, run: &mut [f32]) {
+        Self { negated: 0, ..self }.apply(run);
+        self.negate(run);
+    }
+
+    fn negate(self, run: &mut [f32]) {
+        for (column, x) in run.iter_mut().enumerate() {
+            *x = if self.negates(column) { -*x } else { *x };
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::{Backend, Dtype, Recipe, RunOptions, UnknownName};
+use crate::{Backend, Dtype, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName};
 
 /// More threads than this is a typing mistake.
 const MAX_THREADS: u64 = 4096;
@@ -53,8 +53,20 @@ pub(super) struct InputArg {
 #[derive(clap::Args)]
 pub(super) struct LayoutArgs {
     /// The order of the scales in memory
-    #[arg(long, value_name = "L", default_value = "row-major", value_parser = ["row-major"], ignore_case = true)]
-    scale_layout: String,
+    #[arg(long, value_name = "L", default_value_t, ignore_case = true)]
+    #[arg(value_parser = one_of(ScaleLayout::ALL, ScaleLayout::name))]
+    pub scale_layout: ScaleLayout,
+
+    /// The directions to quantize in; `transposed` is `columns` with its codes transposed
+    #[arg(long, value_name = "D", default_value_t, ignore_case = true)]
+    #[arg(value_parser = one_of(Outputs::ALL, Outputs::name))]
+    pub outputs: Outputs,
+}
+
+impl LayoutArgs {
+    pub fn apply(&self, builder: KernelBuilder) -> KernelBuilder {
+        builder.scale_layout(self.scale_layout).outputs(self.outputs)
+    }
 }
 
 #[derive(clap::Args)]

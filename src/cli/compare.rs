@@ -12,7 +12,8 @@ use super::progress::{byte_bar, counted};
 use super::quantize::note_f64;
 use super::sample;
 use super::table::plain_table;
-use crate::file::{self, Input, Measurement, Settings};
+use super::with::{WithArgs, takes_files};
+use crate::file::{self, Given, Input, Measurement, Settings};
 use crate::{Backend, Recipe};
 
 /// From the widest codes to the narrowest.
@@ -30,6 +31,7 @@ const DEFAULT_RECIPES: &[&str] = &[
 ];
 
 #[derive(clap::Args)]
+#[command(mut_arg("with", takes_files))]
 pub(super) struct Args {
     /// A safetensors file [default: a built-in sample that resembles a layer's weights]
     #[arg(value_name = "IN")]
@@ -38,6 +40,9 @@ pub(super) struct Args {
     /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common presets]
     #[arg(short, long, value_name = "R", default_values = DEFAULT_RECIPES, hide_default_value = true)]
     recipe: Vec<String>,
+
+    #[command(flatten)]
+    with: WithArgs,
 
     /// Print JSON in place of the table
     #[arg(long)]
@@ -79,12 +84,13 @@ struct Row {
 impl Args {
     pub fn run(self) -> Result<()> {
         let recipes: Vec<Recipe> = self.recipe.iter().map(|spec| load_recipe(spec)).collect::<Result<_>>()?;
-        let input = match &self.input {
+        let mut input = match &self.input {
             Some(path) => Input::open(path)?,
             None => sample::weights()?,
         };
+        let given = self.with.open(&recipes, &mut input)?;
         let backend = self.backend.for_bytes(input.wide_bytes());
-        let measurements = self.measure(&input, &recipes, backend)?;
+        let measurements = self.measure(&input, &recipes, given, backend)?;
         note_f64(&input, "left out");
 
         let rows = self.recipe.iter().zip(&recipes).zip(&measurements);
@@ -103,13 +109,19 @@ impl Args {
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 
-    fn measure(&self, input: &Input, recipes: &[Recipe], backend: Backend) -> Result<Vec<Measurement>> {
+    fn measure(
+        &self,
+        input: &Input,
+        recipes: &[Recipe],
+        given: Given,
+        backend: Backend,
+    ) -> Result<Vec<Measurement>> {
         let bar = byte_bar(input.wide_bytes() * recipes.len() as u64)?;
         let progress = |bytes| {
             bar.inc(bytes);
             true
         };
-        let settings = Settings::new(backend, self.backend.start()?, &progress).seed(self.seed);
+        let settings = Settings::new(backend, self.backend.start()?, &progress).seed(self.seed).given(given);
         recipes.iter().map(|recipe| Ok(file::measure(input, recipe, &settings)?)).collect()
     }
 }

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::args::{BackendArgs, one_of};
 use super::progress::{interruptible, summary};
 use crate::Dtype;
-use crate::file::{self, Input, Settings};
+use crate::file::{self, Input, Settings, Wanted};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -25,6 +25,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "T", ignore_case = true, value_parser = one_of(Dtype::ALL, Dtype::name))]
     dtype: Option<Dtype>,
 
+    /// Read the column output of a file that has both
+    #[arg(long)]
+    from_columns: bool,
+
     #[command(flatten)]
     backend: BackendArgs,
 }
@@ -34,9 +38,13 @@ impl Args {
         let start = Instant::now();
         let input = Input::open(&self.input)?;
         let (backend, options) = (self.backend.for_bytes(input.data_bytes()), self.backend.start()?);
-        let totals = interruptible(input.data_bytes(), |progress| {
-            file::dequantize(&input, &self.output, self.dtype, &Settings::new(backend, options, progress))
+        let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns };
+        let (totals, is_rotated) = interruptible(input.data_bytes(), |progress| {
+            file::dequantize(&input, &self.output, wanted, &Settings::new(backend, options, progress))
         })?;
+        if is_rotated {
+            eprintln!("note: the recipe rotates, and its values come back rotated");
+        }
         Ok(writeln!(io::stdout(), "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
     }
 }

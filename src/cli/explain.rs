@@ -3,13 +3,18 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
+use super::Usage;
 use super::args::{RecipeArg, one_of};
 use super::probe::{Point, Trace};
-use crate::{Cast, Dtype};
+use super::with::WithArgs;
+use crate::{Cast, Dtype, Extra, Per};
 
 #[derive(clap::Args)]
+#[command(mut_arg("with", |with| with.value_name("NAME=NUMBERS").help(
+    "Give one of the recipe's inputs: one number for all its values, or a list such as 1,2,3; may be repeated"
+)))]
 pub(super) struct Args {
     #[command(flatten)]
     recipe: RecipeArg,
@@ -18,6 +23,9 @@ pub(super) struct Args {
     #[arg(long, value_name = "T", default_value = "f32", ignore_case = true)]
     #[arg(value_parser = one_of(Dtype::ALL, Dtype::name))]
     input: Dtype,
+
+    #[command(flatten)]
+    with: WithArgs,
 
     /// The seed of stochastic rounding
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -35,12 +43,34 @@ impl Args {
         let (height, width) = (tile.rows.size(count), tile.columns.size(count));
         let point = |(index, &value): (usize, &f64)| Point {
             position: [index / width % height, index / width / height * width + index % width],
-            x: input.decode(input.encode(value, Cast::IEEE)),
+            input: input.decode(input.encode(value, Cast::IEEE)),
             is_shown: true,
         };
         let mut points: Vec<Point> = self.values.iter().enumerate().map(point).collect();
         points.sort_by_key(|point| point.position);
-        let trace = Trace { recipe: &recipe, input: self.input, points: &points, seed: self.seed };
+
+        let lists = self.with.lists(std::slice::from_ref(&recipe))?;
+        self.with.expect_all(std::slice::from_ref(&recipe))?;
+        let index = |per, [row, column]: [usize; 2]| match per {
+            Per::Element => (column / width * height + row) * width + column % width,
+            Per::Column => column,
+            Per::Tile => column / width,
+            _ => 0,
+        };
+        for Extra { name, per, .. } in recipe.extras(self.input).iter().filter(|extra| !extra.is_output) {
+            let wanted = points.iter().map(|point| index(*per, point.position) + 1).max().unwrap_or(1);
+            let found = lists[name].len();
+            let cause = format!(
+                "`{name}` has one value per {per}, so here it takes {wanted} or one for all, not {found}"
+            );
+            ensure!(found == 1 || found == wanted, Usage(cause));
+        }
+        let given = |extra: &Extra, position| {
+            let list = &lists[&extra.name];
+            list[index(extra.per, position) % list.len()]
+        };
+        let trace =
+            Trace { recipe: &recipe, input: self.input, points: &points, given: &given, seed: self.seed };
         Ok(write!(io::stdout().lock(), "{trace}")?)
     }
 }

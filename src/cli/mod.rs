@@ -17,13 +17,15 @@ mod sample;
 mod source;
 mod table;
 mod verify;
+mod with;
 
 use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::RecipeError;
+use crate::file::FileError;
+use crate::{Error, RecipeError};
 
 /// A compiler for quantization kernels: a short recipe in, one fused and bit-exact kernel out.
 #[derive(Parser)]
@@ -92,5 +94,7 @@ pub fn main() -> ExitCode {
         eprintln!("error: {error:#}");
     }
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
-    ExitCode::from(if is_bad_recipe || error.is::<Usage>() { 2 } else { 1 })
+    let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))
+        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_))));
+    ExitCode::from(if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 })
 }

@@ -8,10 +8,12 @@ use anyhow::Result;
 
 use super::args::{BackendArgs, LayoutArgs, RecipeArg};
 use super::progress::{interruptible, summary};
+use super::with::{WithArgs, takes_files};
 use crate::Packing;
-use crate::file::{self, Input, Settings};
+use crate::file::{self, Input, Method, Settings};
 
 #[derive(clap::Args)]
+#[command(mut_arg("with", takes_files))]
 pub(super) struct Args {
     /// A safetensors file
     #[arg(value_name = "IN")]
@@ -26,6 +28,13 @@ pub(super) struct Args {
 
     #[command(flatten)]
     layout: LayoutArgs,
+
+    /// See a tensor of three or more dimensions as a stack of matrices, such as experts, each quantized on its own
+    #[arg(long)]
+    stack: bool,
+
+    #[command(flatten)]
+    with: WithArgs,
 
     #[command(flatten)]
     backend: BackendArgs,
@@ -43,12 +52,15 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let recipe = self.recipe.load()?;
-        let input = Input::open(&self.input)?;
+        let mut input = Input::open(&self.input)?;
+        let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
         let (backend, options) = (self.backend.for_bytes(input.wide_bytes()), self.backend.start()?);
         let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
+        let LayoutArgs { scale_layout, outputs } = self.layout;
+        let method = Method { recipe, packing, scale_layout, outputs, stacks: self.stack };
         let totals = interruptible(input.data_bytes(), |progress| {
-            let settings = Settings::new(backend, options, progress).seed(self.seed);
-            file::quantize(&input, &self.output, &recipe, packing, &settings)
+            let settings = Settings::new(backend, options, progress).seed(self.seed).given(given);
+            file::quantize(&input, &self.output, &method, &settings)
         })?;
         note_f64(&input, "copied unchanged");
         Ok(writeln!(io::stdout(), "{}", summary("quantized", &totals, backend, start.elapsed()))?)

@@ -2,8 +2,9 @@
 
 use narrowcast_ir::internal::Port;
 
+use super::probe::{Frame, Outline};
 use crate::backend::gpu::Buffer;
-use crate::{DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Parts, Result, RunOptions, Stream};
+use crate::{DeviceBuffer, DeviceTensor, Kernel, Operation, Parts, Per, Result, RunOptions, Stream};
 
 /// The bytes on each side of an array that belong to nothing. They keep an allocation's alignment.
 const MARGIN: usize = 256;
@@ -52,7 +53,7 @@ fn span(rows: usize, row_bytes: usize, stride: usize) -> usize {
 
 pub(super) struct Resident<'a> {
     kernel: &'a Kernel,
-    shape: [usize; 2],
+    frame: &'a Frame,
     row_gap: usize,
     pub arrays: Vec<Array<'a>>,
     pub workspace: Buffer<'a>,
@@ -60,32 +61,20 @@ pub(super) struct Resident<'a> {
 
 impl<'a> Resident<'a> {
     /// Allocates each array that the kernel reads or writes, with any content.
-    pub fn new(kernel: &'a Kernel, shape: [usize; 2], placement: Placement) -> Result<Self> {
-        let (module, signature, [rows, columns]) = (&*kernel.launcher()?.module, kernel.signature(), shape);
-        let array = |port, rows, row_bytes, gap, entry_bytes| {
+    pub fn new(kernel: &'a Kernel, frame: &'a Frame, placement: Placement) -> Result<Self> {
+        let module = &*kernel.launcher()?.module;
+        let array = |outline: Outline| {
+            let (port, rows, row_bytes) = (outline.port, outline.shape[0], outline.row_bytes());
+            let entry_bytes = outline.entry_bits.div_ceil(8) as usize;
+            let is_wide = outline.per == Per::Element && !matches!(port, Port::Part(_));
             let start = MARGIN + [0, entry_bytes, 1][placement.offset as usize];
-            let stride = row_bytes + gap * entry_bytes;
+            let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
             let buffer = Buffer::new(module, start + span(rows, row_bytes, stride) + MARGIN);
             buffer.map(|buffer| Array { port, buffer, start, rows, row_bytes, stride })
         };
-        let wide =
-            |port, dtype: Dtype| array(port, rows, columns * dtype.size(), placement.row_gap, dtype.size());
-
-        let mut arrays = Vec::new();
-        if signature.operation != Operation::Dequantize {
-            arrays.push(wide(Port::Input, signature.input)?);
-        }
-        if signature.operation != Operation::Quantize {
-            arrays.push(wide(Port::Output, signature.output)?);
-        }
-        if signature.operation != Operation::FakeQuantize {
-            for (part, grid) in kernel.layout(&shape)?.parts() {
-                let entry_bytes = grid.entry_bits().div_ceil(8) as usize;
-                arrays.push(array(Port::Part(part), grid.rows(), grid.row_bytes(), 0, entry_bytes)?);
-            }
-        }
-        let workspace = Buffer::new(module, kernel.workspace_bytes(&shape)?)?;
-        Ok(Self { kernel, shape, row_gap: placement.row_gap, arrays, workspace })
+        let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
+        let workspace = Buffer::new(module, kernel.workspace_bytes(&frame.shape)?)?;
+        Ok(Self { kernel, frame, row_gap: placement.row_gap, arrays, workspace })
     }
 
     /// The array of one of the kernel's ports.
@@ -102,8 +91,8 @@ impl<'a> Resident<'a> {
             DeviceTensor::strided(
                 self.array(port).on_device(),
                 dtype,
-                &self.shape,
-                self.shape[1] + self.row_gap,
+                &self.frame.shape,
+                self.frame.shape[1] + self.row_gap,
             )
         };
         let (input, output) =

@@ -7,11 +7,18 @@ use anyhow::{Result, bail};
 use super::Usage;
 use crate::backend::Spec;
 use crate::backend::gpu::backend_of;
-use crate::{Backend, Error, GpuBinary, Kernel, KernelBuilder};
+use crate::{Backend, Error, GpuBinary, Kernel, KernelBuilder, Operation};
 
 pub(super) enum Source {
     Compiler(Spec, Backend),
     Stored(GpuBinary),
+}
+
+/// The kernel whose parts `kernel` could dequantize.
+pub(super) fn quantizer_for(kernel: &Kernel) -> KernelBuilder {
+    let mut spec = kernel.spec().clone();
+    (spec.signature.operation, spec.signature.output) = (Operation::Quantize, spec.signature.input);
+    KernelBuilder::of(spec)
 }
 
 impl Source {

@@ -1,7 +1,11 @@
 //! Memory that is reused from one window to the next.
 
+use std::ops::{Index, IndexMut};
+
+use narrowcast_ir::internal::Port;
+
 use super::{FileError, Result};
-use crate::{Layout, Part, Parts};
+use crate::runtime::PortBytes;
 
 /// Bytes that are zeroed once, however often their length changes.
 #[derive(Default)]
@@ -26,23 +30,30 @@ impl Buffer {
     }
 }
 
-/// A buffer for each part.
+/// A buffer for each of a kernel's arrays.
 #[derive(Default)]
-pub(super) struct PartBuffers([Buffer; Part::COUNT]);
+pub(super) struct PortBuffers([Buffer; Port::COUNT]);
 
-impl PartBuffers {
-    pub fn fit(&mut self, layout: &Layout) -> Result<Parts<&mut [u8]>> {
-        let mut buffers = Part::ALL.iter().zip(&mut self.0);
-        buffers.try_fold(Parts::new(), |parts, (&part, buffer)| {
-            Ok(parts.with(part, buffer.fit(layout.bytes(part))?))
-        })
+impl PortBuffers {
+    /// The bytes of a call that reads these buffers.
+    pub fn with<'a>(&'a self, written: &'a mut Self) -> PortBytes<'a> {
+        PortBytes {
+            reads: self.0.each_ref().map(Buffer::bytes),
+            writes: written.0.each_mut().map(|buffer| &mut buffer.storage[..buffer.length]),
+        }
     }
+}
 
-    pub fn get(&self, part: Part) -> &[u8] {
-        self.0[part as usize].bytes()
+impl Index<Port> for PortBuffers {
+    type Output = Buffer;
+
+    fn index(&self, port: Port) -> &Buffer {
+        &self.0[port.index()]
     }
+}
 
-    pub fn all(&self) -> Parts<&[u8]> {
-        Part::ALL.iter().fold(Parts::new(), |parts, &part| parts.with(part, self.get(part)))
+impl IndexMut<Port> for PortBuffers {
+    fn index_mut(&mut self, port: Port) -> &mut Buffer {
+        &mut self.0[port.index()]
     }
 }

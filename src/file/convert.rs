@@ -1,16 +1,17 @@
-//! From a file of wide tensors to a file of their parts, and back.
+//! From a file of wide tensors to a file of their parts.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use super::buffer::{Buffer, PartBuffers};
-use super::input::{Declaration, Entry, stored_type};
-use super::manifest::{self, Encoded};
+use narrowcast_ir::internal::Port;
+
+use super::buffer::Buffer;
+use super::encoded::{Encoded, Method};
+use super::input::{Declaration, Entry};
 use super::output::Output;
 use super::stream::{Quantizer, Stream};
-use super::window::{Region, windows};
-use super::{Input, Result, Settings};
-use crate::{Dtype, Layout, Operation, Packing, Part, Recipe, TensorMut};
+use super::window::Region;
+use super::{FileError, Input, Result, Settings, manifest};
+use crate::{Dtype, Operation};
 
 /// What a conversion did.
 #[derive(Debug, Default)]
@@ -27,119 +28,68 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    fn count(&mut self, layout: &Layout) {
+    pub(super) fn count(&mut self, tensor: &Encoded) -> Result<()> {
+        let layout = tensor.layout()?;
         self.converted += 1;
-        self.values += (layout.rows() * layout.columns()) as u64;
-        self.part_bytes += part_bytes(layout);
+        self.values += (tensor.matrices() * layout.rows() * layout.columns()) as u64;
+        self.part_bytes += tensor.part_bytes()?;
+        Ok(())
     }
 }
 
-pub(super) fn part_bytes(layout: &Layout) -> u64 {
-    layout.parts().map(|(_, grid)| grid.bytes() as u64).sum()
-}
-
-pub(crate) fn quantize(
-    input: &Input,
-    path: &Path,
-    recipe: &Recipe,
-    packing: Packing,
-    settings: &Settings,
-) -> Result<Totals> {
+pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &Settings) -> Result<Totals> {
+    method.spec(Operation::Quantize, Dtype::F32).check()?;
     manifest::expect_none(input)?;
-    let others: Vec<&Entry> = input.entries.iter().filter(|entry| entry.wide_type().is_none()).collect();
+    let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+    let is_copied = |entry: &&Entry| entry.is_given || entry.wide_type().is_none();
+    let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
     let mut declared: Vec<_> = others.iter().map(|entry| entry.declared.clone()).collect();
     let mut tensors = Vec::new();
     for (entry, dtype) in input.wide_entries() {
-        let Declaration { name, shape, .. } = entry.declared.clone();
-        let tensor = Encoded { name, dtype, shape, recipe: recipe.clone(), packing };
-        declared.extend(tensor.parts()?.into_iter().map(|(_, part)| part));
+        let tensor = Encoded::new(entry, dtype, method);
+        settings.given.feeds(&tensor)?;
+        let arrays = tensor.arrays()?;
+        // Dequantizing keeps the outputs, beside the tensors that it restores.
+        let is_taken = |(port, Declaration { name, .. }): &&(Port, Declaration)| {
+            let is_twin = |(other, own): &(Port, Declaration)| other != port && own.name == *name;
+            matches!(port, Port::Extra(_)) && (input.entry(name).is_some() || arrays.iter().any(is_twin))
+        };
+        if let Some((_, Declaration { name, .. })) = arrays.iter().find(is_taken) {
+            return Err(refused(format!("two tensors would be named {name:?}; rename the recipe's output")));
+        }
+        declared.extend(arrays.into_iter().map(|(_, array)| array));
         tensors.push((entry, tensor));
     }
     let mut metadata = input.metadata.clone();
-    let manifest = manifest::write(recipe, packing, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
+    let manifest = manifest::write(method, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
     metadata.insert(manifest::KEY.to_owned(), manifest);
 
+    if !input.is_at(path) && settings.given.is_read_from(path) {
+        return Err(refused(
+            "it holds an input of the recipe, which would be lost; choose another output".to_owned(),
+        ));
+    }
     let mut output = Output::create(path, input, &metadata, declared)?;
-    let mut stream = Stream::new(input, settings, [Quantizer::new(recipe.clone(), packing)]);
+    let mut stream = Stream::new(input, settings, [Quantizer::new(method.clone())]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
-        let (layout, parts) = (tensor.layout()?, tensor.parts()?);
-        stream.run(entry, tensor.dtype, |window, _, [quantizer]| {
-            parts.iter().try_for_each(|&(part, Declaration { ref name, .. })| {
-                output.write(name, window.of_part(&layout, recipe.tile(), part), quantizer.parts.get(part))
+        let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
+        stream.run(entry, tensor, |piece, _, [quantizer]| {
+            arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
+                output.write(
+                    name,
+                    piece.of_array(&layout, method.recipe.tile(), port),
+                    quantizer.written[port].bytes(),
+                )
             })
         })?;
-        totals.count(&layout);
+        totals.count(tensor)?;
     }
     finish(input, &others, output, totals, settings)
-}
-
-/// Tensors come back as `dtype`, or else as the type that they had.
-pub(crate) fn dequantize(
-    input: &Input,
-    path: &Path,
-    dtype: Option<Dtype>,
-    settings: &Settings,
-) -> Result<Totals> {
-    let mut unclaimed: HashMap<&str, &Entry> =
-        input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
-    let (mut tensors, mut declared) = (Vec::new(), Vec::new());
-    for tensor in manifest::read(input)? {
-        let (name, shape, dtype) = (tensor.name.clone(), tensor.shape.clone(), dtype.unwrap_or(tensor.dtype));
-        declared.push(Declaration { name, dtype: stored_type(dtype), shape });
-        tensors.push((claim_parts(input, &tensor, &mut unclaimed)?, tensor, dtype));
-    }
-    let is_unclaimed = |entry: &&Entry| unclaimed.contains_key(entry.declared.name.as_str());
-    let others: Vec<&Entry> = input.entries.iter().filter(is_unclaimed).collect();
-    declared.extend(others.iter().map(|entry| entry.declared.clone()));
-    let mut metadata = input.metadata.clone();
-    metadata.remove(manifest::KEY);
-
-    let mut output = Output::create(path, input, &metadata, declared)?;
-    let (mut buffers, mut wide, mut totals) = (PartBuffers::default(), Buffer::default(), Totals::default());
-    for (parts, tensor, dtype) in tensors {
-        let builder = settings.kernel(&tensor.recipe, Operation::Dequantize, tensor.dtype, &tensor.shape)?;
-        let kernel = builder.packing(tensor.packing).output(dtype).compile()?;
-        let (layout, tile) = (tensor.layout()?, kernel.recipe().tile());
-        for window in windows(&layout, tile, settings.budget) {
-            let (region, shape) = (window.of_wide(&layout, dtype), window.shape());
-            let mut unfilled = buffers.fit(&kernel.layout(&shape)?)?;
-            for &(part, entry) in &parts {
-                let buffer = unfilled.take(part).unwrap_or_default();
-                input.read(entry, window.of_part(&layout, tile, part), buffer)?;
-                settings.advance(buffer.len())?;
-            }
-            let values = TensorMut::from_bytes(wide.fit(region.bytes())?, dtype, &shape)?;
-            kernel.dequantize_into(buffers.all(), values, &settings.options)?;
-            output.write(&tensor.name, region, wide.bytes())?;
-        }
-        totals.count(&layout);
-    }
-    finish(input, &others, output, totals, settings)
-}
-
-/// Takes a tensor's parts out of `unclaimed`. Once they match the manifest, its sizes can be trusted.
-fn claim_parts<'a>(
-    input: &Input,
-    tensor: &Encoded,
-    unclaimed: &mut HashMap<&str, &'a Entry>,
-) -> Result<Vec<(Part, &'a Entry)>> {
-    let claim = |(part, wanted): (Part, Declaration)| {
-        let Declaration { name, dtype, shape } = &wanted;
-        match unclaimed.remove(name.as_str()) {
-            Some(entry) if entry.declared == wanted => Ok((part, entry)),
-            Some(Entry { declared: found, .. }) => Err(input.unusable(format!(
-                "does not match its metadata: {name:?} is {} {:?}, but should be {dtype} {shape:?}",
-                found.dtype, found.shape
-            ))),
-            None => Err(input.unusable(format!("does not match its metadata: it has no tensor {name:?}"))),
-        }
-    };
-    tensor.parts().map_err(|error| manifest::damaged(input, error))?.into_iter().map(claim).collect()
 }
 
 /// Copies the tensors that pass through, and puts the output in place.
-fn finish(
+pub(super) fn finish(
     input: &Input,
     others: &[&Entry],
     mut output: Output,

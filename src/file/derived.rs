@@ -13,23 +13,45 @@ pub(super) fn with_one_tile(recipe: &Recipe) -> Result<Recipe> {
 /// A scale that maps amax to the end of the range overshoots by a few f32 steps, which does not count.
 pub(super) fn clipping_probe(recipe: &Recipe) -> Result<Recipe> {
     let text = recipe.to_string();
-    let given = text.lines().find_map(|line| field(line, Part::Codes.field()));
-    let element = given.map_or_else(|| default_element(recipe), str::to_owned);
+    let given = |name| text.lines().find_map(|line| field(line, name));
+    let element = given(Part::Codes.field()).map_or_else(|| default_element(recipe), str::to_owned);
     let [high, low] =
         ["max + abs(format.max)", "min - abs(format.min)"].map(|end| format!("format.{end} * pow2(-20)"));
     let probe = format!("residual: uint8 = select(({element}) > {high} || ({element}) < {low}, 1, 0),");
-    edit(recipe, &[Part::Residuals.field(), "value"], &probe)
+    // A search goes by the values that come back, so those must stay as they are.
+    match given("value") {
+        _ if recipe.definition(Dtype::F32).candidates.is_empty() => {
+            edit(recipe, &[Part::Residuals.field(), "value"], &probe)
+        }
+        _ if stores(recipe, Part::Residuals) => Err(FileError::Unmeasurable(recipe.name().to_owned())),
+        Some(_) => edit(recipe, &[], &probe),
+        None => edit(recipe, &[], &format!("{probe} value: {},", default_value(recipe))),
+    }
+}
+
+fn stores(recipe: &Recipe, part: Part) -> bool {
+    recipe.definition(Dtype::F32).part(part).is_some()
+}
+
+fn factors(recipe: &Recipe) -> Vec<&'static str> {
+    [Part::Scales, Part::GlobalScale]
+        .into_iter()
+        .filter(|&part| stores(recipe, part))
+        .map(Part::variable)
+        .collect()
+}
+
+fn default_value(recipe: &Recipe) -> String {
+    let code = if stores(recipe, Part::ZeroPoints) { "(code - zero_point)" } else { "code" };
+    [vec![code], factors(recipe)].concat().join(" * ")
 }
 
 fn default_element(recipe: &Recipe) -> String {
-    let stored = |part: &Part| recipe.parts(Dtype::F32).any(|(known, _)| known == *part);
-    let factors: Vec<_> =
-        [Part::Scales, Part::GlobalScale].into_iter().filter(stored).map(Part::variable).collect();
-    let quotient = match factors.join(" * ").as_str() {
+    let quotient = match factors(recipe).join(" * ").as_str() {
         "" => "x".to_owned(),
         divisor => format!("select({divisor} == 0, 0, x / ({divisor}))"),
     };
-    if stored(&Part::ZeroPoints) { quotient + " + zero_point" } else { quotient }
+    if stores(recipe, Part::ZeroPoints) { quotient + " + zero_point" } else { quotient }
 }
 
 /// What a line gives for the field `name`, if it is that field.

@@ -22,7 +22,13 @@ pub(crate) enum FileError {
     StoredRecipe { path: PathBuf, source: RecipeError },
     #[error("the recipe is too large to be extended for this job")]
     Derived(#[source] RecipeError),
-    #[error("a tile needs a buffer of {0} bytes, which is more than this machine can spare")]
+    #[error("`{0}` has both a search and a residual, so what it clips cannot be counted")]
+    Unmeasurable(String),
+    #[error("the input `{name}` of {tensor:?} {problem}")]
+    Given { name: String, tensor: String, problem: String },
+    #[error(
+        "a tile or a whole tensor needs a buffer of {0} bytes, which is more than this machine can spare"
+    )]
     OutOfMemory(usize),
     #[error(transparent)]
     Kernel(#[from] crate::Error),

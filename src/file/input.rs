@@ -1,7 +1,7 @@
 //! Reads a safetensors file: its header at once, and its tensors in pieces.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub declared: Declaration,
     pub offset: u64,
     pub bytes: usize,
+    /// Whether it is an input of the recipe, and so not to be quantized.
+    pub is_given: bool,
 }
 
 impl Entry {
@@ -62,6 +64,8 @@ pub(crate) struct Input {
     pub(super) metadata: BTreeMap<String, String>,
     /// In the order of their data.
     pub(super) entries: Vec<Entry>,
+    /// Each entry's place among those, by its name.
+    numbers: HashMap<String, usize>,
     pub(super) length: u64,
     source: RefCell<Box<dyn Source>>,
 }
@@ -85,7 +89,14 @@ impl Input {
 
     fn new(path: &Path, length: u64, source: Box<dyn Source>) -> Result<Self> {
         let (path, source) = (path.to_owned(), source.into());
-        let mut input = Self { path, metadata: BTreeMap::new(), entries: Vec::new(), length, source };
+        let mut input = Self {
+            path,
+            metadata: BTreeMap::new(),
+            entries: Vec::new(),
+            numbers: HashMap::new(),
+            length,
+            source,
+        };
         let (data_start, header) = input.read_header()?;
         let promised = data_start.saturating_add(header.data_len() as u64);
         if promised != length {
@@ -99,9 +110,15 @@ impl Input {
             input.check_rank(&name, &info.shape)?;
             let (start, end) = info.data_offsets;
             let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
-            input.entries.push(Entry { declared, offset: data_start + start as u64, bytes: end - start });
+            input.entries.push(Entry {
+                declared,
+                offset: data_start + start as u64,
+                bytes: end - start,
+                is_given: false,
+            });
         }
         input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
+        input.numbers = input.entries.iter().map(|entry| entry.declared.name.clone()).zip(0..).collect();
         Ok(input)
     }
 
@@ -161,7 +178,18 @@ impl Input {
     }
 
     pub(super) fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
-        self.entries.iter().filter_map(|entry| Some((entry, entry.wide_type()?)))
+        self.entries
+            .iter()
+            .filter(|entry| !entry.is_given)
+            .filter_map(|entry| Some((entry, entry.wide_type()?)))
+    }
+
+    pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
+        self.numbers.get(name).map(|&number| &self.entries[number])
+    }
+
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        self.path.canonicalize().is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
     }
 
     /// The names of the f64 tensors: floats, but too wide for a kernel.

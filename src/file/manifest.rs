@@ -1,14 +1,12 @@
-//! What a quantized file says about itself, and the tensors that follow from it.
+//! What a quantized file says about itself.
 
 use std::collections::BTreeMap;
 
-use narrowcast_ir::internal::Level;
-use safetensors::Dtype as StoredType;
 use serde::{Deserialize, Serialize};
 
-use super::input::{Declaration, stored_type};
+use super::encoded::{Encoded, Method};
 use super::{FileError, Input, Result};
-use crate::{Dtype, Format, Layout, Packing, Part, Recipe, Rounding};
+use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
 /// The key of the manifest in a file's metadata.
 pub(super) const KEY: &str = "narrowcast";
@@ -24,12 +22,16 @@ struct Manifest {
     tensors: BTreeMap<String, Original>,
 }
 
-/// One way of quantizing and storing tensors.
+/// A [`Method`] as text. Defaults are left out, so that earlier releases read all that they understand.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Scheme {
     recipe: String,
     packing: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scale_layout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outputs: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     seed: Option<u64>,
 }
@@ -39,64 +41,27 @@ struct Scheme {
 struct Original {
     dtype: String,
     shape: Vec<usize>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    stack: bool,
     /// An index into the schemes.
     scheme: usize,
 }
 
-/// A tensor that is stored as parts.
-pub(super) struct Encoded {
-    pub name: String,
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    pub recipe: Recipe,
-    pub packing: Packing,
-}
-
-impl Encoded {
-    pub fn layout(&self) -> Result<Layout> {
-        Ok(Layout::new(&self.recipe, self.dtype, &self.shape, self.packing)?)
-    }
-
-    /// The tensor that stores each part.
-    pub fn parts(&self) -> Result<Vec<(Part, Declaration)>> {
-        let layout = self.layout()?;
-        let declare = |(part, format): (Part, &Format)| {
-            let grid = layout.part(part)?;
-            let float = Dtype::ALL.iter().find(|&&dtype| Format::from(dtype) == *format);
-            let dtype = match (float, grid.entry_bits()) {
-                (Some(&float), _) if part.level() != Level::Element || self.packing == Packing::Dense => {
-                    stored_type(float)
-                }
-                (_, ..=8) => StoredType::U8,
-                (_, ..=16) => StoredType::U16,
-                _ => StoredType::U32,
-            };
-            let shape = match part.level() {
-                Level::Element if self.packing == Packing::Unpacked => self.shape.clone(),
-                Level::Element => {
-                    let leading = &self.shape[..self.shape.len().saturating_sub(1)];
-                    [leading, &[grid.row_bytes() / (dtype.bitsize() / 8)]].concat()
-                }
-                Level::Tile => vec![grid.rows(), grid.columns()],
-                Level::Tensor | Level::Constant => vec![1],
-            };
-            Some((part, Declaration { name: format!("{}.{part}", self.name), dtype, shape }))
-        };
-        Ok(self.recipe.parts(self.dtype).filter_map(declare).collect())
-    }
-}
-
-/// The manifest of tensors that share one recipe and packing.
-pub(super) fn write<'a>(
-    recipe: &Recipe,
-    packing: Packing,
-    seed: u64,
-    tensors: impl Iterator<Item = &'a Encoded>,
-) -> String {
-    let seed = (recipe.cast().rounding == Rounding::Stochastic).then_some(seed);
-    let schemes = vec![Scheme { recipe: recipe.to_string(), packing: packing.to_string(), seed }];
-    let tensors = tensors.map(|Encoded { name, dtype, shape, .. }| {
-        (name.clone(), Original { dtype: dtype.to_string(), shape: shape.clone(), scheme: 0 })
+/// The manifest of tensors that share one method.
+pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item = &'a Encoded>) -> String {
+    let Method { recipe, packing, scale_layout, outputs, .. } = method;
+    let schemes = vec![Scheme {
+        recipe: recipe.to_string(),
+        packing: packing.to_string(),
+        scale_layout: (*scale_layout != ScaleLayout::default()).then(|| scale_layout.to_string()),
+        outputs: (*outputs != Outputs::default()).then(|| outputs.to_string()),
+        seed: (recipe.cast().rounding == Rounding::Stochastic).then_some(seed),
+    }];
+    let tensors = tensors.map(|tensor @ Encoded { name, dtype, shape, .. }| {
+        (
+            name.clone(),
+            Original { dtype: dtype.to_string(), shape: shape.clone(), stack: tensor.is_stack(), scheme: 0 },
+        )
     });
     serde_json::to_string(&Manifest { version: VERSION, schemes, tensors: tensors.collect() })
         .expect("strings and integers always serialize")
@@ -129,16 +94,34 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
 
     let schemes = manifest.schemes.iter().map(|scheme| {
         let invalid = |source| FileError::StoredRecipe { path: input.path.clone(), source };
-        let packing: Packing = scheme.packing.parse().map_err(|error| damaged(input, error))?;
-        Ok((Recipe::parse(&scheme.recipe).map_err(invalid)?, packing))
+        let unknown = |error| damaged(input, error);
+        Ok(Method {
+            packing: scheme.packing.parse().map_err(unknown)?,
+            scale_layout: scheme
+                .scale_layout
+                .as_deref()
+                .map(str::parse)
+                .transpose()
+                .map_err(unknown)?
+                .unwrap_or_default(),
+            outputs: scheme
+                .outputs
+                .as_deref()
+                .map(str::parse)
+                .transpose()
+                .map_err(unknown)?
+                .unwrap_or_default(),
+            stacks: false,
+            recipe: Recipe::parse(&scheme.recipe).map_err(invalid)?,
+        })
     });
     let schemes: Vec<_> = schemes.collect::<Result<_>>()?;
-    let tensors = manifest.tensors.into_iter().map(|(name, Original { dtype, shape, scheme })| {
+    let tensors = manifest.tensors.into_iter().map(|(name, Original { dtype, shape, stack, scheme })| {
         input.check_rank(&name, &shape)?;
         let dtype = dtype.parse().map_err(|error| damaged(input, error))?;
         let missing = || damaged(input, format_args!("{name:?} uses scheme {scheme}, which does not exist"));
-        let (recipe, packing) = schemes.get(scheme).cloned().ok_or_else(missing)?;
-        Ok(Encoded { name, dtype, shape, recipe, packing })
+        let method = Method { stacks: stack, ..schemes.get(scheme).cloned().ok_or_else(missing)? };
+        Ok(Encoded { name, dtype, shape, method })
     });
     tensors.collect()
 }

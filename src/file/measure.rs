@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use narrowcast_ir::internal::Port;
 use rayon::prelude::*;
 
-use super::buffer::Buffer;
-use super::convert::part_bytes;
+use super::buffer::{Buffer, PortBuffers};
+use super::encoded::{Encoded, Method};
 use super::stream::{Quantizer, Stream};
-use super::{Input, Result, Settings, derived, manifest};
-use crate::{Dtype, Layout, Operation, Packing, Part, Recipe, TensorMut, bf16, f16};
+use super::{Input, Result, Settings, derived, manifest, original};
+use crate::{Dtype, Operation, Packing, Part, Recipe, bf16, f16};
 
 /// Sums are made over this many values and then added in order, so that threads do not change them.
 const CHUNK: usize = 1 << 14;
@@ -91,26 +92,37 @@ pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Re
     if input.wide_bytes() == 0 {
         return Err(input.unusable("has no f32, bf16 or f16 values"));
     }
-    let probe = Quantizer::new(derived::clipping_probe(recipe)?, Packing::Unpacked);
-    let mut stream = Stream::new(input, settings, [Quantizer::new(recipe.clone(), Packing::Dense), probe]);
-    let (mut restored, mut total) = (Buffer::default(), Measurement::default());
-    for (entry, dtype) in input.wide_entries() {
-        let shape = &entry.declared.shape;
-        let way_back =
-            settings.kernel(recipe, Operation::Dequantize, dtype, shape)?.output(Dtype::F32).compile()?;
-        stream.run(entry, dtype, |window, wide, [quantizer, probe]| {
-            let (shape, values) = (window.shape(), wide.len() / dtype.size());
-            let output =
-                TensorMut::from_bytes(restored.fit(values * Dtype::F32.size())?, Dtype::F32, &shape)?;
-            way_back.dequantize_into(quantizer.parts.all(), output, &settings.options)?;
-            total.errors = total.errors.merge(Errors::between(wide, dtype, restored.bytes()));
-            total.clipped +=
-                probe.parts.get(Part::Residuals).iter().map(|&flag| u64::from(flag)).sum::<u64>();
-            total.values += values as u64;
+    let (method, probe) = (Method::new(recipe.clone(), Packing::Dense), derived::clipping_probe(recipe)?);
+    let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(Quantizer::new);
+    let mut stream = Stream::new(input, settings, quantizers);
+    let (mut restored, mut x, mut total) =
+        (PortBuffers::default(), Buffer::default(), Measurement::default());
+    for (entry, dtype) in input.wide_entries().filter(|(entry, _)| entry.bytes > 0) {
+        let (tensor, definition) = (Encoded::new(entry, dtype, &method), recipe.definition(dtype));
+        let (layout, mut spec) = (tensor.layout()?, method.spec(Operation::Dequantize, dtype));
+        spec.signature.output = Dtype::F32;
+        let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
+        stream.run(entry, &tensor, |piece, read, [quantizer, probe]| {
+            let shape @ [rows, columns] = piece.window.shape();
+            let bytes = rows * columns * Dtype::F32.size();
+            restored[Port::Output].fit(bytes)?;
+            way_back.call().run_on(&shape, quantizer.written.with(&mut restored), &settings.options)?;
+            let restored = restored[Port::Output].fit(bytes)?;
+            if let Some(rotation) = definition.rotations[0] {
+                original::unrotate(rotation, columns, restored);
+            }
+            total.errors = total.errors.merge(if definition.prepared.is_some() {
+                original::prepare(definition, read, columns, x.fit(bytes)?);
+                Errors::between(x.bytes(), Dtype::F32, restored)
+            } else {
+                Errors::between(read[Port::Input].bytes(), dtype, restored)
+            });
+            let flags = probe.written[Port::Part(Part::Residuals)].bytes();
+            total.clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
+            total.values += (rows * columns) as u64;
             Ok(())
         })?;
-        total.part_bytes += part_bytes(&Layout::new(recipe, dtype, shape, Packing::Dense)?);
-        total.tensors += 1;
+        total.part_bytes += tensor.part_bytes()?;
     }
-    Ok(Measurement { busy: stream.quantizers[0].busy, ..total })
+    Ok(Measurement { tensors: input.wide_entries().count(), busy: stream.quantizers[0].busy, ..total })
 }

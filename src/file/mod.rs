@@ -3,22 +3,29 @@
 mod buffer;
 mod convert;
 mod derived;
+mod encoded;
 mod error;
+mod given;
 mod input;
 mod manifest;
 mod measure;
+mod original;
 mod output;
+mod restore;
 mod staged;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod window;
 
-pub(crate) use convert::{Totals, dequantize, quantize};
+pub(crate) use convert::{Totals, quantize};
+pub(crate) use encoded::Method;
 pub(crate) use error::FileError;
 use error::Result;
+pub(crate) use given::{Given, Supply};
 pub(crate) use input::Input;
 pub(crate) use measure::{Measurement, measure};
+pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use staged::write_whole;
 pub(crate) use stream::Settings;
 

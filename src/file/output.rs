@@ -46,7 +46,7 @@ impl Output {
             tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
         let (offsets, length) = (offsets.collect(), start + tensors.data_len() as u64);
 
-        if input.path.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|path| path == input)) {
+        if input.is_at(path) {
             return Err(refused("it is the input, which would be lost; choose another output".to_owned()));
         }
         let mut file = Staged::create(path)?;

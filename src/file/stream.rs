@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::buffer::{Buffer, PartBuffers};
+use narrowcast_ir::internal::Port;
+
+use super::buffer::PortBuffers;
+use super::encoded::{Encoded, Method};
 use super::input::Entry;
-use super::window::{Window, windows};
-use super::{FileError, Input, Result, derived};
-use crate::backend::Survey;
+use super::window::{Piece, pieces, windows};
+use super::{FileError, Given, Input, Result, derived};
+use crate::backend::{Spec, Survey};
 use crate::{
-    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Packing, Recipe, RunOptions, Tensor, Tile,
+    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile,
 };
 
 /// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.
@@ -19,6 +22,7 @@ pub(crate) struct Settings<'a> {
     pub(super) backend: Backend,
     pub(super) options: RunOptions,
     pub(super) seed: u64,
+    pub(super) given: Given,
     /// The elements in a window.
     pub(super) budget: usize,
     progress: &'a dyn Fn(u64) -> bool,
@@ -27,7 +31,7 @@ pub(crate) struct Settings<'a> {
 impl<'a> Settings<'a> {
     /// `progress` is told of each stretch of input bytes that is done, and says whether to go on.
     pub fn new(backend: Backend, options: RunOptions, progress: &'a dyn Fn(u64) -> bool) -> Self {
-        Self { backend, options, seed: 0, budget: WINDOW_ELEMENTS, progress }
+        Self { backend, options, seed: 0, given: Given::default(), budget: WINDOW_ELEMENTS, progress }
     }
 
     /// The seed of stochastic rounding.
@@ -35,112 +39,132 @@ impl<'a> Settings<'a> {
         Self { seed, ..self }
     }
 
+    /// The inputs of the recipes.
+    pub fn given(self, given: Given) -> Self {
+        Self { given, ..self }
+    }
+
     pub(super) fn advance(&self, bytes: usize) -> Result<()> {
         if (self.progress)(bytes as u64) { Ok(()) } else { Err(FileError::Interrupted) }
     }
 
-    /// The kernel to run on the windows of a tensor of this type and shape.
-    pub(super) fn kernel(
-        &self,
-        recipe: &Recipe,
-        operation: Operation,
-        dtype: Dtype,
-        shape: &[usize],
-    ) -> Result<KernelBuilder> {
-        let layout = Layout::new(recipe, dtype, shape, Packing::Dense)?;
-        let (tile, rows, columns) = (recipe.tile(), layout.rows(), layout.columns());
-        let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
-        let recipe = if is_one_tile && tile != Tile::TENSOR && rows * columns > self.budget {
-            &derived::with_one_tile(recipe)?
+    /// The elements in a window of this kernel. Only a cast of the input alone, in the input's order, takes windows.
+    pub(super) fn budget_for(&self, spec: &Spec) -> usize {
+        let is_in_order =
+            spec.signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
+        if is_in_order && spec.signature.extras().is_empty() && !spec.holds_x() {
+            self.budget
         } else {
-            recipe
-        };
-        Ok(Kernel::builder(recipe, operation, dtype).backend(self.backend))
+            usize::MAX
+        }
+    }
+
+    /// The kernel to run on the windows of a matrix of this shape.
+    pub(super) fn compile(
+        &self,
+        mut spec: Spec,
+        [rows, columns]: [usize; 2],
+        budget: usize,
+    ) -> Result<Kernel> {
+        let (signature, tile) = (&spec.signature, spec.signature.recipe.tile());
+        let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
+        let searches = !signature.definition().candidates.is_empty();
+        if is_one_tile && tile != Tile::TENSOR && rows * columns > budget && !searches {
+            spec.signature.recipe = derived::with_one_tile(&signature.recipe)?;
+        }
+        Ok(KernelBuilder::of(spec).backend(self.backend).compile()?)
     }
 }
 
 /// One recipe's buffers and clock, which last from tensor to tensor.
 pub(super) struct Quantizer {
-    recipe: Recipe,
-    packing: Packing,
-    /// The parts of the latest window.
-    pub parts: PartBuffers,
+    method: Method,
+    /// The parts and outputs of the latest window.
+    pub written: PortBuffers,
     /// The time spent in kernels.
     pub busy: Duration,
 }
 
 impl Quantizer {
-    pub fn new(recipe: Recipe, packing: Packing) -> Self {
-        Self { recipe, packing, parts: PartBuffers::default(), busy: Duration::ZERO }
+    pub fn new(method: Method) -> Self {
+        Self { method, written: PortBuffers::default(), busy: Duration::ZERO }
     }
 }
 
-/// Quantizes each window of a file's tensors with `N` recipes that have the same tile.
+/// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
 pub(super) struct Stream<'a, const N: usize> {
     input: &'a Input,
     settings: &'a Settings<'a>,
-    wide: Buffer,
+    read: PortBuffers,
     /// Windows suit the packing of the first; the others must be unpacked.
     pub quantizers: [Quantizer; N],
 }
 
 impl<'a, const N: usize> Stream<'a, N> {
     pub fn new(input: &'a Input, settings: &'a Settings<'a>, quantizers: [Quantizer; N]) -> Self {
-        Self { input, settings, wide: Buffer::default(), quantizers }
+        Self { input, settings, read: PortBuffers::default(), quantizers }
     }
 
-    /// Calls `visit` with each window of a tensor, its wide bytes, and the quantizers that hold its parts.
+    /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers that hold its parts.
     pub fn run(
         &mut self,
         entry: &Entry,
-        dtype: Dtype,
-        mut visit: impl FnMut(&Window, &[u8], &[Quantizer; N]) -> Result<()>,
+        tensor: &Encoded,
+        mut visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
     ) -> Result<()> {
-        let (settings, shape) = (self.settings, &entry.declared.shape);
-        let kernels = self.quantizers.iter().map(|Quantizer { recipe, packing, .. }| {
-            Ok(settings.kernel(recipe, Operation::Quantize, dtype, shape)?.packing(*packing).compile()?)
-        });
-        let kernels: Vec<Kernel> = kernels.collect::<Result<_>>()?;
-        let layout = kernels[0].layout(shape)?;
-        let windows = || windows(&layout, kernels[0].recipe().tile(), settings.budget);
+        let (settings, dtype, layout) = (self.settings, tensor.dtype, tensor.layout()?);
+        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, dtype));
+        let (shape, budget) = ([layout.rows(), layout.columns()], settings.budget_for(&specs[0]));
+        let kernels = specs.into_iter().map(|spec| settings.compile(spec, shape, budget));
+        let (kernels, feeds) = (kernels.collect::<Result<Vec<_>>>()?, settings.given.feeds(tensor)?);
+        let tile = kernels[0].recipe().tile();
+        let reads_twice = windows(&layout, tile, budget).nth(1).is_some()
+            && kernels.iter().any(|kernel| kernel.signature().reduces_tensor());
 
-        let mut options = vec![settings.options.clone().seed(settings.seed); N];
-        let reads_twice =
-            windows().nth(1).is_some() && kernels.iter().any(|kernel| kernel.signature().reduces_tensor());
-        if reads_twice {
-            let surveys = self.survey(entry, dtype, &layout, &kernels)?;
-            options =
-                options.into_iter().zip(surveys).map(|(options, survey)| options.surveyed(survey)).collect();
-        }
-
-        for window in windows() {
-            let (region, shape) = (window.of_wide(&layout, dtype), window.shape());
-            self.input.read(entry, region, self.wide.fit(region.bytes())?)?;
-            let piece = Tensor::from_bytes(self.wide.bytes(), dtype, &shape)?;
-            for ((quantizer, kernel), options) in self.quantizers.iter_mut().zip(&kernels).zip(&options) {
-                let options = options.clone().origin(window.rows.start as u64, window.columns.start as u64);
-                let parts = quantizer.parts.fit(&kernel.layout(&shape)?)?;
-                timed(&mut quantizer.busy, || kernel.quantize_into(piece, parts, &options))?;
+        let mut surveys = None;
+        for piece in pieces(tensor.matrices(), &layout, tile, budget) {
+            let Piece { matrix, ref window } = piece;
+            if reads_twice && window.rows.start + window.columns.start == 0 {
+                surveys = Some(self.survey(entry, dtype, matrix, &layout, &kernels)?);
             }
-            visit(&window, self.wide.bytes(), &self.quantizers)?;
+            let (region, shape) = (piece.of_wide(&layout, dtype), window.shape());
+            self.input.read(entry, region, self.read[Port::Input].fit(region.bytes())?)?;
+            feeds.iter().try_for_each(|feed| feed.read(matrix, self.read[feed.port].fit(feed.bytes)?))?;
+
+            let top = matrix * layout.rows() + window.rows.start;
+            let options =
+                settings.options.clone().seed(settings.seed).origin(top as u64, window.columns.start as u64);
+            for (number, (Quantizer { written, busy, .. }, kernel)) in
+                self.quantizers.iter_mut().zip(&kernels).enumerate()
+            {
+                let options =
+                    surveys.iter().fold(options.clone(), |options, own| options.surveyed(own[number]));
+                let own = kernel.layout(&shape)?;
+                for port in Port::all().filter(|&port| kernel.spec().writes(port)) {
+                    written[port].fit(own.array(port).map_or(0, |grid| grid.bytes()))?;
+                }
+                timed(busy, || kernel.call().run_on(&shape, self.read.with(written), &options))?;
+            }
+            visit(&piece, &self.read, &self.quantizers)?;
             settings.advance(if reads_twice { region.bytes() / 2 } else { region.bytes() })?;
         }
         Ok(())
     }
 
-    /// The first pass, for the tensor-wide reductions of each kernel.
+    /// The first pass over a matrix, for the tensor-wide reductions of each kernel.
     fn survey(
         &mut self,
         entry: &Entry,
         dtype: Dtype,
+        matrix: usize,
         layout: &Layout,
         kernels: &[Kernel],
     ) -> Result<[Survey; N]> {
-        let mut surveys = [Survey::default(); N];
+        let (mut surveys, wide) = ([Survey::default(); N], &mut self.read[Port::Input]);
         for window in windows(layout, Tile::TENSOR, self.settings.budget) {
-            let (region, shape) = (window.of_wide(layout, dtype), window.shape());
-            self.input.read(entry, region, self.wide.fit(region.bytes())?)?;
-            let piece = Tensor::from_bytes(self.wide.bytes(), dtype, &shape)?;
+            let (shape, region) = (window.shape(), Piece { matrix, window }.of_wide(layout, dtype));
+            self.input.read(entry, region, wide.fit(region.bytes())?)?;
+            let piece = Tensor::from_bytes(wide.bytes(), dtype, &shape)?;
             for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(kernels).zip(&mut surveys) {
                 timed(&mut quantizer.busy, || kernel.call().survey(piece, survey, &self.settings.options))?;
             }

@@ -72,13 +72,13 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
         let case = format!("{recipe}, {packing}, {shape:?}, budget {budget} on {backend}");
         let mut settings = settings(budget, &|_| true);
         settings.backend = backend;
-        quantize(&file_of(values, shape), &narrow, recipe, packing, &settings).unwrap();
+        quantize(&file_of(values, shape), &narrow, &Method::new(recipe.clone(), packing), &settings).unwrap();
         let file = fs::read(&narrow).unwrap();
         for &part in Part::ALL {
             assert_eq!(data(&file, &format!("t.{part}")).as_deref(), whole.part(part), "{part} of {case}");
         }
 
-        dequantize(&Input::open(&narrow).unwrap(), &wide, None, &settings).unwrap();
+        dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
         let file = fs::read(&wide).unwrap();
         assert_eq!(data(&file, "t").as_ref(), Some(&restored), "{case}");
         assert_eq!(data(&file, "ids"), Some((0..50).collect()), "{case}");
@@ -129,7 +129,13 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
         true
     };
     let (input, recipe) = (file_of(&values(&[4000]), &[4000]), recipe("[1, *]", FIELDS[0]));
-    quantize(&input, &folder.path().join("out"), &recipe, Packing::Dense, &settings(80, &progress)).unwrap();
+    quantize(
+        &input,
+        &folder.path().join("out"),
+        &Method::new(recipe, Packing::Dense),
+        &settings(80, &progress),
+    )
+    .unwrap();
     assert!((1..=80 * 4).contains(&largest.get()), "{largest:?}");
 }
 
@@ -142,7 +148,8 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     for steps in 0.. {
         let left = Cell::new(steps);
         let progress = |_| left.replace(left.get() - 1) > 0;
-        match quantize(&input, &path, &recipe, Packing::Dense, &settings(64, &progress)) {
+        match quantize(&input, &path, &Method::new(recipe.clone(), Packing::Dense), &settings(64, &progress))
+        {
             Ok(_) => return assert!(steps > 8, "there are four windows in each pass"),
             Err(error) => assert!(matches!(error, FileError::Interrupted), "{error}"),
         }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use narrowcast_ir::internal::Level;
+use narrowcast_ir::internal::{Level, Port};
 
-use crate::{Dtype, Layout, Part, Tile};
+use crate::{Dtype, Layout, Tile};
 
 /// Each row of a narrow window is a read of its own, so tall windows try to be this wide...
 const NARROW_COLUMNS: usize = 512;
@@ -25,27 +25,6 @@ impl Window {
         [self.rows.len(), self.columns.len()]
     }
 
-    /// The window's bytes in the wide tensor.
-    pub fn of_wide(&self, layout: &Layout, dtype: Dtype) -> Region {
-        self.of_grid(layout.columns(), dtype.format().bits())
-    }
-
-    /// The window's bytes in one part of the quantized tensor.
-    pub fn of_part(&self, layout: &Layout, tile: Tile, part: Part) -> Region {
-        let tiles = |range: &Range<usize>, size| range.start / size..range.end.div_ceil(size);
-        let entries = match part.level() {
-            Level::Element => self.clone(),
-            Level::Tile => Self {
-                rows: tiles(&self.rows, tile.rows.size(layout.rows())),
-                columns: tiles(&self.columns, tile.columns.size(layout.columns())),
-            },
-            Level::Tensor | Level::Constant => Self { rows: 0..1, columns: 0..1 },
-        };
-        layout
-            .part(part)
-            .map_or_else(Region::default, |grid| entries.of_grid(grid.columns(), grid.entry_bits()))
-    }
-
     fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
         let byte = |column: usize| (column * entry_bits as usize).div_ceil(8);
         let (stride, left) = (byte(columns), byte(self.columns.start));
@@ -56,6 +35,53 @@ impl Window {
             Region { start, width, stride, count: self.rows.len() }
         }
     }
+}
+
+/// A window of one of a stack's matrices. Every layout here is that of one matrix.
+pub(super) struct Piece {
+    pub matrix: usize,
+    pub window: Window,
+}
+
+impl Piece {
+    /// Its bytes in the wide tensor.
+    pub fn of_wide(&self, layout: &Layout, dtype: Dtype) -> Region {
+        let region = self.window.of_grid(layout.columns(), dtype.format().bits());
+        region.after(self.matrix * layout.rows() * layout.columns() * dtype.size())
+    }
+
+    /// Its bytes in a part or an output. Only a row-major part of the row output is ever cut.
+    pub fn of_array(&self, layout: &Layout, tile: Tile, port: Port) -> Region {
+        let (Self { matrix, window }, Some(grid)) = (self, layout.array(port)) else {
+            return Region::default();
+        };
+        let tiles = |range: &Range<usize>, size| range.start / size..range.end.div_ceil(size);
+        let region = match port.level() {
+            _ if window.shape() == [layout.rows(), layout.columns()] => Region::contiguous(0, grid.bytes()),
+            Level::Element => window.of_grid(grid.columns(), grid.entry_bits()),
+            Level::Tile => Window {
+                rows: tiles(&window.rows, tile.rows.size(layout.rows())),
+                columns: tiles(&window.columns, tile.columns.size(layout.columns())),
+            }
+            .of_grid(grid.columns(), grid.entry_bits()),
+            Level::Tensor | Level::Constant => Region::contiguous(0, grid.bytes()),
+        };
+        region.after(matrix * grid.bytes())
+    }
+}
+
+/// The [`windows`] of each of so many matrices.
+pub(super) fn pieces(
+    matrices: usize,
+    layout: &Layout,
+    tile: Tile,
+    budget: usize,
+) -> impl Iterator<Item = Piece> {
+    // A file can claim any number of matrices that take no bytes.
+    let takes_bytes = Port::all().filter_map(|port| layout.array(port)).any(|grid| grid.bytes() > 0);
+    let matrices = if takes_bytes { matrices } else { matrices.min(1) };
+    (0..matrices)
+        .flat_map(move |matrix| windows(layout, tile, budget).map(move |window| Piece { matrix, window }))
 }
 
 /// Evenly spaced runs of bytes within a stored tensor.
@@ -70,6 +96,10 @@ pub(super) struct Region {
 impl Region {
     pub fn contiguous(start: usize, length: usize) -> Self {
         Self { start, width: length, stride: length, count: 1 }
+    }
+
+    fn after(self, bytes: usize) -> Self {
+        Self { start: self.start + bytes, ..self }
     }
 
     pub fn bytes(&self) -> usize {

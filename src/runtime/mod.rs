@@ -7,6 +7,8 @@ mod gpu;
 mod kernel;
 mod options;
 mod parts;
+#[cfg(feature = "cli")]
+mod ports;
 mod quantized;
 mod tensor;
 
@@ -17,5 +19,7 @@ pub use gpu::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
 pub use kernel::{Kernel, KernelBuilder};
 pub use options::RunOptions;
 pub use parts::Parts;
+#[cfg(feature = "cli")]
+pub(crate) use ports::PortBytes;
 pub use quantized::{Quantized, fake_quantize, quantize};
 pub use tensor::{Element, Tensor, TensorMut};

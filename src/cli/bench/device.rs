@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use narrowcast_ir::internal::Port;
 
 use super::Race;
-use super::data::Data;
+use super::data::Contents;
 use crate::backend::gpu::{Buffer, Device, Queue};
+use crate::cli::probe::Frame;
 use crate::cli::resident::{Placement, Resident};
-use crate::{Kernel, Operation, RunOptions, Stream, Tensor};
+use crate::{Kernel, RunOptions, Stream};
 
 /// Calls take turns on several sets of arrays, so that together they exceed any GPU's cache.
 const ROTATED_BYTES: usize = 768 << 20;
@@ -23,8 +23,8 @@ const ROUNDS: usize = 15;
 pub(super) fn race(
     kernel: &Kernel,
     device: Device,
-    shape: [usize; 2],
-    data: Data,
+    frame: &Frame,
+    contents: &Contents,
     traffic: usize,
     options: &RunOptions,
 ) -> Result<Race> {
@@ -32,25 +32,18 @@ pub(super) fn race(
     let [needed, free] = [2 * sets * traffic, device.free_bytes()?].map(|bytes| ByteSize(bytes as u64));
     ensure!(needed <= free, "the buffers take {needed}, and the device has {free} free: lower --size");
 
-    let (signature, module) = (kernel.signature(), &*kernel.launcher()?.module);
-    let mut wide = vec![0; shape[0] * shape[1] * signature.input.size()];
-    data.fill(&mut wide, signature.input);
-    let mut quantized = None;
-    if signature.operation == Operation::Dequantize {
-        let quantizer = Kernel::builder(kernel.recipe(), Operation::Quantize, signature.input);
-        let input = Tensor::from_bytes(&wide, signature.input, &shape)?;
-        quantized = Some(quantizer.packing(kernel.spec().packing).compile()?.quantize(input, options)?);
-    }
+    let (module, grids) = (&*kernel.launcher()?.module, contents.read_by(kernel, frame, options)?);
+    let wide = grids
+        .iter()
+        .map(|grid| &grid.bytes)
+        .max_by_key(|bytes| bytes.len())
+        .context("the kernel reads nothing")?;
     let (mut residents, mut copies) = (Vec::new(), Vec::new());
     for _ in 0..sets {
-        let resident = Resident::new(kernel, shape, Placement::default())?;
+        let resident = Resident::new(kernel, frame, Placement::default())?;
         for array in &resident.arrays {
-            let bytes = match (array.port, &quantized) {
-                (Port::Input, _) => Some(&wide[..]),
-                (Port::Part(part), Some(quantized)) => quantized.part(part),
-                _ => None,
-            };
-            array.buffer.write(array.start, bytes.unwrap_or_default())?;
+            let grid = grids.iter().find(|grid| grid.port == array.port);
+            array.buffer.write(array.start, grid.map_or(&[], |grid| &grid.bytes))?;
         }
         let [to, from] = [Buffer::new(module, half)?, Buffer::new(module, half)?];
         (0..half)

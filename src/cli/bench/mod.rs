@@ -10,18 +10,23 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use narrowcast_ir::internal::Signature;
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
 
-use self::data::Data;
+use self::data::{Contents, Data};
 use self::limit::Loop;
 use self::workload::Workload;
 use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
+use super::probe::{Frame, RowGroups};
 use super::progress::counted;
 use super::source::Source;
-use crate::{Dtype, Kernel, Operation, RunOptions};
+use super::with::WithArgs;
+use crate::layout::Grouping;
+use crate::{Dtype, Kernel, Operation, Outputs, RunOptions, ScaleLayout};
 
 /// Far beyond any cache, so a larger tensor would show nothing new.
 const MAX_SIZE: ByteSize = ByteSize::gib(16);
@@ -39,11 +44,23 @@ pub(super) struct Args {
     recipe: Option<RecipeArg>,
 
     /// Time a GPU kernel that `compile` wrote, in place of a recipe's
-    #[arg(long, value_name = "NAME.json", conflicts_with_all = ["recipe", "input", "op"])]
+    #[arg(long, value_name = "NAME.json", conflicts_with_all = ["recipe", "input", "op", "scale_layout", "outputs"])]
     kernel: Option<PathBuf>,
 
     #[command(flatten)]
     layout: LayoutArgs,
+
+    /// Cut the rows into N groups of random sizes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=Grouping::MAX_COUNT as u64))]
+    groups: Option<u64>,
+
+    /// See the rows as N matrices of one size
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=Grouping::MAX_COUNT as u64))]
+    #[arg(conflicts_with = "groups")]
+    stack: Option<u64>,
+
+    #[command(flatten)]
+    with: WithArgs,
 
     #[command(flatten)]
     input: InputArg,
@@ -78,6 +95,10 @@ struct Report {
     recipe: String,
     op: &'static str,
     input: &'static str,
+    scale_layout: &'static str,
+    outputs: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<u64>,
     data: Data,
     backend: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,7 +120,10 @@ struct Report {
 impl Args {
     pub fn run(self) -> Result<()> {
         let source = self.source()?;
-        let shape @ [rows, columns] = self.shape(source.spec().signature.input)?;
+        let frame = self.frame(source.spec().signature.input)?;
+        let [rows, columns] = frame.shape;
+        let numbers = self.with.numbers(std::slice::from_ref(&source.spec().signature.recipe))?;
+        let contents = Contents { data: self.data, numbers };
         let options = self.backend.start()?;
         let threads = rayon::current_num_threads();
 
@@ -109,14 +133,14 @@ impl Args {
         let kernel = source.kernel()?;
         let compile_ms = start.elapsed().as_secs_f64() * 1e3;
 
-        let Signature { recipe, operation, input, .. } = kernel.signature();
-        let (bytes, (bytes_read, bytes_written)) = (rows * columns * input.size(), traffic(&kernel, shape)?);
+        let Signature { recipe, operation, input, outputs, .. } = kernel.signature();
+        let (bytes, (bytes_read, bytes_written)) = (rows * columns * input.size(), traffic(&kernel, &frame)?);
         let race = match device {
             Some(device) => {
-                device::race(&kernel, device, shape, self.data, bytes_read + bytes_written, &options)?
+                device::race(&kernel, device, &frame, &contents, bytes_read + bytes_written, &options)?
             }
             None => Race::run(
-                &mut Workload::new(&kernel, shape, self.data, &options)?,
+                &mut Workload::new(&kernel, &frame, &contents, &options)?,
                 &Loop::all(threads),
                 &options,
             )?,
@@ -125,6 +149,9 @@ impl Args {
             recipe: recipe.name().to_owned(),
             op: operation.name(),
             input: input.name(),
+            scale_layout: kernel.spec().scale_layout.name(),
+            outputs: outputs.name(),
+            groups: self.groups.or(self.stack),
             data: self.data,
             backend: kernel.backend().name(),
             device: device.map(|device| device.describe()).transpose()?.map(|device| device.name),
@@ -155,7 +182,8 @@ impl Args {
         match (&self.recipe, &self.kernel) {
             (_, Some(manifest)) => Source::read(manifest, backend),
             (Some(recipe), None) => {
-                let builder = Kernel::builder(&recipe.load()?, self.op, self.input.input);
+                let builder = self.layout.apply(Kernel::builder(&recipe.load()?, self.op, self.input.input));
+                let builder = builder.grouped(self.groups.or(self.stack).is_some());
                 // The speed leaves out compiling, so `auto` is what a long job gets.
                 Ok(Source::Compiler(builder.spec().clone(), backend.for_bytes(u64::MAX)))
             }
@@ -163,7 +191,7 @@ impl Args {
         }
     }
 
-    fn shape(&self, input: Dtype) -> Result<[usize; 2]> {
+    fn frame(&self, input: Dtype) -> Result<Frame> {
         let Self { size, columns, .. } = *self;
         ensure!(size <= MAX_SIZE, Usage(format!("--size is at most {MAX_SIZE}, but {size} was given")));
         let rows = usize::try_from(size.as_u64())? / input.size() / columns;
@@ -173,20 +201,33 @@ impl Args {
                 "{size} is less than one row of {columns} {input} values: raise --size or lower --columns"
             ))
         );
-        Ok([rows, columns.get()])
+        let (rows, groups) = match (self.groups, self.stack) {
+            (Some(count), _) => {
+                let end = u32::try_from(rows)
+                    .context(Usage("groups end before row 2^32: raise --columns".into()))?;
+                (rows, Some(RowGroups::uneven(end, count as usize, &mut Pcg64Mcg::seed_from_u64(0))))
+            }
+            (_, Some(count)) => {
+                let count = count as usize;
+                ensure!(
+                    rows >= count,
+                    Usage(format!("{size} is less than {count} rows: raise --size or lower --stack"))
+                );
+                (rows - rows % count, Some(RowGroups::Stack(count)))
+            }
+            _ => (rows, None),
+        };
+        Ok(Frame { shape: [rows, columns.get()], groups })
     }
 }
 
 /// The bytes of the kernel's inputs, and of its outputs.
-fn traffic(kernel: &Kernel, shape: [usize; 2]) -> Result<(usize, usize)> {
-    let Signature { operation, input, output, .. } = kernel.signature();
-    let [input, output] = [input, output].map(|dtype| shape[0] * shape[1] * dtype.size());
-    let parts = kernel.layout(&shape)?.parts().map(|(_, grid)| grid.bytes()).sum();
-    Ok(match operation {
-        Operation::Quantize => (input, parts),
-        Operation::Dequantize => (parts, output),
-        _ => (input, output),
-    })
+fn traffic(kernel: &Kernel, frame: &Frame) -> Result<(usize, usize)> {
+    let outlines = frame.outlines(kernel)?;
+    let bytes = |is_written| {
+        outlines.iter().filter(|own| own.is_written == is_written).map(|own| own.byte_count()).sum()
+    };
+    Ok((bytes(false), bytes(true)))
 }
 
 /// The time of the kernel, and of the fastest way to move its bytes.
@@ -241,7 +282,14 @@ impl Report {
         let Self { recipe, op, input, backend, threads, rows, columns, rounds, .. } = self;
         let (size, threads) = (ByteSize(self.bytes as u64), counted(*threads as u64, "thread"));
         let (pick, on) = self.device.as_ref().map_or(("best", &threads), |device| ("median", device));
-        writeln!(out, "{op} {recipe}, {rows} x {columns} {input} ({size}), {pick} of {rounds}")?;
+        let choices = [
+            (self.outputs != Outputs::Rows.name()).then(|| format!(", {}", self.outputs)),
+            (self.scale_layout != ScaleLayout::RowMajor.name())
+                .then(|| format!(", {} scales", self.scale_layout)),
+            self.groups.map(|count| format!(", {}", counted(count, "group"))),
+        ];
+        let choices = String::from_iter(choices.into_iter().flatten());
+        writeln!(out, "{op} {recipe}{choices}, {rows} x {columns} {input} ({size}), {pick} of {rounds}")?;
         writeln!(out, "kernel  {:8.2} GB/s  {backend}, {on}", self.gb_per_s)?;
         writeln!(out, "limit   {:8.2} GB/s  {}", self.limit_gb_per_s, self.limit_loop)?;
         if self.device.is_some() {

@@ -6,94 +6,78 @@ use anyhow::{Result, anyhow};
 use bytemuck::cast_slice_mut;
 use bytesize::ByteSize;
 
-use super::data::Data;
+use super::data::Contents;
 use super::limit::Line;
-use crate::{Kernel, Layout, Operation, Parts, RunOptions, Tensor, TensorMut};
+use crate::cli::probe::{Frame, Outline};
+use crate::runtime::PortBytes;
+use crate::{Kernel, RunOptions};
 
 pub(super) struct Workload<'a> {
     kernel: &'a Kernel,
-    shape: [usize; 2],
-    layout: Layout,
-    wide_bytes: usize,
-    /// The wide tensor, then its parts or a second wide tensor, each starting on a line. As one allocation,
-    /// it is refused at once if the machine is too small for all of it.
+    frame: &'a Frame,
+    /// Those that the kernel reads come first.
+    outlines: Vec<Outline>,
+    /// Each array in that order, starting on a line. As one allocation, it is refused at once if the machine is too
+    /// small for all of it.
     memory: Vec<Line>,
 }
 
-fn lines_for(bytes: usize) -> usize {
-    bytes.div_ceil(size_of::<Line>())
+fn lines_for(outline: &Outline) -> usize {
+    outline.byte_count().div_ceil(size_of::<Line>())
 }
 
 impl<'a> Workload<'a> {
-    /// Fills the input and touches every page.
-    pub fn new(kernel: &'a Kernel, shape: [usize; 2], data: Data, options: &RunOptions) -> Result<Self> {
-        let (operation, input) = (kernel.signature().operation, kernel.signature().input);
-        let layout = kernel.layout(&shape)?;
-        let wide_bytes = shape[0] * shape[1] * input.size();
-        let lines = lines_for(wide_bytes)
-            + match operation {
-                Operation::FakeQuantize => lines_for(wide_bytes),
-                _ => layout.parts().map(|(_, grid)| lines_for(grid.bytes())).sum(),
-            };
-        let mut memory = Vec::new();
+    /// Fills the inputs and touches every page.
+    pub fn new(
+        kernel: &'a Kernel,
+        frame: &'a Frame,
+        contents: &Contents,
+        options: &RunOptions,
+    ) -> Result<Self> {
+        let mut outlines = frame.outlines(kernel)?;
+        outlines.sort_by_key(|outline| outline.is_written);
+        let (lines, mut memory) = (outlines.iter().map(lines_for).sum(), Vec::new());
         memory.try_reserve_exact(lines).map_err(|_| {
             let size = ByteSize(lines as u64 * size_of::<Line>() as u64);
             anyhow!("the buffers take {size}, which this machine cannot give: lower --size")
         })?;
+        let grids = contents.read_by(kernel, frame, options)?;
         memory.resize(lines, black_box(Line::default()));
-        data.fill(&mut cast_slice_mut(&mut memory)[..wide_bytes], input);
-
-        let mut workload = Self { kernel, shape, layout, wide_bytes, memory };
-        if operation == Operation::Dequantize {
-            let quantizer = Kernel::builder(kernel.recipe(), Operation::Quantize, input);
-            workload.call(&quantizer.packing(kernel.spec().packing).compile()?, options)?;
+        for (outline, bytes) in carve(&mut memory, &outlines) {
+            if let Some(grid) = grids.iter().find(|grid| grid.port == outline.port) {
+                bytes.copy_from_slice(&grid.bytes);
+            }
         }
-        Ok(workload)
+        Ok(Self { kernel, frame, outlines, memory })
     }
 
     pub fn run(&mut self, options: &RunOptions) -> Result<()> {
-        self.call(self.kernel, options)
-    }
-
-    fn call(&mut self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
-        let (dtype, shape) = (kernel.signature().input, &self.shape);
-        let (wide, other) = self.memory.split_at_mut(lines_for(self.wide_bytes));
-        let wide = &mut cast_slice_mut(wide)[..self.wide_bytes];
-        match kernel.signature().operation {
-            Operation::Quantize => {
-                let parts = carve(other, &self.layout);
-                kernel.quantize_into(Tensor::from_bytes(wide, dtype, shape)?, parts, options)?;
-            }
-            Operation::Dequantize => {
-                let parts = carve(other, &self.layout);
-                kernel.dequantize_into(
-                    parts.as_slices(),
-                    TensorMut::from_bytes(wide, dtype, shape)?,
-                    options,
-                )?;
-            }
-            _ => {
-                let output =
-                    TensorMut::from_bytes(&mut cast_slice_mut(other)[..self.wide_bytes], dtype, shape)?;
-                kernel.fake_quantize_into(Tensor::from_bytes(wide, dtype, shape)?, output, options)?;
+        let mut bytes = PortBytes::default();
+        for (outline, own) in carve(&mut self.memory, &self.outlines) {
+            if outline.is_written {
+                bytes.writes[outline.port.index()] = own;
+            } else {
+                bytes.reads[outline.port.index()] = own;
             }
         }
-        Ok(())
+        Ok(self.frame.call(self.kernel).run_on(&self.frame.shape, bytes, options)?)
     }
 
     /// The memory that the kernel reads, and the memory that it writes.
     pub fn lines(&mut self) -> (&[Line], &mut [Line]) {
-        let (wide, other) = self.memory.split_at_mut(lines_for(self.wide_bytes));
-        if self.kernel.signature().operation == Operation::Dequantize { (other, wide) } else { (wide, other) }
+        let read = self.outlines.iter().filter(|outline| !outline.is_written).map(lines_for).sum();
+        let (read, written) = self.memory.split_at_mut(read);
+        (read, written)
     }
 }
 
-fn carve<'a>(mut lines: &'a mut [Line], layout: &Layout) -> Parts<&'a mut [u8]> {
-    let mut parts = Parts::new();
-    for (part, grid) in layout.parts() {
-        let (own, rest) = lines.split_at_mut(lines_for(grid.bytes()));
-        parts = parts.with(part, &mut cast_slice_mut(own)[..grid.bytes()]);
-        lines = rest;
-    }
-    parts
+fn carve<'a>(
+    mut lines: &'a mut [Line],
+    outlines: &'a [Outline],
+) -> impl Iterator<Item = (&'a Outline, &'a mut [u8])> {
+    outlines.iter().map(move |outline| {
+        let own;
+        (own, lines) = std::mem::take(&mut lines).split_at_mut(lines_for(outline));
+        (outline, &mut cast_slice_mut(own)[..outline.byte_count()])
+    })
 }

@@ -17,6 +17,8 @@ use super::Reported;
 use super::args::{InputArg, load_recipe};
 use super::probe::{Grid, Hex, Point, Trace, Values, shape_for};
 use super::table::plain_table;
+use super::with::WithArgs;
+use crate::Extra;
 
 /// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
 const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
@@ -36,6 +38,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     input: InputArg,
+
+    #[command(flatten)]
+    with: WithArgs,
 }
 
 /// What one tensor showed.
@@ -54,7 +59,10 @@ impl Trial {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let pair = Pair::new([load_recipe(&self.a)?, load_recipe(&self.b)?], self.input.input)?;
+        let recipes = [load_recipe(&self.a)?, load_recipe(&self.b)?];
+        let numbers = self.with.numbers(&recipes)?;
+        self.with.expect_all(&recipes)?;
+        let pair = Pair::new(recipes, self.input.input, numbers)?;
         let trials = trials(&pair)?;
         let (unlike, first) = (pair.unlike_parts(), trials.iter().find(|trial| trial.differs()));
 
@@ -126,7 +134,11 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
 
 /// The share of each part that differs, for each kind of values.
 fn shares(pair: &Pair, trials: &[Trial]) -> Table {
-    let name = |port: &Port| if *port == Port::Output { "values".to_owned() } else { port.to_string() };
+    let name = |port: &Port| match *port {
+        Port::Output => "values".to_owned(),
+        Port::Extra(number) => pair.recipes[0].extras(pair.input)[number].name.clone(),
+        port => port.to_string(),
+    };
     let mut table =
         plain_table(["share that differs".to_owned()].into_iter().chain(pair.ports.iter().map(name)));
     for kind in trials.chunk_by(|a, b| a.values == b.values) {
@@ -155,25 +167,35 @@ fn write_example(report: &mut String, pair: &Pair, example: &Example, values: Va
     let is_needed = |at: &[usize; 2]| at == element || input.code(*at) != 0 || input.count() <= 2;
     let needed: Vec<_> = input.positions().filter(is_needed).collect();
     let is_shown = |at| at == *element || needed.iter().take(MAX_SHOWN).any(|&shown| shown == at);
-    let point = |position| Point { position, x: input.value(position), is_shown: is_shown(position) };
+    let point = |position| Point { position, input: input.value(position), is_shown: is_shown(position) };
     let points: Vec<Point> = input.positions().map(point).collect();
 
     let [rows, columns] = input.shape;
     let shown = points.iter().filter(|point| point.is_shown);
     let listed = if shown.clone().count() == input.count() && rows == 1 {
-        format!("the row {}", shown.map(|point| format!("{:?}", point.x)).collect::<Vec<_>>().join(" "))
+        format!("the row {}", shown.map(|point| format!("{:?}", point.input)).collect::<Vec<_>>().join(" "))
     } else {
-        let placed: Vec<_> = shown.map(|point| format!("{:?} at {:?}", point.x, point.position)).collect();
+        let placed: Vec<_> =
+            shown.map(|point| format!("{:?} at {:?}", point.input, point.position)).collect();
         let rest = if placed.len() < needed.len() { "other values" } else { "zeros" };
         format!("a {rows} x {columns} tensor with {} among {rest}", placed.join(", "))
     };
     writeln!(report, "An example, cut down from the {values} input: {listed}")?;
 
-    let what = if let Port::Part(part) = a.port { part.variable() } else { "value" };
+    let what = match a.port {
+        Port::Part(part) => part.variable().to_owned(),
+        Port::Extra(_) => format!("output `{}`", a.name),
+        _ => "value".to_owned(),
+    };
     let [from_a, from_b] = [a, b].map(|grid| Hex(&grid.format, grid.code(*position)));
     writeln!(report, "The {what} of {:?} is {from_a} in A, and {from_b} in B.", input.value(*element))?;
     for (letter, recipe) in ["A", "B"].into_iter().zip(&pair.recipes) {
-        write!(report, "\n{letter}, {}", Trace { recipe, input: pair.input, points: &points, seed: 0 })?;
+        let given = |extra: &Extra, _| pair.numbers[&extra.name];
+        write!(
+            report,
+            "\n{letter}, {}",
+            Trace { recipe, input: pair.input, points: &points, given: &given, seed: 0 }
+        )?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::internal::Level;
 
 use super::pair::Pair;
 use crate::cli::probe::Grid;
@@ -25,13 +25,13 @@ impl Example {
     pub fn shrink(pair: &Pair, input: &Grid) -> Result<Self> {
         let results = pair.run(input)?;
         // A code says the most, unless it stands for something else in each recipe. Then the value does.
-        let rank = |[a, b]: &[Grid; 2]| Reverse((a.format == b.format, a.port.level()));
+        let rank = |[a, b]: &[Grid; 2]| Reverse((a.format == b.format, a.per.level()));
         let mut order: Vec<usize> = (0..results.len()).collect();
         order.sort_by_key(|&port| rank(&results[port]));
         let first_difference = |port: usize| {
             let [a, b] = &results[port];
             let differs = |&element: &[usize; 2]| {
-                let position = entry_of(pair, a.port, input, element);
+                let position = entry_of(pair, a, input, element);
                 a.code(position) != b.code(position)
             };
             Some((port, input.positions().find(differs)?))
@@ -39,7 +39,7 @@ impl Example {
         let (port, element) =
             order.into_iter().find_map(first_difference).context("the recipes do not differ")?;
 
-        let position = entry_of(pair, pair.ports[port], input, element);
+        let position = entry_of(pair, &results[port][0], input, element);
         let best = Self { input: input.clone(), element, results: results[port].clone(), position };
         let mut shrinker = Shrinker { pair, port, best, tried: 0, changed: true };
         while std::mem::take(&mut shrinker.changed) {
@@ -52,10 +52,10 @@ impl Example {
     }
 }
 
-/// Where a port holds the entry that serves an element.
-fn entry_of(pair: &Pair, port: Port, input: &Grid, [row, column]: [usize; 2]) -> [usize; 2] {
+/// Where a grid holds the entry that serves an element.
+fn entry_of(pair: &Pair, grid: &Grid, input: &Grid, [row, column]: [usize; 2]) -> [usize; 2] {
     let tile = pair.recipes[0].tile();
-    match port.level() {
+    match grid.per.level() {
         Level::Element => [row, column],
         Level::Tile => [row / tile.rows.size(input.shape[0]), column / tile.columns.size(input.shape[1])],
         Level::Tensor | Level::Constant => [0, 0],
@@ -84,7 +84,7 @@ impl Shrinker<'_> {
         self.tried += codes.len();
         let input = Grid::input(self.pair.input, shape, codes);
         let results = self.pair.run(&input)?.swap_remove(self.port);
-        let position = entry_of(self.pair, results[0].port, &input, element);
+        let position = entry_of(self.pair, &results[0], &input, element);
         if results[0].code(position) != results[1].code(position) {
             (self.best, self.changed) = (Example { input, element, results, position }, true);
         }
@@ -110,7 +110,7 @@ impl Shrinker<'_> {
 
     /// Turns other elements into zeros, where they are needed only to keep the rest in their tiles.
     fn zero(&mut self) -> Result<()> {
-        let Example { input: Grid { shape, .. }, element, .. } = self.best;
+        let (shape, element) = (self.best.input.shape, self.best.element);
         let (own, mut codes) = (element[0] * shape[1] + element[1], self.codes());
         for piece in pieces(codes.len()) {
             let is_cleared = |index: usize| piece.contains(&index) && index != own;

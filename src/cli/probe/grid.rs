@@ -1,40 +1,86 @@
 //! A kernel's inputs and outputs, each with what it takes to read its codes.
 
 use std::fmt;
+use std::ops::Deref;
 
 use narrowcast_ir::internal::Port;
 
 use crate::layout::read_entry;
-use crate::{Dtype, Format, Kernel, Operation, Parts, Result, RunOptions, Tensor, TensorMut};
+use crate::{Cast, Dtype, Error, Format, Per, Result};
 
-/// A wide tensor, or one part of a quantized one.
+/// One of a kernel's arrays, apart from its bytes.
 #[derive(Clone)]
-pub struct Grid {
+pub struct Outline {
     pub port: Port,
+    pub name: String,
+    pub per: Per,
     pub format: Format,
     pub shape: [usize; 2],
+    pub entry_bits: u32,
+    pub is_written: bool,
+    /// Whether it is seen as one row, padding included, because a scale layout or groups set its order.
+    pub is_flat: bool,
+}
+
+impl Outline {
+    pub fn row_bytes(&self) -> usize {
+        (self.shape[1] * self.entry_bits as usize).div_ceil(8)
+    }
+
+    pub fn byte_count(&self) -> usize {
+        self.shape[0] * self.row_bytes()
+    }
+
+    pub fn zeroed(self) -> Result<Grid> {
+        let bytes =
+            bytemuck::try_zeroed_vec(self.byte_count()).map_err(|()| Error::TooLarge(self.shape.to_vec()))?;
+        Ok(Grid { outline: self, bytes })
+    }
+}
+
+/// A wide tensor, one part of a quantized one, or a recipe's input or output.
+#[derive(Clone)]
+pub struct Grid {
+    pub outline: Outline,
     pub bytes: Vec<u8>,
-    entry_bits: u32,
+}
+
+impl Deref for Grid {
+    type Target = Outline;
+
+    fn deref(&self) -> &Outline {
+        &self.outline
+    }
 }
 
 impl Grid {
-    fn zeroed(port: Port, format: Format, shape: [usize; 2], entry_bits: u32) -> Self {
-        let mut grid = Self { port, format, shape, bytes: Vec::new(), entry_bits };
-        grid.bytes = vec![0; shape[0] * grid.row_bytes()];
-        grid
-    }
-
     /// An input tensor with these bit patterns, in row-major order.
     pub fn input(dtype: Dtype, shape: [usize; 2], codes: impl IntoIterator<Item = u32>) -> Self {
-        let mut grid = Self::zeroed(Port::Input, dtype.into(), shape, dtype.format().bits());
-        for (entry, code) in grid.bytes.chunks_exact_mut(dtype.size()).zip(codes) {
-            entry.copy_from_slice(&code.to_le_bytes()[..dtype.size()]);
-        }
+        let outline = Outline {
+            port: Port::Input,
+            name: Port::Input.to_string(),
+            per: Per::Element,
+            format: dtype.into(),
+            shape,
+            entry_bits: dtype.format().bits(),
+            is_written: false,
+            is_flat: false,
+        };
+        let mut grid = Self { bytes: vec![0; outline.byte_count()], outline };
+        grid.set_codes(codes);
         grid
     }
 
-    pub fn row_bytes(&self) -> usize {
-        (self.shape[1] * self.entry_bits as usize).div_ceil(8)
+    /// Overwrites a grid whose entries are whole bytes, in row-major order.
+    pub fn set_codes(&mut self, codes: impl IntoIterator<Item = u32>) {
+        let size = self.entry_bits as usize / 8;
+        for (entry, code) in self.bytes.chunks_exact_mut(size).zip(codes) {
+            entry.copy_from_slice(&code.to_le_bytes()[..size]);
+        }
+    }
+
+    pub fn fill(&mut self, number: f64) {
+        self.set_codes(std::iter::repeat(self.format.encode(number, Cast::IEEE)));
     }
 
     /// The bits of a row's last byte that belong to no code.
@@ -69,51 +115,6 @@ impl Grid {
         let unequal = (self.bytes != other.bytes).then(|| self.positions());
         unequal.into_iter().flatten().filter(|&position| self.code(position) != other.code(position))
     }
-}
-
-/// Zeroed grids for all that `kernel` writes for a tensor of this shape.
-pub fn outputs(kernel: &Kernel, shape: [usize; 2]) -> Result<Vec<Grid>> {
-    let signature = kernel.signature();
-    if signature.operation != Operation::Quantize {
-        let format = signature.output.format();
-        return Ok(vec![Grid::zeroed(Port::Output, format.into(), shape, format.bits())]);
-    }
-    let layout = kernel.layout(&shape)?;
-    let grids = layout.parts().zip(kernel.recipe().parts(signature.input));
-    Ok(grids
-        .map(|((part, grid), (_, format))| {
-            Grid::zeroed(Port::Part(part), format.clone(), [grid.rows(), grid.columns()], grid.entry_bits())
-        })
-        .collect())
-}
-
-/// Runs a kernel of any operation. It reads `input`, or `stored` if it dequantizes, and writes its [`outputs`].
-pub fn call(
-    kernel: &Kernel,
-    input: &Grid,
-    stored: &[Grid],
-    written: &mut [Grid],
-    options: &RunOptions,
-) -> Result<()> {
-    let signature = kernel.signature();
-    let tensor = Tensor::from_bytes(&input.bytes, signature.input, &input.shape)?;
-    if signature.operation == Operation::Quantize {
-        let parts = parts(written.iter_mut().map(|grid| (grid.port, &mut grid.bytes[..])));
-        return kernel.quantize_into(tensor, parts, options);
-    }
-    let output = TensorMut::from_bytes(&mut written[0].bytes, signature.output, &input.shape)?;
-    if signature.operation == Operation::Dequantize {
-        kernel.dequantize_into(parts(stored.iter().map(|grid| (grid.port, &grid.bytes[..]))), output, options)
-    } else {
-        kernel.fake_quantize_into(tensor, output, options)
-    }
-}
-
-fn parts<B>(buffers: impl Iterator<Item = (Port, B)>) -> Parts<B> {
-    buffers.fold(Parts::new(), |parts, (port, buffer)| match port {
-        Port::Part(part) => parts.with(part, buffer),
-        _ => parts,
-    })
 }
 
 /// Prints a code with as many digits as its format needs, and its value: `0x73 = 176.0`.

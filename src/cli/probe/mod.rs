@@ -1,12 +1,14 @@
 //! What `verify`, `diff` and `explain` share: inputs that try a recipe, and ways to look at what it does.
 
+mod frame;
 mod grid;
 mod trace;
 mod values;
 
 use std::cmp::Reverse;
 
-pub(super) use grid::{Grid, Hex, call, outputs};
+pub(super) use frame::{Frame, RowGroups};
+pub(super) use grid::{Grid, Hex, Outline};
 pub(super) use trace::{Point, Trace};
 pub(super) use values::Values;
 

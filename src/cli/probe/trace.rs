@@ -7,13 +7,13 @@ use narrowcast_ir::internal::{Definition, Evaluator, Formula, Level, Node, Summa
 
 use super::Hex;
 use crate::cli::table::plain_table;
-use crate::{Dtype, Extent, Part, Recipe, random_bits};
+use crate::{Cast, Dtype, Extent, Extra, Part, Recipe, random_bits};
 
 /// An element of a tensor.
 #[derive(Clone, Copy)]
 pub struct Point {
     pub position: [usize; 2],
-    pub x: f32,
+    pub input: f32,
     /// A hidden element still counts in reductions.
     pub is_shown: bool,
 }
@@ -24,13 +24,73 @@ pub struct Trace<'a> {
     pub input: Dtype,
     /// In row-major order.
     pub points: &'a [Point],
+    /// An input's value for the element at a position.
+    pub given: &'a dyn Fn(&Extra, [usize; 2]) -> f64,
     pub seed: u64,
 }
 
+/// An element once the work before the cast is done.
+struct Element {
+    point: Point,
+    x: f32,
+    /// That work, if the element is shown.
+    steps: Vec<Step>,
+}
+
+#[derive(Clone)]
 struct Step {
     level: Level,
     name: String,
     result: String,
+}
+
+impl Trace<'_> {
+    fn random(&self, Point { position: [row, column], .. }: Point) -> u32 {
+        random_bits(self.seed, 0, row as u64, column as u64)
+    }
+
+    fn visit(&self, evaluator: &mut Evaluator, point: Point) {
+        evaluator.input = point.input;
+        for (given, extra) in evaluator.given.iter_mut().zip(self.recipe.extras(self.input)) {
+            if !extra.is_output {
+                let format = extra.dtype.format();
+                *given = format.decode(format.encode((self.given)(extra, point.position), Cast::IEEE));
+            }
+        }
+    }
+
+    fn elements(&self) -> Vec<Element> {
+        let definition = self.recipe.definition(self.input);
+        let (mut evaluator, mut elements) = (Evaluator::new(definition), Vec::new());
+        for row in self.points.chunk_by(|a, b| a.position[0] == b.position[0]) {
+            evaluator.start_row(row.len(), |evaluator, column| self.visit(evaluator, row[column]));
+            let prepare = |&point: &Point| {
+                self.visit(&mut evaluator, point);
+                let x = evaluator.prepare();
+                let walk = Walk { definition, evaluator: &mut evaluator, steps: Vec::new() };
+                (x, if point.is_shown { walk.preparation(x) } else { Vec::new() })
+            };
+            let (mut line, steps): (Vec<f32>, Vec<_>) = row.iter().map(prepare).unzip();
+            evaluator.rotate(0, &mut line);
+            elements.extend(row.iter().zip(line).zip(steps).map(|((&point, x), steps)| Element {
+                point,
+                x,
+                steps,
+            }));
+        }
+        elements
+    }
+
+    /// Settles a tile's search, and returns each candidate's error.
+    fn search(&self, evaluator: &mut Evaluator, members: &[&Element]) -> Vec<f32> {
+        if let Some(stored) = self.recipe.definition(self.input).part(Part::GlobalScale) {
+            evaluator.store(stored, 0);
+        }
+        let width =
+            members.iter().filter(|own| own.point.position[0] == members[0].point.position[0]).count();
+        let elements: Vec<_> = members.iter().map(|own| (own.x, self.random(own.point))).collect();
+        evaluator.search(&elements, width)
+    }
 }
 
 impl fmt::Display for Trace<'_> {
@@ -39,21 +99,26 @@ impl fmt::Display for Trace<'_> {
         let (tile, format, rounding) = (definition.tile, self.recipe.format(), self.recipe.cast().rounding);
         writeln!(f, "{}: {} to {format}, {rounding}, tile {tile}", self.recipe.name(), self.input)?;
 
+        let (all, mut evaluator) = (self.elements(), Evaluator::new(definition));
         let index = |extent, at: usize| if let Extent::Fixed(size) = extent { at / size } else { 0 };
-        let mut tiles = BTreeMap::<[usize; 2], Vec<Point>>::new();
-        for &point in self.points {
-            let [row, column] = point.position;
-            tiles.entry([index(tile.rows, row), index(tile.columns, column)]).or_default().push(point);
+        let mut tiles = BTreeMap::<[usize; 2], Vec<&Element>>::new();
+        for element in &all {
+            let [row, column] = element.point.position;
+            tiles.entry([index(tile.rows, row), index(tile.columns, column)]).or_default().push(element);
         }
-        tiles.retain(|_, points| points.iter().any(|point| point.is_shown));
+        tiles.retain(|_, members| members.iter().any(|element| element.point.is_shown));
 
-        let mut evaluator = Evaluator::new(definition);
-        evaluator.tensor = Summary::of(self.points.iter().map(|point| point.x));
-        for (number, ([row, column], points)) in tiles.iter().enumerate() {
-            evaluator.tile = Summary::of(points.iter().map(|point| point.x));
-            let shown = points.iter().filter(|point| point.is_shown);
-            let elements: Vec<Vec<Step>> =
-                shown.map(|point| Walk::steps(definition, &mut evaluator, point, self.seed)).collect();
+        evaluator.tensor = Summary::of(all.iter().map(|element| element.x));
+        for (number, ([row, column], members)) in tiles.iter().enumerate() {
+            evaluator.tile = Summary::of(members.iter().map(|element| element.x));
+            self.visit(&mut evaluator, members[0].point);
+            let errors = self.search(&mut evaluator, members);
+            let shown = members.iter().filter(|element| element.point.is_shown);
+            let walk = |element: &&Element| {
+                let walk = Walk { definition, evaluator: &mut evaluator, steps: element.steps.clone() };
+                walk.cast(element.x, self.random(element.point), &errors)
+            };
+            let elements: Vec<Vec<Step>> = shown.map(walk).collect();
             if number == 0 {
                 write_list(f, elements[0].iter().filter(|step| step.level <= Level::Tensor))?;
             }
@@ -88,34 +153,73 @@ struct Walk<'a, 'b> {
     steps: Vec<Step>,
 }
 
-impl<'a, 'b> Walk<'a, 'b> {
-    fn steps(
-        definition: &'a Definition,
-        evaluator: &'b mut Evaluator<'a>,
-        point: &Point,
-        seed: u64,
-    ) -> Vec<Step> {
-        let Point { position: [row, column], x, .. } = *point;
-        evaluator.x = x;
-        let mut walk = Self { definition, evaluator, steps: Vec::new() };
-        walk.push(Level::Element, "x", format!("{x:?}"));
+impl Walk<'_, '_> {
+    /// The steps to an `x` that was just prepared.
+    fn preparation(mut self, x: f32) -> Vec<Step> {
+        let definition = self.definition;
+        if let Some(prepared) = &definition.prepared {
+            self.push(Level::Element, "input", format!("{:?}", self.evaluator.input));
+            self.named_steps(prepared);
+            self.outputs(Level::Element);
+        }
+        if definition.rotations[0].is_some() {
+            self.push(Level::Element, "unrotated", format!("{x:?}"));
+        }
+        self.steps
+    }
+
+    /// `errors` are those of the tile's candidates.
+    fn cast(mut self, x: f32, random: u32, errors: &[f32]) -> Vec<Step> {
+        let definition = self.definition;
+        self.evaluator.x = x;
+        self.push(Level::Element, "x", format!("{x:?}"));
         for stored in &definition.parts {
-            let code = walk.evaluator.store(stored, random_bits(seed, 0, row as u64, column as u64));
-            walk.named_steps(&stored.formula);
-            let (exact, code) = (walk.evaluator.node(stored.formula.result), Hex(&stored.format, code));
+            if stored.part != Part::GlobalScale {
+                self.candidates(errors);
+            }
+            let code = self.evaluator.store(stored, random);
+            self.named_steps(&stored.formula);
+            let (exact, code) = (self.evaluator.node(stored.formula.result), Hex(&stored.format, code));
             if stored.part == Part::Codes {
-                walk.push(Level::Element, "element", format!("{exact:?}"));
-                walk.push(Level::Element, "code", code.to_string());
+                self.push(Level::Element, "element", format!("{exact:?}"));
+                self.push(Level::Element, "code", code.to_string());
             } else {
                 let result = format!("{exact:?} -> {} {code}", stored.format);
-                walk.push(stored.part.level(), stored.part.variable(), result);
+                self.push(stored.part.level(), stored.part.variable(), result);
             }
         }
-        let value = walk.evaluator.value();
-        walk.named_steps(&definition.value);
-        walk.push(Level::Element, "value", format!("{value:?}"));
-        walk.push(Level::Element, "error", format!("{:?}", if value == x { 0.0 } else { value - x }));
-        walk.steps
+        self.outputs(Level::Tensor);
+        self.outputs(Level::Tile);
+        let value = self.evaluator.value();
+        self.named_steps(&definition.value);
+        self.push(Level::Element, "value", format!("{value:?}"));
+        self.push(Level::Element, "error", format!("{:?}", if value == x { 0.0 } else { value - x }));
+        self.steps
+    }
+
+    fn candidates(&mut self, errors: &[f32]) {
+        for (number, (formula, error)) in self.definition.candidates.iter().zip(errors).enumerate() {
+            let value = self.evaluator.evaluate(formula);
+            self.named_steps(formula);
+            self.push_once(
+                Level::Tile,
+                &format!("candidate {}", number + 1),
+                format!("{value:?}, error {error:?}"),
+            );
+        }
+    }
+
+    fn outputs(&mut self, level: Level) {
+        let definition = self.definition;
+        for (_, extra, formula) in definition.outputs(level) {
+            let (exact, format) = (self.evaluator.evaluate(formula), extra.dtype.format());
+            self.named_steps(formula);
+            self.push_once(
+                level,
+                &extra.name,
+                format!("{:?}", format.decode(format.encode(exact.into(), Cast::IEEE))),
+            );
+        }
     }
 
     /// Adds the reductions, parameters and `let`s of a formula that was just evaluated, each the first time.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use narrowcast_ir::internal::Port;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::placed::Placed;
-use crate::cli::probe::{Grid, Values, shape_for};
-use crate::{Dtype, Recipe, RunOptions};
+use crate::cli::probe::{Frame, Grid, RowGroups, Values, shape_for};
+use crate::{Dtype, Per, Recipe, RunOptions};
 
 /// Empty, thinner than any vector, and just beside the widths that vector loops like.
 const SMALL_SHAPES: [[usize; 2]; 12] = [
@@ -26,6 +27,9 @@ const SMALL_SHAPES: [[usize; 2]; 12] = [
 ];
 /// Enough work for a kernel to spread over threads.
 const LARGE_SHAPE: [usize; 2] = [263, 1027];
+/// Crosses the blocks of column outputs and of scale layouts, and leaves each of several groups some tiles.
+const TALL_SHAPE: [usize; 2] = [275, 147];
+const MAX_GROUPS: usize = 6;
 /// Empty, aligned and ragged. Two are more than one block of a GPU takes.
 const PLACED_SHAPES: [[usize; 2]; 3] = [[0, 5], [130, 256], [19, 531]];
 
@@ -48,8 +52,9 @@ pub(super) enum Content {
 
 impl Case {
     /// Each kind of values on each awkward shape.
-    pub fn awkward(recipe: &Recipe, seed: u64) -> Vec<Self> {
+    pub fn awkward(recipe: &Recipe, has_tall_blocks: bool, seed: u64) -> Vec<Self> {
         let shapes = SMALL_SHAPES.into_iter().chain([shape_for(recipe.tile(), [19, 531])]);
+        let shapes = shapes.chain(has_tall_blocks.then_some(TALL_SHAPE));
         let all = shapes.flat_map(|shape| Values::ALL.iter().map(move |&values| (values, shape)));
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
         let mut case = |(values, shape)| {
@@ -86,6 +91,35 @@ impl Case {
 
     pub fn options(&self, shared: &RunOptions) -> RunOptions {
         shared.clone().seed(self.seed).origin(self.origin[0], self.origin[1])
+    }
+
+    /// A kernel that takes groups mostly gets uneven ones, and else a stack or none.
+    pub fn frame(&self, is_grouped: bool) -> Frame {
+        let (mut rng, rows) = (Pcg64Mcg::seed_from_u64(self.seed), self.shape[0]);
+        let count = rng.random_range(1..=MAX_GROUPS);
+        let groups = match rng.random_range(0..8) {
+            0 => None,
+            1 | 2 => {
+                (count..=rows.max(count)).find(|&count| rows.is_multiple_of(count)).map(RowGroups::Stack)
+            }
+            _ => Some(RowGroups::uneven(rows as u32, count, &mut rng)),
+        };
+        Frame { shape: self.shape, groups: groups.filter(|_| is_grouped) }
+    }
+
+    /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else ordinary, since two
+    /// strange factors leave little but NaN.
+    pub fn fill(&self, grid: &mut Grid, recipe: &Recipe, input: Dtype) {
+        let Port::Extra(number) = grid.port else { return };
+        let mut rng = Pcg64Mcg::seed_from_u64(self.seed.wrapping_add(1 + number as u64));
+        let (values, is_magnitude) = match self.content {
+            Content::Values(values) if rng.random_ratio(1, 3) => (values, false),
+            _ => (Values::Gaussian, matches!(grid.per, Per::Tile | Per::Tensor)),
+        };
+        let dtype = recipe.extras(input)[number].dtype;
+        let drawn = values.tensor(recipe.tile(), recipe.format(), dtype, grid.shape, rng.random());
+        let mask = if is_magnitude { u32::MAX >> (33 - grid.entry_bits) } else { u32::MAX };
+        grid.set_codes(drawn.positions().map(|position| drawn.code(position) & mask));
     }
 
     pub fn elements(&self) -> u64 {

@@ -7,18 +7,25 @@ use rand_pcg::Pcg64Mcg;
 
 use super::case::{Case, Content};
 use super::tally::Tally;
-use crate::cli::probe::{Grid, Hex, Values, call, outputs};
-use crate::{Backend, Kernel, KernelBuilder, Operation, Result, RunOptions};
+use crate::cli::probe::{Frame, Grid, Hex, Values};
+use crate::cli::source::quantizer_for;
+use crate::cli::with::Numbers;
+use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, Per, Result, RunOptions};
 
 pub(super) struct Check {
     pub kernel: Kernel,
     reference: Kernel,
     /// Makes the parts that are dequantized.
     quantizer: Kernel,
+    /// The recipe's inputs that are not generated.
+    pub numbers: Numbers,
 }
 
 /// What the reference evaluator makes of one case.
 pub(super) struct Answer {
+    pub frame: Frame,
+    /// The recipe's inputs.
+    given: Vec<Grid>,
     /// The parts that are dequantized, if that is the operation.
     pub stored: Vec<Grid>,
     pub expected: Vec<Grid>,
@@ -26,8 +33,12 @@ pub(super) struct Answer {
 
 impl Answer {
     /// What the kernel reads.
-    pub fn read<'a>(&'a self, input: &'a Grid) -> &'a [Grid] {
-        if self.stored.is_empty() { std::slice::from_ref(input) } else { &self.stored }
+    pub fn read<'a>(&'a self, input: &'a Grid) -> Vec<&'a Grid> {
+        if self.stored.is_empty() {
+            [input].into_iter().chain(&self.given).collect()
+        } else {
+            self.stored.iter().collect()
+        }
     }
 
     /// Outputs to start from, so that any bit that the kernel does not write shows.
@@ -40,62 +51,78 @@ impl Answer {
 
 impl Check {
     pub fn new(kernel: Kernel) -> Result<Self> {
-        let quantizer = Kernel::builder(kernel.recipe(), Operation::Quantize, kernel.signature().input);
         Ok(Self {
             reference: KernelBuilder::of(kernel.spec().clone()).backend(Backend::Reference).compile()?,
-            quantizer: quantizer.packing(kernel.spec().packing).backend(Backend::Reference).compile()?,
+            quantizer: quantizer_for(&kernel).backend(Backend::Reference).compile()?,
+            numbers: Numbers::new(),
             kernel,
         })
     }
 
     pub fn name(&self) -> String {
         let (packing, signature) = (self.kernel.spec().packing, self.kernel.signature());
+        let operation = match signature.outputs {
+            Outputs::Rows => signature.operation.to_string(),
+            outputs => format!("{} {outputs}", signature.operation),
+        };
         match signature.operation {
-            Operation::Quantize => format!("quantize to {packing}"),
-            Operation::Dequantize => format!("dequantize {packing} to {}", signature.output),
-            operation => format!("{operation} to {}", signature.output),
+            Operation::Quantize => format!("{operation} to {packing}"),
+            Operation::Dequantize => format!("{operation} {packing} to {}", signature.output),
+            _ => format!("{operation} to {}", signature.output),
         }
     }
 
     pub fn run(&self, case: &Case, input: &Grid, options: &RunOptions) -> Result<Tally> {
-        let (answer, options) = (self.answer(case, input, options)?, case.options(options));
+        let frame = case.frame(self.kernel.spec().is_grouped);
+        let label =
+            frame.groups.as_ref().map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
+        let (answer, options) = (self.answer(case, frame, input, options)?, case.options(options));
         let (mut found, mut tally) = (answer.wrong_in_every_bit(), Tally::default());
         if let Some(placed) = case.placed {
             let noise = &mut Pcg64Mcg::seed_from_u64(!case.seed);
             let strays =
-                placed.call(&self.kernel, case.shape, answer.read(input), &mut found, &options, noise)?;
-            tally.add_strays(strays, case);
+                placed.call(&self.kernel, &answer.frame, &answer.read(input), &mut found, &options, noise)?;
+            tally.add_strays(strays, &label);
         } else {
-            call(&self.kernel, input, &answer.stored, &mut found, &options)?;
+            answer.frame.run(&self.kernel, answer.read(input), &mut found, &options)?;
         }
         for (expected, found) in answer.expected.iter().zip(&found) {
-            tally.compare(expected, found, case, |at| self.cause(expected.port, at, input, &answer.stored));
+            tally.compare(expected, found, &label, |at| self.cause(expected, at, input, &answer));
         }
         Ok(tally)
     }
 
-    pub fn answer(&self, case: &Case, input: &Grid, options: &RunOptions) -> Result<Answer> {
+    pub fn answer(&self, case: &Case, frame: Frame, input: &Grid, options: &RunOptions) -> Result<Answer> {
         let (options, mut rng) = (case.options(options), Pcg64Mcg::seed_from_u64(case.seed));
-        let stored = self.stored(case, input, &options, &mut rng)?;
-        let mut expected = outputs(&self.reference, input.shape)?;
+        let mut given = frame.extra_inputs(&self.quantizer)?;
+        for grid in &mut given {
+            match self.numbers.get(&grid.name) {
+                Some(&number) => grid.fill(number),
+                None => case.fill(grid, self.kernel.recipe(), self.kernel.signature().input),
+            }
+        }
+        let mut answer = Answer { frame, given, stored: Vec::new(), expected: Vec::new() };
+        if self.kernel.signature().operation == Operation::Dequantize {
+            answer.stored = self.stored(case, &answer.frame, answer.read(input), &options, &mut rng)?;
+        }
+        let mut expected = answer.frame.outputs(&self.reference)?;
         expected.iter_mut().for_each(|grid| rng.fill_bytes(&mut grid.bytes));
-        call(&self.reference, input, &stored, &mut expected, &options)?;
-        Ok(Answer { stored, expected })
+        answer.frame.run(&self.reference, answer.read(input), &mut expected, &options)?;
+        Ok(Answer { expected, ..answer })
     }
 
-    /// What the kernel dequantizes, if it does: the quantized input, or bytes that no quantizer would write.
+    /// What the kernel dequantizes: the quantized input, or bytes that no quantizer would write.
     fn stored(
         &self,
         case: &Case,
-        input: &Grid,
+        frame: &Frame,
+        read: Vec<&Grid>,
         options: &RunOptions,
         rng: &mut impl Rng,
     ) -> Result<Vec<Grid>> {
-        if self.kernel.signature().operation != Operation::Dequantize {
-            return Ok(Vec::new());
-        }
-        let mut stored = outputs(&self.quantizer, input.shape)?;
-        call(&self.quantizer, input, &[], &mut stored, options)?;
+        let mut stored = frame.outputs(&self.quantizer)?;
+        frame.run(&self.quantizer, read, &mut stored, options)?;
+        stored.retain(|grid| matches!(grid.port, Port::Part(_)));
         for grid in &mut stored {
             // Random codes under ordinary scales reach the fast paths that random scales turn off.
             let is_random = match case.content {
@@ -110,31 +137,48 @@ impl Check {
         Ok(stored)
     }
 
-    /// What the kernel read to make one entry of `port`.
-    pub fn cause(&self, port: Port, [row, column]: [usize; 2], input: &Grid, stored: &[Grid]) -> String {
-        let tile = self.kernel.recipe().tile();
+    /// What the kernel read to make one entry of `written`, as far as a few words can say.
+    pub fn cause(
+        &self,
+        written: &Grid,
+        [row, column]: [usize; 2],
+        input: &Grid,
+        answer: &Answer,
+    ) -> Option<String> {
+        let (spec, read) = (self.kernel.spec(), answer.read(input));
+        if read.iter().chain([&written]).any(|grid| grid.is_flat)
+            || spec.placement(written.port)?.is_transposed
+        {
+            return None;
+        }
+        let tile = spec
+            .placement(written.port)
+            .filter(|own| own.per == Per::Tile)
+            .map_or(spec.first_tile(), |own| own.tile);
         let (height, width) = (tile.rows.size(input.shape[0]), tile.columns.size(input.shape[1]));
         let tile_of = |[row, column]: [usize; 2]| [row / height, column / width];
-        let place_in = |level, element| match level {
-            Level::Element => element,
-            Level::Tile => tile_of(element),
-            Level::Tensor | Level::Constant => [0, 0],
+        let place_in = |per, element: [usize; 2]| match per {
+            Per::Element => element,
+            Per::Column => [0, element[1]],
+            Per::Tile => tile_of(element),
+            _ => [0, 0],
         };
-        let amax = |level, place| {
-            let elements = input.positions().filter(|&element| place_in(level, element) == place);
-            format!("{level} amax {:?}", Summary::of(elements.map(|element| input.value(element))).get(Amax))
+        let amax = |per, place| {
+            let elements = input.positions().filter(|&element| place_in(per, element) == place);
+            format!("{per} amax {:?}", Summary::of(elements.map(|element| input.value(element))).get(Amax))
         };
-        let entry = |grid: &Grid| {
-            format!(
-                "{} {}",
-                grid.port,
-                Hex(&grid.format, grid.code(place_in(grid.port.level(), [row, column])))
-            )
+        let entry = |grid: &&Grid| {
+            format!("{} {}", grid.name, Hex(&grid.format, grid.code(place_in(grid.per, [row, column]))))
         };
-        match port.level() {
-            _ if !stored.is_empty() => stored.iter().map(entry).collect::<Vec<_>>().join(", "),
-            Level::Element => format!("{}, {}", entry(input), amax(Level::Tile, tile_of([row, column]))),
-            level => amax(level, [row, column]),
+        // The input's amax says nothing of other elements, or of another output's tiles.
+        let has_amax = answer.stored.is_empty()
+            && answer.frame.groups.is_none()
+            && !spec.holds_x()
+            && spec.signature.outputs.axes().len() == 1;
+        if written.per != Per::Element {
+            return has_amax.then(|| amax(written.per, [row, column]));
         }
+        let amax = has_amax.then(|| amax(Per::Tile, tile_of([row, column])));
+        Some(read.iter().map(entry).chain(amax).collect::<Vec<_>>().join(", "))
     }
 }

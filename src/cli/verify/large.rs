@@ -1,13 +1,15 @@
 //! Tensors too large for the reference evaluator. They repeat a band of rows, and so do their results.
 
 use bytesize::ByteSize;
+use narrowcast_ir::internal::Axis;
 
 use super::case::{Case, Content};
 use super::check::Check;
 use super::tally::Tally;
-use crate::cli::probe::{Grid, Values};
+use crate::backend::Spec;
+use crate::cli::probe::{Frame, Grid, Values};
 use crate::cli::resident::{Placement, Resident};
-use crate::{Extent, Result, Rounding, RunOptions, Stream};
+use crate::{Extent, Result, Rounding, RunOptions, ScaleLayout, Stream};
 
 /// One width for whole, aligned chunks and one for ragged rows. With their odd factors no band divides a power of
 /// two, so an offset that wraps around finds other values.
@@ -17,12 +19,9 @@ const MAX_BAND_ROWS: usize = 4096;
 
 /// Checks a GPU kernel on tensors of more than so many elements.
 pub(super) fn run(check: &Check, elements: usize, seed: u64, options: &RunOptions) -> Result<Tally> {
-    let rows = match check.kernel.recipe().tile().rows {
-        Extent::Fixed(height) if height > MAX_BAND_ROWS => {
-            return Ok(Tally::skipped(format!("its tiles are more than {MAX_BAND_ROWS} rows tall")));
-        }
-        Extent::Fixed(height) => MIN_BAND_ROWS.next_multiple_of(height),
-        _ => MIN_BAND_ROWS,
+    let rows = match band_rows(check.kernel.spec()) {
+        Ok(rows) => rows,
+        Err(reason) => return Ok(Tally::skipped(reason)),
     };
     WIDTHS.into_iter().try_fold(Tally::default(), |tally, columns| {
         let content = Content::Values(Values::Outliers);
@@ -32,12 +31,32 @@ pub(super) fn run(check: &Check, elements: usize, seed: u64, options: &RunOption
     })
 }
 
+/// The height of a band whose bytes repeat in every array, or why there is none.
+fn band_rows(spec: &Spec) -> Result<usize, String> {
+    let down = spec.signature.outputs.axes().iter().filter(|&&axis| axis != Axis::Rows);
+    let mut units: Vec<usize> = down.filter_map(|&axis| Some(spec.signature.rotation(axis)?.size)).collect();
+    for (_, placement) in spec.placements() {
+        if placement.is_transposed || placement.scale_layout == ScaleLayout::DeepGemm {
+            return Err("one of its arrays does not follow the order of the rows".to_owned());
+        }
+        if let Extent::Fixed(height) = placement.tile.rows {
+            units.push(height * placement.order().padding[0]);
+        }
+    }
+    units.extend(spec.signature.outputs.axes().iter().map(|&axis| spec.signature.tile(axis).rows.size(1)));
+    let fits = |rows: &usize| units.iter().all(|&unit| rows.is_multiple_of(unit));
+    (MIN_BAND_ROWS..=MAX_BAND_ROWS)
+        .find(fits)
+        .ok_or_else(|| format!("its tiles are more than {MAX_BAND_ROWS} rows tall"))
+}
+
 fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) -> Result<Tally> {
     let (kernel, [rows, columns]) = (&check.kernel, band.shape);
     let input = band.tensor(kernel.recipe(), kernel.signature().input);
-    let mut answer = check.answer(&band, &input, options)?;
+    let answer_for = |band: &Case| check.answer(band, Frame::whole(band.shape), &input, options);
+    let mut answer = answer_for(&band)?;
 
-    let grids = || answer.read(&input).iter().chain(&answer.expected);
+    let grids = || answer.read(&input).into_iter().chain(&answer.expected);
     let needed = bands * grids().map(|grid| grid.bytes.len()).sum::<usize>();
     if let Some(free) = kernel.launcher()?.module.device().map(|device| device.free_bytes()).transpose()?
         && needed + needed / 8 > free
@@ -46,14 +65,16 @@ fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) 
         return Ok(Tally::skipped(format!("it needs {needed}, and the device has {free} free")));
     }
 
-    let resident = Resident::new(kernel, [bands * rows, columns], Placement::default())?;
+    let frame = Frame::whole([bands * rows, columns]);
+    let resident = Resident::new(kernel, &frame, Placement::default())?;
     // A grid whose tiles are as tall as the tensor does not repeat.
     let place = |grid: &Grid, index: usize| {
         let array = resident.array(grid.port);
-        (index * grid.shape[0] < array.rows).then(|| (&array.buffer, array.start + index * grid.bytes.len()))
+        (index * grid.bytes.len() < array.bytes())
+            .then(|| (&array.buffer, array.start + index * grid.bytes.len()))
     };
     let mut found = answer.wrong_in_every_bit();
-    for grid in answer.read(&input).iter().chain(&found) {
+    for grid in answer.read(&input).into_iter().chain(&found) {
         (0..bands)
             .map_while(|index| place(grid, index))
             .try_for_each(|(to, at)| to.write(at, &grid.bytes))?;
@@ -67,14 +88,13 @@ fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) 
     for index in (0..bands).filter(|&index| !is_random || index == 0 || index == bands - 1) {
         band.origin[0] = (index * rows) as u64;
         if is_random {
-            answer = check.answer(&band, &input, options)?;
+            answer = answer_for(&band)?;
         }
         for (expected, found) in answer.expected.iter().zip(&mut found) {
             let Some((from, at)) = place(found, index) else { continue };
             from.read(at, &mut found.bytes)?;
             let case = format_args!("the band from row {} of {} x {columns}", index * rows, bands * rows);
-            tally
-                .compare(expected, found, &case, |at| check.cause(expected.port, at, &input, &answer.stored));
+            tally.compare(expected, found, &case, |at| check.cause(expected, at, &input, &answer));
         }
         // One wrong band shows the fault, and counting the rest could take minutes.
         if !tally.is_clean() {

@@ -19,7 +19,8 @@ use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
 use super::progress::byte_bar;
 use super::source::Source;
-use crate::{Backend, Dtype, Kernel, Operation, Packing, Recipe, RunOptions};
+use super::with::WithArgs;
+use crate::{Backend, Dtype, Kernel, Operation, Outputs, Packing, Recipe, RunOptions, ScaleLayout};
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
@@ -28,11 +29,18 @@ pub(super) struct Args {
     recipe: Option<RecipeArg>,
 
     /// Check GPU kernels that `compile` wrote, in place of a recipe's
-    #[arg(long, value_name = "NAME.json", num_args = 1.., conflicts_with_all = ["recipe", "input", "op"])]
+    #[arg(long, value_name = "NAME.json", num_args = 1.., conflicts_with_all = ["recipe", "input", "op", "scale_layout", "outputs", "grouped"])]
     kernel: Vec<PathBuf>,
 
     #[command(flatten)]
     layout: LayoutArgs,
+
+    /// Check kernels that take groups of rows, on stacks and on uneven groups
+    #[arg(long)]
+    grouped: bool,
+
+    #[command(flatten)]
+    with: WithArgs,
 
     #[command(flatten)]
     input: InputArg,
@@ -61,7 +69,7 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let sources = match &self.recipe {
+        let sources: Vec<Source> = match &self.recipe {
             Some(recipe) => self.variants(&recipe.load()?),
             None => self
                 .kernel
@@ -69,9 +77,12 @@ impl Args {
                 .map(|path| Source::read(path, self.backend.backend))
                 .collect::<Result<_>>()?,
         };
-        let options = self.backend.start()?;
-        let checks: Vec<_> =
+        let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
+        let (numbers, options) = (self.with.numbers(&recipes)?, self.backend.start()?);
+        sources.iter().try_for_each(|source| source.spec().check())?;
+        let mut checks: Vec<_> =
             sources.par_iter().map(|source| Check::new(source.kernel()?)).collect::<crate::Result<_>>()?;
+        checks.iter_mut().for_each(|check| check.numbers.clone_from(&numbers));
 
         let subject = |Check { kernel, .. }: &Check| {
             (kernel.recipe().clone(), kernel.signature().input, kernel.backend())
@@ -102,10 +113,16 @@ impl Args {
         input: Dtype,
         options: &RunOptions,
     ) -> Result<(String, Vec<Tally>)> {
+        let has_tall_blocks = checks.iter().map(|check| check.kernel.spec()).any(|spec| {
+            spec.is_grouped
+                || spec.scale_layout != ScaleLayout::RowMajor
+                || spec.signature.outputs != Outputs::Rows
+        });
+        let awkward = || Case::awkward(recipe, has_tall_blocks, self.seed);
         let (cases, placed) = match (self.exhaustive, checks[0].kernel.launcher()) {
             (true, _) => (Case::exhaustive(input, self.seed), Vec::new()),
-            (false, Ok(_)) => (Case::awkward(recipe, self.seed), Case::placed(self.seed)),
-            (false, Err(_)) => (Case::awkward(recipe, self.seed), Vec::new()),
+            (false, Ok(_)) => (awkward(), Case::placed(self.seed)),
+            (false, Err(_)) => (awkward(), Vec::new()),
         };
         let values: u64 = cases.iter().chain(&placed).map(Case::elements).sum();
         let bar = byte_bar(values * input.size() as u64)?;
@@ -154,12 +171,28 @@ impl Args {
             let one_output = is_long || operation == Operation::Quantize;
             for &packing in if one_packing { &[Packing::Dense] } else { Packing::ALL } {
                 for &output in if one_output { std::slice::from_ref(&input) } else { Dtype::ALL } {
-                    let builder = Kernel::builder(recipe, operation, input).packing(packing).output(output);
-                    sources.push(Source::Compiler(builder.spec().clone(), self.backend.backend));
+                    let builder = self.layout.apply(Kernel::builder(recipe, operation, input));
+                    let builder = builder.grouped(self.grouped).packing(packing).output(output);
+                    let specs = self
+                        .outputs_of(operation)
+                        .iter()
+                        .map(|&own| builder.clone().outputs(own).spec().clone());
+                    sources.extend(specs.map(|spec| Source::Compiler(spec, self.backend.backend)));
                 }
             }
         }
         sources
+    }
+
+    /// Only quantizing has two outputs at once, or a transposed one.
+    fn outputs_of(&self, operation: Operation) -> &[Outputs] {
+        match self.layout.outputs {
+            _ if operation == Operation::Quantize => std::slice::from_ref(&self.layout.outputs),
+            Outputs::RowsAndColumns => &[Outputs::Rows, Outputs::Columns],
+            Outputs::RowsAndTransposed => &[Outputs::Rows],
+            Outputs::Transposed if self.op.is_none() => &[],
+            _ => std::slice::from_ref(&self.layout.outputs),
+        }
     }
 }
 

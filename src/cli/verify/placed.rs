@@ -5,7 +5,7 @@ use std::fmt;
 use rand::Rng;
 
 use crate::backend::gpu::Queue;
-use crate::cli::probe::Grid;
+use crate::cli::probe::{Frame, Grid};
 use crate::cli::resident::{Array, Offset, Placement, Resident};
 use crate::{Kernel, Result, RunOptions, Stream};
 
@@ -36,13 +36,13 @@ impl Placed {
     pub fn call(
         self,
         kernel: &Kernel,
-        shape: [usize; 2],
-        read: &[Grid],
+        frame: &Frame,
+        read: &[&Grid],
         written: &mut [Grid],
         options: &RunOptions,
         rng: &mut impl Rng,
     ) -> Result<u64> {
-        let resident = Resident::new(kernel, shape, self.placement)?;
+        let resident = Resident::new(kernel, frame, self.placement)?;
         let mut noise = |bytes| {
             let mut noise = vec![0; bytes];
             rng.fill_bytes(&mut noise);
@@ -50,7 +50,7 @@ impl Placed {
         };
         resident.workspace.write(0, &noise(resident.workspace.bytes()))?;
         let mut images = Vec::new();
-        for grid in read.iter().chain(&*written) {
+        for grid in read.iter().copied().chain(&*written) {
             let array = resident.array(grid.port);
             let mut image = noise(array.buffer.bytes());
             lay(&grid.bytes, &mut image, array);

@@ -51,11 +51,10 @@ impl Tally {
         expected: &Grid,
         found: &Grid,
         case: &impl fmt::Display,
-        cause: impl Fn([usize; 2]) -> String,
+        cause: impl Fn([usize; 2]) -> Option<String>,
     ) {
-        let (port, format) = (expected.port, &expected.format);
-        let mut count =
-            Count { name: port.to_string(), compared: expected.count() as u64, ..Count::default() };
+        let (port, name, format) = (expected.port, &expected.name, &expected.format);
+        let mut count = Count { name: name.clone(), compared: expected.count() as u64, ..Count::default() };
         for position in expected.differences(found) {
             let (expected, found) = (expected.code(position), found.code(position));
             let distance = ulps(format, expected, found);
@@ -65,9 +64,10 @@ impl Tally {
             if count.examples.len() < EXAMPLES {
                 let distance =
                     distance.map_or_else(String::new, |ulps| format!(", {} apart", counted(ulps, "ulp")));
-                let (expected, found, cause) = (Hex(format, expected), Hex(format, found), cause(position));
+                let (expected, found) = (Hex(format, expected), Hex(format, found));
+                let cause = cause(position).map(|cause| format!(" ({cause})")).unwrap_or_default();
                 count.examples.push(format!(
-                    "{port}{position:?} of {case}: expected {expected}, found {found}{distance} ({cause})"
+                    "{name}{position:?} of {case}: expected {expected}, found {found}{distance}{cause}"
                 ));
             }
         }

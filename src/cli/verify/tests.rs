@@ -3,7 +3,7 @@
 use super::case::Content;
 use super::tally::ulps;
 use super::*;
-use crate::cli::probe::{Grid, Values, outputs};
+use crate::cli::probe::{Frame, Grid, Values};
 use crate::{Cast, Format};
 
 fn recipe(fields: &str) -> Recipe {
@@ -74,17 +74,17 @@ fn the_test_values_catch_rare_faults() {
         let check = planted(&right, &fields(fault), Operation::Quantize);
         let recipe = recipe(&right);
         let run = |case| check.run(case, &case.tensor(&recipe, Dtype::F32), &RunOptions::new()).unwrap();
-        assert!(Case::awkward(&recipe, 0).iter().any(|case| !run(case).is_clean()), "{fault}");
+        assert!(Case::awkward(&recipe, false, 0).iter().any(|case| !run(case).is_clean()), "{fault}");
     }
 }
 
 #[test]
 fn spare_bits_that_are_not_zero_fail() {
     let kernel = Kernel::new(&recipe("format: int3"), Operation::Quantize, Dtype::F32).unwrap();
-    let expected = outputs(&kernel, [2, 3]).unwrap().remove(0);
+    let expected = Frame::whole([2, 3]).outputs(&kernel).unwrap().remove(0);
     let (mut found, mut tally) = (expected.clone(), Tally::default());
     found.bytes[3] = 0b10;
-    tally.compare(&expected, &found, &"", |_| String::new());
+    tally.compare(&expected, &found, &"", |_| None);
     assert_eq!(tally.to_string(), "FAILED\n    codes: the spare bits differ at the end of 1 row\n");
 }
 

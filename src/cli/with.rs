@@ -1,0 +1,125 @@
+//! `--with NAME=VALUE`, which gives a recipe's inputs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+
+use super::Usage;
+use crate::file::{Given, Input, Supply};
+use crate::{Dtype, Recipe, UnknownName};
+
+/// One number for all the values of each input.
+pub(super) type Numbers = BTreeMap<String, f64>;
+
+#[derive(clap::Args)]
+pub(super) struct WithArgs {
+    /// Give every value of one of the recipe's inputs; may be repeated
+    #[arg(long, value_name = "NAME=NUMBER", value_parser = name_and_value)]
+    with: Vec<(String, String)>,
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !value.trim().is_empty() => {
+            Ok((name.trim().to_owned(), value.trim().to_owned()))
+        }
+        _ => Err("write the input's name, `=` and its value"),
+    }
+}
+
+/// The help of `--with` in the commands that work on files.
+pub(super) fn takes_files(with: clap::Arg) -> clap::Arg {
+    with.value_name("NAME=VALUE").help(
+        "Give one of the recipe's inputs: a number, a list such as 1,2,3, a safetensors FILE that has T.NAME for each \
+         tensor T or NAME for all, or FILE:TENSOR; may be repeated",
+    )
+}
+
+fn inputs_of(recipe: &Recipe) -> impl Iterator<Item = &str> {
+    recipe.extras(Dtype::F32).iter().filter(|extra| !extra.is_output).map(|extra| extra.name.as_str())
+}
+
+fn list(value: &str) -> Option<Vec<f64>> {
+    value.split(',').map(|number| number.trim().parse().ok()).collect()
+}
+
+impl WithArgs {
+    /// Refuses a name that is given twice, or that none of the recipes has.
+    fn parse<T>(
+        &self,
+        recipes: &[Recipe],
+        parse: impl Fn(&str, &str) -> Result<T>,
+    ) -> Result<BTreeMap<String, T>> {
+        let (mut parsed, known) = (BTreeMap::new(), || recipes.iter().flat_map(inputs_of));
+        for (name, value) in &self.with {
+            if let Some(recipe) = recipes.iter().find(|recipe| recipe.params().any(|param| param == name)) {
+                let cause = format!(
+                    "`{name}` is a parameter of `{}`: set it after the recipe, as in NAME({name}=1)",
+                    recipe.name()
+                );
+                ensure!(known().any(|known| known == name), Usage(cause));
+            }
+            ensure!(
+                known().any(|known| known == name),
+                Usage(UnknownName::new("input", name, known()).to_string())
+            );
+            ensure!(
+                parsed.insert(name.clone(), parse(name, value)?).is_none(),
+                Usage(format!("`{name}` is given twice"))
+            );
+        }
+        Ok(parsed)
+    }
+
+    /// Refuses a recipe with an input that is not given.
+    pub fn expect_all(&self, recipes: &[Recipe]) -> Result<()> {
+        for recipe in recipes {
+            if let Some(name) =
+                inputs_of(recipe).find(|name| self.with.iter().all(|(given, _)| given != name))
+            {
+                bail!(Usage(format!(
+                    "`{}` has the input `{name}`: give it, as in `--with {name}=1`",
+                    recipe.name()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn numbers(&self, recipes: &[Recipe]) -> Result<Numbers> {
+        self.parse(recipes, |name, value| {
+            Ok(value
+                .parse()
+                .map_err(|_| Usage(format!("`{name}` takes one number in this command, not {value:?}")))?)
+        })
+    }
+
+    pub fn lists(&self, recipes: &[Recipe]) -> Result<BTreeMap<String, Vec<f64>>> {
+        self.parse(recipes, |name, value| {
+            Ok(list(value).ok_or_else(|| {
+                Usage(format!("`{name}` takes a number or a list such as 1,2,3, not {value:?}"))
+            })?)
+        })
+    }
+
+    /// All the recipes' inputs, for the tensors of `input`. Those that it holds itself are set aside.
+    pub fn open(&self, recipes: &[Recipe], input: &mut Input) -> Result<Given> {
+        let supplies = self.parse(recipes, |name, value| {
+            if let Some(numbers) = list(value) {
+                return Ok(Supply::Numbers(numbers));
+            }
+            // A path and a tensor's name may both hold colons.
+            let splits =
+                value.match_indices(':').map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
+            let Some((path, tensor)) =
+                [(value, None)].into_iter().chain(splits).find(|(path, _)| Path::new(path).exists())
+            else {
+                bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
+            };
+            Ok(Supply::File(Input::open(Path::new(path))?, tensor))
+        })?;
+        self.expect_all(recipes)?;
+        Ok(Given::new(supplies, input))
+    }
+}

@@ -1,0 +1,142 @@
+//! Where a recipe's inputs come from, for each tensor of a file.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use narrowcast_ir::internal::Port;
+
+use super::encoded::Encoded;
+use super::input::{Entry, stored_type};
+use super::window::Region;
+use super::{FileError, Input, Result};
+use crate::{Cast, Dtype, Extra, Per};
+
+pub(crate) enum Supply {
+    /// One for all values, or one for each.
+    Numbers(Vec<f64>),
+    /// The tensor of this name. Without one, a tensor `T` takes `T.NAME`, or else `NAME`.
+    File(Input, Option<String>),
+}
+
+/// By the names of the inputs.
+#[derive(Default)]
+pub(crate) struct Given(BTreeMap<String, Supply>);
+
+/// One input of one tensor, which is known to suit it.
+pub(super) struct Feed<'a> {
+    pub port: Port,
+    /// For one matrix of a stack.
+    pub bytes: usize,
+    /// Whether all matrices get the same values.
+    is_shared: bool,
+    values: Values<'a>,
+}
+
+enum Values<'a> {
+    Numbers(&'a [f64], Dtype),
+    Stored(&'a Input, &'a Entry),
+}
+
+impl Given {
+    /// The tensors that `input` itself supplies are from now on not among those to quantize.
+    pub fn new(supplies: BTreeMap<String, Supply>, input: &mut Input) -> Self {
+        let mut supplied = HashSet::new();
+        for (name, supply) in &supplies {
+            match supply {
+                Supply::File(file, _) if !input.is_at(&file.path) => {}
+                Supply::File(_, Some(tensor)) => _ = supplied.insert(tensor.clone()),
+                Supply::File(_, None) => {
+                    let own =
+                        input.wide_entries().map(|(entry, _)| format!("{}.{name}", entry.declared.name));
+                    supplied.extend(own.chain([name.clone()]));
+                }
+                Supply::Numbers(_) => {}
+            }
+        }
+        input.entries.iter_mut().for_each(|entry| entry.is_given = supplied.contains(&entry.declared.name));
+        Self(supplies)
+    }
+
+    pub(super) fn is_read_from(&self, path: &Path) -> bool {
+        self.0.values().any(|supply| matches!(supply, Supply::File(file, _) if file.is_at(path)))
+    }
+
+    pub(super) fn feeds(&self, tensor: &Encoded) -> Result<Vec<Feed<'_>>> {
+        let extras = tensor.method.recipe.extras(tensor.dtype).iter().enumerate();
+        extras
+            .filter(|(_, extra)| !extra.is_output)
+            .map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra))
+            .collect()
+    }
+
+    fn feed(&self, tensor: &Encoded, port: Port, Extra { name, per, dtype, .. }: &Extra) -> Result<Feed<'_>> {
+        let unsuitable =
+            |problem| FileError::Given { name: name.clone(), tensor: tensor.name.clone(), problem };
+        let bytes = tensor.layout()?.array(port).map_or(0, |grid| grid.bytes());
+        let is_shared = *per == Per::Column;
+        let count = bytes / dtype.size() * if is_shared { 1 } else { tensor.matrices() };
+        let values = match self.0.get(name).ok_or_else(|| unsuitable("is not given".to_owned()))? {
+            Supply::Numbers(numbers) if [1, count].contains(&numbers.len()) => {
+                Values::Numbers(numbers, *dtype)
+            }
+            Supply::Numbers(numbers) => {
+                let problem = format!(
+                    "has one value per {per}, so it takes {count} or one for all, not {}",
+                    numbers.len()
+                );
+                return Err(unsuitable(problem));
+            }
+            Supply::File(file, named) => {
+                let names = named
+                    .clone()
+                    .map_or_else(|| vec![format!("{}.{name}", tensor.name), name.clone()], |own| vec![own]);
+                let Some(entry) = names.iter().find_map(|name| file.entry(name)) else {
+                    let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
+                    return Err(unsuitable(format!(
+                        "is missing: {} has no tensor {}",
+                        file.path.display(),
+                        names.join(" or ")
+                    )));
+                };
+                let (found, shape) = (&entry.declared.name, &entry.declared.shape);
+                if entry.declared.dtype != stored_type(*dtype) {
+                    let help = entry
+                        .wide_type()
+                        .map(|own| format!("; write `input {name}: {own} per {per}` in the recipe"));
+                    let (stored, help) = (entry.declared.dtype, help.unwrap_or_default());
+                    return Err(unsuitable(format!("must be {dtype}, but {found:?} is {stored}{help}")));
+                } else if *per == Per::Element && *shape != tensor.shape {
+                    return Err(unsuitable(format!(
+                        "must have the shape {:?}, but {found:?} has {shape:?}",
+                        tensor.shape
+                    )));
+                } else if entry.bytes / dtype.size() != count {
+                    return Err(unsuitable(format!(
+                        "has one value per {per}, so it takes {count}, but {found:?} has the shape {shape:?}"
+                    )));
+                }
+                Values::Stored(file, entry)
+            }
+        };
+        Ok(Feed { port, bytes, is_shared, values })
+    }
+}
+
+impl Feed<'_> {
+    /// Fills a buffer of [`Self::bytes`] for the matrix with this number.
+    pub fn read(&self, matrix: usize, buffer: &mut [u8]) -> Result<()> {
+        let start = if self.is_shared { 0 } else { matrix * self.bytes };
+        match self.values {
+            Values::Stored(file, entry) => file.read(entry, Region::contiguous(start, self.bytes), buffer)?,
+            Values::Numbers(numbers, dtype) => {
+                let codes: Vec<u32> =
+                    numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)).collect();
+                let own = codes.iter().cycle().skip(start / dtype.size() % codes.len());
+                for (entry, code) in buffer.chunks_exact_mut(dtype.size()).zip(own) {
+                    entry.copy_from_slice(&code.to_le_bytes()[..dtype.size()]);
+                }
+            }
+        }
+        Ok(())
+    }
+}

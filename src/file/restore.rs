@@ -1,0 +1,149 @@
+//! From a file of parts back to a file of wide tensors.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use narrowcast_ir::internal::{Axis, Port};
+
+use super::buffer::{Buffer, PortBuffers};
+use super::convert::{Totals, finish};
+use super::encoded::{Encoded, Method};
+use super::input::{Declaration, Entry, stored_type};
+use super::output::Output;
+use super::window::pieces;
+use super::{Input, Result, Settings, manifest};
+use crate::{Dtype, Operation, Outputs, Part};
+
+/// What comes back.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wanted {
+    /// `None` for the type that each tensor had.
+    pub dtype: Option<Dtype>,
+    /// Whether to read the column output, although there is a row output.
+    pub from_columns: bool,
+}
+
+/// One tensor's way back.
+struct Restoration<'a> {
+    tensor: Encoded,
+    axis: Axis,
+    dtype: Dtype,
+    parts: Vec<(Part, &'a Entry)>,
+}
+
+/// Also returns whether some values come back rotated.
+pub(crate) fn dequantize(
+    input: &Input,
+    path: &Path,
+    wanted: Wanted,
+    settings: &Settings,
+) -> Result<(Totals, bool)> {
+    let mut unclaimed: HashMap<&str, &Entry> =
+        input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
+    let (mut restorations, mut declared, mut is_rotated) = (Vec::new(), Vec::new(), false);
+    for tensor in manifest::read(input)? {
+        let (name, shape, dtype) =
+            (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
+        declared.push(Declaration { name, dtype: stored_type(dtype), shape });
+        let is_wanted = |axis: &&Axis| !wanted.from_columns || **axis != Axis::Rows;
+        let axis = tensor.method.outputs.axes().iter().find(is_wanted);
+        let &axis =
+            axis.ok_or_else(|| input.unusable("has no column output: `quantize --outputs` adds one"))?;
+        is_rotated |=
+            tensor.method.spec(Operation::Quantize, tensor.dtype).signature.rotation(axis).is_some();
+        restorations.push(Restoration {
+            parts: claim_parts(input, &tensor, &mut unclaimed)?,
+            tensor,
+            axis,
+            dtype,
+        });
+    }
+    let is_unclaimed = |entry: &&Entry| unclaimed.contains_key(entry.declared.name.as_str());
+    let others: Vec<&Entry> = input.entries.iter().filter(is_unclaimed).collect();
+    declared.extend(others.iter().map(|entry| entry.declared.clone()));
+    let mut metadata = input.metadata.clone();
+    metadata.remove(manifest::KEY);
+
+    let mut output = Output::create(path, input, &metadata, declared)?;
+    let (mut buffers, mut totals) = (Default::default(), Totals::default());
+    for restoration in restorations {
+        restoration.run(input, &mut output, &mut buffers, settings)?;
+        totals.count(&restoration.tensor)?;
+    }
+    Ok((finish(input, &others, output, totals, settings)?, is_rotated))
+}
+
+impl Restoration<'_> {
+    fn run(
+        &self,
+        input: &Input,
+        output: &mut Output,
+        (read, written, turned): &mut (PortBuffers, PortBuffers, Buffer),
+        settings: &Settings,
+    ) -> Result<()> {
+        let Self { ref tensor, axis, dtype, .. } = *self;
+        // A transposed output is the row output of the transposed matrix.
+        let (whole, is_transposed) = (tensor.layout()?, axis == Axis::Transposed);
+        let shape =
+            if is_transposed { [whole.columns(), whole.rows()] } else { [whole.rows(), whole.columns()] };
+        let outputs = if axis == Axis::Columns { Outputs::Columns } else { Outputs::Rows };
+        let mut spec = Method { outputs, ..tensor.method.clone() }.spec(Operation::Dequantize, tensor.dtype);
+        spec.signature.output = dtype;
+        let budget = if is_transposed { usize::MAX } else { settings.budget_for(&spec) };
+        let kernel = settings.compile(spec, shape, budget)?;
+        let (layout, tile) = (kernel.layout(&shape)?, kernel.recipe().tile());
+
+        for piece in pieces(tensor.matrices(), &layout, tile, budget) {
+            for &(part, entry) in &self.parts {
+                let is_own = axis.part(part.of_rows()) == part;
+                if is_own {
+                    let port = Port::Part(if is_transposed { part.of_rows() } else { part });
+                    let region = piece.of_array(&layout, tile, port);
+                    input.read(entry, region, read[port].fit(region.bytes())?)?;
+                    settings.advance(region.bytes())?;
+                }
+            }
+            let region = piece.of_wide(&layout, dtype);
+            written[Port::Output].fit(region.bytes())?;
+            kernel.call().run_on(&piece.window.shape(), read.with(written), &settings.options)?;
+            let mut values = written[Port::Output].bytes();
+            if is_transposed {
+                transpose(values, turned.fit(values.len())?, shape, dtype.size());
+                values = turned.bytes();
+            }
+            output.write(&tensor.name, region, values)?;
+        }
+        let unread = self.parts.iter().filter(|(part, _)| axis.part(part.of_rows()) != *part);
+        settings.advance(unread.map(|(_, entry)| entry.bytes).sum())
+    }
+}
+
+fn transpose(from: &[u8], to: &mut [u8], [rows, columns]: [usize; 2], size: usize) {
+    for (index, entry) in to.chunks_exact_mut(size).enumerate() {
+        entry.copy_from_slice(&from[(index % rows * columns + index / rows) * size..][..size]);
+    }
+}
+
+/// Takes a tensor's parts out of `unclaimed`. Once they match the manifest, its sizes can be trusted.
+fn claim_parts<'a>(
+    input: &Input,
+    tensor: &Encoded,
+    unclaimed: &mut HashMap<&str, &'a Entry>,
+) -> Result<Vec<(Part, &'a Entry)>> {
+    let claim = |(part, wanted): (Part, Declaration)| {
+        let Declaration { name, dtype, shape } = &wanted;
+        match unclaimed.remove(name.as_str()) {
+            Some(entry) if entry.declared == wanted => Ok((part, entry)),
+            Some(Entry { declared: found, .. }) => Err(input.unusable(format!(
+                "does not match its metadata: {name:?} is {} {:?}, but should be {dtype} {shape:?}",
+                found.dtype, found.shape
+            ))),
+            None => Err(input.unusable(format!("does not match its metadata: it has no tensor {name:?}"))),
+        }
+    };
+    let arrays = tensor.arrays().map_err(|error| manifest::damaged(input, error))?.into_iter();
+    let parts = arrays.filter_map(
+        |(port, declared)| if let Port::Part(part) = port { Some((part, declared)) } else { None },
+    );
+    parts.map(claim).collect()
+}
