@@ -1,0 +1,101 @@
+//! Random kernels against the reference.
+//!
+//! `NARROWCAST_TEST_SEEDS=A..B` takes other cases, and a failure names its seed.
+
+use std::ops::Range;
+
+use narrowcast::{Backend, Error};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use crate::generate::{self, Piece};
+
+/// The most elements of a kernel's calls. A CPU's units and threads show only in the last.
+const SIZES: [usize; 3] = [4_000, 60_000, 300_000];
+
+fn seeds(count: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("NARROWCAST_TEST_SEEDS") else {
+        return 0..count * if std::env::var_os("NARROWCAST_TEST_ALL").is_some() { 20 } else { 1 };
+    };
+    let (start, end) = text.split_once("..").expect("the seeds are A..B");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// The first seeds take each piece alone, twice. Later ones take any.
+fn pieces(seed: u64, rng: &mut Pcg64) -> Vec<Piece> {
+    let (count, share) = (Piece::ALL.len(), [0.25, 0.5, 0.75][seed as usize % 3]);
+    match seed as usize {
+        alone if alone < 2 * count => vec![Piece::ALL[alone % count]],
+        _ => Piece::ALL.into_iter().filter(|_| rng.random_bool(share)).collect(),
+    }
+}
+
+/// The back ends take turns, and the `stream` gives each test other kernels.
+fn check(backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
+    for seed in seeds(count) {
+        let (backend, mut rng) =
+            (backends[seed as usize % backends.len()], Pcg64::seed_from_u64(stream << 32 | seed));
+        let pieces = pieces(seed, &mut rng);
+        let (mut case, reference) = loop {
+            let case = generate::kernel(&pieces, &mut rng);
+            match case.builder.clone().backend(Backend::Reference).compile() {
+                Ok(reference) => break (case, reference),
+                Err(Error::Choice(refusal)) => {
+                    assert!(
+                        refusal.contains("another pass") || refusal.contains("no column output"),
+                        "{refusal}"
+                    )
+                }
+                Err(error) => panic!("{error}"),
+            }
+        };
+        // A stray access ends the process, with no other word of the case.
+        eprintln!("seed {seed} on {backend}: {pieces:?}");
+        let kernel = case.kernel(backend);
+        for &size in sizes.iter().filter(|&&size| size < SIZES[2] || seed % 4 == 0) {
+            generate::call(&mut case, pieces.contains(&Piece::Groups), size, &mut rng);
+            match (case.run(&kernel), case.run(&reference)) {
+                (Ok(got), Ok(wanted)) => case.assert_same(&got, &wanted, format!("seed {seed} on {backend}")),
+                (Err(Error::Choice(got)), Err(Error::Choice(wanted))) if got.contains("columns") => {
+                    assert_eq!(got, wanted)
+                }
+                (got, wanted) => panic!("seed {seed} on {backend}: {:?}, not {:?}", got.err(), wanted.err()),
+            }
+        }
+    }
+}
+
+#[test]
+fn cranelift_matches_the_reference() {
+    check(&[Backend::Cranelift], 0, 200, &SIZES);
+}
+
+#[cfg(feature = "mlir")]
+mod through_mlir {
+    use narrowcast::Chip;
+
+    use super::*;
+
+    #[test]
+    fn llvm_matches_the_reference() {
+        check(&[Backend::Llvm], 1, 60, &SIZES);
+    }
+
+    #[test]
+    fn emulated_chips_match_the_reference() {
+        let chips =
+            [Chip::Sm90, Chip::Gfx950, Chip::Sm100a, Chip::Gfx942, Chip::Sm80, Chip::Gfx90a, Chip::Sm120];
+        check(&chips.map(Backend::Emulated), 2, 56, &SIZES[..2]);
+    }
+
+    #[test]
+    fn a_gpu_matches_the_reference() {
+        let gpus: Vec<Backend> = crate::backends::backends()
+            .filter(|backend| matches!(backend, Backend::Cuda | Backend::Hip))
+            .collect();
+        if gpus.is_empty() {
+            return crate::tools::say_skipped("there is no GPU");
+        }
+        check(&gpus, 3, 100, &SIZES);
+    }
+}

@@ -1,0 +1,16 @@
+//! Kernels that do more than a cast: their pieces alone and combined, against the reference.
+
+#[path = "../common/backends.rs"]
+mod backends;
+mod call;
+mod combinations;
+#[path = "../common/fenced.rs"]
+mod fenced;
+mod generate;
+#[path = "../kernels/patterns.rs"]
+mod patterns;
+#[allow(dead_code, reason = "this crate uses a part")]
+#[path = "../kernels/support.rs"]
+mod support;
+#[path = "../common/tools.rs"]
+mod tools;
