@@ -8,7 +8,7 @@ use super::header::format_of;
 use crate::abi::{self, Buffer};
 use crate::backend::Spec;
 use crate::backend::entry::{MAX_SURVEY_UNITS, Scheduled};
-use crate::backend::native::{MIN_ELEMENTS_PER_TASK, PhaseKind, joinable};
+use crate::backend::native::{MIN_ELEMENTS_PER_TASK, PhaseKind};
 use crate::backend::standalone::Standalone;
 use crate::machine::Processor;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
@@ -130,15 +130,15 @@ fn array((port, spec): (Port, &Spec)) -> Option<Array> {
 }
 
 fn operation(scheduled: &Scheduled) -> Operation {
-    let (Scheduled { spec, schedule, function }, panel) = (scheduled, scheduled.schedule.panel);
+    let Scheduled { spec, kernel, function } = scheduled;
     let phase = |kind: &PhaseKind| match kind {
         PhaseKind::Reduce => {
             Phase::Reduce { least_elements: MIN_ELEMENTS_PER_TASK, most_units: MAX_SURVEY_UNITS }
         }
         PhaseKind::Combine => Phase::Combine,
         PhaseKind::Main => Phase::Main {
-            unit: [size(panel.height), size(panel.tile_width).map(|width| width * panel.tiles)],
-            joins_rows_at: joinable(spec, schedule).map(|(_, multiple)| multiple),
+            unit: [kernel.unit().rows, kernel.unit().columns].map(size),
+            joins_rows_at: kernel.joinable().map(|joinable| joinable.multiple),
         },
     };
     Operation {

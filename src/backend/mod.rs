@@ -1,6 +1,8 @@
 //! The back ends, and the calls that each of them answers.
 
+mod blocks;
 mod choice;
+pub(crate) mod cpu;
 pub(crate) mod cranelift;
 pub(crate) mod entry;
 #[cfg(feature = "gpu")]
@@ -11,6 +13,7 @@ pub(crate) mod inline;
 pub(crate) mod mlir;
 pub(crate) mod native;
 mod reference;
+mod routine;
 mod spec;
 #[cfg(feature = "aot")]
 pub(crate) mod standalone;

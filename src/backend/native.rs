@@ -1,12 +1,13 @@
-//! Calls machine code that was compiled from a [`Schedule`], on one thread or several.
+//! Calls machine code that was compiled from a [`CpuKernel`], on one thread or several.
 
-use narrowcast_ir::internal::{Level, Port};
-use narrowcast_ir::{Extent, named_enum};
+use narrowcast_ir::internal::Port;
+use narrowcast_ir::{Tile, named_enum};
 use rayon::prelude::*;
 
-use super::{Engine, Job, KEYS, Spec, Survey};
+use super::cpu::CpuKernel;
+use super::{Engine, Job, KEYS, Survey};
 use crate::Result;
-use crate::schedule::{Panel, Schedule};
+use crate::schedule::Joinable;
 
 /// A task smaller than this costs more to hand to a thread than to run.
 pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
@@ -29,7 +30,7 @@ pub(super) struct Array {
 pub(super) struct Args {
     pub rows: usize,
     pub columns: usize,
-    pub arrays: [Array; Port::COUNT],
+    pub arrays: [Array; Port::COUNT_IN_STEPS],
     pub seed: u64,
     pub row_origin: u64,
     pub column_origin: u64,
@@ -37,6 +38,10 @@ pub(super) struct Args {
     pub slots: *mut Slot,
     /// How many elements, in row-major order, a unit of the survey takes.
     pub survey_span: usize,
+    /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in the cache.
+    pub streamed: usize,
+    /// For the same: memory of [`Schedule::kept_bytes`](crate::schedule::Schedule::kept_bytes).
+    pub kept: *mut u8,
 }
 
 /// Where a port's [`Array`] lies in the [`Args`].
@@ -59,22 +64,10 @@ named_enum! {
 }
 
 impl PhaseKind {
-    /// A kernel's phases, in the order in which they run.
-    pub fn of(schedule: &Schedule) -> &'static [Self] {
-        if schedule.tensor.reductions.is_empty() { &[Self::Main] } else { Self::ALL }
+    /// The phase's local symbol. The dot keeps it apart from every C name.
+    pub fn symbol(self, kernel: &str) -> String {
+        format!("{kernel}.{self}")
     }
-}
-
-/// If contiguous rows may be seen as one long row, which fills panels however narrow the tensor is: the bits for
-/// each element of the ports that must be contiguous, and what the columns must be a multiple of.
-pub(crate) fn joinable(spec: &Spec, schedule: &Schedule) -> Option<(Vec<(Port, usize)>, usize)> {
-    let Panel { has_tiles, height: Extent::Fixed(1), tile_width: Extent::Fixed(width), .. } = schedule.panel
-    else {
-        return None;
-    };
-    let elements = spec.ports().into_iter().filter(|port| port.level() == Level::Element);
-    let bits = elements.map(|port| (port, spec.entry_bits(port) as usize)).collect();
-    (!schedule.uses_coordinates()).then_some((bits, if has_tiles { width } else { 1 }))
 }
 
 /// The phases that find the tensor-wide reductions.
@@ -89,34 +82,33 @@ struct SurveyPhases {
 /// A compiled kernel. `Code` owns the memory that its phases point into.
 pub(super) struct Native<Code> {
     survey: Option<SurveyPhases>,
-    /// Its units are panels; the first also stores the parts that belong to the tensor.
+    /// Its first unit also stores the parts that belong to the tensor.
     main: Phase,
-    panel: Panel,
-    joinable: Option<(Vec<(Port, usize)>, usize)>,
+    unit: Tile,
+    joinable: Option<Joinable>,
     _code: Code,
 }
 
 impl<Code> Native<Code> {
     /// # Safety
     ///
-    /// The phases must be those of [`PhaseKind::of`], compiled from `spec` and `schedule`, and stay valid while
-    /// `code` lives.
-    pub unsafe fn new(spec: &Spec, schedule: &Schedule, phases: &[Phase], code: Code) -> Self {
+    /// The phases must be the kernel's, and stay valid while `code` lives.
+    pub unsafe fn new(kernel: &CpuKernel, phases: &[Phase], code: Code) -> Self {
         let survey =
             if let &[reduce, combine, _] = phases { Some(SurveyPhases { reduce, combine }) } else { None };
         let main = phases[phases.len() - 1];
-        Self { survey, main, panel: schedule.panel, joinable: joinable(spec, schedule), _code: code }
+        Self { survey, main, unit: kernel.unit(), joinable: kernel.joinable(), _code: code }
     }
 
     fn join_rows(&self, args: &mut Args) {
-        let is_contiguous = |&(port, bits): &(Port, usize)| {
+        let is_contiguous = |&(port, bits, span): &(Port, usize, usize)| {
             // A survey has no output.
             let stride = args.arrays[port.index()].stride;
-            stride == 0 || stride * 8 == args.columns * bits
+            stride == 0 || stride * 8 == args.columns / span * bits
         };
-        if let Some((ports, multiple)) = &self.joinable
+        if let Some(Joinable { arrays, multiple }) = &self.joinable
             && args.columns.is_multiple_of(*multiple)
-            && ports.iter().all(is_contiguous)
+            && arrays.iter().all(is_contiguous)
         {
             (args.rows, args.columns) = (1, args.rows * args.columns);
         }
@@ -139,11 +131,12 @@ impl<Code> Native<Code> {
     }
 
     fn args(&self, job: &mut Job) -> Args {
-        let arrays = std::array::from_fn(|port| {
+        let mut arrays = [Array { start: std::ptr::null_mut(), stride: 0 }; Port::COUNT_IN_STEPS];
+        for (port, array) in arrays.iter_mut().enumerate().take(Port::COUNT) {
             let (read, write) = (job.reads[port], &mut job.writes[port]);
             let start = if write.is_empty() { read.as_ptr().cast_mut() } else { write.as_mut_ptr() };
-            Array { start, stride: job.strides[port] }
-        });
+            *array = Array { start, stride: job.strides[port] };
+        }
         let mut args = Args {
             rows: job.layout.rows(),
             columns: job.layout.columns(),
@@ -153,6 +146,8 @@ impl<Code> Native<Code> {
             column_origin: job.origin.1,
             slots: std::ptr::null_mut(),
             survey_span: 0,
+            streamed: 0,
+            kept: std::ptr::null_mut(),
         };
         self.join_rows(&mut args);
         args
@@ -174,8 +169,9 @@ impl<Code: Send + Sync> Engine for Native<Code> {
         });
         let mut keys = survey.0.map(Option::unwrap_or_default);
         args.slots = &raw mut keys;
-        // SAFETY: a job's buffers fit its shape, which has this many panels, and the phase reads only slot 0.
-        unsafe { run_phase(self.main, &args, self.panel.count(args.rows, args.columns), tasks) };
+        let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
+        // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
+        unsafe { run_phase(self.main, &args, units, tasks) };
         Ok(())
     }
 }

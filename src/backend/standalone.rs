@@ -1,8 +1,8 @@
 //! Object files and listings, from whichever back end is asked for.
 
-use narrowcast_ir::internal::Target;
 use narrowcast_ir::named_enum;
 
+use super::cpu::Vectors;
 use super::entry::Exports;
 use super::{Spec, cranelift};
 use crate::machine::Machine;
@@ -34,6 +34,18 @@ impl Generator {
             Self::Llvm => Backend::Llvm,
         }
     }
+
+    #[cfg_attr(
+        not(feature = "mlir"),
+        allow(unused_variables, reason = "Cranelift's are the same on every machine")
+    )]
+    fn vectors(self, machine: &Machine) -> Vectors {
+        match self {
+            Self::Cranelift => cranelift::vectors(),
+            #[cfg(feature = "mlir")]
+            Self::Llvm => super::mlir::host::cpu_of(machine).vectors(),
+        }
+    }
 }
 
 /// A kernel that is scheduled for a machine and a code generator.
@@ -50,12 +62,8 @@ impl<'a> Standalone<'a> {
         machine: &'a Machine,
         generator: Generator,
     ) -> Result<Self> {
-        let schedule = |spec: &Spec| match generator {
-            Generator::Cranelift => cranelift::schedule(spec),
-            #[cfg(feature = "mlir")]
-            Generator::Llvm => super::mlir::host::schedule_for(spec, machine),
-        };
-        Ok(Self { exports: Exports::new(name, specs, Some(machine.check()), schedule)?, machine, generator })
+        let exports = Exports::new(name, specs, Some(machine.check()), &generator.vectors(machine))?;
+        Ok(Self { exports, machine, generator })
     }
 
     pub fn object(&self) -> Result<Vec<u8>> {
@@ -92,11 +100,7 @@ impl<'a> Standalone<'a> {
     }
 
     fn ir(&self) -> Result<String> {
-        let target = match self.generator {
-            Generator::Cranelift => Target::default(),
-            #[cfg(feature = "mlir")]
-            Generator::Llvm => super::mlir::host::target_of(self.machine),
-        };
+        let target = self.generator.vectors(self.machine).target;
         let stages = self.exports.operations.iter().map(|operation| {
             Ok(format!("// {}\n\n{}", operation.function, operation.spec.listing(&target)?))
         });

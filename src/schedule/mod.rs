@@ -3,6 +3,7 @@
 //! A unit is a *panel*: a few neighbouring tiles that stay in cache while the kernel reduces them, computes their
 //! scales with one tile in each lane, and then encodes their elements. No schedule changes a result.
 
+mod arrays;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 #[cfg(feature = "mlir")]
@@ -10,9 +11,10 @@ mod palette;
 mod panel;
 mod table;
 
+pub(crate) use arrays::Joinable;
 use narrowcast_ir::Tile;
 use narrowcast_ir::internal::lane::{Op, Program, Tier};
-use narrowcast_ir::internal::{Level, Port, Store, Value};
+use narrowcast_ir::internal::{Level, Port, Step, Store, Value};
 #[cfg(feature = "mlir")]
 pub(crate) use palette::{Palette, is_nibble};
 pub(crate) use panel::{Panel, Spread};
@@ -59,8 +61,24 @@ impl Stage {
     }
 }
 
+/// What a program is scheduled for.
+pub(crate) struct Setting<'a> {
+    pub step: Step,
+    pub tile: Tile,
+    /// 16, 32 or 64.
+    pub register_bytes: usize,
+    /// If a fused kernel calls it for one block after another: their most columns.
+    pub block_columns: Option<usize>,
+    /// From one entry of a port's array to the next.
+    pub bits: &'a dyn Fn(Port) -> usize,
+}
+
 #[derive(Debug)]
 pub(crate) struct Schedule {
+    pub step: Step,
+    /// Whether a fused kernel calls it for one block after another.
+    pub takes_blocks: bool,
+    bits: Vec<(Port, usize)>,
     pub program: Program,
     pub tensor: Stage,
     pub tile: Stage,
@@ -73,8 +91,8 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// `register_bytes` is 16, 32 or 64.
-    pub fn new(mut program: Program, tile: Tile, register_bytes: usize) -> Result<Self> {
+    pub fn new(mut program: Program, setting: &Setting) -> Result<Self> {
+        let &Setting { step, tile, register_bytes, block_columns, bits } = setting;
         let tiers = program.tiers();
         let roots = |tiers: &[Tier]| -> Vec<Value> {
             let of_tier = |tier: &Tier| {
@@ -98,23 +116,31 @@ impl Schedule {
                 "each tile hands more than {MAX_TILE_VALUES} values to its elements"
             )));
         }
-        let panel = Panel::new(
+        // Without coordinates, the rows of a narrow block are joined.
+        let most_columns = block_columns.filter(|_| uses_coordinates(&program)).unwrap_or(usize::MAX);
+        let mut panel = Panel::new(
             (!tile_results.is_empty()).then_some(tile),
-            register_bytes,
+            (register_bytes, most_columns),
             hot_work.len(),
             tile_results.len(),
         );
+        panel.step = panel.step.max(program.run());
         let later_work = [roots(&tiers), tile_results].concat();
         let tensor =
             Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
 
         let stored: Vec<Value> = tile_stage.stores.iter().map(|store| store.value).collect();
-        let table = panel.has_many_small_tiles().then(|| Table::best(&program, &hot, &stored)).flatten();
+        // A table for each candidate would take too much of the stack.
+        let may_tabulate = panel.has_many_small_tiles() && !matches!(step, Step::Trial(..));
+        let table = may_tabulate.then(|| Table::best(&program, &hot, &stored)).flatten();
         if let Some(Table { key, values }) = &table {
             tile_stage.handed_down.retain(|value| value != key && !values.contains(value));
             tile_stage.handed_down.push(*key);
         }
         Ok(Self {
+            step,
+            takes_blocks: block_columns.is_some(),
+            bits: arrays::accesses(&program).iter().map(|access| (access.port, bits(access.port))).collect(),
             program,
             tensor,
             tile: tile_stage,
@@ -135,8 +161,42 @@ impl Schedule {
 
     /// Whether a result depends on where in the tensor an element is.
     pub fn uses_coordinates(&self) -> bool {
-        self.program.values().any(|value| matches!(self.program[value].op, Op::Coordinate(_)))
+        uses_coordinates(&self.program)
     }
+
+    /// Whether it stores anything for an element or a tile.
+    pub fn has_units(&self) -> bool {
+        self.program.stores.iter().any(|store| store.level >= Level::Tile)
+    }
+
+    /// Which of the tensor's reductions is the same as one in another schedule.
+    pub fn find_reduction(&self, other: &Self, reduction: Value) -> Option<usize> {
+        self.tensor
+            .reductions
+            .iter()
+            .position(|&own| is_same((&self.program, own), (&other.program, reduction)))
+    }
+
+    /// What its calls for blocks keep from one to the next: a word that is not 0 once a table or a palette has been
+    /// filled, and from [`KEPT_OFFSET`] on that.
+    pub fn kept_bytes(&self) -> usize {
+        let columns = self.table.as_ref().map_or(0, |table| table.values.len());
+        #[cfg(feature = "mlir")]
+        let columns =
+            self.palette.map_or(columns, |palette| self.program[palette.output].ty.bytes_per_lane());
+        if columns == 0 { 0 } else { KEPT_OFFSET + 256 * 16 * columns }
+    }
+}
+
+pub(crate) const KEPT_OFFSET: usize = 64;
+
+fn uses_coordinates(program: &Program) -> bool {
+    program.values().any(|value| matches!(program[value].op, Op::Coordinate(_)))
+}
+
+fn is_same((first, a): (&Program, Value), (second, b): (&Program, Value)) -> bool {
+    let mut args = first[a].args.iter().zip(&second[b].args);
+    first[a].op == second[b].op && args.all(|(&a, &b)| is_same((first, a), (second, b)))
 }
 
 /// The values of `level` that `roots` need, looking no further than those where `stops` holds.

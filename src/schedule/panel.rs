@@ -37,7 +37,7 @@ impl Panel {
     /// `tile` is `None` if nothing changes from tile to tile. The counts bound code size and stack use.
     pub(super) fn new(
         tile: Option<Tile>,
-        register_bytes: usize,
+        (register_bytes, most_columns): (usize, usize),
         element_operations: usize,
         tile_values: usize,
     ) -> Self {
@@ -68,7 +68,7 @@ impl Panel {
             _ => 64 * register_bytes.min(32),
         };
         let most_tiles = (if width == 1 { 16384 } else { 1024 }) / (tile_values + 1);
-        let tiles = (columns / width).min(most_tiles).max(1);
+        let tiles = (columns.min(most_columns) / width).min(most_tiles).max(1);
         let whole_vectors = tiles.next_multiple_of(Self::MIN_STEP);
         let dividing_step = longest_step.min(1 << width.trailing_zeros());
         let straddles = dividing_step < Self::MIN_STEP;
@@ -88,9 +88,10 @@ impl Panel {
         Self { has_tiles, height, tile_width, tiles, spread, step }
     }
 
-    /// How many panels cover a tensor. They are numbered in row-major order.
-    pub fn count(&self, rows: usize, columns: usize) -> usize {
-        self.height.count(rows) * self.tile_width.count(columns).div_ceil(self.tiles)
+    /// The rows and columns of a full panel.
+    pub fn extents(&self) -> Tile {
+        let Extent::Fixed(width) = self.tile_width else { return Tile::new(self.height, Extent::Whole) };
+        Tile::new(self.height, width * self.tiles)
     }
 
     /// Whether steps find values by the tile, and tiles are so small that their own work counts.

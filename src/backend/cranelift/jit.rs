@@ -2,36 +2,32 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use cranelift_codegen::Context;
-use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{Module, default_libcall_names};
+use cranelift_module::default_libcall_names;
 
-use super::module::failed;
+use super::module::{define_locals, failed};
 use crate::Result;
+use crate::backend::cpu::CpuKernel;
 use crate::backend::native::Phase;
+
+const NAME: &str = "narrowcast";
 
 /// The mutex is never contended; it makes the module `Sync`.
 pub(super) struct Code(Mutex<Option<JITModule>>);
 
 impl Code {
-    /// Compiles functions that have the signature of a [`Phase`]. They can be called while the result lives.
-    pub fn new(isa: &OwnedTargetIsa, functions: Vec<Function>) -> Result<(Self, Vec<Phase>)> {
+    /// Returns the kernel's phases too, which can be called while the code lives.
+    pub fn new(isa: &OwnedTargetIsa, kernel: &CpuKernel) -> Result<(Self, Vec<Phase>)> {
         let mut code = Self(Mutex::new(None));
         let module =
             code.module().insert(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
-        let mut ids = Vec::new();
-        for function in functions {
-            let id = module.declare_anonymous_function(&function.signature).map_err(failed)?;
-            module.define_function(id, &mut Context::for_function(function)).map_err(failed)?;
-            ids.push(id);
-        }
+        let ids = define_locals(module, kernel.functions(NAME), &**isa)?;
         module.finalize_definitions().map_err(failed)?;
         // SAFETY: each address is the start of finished code with a phase's signature and the host's convention.
         let entry =
             |id| unsafe { std::mem::transmute::<*const u8, Phase>(module.get_finalized_function(id)) };
-        let entries = ids.into_iter().map(entry).collect();
+        let entries = kernel.phases().iter().map(|phase| entry(ids[&phase.symbol(NAME)])).collect();
         Ok((code, entries))
     }
 

@@ -25,26 +25,27 @@ pub(super) use isa::host_isa;
 pub(crate) use isa::vectors_of;
 use narrowcast_ir::internal::Target;
 
+use super::cpu::{CpuKernel, Vectors};
 use super::entry::Exports;
 use super::native::Native;
 use super::{Engine, Spec};
 use crate::Result;
 use crate::name::Name;
-use crate::schedule::Schedule;
 
-pub(super) fn schedule(spec: &Spec) -> Result<Schedule> {
-    Schedule::new(
-        spec.stages(spec.plain_step("cranelift")?, &Target::default())?.legalized,
-        spec.signature.recipe.tile(),
-        emitter::VECTOR,
-    )
+pub(super) fn vectors() -> Vectors {
+    Vectors {
+        target: Target::default(),
+        register_bytes: emitter::VECTOR,
+        #[cfg(feature = "mlir")]
+        has_palettes: false,
+    }
 }
 
 pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
-    let (isa, schedule) = (host_isa()?, schedule(spec)?);
-    let (code, phases) = jit::Code::new(isa, phases::build(spec, &schedule, isa.default_call_conv()))?;
-    // SAFETY: the phases were compiled from this spec and schedule, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(spec, &schedule, &phases, code) }))
+    let (isa, kernel) = (host_isa()?, CpuKernel::new(spec, &vectors())?);
+    let (code, phases) = jit::Code::new(isa, &kernel)?;
+    // SAFETY: the phases were compiled from this kernel, and point into `code`.
+    Ok(Box::new(unsafe { Native::new(&kernel, &phases, code) }))
 }
 
 /// Defines a kernel's C functions in another compiler's module, and returns their names and ids, and the number of
@@ -54,7 +55,7 @@ pub(crate) fn define(
     name: &Name,
     spec: &Spec,
 ) -> Result<(Vec<(String, FuncId)>, usize)> {
-    let vectors = vectors_of(module.isa())?;
-    let exports = Exports::new(name, std::slice::from_ref(spec), None, schedule)?;
-    Ok((module::define(module, &exports, &*vectors)?, exports.operations[0].phases().len()))
+    let isa = vectors_of(module.isa())?;
+    let exports = Exports::new(name, std::slice::from_ref(spec), None, &vectors())?;
+    Ok((module::define(module, &exports, &*isa)?, exports.operations[0].phases().len()))
 }

@@ -5,21 +5,56 @@ use std::collections::HashMap;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CompiledCode, Context, ir};
-use cranelift_module::{FuncId, Linkage, Module, ModuleError};
+use cranelift_module::{FuncId, Linkage, Module, ModuleError, ModuleReloc};
 
 use super::{phases, routines};
-use crate::backend::entry::{Exports, Kind};
+use crate::backend::cpu::Function;
+use crate::backend::entry::Exports;
+use crate::backend::routine::Routine;
 use crate::{Error, Result};
 
 pub(super) fn failed(error: ModuleError) -> Error {
     Error::Compile(format!("{error:?}"))
 }
 
-pub(super) fn compiled(function: ir::Function, isa: &dyn TargetIsa, lists: bool) -> Result<CompiledCode> {
-    let mut context = Context::for_function(function);
-    context.set_disasm(lists);
-    let code = context.compile(isa, &mut ControlPlane::default());
-    code.cloned().map_err(|error| Error::Compile(error.inner.to_string()))
+pub(super) fn compiled<'a>(context: &'a mut Context, isa: &dyn TargetIsa) -> Result<&'a CompiledCode> {
+    context
+        .compile(isa, &mut ControlPlane::default())
+        .map_err(|error| Error::Compile(error.inner.to_string()))
+}
+
+/// Declares the functions, and hands `take` each one's CLIF.
+pub(super) fn each_local(
+    module: &mut dyn Module,
+    functions: Vec<(String, Function)>,
+    mut take: impl FnMut(&mut dyn Module, &str, FuncId, Context) -> Result<()>,
+) -> Result<HashMap<String, FuncId>> {
+    let (mut ids, signature) = (HashMap::new(), routines::signature(module, Routine::PHASE_PARAMS, None));
+    for (name, function) in functions {
+        let function: ir::Function = match function {
+            Function::Loops(schedule, kind) => phases::build(schedule, kind, signature.clone()),
+            Function::Routine(routine) => routines::translate(module, &routine, &ids)?,
+        };
+        let id = module.declare_function(&name, Linkage::Local, &signature).map_err(failed)?;
+        take(module, &name, id, Context::for_function(function))?;
+        ids.insert(name, id);
+    }
+    Ok(ids)
+}
+
+/// They are compiled for `vectors`, whatever the module's own target is.
+pub(super) fn define_locals(
+    module: &mut dyn Module,
+    functions: Vec<(String, Function)>,
+    vectors: &dyn TargetIsa,
+) -> Result<HashMap<String, FuncId>> {
+    each_local(module, functions, |module, _, id, mut context| {
+        let code = compiled(&mut context, vectors)?.buffer.clone();
+        let calls = code.relocs().iter().map(|call| ModuleReloc::from_mach_reloc(call, &context.func, id));
+        module
+            .define_function_bytes(id, code.alignment.into(), code.data(), &calls.collect::<Vec<_>>())
+            .map_err(failed)
+    })
 }
 
 /// Returns each C function's name and id. Phases are compiled for `vectors`, and all else for the module's own
@@ -29,29 +64,15 @@ pub(super) fn define(
     exports: &Exports,
     vectors: &dyn TargetIsa,
 ) -> Result<Vec<(String, FuncId)>> {
-    // Whatever can fail comes before the module changes.
-    let (routines, mut code) = (exports.routines(), Vec::new());
-    for operation in &exports.operations {
-        let functions = phases::build(operation.spec, &operation.schedule, vectors.default_call_conv());
-        for (&phase, function) in operation.phases().iter().zip(functions) {
-            code.push((operation.symbol(phase), compiled(function, vectors, false)?));
-        }
-    }
-    let mut names = routines.iter().map(|routine| &routine.name).chain(code.iter().map(|(name, _)| name));
+    let routines = exports.routines();
+    let functions = exports.functions();
+    let mut names =
+        routines.iter().map(|routine| &routine.name).chain(functions.iter().map(|(name, _)| name));
     if let Some(taken) = names.find(|name| module.get_name(name).is_some()) {
         return Err(Error::Choice(format!("the module already has a symbol `{taken}`")));
     }
 
-    let mut ids = HashMap::new();
-    for (name, code) in code {
-        let signature = routines::signature(module, &[Kind::Pointer, Kind::Word, Kind::Word], None);
-        let id = module.declare_function(&name, Linkage::Local, &signature).map_err(failed)?;
-        // A phase calls nothing and keeps its constants in its code, so it has no relocations.
-        module
-            .define_function_bytes(id, code.buffer.alignment.into(), code.code_buffer(), &[])
-            .map_err(failed)?;
-        ids.insert(name, id);
-    }
+    let mut ids = define_locals(module, functions, vectors)?;
     for routine in &routines {
         let function = routines::translate(module, routine, &ids)?;
         let id =

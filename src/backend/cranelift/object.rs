@@ -1,14 +1,13 @@
 //! Object files and listings, for any machine.
 
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::Context;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
 use cranelift_codegen::settings::Configurable;
 use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::isa::{finish, with_vectors};
-use super::module::{compiled, define, failed};
-use super::phases;
+use super::module::{compiled, define, each_local, failed};
 use crate::backend::entry::Exports;
 use crate::machine::{Machine, Processor, X86Level};
 use crate::{Error, Result};
@@ -35,38 +34,43 @@ fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
     with_vectors(builder(machine, features)?).map_err(Error::Compile)
 }
 
-pub(in crate::backend) fn object(exports: &Exports, machine: &Machine) -> Result<Vec<u8>> {
+fn empty_module(exports: &Exports, machine: &Machine) -> Result<ObjectModule> {
     let baseline = finish(builder(machine, &[])?, &[("opt_level", "speed"), ("is_pic", "true")]);
     let builder = ObjectBuilder::new(
         baseline.map_err(Error::Compile)?,
         exports.name.to_string(),
         default_libcall_names(),
     );
-    let mut module = ObjectModule::new(builder.map_err(failed)?);
+    Ok(ObjectModule::new(builder.map_err(failed)?))
+}
+
+pub(in crate::backend) fn object(exports: &Exports, machine: &Machine) -> Result<Vec<u8>> {
+    let mut module = empty_module(exports, machine)?;
     define(&mut module, exports, &*vector_isa(machine)?)?;
     module.finish().emit().map_err(|error| Error::Compile(error.to_string()))
 }
 
-/// What `list` makes of each phase.
+/// What `list` makes of each function that has vector code.
 fn listing(
     exports: &Exports,
     machine: &Machine,
-    list: impl Fn(Function, &OwnedTargetIsa) -> Result<String>,
+    list: impl Fn(Context, &OwnedTargetIsa) -> Result<String>,
 ) -> Result<String> {
     let (isa, mut text) = (vector_isa(machine)?, String::new());
-    for operation in &exports.operations {
-        let functions = phases::build(operation.spec, &operation.schedule, isa.default_call_conv());
-        for (&phase, function) in operation.phases().iter().zip(functions) {
-            text += &format!("; {}\n{}\n", operation.symbol(phase), list(function, &isa)?);
-        }
-    }
+    each_local(&mut empty_module(exports, machine)?, exports.functions(), |_, name, _, context| {
+        text += &format!("; {name}\n{}\n", list(context, &isa)?);
+        Ok(())
+    })?;
     Ok(text)
 }
 
 pub(in crate::backend) fn clif(exports: &Exports, machine: &Machine) -> Result<String> {
-    listing(exports, machine, |function, _| Ok(function.to_string()))
+    listing(exports, machine, |context, _| Ok(context.func.to_string()))
 }
 
 pub(in crate::backend) fn assembly(exports: &Exports, machine: &Machine) -> Result<String> {
-    listing(exports, machine, |function, isa| Ok(compiled(function, &**isa, true)?.vcode.unwrap_or_default()))
+    listing(exports, machine, |mut context, isa| {
+        context.set_disasm(true);
+        Ok(compiled(&mut context, &**isa)?.vcode.clone().unwrap_or_default())
+    })
 }

@@ -5,8 +5,7 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{self, AbiParam, Function, InstBuilder, Signature, UserFuncName};
-use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::ir::{self, Function, InstBuilder, Signature, UserFuncName};
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Coordinate, Op};
 use narrowcast_ir::internal::{Port, Value};
@@ -14,32 +13,25 @@ use narrowcast_ir::internal::{Port, Value};
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source};
 use super::{elements, reduce, survey, table};
-use crate::backend::Spec;
 use crate::backend::native::{Args, Array, PhaseKind, array_offset};
 use crate::schedule::{Panel, Schedule};
 
-/// The phases of [`PhaseKind::of`].
-pub(super) fn build(spec: &Spec, schedule: &Schedule, convention: CallConv) -> Vec<Function> {
-    let phase = |&kind: &PhaseKind| {
-        let signature = Signature { params: vec![AbiParam::new(I64); 3], ..Signature::new(convention) };
-        let mut function = Function::with_name_signature(UserFuncName::testcase(kind.name()), signature);
-        let (mut e, params) = Emitter::new(&mut function);
-        let body = match kind {
-            PhaseKind::Reduce => survey::reduce,
-            PhaseKind::Combine => survey::combine,
-            PhaseKind::Main => main,
-        };
-        body(&mut e, &Call { spec, schedule, args: params[0].into() }, params[1], params[2]);
-        e.ins().return_(&[]);
-        function
+pub(super) fn build(schedule: &Schedule, kind: PhaseKind, signature: Signature) -> Function {
+    let mut function = Function::with_name_signature(UserFuncName::testcase(kind.name()), signature);
+    let (mut e, params) = Emitter::new(&mut function);
+    let body = match kind {
+        PhaseKind::Reduce => survey::reduce,
+        PhaseKind::Combine => survey::combine,
+        PhaseKind::Main => main,
     };
-    PhaseKind::of(schedule).iter().map(phase).collect()
+    body(&mut e, &Call { schedule, args: params[0].into() }, params[1], params[2]);
+    e.ins().return_(&[]);
+    function
 }
 
 /// What a phase knows: the kernel, and where its [`Args`] are. Fields are loaded where they are needed, so that
 /// they hold no registers.
 pub(super) struct Call<'a> {
-    pub spec: &'a Spec,
     pub schedule: &'a Schedule,
     args: Address,
 }
@@ -58,7 +50,7 @@ impl Call<'_> {
     }
 
     pub fn bits(&self, port: Port) -> usize {
-        self.spec.entry_bits(port) as usize
+        self.schedule.bits(port)
     }
 
     pub fn stride(&self, e: &mut Emitter, port: Port) -> ir::Value {
@@ -112,6 +104,9 @@ impl Scratch {
 fn main(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Value) {
     let Schedule { tile: stage, panel, .. } = call.schedule;
     let mut scratch = Scratch { tensor: tensor_stage(e, call, begin), tiles: BTreeMap::new(), table: None };
+    if !call.schedule.has_units() {
+        return;
+    }
     scratch.table = call.schedule.table.as_ref().map(|table| table::fill(e, call, table, &scratch));
     for &value in stage.reductions.iter().chain(&stage.loads).chain(&stage.results()) {
         // A vector may be read or written at any tile.

@@ -3,20 +3,25 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{F32X4, I8X16, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Function, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type,
+    AbiParam, Endianness, Function, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type,
     UserFuncName, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
 
+use super::emitter::{VECTOR, block_args};
 use super::module::failed;
 use crate::Result;
-use crate::backend::entry::{Binary, Inst, Kind, Register, Routine};
+use crate::backend::routine::{Binary, Inst, Kind, Register, Routine};
 
 fn type_of(kind: Kind) -> Type {
     if kind == Kind::Int { I32 } else { I64 }
+}
+
+fn type_of_size(bytes: usize) -> Type {
+    Type::int_with_byte_size(bytes as u16).filter(|_| bytes < VECTOR).unwrap_or(I8X16)
 }
 
 pub(super) fn signature(module: &dyn Module, params: &[Kind], result: Option<Kind>) -> Signature {
@@ -36,7 +41,7 @@ pub(super) fn translate(
     routine: &Routine,
     callees: &HashMap<String, FuncId>,
 ) -> Result<Function> {
-    let signature = signature(module, routine.params, Some(routine.result));
+    let signature = signature(module, routine.params, routine.result);
     let mut function = Function::with_name_signature(UserFuncName::testcase(&routine.name), signature);
     let mut context = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(&mut function, &mut context);
@@ -44,28 +49,46 @@ pub(super) fn translate(
     b.append_block_params_for_function_params(entry);
     b.switch_to_block(entry);
 
-    let (mut values, mut ends, mut memory) = (HashMap::new(), Vec::new(), None);
+    let slot = |&bytes: &usize| {
+        b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 4))
+    };
+    let frames: Vec<_> = routine.frames.iter().map(slot).collect();
+    let (mut values, mut ends, mut loops, mut memory) = (HashMap::new(), Vec::new(), Vec::new(), None);
     for (position, inst) in routine.body.iter().enumerate() {
         let value = |operand: usize| -> Value { values[&operand] };
+        let all = |operands: &[usize]| operands.iter().map(|&operand| value(operand)).collect::<Vec<_>>();
         let flags = MemFlagsData::new().with_notrap();
         let result = match *inst {
             Inst::Param(index) => Some(b.block_params(entry)[index]),
             Inst::Number(number) => Some(b.ins().iconst(I64, number as i64)),
-            Inst::Frame(bytes) => {
-                let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, bytes as u32, 4);
-                let slot = b.create_sized_stack_slot(slot);
-                Some(b.ins().stack_addr(I64, slot, 0))
-            }
+            Inst::Frame(number) => Some(b.ins().stack_addr(I64, frames[number], 0)),
             Inst::Binary(op, left, right) => Some(binary(&mut b, op, value(left), value(right))),
             Inst::Select(condition, if_set, if_zero) => {
                 Some(b.ins().select(value(condition), value(if_set), value(if_zero)))
             }
-            Inst::Load { address, offset } => Some(b.ins().load(I64, flags, value(address), offset as i32)),
+            Inst::Load { bytes, address, offset } => Some(match bytes {
+                4 => b.ins().uload32(flags, value(address), offset as i32),
+                _ => b.ins().load(type_of_size(bytes), flags, value(address), offset as i32),
+            }),
             Inst::Store { value: stored, bytes, address, offset } => {
-                let stored =
-                    narrowed(&mut b, value(stored), Type::int_with_byte_size(bytes as u16).unwrap_or(I64));
+                let stored = narrowed(&mut b, value(stored), type_of_size(bytes));
                 b.ins().store(flags, stored, value(address), offset as i32);
                 None
+            }
+            Inst::Zeros(_) => {
+                let zeros = b.func.dfg.constants.insert([0; VECTOR].as_slice().into());
+                Some(b.ins().vconst(I8X16, zeros))
+            }
+            Inst::Shuffle { vectors: [first, second], lane_bytes, ref positions } => {
+                let bytes = positions.iter().flat_map(|lane| lane * lane_bytes..(lane + 1) * lane_bytes);
+                let mask = b.func.dfg.immediates.push(bytes.map(|byte| byte as u8).collect());
+                Some(b.ins().shuffle(value(first), value(second), mask))
+            }
+            Inst::AddFloats(left, right) => {
+                let little = MemFlagsData::new().with_endianness(Endianness::Little);
+                let [left, right] = [left, right].map(|vector| b.ins().bitcast(F32X4, little, value(vector)));
+                let sum = b.ins().fadd(left, right);
+                Some(b.ins().bitcast(I8X16, little, sum))
             }
             Inst::Phase(ref name, operands) => call(module, &mut b, callees[name], &operands.map(value)),
             Inst::Call(ref name) => call(module, &mut b, callees[name], &[]),
@@ -101,9 +124,32 @@ pub(super) fn translate(
                 b.switch_to_block(end);
                 None
             }
+            Inst::Loop(ref carried) => {
+                let (head, carried) = (b.create_block(), all(carried));
+                for &first in &carried {
+                    b.append_block_param(head, b.func.dfg.value_type(first));
+                }
+                b.ins().jump(head, &block_args(&carried));
+                b.switch_to_block(head);
+                loops.push((head, b.create_block()));
+                None
+            }
+            Inst::Carried(number) => Some(b.block_params(loops[loops.len() - 1].0)[number]),
+            Inst::While(condition) => {
+                let inside = b.create_block();
+                b.ins().brif(value(condition), inside, &[], loops[loops.len() - 1].1, &[]);
+                b.switch_to_block(inside);
+                None
+            }
+            Inst::Next(ref carried) => {
+                let (head, exit) = loops.pop().expect("a `Next` has its `Loop`");
+                b.ins().jump(head, &block_args(&all(carried)));
+                b.switch_to_block(exit);
+                None
+            }
             Inst::Return(word) => {
-                let result = narrowed(&mut b, value(word), type_of(routine.result));
-                b.ins().return_(&[result]);
+                let result = routine.result.map(|kind| narrowed(&mut b, value(word), type_of(kind)));
+                b.ins().return_(result.as_slice());
                 None
             }
         };
@@ -122,6 +168,8 @@ fn binary(b: &mut FunctionBuilder, op: Binary, left: Value, right: Value) -> Val
         Binary::Div => b.ins().udiv(left, right),
         Binary::And => b.ins().band(left, right),
         Binary::Or => b.ins().bor(left, right),
+        Binary::ShiftLeft => b.ins().ishl(left, right),
+        Binary::ShiftRight => b.ins().ushr(left, right),
         Binary::Equal => b.ins().icmp(IntCC::Equal, left, right),
         Binary::Unequal => b.ins().icmp(IntCC::NotEqual, left, right),
         Binary::Less => b.ins().icmp(IntCC::UnsignedLessThan, left, right),
@@ -129,11 +177,15 @@ fn binary(b: &mut FunctionBuilder, op: Binary, left: Value, right: Value) -> Val
 }
 
 fn widened(b: &mut FunctionBuilder, value: Value) -> Value {
-    if b.func.dfg.value_type(value) == I64 { value } else { b.ins().sextend(I64, value) }
+    match b.func.dfg.value_type(value) {
+        I64 | I8X16 => value,
+        I32 => b.ins().sextend(I64, value),
+        _ => b.ins().uextend(I64, value),
+    }
 }
 
 fn narrowed(b: &mut FunctionBuilder, word: Value, ty: Type) -> Value {
-    if ty == I64 { word } else { b.ins().ireduce(ty, word) }
+    if ty.bits() >= 64 { word } else { b.ins().ireduce(ty, word) }
 }
 
 fn call(module: &mut dyn Module, b: &mut FunctionBuilder, callee: FuncId, args: &[Value]) -> Option<Value> {

@@ -3,7 +3,10 @@
 //! Each key has a row with one whole vector for each value, since Cranelift spends three instructions on a
 //! broadcast from memory whose result is used twice.
 
+use std::mem::offset_of;
+
 use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I64};
 use narrowcast_ir::internal::Value;
 
@@ -11,7 +14,8 @@ use super::emitter::{Address, Emitter, VECTOR};
 use super::instructions::vector_type;
 use super::lanes::{Lanes, Source};
 use super::phases::{Call, Scratch};
-use crate::schedule::Table;
+use crate::backend::native::Args;
+use crate::schedule::{KEPT_OFFSET, Table};
 
 const KEYS: usize = 256;
 
@@ -21,8 +25,23 @@ fn row_bits(table: &Table) -> usize {
 
 /// Returns the address of the first row.
 pub(super) fn fill(e: &mut Emitter, call: &Call, table: &Table, scratch: &Scratch) -> Address {
-    let program = &call.schedule.program;
-    let (rows, keys) = (e.allocate(KEYS * row_bits(table) / 8), e.allocate(VECTOR));
+    if !call.schedule.takes_blocks {
+        let rows = e.allocate(KEYS * row_bits(table) / 8);
+        compute(e, call, table, scratch, rows);
+        return rows;
+    }
+    let kept = Address::from(call.field(e, offset_of!(Args, kept)));
+    let flag = e.load(I64, kept);
+    let is_empty = e.compare(IntCC::Equal, flag, 0);
+    e.when(is_empty, |e| {
+        compute(e, call, table, scratch, kept.plus(KEPT_OFFSET));
+        e.store(is_empty, kept);
+    });
+    kept.plus(KEPT_OFFSET)
+}
+
+fn compute(e: &mut Emitter, call: &Call, table: &Table, scratch: &Scratch, rows: Address) {
+    let (program, keys) = (&call.schedule.program, e.allocate(VECTOR));
     let columns: Vec<Address> =
         table.values.iter().map(|&value| e.allocate(KEYS * call.lane_bytes(value))).collect();
     let cell = |e: &mut Emitter, column: usize, key| {
@@ -49,7 +68,6 @@ pub(super) fn fill(e: &mut Emitter, call: &Call, table: &Table, scratch: &Scratc
             e.store(vector, row.plus(column * VECTOR));
         }
     });
-    rows
 }
 
 /// Where the table's values are for the key at that address.

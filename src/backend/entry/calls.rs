@@ -5,11 +5,12 @@ use std::mem::offset_of;
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Operation, Part};
 
-use super::routine::{Inst, Kind, Operand, Routine, Word, Writer};
-use super::shape::{Shape, count};
+use super::shape::Shape;
 use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
 use crate::abi::{self, Buffer, Status};
-use crate::backend::native::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset, joinable};
+use crate::backend::blocks::joined;
+use crate::backend::native::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
+use crate::backend::routine::{Inst, Kind, Operand, Routine, Word, Writer};
 
 pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3] {
     let name = &operation.function;
@@ -32,8 +33,7 @@ pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3]
 
 /// The survey is one unit here, so its two slots fit on the stack and no workspace is needed.
 fn whole<'w>(w: &'w Writer, exports: &Exports, operation: &Scheduled, args: Word<'w>) -> Word<'w> {
-    let (native, slots) =
-        (w.push(Inst::Frame(size_of::<Args>())), w.push(Inst::Frame(2 * size_of::<Slot>())));
+    let (native, slots) = (w.frame(size_of::<Args>()), w.frame(2 * size_of::<Slot>()));
     let call = Call::checked(operation, args);
     call.admit(exports);
     call.fill(native, slots, call.rows * call.columns);
@@ -48,7 +48,7 @@ fn whole<'w>(w: &'w Writer, exports: &Exports, operation: &Scheduled, args: Word
 }
 
 fn range<'w>(w: &'w Writer, exports: &Exports, operation: &Scheduled, params: [Word<'w>; 4]) -> Word<'w> {
-    let ([args, number, begin, end], native) = (params, w.push(Inst::Frame(size_of::<Args>())));
+    let ([args, number, begin, end], native) = (params, w.frame(size_of::<Args>()));
     let call = Call::checked(operation, args);
     let units = call.units(number);
     w.leave_if(end.is_below(begin) | units.is_below(end), Status::Range);
@@ -81,36 +81,22 @@ struct Call<'w, 'a> {
 
 impl<'w, 'a> Call<'w, 'a> {
     fn checked(operation: &'a Scheduled, args: Word<'w>) -> Self {
-        let (Scheduled { spec, schedule, .. }, w) = (operation, args.w);
+        let (Scheduled { spec, kernel, .. }, w) = (operation, args.w);
         let shape = Shape::checked(args, &spec.ports());
-        let Shape { rows, columns, .. } = shape;
-        let Some((ports, multiple)) = joinable(spec, schedule) else {
-            return Self { w, operation, shape, rows, columns };
-        };
-        let has_whole_tiles = (columns / multiple * multiple).is(columns);
-        let joins = ports.into_iter().fold(has_whole_tiles, |joins, (port, bits)| {
-            joins & (shape.stride(spec, port) * 8).is(columns * bits)
-        });
-        Self {
-            w,
-            operation,
-            shape,
-            rows: joins.select(1, rows),
-            columns: joins.select(rows * columns, columns),
-        }
+        let (rows, columns) =
+            joined(kernel.joinable(), (shape.rows, shape.columns), |port| shape.stride(spec, port));
+        Self { w, operation, shape, rows, columns }
     }
 
-    /// As [`Panel::count`](crate::schedule::Panel::count).
     fn panels(self) -> Word<'w> {
-        let panel = self.operation.schedule.panel;
-        count(panel.height, self.rows) * count(panel.tile_width, self.columns).div_ceil(panel.tiles)
+        let unit = self.operation.kernel.unit();
+        self.rows.count(unit.rows) * self.columns.count(unit.columns)
     }
 
     /// The elements in each unit of the survey, and the number of units.
     fn survey(self) -> (Word<'w>, Word<'w>) {
         let elements = self.rows * self.columns;
-        let span = elements.div_ceil(MAX_SURVEY_UNITS);
-        let span = span.is_below(MIN_ELEMENTS_PER_TASK).select(MIN_ELEMENTS_PER_TASK, span);
+        let span = elements.div_ceil(MAX_SURVEY_UNITS).max(MIN_ELEMENTS_PER_TASK);
         (span, elements.div_ceil(span))
     }
 
@@ -176,6 +162,6 @@ impl<'w, 'a> Call<'w, 'a> {
 
     fn run(self, phase: PhaseKind, native: Word, begin: impl Operand, end: impl Operand) {
         let operands = [native.id, begin.id(self.w), end.id(self.w)];
-        self.w.push(Inst::Phase(self.operation.symbol(phase), operands));
+        self.w.push(Inst::Phase(phase.symbol(&self.operation.function), operands));
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::routine::{Inst, Kind, Register, Routine, Word, Writer};
 use crate::abi::Status;
+use crate::backend::routine::{Inst, Kind, Register, Routine, Word, Writer};
 
 const AT_HWCAP: usize = 16;
 const EXTENDED_LEAVES: u32 = 0x8000_0000;

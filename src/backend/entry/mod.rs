@@ -5,22 +5,23 @@
 
 mod calls;
 mod check;
-mod routine;
 mod shape;
 
 pub(crate) use check::Check;
 #[cfg(feature = "aot")]
 pub(crate) use check::CpuidBit;
 use narrowcast_ir::internal::Port;
-pub(crate) use routine::{Binary, Inst, Kind, Register, Routine};
 
 use self::shape::Shape;
 use super::Spec;
+use super::cpu::{CpuKernel, Function, Vectors};
 use super::native::{PhaseKind, Slot};
+#[cfg(feature = "aot")]
+pub(crate) use super::routine::Register;
+use super::routine::{Kind, Routine};
 use crate::Result;
 use crate::abi::{Buffer, Status};
 use crate::name::Name;
-use crate::schedule::Schedule;
 
 /// The most threads that can share a survey.
 pub(crate) const MAX_SURVEY_UNITS: usize = 1024;
@@ -35,26 +36,27 @@ pub(crate) struct Exports<'a> {
 
 pub(crate) struct Scheduled<'a> {
     pub spec: &'a Spec,
-    pub schedule: Schedule,
+    pub kernel: CpuKernel,
     /// The name of the function that does it whole.
     pub function: String,
 }
 
 impl<'a> Exports<'a> {
-    pub fn new(
-        name: &'a Name,
-        specs: &'a [Spec],
-        check: Option<Check>,
-        schedule: impl Fn(&Spec) -> Result<Schedule>,
-    ) -> Result<Self> {
-        let scheduled = |spec| {
+    pub fn new(name: &'a Name, specs: &'a [Spec], check: Option<Check>, vectors: &Vectors) -> Result<Self> {
+        let scheduled = |spec: &'a Spec| {
+            spec.check()?;
             Ok(Scheduled {
                 spec,
-                schedule: schedule(spec)?,
+                kernel: CpuKernel::new(spec, vectors)?,
                 function: name.function(spec.signature.operation),
             })
         };
         Ok(Self { name, operations: specs.iter().map(scheduled).collect::<Result<_>>()?, check })
+    }
+
+    /// What the routines call, each with its local symbol.
+    pub fn functions(&self) -> Vec<(String, Function<'_>)> {
+        self.operations.iter().flat_map(|operation| operation.kernel.functions(&operation.function)).collect()
     }
 
     pub fn routines(&self) -> Vec<Routine> {
@@ -89,15 +91,10 @@ impl<'a> Exports<'a> {
 
 impl Scheduled<'_> {
     pub fn phases(&self) -> &'static [PhaseKind] {
-        PhaseKind::of(&self.schedule)
+        self.kernel.phases()
     }
 
     fn surveys(&self) -> bool {
         self.phases().contains(&PhaseKind::Reduce)
-    }
-
-    /// A phase's local symbol. The dot keeps it apart from every C name.
-    pub fn symbol(&self, phase: PhaseKind) -> String {
-        format!("{}.{phase}", self.function)
     }
 }

@@ -2,12 +2,12 @@
 
 use std::mem::offset_of;
 
+use narrowcast_ir::Part;
 use narrowcast_ir::internal::{Level, Port};
-use narrowcast_ir::{Extent, Part};
 
-use super::routine::Word;
 use crate::abi::{Args, Buffer, Status};
 use crate::backend::Spec;
+use crate::backend::routine::Word;
 use crate::layout::MAX_ELEMENTS;
 
 /// Arguments whose shape and strides have passed their checks, so that no size overflows.
@@ -84,13 +84,8 @@ impl<'w> Shape<'w> {
         let tile = spec.signature.recipe.tile();
         match part.level() {
             Level::Element => (self.rows, self.columns),
-            Level::Tile => (count(tile.rows, self.rows), count(tile.columns, self.columns)),
+            Level::Tile => (self.rows.count(tile.rows), self.columns.count(tile.columns)),
             Level::Tensor | Level::Constant => (self.args.w.word(1), self.args.w.word(1)),
         }
     }
-}
-
-/// As [`Extent::count`].
-pub(super) fn count(extent: Extent, length: Word) -> Word {
-    if let Extent::Fixed(size) = extent { length.div_ceil(size) } else { length.is_not(0) }
 }

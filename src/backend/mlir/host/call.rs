@@ -6,12 +6,11 @@ use narrowcast_ir::internal::{Port, Value as Lane};
 
 use super::cpu::Cpu;
 use super::vectors::Vectors;
-use crate::backend::Spec;
 use crate::backend::mlir::lanes::{Lanes, scalar_type};
 use crate::backend::mlir::ops::Operand;
 use crate::backend::mlir::text::{Builder, I64, Scalar, Type, Value};
 use crate::backend::native::{Args, Array, array_offset};
-use crate::schedule::Schedule;
+use crate::schedule::{KEPT_OFFSET, Schedule};
 
 pub(super) const POINTER: Type = Type::of(Scalar::Pointer(0));
 const CACHE_LINE: usize = 64;
@@ -20,7 +19,6 @@ pub(super) const PREFETCH_BYTES: usize = 1024;
 
 /// Fields of the [`Args`] are loaded where they are needed, so that they hold no registers.
 pub(super) struct Call<'a> {
-    pub spec: &'a Spec,
     pub schedule: &'a Schedule,
     pub cpu: Cpu,
     pub in_order: Vectors,
@@ -42,7 +40,7 @@ impl Call<'_> {
     }
 
     pub fn bits(&self, port: Port) -> usize {
-        self.spec.entry_bits(port) as usize
+        self.schedule.bits(port)
     }
 
     pub fn stride(&self, b: &mut Builder, port: Port) -> Value {
@@ -59,6 +57,29 @@ impl Call<'_> {
         let skipped = b.mul(row, stride);
         let row_start = b.offset(start, skipped);
         b.entry(row_start, column, self.bits(port))
+    }
+
+    /// Memory for the schedule's table or palette.
+    pub fn kept(&self, b: &mut Builder, bytes: usize) -> Value {
+        if !self.schedule.takes_blocks {
+            return b.allocate(bytes);
+        }
+        let kept = self.field(b, POINTER, offset_of!(Args, kept));
+        b.offset(kept, KEPT_OFFSET)
+    }
+
+    /// Fills that memory, unless the call for an earlier block has.
+    pub fn fill_kept(&self, b: &mut Builder, fill: impl FnOnce(&mut Builder)) {
+        if !self.schedule.takes_blocks || self.schedule.kept_bytes() == 0 {
+            return fill(b);
+        }
+        let kept = self.field(b, POINTER, offset_of!(Args, kept));
+        let (flag, one) = (b.load(I64, kept, 8), b.number(I64, 1));
+        let is_empty = b.compare("eq", flag, 0);
+        b.when(is_empty, |b| {
+            fill(b);
+            b.store(one, kept, 8);
+        });
     }
 
     pub fn lane_type(&self, lane: Lane) -> Type {

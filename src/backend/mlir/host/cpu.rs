@@ -3,9 +3,11 @@
 use narrowcast_ir::FloatFormat;
 use narrowcast_ir::internal::{Conversion, Excess, Registers, Target};
 
+use crate::backend::cpu::Vectors;
+
 /// The instructions that kernels ask for by name. LLVM chooses all others, for the CPU that it runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Instructions {
+pub(in crate::backend) enum Instructions {
     Portable,
     Sse41,
     Avx2,
@@ -30,7 +32,7 @@ impl Instructions {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cpu {
+pub(in crate::backend) struct Cpu {
     pub instructions: Instructions,
     /// The register size that loops are laid out for. LLVM splits vectors that are wider than the real ones.
     pub register_bytes: usize,
@@ -67,6 +69,11 @@ impl Cpu {
             }
             _ => Instructions::Portable,
         })
+    }
+
+    pub fn vectors(self) -> Vectors {
+        let has_palettes = self.instructions != Instructions::Portable;
+        Vectors { target: self.target(), register_bytes: self.register_bytes, has_palettes }
     }
 
     /// bf16 is never offered: x86's conversion flushes subnormals.

@@ -53,10 +53,16 @@ impl<'a> Elements<'a> {
         let by_column = by_column.collect();
         let palette = call.schedule.palette.map(|palette| PaletteRows::new(b, call, palette));
 
-        let (rows, columns) = (call.rows(b), call.columns(b));
-        let (count, bits) =
-            (b.mul(rows, columns), stores.iter().map(|store| call.bits(store.port)).sum::<usize>());
-        let is_large = b.compare("uge", count, (8 * call.cpu.streams_from).div_ceil(bits.max(1)));
+        let count = if call.schedule.takes_blocks {
+            call.field(b, I64, offset_of!(Args, streamed))
+        } else {
+            let (rows, columns) = (call.rows(b), call.columns(b));
+            b.mul(rows, columns)
+        };
+        let streamed = stores.iter().filter(|store| call.schedule.may_stream(store.port));
+        let bits: usize = streamed.map(|store| call.bits(store.port)).sum();
+        let least = (8 * call.cpu.streams_from).checked_div(bits).map_or(usize::MAX, |least| least.max(1));
+        let is_large = b.compare("uge", count, least);
         Self { call, tensor, tiles, streams, by_column, redone, palette, is_large }
     }
 
@@ -168,7 +174,7 @@ impl<'a> Elements<'a> {
                     direct.ty,
                     format_args!("llvm.select {is_tail}, {staged}, {direct} : i1, {}", direct.ty),
                 ));
-                if stream.can_stream() {
+                if stream.can_stream {
                     let is_aligned = is_aligned(b, direct);
                     streams = b.and(streams, is_aligned);
                 }

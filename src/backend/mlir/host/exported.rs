@@ -2,11 +2,10 @@
 
 use std::slice;
 
-use narrowcast_ir::internal::Target;
 use target_lexicon::OperatingSystem;
 
 use super::cpu::{Cpu, Instructions};
-use super::{lowered, phases, routines, schedule};
+use super::{lowered, phases, routines};
 use crate::Result;
 use crate::backend::Spec;
 use crate::backend::entry::Exports;
@@ -14,9 +13,8 @@ use crate::backend::mlir::object::{self, Form};
 use crate::backend::mlir::text::Builder;
 use crate::machine::{Machine, Processor, X86Level};
 use crate::name::Name;
-use crate::schedule::Schedule;
 
-fn cpu_of(machine: &Machine) -> Cpu {
+pub(in crate::backend) fn cpu_of(machine: &Machine) -> Cpu {
     Cpu::with(match machine.processor {
         Processor::X86(X86Level::V2) => Instructions::Sse41,
         Processor::X86(X86Level::V3) => Instructions::Avx2,
@@ -24,14 +22,6 @@ fn cpu_of(machine: &Machine) -> Cpu {
         Processor::Aarch64 => Instructions::Neon,
         Processor::Riscv64 => Instructions::Portable,
     })
-}
-
-pub(in crate::backend) fn target_of(machine: &Machine) -> Target {
-    cpu_of(machine).target()
-}
-
-pub(in crate::backend) fn schedule_for(spec: &Spec, machine: &Machine) -> Result<Schedule> {
-    schedule(spec, cpu_of(machine))
 }
 
 /// What a module says of its machine. A function's attributes each end in a comma.
@@ -46,7 +36,7 @@ struct Attributes {
 /// A module for any 64-bit little-endian CPU, with no check of it, and the number of the operation's phases.
 pub(crate) fn source(name: &Name, spec: &Spec) -> Result<(String, usize)> {
     let cpu = Cpu::with(Instructions::Portable);
-    let exports = Exports::new(name, slice::from_ref(spec), None, |spec| schedule(spec, cpu))?;
+    let exports = Exports::new(name, slice::from_ref(spec), None, &cpu.vectors())?;
     Ok((module(&exports, cpu, &Attributes::default()), exports.operations[0].phases().len()))
 }
 
@@ -83,13 +73,12 @@ fn module(exports: &Exports, cpu: Cpu, attributes: &Attributes) -> String {
         if let Some(flags) = flags {
             b.line(format_args!("llvm.module_flags [{flags}]"));
         }
-        for operation in &exports.operations {
-            for &kind in operation.phases() {
-                let head = format!("internal @{}", operation.symbol(kind));
-                phases::write(b, (operation.spec, &operation.schedule, cpu), kind, &head, of_phases);
-            }
+        for (symbol, function) in exports.functions() {
+            phases::write(b, cpu, &function, &format!("internal @{symbol}"), of_phases);
         }
-        exports.routines().iter().for_each(|routine| routines::write(b, routine, of_routines));
+        for routine in exports.routines() {
+            routines::write(b, &routine, &format!("@{}", routine.name), of_routines);
+        }
     });
     b.finish()
 }

@@ -23,26 +23,22 @@ use std::ptr::NonNull;
 
 use melior::ir::Module;
 
-use self::cpu::{Cpu, Instructions};
+use self::cpu::Cpu;
 pub(crate) use self::exported::source;
-pub(in crate::backend) use self::exported::{emit, schedule_for, source_for, target_of};
+pub(in crate::backend) use self::exported::{cpu_of, emit, source_for};
 pub(in crate::backend) use super::jit::IS_SUPPORTED;
 use super::jit::Jit;
 use super::pipeline::{Session, on_large_stack};
 use super::text::Builder;
-use crate::backend::native::{Native, Phase, PhaseKind};
+use crate::backend::cpu::CpuKernel;
+use crate::backend::native::{Native, Phase};
 use crate::backend::{Engine, Spec};
-use crate::schedule::Schedule;
 use crate::{Backend, Error, Result};
 
 const PASSES: &str =
     "cse,convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts";
 
-fn schedule(spec: &Spec, cpu: Cpu) -> Result<Schedule> {
-    let program = spec.stages(spec.plain_step("llvm")?, &cpu.target())?.legalized;
-    let schedule = Schedule::new(program, spec.signature.recipe.tile(), cpu.register_bytes)?;
-    Ok(if cpu.instructions == Instructions::Portable { schedule } else { schedule.with_palette() })
-}
+const NAME: &str = "narrowcast";
 
 pub(in crate::backend) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
     if !IS_SUPPORTED {
@@ -54,22 +50,20 @@ pub(in crate::backend) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
 
 /// This machine must have `cpu`'s instructions.
 fn compile_for(spec: &Spec, cpu: Cpu) -> Result<Box<dyn Engine>> {
-    let schedule = schedule(spec, cpu)?;
-    let (kinds, mut b) = (PhaseKind::of(&schedule), Builder::default());
-    let symbol = |kind: &PhaseKind| format!("narrowcast_{kind}");
-    for kind in kinds {
-        phases::write(&mut b, (spec, &schedule, cpu), *kind, &format!("@{}", symbol(kind)), phases::PROBES);
+    let (kernel, mut b) = (CpuKernel::new(spec, &cpu.vectors())?, Builder::default());
+    for (symbol, function) in kernel.functions(NAME) {
+        phases::write(&mut b, cpu, &function, &format!("@{symbol}"), phases::PROBES);
     }
     let (code, phases) = lowered(&b.finish(), |session, module| {
         let code = Jit::new(session, module, None)?;
         // SAFETY: each function of the module has a phase's signature.
         let as_phase = |start| unsafe { std::mem::transmute::<NonNull<()>, Phase>(start) };
         let phases: Result<Vec<Phase>> =
-            kinds.iter().map(|kind| code.function(&symbol(kind)).map(as_phase)).collect();
+            kernel.phases().iter().map(|kind| code.function(&kind.symbol(NAME)).map(as_phase)).collect();
         Ok((code, phases?))
     })?;
-    // SAFETY: the phases were compiled from this spec and schedule, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(spec, &schedule, &phases, code) }))
+    // SAFETY: the phases were compiled from this kernel, and point into `code`.
+    Ok(Box::new(unsafe { Native::new(&kernel, &phases, code) }))
 }
 
 /// What `finish` makes of a module, once only the `llvm` dialect is left in it.

@@ -20,7 +20,7 @@ pub(super) struct PaletteRows {
 impl PaletteRows {
     pub fn new(b: &mut Builder, call: &Call, palette: Palette) -> Self {
         let output_bytes = call.lane_type(palette.output).bytes();
-        Self { palette, start: b.allocate(KEYS * BLOCK * output_bytes), output_bytes }
+        Self { palette, start: call.kept(b, KEYS * BLOCK * output_bytes), output_bytes }
     }
 
     fn row(self, b: &mut Builder, key: Value) -> Value {

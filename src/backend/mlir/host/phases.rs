@@ -10,10 +10,10 @@ use super::call::{Call, POINTER};
 use super::cpu::Cpu;
 use super::elements::Elements;
 use super::reduce::Reductions;
-use super::survey;
 use super::tiles::Tiles;
 use super::vectors::Vectors;
-use crate::backend::Spec;
+use super::{routines, survey};
+use crate::backend::cpu::Function;
 use crate::backend::mlir::text::{Builder, I32, I64, Value};
 use crate::backend::native::{Args, PhaseKind};
 use crate::schedule::Schedule;
@@ -21,16 +21,14 @@ use crate::schedule::Schedule;
 /// Keeps a large frame from stepping over the stack's guard page. Windows has probes of its own, and no other kind.
 pub(super) const PROBES: &str = r#"passthrough = [["probe-stack", "inline-asm"]], "#;
 
-/// Writes one phase as a function. `head` is its linkage and symbol, and `attributes` each end in a comma.
-pub(super) fn write(
-    b: &mut Builder,
-    kernel: (&Spec, &Schedule, Cpu),
-    kind: PhaseKind,
-    head: &str,
-    attributes: &str,
-) {
-    let ((spec, schedule, cpu), [args, begin, end]) = (kernel, [POINTER, I64, I64].map(|ty| b.fresh(ty)));
-    let call = Call { spec, schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };
+/// `head` is the function's linkage and symbol, and `attributes` each end in a comma.
+pub(super) fn write(b: &mut Builder, cpu: Cpu, function: &Function, head: &str, attributes: &str) {
+    let (schedule, kind) = match function {
+        &Function::Loops(schedule, kind) => (schedule, kind),
+        Function::Routine(routine) => return routines::write(b, routine, head, attributes),
+    };
+    let [args, begin, end] = [POINTER, I64, I64].map(|ty| b.fresh(ty));
+    let call = Call { schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };
     let attributes = format!("attributes {{{attributes}no_unwind}}");
     b.region(
         format_args!("llvm.func {head}({args}: {POINTER}, {begin}: i64, {end}: i64) {attributes}"),
@@ -59,11 +57,16 @@ pub(super) struct Window {
 fn main(b: &mut Builder, call: &Call, begin: Value, end: Value) {
     let panel = call.schedule.panel;
     let tensor = tensor_stage(b, call);
+    if !call.schedule.has_units() {
+        return store_tensor_parts(b, call, &tensor, begin);
+    }
     let (reductions, tiles) = (Reductions::new(b, call), Tiles::new(b, call, &tensor));
     let elements = Elements::new(b, call, &tensor, &tiles);
     store_tensor_parts(b, call, &tensor, begin);
-    tiles.fill_table(b);
-    elements.fill_palette(b);
+    call.fill_kept(b, |b| {
+        tiles.fill_table(b);
+        elements.fill_palette(b);
+    });
 
     let (rows, columns) = (call.rows(b), call.columns(b));
     let mut size = |extent, whole| if let Extent::Fixed(size) = extent { b.number(I64, size) } else { whole };

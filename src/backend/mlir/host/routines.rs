@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::call::POINTER;
-use crate::backend::entry::{Binary, Inst, Kind, Register, Routine};
-use crate::backend::mlir::text::{Builder, I32, I64, Type, Value, list};
+use crate::backend::mlir::text::{Builder, F32, I8, I32, I64, Type, Value, list, types};
+use crate::backend::routine::{Binary, Inst, Kind, Register, Routine};
 
 fn type_of(kind: Kind) -> Type {
     match kind {
@@ -14,7 +14,13 @@ fn type_of(kind: Kind) -> Type {
     }
 }
 
-pub(super) fn write(b: &mut Builder, routine: &Routine, attributes: &str) {
+/// A word's low bytes, or a vector.
+fn type_of_size(bytes: usize) -> Type {
+    if bytes <= 8 { Type::int(8 * bytes) } else { I8.by(bytes) }
+}
+
+/// `head` is the function's linkage and symbol.
+pub(super) fn write(b: &mut Builder, routine: &Routine, head: &str, attributes: &str) {
     let name = &routine.name;
     if routine.body.iter().any(|inst| matches!(inst, Inst::Recall)) {
         b.line(format_args!("llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64"));
@@ -23,24 +29,35 @@ pub(super) fn write(b: &mut Builder, routine: &Routine, attributes: &str) {
         b.line("llvm.func @getauxval(i64) -> i64");
     }
     let params: Vec<Value> = routine.params.iter().map(|&kind| b.fresh(type_of(kind))).collect();
-    let declared = list(params.iter().map(|param| format!("{param}: {}", param.ty)));
+    let declared = declared(&params);
     // RISC-V's callers count on an `int` coming back with its sign extended.
-    let result = if routine.result == Kind::Int { "(i32 {llvm.signext})" } else { "i64" };
+    let result = routine
+        .result
+        .map_or("", |kind| if kind == Kind::Int { " -> (i32 {llvm.signext})" } else { " -> i64" });
     b.region(
-        format_args!("llvm.func @{name}({declared}) -> {result} attributes {{{attributes}no_unwind}}"),
+        format_args!("llvm.func {head}({declared}){result} attributes {{{attributes}no_unwind}}"),
         |b| {
             body(b, routine, &params);
         },
     );
 }
 
+fn declared(params: &[Value]) -> String {
+    list(params.iter().map(|param| format!("{param}: {}", param.ty)))
+}
+
 fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
-    let (mut values, mut ends) = (HashMap::new(), Vec::new());
+    let (mut values, mut ends, mut loops) = (HashMap::new(), Vec::new(), Vec::new());
+    let frames: Vec<Value> = routine.frames.iter().map(|&bytes| b.allocate(bytes)).collect();
     for (position, inst) in routine.body.iter().enumerate() {
         let value = |operand: usize| -> Value { values[&operand] };
         let pointer = |b: &mut Builder, address: usize, offset: usize| {
             let start = b.convert("llvm.inttoptr", value(address), POINTER);
             b.offset(start, offset)
+        };
+        let jump = |b: &mut Builder, head: usize, carried: &[usize]| {
+            let carried: Vec<Value> = carried.iter().map(|&operand| value(operand)).collect();
+            b.line(format_args!("llvm.br ^head{head}({} : {})", list(&carried), types(&carried)));
         };
         let memory = |b: &mut Builder| {
             b.op(POINTER, format_args!("llvm.mlir.addressof @{}.memory : {POINTER}", routine.name))
@@ -48,21 +65,31 @@ fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
         let result = match *inst {
             Inst::Param(index) => Some(params[index]),
             Inst::Number(number) => Some(b.number(I64, number)),
-            Inst::Frame(bytes) => Some(b.allocate(bytes)),
+            Inst::Frame(number) => Some(frames[number]),
             Inst::Binary(op, left, right) => Some(binary(b, op, value(left), value(right))),
             Inst::Select(condition, if_set, if_zero) => {
                 let is_set = b.compare("ne", value(condition), 0);
                 Some(b.select(is_set, value(if_set), value(if_zero)))
             }
-            Inst::Load { address, offset } => {
+            Inst::Load { bytes, address, offset } => {
                 let from = pointer(b, address, offset);
-                Some(b.load(I64, from, 8))
+                let loaded = b.load(type_of_size(bytes), from, 1);
+                Some(if bytes <= 8 { b.unsigned(loaded, I64) } else { loaded })
             }
             Inst::Store { value: stored, bytes, address, offset } => {
                 let (stored, to) =
-                    (b.unsigned(value(stored), Type::int(8 * bytes)), pointer(b, address, offset));
+                    (b.unsigned(value(stored), type_of_size(bytes)), pointer(b, address, offset));
                 b.store(stored, to, 1);
                 None
+            }
+            Inst::Zeros(bytes) => Some(b.number(I8.by(bytes), 0)),
+            Inst::Shuffle { vectors, lane_bytes, ref positions } => {
+                let [first, second] = vectors.map(|vector| b.cast(value(vector), Type::int(8 * lane_bytes)));
+                Some(b.shuffle(first, second, positions.iter().copied()))
+            }
+            Inst::AddFloats(left, right) => {
+                let [left, right] = [left, right].map(|vector| b.cast(value(vector), F32));
+                Some(b.binary("arith.addf", left, right))
             }
             Inst::Phase(ref name, [args, begin, end]) => {
                 let (args, begin, end) = (pointer(b, args, 0), value(begin), value(end));
@@ -106,15 +133,40 @@ fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
                 b.line(format_args!("^end{start}:"));
                 None
             }
+            Inst::Loop(ref carried) => {
+                jump(b, position, carried);
+                let params: Vec<Value> = carried.iter().map(|&first| b.fresh(value(first).ty)).collect();
+                b.line(format_args!("^head{position}({}):", declared(&params)));
+                loops.push((position, params));
+                None
+            }
+            Inst::Carried(number) => Some(loops[loops.len() - 1].1[number]),
+            Inst::While(condition) => {
+                let (is_set, head) = (b.compare("ne", value(condition), 0), loops[loops.len() - 1].0);
+                b.line(format_args!("llvm.cond_br {is_set}, ^inside{head}, ^exit{head}"));
+                b.line(format_args!("^inside{head}:"));
+                None
+            }
+            Inst::Next(ref carried) => {
+                let (head, _) = loops.pop().expect("a `Next` has its `Loop`");
+                jump(b, head, carried);
+                b.line(format_args!("^exit{head}:"));
+                None
+            }
             Inst::Return(word) => {
-                let result = b.signed(value(word), type_of(routine.result));
-                b.line(format_args!("llvm.return {result} : {}", result.ty));
+                let result = routine.result.map(|kind| b.signed(value(word), type_of(kind)));
+                b.line(
+                    result.map_or("llvm.return".into(), |result| {
+                        format!("llvm.return {result} : {}", result.ty)
+                    }),
+                );
                 None
             }
         };
         let as_word = |result: Value| match result.ty {
             POINTER => b.convert("llvm.ptrtoint", result, I64),
             I32 => b.signed(result, I64),
+            ty if ty.lanes > 1 => b.cast(result, I8),
             _ => b.unsigned(result, I64),
         };
         values.extend(result.map(as_word).map(|word| (position, word)));
@@ -129,6 +181,8 @@ fn binary(b: &mut Builder, op: Binary, left: Value, right: Value) -> Value {
         Binary::Div => b.div(left, right),
         Binary::And => b.and(left, right),
         Binary::Or => b.or(left, right),
+        Binary::ShiftLeft => b.shl(left, right),
+        Binary::ShiftRight => b.ushr(left, right),
         Binary::Equal => b.compare("eq", left, right),
         Binary::Unequal => b.compare("ne", left, right),
         Binary::Less => b.compare("ult", left, right),

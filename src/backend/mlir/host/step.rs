@@ -46,7 +46,7 @@ impl Elements<'_> {
         for ((stream, &start), codes) in written.zip(results) {
             let (bytes, to) =
                 (packing::pack(b, vectors, codes, stream.bits), b.entry(start, index, stream.bits));
-            if stream.can_stream() {
+            if stream.can_stream {
                 b.region(format_args!("scf.if {streams}"), |b| store_past_caches(b, bytes, to));
                 b.region("else", |b| b.store(bytes, to, 1));
             } else {

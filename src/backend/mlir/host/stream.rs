@@ -17,12 +17,15 @@ pub(super) struct Stream {
     /// Room for one step.
     pub staging: Value,
     pub step_bytes: usize,
+    /// Whether the array may be written past the caches, which takes whole blocks.
+    pub can_stream: bool,
 }
 
 impl Stream {
     pub fn new(b: &mut Builder, call: &Call, port: Port, load: Option<Lane>) -> Self {
         let (bits, step_bytes) = (call.bits(port), call.schedule.panel.step * call.bits(port) / 8);
-        Self { port, bits, load, staging: b.allocate(step_bytes), step_bytes }
+        let can_stream = load.is_none() && step_bytes.is_multiple_of(BLOCK) && call.schedule.may_stream(port);
+        Self { port, bits, load, staging: b.allocate(step_bytes), step_bytes, can_stream }
     }
 
     /// The start that puts entry `index` at the address `at`.
@@ -72,11 +75,6 @@ impl Stream {
         }
         let bytes = b.load(I8.by(count * self.bits / 8), from, 1);
         packing::unpack(b, bytes, self.bits)
-    }
-
-    /// Whether the array is written in whole blocks, as streaming stores need.
-    pub fn can_stream(self) -> bool {
-        self.load.is_none() && self.step_bytes.is_multiple_of(BLOCK)
     }
 }
 

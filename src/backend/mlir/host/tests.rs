@@ -4,6 +4,7 @@ use narrowcast_ir::internal::Port;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
+use super::cpu::Instructions;
 use super::*;
 use crate::Dtype::{Bf16, F16, F32};
 use crate::Operation::{Dequantize, FakeQuantize, Quantize};

@@ -38,14 +38,16 @@ impl<'a> Tiles<'a> {
             arrays.entry(lane).or_insert_with(|| b.allocate(call.lane_type(lane).by(entries).bytes()));
         }
         let words = shared.into_iter().map(|lane| (lane, b.allocate(4 * entries))).collect();
-        let tabulated = call.schedule.table.iter().flat_map(|table| &table.values);
-        Self {
-            call,
-            tensor,
-            arrays,
-            words,
-            table: tabulated.map(|&lane| (lane, b.allocate(4 * KEYS))).collect(),
-        }
+        let table = call.schedule.table.as_ref().map_or_else(BTreeMap::new, |table| {
+            let start = call.kept(b, 4 * KEYS * table.values.len());
+            table
+                .values
+                .iter()
+                .enumerate()
+                .map(|(column, &lane)| (lane, b.offset(start, 4 * KEYS * column)))
+                .collect()
+        });
+        Self { call, tensor, arrays, words, table }
     }
 
     pub fn fill_table(&self, b: &mut Builder) {

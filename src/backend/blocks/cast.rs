@@ -1,0 +1,77 @@
+//! One output's cast of a window: its search, and the way of its parts to and from the caller's buffers.
+
+use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::{Extent, Operation, Part};
+
+use super::driver::{Array, Driver};
+use super::geometry::{UNIT_ROWS, Window, side};
+use crate::ScaleLayout;
+
+/// Shorter rows leave a panel's lanes idle. So their parts go to the stack, where all rows can be one.
+const LONG_ROW: usize = 1024;
+
+impl<'w> Driver<'w> {
+    pub fn cast(&self, axis: Axis, window: Window<'w>, x: Array<'w>) {
+        let (spec, step) = (&self.blocks.spec, Step::Main(axis));
+        let (signature, schedule) = (&spec.signature, &self.blocks.schedules[&step]);
+        let mut arrays = vec![(Port::Input, x)];
+        for candidate in 0..signature.candidates() {
+            let sums = self.room_for(step, (Port::Sum(candidate), Level::Tile), window);
+            self.sum_tiles(signature.tile(axis), window, sums, |errors| {
+                let array =
+                    |port| [(Port::Input, x), (Port::Output, errors)].into_iter().find(|own| own.0 == port);
+                self.run(Step::Trial(axis, candidate), window, |port| array(port).map(|own| own.1));
+            });
+            arrays.push((Port::Sum(candidate), sums));
+        }
+
+        let is_narrow = signature.operation == Operation::Quantize
+            && self.blocks.geometry.columns_of(step) < LONG_ROW
+            && schedule.joinable().is_some();
+        let has_layout =
+            |port| port == Port::Part(axis.part(Part::Scales)) && spec.scale_layout != ScaleLayout::RowMajor;
+        let mut staged = schedule.accesses();
+        staged.retain(|access| has_layout(access.port) || is_narrow && matches!(access.port, Port::Part(_)));
+        for access in staged.iter().filter(|access| access.level >= Level::Tile) {
+            let array = self.room_for(step, (access.port, access.level), window);
+            if !access.is_written {
+                self.laid_out(axis, access.level, window).read(array);
+            }
+            arrays.push((access.port, array));
+        }
+
+        let own = |port| arrays.iter().find(|own| own.0 == port).map(|own| own.1);
+        self.run(step, window, own);
+
+        for access in staged.iter().filter(|access| access.is_written) {
+            match (own(access.port), has_layout(access.port)) {
+                (Some(array), true) => self.laid_out(axis, access.level, window).write(array),
+                (None, true) => {
+                    self.w.when(window.is_first(), || self.laid_out(axis, access.level, window).pad())
+                }
+                (Some(array), false) => {
+                    let to = self.callers_at(step, (access.port, access.level), window);
+                    self.copy(to, array, self.grid(step, access.level, window).rows, array.stride);
+                }
+                (None, false) => {}
+            }
+        }
+    }
+
+    /// Stack memory for a window's entries of one of a step's arrays. Both outputs use the same.
+    fn room_for(&self, step: Step, (port, level): (Port, Level), window: Window<'w>) -> Array<'w> {
+        let (tile, bits) =
+            (self.blocks.spec.signature.tile_of(step), self.blocks.schedules[&step].bits(port));
+        let entries = match (level, tile.columns) {
+            (Level::Element, _) => window.room,
+            (_, Extent::Fixed(width)) => window.room / width / side(tile.rows),
+            _ => UNIT_ROWS,
+        };
+        let name = if let Port::Part(part) = port { Port::Part(part.of_rows()) } else { port };
+        self.stack_array(
+            name,
+            entries * bits / 8,
+            (self.grid(step, level, window).columns * bits).div_ceil(8),
+        )
+    }
+}

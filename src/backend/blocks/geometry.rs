@@ -1,0 +1,170 @@
+//! How a fused kernel cuts the tensor into units, and those into blocks.
+
+use narrowcast_ir::internal::{Axis, Step};
+use narrowcast_ir::{Extent, Tile};
+
+use crate::ScaleLayout;
+use crate::backend::routine::Word;
+use crate::backend::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
+
+/// The elements of a block that steps hand on through the stack, and of one that only has to stay in the second cache.
+const HELD_ELEMENTS: usize = 1 << 14;
+const READ_ELEMENTS: usize = 1 << 17;
+/// Scales in a layout pass through the stack too.
+const MOST_TILES: usize = 1 << 13;
+const MOST_COLUMNS: usize = 1 << 13;
+/// A unit has at least so many rows, so that the blocks of a narrow tensor are still worth their calls.
+pub(super) const UNIT_ROWS: usize = 64;
+/// A block that is turned over has so many rows, which become whole cache lines of codes.
+pub(super) const TURNED_ROWS: usize = 2 * SQUARE_SIDE;
+
+/// A rectangle of a tensor, or of its transposition.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'w> {
+    pub top: Word<'w>,
+    pub left: Word<'w>,
+    pub rows: Word<'w>,
+    pub columns: Word<'w>,
+    /// A bound on its elements, with its sides rounded up to whole tiles and bytes. A side that is `*` counts as one.
+    pub room: usize,
+}
+
+impl<'w> Window<'w> {
+    pub fn turned(self) -> Self {
+        Self { top: self.left, left: self.top, rows: self.columns, columns: self.rows, ..self }
+    }
+
+    pub fn is_first(self) -> Word<'w> {
+        (self.top | self.left).is(0)
+    }
+
+    /// Cuts it into windows of at most so many rows.
+    pub fn each_band(self, height: Word<'w>, body: impl FnOnce(Self)) {
+        let bottom = self.top + self.rows;
+        self.top.w.repeat((self.top, bottom, height), |top| {
+            body(Self { top, rows: (bottom - top).min(height), ..self })
+        });
+    }
+
+    pub fn each_strip(self, width: Word<'w>, body: impl FnOnce(Self)) {
+        self.turned().each_band(width, |strip| body(strip.turned()));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub unit: Tile,
+    /// A block's sides are multiples of these, except at the tensor's edges.
+    grain: Tile,
+    /// That of a block.
+    width: Extent,
+    /// A narrow tensor's blocks have as many rows as give about so many elements.
+    elements: usize,
+    room: usize,
+}
+
+/// Whether an output's elements are turned over: for its cast, or to be rotated.
+pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
+    axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
+}
+
+impl Geometry {
+    pub fn of_casts(spec: &Spec) -> Self {
+        let (signature, first) = (&spec.signature, spec.first_tile());
+        let tile = if first == Tile::TENSOR { Tile::new(1, 1) } else { first };
+        let grain = match signature.outputs.axes() {
+            [_, _] => {
+                Tile::new(side(tile.rows).max(side(tile.columns)), side(tile.rows).max(side(tile.columns)))
+            }
+            _ => tile,
+        };
+        let area = side(tile.rows).saturating_mul(side(tile.columns));
+        let has_layout = spec.scale_layout != ScaleLayout::RowMajor;
+        Self::new(spec, grain, true, if has_layout { MOST_TILES.saturating_mul(area) } else { usize::MAX })
+    }
+
+    /// Unless they are turned over, its blocks take the elements in row-major order, as `peak` needs.
+    pub fn of_survey(spec: &Spec) -> Self {
+        let blocks = Self::new(spec, Tile::new(1, 1), false, usize::MAX);
+        let width = if blocks.grain.rows == Extent::Fixed(1) { blocks.elements.into() } else { blocks.width };
+        Self { unit: Tile::new(blocks.unit.rows, Extent::Whole), width, ..blocks }
+    }
+
+    fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
+        let (signature, axes) = (&spec.signature, spec.signature.outputs.axes());
+        let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts));
+        let holds = signature.prepares()
+            || casts && signature.candidates() > 0
+            || axes.iter().any(|&axis| axis != Axis::Transposed && signature.rotation(axis).is_some());
+        let rows = if turns { TURNED_ROWS.into() } else { grain.rows };
+        let columns = if let Extent::Fixed(width) = grain.columns {
+            spec.column_multiple(width).into()
+        } else {
+            grain.columns
+        };
+
+        let elements = match (holds || signature.observes(), turns) {
+            (true, _) => HELD_ELEMENTS,
+            (false, true) => 2 * READ_ELEMENTS,
+            (false, false) => READ_ELEMENTS,
+        };
+        let least_width = if turns { SQUARE_SIDE } else { side(columns) };
+        let elements = elements.min(most_elements).max(side(rows).saturating_mul(least_width));
+        let width = match columns {
+            Extent::Fixed(grain) => {
+                ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain).max(grain).into()
+            }
+            whole => whole,
+        };
+        // A row's sums are found once, for all of its blocks.
+        let sums_rows = signature.prepares() && !signature.definition().row_sums.is_empty();
+        let unit = Tile::new(
+            if let Extent::Fixed(grain) = rows { UNIT_ROWS.next_multiple_of(grain).into() } else { rows },
+            if sums_rows { Extent::Whole } else { width },
+        );
+        let room = if width == Extent::Whole && holds { MAX_HELD_ELEMENTS } else { elements };
+        Self { unit, grain: Tile::new(rows, columns), width, elements, room }
+    }
+
+    /// The most columns that a step is called for.
+    pub fn columns_of(&self, step: Step) -> usize {
+        match step {
+            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => TURNED_ROWS,
+            _ => self.width.size(usize::MAX),
+        }
+    }
+
+    /// Cuts these units into bands, each one block high.
+    pub fn each_band<'w>(
+        &self,
+        tensor: Window<'w>,
+        (begin, end): (Word<'w>, Word<'w>),
+        body: impl FnOnce(Window<'w>),
+    ) {
+        let across = tensor.columns.count(self.unit.columns);
+        begin.w.repeat((begin, end, 1), |number| {
+            let (height, width) =
+                (size(self.unit.rows, tensor.rows), size(self.unit.columns, tensor.columns));
+            let (top, left) = (number / across * height, number % across * width);
+            let (rows, columns) = ((tensor.rows - top).min(height), (tensor.columns - left).min(width));
+            let block_width =
+                columns.min(size(self.width, columns)).round_up(size(self.grain.columns, columns));
+            let grain = size(self.grain.rows, rows);
+            let height = (begin.w.word(self.elements) / block_width).round_down(grain).max(grain);
+            Window { top, left, rows, columns, room: self.room }.each_band(height, body);
+        });
+    }
+
+    pub fn each_block<'w>(&self, band: Window<'w>, body: impl FnOnce(Window<'w>)) {
+        band.each_strip(size(self.width, band.columns), body);
+    }
+}
+
+pub(super) fn side(extent: Extent) -> usize {
+    extent.size(1)
+}
+
+/// As [`Extent::size`].
+fn size(extent: Extent, length: Word) -> Word {
+    if let Extent::Fixed(size) = extent { length.w.word(size) } else { length }
+}

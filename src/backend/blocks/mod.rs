@@ -1,0 +1,157 @@
+//! The phases of a fused kernel on a CPU: routines that run its steps on one block of the tensor after another.
+//!
+//! Each step is compiled as a plain kernel would be. What it leaves for the next stays on the stack, and so in the cache.
+
+mod cast;
+mod driver;
+mod geometry;
+mod moves;
+mod prepare;
+mod scales;
+mod sums;
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Axis, Step};
+
+use self::driver::Driver;
+pub(super) use self::driver::joined;
+use self::geometry::{Geometry, Window};
+use super::cpu::Function;
+use super::native::{Args, PhaseKind, Slot};
+use super::routine::{Routine, Word};
+use super::{KEYS_PER_OUTPUT, Spec};
+use crate::schedule::Schedule;
+use crate::{Error, Result};
+
+pub(crate) struct Blocks {
+    spec: Spec,
+    register_bytes: usize,
+    geometry: Geometry,
+    schedules: BTreeMap<Step, Schedule>,
+    /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys follow each other in a
+    /// slot.
+    surveyors: Vec<(Step, Axis)>,
+    /// Where in a slot each step finds its keys.
+    keys: BTreeMap<Step, Vec<usize>>,
+}
+
+impl Blocks {
+    /// `schedule` is told the most columns that the step is called for.
+    pub(super) fn new(
+        spec: &Spec,
+        register_bytes: usize,
+        schedule: impl Fn(Step, Option<usize>) -> Result<Schedule>,
+    ) -> Result<Self> {
+        let (signature, geometry) = (&spec.signature, Geometry::of_casts(spec));
+        let scheduled = |step| Ok((step, schedule(step, Some(geometry.columns_of(step)))?));
+        let schedules: BTreeMap<_, _> =
+            signature.steps().into_iter().map(scheduled).collect::<Result<_>>()?;
+
+        let axes = signature.outputs.axes();
+        let surveyors: Vec<(Step, Axis)> = if signature.observes() {
+            vec![(Step::Observe, axes[0])]
+        } else {
+            let distinct = &axes[..if signature.reduces_each_axis() { 2 } else { 1 }];
+            let casts = distinct.iter().map(|&axis| (Step::Main(axis), axis));
+            casts.filter(|(step, _)| !schedules[step].tensor.reductions.is_empty()).collect()
+        };
+        let mut keys = BTreeMap::new();
+        for (&step, own) in &schedules {
+            let is_own = |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
+            let number = surveyors.iter().position(|&(_, axis)| is_own(axis)).unwrap_or(0);
+            let find = |&reduction| {
+                let place = schedules[&surveyors.get(number)?.0].find_reduction(own, reduction)?;
+                Some(number * KEYS_PER_OUTPUT + place)
+            };
+            let found: Option<Vec<usize>> = own.tensor.reductions.iter().map(find).collect();
+            keys.insert(
+                step,
+                found.ok_or_else(|| Error::Compile(format!("no survey serves the step {step}")))?,
+            );
+        }
+        Ok(Self { spec: spec.clone(), register_bytes, geometry, schedules, surveyors, keys })
+    }
+
+    pub(super) fn surveys(&self) -> bool {
+        !self.surveyors.is_empty()
+    }
+
+    pub(super) fn unit(&self) -> Tile {
+        if self.spec.signature.observes() { Tile::TENSOR } else { self.geometry.unit }
+    }
+
+    /// The functions that the phases call.
+    pub(super) fn steps(&self, name: &str) -> Vec<(String, Function<'_>)> {
+        let mains = self.schedules.keys().map(|&step| (step, PhaseKind::Main));
+        let surveys = self
+            .surveyors
+            .iter()
+            .flat_map(|&(step, _)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)]);
+        let function =
+            |(step, kind)| (symbol(name, step, kind), Function::Loops(&self.schedules[&step], kind));
+        mains.chain(surveys).map(function).collect()
+    }
+
+    /// A kernel that only observes the tensor casts while it reduces, and its main phase just stores what it saw.
+    pub(super) fn phase(&self, name: &str, kind: PhaseKind) -> Routine {
+        Routine::phase(kind.symbol(name), |[args, begin, end]| {
+            let d = Driver::new(self, name, args);
+            match kind {
+                PhaseKind::Reduce => d.w.repeat((begin, end, 1), |unit| d.survey(unit)),
+                PhaseKind::Combine => d.combine(d.field(offset_of!(Args, slots)), (begin, end)),
+                PhaseKind::Main if self.spec.signature.observes() => d.run(Step::Observe, d.tensor, |_| None),
+                PhaseKind::Main => d.cast_units((begin, end)),
+            }
+        })
+    }
+}
+
+fn symbol(name: &str, step: Step, kind: PhaseKind) -> String {
+    kind.symbol(&format!("{name}.{step}"))
+}
+
+impl<'w> Driver<'w> {
+    fn cast_units(&self, units: (Word<'w>, Word<'w>)) {
+        let (geometry, signature) = (&self.blocks.geometry, &self.blocks.spec.signature);
+        self.each_x(geometry, units, |block, x| {
+            for &axis in signature.outputs.axes() {
+                let is_observed = signature.observes() && axis == signature.outputs.axes()[0];
+                self.each_piece(axis, (block, x), true, |piece, x| {
+                    self.cast(axis, piece, x);
+                    if is_observed {
+                        self.reduce(0, piece, x);
+                    }
+                });
+            }
+        });
+    }
+
+    /// The survey's units share out those of the blocks.
+    fn survey(&self, unit: Word<'w>) {
+        let (Blocks { spec, surveyors, .. }, Window { rows, columns, .. }) = (self.blocks, self.tensor);
+        let geometry =
+            if spec.signature.observes() { self.blocks.geometry } else { Geometry::of_survey(spec) };
+        let count = rows.count(geometry.unit.rows) * columns.count(geometry.unit.columns);
+        let share = count.div_ceil((rows * columns).div_ceil(self.field(offset_of!(Args, survey_span))));
+        let units = (unit * share, (unit * share + share).min(count));
+
+        // Folding no slots gives keys that any element beats.
+        self.combine(self.own_slots(), (self.w.word(1), self.w.word(1)));
+        if spec.signature.observes() {
+            self.cast_units(units);
+        } else {
+            self.each_x(&geometry, units, |block, x| {
+                for (number, &(_, axis)) in surveyors.iter().enumerate() {
+                    self.each_piece(axis, (block, x), false, |piece, x| self.reduce(number, piece, x));
+                }
+            });
+        }
+        let slot = self.field(offset_of!(Args, slots)) + (unit + 1) * size_of::<Slot>();
+        (0..size_of::<Slot>())
+            .step_by(8)
+            .for_each(|offset| slot.store(offset, 8, self.own_slots().load(offset)));
+    }
+}

@@ -1,0 +1,118 @@
+//! From the input to the elements that each output casts.
+
+use narrowcast_ir::internal::{Axis, Port, Step};
+
+use super::driver::{Array, Driver};
+use super::geometry::{Geometry, TURNED_ROWS, Window, is_turned, side};
+use crate::backend::routine::Word;
+
+/// A block is turned over in strips of at least so many columns, which then fit the first cache.
+const STRIP: usize = 64;
+
+impl<'w> Driver<'w> {
+    fn x_bytes(&self) -> usize {
+        self.blocks.spec.signature.definition().x_type.size()
+    }
+
+    fn room_for_x(&self, name: &str, window: Window<'w>) -> Array<'w> {
+        self.stack_array(name, window.room * self.x_bytes(), window.columns * self.x_bytes())
+    }
+
+    /// Hands `body` each block of these units, and its `x` before any rotation.
+    pub fn each_x(
+        &self,
+        geometry: &Geometry,
+        units: (Word<'w>, Word<'w>),
+        body: impl FnOnce(Window<'w>, Array<'w>),
+    ) {
+        let signature = &self.blocks.spec.signature;
+        if !signature.prepares() {
+            let (input, bits) = (self.callers(Port::Input), 8 * self.x_bytes());
+            return geometry.each_band(self.tensor, units, |band| {
+                geometry.each_block(band, |block| body(block, input.from(block.top, block.left, bits)));
+            });
+        }
+        let row_length = self.stack_array(Port::RowLength, 4, self.w.word(0));
+        row_length.start.store(0, 4, self.tensor.columns.min(i32::MAX as usize));
+        let sums: Vec<Array> = (0..signature.definition().row_sums.len())
+            .map(|sum| self.stack_array(Step::RowTerm(sum), 4 * side(geometry.unit.rows), self.w.word(4)))
+            .collect();
+        let array = |port, output, row| match port {
+            Port::Output => Some(output),
+            Port::Sum(sum) => Some(Array { start: sums[sum].row(row), ..sums[sum] }),
+            Port::RowLength => Some(row_length),
+            _ => None,
+        };
+        geometry.each_band(self.tensor, units, |band| {
+            if !sums.is_empty() {
+                band.each_band(self.w.word(1), |line| {
+                    let row = line.top - band.top;
+                    for (number, sum) in sums.iter().enumerate() {
+                        let terms = |piece, terms| {
+                            self.run(Step::RowTerm(number), piece, |port| array(port, terms, row))
+                        };
+                        self.sum_row(line, sum.row(row), terms);
+                    }
+                });
+            }
+            geometry.each_block(band, |block| {
+                let x = self.room_for_x("x", block);
+                self.run(Step::Prepare, block, |port| array(port, x, self.w.word(0)));
+                body(block, x);
+            });
+        });
+    }
+
+    /// Hands `body` an output's elements of a block, in one piece or several. For a cast they lie as its codes do.
+    pub fn each_piece(
+        &self,
+        axis: Axis,
+        (block, x): (Window<'w>, Array<'w>),
+        casts: bool,
+        body: impl FnOnce(Window<'w>, Array<'w>),
+    ) {
+        let (spec, bytes) = (&self.blocks.spec, self.x_bytes());
+        let rotates = spec.signature.rotation(axis).is_some();
+        if !is_turned(spec, axis, casts) {
+            let is_spare = x.is_on_stack && spec.signature.outputs.axes().len() == 1;
+            let rotated = (rotates && !is_spare).then(|| self.room_for_x("rotated", block));
+            self.rotate(axis, block, x, rotated);
+            return body(block, rotated.unwrap_or(x));
+        }
+
+        let width = STRIP.max(side(spec.signature.recipe.tile().rows));
+        let each_strip = |body: Box<dyn FnOnce(Word<'w>, Window<'w>, Array<'w>) + '_>| {
+            block.each_strip(self.w.word(width), |strip| {
+                let (column, piece) =
+                    (strip.left - block.left, Window { room: width * TURNED_ROWS, ..strip.turned() });
+                let turned = self.room_for_x("turned", piece);
+                self.transpose(turned, x.from(0, column, 8 * bytes), (strip.rows, strip.columns), bytes);
+                self.rotate(axis, piece, turned, None);
+                body(column, piece, turned);
+            });
+        };
+        if axis == Axis::Transposed || !casts {
+            return each_strip(Box::new(|_, piece, turned| body(piece, turned)));
+        }
+        let rotated = self.room_for_x("rotated", block);
+        each_strip(Box::new(|column, piece, turned| {
+            self.transpose(rotated.from(0, column, 8 * bytes), turned, (piece.rows, piece.columns), bytes);
+        }));
+        body(block, rotated);
+    }
+
+    /// Rotates the whole runs of each row, if the output has a rotation. Without `to` it works in place.
+    fn rotate(&self, axis: Axis, window: Window<'w>, from: Array<'w>, to: Option<Array<'w>>) {
+        let Some(rotation) = self.blocks.spec.signature.rotation(axis) else { return };
+        let (columns, bytes) = (window.columns.round_down(rotation.size), self.x_bytes());
+        self.w.when(columns, || {
+            let array = |port| to.filter(|_| port == Port::Output).or(Some(from));
+            self.run(Step::Rotate(axis), Window { columns, ..window }, array);
+        });
+        if let Some(to) = to {
+            let [to, from] = [to, from].map(|array| array.from(0, columns, 8 * bytes));
+            let rest = (window.columns - columns) * bytes;
+            self.w.when(rest, || self.copy(to, from, window.rows, rest));
+        }
+    }
+}
