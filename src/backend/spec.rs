@@ -126,6 +126,11 @@ impl Spec {
         ports.filter_map(|port| Some((port, self.placement(port)?)))
     }
 
+    /// Whether any of them has padding.
+    pub fn has_scale_layout(&self) -> bool {
+        self.placements().any(|(_, own)| own.scale_layout != ScaleLayout::RowMajor)
+    }
+
     pub fn layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
         Layout::of(self.placements(), shape, grouping)
     }

@@ -4,8 +4,8 @@
 use std::ffi::c_void;
 
 use narrowcast::{
-    Backend, DeviceBuffer, DeviceTensor, Dtype, Error, GpuBinary, Kernel, Operation, Part, Parts, Result,
-    RunOptions, Stream, Tensor,
+    Backend, DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Error, GpuBinary, Kernel, Operation, Part, Parts,
+    Result, RunOptions, Stream, Tensor,
 };
 
 use crate::stored::{numbers, sealed};
@@ -75,7 +75,7 @@ fn a_launch_queues_the_passes_on_the_callers_stream_and_does_nothing_else() {
         let calls = driver.calls();
         assert_eq!(names(&calls), ["launch"; 3]);
         let entries: Vec<_> = calls.iter().map(|call| call.text("entry")).collect();
-        assert_eq!(entries, ["narrowcast_clear", "narrowcast_survey_aligned", "narrowcast_held_aligned"]);
+        assert_eq!(entries, ["narrowcast_setup", "narrowcast_survey_aligned", "narrowcast_held_aligned"]);
         for call in &calls {
             assert_eq!((call.text("device"), call.numbers("stream")[0]), ("1", stream as u64));
             assert_eq!(arguments(&binary, call, ["workspace"]), [0x9000]);
@@ -210,6 +210,46 @@ fn the_cache_keeps_a_kernel_for_each_context() {
     let calls = driver.calls();
     let loads = calls.iter().filter(|call| call.name == "load").map(|call| call.text("device"));
     assert_eq!(Vec::from_iter(loads), ["0", "1"]);
+}
+
+#[test]
+fn a_launch_takes_extras_and_groups_and_refuses_those_that_do_not_fit() {
+    let Some(driver) = Fake::cuda().map(Driver::new) else { return };
+    let (binary, kernel, _) = driver.start("fused");
+    let buffer = DeviceBuffer::new;
+    let up = DeviceTensor::strided(buffer(0x5000, 999), Dtype::F32, &SHAPE, 40).unwrap();
+    let seen = DeviceTensor::new(buffer(0x6000, 8), Dtype::F32, &[2]).unwrap();
+    let bare = kernel.device_call().group_ends(buffer(0x7000, 8));
+    let call = bare.input("up", up).output("seen", seen);
+    // Two groups of three rows take at most two blocks of 128 x 4 scales.
+    let parts = Parts::new().with(Part::Codes, buffer(0x2000, 96)).with(Part::Scales, buffer(0x3000, 1024));
+    let workspace = buffer(0x9000, call.workspace_bytes(&SHAPE).unwrap());
+    // SAFETY: the fake touches no memory.
+    let launch = |call: DeviceCall| unsafe {
+        call.launch_quantize(wide(), &parts, workspace, Stream::DEFAULT, &RunOptions::new())
+    };
+    for (refused, cause) in [
+        (bare.output("seen", seen), "`up` needs a tensor"),
+        (call.input("seen", seen), "`seen` is no input"),
+        (call.input("up", seen), "`up` must have the shape [3, 32]"),
+        (call.output("seen", wide()), "`seen` must be 2 contiguous values"),
+        (call.group_ends(buffer(0x7002, 8)), "not aligned to 4 bytes"),
+        (call.group_ends(buffer(0, 8)), "cannot start at 0x0"),
+        (call.group_ends(buffer(0x7000, 7)), "each end takes 4 bytes"),
+        (call.group_ends(DeviceBuffer::EMPTY), "1 to 65535, not 0"),
+        (call.stack(2), "3 rows are not 2 matrices"),
+    ] {
+        let message = launch(refused).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    assert!(driver.calls().is_empty());
+
+    assert_eq!(allocation_counter::measure(|| launch(call).unwrap()).count_total, 0);
+    let calls = driver.calls();
+    let entries: Vec<_> = calls.iter().map(|call| call.text("entry")).collect();
+    assert_eq!(entries, ["narrowcast_setup", "narrowcast_held_aligned", "narrowcast_finish"]);
+    let wanted = ["groups", "group_ends", "extra_0", "extra_0_stride", "extra_1", "extra_1_stride"];
+    assert_eq!(arguments(&binary, &calls[1], wanted), [2, 0x7000, 0x5000, 160, 0x6000, 0]);
 }
 
 #[test]

@@ -1,15 +1,15 @@
-//! The C launcher against `Kernel::launch_*`. Both run in this process, on one fake driver, which must hear the same
+//! The C launcher against `DeviceCall::launch_*`. Both run in this process, on one fake driver, which must hear the same
 //! from each. Addresses are only logged, so they are made up.
 
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
-use std::ptr::without_provenance_mut;
+use std::ptr::{without_provenance, without_provenance_mut};
 
 use libloading::Library;
 use narrowcast::abi::{Args, Buffer, Status};
 use narrowcast::{
-    DeviceBuffer, DeviceTensor, Dtype, Error, GpuBinary, Kernel, Operation, Part, Parts, Result, RunOptions,
-    Stream,
+    DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Error, Extra, GpuBinary, Kernel, Operation, Part, Parts,
+    Per, Result, RunOptions, Stream, Tensor,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -20,13 +20,6 @@ use crate::launcher::{compiler, write_launcher};
 use crate::support::{Driver, Fake, Run};
 
 const RANDOM_CASES: usize = 600;
-const PARTS: [(Part, Buffer); 5] = [
-    (Part::GlobalScale, Buffer::GlobalScale),
-    (Part::Scales, Buffer::Scales),
-    (Part::ZeroPoints, Buffer::ZeroPoints),
-    (Part::Codes, Buffer::Codes),
-    (Part::Residuals, Buffer::Residuals),
-];
 /// Shapes on either side of each limit.
 const EDGES: &[[usize; 2]] = &[
     [0, 0],
@@ -42,6 +35,8 @@ const EDGES: &[[usize; 2]] = &[
     [1, (1 << 32) - 7],
     [(1 << 32) - 8, 1],
     [(1 << 32) - 7, 1],
+    [3, 65536],
+    [3, 65537],
     [65535, 16001],
     [65536, 16001],
     [65535 * 65535, 16001],
@@ -73,9 +68,27 @@ fn pointer(args: &mut Args, buffer: Buffer) -> &mut *mut c_void {
         Buffer::ZeroPoints => &mut args.zero_points,
         Buffer::Codes => &mut args.codes,
         Buffer::Residuals => &mut args.residuals,
+        Buffer::ColumnGlobalScale => &mut args.column_global_scale,
+        Buffer::ColumnScales => &mut args.column_scales,
+        Buffer::ColumnZeroPoints => &mut args.column_zero_points,
+        Buffer::ColumnCodes => &mut args.column_codes,
+        Buffer::ColumnResiduals => &mut args.column_residuals,
         Buffer::Workspace => &mut args.workspace,
-        _ => panic!("{buffer:?} is new"),
+        extra => &mut args.extras[extra as usize - Buffer::Extra0 as usize],
     }
+}
+
+fn strides(args: &mut Args) -> impl Iterator<Item = (Buffer, &mut usize)> {
+    let wide = [(Buffer::Input, &mut args.input_stride), (Buffer::Output, &mut args.output_stride)];
+    wide.into_iter().chain((0..Extra::MAX).map(extra_buffer).zip(&mut args.extra_strides))
+}
+
+fn extra_buffer(number: usize) -> Buffer {
+    Buffer::ALL[Buffer::Extra0 as usize + number]
+}
+
+fn part_buffer(part: Part) -> Buffer {
+    Buffer::ALL[Buffer::GlobalScale as usize + part as usize]
 }
 
 /// Every magnitude is as likely, and many are round.
@@ -92,22 +105,29 @@ fn random_shape(random: &mut Pcg64) -> [usize; 2] {
 }
 
 /// Also the strides and buffers that a kernel does not use have values, which it must ignore.
-fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2]) -> Args {
+fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2], used: &[Buffer], is_grouped: bool) -> Args {
     let mut args = Args::default();
     (args.rows, args.columns) = (rows, columns);
     [args.seed, args.row_origin, args.column_origin] = random.random();
-    [args.input_stride, args.output_stride] = [(); 2].map(|()| match random.random_range(0..40) {
-        0 => columns.wrapping_sub(1),
-        1 => extent(random, 63),
-        2 => ((1 << 58) - 1) / rows.max(1) + random.random_range(0..2),
-        3..6 => columns,
-        6..16 => columns.saturating_add(extent(random, 6)),
-        _ => 0,
-    });
+    for (_, stride) in strides(&mut args) {
+        *stride = match random.random_range(0..40) {
+            0 => columns.wrapping_sub(1),
+            1 => extent(random, 63),
+            2 => ((1 << 58) - 1) / rows.max(1) + random.random_range(0..2),
+            3..6 => columns,
+            6..16 => columns.saturating_add(extent(random, 6)),
+            _ => 0,
+        };
+    }
+    if random.random_ratio(if is_grouped { 24 } else { 1 }, 30) {
+        args.groups = *[0, 1, 2, 4, 8, 32, extent(random, 12), 65535, 65536].choose(random).unwrap();
+        let ends = [0, 0, 0, 0, 0x7000, 0x7004, 0x7008, 0x700c, 0x7002, usize::MAX - 7];
+        args.group_ends = without_provenance(*ends.choose(random).unwrap());
+    }
     for &buffer in Buffer::ALL {
         *pointer(&mut args, buffer) = without_provenance_mut(random.random_range(1..1 << 40) * 16);
     }
-    let odd = pointer(&mut args, *Buffer::ALL.choose(random).unwrap());
+    let odd = pointer(&mut args, *used.choose(random).unwrap());
     *odd = without_provenance_mut(match random.random_range(0..10) {
         0 => 0,
         1 => usize::MAX - (extent(random, 12) & !7) - 7,
@@ -120,6 +140,8 @@ fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2]) -> Args {
 fn status_of(error: Error) -> Status {
     match error {
         Error::TooLarge(_) | Error::GpuLimit(_) => Status::TooLarge,
+        Error::Choice(cause) if cause.contains("at most 65536 columns") => Status::TooLarge,
+        Error::Groups(_) => Status::Groups,
         Error::ShortStride { .. } => Status::ShortStride,
         Error::Launch(cause) if cause.contains("not aligned") => Status::Misaligned,
         Error::Launch(cause) if cause.ends_with("cannot start at 0x0") => Status::NullPointer,
@@ -137,61 +159,89 @@ struct Model {
 }
 
 impl Model {
-    fn wide<'a>(
-        &self,
-        args: &Args,
-        shape: &'a [usize],
-        buffer: Buffer,
-        memory: DeviceBuffer,
-    ) -> Result<DeviceTensor<'a>> {
-        let (dtype, stride) = match buffer {
-            Buffer::Input => (self.input, args.input_stride),
-            _ => (self.output, args.output_stride),
+    fn extras(&self) -> &[Extra] {
+        if self.operation == Operation::Dequantize { &[] } else { self.kernel.recipe().extras(self.input) }
+    }
+
+    /// The type and the row stride of a buffer that the operation uses, if it has a wide value for each element.
+    fn wide(&self, args: &Args, buffer: Buffer) -> Option<(Dtype, usize)> {
+        let stride = *strides(&mut { *args }).find(|(own, _)| *own == buffer)?.1;
+        let dtype = match buffer {
+            Buffer::Input => (self.operation != Operation::Dequantize).then_some(self.input),
+            Buffer::Output => (self.operation != Operation::Quantize).then_some(self.output),
+            _ => {
+                let extra = self.extras().get(buffer as usize - Buffer::Extra0 as usize)?;
+                (extra.per == Per::Element).then_some(extra.dtype)
+            }
         };
-        match stride {
-            0 => DeviceTensor::new(memory, dtype, shape),
-            _ => DeviceTensor::strided(memory, dtype, shape, stride),
+        Some((dtype?, if stride == 0 { args.columns } else { stride }))
+    }
+
+    fn call(&self, args: &Args) -> DeviceCall<'_> {
+        match (args.groups, args.group_ends as u64) {
+            (0 | 1, 0) => self.kernel.device_call(),
+            (count, 0) => self.kernel.device_call().stack(count),
+            (count, ends) => self.kernel.device_call().group_ends(DeviceBuffer::new(ends, 4 * count)),
         }
     }
 
     fn sizes(&self, args: &Args) -> Result<Sizes> {
-        let (shape, mut sizes) = ([args.rows, args.columns], Sizes::default());
-        for (buffer, absent) in
-            [(Buffer::Input, Operation::Dequantize), (Buffer::Output, Operation::Quantize)]
+        let (shape, call, mut sizes) = ([args.rows, args.columns], self.call(args), Sizes::default());
+        for (part, grid) in call.layout(&shape)?.parts().filter(|_| self.operation != Operation::FakeQuantize)
         {
-            sizes[buffer as usize] = match self.wide(args, &shape, buffer, DeviceBuffer::EMPTY) {
-                _ if self.operation == absent => 0,
-                Err(Error::WrongLength { expected, .. }) => expected,
-                other => other.map(|_| 0)?,
-            };
+            sizes[part_buffer(part) as usize] = grid.bytes();
         }
-        let layout = self.kernel.layout(&shape)?;
-        for (part, buffer) in PARTS.into_iter().filter(|_| self.operation != Operation::FakeQuantize) {
-            sizes[buffer as usize] = layout.bytes(part);
+        for (number, extra) in self.extras().iter().enumerate() {
+            sizes[extra_buffer(number) as usize] = call.values(&extra.name, &shape)? * extra.dtype.size();
         }
-        sizes[Buffer::Workspace as usize] = self.kernel.workspace_bytes(&shape)?;
+        for &buffer in Buffer::ALL {
+            if let Some((dtype, stride)) = self.wide(args, buffer) {
+                sizes[buffer as usize] = Tensor::span_bytes(dtype, &shape, stride)?;
+            }
+        }
+        sizes[Buffer::Workspace as usize] = call.workspace_bytes(&shape)?;
         Ok(sizes)
     }
 
+    /// Those that the kernel uses, and the workspace.
+    fn buffers(&self) -> Vec<Buffer> {
+        let mut args = Args::default();
+        (args.rows, args.columns) = (1, 1);
+        let sizes = self.sizes(&args).unwrap();
+        Buffer::ALL
+            .iter()
+            .copied()
+            .filter(|&buffer| sizes[buffer as usize] > 0 || buffer == Buffer::Workspace)
+            .collect()
+    }
+
     fn launch(&self, args: &Args, stream: Stream) -> Result<()> {
-        let (shape, sizes, kernel) = ([args.rows, args.columns], self.sizes(args)?, &self.kernel);
+        let (shape, sizes, mut call) = ([args.rows, args.columns], self.sizes(args)?, self.call(args));
         let memory =
             |buffer| DeviceBuffer::new(*pointer(&mut { *args }, buffer) as u64, sizes[buffer as usize]);
-        let wide = |buffer| self.wide(args, &shape, buffer, memory(buffer));
-        let layout = kernel.layout(&shape)?;
-        let stored = PARTS.into_iter().filter(|&(part, _)| layout.part(part).is_some());
-        let parts = stored.fold(Parts::new(), |parts, (part, buffer)| parts.with(part, memory(buffer)));
+        let wide = |buffer| {
+            let (dtype, stride) = self.wide(args, buffer)?;
+            Some(DeviceTensor::strided(memory(buffer), dtype, &shape, stride).unwrap())
+        };
+        let lengths =
+            Vec::from_iter(self.extras().iter().map(|extra| [call.values(&extra.name, &shape).unwrap()]));
+        for (number, Extra { name, dtype, is_output, .. }) in self.extras().iter().enumerate() {
+            let flat = || DeviceTensor::new(memory(extra_buffer(number)), *dtype, &lengths[number]).unwrap();
+            let tensor = wide(extra_buffer(number)).unwrap_or_else(flat);
+            call = if *is_output { call.output(name, tensor) } else { call.input(name, tensor) };
+        }
+        let add = |parts: Parts<_>, (part, _)| parts.with(part, memory(part_buffer(part)));
+        let parts = call.layout(&shape)?.parts().fold(Parts::new(), add);
         let options = &RunOptions::new().seed(args.seed).origin(args.row_origin, args.column_origin);
-        let (input, output, workspace) =
-            (wide(Buffer::Input), wide(Buffer::Output), memory(Buffer::Workspace));
+        let workspace = memory(Buffer::Workspace);
         // SAFETY: the fake touches no memory.
         unsafe {
-            match self.operation {
-                Operation::Quantize => kernel.launch_quantize(input?, &parts, workspace, stream, options),
-                Operation::Dequantize => {
-                    kernel.launch_dequantize(&parts, output?, workspace, stream, options)
+            match (wide(Buffer::Input), wide(Buffer::Output)) {
+                (Some(input), Some(output)) => {
+                    call.launch_fake_quantize(input, output, workspace, stream, options)
                 }
-                _ => kernel.launch_fake_quantize(input?, output?, workspace, stream, options),
+                (Some(input), None) => call.launch_quantize(input, &parts, workspace, stream, options),
+                (None, output) => call.launch_dequantize(&parts, output.unwrap(), workspace, stream, options),
             }
         }
     }
@@ -251,14 +301,14 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     let streams = [std::ptr::null_mut(), driver.function::<extern "C" fn() -> *mut c_void>("fake_stream")()];
     let (mut random, mut seen) =
         (Pcg64::seed_from_u64(crc32fast::hash(fields.as_bytes()).into()), BTreeSet::new());
+    let (used, is_grouped) = (model.buffers(), manifest["grouped"] == true);
     for case in 0..3 * EDGES.len() + RANDOM_CASES {
         let shape = EDGES.get(case / 3).copied().unwrap_or_else(|| random_shape(&mut random));
-        let (args, stream) = (random_args(&mut random, shape), streams[case % 2]);
+        let (args, stream) = (random_args(&mut random, shape, &used, is_grouped), streams[case % 2]);
         for &buffer in Buffer::ALL {
             // Only the buffer's own stride counts.
             let mut own = args;
-            own.input_stride *= usize::from(buffer == Buffer::Input);
-            own.output_stride *= usize::from(buffer == Buffer::Output);
+            strides(&mut own).filter(|(other, _)| *other != buffer).for_each(|(_, stride)| *stride = 0);
             let sizes = model.sizes(&own).map_err(status_of);
             let expected = sizes.map_or_else(|status| status as i64, |sizes| sizes[buffer as usize] as i64);
             assert_eq!(bytes(&args, buffer), expected, "{buffer:?} of {args:?}");
@@ -276,11 +326,14 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     assert_eq!(unload(&mut handle), 0);
 
     // The kernel is of the kind that was meant, and the cases have reached all of it.
-    let entries = |pass| ["aligned", "any"].map(|access| format!("narrowcast_{pass}_{access}"));
+    let entries = |pass| match pass {
+        "setup" | "finish" => vec![format!("narrowcast_{pass}")],
+        _ => ["aligned", "any"].map(|access| format!("narrowcast_{pass}_{access}")).into(),
+    };
     let mut wanted: BTreeSet<_> = passes.split(' ').flat_map(entries).collect();
-    wanted.extend(["Ok", "NullPointer", "TooLarge", "ShortStride"].map(String::from));
-    if passes.contains("survey") || passes.contains("gather") {
-        wanted.extend(["narrowcast_clear", "Misaligned"].map(String::from));
+    wanted.extend(["Ok", "NullPointer", "TooLarge", "ShortStride", "Groups"].map(String::from));
+    if is_grouped || ["survey", "gather", "finish"].iter().any(|pass| passes.contains(pass)) {
+        wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
     }
     // `peak` may refuse a tensor before its grid needs a third dimension.
     assert!(seen.remove("deep") || fields.contains("peak"));
@@ -320,4 +373,19 @@ kernels! {
     dequantizing_with_unread_parts on cuda:
         "tile: [2, 16], format: e4m3, scale: f32 = amax, element: x, residual: e2m1 = x - code, value: code",
         "--input bf16 --op dequantize" => "streamed";
+    a_layout_and_both_outputs on cuda: "tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax)",
+        "--input bf16 --scale-layout 128x4 --outputs rows+columns" => "setup held";
+    groups_of_a_transposed_output on hip:
+        "tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax, scale: e4m3 = amax / global_scale",
+        "--input bf16 --scale-layout amd --outputs transposed --grouped" => "survey held";
+    groups_of_columns on cuda: "tile: [*, 1], format: e4m3, scale: f32 = amax", "--input f32 --grouped"
+        => "gather streamed";
+    dequantizing_groups on cuda: "tile: [4, 128], format: e4m3, scale: f32 = amax",
+        "--input bf16 --op dequantize --scale-layout deepgemm --grouped" => "streamed";
+    extras_of_every_kind on cuda:
+        "input up: f32 per element, input weight per column, input gain per tile, output sum per element = input + up,
+        x: rms_norm(sum, 1) * weight, tile: [1, 32], format: e4m3, scale: f32 = gain, output seen per tensor = tensor.amax",
+        "--input bf16 --op fake-quantize" => "sums streamed finish";
+    prepared_rows on hip: "input up per element, x: input * up, tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
+        => "held gather streamed";
 }

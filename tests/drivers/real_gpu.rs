@@ -7,7 +7,7 @@ use crate::tools::say_skipped;
 fn a_real_gpu_gives_the_references_bytes() {
     let devices = Run::narrowcast(&["devices", "--json"]).exits(0).json();
     for (backend, stored_chip, operations) in [
-        ("cuda", "sm_90", &["quantize", "dequantize", "fake_quantize"][..]),
+        ("cuda", "sm_90", &["quantize", "dequantize", "fake_quantize", "fused"][..]),
         ("hip", "gfx942", &["quantize"]),
     ] {
         let Some(chips) = devices[backend]["chips"].as_array().filter(|chips| !chips.is_empty()) else {

@@ -49,7 +49,9 @@ pub fn numbers(value: &Value, at: String) -> Vec<String> {
 
 #[test]
 fn version_1_is_read_and_written_as_it_was() {
-    for (name, chip) in [("quantize_sm_90", Chip::Sm90), ("quantize_gfx942", Chip::Gfx942)] {
+    for (name, chip) in
+        [("quantize_sm_90", Chip::Sm90), ("quantize_gfx942", Chip::Gfx942), ("fused_sm_90", Chip::Sm90)]
+    {
         let binary = stored(name);
         assert_eq!((binary.chip(), binary.recipe().name()), (chip, "small"));
         assert_eq!(binary.manifest(), fs::read_to_string(fixture(name)).unwrap().replace('\r', ""));
@@ -107,15 +109,29 @@ fn a_checksum_does_not_excuse_nonsense() {
         ("/gpu/entries/0", json!("main"), "not those of its plan"),
         ("/gpu/arguments/0", json!("rows"), "not those of its plan"),
         ("/gpu/plan/chunk", json!(0), "an impossible chunk"),
-        ("/gpu/plan/tile/1", json!(0), "an empty tile"),
-        ("/gpu/plan/entry_bits", json!([]), "arrays that the operation has not"),
+        ("/gpu/plan/tile/1", json!(0), "an impossible tile"),
+        ("/gpu/plan/demands", json!([]), "arrays that the operation has not"),
         ("/gpu/plan/tensor_keys/count", json!(200), "too many reductions"),
-        ("/gpu/plan/passes", json!([]), "a pass missing"),
-        ("/gpu/plan/passes/0/0", json!("held"), "a pass twice"),
-        ("/gpu/plan/passes/1/1/threads", json!(2048), "an impossible block"),
-        ("/gpu/plan/passes/1/1/across", json!({ "fixed": 0 }), "an impossible block"),
-        ("/gpu/plan/passes/1/1/band", json!(0), "an impossible block"),
-        ("/gpu/plan/passes/1/1/strip", json!({ "threads": 64, "columns": 16 }), "an impossible block"),
+        ("/gpu/plan/demands/0/alignment", json!(0), "arrays that the operation has not"),
+        ("/gpu/plan/group_words", json!(1), "the wrong kind of groups"),
+        ("/grouped", json!(true), "the wrong kind of groups"),
+        ("/outputs", json!("sideways"), "unknown choice of outputs"),
+        (
+            "/extras",
+            json!([{ "name": "a", "type": "f32", "per": "tile", "direction": "input" }]),
+            "not those of its recipe",
+        ),
+        ("/gpu/plan/row_sums", json!(1), "a pass missing"),
+        ("/gpu/plan/sweeps", json!([]), "a pass missing"),
+        ("/gpu/plan/sweeps/0/pass", json!("held"), "a pass twice"),
+        ("/gpu/plan/sweeps/1/footprint/threads", json!(2048), "an impossible block"),
+        ("/gpu/plan/sweeps/1/footprint/across", json!({ "fixed": 0 }), "an impossible block"),
+        ("/gpu/plan/sweeps/1/footprint/band", json!(0), "an impossible block"),
+        (
+            "/gpu/plan/sweeps/1/footprint/strip",
+            json!({ "threads": 64, "columns": 16 }),
+            "an impossible block",
+        ),
     ] {
         assert_refused(&sealed(edited(&binary, pointer, value)), binary.code(), cause);
     }

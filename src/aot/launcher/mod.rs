@@ -1,7 +1,7 @@
 //! C that loads a GPU kernel and launches it through the vendor's driver. `docs/launching.md` is the guide.
 //!
-//! `launcher.c` has the rules of [`Plan`](crate::schedule::gpu::Plan) and the checks of `Kernel::launch_quantize`
-//! once more, in C. `tests/drivers/launcher_rules.rs` holds the two together.
+//! `rules.c` has the rules of [`Plan`](crate::schedule::gpu::Plan) once more, and `buffers.c` the sizes and checks of
+//! [`DeviceCall`](crate::DeviceCall). `tests/drivers/launcher_rules.rs` holds the two together.
 
 mod plan;
 
@@ -44,7 +44,14 @@ pub(super) fn header(name: &Name, binary: &GpuBinary) -> String {
 pub(super) fn source(name: &Name, binary: &GpuBinary) -> String {
     let (plan, code) = (plan::constants(binary.plan(), binary.spec()), words(binary.code()));
     let (calls, extension) = (driver(binary).calls, binary.code_extension());
-    let own = [("PLAN", &*plan), ("DRIVER", calls), ("EXTENSION", extension), ("CODE", &code)];
+    let own = [
+        ("PLAN", &*plan),
+        ("DRIVER", calls),
+        ("RULES", include_str!("rules.c")),
+        ("BUFFERS", include_str!("buffers.c")),
+        ("EXTENSION", extension),
+        ("CODE", &code),
+    ];
     fill(include_str!("launcher.c"), name, binary, &own)
 }
 

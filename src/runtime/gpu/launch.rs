@@ -16,7 +16,7 @@ const END_BYTES: usize = size_of::<u32>();
 
 /// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and [`Backend::Hip`](crate::Backend::Hip).
 ///
-/// A launch queues a few GPU functions and returns. It allocates nothing and waits for nothing, so a graph can capture
+/// A launch queues at most six GPU functions and returns. It allocates nothing and waits for nothing, so a graph can capture
 /// it. Sizes and types are checked as on the host, and a launch that is refused has queued nothing.
 impl Kernel {
     /// Starts a launch that has more arguments than the kernel's own methods take.
@@ -140,6 +140,7 @@ impl<'a> DeviceCall<'a> {
 
     /// As [`Call::group_ends`](crate::Call::group_ends), with a `u32` for each group in the device's memory. The host
     /// never reads them, so earlier work on the stream may write them, and a graph sees new ones each time it runs.
+    /// The kernel takes an end to be at least the one before and at most the rows, and the last to be the rows.
     pub fn group_ends(self, ends: DeviceBuffer) -> Self {
         Self { groups: Some(Groups::Ends(ends)), ..self }
     }
@@ -235,7 +236,12 @@ impl<'a> DeviceCall<'a> {
         if rows * columns > MAX_ELEMENTS {
             return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
         }
-        Ok(Call { rows, columns, groups: 1, ..Call::default() })
+        let groups = match self.groups {
+            None => 1,
+            Some(Groups::Stack(count)) => count,
+            Some(Groups::Ends(ends)) => ends.bytes / END_BYTES,
+        };
+        Ok(Call { rows, columns, groups: groups as u64, ..Call::default() })
     }
 
     /// All but the wide tensors.
@@ -246,6 +252,9 @@ impl<'a> DeviceCall<'a> {
         }
         parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
         let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
+        if let Some(Groups::Ends(ends)) = self.groups {
+            arrays.call.group_ends = aligned_address(ends, END_BYTES as u64, "the groups' ends")?;
+        }
         for &(port, placement) in kernel.placements() {
             let (buffer, stride) = match port {
                 Port::Part(part) => (
@@ -287,14 +296,11 @@ impl<'a> DeviceCall<'a> {
         }
         let needed = plan.workspace_bytes(&call);
         if needed > 0 {
-            let DeviceBuffer { address, bytes } = workspace;
+            let bytes = workspace.bytes;
             if (bytes as u64) < needed {
                 return Err(Error::Launch(format!("the workspace has {bytes} bytes, and needs {needed}")));
             }
-            if !address.is_multiple_of(SLOT_BYTES) {
-                return Err(Error::Launch(format!("the workspace is not aligned to {SLOT_BYTES} bytes")));
-            }
-            call.workspace = checked_address(workspace)?;
+            call.workspace = aligned_address(workspace, SLOT_BYTES, "the workspace")?;
         }
         (call.seed, (call.row_origin, call.column_origin)) = (options.seed, options.origin);
         // SAFETY: the launches are the plan's, for buffers that are large enough and that the caller keeps.
@@ -311,6 +317,13 @@ impl Arrays {
     fn set_wide(&mut self, port: Port, tensor: DeviceTensor, expected: Dtype) -> Result<()> {
         self.set(port, tensor.buffer, checked_stride(tensor.view, expected)?)
     }
+}
+
+fn aligned_address(buffer: DeviceBuffer, alignment: u64, what: &str) -> Result<u64> {
+    if !buffer.address.is_multiple_of(alignment) {
+        return Err(Error::Launch(format!("the address of {what} is not aligned to {alignment} bytes")));
+    }
+    checked_address(buffer)
 }
 
 /// A wrong access would ruin the caller's whole context, so the mistakes that show are refused.

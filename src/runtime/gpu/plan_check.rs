@@ -4,8 +4,8 @@
 use narrowcast_ir::internal::{Port, Reduction};
 
 use crate::Chip;
-use crate::backend::Spec;
-use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep};
+use crate::backend::{KEYS, Spec};
+use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep, Takes};
 
 /// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's elements.
 const MAX_COUNT: u64 = 1024;
@@ -13,16 +13,22 @@ const MAX_UNIT: u64 = 1 << 32;
 
 pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> {
     let require = |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("its plan has {what}")) };
-    require(is_count(plan.chunk), "an impossible chunk")?;
-    require(!plan.tile.contains(&Some(0)), "an empty tile")?;
+    require(is_count(plan.chunk) && is_count(plan.aligned_rows), "an impossible chunk")?;
+    require(plan.tile.into_iter().flatten().all(is_extent), "an impossible tile")?;
 
-    let fits = |(port, &Demand { element_bits: bits, .. }): (Port, &Demand)| {
-        bits == 0 || (spec.ports().contains(&port) && bits == spec.entry_bits(port))
+    let ports = spec.ports();
+    let fits = |(port, &Demand { element_bits, alignment, .. }): (Port, &Demand)| {
+        let is_own = ports.contains(&port) && [0, spec.entry_bits(port)].contains(&element_bits);
+        (element_bits, alignment) == (0, 1) || (is_own && [1, 2, 4, 8, 16].contains(&alignment))
     };
     let has_all = plan.demands.len() == Port::COUNT;
     require(has_all && Port::all().zip(&plan.demands).all(fits), "arrays that the operation has not")?;
-    let keys = plan.tensor_keys.count.max(plan.tile_keys.count);
-    require(usize::from(keys) <= 2 * Reduction::ALL.len(), "too many reductions")?;
+    let keys = [plan.tensor_keys, plan.tile_keys].map(|keys| usize::from(keys.count));
+    require(keys[0] <= KEYS && keys[1] <= Reduction::ALL.len(), "too many reductions")?;
+
+    let keeps_groups = |sweep: &Sweep| sweep.joins == 0 && sweep.takes[0] == Takes::One;
+    let suits_groups = plan.group_words > 0 && plan.sweeps.iter().all(keeps_groups);
+    require(if spec.is_grouped { suits_groups } else { plan.group_words == 0 }, "the wrong kind of groups")?;
 
     let count = |wanted| plan.sweeps.iter().filter(|sweep| sweep.pass == wanted).count();
     require(plan.sweeps.iter().all(|sweep| count(sweep.pass) == 1), "a pass twice")?;
@@ -31,7 +37,8 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
     };
     let streams = count(Pass::Streamed) == 1 && (plan.tile_keys.count == 0 || count(Pass::Gather) == 1);
     let surveys = plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Survey) == 1);
-    require(surveys && (streams || plan.sweeps.iter().any(holds_any_shape)), "a pass missing")?;
+    let sums = (plan.row_sums > 0) == (count(Pass::Sums) == 1);
+    require(sums && surveys && (streams || plan.sweeps.iter().any(holds_any_shape)), "a pass missing")?;
     require(
         plan.sweeps.iter().all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
         "an impossible block",
@@ -42,13 +49,20 @@ fn is_count(count: u64) -> bool {
     (1..=MAX_COUNT).contains(&count)
 }
 
+fn is_extent(extent: u64) -> bool {
+    (1..=MAX_UNIT).contains(&extent)
+}
+
 fn is_sane(pass: Pass, footprint: &Footprint, chip: Chip) -> bool {
     let Footprint { chunks, threads, across, band, strip, .. } = *footprint;
     let is_across_sane = match across {
         Across::Fixed(across) => is_count(across),
         Across::AtLeast(least) => (1..=threads).contains(&least),
-        Across::Row { warp, most, .. } => {
-            pass == Pass::Held && warp == chip.capabilities().warp && is_count(most)
+        Across::Row { warp, least, most } => {
+            pass == Pass::Held
+                && warp == chip.capabilities().warp
+                && is_count(most)
+                && (1..=most).contains(&least)
         }
     };
     let narrowest = match across {
@@ -56,7 +70,6 @@ fn is_sane(pass: Pass, footprint: &Footprint, chip: Chip) -> bool {
         Across::AtLeast(least) => 1 << least.max(1).ilog2(),
         Across::Row { .. } => 1,
     };
-    let is_extent = |extent| (1..=MAX_UNIT).contains(&extent);
     let is_unit_sane = band.is_none_or(is_extent)
         && strip.is_none_or(|strip| (1..=narrowest).contains(&strip.threads) && is_extent(strip.columns));
     is_count(chunks) && is_count(threads) && is_across_sane && is_unit_sane

@@ -1,7 +1,7 @@
 //! What a host needs to launch a GPU kernel: its passes, their grids and their arguments.
 //!
 //! A plan is stored in the kernel's manifest, so its fields, the rules here and [`Args`] are a versioned format.
-//! `src/aot/launcher/launcher.c` follows these rules and those of [`Footprint`] in C: change them together.
+//! `src/aot/launcher/rules.c` follows these rules and those of [`Footprint`] in C: change them together.
 
 use narrowcast_ir::internal::Port;
 use serde::{Deserialize, Serialize};

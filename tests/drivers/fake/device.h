@@ -4,7 +4,7 @@
  * FAKE_LOG           the log's file
  * FAKE_ARCHITECTURE  what the devices are
  * FAKE_DEVICES       how many there are
- * FAKE_FAIL          a call that fails, or a call and the one function that it fails for: `launch narrowcast_clear`
+ * FAKE_FAIL          a call that fails, or a call and the one function that it fails for: `launch narrowcast_setup`
  * FAKE_FREE          the free memory, in bytes
  * FAKE_STRAY         if set, a launch changes the byte before its input
  */
@@ -18,8 +18,8 @@
 #include <unistd.h>
 
 #define REQUIRE(holds) ((holds) ? (void)0 : (fprintf(stderr, "misuse in %s: %s\n", __func__, #holds), abort()))
-/* The parameters end with an address and a stride for each of seven arrays, the input first. */
-#define ARRAY_WORDS 14
+/* The parameters end with an address and a stride for each of twenty arrays, the input first. */
+#define ARRAY_WORDS 40
 
 enum kind { MEMORY, MODULE, FUNCTION, STREAM, GRAPH, INSTANCE };
 
@@ -59,7 +59,7 @@ void fake_bind(int device) { bound = device; }
 int fake_bound(void) { return bound; }
 
 __attribute__((format(printf, 1, 2))) static void note(const char *format, ...) {
-    char line[1024];
+    char line[2048];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
@@ -174,7 +174,7 @@ static int launch(void *handle, const unsigned grid[3], const unsigned block[3],
     struct object *function = find(FUNCTION, handle, 0, 0);
     REQUIRE(grid[0] && grid[1] && grid[2] && grid[1] <= 65535 && grid[2] <= 65535);
     REQUIRE(block[0] && block[0] <= 1024 && block[1] == 1 && block[2] == 1 && !shared);
-    char text[800] = "";
+    char text[1500] = "";
     for (size_t word = 0; word < count; word++) sprintf(strchr(text, 0), ",%zu", (size_t)words[word]);
     char *input = (char *)words[count - ARRAY_WORDS];
     if (getenv("FAKE_STRAY") && stream && input) input[-1] += 1;
