@@ -10,7 +10,10 @@ use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 
 use super::*;
-use crate::{Backend, Chip, Dtype, Kernel, Operation, Packing, Part, Recipe, RunOptions, Tensor};
+use crate::{
+    Backend, Chip, Dtype, Kernel, KernelBuilder, Operation, Outputs, Packing, Part, Recipe, RunOptions,
+    ScaleLayout, Tensor,
+};
 
 const SEED: u64 = 7;
 const BUDGETS: [usize; 4] = [1, 24, 150, 1 << 20];
@@ -190,6 +193,60 @@ fn the_clipped_count_is_that_of_the_element_expression() {
             let measured =
                 measure(&file_of(&values, &[60, 37]), &recipe, &settings(budget, &|_| true)).unwrap();
             assert_eq!((measured.clipped, measured.values), (expected, 60 * 37), "{recipe}");
+        }
+    }
+}
+
+/// A stack's matrices are read one by one, and some kernels take each in windows.
+#[test]
+fn a_stack_gives_the_bytes_of_one_grouped_call() {
+    let (shape, weights) = ([3, 18, 37], values(&[37]));
+    let values = values(&shape);
+    let searched = "format: e2m1, search top = [6, 4], global_scale: f32 = tensor.amax, scale: f16 = amax / top / global_scale";
+    let normed = "format: e2m3, input w per column, x: rms_norm(input, 0.1) * w, rotation: hadamard(16), scale: f16 = amax";
+    let choices = [
+        (Outputs::Rows, ScaleLayout::RowMajor),
+        (Outputs::Rows, ScaleLayout::DeepGemm),
+        (Outputs::Columns, ScaleLayout::RowMajor),
+        (Outputs::RowsAndTransposed, ScaleLayout::Blocked128x4),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let (narrow, wide) = (folder.path().join("narrow"), folder.path().join("wide"));
+    for (tile, fields) in
+        [("[2, 8]", FIELDS[0]), ("[1, 16]", FIELDS[1]), ("[32, 64]", searched), ("[1, 4]", normed)]
+    {
+        for (outputs, scale_layout) in choices {
+            let method = Method {
+                outputs,
+                scale_layout,
+                stacks: true,
+                ..Method::new(recipe(tile, fields), Packing::Dense)
+            };
+            let builder = KernelBuilder::of(method.spec(Operation::Quantize, Dtype::F32));
+            let kernel = builder.grouped(true).backend(Backend::Reference).compile().unwrap();
+            let call = kernel.call().stack(shape[0]);
+            let call =
+                if fields == normed { call.input("w", Tensor::new(&weights, &[37]).unwrap()) } else { call };
+            let whole =
+                call.quantize(Tensor::new(&values, &shape).unwrap(), &RunOptions::new().seed(SEED)).unwrap();
+
+            let (mut input, case) =
+                (file_of(&values, &shape), format!("{fields}, {outputs}, {scale_layout}"));
+            let supply = Supply::Numbers(weights.iter().map(|&weight| weight.into()).collect());
+            let settings =
+                settings(24, &|_| true).given(Given::new([("w".to_owned(), supply)].into(), &mut input));
+            quantize(&input, &narrow, &method, &settings).unwrap();
+            let file = fs::read(&narrow).unwrap();
+            for &part in Part::ALL {
+                assert_eq!(
+                    data(&file, &format!("t.{part}")).as_deref(),
+                    whole.part(part),
+                    "{part} of {case}"
+                );
+            }
+            dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
+            let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
+            assert_eq!(data(&fs::read(&wide).unwrap(), "t"), Some(restored), "{case}");
         }
     }
 }

@@ -53,3 +53,22 @@ fn sizes_that_make_no_sense_are_refused() {
     refuses(&["--columns", "0"], "--columns");
     refuses(&["--size", "big"], "--size");
 }
+
+#[test]
+fn inputs_outputs_and_padding_count_as_bytes_moved() {
+    let recipe = "recipe r { tile: [1, 32], format: e4m3, input up per element, input weight: f32 per column,
+        output sum per element = input + up, x: sum * weight, scale: e8m0 = amax }";
+    let flags =
+        "--size 16KiB --columns 128 --threads 1 --outputs rows+transposed --scale-layout 128x4 --stack 2";
+    let report = report(&[&["-r", recipe][..], &flags.split(' ').collect::<Vec<_>>()].concat());
+    let keys = ["bytes_read", "bytes_written", "outputs", "scale_layout", "groups"];
+    let (read, written) = (2 * 16384 + 512, 16384 + 2 * (8192 + 2 * 512));
+    assert_eq!(json!(keys.map(|key| &report[key])), json!([read, written, "rows+transposed", "128x4", 2]));
+}
+
+#[test]
+fn uneven_groups_are_dequantized_too() {
+    let args = "bench -r nvfp4 --size 64KiB --threads 1 --op dequantize --groups 3 --scale-layout amd";
+    let report = Sandbox::new().succeeds(&args.split(' ').collect::<Vec<_>>());
+    assert!(report.starts_with("dequantize modelopt_nvfp4, amd scales, 3 groups, 8 x 4096 "), "{report}");
+}

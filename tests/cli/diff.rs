@@ -103,3 +103,20 @@ fn a_difference_in_scales_alone_is_shown() {
 fn a_bad_recipe_is_wrong_usage() {
     Sandbox::new().fails(2, &["diff", "mxfp4", "nvfp5"], "did you mean `nvfp4`");
 }
+
+#[test]
+fn inputs_are_given_and_outputs_are_compared_by_name() {
+    let a =
+        recipe("format: int4, input gain per tensor, x: input * gain, output seen per tensor = tensor.amax");
+    let b = |seen| recipe(&format!("format: int4, output seen per tensor = {seen}, x: input * 2"));
+    let run = |status, b: &str| Sandbox::new().exits(status, &["diff", &a, b, "--with", "gain=2"]).stdout;
+    assert!(run(0, &b("tensor.amax")).contains("the same bytes on all"));
+    assert!(run(1, &b("tensor.max")).contains("The output `seen` of "));
+    Sandbox::new().fails(2, &["diff", &a, &a], "has the input `gain`");
+}
+
+#[test]
+fn a_rotation_of_the_column_output_alone_is_a_difference() {
+    let report = differing(&recipe("format: int4"), &recipe("format: int4, column_rotation: hadamard(16)"));
+    assert!(report.contains("the column output: not rotated in A, hadamard(16) in B"), "{report}");
+}

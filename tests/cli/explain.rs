@@ -108,3 +108,24 @@ fn a_closed_pipe_ends_quietly() {
     let output = command.stdout(closed).stderr(Stdio::piped()).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
+
+#[test]
+fn work_before_the_cast_a_search_and_outputs_are_steps_too() {
+    let recipe = "recipe r {
+        tile: [1, 2], format: int4, input up per element, input gain per tensor, output sum per element = input + up,
+        let mean = row_mean(sum), x: (sum - mean) * gain, search s = [2, 3], scale: f32 = s, output seen per tile = amax }";
+    insta::assert_snapshot!(explain(recipe, &["--with", "up=-1,0,1,2", "--with", "gain=3", "1", "2", "3", "4"]), @"");
+    Sandbox::new().fails(2, &["explain", "-r", recipe, "1"], "has the input `up`");
+    Sandbox::new().fails(
+        2,
+        &["explain", "-r", recipe, "--with=up=1,2", "--with=gain=1", "1"],
+        "takes 1 or one for all, not 2",
+    );
+}
+
+#[test]
+fn a_rotation_shows_each_element_before_and_after() {
+    let trace = explain("recipe r { format: int8, rotation: hadamard(16) }", &["2"; 17]);
+    let rotated: Vec<_> = rows(&trace, "2.0").iter().map(|row| row[..3].to_owned()).collect();
+    assert_eq!(rotated, [&["8.0"][..], &["0.0"; 15], &["2.0"]].concat());
+}

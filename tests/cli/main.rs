@@ -7,6 +7,7 @@ mod compare;
 mod compile;
 mod diff;
 mod explain;
+mod fused;
 mod other_programs;
 mod output;
 mod recipes;

@@ -41,3 +41,28 @@ fn checking_the_reference_against_itself_is_pointed_out() {
         Sandbox::new().exits(0, &["verify", "-r", "mxfp4", "--backend", "reference", "--exhaustive"]);
     assert!(printed.stderr.contains("against itself"), "{printed:?}");
 }
+
+#[test]
+fn inputs_are_generated_and_outputs_layouts_and_groups_are_checked() {
+    let recipe = "recipe r { tile: [1, 16], format: e2m1, input up per element, input weight per column, input gain per tensor,
+        output sum per element = input + up, x: sum * weight, scale: e4m3 = amax * gain, output seen per tensor = tensor.amax }";
+    let args =
+        ["verify", "-r", recipe, "--outputs", "rows+transposed", "--scale-layout", "128x4", "--grouped"];
+    let report = Sandbox::new().succeeds(&[&args[..], &["--op", "quantize", "--with", "gain=0.25"]].concat());
+    assert_eq!(
+        kernels(&report),
+        ["quantize rows+transposed to dense", "quantize rows+transposed to unpacked"]
+    );
+}
+
+#[test]
+fn each_output_that_can_come_back_is_checked_on_its_own() {
+    let args = ["verify", "-r", "mxfp8", "--exhaustive", "--op", "dequantize", "--outputs"];
+    let report = Sandbox::new().succeeds(&[&args[..], &["rows+columns"]].concat());
+    assert_eq!(kernels(&report), ["dequantize dense to bf16", "dequantize columns dense to bf16"]);
+    Sandbox::new().fails(
+        2,
+        &[&args[..], &["transposed"]].concat(),
+        "the row output of the transposed matrix",
+    );
+}

@@ -39,7 +39,11 @@ fn each_preset_opens_by_saying_where_it_differs() {
     for preset in Preset::all() {
         let summary = preset.summary();
         assert!(preset.text().starts_with("// "), "{}", preset.name());
-        assert!(summary.contains(" Differs ") || summary.ends_with(" No known difference."), "{summary}");
+        let endings = [" No known difference.", " It follows no library's bytes.", " Not run against it."];
+        assert!(
+            summary.contains(" Differs ") || endings.iter().any(|end| summary.ends_with(end)),
+            "{summary}"
+        );
     }
 }
 

@@ -120,17 +120,27 @@ fn library_of(preset: &str) -> String {
     preset.split_once('/').unwrap().0.replace('-', "_")
 }
 
+/// `training.rs` checks the others.
+fn has_golden_file(preset: &str) -> bool {
+    !["transformer-engine/nvfp4-inputs", "transformer-engine/nvfp4-gradients"].contains(&preset)
+}
+
 fn check_library(library: &str) {
     let with_file = |&dtype| (dtype, read(&format!("tests/golden/inputs/{dtype}.safetensors")));
     let inputs: Vec<_> = Dtype::ALL.iter().map(with_file).collect();
-    for preset in Preset::all().iter().filter(|preset| library_of(preset.name()) == library) {
+    for preset in Preset::all()
+        .iter()
+        .filter(|preset| library_of(preset.name()) == library && has_golden_file(preset.name()))
+    {
         backends().for_each(|backend| check_preset(preset.name(), backend, &inputs));
     }
 }
 
 #[test]
 fn every_golden_file_is_checked() {
-    let checked =
-        Preset::all().iter().map(Preset::name).filter(|name| LIBRARIES.contains(&&*library_of(name)));
+    let checked = Preset::all()
+        .iter()
+        .map(Preset::name)
+        .filter(|name| LIBRARIES.contains(&&*library_of(name)) && has_golden_file(name));
     assert_eq!(names_under("tests/golden/recipes"), checked.map(str::to_owned).collect());
 }

@@ -6,5 +6,8 @@ mod catalogue;
 mod docs;
 mod extremes;
 mod golden;
+mod layouts;
+mod search;
 mod split;
 mod support;
+mod training;

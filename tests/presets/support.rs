@@ -3,6 +3,8 @@ use std::path::{Path, PathBuf};
 use narrowcast::{
     Backend, Dtype, Format, Kernel, Operation, Packing, Part, Quantized, Recipe, RunOptions, Tensor,
 };
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
 
 pub use crate::backends::{Sweep, backends};
 
@@ -23,6 +25,12 @@ pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
 
 pub fn quantize_row(recipe: &Recipe, backend: Backend, row: &[f32]) -> Quantized {
     quantize(recipe, backend, Tensor::new(row, &[row.len()]).unwrap())
+}
+
+/// Seeded values between -3 and 3 that are roughly Gaussian.
+pub fn bell_curve(count: usize) -> Vec<f32> {
+    let mut rng = Pcg64::seed_from_u64(1);
+    (0..count).map(|_| (0..3).map(|_| rng.random_range(-1.0_f32..1.0)).sum()).collect()
 }
 
 pub fn format_of(recipe: &Recipe, input: Dtype, part: Part) -> &Format {

@@ -52,6 +52,21 @@ fn operators_and_numbers_keep_their_meaning_without_spaces() {
 }
 
 #[test]
+fn so_do_inputs_outputs_signs_and_searches() {
+    let recipe = recipe! {
+        recipe r {
+            tile: [1, 16], format: e2m1, input up per element, input weight: f32 per column,
+            output sum per element = input + up, x: f32 = rms_norm(sum, 1e-6) * weight,
+            rotation: hadamard(+++-+------+-+--), search top = [6, 4], scale: e4m3 = amax / top,
+        }
+    };
+    let text = "recipe r { tile: [1, 16], format: e2m1, input up per element, input weight: f32 per column,
+        output sum per element = input + up, x: f32 = rms_norm(sum, 1e-6) * weight,
+        rotation: hadamard(+++-+------+-+--), search top = [6, 4], scale: e4m3 = amax / top }";
+    assert_eq!(recipe, parsed(text));
+}
+
+#[test]
 fn doc_comments_are_comments() {
     let recipe = recipe! {
         /// Before, with "quotes".

@@ -1,8 +1,8 @@
 //! File tests of the kernel IR, and checks of which recipes each rewrite takes.
 //!
 //! A file under `files/` is a recipe whose first line is `// OPERATION INPUT`, followed by `words` for a GPU that converts
-//! E4M3. Its snapshot holds the program at every stage. After a change to a pass, read and accept the new ones with
-//! `cargo insta review`.
+//! E4M3. Its snapshot holds the program at every stage, or for a fused recipe each step once it is rewritten. After a
+//! change to a pass, read and accept the new ones with `cargo insta review`.
 
 mod division;
 
@@ -10,7 +10,7 @@ use narrowcast_ir::internal::lane::{FloatOp, Op};
 use narrowcast_ir::internal::{
     Axis, Conversion, Excess, Level, Registers, Signature, Stages, Step, Target, Value,
 };
-use narrowcast_ir::{Dtype, FloatFormat, Operation, Preset, Recipe};
+use narrowcast_ir::{Dtype, FloatFormat, Operation, Outputs, Preset, Recipe};
 
 fn words() -> Target {
     let conversions = vec![Conversion { format: FloatFormat::E4M3, excess: Excess::Saturates }];
@@ -21,18 +21,27 @@ fn stages(recipe: &Recipe, operation: Operation, input: Dtype, target: &Target) 
     Stages::new(&Signature::new(recipe, operation, input), Step::Main(Axis::Rows), target).unwrap()
 }
 
+fn every_step(signature: &Signature, target: &Target) -> Vec<(Step, Stages)> {
+    signature.steps().into_iter().map(|step| (step, Stages::new(signature, step, target).unwrap())).collect()
+}
+
 #[test]
 fn files_compile_to_their_snapshots() {
     insta::glob!("files/*.recipe", |path| {
         let text = std::fs::read_to_string(path).unwrap();
         let header: Vec<&str> = text.split_whitespace().skip(1).take(3).collect();
         let target = if header[2] == "words" { words() } else { Target::default() };
-        let stages = stages(
+        let signature = Signature::new(
             &Recipe::parse(&text).unwrap(),
             header[0].parse().unwrap(),
             header[1].parse().unwrap(),
-            &target,
         );
+        let stages = match &every_step(&signature, &target)[..] {
+            [(_, only)] => only.to_string(),
+            steps => {
+                steps.iter().map(|(step, stages)| format!("// step {step}\n{}\n", stages.rewritten)).collect()
+            }
+        };
         insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
             insta::assert_snapshot!("ir", stages);
         });
@@ -46,7 +55,17 @@ fn every_preset_verifies_at_every_stage() {
         for &operation in Operation::ALL {
             for &input in Dtype::ALL {
                 for target in [Target::default(), words()] {
-                    assert!(!stages(&recipe, operation, input, &target).legalized.stores.is_empty());
+                    let outputs = if operation == Operation::Quantize {
+                        Outputs::RowsAndTransposed
+                    } else {
+                        Outputs::Rows
+                    };
+                    let signature = Signature { outputs, ..Signature::new(&recipe, operation, input) };
+                    assert!(
+                        every_step(&signature, &target)
+                            .iter()
+                            .all(|(_, stages)| !stages.legalized.stores.is_empty())
+                    );
                 }
             }
         }

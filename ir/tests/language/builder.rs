@@ -1,6 +1,8 @@
 //! Recipes built from Rust values.
 
-use narrowcast_ir::{Codebook, Expr, Extent, Format, Overflow, Recipe, RecipeError, Rounding, Storage, Tile};
+use narrowcast_ir::{
+    Codebook, Expr, Extent, Format, Overflow, Per, Recipe, RecipeError, Rounding, Storage, Tile,
+};
 
 use crate::support::recipe;
 
@@ -23,6 +25,26 @@ fn each_method_is_the_field_of_its_name() {
     let fields = "tile: [2, *], format: int8, rounding: up, overflow: ieee, negative_zero: false, param epsilon = 1e-8,
         let m = 127 / max(amax, epsilon), global_scale: f32 = tensor.amax, scale: input = 1 / m, zero_point: -1,
         element: x * m, residual: codebook(-1, 0, 1) = x - code, value: code * scale";
+    assert_eq!(built.build().unwrap(), recipe(fields));
+}
+
+#[test]
+fn so_are_those_that_add_work_to_a_cast() {
+    let signs = [1, 1, 1, -1, 1, -1, -1, -1, -1, -1, -1, 1, -1, 1, -1, -1];
+    let built = Recipe::builder("r")
+        .tile(Tile::new(1, 16))
+        .format(Format::E2M1)
+        .input("up", None, Per::Element)
+        .input("gain", Some(Format::F16.into()), Per::Tensor)
+        .x(Format::F32, Expr::call("silu", [Expr::name("input")]) * Expr::name("up"))
+        .rotation(&[1; 32])
+        .column_rotation(&signs)
+        .search("top", [6.0.into(), Expr::name("gain") + 1.0])
+        .scale(Format::E4M3, Expr::amax() / Expr::name("top"))
+        .output("seen", Some(Storage::Input), Per::Tile, Expr::amax());
+    let fields = "tile: [1, 16], format: e2m1, input up per element, input gain: f16 per tensor, x: f32 = silu(input) * up,
+        rotation: hadamard(32), column_rotation: hadamard(+++-+------+-+--), search top = [6, gain + 1],
+        scale: e4m3 = amax / top, output seen: input per tile = amax";
     assert_eq!(built.build().unwrap(), recipe(fields));
 }
 
@@ -58,6 +80,9 @@ fn a_name_is_never_read_as_recipe_text() {
         Recipe::builder("r { format: e5m2 } //"),
         start().define("a = 1, let b", 2.0),
         start().param("", 2.0),
+        start().input("a per tile, input b", None, Per::Tile),
+        start().output("a b", None, Per::Tensor, 1.0),
+        start().search("s", [1.0.into(), Expr::name("2, 3")]),
         start().element(1.0 + -Expr::name("x + 1").abs()),
         start().element(Expr::call("2 * abs", [Expr::x()])),
     ];

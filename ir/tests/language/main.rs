@@ -1,8 +1,10 @@
 //! The recipe language: what it accepts, what that means, and how it refuses the rest.
 
+mod accuracy;
 mod builder;
 mod fields;
 mod functions;
+mod fusion;
 mod limits;
 mod messages;
 mod printing;

@@ -138,6 +138,73 @@ fn order() {
 }
 
 #[test]
+fn inputs_and_outputs() {
+    let nine = String::from_iter((0..9).map(|number| format!("input i{number} per tensor, ")));
+    snapshot!(with_e4m3(&[
+        "input: bf16",
+        "input up",
+        "input per element",
+        "input up per row",
+        "input up per channel",
+        "input up: e4m3 per element",
+        "input up per element = 1",
+        "input residual per element",
+        "input amax per tensor",
+        "output seen = tensor.amax",
+        "output seen per tensor",
+        "output seen per tensor = amax",
+        "output seen per column = input",
+        "output seen per element = x",
+        "output seen per tile = code",
+        "input s per tile, global_scale: f32 = s",
+        "input s per tensor, value: code * s",
+        "input w per column, element: x * w",
+        "x: input * up, input up per element",
+        "x: input * up",
+        &nine,
+    ]));
+}
+
+#[test]
+fn work_before_the_cast() {
+    snapshot!(with_e4m3(&[
+        "x = input * 2",
+        "x: x * 2",
+        "x: input / amax",
+        "x: e5m2 = input",
+        "input s per tile, x: input / s",
+        "x: rms_norm(input)",
+        "x: rmsnorm(input, 1e-6)",
+        "x: relu(input)",
+        "x: input / sum(input)",
+        "element: input",
+        "scale: f32 = row_mean(abs(x))",
+        "x: row_sum(input) + row_sum(input) + row_sum(input) + row_sum(input) + row_sum(input)",
+        "rotation: 32",
+        "rotation: hadamard(24)",
+        "rotation: hadamard(+-+-)",
+        "rotation: hadamard(1, -1, 1, 1)",
+    ]));
+}
+
+#[test]
+fn searches() {
+    snapshot!(with_e4m3(&[
+        "search: [6, 4]",
+        "search s = 6",
+        "tile: [1, 16], search s = [6]",
+        "tile: [1, 16], search s = [1, 2, 3, 4, 5, 6, 7, 8, 9]",
+        "tile: [1, 16], search s = [1, 2], search t = [1, 2]",
+        "tile: [1, 16], search s = [1, x], scale: f32 = s",
+        "tile: [1, 16], search s = [1, scale], scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2], global_scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2], scale: f32 = s, value: code * s",
+        "tile: [1, 16], search s = [1, 2], scale: f32 = amax",
+        "tile: [1, *], search s = [1, 2], scale: f32 = s",
+    ]));
+}
+
+#[test]
 fn settings() {
     let fp8 = |settings| format!("transformer-engine/fp8-current{settings}");
     let specs = [

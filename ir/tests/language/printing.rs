@@ -98,6 +98,23 @@ prop_compose! {
     }
 }
 
+prop_compose! {
+    fn any_fused_recipe()(
+        (stored, x_type) in (select(&["", ": input", ": BFloat16"][..]), select(&["", "input =", "f16 ="][..])),
+        sum in number(&["input", "input.max", "a", "exp(b)", "row_mean(input)"]).prop_filter("sums", |sum| sum.matches("row_").count() < 3),
+        x in number(&["input", "gelu(sum)", "silu(d)"]),
+        candidate in number(&["amax", "c", "d"]),
+        signs in vec(select(&["+", "-"][..]), 32),
+    ) -> String {
+        format!(
+            "tile: [2, 8], format: e2m1, input a{stored} per element, input b per column, input c per tile, input d per tensor,
+            output sum{stored} per element = {sum}, x: {x_type} {x}, column_rotation: hadamard({}), rotation: hadamard(128),
+            search s = [{candidate}, -1], scale: f32 = s, output seen per tile = s",
+            signs.concat()
+        )
+    }
+}
+
 const SPLINTERS: &[&str] = &[
     "",
     "(",
@@ -132,6 +149,11 @@ const SPLINTERS: &[&str] = &[
     " scale ",
     "let ",
     "float(",
+    "input ",
+    "output ",
+    " per ",
+    "search ",
+    "+",
     "true",
 ];
 
@@ -139,7 +161,7 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn printed_text_parses_to_the_same_recipe(fields in any_recipe()) {
+    fn printed_text_parses_to_the_same_recipe(fields in prop_oneof![any_recipe(), any_fused_recipe()]) {
         assert_prints_faithfully(&recipe(&fields));
     }
 }

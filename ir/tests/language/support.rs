@@ -53,6 +53,20 @@ pub fn run(recipe: &Recipe, input: Dtype, tile: &[f32], elsewhere: &[f32]) -> Ou
     Outcome { codes, value: evaluator.value() }
 }
 
+/// What the fields make `x` for a row, after any rotation.
+pub fn prepared(fields: &str, input: Dtype, row: &[f32]) -> Vec<f32> {
+    let recipe = recipe(&format!("format: e4m3, {fields}"));
+    let mut evaluator = Evaluator::new(recipe.definition(input));
+    evaluator.start_row(row.len(), |evaluator, column| evaluator.input = row[column]);
+    let prepare = |&value: &f32| {
+        evaluator.input = value;
+        evaluator.prepare()
+    };
+    let mut x: Vec<f32> = row.iter().map(prepare).collect();
+    evaluator.rotate(0, &mut x);
+    x
+}
+
 /// Zeros of unlike sign differ, and all NaNs are the same.
 pub fn same(a: f32, b: f32) -> bool {
     a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan())

@@ -3,7 +3,7 @@
 use super::case::Content;
 use super::tally::ulps;
 use super::*;
-use crate::cli::probe::{Frame, Grid, Values};
+use crate::cli::probe::{Frame, Grid, RowGroups, Values};
 use crate::{Cast, Format};
 
 fn recipe(fields: &str) -> Recipe {
@@ -137,4 +137,40 @@ fn ulps_count_the_steps_between_values_in_order() {
     }
     let code = |value: f32| Format::F32.encode(value.into(), Cast::IEEE);
     assert_eq!(ulps(&Format::F32, code(f32::MIN), code(f32::INFINITY)), Some(0xfeff_ffff));
+}
+
+#[test]
+fn a_wrong_output_is_reported_by_name_with_the_inputs_behind_it() {
+    let fields = |sum| format!("format: int4, input up per column, output sum per element = {sum}");
+    let mut check = planted(&fields("input + up"), &fields("input - up"), Operation::Quantize);
+    check.numbers.insert("up".to_owned(), 2.0);
+    let report = failure(check, &[1.0]);
+    assert!(
+        report.contains("sum[0, 0] of 1 x 1") && report.contains("= 1.0, up 0x40000000 = 2.0)"),
+        "{report}"
+    );
+}
+
+#[test]
+fn generated_inputs_and_groups_catch_faults() {
+    let fields =
+        |more| format!("format: e4m3, input a per element, input b per element, input c per tensor, {more}");
+    let catches = |check: Check| {
+        let recipe = check.kernel.recipe();
+        let run = |case| check.run(case, &case.tensor(recipe, Dtype::F32), &RunOptions::new()).unwrap();
+        Case::awkward(recipe, true, 0).iter().any(|case| !run(case).is_clean())
+    };
+    for fault in ["x: b * c", "x: input * c", "x: a", "x: a * abs(c)"] {
+        assert!(catches(planted(&fields("x: a * c"), &fields(fault), Operation::Quantize)), "{fault}");
+    }
+
+    let frames: Vec<_> =
+        Case::awkward(&recipe("format: e4m3"), true, 0).iter().map(|case| case.frame(true)).collect();
+    let has = |test: fn(&RowGroups) -> bool| {
+        frames.iter().any(|frame| frame.shape[0] > 30 && frame.groups.as_ref().is_some_and(test))
+    };
+    assert!(has(|groups| matches!(groups, RowGroups::Stack(2..))));
+    assert!(has(
+        |groups| matches!(groups, RowGroups::Ends(ends) if ends.windows(2).any(|pair| pair[0] == pair[1]))
+    ));
 }

@@ -1,7 +1,7 @@
 //! The fields that add work to a cast: inputs, outputs and a search.
 
 use super::Checker;
-use crate::definition::{Formula, MAX_CANDIDATES, MAX_SEARCHED_SIDE, Node, NodeId};
+use crate::definition::{Formula, MAX_CANDIDATES, MAX_SEARCHED_SIDE, Node, NodeId, Stored};
 use crate::math::{Binary, Level, Reduction, Unary};
 use crate::recipe::ast::{Array, Expr, FormatRef};
 use crate::recipe::diagnostic::{Fault, Span};
@@ -55,6 +55,15 @@ impl Checker {
         let node = self.graph.push(Node::Searched);
         self.define(name, node);
         Ok(())
+    }
+
+    /// Refuses a search that could change nothing.
+    pub(super) fn check_searched_use(&self, parts: &[Stored], span: &Span) -> Result<(), Fault> {
+        let mut steps = parts.iter().flat_map(|stored| &stored.formula.steps);
+        if steps.any(|&id| self.graph.nodes[id] == Node::Searched) {
+            return Ok(());
+        }
+        Err(Fault::new(span, "nothing that is stored depends on this search").help("use its name in `scale`"))
     }
 
     /// What an element adds to a candidate's error. The tile's binade scales it, so that no square leaves f32's range.

@@ -93,6 +93,7 @@ pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Place>),
         .chain(parts.iter().map(|stored| (&stored.formula, Owner::Part(stored.part))))
         .chain([(&value, Owner::Value)])
         .try_for_each(|(formula, owner)| checker.check_uses(formula, owner))?;
+    search.map_or(Ok(()), |span| checker.check_searched_use(&parts, span))?;
 
     let Checker {
         graph: Graph { nodes, places, .. }, bindings, extras, outputs, row_sums, candidates, ..

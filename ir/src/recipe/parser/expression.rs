@@ -13,13 +13,16 @@ const MAX_DEPTH: usize = 64;
 const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
 
 /// Names from other languages and libraries, and how a recipe says the same.
-const HINTS: [(&[&str], &str); 7] = [
+const HINTS: [(&[&str], &str); 10] = [
     (&["if", "where"], "a choice is written `select(condition, a, b)`"),
     (&["global_amax", "tensor_amax"], "did you mean `tensor.amax`?"),
     (&["log2", "log"], "`logb(a)` is the floor of log2; see also `pow2_floor` and `pow2_ceil`"),
     (&["exp2", "ldexp"], "a power of two is written `pow2(n)`, and a multiple of one `scaleb(a, n)`"),
     (&["amax", "absmax"], "the tile's largest magnitude is written `amax`, with no argument"),
     (&["tile", "tensor"], "a reduction is written as in `tile.min` or `tensor.amax`"),
+    (&["sum", "mean"], "a row's is written `row_sum(a)` or `row_mean(a)`"),
+    (&["relu"], "write `max(a, 0)`"),
+    (&["swish", "swiglu"], "write `silu(a)`, or with an input `silu(input) * up`"),
     (&["infinity"], "did you mean `inf`?"),
 ];
 
