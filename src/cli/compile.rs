@@ -11,7 +11,7 @@ use super::Usage;
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
-use crate::{Backend, Dtype, Error, Operation, Packing};
+use crate::{Backend, Dtype, Operation, Packing};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -20,6 +20,10 @@ pub(super) struct Args {
 
     #[command(flatten)]
     layout: LayoutArgs,
+
+    /// Let a call cut the rows into a stack of matrices, or into groups of any sizes
+    #[arg(long)]
+    grouped: bool,
 
     /// The type that is quantized
     #[arg(long, value_name = "T", ignore_case = true, value_parser = one_of(Dtype::ALL, Dtype::name))]
@@ -77,11 +81,9 @@ pub(super) struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let builder = self.builder()?;
-        let files = match self.emit.map_or_else(|| builder.compile(), |kind| Ok(vec![builder.listing(kind)?]))
-        {
-            Err(Error::Choice(message)) => bail!(Usage(message)),
-            files => files?,
-        };
+        let files = self
+            .emit
+            .map_or_else(|| builder.compile(), |kind| builder.listing(kind).map(|file| vec![file]))?;
         let folder = &self.output;
         fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let files: Vec<_> = files.into_iter().map(|file| (folder.join(file.name), file.bytes)).collect();
@@ -104,6 +106,9 @@ impl Args {
         let mut builder = Builder::new(&self.recipe.load()?, self.input)
             .target(self.target.clone())
             .backend(self.backend)
+            .scale_layout(self.layout.scale_layout)
+            .outputs(self.layout.outputs)
+            .grouped(self.grouped)
             .output(self.dtype.unwrap_or(self.input))
             .packing(if self.unpacked { Packing::Unpacked } else { Packing::Dense });
         if !self.op.is_empty() {

@@ -41,7 +41,7 @@ fn a_cpu_gets_an_object_a_header_and_a_manifest() {
         "--dtype=f32",
     ]));
     assert_eq!(declared(), [false, true, true]);
-    assert!(header().contains("output        f32"));
+    assert!(header().lines().any(|line| line.split_whitespace().take(3).eq(["//", "output", "f32"])));
 }
 
 #[test]

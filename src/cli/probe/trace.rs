@@ -235,7 +235,9 @@ impl Walk<'_, '_> {
                     format!("{number:?}"),
                 );
             }
-            for binding in definition.bindings.iter().filter(|binding| binding.node == id) {
+            let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Searched);
+            let is_it = |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);
+            for binding in definition.bindings.iter().filter(|binding| is_it(binding.node)) {
                 let result =
                     if binding.is_condition { (number != 0.0).to_string() } else { format!("{number:?}") };
                 self.push_once(binding.level, &binding.name, result);

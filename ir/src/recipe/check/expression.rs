@@ -33,9 +33,14 @@ impl Checker {
         let outer = std::mem::replace(&mut self.graph.span, expr.span.clone());
         let node = match &expr.kind {
             ExprKind::Defined(name) => {
-                self.graph.span = outer;
                 let undefined = || Fault::new(&expr.span, format!("`{name}` is not defined yet"));
-                return self.defined.get(name).copied().ok_or_else(undefined);
+                let id = self.defined.get(name).copied().ok_or_else(undefined)?;
+                // Not every field can read these, so each use has a place of its own for the message.
+                if !matches!(self.graph.nodes[id], Node::Given(..) | Node::Searched) {
+                    self.graph.span = outer;
+                    return Ok(id);
+                }
+                self.graph.nodes[id].clone()
             }
             ExprKind::Number(number) => Node::Number(*number),
             ExprKind::Bool(truth) => Node::Truth(*truth),

@@ -23,6 +23,9 @@ impl Parser<'_> {
         let item = if is_output {
             self.expect("=").map_err(usage)?;
             Item::Output(array, self.expression()?)
+        } else if self.at("=") {
+            return Err(Fault::new(&self.peek().span, "an input has no value in the recipe")
+                .help("each call gives it; a constant with a default is a `param`"));
         } else {
             Item::Input(array)
         };
