@@ -121,7 +121,7 @@ pub(super) fn for_cpu(kernel: &Standalone) -> String {
          // `args`. All must return before the next phase starts.\n"
     );
     for operation in operations {
-        let (function, phases) = (&operation.function, operation.phases().len());
+        let (function, phases) = (&operation.function, operation.phase_count());
         let summary = match operation.spec.signature.operation {
             Operation::Quantize => "From `input` to the quantized buffers",
             Operation::Dequantize => "From the quantized buffers to `output`",

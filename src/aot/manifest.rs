@@ -76,6 +76,7 @@ enum Phase {
     Reduce { least_elements: usize, most_units: usize },
     Combine,
     Main { unit: [Option<usize>; 2], joins_rows_at: Option<usize> },
+    Groups,
 }
 
 pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
@@ -145,6 +146,10 @@ fn operation(scheduled: &Scheduled) -> Operation {
         operation: spec.signature.operation.name(),
         function: function.clone(),
         buffers: spec.ports().iter().map(Port::to_string).collect(),
-        phases: scheduled.phases().iter().map(phase).collect(),
+        phases: if spec.is_grouped {
+            vec![Phase::Groups]
+        } else {
+            kernel.phases().iter().map(phase).collect()
+        },
     }
 }

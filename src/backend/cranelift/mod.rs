@@ -57,5 +57,5 @@ pub(crate) fn define(
 ) -> Result<(Vec<(String, FuncId)>, usize)> {
     let isa = vectors_of(module.isa())?;
     let exports = Exports::new(name, std::slice::from_ref(spec), None, &vectors())?;
-    Ok((module::define(module, &exports, &*isa)?, exports.operations[0].phases().len()))
+    Ok((module::define(module, &exports, &*isa)?, exports.operations[0].phase_count()))
 }

@@ -3,20 +3,20 @@
 use std::mem::offset_of;
 
 use narrowcast_ir::internal::Port;
-use narrowcast_ir::{Operation, Part};
 
+use super::groups::{Tensor, is_zeroed, zero};
 use super::shape::Shape;
 use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
 use crate::abi::{self, Buffer, Status};
 use crate::backend::blocks::joined;
 use crate::backend::native::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
-use crate::backend::routine::{Inst, Kind, Operand, Routine, Word, Writer};
+use crate::backend::routine::{Inst, Kind, Operand, Routine, Word};
 
 pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3] {
     let name = &operation.function;
     [
-        Routine::new(name.clone(), (&[Kind::Pointer], Kind::Int), |w, [args]| {
-            whole(w, exports, operation, args)
+        Routine::new(name.clone(), (&[Kind::Pointer], Kind::Int), |_, [args]| {
+            Call::checked(operation, args).whole(exports)
         }),
         Routine::new(
             format!("{name}_units"),
@@ -26,142 +26,183 @@ pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3]
         Routine::new(
             format!("{name}_range"),
             (&[Kind::Pointer, Kind::Int, Kind::Word, Kind::Word], Kind::Int),
-            |w, params| range(w, exports, operation, params),
+            |_, [args, phase, begin, end]| Call::checked(operation, args).range(exports, phase, begin, end),
         ),
     ]
 }
 
-/// The survey is one unit here, so its two slots fit on the stack and no workspace is needed.
-fn whole<'w>(w: &'w Writer, exports: &Exports, operation: &Scheduled, args: Word<'w>) -> Word<'w> {
-    let (native, slots) = (w.frame(size_of::<Args>()), w.frame(2 * size_of::<Slot>()));
-    let call = Call::checked(operation, args);
-    call.admit(exports);
-    call.fill(native, slots, call.rows * call.columns);
-    for &phase in operation.phases() {
-        match phase {
-            PhaseKind::Reduce => call.run(phase, native, 0, 1),
-            PhaseKind::Combine => call.run(phase, native, 1, 2),
-            PhaseKind::Main => call.run(phase, native, 0, call.panels()),
-        }
-    }
-    w.word(Status::Ok)
-}
-
-fn range<'w>(w: &'w Writer, exports: &Exports, operation: &Scheduled, params: [Word<'w>; 4]) -> Word<'w> {
-    let ([args, number, begin, end], native) = (params, w.frame(size_of::<Args>()));
-    let call = Call::checked(operation, args);
-    let units = call.units(number);
-    w.leave_if(end.is_below(begin) | units.is_below(end), Status::Range);
-    w.leave_if(begin.is(end), Status::Ok);
-    call.admit(exports);
-    let slots = call.shape.buffer(Buffer::Workspace);
-    if operation.surveys() {
-        w.leave_if(slots.is(0), Status::NullPointer);
-    }
-    let (span, survey_units) = call.survey();
-    call.fill(native, slots, span);
-    for (position, &phase) in operation.phases().iter().enumerate() {
-        w.when(number.is(position), || match phase {
-            PhaseKind::Combine => call.run(phase, native, 1, survey_units + 1),
-            PhaseKind::Reduce | PhaseKind::Main => call.run(phase, native, begin, end),
-        });
-    }
-    w.word(Status::Ok)
-}
-
 #[derive(Clone, Copy)]
 struct Call<'w, 'a> {
-    w: &'w Writer,
     operation: &'a Scheduled<'a>,
     shape: Shape<'w>,
-    /// The shape that the phases see, in which rows may be joined.
-    rows: Word<'w>,
-    columns: Word<'w>,
 }
 
 impl<'w, 'a> Call<'w, 'a> {
     fn checked(operation: &'a Scheduled, args: Word<'w>) -> Self {
-        let (Scheduled { spec, kernel, .. }, w) = (operation, args.w);
-        let shape = Shape::checked(args, &spec.ports());
-        let (rows, columns) =
-            joined(kernel.joinable(), (shape.rows, shape.columns), |port| shape.stride(spec, port));
-        Self { w, operation, shape, rows, columns }
+        let (spec, shape) = (operation.spec, Shape::checked(args, operation.spec));
+        if let Some(most) = spec.most_columns() {
+            args.w.leave_if(args.w.word(most).is_below(shape.columns), Status::TooLarge);
+        }
+        spec.ports().into_iter().for_each(|port| shape.check_stride(spec, port));
+        Self { operation, shape }
     }
 
-    fn panels(self) -> Word<'w> {
-        let unit = self.operation.kernel.unit();
-        self.rows.count(unit.rows) * self.columns.count(unit.columns)
+    fn whole(self, exports: &Exports) -> Word<'w> {
+        let w = self.shape.args.w;
+        self.admit(exports, w.word(1));
+        match self.shape.groups {
+            Some(groups) => {
+                groups.walk(self.shape, self.operation.spec, (0, groups.count), |group| self.run(group))
+            }
+            None => self.as_one_tensor(|tensor| self.run(tensor)),
+        }
+        w.word(Status::Ok)
     }
 
-    /// The elements in each unit of the survey, and the number of units.
-    fn survey(self) -> (Word<'w>, Word<'w>) {
-        let elements = self.rows * self.columns;
-        let span = elements.div_ceil(MAX_SURVEY_UNITS).max(MIN_ELEMENTS_PER_TASK);
-        (span, elements.div_ceil(span))
+    fn range(self, exports: &Exports, number: Word<'w>, begin: Word<'w>, end: Word<'w>) -> Word<'w> {
+        let (Self { operation, shape }, w) = (self, number.w);
+        w.leave_if(end.is_below(begin) | self.units(number).is_below(end), Status::Range);
+        w.leave_if(begin.is(end), Status::Ok);
+        self.admit(exports, begin.is(0));
+        if let Some(groups) = shape.groups {
+            groups.walk(shape, operation.spec, (begin, end), |group| self.run(group));
+            return w.word(Status::Ok);
+        }
+        let slots = shape.buffer(Buffer::Workspace);
+        if operation.needs_workspace() {
+            w.leave_if(slots.is(0), Status::NullPointer);
+        }
+        self.as_one_tensor(|tensor| {
+            let (span, survey_units) = self.survey();
+            let native = self.arguments(tensor, slots, span);
+            for (position, &phase) in operation.kernel.phases().iter().enumerate() {
+                w.when(number.is(position), || match phase {
+                    PhaseKind::Combine => self.run_phase(phase, native, 1, survey_units + 1),
+                    PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
+                });
+            }
+        });
+        w.word(Status::Ok)
     }
 
     /// The units of the phase with this number. Leaves the routine if there is no such phase.
     fn units(self, number: Word<'w>) -> Word<'w> {
-        let phases = self.operation.phases();
-        self.w.leave_if(number.is_below(phases.len()).is(0), Status::Range);
-        phases.iter().enumerate().fold(self.w.word(0), |others, (position, phase)| {
+        let (Self { operation, shape }, w) = (self, number.w);
+        w.leave_if(number.is_below(operation.phase_count()).is(0), Status::Range);
+        if let Some(groups) = shape.groups {
+            return groups.count;
+        }
+        operation.kernel.phases().iter().enumerate().fold(w.word(0), |others, (position, phase)| {
             let units = match phase {
                 PhaseKind::Reduce => self.survey().1,
-                PhaseKind::Combine => self.shape.is_empty().is(0),
-                // An empty tensor has one unit if it still has a global scale to store.
-                PhaseKind::Main => self.panels().or_else(usize::from(self.global_scale_bytes().is_some())),
+                PhaseKind::Combine => shape.is_empty().is(0),
+                // An empty tensor has one unit if it still has bytes to zero.
+                PhaseKind::Main => {
+                    let bytes =
+                        self.zeroed().fold(w.word(0), |any, port| any | shape.bytes(operation.spec, port));
+                    self.main_units(shape).or_else(bytes.is_not(0))
+                }
             };
             number.is(position).select(units, others)
         })
     }
 
-    fn global_scale_bytes(self) -> Option<usize> {
-        let spec = self.operation.spec;
-        let bytes = spec.entry_bits(Port::Part(Part::GlobalScale)) as usize / 8;
-        (spec.signature.operation == Operation::Quantize && bytes > 0).then_some(bytes)
+    /// The rows and columns that the phases see, in which rows may be joined.
+    fn seen(self, shape: Shape<'w>) -> (Word<'w>, Word<'w>) {
+        let Scheduled { spec, kernel, .. } = self.operation;
+        joined(kernel.joinable(), (shape.rows, shape.columns), |port| shape.stride(spec, port))
     }
 
-    /// Leaves the routine unless the CPU and the buffers will do, and the tensor has elements.
-    fn admit(self, exports: &Exports) {
-        let (w, shape) = (self.w, self.shape);
+    fn main_units(self, shape: Shape<'w>) -> Word<'w> {
+        let (unit, (rows, columns)) = (self.operation.kernel.unit(), self.seen(shape));
+        rows.count(unit.rows) * columns.count(unit.columns)
+    }
+
+    /// The elements in each unit of the survey, and the number of units.
+    fn survey(self) -> (Word<'w>, Word<'w>) {
+        let elements = self.shape.rows * self.shape.columns;
+        let span = elements.div_ceil(MAX_SURVEY_UNITS).max(MIN_ELEMENTS_PER_TASK);
+        (span, elements.div_ceil(span))
+    }
+
+    fn zeroed(self) -> impl Iterator<Item = Port> {
+        let spec = self.operation.spec;
+        spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
+    }
+
+    /// Leaves the routine unless the CPU, the groups and the buffers will do, and the tensor has elements. If it has
+    /// none, what it still has is zeroed by the call that `is_first`.
+    fn admit(self, exports: &Exports, is_first: Word<'w>) {
+        let (shape, spec, w) = (self.shape, self.operation.spec, is_first.w);
         if exports.check.is_some() {
             let status = w.push(Inst::Call(exports.check_function()));
             w.leave_if(status, status);
         }
+        shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
         w.when(shape.is_empty(), || {
-            if let Some(bytes) = self.global_scale_bytes() {
-                let scale = shape.buffer(Buffer::GlobalScale);
-                w.leave_if(scale.is(0), Status::NullPointer);
-                scale.store(0, bytes, 0);
+            let buffers: Vec<_> =
+                self.zeroed().map(|port| (shape.buffer(Buffer::of(port)), shape.bytes(spec, port))).collect();
+            for &(start, bytes) in &buffers {
+                w.leave_if(start.is(0) & bytes.is_not(0), Status::NullPointer);
             }
+            w.when(is_first, || buffers.iter().for_each(|&(start, bytes)| zero(start, bytes)));
             w.leave(Status::Ok);
         });
-        for port in self.operation.spec.ports() {
+        for port in spec.ports() {
             w.leave_if(shape.buffer(Buffer::of(port)).is(0), Status::NullPointer);
         }
     }
 
-    /// Writes the phases' arguments.
-    fn fill(self, native: Word, slots: Word, survey_span: Word) {
-        let (spec, given) = (self.operation.spec, |field| self.shape.args.load(field));
+    fn as_one_tensor(self, then: impl FnOnce(Tensor<'w, '_>)) {
+        let (shape, ports) = (self.shape, self.operation.spec.ports());
+        let starts: Vec<Word> = ports.into_iter().map(|port| shape.buffer(Buffer::of(port))).collect();
+        then(Tensor { shape, top: shape.args.w.word(0), starts: &starts });
+    }
+
+    /// Runs every phase. The survey is one unit, so its two slots fit on the stack.
+    fn run(self, tensor: Tensor<'w, '_>) {
+        let (shape, slots) = (tensor.shape, tensor.top.w.frame(2 * size_of::<Slot>()));
+        let native = self.arguments(tensor, slots, shape.rows * shape.columns);
+        for &phase in self.operation.kernel.phases() {
+            match phase {
+                PhaseKind::Reduce => self.run_phase(phase, native, 0, 1),
+                PhaseKind::Combine => self.run_phase(phase, native, 1, 2),
+                PhaseKind::Main => self.run_phase(phase, native, 0, self.main_units(shape)),
+            }
+        }
+    }
+
+    /// Writes the phases' arguments, and gives their address.
+    fn arguments(
+        self,
+        Tensor { shape, top, starts }: Tensor<'w, '_>,
+        slots: Word<'w>,
+        survey_span: Word<'w>,
+    ) -> Word<'w> {
+        let (spec, given, (rows, columns)) =
+            (self.operation.spec, |field| shape.args.load(field), self.seen(shape));
         let mut fields = vec![
-            (offset_of!(Args, rows), self.rows),
-            (offset_of!(Args, columns), self.columns),
+            (offset_of!(Args, rows), rows),
+            (offset_of!(Args, columns), columns),
             (offset_of!(Args, seed), given(offset_of!(abi::Args, seed))),
-            (offset_of!(Args, row_origin), given(offset_of!(abi::Args, row_origin))),
+            (offset_of!(Args, row_origin), given(offset_of!(abi::Args, row_origin)) + top),
             (offset_of!(Args, column_origin), given(offset_of!(abi::Args, column_origin))),
             (offset_of!(Args, slots), slots),
             (offset_of!(Args, survey_span), survey_span),
+            (offset_of!(Args, streamed), top.w.word(0)),
+            (offset_of!(Args, kept), top.w.word(0)),
         ];
-        for port in spec.ports() {
-            fields.push((array_offset(port) + offset_of!(Array, start), self.shape.buffer(Buffer::of(port))));
-            fields.push((array_offset(port) + offset_of!(Array, stride), self.shape.stride(spec, port)));
+        for (port, &start) in spec.ports().into_iter().zip(starts) {
+            fields.push((array_offset(port) + offset_of!(Array, start), start));
+            fields.push((array_offset(port) + offset_of!(Array, stride), shape.stride(spec, port)));
         }
+        let native = top.w.frame(size_of::<Args>());
         fields.into_iter().for_each(|(offset, value)| native.store(offset, 8, value));
+        native
     }
 
-    fn run(self, phase: PhaseKind, native: Word, begin: impl Operand, end: impl Operand) {
-        let operands = [native.id, begin.id(self.w), end.id(self.w)];
-        self.w.push(Inst::Phase(phase.symbol(&self.operation.function), operands));
+    fn run_phase(self, phase: PhaseKind, native: Word, begin: impl Operand, end: impl Operand) {
+        let operands = [native.id, begin.id(native.w), end.id(native.w)];
+        native.w.push(Inst::Phase(phase.symbol(&self.operation.function), operands));
     }
 }

@@ -5,12 +5,12 @@
 
 mod calls;
 mod check;
+mod groups;
 mod shape;
 
 pub(crate) use check::Check;
 #[cfg(feature = "aot")]
 pub(crate) use check::CpuidBit;
-use narrowcast_ir::internal::Port;
 
 use self::shape::Shape;
 use super::Spec;
@@ -26,7 +26,7 @@ use crate::name::Name;
 /// The most threads that can share a survey.
 pub(crate) const MAX_SURVEY_UNITS: usize = 1024;
 
-/// Operations of one recipe, with the same types and packing, under one name.
+/// Operations of one recipe, with the same types and options, under one name.
 pub(crate) struct Exports<'a> {
     pub name: &'a Name,
     pub operations: Vec<Scheduled<'a>>,
@@ -72,16 +72,15 @@ impl<'a> Exports<'a> {
     fn bytes(&self) -> Routine {
         let signature = (&[Kind::Pointer, Kind::Int], Kind::Word);
         Routine::new(format!("{}_bytes", self.name), signature, |w, [args, buffer]| {
-            let ports: Vec<Port> =
-                self.operations.iter().flat_map(|operation| operation.spec.ports()).collect();
-            let shape = Shape::checked(args, &[]);
-            for port in Port::all().filter(|port| ports.contains(port)) {
-                let is_asked_for = buffer.is(Buffer::of(port) as usize);
-                w.when(is_asked_for, || {
-                    w.leave(shape.with_strides(&[port]).bytes(self.operations[0].spec, port))
+            let specs: Vec<&Spec> = self.operations.iter().map(|operation| operation.spec).collect();
+            let shape = Shape::checked(args, specs[0]);
+            for (port, spec) in Spec::ports_of(&specs) {
+                w.when(buffer.is(Buffer::of(port) as usize), || {
+                    shape.check_stride(spec, port);
+                    w.leave(shape.bytes(spec, port));
                 });
             }
-            if self.operations.iter().any(Scheduled::surveys) {
+            if self.operations.iter().any(Scheduled::needs_workspace) {
                 w.leave_if(buffer.is(Buffer::Workspace as usize), (1 + MAX_SURVEY_UNITS) * size_of::<Slot>());
             }
             buffer.is_below(Buffer::ALL.len()).select(0, Status::UnknownBuffer)
@@ -90,11 +89,12 @@ impl<'a> Exports<'a> {
 }
 
 impl Scheduled<'_> {
-    pub fn phases(&self) -> &'static [PhaseKind] {
-        self.kernel.phases()
+    /// How many phases a caller sees. A grouped kernel has one, whose units are the groups.
+    pub fn phase_count(&self) -> usize {
+        if self.spec.is_grouped { 1 } else { self.kernel.phases().len() }
     }
 
-    fn surveys(&self) -> bool {
-        self.phases().contains(&PhaseKind::Reduce)
+    fn needs_workspace(&self) -> bool {
+        !self.spec.is_grouped && self.kernel.phases().contains(&PhaseKind::Reduce)
     }
 }

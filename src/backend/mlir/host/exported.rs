@@ -37,7 +37,7 @@ struct Attributes {
 pub(crate) fn source(name: &Name, spec: &Spec) -> Result<(String, usize)> {
     let cpu = Cpu::with(Instructions::Portable);
     let exports = Exports::new(name, slice::from_ref(spec), None, &cpu.vectors())?;
-    Ok((module(&exports, cpu, &Attributes::default()), exports.operations[0].phases().len()))
+    Ok((module(&exports, cpu, &Attributes::default()), exports.operations[0].phase_count()))
 }
 
 /// Only the phases name the CPU's vectors, so that a lesser CPU can still be told that it is one.
