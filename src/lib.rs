@@ -76,6 +76,10 @@ mod upstream_page {}
 mod language_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/cookbook.md")]
+mod cookbook_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/formats.md")]
 mod formats_page {}
 

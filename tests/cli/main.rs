@@ -5,6 +5,7 @@ mod bench;
 mod checking_page;
 mod compare;
 mod compile;
+mod cookbook_page;
 mod diff;
 mod explain;
 mod fused;
