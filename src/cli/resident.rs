@@ -2,9 +2,11 @@
 
 use narrowcast_ir::internal::Port;
 
-use super::probe::{Frame, Outline};
+use super::probe::{Frame, Outline, RowGroups};
 use crate::backend::gpu::Buffer;
-use crate::{DeviceBuffer, DeviceTensor, Kernel, Operation, Parts, Per, Result, RunOptions, Stream};
+use crate::{
+    DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result, RunOptions, Stream,
+};
 
 /// The bytes on each side of an array that belong to nothing. They keep an allocation's alignment.
 const MARGIN: usize = 256;
@@ -34,6 +36,8 @@ pub(super) struct Array<'a> {
     pub rows: usize,
     pub row_bytes: usize,
     pub stride: usize,
+    /// Its shape as one row.
+    entries: [usize; 1],
 }
 
 impl Array<'_> {
@@ -51,12 +55,26 @@ fn span(rows: usize, row_bytes: usize, stride: usize) -> usize {
     if rows * row_bytes == 0 { 0 } else { (rows - 1) * stride + row_bytes }
 }
 
+fn all_of(buffer: &Buffer) -> DeviceBuffer {
+    DeviceBuffer::new(buffer.address(), buffer.bytes())
+}
+
+fn grouped_call<'a>(kernel: &'a Kernel, frame: &Frame, ends: &Buffer) -> DeviceCall<'a> {
+    match frame.groups {
+        None => kernel.device_call(),
+        Some(RowGroups::Stack(count)) => kernel.device_call().stack(count),
+        Some(RowGroups::Ends(_)) => kernel.device_call().group_ends(all_of(ends)),
+    }
+}
+
 pub(super) struct Resident<'a> {
     kernel: &'a Kernel,
     frame: &'a Frame,
     row_gap: usize,
     pub arrays: Vec<Array<'a>>,
     pub workspace: Buffer<'a>,
+    /// Empty unless the groups are uneven.
+    ends: Buffer<'a>,
 }
 
 impl<'a> Resident<'a> {
@@ -70,11 +88,27 @@ impl<'a> Resident<'a> {
             let start = MARGIN + [0, entry_bytes, 1][placement.offset as usize];
             let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
             let buffer = Buffer::new(module, start + span(rows, row_bytes, stride) + MARGIN);
-            buffer.map(|buffer| Array { port, buffer, start, rows, row_bytes, stride })
+            buffer.map(|buffer| Array {
+                port,
+                buffer,
+                start,
+                rows,
+                row_bytes,
+                stride,
+                entries: [rows * outline.shape[1]],
+            })
         };
         let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
-        let workspace = Buffer::new(module, kernel.workspace_bytes(&frame.shape)?)?;
-        Ok(Self { kernel, frame, row_gap: placement.row_gap, arrays, workspace })
+        let end_bytes = if let Some(RowGroups::Ends(ends)) = &frame.groups {
+            bytemuck::cast_slice(ends)
+        } else {
+            &[][..]
+        };
+        let ends = Buffer::new(module, end_bytes.len())?;
+        ends.write(0, end_bytes)?;
+        let workspace =
+            Buffer::new(module, grouped_call(kernel, frame, &ends).workspace_bytes(&frame.shape)?)?;
+        Ok(Self { kernel, frame, row_gap: placement.row_gap, arrays, workspace, ends })
     }
 
     /// The array of one of the kernel's ports.
@@ -101,15 +135,23 @@ impl<'a> Resident<'a> {
             Port::Part(part) => parts.with(part, array.on_device()),
             _ => parts,
         });
-        let workspace = DeviceBuffer::new(self.workspace.address(), self.workspace.bytes());
+        let (mut call, workspace) = (grouped_call(kernel, self.frame, &self.ends), all_of(&self.workspace));
+        for (number, Extra { name, per, dtype, is_output, .. }) in signature.extras().iter().enumerate() {
+            let array = self.array(Port::Extra(number));
+            let tensor = match per {
+                Per::Element => wide(array.port, *dtype)?,
+                _ => DeviceTensor::new(array.on_device(), *dtype, &array.entries)?,
+            };
+            call = if *is_output { call.output(name, tensor) } else { call.input(name, tensor) };
+        }
         // SAFETY: the buffers are separate allocations of the kernel's device, and outlive the work.
         unsafe {
             match signature.operation {
-                Operation::Quantize => kernel.launch_quantize(input()?, &parts, workspace, stream, options),
+                Operation::Quantize => call.launch_quantize(input()?, &parts, workspace, stream, options),
                 Operation::Dequantize => {
-                    kernel.launch_dequantize(&parts, output()?, workspace, stream, options)
+                    call.launch_dequantize(&parts, output()?, workspace, stream, options)
                 }
-                _ => kernel.launch_fake_quantize(input()?, output()?, workspace, stream, options),
+                _ => call.launch_fake_quantize(input()?, output()?, workspace, stream, options),
             }
         }
     }

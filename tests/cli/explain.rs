@@ -114,7 +114,34 @@ fn work_before_the_cast_a_search_and_outputs_are_steps_too() {
     let recipe = "recipe r {
         tile: [1, 2], format: int4, input up per element, input gain per tensor, output sum per element = input + up,
         let mean = row_mean(sum), x: (sum - mean) * gain, search s = [2, 3], scale: f32 = s, output seen per tile = amax }";
-    insta::assert_snapshot!(explain(recipe, &["--with", "up=-1,0,1,2", "--with", "gain=3", "1", "2", "3", "4"]), @"");
+    insta::assert_snapshot!(explain(recipe, &["--with", "up=-1,0,1,2", "--with", "gain=3", "1", "2", "3", "4"]), @r"
+    r: f32 to int4, nearest_even, tile [1, 2]
+      gain          3.0
+
+      tile [0, 0]
+      candidate 1   2.0, error 0.03125
+      candidate 2   3.0, error 0.0
+      s             3.0
+      scale         3.0 -> f32 0x40400000 = 3.0
+      amax          9.0
+      seen          9.0
+
+      input  up    sum  mean  x     element  code        value  error
+      1.0    -1.0  0.0  3.0   -9.0  -3.0     0xd = -3.0  -9.0   0.0
+      2.0    0.0   2.0  3.0   -3.0  -1.0     0xf = -1.0  -3.0   0.0
+
+      tile [0, 1]
+      candidate 1   2.0, error 0.03125
+      candidate 2   3.0, error 0.0
+      s             3.0
+      scale         3.0 -> f32 0x40400000 = 3.0
+      amax          9.0
+      seen          9.0
+
+      input  up   sum  mean  x    element  code       value  error
+      3.0    1.0  4.0  3.0   3.0  1.0      0x1 = 1.0  3.0    0.0
+      4.0    2.0  6.0  3.0   9.0  3.0      0x3 = 3.0  9.0    0.0
+    ");
     Sandbox::new().fails(2, &["explain", "-r", recipe, "1"], "has the input `up`");
     Sandbox::new().fails(
         2,
