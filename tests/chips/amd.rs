@@ -6,7 +6,7 @@ use std::process::Command;
 use narrowcast::{Chip, Dtype, GpuBinary, Operation};
 use tempfile::NamedTempFile;
 
-use crate::{check_kernels, compile};
+use crate::{check_fused, check_kernels, compile};
 
 /// These come with the MLIR that the test was built against.
 fn inspect(tool: &str, flags: &[&str], binary: &GpuBinary) -> String {
@@ -18,26 +18,33 @@ fn inspect(tool: &str, flags: &[&str], binary: &GpuBinary) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+fn check_object(binary: &GpuBinary) -> Result<(), String> {
+    let report = inspect("llvm-readelf", &["--file-header", "--dyn-syms", "--notes"], binary);
+    let values =
+        |key: &'static str| report.lines().filter_map(move |line| Some(line.split_once(key)?.1.trim()));
+    let manifest = binary.manifest();
+    let faults = [
+        (!values("Type:").any(|kind| kind.starts_with("DYN")), "it is not linked"),
+        (
+            !values("amdhsa.target:").any(|target| target.ends_with(binary.chip().name())),
+            "it is for another chip",
+        ),
+        (values(" UND").any(|symbol| !symbol.is_empty()), "it needs a symbol from elsewhere"),
+        (!values(".name:").all(|entry| manifest.contains(entry)), "the manifest lacks an entry"),
+        (values(".wavefront_size:").next() != Some("64"), "its waves are not of 64 threads"),
+        (values(".private_segment_fixed_size:").any(|bytes| bytes != "0"), "it spills to memory"),
+    ];
+    faults.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(format!("{fault}\n{report}")))
+}
+
 #[test]
 fn every_preset_links_to_a_code_object_without_spills() {
-    check_kernels("gfx", |binary| {
-        let report = inspect("llvm-readelf", &["--file-header", "--dyn-syms", "--notes"], binary);
-        let values =
-            |key: &'static str| report.lines().filter_map(move |line| Some(line.split_once(key)?.1.trim()));
-        let manifest = binary.manifest();
-        let faults = [
-            (!values("Type:").any(|kind| kind.starts_with("DYN")), "it is not linked"),
-            (
-                !values("amdhsa.target:").any(|target| target.ends_with(binary.chip().name())),
-                "it is for another chip",
-            ),
-            (values(" UND").any(|symbol| !symbol.is_empty()), "it needs a symbol from elsewhere"),
-            (!values(".name:").all(|entry| manifest.contains(entry)), "the manifest lacks an entry"),
-            (values(".wavefront_size:").next() != Some("64"), "its waves are not of 64 threads"),
-            (values(".private_segment_fixed_size:").any(|bytes| bytes != "0"), "it spills to memory"),
-        ];
-        faults.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(format!("{fault}\n{report}")))
-    });
+    check_kernels("gfx", check_object);
+}
+
+#[test]
+fn fused_kernels_link_without_spills() {
+    check_fused("gfx", check_object);
 }
 
 #[test]

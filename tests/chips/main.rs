@@ -1,6 +1,7 @@
 //! The code that is compiled for each chip, as the vendors' own tools see it. None of this needs a GPU.
 
 mod amd;
+mod fused;
 mod nvidia;
 mod sass;
 #[path = "../common/tools.rs"]
@@ -8,6 +9,8 @@ mod tools;
 
 use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Preset, Recipe};
 use rayon::prelude::*;
+
+use crate::fused::Fused;
 
 /// Every way that a tile can be scheduled, beyond the presets' tiles.
 const TILES: &[&str] = &["*, 1", "32, 1", "128, 1", "1, 2", "1, 3", "1, 96", "3, 100", "2, *", "256, 256"];
@@ -17,10 +20,28 @@ fn compile(recipe: &str, operation: Operation, input: Dtype, chip: Chip) -> GpuB
     binary.unwrap_or_else(|error| panic!("{operation} {recipe} from {input} for {chip}: {error}"))
 }
 
+fn chips(prefix: &str) -> Vec<Chip> {
+    Chip::ALL.iter().copied().filter(|chip| chip.name().starts_with(prefix)).collect()
+}
+
+/// Checks each fused kernel on the next in turn of the chips whose names start so, or on all.
+fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
+    let (chips, runs_all) = (chips(prefix), std::env::var_os("NARROWCAST_TEST_ALL").is_some());
+    let of_kernel = |(turn, fused): (usize, Fused)| {
+        let own = if runs_all { &chips[..] } else { &chips[turn % chips.len()..][..1] };
+        let fault = |&chip| {
+            Some(format!("{} for {chip}: {}", fused.name, check(&fused.compile(Dtype::Bf16, chip)).err()?))
+        };
+        own.iter().filter_map(fault).collect::<Vec<_>>()
+    };
+    let faults: Vec<String> = Fused::all().into_par_iter().enumerate().flat_map(of_kernel).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
 /// Checks the kernels of every preset on the chips whose names start so. Each preset quantizes bf16 on each chip,
 /// and has its other operations, with the other types in turn, on one. `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
-    let chips: Vec<Chip> = Chip::ALL.iter().copied().filter(|chip| chip.name().starts_with(prefix)).collect();
+    let chips = chips(prefix);
     let of_tile = |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
     let recipes = Preset::all().iter().map(|preset| (preset.name().to_owned(), true));
     let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();

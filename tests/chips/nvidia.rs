@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::sass::hot_path;
 use crate::tools::{in_environment, is_installed};
-use crate::{check_kernels, compile};
+use crate::{check_fused, check_kernels, compile};
 
 fn ptx(binary: &GpuBinary) -> &str {
     std::str::from_utf8(binary.code()).unwrap()
@@ -47,15 +47,25 @@ fn inexact_instruction(ptx: &str) -> Option<&str> {
     })
 }
 
-#[test]
-fn every_preset_assembles_without_spills() {
-    if !is_installed(in_environment("cuda/bin/ptxas")) {
-        return;
-    }
-    check_kernels("sm_", |binary| match inexact_instruction(ptx(binary)) {
+fn check_ptx(binary: &GpuBinary) -> Result<(), String> {
+    match inexact_instruction(ptx(binary)) {
         Some(instruction) => Err(format!("`{instruction}` is not exact")),
         None => assemble(binary, &[]).map(drop),
-    });
+    }
+}
+
+#[test]
+fn every_preset_assembles_without_spills() {
+    if is_installed(in_environment("cuda/bin/ptxas")) {
+        check_kernels("sm_", check_ptx);
+    }
+}
+
+#[test]
+fn fused_kernels_assemble_without_spills() {
+    if is_installed(in_environment("cuda/bin/ptxas")) {
+        check_fused("sm_", check_ptx);
+    }
 }
 
 #[test]

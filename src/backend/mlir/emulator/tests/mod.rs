@@ -1,2 +1,3 @@
 mod checks;
+mod groups;
 mod placement;
