@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from fused import FUSED, GROUPED
+
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CHIPS = ["sm_80", "sm_89", "sm_90", "sm_100a", "sm_120"]
@@ -45,6 +47,7 @@ LARGE = {
     ("torchao/float8-128x128", "quantize"),
     ("fp8-column", "quantize"),
 }
+TIMED_GROUPS = 64
 
 
 class Kernel(NamedTuple):
@@ -59,14 +62,26 @@ class Kernel(NamedTuple):
 
 
 def kernels_of(recipe: str, index: int) -> list[Kernel]:
-    """Each operation and input type, in four kernels. Neighbouring recipes pair them differently."""
+    """The first quantizes bf16. A plain recipe has each operation and input type, which neighbours pair differently."""
     first, second = ("f32", "f16") if index % 2 else ("f16", "f32")
+    if fused := FUSED.get(recipe):
+        others = [Kernel(recipe, fused.second, first, fused.flags)] if fused.second else []
+        return [Kernel(recipe, "quantize", "bf16", fused.flags), *others]
     return [
         Kernel(recipe, "quantize", "bf16"),
         Kernel(recipe, "dequantize", "bf16", ("--dtype=f32",) if index % 3 == 2 else ()),
         Kernel(recipe, "quantize", first, ("--unpacked",) if index % 3 == 1 else ()),
         Kernel(recipe, "fake-quantize", second),
     ]
+
+
+def text_of(recipe: str) -> str:
+    return FUSED[recipe].recipe if recipe in FUSED else EXTRA.get(recipe, recipe)
+
+
+def timing(kernel: Kernel) -> dict[str, object]:
+    flags = [f"--groups={TIMED_GROUPS}"] if GROUPED in kernel.flags else []
+    return {"kernel": kernel.name, "flags": flags, "has_peer": kernel.recipe not in FUSED}
 
 
 def output_of(*command: str | Path) -> str:
@@ -91,7 +106,7 @@ def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: P
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
 
         def compile_one(kernel: Kernel) -> str:
-            what = ["--recipe", EXTRA.get(kernel.recipe, kernel.recipe), "--op", kernel.op, *kernel.flags]
+            what = ["--recipe", text_of(kernel.recipe), "--op", kernel.op, *kernel.flags]
             where = ["--input", kernel.input, "--target", chip, "--name", kernel.name, "-o", folder]
             output_of(compiler, "compile", *what, *where)
             return kernel.name
@@ -104,7 +119,9 @@ def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: P
 
 def write(folder: Path, arguments: argparse.Namespace) -> None:
     compiler: Path = arguments.narrowcast.resolve() if arguments.narrowcast else build("--features=mlir")
-    known = re.findall(r"^ *(\S+/\S+)", output_of(compiler, "recipes"), re.MULTILINE) + list(EXTRA)
+    presets = re.findall(r"^ *(\S+/\S+)", output_of(compiler, "recipes"), re.MULTILINE)
+    # A deadline cuts off the last, and presets are much alike.
+    known = [*FUSED, *EXTRA, *presets]
     if unknown := set(arguments.recipe or []) - set(known):
         sys.exit(f"error: unknown recipe `{min(unknown)}`: the choices are {', '.join(known)}")
     chosen = arguments.recipe or known
@@ -122,13 +139,14 @@ def write(folder: Path, arguments: argparse.Namespace) -> None:
         output_of("strip", "-o", folder / "narrowcast", build("--release"))
     shutil.copy(HERE / "peers.py", folder)
     shutil.copy(HERE / "run.py", folder / "run")
+    timed = TIMED | {name: name for name, fused in FUSED.items() if fused.is_timed}
     contents = {
         "version": 1,
         "narrowcast": output_of(compiler, "--version").strip(),
         "chips": chips,
         "checks": {recipe: [kernel.name for kernel in own] for recipe, own in checks.items()},
         "large": [k.name for k in kernels if (k.recipe, k.op) in LARGE and k.input == "bf16"],
-        "timed": {label: checks[recipe][0].name for label, recipe in TIMED.items() if recipe in checks},
+        "timed": {label: timing(checks[recipe][0]) for label, recipe in timed.items() if recipe in checks},
     }
     (folder / "bundle.json").write_text(json.dumps(contents, indent=2) + "\n")
 
@@ -142,7 +160,7 @@ def main() -> None:
         "--recipe",
         action="append",
         metavar="NAME",
-        help="only this preset, by its full name; may be repeated",
+        help="only this preset by its full name, or this fused case; may be repeated",
     )
     add("--jobs", type=int, default=os.cpu_count(), metavar="N", help="how many kernels to compile at once")
     add("--narrowcast", type=Path, metavar="PATH", help="build nothing, and link to this build with MLIR")

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).resolve().parent
 NARROWCAST = HERE / "narrowcast"
 # The share of the time by which each stage ends, so that a slow one leaves some for the others.
-CHECKS_END, LARGE_END, TIMING_END = 0.55, 0.68, 0.78
+CHECKS_END, LARGE_END, TIMING_END = 0.5, 0.6, 0.8
 FAILED, UNFINISHED = 1, 3
 # The status of a program that is taken to hang, as `timeout` gives it.
 HUNG = 124
@@ -101,10 +101,10 @@ class Session:
         for kernel in bundle["large"]:
             self.check(f"large {kernel}", [kernel], large, LARGE_END)
 
-    def time_kernels(self, timed: dict[str, str]) -> None:
-        for label, kernel in timed.items():
-            flags = ["--json", f"--size={self.arguments.mib}MiB"]
-            status, stdout, stderr = self.narrowcast("bench", [kernel], flags, TIMING_END)
+    def time_kernels(self, timed: dict[str, Json]) -> None:
+        for label, case in timed.items():
+            flags = ["--json", f"--size={self.arguments.mib}MiB", *case["flags"]]
+            status, stdout, stderr = self.narrowcast("bench", [case["kernel"]], flags, TIMING_END)
             if status == 0:
                 self.timings[label] = json.loads(stdout)
             elif status is None:
@@ -113,19 +113,20 @@ class Session:
                 self.failures.append(f"timing {label}")
                 print(f"timing {label}: FAILED\n{stderr}", end="", flush=True)
 
-    def time_torch(self) -> None:
-        if not self.timings:
+    def time_torch(self, timed: dict[str, Json]) -> None:
+        timings = {label: timing for label, timing in self.timings.items() if timed[label]["has_peer"]}
+        if not timings:
             return
-        first = next(iter(self.timings.values()))
+        first = next(iter(timings.values()))
         shape = [str(first["rows"]), str(first["columns"])]
-        status, stdout, stderr = self.execute([sys.executable, HERE / "peers.py", *shape, *self.timings], 1)
+        status, stdout, stderr = self.execute([sys.executable, HERE / "peers.py", *shape, *timings], 1)
         for line in stdout.splitlines():
             if line.startswith('{"label"') and line.endswith("}"):
                 peer = json.loads(line)
-                self.timings[peer.pop("label")]["torch_compile"] = peer
+                timings[peer.pop("label")]["torch_compile"] = peer
         cause = "out of time" if status is None else (stderr.strip().splitlines() or ["no result"])[-1]
         causes: dict[str, list[str]] = {}
-        for label, timing in self.timings.items():
+        for label, timing in timings.items():
             peer = timing.get("torch_compile", {"error": cause})
             if "error" in peer:
                 causes.setdefault(peer["error"], []).append(label)
@@ -154,7 +155,7 @@ def find_device(backend: str, bundled: list[str]) -> tuple[str, str]:
 
 
 def table(timings: dict[str, Json]) -> list[str]:
-    row = "{:14}{:>11}{:>9}{:>15}{:>9}{:>9}".format
+    row = "{:15}{:>11}{:>9}{:>15}{:>9}{:>9}".format
     lines = [row("GB/s moved", "narrowcast", "copy", "torch.compile", "/ copy", "/ torch")]
     for label, timing in timings.items():
         moved = timing["bytes_read"] + timing["bytes_written"]
@@ -216,7 +217,7 @@ def main() -> int:
         # An emulator's times would mean nothing.
         if arguments.backend == "cuda":
             session.time_kernels(bundle["timed"])
-            session.time_torch()
+            session.time_torch(bundle["timed"])
 
     report = {"version": 1, "narrowcast": bundle["narrowcast"], "device": device, "chip": chip}
     report |= {"backend": arguments.backend, "seconds": session.elapsed(), "failures": session.failures}

@@ -36,6 +36,23 @@ fn kernels_that_compute_pass() {
 }
 
 #[test]
+fn a_fused_case_is_checked_and_is_timed_in_groups_without_a_peer() {
+    let Some(fake) = Fake::cuda() else { return };
+    let folder = TempDir::new().unwrap();
+    make(folder.path(), "experts-both").exits(0);
+    let start = || {
+        let mut command = Command::new(folder.path().join("run"));
+        command.current_dir(&folder).args(["--mib=1", "--seconds=3000", "--json=all"]);
+        command
+    };
+    Run::of(start().arg("--backend=emulated-sm_90")).exits(0).says("1 of 1 checks");
+    let run = fake.run(&mut start()).exits(1).says("\nexperts-both ");
+    assert!(!run.stdout.contains("not done"), "{}", run.stdout);
+    let report: Value = serde_json::from_slice(&fs::read(folder.path().join("all")).unwrap()).unwrap();
+    assert_eq!(report["timings"]["experts-both"]["groups"], 64);
+}
+
+#[test]
 fn kernels_that_compute_nothing_fail_and_are_still_timed() {
     let Some(fake) = Fake::cuda() else { return };
     // A newer device falls back on the bundle's chip.
