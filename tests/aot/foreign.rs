@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use narrowcast::Backend;
 use narrowcast::aot::Library;
+use narrowcast::{Backend, Operation};
 use object::Object;
 
 use crate::cases::{CASES, Case};
@@ -65,9 +65,11 @@ fn objects_for_macos_and_windows_link_and_those_for_x86_64_match_the_reference()
     if !["llvm-mc", "ld64.lld", "lld-link"].map(llvm_tool).iter().all(is_installed) {
         return;
     }
+    let fused = CASES.iter().rfind(|case| case.recipe.name().ends_with("gradients")).unwrap();
     for (triple, support, cases) in [
         ("x86_64-apple-darwin", X86_MACOS, &CASES[..2]),
         ("x86_64-pc-windows-msvc", X86_WINDOWS, &CASES[..2]),
+        ("x86_64-pc-windows-msvc", X86_WINDOWS, std::slice::from_ref(fused)),
         ("x86_64-pc-windows-gnu", X86_WINDOWS, &CASES[..1]),
         ("aarch64-apple-darwin", NEVER_RUN, &CASES[..1]),
         ("aarch64-pc-windows-msvc", NEVER_RUN, &CASES[..1]),
@@ -75,7 +77,10 @@ fn objects_for_macos_and_windows_link_and_those_for_x86_64_match_the_reference()
         for &backend in BACKENDS {
             let bytes = link(tempfile::tempdir().unwrap().path(), cases, triple, backend, support);
             let library = object::File::parse(&bytes[..]).unwrap();
-            assert!(export(&library, "k0_quantize").is_some(), "{triple} {backend}");
+            assert!(
+                export(&library, &cases[0].function(Operation::Quantize)).is_some(),
+                "{triple} {backend}"
+            );
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             if triple.starts_with("x86_64") {
                 loaded::assert_matches_the_reference(&library, cases, &format!("{triple} {backend}"));
@@ -89,7 +94,7 @@ mod loaded {
     use narrowcast::abi::{Args, Buffer};
     use object::{BinaryFormat, Object, ObjectSection, ObjectSegment};
 
-    use crate::cases::{Call, Case, ORIGIN, SEED, UNWRITTEN};
+    use crate::cases::{Call, Case, Groups, ORIGIN, SEED, UNWRITTEN};
 
     /// The library is put at another address than its own, and only its table of addresses is relocated.
     pub fn assert_matches_the_reference(library: &object::File, cases: &[Case], what: &str) {
@@ -136,6 +141,11 @@ mod loaded {
         [args.rows, args.columns, args.input_stride] = call.shape;
         (args.output_stride, args.seed, [args.row_origin, args.column_origin]) =
             (args.input_stride, SEED, ORIGIN);
+        match call.groups {
+            Groups::None => {}
+            Groups::Stack(count) => args.groups = count,
+            Groups::Ends(ends) => (args.groups, args.group_ends) = (ends.len(), ends.as_ptr()),
+        }
         for (buffer, bytes) in reads.iter_mut().chain(&mut writes) {
             let start: *mut std::ffi::c_void = bytes.as_mut_ptr().cast();
             match buffer {
@@ -144,6 +154,9 @@ mod loaded {
                 Buffer::GlobalScale => args.global_scale = start,
                 Buffer::Scales => args.scales = start,
                 Buffer::Codes => args.codes = start,
+                Buffer::ColumnGlobalScale => args.column_global_scale = start,
+                Buffer::ColumnScales => args.column_scales = start,
+                Buffer::ColumnCodes => args.column_codes = start,
                 other => panic!("no case has {other:?}"),
             }
         }

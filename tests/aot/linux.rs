@@ -241,7 +241,11 @@ fn the_stock_tools_compile_emitted_mlir() {
         run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
         let flags = ["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"];
         let output = Command::new(&llc).args(flags).current_dir(path).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{target}: {output:?}");
+        // LLVM asks what CPU the declaration of `llvm.memcpy` is for, and no module can tell it.
+        let is_about_memcpy =
+            |line: &str| target.starts_with("riscv") && line.starts_with("Hard-float 'd' ABI");
+        let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(is_about_memcpy);
+        assert!(output.status.success() && is_quiet, "{target}: {output:?}");
         Program::link(folder, &CASES[..1], compiler)
     };
     build("host", &["cc"]).assert_matches_the_reference(&[], "stock tools");
