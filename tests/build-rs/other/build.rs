@@ -6,7 +6,8 @@ fn main() -> narrowcast::Result<()> {
     builder.clone().name("same_name").operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
 
     // Each operation alone, with and without random bits, an input and groups, and at one level.
-    let recipe = "recipe r { input given per tensor, format: int4, rounding: stochastic, global_scale: f32 = given }";
+    let recipe =
+        "recipe r { input given per tensor, format: int4, rounding: stochastic, global_scale: f32 = given }";
     let random = aot::Builder::new(&recipe.parse()?, Dtype::F32).grouped(true);
     for (index, &operation) in Operation::ALL.iter().enumerate() {
         builder

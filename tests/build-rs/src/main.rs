@@ -102,7 +102,7 @@ fn take_extras_and_groups() {
     }
     let Parts { scales, codes, column_scales, column_codes } = run(groups, 37).unwrap();
     let seen = seen.into_iter().flat_map(f32::to_le_bytes).collect();
-    assert!([scales, codes, column_scales, column_codes, seen].concat() == reference!("fused"));
+    assert_eq!([scales, codes, column_scales, column_codes, seen].concat(), reference!("fused"));
 }
 
 fn take_empty_tensors_and_scalars() {
