@@ -11,7 +11,7 @@ use super::Usage;
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
-use crate::{Backend, Dtype, Operation, Packing};
+use crate::{Backend, Dtype, Operation, Outputs, Packing};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -64,7 +64,7 @@ pub(super) struct Args {
     #[arg(value_parser = one_of(Listing::ALL, Listing::name))]
     emit: Option<Listing>,
 
-    /// What the kernel does; may be repeated for a CPU [default: quantize, and for a CPU dequantize too]
+    /// What the kernel does; may be repeated for a CPU [default: quantize, and for a CPU dequantize too if it can]
     #[arg(long, value_name = "O", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(Operation::ALL, Operation::name))]
     op: Vec<Operation>,
@@ -92,8 +92,9 @@ impl Args {
     }
 
     fn builder(&self) -> Result<Builder> {
+        let has_way_back = matches!(self.layout.outputs, Outputs::Rows | Outputs::Columns);
         let only_quantizes = self.op.iter().all(|&operation| operation == Operation::Quantize)
-            && (!self.op.is_empty() || self.target.chip().is_some());
+            && (!self.op.is_empty() || self.target.chip().is_some() || !has_way_back);
         if only_quantizes && self.dtype.is_some() {
             bail!(Usage(
                 "--dtype is for `--op dequantize` and `fake-quantize`: quantizing writes no wide tensor"

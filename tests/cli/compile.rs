@@ -1,5 +1,7 @@
 use std::fs;
 
+use serde_json::{Value, json};
+
 use crate::support::Sandbox;
 
 fn compile<'a>(flags: &[&'a str]) -> Vec<&'a str> {
@@ -13,6 +15,7 @@ fn choices_that_make_no_sense_are_wrong_usage() {
     sandbox.fails(2, &compile(&["--emit", "clif", "--target", "sm_90"]), "only for CPUs");
     sandbox.fails(2, &compile(&["--op", "quantize", "--dtype", "f32"]), "writes no wide tensor");
     sandbox.fails(2, &compile(&["--target", "sm_90", "--dtype", "f32"]), "writes no wide tensor");
+    sandbox.fails(2, &compile(&["--outputs", "transposed", "--dtype", "f32"]), "writes no wide tensor");
     sandbox.fails(2, &compile(&["--linker", "cc"]), "--library shared");
     sandbox.fails(2, &compile(&["--emit", "mlir", "--backend", "cranelift"]), "only the llvm back end");
     sandbox.fails(2, &compile(&["--target", "aarch64-linux-gnu", "--cpu", "x86-64-v3"]), "is no level of");
@@ -42,6 +45,20 @@ fn a_cpu_gets_an_object_a_header_and_a_manifest() {
     ]));
     assert_eq!(declared(), [false, true, true]);
     assert!(header().lines().any(|line| line.split_whitespace().take(3).eq(["//", "output", "f32"])));
+}
+
+#[test]
+fn a_layout_outputs_and_groups_reach_the_kernel() {
+    let sandbox = Sandbox::new();
+    let flags =
+        ["--name=k", "--backend=cranelift", "--scale-layout=amd", "--outputs=rows+columns", "--grouped"];
+    sandbox.succeeds(&compile(&flags));
+    let manifest: Value =
+        serde_json::from_slice(&fs::read(sandbox.path("new/folder/k.json")).unwrap()).unwrap();
+    assert_eq!(
+        json!(["scale_layout", "outputs", "grouped"].map(|key| &manifest[key])),
+        json!(["amd", "rows+columns", true])
+    );
 }
 
 #[test]

@@ -166,7 +166,7 @@ fn the_summary_counts_every_part_and_a_note_names_f64() {
 #[test]
 fn files_of_format_version_1_still_open() {
     let (sandbox, folder) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/fixtures/v1"));
-    for name in ["nvfp4", "mxfp6-unpacked", "uint3-stochastic", "split"] {
+    for name in ["nvfp4", "mxfp6-unpacked", "uint3-stochastic", "split", "stack-transposed"] {
         sandbox.succeeds(&["dequantize", &format!("{folder}/{name}.safetensors"), "-o", "out"]);
         let expected = TensorFile::load(&sandbox, &format!("{folder}/{name}.restored.safetensors"));
         assert_eq!(TensorFile::load(&sandbox, "out"), expected, "{name}");

@@ -47,7 +47,7 @@ fn band_rows(spec: &Spec) -> Result<usize, String> {
     let fits = |rows: &usize| units.iter().all(|&unit| rows.is_multiple_of(unit));
     (MIN_BAND_ROWS..=MAX_BAND_ROWS)
         .find(fits)
-        .ok_or_else(|| format!("its tiles are more than {MAX_BAND_ROWS} rows tall"))
+        .ok_or_else(|| format!("its tiles and padding do not repeat within {MAX_BAND_ROWS} rows"))
 }
 
 fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) -> Result<Tally> {
