@@ -197,7 +197,8 @@ impl Args {
 }
 
 fn section(heading: &str, checks: &[Check], tallies: &[Tally]) -> String {
-    let lines = checks.iter().zip(tallies).map(|(check, tally)| format!("  {:30} {tally}", check.name()));
+    let width = checks.iter().map(|check| check.name().len()).fold(30, usize::max);
+    let lines = checks.iter().zip(tallies).map(|(check, tally)| format!("  {:width$} {tally}", check.name()));
     format!("{heading}\n{}", String::from_iter(lines))
 }
 
