@@ -1,7 +1,9 @@
 """Writes a folder whose `run` checks and times narrowcast's kernels on a machine with an NVIDIA GPU."""
 
 import argparse
+import io
 import json
+import lzma
 import os
 import re
 import shutil
@@ -111,10 +113,13 @@ def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: P
             output_of(compiler, "compile", *what, *where)
             return kernel.name
 
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
+        files = io.BytesIO()
+        with zipfile.ZipFile(files, "w") as zipped:
             for name in pool.map(compile_one, kernels):
                 for file in (f"{name}.json", f"{name}.ptx"):
                     zipped.write(Path(folder, file), file)
+    # Kernels are much alike, so together they take half of what they would one by one.
+    archive.write_bytes(lzma.compress(files.getvalue()))
 
 
 def write(folder: Path, arguments: argparse.Namespace) -> None:
@@ -131,7 +136,7 @@ def write(folder: Path, arguments: argparse.Namespace) -> None:
     chips = [chip for chip in CHIPS if chip in (arguments.chip or CHIPS)]
     for chip in chips:
         print(f"compiling {len(kernels)} kernels for {chip}", flush=True)
-        compile_archive(compiler, chip, kernels, folder / f"{chip}.zip", arguments.jobs)
+        compile_archive(compiler, chip, kernels, folder / f"{chip}.zip.xz", arguments.jobs)
 
     if arguments.narrowcast:
         (folder / "narrowcast").symlink_to(compiler)
@@ -181,7 +186,7 @@ def main() -> None:
         if size >= MAX_BYTES:
             sys.exit(f"error: {size / 1e6:.1f} MB is too much for a bundle: choose chips with --chip")
         for chip in CHIPS:
-            (folder / f"{chip}.zip").unlink(missing_ok=True)
+            (folder / f"{chip}.zip.xz").unlink(missing_ok=True)
         for file in files:
             file.replace(folder / file.name)
     print(f"wrote {folder}, {size / 1e6:.1f} MB: copy it to a machine with a GPU, and start {folder / 'run'}")

@@ -7,7 +7,9 @@ The exit status is 0 if all was done and right, 1 if anything failed, and 3 if a
 from __future__ import annotations
 
 import argparse
+import io
 import json
+import lzma
 import math
 import os
 import subprocess
@@ -210,7 +212,8 @@ def main() -> int:
     if not os.access(NARROWCAST, os.X_OK):
         NARROWCAST.chmod(0o755)
     device, chip = find_device(arguments.backend, bundle["chips"])
-    with tempfile.TemporaryDirectory() as kernels, zipfile.ZipFile(HERE / f"{chip}.zip") as archive:
+    files = io.BytesIO(lzma.decompress((HERE / f"{chip}.zip.xz").read_bytes()))
+    with tempfile.TemporaryDirectory() as kernels, zipfile.ZipFile(files) as archive:
         session = Session(arguments, Path(kernels))
         archive.extractall(kernels)
         session.check_all(bundle)
@@ -231,5 +234,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, lzma.LZMAError, zipfile.BadZipFile) as error:
         sys.exit(f"error: {error}")
