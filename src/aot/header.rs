@@ -112,8 +112,8 @@ pub(super) fn for_cpu(kernel: &Standalone) -> String {
          // NARROWCAST_OK if this CPU can run the kernel, and else NARROWCAST_ERROR_UNSUPPORTED_CPU. A call that would run\n\
          // the kernel makes this check itself.\n\
          int {name}_check_cpu(void);\n\n\
-         // The size of a buffer, such as NARROWCAST_CODES, for the shape and its own stride in `args`. It is 0 if the kernel\n\
-         // has no such buffer, and negative for an error.\n\
+         // The size of a buffer, such as NARROWCAST_CODES, for the shape, the groups and its own stride in `args`. It is 0\n\
+         // if the kernel has no such buffer, and negative for an error.\n\
          int64_t {name}_bytes(const narrowcast_args *args, int buffer);\n\n\
          // An operation's first function does all of it on the calling thread. To share it among your own threads, set\n\
          // `workspace`, and take the phases in turn: `_units` counts a phase's units, or is negative for an error, and\n\
