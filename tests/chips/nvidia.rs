@@ -5,6 +5,7 @@ use std::process::Command;
 use narrowcast::{Chip, Dtype, GpuBinary, Operation};
 use tempfile::TempDir;
 
+use crate::fused::Fused;
 use crate::sass::hot_path;
 use crate::tools::{in_environment, is_installed};
 use crate::{check_fused, check_kernels, compile};
@@ -101,11 +102,18 @@ fn chips_use_the_conversions_that_they_have() {
     }
 }
 
-/// With `--nocapture`, this prints the table of docs/gpu.md.
+/// The machine code of a pass's function for aligned tensors.
+fn listing(binary: &GpuBinary, pass: &str) -> String {
+    let folder = assemble(binary, &["--entry", &format!("narrowcast_{pass}_aligned")]).unwrap();
+    let mut nvdisasm = Command::new(in_environment("cuda/bin/nvdisasm"));
+    String::from_utf8(nvdisasm.args(["-c", "kernel.cubin"]).current_dir(&folder).output().unwrap().stdout)
+        .unwrap()
+}
+
+/// With `--nocapture`, this prints the first table of docs/gpu.md.
 #[test]
 fn hopper_kernels_have_wide_loads_and_few_instructions() {
-    let nvdisasm = in_environment("cuda/bin/nvdisasm");
-    if !is_installed(&nvdisasm) {
+    if !is_installed(in_environment("cuda/bin/nvdisasm")) {
         return;
     }
     let by_column = "recipe by_column { tile: [*, 1], format: e4m3, scale: f32 = amax / format.max }";
@@ -121,10 +129,7 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
     ];
     for (recipe, pass, most) in cases {
         let binary = compile(recipe, Operation::Quantize, Dtype::Bf16, Chip::Sm90);
-        let folder = assemble(&binary, &["--entry", &format!("narrowcast_{pass}_aligned")]).unwrap();
-        let listing =
-            Command::new(&nvdisasm).args(["-c", "kernel.cubin"]).current_dir(&folder).output().unwrap();
-        let listing = String::from_utf8(listing.stdout).unwrap();
+        let listing = listing(&binary, pass);
         let path = hot_path(&listing);
         let count = |opcode: &str| path.iter().filter(|instruction| instruction.contains(opcode)).count();
 
@@ -145,5 +150,35 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
             path.len()
         );
         assert!(each <= most, "{recipe} takes {each} instructions for each element");
+    }
+}
+
+/// With `--nocapture`, this prints the second.
+#[test]
+fn fused_hopper_kernels_read_once_and_have_few_instructions() {
+    if !is_installed(in_environment("cuda/bin/nvdisasm")) {
+        return;
+    }
+    // Each has the elements of a thread, the arrays that it reads for them, and the most instructions for each.
+    let cases = [
+        ("128x4", "held", 32, 1, 10.0),
+        ("grouped", "held", 32, 1, 13.0),
+        ("transposed", "held", 64, 1, 18.0),
+        ("columns", "held", 64, 1, 19.0),
+        ("blockwise", "held", 64, 1, 24.0),
+        ("silu", "held", 32, 2, 62.0),
+        ("rotation", "held", 64, 1, 36.0),
+        ("delayed", "streamed", 32, 1, 13.0),
+        ("search", "held", 64, 1, 96.0),
+    ];
+    for (name, pass, elements, arrays, most) in cases {
+        let fused = Fused::all().into_iter().find(|fused| fused.name == name).unwrap();
+        let listing = listing(&fused.compile(Dtype::Bf16, Chip::Sm90), pass);
+        let path = hot_path(&listing);
+        let loads = path.iter().filter(|instruction| instruction.contains("LDG.E.128")).count();
+        assert_eq!(8 * loads, elements * arrays, "{name}");
+        let each = path.len() as f64 / elements as f64;
+        println!("{name:32} {:5} instructions for {elements} elements: {each:.1}", path.len());
+        assert!(each <= most, "{name} takes {each} instructions for each element");
     }
 }

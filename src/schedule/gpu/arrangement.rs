@@ -26,7 +26,15 @@ const SQUARE: Footprint = Footprint {
     strip: None,
 };
 /// They share a row's running sums out.
-const SUMMING_THREADS: u64 = 32;
+pub(crate) const SUMMING_THREADS: u64 = 32;
+pub(crate) const SUMMING: Footprint = Footprint {
+    walk: Walk::Across,
+    chunks: MANY_CHUNKS,
+    threads: THREADS,
+    across: Across::Fixed(SUMMING_THREADS),
+    band: None,
+    strip: None,
+};
 
 /// More work on tiles in one thread would spill registers, and take long to compile.
 const MAX_TILE_OPERATIONS: u64 = 512;
@@ -86,10 +94,21 @@ fn even_share(count: u64, most: u64) -> u64 {
 }
 
 impl Geometry {
-    pub fn sums() -> Arrangement {
-        let footprint =
-            Footprint { across: Across::Fixed(SUMMING_THREADS), ..free(Walk::Across, FEW_CHUNKS, 1) };
-        Arrangement { pass: Pass::Sums, footprint, team: Team::Together { across: None, down: 1 } }
+    /// Makes room for sums over rows. If blocks can go along whole rows, each sums its own and then finds them in the
+    /// cache. Otherwise the sums get a pass of their own.
+    pub fn add_sums(self, arrangements: &mut Vec<Arrangement>) {
+        let goes_along = |own: &Arrangement| {
+            own.footprint.walk == Walk::Across && (own.pass != Pass::Gather || self.width.is_none())
+        };
+        if !arrangements.iter().all(goes_along) {
+            return arrangements
+                .insert(0, Arrangement { pass: Pass::Sums, footprint: SUMMING, team: Team::Block });
+        }
+        for Arrangement { footprint, .. } in arrangements {
+            if let Across::AtLeast(least) | Across::Row { least, .. } = &mut footprint.across {
+                *least = SUMMING_THREADS.max(*least);
+            }
+        }
     }
 
     pub fn survey(self, in_squares: bool) -> Arrangement {

@@ -6,7 +6,7 @@ use narrowcast_ir::{Extent, Per};
 
 use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK};
 use super::work::{Work, loads};
-use super::{Demand, Keys, Pass, Plan, Sweep, Takes, Tiled, alignment};
+use super::{Across, Demand, Keys, Pass, Plan, Sweep, Takes, Tiled, alignment};
 use crate::layout::Placement;
 use crate::{Result, ScaleLayout};
 
@@ -99,18 +99,24 @@ impl Schedule {
         let geometry = Geometry { height, width, chunk, warp, run_threads, joins_rows, tile_operations };
         let turns = has_squares && outputs.iter().any(|tiled| tiled.rotation.is_some());
         let surveys = outputs.iter().any(|tiled| !tiled.tensor.reductions.is_empty());
-        let mut arrangements = Vec::from_iter((!terms.is_empty()).then(Geometry::sums));
-        arrangements.extend(surveys.then(|| geometry.survey(turns)));
-        arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0));
+        let mut arrangements = Vec::from_iter(surveys.then(|| geometry.survey(turns)));
+        arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0 || !first.trials.is_empty()));
+        if !terms.is_empty() {
+            geometry.add_sums(&mut arrangements);
+        }
+        let stores_sums = arrangements[0].pass == Pass::Sums;
 
         let sweep = |&Arrangement { pass, footprint, .. }: &Arrangement| {
             let along = |is_one_tile| if is_one_tile { Takes::Several } else { Takes::One };
-            let takes = match pass {
+            let mut takes = match pass {
                 Pass::Sums => [Takes::One, Takes::All],
                 Pass::Survey => [along(!is_grouped), Takes::Several],
                 Pass::Gather => [along(height.is_none() && !is_grouped), along(width.is_none())],
                 Pass::Held | Pass::Streamed => [Takes::One; 2],
             };
+            if !terms.is_empty() && !stores_sums && !matches!(footprint.across, Across::Row { .. }) {
+                takes[1] = Takes::All;
+            }
             let joins = match (pass, width) {
                 (Pass::Survey, _) if !sees_rows && !turns => run,
                 (Pass::Gather | Pass::Held | Pass::Streamed, Some(width)) if joins_rows => {
@@ -140,7 +146,7 @@ impl Schedule {
             unpadded: unpadded(&operands),
             tensor_keys,
             tile_keys,
-            row_sums: terms.len() as u8,
+            row_sums: if stores_sums { terms.len() as u8 } else { 0 },
             group_words: if is_grouped { 1 + ratios.len() as u8 } else { 0 },
             finishes: observed.is_some(),
             sweeps: arrangements.iter().map(sweep).collect(),

@@ -15,7 +15,7 @@ mod tiled;
 mod work;
 
 #[cfg(feature = "mlir")]
-pub(crate) use arrangement::{Arrangement, Team};
+pub(crate) use arrangement::{Arrangement, SUMMING, SUMMING_THREADS, Team};
 #[cfg(any(feature = "aot", feature = "mlir"))]
 pub(crate) use footprint::Walk;
 pub(crate) use footprint::{Across, Footprint, Takes};

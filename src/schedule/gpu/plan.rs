@@ -177,7 +177,7 @@ pub(crate) struct Plan {
     /// Those of all outputs together.
     pub tensor_keys: Keys,
     pub tile_keys: Keys,
-    /// How many sums each row has.
+    /// How many sums each row has in the workspace.
     pub row_sums: u8,
     /// The 64-bit words that each group has in the table; 0 unless the kernel is grouped.
     pub group_words: u8,

@@ -12,8 +12,22 @@ use super::tiles::Tiles;
 use super::unit::Unit;
 use crate::backend::mlir::lanes::Lanes;
 use crate::backend::mlir::text::{Builder, I32, Value};
+use crate::schedule::gpu::Takes;
 
 pub(super) fn pass(b: &mut Builder, thread: &Thread) {
+    let thread = thread.with_sums(b);
+    if thread.schedule.plan.sweep(thread.pass).is_some_and(|sweep| sweep.takes[1] == Takes::One) {
+        return unit(b, &thread);
+    }
+    let columns = (thread.corner[1], thread.shape()[1], argument!(thread.words, grid.column_leap));
+    b.repeat(columns, |b, left| {
+        unit(b, &thread.at([thread.corner[0], left]));
+        thread.shared.release(b);
+    });
+    b.keep_rolled();
+}
+
+fn unit(b: &mut Builder, thread: &Thread) {
     let start = thread.start(b, thread.corner, thread.x);
     let (read, mut observation) = (Unit::read(b, thread, start), None);
     for (number, tiled) in thread.schedule.outputs.iter().enumerate() {

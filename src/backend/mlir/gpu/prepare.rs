@@ -14,14 +14,13 @@ use crate::schedule::gpu::{Pass, Walk, Work, loads};
 const MOST_PRELOADED_BYTES: usize = 256;
 
 impl Thread<'_> {
-    /// The work's result for each chunk. The operation's own pass also stores its other results. `sums` are those of the
-    /// row that are not in the workspace yet.
-    pub fn prepare(&self, b: &mut Builder, work: &Work, start: Start, sums: &[Value]) -> Vec<Value> {
+    /// The work's result for each chunk. The operation's own pass also stores its other results.
+    pub fn prepare(&self, b: &mut Builder, work: &Work, start: Start) -> Vec<Value> {
         let (Work { program, tiers }, places) = (work, self.places(b, start));
         let is_down = self.footprint.walk == Walk::Down;
         let mut shared = self.tensor_inputs(b, work);
         if !is_down {
-            self.supply_sums(b, work, &mut shared, start.row, sums);
+            self.supply_sums(b, work, &mut shared, start.row);
         }
         let (mut preloaded, mut lists, mut late, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for (port, load) in loads(program, Level::Element) {
@@ -44,7 +43,7 @@ impl Thread<'_> {
             preloaded.iter().zip(values).for_each(|(&load, value)| lanes.set(load, value));
             late.iter().for_each(|&(port, load)| lanes.set(load, self.load_chunk(b, port, place)));
             if is_down {
-                self.supply_sums(b, work, &mut lanes, place.row, sums);
+                self.supply_sums(b, work, &mut lanes, place.row);
             }
             let results = evaluate(b, tiers, lanes, place.exists);
             if matches!(self.pass, Pass::Held | Pass::Streamed) {
@@ -81,10 +80,10 @@ impl Thread<'_> {
     }
 
     /// A row past the end takes the last one's sums.
-    fn supply_sums(&self, b: &mut Builder, work: &Work, lanes: &mut Lanes, row: Value, sums: &[Value]) {
+    fn supply_sums(&self, b: &mut Builder, work: &Work, lanes: &mut Lanes, row: Value) {
         for (port, load) in loads(&work.program, Level::Tile) {
             let Port::Sum(number) = port else { unreachable!("only sums change with the row") };
-            let sum = sums.get(number).copied().unwrap_or_else(|| {
+            let sum = self.sums[number].unwrap_or_else(|| {
                 let last = b.sub(self.shape()[0], 1);
                 let row = b.umin(row, last);
                 let from = self.sum_address(b, row, number);

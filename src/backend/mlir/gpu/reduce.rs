@@ -102,8 +102,9 @@ fn accumulate(b: &mut Builder, thread: &Thread, outputs: &[Thread]) -> Vec<Value
     let [rows, columns] = [0, 1].map(|axis| (thread.corner[axis], thread.shape()[axis], leaps[axis]));
     let rotates = outputs.iter().any(|output| output.tiled.rotation.is_some());
     b.fold(rows, &neutral, |b, top, partials| {
+        let in_row = thread.at(reversed(b, thread, [top, thread.corner[1]])).with_sums(b);
         b.fold(columns, partials, |b, left, partials| {
-            let thread = Thread { corner: reversed(b, thread, [top, left]), ..*thread };
+            let thread = in_row.at(reversed(b, thread, [top, left]));
             let start = thread.start(b, thread.corner, thread.x);
             let take_in_all = |b: &mut Builder, start: Start| {
                 let (read, mut partials) = (Unit::read(b, &thread, start), partials.to_vec());

@@ -1,7 +1,5 @@
 //! A candidate's error for each tile: pairwise along its rows, and then down from the top.
 
-use narrowcast_ir::internal::Port;
-
 use super::sums::{add, existing, with_neighbour};
 use super::thread::{Place, Start, Thread};
 use super::work::evaluate;
@@ -18,14 +16,14 @@ pub(super) fn row_errors<'a>(
     mut roots_of: impl FnMut(&mut Builder, Value) -> Lanes<'a>,
 ) -> Vec<Value> {
     let tiled = thread.tiled;
-    let load =
-        tiled.element_loads.iter().find(|&&(port, _)| port == Port::Input).expect("an error has `x`").1;
-    let x: Vec<Value> = chunks.iter_mut().map(|(lanes, _)| lanes.get(b, load)).collect();
+    let loads = || tiled.element_loads.iter().map(|&(_, load)| load);
+    let lists: Vec<Vec<Value>> =
+        loads().map(|load| chunks.iter_mut().map(|(lanes, _)| lanes.get(b, load)).collect()).collect();
     let width = tiled.size[1].expect("a searched tile is small") as usize;
     let operations = tiled.trials.iter().map(|(_, trial)| trial.operations).sum();
-    thread.map_chunks(b, (operations, I32.by(thread.tile_lanes())), &[x], |b, number, x| {
+    thread.map_chunks(b, (operations, I32.by(thread.tile_lanes())), &lists, |b, number, x| {
         let (mut lanes, place) = (roots_of(b, number), thread.place(b, start, number));
-        lanes.set(load, x[0]);
+        loads().zip(x).for_each(|(load, x)| lanes.set(load, x));
         thread.supply_coordinates(b, &mut lanes, place);
         let terms = evaluate(b, trial, lanes, place.exists)[0];
         let terms = existing(b, terms, place);

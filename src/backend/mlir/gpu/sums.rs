@@ -1,40 +1,17 @@
-//! The pass that sums each row, in the order of [`RUNNING_SUMS`].
+//! Sums over rows, in the order of [`RUNNING_SUMS`].
 //!
-//! A row's threads take neighbouring chunks, so each keeps the running sums of the same lanes throughout.
+//! A row's first threads take neighbouring chunks, so each keeps the running sums of the same lanes throughout.
 
 use narrowcast_ir::internal::RUNNING_SUMS;
 
-use super::thread::{Place, Thread, argument};
+use super::thread::{Place, Thread};
 use super::vendor;
 use crate::backend::mlir::text::{Builder, F32, I32, I64, Value};
-use crate::schedule::gpu::Across;
+use crate::schedule::gpu::{Pass, SUMMING, SUMMING_THREADS};
 
+/// Leaves the sums in the workspace.
 pub(super) fn pass(b: &mut Builder, thread: &Thread) {
-    let Across::Fixed(across) = thread.footprint.across else { unreachable!("a row has so many threads") };
-    let running = RUNNING_SUMS / (across as usize * thread.chunk);
-    let range = (b.number(I64, 0), thread.shape()[1], argument!(thread.words, grid.column_leap));
-    let mut sums = Vec::new();
-    for work in &thread.schedule.terms {
-        let zeros = vec![b.number(I32.by(thread.chunk), 0); running];
-        let partials = b.fold(range, &zeros, |b, left, partials| {
-            let (start, mut partials) =
-                (thread.start(b, [thread.corner[0], left], thread.x), partials.to_vec());
-            for (chunk, terms) in thread.prepare(b, work, start, &sums).into_iter().enumerate() {
-                let place = thread.place(b, start, chunk);
-                let terms = existing(b, terms, place);
-                partials[chunk % running] = add(b, partials[chunk % running], terms);
-            }
-            partials
-        });
-        b.keep_rolled();
-        let own = b.concat(&partials);
-        let own = b.halve(own, thread.chunk, add);
-        let of_row =
-            (0..across.ilog2()).rev().fold(own, |own, round| with_neighbour(b, thread, own, 1 << round));
-        sums.push(b.halve(of_row, 1, add));
-    }
-
-    let start = thread.start(b, thread.corner, thread.x);
+    let (sums, start) = (of_row(b, thread), thread.start(b, thread.corner, thread.x));
     let (first, is_leader) = (thread.place(b, start, 0), b.compare("eq", thread.x, 0));
     let stores = b.and(first.exists, is_leader);
     b.when(stores, |b| {
@@ -43,6 +20,58 @@ pub(super) fn pass(b: &mut Builder, thread: &Thread) {
             b.store(sum, to, 4);
         }
     });
+}
+
+impl Thread<'_> {
+    /// The same thread with the sums of its row, unless the workspace has them. The whole block must take part.
+    pub fn with_sums(mut self, b: &mut Builder) -> Self {
+        if self.schedule.terms.is_empty() || self.schedule.plan.row_sums > 0 {
+            return self;
+        }
+        let sums = of_row(b, &self);
+        let sums = b.concat(&sums);
+        let (rows, bytes) = (self.shared_array(b, sums.ty.bytes()), b.mul(self.y, sums.ty.bytes()));
+        let (own, is_leader) = (b.offset(rows, bytes), b.compare("eq", self.x, 0));
+        b.when(is_leader, |b| b.store(sums, own, 4));
+        b.line("gpu.barrier");
+        let sums = b.load(sums.ty, own, 4);
+        self.shared.release(b);
+        (0..sums.ty.lanes).for_each(|number| self.sums[number] = Some(b.lane(sums, number)));
+        self
+    }
+}
+
+/// The sums, as the row's first [`SUMMING_THREADS`] get them. A row with fewer threads has a chunk at most for each.
+fn of_row(b: &mut Builder, own: &Thread) -> Vec<Value> {
+    let mut thread =
+        Thread { footprint: SUMMING, across: b.number(I32, SUMMING_THREADS), pass: Pass::Sums, ..*own };
+    let pitch = SUMMING_THREADS as usize * thread.chunk;
+    let (running, takes_part) = (RUNNING_SUMS / pitch, b.compare("ult", thread.x, SUMMING_THREADS));
+    let (columns, leap) = (b.select(takes_part, thread.shape()[1], 0), pitch * SUMMING.chunks as usize);
+    let range = (b.number(I64, 0), columns, b.number(I64, leap));
+    for (number, work) in thread.schedule.terms.iter().enumerate() {
+        let zeros = vec![b.number(I32.by(thread.chunk), 0); running];
+        let partials = b.fold(range, &zeros, |b, left, partials| {
+            let (start, mut partials) =
+                (thread.start(b, [thread.corner[0], left], thread.x), partials.to_vec());
+            for (chunk, terms) in thread.prepare(b, work, start).into_iter().enumerate() {
+                let place = thread.place(b, start, chunk);
+                let terms = existing(b, terms, place);
+                partials[chunk % running] = add(b, partials[chunk % running], terms);
+            }
+            partials
+        });
+        b.keep_rolled();
+        let partials = b.concat(&partials);
+        let mut partials = b.halve(partials, thread.chunk, add);
+        for distance in (0..SUMMING_THREADS.ilog2()).rev().map(|round| 1 << round) {
+            let (both, is_in_row) =
+                (with_neighbour(b, &thread, partials, distance), b.compare("ugt", own.across, distance));
+            partials = b.select(is_in_row, both, partials);
+        }
+        thread.sums[number] = Some(b.halve(partials, 1, add));
+    }
+    thread.sums.into_iter().flatten().collect()
 }
 
 /// The sum of f32s, as bits.

@@ -1,6 +1,6 @@
 //! What a thread knows: the call's arguments, and where its chunks are.
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{MAX_ROW_SUMS, Port};
 
 use super::Source;
 use super::shared::Shared;
@@ -48,9 +48,11 @@ pub(super) struct Thread<'a> {
     pub y: Value,
     /// The width of that rectangle.
     pub across: Value,
-    /// The first row and column of the block's first unit.
+    /// The first row and column of the block's unit.
     pub corner: [Value; 2],
     pub shared: &'a Shared,
+    /// Those of its row that it need not take from the workspace.
+    pub sums: [Option<Value>; MAX_ROW_SUMS],
 }
 
 /// Where a thread's first chunk lies in one unit, and how far the unit and the tensor reach from there.
@@ -121,6 +123,7 @@ impl<'a> Thread<'a> {
             across,
             corner,
             shared,
+            sums: [None; MAX_ROW_SUMS],
         }
     }
 
@@ -128,6 +131,11 @@ impl<'a> Thread<'a> {
     pub fn on(&self, tiled: &'a Tiled) -> Self {
         let is_in_square = self.schedule.has_squares && self.pass == Pass::Held;
         Self { tiled, team: if is_in_square { Team::in_square(tiled.size) } else { self.team }, ..*self }
+    }
+
+    /// The same thread in another unit.
+    pub fn at(&self, corner: [Value; 2]) -> Self {
+        Self { corner, ..*self }
     }
 
     /// The same thread in the transpose of its square.

@@ -26,7 +26,7 @@ impl<'a> Unit<'a> {
     pub fn read(b: &mut Builder, thread: &Thread<'a>, start: Start) -> Self {
         let schedule = thread.schedule;
         let x = match &schedule.prepare {
-            Some(work) => thread.prepare(b, work, start, &[]),
+            Some(work) => thread.prepare(b, work, start),
             None if schedule.plan.demands[Port::Input.index()].element_bits == 0 => Vec::new(),
             None => {
                 thread.places(b, start).into_iter().map(|at| thread.load_chunk(b, Port::Input, at)).collect()
