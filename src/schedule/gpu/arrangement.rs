@@ -29,7 +29,7 @@ const SQUARE: Footprint = Footprint {
 pub(crate) const SUMMING_THREADS: u64 = 32;
 pub(crate) const SUMMING: Footprint = Footprint {
     walk: Walk::Across,
-    chunks: MANY_CHUNKS,
+    chunks: FEW_CHUNKS,
     threads: THREADS,
     across: Across::Fixed(SUMMING_THREADS),
     band: None,
@@ -105,8 +105,14 @@ impl Geometry {
                 .insert(0, Arrangement { pass: Pass::Sums, footprint: SUMMING, team: Team::Block });
         }
         for Arrangement { footprint, .. } in arrangements {
-            if let Across::AtLeast(least) | Across::Row { least, .. } = &mut footprint.across {
-                *least = SUMMING_THREADS.max(*least);
+            match &mut footprint.across {
+                Across::Row { least, .. } => *least = SUMMING_THREADS.max(*least),
+                // More threads for a row would leave too few loads in flight while the first ones sum it, and fewer
+                // would keep too many rows in the cache.
+                &mut Across::AtLeast(least) => {
+                    footprint.across = Across::Fixed(least.max(2 * SUMMING_THREADS))
+                }
+                Across::Fixed(_) => {}
             }
         }
     }

@@ -8,7 +8,7 @@ use super::vendor::GLOBAL;
 use super::work::evaluate;
 use crate::backend::mlir::lanes::{Lanes, scalar_type};
 use crate::backend::mlir::text::{Builder, I32, Value};
-use crate::schedule::gpu::{Pass, Walk, Work, loads};
+use crate::schedule::gpu::{Access, Pass, Walk, Work, loads};
 
 /// A thread has no more bytes in flight. It loads any further arrays chunk by chunk.
 const MOST_PRELOADED_BYTES: usize = 256;
@@ -23,12 +23,17 @@ impl Thread<'_> {
             self.supply_sums(b, work, &mut shared, start.row);
         }
         let (mut preloaded, mut lists, mut late, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        // Accesses in pieces take so many registers that they go in a loop, one chunk at a time.
+        let (most_bytes, operations) = match self.access {
+            Access::Aligned => (MOST_PRELOADED_BYTES, tiers.operations),
+            Access::Any => (0, usize::MAX),
+        };
         for (port, load) in loads(program, Level::Element) {
             let is_per_column = self.schedule.placement(port).per == Per::Column;
             let own_bytes = places.len() * self.chunk * self.bits(port) / 8;
             if is_per_column && is_down {
                 shared.set(load, self.load_chunk(b, port, places[0]));
-            } else if !is_per_column && bytes + own_bytes <= MOST_PRELOADED_BYTES {
+            } else if !is_per_column && bytes + own_bytes <= most_bytes {
                 bytes += own_bytes;
                 preloaded.push(load);
                 lists.push(places.iter().map(|&place| self.load_chunk(b, port, place)).collect());
@@ -38,7 +43,7 @@ impl Thread<'_> {
         }
 
         let ty = scalar_type(program[tiers.hot.stores[0].value].ty).by(self.chunk);
-        self.map_chunks(b, (tiers.operations, ty), &lists, |b, number, values| {
+        self.map_chunks(b, (operations, ty), &lists, |b, number, values| {
             let (mut lanes, place) = (shared.clone(), self.place(b, start, number));
             preloaded.iter().zip(values).for_each(|(&load, value)| lanes.set(load, value));
             late.iter().for_each(|&(port, load)| lanes.set(load, self.load_chunk(b, port, place)));
