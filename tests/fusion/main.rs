@@ -7,6 +7,8 @@ mod combinations;
 #[path = "../common/fenced.rs"]
 mod fenced;
 mod generate;
+#[cfg(feature = "mlir")]
+mod gpu;
 #[path = "../kernels/patterns.rs"]
 mod patterns;
 #[allow(dead_code, reason = "this crate uses a part")]
