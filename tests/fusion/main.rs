@@ -9,8 +9,11 @@ mod fenced;
 mod generate;
 #[cfg(feature = "mlir")]
 mod gpu;
+mod meaning;
 #[path = "../kernels/patterns.rs"]
 mod patterns;
+mod pitfalls;
+mod refusals;
 #[allow(dead_code, reason = "this crate uses a part")]
 #[path = "../kernels/support.rs"]
 mod support;

@@ -1,6 +1,6 @@
 //! Kernels for other CPUs than this one, against the reference evaluator. The shared suites check this one's.
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{Port, Signature};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -9,7 +9,7 @@ use super::*;
 use crate::Dtype::{Bf16, F16, F32};
 use crate::Operation::{Dequantize, FakeQuantize, Quantize};
 use crate::backend::Job;
-use crate::{Cast, Dtype, Kernel, Layout, Operation, Packing, Recipe};
+use crate::{Cast, Dtype, Kernel, Layout, Operation, Outputs, ScaleLayout};
 
 const SEED: u64 = 5;
 const ORIGIN: (u64, u64) = (3, 6);
@@ -31,6 +31,27 @@ const KERNELS: [(&str, Operation, Dtype); 14] = [
     ("recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }", Dequantize, F32),
 ];
 
+/// Between them they take every shuffle, sum and copy of the routines, and a kept table and palette.
+const FUSED: [((&str, Operation, Dtype), Outputs, ScaleLayout); 4] = [
+    (
+        ("transformer-engine/nvfp4-inputs", Quantize, Bf16),
+        Outputs::RowsAndTransposed,
+        ScaleLayout::Blocked128x4,
+    ),
+    (("mxfp4", Dequantize, Bf16), Outputs::Rows, ScaleLayout::Amd),
+    (("search/mxfp4", Quantize, F32), Outputs::Transposed, ScaleLayout::DeepGemm),
+    (
+        (
+            "recipe r { x: rms_norm(input, 1e-6), rotation: hadamard(128), tile: [4, 8], format: int4, \
+             search top = [7, 6], scale: f32 = amax / top }",
+            Quantize,
+            F32,
+        ),
+        Outputs::Rows,
+        ScaleLayout::RowMajor,
+    ),
+];
+
 type Buffers = [Vec<u8>; Port::COUNT];
 
 struct Case {
@@ -43,10 +64,10 @@ struct Case {
 }
 
 impl Case {
-    fn new((recipe, operation, dtype): (&str, Operation, Dtype), shape: [usize; 2]) -> Self {
-        let (recipe, mut rng) = (recipe.parse::<Recipe>().unwrap(), Pcg64::seed_from_u64(SEED));
-        let spec = Kernel::builder(&recipe, operation, dtype).spec().clone();
-        let layout = Layout::new(&recipe, dtype, &shape, Packing::Dense).unwrap();
+    fn new(spec: &Spec, shape: [usize; 2]) -> Self {
+        let (Signature { operation, input: dtype, .. }, mut rng) =
+            (spec.signature.clone(), Pcg64::seed_from_u64(SEED));
+        let (spec, layout) = (spec.clone(), spec.layout(&shape, None).unwrap());
         let (mut strides, mut reads, mut writes) = ([0; Port::COUNT], Buffers::default(), Buffers::default());
         let mut noise = |bytes: usize| (0..bytes).map(|_| rng.random()).collect::<Vec<u8>>();
         for (part, grid) in layout.parts().filter(|_| operation != FakeQuantize) {
@@ -104,8 +125,15 @@ impl Case {
 }
 
 fn assert_matches_the_reference(cpu: Cpu) {
-    for kernel in KERNELS {
-        let cases = [[4, 4352], [5, 2251], [2, 3]].map(|shape| Case::new(kernel, shape));
+    let builder = |(recipe, operation, dtype): (&str, _, _)| {
+        Kernel::builder(&recipe.parse().unwrap(), operation, dtype)
+    };
+    let plain = KERNELS.map(|kernel| (builder(kernel), [[4, 4352], [5, 2251], [2, 3]]));
+    let fused = FUSED.map(|(kernel, outputs, layout)| {
+        (builder(kernel).outputs(outputs).scale_layout(layout), [[4, 4352], [277, 139], [2, 3]])
+    });
+    for (kernel, shapes) in plain.into_iter().chain(fused) {
+        let cases = shapes.map(|shape| Case::new(kernel.spec(), shape));
         let engine = compile_for(&cases[0].spec, cpu).unwrap();
         for case in cases {
             assert!(

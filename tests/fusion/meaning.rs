@@ -1,0 +1,107 @@
+//! Each fused kernel gives what plain kernels give, one after another.
+
+use narrowcast::{
+    Backend, Dtype, Kernel, KernelBuilder, Operation, Outputs, Part, Quantized, Recipe, RunOptions,
+    ScaleLayout, Tensor,
+};
+
+use crate::support::{backends, recipe};
+
+const ROWS: usize = 300;
+const COLUMNS: usize = 72;
+const TWO_LEVELS: &str =
+    "format: e2m1, global_scale: f32 = tensor.amax / 2688, scale: e4m3 = amax / 6 / global_scale";
+
+/// Each row and column has a magnitude of its own.
+fn value(row: usize, column: usize) -> f32 {
+    ((row * 7 + column * 37) % 101) as f32 * (1 + row) as f32 / (9 + column) as f32 - 3.0
+}
+
+fn matrix(rows: std::ops::Range<usize>, columns: usize, value: fn(usize, usize) -> f32) -> Vec<f32> {
+    rows.flat_map(|row| (0..columns).map(move |column| value(row, column))).collect()
+}
+
+fn quantizer(recipe: &Recipe, backend: Backend) -> KernelBuilder {
+    Kernel::builder(recipe, Operation::Quantize, Dtype::F32).backend(backend)
+}
+
+fn quantize(builder: KernelBuilder, values: &[f32], columns: usize) -> Quantized {
+    let shape = [values.len() / columns, columns];
+    builder.compile().unwrap().quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new()).unwrap()
+}
+
+#[test]
+fn column_outputs_are_the_row_outputs_of_a_turned_tile_or_matrix() {
+    let [along, down] = ["1, 16", "16, 1"].map(|tile| recipe(&format!("tile: [{tile}], {TWO_LEVELS}")));
+    let (values, turned) =
+        (matrix(0..ROWS, COLUMNS, value), matrix(0..COLUMNS, ROWS, |row, column| value(column, row)));
+    let plain = |recipe, values, columns| quantize(quantizer(recipe, Backend::Reference), values, columns);
+    let rows = plain(&along, &values, COLUMNS);
+    for (outputs, second) in [
+        (Outputs::RowsAndColumns, plain(&down, &values, COLUMNS)),
+        (Outputs::RowsAndTransposed, plain(&along, &turned, ROWS)),
+    ] {
+        for backend in backends() {
+            let both = quantize(quantizer(&along, backend).outputs(outputs), &values, COLUMNS);
+            for (first, column) in [
+                (Part::Codes, Part::ColumnCodes),
+                (Part::Scales, Part::ColumnScales),
+                (Part::GlobalScale, Part::ColumnGlobalScale),
+            ] {
+                assert!(both.part(first) == rows.part(first), "{first} of {outputs} on {backend}");
+                assert!(both.part(column) == second.part(first), "{column} of {outputs} on {backend}");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_tile_or_global_scale_crosses_a_group() {
+    let (recipe, values) =
+        (recipe(&format!("tile: [16, 16], {TWO_LEVELS}")), matrix(0..ROWS, COLUMNS, value));
+    let builder = |backend| {
+        quantizer(&recipe, backend)
+            .outputs(Outputs::RowsAndTransposed)
+            .scale_layout(ScaleLayout::Blocked128x4)
+    };
+    for backend in backends() {
+        let kernel = builder(backend).grouped(true).compile().unwrap();
+        let (uneven, even) = ([5, 5, 170, ROWS as u32], [100, 200, ROWS as u32]);
+        for (call, ends) in
+            [(kernel.call().group_ends(&uneven), &uneven[..]), (kernel.call().stack(3), &even)]
+        {
+            let whole =
+                call.quantize(Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(), &RunOptions::new()).unwrap();
+            let alone = |(&top, &end): (&u32, &u32)| {
+                quantize(
+                    builder(Backend::Reference),
+                    &matrix(top as usize..end as usize, COLUMNS, value),
+                    COLUMNS,
+                )
+            };
+            let groups: Vec<Quantized> = [0].iter().chain(ends).zip(ends).map(alone).collect();
+            for (part, grid) in whole.layout().parts() {
+                let mut wanted: Vec<u8> =
+                    groups.iter().flat_map(|group| group.part(part).unwrap()).copied().collect();
+                wanted.resize(grid.bytes().max(wanted.len()), 0);
+                assert!(whole.part(part).unwrap() == wanted, "{part} for {ends:?} on {backend}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_cast_takes_what_the_work_before_it_gives() {
+    let cast = "tile: [1, 32], format: e4m3, scale: f32 = amax / 448";
+    let (fused, plain) =
+        (recipe(&format!("input gain per column, x: input * gain + 1, {cast}")), recipe(cast));
+    let (values, gain) = (matrix(0..ROWS, COLUMNS, value), matrix(7..8, COLUMNS, value));
+    let prepared = matrix(0..ROWS, COLUMNS, |row, column| value(row, column) * value(7, column) + 1.0);
+    let wanted = quantize(quantizer(&plain, Backend::Reference), &prepared, COLUMNS).into_parts();
+    for backend in backends() {
+        let kernel = quantizer(&fused, backend).compile().unwrap();
+        let call = kernel.call().input("gain", Tensor::new(&gain, &[COLUMNS]).unwrap());
+        let got = call.quantize(Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(), &RunOptions::new()).unwrap();
+        assert!(got.into_parts() == wanted, "{backend}");
+    }
+}
