@@ -14,7 +14,7 @@ use narrowcast::{
 use rand::{RngExt, SeedableRng};
 
 const SHAPE: [usize; 2] = [32768, 4096];
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 15;
 
 const LAYOUTS: [(&str, ScaleLayout); 7] = [
     ("mxfp8", ScaleLayout::Blocked128x4),

@@ -52,9 +52,9 @@ impl Schedule {
         else {
             return None;
         };
-        let arrays = self.accesses().into_iter().filter_map(|Access { port, level, .. }| {
-            (level >= Level::Tile)
-                .then(|| (port, self.bits(port), if level == Level::Tile { width } else { 1 }))
+        let arrays = self.accesses().into_iter().filter(|access| access.level >= Level::Tile);
+        let arrays = arrays.map(|Access { port, level, .. }| {
+            (port, self.bits(port), if level == Level::Tile { width } else { 1 })
         });
         (!self.uses_coordinates())
             .then(|| Joinable { arrays: arrays.collect(), multiple: if has_tiles { width } else { 1 } })

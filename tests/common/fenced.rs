@@ -18,7 +18,7 @@ pub struct Fenced {
 impl Fenced {
     pub fn new(bytes: &[u8], flush: Flush) -> Self {
         let page = region::page::size();
-        let inside = bytes.len().next_multiple_of(page);
+        let inside = bytes.len().max(1).next_multiple_of(page);
         let pages = region::alloc(inside + 2 * page, Protection::NONE).unwrap();
         // SAFETY: the range lies within this new allocation, to which nothing refers yet.
         unsafe { region::protect(pages.as_ptr::<u8>().add(page), inside, Protection::READ_WRITE) }.unwrap();

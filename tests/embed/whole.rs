@@ -4,7 +4,7 @@ use std::mem::transmute;
 
 use narrowcast::abi::{Args, Buffer, Status};
 use narrowcast::embed::Functions;
-use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Part, Recipe};
+use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Part, Recipe, RunOptions, ScaleLayout};
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
@@ -12,12 +12,13 @@ use crate::cases::kernel;
 use crate::patterns::patterned;
 use crate::support::{Setup, UNWRITTEN};
 
+const LAYOUT: ScaleLayout = ScaleLayout::Blocked128x4;
 pub const BAD_NAMES: [&str; 6] = ["", "1st", "two words", "a\"(", "größe", "static"];
 
-/// Two kernels and their names, for one module.
+/// Two kernels and their names, for one module. A scale layout makes them call their steps block by block.
 pub fn kernels() -> [(&'static str, KernelBuilder); 2] {
     [("narrow", Operation::Quantize), ("widen", Operation::Dequantize)]
-        .map(|(name, operation)| (name, kernel("nvfp4", operation, Dtype::Bf16)))
+        .map(|(name, operation)| (name, kernel("nvfp4", operation, Dtype::Bf16).scale_layout(LAYOUT)))
 }
 
 /// Quantizes by ranges of units, and dequantizes in one call.
@@ -38,8 +39,14 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
         )
     };
     let input = patterned(Dtype::Bf16, &[7, 2085], &mut Pcg64::seed_from_u64(3));
+    let [(_, quantizer), _] = kernels();
+    let wanted = quantizer
+        .backend(Backend::Reference)
+        .compile()
+        .unwrap()
+        .quantize(input.tensor(), &RunOptions::new())
+        .unwrap();
     let reference = Setup::new(&Recipe::preset("nvfp4").unwrap(), Backend::Reference);
-    let wanted = reference.quantize(&input);
 
     let mut args = Args::default();
     (args.rows, args.columns, args.input) = (input.shape[0], input.shape[1], input.bytes.as_ptr().cast());
@@ -59,6 +66,6 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
         }
     }
     assert_eq!(run(&args), Status::Ok as i32);
-    assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.bytes(part)));
-    assert_eq!(output, reference.dequantize(&wanted, &input, Dtype::Bf16).bytes);
+    assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.part(part).unwrap()));
+    assert_eq!(output, reference.fake_quantize(&input, Dtype::Bf16).bytes);
 }

@@ -14,6 +14,7 @@ mod meaning;
 mod patterns;
 mod pitfalls;
 mod refusals;
+mod stack;
 #[allow(dead_code, reason = "this crate uses a part")]
 #[path = "../kernels/support.rs"]
 mod support;

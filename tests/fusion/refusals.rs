@@ -51,7 +51,7 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
         (complete(&whole).input("up", line), "must have the shape [4, 32], but has [32]"),
         (complete(&whole).input("up", Tensor::new(&halves, &[4, 32]).unwrap()), "must be f32"),
         (complete(&whole).input("gain", matrix), "must be 32 contiguous values"),
-        (complete(&whole).stack(2), "not compiled for groups"),
+        (complete(&whole).stack(2), "not compiled with the option `grouped`"),
         (complete(&grouped).stack(3), "4 rows are not 3 matrices"),
         (complete(&grouped).stack(0), "1 to 65535"),
         (complete(&grouped).group_ends(&[]), "1 to 65535"),

@@ -18,6 +18,7 @@ fn a_call_on_one_thread_allocates_nothing() {
         "torchao/float8-128x128",
         "torchao/int4-asymmetric",
         "recipe columns { tile: [*, 1], format: int3, rounding: stochastic, scale: f16 = amax / 3 }",
+        "recipe fused { x: rms_norm(input, 1e-6), rotation: hadamard(16), format: int8, scale: f32 = amax / 127 }",
     ];
     for recipe in recipes.map(|spec| spec.parse::<Recipe>().unwrap()) {
         for backend in compiled_backends() {

@@ -4,7 +4,7 @@ use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Operation, Part};
 
 use super::driver::{Array, Driver};
-use super::geometry::{UNIT_ROWS, Window, side};
+use super::geometry::{UNIT_ROWS, Window, most_cast, side};
 use crate::ScaleLayout;
 
 /// Shorter rows leave a panel's lanes idle. So their parts go to the stack, where all rows can be one.
@@ -12,6 +12,19 @@ const LONG_ROW: usize = 1024;
 
 impl<'w> Driver<'w> {
     pub fn cast(&self, axis: Axis, window: Window<'w>, x: Array<'w>) {
+        let (most, tile) = (most_cast(&self.blocks.spec), self.blocks.spec.signature.tile(axis));
+        if window.room <= most {
+            return self.cast_band(axis, window, x);
+        }
+        // Rotations ask for blocks that have too many of the smallest tiles.
+        let columns = self.blocks.geometry.columns_of(Step::Main(axis));
+        let rows = (most / columns).next_multiple_of(side(tile.rows));
+        Window { room: rows * columns, ..window }.each_band(self.w.word(rows), |band| {
+            self.cast_band(axis, band, Array { start: x.row(band.top - window.top), ..x });
+        });
+    }
+
+    fn cast_band(&self, axis: Axis, window: Window<'w>, x: Array<'w>) {
         let (spec, step) = (&self.blocks.spec, Step::Main(axis));
         let (signature, schedule) = (&spec.signature, &self.blocks.schedules[&step]);
         let mut arrays = vec![(Port::Input, x)];

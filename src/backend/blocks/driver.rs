@@ -112,7 +112,9 @@ impl<'w> Driver<'w> {
                 // Every call stores these, and other threads' calls may be under way.
                 array.start = window.is_first().select(array.start, w.shared_frame("discarded", 4));
             }
-            streams &= !(access.is_written && array.is_on_stack && schedule.may_stream(access.port));
+            let is_streamed =
+                access.is_written && access.level == Level::Element && schedule.may_stream(access.port);
+            streams &= !(is_streamed && array.is_on_stack);
             arrays.push((access.port, array));
         }
         let stride =

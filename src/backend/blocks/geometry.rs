@@ -1,22 +1,19 @@
 //! How a fused kernel cuts the tensor into units, and those into blocks.
 
 use narrowcast_ir::internal::{Axis, Step};
-use narrowcast_ir::{Extent, Tile};
+use narrowcast_ir::{Extent, Rounding, Tile};
 
-use crate::ScaleLayout;
 use crate::backend::routine::Word;
 use crate::backend::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
 /// The elements of a block that steps hand on through the stack, and of one that only has to stay in the second cache.
 const HELD_ELEMENTS: usize = 1 << 14;
 const READ_ELEMENTS: usize = 1 << 17;
-/// Scales in a layout pass through the stack too.
+/// Scales and the candidates' errors pass through the stack too.
 const MOST_TILES: usize = 1 << 13;
 const MOST_COLUMNS: usize = 1 << 13;
 /// A unit has at least so many rows, so that the blocks of a narrow tensor are still worth their calls.
 pub(super) const UNIT_ROWS: usize = 64;
-/// A block that is turned over has so many rows, which become whole cache lines of codes.
-pub(super) const TURNED_ROWS: usize = 2 * SQUARE_SIDE;
 
 /// A rectangle of a tensor, or of its transposition.
 #[derive(Clone, Copy)]
@@ -68,6 +65,19 @@ pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
     axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
 }
 
+/// The most elements that are cast at once, so that what their tiles leave on the stack stays small.
+pub(super) fn most_cast(spec: &Spec) -> usize {
+    let tile = spec.first_tile();
+    let area = side(tile.rows).saturating_mul(tile.columns.size(usize::MAX));
+    (MOST_TILES / (1 + spec.signature.candidates())).saturating_mul(area)
+}
+
+/// The rows of a block that is turned over. Random bits follow the position, so there the rows that they become cannot be
+/// joined, and must each be long enough for a panel.
+pub(super) fn turned_rows(spec: &Spec) -> usize {
+    SQUARE_SIDE * if spec.signature.recipe.cast().rounding == Rounding::Stochastic { 2 } else { 1 }
+}
+
 impl Geometry {
     pub fn of_casts(spec: &Spec) -> Self {
         let (signature, first) = (&spec.signature, spec.first_tile());
@@ -78,9 +88,7 @@ impl Geometry {
             }
             _ => tile,
         };
-        let area = side(tile.rows).saturating_mul(side(tile.columns));
-        let has_layout = spec.scale_layout != ScaleLayout::RowMajor;
-        Self::new(spec, grain, true, if has_layout { MOST_TILES.saturating_mul(area) } else { usize::MAX })
+        Self::new(spec, grain, true, most_cast(spec))
     }
 
     /// Unless they are turned over, its blocks take the elements in row-major order, as `peak` needs.
@@ -96,7 +104,7 @@ impl Geometry {
         let holds = signature.prepares()
             || casts && signature.candidates() > 0
             || axes.iter().any(|&axis| axis != Axis::Transposed && signature.rotation(axis).is_some());
-        let rows = if turns { TURNED_ROWS.into() } else { grain.rows };
+        let rows = if turns { turned_rows(spec).into() } else { grain.rows };
         let columns = if let Extent::Fixed(width) = grain.columns {
             spec.column_multiple(width).into()
         } else {
@@ -108,8 +116,8 @@ impl Geometry {
             (false, true) => 2 * READ_ELEMENTS,
             (false, false) => READ_ELEMENTS,
         };
-        let least_width = if turns { SQUARE_SIDE } else { side(columns) };
-        let elements = elements.min(most_elements).max(side(rows).saturating_mul(least_width));
+        let squares = if turns { side(rows) * SQUARE_SIDE } else { 0 };
+        let elements = elements.max(squares).min(most_elements).max(side(rows).saturating_mul(side(columns)));
         let width = match columns {
             Extent::Fixed(grain) => {
                 ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain).max(grain).into()
@@ -129,7 +137,7 @@ impl Geometry {
     /// The most columns that a step is called for.
     pub fn columns_of(&self, step: Step) -> usize {
         match step {
-            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => TURNED_ROWS,
+            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => side(self.grain.rows),
             _ => self.width.size(usize::MAX),
         }
     }

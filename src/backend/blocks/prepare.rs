@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::{Axis, Port, Step};
 
 use super::driver::{Array, Driver};
-use super::geometry::{Geometry, TURNED_ROWS, Window, is_turned, side};
+use super::geometry::{Geometry, Window, is_turned, side, turned_rows};
 use crate::backend::routine::Word;
 
 /// A block is turned over in strips of at least so many columns, which then fit the first cache.
@@ -80,25 +80,34 @@ impl<'w> Driver<'w> {
             return body(block, rotated.unwrap_or(x));
         }
 
-        let width = STRIP.max(side(spec.signature.recipe.tile().rows));
-        let each_strip = |body: Box<dyn FnOnce(Word<'w>, Window<'w>, Array<'w>) + '_>| {
-            block.each_strip(self.w.word(width), |strip| {
-                let (column, piece) =
-                    (strip.left - block.left, Window { room: width * TURNED_ROWS, ..strip.turned() });
-                let turned = self.room_for_x("turned", piece);
-                self.transpose(turned, x.from(0, column, 8 * bytes), (strip.rows, strip.columns), bytes);
-                self.rotate(axis, piece, turned, None);
-                body(column, piece, turned);
-            });
-        };
         if axis == Axis::Transposed || !casts {
-            return each_strip(Box::new(|_, piece, turned| body(piece, turned)));
+            return self.each_turned_strip(axis, (block, x), body);
         }
         let rotated = self.room_for_x("rotated", block);
-        each_strip(Box::new(|column, piece, turned| {
-            self.transpose(rotated.from(0, column, 8 * bytes), turned, (piece.rows, piece.columns), bytes);
-        }));
+        self.each_turned_strip(axis, (block, x), |piece, turned| {
+            let to = rotated.from(0, piece.top - block.left, 8 * bytes);
+            self.transpose(to, turned, (piece.rows, piece.columns), bytes);
+        });
         body(block, rotated);
+    }
+
+    /// Hands `body` a block's strips, each transposed and then rotated.
+    fn each_turned_strip(
+        &self,
+        axis: Axis,
+        (block, x): (Window<'w>, Array<'w>),
+        body: impl FnOnce(Window<'w>, Array<'w>),
+    ) {
+        let (spec, bytes) = (&self.blocks.spec, self.x_bytes());
+        let width = STRIP.max(side(spec.signature.recipe.tile().rows));
+        block.each_strip(self.w.word(width), |strip| {
+            let piece = Window { room: block.room.min(width * turned_rows(spec)), ..strip.turned() };
+            let (turned, from) =
+                (self.room_for_x("turned", piece), x.from(0, strip.left - block.left, 8 * bytes));
+            self.transpose(turned, from, (strip.rows, strip.columns), bytes);
+            self.rotate(axis, piece, turned, None);
+            body(piece, turned);
+        });
     }
 
     /// Rotates the whole runs of each row, if the output has a rotation. Without `to` it works in place.

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, Block, InstBuilder};
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
-use narrowcast_ir::internal::{Level, Port, Value};
+use narrowcast_ir::internal::{self, Level, Port, Value};
 
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::instructions::vector_type;
@@ -23,6 +23,8 @@ use crate::backend::native::Args;
 use crate::schedule::{Panel, Spread};
 
 const CACHE_LINE: usize = 64;
+/// The steps before a cast are long chains of float operations, so they work on this many registers in turn.
+const ABREAST: usize = 4;
 
 pub(super) fn panel(e: &mut Emitter, call: &Call, window: Window, scratch: &Scratch) {
     let tile_values =
@@ -227,7 +229,8 @@ impl<'a> Rows<'a> {
     /// Stores a step's results, or leaves for `fallback` if a guard fails.
     fn tier(&self, e: &mut Emitter, tier: &Tier, step: &Step, fallback: Block) {
         let schedule = self.call.schedule;
-        let mut lanes = Lanes::new(&schedule.program, step.size, self.sources(e, step));
+        let abreast = if matches!(schedule.step, internal::Step::Main(_)) { 1 } else { ABREAST };
+        let mut lanes = Lanes::new(&schedule.program, step.size, self.sources(e, step)).abreast(abreast);
         let mut in_lanes = Vec::new();
         for &trouble in &tier.troubles {
             match lanes.source(trouble) {

@@ -1,14 +1,15 @@
 //! Evaluates the values of a lane program in vector registers.
 //!
 //! A value of `count` lanes takes as many registers, its *parts*, as its type needs. Parts are emitted on demand
-//! and depth first, which keeps few of them live at a time.
+//! and depth first, which keeps few of them live at a time. Long chains of float operations would wait for each result,
+//! so there a few parts go abreast.
 
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::types::{I32, I32X4};
 use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::Value;
-use narrowcast_ir::internal::lane::{Op, Program};
+use narrowcast_ir::internal::lane::{Op, Program, Type};
 
 use super::emitter::{Address, Emitter, VECTOR};
 use super::instructions::{instruction, operand_type, vector_type};
@@ -52,6 +53,7 @@ struct Register {
 pub(super) struct Lanes<'a> {
     program: &'a Program,
     count: usize,
+    abreast: usize,
     sources: HashMap<Value, Source>,
     /// By part; a value that is not `Varying` has only part 0.
     registers: HashMap<(Value, usize), Register>,
@@ -63,7 +65,12 @@ impl<'a> Lanes<'a> {
         count: usize,
         sources: impl IntoIterator<Item = (Value, Source)>,
     ) -> Self {
-        Self { program, count, sources: sources.into_iter().collect(), registers: HashMap::new() }
+        Self { program, count, abreast: 1, sources: sources.into_iter().collect(), registers: HashMap::new() }
+    }
+
+    /// Emits each 32-bit operation for so many parts in a row.
+    pub fn abreast(self, abreast: usize) -> Self {
+        Self { abreast, ..self }
     }
 
     /// Gives a value all its parts.
@@ -122,6 +129,9 @@ impl<'a> Lanes<'a> {
                 let register = self.emit(e, value, part, &operands);
                 self.registers
                     .insert((value, if register.sameness == Sameness::Varying { part } else { 0 }), register);
+                if self.program[value].ty == Type::I32 && (part + 1) % self.abreast != 0 {
+                    pending.push((value, (part + 1).min(self.part_count(value) - 1)));
+                }
             }
         }
         self.operand(e, (value, part), vector_type(self.program[value].ty))

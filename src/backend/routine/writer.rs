@@ -141,7 +141,7 @@ impl<T: Operand> Rem<T> for Word<'_> {
     type Output = Self;
 
     fn rem(self, divisor: T) -> Self {
-        self - self.round_down(divisor)
+        self.binary(Binary::Sub, self.round_down(divisor))
     }
 }
 

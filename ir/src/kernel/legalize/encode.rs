@@ -112,6 +112,13 @@ pub(super) fn shortened(p: &mut Program, format: FloatFormat, value: Value) -> V
     p.and(rounded, u32::MAX << (32 - format.bits()))
 }
 
+/// The IEEE cast of a code's own value, which changes only which NaN it is. The format fills its lane.
+pub(super) fn again(p: &mut Program, format: FloatFormat, code: Value) -> Value {
+    let magnitude = p.and(code, format.magnitude_mask());
+    let is_nan = p.sgt(magnitude, format.max_code() + 1);
+    p.select(is_nan, format.nan_code().unwrap_or(format.max_code()), code)
+}
+
 /// The code in the top bits, and anything below them.
 fn rounded_in_place(p: &mut Program, format: FloatFormat, value: Value) -> Value {
     let mode = Mode { rounding: Rounding::NearestEven, negative: value };

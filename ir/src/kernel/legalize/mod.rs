@@ -190,6 +190,11 @@ fn shortcut(
         {
             encode::shortened(p, *format, operand(inner, 0)?)
         }
+        (&Op::Encode(Format::Float(format), Cast::IEEE), &Op::Decode(Format::Float(same)))
+            if format == same && is_input_type(format) =>
+        {
+            encode::again(p, format, operand(inner, 0)?)
+        }
         _ => return None,
     })
 }
