@@ -30,11 +30,11 @@ fn repaired(ends: &[u32]) -> Vec<u32> {
 
 #[test]
 fn any_ends_stay_within_the_buffers() {
-    let by_column =
-        "recipe r { tile: [*, 1], format: int8, x: rms_norm(input, 0.1), scale: f32 = amax / 127 }";
+    let gathered =
+        "recipe r { tile: [3, 7], format: int8, x: rms_norm(input, 0.1), scale: f32 = amax / 127 }";
     let kernels = [
         ("nvfp4", Outputs::RowsAndTransposed, ScaleLayout::Blocked128x4, Chip::Sm90),
-        (by_column, Outputs::Rows, ScaleLayout::RowMajor, Chip::Gfx942),
+        (gathered, Outputs::Rows, ScaleLayout::RowMajor, Chip::Gfx942),
     ];
     // The last two take a warp several turns.
     let lists: [Vec<u32>; 6] = [
