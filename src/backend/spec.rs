@@ -206,10 +206,9 @@ impl Spec {
             other => other == Tile::TENSOR || other == Tile::new(1, Extent::Whole),
         };
         if *operation != Operation::Quantize && self.only_quantizes() {
-            refusal(format!(
-                "a kernel can {operation} `rows` or `columns`, not `{outputs}`: a transposed output is the row output \
-                 of the transposed matrix"
-            ))
+            let hint = ": a transposed output is the row output of the transposed matrix";
+            let hint = if outputs.axes().contains(&Axis::Transposed) { hint } else { "" };
+            refusal(format!("a kernel can {operation} `rows` or `columns`, not `{outputs}`{hint}"))
         } else if self.needs_squares()
             && tile != Tile::TENSOR
             && !(is_small(tile.rows) && is_small(tile.columns))

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use narrowcast_ir::internal::Axis;
 
 use super::args::{BackendArgs, LayoutArgs, RecipeArg};
 use super::progress::{interruptible, summary};
 use super::with::{WithArgs, takes_files};
-use crate::Packing;
 use crate::file::{self, Input, Method, Settings};
+use crate::{Dtype, Outputs, Packing, Part, ScaleLayout};
 
 #[derive(clap::Args)]
 #[command(mut_arg("with", takes_files))]
@@ -58,6 +59,7 @@ impl Args {
         let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
         let LayoutArgs { scale_layout, outputs } = self.layout;
         let method = Method { recipe, packing, scale_layout, outputs, stacks: self.stack };
+        note_idle_choices(&method, &input);
         let totals = interruptible(input.data_bytes(), |progress| {
             let settings = Settings::new(backend, options, progress).seed(self.seed).given(given);
             file::quantize(&input, &self.output, &method, &settings)
@@ -76,5 +78,27 @@ pub(super) fn note_f64(input: &Input, fate: &str) {
             more => format!(" and {more} more"),
         };
         eprintln!("note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}");
+    }
+}
+
+/// Says which choices will change less than their user may think.
+fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, input: &Input) {
+    let definition = recipe.definition(Dtype::F32);
+    let [along_rows, down_columns] = definition.rotations;
+    if *scale_layout != ScaleLayout::RowMajor && definition.part(Part::Scales).is_none() {
+        eprintln!("note: the recipe has no scales for `--scale-layout {scale_layout}`");
+    }
+    if *outputs == Outputs::Rows && down_columns != along_rows {
+        eprintln!(
+            "note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives"
+        );
+    }
+    if let Some(run) = along_rows.filter(|_| outputs.axes()[0] == Axis::Rows).map(|rotation| rotation.size) {
+        let columns = input.wide_shapes().filter_map(<[usize]>::last);
+        if let ragged @ 1.. = columns.filter(|columns| !columns.is_multiple_of(run)).count() {
+            eprintln!(
+                "note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"
+            );
+        }
     }
 }

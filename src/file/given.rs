@@ -9,6 +9,7 @@ use super::encoded::Encoded;
 use super::input::{Entry, stored_type};
 use super::window::Region;
 use super::{FileError, Input, Result};
+use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 
 pub(crate) enum Supply {
@@ -114,6 +115,10 @@ impl Given {
                     return Err(unsuitable(format!(
                         "has one value per {per}, so it takes {count}, but {found:?} has the shape {shape:?}"
                     )));
+                }
+                let across = tensor.method.recipe.tile().columns.count(*tensor.shape.last().unwrap_or(&1));
+                if let Some(problem) = misshapen(*per, shape, across) {
+                    return Err(unsuitable(problem));
                 }
                 Values::Stored(file, entry)
             }

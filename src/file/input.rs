@@ -184,6 +184,10 @@ impl Input {
             .filter_map(|entry| Some((entry, entry.wide_type()?)))
     }
 
+    pub fn wide_shapes(&self) -> impl Iterator<Item = &[usize]> {
+        self.wide_entries().map(|(entry, _)| &entry.declared.shape[..])
+    }
+
     pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
         self.numbers.get(name).map(|&number| &self.entries[number])
     }

@@ -90,7 +90,9 @@ impl Errors {
 pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
     manifest::expect_none(input)?;
     if input.wide_bytes() == 0 {
-        return Err(input.unusable("has no f32, bf16 or f16 values"));
+        let but =
+            if input.entries.iter().any(|entry| entry.is_given) { " but the recipe's inputs" } else { "" };
+        return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
     let (method, probe) = (Method::new(recipe.clone(), Packing::Dense), derived::clipping_probe(recipe)?);
     let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(Quantizer::new);

@@ -47,6 +47,18 @@ pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
     rows.filter(fits).map(|rows| (rows, columns)).ok_or_else(|| Error::TooLarge(shape.to_vec()))
 }
 
+/// Why an array with the right number of values would still give them to the wrong columns or tiles, if it would.
+pub(crate) fn misshapen(per: Per, shape: &[usize], tiles_across: usize) -> Option<String> {
+    let is_flat = shape.iter().filter(|&&extent| extent != 1).count() <= 1;
+    match per {
+        Per::Column if !is_flat => Some(format!("must be one row, but has the shape {shape:?}")),
+        Per::Tile if !is_flat && tiles_across > 1 && shape.last() != Some(&tiles_across) => {
+            Some(format!("must be flat or have rows of {tiles_across} tiles, but has the shape {shape:?}"))
+        }
+        _ => None,
+    }
+}
+
 /// The sizes of the parts of one quantized tensor.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {

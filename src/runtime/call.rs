@@ -7,7 +7,7 @@ use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
 use crate::backend::{Groups, Job, Survey};
-use crate::layout::Grouping;
+use crate::layout::{Grouping, misshapen};
 use crate::{Error, Layout, Result, abi};
 
 /// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts one.
@@ -73,7 +73,8 @@ impl Kernel {
     pub(super) fn extra_values(&self, name: &str, layout: &Layout) -> Result<usize> {
         let extras = self.signature().extras();
         let number = extras.iter().position(|extra| extra.name == name);
-        let number = number.ok_or_else(|| self.no_such_extra((name, false)))?;
+        let problem = "is no input or output of this kernel".into();
+        let number = number.ok_or_else(|| Error::Extra { name: name.to_owned(), problem })?;
         Ok(layout.array(Port::Extra(number)).map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
     }
 
@@ -91,6 +92,7 @@ impl Kernel {
             return refusal("needs a tensor, which `Kernel::call` or `device_call` takes".into());
         };
         let (values, found) = (grid.bytes() / dtype.size(), view.shape.iter().product::<usize>());
+        let across = self.recipe().tile().columns.count(layout.columns());
         if view.dtype != *dtype {
             refusal(format!("must be {dtype}, but its tensor holds {}", view.dtype))
         } else if *per == Per::Element && view.shape != shape {
@@ -102,12 +104,10 @@ impl Kernel {
                 "must be {values} contiguous values, one per {per}, but has the shape {:?}",
                 view.shape
             ))
+        } else if let Some(problem) = misshapen(*per, view.shape, across) {
+            refusal(problem)
         } else {
-            Ok(if *per == Per::Tile {
-                self.recipe().tile().columns.count(layout.columns()) * dtype.size()
-            } else {
-                0
-            })
+            Ok(if *per == Per::Tile { across * dtype.size() } else { 0 })
         }
     }
 
@@ -262,7 +262,12 @@ impl<'a> Call<'a> {
                 kernel.extra_stride(number, given.as_ref().map(|given| given.0), shape, layout)?;
             match given {
                 Some((_, Bytes::Read(bytes))) => job.reads[at] = bytes,
-                Some((_, Bytes::Written(bytes))) => job.writes[at] = bytes,
+                // A strided view may have more bytes after its last value, and those are not ours to zero.
+                Some((view, Bytes::Written(bytes))) => {
+                    let span =
+                        Tensor::span_bytes(view.dtype, view.shape, view.stride_bytes / view.dtype.size())?;
+                    job.writes[at] = &mut bytes[..span];
+                }
                 None => {}
             }
         }

@@ -108,7 +108,8 @@ impl Quantized {
         self.parts
     }
 
-    /// The values that the parts stand for, as any wide type. Of two outputs it takes that of the rows.
+    /// The values that the parts stand for, as any wide type. Of two outputs it takes that of the rows. It refuses a
+    /// transposed output alone, whose parts a kernel for the rows of the transposed matrix reads.
     pub fn dequantize<T: Element>(&self) -> Result<Vec<T>> {
         let mut spec = self.spec.clone();
         (spec.signature.operation, spec.signature.output) = (Operation::Dequantize, T::DTYPE);

@@ -224,3 +224,31 @@ fn compare_counts_what_the_winner_of_a_search_clips() {
     assert_eq!(compared(&sandbox, &["-r", &recipe("").replace("1.05", "2")])["clipped_share"], 0.25);
     sandbox.fails(1, &["compare", "in", "-r", &recipe("residual: f16 = 0")], "both a search and a residual");
 }
+
+#[test]
+fn choices_that_change_nothing_get_a_note() {
+    let sandbox = TensorFile::default().with("a", &[2, 48], &ramp(96)).in_sandbox();
+    let notes = |fields: &str, layout| {
+        let recipe = format!("recipe r {{ format: e4m3, {fields} }}");
+        sandbox.exits(0, &["quantize", "in", "-o", "out", "-r", &recipe, "--scale-layout", layout]).stderr
+    };
+    assert_eq!(notes("rotation: hadamard(16), scale: f32 = 1", "amd"), "");
+    assert!(notes("", "amd").contains("no scales for `--scale-layout amd`"));
+    assert!(notes("column_rotation: hadamard(16)", "row-major").contains("only a column output"));
+    assert!(
+        notes("rotation: hadamard(32)", "row-major")
+            .contains("fewer than 32 values, which is not rotated, in 1")
+    );
+}
+
+#[test]
+fn scales_in_the_wrong_order_are_refused() {
+    let sandbox = TensorFile::default().with("a", &[4, 64], &ramp(256)).in_sandbox();
+    sandbox.write("more", TensorFile::default().with("given", &[2, 4], &ramp(8)).bytes());
+    let recipe = "recipe r { tile: [1, 32], input given per tile, format: e4m3, scale: f32 = given }";
+    sandbox.fails(
+        1,
+        &["quantize", "in", "-o", "out", "-r", recipe, "--with", "given=more"],
+        "rows of 2 tiles",
+    );
+}

@@ -1,7 +1,7 @@
 //! Faults that other libraries' kernels have had: padding left unwritten, and empty, strided and huge tensors.
 
 use narrowcast::{
-    Dtype, Kernel, Operation, Outputs, Part, Parts, Recipe, RunOptions, ScaleLayout, Tensor, bf16,
+    Dtype, Kernel, Operation, Outputs, Part, Parts, Recipe, RunOptions, ScaleLayout, Tensor, TensorMut, bf16,
 };
 
 use crate::call::{Case, Groups};
@@ -57,7 +57,7 @@ fn some_columns_of_a_wider_tensor_give_the_bytes_of_their_copy() {
         let kernel = training_step([4, 512]).kernel(backend);
         let [got, wanted] = [strided, Tensor::new(&copy, &[4, 512]).unwrap()].map(|tensor| {
             let mut seen = [0.0_f32];
-            let call = kernel.call().output("seen", narrowcast::TensorMut::new(&mut seen, &[]).unwrap());
+            let call = kernel.call().output("seen", TensorMut::new(&mut seen, &[]).unwrap());
             (call.input("up", tensor).quantize(tensor, &RunOptions::new()).unwrap().into_parts(), seen)
         });
         assert!(
@@ -132,6 +132,22 @@ fn the_row_that_starts_at_two_to_the_31_equals_that_row_alone() {
                 };
                 assert!((0..small.rows() * small.columns()).all(is_same), "{part} on {backend}: {recipe}");
             }
+        }
+    }
+}
+
+#[test]
+fn what_follows_an_outputs_view_is_left_alone() {
+    let recipe = recipe("format: int8, output seen per tensor = tensor.amax");
+    for backend in backends() {
+        let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(backend);
+        let kernel = builder.grouped(true).compile().unwrap();
+        for (values, wanted) in [(&[3.0_f32, 5.0][..], [3.0, 5.0, 9.0]), (&[], [0.0, 0.0, 9.0])] {
+            let (mut history, shape) = ([9.0_f32; 3], [values.len(), 1]);
+            let call =
+                kernel.call().stack(2).output("seen", TensorMut::strided(&mut history, &[2], 2).unwrap());
+            call.quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new()).unwrap();
+            assert_eq!(history, wanted, "{backend}");
         }
     }
 }

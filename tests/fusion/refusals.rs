@@ -44,13 +44,14 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
     let (ones, halves, mut spare) = ([1.0_f32; 128], [bf16::ONE; 128], [0.0_f32]);
     let (matrix, line) = (Tensor::new(&ones, &[4, 32]).unwrap(), Tensor::new(&ones[..32], &[32]).unwrap());
     let complete = |kernel| Kernel::call(kernel).input("up", matrix).input("gain", line);
-    let calls: [(Call, &str); 13] = [
+    let calls: [(Call, &str); 14] = [
         (whole.call().input("up", matrix), "`gain` needs a tensor"),
         (complete(&whole).input("down", matrix), "`down` is no input"),
         (complete(&whole).output("up", TensorMut::new(&mut spare, &[]).unwrap()), "`up` is no output"),
         (complete(&whole).input("up", line), "must have the shape [4, 32], but has [32]"),
         (complete(&whole).input("up", Tensor::new(&halves, &[4, 32]).unwrap()), "must be f32"),
         (complete(&whole).input("gain", matrix), "must be 32 contiguous values"),
+        (complete(&whole).input("gain", Tensor::new(&ones[..32], &[4, 8]).unwrap()), "must be one row"),
         (complete(&whole).stack(2), "not compiled with the option `grouped`"),
         (complete(&grouped).stack(3), "4 rows are not 3 matrices"),
         (complete(&grouped).stack(0), "1 to 65535"),
@@ -79,4 +80,16 @@ fn a_row_that_is_held_whole_has_at_most_65536_columns() {
         |columns| kernel.quantize(Tensor::new(&ones[..columns], &[columns]).unwrap(), &RunOptions::new());
     assert!(quantize(65536).unwrap().codes() == [0x7e; 65536]);
     assert!(quantize(65537).unwrap_err().to_string().contains("at most 65536 columns, not 65537"));
+}
+
+#[test]
+fn an_array_for_each_tile_is_flat_or_has_the_grids_rows() {
+    let recipe = recipe("tile: [1, 32], input given per tile, format: e4m3, scale: f32 = given");
+    let (kernel, ones) = (Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap(), [1.0_f32; 256]);
+    let with = |shape: &[usize]| {
+        let call = kernel.call().input("given", Tensor::new(&ones[..8], shape).unwrap());
+        call.quantize(Tensor::new(&ones, &[4, 64]).unwrap(), &RunOptions::new()).map(drop)
+    };
+    assert!([&[8][..], &[8, 1], &[4, 2], &[2, 2, 2]].into_iter().all(|shape| with(shape).is_ok()));
+    assert!(with(&[2, 4]).unwrap_err().to_string().contains("rows of 2 tiles, but has the shape [2, 4]"));
 }

@@ -96,3 +96,10 @@ fn a_mistake_shows_the_text_that_the_calls_stand_for() {
     let error = Recipe::builder("r").format(Format::E4M3).scale(Format::F32, Expr::x()).build().unwrap_err();
     assert!(error.to_string().contains("3 |     scale: f32 = x,"), "{error}");
 }
+
+#[test]
+fn a_sign_is_one_or_minus_one() {
+    let with = |signs: &[i8]| Recipe::builder("r").format(Format::E4M3).rotation(signs).build();
+    assert!(with(&[1, -1].repeat(8)).is_ok());
+    assert!(with(&[1, 0].repeat(8)).unwrap_err().to_string().contains("hadamard(+?+?"));
+}

@@ -75,8 +75,8 @@ pub(super) fn translate(
                 b.ins().store(flags, stored, value(address), offset as i32);
                 None
             }
-            Inst::Zeros(_) => {
-                let zeros = b.func.dfg.constants.insert([0; VECTOR].as_slice().into());
+            Inst::Zeros(bytes) => {
+                let zeros = b.func.dfg.constants.insert(vec![0; bytes].into());
                 Some(b.ins().vconst(I8X16, zeros))
             }
             Inst::Shuffle { vectors: [first, second], lane_bytes, ref positions } => {

@@ -60,7 +60,13 @@ fn annotation(storage: Option<Storage>) -> String {
 }
 
 fn hadamard(signs: &[i8]) -> String {
-    format!("hadamard({})", String::from_iter(signs.iter().map(|&sign| if sign < 0 { '-' } else { '+' })))
+    // The parser points at a `?`.
+    let spelled = signs.iter().map(|sign| match sign {
+        1 => '+',
+        -1 => '-',
+        _ => '?',
+    });
+    format!("hadamard({})", String::from_iter(spelled))
 }
 
 impl RecipeBuilder {

@@ -7,8 +7,12 @@ use narrowcast_ir::internal::Port;
 
 use super::super::memory::Allocation;
 use super::super::*;
+use crate::layout::Grouping;
 use crate::schedule::gpu::{Array, Call, Pass, Plan};
-use crate::{Backend, Dtype, Kernel, Layout, Operation, Packing, Recipe, RunOptions, Tensor, bf16};
+use crate::{
+    Backend, Dtype, Kernel, Layout, Operation, Outputs, Packing, Recipe, RunOptions, ScaleLayout, Tensor,
+    bf16,
+};
 
 const SEED: u64 = 11;
 const CHIPS: [Chip; 4] = [Chip::Sm90, Chip::Gfx950, Chip::Sm100a, Chip::Gfx942];
@@ -52,8 +56,12 @@ struct Device {
 
 impl Device {
     fn new(recipe: &Recipe, operation: Operation, chip: Chip, shape: [usize; 2]) -> Self {
-        let builder = Kernel::builder(recipe, operation, Dtype::Bf16);
-        let (source, ports) = (Source::new(builder.spec(), chip).unwrap(), builder.spec().ports());
+        Self::of(Kernel::builder(recipe, operation, Dtype::Bf16).spec(), chip, shape)
+    }
+
+    fn of(spec: &Spec, chip: Chip, shape: [usize; 2]) -> Self {
+        let (source, ports, operation) =
+            (Source::new(spec, chip).unwrap(), spec.ports(), spec.signature.operation);
         let call = Call {
             rows: shape[0] as u64,
             columns: shape[1] as u64,
@@ -191,6 +199,12 @@ fn check_corner(
     Ok(())
 }
 
+fn skip(cause: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{cause}");
+    #[allow(clippy::explicit_write, reason = "the test harness would hide `eprintln!`")]
+    writeln!(std::io::stderr(), "skipped a test: {cause}").unwrap();
+}
+
 #[test]
 fn elements_beyond_two_to_the_32_are_where_they_belong() {
     let specs = [
@@ -211,10 +225,88 @@ fn elements_beyond_two_to_the_32_are_where_they_belong() {
     for (recipe, operation, chip) in cases(specs) {
         for (shape, origin) in corners {
             if let Err(cause) = check_corner(&recipe, operation, chip, shape, origin) {
-                assert!(std::env::var_os("CI").is_none(), "{cause}");
-                #[allow(clippy::explicit_write, reason = "the test harness would hide `eprintln!`")]
-                return writeln!(std::io::stderr(), "skipped a test: {cause}").unwrap();
+                return skip(&cause);
             }
         }
+    }
+}
+
+/// The last rows, from element 2^32 on, must give the bytes that they give alone. With groups they are the second.
+fn check_last_rows(kernel: crate::KernelBuilder, chip: Chip) -> Result<(), String> {
+    const TOP: usize = 1 << 24;
+    const ALONE: [usize; 2] = [128, 256];
+    let (spec, shape) = (kernel.spec(), [TOP + ALONE[0], ALONE[1]]);
+    let values: Vec<bf16> =
+        (0..ALONE[0] * ALONE[1]).map(|index| bf16::from_f32((index as f32 * 0.7).sin())).collect();
+    let reference = kernel.clone().backend(Backend::Reference).compile().unwrap();
+    let alone = reference.quantize(Tensor::new(&values, &ALONE).unwrap(), &RunOptions::new()).unwrap();
+
+    let mut device = Device::of(spec, chip, shape);
+    let allocate = |bytes| Allocation::zeroed(bytes).map(|zeros| device.emulator.memory().insert(zeros));
+    // SAFETY: the emulator checks the range, and nothing else runs on it.
+    let upload = |to, bytes: &[u8]| unsafe { device.emulator.upload(to, bytes) }.unwrap();
+    let (grouping, plain) = (
+        spec.is_grouped.then_some(Grouping { count: 2, is_stack: false }),
+        spec.layout(&shape, None).unwrap(),
+    );
+    let input = allocate(2 * shape[0] * shape[1])?;
+    upload(input + 2 * (TOP * shape[1]) as u64, bytemuck::cast_slice(&values));
+    device.call.arrays[Port::Input.index()] = Array { address: input, stride: 2 * shape[1] as u64 };
+    for (part, grid) in spec.layout(&shape, grouping).unwrap().parts() {
+        let stride = plain.part(part).unwrap().row_bytes() as u64;
+        device.call.arrays[Port::Part(part).index()] = Array { address: allocate(grid.bytes())?, stride };
+    }
+    if spec.is_grouped {
+        (device.call.groups, device.call.group_ends) = (2, allocate(8)?);
+        upload(device.call.group_ends, bytemuck::cast_slice(&[TOP as u32, shape[0] as u32]));
+    }
+    device.call.workspace = allocate(device.plan.workspace_bytes(&device.call) as usize)?;
+    for launch in device.plan.launches(&device.call).unwrap() {
+        // Each group but the first has a spare row of blocks. Of the setup, only the groups' table is needed.
+        let rows = shape[0] + usize::from(spec.is_grouped) * launch.args.grid.unit_rows as usize;
+        let blocks = match launch.entry {
+            Entry::Setup => vec![[0; 3]],
+            _ => blocks_of_corner(&launch, [rows, shape[1]], [TOP, 0]),
+        };
+        device.emulator.run(&launch, blocks.into_iter()).unwrap();
+    }
+
+    for (part, small) in alone.layout().parts() {
+        let (large, before) =
+            (plain.part(part).unwrap(), spec.layout(&[TOP, shape[1]], None).unwrap().bytes(part));
+        let (top, left) = (large.rows() - small.rows(), large.columns() - small.columns());
+        for (row, column) in
+            (0..small.rows()).flat_map(|row| (0..small.columns()).map(move |column| (row, column)))
+        {
+            let own = small.position(row, column);
+            let position =
+                if spec.is_grouped { before + own } else { large.position(top + row, left + column) };
+            let (mut found, start) = ([0], device.call.arrays[Port::Part(part).index()].address);
+            // SAFETY: as above.
+            unsafe { device.emulator.download(&mut found, start + position as u64) }.unwrap();
+            assert_eq!(found[0], alone.part(part).unwrap()[own], "{part} [{row}, {column}] on {chip}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn fused_kernels_reach_beyond_two_to_the_32() {
+    let kernel = |fields: &str| {
+        let text = format!(
+            "recipe r {{ {fields} tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448) }}"
+        );
+        Kernel::builder(&text.parse().unwrap(), Operation::Quantize, Dtype::Bf16)
+    };
+    let kernels = [
+        kernel("x: rms_norm(input, 1e-6), rotation: hadamard(32),").scale_layout(ScaleLayout::Blocked128x4),
+        kernel("x: rms_norm(input, 1e-6),").outputs(Outputs::RowsAndColumns).scale_layout(ScaleLayout::Amd),
+        kernel("").outputs(Outputs::RowsAndTransposed).scale_layout(ScaleLayout::DeepGemm),
+        kernel("").outputs(Outputs::RowsAndTransposed).scale_layout(ScaleLayout::Blocked128x4).grouped(true),
+    ];
+    if let Err(cause) =
+        kernels.into_iter().zip(CHIPS).try_for_each(|(kernel, chip)| check_last_rows(kernel, chip))
+    {
+        skip(&cause);
     }
 }
