@@ -4,6 +4,7 @@ use narrowcast_ir::internal::{Axis, Port, Signature, StageError, Stages, Step, T
 use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
 
 use crate::layout::{Grouping, Layout, Packing, Placement, ScaleLayout};
+use crate::schedule::common_multiple;
 use crate::{Error, Result};
 
 /// The most elements of `x` that a fused kernel holds at once.
@@ -179,7 +180,7 @@ impl Spec {
     /// The fewest columns that are whole tiles of this width, whole runs and whole bytes.
     pub fn column_multiple(&self, tile_width: usize) -> usize {
         let run = self.signature.rotation(Axis::Rows).map_or(8, |rotation| rotation.size);
-        tile_width * (run >> tile_width.trailing_zeros().min(run.ilog2()))
+        common_multiple(tile_width, run)
     }
 
     /// The most columns that a tensor may have, if fewer than memory allows.

@@ -213,3 +213,8 @@ pub(crate) fn frontier(
     needed.retain(|&value| is_boundary(value));
     needed
 }
+
+/// The least multiple of a number that a power of two divides.
+pub(crate) fn common_multiple(number: usize, power: usize) -> usize {
+    number * (power >> number.trailing_zeros().min(power.ilog2()))
+}

@@ -8,6 +8,7 @@ use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK};
 use super::work::{Work, loads};
 use super::{Across, Demand, Keys, Pass, Plan, Sweep, Takes, Tiled, alignment};
 use crate::layout::Placement;
+use crate::schedule::common_multiple;
 use crate::{Result, ScaleLayout};
 
 /// One of the operation's arrays.
@@ -120,7 +121,7 @@ impl Schedule {
             let joins = match (pass, width) {
                 (Pass::Survey, _) if !sees_rows && !turns => run,
                 (Pass::Gather | Pass::Held | Pass::Streamed, Some(width)) if joins_rows => {
-                    common_multiple(width, run)
+                    common_multiple(width as usize, run as usize) as u64
                 }
                 _ => 0,
             };
@@ -186,11 +187,6 @@ fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
         return 1;
     }
     alignment(entries * u64::from(placement.entry_bits) / 8)
-}
-
-/// The least multiple of a number that a power of two divides.
-fn common_multiple(number: u64, power: u64) -> u64 {
-    number * (power >> number.trailing_zeros().min(power.ilog2()))
 }
 
 /// Those by which the arrays grow with a group's rows, and the slots of tiles of this height.
