@@ -121,7 +121,7 @@ fn a_part_of_the_wrong_size_is_refused() {
 #[test]
 fn a_missing_part_is_refused() {
     for (backend, operation) in calls_with_parts() {
-        for &missing in Part::ALL {
+        for missing in [Part::GlobalScale, Part::Scales, Part::ZeroPoints, Part::Codes, Part::Residuals] {
             let mut call = Call::new(backend);
             call.parts.take(missing);
             assert!(
