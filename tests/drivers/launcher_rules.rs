@@ -384,7 +384,7 @@ kernels! {
         "--input bf16 --op dequantize --scale-layout deepgemm --grouped" => "streamed";
     extras_of_every_kind on cuda:
         "input up: f32 per element, input weight per column, input gain per tile, output sum per element = input + up,
-        x: rms_norm(sum, 1) * weight, tile: [1, 32], format: e4m3, scale: f32 = gain, output seen per tensor = tensor.amax",
+        x: rms_norm(sum, 1) * weight, tile: [2, 32], format: e4m3, scale: f32 = gain, output seen per tensor = tensor.amax",
         "--input bf16 --op fake-quantize" => "sums streamed finish";
     prepared_rows on hip: "input up per element, x: input * up, tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
         => "held gather streamed";

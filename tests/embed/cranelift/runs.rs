@@ -6,7 +6,7 @@ use narrowcast::embed::cranelift::Quantizer;
 use narrowcast::embed::cranelift::codegen::ir::Type;
 use narrowcast::embed::cranelift::codegen::ir::types::{F32X4, I16X8};
 use narrowcast::embed::{Run, Scope};
-use narrowcast::{Dtype, Operation, Preset, Recipe};
+use narrowcast::{Dtype, Kernel, Operation, Preset, Recipe};
 use proptest::prelude::*;
 
 use super::*;
@@ -110,10 +110,16 @@ fn every_kind_of_recipe_matches_the_reference_with_and_without_the_optimizer() {
 }
 
 #[test]
-fn every_preset_matches_the_reference() {
+fn every_preset_matches_the_reference_unless_it_searches() {
     for (seed, preset) in (0..).zip(Preset::all()) {
         let [input, output] = [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
         let recipe = Recipe::parse(preset.text()).unwrap();
+        if preset.name().starts_with("search/") {
+            let refusal =
+                Quantizer::new(&Kernel::builder(&recipe, Operation::Quantize, input), &*host("none"));
+            assert!(refusal.is_err_and(|error| error.to_string().contains("search")), "{recipe}");
+            continue;
+        }
         driver::check(
             &Case { recipe, input, output, run: [32, 128][seed as usize % 2], columns: 160, seed },
             at_any_opt_level,
