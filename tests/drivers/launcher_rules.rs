@@ -335,6 +335,8 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     if is_grouped || ["survey", "gather", "finish"].iter().any(|pass| passes.contains(pass)) {
         wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
     }
+    // Sums lie in the workspace, but need no setup.
+    wanted.extend(passes.contains("sums").then(|| "Misaligned".to_owned()));
     // `peak` may refuse a tensor before its grid needs a third dimension.
     assert!(seen.remove("deep") || fields.contains("peak"));
     assert_eq!(seen, wanted);
@@ -384,8 +386,10 @@ kernels! {
         "--input bf16 --op dequantize --scale-layout deepgemm --grouped" => "streamed";
     extras_of_every_kind on cuda:
         "input up: f32 per element, input weight per column, input gain per tile, output sum per element = input + up,
-        x: rms_norm(sum, 1) * weight, tile: [2, 32], format: e4m3, scale: f32 = gain, output seen per tensor = tensor.amax",
-        "--input bf16 --op fake-quantize" => "sums streamed finish";
+        x: rms_norm(sum, 1) * weight, tile: [1, 32], format: e4m3, scale: f32 = gain, output seen per tensor = tensor.amax",
+        "--input bf16 --op fake-quantize" => "streamed finish";
+    row_sums_in_tall_tiles on hip: "x: rms_norm(input, 1), tile: [16, 16], format: e4m3, scale: f32 = amax", "--input bf16"
+        => "sums held";
     prepared_rows on hip: "input up per element, x: input * up, tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
         => "held gather streamed";
 }
