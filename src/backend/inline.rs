@@ -1,12 +1,12 @@
 //! The work on one run of elements, for a function that someone else is building: what both code generators share.
 
 use narrowcast_ir::internal::lane::{Coordinate, Op, Program, Tier};
-use narrowcast_ir::internal::{Level, Registers, Store, Target, Value};
+use narrowcast_ir::internal::{Axis, Level, Registers, Step, Store, Target, Value};
 use narrowcast_ir::{Operation, Part};
 
 use super::Spec;
-use crate::Result;
 use crate::schedule::frontier;
+use crate::{Error, Result};
 
 /// A run is padded to a multiple of this many lanes, which fills a vector of bytes.
 pub(crate) const MIN_LANES: usize = 16;
@@ -21,7 +21,13 @@ pub(crate) struct Inline {
 impl Inline {
     pub fn new(spec: &Spec) -> Result<Self> {
         let target = Target { registers: Registers::VectorsOfOneTile, ..Target::default() };
-        let mut program = spec.stages(spec.plain_step("a run inside your loop")?, &target)?.legalized;
+        let step = Step::Main(Axis::Rows);
+        if spec.only_step() != Some(step) || spec.is_grouped || !spec.signature.extras().is_empty() {
+            let refusal = "a run inside your loop takes no work before the cast, inputs, outputs, search, column \
+                output, scale layout or groups";
+            return Err(Error::Choice(refusal.into()));
+        }
+        let mut program = spec.stages(step, &target)?.legalized;
         let tiers = program.tiers();
         Ok(Self { spec: spec.clone(), program, tiers })
     }

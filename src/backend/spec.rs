@@ -55,16 +55,6 @@ impl Spec {
         }
     }
 
-    /// That step, or a refusal by a back end that takes no other kernels.
-    pub fn plain_step(&self, who: &str) -> Result<Step> {
-        let step = self.only_step().filter(|_| !self.is_grouped && self.signature.extras().is_empty());
-        step.filter(|&step| step == Step::Main(Axis::Rows)).ok_or_else(|| {
-            Error::Choice(format!(
-                "{who} takes no work before the cast, inputs, outputs, search, column output, scale layout or groups"
-            ))
-        })
-    }
-
     /// The arrays that the operation reads or writes.
     pub fn ports(&self) -> Vec<Port> {
         let operation = self.signature.operation;

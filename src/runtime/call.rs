@@ -3,6 +3,7 @@
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Extra, Operation, Per};
 
+use super::extras::Extras;
 use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
@@ -31,10 +32,7 @@ use crate::{Error, Layout, Result, abi};
 pub struct Call<'a> {
     pub(super) kernel: &'a Kernel,
     pub(super) groups: Option<Groups<'a>>,
-    /// By their numbers in the recipe.
-    extras: [Option<(View<'a>, Bytes<'a>)>; Extra::MAX],
-    /// The first name that the recipe lacks, and whether it was given as an output.
-    stranger: Option<(&'a str, bool)>,
+    extras: Extras<'a, (View<'a>, Bytes<'a>)>,
 }
 
 enum Bytes<'a> {
@@ -45,7 +43,7 @@ enum Bytes<'a> {
 impl Kernel {
     /// Starts a call that has more arguments than the kernel's own methods take.
     pub fn call(&self) -> Call<'_> {
-        Call { kernel: self, groups: None, extras: Default::default(), stranger: None }
+        Call { kernel: self, groups: None, extras: Extras::new() }
     }
 
     /// For the C API: the bytes of each part and contiguous extra, by its [`Buffer`](abi::Buffer)'s number. They follow
@@ -60,21 +58,13 @@ impl Kernel {
         Ok(sizes)
     }
 
-    /// The number of the recipe's input or output with this name.
-    pub(super) fn extra_number(&self, name: &str, is_output: bool) -> Option<usize> {
-        self.signature().extras().iter().position(|extra| extra.name == name && extra.is_output == is_output)
-    }
-
-    pub(super) fn no_such_extra(&self, (name, is_output): (&str, bool)) -> Error {
-        let kind = if is_output { "output" } else { "input" };
-        Error::Extra { name: name.to_owned(), problem: format!("is no {kind} of this kernel") }
-    }
-
     pub(super) fn extra_values(&self, name: &str, layout: &Layout) -> Result<usize> {
         let extras = self.signature().extras();
         let number = extras.iter().position(|extra| extra.name == name);
-        let problem = "is no input or output of this kernel".into();
-        let number = number.ok_or_else(|| Error::Extra { name: name.to_owned(), problem })?;
+        let number = number.ok_or_else(|| Error::Extra {
+            name: name.to_owned(),
+            problem: "is no input or output of this kernel".into(),
+        })?;
         Ok(layout.array(Port::Extra(number)).map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
     }
 
@@ -141,10 +131,7 @@ impl<'a> Call<'a> {
 
     fn extra(mut self, name: &'a str, view: View<'a>, bytes: Bytes<'a>) -> Self {
         let is_output = matches!(bytes, Bytes::Written(_));
-        match self.kernel.extra_number(name, is_output) {
-            Some(number) => self.extras[number] = Some((view, bytes)),
-            None => _ = self.stranger.get_or_insert((name, is_output)),
-        }
+        self.extras.give(self.kernel, name, is_output, (view, bytes));
         self
     }
 
@@ -246,11 +233,8 @@ impl<'a> Call<'a> {
     where
         'a: 'b,
     {
-        let (Self { kernel, groups, extras, stranger }, &RunOptions { threads, seed, origin, .. }) =
-            (self, options);
-        if let Some(stranger) = stranger {
-            return Err(kernel.no_such_extra(stranger));
-        }
+        let (Self { kernel, groups, extras }, &RunOptions { threads, seed, origin, .. }) = (self, options);
+        let extras = extras.checked()?;
         let (reads, writes, strides) = Default::default();
         let mut job = Job { layout, reads, writes, strides, seed, origin, threads, groups };
         for &(port, placement) in kernel.placements() {

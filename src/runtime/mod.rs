@@ -2,6 +2,7 @@
 
 mod cache;
 mod call;
+mod extras;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod kernel;

@@ -101,7 +101,7 @@ impl Port {
         [Self::Input, Self::Output].into_iter().chain(parts).chain((0..Extra::MAX).map(Self::Extra))
     }
 
-    /// The highest level that its array can have. [`Signature::level`] knows an extra's own.
+    /// The highest level that its array can have.
     pub fn level(self) -> Level {
         match self {
             Self::Input | Self::Output | Self::Extra(_) => Level::Element,
@@ -167,16 +167,6 @@ impl Signature {
     /// The recipe's inputs and outputs, which dequantizing has no use for.
     pub fn extras(&self) -> &[Extra] {
         if self.operation == Operation::Dequantize { &[] } else { &self.definition().extras }
-    }
-
-    /// How often the entries of a port's array change.
-    pub fn level(&self, port: Port) -> Level {
-        match port {
-            Port::Extra(number) => {
-                self.extras().get(number).map_or(Level::Constant, |extra| extra.per.level())
-            }
-            other => other.level(),
-        }
     }
 
     /// The tile in the rows and columns of an output's codes.

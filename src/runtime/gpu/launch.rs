@@ -1,11 +1,12 @@
 //! Queueing a kernel on the caller's device memory and stream.
 
 use narrowcast_ir::internal::Port;
-use narrowcast_ir::{Dtype, Extra, Operation};
+use narrowcast_ir::{Dtype, Operation};
 
 use super::{DeviceBuffer, DeviceTensor, Stream};
 use crate::backend::gpu::GpuEngine;
 use crate::layout::Grouping;
+use crate::runtime::extras::Extras;
 use crate::runtime::kernel::{checked_stride, expect_same_shape};
 use crate::schedule::gpu::{Array, Call, SLOT_BYTES};
 use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
@@ -21,7 +22,7 @@ const END_BYTES: usize = size_of::<u32>();
 impl Kernel {
     /// Starts a launch that has more arguments than the kernel's own methods take.
     pub fn device_call(&self) -> DeviceCall<'_> {
-        DeviceCall { kernel: self, groups: None, extras: Default::default(), stranger: None }
+        DeviceCall { kernel: self, groups: None, extras: Extras::new() }
     }
 
     /// The scratch memory that a launch needs for a tensor of this shape; often 0. It may hold anything, and
@@ -96,10 +97,7 @@ impl Kernel {
 pub struct DeviceCall<'a> {
     kernel: &'a Kernel,
     groups: Option<Groups>,
-    /// By their numbers in the recipe.
-    extras: [Option<DeviceTensor<'a>>; Extra::MAX],
-    /// The first name that the recipe lacks, and whether it was given as an output.
-    stranger: Option<(&'a str, bool)>,
+    extras: Extras<'a, DeviceTensor<'a>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -126,10 +124,7 @@ impl<'a> DeviceCall<'a> {
     }
 
     fn extra(mut self, name: &'a str, is_output: bool, tensor: DeviceTensor<'a>) -> Self {
-        match self.kernel.extra_number(name, is_output) {
-            Some(number) => self.extras[number] = Some(tensor),
-            None => _ = self.stranger.get_or_insert((name, is_output)),
-        }
+        self.extras.give(self.kernel, name, is_output, tensor);
         self
     }
 
@@ -247,9 +242,7 @@ impl<'a> DeviceCall<'a> {
     /// All but the wide tensors.
     fn arrays(&self, shape: &[usize], parts: Option<&Parts<DeviceBuffer>>) -> Result<Arrays> {
         let (kernel, layout) = (self.kernel, self.layout(shape)?);
-        if let Some(stranger) = self.stranger {
-            return Err(kernel.no_such_extra(stranger));
-        }
+        let extras = self.extras.checked()?;
         parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
         let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
         if let Some(Groups::Ends(ends)) = self.groups {
@@ -262,7 +255,7 @@ impl<'a> DeviceCall<'a> {
                     placement.grid(layout.rows(), layout.columns()).row_bytes(),
                 ),
                 Port::Extra(number) => {
-                    let given = self.extras[number];
+                    let given = extras[number];
                     let stride =
                         kernel.extra_stride(number, given.map(|given| given.view), shape, &layout)?;
                     (given.map(|given| given.buffer), stride)
