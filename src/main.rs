@@ -1,5 +1,5 @@
 //! The `narrowcast` command.
 
 fn main() -> std::process::ExitCode {
-    narrowcast::cli::main()
+    narrowcast::cli::main(std::env::args_os().collect()).into()
 }

@@ -19,8 +19,8 @@ mod table;
 mod verify;
 mod with;
 
+use std::ffi::OsString;
 use std::io;
-use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -80,15 +80,15 @@ struct Usage(String);
 #[error("the check did not pass")]
 struct Reported;
 
-/// Runs the command that the process's arguments name. The status is 1 for a failed job or check, and 2 for
-/// wrong usage.
-pub fn main() -> ExitCode {
-    let arguments = explain::shield_negative_numbers(std::env::args_os().collect());
+/// Runs the command that the arguments name, of which the first is the program, and gives the exit status: 1 for a
+/// failed job or check, and 2 for wrong usage. It takes over the process's signals and threads, and may end it.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let arguments = explain::shield_negative_numbers(arguments);
     let Err(error) = Command::parse_from(arguments).run() else {
-        return ExitCode::SUCCESS;
+        return 0;
     };
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     if !error.is::<Reported>() {
         eprintln!("error: {error:#}");
@@ -96,5 +96,5 @@ pub fn main() -> ExitCode {
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
     let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))
         || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_))));
-    ExitCode::from(if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 })
+    if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 }
 }
