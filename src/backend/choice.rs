@@ -98,13 +98,18 @@ impl Backend {
     /// The GPU that the back end would use now, if it uses one.
     #[cfg(feature = "gpu")]
     pub(crate) fn device(self) -> Result<Option<super::gpu::Device>> {
+        self.vendor().map(super::gpu::Device::current).transpose()
+    }
+
+    /// Whose driver the back end uses.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn vendor(self) -> Option<crate::chip::Vendor> {
         use crate::chip::Vendor;
-        let vendor = match self {
-            Self::Cuda => Vendor::Nvidia,
-            Self::Hip => Vendor::Amd,
-            _ => return Ok(None),
-        };
-        super::gpu::Device::current(vendor).map(Some)
+        match self {
+            Self::Cuda => Some(Vendor::Nvidia),
+            Self::Hip => Some(Vendor::Amd),
+            _ => None,
+        }
     }
 
     /// Tells apart the GPU contexts that a kernel may be loaded in.

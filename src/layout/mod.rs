@@ -177,6 +177,12 @@ impl PartLayout {
         rows * Self { columns, ..*self }.row_bytes()
     }
 
+    /// For the Python package: what the grid's height and width are padded to multiples of.
+    #[doc(hidden)]
+    pub fn padding(&self) -> [usize; 2] {
+        self.scale_layout.order(self.entry_bits).padding
+    }
+
     /// How many entries of whole bytes come before this one.
     pub(crate) fn position(&self, row: usize, column: usize) -> usize {
         self.scale_layout.order(self.entry_bits).position([self.rows, self.columns], [row, column])

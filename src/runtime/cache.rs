@@ -20,10 +20,14 @@ fn lock() -> MutexGuard<'static, LruCache<Key, Kernel>> {
     CACHE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(super) fn get(key: &Key) -> Option<Kernel> {
+    lock().get(key).cloned()
+}
+
 /// Compiles outside the lock, so that one slow recipe does not hold up the others.
 pub(super) fn get_or_compile(key: Key, compile: impl FnOnce(Key) -> Result<Kernel>) -> Result<Kernel> {
-    if let Some(kernel) = lock().get(&key) {
-        return Ok(kernel.clone());
+    if let Some(kernel) = get(&key) {
+        return Ok(kernel);
     }
     let kernel = compile(key.clone())?;
     Ok(lock().get_or_insert(key, || kernel).clone())

@@ -80,9 +80,26 @@ impl KernelBuilder {
             return compile(key);
         }
         let kernel = cache::get_or_compile(key, compile)?;
-        match self.backend.for_bytes(kernel.0.bytes_per_thread.load(Ordering::Relaxed)) {
-            earned if earned == kernel.backend() => Ok(kernel),
-            earned => Self::of(kernel.spec().clone()).backend(earned).compile(),
+        kernel.successor(self.backend).map_or(Ok(kernel), Self::compile)
+    }
+
+    /// For the Python package: what [`compile`](Self::compile) would give, if the cache has it.
+    #[doc(hidden)]
+    pub fn find(&self) -> Option<Kernel> {
+        let kernel =
+            cache::get(&(self.spec.clone(), self.backend.for_bytes(0), self.backend.context().ok()?))?;
+        kernel.successor(self.backend).map_or(Some(kernel), |successor| successor.find())
+    }
+
+    /// For the Python package: compiles for the GPU of this number, whichever context the thread has.
+    #[cfg(feature = "gpu")]
+    #[doc(hidden)]
+    pub fn compile_on(self, gpu: i32) -> Result<Kernel> {
+        match self.backend.vendor() {
+            Some(vendor) => {
+                crate::backend::gpu::Device::numbered(vendor, gpu)?.while_bound(|| self.compile())
+            }
+            None => Err(Error::Launch(format!("the {} back end is no GPU", self.backend))),
         }
     }
 
@@ -200,6 +217,12 @@ impl Kernel {
             engine,
             bytes_per_thread: AtomicU64::new(0),
         }))
+    }
+
+    /// The kernel that takes this one's place, once its work has earned another back end.
+    fn successor(&self, asked: Backend) -> Option<KernelBuilder> {
+        let earned = asked.for_bytes(self.0.bytes_per_thread.load(Ordering::Relaxed));
+        (earned != self.backend()).then(|| KernelBuilder::of(self.spec().clone()).backend(earned))
     }
 
     pub(super) fn engine(&self) -> &dyn Engine {

@@ -1,5 +1,6 @@
 //! What is particular to NVIDIA's driver: contexts, compute capabilities and the JIT.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
@@ -29,8 +30,8 @@ type Explain = unsafe extern "C" fn(Status, &mut *const c_char) -> Status;
 
 struct Cuda {
     name_and_meaning: [Explain; 2],
-    /// The first device's primary context, or 0 until it is needed. It is never released.
-    primary: Mutex<Handle>,
+    /// The primary contexts that were needed, by their devices' numbers. None is ever released.
+    primaries: Mutex<BTreeMap<i32, Handle>>,
 }
 
 pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
@@ -44,7 +45,7 @@ pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
     // SAFETY: both have this type in cuda.h.
     let name_and_meaning =
         unsafe { [function(library, "cuGetErrorName")?, function(library, "cuGetErrorString")?] };
-    Ok((library, Box::new(Cuda { name_and_meaning, primary: Mutex::new(0) })))
+    Ok((library, Box::new(Cuda { name_and_meaning, primaries: Mutex::default() })))
 }
 
 macro_rules! call {
@@ -83,20 +84,21 @@ impl Api for Cuda {
 
     fn current(&self) -> Result<Handle> {
         let bound = self.bound()?;
-        if bound != 0 {
-            return Ok(bound);
+        if bound == 0 { self.primary(0) } else { Ok(bound) }
+    }
+
+    fn primary(&self, number: i32) -> Result<Handle> {
+        let mut retained = self.primaries.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&context) = retained.get(&number) {
+            return Ok(context);
         }
-        let mut primary = self.primary.lock().unwrap_or_else(PoisonError::into_inner);
-        if *primary == 0 {
-            let (mut device, mut context) = (0, ptr::null_mut());
-            // SAFETY: the pointers are to locals.
-            unsafe {
-                call!(self.cuDeviceGet(&mut device, 0))?;
-                call!(self.cuDevicePrimaryCtxRetain(&mut context, device))?;
-            }
-            *primary = context as Handle;
+        let (mut device, mut context) = (0, ptr::null_mut());
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            call!(self.cuDeviceGet(&mut device, number))?;
+            call!(self.cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
-        Ok(*primary)
+        Ok(*retained.entry(number).or_insert(context as Handle))
     }
 
     fn describe(&self) -> Result<Description> {

@@ -29,6 +29,18 @@ impl Device {
         Ok(Self { driver, context })
     }
 
+    /// The device that the vendor's runtime knows by this number, in the context that the runtime uses.
+    pub fn numbered(vendor: Vendor, number: i32) -> Result<Self> {
+        let driver = Driver::get(vendor)?;
+        let context = driver.api.primary(number).map_err(|error| unavailable(vendor, error.to_string()))?;
+        Ok(Self { driver, context })
+    }
+
+    /// Makes it the [current](Self::current) device for the time of the work.
+    pub fn while_bound<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.enter(|_| work())
+    }
+
     /// Tells the contexts of one vendor apart.
     pub fn id(&self) -> usize {
         self.context

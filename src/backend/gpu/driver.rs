@@ -39,6 +39,9 @@ pub(super) trait Api: Send + Sync {
     /// This thread's context, or else the first device's.
     fn current(&self) -> Result<Handle>;
 
+    /// The context that the vendor's runtime uses for the device of this number.
+    fn primary(&self, number: i32) -> Result<Handle>;
+
     /// The bound context's device.
     fn describe(&self) -> Result<Description>;
 

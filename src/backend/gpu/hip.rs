@@ -90,6 +90,10 @@ impl Api for Hip {
         self.bound()
     }
 
+    fn primary(&self, number: i32) -> Result<Handle> {
+        Ok(number as Handle)
+    }
+
     fn describe(&self) -> Result<Description> {
         let device = self.bound()? as c_int;
         let mut properties =

@@ -1,0 +1,70 @@
+"""`quantize` and `fake_quantize`."""
+
+from collections.abc import Mapping
+
+from . import _eager
+from ._dispatch import needs_operator
+from ._quantized import ArrayT, Quantized
+from ._recipe import RecipeLike
+
+
+def quantize(
+    x: ArrayT,
+    recipe: RecipeLike,
+    *,
+    backend: str = "auto",
+    threads: int | None = None,
+    out: Quantized[ArrayT] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    seed: int = 0,
+    origin: tuple[int, int] = (0, 0),
+    packed: bool | None = None,
+    scale_layout: str = "row-major",
+) -> Quantized[ArrayT]:
+    """Quantizes `x`, which is seen as rows by its last dimension.
+
+    Args:
+        x: A NumPy, PyTorch or JAX array of float32, bfloat16 or float16. The results are of its framework and
+            on its device.
+        recipe: A preset's name, recipe text, the path of a recipe file, or a `Recipe`.
+        backend: What runs the kernel. All give the same bytes.
+        threads: The most threads to use; all by default.
+        out: An earlier result for the same recipe, shape, type and layout. It is overwritten and returned.
+        inputs: An array or a number for each `input` of the recipe.
+        seed: The seed of stochastic rounding.
+        origin: The row and column of `x` in a larger tensor, whose random bits it then draws.
+        packed: Whether codes of fewer than 8 bits share bytes. By default they do, unless the framework has a
+            type for them that takes a byte each.
+        scale_layout: "row-major", or a matrix kernel's order: "128x4", "deepgemm" or "amd".
+    """
+    if needs_operator(x):
+        from .torch import _quantize
+
+        return _quantize(x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout)
+    return _eager.quantize(x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout)
+
+
+def fake_quantize(
+    x: ArrayT,
+    recipe: RecipeLike,
+    *,
+    backend: str = "auto",
+    threads: int | None = None,
+    out: ArrayT | None = None,
+    inputs: Mapping[str, object] | None = None,
+    seed: int = 0,
+    origin: tuple[int, int] = (0, 0),
+) -> ArrayT:
+    """The values that quantizing `x` and dequantizing it again would give, from one fused kernel.
+
+    The result has the framework, device, type and shape of `x`, as `out` must. In PyTorch its gradient is
+    straight-through. The other arguments are those of `quantize`.
+    """
+    result: ArrayT
+    if needs_operator(x, True, inputs):
+        from .torch import _fake_quantize
+
+        result = _fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin)
+    else:
+        result = _eager.fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin)
+    return result

@@ -1,0 +1,134 @@
+"""The calls on arrays that have memory. They know nothing of gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from . import _checks, _quantized
+from ._framework import Array, Dtype, Framework, framework_of
+from ._plan import Plan, plan_for
+from ._recipe import Recipe, RecipeLike, as_recipe
+
+
+def quantize(
+    x: Array,
+    recipe: RecipeLike,
+    backend: str,
+    threads: int | None,
+    out: _quantized.Quantized[Array] | None,
+    inputs: Mapping[str, object] | None,
+    seed: int,
+    origin: Sequence[int],
+    packed: bool | None,
+    scale_layout: str,
+) -> _quantized.Quantized[Array]:
+    framework, recipe = framework_of(x, "x"), as_recipe(recipe)
+    shape, dtype, options = x.shape, x.dtype, _checks.options(threads, seed, origin)
+    plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, packed, scale_layout)
+    given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    if out is not None:
+        framework.run_into(
+            plan.kernel, given, _arrays_of(out, framework, plan, recipe, x, scale_layout), options
+        )
+        return out
+
+    arrays = framework.run(plan.kernel, given, plan.results, options)
+    result = _quantized.Quantized(
+        recipe, shape, dtype, codes=None, packed=plan.packed, scale_layout=scale_layout
+    )
+    for slot, array in zip(plan.parts, arrays):
+        setattr(result, slot.name, array)
+    if plan.outputs:
+        result.outputs = {slot.name: array for slot, array in zip(plan.outputs, arrays[len(plan.parts) :])}
+    return result
+
+
+def fake_quantize(
+    x: Array,
+    recipe: RecipeLike,
+    backend: str,
+    threads: int | None,
+    out: Array | None,
+    inputs: Mapping[str, object] | None,
+    seed: int,
+    origin: Sequence[int],
+) -> Array:
+    framework, native = framework_of(x, "x"), as_recipe(recipe)._native
+    dtype, options = x.dtype, _checks.options(threads, seed, origin)
+    plan = plan_for(framework, "fake-quantize", native, x.shape, dtype, dtype, backend, True, "row-major")
+    given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    if out is None:
+        return framework.run(plan.kernel, given, plan.results, options)[0]
+    written = [_checks.exact(framework, out, plan.results[0])]
+    for slot in plan.outputs:
+        written.append(framework.full(x, slot, 0.0))
+    framework.run_into(plan.kernel, given, written, options)
+    return out
+
+
+def dequantize(
+    quantized: _quantized.Quantized[Array], dtype: Dtype, backend: str, threads: int | None, out: Array | None
+) -> Array:
+    framework, options = framework_of(quantized.codes, "codes"), _checks.options(threads, 0, (0, 0))
+    if dtype is None:
+        dtype = getattr(out, "dtype", quantized.dtype)
+    recipe, shape, packed = quantized.recipe._native, quantized.shape, _is_packed(quantized, framework)
+    plan = plan_for(
+        framework,
+        "dequantize",
+        recipe,
+        shape,
+        quantized.dtype,
+        dtype,
+        backend,
+        packed,
+        quantized.scale_layout,
+    )
+    given = _parts_of(quantized, framework, plan)
+    if out is None:
+        return framework.run(plan.kernel, given, plan.results, options)[0]
+    framework.run_into(plan.kernel, given, [_checks.exact(framework, out, plan.results[0])], options)
+    return out
+
+
+def _is_packed(quantized: _quantized.Quantized[Array], framework: Framework) -> bool | None:
+    """None leaves it to the framework's type for the codes, which they then have."""
+    if quantized.packed is None and getattr(quantized.codes, "dtype", None) == framework.unsigned_types[8]:
+        return True
+    return quantized.packed
+
+
+def _parts_of(quantized: _quantized.Quantized[Array], framework: Framework, plan: Plan) -> list[Array]:
+    parts = [_checks.part(framework, getattr(quantized, slot.name), slot) for slot in plan.parts]
+    present = [name for name in _quantized.PARTS if getattr(quantized, name) is not None]
+    if len(present) > len(parts):
+        raise ValueError(f"the recipe stores {[slot.name for slot in plan.parts]}, but there are {present}")
+    return parts
+
+
+def _arrays_of(
+    out: _quantized.Quantized[Array],
+    framework: Framework,
+    plan: Plan,
+    recipe: Recipe,
+    x: Array,
+    scale_layout: str,
+) -> list[Array]:
+    """The arrays of `out`, if it would describe them truly once they are written."""
+    if not isinstance(out, _quantized.Quantized):
+        raise TypeError(f"`out` must be a Quantized, not {type(out).__name__}")
+    packed = _is_packed(out, framework)
+    facts = (
+        ("recipe", out.recipe._text, recipe._text),
+        ("shape", out.shape, tuple(x.shape)),
+        ("dtype", x.dtype if x.dtype == out.dtype else out.dtype, x.dtype),
+        ("packed", plan.packed if packed is None else packed, plan.packed),
+        ("scale_layout", out.scale_layout, scale_layout),
+    )
+    for name, found, expected in facts:
+        if found is not expected and found != expected:
+            raise ValueError(f"`out.{name}` is {found}, but this call's is {expected}")
+    arrays = _parts_of(out, framework, plan)
+    for slot in plan.outputs:
+        arrays.append(_checks.exact(framework, out.outputs.get(slot.name), slot))
+    return arrays

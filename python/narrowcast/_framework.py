@@ -1,0 +1,85 @@
+"""What the calls need of NumPy, PyTorch and JAX. Each one's module is imported with its first array."""
+
+from __future__ import annotations
+
+import abc
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from . import _native
+from ._arrays import WIDE_FORMATS, ArrayRule
+
+Array: TypeAlias = Any
+Dtype: TypeAlias = Any
+Options: TypeAlias = tuple[int | None, int, Sequence[int]]
+"""The threads, the seed and the origin."""
+
+
+class Slot(NamedTuple):
+    """One array of a call."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: Dtype
+
+
+class Framework(abc.ABC):
+    name: str
+    types: Mapping[str, Dtype]
+    """By format, the types that hold one value in each entry."""
+    packed_types: Mapping[str, Dtype] = {}
+    unsigned_types: Mapping[int, Dtype]
+    """By their bits."""
+
+    def wide(self, dtype: Dtype) -> str:
+        """The name of a type that can be quantized."""
+        for name in WIDE_FORMATS:
+            if dtype == self.types[name]:
+                return name
+        raise TypeError(f"narrowcast takes float32, bfloat16 and float16, not {self.describe_type(dtype)}")
+
+    def describe_type(self, dtype: Dtype) -> str:
+        return repr(dtype)
+
+    def dtype_of(self, rule: ArrayRule) -> Dtype:
+        own = self.packed_types if rule.bits < 8 else self.types
+        return own.get(rule.format, self.unsigned_types[max(rule.bits, 8)])
+
+    @abc.abstractmethod
+    def run(
+        self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
+    ) -> list[Array]:
+        """Runs the kernel into new arrays."""
+
+    @abc.abstractmethod
+    def run_into(
+        self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
+    ) -> None:
+        """Runs the kernel into the caller's arrays."""
+
+    @abc.abstractmethod
+    def full(self, like: Array, slot: Slot, value: float) -> Array:
+        """An array of one value, on the device of `like`."""
+
+
+_ARRAY_TYPES = (
+    ("numpy", "ndarray", "._numpy_arrays"),
+    ("numpy", "generic", "._numpy_arrays"),
+    ("torch", "Tensor", "._torch_arrays"),
+    ("jax", "Array", "._jax_arrays"),
+)
+_by_type: dict[type, Framework] = {}
+
+
+def framework_of(array: Array, name: str) -> Framework:
+    kind = type(array)
+    if kind not in _by_type:
+        for package, base, module in _ARRAY_TYPES:
+            if isinstance(array, getattr(sys.modules.get(package), base, ())):
+                _by_type[kind] = importlib.import_module(module, __package__).FRAMEWORK
+                break
+        else:
+            raise TypeError(f"`{name}` must be a NumPy, PyTorch or JAX array, not {kind.__name__}")
+    return _by_type[kind]

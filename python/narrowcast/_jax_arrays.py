@@ -1,0 +1,77 @@
+"""JAX's arrays, which on the CPU share their memory with NumPy's."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import _native, _numpy_arrays
+from ._framework import Array, Options, Slot
+from ._quantized import PARTS, Quantized
+
+# XLA copies a buffer that is less aligned.
+_ALIGNMENT = 64
+_HOST = _numpy_arrays.FRAMEWORK
+
+
+class Jax(_numpy_arrays.NumPy):
+    name = "JAX"
+
+    def __init__(self) -> None:
+        super().__init__()
+        # XLA has no arrays of FP6.
+        self.types = {format: dtype for format, dtype in self.types.items() if "float6" not in dtype.name}
+
+    def run(
+        self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
+    ) -> list[Array]:
+        def on_host(*arrays: Array) -> list[Array]:
+            out = [_aligned_empty(slot) for slot in results]
+            _HOST.run_into(kernel, list(arrays), out, options)
+            return out
+
+        if any(isinstance(array, jax.core.Tracer) for array in given):
+            shapes = [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in results]
+            return list(jax.pure_callback(on_host, shapes, *given, vmap_method="sequential"))
+        device, *others = given[0].devices()
+        if device.platform != "cpu" or others:
+            raise TypeError(
+                "narrowcast takes JAX arrays that are on one CPU device: move this one with jax.device_put, or "
+                "keep it on its GPU with torch.from_dlpack"
+            )
+        return list(jax.device_put(on_host(*given), device if given[0].committed else None, may_alias=True))
+
+    def run_into(
+        self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
+    ) -> None:
+        raise TypeError("JAX's arrays cannot be written, so `out` does not go with them")
+
+
+def _aligned_empty(slot: Slot) -> Array:
+    room = np.empty(math.prod(slot.shape) * slot.dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(slot.shape, slot.dtype, room, -room.ctypes.data % _ALIGNMENT)
+
+
+def _flatten(quantized: Quantized[Array]) -> tuple[list[Any], tuple[Any, ...]]:
+    arrays = [getattr(quantized, name) for name in (*PARTS, "outputs")]
+    return arrays, (
+        quantized.recipe,
+        quantized.shape,
+        quantized.dtype,
+        quantized.packed,
+        quantized.scale_layout,
+    )
+
+
+def _unflatten(facts: tuple[Any, ...], arrays: Sequence[Any]) -> Quantized[Array]:
+    recipe, shape, dtype, packed, scale_layout = facts
+    named = dict(zip((*PARTS, "outputs"), arrays, strict=True))
+    return Quantized(recipe, shape, dtype, packed=packed, scale_layout=scale_layout, **named)
+
+
+# So that a function under `jax.jit` can take and return one.
+jax.tree_util.register_pytree_node(Quantized, _flatten, _unflatten)
+
+FRAMEWORK = Jax()

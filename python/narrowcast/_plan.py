@@ -1,0 +1,56 @@
+"""All that a call works out from its recipe, types and shape, so that the next such call need not."""
+
+import functools
+from typing import NamedTuple
+
+from . import _native
+from ._arrays import rules_of
+from ._framework import Dtype, Framework, Slot
+
+
+class Plan(NamedTuple):
+    kernel: _native.Kernel
+    parts: tuple[Slot, ...]
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+    """What the kernel writes, in its order."""
+    packed: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_for(
+    framework: Framework,
+    operation: str,
+    recipe: _native.Recipe,
+    shape: tuple[int, ...],
+    dtype: Dtype,
+    result_dtype: Dtype,
+    backend: str,
+    packed: bool | None,
+    scale_layout: str,
+) -> Plan:
+    wide, result_wide = framework.wide(dtype), framework.wide(result_dtype)
+    if any(size < 0 for size in shape):
+        raise ValueError(f"a shape has no negative sizes, but this one is {shape}")
+    if packed is None:
+        packed = not _has_own_bytes(framework, recipe)
+    rules = rules_of(recipe, wide, packed, scale_layout)
+    parts, inputs, outputs = (
+        tuple(
+            Slot(rule.name, rule.shape(shape), framework.dtype_of(rule))
+            for rule in rules
+            if rule.role == role
+        )
+        for role in ("part", "input", "output")
+    )
+    values = Slot("out", tuple(shape), framework.types[result_wide])
+    results = {"quantize": parts + outputs, "fake-quantize": (values, *outputs), "dequantize": (values,)}
+    kernel = _native.Kernel(recipe, operation, wide, result_wide, packed, scale_layout, backend)
+    return Plan(kernel, parts, inputs, outputs, results[operation], packed)
+
+
+def _has_own_bytes(framework: Framework, recipe: _native.Recipe) -> bool:
+    """Whether the codes could share bytes, but the framework's type for them takes a byte each."""
+    codes = next(rule for rule in rules_of(recipe, "f32", True, "row-major") if rule[:2] == ("codes", "part"))
+    return codes.bits < 8 and codes.format in framework.types

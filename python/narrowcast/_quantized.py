@@ -1,0 +1,93 @@
+"""A quantized tensor."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from . import _eager
+from ._dispatch import needs_operator
+from ._recipe import Recipe, RecipeLike, as_recipe
+
+ArrayT = TypeVar("ArrayT")
+
+PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
+
+
+class Quantized(Generic[ArrayT]):
+    """The parts of a quantized tensor, and what it takes to read them. A part that the recipe lacks is None.
+
+    `quantize` makes one. To make one from stored parts, give the recipe and the original tensor's shape and type.
+    A part may then also hold unsigned integers of its entries' width. Nothing is checked before it is used.
+
+    Attributes:
+        codes: One for each element, in the tensor's shape. If packed, the last dimension counts bytes.
+        scales: One for each tile, in a matrix of the tiles; flat in any other scale layout.
+        zero_points: One for each tile, in a matrix of the tiles.
+        global_scale: One value, of shape ().
+        residuals: A second code for each element.
+        outputs: An array for each `output` of the recipe, by name.
+        packed: Whether codes of fewer than 8 bits share bytes. None means that they do, unless they are of a
+            type that takes a byte each.
+    """
+
+    def __init__(
+        self,
+        recipe: RecipeLike,
+        shape: Sequence[int],
+        dtype: Any,
+        *,
+        codes: ArrayT,
+        scales: ArrayT | None = None,
+        zero_points: ArrayT | None = None,
+        global_scale: ArrayT | None = None,
+        residuals: ArrayT | None = None,
+        outputs: Mapping[str, ArrayT] | None = None,
+        packed: bool | None = None,
+        scale_layout: str = "row-major",
+    ) -> None:
+        # It only stores, so that torch.compile can trace it.
+        self._recipe = recipe
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self.codes = codes
+        self.scales = scales
+        self.zero_points = zero_points
+        self.global_scale = global_scale
+        self.residuals = residuals
+        self.outputs = {} if outputs is None else dict(outputs)
+        self.packed = packed
+        self.scale_layout = scale_layout
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe that made it."""
+        return as_recipe(self._recipe)
+
+    def dequantize(
+        self,
+        dtype: Any = None,
+        *,
+        backend: str = "auto",
+        threads: int | None = None,
+        out: ArrayT | None = None,
+    ) -> ArrayT:
+        """The values that the parts stand for, in the original shape.
+
+        `dtype` is the framework's float32, bfloat16 or float16: by default that of `out`, or else the original's.
+        """
+        result: ArrayT
+        if needs_operator(self.codes):
+            from .torch import _dequantize
+
+            result = _dequantize(self, dtype, backend, threads, out)
+        else:
+            result = _eager.dequantize(self, dtype, backend, threads, out)
+        return result
+
+    def __repr__(self) -> str:
+        parts = ((name, getattr(self, name)) for name in PARTS)
+        listed = (f"{name}: {part.dtype}{list(part.shape)}" for name, part in parts if part is not None)
+        return f"<Quantized {self.recipe.name} of {self.dtype}{list(self.shape)}; {', '.join(listed)}>"
+
+
+# Pickles name the class by this, so that private modules can move.
+Quantized.__module__ = "narrowcast"

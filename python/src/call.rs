@@ -1,0 +1,171 @@
+//! One call of a kernel on borrowed memory, on the host or on a GPU.
+
+use std::ptr;
+
+use narrowcast::{
+    DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions, Stream,
+    Tensor, TensorMut,
+};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::errors::exception;
+use crate::memory::{self, Memory};
+
+/// One array of a kernel.
+pub struct Slot {
+    pub name: String,
+    pub role: Role,
+    pub is_written: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Wide(Dtype),
+    Part(Part),
+    Extra(Dtype, Per),
+}
+
+/// Arrays on one device, of which those that are written are writable and overlap no other.
+pub struct Call<'a> {
+    operation: Operation,
+    slots: &'a [Slot],
+    memories: &'a [Memory],
+}
+
+impl<'a> Call<'a> {
+    pub fn new(operation: Operation, slots: &'a [Slot], memories: &'a [Memory]) -> PyResult<Self> {
+        let call = Self { operation, slots, memories };
+        for (at, (Slot { name, role, is_written }, memory)) in call.arrays().enumerate() {
+            let refusal = |problem: String| Err(PyValueError::new_err(format!("`{name}` {problem}")));
+            if matches!(role, Role::Wide(dtype) | Role::Extra(dtype, _) if dtype.size() != memory.value_bytes)
+            {
+                return Err(PyTypeError::new_err(format!(
+                    "`{name}` has values of another size than the kernel's"
+                )));
+            }
+            if memory.gpu != memories[0].gpu {
+                return refusal(format!("is not on the device of `{}`", slots[0].name));
+            }
+            if *is_written && !memory.is_writable {
+                return refusal("is read-only".into());
+            }
+            // Those that are written come last.
+            if *is_written && let Some(other) = memories[..at].iter().position(|other| other.overlaps(memory))
+            {
+                return refusal(format!("is written, so it must not overlap `{}`", slots[other].name));
+            }
+        }
+        Ok(call)
+    }
+
+    fn arrays(&self) -> impl Iterator<Item = (&'a Slot, &'a Memory)> + use<'a> {
+        self.slots.iter().zip(self.memories)
+    }
+
+    /// The tensor that is quantized, or else the one that is restored.
+    fn first_wide(&self) -> &'a Memory {
+        let wide = self.arrays().find(|(slot, _)| matches!(slot.role, Role::Wide(_)));
+        wide.expect("every operation has a wide tensor").1
+    }
+
+    pub fn values(&self) -> usize {
+        self.first_wide().shape.iter().product()
+    }
+
+    /// The arrays must be the host's.
+    pub fn run(&self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
+        let (mut call, mut input, mut output) = (kernel.call(), None, None);
+        let (mut read, mut written) = (Parts::new(), Parts::new());
+        for (slot, memory) in self.arrays() {
+            let (length, shape, stride) = (memory.bytes.len(), &memory.shape[..], stride(memory));
+            let start = if length == 0 { ptr::dangling_mut() } else { memory.bytes.start as *mut u8 };
+            if slot.is_written {
+                // SAFETY: a loan keeps the bytes, and `new` found them writable and apart from all others.
+                let bytes = unsafe { std::slice::from_raw_parts_mut(start, length) };
+                let tensor = |bytes, dtype| TensorMut::from_strided_bytes(bytes, dtype, shape, stride);
+                match slot.role {
+                    Role::Wide(dtype) => output = Some(tensor(bytes, dtype)?),
+                    Role::Part(part) => written = written.with(part, bytes),
+                    Role::Extra(dtype, _) => call = call.output(&slot.name, tensor(bytes, dtype)?),
+                }
+            } else {
+                // SAFETY: a loan keeps the bytes, and this call writes none of them.
+                let bytes = unsafe { std::slice::from_raw_parts(start, length) };
+                let tensor = |dtype| Tensor::from_strided_bytes(bytes, dtype, shape, stride);
+                match slot.role {
+                    Role::Wide(dtype) => input = Some(tensor(dtype)?),
+                    Role::Part(part) => read = read.with(part, bytes),
+                    Role::Extra(dtype, _) => call = call.input(&slot.name, tensor(dtype)?),
+                }
+            }
+        }
+        match (input, output) {
+            (Some(input), Some(output)) => call.fake_quantize_into(input, output, options),
+            (Some(input), None) => call.quantize_into(input, written, options),
+            (None, Some(output)) => call.dequantize_into(read, output, options),
+            (None, None) => unreachable!("to {} takes a wide tensor", self.operation),
+        }
+    }
+
+    /// Queues the kernel on the framework's current stream for the device of `like`.
+    pub fn launch(
+        &self,
+        kernel: &Kernel,
+        framework: &Bound<PyAny>,
+        like: &Bound<PyAny>,
+        options: &RunOptions,
+    ) -> PyResult<()> {
+        let stream: usize = framework.call_method1("stream", (like,))?.extract()?;
+        let workspace = match kernel.workspace_bytes(&self.first_wide().shape).map_err(exception)? {
+            0 => None,
+            bytes => memory::borrow(&framework.call_method1("workspace", (like, bytes))?, framework)?,
+        };
+        let workspace = workspace.as_ref().map_or(DeviceBuffer::EMPTY, |(memory, _)| on_device(memory));
+        self.queue(kernel, workspace, Stream::from_raw(stream as *mut _), options, like.py())
+            .map_err(exception)
+    }
+
+    fn queue(
+        &self,
+        kernel: &Kernel,
+        workspace: DeviceBuffer,
+        stream: Stream,
+        options: &RunOptions,
+        py: Python,
+    ) -> Result<()> {
+        let (mut call, mut input, mut output, mut parts) = (kernel.device_call(), None, None, Parts::new());
+        for (slot, memory) in self.arrays() {
+            let tensor =
+                |dtype| DeviceTensor::strided(on_device(memory), dtype, &memory.shape, stride(memory));
+            match (slot.role, slot.is_written) {
+                (Role::Wide(dtype), false) => input = Some(tensor(dtype)?),
+                (Role::Wide(dtype), true) => output = Some(tensor(dtype)?),
+                (Role::Part(part), _) => parts = parts.with(part, on_device(memory)),
+                (Role::Extra(dtype, _), false) => call = call.input(&slot.name, tensor(dtype)?),
+                (Role::Extra(dtype, _), true) => call = call.output(&slot.name, tensor(dtype)?),
+            }
+        }
+        // A launch waits when the driver's queue is full.
+        // SAFETY: the kernel is never unloaded, and it and the stream are of the arrays' device. The framework reuses
+        // memory only in the order of that stream, as it does for its own kernels.
+        py.detach(|| unsafe {
+            match (input, output) {
+                (Some(input), Some(output)) => {
+                    call.launch_fake_quantize(input, output, workspace, stream, options)
+                }
+                (Some(input), None) => call.launch_quantize(input, &parts, workspace, stream, options),
+                (None, Some(output)) => call.launch_dequantize(&parts, output, workspace, stream, options),
+                (None, None) => unreachable!("to {} takes a wide tensor", self.operation),
+            }
+        })
+    }
+}
+
+fn stride(memory: &Memory) -> usize {
+    memory.row_stride.unwrap_or(memory.shape.last().copied().unwrap_or(1))
+}
+
+fn on_device(memory: &Memory) -> DeviceBuffer {
+    DeviceBuffer::new(memory.bytes.start as u64, memory.bytes.len())
+}

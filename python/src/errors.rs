@@ -1,0 +1,48 @@
+//! The library's errors as Python's exceptions.
+
+use std::str::FromStr;
+
+use narrowcast::{Error, UnknownName};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    narrowcast,
+    RecipeError,
+    PyValueError,
+    "A recipe, or the name of a preset or parameter, is not valid. The message underlines the place."
+);
+
+pub fn recipe_exception(error: narrowcast::RecipeError) -> PyErr {
+    match error {
+        narrowcast::RecipeError::Read { ref path, ref source, .. } => match source.raw_os_error() {
+            // The number selects the subclass, such as FileNotFoundError.
+            Some(number) => {
+                let cause = format!("cannot read the recipe file: {}", source.kind());
+                PyOSError::new_err((number, cause, path.clone().into_os_string()))
+            }
+            None => RecipeError::new_err(format!("{error}: {source}")),
+        },
+        other => RecipeError::new_err(other.to_string()),
+    }
+}
+
+pub fn exception(error: Error) -> PyErr {
+    match error {
+        Error::Recipe(error) => recipe_exception(error),
+        Error::TooLarge(_) => PyMemoryError::new_err(error.to_string()),
+        Error::NeedsMlir(what) => PyRuntimeError::new_err(format!(
+            "{what} needs MLIR, which this build of narrowcast leaves out: install MLIR 22 as docs/gpu.md shows, and \
+             build the package with `pip install ./python -C build-args='--features mlir'`"
+        )),
+        Error::Unavailable { .. } | Error::Compile(_) | Error::Device(_) | Error::Launch(_) => {
+            PyRuntimeError::new_err(error.to_string())
+        }
+        _ => PyValueError::new_err(error.to_string()),
+    }
+}
+
+/// The choice of that name.
+pub fn named<T: FromStr<Err = UnknownName>>(name: &str) -> PyResult<T> {
+    name.parse().map_err(|error: UnknownName| PyValueError::new_err(error.to_string()))
+}

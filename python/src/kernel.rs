@@ -1,0 +1,179 @@
+//! A kernel as Python holds it: the choices, and the arrays that a call reads and writes.
+
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Packing, Per, RunOptions, ScaleLayout};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+
+use crate::call::{Call, Role, Slot};
+use crate::errors::{exception, named};
+use crate::memory::{self, Gpu, Loan, Memory};
+use crate::recipe::Recipe;
+use crate::{process, rules};
+
+/// Below this, waking a thread takes longer than it saves.
+const LEAST_VALUES_TO_SHARE: usize = 1 << 17;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Choices {
+    recipe: narrowcast::Recipe,
+    operation: Operation,
+    input: Dtype,
+    output: Dtype,
+    packing: Packing,
+    scale_layout: ScaleLayout,
+}
+
+#[pyclass(frozen, module = "narrowcast._native")]
+pub struct Kernel {
+    choices: Choices,
+    backend: Backend,
+    builder: KernelBuilder,
+    /// Those that it reads, and then those that it writes. Each side starts with its wide tensor, if it has one.
+    slots: Vec<Slot>,
+}
+
+#[pymethods]
+impl Kernel {
+    #[new]
+    fn new(
+        recipe: &Recipe,
+        operation: &str,
+        input: &str,
+        output: &str,
+        packed: bool,
+        scale_layout: &str,
+        backend: &str,
+    ) -> PyResult<Self> {
+        let choices = Choices {
+            recipe: recipe.0.clone(),
+            operation: named(operation)?,
+            input: named(input)?,
+            output: named(output)?,
+            packing: rules::packing(packed),
+            scale_layout: named(scale_layout)?,
+        };
+        let backend = named(backend)?;
+        Ok(Self { backend, builder: choices.builder().backend(backend), slots: choices.slots(), choices })
+    }
+
+    /// Runs on `arrays`, which are in the order of the slots. `framework` lends and copies them, and on a GPU it has the
+    /// stream and the workspace.
+    fn run<'py>(
+        &self,
+        framework: &Bound<'py, PyAny>,
+        arrays: &Bound<'py, PyList>,
+        threads: Option<usize>,
+        seed: u64,
+        origin: [u64; 2],
+    ) -> PyResult<()> {
+        let py = framework.py();
+        let lend = |(at, slot): (usize, &Slot)| lend(slot, &arrays.get_item(at)?, framework);
+        let (memories, _loans): (Vec<_>, Vec<_>) =
+            self.slots.iter().enumerate().map(lend).collect::<PyResult<_>>()?;
+        let call = Call::new(self.choices.operation, &self.slots, &memories)?;
+        let options = RunOptions::new().seed(seed).origin(origin[0], origin[1]);
+
+        if let Some(gpu) = memories[0].gpu {
+            return call.launch(&self.for_gpu(py, gpu)?, framework, &arrays.get_item(0)?, &options);
+        }
+        let kernel = &self.for_host(py)?;
+        let result = if threads == Some(1) || call.values() < LEAST_VALUES_TO_SHARE {
+            py.detach(|| call.run(kernel, &options.threads(1)))
+        } else {
+            let (pool, options) = (process::pool(py)?, options.threads(threads.unwrap_or(0)));
+            py.detach(|| pool.install(|| call.run(kernel, &options)))
+        };
+        result.map_err(exception)
+    }
+}
+
+impl Kernel {
+    /// Each call asks the library's cache, which is how `auto` moves on to faster code.
+    fn for_host(&self, py: Python) -> PyResult<narrowcast::Kernel> {
+        match self.builder.find() {
+            Some(kernel) => Ok(kernel),
+            None => process::compile(py, || self.builder.clone().compile())?.map_err(exception),
+        }
+    }
+
+    fn for_gpu(&self, py: Python, gpu @ (backend, number): Gpu) -> PyResult<narrowcast::Kernel> {
+        // Queued work and captured graphs need their kernels at times that only the caller knows, so all are kept.
+        static KEPT: LazyLock<Mutex<HashMap<(Choices, Gpu), narrowcast::Kernel>>> =
+            LazyLock::new(Mutex::default);
+        let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+
+        if ![Backend::Auto, backend].contains(&self.backend) {
+            return Err(PyValueError::new_err(format!(
+                "the tensor is on a GPU, where the back end is {backend}: for {}, move it to the CPU",
+                self.backend
+            )));
+        }
+        let key = (self.choices.clone(), gpu);
+        if let Some(kernel) = kept().get(&key) {
+            return Ok(kernel.clone());
+        }
+        let compile = || self.choices.builder().backend(backend).cached(false).compile_on(number);
+        let kernel = process::compile(py, compile)?.map_err(exception)?;
+        Ok(kept().entry(key).or_insert(kernel).clone())
+    }
+}
+
+impl Choices {
+    fn builder(&self) -> KernelBuilder {
+        let builder = narrowcast::Kernel::builder(&self.recipe, self.operation, self.input);
+        builder.output(self.output).packing(self.packing).scale_layout(self.scale_layout)
+    }
+
+    fn slots(&self) -> Vec<Slot> {
+        let Self { recipe, operation, input, output, .. } = self;
+        let slot = |name: &str, role, is_written| Slot { name: name.to_owned(), role, is_written };
+        let mut slots = Vec::new();
+        if *operation != Operation::Dequantize {
+            slots.push(slot("x", Role::Wide(*input), false));
+        }
+        if *operation != Operation::Quantize {
+            slots.push(slot("out", Role::Wide(*output), true));
+        }
+        if *operation != Operation::FakeQuantize {
+            let is_written = *operation == Operation::Quantize;
+            slots.extend(
+                recipe.parts(*input).map(|(part, _)| slot(part.name(), Role::Part(part), is_written)),
+            );
+        }
+        if *operation != Operation::Dequantize {
+            let extras = recipe.extras(*input).iter();
+            slots.extend(
+                extras.map(|extra| slot(&extra.name, Role::Extra(extra.dtype, extra.per), extra.is_output)),
+            );
+        }
+        slots.sort_by_key(|slot| slot.is_written);
+        slots
+    }
+}
+
+/// The array's own memory if the kernel can address it, or else a copy's.
+fn lend<'py>(
+    slot: &Slot,
+    array: &Bound<'py, PyAny>,
+    framework: &Bound<'py, PyAny>,
+) -> PyResult<(Memory, Loan<'py>)> {
+    let takes_stride = matches!(slot.role, Role::Wide(_) | Role::Extra(_, Per::Element));
+    let borrow = |array| {
+        let lent = memory::borrow(array, framework)?;
+        PyResult::Ok(lent.filter(|(memory, _)| takes_stride || memory.row_stride.is_none()))
+    };
+    match borrow(array)? {
+        Some(lent) => Ok(lent),
+        None if slot.is_written => {
+            let allowed =
+                if takes_stride { "contiguous, or some columns of a contiguous array" } else { "contiguous" };
+            Err(PyValueError::new_err(format!("`{}` is written, so it must be {allowed}", slot.name)))
+        }
+        None => borrow(&framework.call_method1("copy", (array,))?)?
+            .ok_or_else(|| PyTypeError::new_err(format!("cannot make a contiguous copy of `{}`", slot.name))),
+    }
+}

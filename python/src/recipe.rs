@@ -1,0 +1,72 @@
+//! Recipes and presets.
+
+use std::path::PathBuf;
+
+use narrowcast::{Dtype, ParamValue, Preset};
+use narrowcast_ir::internal::{Formula, Node};
+use pyo3::prelude::*;
+
+use crate::errors::recipe_exception;
+
+#[pyclass(frozen, eq, hash, module = "narrowcast._native")]
+#[derive(PartialEq, Hash)]
+pub struct Recipe(pub narrowcast::Recipe);
+
+#[derive(FromPyObject)]
+enum Setting {
+    Switch(bool),
+    Number(f32),
+}
+
+#[pymethods]
+impl Recipe {
+    /// A preset or text, or `None` for what may yet be a file.
+    #[staticmethod]
+    fn parse(spec: &str) -> Option<Self> {
+        spec.parse().ok().map(Self)
+    }
+
+    /// All that the command's `--recipe` takes.
+    #[staticmethod]
+    fn load(spec: &str) -> PyResult<Self> {
+        narrowcast::Recipe::load(spec).map(Self).map_err(recipe_exception)
+    }
+
+    #[staticmethod]
+    fn from_file(path: PathBuf) -> PyResult<Self> {
+        narrowcast::Recipe::from_file(path).map(Self).map_err(recipe_exception)
+    }
+
+    fn with_param(&self, name: &str, value: Setting) -> PyResult<Self> {
+        let value = match value {
+            Setting::Switch(truth) => ParamValue::Switch(truth),
+            Setting::Number(number) => ParamValue::Number(number),
+        };
+        self.0.with_param(name, value).map(Self).map_err(recipe_exception)
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn text(&self) -> String {
+        self.0.to_string()
+    }
+
+    /// Whether what it casts is not its input: it has an `x` or a rotation.
+    fn transforms(&self) -> bool {
+        let definition = self.0.definition(Dtype::F32);
+        let changes = |x: &Formula| !matches!(definition.nodes[x.result], Node::Input);
+        definition.prepared.as_ref().is_some_and(changes) || definition.rotations[0].is_some()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().iter().map(ToString::to_string).collect()
+    }
+}
+
+/// Each preset's name and summary.
+#[pyfunction]
+pub fn presets() -> Vec<(&'static str, &'static str)> {
+    Preset::all().iter().map(|preset| (preset.name(), preset.summary())).collect()
+}

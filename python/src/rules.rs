@@ -1,0 +1,55 @@
+//! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes may be symbols.
+
+use narrowcast::{Dtype, Extent, Format, Kernel, Operation, Packing, Part, Per, ScaleLayout};
+use pyo3::prelude::*;
+
+use crate::errors::{exception, named};
+use crate::recipe::Recipe;
+
+/// The fields of `narrowcast._arrays.ArrayRule`.
+#[derive(IntoPyObject)]
+pub struct Rule {
+    name: String,
+    role: &'static str,
+    per: &'static str,
+    format: String,
+    bits: u32,
+    tile: (Option<usize>, Option<usize>),
+    padding: Option<(usize, usize)>,
+}
+
+pub fn packing(is_packed: bool) -> Packing {
+    if is_packed { Packing::Dense } else { Packing::Unpacked }
+}
+
+/// The parts, and then the recipe's inputs and outputs, in the order in which a kernel takes them.
+#[pyfunction]
+pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -> PyResult<Vec<Rule>> {
+    let (Recipe(recipe), wide): (_, Dtype) = (recipe, named(wide)?);
+    let builder = Kernel::builder(recipe, Operation::Quantize, wide).packing(packing(packed));
+    let layout = builder.scale_layout(named(scale_layout)?).layout(&[]).map_err(exception)?;
+    let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
+    let tile = (side(recipe.tile().rows), side(recipe.tile().columns));
+
+    let part = |(part, format): (Part, &Format)| {
+        layout.part(part).map(|grid| Rule {
+            name: part.to_string(),
+            role: "part",
+            per: Per::of(part).name(),
+            format: format.to_string(),
+            bits: grid.entry_bits(),
+            tile,
+            padding: (grid.scale_layout() != ScaleLayout::RowMajor).then(|| grid.padding().into()),
+        })
+    };
+    let extras = recipe.extras(wide).iter().map(|extra| Rule {
+        name: extra.name.clone(),
+        role: if extra.is_output { "output" } else { "input" },
+        per: extra.per.name(),
+        format: extra.dtype.to_string(),
+        bits: extra.dtype.format().bits(),
+        tile,
+        padding: None,
+    });
+    Ok(recipe.parts(wide).filter_map(part).chain(extras).collect())
+}
