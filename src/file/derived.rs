@@ -10,23 +10,44 @@ pub(super) fn with_one_tile(recipe: &Recipe) -> Result<Recipe> {
 }
 
 /// A recipe whose residual is 1 where the element lies beyond the format's range before rounding, and else 0.
-/// A scale that maps amax to the end of the range overshoots by a few f32 steps, which does not count.
 pub(super) fn clipping_probe(recipe: &Recipe) -> Result<Recipe> {
-    let text = recipe.to_string();
-    let given = |name| text.lines().find_map(|line| field(line, name));
-    let element = given(Part::Codes.field()).map_or_else(|| default_element(recipe), str::to_owned);
+    probe(recipe, &format!("residual: uint8 = select({}, 1, 0),", is_clipped(&element(recipe))))
+}
+
+/// A scale that maps amax to the end of the range overshoots by a few f32 steps, which does not count.
+pub(super) fn is_clipped(element: &str) -> String {
     let [high, low] =
         ["max + abs(format.max)", "min - abs(format.min)"].map(|end| format!("format.{end} * pow2(-20)"));
-    let probe = format!("residual: uint8 = select(({element}) > {high} || ({element}) < {low}, 1, 0),");
+    format!("({element}) > {high} || ({element}) < {low}")
+}
+
+/// The same recipe with `fields`, which give it another residual.
+pub(super) fn probe(recipe: &Recipe, fields: &str) -> Result<Recipe> {
     // A search goes by the values that come back, so those must stay as they are.
-    match given("value") {
+    match given(recipe, "value") {
         _ if recipe.definition(Dtype::F32).candidates.is_empty() => {
-            edit(recipe, &[Part::Residuals.field(), "value"], &probe)
+            edit(recipe, &[Part::Residuals.field(), "value"], fields)
         }
         _ if stores(recipe, Part::Residuals) => Err(FileError::Unmeasurable(recipe.name().to_owned())),
-        Some(_) => edit(recipe, &[], &probe),
-        None => edit(recipe, &[], &format!("{probe} value: {},", default_value(recipe))),
+        Some(_) => edit(recipe, &[], fields),
+        None => edit(recipe, &[], &format!("{fields} value: {},", default_value(recipe))),
     }
+}
+
+/// The expression that is rounded to a code.
+pub(super) fn element(recipe: &Recipe) -> String {
+    given(recipe, Part::Codes.field()).unwrap_or_else(|| default_element(recipe))
+}
+
+/// The expression for what a code stands for, without any residual.
+pub(super) fn value_of_code(recipe: &Recipe) -> String {
+    given(recipe, "value")
+        .filter(|_| !stores(recipe, Part::Residuals))
+        .unwrap_or_else(|| default_value(recipe))
+}
+
+fn given(recipe: &Recipe, name: &str) -> Option<String> {
+    recipe.to_string().lines().find_map(|line| field(line, name)).map(str::to_owned)
 }
 
 fn stores(recipe: &Recipe, part: Part) -> bool {

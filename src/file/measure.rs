@@ -7,6 +7,8 @@ use rayon::prelude::*;
 
 use super::buffer::{Buffer, PortBuffers};
 use super::encoded::{Encoded, Method};
+use super::histogram::{Fate, Histogram, Tally};
+use super::input::Entry;
 use super::stream::{Quantizer, Stream};
 use super::{Input, Result, Settings, derived, manifest, original};
 use crate::{Dtype, Operation, Packing, Part, Recipe, bf16, f16};
@@ -28,6 +30,22 @@ pub(crate) struct Measurement {
     pub errors: Errors,
 }
 
+/// What lies behind a [`Measurement`]'s totals.
+pub(crate) struct Profile {
+    /// One for each of the [`measured_tensors`].
+    pub scores: Vec<Score>,
+    pub histogram: Histogram,
+}
+
+/// How well some values came back.
+#[derive(Clone, Copy)]
+pub(crate) struct Score {
+    /// Infinite without error, and NaN without signal.
+    pub sqnr_db: f64,
+    /// Whether it leaves out finite values that came back as NaN or infinite.
+    pub has_lost: bool,
+}
+
 /// How values came back. The sums and the largest error cover those that are finite before and after.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Errors {
@@ -45,6 +63,10 @@ pub(crate) struct Errors {
 }
 
 impl Errors {
+    pub fn score(&self) -> Score {
+        Score { sqnr_db: 10.0 * (self.signal / self.noise).log10(), has_lost: self.lost > 0 }
+    }
+
     fn between(wide: &[u8], dtype: Dtype, restored: &[u8]) -> Self {
         let chunks =
             wide.par_chunks(CHUNK * dtype.size()).zip(restored.par_chunks(CHUNK * Dtype::F32.size()));
@@ -87,23 +109,55 @@ impl Errors {
     }
 }
 
+fn measured_entries(input: &Input) -> impl Iterator<Item = (&Entry, Dtype)> {
+    input.wide_entries().filter(|(entry, _)| entry.bytes > 0)
+}
+
+/// The name and shape of each tensor that has values to measure.
+pub(crate) fn measured_tensors(input: &Input) -> impl Iterator<Item = (&str, &[usize])> {
+    measured_entries(input).map(|(entry, _)| (entry.declared.name.as_str(), &entry.declared.shape[..]))
+}
+
 pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
+    let mut clipped = 0;
+    let count = |flags: &[u8]| clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
+    let (total, _) = run(input, recipe, derived::clipping_probe(recipe)?, settings, count)?;
+    Ok(Measurement { clipped, ..total })
+}
+
+/// The same as [`measure`], and its profile from the same pass.
+pub(crate) fn profile(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<(Measurement, Profile)> {
+    let mut tally = Tally::new(recipe.format());
+    let (total, scores) = run(input, recipe, tally.probe(recipe)?, settings, |marks| tally.add(marks))?;
+    let histogram = tally.finish();
+    Ok((Measurement { clipped: histogram.total(Fate::Clipped), ..total }, Profile { scores, histogram }))
+}
+
+/// Measures all but what is clipped. `probed` gets the residuals of `probe` for each window.
+fn run(
+    input: &Input,
+    recipe: &Recipe,
+    probe: Recipe,
+    settings: &Settings,
+    mut probed: impl FnMut(&[u8]),
+) -> Result<(Measurement, Vec<Score>)> {
     manifest::expect_none(input)?;
     if input.wide_bytes() == 0 {
         let but =
             if input.entries.iter().any(|entry| entry.is_given) { " but the recipe's inputs" } else { "" };
         return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
-    let (method, probe) = (Method::new(recipe.clone(), Packing::Dense), derived::clipping_probe(recipe)?);
+    let (method, mut scores) = (Method::new(recipe.clone(), Packing::Dense), Vec::new());
     let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(Quantizer::new);
     let mut stream = Stream::new(input, settings, quantizers);
     let (mut restored, mut x, mut total) =
         (PortBuffers::default(), Buffer::default(), Measurement::default());
-    for (entry, dtype) in input.wide_entries().filter(|(entry, _)| entry.bytes > 0) {
+    for (entry, dtype) in measured_entries(input) {
         let (tensor, definition) = (Encoded::new(entry, dtype, &method), recipe.definition(dtype));
         let (layout, mut spec) = (tensor.layout()?, method.spec(Operation::Dequantize, dtype));
         spec.signature.output = Dtype::F32;
         let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
+        let mut own = Errors::default();
         stream.run(entry, &tensor, |piece, read, [quantizer, probe]| {
             let shape @ [rows, columns] = piece.window.shape();
             let bytes = rows * columns * Dtype::F32.size();
@@ -113,18 +167,20 @@ pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Re
             if let Some(rotation) = definition.rotations[0] {
                 original::unrotate(rotation, columns, restored);
             }
-            total.errors = total.errors.merge(if definition.prepared.is_some() {
+            let errors = if definition.prepared.is_some() {
                 original::prepare(definition, read, columns, x.fit(bytes)?);
                 Errors::between(x.bytes(), Dtype::F32, restored)
             } else {
                 Errors::between(read[Port::Input].bytes(), dtype, restored)
-            });
-            let flags = probe.written[Port::Part(Part::Residuals)].bytes();
-            total.clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
+            };
+            (total.errors, own) = (total.errors.merge(errors), own.merge(errors));
+            probed(probe.written[Port::Part(Part::Residuals)].bytes());
             total.values += (rows * columns) as u64;
             Ok(())
         })?;
         total.part_bytes += tensor.part_bytes()?;
+        scores.push(own.score());
     }
-    Ok(Measurement { tensors: input.wide_entries().count(), busy: stream.quantizers[0].busy, ..total })
+    let (tensors, busy) = (input.wide_entries().count(), stream.quantizers[0].busy);
+    Ok((Measurement { tensors, busy, ..total }, scores))
 }

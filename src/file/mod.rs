@@ -6,6 +6,7 @@ mod derived;
 mod encoded;
 mod error;
 mod given;
+mod histogram;
 mod input;
 mod manifest;
 mod measure;
@@ -23,10 +24,11 @@ pub(crate) use encoded::Method;
 pub(crate) use error::FileError;
 use error::Result;
 pub(crate) use given::{Given, Supply};
+pub(crate) use histogram::{Bins, Fate, Histogram};
 pub(crate) use input::Input;
-pub(crate) use measure::{Measurement, measure};
+pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};
 pub(crate) use restore::{Wanted, dequantize};
-pub(crate) use staged::write_whole;
+pub(crate) use staged::{expect_writable, write_whole};
 pub(crate) use stream::Settings;
 
 /// The longest header that is read or written. Parsing takes many times its size in memory.

@@ -17,6 +17,11 @@ pub(crate) fn write_whole(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
     files.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::finish)
 }
 
+/// Tells before long work whether its result could be written. It changes nothing.
+pub(crate) fn expect_writable(path: &Path) -> Result<()> {
+    Staged::create(path).map(drop)
+}
+
 /// A temporary file beside its destination. Dropping it removes it.
 pub(super) struct Staged {
     path: PathBuf,

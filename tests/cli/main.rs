@@ -4,6 +4,7 @@ mod bad_files;
 mod bench;
 mod checking_page;
 mod compare;
+mod compare_html;
 mod compile;
 mod cookbook_page;
 mod diff;

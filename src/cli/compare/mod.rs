@@ -1,0 +1,131 @@
+//! `narrowcast compare`.
+
+mod page;
+mod report;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use report::{Report, Row};
+
+use super::args::{BackendArgs, load_recipe};
+use super::progress::byte_bar;
+use super::quantize::note_f64;
+use super::sample;
+use super::with::{WithArgs, takes_files};
+use crate::file::{self, Given, Input, Measurement, Profile, Settings};
+use crate::{Backend, Recipe};
+
+/// From the widest codes to the narrowest.
+const DEFAULT_RECIPES: &[&str] = &[
+    "gguf/q8-0",
+    "torchao/int8-per-row",
+    "mxfp8",
+    "torchao/float8-per-row",
+    "transformers/fp8-128x128",
+    "mxfp6",
+    "nvfp4",
+    "bitsandbytes/nf4",
+    "gguf/q4-0",
+    "mxfp4",
+];
+
+#[derive(clap::Args)]
+#[command(mut_arg("with", takes_files))]
+pub(super) struct Args {
+    /// A safetensors file [default: a built-in sample that resembles a layer's weights]
+    #[arg(value_name = "IN")]
+    input: Option<PathBuf>,
+
+    /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common presets]
+    #[arg(short, long, value_name = "R", default_values = DEFAULT_RECIPES, hide_default_value = true)]
+    recipe: Vec<String>,
+
+    #[command(flatten)]
+    with: WithArgs,
+
+    /// Print JSON in place of the table
+    #[arg(long)]
+    json: bool,
+
+    /// Also write a web page with charts: error against size, the worst tensors, and each format's histogram
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let recipes: Vec<Recipe> = self.recipe.iter().map(|spec| load_recipe(spec)).collect::<Result<_>>()?;
+        self.html.as_deref().map_or(Ok(()), expect_room_for_page)?;
+        let mut input = match &self.input {
+            Some(path) => Input::open(path)?,
+            None => sample::weights()?,
+        };
+        let given = self.with.open(&recipes, &mut input)?;
+        let backend = self.backend.for_bytes(input.wide_bytes());
+        let (measurements, profiles) = self.measure(&input, &recipes, given, backend)?;
+        note_f64(&input, "left out");
+
+        let rows = self.recipe.iter().zip(&recipes).zip(&measurements);
+        let rows =
+            rows.map(|((spec, recipe), measured)| Row::new(spec, recipe, measured, input.wide_bytes()));
+        let report = Report {
+            file: self.input.map(|path| path.display().to_string()),
+            tensors: measurements[0].tensors,
+            values: measurements[0].values,
+            non_finite_values: measurements[0].errors.non_finite,
+            backend: backend.name(),
+            threads: rayon::current_num_threads(),
+            recipes: rows.collect(),
+        };
+        // Neither output is lost if the other cannot be written.
+        let saved = self.html.map_or(Ok(()), |path| -> Result<()> {
+            let page = page::render(&report, &recipes, &profiles, &input)?;
+            Ok(file::write_whole(&[(path, page.into_bytes())])?)
+        });
+        let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.text() };
+        saved.and(writeln!(io::stdout(), "{text}").map_err(Into::into))
+    }
+
+    /// There are profiles only if there will be a page.
+    fn measure(
+        &self,
+        input: &Input,
+        recipes: &[Recipe],
+        given: Given,
+        backend: Backend,
+    ) -> Result<(Vec<Measurement>, Vec<Profile>)> {
+        let bar = byte_bar(input.wide_bytes() * recipes.len() as u64)?;
+        let progress = |bytes| {
+            bar.inc(bytes);
+            true
+        };
+        let settings = Settings::new(backend, self.backend.start()?, &progress).seed(self.seed).given(given);
+        let recipes = recipes.iter();
+        if self.html.is_some() {
+            return recipes.map(|recipe| Ok(file::profile(input, recipe, &settings)?)).collect();
+        }
+        let measurements = recipes.map(|recipe| file::measure(input, recipe, &settings));
+        Ok((measurements.collect::<Result<_, _>>()?, Vec::new()))
+    }
+}
+
+/// `compare --html model.safetensors` is an easy slip, so no file of tensors is replaced, be it the input or not.
+fn expect_room_for_page(path: &Path) -> Result<()> {
+    let is_named = |kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind));
+    ensure!(
+        !is_named("safetensors") && !is_named("recipe") && Input::open(path).is_err(),
+        "cannot write {}: it names a file of tensors or a recipe, which would be lost; `--html` takes the page's \
+         name, such as compare.html",
+        path.display()
+    );
+    Ok(file::expect_writable(path)?)
+}

@@ -1,0 +1,18 @@
+//! Makes names of any length and content fit to show. Escaping is the templates' job.
+
+const LONGEST: usize = 200;
+
+pub(super) fn shown(name: &str) -> String {
+    shortened(name, LONGEST)
+}
+
+/// At most `limit` characters, from both ends, with control characters spelled out.
+pub(super) fn shortened(name: &str, limit: usize) -> String {
+    let spelled = |c: char| if c.is_control() { c.escape_default().collect() } else { vec![c] };
+    let characters: Vec<char> = name.chars().flat_map(spelled).collect();
+    if characters.len() <= limit {
+        return characters.into_iter().collect();
+    }
+    let (head, tail) = (&characters[..(limit - 1) / 2], &characters[characters.len() - limit / 2..]);
+    head.iter().chain(&['…']).chain(tail).collect()
+}

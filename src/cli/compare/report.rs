@@ -1,0 +1,132 @@
+//! The figures of a comparison, as JSON and as text.
+
+use comfy_table::CellAlignment;
+use serde::Serialize;
+
+use crate::Recipe;
+use crate::cli::progress::counted;
+use crate::cli::sample;
+use crate::cli::table::plain_table;
+use crate::file::{Measurement, Score};
+
+pub(super) const COLUMNS: [&str; 7] =
+    ["recipe", "bits/value", "SQNR dB", "max error", "clipped", "flushed", "GB/s"];
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    /// `None` for the built-in sample.
+    pub file: Option<String>,
+    pub tensors: usize,
+    pub values: u64,
+    pub non_finite_values: u64,
+    pub backend: &'static str,
+    pub threads: usize,
+    pub recipes: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    pub recipe: String,
+    pub bits_per_value: f64,
+    /// Infinite without error, and NaN without signal; both are `null` in JSON.
+    pub sqnr_db: f64,
+    pub max_error: f64,
+    pub clipped_share: f64,
+    pub flushed_share: f64,
+    pub lost_values: u64,
+    pub gb_per_s: f64,
+}
+
+impl Row {
+    pub fn new(spec: &str, recipe: &Recipe, measured: &Measurement, wide_bytes: u64) -> Self {
+        let Measurement { values, part_bytes, busy, clipped, errors, .. } = *measured;
+        let per_value = |count: u64| count as f64 / values as f64;
+        Self {
+            recipe: if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(),
+            bits_per_value: per_value(8 * part_bytes),
+            sqnr_db: errors.score().sqnr_db,
+            max_error: errors.largest,
+            clipped_share: per_value(clipped),
+            flushed_share: per_value(errors.flushed),
+            lost_values: errors.lost,
+            gb_per_s: wide_bytes as f64 / busy.as_secs_f64() / 1e9,
+        }
+    }
+
+    pub fn score(&self) -> Score {
+        Score { sqnr_db: self.sqnr_db, has_lost: self.lost_values > 0 }
+    }
+
+    /// One for each of the [`COLUMNS`].
+    pub fn cells(&self) -> [String; 7] {
+        [
+            self.recipe.clone(),
+            format!("{:.2}", self.bits_per_value),
+            decibels(self.score()),
+            format!("{:.2e}", self.max_error),
+            percent(self.clipped_share),
+            percent(self.flushed_share),
+            format!("{:.2}", self.gb_per_s),
+        ]
+    }
+}
+
+pub(super) fn decibels(Score { sqnr_db, has_lost }: Score) -> String {
+    let sqnr = match sqnr_db {
+        f64::INFINITY => "exact".to_owned(),
+        _ if sqnr_db.is_nan() => "-".to_owned(),
+        _ => format!("{sqnr_db:.2}"),
+    };
+    sqnr + if has_lost { "*" } else { "" }
+}
+
+/// Only a share of exactly zero looks like it.
+pub(super) fn percent(share: f64) -> String {
+    match 100.0 * share {
+        0.0 => "0".to_owned(),
+        ..0.01 => "<0.01%".to_owned(),
+        percent => format!("{percent:.2}%"),
+    }
+}
+
+impl Report {
+    pub fn text(&self) -> String {
+        let mut table = plain_table(COLUMNS);
+        table.add_rows(self.recipes.iter().map(Row::cells));
+        table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+        format!("{}\n\n{}\n\n{}", self.source(), table.trim_fmt(), self.notes().join("\n"))
+    }
+
+    /// What was measured.
+    pub fn source(&self) -> String {
+        self.file.as_ref().map_or_else(sample::description, |file| format!("{file}: {}", self.size()))
+    }
+
+    pub fn size(&self) -> String {
+        format!("{} in {}", counted(self.values, "value"), counted(self.tensors as u64, "tensor"))
+    }
+
+    /// The lines under the table.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = vec![
+            "SQNR: signal over quantization noise; higher is better, and 6 dB is worth about one bit."
+                .to_owned(),
+            "clipped: beyond the format's range. flushed: not zero, but came back as zero.".to_owned(),
+            format!(
+                "GB/s: input quantized by {} on {}.",
+                self.backend,
+                counted(self.threads as u64, "thread")
+            ),
+        ];
+        if self.non_finite_values > 0 {
+            let count = counted(self.non_finite_values, "value");
+            notes
+                .push(format!("SQNR and max error leave out {count} that the input has as NaN or infinity."));
+        }
+        notes.extend(self.recipes.iter().filter(|row| row.lost_values > 0).map(|row| {
+            let count = counted(row.lost_values, "finite value");
+            format!("* {} turned {count} into NaN or infinity, which its errors leave out.", row.recipe)
+        }));
+        notes
+    }
+}
