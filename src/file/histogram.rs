@@ -54,13 +54,15 @@ impl Bins {
                 let width = pow2_ceil((end - start) / LOGARITHMIC_BINS).max(0.25);
                 Self { is_logarithmic: true, start, width, count: ((end - start) / width).ceil() as usize }
             }
-            // Bins are centred on round numbers, where elements that a recipe has already rounded lie.
             _ => {
                 let width = pow2_ceil((max - min) / LINEAR_BINS).max(f32::from_bits(2).into());
                 let margin = (max - min) / 6.0;
                 let (first, last) = (((min - margin) / width).floor(), ((max + margin) / width).ceil());
-                let count = (last - first) as usize + 1;
-                Self { is_logarithmic: false, start: (first - 0.5) * width, width, count }
+                // A float's fates change at round numbers. In other formats, elements pile up on them.
+                let centred = usize::from(!matches!(format, Format::Float(_)));
+                let (start, count) =
+                    ((first - centred as f64 / 2.0) * width, (last - first) as usize + centred);
+                Self { is_logarithmic: false, start, width, count }
             }
         }
     }
@@ -85,7 +87,8 @@ impl Bins {
             let quarters = format!("logb({})", [significand.as_str(); 4].join(" * "));
             format!("(logb({name}) + select({name} != 0 && is_finite({name}), {quarters} / 4, 0))")
         } else {
-            name.to_owned()
+            // The format's greatest value belongs to the bin within its range, as its least does.
+            format!("{name} * (1 - pow2(-18))")
         };
         format!("select(is_nan({name}), 0, clamp(floor(({place} - ({start:?})) / {width:?}), 0, {last}))")
     }

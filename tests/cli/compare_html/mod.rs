@@ -72,10 +72,14 @@ fn the_tables_follow_the_definitions() {
     // Nine codes take five bytes.
     assert_eq!(row[..6], ["1 whole", "4.44", "18.11", "2.00e0", "22.22%", "11.11%"]);
     // 145.0625 / 4.0625, and 122.0625 / 0.0625.
-    assert_eq!(
-        page.table("tensors"),
-        [["All tensors", "", "18.11"], ["a", "4", "15.53"], ["b", "2×2", "32.91"]]
-    );
+    let tensors = [
+        &["All tensors", "", "18.11"][..],
+        &["Matrices: 1 of 1", ""],
+        &["b", "2×2", "32.91"],
+        &["Vectors and scalars: 1 of 2", ""],
+        &["a", "4", "15.53"],
+    ];
+    assert_eq!(page.table("tensors"), tensors);
     assert_eq!(
         page.shares(1),
         ["in range 44.44%", "flushed 11.11%", "clipped 22.22%", "22.22% zero to begin with"]
@@ -200,15 +204,15 @@ fn every_preset_has_its_figures_and_a_clear_label() {
 fn the_worst_of_thousands_of_tensors_are_found() {
     // Each comes back as ones, so the error grows with the number.
     let add = |file: TensorFile, number: u16| {
-        file.with(&format!("t{number}"), &[2], &[1.0 + f32::from(number) / 8192.0; 2])
+        file.with(&format!("t{number}"), &[1, 2], &[1.0 + f32::from(number) / 8192.0; 2])
     };
-    let file = (0..3000).fold(TensorFile::default(), add).with("large", &[2], &[500.0_f32; 2]);
+    let file = (0..3000).fold(TensorFile::default(), add).with("large", &[1, 2], &[500.0_f32; 2]);
     let page = Page::of(&file.in_sandbox(), &[INT4]);
-    let expected = ["All tensors".to_owned(), "large".to_owned()];
+    let expected = ["All tensors", "Matrices: 10 of 3,001", "large"].map(str::to_owned);
     let expected: Vec<_> =
         expected.into_iter().chain((2991..3000).rev().map(|number| format!("t{number}"))).collect();
     assert_eq!(page.column("tensors", 0), expected);
-    assert!(page.html.contains("10 of 3,001 tensors") && page.html.len() < 50_000, "{}", page.html.len());
+    assert!(page.html.len() < 50_000, "{}", page.html.len());
 }
 
 #[test]
@@ -218,7 +222,7 @@ fn a_recipe_that_loses_values_is_not_ranked() {
     let file = TensorFile::default().with("holed", &[32], &holed).with("noisy", &[32], &ramp(32));
     let page = Page::of(&file.in_sandbox(), &["mxfp4", &cast("e5m2")]);
     assert_eq!(page.column("recipes", 7), ["loses values", "frontier"]);
-    assert_eq!(page.table("tensors")[1], ["holed", "32", "-*", "exact"]);
+    assert_eq!(page.table("tensors")[2], ["holed", "32", "-*", "exact"]);
     assert_eq!([1, 2].map(|number| page.shares(number).pop().unwrap()), ["50.00% NaN", "1.56% NaN"]);
     assert!(page.html.contains("mxfp4 turned 31 finite values into NaN or infinity"));
 }
@@ -242,7 +246,7 @@ fn names_stay_text() {
     let page = Page::run(&sandbox, &["<i>&in", "-r", "<u>.recipe"]);
     assert!(["<script", "<i>", "<u>"].iter().all(|tag| !page.html.contains(tag)));
     let shortened = format!("a{}…{}z", "é".repeat(98), "é".repeat(99));
-    assert_eq!(page.column("tensors", 0)[1..], [tensor.replace('\n', "\\n"), shortened]);
+    assert_eq!(page.column("tensors", 0)[2..], [tensor.replace('\n', "\\n"), shortened]);
     assert_eq!(page.scatters()[0].labels("monospace")[0].text, "<u>.recipe");
     assert!(page.html.contains("&lt;i&gt;&amp;in: 2 values in 2 tensors"));
 }

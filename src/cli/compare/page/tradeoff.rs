@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart::{self, ACCENT, Axis, Chart, FAINT, INK, MUTED};
+use super::chart::{self, ACCENT, Axis, Chart, INK, MUTED};
 use super::labels::{Area, Board, FONT_SIZE, Pixel, Placed};
 use super::names;
 use super::ranking::{Entrant, Standing};
@@ -123,7 +123,7 @@ fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Resu
 
     let (screen, local) = (area.strip_coord_spec(), |(x, y): Pixel| (x - left, y - top));
     for leader in labels.iter().filter_map(|label| label.placed.leader) {
-        screen.draw(&PathElement::new(leader.map(local), FAINT))?;
+        screen.draw(&PathElement::new(leader.map(local), MUTED.mix(0.7)))?;
     }
     for Label { text, placed, is_on_frontier } in labels {
         let style = chart::font("monospace", FONT_SIZE, if is_on_frontier { ACCENT } else { INK });
