@@ -69,8 +69,7 @@ def _check_type(framework: Framework, array: Array, slot: Slot, *, allows_codes:
     own = framework_of(array, slot.name)
     if own is not framework:
         raise TypeError(f"`{slot.name}` must be an array of {framework.name} too, not of {own.name}")
-    if array.dtype == slot.dtype:
+    if array.dtype == slot.dtype or (dtype := framework.native(array.dtype)) == slot.dtype:
         return
-    if not allows_codes or array.dtype != framework.unsigned_types[8 * slot.dtype.itemsize]:
-        expected, found = framework.describe_type(slot.dtype), framework.describe_type(array.dtype)
-        raise TypeError(f"`{slot.name}` must hold {expected}, not {found}")
+    if not allows_codes or dtype != framework.unsigned_types[8 * slot.dtype.itemsize]:
+        raise TypeError(f"`{slot.name}` must hold {slot.dtype}, not {dtype}")

@@ -36,12 +36,15 @@ class Framework(abc.ABC):
     def wide(self, dtype: Dtype) -> str:
         """The name of a type that can be quantized."""
         for name in WIDE_FORMATS:
-            if dtype == self.types[name]:
+            if self.native(dtype) == self.types[name]:
                 return name
-        raise TypeError(f"narrowcast takes float32, bfloat16 and float16, not {self.describe_type(dtype)}")
+        raise TypeError(
+            f"narrowcast takes {self.name}'s float32, bfloat16 and float16, not {self.native(dtype)}"
+        )
 
-    def describe_type(self, dtype: Dtype) -> str:
-        return repr(dtype)
+    def native(self, dtype: Dtype) -> Dtype:
+        """The type in this machine's byte order."""
+        return dtype
 
     def dtype_of(self, rule: ArrayRule) -> Dtype:
         own = self.packed_types if rule.bits < 8 else self.types

@@ -17,28 +17,38 @@ class NumPy(Framework):
         self.types = {format: np.dtype(getattr(ml_dtypes, name, name)) for format, name in TYPE_NAMES.items()}
         self.unsigned_types = {bits: np.dtype(f"uint{bits}") for bits in (8, 16, 32)}
 
-    def describe_type(self, dtype: Dtype) -> str:
-        own = np.dtype(dtype)
-        return str(own) if own.isnative else f"{own.name} in the other byte order"
+    def native(self, dtype: Dtype) -> Dtype:
+        return np.dtype(dtype).newbyteorder("=")
 
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
         out = [np.empty(shape, dtype) for _, shape, dtype in results]
-        self.run_into(kernel, given, out, options)
+        kernel.run(self, [*map(_readable, given), *out], *options)
         return out
 
     def run_into(
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
     ) -> None:
-        # A scalar's buffer does not have its shape.
-        kernel.run(self, [*map(np.asarray, given), *out], *options)
+        for array in out:
+            if not array.dtype.isnative:
+                raise TypeError("`out` must be in this machine's byte order")
+        kernel.run(self, [*map(_readable, given), *out], *options)
 
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return np.full(slot.shape, value, slot.dtype)
 
     def copy(self, array: Array) -> Array:
         return array.copy(order="C")
+
+
+def _readable(array: Array) -> Array:
+    # A scalar's buffer does not have its shape.
+    array = np.asarray(array)
+    if array.dtype.isnative:
+        return array
+    # By way of integers, since not every release of ml_dtypes swaps its own types.
+    return array.view(f"u{array.itemsize}").byteswap().view(array.dtype.newbyteorder("="))
 
 
 FRAMEWORK = NumPy()

@@ -9,6 +9,9 @@ from . import _native
 from ._arrays import TYPE_NAMES
 from ._framework import Array, Framework, Options, Slot
 
+# With deterministic algorithms PyTorch fills new memory, and it cannot fill this type.
+_FP4 = torch.float4_e2m1fn_x2
+
 
 class PyTorch(Framework):
     name = "PyTorch"
@@ -17,15 +20,14 @@ class PyTorch(Framework):
         # Its integers of fewer than 8 bits are names only: no operation takes them.
         known = {format: name for format, name in TYPE_NAMES.items() if not name.endswith(("int2", "int4"))}
         self.types = {format: getattr(torch, name) for format, name in known.items() if hasattr(torch, name)}
-        self.packed_types = {"e2m1": torch.float4_e2m1fn_x2}
+        self.packed_types = {"e2m1": _FP4}
         self.unsigned_types = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
         device = given[0].device
-        # PyTorch parses a positional shape more slowly.
-        out = [torch.empty(size=shape, dtype=dtype, device=device) for _, shape, dtype in results]
+        out = [_empty(shape, dtype, device) for _, shape, dtype in results]
         kernel.run(self, given + out, *options)
         return out
 
@@ -51,13 +53,21 @@ class PyTorch(Framework):
             ) from error
 
     def copy(self, tensor: Array) -> Array:
-        return tensor.detach().resolve_neg().contiguous()
+        plain = tensor.view(torch.uint8) if tensor.dtype is _FP4 else tensor.detach()
+        return plain.clone(memory_format=torch.contiguous_format)
 
     def stream(self, like: Array) -> int:
         return int(torch.cuda.current_stream(like.device).cuda_stream)
 
     def workspace(self, like: Array, size: int) -> Array:
         return torch.empty(size=(size,), dtype=torch.uint8, device=like.device)
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Array:
+    if dtype is _FP4 and torch.are_deterministic_algorithms_enabled():
+        return _empty(shape, torch.uint8, device).view(dtype)
+    # PyTorch parses a positional shape more slowly.
+    return torch.empty(size=shape, dtype=dtype, device=device)
 
 
 FRAMEWORK = PyTorch()

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Packing, Per, RunOptions, ScaleLayout};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Packing, RunOptions, ScaleLayout};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::call::{Call, Role, Slot};
 use crate::errors::{exception, named};
-use crate::memory::{self, Gpu, Loan, Memory};
+use crate::lending::lend_all;
+use crate::memory::Gpu;
 use crate::recipe::Recipe;
 use crate::{process, rules};
 
@@ -71,9 +72,7 @@ impl Kernel {
         origin: [u64; 2],
     ) -> PyResult<()> {
         let py = framework.py();
-        let lend = |(at, slot): (usize, &Slot)| lend(slot, &arrays.get_item(at)?, framework);
-        let (memories, _loans): (Vec<_>, Vec<_>) =
-            self.slots.iter().enumerate().map(lend).collect::<PyResult<_>>()?;
+        let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
         let call = Call::new(self.choices.operation, &self.slots, &memories)?;
         let options = RunOptions::new().seed(seed).origin(origin[0], origin[1]);
 
@@ -152,28 +151,5 @@ impl Choices {
         }
         slots.sort_by_key(|slot| slot.is_written);
         slots
-    }
-}
-
-/// The array's own memory if the kernel can address it, or else a copy's.
-fn lend<'py>(
-    slot: &Slot,
-    array: &Bound<'py, PyAny>,
-    framework: &Bound<'py, PyAny>,
-) -> PyResult<(Memory, Loan<'py>)> {
-    let takes_stride = matches!(slot.role, Role::Wide(_) | Role::Extra(_, Per::Element));
-    let borrow = |array| {
-        let lent = memory::borrow(array, framework)?;
-        PyResult::Ok(lent.filter(|(memory, _)| takes_stride || memory.row_stride.is_none()))
-    };
-    match borrow(array)? {
-        Some(lent) => Ok(lent),
-        None if slot.is_written => {
-            let allowed =
-                if takes_stride { "contiguous, or some columns of a contiguous array" } else { "contiguous" };
-            Err(PyValueError::new_err(format!("`{}` is written, so it must be {allowed}", slot.name)))
-        }
-        None => borrow(&framework.call_method1("copy", (array,))?)?
-            .ok_or_else(|| PyTypeError::new_err(format!("cannot make a contiguous copy of `{}`", slot.name))),
     }
 }

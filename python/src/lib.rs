@@ -4,6 +4,7 @@
 mod call;
 mod errors;
 mod kernel;
+mod lending;
 mod memory;
 mod process;
 mod recipe;

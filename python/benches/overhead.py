@@ -1,0 +1,52 @@
+"""Prints what a cached call on a small tensor costs, in microseconds, beside the framework's own `x + x`.
+
+The tensor is one tile, so nearly all of the time is the package's and the framework's.
+"""
+
+import argparse
+import functools
+import importlib
+import operator
+import timeit
+from collections.abc import Callable
+from typing import Any
+
+import narrowcast
+
+MODULES = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy"}
+CALLS, ROUNDS = 200, 100
+
+
+def microseconds(call: Callable[[], object]) -> float:
+    call()
+    return min(timeit.repeat(call, number=CALLS, repeat=ROUNDS)) / CALLS * 1e6
+
+
+def calls_on(x: Any, recipe: str, *, takes_out: bool) -> dict[str, Callable[[], object]]:
+    quantized, values = narrowcast.quantize(x, recipe), narrowcast.fake_quantize(x, recipe)
+    calls: dict[str, Callable[[], object]] = {
+        "x + x": functools.partial(operator.add, x, x),
+        "quantize": lambda: narrowcast.quantize(x, recipe),
+        "dequantize": quantized.dequantize,
+        "fake_quantize": lambda: narrowcast.fake_quantize(x, recipe),
+    }
+    if takes_out:
+        calls["quantize, out"] = lambda: narrowcast.quantize(x, recipe, out=quantized)
+        calls["fake_quantize, out"] = lambda: narrowcast.fake_quantize(x, recipe, out=values)
+    return calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--framework", action="append", choices=list(MODULES), help="all by default")
+    parser.add_argument("--recipe", default="mxfp8")
+    arguments = parser.parse_args()
+    for framework in arguments.framework or MODULES:
+        module = importlib.import_module(MODULES[framework])
+        x = module.ones((1, 32), dtype=module.float32)
+        for name, call in calls_on(x, arguments.recipe, takes_out=framework != "jax").items():
+            print(f"{framework:6} {name:19} {microseconds(call):6.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""Passes CPU tensors off as a GPU's, and prints as JSON what the stand-in driver is then asked to do.
+
+The argument is the driver's library. Its kernels compute nothing.
+"""
+
+import ctypes
+import json
+import os
+import sys
+import types
+from pathlib import Path
+
+import narrowcast
+import torch
+from narrowcast import _torch_arrays
+
+CPU, CUDA = 1, 2
+LOG = Path(os.environ["FAKE_LOG"])
+
+# Loading a library by its path makes it the one that its name finds.
+driver = ctypes.CDLL(sys.argv[1])
+driver.fake_stream.restype = ctypes.c_size_t
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+current = types.SimpleNamespace(device=0, cuda_stream=0)
+left_on_cpu = torch.ones(64)
+
+
+class TensorHead(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("device_type", ctypes.c_int32), ("device_id", ctypes.c_int32))
+
+
+def to_dlpack(tensor):
+    capsule = torch.utils.dlpack.to_dlpack(tensor)
+    head = TensorHead.from_address(capsule_pointer(capsule, b"dltensor"))
+    head.device_type, head.device_id = (CPU, 0) if tensor is left_on_cpu else (CUDA, current.device)
+    return capsule
+
+
+def new_stream(device):
+    driver.fake_bind(device)
+    stream = driver.fake_stream()
+    # The thread's context is never the tensors'.
+    driver.fake_bind(1 - device)
+    return stream
+
+
+def observe(call, device=1):
+    current.device, current.cuda_stream = device, new_stream(device)
+    LOG.write_text("")
+    seen = {"stream": current.cuda_stream}
+    try:
+        seen["addresses"] = [tensor.data_ptr() for tensor in call()]
+    except (RuntimeError, ValueError) as error:
+        seen["error"] = f"{type(error).__name__}: {error}"
+    lines = [line.split() for line in LOG.read_text().splitlines()]
+    seen["calls"] = [{"name": name, **dict(field.split("=") for field in fields)} for name, *fields in lines]
+    return seen | {"bound_after": driver.fake_bound()}
+
+
+def quantize(x, recipe="mxfp8", **options):
+    result = narrowcast.quantize(x, recipe, **options)
+    return [tensor for tensor in (x, result.codes, result.scales, result.global_scale) if tensor is not None]
+
+
+def dequantize(codes, scales):
+    quantized = narrowcast.Quantized("mxfp8", codes.shape, torch.float32, codes=codes, scales=scales)
+    return codes, scales, quantized.dequantize()
+
+
+def main():
+    assert driver.cuInit(0) == 0
+    _torch_arrays.to_dlpack, torch.cuda.current_stream = to_dlpack, lambda device: current
+    x, codes = torch.ones(4, 64), torch.zeros(4, 64, dtype=torch.uint8)
+    scaled = "recipe r { input gain per column, x: input * gain, format: int8 }"
+    seen = {
+        "first": observe(lambda: quantize(x)),
+        "again": observe(lambda: quantize(x)),
+        "other device": observe(lambda: quantize(x), device=0),
+        "columns": observe(lambda: quantize(x[:, 32:])),
+        "workspace": observe(lambda: quantize(x, "torchao/float8-tensorwise")),
+        "dequantize": observe(lambda: dequantize(codes, torch.zeros(4, 2, dtype=torch.uint8))),
+        "fake_quantize": observe(lambda: (x, narrowcast.fake_quantize(x, "mxfp8"))),
+        "empty": observe(lambda: quantize(x[:0])),
+        "CPU back end": observe(lambda: quantize(x, backend="cranelift")),
+        "CPU input": observe(lambda: quantize(x, scaled, inputs={"gain": left_on_cpu})),
+    }
+    print(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    main()
