@@ -41,7 +41,7 @@ pub use tile::{Extent, Tile};
 pub mod internal {
     pub use crate::definition::{Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};
     pub use crate::kernel::*;
-    pub use crate::math::{Level, Reduction};
+    pub use crate::math::{Binary, Level, Reduction};
     pub use crate::recipe::CallSite;
     pub use crate::reference::{Evaluator, Summary};
     pub use crate::rotation::Rotation;

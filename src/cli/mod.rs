@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod checkpoint;
 mod compare;
 mod compile;
 mod dequantize;
@@ -35,6 +36,8 @@ enum Command {
     Quantize(quantize::Args),
     /// Turn a quantized file back into float tensors
     Dequantize(dequantize::Args),
+    /// Quantize a Hugging Face model folder into one that transformers loads
+    Checkpoint(checkpoint::Args),
     /// Show the error, size and speed of recipes, on a file or on a built-in sample
     Compare(compare::Args),
     /// List the presets, or print one as recipe text
@@ -58,6 +61,7 @@ impl Command {
         match self {
             Self::Quantize(args) => args.run(),
             Self::Dequantize(args) => args.run(),
+            Self::Checkpoint(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Recipes(args) => args.run(),
             Self::Compile(args) => args.run(),
@@ -95,6 +99,6 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     }
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
     let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))
-        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_))));
+        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_)));
     if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 }
 }

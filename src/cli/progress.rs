@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Backend;
-use crate::file::{FileError, Totals};
+use crate::file::{FileError, Progress, Totals};
 
 #[cfg(unix)]
 const STOPPING_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, signal_hook::consts::SIGHUP];
@@ -28,7 +28,7 @@ pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
 /// tells the job to stop, so that it removes its temporary file before the signal ends the process.
 pub(super) fn interruptible<T>(
     total: u64,
-    job: impl FnOnce(&dyn Fn(u64) -> bool) -> Result<T, FileError>,
+    job: impl FnOnce(&Progress) -> Result<T, FileError>,
 ) -> Result<T> {
     let caught = Arc::new(AtomicUsize::new(0));
     for signal in STOPPING_SIGNALS {

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use narrowcast_ir::internal::Port;
 
 use super::{FileError, Result};
+use crate::Dtype;
 use crate::runtime::PortBytes;
 
 /// Bytes that are zeroed once, however often their length changes.
@@ -55,5 +56,25 @@ impl Index<Port> for PortBuffers {
 impl IndexMut<Port> for PortBuffers {
     fn index_mut(&mut self, port: Port) -> &mut Buffer {
         &mut self.0[port.index()]
+    }
+}
+
+/// Turns a matrix of this shape over.
+pub(super) fn transpose(from: &[u8], to: &mut [u8], shape: [usize; 2], dtype: Dtype) {
+    fn turn<T: Copy>(from: &[T], to: &mut [T], [rows, columns]: [usize; 2]) {
+        // A strip of so many rows stays in the cache while its columns are read.
+        const STRIP: usize = 32;
+        for top in (0..rows).step_by(STRIP) {
+            for column in 0..columns {
+                for row in top..rows.min(top + STRIP) {
+                    to[column * rows + row] = from[row * columns + column];
+                }
+            }
+        }
+    }
+    match dtype.size() {
+        _ if from.is_empty() => {}
+        2 => turn(from.as_chunks::<2>().0, to.as_chunks_mut().0, shape),
+        _ => turn(from.as_chunks::<4>().0, to.as_chunks_mut().0, shape),
     }
 }

@@ -69,7 +69,7 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
             "it holds an input of the recipe, which would be lost; choose another output".to_owned(),
         ));
     }
-    let mut output = Output::create(path, input, &metadata, declared)?;
+    let output = Output::create(path, input, &metadata, declared)?;
     let mut stream = Stream::new(input, settings, [Quantizer::new(method.clone())]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
@@ -92,20 +92,29 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
 pub(super) fn finish(
     input: &Input,
     others: &[&Entry],
-    mut output: Output,
+    output: Output,
     totals: Totals,
     settings: &Settings,
 ) -> Result<Totals> {
     let mut buffer = Buffer::default();
-    for entry in others {
-        for start in (0..entry.bytes).step_by(settings.budget) {
-            let region = Region::contiguous(start, settings.budget.min(entry.bytes - start));
-            input.read(entry, region, buffer.fit(region.bytes())?)?;
-            output.write(&entry.declared.name, region, buffer.bytes())?;
-            settings.advance(region.bytes())?;
-        }
-    }
+    others.iter().try_for_each(|entry| copy(input, entry, &output, &mut buffer, settings))?;
     // The last chance to stop with the old output in place.
     settings.advance(0)?;
     Ok(Totals { copied: others.len(), input_bytes: input.length, output_bytes: output.finish()?, ..totals })
+}
+
+pub(super) fn copy(
+    input: &Input,
+    entry: &Entry,
+    output: &Output,
+    buffer: &mut Buffer,
+    settings: &Settings,
+) -> Result<()> {
+    for start in (0..entry.bytes).step_by(settings.budget) {
+        let region = Region::contiguous(start, settings.budget.min(entry.bytes - start));
+        input.read(entry, region, buffer.fit(region.bytes())?)?;
+        output.write(&entry.declared.name, region, buffer.bytes())?;
+        settings.advance(region.bytes())?;
+    }
+    Ok(())
 }

@@ -1,12 +1,17 @@
 //! Recipes that are made from the user's, by editing its canonical text, which has one field on each line.
 
 use super::{FileError, Result};
-use crate::{Dtype, Part, Recipe};
+use crate::{Dtype, Part, Recipe, Tile};
 
 /// The same recipe with the tile `[*, *]`. It gives the same bytes for a tensor that fits in one tile, and
 /// can take that tensor in windows.
 pub(super) fn with_one_tile(recipe: &Recipe) -> Result<Recipe> {
     edit(recipe, &["tile"], "")
+}
+
+/// The same recipe with another tile.
+pub(super) fn with_tile(recipe: &Recipe, tile: Tile) -> Result<Recipe> {
+    edit(recipe, &["tile"], &format!("tile: {tile},"))
 }
 
 /// A recipe whose residual is 1 where the element lies beyond the format's range before rounding, and else 0.

@@ -18,6 +18,12 @@ pub(crate) enum FileError {
     Unusable { path: PathBuf, problem: String },
     #[error("cannot write {}: {reason}", path.display())]
     Refused { path: PathBuf, reason: String },
+    /// A recipe or an option that does not suit the job.
+    #[error("{0}")]
+    Choice(String),
+    /// A checkpoint would not load, or would load as garbage.
+    #[error("{0}")]
+    Unloadable(String),
     #[error("{} holds a recipe that is not valid", path.display())]
     StoredRecipe { path: PathBuf, source: RecipeError },
     #[error("the recipe is too large to be extended for this job")]

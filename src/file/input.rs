@@ -1,16 +1,16 @@
 //! Reads a safetensors file: its header at once, and its tensors in pieces.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use safetensors::Dtype as StoredType;
 use safetensors::tensor::Metadata;
 
 use super::window::Region;
-use super::{FileError, MAX_HEADER_BYTES, MAX_RANK, Result};
+use super::{FileError, MAX_HEADER_BYTES, MAX_RANK, Result, locked};
 use crate::Dtype;
 
 /// How files that are taken for safetensors start, and what they are.
@@ -54,9 +54,9 @@ pub(super) fn stored_type(dtype: Dtype) -> StoredType {
     }
 }
 
-trait Source: Read + Seek {}
+trait Source: Read + Seek + Send {}
 
-impl<T: Read + Seek> Source for T {}
+impl<T: Read + Seek + Send> Source for T {}
 
 /// An open file whose header has been checked against its length.
 pub(crate) struct Input {
@@ -67,7 +67,7 @@ pub(crate) struct Input {
     /// Each entry's place among those, by its name.
     numbers: HashMap<String, usize>,
     pub(super) length: u64,
-    source: RefCell<Box<dyn Source>>,
+    source: Mutex<Box<dyn Source>>,
 }
 
 impl Input {
@@ -208,7 +208,7 @@ impl Input {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        let mut source = self.source.borrow_mut();
+        let mut source = locked(&self.source);
         let done = source.seek(SeekFrom::Start(offset)).and_then(|_| source.read_exact(buffer));
         done.map_err(|source| match source.kind() {
             io::ErrorKind::UnexpectedEof => self.unusable("shrank while it was being read"),

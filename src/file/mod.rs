@@ -1,6 +1,7 @@
 //! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the format.
 
 mod buffer;
+pub(crate) mod checkpoint;
 mod convert;
 mod derived;
 mod encoded;
@@ -19,6 +20,8 @@ mod stream;
 mod tests;
 mod window;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub(crate) use convert::{Totals, quantize};
 pub(crate) use encoded::Method;
 pub(crate) use error::FileError;
@@ -29,9 +32,14 @@ pub(crate) use input::Input;
 pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};
 pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use staged::{expect_writable, write_whole};
-pub(crate) use stream::Settings;
+pub(crate) use stream::{Progress, Settings};
 
 /// The longest header that is read or written. Parsing takes many times its size in memory.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// The most dimensions that a tensor may have.
 const MAX_RANK: usize = 64;
+
+/// A panic that poisoned the lock ends the job anyway.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::input::Declaration;
 use super::staged::Staged;
 use super::window::Region;
-use super::{FileError, Input, MAX_HEADER_BYTES, Result};
+use super::{FileError, Input, MAX_HEADER_BYTES, Result, locked};
 
 const METADATA_KEY: &str = "__metadata__";
 
@@ -25,7 +26,7 @@ struct Header<'a> {
 
 /// A safetensors file being written. Dropping it leaves the destination as it was.
 pub(super) struct Output {
-    file: Staged,
+    file: Mutex<Staged>,
     offsets: HashMap<String, u64>,
     length: u64,
 }
@@ -51,18 +52,18 @@ impl Output {
         }
         let mut file = Staged::create(path)?;
         file.write_at(0, &header)?;
-        Ok(Self { file, offsets, length })
+        Ok(Self { file: file.into(), offsets, length })
     }
 
     /// Writes a region of one of the declared tensors.
-    pub fn write(&mut self, name: &str, region: Region, bytes: &[u8]) -> Result<()> {
-        let start = self.offsets[name];
-        region.runs().try_for_each(|(offset, place)| self.file.write_at(start + offset, &bytes[place]))
+    pub fn write(&self, name: &str, region: Region, bytes: &[u8]) -> Result<()> {
+        let (start, mut file) = (self.offsets[name], locked(&self.file));
+        region.runs().try_for_each(|(offset, place)| file.write_at(start + offset, &bytes[place]))
     }
 
     /// Puts the file in place, and returns its length.
     pub fn finish(self) -> Result<u64> {
-        self.file.finish().map(|()| self.length)
+        self.file.into_inner().unwrap_or_else(PoisonError::into_inner).finish().map(|()| self.length)
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use narrowcast_ir::internal::{Axis, Port};
 
-use super::buffer::{Buffer, PortBuffers};
+use super::buffer::{Buffer, PortBuffers, transpose};
 use super::convert::{Totals, finish};
 use super::encoded::{Encoded, Method};
 use super::input::{Declaration, Entry, stored_type};
@@ -64,10 +64,10 @@ pub(crate) fn dequantize(
     let mut metadata = input.metadata.clone();
     metadata.remove(manifest::KEY);
 
-    let mut output = Output::create(path, input, &metadata, declared)?;
+    let output = Output::create(path, input, &metadata, declared)?;
     let (mut buffers, mut totals) = (Default::default(), Totals::default());
     for restoration in restorations {
-        restoration.run(input, &mut output, &mut buffers, settings)?;
+        restoration.run(input, &output, &mut buffers, settings)?;
         totals.count(&restoration.tensor)?;
     }
     Ok((finish(input, &others, output, totals, settings)?, is_rotated))
@@ -77,7 +77,7 @@ impl Restoration<'_> {
     fn run(
         &self,
         input: &Input,
-        output: &mut Output,
+        output: &Output,
         (read, written, turned): &mut (PortBuffers, PortBuffers, Buffer),
         settings: &Settings,
     ) -> Result<()> {
@@ -108,19 +108,13 @@ impl Restoration<'_> {
             kernel.call().run_on(&piece.window.shape(), read.with(written), &settings.options)?;
             let mut values = written[Port::Output].bytes();
             if is_transposed {
-                transpose(values, turned.fit(values.len())?, shape, dtype.size());
+                transpose(values, turned.fit(values.len())?, shape, dtype);
                 values = turned.bytes();
             }
             output.write(&tensor.name, region, values)?;
         }
         let unread = self.parts.iter().filter(|(part, _)| axis.part(part.of_rows()) != *part);
         settings.advance(unread.map(|(_, entry)| entry.bytes).sum())
-    }
-}
-
-fn transpose(from: &[u8], to: &mut [u8], [rows, columns]: [usize; 2], size: usize) {
-    for (index, entry) in to.chunks_exact_mut(size).enumerate() {
-        entry.copy_from_slice(&from[(index % rows * columns + index / rows) * size..][..size]);
     }
 }
 

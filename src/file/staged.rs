@@ -1,12 +1,14 @@
-//! Files that take their place only once they are whole.
+//! Files and folders that take their place only once they are whole.
 
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use tempfile::{TempDir, TempPath};
 
 use super::{FileError, Result};
+
+const TEMPORARY_PREFIX: &str = ".narrowcast-";
 
 /// Replaces files that belong together, once all of them are written.
 pub(crate) fn write_whole(files: &[(PathBuf, Vec<u8>)]) -> Result<()> {
@@ -66,7 +68,7 @@ impl Staged {
 
         // `make_in` leaves the permissions to the umask, where `tempfile_in` would make the file private.
         let temporary =
-            tempfile::Builder::new().prefix(".narrowcast-").make_in(folder, |path| File::create_new(path));
+            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |path| File::create_new(path));
         let (file, temporary) = temporary?.into_parts();
         if let Some(status) = existing {
             file.set_permissions(status.permissions())?;
@@ -83,5 +85,64 @@ impl Staged {
         drop(self.file);
         let done = self.rename.map_or(Ok(()), |(temporary, destination)| temporary.persist(destination));
         done.map_err(|failure| FileError::Write { path: self.path, source: failure.error })
+    }
+}
+
+/// A hidden folder that holds what will be a new folder's contents. Dropping it removes it.
+pub(super) struct StagedFolder {
+    path: PathBuf,
+    temporary: TempDir,
+    /// An empty folder that exists may be a mount point or the working directory, so it is filled, not replaced.
+    is_inside: bool,
+}
+
+impl StagedFolder {
+    /// Refuses a destination that holds anything, apart from what a killed run left. Returns whether it exists.
+    pub fn check(path: &Path) -> Result<bool> {
+        let refused = |reason: &str| Err(FileError::Refused { path: path.to_owned(), reason: reason.into() });
+        let is_leftover = |entry: io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|entry| entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX))
+        };
+        match fs::read_dir(path).map(|mut entries| entries.all(is_leftover)) {
+            Ok(true) => Ok(true),
+            Ok(false) => refused("the folder is not empty; choose another output, or remove it first"),
+            Err(_) if path.is_file() => refused("it is a file, not a folder"),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(false),
+            Err(source) => Err(FileError::Write { path: path.to_owned(), source }),
+        }
+    }
+
+    pub fn create(path: &Path) -> Result<Self> {
+        let is_inside = Self::check(path)?;
+        let make = || {
+            let destination = std::path::absolute(path)?;
+            let parent = destination.parent().filter(|_| !is_inside).unwrap_or(&destination);
+            fs::create_dir_all(parent)?;
+            tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir_in(parent)
+        };
+        let temporary = make().map_err(|source| FileError::Write { path: path.to_owned(), source })?;
+        Ok(Self { path: path.to_owned(), temporary, is_inside })
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.temporary.path().join(name)
+    }
+
+    /// Puts the contents in place. `last` is the file that makes the folder look complete.
+    pub fn finish(mut self, last: &str) -> Result<()> {
+        Self::check(&self.path)?;
+        self.rename(last).map_err(|source| FileError::Write { path: self.path, source })
+    }
+
+    fn rename(&mut self, last: &str) -> io::Result<()> {
+        if !self.is_inside {
+            fs::rename(&self.temporary, &self.path)?;
+            self.temporary.disable_cleanup(true);
+            return Ok(());
+        }
+        let names = fs::read_dir(&self.temporary)?.map(|entry| Ok(entry?.file_name()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort_by_key(|name| name == last);
+        names.iter().try_for_each(|name| fs::rename(self.join(name), self.path.join(name)))
     }
 }

@@ -7,15 +7,18 @@ use narrowcast_ir::internal::Port;
 use super::buffer::PortBuffers;
 use super::encoded::{Encoded, Method};
 use super::input::Entry;
-use super::window::{Piece, pieces, windows};
+use super::window::{Piece, Region, pieces, windows};
 use super::{FileError, Given, Input, Result, derived};
 use crate::backend::{Spec, Survey};
 use crate::{
-    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile,
+    Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile,
 };
 
 /// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.
 const WINDOW_ELEMENTS: usize = 1 << 20;
+
+/// Is told of each stretch of input bytes that is done, and says whether to go on.
+pub(crate) type Progress<'a> = dyn Fn(u64) -> bool + Sync + 'a;
 
 /// How a job on a file runs.
 pub(crate) struct Settings<'a> {
@@ -25,12 +28,11 @@ pub(crate) struct Settings<'a> {
     pub(super) given: Given,
     /// The elements in a window.
     pub(super) budget: usize,
-    progress: &'a dyn Fn(u64) -> bool,
+    progress: &'a Progress<'a>,
 }
 
 impl<'a> Settings<'a> {
-    /// `progress` is told of each stretch of input bytes that is done, and says whether to go on.
-    pub fn new(backend: Backend, options: RunOptions, progress: &'a dyn Fn(u64) -> bool) -> Self {
+    pub fn new(backend: Backend, options: RunOptions, progress: &'a Progress<'a>) -> Self {
         Self { backend, options, seed: 0, given: Given::default(), budget: WINDOW_ELEMENTS, progress }
     }
 
@@ -78,7 +80,7 @@ impl<'a> Settings<'a> {
 
 /// One recipe's buffers and clock, which last from tensor to tensor.
 pub(super) struct Quantizer {
-    method: Method,
+    pub method: Method,
     /// The parts and outputs of the latest window.
     pub written: PortBuffers,
     /// The time spent in kernels.
@@ -91,44 +93,80 @@ impl Quantizer {
     }
 }
 
+/// Where a stream finds the values of its tensors.
+pub(super) trait Source {
+    type Tensor;
+
+    /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
+    fn read_piece(
+        &self,
+        tensor: &Self::Tensor,
+        piece: &Piece,
+        region: Region,
+        buffer: &mut [u8],
+    ) -> Result<()>;
+
+    /// The elements in a window of this tensor.
+    fn budget(_tensor: &Self::Tensor, usual: usize) -> usize {
+        usual
+    }
+}
+
+impl Source for Input {
+    type Tensor = Entry;
+
+    fn read_piece(&self, entry: &Entry, _: &Piece, region: Region, buffer: &mut [u8]) -> Result<()> {
+        self.read(entry, region, buffer)
+    }
+}
+
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
-pub(super) struct Stream<'a, const N: usize> {
-    input: &'a Input,
+pub(super) struct Stream<'a, const N: usize, S = Input> {
+    input: &'a S,
     settings: &'a Settings<'a>,
     read: PortBuffers,
     /// Windows suit the packing of the first; the others must be unpacked.
     pub quantizers: [Quantizer; N],
 }
 
-impl<'a, const N: usize> Stream<'a, N> {
-    pub fn new(input: &'a Input, settings: &'a Settings<'a>, quantizers: [Quantizer; N]) -> Self {
+impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
+    pub fn new(input: &'a S, settings: &'a Settings<'a>, quantizers: [Quantizer; N]) -> Self {
         Self { input, settings, read: PortBuffers::default(), quantizers }
     }
 
     /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers that hold its parts.
     pub fn run(
         &mut self,
-        entry: &Entry,
+        entry: &S::Tensor,
         tensor: &Encoded,
+        visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
+    ) -> Result<()> {
+        self.run_surveyed(entry, tensor, None, visit)
+    }
+
+    /// As [`run`](Self::run), with the tensor-wide reductions from `shared` if that is given.
+    pub fn run_surveyed(
+        &mut self,
+        entry: &S::Tensor,
+        tensor: &Encoded,
+        shared: Option<[Survey; N]>,
         mut visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
     ) -> Result<()> {
         let (settings, dtype, layout) = (self.settings, tensor.dtype, tensor.layout()?);
-        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, dtype));
-        let (shape, budget) = ([layout.rows(), layout.columns()], settings.budget_for(&specs[0]));
-        let kernels = specs.into_iter().map(|spec| settings.compile(spec, shape, budget));
-        let (kernels, feeds) = (kernels.collect::<Result<Vec<_>>>()?, settings.given.feeds(tensor)?);
+        let ((kernels, budget), feeds) = (self.compile(entry, tensor)?, settings.given.feeds(tensor)?);
         let tile = kernels[0].recipe().tile();
-        let reads_twice = windows(&layout, tile, budget).nth(1).is_some()
-            && kernels.iter().any(|kernel| kernel.signature().reduces_tensor());
+        let reads_twice = shared.is_some()
+            || windows(&layout, tile, budget).nth(1).is_some()
+                && kernels.iter().any(|kernel| kernel.signature().reduces_tensor());
 
-        let mut surveys = None;
+        let mut surveys = shared;
         for piece in pieces(tensor.matrices(), &layout, tile, budget) {
             let Piece { matrix, ref window } = piece;
-            if reads_twice && window.rows.start + window.columns.start == 0 {
-                surveys = Some(self.survey(entry, dtype, matrix, &layout, &kernels)?);
+            if reads_twice && shared.is_none() && window.rows.start + window.columns.start == 0 {
+                self.survey(entry, tensor, matrix, surveys.insert([Survey::default(); N]))?;
             }
             let (region, shape) = (piece.of_wide(&layout, dtype), window.shape());
-            self.input.read(entry, region, self.read[Port::Input].fit(region.bytes())?)?;
+            self.input.read_piece(entry, &piece, region, self.read[Port::Input].fit(region.bytes())?)?;
             feeds.iter().try_for_each(|feed| feed.read(matrix, self.read[feed.port].fit(feed.bytes)?))?;
 
             let top = matrix * layout.rows() + window.rows.start;
@@ -151,26 +189,35 @@ impl<'a, const N: usize> Stream<'a, N> {
         Ok(())
     }
 
-    /// The first pass over a matrix, for the tensor-wide reductions of each kernel.
-    fn survey(
+    /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
+    pub fn survey(
         &mut self,
-        entry: &Entry,
-        dtype: Dtype,
+        entry: &S::Tensor,
+        tensor: &Encoded,
         matrix: usize,
-        layout: &Layout,
-        kernels: &[Kernel],
-    ) -> Result<[Survey; N]> {
-        let (mut surveys, wide) = ([Survey::default(); N], &mut self.read[Port::Input]);
-        for window in windows(layout, Tile::TENSOR, self.settings.budget) {
-            let (shape, region) = (window.shape(), Piece { matrix, window }.of_wide(layout, dtype));
-            self.input.read(entry, region, wide.fit(region.bytes())?)?;
-            let piece = Tensor::from_bytes(wide.bytes(), dtype, &shape)?;
-            for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(kernels).zip(&mut surveys) {
+        surveys: &mut [Survey; N],
+    ) -> Result<()> {
+        let ((kernels, _), layout) = (self.compile(entry, tensor)?, tensor.layout()?);
+        let wide = &mut self.read[Port::Input];
+        for window in windows(&layout, Tile::TENSOR, S::budget(entry, self.settings.budget)) {
+            let (shape, piece) = (window.shape(), Piece { matrix, window });
+            let region = piece.of_wide(&layout, tensor.dtype);
+            self.input.read_piece(entry, &piece, region, wide.fit(region.bytes())?)?;
+            let piece = Tensor::from_bytes(wide.bytes(), tensor.dtype, &shape)?;
+            for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(&kernels).zip(&mut *surveys) {
                 timed(&mut quantizer.busy, || kernel.call().survey(piece, survey, &self.settings.options))?;
             }
             self.settings.advance(region.bytes() / 2)?;
         }
-        Ok(surveys)
+        Ok(())
+    }
+
+    /// Each quantizer's kernel for a tensor, and the elements in their windows.
+    fn compile(&self, entry: &S::Tensor, tensor: &Encoded) -> Result<(Vec<Kernel>, usize)> {
+        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, tensor.dtype));
+        let (layout, budget) = (tensor.layout()?, S::budget(entry, self.settings.budget_for(&specs[0])));
+        let compile = |spec| self.settings.compile(spec, [layout.rows(), layout.columns()], budget);
+        Ok((specs.into_iter().map(compile).collect::<Result<_>>()?, budget))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Files that are cut into tiny windows must give what a kernel gives for the whole tensor.
 
-use std::cell::Cell;
 use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use narrowcast_ir::internal::{Evaluator, Summary};
 use rand::{RngExt, SeedableRng};
@@ -49,7 +50,7 @@ fn file_of(values: &[f32], shape: &[usize]) -> Input {
     Input::from_bytes("test", bytes).unwrap()
 }
 
-fn settings(budget: usize, progress: &dyn Fn(u64) -> bool) -> Settings<'_> {
+fn settings<'a>(budget: usize, progress: &'a Progress<'a>) -> Settings<'a> {
     let mut settings = Settings::new(Backend::Auto, RunOptions::new().threads(1), progress).seed(SEED);
     settings.budget = budget;
     settings
@@ -126,9 +127,9 @@ fn surveys_of_windows_keep_the_first_peak() {
 
 #[test]
 fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
-    let (folder, largest) = (tempfile::tempdir().unwrap(), Cell::new(0));
+    let (folder, largest) = (tempfile::tempdir().unwrap(), AtomicU64::new(0));
     let progress = |bytes: u64| {
-        largest.set(largest.get().max(bytes));
+        largest.fetch_max(bytes, Relaxed);
         true
     };
     let (input, recipe) = (file_of(&values(&[4000]), &[4000]), recipe("[1, *]", FIELDS[0]));
@@ -139,7 +140,7 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
         &settings(80, &progress),
     )
     .unwrap();
-    assert!((1..=80 * 4).contains(&largest.get()), "{largest:?}");
+    assert!((1..=80 * 4).contains(&largest.into_inner()), "{largest:?}");
 }
 
 #[test]
@@ -149,8 +150,8 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     fs::write(&path, "old").unwrap();
     let (input, recipe) = (file_of(&values(&[8, 32]), &[8, 32]), Recipe::preset("nvfp4").unwrap());
     for steps in 0.. {
-        let left = Cell::new(steps);
-        let progress = |_| left.replace(left.get() - 1) > 0;
+        let left = AtomicI32::new(steps);
+        let progress = |_| left.fetch_sub(1, Relaxed) > 0;
         match quantize(&input, &path, &Method::new(recipe.clone(), Packing::Dense), &settings(64, &progress))
         {
             Ok(_) => return assert!(steps > 8, "there are four windows in each pass"),

@@ -25,7 +25,8 @@ impl Window {
         [self.rows.len(), self.columns.len()]
     }
 
-    fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
+    /// Its bytes in a row-major grid that is so many entries wide.
+    pub fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
         let byte = |column: usize| (column * entry_bits as usize).div_ceil(8);
         let (stride, left) = (byte(columns), byte(self.columns.start));
         let (start, width) = (self.rows.start * stride + left, byte(self.columns.end) - left);
@@ -98,7 +99,7 @@ impl Region {
         Self { start, width: length, stride: length, count: 1 }
     }
 
-    fn after(self, bytes: usize) -> Self {
+    pub fn after(self, bytes: usize) -> Self {
         Self { start: self.start + bytes, ..self }
     }
 

@@ -63,6 +63,7 @@ fn finite_input_stays_finite_and_zeros_stay_zeros() {
 fn a_scale_that_overflows_in_the_library_stays_finite() {
     let presets = [
         "compressed-tensors/mxfp4",
+        "compressed-tensors/mxfp8",
         "gguf/q4-0",
         "gguf/q8-0",
         "onnxruntime/dynamic-quantize-linear",

@@ -50,6 +50,7 @@ static PRESETS: &[Preset] = presets![
     "transformer-engine/nvfp4-gradients",
     "compressed-tensors/fp8-channel",
     "compressed-tensors/fp8-block",
+    "compressed-tensors/mxfp8",
     "compressed-tensors/mxfp4",
     "compressed-tensors/nvfp4",
     "compressed-tensors/w4a16",

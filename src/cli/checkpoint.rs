@@ -1,0 +1,154 @@
+//! `narrowcast checkpoint`.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+
+use super::args::{BackendArgs, load_recipe};
+use super::progress::{counted, interruptible};
+use crate::Recipe;
+use crate::file::Settings;
+use crate::file::checkpoint::{Choices, Container, Fate, Folder, Pattern, Plan, short_name, unnumbered};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A PATTERN matches whole parts of a layer's dotted name, with * for any text: lm_head, layers.0, \
+                        'self_attn.*_proj'. After re: it is a regex that matches from the start."
+)]
+pub(super) struct Args {
+    /// A folder with config.json and safetensors weights, which may be FP8
+    #[arg(value_name = "DIR")]
+    input: PathBuf,
+
+    /// The folder to write; it must be new or empty
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+
+    /// fp8, fp8-block, mxfp8, mxfp4, nvfp4 or w4a16; or a preset's name, a .recipe file or recipe text that stores the same
+    #[arg(short, long, value_name = "R")]
+    recipe: String,
+
+    /// The size of W4A16's groups, or the side of FP8's blocks [default: the recipe's]
+    #[arg(long, visible_alias = "block-size", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    group_size: Option<u16>,
+
+    /// How the folder describes its weights [default: transformers for FP8 blocks with f32 or E8M0 scales, else
+    /// compressed-tensors]
+    #[arg(long, value_name = "C", ignore_case = true)]
+    container: Option<Container>,
+
+    /// Leave these layers as they are; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<Pattern>,
+
+    /// Also quantize these Linear layers, such as an untied lm_head; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<Pattern>,
+
+    /// Give these layers another recipe; may be repeated, and the first match wins
+    #[arg(long, value_name = "PATTERN=R", value_parser = pattern_and_recipe)]
+    layer: Vec<(Pattern, String)>,
+
+    /// Write a checkpoint that transformers would not load correctly, for another loader
+    #[arg(long)]
+    skip_load_checks: bool,
+
+    /// Make every check and list what would become of each layer, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    backend: BackendArgs,
+
+    /// The seed of stochastic rounding
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
+    let (pattern, recipe) =
+        text.split_once('=').ok_or("write a pattern, `=` and a recipe, as in down_proj=fp8")?;
+    Ok((pattern.parse()?, recipe.to_owned()))
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let start = Instant::now();
+        let layers = self.layer.iter().map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
+        let choices = Choices {
+            recipe: self.load(&self.recipe)?,
+            layers: layers.collect::<Result<_>>()?,
+            ignore: self.ignore,
+            include: self.include,
+            group_size: self.group_size.map(usize::from),
+            container: self.container,
+            skips_load_checks: self.skip_load_checks,
+        };
+        let folder = Folder::open(&self.input)?;
+        let plan = Plan::new(&folder, &self.output, &choices)?;
+        plan.remarks.iter().for_each(|remark| eprintln!("{remark}"));
+
+        let (mut verb, mut cost) = ("would write", String::new());
+        if !self.dry_run {
+            let (backend, options) = (self.backend.for_bytes(plan.quantized_bytes()), self.backend.start()?);
+            interruptible(plan.work_bytes(), |progress| {
+                plan.write(&self.output, Settings::new(backend, options, progress).seed(self.seed))
+            })?;
+            (verb, cost) = ("wrote", format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()));
+        }
+        let container = match plan.container() {
+            Container::CompressedTensors => "compressed-tensors",
+            Container::Transformers => "transformers' FP8",
+        };
+        let [before, after] =
+            [folder.bytes(), plan.output_bytes()].map(|bytes| ByteSize(bytes).display().si());
+        let mut lines =
+            vec![format!("{verb} {} as {container}: {before} -> {after}{cost}", self.output.display())];
+        lines.extend(layer_lines(&plan, self.dry_run));
+        let (copied, left_out) = folder.companions();
+        lines.push(format!("  copied {}", counted(copied as u64, "other file")));
+        if !left_out.is_empty() {
+            let names = Vec::from_iter(left_out.iter().map(|name| name.display().to_string()));
+            lines.push(format!("  left out other weights: {}", some_of(&names, self.dry_run)));
+        }
+        Ok(writeln!(io::stdout(), "{}", lines.join("\n"))?)
+    }
+
+    /// A recipe, and what to call it.
+    fn load(&self, spec: &str) -> Result<(String, Recipe)> {
+        let recipe = load_recipe(short_name(spec, self.container).unwrap_or(spec))?;
+        Ok((if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(), recipe))
+    }
+}
+
+/// A line for each fate, with the names that have it.
+fn layer_lines(plan: &Plan, lists_all: bool) -> Vec<String> {
+    let mut fates: BTreeMap<Fate, BTreeMap<String, Vec<&str>>> = BTreeMap::new();
+    for (name, fate) in plan.layers() {
+        fates.entry(fate).or_default().entry(unnumbered(name)).or_default().push(name);
+    }
+    let line = |(fate, kinds): (Fate, BTreeMap<String, Vec<&str>>)| {
+        let count = counted(kinds.values().map(|names| names.len() as u64).sum(), "layer");
+        let names = kinds
+            .into_iter()
+            .map(|(kind, names)| if let [name] = names[..] { name.to_owned() } else { kind });
+        let names = some_of(&Vec::from_iter(names), lists_all);
+        match fate {
+            Fate::Quantized(recipe) => format!("  quantized {count} to {}: {names}", plan.format(recipe)),
+            Fate::Kept(role) => format!("  kept {count} ({}): {names}", role.label()),
+        }
+    };
+    fates.into_iter().map(line).collect()
+}
+
+fn some_of(names: &[String], lists_all: bool) -> String {
+    match names {
+        [_, _, ..] if lists_all => names.iter().map(|name| format!("\n    {name}")).collect(),
+        [first, _, _, ..] => format!("{first}, ..."),
+        _ => names.join(", "),
+    }
+}

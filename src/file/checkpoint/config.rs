@@ -1,0 +1,108 @@
+//! A model's `config.json`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use regex_lite::{Captures, Regex};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::Dtype;
+use crate::file::{FileError, Result};
+
+pub(super) const FILE_NAME: &str = "config.json";
+const QUANTIZATION: &str = "quantization_config";
+const MAX_JSON_BYTES: u64 = 256 << 20;
+
+/// Python writes `Infinity` and `NaN`, which are not JSON. They pass the parser as strings that start with this.
+const NOT_FINITE: &str = r"\u0000not finite ";
+
+pub(super) struct Config {
+    values: Map<String, Value>,
+    /// The same as text, so that what is written again keeps every digit.
+    texts: BTreeMap<String, Box<RawValue>>,
+}
+
+/// The text of a JSON file, without a byte-order mark.
+pub(super) fn read_json_text(path: &Path) -> Result<String> {
+    let unreadable = |source| FileError::Read { path: path.to_owned(), source };
+    let status = fs::metadata(path).map_err(unreadable)?;
+    if !status.is_file() || status.len() > MAX_JSON_BYTES {
+        let problem = format!("is not a file of at most {MAX_JSON_BYTES} bytes");
+        return Err(FileError::Unusable { path: path.to_owned(), problem });
+    }
+    Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let token = Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)"#).expect("a valid regex");
+        let quote = |found: &Captures| match found.get(1) {
+            Some(number) => format!("\"{NOT_FINITE}{}\"", number.as_str()),
+            None => found[0].to_owned(),
+        };
+        let text = token.replace_all(&read_json_text(path)?, quote).into_owned();
+        let invalid = |error| FileError::Unusable {
+            path: path.to_owned(),
+            problem: format!("is not a valid config: {error}"),
+        };
+        Ok(Self {
+            values: serde_json::from_str(&text).map_err(invalid)?,
+            texts: serde_json::from_str(&text).map_err(invalid)?,
+        })
+    }
+
+    /// A key's values for the whole model and for its language model.
+    fn all(&self, key: &str) -> impl Iterator<Item = &Value> {
+        let inner = self.values.get("text_config").and_then(|inner| inner.get(key));
+        self.values.get(key).into_iter().chain(inner).filter(|value| !value.is_null())
+    }
+
+    /// The first of the model's types that is in a list of words.
+    pub fn type_among(&self, list: &str) -> Option<&str> {
+        let mut types = self.all("model_type").filter_map(Value::as_str);
+        types.find(|own| list.split_whitespace().any(|listed| listed == *own))
+    }
+
+    pub fn dtype(&self) -> Option<Dtype> {
+        self.all("dtype").chain(self.all("torch_dtype")).find_map(|name| match name.as_str()? {
+            "float32" => Some(Dtype::F32),
+            "float16" => Some(Dtype::F16),
+            "bfloat16" => Some(Dtype::Bf16),
+            _ => None,
+        })
+    }
+
+    pub fn vocabulary(&self) -> Option<usize> {
+        self.all("vocab_size").find_map(Value::as_u64).map(|size| size as usize)
+    }
+
+    /// Whether the head may share the embeddings, as it does by default in many architectures.
+    pub fn may_be_tied(&self) -> bool {
+        let ties: Vec<bool> = self.all("tie_word_embeddings").filter_map(Value::as_bool).collect();
+        ties.is_empty() || ties.contains(&true)
+    }
+
+    pub fn quantization(&self) -> Option<&Value> {
+        self.values.get(QUANTIZATION).filter(|value| !value.is_null())
+    }
+
+    /// Whether it describes a quantization in any place but the usual one.
+    pub fn has_other_quantization(&self) -> bool {
+        self.all(QUANTIZATION).count() > self.quantization().iter().len()
+            || ["compression_config", "quantization"].iter().any(|key| self.all(key).next().is_some())
+    }
+
+    /// The file of the quantized model.
+    pub fn text_with(&self, quantization: &Value) -> String {
+        let own = format!("{quantization:#}").replace('\n', "\n  ");
+        let own = RawValue::from_string(own).expect("a value displays as JSON");
+        let mut texts: BTreeMap<&str, &RawValue> =
+            self.texts.iter().map(|(key, text)| (&**key, &**text)).collect();
+        texts.insert(QUANTIZATION, &own);
+        let text = serde_json::to_string_pretty(&texts).expect("strings always serialize") + "\n";
+        let unquote = |text: String, number| text.replace(&format!("\"{NOT_FINITE}{number}\""), number);
+        ["Infinity", "-Infinity", "NaN"].into_iter().fold(text, unquote)
+    }
+}

@@ -1,0 +1,215 @@
+//! The `quantization_config` that tells a loader what each module holds.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::{Value, json};
+
+use super::plan::Plan;
+use super::roles::Role;
+use super::scheme::{Container, Form};
+use super::select::{Fate, HEAD};
+use super::{experts, is_number, leaf};
+
+/// Modules that are described together: those of one form, with experts apart from the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Group {
+    form: Form,
+    is_experts: bool,
+}
+
+pub(super) fn quantization_config(plan: &Plan) -> Value {
+    let group = |fate, is_experts| match fate {
+        Fate::Quantized(scheme) => Some(Group { form: plan.schemes[scheme].form, is_experts }),
+        Fate::Kept(_) => None,
+    };
+    let mut layers: Vec<_> = plan.layers.iter().collect();
+    layers.sort_by_key(|layer| layer.fate);
+    let modules =
+        layers.iter().map(|layer| (layer.module(), group(layer.fate, layer.module() != layer.name)));
+    let mut groups: Vec<Group> = Vec::new();
+    for own in modules.clone().filter_map(|(_, group)| group) {
+        if !groups.contains(&own) {
+            groups.push(own);
+        }
+    }
+    let names = Names::new(modules.collect());
+    let Container::Transformers = plan.container else {
+        // transformers unpacks experts by the first group that mentions them, whether they are quantized or not.
+        let has_kept_experts = !experts::are_sequential(plan.folder)
+            && plan.layers.iter().any(|layer| layer.shape.len() == 2 && layer.module() != layer.name)
+            && groups.iter().all(|group| !group.is_experts);
+        return compressed_tensors(groups, &names, has_kept_experts);
+    };
+
+    // Other loaders than transformers take only exact names. transformers also applies a name to those that end in it.
+    let is_safe = |kept: &&str| {
+        names.quantized().all(|name| !name.ends_with(kept) && !name.starts_with(&format!("{kept}.")))
+    };
+    let kept: BTreeSet<&str> = names.kept().chain([HEAD]).filter(is_safe).collect();
+    let regexes = names.kept_regexes().into_iter().map(|regex| format!("(?={regex}).*"));
+    let (block, scale_format) = match groups[0].form {
+        Form::Fp8Powers(block) => (Some(block), "ue8m0"),
+        Form::Fp8Block(block) => (Some(block), "float"),
+        _ => unreachable!("the plan has checked that the container holds each form"),
+    };
+    json!({
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": block,
+        "scale_fmt": scale_format,
+        "modules_to_not_convert": Vec::from_iter(kept.into_iter().map(str::to_owned).chain(regexes)),
+    })
+}
+
+fn compressed_tensors(mut groups: Vec<Group>, names: &Names, has_kept_experts: bool) -> Value {
+    if groups.iter().all(|group| group.form == groups[0].form) {
+        groups.truncate(1);
+    }
+    // The first group of plain layers takes what the others leave. Those of experts go before it.
+    let rest = groups.iter().copied().find(|group| !group.is_experts).unwrap_or(groups[0]);
+    groups.sort_by_key(|group| !group.is_experts);
+    let targets = |group: Group| match group == rest {
+        true => vec!["Linear".to_owned()],
+        false => names.regexes(Some(group), |_| true).iter().map(|regex| format!("re:{regex}")).collect(),
+    };
+    let mut described: Vec<Value> =
+        groups.iter().map(|&group| describe(group.form, targets(group))).collect();
+    if has_kept_experts
+        && !matches!(rest.form, Form::Fp8Tensor | Form::Fp8Channel | Form::Fp8Block(_) | Form::Mxfp8)
+    {
+        // Only an FP8 group lets experts without scales through. `ignore` keeps it from applying to them.
+        described.insert(0, describe(Form::Fp8Channel, vec![r"re:.*\.experts$".to_owned()]));
+    }
+    let is_mixed = described.iter().any(|group| group["format"] != described[0]["format"]);
+    let head = names.quantized().all(|name| leaf(name) != HEAD).then(|| HEAD.to_owned());
+    let ignore = head.into_iter().chain(names.kept_regexes().into_iter().map(|regex| format!("re:{regex}")));
+    // Keys are written in their own order, and that of the groups matters.
+    let width = (described.len() - 1).to_string().len();
+    json!({
+        "quant_method": "compressed-tensors",
+        "quantization_status": "compressed",
+        "format": if is_mixed { json!("mixed-precision") } else { described[0]["format"].clone() },
+        "ignore": Vec::from_iter(ignore),
+        "config_groups": BTreeMap::from_iter((0..).map(|number| format!("group_{number:0width$}")).zip(described)),
+    })
+}
+
+/// One of compressed-tensors' `config_groups`.
+fn describe(form: Form, targets: Vec<String>) -> Value {
+    let arguments = |bits: u32, kind: &str, is_dynamic: bool, mut more: Value| {
+        (more["num_bits"], more["type"]) = (bits.into(), kind.into());
+        (more["symmetric"], more["dynamic"]) = (true.into(), is_dynamic.into());
+        more
+    };
+    let mx = || json!({ "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8" });
+    let (format, bits, kind, weights) = match form {
+        Form::Fp8Tensor => ("float-quantized", 8, "float", json!({ "strategy": "tensor" })),
+        Form::Fp8Channel => ("float-quantized", 8, "float", json!({ "strategy": "channel" })),
+        Form::Fp8Block(block) | Form::Fp8Powers(block) => {
+            ("float-quantized", 8, "float", json!({ "strategy": "block", "block_structure": block }))
+        }
+        Form::Mxfp8 => ("mxfp8-quantized", 8, "float", mx()),
+        Form::Mxfp4 => ("mxfp4-pack-quantized", 4, "float", mx()),
+        Form::Nvfp4 => {
+            let weights =
+                json!({ "strategy": "tensor_group", "group_size": 16, "scale_dtype": "torch.float8_e4m3fn" });
+            ("nvfp4-pack-quantized", 4, "float", weights)
+        }
+        Form::Int4(Some(size)) => {
+            ("pack-quantized", 4, "int", json!({ "strategy": "group", "group_size": size }))
+        }
+        Form::Int4(None) => ("pack-quantized", 4, "int", json!({ "strategy": "channel" })),
+    };
+    let inputs = match form {
+        Form::Fp8Tensor | Form::Fp8Channel => Some(json!({ "strategy": "token" })),
+        Form::Fp8Block([_, columns]) => Some(json!({ "strategy": "group", "group_size": columns })),
+        _ => None,
+    };
+    json!({
+        "targets": targets,
+        "format": format,
+        "weights": arguments(bits, kind, false, weights),
+        "input_activations": inputs.map(|inputs| arguments(8, "float", true, inputs)),
+    })
+}
+
+/// Finds regexes for modules. A loader may rename the start or the middle of a name, so each has as little of the
+/// name's end as tells the module from those of other groups.
+struct Names<'a> {
+    /// With `None` for those that are kept.
+    modules: BTreeMap<&'a str, Option<Group>>,
+    /// The groups that have a module with this among its [`endings`].
+    claims: HashMap<String, Vec<Group>>,
+}
+
+impl<'a> Names<'a> {
+    fn new(modules: BTreeMap<&'a str, Option<Group>>) -> Self {
+        let mut claims: HashMap<_, Vec<_>> = HashMap::new();
+        for (name, group) in modules.iter().filter_map(|(name, group)| Some((name, (*group)?))) {
+            for ending in endings(name) {
+                let groups = claims.entry(ending).or_default();
+                if !groups.contains(&group) {
+                    groups.push(group);
+                }
+            }
+        }
+        Self { modules, claims }
+    }
+
+    fn quantized(&self) -> impl Iterator<Item = &'a str> {
+        self.modules.iter().filter(|(_, group)| group.is_some()).map(|(name, _)| *name)
+    }
+
+    fn kept(&self) -> impl Iterator<Item = &'a str> {
+        self.modules.iter().filter(|(_, group)| group.is_none()).map(|(name, _)| *name)
+    }
+
+    /// The regex of each role that has no quantized module, and then those that the other kept modules need.
+    fn kept_regexes(&self) -> Vec<String> {
+        let taken: BTreeSet<Role> = self.quantized().flat_map(Role::by_name).collect();
+        let present: BTreeSet<Role> = self.kept().flat_map(Role::by_name).chain([Role::Outside]).collect();
+        let whole = Role::BY_NAME.iter().filter(|(role, _)| present.contains(role) && !taken.contains(role));
+        let others = self.regexes(None, |name| Role::by_name(name).all(|role| taken.contains(&role)));
+        whole.map(|(_, regex)| (*regex).to_owned()).chain(others).collect()
+    }
+
+    fn regexes(&self, group: Option<Group>, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
+        let is_own = |ending: &String| {
+            self.claims.get(ending).is_none_or(|groups| groups.iter().all(|&other| Some(other) == group))
+        };
+        let regex = |name: &str| {
+            let start = endings(name)
+                .find(is_own)
+                .map_or_else(|| regex_lite::escape(name), |own| format!(r"(.*\.)?{own}"));
+            start + if leaf(name) == "experts" { r"(\..*)?$" } else { "$" }
+        };
+        self.modules
+            .iter()
+            .filter(|(name, own)| **own == group && is_wanted(name))
+            .map(|(name, _)| regex(name))
+            .collect()
+    }
+}
+
+/// Regexes for the end of a name, from the loosest on: its last parts with any numbers, its last parts somewhere in
+/// its block, and its last parts as they are. Loaders add and remove the part `model`.
+fn endings(name: &str) -> impl Iterator<Item = String> {
+    let parts: Vec<&str> = name.split('.').collect();
+    let tails = |any_number: bool| {
+        let spell = |part: &&str| match *part {
+            "model" => r"(model\.)?".to_owned(),
+            _ if any_number && is_number(part) => r"\d+\.".to_owned(),
+            _ => regex_lite::escape(part) + r"\.",
+        };
+        let tail = |start: usize| {
+            parts[start..].iter().map(spell).collect::<String>().trim_end_matches(r"\.").to_owned()
+        };
+        let starts = (0..parts.len()).rev().filter(|&start| parts[start] != "model");
+        starts.map(tail).collect::<Vec<_>>()
+    };
+    let (loose, exact) = (tails(true), tails(false));
+    let block = parts.iter().position(|part| is_number(part)).filter(|&at| at > 0 && at + 1 < parts.len());
+    let in_block =
+        block.map(|at| format!(r"{}\.{}\.(.*\.)?{}", regex_lite::escape(parts[at - 1]), parts[at], exact[0]));
+    loose.into_iter().chain(in_block).chain(exact)
+}

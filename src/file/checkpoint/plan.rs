@@ -1,0 +1,250 @@
+//! All that is decided before anything is written.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::folder::{Folder, Stored};
+use super::reader::Matrix;
+use super::scheme::{Container, Form, Scheme};
+use super::select::{self, Fate, Layer};
+use super::weight::Weight;
+use super::{Pattern, experts, fused, loaders, unnumbered};
+use crate::Recipe;
+use crate::file::input::{Declaration, stored_type};
+use crate::file::staged::StagedFolder;
+use crate::file::{FileError, Result};
+
+/// What the user asks for. Each recipe comes with what messages call it.
+pub(crate) struct Choices {
+    pub recipe: (String, Recipe),
+    pub layers: Vec<(Pattern, (String, Recipe))>,
+    pub ignore: Vec<Pattern>,
+    pub include: Vec<Pattern>,
+    pub group_size: Option<usize>,
+    pub container: Option<Container>,
+    /// Whether to go on with a result that transformers would not load.
+    pub skips_load_checks: bool,
+}
+
+pub(super) enum Step<'a> {
+    Copy(Stored<'a>),
+    /// Writes the values of these matrices, one after another, as one tensor.
+    Restore(Declaration, Vec<Matrix<'a>>),
+    /// With the scheme of this number, and the global scale of that set of fused layers.
+    Quantize { matrix: Matrix<'a>, scheme: usize, fused: Option<usize> },
+}
+
+pub(crate) struct Plan<'a> {
+    pub(super) folder: &'a Folder,
+    pub(super) container: Container,
+    pub(super) schemes: Vec<Scheme>,
+    pub(super) layers: Vec<Layer<'a>>,
+    /// Each with the number of its shard, in order.
+    pub(super) steps: Vec<(usize, Step<'a>)>,
+    /// The numbers of the steps in each set that shares a global scale.
+    pub(super) fused: Vec<Vec<usize>>,
+    /// What the user should know, each starting with its kind.
+    pub remarks: Vec<String>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Self> {
+        let (schemes, container) = schemes(choices)?;
+        let weights = Weight::all(folder)?;
+        let (layers, steps, fused, remarks) = Default::default();
+        let mut plan = Self { folder, container, schemes, layers, steps, fused, remarks };
+        for (weight, layer) in weights.iter().zip(select::layers(folder, &weights, choices)?) {
+            let steps = plan.steps_for(weight, layer.as_ref())?;
+            plan.steps.extend(steps.into_iter().map(|step| (weight.shard, step)));
+            plan.layers.extend(layer);
+        }
+        if plan.quantized().next().is_none() {
+            return Err(plan.nothing_to_do());
+        }
+        plan.find_fused()?;
+        let mut names = HashSet::new();
+        let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
+        if let Some(Declaration { name, .. }) = declared.find(|tensor| !names.insert(tensor.name.clone())) {
+            return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
+        }
+
+        for fault in loaders::check(&plan)? {
+            let fault = format!("transformers would not load this correctly: {fault}");
+            if !choices.skips_load_checks {
+                return Err(FileError::Unloadable(format!(
+                    "{fault}. For another loader, --skip-load-checks writes it anyway"
+                )));
+            }
+            plan.remarks.push(format!("warning: {fault}"));
+        }
+        plan.remarks.extend(loaders::notes(&plan).iter().map(|note| format!("note: {note}")));
+        if folder.path.canonicalize().is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own))
+        {
+            let reason = "it is the input, which would be lost; choose another output".to_owned();
+            return Err(FileError::Refused { path: output.to_owned(), reason });
+        }
+        StagedFolder::check(output)?;
+        Ok(plan)
+    }
+
+    fn steps_for(&self, weight: &Weight<'a>, layer: Option<&Layer>) -> Result<Vec<Step<'a>>> {
+        let Some(dtype) = weight.dtype else { return Ok(vec![Step::Copy(weight.stored)]) };
+        let is_stack = experts::is_stack(weight);
+        let restore = |name, shape: &[usize], matrices| {
+            Step::Restore(Declaration { name, dtype: stored_type(dtype), shape: shape.to_vec() }, matrices)
+        };
+        if let Some(&Layer { name, fate: Fate::Quantized(scheme), .. }) = layer {
+            let matrices = match is_stack {
+                true => experts::unstack(self.folder, weight),
+                false => Some(vec![Matrix::whole(name, weight, dtype, 0)]),
+            };
+            let matrices = matrices.ok_or_else(|| {
+                let pattern = unnumbered(name.rsplit_once('.').map_or(name, |(holder, _)| holder));
+                FileError::Unloadable(format!(
+                    "`{name}` is a stack of experts in a layout for which these containers have no quantized form; to quantize \
+                     the rest, add --ignore '{pattern}'"
+                ))
+            })?;
+            return Ok(matrices.into_iter().map(|matrix| Step::Quantize { matrix, scheme, fused: None }).collect());
+        }
+        let is_cut = is_stack
+            && self.container == Container::CompressedTensors
+            && experts::are_sequential(self.folder);
+        Ok(if let Some(matrices) = is_cut.then(|| experts::unstack(self.folder, weight)).flatten() {
+            let step = |matrix: Matrix<'a>| {
+                restore(format!("{}.weight", matrix.name), &matrix.shape.clone(), vec![matrix])
+            };
+            matrices.into_iter().map(step).collect()
+        } else if weight.scales.is_some() {
+            let matrices =
+                (0..weight.matrices().0).map(|number| Matrix::whole(weight.name(), weight, dtype, number));
+            vec![restore(weight.name().to_owned(), weight.shape(), matrices.collect())]
+        } else {
+            vec![Step::Copy(weight.stored)]
+        })
+    }
+
+    fn nothing_to_do(&self) -> FileError {
+        let is_candidate = |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
+        let example = self.layers.iter().filter(is_candidate).max_by_key(|layer| layer.fate);
+        self.folder.unusable(match example {
+            Some(Layer { name, fate: Fate::Kept(role), .. }) => format!(
+                "has no layer to quantize: `{name}`, for one, is kept ({}). --include takes layers that you know to be Linear",
+                role.label()
+            ),
+            _ => "has no Linear layer to quantize".to_owned(),
+        })
+    }
+
+    fn find_fused(&mut self) -> Result<()> {
+        let mut firsts = HashMap::new();
+        for (number, (_, step)) in self.steps.iter_mut().enumerate() {
+            let Step::Quantize { matrix, scheme, fused } = step else { continue };
+            let (matrix, scheme) = (&*matrix, &self.schemes[*scheme]);
+            let Some(key) = fused::key(&matrix.name).filter(|_| scheme.form == Form::Nvfp4) else { continue };
+            let (first, its, set) = *firsts.entry(key).or_insert((matrix, scheme, self.fused.len()));
+            if its.recipe != scheme.recipe || first.dtype != matrix.dtype {
+                return Err(FileError::Choice(format!(
+                    "`{}` and `{}` must share a global scale, so they need the same recipe and type",
+                    first.name, matrix.name
+                )));
+            }
+            if scheme.has_global_scale() {
+                self.fused.resize_with(self.fused.len().max(set + 1), Vec::new);
+                self.fused[set].push(number);
+                *fused = Some(set);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn quantized(&self) -> impl Iterator<Item = (&Matrix<'a>, &Scheme)> {
+        self.steps.iter().filter_map(|(_, step)| match step {
+            Step::Quantize { matrix, scheme, .. } => Some((matrix, &self.schemes[*scheme])),
+            _ => None,
+        })
+    }
+
+    pub(super) fn declarations(&self, step: &Step) -> Vec<Declaration> {
+        match step {
+            Step::Copy(stored) => vec![stored.entry.declared.clone()],
+            Step::Restore(declared, _) => vec![declared.clone()],
+            Step::Quantize { matrix, scheme, .. } => {
+                let arrays =
+                    self.schemes[*scheme].arrays(self.container, &matrix.name, matrix.dtype, matrix.shape);
+                arrays.into_iter().map(|(_, declared)| declared).collect()
+            }
+        }
+    }
+
+    /// The name and fate of each layer.
+    pub fn layers(&self) -> impl Iterator<Item = (&str, Fate)> {
+        self.layers.iter().map(|layer| (layer.name, layer.fate))
+    }
+
+    /// The name of a recipe's format.
+    pub fn format(&self, recipe: usize) -> String {
+        self.schemes[recipe].form.name()
+    }
+
+    pub fn container(&self) -> Container {
+        self.container
+    }
+
+    /// The size of the tensors that will be written.
+    pub fn output_bytes(&self) -> u64 {
+        let bytes = |tensor: Declaration| tensor.shape.iter().product::<usize>() * tensor.dtype.bitsize() / 8;
+        self.steps
+            .iter()
+            .flat_map(|(_, step)| self.declarations(step))
+            .map(|tensor| bytes(tensor) as u64)
+            .sum()
+    }
+
+    /// The size of the values that go through kernels.
+    pub fn quantized_bytes(&self) -> u64 {
+        self.quantized().map(|(matrix, _)| matrix.bytes() as u64).sum()
+    }
+
+    /// What progress adds up to.
+    pub fn work_bytes(&self) -> u64 {
+        let bytes = |(_, step): &(usize, Step)| match step {
+            Step::Copy(stored) => stored.entry.bytes,
+            Step::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
+            Step::Quantize { matrix, .. } => matrix.bytes(),
+        };
+        let files = self.folder.companions.copied.iter().map(|(_, bytes)| *bytes);
+        self.steps.iter().map(|step| bytes(step) as u64).chain(files).sum()
+    }
+}
+
+/// The scheme of each recipe, and their container.
+fn schemes(choices: &Choices) -> Result<(Vec<Scheme>, Container)> {
+    let recipes = [&choices.recipe].into_iter().chain(choices.layers.iter().map(|(_, recipe)| recipe));
+    let mut schemes =
+        recipes.map(|(label, recipe)| Scheme::new(label, recipe)).collect::<Result<Vec<_>>>()?;
+    if let Some(size) = choices.group_size {
+        if schemes.iter().all(|scheme| scheme.resized(size).is_none()) {
+            let name = schemes[0].form.name();
+            return Err(FileError::Choice(format!(
+                "a group or block size is for `w4a16` and `fp8-block`; {name} has no choice of tile"
+            )));
+        }
+        schemes = schemes
+            .into_iter()
+            .map(|scheme| scheme.resized(size).unwrap_or(Ok(scheme)))
+            .collect::<Result<_>>()?;
+    }
+    let is_uniform = schemes.iter().all(|scheme| scheme.form == schemes[0].form);
+    let container = choices
+        .container
+        .or(is_uniform.then(|| schemes[0].container()))
+        .unwrap_or(Container::CompressedTensors);
+    schemes.iter().try_for_each(|scheme| scheme.expect_in(container))?;
+    if container == Container::Transformers && !is_uniform {
+        return Err(FileError::Choice(
+            "transformers' container has one block size and one kind of scale for all layers".into(),
+        ));
+    }
+    Ok((schemes, container))
+}

@@ -1,0 +1,119 @@
+//! Reads windows of a layer's matrix, however the folder stores it.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use narrowcast_ir::internal::Port;
+
+use super::weight::Weight;
+use crate::file::buffer::{Buffer, PortBuffers, transpose};
+use crate::file::stream::Source;
+use crate::file::window::{Piece, Region, Window};
+use crate::file::{Method, Result, Settings};
+use crate::{Dtype, Extent, Operation, Packing, Part};
+
+/// A window of a transposed matrix takes a read for each of its columns, so it is this many times as tall.
+const TRANSPOSED_ALLOWANCE: usize = 8;
+
+/// The weight of one layer, as `Linear` has it: a row for each output.
+pub(super) struct Matrix<'a> {
+    /// The layer's.
+    pub name: String,
+    pub weight: Weight<'a>,
+    pub dtype: Dtype,
+    pub shape: [usize; 2],
+    /// Which of the weight's matrices has it, and from which row on once that is upright.
+    pub number: usize,
+    pub top: usize,
+    pub is_transposed: bool,
+}
+
+impl<'a> Matrix<'a> {
+    /// One of a weight's matrices, as it is stored.
+    pub fn whole(name: &str, weight: &Weight<'a>, dtype: Dtype, number: usize) -> Self {
+        let (name, shape) = (name.to_owned(), weight.matrices().1);
+        Self { name, weight: weight.clone(), dtype, shape, number, top: 0, is_transposed: false }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shape[0] * self.shape[1] * self.dtype.size()
+    }
+}
+
+pub(super) struct Reader<'a> {
+    settings: &'a Settings<'a>,
+    unturned: RefCell<Buffer>,
+    /// What a dequantizing kernel reads and writes.
+    ports: RefCell<[PortBuffers; 2]>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(settings: &'a Settings<'a>) -> Self {
+        Self { settings, unturned: RefCell::default(), ports: RefCell::default() }
+    }
+
+    pub fn read(&self, matrix: &Matrix, window: &Window, buffer: &mut [u8]) -> Result<()> {
+        let (rows, columns) =
+            (window.rows.start + matrix.top..window.rows.end + matrix.top, window.columns.clone());
+        if !matrix.is_transposed {
+            return self.read_stored(matrix, Window { rows, columns }, buffer);
+        }
+        let (mut unturned, window) = (self.unturned.borrow_mut(), Window { rows: columns, columns: rows });
+        self.read_stored(matrix, window.clone(), unturned.fit(buffer.len())?)?;
+        transpose(unturned.bytes(), buffer, window.shape(), matrix.dtype);
+        Ok(())
+    }
+
+    fn read_stored(&self, matrix: &Matrix, window: Window, buffer: &mut [u8]) -> Result<()> {
+        let &Matrix { ref weight, dtype, number, .. } = matrix;
+        let (shape, bits) = (weight.matrices().1, dtype.format().bits());
+        let Some((scales, recipe)) = &weight.scales else {
+            let region = window.of_grid(shape[1], bits).after(number * shape[0] * shape[1] * dtype.size());
+            return weight.stored.input.read(weight.stored.entry, region, buffer);
+        };
+
+        // A kernel starts at a tile's corner, so it takes a window that may begin before the one that is wanted.
+        let from_corner = |range: &Range<usize>, extent| match extent {
+            Extent::Fixed(size) => range.start / size * size..range.end,
+            _ => range.clone(),
+        };
+        let tile = recipe.tile();
+        let outer = Window {
+            rows: from_corner(&window.rows, tile.rows),
+            columns: from_corner(&window.columns, tile.columns),
+        };
+        let spec = Method::new(recipe.clone(), Packing::Dense).spec(Operation::Dequantize, dtype);
+        let kernel = self.settings.compile(spec, shape, usize::MAX)?;
+        let (layout, piece) = (kernel.layout(&shape)?, Piece { matrix: number, window: outer.clone() });
+        let [read, written] = &mut *self.ports.borrow_mut();
+        for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
+            let region = piece.of_array(&layout, tile, Port::Part(part));
+            stored.input.read(stored.entry, region, read[Port::Part(part)].fit(region.bytes())?)?;
+        }
+        written[Port::Output].fit(piece.of_wide(&layout, dtype).bytes())?;
+        kernel.call().run_on(&outer.shape(), read.with(written), &self.settings.options)?;
+
+        let within = |inner: &Range<usize>, outer: &Range<usize>| inner.start - outer.start..outer.len();
+        let inner = Window {
+            rows: within(&window.rows, &outer.rows),
+            columns: within(&window.columns, &outer.columns),
+        };
+        for (offset, place) in inner.of_grid(outer.columns.len(), bits).runs() {
+            buffer[place.clone()]
+                .copy_from_slice(&written[Port::Output].bytes()[offset as usize..][..place.len()]);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Source for Reader<'a> {
+    type Tensor = Matrix<'a>;
+
+    fn read_piece(&self, matrix: &Matrix, piece: &Piece, _: Region, buffer: &mut [u8]) -> Result<()> {
+        self.read(matrix, &piece.window, buffer)
+    }
+
+    fn budget(matrix: &Matrix, usual: usize) -> usize {
+        if matrix.is_transposed { usual.saturating_mul(TRANSPOSED_ALLOWANCE) } else { usual }
+    }
+}

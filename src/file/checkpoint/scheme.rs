@@ -1,0 +1,277 @@
+//! Which of the containers' formats holds a recipe's parts. It goes by what the recipe stores and by its way back.
+
+use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
+use safetensors::Dtype as StoredType;
+
+use crate::file::input::{Declaration, stored_type};
+use crate::file::{FileError, Result, derived};
+use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
+
+/// How a folder describes its quantized weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Container {
+    /// `quant_method: compressed-tensors`, for every format
+    CompressedTensors,
+    /// `quant_method: fp8`, transformers' fine-grained FP8 in blocks
+    Transformers,
+}
+
+const SHORT_NAMES: [(&str, &str); 12] = [
+    ("fp8", "compressed-tensors/fp8-channel"),
+    ("fp8-channel", "compressed-tensors/fp8-channel"),
+    ("fp8-dynamic", "compressed-tensors/fp8-channel"),
+    ("fp8-block", "compressed-tensors/fp8-block"),
+    ("mxfp8", "compressed-tensors/mxfp8"),
+    ("mxfp8a16", "compressed-tensors/mxfp8"),
+    ("mxfp4", "compressed-tensors/mxfp4"),
+    ("mxfp4a16", "compressed-tensors/mxfp4"),
+    ("nvfp4", "compressed-tensors/nvfp4"),
+    ("nvfp4a16", "compressed-tensors/nvfp4"),
+    ("w4a16", "compressed-tensors/w4a16"),
+    ("int4", "compressed-tensors/w4a16"),
+];
+
+const CHOICES: &str = "use `fp8`, `fp8-block`, `mxfp8`, `mxfp4`, `nvfp4` or `w4a16`, or a recipe that stores the same; \
+                       `narrowcast quantize` takes any recipe, and writes a layout of its own";
+
+/// The preset that has the container's own convention, if `name` is short for one.
+pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<&'static str> {
+    match (&*name.trim().to_ascii_lowercase().replace('_', "-"), container) {
+        ("fp8" | "fp8-block", Some(Container::Transformers)) => Some("transformers/fp8-128x128"),
+        (name, _) => SHORT_NAMES.iter().find(|(short, _)| *short == name).map(|(_, preset)| *preset),
+    }
+}
+
+/// What a loader needs to know of a recipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Fp8Tensor,
+    Fp8Channel,
+    Fp8Block([usize; 2]),
+    /// With E8M0 scales, in transformers' container.
+    Fp8Powers([usize; 2]),
+    Mxfp8,
+    Mxfp4,
+    Nvfp4,
+    /// With the size of a group; `None` for a whole row.
+    Int4(Option<usize>),
+}
+
+impl Form {
+    pub fn name(self) -> String {
+        match self {
+            Self::Fp8Tensor => "FP8 by tensor".into(),
+            Self::Fp8Channel => "FP8 by channel".into(),
+            Self::Fp8Block([rows, columns]) | Self::Fp8Powers([rows, columns]) => {
+                format!("FP8 in {rows}x{columns} blocks")
+            }
+            Self::Mxfp8 => "MXFP8".into(),
+            Self::Mxfp4 => "MXFP4".into(),
+            Self::Nvfp4 => "NVFP4".into(),
+            Self::Int4(Some(group)) => format!("W4A16 in groups of {group}"),
+            Self::Int4(None) => "W4A16 by channel".into(),
+        }
+    }
+
+    fn of(definition: &Definition) -> Option<Self> {
+        let (codes, scales) = (&definition.part(Part::Codes)?.format, &definition.part(Part::Scales)?.format);
+        let is_float = float_type(scales).is_some();
+        let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
+        Some(match (side(definition.tile.rows), side(definition.tile.columns)) {
+            (Some(1), Some(16)) if (codes, scales) == (&Format::E2M1, &Format::E4M3) => Self::Nvfp4,
+            (Some(1), Some(32)) if (codes, scales) == (&Format::E2M1, &Format::E8M0) => Self::Mxfp4,
+            (Some(1), group) if *codes == Format::INT4 && is_float => Self::Int4(group),
+            _ if *codes != Format::E4M3 => return None,
+            (Some(1), Some(32)) if *scales == Format::E8M0 => Self::Mxfp8,
+            (Some(rows), Some(columns)) if *scales == Format::E8M0 => Self::Fp8Powers([rows, columns]),
+            (Some(rows), Some(columns)) if is_float => Self::Fp8Block([rows, columns]),
+            (Some(1), None) if is_float => Self::Fp8Channel,
+            (None, None) if is_float => Self::Fp8Tensor,
+            _ => return None,
+        })
+    }
+}
+
+/// A recipe that a checkpoint can hold.
+#[derive(Clone)]
+pub(super) struct Scheme {
+    /// What the user called it.
+    pub label: String,
+    pub recipe: Recipe,
+    pub form: Form,
+}
+
+impl Scheme {
+    pub fn new(label: &str, recipe: &Recipe) -> Result<Self> {
+        let form = match Dtype::ALL
+            .iter()
+            .map(|&input| matched(recipe.definition(input)))
+            .collect::<Result<Vec<_>, _>>()
+        {
+            Ok(forms) => forms[0],
+            Err(why) => {
+                return Err(FileError::Choice(format!("no checkpoint format holds `{label}`: {why}")));
+            }
+        };
+        Ok(Self { label: label.to_owned(), recipe: recipe.clone(), form })
+    }
+
+    /// The same with groups or square blocks of this size; `None` if its format fixes the tile.
+    pub fn resized(&self, size: usize) -> Option<Result<Self>> {
+        let tile = match self.form {
+            Form::Fp8Block(_) | Form::Fp8Powers(_) => Tile::new(size, size),
+            Form::Int4(Some(_)) => Tile::new(1, size),
+            _ => return None,
+        };
+        Some(derived::with_tile(&self.recipe, tile).and_then(|recipe| Self::new(&self.label, &recipe)))
+    }
+
+    /// The container that holds it as it is. compressed-tensors rounds float scales to the model's type.
+    pub fn container(&self) -> Container {
+        match self.form {
+            Form::Fp8Block(_) if self.scale_type(Dtype::Bf16) == Some(Dtype::F32) => Container::Transformers,
+            Form::Fp8Powers(_) => Container::Transformers,
+            _ => Container::CompressedTensors,
+        }
+    }
+
+    pub fn expect_in(&self, container: Container) -> Result<()> {
+        let why = match (container, self.form) {
+            (Container::Transformers, Form::Fp8Block(_) | Form::Fp8Powers(_)) => return Ok(()),
+            (Container::Transformers, _) => "transformers' container holds only FP8 in blocks",
+            (_, Form::Fp8Powers(_)) => "compressed-tensors has E8M0 scales only for the tile [1, 32]",
+            _ => return Ok(()),
+        };
+        Err(FileError::Choice(format!(
+            "`{}` is {}, but {why}; choose the other --container",
+            self.label,
+            self.form.name()
+        )))
+    }
+
+    /// The type of its scales, if that is one that tensors have.
+    pub fn scale_type(&self, input: Dtype) -> Option<Dtype> {
+        float_type(&self.recipe.definition(input).part(Part::Scales)?.format)
+    }
+
+    pub fn has_global_scale(&self) -> bool {
+        self.recipe.definition(Dtype::F32).part(Part::GlobalScale).is_some()
+    }
+
+    /// The tensors of a layer.
+    pub fn arrays(
+        &self,
+        container: Container,
+        layer: &str,
+        input: Dtype,
+        [rows, columns]: [usize; 2],
+    ) -> Vec<(Array, Declaration)> {
+        let declare = |suffix, dtype, shape: &[usize]| Declaration {
+            name: format!("{layer}.{suffix}"),
+            dtype,
+            shape: shape.to_vec(),
+        };
+        let codes = match self.form {
+            Form::Mxfp4 | Form::Nvfp4 => declare("weight_packed", StoredType::U8, &[rows, columns / 2]),
+            Form::Int4(_) => declare("weight_packed", StoredType::I32, &[rows, columns / 8]),
+            _ => declare("weight", StoredType::F8_E4M3, &[rows, columns]),
+        };
+        let scale_type = match self.form {
+            Form::Nvfp4 => StoredType::F8_E4M3,
+            Form::Fp8Powers(_) => StoredType::F8_E8M0,
+            // compressed-tensors takes E8M0 codes as integers. Typed as E8M0, they load as garbage.
+            _ => self.scale_type(input).map_or(StoredType::U8, stored_type),
+        };
+        let tile = self.recipe.tile();
+        let grid = [tile.rows.count(rows), tile.columns.count(columns)];
+        let scales = match (container, self.form) {
+            (Container::Transformers, _) => declare("weight_scale_inv", scale_type, &grid),
+            (_, Form::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
+            _ => declare("weight_scale", scale_type, &grid),
+        };
+        let global = || declare("weight_global_scale", StoredType::F32, &[1]);
+        let more = match self.form {
+            Form::Nvfp4 if self.has_global_scale() => Some((Array::Part(Part::GlobalScale), global())),
+            Form::Nvfp4 => Some((Array::Constant(1.0_f32.to_le_bytes().into()), global())),
+            Form::Int4(_) => {
+                let shape = [rows, columns].map(|side| (side as i64).to_le_bytes()).concat();
+                Some((Array::Constant(shape), declare("weight_shape", StoredType::I64, &[2])))
+            }
+            _ => None,
+        };
+        let packing =
+            if matches!(self.form, Form::Int4(_)) { Array::OffsetNibbles } else { Array::Part(Part::Codes) };
+        [(packing, codes), (Array::Part(Part::Scales), scales)].into_iter().chain(more).collect()
+    }
+}
+
+/// What fills one of a layer's tensors.
+pub(super) enum Array {
+    Part(Part),
+    /// The codes, each plus 8.
+    OffsetNibbles,
+    Constant(Vec<u8>),
+}
+
+fn float_type(format: &Format) -> Option<Dtype> {
+    Dtype::ALL.iter().copied().find(|&dtype| Format::from(dtype) == *format)
+}
+
+/// A recipe's form, or why it has none.
+fn matched(definition: &Definition) -> Result<Form, String> {
+    let obstacles = [
+        (definition.prepared.is_some(), "it changes values before the cast, which no loader undoes"),
+        (definition.rotations[0].is_some(), "it rotates values, which no loader undoes"),
+        (!definition.extras.is_empty(), "it has inputs or outputs"),
+        (definition.part(Part::ZeroPoints).is_some(), "it has zero points"),
+        (definition.part(Part::Residuals).is_some(), "it has residuals"),
+        (definition.part(Part::Scales).is_none(), "it has no scales"),
+    ];
+    if let Some((_, why)) = obstacles.iter().find(|(applies, _)| *applies) {
+        return Err(format!("{why}; {CHOICES}"));
+    }
+    let stored = |part| definition.part(part).map(|stored| stored.format.to_string()).unwrap_or_default();
+    let Some(form) = Form::of(definition) else {
+        let (codes, scales, tile) = (stored(Part::Codes), stored(Part::Scales), definition.tile);
+        let codes = codes.split('(').next().unwrap_or_default();
+        return Err(format!("none has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"));
+    };
+    let global = definition.part(Part::GlobalScale);
+    if global.is_some_and(|global| form != Form::Nvfp4 || global.format != Format::F32) {
+        return Err(format!("{} has no {} global scale; {CHOICES}", form.name(), stored(Part::GlobalScale)));
+    }
+
+    let mut factors = Vec::new();
+    let is_product = collect_factors(&definition.nodes, definition.value.result, true, &mut factors);
+    factors.sort_by_key(|&(part, _)| part as usize);
+    match (is_product, &factors[..], global) {
+        (true, [(Part::Scales, true), (Part::Codes, true)], None)
+        | (true, [(Part::GlobalScale, false), (Part::Scales, true), (Part::Codes, true)], Some(_)) => Ok(form),
+        (true, [(Part::GlobalScale, true), (Part::Scales, true), (Part::Codes, true)], _) => {
+            Err("its value multiplies by the global scale, but loaders divide by theirs, and a reciprocal is not exact \
+                 in f32; use `nvfp4`, or a recipe with `value: code * scale / global_scale`"
+                .into())
+        }
+        _ => {
+            let wanted = if global.is_some() { "code * scale / global_scale" } else { "code * scale" };
+            Err(format!("its `value` is not `{wanted}`, which is what loaders compute; {CHOICES}"))
+        }
+    }
+}
+
+/// Lists the parts in a product, each with whether it multiplies or divides. Returns whether there is nothing else.
+fn collect_factors(nodes: &[Node], id: NodeId, multiplies: bool, factors: &mut Vec<(Part, bool)>) -> bool {
+    match nodes[id] {
+        // No form has more, and shared nodes could make a great many.
+        _ if factors.len() == 3 => false,
+        Node::Stored(part) => {
+            factors.push((part, multiplies));
+            true
+        }
+        Node::Binary(operation @ (Binary::Mul | Binary::Div), a, b) => {
+            collect_factors(nodes, a, multiplies, factors)
+                && collect_factors(nodes, b, multiplies == (operation == Binary::Mul), factors)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,199 @@
+//! Follows a plan, one shard after another.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::{Mutex, OnceLock};
+use std::{panic, thread};
+
+use narrowcast_ir::internal::Port;
+use serde_json::json;
+
+use super::folder::{INDEX_FILE, SINGLE_FILE};
+use super::plan::{Plan, Step};
+use super::reader::{Matrix, Reader};
+use super::scheme::Array;
+use super::{config, describe};
+use crate::backend::Survey;
+use crate::file::buffer::Buffer;
+use crate::file::convert::copy;
+use crate::file::encoded::Encoded;
+use crate::file::output::Output;
+use crate::file::staged::StagedFolder;
+use crate::file::stream::{Quantizer, Source, Stream};
+use crate::file::window::{Piece, Region, windows};
+use crate::file::{Method, Result, Settings, locked, write_whole};
+use crate::{Layout, Packing, Part, Tile};
+
+/// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
+/// further threads go to the kernels.
+const MAX_WORKERS: usize = 4;
+
+/// The tensor-wide reductions of each of [`Plan::fused`], once they are known.
+type Surveys = [OnceLock<[Survey; 1]>];
+
+impl<'a> Plan<'a> {
+    /// Uses all threads of rayon's pool.
+    pub fn write(&self, path: &Path, mut settings: Settings) -> Result<()> {
+        let (folder, staged) = (self.folder, StagedFolder::create(path)?);
+        let threads = rayon::current_num_threads();
+        let workers = threads.min(MAX_WORKERS);
+        settings.options = settings.options.threads(threads.div_ceil(workers));
+        let surveys = vec![OnceLock::new(); self.fused.len()];
+
+        let shards: Vec<_> = self.steps.chunk_by(|a, b| a.0 == b.0).collect();
+        let mut weight_map = BTreeMap::new();
+        for (number, steps) in (1..).zip(&shards) {
+            let name = match folder.is_sharded {
+                true => format!("model-{number:05}-of-{:05}.safetensors", shards.len()),
+                false => SINGLE_FILE.to_owned(),
+            };
+            let declared: Vec<_> = steps.iter().flat_map(|(_, step)| self.declarations(step)).collect();
+            weight_map.extend(declared.iter().map(|tensor| (tensor.name.clone(), name.clone())));
+            let input = &folder.shards[steps[0].0];
+            let mut metadata = input.metadata.clone();
+            metadata.insert("format".to_owned(), "pt".to_owned());
+            let output = Output::create(&staged.join(name), input, &metadata, declared)?;
+            let queue = Mutex::new(jobs(steps).into_iter());
+            on_threads(workers, || {
+                let reader = Reader::new(&settings);
+                let mut worker = Worker {
+                    plan: self,
+                    settings: &settings,
+                    surveys: &surveys,
+                    output: &output,
+                    reader: &reader,
+                    stream: Stream::new(&reader, &settings, [Quantizer::new(self.method(0))]),
+                    buffer: Buffer::default(),
+                };
+                let mut steps = std::iter::from_fn(|| locked(&queue).next()).flatten();
+                // After a failure the others take no new job.
+                steps.try_for_each(|step| worker.run(step)).inspect_err(|_| *locked(&queue) = Default::default())
+            })?;
+            output.finish()?;
+        }
+        folder.companions.copy(&folder.path, &staged, &settings)?;
+
+        let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
+        let index = folder.is_sharded.then(|| (INDEX_FILE, format!("{index:#}\n")));
+        let config = (config::FILE_NAME, folder.config.text_with(&describe::quantization_config(self)));
+        let files =
+            index.into_iter().chain([config]).map(|(name, text)| (staged.join(name), text.into_bytes()));
+        // The last chance to stop with nothing left behind.
+        settings.advance(0)?;
+        write_whole(&files.collect::<Vec<_>>())?;
+        staged.finish(config::FILE_NAME)
+    }
+
+    fn method(&self, scheme: usize) -> Method {
+        Method::new(self.schemes[scheme].recipe.clone(), Packing::Dense)
+    }
+
+    fn encoded(&self, matrix: &Matrix, scheme: usize) -> Encoded {
+        Encoded {
+            name: matrix.name.clone(),
+            dtype: matrix.dtype,
+            shape: matrix.shape.into(),
+            method: self.method(scheme),
+        }
+    }
+}
+
+/// Fused layers are one job, so that no worker repeats another's survey or waits for it.
+fn jobs<'p, 'a>(steps: &'p [(usize, Step<'a>)]) -> Vec<Vec<&'p Step<'a>>> {
+    let (mut jobs, mut places) = (Vec::new(), HashMap::new());
+    for (_, step) in steps {
+        let place = match step {
+            Step::Quantize { fused: Some(set), .. } => *places.entry(set).or_insert(jobs.len()),
+            _ => jobs.len(),
+        };
+        jobs.resize_with(jobs.len().max(place + 1), Vec::new);
+        jobs[place].push(step);
+    }
+    jobs
+}
+
+/// Not rayon's threads: one that waits for a kernel would start further jobs, each with buffers of its own.
+fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..count).map(|_| scope.spawn(&work)).collect();
+        let join = |other: thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|it| panic::resume_unwind(it));
+        work().and_then(|()| others.into_iter().try_for_each(join))
+    })
+}
+
+struct Worker<'r, 'a> {
+    plan: &'r Plan<'a>,
+    settings: &'r Settings<'r>,
+    surveys: &'r Surveys,
+    output: &'r Output,
+    reader: &'r Reader<'r>,
+    stream: Stream<'r, 1, Reader<'r>>,
+    buffer: Buffer,
+}
+
+impl<'r> Worker<'r, '_> {
+    fn run(&mut self, step: &Step<'r>) -> Result<()> {
+        match *step {
+            Step::Copy(stored) => copy(stored.input, stored.entry, self.output, &mut self.buffer, self.settings),
+            Step::Restore(ref declared, ref matrices) => {
+                (0..).zip(matrices).try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number))
+            }
+            Step::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
+        }
+    }
+
+    /// Writes a matrix as the one of this number in a tensor.
+    fn restore(&mut self, matrix: &Matrix<'r>, name: &str, number: usize) -> Result<()> {
+        let layout = Layout::of(std::iter::empty(), &matrix.shape, None)?;
+        for window in windows(&layout, Tile::TENSOR, Reader::budget(matrix, self.settings.budget)) {
+            let piece = Piece { matrix: number, window };
+            let region = piece.of_wide(&layout, matrix.dtype);
+            self.reader.read(matrix, &piece.window, self.buffer.fit(region.bytes())?)?;
+            self.output.write(name, region, self.buffer.bytes())?;
+            self.settings.advance(region.bytes())?;
+        }
+        Ok(())
+    }
+
+    fn quantize(&mut self, matrix: &Matrix<'r>, scheme: usize, fused: Option<usize>) -> Result<()> {
+        let (plan, tensor) = (self.plan, self.plan.encoded(matrix, scheme));
+        self.stream.quantizers[0].method = tensor.method.clone();
+        let shared = fused.map(|set| self.shared_survey(set)).transpose()?;
+        let (layout, tile) = (tensor.layout()?, tensor.method.recipe.tile());
+        let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
+        self.stream.run_surveyed(matrix, &tensor, shared, |piece, _, [quantizer]| {
+            let of = |part| {
+                (piece.of_array(&layout, tile, Port::Part(part)), quantizer.written[Port::Part(part)].bytes())
+            };
+            for (array, declared) in &arrays {
+                let (region, bytes) = match array {
+                    Array::Part(part) => of(*part),
+                    Array::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
+                    Array::OffsetNibbles => {
+                        let (region, codes) = of(Part::Codes);
+                        let offset = self.buffer.fit(codes.len())?;
+                        // In four bits of two's complement, adding 8 flips the top one.
+                        offset.iter_mut().zip(codes).for_each(|(offset, codes)| *offset = codes ^ 0x88);
+                        (region, &*offset)
+                    }
+                };
+                self.output.write(&declared.name, region, bytes)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The tensor-wide reductions over a set of fused layers, whichever shards have them.
+    fn shared_survey(&mut self, set: usize) -> Result<[Survey; 1]> {
+        if let Some(survey) = self.surveys[set].get() {
+            return Ok(*survey);
+        }
+        let (plan, mut survey) = (self.plan, [Survey::default()]);
+        for &member in &plan.fused[set] {
+            if let (_, Step::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
+                self.stream.survey(matrix, &plan.encoded(matrix, *scheme), 0, &mut survey)?;
+            }
+        }
+        Ok(*self.surveys[set].get_or_init(|| survey))
+    }
+}
