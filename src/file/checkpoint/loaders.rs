@@ -188,6 +188,11 @@ pub(super) fn notes(plan: &Plan) -> Vec<String> {
             scheme.label, matrix.dtype
         ));
     }
+    for Scheme { label, inverted, .. } in &plan.schemes {
+        notes.extend(inverted.map(|part| {
+            format!("loaders apply the `{}` of `{label}` the other way round, so its reciprocal is stored", part.field())
+        }));
+    }
     let mut forms = HashMap::new();
     let is_apart = |(matrix, scheme): &(&Matrix, &Scheme)| {
         super::fused::key(&matrix.name)

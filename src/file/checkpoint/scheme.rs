@@ -99,21 +99,16 @@ pub(super) struct Scheme {
     pub label: String,
     pub recipe: Recipe,
     pub form: Form,
+    /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal is stored.
+    pub inverted: Option<Part>,
 }
 
 impl Scheme {
     pub fn new(label: &str, recipe: &Recipe) -> Result<Self> {
-        let form = match Dtype::ALL
-            .iter()
-            .map(|&input| matched(recipe.definition(input)))
-            .collect::<Result<Vec<_>, _>>()
-        {
-            Ok(forms) => forms[0],
-            Err(why) => {
-                return Err(FileError::Choice(format!("no checkpoint format holds `{label}`: {why}")));
-            }
-        };
-        Ok(Self { label: label.to_owned(), recipe: recipe.clone(), form })
+        let refused = |why| FileError::Choice(format!("`{label}` cannot make a checkpoint: {why}"));
+        let matches = Dtype::ALL.iter().map(|&input| matched(recipe.definition(input)).map_err(refused));
+        let (form, inverted) = matches.collect::<Result<Vec<_>>>()?[0];
+        Ok(Self { label: label.to_owned(), recipe: recipe.clone(), form, inverted })
     }
 
     /// The same with groups or square blocks of this size; `None` if its format fixes the tile.
@@ -189,9 +184,10 @@ impl Scheme {
             (_, Form::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
             _ => declare("weight_scale", scale_type, &grid),
         };
+        let array = |part| if self.inverted == Some(part) { Array::Reciprocals(part) } else { Array::Part(part) };
         let global = || declare("weight_global_scale", StoredType::F32, &[1]);
         let more = match self.form {
-            Form::Nvfp4 if self.has_global_scale() => Some((Array::Part(Part::GlobalScale), global())),
+            Form::Nvfp4 if self.has_global_scale() => Some((array(Part::GlobalScale), global())),
             Form::Nvfp4 => Some((Array::Constant(1.0_f32.to_le_bytes().into()), global())),
             Form::Int4(_) => {
                 let shape = [rows, columns].map(|side| (side as i64).to_le_bytes()).concat();
@@ -201,13 +197,15 @@ impl Scheme {
         };
         let packing =
             if matches!(self.form, Form::Int4(_)) { Array::OffsetNibbles } else { Array::Part(Part::Codes) };
-        [(packing, codes), (Array::Part(Part::Scales), scales)].into_iter().chain(more).collect()
+        [(packing, codes), (array(Part::Scales), scales)].into_iter().chain(more).collect()
     }
 }
 
 /// What fills one of a layer's tensors.
 pub(super) enum Array {
     Part(Part),
+    /// Of a part in f32.
+    Reciprocals(Part),
     /// The codes, each plus 8.
     OffsetNibbles,
     Constant(Vec<u8>),
@@ -217,8 +215,8 @@ fn float_type(format: &Format) -> Option<Dtype> {
     Dtype::ALL.iter().copied().find(|&dtype| Format::from(dtype) == *format)
 }
 
-/// A recipe's form, or why it has none.
-fn matched(definition: &Definition) -> Result<Form, String> {
+/// A recipe's form and [`Scheme::inverted`], or why it has none.
+fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
     let obstacles = [
         (definition.prepared.is_some(), "it changes values before the cast, which no loader undoes"),
         (definition.rotations[0].is_some(), "it rotates values, which no loader undoes"),
@@ -234,7 +232,7 @@ fn matched(definition: &Definition) -> Result<Form, String> {
     let Some(form) = Form::of(definition) else {
         let (codes, scales, tile) = (stored(Part::Codes), stored(Part::Scales), definition.tile);
         let codes = codes.split('(').next().unwrap_or_default();
-        return Err(format!("none has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"));
+        return Err(format!("no supported format has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"));
     };
     let global = definition.part(Part::GlobalScale);
     if global.is_some_and(|global| form != Form::Nvfp4 || global.format != Format::F32) {
@@ -244,13 +242,13 @@ fn matched(definition: &Definition) -> Result<Form, String> {
     let mut factors = Vec::new();
     let is_product = collect_factors(&definition.nodes, definition.value.result, true, &mut factors);
     factors.sort_by_key(|&(part, _)| part as usize);
+    let is_f32 = definition.part(Part::Scales).is_some_and(|scales| scales.format == Format::F32);
     match (is_product, &factors[..], global) {
-        (true, [(Part::Scales, true), (Part::Codes, true)], None)
-        | (true, [(Part::GlobalScale, false), (Part::Scales, true), (Part::Codes, true)], Some(_)) => Ok(form),
-        (true, [(Part::GlobalScale, true), (Part::Scales, true), (Part::Codes, true)], _) => {
-            Err("its value multiplies by the global scale, but loaders divide by theirs, and a reciprocal is not exact \
-                 in f32; use `nvfp4`, or a recipe with `value: code * scale / global_scale`"
-                .into())
+        (true, [(Part::Scales, true), (Part::Codes, true)], None) => Ok((form, None)),
+        // In a narrower type, a reciprocal would lose too much.
+        (true, [(Part::Scales, false), (Part::Codes, true)], None) if is_f32 => Ok((form, Some(Part::Scales))),
+        (true, [(Part::GlobalScale, multiplies), (Part::Scales, true), (Part::Codes, true)], Some(_)) => {
+            Ok((form, multiplies.then_some(Part::GlobalScale)))
         }
         _ => {
             let wanted = if global.is_some() { "code * scale / global_scale" } else { "code * scale" };

@@ -169,6 +169,15 @@ impl<'r> Worker<'r, '_> {
                 let (region, bytes) = match array {
                     Array::Part(part) => of(*part),
                     Array::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
+                    Array::Reciprocals(part) => {
+                        let (region, scales) = of(*part);
+                        let inverted = self.buffer.fit(scales.len())?;
+                        for (inverted, scale) in inverted.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0) {
+                            // A scale of zero goes with codes of zero, which infinity would turn into NaN.
+                            *inverted = f32::from_le_bytes(*scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
+                        }
+                        (region, &*inverted)
+                    }
                     Array::OffsetNibbles => {
                         let (region, codes) = of(Part::Codes);
                         let offset = self.buffer.fit(codes.len())?;
