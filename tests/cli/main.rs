@@ -3,6 +3,7 @@
 mod bad_files;
 mod bench;
 mod checking_page;
+mod checkpoint;
 mod compare;
 mod compare_html;
 mod compile;

@@ -1,0 +1,9 @@
+//! `narrowcast checkpoint` on synthetic folders. `python/tests/test_checkpoint.py` loads its results in transformers.
+
+mod folders;
+mod formats;
+mod layers;
+mod model;
+mod sources;
+#[cfg(unix)]
+mod unix;
