@@ -102,7 +102,7 @@ impl Report {
         self.file.as_ref().map_or_else(sample::description, |file| format!("{file}: {}", self.size()))
     }
 
-    pub fn size(&self) -> String {
+    fn size(&self) -> String {
         format!("{} in {}", counted(self.values, "value"), counted(self.tensors as u64, "tensor"))
     }
 

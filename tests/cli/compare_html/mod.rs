@@ -74,10 +74,12 @@ fn the_tables_follow_the_definitions() {
     // 145.0625 / 4.0625, and 122.0625 / 0.0625.
     let tensors = [
         &["All tensors", "", "18.11"][..],
-        &["Matrices: 1 of 1", ""],
+        &["Matrices: 1 of 1", "", ""],
         &["b", "2×2", "32.91"],
-        &["Vectors and scalars: 1 of 2", ""],
+        &["Median tensor", "", "32.91"],
+        &["Vectors and scalars: 1 of 2", "", ""],
         &["a", "4", "15.53"],
+        &["Median tensor", "", "15.53"],
     ];
     assert_eq!(page.table("tensors"), tensors);
     assert_eq!(
@@ -190,6 +192,7 @@ fn every_preset_has_its_figures_and_a_clear_label() {
         let sum: f64 = words.filter_map(|word| word.strip_suffix('%')?.parse::<f64>().ok()).sum();
         assert!((sum - 100.0).abs() < 0.03, "{name}: {shares:?}");
     }
+    assert_eq!(page.html.matches("carry the numbers").count(), page.scatters().len());
     for chart in page.scatters() {
         assert_labels_are_clear(chart);
         let numbers = chart.labels("monospace").into_iter().flat_map(|label| {
@@ -211,8 +214,21 @@ fn the_worst_of_thousands_of_tensors_are_found() {
     let expected = ["All tensors", "Matrices: 10 of 3,001", "large"].map(str::to_owned);
     let expected: Vec<_> =
         expected.into_iter().chain((2991..3000).rev().map(|number| format!("t{number}"))).collect();
-    assert_eq!(page.column("tensors", 0), expected);
+    assert_eq!(page.column("tensors", 0)[..12], expected);
+    assert_eq!(page.table("tensors").len(), 13);
     assert!(page.html.len() < 50_000, "{}", page.html.len());
+}
+
+#[test]
+fn tensors_are_shaded_against_the_median_and_not_against_the_largest() {
+    // Each comes back as a whole number, at 0, 13.98, 19.08, 24.61 and 52.06 dB.
+    let tensors = [("a", 0.25_f32), ("b", 1.25), ("c", 2.25), ("d", 4.25), ("large", 100.25)];
+    let file = tensors.iter().fold(TensorFile::default(), |file, (name, x)| file.with(name, &[1, 1], &[*x]));
+    let page = Page::of(&file.in_sandbox(), &[&cast("int8")]);
+    assert_eq!(page.table("tensors")[7], ["Median tensor", "", "19.08"]);
+    for cell in ["shade3 worst\">0.00", "shade2\">13.98", "shade0\">19.08", "shade0\">24.61"] {
+        assert!(page.html.contains(cell), "{cell}");
+    }
 }
 
 #[test]
@@ -238,7 +254,8 @@ fn a_file_without_signal_gets_a_page_that_says_so() {
 
 #[test]
 fn names_stay_text() {
-    let (tensor, long) = ("</table><script>alert(\"&lt;\")</script>\n", format!("a{}z", "é".repeat(100_000)));
+    let (tensor, long) =
+        ("</table><script>alert(\"&lt;\")</script>\n\u{202e}", format!("a{}z", "é".repeat(100_000)));
     let file = TensorFile::default().with(tensor, &[1], &[0.25_f32]).with(&long, &[1], &[1.25_f32]);
     let sandbox = Sandbox::new();
     sandbox.write("<i>&in", file.bytes());
@@ -246,7 +263,8 @@ fn names_stay_text() {
     let page = Page::run(&sandbox, &["<i>&in", "-r", "<u>.recipe"]);
     assert!(["<script", "<i>", "<u>"].iter().all(|tag| !page.html.contains(tag)));
     let shortened = format!("a{}…{}z", "é".repeat(98), "é".repeat(99));
-    assert_eq!(page.column("tensors", 0)[2..], [tensor.replace('\n', "\\n"), shortened]);
+    assert_eq!(page.column("tensors", 0)[2..4], [tensor.replace("\n\u{202e}", r"\n\u{202e}"), shortened]);
     assert_eq!(page.scatters()[0].labels("monospace")[0].text, "<u>.recipe");
+    assert!(!page.html.contains("carry the numbers"));
     assert!(page.html.contains("&lt;i&gt;&amp;in: 2 values in 2 tensors"));
 }

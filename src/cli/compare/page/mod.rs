@@ -44,8 +44,8 @@ pub(super) fn render(
                     section #tradeoff {
                         h2 { "Error against size" }
                         p.lead {
-                            "Up and to the left is better. A recipe is on the frontier if no other has less error "
-                            "for as few bits, or as little for fewer."
+                            "Up and to the left is better. Filled points are on the frontier: no other recipe has "
+                            "less error for as few bits, or as little for fewer."
                         }
                         (tradeoff::figure(&entrants)?)
                         (table(&entrants))

@@ -30,10 +30,9 @@ pub(super) fn section(entrants: &[Entrant], values: u64) -> Result<Markup> {
         section #ranges {
             h2 { "How each recipe uses its format" }
             p.lead {
-                "The values after scaling and before rounding, as each recipe hands them to its format; one that "
-                "rounds for itself shows a comb. Marks under "
-                "the bars are the values that the format has, and grey is beyond its range. The outermost bars also "
-                "hold all that lies farther out. Nothing is sampled: each histogram counts " (counted(values, "value")) "."
+                "Each histogram counts " (counted(values, "value")) ", after scaling and before rounding. Marks under the "
+                "bars are the values that the format has, and grey is beyond its range. The outermost bars also hold "
+                "all that lies farther out. A recipe that rounds in its own formula has bars only at the marks."
             }
             div.cards { @for entrant in entrants { (card(entrant, values)?) } }
         }

@@ -1,5 +1,6 @@
 //! The chart of error against size.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 
 use anyhow::Result;
@@ -38,9 +39,7 @@ pub(super) fn figure(entrants: &[Entrant]) -> Result<Markup> {
     Ok(html! {
         figure {
             @for (class, width) in WIDTHS {
-                div.(class) role="img" aria-label="SQNR against bits per value. The table below has the figures." {
-                    (scatter(&plotted, (width, height))?)
-                }
+                div.(class) { (scatter(&plotted, (width, height))?) }
             }
         }
     })
@@ -60,18 +59,23 @@ fn scatter(entrants: &[&Entrant], size: (u32, u32)) -> Result<Markup> {
         best.iter().zip(ends).flat_map(|(point, end)| [point.at, (end, point.at.1)]).collect();
     let floor = best.first().map(|first| [(x.range.end, y.range.start), (first.at.0, y.range.start)]);
 
-    chart::draw(size, x, y, &|chart| {
+    let is_numbered = Cell::new(false);
+    let svg = chart::draw(size, x, y, &|chart| {
         let area = chart.plotting_area();
         if let Some(floor) = floor {
             area.draw(&Polygon::new([&steps[..], &floor].concat(), ACCENT.mix(0.05)))?;
             area.draw(&PathElement::new(steps.clone(), ACCENT.mix(0.45).stroke_width(2)))?;
         }
-        draw_labels(chart, &points, &steps)?;
+        is_numbered.set(draw_labels(chart, &points, &steps)?);
         for point in &others {
             area.draw(&Circle::new(point.at, RADIUS - 1, WHITE.filled()))?;
             area.draw(&Circle::new(point.at, RADIUS - 1, MUTED.stroke_width(2)))?;
         }
         Ok(best.iter().try_for_each(|point| area.draw(&Circle::new(point.at, RADIUS, ACCENT.filled())))?)
+    })?;
+    Ok(html! {
+        div role="img" aria-label="SQNR against bits per value. The table below has the figures." { (svg) }
+        @if is_numbered.get() { p.key { "The points carry the numbers of the table's rows." } }
     })
 }
 
@@ -111,15 +115,17 @@ fn error_axis(entrants: &[&Entrant]) -> (Axis, f64) {
     (axis, exact)
 }
 
-/// Names if all of them fit and differ, and else the recipes' numbers.
-fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Result<()> {
+/// Names if all of them fit and differ, and else the recipes' numbers. Returns whether it drew numbers.
+fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Result<bool> {
     let area = chart.plotting_area();
     let ((x, y), (left, top)) = (area.get_pixel_range(), area.get_base_pixel());
     let pixel = |at: &(f64, f64)| area.map_coordinate(at);
     let lines = frontier.windows(2).map(|ends| [pixel(&ends[0]), pixel(&ends[1])]).collect();
     let board = Board::new(Area { x, y }, points.iter().map(|point| pixel(&point.at)).collect(), lines);
     let spots: Vec<_> = points.iter().map(|point| (pixel(&point.at), point.entrant)).collect();
-    let labels = named(board.clone(), &spots).unwrap_or_else(|| numbered(board, &spots));
+    let names = named(board.clone(), &spots);
+    let is_numbered = names.is_none();
+    let labels = names.unwrap_or_else(|| numbered(board, &spots));
 
     let (screen, local) = (area.strip_coord_spec(), |(x, y): Pixel| (x - left, y - top));
     for leader in labels.iter().filter_map(|label| label.placed.leader) {
@@ -133,7 +139,7 @@ fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Resu
             local(placed.area.centre()),
         )?;
     }
-    Ok(())
+    Ok(is_numbered)
 }
 
 struct Label {
