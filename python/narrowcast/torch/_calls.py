@@ -1,0 +1,118 @@
+"""The package's calls in terms of the operators. Dynamo traces this, except what is marked as constant."""
+
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from .._arrays import ArrayRule
+from .._quantized import PARTS, Quantized
+from .._recipe import Recipe, RecipeLike, as_recipe
+from .._torch_arrays import FRAMEWORK
+from . import _operators
+from ._operators import WORD
+
+
+def quantize(
+    x: Tensor,
+    recipe: RecipeLike,
+    backend: str,
+    threads: int | None,
+    out: Quantized[Tensor] | None,
+    inputs: Mapping[str, object] | None,
+    seed: int | Tensor,
+    origin: Sequence[int],
+    packed: bool | None,
+    scale_layout: str,
+) -> Quantized[Tensor]:
+    _refuse(out)
+    text, packed = _text(recipe), packed is None or packed
+    given = _inputs(x, text, inputs or {})
+    arrays = _operators.quantize(x, text, given, *_seeds(seed), origin, backend, threads, packed, scale_layout)
+    parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
+    outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
+    return Quantized(text, x.shape, x.dtype, outputs=outputs, packed=packed, scale_layout=scale_layout, **parts)
+
+
+def fake_quantize(
+    x: Tensor,
+    recipe: RecipeLike,
+    backend: str,
+    threads: int | None,
+    out: Tensor | None,
+    inputs: Mapping[str, object] | None,
+    seed: int | Tensor,
+    origin: Sequence[int],
+) -> Tensor:
+    _refuse(out)
+    text = _text(recipe)
+    given = _inputs(x, text, inputs or {})
+    values: Tensor = _operators.fake_quantize(x, text, given, *_seeds(seed), origin, backend, threads)
+    return values
+
+
+def dequantize(
+    quantized: Quantized[Tensor], dtype: torch.dtype | None, backend: str, threads: int | None, out: Tensor | None
+) -> Tensor:
+    _refuse(out)
+    text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
+    names = [rule.name for rule in _rules("part", text, quantized.dtype)]
+    present = [name for name in PARTS if getattr(quantized, name) is not None]
+    if set(present) != set(names):
+        raise ValueError(f"the recipe stores {names}, but there are {present}")
+    parts = [getattr(quantized, name) for name in names]
+    types = quantized.dtype, dtype or quantized.dtype
+    values: Tensor = _operators.dequantize(
+        parts, text, quantized.shape, *types, backend, threads, packed, quantized.scale_layout
+    )
+    return values
+
+
+def _refuse(out: object) -> None:
+    if out is not None:
+        raise ValueError("`out` does not go with a call that PyTorch traces or differentiates: use the result")
+
+
+def _text(recipe: RecipeLike) -> str:
+    """A graph holds the recipe itself, so that no cache of graphs outlives a change to a file or a preset."""
+    if isinstance(recipe, Recipe):
+        return recipe._text
+    text: str = _load(os.fspath(recipe))
+    return text
+
+
+@torch.compiler.assume_constant_result
+def _load(spec: str) -> str:
+    return as_recipe(spec)._text
+
+
+@torch.compiler.assume_constant_result
+def _rules(role: str, recipe: str, dtype: torch.dtype) -> tuple[ArrayRule, ...]:
+    return _operators.rules(role, recipe, dtype)
+
+
+def _inputs(x: Tensor, recipe: str, given: Mapping[str, object]) -> list[Tensor]:
+    rules = _rules("input", recipe, x.dtype)
+    names = [rule.name for rule in rules]
+    if set(given) != set(names):
+        raise ValueError(f"the recipe's inputs are {names}, but `inputs` has {list(given)}")
+    return [_tensor(x, rule, given[rule.name]) for rule in rules]
+
+
+def _tensor(x: Tensor, rule: ArrayRule, value: object) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"`{rule.name}` must be a tensor or a number, not {type(value).__name__}")
+    return x.new_full(rule.shape(x.shape), float(value), dtype=FRAMEWORK.dtype_of(rule))
+
+
+def _seeds(seed: int | Tensor) -> tuple[int, Tensor | None]:
+    """The operators' `seed` and `seed_tensor`."""
+    if isinstance(seed, Tensor):
+        return 0, seed
+    if not 0 <= seed < WORD:
+        raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
+    return seed - WORD if seed >= WORD // 2 else seed, None

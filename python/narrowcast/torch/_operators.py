@@ -1,0 +1,158 @@
+"""The operators. Exported programs store their schemas, so an argument can only be added last, with a default."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _eager
+from .._arrays import ArrayRule, describe
+from .._quantized import Quantized
+from .._recipe import as_recipe
+from .._torch_arrays import FRAMEWORK
+
+WORD = 1 << 64
+
+
+def rules(
+    role: str, recipe: str, dtype: torch.dtype, packed: bool = True, scale_layout: str = "row-major"
+) -> tuple[ArrayRule, ...]:
+    """The recipe's parts, inputs or outputs, in the order of the operators' lists."""
+    arrays = describe(as_recipe(recipe), FRAMEWORK.wide(dtype), packed, scale_layout)
+    return tuple(rule for rule in arrays if rule.role == role)
+
+
+def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor]) -> dict[str, Any]:
+    names = [rule.name for rule in rules(role, recipe, dtype)]
+    if len(names) != len(tensors):
+        raise ValueError(f"the recipe's {role}s are {names}, but the list holds {len(tensors)}")
+    return dict(zip(names, tensors))
+
+
+def _randomness(
+    seed: int, seed_tensor: Tensor | None, origin: Sequence[int] | None
+) -> tuple[int, Sequence[int]]:
+    """An operator's integers are signed, so the upper half of the seeds arrives as negative numbers."""
+    return seed % WORD if seed_tensor is None else seed_tensor.__index__(), origin or (0, 0)
+
+
+@torch.library.custom_op("narrowcast::quantize", mutates_args=())
+def quantize(
+    x: Tensor,
+    recipe: str,
+    inputs: Sequence[Tensor],
+    seed: int = 0,
+    seed_tensor: Tensor | None = None,
+    origin: Sequence[int] | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    packed: bool = True,
+    scale_layout: str = "row-major",
+) -> list[Tensor]:
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
+    result = _eager.quantize(x, recipe, backend, threads, None, given, *random, packed, scale_layout)
+    return [*(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)), *result.outputs.values()]
+
+
+@quantize.register_fake
+def _(
+    x: Tensor,
+    recipe: str,
+    inputs: Sequence[Tensor],
+    seed: int = 0,
+    seed_tensor: Tensor | None = None,
+    origin: Sequence[int] | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    packed: bool = True,
+    scale_layout: str = "row-major",
+) -> list[Tensor]:
+    return [
+        x.new_empty(rule.shape(x.shape), dtype=FRAMEWORK.dtype_of(rule))
+        for role in ("part", "output")
+        for rule in rules(role, recipe, x.dtype, packed, scale_layout)
+    ]
+
+
+@torch.library.custom_op("narrowcast::dequantize", mutates_args=())
+def dequantize(
+    parts: Sequence[Tensor],
+    recipe: str,
+    shape: Sequence[int],
+    input_dtype: torch.dtype,
+    dtype: torch.dtype,
+    backend: str = "auto",
+    threads: int | None = None,
+    packed: bool = True,
+    scale_layout: str = "row-major",
+) -> Tensor:
+    named = _by_name("part", recipe, input_dtype, parts)
+    quantized: Quantized[Tensor] = Quantized(
+        recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **named
+    )
+    values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None)
+    return values
+
+
+@dequantize.register_fake
+def _(
+    parts: Sequence[Tensor],
+    recipe: str,
+    shape: Sequence[int],
+    input_dtype: torch.dtype,
+    dtype: torch.dtype,
+    *options: object,
+) -> Tensor:
+    FRAMEWORK.wide(dtype)
+    return _by_name("part", recipe, input_dtype, parts)["codes"].new_empty(shape, dtype=dtype)  # type: ignore[no-any-return]
+
+
+@torch.library.custom_op("narrowcast::fake_quantize", mutates_args=())
+def fake_quantize(
+    x: Tensor,
+    recipe: str,
+    inputs: Sequence[Tensor],
+    seed: int = 0,
+    seed_tensor: Tensor | None = None,
+    origin: Sequence[int] | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Tensor:
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
+    values: Tensor = _eager.fake_quantize(x, recipe, backend, threads, None, given, *random)
+    return values
+
+
+@fake_quantize.register_fake
+def _(x: Tensor, recipe: str, inputs: Sequence[Tensor], *options: object) -> Tensor:
+    _by_name("input", recipe, x.dtype, inputs)
+    return x.new_empty(x.shape)
+
+
+def _check_straight_through(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    recipe = as_recipe(inputs[1])
+    if recipe._transforms:
+        raise ValueError(
+            f"the recipe `{recipe.name}` has `x` or a rotation, so a straight-through gradient would be wrong: "
+            "do that work in PyTorch first, or detach the tensors"
+        )
+
+
+def _straight_through(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    # Autograd wants a list for each list of tensors.
+    rest = ([None] * len(needs) if isinstance(needs, list) else None for needs in ctx.needs_input_grad[1:])
+    return gradient, *rest
+
+
+def _mark_constant(ctx: Any, inputs: tuple[Any, ...], output: Tensor | list[Tensor]) -> None:
+    ctx.mark_non_differentiable(*(output if isinstance(output, list) else [output]))
+
+
+def _never_called(ctx: Any, gradient: object) -> None:
+    raise AssertionError("a result without a gradient got one")
+
+
+fake_quantize.register_autograd(_straight_through, setup_context=_check_straight_through)
+quantize.register_autograd(_never_called, setup_context=_mark_constant)
+dequantize.register_autograd(_never_called, setup_context=_mark_constant)

@@ -1,0 +1,125 @@
+"""The operators without a compiler: their contracts, their gradients, and tensors without memory."""
+
+import pytest
+import torch
+from torch_checks import DITHER, FUSED, GIVEN, arrays, assert_same, facts, normal
+
+import narrowcast
+import narrowcast.torch
+
+ops = torch.ops.narrowcast
+
+CASES = {
+    "fp8": (normal(5, 70, dtype=torch.bfloat16), "mxfp8", {}, {}),
+    "fp4, swizzled": (normal(2, 3, 48), "nvfp4", {}, {"scale_layout": "128x4"}),
+    "transposed, unpacked": (normal(64, 6).T, "torchao/int4-asymmetric", {}, {"packed": False}),
+    "given scale": (normal(9), GIVEN, {"step": torch.tensor(0.02)}, {}),
+    "empty": (normal(0, 32, dtype=torch.bfloat16), "mxfp8", {}, {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_opcheck(case):
+    x, recipe, inputs, storage = CASES[case]
+    arguments = (x.detach().requires_grad_(), recipe, list(inputs.values()))
+    torch.library.opcheck(ops.quantize.default, arguments, storage)
+    torch.library.opcheck(ops.fake_quantize.default, arguments)
+    q = narrowcast.quantize(x, recipe, inputs=inputs, **storage)
+    parts = [array for name, array in arrays(q).items() if name not in q.outputs]
+    torch.library.opcheck(ops.dequantize.default, (parts, recipe, x.shape, x.dtype, torch.float32), storage)
+
+
+@pytest.mark.parametrize("seeds", [{"seed": -5}, {"seed_tensor": torch.tensor(5)}], ids=str)
+def test_opcheck_with_a_seed(seeds):
+    torch.library.opcheck(ops.fake_quantize.default, (normal(4, 32), DITHER, []), {"origin": [3, 64], **seeds})
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (0, 33), (3, 0), (2, 65, 33)], ids=str)
+@pytest.mark.parametrize("recipe", ["mxfp6", "nvfp4", "torchao/float8-per-row", "xla/split-bf16"])
+def test_meta_tensors_get_the_real_types_and_shapes(recipe, shape):
+    real, meta = (narrowcast.quantize(torch.ones(shape, device=device), recipe) for device in ("cpu", "meta"))
+    assert arrays(real).keys() == arrays(meta).keys()
+    for found, expected in zip([meta.dequantize(), *arrays(meta).values()], [real.dequantize(), *arrays(real).values()]):
+        assert found.is_meta and facts(found) == facts(expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_the_gradient_is_straight_through_even_where_values_saturate(dtype):
+    weight, upstream = torch.nn.Parameter(normal(40, 6, dtype=dtype)), normal(6, 40, dtype=dtype)
+    step = torch.tensor(0.005, requires_grad=True)
+    values = narrowcast.fake_quantize(weight.T, GIVEN, inputs={"step": step})
+    assert weight.max() > 2 * values.max()
+    assert_same(values, narrowcast.fake_quantize(weight.detach().T, GIVEN, inputs={"step": 0.005}))
+    values.backward(upstream)
+    assert torch.equal(weight.grad, upstream.T)
+    assert step.grad is None
+
+
+def test_second_derivatives():
+    x = normal(2, 32).requires_grad_()
+    values = narrowcast.fake_quantize(x, "mxfp4")
+    (first,) = torch.autograd.grad(values.square().sum(), x, create_graph=True)
+    assert torch.equal(first, 2 * values)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], torch.full_like(x, 2))
+
+
+def test_parts_and_their_values_have_no_gradient():
+    x = normal(2, 32).requires_grad_()
+    parts = ops.quantize(x, "nvfp4", [])
+    assert not any(part.requires_grad for part in parts)
+    parts[-1].requires_grad_()
+    assert not ops.dequantize(parts, "nvfp4", x.shape, x.dtype, x.dtype).requires_grad
+
+
+@pytest.mark.parametrize(
+    "recipe, inputs",
+    [(FUSED, {"skip": 1, "weight": 2}), ("recipe rotated { rotation: hadamard(32), format: e4m3 }", {})],
+    ids=["x", "rotation"],
+)
+def test_a_gradient_through_work_before_the_cast_is_refused(recipe, inputs):
+    x = normal(2, 32).requires_grad_()
+    with pytest.raises(ValueError, match="straight-through gradient would be wrong"):
+        narrowcast.fake_quantize(x, recipe, inputs=inputs)
+    with torch.no_grad():
+        assert narrowcast.fake_quantize(x, recipe, inputs=inputs).shape == x.shape
+
+
+@pytest.mark.parametrize("seed", [5, 2**63, 2**64 - 1, torch.tensor(9)], ids=str)
+def test_a_gradient_does_not_change_the_random_bits(seed):
+    x, options = normal(4, 32), {"seed": seed, "origin": (3, 64)}
+    expected = narrowcast.fake_quantize(x, DITHER, **options)
+    assert_same(narrowcast.fake_quantize(x.requires_grad_(), DITHER, **options), expected)
+
+
+def test_autocast_leaves_the_type_alone():
+    weight = torch.nn.Parameter(normal(8, 32))
+    with torch.autocast("cpu", torch.bfloat16):
+        values = narrowcast.fake_quantize(weight, "mxfp4")
+        torch.nn.functional.linear(torch.ones(3, 32), values).sum().backward()
+    assert_same(values, narrowcast.fake_quantize(weight.detach(), "mxfp4"))
+    assert torch.equal(weight.grad, torch.full((8, 32), 3.0))
+
+
+def test_vmap_quantizes_each_tensor_alone_and_func_grad_passes_through():
+    x = normal(4, 3, 32)
+    values = torch.vmap(lambda one: narrowcast.fake_quantize(one, "nvfp4"), in_dims=1)(x)
+    assert_same(values, torch.stack([narrowcast.fake_quantize(one, "nvfp4") for one in x.unbind(1)]))
+    gradients = torch.vmap(torch.func.grad(lambda one: narrowcast.fake_quantize(one, "nvfp4").square().sum()), 1)(x)
+    assert torch.equal(gradients, 2 * values)
+
+
+@pytest.mark.parametrize(
+    "recipe, options, error, message",
+    [
+        ("mxfp9", {}, narrowcast.RecipeError, "mxfp9"),
+        (GIVEN, {}, ValueError, r"inputs are \['step'\]"),
+        (GIVEN, {"inputs": {"step": "1"}}, TypeError, "`step` must be"),
+        (GIVEN, {"inputs": {"step": torch.ones((), dtype=torch.float64)}}, TypeError, "`step` must hold"),
+        ("mxfp8", {"seed": -1}, ValueError, "`seed` is from 0"),
+        ("mxfp8", {"seed": 2**64}, ValueError, "`seed` is from 0"),
+        ("mxfp8", {"out": torch.empty(2, 32)}, ValueError, "`out` does not go"),
+    ],
+)
+def test_mistakes_are_named(recipe, options, error, message):
+    with pytest.raises(error, match=message):
+        narrowcast.fake_quantize(normal(2, 32).requires_grad_(), recipe, **options)
