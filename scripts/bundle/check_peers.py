@@ -5,10 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch  # type: ignore[import-not-found, unused-ignore]
+import torch
 from make import EXTRA, TIMED
 from peers import RECIPES, seconds_per_call
-from safetensors.torch import load_file, save_file  # type: ignore[import-not-found, unused-ignore]
+from safetensors.torch import load_file, save_file
 
 
 def raw(tensor: torch.Tensor) -> torch.Tensor:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import torch  # type: ignore[import-not-found, unused-ignore]
+import torch
 
 Parts = dict[str, torch.Tensor]
 ROUNDS = 15
