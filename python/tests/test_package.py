@@ -55,10 +55,11 @@ def test_a_type_checker_sees_the_types(tmp_path):
         subprocess.run([sys.executable, "-m", *command], check=True, cwd=tmp_path)
 
 
-def test_the_manuals_examples_run():
-    pytest.importorskip("torch")
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    examples, names = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL), {}
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/pytorch.md"])
+def test_the_manuals_examples_run(page):
+    text = (Path(__file__).parents[2] / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     assert examples
+    names = {"__name__": "manual"}
     for example in examples:
         exec(example, names)  # noqa: S102

@@ -23,11 +23,3 @@ def test_two_shards_give_the_bytes_of_the_whole():
         "codes: the 65536 bytes of 2 shards are those of the whole",
         "scales: the 8192 bytes of 2 shards are those of the whole",
     ]
-
-
-def test_the_manual():
-    blocks = re.findall(r"```python\n(.*?)```", (PACKAGE.parent / "docs/pytorch.md").read_text(), re.DOTALL)
-    assert blocks
-    names = {"__name__": "manual"}
-    for block in blocks:
-        exec(block, names)

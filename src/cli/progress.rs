@@ -26,10 +26,7 @@ pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
 
 /// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that function
 /// tells the job to stop, so that it removes its temporary file before the signal ends the process.
-pub(super) fn interruptible<T>(
-    total: u64,
-    job: impl FnOnce(&Progress) -> Result<T, FileError>,
-) -> Result<T> {
+pub(super) fn interruptible<T>(total: u64, job: impl FnOnce(&Progress) -> Result<T, FileError>) -> Result<T> {
     let caught = Arc::new(AtomicUsize::new(0));
     for signal in STOPPING_SIGNALS {
         signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;

@@ -10,9 +10,7 @@ use super::input::Entry;
 use super::window::{Piece, Region, pieces, windows};
 use super::{FileError, Given, Input, Result, derived};
 use crate::backend::{Spec, Survey};
-use crate::{
-    Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile,
-};
+use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile};
 
 /// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.
 const WINDOW_ELEMENTS: usize = 1 << 20;

@@ -190,7 +190,10 @@ pub(super) fn notes(plan: &Plan) -> Vec<String> {
     }
     for Scheme { label, inverted, .. } in &plan.schemes {
         notes.extend(inverted.map(|part| {
-            format!("loaders apply the `{}` of `{label}` the other way round, so its reciprocal is stored", part.field())
+            format!(
+                "loaders apply the `{}` of `{label}` the other way round, so its reciprocal is stored",
+                part.field()
+            )
         }));
     }
     let mut forms = HashMap::new();

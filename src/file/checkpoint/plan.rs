@@ -31,7 +31,11 @@ pub(super) enum Step<'a> {
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
     /// With the scheme of this number, and the global scale of that set of fused layers.
-    Quantize { matrix: Matrix<'a>, scheme: usize, fused: Option<usize> },
+    Quantize {
+        matrix: Matrix<'a>,
+        scheme: usize,
+        fused: Option<usize>,
+    },
 }
 
 pub(crate) struct Plan<'a> {
@@ -105,7 +109,10 @@ impl<'a> Plan<'a> {
                      the rest, add --ignore '{pattern}'"
                 ))
             })?;
-            return Ok(matrices.into_iter().map(|matrix| Step::Quantize { matrix, scheme, fused: None }).collect());
+            return Ok(matrices
+                .into_iter()
+                .map(|matrix| Step::Quantize { matrix, scheme, fused: None })
+                .collect());
         }
         let is_cut = is_stack
             && self.container == Container::CompressedTensors

@@ -184,7 +184,8 @@ impl Scheme {
             (_, Form::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
             _ => declare("weight_scale", scale_type, &grid),
         };
-        let array = |part| if self.inverted == Some(part) { Array::Reciprocals(part) } else { Array::Part(part) };
+        let array =
+            |part| if self.inverted == Some(part) { Array::Reciprocals(part) } else { Array::Part(part) };
         let global = || declare("weight_global_scale", StoredType::F32, &[1]);
         let more = match self.form {
             Form::Nvfp4 if self.has_global_scale() => Some((array(Part::GlobalScale), global())),
@@ -232,7 +233,9 @@ fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
     let Some(form) = Form::of(definition) else {
         let (codes, scales, tile) = (stored(Part::Codes), stored(Part::Scales), definition.tile);
         let codes = codes.split('(').next().unwrap_or_default();
-        return Err(format!("no supported format has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"));
+        return Err(format!(
+            "no supported format has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"
+        ));
     };
     let global = definition.part(Part::GlobalScale);
     if global.is_some_and(|global| form != Form::Nvfp4 || global.format != Format::F32) {
@@ -246,7 +249,9 @@ fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
     match (is_product, &factors[..], global) {
         (true, [(Part::Scales, true), (Part::Codes, true)], None) => Ok((form, None)),
         // In a narrower type, a reciprocal would lose too much.
-        (true, [(Part::Scales, false), (Part::Codes, true)], None) if is_f32 => Ok((form, Some(Part::Scales))),
+        (true, [(Part::Scales, false), (Part::Codes, true)], None) if is_f32 => {
+            Ok((form, Some(Part::Scales)))
+        }
         (true, [(Part::GlobalScale, multiplies), (Part::Scales, true), (Part::Codes, true)], Some(_)) => {
             Ok((form, multiplies.then_some(Part::GlobalScale)))
         }

@@ -67,7 +67,9 @@ impl<'a> Plan<'a> {
                 };
                 let mut steps = std::iter::from_fn(|| locked(&queue).next()).flatten();
                 // After a failure the others take no new job.
-                steps.try_for_each(|step| worker.run(step)).inspect_err(|_| *locked(&queue) = Default::default())
+                steps
+                    .try_for_each(|step| worker.run(step))
+                    .inspect_err(|_| *locked(&queue) = Default::default())
             })?;
             output.finish()?;
         }
@@ -116,7 +118,8 @@ fn jobs<'p, 'a>(steps: &'p [(usize, Step<'a>)]) -> Vec<Vec<&'p Step<'a>>> {
 fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
     thread::scope(|scope| {
         let others: Vec<_> = (1..count).map(|_| scope.spawn(&work)).collect();
-        let join = |other: thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|it| panic::resume_unwind(it));
+        let join =
+            |other: thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|it| panic::resume_unwind(it));
         work().and_then(|()| others.into_iter().try_for_each(join))
     })
 }
@@ -134,10 +137,12 @@ struct Worker<'r, 'a> {
 impl<'r> Worker<'r, '_> {
     fn run(&mut self, step: &Step<'r>) -> Result<()> {
         match *step {
-            Step::Copy(stored) => copy(stored.input, stored.entry, self.output, &mut self.buffer, self.settings),
-            Step::Restore(ref declared, ref matrices) => {
-                (0..).zip(matrices).try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number))
+            Step::Copy(stored) => {
+                copy(stored.input, stored.entry, self.output, &mut self.buffer, self.settings)
             }
+            Step::Restore(ref declared, ref matrices) => (0..)
+                .zip(matrices)
+                .try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number)),
             Step::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
         }
     }
@@ -172,9 +177,12 @@ impl<'r> Worker<'r, '_> {
                     Array::Reciprocals(part) => {
                         let (region, scales) = of(*part);
                         let inverted = self.buffer.fit(scales.len())?;
-                        for (inverted, scale) in inverted.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0) {
+                        for (inverted, scale) in
+                            inverted.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0)
+                        {
                             // A scale of zero goes with codes of zero, which infinity would turn into NaN.
-                            *inverted = f32::from_le_bytes(*scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
+                            *inverted =
+                                f32::from_le_bytes(*scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
                         }
                         (region, &*inverted)
                     }

@@ -30,12 +30,15 @@ fn shards_give_the_same_tensors_and_an_index_of_them() {
 fn other_files_are_copied_but_not_other_weights() {
     let sandbox = Model::llama().in_sandbox();
     let copied = ["README.md", "templates/tools.jinja", "tokenizer.json", "tokenizer.model"];
-    for name in copied.iter().chain(&["pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD"]) {
+    for name in
+        copied.iter().chain(&["pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD"])
+    {
         fs::create_dir_all(sandbox.path("in").join(name).parent().unwrap()).unwrap();
         sandbox.write(&format!("in/{name}"), name);
     }
     assert!(sandbox.succeeds(&command(&["fp8"])).contains("left out other weights: onnx, pytorch_model.bin"));
-    let names = ["README.md", "config.json", "model.safetensors", "templates", "tokenizer.json", "tokenizer.model"];
+    let names =
+        ["README.md", "config.json", "model.safetensors", "templates", "tokenizer.json", "tokenizer.model"];
     assert_eq!(listing(&sandbox, "out"), names);
     for name in copied {
         assert_eq!(fs::read_to_string(sandbox.path("out").join(name)).unwrap(), name);
@@ -45,7 +48,12 @@ fn other_files_are_copied_but_not_other_weights() {
 #[test]
 fn the_config_keeps_what_python_and_editors_write() {
     let sandbox = Model::llama().in_sandbox();
-    let entries = [r#""limit": [0.0, Infinity]"#, r#""eps": 1e-05"#, r#""note": "NaN \" é""#, r#""big": 18446744073709551617"#];
+    let entries = [
+        r#""limit": [0.0, Infinity]"#,
+        r#""eps": 1e-05"#,
+        r#""note": "NaN \" é""#,
+        r#""big": 18446744073709551617"#,
+    ];
     sandbox.write("in/config.json", format!("\u{feff}{{\r\n{}\r\n}}\r\n", entries.join(",\r\n")));
     sandbox.succeeds(&command(&["fp8"]));
     let text = fs::read_to_string(sandbox.path("out/config.json")).unwrap();
@@ -79,7 +87,8 @@ fn an_index_cannot_point_outside_its_folder() {
     let sandbox = Model::llama().in_shards(1);
     fs::rename(sandbox.path("in/part-0.safetensors"), sandbox.path("other")).unwrap();
     for path in ["../other".into(), sandbox.path("other")] {
-        sandbox.write(&format!("in/{INDEX}"), json!({ "weight_map": { "lm_head.weight": path } }).to_string());
+        sandbox
+            .write(&format!("in/{INDEX}"), json!({ "weight_map": { "lm_head.weight": path } }).to_string());
         is_refused(&sandbox, 1, &["fp8"], "which is outside its folder");
     }
 }

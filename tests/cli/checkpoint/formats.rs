@@ -36,12 +36,17 @@ fn short_names_store_what_compressed_tensors_does() {
             "weight_packed I32 [128, 32]; weight_scale BF16 [128, 2]; weight_shape I64 [2]",
         ),
     ] {
-        let (result, parts) = (model.convert(&[name]), expected(&model, DOWN, &format!("compressed-tensors/{preset}")));
+        let (result, parts) =
+            (model.convert(&[name]), expected(&model, DOWN, &format!("compressed-tensors/{preset}")));
         assert_eq!(arrays(&result, DOWN), stored);
         assert_eq!(result.quantization()["format"], format);
         assert_eq!(result.get(DOWN, "weight_scale").data, parts.scales(), "{name}");
         let plus_eight = |byte: &u8| ((byte & 15) + 8) % 16 + ((byte >> 4) + 8) % 16 * 16;
-        let codes = if name == "w4a16" { parts.codes().iter().map(plus_eight).collect() } else { parts.codes().to_vec() };
+        let codes = if name == "w4a16" {
+            parts.codes().iter().map(plus_eight).collect()
+        } else {
+            parts.codes().to_vec()
+        };
         let suffix = if stored.contains("packed") { "weight_packed" } else { "weight" };
         assert_eq!(result.get(DOWN, suffix).data, codes, "{name}");
     }
@@ -56,7 +61,10 @@ fn transformers_container_has_its_own_convention() {
         assert_eq!(result.get(DOWN, "weight").data, parts.codes());
         assert_eq!(result.get(DOWN, "weight_scale_inv").data, parts.scales());
         let described = result.quantization();
-        assert_eq!((&described["quant_method"], &described["weight_block_size"]), (&json!("fp8"), &json!([128, 128])));
+        assert_eq!(
+            (&described["quant_method"], &described["weight_block_size"]),
+            (&json!("fp8"), &json!([128, 128]))
+        );
     }
     model.is_refused(2, &["nvfp4", "--container", "transformers"], "holds only FP8 in blocks");
 }
@@ -65,12 +73,19 @@ fn transformers_container_has_its_own_convention() {
 fn other_recipes_go_by_what_they_store() {
     let model = Model::llama();
     let own = "recipe mine { tile: [1, 64], format: int4, scale: f16 = amax / 7, value: scale * code }";
-    for (recipe, strategy) in
-        [("ocp/mxfp4", "group"), ("torchao/float8-per-row", "channel"), ("transformer-engine/fp8-current", "tensor"), (own, "group")]
-    {
+    for (recipe, strategy) in [
+        ("ocp/mxfp4", "group"),
+        ("torchao/float8-per-row", "channel"),
+        ("transformer-engine/fp8-current", "tensor"),
+        (own, "group"),
+    ] {
         let result = model.convert(&[recipe]);
         assert_eq!(result.quantization()["config_groups"]["group_0"]["weights"]["strategy"], strategy);
-        assert_eq!(result.get(DOWN, "weight_scale").data, expected(&model, DOWN, recipe).scales(), "{recipe}");
+        assert_eq!(
+            result.get(DOWN, "weight_scale").data,
+            expected(&model, DOWN, recipe).scales(),
+            "{recipe}"
+        );
     }
     assert_eq!(floats(model.convert(&["torchao/nvfp4-one-level"]).get(DOWN, "weight_global_scale")), [1.0]);
 }
@@ -93,7 +108,8 @@ fn a_scale_that_applies_the_other_way_round_is_inverted() {
 
 #[test]
 fn a_recipe_without_a_format_is_refused() {
-    let fp8 = |fields| format!("recipe r {{ tile: [1, *], format: e4m3, scale: bf16 = amax / 448, {fields} }}");
+    let fp8 =
+        |fields| format!("recipe r {{ tile: [1, *], format: e4m3, scale: bf16 = amax / 448, {fields} }}");
     let sandbox = Model::llama().in_sandbox();
     for (recipe, cause) in [
         ("mxfp6", "e2m3 codes with e8m0 scales"),
@@ -110,12 +126,20 @@ fn a_recipe_without_a_format_is_refused() {
 #[test]
 fn a_tile_must_divide_each_layer() {
     let model = Model::empty("llama").layer(GATE, [256, 192]).layer(DOWN, [192, 256]);
-    model.is_refused(1, &["w4a16"], "does not divide `model.layers.0.mlp.gate_proj`, of shape [256, 192]; use --group-size 64");
+    model.is_refused(
+        1,
+        &["w4a16"],
+        "does not divide `model.layers.0.mlp.gate_proj`, of shape [256, 192]; use --group-size 64",
+    );
     model.is_refused(1, &["w4a16", "--skip-load-checks"], "does not divide");
     model.is_refused(1, &["fp8-block"], "use --block-size 64");
     model.is_refused(1, &["fp8-block", "--container=transformers", "--ignore", GATE], "use --block-size 64");
     model.is_refused(2, &["mxfp4", "--group-size=64"], "MXFP4 has no choice of tile");
-    model.clone().layer(UP, [8, 40]).is_refused(1, &["nvfp4"], "--ignore 'model.layers.*.mlp.up_proj.weight'");
+    model.clone().layer(UP, [8, 40]).is_refused(
+        1,
+        &["nvfp4"],
+        "--ignore 'model.layers.*.mlp.up_proj.weight'",
+    );
 
     let scales = |options| model.convert(options).get(GATE, "weight_scale").shape.clone();
     assert_eq!(scales(&["w4a16", "--group-size=64"]), [256, 3]);

@@ -24,7 +24,14 @@ fn only_the_linear_layers_of_blocks_are_taken() {
     let mut model = others.iter().fold(llama.clone(), |model, name| model.layer(name, [32, 128]));
     model.file = model.file.with_bytes("model.position_ids", safetensors::Dtype::I64, &[1, 2], &[7; 16]);
     let result = model.convert(&["mxfp4"]);
-    let linear = BTreeSet::from_iter(llama.file.tensors.keys().filter_map(|name| name.strip_suffix(".weight")).filter(|name| name.ends_with("_proj")));
+    let linear = BTreeSet::from_iter(
+        llama
+            .file
+            .tensors
+            .keys()
+            .filter_map(|name| name.strip_suffix(".weight"))
+            .filter(|name| name.ends_with("_proj")),
+    );
     assert_eq!((result.quantized(), linear.len()), (linear.clone(), 14));
     for (name, tensor) in &model.file.tensors {
         let is_kept = !linear.contains(name.trim_end_matches(".weight"));
@@ -35,7 +42,13 @@ fn only_the_linear_layers_of_blocks_are_taken() {
 #[test]
 fn patterns_match_whole_parts() {
     let model = Model::llama().layer("model.layers.10.mlp.up_proj", [32, 128]);
-    for (pattern, kept) in [("layers.1", 7), ("down_proj", 2), ("self_attn.*_proj", 8), (r"re:.*\.[qk]_proj$", 4), ("lm_head", 0)] {
+    for (pattern, kept) in [
+        ("layers.1", 7),
+        ("down_proj", 2),
+        ("self_attn.*_proj", 8),
+        (r"re:.*\.[qk]_proj$", 4),
+        ("lm_head", 0),
+    ] {
         assert_eq!(model.convert(&["fp8", "--ignore", pattern]).quantized().len(), 15 - kept, "{pattern}");
     }
     model.is_refused(2, &["fp8", "--ignore", "dwon_proj"], "matches nothing; layers have names such as");
@@ -46,8 +59,10 @@ fn patterns_match_whole_parts() {
 #[test]
 fn the_first_matching_pattern_gives_a_layer_its_recipe() {
     let model = Model::llama();
-    let result = model.convert(&["mxfp4", "--layer", "layers.0.mlp.down_proj=fp8", "--layer", "down_proj=w4a16"]);
-    let scales = [GATE, DOWN, "model.layers.1.mlp.down_proj"].map(|layer| &result.get(layer, "weight_scale").shape[..]);
+    let result =
+        model.convert(&["mxfp4", "--layer", "layers.0.mlp.down_proj=fp8", "--layer", "down_proj=w4a16"]);
+    let scales = [GATE, DOWN, "model.layers.1.mlp.down_proj"]
+        .map(|layer| &result.get(layer, "weight_scale").shape[..]);
     assert_eq!(scales, [[256, 4], [128, 1], [128, 2]]);
     assert_eq!(result.quantization()["format"], "mixed-precision");
     model.is_refused(2, &["fp8", "--layer", "embed_tokens=mxfp4"], "changes no layer");
@@ -56,7 +71,8 @@ fn the_first_matching_pattern_gives_a_layer_its_recipe() {
 
 #[test]
 fn a_head_is_quantized_only_if_it_is_untied_and_included() {
-    let is_ignored = |model: &Model| model.quantization()["ignore"].as_array().unwrap().contains(&json!("lm_head"));
+    let is_ignored =
+        |model: &Model| model.quantization()["ignore"].as_array().unwrap().contains(&json!("lm_head"));
     let mut model = Model::llama();
     let result = model.convert(&["fp8", "--include", "lm_head"]);
     assert!(result.quantized().contains("lm_head") && !is_ignored(&result));
@@ -70,7 +86,11 @@ fn a_head_is_quantized_only_if_it_is_untied_and_included() {
 fn conv1d_is_refused() {
     let model = Model::empty("gpt2").layer("h.0.attn.c_attn", [64, 192]).layer("h.0.attn.c_proj", [64, 64]);
     model.is_refused(1, &["fp8"], "is a Conv1D");
-    model.is_refused(1, &["fp8", "--ignore", "c_attn", "--skip-load-checks"], "`h.0.attn.c_proj` is a Conv1D");
+    model.is_refused(
+        1,
+        &["fp8", "--ignore", "c_attn", "--skip-load-checks"],
+        "`h.0.attn.c_proj` is a Conv1D",
+    );
     let linear = Model::empty("gpt_bigcode").layer("h.0.attn.c_attn", [192, 64]);
     assert_eq!(linear.convert(&["fp8"]).quantized().len(), 1);
 }
@@ -79,7 +99,9 @@ fn conv1d_is_refused() {
 fn a_dry_run_lists_the_layers_and_writes_nothing() {
     let sandbox = Model::llama().in_sandbox();
     let printed = sandbox.succeeds(&command(&["nvfp4", "--ignore", "down_proj", "--dry-run"]));
-    for line in ["quantized 12 layers to NVFP4", "    model.layers.*.mlp.up_proj\n", "kept 2 layers (--ignore)"] {
+    for line in
+        ["quantized 12 layers to NVFP4", "    model.layers.*.mlp.up_proj\n", "kept 2 layers (--ignore)"]
+    {
         assert!(printed.contains(line), "{printed}");
     }
     assert_eq!(listing(&sandbox, ""), ["in"]);
@@ -87,19 +109,27 @@ fn a_dry_run_lists_the_layers_and_writes_nothing() {
 
 /// Three experts, one by one.
 fn mixture() -> Model {
-    (0..3).fold(Model::empty("qwen3_moe").layer("model.layers.0.self_attn.q_proj", [32, 32]), |model, expert| {
-        let name = |own| format!("{EXPERTS}.{expert}.{own}_proj");
-        model.layer(&name("gate"), [96, 32]).layer(&name("up"), [96, 32]).layer(&name("down"), [32, 96])
-    })
+    (0..3).fold(
+        Model::empty("qwen3_moe").layer("model.layers.0.self_attn.q_proj", [32, 32]),
+        |model, expert| {
+            let name = |own| format!("{EXPERTS}.{expert}.{own}_proj");
+            model.layer(&name("gate"), [96, 32]).layer(&name("up"), [96, 32]).layer(&name("down"), [32, 96])
+        },
+    )
 }
 
 fn stacked(is_transposed: bool) -> Model {
     let mut model = mixture();
-    for (stack, parts, [rows, columns]) in [("gate_up", &["gate", "up"][..], [192, 32]), ("down", &["down"], [32, 96])] {
+    for (stack, parts, [rows, columns]) in
+        [("gate_up", &["gate", "up"][..], [192, 32]), ("down", &["down"], [32, 96])]
+    {
         let mut values = Vec::new();
         for expert in 0..3 {
-            let mut take = |own| model.file.tensors.remove(&format!("{EXPERTS}.{expert}.{own}_proj.weight")).unwrap().data;
-            let matrix: Vec<bf16> = bytemuck::pod_collect_to_vec(&Vec::from_iter(parts.iter().flat_map(&mut take)));
+            let mut take = |own| {
+                model.file.tensors.remove(&format!("{EXPERTS}.{expert}.{own}_proj.weight")).unwrap().data
+            };
+            let matrix: Vec<bf16> =
+                bytemuck::pod_collect_to_vec(&Vec::from_iter(parts.iter().flat_map(&mut take)));
             let place = |index| if is_transposed { index % rows * columns + index / rows } else { index };
             values.extend((0..matrix.len()).map(|index| matrix[place(index)]));
         }
@@ -125,7 +155,8 @@ fn stacked_experts_give_what_separate_ones_do() {
 fn experts_that_would_not_load_are_refused() {
     mixture().is_refused(1, &["nvfp4"], "--layer experts=mxfp4");
     mixture().is_refused(2, &["fp8", "--ignore", "experts.1"], "loaders hold a block's experts as one");
-    let interleaved = stacked(true).tensor(&format!("{EXPERTS}.gate_up_proj_bias"), &[3, 192], &varied("", 576));
+    let interleaved =
+        stacked(true).tensor(&format!("{EXPERTS}.gate_up_proj_bias"), &[3, 192], &varied("", 576));
     interleaved.is_refused(1, &["fp8"], "--ignore 'model.layers.*.mlp.experts'");
     let result = interleaved.convert(&["fp8", "--ignore", "model.layers.*.mlp.experts"]);
     assert_eq!(result.get(EXPERTS, "gate_up_proj"), interleaved.get(EXPERTS, "gate_up_proj"));

@@ -28,7 +28,8 @@ impl Model {
 
     /// Two blocks that are 128 wide, with an untied head.
     pub fn llama() -> Self {
-        let mut model = Self::empty("llama").layer("model.embed_tokens", [40, 128]).layer("lm_head", [40, 128]);
+        let mut model =
+            Self::empty("llama").layer("model.embed_tokens", [40, 128]).layer("lm_head", [40, 128]);
         for block in ["model.layers.0", "model.layers.1"] {
             model = model.tensor(&format!("{block}.input_layernorm.weight"), &[128], &varied(block, 128));
             for name in ["q", "k", "v", "o"] {
@@ -79,7 +80,8 @@ impl Model {
         let (sandbox, mut weight_map) = (self.without_weights(), BTreeMap::new());
         for number in 0..count {
             let name = format!("part-{number}.safetensors");
-            let tensors: BTreeMap<_, _> = self.file.tensors.clone().into_iter().skip(number).step_by(count).collect();
+            let tensors: BTreeMap<_, _> =
+                self.file.tensors.clone().into_iter().skip(number).step_by(count).collect();
             weight_map.extend(tensors.keys().map(|tensor| (tensor.clone(), name.clone())));
             sandbox.write(&format!("in/{name}"), TensorFile { tensors, ..TensorFile::default() }.bytes());
         }
@@ -146,7 +148,9 @@ pub fn read_json(sandbox: &Sandbox, name: &str) -> Value {
 /// Values that differ from name to name, and in size from one run of 48 to the next.
 pub fn varied(name: &str, count: usize) -> Vec<bf16> {
     let seed = name.bytes().fold(0, |seed, byte| (seed * 31 + usize::from(byte)) % 97);
-    let value = |(index, x): (usize, f32)| bf16::from_f32(x * (seed + 9) as f32 / (1 + index / 48 % 11) as f32 / 64.0);
+    let value = |(index, x): (usize, f32)| {
+        bf16::from_f32(x * (seed + 9) as f32 / (1 + index / 48 % 11) as f32 / 64.0)
+    };
     ramp(seed + count).into_iter().enumerate().skip(seed).map(value).collect()
 }
 

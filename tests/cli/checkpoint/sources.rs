@@ -9,7 +9,12 @@ use super::model::{DOWN, GATE, Model, convert};
 fn an_fp8_checkpoint_gives_what_its_values_would() {
     // The ragged blocks of this layer could pass for blocks of 96.
     let model = Model::llama().layer(DOWN, [192, 192]);
-    for recipe in ["compressed-tensors/fp8-channel", "compressed-tensors/mxfp8", "transformers/fp8-128x128", "transformer-engine/fp8-current"] {
+    for recipe in [
+        "compressed-tensors/fp8-channel",
+        "compressed-tensors/mxfp8",
+        "transformers/fp8-128x128",
+        "transformer-engine/fp8-current",
+    ] {
         let mut fp8 = model.convert(&[recipe, "--skip-load-checks"]);
         let restored = fp8.quantized().into_iter().fold(model.clone(), |restored, layer| {
             let shape = &model.get(layer, "weight").shape;

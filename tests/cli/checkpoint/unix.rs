@@ -39,7 +39,11 @@ fn the_links_of_a_cache_become_files() {
         fs::rename(sandbox.path("in").join(name), sandbox.path(&format!(".cache/blobs/{number}"))).unwrap();
         symlink(format!("../../blobs/{number}"), sandbox.path(snapshot).join(name)).unwrap();
     }
-    sandbox.fails(1, &["checkpoint", ".cache", "-o", "out", "-r", "fp8"], "one of the folders in its `snapshots`");
+    sandbox.fails(
+        1,
+        &["checkpoint", ".cache", "-o", "out", "-r", "fp8"],
+        "one of the folders in its `snapshots`",
+    );
     sandbox.succeeds(&["checkpoint", snapshot, "-o", "out", "-r", "fp8"]);
     fs::remove_dir_all(sandbox.path(".cache")).unwrap();
     assert!(Model::load(&sandbox, "out") == model.convert(&["fp8"]));
@@ -64,7 +68,9 @@ fn an_interrupted_run_leaves_nothing_that_looks_complete() {
         listing(&sandbox, folder)
     };
     assert_eq!(stop(2, ""), ["in"]);
-    assert!(matches!(&stop(9, "")[..], [hidden, input] if hidden.starts_with(".narrowcast-") && input == "in"));
+    assert!(
+        matches!(&stop(9, "")[..], [hidden, input] if hidden.starts_with(".narrowcast-") && input == "in")
+    );
 
     fs::create_dir(sandbox.path("out")).unwrap();
     assert_eq!(stop(15, "out"), [""; 0]);
@@ -77,7 +83,10 @@ fn an_interrupted_run_leaves_nothing_that_looks_complete() {
 fn a_failed_write_leaves_nothing() {
     let sandbox = Model::llama().in_shards(2);
     let output = run_after(&sandbox, "trap '' XFSZ && ulimit -f 64", &["fp8", "--threads=4"]);
-    assert!(output.status.code() == Some(1) && output.stderr.starts_with(b"error: cannot write"), "{output:?}");
+    assert!(
+        output.status.code() == Some(1) && output.stderr.starts_with(b"error: cannot write"),
+        "{output:?}"
+    );
     assert_eq!(listing(&sandbox, ""), ["in"]);
 }
 
