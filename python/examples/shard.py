@@ -9,11 +9,10 @@ import tempfile
 from datetime import timedelta
 from pathlib import Path
 
+import narrowcast
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-import narrowcast
 
 RANKS = 2
 FIELDS = """
@@ -45,7 +44,9 @@ def run(rank: int, store: str) -> None:
     amax = shard.abs().amax().float()
     dist.all_reduce(amax, dist.ReduceOp.MAX)
     # With its origin, a shard draws the random bits that it would in the whole.
-    own = narrowcast.quantize(shard, SHARDED, inputs={"whole_amax": amax}, seed=7, origin=(rank * len(shard), 0))
+    own = narrowcast.quantize(
+        shard, SHARDED, inputs={"whole_amax": amax}, seed=7, origin=(rank * len(shard), 0)
+    )
 
     expected = narrowcast.quantize(whole, UNSHARDED, seed=7)
     assert own.global_scale == expected.global_scale

@@ -1,10 +1,9 @@
 """Trains a small network whose weights and activations are MXFP4, and then runs it from stored codes."""
 
+import narrowcast
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
-
-import narrowcast
 
 RECIPE = "mxfp4"
 

@@ -99,13 +99,19 @@ def compressed(scheme_name, container, x):
     codes = stored["weight_packed" if "weight_packed" in stored else "weight"]
     if weights.type == "int":
         codes = codes.view(torch.uint8) ^ 0x88  # it packs code + 8
-    return {"codes": codes, "scales": stored["weight_scale"], "global_scale": stored.get("weight_global_scale")}
+    return {
+        "codes": codes,
+        "scales": stored["weight_scale"],
+        "global_scale": stored.get("weight_global_scale"),
+    }
 
 
 def ggml(kind, scale_bytes, x):
     """Takes apart blocks of a scale and 32 codes. 4-bit codes fill the low nibbles and then the high ones."""
     kind = gguf.GGMLQuantizationType[kind]
-    blocks = torch.from_numpy(gguf.quantize(x.float().numpy(), kind)).reshape(-1, gguf.GGML_QUANT_SIZES[kind][1])
+    blocks = torch.from_numpy(gguf.quantize(x.float().numpy(), kind)).reshape(
+        -1, gguf.GGML_QUANT_SIZES[kind][1]
+    )
     scales, codes = blocks[:, :scale_bytes], blocks[:, scale_bytes:]
     if codes.shape[1] == 16:
         codes = torch.hstack([codes % 16, codes // 16])

@@ -4,12 +4,11 @@ import copy
 import subprocess
 import sys
 
+import narrowcast
 import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-
-import narrowcast
 
 SIZES = {
     "vocab_size": 96,
@@ -85,7 +84,9 @@ def rounded(model, recipe_of):
         parts = [weights[name.replace(own, other)] for other in fused]
         if own == fused[0]:
             for group in zip(*parts) if weight.ndim == 3 else [parts]:
-                values = narrowcast.fake_quantize(torch.cat(group), recipe).split([len(part) for part in group])
+                values = narrowcast.fake_quantize(torch.cat(group), recipe).split(
+                    [len(part) for part in group]
+                )
                 torch._foreach_copy_(group, values)
     return model
 
@@ -134,14 +135,21 @@ def test_each_layer_loads_in_its_own_format(tmp_path):
 
     model = make("untied")
     model.save_pretrained(tmp_path / "model")
-    options = "-r nvfp4 --ignore layers.0.self_attn --include lm_head --layer down_proj=mxfp8 --layer lm_head=w4a16"
+    options = (
+        "-r nvfp4 --ignore layers.0.self_attn --include lm_head --layer down_proj=mxfp8 --layer lm_head=w4a16"
+    )
     found = load(converted(tmp_path / "model", *options.split()))
     assert_computes_like(found, rounded(model, recipe_of), rounds_inputs=False)
 
 
 @pytest.mark.parametrize(
     "kind, is_stacked, recipe",
-    [("mixtral", False, "mxfp4"), ("mixtral", True, "w4a16"), ("qwen3_moe", True, "mxfp4"), ("qwen3_moe", False, "fp8")],
+    [
+        ("mixtral", False, "mxfp4"),
+        ("mixtral", True, "w4a16"),
+        ("qwen3_moe", True, "mxfp4"),
+        ("qwen3_moe", False, "fp8"),
+    ],
 )
 def test_experts_load(tmp_path, kind, is_stacked, recipe):
     model = make(kind)

@@ -3,12 +3,11 @@
 import subprocess
 import sys
 
+import narrowcast
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch_checks import DITHER, FUSED, GIVEN, assert_same, normal
-
-import narrowcast
 
 
 @pytest.fixture
@@ -19,7 +18,10 @@ def counter():
 
 def test_inductor_with_dynamic_shapes_and_a_gradient():
     def step(x):
-        fp8, fp4 = narrowcast.quantize(x * 2, "mxfp8"), narrowcast.quantize(x.T, "nvfp4", scale_layout="128x4")
+        fp8, fp4 = (
+            narrowcast.quantize(x * 2, "mxfp8"),
+            narrowcast.quantize(x.T, "nvfp4", scale_layout="128x4"),
+        )
         return narrowcast.fake_quantize(x, "mxfp4") * 3, fp8, fp4, fp8.dequantize(), fp4.dequantize()
 
     compiled = torch.compile(step, fullgraph=True, dynamic=True)

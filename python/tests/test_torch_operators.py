@@ -1,11 +1,10 @@
 """The operators without a compiler: their contracts, their gradients, and tensors without memory."""
 
+import narrowcast
+import narrowcast.torch
 import pytest
 import torch
 from torch_checks import DITHER, FUSED, GIVEN, arrays, assert_same, facts, normal
-
-import narrowcast
-import narrowcast.torch
 
 ops = torch.ops.narrowcast
 
@@ -31,7 +30,9 @@ def test_opcheck(case):
 
 @pytest.mark.parametrize("seeds", [{"seed": -5}, {"seed_tensor": torch.tensor(5)}], ids=str)
 def test_opcheck_with_a_seed(seeds):
-    torch.library.opcheck(ops.fake_quantize.default, (normal(4, 32), DITHER, []), {"origin": [3, 64], **seeds})
+    torch.library.opcheck(
+        ops.fake_quantize.default, (normal(4, 32), DITHER, []), {"origin": [3, 64], **seeds}
+    )
 
 
 @pytest.mark.parametrize("shape", [(), (7,), (0, 33), (3, 0), (2, 65, 33)], ids=str)
@@ -39,7 +40,9 @@ def test_opcheck_with_a_seed(seeds):
 def test_meta_tensors_get_the_real_types_and_shapes(recipe, shape):
     real, meta = (narrowcast.quantize(torch.ones(shape, device=device), recipe) for device in ("cpu", "meta"))
     assert arrays(real).keys() == arrays(meta).keys()
-    for found, expected in zip([meta.dequantize(), *arrays(meta).values()], [real.dequantize(), *arrays(real).values()]):
+    for found, expected in zip(
+        [meta.dequantize(), *arrays(meta).values()], [real.dequantize(), *arrays(real).values()]
+    ):
         assert found.is_meta and facts(found) == facts(expected)
 
 
@@ -104,7 +107,9 @@ def test_vmap_quantizes_each_tensor_alone_and_func_grad_passes_through():
     x = normal(4, 3, 32)
     values = torch.vmap(lambda one: narrowcast.fake_quantize(one, "nvfp4"), in_dims=1)(x)
     assert_same(values, torch.stack([narrowcast.fake_quantize(one, "nvfp4") for one in x.unbind(1)]))
-    gradients = torch.vmap(torch.func.grad(lambda one: narrowcast.fake_quantize(one, "nvfp4").square().sum()), 1)(x)
+    gradients = torch.vmap(
+        torch.func.grad(lambda one: narrowcast.fake_quantize(one, "nvfp4").square().sum()), 1
+    )(x)
     assert torch.equal(gradients, 2 * values)
 
 

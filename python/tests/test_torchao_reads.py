@@ -1,5 +1,6 @@
 """torchao's dequantizers, given narrowcast's parts with no byte moved."""
 
+import narrowcast
 import pytest
 import torch
 from fresh import assert_same_bytes, samples
@@ -7,8 +8,6 @@ from torchao.prototype.mx_formats.constants import DTYPE_FP6_E2M3, DTYPE_FP6_E3M
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
 from torchao.quantization.quantize_.common import KernelPreference
-
-import narrowcast
 
 LAYOUTS = pytest.mark.parametrize("layout", ["row-major", "128x4"])
 
@@ -31,7 +30,9 @@ def test_mx(preset, element, layout):
         q = narrowcast.quantize(x, preset, packed=not is_fp6, scale_layout=layout)
         # torchao types FP4 as bytes.
         codes = q.codes.view(torch.uint8) if element == torch.float4_e2m1fn_x2 else q.codes
-        theirs = MXTensor(codes, q.scales, element, 32, x.dtype, KernelPreference.EMULATED, None, layout == "128x4")
+        theirs = MXTensor(
+            codes, q.scales, element, 32, x.dtype, KernelPreference.EMULATED, None, layout == "128x4"
+        )
         assert_same_bytes(q.dequantize(), theirs.dequantize(), context)
 
 
@@ -40,11 +41,17 @@ def test_mx(preset, element, layout):
 def test_nvfp4(preset, layout):
     for x, context in samples(preset, torch.float32, (1, 16), (-80, 100)):
         q = narrowcast.quantize(x, preset, scale_layout=layout)
-        theirs = NVFP4Tensor(q.codes, q.scales, 16, x.dtype, q.global_scale, is_swizzled_scales=layout == "128x4")
+        theirs = NVFP4Tensor(
+            q.codes, q.scales, 16, x.dtype, q.global_scale, is_swizzled_scales=layout == "128x4"
+        )
         # torchao computes code * (scale * global_scale), with two roundings. The presets round once.
         roundings = 0 if q.global_scale is None else 3
         torch.testing.assert_close(
-            q.dequantize(), theirs.dequantize(), rtol=roundings * 2**-24, atol=0, msg=lambda why: f"{context}: {why}"
+            q.dequantize(),
+            theirs.dequantize(),
+            rtol=roundings * 2**-24,
+            atol=0,
+            msg=lambda why: f"{context}: {why}",
         )
         # The same bytes, with torchao's order as the way back.
         if q.global_scale is not None:

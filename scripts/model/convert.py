@@ -53,7 +53,9 @@ def main() -> None:
         ours, theirs = args.out / form, args.out / f"{form}-peer"
         our_runs, their_runs = [], []
         for _ in range(args.runs):
-            our_runs.append(measure([args.narrowcast, "checkpoint", args.model, "-o", ours, "-r", form], ours))
+            our_runs.append(
+                measure([args.narrowcast, "checkpoint", args.model, "-o", ours, "-r", form], ours)
+            )
             peer = [args.peer, Path(__file__).with_name("peer.py"), args.model, theirs, scheme]
             their_runs.append(measure(peer, theirs))
         own = statistics.median(run.seconds for run in our_runs)

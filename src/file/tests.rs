@@ -140,7 +140,8 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
         &settings(80, &progress),
     )
     .unwrap();
-    assert!((1..=80 * 4).contains(&largest.into_inner()), "{largest:?}");
+    let largest = largest.into_inner();
+    assert!((1..=80 * 4).contains(&largest), "{largest}");
 }
 
 #[test]

@@ -30,10 +30,14 @@ def quantize(
     _refuse(out)
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
-    arrays = _operators.quantize(x, text, given, *_seeds(seed), origin, backend, threads, packed, scale_layout)
+    arrays = _operators.quantize(
+        x, text, given, *_seeds(seed), origin, backend, threads, packed, scale_layout
+    )
     parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
-    return Quantized(text, x.shape, x.dtype, outputs=outputs, packed=packed, scale_layout=scale_layout, **parts)
+    return Quantized(
+        text, x.shape, x.dtype, outputs=outputs, packed=packed, scale_layout=scale_layout, **parts
+    )
 
 
 def fake_quantize(
@@ -54,7 +58,11 @@ def fake_quantize(
 
 
 def dequantize(
-    quantized: Quantized[Tensor], dtype: torch.dtype | None, backend: str, threads: int | None, out: Tensor | None
+    quantized: Quantized[Tensor],
+    dtype: torch.dtype | None,
+    backend: str,
+    threads: int | None,
+    out: Tensor | None,
 ) -> Tensor:
     _refuse(out)
     text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
@@ -72,7 +80,9 @@ def dequantize(
 
 def _refuse(out: object) -> None:
     if out is not None:
-        raise ValueError("`out` does not go with a call that PyTorch traces or differentiates: use the result")
+        raise ValueError(
+            "`out` does not go with a call that PyTorch traces or differentiates: use the result"
+        )
 
 
 def _text(recipe: RecipeLike) -> str:

@@ -52,7 +52,10 @@ def quantize(
 ) -> list[Tensor]:
     given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
     result = _eager.quantize(x, recipe, backend, threads, None, given, *random, packed, scale_layout)
-    return [*(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)), *result.outputs.values()]
+    return [
+        *(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)),
+        *result.outputs.values(),
+    ]
 
 
 @quantize.register_fake
