@@ -33,7 +33,7 @@ class Jax(_numpy_arrays.NumPy):
             return out
 
         if any(isinstance(array, jax.core.Tracer) for array in given):
-            shapes = [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in results]
+            shapes = [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in results]  # type: ignore[no-untyped-call]
             return list(jax.pure_callback(on_host, shapes, *given, vmap_method="sequential"))
         device, *others = given[0].devices()
         if device.platform != "cpu" or others:

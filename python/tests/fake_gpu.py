@@ -55,7 +55,7 @@ def observe(call, device=1):
     except (RuntimeError, ValueError) as error:
         seen["error"] = f"{type(error).__name__}: {error}"
     lines = [line.split() for line in LOG.read_text().splitlines()]
-    seen["calls"] = [{"name": name, **dict(field.split("=") for field in fields)} for name, *fields in lines]
+    seen["calls"] = [dict((field.split("=") for field in fields), name=name) for name, *fields in lines]
     return seen | {"bound_after": driver.fake_bound()}
 
 

@@ -143,6 +143,7 @@ PEERS = {
     "torchao/int4-asymmetric": Peer(torchao_int4, (1, 32), unpacked=True),
     "compressed-tensors/fp8-channel": Peer(partial(compressed, "FP8_DYNAMIC", "float-quantized")),
     "compressed-tensors/fp8-block": Peer(partial(compressed, "FP8_BLOCK", "float-quantized")),
+    "compressed-tensors/mxfp8": Peer(partial(compressed, "MXFP8", "mxfp8-quantized"), (1, 32)),
     "compressed-tensors/mxfp4": Peer(partial(compressed, "MXFP4", "mxfp4-pack-quantized"), (1, 32)),
     "compressed-tensors/nvfp4": Peer(partial(compressed, "NVFP4", "nvfp4-pack-quantized"), (1, 16)),
     "compressed-tensors/w4a16": Peer(partial(compressed, "W4A16", "pack-quantized"), (1, 128)),

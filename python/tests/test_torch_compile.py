@@ -44,7 +44,7 @@ def test_inductor_with_dynamic_shapes_and_a_gradient():
         ("transformer-engine/fp8-current(epsilon=100)", {}),
         (narrowcast.Recipe("xla/split-bf16"), {}),
         (GIVEN, {"inputs": {"step": torch.tensor(0.02)}}),
-        (FUSED, {"inputs": {"weight": 2, "skip": 0.5}}),
+        (FUSED, {"inputs": {"weight": 7, "skip": 0.5}}),
     ],
     ids=["packed", "options", "whole rows", "parameter", "object", "tensor input", "number inputs"],
 )
@@ -54,10 +54,12 @@ def test_one_graph_serves_every_shape(counter, recipe, options):
         return q, q.dequantize(torch.bfloat16)
 
     compiled = torch.compile(both_ways, backend=counter, fullgraph=True, dynamic=True)
-    for x in (normal(2, 3, 45), normal(5, 27, 128)):
-        for found, expected in zip(compiled(x), both_ways(x)):
+    for x, stance in [(normal(2, 3, 45), "default"), (normal(5, 27, 128), "fail_on_recompile")]:
+        with torch.compiler.set_stance(stance):
+            results = compiled(x)
+        for found, expected in zip(results, both_ways(x)):
             assert_same(found, expected)
-    assert counter.frame_count == 1
+    assert counter.frame_count > 0
 
 
 def test_a_quantized_argument_and_a_change_of_recipe(counter):
@@ -104,7 +106,7 @@ def test_a_wrong_recipe_is_underlined(counter):
 def test_export_with_a_dynamic_batch(tmp_path):
     class Layer(torch.nn.Linear):
         def forward(self, x):
-            x = narrowcast.quantize(x, "nvfp4").dequantize()
+            x = narrowcast.quantize(x, "nvfp4", packed=False).dequantize()
             return x @ narrowcast.fake_quantize(self.weight, "mxfp4").T
 
     layer = Layer(64, 8)

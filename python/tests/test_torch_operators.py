@@ -25,7 +25,12 @@ def test_opcheck(case):
     torch.library.opcheck(ops.fake_quantize.default, arguments)
     q = narrowcast.quantize(x, recipe, inputs=inputs, **storage)
     parts = [array for name, array in arrays(q).items() if name not in q.outputs]
-    torch.library.opcheck(ops.dequantize.default, (parts, recipe, x.shape, x.dtype, torch.float32), storage)
+    rest = (recipe, x.shape, x.dtype, torch.float32)
+    as_bytes = [part.view(torch.uint8) if part.itemsize == 1 else part for part in parts]
+    torch.library.opcheck(ops.dequantize.default, (as_bytes, *rest), storage)
+    # The test of the schema does arithmetic on the arguments, which PyTorch lacks for FP8 and FP4.
+    others = ("test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic")
+    torch.library.opcheck(ops.dequantize.default, (parts, *rest), storage, test_utils=others)
 
 
 @pytest.mark.parametrize("seeds", [{"seed": -5}, {"seed_tensor": torch.tensor(5)}], ids=str)
@@ -83,6 +88,8 @@ def test_a_gradient_through_work_before_the_cast_is_refused(recipe, inputs):
     x = normal(2, 32).requires_grad_()
     with pytest.raises(ValueError, match="straight-through gradient would be wrong"):
         narrowcast.fake_quantize(x, recipe, inputs=inputs)
+    with pytest.raises(ValueError, match="straight-through gradient would be wrong"):
+        torch.func.grad(lambda x: narrowcast.fake_quantize(x, recipe, inputs=inputs).sum())(x)
     with torch.no_grad():
         assert narrowcast.fake_quantize(x, recipe, inputs=inputs).shape == x.shape
 

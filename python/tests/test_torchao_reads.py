@@ -51,7 +51,7 @@ def test_nvfp4(preset, layout):
             theirs.dequantize(),
             rtol=roundings * 2**-24,
             atol=0,
-            msg=lambda why: f"{context}: {why}",
+            msg=lambda why, context=context: f"{context}: {why}",
         )
         # The same bytes, with torchao's order as the way back.
         if q.global_scale is not None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import ArrayRule
+from .._framework import Array
 from .._quantized import PARTS, Quantized
 from .._recipe import Recipe, RecipeLike, as_recipe
 from .._torch_arrays import FRAMEWORK
@@ -16,17 +17,17 @@ from ._operators import WORD
 
 
 def quantize(
-    x: Tensor,
+    x: Array,
     recipe: RecipeLike,
     backend: str,
     threads: int | None,
-    out: Quantized[Tensor] | None,
+    out: Quantized[Array] | None,
     inputs: Mapping[str, object] | None,
     seed: int | Tensor,
     origin: Sequence[int],
     packed: bool | None,
     scale_layout: str,
-) -> Quantized[Tensor]:
+) -> Quantized[Array]:
     _refuse(out)
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
@@ -41,29 +42,31 @@ def quantize(
 
 
 def fake_quantize(
-    x: Tensor,
+    x: Array,
     recipe: RecipeLike,
     backend: str,
     threads: int | None,
-    out: Tensor | None,
+    out: Array | None,
     inputs: Mapping[str, object] | None,
     seed: int | Tensor,
     origin: Sequence[int],
-) -> Tensor:
+) -> Array:
     _refuse(out)
     text = _text(recipe)
     given = _inputs(x, text, inputs or {})
-    values: Tensor = _operators.fake_quantize(x, text, given, *_seeds(seed), origin, backend, threads)
+    transformed = torch._C._are_functorch_transforms_active() and not torch.compiler.is_compiling()
+    call = _operators.Transformable.apply if transformed else _operators.fake_quantize
+    values: Tensor = call(x, text, given, *_seeds(seed), list(origin), backend, threads)
     return values
 
 
 def dequantize(
-    quantized: Quantized[Tensor],
+    quantized: Quantized[Array],
     dtype: torch.dtype | None,
     backend: str,
     threads: int | None,
-    out: Tensor | None,
-) -> Tensor:
+    out: Array | None,
+) -> Array:
     _refuse(out)
     text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
     names = [rule.name for rule in _rules("part", text, quantized.dtype)]
@@ -93,12 +96,12 @@ def _text(recipe: RecipeLike) -> str:
     return text
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _load(spec: str) -> str:
     return as_recipe(spec)._text
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _rules(role: str, recipe: str, dtype: torch.dtype) -> tuple[ArrayRule, ...]:
     return _operators.rules(role, recipe, dtype)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _eager
 from .._arrays import ArrayRule, describe
-from .._quantized import Quantized
+from .._quantized import PARTS, Quantized
 from .._recipe import as_recipe
 from .._torch_arrays import FRAMEWORK
 
@@ -20,7 +20,8 @@ def rules(
 ) -> tuple[ArrayRule, ...]:
     """The recipe's parts, inputs or outputs, in the order of the operators' lists."""
     arrays = describe(as_recipe(recipe), FRAMEWORK.wide(dtype), packed, scale_layout)
-    return tuple(rule for rule in arrays if rule.role == role)
+    own = [rule for rule in arrays if rule.role == role]
+    return tuple(sorted(own, key=lambda rule: PARTS.index(rule.name)) if role == "part" else own)
 
 
 def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor]) -> dict[str, Any]:
@@ -133,6 +134,18 @@ def _(x: Tensor, recipe: str, inputs: Sequence[Tensor], *options: object) -> Ten
     return x.new_empty(x.shape)
 
 
+@fake_quantize.register_vmap
+def _(info: Any, dimensions: tuple[Any, ...], *arguments: Any) -> tuple[Tensor, int]:
+    def select(argument: Any, dimension: Any, number: int) -> Any:
+        if isinstance(dimension, list):
+            return [select(*pair, number) for pair in zip(argument, dimension)]
+        return argument if dimension is None else argument.select(dimension, number)
+
+    # Tiles and reductions end with each tensor, so the batch is not just more rows.
+    calls = (select(arguments, list(dimensions), number) for number in range(info.batch_size))
+    return torch.stack([fake_quantize(*call) for call in calls]), 0
+
+
 def _check_straight_through(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     recipe = as_recipe(inputs[1])
     if recipe._transforms:
@@ -146,6 +159,25 @@ def _straight_through(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     # Autograd wants a list for each list of tensors.
     rest = ([None] * len(needs) if isinstance(needs, list) else None for needs in ctx.needs_input_grad[1:])
     return gradient, *rest
+
+
+class Transformable(torch.autograd.Function):
+    """`fake_quantize` for `torch.func`, which does not take the gradient that an operator registers."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return fake_quantize(*arguments)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        if ctx.needs_input_grad[0]:
+            _check_straight_through(ctx, inputs, output)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return gradients[0], *(None for _ in ctx.needs_input_grad[1:])
 
 
 def _mark_constant(ctx: Any, inputs: tuple[Any, ...], output: Tensor | list[Tensor]) -> None:

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32X4, I8X16, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Endianness, Function, InstBuilder, MemFlagsData, Signature, StackSlotData, StackSlotKind, Type,
-    UserFuncName, Value,
+    AbiParam, Endianness, Function, GlobalValueData, InstBuilder, MemFlagsData, Signature, StackSlotData,
+    StackSlotKind, Type, UserFuncName, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
@@ -188,8 +188,15 @@ fn narrowed(b: &mut FunctionBuilder, word: Value, ty: Type) -> Value {
     if ty.bits() >= 64 { word } else { b.ins().ireduce(ty, word) }
 }
 
+/// Whether a 32-bit distance reaches from any of the module's symbols to any other. A JIT, whose code is never
+/// position-independent, maps each wherever there is room.
+fn is_compact(module: &dyn Module) -> bool {
+    module.isa().flags().is_pic()
+}
+
 fn call(module: &mut dyn Module, b: &mut FunctionBuilder, callee: FuncId, args: &[Value]) -> Option<Value> {
     let callee = module.declare_func_in_func(callee, b.func);
+    b.func.dfg.ext_funcs[callee].colocated &= is_compact(module);
     let call = b.ins().call(callee, args);
     b.inst_results(call).first().copied()
 }
@@ -208,6 +215,9 @@ fn remembered(module: &mut dyn Module, b: &mut FunctionBuilder, word: &mut Optio
         }
     };
     let symbol = module.declare_data_in_func(id, b.func);
+    if let GlobalValueData::Symbol { colocated, .. } = &mut b.func.global_values[symbol] {
+        *colocated &= is_compact(module);
+    }
     Ok(b.ins().symbol_value(I64, symbol))
 }
 

@@ -1,8 +1,9 @@
 //! Whole kernels in the caller's module.
 
+use cranelift_jit::{ArenaMemoryProvider, BranchProtection, JITMemoryKind, JITMemoryProvider};
 use narrowcast::Error;
 use narrowcast::embed::cranelift::define;
-use narrowcast::embed::cranelift::module::Linkage;
+use narrowcast::embed::cranelift::module::{Linkage, ModuleResult};
 
 use super::*;
 use crate::whole::{self, BAD_NAMES, kernels};
@@ -17,6 +18,37 @@ fn two_kernels_in_one_module_match_the_reference() {
         // SAFETY: the module holds those functions.
         unsafe { whole::check(&functions, |&id| module.get_finalized_function(id)) };
     }
+}
+
+/// Puts each function and each word of data out of a 32-bit distance's reach, as a crowded process may.
+#[derive(Default)]
+struct Scattered(Vec<ArenaMemoryProvider>);
+
+impl JITMemoryProvider for Scattered {
+    fn allocate(&mut self, size: usize, align: u64, kind: JITMemoryKind) -> std::io::Result<*mut u8> {
+        self.0.push_mut(ArenaMemoryProvider::new_with_size(3 << 30).unwrap()).allocate(size, align, kind)
+    }
+
+    unsafe fn free_memory(&mut self) {
+        // SAFETY: the caller's promise covers each arena.
+        self.0.iter_mut().for_each(|arena| unsafe { arena.free_memory() });
+    }
+
+    fn finalize(&mut self, protection: BranchProtection) -> ModuleResult<()> {
+        self.0.iter_mut().try_for_each(|arena| arena.finalize(protection))
+    }
+}
+
+#[test]
+fn a_kernels_functions_may_lie_far_apart() {
+    let mut builder = JITBuilder::with_isa(host("none"), default_libcall_names());
+    builder.memory_provider(Box::new(Scattered::default()));
+    let mut jit = Jit(Some(JITModule::new(builder)));
+    let module = jit.module();
+    let functions = kernels().map(|(name, kernel)| define(module, name, &kernel).unwrap());
+    module.finalize_definitions().unwrap();
+    // SAFETY: the module holds those functions.
+    unsafe { whole::check(&functions, |&id| module.get_finalized_function(id)) };
 }
 
 #[test]
