@@ -1,4 +1,7 @@
-"""Converts a model with narrowcast and with llm-compressor, and prints the time and peak memory of each."""
+"""Converts a model with narrowcast and with llm-compressor, and prints the time and peak memory of each.
+
+Fails unless both write the same tensors.
+"""
 
 import argparse
 import os
@@ -10,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import safetensors
 
 # narrowcast's name for each form, and llm-compressor's.
 SCHEMES = {"fp8": "FP8_DYNAMIC", "mxfp4": "MXFP4A16", "nvfp4": "NVFP4A16"}
@@ -37,15 +42,22 @@ def measure(command: list[str | Path], out: Path) -> Run:
         return Run(seconds, usage.ru_maxrss * 1024 / 1e6, stdout.read())
 
 
+def tensors(folder: Path) -> dict[str, object]:
+    files = folder.glob("*.safetensors")
+    return {name: tensor for file in files for name, tensor in safetensors.deserialize(file.read_bytes())}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
     parser.add_argument("out", type=Path, help="gets the folders FORM and FORM-peer")
     parser.add_argument("--narrowcast", type=Path, required=True, help="the command")
     parser.add_argument("--peer", type=Path, required=True, help="a Python that has llmcompressor")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
+    # With it, the peer would compile PyTorch's Python code in every run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
     print("| Form | narrowcast | llm-compressor | Ratio | Without its imports | Ratio | Peak memory |")
     print("|---|---|---|---|---|---|---|")
@@ -67,6 +79,9 @@ def main() -> None:
             f"| {' against '.join(peaks)} |",
             flush=True,
         )
+    for form in SCHEMES:
+        if tensors(args.out / form) != tensors(args.out / f"{form}-peer"):
+            sys.exit(f"the tensors of {form} differ from llm-compressor's")
 
 
 if __name__ == "__main__":
