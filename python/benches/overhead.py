@@ -14,12 +14,15 @@ from typing import Any
 import narrowcast
 
 MODULES = {"numpy": "numpy", "torch": "torch", "jax": "jax.numpy"}
-CALLS, ROUNDS = 200, 100
+CALLS, ROUNDS = 200, 300
 
 
-def microseconds(call: Callable[[], object]) -> float:
-    call()
-    return min(timeit.repeat(call, number=CALLS, repeat=ROUNDS)) / CALLS * 1e6
+def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """The best round of each. They take turns, so that a slow spell of the machine hits all alike."""
+    rounds = [
+        {name: timeit.timeit(call, number=CALLS) for name, call in calls.items()} for _ in range(ROUNDS)
+    ]
+    return {name: min(seconds[name] for seconds in rounds) / CALLS * 1e6 for name in calls}
 
 
 def calls_on(x: Any, recipe: str, *, takes_out: bool) -> dict[str, Callable[[], object]]:
@@ -44,8 +47,8 @@ def main() -> None:
     for framework in arguments.framework or MODULES:
         module = importlib.import_module(MODULES[framework])
         x = module.ones((1, 32), dtype=module.float32)
-        for name, call in calls_on(x, arguments.recipe, takes_out=framework != "jax").items():
-            print(f"{framework:6} {name:19} {microseconds(call):6.1f}")
+        for name, cost in microseconds(calls_on(x, arguments.recipe, takes_out=framework != "jax")).items():
+            print(f"{framework:6} {name:19} {cost:6.1f}")
 
 
 if __name__ == "__main__":
