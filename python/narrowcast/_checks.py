@@ -11,10 +11,10 @@ from ._framework import Array, Framework, Options, Slot, framework_of
 _NO_ORIGIN = (0, 0)
 
 
-def options(threads: int | None, seed: int, origin: Sequence[int]) -> Options:
+def options(framework: Framework, threads: int | None, seed: int, origin: Sequence[int]) -> Options:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"`threads` is None or at least 1, not {threads}")
-    if seed and not _is_word(seed):
+    if not framework.is_traced(seed) and seed and not _is_word(seed):
         raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
     if origin != _NO_ORIGIN and (len(origin) != 2 or not all(map(_is_word, origin))):
         raise ValueError(f"`origin` is a row and a column, each from 0 to 2**64 - 1, not {origin}")

@@ -19,6 +19,8 @@ def needs_operator(
         or torch._C._is_tracing()
     ):
         return True
+    if differentiable and torch.autograd.forward_ad._current_level >= 0:
+        return True
     if not differentiable or not torch.is_grad_enabled():
         return False
     return bool(

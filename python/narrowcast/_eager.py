@@ -23,7 +23,7 @@ def quantize(
     scale_layout: str,
 ) -> _quantized.Quantized[Array]:
     framework, recipe = framework_of(x, "x"), as_recipe(recipe)
-    shape, dtype, options = x.shape, x.dtype, _checks.options(threads, seed, origin)
+    shape, dtype, options = x.shape, x.dtype, _checks.options(framework, threads, seed, origin)
     plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, packed, scale_layout)
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
     if out is not None:
@@ -54,7 +54,7 @@ def fake_quantize(
     origin: Sequence[int],
 ) -> Array:
     framework, native = framework_of(x, "x"), as_recipe(recipe)._native
-    dtype, options = x.dtype, _checks.options(threads, seed, origin)
+    dtype, options = x.dtype, _checks.options(framework, threads, seed, origin)
     plan = plan_for(framework, "fake-quantize", native, x.shape, dtype, dtype, backend, True, "row-major")
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
     if out is None:
@@ -69,7 +69,8 @@ def fake_quantize(
 def dequantize(
     quantized: _quantized.Quantized[Array], dtype: Dtype, backend: str, threads: int | None, out: Array | None
 ) -> Array:
-    framework, options = framework_of(quantized.codes, "codes"), _checks.options(threads, 0, (0, 0))
+    framework = framework_of(quantized.codes, "codes")
+    options = _checks.options(framework, threads, 0, (0, 0))
     if dtype is None:
         dtype = getattr(out, "dtype", quantized.dtype)
     recipe, shape, packed = quantized.recipe._native, quantized.shape, _is_packed(quantized, framework)

@@ -38,13 +38,16 @@ class Framework(abc.ABC):
         for name in WIDE_FORMATS:
             if self.native(dtype) == self.types[name]:
                 return name
-        raise TypeError(
-            f"narrowcast takes {self.name}'s float32, bfloat16 and float16, not {self.native(dtype)}"
-        )
+        found = f"the string {dtype!r}" if isinstance(dtype, str) else self.native(dtype)
+        raise TypeError(f"narrowcast takes {self.name}'s float32, bfloat16 and float16, not {found}")
 
     def native(self, dtype: Dtype) -> Dtype:
         """The type in this machine's byte order."""
         return dtype
+
+    def is_traced(self, value: object) -> bool:
+        """Whether it has no value before the call runs."""
+        return False
 
     def dtype_of(self, rule: ArrayRule) -> Dtype:
         own = self.packed_types if rule.bits < 8 else self.types

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import _native, _numpy_arrays
+from . import _checks, _native, _numpy_arrays
 from ._framework import Array, Options, Slot
 from ._quantized import PARTS, Quantized
 
@@ -24,17 +24,23 @@ class Jax(_numpy_arrays.NumPy):
         # XLA has no arrays of FP6.
         self.types = {format: dtype for format, dtype in self.types.items() if "float6" not in dtype.name}
 
+    def is_traced(self, value: object) -> bool:
+        return isinstance(value, jax.core.Tracer)
+
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
-        def on_host(*arrays: Array) -> list[Array]:
+        threads, seed, origin = options
+
+        def on_host(*arrays: Array, seed: int = seed) -> list[Array]:
             out = [_aligned_empty(slot) for slot in results]
-            _HOST.run_into(kernel, list(arrays), out, options)
+            _HOST.run_into(kernel, list(arrays), out, _checks.options(_HOST, threads, seed, origin))
             return out
 
-        if any(isinstance(array, jax.core.Tracer) for array in given):
+        traced: dict[str, Any] = {"seed": seed} if self.is_traced(seed) else {}
+        if traced or any(map(self.is_traced, given)):
             shapes = [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in results]  # type: ignore[no-untyped-call]
-            return list(jax.pure_callback(on_host, shapes, *given, vmap_method="sequential"))
+            return list(jax.pure_callback(on_host, shapes, *given, vmap_method="sequential", **traced))
         device, *others = given[0].devices()
         if device.platform != "cpu" or others:
             raise TypeError(

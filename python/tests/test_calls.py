@@ -185,3 +185,13 @@ def test_under_jax_jit_and_vmap():
     assert bytes_of(jax.jit(narrowcast.Quantized.dequantize)(quantized)) == bytes_of(expected.dequantize())
     mapped = jax.vmap(lambda x: narrowcast.fake_quantize(x, "nvfp4"))(x)
     assert bytes_of(mapped) == b"".join(bytes_of(narrowcast.fake_quantize(v, "nvfp4")) for v in values)
+
+
+def test_jax_may_trace_the_seed():
+    jax = pytest.importorskip("jax")
+    values, recipe = sample(3, 32), "recipe dither { format: int4, rounding: stochastic }"
+    x = convert("jax", values)
+    dither = jax.jit(lambda seed: narrowcast.fake_quantize(x, recipe, seed=seed))
+    results = [bytes_of(dither(seed)) for seed in (1, 2)]
+    assert results == [bytes_of(narrowcast.fake_quantize(values, recipe, seed=seed)) for seed in (1, 2)]
+    assert results[0] != results[1]

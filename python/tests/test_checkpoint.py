@@ -127,6 +127,17 @@ def test_other_conventions_load(tmp_path, options, preset):
     assert_computes_like(found, rounded(model, in_blocks(preset)), rounds_inputs=False)
 
 
+@pytest.mark.parametrize("dtype, recipe", [(torch.float16, "nvfp4"), (torch.float32, "mxfp8")], ids=str)
+def test_a_model_of_another_type_runs_in_bf16(tmp_path, dtype, recipe):
+    model = make("tied").to(dtype)
+    model.save_pretrained(tmp_path / "model")
+    out, result = convert(tmp_path / "model", "-r", recipe)
+    assert "only to bfloat16" in result.stderr
+    assert_computes_like(
+        load(out), rounded(model, in_blocks(PRESETS[recipe])).bfloat16(), rounds_inputs=False
+    )
+
+
 def test_each_layer_loads_in_its_own_format(tmp_path):
     def recipe_of(name):
         if "layers.0.self_attn" in name:

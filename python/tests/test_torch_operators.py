@@ -63,6 +63,18 @@ def test_the_gradient_is_straight_through_even_where_values_saturate(dtype):
     assert step.grad is None
 
 
+def test_a_tangent_passes_through():
+    x, tangent, forward = normal(2, 32), normal(32, 2).T, torch.autograd.forward_ad
+    with forward.dual_level():
+        dual = forward.unpack_dual(narrowcast.fake_quantize(forward.make_dual(x, tangent), "mxfp4"))
+    for values, found in (
+        dual,
+        torch.func.jvp(lambda x: narrowcast.fake_quantize(x, "mxfp4"), (x,), (tangent,)),
+    ):
+        assert_same(values, narrowcast.fake_quantize(x, "mxfp4"))
+        assert torch.equal(found, tangent)
+
+
 def test_second_derivatives():
     x = normal(2, 32).requires_grad_()
     values = narrowcast.fake_quantize(x, "mxfp4")

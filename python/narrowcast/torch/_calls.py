@@ -54,7 +54,9 @@ def fake_quantize(
     _refuse(out)
     text = _text(recipe)
     given = _inputs(x, text, inputs or {})
-    transformed = torch._C._are_functorch_transforms_active() and not torch.compiler.is_compiling()
+    transformed = not torch.compiler.is_compiling() and (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
     call = _operators.Transformable.apply if transformed else _operators.fake_quantize
     values: Tensor = call(x, text, given, *_seeds(seed), list(origin), backend, threads)
     return values

@@ -147,7 +147,11 @@ def _(info: Any, dimensions: tuple[Any, ...], *arguments: Any) -> tuple[Tensor, 
 
 
 def _check_straight_through(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    recipe = as_recipe(inputs[1])
+    _expect_estimate(inputs[1])
+
+
+def _expect_estimate(text: str) -> None:
+    recipe = as_recipe(text)
     if recipe._transforms:
         raise ValueError(
             f"the recipe `{recipe.name}` has `x` or a rotation, so a straight-through gradient would be wrong: "
@@ -162,7 +166,7 @@ def _straight_through(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 
 class Transformable(torch.autograd.Function):
-    """`fake_quantize` for `torch.func`, which does not take the gradient that an operator registers."""
+    """`fake_quantize` for `torch.func` and forward mode, which do not take the gradient that an operator registers."""
 
     generate_vmap_rule = True
 
@@ -172,12 +176,17 @@ class Transformable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        if ctx.needs_input_grad[0]:
-            _check_straight_through(ctx, inputs, output)
+        ctx.recipe = inputs[1]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        _expect_estimate(ctx.recipe)
         return gradients[0], *(None for _ in ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        _expect_estimate(ctx.recipe)
+        return tangents[0]
 
 
 def _mark_constant(ctx: Any, inputs: tuple[Any, ...], output: Tensor | list[Tensor]) -> None:

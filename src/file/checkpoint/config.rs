@@ -59,6 +59,10 @@ impl Config {
         self.values.get(key).into_iter().chain(inner).filter(|value| !value.is_null())
     }
 
+    pub fn model_type(&self) -> Option<&str> {
+        self.all("model_type").find_map(Value::as_str)
+    }
+
     /// The first of the model's types that is in a list of words.
     pub fn type_among(&self, list: &str) -> Option<&str> {
         let mut types = self.all("model_type").filter_map(Value::as_str);
@@ -95,12 +99,17 @@ impl Config {
     }
 
     /// The file of the quantized model.
-    pub fn text_with(&self, quantization: &Value) -> String {
+    pub fn text_with(&self, quantization: &Value, becomes_bf16: bool) -> String {
         let own = format!("{quantization:#}").replace('\n', "\n  ");
         let own = RawValue::from_string(own).expect("a value displays as JSON");
         let mut texts: BTreeMap<&str, &RawValue> =
             self.texts.iter().map(|(key, text)| (&**key, &**text)).collect();
         texts.insert(QUANTIZATION, &own);
+        let bf16 = serde_json::value::to_raw_value("bfloat16").expect("strings always serialize");
+        if becomes_bf16 {
+            texts.insert("dtype", &bf16);
+            texts.entry("torch_dtype").and_modify(|older| *older = &bf16);
+        }
         let text = serde_json::to_string_pretty(&texts).expect("strings always serialize") + "\n";
         let unquote = |text: String, number| text.replace(&format!("\"{NOT_FINITE}{number}\""), number);
         ["Infinity", "-Infinity", "NaN"].into_iter().fold(text, unquote)

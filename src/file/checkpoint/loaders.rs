@@ -5,22 +5,15 @@
 
 use std::collections::HashMap;
 
+use super::model_types::{CHECKED, NEVER_PACKED, NOT_LINEAR, REARRANGED, RENAMED, SUBCLASSED};
 use super::plan::Plan;
 use super::reader::Matrix;
+use super::roles::Role;
 use super::scheme::{Container, Form, Scheme};
 use super::select::{Fate, Layer};
 use super::{experts, leaf, unnumbered};
 use crate::Dtype;
 use crate::file::{FileError, Result};
-
-/// The model types with weights that transformers splits, joins or reorders as it loads them, apart from experts.
-const REARRANGED: &str = "
-    ergo ernie4_5_vl_moe gte hrm_text jina_embeddings_v3 kimi_k25 lara_mini minimax_m3_vl mistral_large4 molmo2 molmo3
-    nemo_speechlm nemotron_h_omni nomic_bert param2moe qianfan_ocr sarvam_moe unlimited_ocr";
-/// Those whose layers have the usual names, but are no `Linear`...
-const NOT_LINEAR: &str = "ibert";
-/// ...or are of a subclass, which only compressed-tensors takes.
-const SUBCLASSED: &str = "falcon";
 
 /// Checks a plan. Returns what transformers alone would fail at.
 pub(super) fn check(plan: &Plan) -> Result<Vec<String>> {
@@ -37,6 +30,23 @@ pub(super) fn check(plan: &Plan) -> Result<Vec<String>> {
     if let Some(kind) = config.type_among(SUBCLASSED).filter(|_| plan.container == Container::Transformers) {
         faults.push(format!(
             "on a GPU it drops the scales of the layers of `{kind}`; use --container compressed-tensors"
+        ));
+    }
+    let is_packed = |scheme: &Scheme| matches!(scheme.form, Form::Mxfp4 | Form::Nvfp4 | Form::Int4(_));
+    if let Some(kind) = config.type_among(NEVER_PACKED)
+        && plan.quantized().any(|(_, scheme)| is_packed(scheme))
+    {
+        faults.push(format!("it cannot load `{kind}` with packed 4-bit weights; use `fp8` or `mxfp8`"));
+    }
+    let is_singled_out = |layer: &&Layer| {
+        matches!(layer.fate, Fate::Quantized(1..) | Fate::Kept(Role::Ignored | Role::Unknown))
+    };
+    if let Some(kind) = config.type_among(RENAMED)
+        && let Some(Layer { name, .. }) = plan.layers.iter().find(is_singled_out)
+    {
+        faults.push(format!(
+            "it renames the layers of `{kind}`, and so cannot tell `{name}` from the others; do without --ignore and \
+             --layer, and --include the layers that are not known to be Linear"
         ));
     }
     Ok(faults)
@@ -174,9 +184,28 @@ fn check_experts(plan: &Plan) -> Result<Option<String>> {
     }))
 }
 
+/// Whether the model would mix types, and so fail, unless all of it is loaded as bf16.
+pub(super) fn needs_bf16(plan: &Plan) -> bool {
+    plan.quantized().any(|(matrix, scheme)| {
+        matches!(scheme.form, Form::Mxfp8 | Form::Mxfp4 | Form::Nvfp4)
+            && plan.folder.config.dtype().unwrap_or(matrix.dtype) != Dtype::Bf16
+    })
+}
+
 /// What loads, but not quite as the user may think.
 pub(super) fn notes(plan: &Plan) -> Vec<String> {
     let mut notes = Vec::new();
+    if let Some(kind) =
+        plan.folder.config.model_type().filter(|&own| CHECKED.split_whitespace().all(|kind| kind != own))
+    {
+        notes.push(format!("the model type `{kind}` has not been checked in transformers, so try the result before you rely on it"));
+    }
+    if needs_bf16(plan) {
+        notes.push(
+            "transformers expands MX and NVFP4 weights only to bfloat16, so that is the config's `dtype` now"
+                .into(),
+        );
+    }
     let is_rounded = |(matrix, scheme): &(&Matrix, &Scheme)| {
         matrix.dtype != Dtype::F32 && scheme.scale_type(matrix.dtype).is_some_and(|own| own != matrix.dtype)
     };

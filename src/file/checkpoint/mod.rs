@@ -9,6 +9,7 @@ mod experts;
 mod folder;
 mod fused;
 mod loaders;
+mod model_types;
 mod pattern;
 mod plan;
 mod reader;

@@ -1,6 +1,6 @@
 //! All that is decided before anything is written.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use super::folder::{Folder, Stored};
@@ -133,7 +133,9 @@ impl<'a> Plan<'a> {
 
     fn nothing_to_do(&self) -> FileError {
         let is_candidate = |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
-        let example = self.layers.iter().filter(is_candidate).max_by_key(|layer| layer.fate);
+        let mut counts = BTreeMap::new();
+        self.layers.iter().for_each(|layer| *counts.entry(layer.fate).or_insert(0) += 1);
+        let example = self.layers.iter().filter(is_candidate).max_by_key(|layer| counts[&layer.fate]);
         self.folder.unusable(match example {
             Some(Layer { name, fate: Fate::Kept(role), .. }) => format!(
                 "has no layer to quantize: `{name}`, for one, is kept ({}). --include takes layers that you know to be Linear",

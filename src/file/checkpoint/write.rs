@@ -12,7 +12,7 @@ use super::folder::{INDEX_FILE, SINGLE_FILE};
 use super::plan::{Plan, Step};
 use super::reader::{Matrix, Reader};
 use super::scheme::Array;
-use super::{config, describe};
+use super::{config, describe, loaders};
 use crate::backend::Survey;
 use crate::file::buffer::Buffer;
 use crate::file::convert::copy;
@@ -77,7 +77,8 @@ impl<'a> Plan<'a> {
 
         let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
         let index = folder.is_sharded.then(|| (INDEX_FILE, format!("{index:#}\n")));
-        let config = (config::FILE_NAME, folder.config.text_with(&describe::quantization_config(self)));
+        let config = folder.config.text_with(&describe::quantization_config(self), loaders::needs_bf16(self));
+        let config = (config::FILE_NAME, config);
         let files =
             index.into_iter().chain([config]).map(|(name, text)| (staged.join(name), text.into_bytes()));
         // The last chance to stop with nothing left behind.

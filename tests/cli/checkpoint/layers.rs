@@ -96,6 +96,28 @@ fn conv1d_is_refused() {
 }
 
 #[test]
+fn what_transformers_mishandles_in_a_model_type_is_refused() {
+    let of_type = |kind| Model::empty(kind).layer("h.0.query", [64, 64]).layer("h.0.value", [64, 64]);
+    of_type("t5").is_refused(1, &["mxfp4"], "cannot load `t5` with packed 4-bit weights");
+    of_type("dinov2").is_refused(1, &["fp8"], "rearranges some weights");
+    for options in [["fp8", "--ignore", "query"], ["fp8", "--layer", "query=mxfp8"]] {
+        of_type("vit").is_refused(1, &options, "cannot tell `h.0.query` from the others");
+    }
+    for kind in ["t5", "vit"] {
+        assert_eq!(of_type(kind).convert(&["fp8"]).quantized().len(), 2);
+    }
+}
+
+#[test]
+fn a_model_type_that_was_never_checked_gets_a_note() {
+    for (kind, has_note) in [("llama", false), ("llama99", true)] {
+        let output = Model::empty(kind).layer("h.0.q_proj", [64, 64]).in_sandbox().run(&command(&["fp8"]));
+        assert!(output.status.success());
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("has not been checked"), has_note);
+    }
+}
+
+#[test]
 fn a_dry_run_lists_the_layers_and_writes_nothing() {
     let sandbox = Model::llama().in_sandbox();
     let printed = sandbox.succeeds(&command(&["nvfp4", "--ignore", "down_proj", "--dry-run"]));

@@ -1,0 +1,130 @@
+"""Converts a tiny random model of each type that transformers has, and loads the result in stock transformers.
+
+Fails if the command gives a faulty checkpoint of a type that it calls checked. Prints the types that it could add to that
+list, which is in src/file/checkpoint/model_types.rs. A type whose config does not shrink is left out.
+"""
+
+import argparse
+import contextlib
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+SIZES = {
+    key: size
+    for size, keys in {
+        0: "pad_token_id decoder_start_token_id",
+        1: "bos_token_id n_group topk_group first_k_dense_replace",
+        2: """eos_token_id num_hidden_layers n_layer n_layers num_layers num_decoder_layers encoder_layers
+            decoder_layers depth num_local_experts num_experts n_routed_experts num_experts_per_tok""",
+        4: """num_attention_heads num_key_value_heads n_head n_heads num_heads encoder_attention_heads
+            decoder_attention_heads""",
+        16: "rotary_dim",
+        32: "head_dim d_kv qk_rope_head_dim qk_nope_head_dim v_head_dim",
+        96: "vocab_size",
+        128: """hidden_size d_model n_embd dim embed_dim embedding_size word_embed_proj_dim out_hidden_size
+            moe_intermediate_size shared_expert_intermediate_size kv_lora_rank q_lora_rank""",
+        256: """intermediate_size intermediate_size_mlp ffn_dim d_ff hidden_dim ffn_hidden_size encoder_ffn_dim
+            decoder_ffn_dim""",
+    }.items()
+    for key in keys.split()
+}
+HEADS = ("CausalLM", "Seq2SeqLM", "MaskedLM", "ImageTextToText")
+MOST_PARAMETERS = 3e7
+# The last two leave out a block, and one kind of layer in each block's attention.
+OPTIONS = (
+    "-r fp8",
+    "-r mxfp4",
+    "-r w4a16",
+    "-r fp8-block --container transformers",
+    "-r fp8 --ignore re:[^0-9]*\\.0\\.",
+    "-r fp8 --ignore re:.*\\.(q|q_proj|query|qkv|qkv_proj|query_key_value|q_b_proj)$",
+)
+# Misread scales give NaN or an error near 1. Four-bit weights give about 0.2.
+MOST_ERROR = 0.6
+TOKENS = torch.arange(24).view(1, 24) * 7 % 80 + 3
+
+
+def small_sizes(config: Any) -> dict[str, Any]:
+    own = config.to_dict()
+    sizes: dict[str, Any] = {key: SIZES[key] for key in SIZES if not isinstance(own.get(key, []), list)}
+    for key in config.sub_configs:
+        if (inner := getattr(config, key)) is not None:
+            sizes[key] = {"model_type": inner.model_type, **small_sizes(inner)}
+    return sizes
+
+
+def logits(model: Any) -> torch.Tensor:
+    more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
+    result: torch.Tensor = model(input_ids=TOKENS, **more).logits.float()
+    return result
+
+
+def save_small(kind: type, loader: Any, folder: Path) -> torch.Tensor:
+    config = kind(**small_sizes(kind()))
+    with torch.device("meta"):
+        if loader.from_config(config).num_parameters() > MOST_PARAMETERS:
+            raise ValueError("the config does not shrink")
+    torch.manual_seed(0)
+    loader.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    return logits(loader.from_pretrained(folder))
+
+
+def fault(loader: Any, folder: Path, expected: torch.Tensor) -> str | None:
+    try:
+        model, report = loader.from_pretrained(folder, output_loading_info=True)
+        error = ((logits(model) - expected).norm() / expected.norm()).item()
+    except Exception as failure:  # noqa: BLE001
+        return repr(failure)[:100]
+    if report["missing_keys"]:
+        return f"lacks {min(report['missing_keys'])}"
+    return None if error < MOST_ERROR else f"the logits are off by {error:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("types", nargs="*", help="default: all")
+    parser.add_argument("--narrowcast", type=Path, required=True, help="the command")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
+
+    unlisted, has_failed = [], False
+    for name in args.types or sorted(transformers.CONFIG_MAPPING):
+        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+            source, out, expected = Path(folder, "model"), Path(folder, "out"), None
+            with contextlib.suppress(Exception):
+                kind = transformers.CONFIG_MAPPING[name]
+                loaders = (getattr(transformers, f"AutoModelFor{head}") for head in HEADS)
+                loader = next(loader for loader in loaders if kind in loader._model_mapping)
+                expected = save_small(kind, loader, source)
+            if expected is None:
+                continue
+            notes, faults = set(), {}
+            for options in OPTIONS:
+                shutil.rmtree(out, ignore_errors=True)
+                command = [args.narrowcast, "checkpoint", source, "-o", out, *options.split()]
+                result = subprocess.run(command, capture_output=True, text=True, check=False)
+                if result.returncode == 0:
+                    notes.add("has not been checked" in result.stderr)
+                    faults[options] = fault(loader, out, expected)
+        for options, found in faults.items():
+            if found:
+                print(f"{name} {options[:40]}: {found}", flush=True)
+        has_failed |= any(faults.values()) and False in notes
+        if True in notes and not any(faults.values()):
+            unlisted.append(name)
+    print("Sound, but not listed as checked:", *unlisted)
+    sys.exit(has_failed)
+
+
+if __name__ == "__main__":
+    main()
