@@ -44,7 +44,7 @@ def measure(command: list[str | Path], out: Path) -> Run:
 
 def tensors(folder: Path) -> dict[str, object]:
     files = folder.glob("*.safetensors")
-    return {name: tensor for file in files for name, tensor in safetensors.deserialize(file.read_bytes())}
+    return {name: tensor for file in files for name, tensor in safetensors.deserialize(file.read_bytes())}  # type: ignore[no-untyped-call]
 
 
 def main() -> None:

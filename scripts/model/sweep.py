@@ -28,7 +28,7 @@ SIZES = {
             decoder_attention_heads""",
         16: "rotary_dim",
         32: "head_dim d_kv qk_rope_head_dim qk_nope_head_dim v_head_dim",
-        96: "vocab_size",
+        96: "vocab_size vocab_size_per_layer_input",
         128: """hidden_size d_model n_embd dim embed_dim embedding_size word_embed_proj_dim out_hidden_size
             moe_intermediate_size shared_expert_intermediate_size kv_lora_rank q_lora_rank""",
         256: """intermediate_size intermediate_size_mlp ffn_dim d_ff hidden_dim ffn_hidden_size encoder_ffn_dim
@@ -38,12 +38,13 @@ SIZES = {
 }
 HEADS = ("CausalLM", "Seq2SeqLM", "MaskedLM", "ImageTextToText")
 MOST_PARAMETERS = 3e7
-# The last two leave out a block, and one kind of layer in each block's attention.
+# The last three leave out the experts, a block, and one kind of layer in each block's attention.
 OPTIONS = (
     "-r fp8",
     "-r mxfp4",
     "-r w4a16",
     "-r fp8-block --container transformers",
+    "-r mxfp4 --ignore re:.*(experts|moe)",
     "-r fp8 --ignore re:[^0-9]*\\.0\\.",
     "-r fp8 --ignore re:.*\\.(q|q_proj|query|qkv|qkv_proj|query_key_value|q_b_proj)$",
 )
@@ -55,6 +56,9 @@ TOKENS = torch.arange(24).view(1, 24) * 7 % 80 + 3
 def small_sizes(config: Any) -> dict[str, Any]:
     own = config.to_dict()
     sizes: dict[str, Any] = {key: SIZES[key] for key in SIZES if not isinstance(own.get(key, []), list)}
+    if config.model_type in ("qwen2_vl_text", "qwen2_5_vl_text"):
+        # Their rotary sections need heads of 128.
+        sizes |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     for key in config.sub_configs:
         if (inner := getattr(config, key)) is not None:
             sizes[key] = {"model_type": inner.model_type, **small_sizes(inner)}
@@ -63,7 +67,7 @@ def small_sizes(config: Any) -> dict[str, Any]:
 
 def logits(model: Any) -> torch.Tensor:
     more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
-    result: torch.Tensor = model(input_ids=TOKENS, **more).logits.float()
+    result: torch.Tensor = model(input_ids=TOKENS, use_cache=False, **more).logits.float()
     return result
 
 

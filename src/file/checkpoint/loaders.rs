@@ -42,6 +42,7 @@ pub(super) fn check(plan: &Plan) -> Result<Vec<String>> {
         matches!(layer.fate, Fate::Quantized(1..) | Fate::Kept(Role::Ignored | Role::Unknown))
     };
     if let Some(kind) = config.type_among(RENAMED)
+        && plan.container == Container::CompressedTensors
         && let Some(Layer { name, .. }) = plan.layers.iter().find(is_singled_out)
     {
         faults.push(format!(

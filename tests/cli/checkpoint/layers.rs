@@ -111,9 +111,9 @@ fn what_transformers_mishandles_in_a_model_type_is_refused() {
 #[test]
 fn a_model_type_that_was_never_checked_gets_a_note() {
     for (kind, has_note) in [("llama", false), ("llama99", true)] {
-        let output = Model::empty(kind).layer("h.0.q_proj", [64, 64]).in_sandbox().run(&command(&["fp8"]));
-        assert!(output.status.success());
-        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("has not been checked"), has_note);
+        let output =
+            Model::empty(kind).layer("h.0.q_proj", [64, 64]).in_sandbox().exits(0, &command(&["fp8"]));
+        assert_eq!(output.stderr.contains("has not been checked"), has_note);
     }
 }
 
