@@ -35,7 +35,10 @@ impl JITMemoryProvider for Scattered {
     }
 
     fn finalize(&mut self, protection: BranchProtection) -> ModuleResult<()> {
-        self.0.iter_mut().try_for_each(|arena| arena.finalize(protection))
+        for arena in &mut self.0 {
+            arena.finalize(protection)?;
+        }
+        Ok(())
     }
 }
 
