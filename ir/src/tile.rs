@@ -22,8 +22,10 @@ impl Extent {
     }
 
     /// How many tiles cover an axis of `length` elements.
+    #[inline]
     pub fn count(self, length: usize) -> usize {
-        length.div_ceil(self.size(length))
+        // The usual case needs no division.
+        if self == Self::Fixed(1) { length } else { length.div_ceil(self.size(length)) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The functions that a kernel has on a CPU, whichever back end compiles them.
 
-use narrowcast_ir::Tile;
-use narrowcast_ir::internal::{Step, Target};
+use narrowcast_ir::internal::{Port, Registers, Step, Target};
+use narrowcast_ir::{Extent, Tile};
 
 use super::Spec;
 use super::blocks::Blocks;
@@ -42,7 +42,11 @@ impl CpuKernel {
                 block_columns,
                 bits: &|port| spec.step_bits(step, port) as usize,
             };
-            let schedule = Schedule::new(spec.stages(step, &vectors.target)?.legalized, &setting)?;
+            let mut target = vectors.target.clone();
+            if let Tile { rows: Extent::Fixed(..=32), columns: Extent::Fixed(1), .. } = setting.tile {
+                target.registers = Registers::VectorsWithoutTables;
+            }
+            let schedule = Schedule::new(spec.stages(step, &target)?.legalized, &setting)?;
             #[cfg(feature = "mlir")]
             let schedule = if vectors.has_palettes { schedule.with_palette() } else { schedule };
             Ok(schedule)
@@ -72,6 +76,11 @@ impl CpuKernel {
 
     pub fn joinable(&self) -> Option<Joinable> {
         if let Self::Plain(schedule) = self { schedule.joinable() } else { None }
+    }
+
+    /// The bytes of an input value, if the survey sees nothing of the input but their order.
+    pub fn surveyed_bytes(&self) -> Option<usize> {
+        if let Self::Plain(schedule) = self { Some(schedule.bits(Port::Input) / 8) } else { None }
     }
 
     /// Each with its symbol. The [phases](Self::phases) come last.

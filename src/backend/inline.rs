@@ -20,7 +20,7 @@ pub(crate) struct Inline {
 
 impl Inline {
     pub fn new(spec: &Spec) -> Result<Self> {
-        let target = Target { registers: Registers::VectorsOfOneTile, ..Target::default() };
+        let target = Target { registers: Registers::VectorsWithoutTables, ..Target::default() };
         let step = Step::Main(Axis::Rows);
         if spec.only_step() != Some(step) || spec.is_grouped || !spec.signature.extras().is_empty() {
             let refusal = "a run inside your loop takes no work before the cast, inputs, outputs, search, column \

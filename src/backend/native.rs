@@ -1,5 +1,7 @@
 //! Calls machine code that was compiled from a [`CpuKernel`], on one thread or several.
 
+use std::ops::Range;
+
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Tile, named_enum};
 use rayon::prelude::*;
@@ -12,6 +14,8 @@ use crate::schedule::Joinable;
 /// A task smaller than this costs more to hand to a thread than to run.
 pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
 const MAX_SURVEY_UNITS: usize = 64;
+/// A few units of this many elements fit in the last cache.
+const SURVEY_UNIT: usize = 1 << 19;
 
 /// One key for each tensor-wide reduction, in the low bits of its word.
 pub(super) type Slot = [u32; KEYS];
@@ -86,6 +90,7 @@ pub(super) struct Native<Code> {
     main: Phase,
     unit: Tile,
     joinable: Option<Joinable>,
+    surveyed_bytes: Option<usize>,
     _code: Code,
 }
 
@@ -97,7 +102,14 @@ impl<Code> Native<Code> {
         let survey =
             if let &[reduce, combine, _] = phases { Some(SurveyPhases { reduce, combine }) } else { None };
         let main = phases[phases.len() - 1];
-        Self { survey, main, unit: kernel.unit(), joinable: kernel.joinable(), _code: code }
+        Self {
+            survey,
+            main,
+            unit: kernel.unit(),
+            joinable: kernel.joinable(),
+            surveyed_bytes: kernel.surveyed_bytes(),
+            _code: code,
+        }
     }
 
     fn join_rows(&self, args: &mut Args) {
@@ -115,21 +127,31 @@ impl<Code> Native<Code> {
     }
 
     /// Folds the input's keys into `survey`.
-    fn reduce(&self, mut args: Args, tasks: usize, survey: &mut Survey) {
+    fn reduce(&self, args: &Args, tasks: usize, survey: &mut Survey) {
         let Some(SurveyPhases { reduce, combine }) = self.survey else { return };
         let mut slots = [Slot::default(); 1 + MAX_SURVEY_UNITS];
         slots[0] = survey.0.map(Option::unwrap_or_default);
-        let elements = args.rows * args.columns;
-        (args.slots, args.survey_span) = (slots.as_mut_ptr(), elements.div_ceil(tasks.min(MAX_SURVEY_UNITS)));
-        let units = elements.div_ceil(args.survey_span);
-        // SAFETY: a job's buffers fit its shape, each unit has elements and a slot, and slot 0 is read only if set.
-        unsafe {
-            run_phase(reduce, &args, units, tasks);
-            combine(&args, usize::from(survey.0[0].is_none()), 1 + units);
+        let (mut args, elements) = (*args, args.rows * args.columns);
+        // Memory serves one long row faster than many short ones.
+        if self
+            .surveyed_bytes
+            .is_some_and(|bytes| args.arrays[Port::Input.index()].stride == bytes * args.columns)
+        {
+            (args.rows, args.columns) = (1, elements);
         }
+        let wanted = (elements / SURVEY_UNIT).max(1).next_multiple_of(tasks).min(MAX_SURVEY_UNITS);
+        (args.slots, args.survey_span) = (slots.as_mut_ptr(), elements.div_ceil(wanted));
+        let args = &args;
+        let units = elements.div_ceil(args.survey_span);
+        // Backwards, so that the main phase starts on what is still in the cache.
+        // SAFETY: a job's buffers fit its shape, and each unit has elements and a slot.
+        share(units, tasks, |own| own.rev().for_each(|unit| unsafe { reduce(args, unit, unit + 1) }));
+        // SAFETY: those slots are filled, and slot 0 is read only if it is set.
+        unsafe { combine(args, usize::from(survey.0[0].is_none()), 1 + units) };
         survey.0 = slots[0].map(Some);
     }
 
+    #[inline(always)]
     fn args(&self, job: &mut Job) -> Args {
         let mut arrays = [Array { start: std::ptr::null_mut(), stride: 0 }; Port::COUNT_IN_STEPS];
         for (port, array) in arrays.iter_mut().enumerate().take(Port::COUNT) {
@@ -156,7 +178,7 @@ impl<Code> Native<Code> {
 
 impl<Code: Send + Sync> Engine for Native<Code> {
     fn survey(&self, mut job: Job, survey: &mut Survey) -> Result<()> {
-        self.reduce(self.args(&mut job), job.tasks(), survey);
+        self.reduce(&self.args(&mut job), job.tasks(), survey);
         Ok(())
     }
 
@@ -164,14 +186,15 @@ impl<Code: Send + Sync> Engine for Native<Code> {
         let (mut args, tasks) = (self.args(&mut job), job.tasks());
         let survey = survey.copied().unwrap_or_else(|| {
             let mut own = Survey::default();
-            self.reduce(args, tasks, &mut own);
+            self.reduce(&args, tasks, &mut own);
             own
         });
         let mut keys = survey.0.map(Option::unwrap_or_default);
         args.slots = &raw mut keys;
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
+        let (main, args) = (self.main, &args);
         // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
-        unsafe { run_phase(self.main, &args, units, tasks) };
+        share(units, tasks, |own| unsafe { main(args, own.start, own.end) });
         Ok(())
     }
 }
@@ -185,12 +208,13 @@ impl Job<'_> {
     }
 }
 
-/// # Safety
-///
-/// `args` must be valid for the phase, and describe `units` units, of which there is at least one.
-unsafe fn run_phase(phase: Phase, args: &Args, units: usize, tasks: usize) {
+/// Hands out one or more units, in ranges that are disjoint and not empty.
+fn share(units: usize, tasks: usize, run: impl Fn(Range<usize>) + Sync) {
+    if tasks == 1 || units == 1 {
+        return run(0..units);
+    }
     let per_task = units.div_ceil(tasks);
-    // SAFETY: the ranges are disjoint, not empty and within `0..units`.
-    let run = |task: usize| unsafe { phase(args, task * per_task, units.min((task + 1) * per_task)) };
-    if per_task == units { run(0) } else { (0..units.div_ceil(per_task)).into_par_iter().for_each(run) }
+    (0..units.div_ceil(per_task))
+        .into_par_iter()
+        .for_each(|task| run(task * per_task..units.min((task + 1) * per_task)));
 }

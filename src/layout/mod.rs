@@ -77,6 +77,7 @@ impl Layout {
         Self::of(recipe.parts(input).map(placement), shape, None)
     }
 
+    #[inline(always)]
     pub(crate) fn of(
         placements: impl Iterator<Item = (Port, Placement)>,
         shape: &[usize],
@@ -169,6 +170,7 @@ impl PartLayout {
     }
 
     /// The size of the whole grid in bytes, padding included.
+    #[inline]
     pub fn bytes(&self) -> usize {
         let [rows, columns] = match self.scale_layout {
             ScaleLayout::RowMajor => [self.rows, self.columns],

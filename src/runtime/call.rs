@@ -8,7 +8,7 @@ use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
 use crate::backend::{Groups, Job, Survey};
-use crate::layout::{Grouping, misshapen};
+use crate::layout::{Grouping, misshapen, rows_and_columns};
 use crate::{Error, Layout, Result, abi};
 
 /// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts one.
@@ -102,18 +102,18 @@ impl Kernel {
     }
 
     /// The layout of a call, if the kernel takes such a one.
+    #[inline(always)]
     pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
         if grouping.is_some() && !self.spec().is_grouped {
             return Err(Error::Groups("the kernel was not compiled with the option `grouped`".into()));
         }
-        let layout = Layout::of(self.placements().iter().copied(), shape, grouping)?;
+        let columns = shape.last().copied().unwrap_or(1);
         match self.most_columns() {
-            Some(most) if layout.columns() > most => Err(Error::Choice(format!(
-                "work before the cast in tiles of a whole row takes at most {most} columns, not {}: longer rows would \
-                 need another pass over the tensor",
-                layout.columns()
+            Some(most) if columns > most => Err(Error::Choice(format!(
+                "work before the cast in tiles of a whole row takes at most {most} columns, not {columns}: longer rows \
+                 would need another pass over the tensor"
             ))),
-            _ => Ok(layout),
+            _ => Layout::of(self.placements().iter().copied(), shape, grouping),
         }
     }
 }
@@ -148,18 +148,12 @@ impl<'a> Call<'a> {
     }
 
     /// The sizes of the parts for a tensor of this shape.
+    #[inline(always)]
     pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
-        let layout = self.kernel.checked_layout(shape, self.groups.map(Groups::grouping))?;
-        match self.groups {
-            Some(Groups::Ends(ends)) if !ends.is_sorted() => {
-                Err(Error::Groups("their ends must not decrease".into()))
-            }
-            Some(Groups::Ends(&[.., last])) if last as usize != layout.rows() => Err(Error::Groups(format!(
-                "the last ends at row {last}, but the tensor has {}",
-                layout.rows()
-            ))),
-            _ => Ok(layout),
+        if let Some(Groups::Ends(ends)) = self.groups {
+            check_ends(ends, rows_and_columns(shape)?.0)?;
         }
+        self.kernel.checked_layout(shape, self.groups.map(Groups::grouping))
     }
 
     /// How many values the recipe's input or output of this name has for a tensor of this shape.
@@ -169,7 +163,7 @@ impl<'a> Call<'a> {
 
     /// As [`Kernel::quantize_into`].
     pub fn quantize_into(
-        self,
+        mut self,
         input: Tensor,
         mut parts: Parts<&mut [u8]>,
         options: &RunOptions,
@@ -178,7 +172,8 @@ impl<'a> Call<'a> {
         kernel.expect_operation(Operation::Quantize)?;
         let layout = self.layout(input.shape())?;
         parts.check(&layout)?;
-        let mut job = self.job(input.shape(), &layout, options)?;
+        let mut job = self.job(&layout, options);
+        self.give_extras(&mut job, input.shape())?;
         job.read_input(kernel, input)?;
         for (part, _) in layout.parts() {
             job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
@@ -188,7 +183,7 @@ impl<'a> Call<'a> {
 
     /// As [`Kernel::dequantize_into`].
     pub fn dequantize_into(
-        self,
+        mut self,
         mut parts: Parts<&[u8]>,
         output: TensorMut,
         options: &RunOptions,
@@ -197,7 +192,8 @@ impl<'a> Call<'a> {
         kernel.expect_operation(Operation::Dequantize)?;
         let layout = self.layout(output.shape())?;
         parts.check(&layout)?;
-        let mut job = self.job(output.shape(), &layout, options)?;
+        let mut job = self.job(&layout, options);
+        self.give_extras(&mut job, output.shape())?;
         for (part, _) in layout.parts() {
             job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
         }
@@ -206,12 +202,18 @@ impl<'a> Call<'a> {
     }
 
     /// As [`Kernel::fake_quantize_into`].
-    pub fn fake_quantize_into(self, input: Tensor, output: TensorMut, options: &RunOptions) -> Result<()> {
+    pub fn fake_quantize_into(
+        mut self,
+        input: Tensor,
+        output: TensorMut,
+        options: &RunOptions,
+    ) -> Result<()> {
         let kernel = self.kernel;
         kernel.expect_operation(Operation::FakeQuantize)?;
         expect_same_shape(input.shape(), output.shape())?;
         let layout = self.layout(input.shape())?;
-        let mut job = self.job(input.shape(), &layout, options)?;
+        let mut job = self.job(&layout, options);
+        self.give_extras(&mut job, input.shape())?;
         job.read_input(kernel, input)?;
         job.write_output(kernel, output)?;
         kernel.run(job, options)
@@ -219,9 +221,10 @@ impl<'a> Call<'a> {
 
     /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel needs. See
     /// [`RunOptions::surveyed`]. It is for kernels with the row output alone, and no extras.
-    pub(crate) fn survey(self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
+    pub(crate) fn survey(mut self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
         let (kernel, layout) = (self.kernel, self.layout(piece.shape())?);
-        let mut job = self.job(piece.shape(), &layout, options)?;
+        let mut job = self.job(&layout, options);
+        self.give_extras(&mut job, piece.shape())?;
         job.read_input(kernel, piece)?;
         if kernel.signature().reduces_tensor() && !piece.bytes.is_empty() {
             kernel.engine().survey(job, survey)?;
@@ -229,18 +232,28 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    fn job<'b>(self, shape: &[usize], layout: &'b Layout, options: &RunOptions) -> Result<Job<'b>>
+    /// A job and a layout are so large that moving them would be most of a small call's cost. So they are built in place.
+    #[inline(always)]
+    fn job<'b>(&self, layout: &'b Layout, options: &RunOptions) -> Job<'b>
     where
         'a: 'b,
     {
-        let (Self { kernel, groups, extras }, &RunOptions { threads, seed, origin, .. }) = (self, options);
-        let extras = extras.checked()?;
+        let (&RunOptions { threads, seed, origin, .. }, groups) = (options, self.groups);
         let (reads, writes, strides) = Default::default();
-        let mut job = Job { layout, reads, writes, strides, seed, origin, threads, groups };
+        Job { layout, reads, writes, strides, seed, origin, threads, groups }
+    }
+
+    /// Also sets the strides of the parts.
+    fn give_extras<'b>(&mut self, job: &mut Job<'b>, shape: &[usize]) -> Result<()>
+    where
+        'a: 'b,
+    {
+        let (kernel, layout) = (self.kernel, job.layout);
         for &(port, placement) in kernel.placements() {
             job.strides[port.index()] = placement.grid(layout.rows(), layout.columns()).row_bytes();
         }
-        for (number, given) in extras.into_iter().enumerate().take(kernel.signature().extras().len()) {
+        let extras = &mut self.extras.checked()?[..kernel.signature().extras().len()];
+        for (number, given) in extras.iter_mut().map(Option::take).enumerate() {
             let at = Port::Extra(number).index();
             job.strides[at] =
                 kernel.extra_stride(number, given.as_ref().map(|given| given.0), shape, layout)?;
@@ -255,7 +268,7 @@ impl<'a> Call<'a> {
                 None => {}
             }
         }
-        Ok(job)
+        Ok(())
     }
 }
 
@@ -270,5 +283,15 @@ impl<'a> Job<'a> {
         self.strides[Port::Output.index()] = checked_stride(output.view, kernel.signature().output)?;
         self.writes[Port::Output.index()] = output.bytes;
         Ok(())
+    }
+}
+
+fn check_ends(ends: &[u32], rows: usize) -> Result<()> {
+    match *ends {
+        _ if !ends.is_sorted() => Err(Error::Groups("their ends must not decrease".into())),
+        [.., last] if last as usize != rows => {
+            Err(Error::Groups(format!("the last ends at row {last}, but the tensor has {rows}")))
+        }
+        _ => Ok(()),
     }
 }

@@ -25,8 +25,8 @@ impl<'a, T> Extras<'a, T> {
     }
 
     /// By their numbers in the recipe, if it has every name.
-    pub fn checked(self) -> Result<[Option<T>; Extra::MAX]> {
-        let Some((name, is_output)) = self.stranger else { return Ok(self.by_number) };
+    pub fn checked(&mut self) -> Result<&mut [Option<T>; Extra::MAX]> {
+        let Some((name, is_output)) = self.stranger else { return Ok(&mut self.by_number) };
         let kind = if is_output { "output" } else { "input" };
         Err(Error::Extra { name: name.to_owned(), problem: format!("is no {kind} of this kernel") })
     }

@@ -234,6 +234,7 @@ impl Kernel {
         if compiled == called { Ok(()) } else { Err(Error::WrongOperation { compiled, called }) }
     }
 
+    #[inline(always)]
     pub(super) fn run(&self, job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();

@@ -37,6 +37,7 @@ impl<B> Parts<B> {
         self.0[part as usize].take()
     }
 
+    #[inline]
     pub(super) fn check_sizes(&self, layout: &Layout, size: impl Fn(&B) -> usize) -> Result<()> {
         Part::ALL.iter().try_for_each(|&part| {
             match (layout.part(part).map(|layout| layout.bytes()), self.get(part).map(&size)) {

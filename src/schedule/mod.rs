@@ -12,9 +12,9 @@ mod panel;
 mod table;
 
 pub(crate) use arrays::Joinable;
-use narrowcast_ir::Tile;
-use narrowcast_ir::internal::lane::{Op, Program, Tier};
+use narrowcast_ir::internal::lane::{Op, Program, Tier, Type};
 use narrowcast_ir::internal::{Level, Port, Step, Store, Value};
+use narrowcast_ir::{Extent, Tile};
 #[cfg(feature = "mlir")]
 pub(crate) use palette::{Palette, is_nibble};
 pub(crate) use panel::{Panel, Spread};
@@ -93,7 +93,15 @@ pub(crate) struct Schedule {
 impl Schedule {
     pub fn new(mut program: Program, setting: &Setting) -> Result<Self> {
         let &Setting { step, tile, register_bytes, block_columns, bits } = setting;
-        let tiers = program.tiers();
+        let mut tiers = program.tiers();
+        if tile.columns == Extent::Fixed(1) {
+            // Each lane has a flag of its own, so narrow ones save loads.
+            for trouble in tiers.iter_mut().flat_map(|tier| &mut tier.troubles) {
+                while program[*trouble].level == Level::Tile && program[*trouble].ty != Type::I8 {
+                    *trouble = program.push(Op::NarrowSigned, &[*trouble]);
+                }
+            }
+        }
         let roots = |tiers: &[Tier]| -> Vec<Value> {
             let of_tier = |tier: &Tier| {
                 tier.stores.iter().map(|store| store.value).chain(tier.troubles.clone()).collect::<Vec<_>>()
@@ -121,6 +129,7 @@ impl Schedule {
         let mut panel = Panel::new(
             (!tile_results.is_empty()).then_some(tile),
             (register_bytes, most_columns),
+            (!tile_stage.reductions.is_empty()).then(|| bits(Port::Input)),
             hot_work.len(),
             tile_results.len(),
         );

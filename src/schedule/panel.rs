@@ -34,10 +34,12 @@ impl Panel {
     /// The width of a strip under [`Spread::Repeated`].
     pub const STRIP: usize = 128;
 
-    /// `tile` is `None` if nothing changes from tile to tile. The counts bound code size and stack use.
+    /// `tile` is `None` if nothing changes from tile to tile. `reduced_bits` is the width of the input if tiles
+    /// reduce it. The counts bound code size and stack use.
     pub(super) fn new(
         tile: Option<Tile>,
         (register_bytes, most_columns): (usize, usize),
+        reduced_bits: Option<usize>,
         element_operations: usize,
         tile_values: usize,
     ) -> Self {
@@ -65,6 +67,10 @@ impl Panel {
         // then needs the last level. Whole columns stay in no cache, and narrower panels make more units of them.
         let columns = match height {
             Extent::Fixed(rows @ 2..) => ((1 << 20) / rows).clamp(512, 4096),
+            // Memory idles while a panel is reduced, and short pauses cost it less.
+            Extent::Fixed(1) if let Some(bits) = reduced_bits => {
+                (512 * register_bytes.min(32) / bits).max(512)
+            }
             _ => 64 * register_bytes.min(32),
         };
         let most_tiles = (if width == 1 { 16384 } else { 1024 }) / (tile_values + 1);
@@ -97,6 +103,13 @@ impl Panel {
     /// Whether steps find values by the tile, and tiles are so small that their own work counts.
     pub fn has_many_small_tiles(&self) -> bool {
         matches!((self.height, self.spread), (Extent::Fixed(rows), Spread::PerStep(columns)) if rows * columns <= 256)
+    }
+
+    /// How many rows a reduction takes in one round. Rows past the panel's end repeat its last.
+    pub fn rows_at_once(&self) -> usize {
+        let rows = if let Extent::Fixed(rows) = self.height { rows } else { usize::MAX };
+        let for_width = if let Extent::Fixed(width) = self.tile_width { 128 / width } else { 1 };
+        rows.min(for_width).clamp(1, 4)
     }
 
     /// How many tiles the tile stage takes at once.

@@ -126,6 +126,8 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
         (by_column, "streamed", 16.0),
         ("mxfp4", "held", 18.0),
         ("nvfp4", "held", 24.0),
+        ("gguf/q8-0", "held", 13.0),
+        ("torchao/int4-asymmetric", "held", 26.0),
     ];
     for (recipe, pass, most) in cases {
         let binary = compile(recipe, Operation::Quantize, Dtype::Bf16, Chip::Sm90);
@@ -135,7 +137,7 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
 
         let elements = 8 * count("LDG.E.128");
         assert!(elements >= 32, "{recipe} has fewer than four loads of 16 bytes");
-        let is_fp8 = binary.recipe().format().bits() == 8;
+        let is_fp8 = *binary.recipe().format() == narrowcast::Format::E4M3;
         if is_fp8 {
             assert_eq!(
                 (2 * count("F2FP.SATFINITE.E4M3"), 8 * count("STG.E.64")),

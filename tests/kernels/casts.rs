@@ -142,6 +142,48 @@ fn every_bf16_input_casts_as_in_the_reference_under_powers_of_two() {
     }
 }
 
+/// The same for f16, whose subnormals matter. The scale may also be far too large or too small.
+#[test]
+fn every_f16_input_casts_as_in_the_reference_under_powers_of_two() {
+    let mut sweep = Sweep::new(1);
+    let tops: [u32; 4] = [0x0001, 0x0400, 0x2bff, 0x7bff];
+    let row = |top: u32| (0..0x7c00).map(move |step| top.saturating_sub(step) | (step % 3 / 2) << 15);
+    let input = Wide::from_bits(Dtype::F16, &[tops.len(), 0x7c00], tops.into_iter().flat_map(row));
+    let formats = ["e4m3", "e5m2", "e4m3fnuz", CUSTOM_FORMATS[7], CUSTOM_FORMATS[8], CUSTOM_FORMATS[10]];
+    for (format, headroom) in
+        formats.into_iter().flat_map(|format| [-30, 0, 30].map(|headroom| (format, headroom)))
+    {
+        for rounding in Rounding::ALL {
+            let scale = format!("scale: e8m0 = pow2_floor(amax) / pow2(format.emax + {headroom})");
+            let recipe = recipe(&format!("tile: [1, *], format: {format}, rounding: {rounding}, {scale}"));
+            assert_quantizes_alike(&Setup::dealt(&recipe, &mut sweep), &input);
+        }
+    }
+}
+
+/// The fast path to integers: ties and their neighbours, in rows that are within its bound, beyond it, or not finite.
+#[test]
+fn values_beside_ties_round_to_integers_as_in_the_reference() {
+    let mut sweep = Sweep::new(1);
+    let halves = (-600..=600).map(|halves| halves as f32 / 2.0);
+    let near: Vec<f32> = halves.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]).collect();
+    let leaders = [0.0, 2_097_152.0, -2_097_151.5, 4_194_305.0, -3e9, f32::MAX, f32::NEG_INFINITY, f32::NAN];
+    let values = leaders.into_iter().flat_map(|leader| [leader].into_iter().chain(near.iter().copied()));
+    let input = Wide::from_bits(Dtype::F32, &[leaders.len(), 1 + near.len()], values.map(f32::to_bits));
+    let elements =
+        ["x", "3 - x", "rint(round(x * 0.75, bf16)) + 7", "trunc(max(x, -9) + 8.5) - 8", "x * 1e38 * 0"];
+    for (format, element) in
+        ["int8", "uint8", "int4", "uint2"].into_iter().flat_map(|own| elements.map(|it| (own, it)))
+    {
+        for rounding in Rounding::ALL {
+            let fields = format!(
+                "tile: [1, *], format: {format}, rounding: {rounding}, scale: f32 = amax, element: {element}"
+            );
+            assert_quantizes_alike(&Setup::dealt(&recipe(&fields), &mut sweep), &input);
+        }
+    }
+}
+
 /// The threshold fast path: every E4M3 scale, with the negative inputs of the 8 binades in which its codes step.
 #[test]
 fn inputs_near_every_threshold_cast_as_in_the_reference() {

@@ -1,4 +1,4 @@
-//! GPUs divide by multiplying and correcting, which must not show. Each row's amax sets its divisor.
+//! Kernels divide by multiplying, which must not show. Each row sets its own divisor.
 
 use narrowcast::{Backend, Cast, Dtype, Format};
 use rand::{RngExt, SeedableRng};
@@ -66,5 +66,29 @@ fn divisors_and_dividends_of_every_size_give_the_references_results() {
             let recipe = recipe(&format!("tile: [1, *], scale: f32 = amax / 3, {fields}"));
             assert_backends_agree(&Setup::dealt(&recipe, &mut sweep), &input, Dtype::F32);
         }
+    }
+}
+
+/// On a CPU these become products. Each row has one divisor, and every dividend of 24 binades around it.
+#[test]
+fn every_quotient_of_two_bf16_values_rounds_as_in_the_reference() {
+    let mut sweep = Sweep::new(1);
+    let extremes = [0, 1, 0x007f, 0x0085, 0x0107, 0x4307, 0x4cff, 0x7180, 0x7187, 0x7e87, 0x7f7f];
+    let row = |divisor: u32| {
+        let dividends = (0..24 * 128).map(move |step| (divisor + 9 * 128).min(0x7f7f).saturating_sub(step));
+        [divisor].into_iter().chain(dividends.chain(0..384).map(|magnitude| magnitude | 0x8000))
+    };
+    let divisors: Vec<u32> = (0x3f80..0x4000).chain(extremes).collect();
+    let input =
+        Wide::from_bits(Dtype::Bf16, &[divisors.len(), 1 + 27 * 128], divisors.into_iter().flat_map(row));
+    for fields in [
+        "format: e4m3",
+        "format: e3m4, rounding: toward_zero, element: x / scale",
+        "format: e5m2, rounding: nearest_away, element: x / select(scale == 0, 3, scale)",
+        "format: e4m3, element: round(x / scale, bf16) + 0",
+        "format: float(exponent = 1, mantissa = 6, bias = 0, specials = none), element: round(x / scale, bf16)",
+    ] {
+        let recipe = recipe(&format!("tile: [1, *], scale: bf16 = tile.max, {fields}"));
+        assert_quantizes_alike(&Setup::dealt(&recipe, &mut sweep), &input);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Dialect, Port, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::rotation::Rotation;
-use crate::{Cast, FloatFormat, Format, Rounding};
+use crate::{Cast, FloatFormat, Format, IntFormat, Rounding};
 
 pub type Program = super::Program<Op>;
 
@@ -19,6 +19,9 @@ pub enum Type {
 
 /// The largest magnitude that rounding by a magic addition takes, as a power of two.
 pub const MAGNITUDE_LIMIT_EXPONENT: i32 = 100;
+
+/// The same for rounding to an integer.
+pub const SMALL_LIMIT_EXPONENT: i32 = 21;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -59,6 +62,9 @@ pub enum Op {
     ///
     /// The code must be finite, and the factor a power of two within [`encode_shifts`].
     EncodeShifted(FloatFormat, Cast),
+    /// The same for an f16 code, a factor within [`F16_SHIFTS`], and a format with a mantissa and four or more exponent
+    /// bits.
+    EncodeShiftedF16(FloatFormat, Cast),
     /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that the input's
     /// magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as positive. NaN is not allowed.
     ///
@@ -75,8 +81,16 @@ pub enum Op {
     ///
     /// The factor must be a power of two within [`decode_shifts`].
     DecodeShifted(FloatFormat),
-    /// An `Encode` of a value that is not NaN.
+    /// An `Encode` of a finite value.
     EncodeNumber(Format, Cast),
+    /// An `Encode` of a value whose magnitude is at most 2^[`SMALL_LIMIT_EXPONENT`].
+    EncodeSmall(IntFormat, Cast),
+    /// The nearest even bf16 to a value that is not NaN.
+    RoundToBf16,
+    /// The value with the last four bits of its mantissa cleared.
+    Shorten,
+    /// The magnitude of a finite value.
+    FiniteAbs,
     /// `a * b + c`, rounded once.
     MulAdd,
 }
@@ -86,6 +100,9 @@ pub enum Op {
 pub fn encode_shifts(format: FloatFormat) -> (i32, i32) {
     (-126, 118 + format.min_exponent())
 }
+
+/// The exponents of the factors that `EncodeShiftedF16` takes.
+pub const F16_SHIFTS: (i32, i32) = (-126, MAGNITUDE_LIMIT_EXPONENT - 16);
 
 /// The exponents of the factors that `DecodeShifted` takes. They keep every nonzero product normal in bf16.
 pub fn decode_shifts(format: FloatFormat) -> (i32, i32) {
@@ -108,7 +125,15 @@ impl Dialect for Op {
             (Self::Load(_, _, bits), []) => Code(*bits),
             (Self::Number(_), [])
             | (Self::FromInt, [Code(32)])
-            | (Self::Unary(_) | Self::Reduce(..) | Self::Rotate(_), [F32])
+            | (
+                Self::Unary(_)
+                | Self::Reduce(..)
+                | Self::Rotate(_)
+                | Self::RoundToBf16
+                | Self::Shorten
+                | Self::FiniteAbs,
+                [F32],
+            )
             | (Self::Binary(_), [F32, F32])
             | (Self::MulAdd, [F32, F32, F32]) => F32,
             (Self::Truth(_), [])
@@ -119,7 +144,10 @@ impl Dialect for Op {
             (Self::Decode(format), [Code(bits)]) if *bits == format.bits() => F32,
             (Self::Encode(format, _) | Self::EncodeNumber(format, _), [F32]) => Code(format.bits()),
             (Self::EncodeMagnitude(format, _), [F32, Bool]) => Code(format.bits()),
-            (Self::EncodeShifted(format, _), [Code(16), F32]) => Code(format.bits()),
+            (Self::EncodeSmall(format, _), [F32]) => Code(format.bits()),
+            (Self::EncodeShifted(format, _) | Self::EncodeShiftedF16(format, _), [Code(16), F32]) => {
+                Code(format.bits())
+            }
             (Self::EncodeByThresholds { format, repeating, .. }, codes)
                 if codes.len() > *repeating && codes.iter().all(|&ty| ty == Code(16)) =>
             {
@@ -134,7 +162,9 @@ impl Dialect for Op {
     fn own_level(&self) -> Option<Level> {
         match self {
             Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
-            Self::Encode(_, cast) | Self::EncodeNumber(_, cast) if cast.rounding == Rounding::Stochastic => {
+            Self::Encode(_, cast) | Self::EncodeNumber(_, cast) | Self::EncodeSmall(_, cast)
+                if cast.rounding == Rounding::Stochastic =>
+            {
                 Some(Level::Element)
             }
             _ => None,
@@ -215,6 +245,11 @@ impl fmt::Display for Op {
             Self::EncodeNumber(format, cast) => encode("encode_number", format.clone(), cast),
             Self::EncodeMagnitude(format, cast) => encode("encode_magnitude", (*format).into(), cast),
             Self::EncodeShifted(format, cast) => encode("encode_shifted", (*format).into(), cast),
+            Self::EncodeShiftedF16(format, cast) => encode("encode_shifted_f16", (*format).into(), cast),
+            Self::EncodeSmall(format, cast) => encode("encode_small", Format::Int(*format), cast),
+            Self::RoundToBf16 => f.write_str("round_to_bf16"),
+            Self::Shorten => f.write_str("shorten"),
+            Self::FiniteAbs => f.write_str("finite_abs"),
             Self::EncodeByThresholds { format, cast, adds_zero, repeating } => {
                 encode("encode_by_thresholds", (*format).into(), cast)?;
                 write!(f, "[{repeating} repeating{}]", if *adds_zero { ", adds zero" } else { "" })

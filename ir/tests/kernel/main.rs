@@ -76,7 +76,7 @@ fn every_preset_verifies_at_every_stage() {
 fn fast_path(recipe: &str, operation: Operation, input: Dtype) -> Option<&'static str> {
     let recipe = recipe.parse().or_else(|_| Recipe::parse(&format!("recipe r {{ {recipe} }}"))).unwrap();
     let text = stages(&recipe, operation, input, &Target::default()).rewritten.to_string();
-    ["encode_shifted", "encode_by_thresholds", "encode_magnitude", "decode_shifted"]
+    ["encode_shifted", "encode_by_thresholds", "encode_magnitude", "encode_small", "decode_shifted"]
         .into_iter()
         .find(|op| text.contains(op))
 }
@@ -94,6 +94,14 @@ fn fast_paths_follow_from_conditions_and_not_from_names() {
             Dtype::Bf16,
             shifted,
         ),
+        ("mxfp8", Dtype::F16, shifted),
+        ("mxfp6", Dtype::F16, magnitude),
+        ("format: e4m3", Dtype::F16, magnitude),
+        ("gguf/q8-0", Dtype::F32, Some("encode_small")),
+        ("gguf/q4-0", Dtype::Bf16, Some("encode_small")),
+        ("torchao/int4-asymmetric", Dtype::Bf16, Some("encode_small")),
+        ("format: int8, scale: f32 = amax, element: scale / x", Dtype::Bf16, None),
+        ("format: int8, scale: f32 = tile.max", Dtype::Bf16, None),
         ("mxfp8", Dtype::F32, magnitude),
         ("mxfp4", Dtype::F16, thresholds),
         ("nvfp4", Dtype::Bf16, thresholds),
@@ -112,6 +120,18 @@ fn fast_paths_follow_from_conditions_and_not_from_names() {
     }
     assert_eq!(fast_path("mxfp4", Operation::Dequantize, Dtype::Bf16), Some("decode_shifted"));
     assert_eq!(fast_path("nvfp4", Operation::Dequantize, Dtype::Bf16), None);
+}
+
+#[test]
+fn a_short_divisor_of_bf16_input_becomes_a_factor() {
+    let multiplies = |recipe: &str, input| {
+        let stages = stages(&recipe.parse().unwrap(), Operation::Quantize, input, &Target::default());
+        stages.rewritten.to_string().contains("shorten")
+    };
+    assert!(multiplies("torchao/float8-per-row", Dtype::Bf16));
+    assert!(multiplies("compressed-tensors/fp8-block", Dtype::Bf16));
+    assert!(!multiplies("torchao/float8-per-row", Dtype::F16));
+    assert!(!multiplies("recipe r { format: e4m3, scale: f32 = amax / 448 }", Dtype::Bf16));
 }
 
 #[test]

@@ -185,8 +185,11 @@ impl<'a> Rows<'a> {
     }
 
     /// Reducing a panel does little but wait for memory, so its input is fetched while the one before is encoded.
+    /// Columns are reduced in several rows at once, which the hardware fetches faster by itself.
     fn touches_ahead(&self) -> bool {
-        !self.call.schedule.tile.reductions.is_empty() && self.streams[0].port == Port::Input
+        self.call.schedule.panel.spread != Spread::PerLane
+            && !self.call.schedule.tile.reductions.is_empty()
+            && self.streams[0].port == Port::Input
     }
 
     /// The loop. `resume` takes the index, its end, the lookahead and the streams' starts; `finished` takes the index.

@@ -242,7 +242,8 @@ impl<'a> DeviceCall<'a> {
     /// All but the wide tensors.
     fn arrays(&self, shape: &[usize], parts: Option<&Parts<DeviceBuffer>>) -> Result<Arrays> {
         let (kernel, layout) = (self.kernel, self.layout(shape)?);
-        let extras = self.extras.checked()?;
+        let mut extras = self.extras;
+        let extras = extras.checked()?;
         parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
         let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
         if let Some(Groups::Ends(ends)) = self.groups {

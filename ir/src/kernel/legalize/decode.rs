@@ -9,7 +9,7 @@ use crate::kernel::tile::widens_to_bf16;
 use crate::{Cast, FloatFormat, Format, Specials};
 
 /// One look-up serves this many codes.
-const TABLE_BITS: u32 = 4;
+pub(super) const TABLE_BITS: u32 = 4;
 
 pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Value {
     match *format {
@@ -73,6 +73,16 @@ fn float(p: &mut Program, format: FloatFormat, code: Value) -> Value {
 
 /// The value of a code without its sign bit.
 pub(super) fn magnitude(p: &mut Program, format: FloatFormat, code: Value) -> Value {
+    let value = finite_magnitude(p, format, code);
+    if format.max_code() == format.magnitude_mask() {
+        return value;
+    }
+    let wide = p.extend(code, Type::I32);
+    let is_special = p.sgt(wide, format.max_code());
+    with_specials(p, format, value, is_special)
+}
+
+pub(super) fn finite_magnitude(p: &mut Program, format: FloatFormat, code: Value) -> Value {
     let wide = p.extend(code, Type::I32);
     let aligned = p.shl(wide, 23 - format.mantissa_bits());
     let mut value = p.add(aligned, (127 - format.bias()) << 23);
@@ -84,11 +94,7 @@ pub(super) fn magnitude(p: &mut Program, format: FloatFormat, code: Value) -> Va
     } else if !format.has_zero() && format.bias() == 127 {
         value = p.smax(value, format.decode(0));
     }
-    if format.max_code() == format.magnitude_mask() {
-        return value;
-    }
-    let is_special = p.sgt(wide, format.max_code());
-    with_specials(p, format, value, is_special)
+    value
 }
 
 /// Sets the exponent of f32 or bf16 bits to all ones where the code is not a number, and for NaN the mantissa too.
@@ -110,6 +116,12 @@ pub(super) fn is_special(p: &mut Program, format: FloatFormat, code: Value) -> O
     }
 }
 
+/// The sign of a byte's code, in the top bit.
+pub(super) fn sign_byte(p: &mut Program, format: FloatFormat, code: Value) -> Value {
+    let negative = if format.bits() == 8 { code } else { p.sgt(code, format.magnitude_mask()) };
+    p.and(negative, 0x80)
+}
+
 /// The bf16 bits of a finite code, for a format that [widens to bf16](widens_to_bf16).
 pub(super) fn finite_to_bf16(p: &mut Program, format: FloatFormat, code: Value) -> Value {
     let exact = |code: u32| (format.decode(code).to_bits() >> 16) as u16;
@@ -122,8 +134,7 @@ pub(super) fn finite_to_bf16(p: &mut Program, format: FloatFormat, code: Value) 
     let correction = |code: u32| exact(code).wrapping_sub(rebias.wrapping_add((code << shift) as u16));
     let magnitude = p.and(code, format.magnitude_mask());
     let [low, high] = byte_planes(p, &(0..16).map(correction).collect::<Vec<_>>(), magnitude);
-    let negative = if format.bits() == 8 { code } else { p.sgt(code, format.magnitude_mask()) };
-    let sign = p.and(negative, 0x80);
+    let sign = sign_byte(p, format, code);
     let high = p.xor(high, sign);
     let (correction, wide) = (p.join(low, high), p.extend(magnitude, Type::I16));
     let aligned = p.shl(wide, shift);

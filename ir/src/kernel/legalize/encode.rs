@@ -112,6 +112,12 @@ pub(super) fn shortened(p: &mut Program, format: FloatFormat, value: Value) -> V
     p.and(rounded, u32::MAX << (32 - format.bits()))
 }
 
+/// As [`shortened`], for a value that is not NaN.
+pub(super) fn shortened_number(p: &mut Program, format: FloatFormat, value: Value) -> Value {
+    let rounded = number_rounded_in_place(p, format, value);
+    p.and(rounded, u32::MAX << (32 - format.bits()))
+}
+
 /// The IEEE cast of a code's own value, which changes only which NaN it is. The format fills its lane.
 pub(super) fn again(p: &mut Program, format: FloatFormat, code: Value) -> Value {
     let magnitude = p.and(code, format.magnitude_mask());
@@ -121,11 +127,15 @@ pub(super) fn again(p: &mut Program, format: FloatFormat, code: Value) -> Value 
 
 /// The code in the top bits, and anything below them.
 fn rounded_in_place(p: &mut Program, format: FloatFormat, value: Value) -> Value {
+    let (sum, is_nan) = (number_rounded_in_place(p, format, value), p.is_nan(value));
+    p.select(is_nan, !SIGN, sum)
+}
+
+fn number_rounded_in_place(p: &mut Program, format: FloatFormat, value: Value) -> Value {
     let mode = Mode { rounding: Rounding::NearestEven, negative: value };
     let increment = mode.increment(p, value, 32 - format.bits());
     let sum = p.add(value, increment.constant);
-    let (sum, is_nan) = (increment.add_varying(p, sum), p.is_nan(value));
-    p.select(is_nan, !SIGN, sum)
+    increment.add_varying(p, sum)
 }
 
 /// The code of a magnitude if the exponent field had no upper end. `is_bounded` promises at most 2^100.

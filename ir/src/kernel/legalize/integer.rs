@@ -1,6 +1,5 @@
 //! Between f32 and the codes of an integer format.
 
-use super::builder::SIGN;
 use super::rounding::{Mode, small_integer, stochastic_estimate};
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatUnary, Program, Type};
@@ -10,27 +9,51 @@ pub(super) fn encode(p: &mut Program, format: IntFormat, rounding: Rounding, val
     // `fgreater` gives its second operand for NaN, which is right if that is zero.
     let is_nan = p.is_nan(value);
     let number = if format.min() == 0 { value } else { p.and_not(value, is_nan) };
+    encode_number(p, format, rounding, number)
+}
+
+fn encode_number(p: &mut Program, format: IntFormat, rounding: Rounding, number: Value) -> Value {
     let clamped = p.fgreater(number, format.min() as f32);
     let clamped = p.flesser(clamped, format.max() as f32);
     let integer = round(p, format, rounding, clamped);
-    let byte = if format.min() == 0 { p.unarrow(integer, Type::I8) } else { p.snarrow(integer, Type::I8) };
+    let byte = to_byte(p, format, integer);
+    to_code(p, format, byte)
+}
+
+/// A small value is rounded first, since clamping bytes takes a quarter of the work.
+pub(super) fn encode_small(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -> Value {
+    let Some(whole) = before_nearest_even(p, rounding, value) else {
+        return encode_number(p, format, rounding, value);
+    };
+    let integer = small_integer(p, whole);
+    let mut byte = to_byte(p, format, integer);
+    if format.min() == 0 && format.max() < 255 {
+        byte = p.umin(byte, format.max());
+    } else if format.min() < 0 && format.min() > -128 {
+        byte = p.smax(byte, format.min());
+        byte = p.smin(byte, format.max());
+    }
+    to_code(p, format, byte)
+}
+
+fn to_byte(p: &mut Program, format: IntFormat, integer: Value) -> Value {
+    if format.min() == 0 { p.unarrow(integer, Type::I8) } else { p.snarrow(integer, Type::I8) }
+}
+
+fn to_code(p: &mut Program, format: IntFormat, byte: Value) -> Value {
     p.and(byte, if format.min() == 0 { 0xff } else { (1 << format.bits()) - 1 })
 }
 
-/// A value whose nearest even integer is the rounded `value`, for the modes that have a short way to one.
+/// A value whose nearest even integer is the rounded `value`, for the modes that have a short way to one. The value
+/// must be finite, and from 2^22 on the result may be a step too large.
 pub(super) fn before_nearest_even(p: &mut Program, rounding: Rounding, value: Value) -> Option<Value> {
     Some(match rounding {
         Rounding::NearestEven => value,
         Rounding::TowardZero => p.float_unary(FloatUnary::Trunc, value),
         Rounding::Up => p.float_unary(FloatUnary::Ceil, value),
         Rounding::Down => p.float_unary(FloatUnary::Floor, value),
-        Rounding::NearestAway => {
-            // With a full half, the sum for the value just below one half would round up to 1.
-            let sign = p.and(value, SIGN);
-            let almost_half = p.or(sign, 0.5_f32.next_down());
-            let sum = p.fadd(value, almost_half);
-            p.float_unary(FloatUnary::Trunc, sum)
-        }
+        // A tie's last bit is clear. Setting it moves a tie outward, and takes no other value to one or past one.
+        Rounding::NearestAway => p.or(value, 1),
         Rounding::NearestTowardZero | Rounding::Stochastic => return None,
     })
 }

@@ -91,6 +91,11 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         }
         Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
         Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
+        Op::EncodeShiftedF16(format, cast) => shifted::encode_f16(p, format, cast, args[0], args[1]),
+        Op::EncodeSmall(format, cast) => integer::encode_small(p, format, cast.rounding, args[0]),
+        Op::RoundToBf16 => encode::shortened_number(p, FloatFormat::BF16, args[0]),
+        Op::Shorten => p.and(args[0], -16),
+        Op::FiniteAbs => p.abs(args[0]),
         Op::EncodeByThresholds { format, cast, adds_zero, repeating } => thresholds::encode(
             p,
             format,
@@ -129,7 +134,9 @@ fn for_target(
         {
             Some(value)
         }
-        (Op::Unary(Unary::Abs), Op::Decode(Format::F16)) if target.conversion(FloatFormat::F16).is_some() => {
+        (Op::Unary(Unary::Abs) | Op::FiniteAbs, Op::Decode(Format::F16))
+            if target.conversion(FloatFormat::F16).is_some() =>
+        {
             Some(p.abs(args[0]))
         }
         (Op::Binary(Binary::Div), _) if has_words && source.as_number(inner) == Some(1.0) => {
@@ -138,6 +145,10 @@ fn for_target(
             words::reciprocal(p, format, operand(divisor, 0)?)
         }
         (Op::Decode(format), _) if has_words => words::decode(p, format, args[0]),
+        (Op::RoundToBf16, _) => native::rounded(p, target, FloatFormat::BF16, args[0]),
+        (&Op::EncodeNumber(Format::Int(format), cast) | &Op::EncodeSmall(format, cast), _) if has_words => {
+            words::finite_to_integer(p, format, cast.rounding, args[0])
+        }
         (Op::EncodeNumber(format, cast), _) if has_words => words::encode(p, target, format, *cast, args[0]),
         (Op::Encode(format, cast), _) => {
             let number = match *format {
@@ -184,6 +195,10 @@ fn shortcut(
         (Op::Unary(Unary::Abs), &Op::Decode(Format::F16)) => {
             let magnitude = p.and(operand(inner, 0)?, 0x7fff);
             decode::magnitude(p, FloatFormat::F16, magnitude)
+        }
+        (Op::FiniteAbs, &Op::Decode(Format::F16)) => {
+            let magnitude = p.and(operand(inner, 0)?, 0x7fff);
+            decode::finite_magnitude(p, FloatFormat::F16, magnitude)
         }
         (Op::Decode(Format::Float(format)), Op::Encode(Format::Float(same), cast))
             if format == same && encode::only_shortens_f32(*format, *cast) =>

@@ -29,11 +29,7 @@ pub(super) fn encode(
     let conversion = target.conversion(format).filter(|_| cast.rounding == Rounding::NearestEven)?;
     let value = match (format.saturates_under(cast), conversion.excess) {
         (true, Excess::Saturates) | (false, Excess::Overflows) => value,
-        (true, _) => {
-            // Positive values order as signed integers do, and negative ones' magnitudes as unsigned integers.
-            let below_max = p.smin(value, format.max());
-            p.umin(below_max, SIGN | format.max().to_bits())
-        }
+        (true, _) => clamped(p, value, format.max()),
         (false, _) => return None,
     };
     let code = p.push(Op::ToFormat(format), &[value]);
@@ -42,6 +38,13 @@ pub(super) fn encode(
     }
     let is_negative_zero = p.eq(code, format.sign_mask());
     Some(p.and_not(code, is_negative_zero))
+}
+
+/// Limits the magnitude of a value that is not NaN.
+pub(super) fn clamped(p: &mut Program, value: Value, limit: f32) -> Value {
+    // Positive values order as signed integers do, and negative ones' magnitudes as unsigned integers.
+    let below_limit = p.smin(value, limit);
+    p.umin(below_limit, SIGN | limit.to_bits())
 }
 
 /// The nearest even code of a magnitude within the format's range, through the conversion of another byte format.

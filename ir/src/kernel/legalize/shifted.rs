@@ -1,4 +1,4 @@
-//! Casts between bf16 and small floats under a power-of-two factor, in 16-bit lanes.
+//! Casts between 16-bit floats and small floats under a power-of-two factor, in 16-bit lanes.
 //!
 //! A bf16 magnitude is a fixed-point logarithm with 7 fraction bits, so the factor is an addition.
 
@@ -19,11 +19,14 @@ struct Scaled {
     mode: Mode,
     magnitude: Value,
     factor: Value,
+    /// The factor's bf16 bits plus this number, and the number.
+    logarithm: (Value, i32),
 }
 
 pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
     let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
-    let scaled = Scaled { format, mode: Mode { rounding: cast.rounding, negative }, magnitude, factor };
+    let (mode, logarithm) = (Mode { rounding: cast.rounding, negative }, (p.high_half(factor), 0));
+    let scaled = Scaled { format, mode, magnitude, factor, logarithm };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
     // With a factor that follows the data, few values fall 14 binades short of the format's largest.
@@ -41,14 +44,13 @@ pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Val
 impl Scaled {
     /// What to add to the magnitude so that the product `2^exponent` becomes `position`.
     fn offset(self, p: &mut Program, exponent: i32, position: i32) -> Value {
-        let factor = p.high_half(self.factor);
-        p.add(factor, position - (254 + exponent) * BINADE)
+        p.add(self.logarithm.0, position - (254 + exponent) * BINADE - self.logarithm.1)
     }
 
     /// The magnitude of which the product is `2^exponent`.
     fn threshold(self, p: &mut Program, exponent: i32) -> Value {
-        let (factor, product) = (p.high_half(self.factor), p.constant(Type::I16, (254 + exponent) * BINADE));
-        p.sub(product, factor)
+        let product = p.constant(Type::I16, (254 + exponent) * BINADE + self.logarithm.1);
+        p.sub(product, self.logarithm.0)
     }
 
     /// Treats every product as normal, under a guard for those that are not and may not round to zero.
@@ -79,7 +81,9 @@ impl Scaled {
             let (moved, end) = (p.sub(signed_byte, first), p.constant(Type::I8, count));
             p.usub_sat(end, moved)
         };
-        let slow = self.by_multiplication(p);
+        // A schedule keeps what the fast side reads, so the slow one starts from that.
+        let added = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
+        let slow = Self { logarithm: (offset, added), ..self }.by_multiplication(p);
         p.guard(trouble, fast, slow)
     }
 
@@ -139,18 +143,82 @@ impl Scaled {
     }
 }
 
+/// An f16 is rounded where it lies, and the factor is added to the code. That holds while both are normal, or zero.
+pub(super) fn encode_f16(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    code: Value,
+    factor: Value,
+) -> Value {
+    let (input, mantissa_bits) = (FloatFormat::F16, format.mantissa_bits());
+    let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
+    let mode = Mode { rounding: cast.rounding, negative };
+    let rounded = mode.drop_bits(p, magnitude, input.mantissa_bits() - mantissa_bits);
+
+    let field = p.high_half(factor);
+    let field = p.ushr(field, 7);
+    let rebias = p.add(field, format.bias() - input.bias() - 127);
+    let offset = p.shl(rebias, mantissa_bits);
+    let unbounded = p.add(rounded, offset);
+    let (byte, zero_if_zero) = (p.unarrow(unbounded, Type::I8), p.unarrow(magnitude, Type::I8));
+    let byte = p.umin(byte, format.max_code());
+    let fast = p.umin(byte, zero_if_zero);
+
+    // The least exponent field at which the input and the result are both normal. Rounding may have reached it.
+    let one = p.constant(Type::I16, 1);
+    let least = p.sub(one, rebias);
+    let least = p.smax(least, 1);
+    let least = p.shl(least, mantissa_bits);
+    let first_safe = p.add(least, 1);
+    let [first_safe, rounded] = [first_safe, rounded].map(|wide| p.unarrow(wide, Type::I8));
+    let shortfall = p.usub_sat(first_safe, rounded);
+    let trouble = p.umin(shortfall, zero_if_zero);
+
+    let wide = decode::finite_magnitude(p, input, magnitude);
+    let product = p.fmul(wide, factor);
+    let slow = encode::saturated_byte(p, format, mode, product);
+    let byte = p.guard(trouble, fast, slow);
+    encode::with_sign(p, format, cast, byte, negative)
+}
+
 pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
-    let (unscaled, magnitude) =
-        (decode::finite_to_bf16(p, format, code), p.and(code, format.magnitude_mask()));
+    let (magnitude, shift) = (p.and(code, format.magnitude_mask()), p.high_half(factor));
     let is_zero = p.eq(magnitude, 0);
-    let (is_zero, shift) = (p.mask(is_zero, Type::I16), p.high_half(factor));
-    let shift = p.add(shift, -127 * BINADE);
-    let shift = p.and_not(shift, is_zero);
-    let fast = p.add(unscaled, shift);
+    let fast = if format.bits() <= decode::TABLE_BITS {
+        let (unscaled, is_zero) = (decode::finite_to_bf16(p, format, code), p.mask(is_zero, Type::I16));
+        let shift = p.add(shift, -127 * BINADE);
+        let shift = p.and_not(shift, is_zero);
+        p.add(unscaled, shift)
+    } else {
+        // Zeros and signs are dealt with in the bytes of the addend, which take half as many registers.
+        let rebias = p.add(shift, -format.bias() * BINADE);
+        let [low, high] = [p.and(rebias, 0xff), p.ushr(rebias, 8)].map(|byte| {
+            let byte = p.unarrow(byte, Type::I8);
+            p.and_not(byte, is_zero)
+        });
+        let sign = decode::sign_byte(p, format, code);
+        let high = p.xor(high, sign);
+        let (addend, unbiased) = (p.join(low, high), normalized(p, format, magnitude));
+        p.add(unbiased, addend)
+    };
     let Some(is_special) = decode::is_special(p, format, code) else { return fast };
 
     let value = decode::decode(p, &format.into(), code);
     let product = p.fmul(value, factor);
     let slow = encode::float(p, FloatFormat::BF16, Cast::IEEE, product, false);
     p.guard(is_special, fast, slow)
+}
+
+/// A magnitude's fields where bf16 has them, with the exponent going on below 1 for subnormals; 0 for zero.
+fn normalized(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
+    let gap = 7 - format.mantissa_bits();
+    let fields =
+        |code: u32| ((format.decode(code).to_bits() >> 16) as i32 - (127 - format.bias()) * BINADE) >> gap;
+    let is_subnormal = |code: usize| (1..1 << format.mantissa_bits()).contains(&code);
+    let excess = |code: usize| if is_subnormal(code) { (code as i32 - fields(code as u32)) as u8 } else { 0 };
+    let excess = p.lookup(std::array::from_fn(excess), magnitude);
+    let (signed, zero) = (p.sub(magnitude, excess), p.constant(Type::I8, 0));
+    let raised = p.join(zero, signed);
+    p.sshr(raised, 8 - gap)
 }

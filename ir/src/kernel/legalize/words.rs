@@ -19,7 +19,14 @@ pub(super) fn encode(
     value: Value,
 ) -> Option<Value> {
     match *format {
-        Format::Int(format) => to_integer(p, format, cast.rounding, value),
+        Format::Int(format) => {
+            let finite = if cast.rounding == Rounding::NearestAway {
+                native::clamped(p, value, f32::MAX)
+            } else {
+                value
+            };
+            finite_to_integer(p, format, cast.rounding, finite)
+        }
         Format::Float(format) => {
             native::encode(p, target, format, cast, value).or_else(|| to_byte(p, target, format, cast, value))
         }
@@ -49,7 +56,12 @@ fn by_bisection(p: &mut Program, mut thresholds: Vec<f32>, value: Value) -> Valu
 }
 
 /// The sum's bits grow with the value, and are negative once it is far out of range.
-fn to_integer(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -> Option<Value> {
+pub(super) fn finite_to_integer(
+    p: &mut Program,
+    format: IntFormat,
+    rounding: Rounding,
+    value: Value,
+) -> Option<Value> {
     let magic = 1.5 * UNIT_MAGIC;
     let whole = integer::before_nearest_even(p, rounding, value)?;
     let sum = p.fadd(whole, magic);

@@ -3,19 +3,21 @@
 //! With factors that are not negative, such a chain is odd and monotone. So it can run on magnitudes while the
 //! sign travels apart, and its result for a tile's amax bounds its result for every element of the tile.
 
-use super::simplified;
+use super::{short_division, simplified};
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
-use crate::math::{Binary, Level, Unary};
+use crate::math::{Binary, Comparison, Level, Unary};
 use crate::{Cast, Format};
 
 /// Fast paths run a chain several times over.
-const MAX_STEPS: usize = 8;
+pub(super) const MAX_STEPS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(super) enum Step {
     /// `Mul`, `Div` or `Quotient`, by a value that the whole tile shares.
     Scale(Binary, Value),
+    /// A `Div` or `Quotient` that [`short_division`] has taken over.
+    ShortDivision(Binary, Value),
     /// To a format that keeps infinity, NaN and signs.
     Round(Format),
     /// Turns -0 into +0.
@@ -44,13 +46,7 @@ impl Chain {
                 (Op::Decode(_), &[code]) if matches!(program[code].op, Op::Load(_, Level::Element, _)) => {
                     break;
                 }
-                (Op::Decode(format @ Format::Float(float)), &[code])
-                    if program[code].op == Op::Encode(format.clone(), Cast::IEEE)
-                        && float.is_signed()
-                        && float.infinity_code().is_some() =>
-                {
-                    (Step::Round(format.clone()), program[code].args[0])
-                }
+                _ if let Some((format, exact)) = as_rounding(program, value) => (Step::Round(format), exact),
                 (&Op::Binary(op @ (Binary::Mul | Binary::Div | Binary::Quotient)), &[a, b]) if !varies(b) => {
                     (Step::Scale(op, b), a)
                 }
@@ -66,6 +62,23 @@ impl Chain {
         }
         steps.reverse();
         Some(Self { x: value, steps })
+    }
+
+    /// Leaves out each factor that is 1 unless some value is zero or infinite. Returns where that changes nothing.
+    pub fn drop_rescues(&mut self, program: &mut Program, amax: Option<Value>) -> Value {
+        let mut holds = program.push(Op::Truth(true), &[]);
+        self.steps.retain(|step| {
+            let &Step::Scale(Binary::Mul, factor) = step else { return true };
+            let Some((is_needed, rescue)) = as_rescue(program, factor) else { return true };
+            let mut is_idle = simplified(program, Op::Not, &[is_needed]);
+            if let Some(amax) = amax.filter(|_| rescue > 0.0 && rescue.is_finite()) {
+                let all_zeros = program.is_zero(amax);
+                is_idle = program.either(is_idle, all_zeros);
+            }
+            holds = program.both(holds, is_idle);
+            false
+        });
+        holds
     }
 
     /// The factor, if the chain is one multiplication or division by a power of two, or nothing at all. It is
@@ -99,7 +112,7 @@ impl Chain {
     pub fn keeps_signs(&self, program: &mut Program) -> Value {
         let mut holds = program.push(Op::Truth(true), &[]);
         for step in &self.steps {
-            if let Step::Scale(_, factor) = *step {
+            if let Step::Scale(_, factor) | Step::ShortDivision(_, factor) = *step {
                 let negative = simplified(program, Op::SignBit, &[factor]);
                 let positive = simplified(program, Op::Not, &[negative]);
                 holds = program.both(holds, positive);
@@ -111,32 +124,42 @@ impl Chain {
     /// The chain's result for a magnitude. It is right under the same conditions as [`split`](Self::split).
     pub fn magnitude(&self, program: &mut Program, magnitude: Value) -> Value {
         let negative = program.push(Op::Truth(false), &[]);
-        self.apply(program, Split { magnitude, negative }).magnitude
+        self.apply(program, Split { magnitude, negative }, Program::rounded).magnitude
     }
 
     /// The chain's result for the element. It is right where the chain [keeps signs](Self::keeps_signs) and the
-    /// magnitude is not NaN.
+    /// element is finite, and the magnitude is not NaN.
     pub fn split(&self, program: &mut Program) -> Split {
-        let [magnitude, negative] =
-            [Op::Unary(Unary::Abs), Op::SignBit].map(|op| program.push(op, &[self.x]));
-        self.apply(program, Split { magnitude, negative })
+        let is_f16 = program[self.x].op == Op::Decode(Format::F16);
+        let abs = if is_f16 { Op::FiniteAbs } else { Op::Unary(Unary::Abs) };
+        let [magnitude, negative] = [abs, Op::SignBit].map(|op| program.push(op, &[self.x]));
+        self.apply(program, Split { magnitude, negative }, Program::rounded_number)
     }
 
-    fn apply(&self, program: &mut Program, Split { mut magnitude, mut negative }: Split) -> Split {
+    fn apply(
+        &self,
+        program: &mut Program,
+        Split { mut magnitude, mut negative }: Split,
+        round: fn(&mut Program, &Format, Value) -> Value,
+    ) -> Split {
         for step in &self.steps {
             let mut positive_if_zero = None;
+            let divide =
+                if matches!(step, Step::ShortDivision(..)) { short_division::divide } else { divide };
             match *step {
                 Step::Scale(Binary::Mul, factor) => {
                     magnitude = program.binary(Binary::Mul, magnitude, factor)
                 }
-                Step::Scale(Binary::Quotient, divisor) => {
+                Step::Scale(Binary::Quotient, divisor) | Step::ShortDivision(Binary::Quotient, divisor) => {
                     let (is_zero, infinity) = (program.is_zero(divisor), program.number(f32::INFINITY));
                     let nonzero_divisor = simplified(program, Op::Select, &[is_zero, infinity, divisor]);
                     magnitude = divide(program, magnitude, nonzero_divisor);
                     positive_if_zero = Some(divisor);
                 }
-                Step::Scale(_, divisor) => magnitude = divide(program, magnitude, divisor),
-                Step::Round(ref format) => magnitude = program.rounded(format, magnitude),
+                Step::Scale(_, divisor) | Step::ShortDivision(_, divisor) => {
+                    magnitude = divide(program, magnitude, divisor)
+                }
+                Step::Round(ref format) => magnitude = round(program, format, magnitude),
                 Step::AddZero => positive_if_zero = Some(magnitude),
             }
             if let Some(value) = positive_if_zero {
@@ -146,6 +169,27 @@ impl Chain {
         }
         Split { magnitude, negative }
     }
+}
+
+/// The format and the exact value, if this one is rounded to a format that keeps infinity, NaN and signs.
+pub(super) fn as_rounding(program: &Program, value: Value) -> Option<(Format, Value)> {
+    let Op::Decode(format @ Format::Float(float)) = &program[value].op else { return None };
+    let code = &program[program[value].args[0]];
+    (code.op == Op::Encode(format.clone(), Cast::IEEE)
+        && float.is_signed()
+        && float.infinity_code().is_some())
+    .then(|| (format.clone(), code.args[0]))
+}
+
+/// The condition and the number in `select(a == 0, number, 1)`, or in the same with infinity.
+fn as_rescue(program: &Program, factor: Value) -> Option<(Value, f32)> {
+    let (Op::Select, &[condition, rescue, usual]) = (&program[factor].op, &program[factor].args[..]) else {
+        return None;
+    };
+    let is_extreme = |&arg: &Value| program.as_number(arg).is_some_and(|own| own == 0.0 || own.is_infinite());
+    let is_rare = program[condition].op == Op::Compare(Comparison::Eq)
+        && program[condition].args.iter().any(is_extreme);
+    (is_rare && program.as_number(usual)? == 1.0).then_some((condition, program.as_number(rescue)?))
 }
 
 /// The reciprocal of a power of two is exact, or else infinite, which makes the result not finite.

@@ -4,8 +4,8 @@
 //! where it does not, they test the elements.
 
 use super::chain::Chain;
-use super::{FastPath, simplified, thresholds};
-use crate::kernel::tile::{MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
+use super::{FastPath, short_division, simplified, thresholds};
+use crate::kernel::tile::{F16_SHIFTS, MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::{Cast, FloatFormat, Format, Rounding};
@@ -15,21 +15,42 @@ pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Op
     if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8) {
         return None;
     }
-    let chain = Chain::ending_in(program, program[encode].args[0])?;
-    let bound = amax(program, chain.x).unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
+    let mut chain = Chain::ending_in(program, program[encode].args[0])?;
+    let amax = amax(program, chain.x);
+    let bound = amax.unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
     // Finding a tile's thresholds takes longer than scaling its elements, so they pay only in a table.
     let has_table = target.registers == Registers::Vectors;
     shift_exponents(program, &chain, bound, format, cast)
         .or_else(|| has_table.then(|| thresholds::apply(program, &chain, bound, format, cast)).flatten())
-        .or_else(|| Some(split_signs(program, &chain, bound, format, cast)))
+        .or_else(|| {
+            let needs_no_rescue = chain.drop_rescues(program, amax);
+            let is_in_range = short_division::apply(program, &mut chain, format, cast);
+            let mut path = split_signs(program, &chain, bound, format, cast);
+            [needs_no_rescue]
+                .into_iter()
+                .chain(is_in_range)
+                .for_each(|condition| path.require(program, condition));
+            Some(path)
+        })
 }
 
-/// The tightest amax of `x` that the program already computes.
-pub(super) fn amax(program: &Program, x: Value) -> Option<Value> {
+/// The tightest amax of `x` that follows from the reductions that the program already has.
+pub(super) fn amax(program: &mut Program, x: Value) -> Option<Value> {
     [Level::Tile, Level::Tensor].into_iter().find_map(|level| {
-        program.values().find(|&value| {
-            program[value].op == Op::Reduce(Reduction::Amax, level) && program[value].args == [x]
-        })
+        let find = |reduction| {
+            program.values().find(|&value| {
+                program[value].op == Op::Reduce(reduction, level) && program[value].args == [x]
+            })
+        };
+        match [Reduction::Amax, Reduction::Peak, Reduction::Min, Reduction::Max].map(find) {
+            [Some(amax), ..] => Some(amax),
+            [_, Some(peak), ..] => Some(program.unary(Unary::Abs, peak)),
+            [_, _, Some(least), Some(greatest)] => {
+                let [low, high] = [least, greatest].map(|end| program.unary(Unary::Abs, end));
+                Some(program.binary(Binary::Max, low, high))
+            }
+            _ => None,
+        }
     })
 }
 
@@ -65,7 +86,7 @@ fn split_signs(
     }
 }
 
-/// For bf16 input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
+/// For 16-bit input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
 fn shift_exponents(
     program: &mut Program,
     chain: &Chain,
@@ -73,9 +94,17 @@ fn shift_exponents(
     format: FloatFormat,
     cast: Cast,
 ) -> Option<FastPath> {
-    let (least, greatest) = encode_shifts(format);
+    let has_wide_range = format.exponent_bits() >= 4 && format.mantissa_bits() > 0;
+    let (op, (least, greatest)) = match program[chain.x].op {
+        Op::Decode(Format::BF16) => (Op::EncodeShifted(format, cast), encode_shifts(format)),
+        // This one is only fast while few results are subnormal, which takes a factor that follows the data.
+        Op::Decode(Format::F16) if has_wide_range && program[bound].level < Level::Element => {
+            (Op::EncodeShiftedF16(format, cast), F16_SHIFTS)
+        }
+        _ => return None,
+    };
     let ignores_signs = !matches!(cast.rounding, Rounding::Up | Rounding::Down);
-    if !(program[chain.x].op == Op::Decode(Format::BF16) && ignores_signs && greatest >= 0) {
+    if !(ignores_signs && greatest >= 0) {
         return None;
     }
     let factor = chain.power_of_two_factor(program)?;
@@ -90,6 +119,6 @@ fn shift_exponents(
     let clamped = program.binary(Binary::Min, factor, limit);
 
     let is_in_range = program.both(is_large_enough, may_clamp);
-    let value = program.push(Op::EncodeShifted(format, cast), &[program[chain.x].args[0], clamped]);
+    let value = program.push(op, &[program[chain.x].args[0], clamped]);
     Some(FastPath { conditions: vec![program.both(is_finite, is_in_range)], value })
 }

@@ -23,19 +23,22 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         Format::Int(_) => {}
         _ => return None,
     }
-    let chain = Chain::ending_in(program, program[encode].args[0])?;
+    let mut chain = Chain::ending_in(program, program[encode].args[0])?;
+    let bound = amax(program, chain.x);
+    let needs_no_rescue = chain.drop_rescues(program, bound);
     let corrections = corrections_for(program, chain.x);
     let result = evaluate(program, &chain, chain.x, corrections);
 
     // The chain is monotone, and whatever overflows or is undefined in it shows in the result.
-    let bound = amax(program, chain.x);
     let largest = bound.map_or(result, |bound| evaluate(program, &chain, bound, corrections));
     let largest = program.unary(Unary::Abs, largest);
     let mut conditions = vec![program.is_finite(largest)];
     if let Some(divisor) = corrected_divisor(program, &chain) {
         conditions.extend(corrections_hold(program, &chain, divisor, bound, (&format, cast)));
     }
-    Some(FastPath { conditions, value: program.push(Op::EncodeNumber(format, cast), &[result]) })
+    let mut path = FastPath { conditions, value: program.push(Op::EncodeNumber(format, cast), &[result]) };
+    path.require(program, needs_no_rescue);
+    Some(path)
 }
 
 /// The divisor of a first step that needs corrections, and whether zero is allowed for it.
@@ -56,7 +59,7 @@ fn evaluate(program: &mut Program, chain: &Chain, mut value: Value, corrections:
                 divide(program, op, value, divisor, 0)
             }
             Step::Scale(op, divisor) if position == 0 => divide(program, op, value, divisor, corrections),
-            Step::Scale(op, divisor) => program.binary(op, value, divisor),
+            Step::Scale(op, divisor) | Step::ShortDivision(op, divisor) => program.binary(op, value, divisor),
             Step::Round(ref format) => program.rounded(format, value),
             Step::AddZero => {
                 let zero = program.number(0.0);

@@ -4,7 +4,9 @@ mod chain;
 mod division;
 mod fast_decode;
 mod fast_encode;
+mod fast_integer;
 mod fast_number;
+mod short_division;
 mod simplify;
 mod thresholds;
 
@@ -25,13 +27,17 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
         matches!(program[value].op, Op::Encode(..)) && program[value].level == Level::Element
     };
     match target.registers {
-        Registers::Vectors | Registers::VectorsOfOneTile => {
+        Registers::Vectors | Registers::VectorsWithoutTables => {
             guarded(&simple, casts_elements, |program, cast| {
-                fast_decode::apply(program, cast).or_else(|| fast_encode::apply(program, cast, target))
+                fast_decode::apply(program, cast)
+                    .or_else(|| fast_encode::apply(program, cast, target))
+                    .or_else(|| fast_integer::apply(program, cast))
             })
         }
         Registers::Words => {
-            let with_casts = guarded(&simple, casts_elements, fast_number::apply);
+            let with_casts = guarded(&simple, casts_elements, |program, cast| {
+                fast_number::apply(program, cast).or_else(|| fast_integer::apply(program, cast))
+            });
             guarded(
                 &with_casts,
                 |program, value| division::operands(program, value).is_some(),
@@ -66,6 +72,18 @@ struct FastPath {
     value: Value,
 }
 
+impl FastPath {
+    /// Adds to the first condition if that is of the same level, since each guard takes a test of its own.
+    fn require(&mut self, program: &mut Program, condition: Value) {
+        let first = self.conditions[0];
+        if program[first].level == program[condition].level {
+            self.conditions[0] = program.both(first, condition);
+        } else {
+            self.conditions.push(condition);
+        }
+    }
+}
+
 /// Shorthands for the instructions that rewrites add.
 impl Program {
     fn unary(&mut self, op: Unary, a: Value) -> Value {
@@ -75,6 +93,11 @@ impl Program {
     fn rounded(&mut self, format: &Format, a: Value) -> Value {
         let code = self.push(Op::Encode(format.clone(), Cast::IEEE), &[a]);
         self.push(Op::Decode(format.clone()), &[code])
+    }
+
+    /// As [`rounded`](Self::rounded), for a value that is not NaN.
+    fn rounded_number(&mut self, format: &Format, a: Value) -> Value {
+        if *format == Format::BF16 { self.push(Op::RoundToBf16, &[a]) } else { self.rounded(format, a) }
     }
 
     fn either(&mut self, a: Value, b: Value) -> Value {

@@ -14,6 +14,7 @@ use super::phases::Window;
 use super::step::Row;
 use super::stream::{Stream, is_aligned};
 use super::tiles::Tiles;
+use super::vectors::BLOCK;
 use crate::backend::mlir::text::{Builder, I64, Value};
 use crate::backend::native::Args;
 use crate::schedule::{Panel, Spread};
@@ -53,16 +54,20 @@ impl<'a> Elements<'a> {
         let by_column = by_column.collect();
         let palette = call.schedule.palette.map(|palette| PaletteRows::new(b, call, palette));
 
+        let (rows, columns) = (call.rows(b), call.columns(b));
         let count = if call.schedule.takes_blocks {
             call.field(b, I64, offset_of!(Args, streamed))
         } else {
-            let (rows, columns) = (call.rows(b), call.columns(b));
             b.mul(rows, columns)
         };
         let streamed = stores.iter().filter(|store| call.schedule.may_stream(store.port));
         let bits: usize = streamed.map(|store| call.bits(store.port)).sum();
         let least = (8 * call.cpu.streams_from).checked_div(bits).map_or(usize::MAX, |least| least.max(1));
-        let is_large = b.compare("uge", count, least);
+        // A ragged end is stored the usual way, and a line that gets both kinds of store is slow.
+        let (tail, is_one_row) = (b.rem(columns, panel.step), b.compare("eq", rows, 1));
+        let (has_no_tail, is_large) = (b.compare("eq", tail, 0), b.compare("uge", count, least));
+        let has_few_tails = b.or(has_no_tail, is_one_row);
+        let is_large = b.and(is_large, has_few_tails);
         Self { call, tensor, tiles, streams, by_column, redone, palette, is_large }
     }
 
@@ -167,6 +172,7 @@ impl<'a> Elements<'a> {
             at_tail(b, Stream::stage);
             let is_direct = b.compare("eq", pass, 0);
             let (mut starts, mut streams) = (Vec::new(), b.and(self.is_large, is_direct));
+            let mut streams_whole = streams;
             for stream in &self.streams {
                 let (direct, staged) =
                     (call.entry(b, stream.port, row, left), stream.start_for(b, stream.staging, whole_steps));
@@ -175,19 +181,20 @@ impl<'a> Elements<'a> {
                     format_args!("llvm.select {is_tail}, {staged}, {direct} : i1, {}", direct.ty),
                 ));
                 if stream.can_stream {
-                    let is_aligned = is_aligned(b, direct);
-                    streams = b.and(streams, is_aligned);
+                    let [to_block, to_register] =
+                        [BLOCK, stream.widest_store].map(|bytes| is_aligned(b, direct, bytes));
+                    (streams, streams_whole) = (b.and(streams, to_block), b.and(streams_whole, to_register));
                 }
             }
             let range = (b.select(is_tail, whole_steps, 0), b.select(is_tail, width, whole_steps), step);
-            let row = Row { starts, number, first_column };
+            let row = Row { starts, number, first_column, streams, streams_whole };
             let ahead = ahead.map(|bytes| b.offset(row.starts[0], bytes));
             b.each(range, |b, index| {
                 if let Some(ahead) = ahead {
                     let from = b.entry(ahead, index, self.streams[0].bits);
                     b.prefetch(from, self.streams[0].step_bytes);
                 }
-                self.step(b, &row, index, streams);
+                self.step(b, &row, index);
             });
             at_tail(b, Stream::unstage);
         });

@@ -115,15 +115,8 @@ impl<'a> Reducer<'a> {
         self.fold(b, so_far, next)
     }
 
-    /// Folds `length` elements into a register, `chunk` at a time.
-    pub fn sweep(self, b: &mut Builder, so_far: Value, from: Value, length: Value, chunk: usize) -> Value {
-        overlapping_chunks(b, length, chunk, &[so_far], |b, index, count, state| {
-            let from = b.entry(from, index, self.input_bits());
-            vec![self.take(b, state[0], count, from)]
-        })[0]
-    }
-
-    /// As [`sweep`](Self::sweep), but in several places at once where order allows, which memory serves faster.
+    /// Folds `length` elements into a register, `chunk` at a time. Where order allows it reads in several places at once,
+    /// which memory serves faster.
     pub fn sweep_far(
         self,
         b: &mut Builder,

@@ -7,7 +7,7 @@ use narrowcast_ir::internal::{Port, Value as Lane};
 use super::elements::Elements;
 use super::packing;
 use super::stream::{Stream, store_past_caches};
-use super::vectors::Vectors;
+use super::vectors::{BLOCK, Vectors};
 use crate::backend::mlir::lanes::Lanes;
 use crate::backend::mlir::text::{Builder, I8, I32, I64, Value, list, types};
 use crate::schedule::{Panel, Spread};
@@ -19,11 +19,13 @@ pub(super) struct Row {
     /// The row's number and that of entry 0's column, origins included.
     pub number: Value,
     pub first_column: Value,
+    /// Whether to store past the caches, and whether that can be done in whole registers.
+    pub streams: Value,
+    pub streams_whole: Value,
 }
 
 impl Elements<'_> {
-    /// `streams` says whether to store past the caches.
-    pub fn step(&self, b: &mut Builder, row: &Row, index: Value, streams: Value) {
+    pub fn step(&self, b: &mut Builder, row: &Row, index: Value) {
         let (call, step) = (self.call, self.call.schedule.panel.step);
         // A palette needs each block of codes to lie in one tile.
         let is_wide =
@@ -46,11 +48,18 @@ impl Elements<'_> {
         for ((stream, &start), codes) in written.zip(results) {
             let (bytes, to) =
                 (packing::pack(b, vectors, codes, stream.bits), b.entry(start, index, stream.bits));
-            if stream.can_stream {
-                b.region(format_args!("scf.if {streams}"), |b| store_past_caches(b, bytes, to));
+            let in_blocks = |b: &mut Builder| {
+                b.region(format_args!("scf.if {}", row.streams), |b| store_past_caches(b, bytes, to, BLOCK));
                 b.region("else", |b| b.store(bytes, to, 1));
-            } else {
+            };
+            if !stream.can_stream {
                 b.store(bytes, to, 1);
+            } else if stream.widest_store == BLOCK {
+                in_blocks(b);
+            } else {
+                let whole = |b: &mut Builder| store_past_caches(b, bytes, to, stream.widest_store);
+                b.region(format_args!("scf.if {}", row.streams_whole), whole);
+                b.region("else", in_blocks);
             }
         }
     }

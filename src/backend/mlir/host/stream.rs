@@ -19,13 +19,16 @@ pub(super) struct Stream {
     pub step_bytes: usize,
     /// Whether the array may be written past the caches, which takes whole blocks.
     pub can_stream: bool,
+    /// The most bytes of a register that a step's are a multiple of.
+    pub widest_store: usize,
 }
 
 impl Stream {
     pub fn new(b: &mut Builder, call: &Call, port: Port, load: Option<Lane>) -> Self {
         let (bits, step_bytes) = (call.bits(port), call.schedule.panel.step * call.bits(port) / 8);
         let can_stream = load.is_none() && step_bytes.is_multiple_of(BLOCK) && call.schedule.may_stream(port);
-        Self { port, bits, load, staging: b.allocate(step_bytes), step_bytes, can_stream }
+        let widest_store = call.cpu.register_bytes.min(1 << step_bytes.trailing_zeros());
+        Self { port, bits, load, staging: b.allocate(step_bytes), step_bytes, can_stream, widest_store }
     }
 
     /// The start that puts entry `index` at the address `at`.
@@ -78,18 +81,18 @@ impl Stream {
     }
 }
 
-/// Whether streaming stores may start at the address. Allocators align to a block, but seldom to a wider register.
-pub(super) fn is_aligned(b: &mut Builder, address: Value) -> Value {
+/// Whether streaming stores of this size may start at the address. Many allocators align only to a block.
+pub(super) fn is_aligned(b: &mut Builder, address: Value, size: usize) -> Value {
     let number = b.convert("llvm.ptrtoint", address, I64);
-    let excess = b.rem(number, BLOCK);
+    let excess = b.rem(number, size);
     b.compare("eq", excess, 0)
 }
 
 /// `volatile` keeps the blocks in order, so that each line leaves for memory as soon as it can.
-pub(super) fn store_past_caches(b: &mut Builder, a: Value, to: Value) {
-    let (bytes, attributes) = (b.cast(a, I8), format!("{{alignment = {BLOCK}, nontemporal}}"));
-    for (position, block) in b.pieces(bytes, BLOCK).into_iter().enumerate() {
-        let to = b.offset(to, position * BLOCK);
+pub(super) fn store_past_caches(b: &mut Builder, a: Value, to: Value, size: usize) {
+    let (bytes, attributes) = (b.cast(a, I8), format!("{{alignment = {size}, nontemporal}}"));
+    for (position, block) in b.pieces(bytes, size).into_iter().enumerate() {
+        let to = b.offset(to, position * size);
         b.line(format_args!("llvm.store volatile {block}, {to} {attributes} : {}, {POINTER}", block.ty));
     }
 }

@@ -13,6 +13,8 @@ use crate::backend::mlir::text::{Builder, I8, I32, I64, Value};
 use crate::schedule::{Panel, Spread};
 
 pub(super) const KEYS: usize = 256;
+/// A register of reductions may start before the panel does.
+const ROOM_IN_FRONT: usize = 64;
 
 pub(super) struct Tiles<'a> {
     call: &'a Call<'a>,
@@ -35,7 +37,10 @@ impl<'a> Tiles<'a> {
         let stored = stage.stores.iter().map(|store| &store.value);
         let mut arrays = BTreeMap::new();
         for &lane in stage.reductions.iter().chain(&stage.loads).chain(stored).chain(&by_lane) {
-            arrays.entry(lane).or_insert_with(|| b.allocate(call.lane_type(lane).by(entries).bytes()));
+            arrays.entry(lane).or_insert_with(|| {
+                let room = b.allocate(ROOM_IN_FRONT + call.lane_type(lane).by(entries).bytes());
+                b.offset(room, ROOM_IN_FRONT)
+            });
         }
         let words = shared.into_iter().map(|lane| (lane, b.allocate(4 * entries))).collect();
         let table = call.schedule.table.as_ref().map_or_else(BTreeMap::new, |table| {

@@ -143,6 +143,12 @@ impl Vectors {
             let merged = b.op(I64, format_args!("vector.reduction <or>, {a} : {} into i64", a.ty));
             return b.compare("ne", merged, 0);
         }
+        if self.instructions == Instructions::Avx512 && a.ty.lanes >= 8 {
+            let a = b.halve(a, 8, |b, low, high| b.or(low, high));
+            let is_set = b.compare("ne", a, 0);
+            let mask = b.op(I8, format_args!("llvm.bitcast {is_set} : {} to i8", is_set.ty));
+            return b.compare("ne", mask, 0);
+        }
         let a = b.halve(a, self.instructions.bytes().min(32) / 8, |b, low, high| b.or(low, high));
         let name = if a.ty.bytes() == BLOCK { "llvm.x86.sse41.ptestz" } else { "llvm.x86.avx.ptestz.256" };
         let is_clear = b.intrinsic(name, &[a, a], I32);
