@@ -3,8 +3,9 @@
 //! Both sides run in turns, and each figure is the median ratio of two neighbouring runs. An argument keeps only the rows
 //! that contain it.
 
+mod support;
+
 use std::collections::HashMap;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use narrowcast::{
@@ -12,9 +13,9 @@ use narrowcast::{
     ScaleLayout, Tensor, TensorMut, bf16,
 };
 use rand::{RngExt, SeedableRng};
+use support::race;
 
 const SHAPE: [usize; 2] = [32768, 4096];
-const ROUNDS: usize = 15;
 
 const LAYOUTS: [(&str, ScaleLayout); 7] = [
     ("mxfp8", ScaleLayout::Blocked128x4),
@@ -87,24 +88,6 @@ impl Work {
 
 fn quantizer(recipe: &Recipe) -> KernelBuilder {
     Kernel::builder(recipe, Operation::Quantize, Dtype::Bf16)
-}
-
-/// Each side's milliseconds, and the first's time over the second's.
-fn race(mut first: impl FnMut() -> Result<()>, mut second: impl FnMut() -> Result<()>) -> Result<[f64; 3]> {
-    let time = |run: &mut dyn FnMut() -> Result<()>| {
-        let start = Instant::now();
-        run().map(|()| 1e3 * start.elapsed().as_secs_f64())
-    };
-    let mut rounds = Vec::new();
-    for _ in 0..=ROUNDS {
-        let (a, b) = (time(&mut first)?, time(&mut second)?);
-        rounds.push([a, b, a / b]);
-    }
-    // The first round has mapped the outputs' pages.
-    rounds.remove(0);
-    Ok([0, 1, 2].map(|figure| {
-        rounds.select_nth_unstable_by(ROUNDS / 2, |a, b| a[figure].total_cmp(&b[figure])).1[figure]
-    }))
 }
 
 fn layout(preset: &str, layout: ScaleLayout, backend: Backend, data: Data) -> Result<[f64; 3]> {

@@ -1,0 +1,178 @@
+"""Prints the tables of docs/performance.md that come from the command. `scripts/bench` runs it."""
+
+import argparse
+import ctypes
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import chart
+import ml_dtypes
+import numpy as np
+import rivals
+from cases import CASES, COLUMNS
+from safetensors.numpy import save_file
+
+BACKENDS = ("cranelift", "llvm")
+PEERS_MIB = 64
+# Each with the shares of the limit that Cranelift and LLVM aim for.
+LIMITS = [
+    ("quantize", "mxfp8", "bf16", (0.45, 0.75)),
+    ("quantize", "mxfp4", "bf16", (0.35, 0.55)),
+    ("quantize", "nvfp4", "bf16", (0.25, 0.36)),
+    ("quantize", "gguf/q8-0", "f32", (0.4, 0.7)),
+    ("dequantize", "mxfp8", "bf16", (0.45, 0.8)),
+    ("dequantize", "mxfp4", "bf16", (0.45, 0.8)),
+]
+SLOWEST_GOALS, COMPILE_GOALS = (0.1, 0.15), (5, 100)
+# The presets that copy no library's plain kernel: they search, or round at random.
+UNRANKED = ("search/", "transformer-engine/nvfp4-inputs", "transformer-engine/nvfp4-gradients")
+
+
+def bench(args: argparse.Namespace, backend: str, recipe: str, *flags: str) -> Any:
+    command = [args.narrowcast, "bench", "--json", "--backend", backend, "--recipe", recipe, *flags]
+    return json.loads(subprocess.check_output(command + ["--threads", "1"] * ("--threads" not in flags)))
+
+
+def table(*columns: str, texts: int = 1) -> None:
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * texts}{'--:|' * (len(columns) - texts)}")
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def against(figure: float, goal: float, *, is_time: bool = False) -> str:
+    """A miss is bold."""
+    text = f"{figure:.1f}" if is_time else f"{figure:.2f}"
+    is_met = float(text) <= goal if is_time else float(text) >= goal
+    return f"{text if is_met else f'**{text}**'} ({goal})"
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def gaussian(rows: int, dtype: str) -> Any:
+    values = np.random.default_rng(0).standard_normal((rows, COLUMNS), np.float32)
+    return values if dtype == "f32" else values.astype(ml_dtypes.bfloat16)
+
+
+def peers(args: argparse.Namespace) -> None:
+    # Peers allocate their results. A heap that keeps what they free spares them page faults, as narrowcast's reused
+    # buffers do. The numbers are glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX.
+    for setting in ((-1, -1), (-4, 0), (-8, 1)):
+        ctypes.CDLL(None).mallopt(*setting)
+    cpus = os.sched_getaffinity(0)
+    # XLA starts a thread for each.
+    os.sched_setaffinity(0, [min(cpus)])
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    table("Case", "Fastest peer", "GB/s", "`cranelift`", "Times (goal)", "`llvm`", "Times (goal)", texts=2)
+    speeds = {}
+    for name, case in CASES.items():
+        values = gaussian((PEERS_MIB << 20) // COLUMNS // (4 if case.input == "f32" else 2), case.input)
+        calls = {
+            peer: call
+            for peer, prepare in rivals.all_peers(args.ggml).items()
+            if (call := prepare(case, values))
+        }
+        times = {peer: min(seconds(call) for _ in range(3)) for peer, call in calls.items()}
+        best, ours = min(times, key=times.__getitem__), [0.0, 0.0]
+        # In turns, since the machine's speed drifts.
+        for number in (0, 1) * args.runs:
+            times[best] = min(times[best], *(seconds(calls[best]) for _ in range(25)))
+            flags = "--input", case.input, "--op", case.op, "--size", f"{PEERS_MIB}MiB"
+            ours[number] = max(ours[number], bench(args, BACKENDS[number], case.recipe, *flags)["gb_per_s"])
+        theirs = values.nbytes / times[best] / 1e9
+        cells = (
+            cell
+            for own, goal in zip(ours, case.goals)
+            for cell in (f"{own:.1f}", against(own / theirs, goal))
+        )
+        row(name, best, f"{theirs:.1f}", *cells)
+        speeds[name] = theirs, ours[0], ours[1]
+    os.sched_setaffinity(0, cpus)
+    if args.chart:
+        chart.draw(speeds, args.chart)
+
+
+def limits(args: argparse.Namespace) -> None:
+    table(
+        "Work",
+        *(column for own in BACKENDS for column in (f"`{own}`, GB/s", "Share (goal)", "On two threads")),
+    )
+    for op, recipe, dtype, goals in LIMITS:
+        cells = []
+        for backend, goal in zip(BACKENDS, goals):
+            flags = "--input", dtype, "--op", op
+            runs = [bench(args, backend, recipe, *flags) for _ in range(args.runs)]
+            speed, share = (statistics.median(run[key] for run in runs) for key in ("gb_per_s", "ratio"))
+            on_two = bench(args, backend, recipe, *flags, "--threads", "2")["ratio"]
+            cells += [f"{speed:.1f}", against(share, goal), f"{on_two:.2f}"]
+        row(f"{op} `{recipe}`, {dtype}", *cells)
+
+
+def presets(args: argparse.Namespace) -> None:
+    lines = subprocess.check_output([args.narrowcast, "recipes"], text=True).splitlines()[1:]
+    names = [line.split()[0] for line in lines if not line.startswith(UNRANKED)]
+    table(
+        "Back end", "Slowest preset", "Its share (goal)", "Median share", "Median compile, ms (goal)", texts=2
+    )
+    for backend, least, most in zip(BACKENDS, SLOWEST_GOALS, COMPILE_GOALS):
+        runs = {name: bench(args, backend, name, "--input", "bf16") for name in names}
+        for name, run in runs.items():
+            print(f"{backend} {name}: {run['ratio']:.2f}, {run['compile_ms']:.1f} ms", file=sys.stderr)
+        slowest = min(runs, key=lambda name: runs[name]["ratio"])
+        share, compile_ms = (
+            statistics.median(run[key] for run in runs.values()) for key in ("ratio", "compile_ms")
+        )
+        figures = (
+            against(runs[slowest]["ratio"], least),
+            f"{share:.2f}",
+            against(compile_ms, most, is_time=True),
+        )
+        row(f"`{backend}`", f"`{slowest}`", *figures)
+
+
+def files(args: argparse.Namespace) -> None:
+    table("Recipe", "`quantize`, s", "`cp`, s", "Ratio (goal)")
+    with tempfile.TemporaryDirectory(dir=args.narrowcast.parent) as folder:
+        source, out, layer = Path(folder, "in"), Path(folder, "out"), gaussian(4096, "bf16")
+        save_file({f"layer{number}": layer for number in range(60)}, source)
+
+        def timed(*command: str | Path) -> float:
+            out.unlink(missing_ok=True)
+            os.sync()
+            return seconds(lambda: subprocess.run([*command, out], check=True, stdout=subprocess.DEVNULL))
+
+        for recipe in ("mxfp8", "nvfp4"):
+            quantize = args.narrowcast, "quantize", source, "--recipe", recipe, "-o"
+            pairs = [(timed(*quantize), timed("cp", "--reflink=never", source)) for _ in range(args.runs)]
+            ours, copy = map(statistics.median, zip(*pairs))
+            row(f"`{recipe}`", f"{ours:.2f}", f"{copy:.2f}", against(ours / copy, 1.5, is_time=True))
+
+
+def main() -> None:
+    sections = {section.__name__: section for section in (peers, limits, presets, files)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=list(sections), help="all by default")
+    parser.add_argument("--narrowcast", type=Path, required=True, help="a release build with MLIR")
+    parser.add_argument("--ggml", type=Path, help="libggml-cpu.so, built for this CPU")
+    parser.add_argument("--chart", type=Path, help="the SVG file to draw the peers' table in")
+    parser.add_argument("--runs", type=int, default=3)
+    args = parser.parse_args()
+    for name in args.only or sections:
+        sections[name](args)
+
+
+if __name__ == "__main__":
+    main()
