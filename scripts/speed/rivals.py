@@ -65,16 +65,16 @@ def jax_tuned(case: Case, values: Any) -> Call:
 def numkong(case: Case, values: Any) -> Call | None:
     import numkong as library
 
-    if case.scale is not None:
+    if (case.format, case.scale) != ("e4m3", None):
         return None
-    return partial(library.astype, values, case.format, out=library.empty(values.shape, dtype=case.format))
+    return partial(library.astype, values, "e4m3", out=library.empty(values.shape, dtype="e4m3"))
 
 
 def ggml(case: Case, values: Any, *, path: Path) -> Call | None:
     """Only its Q8_0 has vector code."""
     if case.recipe != "gguf/q8-0":
         return None
-    library, codes = ctypes.CDLL(path), np.ones((len(values), COLUMNS // 32 * 34), np.uint8)
+    library, codes = ctypes.CDLL(str(path)), np.ones((len(values), COLUMNS // 32 * 34), np.uint8)
     library.ggml_cpu_init()
     return partial(library.quantize_row_q8_0, values.ctypes, codes.ctypes, ctypes.c_int64(values.size))
 

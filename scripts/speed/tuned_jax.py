@@ -89,7 +89,7 @@ def dequantize_mxfp4(scales: Any, codes: Any) -> Any:
     for place in (0, 1):
         code = codes.astype(np.int32) >> 4 * place
         size = jnp.where(code & 7 == 0, 0, base + jnp.where(code & 6 == 0, 0, (code & 7) << 6))
-        words = words | (size | (code & 8) << 12) << 16 * place  # type: ignore[assignment]
+        words = words | (size | (code & 8) << 12) << 16 * place
     return words
 
 
