@@ -20,7 +20,13 @@ pub(crate) fn vectors_of(target: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
     vectors.map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason })
 }
 
-pub(super) fn finish(builder: isa::Builder, choices: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {
+pub(super) fn finish(mut builder: isa::Builder, choices: &[(&str, &str)]) -> Result<OwnedTargetIsa, String> {
+    if matches!(builder.triple().architecture, Architecture::Riscv64(_)) {
+        // In a long function Cranelift 0.135 may extend a compressed jump through a register that is in use.
+        for compressed in ["has_zca", "has_zcb", "has_zcd"] {
+            builder.set(compressed, "false").map_err(|error| error.to_string())?;
+        }
+    }
     let mut flags = settings::builder();
     let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
     let always =

@@ -16,8 +16,7 @@ fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
     let mut builder =
         isa::lookup(machine.triple.clone()).map_err(|error| Error::Compile(error.to_string()))?;
     // The compressed instructions are part of RV64GC.
-    let baseline = (machine.processor == Processor::Riscv64).then_some("has_c");
-    for feature in baseline.iter().chain(features) {
+    for feature in features {
         builder.enable(feature).map_err(|error| Error::Compile(error.to_string()))?;
     }
     Ok(builder)
