@@ -15,7 +15,6 @@ use crate::{Error, Result};
 fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
     let mut builder =
         isa::lookup(machine.triple.clone()).map_err(|error| Error::Compile(error.to_string()))?;
-    // The compressed instructions are part of RV64GC.
     for feature in features {
         builder.enable(feature).map_err(|error| Error::Compile(error.to_string()))?;
     }
