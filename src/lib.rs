@@ -37,6 +37,9 @@ pub mod embed;
 mod error;
 #[cfg(feature = "cli")]
 mod file;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod layout;
 #[cfg(feature = "aot")]
 mod machine;

@@ -2,12 +2,13 @@
 //!
 //! Most programs use the `narrowcast` crate, which compiles recipes and re-exports these types.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[allow(missing_docs, reason = "internal")]
 mod definition;
 mod exp;
 mod extra;
+mod float_mode;
 mod format;
 #[allow(missing_docs, reason = "internal")]
 mod kernel;
@@ -40,6 +41,7 @@ pub use tile::{Extent, Tile};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::definition::{Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};
+    pub use crate::float_mode::DefaultFloatMode;
     pub use crate::kernel::*;
     pub use crate::math::{Binary, Level, Reduction};
     pub use crate::recipe::CallSite;

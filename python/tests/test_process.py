@@ -72,3 +72,15 @@ import numpy
 narrowcast.quantize(numpy.ones(32, "float32"), "nvfp4").dequantize()
 assert not {"torch", "jax"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-P", "-c", code], check=True)
+
+
+def test_flushing_subnormals_changes_no_byte():
+    # In a process of its own, so that the threads and the kernel come about under that mode.
+    code = """import narrowcast, sys, torch
+x = torch.arange(1 << 18, dtype=torch.int32).mul(61).view(torch.float32).reshape(-1, 64)
+assert torch.set_flush_denormal(True) and not x[0, 1].mul(3).view(torch.int32)
+flushed = narrowcast.fake_quantize(x, "bitsandbytes/nf4").view(torch.int32)
+assert not x[0, 1].mul(3).view(torch.int32) and torch.set_flush_denormal(False)
+wanted = narrowcast.fake_quantize(x, "bitsandbytes/nf4", backend="reference").view(torch.int32)
+assert flushed[0].any() and torch.equal(flushed, wanted)"""
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)

@@ -152,6 +152,7 @@ fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String
         ("library", one(&library.to_string())),
         ("unsupported_cpu", one(&(Status::UnsupportedCpu as i32).to_string())),
         ("bad_groups", one(&(Status::Groups as i32).to_string())),
+        ("float_mode", one(&(Status::FloatMode as i32).to_string())),
         ("groups_param", joined(&[(is_grouped, ", groups: Groups<'_>")])),
         ("groups_arg", joined(&[(is_grouped, ", groups")])),
         ("cut", kept(&[(is_grouped, "cut(&mut args, groups)?;")])),

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use narrowcast_ir::Per;
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use rayon::prelude::*;
 
 use super::{Engine, Job, Spec, Survey};
@@ -87,6 +87,7 @@ impl Engine for ByGroups {
                 writes.iter_mut().for_each(|buffer| buffer.fill(0));
                 return Ok(());
             }
+            let _mode = DefaultFloatMode::enter();
             let own = Layout::of(self.placements.iter().copied(), &[rows, layout.columns()], None)?;
             let mut strides = strides;
             for (port, _) in self.placements.iter().filter(|(_, placement)| placement.is_transposed) {

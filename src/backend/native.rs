@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Tile, named_enum};
 use rayon::prelude::*;
 
@@ -214,7 +214,8 @@ fn share(units: usize, tasks: usize, run: impl Fn(Range<usize>) + Sync) {
         return run(0..units);
     }
     let per_task = units.div_ceil(tasks);
-    (0..units.div_ceil(per_task))
-        .into_par_iter()
-        .for_each(|task| run(task * per_task..units.min((task + 1) * per_task)));
+    (0..units.div_ceil(per_task)).into_par_iter().for_each(|task| {
+        let _mode = DefaultFloatMode::enter();
+        run(task * per_task..units.min((task + 1) * per_task));
+    });
 }

@@ -1,6 +1,6 @@
 //! Everything that a kernel is specialized to, and the combinations that are refused.
 
-use narrowcast_ir::internal::{Axis, Port, Signature, StageError, Stages, Step, Target};
+use narrowcast_ir::internal::{Axis, DefaultFloatMode, Port, Signature, StageError, Stages, Step, Target};
 use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
 
 use crate::layout::{Grouping, Layout, Packing, Placement, ScaleLayout};
@@ -27,6 +27,7 @@ impl Spec {
     }
 
     pub fn stages(&self, step: Step, target: &Target) -> Result<Stages> {
+        let _mode = DefaultFloatMode::enter();
         Stages::new(&self.signature, step, target).map_err(|error| match error {
             StageError::TooLarge => Error::TooComplex(error.to_string()),
             StageError::Invalid(_) => Error::Compile(error.to_string()),

@@ -1,6 +1,6 @@
 //! One call of a kernel on the host's buffers.
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Extra, Operation, Per};
 
 use super::extras::Extras;
@@ -227,6 +227,7 @@ impl<'a> Call<'a> {
         self.give_extras(&mut job, piece.shape())?;
         job.read_input(kernel, piece)?;
         if kernel.signature().reduces_tensor() && !piece.bytes.is_empty() {
+            let _mode = DefaultFloatMode::enter();
             kernel.engine().survey(job, survey)?;
         }
         Ok(())

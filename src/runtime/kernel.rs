@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use narrowcast_ir::internal::{Port, Signature};
+use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
 use narrowcast_ir::{Dtype, Operation, Outputs, Recipe};
 
 use super::tensor::View;
@@ -240,6 +240,7 @@ impl Kernel {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
             let threads = if self.backend() == Backend::Cranelift { job.tasks() } else { 1 };
             self.0.bytes_per_thread.fetch_add((bytes / threads) as u64, Ordering::Relaxed);
+            let _mode = DefaultFloatMode::enter();
             return self.0.engine.run(job, options.survey.as_ref());
         }
         // An empty tensor still has a global scale.

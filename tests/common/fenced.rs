@@ -6,6 +6,8 @@ use region::{Allocation, Protection};
 pub enum Flush {
     Start,
     End,
+    /// One byte short of the start, so that no value is aligned.
+    Almost,
 }
 
 /// Bytes between two inaccessible pages.
@@ -18,12 +20,13 @@ pub struct Fenced {
 impl Fenced {
     pub fn new(bytes: &[u8], flush: Flush) -> Self {
         let page = region::page::size();
-        let inside = bytes.len().max(1).next_multiple_of(page);
+        let inside = (bytes.len() + 1).next_multiple_of(page);
         let pages = region::alloc(inside + 2 * page, Protection::NONE).unwrap();
         // SAFETY: the range lies within this new allocation, to which nothing refers yet.
         unsafe { region::protect(pages.as_ptr::<u8>().add(page), inside, Protection::READ_WRITE) }.unwrap();
         let start = match flush {
             Flush::Start => page,
+            Flush::Almost => page + 1,
             Flush::End => page + inside - bytes.len(),
         };
         let mut fenced = Self { pages, start, length: bytes.len() };

@@ -30,6 +30,8 @@ pub struct Case {
     pub options: RunOptions,
     /// It decides the data.
     pub seed: u64,
+    /// They replace the input's first bytes.
+    pub first_bytes: Vec<u8>,
 }
 
 /// Each written buffer, with its name.
@@ -67,6 +69,7 @@ impl Case {
             groups: Groups::None,
             options: RunOptions::new(),
             seed: 0,
+            first_bytes: Vec::new(),
         }
     }
 
@@ -77,7 +80,8 @@ impl Case {
 
     pub fn run(&self, kernel: &Kernel) -> narrowcast::Result<Written> {
         let mut rng = Pcg64::seed_from_u64(self.seed);
-        let (flush, is_tame) = (if rng.random() { Flush::Start } else { Flush::End }, rng.random_bool(0.6));
+        let flush = [Flush::Start, Flush::End, Flush::End, Flush::Almost][rng.random_range(0..4)];
+        let is_tame = rng.random_bool(0.6);
         let mut call = match &self.groups {
             Groups::None => kernel.call(),
             Groups::Stack(count) => kernel.call().stack(*count),
@@ -101,6 +105,7 @@ impl Case {
             Array { name, dtype, shape, stride, is_written, bytes }
         };
         let mut input = array("input", self.types.0, &self.shape, false);
+        input.bytes.bytes().iter_mut().zip(&self.first_bytes).for_each(|(byte, &given)| *byte = given);
         let mut output = array("output", self.types.1, &self.shape, true);
         let (reads_parts, mut extras) = (self.operation == Operation::Dequantize, Vec::new());
         let declared = if reads_parts { &[] } else { kernel.recipe().extras(self.types.0) };

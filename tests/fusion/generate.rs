@@ -88,7 +88,7 @@ fn rotation(rng: &mut Pcg64) -> String {
     format!("hadamard({})", if rng.random_bool(0.7) { signs } else { size.to_string() })
 }
 
-fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
+pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
     let has = |piece| pieces.contains(&piece);
     let tiles = if has(Piece::Search) || rng.random_bool(0.7) { USUAL_TILES } else { OTHER_TILES };
     let (tile, format) = (pick(rng, tiles), pick(rng, FORMATS));

@@ -3,6 +3,10 @@
 mod allocations;
 #[cfg(target_os = "linux")]
 mod code;
+#[cfg(target_os = "linux")]
+mod growth;
+#[cfg(target_os = "linux")]
+mod pages;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

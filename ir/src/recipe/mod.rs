@@ -25,6 +25,7 @@ use diagnostic::Source;
 pub use presets::Preset;
 
 use crate::definition::Definition;
+use crate::float_mode::DefaultFloatMode;
 use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 
 /// The most text that a recipe may have, comments included.
@@ -142,6 +143,7 @@ impl Recipe {
         if source.text.len() > MAX_BYTES {
             return Err(RecipeError::TooLong);
         }
+        let _mode = DefaultFloatMode::enter();
         let ast = parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
         let definitions = Dtype::ALL.iter().map(|&input| check::check(&ast, input)).collect::<Result<_, _>>();
         let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
@@ -236,6 +238,7 @@ impl Recipe {
 
     /// What is legal but probably not meant, such as turning a tile of zeros into NaN.
     pub fn warnings(&self) -> Vec<Diagnostic> {
+        let _mode = DefaultFloatMode::enter();
         let Checked { source, definitions, .. } = &*self.0;
         let mut faults = definitions
             .iter()

@@ -1,7 +1,8 @@
 //! Exact operations on single numbers.
 //!
 //! The functions take any [`Float`], and all but [`sqrt`] are `const`. What `f32`, `f64` and the `half` crate
-//! already get right, such as arithmetic, comparisons, classification and limits, is not repeated here.
+//! already get right, such as arithmetic, comparisons, classification and limits, is not repeated here. Like Rust's own
+//! arithmetic, and unlike a kernel, they need the default floating-point mode.
 //!
 //! | Topic | Items |
 //! |---|---|

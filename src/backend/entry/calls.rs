@@ -6,7 +6,7 @@ use narrowcast_ir::internal::Port;
 
 use super::groups::{Tensor, is_zeroed, zero};
 use super::shape::Shape;
-use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
+use super::{Exports, MAX_SURVEY_UNITS, Scheduled, float_mode};
 use crate::abi::{self, Buffer, Status};
 use crate::backend::blocks::joined;
 use crate::backend::native::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
@@ -130,14 +130,15 @@ impl<'w, 'a> Call<'w, 'a> {
         spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
     }
 
-    /// Leaves the routine unless the CPU, the groups and the buffers will do, and the tensor has elements. If it has
-    /// none, what it still has is zeroed by the call that `is_first`.
+    /// Leaves the routine unless the CPU, its mode, the groups and the buffers will do, and the tensor has elements. If
+    /// it has none, what it still has is zeroed by the call that `is_first`.
     fn admit(self, exports: &Exports, is_first: Word<'w>) {
         let (shape, spec, w) = (self.shape, self.operation.spec, is_first.w);
         if exports.check.is_some() {
             let status = w.push(Inst::Call(exports.check_function()));
             w.leave_if(status, status);
         }
+        float_mode::require_default(shape.columns);
         shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
         w.when(shape.is_empty(), || {
             let buffers: Vec<_> =

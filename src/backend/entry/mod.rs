@@ -5,6 +5,7 @@
 
 mod calls;
 mod check;
+mod float_mode;
 mod groups;
 mod shape;
 

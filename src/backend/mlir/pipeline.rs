@@ -10,6 +10,8 @@ use melior::ir::Module;
 use melior::pass::PassManager;
 use melior::utility;
 
+use narrowcast_ir::internal::DefaultFloatMode;
+
 use crate::{Error, Result};
 
 /// An MLIR context that turns its diagnostics into errors. It keeps whatever was parsed in it, so each
@@ -63,6 +65,8 @@ impl Session {
 /// caller's stack may not hold.
 pub(super) fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     const STACK_BYTES: usize = 64 << 20;
+    // The thread inherits it.
+    let _mode = DefaultFloatMode::enter();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);
         let thread = thread.map_err(|error| Error::Compile(format!("cannot start a thread: {error}")))?;

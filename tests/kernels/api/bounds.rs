@@ -22,7 +22,7 @@ fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[
     let wide = Wide::from_values(input, shape, &varied(shape.iter().product()));
     let narrow = setup.quantize(&wide);
     let restored = setup.dequantize(&narrow, &wide, output);
-    for flush in [Flush::Start, Flush::End] {
+    for flush in [Flush::Start, Flush::End, Flush::Almost] {
         let context = || format!("{input} {shape:?} to {output} at the {flush:?} with {setup:?}");
         let unwritten = |length: usize| Fenced::new(&vec![UNWRITTEN; length], flush);
         let mut source = Fenced::new(&wide.bytes, flush);

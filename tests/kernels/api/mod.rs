@@ -2,4 +2,6 @@
 
 mod bounds;
 mod errors;
+#[cfg(target_arch = "x86_64")]
+mod float_mode;
 mod threads;

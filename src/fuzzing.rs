@@ -1,0 +1,18 @@
+//! What the fuzzer needs beyond the public interface. It changes in any release.
+
+use std::path::Path;
+
+use crate::file::{self, Input, Settings, Wanted};
+use crate::{Backend, RunOptions};
+
+/// `narrowcast dequantize`, without the threads and signal handlers that a process can set up only once.
+pub fn dequantize_file(
+    input: &Path,
+    output: &Path,
+    from_columns: bool,
+    backend: Backend,
+) -> anyhow::Result<()> {
+    let settings = Settings::new(backend, RunOptions::new().threads(1), &|_| true);
+    file::dequantize(&Input::open(input)?, output, Wanted { dtype: None, from_columns }, &settings)?;
+    Ok(())
+}
