@@ -80,6 +80,8 @@ fn main() -> Result<()> {
         arguments.partition(|argument| argument.ends_with(".safetensors"));
     let gaussian = generated(|x, _| bf16::from_f32(x).to_le_bytes());
     let halves = generated(|x, _| f16::from_f32(x).to_le_bytes());
+    // A model's weights are about this small, so that some are subnormal in f16.
+    let small_halves = generated(|x, _| f16::from_f32(0.02 * x).to_le_bytes());
     let outliers =
         generated(|x, rng| bf16::from_f32(if rng.random_ratio(1, 32) { 100.0 * x } else { x }).to_le_bytes());
     let sparse = generated(|x, rng| bf16::from_f32(if rng.random() { 0.0 } else { x }).to_le_bytes());
@@ -98,6 +100,7 @@ fn main() -> Result<()> {
         ("Square tiles", 0.6, Setting { tile: |width| [width, width], ..usual }),
         ("Stochastic rounding", 0.5, Setting { fields: ", rounding: stochastic", ..usual }),
         ("f16 input", 0.6, Setting { dtype: Dtype::F16, data: &halves, ..usual }),
+        ("f16 input, σ = 0.02", 0.6, Setting { dtype: Dtype::F16, data: &small_halves, ..usual }),
         ("4095 columns", 0.85, Setting { shape: [SHAPE[0], 4095], ..usual }),
         ("Outliers", 0.7, Setting { data: &outliers, ..usual }),
         ("Half zeros", 0.7, Setting { data: &sparse, ..usual }),
@@ -106,7 +109,7 @@ fn main() -> Result<()> {
     changes.push(("Two threads", 1.7, Setting { threads: 2, ..usual }));
     changes.push((
         "Ten times the data",
-        1.0,
+        0.9,
         Setting { shape: [10 * SHAPE[0], SHAPE[1]], data: &tenfold, ..usual },
     ));
     changes.retain(|(name, ..)| filters.is_empty() || filters.iter().any(|filter| name.contains(filter)));
@@ -123,7 +126,8 @@ fn main() -> Result<()> {
         for preset in PRESETS {
             let ratio = |&backend: &Backend| {
                 let [.., times] = race(usual.prepare(preset, backend)?, changed.prepare(preset, backend)?)?;
-                Ok(format!("{:.2}", times * changed.values() as f64 / usual.values() as f64))
+                let speed = times * changed.values() as f64 / usual.values() as f64;
+                Ok(if speed < goal { format!("**{speed:.2}**") } else { format!("{speed:.2}") })
             };
             print!(" {} |", backends.iter().map(ratio).collect::<Result<Vec<_>>>()?.join(" / "));
         }

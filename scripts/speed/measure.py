@@ -32,7 +32,7 @@ LIMITS = [
     ("dequantize", "mxfp4", "bf16", (0.45, 0.8)),
 ]
 SLOWEST_GOALS, COMPILE_GOALS = (0.1, 0.15), (5, 100)
-# The presets that copy no library's plain kernel: they search, or round at random.
+# The presets that copy no library's plain kernel: they search, or rotate.
 UNRANKED = ("search/", "transformer-engine/nvfp4-inputs", "transformer-engine/nvfp4-gradients")
 
 
@@ -52,7 +52,7 @@ def row(*cells: str) -> None:
 def against(figure: float, goal: float, *, is_time: bool = False) -> str:
     """A miss is bold."""
     text = f"{figure:.1f}" if is_time else f"{figure:.2f}"
-    is_met = float(text) <= goal if is_time else float(text) >= goal
+    is_met = figure <= goal if is_time else figure >= goal
     return f"{text if is_met else f'**{text}**'} ({goal})"
 
 

@@ -1,7 +1,7 @@
 //! The functions that a kernel has on a CPU, whichever back end compiles them.
 
-use narrowcast_ir::internal::{Port, Registers, Step, Target};
-use narrowcast_ir::{Extent, Tile};
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Port, Step, Target};
 
 use super::Spec;
 use super::blocks::Blocks;
@@ -42,11 +42,7 @@ impl CpuKernel {
                 block_columns,
                 bits: &|port| spec.step_bits(step, port) as usize,
             };
-            let mut target = vectors.target.clone();
-            if let Tile { rows: Extent::Fixed(..=32), columns: Extent::Fixed(1), .. } = setting.tile {
-                target.registers = Registers::VectorsWithoutTables;
-            }
-            let schedule = Schedule::new(spec.stages(step, &target)?.legalized, &setting)?;
+            let schedule = Schedule::new(spec.stages(step, &vectors.target)?.legalized, &setting)?;
             #[cfg(feature = "mlir")]
             let schedule = if vectors.has_palettes { schedule.with_palette() } else { schedule };
             Ok(schedule)

@@ -1,6 +1,8 @@
 //! Everything that a kernel is specialized to, and the combinations that are refused.
 
-use narrowcast_ir::internal::{Axis, DefaultFloatMode, Port, Signature, StageError, Stages, Step, Target};
+use narrowcast_ir::internal::{
+    Axis, DefaultFloatMode, Port, Registers, Signature, StageError, Stages, Step, Target,
+};
 use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
 
 use crate::layout::{Grouping, Layout, Packing, Placement, ScaleLayout};
@@ -11,6 +13,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_HELD_ELEMENTS: usize = 1 << 16;
 /// The side of the square that a kernel turns over for its column output.
 pub(crate) const SQUARE_SIDE: usize = 128;
+/// No table serves tiles of one column, and up to this height they have too few elements to pay for their own thresholds.
+const MAX_SHORT_COLUMN: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Spec {
@@ -28,7 +32,14 @@ impl Spec {
 
     pub fn stages(&self, step: Step, target: &Target) -> Result<Stages> {
         let _mode = DefaultFloatMode::enter();
-        Stages::new(&self.signature, step, target).map_err(|error| match error {
+        let mut target = target.clone();
+        if let Tile { rows: Extent::Fixed(..=MAX_SHORT_COLUMN), columns: Extent::Fixed(1), .. } =
+            self.signature.tile_of(step)
+            && target.registers == Registers::Vectors
+        {
+            target.registers = Registers::VectorsWithoutTables;
+        }
+        Stages::new(&self.signature, step, &target).map_err(|error| match error {
             StageError::TooLarge => Error::TooComplex(error.to_string()),
             StageError::Invalid(_) => Error::Compile(error.to_string()),
         })

@@ -168,6 +168,8 @@ fn usual_scaling() -> impl Strategy<Value = String> {
         "element: x * 2 / scale * 0.5",
         "element: x / select(scale == 0, pow2(-100), scale) * select(scale == 0, pow2(100), 1)",
         "element: x * min(1 / scale, f32.max) * select(1 / scale == inf, -3, 1)",
+        "element: x / max(scale, pow2(-100)) * select(scale > 0, 1, 3)",
+        "element: max(min(x / scale, f32.max), -scale)",
         "element: trunc(round(x / scale, bf16) + 8.5) - 8",
         "global_scale: f32 = tensor.amax / 2688",
         "global_scale: e8m0 = tensor.peak",

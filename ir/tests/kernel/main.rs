@@ -130,6 +130,14 @@ fn a_short_divisor_of_bf16_input_becomes_a_factor() {
     };
     assert!(multiplies("torchao/float8-per-row", Dtype::Bf16));
     assert!(multiplies("compressed-tensors/fp8-block", Dtype::Bf16));
+    for element in [
+        "x / max(scale, pow2(-100))",
+        "x / select(scale != 0, scale, pow2(-100)) * select(scale != 0, 1, pow2(100))",
+        "x / select(scale > 0, scale, pow2(-100)) * select(scale > 0, 1, pow2(100))",
+    ] {
+        let recipe = format!("recipe r {{ format: e4m3, scale: bf16 = amax / 448, element: {element} }}");
+        assert!(multiplies(&recipe, Dtype::Bf16), "{element}");
+    }
     assert!(!multiplies("torchao/float8-per-row", Dtype::F16));
     assert!(!multiplies("recipe r { format: e4m3, scale: f32 = amax / 448 }", Dtype::Bf16));
 }

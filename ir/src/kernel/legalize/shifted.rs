@@ -19,14 +19,15 @@ struct Scaled {
     mode: Mode,
     magnitude: Value,
     factor: Value,
-    /// The factor's bf16 bits plus this number, and the number.
-    logarithm: (Value, i32),
+    /// The factor's bf16 bits, plus `excess`.
+    logarithm: Value,
+    excess: i32,
 }
 
 pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
     let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
-    let (mode, logarithm) = (Mode { rounding: cast.rounding, negative }, (p.high_half(factor), 0));
-    let scaled = Scaled { format, mode, magnitude, factor, logarithm };
+    let (mode, logarithm) = (Mode { rounding: cast.rounding, negative }, p.high_half(factor));
+    let scaled = Scaled { format, mode, magnitude, factor, logarithm, excess: 0 };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
     // With a factor that follows the data, few values fall 14 binades short of the format's largest.
@@ -44,13 +45,13 @@ pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Val
 impl Scaled {
     /// What to add to the magnitude so that the product `2^exponent` becomes `position`.
     fn offset(self, p: &mut Program, exponent: i32, position: i32) -> Value {
-        p.add(self.logarithm.0, position - (254 + exponent) * BINADE - self.logarithm.1)
+        p.add(self.logarithm, position - (254 + exponent) * BINADE - self.excess)
     }
 
     /// The magnitude of which the product is `2^exponent`.
     fn threshold(self, p: &mut Program, exponent: i32) -> Value {
-        let product = p.constant(Type::I16, (254 + exponent) * BINADE + self.logarithm.1);
-        p.sub(product, self.logarithm.0)
+        let product = p.constant(Type::I16, (254 + exponent) * BINADE + self.excess);
+        p.sub(product, self.logarithm)
     }
 
     /// Treats every product as normal, under a guard for those that are not and may not round to zero.
@@ -82,8 +83,8 @@ impl Scaled {
             p.usub_sat(end, moved)
         };
         // A schedule keeps what the fast side reads, so the slow one starts from that.
-        let added = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
-        let slow = Self { logarithm: (offset, added), ..self }.by_multiplication(p);
+        let excess = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
+        let slow = Self { logarithm: offset, excess, ..self }.by_multiplication(p);
         p.guard(trouble, fast, slow)
     }
 

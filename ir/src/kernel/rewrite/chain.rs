@@ -69,8 +69,7 @@ impl Chain {
         let mut holds = program.push(Op::Truth(true), &[]);
         self.steps.retain(|step| {
             let &Step::Scale(Binary::Mul, factor) = step else { return true };
-            let Some((is_needed, rescue)) = as_rescue(program, factor) else { return true };
-            let mut is_idle = simplified(program, Op::Not, &[is_needed]);
+            let Some((mut is_idle, rescue)) = as_rescue(program, factor) else { return true };
             if let Some(amax) = amax.filter(|_| rescue > 0.0 && rescue.is_finite()) {
                 let all_zeros = program.is_zero(amax);
                 is_idle = program.either(is_idle, all_zeros);
@@ -181,15 +180,29 @@ pub(super) fn as_rounding(program: &Program, value: Value) -> Option<(Format, Va
     .then(|| (format.clone(), code.args[0]))
 }
 
-/// The condition and the number in `select(a == 0, number, 1)`, or in the same with infinity.
-fn as_rescue(program: &Program, factor: Value) -> Option<(Value, f32)> {
-    let (Op::Select, &[condition, rescue, usual]) = (&program[factor].op, &program[factor].args[..]) else {
+/// For a choice between 1 and another number, which only a value that is zero or infinite gets: where it is 1, and the
+/// other number.
+fn as_rescue(program: &mut Program, factor: Value) -> Option<(Value, f32)> {
+    let (Op::Select, &[condition, if_true, if_false]) = (&program[factor].op, &program[factor].args[..])
+    else {
         return None;
     };
-    let is_extreme = |&arg: &Value| program.as_number(arg).is_some_and(|own| own == 0.0 || own.is_infinite());
-    let is_rare = program[condition].op == Op::Compare(Comparison::Eq)
-        && program[condition].args.iter().any(is_extreme);
-    (is_rare && program.as_number(usual)? == 1.0).then_some((condition, program.as_number(rescue)?))
+    let (&Op::Compare(comparison), &[a, b]) = (&program[condition].op, &program[condition].args[..]) else {
+        return None;
+    };
+    let [a, b, if_true, if_false] = [a, b, if_true, if_false].map(|value| program.as_number(value));
+    let is_extreme = |number| matches!(number, Some(0.0 | f32::INFINITY));
+    let is_rare = match comparison {
+        Comparison::Eq | Comparison::Ne if is_extreme(a) || is_extreme(b) => comparison == Comparison::Eq,
+        Comparison::Le if b == Some(0.0) => true,
+        Comparison::Lt if a == Some(0.0) || b == Some(f32::INFINITY) => false,
+        _ => return None,
+    };
+    match (is_rare, if_true?, if_false?) {
+        (true, rescue, 1.0) => Some((simplified(program, Op::Not, &[condition]), rescue)),
+        (false, 1.0, rescue) => Some((condition, rescue)),
+        _ => None,
+    }
 }
 
 /// The reciprocal of a power of two is exact, or else infinite, which makes the result not finite.

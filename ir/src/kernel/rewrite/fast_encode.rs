@@ -97,7 +97,7 @@ fn shift_exponents(
     let has_wide_range = format.exponent_bits() >= 4 && format.mantissa_bits() > 0;
     let (op, (least, greatest)) = match program[chain.x].op {
         Op::Decode(Format::BF16) => (Op::EncodeShifted(format, cast), encode_shifts(format)),
-        // This one is only fast while few results are subnormal, which takes a factor that follows the data.
+        // This one is only fast while few results are subnormal. A recipe with an amax tends to see to that.
         Op::Decode(Format::F16) if has_wide_range && program[bound].level < Level::Element => {
             (Op::EncodeShiftedF16(format, cast), F16_SHIFTS)
         }

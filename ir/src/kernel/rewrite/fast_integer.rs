@@ -57,8 +57,13 @@ fn bounded(program: &mut Program, value: Value, steps: usize) -> Option<Bounded>
                 _ => return None,
             };
             let (own, shared) = (usize::from(is_second), usize::from(is_first));
-            let (Bounded { value, bound }, magnitude) =
-                (inner(program, args[own])?, program.unary(Unary::Abs, args[shared]));
+            let Bounded { value, bound } = inner(program, args[own])?;
+            // A clamp makes a magnitude larger only from the other side of zero.
+            let magnitude = match op {
+                Binary::Min => program.unary(Unary::Neg, args[shared]),
+                Binary::Max => args[shared],
+                _ => program.unary(Unary::Abs, args[shared]),
+            };
             args[own] = value;
             Some(Bounded {
                 value: program.binary(op, args[0], args[1]),

@@ -7,7 +7,7 @@
 use super::chain::{Chain, Step};
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
-use crate::math::Binary;
+use crate::math::{Binary, Unary};
 use crate::{Cast, FloatFormat, Format, Rounding};
 
 const EXCESS: f32 = 1.0 + 4.0 * f32::EPSILON;
@@ -51,11 +51,16 @@ pub(super) fn divide(program: &mut Program, magnitude: Value, divisor: Value) ->
 
 /// Whether every value that it can take has at most 8 significant bits.
 fn is_short(program: &Program, value: Value) -> bool {
+    let passed_on = |op: &Op| match op {
+        Op::Select => Some(1),
+        Op::Binary(Binary::Min | Binary::Max) | Op::Unary(Unary::Abs | Unary::Neg) => Some(0),
+        _ => None,
+    };
     let choices =
-        program.reachable([value], |_, inst| if inst.op == Op::Select { &inst.args[1..] } else { &[] });
+        program.reachable([value], |_, inst| passed_on(&inst.op).map_or(&[], |first| &inst.args[first..]));
     choices.into_iter().all(|choice| match program[choice].op {
         Op::Decode(Format::Float(format)) => format.mantissa_bits() <= FloatFormat::BF16.mantissa_bits(),
         Op::Number(bits) => bits.trailing_zeros() >= 16,
-        ref op => *op == Op::Select,
+        ref op => passed_on(op).is_some(),
     })
 }

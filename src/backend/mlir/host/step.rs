@@ -27,9 +27,9 @@ pub(super) struct Row {
 impl Elements<'_> {
     pub fn step(&self, b: &mut Builder, row: &Row, index: Value) {
         let (call, step) = (self.call, self.call.schedule.panel.step);
-        // A palette needs each block of codes to lie in one tile.
-        let is_wide =
-            |stream: &&Stream| matches!(stream.port, Port::Input | Port::Output) && self.palette.is_none();
+        // A palette needs each block of codes to lie in one tile. So does a table, to serve all registers at once.
+        let sorts_bytes = self.palette.is_some() || self.has_block_tiles();
+        let is_wide = |stream: &&Stream| matches!(stream.port, Port::Input | Port::Output) && !sorts_bytes;
         let natural_bytes = self.streams.iter().find(is_wide).map_or(1, |stream| stream.bits / 8);
         let vectors =
             Vectors::by_blocks(call.cpu.instructions, call.cpu.register_bytes.min(step), natural_bytes);
@@ -62,6 +62,10 @@ impl Elements<'_> {
                 b.region("else", in_blocks);
             }
         }
+    }
+
+    fn has_block_tiles(&self) -> bool {
+        self.call.schedule.table.is_some() && self.call.schedule.panel.spread == Spread::PerStep(BLOCK)
     }
 
     /// The codes of `count` elements, from the first of the tiers whose guards hold for all of them.
@@ -159,7 +163,16 @@ impl Elements<'_> {
         }
         let tiles = self.tiles_of(b, index, count);
         let words: Vec<_> = tiles.iter().map(|&tile| self.tiles.words(b, tile)).collect();
+        let from_table = if self.has_block_tiles() && tiles.len() > 1 {
+            self.tiles.spread_table(b, vectors, &tiles)
+        } else {
+            Vec::new()
+        };
         for (position, &(lane, _)) in words.first().into_iter().flatten().enumerate() {
+            if let Some(&(_, values)) = from_table.iter().find(|(own, _)| *own == lane) {
+                lanes.set(lane, values);
+                continue;
+            }
             let repeat = |words: &Vec<(Lane, Value)>| {
                 self.repeat_word(b, lane, words[position].1, count / tiles.len())
             };

@@ -8,13 +8,14 @@ use std::collections::BTreeMap;
 use narrowcast_ir::internal::Value as Lane;
 
 use super::call::{Call, PREFETCH_BYTES};
-use super::vectors::Vectors;
+use super::vectors::{BLOCK, Vectors};
 use crate::backend::mlir::text::{Builder, I8, I32, I64, Value};
 use crate::schedule::{Panel, Spread};
 
 pub(super) const KEYS: usize = 256;
 /// A register of reductions may start before the panel does.
 const ROOM_IN_FRONT: usize = 64;
+const WORDS_PER_BLOCK: usize = BLOCK / 4;
 
 pub(super) struct Tiles<'a> {
     call: &'a Call<'a>,
@@ -23,8 +24,8 @@ pub(super) struct Tiles<'a> {
     pub arrays: BTreeMap<Lane, Value>,
     /// Arrays with a word for each tile.
     words: BTreeMap<Lane, Value>,
-    /// Arrays with a word for each key of the schedule's table.
-    table: BTreeMap<Lane, Value>,
+    /// The schedule's table. Each array has a block for each key, with the words of these values.
+    table: Vec<(Vec<Lane>, Value)>,
 }
 
 impl<'a> Tiles<'a> {
@@ -43,14 +44,13 @@ impl<'a> Tiles<'a> {
             });
         }
         let words = shared.into_iter().map(|lane| (lane, b.allocate(4 * entries))).collect();
-        let table = call.schedule.table.as_ref().map_or_else(BTreeMap::new, |table| {
-            let start = call.kept(b, 4 * KEYS * table.values.len());
-            table
-                .values
-                .iter()
-                .enumerate()
-                .map(|(column, &lane)| (lane, b.offset(start, 4 * KEYS * column)))
-                .collect()
+        let table = call.schedule.table.as_ref().map_or_else(Vec::new, |table| {
+            // Flags are tested as scalars, so they need no place beside the values that are spread.
+            let mut lanes = table.values.clone();
+            lanes.sort_by_key(|lane| call.schedule.tiers[0].troubles.contains(lane));
+            let groups = lanes.chunks(WORDS_PER_BLOCK).enumerate();
+            let start = call.kept(b, KEYS * BLOCK * groups.len());
+            groups.map(|(number, lanes)| (lanes.to_vec(), b.offset(start, KEYS * BLOCK * number))).collect()
         });
         Self { call, tensor, arrays, words, table }
     }
@@ -61,10 +61,16 @@ impl<'a> Tiles<'a> {
             let (mut lanes, key) =
                 (self.call.lanes(&self.call.in_order, Panel::MIN_STEP, self.tensor), b.unsigned(first, I8));
             lanes.set(table.key, b.count_from(key, Panel::MIN_STEP));
-            for (&lane, &array) in &self.table {
-                let values = lanes.vector(b, lane);
-                let words = self.call.in_order.words(b, values);
-                b.store_entries(words, array, first);
+            for (group, array) in &self.table {
+                let words = |&lane: &Lane| {
+                    let values = lanes.vector(b, lane);
+                    self.call.in_order.words(b, values)
+                };
+                let columns: Vec<Value> = group.iter().cycle().take(WORDS_PER_BLOCK).map(words).collect();
+                let (columns, to) = (b.concat(&columns), b.entry(*array, first, 8 * BLOCK));
+                let source = |word: usize| word % WORDS_PER_BLOCK * Panel::MIN_STEP + word / WORDS_PER_BLOCK;
+                let blocks = b.shuffle(columns, columns, (0..columns.ty.lanes).map(source));
+                b.store(blocks, to, BLOCK);
             }
         });
     }
@@ -122,16 +128,45 @@ impl<'a> Tiles<'a> {
 
     /// The word of each value that a tile hands to its elements.
     pub fn words(&self, b: &mut Builder, tile: Value) -> Vec<(Lane, Value)> {
-        let load = |b: &mut Builder, arrays: &BTreeMap<Lane, Value>, index| -> Vec<(Lane, Value)> {
-            arrays.iter().map(|(&lane, &array)| (lane, b.load_entries(I32, array, index))).collect()
-        };
-        let mut words = load(b, &self.words, tile);
-        if let Some(table) = &self.call.schedule.table {
-            let at = b.entry(self.words[&table.key], tile, 32);
-            let key = b.load(I8, at, 1);
-            let key = b.unsigned(key, I64);
-            words.extend(load(b, &self.table, key));
+        let mut words: Vec<_> =
+            self.words.iter().map(|(&lane, &array)| (lane, b.load_entries(I32, array, tile))).collect();
+        for (group, array) in &self.table {
+            let block = self.block(b, *array, tile);
+            words.extend(
+                group.iter().enumerate().map(|(column, &lane)| (lane, b.load_entries(I32, block, column))),
+            );
         }
         words
+    }
+
+    /// The table's values for tiles that have one block of bytes each. One shuffle within blocks spreads a value.
+    pub fn spread_table(&self, b: &mut Builder, vectors: Vectors, tiles: &[Value]) -> Vec<(Lane, Value)> {
+        let mut spread = Vec::new();
+        for (group, array) in &self.table {
+            let load = |&tile: &Value| {
+                let from = self.block(b, *array, tile);
+                b.load(I32.by(WORDS_PER_BLOCK), from, BLOCK)
+            };
+            let blocks: Vec<Value> = tiles.iter().map(load).collect();
+            let blocks = b.concat(&blocks);
+            for (column, &lane) in group.iter().enumerate() {
+                let ty = self.call.lane_type(lane);
+                let tile_of = |word: usize| vectors.element(4 * word / ty.bytes(), ty.bytes()) / BLOCK;
+                let words =
+                    (0..blocks.ty.lanes * ty.bytes()).map(|word| tile_of(word) * WORDS_PER_BLOCK + column);
+                let words = b.shuffle(blocks, blocks, words);
+                spread.push((lane, b.cast(words, ty)));
+            }
+        }
+        spread
+    }
+
+    /// The address of a tile's block in one of the table's arrays.
+    fn block(&self, b: &mut Builder, array: Value, tile: Value) -> Value {
+        let table = self.call.schedule.table.as_ref().expect("only a table has arrays");
+        let at = b.entry(self.words[&table.key], tile, 32);
+        let key = b.load(I8, at, 1);
+        let key = b.unsigned(key, I64);
+        b.entry(array, key, 8 * BLOCK)
     }
 }
