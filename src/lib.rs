@@ -1,26 +1,92 @@
 //! A compiler for quantization kernels: a short recipe goes in, and one fused, bit-exact kernel comes out.
 //!
-//! ```
-//! # let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
-//! let recipe = narrowcast::Recipe::preset("mxfp8")?;
-//! let quantized = narrowcast::quantize(&weights, &[4, 64], &recipe)?;
-//! let restored: Vec<f32> = quantized.dequantize()?;
+//! # Start with a preset
 //!
+//! A [`Preset`] gives the bytes of another library's quantizer. The first call compiles its kernel, and later ones find
+//! that in a cache.
+//!
+//! ```
+//! let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
+//! let quantized = narrowcast::quantize(&weights, &[4, 64], &narrowcast::Recipe::preset("mxfp8")?)?;
 //! assert_eq!((quantized.codes().len(), quantized.scales().len()), (256, 8));
+//!
+//! let restored: Vec<f32> = quantized.dequantize()?;
 //! assert!(weights.iter().zip(&restored).all(|(a, b)| (a - b).abs() <= 0.125));
 //! # Ok::<(), narrowcast::Error>(())
 //! ```
 //!
-//! | To | Use |
-//! |---|---|
-//! | Pick a quantizer that matches a library | [`Recipe::preset`], [`Preset`] |
-//! | Define your own | [`recipe!`], [`Recipe::parse`], [`Recipe::builder`] |
-//! | Run it on a slice | [`quantize`], [`Quantized::dequantize`], [`fake_quantize`] |
-//! | Run it on your own buffers, or choose threads, a seed or a back end | [`Kernel`], [`RunOptions`], [`Layout`] |
-//! | Ship a kernel without the compiler, also from a build script | [`aot`] |
-//! | Store a GPU kernel, or launch one on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] |
-//! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] |
-//! | Work with single values | [`Format`], [`scalar`] |
+//! # Write a recipe
+//!
+//! A recipe names the *tile* of values that share a scale, the format of their codes, and how the scale follows from
+//! them. [`recipe!`] checks it when your crate compiles. [`Recipe::parse`] and [`Recipe::builder`] make one at run time.
+//!
+//! ```
+//! let largest_code = 4.0;
+//! let recipe = narrowcast::recipe! {
+//!     recipe small_integers {
+//!         tile: [1, 2],
+//!         format: int4,
+//!         param top = 7,
+//!         scale: f32 = amax / top,
+//!     },
+//!     top = largest_code,
+//! };
+//! let rounded = narrowcast::fake_quantize(&[8.0_f32, 2.5, -1.0, 0.3], &[4], &recipe)?;
+//! assert_eq!(rounded, [8.0, 2.0, -1.0, 0.25]);
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! # Bring your own buffers
+//!
+//! A [`Kernel`] is one operation of one recipe for one input type, and serves any shape. Its [`Layout`] gives the size of
+//! each [`Part`]. [`KernelBuilder`] chooses the [`Backend`], packing and scale layout, and [`RunOptions`] the threads and
+//! the seed.
+//!
+//! ```
+//! use narrowcast::{Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor, bf16};
+//!
+//! let kernel = Kernel::new(&Recipe::preset("mxfp4")?, Operation::Quantize, Dtype::Bf16)?;
+//! let layout = kernel.layout(&[1, 32])?;
+//! let (mut codes, mut scales) = (vec![0; layout.bytes(Part::Codes)], vec![0; layout.bytes(Part::Scales)]);
+//!
+//! let parts = Parts::new().with(Part::Codes, &mut codes[..]).with(Part::Scales, &mut scales[..]);
+//! kernel.quantize_into(Tensor::new(&[bf16::ONE; 32], &[1, 32])?, parts, &RunOptions::new().threads(1))?;
+//! assert_eq!((codes, scales), (vec![0x66; 16], vec![125])); // Each value is 4 times 2^-2.
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! # Fuse the work around the cast
+//!
+//! A recipe can take more tensors, compute the values that it quantizes, and report what it saw. A [`Call`] names them.
+//!
+//! ```
+//! use narrowcast::{Dtype, Kernel, Operation, RunOptions, Tensor, TensorMut, recipe};
+//!
+//! let recipe = recipe! {
+//!     recipe gated { input up per element, x: input * up, format: int8, output largest per tensor = tensor.amax }
+//! };
+//! let (kernel, mut largest) = (Kernel::new(&recipe, Operation::Quantize, Dtype::F32)?, [0.0_f32]);
+//! let quantized = kernel
+//!     .call()
+//!     .input("up", Tensor::new(&[10.0_f32, 0.5], &[2])?)
+//!     .output("largest", TensorMut::new(&mut largest, &[])?)
+//!     .quantize(Tensor::new(&[1.5_f32, 6.0], &[2])?, &RunOptions::new())?;
+//! assert_eq!((quantized.codes(), largest), (&[15, 3][..], [15.0]));
+//! # Ok::<(), narrowcast::Error>(())
+//! ```
+//!
+//! # Go further
+//!
+//! | To | Use | Feature |
+//! |---|---|---|
+//! | Work with single values | [`Format`], [`scalar`] | |
+//! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] | `mlir`, for MLIR |
+//! | Ship a kernel without the compiler, also from a build script | [`aot`] | `aot` |
+//! | Load a stored GPU kernel, and launch it on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] | `gpu` |
+//! | Compile for GPUs, or for the CPU's widest vectors | [`Backend`], [`KernelBuilder::compile_for`] | `mlir`, which needs MLIR 22 |
+//!
+//! The default feature `cli` is the `narrowcast` command, with `aot` and `gpu`. `default-features = false` leaves out all
+//! three, and their dependencies. The package's folder `docs` is the manual.
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
 
@@ -28,6 +94,7 @@ pub mod abi;
 #[cfg(feature = "aot")]
 pub mod aot;
 mod backend;
+mod backend_name;
 #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "most of the table is for the code generator"))]
 mod chip;
 #[cfg(feature = "cli")]
@@ -41,8 +108,6 @@ mod file;
 #[doc(hidden)]
 pub mod fuzzing;
 mod layout;
-#[cfg(feature = "aot")]
-mod machine;
 mod macros;
 #[cfg(any(feature = "aot", feature = "gpu"))]
 mod manifest;
@@ -50,7 +115,7 @@ mod name;
 mod runtime;
 mod schedule;
 
-pub use backend::Backend;
+pub use backend_name::Backend;
 pub use chip::Chip;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};

@@ -10,8 +10,8 @@ use super::target::Place;
 use super::{Builder, File, Target, X86Level, generator, header, highest_level, library};
 use crate::abi::{Buffer, FIELDS, Status};
 use crate::backend::Spec;
+use crate::backend::machine::Processor;
 use crate::backend::standalone::Generator;
-use crate::machine::Processor;
 use crate::name::Name;
 use crate::{Dtype, Error, Extra, Result, Rounding};
 

@@ -8,9 +8,9 @@ use super::header::format_of;
 use crate::abi::{self, Buffer};
 use crate::backend::Spec;
 use crate::backend::entry::{MAX_SURVEY_UNITS, Scheduled};
-use crate::backend::native::{MIN_ELEMENTS_PER_TASK, PhaseKind};
+use crate::backend::machine::Processor;
+use crate::backend::phase::{MIN_ELEMENTS_PER_TASK, PhaseKind};
 use crate::backend::standalone::Standalone;
-use crate::machine::Processor;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
 
 #[derive(Serialize)]

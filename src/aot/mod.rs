@@ -32,9 +32,9 @@ pub use self::library::Library;
 use self::target::Place;
 pub use self::target::Target;
 use crate::backend::Spec;
+pub use crate::backend::machine::X86Level;
+use crate::backend::machine::{Machine, Processor};
 use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
-pub use crate::machine::X86Level;
-use crate::machine::{Machine, Processor};
 use crate::name::Name;
 use crate::{Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Result, ScaleLayout};
 

@@ -1,72 +1,12 @@
-//! The names of the back ends, and the engine behind each.
-
-use std::fmt;
-use std::str::FromStr;
-
-use narrowcast_ir::UnknownName;
+//! The engine behind each back end.
 
 use super::groups::ByGroups;
 use super::{Engine, Spec, cranelift, reference};
-use crate::{Chip, Error, Result};
-
-/// What runs a kernel. All give the same bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Backend {
-    /// The CPU's back end that is done soonest, compiling included. It is the one that compiles quickly until the
-    /// cache's kernel has done [enough work](Self::for_bytes); asking for that kernel again then gives LLVM's. A
-    /// [`Kernel`](crate::Kernel) never changes its back end.
-    #[default]
-    Auto,
-    /// The reference evaluator: slow and plain, and the definition of every result.
-    Reference,
-    /// Vector code from Cranelift's JIT.
-    Cranelift,
-    /// Code for the CPU's widest vectors, from LLVM's JIT. It needs the feature `mlir`.
-    Llvm,
-    /// An NVIDIA GPU: that of the context which is current when the kernel is compiled, or else the first. The
-    /// context must outlive the kernel, also in the [cache](crate::clear_cache). A call on the host's buffers
-    /// copies them to the GPU and back. Compiling needs the feature `mlir`.
-    Cuda,
-    /// An AMD GPU, likewise.
-    Hip,
-    /// A chip's GPU kernel, run on the CPU one thread at a time, with every access checked. It needs the feature
-    /// `mlir`.
-    Emulated(Chip),
-}
-
-const NAMED: &[Backend] =
-    &[Backend::Auto, Backend::Reference, Backend::Cranelift, Backend::Llvm, Backend::Cuda, Backend::Hip];
+#[cfg(feature = "gpu")]
+use crate::Chip;
+use crate::{Backend, Error, Result};
 
 impl Backend {
-    /// Every back end, whether or not it can run here.
-    pub const ALL: &'static [Self] = &{
-        let mut all = [Self::Auto; NAMED.len() + Chip::ALL.len()];
-        let mut index = 0;
-        while index < all.len() {
-            all[index] = if index < NAMED.len() {
-                NAMED[index]
-            } else {
-                Self::Emulated(Chip::ALL[index - NAMED.len()])
-            };
-            index += 1;
-        }
-        all
-    };
-
-    /// The name that `Display` prints and `FromStr` reads.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Reference => "reference",
-            Self::Cranelift => "cranelift",
-            Self::Llvm => "llvm",
-            Self::Cuda => "cuda",
-            Self::Hip => "hip",
-            Self::Emulated(chip) => chip.capabilities().emulated_name,
-        }
-    }
-
     /// The back end that `Auto` stands for if each thread will take one kernel through this many bytes of wide
     /// tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is built in, where the faster code repays the
     /// wait for it: from 2 GiB on.
@@ -138,22 +78,5 @@ impl Backend {
             }
             other => Err(Error::NeedsMlir(format!("the {other} back end"))),
         }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Backend {
-    type Err = UnknownName;
-
-    fn from_str(name: &str) -> Result<Self, UnknownName> {
-        let found = Self::ALL.iter().copied().find(|backend| backend.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| {
-            UnknownName::listing("back end", name, Self::ALL.iter().map(|backend| backend.name()))
-        })
     }
 }

@@ -5,8 +5,7 @@ use narrowcast_ir::internal::{Port, Step, Target};
 
 use super::Spec;
 use super::blocks::Blocks;
-use super::native::PhaseKind;
-use super::routine::Routine;
+use super::phase::{Function, PhaseKind};
 use crate::Result;
 use crate::schedule::{Joinable, Schedule, Setting};
 
@@ -23,13 +22,6 @@ pub(crate) enum CpuKernel {
     /// One step's loops are the phases.
     Plain(Box<Schedule>),
     Fused(Box<Blocks>),
-}
-
-/// Each has the signature of a [`Phase`](super::native::Phase).
-pub(crate) enum Function<'a> {
-    Loops(&'a Schedule, PhaseKind),
-    /// It calls earlier functions.
-    Routine(Routine),
 }
 
 impl CpuKernel {

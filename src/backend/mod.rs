@@ -9,9 +9,12 @@ pub(crate) mod entry;
 pub(crate) mod gpu;
 mod groups;
 pub(crate) mod inline;
+#[cfg(feature = "aot")]
+pub(crate) mod machine;
 #[cfg(feature = "mlir")]
 pub(crate) mod mlir;
-pub(crate) mod native;
+mod native;
+pub(crate) mod phase;
 mod reference;
 mod routine;
 mod spec;
@@ -19,7 +22,6 @@ mod spec;
 pub(crate) mod standalone;
 mod tree;
 
-pub use choice::Backend;
 pub(crate) use groups::Groups;
 use narrowcast_ir::internal::{Port, Reduction};
 pub(crate) use spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};

@@ -1,78 +1,23 @@
 //! Calls machine code that was compiled from a [`CpuKernel`], on one thread or several.
 
-use std::ops::Range;
+use std::iter::repeat_with;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use narrowcast_ir::Tile;
 use narrowcast_ir::internal::{DefaultFloatMode, Port};
-use narrowcast_ir::{Tile, named_enum};
 use rayon::prelude::*;
 
 use super::cpu::CpuKernel;
-use super::{Engine, Job, KEYS, Survey};
+use super::phase::{Args, Array, MIN_ELEMENTS_PER_TASK, Phase, Slot};
+use super::{Engine, Job, Survey};
 use crate::Result;
 use crate::schedule::Joinable;
 
-/// A task smaller than this costs more to hand to a thread than to run.
-pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
+/// About so many elements go to a thread at a time. Each call of a phase fills its tables anew.
+const PIECE: usize = 1 << 21;
 const MAX_SURVEY_UNITS: usize = 64;
 /// A few units of this many elements fit in the last cache.
 const SURVEY_UNIT: usize = 1 << 19;
-
-/// One key for each tensor-wide reduction, in the low bits of its word.
-pub(super) type Slot = [u32; KEYS];
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Array {
-    pub start: *mut u8,
-    /// Bytes from one row to the next.
-    pub stride: usize,
-}
-
-/// What every phase is given.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Args {
-    pub rows: usize,
-    pub columns: usize,
-    pub arrays: [Array; Port::COUNT_IN_STEPS],
-    pub seed: u64,
-    pub row_origin: u64,
-    pub column_origin: u64,
-    /// Slot 0 holds the tensor's keys, and slot `1 + u` those of the survey's unit `u`.
-    pub slots: *mut Slot,
-    /// How many elements, in row-major order, a unit of the survey takes.
-    pub survey_span: usize,
-    /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in the cache.
-    pub streamed: usize,
-    /// For the same: memory of [`Schedule::kept_bytes`](crate::schedule::Schedule::kept_bytes).
-    pub kept: *mut u8,
-}
-
-/// Where a port's [`Array`] lies in the [`Args`].
-pub(super) fn array_offset(port: Port) -> usize {
-    std::mem::offset_of!(Args, arrays) + port.index() * size_of::<Array>()
-}
-
-// SAFETY: threads only pass the pointers to phases, whose distinct units write distinct bytes.
-unsafe impl Sync for Args {}
-
-/// Runs the units `begin..end` of a phase. The range must not be empty.
-pub(super) type Phase = unsafe extern "C" fn(args: &Args, begin: usize, end: usize);
-
-named_enum! {
-    pub(crate) enum PhaseKind as "phase" {
-        Reduce = "reduce",
-        Combine = "combine",
-        Main = "main",
-    }
-}
-
-impl PhaseKind {
-    /// The phase's local symbol. The dot keeps it apart from every C name.
-    pub fn symbol(self, kernel: &str) -> String {
-        format!("{kernel}.{self}")
-    }
-}
 
 /// The phases that find the tensor-wide reductions.
 #[derive(Clone, Copy)]
@@ -145,7 +90,7 @@ impl<Code> Native<Code> {
         let units = elements.div_ceil(args.survey_span);
         // Backwards, so that the main phase starts on what is still in the cache.
         // SAFETY: a job's buffers fit its shape, and each unit has elements and a slot.
-        share(units, tasks, |own| own.rev().for_each(|unit| unsafe { reduce(args, unit, unit + 1) }));
+        share(units, tasks, |done| unsafe { reduce(args, units - done - 1, units - done) });
         // SAFETY: those slots are filled, and slot 0 is read only if it is set.
         unsafe { combine(args, usize::from(survey.0[0].is_none()), 1 + units) };
         survey.0 = slots[0].map(Some);
@@ -192,9 +137,13 @@ impl<Code: Send + Sync> Engine for Native<Code> {
         let mut keys = survey.0.map(Option::unwrap_or_default);
         args.slots = &raw mut keys;
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
-        let (main, args) = (self.main, &args);
+        let wanted =
+            if tasks == 1 { 1 } else { (args.rows * args.columns / PIECE).max(1).next_multiple_of(tasks) };
+        let (main, args, span) = (self.main, &args, units.div_ceil(wanted));
         // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
-        share(units, tasks, |own| unsafe { main(args, own.start, own.end) });
+        share(units.div_ceil(span), tasks, |piece| unsafe {
+            main(args, piece * span, units.min((piece + 1) * span))
+        });
         Ok(())
     }
 }
@@ -208,14 +157,16 @@ impl Job<'_> {
     }
 }
 
-/// Hands out one or more units, in ranges that are disjoint and not empty.
-fn share(units: usize, tasks: usize, run: impl Fn(Range<usize>) + Sync) {
-    if tasks == 1 || units == 1 {
-        return run(0..units);
+/// Runs each piece once. Threads take the next when they are free, so that a slow one holds up no other.
+fn share(pieces: usize, tasks: usize, run: impl Fn(usize) + Sync) {
+    if tasks == 1 || pieces == 1 {
+        return (0..pieces).for_each(run);
     }
-    let per_task = units.div_ceil(tasks);
-    (0..units.div_ceil(per_task)).into_par_iter().for_each(|task| {
+    let next = AtomicUsize::new(0);
+    (0..tasks.min(pieces)).into_par_iter().for_each(|_| {
         let _mode = DefaultFloatMode::enter();
-        run(task * per_task..units.min((task + 1) * per_task));
+        repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&piece| piece < pieces)
+            .for_each(&run);
     });
 }

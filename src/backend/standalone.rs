@@ -5,7 +5,7 @@ use narrowcast_ir::named_enum;
 use super::cpu::Vectors;
 use super::entry::Exports;
 use super::{Spec, cranelift};
-use crate::machine::Machine;
+use crate::backend::machine::Machine;
 use crate::name::Name;
 use crate::{Backend, Chip, Error, Result};
 

@@ -1,5 +1,7 @@
 //! One call of a kernel on the host's buffers.
 
+use std::fmt;
+
 use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Extra, Operation, Per};
 
@@ -33,6 +35,15 @@ pub struct Call<'a> {
     pub(super) kernel: &'a Kernel,
     pub(super) groups: Option<Groups<'a>>,
     extras: Extras<'a, (View<'a>, Bytes<'a>)>,
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("kernel", self.kernel)
+            .field("groups", &self.groups)
+            .finish_non_exhaustive()
+    }
 }
 
 enum Bytes<'a> {

@@ -178,6 +178,12 @@ impl Schedule {
         self.program.stores.iter().any(|store| store.level >= Level::Tile)
     }
 
+    /// How many elements each of the tensor's reductions takes before the next has its turn. With several, a run is read
+    /// again while it is still in the cache.
+    pub fn survey_run(&self) -> usize {
+        if self.tensor.reductions.len() > 1 { 1 << 16 } else { 1 << 22 }
+    }
+
     /// Which of the tensor's reductions is the same as one in another schedule.
     pub fn find_reduction(&self, other: &Self, reduction: Value) -> Option<usize> {
         self.tensor

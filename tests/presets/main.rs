@@ -6,6 +6,7 @@ mod catalogue;
 mod docs;
 mod extremes;
 mod golden;
+mod imports;
 mod layouts;
 mod search;
 mod split;

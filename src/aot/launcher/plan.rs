@@ -8,7 +8,11 @@ use narrowcast_ir::internal::Port;
 use crate::abi::Buffer;
 use crate::backend::Spec;
 use crate::layout::MAX_ELEMENTS;
-use crate::schedule::gpu::{Access, Across, Args, Demand, Entry, Footprint, Keys, Pass, Plan, Sweep, Walk};
+use crate::schedule::gpu::{
+    Access, Across, Args, Demand, ELEMENTS_PER_SETUP_THREAD, Entry, Footprint, Keys, MAX_GRID_HEIGHT,
+    MAX_LOOPING_BLOCKS, MAX_ORDERED_ELEMENTS, MAX_SETUP_BLOCKS, Pass, Plan, SETUP_THREADS, SLOT_BYTES, Sweep,
+    Walk,
+};
 
 /// In the order of the C's numbers for them.
 const PASSES: [Pass; 5] = [Pass::Sums, Pass::Survey, Pass::Gather, Pass::Held, Pass::Streamed];
@@ -29,7 +33,12 @@ pub(super) fn constants(plan: &Plan, spec: &Spec) -> String {
     let passes = table(PASSES.map(|pass| (sweep(plan.sweep(pass)), format!("{pass:?}").to_lowercase())));
     let symbols = symbols(plan);
     format!(
-        "// Aligned functions take whole chunks of a row, and rows in multiples of `aligned_rows`.\n\
+        "// A slot of the workspace holds one reduction's key, with 32 bits for an element's position.\n\
+         static const uint64_t slot_size = {SLOT_BYTES}, most_ordered = {MAX_ORDERED_ELEMENTS};\n\
+         static const uint64_t setup_threads = {SETUP_THREADS}, most_setup_blocks = {MAX_SETUP_BLOCKS};\n\
+         static const uint64_t elements_per_setup_thread = {ELEMENTS_PER_SETUP_THREAD};\n\
+         static const uint64_t most_looping_blocks = {MAX_LOOPING_BLOCKS}, most_grid_height = {MAX_GRID_HEIGHT};\n\
+         // Aligned functions take whole chunks of a row, and rows in multiples of `aligned_rows`.\n\
          static const uint64_t chunk = {chunk}, aligned_rows = {aligned_rows};\n\
          // A tile's rows and columns, as the code sees them.\n\
          static const uint64_t tile[2] = {tile};\n\

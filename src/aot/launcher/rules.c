@@ -1,8 +1,3 @@
-// A slot of the workspace holds one reduction's key, with 32 bits for an element's position.
-static const uint64_t slot_size = 8, most_ordered = UINT32_MAX - 7;
-static const uint64_t setup_threads = 256, most_setup_blocks = 2048, elements_per_setup_thread = 1024;
-static const uint64_t most_looping_blocks = 2048, most_grid_height = 65535;
-
 // A function's first words, which place a thread.
 typedef struct {
     uint64_t across, across_bits, unit_rows, unit_columns, height, width, row_leap, column_leap, last_row, last_column;

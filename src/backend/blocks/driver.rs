@@ -8,7 +8,7 @@ use narrowcast_ir::{Extent, Tile};
 use super::geometry::Window;
 use super::{Blocks, symbol};
 use crate::backend::KEYS_PER_OUTPUT;
-use crate::backend::native::{self, Args, PhaseKind, Slot, array_offset};
+use crate::backend::phase::{self, Args, PhaseKind, Slot, array_offset};
 use crate::backend::routine::{Inst, Operand, Word, Writer};
 use crate::schedule::Joinable;
 
@@ -71,7 +71,7 @@ impl<'w> Driver<'w> {
     }
 
     pub fn callers(&self, port: Port) -> Array<'w> {
-        let [start, stride] = [offset_of!(native::Array, start), offset_of!(native::Array, stride)];
+        let [start, stride] = [offset_of!(phase::Array, start), offset_of!(phase::Array, stride)];
         let field = |offset| self.field(array_offset(port) + offset);
         Array { start: field(start), stride: field(stride), is_on_stack: false }
     }
@@ -188,8 +188,8 @@ impl<'w> Driver<'w> {
         args.store(offset_of!(Args, rows), 8, rows);
         args.store(offset_of!(Args, columns), 8, columns);
         for &(port, array) in arrays {
-            args.store(array_offset(port) + offset_of!(native::Array, start), 8, array.start);
-            args.store(array_offset(port) + offset_of!(native::Array, stride), 8, array.stride);
+            args.store(array_offset(port) + offset_of!(phase::Array, start), 8, array.start);
+            args.store(array_offset(port) + offset_of!(phase::Array, stride), 8, array.stride);
         }
         fields.iter().for_each(|&(offset, value)| args.store(offset, 8, value));
     }

@@ -12,14 +12,14 @@ use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Coordinate, Op, Tier};
 use narrowcast_ir::internal::{self, Level, Port, Value};
 
+use super::call::{Call, Scratch, Window};
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::instructions::vector_type;
 use super::lanes::{Lanes, Source};
-use super::phases::{Call, Scratch, Window};
 use super::stream::Stream;
 use super::trouble::Trouble;
 use super::{packing, table};
-use crate::backend::native::Args;
+use crate::backend::phase::Args;
 use crate::schedule::{Panel, Spread};
 
 const CACHE_LINE: usize = 64;

@@ -6,10 +6,11 @@ use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::default_libcall_names;
 
-use super::module::{define_locals, failed};
+use super::failed;
+use super::module::define_locals;
 use crate::Result;
 use crate::backend::cpu::CpuKernel;
-use crate::backend::native::Phase;
+use crate::backend::phase::Phase;
 
 const NAME: &str = "narrowcast";
 

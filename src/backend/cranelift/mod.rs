@@ -1,5 +1,6 @@
 //! The Cranelift back end: a loop nest around the lane program, in 128-bit vectors.
 
+mod call;
 mod elements;
 mod emitter;
 pub(crate) mod inline;
@@ -58,4 +59,8 @@ pub(crate) fn define(
     let isa = vectors_of(module.isa())?;
     let exports = Exports::new(name, std::slice::from_ref(spec), None, &vectors())?;
     Ok((module::define(module, &exports, &*isa)?, exports.operations[0].phase_count()))
+}
+
+fn failed(error: cranelift_module::ModuleError) -> crate::Error {
+    crate::Error::Compile(format!("{error:?}"))
 }

@@ -5,17 +5,13 @@ use std::collections::HashMap;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CompiledCode, Context, ir};
-use cranelift_module::{FuncId, Linkage, Module, ModuleError, ModuleReloc};
+use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 
-use super::{phases, routines};
-use crate::backend::cpu::Function;
+use super::{failed, phases, routines};
 use crate::backend::entry::Exports;
+use crate::backend::phase::Function;
 use crate::backend::routine::Routine;
 use crate::{Error, Result};
-
-pub(super) fn failed(error: ModuleError) -> Error {
-    Error::Compile(format!("{error:?}"))
-}
 
 pub(super) fn compiled<'a>(context: &'a mut Context, isa: &dyn TargetIsa) -> Result<&'a CompiledCode> {
     context

@@ -6,10 +6,11 @@ use cranelift_codegen::settings::Configurable;
 use cranelift_module::default_libcall_names;
 use cranelift_object::{ObjectBuilder, ObjectModule};
 
+use super::failed;
 use super::isa::{finish, with_vectors};
-use super::module::{compiled, define, each_local, failed};
+use super::module::{compiled, define, each_local};
 use crate::backend::entry::Exports;
-use crate::machine::{Machine, Processor, X86Level};
+use crate::backend::machine::{Machine, Processor, X86Level};
 use crate::{Error, Result};
 
 fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {

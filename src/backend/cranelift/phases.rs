@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{self, Function, InstBuilder, Signature, UserFuncName};
 use narrowcast_ir::Extent;
+use narrowcast_ir::internal::Value;
 use narrowcast_ir::internal::lane::{Coordinate, Op};
-use narrowcast_ir::internal::{Port, Value};
 
+use super::call::{Call, Scratch, Window};
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
 use super::lanes::{Lanes, Source};
 use super::{elements, reduce, survey, table};
-use crate::backend::native::{Args, Array, PhaseKind, array_offset};
+use crate::backend::phase::{Args, PhaseKind};
 use crate::schedule::{Panel, Schedule};
 
 pub(super) fn build(schedule: &Schedule, kind: PhaseKind, signature: Signature) -> Function {
@@ -27,78 +27,6 @@ pub(super) fn build(schedule: &Schedule, kind: PhaseKind, signature: Signature) 
     body(&mut e, &Call { schedule, args: params[0].into() }, params[1], params[2]);
     e.ins().return_(&[]);
     function
-}
-
-/// What a phase knows: the kernel, and where its [`Args`] are. Fields are loaded where they are needed, so that
-/// they hold no registers.
-pub(super) struct Call<'a> {
-    pub schedule: &'a Schedule,
-    args: Address,
-}
-
-impl Call<'_> {
-    pub fn field(&self, e: &mut Emitter, offset: usize) -> ir::Value {
-        e.load(I64, self.args.plus(offset))
-    }
-
-    pub fn rows(&self, e: &mut Emitter) -> ir::Value {
-        self.field(e, offset_of!(Args, rows))
-    }
-
-    pub fn columns(&self, e: &mut Emitter) -> ir::Value {
-        self.field(e, offset_of!(Args, columns))
-    }
-
-    pub fn bits(&self, port: Port) -> usize {
-        self.schedule.bits(port)
-    }
-
-    pub fn stride(&self, e: &mut Emitter, port: Port) -> ir::Value {
-        self.field(e, array_offset(port) + offset_of!(Array, stride))
-    }
-
-    fn start(&self, e: &mut Emitter, port: Port) -> Address {
-        self.field(e, array_offset(port) + offset_of!(Array, start)).into()
-    }
-
-    /// The address of an entry of a port's array.
-    pub fn entry(&self, e: &mut Emitter, port: Port, row: ir::Value, column: ir::Value) -> Address {
-        let (start, stride) = (self.start(e, port), self.stride(e, port));
-        let skipped = e.mul(row, stride);
-        let row_start = e.entry(start, skipped, 8);
-        e.entry(row_start, column, self.bits(port))
-    }
-
-    pub fn lane_bytes(&self, value: Value) -> usize {
-        self.schedule.program[value].ty.bytes_per_lane()
-    }
-}
-
-/// The part of the tensor that a unit covers.
-#[derive(Clone, Copy)]
-pub(super) struct Window {
-    pub top: ir::Value,
-    pub bottom: ir::Value,
-    pub left: ir::Value,
-    pub width: ir::Value,
-    pub tile_width: ir::Value,
-    pub tiles: ir::Value,
-}
-
-/// Stack memory that one stage leaves for the next.
-pub(super) struct Scratch {
-    /// One entry for each of the tensor's values.
-    pub tensor: Vec<(Value, Address)>,
-    /// An array for each of the tiles' values, with an entry for each tile of the panel.
-    pub tiles: BTreeMap<Value, Address>,
-    /// The rows of the schedule's table, if it has one.
-    pub table: Option<Address>,
-}
-
-impl Scratch {
-    pub fn tensor_sources(&self) -> impl Iterator<Item = (Value, Source)> {
-        self.tensor.iter().map(|&(value, address)| (value, Source::Invariant(address)))
-    }
 }
 
 fn main(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Value) {

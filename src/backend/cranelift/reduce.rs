@@ -4,8 +4,8 @@ use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::Port;
 
+use super::call::{Call, Scratch, Window};
 use super::emitter::{Address, Emitter, Scalar, VECTOR};
-use super::phases::{Call, Scratch, Window};
 use super::reducer::{CHUNK, Reducer, overlapping_chunks};
 
 /// Tiles up to this wide are reduced in straight-line code.

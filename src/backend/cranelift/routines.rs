@@ -12,7 +12,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
 
 use super::emitter::{VECTOR, block_args};
-use super::module::failed;
+use super::failed;
 use crate::Result;
 use crate::backend::routine::{Binary, Inst, Kind, Register, Routine};
 

@@ -4,8 +4,8 @@ use cranelift_codegen::ir::types::{I8, I8X16};
 use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::{Port, Value};
 
+use super::call::Call;
 use super::emitter::{Address, Emitter, VECTOR};
-use super::phases::Call;
 
 /// An array with an entry for each element.
 #[derive(Clone, Copy)]

@@ -5,10 +5,10 @@ use std::mem::offset_of;
 use cranelift_codegen::ir;
 use narrowcast_ir::internal::Port;
 
+use super::call::Call;
 use super::emitter::{Address, Emitter};
-use super::phases::Call;
 use super::reducer::Reducer;
-use crate::backend::native::{Args, Slot};
+use crate::backend::phase::{Args, Slot};
 
 fn slot(e: &mut Emitter, call: &Call, index: ir::Value) -> Address {
     let slots = call.field(e, offset_of!(Args, slots));
@@ -26,9 +26,7 @@ fn tensor_reducers<'a>(call: &'a Call) -> Vec<Reducer<'a>> {
 
 /// The phase that reduces each unit's elements into its slot.
 pub(super) fn reduce(e: &mut Emitter, call: &Call, begin: ir::Value, end: ir::Value) {
-    // With several reductions, a run is read again while it is still in the cache.
-    let run = if call.schedule.tensor.reductions.len() > 1 { 1 << 16 } else { 1 << 22 };
-    let reducers = tensor_reducers(call);
+    let (reducers, run) = (tensor_reducers(call), call.schedule.survey_run());
     let (rows, columns, span) = (call.rows(e), call.columns(e), call.field(e, offset_of!(Args, survey_span)));
     let total = e.mul(rows, columns);
     e.start_hot_loop();

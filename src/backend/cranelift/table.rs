@@ -10,11 +10,11 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I64};
 use narrowcast_ir::internal::Value;
 
+use super::call::{Call, Scratch};
 use super::emitter::{Address, Emitter, VECTOR};
 use super::instructions::vector_type;
 use super::lanes::{Lanes, Source};
-use super::phases::{Call, Scratch};
-use crate::backend::native::Args;
+use crate::backend::phase::Args;
 use crate::schedule::{KEPT_OFFSET, Table};
 
 const KEYS: usize = 256;

@@ -9,7 +9,7 @@ use super::shape::Shape;
 use super::{Exports, MAX_SURVEY_UNITS, Scheduled, float_mode};
 use crate::abi::{self, Buffer, Status};
 use crate::backend::blocks::joined;
-use crate::backend::native::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
+use crate::backend::phase::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
 use crate::backend::routine::{Inst, Kind, Operand, Routine, Word};
 
 pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3] {

@@ -15,8 +15,8 @@ pub(crate) use check::CpuidBit;
 
 use self::shape::Shape;
 use super::Spec;
-use super::cpu::{CpuKernel, Function, Vectors};
-use super::native::{PhaseKind, Slot};
+use super::cpu::{CpuKernel, Vectors};
+use super::phase::{Function, PhaseKind, Slot};
 #[cfg(feature = "aot")]
 pub(crate) use super::routine::Register;
 use super::routine::{Kind, Routine};

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option};
 use libloading::Library;
 
-use super::driver::{Api, Description, Handle, Status, function, text_in};
+use super::api::{Api, Description, Handle, Status, function, text_in};
 use crate::chip::Vendor;
 use crate::{Chip, Error, Result};
 

@@ -5,7 +5,8 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use super::driver::{Description, Driver, Handle, backend_of, unavailable};
+use super::api::{Description, Handle};
+use super::driver::{Driver, backend_of, unavailable};
 use super::{Binary, GpuEngine, Module};
 use crate::chip::Vendor;
 use crate::schedule::gpu::{Args, Entry, Launch};

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use libloading::Library;
 
-use super::driver::{Api, Description, Handle, Status, function, text_in};
+use super::api::{Api, Description, Handle, Status, function, text_in};
 use crate::{Chip, Result};
 
 const LIBRARIES: [&str; 5] = [

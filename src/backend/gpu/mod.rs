@@ -1,5 +1,6 @@
 //! GPU kernels after they are compiled: their code, and the devices that run it.
 
+mod api;
 mod cuda;
 mod device;
 mod driver;
@@ -13,7 +14,7 @@ pub(crate) use device::Device;
 pub(crate) use driver::backend_of;
 pub(crate) use engine::GpuEngine;
 #[cfg(feature = "cli")]
-pub(crate) use {driver::Description, engine::Buffer, queue::Queue};
+pub(crate) use {api::Description, engine::Buffer, queue::Queue};
 
 use crate::schedule::gpu::{Launch, Plan};
 use crate::{Chip, Result};

@@ -1,7 +1,7 @@
 //! A stream of our own, on which the commands time and check launches.
 
 use super::Device;
-use super::driver::Handle;
+use super::api::Handle;
 use crate::Result;
 
 /// `CU_STREAM_NON_BLOCKING` and `hipStreamNonBlocking`.

@@ -9,7 +9,7 @@ use melior::ir::Module;
 
 use super::llvm::{c_string, register_code_generators, translate};
 use super::pipeline::Session;
-use crate::machine::{Machine, Processor};
+use crate::backend::machine::{Machine, Processor};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -109,7 +109,7 @@ pub(crate) struct Routine {
 }
 
 impl Routine {
-    /// Those of a [`Phase`](super::native::Phase).
+    /// Those of a [`Phase`](super::phase::Phase).
     pub const PHASE_PARAMS: &'static [Kind; 3] = &[Kind::Pointer, Kind::Word, Kind::Word];
 
     /// `write` gets the parameters, and gives what is returned at the end.

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 /// Enough to fill any chip several times over, and few enough that their atomic updates do not count.
-const MAX_LOOPING_BLOCKS: u64 = 2048;
+pub(crate) const MAX_LOOPING_BLOCKS: u64 = 2048;
 /// CUDA's limit on a grid's second and third dimensions.
-const MAX_GRID_HEIGHT: u64 = 65535;
+pub(crate) const MAX_GRID_HEIGHT: u64 = 65535;
 /// Fewer threads side by side would read less than two sectors of memory at a time.
 #[cfg(feature = "mlir")]
 pub(super) const MIN_ACROSS: u64 = 4;

@@ -16,9 +16,9 @@ mod work;
 
 #[cfg(feature = "mlir")]
 pub(crate) use arrangement::{Arrangement, SUMMING, SUMMING_THREADS, Team};
-#[cfg(any(feature = "aot", feature = "mlir"))]
-pub(crate) use footprint::Walk;
 pub(crate) use footprint::{Across, Footprint, Takes};
+#[cfg(any(feature = "aot", feature = "mlir"))]
+pub(crate) use footprint::{MAX_GRID_HEIGHT, MAX_LOOPING_BLOCKS, Walk};
 #[cfg(feature = "mlir")]
 pub(crate) use kernel::{Operand, Request, Schedule};
 pub(crate) use plan::*;

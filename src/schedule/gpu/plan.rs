@@ -12,11 +12,11 @@ use crate::{Error, Result};
 /// The bytes of the workspace that one reduction's key takes.
 pub(crate) const SLOT_BYTES: u64 = 8;
 pub(crate) const SETUP_THREADS: u64 = 256;
-const MAX_SETUP_BLOCKS: u64 = 2048;
+pub(crate) const MAX_SETUP_BLOCKS: u64 = 2048;
 /// The setup has a thread for so many of the tensor's elements, if it zeroes padding.
-const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
+pub(crate) const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
 /// A slot has 32 bits for an element's position, which counts from 1 and runs on to the end of a chunk.
-const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
+pub(crate) const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
 
 /// One launch's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use super::vectors::Vectors;
 use crate::backend::mlir::lanes::{Lanes, scalar_type};
 use crate::backend::mlir::ops::Operand;
 use crate::backend::mlir::text::{Builder, I64, Scalar, Type, Value};
-use crate::backend::native::{Args, Array, array_offset};
+use crate::backend::phase::{Args, Array, array_offset};
 use crate::schedule::{KEPT_OFFSET, Schedule};
 
 pub(super) const POINTER: Type = Type::of(Scalar::Pointer(0));
@@ -164,4 +164,15 @@ impl Builder {
             ));
         }
     }
+}
+
+/// The part of the tensor that a unit covers.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub top: Value,
+    pub bottom: Value,
+    pub left: Value,
+    pub width: Value,
+    pub tile_width: Value,
+    pub tiles: Value,
 }

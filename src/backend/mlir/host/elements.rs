@@ -8,15 +8,14 @@ use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::Op;
 use narrowcast_ir::internal::{Level, Port, Value as Lane};
 
-use super::call::{Call, PREFETCH_BYTES};
+use super::call::{Call, PREFETCH_BYTES, Window};
 use super::palette::PaletteRows;
-use super::phases::Window;
 use super::step::Row;
 use super::stream::{Stream, is_aligned};
 use super::tiles::Tiles;
 use super::vectors::BLOCK;
 use crate::backend::mlir::text::{Builder, I64, Value};
-use crate::backend::native::Args;
+use crate::backend::phase::Args;
 use crate::schedule::{Panel, Spread};
 
 pub(super) struct Elements<'a> {

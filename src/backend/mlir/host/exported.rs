@@ -9,9 +9,9 @@ use super::{lowered, phases, routines};
 use crate::Result;
 use crate::backend::Spec;
 use crate::backend::entry::Exports;
+use crate::backend::machine::{Machine, Processor, X86Level};
 use crate::backend::mlir::object::{self, Form};
 use crate::backend::mlir::text::Builder;
-use crate::machine::{Machine, Processor, X86Level};
 use crate::name::Name;
 
 pub(in crate::backend) fn cpu_of(machine: &Machine) -> Cpu {

@@ -31,7 +31,8 @@ use super::jit::Jit;
 use super::pipeline::{Session, on_large_stack};
 use super::text::Builder;
 use crate::backend::cpu::CpuKernel;
-use crate::backend::native::{Native, Phase};
+use crate::backend::native::Native;
+use crate::backend::phase::Phase;
 use crate::backend::{Engine, Spec};
 use crate::{Backend, Error, Result};
 

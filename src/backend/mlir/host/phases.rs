@@ -6,16 +6,15 @@ use narrowcast_ir::Extent;
 use narrowcast_ir::internal::Value as Lane;
 use narrowcast_ir::internal::lane::{Coordinate, Op};
 
-use super::call::{Call, POINTER};
+use super::call::{Call, POINTER, Window};
 use super::cpu::Cpu;
 use super::elements::Elements;
 use super::reduce::Reductions;
 use super::tiles::Tiles;
 use super::vectors::Vectors;
 use super::{routines, survey};
-use crate::backend::cpu::Function;
 use crate::backend::mlir::text::{Builder, I32, I64, Value};
-use crate::backend::native::{Args, PhaseKind};
+use crate::backend::phase::{Args, Function, PhaseKind};
 use crate::schedule::Schedule;
 
 /// Keeps a large frame from stepping over the stack's guard page. Windows has probes of its own, and no other kind.
@@ -41,17 +40,6 @@ pub(super) fn write(b: &mut Builder, cpu: Cpu, function: &Function, head: &str, 
             b.line("llvm.return");
         },
     );
-}
-
-/// The part of the tensor that a unit covers.
-#[derive(Clone, Copy)]
-pub(super) struct Window {
-    pub top: Value,
-    pub bottom: Value,
-    pub left: Value,
-    pub width: Value,
-    pub tile_width: Value,
-    pub tiles: Value,
 }
 
 fn main(b: &mut Builder, call: &Call, begin: Value, end: Value) {

@@ -3,8 +3,7 @@
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::Port;
 
-use super::call::Call;
-use super::phases::Window;
+use super::call::{Call, Window};
 use super::reducer::{Reducer, overlapping_chunks};
 use super::tiles::Tiles;
 use crate::backend::mlir::text::{Builder, I64, Value};

@@ -8,7 +8,7 @@ use super::call::{Call, POINTER};
 use super::reduce::CHUNK;
 use super::reducer::Reducer;
 use crate::backend::mlir::text::{Builder, I64, Value};
-use crate::backend::native::{Args, Slot};
+use crate::backend::phase::{Args, Slot};
 
 /// The address of one reduction's key in a slot.
 fn key_in(b: &mut Builder, call: &Call, slot: Value, word: usize) -> Value {
@@ -23,9 +23,7 @@ fn tensor_reducers<'a>(call: &'a Call) -> Vec<Reducer<'a>> {
 
 /// The phase that reduces each unit's elements into its slot.
 pub(super) fn reduce(b: &mut Builder, call: &Call, begin: Value, end: Value) {
-    let reducers = tensor_reducers(call);
-    // With several reductions, a run is read again while it is still in the cache.
-    let run: usize = if reducers.len() > 1 { 1 << 16 } else { 1 << 22 };
+    let (reducers, run) = (tensor_reducers(call), call.schedule.survey_run());
     let (rows, columns, span) =
         (call.rows(b), call.columns(b), call.field(b, I64, offset_of!(Args, survey_span)));
     let total = b.mul(rows, columns);

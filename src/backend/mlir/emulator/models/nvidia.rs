@@ -6,7 +6,8 @@ use crate::Chip;
 
 /// The count of an instruction's operands, and its model.
 pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
-    let (has_fp8, has_fp6_and_fp4) = (chip != Chip::Sm80, matches!(chip, Chip::Sm100a | Chip::Sm120));
+    let has_fp6_and_fp4 = matches!(chip, Chip::Sm100a | Chip::Sm120);
+    let has_fp8 = has_fp6_and_fp4 || matches!(chip, Chip::Sm89 | Chip::Sm90);
     Some(match name.trim_start_matches("llvm.").strip_prefix("nvvm.")? {
         "read.ptx.sreg.tid.x" => thread_index(),
         name if let Some(axis) = name.strip_prefix("read.ptx.sreg.ctaid.") => block_index(axis)?,
