@@ -118,7 +118,7 @@ fn the_row_that_starts_at_two_to_the_31_equals_that_row_alone() {
                     .unwrap()(&args, 0);
                 let range =
                     library.get::<unsafe extern "C" fn(&Args, i32, usize, usize) -> i32>("k_quantize_range");
-                range.unwrap()(&args, 0, units - 32, units)
+                range.unwrap()(&args, 0, units - 128, units)
             };
             assert_eq!(status, 0);
 

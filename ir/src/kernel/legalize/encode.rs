@@ -118,9 +118,13 @@ pub(super) fn shortened_number(p: &mut Program, format: FloatFormat, value: Valu
     p.and(rounded, u32::MAX << (32 - format.bits()))
 }
 
-/// The IEEE cast of a code's own value, which changes only which NaN it is. The format fills its lane.
-pub(super) fn again(p: &mut Program, format: FloatFormat, code: Value) -> Value {
+/// The cast of a code's own value, which can change only NaN and infinity. The format fills its lane.
+pub(super) fn again(p: &mut Program, format: FloatFormat, cast: Cast, mut code: Value) -> Value {
     let magnitude = p.and(code, format.magnitude_mask());
+    if format.saturates_under(cast) {
+        let minus_one_if_infinite = p.eq(magnitude, format.max_code() + 1);
+        code = p.add(code, minus_one_if_infinite);
+    }
     let is_nan = p.sgt(magnitude, format.max_code() + 1);
     p.select(is_nan, format.nan_code().unwrap_or(format.max_code()), code)
 }

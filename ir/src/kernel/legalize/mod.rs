@@ -205,10 +205,10 @@ fn shortcut(
         {
             encode::shortened(p, *format, operand(inner, 0)?)
         }
-        (&Op::Encode(Format::Float(format), Cast::IEEE), &Op::Decode(Format::Float(same)))
-            if format == same && is_input_type(format) =>
+        (&Op::Encode(Format::Float(format), cast), &Op::Decode(Format::Float(same)))
+            if format == same && is_input_type(format) && cast.negative_zero =>
         {
-            encode::again(p, format, operand(inner, 0)?)
+            encode::again(p, format, cast, operand(inner, 0)?)
         }
         _ => return None,
     })

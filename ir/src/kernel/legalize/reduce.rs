@@ -39,8 +39,12 @@ fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, fli
     // NaNs lie at both ends of that order. Those at the low end wrap around to the high one.
     let nans_of_one_sign = format.magnitude_mask() - (format.max_code() + 1);
     let ordered = reorder(p, code);
-    let flipped = p.xor(ordered, flip);
-    let key = p.sub(flipped, nans_of_one_sign);
+    let key = if flip == 0 {
+        p.sub(ordered, nans_of_one_sign)
+    } else {
+        let top = p.constant(p[code].ty, !nans_of_one_sign);
+        p.sub(top, ordered)
+    };
     let best = p.push(Op::Reduce(Fold::Max, level), &[key]);
     let flipped = p.add(best, nans_of_one_sign);
     let ordered = p.xor(flipped, flip);

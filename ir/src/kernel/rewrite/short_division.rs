@@ -56,8 +56,8 @@ fn is_short(program: &Program, value: Value) -> bool {
         Op::Binary(Binary::Min | Binary::Max) | Op::Unary(Unary::Abs | Unary::Neg) => Some(0),
         _ => None,
     };
-    let choices =
-        program.reachable([value], |_, inst| passed_on(&inst.op).map_or(&[], |first| &inst.args[first..]));
+    let choices = program
+        .reachable([value], |_, inst| passed_on(&inst.op).map_or(&[][..], |first| &inst.args[first..]));
     choices.into_iter().all(|choice| match program[choice].op {
         Op::Decode(Format::Float(format)) => format.mantissa_bits() <= FloatFormat::BF16.mantissa_bits(),
         Op::Number(bits) => bits.trailing_zeros() >= 16,

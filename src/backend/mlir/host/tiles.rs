@@ -132,9 +132,10 @@ impl<'a> Tiles<'a> {
             self.words.iter().map(|(&lane, &array)| (lane, b.load_entries(I32, array, tile))).collect();
         for (group, array) in &self.table {
             let block = self.block(b, *array, tile);
-            words.extend(
-                group.iter().enumerate().map(|(column, &lane)| (lane, b.load_entries(I32, block, column))),
-            );
+            for (column, &lane) in group.iter().enumerate() {
+                let from = b.offset(block, 4 * column);
+                words.push((lane, b.load(I32, from, 4)));
+            }
         }
         words
     }
