@@ -6,6 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::console::tell;
 use crate::{Backend, Dtype, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName};
 
 /// More threads than this is a typing mistake.
@@ -25,7 +26,7 @@ where
 /// Loads a recipe, and prints its warnings.
 pub(super) fn load_recipe(spec: &str) -> Result<Recipe> {
     let recipe = Recipe::load(spec)?;
-    recipe.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    recipe.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
     Ok(recipe)
 }
 

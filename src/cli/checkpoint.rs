@@ -1,13 +1,14 @@
 //! `narrowcast checkpoint`.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
 use bytesize::ByteSize;
 
+use super::console::{Stdout, tell};
 use super::args::{BackendArgs, load_recipe};
 use super::progress::{counted, interruptible};
 use crate::Recipe;
@@ -90,7 +91,7 @@ impl Args {
         };
         let folder = Folder::open(&self.input)?;
         let plan = Plan::new(&folder, &self.output, &choices)?;
-        plan.remarks.iter().for_each(|remark| eprintln!("{remark}"));
+        plan.remarks.iter().for_each(tell);
 
         let (mut verb, mut cost) = ("would write", String::new());
         if !self.dry_run {
@@ -115,7 +116,7 @@ impl Args {
             let names = Vec::from_iter(left_out.iter().map(|name| name.display().to_string()));
             lines.push(format!("  left out other weights: {}", some_of(&names, self.dry_run)));
         }
-        Ok(writeln!(io::stdout(), "{}", lines.join("\n"))?)
+        Ok(writeln!(Stdout, "{}", lines.join("\n"))?)
     }
 
     /// A recipe, and what to call it.

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::Usage;
+use super::console::Stdout;
+use super::{Usage, signals};
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
@@ -87,8 +88,8 @@ impl Args {
         let folder = &self.output;
         fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let files: Vec<_> = files.into_iter().map(|file| (folder.join(file.name), file.bytes)).collect();
-        crate::file::write_whole(&files)?;
-        Ok(files.iter().try_for_each(|(path, _)| writeln!(io::stdout(), "wrote {}", path.display()))?)
+        signals::deferred(|_| crate::file::write_whole(&files))?;
+        Ok(files.iter().try_for_each(|(path, _)| writeln!(Stdout, "wrote {}", path.display()))?)
     }
 
     fn builder(&self) -> Result<Builder> {

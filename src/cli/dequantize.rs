@@ -1,11 +1,12 @@
 //! `narrowcast dequantize`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
 
+use super::console::{Stdout, tell};
 use super::args::{BackendArgs, one_of};
 use super::progress::{interruptible, summary};
 use crate::Dtype;
@@ -43,8 +44,8 @@ impl Args {
             file::dequantize(&input, &self.output, wanted, &Settings::new(backend, options, progress))
         })?;
         if is_rotated {
-            eprintln!("note: the recipe rotates, and its values come back rotated");
+            tell("note: the recipe rotates, and its values come back rotated");
         }
-        Ok(writeln!(io::stdout(), "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
+        Ok(writeln!(Stdout, "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
     }
 }

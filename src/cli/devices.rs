@@ -1,10 +1,11 @@
 //! `narrowcast devices`: the GPU that each driver would use, or why there is none.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use serde_json::json;
 
+use super::console::Stdout;
 use crate::backend::gpu::{Description, Device, backend_of};
 use crate::chip::Vendor;
 use crate::{Chip, Error};
@@ -37,6 +38,6 @@ impl Args {
             object.insert(backend.to_string(), fields);
         }
         let text = if self.json { format!("{}\n", json!(object)) } else { lines };
-        Ok(io::stdout().write_all(text.as_bytes())?)
+        Ok(Stdout.write_all(text.as_bytes())?)
     }
 }

@@ -1,10 +1,11 @@
 //! `narrowcast explain`: each step of a recipe for the values given.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 
+use super::console::Stdout;
 use super::Usage;
 use super::args::{RecipeArg, one_of};
 use super::probe::{Point, Trace};
@@ -51,6 +52,7 @@ impl Args {
 
         let lists = self.with.lists(std::slice::from_ref(&recipe))?;
         self.with.expect_all(std::slice::from_ref(&recipe))?;
+        self.with.expect_finite(&recipe, self.input)?;
         let index = |per, [row, column]: [usize; 2]| match per {
             Per::Element => (column / width * height + row) * width + column % width,
             Per::Column => column,
@@ -71,7 +73,7 @@ impl Args {
         };
         let trace =
             Trace { recipe: &recipe, input: self.input, points: &points, given: &given, seed: self.seed };
-        Ok(write!(io::stdout().lock(), "{trace}")?)
+        Ok(write!(Stdout, "{trace}")?)
     }
 }
 

@@ -1,10 +1,14 @@
 //! The command line. Each command has a module with its `Args` and their `run`.
 
+#![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe; see `console`")]
+
 mod args;
 mod bench;
 mod checkpoint;
 mod compare;
 mod compile;
+mod completions;
+mod console;
 mod dequantize;
 mod devices;
 mod diff;
@@ -15,6 +19,7 @@ mod quantize;
 mod recipes;
 mod resident;
 mod sample;
+mod signals;
 mod source;
 mod table;
 mod verify;
@@ -23,7 +28,7 @@ mod with;
 use std::ffi::OsString;
 use std::io;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::file::FileError;
 use crate::{Error, RecipeError};
@@ -54,6 +59,8 @@ enum Command {
     Diff(diff::Args),
     /// Show each step of a recipe for a few values
     Explain(explain::Args),
+    /// Print a script with which a shell completes these commands and their flags
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -70,6 +77,7 @@ impl Command {
             Self::Verify(args) => args.run(),
             Self::Diff(args) => args.run(),
             Self::Explain(args) => args.run(),
+            Self::Completions(args) => args.run(Self::command()),
         }
     }
 }
@@ -95,7 +103,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         return 0;
     }
     if !error.is::<Reported>() {
-        eprintln!("error: {error:#}");
+        console::tell(format_args!("error: {error:#}"));
     }
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
     let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))

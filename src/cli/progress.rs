@@ -1,21 +1,14 @@
 //! What the user sees of a long job on a file, and how they stop it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::signals;
 use crate::Backend;
 use crate::file::{FileError, Progress, Totals};
-
-#[cfg(unix)]
-const STOPPING_SIGNALS: [i32; 3] = [SIGINT, SIGTERM, signal_hook::consts::SIGHUP];
-#[cfg(not(unix))]
-const STOPPING_SIGNALS: [i32; 2] = [SIGINT, SIGTERM];
 
 /// A bar on standard error, if that is a terminal. It is erased when dropped.
 pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
@@ -27,20 +20,14 @@ pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
 /// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that function
 /// tells the job to stop, so that it removes its temporary file before the signal ends the process.
 pub(super) fn interruptible<T>(total: u64, job: impl FnOnce(&Progress) -> Result<T, FileError>) -> Result<T> {
-    let caught = Arc::new(AtomicUsize::new(0));
-    for signal in STOPPING_SIGNALS {
-        signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
-    }
     let bar = byte_bar(total)?;
-    let result = job(&|bytes| {
-        bar.inc(bytes);
-        caught.load(Ordering::Relaxed) == 0
-    });
-    drop(bar);
-    if let Err(FileError::Interrupted) = result {
-        signal_hook::low_level::emulate_default_handler(caught.load(Ordering::Relaxed) as i32)?;
-    }
-    Ok(result?)
+    // The bar is moved, so that it is erased before a signal ends the process.
+    signals::deferred(move |goes_on| {
+        job(&|bytes| {
+            bar.inc(bytes);
+            goes_on()
+        })
+    })
 }
 
 /// `1 tensor`, `2 tensors`.

@@ -1,12 +1,13 @@
 //! `narrowcast quantize`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
 use narrowcast_ir::internal::Axis;
 
+use super::console::{Stdout, tell};
 use super::args::{BackendArgs, LayoutArgs, RecipeArg};
 use super::progress::{interruptible, summary};
 use super::with::{WithArgs, takes_files};
@@ -65,7 +66,7 @@ impl Args {
             file::quantize(&input, &self.output, &method, &settings)
         })?;
         note_f64(&input, "copied unchanged");
-        Ok(writeln!(io::stdout(), "{}", summary("quantized", &totals, backend, start.elapsed()))?)
+        Ok(writeln!(Stdout, "{}", summary("quantized", &totals, backend, start.elapsed()))?)
     }
 }
 
@@ -77,7 +78,7 @@ pub(super) fn note_f64(input: &Input, fate: &str) {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
-        eprintln!("note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}");
+        tell(format_args!("note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}"));
     }
 }
 
@@ -86,19 +87,15 @@ fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, inpu
     let definition = recipe.definition(Dtype::F32);
     let [along_rows, down_columns] = definition.rotations;
     if *scale_layout != ScaleLayout::RowMajor && definition.part(Part::Scales).is_none() {
-        eprintln!("note: the recipe has no scales for `--scale-layout {scale_layout}`");
+        tell(format_args!("note: the recipe has no scales for `--scale-layout {scale_layout}`"));
     }
     if *outputs == Outputs::Rows && down_columns != along_rows {
-        eprintln!(
-            "note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives"
-        );
+        tell("note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives");
     }
     if let Some(run) = along_rows.filter(|_| outputs.axes()[0] == Axis::Rows).map(|rotation| rotation.size) {
         let columns = input.wide_shapes().filter_map(<[usize]>::last);
         if let ragged @ 1.. = columns.filter(|columns| !columns.is_multiple_of(run)).count() {
-            eprintln!(
-                "note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"
-            );
+            tell(format_args!("note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"));
         }
     }
 }

@@ -1,9 +1,10 @@
 //! `narrowcast recipes`.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 
+use super::console::Stdout;
 use super::args::load_recipe;
 use super::table::plain_table;
 use crate::{Format, Preset, Recipe};
@@ -23,7 +24,7 @@ impl Args {
                 Err(_) => load_recipe(&name)?.to_string(),
             },
         };
-        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+        Ok(writeln!(Stdout, "{}", text.trim_end())?)
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::console::tell;
 use super::Usage;
 use crate::backend::Spec;
 use crate::backend::gpu::backend_of;
@@ -36,7 +37,7 @@ impl Source {
                 bail!(Usage(format!("{name} is for {chip}, which the {backend} back end does not run")))
             }
             _ => {
-                eprintln!("note: the code of {name} does not run: {backend} compiles its recipe anew");
+                tell(format_args!("note: the code of {name} does not run: {backend} compiles its recipe anew"));
                 Ok(Self::Compiler(binary.spec().clone(), backend))
             }
         }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Usage;
 use crate::file::{Given, Input, Supply};
-use crate::{Dtype, Recipe, UnknownName};
+use crate::{Cast, Dtype, Extra, Recipe, UnknownName};
 
 /// One number for all the values of each input.
 pub(super) type Numbers = BTreeMap<String, f64>;
@@ -87,6 +87,21 @@ impl WithArgs {
         Ok(())
     }
 
+    /// Refuses a number that is not finite in the type which its input has when the tensor is of type `tensor`.
+    pub fn expect_finite(&self, recipe: &Recipe, tensor: Dtype) -> Result<()> {
+        for Extra { name, dtype, .. } in recipe.extras(tensor).iter().filter(|extra| !extra.is_output) {
+            let format = dtype.format();
+            let is_finite = |number| format.decode(format.encode(number, Cast::IEEE)).is_finite();
+            for (_, value) in self.with.iter().filter(|(given, _)| given == name) {
+                let mut numbers = value.split(',').zip(list(value).unwrap_or_default());
+                if let Some((text, _)) = numbers.find(|&(_, number)| !is_finite(number)) {
+                    bail!(Usage(format!("`{name}` takes finite {dtype} values, and {} is none", text.trim())));
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn numbers(&self, recipes: &[Recipe]) -> Result<Numbers> {
         self.parse(recipes, |name, value| {
             Ok(value
@@ -113,13 +128,17 @@ impl WithArgs {
             let splits =
                 value.match_indices(':').map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
             let Some((path, tensor)) =
-                [(value, None)].into_iter().chain(splits).find(|(path, _)| Path::new(path).exists())
+                [(value, None)].into_iter().chain(splits).find(|(path, _)| Path::new(path).symlink_metadata().is_ok())
             else {
                 bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
             };
             Ok(Supply::File(Input::open(Path::new(path))?, tensor))
         })?;
         self.expect_all(recipes)?;
-        Ok(Given::new(supplies, input))
+        let given = Given::new(supplies, input);
+        for dtype in input.wide_types() {
+            recipes.iter().try_for_each(|recipe| self.expect_finite(recipe, dtype))?;
+        }
+        Ok(given)
     }
 }

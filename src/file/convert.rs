@@ -7,10 +7,10 @@ use narrowcast_ir::internal::Port;
 use super::buffer::Buffer;
 use super::encoded::{Encoded, Method};
 use super::input::{Declaration, Entry};
-use super::output::Output;
+use super::output::{Contents, Output};
 use super::stream::{Quantizer, Stream};
 use super::window::Region;
-use super::{FileError, Input, Result, Settings, manifest};
+use super::{FileError, Input, MANIFEST_KEY, Result, Settings, limits, manifest};
 use crate::{Dtype, Operation};
 
 /// What a conversion did.
@@ -43,8 +43,8 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
     let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
     let is_copied = |entry: &&Entry| entry.is_given || entry.wide_type().is_none();
     let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
-    let mut declared: Vec<_> = others.iter().map(|entry| entry.declared.clone()).collect();
-    let mut tensors = Vec::new();
+    let mut declared: Contents = others.iter().map(|entry| entry.declared.clone()).collect();
+    let (mut tensors, mut bytes_for_empty) = (Vec::new(), 0_u64);
     for (entry, dtype) in input.wide_entries() {
         let tensor = Encoded::new(entry, dtype, method);
         settings.given.feeds(&tensor)?;
@@ -57,12 +57,23 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
         if let Some((_, Declaration { name, .. })) = arrays.iter().find(is_taken) {
             return Err(refused(format!("two tensors would be named {name:?}; rename the recipe's output")));
         }
+        if entry.bytes == 0 {
+            bytes_for_empty = arrays.iter().map(|(_, array)| array.bytes()).fold(bytes_for_empty, u64::saturating_add);
+            if bytes_for_empty > limits::BYTES_FOR_EMPTY_TENSORS {
+                return Err(input.unusable(format!(
+                    "has empty tensors, such as {:?} of shape {:?}, whose scales would be over the limit of {} bytes",
+                    tensor.name,
+                    tensor.shape,
+                    limits::BYTES_FOR_EMPTY_TENSORS
+                )));
+            }
+        }
         declared.extend(arrays.into_iter().map(|(_, array)| array));
         tensors.push((entry, tensor));
     }
     let mut metadata = input.metadata.clone();
     let manifest = manifest::write(method, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
-    metadata.insert(manifest::KEY.to_owned(), manifest);
+    metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
     if !input.is_at(path) && settings.given.is_read_from(path) {
         return Err(refused(

@@ -1,7 +1,7 @@
 //! What can go wrong with a file.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::RecipeError;
 
@@ -40,4 +40,17 @@ pub(crate) enum FileError {
     Kernel(#[from] crate::Error),
     #[error("interrupted")]
     Interrupted,
+}
+
+impl FileError {
+    /// A link that leads nowhere shows in its folder, so "no such file" would not explain it.
+    pub(super) fn unreadable(path: &Path, source: io::Error) -> Self {
+        match path.read_link() {
+            Ok(target) if source.kind() == io::ErrorKind::NotFound => Self::Unusable {
+                path: path.to_owned(),
+                problem: format!("is a link to {}, which is missing", target.display()),
+            },
+            _ => Self::Read { path: path.to_owned(), source },
+        }
+    }
 }

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use safetensors::Dtype as StoredType;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde_json::value::RawValue;
 
 use super::window::Region;
-use super::{FileError, MAX_HEADER_BYTES, MAX_RANK, Result, locked};
+use super::{FileError, MANIFEST_KEY, METADATA_KEY, Result, limits, locked};
 use crate::Dtype;
 
 /// How files that are taken for safetensors start, and what they are.
@@ -27,6 +28,13 @@ pub(super) struct Declaration {
     pub name: String,
     pub dtype: StoredType,
     pub shape: Vec<usize>,
+}
+
+impl Declaration {
+    pub fn bytes(&self) -> u64 {
+        let bits = self.dtype.bitsize() as u64;
+        self.shape.iter().fold(bits, |bits, &extent| bits.saturating_mul(extent as u64)) / 8
+    }
 }
 
 /// A tensor, and where its file has it.
@@ -72,7 +80,7 @@ pub(crate) struct Input {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
-        let unreadable = |source| FileError::Read { path: path.to_owned(), source };
+        let unreadable = |source| FileError::unreadable(path, source);
         let status = fs::metadata(path).map_err(unreadable)?;
         if !status.is_file() {
             let kind = if status.is_dir() { "a folder" } else { "a pipe or a device" };
@@ -97,7 +105,8 @@ impl Input {
             length,
             source,
         };
-        let (data_start, header) = input.read_header()?;
+        let text = input.read_header()?;
+        let (data_start, (metadata, header)) = (8 + text.len() as u64, input.parse_header(text)?);
         let promised = data_start.saturating_add(header.data_len() as u64);
         if promised != length {
             let fault = if promised > length { "is cut off" } else { "goes on after its last tensor" };
@@ -105,9 +114,8 @@ impl Input {
                 .unusable(format!("{fault}: it has {length} bytes, but its header describes {promised}")));
         }
 
-        input.metadata.extend(header.metadata().clone().unwrap_or_default());
+        input.metadata = metadata;
         for (name, info) in header.tensors() {
-            input.check_rank(&name, &info.shape)?;
             let (start, end) = info.data_offsets;
             let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
             input.entries.push(Entry {
@@ -122,8 +130,7 @@ impl Input {
         Ok(input)
     }
 
-    /// Where the data starts, and the header before it.
-    fn read_header(&self) -> Result<(u64, Metadata)> {
+    fn read_header(&self) -> Result<Vec<u8>> {
         let mut start = vec![0; self.length.min(32) as usize];
         self.read_at(0, &mut start)?;
         let Some((size, [b'{' | b' ' | b'\t' | b'\r' | b'\n', ..])) = start.split_first_chunk::<8>() else {
@@ -134,9 +141,9 @@ impl Input {
         if size > u32::MAX.into() {
             return Err(self.not_safetensors(&start));
         }
-        if size > MAX_HEADER_BYTES {
+        if size > limits::HEADER_BYTES {
             return Err(
-                self.unusable(format!("has a header of {size} bytes; the limit is {MAX_HEADER_BYTES}"))
+                self.unusable(format!("has a header of {size} bytes; the limit is {}", limits::HEADER_BYTES))
             );
         }
         if 8 + size > self.length {
@@ -144,8 +151,32 @@ impl Input {
         }
         let mut text = vec![0; size as usize];
         self.read_at(8, &mut text)?;
-        let invalid = |error| self.unusable(format!("has a safetensors header that is not valid: {error}"));
-        Ok((8 + size, serde_json::from_slice(&text).map_err(invalid)?))
+        Ok(text)
+    }
+
+    /// Takes one tensor at a time: `Metadata`'s own parser first builds a tree of up to 70 times the text's size.
+    fn parse_header(&self, text: Vec<u8>) -> Result<(BTreeMap<String, String>, Metadata)> {
+        let invalid = |cause: String| self.unusable(format!("has a safetensors header that is not valid: {cause}"));
+        let fields: BTreeMap<String, &RawValue> =
+            serde_json::from_slice(&text).map_err(|error| invalid(error.to_string()))?;
+        let (mut metadata, mut tensors) = (None, Vec::new());
+        for (name, value) in fields {
+            let invalid = |error| invalid(format!("in {name:?}, {error}"));
+            if name == METADATA_KEY {
+                metadata = serde_json::from_str(value.get()).map_err(invalid)?;
+            } else {
+                let info: TensorInfo = serde_json::from_str(value.get()).map_err(invalid)?;
+                self.check_rank(&name, &info.shape)?;
+                tensors.push((name, info));
+            }
+        }
+        let metadata: BTreeMap<_, _> = metadata.unwrap_or_default();
+        // Quantizing adds a key, and its result must open.
+        if metadata.keys().filter(|key| *key != MANIFEST_KEY).count() > limits::METADATA_KEYS {
+            return Err(self.unusable(format!("has more than {} keys in its metadata", limits::METADATA_KEYS)));
+        }
+        tensors.sort_by_key(|(_, info)| info.data_offsets);
+        Ok((metadata, Metadata::new(None, tensors).map_err(|error| invalid(error.to_string()))?))
     }
 
     fn not_safetensors(&self, start: &[u8]) -> FileError {
@@ -158,8 +189,8 @@ impl Input {
 
     pub(super) fn check_rank(&self, name: &str, shape: &[usize]) -> Result<()> {
         match shape.len() {
-            0..=MAX_RANK => Ok(()),
-            rank => Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {MAX_RANK}"))),
+            0..=limits::RANK => Ok(()),
+            rank => Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {}", limits::RANK))),
         }
     }
 
@@ -182,6 +213,11 @@ impl Input {
             .iter()
             .filter(|entry| !entry.is_given)
             .filter_map(|entry| Some((entry, entry.wide_type()?)))
+    }
+
+    /// The types that those tensors have.
+    pub fn wide_types(&self) -> impl Iterator<Item = Dtype> {
+        Dtype::ALL.iter().copied().filter(|&dtype| self.wide_entries().any(|(_, own)| own == dtype))
     }
 
     pub fn wide_shapes(&self) -> impl Iterator<Item = &[usize]> {

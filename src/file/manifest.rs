@@ -5,13 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::encoded::{Encoded, Method};
-use super::{FileError, Input, Result};
+use super::{FileError, Input, MANIFEST_KEY, Result, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
-/// The key of the manifest in a file's metadata.
-pub(super) const KEY: &str = "narrowcast";
 const VERSION: u64 = 1;
-const MAX_SCHEMES: usize = 256;
 
 /// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.
 #[derive(Serialize, Deserialize)]
@@ -74,7 +71,7 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
         version: u64,
     }
 
-    let Some(text) = input.metadata.get(KEY) else {
+    let Some(text) = input.metadata.get(MANIFEST_KEY) else {
         return Err(input.unusable("was not written by `narrowcast quantize`: its metadata holds no recipe"));
     };
     let Versioned { version } = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
@@ -88,8 +85,8 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
         }
     }
     let manifest: Manifest = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
-    if manifest.schemes.len() > MAX_SCHEMES {
-        return Err(input.unusable(format!("has more than {MAX_SCHEMES} recipes")));
+    if manifest.schemes.len() > limits::SCHEMES {
+        return Err(input.unusable(format!("has more than {} recipes", limits::SCHEMES)));
     }
 
     let schemes = manifest.schemes.iter().map(|scheme| {
@@ -132,7 +129,7 @@ pub(super) fn damaged(input: &Input, cause: impl std::fmt::Display) -> FileError
 
 /// Refuses a file that is quantized: its only floats are scales.
 pub(super) fn expect_none(input: &Input) -> Result<()> {
-    if input.metadata.contains_key(KEY) {
+    if input.metadata.contains_key(MANIFEST_KEY) {
         return Err(input.unusable("is already quantized; `narrowcast dequantize` turns it back"));
     }
     Ok(())

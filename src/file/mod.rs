@@ -9,6 +9,7 @@ mod error;
 mod given;
 mod histogram;
 mod input;
+mod limits;
 mod manifest;
 mod measure;
 mod original;
@@ -34,10 +35,10 @@ pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use staged::{expect_writable, write_whole};
 pub(crate) use stream::{Progress, Settings};
 
-/// The longest header that is read or written. Parsing takes many times its size in memory.
-const MAX_HEADER_BYTES: u64 = 16 << 20;
-/// The most dimensions that a tensor may have.
-const MAX_RANK: usize = 64;
+/// The one key of a header that is no tensor's name.
+const METADATA_KEY: &str = "__metadata__";
+/// The key of the manifest in a file's metadata.
+const MANIFEST_KEY: &str = "narrowcast";
 
 /// A panic that poisoned the lock ends the job anyway.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -11,9 +11,45 @@ use serde::Serialize;
 use super::input::Declaration;
 use super::staged::Staged;
 use super::window::Region;
-use super::{FileError, Input, MAX_HEADER_BYTES, Result, locked};
+use super::{FileError, Input, METADATA_KEY, Result, limits, locked};
 
-const METADATA_KEY: &str = "__metadata__";
+/// The tensors of a file that will be written. It keeps no more of them than a header could hold.
+#[derive(Default)]
+pub(super) struct Contents {
+    tensors: Vec<Declaration>,
+    least_header_bytes: u64,
+}
+
+impl Extend<Declaration> for Contents {
+    fn extend<I: IntoIterator<Item = Declaration>>(&mut self, tensors: I) {
+        const SHORTEST: &str = r#""":{"dtype":"U8","shape":[],"data_offsets":[0,0]}"#;
+        for tensor in tensors {
+            self.least_header_bytes += (SHORTEST.len() + tensor.name.len() + 2 * tensor.shape.len()) as u64;
+            if self.least_header_bytes > limits::HEADER_BYTES {
+                return;
+            }
+            self.tensors.push(tensor);
+        }
+    }
+}
+
+impl FromIterator<Declaration> for Contents {
+    fn from_iter<I: IntoIterator<Item = Declaration>>(tensors: I) -> Self {
+        let mut contents = Self::default();
+        contents.extend(tensors);
+        contents
+    }
+}
+
+impl Contents {
+    /// The header of a file at `path`, and where it puts each tensor.
+    pub fn header(self, path: &Path, metadata: &BTreeMap<String, String>) -> Result<(Vec<u8>, Metadata)> {
+        let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+        check_size(self.least_header_bytes).map_err(refused)?;
+        let tensors = arrange(self.tensors).map_err(refused)?;
+        Ok((encode(&Header { metadata, tensors: &tensors }).map_err(refused)?, tensors))
+    }
+}
 
 /// `Metadata` alone would write its keys in a different order on each run.
 #[derive(Serialize)]
@@ -37,18 +73,17 @@ impl Output {
         path: &Path,
         input: &Input,
         metadata: &BTreeMap<String, String>,
-        tensors: Vec<Declaration>,
+        contents: Contents,
     ) -> Result<Self> {
-        let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
-        let tensors = arrange(tensors).map_err(refused)?;
-        let header = encode(&Header { metadata, tensors: &tensors }).map_err(refused)?;
+        let (header, tensors) = contents.header(path, metadata)?;
         let start = header.len() as u64;
         let offsets =
             tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
         let (offsets, length) = (offsets.collect(), start + tensors.data_len() as u64);
 
         if input.is_at(path) {
-            return Err(refused("it is the input, which would be lost; choose another output".to_owned()));
+            let reason = "it is the input, which would be lost; choose another output".to_owned();
+            return Err(FileError::Refused { path: path.to_owned(), reason });
         }
         let mut file = Staged::create(path)?;
         file.write_at(0, &header)?;
@@ -98,8 +133,16 @@ fn encode(header: &Header) -> Result<Vec<u8>, String> {
     let mut text = serde_json::to_vec(header).map_err(|error| error.to_string())?;
     text.resize(text.len().next_multiple_of(8), b' ');
     let size = text.len() as u64;
-    if size > MAX_HEADER_BYTES {
-        return Err(format!("its header would have {size} bytes; the limit is {MAX_HEADER_BYTES}"));
-    }
+    check_size(size)?;
     Ok([&size.to_le_bytes()[..], &text].concat())
+}
+
+fn check_size(header_bytes: u64) -> Result<(), String> {
+    if header_bytes > limits::HEADER_BYTES {
+        return Err(format!(
+            "its header would be over the limit of {} bytes; divide the input among more files",
+            limits::HEADER_BYTES
+        ));
+    }
+    Ok(())
 }

@@ -9,9 +9,9 @@ use super::buffer::{Buffer, PortBuffers, transpose};
 use super::convert::{Totals, finish};
 use super::encoded::{Encoded, Method};
 use super::input::{Declaration, Entry, stored_type};
-use super::output::Output;
+use super::output::{Contents, Output};
 use super::window::pieces;
-use super::{Input, Result, Settings, manifest};
+use super::{Input, MANIFEST_KEY, Result, Settings, manifest};
 use crate::{Dtype, Operation, Outputs, Part};
 
 /// What comes back.
@@ -40,11 +40,11 @@ pub(crate) fn dequantize(
 ) -> Result<(Totals, bool)> {
     let mut unclaimed: HashMap<&str, &Entry> =
         input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
-    let (mut restorations, mut declared, mut is_rotated) = (Vec::new(), Vec::new(), false);
+    let (mut restorations, mut declared, mut is_rotated) = (Vec::new(), Contents::default(), false);
     for tensor in manifest::read(input)? {
         let (name, shape, dtype) =
             (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
-        declared.push(Declaration { name, dtype: stored_type(dtype), shape });
+        declared.extend([Declaration { name, dtype: stored_type(dtype), shape }]);
         let is_wanted = |axis: &&Axis| !wanted.from_columns || **axis != Axis::Rows;
         let axis = tensor.method.outputs.axes().iter().find(is_wanted);
         let &axis =
@@ -62,7 +62,7 @@ pub(crate) fn dequantize(
     let others: Vec<&Entry> = input.entries.iter().filter(is_unclaimed).collect();
     declared.extend(others.iter().map(|entry| entry.declared.clone()));
     let mut metadata = input.metadata.clone();
-    metadata.remove(manifest::KEY);
+    metadata.remove(MANIFEST_KEY);
 
     let output = Output::create(path, input, &metadata, declared)?;
     let (mut buffers, mut totals) = (Default::default(), Totals::default());

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::{TempDir, TempPath};
 
 use super::{FileError, Result};
+use crate::Recipe;
 
 const TEMPORARY_PREFIX: &str = ".narrowcast-";
 
@@ -34,6 +35,11 @@ pub(super) struct Staged {
 
 impl Staged {
     pub fn create(path: &Path) -> Result<Self> {
+        // A recipe is an input too, and nothing that is written here is one.
+        if path.is_file() && Recipe::from_file(path).is_ok() {
+            let reason = "it holds a recipe, which would be lost; choose another output".to_owned();
+            return Err(FileError::Refused { path: path.to_owned(), reason });
+        }
         Self::open(path).map_err(|source| FileError::Write { path: path.to_owned(), source })
     }
 
@@ -82,10 +88,24 @@ impl Staged {
     }
 
     pub fn finish(self) -> Result<()> {
-        drop(self.file);
-        let done = self.rename.map_or(Ok(()), |(temporary, destination)| temporary.persist(destination));
-        done.map_err(|failure| FileError::Write { path: self.path, source: failure.error })
+        let done = close(self.file).and_then(|()| {
+            self.rename.map_or(Ok(()), |(temporary, destination)| Ok(temporary.persist(destination)?))
+        });
+        done.map_err(|source| FileError::Write { path: self.path, source })
     }
+}
+
+/// A network file system may report a full disk only now, and dropping the file would hide that.
+#[cfg(unix)]
+fn close(file: File) -> io::Result<()> {
+    let descriptor = std::os::fd::IntoRawFd::into_raw_fd(file);
+    // SAFETY: the file has given up its descriptor, so nothing uses or closes that again.
+    if unsafe { libc::close(descriptor) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(not(unix))]
+fn close(_: File) -> io::Result<()> {
+    Ok(())
 }
 
 /// A hidden folder that holds what will be a new folder's contents. Dropping it removes it.
@@ -126,6 +146,16 @@ impl StagedFolder {
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.temporary.path().join(name)
+    }
+
+    /// Names a file that could not be written by the path that it was to get.
+    pub fn as_destined(&self, mut error: FileError) -> FileError {
+        if let FileError::Write { path, .. } = &mut error
+            && let Ok(name) = path.strip_prefix(&self.temporary)
+        {
+            *path = self.path.join(name);
+        }
+        error
     }
 
     /// Puts the contents in place. `last` is the file that makes the folder look complete.

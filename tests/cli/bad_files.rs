@@ -5,7 +5,7 @@ use std::fs;
 use safetensors::Dtype;
 
 use crate::support::Sandbox;
-use crate::tensors::TensorFile;
+use crate::tensors::{TensorFile, with_header};
 
 const QUANTIZE: &[&str] = &["quantize", "in", "-o", "out", "--recipe", "mxfp4"];
 const DEQUANTIZE: &[&str] = &["dequantize", "in", "-o", "out"];
@@ -24,10 +24,6 @@ fn quantized() -> TensorFile {
     let sandbox = TensorFile::small().in_sandbox();
     sandbox.succeeds(QUANTIZE);
     TensorFile::load(&sandbox, "out")
-}
-
-fn with_header(header: &str) -> Vec<u8> {
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
 }
 
 #[test]
@@ -56,21 +52,32 @@ fn a_missing_file_and_a_folder() {
 #[test]
 fn a_file_of_the_wrong_length() {
     let whole = TensorFile::small().bytes();
-    refuses(QUANTIZE, &whole[..whole.len() - 1], "in is cut off: it has");
-    refuses(QUANTIZE, &whole[..20], "in is cut off within its header");
-    refuses(QUANTIZE, &[&whole[..], b"\n"].concat(), "goes on after its last tensor");
+    let with = ["compare", "-r", "recipe r { format: int8, input g per tensor, scale: f32 = g }", "--with=g=in"];
+    for args in [QUANTIZE, DEQUANTIZE, &["compare", "in", "--html", "out"]] {
+        refuses(args, &whole[..whole.len() - 1], "in is cut off: it has");
+        refuses(args, &whole[..20], "in is cut off within its header");
+        refuses(args, &[&whole[..], b"\n"].concat(), "goes on after its last tensor");
+    }
+    refuses(&with, &whole[..20], "in is cut off within its header");
 }
 
 #[test]
-fn a_file_past_the_limits() {
-    refuses(QUANTIZE, b"\x01\0\0\x01\0\0\0\0{", "has a header of 16777217 bytes; the limit is 16777216");
-    refuses(QUANTIZE, &TensorFile::default().with("w", &[1; 65], &[1.0_f32]).bytes(), "65 dimensions");
+fn a_header_that_does_not_add_up() {
+    let file = |fields: &str| [with_header(&format!(r#"{{"w":{{{fields}}}}}"#)), vec![0; 4]].concat();
+    let unknown = file(r#""dtype":"F7","shape":[1],"data_offsets":[0,4]"#);
+    refuses(QUANTIZE, &unknown, "in \"w\", unknown variant `F7`");
+    refuses(QUANTIZE, &file(r#""dtype":"U8","shape":[3],"data_offsets":[1,4]"#), "invalid offset for tensor `w`");
+    refuses(QUANTIZE, &file(r#""dtype":"F32","shape":[2],"data_offsets":[0,4]"#), "header that is not valid");
 }
 
 #[test]
 fn a_name_that_a_part_needs() {
-    let file = TensorFile::small().with_bytes("w.scales", Dtype::U8, &[1], &[1]);
-    refuses(QUANTIZE, &file.bytes(), "two tensors would be named \"w.scales\"");
+    for name in ["w.codes", "w.scales"] {
+        let file = TensorFile::small().with_bytes(name, Dtype::U8, &[1], &[1]);
+        refuses(QUANTIZE, &file.bytes(), &format!("two tensors would be named {name:?}"));
+    }
+    let file = quantized().with_bytes("w", Dtype::U8, &[1], &[1]);
+    refuses(DEQUANTIZE, &file.bytes(), "two tensors would be named \"w\"");
 }
 
 #[test]

@@ -1,5 +1,3 @@
-use std::process::Stdio;
-
 use crate::support::Sandbox;
 
 fn explain(recipe: &str, more: &[&str]) -> String {
@@ -99,14 +97,6 @@ fn stochastic_codes_are_those_of_the_library() {
 fn a_word_that_is_no_number_is_named() {
     Sandbox::new().fails(2, &["explain", "-r", "mxfp4", "1", "two"], "'two'");
     Sandbox::new().fails(2, &["explain", "-r", "mxfp4"], "<VALUE>");
-}
-
-#[test]
-fn a_closed_pipe_ends_quietly() {
-    let (sandbox, (_, closed)) = (Sandbox::new(), std::io::pipe().unwrap());
-    let mut command = sandbox.command(&["explain", "-r", "mxfp4", "1"]);
-    let output = command.stdout(closed).stderr(Stdio::piped()).output().unwrap();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
 #[test]

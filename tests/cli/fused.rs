@@ -100,6 +100,30 @@ fn a_wrong_input_is_named_and_nothing_is_written() {
 }
 
 #[test]
+fn a_number_must_be_finite_in_its_inputs_type() {
+    let sandbox = TensorFile::default().with("w", &[2], &[narrowcast::f16::ONE; 2]).in_sandbox();
+    sandbox.write("r", "recipe r { format: int8, input up per column, input gain per tensor, x: input * up * gain }");
+    for command in [
+        "quantize in -o out -r r",
+        "compare in -r r",
+        "explain -r r --input f16 1 2",
+        "diff r r --input f16",
+        "verify -r r --input f16",
+        "bench -r r --input f16",
+    ] {
+        for (up, gain, cause) in [
+            ("1", "1e99", "`gain` takes finite f32 values, and 1e99 is none"),
+            ("1", "nan", "`gain` takes finite f32 values, and nan is none"),
+            ("-65520", "1", "`up` takes finite f16 values, and -65520 is none"),
+        ] {
+            sandbox.fails(2, &words(&format!("{command} --with up={up} --with gain={gain}")), cause);
+        }
+    }
+    sandbox.fails(2, &words("quantize in -o out -r r --with up=1,inf --with gain=1"), "and inf is none");
+    sandbox.succeeds(&words("quantize in -o out -r r --with up=-65519,0 --with gain=3.4028235e38"));
+}
+
+#[test]
 fn an_output_cannot_take_the_name_of_a_part_or_a_tensor() {
     let sandbox = TensorFile::small().with("w.seen", &[1], &[1.0_f32]).in_sandbox();
     for name in ["codes", "seen"] {

@@ -7,10 +7,15 @@ mod checkpoint;
 mod compare;
 mod compare_html;
 mod compile;
+mod completions;
+mod console;
 mod cookbook_page;
 mod diff;
 mod explain;
+mod fixtures;
 mod fused;
+#[cfg(target_os = "linux")]
+mod limits;
 mod other_programs;
 mod output;
 mod recipes;

@@ -13,6 +13,23 @@ fn the_input_is_never_replaced() {
     let sandbox = TensorFile::small().in_sandbox();
     sandbox.fails(1, &quantize_to("./in"), "it is the input");
     assert_eq!(TensorFile::load(&sandbox, "in"), TensorFile::small());
+
+    sandbox.succeeds(&quantize_to("narrow"));
+    let narrow = TensorFile::load(&sandbox, "narrow");
+    sandbox.fails(1, &["dequantize", "narrow", "-o", "./narrow"], "it is the input");
+    assert_eq!(TensorFile::load(&sandbox, "narrow"), narrow);
+}
+
+#[test]
+fn a_recipe_is_never_replaced() {
+    const RECIPE: &str = "recipe k { format: int8 } // An afternoon's work";
+    let sandbox = TensorFile::small().in_sandbox();
+    sandbox.write("k.ir", RECIPE);
+    for command in ["quantize in -o k.ir", "compare in --html k.ir", "compile --input f32 --emit ir -o ."] {
+        let args = Vec::from_iter(command.split(' ').chain(["-r", "k.ir"]));
+        sandbox.fails(1, &args, "k.ir: it holds a recipe");
+    }
+    assert_eq!(fs::read_to_string(sandbox.path("k.ir")).unwrap(), RECIPE);
 }
 
 #[test]
@@ -27,11 +44,14 @@ fn a_folder_is_no_output() {
 #[cfg(unix)]
 mod unix {
     use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
-    use std::os::unix::process::ExitStatusExt;
     use std::process::Command;
+
+    use libc::{SIGHUP, SIGINT};
+    use serde_json::json;
 
     use super::*;
     use crate::support::Sandbox;
+    use crate::tensors::{ramp, with_header};
 
     #[test]
     fn permissions_are_those_of_any_new_file_or_of_the_old_one() {
@@ -65,25 +85,57 @@ mod unix {
     }
 
     #[test]
-    fn ctrl_c_leaves_the_old_output_and_no_temporary_file() {
-        // A sparse file, which would take the reference evaluator minutes.
-        const BYTES: u64 = 1 << 32;
-        let header =
-            format!(r#"{{"w":{{"dtype":"F32","shape":[{}],"data_offsets":[0,{BYTES}]}}}}"#, BYTES / 4);
-        let sandbox = Sandbox::new();
-        sandbox.write("in", [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat());
-        let input = fs::File::options().write(true).open(sandbox.path("in")).unwrap();
-        input.set_len(8 + header.len() as u64 + BYTES).unwrap();
-        sandbox.write("out", "old");
-
-        let files = || fs::read_dir(sandbox.path("")).unwrap().count();
-        let mut child = sandbox.command(&quantize_to("out")).arg("--backend=reference").spawn().unwrap();
-        while files() == 2 {
-            assert_eq!(child.try_wait().unwrap(), None);
-            std::thread::sleep(std::time::Duration::from_millis(1));
+    fn a_full_disk_leaves_the_old_files_and_no_others() {
+        let sandbox = TensorFile::default().with("w", &[64, 64], &ramp(4096)).in_sandbox();
+        sandbox.succeeds(&quantize_to("narrow"));
+        let (sandbox, old) = (sandbox.after("ulimit -f 1"), ["k.h", "k.json", "k.o", "out"]);
+        old.iter().for_each(|name| sandbox.write(name, "old"));
+        let before = sandbox.listing("");
+        for (command, file) in [
+            ("quantize in -o out -r mxfp8", "out"),
+            ("dequantize narrow -o out", "out"),
+            ("compare in -r mxfp8 --html out", "out"),
+            ("compile -r mxfp8 --input f32 --backend cranelift --name k -o .", "./k.o"),
+        ] {
+            sandbox.fails(1, &Vec::from_iter(command.split(' ')), &format!("cannot write {file}: File too large"));
+            assert_eq!(sandbox.listing(""), before);
+            assert!(old.iter().all(|name| fs::read(sandbox.path(name)).unwrap() == b"old"), "{command}");
         }
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
-        assert_eq!(child.wait().unwrap().signal(), Some(2));
-        assert_eq!((files(), fs::read(sandbox.path("out")).unwrap()), (2, b"old".to_vec()));
+    }
+
+    const QUANTIZE_SLOWLY: [&str; 6] = ["quantize", "in", "-o", "out", "--recipe=mxfp8", "--backend=reference"];
+
+    /// Sparse files, of so many values: `in`, and the quantized `narrow`.
+    fn zeros(values: u64) -> Sandbox {
+        let tensor = |dtype, bytes| json!({ "dtype": dtype, "shape": [values], "data_offsets": [0, bytes] });
+        let manifest = json!({
+            "version": 1,
+            "schemes": [{ "recipe": "recipe r { format: e4m3 }", "packing": "dense" }],
+            "tensors": { "w": { "dtype": "f32", "shape": [values], "scheme": 0 } },
+        });
+        let narrow = json!({ "__metadata__": { "narrowcast": manifest.to_string() }, "w.codes": tensor("U8", values) });
+        let sandbox = Sandbox::new();
+        sandbox.write_sparse("in", &with_header(&json!({ "w": tensor("F32", 4 * values) }).to_string()), 4 * values);
+        sandbox.write_sparse("narrow", &with_header(&narrow.to_string()), values);
+        sandbox
+    }
+
+    #[test]
+    fn ctrl_c_leaves_the_old_output_and_no_temporary_file() {
+        // The reference evaluator would take minutes.
+        let (sandbox, dequantize) = (zeros(1 << 30), ["dequantize", "narrow", "-o", "out", "--backend=reference"]);
+        sandbox.write("out", "old");
+        for (args, signal) in [(&QUANTIZE_SLOWLY[..], SIGINT), (&dequantize, SIGINT), (&dequantize, SIGHUP)] {
+            assert_eq!(sandbox.stop(args, "", signal), Some(signal));
+            assert_eq!(sandbox.listing(""), ["in", "narrow", "out"]);
+            assert_eq!(fs::read(sandbox.path("out")).unwrap(), b"old");
+        }
+    }
+
+    #[test]
+    fn a_job_under_nohup_outlives_its_terminal() {
+        let sandbox = zeros(1 << 21).after("trap '' HUP");
+        assert_eq!(sandbox.stop(&QUANTIZE_SLOWLY, "", SIGHUP), None);
+        assert_eq!(sandbox.listing(""), ["in", "narrow", "out"]);
     }
 }

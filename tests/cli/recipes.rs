@@ -34,11 +34,3 @@ fn settings_show_in_the_printed_text() {
 fn a_mistyped_name_gets_a_suggestion() {
     Sandbox::new().fails(2, &["recipes", "nvpf4"], "did you mean `nvfp4`?");
 }
-
-#[test]
-fn a_closed_pipe_ends_quietly() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let output = Sandbox::new().command(&["recipes"]).stdout(writer).output().unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
-}

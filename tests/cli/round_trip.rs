@@ -97,6 +97,26 @@ fn the_way_back_restores_names_shapes_types_and_metadata() {
 }
 
 #[test]
+fn a_file_may_have_nothing_to_quantize() {
+    let integers = TensorFile::default().with_bytes("ids", Dtype::I32, &[2], &[1; 8]);
+    for file in [TensorFile::default(), integers, TensorFile::default().with::<f16>("none", &[3, 0], &[])] {
+        let sandbox = file.in_sandbox();
+        sandbox.succeeds(&["quantize", "in", "-o", "narrow", "--recipe", "mxfp4"]);
+        sandbox.succeeds(&["dequantize", "narrow", "-o", "wide"]);
+        assert_eq!(TensorFile::load(&sandbox, "wide"), file);
+        sandbox.fails(1, &["compare", "in"], "has no f32, bf16 or f16 values");
+    }
+}
+
+#[test]
+fn comparing_counts_scalars_and_leaves_out_other_types() {
+    let sandbox = mixed().with_bytes("wide", Dtype::F64, &[1], &0.1_f64.to_le_bytes()).in_sandbox();
+    let printed = sandbox.exits(0, &["compare", "in", "-r", "mxfp8", "--json", "--html", "page"]);
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&printed.stdout).unwrap()["values"], 210 + 3 + 1);
+    assert!(printed.stderr.contains("f64 tensors are left out"), "{printed:?}");
+}
+
+#[test]
 fn a_float_tensor_may_be_named_like_a_part() {
     let file = TensorFile::default().with("w", &[1], &[1.0_f32]).with("w.scales", &[1], &[2.0_f32]);
     let sandbox = file.in_sandbox();
@@ -160,15 +180,4 @@ fn the_summary_counts_every_part_and_a_note_names_f64() {
         "note: f64 tensors are copied unchanged, since recipes work in f32: \"wide\"\n"
     );
     assert_eq!(TensorFile::load(&sandbox, "out").tensors["wide"], file.tensors["wide"]);
-}
-
-/// These files are never made again: every later release must read them as they are.
-#[test]
-fn files_of_format_version_1_still_open() {
-    let (sandbox, folder) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/fixtures/v1"));
-    for name in ["nvfp4", "mxfp6-unpacked", "uint3-stochastic", "split", "stack-transposed"] {
-        sandbox.succeeds(&["dequantize", &format!("{folder}/{name}.safetensors"), "-o", "out"]);
-        let expected = TensorFile::load(&sandbox, &format!("{folder}/{name}.restored.safetensors"));
-        assert_eq!(TensorFile::load(&sandbox, "out"), expected, "{name}");
-    }
 }

@@ -70,6 +70,11 @@ impl TensorFile {
     }
 }
 
+/// The start of a file: this text, after its length.
+pub fn with_header(header: &str) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()
+}
+
 /// Varied values that are the same on every machine.
 pub fn ramp(count: usize) -> Vec<f32> {
     (0..count).map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0).collect()

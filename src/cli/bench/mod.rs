@@ -19,6 +19,7 @@ use rand_pcg::Pcg64Mcg;
 use self::data::{Contents, Data};
 use self::limit::Loop;
 use self::workload::Workload;
+use super::console::Stdout;
 use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
 use super::probe::{Frame, RowGroups};
@@ -122,7 +123,9 @@ impl Args {
         let source = self.source()?;
         let frame = self.frame(source.spec().signature.input)?;
         let [rows, columns] = frame.shape;
-        let numbers = self.with.numbers(std::slice::from_ref(&source.spec().signature.recipe))?;
+        let Signature { recipe, input, .. } = &source.spec().signature;
+        let numbers = self.with.numbers(std::slice::from_ref(recipe))?;
+        self.with.expect_finite(recipe, *input)?;
         let contents = Contents { data: self.data, numbers };
         let options = self.backend.start()?;
         let threads = rayon::current_num_threads();
@@ -168,7 +171,7 @@ impl Args {
             ratio: race.limit_seconds / race.kernel_seconds,
             compile_ms,
         };
-        let out = &mut io::stdout().lock();
+        let out = &mut Stdout;
         if self.json {
             writeln!(out, "{}", serde_json::to_string(&report)?)?;
         } else {

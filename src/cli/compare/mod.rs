@@ -3,16 +3,17 @@
 mod page;
 mod report;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use report::{Report, Row};
 
+use super::console::Stdout;
 use super::args::{BackendArgs, load_recipe};
 use super::progress::byte_bar;
 use super::quantize::note_f64;
-use super::sample;
+use super::{sample, signals};
 use super::with::{WithArgs, takes_files};
 use crate::file::{self, Given, Input, Measurement, Profile, Settings};
 use crate::{Backend, Recipe};
@@ -89,10 +90,10 @@ impl Args {
         // Neither output is lost if the other cannot be written.
         let saved = self.html.map_or(Ok(()), |path| -> Result<()> {
             let page = page::render(&report, &recipes, &profiles, &input)?;
-            Ok(file::write_whole(&[(path, page.into_bytes())])?)
+            signals::deferred(|_| file::write_whole(&[(path, page.into_bytes())]))
         });
         let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.text() };
-        saved.and(writeln!(io::stdout(), "{text}").map_err(Into::into))
+        saved.and(writeln!(Stdout, "{text}").map_err(Into::into))
     }
 
     /// There are profiles only if there will be a page.
@@ -127,5 +128,5 @@ fn expect_room_for_page(path: &Path) -> Result<()> {
          name, such as compare.html",
         path.display()
     );
-    Ok(file::expect_writable(path)?)
+    signals::deferred(|_| file::expect_writable(path))
 }

@@ -4,7 +4,7 @@ mod pair;
 mod shrink;
 
 use std::fmt::Write as _;
-use std::io::{self, Write as _};
+use std::io::Write as _;
 
 use anyhow::{Result, ensure};
 use comfy_table::{CellAlignment, Table};
@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use self::pair::Pair;
 use self::shrink::Example;
+use super::console::Stdout;
 use super::Reported;
 use super::args::{InputArg, load_recipe};
 use super::probe::{Grid, Hex, Point, Trace, Values, shape_for};
@@ -62,6 +63,7 @@ impl Args {
         let recipes = [load_recipe(&self.a)?, load_recipe(&self.b)?];
         let numbers = self.with.numbers(&recipes)?;
         self.with.expect_all(&recipes)?;
+        recipes.iter().try_for_each(|recipe| self.with.expect_finite(recipe, self.input.input))?;
         let pair = Pair::new(recipes, self.input.input, numbers)?;
         let trials = trials(&pair)?;
         let (unlike, first) = (pair.unlike_parts(), trials.iter().find(|trial| trial.differs()));
@@ -73,7 +75,7 @@ impl Args {
             writeln!(report, "\n{}\n", shares(&pair, &trials).trim_fmt())?;
             write_example(&mut report, &pair, &Example::shrink(&pair, &first.input)?, first.values)?;
         }
-        let written = io::stdout().write_all(report.as_bytes());
+        let written = Stdout.write_all(report.as_bytes());
         ensure!(unlike.is_empty() && first.is_none(), Reported);
         Ok(written?)
     }

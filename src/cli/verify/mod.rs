@@ -6,7 +6,7 @@ mod large;
 mod placed;
 mod tally;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use self::case::Case;
 use self::check::Check;
 use self::tally::Tally;
+use super::console::{Stdout, tell};
 use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
 use super::progress::byte_bar;
@@ -79,7 +80,10 @@ impl Args {
         };
         let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
         let (numbers, options) = (self.with.numbers(&recipes)?, self.backend.start()?);
-        sources.iter().try_for_each(|source| source.spec().check())?;
+        for spec in sources.iter().map(Source::spec) {
+            spec.check()?;
+            self.with.expect_finite(&spec.signature.recipe, spec.signature.input)?;
+        }
         let mut checks: Vec<_> =
             sources.par_iter().map(|source| Check::new(source.kernel()?)).collect::<crate::Result<_>>()?;
         checks.iter_mut().for_each(|check| check.numbers.clone_from(&numbers));
@@ -91,9 +95,7 @@ impl Args {
         for checks in checks.chunk_by(|a, b| subject(a) == subject(b)) {
             let (recipe, input, backend) = subject(&checks[0]);
             if backend == Backend::Reference {
-                eprintln!(
-                    "note: no compiled kernel runs, so this checks the reference evaluator against itself"
-                );
+                tell("note: no compiled kernel runs, so this checks the reference evaluator against itself");
             }
             let (inputs, own) = match self.large {
                 Some(elements) => self.run_large(checks, input, elements, &options)?,
@@ -102,7 +104,7 @@ impl Args {
             report += &section(&format!("{} on {backend}: {inputs}", recipe.name()), checks, &own);
             tallies.extend(own);
         }
-        conclude(&mut io::stdout().lock(), &report, &tallies)
+        conclude(&mut Stdout, &report, &tallies)
     }
 
     /// Returns words for the inputs, and each check's results.

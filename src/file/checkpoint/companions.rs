@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::config::{self, read_json_text};
-use super::folder::INDEX_FILE;
+use super::index;
 use crate::file::staged::{Staged, StagedFolder};
-use crate::file::{FileError, Result, Settings};
+use crate::file::{FileError, Result, Settings, limits};
 
 const WEIGHT_EXTENSIONS: &str =
     "safetensors bin pt pth ckpt h5 msgpack ot gguf onnx onnx_data tflite mlmodel keras nemo";
@@ -30,16 +30,17 @@ pub(super) struct Companions {
 impl Companions {
     pub fn find(folder: &Path, shards: &BTreeSet<&Path>) -> Result<Self> {
         // The modules of sentence-transformers are folders with weights of their own.
-        let modules = read_json_text(&folder.join("modules.json")).unwrap_or_default();
+        let modules = folder.join("modules.json");
+        let modules = if modules.exists() { read_json_text(&modules, limits::CONFIG_BYTES)? } else { String::new() };
         let is_replaced =
-            |name: &Path| shards.contains(name) || name == config::FILE_NAME || name == INDEX_FILE;
+            |name: &Path| shards.contains(name) || name == config::FILE_NAME || name == index::FILE_NAME;
         let mut found = Self::default();
         for top in visible(WalkDir::new(folder).min_depth(1).max_depth(1))? {
             let name = top.strip_prefix(folder).unwrap_or(&top);
             if is_replaced(name) {
                 continue;
             }
-            let mut files = if top.is_dir() { visible(WalkDir::new(&top))? } else { vec![top.clone()] };
+            let mut files = if top.is_dir() { visible(WalkDir::new(&top).follow_links(true))? } else { vec![top.clone()] };
             files.retain(|file| !file.is_dir());
             let is_module = top.is_dir() && modules.contains(&format!("\"{}\"", name.display()));
             if !is_module && files.iter().any(|file| is_stale(file)) {
@@ -48,7 +49,7 @@ impl Companions {
             }
             for file in files {
                 let status =
-                    fs::metadata(&file).map_err(|source| FileError::Read { path: file.clone(), source })?;
+                    fs::metadata(&file).map_err(|source| FileError::unreadable(&file, source))?;
                 if status.is_file() {
                     found.copied.push((file.strip_prefix(folder).unwrap_or(&file).to_owned(), status.len()));
                 }
@@ -84,11 +85,14 @@ fn visible(walk: WalkDir) -> Result<Vec<PathBuf>> {
         let name = entry.file_name().to_string_lossy();
         !name.starts_with('.') && name != "__pycache__"
     });
-    let unreadable = |error: walkdir::Error| FileError::Read {
-        path: error.path().map(Path::to_owned).unwrap_or_default(),
-        source: error.into(),
+    let path = |entry: walkdir::Result<walkdir::DirEntry>| {
+        entry.map(walkdir::DirEntry::into_path).or_else(|error| {
+            let path = error.path().map(Path::to_owned).unwrap_or_default();
+            // A link that leads nowhere matters only if it is to be copied.
+            if path.is_symlink() && !path.exists() { Ok(path) } else { Err(FileError::Read { path, source: error.into() }) }
+        })
     };
-    entries.map(|entry| entry.map(walkdir::DirEntry::into_path).map_err(unreadable)).collect()
+    entries.map(path).collect()
 }
 
 fn is_stale(file: &Path) -> bool {

@@ -9,11 +9,10 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::Dtype;
-use crate::file::{FileError, Result};
+use crate::file::{FileError, Result, limits};
 
 pub(super) const FILE_NAME: &str = "config.json";
 const QUANTIZATION: &str = "quantization_config";
-const MAX_JSON_BYTES: u64 = 256 << 20;
 
 /// Python writes `Infinity` and `NaN`, which are not JSON. They pass the parser as strings that start with this.
 const NOT_FINITE: &str = r"\u0000not finite ";
@@ -25,14 +24,14 @@ pub(super) struct Config {
 }
 
 /// The text of a JSON file, without a byte-order mark.
-pub(super) fn read_json_text(path: &Path) -> Result<String> {
-    let unreadable = |source| FileError::Read { path: path.to_owned(), source };
-    let status = fs::metadata(path).map_err(unreadable)?;
-    if !status.is_file() || status.len() > MAX_JSON_BYTES {
-        let problem = format!("is not a file of at most {MAX_JSON_BYTES} bytes");
-        return Err(FileError::Unusable { path: path.to_owned(), problem });
+pub(super) fn read_json_text(path: &Path, limit: u64) -> Result<String> {
+    let unreadable = |source| FileError::unreadable(path, source);
+    let unusable = |problem| Err(FileError::Unusable { path: path.to_owned(), problem });
+    match fs::metadata(path).map_err(unreadable)? {
+        status if !status.is_file() => unusable("is a folder, a pipe or a device, not a JSON file".to_owned()),
+        status if status.len() > limit => unusable(format!("has {} bytes; the limit is {limit}", status.len())),
+        _ => Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned()),
     }
-    Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned())
 }
 
 impl Config {
@@ -42,7 +41,7 @@ impl Config {
             Some(number) => format!("\"{NOT_FINITE}{}\"", number.as_str()),
             None => found[0].to_owned(),
         };
-        let text = token.replace_all(&read_json_text(path)?, quote).into_owned();
+        let text = token.replace_all(&read_json_text(path, limits::CONFIG_BYTES)?, quote).into_owned();
         let invalid = |error| FileError::Unusable {
             path: path.to_owned(),
             problem: format!("is not a valid config: {error}"),

@@ -42,9 +42,10 @@ pub(super) fn quantization_config(plan: &Plan) -> Value {
     };
 
     // Other loaders than transformers take only exact names. transformers also applies a name to those that end in it.
-    let is_safe = |kept: &&str| {
-        names.quantized().all(|name| !name.ends_with(kept) && !name.starts_with(&format!("{kept}.")))
-    };
+    let reversed = |name: &str| String::from_iter(name.chars().rev());
+    let starts = BTreeSet::from_iter(names.quantized().map(str::to_owned));
+    let ends = BTreeSet::from_iter(names.quantized().map(reversed));
+    let is_safe = |kept: &&str| !has_prefix(&ends, reversed(kept)) && !has_prefix(&starts, format!("{kept}."));
     let kept: BTreeSet<&str> = names.kept().chain([HEAD]).filter(is_safe).collect();
     let regexes = names.kept_regexes().into_iter().map(|regex| format!("(?={regex}).*"));
     let (block, scale_format) = match groups[0].form {
@@ -59,6 +60,11 @@ pub(super) fn quantization_config(plan: &Plan) -> Value {
         "scale_fmt": scale_format,
         "modules_to_not_convert": Vec::from_iter(kept.into_iter().map(str::to_owned).chain(regexes)),
     })
+}
+
+/// Whether one of the names starts with `prefix`.
+fn has_prefix(names: &BTreeSet<String>, prefix: String) -> bool {
+    names.range(prefix.clone()..).next().is_some_and(|name| name.starts_with(&prefix))
 }
 
 fn compressed_tensors(mut groups: Vec<Group>, names: &Names, has_kept_experts: bool) -> Value {

@@ -1,17 +1,15 @@
 //! The folder that is read: its config, and its one file of tensors or its shards.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
-
-use serde::Deserialize;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use super::companions::Companions;
-use super::config::{self, Config, read_json_text};
+use super::config::{self, Config};
+use super::index::{FILE_NAME as INDEX_FILE, Index};
 use crate::file::input::Entry;
-use crate::file::{FileError, Input, Result, manifest};
+use crate::file::{FileError, Input, Result, limits, manifest};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
-pub(super) const INDEX_FILE: &str = "model.safetensors.index.json";
 
 pub(crate) struct Folder {
     pub(super) path: PathBuf,
@@ -21,11 +19,6 @@ pub(crate) struct Folder {
     pub(super) companions: Companions,
     /// Each tensor's shard.
     homes: HashMap<String, usize>,
-}
-
-#[derive(Deserialize)]
-struct Index {
-    weight_map: BTreeMap<String, PathBuf>,
 }
 
 /// A tensor, and the file that has it.
@@ -56,28 +49,33 @@ impl Folder {
 
         // As in transformers, the single file wins over an index.
         let is_sharded = !has(SINGLE_FILE) && has(INDEX_FILE);
-        let weight_map = if is_sharded { read_index(&path.join(INDEX_FILE))? } else { BTreeMap::new() };
-        let names: BTreeSet<&Path> = match is_sharded {
-            true => weight_map.values().map(PathBuf::as_path).collect(),
-            false => [Path::new(SINGLE_FILE)].into(),
-        };
+        let index = if is_sharded { Index::read(&path.join(INDEX_FILE))? } else { Index::default() };
+        let names = if is_sharded { index.files() } else { [Path::new(SINGLE_FILE)].into() };
         let companions = Companions::find(path, &names)?;
         if !is_sharded && !has(SINGLE_FILE) {
             return Err(unusable(without_weights(&companions)));
         }
 
-        let shards = names.iter().map(|name| Input::open(&path.join(name))).collect::<Result<Vec<_>>>()?;
-        let mut homes = HashMap::new();
-        for (number, shard) in shards.iter().enumerate() {
-            manifest::expect_none(shard)?;
-            for Entry { declared, .. } in &shard.entries {
-                if let Some(other) = homes.insert(declared.name.clone(), number) {
-                    let (name, other) = (&declared.name, shards[other].path.display());
+        let (mut shards, mut homes, mut header_bytes) = (Vec::<Input>::new(), HashMap::new(), 0);
+        for name in names {
+            let shard = Input::open(&path.join(name))?;
+            manifest::expect_none(&shard)?;
+            header_bytes += shard.length - shard.data_bytes();
+            if header_bytes > limits::MODEL_HEADER_BYTES {
+                let limit = limits::MODEL_HEADER_BYTES;
+                return Err(unusable(format!("has shards whose headers pass the limit of {limit} bytes in all")));
+            }
+            check_count(path, homes.len() + shard.entries.len())?;
+            for name in shard.entries.iter().map(|entry| &entry.declared.name) {
+                check_name(&shard, name)?;
+                if let Some(other) = homes.insert(name.clone(), shards.len()) {
+                    let other = shards[other].path.display();
                     return Err(shard.unusable(format!("has {name:?}, which {other} has too")));
                 }
             }
+            shards.push(shard);
         }
-        if let Some((name, file)) = weight_map.iter().find(|(name, _)| !homes.contains_key(*name)) {
+        if let Some((name, file)) = index.weight_map.iter().find(|(name, _)| !homes.contains_key(name)) {
             return Err(unusable(format!("lacks {name:?}, which its index expects in {}", file.display())));
         }
         Ok(Self { path: path.to_owned(), config, shards, is_sharded, companions, homes })
@@ -103,22 +101,24 @@ impl Folder {
     }
 }
 
-fn read_index(path: &Path) -> Result<BTreeMap<String, PathBuf>> {
-    let unusable = |problem| FileError::Unusable { path: path.to_owned(), problem };
-    let Index { weight_map } = serde_json::from_str(&read_json_text(path)?)
-        .map_err(|error| unusable(format!("is not a valid index: {error}")))?;
-    for file in weight_map.values().collect::<BTreeSet<_>>() {
-        if !file.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-            return Err(unusable(format!("names {}, which is outside its folder", file.display())));
-        }
-        if !path.with_file_name(file).exists() {
-            return Err(unusable(format!(
-                "names {}, which is missing; is the download complete?",
-                file.display()
-            )));
-        }
+pub(super) fn check_count(folder: &Path, tensors: usize) -> Result<()> {
+    if tensors > limits::MODEL_TENSORS {
+        let problem = format!("passes the limit of {} tensors, counting each matrix of a stack", limits::MODEL_TENSORS);
+        return Err(FileError::Unusable { path: folder.to_owned(), problem });
     }
-    Ok(weight_map)
+    Ok(())
+}
+
+fn check_name(shard: &Input, name: &str) -> Result<()> {
+    if name.len() > limits::NAME_BYTES || name.split('.').count() > limits::NAME_PARTS {
+        return Err(shard.unusable(format!(
+            "has a tensor whose name passes the limit of {} bytes or {} parts; it starts with {:?}",
+            limits::NAME_BYTES,
+            limits::NAME_PARTS,
+            String::from_iter(name.chars().take(60))
+        )));
+    }
+    Ok(())
 }
 
 fn without_weights(companions: &Companions) -> String {

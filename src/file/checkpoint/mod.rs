@@ -8,6 +8,7 @@ mod describe;
 mod experts;
 mod folder;
 mod fused;
+mod index;
 mod loaders;
 mod model_types;
 mod pattern;

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use super::folder::{Folder, Stored};
+use super::folder::{Folder, SINGLE_FILE, Stored, check_count};
 use super::reader::Matrix;
+use super::roles::Role;
 use super::scheme::{Container, Form, Scheme};
 use super::select::{self, Fate, Layer};
 use super::weight::Weight;
 use super::{Pattern, experts, fused, loaders, unnumbered};
 use crate::Recipe;
 use crate::file::input::{Declaration, stored_type};
+use crate::file::output::Contents;
 use crate::file::staged::StagedFolder;
-use crate::file::{FileError, Result};
+use crate::file::{FileError, Input, Result};
 
 /// What the user asks for. Each recipe comes with what messages call it.
 pub(crate) struct Choices {
@@ -38,6 +40,14 @@ pub(super) enum Step<'a> {
     },
 }
 
+/// A file of tensors that will be written.
+pub(super) struct Shard<'p, 'a> {
+    pub name: String,
+    pub input: &'a Input,
+    pub metadata: BTreeMap<String, String>,
+    pub steps: &'p [(usize, Step<'a>)],
+}
+
 pub(crate) struct Plan<'a> {
     pub(super) folder: &'a Folder,
     pub(super) container: Container,
@@ -55,6 +65,9 @@ impl<'a> Plan<'a> {
     pub fn new(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Self> {
         let (schemes, container) = schemes(choices)?;
         let weights = Weight::all(folder)?;
+        let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
+        let pieces = weights.iter().map(|weight| if is_cut(weight) { weight.matrices().0 } else { 1 });
+        check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
         let (layers, steps, fused, remarks) = Default::default();
         let mut plan = Self { folder, container, schemes, layers, steps, fused, remarks };
         for (weight, layer) in weights.iter().zip(select::layers(folder, &weights, choices)?) {
@@ -70,6 +83,9 @@ impl<'a> Plan<'a> {
         let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
         if let Some(Declaration { name, .. }) = declared.find(|tensor| !names.insert(tensor.name.clone())) {
             return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
+        }
+        for shard in plan.shards() {
+            Contents::from_iter(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
         }
 
         for fault in loaders::check(&plan)? {
@@ -132,6 +148,10 @@ impl<'a> Plan<'a> {
     }
 
     fn nothing_to_do(&self) -> FileError {
+        if let Some(Layer { name, .. }) = self.layers.iter().find(|layer| layer.fate == Fate::Kept(Role::OtherType)) {
+            let cause = Role::OtherType.label();
+            return self.folder.unusable(format!("has no layer to quantize: `{name}`, for one, is {cause}"));
+        }
         let is_candidate = |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
         let mut counts = BTreeMap::new();
         self.layers.iter().for_each(|layer| *counts.entry(layer.fate).or_insert(0) += 1);
@@ -174,7 +194,26 @@ impl<'a> Plan<'a> {
         })
     }
 
-    pub(super) fn declarations(&self, step: &Step) -> Vec<Declaration> {
+    pub(super) fn shards(&self) -> impl Iterator<Item = Shard<'_, 'a>> {
+        let runs = self.steps.chunk_by(|a, b| a.0 == b.0);
+        let count = runs.clone().count();
+        (1..).zip(runs).map(move |(number, steps)| {
+            let name = match self.folder.is_sharded {
+                true => format!("model-{number:05}-of-{count:05}.safetensors"),
+                false => SINGLE_FILE.to_owned(),
+            };
+            let input = &self.folder.shards[steps[0].0];
+            let mut metadata = input.metadata.clone();
+            metadata.insert("format".to_owned(), "pt".to_owned());
+            Shard { name, input, metadata, steps }
+        })
+    }
+
+    pub(super) fn tensors_of(&self, shard: &Shard) -> impl Iterator<Item = Declaration> {
+        shard.steps.iter().flat_map(|(_, step)| self.declarations(step))
+    }
+
+    fn declarations(&self, step: &Step) -> Vec<Declaration> {
         match step {
             Step::Copy(stored) => vec![stored.entry.declared.clone()],
             Step::Restore(declared, _) => vec![declared.clone()],
@@ -202,12 +241,7 @@ impl<'a> Plan<'a> {
 
     /// The size of the tensors that will be written.
     pub fn output_bytes(&self) -> u64 {
-        let bytes = |tensor: Declaration| tensor.shape.iter().product::<usize>() * tensor.dtype.bitsize() / 8;
-        self.steps
-            .iter()
-            .flat_map(|(_, step)| self.declarations(step))
-            .map(|tensor| bytes(tensor) as u64)
-            .sum()
+        self.steps.iter().flat_map(|(_, step)| self.declarations(step)).map(|tensor| tensor.bytes()).sum()
     }
 
     /// The size of the values that go through kernels.

@@ -29,6 +29,8 @@ pub(crate) enum Role {
     Precise,
     Outside,
     Unknown,
+    /// Of a type that no kernel takes, such as f64.
+    OtherType,
     Ignored,
 }
 
@@ -67,9 +69,9 @@ impl Role {
         REGEXES.iter().filter(move |(_, regex)| regex.is_match(name)).map(|(role, _)| *role)
     }
 
-    /// Whether `--include` can take it. The others are no `Linear`, or share their weight.
+    /// Whether `--include` can take it. The others are no `Linear`, share their weight, or suit no kernel.
     pub(super) fn may_be_included(self) -> bool {
-        !matches!(self, Self::Embedding | Self::Router | Self::Shared)
+        !matches!(self, Self::Embedding | Self::Router | Self::Shared | Self::OtherType)
     }
 
     pub fn label(self) -> &'static str {
@@ -82,6 +84,7 @@ impl Role {
             Self::Precise => "f32 in transformers",
             Self::Outside => "heads and the like",
             Self::Unknown => "not known to be Linear",
+            Self::OtherType => "not f32, bf16 or f16",
             Self::Ignored => "--ignore",
         }
     }

@@ -66,7 +66,7 @@ pub(super) fn layers<'a>(
         let fate = match role {
             Some(role) => Fate::Kept(role),
             None if choices.ignore.iter().any(|pattern| pattern.matches(tensor)) => Fate::Kept(Role::Ignored),
-            None if weight.dtype.is_none() => Fate::Kept(Role::Unknown),
+            None if weight.dtype.is_none() => Fate::Kept(Role::OtherType),
             None => {
                 let own = choices.layers.iter().position(|(pattern, _)| pattern.matches(tensor));
                 own.inspect(|&number| overridden[number] = true)

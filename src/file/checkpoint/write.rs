@@ -8,11 +8,10 @@ use std::{panic, thread};
 use narrowcast_ir::internal::Port;
 use serde_json::json;
 
-use super::folder::{INDEX_FILE, SINGLE_FILE};
 use super::plan::{Plan, Step};
 use super::reader::{Matrix, Reader};
 use super::scheme::Array;
-use super::{config, describe, loaders};
+use super::{config, describe, index, loaders};
 use crate::backend::Survey;
 use crate::file::buffer::Buffer;
 use crate::file::convert::copy;
@@ -33,27 +32,24 @@ type Surveys = [OnceLock<[Survey; 1]>];
 
 impl<'a> Plan<'a> {
     /// Uses all threads of rayon's pool.
-    pub fn write(&self, path: &Path, mut settings: Settings) -> Result<()> {
-        let (folder, staged) = (self.folder, StagedFolder::create(path)?);
-        let threads = rayon::current_num_threads();
+    pub fn write(&self, path: &Path, settings: Settings) -> Result<()> {
+        let staged = StagedFolder::create(path)?;
+        self.fill(&staged, settings).map_err(|error| staged.as_destined(error))?;
+        staged.finish(config::FILE_NAME)
+    }
+
+    fn fill(&self, staged: &StagedFolder, mut settings: Settings) -> Result<()> {
+        let (folder, threads) = (self.folder, rayon::current_num_threads());
         let workers = threads.min(MAX_WORKERS);
         settings.options = settings.options.threads(threads.div_ceil(workers));
         let surveys = vec![OnceLock::new(); self.fused.len()];
 
-        let shards: Vec<_> = self.steps.chunk_by(|a, b| a.0 == b.0).collect();
         let mut weight_map = BTreeMap::new();
-        for (number, steps) in (1..).zip(&shards) {
-            let name = match folder.is_sharded {
-                true => format!("model-{number:05}-of-{:05}.safetensors", shards.len()),
-                false => SINGLE_FILE.to_owned(),
-            };
-            let declared: Vec<_> = steps.iter().flat_map(|(_, step)| self.declarations(step)).collect();
-            weight_map.extend(declared.iter().map(|tensor| (tensor.name.clone(), name.clone())));
-            let input = &folder.shards[steps[0].0];
-            let mut metadata = input.metadata.clone();
-            metadata.insert("format".to_owned(), "pt".to_owned());
-            let output = Output::create(&staged.join(name), input, &metadata, declared)?;
-            let queue = Mutex::new(jobs(steps).into_iter());
+        for shard in self.shards() {
+            weight_map.extend(self.tensors_of(&shard).map(|tensor| (tensor.name, shard.name.clone())));
+            let contents = self.tensors_of(&shard).collect();
+            let output = Output::create(&staged.join(&shard.name), shard.input, &shard.metadata, contents)?;
+            let queue = Mutex::new(jobs(shard.steps).into_iter());
             on_threads(workers, || {
                 let reader = Reader::new(&settings);
                 let mut worker = Worker {
@@ -73,18 +69,17 @@ impl<'a> Plan<'a> {
             })?;
             output.finish()?;
         }
-        folder.companions.copy(&folder.path, &staged, &settings)?;
+        folder.companions.copy(&folder.path, staged, &settings)?;
 
         let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
-        let index = folder.is_sharded.then(|| (INDEX_FILE, format!("{index:#}\n")));
+        let index = folder.is_sharded.then(|| (index::FILE_NAME, format!("{index:#}\n")));
         let config = folder.config.text_with(&describe::quantization_config(self), loaders::needs_bf16(self));
         let config = (config::FILE_NAME, config);
         let files =
             index.into_iter().chain([config]).map(|(name, text)| (staged.join(name), text.into_bytes()));
         // The last chance to stop with nothing left behind.
         settings.advance(0)?;
-        write_whole(&files.collect::<Vec<_>>())?;
-        staged.finish(config::FILE_NAME)
+        write_whole(&files.collect::<Vec<_>>())
     }
 
     fn method(&self, scheme: usize) -> Method {

@@ -1,4 +1,4 @@
-//! The JSON beside a stored kernel's code. `docs/launching.md` describes the format.
+//! The JSON beside a stored kernel's code. `docs/manifest.md` describes the format.
 
 use std::fmt::Display;
 
@@ -156,11 +156,11 @@ impl Stored {
 
     pub fn with_code(self, code: &[u8]) -> Result<(Spec, Binary)> {
         let Self { chip, spec, plan, code: expected } = self;
-        let mut code = code.to_vec();
-        if chip.vendor() == Vendor::Nvidia {
-            // PTX is text, to which Windows adds these.
+        // PTX is text, to which Windows adds a byte-order mark and carriage returns.
+        let is_text = chip.vendor() == Vendor::Nvidia;
+        let mut code = code.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_text).unwrap_or(code).to_vec();
+        if is_text {
             code.retain(|&byte| byte != b'\r');
-            code = code.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&code).to_vec();
         }
         if Fingerprint::of(&code) != expected {
             return Err(unusable("the code is damaged, or belongs to another manifest"));

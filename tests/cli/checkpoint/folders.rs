@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use narrowcast::bf16;
+use safetensors::Dtype;
 use serde_json::json;
 
-use super::model::{INDEX, Model, command, convert, is_refused, listing, read_json};
+use super::model::{DOWN, GATE, INDEX, Model, UP, command, convert, is_refused, read_json};
 use crate::tensors::TensorFile;
 
 #[test]
@@ -23,7 +25,7 @@ fn shards_give_the_same_tensors_and_an_index_of_them() {
     }
     let index = json!({ "metadata": { "total_size": total_size }, "weight_map": weight_map });
     assert_eq!(read_json(&sandbox, &format!("out/{INDEX}")), index);
-    assert_eq!(listing(&sandbox, "out").len(), 5);
+    assert_eq!(sandbox.listing("out").len(), 5);
 }
 
 #[test]
@@ -39,7 +41,7 @@ fn other_files_are_copied_but_not_other_weights() {
     assert!(sandbox.succeeds(&command(&["fp8"])).contains("left out other weights: onnx, pytorch_model.bin"));
     let names =
         ["README.md", "config.json", "model.safetensors", "templates", "tokenizer.json", "tokenizer.model"];
-    assert_eq!(listing(&sandbox, "out"), names);
+    assert_eq!(sandbox.listing("out"), names);
     for name in copied {
         assert_eq!(fs::read_to_string(sandbox.path("out").join(name)).unwrap(), name);
     }
@@ -86,11 +88,55 @@ fn a_broken_folder_is_refused() {
 fn an_index_cannot_point_outside_its_folder() {
     let sandbox = Model::llama().in_shards(1);
     fs::rename(sandbox.path("in/part-0.safetensors"), sandbox.path("other")).unwrap();
-    for path in ["../other".into(), sandbox.path("other")] {
+    for path in ["../other".into(), "./../other".into(), "a/../../other".into(), sandbox.path("other")] {
         sandbox
             .write(&format!("in/{INDEX}"), json!({ "weight_map": { "lm_head.weight": path } }).to_string());
         is_refused(&sandbox, 1, &["fp8"], "which is outside its folder");
     }
+}
+
+#[test]
+fn an_index_may_spell_a_shard_in_two_ways() {
+    let sandbox = Model::llama().in_shards(1);
+    let index = fs::read_to_string(sandbox.path("in").join(INDEX)).unwrap();
+    sandbox.write(&format!("in/{INDEX}"), index.replacen("part-0", "./part-0", 1));
+    assert!(convert(&sandbox, &["fp8"]) == Model::llama().convert(&["fp8"]));
+}
+
+#[test]
+fn scalars_integers_empty_tensors_and_f64_are_copied() {
+    let mut odd = Model::empty("llama").tensor("model.logit_scale", &[], &[bf16::ONE]).layer(GATE, [0, 128]);
+    odd.file = odd
+        .file
+        .with_bytes("model.position_ids", Dtype::I64, &[1, 2], &[7; 16])
+        .with_bytes("model.mask", Dtype::BOOL, &[3], &[1, 0, 1])
+        .with_bytes(&format!("{UP}.weight"), Dtype::F64, &[2, 2], &[0x3f; 32]);
+    odd.is_refused(1, &["fp8"], &format!("`{UP}`, for one, is not f32, bf16 or f16"));
+
+    let sandbox = odd.clone().layer(DOWN, [32, 32]).in_sandbox();
+    let summary = sandbox.succeeds(&command(&["nvfp4"]));
+    assert!(summary.contains(&format!("kept 1 layer (not f32, bf16 or f16): {UP}")), "{summary}");
+    let mut tensors = Model::load(&sandbox, "out").file.tensors;
+    tensors.retain(|name, _| !name.starts_with(DOWN));
+    assert_eq!(tensors, odd.file.tensors);
+}
+
+#[test]
+fn a_name_that_quantizing_needs_is_refused() {
+    for suffix in ["weight_packed", "weight_scale", "weight_global_scale"] {
+        let name = format!("{DOWN}.{suffix}");
+        let model = Model::empty("llama").layer(DOWN, [32, 32]).tensor(&name, &[], &[bf16::ONE]);
+        model.is_refused(1, &["nvfp4"], &format!("already has a tensor {name:?}"));
+    }
+}
+
+#[test]
+fn a_kept_name_that_would_cover_a_quantized_one_is_not_listed() {
+    let (kept, within) = (["layers.0.mlp.down_proj", "model.layers.0.mlp"], "model.layers.0.mlp.down");
+    let model = kept.iter().chain([&within, &DOWN]).fold(Model::empty("llama"), |model, name| model.layer(name, [2, 2]));
+    let converted = model.convert(&["transformers/fp8-128x128", "--ignore", "re:layers"]);
+    let listed = converted.quantization()["modules_to_not_convert"].as_array().unwrap();
+    assert_eq!([kept[0], kept[1], within].map(|name| listed.contains(&json!(name))), [false, false, true]);
 }
 
 #[test]
@@ -110,7 +156,7 @@ fn the_output_may_be_empty_or_in_a_new_folder_or_inside_the_input() {
     fs::create_dir(sandbox.path("empty")).unwrap();
     for output in ["empty", "new/deep/", "in/first", "in/second"] {
         sandbox.succeeds(&["checkpoint", "in/.", "-o", output, "-r", "fp8"]);
-        assert_eq!(listing(&sandbox, output), ["config.json", "model.safetensors"]);
+        assert_eq!(sandbox.listing(output), ["config.json", "model.safetensors"]);
     }
-    assert_eq!(listing(&sandbox, "in"), ["config.json", "first", "model.safetensors", "second"]);
+    assert_eq!(sandbox.listing("in"), ["config.json", "first", "model.safetensors", "second"]);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use narrowcast::bf16;
 use serde_json::json;
 
-use super::model::{DOWN, GATE, Model, command, listing, varied};
+use super::model::{DOWN, GATE, Model, command, varied};
 
 const EXPERTS: &str = "model.layers.0.mlp.experts";
 
@@ -126,7 +126,7 @@ fn a_dry_run_lists_the_layers_and_writes_nothing() {
     {
         assert!(printed.contains(line), "{printed}");
     }
-    assert_eq!(listing(&sandbox, ""), ["in"]);
+    assert_eq!(sandbox.listing(""), ["in"]);
 }
 
 /// Three experts, one by one.

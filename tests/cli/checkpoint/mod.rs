@@ -3,7 +3,7 @@
 mod folders;
 mod formats;
 mod layers;
-mod model;
+pub mod model;
 mod sources;
 #[cfg(unix)]
 mod unix;

@@ -98,7 +98,7 @@ impl Model {
 
     pub fn load(sandbox: &Sandbox, folder: &str) -> Self {
         let mut file = TensorFile::default();
-        for name in listing(sandbox, folder).iter().filter(|name| name.ends_with(".safetensors")) {
+        for name in sandbox.listing(folder).iter().filter(|name| name.ends_with(".safetensors")) {
             file.tensors.extend(TensorFile::load(sandbox, &format!("{folder}/{name}")).tensors);
         }
         Self { config: read_json(sandbox, &format!("{folder}/config.json")), file }
@@ -129,16 +129,10 @@ pub fn convert(sandbox: &Sandbox, options: &[&str]) -> Model {
 /// A dry run writes nothing, so it shows that the refusal comes before any writing.
 #[track_caller]
 pub fn is_refused(sandbox: &Sandbox, status: i32, options: &[&str], cause: &str) {
-    let before = listing(sandbox, "");
+    let before = sandbox.listing("");
     sandbox.fails(status, &command(&[options, &["--dry-run"]].concat()), cause);
     sandbox.fails(status, &command(options), cause);
-    assert_eq!(listing(sandbox, ""), before);
-}
-
-pub fn listing(sandbox: &Sandbox, folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(sandbox.path(folder)).unwrap();
-    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    BTreeSet::from_iter(names).into_iter().collect()
+    assert_eq!(sandbox.listing(""), before);
 }
 
 pub fn read_json(sandbox: &Sandbox, name: &str) -> Value {

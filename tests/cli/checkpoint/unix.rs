@@ -2,30 +2,20 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Output};
 
 use serde_json::json;
 
-use super::model::{DOWN, Model, command, listing};
+use super::model::{DOWN, Model, command, is_refused};
 use crate::support::Sandbox;
+use crate::tensors::with_header;
 
 /// A folder with one layer of so many f32 zeros, which take no space.
 fn sparse(rows: u64, columns: u64) -> Sandbox {
     let (sandbox, bytes) = (Model::empty("llama").in_sandbox(), 4 * rows * columns);
     let tensor = json!({ "dtype": "F32", "shape": [rows, columns], "data_offsets": [0, bytes] });
     let header = json!({ format!("{DOWN}.weight"): tensor }).to_string();
-    sandbox.write("in/model.safetensors", [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat());
-    let file = fs::File::options().write(true).open(sandbox.path("in/model.safetensors")).unwrap();
-    file.set_len(8 + header.len() as u64 + bytes).unwrap();
+    sandbox.write_sparse("in/model.safetensors", &with_header(&header), bytes);
     sandbox
-}
-
-fn run_after(sandbox: &Sandbox, preparation: &str, options: &[&str]) -> Output {
-    let script = format!(r#"{preparation} && exec "$0" "$@""#);
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &script, env!("CARGO_BIN_EXE_narrowcast")]).args(command(options));
-    shell.current_dir(sandbox.path("")).output().unwrap()
 }
 
 #[test]
@@ -35,7 +25,7 @@ fn the_links_of_a_cache_become_files() {
     let snapshot = ".cache/snapshots/1f2e";
     fs::create_dir_all(sandbox.path(snapshot)).unwrap();
     fs::create_dir(sandbox.path(".cache/blobs")).unwrap();
-    for (number, name) in listing(&sandbox, "in").iter().enumerate() {
+    for (number, name) in sandbox.listing("in").iter().enumerate() {
         fs::rename(sandbox.path("in").join(name), sandbox.path(&format!(".cache/blobs/{number}"))).unwrap();
         symlink(format!("../../blobs/{number}"), sandbox.path(snapshot).join(name)).unwrap();
     }
@@ -53,19 +43,37 @@ fn the_links_of_a_cache_become_files() {
 }
 
 #[test]
+fn a_link_that_leads_nowhere_is_named_if_it_is_needed() {
+    let sandbox = Model::llama().in_sandbox();
+    fs::create_dir(sandbox.path("in/onnx")).unwrap();
+    symlink("../blobs/0", sandbox.path("in/onnx/model.onnx")).unwrap();
+    sandbox.succeeds(&command(&["fp8", "--dry-run"]));
+    sandbox.write("in/tokenizer.json", "tokens");
+    for name in ["in/model.safetensors", "in/tokenizer.json", "in/config.json"] {
+        fs::remove_file(sandbox.path(name)).unwrap();
+        symlink("../blobs/1", sandbox.path(name)).unwrap();
+        is_refused(&sandbox, 1, &["fp8"], &format!("{name} is a link to ../blobs/1, which is missing"));
+    }
+    sandbox.fails(1, &["compare", "in/model.safetensors"], "is a link to ../blobs/1, which is missing");
+}
+
+#[test]
+fn a_linked_folder_is_copied_at_any_depth() {
+    let sandbox = Model::llama().in_sandbox();
+    ["in/code", "shared"].iter().for_each(|name| fs::create_dir(sandbox.path(name)).unwrap());
+    sandbox.write("shared/layers.py", "code");
+    symlink("../../shared", sandbox.path("in/code/common")).unwrap();
+    sandbox.succeeds(&command(&["fp8"]));
+    assert_eq!(fs::read(sandbox.path("out/code/common/layers.py")).unwrap(), b"code");
+}
+
+#[test]
 fn an_interrupted_run_leaves_nothing_that_looks_complete() {
     // The reference evaluator would take minutes.
     let sandbox = sparse(1 << 18, 1 << 12);
     let stop = |signal: i32, folder| {
-        let before = listing(&sandbox, folder);
-        let mut child = sandbox.command(&command(&["fp8", "--backend=reference"])).spawn().unwrap();
-        while listing(&sandbox, folder) == before {
-            assert_eq!(child.try_wait().unwrap(), None);
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
-        assert_eq!(child.wait().unwrap().signal(), Some(signal));
-        listing(&sandbox, folder)
+        assert_eq!(sandbox.stop(&command(&["fp8", "--backend=reference"]), folder, signal), Some(signal));
+        sandbox.listing(folder)
     };
     assert_eq!(stop(2, ""), ["in"]);
     assert!(
@@ -81,21 +89,17 @@ fn an_interrupted_run_leaves_nothing_that_looks_complete() {
 
 #[test]
 fn a_failed_write_leaves_nothing() {
-    let sandbox = Model::llama().in_shards(2);
-    let output = run_after(&sandbox, "trap '' XFSZ && ulimit -f 64", &["fp8", "--threads=4"]);
-    assert!(
-        output.status.code() == Some(1) && output.stderr.starts_with(b"error: cannot write"),
-        "{output:?}"
-    );
-    assert_eq!(listing(&sandbox, ""), ["in"]);
+    let sandbox = Model::llama().in_shards(2).after("ulimit -f 64");
+    let cause = "cannot write out/model-00001-of-00002.safetensors: File too large";
+    sandbox.fails(1, &command(&["fp8", "--threads=4"]), cause);
+    assert_eq!(sandbox.listing(""), ["in"]);
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn a_layer_may_be_larger_than_memory() {
     // 256 MiB of weights, in 128 MiB of data.
-    let sandbox = sparse(1 << 14, 1 << 12);
-    let output = run_after(&sandbox, "ulimit -d 131072", &["nvfp4", "--threads=2", "--backend=cranelift"]);
-    assert!(output.status.success(), "{output:?}");
+    let sandbox = sparse(1 << 14, 1 << 12).after("ulimit -d 131072");
+    sandbox.succeeds(&command(&["nvfp4", "--threads=2", "--backend=cranelift"]));
     assert!(fs::metadata(sandbox.path("out/model.safetensors")).unwrap().len() > 1 << 25);
 }

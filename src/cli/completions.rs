@@ -1,0 +1,25 @@
+//! `narrowcast completions`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap_complete::Shell;
+
+use super::console::Stdout;
+
+#[derive(clap::Args)]
+#[command(after_help = "For bash, add this to ~/.bashrc: source <(narrowcast completions bash)")]
+pub(super) struct Args {
+    /// The shell that will run the script
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Args {
+    pub fn run(self, mut command: clap::Command) -> Result<()> {
+        // The generator panics if it cannot write.
+        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        clap_complete::generate(self.shell, &mut command, name, &mut script);
+        Ok(Stdout.write_all(&script)?)
+    }
+}

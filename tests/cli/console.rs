@@ -1,0 +1,81 @@
+//! Each command, when what it prints has nowhere to go.
+
+use std::io::{self, PipeWriter};
+
+use safetensors::Dtype;
+
+use crate::checkpoint::model::{DOWN, Model};
+use crate::support::Sandbox;
+use crate::tensors::TensorFile;
+
+/// In an order that works. Most also print a note or a warning.
+const RUNS: [&str; 12] = [
+    "quantize wide -o narrow -r warned",
+    "dequantize narrow -o back",
+    "checkpoint in -o out -r fp8",
+    "compare wide -r warned --html page",
+    "recipes warned",
+    "compile -r warned --input f32 --emit ir -o .",
+    "devices",
+    "bench -r warned --size 8KiB --threads 1",
+    "verify -r warned --op quantize --backend reference",
+    "diff warned warned",
+    "explain -r warned 1",
+    "completions bash",
+];
+
+fn sandbox() -> Sandbox {
+    let sandbox = Model::empty("unheard-of").layer(DOWN, [2, 2]).in_sandbox();
+    sandbox.write("wide", TensorFile::small().with_bytes("f64", Dtype::F64, &[], &[0; 8]).bytes());
+    sandbox.write("warned", "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax, element: x / scale }");
+    sandbox
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+fn closed_pipe() -> PipeWriter {
+    io::pipe().unwrap().1
+}
+
+#[test]
+fn every_command_has_a_run() {
+    let help = Sandbox::new().succeeds(&["--help"]);
+    let listed = help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands = Vec::from_iter(listed.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help"));
+    assert_eq!(commands, RUNS.map(|run| words(run)[0]));
+}
+
+#[test]
+fn closed_pipes_change_neither_the_work_nor_the_status() {
+    let sandbox = sandbox();
+    let status = |run| sandbox.command(&words(run)).stdout(closed_pipe()).stderr(closed_pipe()).status().unwrap().code();
+    for run in RUNS {
+        assert_eq!(status(run), Some(0), "{run}");
+    }
+    assert_eq!(sandbox.listing(""), ["back", "in", "narrow", "out", "page", "r.ir", "warned", "wide"]);
+    let failures = ["dequantize wide -o back", "diff mxfp4 mxfp8", "recipes nvpf4", "quantize"];
+    assert_eq!(failures.map(status), [1, 1, 2, 2].map(Some));
+}
+
+#[test]
+fn a_closed_pipe_gets_no_message() {
+    for run in ["recipes", "explain -r mxfp4 1", "--help"] {
+        let output = Sandbox::new().command(&words(run)).stdout(closed_pipe()).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]), "{run}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_under_standard_output_is_an_error() {
+    let sandbox = sandbox();
+    for run in RUNS {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let output = sandbox.command(&words(run)).stdout(full).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(stderr.contains("error: cannot write to standard output: No space left"), "{run}: {stderr}");
+        assert_eq!(output.status.code(), Some(1), "{run}");
+    }
+}

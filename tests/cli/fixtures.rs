@@ -1,0 +1,74 @@
+//! Files that an earlier release wrote or read. `fixtures/README.md` says how each was made.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::checkpoint::model::Model;
+use crate::support::Sandbox;
+use crate::tensors::TensorFile;
+
+fn v1(name: &str) -> String {
+    format!("{}/tests/cli/fixtures/v1/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[test]
+fn quantized_files_still_open() {
+    let sandbox = Sandbox::new();
+    let files = sandbox.listing(&v1(""));
+    let names = Vec::from_iter(files.iter().filter_map(|file| file.strip_suffix(".restored.safetensors")));
+    assert_eq!(names.len(), 8);
+    for name in names {
+        sandbox.succeeds(&["dequantize", &v1(&format!("{name}.safetensors")), "-o", "out"]);
+        let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.restored.safetensors")));
+        assert_eq!(TensorFile::load(&sandbox, "out"), expected, "{name}");
+    }
+}
+
+#[test]
+fn recipe_files_still_give_the_same_bytes() {
+    let sandbox = Sandbox::new();
+    for (name, flags) in [
+        ("fused", &["--with=gain=0.75", "--with=weight=-2", "--scale-layout=amd"][..]),
+        ("functions", &["--seed=7"]),
+        ("windows", &["--outputs=rows+columns", "--scale-layout=128x4"]),
+    ] {
+        let (input, recipe) = (v1("wide.safetensors"), v1(&format!("{name}.recipe")));
+        sandbox.succeeds(&[&["quantize", &input, "-o", "out", "-r", &recipe], flags].concat());
+        let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.safetensors")));
+        assert_eq!(TensorFile::load(&sandbox, "out").tensors, expected.tensors, "{name}");
+    }
+}
+
+#[test]
+fn an_fp8_checkpoint_still_converts() {
+    let sandbox = Sandbox::new();
+    sandbox.succeeds(&["checkpoint", &v1("model-fp8"), "-o", "out", "-r", "nvfp4"]);
+    assert_eq!(Model::load(&sandbox, "out").file, Model::load(&sandbox, &v1("model-nvfp4")).file);
+}
+
+/// Whether `new` has all that `old` has. It may have further keys, and further items at the end of a list.
+fn extends(new: &Value, old: &Value) -> bool {
+    // These follow the code generator and the schedule, so only their presence is promised.
+    const FREE: [&str; 6] = ["bytes", "crc32", "least_elements", "most_units", "unit", "joins_rows_at"];
+    match old {
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(key, old)| new.get(key).is_some_and(|new| FREE.contains(&&**key) || extends(new, old))),
+        Value::Array(items) => (0..).zip(items).all(|(at, old)| new.get(at).is_some_and(|new| extends(new, old))),
+        _ => new == old,
+    }
+}
+
+/// It is other programs that read a CPU's manifest, so what counts is that they still find what they did.
+#[test]
+fn a_cpu_manifest_still_says_what_it_did() {
+    let (sandbox, path) = (Sandbox::new(), v1("cpu.json"));
+    let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+    let old = read(sandbox.path(&path));
+    let flags = "compile --input bf16 --target x86_64-unknown-linux-gnu --backend cranelift --name cpu -o . -r";
+    sandbox.succeeds(&Vec::from_iter(flags.split(' ').chain(old["recipe"].as_str())));
+    let new = read(sandbox.path("cpu.json"));
+    assert!(extends(&new, &old), "{new:#}");
+    sandbox.fails(1, &["verify", "--kernel", &path], "it is for a CPU");
+}
