@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::console::{Stdout, tell};
 use super::args::{BackendArgs, load_recipe};
+use super::console::{Stdout, tell};
 use super::progress::{counted, interruptible};
 use crate::Recipe;
 use crate::file::Settings;

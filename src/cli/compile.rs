@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
+use super::args::{LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::{Usage, signals};
-use super::args::{LayoutArgs, RecipeArg, one_of};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
 use crate::{Backend, Dtype, Operation, Outputs, Packing};

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::console::{Stdout, tell};
 use super::args::{BackendArgs, one_of};
+use super::console::{Stdout, tell};
 use super::progress::{interruptible, summary};
 use crate::Dtype;
 use crate::file::{self, Input, Settings, Wanted};

@@ -5,9 +5,9 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 
-use super::console::Stdout;
 use super::Usage;
 use super::args::{RecipeArg, one_of};
+use super::console::Stdout;
 use super::probe::{Point, Trace};
 use super::with::WithArgs;
 use crate::{Cast, Dtype, Extra, Per};

@@ -7,8 +7,8 @@ use std::time::Instant;
 use anyhow::Result;
 use narrowcast_ir::internal::Axis;
 
-use super::console::{Stdout, tell};
 use super::args::{BackendArgs, LayoutArgs, RecipeArg};
+use super::console::{Stdout, tell};
 use super::progress::{interruptible, summary};
 use super::with::{WithArgs, takes_files};
 use crate::file::{self, Input, Method, Settings};
@@ -90,12 +90,16 @@ fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, inpu
         tell(format_args!("note: the recipe has no scales for `--scale-layout {scale_layout}`"));
     }
     if *outputs == Outputs::Rows && down_columns != along_rows {
-        tell("note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives");
+        tell(
+            "note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives",
+        );
     }
     if let Some(run) = along_rows.filter(|_| outputs.axes()[0] == Axis::Rows).map(|rotation| rotation.size) {
         let columns = input.wide_shapes().filter_map(<[usize]>::last);
         if let ragged @ 1.. = columns.filter(|columns| !columns.is_multiple_of(run)).count() {
-            tell(format_args!("note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"));
+            tell(format_args!(
+                "note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"
+            ));
         }
     }
 }

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::console::Stdout;
 use super::args::load_recipe;
+use super::console::Stdout;
 use super::table::plain_table;
 use crate::{Format, Preset, Recipe};
 

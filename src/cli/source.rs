@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::console::tell;
 use super::Usage;
+use super::console::tell;
 use crate::backend::Spec;
 use crate::backend::gpu::backend_of;
 use crate::{Backend, Error, GpuBinary, Kernel, KernelBuilder, Operation};
@@ -37,7 +37,9 @@ impl Source {
                 bail!(Usage(format!("{name} is for {chip}, which the {backend} back end does not run")))
             }
             _ => {
-                tell(format_args!("note: the code of {name} does not run: {backend} compiles its recipe anew"));
+                tell(format_args!(
+                    "note: the code of {name} does not run: {backend} compiles its recipe anew"
+                ));
                 Ok(Self::Compiler(binary.spec().clone(), backend))
             }
         }

@@ -95,7 +95,10 @@ impl WithArgs {
             for (_, value) in self.with.iter().filter(|(given, _)| given == name) {
                 let mut numbers = value.split(',').zip(list(value).unwrap_or_default());
                 if let Some((text, _)) = numbers.find(|&(_, number)| !is_finite(number)) {
-                    bail!(Usage(format!("`{name}` takes finite {dtype} values, and {} is none", text.trim())));
+                    bail!(Usage(format!(
+                        "`{name}` takes finite {dtype} values, and {} is none",
+                        text.trim()
+                    )));
                 }
             }
         }
@@ -127,8 +130,10 @@ impl WithArgs {
             // A path and a tensor's name may both hold colons.
             let splits =
                 value.match_indices(':').map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
-            let Some((path, tensor)) =
-                [(value, None)].into_iter().chain(splits).find(|(path, _)| Path::new(path).symlink_metadata().is_ok())
+            let Some((path, tensor)) = [(value, None)]
+                .into_iter()
+                .chain(splits)
+                .find(|(path, _)| Path::new(path).symlink_metadata().is_ok())
             else {
                 bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
             };

@@ -58,7 +58,8 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
             return Err(refused(format!("two tensors would be named {name:?}; rename the recipe's output")));
         }
         if entry.bytes == 0 {
-            bytes_for_empty = arrays.iter().map(|(_, array)| array.bytes()).fold(bytes_for_empty, u64::saturating_add);
+            bytes_for_empty =
+                arrays.iter().map(|(_, array)| array.bytes()).fold(bytes_for_empty, u64::saturating_add);
             if bytes_for_empty > limits::BYTES_FOR_EMPTY_TENSORS {
                 return Err(input.unusable(format!(
                     "has empty tensors, such as {:?} of shape {:?}, whose scales would be over the limit of {} bytes",

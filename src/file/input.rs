@@ -156,7 +156,8 @@ impl Input {
 
     /// Takes one tensor at a time: `Metadata`'s own parser first builds a tree of up to 70 times the text's size.
     fn parse_header(&self, text: Vec<u8>) -> Result<(BTreeMap<String, String>, Metadata)> {
-        let invalid = |cause: String| self.unusable(format!("has a safetensors header that is not valid: {cause}"));
+        let invalid =
+            |cause: String| self.unusable(format!("has a safetensors header that is not valid: {cause}"));
         let fields: BTreeMap<String, &RawValue> =
             serde_json::from_slice(&text).map_err(|error| invalid(error.to_string()))?;
         let (mut metadata, mut tensors) = (None, Vec::new());
@@ -173,7 +174,9 @@ impl Input {
         let metadata: BTreeMap<_, _> = metadata.unwrap_or_default();
         // Quantizing adds a key, and its result must open.
         if metadata.keys().filter(|key| *key != MANIFEST_KEY).count() > limits::METADATA_KEYS {
-            return Err(self.unusable(format!("has more than {} keys in its metadata", limits::METADATA_KEYS)));
+            return Err(
+                self.unusable(format!("has more than {} keys in its metadata", limits::METADATA_KEYS))
+            );
         }
         tensors.sort_by_key(|(_, info)| info.data_offsets);
         Ok((metadata, Metadata::new(None, tensors).map_err(|error| invalid(error.to_string()))?))
@@ -190,7 +193,9 @@ impl Input {
     pub(super) fn check_rank(&self, name: &str, shape: &[usize]) -> Result<()> {
         match shape.len() {
             0..=limits::RANK => Ok(()),
-            rank => Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {}", limits::RANK))),
+            rank => {
+                Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {}", limits::RANK)))
+            }
         }
     }
 

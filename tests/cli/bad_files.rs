@@ -52,7 +52,8 @@ fn a_missing_file_and_a_folder() {
 #[test]
 fn a_file_of_the_wrong_length() {
     let whole = TensorFile::small().bytes();
-    let with = ["compare", "-r", "recipe r { format: int8, input g per tensor, scale: f32 = g }", "--with=g=in"];
+    let with =
+        ["compare", "-r", "recipe r { format: int8, input g per tensor, scale: f32 = g }", "--with=g=in"];
     for args in [QUANTIZE, DEQUANTIZE, &["compare", "in", "--html", "out"]] {
         refuses(args, &whole[..whole.len() - 1], "in is cut off: it has");
         refuses(args, &whole[..20], "in is cut off within its header");
@@ -66,7 +67,11 @@ fn a_header_that_does_not_add_up() {
     let file = |fields: &str| [with_header(&format!(r#"{{"w":{{{fields}}}}}"#)), vec![0; 4]].concat();
     let unknown = file(r#""dtype":"F7","shape":[1],"data_offsets":[0,4]"#);
     refuses(QUANTIZE, &unknown, "in \"w\", unknown variant `F7`");
-    refuses(QUANTIZE, &file(r#""dtype":"U8","shape":[3],"data_offsets":[1,4]"#), "invalid offset for tensor `w`");
+    refuses(
+        QUANTIZE,
+        &file(r#""dtype":"U8","shape":[3],"data_offsets":[1,4]"#),
+        "invalid offset for tensor `w`",
+    );
     refuses(QUANTIZE, &file(r#""dtype":"F32","shape":[2],"data_offsets":[0,4]"#), "header that is not valid");
 }
 

@@ -5,7 +5,10 @@ fn each_shell_gets_a_script_that_knows_the_commands_and_flags() {
     let sandbox = Sandbox::new();
     for shell in ["bash", "elvish", "fish", "PowerShell", "zsh"] {
         let script = sandbox.succeeds(&["completions", shell]);
-        assert!(["narrowcast", "checkpoint", "scale-layout"].iter().all(|word| script.contains(word)), "{shell}");
+        assert!(
+            ["narrowcast", "checkpoint", "scale-layout"].iter().all(|word| script.contains(word)),
+            "{shell}"
+        );
     }
     sandbox.fails(2, &["completions", "csh"], "bash, elvish, fish, powershell, zsh");
 }
@@ -23,7 +26,8 @@ fn bash_completes_commands_flags_and_values() {
         ("narrowcast dequantize --dtype f", "f32 f16\n"),
     ] {
         let mut bash = std::process::Command::new("bash");
-        let output = bash.args(["-c", COMPLETE, "bash"]).args(typed.split(' ')).current_dir(sandbox.path("")).output();
+        let output =
+            bash.args(["-c", COMPLETE, "bash"]).args(typed.split(' ')).current_dir(sandbox.path("")).output();
         assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), offered);
     }
 }

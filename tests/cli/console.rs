@@ -27,7 +27,8 @@ const RUNS: [&str; 12] = [
 fn sandbox() -> Sandbox {
     let sandbox = Model::empty("unheard-of").layer(DOWN, [2, 2]).in_sandbox();
     sandbox.write("wide", TensorFile::small().with_bytes("f64", Dtype::F64, &[], &[0; 8]).bytes());
-    sandbox.write("warned", "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax, element: x / scale }");
+    sandbox
+        .write("warned", "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax, element: x / scale }");
     sandbox
 }
 
@@ -43,14 +44,17 @@ fn closed_pipe() -> PipeWriter {
 fn every_command_has_a_run() {
     let help = Sandbox::new().succeeds(&["--help"]);
     let listed = help.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let commands = Vec::from_iter(listed.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help"));
+    let commands =
+        Vec::from_iter(listed.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help"));
     assert_eq!(commands, RUNS.map(|run| words(run)[0]));
 }
 
 #[test]
 fn closed_pipes_change_neither_the_work_nor_the_status() {
     let sandbox = sandbox();
-    let status = |run| sandbox.command(&words(run)).stdout(closed_pipe()).stderr(closed_pipe()).status().unwrap().code();
+    let status = |run| {
+        sandbox.command(&words(run)).stdout(closed_pipe()).stderr(closed_pipe()).status().unwrap().code()
+    };
     for run in RUNS {
         assert_eq!(status(run), Some(0), "{run}");
     }

@@ -55,7 +55,9 @@ fn extends(new: &Value, old: &Value) -> bool {
         Value::Object(fields) => fields
             .iter()
             .all(|(key, old)| new.get(key).is_some_and(|new| FREE.contains(&&**key) || extends(new, old))),
-        Value::Array(items) => (0..).zip(items).all(|(at, old)| new.get(at).is_some_and(|new| extends(new, old))),
+        Value::Array(items) => {
+            (0..).zip(items).all(|(at, old)| new.get(at).is_some_and(|new| extends(new, old)))
+        }
         _ => new == old,
     }
 }
@@ -66,7 +68,8 @@ fn a_cpu_manifest_still_says_what_it_did() {
     let (sandbox, path) = (Sandbox::new(), v1("cpu.json"));
     let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
     let old = read(sandbox.path(&path));
-    let flags = "compile --input bf16 --target x86_64-unknown-linux-gnu --backend cranelift --name cpu -o . -r";
+    let flags =
+        "compile --input bf16 --target x86_64-unknown-linux-gnu --backend cranelift --name cpu -o . -r";
     sandbox.succeeds(&Vec::from_iter(flags.split(' ').chain(old["recipe"].as_str())));
     let new = read(sandbox.path("cpu.json"));
     assert!(extends(&new, &old), "{new:#}");

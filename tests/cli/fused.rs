@@ -102,7 +102,10 @@ fn a_wrong_input_is_named_and_nothing_is_written() {
 #[test]
 fn a_number_must_be_finite_in_its_inputs_type() {
     let sandbox = TensorFile::default().with("w", &[2], &[narrowcast::f16::ONE; 2]).in_sandbox();
-    sandbox.write("r", "recipe r { format: int8, input up per column, input gain per tensor, x: input * up * gain }");
+    sandbox.write(
+        "r",
+        "recipe r { format: int8, input up per column, input gain per tensor, x: input * up * gain }",
+    );
     for command in [
         "quantize in -o out -r r",
         "compare in -r r",

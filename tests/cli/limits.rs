@@ -90,13 +90,21 @@ fn the_schemes_of_a_file() {
 fn an_empty_tensor_cannot_fill_the_disk() {
     let sandbox = holding(&padded("w", &[1 << 40, 0, 4], 0)).after("ulimit -f 64");
     sandbox.succeeds(QUANTIZE);
-    sandbox.fails(1, &[QUANTIZE, &["--stack"]].concat(), "whose scales would be over the limit of 16777216 bytes");
+    sandbox.fails(
+        1,
+        &[QUANTIZE, &["--stack"]].concat(),
+        "whose scales would be over the limit of 16777216 bytes",
+    );
 }
 
 #[test]
 fn a_recipe_or_a_manifest_without_end() {
     let sandbox = capped(TensorFile::small().in_sandbox());
-    sandbox.fails(2, &["quantize", "in", "-o", "out", "-r", "/dev/zero"], "a recipe has at most 1048576 bytes");
+    sandbox.fails(
+        2,
+        &["quantize", "in", "-o", "out", "-r", "/dev/zero"],
+        "a recipe has at most 1048576 bytes",
+    );
     sandbox.fails(1, &["bench", "--kernel", "/dev/zero"], "it is over 1 MiB");
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drivers/fixtures/v1/quantize_sm_90.json");
     fs::copy(manifest, sandbox.path("k.json")).unwrap();
@@ -109,7 +117,11 @@ fn the_json_files_of_a_model() {
     let sandbox = capped(Model::llama().in_shards(1));
     for (name, limit) in [("modules.json", 8 * MIB), (INDEX, 128 * MIB), ("config.json", 8 * MIB)] {
         sandbox.write_sparse(&format!("in/{name}"), b"{", limit as u64);
-        sandbox.fails(1, &command(&["fp8"]), &format!("{name} has {} bytes; the limit is {limit}", limit + 1));
+        sandbox.fails(
+            1,
+            &command(&["fp8"]),
+            &format!("{name} has {} bytes; the limit is {limit}", limit + 1),
+        );
     }
     fs::remove_file(sandbox.path("in/config.json")).unwrap();
     symlink("/dev/zero", sandbox.path("in/config.json")).unwrap();
@@ -131,7 +143,8 @@ fn with_experts(count: u64) -> Sandbox {
 #[test]
 fn the_tensors_of_a_model() {
     let (sandbox, cause) = (capped(Model::llama().in_shards(1)), "passes the limit of 1048576 tensors");
-    sandbox.write(&format!("in/{INDEX}"), format!(r#"{{"weight_map":{{{}"":""}}}}"#, r#""":"","#.repeat(MIB)));
+    sandbox
+        .write(&format!("in/{INDEX}"), format!(r#"{{"weight_map":{{{}"":""}}}}"#, r#""":"","#.repeat(MIB)));
     sandbox.fails(1, &command(&["fp8"]), cause);
     with_experts(1 << 30).fails(1, &command(&["fp8"]), cause);
 }

@@ -97,13 +97,18 @@ mod unix {
             ("compare in -r mxfp8 --html out", "out"),
             ("compile -r mxfp8 --input f32 --backend cranelift --name k -o .", "./k.o"),
         ] {
-            sandbox.fails(1, &Vec::from_iter(command.split(' ')), &format!("cannot write {file}: File too large"));
+            sandbox.fails(
+                1,
+                &Vec::from_iter(command.split(' ')),
+                &format!("cannot write {file}: File too large"),
+            );
             assert_eq!(sandbox.listing(""), before);
             assert!(old.iter().all(|name| fs::read(sandbox.path(name)).unwrap() == b"old"), "{command}");
         }
     }
 
-    const QUANTIZE_SLOWLY: [&str; 6] = ["quantize", "in", "-o", "out", "--recipe=mxfp8", "--backend=reference"];
+    const QUANTIZE_SLOWLY: [&str; 6] =
+        ["quantize", "in", "-o", "out", "--recipe=mxfp8", "--backend=reference"];
 
     /// Sparse files, of so many values: `in`, and the quantized `narrow`.
     fn zeros(values: u64) -> Sandbox {
@@ -115,7 +120,11 @@ mod unix {
         });
         let narrow = json!({ "__metadata__": { "narrowcast": manifest.to_string() }, "w.codes": tensor("U8", values) });
         let sandbox = Sandbox::new();
-        sandbox.write_sparse("in", &with_header(&json!({ "w": tensor("F32", 4 * values) }).to_string()), 4 * values);
+        sandbox.write_sparse(
+            "in",
+            &with_header(&json!({ "w": tensor("F32", 4 * values) }).to_string()),
+            4 * values,
+        );
         sandbox.write_sparse("narrow", &with_header(&narrow.to_string()), values);
         sandbox
     }
@@ -123,7 +132,8 @@ mod unix {
     #[test]
     fn ctrl_c_leaves_the_old_output_and_no_temporary_file() {
         // The reference evaluator would take minutes.
-        let (sandbox, dequantize) = (zeros(1 << 30), ["dequantize", "narrow", "-o", "out", "--backend=reference"]);
+        let (sandbox, dequantize) =
+            (zeros(1 << 30), ["dequantize", "narrow", "-o", "out", "--backend=reference"]);
         sandbox.write("out", "old");
         for (args, signal) in [(&QUANTIZE_SLOWLY[..], SIGINT), (&dequantize, SIGINT), (&dequantize, SIGHUP)] {
             assert_eq!(sandbox.stop(args, "", signal), Some(signal));

@@ -42,7 +42,7 @@ impl TensorFile {
         let views = self.tensors.iter().map(|(name, Stored { dtype, shape, data })| {
             (name, TensorView::new(*dtype, shape.clone(), data).unwrap())
         });
-        safetensors::serialize(views, Some(self.metadata.clone())).unwrap()
+        safetensors::serialize(views, (!self.metadata.is_empty()).then(|| self.metadata.clone())).unwrap()
     }
 
     pub fn load(sandbox: &Sandbox, name: &str) -> Self {

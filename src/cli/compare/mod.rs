@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use report::{Report, Row};
 
-use super::console::Stdout;
 use super::args::{BackendArgs, load_recipe};
+use super::console::Stdout;
 use super::progress::byte_bar;
 use super::quantize::note_f64;
-use super::{sample, signals};
 use super::with::{WithArgs, takes_files};
+use super::{sample, signals};
 use crate::file::{self, Given, Input, Measurement, Profile, Settings};
 use crate::{Backend, Recipe};
 

@@ -13,9 +13,9 @@ use rayon::prelude::*;
 
 use self::pair::Pair;
 use self::shrink::Example;
-use super::console::Stdout;
 use super::Reported;
 use super::args::{InputArg, load_recipe};
+use super::console::Stdout;
 use super::probe::{Grid, Hex, Point, Trace, Values, shape_for};
 use super::table::plain_table;
 use super::with::WithArgs;

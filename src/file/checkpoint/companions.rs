@@ -31,7 +31,8 @@ impl Companions {
     pub fn find(folder: &Path, shards: &BTreeSet<&Path>) -> Result<Self> {
         // The modules of sentence-transformers are folders with weights of their own.
         let modules = folder.join("modules.json");
-        let modules = if modules.exists() { read_json_text(&modules, limits::CONFIG_BYTES)? } else { String::new() };
+        let modules =
+            if modules.exists() { read_json_text(&modules, limits::CONFIG_BYTES)? } else { String::new() };
         let is_replaced =
             |name: &Path| shards.contains(name) || name == config::FILE_NAME || name == index::FILE_NAME;
         let mut found = Self::default();
@@ -40,7 +41,11 @@ impl Companions {
             if is_replaced(name) {
                 continue;
             }
-            let mut files = if top.is_dir() { visible(WalkDir::new(&top).follow_links(true))? } else { vec![top.clone()] };
+            let mut files = if top.is_dir() {
+                visible(WalkDir::new(&top).follow_links(true))?
+            } else {
+                vec![top.clone()]
+            };
             files.retain(|file| !file.is_dir());
             let is_module = top.is_dir() && modules.contains(&format!("\"{}\"", name.display()));
             if !is_module && files.iter().any(|file| is_stale(file)) {
@@ -48,8 +53,7 @@ impl Companions {
                 continue;
             }
             for file in files {
-                let status =
-                    fs::metadata(&file).map_err(|source| FileError::unreadable(&file, source))?;
+                let status = fs::metadata(&file).map_err(|source| FileError::unreadable(&file, source))?;
                 if status.is_file() {
                     found.copied.push((file.strip_prefix(folder).unwrap_or(&file).to_owned(), status.len()));
                 }
@@ -89,7 +93,11 @@ fn visible(walk: WalkDir) -> Result<Vec<PathBuf>> {
         entry.map(walkdir::DirEntry::into_path).or_else(|error| {
             let path = error.path().map(Path::to_owned).unwrap_or_default();
             // A link that leads nowhere matters only if it is to be copied.
-            if path.is_symlink() && !path.exists() { Ok(path) } else { Err(FileError::Read { path, source: error.into() }) }
+            if path.is_symlink() && !path.exists() {
+                Ok(path)
+            } else {
+                Err(FileError::Read { path, source: error.into() })
+            }
         })
     };
     entries.map(path).collect()

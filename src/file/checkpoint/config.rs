@@ -28,8 +28,12 @@ pub(super) fn read_json_text(path: &Path, limit: u64) -> Result<String> {
     let unreadable = |source| FileError::unreadable(path, source);
     let unusable = |problem| Err(FileError::Unusable { path: path.to_owned(), problem });
     match fs::metadata(path).map_err(unreadable)? {
-        status if !status.is_file() => unusable("is a folder, a pipe or a device, not a JSON file".to_owned()),
-        status if status.len() > limit => unusable(format!("has {} bytes; the limit is {limit}", status.len())),
+        status if !status.is_file() => {
+            unusable("is a folder, a pipe or a device, not a JSON file".to_owned())
+        }
+        status if status.len() > limit => {
+            unusable(format!("has {} bytes; the limit is {limit}", status.len()))
+        }
         _ => Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned()),
     }
 }

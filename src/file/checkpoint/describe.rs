@@ -45,7 +45,8 @@ pub(super) fn quantization_config(plan: &Plan) -> Value {
     let reversed = |name: &str| String::from_iter(name.chars().rev());
     let starts = BTreeSet::from_iter(names.quantized().map(str::to_owned));
     let ends = BTreeSet::from_iter(names.quantized().map(reversed));
-    let is_safe = |kept: &&str| !has_prefix(&ends, reversed(kept)) && !has_prefix(&starts, format!("{kept}."));
+    let is_safe =
+        |kept: &&str| !has_prefix(&ends, reversed(kept)) && !has_prefix(&starts, format!("{kept}."));
     let kept: BTreeSet<&str> = names.kept().chain([HEAD]).filter(is_safe).collect();
     let regexes = names.kept_regexes().into_iter().map(|regex| format!("(?={regex}).*"));
     let (block, scale_format) = match groups[0].form {

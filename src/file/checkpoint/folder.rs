@@ -63,7 +63,9 @@ impl Folder {
             header_bytes += shard.length - shard.data_bytes();
             if header_bytes > limits::MODEL_HEADER_BYTES {
                 let limit = limits::MODEL_HEADER_BYTES;
-                return Err(unusable(format!("has shards whose headers pass the limit of {limit} bytes in all")));
+                return Err(unusable(format!(
+                    "has shards whose headers pass the limit of {limit} bytes in all"
+                )));
             }
             check_count(path, homes.len() + shard.entries.len())?;
             for name in shard.entries.iter().map(|entry| &entry.declared.name) {
@@ -103,7 +105,8 @@ impl Folder {
 
 pub(super) fn check_count(folder: &Path, tensors: usize) -> Result<()> {
     if tensors > limits::MODEL_TENSORS {
-        let problem = format!("passes the limit of {} tensors, counting each matrix of a stack", limits::MODEL_TENSORS);
+        let problem =
+            format!("passes the limit of {} tensors, counting each matrix of a stack", limits::MODEL_TENSORS);
         return Err(FileError::Unusable { path: folder.to_owned(), problem });
     }
     Ok(())

@@ -56,7 +56,10 @@ fn pairs<'de, D: Deserializer<'de>>(map: D) -> Result<Vec<(String, PathBuf)>, D:
             let mut pairs = Vec::new();
             while let Some(pair) = map.next_entry()? {
                 if pairs.len() == limits::MODEL_TENSORS {
-                    return Err(Error::custom(format_args!("it passes the limit of {} tensors", pairs.len())));
+                    return Err(Error::custom(format_args!(
+                        "it passes the limit of {} tensors",
+                        pairs.len()
+                    )));
                 }
                 pairs.push(pair);
             }

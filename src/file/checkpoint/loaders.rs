@@ -39,7 +39,10 @@ pub(super) fn check(plan: &Plan) -> Result<Vec<String>> {
         faults.push(format!("it cannot load `{kind}` with packed 4-bit weights; use `fp8` or `mxfp8`"));
     }
     let is_singled_out = |layer: &&Layer| {
-        matches!(layer.fate, Fate::Quantized(1..) | Fate::Kept(Role::Ignored | Role::Unknown | Role::OtherType))
+        matches!(
+            layer.fate,
+            Fate::Quantized(1..) | Fate::Kept(Role::Ignored | Role::Unknown | Role::OtherType)
+        )
     };
     if let Some(kind) = config.type_among(RENAMED)
         && plan.container == Container::CompressedTensors

@@ -85,7 +85,8 @@ impl<'a> Plan<'a> {
             return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
         }
         for shard in plan.shards() {
-            Contents::from_iter(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
+            Contents::from_iter(plan.tensors_of(&shard))
+                .header(&output.join(&shard.name), &shard.metadata)?;
         }
 
         for fault in loaders::check(&plan)? {
@@ -148,7 +149,9 @@ impl<'a> Plan<'a> {
     }
 
     fn nothing_to_do(&self) -> FileError {
-        if let Some(Layer { name, .. }) = self.layers.iter().find(|layer| layer.fate == Fate::Kept(Role::OtherType)) {
+        if let Some(Layer { name, .. }) =
+            self.layers.iter().find(|layer| layer.fate == Fate::Kept(Role::OtherType))
+        {
             let cause = Role::OtherType.label();
             return self.folder.unusable(format!("has no layer to quantize: `{name}`, for one, is {cause}"));
         }

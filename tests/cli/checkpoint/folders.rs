@@ -133,7 +133,10 @@ fn a_name_that_quantizing_needs_is_refused() {
 #[test]
 fn a_kept_name_that_would_cover_a_quantized_one_is_not_listed() {
     let (kept, within) = (["layers.0.mlp.down_proj", "model.layers.0.mlp"], "model.layers.0.mlp.down");
-    let model = kept.iter().chain([&within, &DOWN]).fold(Model::empty("llama"), |model, name| model.layer(name, [2, 2]));
+    let model = kept
+        .iter()
+        .chain([&within, &DOWN])
+        .fold(Model::empty("llama"), |model, name| model.layer(name, [2, 2]));
     let converted = model.convert(&["transformers/fp8-128x128", "--ignore", "re:layers"]);
     let listed = converted.quantization()["modules_to_not_convert"].as_array().unwrap();
     assert_eq!([kept[0], kept[1], within].map(|name| listed.contains(&json!(name))), [false, false, true]);
