@@ -17,7 +17,17 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     pub fn of(code: &[u8]) -> Self {
-        Self { bytes: code.len(), crc32: crc32fast::hash(code) }
+        Self::of_pieces([code])
+    }
+
+    /// That of the code which these make when joined.
+    pub fn of_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let (mut bytes, mut hasher) = (0, crc32fast::Hasher::new());
+        for piece in pieces {
+            bytes += piece.len();
+            hasher.update(piece);
+        }
+        Self { bytes, crc32: hasher.finalize() }
     }
 }
 

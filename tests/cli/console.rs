@@ -18,7 +18,7 @@ const RUNS: [&str; 12] = [
     "compile -r warned --input f32 --emit ir -o .",
     "devices",
     "bench -r warned --size 8KiB --threads 1",
-    "verify -r warned --op quantize --backend reference",
+    "verify -r warned --exhaustive --backend reference",
     "diff warned warned",
     "explain -r warned 1",
     "completions bash",

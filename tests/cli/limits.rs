@@ -110,6 +110,9 @@ fn a_recipe_or_a_manifest_without_end() {
     fs::copy(manifest, sandbox.path("k.json")).unwrap();
     symlink("/dev/zero", sandbox.path("k.ptx")).unwrap();
     sandbox.fails(1, &["verify", "--kernel", "k.json"], "k.ptx: it is over 256 MiB");
+    fs::remove_file(sandbox.path("k.ptx")).unwrap();
+    sandbox.write_sparse("k.ptx", "\u{feff}".as_bytes(), 256 * MIB as u64 - 3);
+    sandbox.fails(1, &["verify", "--kernel", "k.json"], "the code is damaged");
 }
 
 #[test]

@@ -79,14 +79,14 @@ impl<'a> Plan<'a> {
             return Err(plan.nothing_to_do());
         }
         plan.find_fused()?;
+        for shard in plan.shards() {
+            Contents::from_iter(plan.tensors_of(&shard))
+                .header(&output.join(&shard.name), &shard.metadata)?;
+        }
         let mut names = HashSet::new();
         let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
         if let Some(Declaration { name, .. }) = declared.find(|tensor| !names.insert(tensor.name.clone())) {
             return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
-        }
-        for shard in plan.shards() {
-            Contents::from_iter(plan.tensors_of(&shard))
-                .header(&output.join(&shard.name), &shard.metadata)?;
         }
 
         for fault in loaders::check(&plan)? {

@@ -158,14 +158,12 @@ impl Stored {
         let Self { chip, spec, plan, code: expected } = self;
         // PTX is text, to which Windows adds a byte-order mark and carriage returns.
         let is_text = chip.vendor() == Vendor::Nvidia;
-        let mut code = code.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_text).unwrap_or(code).to_vec();
-        if is_text {
-            code.retain(|&byte| byte != b'\r');
-        }
-        if Fingerprint::of(&code) != expected {
+        let code = code.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_text).unwrap_or(code);
+        let pieces = code.split(|&byte| is_text && byte == b'\r');
+        if Fingerprint::of_pieces(pieces.clone()) != expected {
             return Err(unusable("the code is damaged, or belongs to another manifest"));
         }
-        Ok((spec, Binary { chip, plan, code: code.into() }))
+        Ok((spec, Binary { chip, plan, code: Vec::from_iter(pieces).concat().into() }))
     }
 }
 

@@ -126,7 +126,8 @@ fn a_name_that_quantizing_needs_is_refused() {
     for suffix in ["weight_packed", "weight_scale", "weight_global_scale"] {
         let name = format!("{DOWN}.{suffix}");
         let model = Model::empty("llama").layer(DOWN, [32, 32]).tensor(&name, &[], &[bf16::ONE]);
-        model.is_refused(1, &["nvfp4"], &format!("already has a tensor {name:?}"));
+        model.is_refused(1, &["nvfp4"], &format!("two tensors would be named {name:?}"));
+        is_refused(&model.in_shards(2), 1, &["nvfp4"], &format!("already has a tensor {name:?}"));
     }
 }
 
