@@ -1,5 +1,7 @@
 //! Plants faults, by checking one recipe's kernel against another's reference, and reads the reports.
 
+use std::io;
+
 use super::case::Content;
 use super::tally::ulps;
 use super::*;
