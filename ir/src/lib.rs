@@ -44,7 +44,7 @@ pub mod internal {
     pub use crate::float_mode::DefaultFloatMode;
     pub use crate::kernel::*;
     pub use crate::math::{Binary, Level, Reduction};
-    pub use crate::recipe::CallSite;
+    pub use crate::recipe::{CallSite, MAX_DEPTH};
     pub use crate::reference::{Evaluator, Summary};
     pub use crate::rotation::Rotation;
     pub use crate::sum::RUNNING_SUMS;

@@ -1,5 +1,9 @@
 //! Enums whose variants have a name in recipe text or on the command line.
 
+/// These bound the search for a name's nearest match, and a message's length.
+const MAX_QUOTED_BYTES: usize = 255;
+const MAX_LISTED: usize = 64;
+
 /// A name that is not among the choices.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown {what} `{name}`: {help}")]
@@ -12,7 +16,7 @@ pub struct UnknownName {
 impl UnknownName {
     #[doc(hidden)]
     pub fn new<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
-        let choices: Vec<&str> = choices.into_iter().collect();
+        let (name, choices) = (quoted(name), Vec::from_iter(choices));
         let help = match closest(name, &choices) {
             Some(choice) => format!("did you mean `{choice}`?"),
             None if choices.is_empty() => "there are none".to_owned(),
@@ -24,8 +28,13 @@ impl UnknownName {
     /// Lists the choices, and suggests none.
     #[doc(hidden)]
     pub fn listing<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
-        let help = format!("the choices are {}", choices.into_iter().collect::<Vec<_>>().join(", "));
-        Self { what, name: name.to_owned(), help }
+        let mut choices = choices.into_iter();
+        let listed = Vec::from_iter(choices.by_ref().take(MAX_LISTED)).join(", ");
+        let help = match choices.count() {
+            0 => format!("the choices are {listed}"),
+            more => format!("the choices are {listed} and {more} more"),
+        };
+        Self { what, name: quoted(name).to_owned(), help }
     }
 
     pub(crate) fn is_near_miss(&self) -> bool {
@@ -35,6 +44,10 @@ impl UnknownName {
     pub(crate) fn headline(&self) -> String {
         format!("unknown {} `{}`", self.what, self.name)
     }
+}
+
+fn quoted(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_QUOTED_BYTES)]
 }
 
 /// The first of the choices that are fewest edits away, or else the first that contains `name`.

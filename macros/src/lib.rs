@@ -2,6 +2,7 @@
 
 mod text;
 
+use narrowcast_ir::internal::{CallSite, MAX_DEPTH};
 use narrowcast_ir::{Diagnostic, Recipe, RecipeError};
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
@@ -14,7 +15,31 @@ use text::Text;
 #[doc(hidden)]
 #[proc_macro]
 pub fn recipe(tokens: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    syn::parse(tokens).map_or_else(Error::into_compile_error, Input::expand).into()
+    read(tokens.into()).map_or_else(Error::into_compile_error, Input::expand).into()
+}
+
+fn read(tokens: TokenStream) -> Result<Input> {
+    check_nesting(&tokens)?;
+    syn::parse2(tokens)
+}
+
+/// All that follows recurses into brackets. No recipe has this many, even with other macros' invisible ones.
+fn check_nesting(tokens: &TokenStream) -> Result<()> {
+    let mut open = vec![tokens.clone().into_iter()];
+    while let Some(innermost) = open.last_mut() {
+        match innermost.next() {
+            Some(TokenTree::Group(group)) if open.len() > 4 * MAX_DEPTH => {
+                return Err(Error::new(
+                    group.span_open(),
+                    format!("expressions nest at most {MAX_DEPTH} deep"),
+                ));
+            }
+            Some(TokenTree::Group(group)) => open.push(group.stream().into_iter()),
+            Some(_) => {}
+            None => _ = open.pop(),
+        }
+    }
+    Ok(())
 }
 
 struct Input {
@@ -52,6 +77,8 @@ impl Parse for Input {
                 bindings.push(Binding::parse(input, &recipe, &bindings)?);
             }
         }
+        CallSite::check_room(&recipe, bindings.len())
+            .map_err(|error| Error::new(Span::call_site(), error))?;
         Ok(Self { krate, text, recipe, bindings })
     }
 }
@@ -141,4 +168,25 @@ fn warn(span: Span, note: &str) -> TokenStream {
         fn recipe_warning() {}
         #usage
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(element: &str) -> Option<String> {
+        let tokens = format!("narrowcast recipe r {{ format: e4m3, element: {element} }}").parse().unwrap();
+        read(tokens).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn tokens_have_the_limits_of_text() {
+        let nested = |depth: usize| refusal(&format!("{}x{}", "(".repeat(depth), ")".repeat(depth)));
+        assert_eq!(nested(128), None);
+        for depth in [129, 50_000] {
+            assert!(nested(depth).unwrap().starts_with("expressions nest at most 64 deep"));
+        }
+        let long = format!("min({})", format!("{},", "a".repeat(200)).repeat(6000));
+        assert_eq!(refusal(&long).unwrap(), "a recipe has at most 1048576 bytes");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::{ParamValue, Recipe};
+use super::{ParamValue, Recipe, RecipeError, check_length};
 
 const CHECKED: &str = "`recipe!` checked this recipe when it was compiled";
 
@@ -19,6 +19,12 @@ impl CallSite {
     /// For valid text, and the names of some of its parameters.
     pub const fn new(text: &'static str, bound: &'static [&'static str]) -> Self {
         Self { text, bound, parsed: OnceLock::new(), latest: Mutex::new(None) }
+    }
+
+    /// Refuses a recipe whose text could pass its limit once so many parameters have their values.
+    pub fn check_room(recipe: &Recipe, bound: usize) -> Result<(), RecipeError> {
+        const LONGEST_VALUE: &str = "-1000000000000000.0";
+        check_length(recipe.0.canonical.len() + bound * LONGEST_VALUE.len())
     }
 
     /// The recipe with a value of the right type for each bound parameter.

@@ -85,9 +85,13 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Located { source, is_warning, .. } = &*self.0;
         let level = if *is_warning { Level::WARNING } else { Level::ERROR };
-        let snippet = Snippet::source(&source.text)
-            .path(source.path.as_deref())
-            .annotation(AnnotationKind::Primary.span(self.span()));
+        // The renderer would count a byte-order mark as a column, and a lone carriage return as no line's end.
+        let unmarked = source.text.trim_start_matches('\u{feff}');
+        let text = Vec::from_iter(unmarked.split("\r\n").map(|line| line.replace('\r', "\n"))).join("\r\n");
+        let (Range { start, end }, skipped) = (self.span(), source.text.len() - unmarked.len());
+        let snippet = Snippet::source(&text).path(source.path.as_deref()).annotation(
+            AnnotationKind::Primary.span(start.saturating_sub(skipped)..end.saturating_sub(skipped)),
+        );
         let report = level
             .no_name()
             .primary_title(self.message())

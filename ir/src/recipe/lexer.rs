@@ -26,7 +26,8 @@ const SYMBOLS: [&str; 23] = [
 /// Bounds the search for a name's nearest match.
 pub(super) const MAX_TOKEN_BYTES: usize = 255;
 
-const BYTE_ORDER_MARK: char = '\u{feff}';
+/// The byte-order mark, and the marks of direction that editors put beside right-to-left text.
+const MARKS: [char; 3] = ['\u{feff}', '\u{200e}', '\u{200f}'];
 
 fn is_word_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
@@ -42,7 +43,7 @@ pub(super) fn tokenize(text: &str, start: usize) -> Result<Vec<Token<'_>>, Fault
     let mut at = start;
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
-        let (kind, length) = if first.is_whitespace() || first == BYTE_ORDER_MARK {
+        let (kind, length) = if first.is_whitespace() || MARKS.contains(&first) {
             (None, first.len_utf8())
         } else if rest.starts_with("//") {
             (None, rest.find(['\n', '\r']).unwrap_or(rest.len()))

@@ -1,4 +1,4 @@
-//! Finds recipes that turn a tile of zeros into NaN, by running them on one.
+//! Finds what is legal in a recipe but probably not meant.
 
 use super::check::Place;
 use super::diagnostic::Fault;
@@ -7,6 +7,31 @@ use crate::definition::{Definition, Formula, Node, NodeId};
 use crate::math::Binary;
 use crate::reference::{Evaluator, Summary};
 
+/// The inputs on which no part and no output depends. Each call would still have to give them.
+pub(super) fn unused_inputs(definition: &Definition, places: &[Place]) -> Vec<Fault> {
+    let parts = definition.parts.iter().map(|stored| &stored.formula);
+    let outputs = definition.outputs.iter().map(|(_, formula)| formula);
+    let formulas = parts.chain(outputs).chain(&definition.prepared).chain(&definition.candidates);
+    let nodes_of = |formula: &Formula| Vec::from_iter(formula.steps.iter().map(|&id| &definition.nodes[id]));
+    let mut used: Vec<&Node> = formulas.flat_map(nodes_of).collect();
+    // A sum reads only those before it.
+    for (number, term) in definition.row_sums.iter().enumerate().rev() {
+        if used.contains(&&Node::RowSum(number)) {
+            used.extend(nodes_of(term));
+        }
+    }
+    let extras = definition.extras.iter().enumerate();
+    extras
+        .filter(|&(number, extra)| !extra.is_output && !used.contains(&&Node::Given(number, extra.per)))
+        .filter_map(|(_, extra)| definition.bindings.iter().find(|binding| binding.name == extra.name))
+        .map(|binding| {
+            Fault::new(&places[binding.node].span, format!("nothing uses the input `{}`", binding.name))
+                .help("each call must still give it: use it, or remove it")
+        })
+        .collect()
+}
+
+/// Runs the recipe on a tile of zeros, to see whether that becomes NaN.
 pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str) -> Option<Fault> {
     [(1.0, "tile"), (0.0, "tensor")].into_iter().find_map(|(elsewhere, scope)| {
         let mut evaluator = Evaluator::new(definition);

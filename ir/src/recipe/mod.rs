@@ -22,6 +22,7 @@ pub use builder::{Expr, RecipeBuilder, Storage};
 pub use call_site::CallSite;
 pub use diagnostic::Diagnostic;
 use diagnostic::Source;
+pub use parser::MAX_DEPTH;
 pub use presets::Preset;
 
 use crate::definition::Definition;
@@ -30,6 +31,10 @@ use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 
 /// The most text that a recipe may have, comments included.
 const MAX_BYTES: usize = 1 << 20;
+
+fn check_length(bytes: usize) -> Result<(), RecipeError> {
+    if bytes > MAX_BYTES { Err(RecipeError::TooLong) } else { Ok(()) }
+}
 
 /// Why there is no recipe.
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +131,7 @@ struct Checked {
 impl Recipe {
     /// Parses and checks recipe text.
     pub fn parse(text: &str) -> Result<Self, RecipeError> {
+        check_length(text.len())?;
         Self::from_source(Source::new(text))
     }
 
@@ -140,17 +146,12 @@ impl Recipe {
     }
 
     fn from_source(source: Source) -> Result<Self, RecipeError> {
-        if source.text.len() > MAX_BYTES {
-            return Err(RecipeError::TooLong);
-        }
         let _mode = DefaultFloatMode::enter();
         let ast = parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
         let definitions = Dtype::ALL.iter().map(|&input| check::check(&ast, input)).collect::<Result<_, _>>();
         let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
         let canonical = ast.to_string();
-        if canonical.len() > MAX_BYTES {
-            return Err(RecipeError::TooLong);
-        }
+        check_length(canonical.len())?;
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&canonical);
         Ok(Self(Arc::new(Checked { source, ast, canonical, hash, definitions })))
     }
@@ -236,14 +237,16 @@ impl Recipe {
         &self.definition(input).extras
     }
 
-    /// What is legal but probably not meant, such as turning a tile of zeros into NaN.
+    /// What is legal but probably not meant, such as turning a tile of zeros into NaN, or an input that nothing uses.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let _mode = DefaultFloatMode::enter();
         let Checked { source, definitions, .. } = &*self.0;
-        let mut faults = definitions
+        let zeros = definitions
             .iter()
-            .filter_map(|(definition, places)| lint::zero_tile(definition, places, &source.text));
-        faults.next().map(|fault| fault.warning_in(source)).into_iter().collect()
+            .find_map(|(definition, places)| lint::zero_tile(definition, places, &source.text));
+        let (definition, places) = &definitions[0];
+        let faults = zeros.into_iter().chain(lint::unused_inputs(definition, places));
+        faults.map(|fault| fault.warning_in(source)).collect()
     }
 
     #[doc(hidden)]

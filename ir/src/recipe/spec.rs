@@ -7,7 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use super::diagnostic::{Fault, Source};
-use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, parser};
+use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, check_length, parser};
 use crate::UnknownName;
 
 const EXTENSION: &str = ".recipe";
@@ -20,9 +20,7 @@ impl Recipe {
         let mut bytes = Vec::new();
         let limit = MAX_BYTES as u64 + 1;
         File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(unreadable)?;
-        if bytes.len() > MAX_BYTES {
-            return Err(RecipeError::TooLong);
-        }
+        check_length(bytes.len())?;
         let not_text = |_| unreadable(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"));
         let text = String::from_utf8(bytes).map_err(not_text)?;
         Self::from_source(Source { text, path: Some(path.display().to_string()) })
@@ -30,6 +28,7 @@ impl Recipe {
 
     /// What the command line's `--recipe` takes: all that [`str::parse`] does, and the path of a file.
     pub fn load(spec: &str) -> Result<Self, RecipeError> {
+        check_length(spec.len())?;
         // A path may hold parentheses and braces of its own.
         let path_end = spec.to_ascii_lowercase().rfind(EXTENSION).map(|at| at + EXTENSION.len());
         let path_end = path_end.filter(|&end| {
@@ -47,9 +46,6 @@ impl Recipe {
     fn with_settings(self, spec: &str, start: usize) -> Result<Self, RecipeError> {
         if spec[start..].trim().is_empty() {
             return Ok(self);
-        }
-        if spec.len() > MAX_BYTES {
-            return Err(RecipeError::TooLong);
         }
         let located = |fault: Fault| RecipeError::from(fault.error_in(&Source::new(spec)));
         let mut values = HashMap::new();
@@ -87,9 +83,7 @@ impl FromStr for Recipe {
     type Err = RecipeError;
 
     fn from_str(spec: &str) -> Result<Self, RecipeError> {
-        if spec.len() > MAX_BYTES {
-            return Err(RecipeError::TooLong);
-        }
+        check_length(spec.len())?;
         let name_end = spec.find('(').unwrap_or(spec.len());
         let name = spec[..name_end].trim();
         if spec.contains('{') || name.contains(':') || name.contains(char::is_whitespace) {

@@ -1,6 +1,7 @@
 //! Each limit holds exactly, and text far past it is refused. Quadratic work would stall these tests.
 
-use narrowcast_ir::{Recipe, RecipeError};
+use narrowcast_ir::internal::CallSite;
+use narrowcast_ir::{Expr, Format, Recipe, RecipeError, Tile};
 
 use crate::support::{mistake, recipe, text_of};
 
@@ -72,7 +73,13 @@ fn names() {
 #[test]
 fn tile() {
     let tall = |rows: usize| format!("tile: [{rows}, 1]");
-    assert_limit(tall, 1 << 30, usize::MAX, "a tile's side must be between 1 and 1073741824");
+    let message = "a tile's side must be between 1 and 1073741824";
+    assert_limit(tall, 1 << 30, usize::MAX, message);
+    assert_limit(|columns| format!("tile: [1, {columns}]"), 1 << 30, usize::MAX, message);
+    for side in [0, (1 << 30) + 1, usize::MAX] {
+        let built = Recipe::builder("r").format(Format::E4M3).tile(Tile::new(1, side)).build();
+        assert!(built.unwrap_err().to_string().starts_with(message));
+    }
 }
 
 #[test]
@@ -88,4 +95,71 @@ fn every_parameter_can_be_set_at_once() {
     std::fs::write(&path, with_e4m3(&each(|n| format!("param p{n} = 0,")))).unwrap();
     let set = Recipe::load(&format!("{}({})", path.display(), each(|n| format!("p{n} = {n},")))).unwrap();
     assert_eq!(set, Recipe::parse(&with_e4m3(&each(|n| format!("param p{n} = {n},")))).unwrap());
+}
+
+fn built(element: Expr) -> Result<Recipe, RecipeError> {
+    Recipe::builder("r").format(Format::E4M3).element(element).build()
+}
+
+#[test]
+fn the_builder_has_the_same_depth() {
+    type Step = fn(Expr) -> Expr;
+    let steps: [(Step, usize); 5] = [
+        (Expr::abs, 63),
+        (|a| -a, 63),
+        (|a| a + 1.0, 63),
+        (|a| 1.0 - a, 63),
+        (|a| Expr::x().less_than(a).select(1.0, 2.0), 31),
+    ];
+    for (step, limit) in steps {
+        let nested = |depth: usize| built((0..depth).fold(Expr::x(), |inner, _| step(inner)));
+        nested(limit).unwrap();
+        for depth in [limit + 1, 300_000] {
+            assert!(nested(depth).unwrap_err().to_string().starts_with("expressions nest at most 64 deep"));
+        }
+    }
+    // Signs of a number are no levels, so this is the deepest that the builder can write.
+    let number = (0..64).fold(Expr::from(1.0), |inner, _| -inner);
+    let sum = (0..63).fold(number, |sum, _| sum + 1.0);
+    assert_eq!(built(sum).unwrap(), recipe(&format!("format: e4m3, element: 1{}", " + 1".repeat(63))));
+}
+
+/// Written out, each of these would fill any memory.
+#[test]
+fn the_builder_has_the_same_size() {
+    let squared = |times: usize| (0..times).fold(Expr::x(), |a, _| a.clone() * a);
+    let start = Recipe::builder("r").format(Format::E4M3);
+    let many = || std::iter::repeat_n(squared(17), 1_000_000);
+    let results = [
+        built(squared(60)),
+        built((0..60).fold(Expr::x(), |a, _| a.clone().max(a))),
+        built(Expr::call("min", many())),
+        start.clone().search("s", many()).build(),
+        many().fold(start, |builder, value| builder.define("a", value)).build(),
+    ];
+    assert!(results.iter().all(|result| matches!(result, Err(RecipeError::TooLong))));
+}
+
+#[test]
+fn an_unknown_name_gets_a_short_message() {
+    let params: String = (0..2048).map(|n| format!("param p{n} = 0,")).collect();
+    let error =
+        recipe(&format!("format: e4m3, {params}")).with_param(&"z".repeat(MAX_BYTES), 1.0).unwrap_err();
+    let message = error.to_string();
+    assert!(message.len() < 1000 && message.ends_with("p63 and 1984 more"), "{message}");
+}
+
+/// `recipe!` sets parameters at run time, where it has no way to fail.
+#[test]
+fn a_macros_recipe_leaves_room_for_its_parameters() {
+    let name = |n: usize| format!("{n:_>255}");
+    let alias = |n: usize| format!("    let {} = {},\n", name(n), name(0));
+    let mut fields = format!("    format: e4m3,\n    param p = 0.0,\n    param {} = 0.0,\n", name(0));
+    let room = |fields: &str| MAX_BYTES - "recipe r {\n}".len() - fields.len();
+    fields.extend((1..=room(&fields) / alias(1).len()).map(alias));
+    let own_name = "r".repeat(1 + room(&fields));
+    let full = Recipe::parse(&format!("recipe {own_name} {{\n{fields}}}")).unwrap();
+    assert!(matches!(full.with_param("p", -1e15), Err(RecipeError::TooLong)));
+    assert!(matches!(CallSite::check_room(&full, 1), Err(RecipeError::TooLong)));
+    assert!(CallSite::check_room(&full, 0).is_ok());
 }

@@ -183,7 +183,8 @@ proptest! {
         match text.parse::<Recipe>() {
             Ok(recipe) => {
                 assert_prints_faithfully(&recipe);
-                prop_assert!(recipe.warnings().iter().all(|warning| warning.to_string().contains("NaN")));
+                let is_known = |text: String| text.contains("becomes NaN") || text.contains("nothing uses");
+                prop_assert!(recipe.warnings().iter().map(ToString::to_string).all(is_known));
             }
             Err(error) => prop_assert!(!error.to_string().is_empty()),
         }

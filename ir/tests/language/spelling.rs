@@ -1,17 +1,18 @@
 //! Text as people save and type it.
 
-use narrowcast_ir::{Preset, Recipe};
+use narrowcast_ir::{Format, Preset, Recipe, RecipeError};
 
 use crate::support::{mistake, recipe};
 
 #[test]
 fn line_ends_marks_and_spacing_do_not_matter() {
-    let variants: [fn(&str) -> String; 6] = [
+    let variants: [fn(&str) -> String; 7] = [
         |text| text.replace('\n', "\r\n"),
         |text| text.replace('\n', "\r"),
         |text| format!("\u{feff}{text}"),
         |text| text.replace(' ', "\t"),
         |text| text.replace(' ', "\u{a0}").replace('\n', "  \n\n"),
+        |text| text.replace('\n', " \u{200f}// שלום\n\u{200e}"),
         |text| format!("//(x)\n{} // Größe 量化 مقياس 🙂", text.replace(",\n", ", /* a /* é */ b */\n")),
     ];
     for preset in Preset::all() {
@@ -44,4 +45,74 @@ fn a_users_names_keep_their_case() {
 #[test]
 fn preset_names_take_any_case_and_underscores() {
     assert_eq!(" OCP/MXFP8_E4M3\r\n".parse::<Recipe>().unwrap(), Recipe::preset("mxfp8").unwrap());
+}
+
+#[test]
+fn formats_take_other_libraries_names_wherever_one_is_written() {
+    let fields = |name: &str| {
+        format!(
+            "format: {name}, scale: {name} = round(amax / {name}.max, {name}), residual: {name} = ulp(x, {name})"
+        )
+    };
+    let names = [
+        ("e4m3", &["E4M3", "e4m3fn", "float8_e4m3fn", "Float8_E4M3FN"][..]),
+        ("e5m2", &["float8_e5m2"]),
+        ("e4m3fnuz", &["float8_e4m3fnuz"]),
+        ("e2m1", &["float4_e2m1fn"]),
+        ("e8m0", &["float8_e8m0fnu"]),
+        ("bf16", &["BF16", "bfloat16"]),
+    ];
+    for (own, others) in names {
+        others.iter().for_each(|other| assert_eq!(recipe(&fields(other)), recipe(&fields(own))));
+    }
+    assert!("float8_e4m3".parse::<Format>().is_err(), "it has infinities, so it is another format");
+}
+
+fn from_file(name: &str, bytes: &[u8]) -> Result<Recipe, RecipeError> {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    std::fs::write(&path, bytes).unwrap();
+    Recipe::load(path.to_str().unwrap())
+}
+
+#[test]
+fn a_file_is_utf8_as_any_editor_saves_it() {
+    let text = "\u{feff}// Größe 量化\r\nrecipe r {\r\n\tformat:\tFloat8_E4M3FN,\r\n}\r\n";
+    assert_eq!(from_file("Saved.RECIPE", text.as_bytes()).unwrap(), recipe("format: e4m3"));
+
+    let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    for bytes in [&utf16[..], b"// Gr\xf6\xdfe\nrecipe r { format: e4m3 }"] {
+        let error = from_file("other.recipe", bytes).unwrap_err();
+        assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "it is not UTF-8 text");
+    }
+}
+
+#[test]
+fn a_mistake_is_shown_alike_however_the_text_was_saved() {
+    for text in
+        ["recipe r { format: e4m4 }\n", "// 量化\nrecipe r {\n\tformat: /* é */ e4m4,\n}\n", "recipe r {\n"]
+    {
+        let shown = |text: &str| mistake(text).to_string();
+        for saved in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{feff}{text}")] {
+            assert_eq!(shown(&saved), shown(text), "{saved:?}");
+        }
+    }
+}
+
+/// The message cuts a long line, wherever its characters' bytes fall.
+#[test]
+fn a_mistake_is_shown_beside_long_comments_in_any_script() {
+    for (script, count) in
+        ["é", "量", "🙂", "\t", "e\u{301}", "م"].into_iter().flat_map(|s| (60..160).map(move |n| (s, n)))
+    {
+        let comment = format!("/* {} */", script.repeat(count));
+        for text in [
+            format!("recipe r {{ {comment} format: e4m4 {comment} }}"),
+            format!("recipe r {{ format: e4m3, element: min({comment} x {comment}) }}"),
+            format!(
+                "recipe r {{ format: e4m3, {comment} element: min(\n{comment}\n{comment} x) {comment} }}"
+            ),
+        ] {
+            assert!(mistake(&text).to_string().contains('^'), "{text}");
+        }
+    }
 }

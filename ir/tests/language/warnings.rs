@@ -1,4 +1,4 @@
-//! The warning about zeros that become NaN.
+//! The warnings about zeros that become NaN, and about inputs that nothing uses.
 
 use narrowcast_ir::{Dtype, Recipe};
 
@@ -62,4 +62,32 @@ fn a_parameters_value_counts() {
         (guarded.warnings().len(), guarded.with_param("epsilon", 0.0).unwrap().warnings().len()),
         (0, 1)
     );
+}
+
+#[test]
+fn an_input_that_nothing_uses_is_pointed_at() {
+    let cases: [(&str, &[&str]); 10] = [
+        ("input a per element, input b per tensor", &["a", "b"]),
+        ("input a per column, input b per column, x: input * b", &["a"]),
+        ("input a per tile, let unused = a + 1", &["a"]),
+        ("input a per element, let unused = row_sum(a), x: input / 2", &["a"]),
+        ("input a per element, x: input + row_sum(row_sum(a))", &[]),
+        ("input a per tile, scale: f32 = a", &[]),
+        ("input a per tensor, element: x + a", &[]),
+        ("input a per element, output b per element = a", &[]),
+        ("input a per tensor, output b per tensor = a", &[]),
+        ("input a per tensor, search s = [1, a], scale: f32 = s", &[]),
+    ];
+    for (fields, unused) in cases {
+        let text = tiled(&format!("format: e4m3, {fields}"));
+        let warnings = Recipe::parse(&text).unwrap().warnings();
+        let found = warnings.iter().map(|warning| (&text[warning.span()], warning.message().to_owned()));
+        let wanted = unused.iter().map(|&name| (name, format!("nothing uses the input `{name}`")));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(wanted), "{fields}");
+    }
+}
+
+#[test]
+fn both_kinds_come_together() {
+    assert_eq!(recipe("format: e4m3, input a per tile, element: x / amax").warnings().len(), 2);
 }

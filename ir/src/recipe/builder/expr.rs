@@ -1,27 +1,34 @@
 //! Expressions built from Rust values.
 
-use std::fmt::Write;
 use std::ops;
+use std::sync::Arc;
 
 use super::Storage;
-use crate::recipe::ParamValue;
 use crate::recipe::ast::{Operator, Precedence};
 use crate::recipe::lexer::is_word;
+use crate::recipe::{MAX_BYTES, MAX_DEPTH, ParamValue};
 use crate::{Format, Rounding};
 
 /// An expression of the recipe language. Combine them with methods and Rust's operators, `&` and `|` for conditions.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Expr {
-    pub(super) text: String,
+    pub(super) text: Arc<str>,
     precedence: Precedence,
+    depth: usize,
     /// The first name in it that is no identifier.
     pub(super) bad_name: Option<String>,
 }
 
 impl Expr {
     fn operand(text: String, bad_name: Option<String>) -> Self {
-        Self { text, precedence: Precedence::Operand, bad_name }
+        Self { text: text.into(), precedence: Precedence::Operand, depth: 1, bad_name }
+    }
+
+    /// Whether the parser refuses whatever holds it. It then stands for all that is built on it, so that a loop
+    /// takes no more time or memory. The parser folds a number's signs, up to twice its depth, so those get room.
+    fn is_past_limits(&self) -> bool {
+        self.text.len() > MAX_BYTES || self.depth > 4 * MAX_DEPTH
     }
 
     /// A `let`, a `param` or a built-in name, such as `scale`, `tile.min` or `e4m3.max`.
@@ -51,6 +58,10 @@ impl Expr {
 
     /// A call of any function of the language. A format or a rounding mode converts into an argument.
     pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
+        let mut arguments = Vec::from_iter(arguments);
+        if let Some(position) = arguments.iter().position(Self::is_past_limits) {
+            return arguments.swap_remove(position);
+        }
         let call = Self::list(function, ['(', ')'], arguments);
         Self { bad_name: Self::name(function).bad_name.or(call.bad_name), ..call }
     }
@@ -60,12 +71,16 @@ impl Expr {
         [open, close]: [char; 2],
         entries: impl IntoIterator<Item = Expr>,
     ) -> Self {
-        let (texts, bad_names): (Vec<_>, Vec<_>) =
-            entries.into_iter().map(|entry| (entry.text, entry.bad_name)).unzip();
-        Self::operand(
-            format!("{head}{open}{}{close}", texts.join(", ")),
-            bad_names.into_iter().flatten().next(),
-        )
+        let (mut text, mut deepest, mut bad_name) = (format!("{head}{open}"), 0, None);
+        for (position, entry) in entries.into_iter().enumerate() {
+            if text.len() > MAX_BYTES {
+                break;
+            }
+            text.extend([if position == 0 { "" } else { ", " }, &entry.text]);
+            (deepest, bad_name) = (deepest.max(entry.depth), bad_name.or(entry.bad_name));
+        }
+        text.push(close);
+        Self { depth: deepest + 1, ..Self::operand(text, bad_name) }
     }
 
     /// `select(self, if_true, if_false)`.
@@ -79,22 +94,30 @@ impl Expr {
     }
 
     fn grouped(&self, needs_parentheses: bool) -> String {
-        if needs_parentheses { format!("({})", self.text) } else { self.text.clone() }
+        if needs_parentheses { format!("({})", self.text) } else { self.text.to_string() }
     }
 
     fn prefix(self, symbol: char) -> Self {
-        Self::operand(
-            format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand)),
-            self.bad_name,
-        )
+        if self.is_past_limits() {
+            return self;
+        }
+        let text = format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand));
+        Self { depth: self.depth + 1, ..Self::operand(text, self.bad_name) }
     }
 
     fn infix(self, operator: Operator, right: Expr) -> Self {
+        if let Some(refused) = [&self, &right].into_iter().find(|operand| operand.is_past_limits()) {
+            return refused.clone();
+        }
         let precedence = operator.precedence();
-        let mut text = if self.precedence < precedence { self.grouped(true) } else { self.text };
-        // Writing to a `String` cannot fail.
-        let _ = write!(text, " {operator} {}", right.grouped(right.precedence <= precedence));
-        Self { text, precedence, bad_name: self.bad_name.or(right.bad_name) }
+        let sides =
+            [self.grouped(self.precedence < precedence), right.grouped(right.precedence <= precedence)];
+        Self {
+            text: sides.join(&format!(" {operator} ")).into(),
+            precedence,
+            depth: self.depth.max(right.depth) + 1,
+            bad_name: self.bad_name.or(right.bad_name),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::fmt::{self, Write};
 pub use expr::Expr;
 
 use super::lexer::is_word;
-use super::{Recipe, RecipeError};
+use super::{MAX_BYTES, Recipe, RecipeError};
 use crate::{Format, Overflow, Per, Rounding, Tile};
 
 /// The format that a scale is stored in, or that an expression is rounded to.
@@ -79,8 +79,11 @@ impl RecipeBuilder {
     }
 
     fn line(mut self, line: fmt::Arguments) -> Self {
-        // Writing to a `String` cannot fail.
-        let _ = writeln!(self.text, "    {line},");
+        // Past the limit, `build` refuses the text whatever follows.
+        if self.text.len() <= MAX_BYTES {
+            // Writing to a `String` cannot fail.
+            let _ = writeln!(self.text, "    {line},");
+        }
         self
     }
 
@@ -171,7 +174,7 @@ impl RecipeBuilder {
         self.expression(format_args!("x: {} =", storage.into()), value)
     }
 
-    /// A Hadamard rotation of runs that have one element for each sign. Only a negative one negates.
+    /// A Hadamard rotation of runs that have one element for each sign, which is 1 or -1.
     pub fn rotation(self, signs: &[i8]) -> Self {
         self.line(format_args!("rotation: {}", hadamard(signs)))
     }

@@ -8,7 +8,7 @@ use crate::recipe::lexer::{Kind, Token};
 use crate::{Format, Part, Rounding, UnknownName};
 
 /// Bounds the recursion of everything that walks an expression.
-const MAX_DEPTH: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
 

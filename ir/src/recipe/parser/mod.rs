@@ -7,6 +7,8 @@ mod fusion;
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+pub use expression::MAX_DEPTH;
+
 use super::ast::{Ast, Expr, Item};
 use super::diagnostic::{Fault, Span};
 use super::lexer::{Kind, Token, tokenize};
