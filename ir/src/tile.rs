@@ -24,8 +24,14 @@ impl Extent {
     /// How many tiles cover an axis of `length` elements.
     #[inline]
     pub fn count(self, length: usize) -> usize {
-        // The usual case needs no division.
-        if self == Self::Fixed(1) { length } else { length.div_ceil(self.size(length)) }
+        // The usual cases need no division.
+        match self {
+            Self::Fixed(size) if size.is_power_of_two() => {
+                (length >> size.ilog2()) + usize::from(length & (size - 1) != 0)
+            }
+            Self::Fixed(size) => length.div_ceil(size.max(1)),
+            Self::Whole => length.min(1),
+        }
     }
 }
 

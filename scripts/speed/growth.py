@@ -72,10 +72,6 @@ FORMS = {
 }
 
 
-def cap_memory() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
-
-
 def run(narrowcast: str, fields: str, flags: list[str]) -> resource.struct_rusage | None:
     """What compiling took, or `None` if the recipe is past a limit."""
     with tempfile.TemporaryDirectory() as folder:
@@ -83,11 +79,10 @@ def run(narrowcast: str, fields: str, flags: list[str]) -> resource.struct_rusag
         recipe.write_text(f"recipe r {{ {fields} }}")
         command = [narrowcast, "compile", "--recipe", str(recipe), "--input", "bf16", "--op", "quantize"]
         child = subprocess.Popen(
-            [*command, "-o", folder, *flags],
+            ["prlimit", f"--as={MEMORY_BYTES}", *command, "-o", folder, *flags],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=cap_memory,
         )
         message = "".join(child.stderr or [])
         _, status, usage = os.wait4(child.pid, 0)

@@ -64,6 +64,7 @@ impl<Code> Native<Code> {
             stride == 0 || stride * 8 == args.columns / span * bits
         };
         if let Some(Joinable { arrays, multiple }) = &self.joinable
+            && args.rows > 1
             && args.columns.is_multiple_of(*multiple)
             && arrays.iter().all(is_contiguous)
         {
@@ -137,13 +138,15 @@ impl<Code: Send + Sync> Engine for Native<Code> {
         let mut keys = survey.0.map(Option::unwrap_or_default);
         args.slots = &raw mut keys;
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
-        let wanted =
-            if tasks == 1 { 1 } else { (args.rows * args.columns / PIECE).max(1).next_multiple_of(tasks) };
-        let (main, args, span) = (self.main, &args, units.div_ceil(wanted));
+        let (main, args) = (self.main, &args);
         // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
-        share(units.div_ceil(span), tasks, |piece| unsafe {
-            main(args, piece * span, units.min((piece + 1) * span))
-        });
+        let run = |begin, end: usize| unsafe { main(args, begin, end.min(units)) };
+        if tasks == 1 {
+            run(0, units);
+        } else {
+            let span = units.div_ceil((args.rows * args.columns / PIECE).max(1).next_multiple_of(tasks));
+            share(units.div_ceil(span), tasks, |piece| run(piece * span, (piece + 1) * span));
+        }
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use narrowcast_ir::{Extent, Tile};
 pub(crate) enum Spread {
     /// The panel is one tile.
     Single,
-    /// Each step lies within one tile of this width or, in registers wider than 16 bytes, takes a few whole ones.
+    /// Each step lies within one tile of this width, or takes a few whole ones.
     PerStep(usize),
     /// Tiles are one column wide, so their values line up with the lanes.
     PerLane,
@@ -80,7 +80,7 @@ impl Panel {
         let straddles = dividing_step < Self::MIN_STEP;
         let step = if straddles {
             full_step
-        } else if width.is_power_of_two() && register_bytes > Self::MIN_STEP {
+        } else if width.is_power_of_two() {
             longest_step
         } else {
             dividing_step

@@ -82,8 +82,11 @@ struct Rows<'a> {
 }
 
 /// One round of a loop: `size` elements from `index` on.
+#[derive(Clone, Copy)]
 struct Step<'a> {
     index: ir::Value,
+    /// How many elements after `index` belong to earlier tiles of the same round.
+    skipped: usize,
     size: usize,
     /// The address of each stream's entry 0.
     starts: &'a [ir::Value],
@@ -203,7 +206,7 @@ impl<'a> Rows<'a> {
 
         let index = e.enter(body)[0];
         let starts = state[3..].to_vec();
-        let step = Step { index, size, starts: &starts, first_column };
+        let step = Step { index, skipped: 0, size, starts: &starts, first_column };
         if self.touches_ahead() {
             let ahead = e.entry(ahead.into(), index, self.streams[0].bits);
             (0..size * self.streams[0].bits / 8)
@@ -231,6 +234,31 @@ impl<'a> Rows<'a> {
 
     /// Stores a step's results, or leaves for `fallback` if a guard fails.
     fn tier(&self, e: &mut Emitter, tier: &Tier, step: &Step, fallback: Block) {
+        let size = match self.call.schedule.panel.spread {
+            Spread::PerStep(width) => step.size.min(width),
+            _ => step.size,
+        };
+        let mut packed = vec![Vec::new(); tier.stores.len()];
+        for skipped in (0..step.size).step_by(size) {
+            self.within_tile(e, tier, &Step { skipped, size, ..*step }, &mut packed, fallback);
+        }
+        for (store, registers) in
+            tier.stores.iter().zip(packed).filter(|(_, registers)| !registers.is_empty())
+        {
+            let to = self.address(e, step, store.port);
+            packing::store(e, &registers, to, self.call.bits(store.port));
+        }
+    }
+
+    /// Codes that share bytes are not stored, but added to `packed`.
+    fn within_tile(
+        &self,
+        e: &mut Emitter,
+        tier: &Tier,
+        step: &Step,
+        packed: &mut [Vec<ir::Value>],
+        fallback: Block,
+    ) {
         let schedule = self.call.schedule;
         let abreast = if matches!(schedule.step, internal::Step::Main(_)) { 1 } else { ABREAST };
         let mut lanes = Lanes::new(&schedule.program, step.size, self.sources(e, step)).abreast(abreast);
@@ -247,7 +275,6 @@ impl<'a> Rows<'a> {
 
         // A slower tier overwrites what a failed one stored.
         let mut worst: Vec<Option<ir::Value>> = vec![None; in_lanes.len()];
-        let mut packed = vec![Vec::new(); tier.stores.len()];
         let roots: Vec<Value> = tier
             .stores
             .iter()
@@ -265,12 +292,6 @@ impl<'a> Rows<'a> {
                 worst[position] = Some(in_lanes[position].merge(e, worst[position], register));
             }
         });
-        for (store, registers) in
-            tier.stores.iter().zip(packed).filter(|(_, registers)| !registers.is_empty())
-        {
-            let to = self.address(e, step, store.port);
-            packing::store(e, &registers, to, self.call.bits(store.port));
-        }
         for (trouble, worst) in in_lanes.into_iter().zip(worst.into_iter().flatten()) {
             let has_trouble = trouble.is_anywhere(e, worst);
             e.exit_if(has_trouble, fallback);
@@ -280,7 +301,8 @@ impl<'a> Rows<'a> {
     fn address(&self, e: &mut Emitter, step: &Step, port: Port) -> Address {
         let position =
             self.streams.iter().position(|stream| stream.port == port).expect("each port has a stream");
-        e.entry(step.starts[position].into(), step.index, self.streams[position].bits)
+        let bits = self.streams[position].bits;
+        e.entry(step.starts[position].into(), step.index, bits).plus(step.skipped * bits / 8)
     }
 
     fn sources(&self, e: &mut Emitter, step: &Step) -> Vec<(Value, Source)> {
@@ -303,8 +325,10 @@ impl<'a> Rows<'a> {
             }
             _ => step.index,
         };
+        let skipped_tiles = if let Spread::PerStep(width) = spread { step.skipped / width } else { 0 };
         for &(value, array) in &self.tile_values {
-            let at = e.entry(array, tile, 8 * self.call.lane_bytes(value));
+            let bytes = self.call.lane_bytes(value);
+            let at = e.entry(array, tile, 8 * bytes).plus(skipped_tiles * bytes);
             sources.push(match spread {
                 Spread::Single => (value, Source::Invariant(array)),
                 Spread::PerStep(_) => (value, Source::Splat(at)),
@@ -313,11 +337,12 @@ impl<'a> Rows<'a> {
         }
 
         if let Some((table, rows)) = self.call.schedule.table.as_ref().zip(self.scratch.table) {
-            let key = e.entry(self.scratch.tiles[&table.key], tile, 8);
+            let key = e.entry(self.scratch.tiles[&table.key], tile, 8).plus(skipped_tiles);
             sources.extend(table::look_up(e, table, rows, key));
         }
 
         let column = e.add(step.first_column, step.index);
+        let column = if step.skipped == 0 { column } else { e.add(column, step.skipped) };
         sources.extend(program.values().filter_map(|value| match program[value].op {
             Op::Coordinate(Coordinate::RowLow) => Some((value, Source::Invariant(self.row_number))),
             Op::Coordinate(Coordinate::RowHigh) => Some((value, Source::Invariant(self.row_number.plus(4)))),
