@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::Race;
 use super::data::Contents;
+use super::race::Race;
 use crate::backend::gpu::{Buffer, Device, Queue};
 use crate::cli::probe::Frame;
 use crate::cli::resident::{Placement, Resident};

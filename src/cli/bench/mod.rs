@@ -3,12 +3,14 @@
 mod data;
 mod device;
 mod limit;
+mod race;
+mod report;
 mod workload;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -18,25 +20,20 @@ use rand_pcg::Pcg64Mcg;
 
 use self::data::{Contents, Data};
 use self::limit::Loop;
+use self::race::Race;
+use self::report::Report;
 use self::workload::Workload;
 use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::probe::{Frame, RowGroups};
-use super::progress::counted;
 use super::source::Source;
 use super::with::WithArgs;
 use crate::layout::Grouping;
-use crate::{Dtype, Kernel, Operation, Outputs, RunOptions, ScaleLayout};
+use crate::{Dtype, Kernel, Operation};
 
 /// Far beyond any cache, so a larger tensor would show nothing new.
 const MAX_SIZE: ByteSize = ByteSize::gib(16);
-/// A timing covers at least this long, so that the clock's own cost does not show.
-const MIN_SAMPLE: Duration = Duration::from_millis(2);
-const MIN_ROUNDS: usize = 3;
-const MAX_ROUNDS: usize = 25;
-/// After this long, no round beyond [`MIN_ROUNDS`] starts.
-const BUDGET: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
@@ -89,33 +86,6 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-}
-
-#[derive(serde::Serialize)]
-struct Report {
-    recipe: String,
-    op: &'static str,
-    input: &'static str,
-    scale_layout: &'static str,
-    outputs: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    groups: Option<u64>,
-    data: Data,
-    backend: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    device: Option<String>,
-    threads: usize,
-    rows: usize,
-    columns: usize,
-    bytes: usize,
-    bytes_read: usize,
-    bytes_written: usize,
-    rounds: usize,
-    gb_per_s: f64,
-    limit_gb_per_s: f64,
-    limit_loop: String,
-    ratio: f64,
-    compile_ms: f64,
 }
 
 impl Args {
@@ -231,75 +201,4 @@ fn traffic(kernel: &Kernel, frame: &Frame) -> Result<(usize, usize)> {
         outlines.iter().filter(|own| own.is_written == is_written).map(|own| own.byte_count()).sum()
     };
     Ok((bytes(false), bytes(true)))
-}
-
-/// The time of the kernel, and of the fastest way to move its bytes.
-struct Race {
-    rounds: usize,
-    kernel_seconds: f64,
-    limit_seconds: f64,
-    limit_loop: String,
-}
-
-impl Race {
-    /// The kernel and the loops take turns, because the speed of memory drifts.
-    fn run(workload: &mut Workload, loops: &[Loop], options: &RunOptions) -> Result<Self> {
-        let start = Instant::now();
-        let never = f64::INFINITY;
-        let mut race =
-            Self { rounds: 0, kernel_seconds: never, limit_seconds: never, limit_loop: String::new() };
-        while race.rounds < MIN_ROUNDS || (race.rounds < MAX_ROUNDS && start.elapsed() < BUDGET) {
-            race.kernel_seconds = race.kernel_seconds.min(seconds_per_call(|| workload.run(options))?);
-            let (source, target) = workload.lines();
-            for &plain in loops {
-                let seconds = seconds_per_call(|| {
-                    plain.run(source, target);
-                    Ok(())
-                })?;
-                if seconds < race.limit_seconds {
-                    (race.limit_seconds, race.limit_loop) = (seconds, plain.to_string());
-                }
-            }
-            race.rounds += 1;
-        }
-        Ok(race)
-    }
-}
-
-/// Times ever longer batches of calls until one is long enough. The shorter ones warm the caches.
-fn seconds_per_call(mut call: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut calls = 1_u32;
-    loop {
-        let start = Instant::now();
-        (0..calls).try_for_each(|_| call())?;
-        let elapsed = start.elapsed();
-        if elapsed >= MIN_SAMPLE {
-            return Ok(elapsed.as_secs_f64() / f64::from(calls));
-        }
-        calls *= 2;
-    }
-}
-
-impl Report {
-    fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Self { recipe, op, input, backend, threads, rows, columns, rounds, .. } = self;
-        let (size, threads) = (ByteSize(self.bytes as u64), counted(*threads as u64, "thread"));
-        let (pick, on) = self.device.as_ref().map_or(("best", &threads), |device| ("median", device));
-        let choices = [
-            (self.outputs != Outputs::Rows.name()).then(|| format!(", {}", self.outputs)),
-            (self.scale_layout != ScaleLayout::RowMajor.name())
-                .then(|| format!(", {} scales", self.scale_layout)),
-            self.groups.map(|count| format!(", {}", counted(count, "group"))),
-        ];
-        let choices = String::from_iter(choices.into_iter().flatten());
-        writeln!(out, "{op} {recipe}{choices}, {rows} x {columns} {input} ({size}), {pick} of {rounds}")?;
-        writeln!(out, "kernel  {:8.2} GB/s  {backend}, {on}", self.gb_per_s)?;
-        writeln!(out, "limit   {:8.2} GB/s  {}", self.limit_gb_per_s, self.limit_loop)?;
-        if self.device.is_some() {
-            let share = (self.bytes_read + self.bytes_written) as f64 / self.bytes as f64;
-            writeln!(out, "moved   {:8.2} GB/s  by the kernel, read and written", self.gb_per_s * share)?;
-        }
-        writeln!(out, "ratio   {:8.3}", self.ratio)?;
-        writeln!(out, "compile {:8.2} ms", self.compile_ms)
-    }
 }

@@ -1,30 +1,18 @@
 //! A kernel for a Rust crate, from its build script: a static library, and a module of safe functions that call it.
 
+mod module;
+
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 use std::{env, fs};
 
-use narrowcast_ir::internal::Port;
-
+use self::module::Variant;
 use super::target::Place;
-use super::{Builder, File, Target, X86Level, generator, header, highest_level, library};
-use crate::abi::{Buffer, FIELDS, Status};
-use crate::backend::Spec;
+use super::{Builder, File, Target, X86Level, generator, highest_level, library};
 use crate::backend::machine::Processor;
 use crate::backend::standalone::Generator;
 use crate::name::Name;
-use crate::{Dtype, Error, Extra, Result, Rounding};
-
-/// See [`fill`] for its syntax.
-const TEMPLATE: &str = include_str!("cargo.rs.in");
-
-/// The kernel's code for one instruction set.
-struct Variant {
-    instruction_set: &'static str,
-    /// What its functions' names start with.
-    symbol: String,
-    object: File,
-}
+use crate::{Error, Result};
 
 impl Builder {
     /// In a build script, compiles the kernel for Cargo's target and writes `NAME.rs` into `OUT_DIR`: safe functions
@@ -76,16 +64,11 @@ impl Builder {
             let symbol = Name::new(&format!("{library}_{}", instruction_set.replace('-', "_")))?;
             let builder = Self { target: target.clone(), level, ..self.clone() };
             let object = builder.with_standalone(&symbol, self.backend, |kernel| kernel.object())?;
-            Ok(Variant {
-                instruction_set,
-                symbol: symbol.to_string(),
-                object: File::new(&symbol, "o", object),
-            })
+            Ok((Variant { instruction_set, symbol: symbol.to_string() }, File::new(&symbol, "o", object)))
         };
         let variants = self.instruction_sets(machine.processor, generator).into_iter().map(variant);
-        let variants = variants.collect::<Result<Vec<_>>>()?;
-        let module = File::new(&name, "rs", module(&specs, &library, &variants)?);
-        let objects: Vec<File> = variants.into_iter().map(|variant| variant.object).collect();
+        let (variants, objects): (Vec<_>, Vec<_>) = variants.collect::<Result<_>>()?;
+        let module = File::new(&name, "rs", module::text(&specs, &library, &variants)?);
         Ok([library::archive(&library, &machine, &objects)?, module])
     }
 
@@ -107,119 +90,11 @@ impl Builder {
     }
 }
 
-fn module(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String> {
-    let (signature, is_grouped) = (&specs[0].signature, specs[0].is_grouped);
-    let (mut parts, mut extras) = (Vec::new(), Vec::new());
-    for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
-        match port {
-            Port::Part(_) => parts.push((port, header::content(spec, port))),
-            Port::Extra(number) => {
-                extras.push((&spec.signature.extras()[number], header::content(spec, port)))
-            }
-            _ => {}
-        }
-    }
-    let (is_random, has_extras) =
-        (signature.recipe.cast().rounding == Rounding::Stochastic, !extras.is_empty());
-
-    let mut sections: Vec<&str> = specs.iter().map(|spec| spec.signature.operation.name()).collect();
-    sections.push("always");
-    sections.extend((!parts.is_empty()).then_some("parts"));
-    sections.extend(has_extras.then_some("extras"));
-    sections.extend(is_grouped.then_some("groups"));
-    sections.extend(is_random.then_some("random"));
-
-    let one = |text: &str| vec![text.to_owned()];
-    let kept = |texts: &[(bool, &str)]| -> Vec<String> {
-        texts.iter().filter(|(is_kept, _)| *is_kept).map(|(_, text)| (*text).to_owned()).collect()
-    };
-    let joined = |texts: &[(bool, &str)]| vec![kept(texts).concat()];
-    let part_field =
-        |(port, content): &(Port, String)| format!("/// Holds {content}.\n        pub {port}: B,");
-    let extra_field = |(extra, content): &(&Extra, String)| {
-        let (borrow, element) = (if extra.is_output { "mut " } else { "" }, rust_type(extra.dtype));
-        Ok(format!("/// Holds {content}.\n        pub {}: &'a {borrow}[{element}],", field_name(extra)?))
-    };
-    let each_extra = |value: &dyn Fn(usize, &Extra) -> String| -> Vec<String> {
-        extras.iter().enumerate().map(|(number, (extra, _))| value(number, extra)).collect()
-    };
-    let pointer = |extra: &Extra| if extra.is_output { "as_mut_ptr()" } else { "as_ptr().cast_mut()" };
-    let values = [
-        ("version", one(env!("CARGO_PKG_VERSION"))),
-        ("recipe", one(&format!("{:?}", signature.recipe.to_string()))),
-        ("input", one(rust_type(signature.input))),
-        ("output", one(rust_type(signature.output))),
-        ("library", one(&library.to_string())),
-        ("unsupported_cpu", one(&(Status::UnsupportedCpu as i32).to_string())),
-        ("bad_groups", one(&(Status::Groups as i32).to_string())),
-        ("float_mode", one(&(Status::FloatMode as i32).to_string())),
-        ("groups_param", joined(&[(is_grouped, ", groups: Groups<'_>")])),
-        ("groups_arg", joined(&[(is_grouped, ", groups")])),
-        ("cut", kept(&[(is_grouped, "cut(&mut args, groups)?;")])),
-        ("more_params", joined(&[(has_extras, ", extras: Extras<'_>"), (is_random, ", random: Random")])),
-        ("more_args", joined(&[(has_extras, ", extras"), (is_random, ", random")])),
-        ("take_more", kept(&[(has_extras, "call.take(extras)?;"), (is_random, "call.draw(random);")])),
-        ("part", parts.iter().map(|(port, _)| port.to_string()).collect()),
-        ("part_field", parts.iter().map(part_field).collect()),
-        ("part_number", parts.iter().map(|&(port, _)| (Buffer::of(port) as i32).to_string()).collect()),
-        ("extra", extras.iter().map(|(extra, _)| field_name(extra)).collect::<Result<_>>()?),
-        ("extra_field", extras.iter().map(extra_field).collect::<Result<_>>()?),
-        ("extra_name", each_extra(&|_, extra| extra.name.clone())),
-        ("extra_place", each_extra(&|number, _| number.to_string())),
-        ("extra_number", each_extra(&|number, _| (Buffer::of(Port::Extra(number)) as i32).to_string())),
-        ("extra_size", each_extra(&|_, extra| extra.dtype.size().to_string())),
-        ("extra_pointer", each_extra(&|_, extra| pointer(extra).to_owned())),
-        ("field", FIELDS.iter().map(|field| field.name.to_owned()).collect()),
-        ("field_type", FIELDS.iter().map(|field| field.rust_type.to_owned()).collect()),
-        ("symbol", variants.iter().map(|variant| variant.symbol.clone()).collect()),
-        ("instruction_set", variants.iter().map(|variant| variant.instruction_set.to_owned()).collect()),
-    ];
-    Ok(fill(TEMPLATE, &sections, &values))
-}
-
-/// Raw, since it may be a keyword of some edition.
-fn field_name(Extra { name, .. }: &Extra) -> Result<String> {
-    if ["_", "crate", "self", "Self", "super"].contains(&name.as_str()) {
-        return Err(Error::Choice(format!("`{name}` cannot name a field in Rust: rename it in the recipe")));
-    }
-    Ok(format!("r#{name}"))
-}
-
-fn rust_type(dtype: Dtype) -> &'static str {
-    match dtype {
-        Dtype::F32 => "f32",
-        Dtype::Bf16 => "::half::bf16",
-        Dtype::F16 => "::half::f16",
-        other => unreachable!("{other} has no Rust type"),
-    }
-}
-
-/// A line `//# NAME` starts a section, which is left out unless it is among `sections`. A line with `$NAME$` in it
-/// is written once for each of that name's values; the names in one line have equally many.
-fn fill(template: &str, sections: &[&str], values: &[(&str, Vec<String>)]) -> String {
-    let values_of =
-        |name| &values.iter().find(|row| row.0 == name).expect("the template's names have values").1;
-    let (mut text, mut is_kept) = (String::new(), true);
-    for line in template.split_inclusive('\n') {
-        if let Some(section) = line.strip_prefix("//# ") {
-            is_kept = sections.contains(&section.trim_end());
-        } else if is_kept {
-            let copies = line.split('$').nth(1).map_or(1, |name| values_of(name).len());
-            for copy in 0..copies {
-                let piece =
-                    |(position, piece)| if position % 2 == 0 { piece } else { &values_of(piece)[copy][..] };
-                text.extend(line.split('$').enumerate().map(piece));
-            }
-        }
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::aot::Library;
-    use crate::{Backend, Recipe};
+    use crate::{Backend, Dtype, Recipe};
 
     fn builder(preset: &str) -> Builder {
         Builder::new(&Recipe::preset(preset).unwrap(), Dtype::F32).name("kernel").backend(Backend::Cranelift)
