@@ -1,10 +1,11 @@
 //! The straight-line SSA form that both levels of the kernel IR share.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt::{self, Debug, Display};
 use std::hash::Hash;
 use std::ops::Index;
+
+use rustc_hash::FxHashMap;
 
 use super::Port;
 use crate::math::Level;
@@ -68,12 +69,12 @@ pub struct Program<Op: Dialect> {
     pub(super) insts: Vec<Inst<Op>>,
     pub stores: Vec<Store>,
     /// Lets [`push`](Self::push) reuse an equal instruction.
-    known: HashMap<(Op, Vec<Value>), Value>,
+    known: FxHashMap<(Op, Vec<Value>), Value>,
 }
 
 impl<Op: Dialect> Default for Program<Op> {
     fn default() -> Self {
-        Self { insts: Vec::new(), stores: Vec::new(), known: HashMap::new() }
+        Self { insts: Vec::new(), stores: Vec::new(), known: FxHashMap::default() }
     }
 }
 
@@ -151,7 +152,7 @@ impl<Op: Dialect> Program<Op> {
         mut translate: impl FnMut(&mut Program<To>, Value, &[Value]) -> Result<Value, Error>,
     ) -> Result<Program<To>, Error> {
         let mut result = Program::default();
-        let mut renamed = HashMap::new();
+        let mut renamed = FxHashMap::default();
         for value in self.reachable(self.stores.iter().map(|store| store.value), |_, inst| &inst.args) {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg]).collect();
             renamed.insert(value, translate(&mut result, value, &args)?);

@@ -1,7 +1,5 @@
 //! Writes one CLIF function: structured control flow, address arithmetic, scratch memory and constants.
 
-use std::collections::HashMap;
-
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I16, I32, I64};
@@ -9,6 +7,7 @@ use cranelift_codegen::ir::{
     Block, BlockArg, Endianness, Function, Inst, InstBuilder, MemFlagsData, StackSlot, StackSlotData,
     StackSlotKind, Type, Value,
 };
+use rustc_hash::FxHashMap;
 
 /// The bytes in a vector register.
 pub(super) const VECTOR: usize = 16;
@@ -53,7 +52,7 @@ impl Scalar for usize {
 /// The place before a hot loop where its constants and other invariants go.
 pub(super) struct Preheader {
     end: Inst,
-    constants: HashMap<[u8; VECTOR], Value>,
+    constants: FxHashMap<[u8; VECTOR], Value>,
 }
 
 pub(super) struct Emitter<'f> {
@@ -238,7 +237,7 @@ impl<'f> Emitter<'f> {
 
     /// Marks this place as the preheader of the loop that follows. Set `preheader` to `None` after that loop.
     pub fn start_hot_loop(&mut self) {
-        self.preheader = Some(Preheader { end: self.ins().nop(), constants: HashMap::new() });
+        self.preheader = Some(Preheader { end: self.ins().nop(), constants: FxHashMap::default() });
     }
 
     /// Emits straight-line code in the preheader, if it is invariant and there is one.

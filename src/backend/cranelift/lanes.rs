@@ -4,12 +4,11 @@
 //! and depth first, which keeps few of them live at a time. Long chains of float operations would wait for each result,
 //! so there a few parts go abreast.
 
-use std::collections::HashMap;
-
 use cranelift_codegen::ir::types::{I32, I32X4};
 use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::Value;
 use narrowcast_ir::internal::lane::{Op, Program, Type};
+use rustc_hash::FxHashMap;
 
 use super::emitter::{Address, Emitter, VECTOR};
 use super::instructions::{instruction, operand_type, vector_type};
@@ -54,9 +53,9 @@ pub(super) struct Lanes<'a> {
     program: &'a Program,
     count: usize,
     abreast: usize,
-    sources: HashMap<Value, Source>,
+    sources: FxHashMap<Value, Source>,
     /// By part; a value that is not `Varying` has only part 0.
-    registers: HashMap<(Value, usize), Register>,
+    registers: FxHashMap<(Value, usize), Register>,
 }
 
 impl<'a> Lanes<'a> {
@@ -65,7 +64,13 @@ impl<'a> Lanes<'a> {
         count: usize,
         sources: impl IntoIterator<Item = (Value, Source)>,
     ) -> Self {
-        Self { program, count, abreast: 1, sources: sources.into_iter().collect(), registers: HashMap::new() }
+        Self {
+            program,
+            count,
+            abreast: 1,
+            sources: sources.into_iter().collect(),
+            registers: FxHashMap::default(),
+        }
     }
 
     /// Emits each 32-bit operation for so many parts in a row.
