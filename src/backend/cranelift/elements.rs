@@ -281,8 +281,13 @@ impl<'a> Rows<'a> {
             .map(|store| store.value)
             .chain(in_lanes.iter().map(|trouble| trouble.tested()))
             .collect();
+        // Buffers can share sets of the first-level cache, so that stores which alternate between them evict
+        // each other's lines. One buffer after the other fills each line at once.
+        let in_turn = tier.stores.iter().filter(|store| self.call.bits(store.port) >= 8).count() > 1;
+        let mut held = vec![Vec::new(); tier.stores.len()];
         lanes.interleave(e, &roots, |e, root, part, register| match tier.stores.get(root) {
             Some(store) if self.call.bits(store.port) < 8 => packed[root].push(register),
+            Some(_) if in_turn => held[root].push((part, register)),
             Some(store) => {
                 let to = self.address(e, step, store.port);
                 e.store(register, to.plus(part * VECTOR));
@@ -292,6 +297,12 @@ impl<'a> Rows<'a> {
                 worst[position] = Some(in_lanes[position].merge(e, worst[position], register));
             }
         });
+        for (store, registers) in tier.stores.iter().zip(held) {
+            for (part, register) in registers {
+                let to = self.address(e, step, store.port);
+                e.store(register, to.plus(part * VECTOR));
+            }
+        }
         for (trouble, worst) in in_lanes.into_iter().zip(worst.into_iter().flatten()) {
             let has_trouble = trouble.is_anywhere(e, worst);
             e.exit_if(has_trouble, fallback);
