@@ -239,7 +239,9 @@ impl Kernel {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
             let threads = if self.backend() == Backend::Cranelift { job.tasks() } else { 1 };
-            self.0.bytes_per_thread.fetch_add((bytes / threads) as u64, Ordering::Relaxed);
+            // A locked addition would slow a small call, and a count that a race loses only delays the successor.
+            let earlier = self.0.bytes_per_thread.load(Ordering::Relaxed);
+            self.0.bytes_per_thread.store(earlier + (bytes / threads) as u64, Ordering::Relaxed);
             let _mode = DefaultFloatMode::enter();
             return self.0.engine.run(job, options.survey.as_ref());
         }
