@@ -82,5 +82,5 @@ assert torch.set_flush_denormal(True) and not x[0, 1].mul(3).view(torch.int32)
 flushed = narrowcast.fake_quantize(x, "bitsandbytes/nf4").view(torch.int32)
 assert not x[0, 1].mul(3).view(torch.int32) and torch.set_flush_denormal(False)
 wanted = narrowcast.fake_quantize(x, "bitsandbytes/nf4", backend="reference").view(torch.int32)
-assert flushed[0].any() and torch.equal(flushed, wanted)"""
+assert flushed[1000].any() and torch.equal(flushed, wanted)"""
     subprocess.run([sys.executable, "-P", "-c", code], check=True)

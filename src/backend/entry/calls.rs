@@ -138,7 +138,7 @@ impl<'w, 'a> Call<'w, 'a> {
             let status = w.push(Inst::Call(exports.check_function()));
             w.leave_if(status, status);
         }
-        float_mode::require_default(shape.columns);
+        float_mode::require_default(exports.name, shape.columns);
         shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
         w.when(shape.is_empty(), || {
             let buffers: Vec<_> =

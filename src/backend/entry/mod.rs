@@ -57,7 +57,10 @@ impl<'a> Exports<'a> {
 
     /// What the routines call, each with its local symbol.
     pub fn functions(&self) -> Vec<(String, Function<'_>)> {
-        self.operations.iter().flat_map(|operation| operation.kernel.functions(&operation.function)).collect()
+        let adder = float_mode::adder(self.name);
+        let phases =
+            self.operations.iter().flat_map(|operation| operation.kernel.functions(&operation.function));
+        phases.chain([(adder.name.clone(), Function::Routine(adder))]).collect()
     }
 
     pub fn routines(&self) -> Vec<Routine> {

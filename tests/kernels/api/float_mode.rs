@@ -27,9 +27,8 @@ fn flushes() -> bool {
     (black_box(f32::from_bits(1)) * black_box(3.0)).to_bits() == 0
 }
 
-/// Parses and compiles anew. The tensor is large enough for a CPU's threads.
-fn quantize(text: &str, backend: Backend) -> Vec<u8> {
-    let rows = if matches!(backend, Backend::Emulated(_)) { 2 } else { 64 };
+/// Parses and compiles anew.
+fn quantize(text: &str, backend: Backend, rows: usize) -> Vec<u8> {
     let bits = (0..rows as u32 * 4096).map(|index| index.wrapping_mul(0x9e37_79b9) & 0x80ff_ffff);
     let input = Wide::from_bits(Dtype::F32, &[rows, 4096], bits);
     let builder = Kernel::builder(&text.parse::<Recipe>().unwrap(), Operation::Quantize, Dtype::F32);
@@ -43,9 +42,11 @@ fn quantize(text: &str, backend: Backend) -> Vec<u8> {
 fn flushing_and_directed_rounding_change_no_byte() {
     let pool = ThreadPoolBuilder::new().num_threads(3).start_handler(|_| set_mode(HOSTILE)).build().unwrap();
     for text in RECIPES {
-        let wanted = quantize(text, Backend::Reference);
         for backend in backends() {
-            assert!(pool.install(|| quantize(text, backend)) == wanted, "{text} on {backend}");
+            // On a CPU, the tensor is large enough for threads.
+            let rows = if matches!(backend, Backend::Emulated(_)) { 2 } else { 64 };
+            let wanted = quantize(text, Backend::Reference, rows);
+            assert!(pool.install(|| quantize(text, backend, rows)) == wanted, "{text} on {backend}");
         }
     }
     assert_eq!((pool.broadcast(|_| flushes()), flushes()), (vec![true; 3], false));

@@ -58,8 +58,13 @@ pub(super) fn compare(p: &mut Program, op: Comparison, a: Value, b: Value) -> Va
 /// `Lesser` and `Greater` give their second operand for a NaN and for two zeros.
 fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
     for (constant, other) in [(a, b), (b, a)] {
-        if p.as_constant(constant).is_some_and(|bits| f32::from_bits(bits).abs() > 0.0) {
-            return p.float(op, constant, other);
+        if let Some(bits) = p.as_constant(constant).filter(|&bits| !f32::from_bits(bits).is_nan()) {
+            let chosen = p.float(op, constant, other);
+            return match (op, bits) {
+                (FloatOp::Greater, 0) => p.abs(chosen),
+                (FloatOp::Lesser, SIGN) => p.or(chosen, SIGN),
+                _ => chosen,
+            };
         }
     }
     let (one_way, other_way) = (p.float(op, a, b), p.float(op, b, a));

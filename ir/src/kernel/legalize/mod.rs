@@ -146,6 +146,11 @@ fn for_target(
         }
         (Op::Decode(format), _) if has_words => words::decode(p, format, args[0]),
         (Op::RoundToBf16, _) => native::rounded(p, target, FloatFormat::BF16, args[0]),
+        (&Op::EncodeSmall(format, _), Op::Binary(Binary::Add))
+            if has_words && let Some(own) = integer_beside_zero_point(source, inner) =>
+        {
+            Some(words::offset_integer(p, format, operand(inner, own)?, operand(inner, 1 - own)?))
+        }
         (&Op::EncodeNumber(Format::Int(format), cast) | &Op::EncodeSmall(format, cast), _) if has_words => {
             words::finite_to_integer(p, format, cast.rounding, args[0])
         }
@@ -172,6 +177,15 @@ fn for_target(
         }
         _ => None,
     }
+}
+
+/// Which operand of a sum has been rounded to an integer, if the other is the value of an integer's code.
+fn integer_beside_zero_point(source: &tile::Program, sum: Value) -> Option<usize> {
+    let op = |position: usize| &source[source[sum].args[position]].op;
+    (0..2).find(|&own| {
+        matches!(op(own), Op::Unary(Unary::Rint | Unary::Trunc | Unary::Floor | Unary::Ceil))
+            && matches!(op(1 - own), Op::Decode(Format::Int(_)))
+    })
 }
 
 /// Cheaper expansions that look through an operand, mostly to work on a narrow code and not on its f32 value.

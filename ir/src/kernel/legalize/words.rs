@@ -55,6 +55,8 @@ fn by_bisection(p: &mut Program, mut thresholds: Vec<f32>, value: Value) -> Valu
     low_byte(p, count)
 }
 
+const INTEGER_MAGIC: f32 = 1.5 * UNIT_MAGIC;
+
 /// The sum's bits grow with the value, and are negative once it is far out of range.
 pub(super) fn finite_to_integer(
     p: &mut Program,
@@ -62,13 +64,23 @@ pub(super) fn finite_to_integer(
     rounding: Rounding,
     value: Value,
 ) -> Option<Value> {
-    let magic = 1.5 * UNIT_MAGIC;
     let whole = integer::before_nearest_even(p, rounding, value)?;
-    let sum = p.fadd(whole, magic);
-    let sum = p.smax(sum, magic + format.min() as f32);
-    let sum = p.smin(sum, magic + format.max() as f32);
+    let sum = p.fadd(whole, INTEGER_MAGIC);
+    Some(integer_code(p, format, sum))
+}
+
+/// The code of a small integer plus a zero point. No sum rounds, so the zero point can take the magic number first.
+pub(super) fn offset_integer(p: &mut Program, format: IntFormat, integer: Value, zero_point: Value) -> Value {
+    let offset = p.fadd(zero_point, INTEGER_MAGIC);
+    let sum = p.fadd(integer, offset);
+    integer_code(p, format, sum)
+}
+
+fn integer_code(p: &mut Program, format: IntFormat, sum: Value) -> Value {
+    let sum = p.smax(sum, INTEGER_MAGIC + format.min() as f32);
+    let sum = p.smin(sum, INTEGER_MAGIC + format.max() as f32);
     let byte = low_byte(p, sum);
-    Some(p.and(byte, (1 << format.bits()) - 1))
+    p.and(byte, (1 << format.bits()) - 1)
 }
 
 fn to_byte(p: &mut Program, target: &Target, format: FloatFormat, cast: Cast, value: Value) -> Option<Value> {
