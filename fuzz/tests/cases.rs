@@ -1,4 +1,4 @@
-//! Each target on the cases that once failed, and on a few seeded ones, of which enough must get past its refusals.
+//! Each target on any cases that are kept in `cases/`, and on a few seeded ones, of which enough must get past its refusals.
 
 use std::fs;
 use std::path::Path;

@@ -118,7 +118,7 @@ pub(crate) fn gpu_listing(spec: &Spec, chip: Chip, listing: Listing) -> Result<S
             Err(Error::Choice("Cranelift compiles only for CPUs: a chip has ir, mlir and asm".into()))
         }
         #[cfg(feature = "mlir")]
-        Listing::Mlir => Source::new(spec, chip).map(|source| source.text(source.plan.entries())),
+        Listing::Mlir => Source::new(spec, chip)?.module(),
         #[cfg(feature = "mlir")]
         Listing::Asm => assembly(&Source::new(spec, chip)?),
         #[cfg(not(feature = "mlir"))]

@@ -68,3 +68,33 @@ fn larger_ones_are_refused_with_the_limit() {
         }
     }
 }
+
+#[cfg(feature = "mlir")]
+#[test]
+fn what_llvm_would_take_minutes_over_is_refused_for_a_gpu() {
+    use narrowcast::Chip;
+
+    let all_alive = |count: usize| {
+        let forth: String = (1..=count).map(|n| format!("let a{n} = a{} * x,", n - 1)).collect();
+        let back: String = (1..count).rev().map(|n| format!("let b{n} = b{} + a{n},", n + 1)).collect();
+        recipe(&format!("format: e4m3, let a0 = x, {forth} let b{count} = a{count}, {back} element: b1"))
+    };
+    let searched =
+        "tile: [1, 16], format: e2m1, search top = [1, 2, 3, 4, 5, 6, 7, 8], scale: e4m3 = amax / top";
+    let casts = |head| repeated(head, "let a@ = round(a# * 1.@, e5m2, up),", 120);
+    let compile =
+        |recipe: &Recipe, chip| Kernel::builder(recipe, Operation::Quantize, Dtype::F32).compile_for(chip);
+    for (recipe, chip, limit) in [
+        (all_alive(140), Chip::Gfx942, "more than 128 values"),
+        (casts("format: e4m3"), Chip::Gfx942, "more than 2048 vector operations"),
+        (casts(searched), Chip::Sm90, "more than 100000 lines"),
+    ] {
+        let error = compile(&recipe, chip).unwrap_err();
+        assert!(
+            matches!(error, Error::TooComplex(_)) && error.to_string().contains(limit),
+            "{chip}: {error}"
+        );
+    }
+    compile(&all_alive(140), Chip::Sm90).unwrap();
+    compile(&all_alive(20), Chip::Gfx942).unwrap();
+}

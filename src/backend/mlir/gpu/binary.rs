@@ -48,7 +48,7 @@ fn serialize(source: &Source, options: &str) -> Result<Vec<u8>> {
         Vendor::Amd => format!("rocdl-attach-target{{chip={processor} abi=500 O=3}}"),
     };
     let passes = format!("{target},{},gpu-module-to-binary{{{options}}}", lowering(source.chip));
-    let text = source.text(source.plan.entries());
+    let text = source.module()?;
     on_large_stack(|| {
         let session = Session::new();
         let mut module = session.parse(&text)?;

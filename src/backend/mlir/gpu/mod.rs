@@ -6,6 +6,7 @@ mod conversions;
 mod elements;
 mod groups;
 mod keys;
+mod limits;
 mod memory;
 mod prepare;
 mod reduce;
@@ -20,8 +21,11 @@ mod unit;
 mod vendor;
 mod work;
 
+use std::cell::Cell;
+
 pub(in crate::backend) use binary::{assembly, compile, lowering};
 
+use self::limits::Demand;
 use self::shared::Shared;
 use self::thread::{Thread, Words};
 use super::text::{Builder, I64, Value, list};
@@ -36,21 +40,33 @@ pub(in crate::backend) struct Source {
     pub plan: Plan,
     chip: Chip,
     schedule: Schedule,
+    demand: Demand,
 }
 
 impl Source {
     pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
         let operand =
             |port| Some(Operand { port, placement: spec.placement(port)?, is_written: spec.writes(port) });
+        let demand = Cell::new(Demand::default());
         let schedule = Schedule::new(Request {
             signature: &spec.signature,
             operands: spec.ports().into_iter().filter_map(operand).collect(),
             is_grouped: spec.is_grouped,
             has_squares: spec.needs_squares(),
             warp: chip.capabilities().warp,
-            program_of: &|step| Ok(spec.stages(step, &chip.target())?.legalized),
+            program_of: &|step| {
+                let program = spec.stages(step, &chip.target())?.legalized;
+                demand.update(|demand| demand.with(&program));
+                Ok(program)
+            },
         })?;
-        Ok(Self { plan: schedule.plan.clone(), chip, schedule })
+        Ok(Self { plan: schedule.plan.clone(), chip, schedule, demand: demand.get() })
+    }
+
+    /// The module with all entries, if the vendor's back end can take it.
+    pub fn module(&self) -> Result<String> {
+        let text = self.text(self.plan.entries());
+        self.demand.check(self.chip.vendor(), &text).map(|()| text)
     }
 
     /// The module with these of the plan's entries.
