@@ -85,7 +85,7 @@ fn what_llvm_would_take_minutes_over_is_refused_for_a_gpu() {
     let compile =
         |recipe: &Recipe, chip| Kernel::builder(recipe, Operation::Quantize, Dtype::F32).compile_for(chip);
     for (recipe, chip, limit) in [
-        (all_alive(140), Chip::Gfx942, "more than 128 values"),
+        (all_alive(170), Chip::Gfx942, "more than 160 values"),
         (casts("format: e4m3"), Chip::Gfx942, "more than 2048 vector operations"),
         (casts(searched), Chip::Sm90, "more than 100000 lines"),
     ] {
@@ -95,6 +95,7 @@ fn what_llvm_would_take_minutes_over_is_refused_for_a_gpu() {
             "{chip}: {error}"
         );
     }
-    compile(&all_alive(140), Chip::Sm90).unwrap();
-    compile(&all_alive(20), Chip::Gfx942).unwrap();
+    compile(&all_alive(170), Chip::Sm90).unwrap();
+    let values: Vec<String> = (0..256).map(|value| value.to_string()).collect();
+    compile(&recipe(&format!("format: codebook({})", values.join(", "))), Chip::Gfx942).unwrap();
 }

@@ -8,8 +8,8 @@ use crate::{Error, Result};
 
 const MAX_LINES: usize = 100_000;
 const MAX_AMD_OPERATIONS: usize = 2048;
-/// Twice the registers of a thread.
-const MAX_AMD_WORDS: usize = 1024;
+/// More than twice the registers of a thread, and enough for the largest codebook.
+const MAX_AMD_WORDS: usize = 1280;
 /// A thread works on this many elements at once.
 const WORDS_FOR_ELEMENTS: usize = 8;
 
