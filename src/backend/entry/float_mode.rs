@@ -10,8 +10,9 @@ const fn lanes(low: u32, high: u32) -> usize {
     (low as u64 | (high as u64) << 32) as usize
 }
 
+/// No dot follows the name, since LLVM reserves `llvm.`.
 fn symbol(kernel: &Name) -> String {
-    format!("{kernel}.add")
+    format!("{kernel}_mode.add")
 }
 
 /// Adds the second vector at an address to the first. It is called as a phase is, since only those may use vectors.
