@@ -7,6 +7,8 @@ use crate::kernel::lane::{FloatUnary, Op, Program, Type};
 
 /// Adding this to a magnitude of at most 2^23 rounds it to an integer, which the sum's low bits then hold.
 pub(super) const UNIT_MAGIC: f32 = (1 << 23) as f32;
+/// The same for a value of either sign, whose magnitude is at most 2^22.
+pub(super) const INTEGER_MAGIC: f32 = 1.5 * UNIT_MAGIC;
 
 /// A rounding mode for magnitudes.
 #[derive(Clone, Copy)]
@@ -99,8 +101,8 @@ fn unsigned_integer(p: &mut Program, magnitude: Value) -> Value {
 
 /// The integer nearest to an f32 of magnitude at most 2^22; a tie goes to the even one.
 pub(super) fn small_integer(p: &mut Program, value: Value) -> Value {
-    let sum = p.fadd(value, 1.5 * UNIT_MAGIC);
-    p.sub(sum, 1.5 * UNIT_MAGIC)
+    let sum = p.fadd(value, INTEGER_MAGIC);
+    p.sub(sum, INTEGER_MAGIC)
 }
 
 /// Whether a fraction below 1 plus `random / 2^32` reaches 1, added exactly in two halves.

@@ -2,7 +2,7 @@
 //! costs two instructions.
 
 use super::builder::{EXPONENT, SIGN};
-use super::rounding::{Mode, UNIT_MAGIC};
+use super::rounding::{INTEGER_MAGIC, Mode, UNIT_MAGIC};
 use super::{decode, encode, integer, native};
 use crate::format::exp2;
 use crate::kernel::lane::{Op, Program, Type};
@@ -54,8 +54,6 @@ fn by_bisection(p: &mut Program, mut thresholds: Vec<f32>, value: Value) -> Valu
     }
     low_byte(p, count)
 }
-
-const INTEGER_MAGIC: f32 = 1.5 * UNIT_MAGIC;
 
 /// The sum's bits grow with the value, and are negative once it is far out of range.
 pub(super) fn finite_to_integer(
