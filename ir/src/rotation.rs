@@ -28,22 +28,35 @@ impl Rotation {
         (self.size as f64).sqrt().recip() as f32
     }
 
+    pub fn inverse_factor(self) -> f32 {
+        (self.size as f64).sqrt() as f32
+    }
+
     /// The definition, for one whole run.
     pub fn apply(self, run: &mut [f32]) {
         self.negate(run);
+        self.add_and_subtract(run);
+        run.iter_mut().for_each(|x| *x *= self.factor());
+    }
+
+    /// The inverse of [`apply`](Self::apply), up to rounding. Dividing by the size first keeps every sum in range, and
+    /// the last product saturates, so finite values stay finite.
+    pub fn undo(self, run: &mut [f32]) {
+        run.iter_mut().for_each(|x| *x /= self.size as f32);
+        self.add_and_subtract(run);
+        for x in run.iter_mut().filter(|x| x.is_finite()) {
+            *x = (*x * self.inverse_factor()).clamp(f32::MIN, f32::MAX);
+        }
+        self.negate(run);
+    }
+
+    fn add_and_subtract(self, run: &mut [f32]) {
         for distance in self.distances() {
             for low in (0..self.size).filter(|column| column & distance == 0) {
                 (run[low], run[low + distance]) =
                     (run[low] + run[low + distance], run[low] - run[low + distance]);
             }
         }
-        run.iter_mut().for_each(|x| *x *= self.factor());
-    }
-
-    /// The inverse of [`apply`](Self::apply), up to rounding.
-    pub fn undo(self, run: &mut [f32]) {
-        Self { negated: 0, ..self }.apply(run);
-        self.negate(run);
     }
 
     fn negate(self, run: &mut [f32]) {

@@ -27,6 +27,7 @@ impl Engine for Reference {
         for &axis in self.0.signature.outputs.axes() {
             run.turn_to(axis);
             run.tensor(survey);
+            run.unrotate();
         }
         Ok(())
     }
@@ -46,6 +47,8 @@ struct Run<'a> {
     shape: [usize; 2],
     /// Unless it is just the input: `x` in the input's order, and the same after the current output's rotation.
     held: Option<[Vec<f32>; 2]>,
+    /// The values in the output's order, if their rotation is still to be undone.
+    rotated_values: Option<Vec<f32>>,
 }
 
 impl<'a> Run<'a> {
@@ -54,12 +57,13 @@ impl<'a> Run<'a> {
         Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
         let (evaluator, shape) =
             (Evaluator::new(spec.signature.definition()), [job.layout.rows(), job.layout.columns()]);
-        let mut run = Self { spec, job, entry_bits, evaluator, axis: Axis::Rows, shape, held: None };
+        let zeros =
+            || bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()));
+        let rotated_values = spec.signature.undone_rotation().map(|_| zeros()).transpose()?;
+        let mut run =
+            Self { spec, job, entry_bits, evaluator, axis: Axis::Rows, shape, held: None, rotated_values };
         run.evaluator.given = run.given(Level::Tensor, 0, 0);
         if spec.holds_x() {
-            let zeros = || {
-                bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()))
-            };
             let mut x = zeros()?;
             x.chunks_mut(shape[1]).enumerate().for_each(|(row, x)| run.prepare(row, x));
             run.held = Some([x, zeros()?]);
@@ -86,13 +90,26 @@ impl<'a> Run<'a> {
         (self.axis, self.shape) =
             (axis, if axis == Axis::Transposed { [columns, rows] } else { [rows, columns] });
         let Some([x, rotated]) = &mut self.held else { return };
-        let (lines, length, [along, apart]) =
-            if axis == Axis::Rows { (rows, columns, [1, columns]) } else { (columns, rows, [columns, 1]) };
-        for line in 0..lines {
-            let places = (0..length).map(|place| line * apart + place * along);
+        for places in lines(axis, rows, columns) {
             let mut values: Vec<f32> = places.clone().map(|place| x[place]).collect();
             self.evaluator.rotate(axis.number(), &mut values);
             places.zip(values).for_each(|(place, value)| rotated[place] = value);
+        }
+    }
+
+    /// Writes the values, if they were kept back for their rotation to be undone.
+    fn unrotate(&mut self) {
+        let signature = &self.spec.signature;
+        let Some((rotation, rotated)) = signature.undone_rotation().zip(self.rotated_values.take()) else {
+            return;
+        };
+        let [rows, columns] = self.shape;
+        for places in lines(self.axis, rows, columns) {
+            let mut values: Vec<f32> = places.clone().map(|place| rotated[place]).collect();
+            values.chunks_exact_mut(rotation.size).for_each(|run| rotation.undo(run));
+            for (place, value) in places.zip(values) {
+                self.write_wide((Port::Output, signature.output), place / columns, place % columns, value);
+            }
         }
     }
 
@@ -207,7 +224,10 @@ impl<'a> Run<'a> {
                 self.parts(Level::Element, row, column);
                 if signature.operation != Operation::Quantize {
                     let value = self.evaluator.value();
-                    self.write_wide((Port::Output, signature.output), row, column, value);
+                    match &mut self.rotated_values {
+                        Some(values) => values[row * self.shape[1] + column] = value,
+                        None => self.write_wide((Port::Output, signature.output), row, column, value),
+                    }
                 }
             }
         }
@@ -247,6 +267,17 @@ impl<'a> Run<'a> {
             left.wrapping_add(column as u64),
         )
     }
+}
+
+/// The row-major places of each row or column that an output's runs lie along.
+fn lines(
+    axis: Axis,
+    rows: usize,
+    columns: usize,
+) -> impl Iterator<Item = impl Iterator<Item = usize> + Clone> {
+    let (lines, length, [along, apart]) =
+        if axis == Axis::Rows { (rows, columns, [1, columns]) } else { (columns, rows, [columns, 1]) };
+    (0..lines).map(move |line| (0..length).map(move |place| line * apart + place * along))
 }
 
 fn draws(stored: &Stored) -> bool {

@@ -148,6 +148,8 @@ impl Spec {
         let of_x = self.signature.definition().x_type.format().bits();
         match (port, step) {
             (Port::Input, Step::RowTerm(_) | Step::Prepare) => self.entry_bits(port),
+            (_, Step::Unrotate) | (Port::Input, Step::Narrow) => 32,
+            (Port::Output, Step::Main(_)) => self.signature.value_type().format().bits(),
             (Port::Input, _) | (Port::Output, Step::Prepare | Step::Rotate(_)) => of_x,
             (Port::Output, Step::RowTerm(_) | Step::Trial(..)) | (Port::Sum(_) | Port::RowLength, _) => 32,
             _ => self.entry_bits(port),
@@ -158,7 +160,7 @@ impl Spec {
     pub fn needs_squares(&self) -> bool {
         match *self.signature.outputs.axes() {
             [Axis::Rows] => false,
-            [Axis::Columns] => self.signature.rotation(Axis::Columns).is_some(),
+            [Axis::Columns] => self.signature.run(Axis::Columns).is_some(),
             _ => true,
         }
     }
@@ -168,6 +170,11 @@ impl Spec {
         let rotates =
             self.signature.outputs.axes().iter().any(|&axis| self.signature.rotation(axis).is_some());
         self.signature.prepares() || rotates
+    }
+
+    /// Whether the kernel holds whole tiles between two steps, before its cast or after it.
+    fn holds_tiles(&self) -> bool {
+        self.holds_x() || self.signature.undone_rotation().is_some()
     }
 
     /// The tile of the first output, in the input's rows and columns.
@@ -181,13 +188,12 @@ impl Spec {
 
     /// The fewest columns that are whole tiles of this width, whole runs and whole bytes.
     pub fn column_multiple(&self, tile_width: usize) -> usize {
-        let run = self.signature.rotation(Axis::Rows).map_or(8, |rotation| rotation.size);
-        common_multiple(tile_width, run)
+        common_multiple(tile_width, self.signature.run(Axis::Rows).unwrap_or(8))
     }
 
     /// The most columns that a tensor may have, if fewer than memory allows.
     pub fn most_columns(&self) -> Option<usize> {
-        (self.holds_x() && self.first_tile() == Tile::new(1, Extent::Whole)).then_some(MAX_HELD_ELEMENTS)
+        (self.holds_tiles() && self.first_tile() == Tile::new(1, Extent::Whole)).then_some(MAX_HELD_ELEMENTS)
     }
 
     /// Whether its outputs leave it no other operation.
@@ -226,7 +232,7 @@ impl Spec {
             && self.signature.extras().iter().any(|extra| extra.per == Per::Tile)
         {
             refusal(format!("`{name}` has an array for each tile of its rows, so it has no column output"))
-        } else if self.holds_x() && !is_held {
+        } else if self.holds_tiles() && !is_held {
             refusal(format!(
                 "work before the cast in tiles of {} would need another pass over the tensor: a tile must be a row, \
                  the tensor, or at most {MAX_HELD_ELEMENTS} elements once its width is whole runs and a multiple of 8",

@@ -247,7 +247,7 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
                 );
             }
             dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
-            let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
+            let restored = bytemuck::pod_collect_to_vec(&whole.dequantize_rotated::<f32>().unwrap());
             assert_eq!(data(&fs::read(&wide).unwrap(), "t"), Some(restored), "{case}");
         }
     }

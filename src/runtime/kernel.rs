@@ -20,6 +20,7 @@ pub struct KernelBuilder {
     spec: Spec,
     backend: Backend,
     cached: bool,
+    undoes_rotation: bool,
 }
 
 impl KernelBuilder {
@@ -43,7 +44,18 @@ impl KernelBuilder {
     /// Whether it quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by default.
     pub fn outputs(mut self, outputs: Outputs) -> Self {
         self.spec.signature.outputs = outputs;
-        self
+        if self.undoes_rotation { self.rotated(false) } else { self }
+    }
+
+    /// Whether dequantizing and fake-quantizing leave a recipe's rotation in the values, as by default, so that it
+    /// cancels in a matrix product. With `false` the kernel undoes it in f32, and gives an estimate of the input.
+    pub fn rotated(mut self, is_rotated: bool) -> Self {
+        let signature = &mut self.spec.signature;
+        signature.undone = None;
+        if !is_rotated {
+            signature.undo_rotation_of(signature.outputs.axes()[0]);
+        }
+        Self { undoes_rotation: !is_rotated, ..self }
     }
 
     /// Whether a call may give a [stack](crate::Call::stack) of matrices or [groups](crate::Call::group_ends) of rows.
@@ -104,7 +116,7 @@ impl KernelBuilder {
     }
 
     pub(crate) fn of(spec: Spec) -> Self {
-        Self { spec, backend: Backend::Auto, cached: true }
+        Self { undoes_rotation: spec.signature.undone.is_some(), spec, backend: Backend::Auto, cached: true }
     }
 
     pub(crate) fn spec(&self) -> &Spec {

@@ -14,7 +14,7 @@ pub fn quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> R
 
 /// The values that [`quantize`] and [`Quantized::dequantize`] would give, from one fused kernel.
 pub fn fake_quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> Result<Vec<T>> {
-    let kernel = Kernel::new(recipe, Operation::FakeQuantize, T::DTYPE)?;
+    let kernel = Kernel::builder(recipe, Operation::FakeQuantize, T::DTYPE).rotated(false).compile()?;
     let input = Tensor::new(values, shape)?;
     let mut output = zeroed(values.len(), shape)?;
     kernel.fake_quantize_into(input, TensorMut::new(&mut output, shape)?, &RunOptions::new())?;
@@ -108,15 +108,25 @@ impl Quantized {
         self.parts
     }
 
-    /// The values that the parts stand for, as any wide type. Of two outputs it takes that of the rows. It refuses a
-    /// transposed output alone, whose parts a kernel for the rows of the transposed matrix reads.
+    /// An estimate of the values that were quantized, as any wide type, with any rotation undone. Of two outputs it
+    /// takes that of the rows. It refuses a transposed output alone, whose parts a kernel for the rows of the
+    /// transposed matrix reads.
     pub fn dequantize<T: Element>(&self) -> Result<Vec<T>> {
+        self.values(false)
+    }
+
+    /// As [`dequantize`](Self::dequantize), with a recipe's rotation left in the values.
+    pub fn dequantize_rotated<T: Element>(&self) -> Result<Vec<T>> {
+        self.values(true)
+    }
+
+    fn values<T: Element>(&self, is_rotated: bool) -> Result<Vec<T>> {
         let mut spec = self.spec.clone();
         (spec.signature.operation, spec.signature.output) = (Operation::Dequantize, T::DTYPE);
         if spec.signature.outputs.axes().len() > 1 {
             spec.signature.outputs = Outputs::Rows;
         }
-        let kernel = KernelBuilder::of(spec).backend(self.backend).compile()?;
+        let kernel = KernelBuilder::of(spec).backend(self.backend).rotated(is_rotated).compile()?;
         let mut call = kernel.call();
         call.groups = self.matrices.map(Groups::Stack).or(self.group_ends.as_deref().map(Groups::Ends));
         let own = |parts: Parts<_>, (part, _)| parts.with(part, self.part(part).unwrap_or_default());

@@ -44,7 +44,7 @@ impl Schedule {
 
     /// Whether a large array may be written past the caches. What one step leaves for the next never is.
     pub fn may_stream(&self, port: Port) -> bool {
-        port != Port::Output || matches!(self.step, Step::Main(_))
+        port != Port::Output || matches!(self.step, Step::Main(_) | Step::Narrow)
     }
 
     pub fn joinable(&self) -> Option<Joinable> {

@@ -32,10 +32,15 @@ fn pieces(seed: u64, rng: &mut Pcg64) -> Vec<Piece> {
 
 /// The back ends take turns, and the `stream` gives each test other kernels.
 fn check(backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
+    check_with(&[], backends, stream, count, sizes);
+}
+
+/// Every kernel has the `common` pieces.
+fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
     for seed in seeds(count) {
         let (backend, mut rng) =
             (backends[seed as usize % backends.len()], Pcg64::seed_from_u64(stream << 32 | seed));
-        let pieces = pieces(seed, &mut rng);
+        let pieces = [common, &pieces(seed, &mut rng)].concat();
         let (mut case, reference) = loop {
             let case = generate::kernel(&pieces, &mut rng);
             match case.builder.clone().backend(Backend::Reference).compile() {
@@ -70,6 +75,11 @@ fn cranelift_matches_the_reference() {
     check(&[Backend::Cranelift], 0, 200, &SIZES);
 }
 
+#[test]
+fn cranelift_undoes_rotations_as_the_reference_does() {
+    check_with(&[Piece::Unrotation], &[Backend::Cranelift], 4, 40, &SIZES);
+}
+
 #[cfg(feature = "mlir")]
 mod through_mlir {
     use narrowcast::Chip;
@@ -89,6 +99,12 @@ mod through_mlir {
     }
 
     #[test]
+    fn llvm_and_emulated_chips_undo_rotations_as_the_reference_does() {
+        let backends = [Backend::Emulated(Chip::Sm100a), Backend::Emulated(Chip::Gfx942), Backend::Llvm];
+        check_with(&[Piece::Unrotation], &backends, 5, 12, &SIZES[..2]);
+    }
+
+    #[test]
     fn a_gpu_matches_the_reference() {
         let gpus: Vec<Backend> = crate::backends::backends()
             .filter(|backend| matches!(backend, Backend::Cuda | Backend::Hip))
@@ -97,5 +113,6 @@ mod through_mlir {
             return crate::tools::say_skipped("there is no GPU");
         }
         check(&gpus, 3, 100, &SIZES);
+        check_with(&[Piece::Unrotation], &gpus, 6, 30, &SIZES);
     }
 }

@@ -18,6 +18,8 @@ pub enum Piece {
     Outside,
     Search,
     Groups,
+    /// A rotation that the kernel undoes in its values. It rules out quantizing, so it is not among [`Piece::ALL`].
+    Unrotation,
 }
 
 impl Piece {
@@ -106,7 +108,7 @@ pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
     if x != "input" {
         fields.push(format!("x: {}{x}", pick(rng, &["", "", "f32 = ", "f16 = "])));
     }
-    if has(Piece::Rotation) {
+    if has(Piece::Rotation) || has(Piece::Unrotation) {
         let sides = if has(Piece::Columns) { rng.random_range(1..4) } else { 1 };
         fields.extend((sides & 1 != 0).then(|| format!("rotation: {}", rotation(rng))));
         fields.extend((sides & 2 != 0).then(|| format!("column_rotation: {}", rotation(rng))));
@@ -131,8 +133,14 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
     let (recipe, input) =
         (recipe(&fields(pieces, rng)), pick(rng, &[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16]));
     let turned = [Columns, Transposed, RowsAndColumns, RowsAndTransposed, RowsAndTransposed];
-    let outputs = if has(Piece::Columns) { pick(rng, &turned) } else { Rows };
+    let is_rotated = !has(Piece::Unrotation);
+    let outputs = match has(Piece::Columns) {
+        true if is_rotated => pick(rng, &turned),
+        true => Columns,
+        false => Rows,
+    };
     let operation = match outputs {
+        _ if !is_rotated => pick(rng, &[Dequantize, FakeQuantize]),
         Rows | Columns if has(Piece::Layout) => pick(rng, &[Quantize, Quantize, Dequantize]),
         Rows | Columns => pick(rng, &[Quantize, Quantize, FakeQuantize]),
         _ => Quantize,
@@ -140,10 +148,13 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
     let layout = if has(Piece::Layout) { pick(rng, &ScaleLayout::ALL[1..]) } else { ScaleLayout::RowMajor };
     let (packing, output) =
         (pick(rng, &[Packing::Dense, Packing::Dense, Packing::Unpacked]), pick(rng, Dtype::ALL));
-    let builder = Kernel::builder(&recipe, operation, input).output(output).packing(packing);
+    let builder =
+        Kernel::builder(&recipe, operation, input).output(output).packing(packing).rotated(is_rotated);
     Case {
         builder: builder.outputs(outputs).scale_layout(layout).grouped(has(Piece::Groups)),
-        description: format!("{operation} {input} to {output}, {outputs}, {layout}, {packing}\n{recipe}"),
+        description: format!(
+            "{operation} {input} to {output}, {outputs}, {layout}, {packing}, rotated: {is_rotated}\n{recipe}"
+        ),
         ..Case::new(&recipe, operation, (input, output), [0, 0])
     }
 }

@@ -20,3 +20,4 @@ mod stack;
 mod support;
 #[path = "../common/tools.rs"]
 mod tools;
+mod unrotation;

@@ -35,6 +35,16 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
             l.store(Port::Output, Level::Element, Dtype::F32, error);
         }
         Step::Main(axis) => l.main(signature, axis),
+        Step::Unrotate => {
+            let rotation = signature.undone_rotation().expect("only a kernel that undoes one has this step");
+            let rotated = l.load(Port::Input, Level::Element, Dtype::F32);
+            let value = l.program.push(Op::Unrotate(rotation), &[rotated]);
+            l.store_value(Port::Output, Level::Element, Dtype::F32, value);
+        }
+        Step::Narrow => {
+            let value = l.load(Port::Input, Level::Element, Dtype::F32);
+            l.store_value(Port::Output, Level::Element, signature.output, value);
+        }
         Step::Observe => {
             l.parts(Operation::FakeQuantize, Axis::Rows);
             l.outputs(Level::Tensor);
@@ -56,7 +66,7 @@ impl Lowering<'_> {
     fn main(&mut self, signature: &Signature, axis: Axis) {
         self.parts(signature.operation, axis);
         if signature.operation != Operation::Quantize {
-            self.store(Port::Output, Level::Element, signature.output, &self.definition.value);
+            self.store(Port::Output, Level::Element, signature.value_type(), &self.definition.value);
         }
         if signature.operation != Operation::Dequantize && axis == signature.outputs.axes()[0] {
             self.outputs(Level::Tile);

@@ -49,7 +49,7 @@ impl Stages {
         let legalized = legalize(&rewritten, target).ok_or(StageError::TooLarge)?;
         let legalized = match step {
             Step::Main(axis) | Step::Trial(axis, _) => legalized.for_output(axis.number()),
-            Step::Rotate(_) => legalized.without_guards(),
+            Step::Rotate(_) | Step::Unrotate => legalized.without_guards(),
             _ => legalized,
         };
         verify(&legalized)?;

@@ -147,12 +147,20 @@ pub struct Signature {
     /// The type that comes back.
     pub output: Dtype,
     pub outputs: Outputs,
+    /// Set by [`undo_rotation_of`](Self::undo_rotation_of).
+    pub undone: Option<Rotation>,
 }
 
 impl Signature {
-    /// Along rows, and back to the input's type.
+    /// Along rows, and back to the input's type with any rotation left in the values.
     pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Self {
-        Self { recipe: recipe.clone(), operation, input, output: input, outputs: Outputs::Rows }
+        Self { recipe: recipe.clone(), operation, input, output: input, outputs: Outputs::Rows, undone: None }
+    }
+
+    /// Makes the values come back without the rotation of the output that their parts are, or were. A kernel for rows
+    /// that reads the parts of a transposed output therefore names that.
+    pub fn undo_rotation_of(&mut self, axis: Axis) {
+        self.undone = self.definition().rotations[axis.number() as usize];
     }
 
     pub fn definition(&self) -> &Definition {
@@ -179,6 +187,22 @@ impl Signature {
     pub fn rotation(&self, axis: Axis) -> Option<Rotation> {
         self.definition().rotations[axis.number() as usize]
             .filter(|_| self.operation != Operation::Dequantize)
+    }
+
+    /// The rotation that is taken out of the values. Its runs lie as those of [`rotation`](Self::rotation) do.
+    pub fn undone_rotation(&self) -> Option<Rotation> {
+        self.undone.filter(|_| self.operation != Operation::Quantize)
+    }
+
+    /// The length of an output's runs, if the kernel rotates them in either direction.
+    pub fn run(&self, axis: Axis) -> Option<usize> {
+        let undone = self.undone_rotation().filter(|_| self.outputs.axes() == [axis]);
+        self.rotation(axis).or(undone).map(|rotation| rotation.size)
+    }
+
+    /// The type in which the cast leaves its values: f32 if a rotation is still to be undone.
+    pub fn value_type(&self) -> Dtype {
+        if self.undone_rotation().is_some() { Dtype::F32 } else { self.output }
     }
 
     /// Whether two outputs see different elements, so that each has its own reductions of the tensor.

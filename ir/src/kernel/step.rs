@@ -22,6 +22,10 @@ pub enum Step {
     Trial(Axis, usize),
     /// The operation itself, with `x` at `Input`, and each candidate's error for the tile at `Sum`.
     Main(Axis),
+    /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has no guards.
+    Unrotate,
+    /// From those values to the output type.
+    Narrow,
     /// Reduces `x` at `Input` for the tensor's outputs alone, so it can share the pass of `Main`.
     Observe,
 }
@@ -34,6 +38,8 @@ impl fmt::Display for Step {
             Self::Rotate(axis) => write!(f, "rotate_{axis}"),
             Self::Trial(axis, candidate) => write!(f, "trial_{candidate}_{axis}"),
             Self::Main(axis) => write!(f, "{axis}"),
+            Self::Unrotate => f.write_str("unrotate"),
+            Self::Narrow => f.write_str("narrow"),
             Self::Observe => f.write_str("observe"),
         }
     }
@@ -50,6 +56,9 @@ impl Signature {
             steps.extend(self.rotation(axis).map(|_| Step::Rotate(axis)));
             steps.extend((0..self.candidates()).map(|candidate| Step::Trial(axis, candidate)));
             steps.push(Step::Main(axis));
+        }
+        if self.undone_rotation().is_some() {
+            steps.extend([Step::Unrotate, Step::Narrow]);
         }
         steps.extend(self.observes().then_some(Step::Observe));
         steps
@@ -78,7 +87,7 @@ impl Signature {
     pub fn tile_of(&self, step: Step) -> Tile {
         match step {
             Step::RowTerm(_) | Step::Prepare => Tile::new(1, Extent::Whole),
-            Step::Rotate(_) | Step::Observe => Tile::TENSOR,
+            Step::Rotate(_) | Step::Unrotate | Step::Narrow | Step::Observe => Tile::TENSOR,
             Step::Trial(axis, _) | Step::Main(axis) => self.tile(axis),
         }
     }

@@ -46,6 +46,8 @@ pub enum Op {
     FromInt,
     /// Of the whole run that the element lies in.
     Rotate(Rotation),
+    /// [`Rotation::undo`], likewise.
+    Unrotate(Rotation),
 
     // The operations below come from rewrites alone.
     /// `(condition, fast, slow)`: `slow`, which `fast` equals wherever `condition` holds.
@@ -129,6 +131,7 @@ impl Dialect for Op {
                 Self::Unary(_)
                 | Self::Reduce(..)
                 | Self::Rotate(_)
+                | Self::Unrotate(_)
                 | Self::RoundToBf16
                 | Self::Shorten
                 | Self::FiniteAbs,
@@ -256,6 +259,7 @@ impl fmt::Display for Op {
             }
             Self::FromInt => f.write_str("from_int"),
             Self::Rotate(rotation) => write!(f, "rotate[{rotation}]"),
+            Self::Unrotate(rotation) => write!(f, "unrotate[{rotation}]"),
             Self::MulAdd => f.write_str("mul_add"),
             Self::StepBack => f.write_str("step_back"),
             Self::Load(port, ..) => write!(f, "load[{port}]"),

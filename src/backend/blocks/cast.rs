@@ -11,23 +11,26 @@ use crate::ScaleLayout;
 const LONG_ROW: usize = 1024;
 
 impl<'w> Driver<'w> {
-    pub fn cast(&self, axis: Axis, window: Window<'w>, x: Array<'w>) {
+    /// Any values go to `values`, or without it to the caller's output.
+    pub fn cast(&self, axis: Axis, window: Window<'w>, x: Array<'w>, values: Option<Array<'w>>) {
         let (most, tile) = (most_cast(&self.blocks.spec), self.blocks.spec.signature.tile(axis));
         if window.room <= most {
-            return self.cast_band(axis, window, x);
+            return self.cast_band(axis, window, x, values);
         }
         // Rotations ask for blocks that have too many of the smallest tiles.
         let columns = self.blocks.geometry.columns_of(Step::Main(axis));
         let rows = (most / columns).next_multiple_of(side(tile.rows));
         Window { room: rows * columns, ..window }.each_band(self.w.word(rows), |band| {
-            self.cast_band(axis, band, Array { start: x.row(band.top - window.top), ..x });
+            let of_band = |array: Array<'w>| Array { start: array.row(band.top - window.top), ..array };
+            self.cast_band(axis, band, of_band(x), values.map(of_band));
         });
     }
 
-    fn cast_band(&self, axis: Axis, window: Window<'w>, x: Array<'w>) {
+    fn cast_band(&self, axis: Axis, window: Window<'w>, x: Array<'w>, values: Option<Array<'w>>) {
         let (spec, step) = (&self.blocks.spec, Step::Main(axis));
         let (signature, schedule) = (&spec.signature, &self.blocks.schedules[&step]);
         let mut arrays = vec![(Port::Input, x)];
+        arrays.extend(values.map(|values| (Port::Output, values)));
         for candidate in 0..signature.candidates() {
             let sums = self.room_for(step, (Port::Sum(candidate), Level::Tile), window);
             self.sum_tiles(signature.tile(axis), window, sums, |errors| {

@@ -100,10 +100,11 @@ impl Geometry {
 
     fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
         let (signature, axes) = (&spec.signature, spec.signature.outputs.axes());
-        let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts));
+        let has_column_runs = |axis| axis != Axis::Rows && signature.run(axis).is_some();
+        let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
         let holds = signature.prepares()
             || casts && signature.candidates() > 0
-            || axes.iter().any(|&axis| axis != Axis::Transposed && signature.rotation(axis).is_some());
+            || axes.iter().any(|&axis| axis != Axis::Transposed && signature.run(axis).is_some());
         let rows = if turns { turned_rows(spec).into() } else { grain.rows };
         let columns = if let Extent::Fixed(width) = grain.columns {
             spec.column_multiple(width).into()

@@ -9,6 +9,7 @@ mod moves;
 mod prepare;
 mod scales;
 mod sums;
+mod unrotate;
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -119,7 +120,7 @@ impl<'w> Driver<'w> {
             for &axis in signature.outputs.axes() {
                 let is_observed = signature.observes() && axis == signature.outputs.axes()[0];
                 self.each_piece(axis, (block, x), true, |piece, x| {
-                    self.cast(axis, piece, x);
+                    self.unrotated(axis, piece, |values| self.cast(axis, piece, x, values));
                     if is_observed {
                         self.reduce(0, piece, x);
                     }

@@ -7,7 +7,7 @@ use super::geometry::{Geometry, Window, is_turned, side, turned_rows};
 use crate::backend::routine::Word;
 
 /// A block is turned over in strips of at least so many columns, which then fit the first cache.
-const STRIP: usize = 64;
+pub(super) const STRIP: usize = 64;
 
 impl<'w> Driver<'w> {
     fn x_bytes(&self) -> usize {

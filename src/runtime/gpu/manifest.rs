@@ -53,6 +53,8 @@ struct Manifest {
     scale_layout: String,
     outputs: String,
     grouped: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    undoes_rotation: bool,
     extras: Vec<ExtraEntry>,
     target: String,
     code: Fingerprint,
@@ -80,7 +82,7 @@ impl Gpu {
 }
 
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
-    let Signature { recipe, operation, input, output, outputs } = &spec.signature;
+    let Signature { recipe, operation, input, output, outputs, undone } = &spec.signature;
     signed(Manifest {
         version: VERSION,
         recipe: recipe.to_string(),
@@ -91,6 +93,7 @@ pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
         scale_layout: spec.scale_layout.to_string(),
         outputs: outputs.to_string(),
         grouped: spec.is_grouped,
+        undoes_rotation: undone.is_some(),
         extras: ExtraEntry::list(recipe.extras(*input)),
         target: binary.chip.to_string(),
         code: Fingerprint::of(&binary.code),
@@ -130,13 +133,17 @@ impl Stored {
             return Err(damaged("it has changed since it was written"));
         }
 
-        let signature = Signature {
+        let mut signature = Signature {
             recipe: Recipe::parse(&manifest.recipe).map_err(damaged)?,
             operation: manifest.operation.parse().map_err(damaged)?,
             input: manifest.input.parse().map_err(damaged)?,
             output: manifest.output.parse().map_err(damaged)?,
             outputs: manifest.outputs.parse().map_err(damaged)?,
+            undone: None,
         };
+        if manifest.undoes_rotation {
+            signature.undo_rotation_of(signature.outputs.axes()[0]);
+        }
         if manifest.extras != ExtraEntry::list(signature.recipe.extras(signature.input)) {
             return Err(damaged("its extras are not those of its recipe"));
         }

@@ -54,7 +54,7 @@ impl Schedule {
             match step {
                 Step::RowTerm(_) => terms.push(Work::new(program_of(step)?)),
                 Step::Prepare => prepare = Some(Work::new(program_of(step)?)),
-                Step::Rotate(_) | Step::Trial(..) => {}
+                Step::Rotate(_) | Step::Trial(..) | Step::Unrotate | Step::Narrow => {}
                 Step::Main(_) | Step::Observe => {
                     let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
                     let own = tiled.keys(&tiled.tensor);
@@ -74,7 +74,7 @@ impl Schedule {
             .collect();
         let first: &Tiled = &outputs[0];
         let [height, width] = first.size;
-        let run = signature.rotation(Axis::Rows).map_or(1, |rotation| rotation.size as u64);
+        let run = signature.run(Axis::Rows).unwrap_or(1) as u64;
         let chunk = if has_squares || run > 1 || !first.trials.is_empty() {
             SQUARE_CHUNK
         } else {

@@ -24,6 +24,6 @@ pub(crate) use kernel::{Operand, Request, Schedule};
 pub(crate) use plan::*;
 #[cfg(feature = "mlir")]
 pub(crate) use {
-    tiled::Tiled,
+    tiled::{Tiled, Unrotation},
     work::{MAX_UNROLLED_OPERATIONS, Tiers, Work, loads},
 };

@@ -31,6 +31,17 @@ pub(crate) struct Tiled {
     pub cold: Option<Tier>,
     /// The ports that have an entry for each element and are read, with their loads.
     pub element_loads: Vec<(Port, Value)>,
+    /// It takes the place of the two tiers.
+    pub unrotation: Option<Unrotation>,
+}
+
+/// The work on elements of a kernel that undoes a rotation. Values stay in registers from the first to the last.
+#[derive(Debug)]
+pub(crate) struct Unrotation {
+    /// Of the output's own program.
+    pub cast: Tiers,
+    pub unrotate: Work,
+    pub narrow: Work,
 }
 
 impl Tiled {
@@ -51,6 +62,15 @@ impl Tiled {
                 trials.push((error, trial.tiers.moved(&trial.program, &mut program)));
             }
         }
+
+        let unrotation = match (step, signature.undone_rotation()) {
+            (Step::Main(_), Some(_)) => Some(Unrotation {
+                cast: Tiers::of(&mut program),
+                unrotate: Work::new(program_of(Step::Unrotate)?),
+                narrow: Work::new(program_of(Step::Narrow)?),
+            }),
+            _ => None,
+        };
 
         let mut tiers = program.tiers();
         let hot = (operations(&program, &tiers[0]) <= MAX_UNROLLED_OPERATIONS).then(|| tiers.remove(0));
@@ -76,6 +96,7 @@ impl Tiled {
             hot,
             cold: tiers.pop(),
             element_loads: loads(&program, Level::Element).collect(),
+            unrotation,
             program,
         })
     }

@@ -1,6 +1,6 @@
-//! The work that comes before a cast: `exp` and rotations.
+//! The work around a cast: `exp` and rotations.
 
-use super::builder::SIGN;
+use super::builder::{EXPONENT, SIGN};
 use crate::exp::{COEFFICIENTS, LN_2, RANGE};
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, Op, Program, Type};
@@ -41,11 +41,35 @@ pub(super) fn exp(p: &mut Program, a: Value) -> Value {
     })
 }
 
-pub(super) fn rotate(p: &mut Program, rotation: Rotation, mut a: Value) -> Value {
-    if rotation.negated != 0 {
-        let signs = p.push(Op::Pattern { run: rotation.size, places: rotation.negated, bits: SIGN }, &[]);
-        a = p.xor(a, signs);
-    }
-    let sums = rotation.distances().fold(a, |a, distance| p.push(Op::Butterfly(distance), &[a]));
+pub(super) fn rotate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
+    let signed = negate(p, rotation, a);
+    let sums = butterflies(p, rotation, signed);
     p.fmul(sums, rotation.factor())
+}
+
+pub(super) fn unrotate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
+    let shares = p.fmul(a, 1.0 / rotation.size as f32);
+    let sums = butterflies(p, rotation, shares);
+    let product = p.fmul(sums, rotation.inverse_factor());
+
+    // The mask is -1 where a finite sum has overflowed, and the code before an infinity's is the largest number's.
+    let [was_infinite, is_infinite] = [sums, product].map(|value| {
+        let magnitude = p.abs(value);
+        p.eq(magnitude, EXPONENT)
+    });
+    let has_overflowed = p.and_not(is_infinite, was_infinite);
+    let saturated = p.add(product, has_overflowed);
+    negate(p, rotation, saturated)
+}
+
+fn negate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
+    if rotation.negated == 0 {
+        return a;
+    }
+    let signs = p.push(Op::Pattern { run: rotation.size, places: rotation.negated, bits: SIGN }, &[]);
+    p.xor(a, signs)
+}
+
+fn butterflies(p: &mut Program, rotation: Rotation, a: Value) -> Value {
+    rotation.distances().fold(a, |a, distance| p.push(Op::Butterfly(distance), &[a]))
 }

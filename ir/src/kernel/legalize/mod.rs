@@ -76,6 +76,7 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
         Op::FromInt => p.float_unary(lane::FloatUnary::FromInt, args[0]),
         Op::Rotate(rotation) => fused::rotate(p, rotation, args[0]),
+        Op::Unrotate(rotation) => fused::unrotate(p, rotation, args[0]),
         Op::MulAdd => p.push(lane::Op::MulAdd, args),
         Op::Encode(Format::Float(format), cast) | Op::EncodeNumber(Format::Float(format), cast) => {
             let is_power_of_two =

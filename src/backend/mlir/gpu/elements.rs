@@ -10,6 +10,7 @@ use super::reduce::Observation;
 use super::thread::{Place, Thread, argument};
 use super::tiles::Tiles;
 use super::unit::Unit;
+use super::unrotate;
 use crate::backend::mlir::lanes::Lanes;
 use crate::backend::mlir::text::{Builder, I32, Value};
 use crate::schedule::gpu::Takes;
@@ -45,6 +46,9 @@ fn output(b: &mut Builder, unit: &Unit) {
     let mut chunks = unit.chunks(b);
     let tensor = thread.tensor_values(b);
     let mut tiles = Tiles::new(b, thread, tensor, unit.start, &mut chunks);
+    if let Some(work) = &tiled.unrotation {
+        return unrotate::elements(b, unit, work, &mut tiles, &mut chunks);
+    }
 
     // One bit for each chunk that is still to do.
     let everything = b.number(I32, -1);

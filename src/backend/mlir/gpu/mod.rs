@@ -18,6 +18,7 @@ mod sums;
 mod thread;
 mod tiles;
 mod unit;
+mod unrotate;
 mod vendor;
 mod work;
 

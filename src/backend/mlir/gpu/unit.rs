@@ -82,7 +82,7 @@ impl<'a> Unit<'a> {
 
     /// The square's transpose, which `thread` sees. Each thread turns its own elements over, and swaps them with the
     /// thread across the diagonal.
-    fn turned_over(&self, b: &mut Builder, thread: Thread<'a>) -> Self {
+    pub fn turned_over(&self, b: &mut Builder, thread: Thread<'a>) -> Self {
         let start = thread.start(b, thread.corner, thread.x);
         let mut rows = self.x.clone();
         if rows.is_empty() {
