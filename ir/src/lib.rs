@@ -24,6 +24,7 @@ mod reference;
 mod rotation;
 pub mod scalar;
 mod sum;
+mod text;
 mod tile;
 
 pub use extra::{Extra, Per};
@@ -48,4 +49,5 @@ pub mod internal {
     pub use crate::reference::{Evaluator, Summary};
     pub use crate::rotation::Rotation;
     pub use crate::sum::RUNNING_SUMS;
+    pub use crate::text::{Escaped, decode_text, is_control};
 }

@@ -6,7 +6,7 @@ const MAX_LISTED: usize = 64;
 
 /// A name that is not among the choices.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown {what} `{name}`: {help}")]
+#[error("unknown {what} `{}`: {help}", crate::text::Escaped(name))]
 pub struct UnknownName {
     what: &'static str,
     name: String,

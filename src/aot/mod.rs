@@ -17,6 +17,7 @@
 //! `docs/ahead-of-time.md` describes the files and their C functions.
 
 mod cargo;
+mod generated;
 mod header;
 #[cfg(feature = "gpu")]
 mod launcher;
@@ -28,6 +29,7 @@ use std::ffi::OsString;
 
 use narrowcast_ir::internal::Signature;
 
+pub(crate) use self::generated::is_generated;
 pub use self::library::Library;
 use self::target::Place;
 pub use self::target::Target;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::tell;
+use crate::file::{self, Input, Pattern};
 use crate::{Backend, Dtype, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName};
 
 /// More threads than this is a typing mistake.
@@ -40,6 +41,27 @@ pub(super) struct RecipeArg {
 impl RecipeArg {
     pub fn load(&self) -> Result<Recipe> {
         load_recipe(&self.recipe)
+    }
+}
+
+/// Goes below the help of a command with [`SelectionArgs`].
+pub(super) const PATTERN_HELP: &str = "A PATTERN matches whole parts of a tensor's dotted name, with * for any text: bias, \
+    layers.0, 'self_attn.*_proj'. After re: it is a regex that matches from the start.";
+
+#[derive(clap::Args)]
+pub(super) struct SelectionArgs {
+    /// Quantize only these tensors; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<Pattern>,
+
+    /// Do not quantize these tensors, even if they are included; may be repeated
+    #[arg(long, value_name = "PATTERN")]
+    ignore: Vec<Pattern>,
+}
+
+impl SelectionArgs {
+    pub fn apply(&self, input: &mut Input) -> Result<()> {
+        Ok(file::select(input, &self.include, &self.ignore)?)
     }
 }
 

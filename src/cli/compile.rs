@@ -6,12 +6,14 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use narrowcast_ir::internal::Escaped;
 
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::{Usage, signals};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
+use crate::file::{self, Access, Kind};
 use crate::{Backend, Dtype, Operation, Outputs, Packing};
 
 #[derive(clap::Args)]
@@ -87,9 +89,10 @@ impl Args {
             .map_or_else(|| builder.compile(), |kind| builder.listing(kind).map(|file| vec![file]))?;
         let folder = &self.output;
         fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
-        let files: Vec<_> = files.into_iter().map(|file| (folder.join(file.name), file.bytes)).collect();
-        signals::deferred(|_| crate::file::write_whole(&files))?;
-        Ok(files.iter().try_for_each(|(path, _)| writeln!(Stdout, "wrote {}", path.display()))?)
+        let paths = Vec::from_iter(files.iter().map(|file| folder.join(&file.name)));
+        let files = paths.iter().zip(&files).map(|(path, file)| (&**path, Kind::Kernel, &file.bytes[..]));
+        signals::deferred(|_| file::write_whole(&Vec::from_iter(files), &Access::default()))?;
+        Ok(paths.iter().try_for_each(|path| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
     }
 
     fn builder(&self) -> Result<Builder> {

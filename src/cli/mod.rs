@@ -29,6 +29,7 @@ use std::ffi::OsString;
 use std::io;
 
 use clap::{CommandFactory, Parser};
+use narrowcast_ir::internal::is_control;
 
 use crate::file::FileError;
 use crate::{Error, RecipeError};
@@ -96,7 +97,17 @@ struct Reported;
 /// failed job or check, and 2 for wrong usage. It takes over the process's signals and threads, and may end it.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     let arguments = explain::shield_negative_numbers(arguments);
-    let Err(error) = Command::parse_from(arguments).run() else {
+    let has_controls = arguments.iter().any(|argument| argument.to_string_lossy().contains(is_control));
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        // clap quotes a wrong argument as it is, and that may be a file's name from a wildcard.
+        Err(error) if has_controls && error.use_stderr() => {
+            console::tell(error.render().to_string().trim_end());
+            return 2;
+        }
+        Err(error) => error.exit(),
+    };
+    let Err(error) = command.run() else {
         return 0;
     };
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

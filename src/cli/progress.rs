@@ -44,7 +44,7 @@ pub(super) fn summary(verb: &str, totals: &Totals, backend: Backend, time: Durat
     }
     line += &format!(": {} -> {}", size(totals.input_bytes), size(totals.output_bytes));
     if totals.values > 0 {
-        line += &format!(", {:.2} bits per value", 8.0 * totals.part_bytes as f64 / totals.values as f64);
+        line += &format!(", {:.2} bits per value", 8.0 * totals.stored_bytes as f64 / totals.values as f64);
     }
     format!("{line} ({backend}, {:.2} s)", time.as_secs_f64())
 }

@@ -4,18 +4,18 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use narrowcast_ir::internal::Axis;
 
-use super::args::{BackendArgs, LayoutArgs, RecipeArg};
+use super::args::{BackendArgs, LayoutArgs, PATTERN_HELP, RecipeArg, SelectionArgs};
 use super::console::{Stdout, tell};
 use super::progress::{interruptible, summary};
 use super::with::{WithArgs, takes_files};
-use crate::file::{self, Input, Method, Settings};
+use crate::file::{self, FileError, Input, Method, Settings};
 use crate::{Dtype, Outputs, Packing, Part, ScaleLayout};
 
 #[derive(clap::Args)]
-#[command(mut_arg("with", takes_files))]
+#[command(mut_arg("with", takes_files), after_help = PATTERN_HELP)]
 pub(super) struct Args {
     /// A safetensors file
     #[arg(value_name = "IN")]
@@ -36,6 +36,9 @@ pub(super) struct Args {
     stack: bool,
 
     #[command(flatten)]
+    selection: SelectionArgs,
+
+    #[command(flatten)]
     with: WithArgs,
 
     #[command(flatten)]
@@ -48,6 +51,10 @@ pub(super) struct Args {
     /// Store one code in each byte, in the input's shape
     #[arg(long)]
     unpacked: bool,
+
+    /// Quantize a tensor although a NaN or an infinity in it costs finite values
+    #[arg(long)]
+    allow_non_finite: bool,
 }
 
 impl Args {
@@ -55,6 +62,7 @@ impl Args {
         let start = Instant::now();
         let recipe = self.recipe.load()?;
         let mut input = Input::open(&self.input)?;
+        self.selection.apply(&mut input)?;
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
         let (backend, options) = (self.backend.for_bytes(input.wide_bytes()), self.backend.start()?);
         let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
@@ -63,7 +71,15 @@ impl Args {
         note_idle_choices(&method, &input);
         let totals = interruptible(input.data_bytes(), |progress| {
             let settings = Settings::new(backend, options, progress).seed(self.seed).given(given);
-            file::quantize(&input, &self.output, &method, &settings)
+            file::quantize(&input, &self.output, &method, &settings.allow_non_finite(self.allow_non_finite))
+        })
+        .map_err(|error| match error.downcast_ref() {
+            Some(FileError::NonFinite(_) | FileError::Overflow(_)) => {
+                anyhow!(
+                    "{error}; --ignore copies a tensor as it is, and --allow-non-finite quantizes it anyway"
+                )
+            }
+            _ => error,
         })?;
         note_f64(&input, "copied unchanged");
         Ok(writeln!(Stdout, "{}", summary("quantized", &totals, backend, start.elapsed()))?)

@@ -29,6 +29,10 @@ impl Buffer {
     pub fn bytes(&self) -> &[u8] {
         &self.storage[..self.length]
     }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.storage[..self.length]
+    }
 }
 
 /// A buffer for each of a kernel's arrays.
@@ -40,7 +44,7 @@ impl PortBuffers {
     pub fn with<'a>(&'a self, written: &'a mut Self) -> PortBytes<'a> {
         PortBytes {
             reads: self.0.each_ref().map(Buffer::bytes),
-            writes: written.0.each_mut().map(|buffer| &mut buffer.storage[..buffer.length]),
+            writes: written.0.each_mut().map(Buffer::bytes_mut),
         }
     }
 }

@@ -21,8 +21,8 @@ pub(crate) struct Totals {
     pub copied: usize,
     /// The elements of the converted tensors.
     pub values: u64,
-    /// The size of all their parts.
-    pub part_bytes: u64,
+    /// The size of all their parts and outputs.
+    pub stored_bytes: u64,
     pub input_bytes: u64,
     pub output_bytes: u64,
 }
@@ -32,16 +32,15 @@ impl Totals {
         let layout = tensor.layout()?;
         self.converted += 1;
         self.values += (tensor.matrices() * layout.rows() * layout.columns()) as u64;
-        self.part_bytes += tensor.part_bytes()?;
+        self.stored_bytes += tensor.stored_bytes()?;
         Ok(())
     }
 }
 
 pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &Settings) -> Result<Totals> {
     method.spec(Operation::Quantize, Dtype::F32).check()?;
-    manifest::expect_none(input)?;
     let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
-    let is_copied = |entry: &&Entry| entry.is_given || entry.wide_type().is_none();
+    let is_copied = |entry: &&Entry| !entry.is_selected() || entry.wide_type().is_none();
     let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
     let mut declared: Contents = others.iter().map(|entry| entry.declared.clone()).collect();
     let (mut tensors, mut bytes_for_empty) = (Vec::new(), 0_u64);
@@ -76,12 +75,7 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
     let manifest = manifest::write(method, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
     metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
-    if !input.is_at(path) && settings.given.is_read_from(path) {
-        return Err(refused(
-            "it holds an input of the recipe, which would be lost; choose another output".to_owned(),
-        ));
-    }
-    let output = Output::create(path, input, &metadata, declared)?;
+    let output = Output::create(path, (input, settings), &metadata, declared)?;
     let mut stream = Stream::new(input, settings, [Quantizer::new(method.clone())]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {

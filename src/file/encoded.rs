@@ -64,9 +64,9 @@ impl Encoded {
         Ok(self.method.spec(Operation::Quantize, self.dtype).layout(self.split().1, None)?)
     }
 
-    /// The size of all parts.
-    pub fn part_bytes(&self) -> Result<u64> {
-        Ok(self.layout()?.parts().map(|(_, grid)| grid.bytes() as u64).sum::<u64>() * self.matrices() as u64)
+    /// The size of all parts, and of the recipe's outputs.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        Ok(self.arrays()?.iter().map(|(_, array)| array.bytes()).sum())
     }
 
     /// The tensor that stores each part, and each of the recipe's outputs.

@@ -3,35 +3,41 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use narrowcast_ir::internal::Escaped;
+
 use crate::RecipeError;
 
 pub(super) type Result<T, E = FileError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FileError {
-    #[error("cannot read {}", path.display())]
+    #[error("cannot read {}", Escaped(path.display()))]
     Read { path: PathBuf, source: io::Error },
-    #[error("cannot write {}", path.display())]
+    #[error("cannot write {}", Escaped(path.display()))]
     Write { path: PathBuf, source: io::Error },
     /// `problem` completes a sentence that starts with the path.
-    #[error("{} {problem}", path.display())]
+    #[error("{} {}", Escaped(path.display()), Escaped(problem))]
     Unusable { path: PathBuf, problem: String },
-    #[error("cannot write {}: {reason}", path.display())]
+    #[error("cannot write {}: {}", Escaped(path.display()), Escaped(reason))]
     Refused { path: PathBuf, reason: String },
     /// A recipe or an option that does not suit the job.
-    #[error("{0}")]
+    #[error("{}", Escaped(.0))]
     Choice(String),
     /// A checkpoint would not load, or would load as garbage.
-    #[error("{0}")]
+    #[error("{}", Escaped(.0))]
     Unloadable(String),
-    #[error("{} holds a recipe that is not valid", path.display())]
+    #[error("{} holds a recipe that is not valid", Escaped(path.display()))]
     StoredRecipe { path: PathBuf, source: RecipeError },
     #[error("the recipe is too large to be extended for this job")]
     Derived(#[source] RecipeError),
     #[error("`{0}` has both a search and a residual, so what it clips cannot be counted")]
     Unmeasurable(String),
-    #[error("the input `{name}` of {tensor:?} {problem}")]
+    #[error("the input `{name}` of {tensor:?} {}", Escaped(problem))]
     Given { name: String, tensor: String, problem: String },
+    #[error("a NaN or an infinity in {0:?} would ruin finite values that are quantized with it")]
+    NonFinite(String),
+    #[error("finite values of {0:?} would come back as NaN or infinity, since the recipe overflows on them")]
+    Overflow(String),
     #[error(
         "a tile or a whole tensor needs a buffer of {0} bytes, which is more than this machine can spare"
     )]

@@ -8,7 +8,7 @@ use narrowcast_ir::internal::Port;
 use super::encoded::Encoded;
 use super::input::{Entry, stored_type};
 use super::window::Region;
-use super::{FileError, Input, Result};
+use super::{Access, FileError, Input, Result};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 
@@ -47,8 +47,11 @@ impl Given {
                 Supply::File(file, _) if !input.is_at(&file.path) => {}
                 Supply::File(_, Some(tensor)) => _ = supplied.insert(tensor.clone()),
                 Supply::File(_, None) => {
-                    let own =
-                        input.wide_entries().map(|(entry, _)| format!("{}.{name}", entry.declared.name));
+                    let own = input
+                        .entries
+                        .iter()
+                        .filter(|entry| entry.wide_type().is_some())
+                        .map(|entry| format!("{}.{name}", entry.declared.name));
                     supplied.extend(own.chain([name.clone()]));
                 }
                 Supply::Numbers(_) => {}
@@ -60,6 +63,14 @@ impl Given {
 
     pub(super) fn is_read_from(&self, path: &Path) -> bool {
         self.0.values().any(|supply| matches!(supply, Supply::File(file, _) if file.is_at(path)))
+    }
+
+    /// Who may read what is made from `input` and these files.
+    pub fn access(&self, input: &Input) -> Access {
+        self.0.values().fold(input.access.clone(), |access, supply| match supply {
+            Supply::File(file, _) => access.and(&file.access),
+            Supply::Numbers(_) => access,
+        })
     }
 
     pub(super) fn feeds(&self, tensor: &Encoded) -> Result<Vec<Feed<'_>>> {

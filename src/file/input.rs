@@ -11,7 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::value::RawValue;
 
 use super::window::Region;
-use super::{FileError, MANIFEST_KEY, METADATA_KEY, Result, limits, locked};
+use super::{Access, FileError, MANIFEST_KEY, METADATA_KEY, Result, limits, locked};
 use crate::Dtype;
 
 /// How files that are taken for safetensors start, and what they are.
@@ -45,9 +45,16 @@ pub(super) struct Entry {
     pub bytes: usize,
     /// Whether it is an input of the recipe, and so not to be quantized.
     pub is_given: bool,
+    /// Whether the user's patterns leave it out.
+    pub is_ignored: bool,
 }
 
 impl Entry {
+    /// Whether it is to be quantized, if its type allows.
+    pub fn is_selected(&self) -> bool {
+        !self.is_given && !self.is_ignored
+    }
+
     /// The tensor's type, if kernels take it.
     pub fn wide_type(&self) -> Option<Dtype> {
         Dtype::ALL.iter().copied().find(|&dtype| stored_type(dtype) == self.declared.dtype)
@@ -75,6 +82,8 @@ pub(crate) struct Input {
     /// Each entry's place among those, by its name.
     numbers: HashMap<String, usize>,
     pub(super) length: u64,
+    /// Who may read what is made from it.
+    pub(super) access: Access,
     source: Mutex<Box<dyn Source>>,
 }
 
@@ -87,7 +96,8 @@ impl Input {
             let problem = format!("is {kind}, not a safetensors file");
             return Err(FileError::Unusable { path: path.to_owned(), problem });
         }
-        Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))
+        let input = Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))?;
+        Ok(Self { access: status.into(), ..input })
     }
 
     /// A file that is in memory. Messages call it `name`.
@@ -103,6 +113,7 @@ impl Input {
             entries: Vec::new(),
             numbers: HashMap::new(),
             length,
+            access: Access::default(),
             source,
         };
         let text = input.read_header()?;
@@ -123,6 +134,7 @@ impl Input {
                 offset: data_start + start as u64,
                 bytes: end - start,
                 is_given: false,
+                is_ignored: false,
             });
         }
         input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
@@ -216,7 +228,7 @@ impl Input {
     pub(super) fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
         self.entries
             .iter()
-            .filter(|entry| !entry.is_given)
+            .filter(|entry| entry.is_selected())
             .filter_map(|entry| Some((entry, entry.wide_type()?)))
     }
 
@@ -239,7 +251,7 @@ impl Input {
 
     /// The names of the f64 tensors: floats, but too wide for a kernel.
     pub fn f64_tensors(&self) -> impl Iterator<Item = &str> {
-        let declared = self.entries.iter().map(|entry| &entry.declared);
+        let declared = self.entries.iter().filter(|entry| entry.is_selected()).map(|entry| &entry.declared);
         declared.filter(|tensor| tensor.dtype == StoredType::F64).map(|tensor| tensor.name.as_str())
     }
 

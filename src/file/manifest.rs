@@ -8,7 +8,9 @@ use super::encoded::{Encoded, Method};
 use super::{FileError, Input, MANIFEST_KEY, Result, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
-const VERSION: u64 = 1;
+/// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
+/// follows from that and its name. The way back draws none, so it reads both alike.
+const VERSION: u64 = 2;
 
 /// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.
 #[derive(Serialize, Deserialize)]
@@ -64,8 +66,8 @@ pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item 
         .expect("strings and integers always serialize")
 }
 
-/// The tensors that a file claims to hold. Nothing here is checked against its data yet.
-pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
+/// A file's format version, and the tensors that it claims to hold. Nothing here is checked against its data yet.
+pub(super) fn read(input: &Input) -> Result<(u64, Vec<Encoded>)> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
@@ -76,7 +78,7 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
     };
     let Versioned { version } = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
     match version {
-        VERSION => {}
+        1..=VERSION => {}
         0 => return Err(damaged(input, "there is no format version 0")),
         _ => {
             return Err(input.unusable(format!(
@@ -120,7 +122,7 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
         let method = Method { stacks: stack, ..schemes.get(scheme).cloned().ok_or_else(missing)? };
         Ok(Encoded { name, dtype, shape, method })
     });
-    tensors.collect()
+    Ok((version, tensors.collect::<Result<_>>()?))
 }
 
 pub(super) fn damaged(input: &Input, cause: impl std::fmt::Display) -> FileError {

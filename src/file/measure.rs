@@ -10,7 +10,7 @@ use super::encoded::{Encoded, Method};
 use super::histogram::{Fate, Histogram, Tally};
 use super::input::Entry;
 use super::stream::{Quantizer, Stream};
-use super::{Input, Result, Settings, derived, manifest, original};
+use super::{Input, Result, Settings, derived, original};
 use crate::{Dtype, Operation, Packing, Part, Recipe, bf16, f16};
 
 /// Sums are made over this many values and then added in order, so that threads do not change them.
@@ -21,8 +21,8 @@ const CHUNK: usize = 1 << 14;
 pub(crate) struct Measurement {
     pub tensors: usize,
     pub values: u64,
-    /// The size of all parts, densely packed.
-    pub part_bytes: u64,
+    /// The size of all parts, densely packed, and of the recipe's outputs.
+    pub stored_bytes: u64,
     /// The time spent in quantizing kernels.
     pub busy: Duration,
     /// The values that lay beyond the format's range when they were rounded.
@@ -141,7 +141,6 @@ fn run(
     settings: &Settings,
     mut probed: impl FnMut(&[u8]),
 ) -> Result<(Measurement, Vec<Score>)> {
-    manifest::expect_none(input)?;
     if input.wide_bytes() == 0 {
         let but =
             if input.entries.iter().any(|entry| entry.is_given) { " but the recipe's inputs" } else { "" };
@@ -178,7 +177,7 @@ fn run(
             total.values += (rows * columns) as u64;
             Ok(())
         })?;
-        total.part_bytes += tensor.part_bytes()?;
+        total.stored_bytes += tensor.stored_bytes()?;
         scores.push(own.score());
     }
     let (tensors, busy) = (input.wide_entries().count(), stream.quantizers[0].busy);

@@ -6,15 +6,19 @@ mod convert;
 mod derived;
 mod encoded;
 mod error;
+mod feeder;
 mod given;
 mod histogram;
 mod input;
 mod limits;
 mod manifest;
 mod measure;
+mod non_finite;
 mod original;
 mod output;
+mod pattern;
 mod restore;
+mod selection;
 mod staged;
 mod stream;
 #[cfg(test)]
@@ -31,8 +35,10 @@ pub(crate) use given::{Given, Supply};
 pub(crate) use histogram::{Bins, Fate, Histogram};
 pub(crate) use input::Input;
 pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};
+pub(crate) use pattern::Pattern;
 pub(crate) use restore::{Wanted, dequantize};
-pub(crate) use staged::{expect_writable, write_whole};
+pub(crate) use selection::select;
+pub(crate) use staged::{Access, Kind, expect_writable, write_whole};
 pub(crate) use stream::{Progress, Settings};
 
 /// The one key of a header that is no tensor's name.

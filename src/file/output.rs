@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::input::Declaration;
 use super::staged::Staged;
 use super::window::Region;
-use super::{FileError, Input, METADATA_KEY, Result, limits, locked};
+use super::{FileError, Input, Kind, METADATA_KEY, Result, Settings, limits, locked};
 
 /// The tensors of a file that will be written. It keeps no more of them than a header could hold.
 #[derive(Default)]
@@ -68,24 +68,36 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// Writes the header of a file that is made from `input`.
+    /// Writes the header of the file at `path`, which is made from `input` and from what the settings give.
     pub fn create(
         path: &Path,
-        input: &Input,
+        (input, settings): (&Input, &Settings),
         metadata: &BTreeMap<String, String>,
         contents: Contents,
     ) -> Result<Self> {
-        let (header, tensors) = contents.header(path, metadata)?;
+        let header = contents.header(path, metadata)?;
+        let role = if input.is_at(path) {
+            "is the input"
+        } else if settings.given.is_read_from(path) {
+            "holds an input of the recipe"
+        } else {
+            return Self::start(Staged::create(path, Kind::Tensors, &settings.given.access(input))?, header);
+        };
+        let reason = format!("it {role}, which would be lost; choose another output");
+        Err(FileError::Refused { path: path.to_owned(), reason })
+    }
+
+    /// Writes the header of a file in a staged folder.
+    pub fn in_file(file: Staged, metadata: &BTreeMap<String, String>, contents: Contents) -> Result<Self> {
+        let header = contents.header(&file.path, metadata)?;
+        Self::start(file, header)
+    }
+
+    fn start(mut file: Staged, (header, tensors): (Vec<u8>, Metadata)) -> Result<Self> {
         let start = header.len() as u64;
         let offsets =
             tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
         let (offsets, length) = (offsets.collect(), start + tensors.data_len() as u64);
-
-        if input.is_at(path) {
-            let reason = "it is the input, which would be lost; choose another output".to_owned();
-            return Err(FileError::Refused { path: path.to_owned(), reason });
-        }
-        let mut file = Staged::create(path)?;
         file.write_at(0, &header)?;
         Ok(Self { file: file.into(), offsets, length })
     }

@@ -41,7 +41,8 @@ pub(crate) fn dequantize(
     let mut unclaimed: HashMap<&str, &Entry> =
         input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
     let (mut restorations, mut declared, mut is_rotated) = (Vec::new(), Contents::default(), false);
-    for tensor in manifest::read(input)? {
+    let (_version, tensors) = manifest::read(input)?;
+    for tensor in tensors {
         let (name, shape, dtype) =
             (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
         declared.extend([Declaration { name, dtype: stored_type(dtype), shape }]);
@@ -64,7 +65,7 @@ pub(crate) fn dequantize(
     let mut metadata = input.metadata.clone();
     metadata.remove(MANIFEST_KEY);
 
-    let output = Output::create(path, input, &metadata, declared)?;
+    let output = Output::create(path, (input, settings), &metadata, declared)?;
     let (mut buffers, mut totals) = (Default::default(), Totals::default());
     for restoration in restorations {
         restoration.run(input, &output, &mut buffers, settings)?;

@@ -6,11 +6,12 @@ use narrowcast_ir::internal::Port;
 
 use super::buffer::PortBuffers;
 use super::encoded::{Encoded, Method};
-use super::input::Entry;
-use super::window::{Piece, Region, pieces, windows};
-use super::{FileError, Given, Input, Result, derived};
+use super::feeder::Feeder;
+pub(super) use super::feeder::Source;
+use super::window::{Piece, matrices_to_visit};
+use super::{FileError, Given, Input, Result, derived, non_finite};
 use crate::backend::{Spec, Survey};
-use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tensor, Tile};
+use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tile};
 
 /// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.
 const WINDOW_ELEMENTS: usize = 1 << 20;
@@ -24,6 +25,7 @@ pub(crate) struct Settings<'a> {
     pub(super) options: RunOptions,
     pub(super) seed: u64,
     pub(super) given: Given,
+    allows_non_finite: bool,
     /// The elements in a window.
     pub(super) budget: usize,
     progress: &'a Progress<'a>,
@@ -31,10 +33,18 @@ pub(crate) struct Settings<'a> {
 
 impl<'a> Settings<'a> {
     pub fn new(backend: Backend, options: RunOptions, progress: &'a Progress<'a>) -> Self {
-        Self { backend, options, seed: 0, given: Given::default(), budget: WINDOW_ELEMENTS, progress }
+        Self {
+            backend,
+            options,
+            seed: 0,
+            given: Given::default(),
+            allows_non_finite: false,
+            budget: WINDOW_ELEMENTS,
+            progress,
+        }
     }
 
-    /// The seed of stochastic rounding.
+    /// The seed of stochastic rounding, from which each tensor's own follows.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -42,6 +52,11 @@ impl<'a> Settings<'a> {
     /// The inputs of the recipes.
     pub fn given(self, given: Given) -> Self {
         Self { given, ..self }
+    }
+
+    /// Whether to go on although a NaN or an infinity costs finite values.
+    pub fn allow_non_finite(self, allows_non_finite: bool) -> Self {
+        Self { allows_non_finite, ..self }
     }
 
     pub(super) fn advance(&self, bytes: usize) -> Result<()> {
@@ -91,33 +106,6 @@ impl Quantizer {
     }
 }
 
-/// Where a stream finds the values of its tensors.
-pub(super) trait Source {
-    type Tensor;
-
-    /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
-    fn read_piece(
-        &self,
-        tensor: &Self::Tensor,
-        piece: &Piece,
-        region: Region,
-        buffer: &mut [u8],
-    ) -> Result<()>;
-
-    /// The elements in a window of this tensor.
-    fn budget(_tensor: &Self::Tensor, usual: usize) -> usize {
-        usual
-    }
-}
-
-impl Source for Input {
-    type Tensor = Entry;
-
-    fn read_piece(&self, entry: &Entry, _: &Piece, region: Region, buffer: &mut [u8]) -> Result<()> {
-        self.read(entry, region, buffer)
-    }
-}
-
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
 pub(super) struct Stream<'a, const N: usize, S = Input> {
     input: &'a S,
@@ -133,6 +121,7 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
     }
 
     /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers that hold its parts.
+    /// Unless the settings allow it, it is an error if a NaN or an infinity costs finite values.
     pub fn run(
         &mut self,
         entry: &S::Tensor,
@@ -150,44 +139,38 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         shared: Option<[Survey; N]>,
         mut visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
     ) -> Result<()> {
-        let (settings, dtype, layout) = (self.settings, tensor.dtype, tensor.layout()?);
-        let ((kernels, budget), feeds) = (self.compile(entry, tensor)?, settings.given.feeds(tensor)?);
-        let tile = kernels[0].recipe().tile();
-        let reads_twice = shared.is_some()
-            || windows(&layout, tile, budget).nth(1).is_some()
-                && kernels.iter().any(|kernel| kernel.signature().reduces_tensor());
-
-        let mut surveys = shared;
-        for piece in pieces(tensor.matrices(), &layout, tile, budget) {
-            let Piece { matrix, ref window } = piece;
-            if reads_twice && shared.is_none() && window.rows.start + window.columns.start == 0 {
-                self.survey(entry, tensor, matrix, surveys.insert([Survey::default(); N]))?;
+        let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
+        let (kernels, budget) = self.compile(&feeder)?;
+        let reads_twice =
+            shared.is_some() || kernels.iter().any(|kernel| feeder.needs_survey(kernel, budget));
+        for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
+            let mut surveys = shared;
+            if reads_twice && shared.is_none() {
+                self.survey_matrix(&feeder, matrix, surveys.insert([Survey::default(); N]), |_| Ok(()))?;
             }
-            let (region, shape) = (piece.of_wide(&layout, dtype), window.shape());
-            self.input.read_piece(entry, &piece, region, self.read[Port::Input].fit(region.bytes())?)?;
-            feeds.iter().try_for_each(|feed| feed.read(matrix, self.read[feed.port].fit(feed.bytes)?))?;
-
-            let top = matrix * layout.rows() + window.rows.start;
-            let options =
-                settings.options.clone().seed(settings.seed).origin(top as u64, window.columns.start as u64);
-            for (number, (Quantizer { written, busy, .. }, kernel)) in
-                self.quantizers.iter_mut().zip(&kernels).enumerate()
-            {
-                let options =
-                    surveys.iter().fold(options.clone(), |options, own| options.surveyed(own[number]));
-                let own = kernel.layout(&shape)?;
-                for port in Port::all().filter(|&port| kernel.spec().writes(port)) {
-                    written[port].fit(own.array(port).map_or(0, |grid| grid.bytes()))?;
+            let mut is_cleared = self.settings.allows_non_finite;
+            for piece in feeder.pieces(&kernels[0], matrix, budget) {
+                feeder.read(&piece, &mut self.read)?;
+                for (number, Quantizer { written, busy, .. }) in self.quantizers.iter_mut().enumerate() {
+                    let survey = surveys.map(|own| own[number]);
+                    timed(busy, || feeder.run(&kernels[number], &piece, survey, (&self.read, written)))?;
                 }
-                timed(busy, || kernel.call().run_on(&shape, self.read.with(written), &options))?;
+                if !is_cleared
+                    && non_finite::is_suspect(kernels[0].spec(), &self.read, &self.quantizers[0].written)
+                {
+                    non_finite::check(&feeder, matrix)?;
+                    is_cleared = true;
+                }
+                visit(&piece, &self.read, &self.quantizers)?;
+                let bytes = self.read[Port::Input].bytes().len();
+                self.settings.advance(if reads_twice { bytes / 2 } else { bytes })?;
             }
-            visit(&piece, &self.read, &self.quantizers)?;
-            settings.advance(if reads_twice { region.bytes() / 2 } else { region.bytes() })?;
         }
         Ok(())
     }
 
-    /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
+    /// Adds a matrix to tensor-wide reductions that other tensors share. Any NaN or infinity would cost those their
+    /// values, so it is an error here, where its tensor is known.
     pub fn survey(
         &mut self,
         entry: &S::Tensor,
@@ -195,27 +178,43 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         matrix: usize,
         surveys: &mut [Survey; N],
     ) -> Result<()> {
-        let ((kernels, _), layout) = (self.compile(entry, tensor)?, tensor.layout()?);
-        let wide = &mut self.read[Port::Input];
-        for window in windows(&layout, Tile::TENSOR, S::budget(entry, self.settings.budget)) {
-            let (shape, piece) = (window.shape(), Piece { matrix, window });
-            let region = piece.of_wide(&layout, tensor.dtype);
-            self.input.read_piece(entry, &piece, region, wide.fit(region.bytes())?)?;
-            let piece = Tensor::from_bytes(wide.bytes(), tensor.dtype, &shape)?;
-            for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(&kernels).zip(&mut *surveys) {
-                timed(&mut quantizer.busy, || kernel.call().survey(piece, survey, &self.settings.options))?;
+        let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
+        let is_checked = !self.settings.allows_non_finite;
+        self.survey_matrix(&feeder, matrix, surveys, |values| {
+            if is_checked && non_finite::any(values, tensor.dtype) {
+                return Err(FileError::NonFinite(tensor.name.clone()));
             }
-            self.settings.advance(region.bytes() / 2)?;
+            Ok(())
+        })
+    }
+
+    /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
+    fn survey_matrix(
+        &mut self,
+        feeder: &Feeder<S>,
+        matrix: usize,
+        surveys: &mut [Survey; N],
+        inspect: impl Fn(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (kernels, budget) = self.compile(feeder)?;
+        for piece in feeder.survey_pieces(matrix, budget) {
+            feeder.read(&piece, &mut self.read)?;
+            for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(&kernels).zip(&mut *surveys) {
+                timed(&mut quantizer.busy, || feeder.survey(kernel, &piece, &self.read, survey))?;
+            }
+            let values = self.read[Port::Input].bytes();
+            inspect(values)?;
+            self.settings.advance(values.len() / 2)?;
         }
         Ok(())
     }
 
     /// Each quantizer's kernel for a tensor, and the elements in their windows.
-    fn compile(&self, entry: &S::Tensor, tensor: &Encoded) -> Result<(Vec<Kernel>, usize)> {
-        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, tensor.dtype));
-        let (layout, budget) = (tensor.layout()?, S::budget(entry, self.settings.budget_for(&specs[0])));
-        let compile = |spec| self.settings.compile(spec, [layout.rows(), layout.columns()], budget);
-        Ok((specs.into_iter().map(compile).collect::<Result<_>>()?, budget))
+    fn compile(&self, feeder: &Feeder<S>) -> Result<(Vec<Kernel>, usize)> {
+        let dtype = feeder.tensor.dtype;
+        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, dtype));
+        let budget = feeder.budget(&specs[0]);
+        Ok((specs.into_iter().map(|spec| feeder.compile(spec, budget)).collect::<Result<_>>()?, budget))
     }
 }
 

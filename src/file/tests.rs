@@ -10,6 +10,7 @@ use rand_pcg::Pcg64;
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 
+use super::feeder::tensor_seed;
 use super::*;
 use crate::{
     Backend, Chip, Dtype, Kernel, KernelBuilder, Operation, Outputs, Packing, Part, Recipe, RunOptions,
@@ -67,7 +68,9 @@ fn check_windows(recipe: &Recipe, packing: Packing, shape: &[usize]) {
 fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[usize], backend: Backend) {
     let builder = Kernel::builder(recipe, Operation::Quantize, Dtype::F32).packing(packing);
     let kernel = builder.backend(Backend::Reference).compile().unwrap();
-    let whole = kernel.quantize(Tensor::new(values, shape).unwrap(), &RunOptions::new().seed(SEED)).unwrap();
+    let whole = kernel
+        .quantize(Tensor::new(values, shape).unwrap(), &RunOptions::new().seed(tensor_seed(SEED, "t")))
+        .unwrap();
     let restored: Vec<u8> = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
 
     let folder = tempfile::tempdir().unwrap();
@@ -147,7 +150,7 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
 #[test]
 fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("out");
+    let path = folder.path().join("out.safetensors");
     fs::write(&path, "old").unwrap();
     let (input, recipe) = (file_of(&values(&[8, 32]), &[8, 32]), Recipe::preset("nvfp4").unwrap());
     for steps in 0.. {
@@ -229,8 +232,12 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
             let call = kernel.call().stack(shape[0]);
             let call =
                 if fields == normed { call.input("w", Tensor::new(&weights, &[37]).unwrap()) } else { call };
-            let whole =
-                call.quantize(Tensor::new(&values, &shape).unwrap(), &RunOptions::new().seed(SEED)).unwrap();
+            let whole = call
+                .quantize(
+                    Tensor::new(&values, &shape).unwrap(),
+                    &RunOptions::new().seed(tensor_seed(SEED, "t")),
+                )
+                .unwrap();
 
             let (mut input, case) =
                 (file_of(&values, &shape), format!("{fields}, {outputs}, {scale_layout}"));

@@ -78,11 +78,14 @@ pub(super) fn pieces(
     tile: Tile,
     budget: usize,
 ) -> impl Iterator<Item = Piece> {
-    // A file can claim any number of matrices that take no bytes.
-    let takes_bytes = Port::all().filter_map(|port| layout.array(port)).any(|grid| grid.bytes() > 0);
-    let matrices = if takes_bytes { matrices } else { matrices.min(1) };
-    (0..matrices)
+    (0..matrices_to_visit(matrices, layout))
         .flat_map(move |matrix| windows(layout, tile, budget).map(move |window| Piece { matrix, window }))
+}
+
+/// A file can claim any number of matrices that take no bytes, and one of those is enough.
+pub(super) fn matrices_to_visit(matrices: usize, layout: &Layout) -> usize {
+    let takes_bytes = Port::all().filter_map(|port| layout.array(port)).any(|grid| grid.bytes() > 0);
+    if takes_bytes { matrices } else { matrices.min(1) }
 }
 
 /// Evenly spaced runs of bytes within a stored tensor.

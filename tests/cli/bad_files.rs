@@ -97,11 +97,11 @@ fn metadata_that_is_newer_or_damaged() {
     let original = quantized();
     for (old, new, cause) in [
         (
-            "\"version\":1",
-            "\"version\":2,\"new\":[]",
-            "has format version 2, but this narrowcast reads up to version 1",
+            "\"version\":2",
+            "\"version\":3,\"new\":[]",
+            "has format version 3, but this narrowcast reads up to version 2",
         ),
-        ("\"version\":1", "\"version\":", "damaged narrowcast metadata"),
+        ("\"version\":2", "\"version\":", "damaged narrowcast metadata"),
         ("\"packing\"", "\"order\":\"zigzag\",\"packing\"", "unknown field `order`"),
         ("\"packing\"", "\"scale_layout\":\"zigzag\",\"packing\"", "unknown scale layout `zigzag`"),
         ("\"packing\"", "\"outputs\":\"rows+columns\",\"packing\"", "has no tensor \"w.column_"),

@@ -55,6 +55,14 @@ fn values_that_are_not_finite_are_counted_apart() {
 }
 
 #[test]
+fn a_recipes_outputs_count_among_the_bits() {
+    let recipe = "recipe r { tile: [1, 32], format: int4, output low per tile = tile.min }";
+    let sandbox = TensorFile::small().in_sandbox();
+    assert_eq!(report(&sandbox, &["in", "-r", recipe])["recipes"][0]["bits_per_value"], 5.0);
+    assert!(sandbox.succeeds(&["quantize", "in", "-o", "out", "-r", recipe]).contains("5.00 bits per value"));
+}
+
+#[test]
 fn no_error_and_no_signal_have_no_decibels() {
     for (value, shown) in [(1.0, "exact"), (0.0, "-")] {
         assert_eq!(first_row(&file_of(&[value]).succeeds(&["compare", "in", "--recipe", INT4]))[2], shown);

@@ -62,6 +62,45 @@ fn a_layout_outputs_and_groups_reach_the_kernel() {
 }
 
 #[test]
+fn only_files_that_narrowcast_wrote_are_replaced() {
+    let mut cases = vec![
+        ("--backend=cranelift --library=static --target=x86_64-linux-gnu", "k.o k.h k.json libk.a"),
+        ("--backend=cranelift --library=static --target=x86_64-pc-windows-msvc", "k.o k.lib"),
+        ("--backend=cranelift --emit=asm --op=dequantize --grouped", "k.asm"),
+        ("--emit=clif --op=fake-quantize", "k.clif"),
+        ("--emit=ir --target=sm_90", "k.ir"),
+    ];
+    if cfg!(feature = "mlir") {
+        cases.extend([
+            ("--target=sm_90", "k.ptx k.h k.json k.c"),
+            ("--target=gfx942", "k.hsaco"),
+            ("--backend=llvm --op=dequantize", "k.o"),
+            ("--emit=asm --op=dequantize", "k.asm"),
+            ("--emit=asm --target=sm_90", "k.asm"),
+            ("--emit=asm --target=gfx942", "k.asm"),
+            ("--emit=mlir --op=dequantize", "k.mlir"),
+            ("--emit=mlir --target=sm_90", "k.mlir"),
+        ]);
+    }
+    for (flags, names) in cases {
+        let sandbox = Sandbox::new();
+        let command = compile(&Vec::from_iter(flags.split(' ').chain(["--name=k"])));
+        let own = "// Calls k_quantize, from narrowcast.\n";
+        fs::create_dir_all(sandbox.path("new/folder")).unwrap();
+        for name in names.split(' ') {
+            let path = sandbox.path("new/folder").join(name);
+            fs::write(&path, own).unwrap();
+            sandbox.fails(1, &command, &format!("{name}: narrowcast did not write it"));
+            assert_eq!(sandbox.listing("new/folder"), [name]);
+            assert_eq!(fs::read_to_string(&path).unwrap(), own);
+            fs::remove_file(path).unwrap();
+        }
+        sandbox.succeeds(&command);
+        sandbox.succeeds(&command);
+    }
+}
+
+#[test]
 fn a_failed_link_leaves_the_old_files() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.path("new/folder")).unwrap();
@@ -139,9 +178,9 @@ fn a_chip_gets_its_code_and_a_manifest_or_a_listing() {
 fn the_old_code_stays_if_the_manifest_cannot_be_written() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.path("new/folder/k.json")).unwrap();
-    sandbox.write("new/folder/k.ptx", "old");
+    sandbox.write("new/folder/k.ptx", "");
     sandbox.fails(1, &compile(&["--target=sm_90", "--name=k"]), "it is a folder");
-    assert_eq!(fs::read(sandbox.path("new/folder/k.ptx")).unwrap(), b"old");
+    assert_eq!(fs::read(sandbox.path("new/folder/k.ptx")).unwrap(), b"");
 }
 
 #[test]

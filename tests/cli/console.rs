@@ -83,3 +83,52 @@ fn a_full_disk_under_standard_output_is_an_error() {
         assert_eq!(output.status.code(), Some(1), "{run}");
     }
 }
+
+#[test]
+fn control_characters_in_names_stay_text() {
+    const NAME: &str = "a\u{1b}]0;title\u{7}\u{9b}2J\r\u{202e}z";
+    let layer = DOWN.replace("mlp", NAME);
+    let sandbox = Model::empty(NAME).layer(&layer, [2, 2]).in_sandbox();
+    sandbox.write("nan", TensorFile::default().with(NAME, &[2], &[1.0, f32::NAN]).bytes());
+    for args in [
+        &["checkpoint", "in", "-o", "out", "-r", "fp8", "--dry-run"][..],
+        &["checkpoint", "in", "-o", "out", "-r", "fp8", "--ignore", "nothing"],
+        &["quantize", "nan", "-o", "out", "-r", "nvfp4"],
+        &["dequantize", NAME, "-o", "out"],
+        &["recipes", "nvfp4", NAME],
+    ] {
+        let output = sandbox.command(args).env("CLICOLOR_FORCE", "1").output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(printed.contains("2J"), "{printed:?}");
+        assert!(!printed.contains(['\u{1b}', '\u{7}', '\u{9b}', '\r', '\u{202e}']), "{printed:?}");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn json_keeps_a_name_with_control_characters() {
+    const NAME: &str = "a\u{1b}\u{9b}\n";
+    let sandbox = Sandbox::new();
+    sandbox.write(NAME, TensorFile::small().bytes());
+    let json = sandbox.succeeds(&["compare", NAME, "-r", "mxfp4", "--json"]);
+    assert!(!json.contains('\u{9b}'), "{json:?}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap()["file"], NAME);
+}
+
+#[test]
+fn text_that_powershell_saved_reads() {
+    let sandbox = sandbox();
+    let save = |name, text: &str| {
+        let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        sandbox.write(name, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    };
+    save("mine.recipe", &sandbox.succeeds(&words("recipes nvfp4")));
+    sandbox.succeeds(&words("diff mine.recipe nvfp4"));
+    save("in/config.json", &std::fs::read_to_string(sandbox.path("in/config.json")).unwrap());
+    sandbox.succeeds(&words("checkpoint in -o out -r fp8"));
+
+    let stored = format!("{}/tests/drivers/fixtures/v1/quantize_sm_90", env!("CARGO_MANIFEST_DIR"));
+    save("k.json", &std::fs::read_to_string(format!("{stored}.json")).unwrap());
+    sandbox.write("k.ptx", std::fs::read(format!("{stored}.ptx")).unwrap());
+    sandbox.succeeds(&words("bench --kernel k.json --backend cranelift --size 16KiB --threads 1"));
+}

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use narrowcast::{Dtype, Kernel, Operation, Part, Recipe, RunOptions, Tensor};
 use serde_json::Value;
 
 use crate::checkpoint::model::Model;
@@ -30,7 +31,6 @@ fn recipe_files_still_give_the_same_bytes() {
     let sandbox = Sandbox::new();
     for (name, flags) in [
         ("fused", &["--with=gain=0.75", "--with=weight=-2", "--scale-layout=amd"][..]),
-        ("functions", &["--seed=7"]),
         ("windows", &["--outputs=rows+columns", "--scale-layout=128x4"]),
     ] {
         let (input, recipe) = (v1("wide.safetensors"), v1(&format!("{name}.recipe")));
@@ -38,6 +38,30 @@ fn recipe_files_still_give_the_same_bytes() {
         let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.safetensors")));
         assert_eq!(TensorFile::load(&sandbox, "out").tensors, expected.tensors, "{name}");
     }
+}
+
+/// Version 1 gave every tensor the file's seed. Its codes are what a kernel still gives for that seed.
+#[test]
+fn a_stored_seed_keeps_the_meaning_of_its_version() {
+    let sandbox = Sandbox::new();
+    let (wide, recipe) = (v1("wide.safetensors"), v1("functions.recipe"));
+    let weight = &TensorFile::load(&sandbox, &wide).tensors["weight"];
+    let kernel = Kernel::new(&Recipe::from_file(&recipe).unwrap(), Operation::Quantize, Dtype::F32).unwrap();
+    let tensor = Tensor::from_bytes(&weight.data, Dtype::F32, &weight.shape).unwrap();
+    let quantized = kernel.quantize(tensor, &RunOptions::new().seed(7)).unwrap();
+    let old = TensorFile::load(&sandbox, &v1("functions.safetensors"));
+    for &part in Part::ALL {
+        let stored = old.tensors.get(&format!("weight.{part}")).map(|stored| &stored.data[..]);
+        assert_eq!(quantized.part(part), stored, "{part}");
+    }
+
+    sandbox.succeeds(&["quantize", &wide, "-o", "out", "-r", &recipe, "--seed=7"]);
+    let new = TensorFile::load(&sandbox, &v1("../v2/functions.safetensors"));
+    assert_eq!(TensorFile::load(&sandbox, "out"), new);
+    assert_ne!(new.tensors["weight.codes"], old.tensors["weight.codes"]);
+    sandbox.succeeds(&["dequantize", &v1("../v2/functions.safetensors"), "-o", "out"]);
+    let restored = TensorFile::load(&sandbox, &v1("../v2/functions.restored.safetensors"));
+    assert_eq!(TensorFile::load(&sandbox, "out"), restored);
 }
 
 #[test]

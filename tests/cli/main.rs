@@ -16,10 +16,12 @@ mod fixtures;
 mod fused;
 #[cfg(target_os = "linux")]
 mod limits;
+mod non_finite;
 mod other_programs;
 mod output;
 mod recipes;
 mod round_trip;
+mod selection;
 mod support;
 mod tensors;
 #[path = "../common/tools.rs"]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use narrowcast::{Recipe, bf16, f16, fake_quantize};
+use narrowcast::{Kernel, Operation, Recipe, RunOptions, Tensor, bf16, f16, fake_quantize};
 use safetensors::{Dtype, SafeTensors};
 
 use crate::support::Sandbox;
@@ -138,6 +138,21 @@ fn only_the_seed_changes_the_bytes_of_the_output() {
     }
     assert_ne!(first.1.tensors["cube.codes"], second.tensors["cube.codes"]);
     assert!(second.metadata["narrowcast"].contains("\"seed\":2"));
+}
+
+#[test]
+fn each_tensor_has_a_seed_of_its_own_from_its_name() {
+    let values = [0.5_f32; 256];
+    let file = TensorFile::default().with("a", &[256], &values).with("b", &[256], &values);
+    let file = quantized(&file, &["--recipe", STOCHASTIC, "--seed=7"]);
+    assert_ne!(file.tensors["a.codes"], file.tensors["b.codes"]);
+
+    let kernel =
+        Kernel::new(&STOCHASTIC.parse().unwrap(), Operation::Quantize, narrowcast::Dtype::F32).unwrap();
+    // FNV-1a of 07 00 00 00 00 00 00 00 and "b".
+    let options = RunOptions::new().seed(0x2bc5_2021_66be_a100);
+    let expected = kernel.quantize(Tensor::new(&values, &[256]).unwrap(), &options).unwrap();
+    assert_eq!(file.tensors["b.codes"].data, expected.codes());
 }
 
 #[test]

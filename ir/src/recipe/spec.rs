@@ -2,27 +2,31 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
 use super::diagnostic::{Fault, Source};
 use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, check_length, parser};
 use crate::UnknownName;
+use crate::text::decode_text;
 
 const EXTENSION: &str = ".recipe";
 
 impl Recipe {
-    /// Reads a recipe file.
+    /// Reads a recipe file: UTF-8, or UTF-16 with a byte-order mark.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, RecipeError> {
         let path = path.as_ref();
         let unreadable = |source| RecipeError::Read { path: path.to_owned(), source };
         let mut bytes = Vec::new();
-        let limit = MAX_BYTES as u64 + 1;
-        File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).map_err(unreadable)?;
-        check_length(bytes.len())?;
-        let not_text = |_| unreadable(io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"));
-        let text = String::from_utf8(bytes).map_err(not_text)?;
+        // UTF-16 takes up to two bytes for each of UTF-8's, after its byte-order mark.
+        let limit = 2 * MAX_BYTES + 2;
+        let read = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+        if read.map_err(unreadable)? > limit {
+            return Err(RecipeError::TooLong);
+        }
+        let text = decode_text(&bytes).map_err(unreadable)?;
+        check_length(text.len())?;
         Self::from_source(Source { text, path: Some(path.display().to_string()) })
     }
 

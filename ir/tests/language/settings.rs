@@ -91,7 +91,7 @@ fn a_file_that_cannot_be_read_says_why() {
     let missing = Recipe::load("no/such.recipe").unwrap_err();
     assert_eq!(missing.to_string(), "cannot read the recipe file no/such.recipe");
     assert!(matches!(Recipe::load("./nope(epsilon = 1)"), Err(RecipeError::Read { .. })));
-    let utf16 = Recipe::load(&saved("utf16.recipe", b"\xff\xfer\0e\0")).unwrap_err();
-    assert_eq!(utf16.source().unwrap().to_string(), "it is not UTF-8 text");
+    let utf16 = Recipe::load(&saved("utf16.recipe", b"\xff\xfer\0e")).unwrap_err();
+    assert_eq!(utf16.source().unwrap().to_string(), "it is not UTF-16LE text");
     assert!(matches!(Recipe::load(&saved("long.recipe", "é".repeat(1 << 20))), Err(RecipeError::TooLong)));
 }

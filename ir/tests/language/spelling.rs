@@ -75,15 +75,16 @@ fn from_file(name: &str, bytes: &[u8]) -> Result<Recipe, RecipeError> {
 }
 
 #[test]
-fn a_file_is_utf8_as_any_editor_saves_it() {
+fn a_file_reads_as_any_editor_or_shell_saves_it() {
     let text = "\u{feff}// Größe 量化\r\nrecipe r {\r\n\tformat:\tFloat8_E4M3FN,\r\n}\r\n";
     assert_eq!(from_file("Saved.RECIPE", text.as_bytes()).unwrap(), recipe("format: e4m3"));
 
-    let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
-    for bytes in [&utf16[..], b"// Gr\xf6\xdfe\nrecipe r { format: e4m3 }"] {
-        let error = from_file("other.recipe", bytes).unwrap_err();
-        assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "it is not UTF-8 text");
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = Vec::from_iter(text.encode_utf16().flat_map(to_bytes));
+        assert_eq!(from_file("other.recipe", &utf16).unwrap(), recipe("format: e4m3"));
     }
+    let error = from_file("other.recipe", b"// Gr\xf6\xdfe\nrecipe r { format: e4m3 }").unwrap_err();
+    assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "it is not UTF-8 text");
 }
 
 #[test]

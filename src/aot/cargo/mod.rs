@@ -2,13 +2,15 @@
 
 mod module;
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{env, fs};
 
 use self::module::Variant;
 use super::target::Place;
-use super::{Builder, File, Target, X86Level, generator, highest_level, library};
+use super::{Builder, File, Target, X86Level, generator, highest_level, is_generated, library};
 use crate::backend::machine::Processor;
 use crate::backend::standalone::Generator;
 use crate::name::Name;
@@ -21,6 +23,9 @@ impl Builder {
     ///
     /// For x86-64 it compiles every level that the back end can, and the functions take the best that the CPU has.
     /// [`x86_level`](Self::x86_level) makes that one level, and is ignored for other architectures.
+    ///
+    /// Each kernel of a build script needs a [name](Self::name) of its own. A second one of the same name is an error,
+    /// and so is a `NAME.rs` that something else wrote.
     ///
     /// ```no_run
     /// use narrowcast::{Dtype, Recipe, aot};
@@ -36,10 +41,8 @@ impl Builder {
         };
         let (folder, target) = (PathBuf::from(variable("OUT_DIR")?), variable("TARGET")?);
         let package = format!("{:?} {:?}", variable("CARGO_PKG_NAME")?, variable("CARGO_PKG_VERSION")?);
-        for File { name, bytes } in self.cargo_files(target.to_string_lossy().parse()?, &package)? {
-            let path = folder.join(name);
-            fs::write(&path, bytes).map_err(|source| Error::Write { path, source })?;
-        }
+        let files = self.cargo_files(target.to_string_lossy().parse()?, &package)?;
+        write(&folder, &files)?;
         // The module names the library itself, so that whichever of the package's targets includes it links it.
         println!("cargo::rustc-link-search=native={}", folder.display());
         Ok(())
@@ -88,6 +91,34 @@ impl Builder {
             Processor::Riscv64 => vec![("rv64gcv", None)],
         }
     }
+}
+
+fn write(folder: &Path, [library, module]: &[File; 2]) -> Result<()> {
+    // Cargo keeps `OUT_DIR` between builds, so only this process knows which of its files are of this build.
+    static MODULES: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
+    let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+    // Some file systems ignore case.
+    let key = folder.join(module.name.to_ascii_lowercase());
+    if modules.get(&key).is_some_and(|earlier| earlier != module) {
+        return Err(Error::Choice(format!(
+            "this build script has already written another kernel to {}: give each its own `name`",
+            module.name
+        )));
+    }
+    let path = folder.join(&module.name);
+    let unwritable = |source| Error::Write { path: path.clone(), source };
+    if path.exists() && !is_generated(&path).map_err(unwritable)? {
+        return Err(Error::Choice(format!(
+            "narrowcast did not write {}, which would be lost: give the kernel another `name`, or remove the file",
+            path.display()
+        )));
+    }
+    for File { name, bytes } in [library, module] {
+        let path = folder.join(name);
+        fs::write(&path, bytes).map_err(|source| Error::Write { path, source })?;
+    }
+    modules.insert(key, module.clone());
+    Ok(())
 }
 
 #[cfg(test)]
@@ -142,6 +173,23 @@ mod tests {
         assert_ne!(first.name, library(builder("mxfp8"), "b").name);
         assert_ne!(first.name, library(builder("mxfp4"), "a").name);
         assert_ne!(first.name, library(builder("mxfp8").output(Dtype::F16), "a").name);
+    }
+
+    #[test]
+    fn a_module_replaces_only_that_of_an_earlier_build() {
+        let folder = tempfile::tempdir().unwrap();
+        let module = folder.path().join("kernel.rs");
+        let [first, second] =
+            ["mxfp8", "mxfp4"].map(|preset| files(&builder(preset), "aarch64-apple-darwin", "a").unwrap());
+        let refusal = |files| write(folder.path(), files).unwrap_err().to_string();
+
+        fs::write(&module, "// From bindgen.").unwrap();
+        assert!(refusal(&first).contains("narrowcast did not write"));
+        fs::write(&module, &second[1].bytes).unwrap();
+        write(folder.path(), &first).unwrap();
+        write(folder.path(), &first).unwrap();
+        assert!(refusal(&second).contains("already written another kernel to kernel.rs"));
+        assert_eq!(fs::read(&module).unwrap(), first[1].bytes);
     }
 
     #[test]

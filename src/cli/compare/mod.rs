@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use report::{Report, Row};
 
-use super::args::{BackendArgs, load_recipe};
+use super::args::{BackendArgs, PATTERN_HELP, SelectionArgs, load_recipe};
 use super::console::Stdout;
 use super::progress::byte_bar;
 use super::quantize::note_f64;
 use super::with::{WithArgs, takes_files};
 use super::{sample, signals};
-use crate::file::{self, Given, Input, Measurement, Profile, Settings};
+use crate::file::{self, Given, Input, Kind, Measurement, Profile, Settings};
 use crate::{Backend, Recipe};
 
 /// From the widest codes to the narrowest.
@@ -33,7 +33,7 @@ const DEFAULT_RECIPES: &[&str] = &[
 ];
 
 #[derive(clap::Args)]
-#[command(mut_arg("with", takes_files))]
+#[command(mut_arg("with", takes_files), after_help = PATTERN_HELP)]
 pub(super) struct Args {
     /// A safetensors file [default: a built-in sample that resembles a layer's weights]
     #[arg(value_name = "IN")]
@@ -42,6 +42,9 @@ pub(super) struct Args {
     /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common presets]
     #[arg(short, long, value_name = "R", default_values = DEFAULT_RECIPES, hide_default_value = true)]
     recipe: Vec<String>,
+
+    #[command(flatten)]
+    selection: SelectionArgs,
 
     #[command(flatten)]
     with: WithArgs,
@@ -65,12 +68,14 @@ pub(super) struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let recipes: Vec<Recipe> = self.recipe.iter().map(|spec| load_recipe(spec)).collect::<Result<_>>()?;
-        self.html.as_deref().map_or(Ok(()), expect_room_for_page)?;
         let mut input = match &self.input {
             Some(path) => Input::open(path)?,
             None => sample::weights()?,
         };
+        self.html.as_deref().map_or(Ok(()), expect_room_for_page)?;
+        self.selection.apply(&mut input)?;
         let given = self.with.open(&recipes, &mut input)?;
+        let access = given.access(&input);
         let backend = self.backend.for_bytes(input.wide_bytes());
         let (measurements, profiles) = self.measure(&input, &recipes, given, backend)?;
         note_f64(&input, "left out");
@@ -90,7 +95,7 @@ impl Args {
         // Neither output is lost if the other cannot be written.
         let saved = self.html.map_or(Ok(()), |path| -> Result<()> {
             let page = page::render(&report, &recipes, &profiles, &input)?;
-            signals::deferred(|_| file::write_whole(&[(path, page.into_bytes())]))
+            signals::deferred(|_| file::write_whole(&[(&path, Kind::Page, page.as_bytes())], &access))
         });
         let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.text() };
         saved.and(writeln!(Stdout, "{text}").map_err(Into::into))
@@ -110,6 +115,8 @@ impl Args {
             true
         };
         let settings = Settings::new(backend, self.backend.start()?, &progress).seed(self.seed).given(given);
+        // The report counts what such values cost.
+        let settings = settings.allow_non_finite(true);
         let recipes = recipes.iter();
         if self.html.is_some() {
             return recipes.map(|recipe| Ok(file::profile(input, recipe, &settings)?)).collect();
@@ -128,5 +135,5 @@ fn expect_room_for_page(path: &Path) -> Result<()> {
          name, such as compare.html",
         path.display()
     );
-    signals::deferred(|_| file::expect_writable(path))
+    signals::deferred(|_| file::expect_writable(path, Kind::Page))
 }

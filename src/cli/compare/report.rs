@@ -1,6 +1,7 @@
 //! The figures of a comparison, as JSON and as text.
 
 use comfy_table::CellAlignment;
+use narrowcast_ir::internal::Escaped;
 use serde::Serialize;
 
 use crate::Recipe;
@@ -39,11 +40,11 @@ pub(super) struct Row {
 
 impl Row {
     pub fn new(spec: &str, recipe: &Recipe, measured: &Measurement, wide_bytes: u64) -> Self {
-        let Measurement { values, part_bytes, busy, clipped, errors, .. } = *measured;
+        let Measurement { values, stored_bytes, busy, clipped, errors, .. } = *measured;
         let per_value = |count: u64| count as f64 / values as f64;
         Self {
             recipe: if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(),
-            bits_per_value: per_value(8 * part_bytes),
+            bits_per_value: per_value(8 * stored_bytes),
             sqnr_db: errors.score().sqnr_db,
             max_error: errors.largest,
             clipped_share: per_value(clipped),
@@ -60,7 +61,7 @@ impl Row {
     /// One for each of the [`COLUMNS`].
     pub fn cells(&self) -> [String; 7] {
         [
-            self.recipe.clone(),
+            Escaped(&self.recipe).to_string(),
             format!("{:.2}", self.bits_per_value),
             decibels(self.score()),
             format!("{:.2e}", self.max_error),
@@ -99,7 +100,9 @@ impl Report {
 
     /// What was measured.
     pub fn source(&self) -> String {
-        self.file.as_ref().map_or_else(sample::description, |file| format!("{file}: {}", self.size()))
+        self.file
+            .as_ref()
+            .map_or_else(sample::description, |file| format!("{}: {}", Escaped(file), self.size()))
     }
 
     fn size(&self) -> String {
@@ -125,7 +128,10 @@ impl Report {
         }
         notes.extend(self.recipes.iter().filter(|row| row.lost_values > 0).map(|row| {
             let count = counted(row.lost_values, "finite value");
-            format!("* {} turned {count} into NaN or infinity, which its errors leave out.", row.recipe)
+            format!(
+                "* {} turned {count} into NaN or infinity, which its errors leave out.",
+                Escaped(&row.recipe)
+            )
         }));
         notes
     }

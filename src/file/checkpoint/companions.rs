@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use super::config::{self, read_json_text};
 use super::index;
-use crate::file::staged::{Staged, StagedFolder};
+use crate::file::staged::StagedFolder;
 use crate::file::{FileError, Result, Settings, limits};
 
 const WEIGHT_EXTENSIONS: &str =
@@ -66,12 +66,10 @@ impl Companions {
     pub fn copy(&self, folder: &Path, staged: &StagedFolder, settings: &Settings) -> Result<()> {
         let mut buffer = vec![0; settings.budget];
         for (name, _) in &self.copied {
-            let (from, to) = (folder.join(name), staged.join(name));
+            let from = folder.join(name);
             let unreadable = |source| FileError::Read { path: from.clone(), source };
-            fs::create_dir_all(to.parent().unwrap_or(&to))
-                .map_err(|source| FileError::Write { path: to.clone(), source })?;
             let (mut file, mut copy, mut offset) =
-                (File::open(&from).map_err(unreadable)?, Staged::create(&to)?, 0);
+                (File::open(&from).map_err(unreadable)?, staged.file(name, &from)?, 0);
             while let length @ 1.. = file.read(&mut buffer).map_err(unreadable)? {
                 copy.write_at(offset, &buffer[..length])?;
                 offset += length as u64;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use narrowcast_ir::internal::decode_text;
 use regex_lite::{Captures, Regex};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -34,7 +35,7 @@ pub(super) fn read_json_text(path: &Path, limit: u64) -> Result<String> {
         status if status.len() > limit => {
             unusable(format!("has {} bytes; the limit is {limit}", status.len()))
         }
-        _ => Ok(fs::read_to_string(path).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned()),
+        _ => fs::read(path).and_then(|bytes| decode_text(&bytes)).map_err(unreadable),
     }
 }
 

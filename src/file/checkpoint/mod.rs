@@ -11,7 +11,6 @@ mod fused;
 mod index;
 mod loaders;
 mod model_types;
-mod pattern;
 mod plan;
 mod reader;
 mod roles;
@@ -20,8 +19,8 @@ mod select;
 mod weight;
 mod write;
 
+pub(crate) use super::Pattern;
 pub(crate) use folder::Folder;
-pub(crate) use pattern::Pattern;
 pub(crate) use plan::{Choices, Plan};
 pub(crate) use scheme::{Container, short_name};
 pub(crate) use select::Fate;

@@ -20,7 +20,7 @@ use crate::file::output::Output;
 use crate::file::staged::StagedFolder;
 use crate::file::stream::{Quantizer, Source, Stream};
 use crate::file::window::{Piece, Region, windows};
-use crate::file::{Method, Result, Settings, locked, write_whole};
+use crate::file::{Method, Result, Settings, locked};
 use crate::{Layout, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
@@ -33,8 +33,8 @@ type Surveys = [OnceLock<[Survey; 1]>];
 impl<'a> Plan<'a> {
     /// Uses all threads of rayon's pool.
     pub fn write(&self, path: &Path, settings: Settings) -> Result<()> {
-        let staged = StagedFolder::create(path)?;
-        self.fill(&staged, settings).map_err(|error| staged.as_destined(error))?;
+        let staged = StagedFolder::create(path, &self.folder.path)?;
+        self.fill(&staged, settings)?;
         staged.finish(config::FILE_NAME)
     }
 
@@ -48,7 +48,8 @@ impl<'a> Plan<'a> {
         for shard in self.shards() {
             weight_map.extend(self.tensors_of(&shard).map(|tensor| (tensor.name, shard.name.clone())));
             let contents = self.tensors_of(&shard).collect();
-            let output = Output::create(&staged.join(&shard.name), shard.input, &shard.metadata, contents)?;
+            let output =
+                Output::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
             on_threads(workers, || {
                 let reader = Reader::new(&settings);
@@ -72,14 +73,17 @@ impl<'a> Plan<'a> {
         folder.companions.copy(&folder.path, staged, &settings)?;
 
         let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
-        let index = folder.is_sharded.then(|| (index::FILE_NAME, format!("{index:#}\n")));
         let config = folder.config.text_with(&describe::quantization_config(self), loaders::needs_bf16(self));
-        let config = (config::FILE_NAME, config);
-        let files =
-            index.into_iter().chain([config]).map(|(name, text)| (staged.join(name), text.into_bytes()));
+        if folder.is_sharded {
+            staged.write(
+                index::FILE_NAME,
+                &folder.path.join(index::FILE_NAME),
+                format!("{index:#}\n").as_bytes(),
+            )?;
+        }
+        staged.write(config::FILE_NAME, &folder.path.join(config::FILE_NAME), config.as_bytes())?;
         // The last chance to stop with nothing left behind.
-        settings.advance(0)?;
-        write_whole(&files.collect::<Vec<_>>())
+        settings.advance(0)
     }
 
     fn method(&self, scheme: usize) -> Method {

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use narrowcast_ir::internal::decode_text;
+
 use super::manifest::{self, Stored};
 use crate::backend::gpu::{Binary, Device, backend_of};
 use crate::backend::{Spec, compile_for};
@@ -48,7 +50,7 @@ impl GpuBinary {
     /// As for [`from_stored`](Self::from_stored).
     pub unsafe fn read(manifest: impl AsRef<Path>) -> Result<Self> {
         let path = manifest.as_ref();
-        let text = String::from_utf8(read_at_most(path, MAX_MANIFEST_BYTES)?);
+        let text = decode_text(&read_at_most(path, MAX_MANIFEST_BYTES)?);
         let stored = Stored::parse(&text.map_err(|_| manifest::unusable("the manifest is not UTF-8 text"))?)?;
         let code = read_at_most(&path.with_extension(code_extension(stored.chip)), MAX_CODE_BYTES)?;
         let (spec, binary) = stored.with_code(&code)?;

@@ -85,6 +85,8 @@ fn an_interrupted_run_leaves_nothing_that_looks_complete() {
     assert!(matches!(&stop(9, "out")[..], [hidden] if hidden.starts_with(".narrowcast-")));
     sandbox.write("in/model.safetensors", Model::llama().file.bytes());
     sandbox.succeeds(&command(&["fp8"]));
+    assert_eq!(sandbox.listing(""), ["in", "out"]);
+    assert_eq!(sandbox.listing("out"), ["config.json", "model.safetensors"]);
 }
 
 #[test]

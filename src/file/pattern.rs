@@ -1,4 +1,4 @@
-//! How a user names layers.
+//! How a user names layers and tensors.
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,7 +14,7 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     /// Whether it matches a layer, by the layer's name or by that of its tensor.
-    pub(super) fn matches(&self, tensor: &str) -> bool {
+    pub fn matches(&self, tensor: &str) -> bool {
         self.regex.is_match(tensor)
             || tensor.strip_suffix(".weight").is_some_and(|layer| self.regex.is_match(layer))
     }

@@ -1,0 +1,141 @@
+//! Gives a kernel one piece of a stored tensor at a time.
+
+use std::hash::Hasher;
+
+use narrowcast_ir::internal::Port;
+
+use super::buffer::PortBuffers;
+use super::encoded::Encoded;
+use super::given::Feed;
+use super::input::Entry;
+use super::window::{Piece, Region, windows};
+use super::{Input, Result, Settings};
+use crate::backend::{Spec, Survey};
+use crate::{Kernel, Layout, RunOptions, Tensor, Tile};
+
+/// Where a stream finds the values of its tensors.
+pub(super) trait Source {
+    type Tensor;
+
+    /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
+    fn read_piece(
+        &self,
+        tensor: &Self::Tensor,
+        piece: &Piece,
+        region: Region,
+        buffer: &mut [u8],
+    ) -> Result<()>;
+
+    /// The elements in a window of this tensor.
+    fn budget(_tensor: &Self::Tensor, usual: usize) -> usize {
+        usual
+    }
+}
+
+impl Source for Input {
+    type Tensor = Entry;
+
+    fn read_piece(&self, entry: &Entry, _: &Piece, region: Region, buffer: &mut [u8]) -> Result<()> {
+        self.read(entry, region, buffer)
+    }
+}
+
+/// Reads pieces of one tensor, with the recipe's inputs for them.
+pub(super) struct Feeder<'a, S: Source> {
+    source: &'a S,
+    entry: &'a S::Tensor,
+    pub tensor: &'a Encoded,
+    pub layout: Layout,
+    pub feeds: Vec<Feed<'a>>,
+    pub settings: &'a Settings<'a>,
+}
+
+impl<'a, S: Source> Feeder<'a, S> {
+    pub fn new(
+        source: &'a S,
+        entry: &'a S::Tensor,
+        tensor: &'a Encoded,
+        settings: &'a Settings<'a>,
+    ) -> Result<Self> {
+        let layout = tensor.layout()?;
+        Ok(Self { source, entry, tensor, layout, feeds: settings.given.feeds(tensor)?, settings })
+    }
+
+    /// The elements in a window of this kernel.
+    pub fn budget(&self, spec: &Spec) -> usize {
+        S::budget(self.entry, self.settings.budget_for(spec))
+    }
+
+    pub fn compile(&self, spec: Spec, budget: usize) -> Result<Kernel> {
+        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], budget)
+    }
+
+    /// Fills the buffers that a kernel reads for a piece.
+    pub fn read(&self, piece: &Piece, read: &mut PortBuffers) -> Result<()> {
+        let region = piece.of_wide(&self.layout, self.tensor.dtype);
+        self.source.read_piece(self.entry, piece, region, read[Port::Input].fit(region.bytes())?)?;
+        self.feeds.iter().try_for_each(|feed| feed.read(piece.matrix, read[feed.port].fit(feed.bytes)?))
+    }
+
+    /// Runs a kernel on what was read for a piece, with the random bits that it has in the whole tensor.
+    pub fn run(
+        &self,
+        kernel: &Kernel,
+        piece: &Piece,
+        survey: Option<Survey>,
+        (read, written): (&PortBuffers, &mut PortBuffers),
+    ) -> Result<()> {
+        let shape = piece.window.shape();
+        let layout = kernel.layout(&shape)?;
+        for port in kernel.spec().ports().into_iter().filter(|&port| kernel.spec().writes(port)) {
+            let wide_bytes = || shape[0] * shape[1] * kernel.signature().output.size();
+            written[port].fit(layout.array(port).map_or_else(wide_bytes, |grid| grid.bytes()))?;
+        }
+        let top = piece.matrix * self.layout.rows() + piece.window.rows.start;
+        let options = self.settings.options.clone().seed(tensor_seed(self.settings.seed, &self.tensor.name));
+        let options = options.origin(top as u64, piece.window.columns.start as u64);
+        let options = survey.into_iter().fold(options, RunOptions::surveyed);
+        Ok(kernel.call().run_on(&shape, read.with(written), &options)?)
+    }
+
+    /// Adds what was read for a piece to the tensor-wide reductions of a kernel.
+    pub fn survey(
+        &self,
+        kernel: &Kernel,
+        piece: &Piece,
+        read: &PortBuffers,
+        survey: &mut Survey,
+    ) -> Result<()> {
+        let shape = piece.window.shape();
+        let values = Tensor::from_bytes(read[Port::Input].bytes(), self.tensor.dtype, &shape)?;
+        Ok(kernel.call().survey(values, survey, &self.settings.options)?)
+    }
+
+    /// The pieces of a matrix for a kernel's own pass.
+    pub fn pieces(
+        &self,
+        kernel: &Kernel,
+        matrix: usize,
+        budget: usize,
+    ) -> impl Iterator<Item = Piece> + use<S> {
+        windows(&self.layout, kernel.recipe().tile(), budget).map(move |window| Piece { matrix, window })
+    }
+
+    /// The pieces of a matrix for the pass that reduces it, in row-major order.
+    pub fn survey_pieces(&self, matrix: usize, budget: usize) -> impl Iterator<Item = Piece> + use<S> {
+        windows(&self.layout, Tile::TENSOR, budget).map(move |window| Piece { matrix, window })
+    }
+
+    /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's windows.
+    pub fn needs_survey(&self, kernel: &Kernel, budget: usize) -> bool {
+        kernel.signature().reduces_tensor() && self.pieces(kernel, 0, budget).nth(1).is_some()
+    }
+}
+
+/// Gives each tensor random bits of its own. Stored files depend on it, and `docs/stochastic-rounding.md` states it.
+pub(super) fn tensor_seed(seed: u64, name: &str) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(&seed.to_le_bytes());
+    hasher.write(name.as_bytes());
+    hasher.finish()
+}

@@ -1,0 +1,87 @@
+//! NaN and infinity in the commands that write files.
+
+use narrowcast::{bf16, f16};
+
+use crate::checkpoint::model::{Model, command};
+use crate::tensors::{TensorFile, ramp};
+
+fn quantize(recipe: &str) -> Vec<&str> {
+    vec!["quantize", "in", "-o", "out", "-r", recipe]
+}
+
+/// A sound tensor, and `bad` with this value in its last place.
+fn file_with(value: f32) -> TensorFile {
+    let mut values = ramp(256);
+    values[255] = value;
+    TensorFile::small().with("bad", &[4, 64], &Vec::from_iter(values.into_iter().map(bf16::from_f32)))
+}
+
+#[test]
+fn a_tensor_that_would_lose_finite_values_is_named() {
+    for value in [f32::NAN, f32::NEG_INFINITY] {
+        let sandbox = file_with(value).in_sandbox();
+        for recipe in [
+            "nvfp4",
+            "mxfp8",
+            "gguf/q4-0",
+            "transformer-engine/fp8-current",
+            "recipe r { format: e4m3, rotation: hadamard(16) }",
+            "recipe r { format: e4m3, x: rms_norm(input, 0.1) }",
+        ] {
+            sandbox.fails(1, &quantize(recipe), "a NaN or an infinity in \"bad\"");
+            assert_eq!(sandbox.listing(""), ["in"]);
+        }
+        sandbox.fails(1, &[&quantize("nvfp4")[..], &["--outputs=transposed"]].concat(), "\"bad\"");
+        for flag in ["--allow-non-finite", "--ignore=bad"] {
+            sandbox.succeeds(&[&quantize("nvfp4")[..], &[flag]].concat());
+        }
+    }
+}
+
+#[test]
+fn what_costs_no_finite_value_is_quantized() {
+    let sandbox = file_with(f32::NAN).in_sandbox();
+    sandbox.succeeds(&quantize("recipe r { format: e4m3 }"));
+    sandbox.succeeds(&quantize("recipe r { format: int8, scale: f32 = 0.5 }"));
+
+    let mut values = ramp(64);
+    values[32..].fill(f32::NAN);
+    let sandbox = TensorFile::default().with("w", &[2, 32], &values).in_sandbox();
+    sandbox.succeeds(&quantize("mxfp8"));
+    sandbox.fails(1, &[&quantize("mxfp8")[..], &["--outputs=rows+columns"]].concat(), "\"w\"");
+    sandbox.fails(1, &quantize("nvfp4"), "\"w\"");
+}
+
+#[test]
+fn an_input_of_the_recipe_counts_too() {
+    let sandbox = TensorFile::small().in_sandbox();
+    sandbox.write("more", TensorFile::default().with("gain", &[], &[f32::NAN]).bytes());
+    let recipe = "recipe r { format: e4m3, input gain per tensor, scale: f32 = gain }";
+    sandbox.fails(1, &[&quantize(recipe)[..], &["--with=gain=more"]].concat(), "\"w\"");
+}
+
+#[test]
+fn finite_values_that_overflow_a_scale_are_refused() {
+    // Attention masks are often filled with the type's least value.
+    file_with(bf16::MIN.to_f32()).in_sandbox().fails(
+        1,
+        &quantize("recipe r { tile: [1, 32], format: int8, scale: f16 = amax / 127 }"),
+        "values of \"bad\" would come back",
+    );
+    let sandbox = TensorFile::default().with("w", &[16], &[f16::MAX; 16]).in_sandbox();
+    let rotated = "recipe r { tile: [1, 16], format: e4m3, rotation: hadamard(16), scale: f32 = amax / 448 }";
+    sandbox.fails(1, &quantize(rotated), "the recipe overflows");
+}
+
+#[test]
+fn a_checkpoint_names_the_layer_and_not_those_fused_with_it() {
+    let layer = |name| format!("model.layers.0.self_attn.{name}_proj");
+    for (bad, recipe) in [("q", "nvfp4"), ("v", "nvfp4"), ("k", "fp8")] {
+        let mut model = Model::llama();
+        let weight = model.file.tensors.get_mut(&format!("{}.weight", layer(bad))).unwrap();
+        weight.data[..4].fill(0xff);
+        let sandbox = model.in_sandbox();
+        sandbox.fails(1, &command(&[recipe]), &format!("an infinity in \"{}", layer(bad)));
+        assert_eq!(sandbox.listing(""), ["in"]);
+    }
+}
