@@ -121,6 +121,12 @@ impl Definition {
         self.parts.iter().find(|stored| stored.part == part)
     }
 
+    /// The parts that the way back reads, in order.
+    pub fn parts_of_value(&self) -> impl Iterator<Item = Part> {
+        let reads = |part: &Part| self.value.steps.iter().any(|&id| self.nodes[id] == Node::Stored(*part));
+        self.parts.iter().map(|stored| stored.part).filter(reads)
+    }
+
     /// The level at which something of `level` changes: a tile that is the whole tensor never does.
     pub fn effective(&self, level: Level) -> Level {
         if level == Level::Tile && self.tile == Tile::TENSOR { Level::Tensor } else { level }

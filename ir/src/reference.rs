@@ -133,9 +133,14 @@ impl<'a> Evaluator<'a> {
         self.stored[stored.part as usize] = stored.format.decode(code);
     }
 
-    /// The value that the stored parts stand for.
-    pub fn value(&mut self) -> f32 {
-        self.evaluate(&self.definition.value)
+    /// The value that the stored parts stand for, before it is rounded to `output`. If those that it reads are finite, it
+    /// saturates at that type's largest.
+    pub fn value(&mut self, output: Dtype) -> f32 {
+        let value = self.evaluate(&self.definition.value);
+        let largest = output.format().max();
+        let saturates = value.abs() > largest
+            && self.definition.parts_of_value().all(|part| self.stored[part as usize].is_finite());
+        if saturates { largest.copysign(value) } else { value }
     }
 
     /// What a node gave when it was last evaluated.

@@ -104,10 +104,12 @@ impl<'a> Run<'a> {
             return;
         };
         let [rows, columns] = self.shape;
+        let largest = signature.output.format().max();
         for places in lines(self.axis, rows, columns) {
             let mut values: Vec<f32> = places.clone().map(|place| rotated[place]).collect();
             values.chunks_exact_mut(rotation.size).for_each(|run| rotation.undo(run));
             for (place, value) in places.zip(values) {
+                let value = if value.is_finite() { value.clamp(-largest, largest) } else { value };
                 self.write_wide((Port::Output, signature.output), place / columns, place % columns, value);
             }
         }
@@ -223,7 +225,7 @@ impl<'a> Run<'a> {
                 }
                 self.parts(Level::Element, row, column);
                 if signature.operation != Operation::Quantize {
-                    let value = self.evaluator.value();
+                    let value = self.evaluator.value(signature.value_type());
                     match &mut self.rotated_values {
                         Some(values) => values[row * self.shape[1] + column] = value,
                         None => self.write_wide((Port::Output, signature.output), row, column, value),

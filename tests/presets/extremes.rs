@@ -1,6 +1,6 @@
 //! Inputs that the golden files leave out: zeros, subnormals and huge values.
 
-use narrowcast::{Cast, Dtype, Format, Part, Preset, Recipe, Tensor};
+use narrowcast::{Dtype, Format, Part, Preset, Quantized, Recipe, Tensor, bf16, f16};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -26,7 +26,15 @@ fn tensor(input: Dtype) -> impl Strategy<Value = Vec<Vec<u32>>> {
     prop_oneof![1..4_usize, 33..40_usize].prop_flat_map(move |columns| vec(row(input, columns), 1..4))
 }
 
-/// A value may round up past the type's largest only if it lies in the type's last binade.
+/// The values that come back in a type.
+fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
+    match output {
+        Dtype::F16 => quantized.dequantize::<f16>().unwrap().into_iter().map(f32::from).collect(),
+        Dtype::Bf16 => quantized.dequantize::<bf16>().unwrap().into_iter().map(f32::from).collect(),
+        _ => quantized.dequantize().unwrap(),
+    }
+}
+
 #[test]
 fn finite_input_stays_finite_and_zeros_stay_zeros() {
     let mut sweep = Sweep::new(1);
@@ -44,12 +52,9 @@ fn finite_input_stays_finite_and_zeros_stay_zeros() {
             for &backend in &backends {
                 let quantized =
                     quantize(&recipe, backend, Tensor::from_bytes(&bytes, input, &shape).unwrap());
-                for (&code, back) in codes.iter().zip(quantized.dequantize::<f32>().unwrap()) {
-                    let (x, back) =
-                        (format.decode(code), format.decode(format.encode(back.into(), Cast::IEEE)));
-                    let rounded_past_max = back.is_infinite() && x.abs() > format.max() / 2.0;
-                    let is_sensible =
-                        if x == 0.0 { back == 0.0 } else { back.is_finite() || rounded_past_max };
+                for (&code, back) in codes.iter().zip(restored(&quantized, input)) {
+                    let x = format.decode(code);
+                    let is_sensible = if x == 0.0 { back == 0.0 } else { back.is_finite() };
                     prop_assert!(is_sensible, "{x:e} comes back as {back:e} on {backend}");
                 }
             }

@@ -65,6 +65,9 @@ impl Case<'_> {
                 },
                 other => panic!("unknown formula {other}"),
             };
+            let parts = [&code, &scale].into_iter().chain(zero_points.get(tile)).chain(&global_scale);
+            let saturates = parts.copied().all(f32::is_finite);
+            let expected = if saturates { expected.clamp(f32::MIN, f32::MAX) } else { expected };
             let agree = found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan());
             assert!(agree, "{}[{index}] comes back as {found:e}, not {expected:e}", self.label);
         }

@@ -43,7 +43,8 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
         }
         Step::Narrow => {
             let value = l.load(Port::Input, Level::Element, Dtype::F32);
-            l.store_value(Port::Output, Level::Element, signature.output, value);
+            let saturated = l.program.push(Op::Saturate(signature.output), &[value, value]);
+            l.store_value(Port::Output, Level::Element, signature.output, saturated);
         }
         Step::Observe => {
             l.parts(Operation::FakeQuantize, Axis::Rows);
@@ -66,7 +67,7 @@ impl Lowering<'_> {
     fn main(&mut self, signature: &Signature, axis: Axis) {
         self.parts(signature.operation, axis);
         if signature.operation != Operation::Quantize {
-            self.store(Port::Output, Level::Element, signature.value_type(), &self.definition.value);
+            self.way_back(signature.value_type());
         }
         if signature.operation != Operation::Dequantize && axis == signature.outputs.axes()[0] {
             self.outputs(Level::Tile);
@@ -91,6 +92,14 @@ impl Lowering<'_> {
             }
             self.stored.insert(stored.part, self.program.push(Op::Decode(stored.format.clone()), &[code]));
         }
+    }
+
+    fn way_back(&mut self, output: Dtype) {
+        let definition = self.definition;
+        let mut args = vec![self.formula(&definition.value)];
+        args.extend(definition.parts_of_value().map(|part| self.stored[&part]));
+        let saturated = self.program.push(Op::Saturate(output), &args);
+        self.store_value(Port::Output, Level::Element, output, saturated);
     }
 
     fn outputs(&mut self, level: Level) {

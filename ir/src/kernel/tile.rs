@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Dialect, Port, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::rotation::Rotation;
-use crate::{Cast, FloatFormat, Format, IntFormat, Rounding};
+use crate::{Cast, Dtype, FloatFormat, Format, IntFormat, Rounding, Specials};
 
 pub type Program = super::Program<Op>;
 
@@ -48,6 +48,8 @@ pub enum Op {
     Rotate(Rotation),
     /// [`Rotation::undo`], likewise.
     Unrotate(Rotation),
+    /// `(value, parts...)`: the value, limited to the type's finite range wherever all the parts are finite. NaN stays.
+    Saturate(Dtype),
 
     // The operations below come from rewrites alone.
     /// `(condition, fast, slow)`: `slow`, which `fast` equals wherever `condition` holds.
@@ -139,6 +141,7 @@ impl Dialect for Op {
             )
             | (Self::Binary(_), [F32, F32])
             | (Self::MulAdd, [F32, F32, F32]) => F32,
+            (Self::Saturate(_), [F32, parts @ ..]) if parts.iter().all(|&ty| ty == F32) => F32,
             (Self::Truth(_), [])
             | (Self::Compare(_), [F32, F32])
             | (Self::SignBit | Self::Positive, [F32]) => Bool,
@@ -194,6 +197,15 @@ impl Program {
 
     pub(super) fn as_number(&self, value: Value) -> Option<f32> {
         if let Op::Number(bits) = self[value].op { Some(f32::from_bits(bits)) } else { None }
+    }
+
+    /// Whether the value comes from a format that has neither infinity nor NaN.
+    pub(super) fn is_always_finite(&self, value: Value) -> bool {
+        match self[value].op {
+            Op::Decode(Format::Float(format)) => format.specials() == Specials::None,
+            Op::Decode(_) => true,
+            _ => false,
+        }
     }
 
     /// Whether every magnitude that the value can take is a power of two, zero, infinite or NaN.
@@ -260,6 +272,7 @@ impl fmt::Display for Op {
             Self::FromInt => f.write_str("from_int"),
             Self::Rotate(rotation) => write!(f, "rotate[{rotation}]"),
             Self::Unrotate(rotation) => write!(f, "unrotate[{rotation}]"),
+            Self::Saturate(dtype) => write!(f, "saturate[{dtype}]"),
             Self::MulAdd => f.write_str("mul_add"),
             Self::StepBack => f.write_str("step_back"),
             Self::Load(port, ..) => write!(f, "load[{port}]"),

@@ -48,7 +48,7 @@ pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str)
             }
         }
         // A format without NaN stores a number in its place, which does no harm if zeros still come back.
-        let value = evaluator.value();
+        let value = evaluator.value(definition.input);
         let formula = stores_nan
             .or(hides_nan.filter(|_| value != 0.0))
             .or(value.is_nan().then_some(&definition.value))?;

@@ -8,7 +8,7 @@ mod division;
 
 use narrowcast_ir::internal::lane::{FloatOp, Op};
 use narrowcast_ir::internal::{
-    Axis, Conversion, Excess, Level, Registers, Signature, Stages, Step, Target, Value,
+    Axis, Conversion, Excess, Level, Registers, Signature, Stages, Step, Target, Value, tile,
 };
 use narrowcast_ir::{Dtype, FloatFormat, Operation, Outputs, Preset, Recipe};
 
@@ -140,6 +140,31 @@ fn a_short_divisor_of_bf16_input_becomes_a_factor() {
     }
     assert!(!multiplies("torchao/float8-per-row", Dtype::F16));
     assert!(!multiplies("recipe r { format: e4m3, scale: f32 = amax / 448 }", Dtype::Bf16));
+}
+
+#[test]
+fn the_way_back_clamps_no_element_on_the_fast_path() {
+    // Its codes are as wide as the output, so nothing that a tile shares bounds them.
+    let presets = Preset::all().iter().filter(|preset| preset.name() != "xla/split-bf16");
+    for preset in presets {
+        let recipe = Recipe::parse(preset.text()).unwrap();
+        for target in [Target::default(), words()] {
+            for &dtype in Dtype::ALL {
+                let program = stages(&recipe, Operation::Dequantize, dtype, &target).rewritten;
+                let hot = program.reachable([program.stores[0].value], |_, inst| match inst.op {
+                    tile::Op::Guard if program[inst.args[0]].level < Level::Element => &inst.args[..2],
+                    _ => &inst.args[..],
+                });
+                let clamps = |&value: &Value| program[value].op == tile::Op::Saturate(dtype);
+                assert!(!hot.iter().any(clamps), "{} to {dtype}", preset.name());
+            }
+        }
+    }
+    let has_guard = |dtype| {
+        let stages = stages(&"gguf/q8-0".parse().unwrap(), Operation::Dequantize, dtype, &Target::default());
+        stages.rewritten.to_string().contains("guard")
+    };
+    assert_eq!([Dtype::F32, Dtype::Bf16, Dtype::F16].map(has_guard), [false, false, true]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub fn run(recipe: &Recipe, input: Dtype, tile: &[f32], elsewhere: &[f32]) -> Ou
     evaluator.tensor = Summary::of(tile.iter().chain(elsewhere).copied());
     (evaluator.tile, evaluator.x) = (Summary::of(tile.iter().copied()), tile[0]);
     let codes = definition.parts.iter().map(|stored| (stored.part, evaluator.store(stored, 0))).collect();
-    Outcome { codes, value: evaluator.value() }
+    Outcome { codes, value: evaluator.value(Dtype::F32) }
 }
 
 /// What the fields make `x` for a row, after any rotation.

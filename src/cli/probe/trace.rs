@@ -190,7 +190,7 @@ impl Walk<'_, '_> {
         }
         self.outputs(Level::Tensor);
         self.outputs(Level::Tile);
-        let value = self.evaluator.value();
+        let value = self.evaluator.value(Dtype::F32);
         self.named_steps(&definition.value);
         self.push(Level::Element, "value", format!("{value:?}"));
         self.push(Level::Element, "error", format!("{:?}", if value == x { 0.0 } else { value - x }));

@@ -2,5 +2,6 @@
 
 mod elements;
 mod packing;
+mod saturation;
 mod scales;
 mod shapes;

@@ -3,7 +3,7 @@
 use super::builder::{EXPONENT, MANTISSA, SIGN};
 use super::rounding::small_integer;
 use crate::kernel::Value;
-use crate::kernel::lane::{FloatOp, FloatUnary, Program};
+use crate::kernel::lane::{FloatOp, FloatUnary, Program, Type};
 use crate::math::{Binary, Comparison, Unary};
 
 /// Multiplying by this makes any subnormal normal.
@@ -53,6 +53,24 @@ pub(super) fn compare(p: &mut Program, op: Comparison, a: Value, b: Value) -> Va
         Comparison::Lt => p.flt(a, b),
         Comparison::Le => p.fle(a, b),
     }
+}
+
+/// Limits the value's magnitude to `largest` wherever all the `parts` are finite. NaN stays.
+pub(super) fn saturate(
+    p: &mut Program,
+    largest: f32,
+    value: Value,
+    parts: impl Iterator<Item = Value>,
+) -> Value {
+    let mut limit = p.constant(Type::I32, largest);
+    for part in parts {
+        let magnitude = p.abs(part);
+        let is_finite = p.slt(magnitude, EXPONENT);
+        limit = p.select(is_finite, limit, EXPONENT);
+    }
+    let negative_limit = p.or(limit, SIGN);
+    let at_most = p.flesser(limit, value);
+    p.fgreater(negative_limit, at_most)
 }
 
 /// `Lesser` and `Greater` give their second operand for a NaN and for two zeros.

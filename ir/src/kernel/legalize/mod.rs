@@ -77,6 +77,11 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         Op::FromInt => p.float_unary(lane::FloatUnary::FromInt, args[0]),
         Op::Rotate(rotation) => fused::rotate(p, rotation, args[0]),
         Op::Unrotate(rotation) => fused::unrotate(p, rotation, args[0]),
+        Op::Saturate(dtype) => {
+            let parts = source[value].args.iter().zip(args).skip(1);
+            let doubtful = parts.filter(|&(&part, _)| !source.is_always_finite(part)).map(|(_, &part)| part);
+            arithmetic::saturate(p, dtype.format().max(), args[0], doubtful)
+        }
         Op::MulAdd => p.push(lane::Op::MulAdd, args),
         Op::Encode(Format::Float(format), cast) | Op::EncodeNumber(Format::Float(format), cast) => {
             let is_power_of_two =

@@ -4,13 +4,17 @@ use super::FastPath;
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program, decode_shifts, widens_to_bf16};
 use crate::math::{Binary, Level};
-use crate::{Cast, Format};
+use crate::{Cast, Dtype, Format};
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     if program[encode].op != Op::Encode(Format::BF16, Cast::IEEE) {
         return None;
     }
-    let product = &program[program[encode].args[0]];
+    let mut product = &program[program[encode].args[0]];
+    // Within the factor's range, no product saturates.
+    if product.op == Op::Saturate(Dtype::Bf16) {
+        product = &program[product.args[0]];
+    }
     let (element, factor) = match (&product.op, &product.args[..]) {
         (Op::Binary(Binary::Mul), &[a, b] | &[b, a]) if program[b].level < Level::Element => (a, b),
         _ => return None,

@@ -6,6 +6,7 @@ mod fast_decode;
 mod fast_encode;
 mod fast_integer;
 mod fast_number;
+mod in_range;
 mod short_division;
 mod simplify;
 mod thresholds;
@@ -30,13 +31,16 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
         Registers::Vectors | Registers::VectorsWithoutTables => {
             guarded(&simple, casts_elements, |program, cast| {
                 fast_decode::apply(program, cast)
+                    .or_else(|| in_range::apply(program, cast))
                     .or_else(|| fast_encode::apply(program, cast, target))
                     .or_else(|| fast_integer::apply(program, cast))
             })
         }
         Registers::Words => {
             let with_casts = guarded(&simple, casts_elements, |program, cast| {
-                fast_number::apply(program, cast).or_else(|| fast_integer::apply(program, cast))
+                in_range::apply(program, cast)
+                    .or_else(|| fast_number::apply(program, cast))
+                    .or_else(|| fast_integer::apply(program, cast))
             });
             guarded(
                 &with_casts,
