@@ -51,4 +51,6 @@ fn each_preset_opens_by_saying_where_it_differs() {
 fn short_names_stand_for_presets() {
     let full_names = ["mxfp8", "mxfp6", "MXFP4", "nvfp4"].map(|short| Preset::find(short).unwrap().name());
     assert_eq!(full_names, ["ocp/mxfp8-e4m3", "ocp/mxfp6-e2m3", "ocp/mxfp4", "modelopt/nvfp4"]);
+    let full_names = ["fp8", "W4A16"].map(|short| Preset::find(short).unwrap().name());
+    assert_eq!(full_names, ["compressed-tensors/fp8-channel", "compressed-tensors/w4a16"]);
 }

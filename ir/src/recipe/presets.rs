@@ -66,11 +66,13 @@ static PRESETS: &[Preset] = presets![
     "search/mxfp4",
 ];
 
-const SHORT_NAMES: [(&str, &str); 4] = [
+const SHORT_NAMES: [(&str, &str); 6] = [
+    ("fp8", "compressed-tensors/fp8-channel"),
     ("mxfp8", "ocp/mxfp8-e4m3"),
     ("mxfp6", "ocp/mxfp6-e2m3"),
     ("mxfp4", "ocp/mxfp4"),
     ("nvfp4", "modelopt/nvfp4"),
+    ("w4a16", "compressed-tensors/w4a16"),
 ];
 
 impl Preset {
