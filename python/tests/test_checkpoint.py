@@ -1,6 +1,7 @@
 """Small models that stock transformers saves, the command converts, and stock transformers loads again."""
 
 import copy
+import json
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import narrowcast
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 SIZES = {
     "vocab_size": 96,
@@ -28,6 +29,7 @@ MODELS = {
     "untied": ("qwen2", {"tie_word_embeddings": False}),
     "mixtral": ("mixtral", EXPERTS),
     "qwen3_moe": ("qwen3_moe", {**EXPERTS, "moe_intermediate_size": 128}),
+    "olmo_hybrid": ("olmo_hybrid", {}),
 }
 PRESETS = {
     "fp8": "compressed-tensors/fp8-channel",
@@ -185,6 +187,45 @@ def test_an_fp8_checkpoint_is_a_source(tmp_path):
     fp8 = converted(tmp_path / "model", "-r", "fp8-block", "--container", "transformers")
     expected = rounded(rounded(model, in_blocks("transformers/fp8-128x128")), in_blocks(PRESETS["mxfp4"]))
     assert_computes_like(load(converted(fp8, "-r", "mxfp4")), expected, rounds_inputs=False)
+
+
+def test_small_f16_weights_survive(tmp_path):
+    model = make("tied").half()
+    layer = model.model.layers[0].mlp.down_proj
+    layer.weight *= 0.005 / layer.weight.abs().max()
+    model.save_pretrained(tmp_path / "model")
+    found = load(converted(tmp_path / "model", "-r", "nvfp4"))
+    # The first run expands the weights.
+    found(TOKENS)
+    error = found.model.layers[0].mlp.down_proj.weight.float() - layer.weight.float()
+    assert error.norm() / layer.weight.float().norm() < 0.105
+
+
+def test_the_cache_scales_of_modelopt_load(tmp_path):
+    model = make("tied")
+    model.save_pretrained(tmp_path / "model")
+    source = converted(tmp_path / "model", "-r", "transformer-engine/fp8-current")
+    tensors = load_file(source / "model.safetensors")
+    for name in [name for name in tensors if name.endswith(("k_proj.weight", "v_proj.weight"))]:
+        tensors[name.replace("weight", name.split(".")[-2][0] + "_scale")] = torch.tensor(2.0**-6)
+    save_file(tensors, source / "model.safetensors")
+    model.config.save_pretrained(source)
+    described = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
+    (source / "hf_quant_config.json").write_text(json.dumps(described))
+    found = load(converted(source, "-r", "fp8"))
+    assert found.model.layers[1].self_attn.v_scale.tolist() == [2.0**-6]
+    assert_computes_like(
+        found, rounded(model, in_blocks("transformer-engine/fp8-current")), rounds_inputs=True
+    )
+
+
+def test_a_weight_that_is_joined_on_loading_survives_packed_layers(tmp_path):
+    model = make("olmo_hybrid")
+    model.save_pretrained(tmp_path / "model")
+    found = load(converted(tmp_path / "model", "-r", "mxfp4"))
+    ours, theirs = (own.model.layers[0].linear_attn for own in (found, model))
+    assert torch.equal(ours.conv1d.weight, theirs.conv1d.weight)
+    assert ours.g_proj.weight_packed.shape == ours.v_proj.weight_packed.shape
 
 
 def test_conv1d_is_refused(tmp_path):

@@ -1,7 +1,6 @@
 """Converts a tiny random model of each type that transformers has, and loads the result in stock transformers.
 
-Fails if the command gives a faulty checkpoint of a type that it calls checked. Prints the types that it could add to that
-list, which is in src/file/checkpoint/model_types.rs. A type whose config does not shrink is left out.
+Fails if the command writes a faulty checkpoint. A type whose config does not shrink is left out.
 """
 
 import argparse
@@ -46,7 +45,7 @@ OPTIONS = (
     "-r fp8-block --container transformers",
     "-r mxfp4 --ignore re:.*(experts|moe)",
     "-r fp8 --ignore re:[^0-9]*\\.0\\.",
-    "-r fp8 --ignore re:.*\\.(q|q_proj|query|qkv|qkv_proj|query_key_value|q_b_proj)$",
+    "-r fp8 --ignore re:.*\\.(o|o_proj|out_proj|qkv|qkv_proj|query_key_value|q_b_proj|attention.output.dense)$",
 )
 # Misread scales give NaN or an error near 1. Four-bit weights give about 0.2.
 MOST_ERROR = 0.6
@@ -101,7 +100,7 @@ def main() -> None:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
 
-    unlisted, has_failed = [], False
+    sound, faulty = 0, 0
     for name in args.types or sorted(transformers.CONFIG_MAPPING):
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             source, out, expected = Path(folder, "model"), Path(folder, "out"), None
@@ -112,22 +111,20 @@ def main() -> None:
                 expected = save_small(kind, loader, source)
             if expected is None:
                 continue
-            notes, faults = set(), {}
+            faults = {}
             for options in OPTIONS:
                 shutil.rmtree(out, ignore_errors=True)
                 command = [args.narrowcast, "checkpoint", source, "-o", out, *options.split()]
                 result = subprocess.run(command, capture_output=True, text=True, check=False)
                 if result.returncode == 0:
-                    notes.add("has not been checked" in result.stderr)
                     faults[options] = fault(loader, out, expected)
         for options, found in faults.items():
             if found:
                 print(f"{name} {options[:40]}: {found}", flush=True)
-        has_failed |= any(faults.values()) and False in notes
-        if True in notes and not any(faults.values()):
-            unlisted.append(name)
-    print("Sound, but not listed as checked:", *unlisted)
-    sys.exit(has_failed)
+        faulty += any(faults.values())
+        sound += bool(faults) and not any(faults.values())
+    print(f"{sound} types are sound, and {faulty} are not")
+    sys.exit(faulty > 0)
 
 
 if __name__ == "__main__":

@@ -7,13 +7,16 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use narrowcast_ir::internal::Escaped;
 
 use super::args::{BackendArgs, load_recipe};
 use super::console::{Stdout, tell};
 use super::progress::{counted, interruptible};
-use crate::Recipe;
 use crate::file::Settings;
-use crate::file::checkpoint::{Choices, Container, Fate, Folder, Pattern, Plan, short_name, unnumbered};
+use crate::file::checkpoint::{
+    Choices, Container, Fate, Folder, Pattern, Plan, checked_plan, short_name, unnumbered,
+};
+use crate::{Preset, Recipe};
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +57,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "PATTERN=R", value_parser = pattern_and_recipe)]
     layer: Vec<(Pattern, String)>,
 
-    /// Write a checkpoint that transformers would not load correctly, for another loader
+    /// Write a checkpoint that transformers or vLLM would not load correctly, for another loader
     #[arg(long)]
     skip_load_checks: bool,
 
@@ -79,6 +82,8 @@ fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
 impl Args {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
+        let specs = [&self.recipe].into_iter().chain(self.layer.iter().map(|(_, recipe)| recipe));
+        let full_names = Vec::from_iter(specs.map(|spec| self.full_name(spec)));
         let layers = self.layer.iter().map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
         let choices = Choices {
             recipe: self.load(&self.recipe)?,
@@ -90,7 +95,7 @@ impl Args {
             skips_load_checks: self.skip_load_checks,
         };
         let folder = Folder::open(&self.input)?;
-        let plan = Plan::new(&folder, &self.output, &choices)?;
+        let plan = checked_plan(&folder, &self.output, &choices)?;
         plan.remarks.iter().for_each(tell);
 
         let (mut verb, mut cost) = ("would write", String::new());
@@ -107,27 +112,32 @@ impl Args {
         };
         let [before, after] =
             [folder.bytes(), plan.output_bytes()].map(|bytes| ByteSize(bytes).display().si());
-        let mut lines =
-            vec![format!("{verb} {} as {container}: {before} -> {after}{cost}", self.output.display())];
-        lines.extend(layer_lines(&plan, self.dry_run));
-        let (copied, left_out) = folder.companions();
-        lines.push(format!("  copied {}", counted(copied as u64, "other file")));
-        if !left_out.is_empty() {
-            let names = Vec::from_iter(left_out.iter().map(|name| name.display().to_string()));
-            lines.push(format!("  left out other weights: {}", some_of(&names, self.dry_run)));
-        }
+        let mut lines = vec![format!(
+            "{verb} {} as {container}: {before} -> {after}{cost}",
+            Escaped(self.output.display())
+        )];
+        let labels = [&choices.recipe].into_iter().chain(choices.layers.iter().map(|(_, recipe)| recipe));
+        let recipes =
+            full_names.iter().zip(labels).map(|(full, (label, _))| full.as_deref().unwrap_or(label));
+        lines.extend(layer_lines(&plan, &Vec::from_iter(recipes), self.dry_run));
+        lines.extend(file_lines(&folder, &plan, self.dry_run));
         Ok(writeln!(Stdout, "{}", lines.join("\n"))?)
+    }
+
+    /// What other commands call the preset that a name stands for here.
+    fn full_name(&self, spec: &str) -> Option<String> {
+        short_name(spec, self.container).or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()))
     }
 
     /// A recipe, and what to call it.
     fn load(&self, spec: &str) -> Result<(String, Recipe)> {
-        let recipe = load_recipe(short_name(spec, self.container).unwrap_or(spec))?;
+        let recipe = load_recipe(short_name(spec, self.container).as_deref().unwrap_or(spec))?;
         Ok((if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(), recipe))
     }
 }
 
 /// A line for each fate, with the names that have it.
-fn layer_lines(plan: &Plan, lists_all: bool) -> Vec<String> {
+fn layer_lines(plan: &Plan, recipes: &[&str], lists_all: bool) -> Vec<String> {
     let mut fates: BTreeMap<Fate, BTreeMap<String, Vec<&str>>> = BTreeMap::new();
     for (name, fate) in plan.layers() {
         fates.entry(fate).or_default().entry(unnumbered(name)).or_default().push(name);
@@ -139,15 +149,42 @@ fn layer_lines(plan: &Plan, lists_all: bool) -> Vec<String> {
             .map(|(kind, names)| if let [name] = names[..] { name.to_owned() } else { kind });
         let names = some_of(&Vec::from_iter(names), lists_all);
         match fate {
-            Fate::Quantized(recipe) => format!("  quantized {count} to {}: {names}", plan.format(recipe)),
+            Fate::Quantized(recipe) => format!(
+                "  quantized {count} to {}: {names}\n    with {}; {}",
+                plan.format(recipe),
+                Escaped(recipes[recipe]),
+                plan.activations(recipe)
+            ),
             Fate::Kept(role) => format!("  kept {count} ({}): {names}", role.label()),
         }
     };
     fates.into_iter().map(line).collect()
 }
 
+/// What became of all but the layers.
+fn file_lines(folder: &Folder, plan: &Plan, lists_all: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    if plan.cache_scales() > 0 {
+        lines.push(format!(
+            "  carried over {} of attention's cache",
+            counted(plan.cache_scales() as u64, "scale")
+        ));
+    }
+    let files = &folder.companions;
+    lines.push(format!("  copied {}", counted(files.copied.len() as u64, "other file")));
+    for (what, paths) in [("other weights", &files.other_weights), ("the old settings", &files.old_settings)]
+    {
+        if !paths.is_empty() {
+            let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
+            lines.push(format!("  left out {what}: {}", some_of(&names, lists_all)));
+        }
+    }
+    lines
+}
+
 fn some_of(names: &[String], lists_all: bool) -> String {
-    match names {
+    let names = Vec::from_iter(names.iter().map(|name| Escaped(name).to_string()));
+    match &names[..] {
         [_, _, ..] if lists_all => names.iter().map(|name| format!("\n    {name}")).collect(),
         [first, _, _, ..] => format!("{first}, ..."),
         _ => names.join(", "),

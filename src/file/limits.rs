@@ -8,7 +8,7 @@ pub(super) const SCHEMES: usize = 256;
 /// What is stored for all of a file's empty tensors. They can claim any number of matrices, each with a scale.
 pub(super) const BYTES_FOR_EMPTY_TENSORS: u64 = 16 << 20;
 
-/// Of `config.json` and `modules.json`.
+/// Of `config.json` and `hf_quant_config.json`.
 pub(super) const CONFIG_BYTES: u64 = 8 << 20;
 pub(super) const INDEX_BYTES: u64 = 128 << 20;
 /// Of all shards together.

@@ -75,7 +75,7 @@ fn without_a_recipe_it_compares_common_presets() {
     let report = report(&TensorFile::small().in_sandbox(), &["in"]);
     let rows = report["recipes"].as_array().unwrap();
     assert_eq!(rows.len(), 10);
-    for name in Preset::all().iter().filter_map(Preset::short_name) {
+    for name in ["mxfp8", "mxfp6", "mxfp4", "nvfp4"] {
         assert!(rows.iter().any(|row| row["recipe"] == name), "{name}");
     }
 }

@@ -118,7 +118,7 @@ fn a_recipe_or_a_manifest_without_end() {
 #[test]
 fn the_json_files_of_a_model() {
     let sandbox = capped(Model::llama().in_shards(1));
-    for (name, limit) in [("modules.json", 8 * MIB), (INDEX, 128 * MIB), ("config.json", 8 * MIB)] {
+    for (name, limit) in [("hf_quant_config.json", 8 * MIB), (INDEX, 128 * MIB), ("config.json", 8 * MIB)] {
         sandbox.write_sparse(&format!("in/{name}"), b"{", limit as u64);
         sandbox.fails(
             1,

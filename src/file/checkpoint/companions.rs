@@ -1,75 +1,78 @@
-//! The files beside the weights: the tokenizer, templates, code and the like.
+//! The files beside the weights: the tokenizer, templates, code, other models and the like.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::config::{self, read_json_text};
-use super::index;
-use crate::file::staged::StagedFolder;
-use crate::file::{FileError, Result, Settings, limits};
+use super::source::SETTINGS_FILES;
+use super::{config, copies, index};
+use crate::file::staged::{SCRATCH_PREFIX, StagedFolder};
+use crate::file::{FileError, Input, Result, Settings, limits};
 
-const WEIGHT_EXTENSIONS: &str =
-    "safetensors bin pt pth ckpt h5 msgpack ot gguf onnx onnx_data tflite mlmodel keras nemo";
-/// What other quantizers leave, and loaders may take for a description of the new weights.
-const STALE_NAMES: [&str; 4] =
-    ["hf_quant_config.json", "quantize_config.json", "quant_config.json", "recipe.yaml"];
+/// Where programs keep their own state, which is no part of the model.
+const STATE_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".cache", ".huggingface", "__pycache__"];
 
 /// Paths are relative to the model's folder.
 #[derive(Default)]
-pub(super) struct Companions {
+pub(crate) struct Companions {
     /// With their sizes.
     pub copied: Vec<(PathBuf, u64)>,
-    /// Other copies of the weights, and the folders that hold such.
-    pub left_out: Vec<PathBuf>,
+    /// Other copies of the weights, and the folders that hold nothing else.
+    pub other_weights: Vec<PathBuf>,
+    /// The files that describe how the input is quantized.
+    pub old_settings: Vec<PathBuf>,
 }
 
 impl Companions {
-    pub fn find(folder: &Path, shards: &BTreeSet<&Path>) -> Result<Self> {
-        // The modules of sentence-transformers are folders with weights of their own.
-        let modules = folder.join("modules.json");
-        let modules =
-            if modules.exists() { read_json_text(&modules, limits::CONFIG_BYTES)? } else { String::new() };
-        let is_replaced =
-            |name: &Path| shards.contains(name) || name == config::FILE_NAME || name == index::FILE_NAME;
+    pub(super) fn find(folder: &Path, shards: &[Input], is_quantized: bool) -> Result<Self> {
         let mut found = Self::default();
-        for top in visible(WalkDir::new(folder).min_depth(1).max_depth(1))? {
-            let name = top.strip_prefix(folder).unwrap_or(&top);
-            if is_replaced(name) {
-                continue;
+        let mut folders: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
+        for path in files(folder)? {
+            let name = path.strip_prefix(folder).unwrap_or(&path).to_owned();
+            let is_replaced = shards.iter().any(|shard| shard.path == path)
+                || name == Path::new(config::FILE_NAME)
+                || name == Path::new(index::FILE_NAME);
+            if is_quantized && SETTINGS_FILES.iter().any(|settings| name == Path::new(settings)) {
+                found.old_settings.push(name);
+            } else if !is_replaced {
+                folders.entry(name.parent().unwrap_or(&name).to_owned()).or_default().push(name);
             }
-            let mut files = if top.is_dir() {
-                visible(WalkDir::new(&top).follow_links(true))?
-            } else {
-                vec![top.clone()]
-            };
-            files.retain(|file| !file.is_dir());
-            let is_module = top.is_dir() && modules.contains(&format!("\"{}\"", name.display()));
-            if !is_module && files.iter().any(|file| is_stale(file)) {
-                found.left_out.push(name.to_owned());
-                continue;
-            }
-            for file in files {
-                let status = fs::metadata(&file).map_err(|source| FileError::unreadable(&file, source))?;
+        }
+
+        let mut left_out = Vec::new();
+        for (inner, names) in folders {
+            let (copies, others) = split_off_copies(folder, &inner, names, shards)?;
+            left_out.extend(copies);
+            for name in others {
+                let path = folder.join(&name);
+                let status = fs::metadata(&path).map_err(|source| FileError::unreadable(&path, source))?;
                 if status.is_file() {
-                    found.copied.push((file.strip_prefix(folder).unwrap_or(&file).to_owned(), status.len()));
+                    found.copied.push((name, status.len()));
                 }
             }
         }
+        for name in left_out {
+            let top = PathBuf::from_iter(name.iter().take(1));
+            let has_more = found.copied.iter().any(|(copied, _)| copied.starts_with(&top));
+            found.other_weights.push(if has_more { name } else { top });
+        }
+        found.other_weights.sort();
+        found.other_weights.dedup();
         Ok(found)
     }
 
     /// Copies the contents, so that a cache's links become files.
-    pub fn copy(&self, folder: &Path, staged: &StagedFolder, settings: &Settings) -> Result<()> {
+    pub(super) fn copy(&self, folder: &Path, staged: &StagedFolder, settings: &Settings) -> Result<()> {
         let mut buffer = vec![0; settings.budget];
         for (name, _) in &self.copied {
             let from = folder.join(name);
             let unreadable = |source| FileError::Read { path: from.clone(), source };
-            let (mut file, mut copy, mut offset) =
-                (File::open(&from).map_err(unreadable)?, staged.file(name, &from)?, 0);
+            let mut file = File::open(&from).map_err(unreadable)?;
+            let mut copy = staged.file(name, &from)?;
+            let mut offset = 0;
             while let length @ 1.. = file.read(&mut buffer).map_err(unreadable)? {
                 copy.write_at(offset, &buffer[..length])?;
                 offset += length as u64;
@@ -81,11 +84,55 @@ impl Companions {
     }
 }
 
-/// What a walk finds, apart from `.git`, `.cache` and other hidden things.
-fn visible(walk: WalkDir) -> Result<Vec<PathBuf>> {
-    let entries = walk.sort_by_file_name().into_iter().filter_entry(|entry| {
+/// Splits the files of the folder `inner` into those of other copies of the weights, and the rest.
+fn split_off_copies(
+    folder: &Path,
+    inner: &Path,
+    names: Vec<PathBuf>,
+    shards: &[Input],
+) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let is_top = inner.as_os_str().is_empty();
+    let (mut copies, mut others): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|name| copies::has_conventional_name(name));
+
+    // A folder of its own may hold a copy in shards.
+    let is_safetensors = |name: &&PathBuf| name.extension().is_some_and(|own| own == "safetensors");
+    let candidates = Vec::from_iter(others.iter().filter(is_safetensors).cloned());
+    for set in candidates.chunk_by(|_, _| !is_top) {
+        if let Ok(files) = set.iter().map(|name| Input::open(&folder.join(name))).collect::<Result<Vec<_>>>()
+            && copies::have_same_weights(&files, shards)?
+        {
+            others.retain(|name| !set.contains(name));
+            copies.extend_from_slice(set);
+        }
+    }
+
+    let goes_with_copy = |name: &PathBuf| {
+        let own = name.file_name().unwrap_or_default();
+        let is_description = [config::FILE_NAME, index::FILE_NAME].iter().any(|known| own == *known);
+        is_description || are_equal(&folder.join(name), &folder.join(own))
+    };
+    if !is_top && !copies.is_empty() && others.iter().all(goes_with_copy) {
+        copies.append(&mut others);
+    }
+    Ok((copies, others))
+}
+
+/// Large files are not compared, and count as different.
+fn are_equal(first: &Path, second: &Path) -> bool {
+    let read = |path: &Path| {
+        let status = fs::metadata(path).ok()?;
+        (status.is_file() && status.len() <= limits::INDEX_BYTES).then(|| fs::read(path).ok())?
+    };
+    read(second).is_some_and(|bytes| read(first) == Some(bytes))
+}
+
+/// The paths of all files in a folder, at any depth.
+fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let walk = WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+    let entries = walk.filter_entry(|entry| {
         let name = entry.file_name().to_string_lossy();
-        !name.starts_with('.') && name != "__pycache__"
+        !STATE_FOLDERS.contains(&&*name) && !name.starts_with(SCRATCH_PREFIX)
     });
     let path = |entry: walkdir::Result<walkdir::DirEntry>| {
         entry.map(walkdir::DirEntry::into_path).or_else(|error| {
@@ -98,11 +145,5 @@ fn visible(walk: WalkDir) -> Result<Vec<PathBuf>> {
             }
         })
     };
-    entries.map(path).collect()
-}
-
-fn is_stale(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let extension = name.trim_end_matches(".index.json").rsplit_once('.').map(|(_, extension)| extension);
-    STALE_NAMES.contains(&&*name) || WEIGHT_EXTENSIONS.split(' ').any(|known| Some(known) == extension)
+    entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir())).map(path).collect()
 }

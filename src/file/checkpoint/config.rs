@@ -14,6 +14,10 @@ use crate::file::{FileError, Result, limits};
 
 pub(super) const FILE_NAME: &str = "config.json";
 const QUANTIZATION: &str = "quantization_config";
+/// Where a config has that of a language model.
+const LANGUAGE_MODELS: [&str; 4] = ["text_config", "thinker_config", "llm_config", "language_config"];
+const DRAFT_COUNTS: [&str; 4] =
+    ["num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules", "n_mtp_layers"];
 
 /// Python writes `Infinity` and `NaN`, which are not JSON. They pass the parser as strings that start with this.
 const NOT_FINITE: &str = r"\u0000not finite ";
@@ -63,14 +67,25 @@ impl Config {
         self.values.get(key).into_iter().chain(inner).filter(|value| !value.is_null())
     }
 
-    pub fn model_type(&self) -> Option<&str> {
-        self.all("model_type").find_map(Value::as_str)
+    /// The model types and architectures of the model, and of the language models inside it.
+    pub fn identities(&self) -> Vec<&str> {
+        let mut configs = vec![&self.values];
+        let mut identities = Vec::new();
+        while let Some(config) = configs.pop() {
+            let architectures = config.get("architectures").and_then(Value::as_array).into_iter().flatten();
+            identities.extend(architectures.chain(config.get("model_type")).filter_map(Value::as_str));
+            configs.extend(LANGUAGE_MODELS.iter().filter_map(|key| config.get(*key)?.as_object()));
+        }
+        identities
     }
 
-    /// The first of the model's types that is in a list of words.
-    pub fn type_among(&self, list: &str) -> Option<&str> {
-        let mut types = self.all("model_type").filter_map(Value::as_str);
-        types.find(|own| list.split_whitespace().any(|listed| listed == *own))
+    /// The number of blocks, if further blocks in the same list draft tokens for speculative decoding.
+    pub fn blocks_before_drafts(&self) -> Option<u64> {
+        let mut counts = DRAFT_COUNTS.iter().flat_map(|key| self.all(key)).filter_map(Value::as_u64);
+        self.all("num_hidden_layers")
+            .filter_map(Value::as_u64)
+            .last()
+            .filter(|_| counts.any(|count| count > 0))
     }
 
     pub fn dtype(&self) -> Option<Dtype> {

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
+use super::names::{HEAD, is_number, leaf};
 use super::plan::Plan;
 use super::roles::Role;
 use super::scheme::{Container, Form};
-use super::select::{Fate, HEAD};
-use super::{experts, is_number, leaf};
+use super::select::Fate;
+use super::transformers;
 
 /// Modules that are described together: those of one form, with experts apart from the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,14 @@ struct Group {
 }
 
 pub(super) fn quantization_config(plan: &Plan) -> Value {
+    let mut config = of_weights(plan);
+    if let Some(scheme) = plan.cache.scheme {
+        config["kv_cache_scheme"] = scheme.clone();
+    }
+    config
+}
+
+fn of_weights(plan: &Plan) -> Value {
     let group = |fate, is_experts| match fate {
         Fate::Quantized(scheme) => Some(Group { form: plan.schemes[scheme].form, is_experts }),
         Fate::Kept(_) => None,
@@ -32,14 +41,18 @@ pub(super) fn quantization_config(plan: &Plan) -> Value {
             groups.push(own);
         }
     }
+    if plan.container == Container::CompressedTensors {
+        // compressed-tensors matches the config against transformers' names, and vLLM against the file's.
+        let renamed =
+            |(name, group)| plan.folder.traits.loaded_names(name).into_iter().map(move |own| (own, group));
+        let renamed = Vec::from_iter(modules.clone().flat_map(renamed));
+        let names =
+            Names::new(renamed.iter().map(|(name, group)| (&**name, *group)).chain(modules).collect());
+        let needs_fp8_group =
+            groups.iter().all(|group| !group.is_experts) && transformers::kept_and_rearranged(plan).is_some();
+        return compressed_tensors(groups, &names, needs_fp8_group, plan.cache.attention_groups);
+    }
     let names = Names::new(modules.collect());
-    let Container::Transformers = plan.container else {
-        // transformers unpacks experts by the first group that mentions them, whether they are quantized or not.
-        let has_kept_experts = !experts::are_sequential(plan.folder)
-            && plan.layers.iter().any(|layer| layer.shape.len() == 2 && layer.module() != layer.name)
-            && groups.iter().all(|group| !group.is_experts);
-        return compressed_tensors(groups, &names, has_kept_experts);
-    };
 
     // Other loaders than transformers take only exact names. transformers also applies a name to those that end in it.
     let reversed = |name: &str| String::from_iter(name.chars().rev());
@@ -68,26 +81,33 @@ fn has_prefix(names: &BTreeSet<String>, prefix: String) -> bool {
     names.range(prefix.clone()..).next().is_some_and(|name| name.starts_with(&prefix))
 }
 
-fn compressed_tensors(mut groups: Vec<Group>, names: &Names, has_kept_experts: bool) -> Value {
+fn compressed_tensors(
+    mut groups: Vec<Group>,
+    names: &Names,
+    needs_fp8_group: bool,
+    attention: &[Value],
+) -> Value {
     if groups.iter().all(|group| group.form == groups[0].form) {
         groups.truncate(1);
     }
     // The first group of plain layers takes what the others leave. Those of experts go before it.
     let rest = groups.iter().copied().find(|group| !group.is_experts).unwrap_or(groups[0]);
     groups.sort_by_key(|group| !group.is_experts);
-    let targets = |group: Group| match group == rest {
-        true => vec!["Linear".to_owned()],
-        false => names.regexes(Some(group), |_| true).iter().map(|regex| format!("re:{regex}")).collect(),
+    let targets = |group: Group| {
+        // To vLLM a head is no `Linear`.
+        let named = names.regexes(Some(group), |name| group != rest || leaf(name) == HEAD);
+        let class = (group == rest).then(|| "Linear".to_owned());
+        class.into_iter().chain(named.iter().map(|regex| format!("re:{regex}"))).collect()
     };
     let mut described: Vec<Value> =
         groups.iter().map(|&group| describe(group.form, targets(group))).collect();
-    if has_kept_experts
-        && !matches!(rest.form, Form::Fp8Tensor | Form::Fp8Channel | Form::Fp8Block(_) | Form::Mxfp8)
-    {
-        // Only an FP8 group lets experts without scales through. `ignore` keeps it from applying to them.
+    if needs_fp8_group && rest.form.is_packed() {
+        // transformers expands all that it rearranges by the first group that mentions experts, and only an FP8 group
+        // lets weights without scales through. `ignore` keeps this one from applying to any.
         described.insert(0, describe(Form::Fp8Channel, vec![r"re:.*\.experts$".to_owned()]));
     }
     let is_mixed = described.iter().any(|group| group["format"] != described[0]["format"]);
+    described.extend_from_slice(attention);
     let head = names.quantized().all(|name| leaf(name) != HEAD).then(|| HEAD.to_owned());
     let ignore = head.into_iter().chain(names.kept_regexes().into_iter().map(|regex| format!("re:{regex}")));
     // Keys are written in their own order, and that of the groups matters.

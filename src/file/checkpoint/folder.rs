@@ -1,11 +1,14 @@
 //! The folder that is read: its config, and its one file of tensors or its shards.
 
 use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::companions::Companions;
 use super::config::{self, Config};
 use super::index::{FILE_NAME as INDEX_FILE, Index};
+use super::source::Fp8Source;
+use super::tables::Traits;
 use crate::file::input::Entry;
 use crate::file::{FileError, Input, Result, limits, manifest};
 
@@ -16,7 +19,9 @@ pub(crate) struct Folder {
     pub(super) config: Config,
     pub(super) shards: Vec<Input>,
     pub(super) is_sharded: bool,
-    pub(super) companions: Companions,
+    pub(super) source: Option<Fp8Source>,
+    pub(super) traits: Traits,
+    pub companions: Companions,
     /// Each tensor's shard.
     homes: HashMap<String, usize>,
 }
@@ -51,9 +56,8 @@ impl Folder {
         let is_sharded = !has(SINGLE_FILE) && has(INDEX_FILE);
         let index = if is_sharded { Index::read(&path.join(INDEX_FILE))? } else { Index::default() };
         let names = if is_sharded { index.files() } else { [Path::new(SINGLE_FILE)].into() };
-        let companions = Companions::find(path, &names)?;
         if !is_sharded && !has(SINGLE_FILE) {
-            return Err(unusable(without_weights(&companions)));
+            return Err(unusable(without_weights(path)));
         }
 
         let (mut shards, mut homes, mut header_bytes) = (Vec::<Input>::new(), HashMap::new(), 0);
@@ -80,7 +84,18 @@ impl Folder {
         if let Some((name, file)) = index.weight_map.iter().find(|(name, _)| !homes.contains_key(name)) {
             return Err(unusable(format!("lacks {name:?}, which its index expects in {}", file.display())));
         }
-        Ok(Self { path: path.to_owned(), config, shards, is_sharded, companions, homes })
+        let source = Fp8Source::of(path, &config)?;
+        let traits = Traits::of(&config.identities());
+        let companions = Companions::find(path, &shards, source.is_some())?;
+        Ok(Self { path: path.to_owned(), config, shards, is_sharded, source, traits, companions, homes })
+    }
+
+    /// Each with the number of its shard, in the order of the shards and their data.
+    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, Stored<'_>)> {
+        let shards = self.shards.iter().enumerate();
+        shards.flat_map(|(shard, input)| {
+            input.entries.iter().map(move |entry| (shard, Stored { input, entry }))
+        })
     }
 
     pub(super) fn tensor(&self, name: &str) -> Option<Stored<'_>> {
@@ -95,11 +110,6 @@ impl Folder {
     /// The size of the files of tensors.
     pub fn bytes(&self) -> u64 {
         self.shards.iter().map(|shard| shard.length).sum()
-    }
-
-    /// The other files that are copied, and the files and folders that are not.
-    pub fn companions(&self) -> (usize, &[PathBuf]) {
-        (self.companions.copied.len(), &self.companions.left_out)
     }
 }
 
@@ -124,17 +134,16 @@ fn check_name(shard: &Input, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn without_weights(companions: &Companions) -> String {
-    let with = |extension: &str| {
-        companions.left_out.iter().find(|name| name.extension().is_some_and(|own| own == extension))
-    };
+fn without_weights(folder: &Path) -> String {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let names = Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    let with = |start, end| names.iter().filter(|name| name.starts_with(start) && name.ends_with(end)).min();
     let lack = format!("has neither {SINGLE_FILE} nor {INDEX_FILE}");
-    match (with("safetensors"), with("bin")) {
-        (Some(file), _) => format!("{lack}, so nothing says whether {} is the whole model", file.display()),
+    match (with("", ".safetensors"), with("pytorch_model", ".bin")) {
+        (Some(file), _) => format!("{lack}, so nothing says whether {file:?} is the whole model"),
         (_, Some(file)) => format!(
-            "has its weights only in PyTorch's format ({}); load it in transformers and call `save_pretrained`, \
-             which writes safetensors",
-            file.display()
+            "has its weights only in PyTorch's format ({file:?}); load it in transformers and call `save_pretrained`, \
+             which writes safetensors"
         ),
         _ => lack,
     }

@@ -1,59 +1,48 @@
-//! What would not load, or would load as garbage.
+//! Refuses what would not load, or would load as garbage.
 //!
-//! Some of that is so for any loader, and is refused. The rest is what transformers 5.27 does, which a user who has
-//! another loader in mind can overrule.
+//! Some of that is so for any loader. The rest is so for transformers or for vLLM, which a user who has another loader
+//! in mind can overrule.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::model_types::{CHECKED, NEVER_PACKED, NOT_LINEAR, REARRANGED, RENAMED, SUBCLASSED};
+use super::choices::Choices;
+use super::folder::Folder;
+use super::names::{leaf, unnumbered};
 use super::plan::Plan;
 use super::reader::Matrix;
-use super::roles::Role;
 use super::scheme::{Container, Form, Scheme};
 use super::select::{Fate, Layer};
-use super::{experts, leaf, unnumbered};
+use super::{transformers, vllm};
 use crate::Dtype;
+use crate::file::staged::StagedFolder;
 use crate::file::{FileError, Result};
 
-/// Checks a plan. Returns what transformers alone would fail at.
-pub(super) fn check(plan: &Plan) -> Result<Vec<String>> {
-    expect_linear(plan)?;
-    let mut faults = Vec::from_iter(check_tiles(plan)?);
-    faults.extend(check_experts(plan)?);
-    let config = &plan.folder.config;
-    if let Some(kind) = config.type_among(REARRANGED) {
-        faults.push(format!("it rearranges some weights of `{kind}` as it loads them, but not their scales"));
+/// A plan whose result can be written to `output`, and loads.
+pub(crate) fn checked_plan<'a>(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Plan<'a>> {
+    let mut plan = Plan::new(folder, output, choices)?;
+    expect_linear(&plan)?;
+    let ragged_blocks = check_tiles(&plan)?;
+    expect_experts_alike(&plan)?;
+    let of_transformers = ragged_blocks.into_iter().chain(transformers::faults(&plan));
+    let of_vllm = vllm::faults(&plan).into_iter().map(|fault| ("vLLM", fault));
+    for (loader, fault) in of_transformers.map(|fault| ("transformers", fault)).chain(of_vllm) {
+        let fault = format!("{loader} would not load this correctly: {fault}");
+        if !choices.skips_load_checks {
+            return Err(FileError::Unloadable(format!(
+                "{fault}. For another loader, --skip-load-checks writes it anyway"
+            )));
+        }
+        plan.remarks.push(format!("warning: {fault}"));
     }
-    if let Some(kind) = config.type_among(NOT_LINEAR) {
-        faults.push(format!("the layers of `{kind}` are no Linear, so it drops their scales"));
+    plan.remarks.extend(notes(&plan).iter().map(|note| format!("note: {note}")));
+
+    if folder.path.canonicalize().is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own)) {
+        let reason = "it is the input, which would be lost; choose another output".to_owned();
+        return Err(FileError::Refused { path: output.to_owned(), reason });
     }
-    if let Some(kind) = config.type_among(SUBCLASSED).filter(|_| plan.container == Container::Transformers) {
-        faults.push(format!(
-            "on a GPU it drops the scales of the layers of `{kind}`; use --container compressed-tensors"
-        ));
-    }
-    let is_packed = |scheme: &Scheme| matches!(scheme.form, Form::Mxfp4 | Form::Nvfp4 | Form::Int4(_));
-    if let Some(kind) = config.type_among(NEVER_PACKED)
-        && plan.quantized().any(|(_, scheme)| is_packed(scheme))
-    {
-        faults.push(format!("it cannot load `{kind}` with packed 4-bit weights; use `fp8` or `mxfp8`"));
-    }
-    let is_singled_out = |layer: &&Layer| {
-        matches!(
-            layer.fate,
-            Fate::Quantized(1..) | Fate::Kept(Role::Ignored | Role::Unknown | Role::OtherType)
-        )
-    };
-    if let Some(kind) = config.type_among(RENAMED)
-        && plan.container == Container::CompressedTensors
-        && let Some(Layer { name, .. }) = plan.layers.iter().find(is_singled_out)
-    {
-        faults.push(format!(
-            "it renames the layers of `{kind}`, and so cannot tell `{name}` from the others; do without --ignore and \
-             --layer, and --include the layers that are not known to be Linear"
-        ));
-    }
-    Ok(faults)
+    StagedFolder::check(output)?;
+    Ok(plan)
 }
 
 /// GPT-2's `Conv1D` has a column for each output, which shows in a bias or in a layer that widens.
@@ -82,6 +71,7 @@ fn expect_linear(plan: &Plan) -> Result<()> {
     }
 }
 
+/// Refuses a group that does not divide a layer. Returns the problem if only a block does not.
 fn check_tiles(plan: &Plan) -> Result<Option<String>> {
     let misfit = |(matrix, scheme): &(&Matrix, &Scheme)| !divides(scheme.form, plan.container, matrix.shape);
     let is_block =
@@ -142,15 +132,11 @@ fn divides(form: Form, container: Container, [rows, columns]: [usize; 2]) -> boo
     }
 }
 
-fn check_experts(plan: &Plan) -> Result<Option<String>> {
-    let form = |layer: &Layer| {
-        if let Fate::Quantized(scheme) = layer.fate { Some(plan.schemes[scheme].form) } else { None }
-    };
-    let of_experts = || plan.layers.iter().filter(|layer| layer.module() != layer.name);
+fn expect_experts_alike(plan: &Plan) -> Result<()> {
     let mut firsts = HashMap::new();
-    for layer in of_experts() {
+    for layer in plan.layers.iter().filter(|layer| layer.module() != layer.name) {
         let first: &Layer = firsts.entry(layer.module()).or_insert(layer);
-        if form(first) != form(layer) {
+        if plan.form(first) != plan.form(layer) {
             return Err(FileError::Choice(format!(
                 "`{}` and `{}` would differ in format, but loaders hold a block's experts as one; match all of them, as \
                  `{}` does",
@@ -160,51 +146,13 @@ fn check_experts(plan: &Plan) -> Result<Option<String>> {
             )));
         }
     }
-
-    let Some((layer, own)) = of_experts().find_map(|layer| Some((layer, form(layer)?))) else {
-        return Ok(None);
-    };
-    let (name, is_compressed_tensors) = (own.name(), plan.container == Container::CompressedTensors);
-    let is_plain_fp8 = matches!(own, Form::Fp8Tensor | Form::Fp8Channel);
-    let is_unmerged_stack = layer.shape.len() == 3 && !experts::are_merged(plan.folder);
-    Ok(Some(match own {
-        _ if experts::are_sequential(plan.folder) && is_compressed_tensors => return Ok(None),
-        _ if is_unmerged_stack || experts::are_sequential(plan.folder) => {
-            "it takes this model's experts only as stacks, without scales; leave them out with --ignore experts".to_owned()
-        }
-        _ if !is_compressed_tensors => return Ok(None),
-        Form::Nvfp4 | Form::Mxfp8 | Form::Fp8Block(_) => format!(
-            "it misreads the scales of experts in {name}; give them another recipe, as with --layer experts={}",
-            match own {
-                Form::Nvfp4 => "mxfp4",
-                Form::Mxfp8 => "fp8",
-                _ => "fp8, or use --container transformers",
-            }
-        ),
-        _ if of_experts().any(|other| form(other).map_or(!is_plain_fp8 && other.shape.len() == 2, |form| form != own)) => {
-            format!("it reads all experts in one format, but only some would be {name}; treat them alike")
-        }
-        _ => return Ok(None),
-    }))
-}
-
-/// Whether the model would mix types, and so fail, unless all of it is loaded as bf16.
-pub(super) fn needs_bf16(plan: &Plan) -> bool {
-    plan.quantized().any(|(matrix, scheme)| {
-        matches!(scheme.form, Form::Mxfp8 | Form::Mxfp4 | Form::Nvfp4)
-            && plan.folder.config.dtype().unwrap_or(matrix.dtype) != Dtype::Bf16
-    })
+    Ok(())
 }
 
 /// What loads, but not quite as the user may think.
-pub(super) fn notes(plan: &Plan) -> Vec<String> {
+fn notes(plan: &Plan) -> Vec<String> {
     let mut notes = Vec::new();
-    if let Some(kind) =
-        plan.folder.config.model_type().filter(|&own| CHECKED.split_whitespace().all(|kind| kind != own))
-    {
-        notes.push(format!("the model type `{kind}` has not been checked in transformers, so try the result before you rely on it"));
-    }
-    if needs_bf16(plan) {
+    if transformers::needs_bf16(plan) {
         notes.push(
             "transformers expands MX and NVFP4 weights only to bfloat16, so that is the config's `dtype` now"
                 .into(),
@@ -228,17 +176,6 @@ pub(super) fn notes(plan: &Plan) -> Vec<String> {
                 part.field()
             )
         }));
-    }
-    let mut forms = HashMap::new();
-    let is_apart = |(matrix, scheme): &(&Matrix, &Scheme)| {
-        super::fused::key(&matrix.name)
-            .is_some_and(|key| *forms.entry(key).or_insert(scheme.form) != scheme.form)
-    };
-    if let Some((matrix, _)) = plan.quantized().find(is_apart) {
-        notes.push(format!(
-            "servers such as vLLM fuse `{}` with its neighbours, and need one format for them",
-            matrix.name
-        ));
     }
     notes
 }

@@ -3,33 +3,25 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
+use super::cache::Cache;
+use super::choices::Choices;
+use super::experts;
 use super::folder::{Folder, SINGLE_FILE, Stored, check_count};
+use super::names::unnumbered;
 use super::reader::Matrix;
 use super::roles::Role;
 use super::scheme::{Container, Form, Scheme};
 use super::select::{self, Fate, Layer};
+use super::tables::Quirk;
 use super::weight::Weight;
-use super::{Pattern, experts, fused, loaders, unnumbered};
-use crate::Recipe;
 use crate::file::input::{Declaration, stored_type};
 use crate::file::output::Contents;
-use crate::file::staged::StagedFolder;
 use crate::file::{FileError, Input, Result};
-
-/// What the user asks for. Each recipe comes with what messages call it.
-pub(crate) struct Choices {
-    pub recipe: (String, Recipe),
-    pub layers: Vec<(Pattern, (String, Recipe))>,
-    pub ignore: Vec<Pattern>,
-    pub include: Vec<Pattern>,
-    pub group_size: Option<usize>,
-    pub container: Option<Container>,
-    /// Whether to go on with a result that transformers would not load.
-    pub skips_load_checks: bool,
-}
 
 pub(super) enum Step<'a> {
     Copy(Stored<'a>),
+    /// Copies a small tensor under another name or shape.
+    Rename(Declaration, Stored<'a>),
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
     /// With the scheme of this number, and the global scale of that set of fused layers.
@@ -57,19 +49,21 @@ pub(crate) struct Plan<'a> {
     pub(super) steps: Vec<(usize, Step<'a>)>,
     /// The numbers of the steps in each set that shares a global scale.
     pub(super) fused: Vec<Vec<usize>>,
+    pub(super) cache: Cache<'a>,
     /// What the user should know, each starting with its kind.
     pub remarks: Vec<String>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Self> {
-        let (schemes, container) = schemes(choices)?;
+    pub(super) fn new(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Self> {
+        let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
         let pieces = weights.iter().map(|weight| if is_cut(weight) { weight.matrices().0 } else { 1 });
         check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
         let (layers, steps, fused, remarks) = Default::default();
-        let mut plan = Self { folder, container, schemes, layers, steps, fused, remarks };
+        let cache = Cache::of(folder, container)?;
+        let mut plan = Self { folder, container, schemes, layers, steps, fused, cache, remarks };
         for (weight, layer) in weights.iter().zip(select::layers(folder, &weights, choices)?) {
             let steps = plan.steps_for(weight, layer.as_ref())?;
             plan.steps.extend(steps.into_iter().map(|step| (weight.shard, step)));
@@ -78,6 +72,11 @@ impl<'a> Plan<'a> {
         if plan.quantized().next().is_none() {
             return Err(plan.nothing_to_do());
         }
+        for (shard, declared, stored) in &plan.cache.scales {
+            plan.steps.push((*shard, Step::Rename(declared.clone(), *stored)));
+        }
+        plan.steps.sort_by_key(|(shard, _)| *shard);
+        plan.spread_tensor_scales();
         plan.find_fused()?;
         for shard in plan.shards() {
             Contents::from_iter(plan.tensors_of(&shard))
@@ -88,23 +87,6 @@ impl<'a> Plan<'a> {
         if let Some(Declaration { name, .. }) = declared.find(|tensor| !names.insert(tensor.name.clone())) {
             return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
         }
-
-        for fault in loaders::check(&plan)? {
-            let fault = format!("transformers would not load this correctly: {fault}");
-            if !choices.skips_load_checks {
-                return Err(FileError::Unloadable(format!(
-                    "{fault}. For another loader, --skip-load-checks writes it anyway"
-                )));
-            }
-            plan.remarks.push(format!("warning: {fault}"));
-        }
-        plan.remarks.extend(loaders::notes(&plan).iter().map(|note| format!("note: {note}")));
-        if folder.path.canonicalize().is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own))
-        {
-            let reason = "it is the input, which would be lost; choose another output".to_owned();
-            return Err(FileError::Refused { path: output.to_owned(), reason });
-        }
-        StagedFolder::check(output)?;
         Ok(plan)
     }
 
@@ -133,7 +115,7 @@ impl<'a> Plan<'a> {
         }
         let is_cut = is_stack
             && self.container == Container::CompressedTensors
-            && experts::are_sequential(self.folder);
+            && self.folder.traits.has(Quirk::Sequential);
         Ok(if let Some(matrices) = is_cut.then(|| experts::unstack(self.folder, weight)).flatten() {
             let step = |matrix: Matrix<'a>| {
                 restore(format!("{}.weight", matrix.name), &matrix.shape.clone(), vec![matrix])
@@ -168,12 +150,25 @@ impl<'a> Plan<'a> {
         })
     }
 
+    /// vLLM takes experts with one scale only beside activations with a stored one. So that a model has one format, all
+    /// its layers then repeat their scale for each channel.
+    fn spread_tensor_scales(&mut self) {
+        let is_by_tensor = |(matrix, scheme): (&Matrix, &Scheme)| {
+            scheme.form == Form::Fp8Tensor && experts::holder(&matrix.name).is_some()
+        };
+        if self.quantized().any(is_by_tensor) {
+            let by_tensor = self.schemes.iter_mut().filter(|scheme| scheme.form == Form::Fp8Tensor);
+            by_tensor.for_each(|scheme| scheme.form = Form::Fp8Channel);
+        }
+    }
+
     fn find_fused(&mut self) -> Result<()> {
         let mut firsts = HashMap::new();
         for (number, (_, step)) in self.steps.iter_mut().enumerate() {
             let Step::Quantize { matrix, scheme, fused } = step else { continue };
             let (matrix, scheme) = (&*matrix, &self.schemes[*scheme]);
-            let Some(key) = fused::key(&matrix.name).filter(|_| scheme.form == Form::Nvfp4) else { continue };
+            let key = self.folder.traits.fused_set(&matrix.name).filter(|_| scheme.form == Form::Nvfp4);
+            let Some(key) = key else { continue };
             let (first, its, set) = *firsts.entry(key).or_insert((matrix, scheme, self.fused.len()));
             if its.recipe != scheme.recipe || first.dtype != matrix.dtype {
                 return Err(FileError::Choice(format!(
@@ -219,7 +214,7 @@ impl<'a> Plan<'a> {
     fn declarations(&self, step: &Step) -> Vec<Declaration> {
         match step {
             Step::Copy(stored) => vec![stored.entry.declared.clone()],
-            Step::Restore(declared, _) => vec![declared.clone()],
+            Step::Rename(declared, _) | Step::Restore(declared, _) => vec![declared.clone()],
             Step::Quantize { matrix, scheme, .. } => {
                 let arrays =
                     self.schemes[*scheme].arrays(self.container, &matrix.name, matrix.dtype, matrix.shape);
@@ -236,6 +231,31 @@ impl<'a> Plan<'a> {
     /// The name of a recipe's format.
     pub fn format(&self, recipe: usize) -> String {
         self.schemes[recipe].form.name()
+    }
+
+    /// What loaders do with the inputs of the layers that have a recipe.
+    pub fn activations(&self, recipe: usize) -> &'static str {
+        match self.schemes[recipe].form {
+            Form::Fp8Tensor | Form::Fp8Channel => "activations are quantized to FP8 by token",
+            Form::Fp8Block(_) | Form::Fp8Powers(_) => "activations are quantized to FP8 in groups",
+            Form::Mxfp8 | Form::Mxfp4 => {
+                "activations are not quantized, except by vLLM on GPUs that multiply in this format"
+            }
+            Form::Nvfp4 | Form::Int4(_) => "activations are not quantized",
+        }
+    }
+
+    /// The number of the scales of attention's cache that are carried over.
+    pub fn cache_scales(&self) -> usize {
+        self.cache.scales.len()
+    }
+
+    /// The form in which a layer is quantized.
+    pub(super) fn form(&self, layer: &Layer) -> Option<Form> {
+        match layer.fate {
+            Fate::Quantized(scheme) => Some(self.schemes[scheme].form),
+            Fate::Kept(_) => None,
+        }
     }
 
     pub fn container(&self) -> Container {
@@ -255,42 +275,11 @@ impl<'a> Plan<'a> {
     /// What progress adds up to.
     pub fn work_bytes(&self) -> u64 {
         let bytes = |(_, step): &(usize, Step)| match step {
-            Step::Copy(stored) => stored.entry.bytes,
+            Step::Copy(stored) | Step::Rename(_, stored) => stored.entry.bytes,
             Step::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
             Step::Quantize { matrix, .. } => matrix.bytes(),
         };
         let files = self.folder.companions.copied.iter().map(|(_, bytes)| *bytes);
         self.steps.iter().map(|step| bytes(step) as u64).chain(files).sum()
     }
-}
-
-/// The scheme of each recipe, and their container.
-fn schemes(choices: &Choices) -> Result<(Vec<Scheme>, Container)> {
-    let recipes = [&choices.recipe].into_iter().chain(choices.layers.iter().map(|(_, recipe)| recipe));
-    let mut schemes =
-        recipes.map(|(label, recipe)| Scheme::new(label, recipe)).collect::<Result<Vec<_>>>()?;
-    if let Some(size) = choices.group_size {
-        if schemes.iter().all(|scheme| scheme.resized(size).is_none()) {
-            let name = schemes[0].form.name();
-            return Err(FileError::Choice(format!(
-                "a group or block size is for `w4a16` and `fp8-block`; {name} has no choice of tile"
-            )));
-        }
-        schemes = schemes
-            .into_iter()
-            .map(|scheme| scheme.resized(size).unwrap_or(Ok(scheme)))
-            .collect::<Result<_>>()?;
-    }
-    let is_uniform = schemes.iter().all(|scheme| scheme.form == schemes[0].form);
-    let container = choices
-        .container
-        .or(is_uniform.then(|| schemes[0].container()))
-        .unwrap_or(Container::CompressedTensors);
-    schemes.iter().try_for_each(|scheme| scheme.expect_in(container))?;
-    if container == Container::Transformers && !is_uniform {
-        return Err(FileError::Choice(
-            "transformers' container has one block size and one kind of scale for all layers".into(),
-        ));
-    }
-    Ok((schemes, container))
 }

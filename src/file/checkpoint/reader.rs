@@ -87,7 +87,11 @@ impl<'a> Reader<'a> {
         let (layout, piece) = (kernel.layout(&shape)?, Piece { matrix: number, window: outer.clone() });
         let [read, written] = &mut *self.ports.borrow_mut();
         for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
-            let region = piece.of_array(&layout, tile, Port::Part(part));
+            let mut region = piece.of_array(&layout, tile, Port::Part(part));
+            // One scale may serve all matrices of a stack.
+            if region.bytes() == stored.entry.bytes {
+                region = Region::contiguous(0, region.bytes());
+            }
             stored.input.read(stored.entry, region, read[Port::Part(part)].fit(region.bytes())?)?;
         }
         written[Port::Output].fit(piece.of_wide(&layout, dtype).bytes())?;

@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::leaf;
+use super::names::leaf;
+use super::tables::{Mark, Traits};
 
 /// The last part of the name of a `Linear` in a numbered block, in lower case.
 const LINEAR_NAMES: &str = "
@@ -22,13 +23,19 @@ const LINEAR_NAMES: &str = "
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Embedding,
+    /// Of speculative decoding.
+    Draft,
     Tower,
     Projector,
     Router,
     Shared,
-    Precise,
     Outside,
+    NotLinear,
+    Precise,
+    Wide,
     Unknown,
+    /// vLLM fuses it with a layer that is kept.
+    Fused,
     /// Of a type that no kernel takes, such as f64.
     OtherType,
     Ignored,
@@ -38,6 +45,7 @@ impl Role {
     /// Those that a name shows, each with a regex that matches from the start. The same regexes go into the config,
     /// since a loader may rename a module, or make one that has no tensor in the file, such as a tied head.
     pub(super) const BY_NAME: [(Self, &str); 6] = [
+        (Self::Draft, r"(.*[._])?(mtp|nextn|draft|eagle|medusa|dfly)(_[^.]*)?\."),
         (
             Self::Tower,
             r"(.*\.)?vit\.|.*(vision|visual|image|video|audio|speech_|acoustic|codec|sam_model|protein)",
@@ -45,21 +53,26 @@ impl Role {
         (Self::Projector, r".*(projector|connector|merger|resampler|qformer|aligner)"),
         (Self::Router, r".*(\.gate|router|_expert_gate)(\.|$)"),
         (Self::Shared, r".*\.shared_transf"),
-        (Self::Precise, r".*(DenseReluDense\.wo$|\.compressor\.|_message_gate\.)"),
         (Self::Outside, r"[^.]*(\.[^.0-9][^.]*)*$"),
     ];
 
     /// The role of a module whose weight has so many rows; `None` for a `Linear` to quantize.
-    pub(super) fn of(name: &str, rows: usize, vocabulary: Option<usize>) -> Option<Self> {
+    pub(super) fn of(name: &str, rows: usize, vocabulary: Option<usize>, traits: &Traits) -> Option<Self> {
         static EMBEDDING: LazyLock<Regex> =
             LazyLock::new(|| anchored(r".*(emb|codebook|pos_)|(wte|wpe|vte|shared|.*_bias)$"));
-        let (own, by_name) = (leaf(name), Self::by_name(name).next());
+        let own = leaf(name);
+        let by_loaded_name =
+            || traits.loaded_names(name).iter().find_map(|other| Self::by_name(other).next());
+        let by_name = Self::by_name(name).next().or_else(by_loaded_name);
         let is_table = by_name == Some(Self::Outside) && Some(rows) == vocabulary && own != "lm_head";
         if is_table || EMBEDDING.is_match(own) {
             return Some(Self::Embedding);
         }
         let is_known = LINEAR_NAMES.split_whitespace().any(|known| known.eq_ignore_ascii_case(own));
-        by_name.or((!is_known).then_some(Self::Unknown))
+        let marks =
+            [(Mark::NotLinear, Self::NotLinear), (Mark::Precise, Self::Precise), (Mark::Wide, Self::Wide)];
+        let by_table = marks.into_iter().find(|(mark, _)| traits.marks(*mark, name)).map(|(_, role)| role);
+        by_name.or(by_table).or((!is_known).then_some(Self::Unknown))
     }
 
     /// Those of [`Self::BY_NAME`] that match.
@@ -71,12 +84,16 @@ impl Role {
 
     /// Whether `--include` can take it. The others are no `Linear`, share their weight, or suit no kernel.
     pub(super) fn may_be_included(self) -> bool {
-        !matches!(self, Self::Embedding | Self::Router | Self::Shared | Self::OtherType)
+        !matches!(self, Self::Embedding | Self::Router | Self::Shared | Self::NotLinear | Self::OtherType)
     }
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Embedding => "embeddings",
+            Self::Draft => "drafts of speculative decoding",
+            Self::NotLinear => "no Linear in transformers",
+            Self::Wide => "never quantized in vLLM",
+            Self::Fused => "fused with a kept layer in vLLM",
             Self::Tower => "vision or audio tower",
             Self::Projector => "projector",
             Self::Router => "routers",

@@ -34,11 +34,14 @@ const SHORT_NAMES: [(&str, &str); 12] = [
 const CHOICES: &str = "use `fp8`, `fp8-block`, `mxfp8`, `mxfp4`, `nvfp4` or `w4a16`, or a recipe that stores the same; \
                        `narrowcast quantize` takes any recipe, and writes a layout of its own";
 
-/// The preset that has the container's own convention, if `name` is short for one.
-pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<&'static str> {
+/// The preset that has the container's own convention, with its settings, if `name` is short for one.
+pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<String> {
     match (&*name.trim().to_ascii_lowercase().replace('_', "-"), container) {
-        ("fp8" | "fp8-block", Some(Container::Transformers)) => Some("transformers/fp8-128x128"),
-        (name, _) => SHORT_NAMES.iter().find(|(short, _)| *short == name).map(|(_, preset)| *preset),
+        ("fp8" | "fp8-block", Some(Container::Transformers)) => Some("transformers/fp8-128x128".into()),
+        (name, _) => {
+            let (_, preset) = SHORT_NAMES.iter().find(|(short, _)| *short == name)?;
+            Some(format!("{preset}(keep_small=true)"))
+        }
     }
 }
 
@@ -67,10 +70,15 @@ impl Form {
             }
             Self::Mxfp8 => "MXFP8".into(),
             Self::Mxfp4 => "MXFP4".into(),
-            Self::Nvfp4 => "NVFP4".into(),
+            Self::Nvfp4 => "NVFP4A16".into(),
             Self::Int4(Some(group)) => format!("W4A16 in groups of {group}"),
             Self::Int4(None) => "W4A16 by channel".into(),
         }
+    }
+
+    /// Whether its codes are `weight_packed`, so that a layer has no `weight`.
+    pub fn is_packed(self) -> bool {
+        matches!(self, Self::Mxfp4 | Self::Nvfp4 | Self::Int4(_))
     }
 
     fn of(definition: &Definition) -> Option<Self> {
@@ -153,6 +161,11 @@ impl Scheme {
         self.recipe.definition(Dtype::F32).part(Part::GlobalScale).is_some()
     }
 
+    /// Whether the recipe has one scale, which is stored for each row.
+    pub fn repeats_scale(&self) -> bool {
+        self.form == Form::Fp8Channel && self.recipe.tile() == Tile::TENSOR
+    }
+
     /// The tensors of a layer.
     pub fn arrays(
         &self,
@@ -182,6 +195,7 @@ impl Scheme {
         let scales = match (container, self.form) {
             (Container::Transformers, _) => declare("weight_scale_inv", scale_type, &grid),
             (_, Form::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
+            (_, Form::Fp8Channel) => declare("weight_scale", scale_type, &[rows, 1]),
             _ => declare("weight_scale", scale_type, &grid),
         };
         let array =

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
+use super::choices::Choices;
+use super::experts;
 use super::folder::Folder;
-use super::plan::Choices;
+use super::names::{HEAD, InBlock, is_number, leaf, unnumbered};
 use super::roles::Role;
+use super::tables::Mark;
 use super::weight::Weight;
-use super::{Pattern, experts, is_number, leaf, unnumbered};
+use crate::file::Pattern;
 use crate::file::{FileError, Result};
-
-pub(super) const HEAD: &str = "lm_head";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fate {
@@ -30,6 +31,11 @@ impl<'a> Layer<'a> {
     pub fn module(&self) -> &'a str {
         experts::holder(self.name).unwrap_or(self.name)
     }
+
+    /// Whether it is of the experts of a block that transformers loads, which it does not a draft's.
+    pub fn is_loaded_expert(&self) -> bool {
+        self.module() != self.name && self.fate != Fate::Kept(Role::Draft)
+    }
 }
 
 /// For each weight its layer, or `None` for norms, biases, convolutions and so on.
@@ -38,44 +44,42 @@ pub(super) fn layers<'a>(
     weights: &[Weight<'a>],
     choices: &Choices,
 ) -> Result<Vec<Option<Layer<'a>>>> {
-    let (mut roles, vocabulary) = (HashMap::new(), folder.config.vocabulary());
-    let (mut included, mut overridden) =
-        (vec![false; choices.include.len()], vec![false; choices.layers.len()]);
-    let mut decide = |weight: &Weight<'a>| {
-        let (tensor, shape) = (weight.name(), weight.shape());
-        let name = tensor.strip_suffix(".weight").unwrap_or(tensor);
-        let is_stack = experts::is_stack(weight);
-        let mut role = match *shape {
-            _ if is_stack => Role::by_name(name).next(),
-            // Numbers make no difference, and some models have 100,000 experts.
-            [rows @ (1..), (1..)] if name != tensor => {
-                *roles.entry((unnumbered(name), rows)).or_insert_with(|| Role::of(name, rows, vocabulary))
-            }
-            _ => return None,
-        };
-        if leaf(name) == HEAD && folder.config.may_be_tied() {
-            role = Some(Role::Embedding);
-        }
-        if role.is_some_and(Role::may_be_included) && !Role::by_name(name).any(|role| role == Role::Router) {
-            for (number, _) in
-                choices.include.iter().enumerate().filter(|(_, pattern)| pattern.matches(tensor))
-            {
-                (included[number], role) = (true, None);
+    let mut layers = by_default(folder, weights);
+    let mut included = vec![false; choices.include.len()];
+    let mut include = |layers: &mut [Option<Layer>]| {
+        for (layer, weight) in
+            layers.iter_mut().zip(weights).filter_map(|(layer, weight)| Some((layer.as_mut()?, weight)))
+        {
+            let mut patterns = choices
+                .include
+                .iter()
+                .zip(&mut included)
+                .filter(|(own, _)| own.matches(weight.name()))
+                .peekable();
+            if patterns.peek().is_some() && may_be_included(folder, layer, weight) {
+                patterns.for_each(|(_, is_used)| *is_used = true);
+                layer.fate = Fate::Quantized(0);
             }
         }
-        let fate = match role {
-            Some(role) => Fate::Kept(role),
-            None if choices.ignore.iter().any(|pattern| pattern.matches(tensor)) => Fate::Kept(Role::Ignored),
-            None if weight.dtype.is_none() => Fate::Kept(Role::OtherType),
-            None => {
-                let own = choices.layers.iter().position(|(pattern, _)| pattern.matches(tensor));
-                own.inspect(|&number| overridden[number] = true)
-                    .map_or(Fate::Quantized(0), |own| Fate::Quantized(own + 1))
-            }
-        };
-        Some(Layer { name, shape, fate })
     };
-    let layers: Vec<_> = weights.iter().map(&mut decide).collect();
+    let defaults = Vec::from_iter(layers.iter().flatten().map(|layer| layer.fate));
+    include(&mut layers);
+    keep_fused_together(folder, layers.iter_mut().flatten().zip(defaults));
+    // A pattern also takes a layer that is kept only now, and the checks then say what that splits.
+    include(&mut layers);
+
+    let mut overridden = vec![false; choices.layers.len()];
+    for (layer, weight) in layers.iter_mut().zip(weights) {
+        let Some(layer @ Layer { fate: Fate::Quantized(_), .. }) = layer else { continue };
+        if choices.ignore.iter().any(|pattern| pattern.matches(weight.name())) {
+            layer.fate = Fate::Kept(Role::Ignored);
+        } else if let Some(number) =
+            choices.layers.iter().position(|(pattern, _)| pattern.matches(weight.name()))
+        {
+            overridden[number] = true;
+            layer.fate = Fate::Quantized(number + 1);
+        }
+    }
 
     let example = layers.iter().flatten().find(|layer| layer.name.split('.').any(is_number));
     let example =
@@ -102,4 +106,69 @@ pub(super) fn layers<'a>(
         expect("--layer", pattern, is_used, why)?;
     }
     Ok(layers)
+}
+
+fn by_default<'a>(folder: &Folder, weights: &[Weight<'a>]) -> Vec<Option<Layer<'a>>> {
+    let vocabulary = folder.config.vocabulary();
+    let blocks = folder.config.blocks_before_drafts();
+    let is_draft = |name| {
+        let block = InBlock::of(name).filter(|block| leaf(block.list) == "layers");
+        block
+            .and_then(|block| block.number.parse::<u64>().ok())
+            .zip(blocks)
+            .is_some_and(|(own, count)| own >= count)
+    };
+    let mut roles = HashMap::new();
+    let decide = |weight: &Weight<'a>| {
+        let name = weight.name().strip_suffix(".weight").unwrap_or(weight.name());
+        let role = match *weight.shape() {
+            _ if experts::is_stack(weight) => Role::by_name(name).next(),
+            // Numbers make no difference, and some models have 100,000 experts.
+            [rows @ (1..), (1..)] if name != weight.name() => *roles
+                .entry((unnumbered(name), rows))
+                .or_insert_with(|| Role::of(name, rows, vocabulary, &folder.traits)),
+            _ => return None,
+        };
+        let role = match role {
+            _ if leaf(name) == HEAD && folder.config.may_be_tied() => Some(Role::Embedding),
+            None | Some(Role::Unknown) if is_draft(name) => Some(Role::Draft),
+            None | Some(Role::Unknown) if weight.dtype.is_none() => Some(Role::OtherType),
+            role => role,
+        };
+        Some(Layer { name, shape: weight.shape(), fate: role.map_or(Fate::Quantized(0), Fate::Kept) })
+    };
+    weights.iter().map(decide).collect()
+}
+
+/// A layer has only one role, so what rules it out may be hidden behind another.
+fn may_be_included(folder: &Folder, layer: &Layer, weight: &Weight) -> bool {
+    matches!(layer.fate, Fate::Kept(role) if role.may_be_included())
+        && weight.dtype.is_some()
+        && Role::by_name(layer.name).all(Role::may_be_included)
+        && !folder.traits.marks(Mark::NotLinear, layer.name)
+}
+
+/// Gives one fate to the layers that vLLM fuses, where their own defaults differ. Each layer comes with its default.
+fn keep_fused_together<'l, 'a: 'l>(folder: &Folder, layers: impl Iterator<Item = (&'l mut Layer<'a>, Fate)>) {
+    let mut sets: HashMap<_, Vec<_>> = HashMap::new();
+    for (layer, default) in layers.filter(|(layer, _)| layer.shape.len() == 2) {
+        if let Some(set) = folder.traits.fused_set(layer.name) {
+            sets.entry(set).or_default().push((layer, default));
+        }
+    }
+    for mut set in sets.into_values() {
+        let taken = set.iter().filter(|(_, default)| *default == Fate::Quantized(0));
+        let Some(least_rows) = taken.map(|(layer, _)| layer.shape[0]).min() else { continue };
+        // Being fused shows that an unknown name is a Linear's. But a narrow one is a gate, which bears rounding badly.
+        let can_join = |layer: &Layer| match layer.fate {
+            Fate::Kept(role) => role == Role::Unknown && layer.shape[0] >= least_rows,
+            Fate::Quantized(_) => true,
+        };
+        if set.iter().all(|(layer, _)| can_join(layer)) {
+            set.iter_mut().for_each(|(layer, _)| layer.fate = Fate::Quantized(0));
+        } else {
+            let taken = set.iter_mut().filter(|(_, default)| *default == Fate::Quantized(0));
+            taken.for_each(|(layer, _)| layer.fate = Fate::Kept(Role::Fused));
+        }
+    }
 }

@@ -3,29 +3,29 @@
 use std::collections::HashSet;
 
 use safetensors::Dtype as StoredType;
-use serde_json::Value;
 
+use super::cache;
 use super::folder::{Folder, Stored};
-use super::leaf;
+use super::names::leaf;
+use super::source::START_OVER;
+use crate::file::input::Declaration;
 use crate::file::{FileError, Result};
-use crate::{Dtype, Extent, Recipe, Tile};
+use crate::{Dtype, Recipe, Tile};
 
-/// What else an FP8 checkpoint has for a module. None of it describes the new weights.
-const FP8_STATE: [&str; 12] = [
+/// What else an FP8 checkpoint has for a layer. None of it describes the new weights, whose inputs have no stored scale.
+const FP8_STATE: [&str; 11] = [
     "weight_scale",
     "weight_scale_inv",
     "weight_zero_point",
+    "weight_quantizer._amax",
     "input_scale",
+    "input_scale_ub",
     "input_zero_point",
+    "input_quantizer._amax",
     "output_scale",
+    "output_zero_point",
     "activation_scale",
-    "q_scale",
-    "k_scale",
-    "v_scale",
-    "kv_scale",
-    "prob_scale",
 ];
-const START_OVER: &str = "start from the original model, or from one in FP8";
 
 #[derive(Clone)]
 pub(super) struct Weight<'a> {
@@ -56,26 +56,22 @@ impl<'a> Weight<'a> {
 
     /// In the order of the shards and their data.
     pub fn all(folder: &'a Folder) -> Result<Vec<Self>> {
-        let (tiles, mut recipes) = (fp8_tiles(folder)?, Vec::new());
+        let mut recipes = Vec::new();
         let mut weights = Vec::new();
-        for (shard, input) in folder.shards.iter().enumerate() {
-            for entry in &input.entries {
-                let (stored, declared) = (Stored { input, entry }, &entry.declared);
-                let mut weight = Self { shard, stored, dtype: entry.wide_type(), scales: None };
-                if tiles.is_some() && FP8_STATE.contains(&leaf(&declared.name)) {
+        for (shard, stored) in folder.tensors() {
+            let declared = &stored.entry.declared;
+            let mut weight = Self { shard, stored, dtype: stored.entry.wide_type(), scales: None };
+            match &folder.source {
+                Some(_) if is_old_state(folder, &declared.name) || cache::place(declared).is_some() => {
                     continue;
                 }
-                if let (Some(tiles), StoredType::F8_E4M3, 1..) = (&tiles, declared.dtype, entry.bytes) {
+                Some(source) if declared.dtype == StoredType::F8_E4M3 && stored.entry.bytes > 0 => {
                     weight.dtype = Some(folder.config.dtype().unwrap_or(Dtype::Bf16));
-                    weight.scales = Some(weight.find_scales(folder, tiles, &mut recipes)?);
-                } else if weight.holds_codes() {
-                    let (name, dtype) = (&declared.name, declared.dtype);
-                    return Err(
-                        folder.unusable(format!("is already quantized: {name:?} is {dtype}; {START_OVER}"))
-                    );
+                    weight.scales = Some(weight.find_scales(folder, &source.tiles, &mut recipes)?);
                 }
-                weights.push(weight);
+                _ => weight.expect_values(folder)?,
             }
+            weights.push(weight);
         }
         let scales = weights.iter().filter_map(|weight| weight.scales.as_ref());
         let scales: HashSet<&str> = scales.map(|(stored, _)| &*stored.entry.declared.name).collect();
@@ -83,11 +79,22 @@ impl<'a> Weight<'a> {
         Ok(weights)
     }
 
-    fn holds_codes(&self) -> bool {
-        let name = leaf(self.name());
-        let is_weight = ["weight", "qweight", "weight_packed"].contains(&name) || name.ends_with("_blocks");
-        let is_float = self.dtype.is_some() || self.stored.entry.declared.dtype == StoredType::F64;
-        is_weight && !is_float && self.shape().len() >= 2
+    /// Refuses a tensor that shows the model to be quantized in a way that cannot be undone here.
+    fn expect_values(&self, folder: &Folder) -> Result<()> {
+        let Declaration { name, dtype, shape } = &self.stored.entry.declared;
+        let is_weight = ["weight", "qweight", "weight_packed"].contains(&leaf(name))
+            || name.ends_with("_blocks")
+            || name.contains("experts.") && name.ends_with("_proj");
+        let is_float = self.dtype.is_some() || *dtype == StoredType::F64;
+        let evidence = match leaf(name) {
+            _ if is_weight && !is_float && shape.len() >= 2 && folder.source.is_none() => {
+                format!("is {dtype}, and no config says what its codes mean")
+            }
+            _ if is_weight && !is_float && shape.len() >= 2 => format!("is {dtype}"),
+            "pre_quant_scale" if folder.source.is_some() => "rescales a layer's input".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(folder.unusable(format!("is already quantized: {name:?} {evidence}; {START_OVER}")))
     }
 
     fn find_scales(
@@ -100,6 +107,7 @@ impl<'a> Weight<'a> {
         let names = [
             format!("{name}_scale_inv"),
             format!("{name}_scale"),
+            format!("{name}_weight_scale"),
             format!("{}.scale", name.trim_end_matches(".weight")),
         ];
         let scales = names.iter().find_map(|name| folder.tensor(name));
@@ -110,9 +118,12 @@ impl<'a> Weight<'a> {
         let declared = &scales.entry.declared;
         let mut fitting = tiles.iter().filter(|tile| {
             let grid = [tile.rows.count(rows), tile.columns.count(columns)];
-            declared.shape.iter().product::<usize>() == matrices * grid[0] * grid[1]
-                && (declared.shape.ends_with(&grid)
-                    || grid[1] == 1 && declared.shape.len() < self.shape().len())
+            let count = declared.shape.iter().product::<usize>();
+            // ModelOpt gives a block's scale two more dimensions, and may have one scale for a whole stack.
+            let is_grid = declared.shape.ends_with(&grid)
+                || declared.shape == [grid[0], 1, grid[1], 1]
+                || grid[1] == 1 && declared.shape.len() < self.shape().len();
+            count == matrices * grid[0] * grid[1] && is_grid || count == 1 && **tile == Tile::TENSOR
         });
         let extent = |tile: &Tile| [tile.rows.size(rows).min(rows), tile.columns.size(columns).min(columns)];
         let tile = fitting.next().filter(|&tile| fitting.all(|other| extent(other) == extent(tile)));
@@ -140,39 +151,13 @@ impl<'a> Weight<'a> {
     }
 }
 
-/// The tiles that the config of an FP8 checkpoint names; `None` for one that is not quantized.
-fn fp8_tiles(folder: &Folder) -> Result<Option<Vec<Tile>>> {
-    let refused = |how: &str| folder.unusable(format!("is already quantized, {how}; {START_OVER}"));
-    if folder.config.has_other_quantization() {
-        return Err(refused("as its config says"));
-    }
-    let Some(config) = folder.config.quantization() else { return Ok(None) };
-    let size = |value: &Value| value.as_u64().filter(|&size| size > 0).map(|size| size as usize);
-    let block = |sides: &Value| Some(Tile::new(size(&sides[0])?, size(&sides[1])?));
-    let group = |group: &Value| {
-        let weights = &group["weights"];
-        let is_fp8 = weights["type"] == "float" && weights["num_bits"] == 8 && weights["symmetric"] != false;
-        match weights["strategy"].as_str().filter(|_| is_fp8)? {
-            "tensor" => Some(Tile::TENSOR),
-            "channel" => Some(Tile::new(1, Extent::Whole)),
-            "group" => Some(Tile::new(1, size(&weights["group_size"])?)),
-            "block" => block(&weights["block_structure"]),
-            _ => None,
-        }
+/// Whether a tensor of an FP8 checkpoint is what its quantizer stored for a layer, or for a stack of experts.
+fn is_old_state(folder: &Folder, name: &str) -> bool {
+    let has = |owner: &str, weights: &[&str]| {
+        weights.iter().any(|own| folder.tensor(&format!("{owner}{own}")).is_some())
     };
-    match config["quant_method"].as_str() {
-        Some("fp8") => Ok(Some(vec![block(&config["weight_block_size"]).unwrap_or(Tile::TENSOR)])),
-        Some("compressed-tensors")
-            if config["transform_config"].as_object().is_some_and(|own| !own.is_empty()) =>
-        {
-            Err(refused("with transforms"))
-        }
-        Some("compressed-tensors") => {
-            let tiles =
-                config["config_groups"].as_object().and_then(|groups| groups.values().map(group).collect());
-            tiles.map(Some).ok_or_else(|| refused("and not only to FP8"))
-        }
-        Some(method) => Err(refused(&format!("by {method}"))),
-        None => Err(refused("as its config says")),
-    }
+    FP8_STATE.iter().filter_map(|state| name.strip_suffix(state)).any(|owner| match owner.strip_suffix('_') {
+        Some(stack) => has(stack, &[""]),
+        None => owner.ends_with('.') && has(owner, &["weight", "gate_up_proj"]),
+    })
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::plan::{Plan, Step};
 use super::reader::{Matrix, Reader};
 use super::scheme::Array;
-use super::{config, describe, index, loaders};
+use super::{config, describe, index, transformers};
 use crate::backend::Survey;
 use crate::file::buffer::Buffer;
 use crate::file::convert::copy;
@@ -73,7 +73,8 @@ impl<'a> Plan<'a> {
         folder.companions.copy(&folder.path, staged, &settings)?;
 
         let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
-        let config = folder.config.text_with(&describe::quantization_config(self), loaders::needs_bf16(self));
+        let config =
+            folder.config.text_with(&describe::quantization_config(self), transformers::needs_bf16(self));
         if folder.is_sharded {
             staged.write(
                 index::FILE_NAME,
@@ -140,6 +141,12 @@ impl<'r> Worker<'r, '_> {
             Step::Copy(stored) => {
                 copy(stored.input, stored.entry, self.output, &mut self.buffer, self.settings)
             }
+            Step::Rename(ref declared, stored) => {
+                let region = Region::contiguous(0, stored.entry.bytes);
+                stored.input.read(stored.entry, region, self.buffer.fit(region.bytes())?)?;
+                self.output.write(&declared.name, region, self.buffer.bytes())?;
+                self.settings.advance(region.bytes())
+            }
             Step::Restore(ref declared, ref matrices) => (0..)
                 .zip(matrices)
                 .try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number)),
@@ -166,6 +173,7 @@ impl<'r> Worker<'r, '_> {
         let shared = fused.map(|set| self.shared_survey(set)).transpose()?;
         let (layout, tile) = (tensor.layout()?, tensor.method.recipe.tile());
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
+        let repeats_scale = plan.schemes[scheme].repeats_scale();
         self.stream.run_surveyed(matrix, &tensor, shared, |piece, _, [quantizer]| {
             let of = |part| {
                 (piece.of_array(&layout, tile, Port::Part(part)), quantizer.written[Port::Part(part)].bytes())
@@ -194,7 +202,13 @@ impl<'r> Worker<'r, '_> {
                         (region, &*offset)
                     }
                 };
-                self.output.write(&declared.name, region, bytes)?;
+                if matches!(array, Array::Part(Part::Scales) | Array::Reciprocals(_)) && repeats_scale {
+                    let rows = &piece.window.rows;
+                    let region = Region::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
+                    self.output.write(&declared.name, region, &bytes.repeat(rows.len()))?;
+                } else {
+                    self.output.write(&declared.name, region, bytes)?;
+                }
             }
             Ok(())
         })

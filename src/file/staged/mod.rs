@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::access::Access;
 pub(super) use self::folder::StagedFolder;
 pub(crate) use self::kind::Kind;
+pub(super) use self::scratch::PREFIX as SCRATCH_PREFIX;
 use self::scratch::Scratch;
 use super::{FileError, Result};
 

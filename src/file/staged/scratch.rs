@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-const PREFIX: &str = ".narrowcast-";
+pub(in crate::file) const PREFIX: &str = ".narrowcast-";
 const RANDOM_LETTERS: usize = 6;
 const LOCK: &str = "lock";
 

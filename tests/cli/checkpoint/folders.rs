@@ -48,6 +48,44 @@ fn other_files_are_copied_but_not_other_weights() {
 }
 
 #[test]
+fn only_copies_of_the_same_weights_are_left_out() {
+    let (model, sandbox) = (Model::llama(), Model::llama().in_sandbox());
+    let tuned = model.clone().tensor(&format!("{DOWN}.weight"), &[128, 256], &[bf16::ONE; 128 * 256]);
+    let texts = [
+        ".gitattributes",
+        "campplus.onnx",
+        "code/layers.py",
+        "code/table.pt",
+        "model.pt",
+        "original/tokenizer.model",
+        "recipe.yaml",
+        "speech/config.json",
+        "spk_dict.pt",
+        "tokenizer.bin",
+    ];
+    let mut copied = Vec::from_iter(texts.map(|name| (name, name.as_bytes().to_vec())));
+    copied.push(("speech/model.safetensors", TensorFile::small().bytes()));
+    copied.push(("model-mtp.safetensors", TensorFile::small().bytes()));
+    copied.push(("ema.safetensors", tuned.file.bytes()));
+    let by_name =
+        ["consolidated.safetensors", "original/consolidated.00.pth", "pytorch_model-00001-of-00002.bin"];
+    let mut left_out = Vec::from_iter(by_name.map(|name| (name, Vec::new())));
+    left_out
+        .extend(["backup.safetensors", "last/weights.safetensors"].map(|name| (name, model.file.bytes())));
+    for (name, bytes) in copied.iter().chain(&left_out) {
+        fs::create_dir_all(sandbox.path("in").join(name).parent().unwrap()).unwrap();
+        sandbox.write(&format!("in/{name}"), bytes);
+    }
+    sandbox.succeeds(&command(&["fp8"]));
+    for (name, bytes) in copied {
+        assert!(fs::read(sandbox.path("out").join(name)).ok() == Some(bytes), "{name}");
+    }
+    for (name, _) in left_out {
+        assert!(!sandbox.path("out").join(name).exists(), "{name}");
+    }
+}
+
+#[test]
 fn the_config_keeps_what_python_and_editors_write() {
     let sandbox = Model::llama().in_sandbox();
     let entries = [

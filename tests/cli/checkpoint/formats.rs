@@ -1,9 +1,9 @@
 //! What each recipe stores, and which recipes have no format.
 
-use narrowcast::{Part, Quantized, Recipe, bf16, quantize};
+use narrowcast::{Part, Quantized, Recipe, bf16, f16, fake_quantize, quantize};
 use serde_json::json;
 
-use super::model::{DOWN, GATE, Model, UP, convert, floats};
+use super::model::{DOWN, GATE, Model, UP, command, convert, floats, varied};
 
 fn expected(model: &Model, layer: &str, recipe: &str) -> Quantized {
     quantize(&model.weight(layer), &model.get(layer, "weight").shape, &Recipe::load(recipe).unwrap()).unwrap()
@@ -92,14 +92,15 @@ fn other_recipes_go_by_what_they_store() {
 
 #[test]
 fn a_scale_that_applies_the_other_way_round_is_inverted() {
-    let model = Model::llama().tensor(&format!("{GATE}.weight"), &[256, 128], &[bf16::ZERO; 256 * 128]);
+    let model = Model::empty("llama").layer(DOWN, [128, 256]);
+    let model = model.tensor(&format!("{GATE}.weight"), &[256, 128], &[bf16::ZERO; 256 * 128]);
     let multiplying = "recipe r { tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax / 2688, \
                        scale: e4m3 = amax / 6 / max(global_scale, f32.tiny) }";
     for (recipe, part, suffix) in [
         (multiplying, Part::GlobalScale, "weight_global_scale"),
         ("torchao/float8-rowwise", Part::Scales, "weight_scale"),
     ] {
-        let result = model.convert(&[recipe, "--ignore", UP]);
+        let result = model.convert(&[recipe]);
         let own: Vec<f32> = bytemuck::pod_collect_to_vec(expected(&model, DOWN, recipe).part(part).unwrap());
         assert_eq!(floats(result.get(DOWN, suffix)), Vec::from_iter(own.iter().map(|scale| 1.0 / scale)));
         assert!(floats(result.get(GATE, suffix)).iter().all(|scale| scale.is_finite()));
@@ -181,4 +182,69 @@ fn windows_and_threads_change_nothing() {
     let parts = expected(&model, DOWN, "compressed-tensors/nvfp4");
     assert!(result.get(DOWN, "weight_packed").data == parts.codes());
     assert!(result.get(DOWN, "weight_scale").data == parts.scales());
+}
+
+#[test]
+fn short_names_keep_small_f16_weights() {
+    let unit = Vec::from_iter(varied(DOWN, 128 * 128).into_iter().map(bf16::to_f32));
+    let largest = unit.iter().fold(0.0, |largest, x| x.abs().max(largest));
+    for (name, preset, least_db) in [
+        ("fp8", "fp8-channel", 28.0),
+        ("fp8-block", "fp8-block", 28.0),
+        ("mxfp8", "mxfp8", 28.0),
+        ("mxfp4", "mxfp4", 16.0),
+        ("nvfp4", "nvfp4", 19.0),
+        ("w4a16", "w4a16", 16.0),
+    ] {
+        let own = Recipe::preset(&format!("compressed-tensors/{preset}")).unwrap();
+        let recipe: Recipe = format!("compressed-tensors/{preset}(keep_small=true)").parse().unwrap();
+        for amax in [1.0, 0.04, 0.005, 1e-5] {
+            let values = Vec::from_iter(unit.iter().map(|x| f16::from_f32(x / largest * amax)));
+            let mut model = Model::empty("llama");
+            model.file = model.file.with(&format!("{DOWN}.weight"), &[128, 128], &values);
+            let result = model.convert(&[name]);
+            let parts = quantize(&values, &[128, 128], if amax == 1.0 { &own } else { &recipe }).unwrap();
+            assert_eq!(result.get(DOWN, "weight_scale").data, parts.scales(), "{name} {amax}");
+            if let Some(global_scale) = parts.part(Part::GlobalScale) {
+                assert_eq!(result.get(DOWN, "weight_global_scale").data, global_scale, "{amax}");
+                assert_eq!(result.get(DOWN, "weight_packed").data, parts.codes(), "{amax}");
+            }
+
+            let restored = fake_quantize(&values, &[128, 128], &recipe).unwrap();
+            let signal: f64 = values.iter().map(|x| x.to_f64().powi(2)).sum();
+            let noise: f64 =
+                values.iter().zip(restored).map(|(x, y)| (x.to_f64() - y.to_f64()).powi(2)).sum();
+            let db = 10.0 * (signal / noise).log10();
+            assert!(db > least_db, "{name} gives {db:.1} dB at an amax of {amax}");
+        }
+    }
+}
+
+#[test]
+fn a_nan_or_an_infinity_is_refused_by_the_name_of_its_layer() {
+    let name = "model.layers.1.self_attn.q_proj";
+    for (value, recipe) in
+        [(bf16::NAN, "nvfp4"), (bf16::INFINITY, "nvfp4"), (bf16::NAN, "fp8"), (bf16::NEG_INFINITY, "w4a16")]
+    {
+        let mut values = varied(name, 128 * 128);
+        values[300] = value;
+        let sandbox = Model::llama().tensor(&format!("{name}.weight"), &[128, 128], &values).in_shards(3);
+        sandbox.fails(1, &command(&[recipe]), name);
+        assert_eq!(sandbox.listing(""), ["in"]);
+        sandbox.succeeds(&command(&[recipe, "--ignore", "layers.1.self_attn"]));
+    }
+}
+
+#[test]
+fn the_summary_names_each_preset_and_what_becomes_of_activations() {
+    let options = ["nvfp4", "--layer", "down_proj=fp8", "--layer", "o_proj=ocp/mxfp4", "--dry-run"];
+    let summary = Model::llama().in_sandbox().succeeds(&command(&options));
+    for line in [
+        "quantized 10 layers to NVFP4A16",
+        "with compressed-tensors/nvfp4(keep_small=true); activations are not quantized\n",
+        "with compressed-tensors/fp8-channel(keep_small=true); activations are quantized to FP8",
+        "with ocp/mxfp4; activations are not quantized, except by vLLM",
+    ] {
+        assert!(summary.contains(line), "{summary}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use narrowcast::bf16;
+use narrowcast::{Recipe, bf16, quantize};
 use serde_json::json;
 
 use super::model::{DOWN, GATE, Model, command, varied};
@@ -46,7 +46,7 @@ fn patterns_match_whole_parts() {
         ("layers.1", 7),
         ("down_proj", 2),
         ("self_attn.*_proj", 8),
-        (r"re:.*\.[qk]_proj$", 4),
+        (r"re:.*\.[qkv]_proj$", 6),
         ("lm_head", 0),
     ] {
         assert_eq!(model.convert(&["fp8", "--ignore", pattern]).quantized().len(), 15 - kept, "{pattern}");
@@ -96,25 +96,34 @@ fn conv1d_is_refused() {
 }
 
 #[test]
-fn what_transformers_mishandles_in_a_model_type_is_refused() {
-    let of_type = |kind| Model::empty(kind).layer("h.0.query", [64, 64]).layer("h.0.value", [64, 64]);
-    of_type("t5").is_refused(1, &["mxfp4"], "cannot load `t5` with packed 4-bit weights");
-    of_type("dinov2").is_refused(1, &["fp8"], "rearranges some weights");
-    for options in [["fp8", "--ignore", "query"], ["fp8", "--layer", "query=mxfp8"]] {
-        of_type("vit").is_refused(1, &options, "cannot tell `h.0.query` from the others");
+fn draft_layers_are_kept_unless_they_are_included() {
+    let drafts =
+        ["mtp.layers.0.mlp.down_proj", "model.mtp_layers.0.self_attn.o_proj", "model.layers.2.mlp.down_proj"];
+    let mut model = drafts.iter().fold(Model::llama(), |model, name| model.layer(name, [128, 128]));
+    model.config["num_hidden_layers"] = 2.into();
+    model.config["num_nextn_predict_layers"] = 1.into();
+    let result = model.convert(&["w4a16"]);
+    assert_eq!(result.quantized().len(), 14);
+    for name in drafts {
+        assert_eq!(result.get(name, "weight"), model.get(name, "weight"));
+        assert_eq!(result.format_of(name), None, "{name}");
     }
-    for kind in ["t5", "vit"] {
-        assert_eq!(of_type(kind).convert(&["fp8"]).quantized().len(), 2);
-    }
+    // vLLM puts a part of its own into these names.
+    assert_eq!(result.format_of("model.layers.2.mtp_block.mlp.down_proj"), None);
+    assert_eq!(result.format_of(DOWN), Some("pack-quantized"));
+    assert_eq!(model.convert(&["w4a16", "--include", "mtp", "--include", "layers.2"]).quantized().len(), 16);
 }
 
 #[test]
-fn a_model_type_that_was_never_checked_gets_a_note() {
-    for (kind, has_note) in [("llama", false), ("llama99", true)] {
-        let output =
-            Model::empty(kind).layer("h.0.q_proj", [64, 64]).in_sandbox().exits(0, &command(&["fp8"]));
-        assert_eq!(output.stderr.contains("has not been checked"), has_note);
-    }
+fn a_name_cannot_add_a_line_to_the_summary() {
+    let model = Model::empty("llama\x1b[2J").layer("model.layers.0.\x1b[2J\n  copied 9.q_proj", [32, 32]);
+    let printed = model.in_sandbox().exits(0, &command(&["fp8"]));
+    assert!(
+        !printed.stdout.contains('\x1b') && !printed.stdout.contains("\n  copied 9"),
+        "{}",
+        printed.stdout
+    );
+    assert_eq!(printed.stderr, "");
 }
 
 #[test]
@@ -182,4 +191,28 @@ fn experts_that_would_not_load_are_refused() {
     interleaved.is_refused(1, &["fp8"], "--ignore 'model.layers.*.mlp.experts'");
     let result = interleaved.convert(&["fp8", "--ignore", "model.layers.*.mlp.experts"]);
     assert_eq!(result.get(EXPERTS, "gate_up_proj"), interleaved.get(EXPERTS, "gate_up_proj"));
+}
+
+#[test]
+fn the_experts_of_a_draft_do_not_count_as_left_out() {
+    let model = mixture().layer("mtp.layers.0.mlp.experts.0.down_proj", [32, 96]);
+    let result = model.convert(&["mxfp4"]);
+    assert_eq!(result.quantized().len(), 10);
+    assert_eq!(result.format_of("mtp.layers.0.mlp.experts.0.down_proj"), None);
+}
+
+#[test]
+fn with_experts_a_scale_for_the_tensor_is_repeated_for_each_channel() {
+    let (preset, tall) = ("transformer-engine/fp8-current", "model.layers.0.self_attn.o_proj");
+    // This layer takes several windows.
+    let model = mixture().layer(tall, [1100, 1024]);
+    let result = model.convert(&[preset]);
+    assert_eq!(result.quantization()["config_groups"]["group_0"]["weights"]["strategy"], "channel");
+    for layer in [tall, &format!("{EXPERTS}.1.up_proj")] {
+        let shape = &model.get(layer, "weight").shape;
+        let parts = quantize(&model.weight(layer), shape, &Recipe::preset(preset).unwrap()).unwrap();
+        assert_eq!(result.get(layer, "weight_scale").shape, [shape[0], 1]);
+        assert!(result.get(layer, "weight_scale").data == parts.scales().repeat(shape[0]));
+        assert!(result.get(layer, "weight").data == parts.codes());
+    }
 }

@@ -3,6 +3,7 @@
 mod folders;
 mod formats;
 mod layers;
+mod loaders;
 pub mod model;
 mod sources;
 #[cfg(unix)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use narrowcast::bf16;
+use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use crate::support::Sandbox;
@@ -66,6 +67,21 @@ impl Model {
 
     pub fn quantization(&self) -> &Value {
         &self.config["quantization_config"]
+    }
+
+    /// The format that compressed-tensors' config gives a `Linear` of this name.
+    pub fn format_of(&self, name: &str) -> Option<&str> {
+        let matches = |patterns: &Value, name: &str| {
+            patterns.as_array().unwrap().iter().any(|own| match own.as_str().unwrap().strip_prefix("re:") {
+                Some(regex) => Regex::new(&format!("^(?:{regex})")).unwrap().is_match(name),
+                None => own == name,
+            })
+        };
+        let groups = self.quantization()["config_groups"].as_object().unwrap();
+        let group = |name| groups.values().find(|group| matches(&group["targets"], name));
+        // To vLLM a head is no `Linear`.
+        let group = group(name).or_else(|| group("Linear").filter(|_| !name.ends_with("lm_head")))?;
+        group["format"].as_str().filter(|_| !matches(&self.quantization()["ignore"], name))
     }
 
     /// A sandbox that holds this as the folder `in`.

@@ -49,7 +49,7 @@ fn a_link_that_leads_nowhere_is_named_if_it_is_needed() {
     symlink("../blobs/0", sandbox.path("in/onnx/model.onnx")).unwrap();
     sandbox.succeeds(&command(&["fp8", "--dry-run"]));
     sandbox.write("in/tokenizer.json", "tokens");
-    for name in ["in/model.safetensors", "in/tokenizer.json", "in/config.json"] {
+    for name in ["in/tokenizer.json", "in/model.safetensors", "in/config.json"] {
         fs::remove_file(sandbox.path(name)).unwrap();
         symlink("../blobs/1", sandbox.path(name)).unwrap();
         is_refused(&sandbox, 1, &["fp8"], &format!("{name} is a link to ../blobs/1, which is missing"));
