@@ -16,7 +16,7 @@ def quantize(
     threads: int | None = None,
     out: Quantized[ArrayT] | None = None,
     inputs: Mapping[str, object] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     origin: tuple[int, int] = (0, 0),
     packed: bool | None = None,
     scale_layout: str = "row-major",
@@ -31,13 +31,14 @@ def quantize(
         threads: The most threads to use; all by default.
         out: An earlier result for the same recipe, shape, type and layout. It is overwritten and returned.
         inputs: An array or a number for each `input` of the recipe.
-        seed: The seed of stochastic rounding.
+        seed: The seed of stochastic rounding. By default each call draws a new one: for a PyTorch tensor, from
+            PyTorch's generator for the CPU. A call that JAX traces needs one.
         origin: The row and column of `x` in a larger tensor, whose random bits it then draws.
         packed: Whether codes of fewer than 8 bits share bytes. By default they do, unless the framework has a
             type for them that takes a byte each.
         scale_layout: "row-major", or a matrix kernel's order: "128x4", "deepgemm" or "amd".
     """
-    if needs_operator(x):
+    if needs_operator(x, inputs.values() if inputs else ()):
         from .torch import _quantize
 
         return _quantize(x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout)
@@ -52,19 +53,21 @@ def fake_quantize(
     threads: int | None = None,
     out: ArrayT | None = None,
     inputs: Mapping[str, object] | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     origin: tuple[int, int] = (0, 0),
+    rotated: bool = False,
 ) -> ArrayT:
     """The values that quantizing `x` and dequantizing it again would give, from one fused kernel.
 
     The result has the framework, device, type and shape of `x`, as `out` must. In PyTorch its gradient is
-    straight-through. The other arguments are those of `quantize`.
+    straight-through. A recipe's rotation is undone, unless `rotated` asks for the values that a matrix product
+    of two rotated tensors takes. The other arguments are those of `quantize`.
     """
     result: ArrayT
-    if needs_operator(x, True, inputs):
+    if needs_operator(x, inputs.values() if inputs else (), differentiable=True):
         from .torch import _fake_quantize
 
-        result = _fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin)
+        result = _fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin, rotated)
     else:
-        result = _eager.fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin)
+        result = _eager.fake_quantize(x, recipe, backend, threads, out, inputs, seed, origin, rotated)
     return result

@@ -6,15 +6,16 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from . import _native
 from ._framework import Array, Framework, Options, Slot, framework_of
 
 _NO_ORIGIN = (0, 0)
 
 
-def options(framework: Framework, threads: int | None, seed: int, origin: Sequence[int]) -> Options:
+def options(framework: Framework, threads: int | None, seed: int | None, origin: Sequence[int]) -> Options:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"`threads` is None or at least 1, not {threads}")
-    if not framework.is_traced(seed) and seed and not _is_word(seed):
+    if seed is not None and not framework.is_traced(seed) and not _is_word(seed):
         raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
     if origin != _NO_ORIGIN and (len(origin) != 2 or not all(map(_is_word, origin))):
         raise ValueError(f"`origin` is a row and a column, each from 0 to 2**64 - 1, not {origin}")
@@ -34,11 +35,16 @@ def inputs(framework: Framework, x: Array, slots: Sequence[Slot], given: Mapping
     for slot in slots:
         value = given[slot.name]
         if isinstance(value, numbers.Real):
-            value = framework.full(x, slot, float(value))
+            value = full(framework, x, slot, value)
         else:
             _check_type(framework, value, slot, allows_codes=False)
         arrays.append(value)
     return arrays
+
+
+def full(framework: Framework, like: Array, slot: Slot, value: numbers.Real) -> Array:
+    """An input that is given as a number. A subnormal one is kept on a thread that flushes them."""
+    return _native.in_default_float_mode(lambda: framework.full(like, slot, float(value)))
 
 
 def part(framework: Framework, array: Array, slot: Slot) -> Array:

@@ -1,12 +1,11 @@
 """Tells which calls PyTorch has to see as operators. Dynamo traces this."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection
 
 
-def needs_operator(
-    x: object, differentiable: bool = False, inputs: Mapping[str, object] | None = None
-) -> bool:
+def needs_operator(x: object, others: Collection[object], differentiable: bool = False) -> bool:
+    """`others` are the rest of what the call reads."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(x, torch.Tensor):
         return False
@@ -17,12 +16,17 @@ def needs_operator(
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or any(map(defines_operators, others))
     ):
         return True
     if differentiable and torch.autograd.forward_ad._current_level >= 0:
         return True
     if not differentiable or not torch.is_grad_enabled():
         return False
-    return bool(
-        x.requires_grad or (inputs and any(getattr(v, "requires_grad", False) for v in inputs.values()))
-    )
+    return bool(x.requires_grad or any(getattr(other, "requires_grad", False) for other in others))
+
+
+def defines_operators(value: object) -> bool:
+    """Whether it is a tensor such as a `DTensor`, whose class decides what its values are."""
+    plain = sys.modules["torch"].Tensor.__torch_dispatch__
+    return getattr(type(value), "__torch_dispatch__", plain) is not plain

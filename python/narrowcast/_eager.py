@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from . import _checks, _quantized
-from ._framework import Array, Dtype, Framework, framework_of
+from ._framework import Array, Dtype, Framework, Options, framework_of
 from ._plan import Plan, plan_for
 from ._recipe import Recipe, RecipeLike, as_recipe
 
@@ -17,15 +17,16 @@ def quantize(
     threads: int | None,
     out: _quantized.Quantized[Array] | None,
     inputs: Mapping[str, object] | None,
-    seed: int,
+    seed: int | None,
     origin: Sequence[int],
     packed: bool | None,
     scale_layout: str,
 ) -> _quantized.Quantized[Array]:
     framework, recipe = framework_of(x, "x"), as_recipe(recipe)
-    shape, dtype, options = x.shape, x.dtype, _checks.options(framework, threads, seed, origin)
+    shape, dtype = x.shape, x.dtype
     plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, packed, scale_layout)
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    options = _options(framework, recipe, given, threads, seed, origin)
     if out is not None:
         framework.run_into(
             plan.kernel, given, _arrays_of(out, framework, plan, recipe, x, scale_layout), options
@@ -50,13 +51,18 @@ def fake_quantize(
     threads: int | None,
     out: Array | None,
     inputs: Mapping[str, object] | None,
-    seed: int,
+    seed: int | None,
     origin: Sequence[int],
+    rotated: bool,
 ) -> Array:
-    framework, native = framework_of(x, "x"), as_recipe(recipe)._native
-    dtype, options = x.dtype, _checks.options(framework, threads, seed, origin)
-    plan = plan_for(framework, "fake-quantize", native, x.shape, dtype, dtype, backend, True, "row-major")
+    framework = framework_of(x, "x")
+    recipe = as_recipe(recipe)
+    dtype = x.dtype
+    plan = plan_for(
+        framework, "fake-quantize", recipe._native, x.shape, dtype, dtype, backend, True, "row-major", rotated
+    )
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    options = _options(framework, recipe, given, threads, seed, origin)
     if out is None:
         return framework.run(plan.kernel, given, plan.results, options)[0]
     written = [_checks.exact(framework, out, plan.results[0])]
@@ -67,7 +73,12 @@ def fake_quantize(
 
 
 def dequantize(
-    quantized: _quantized.Quantized[Array], dtype: Dtype, backend: str, threads: int | None, out: Array | None
+    quantized: _quantized.Quantized[Array],
+    dtype: Dtype,
+    backend: str,
+    threads: int | None,
+    out: Array | None,
+    rotated: bool,
 ) -> Array:
     framework = framework_of(quantized.codes, "codes")
     options = _checks.options(framework, threads, 0, (0, 0))
@@ -84,12 +95,26 @@ def dequantize(
         backend,
         packed,
         quantized.scale_layout,
+        rotated,
     )
     given = _parts_of(quantized, framework, plan)
     if out is None:
         return framework.run(plan.kernel, given, plan.results, options)[0]
     framework.run_into(plan.kernel, given, [_checks.exact(framework, out, plan.results[0])], options)
     return out
+
+
+def _options(
+    framework: Framework,
+    recipe: Recipe,
+    given: list[Array],
+    threads: int | None,
+    seed: int | None,
+    origin: Sequence[int],
+) -> Options:
+    if seed is None and recipe._is_stochastic:
+        seed = framework.new_seed(given)
+    return _checks.options(framework, threads, seed, origin)
 
 
 def _is_packed(quantized: _quantized.Quantized[Array], framework: Framework) -> bool | None:

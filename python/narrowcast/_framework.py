@@ -13,7 +13,7 @@ from ._arrays import WIDE_FORMATS, ArrayRule
 
 Array: TypeAlias = Any
 Dtype: TypeAlias = Any
-Options: TypeAlias = tuple[int | None, int, Sequence[int]]
+Options: TypeAlias = tuple[int | None, int | None, Sequence[int]]
 """The threads, the seed and the origin."""
 
 
@@ -48,6 +48,10 @@ class Framework(abc.ABC):
     def is_traced(self, value: object) -> bool:
         """Whether it has no value before the call runs."""
         return False
+
+    def new_seed(self, given: Sequence[Array]) -> int | None:
+        """The seed for a call on these arrays that has none. None leaves the drawing to the library."""
+        return None
 
     def dtype_of(self, rule: ArrayRule) -> Dtype:
         own = self.packed_types if rule.bits < 8 else self.types
@@ -84,6 +88,11 @@ def framework_of(array: Array, name: str) -> Framework:
     if kind not in _by_type:
         for package, base, module in _ARRAY_TYPES:
             if isinstance(array, getattr(sys.modules.get(package), base, ())):
+                if hasattr(kind, "mask"):
+                    raise TypeError(
+                        f"`{name}` is a {kind.__name__}, and a kernel would ignore its mask: pass a plain array, "
+                        "such as `.filled(0)` gives"
+                    )
                 _by_type[kind] = importlib.import_module(module, __package__).FRAMEWORK
                 break
         else:

@@ -27,12 +27,20 @@ class Jax(_numpy_arrays.NumPy):
     def is_traced(self, value: object) -> bool:
         return isinstance(value, jax.core.Tracer)
 
+    def new_seed(self, given: Sequence[Array]) -> None:
+        # Under `jax.jit` a new array is traced even if the call's own are constants.
+        if any(map(self.is_traced, given)) or self.is_traced(jax.device_put(0)):
+            raise ValueError(
+                "stochastic rounding needs a `seed` where JAX traces it: pass a new one for each step, such as "
+                "`jax.random.bits(key)`"
+            )
+
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
         threads, seed, origin = options
 
-        def on_host(*arrays: Array, seed: int = seed) -> list[Array]:
+        def on_host(*arrays: Array, seed: int | None = seed) -> list[Array]:
             out = [_aligned_empty(slot) for slot in results]
             _HOST.run_into(kernel, list(arrays), out, _checks.options(_HOST, threads, seed, origin))
             return out

@@ -1,10 +1,22 @@
 import os
-from collections.abc import Sequence
-from typing import Any, Self, final
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, final
 
 from ._framework import Framework
 
-__all__ = ["HAS_MLIR", "VERSION", "Kernel", "Recipe", "RecipeError", "describe", "presets", "run_command"]
+__all__ = [
+    "HAS_MLIR",
+    "VERSION",
+    "Kernel",
+    "Recipe",
+    "RecipeError",
+    "describe",
+    "in_default_float_mode",
+    "presets",
+    "run_command",
+]
+
+_T = TypeVar("_T")
 
 VERSION: str
 HAS_MLIR: bool
@@ -22,7 +34,9 @@ class Recipe:
     def with_param(self, name: str, value: float | bool) -> Recipe: ...
     def name(self) -> str: ...
     def text(self) -> str: ...
-    def transforms(self) -> bool: ...
+    def has_x(self) -> bool: ...
+    def rotates(self) -> bool: ...
+    def is_stochastic(self) -> bool: ...
     def warnings(self) -> list[str]: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
@@ -37,12 +51,19 @@ class Kernel:
         output: str,
         packed: bool,
         scale_layout: str,
+        rotated: bool,
         backend: str,
     ) -> Self: ...
     def run(
-        self, framework: Framework, arrays: list[Any], threads: int | None, seed: int, origin: Sequence[int]
+        self,
+        framework: Framework,
+        arrays: list[Any],
+        threads: int | None,
+        seed: int | None,
+        origin: Sequence[int],
     ) -> None: ...
 
 def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> list[dict[str, Any]]: ...
+def in_default_float_mode(function: Callable[..., _T], *arguments: object) -> _T: ...
 def presets() -> list[tuple[str, str]]: ...
 def run_command(arguments: Sequence[str]) -> int: ...

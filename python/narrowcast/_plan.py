@@ -29,6 +29,7 @@ def plan_for(
     backend: str,
     packed: bool | None,
     scale_layout: str,
+    rotated: bool = False,
 ) -> Plan:
     wide, result_wide = framework.wide(dtype), framework.wide(result_dtype)
     if any(size < 0 for size in shape):
@@ -46,7 +47,7 @@ def plan_for(
     )
     values = Slot("out", tuple(shape), framework.types[result_wide])
     results = {"quantize": parts + outputs, "fake-quantize": (values, *outputs), "dequantize": (values,)}
-    kernel = _native.Kernel(recipe, operation, wide, result_wide, packed, scale_layout, backend)
+    kernel = _native.Kernel(recipe, operation, wide, result_wide, packed, scale_layout, rotated, backend)
     return Plan(kernel, parts, inputs, outputs, results[operation], packed)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from . import _eager
+from . import _eager, _saving
 from ._dispatch import needs_operator
 from ._recipe import Recipe, RecipeLike, as_recipe
 
@@ -69,19 +69,28 @@ class Quantized(Generic[ArrayT]):
         backend: str = "auto",
         threads: int | None = None,
         out: ArrayT | None = None,
+        rotated: bool = False,
     ) -> ArrayT:
         """The values that the parts stand for, in the original shape.
 
         `dtype` is the framework's float32, bfloat16 or float16: by default that of `out`, or else the original's.
+        A recipe's rotation is undone, unless `rotated` is set.
         """
         result: ArrayT
-        if needs_operator(self.codes):
+        if needs_operator(self.codes, (self.scales, self.zero_points, self.global_scale, self.residuals)):
             from .torch import _dequantize
 
-            result = _dequantize(self, dtype, backend, threads, out)
+            result = _dequantize(self, dtype, backend, threads, out, rotated)
         else:
-            result = _eager.dequantize(self, dtype, backend, threads, out)
+            result = _eager.dequantize(self, dtype, backend, threads, out, rotated)
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A recipe file may have changed or be missing by the time that the parts are read.
+        return _saving.with_plain_types(vars(self) | {"_recipe": self.recipe})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_saving.with_own_types(state))
 
     def __repr__(self) -> str:
         parts = ((name, getattr(self, name)) for name in PARTS)
@@ -91,3 +100,4 @@ class Quantized(Generic[ArrayT]):
 
 # Pickles name the class by this, so that private modules can move.
 Quantized.__module__ = "narrowcast"
+_saving.allow_in_torch_load(Quantized, Recipe)

@@ -22,10 +22,10 @@ class Recipe:
     `str` gives canonical text, and recipes are equal when that text is.
     """
 
-    __slots__ = ("_native", "_text", "_transforms")
+    __slots__ = ("_is_stochastic", "_native", "_text")
     _native: _native.Recipe
     _text: str
-    _transforms: bool
+    _is_stochastic: bool
 
     def __init__(self, spec: RecipeLike, /, **params: float | bool) -> None:
         if isinstance(spec, Recipe):
@@ -40,8 +40,10 @@ class Recipe:
         for name, value in params.items():
             if not hasattr(value, "__float__"):
                 raise TypeError(f"the parameter `{name}` is a number or a bool, not {type(value).__name__}")
-            recipe = recipe.with_param(name, value)
-        self._native, self._text, self._transforms = recipe, recipe.text(), recipe.transforms()
+            recipe = _native.in_default_float_mode(recipe.with_param, name, value)
+        self._native = recipe
+        self._text = recipe.text()
+        self._is_stochastic = recipe.is_stochastic()
         for message in recipe.warnings():
             warnings.warn(message, RecipeWarning, stacklevel=_callers_level())
 

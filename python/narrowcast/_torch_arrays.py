@@ -7,6 +7,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from . import _native
 from ._arrays import TYPE_NAMES
+from ._dispatch import defines_operators
 from ._framework import Array, Framework, Options, Slot
 
 # With deterministic algorithms PyTorch fills new memory, and it cannot fill this type.
@@ -23,6 +24,9 @@ class PyTorch(Framework):
         self.packed_types = {"e2m1": _FP4}
         self.unsigned_types = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
+    def new_seed(self, given: Sequence[Array]) -> int:
+        return read_seed(draw_seed(), given[0])
+
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
@@ -34,6 +38,8 @@ class PyTorch(Framework):
     def run_into(
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
     ) -> None:
+        for tensor in filter(defines_operators, out):
+            raise TypeError(f"`out` must be a plain tensor, not a {type(tensor).__name__}")
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in out):
             raise ValueError("`out` requires a gradient: write it under torch.no_grad()")
         kernel.run(self, given + out, *options)
@@ -46,11 +52,17 @@ class PyTorch(Framework):
     def export(self, tensor: Array) -> object:
         """A DLPack capsule, or None if the memory does not hold the values."""
         try:
-            return None if tensor.is_neg() else to_dlpack(tensor)
+            capsule = None if tensor.is_neg() else to_dlpack(tensor)
+            has_memory = _has_memory(tensor)
         except (BufferError, RuntimeError) as error:
             raise TypeError(
-                f"narrowcast takes dense tensors, not {tensor.layout} on {tensor.device}"
+                f"narrowcast takes dense tensors, not a {type(tensor).__name__} of {tensor.layout} on {tensor.device}"
             ) from error
+        if not has_memory:
+            raise TypeError(
+                f"the {type(tensor).__name__} has a shape, but no memory of its own that holds it"
+            )
+        return capsule
 
     def copy(self, tensor: Array) -> Array:
         plain = tensor.view(torch.uint8) if tensor.dtype is _FP4 else tensor.detach()
@@ -61,6 +73,32 @@ class PyTorch(Framework):
 
     def workspace(self, like: Array, size: int) -> Array:
         return torch.empty(size=(size,), dtype=torch.uint8, device=like.device)
+
+
+def draw_seed() -> torch.Tensor:
+    """From the CPU's generator, which `torch.manual_seed` sets and activation checkpointing restores."""
+    return torch.randint(2**63 - 1, (), dtype=torch.int64, device="cpu")
+
+
+def read_seed(seed: torch.Tensor, x: torch.Tensor) -> int:
+    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise ValueError(
+            "a CUDA graph would draw the same random bits each time that it runs: round stochastically outside the "
+            "graph, or fix the bits with an integer `seed`"
+        )
+    return seed.__index__()
+
+
+def _has_memory(tensor: Array) -> bool:
+    """A tensor that wraps another has none, and FSDP frees a parameter's. DLPack gives an address all the same."""
+    values = tensor.numel()
+    if values == 0:
+        return True
+    if not tensor.is_contiguous():
+        values = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    storage = tensor.untyped_storage()
+    end = (tensor.storage_offset() + values) * tensor.itemsize
+    return bool(storage.data_ptr() and end <= storage.nbytes())
 
 
 def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Array:

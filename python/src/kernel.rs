@@ -26,6 +26,7 @@ struct Choices {
     output: Dtype,
     packing: Packing,
     scale_layout: ScaleLayout,
+    is_rotated: bool,
 }
 
 #[pyclass(frozen, module = "narrowcast._native")]
@@ -40,6 +41,7 @@ pub struct Kernel {
 #[pymethods]
 impl Kernel {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "Python passes each choice")]
     fn new(
         recipe: &Recipe,
         operation: &str,
@@ -47,6 +49,7 @@ impl Kernel {
         output: &str,
         packed: bool,
         scale_layout: &str,
+        rotated: bool,
         backend: &str,
     ) -> PyResult<Self> {
         let choices = Choices {
@@ -56,6 +59,7 @@ impl Kernel {
             output: named(output)?,
             packing: rules::packing(packed),
             scale_layout: named(scale_layout)?,
+            is_rotated: rotated,
         };
         let backend = named(backend)?;
         Ok(Self { backend, builder: choices.builder().backend(backend), slots: choices.slots(), choices })
@@ -68,13 +72,13 @@ impl Kernel {
         framework: &Bound<'py, PyAny>,
         arrays: &Bound<'py, PyList>,
         threads: Option<usize>,
-        seed: u64,
+        seed: Option<u64>,
         origin: [u64; 2],
     ) -> PyResult<()> {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
         let call = Call::new(self.choices.operation, &self.slots, &memories)?;
-        let options = RunOptions::new().seed(seed).origin(origin[0], origin[1]);
+        let options = seed.into_iter().fold(RunOptions::new(), RunOptions::seed).origin(origin[0], origin[1]);
 
         if let Some(gpu) = memories[0].gpu {
             return call.launch(&self.for_gpu(py, gpu)?, framework, &arrays.get_item(0)?, &options);
@@ -124,7 +128,7 @@ impl Kernel {
 impl Choices {
     fn builder(&self) -> KernelBuilder {
         let builder = narrowcast::Kernel::builder(&self.recipe, self.operation, self.input);
-        builder.output(self.output).packing(self.packing).scale_layout(self.scale_layout)
+        builder.output(self.output).packing(self.packing).scale_layout(self.scale_layout).rotated(self.is_rotated)
     }
 
     fn slots(&self) -> Vec<Slot> {

@@ -13,7 +13,9 @@ mod rules;
 use std::ffi::OsString;
 use std::io::Write;
 
+use narrowcast_ir::internal::DefaultFloatMode;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 /// The status with which Rust ends a program that panics.
 const PANICKED: u8 = 101;
@@ -27,6 +29,17 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
     status.unwrap_or(PANICKED)
 }
 
+/// Calls a function that converts numbers, so that it keeps subnormals whatever the thread's floating-point mode is.
+#[pyfunction]
+#[pyo3(signature = (function, *arguments))]
+fn in_default_float_mode<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let _mode = DefaultFloatMode::enter();
+    function.call1(arguments)
+}
+
 /// [`process`] relies on the GIL.
 #[pymodule(gil_used = true)]
 mod _native {
@@ -35,6 +48,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         errors::RecipeError,
+        in_default_float_mode,
         kernel::Kernel,
         recipe::{Recipe, presets},
         rules::describe,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use narrowcast::{Dtype, ParamValue, Preset};
+use narrowcast::{Dtype, ParamValue, Preset, Rounding};
 use narrowcast_ir::internal::{Formula, Node};
 use pyo3::prelude::*;
 
@@ -53,11 +53,19 @@ impl Recipe {
         self.0.to_string()
     }
 
-    /// Whether what it casts is not its input: it has an `x` or a rotation.
-    fn transforms(&self) -> bool {
+    /// Whether it has an `x` that is not its input.
+    fn has_x(&self) -> bool {
         let definition = self.0.definition(Dtype::F32);
         let changes = |x: &Formula| !matches!(definition.nodes[x.result], Node::Input);
-        definition.prepared.as_ref().is_some_and(changes) || definition.rotations[0].is_some()
+        definition.prepared.as_ref().is_some_and(changes)
+    }
+
+    fn rotates(&self) -> bool {
+        self.0.definition(Dtype::F32).rotations[0].is_some()
+    }
+
+    fn is_stochastic(&self) -> bool {
+        self.0.cast().rounding == Rounding::Stochastic
     }
 
     fn warnings(&self) -> Vec<String> {

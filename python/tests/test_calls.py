@@ -187,6 +187,19 @@ def test_under_jax_jit_and_vmap():
     assert bytes_of(mapped) == b"".join(bytes_of(narrowcast.fake_quantize(v, "nvfp4")) for v in values)
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_rotation_is_undone_unless_it_is_asked_for(framework):
+    recipe = "recipe r { rotation: hadamard(32), tile: [1, 32], format: int8, scale: f32 = amax / 127 }"
+    values = sample(4, 64)
+    hadamard = np.array([[(-1) ** (row & column).bit_count() for column in range(32)] for row in range(32)])
+    turned = (values.reshape(-1, 32) @ hadamard / 32**0.5).reshape(4, 64)
+    x = convert(framework, values)
+    for options, expected in [({}, values), ({"rotated": True}, turned)]:
+        found = narrowcast.fake_quantize(x, recipe, **options)
+        assert np.linalg.norm(np.asarray(found) - expected) < 0.01 * np.linalg.norm(expected)
+        assert bytes_of(narrowcast.quantize(x, recipe).dequantize(**options)) == bytes_of(found)
+
+
 def test_jax_may_trace_the_seed():
     jax = pytest.importorskip("jax")
     values, recipe = sample(3, 32), "recipe dither { format: int4, rounding: stochastic }"

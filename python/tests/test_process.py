@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import narrowcast
+import numpy as np
 import pytest
-from arrays import parts_of, sample
+from arrays import bytes_of, parts_of, sample
 
 numbers = itertools.count(1)
 
@@ -84,3 +85,31 @@ assert not x[0, 1].mul(3).view(torch.int32) and torch.set_flush_denormal(False)
 wanted = narrowcast.fake_quantize(x, "bitsandbytes/nf4", backend="reference").view(torch.int32)
 assert flushed[1000].any() and torch.equal(flushed, wanted)"""
     subprocess.run([sys.executable, "-P", "-c", code], check=True)
+
+
+@pytest.mark.parametrize("tiny", [1e-40, np.float32(1e-40)], ids=["float", "float32"])
+def test_flushing_subnormals_changes_no_parameter_or_input(tiny):
+    torch = pytest.importorskip("torch")
+    given = "recipe r { input step per tensor, format: int8, scale: f32 = step }"
+
+    def results():
+        scales = [narrowcast.quantize(x, given, inputs={"step": tiny}).scales for x in arrays]
+        return narrowcast.Recipe("transformer-engine/fp8-current", epsilon=tiny), *map(bytes_of, scales)
+
+    arrays = sample(4), torch.ones(4), torch.ones(4).as_subclass(type("Subclass", (torch.Tensor,), {}))
+    assert torch.set_flush_denormal(True)
+    try:
+        recipe, *scales = results()
+    finally:
+        torch.set_flush_denormal(False)
+    assert recipe == narrowcast.Recipe("transformer-engine/fp8-current(epsilon=1e-40)")
+    assert scales == [bytes_of(np.float32(1e-40))] * 3
+
+
+def test_threads_write_the_column_halves_of_one_array():
+    x, out = sample(2, 256, 64), np.zeros((256, 128), np.float32)
+    with ThreadPoolExecutor(2) as pool:
+        list(
+            pool.map(lambda own, half: narrowcast.fake_quantize(own, "mxfp8", out=half), x, np.hsplit(out, 2))
+        )
+    assert bytes_of(out) == bytes_of(narrowcast.fake_quantize(np.hstack(x), "mxfp8"))

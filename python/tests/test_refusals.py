@@ -109,6 +109,21 @@ def test_jax_takes_no_out():
         narrowcast.fake_quantize(x, "mxfp8", out=x)
 
 
+def test_a_masked_array_in_any_argument():
+    masked = np.ma.masked_greater(X, 1)
+    quantized = narrowcast.quantize(X, "torchao/float8-rowwise")
+    quantized.scales = np.ma.masked_invalid(quantized.scales)
+    for call in (
+        lambda: narrowcast.quantize(masked, "mxfp8"),
+        lambda: narrowcast.fake_quantize(masked, "mxfp8"),
+        lambda: narrowcast.fake_quantize(X, "mxfp8", out=masked),
+        lambda: narrowcast.quantize(X, SCALED, inputs={"gain": masked[0]}),
+        quantized.dequantize,
+    ):
+        with pytest.raises(TypeError, match="would ignore its mask"):
+            call()
+
+
 def test_a_sparse_tensor():
     with pytest.raises(TypeError, match="dense tensors"):
         narrowcast.quantize(convert("torch", X).to_sparse(), "mxfp8")

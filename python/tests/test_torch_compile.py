@@ -7,7 +7,7 @@ import narrowcast
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch_checks import DITHER, FUSED, GIVEN, assert_same, normal
+from torch_checks import DITHER, FUSED, GIVEN, ROTATED, assert_same, normal
 
 
 @pytest.fixture
@@ -62,6 +62,17 @@ def test_one_graph_serves_every_shape(counter, recipe, options):
     assert counter.frame_count > 0
 
 
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_rotation(counter, rotated):
+    def both_ways(x):
+        values = narrowcast.fake_quantize(x, ROTATED, rotated=rotated)
+        return values, narrowcast.quantize(x, ROTATED).dequantize(rotated=rotated)
+
+    x = normal(3, 64)
+    for found, expected in zip(torch.compile(both_ways, backend=counter, fullgraph=True)(x), both_ways(x)):
+        assert_same(found, expected)
+
+
 def test_a_quantized_argument_and_a_change_of_recipe(counter):
     compiled = torch.compile(lambda q: q.dequantize(), backend=counter, fullgraph=True)
     # Their parts have the same types and shapes.
@@ -74,10 +85,12 @@ def test_a_quantized_argument_and_a_change_of_recipe(counter):
 def test_a_graph_holds_the_text_of_a_recipe_file(counter, tmp_path, kind):
     (tmp_path / "dither.recipe").write_text(DITHER)
     x, path = normal(3, 64), kind(tmp_path / "dither.recipe")
-    compiled = torch.compile(lambda x: narrowcast.fake_quantize(x, path), backend=counter, fullgraph=True)
+    compiled = torch.compile(
+        lambda x: narrowcast.fake_quantize(x, path, seed=1), backend=counter, fullgraph=True
+    )
     compiled(x)
     (tmp_path / "dither.recipe").unlink()
-    assert_same(compiled(x), narrowcast.fake_quantize(x, DITHER))
+    assert_same(compiled(x), narrowcast.fake_quantize(x, DITHER, seed=1))
 
 
 @pytest.mark.parametrize(

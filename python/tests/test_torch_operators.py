@@ -4,7 +4,7 @@ import narrowcast
 import narrowcast.torch
 import pytest
 import torch
-from torch_checks import DITHER, FUSED, GIVEN, arrays, assert_same, facts, normal
+from torch_checks import DITHER, FUSED, GIVEN, ROTATED, arrays, assert_same, facts, normal
 
 ops = torch.ops.narrowcast
 
@@ -63,6 +63,17 @@ def test_the_gradient_is_straight_through_even_where_values_saturate(dtype):
     assert step.grad is None
 
 
+def test_the_gradient_passes_a_rotation_that_is_undone():
+    x, upstream = normal(4, 64).requires_grad_(), normal(64, 4).T
+    values = narrowcast.fake_quantize(x, ROTATED)
+    assert_same(values, narrowcast.fake_quantize(x.detach(), ROTATED))
+    values.backward(upstream)
+    assert torch.equal(x.grad, upstream)
+    assert torch.equal(
+        torch.func.grad(lambda x: narrowcast.fake_quantize(x, ROTATED).sum())(x), torch.ones(4, 64)
+    )
+
+
 def test_a_tangent_passes_through():
     x, tangent, forward = normal(2, 32), normal(32, 2).T, torch.autograd.forward_ad
     with forward.dual_level():
@@ -92,18 +103,18 @@ def test_parts_and_their_values_have_no_gradient():
 
 
 @pytest.mark.parametrize(
-    "recipe, inputs",
-    [(FUSED, {"skip": 1, "weight": 2}), ("recipe rotated { rotation: hadamard(32), format: e4m3 }", {})],
+    "recipe, options",
+    [(FUSED, {"inputs": {"skip": 1, "weight": 2}}), (ROTATED, {"rotated": True})],
     ids=["x", "rotation"],
 )
-def test_a_gradient_through_work_before_the_cast_is_refused(recipe, inputs):
+def test_a_gradient_through_work_before_the_cast_is_refused(recipe, options):
     x = normal(2, 32).requires_grad_()
     with pytest.raises(ValueError, match="straight-through gradient would be wrong"):
-        narrowcast.fake_quantize(x, recipe, inputs=inputs)
+        narrowcast.fake_quantize(x, recipe, **options)
     with pytest.raises(ValueError, match="straight-through gradient would be wrong"):
-        torch.func.grad(lambda x: narrowcast.fake_quantize(x, recipe, inputs=inputs).sum())(x)
+        torch.func.grad(lambda x: narrowcast.fake_quantize(x, recipe, **options).sum())(x)
     with torch.no_grad():
-        assert narrowcast.fake_quantize(x, recipe, inputs=inputs).shape == x.shape
+        assert narrowcast.fake_quantize(x, recipe, **options).shape == x.shape
 
 
 @pytest.mark.parametrize("seed", [5, 2**63, 2**64 - 1, torch.tensor(9)], ids=str)

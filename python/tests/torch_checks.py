@@ -4,6 +4,7 @@ import torch
 
 PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 DITHER = "recipe dither { tile: [1, 32], format: e2m1, rounding: stochastic, scale: f32 = amax / 6 }"
+ROTATED = "recipe rotated { rotation: hadamard(32), format: e4m3 }"
 GIVEN = """recipe given {
     input step per tensor,
     output seen per tensor = tensor.amax,

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from .. import _checks
 from .._arrays import ArrayRule
-from .._framework import Array
+from .._framework import Array, Slot
 from .._quantized import PARTS, Quantized
 from .._recipe import Recipe, RecipeLike, as_recipe
-from .._torch_arrays import FRAMEWORK
+from .._torch_arrays import FRAMEWORK, draw_seed
 from . import _operators
 from ._operators import WORD
 
@@ -23,7 +24,7 @@ def quantize(
     threads: int | None,
     out: Quantized[Array] | None,
     inputs: Mapping[str, object] | None,
-    seed: int | Tensor,
+    seed: int | Tensor | None,
     origin: Sequence[int],
     packed: bool | None,
     scale_layout: str,
@@ -32,7 +33,7 @@ def quantize(
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
     arrays = _operators.quantize(
-        x, text, given, *_seeds(seed), origin, backend, threads, packed, scale_layout
+        x, text, given, *_seeds(seed, text), origin, backend, threads, packed, scale_layout
     )
     parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
@@ -48,8 +49,9 @@ def fake_quantize(
     threads: int | None,
     out: Array | None,
     inputs: Mapping[str, object] | None,
-    seed: int | Tensor,
+    seed: int | Tensor | None,
     origin: Sequence[int],
+    rotated: bool,
 ) -> Array:
     _refuse(out)
     text = _text(recipe)
@@ -58,7 +60,7 @@ def fake_quantize(
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
     call = _operators.Transformable.apply if transformed else _operators.fake_quantize
-    values: Tensor = call(x, text, given, *_seeds(seed), list(origin), backend, threads)
+    values: Tensor = call(x, text, given, *_seeds(seed, text), list(origin), backend, threads, rotated)
     return values
 
 
@@ -68,6 +70,7 @@ def dequantize(
     backend: str,
     threads: int | None,
     out: Array | None,
+    rotated: bool,
 ) -> Array:
     _refuse(out)
     text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
@@ -78,7 +81,7 @@ def dequantize(
     parts = [getattr(quantized, name) for name in names]
     types = quantized.dtype, dtype or quantized.dtype
     values: Tensor = _operators.dequantize(
-        parts, text, quantized.shape, *types, backend, threads, packed, quantized.scale_layout
+        parts, text, quantized.shape, *types, backend, threads, packed, quantized.scale_layout, rotated
     )
     return values
 
@@ -86,7 +89,8 @@ def dequantize(
 def _refuse(out: object) -> None:
     if out is not None:
         raise ValueError(
-            "`out` does not go with a call that PyTorch traces or differentiates: use the result"
+            "`out` does not go with a call that PyTorch traces or differentiates, or that takes a tensor "
+            "subclass: use the result"
         )
 
 
@@ -108,6 +112,11 @@ def _rules(role: str, recipe: str, dtype: torch.dtype) -> tuple[ArrayRule, ...]:
     return _operators.rules(role, recipe, dtype)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_stochastic(recipe: str) -> bool:
+    return as_recipe(recipe)._is_stochastic
+
+
 def _inputs(x: Tensor, recipe: str, given: Mapping[str, object]) -> list[Tensor]:
     rules = _rules("input", recipe, x.dtype)
     names = [rule.name for rule in rules]
@@ -121,13 +130,19 @@ def _tensor(x: Tensor, rule: ArrayRule, value: object) -> Tensor:
         return value
     if not isinstance(value, numbers.Real):
         raise TypeError(f"`{rule.name}` must be a tensor or a number, not {type(value).__name__}")
-    return x.new_full(rule.shape(x.shape), float(value), dtype=FRAMEWORK.dtype_of(rule))
+    slot = Slot(rule.name, rule.shape(x.shape), FRAMEWORK.dtype_of(rule))
+    if torch.compiler.is_compiling():
+        return x.new_full(slot.shape, float(value), dtype=slot.dtype)
+    tensor: Tensor = _checks.full(FRAMEWORK, x, slot, value)
+    return tensor
 
 
-def _seeds(seed: int | Tensor) -> tuple[int, Tensor | None]:
-    """The operators' `seed` and `seed_tensor`."""
+def _seeds(seed: int | Tensor | None, recipe: str) -> tuple[int | None, Tensor | None]:
+    """The operators' `seed` and `seed_tensor`. A new seed is a step of the graph, so that PyTorch can replay it."""
+    if seed is None:
+        return None, draw_seed() if _is_stochastic(recipe) else None
     if isinstance(seed, Tensor):
-        return 0, seed
+        return None, seed
     if not 0 <= seed < WORD:
         raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
     return seed - WORD if seed >= WORD // 2 else seed, None

@@ -1,6 +1,6 @@
 """The operators. Exported programs store their schemas, so an argument can only be added last, with a default."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from .. import _eager
 from .._arrays import ArrayRule, describe
 from .._quantized import PARTS, Quantized
 from .._recipe import as_recipe
-from .._torch_arrays import FRAMEWORK
+from .._torch_arrays import FRAMEWORK, read_seed
 
 WORD = 1 << 64
 
@@ -32,10 +32,32 @@ def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tenso
 
 
 def _randomness(
-    seed: int, seed_tensor: Tensor | None, origin: Sequence[int] | None
-) -> tuple[int, Sequence[int]]:
+    x: Tensor, seed: int | None, seed_tensor: Tensor | None, origin: Sequence[int] | None
+) -> tuple[int | None, Sequence[int]]:
     """An operator's integers are signed, so the upper half of the seeds arrives as negative numbers."""
-    return seed % WORD if seed_tensor is None else seed_tensor.__index__(), origin or (0, 0)
+    if seed_tensor is not None:
+        seed = read_seed(seed_tensor, x)
+    elif seed is not None:
+        seed %= WORD
+    return seed, origin or (0, 0)
+
+
+def _check_traced(
+    x: Tensor, recipe: str, inputs: Sequence[Tensor], seed: int | None, seed_tensor: Tensor | None
+) -> None:
+    _check_devices(x, _by_name("input", recipe, x.dtype, inputs))
+    if seed_tensor is not None and seed_tensor.is_meta:
+        _check_devices(x, {"seed": seed_tensor})
+    # A compiler may merge or repeat calls whose arguments are the same.
+    if seed is None and seed_tensor is None and as_recipe(recipe)._is_stochastic:
+        raise ValueError("an operator that is traced needs `seed` or `seed_tensor` to round stochastically")
+
+
+def _check_devices(first: Tensor, others: Mapping[str, Tensor]) -> None:
+    """One meta tensor keeps the kernel from running, so the results would be uninitialized."""
+    for name, tensor in others.items():
+        if tensor.device != first.device:
+            raise ValueError(f"`{name}` must be on {first.device} too, not on {tensor.device}")
 
 
 @torch.library.custom_op("narrowcast::quantize", mutates_args=())
@@ -43,7 +65,7 @@ def quantize(
     x: Tensor,
     recipe: str,
     inputs: Sequence[Tensor],
-    seed: int = 0,
+    seed: int | None = None,
     seed_tensor: Tensor | None = None,
     origin: Sequence[int] | None = None,
     backend: str = "auto",
@@ -51,7 +73,7 @@ def quantize(
     packed: bool = True,
     scale_layout: str = "row-major",
 ) -> list[Tensor]:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
     result = _eager.quantize(x, recipe, backend, threads, None, given, *random, packed, scale_layout)
     return [
         *(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)),
@@ -64,7 +86,7 @@ def _(
     x: Tensor,
     recipe: str,
     inputs: Sequence[Tensor],
-    seed: int = 0,
+    seed: int | None = None,
     seed_tensor: Tensor | None = None,
     origin: Sequence[int] | None = None,
     backend: str = "auto",
@@ -72,6 +94,7 @@ def _(
     packed: bool = True,
     scale_layout: str = "row-major",
 ) -> list[Tensor]:
+    _check_traced(x, recipe, inputs, seed, seed_tensor)
     return [
         x.new_empty(rule.shape(x.shape), dtype=FRAMEWORK.dtype_of(rule))
         for role in ("part", "output")
@@ -90,12 +113,13 @@ def dequantize(
     threads: int | None = None,
     packed: bool = True,
     scale_layout: str = "row-major",
+    rotated: bool = False,
 ) -> Tensor:
     named = _by_name("part", recipe, input_dtype, parts)
     quantized: Quantized[Tensor] = Quantized(
         recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **named
     )
-    values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None)
+    values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated)
     return values
 
 
@@ -109,7 +133,9 @@ def _(
     *options: object,
 ) -> Tensor:
     FRAMEWORK.wide(dtype)
-    return _by_name("part", recipe, input_dtype, parts)["codes"].new_empty(shape, dtype=dtype)  # type: ignore[no-any-return]
+    named: dict[str, Tensor] = _by_name("part", recipe, input_dtype, parts)
+    _check_devices(named["codes"], named)
+    return named["codes"].new_empty(shape, dtype=dtype)
 
 
 @torch.library.custom_op("narrowcast::fake_quantize", mutates_args=())
@@ -117,20 +143,28 @@ def fake_quantize(
     x: Tensor,
     recipe: str,
     inputs: Sequence[Tensor],
-    seed: int = 0,
+    seed: int | None = None,
     seed_tensor: Tensor | None = None,
     origin: Sequence[int] | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    rotated: bool = False,
 ) -> Tensor:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
-    values: Tensor = _eager.fake_quantize(x, recipe, backend, threads, None, given, *random)
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
+    values: Tensor = _eager.fake_quantize(x, recipe, backend, threads, None, given, *random, rotated)
     return values
 
 
 @fake_quantize.register_fake
-def _(x: Tensor, recipe: str, inputs: Sequence[Tensor], *options: object) -> Tensor:
-    _by_name("input", recipe, x.dtype, inputs)
+def _(
+    x: Tensor,
+    recipe: str,
+    inputs: Sequence[Tensor],
+    seed: int | None = None,
+    seed_tensor: Tensor | None = None,
+    *options: object,
+) -> Tensor:
+    _check_traced(x, recipe, inputs, seed, seed_tensor)
     return x.new_empty(x.shape)
 
 
@@ -147,15 +181,24 @@ def _(info: Any, dimensions: tuple[Any, ...], *arguments: Any) -> tuple[Tensor, 
 
 
 def _check_straight_through(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _expect_estimate(inputs[1])
+    _expect_estimate(*_recipe_and_rotated(inputs))
 
 
-def _expect_estimate(text: str) -> None:
-    recipe = as_recipe(text)
-    if recipe._transforms:
+def _recipe_and_rotated(arguments: tuple[Any, ...]) -> tuple[str, bool]:
+    return arguments[1], arguments[8]
+
+
+def _expect_estimate(text: str, rotated: bool) -> None:
+    recipe = as_recipe(text)._native
+    if recipe.has_x():
         raise ValueError(
-            f"the recipe `{recipe.name}` has `x` or a rotation, so a straight-through gradient would be wrong: "
+            f"the recipe `{recipe.name()}` has `x`, so a straight-through gradient would be wrong: "
             "do that work in PyTorch first, or detach the tensors"
+        )
+    if rotated and recipe.rotates():
+        raise ValueError(
+            "the values stay rotated, so a straight-through gradient would be wrong: "
+            "leave out `rotated=True`, or detach the tensors"
         )
 
 
@@ -176,16 +219,16 @@ class Transformable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.recipe = inputs[1]
+        ctx.recipe, ctx.rotated = _recipe_and_rotated(inputs)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        _expect_estimate(ctx.recipe)
+        _expect_estimate(ctx.recipe, ctx.rotated)
         return gradients[0], *(None for _ in ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        _expect_estimate(ctx.recipe)
+        _expect_estimate(ctx.recipe, ctx.rotated)
         return tangents[0]
 
 
