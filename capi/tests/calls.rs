@@ -214,7 +214,7 @@ fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: 
         };
     }
     let tensor = Tensor::from_bytes(&input, Dtype::Bf16, &shape).unwrap();
-    let expected = call.quantize(tensor, &RunOptions::new()).unwrap().into_parts();
+    let expected = call.quantize(tensor, &RunOptions::new().seed(0)).unwrap().into_parts();
 
     let mut parts = allocate_parts(&kernel, &mut args);
     kernel.run(&args);

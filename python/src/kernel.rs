@@ -128,7 +128,11 @@ impl Kernel {
 impl Choices {
     fn builder(&self) -> KernelBuilder {
         let builder = narrowcast::Kernel::builder(&self.recipe, self.operation, self.input);
-        builder.output(self.output).packing(self.packing).scale_layout(self.scale_layout).rotated(self.is_rotated)
+        builder
+            .output(self.output)
+            .packing(self.packing)
+            .scale_layout(self.scale_layout)
+            .rotated(self.is_rotated)
     }
 
     fn slots(&self) -> Vec<Slot> {

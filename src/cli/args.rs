@@ -115,13 +115,14 @@ impl BackendArgs {
         self.backend.for_bytes(bytes / self.threads() as u64)
     }
 
-    /// Starts the threads, and returns the options that use them. Call it once.
+    /// Starts the threads, and returns the options that use them. Their seed is fixed, so that a command repeats its
+    /// results. Call it once.
     pub fn start(&self) -> Result<RunOptions> {
         let threads = self.threads();
         rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .build_global()
             .context("cannot start threads")?;
-        Ok(RunOptions::new().threads(threads))
+        Ok(RunOptions::new().threads(threads).seed(0))
     }
 }

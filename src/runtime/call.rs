@@ -250,9 +250,10 @@ impl<'a> Call<'a> {
     where
         'a: 'b,
     {
-        let (&RunOptions { threads, seed, origin, .. }, groups) = (options, self.groups);
+        let &RunOptions { threads, origin, .. } = options;
+        let seed = options.seed_for(self.kernel);
         let (reads, writes, strides) = Default::default();
-        Job { layout, reads, writes, strides, seed, origin, threads, groups }
+        Job { layout, reads, writes, strides, seed, origin, threads, groups: self.groups }
     }
 
     /// Also sets the strides of the parts.

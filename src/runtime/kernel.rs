@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
-use narrowcast_ir::{Dtype, Operation, Outputs, Recipe};
+use narrowcast_ir::{Dtype, Operation, Outputs, Recipe, Rounding};
 
 use super::tensor::View;
 use super::{Parts, RunOptions, Tensor, TensorMut, cache};
@@ -150,6 +150,7 @@ struct Compiled {
     /// What each call would otherwise work out from the spec.
     placements: Vec<(Port, Placement)>,
     most_columns: Option<usize>,
+    is_stochastic: bool,
     backend: Backend,
     engine: Box<dyn Engine>,
     /// The work done so far, as [`Backend::for_bytes`] counts it.
@@ -211,6 +212,10 @@ impl Kernel {
         self.0.most_columns
     }
 
+    pub(super) fn is_stochastic(&self) -> bool {
+        self.0.is_stochastic
+    }
+
     pub(crate) fn spec(&self) -> &Spec {
         &self.0.spec
     }
@@ -221,10 +226,14 @@ impl Kernel {
 
     pub(super) fn from_engine(spec: Spec, backend: Backend, engine: Box<dyn Engine>) -> Self {
         let (placements, most_columns) = (spec.placements().collect(), spec.most_columns());
+        let Signature { recipe, operation, .. } = &spec.signature;
+        let is_stochastic =
+            *operation != Operation::Dequantize && recipe.cast().rounding == Rounding::Stochastic;
         Self(Arc::new(Compiled {
             spec,
             placements,
             most_columns,
+            is_stochastic,
             backend,
             engine,
             bytes_per_thread: AtomicU64::new(0),

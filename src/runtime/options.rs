@@ -1,5 +1,8 @@
 //! The settings of one call.
 
+use std::hash::{BuildHasher, RandomState};
+
+use super::Kernel;
 use crate::backend::Survey;
 
 /// The settings of one call of a kernel.
@@ -7,13 +10,13 @@ use crate::backend::Survey;
 #[must_use]
 pub struct RunOptions {
     pub(super) threads: Option<usize>,
-    pub(super) seed: u64,
+    seed: Option<u64>,
     pub(super) origin: (u64, u64),
     pub(super) survey: Option<Survey>,
 }
 
 impl RunOptions {
-    /// All threads, seed 0 and origin (0, 0).
+    /// All threads, a new seed for each call, and origin (0, 0).
     pub fn new() -> Self {
         Self::default()
     }
@@ -24,9 +27,9 @@ impl RunOptions {
         Self { threads: (threads > 0).then_some(threads), ..self }
     }
 
-    /// The seed of stochastic rounding.
+    /// The seed of stochastic rounding. Calls with the same one draw the same bits.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// Where this tensor's first element lies in a larger one, so that a shard draws the random bits that it
@@ -39,4 +42,16 @@ impl RunOptions {
     pub(crate) fn surveyed(self, survey: Survey) -> Self {
         Self { survey: Some(survey), ..self }
     }
+
+    /// The seed of one call.
+    #[inline]
+    pub(super) fn seed_for(&self, kernel: &Kernel) -> u64 {
+        self.seed.unwrap_or_else(|| if kernel.is_stochastic() { new_seed() } else { 0 })
+    }
+}
+
+/// Each `RandomState` has other keys, which start from the system's entropy. A child of `fork` inherits them, so the
+/// process's number tells it from its parent.
+fn new_seed() -> u64 {
+    RandomState::new().hash_one(std::process::id())
 }

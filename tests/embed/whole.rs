@@ -44,7 +44,7 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
         .backend(Backend::Reference)
         .compile()
         .unwrap()
-        .quantize(input.tensor(), &RunOptions::new())
+        .quantize(input.tensor(), &RunOptions::new().seed(0))
         .unwrap();
     let reference = Setup::new(&Recipe::preset("nvfp4").unwrap(), Backend::Reference);
 

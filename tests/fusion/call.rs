@@ -67,7 +67,7 @@ impl Case {
             shape,
             gap: 0,
             groups: Groups::None,
-            options: RunOptions::new(),
+            options: RunOptions::new().seed(0),
             seed: 0,
             first_bytes: Vec::new(),
         }

@@ -1,8 +1,8 @@
 //! What the values mean once a rotation is undone.
 
 use narrowcast::{
-    Backend, Dtype, Kernel, Operation, Outputs, Recipe, RunOptions, Tensor, TensorMut, bf16, fake_quantize,
-    quantize,
+    Backend, Dtype, Kernel, Operation, Outputs, Recipe, RunOptions, Tensor, TensorMut, bf16, f16,
+    fake_quantize, quantize,
 };
 
 use crate::support::{recipe, varied};

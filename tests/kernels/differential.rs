@@ -94,7 +94,7 @@ proptest! {
     ) {
         let shape = [rows, 400_000 / rows + seed as usize % 3];
         let input = patterned(types.0, &shape, &mut Pcg64::seed_from_u64(seed));
-        let (options, compared) = (RunOptions::new().threads(threads), backends_of_case(seed as usize, 1));
+        let (options, compared) = (RunOptions::new().seed(seed).threads(threads), backends_of_case(seed as usize, 1));
         let setup = Setup { options, compared, ..Setup::new(&recipe, Backend::Reference) };
         assert_backends_agree(&setup, &input, types.1);
     }

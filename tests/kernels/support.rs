@@ -117,7 +117,7 @@ impl Setup {
             recipe: recipe.clone(),
             backend,
             packing: Packing::Dense,
-            options: RunOptions::new(),
+            options: RunOptions::new().seed(0),
             compared: backends().collect(),
         }
     }

@@ -20,7 +20,7 @@ pub fn read(path: &str) -> Vec<u8> {
 pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
     let builder = Kernel::builder(recipe, Operation::Quantize, input.dtype());
     let kernel = builder.packing(Packing::Unpacked).backend(backend).compile().unwrap();
-    kernel.quantize(input, &RunOptions::new()).unwrap()
+    kernel.quantize(input, &RunOptions::new().seed(0)).unwrap()
 }
 
 pub fn quantize_row(recipe: &Recipe, backend: Backend, row: &[f32]) -> Quantized {

@@ -29,7 +29,7 @@ fn recipe(fields: &str) -> Recipe {
 fn quantize<T: Element>(backend: Backend, recipe: &Recipe, x: &[T]) -> Quantized {
     let builder = Kernel::builder(recipe, Operation::Quantize, T::DTYPE);
     let kernel = builder.backend(backend).packing(Packing::Unpacked).compile().unwrap();
-    kernel.quantize(Tensor::new(x, &[x.len()]).unwrap(), &RunOptions::new()).unwrap()
+    kernel.quantize(Tensor::new(x, &[x.len()]).unwrap(), &RunOptions::new().seed(0)).unwrap()
 }
 
 fn entries<T: Entry>(bytes: &[u8]) -> Vec<T> {

@@ -88,7 +88,8 @@ impl Pair {
             let mut given = frame.extra_inputs(quantizer)?;
             given.iter_mut().for_each(|grid| grid.fill(self.numbers[&grid.name]));
             let (mut grids, mut values) = (frame.outputs(quantizer)?, frame.outputs(dequantizer)?);
-            frame.run(quantizer, given.iter().chain([input]), &mut grids, &RunOptions::new())?;
+            // Both recipes draw the same bits.
+            frame.run(quantizer, given.iter().chain([input]), &mut grids, &RunOptions::new().seed(0))?;
             frame.run(dequantizer, &grids, &mut values, &RunOptions::new())?;
             grids.append(&mut values);
             for grid in grids.iter_mut().filter(|grid| matches!(grid.port, Port::Extra(_))) {

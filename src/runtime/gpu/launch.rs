@@ -296,7 +296,8 @@ impl<'a> DeviceCall<'a> {
             }
             call.workspace = aligned_address(workspace, SLOT_BYTES, "the workspace")?;
         }
-        (call.seed, (call.row_origin, call.column_origin)) = (options.seed, options.origin);
+        call.seed = options.seed_for(self.kernel);
+        (call.row_origin, call.column_origin) = options.origin;
         // SAFETY: the launches are the plan's, for buffers that are large enough and that the caller keeps.
         plan.launches(&call)?.try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
     }

@@ -46,6 +46,7 @@ fn give_the_references_bytes() {
     compare!("split", split { codes, residuals }, f32::from);
     let bits = random::Random { seed: sample::SEED, origin: sample::ORIGIN };
     compare!("random", random { scales, codes }, f16::from_f32, bits);
+    assert_ne!(random::Random::default().seed, random::Random::default().seed);
 }
 
 fn check_every_length() {

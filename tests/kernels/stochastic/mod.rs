@@ -1,6 +1,7 @@
 //! Stochastic rounding, as `docs/stochastic-rounding.md` describes it.
 
 mod bits;
+mod seeds;
 mod statistics;
 
 use narrowcast::Recipe;
