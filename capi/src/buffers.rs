@@ -104,9 +104,9 @@ impl KernelHandle {
     /// must be null, or have an entry for each group.
     pub(crate) unsafe fn run(&self, args: &Args, threads: usize) -> Result<()> {
         let spans = self.spans(args)?;
-        // SAFETY: the span is valid, and none that is written overlaps it.
+        // SAFETY: a part's span is valid and has no gaps, and none that is written overlaps it.
         let read = |field: Field| unsafe { spans[field.index()].bytes.as_ref() };
-        // SAFETY: the span is valid, overlaps no other, and is borrowed once.
+        // SAFETY: a part's span is valid and has no gaps, overlaps no other, and is borrowed once.
         let write = |field: Field| unsafe { &mut *spans[field.index()].bytes.as_ptr() };
 
         // An extra that is not per element is one row.
@@ -124,11 +124,13 @@ impl KernelHandle {
         };
         let tensor = |field| {
             let (dtype, shape, stride) = view(field);
-            Tensor::from_strided_bytes(read(field), dtype, shape, stride)
+            // SAFETY: its rows are valid, and no span that is written overlaps them.
+            unsafe { Tensor::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride) }
         };
         let tensor_mut = |field| {
             let (dtype, shape, stride) = view(field);
-            TensorMut::from_strided_bytes(write(field), dtype, shape, stride)
+            // SAFETY: its rows are valid, overlap no other span, and are borrowed once.
+            unsafe { TensorMut::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride) }
         };
 
         let mut call = self.kernel.call();

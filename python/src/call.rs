@@ -1,6 +1,6 @@
 //! One call of a kernel on borrowed memory, on the host or on a GPU.
 
-use std::ptr;
+use std::ptr::NonNull;
 
 use narrowcast::{
     DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions, Stream,
@@ -78,24 +78,26 @@ impl<'a> Call<'a> {
         let (mut call, mut input, mut output) = (kernel.call(), None, None);
         let (mut read, mut written) = (Parts::new(), Parts::new());
         for (slot, memory) in self.arrays() {
-            let (length, shape, stride) = (memory.bytes.len(), &memory.shape[..], stride(memory));
-            let start = if length == 0 { ptr::dangling_mut() } else { memory.bytes.start as *mut u8 };
+            let start = NonNull::new(memory.bytes.start as *mut u8).unwrap_or(NonNull::dangling());
+            let shape = &memory.shape[..];
+            let mut part_bytes = NonNull::slice_from_raw_parts(start, memory.bytes.len());
             if slot.is_written {
-                // SAFETY: a loan keeps the bytes, and `new` found them writable and apart from all others.
-                let bytes = unsafe { std::slice::from_raw_parts_mut(start, length) };
-                let tensor = |bytes, dtype| TensorMut::from_strided_bytes(bytes, dtype, shape, stride);
+                // SAFETY: a loan keeps the rows, and `new` found them writable and apart from all others.
+                let tensor =
+                    |dtype| unsafe { TensorMut::from_raw_parts(start, dtype, shape, stride(memory)) };
                 match slot.role {
-                    Role::Wide(dtype) => output = Some(tensor(bytes, dtype)?),
-                    Role::Part(part) => written = written.with(part, bytes),
-                    Role::Extra(dtype, _) => call = call.output(&slot.name, tensor(bytes, dtype)?),
+                    Role::Wide(dtype) => output = Some(tensor(dtype)?),
+                    // SAFETY: likewise, and a part is lent only if it has no gaps.
+                    Role::Part(part) => written = written.with(part, unsafe { part_bytes.as_mut() }),
+                    Role::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
                 }
             } else {
-                // SAFETY: a loan keeps the bytes, and this call writes none of them.
-                let bytes = unsafe { std::slice::from_raw_parts(start, length) };
-                let tensor = |dtype| Tensor::from_strided_bytes(bytes, dtype, shape, stride);
+                // SAFETY: a loan keeps the rows, and this call writes none of them.
+                let tensor = |dtype| unsafe { Tensor::from_raw_parts(start, dtype, shape, stride(memory)) };
                 match slot.role {
                     Role::Wide(dtype) => input = Some(tensor(dtype)?),
-                    Role::Part(part) => read = read.with(part, bytes),
+                    // SAFETY: likewise, and a part is lent only if it has no gaps.
+                    Role::Part(part) => read = read.with(part, unsafe { part_bytes.as_ref() }),
                     Role::Extra(dtype, _) => call = call.input(&slot.name, tensor(dtype)?),
                 }
             }

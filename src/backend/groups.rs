@@ -1,12 +1,10 @@
 //! Runs a CPU's kernel on each group of rows, as on a tensor of its own.
 
-use std::mem::take;
-
 use narrowcast_ir::Per;
 use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use rayon::prelude::*;
 
-use super::{Engine, Job, Spec, Survey};
+use super::{Borrowed, BorrowedMut, Engine, Job, Spec, Survey};
 use crate::Result;
 use crate::layout::{Grouping, Layout, Placement};
 
@@ -45,8 +43,8 @@ pub(super) struct ByGroups {
 struct Share<'a> {
     top: usize,
     rows: usize,
-    reads: [&'a [u8]; Port::COUNT],
-    writes: [&'a mut [u8]; Port::COUNT],
+    reads: [Borrowed<'a>; Port::COUNT],
+    writes: [BorrowedMut<'a>; Port::COUNT],
 }
 
 impl ByGroups {
@@ -66,9 +64,8 @@ impl ByGroups {
             } else {
                 placement.growth(job.layout.columns()).of(rows)
             };
-            (share.reads[at], job.reads[at]) = job.reads[at].split_at(bytes.min(job.reads[at].len()));
-            let written = take(&mut job.writes[at]);
-            (share.writes[at], job.writes[at]) = written.split_at_mut(bytes.min(written.len()));
+            share.reads[at] = job.reads[at].take_front(bytes);
+            share.writes[at] = job.writes[at].take_front(bytes);
         }
         share
     }
@@ -95,7 +92,7 @@ impl Engine for ByGroups {
             }
             // A transposed output counts the rows as its columns, which the kernel sees to.
             let origin = (origin.0.wrapping_add(top as u64), origin.1);
-            let writes = writes.each_mut().map(|buffer| &mut **buffer);
+            let writes = writes.each_mut().map(BorrowedMut::reborrow);
             self.engine
                 .run(Job { layout: &own, reads, writes, strides, seed, origin, threads, groups: None }, None)
         };

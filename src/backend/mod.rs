@@ -1,6 +1,7 @@
 //! The back ends, and the calls that each of them answers.
 
 mod blocks;
+mod borrowed;
 mod choice;
 pub(crate) mod cpu;
 pub(crate) mod cranelift;
@@ -22,6 +23,7 @@ mod spec;
 pub(crate) mod standalone;
 mod tree;
 
+pub(crate) use borrowed::{Borrowed, BorrowedMut, Rows};
 pub(crate) use groups::Groups;
 use narrowcast_ir::internal::{Port, Reduction};
 pub(crate) use spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
@@ -41,8 +43,8 @@ pub(crate) struct Survey(pub [Option<u32>; KEYS]);
 /// all its rows, and the tensor is not empty.
 pub(crate) struct Job<'a> {
     pub layout: &'a Layout,
-    pub reads: [&'a [u8]; Port::COUNT],
-    pub writes: [&'a mut [u8]; Port::COUNT],
+    pub reads: [Borrowed<'a>; Port::COUNT],
+    pub writes: [BorrowedMut<'a>; Port::COUNT],
     /// Bytes from one row to the next: 0 for an extra per column or tensor. It does not hold for scales in a layout of
     /// their own, nor with groups for a transposed array.
     pub strides: [usize; Port::COUNT],

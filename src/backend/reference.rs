@@ -132,12 +132,17 @@ impl<'a> Run<'a> {
 
     fn read(&self, port: Port, row: usize, column: usize) -> u32 {
         let (start, column) = self.locate(port, row, column);
-        read_entry(&self.job.reads[port.index()][start..], column, self.entry_bits[port.index()])
+        read_entry(self.job.reads[port.index()].row_from(start), column, self.entry_bits[port.index()])
     }
 
     fn write(&mut self, port: Port, row: usize, column: usize, code: u32) {
         let (start, column) = self.locate(port, row, column);
-        write_entry(&mut self.job.writes[port.index()][start..], column, self.entry_bits[port.index()], code);
+        write_entry(
+            self.job.writes[port.index()].row_from(start),
+            column,
+            self.entry_bits[port.index()],
+            code,
+        );
     }
 
     fn write_wide(&mut self, (port, dtype): (Port, Dtype), row: usize, column: usize, value: f32) {

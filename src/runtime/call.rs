@@ -9,7 +9,7 @@ use super::extras::Extras;
 use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
-use crate::backend::{Groups, Job, Survey};
+use crate::backend::{Borrowed, BorrowedMut, Groups, Job, Survey};
 use crate::layout::{Grouping, misshapen, rows_and_columns};
 use crate::{Error, Layout, Result, abi};
 
@@ -47,8 +47,8 @@ impl fmt::Debug for Call<'_> {
 }
 
 enum Bytes<'a> {
-    Read(&'a [u8]),
-    Written(&'a mut [u8]),
+    Read(Borrowed<'a>),
+    Written(BorrowedMut<'a>),
 }
 
 impl Kernel {
@@ -187,7 +187,7 @@ impl<'a> Call<'a> {
         self.give_extras(&mut job, input.shape())?;
         job.read_input(kernel, input)?;
         for (part, _) in layout.parts() {
-            job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+            job.writes[Port::Part(part).index()] = parts.take(part).unwrap_or_default().into();
         }
         kernel.run(job, options)
     }
@@ -206,7 +206,7 @@ impl<'a> Call<'a> {
         let mut job = self.job(&layout, options);
         self.give_extras(&mut job, output.shape())?;
         for (part, _) in layout.parts() {
-            job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default();
+            job.reads[Port::Part(part).index()] = parts.take(part).unwrap_or_default().into();
         }
         job.write_output(kernel, output)?;
         kernel.run(job, options)
@@ -272,12 +272,7 @@ impl<'a> Call<'a> {
                 kernel.extra_stride(number, given.as_ref().map(|given| given.0), shape, layout)?;
             match given {
                 Some((_, Bytes::Read(bytes))) => job.reads[at] = bytes,
-                // A strided view may have more bytes after its last value, and those are not ours to zero.
-                Some((view, Bytes::Written(bytes))) => {
-                    let span =
-                        Tensor::span_bytes(view.dtype, view.shape, view.stride_bytes / view.dtype.size())?;
-                    job.writes[at] = &mut bytes[..span];
-                }
+                Some((_, Bytes::Written(bytes))) => job.writes[at] = bytes,
                 None => {}
             }
         }

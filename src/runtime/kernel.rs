@@ -256,7 +256,7 @@ impl Kernel {
     }
 
     #[inline(always)]
-    pub(super) fn run(&self, job: Job, options: &RunOptions) -> Result<()> {
+    pub(super) fn run(&self, mut job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
             let threads = if self.backend() == Backend::Cranelift { job.tasks() } else { 1 };

@@ -1,8 +1,11 @@
 //! Borrowed views of wide tensors.
 
+use std::ptr::NonNull;
+
 use half::{bf16, f16};
 use narrowcast_ir::Dtype;
 
+use crate::backend::{Borrowed, BorrowedMut, Rows};
 use crate::layout::rows_and_columns;
 use crate::{Error, Result};
 
@@ -34,6 +37,8 @@ pub(super) struct View<'a> {
     pub dtype: Dtype,
     pub shape: &'a [usize],
     pub stride_bytes: usize,
+    /// A strided tensor's buffer may go on past its last value.
+    span_bytes: usize,
 }
 
 impl<'a> View<'a> {
@@ -44,7 +49,12 @@ impl<'a> View<'a> {
         if bytes < expected || (bytes > expected && row_stride.is_none()) {
             return Err(Error::WrongLength { dtype, shape: shape.to_vec(), expected, found: bytes });
         }
-        Ok(Self { dtype, shape, stride_bytes: stride * dtype.size() })
+        Ok(Self { dtype, shape, stride_bytes: stride * dtype.size(), span_bytes: expected })
+    }
+
+    fn rows(self) -> Rows {
+        let columns = self.shape.last().copied().unwrap_or(1);
+        Rows::strided(self.span_bytes, columns * self.dtype.size(), self.stride_bytes)
     }
 
     pub fn is_contiguous(self) -> bool {
@@ -54,10 +64,10 @@ impl<'a> View<'a> {
 }
 
 macro_rules! tensor_view {
-    ($(#[$meta:meta])* $name:ident, $cast:ident $(, $mut:tt)?) => {
+    ($(#[$meta:meta])* $name:ident, $borrowed:ident, $cast:ident $(, $mut:tt)?) => {
         $(#[$meta])*
         pub struct $name<'a> {
-            pub(super) bytes: &'a $($mut)? [u8],
+            pub(super) bytes: $borrowed<'a>,
             pub(super) view: View<'a>,
         }
 
@@ -78,7 +88,7 @@ macro_rules! tensor_view {
 
             /// Contiguous little-endian values, at any alignment.
             pub fn from_bytes(bytes: &'a $($mut)? [u8], dtype: Dtype, shape: &'a [usize]) -> Result<Self> {
-                Ok(Self { view: View::new(bytes.len(), dtype, shape, None)?, bytes })
+                Ok(Self::of_slice(View::new(bytes.len(), dtype, shape, None)?, bytes))
             }
 
             /// Little-endian values at any alignment, in rows that start `row_stride` values apart.
@@ -88,7 +98,30 @@ macro_rules! tensor_view {
                 shape: &'a [usize],
                 row_stride: usize,
             ) -> Result<Self> {
-                Ok(Self { view: View::new(bytes.len(), dtype, shape, Some(row_stride))?, bytes })
+                Ok(Self::of_slice(View::new(bytes.len(), dtype, shape, Some(row_stride))?, bytes))
+            }
+
+            /// As [`from_strided_bytes`](Self::from_strided_bytes), without a claim on what lies between the rows.
+            /// Threads can thus work on different columns of one matrix.
+            ///
+            /// # Safety
+            ///
+            /// The rows must lie in one allocation, and their values must be valid for `'a`. Meanwhile nothing else may
+            /// write them, nor read those of a [`TensorMut`].
+            pub unsafe fn from_raw_parts(
+                start: NonNull<u8>,
+                dtype: Dtype,
+                shape: &'a [usize],
+                row_stride: usize,
+            ) -> Result<Self> {
+                let view = View::new(usize::MAX, dtype, shape, Some(row_stride))?;
+                // SAFETY: the caller's promise.
+                Ok(Self { bytes: unsafe { $borrowed::from_raw(start, view.rows()) }, view })
+            }
+
+            fn of_slice(view: View<'a>, bytes: &'a $($mut)? [u8]) -> Self {
+                // SAFETY: the view was made for this slice, which stays borrowed.
+                Self { bytes: unsafe { $borrowed::from_raw(NonNull::from(bytes).cast(), view.rows()) }, view }
             }
 
             /// The type of the values.
@@ -113,7 +146,7 @@ macro_rules! tensor_view {
 tensor_view! {
     /// A wide tensor that a kernel reads. It is seen as rows by its last dimension.
     #[derive(Clone, Copy)]
-    Tensor, cast_slice
+    Tensor, Borrowed, cast_slice
 }
 
 impl Tensor<'_> {
@@ -131,5 +164,5 @@ impl Tensor<'_> {
 
 tensor_view! {
     /// A wide tensor that a kernel writes.
-    TensorMut, cast_slice_mut, mut
+    TensorMut, BorrowedMut, cast_slice_mut, mut
 }

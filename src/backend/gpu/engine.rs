@@ -3,9 +3,12 @@
 use narrowcast_ir::internal::Port;
 
 use super::Module;
-use crate::Result;
-use crate::backend::{Engine, Groups, Job, Survey};
+use crate::backend::{Borrowed, BorrowedMut, Engine, Groups, Job, Survey};
 use crate::schedule::gpu::{Array, Call, Plan, key_of, slot_of};
+use crate::{Error, Result};
+
+/// What the device's copy of an array has between its rows.
+const GAP: u8 = 0xa5;
 
 pub(crate) struct GpuEngine {
     pub plan: Plan,
@@ -46,6 +49,49 @@ impl<'a> Buffer<'a> {
         // SAFETY: the buffer is allocated and large enough.
         if to.is_empty() { Ok(()) } else { unsafe { self.module.download(to, self.address + offset as u64) } }
     }
+
+    /// Copies an array of the buffer's size, without reading its gaps.
+    fn write_rows(&self, from: Borrowed) -> Result<()> {
+        if !has_gaps(from) {
+            return self.write(0, from.row_from(0));
+        }
+        let mut copy = self.host_copy()?;
+        for offset in from.row_starts() {
+            let row = from.row_from(offset);
+            copy[offset..][..row.len()].copy_from_slice(row);
+        }
+        self.write(0, &copy)
+    }
+
+    /// The way back, which leaves the array's gaps alone. No caller would see a stray write to ours, so it is an error.
+    fn read_rows(&self, mut to: BorrowedMut) -> Result<()> {
+        if !has_gaps(to.shared()) {
+            return self.read(0, to.row_from(0));
+        }
+        let mut copy = self.host_copy()?;
+        self.read(0, &mut copy)?;
+        for offset in to.shared().row_starts() {
+            let row = to.row_from(offset);
+            let copied = &mut copy[offset..][..row.len()];
+            row.copy_from_slice(copied);
+            copied.fill(GAP);
+        }
+        if copy.iter().any(|&byte| byte != GAP) {
+            return Err(Error::Device("the kernel wrote between the rows of an output".into()));
+        }
+        Ok(())
+    }
+
+    fn host_copy(&self) -> Result<Vec<u8>> {
+        let mut copy =
+            bytemuck::try_zeroed_vec(self.bytes).map_err(|()| Error::TooLarge(vec![self.bytes]))?;
+        copy.fill(GAP);
+        Ok(copy)
+    }
+}
+
+fn has_gaps(array: Borrowed) -> bool {
+    array.row_from(0).len() < array.span()
 }
 
 impl Drop for Buffer<'_> {
@@ -80,12 +126,13 @@ impl GpuEngine {
         let mut buffers = Vec::new();
         for port in Port::all() {
             let (read, written, stride) =
-                (job.reads[port.index()], &*job.writes[port.index()], job.strides[port.index()]);
-            let buffer = Buffer::new(&*self.module, read.len().max(written.len()))?;
-            // What lies between and after an output's rows must come back as it was.
-            let row_bytes = (columns * u64::from(self.plan.demands[port.index()].element_bits)).div_ceil(8);
-            let has_gaps = row_bytes > 0 && rows * row_bytes < written.len() as u64;
-            buffer.write(0, if has_gaps { written } else { read })?;
+                (job.reads[port.index()], job.writes[port.index()].shared(), job.strides[port.index()]);
+            let buffer = Buffer::new(&*self.module, read.span().max(written.span()))?;
+            if has_gaps(written) {
+                buffer.write(0, &buffer.host_copy()?)?;
+            } else {
+                buffer.write_rows(read)?;
+            }
             call.arrays[port.index()] = Array { address: buffer.address, stride: stride as u64 };
             buffers.push(buffer);
         }
@@ -123,7 +170,7 @@ impl Engine for GpuEngine {
             // SAFETY: the launch is the plan's, and its buffers outlive the downloads, which wait for it.
             unsafe { self.module.launch(&launch, 0)? };
         }
-        staged.buffers.iter().zip(job.writes).try_for_each(|(buffer, written)| buffer.read(0, written))
+        staged.buffers.iter().zip(job.writes).try_for_each(|(buffer, written)| buffer.read_rows(written))
     }
 
     fn gpu(&self) -> Option<&GpuEngine> {

@@ -1,9 +1,10 @@
 //! Kernels that several threads compile, share and drop.
 
+use std::ptr::NonNull;
 use std::sync::Barrier;
 use std::thread;
 
-use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe, RunOptions};
+use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe, RunOptions, TensorMut};
 
 use crate::support::*;
 
@@ -45,6 +46,33 @@ fn one_kernel_serves_several_threads_at_once() {
                 assert!(parts == wanted[index].parts, "thread {index} on {backend}");
             }
         });
+    }
+}
+
+/// A back end that copied whole strides there and back would undo its neighbours' writes.
+#[test]
+fn threads_write_different_columns_of_one_matrix() {
+    const SHAPE: [usize; 2] = [16, 32];
+    const STRIDE: usize = THREADS * SHAPE[1];
+    const ROUNDS: u8 = 20;
+    let recipe = recipe("format: int8");
+    for backend in backends() {
+        let kernel = Setup::new(&recipe, backend).kernel(Operation::FakeQuantize, Dtype::F32, Dtype::F32);
+        let mut matrix = vec![0.0_f32; SHAPE[0] * STRIDE];
+        for round in 1..=ROUNDS {
+            let input = Wide::from_values(Dtype::F32, &SHAPE, &[round.into(); SHAPE[0] * SHAPE[1]]);
+            let address = matrix.as_mut_ptr().expose_provenance();
+            at_once(|index| {
+                let start =
+                    std::ptr::with_exposed_provenance_mut(address + index * SHAPE[1] * size_of::<f32>());
+                // SAFETY: these columns of the matrix are this thread's alone.
+                let output = unsafe {
+                    TensorMut::from_raw_parts(NonNull::new(start).unwrap(), Dtype::F32, &SHAPE, STRIDE)
+                };
+                kernel.fake_quantize_into(input.tensor(), output.unwrap(), &RunOptions::new()).unwrap();
+            });
+            assert!(matrix.iter().all(|&value| value == f32::from(round)), "{backend}");
+        }
     }
 }
 

@@ -103,8 +103,10 @@ impl Case {
 
     fn run(&self, engine: &dyn Engine) -> Buffers {
         let mut outputs = self.writes.clone();
-        let (reads, writes) =
-            (self.reads.each_ref().map(|bytes| &bytes[..]), outputs.each_mut().map(|bytes| &mut bytes[..]));
+        let (reads, writes) = (
+            self.reads.each_ref().map(|bytes| bytes[..].into()),
+            outputs.each_mut().map(|bytes| bytes.as_mut_slice().into()),
+        );
         let job = Job {
             layout: &self.layout,
             reads,
