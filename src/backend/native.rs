@@ -1,6 +1,8 @@
 //! Calls machine code that was compiled from a [`CpuKernel`], on one thread or several.
 
 use std::iter::repeat_with;
+use std::process;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use narrowcast_ir::Tile;
@@ -156,8 +158,17 @@ impl Job<'_> {
     /// rayon's pool.
     pub fn tasks(&self) -> usize {
         let most = self.layout.rows() * self.layout.columns() / MIN_ELEMENTS_PER_TASK;
-        if most <= 1 { 1 } else { self.threads.unwrap_or_else(rayon::current_num_threads).min(most) }
+        if most <= 1 || self.threads == Some(1) || !has_pool() {
+            return 1;
+        }
+        self.threads.unwrap_or_else(rayon::current_num_threads).min(most)
     }
+}
+
+/// A child of `fork` lacks the threads of the global pool that its parent started, and would wait for them for ever.
+fn has_pool() -> bool {
+    static FIRST_USER: OnceLock<u32> = OnceLock::new();
+    rayon::current_thread_index().is_some() || *FIRST_USER.get_or_init(process::id) == process::id()
 }
 
 /// Runs each piece once. Threads take the next when they are free, so that a slow one holds up no other.

@@ -103,3 +103,31 @@ fn a_kernel_outlives_the_thread_that_compiled_it() {
         );
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_of_fork_does_not_wait_for_its_parents_threads() {
+    const SHAPE: [usize; 2] = [512, 512];
+    let setup = Setup::new(&recipe("format: int8"), Backend::Cranelift);
+    let kernel = setup.kernel(Operation::FakeQuantize, Dtype::F32, Dtype::F32);
+    let input = Wide::from_values(Dtype::F32, &SHAPE, &vec![1.25; SHAPE[0] * SHAPE[1]]);
+    let mut values = vec![0.0_f32; SHAPE[0] * SHAPE[1]];
+    let mut rounds = || {
+        values.fill(0.0);
+        let output = TensorMut::new(&mut values, &SHAPE).unwrap();
+        let result = kernel.fake_quantize_into(input.tensor(), output, &RunOptions::new().threads(2));
+        result.is_ok() && values.iter().all(|&value| value == 1.0)
+    };
+    assert!(rounds());
+    let mut status = -1;
+    // SAFETY: the child takes no lock and allocates nothing. The alarm ends it if it hangs.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(60);
+            libc::_exit((!rounds()).into());
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+}
