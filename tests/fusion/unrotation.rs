@@ -88,5 +88,6 @@ fn finite_codes_and_scales_give_finite_values() {
     let spike = |value: f32| [&[value][..], &[0.0; 15]].concat();
     for backend in CPUS {
         assert_eq!(estimate::<f32>(&recipe, &spike(3.3e38), backend), spike(f32::MAX), "{backend}");
+        assert_eq!(estimate::<f16>(&recipe, &spike(60000.0), backend)[0], f16::MAX, "{backend}");
     }
 }
