@@ -22,6 +22,14 @@ def run(*arguments, **options):
     return subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
 
 
+def tensor_seed(seed, name):
+    """The command's seed for one tensor: a 64-bit FNV-1a hash."""
+    state = 0xCBF29CE484222325
+    for byte in seed.to_bytes(8, "little") + name.encode():
+        state = (state ^ byte) * 0x100000001B3 % 2**64
+    return state
+
+
 @pytest.mark.parametrize(
     ("recipe", "packed", "layout"),
     [
@@ -42,7 +50,7 @@ def test_the_command_writes_the_packages_bytes(tmp_path, recipe, packed, layout)
     for arguments in (["quantize", "in", "-o", "parts", *flags], ["dequantize", "parts", "-o", "out"]):
         result = run(*arguments, cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-    quantized = narrowcast.quantize(x, recipe, packed=packed, scale_layout=layout)
+    quantized = narrowcast.quantize(x, recipe, seed=tensor_seed(0, "x"), packed=packed, scale_layout=layout)
     stored = {name.removeprefix("x."): part for name, part in files.load_file(tmp_path / "parts").items()}
     assert {name: part.tobytes() for name, part in stored.items()} == parts_of(quantized)
     restored = files.load_file(tmp_path / "out")["x"].tobytes()
