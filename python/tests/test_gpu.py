@@ -23,8 +23,8 @@ def seen(tmp_path_factory):
     if not headers:
         pytest.skip("needs cuda.h, which the package nvidia-cuda-runtime has")
     folder = tmp_path_factory.mktemp("driver")
-    library, source = folder / "libcuda.so", HERE.parents[1] / "tests/drivers/fake/cuda.c"
-    flags = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so", "-isystem", headers[0].parent]
+    library, source = folder / "libcuda.so.1", HERE.parents[1] / "tests/drivers/fake/cuda.c"
+    flags = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1", "-isystem", headers[0].parent]
     subprocess.run(["cc", *flags, source, "-o", library], check=True)
     environment = os.environ | {"FAKE_LOG": str(folder / "log")}
     return json.loads(

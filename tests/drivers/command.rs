@@ -32,6 +32,19 @@ fn a_driver_without_a_device_or_a_function_is_unavailable() {
 }
 
 #[test]
+fn the_toolkits_stub_does_not_hide_the_driver() {
+    let Some(fake) = Fake::cuda() else { return };
+    // The stub has the name that linkers look for, and here it is no driver at all.
+    let stubs = tempfile::TempDir::new().unwrap();
+    let mut cc = std::process::Command::new("cc");
+    Run::of(cc.args(["-shared", "-xc", "/dev/null", "-o"]).arg(stubs.path().join("libcuda.so"))).exits(0);
+    let path = std::env::join_paths([stubs.path(), fake.library.parent().unwrap()]).unwrap();
+    let mut command = std::process::Command::new(crate::support::NARROWCAST);
+    let devices = Run::of(command.args(["devices", "--json"]).env("LD_LIBRARY_PATH", path)).exits(0).json();
+    assert_eq!(devices["cuda"]["name"], "Fake GPU");
+}
+
+#[test]
 fn each_device_gets_the_chips_that_it_can_run_the_best_first() {
     let forward = ["sm_90", "sm_89", "sm_80"];
     for (fake, architecture, chips) in [

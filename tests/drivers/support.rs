@@ -56,7 +56,7 @@ impl Fake {
     /// Without the vendor's header the test says that it is skipped, or fails where `CI` is set.
     pub fn build(name: &'static str, variant: &str) -> Option<Self> {
         let (chip, file, header) = match name {
-            "cuda" => ("sm_90", "libcuda.so", "cuda.h"),
+            "cuda" => ("sm_90", "libcuda.so.1", "cuda.h"),
             _ => ("gfx942", "libamdhip64.so", "hip/hip_runtime_api.h"),
         };
         let Some(include) = include_folders().find(|folder| folder.join(header).exists()) else {

@@ -1,69 +1,87 @@
 //! What is particular to NVIDIA's driver: contexts, compute capabilities and the JIT.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option};
 use libloading::Library;
 
 use super::api::{Api, Description, Handle, Status, function, text_in};
 use crate::chip::Vendor;
 use crate::{Chip, Error, Result};
 
-/// What this file calls through cudarc, which panics if one is missing.
-const SYMBOLS: [&str; 8] = [
-    "cuCtxGetCurrent",
-    "cuCtxSetCurrent",
-    "cuCtxGetDevice",
-    "cuDeviceGet",
-    "cuDeviceGetAttribute",
-    "cuDeviceGetName",
-    "cuDevicePrimaryCtxRetain",
-    "cuModuleLoadDataEx",
-];
+/// The name under which the driver installs itself. A plain `libcuda.so` may be the toolkit's stub for linkers.
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const LOG_BYTES: usize = 4096;
 
-/// Declared here because it takes any status, and cudarc's enum only those that it knows.
-type Explain = unsafe extern "C" fn(Status, &mut *const c_char) -> Status;
+// The numbers of cuda.h.
+const CUDA_ERROR_STUB_LIBRARY: Status = 34;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_uint = 75;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_uint = 76;
+const CU_JIT_ERROR_LOG_BUFFER: c_uint = 5;
+const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
+
+/// Declares the driver's functions, and finds them by their names.
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*);)*) => {
+        #[allow(non_snake_case, reason = "the driver's own names")]
+        struct Functions {
+            $($name: unsafe extern "C" fn($($argument),*) -> Status,)*
+        }
+
+        impl Functions {
+            fn find(library: &'static Library) -> Result<Self, String> {
+                // SAFETY: the types are those of cuda.h.
+                unsafe { Ok(Self { $($name: function(library, stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    cuGetErrorName(Status, &mut *const c_char);
+    cuGetErrorString(Status, &mut *const c_char);
+    cuCtxGetCurrent(&mut Handle);
+    cuCtxSetCurrent(Handle);
+    cuCtxGetDevice(&mut c_int);
+    cuDeviceGet(&mut c_int, c_int);
+    cuDeviceGetAttribute(&mut c_int, c_uint, c_int);
+    cuDeviceGetName(*mut u8, c_int, c_int);
+    cuDevicePrimaryCtxRetain(&mut Handle, c_int);
+    cuModuleLoadDataEx(&mut Handle, *const u8, c_uint, *mut c_uint, *mut *mut u8);
+}
 
 struct Cuda {
-    name_and_meaning: [Explain; 2],
+    functions: Functions,
     /// The primary contexts that were needed, by their devices' numbers. None is ever released.
     primaries: Mutex<BTreeMap<i32, Handle>>,
 }
 
 pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
     // SAFETY: loading the driver runs only its own initializers.
-    let library = unsafe { sys::is_culib_present().then(|| sys::culib()) }
-        .ok_or("NVIDIA's driver is not installed: libcuda.so.1 was not found")?;
-    for name in SYMBOLS {
-        // SAFETY: the pointer is not used.
-        unsafe { function::<*const c_void>(library, name)? };
-    }
-    // SAFETY: both have this type in cuda.h.
-    let name_and_meaning =
-        unsafe { [function(library, "cuGetErrorName")?, function(library, "cuGetErrorString")?] };
-    Ok((library, Box::new(Cuda { name_and_meaning, primaries: Mutex::default() })))
+    let library = unsafe { Library::new(LIBRARY) }
+        .map_err(|_| format!("NVIDIA's driver is not installed: {LIBRARY} was not found"))?;
+    let library = &*Box::leak(Box::new(library));
+    Ok((library, Box::new(Cuda { functions: Functions::find(library)?, primaries: Mutex::default() })))
 }
 
 macro_rules! call {
     ($cuda:ident.$function:ident($($argument:expr),*)) => {
-        $cuda.check(stringify!($function), sys::$function($($argument),*) as Status)
+        $cuda.check(stringify!($function), ($cuda.functions.$function)($($argument),*))
     };
 }
 
 impl Api for Cuda {
     fn explain(&self, status: Status) -> String {
-        let texts = self.name_and_meaning.map(|explain| {
+        let texts = [self.functions.cuGetErrorName, self.functions.cuGetErrorString].map(|explain| {
             let mut text = ptr::null();
             // SAFETY: on success the driver points to a static string.
             unsafe { (explain(status, &mut text) == 0).then(|| CStr::from_ptr(text).to_string_lossy()) }
         });
         match texts {
-            _ if status == sys::CUresult::CUDA_ERROR_STUB_LIBRARY as Status => {
-                "the toolkit's stub of libcuda.so was loaded: take its folder off the library path".to_owned()
+            _ if status == CUDA_ERROR_STUB_LIBRARY => {
+                format!("{LIBRARY} is a link to the toolkit's stub: take its folder off the library path")
             }
             [Some(name), Some(meaning)] => format!("{name}, {meaning}"),
             _ => format!("error {status}"),
@@ -71,15 +89,15 @@ impl Api for Cuda {
     }
 
     fn bound(&self) -> Result<Handle> {
-        let mut context = ptr::null_mut();
-        // SAFETY: the pointer is to a local.
+        let mut context = 0;
+        // SAFETY: the call only writes the handle.
         unsafe { call!(self.cuCtxGetCurrent(&mut context))? };
-        Ok(context as Handle)
+        Ok(context)
     }
 
     unsafe fn bind(&self, context: Handle) -> Result<()> {
         // SAFETY: the context is live, or null, which unbinds the thread.
-        unsafe { call!(self.cuCtxSetCurrent(context as sys::CUcontext)) }
+        unsafe { call!(self.cuCtxSetCurrent(context)) }
     }
 
     fn current(&self) -> Result<Handle> {
@@ -92,46 +110,60 @@ impl Api for Cuda {
         if let Some(&context) = retained.get(&number) {
             return Ok(context);
         }
-        let (mut device, mut context) = (0, ptr::null_mut());
-        // SAFETY: the pointers are to locals.
+        let mut device = 0;
+        let mut context = 0;
+        // SAFETY: the calls only write those two.
         unsafe {
             call!(self.cuDeviceGet(&mut device, number))?;
             call!(self.cuDevicePrimaryCtxRetain(&mut context, device))?;
         }
-        Ok(*retained.entry(number).or_insert(context as Handle))
+        Ok(*retained.entry(number).or_insert(context))
     }
 
     fn describe(&self) -> Result<Description> {
-        use CUdevice_attribute::{
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
-            CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
-        };
-        let (mut device, mut major, mut minor, mut name) = (0, 0, 0, [0_u8; 256]);
+        let [mut device, mut major, mut minor] = [0; 3];
+        let mut name = [0_u8; 256];
         // SAFETY: the pointers are to locals, and the length is the name's.
         unsafe {
             call!(self.cuCtxGetDevice(&mut device))?;
-            call!(self.cuDeviceGetAttribute(&mut major, MAJOR, device))?;
-            call!(self.cuDeviceGetAttribute(&mut minor, MINOR, device))?;
-            call!(self.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+            call!(self.cuDeviceGetAttribute(
+                &mut major,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                device
+            ))?;
+            call!(self.cuDeviceGetAttribute(
+                &mut minor,
+                CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                device
+            ))?;
+            call!(self.cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int, device))?;
         }
         let chips = Chip::ALL.iter().rev().copied().filter(|&chip| runs(chip, major * 10 + minor)).collect();
         Ok(Description { name: text_in(&name), architecture: format!("sm_{major}{minor}"), chips })
     }
 
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
-        let (ptx, mut log, mut module) = ([code, &[0]].concat(), vec![0_u8; LOG_BYTES], ptr::null_mut());
-        let mut options =
-            [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let ptx = [code, &[0]].concat();
+        let mut log = vec![0_u8; LOG_BYTES];
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         // A number is passed in place of a pointer.
-        let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
-        let (image, options, values) = (ptx.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
+        let mut values = [log.as_mut_ptr(), ptr::without_provenance_mut(LOG_BYTES)];
+        let mut module = 0;
         // SAFETY: the text ends in a zero, and the log is as long as the second option says.
-        let loaded = unsafe { call!(self.cuModuleLoadDataEx(&mut module, image, 2, options, values)) };
+        let loaded = unsafe {
+            call!(self.cuModuleLoadDataEx(
+                &mut module,
+                ptx.as_ptr(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr()
+            ))
+        };
         match (loaded, text_in(&log)) {
             (Err(Error::Device(cause)), log) if !log.is_empty() => {
                 Err(Error::Device(format!("{cause}. The driver's compiler says:\n{log}")))
             }
-            (loaded, _) => loaded.map(|()| module as Handle),
+            (loaded, _) => loaded.map(|()| module),
         }
     }
 }
