@@ -59,6 +59,9 @@ converters! {
 const HOPPER: &[Converter] = &[F16, BF16, NV_E4M3, NV_E5M2];
 const BLACKWELL: &[Converter] = &[F16, BF16, NV_E4M3, NV_E5M2, NV_E2M3, NV_E3M2, NV_E2M1];
 
+/// LLVM would turn a product that is rounded to f16 into `v_fma_mixlo_f16 a, b, +0`, which makes +0 of -0.
+const NO_MIXED_FMA: &str = "-fma-mix-insts";
+
 pub(crate) struct Capabilities {
     pub name: &'static str,
     pub emulated_name: &'static str,
@@ -75,7 +78,7 @@ pub(crate) struct Capabilities {
 macro_rules! chips {
     ($(
         $(#[$doc:meta])*
-        $chip:ident = $name:literal, $vendor:ident, $warp:literal, $processor:literal, $features:literal, $converters:expr;
+        $chip:ident = $name:literal, $vendor:ident, $warp:literal, $processor:literal, $features:expr, $converters:expr;
     )*) => {
         /// A GPU architecture. It prints and parses as its vendor names it: `sm_90`, `gfx942`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -117,11 +120,11 @@ chips! {
     /// NVIDIA Blackwell, such as the RTX 5090. Its PTX is for `sm_120a`, which has the FP4 and FP6 conversions.
     Sm120 = "sm_120", Nvidia, 32, "sm_120a", "+ptx87", BLACKWELL;
     /// AMD CDNA 2: MI210 and MI250.
-    Gfx90a = "gfx90a", Amd, 64, "gfx90a", "", &[F16];
+    Gfx90a = "gfx90a", Amd, 64, "gfx90a", NO_MIXED_FMA, &[F16];
     /// AMD CDNA 3: MI300 and MI325.
-    Gfx942 = "gfx942", Amd, 64, "gfx942", "", &[F16, AMD_E4M3FNUZ, AMD_E5M2FNUZ];
+    Gfx942 = "gfx942", Amd, 64, "gfx942", NO_MIXED_FMA, &[F16, AMD_E4M3FNUZ, AMD_E5M2FNUZ];
     /// AMD CDNA 4: MI350 and MI355.
-    Gfx950 = "gfx950", Amd, 64, "gfx950", "", &[F16, BF16, AMD_E4M3, AMD_E5M2, AMD_E2M1];
+    Gfx950 = "gfx950", Amd, 64, "gfx950", NO_MIXED_FMA, &[F16, BF16, AMD_E4M3, AMD_E5M2, AMD_E2M1];
 }
 
 impl Chip {

@@ -4,7 +4,7 @@ use narrowcast_ir::Extra;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 const SERIALIZES: &str = "strings and integers always serialize";
 
 /// Tells whether code is the manifest's own.

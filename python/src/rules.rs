@@ -27,7 +27,7 @@ pub fn packing(is_packed: bool) -> Packing {
 pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -> PyResult<Vec<Rule>> {
     let (Recipe(recipe), wide): (_, Dtype) = (recipe, named(wide)?);
     let builder = Kernel::builder(recipe, Operation::Quantize, wide).packing(packing(packed));
-    let layout = builder.scale_layout(named(scale_layout)?).layout(&[]).map_err(exception)?;
+    let layout = builder.scale_layout(named(scale_layout)?).layout(&[2, 1]).map_err(exception)?;
     let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
     let tile = (side(recipe.tile().rows), side(recipe.tile().columns));
 
@@ -38,7 +38,8 @@ pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -
             per: Per::of(part).name(),
             format: format.to_string(),
             bits: grid.entry_bits(),
-            tile,
+            // Two rows of the tensor have two rows of scales also where a layout repeats a tall tile's.
+            tile: if grid.rows() == 2 { (Some(1), tile.1) } else { tile },
             padding: (grid.scale_layout() != ScaleLayout::RowMajor).then(|| grid.padding().into()),
         })
     };

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use narrowcast_ir::internal::{Axis, Evaluator, Level, Port, Stored, Summary};
-use narrowcast_ir::{Cast, Dtype, Operation, Part, Per, Rounding, random_bits};
+use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, Per, Rounding, random_bits};
 
 use super::{Engine, Job, Spec, Survey};
 use crate::layout::{read_entry, write_entry};
@@ -42,6 +42,7 @@ struct Run<'a> {
     spec: &'a Spec,
     job: Job<'a>,
     entry_bits: [u32; Port::COUNT],
+    repeats: [Extent; Port::COUNT],
     evaluator: Evaluator<'a>,
     axis: Axis,
     shape: [usize; 2],
@@ -55,13 +56,24 @@ impl<'a> Run<'a> {
     fn new(spec: &'a Spec, job: Job<'a>) -> Result<Self> {
         let mut entry_bits = [0; Port::COUNT];
         Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
+        let mut repeats = [Extent::Fixed(1); Port::COUNT];
+        spec.placements().for_each(|(port, own)| repeats[port.index()] = own.repeats);
         let (evaluator, shape) =
             (Evaluator::new(spec.signature.definition()), [job.layout.rows(), job.layout.columns()]);
         let zeros =
             || bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()));
         let rotated_values = spec.signature.undone_rotation().map(|_| zeros()).transpose()?;
-        let mut run =
-            Self { spec, job, entry_bits, evaluator, axis: Axis::Rows, shape, held: None, rotated_values };
+        let mut run = Self {
+            spec,
+            job,
+            entry_bits,
+            repeats,
+            evaluator,
+            axis: Axis::Rows,
+            shape,
+            held: None,
+            rotated_values,
+        };
         run.evaluator.given = run.given(Level::Tensor, 0, 0);
         if spec.holds_x() {
             let mut x = zeros()?;
@@ -115,34 +127,33 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// The bytes before the row that holds an entry, and its column there.
-    fn locate(&self, port: Port, row: usize, column: usize) -> (usize, usize) {
-        match self.job.layout.array(port) {
-            Some(grid) if grid.scale_layout() != ScaleLayout::RowMajor => (
-                0,
-                if self.axis == Axis::Columns {
-                    grid.position(column, row)
-                } else {
-                    grid.position(row, column)
-                },
-            ),
-            _ => (row * self.job.strides[port.index()], column),
-        }
+    /// For each place that holds an entry: the bytes before its row, and its column there.
+    fn locate(&self, port: Port, row: usize, column: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let grid = self.job.layout.array(port).filter(|grid| grid.scale_layout() != ScaleLayout::RowMajor);
+        let [row, column] =
+            if grid.is_some() && self.axis == Axis::Columns { [column, row] } else { [row, column] };
+        let rows = grid.map_or(row..row + 1, |grid| {
+            let repeats = self.repeats[port.index()].size(grid.rows());
+            row * repeats..grid.rows().min((row + 1) * repeats)
+        });
+        let stride = self.job.strides[port.index()];
+        rows.map(move |row| grid.map_or((row * stride, column), |grid| (0, grid.position(row, column))))
     }
 
     fn read(&self, port: Port, row: usize, column: usize) -> u32 {
-        let (start, column) = self.locate(port, row, column);
+        let (start, column) = self.locate(port, row, column).next().expect("the entry is in its grid");
         read_entry(self.job.reads[port.index()].row_from(start), column, self.entry_bits[port.index()])
     }
 
     fn write(&mut self, port: Port, row: usize, column: usize, code: u32) {
-        let (start, column) = self.locate(port, row, column);
-        write_entry(
-            self.job.writes[port.index()].row_from(start),
-            column,
-            self.entry_bits[port.index()],
-            code,
-        );
+        for (start, column) in self.locate(port, row, column) {
+            write_entry(
+                self.job.writes[port.index()].row_from(start),
+                column,
+                self.entry_bits[port.index()],
+                code,
+            );
+        }
     }
 
     fn write_wide(&mut self, (port, dtype): (Port, Dtype), row: usize, column: usize, value: f32) {

@@ -23,11 +23,20 @@ pub(crate) struct Spec {
     pub scale_layout: ScaleLayout,
     /// Whether a call may cut the rows into groups.
     pub is_grouped: bool,
+    /// Whether it describes a file or a kernel that was stored in version 1 of its format. There every scale layout has
+    /// one scale for each tile, all its padding, and a block for each group.
+    pub is_version_1: bool,
 }
 
 impl Spec {
     pub fn new(signature: Signature) -> Self {
-        Self { signature, packing: Packing::Dense, scale_layout: ScaleLayout::RowMajor, is_grouped: false }
+        Self {
+            signature,
+            packing: Packing::Dense,
+            scale_layout: ScaleLayout::RowMajor,
+            is_grouped: false,
+            is_version_1: false,
+        }
     }
 
     pub fn stages(&self, step: Step, target: &Target) -> Result<Stages> {
@@ -120,7 +129,9 @@ impl Spec {
             axis
         };
         let in_rows = Placement::new(per, entry_bits, signature.tile(axis));
-        Some(Placement { is_transposed: axis == Axis::Transposed, scale_layout, ..in_rows })
+        let placement = Placement { is_transposed: axis == Axis::Transposed, scale_layout, ..in_rows };
+        let is_for_consumers = scale_layout != ScaleLayout::RowMajor && !self.is_version_1;
+        Some(if is_for_consumers { placement.for_consumers() } else { placement })
     }
 
     /// Those of the parts and the extras.
@@ -132,6 +143,13 @@ impl Spec {
     /// Whether any of them has padding.
     pub fn has_scale_layout(&self) -> bool {
         self.placements().any(|(_, own)| own.scale_layout != ScaleLayout::RowMajor)
+    }
+
+    /// Whether a call may give groups of any sizes. Groups follow each other in every array, but DeepGEMM's product over
+    /// such groups reads the scales of all rows as one grid.
+    pub fn takes_group_ends(&self) -> bool {
+        let is_deepgemm = self.scale_layout == ScaleLayout::DeepGemm && !self.is_version_1;
+        self.is_grouped && !(is_deepgemm && self.ports().contains(&Port::Part(Part::Scales)))
     }
 
     pub fn layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {

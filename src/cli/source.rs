@@ -40,7 +40,7 @@ impl Source {
                 tell(format_args!(
                     "note: the code of {name} does not run: {backend} compiles its recipe anew"
                 ));
-                Ok(Self::Compiler(binary.spec().clone(), backend))
+                Ok(Self::Compiler(Spec { is_version_1: false, ..binary.spec().clone() }, backend))
             }
         }
     }

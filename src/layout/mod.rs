@@ -97,6 +97,7 @@ impl Layout {
                 columns: placement.capacity(rows, columns, grouping),
                 entry_bits: 8,
                 scale_layout: ScaleLayout::RowMajor,
+                is_padded: false,
             };
             arrays[port.index()] = Some(grouping.map_or_else(|| placement.grid(rows, columns), in_bytes));
         }
@@ -141,10 +142,11 @@ pub struct PartLayout {
     columns: usize,
     entry_bits: u32,
     scale_layout: ScaleLayout,
+    is_padded: bool,
 }
 
 impl PartLayout {
-    /// The grid's height.
+    /// The grid's height. Where a [`ScaleLayout`] repeats the scales of tall tiles, it counts the tensor's rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -174,7 +176,7 @@ impl PartLayout {
     pub fn bytes(&self) -> usize {
         let [rows, columns] = match self.scale_layout {
             ScaleLayout::RowMajor => [self.rows, self.columns],
-            other => other.order(self.entry_bits).padded([self.rows, self.columns]),
+            _ => self.order().padded([self.rows, self.columns]),
         };
         rows * Self { columns, ..*self }.row_bytes()
     }
@@ -182,12 +184,16 @@ impl PartLayout {
     /// For the Python package: what the grid's height and width are padded to multiples of.
     #[doc(hidden)]
     pub fn padding(&self) -> [usize; 2] {
-        self.scale_layout.order(self.entry_bits).padding
+        self.order().padding
+    }
+
+    fn order(&self) -> Order {
+        self.scale_layout.order(self.entry_bits, self.is_padded)
     }
 
     /// How many entries of whole bytes come before this one.
     pub(crate) fn position(&self, row: usize, column: usize) -> usize {
-        self.scale_layout.order(self.entry_bits).position([self.rows, self.columns], [row, column])
+        self.order().position([self.rows, self.columns], [row, column])
     }
 
     /// The code at a place in the grid, or `None` outside the grid or the buffer.

@@ -15,6 +15,10 @@ pub(crate) struct Placement {
     /// Whether the array has a row for each of the tensor's columns, or tiles of them.
     pub is_transposed: bool,
     pub scale_layout: ScaleLayout,
+    /// Whether the grid has its layout's padding.
+    pub is_padded: bool,
+    /// So many of the array's rows in turn hold the same scales, because they lie in the same tiles of the recipe.
+    pub repeats: Extent,
 }
 
 /// The bytes that a group of `m` rows takes: `bytes * ceil(m * numerator / denominator)`, or without a ratio `bytes`
@@ -56,7 +60,31 @@ impl Placement {
             Per::Tensor => Tile::TENSOR,
             _ => Tile::new(1, 1),
         };
-        Self { per, entry_bits, tile, is_transposed: false, scale_layout: ScaleLayout::RowMajor }
+        Self {
+            per,
+            entry_bits,
+            tile,
+            is_transposed: false,
+            scale_layout: ScaleLayout::RowMajor,
+            is_padded: true,
+            repeats: Extent::Fixed(1),
+        }
+    }
+
+    /// The same scales as the consumers of their layout read them, which differs if a tile has several rows.
+    pub fn for_consumers(self) -> Self {
+        if self.tile.rows == Extent::Fixed(1) || self.tile == Tile::TENSOR {
+            self
+        } else if self.scale_layout.is_by_rows(self.entry_bits) {
+            Self { tile: Tile::new(1, self.tile.columns), repeats: self.tile.rows, ..self }
+        } else {
+            // DeepGEMM reads such scales with plain loads, and asserts that they are contiguous.
+            Self { is_padded: false, ..self }
+        }
+    }
+
+    pub fn is_repeated(self) -> bool {
+        self.repeats != Extent::Fixed(1)
     }
 
     /// The rows and columns of the tensor's elements that share an entry.
@@ -74,7 +102,7 @@ impl Placement {
     }
 
     pub fn order(self) -> Order {
-        self.scale_layout.order(self.entry_bits)
+        self.scale_layout.order(self.entry_bits, self.is_padded)
     }
 
     /// The array for a tensor, or for one group.
@@ -85,7 +113,8 @@ impl Placement {
             Per::Column => (1, columns),
             _ => (self.tile.rows.count(down), self.tile.columns.count(across)),
         };
-        PartLayout { rows, columns, entry_bits: self.entry_bits, scale_layout: self.scale_layout }
+        let Self { entry_bits, scale_layout, is_padded, .. } = self;
+        PartLayout { rows, columns, entry_bits, scale_layout, is_padded }
     }
 
     /// That of its [`Growth`].

@@ -3,8 +3,9 @@
 use narrowcast_ir::named_enum;
 
 named_enum! {
-    /// Where the scale in row `r` and column `c` of the grid of tiles goes, with `c` along the axis that a product
-    /// contracts. The grid is padded with zeros. `docs/formats.md` has the formulas.
+    /// Where the scale in row `r` and column `c` of the grid of scales goes, with `c` along the axis that a product
+    /// contracts. The grid is padded with zeros. Matrix kernels mostly read a scale for each row of the tensor, and then
+    /// a tile of several rows repeats its scale in each. `docs/formats.md` has the formulas.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum ScaleLayout as "scale layout" {
@@ -48,7 +49,16 @@ pub(crate) struct Order {
 }
 
 impl ScaleLayout {
-    pub(crate) fn order(self, entry_bits: u32) -> Order {
+    /// Whether its consumers read a scale for each row of the tensor, however many rows a tile has.
+    pub(crate) fn is_by_rows(self, entry_bits: u32) -> bool {
+        match self {
+            Self::RowMajor => false,
+            Self::Blocked128x4 | Self::Amd => true,
+            Self::DeepGemm => entry_bits == 8,
+        }
+    }
+
+    pub(crate) fn order(self, entry_bits: u32, is_padded: bool) -> Order {
         const ROW_MAJOR: Order =
             Order { padding: [1, 1], digits: [&[highest(1, 1, true)], &[highest(1, 1, false)]] };
         const BLOCKED: Order = Order {
@@ -71,13 +81,14 @@ impl ScaleLayout {
                 &[digit(1, 4, 64), digit(4, 2, 2), highest(8, 256, false)],
             ],
         };
-        match self {
+        let order = match self {
             Self::RowMajor => ROW_MAJOR,
             Self::Blocked128x4 => BLOCKED,
             Self::DeepGemm if entry_bits == 8 => WORDS_BY_COLUMN,
             Self::DeepGemm => BY_COLUMN,
             Self::Amd => AMD,
-        }
+        };
+        if is_padded { order } else { Order { padding: [1, 1], ..order } }
     }
 }
 

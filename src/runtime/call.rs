@@ -118,6 +118,13 @@ impl Kernel {
         if grouping.is_some() && !self.spec().is_grouped {
             return Err(Error::Groups("the kernel was not compiled with the option `grouped`".into()));
         }
+        if grouping.is_some_and(|groups| !groups.is_stack) && !self.spec().takes_group_ends() {
+            return Err(Error::Groups(
+                "DeepGEMM's product over groups of any sizes reads the `deepgemm` scales of all rows as one grid: \
+                 quantize the rows without groups, or give a stack"
+                    .into(),
+            ));
+        }
         let columns = shape.last().copied().unwrap_or(1);
         match self.most_columns() {
             Some(most) if columns > most => Err(Error::Choice(format!(

@@ -71,7 +71,7 @@ const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
             scale: f32 = amax * gain, output peaks: bf16 per tile = amax, output seen per tensor = tensor.amax }",
         Bf16,
         &[Quantize],
-        Options(ScaleLayout::DeepGemm, Outputs::Rows, true),
+        Options(ScaleLayout::Amd, Outputs::Rows, true),
     ),
     (
         "recipe r { input given per tensor, tile: [*, 1], format: int4, scale: f16 = amax + given }",

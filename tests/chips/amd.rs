@@ -6,7 +6,7 @@ use std::process::Command;
 use narrowcast::{Chip, Dtype, GpuBinary, Operation};
 use tempfile::NamedTempFile;
 
-use crate::{check_fused, check_kernels, compile};
+use crate::{check_fused, check_kernels, chips, compile};
 
 /// These come with the MLIR that the test was built against.
 fn inspect(tool: &str, flags: &[&str], binary: &GpuBinary) -> String {
@@ -76,5 +76,18 @@ fn kernels_keep_subnormals() {
         let descriptor = inspect("llvm-objdump", &["--section=.rodata", "--disassemble"], &binary);
         assert!(descriptor.contains(".amdhsa_float_denorm_mode_32 3"), "{descriptor}");
         assert!(descriptor.contains(".amdhsa_float_denorm_mode_16_64 3"), "{descriptor}");
+    }
+}
+
+#[test]
+fn a_product_that_is_rounded_to_f16_keeps_the_sign_of_zero() {
+    let recipe = "recipe r { tile: [1, 32], format: int4, scale: f16 = tile.peak / -8 }";
+    for chip in chips("gfx") {
+        for operation in [Operation::Quantize, Operation::Dequantize] {
+            let code =
+                inspect("llvm-objdump", &["--disassemble"], &compile(recipe, operation, Dtype::F16, chip));
+            // The mixed instructions add +0 to the product.
+            assert!(code.contains("_f16_f32") && !code.contains("_mix"), "{operation} for {chip}");
+        }
     }
 }

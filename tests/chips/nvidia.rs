@@ -36,13 +36,15 @@ fn assemble(binary: &GpuBinary, flags: &[&str]) -> Result<TempDir, String> {
     }
 }
 
-/// An instruction that flushes subnormals, is approximate, or leaves the assembler free to fuse it with another.
+/// An instruction that flushes subnormals, is approximate, or leaves the assembler free to fuse it with another. Some
+/// assemblers fuse a sum of pairs whatever it says.
 fn inexact_instruction(ptx: &str) -> Option<&str> {
     ptx.split_whitespace().find(|word| {
         let parts: Vec<&str> = word.split('.').collect();
         let may_fuse = matches!(
             parts[..],
             ["add" | "sub" | "mul", "f32" | "f32x2" | "f16" | "f16x2" | "bf16" | "bf16x2"]
+                | ["add" | "sub", _, "f32x2"]
         );
         may_fuse || parts[1..].iter().any(|part| ["ftz", "approx", "full"].contains(part))
     })
@@ -72,12 +74,48 @@ fn fused_kernels_assemble_without_spills() {
 #[test]
 fn the_checks_can_fail() {
     assert_eq!(inexact_instruction("mul.rn.f32 a; add.s32 b; add.f32 c;"), Some("add.f32"));
+    assert_eq!(inexact_instruction("mul.rn.f32x2 a; add.rn.f32x2 b;"), Some("add.rn.f32x2"));
     assert_eq!(inexact_instruction("div.approx.f32 a;"), Some("div.approx.f32"));
     if is_installed(in_environment("cuda/bin/ptxas")) {
         let binary = compile("nvfp4", Operation::Quantize, Dtype::Bf16, Chip::Sm90);
         let fault = assemble(&binary, &["--override-directive-values", "--maxrregcount=24"]).unwrap_err();
         assert!(fault.contains("spill"), "{fault}");
     }
+}
+
+/// The fused multiply-adds in the machine code that one release's assembler makes of some PTX.
+fn fused_products(ptxas: &str, ptx: &str) -> usize {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
+    let run = |program: &str, args: &[&str]| {
+        let output = Command::new(in_environment(program)).args(args).current_dir(&folder).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
+    run(ptxas, &["--gpu-name", target, "kernel.ptx", "-o", "kernel.cubin"]);
+    run("cuda/bin/nvdisasm", &["-c", "kernel.cubin"]).matches(" FFMA").count()
+}
+
+#[test]
+fn no_assembler_fuses_a_product_with_a_sum_for_blackwell() {
+    let assemblers =
+        ["cuda-12.8/nvidia/cuda_nvcc/bin/ptxas", "cuda-13.0/nvidia/cu13/bin/ptxas", "cuda/bin/ptxas"];
+    if !assemblers.iter().all(|ptxas| is_installed(in_environment(ptxas))) {
+        return;
+    }
+    // It neither divides nor takes a root, so it has no fused multiply-add of its own.
+    let recipe = "recipe r { input a per tensor, format: int8, element: x * a + 0.3 - x * x }";
+    for chip in [Chip::Sm100a, Chip::Sm120] {
+        let binary = compile(recipe, Operation::Quantize, Dtype::F32, chip);
+        assert!(ptx(&binary).contains("mul.rn.f32x2"), "{chip} no longer multiplies pairs");
+        for ptxas in assemblers {
+            assert_eq!(fused_products(ptxas, ptx(&binary)), 0, "{ptxas} for {chip}");
+        }
+    }
+    // The check sees the fault in a kernel that has sums of pairs.
+    let faulty = include_str!("sums_of_pairs.ptx");
+    assert_ne!(fused_products(assemblers[1], faulty), 0);
 }
 
 #[test]

@@ -93,7 +93,8 @@ fn any_change_to_a_manifest_is_refused() {
     refused("/input", json!("bf16"), "changed since it was written");
     refused("/target", json!("sm_80"), "changed since it was written");
     refused("/target", json!("aarch64-apple-darwin"), "unknown chip `aarch64-apple-darwin`");
-    refused("/version", json!(2), "use a newer release");
+    refused("/version", json!(2), "changed since it was written");
+    refused("/version", json!(3), "use a newer release");
     refused("", json!([]), "no format version");
     assert_refused(&binary.manifest()[..500], binary.code(), "not JSON");
 }

@@ -64,6 +64,9 @@ fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, s
                 (Err(Error::Choice(got)), Err(Error::Choice(wanted))) if got.contains("columns") => {
                     assert_eq!(got, wanted)
                 }
+                (Err(Error::Groups(got)), Err(Error::Groups(wanted))) if got.contains("DeepGEMM") => {
+                    assert_eq!(got, wanted)
+                }
                 (got, wanted) => panic!("seed {seed} on {backend}: {:?}, not {:?}", got.err(), wanted.err()),
             }
         }

@@ -151,3 +151,31 @@ fn what_follows_an_outputs_view_is_left_alone() {
         }
     }
 }
+
+#[test]
+#[cfg(all(feature = "aot", target_os = "linux"))]
+fn an_object_with_deepgemm_scales_takes_a_stack_but_no_group_ends() {
+    use narrowcast::abi::{Args, Buffer, Status};
+    use narrowcast::aot::{Builder, Library};
+
+    let builder =
+        Builder::new(&recipe("tile: [1, 128], format: e4m3, scale: f32 = amax"), Dtype::F32).name("k");
+    let builder = builder.scale_layout(ScaleLayout::DeepGemm).grouped(true).operations([Operation::Quantize]);
+    let files = builder.library(Library::Shared).compile().unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &files[files.len() - 1].bytes).unwrap();
+    // SAFETY: the library runs nothing when it is loaded, its header declares the function, and that reads no buffer.
+    let bytes = |args: &Args| unsafe {
+        let library = libloading::Library::new(file.path()).unwrap();
+        library.get::<unsafe extern "C" fn(&Args, i32) -> i64>("k_bytes").unwrap()(
+            args,
+            Buffer::Scales as i32,
+        )
+    };
+
+    let mut args = Args::default();
+    (args.rows, args.columns, args.groups) = (6, 128, 2);
+    assert_eq!(bytes(&args), 2 * 4 * 4);
+    args.group_ends = [3_u32, 6].as_ptr();
+    assert_eq!(bytes(&args), Status::Groups as i64);
+}

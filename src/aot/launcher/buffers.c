@@ -21,6 +21,7 @@ static int has_groups(const narrowcast_args *args) { return args->groups > 1 || 
 static int check_shape(const narrowcast_args *args) {
     uint64_t groups = has_groups(args) ? args->groups : 1;
     if (has_groups(args) && group_words == 0) return NARROWCAST_ERROR_GROUPS;
+    if (args->group_ends && !takes_group_ends) return NARROWCAST_ERROR_GROUPS;
     if (!can_span(args->rows, args->columns)) return NARROWCAST_ERROR_TOO_LARGE;
     if (groups == 0 || groups > most_groups) return NARROWCAST_ERROR_GROUPS;
     if (!args->group_ends && args->rows % groups != 0) return NARROWCAST_ERROR_GROUPS;

@@ -28,6 +28,7 @@ pub(super) fn constants(plan: &Plan, spec: &Spec) -> String {
         (keys(plan.tensor_keys), keys(plan.tile_keys), u8::from(plan.finishes));
     let most_columns = spec.most_columns().unwrap_or(MAX_ELEMENTS);
     let has_layout = u8::from(spec.has_scale_layout());
+    let takes_group_ends = u8::from(spec.takes_group_ends());
     let arrays = table(Port::all().map(|port| (array(spec, port), port.to_string())));
     let demands = table(Port::all().zip(&plan.demands).map(|(port, own)| (demand(own), port.to_string())));
     let passes = table(PASSES.map(|pass| (sweep(plan.sweep(pass)), format!("{pass:?}").to_lowercase())));
@@ -49,6 +50,8 @@ pub(super) fn constants(plan: &Plan, spec: &Spec) -> String {
          static const uint64_t most_columns = {most_columns};\n\
          // Whether the scales are in another order than row-major, and whether a call ends with FINISH.\n\
          static const int has_layout = {has_layout}, finishes = {finishes};\n\
+         // Whether a call may give groups of any sizes.\n\
+         static const int takes_group_ends = {takes_group_ends};\n\
          static const keys_plan tensor_keys = {tensor_keys}, tile_keys = {tile_keys};\n\
          static const array_plan arrays[ARRAYS] = {{\n{arrays}}};\n\
          static const demand demands[ARRAYS] = {{\n{demands}}};\n\

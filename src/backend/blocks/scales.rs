@@ -1,7 +1,7 @@
 //! Moves a window's scales between row-major order on the stack and the caller's layout.
 
-use narrowcast_ir::Part;
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::{Extent, Part};
 
 use super::driver::{Array, Driver};
 use super::geometry::Window;
@@ -9,8 +9,11 @@ use crate::backend::routine::Word;
 use crate::layout::{Digit, Order};
 
 type Span<'w> = (Word<'w>, Word<'w>);
+/// The address of the first scale on the stack, and the bytes to the next along the layout's rows and its columns.
+type Plain<'w> = (Word<'w>, [Word<'w>; 2]);
 
 /// Each pair is for the layout's rows and its columns.
+#[derive(Clone, Copy)]
 pub(super) struct LaidOut<'w> {
     order: Order,
     entry_bytes: usize,
@@ -21,6 +24,8 @@ pub(super) struct LaidOut<'w> {
     spans: [Span<'w>; 2],
     /// Whether the layout's rows are the step's columns.
     is_turned: bool,
+    /// As [`Placement::repeats`](crate::layout::Placement::repeats).
+    repeats: Extent,
 }
 
 impl<'w> Driver<'w> {
@@ -28,33 +33,67 @@ impl<'w> Driver<'w> {
         let (spec, port, is_turned) =
             (&self.blocks.spec, Port::Part(axis.part(Part::Scales)), axis == Axis::Columns);
         let tensor = if axis == Axis::Transposed { self.tensor.turned() } else { self.tensor };
+        let placement = spec.placement(port).expect("the step has scales");
         let [own, all] = [window, tensor].map(|window| {
-            let grid = self.grid(Step::Main(axis), level, window);
-            if is_turned { grid.turned() } else { grid }
+            let both = [self.grid(Step::Main(axis), level, window), window];
+            let [tiles, elements] = both.map(|grid| if is_turned { grid.turned() } else { grid });
+            if placement.is_repeated() {
+                Window { top: elements.top, rows: elements.rows, ..tiles }
+            } else {
+                tiles
+            }
         });
         LaidOut {
-            order: spec.scale_layout.order(spec.entry_bits(port)),
-            entry_bytes: spec.entry_bits(port) as usize / 8,
+            order: placement.order(),
+            entry_bytes: placement.entry_bits as usize / 8,
             start: self.callers(port).start,
             sides: [all.rows, all.columns],
             spans: [(own.top, own.top + own.rows), (own.left, own.left + own.columns)],
             is_turned,
+            repeats: placement.repeats,
         }
     }
 }
 
 impl<'w> LaidOut<'w> {
     pub fn read(&self, to: Array<'w>) {
-        self.pair_up(to, |plain, (laid, offset), bytes| {
-            plain.store(0, bytes, laid.load_bytes(offset, bytes))
+        self.by_tiles(to, |mut share, plain| {
+            if self.repeats != Extent::Fixed(1) {
+                share.spans[0].1 = share.spans[0].0 + 1;
+            }
+            share.pair_up(plain, |plain, (laid, offset), bytes| {
+                plain.store(0, bytes, laid.load_bytes(offset, bytes))
+            });
         });
     }
 
     pub fn write(&self, from: Array<'w>) {
-        self.pair_up(from, |plain, (laid, offset), bytes| {
-            laid.store(offset, bytes, plain.load_bytes(0, bytes))
+        self.by_tiles(from, |share, plain| {
+            share.pair_up(plain, |plain, (laid, offset), bytes| {
+                laid.store(offset, bytes, plain.load_bytes(0, bytes))
+            });
         });
         self.pad();
+    }
+
+    /// Hands `body` the window with its plain scales, or, where scales repeat, each of its rows of tiles in turn.
+    fn by_tiles(&self, plain: Array<'w>, body: impl FnOnce(Self, Plain<'w>)) {
+        let w = plain.start.w;
+        let mut strides = [plain.stride, w.word(self.entry_bytes)];
+        if self.is_turned {
+            strides.reverse();
+        }
+        let (top, bottom) = self.spans[0];
+        let height = match self.repeats {
+            Extent::Fixed(1) => return body(*self, (plain.start, strides)),
+            Extent::Fixed(height) => w.word(height),
+            _ => self.sides[0],
+        };
+        w.fold((top, bottom, height), &[plain.start], |top, start| {
+            let spans = [(top, (top + height).min(bottom)), self.spans[1]];
+            body(Self { spans, ..*self }, (start[0], [w.word(0), strides[1]]));
+            vec![start[0] + strides[0]]
+        });
     }
 
     /// A window at the grid's edge zeroes the padding beside it.
@@ -69,13 +108,9 @@ impl<'w> LaidOut<'w> {
     }
 
     /// Hands `pair` the two addresses of each few bytes. The columns of one period have fixed offsets, so they share a loop.
-    fn pair_up(&self, plain: Array<'w>, pair: impl Fn(Word<'w>, (Word<'w>, usize), usize)) {
+    fn pair_up(&self, plain @ (_, strides): Plain<'w>, pair: impl Fn(Word<'w>, (Word<'w>, usize), usize)) {
         let ([rows, (left, right)], size, period) = (self.spans, self.entry_bytes, self.order.padding[1]);
-        let mut strides = [plain.stride, plain.stride.w.word(size)];
-        if self.is_turned {
-            strides.reverse();
-        }
-        let plain = Some((plain.start, strides));
+        let plain = Some(plain);
         let offset = |column| self.order.position([1, period], [0, column]) * size;
         let is_unbroken =
             |count: &usize| !self.is_turned && count * size <= 8 && offset(count - 1) == (count - 1) * size;
@@ -97,7 +132,7 @@ impl<'w> LaidOut<'w> {
         (top, bottom): Span<'w>,
         (left, right): Span<'w>,
         step: usize,
-        plain: Option<(Word<'w>, [Word<'w>; 2])>,
+        plain: Option<Plain<'w>>,
         visit: impl FnOnce(Word<'w>, Word<'w>),
     ) {
         let (w, Digit { count, weight, .. }) = (top.w, self.order.digits[0][0]);

@@ -36,6 +36,9 @@ impl<'w> Shape<'w> {
         let (rows, columns) = (args.load(offset_of!(Args, rows)), args.load(offset_of!(Args, columns)));
         w.leave_if(is_too_large(rows, columns), Status::TooLarge);
         let groups = Groups::checked(args, rows, spec.is_grouped);
+        if let Some(groups) = groups.filter(|_| !spec.takes_group_ends()) {
+            w.leave_if(groups.ends, Status::Groups);
+        }
         if let Some(is_padded) =
             spec.has_scale_layout().then(|| w.word(1)).or(groups.map(|groups| groups.are_given))
         {

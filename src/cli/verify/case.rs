@@ -7,6 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::placed::Placed;
+use crate::backend::Spec;
 use crate::cli::probe::{Frame, Grid, RowGroups, Values, shape_for};
 use crate::{Dtype, Per, Recipe, RunOptions};
 
@@ -94,17 +95,17 @@ impl Case {
     }
 
     /// A kernel that takes groups mostly gets uneven ones, and else a stack or none.
-    pub fn frame(&self, is_grouped: bool) -> Frame {
+    pub fn frame(&self, spec: &Spec) -> Frame {
         let (mut rng, rows) = (Pcg64Mcg::seed_from_u64(self.seed), self.shape[0]);
         let count = rng.random_range(1..=MAX_GROUPS);
         let groups = match rng.random_range(0..8) {
             0 => None,
-            1 | 2 => {
+            choice if choice <= 2 || !spec.takes_group_ends() => {
                 (count..=rows.max(count)).find(|&count| rows.is_multiple_of(count)).map(RowGroups::Stack)
             }
             _ => Some(RowGroups::uneven(rows as u32, count, &mut rng)),
         };
-        Frame { shape: self.shape, groups: groups.filter(|_| is_grouped) }
+        Frame { shape: self.shape, groups: groups.filter(|_| spec.is_grouped) }
     }
 
     /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else ordinary, since two

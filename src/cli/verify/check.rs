@@ -7,6 +7,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::case::{Case, Content};
 use super::tally::Tally;
+use super::version_1;
 use crate::cli::probe::{Frame, Grid, Hex, Values};
 use crate::cli::source::quantizer_for;
 use crate::cli::with::Numbers;
@@ -73,10 +74,11 @@ impl Check {
     }
 
     pub fn run(&self, case: &Case, input: &Grid, options: &RunOptions) -> Result<Tally> {
-        let frame = case.frame(self.kernel.spec().is_grouped);
+        let frame = case.frame(self.kernel.spec());
         let label =
             frame.groups.as_ref().map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
-        let (answer, options) = (self.answer(case, frame, input, options)?, case.options(options));
+        let mut answer = self.answer(case, frame, input, options)?;
+        let options = case.options(options);
         let (mut found, mut tally) = (answer.wrong_in_every_bit(), Tally::default());
         if let Some(placed) = case.placed {
             let noise = &mut Pcg64Mcg::seed_from_u64(!case.seed);
@@ -85,6 +87,9 @@ impl Check {
             tally.add_strays(strays, &label);
         } else {
             answer.frame.run(&self.kernel, answer.read(input), &mut found, &options)?;
+        }
+        for (expected, found) in answer.expected.iter_mut().zip(&found) {
+            tally.overflows += version_1::expect_overflows(self.kernel.spec(), expected, found);
         }
         for (expected, found) in answer.expected.iter().zip(&found) {
             tally.compare(expected, found, &label, |at| self.cause(expected, at, input, &answer));

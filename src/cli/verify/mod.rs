@@ -5,6 +5,7 @@ mod check;
 mod large;
 mod placed;
 mod tally;
+mod version_1;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -200,7 +201,10 @@ impl Args {
 
 fn section(heading: &str, checks: &[Check], tallies: &[Tally]) -> String {
     let width = checks.iter().map(|check| check.name().len()).fold(30, usize::max);
-    let lines = checks.iter().zip(tallies).map(|(check, tally)| format!("  {:width$} {tally}", check.name()));
+    let lines = checks.iter().zip(tallies).map(|(check, tally)| {
+        let differences = version_1::differences(check.kernel.spec(), tally.overflows, tally.is_clean());
+        format!("  {:width$} {tally}{differences}", check.name())
+    });
     format!("{heading}\n{}", String::from_iter(lines))
 }
 

@@ -19,6 +19,8 @@ pub(super) struct Tally {
     strays: Option<String>,
     /// Why some case was left out.
     skipped: Option<String>,
+    /// The infinities that a kernel of [version 1](super::version_1) gave in place of the largest finite value.
+    pub overflows: u64,
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +80,7 @@ impl Tally {
 
     pub fn merge(mut self, later: Self) -> Self {
         later.ports.into_iter().for_each(|(port, count)| self.ports.entry(port).or_default().add(count));
+        self.overflows += later.overflows;
         Self { strays: self.strays.or(later.strays), skipped: self.skipped.or(later.skipped), ..self }
     }
 

@@ -166,8 +166,11 @@ fn generated_inputs_and_groups_catch_faults() {
         assert!(catches(planted(&fields("x: a * c"), &fields(fault), Operation::Quantize)), "{fault}");
     }
 
-    let frames: Vec<_> =
-        Case::awkward(&recipe("format: e4m3"), true, 0).iter().map(|case| case.frame(true)).collect();
+    let grouped = Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, Dtype::F32).grouped(true);
+    let frames: Vec<_> = Case::awkward(&recipe("format: e4m3"), true, 0)
+        .iter()
+        .map(|case| case.frame(grouped.spec()))
+        .collect();
     let has = |test: fn(&RowGroups) -> bool| {
         frames.iter().any(|frame| frame.shape[0] > 30 && frame.groups.as_ref().is_some_and(test))
     };
@@ -175,4 +178,25 @@ fn generated_inputs_and_groups_catch_faults() {
     assert!(has(
         |groups| matches!(groups, RowGroups::Ends(ends) if ends.windows(2).any(|pair| pair[0] == pair[1]))
     ));
+}
+
+#[test]
+fn only_a_kernel_of_version_1_may_overflow_and_only_where_values_saturate() {
+    let mut spec = Kernel::builder(&recipe("format: e4m3"), Operation::Dequantize, Dtype::F16).spec().clone();
+    let output = |codes: [u32; 4]| {
+        let mut grid = Grid::input(Dtype::F16, [1, 4], codes);
+        grid.outline.port = narrowcast_ir::internal::Port::Output;
+        grid
+    };
+    let found = output([0x7c00, 0xfc00, 0x7c00, 0x7c00]);
+    let mut expected = output([0x7bff, 0xfbff, 0x7bfe, 0xfbff]);
+    assert_eq!(version_1::expect_overflows(&spec, &mut expected, &found), 0);
+    spec.is_version_1 = true;
+    assert_eq!(version_1::expect_overflows(&spec, &mut expected, &found), 2);
+    assert_eq!(expected.bytes, output([0x7c00, 0xfc00, 0x7bfe, 0xfbff]).bytes);
+    assert_eq!(
+        version_1::differences(&spec, 2, true),
+        "    it was stored in format version 1, so it gives infinity for 2 values that would now saturate: \
+         compile it again\n"
+    );
 }

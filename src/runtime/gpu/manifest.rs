@@ -84,7 +84,7 @@ impl Gpu {
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
     let Signature { recipe, operation, input, output, outputs, undone } = &spec.signature;
     signed(Manifest {
-        version: VERSION,
+        version: if spec.is_version_1 { 1 } else { VERSION },
         recipe: recipe.to_string(),
         operation: operation.to_string(),
         input: input.to_string(),
@@ -114,7 +114,7 @@ impl Stored {
         let not_json = |error| unusable(format_args!("the manifest is not JSON: {error}"));
         let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
         match value["version"].as_u64() {
-            Some(VERSION) => {}
+            Some(1..=VERSION) => {}
             Some(version) if version > VERSION => {
                 return Err(unusable(format_args!(
                     "the manifest has format version {version}, but this narrowcast reads up to version \
@@ -152,6 +152,7 @@ impl Stored {
             packing: manifest.packing.parse().map_err(damaged)?,
             scale_layout: manifest.scale_layout.parse().map_err(damaged)?,
             is_grouped: manifest.grouped,
+            is_version_1: manifest.version == 1,
         };
         spec.check().map_err(damaged)?;
         plan_check::check(&manifest.gpu.plan, &spec, chip).map_err(damaged)?;

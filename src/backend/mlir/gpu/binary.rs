@@ -45,7 +45,7 @@ fn serialize(source: &Source, options: &str) -> Result<Vec<u8>> {
     let target = match vendor {
         Vendor::Nvidia => format!("nvvm-attach-target{{chip={processor} features={features} O=3}}"),
         // Version 5 of the code object loads on more releases of ROCm than the default does.
-        Vendor::Amd => format!("rocdl-attach-target{{chip={processor} abi=500 O=3}}"),
+        Vendor::Amd => format!("rocdl-attach-target{{chip={processor} features={features} abi=500 O=3}}"),
     };
     let passes = format!("{target},{},gpu-module-to-binary{{{options}}}", lowering(source.chip));
     let text = source.module()?;

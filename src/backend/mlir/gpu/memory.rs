@@ -1,7 +1,7 @@
 //! Reads and writes chunks, and the entries that belong to tiles and to the tensor.
 
-use narrowcast_ir::Per;
 use narrowcast_ir::internal::{Axis, Port};
+use narrowcast_ir::{Extent, Per};
 
 use super::arrays;
 use super::thread::{Place, Thread};
@@ -164,11 +164,25 @@ impl Thread<'_> {
         };
     }
 
-    /// The address of an entry in a port's grid of tiles.
+    /// The address of a tile's entry in a port's array. Where entries repeat, it is that of the first.
+    pub fn tile_address(&self, b: &mut Builder, port: Port, mut tile: [Value; 2]) -> Value {
+        if let Extent::Fixed(repeats @ 2..) = self.schedule.placement(port).repeats {
+            let axis = self.axis_of_layout_rows();
+            tile[axis] = b.mul(tile[axis], repeats);
+        }
+        self.entry_address(b, port, tile)
+    }
+
+    /// The axis of the codes along which a scale layout counts its rows.
+    pub fn axis_of_layout_rows(&self) -> usize {
+        usize::from(self.tiled.axis == Axis::Columns)
+    }
+
+    /// The address of an entry in a port's array, by its place along the codes' rows and columns.
     pub fn entry_address(&self, b: &mut Builder, port: Port, [row, column]: [Value; 2]) -> Value {
         let ((array, stride), placement) = (self.array(b, port), self.schedule.placement(port));
         if placement.scale_layout != ScaleLayout::RowMajor {
-            let index = if self.tiled.axis == Axis::Columns { [column, row] } else { [row, column] };
+            let index = if self.axis_of_layout_rows() == 1 { [column, row] } else { [row, column] };
             let position = arrays::position(b, placement, self.upright_shape, index);
             let bytes = b.mul(position, self.bits(port) / 8);
             return b.offset(array, bytes);

@@ -1,7 +1,7 @@
 //! The values of the tensor and of tiles, and their way to the threads that need them.
 
 use narrowcast_ir::internal::lane::{Coordinate, Op};
-use narrowcast_ir::internal::{Level, Port, Value as Lane};
+use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
 
 use super::keys::Reducer;
 use super::thread::{Place, Start, Thread, argument};
@@ -17,8 +17,9 @@ pub(super) struct TileAt {
     /// Its row and column in the grid of tiles.
     pub index: [Value; 2],
     pub exists: Value,
-    /// Whether the lane exists and is the tile's first element.
-    is_first: Value,
+    /// The lane's row and column in the tensor, and within the tile.
+    element: [Value; 2],
+    within: [Value; 2],
 }
 
 impl<'a> Thread<'a> {
@@ -37,9 +38,12 @@ impl<'a> Thread<'a> {
             Some(size) => (b.div(at[axis], size), b.rem(at[axis], size)),
             None => (b.number(I64, 0), at[axis]),
         });
-        let (exists, within) = (b.and(place.exists, is_inside), b.or(down, right));
-        let is_corner = b.compare("eq", within, 0);
-        TileAt { index: [row, column], exists, is_first: b.and(exists, is_corner) }
+        TileAt {
+            index: [row, column],
+            exists: b.and(place.exists, is_inside),
+            element: at,
+            within: [down, right],
+        }
     }
 
     /// The slot of the tensor's reduction with this number, or of a tile's.
@@ -97,7 +101,7 @@ impl<'a> Thread<'a> {
     }
 
     fn part_address(&self, b: &mut Builder, port: Port, tile: Option<[Value; 2]>) -> Value {
-        tile.map_or(self.array(b, port).0, |index| self.entry_address(b, port, index))
+        tile.map_or(self.array(b, port).0, |index| self.tile_address(b, port, index))
     }
 
     /// Every thread computes the tensor's values, and the very first stores its parts.
@@ -178,6 +182,7 @@ impl<'a> Tiles<'a> {
         }
         tiles.search(b, start, chunks);
         tiles.store(b);
+        tiles.store_repeated(b, chunks);
         tiles
     }
 
@@ -208,7 +213,8 @@ impl<'a> Tiles<'a> {
             let rows =
                 search::row_errors(b, thread, trial, (start, chunks), |b, chunk| self.roots_of(b, chunk));
             let errors = if matches!(thread.team, Team::Apart { .. }) {
-                let (all, turn) = (self.by_tile(b, &rows, sums::add), b.and(thread.x, self.sharers - 1));
+                let (all, turn) =
+                    (self.by_tile(b, &rows, sums::adder(*thread.chip)), b.and(thread.x, self.sharers - 1));
                 all.chunks(self.sharers as usize).map(|errors| choose(b, errors, turn)).collect()
             } else {
                 vec![search::from_the_top(b, thread, &rows)]
@@ -246,12 +252,17 @@ impl<'a> Tiles<'a> {
         }
     }
 
+    /// The thread that has a tile's first element stores the tile's parts.
     fn store(&mut self, b: &mut Builder) {
-        let (thread, stores) = (self.thread, &self.thread.tiled.tile.stores);
+        let thread = self.thread;
+        let stores: Vec<_> = self.stores(false).collect();
         for (values, place) in self.own.iter_mut().filter(|_| !stores.is_empty()) {
             let codes: Vec<Value> = stores.iter().map(|store| values.get(b, store.value)).collect();
             for lane in 0..thread.tile_lanes() {
-                let TileAt { index, is_first, .. } = thread.tile_at(b, *place, lane);
+                let TileAt { index, exists, within, .. } = thread.tile_at(b, *place, lane);
+                let distance = b.or(within[0], within[1]);
+                let is_corner = b.compare("eq", distance, 0);
+                let is_first = b.and(exists, is_corner);
                 b.when(is_first, |b| {
                     for (store, &codes) in stores.iter().zip(&codes) {
                         let (code, to) = (b.lane(codes, lane), thread.entry_address(b, store.port, index));
@@ -260,6 +271,38 @@ impl<'a> Tiles<'a> {
                 });
             }
         }
+    }
+
+    /// A scale that its layout repeats in each row is stored by the threads that have the first elements of those rows.
+    fn store_repeated(&mut self, b: &mut Builder, chunks: &[(Lanes, Place)]) {
+        let thread = self.thread;
+        let axis = thread.axis_of_layout_rows();
+        let lanes = if axis == 1 { thread.chunk } else { thread.tile_lanes() };
+        for store in self.stores(true) {
+            for (chunk, &(_, place)) in chunks.iter().enumerate() {
+                let codes = self.value_for(b, store.value, chunk);
+                for lane in 0..lanes {
+                    let TileAt { mut index, exists, element, within } = thread.tile_at(b, place, lane);
+                    index[axis] = element[axis];
+                    let starts_row = b.compare("eq", within[1 - axis], 0);
+                    let is_first = b.and(exists, starts_row);
+                    b.when(is_first, |b| {
+                        let code = b.lane(codes, lane);
+                        let to = thread.entry_address(b, store.port, index);
+                        b.store(code, to, thread.entry_alignment(store.port));
+                    });
+                }
+            }
+        }
+    }
+
+    fn stores(&self, are_repeated: bool) -> impl Iterator<Item = &'a Store> + use<'a> {
+        let Thread { schedule, tiled, .. } = *self.thread;
+        tiled
+            .tile
+            .stores
+            .iter()
+            .filter(move |store| schedule.placement(store.port).is_repeated() == are_repeated)
     }
 
     /// Whether the condition holds for this thread, or for any that it must stay in step with.
@@ -282,13 +325,19 @@ impl<'a> Tiles<'a> {
 
     /// The tensor's values, and what the tile hands down to the chunk with this number.
     pub fn handed_down(&mut self, b: &mut Builder, chunk: usize) -> Lanes<'a> {
-        let (mut values, number) = (self.tensor.clone(), b.number(I32, chunk));
-        let own = (chunk / self.sharers as usize).min(self.own.len() - 1);
+        let mut values = self.tensor.clone();
         for &lane in &self.thread.tiled.tile.handed_down {
-            let value = self.own[own].0.get(b, lane);
-            values.set(lane, self.fetch(b, value, number));
+            values.set(lane, self.value_for(b, lane, chunk));
         }
         values
+    }
+
+    /// A value of the tile that the chunk with this number lies in.
+    fn value_for(&mut self, b: &mut Builder, lane: Lane, chunk: usize) -> Value {
+        let own = (chunk / self.sharers as usize).min(self.own.len() - 1);
+        let value = self.own[own].0.get(b, lane);
+        let number = b.number(I32, chunk);
+        self.fetch(b, value, number)
     }
 
     /// The tensor's values, and the roots of the tile of a chunk whose number is known only at run time.
