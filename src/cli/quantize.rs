@@ -67,7 +67,7 @@ impl Args {
         let (backend, options) = (self.backend.for_bytes(input.wide_bytes()), self.backend.start()?);
         let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
         let LayoutArgs { scale_layout, outputs } = self.layout;
-        let method = Method { recipe, packing, scale_layout, outputs, stacks: self.stack };
+        let method = Method { scale_layout, outputs, stacks: self.stack, ..Method::new(recipe, packing) };
         note_idle_choices(&method, &input);
         let totals = interruptible(input.data_bytes(), |progress| {
             let settings = Settings::new(backend, options, progress).seed(self.seed).given(given);

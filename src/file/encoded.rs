@@ -18,16 +18,26 @@ pub(crate) struct Method {
     pub outputs: Outputs,
     /// Whether a tensor of three or more dimensions is a stack of matrices, each quantized on its own.
     pub stacks: bool,
+    /// As [`Spec::is_version_1`].
+    pub is_version_1: bool,
 }
 
 impl Method {
     pub fn new(recipe: Recipe, packing: Packing) -> Self {
-        Self { recipe, packing, scale_layout: ScaleLayout::RowMajor, outputs: Outputs::Rows, stacks: false }
+        Self {
+            recipe,
+            packing,
+            scale_layout: ScaleLayout::RowMajor,
+            outputs: Outputs::Rows,
+            stacks: false,
+            is_version_1: false,
+        }
     }
 
     pub(super) fn spec(&self, operation: Operation, input: Dtype) -> Spec {
         let signature = Signature { outputs: self.outputs, ..Signature::new(&self.recipe, operation, input) };
-        Spec { packing: self.packing, scale_layout: self.scale_layout, ..Spec::new(signature) }
+        let Self { packing, scale_layout, is_version_1, .. } = *self;
+        Spec { packing, scale_layout, is_version_1, ..Spec::new(signature) }
     }
 }
 

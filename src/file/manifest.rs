@@ -9,7 +9,8 @@ use super::{FileError, Input, MANIFEST_KEY, Result, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
 /// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
-/// follows from that and its name. The way back draws none, so it reads both alike.
+/// follows from that and its name. The way back draws none, so it reads both alike. Version 1 also had other
+/// [scale layouts](crate::backend::Spec::is_version_1).
 const VERSION: u64 = 2;
 
 /// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.
@@ -95,6 +96,7 @@ pub(super) fn read(input: &Input) -> Result<(u64, Vec<Encoded>)> {
         let invalid = |source| FileError::StoredRecipe { path: input.path.clone(), source };
         let unknown = |error| damaged(input, error);
         Ok(Method {
+            is_version_1: version == 1,
             packing: scheme.packing.parse().map_err(unknown)?,
             scale_layout: scheme
                 .scale_layout

@@ -70,7 +70,7 @@ fn the_manifest_describes_the_object() {
     let manifest: Value = serde_json::from_slice(&files[2].bytes).unwrap();
     assert_eq!(manifest["code"]["bytes"], files[0].bytes.len());
     assert_eq!(manifest["recipe"], narrowcast::Recipe::preset("nvfp4").unwrap().to_string());
-    assert_eq!((&manifest["version"], &manifest["target"]), (&json!(1), &json!("x86_64-unknown-linux-gnu")));
+    assert_eq!((&manifest["version"], &manifest["target"]), (&json!(2), &json!("x86_64-unknown-linux-gnu")));
 
     let cpu = &manifest["cpu"];
     let has = |feature: &str| cpu["features"].as_array().unwrap().contains(&json!(feature));

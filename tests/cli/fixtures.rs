@@ -18,7 +18,7 @@ fn quantized_files_still_open() {
     let sandbox = Sandbox::new();
     let files = sandbox.listing(&v1(""));
     let names = Vec::from_iter(files.iter().filter_map(|file| file.strip_suffix(".restored.safetensors")));
-    assert_eq!(names.len(), 8);
+    assert_eq!(names.len(), 11);
     for name in names {
         sandbox.succeeds(&["dequantize", &v1(&format!("{name}.safetensors")), "-o", "out"]);
         let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.restored.safetensors")));
@@ -64,6 +64,31 @@ fn a_stored_seed_keeps_the_meaning_of_its_version() {
     assert_eq!(TensorFile::load(&sandbox, "out"), restored);
 }
 
+/// Version 1 had one scale for each tile in every layout, and padded them all.
+#[test]
+fn the_scales_of_tall_tiles_keep_the_layout_of_their_version() {
+    let sandbox = Sandbox::new();
+    for (layout, scale, [old_bytes, new_bytes]) in
+        [("128x4", "e8m0", [512, 1024]), ("amd", "e8m0", [2048, 2048]), ("deepgemm", "f32", [96, 72])]
+    {
+        let recipe = format!("recipe tall {{ tile: [16, 16], format: e4m3, scale: {scale} = amax }}");
+        let flags = ["-r", &recipe, "--scale-layout", layout, "--outputs=rows+transposed"];
+        sandbox.succeeds(&[&["quantize", &v1("tall.safetensors"), "-o", "new"][..], &flags].concat());
+        let files = [v1(&format!("tall-{layout}.safetensors")), "new".to_owned()];
+        let [old, new] =
+            files.each_ref().map(|file| TensorFile::load(&sandbox, file).tensors["w.scales"].data.clone());
+        assert_eq!([old.len(), new.len()], [old_bytes, new_bytes], "{layout}");
+        assert_ne!(old, new, "{layout}");
+        for flags in [&[][..], &["--from-columns"]] {
+            let [old, new] = files.each_ref().map(|file| {
+                sandbox.succeeds(&[&["dequantize", file, "-o", "out"], flags].concat());
+                TensorFile::load(&sandbox, "out")
+            });
+            assert_eq!(old, new, "{layout}");
+        }
+    }
+}
+
 #[test]
 fn an_fp8_checkpoint_still_converts() {
     let sandbox = Sandbox::new();
@@ -91,7 +116,8 @@ fn extends(new: &Value, old: &Value) -> bool {
 fn a_cpu_manifest_still_says_what_it_did() {
     let (sandbox, path) = (Sandbox::new(), v1("cpu.json"));
     let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
-    let old = read(sandbox.path(&path));
+    let mut old = read(sandbox.path(&path));
+    old["version"] = 2.into();
     let flags =
         "compile --input bf16 --target x86_64-unknown-linux-gnu --backend cranelift --name cpu -o . -r";
     sandbox.succeeds(&Vec::from_iter(flags.split(' ').chain(old["recipe"].as_str())));

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use narrowcast::{Chip, Error, GpuBinary, Result};
+use narrowcast::{Chip, Error, GpuBinary, Part, Result};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Run, fixture, stored};
+use crate::support::{Driver, Fake, Run, fixture, stored};
 
 fn rebuilt(manifest: &str, code: &[u8]) -> Result<GpuBinary> {
     // SAFETY: the result is never loaded.
@@ -55,6 +55,28 @@ fn version_1_is_read_and_written_as_it_was() {
         let binary = stored(name);
         assert_eq!((binary.chip(), binary.recipe().name()), (chip, "small"));
         assert_eq!(binary.manifest(), fs::read_to_string(fixture(name)).unwrap().replace('\r', ""));
+    }
+}
+
+#[test]
+fn a_kernel_keeps_the_scale_layout_of_its_version() {
+    let Some(fake) = Fake::cuda() else { return };
+    let _driver = Driver::new(fake);
+    let shape = [576, 256];
+    for (version, scale_bytes) in [(1, 8 * 2 * 4), (2, 5 * 2 * 4)] {
+        let path = fixture("tall_sm_90").replace("/v1/", &format!("/v{version}/"));
+        // SAFETY: the fixtures are our compiler's.
+        let binary = unsafe { GpuBinary::read(&path) }.unwrap();
+        assert_eq!(binary.manifest(), fs::read_to_string(&path).unwrap().replace('\r', ""));
+        let kernel = binary.load().unwrap();
+        assert_eq!(kernel.layout(&shape).unwrap().bytes(Part::Scales), scale_bytes);
+        assert_eq!(kernel.call().group_ends(&[128, 576]).layout(&shape).is_ok(), version == 1);
+        // The fake computes nothing, so the check fails.
+        let run = fake.narrowcast(&[], &["verify", "--kernel", &path]).exits(1);
+        assert_eq!(
+            run.stdout.contains("version 1, so it has that version's `deepgemm` scales"),
+            version == 1
+        );
     }
 }
 
