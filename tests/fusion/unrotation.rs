@@ -91,3 +91,17 @@ fn finite_codes_and_scales_give_finite_values() {
         assert_eq!(estimate::<f16>(&recipe, &spike(60000.0), backend)[0], f16::MAX, "{backend}");
     }
 }
+
+#[cfg(feature = "mlir")]
+#[test]
+fn a_stored_gpu_kernel_remembers_that_it_undoes_its_rotation() {
+    use narrowcast::{Chip, GpuBinary};
+
+    let recipe = recipe("rotation: hadamard(32), tile: [1, 32], format: e2m1, scale: f32 = amax / 6");
+    let builder = Kernel::builder(&recipe, Operation::Dequantize, Dtype::Bf16).rotated(false);
+    let binary = builder.compile_for(Chip::Sm90).unwrap();
+    // SAFETY: it has just been compiled.
+    let stored = unsafe { GpuBinary::from_stored(&binary.manifest(), binary.code()) }.unwrap();
+    assert!(stored.manifest().contains("undoes_rotation"));
+    assert_eq!(stored.manifest(), binary.manifest());
+}
