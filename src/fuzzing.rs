@@ -13,6 +13,6 @@ pub fn dequantize_file(
     backend: Backend,
 ) -> anyhow::Result<()> {
     let settings = Settings::new(backend, RunOptions::new().threads(1), &|_| true);
-    file::dequantize(&Input::open(input)?, output, Wanted { dtype: None, from_columns }, &settings)?;
+    file::dequantize(&Input::open(input)?, output, Wanted { from_columns, ..Wanted::default() }, &settings)?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use narrowcast_ir::internal::{Axis, Evaluator, Level, Port, Stored, Summary};
 use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, Per, Rounding, random_bits};
 
-use super::{Engine, Job, Spec, Survey};
+use super::{Engine, Job, KEYS_PER_OUTPUT, Spec, Survey};
 use crate::layout::{read_entry, write_entry};
 use crate::{Error, Result, ScaleLayout};
 
@@ -15,26 +15,31 @@ pub(super) struct Reference(pub Spec);
 
 impl Engine for Reference {
     fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
-        let (mut summary, mut run) = (summary_of(survey), Run::new(&self.0, job)?);
-        run.turn_to(self.0.signature.outputs.axes()[0]);
-        summary.extend(run.elements(0..run.shape[0], 0..run.shape[1]));
-        survey.0.iter_mut().zip(summary.0).for_each(|(key, reduced)| *key = reduced.map(f32::to_bits));
+        let mut run = Run::new(&self.0, job)?;
+        let outputs = self.0.signature.outputs.axes().iter().zip(survey.0.chunks_mut(KEYS_PER_OUTPUT));
+        for (&axis, keys) in outputs {
+            run.turn_to(axis);
+            let mut summary = summary_of(keys);
+            summary.extend(run.elements(0..run.shape[0], 0..run.shape[1]));
+            keys.iter_mut().zip(summary.0).for_each(|(key, reduced)| *key = reduced.map(f32::to_bits));
+        }
         Ok(())
     }
 
     fn run(&self, job: Job, survey: Option<&Survey>) -> Result<()> {
         let mut run = Run::new(&self.0, job)?;
-        for &axis in self.0.signature.outputs.axes() {
+        for (number, &axis) in self.0.signature.outputs.axes().iter().enumerate() {
             run.turn_to(axis);
-            run.tensor(survey);
+            run.tensor(survey.map(|survey| &survey.0[number * KEYS_PER_OUTPUT..]));
             run.unrotate();
         }
         Ok(())
     }
 }
 
-fn summary_of(survey: &Survey) -> Summary {
-    Summary(std::array::from_fn(|reduction| survey.0[reduction].map(f32::from_bits)))
+/// `keys` starts with those of one output.
+fn summary_of(keys: &[Option<u32>]) -> Summary {
+    Summary(std::array::from_fn(|reduction| keys[reduction].map(f32::from_bits)))
 }
 
 /// Rows and columns are those of the current output's codes, except in `prepare`.
@@ -198,7 +203,7 @@ impl<'a> Run<'a> {
         rows.flat_map(move |row| columns.clone().map(move |column| self.element(row, column)))
     }
 
-    fn tensor(&mut self, survey: Option<&Survey>) {
+    fn tensor(&mut self, survey: Option<&[Option<u32>]>) {
         let (signature, [rows, columns]) = (&self.spec.signature, self.shape);
         if signature.reduces_tensor() {
             self.evaluator.tensor =

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::args::{BackendArgs, one_of};
-use super::console::{Stdout, tell};
+use super::console::Stdout;
 use super::progress::{interruptible, summary};
 use crate::Dtype;
 use crate::file::{self, Input, Settings, Wanted};
@@ -30,6 +30,10 @@ pub(super) struct Args {
     #[arg(long)]
     from_columns: bool,
 
+    /// Leave a recipe's rotation in the values, as a matrix product needs them
+    #[arg(long)]
+    rotated: bool,
+
     #[command(flatten)]
     backend: BackendArgs,
 }
@@ -39,13 +43,10 @@ impl Args {
         let start = Instant::now();
         let input = Input::open(&self.input)?;
         let (backend, options) = (self.backend.for_bytes(input.data_bytes()), self.backend.start()?);
-        let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns };
-        let (totals, is_rotated) = interruptible(input.data_bytes(), |progress| {
+        let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns, is_rotated: self.rotated };
+        let totals = interruptible(input.data_bytes(), |progress| {
             file::dequantize(&input, &self.output, wanted, &Settings::new(backend, options, progress))
         })?;
-        if is_rotated {
-            tell("note: the recipe rotates, and its values come back rotated");
-        }
         Ok(writeln!(Stdout, "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
     }
 }

@@ -80,13 +80,10 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
         let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
+        let spec = method.spec(Operation::Quantize, tensor.dtype);
         stream.run(entry, tensor, |piece, _, [quantizer]| {
             arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
-                output.write(
-                    name,
-                    piece.of_array(&layout, method.recipe.tile(), port),
-                    quantizer.written[port].bytes(),
-                )
+                output.write(name, piece.of_array(&layout, &spec, port), quantizer.written[port].bytes())
             })
         })?;
         totals.count(tensor)?;

@@ -2,16 +2,16 @@
 
 use std::hash::Hasher;
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{Axis, Port};
 
 use super::buffer::PortBuffers;
 use super::encoded::Encoded;
 use super::given::Feed;
 use super::input::Entry;
-use super::window::{Piece, Region, windows};
+use super::window::{self, Piece, Region, windows};
 use super::{Input, Result, Settings};
 use crate::backend::{Spec, Survey};
-use crate::{Kernel, Layout, RunOptions, Tensor, Tile};
+use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of its tensors.
 pub(super) trait Source {
@@ -46,7 +46,9 @@ pub(super) struct Feeder<'a, S: Source> {
     entry: &'a S::Tensor,
     pub tensor: &'a Encoded,
     pub layout: Layout,
-    pub feeds: Vec<Feed<'a>>,
+    /// That of the kernel which quantizes it.
+    spec: Spec,
+    feeds: Vec<Feed<'a>>,
     pub settings: &'a Settings<'a>,
 }
 
@@ -58,23 +60,27 @@ impl<'a, S: Source> Feeder<'a, S> {
         settings: &'a Settings<'a>,
     ) -> Result<Self> {
         let layout = tensor.layout()?;
-        Ok(Self { source, entry, tensor, layout, feeds: settings.given.feeds(tensor)?, settings })
+        let spec = tensor.method.spec(Operation::Quantize, tensor.dtype);
+        Ok(Self { source, entry, tensor, layout, spec, feeds: settings.given.feeds(tensor)?, settings })
     }
 
-    /// The elements in a window of this kernel.
-    pub fn budget(&self, spec: &Spec) -> usize {
-        S::budget(self.entry, self.settings.budget_for(spec))
+    /// The elements in a window.
+    fn budget(&self) -> usize {
+        S::budget(self.entry, self.settings.budget)
     }
 
-    pub fn compile(&self, spec: Spec, budget: usize) -> Result<Kernel> {
-        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], budget)
+    pub fn compile(&self, spec: Spec) -> Result<Kernel> {
+        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], self.budget())
     }
 
     /// Fills the buffers that a kernel reads for a piece.
     pub fn read(&self, piece: &Piece, read: &mut PortBuffers) -> Result<()> {
         let region = piece.of_wide(&self.layout, self.tensor.dtype);
         self.source.read_piece(self.entry, piece, region, read[Port::Input].fit(region.bytes())?)?;
-        self.feeds.iter().try_for_each(|feed| feed.read(piece.matrix, read[feed.port].fit(feed.bytes)?))
+        self.feeds.iter().try_for_each(|feed| {
+            let region = piece.of_array(&self.layout, &self.spec, feed.port);
+            feed.read(region, read[feed.port].fit(region.bytes())?)
+        })
     }
 
     /// Runs a kernel on what was read for a piece, with the random bits that it has in the whole tensor.
@@ -86,11 +92,7 @@ impl<'a, S: Source> Feeder<'a, S> {
         (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
-        let layout = kernel.layout(&shape)?;
-        for port in kernel.spec().ports().into_iter().filter(|&port| kernel.spec().writes(port)) {
-            let wide_bytes = || shape[0] * shape[1] * kernel.signature().output.size();
-            written[port].fit(layout.array(port).map_or_else(wide_bytes, |grid| grid.bytes()))?;
-        }
+        fit_outputs(kernel, shape, written)?;
         let top = piece.matrix * self.layout.rows() + piece.window.rows.start;
         let options = self.settings.options.clone().seed(tensor_seed(self.settings.seed, &self.tensor.name));
         let options = options.origin(top as u64, piece.window.columns.start as u64);
@@ -98,38 +100,48 @@ impl<'a, S: Source> Feeder<'a, S> {
         Ok(kernel.call().run_on(&shape, read.with(written), &options)?)
     }
 
-    /// Adds what was read for a piece to the tensor-wide reductions of a kernel.
+    /// Adds what was read for a piece to the tensor-wide reductions of a kernel. `written` is only room to work in.
     pub fn survey(
         &self,
         kernel: &Kernel,
         piece: &Piece,
-        read: &PortBuffers,
         survey: &mut Survey,
+        (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
-        let values = Tensor::from_bytes(read[Port::Input].bytes(), self.tensor.dtype, &shape)?;
-        Ok(kernel.call().survey(values, survey, &self.settings.options)?)
+        fit_outputs(kernel, shape, written)?;
+        Ok(kernel.call().survey_on(&shape, read.with(written), survey, &self.settings.options)?)
     }
 
     /// The pieces of a matrix for a kernel's own pass.
-    pub fn pieces(
-        &self,
-        kernel: &Kernel,
-        matrix: usize,
-        budget: usize,
-    ) -> impl Iterator<Item = Piece> + use<S> {
-        windows(&self.layout, kernel.recipe().tile(), budget).map(move |window| Piece { matrix, window })
+    pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = Piece> + use<S> {
+        let mut unit = window::unit(kernel.spec(), &self.layout);
+        let mut budget = self.budget();
+        if kernel.signature().outputs.axes().contains(&Axis::Transposed) {
+            (unit, budget) = window::for_transposing(unit, &self.layout, budget);
+        }
+        windows(&self.layout, unit, budget).map(move |window| Piece { matrix, window })
     }
 
-    /// The pieces of a matrix for the pass that reduces it, in row-major order.
-    pub fn survey_pieces(&self, matrix: usize, budget: usize) -> impl Iterator<Item = Piece> + use<S> {
-        windows(&self.layout, Tile::TENSOR, budget).map(move |window| Piece { matrix, window })
+    /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless columns are rotated.
+    pub fn survey_pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = Piece> + use<S> {
+        let unit = window::survey_unit(kernel.spec(), &self.layout);
+        windows(&self.layout, unit, self.budget()).map(move |window| Piece { matrix, window })
     }
 
     /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's windows.
-    pub fn needs_survey(&self, kernel: &Kernel, budget: usize) -> bool {
-        kernel.signature().reduces_tensor() && self.pieces(kernel, 0, budget).nth(1).is_some()
+    pub fn needs_survey(&self, kernel: &Kernel) -> bool {
+        kernel.signature().reduces_tensor() && self.pieces(kernel, 0).nth(1).is_some()
     }
+}
+
+fn fit_outputs(kernel: &Kernel, shape: [usize; 2], written: &mut PortBuffers) -> Result<()> {
+    let layout = kernel.layout(&shape)?;
+    let wide_bytes = || shape[0] * shape[1] * kernel.signature().output.size();
+    for port in kernel.spec().ports().into_iter().filter(|&port| kernel.spec().writes(port)) {
+        written[port].fit(layout.array(port).map_or_else(wide_bytes, |grid| grid.bytes()))?;
+    }
+    Ok(())
 }
 
 /// Gives each tensor random bits of its own. Stored files depend on it, and `docs/stochastic-rounding.md` states it.

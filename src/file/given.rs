@@ -26,10 +26,6 @@ pub(crate) struct Given(BTreeMap<String, Supply>);
 /// One input of one tensor, which is known to suit it.
 pub(super) struct Feed<'a> {
     pub port: Port,
-    /// For one matrix of a stack.
-    pub bytes: usize,
-    /// Whether all matrices get the same values.
-    is_shared: bool,
     values: Values<'a>,
 }
 
@@ -134,22 +130,24 @@ impl Given {
                 Values::Stored(file, entry)
             }
         };
-        Ok(Feed { port, bytes, is_shared, values })
+        Ok(Feed { port, values })
     }
 }
 
 impl Feed<'_> {
-    /// Fills a buffer of [`Self::bytes`] for the matrix with this number.
-    pub fn read(&self, matrix: usize, buffer: &mut [u8]) -> Result<()> {
-        let start = if self.is_shared { 0 } else { matrix * self.bytes };
+    /// Fills a buffer of the region's size.
+    pub fn read(&self, region: Region, buffer: &mut [u8]) -> Result<()> {
         match self.values {
-            Values::Stored(file, entry) => file.read(entry, Region::contiguous(start, self.bytes), buffer)?,
+            Values::Stored(file, entry) => file.read(entry, region, buffer)?,
             Values::Numbers(numbers, dtype) => {
-                let codes: Vec<u32> =
-                    numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)).collect();
-                let own = codes.iter().cycle().skip(start / dtype.size() % codes.len());
-                for (entry, code) in buffer.chunks_exact_mut(dtype.size()).zip(own) {
-                    entry.copy_from_slice(&code.to_le_bytes()[..dtype.size()]);
+                let size = dtype.size();
+                let codes =
+                    Vec::from_iter(numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)));
+                for (offset, place) in region.runs() {
+                    let own = codes.iter().cycle().skip(offset as usize / size % codes.len());
+                    for (entry, code) in buffer[place].chunks_exact_mut(size).zip(own) {
+                        entry.copy_from_slice(&code.to_le_bytes()[..size]);
+                    }
                 }
             }
         }

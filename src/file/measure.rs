@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{Axis, Port};
 use rayon::prelude::*;
 
 use super::buffer::{Buffer, PortBuffers};
@@ -155,6 +155,7 @@ fn run(
         let (tensor, definition) = (Encoded::new(entry, dtype, &method), recipe.definition(dtype));
         let (layout, mut spec) = (tensor.layout()?, method.spec(Operation::Dequantize, dtype));
         spec.signature.output = Dtype::F32;
+        spec.signature.undo_rotation_of(Axis::Rows);
         let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
         let mut own = Errors::default();
         stream.run(entry, &tensor, |piece, read, [quantizer, probe]| {
@@ -162,10 +163,7 @@ fn run(
             let bytes = rows * columns * Dtype::F32.size();
             restored[Port::Output].fit(bytes)?;
             way_back.call().run_on(&shape, quantizer.written.with(&mut restored), &settings.options)?;
-            let restored = restored[Port::Output].fit(bytes)?;
-            if let Some(rotation) = definition.rotations[0] {
-                original::unrotate(rotation, columns, restored);
-            }
+            let restored = restored[Port::Output].bytes();
             let errors = if definition.prepared.is_some() {
                 original::prepare(definition, read, columns, x.fit(bytes)?);
                 Errors::between(x.bytes(), Dtype::F32, restored)

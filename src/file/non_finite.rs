@@ -58,8 +58,7 @@ struct Trial {
 }
 
 fn check_output<S: Source>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Result<()> {
-    let budget = feeder.budget(&spec);
-    let kernel = feeder.compile(spec, budget)?;
+    let kernel = feeder.compile(spec)?;
     let mut trials = [Trial::default(), Trial::default()];
     // Returns whether anything was not finite.
     let read = |piece: &Piece, [actual, zeroed]: &mut [Trial; 2]| -> Result<bool> {
@@ -71,15 +70,15 @@ fn check_output<S: Source>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Res
     };
 
     let mut has_any = false;
-    if feeder.needs_survey(&kernel, budget) {
-        for piece in feeder.survey_pieces(matrix, budget) {
+    if feeder.needs_survey(&kernel) {
+        for piece in feeder.survey_pieces(&kernel, matrix) {
             has_any |= read(&piece, &mut trials)?;
-            for Trial { read, survey, .. } in &mut trials {
-                feeder.survey(&kernel, &piece, read, survey.get_or_insert_default())?;
+            for Trial { read, written, survey } in &mut trials {
+                feeder.survey(&kernel, &piece, survey.get_or_insert_default(), (read, written))?;
             }
         }
     }
-    for piece in feeder.pieces(&kernel, matrix, budget) {
+    for piece in feeder.pieces(&kernel, matrix) {
         has_any |= read(&piece, &mut trials)?;
         for Trial { read, written, survey } in &mut trials {
             feeder.run(&kernel, &piece, *survey, (read, written))?;

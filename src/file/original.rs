@@ -1,6 +1,6 @@
 //! What a recipe that works before its cast is measured against.
 
-use narrowcast_ir::internal::{Definition, Evaluator, Port, Rotation};
+use narrowcast_ir::internal::{Definition, Evaluator, Port};
 use rayon::prelude::*;
 
 use super::buffer::PortBuffers;
@@ -31,14 +31,5 @@ pub(super) fn prepare(definition: &Definition, read: &PortBuffers, columns: usiz
             visit(&mut evaluator, column);
             *x = evaluator.prepare().to_le_bytes();
         }
-    });
-}
-
-/// Turns f32 values in rows that are whole and not empty back.
-pub(super) fn unrotate(rotation: Rotation, columns: usize, values: &mut [u8]) {
-    values.par_chunks_mut(columns * size_of::<f32>()).for_each(|row| {
-        let mut line: Vec<f32> = bytemuck::pod_collect_to_vec(row);
-        line.chunks_exact_mut(rotation.size).for_each(|run| rotation.undo(run));
-        row.copy_from_slice(bytemuck::cast_slice(&line));
     });
 }

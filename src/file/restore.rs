@@ -10,7 +10,7 @@ use super::convert::{Totals, finish};
 use super::encoded::{Encoded, Method};
 use super::input::{Declaration, Entry, stored_type};
 use super::output::{Contents, Output};
-use super::window::pieces;
+use super::window::{self, pieces};
 use super::{Input, MANIFEST_KEY, Result, Settings, manifest};
 use crate::{Dtype, Operation, Outputs, Part};
 
@@ -21,6 +21,8 @@ pub(crate) struct Wanted {
     pub dtype: Option<Dtype>,
     /// Whether to read the column output, although there is a row output.
     pub from_columns: bool,
+    /// Whether to leave a recipe's rotation in the values.
+    pub is_rotated: bool,
 }
 
 /// One tensor's way back.
@@ -28,19 +30,15 @@ struct Restoration<'a> {
     tensor: Encoded,
     axis: Axis,
     dtype: Dtype,
+    is_rotated: bool,
     parts: Vec<(Part, &'a Entry)>,
 }
 
-/// Also returns whether some values come back rotated.
-pub(crate) fn dequantize(
-    input: &Input,
-    path: &Path,
-    wanted: Wanted,
-    settings: &Settings,
-) -> Result<(Totals, bool)> {
+pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &Settings) -> Result<Totals> {
     let mut unclaimed: HashMap<&str, &Entry> =
         input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
-    let (mut restorations, mut declared, mut is_rotated) = (Vec::new(), Contents::default(), false);
+    let mut restorations = Vec::new();
+    let mut declared = Contents::default();
     let (_version, tensors) = manifest::read(input)?;
     for tensor in tensors {
         let (name, shape, dtype) =
@@ -50,13 +48,12 @@ pub(crate) fn dequantize(
         let axis = tensor.method.outputs.axes().iter().find(is_wanted);
         let &axis =
             axis.ok_or_else(|| input.unusable("has no column output: `quantize --outputs` adds one"))?;
-        is_rotated |=
-            tensor.method.spec(Operation::Quantize, tensor.dtype).signature.rotation(axis).is_some();
         restorations.push(Restoration {
             parts: claim_parts(input, &tensor, &mut unclaimed)?,
             tensor,
             axis,
             dtype,
+            is_rotated: wanted.is_rotated,
         });
     }
     let is_unclaimed = |entry: &&Entry| unclaimed.contains_key(entry.declared.name.as_str());
@@ -71,7 +68,7 @@ pub(crate) fn dequantize(
         restoration.run(input, &output, &mut buffers, settings)?;
         totals.count(&restoration.tensor)?;
     }
-    Ok((finish(input, &others, output, totals, settings)?, is_rotated))
+    finish(input, &others, output, totals, settings)
 }
 
 impl Restoration<'_> {
@@ -90,26 +87,34 @@ impl Restoration<'_> {
         let outputs = if axis == Axis::Columns { Outputs::Columns } else { Outputs::Rows };
         let mut spec = Method { outputs, ..tensor.method.clone() }.spec(Operation::Dequantize, tensor.dtype);
         spec.signature.output = dtype;
-        let budget = if is_transposed { usize::MAX } else { settings.budget_for(&spec) };
-        let kernel = settings.compile(spec, shape, budget)?;
-        let (layout, tile) = (kernel.layout(&shape)?, kernel.recipe().tile());
+        if !self.is_rotated {
+            spec.signature.undo_rotation_of(axis);
+        }
+        let kernel = settings.compile(spec, shape, settings.budget)?;
+        let layout = kernel.layout(&shape)?;
+        let mut unit = window::unit(kernel.spec(), &layout);
+        let mut budget = settings.budget;
+        if is_transposed {
+            (unit, budget) = window::for_transposing(unit, &layout, budget);
+        }
 
-        for piece in pieces(tensor.matrices(), &layout, tile, budget) {
+        for piece in pieces(tensor.matrices(), &layout, unit, budget) {
             for &(part, entry) in &self.parts {
                 let is_own = axis.part(part.of_rows()) == part;
                 if is_own {
                     let port = Port::Part(if is_transposed { part.of_rows() } else { part });
-                    let region = piece.of_array(&layout, tile, port);
+                    let region = piece.of_array(&layout, kernel.spec(), port);
                     input.read(entry, region, read[port].fit(region.bytes())?)?;
                     settings.advance(region.bytes())?;
                 }
             }
-            let region = piece.of_wide(&layout, dtype);
+            let mut region = piece.of_wide(&layout, dtype);
             written[Port::Output].fit(region.bytes())?;
             kernel.call().run_on(&piece.window.shape(), read.with(written), &settings.options)?;
             let mut values = written[Port::Output].bytes();
             if is_transposed {
-                transpose(values, turned.fit(values.len())?, shape, dtype);
+                transpose(values, turned.fit(values.len())?, piece.window.shape(), dtype);
+                region = piece.transposed().of_wide(&whole, dtype);
                 values = turned.bytes();
             }
             output.write(&tensor.name, region, values)?;

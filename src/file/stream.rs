@@ -63,17 +63,6 @@ impl<'a> Settings<'a> {
         if (self.progress)(bytes as u64) { Ok(()) } else { Err(FileError::Interrupted) }
     }
 
-    /// The elements in a window of this kernel. Only a cast of the input alone, in the input's order, takes windows.
-    pub(super) fn budget_for(&self, spec: &Spec) -> usize {
-        let is_in_order =
-            spec.signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
-        if is_in_order && spec.signature.extras().is_empty() && !spec.holds_x() {
-            self.budget
-        } else {
-            usize::MAX
-        }
-    }
-
     /// The kernel to run on the windows of a matrix of this shape.
     pub(super) fn compile(
         &self,
@@ -84,9 +73,13 @@ impl<'a> Settings<'a> {
         let (signature, tile) = (&spec.signature, spec.signature.recipe.tile());
         let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
         let searches = !signature.definition().candidates.is_empty();
-        if is_one_tile && tile != Tile::TENSOR && rows * columns > budget && !searches {
+        let is_in_order = signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
+        let fits = spec.most_columns().is_none_or(|most| columns <= most);
+        let is_cut = rows * columns > budget;
+        if is_one_tile && tile != Tile::TENSOR && is_cut && is_in_order && fits && !searches {
             spec.signature.recipe = derived::with_one_tile(&signature.recipe)?;
         }
+        spec.signature.takes_pieces = is_cut && spec.signature.observes();
         Ok(KernelBuilder::of(spec).backend(self.backend).compile()?)
     }
 }
@@ -140,16 +133,15 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         mut visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
     ) -> Result<()> {
         let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
-        let (kernels, budget) = self.compile(&feeder)?;
-        let reads_twice =
-            shared.is_some() || kernels.iter().any(|kernel| feeder.needs_survey(kernel, budget));
+        let kernels = self.compile(&feeder)?;
+        let reads_twice = shared.is_some() || kernels.iter().any(|kernel| feeder.needs_survey(kernel));
         for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
             let mut surveys = shared;
             if reads_twice && shared.is_none() {
                 self.survey_matrix(&feeder, matrix, surveys.insert([Survey::default(); N]), |_| Ok(()))?;
             }
             let mut is_cleared = self.settings.allows_non_finite;
-            for piece in feeder.pieces(&kernels[0], matrix, budget) {
+            for piece in feeder.pieces(&kernels[0], matrix) {
                 feeder.read(&piece, &mut self.read)?;
                 for (number, Quantizer { written, busy, .. }) in self.quantizers.iter_mut().enumerate() {
                     let survey = surveys.map(|own| own[number]);
@@ -196,11 +188,12 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         surveys: &mut [Survey; N],
         inspect: impl Fn(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (kernels, budget) = self.compile(feeder)?;
-        for piece in feeder.survey_pieces(matrix, budget) {
+        let kernels = self.compile(feeder)?;
+        for piece in feeder.survey_pieces(&kernels[0], matrix) {
             feeder.read(&piece, &mut self.read)?;
             for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(&kernels).zip(&mut *surveys) {
-                timed(&mut quantizer.busy, || feeder.survey(kernel, &piece, &self.read, survey))?;
+                let Quantizer { written, busy, .. } = quantizer;
+                timed(busy, || feeder.survey(kernel, &piece, survey, (&self.read, written)))?;
             }
             let values = self.read[Port::Input].bytes();
             inspect(values)?;
@@ -209,12 +202,10 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         Ok(())
     }
 
-    /// Each quantizer's kernel for a tensor, and the elements in their windows.
-    fn compile(&self, feeder: &Feeder<S>) -> Result<(Vec<Kernel>, usize)> {
-        let dtype = feeder.tensor.dtype;
-        let specs = self.quantizers.each_ref().map(|own| own.method.spec(Operation::Quantize, dtype));
-        let budget = feeder.budget(&specs[0]);
-        Ok((specs.into_iter().map(|spec| feeder.compile(spec, budget)).collect::<Result<_>>()?, budget))
+    /// Each quantizer's kernel for a tensor.
+    fn compile(&self, feeder: &Feeder<S>) -> Result<Vec<Kernel>> {
+        let spec = |own: &Quantizer| own.method.spec(Operation::Quantize, feeder.tensor.dtype);
+        self.quantizers.iter().map(|own| feeder.compile(spec(own))).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
-use narrowcast_ir::internal::{Evaluator, Summary};
+use narrowcast_ir::internal::{Evaluator, Port, Summary};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use safetensors::SafeTensors;
@@ -202,7 +202,7 @@ fn the_clipped_count_is_that_of_the_element_expression() {
     }
 }
 
-/// A stack's matrices are read one by one, and some kernels take each in windows.
+/// A stack's matrices are read one by one, each in windows.
 #[test]
 fn a_stack_gives_the_bytes_of_one_grouped_call() {
     let (shape, weights) = ([3, 18, 37], values(&[37]));
@@ -254,8 +254,105 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
                 );
             }
             dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
-            let restored = bytemuck::pod_collect_to_vec(&whole.dequantize_rotated::<f32>().unwrap());
+            let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
             assert_eq!(data(&fs::read(&wide).unwrap(), "t"), Some(restored), "{case}");
         }
     }
+}
+
+/// One window is the whole matrix, which is one call of the kernel.
+fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout, backend: Backend) {
+    // Several blocks of each layout, with ragged edges.
+    let shape = [2, if scale_layout == ScaleLayout::Amd { 270 } else { 139 }, 75];
+    let recipe = Recipe::parse(&format!("recipe r {{ {fields} }}")).unwrap();
+    let method =
+        Method { outputs, scale_layout, stacks: true, ..Method::new(recipe.clone(), Packing::Dense) };
+    let folder = tempfile::tempdir().unwrap();
+    let narrow = folder.path().join("narrow");
+    let wide = folder.path().join("wide");
+    let run = |budget| {
+        let mut input = file_of(&values(&shape), &shape);
+        let tensor = encoded::Encoded::new(input.entry("t").unwrap(), Dtype::F32, &method);
+        let supply = |(number, extra): (usize, &crate::Extra)| {
+            let count = tensor.layout().unwrap().array(Port::Extra(number)).unwrap().bytes() / 4;
+            let count = if extra.per == crate::Per::Column { count } else { count * shape[0] };
+            let numbers = values(&[count]).into_iter().map(|value| 1.0 + f64::from(value.abs()));
+            (extra.name.clone(), Supply::Numbers(numbers.collect()))
+        };
+        let supplies =
+            recipe.extras(Dtype::F32).iter().enumerate().filter(|(_, extra)| !extra.is_output).map(supply);
+        let largest = AtomicU64::new(0);
+        let progress = |bytes| {
+            largest.fetch_max(bytes, Relaxed);
+            true
+        };
+        let mut settings = settings(budget, &progress).given(Given::new(supplies.collect(), &mut input));
+        settings.backend = backend;
+        quantize(&input, &narrow, &method, &settings).unwrap();
+        let largest_window = largest.load(Relaxed);
+        let wanted = Wanted { from_columns: outputs != Outputs::Rows, ..Wanted::default() };
+        dequantize(&Input::open(&narrow).unwrap(), &wide, wanted, &settings).unwrap();
+        (largest_window, [&narrow, &wide].map(|path| fs::read(path).unwrap()))
+    };
+    let case = format!("{fields}, {outputs}, {scale_layout} on {backend}");
+    let (whole_bytes, expected) = run(1 << 20);
+    for budget in [40, 700] {
+        let (window_bytes, found) = run(budget);
+        assert!(window_bytes < whole_bytes, "budget {budget} holds a whole matrix: {case}");
+        assert!(found[0] == expected[0], "quantized with budget {budget}: {case}");
+        assert!(found[1] == expected[1], "restored with budget {budget}: {case}");
+    }
+}
+
+#[test]
+fn fused_recipes_layouts_and_column_outputs_take_windows_too() {
+    use Outputs::{Columns, Rows, RowsAndColumns, RowsAndTransposed, Transposed};
+    use ScaleLayout::{Amd, Blocked128x4, DeepGemm, RowMajor};
+    const TWO_LEVELS: &str =
+        "tile: [1, 8], format: e2m1, rounding: stochastic, global_scale: f32 = tensor.amax / 2688,
+        scale: e4m3 = amax / 6 / global_scale";
+    let rotated = format!("{TWO_LEVELS}, rotation: hadamard(32), column_rotation: hadamard(16)");
+    let normed =
+        format!("{TWO_LEVELS}, input w per column, output n per element = rms_norm(input, 0.1), x: n * w");
+    let squares = "tile: [4, 4], format: int3, scale: f32 = amax / 3";
+    let observed = "tile: [2, 5], format: int3, input up per element, input given per tile, input gain per tensor,
+        x: input * up, scale: f16 = given * gain, output low per tile = tile.min, output seen per tensor = tensor.amax";
+    let cases = [
+        (TWO_LEVELS, Rows, Blocked128x4),
+        (TWO_LEVELS, RowsAndColumns, Amd),
+        (TWO_LEVELS, Transposed, DeepGemm),
+        (&rotated, Rows, RowMajor),
+        (&rotated, Columns, RowMajor),
+        (&rotated, RowsAndTransposed, Blocked128x4),
+        (&normed, RowsAndTransposed, RowMajor),
+        (squares, RowsAndTransposed, DeepGemm),
+        (squares, Columns, Blocked128x4),
+        (observed, Rows, RowMajor),
+        ("tile: [1, *], format: e4m3, scale: f32 = amax / 448", Columns, DeepGemm),
+        ("format: int4, rotation: hadamard(16), scale: f32 = tile.peak / -8", Rows, Blocked128x4),
+    ];
+    for (number, (fields, outputs, scale_layout)) in cases.into_iter().enumerate() {
+        let mut backends = vec![Backend::Cranelift];
+        // The slow back ends take the cases in which their own surveys differ most from a plain kernel's.
+        if [5, 6, 9].contains(&number) {
+            backends.push(Backend::Reference);
+            if cfg!(feature = "mlir") {
+                backends.push(Backend::Emulated(Chip::Sm90));
+            }
+        }
+        backends.into_iter().for_each(|backend| check_fused_windows(fields, outputs, scale_layout, backend));
+    }
+}
+
+#[test]
+fn a_nan_in_one_window_is_found_by_what_it_costs_in_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut values = values(&[8, 32]);
+    values[7 * 32..].fill(f32::NAN);
+    let run = |preset| {
+        let method = Method::new(Recipe::preset(preset).unwrap(), Packing::Dense);
+        quantize(&file_of(&values, &[8, 32]), &folder.path().join("out"), &method, &settings(32, &|_| true))
+    };
+    assert!(matches!(run("nvfp4"), Err(FileError::NonFinite(name)) if name == "t"));
+    run("mxfp4").unwrap();
 }

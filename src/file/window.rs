@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::internal::{Axis, Level, Port};
 
-use crate::{Dtype, Layout, Tile};
+use crate::backend::Spec;
+use crate::{Dtype, Extent, Layout, Per, ScaleLayout, Tile};
 
 /// Each row of a narrow window is a read of its own, so tall windows try to be this wide...
 const NARROW_COLUMNS: usize = 512;
@@ -29,12 +30,8 @@ impl Window {
     pub fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
         let byte = |column: usize| (column * entry_bits as usize).div_ceil(8);
         let (stride, left) = (byte(columns), byte(self.columns.start));
-        let (start, width) = (self.rows.start * stride + left, byte(self.columns.end) - left);
-        if width == stride {
-            Region::contiguous(start, self.rows.len() * width)
-        } else {
-            Region { start, width, stride, count: self.rows.len() }
-        }
+        let start = self.rows.start * stride + left;
+        Region::strided(start, byte(self.columns.end) - left, stride, self.rows.len())
     }
 }
 
@@ -51,24 +48,99 @@ impl Piece {
         region.after(self.matrix * layout.rows() * layout.columns() * dtype.size())
     }
 
-    /// Its bytes in a part or an output. Only a row-major part of the row output is ever cut.
-    pub fn of_array(&self, layout: &Layout, tile: Tile, port: Port) -> Region {
-        let (Self { matrix, window }, Some(grid)) = (self, layout.array(port)) else {
-            return Region::default();
-        };
-        let tiles = |range: &Range<usize>, size| range.start / size..range.end.div_ceil(size);
-        let region = match port.level() {
-            _ if window.shape() == [layout.rows(), layout.columns()] => Region::contiguous(0, grid.bytes()),
-            Level::Element => window.of_grid(grid.columns(), grid.entry_bits()),
-            Level::Tile => Window {
-                rows: tiles(&window.rows, tile.rows.size(layout.rows())),
-                columns: tiles(&window.columns, tile.columns.size(layout.columns())),
-            }
-            .of_grid(grid.columns(), grid.entry_bits()),
-            Level::Tensor | Level::Constant => Region::contiguous(0, grid.bytes()),
-        };
-        region.after(matrix * grid.bytes())
+    /// The same elements of the transposed matrix.
+    pub fn transposed(&self) -> Self {
+        let window = Window { rows: self.window.columns.clone(), columns: self.window.rows.clone() };
+        Self { matrix: self.matrix, window }
     }
+
+    /// Its bytes in a part, or in one of the recipe's inputs and outputs. They are those that a kernel has for the
+    /// window alone, if that is made of whole [`unit`]s.
+    pub fn of_array(&self, layout: &Layout, spec: &Spec, port: Port) -> Region {
+        let Self { matrix, window } = self;
+        let Some(placement) = spec.placement(port) else { return Region::default() };
+        let whole = placement.grid(layout.rows(), layout.columns());
+        let own = placement.grid(window.rows.len(), window.columns.len());
+        // The grid that ends with the window's first element ends with that element's entry.
+        let corner = placement.grid(window.rows.start + 1, window.columns.start + 1);
+        let [top, left] = [corner.rows() - 1, corner.columns() - 1];
+        let region = if own == whole {
+            Region::contiguous(0, whole.bytes())
+        } else if whole.scale_layout() == ScaleLayout::RowMajor {
+            let entries = Window { rows: top..top + own.rows(), columns: left..left + own.columns() };
+            entries.of_grid(whole.columns(), whole.entry_bits())
+        } else {
+            let order = placement.order();
+            let entry_bytes = whole.entry_bits() as usize / 8;
+            let [count, width] = order.bands([own.rows(), own.columns()]);
+            let [_, stride] = order.bands([whole.rows(), whole.columns()]);
+            let start = whole.position(top, left) * entry_bytes;
+            Region::strided(start, width * entry_bytes, stride * entry_bytes, count)
+        };
+        // All matrices share an input per column.
+        region.after(if placement.per == Per::Column { 0 } else { matrix * whole.bytes() })
+    }
+}
+
+/// The least window that a kernel can take with the results that it gives for the whole matrix: whole tiles, runs of a
+/// rotation, blocks of a scale layout and bytes of transposed codes.
+pub(super) fn unit(spec: &Spec, layout: &Layout) -> Tile {
+    let lengths = [layout.rows(), layout.columns()].map(|length| length.max(1));
+    let mut sides = survey_sides(spec, layout);
+    let mut hold = |axis: usize, extent: Extent, count: usize| {
+        let side = match extent {
+            Extent::Fixed(size) => size.saturating_mul(count),
+            // The reductions of the tile `[*, *]` are tensor-wide, so it is cut anywhere.
+            _ if spec.signature.recipe.tile() == Tile::TENSOR => 1,
+            _ => lengths[axis],
+        };
+        let multiple = side.saturating_mul(sides[axis] / greatest_common_divisor(sides[axis], side));
+        sides[axis] = multiple.min(lengths[axis]);
+    };
+    for &axis in spec.signature.outputs.axes() {
+        let tile = spec.signature.tile(if axis == Axis::Rows { Axis::Rows } else { Axis::Columns });
+        hold(0, tile.rows, 1);
+        hold(1, tile.columns, 1);
+    }
+    for (_, placement) in spec.placements().filter(|(_, own)| matches!(own.per, Per::Element | Per::Tile)) {
+        let mut counts = placement.order().padding;
+        if placement.is_transposed {
+            counts = [if placement.entry_bits < 8 { 8 } else { counts[1] }, counts[0]];
+        }
+        (0..2).for_each(|axis| hold(axis, placement.covers()[axis], counts[axis]));
+    }
+    Tile::new(sides[0], sides[1])
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
+/// The same for the pass that only reduces the tensor, which needs no whole tiles.
+pub(super) fn survey_unit(spec: &Spec, layout: &Layout) -> Tile {
+    let [height, width] = survey_sides(spec, layout);
+    Tile::new(height, width)
+}
+
+fn survey_sides(spec: &Spec, layout: &Layout) -> [usize; 2] {
+    let mut sides = [1, 1];
+    for &axis in spec.signature.outputs.axes() {
+        sides[usize::from(axis == Axis::Rows)] = spec.signature.run(axis).unwrap_or(1);
+    }
+    if spec.signature.prepares() && !spec.signature.definition().row_sums.is_empty() {
+        sides[1] = layout.columns().max(1);
+    }
+    sides
+}
+
+/// The unit and the budget for windows that are written transposed. Each of their columns is a write of its own, so they
+/// are large and near square, unless they must be whole rows.
+pub(super) fn for_transposing(unit: Tile, layout: &Layout, budget: usize) -> (Tile, usize) {
+    let budget = budget.saturating_mul(TALL_ALLOWANCE);
+    let height = unit.rows.size(layout.rows()).max(1);
+    let width = unit.columns.size(layout.columns()).max(1);
+    let wanted = (budget / 2).isqrt().min(budget / width);
+    (Tile::new((wanted / height).max(1) * height, width), budget)
 }
 
 /// The [`windows`] of each of so many matrices.
@@ -102,6 +174,14 @@ impl Region {
         Self { start, width: length, stride: length, count: 1 }
     }
 
+    fn strided(start: usize, width: usize, stride: usize, count: usize) -> Self {
+        if width == stride {
+            Self::contiguous(start, count * width)
+        } else {
+            Self { start, width, stride, count }
+        }
+    }
+
     pub fn after(self, bytes: usize) -> Self {
         Self { start: self.start + bytes, ..self }
     }
@@ -118,7 +198,7 @@ impl Region {
     }
 }
 
-/// Windows of about `budget` elements that hold whole tiles and whole bytes of codes.
+/// Windows of about `budget` elements that hold whole tiles, such as a kernel's [`unit`], and whole bytes of codes.
 ///
 /// The tile `[*, *]` is the exception: its reductions are tensor-wide, so its windows are cut anywhere, in
 /// row-major order. An empty tensor has one window.

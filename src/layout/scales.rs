@@ -97,6 +97,15 @@ impl Order {
         [0, 1].map(|axis| grid[axis].next_multiple_of(self.padding[axis]))
     }
 
+    /// The padded grid as bands along its outermost digit: how many there are, and the entries in each.
+    #[cfg(feature = "cli")]
+    pub fn bands(self, grid: [usize; 2]) -> [usize; 2] {
+        let padded = self.padded(grid);
+        let outermost = |axis: usize| Some((axis, self.digits[axis].iter().find(|digit| digit.spans)?));
+        let count = (0..2).find_map(outermost).map_or(1, |(axis, digit)| padded[axis] / digit.divisor);
+        [count, padded[0] * padded[1] / count.max(1)]
+    }
+
     /// How many entries come before the one at `index`.
     pub fn position(self, grid: [usize; 2], index: [usize; 2]) -> usize {
         let term = |axis: usize, Digit { divisor, count, weight, spans }: Digit| {

@@ -238,7 +238,7 @@ impl<'a> Call<'a> {
     }
 
     /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel needs. See
-    /// [`RunOptions::surveyed`]. It is for kernels with the row output alone, and no extras.
+    /// [`RunOptions::surveyed`]. The kernel may write the recipe's outputs per element, and writes no part.
     pub(crate) fn survey(mut self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
         let (kernel, layout) = (self.kernel, self.layout(piece.shape())?);
         let mut job = self.job(&layout, options);

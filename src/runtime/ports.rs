@@ -5,6 +5,7 @@ use narrowcast_ir::{Extra, Operation, Per};
 
 use super::{Call, Parts, RunOptions, Tensor, TensorMut};
 use crate::Result;
+use crate::backend::Survey;
 
 /// A buffer for each of a kernel's arrays. It ignores those of other ports.
 #[derive(Default)]
@@ -16,6 +17,28 @@ pub(crate) struct PortBytes<'a> {
 impl Call<'_> {
     /// Runs the kernel's operation, whichever that is.
     pub(crate) fn run_on(self, shape: &[usize], bytes: PortBytes, options: &RunOptions) -> Result<()> {
+        self.run_or_survey(shape, bytes, None, options)
+    }
+
+    /// As [`survey`](Self::survey).
+    #[cfg(feature = "cli")]
+    pub(crate) fn survey_on(
+        self,
+        shape: &[usize],
+        bytes: PortBytes,
+        survey: &mut Survey,
+        options: &RunOptions,
+    ) -> Result<()> {
+        self.run_or_survey(shape, bytes, Some(survey), options)
+    }
+
+    fn run_or_survey(
+        self,
+        shape: &[usize],
+        bytes: PortBytes,
+        survey: Option<&mut Survey>,
+        options: &RunOptions,
+    ) -> Result<()> {
         let (kernel, signature, PortBytes { reads, mut writes }) =
             (self.kernel, self.kernel.signature(), bytes);
         let mut lengths = [[0]; Extra::MAX];
@@ -38,6 +61,9 @@ impl Call<'_> {
         }
 
         let input = || Tensor::from_bytes(reads[Port::Input.index()], signature.input, shape);
+        if let Some(survey) = survey {
+            return call.survey(input()?, survey, options);
+        }
         let own = kernel
             .placements()
             .iter()

@@ -20,7 +20,7 @@ fn quantized_files_still_open() {
     let names = Vec::from_iter(files.iter().filter_map(|file| file.strip_suffix(".restored.safetensors")));
     assert_eq!(names.len(), 11);
     for name in names {
-        sandbox.succeeds(&["dequantize", &v1(&format!("{name}.safetensors")), "-o", "out"]);
+        sandbox.succeeds(&["dequantize", &v1(&format!("{name}.safetensors")), "-o", "out", "--rotated"]);
         let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.restored.safetensors")));
         assert_eq!(TensorFile::load(&sandbox, "out"), expected, "{name}");
     }

@@ -192,18 +192,31 @@ fn every_output_and_layout_comes_back() {
 }
 
 #[test]
-fn rotated_values_come_back_rotated_with_a_note() {
+fn a_rotation_is_undone_unless_it_is_asked_for() {
     let sandbox = TensorFile::default().with("w", &[17], &[1.0_f32; 17]).in_sandbox();
-    sandbox.succeeds(&[
-        "quantize",
-        "in",
-        "-o",
-        "out",
-        "-r",
-        "recipe r { format: int8, rotation: hadamard(16) }",
-    ]);
-    assert!(sandbox.exits(0, &words("dequantize out -o back")).stderr.contains("come back rotated"));
-    assert_eq!(floats(&TensorFile::load(&sandbox, "back"), "w"), [&[4.0][..], &[0.0; 15], &[1.0]].concat());
+    sandbox.write("r", "recipe r { format: int8, rotation: hadamard(16) }");
+    sandbox.succeeds(&words("quantize in -o out -r r"));
+    let restored = |flags| {
+        assert_eq!(sandbox.exits(0, &words(&format!("dequantize out -o back{flags}"))).stderr, "");
+        floats(&TensorFile::load(&sandbox, "back"), "w")
+    };
+    assert_eq!(restored(""), [1.0; 17]);
+    assert_eq!(restored(" --rotated"), [&[4.0][..], &[0.0; 15], &[1.0]].concat());
+
+    let values = ramp(40 * 70);
+    sandbox.write("in", TensorFile::default().with("w", &[40, 70], &values).bytes());
+    sandbox.write(
+        "r",
+        "recipe r { format: f16, rotation: hadamard(32), column_rotation: hadamard(+++-+------+-+--) }",
+    );
+    for outputs in ["rows+columns", "rows+transposed"] {
+        sandbox.succeeds(&words(&format!("quantize in -o out -r r --outputs {outputs}")));
+        for flags in ["", " --from-columns"] {
+            let errors =
+                restored(flags).into_iter().zip(&values).map(|(after, before)| (after - before).abs());
+            assert!(errors.fold(0.0, f32::max) < 0.01, "{outputs}{flags}");
+        }
+    }
 }
 
 #[test]

@@ -149,12 +149,23 @@ pub struct Signature {
     pub outputs: Outputs,
     /// Set by [`undo_rotation_of`](Self::undo_rotation_of).
     pub undone: Option<Rotation>,
+    /// Whether calls give it pieces of a tensor, so that even reductions which it could [observe](Self::observes) take a
+    /// pass of their own. That changes no result.
+    pub takes_pieces: bool,
 }
 
 impl Signature {
     /// Along rows, and back to the input's type with any rotation left in the values.
     pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Self {
-        Self { recipe: recipe.clone(), operation, input, output: input, outputs: Outputs::Rows, undone: None }
+        Self {
+            recipe: recipe.clone(),
+            operation,
+            input,
+            output: input,
+            outputs: Outputs::Rows,
+            undone: None,
+            takes_pieces: false,
+        }
     }
 
     /// Makes the values come back without the rotation of the output that their parts are, or were. A kernel for rows

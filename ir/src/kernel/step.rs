@@ -78,6 +78,7 @@ impl Signature {
     pub fn observes(&self) -> bool {
         let definition = self.definition();
         self.reduces_tensor()
+            && !self.takes_pieces
             && !definition.stores_reduce(Level::Tensor)
             && !definition.has_tensor_peak()
             && (definition.tile == Tile::TENSOR || definition.tile.columns != Extent::Whole)

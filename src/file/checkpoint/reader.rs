@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
         let (layout, piece) = (kernel.layout(&shape)?, Piece { matrix: number, window: outer.clone() });
         let [read, written] = &mut *self.ports.borrow_mut();
         for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
-            let mut region = piece.of_array(&layout, tile, Port::Part(part));
+            let mut region = piece.of_array(&layout, kernel.spec(), Port::Part(part));
             // One scale may serve all matrices of a stack.
             if region.bytes() == stored.entry.bytes {
                 region = Region::contiguous(0, region.bytes());

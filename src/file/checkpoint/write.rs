@@ -21,7 +21,7 @@ use crate::file::staged::StagedFolder;
 use crate::file::stream::{Quantizer, Source, Stream};
 use crate::file::window::{Piece, Region, windows};
 use crate::file::{Method, Result, Settings, locked};
-use crate::{Layout, Packing, Part, Tile};
+use crate::{Layout, Operation, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
 /// further threads go to the kernels.
@@ -171,12 +171,16 @@ impl<'r> Worker<'r, '_> {
         let (plan, tensor) = (self.plan, self.plan.encoded(matrix, scheme));
         self.stream.quantizers[0].method = tensor.method.clone();
         let shared = fused.map(|set| self.shared_survey(set)).transpose()?;
-        let (layout, tile) = (tensor.layout()?, tensor.method.recipe.tile());
+        let layout = tensor.layout()?;
+        let spec = tensor.method.spec(Operation::Quantize, matrix.dtype);
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
         self.stream.run_surveyed(matrix, &tensor, shared, |piece, _, [quantizer]| {
             let of = |part| {
-                (piece.of_array(&layout, tile, Port::Part(part)), quantizer.written[Port::Part(part)].bytes())
+                (
+                    piece.of_array(&layout, &spec, Port::Part(part)),
+                    quantizer.written[Port::Part(part)].bytes(),
+                )
             };
             for (array, declared) in &arrays {
                 let (region, bytes) = match array {

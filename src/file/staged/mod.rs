@@ -6,7 +6,7 @@ mod kind;
 mod scratch;
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::access::Access;
@@ -89,7 +89,14 @@ impl Staged {
     }
 
     pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let done = self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.write_all(bytes));
+        // A narrow window takes a write for each of its rows, so it pays to save the seek.
+        #[cfg(unix)]
+        let done = std::os::unix::fs::FileExt::write_all_at(&self.file, bytes, offset);
+        #[cfg(not(unix))]
+        let done = self
+            .file
+            .seek(io::SeekFrom::Start(offset))
+            .and_then(|_| io::Write::write_all(&mut self.file, bytes));
         done.map_err(|source| FileError::Write { path: self.path.clone(), source })
     }
 

@@ -82,7 +82,7 @@ impl Gpu {
 }
 
 pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
-    let Signature { recipe, operation, input, output, outputs, undone } = &spec.signature;
+    let Signature { recipe, operation, input, output, outputs, undone, .. } = &spec.signature;
     signed(Manifest {
         version: if spec.is_version_1 { 1 } else { VERSION },
         recipe: recipe.to_string(),
@@ -140,6 +140,7 @@ impl Stored {
             output: manifest.output.parse().map_err(damaged)?,
             outputs: manifest.outputs.parse().map_err(damaged)?,
             undone: None,
+            takes_pieces: false,
         };
         if manifest.undoes_rotation {
             signature.undo_rotation_of(signature.outputs.axes()[0]);
