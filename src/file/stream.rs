@@ -8,8 +8,9 @@ use super::buffer::PortBuffers;
 use super::encoded::{Encoded, Method};
 use super::feeder::Feeder;
 pub(super) use super::feeder::Source;
-use super::window::{Piece, matrices_to_visit};
-use super::{FileError, Given, Input, Result, derived, non_finite};
+use super::non_finite::{self, Screen};
+use super::window::{Piece, Window, matrices_to_visit};
+use super::{FileError, Given, Input, Result, derived};
 use crate::backend::{Spec, Survey};
 use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, RunOptions, ScaleLayout, Tile};
 
@@ -135,10 +136,11 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
         let reads_twice = shared.is_some() || kernels.iter().any(|kernel| feeder.needs_survey(kernel));
+        let screen = Screen::new(kernels[0].spec());
         for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
             let mut surveys = shared;
             if reads_twice && shared.is_none() {
-                self.survey_matrix(&feeder, matrix, surveys.insert([Survey::default(); N]), |_| Ok(()))?;
+                self.survey_matrix(&feeder, matrix, surveys.insert([Survey::default(); N]))?;
             }
             let mut is_cleared = self.settings.allows_non_finite;
             for piece in feeder.pieces(&kernels[0], matrix) {
@@ -147,9 +149,7 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
                     let survey = surveys.map(|own| own[number]);
                     timed(busy, || feeder.run(&kernels[number], &piece, survey, (&self.read, written)))?;
                 }
-                if !is_cleared
-                    && non_finite::is_suspect(kernels[0].spec(), &self.read, &self.quantizers[0].written)
-                {
+                if !is_cleared && screen.is_suspect(&self.read, &self.quantizers[0].written) {
                     non_finite::check(&feeder, matrix)?;
                     is_cleared = true;
                 }
@@ -171,23 +171,30 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         surveys: &mut [Survey; N],
     ) -> Result<()> {
         let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
-        let is_checked = !self.settings.allows_non_finite;
-        self.survey_matrix(&feeder, matrix, surveys, |values| {
-            if is_checked && non_finite::any(values, tensor.dtype) {
+        self.survey_matrix(&feeder, matrix, surveys)?;
+        if self.settings.allows_non_finite || feeder.layout.rows() * feeder.layout.columns() == 0 {
+            return Ok(());
+        }
+        // One element is enough to get the global scale that the survey gives so far.
+        let kernel = &self.compile(&feeder)?[0];
+        let written = &mut self.quantizers[0].written;
+        let first = Piece { matrix, window: Window { rows: 0..1, columns: 0..1 } };
+        feeder.read(&first, &mut self.read)?;
+        feeder.run(kernel, &first, Some(surveys[0]), (&self.read, written))?;
+        if Screen::new(kernel.spec()).clears_survey(written) {
+            return Ok(());
+        }
+        for piece in feeder.survey_pieces(kernel, matrix) {
+            feeder.read(&piece, &mut self.read)?;
+            if non_finite::any(self.read[Port::Input].bytes(), tensor.dtype) {
                 return Err(FileError::NonFinite(tensor.name.clone()));
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
-    fn survey_matrix(
-        &mut self,
-        feeder: &Feeder<S>,
-        matrix: usize,
-        surveys: &mut [Survey; N],
-        inspect: impl Fn(&[u8]) -> Result<()>,
-    ) -> Result<()> {
+    fn survey_matrix(&mut self, feeder: &Feeder<S>, matrix: usize, surveys: &mut [Survey; N]) -> Result<()> {
         let kernels = self.compile(feeder)?;
         for piece in feeder.survey_pieces(&kernels[0], matrix) {
             feeder.read(&piece, &mut self.read)?;
@@ -195,9 +202,7 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
                 let Quantizer { written, busy, .. } = quantizer;
                 timed(busy, || feeder.survey(kernel, &piece, survey, (&self.read, written)))?;
             }
-            let values = self.read[Port::Input].bytes();
-            inspect(values)?;
-            self.settings.advance(values.len() / 2)?;
+            self.settings.advance(self.read[Port::Input].bytes().len() / 2)?;
         }
         Ok(())
     }

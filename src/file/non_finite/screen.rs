@@ -1,0 +1,158 @@
+//! Tells cheaply which windows may have lost finite values.
+//!
+//! Scanning a window's input would cost a tenth of a plain job. Most recipes have a scale that follows from an amax
+//! alone, and so has one of a few known codes wherever an element is not finite. Then the scales are searched first.
+
+use narrowcast_ir::internal::{Axis, Definition, Evaluator, Level, Node, Port, Reduction, Stored, Summary};
+
+use super::{any, sources};
+use crate::backend::Spec;
+use crate::file::buffer::PortBuffers;
+use crate::{Dtype, Format};
+
+/// For the windows of one quantizing kernel.
+pub(in crate::file) struct Screen<'a> {
+    spec: &'a Spec,
+    witness: Option<Witness>,
+}
+
+/// A scale whose code shows each NaN and infinity among the elements that it covers. Finite ones may give such a code too.
+struct Witness {
+    port: Port,
+    codes: Vec<u32>,
+    covers_tensor: bool,
+}
+
+impl<'a> Screen<'a> {
+    pub fn new(spec: &'a Spec) -> Self {
+        let definition = spec.signature.definition();
+        let axis = spec.signature.outputs.axes()[0];
+        // The global scale comes first, and is the quickest to search.
+        let witness = definition.parts.iter().find_map(|stored| Witness::new(definition, stored, axis));
+        Self { spec, witness }
+    }
+
+    /// Whether a window may have lost finite values, by what the kernel has read and written for it.
+    pub fn is_suspect(&self, read: &PortBuffers, written: &PortBuffers) -> bool {
+        let definition = self.spec.signature.definition();
+        let is_plain_cast = !self.spec.holds_x()
+            && !definition.stores_reduce(Level::Tile)
+            && !definition.stores_reduce(Level::Tensor);
+        let skips_input =
+            is_plain_cast || self.witness.as_ref().is_some_and(|own| !own.shows(self.spec, written));
+        let mut scanned = sources(self.spec).filter(|&(port, _)| !(skips_input && port == Port::Input));
+        scanned.any(|(port, dtype)| any(read[port].bytes(), dtype)) || self.has_overflowed(written)
+    }
+
+    /// Whether what the kernel has written for any window shows that all the elements of its survey are finite.
+    pub fn clears_survey(&self, written: &PortBuffers) -> bool {
+        self.witness.as_ref().is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))
+    }
+
+    fn has_overflowed(&self, written: &PortBuffers) -> bool {
+        let signature = &self.spec.signature;
+        let is_not_finite = |stored: &Stored, axis: &Axis| {
+            let codes = written[Port::Part(axis.part(stored.part))].bytes();
+            let format = &stored.format;
+            match Dtype::ALL.iter().find(|&&dtype| Format::from(dtype) == *format) {
+                Some(&dtype) => any(codes, dtype),
+                // Narrow scales saturate, so they are NaN only if `x` has overflowed.
+                None if self.spec.holds_x() && format.bits() <= 8 => (0..1 << format.bits())
+                    .any(|code| !format.decode(code).is_finite() && codes.contains(&(code as u8))),
+                None => false,
+            }
+        };
+        let mut scales =
+            signature.definition().parts.iter().filter(|stored| stored.part.level() != Level::Element);
+        scales.any(|stored| signature.outputs.axes().iter().any(|axis| is_not_finite(stored, axis)))
+    }
+}
+
+impl Witness {
+    fn new(definition: &Definition, stored: &Stored, axis: Axis) -> Option<Self> {
+        // Work before the cast may hide a NaN, though it has spread through a row's sum.
+        if definition.prepared.is_some() || stored.part.level() == Level::Element {
+            return None;
+        }
+        let mut levels = Vec::new();
+        for &id in &stored.formula.steps {
+            match &definition.nodes[id] {
+                Node::Reduce(Reduction::Amax | Reduction::Peak, level) => {
+                    levels.push(definition.effective(*level))
+                }
+                Node::Number(_) | Node::Truth(_) => {}
+                node if node.operands().is_empty() => return None,
+                _ => {}
+            }
+        }
+        levels.dedup();
+        let [level] = levels[..] else { return None };
+
+        let mut evaluator = Evaluator::new(definition);
+        let mut codes = Vec::from([f32::NAN, f32::INFINITY, f32::NEG_INFINITY].map(|element| {
+            evaluator.tile = Summary::of([element]);
+            evaluator.tensor = evaluator.tile;
+            evaluator.store(stored, 0)
+        }));
+        codes.dedup();
+        Some(Self { port: Port::Part(axis.part(stored.part)), codes, covers_tensor: level == Level::Tensor })
+    }
+
+    fn shows(&self, spec: &Spec, written: &PortBuffers) -> bool {
+        let entries = written[self.port].bytes();
+        self.codes.iter().any(|&code| match spec.entry_bits(self.port) {
+            8 => entries.contains(&(code as u8)),
+            16 => holds(entries, u16::from_le_bytes, code as u16),
+            _ => holds(entries, u32::from_le_bytes, code),
+        })
+    }
+}
+
+/// Without an early exit, the loop is vectorized.
+fn holds<T: Copy + PartialEq, const SIZE: usize>(
+    entries: &[u8],
+    read: impl Fn([u8; SIZE]) -> T,
+    code: T,
+) -> bool {
+    entries.as_chunks().0.iter().fold(false, |found, &entry| found | (read(entry) == code))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::file::Method;
+    use crate::{Backend, KernelBuilder, Operation, Packing, Preset, Recipe, RunOptions};
+
+    #[test]
+    fn no_preset_hides_a_nan_or_an_infinity() {
+        let mut witnesses = 0;
+        for preset in Preset::all() {
+            let method = Method::new(Recipe::parse(preset.text()).unwrap(), Packing::Dense);
+            let spec = method.spec(Operation::Quantize, Dtype::F32);
+            let screen = Screen::new(&spec);
+            if screen.witness.is_none() || !spec.signature.extras().is_empty() {
+                continue;
+            }
+            witnesses += 1;
+            let kernel = KernelBuilder::of(spec.clone()).backend(Backend::Reference).compile().unwrap();
+            let layout = kernel.layout(&[2, 40]).unwrap();
+            for value in [1.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+                let mut values = [-0.75_f32; 80];
+                values[45] = value;
+                let [mut read, mut written] = [PortBuffers::default(), PortBuffers::default()];
+                read[Port::Input].fit(320).unwrap().copy_from_slice(bytemuck::cast_slice(&values));
+                for (part, grid) in layout.parts() {
+                    written[Port::Part(part)].fit(grid.bytes()).unwrap();
+                }
+                kernel.call().run_on(&[2, 40], read.with(&mut written), &RunOptions::new()).unwrap();
+                assert_eq!(
+                    screen.is_suspect(&read, &written),
+                    !value.is_finite(),
+                    "{} {value}",
+                    preset.name()
+                );
+            }
+        }
+        assert!(witnesses > Preset::all().len() / 2, "{witnesses}");
+    }
+}
