@@ -21,8 +21,10 @@ fn the_largest_blocks_fit_a_stack_of_one_mebibyte() {
     ] {
         let recipe = recipe(&format!("tile: [{tile}], {fields}"));
         let case = Case::new(&recipe, Operation::Quantize, (Dtype::F32, Dtype::F32), [130, 130]);
-        let (builder, options) =
-            (case.builder.outputs(outputs).scale_layout(ScaleLayout::Amd), RunOptions::new().threads(1));
+        let (builder, options) = (
+            case.builder.outputs(outputs).scale_layout(ScaleLayout::Amd),
+            RunOptions::new().seed(0).threads(1),
+        );
         let case = Case { builder, options, ..case };
         let wanted = case.run(&case.kernel(Backend::Reference)).unwrap();
         for &backend in &[Backend::Cranelift, Backend::Llvm][..if cfg!(feature = "mlir") { 2 } else { 1 }] {
