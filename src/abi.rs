@@ -203,7 +203,7 @@ numbers! {
         Internal as "ERROR_INTERNAL" = -15,
         /// The groups do not suit the tensor or the kernel.
         Groups as "ERROR_GROUPS" = -16,
-        /// The thread flushes subnormals to zero, or does not round to nearest.
+        /// Reserved: only kernels of the first release refuse a floating-point mode.
         FloatMode as "ERROR_FLOAT_MODE" = -17,
     }
 }

@@ -66,7 +66,7 @@ enum {
     NARROWCAST_ERROR_DEVICE = -14,          // A GPU or its driver failed. Outputs may be partly written.
     NARROWCAST_ERROR_INTERNAL = -15,        // The library failed within itself. Outputs may be partly written.
     NARROWCAST_ERROR_GROUPS = -16,          // The groups do not suit the tensor or the kernel.
-    NARROWCAST_ERROR_FLOAT_MODE = -17       // The thread flushes subnormals to zero, or does not round to nearest.
+    NARROWCAST_ERROR_FLOAT_MODE = -17       // Reserved: only kernels of the first release refuse a floating-point mode.
 };
 
 // The buffers whose sizes can be asked for.

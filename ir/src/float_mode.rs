@@ -76,8 +76,30 @@ mod register {
     }
 }
 
-/// Other CPUs are taken to be in the default mode. RISC-V has none that flushes.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+/// `frm`, the rounding mode. RISC-V neither flushes nor traps.
+#[cfg(all(target_arch = "riscv64", unix))]
+mod register {
+    use std::arch::asm;
+
+    pub const CONTROL: usize = 0b111;
+    pub const DEFAULT: usize = 0;
+
+    #[inline]
+    pub fn read() -> usize {
+        let bits;
+        // SAFETY: it only reads the register, which every Unix requires of the CPU.
+        unsafe { asm!("csrr {}, frm", out(reg) bits, options(nostack, preserves_flags)) };
+        bits
+    }
+
+    pub fn write(bits: usize) {
+        // SAFETY: the mode is the one that Rust assumes, or the one that the caller had.
+        unsafe { asm!("csrw frm, {}", in(reg) bits, options(nostack)) };
+    }
+}
+
+/// Other CPUs are taken to be in the default mode.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", all(target_arch = "riscv64", unix))))]
 mod register {
     pub const CONTROL: usize = 0;
     pub const DEFAULT: usize = 0;

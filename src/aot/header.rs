@@ -107,8 +107,7 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
 pub(super) fn for_cpu(kernel: &Standalone) -> String {
     let (name, operations) = (kernel.exports.name, &kernel.exports.operations);
     let mut text = format!(
-        "// Call the kernel in the default floating-point mode. Where subnormals are flushed to zero, as in a program that is\n\
-         // linked with -Ofast or -ffast-math, it may give other bytes, even for ordinary input.\n\n\
+        "// A call runs in the default floating-point mode, whichever the thread has, and restores the thread's.\n\n\
          // NARROWCAST_OK if this CPU can run the kernel, and else NARROWCAST_ERROR_UNSUPPORTED_CPU. A call that would run\n\
          // the kernel makes this check itself.\n\
          int {name}_check_cpu(void);\n\n\

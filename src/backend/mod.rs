@@ -6,6 +6,7 @@ mod choice;
 pub(crate) mod cpu;
 pub(crate) mod cranelift;
 pub(crate) mod entry;
+pub(crate) mod float_mode;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod groups;

@@ -90,7 +90,7 @@ impl<'a> Standalone<'a> {
                 Err(Error::Choice("only the cranelift back end has CLIF".into()))
             }
             #[cfg(feature = "mlir")]
-            (Listing::Mlir, Generator::Llvm) => Ok(super::mlir::host::source_for(exports, machine)),
+            (Listing::Mlir, Generator::Llvm) => super::mlir::host::source_for(exports, machine),
             #[cfg(feature = "mlir")]
             (Listing::Asm, Generator::Llvm) => {
                 let text = super::mlir::host::emit(exports, machine, super::mlir::Form::Assembly)?;

@@ -97,6 +97,15 @@ impl<V: Copy> Checker<'_, V> {
     }
 }
 
+/// Both code generators have the same name for its type.
+pub(super) fn check_saved_mode(found: &str) -> Result<()> {
+    if found == "i64" {
+        Ok(())
+    } else {
+        Err(Error::Embed(format!("the saved floating-point mode must be i64, but got {found}")))
+    }
+}
+
 fn check_length<V: Copy>(length: usize) -> Result<()> {
     let longest = Run::<V>::MAX_LENGTH;
     if (1..=longest).contains(&length) {

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 pub use {cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module};
 
-use self::codegen::ir::Value;
+use self::codegen::ir::types::I64;
+use self::codegen::ir::{InstBuilder, Value};
 use self::codegen::isa::TargetIsa;
 use self::frontend::FunctionBuilder;
 use self::module::{FuncId, Module};
-use super::check::Checker;
+use super::check::{Checker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
 use crate::backend::cranelift::{self as backend, inline};
 use crate::backend::inline::Inline;
@@ -24,6 +25,41 @@ pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Re
     let (ids, phases) = backend::define(module, &name, spec)?;
     let ids: HashMap<_, _> = ids.into_iter().collect();
     Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| ids[&symbol]))
+}
+
+/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs on a thread that
+/// flushes subnormals or rounds otherwise. A whole kernel has its own.
+///
+/// Cranelift knows of no modes, and keeps only loads and stores in their order. So load the inputs after
+/// [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
+#[derive(Clone, Copy, Debug)]
+pub struct FloatMode(FuncId);
+
+impl FloatMode {
+    /// Adds one small function without a name to your module. The result serves all of that module's functions.
+    pub fn define(module: &mut dyn Module) -> Result<Self> {
+        backend::define_exchange(module).map(Self)
+    }
+
+    /// Sets the default mode, and gives the thread's own as an `i64`.
+    pub fn enter(&self, module: &mut dyn Module, builder: &mut FunctionBuilder) -> Result<Value> {
+        check_place(builder)?;
+        let default = builder.ins().iconst(I64, 0);
+        Ok(backend::call(module, builder, self.0, &[default]).expect("the exchange has a result"))
+    }
+
+    /// Sets the mode that [`enter`](Self::enter) gave.
+    pub fn restore(
+        &self,
+        module: &mut dyn Module,
+        builder: &mut FunctionBuilder,
+        saved: Value,
+    ) -> Result<()> {
+        check_place(builder)?;
+        check_saved_mode(&type_of(builder, saved))?;
+        backend::call(module, builder, self.0, &[saved]);
+        Ok(())
+    }
 }
 
 /// Emits one operation of one recipe, a [`Run`] at a time, into functions that you are building.
@@ -94,21 +130,33 @@ impl Quantizer {
         builder: &FunctionBuilder,
         check: impl FnOnce(Checker<Value>) -> Result<()>,
     ) -> Result<()> {
-        let (dfg, layout) = (&builder.func.dfg, &builder.func.layout);
-        let is_filled =
-            |block| layout.last_inst(block).is_some_and(|last| dfg.insts[last].opcode().is_terminator());
-        if builder.current_block().is_none_or(is_filled) {
-            return Err(Error::Embed("the builder is not in a block that can take instructions".into()));
-        }
+        check_place(builder)?;
         check(Checker {
             inline: &self.0,
-            type_of: &|value| match dfg.value_is_valid(value) {
-                true => dfg.value_type(value).to_string(),
-                false => "a value of another function".into(),
-            },
+            type_of: &|value| type_of(builder, value),
             expected: &|role, length| {
                 inline::types(&self.0, role, length).iter().map(ToString::to_string).collect()
             },
         })
+    }
+}
+
+fn check_place(builder: &FunctionBuilder) -> Result<()> {
+    let function = &builder.func;
+    let is_filled = |block| {
+        function.layout.last_inst(block).is_some_and(|last| function.dfg.insts[last].opcode().is_terminator())
+    };
+    if builder.current_block().is_none_or(is_filled) {
+        return Err(Error::Embed("the builder is not in a block that can take instructions".into()));
+    }
+    Ok(())
+}
+
+fn type_of(builder: &FunctionBuilder, value: Value) -> String {
+    let dfg = &builder.func.dfg;
+    if dfg.value_is_valid(value) {
+        dfg.value_type(value).to_string()
+    } else {
+        "a value of another function".into()
     }
 }

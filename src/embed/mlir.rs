@@ -1,16 +1,18 @@
 //! Quantizers for a code generator that uses MLIR through melior.
 //!
 //! The operations are of the `arith`, `cf`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
-//! They suit any 64-bit little-endian CPU.
+//! A [`Quantizer`]'s suit any 64-bit little-endian CPU. A whole kernel and a [`FloatMode`] are for the CPU of the module's
+//! `llvm.target_triple`, or without one for this machine's. It must be x86-64, aarch64 or riscv64.
 
 pub use melior;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
 use narrowcast_ir::internal::Port;
 
-use super::check::Checker;
+use super::check::{Checker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
+use crate::backend::float_mode::Exchange;
 use crate::backend::inline::Inline;
-use crate::backend::mlir::host::{inline, source};
+use crate::backend::mlir::host::{float_mode, inline, source};
 use crate::backend::mlir::link;
 use crate::name::Name;
 use crate::{KernelBuilder, Operation, Parts, Result};
@@ -20,9 +22,44 @@ use crate::{KernelBuilder, Operation, Parts, Result};
 /// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
-    let (text, phases) = source(&name, spec)?;
+    let (text, phases) = source(&name, spec, float_mode::exchange_for(module)?)?;
     link(module, &text)?;
     Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| symbol))
+}
+
+/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs on a thread that
+/// flushes subnormals or rounds otherwise. A whole kernel has its own.
+///
+/// MLIR and LLVM know of no modes, and keep only loads and stores in their order. So load the inputs after
+/// [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
+#[derive(Clone, Copy, Debug)]
+pub struct FloatMode(&'static Exchange);
+
+impl FloatMode {
+    /// For the CPU that this module is compiled for.
+    pub fn new(module: &Module) -> Result<Self> {
+        float_mode::exchange_for(module).map(Self)
+    }
+
+    /// Sets the default mode, and gives the thread's own as an `i64`.
+    pub fn enter<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        location: Location<'c>,
+    ) -> Result<Value<'c, 'b>> {
+        float_mode::splice(self.0, (block, location), None)
+    }
+
+    /// Sets the mode that [`enter`](Self::enter) gave.
+    pub fn restore<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        saved: Value<'c, '_>,
+        location: Location<'c>,
+    ) -> Result<()> {
+        check_saved_mode(&type_of(saved, location))?;
+        float_mode::splice(self.0, (block, location), Some(saved)).map(drop)
+    }
 }
 
 /// Emits one operation of one recipe, a [`Run`] at a time, into your blocks. Its operations touch no memory.
@@ -107,11 +144,16 @@ impl Quantizer {
     ) -> Result<()> {
         check(Checker {
             inline: &self.0,
-            type_of: &|value| match value.context() == location.context() {
-                true => value.r#type().to_string(),
-                false => "a value of another context".into(),
-            },
+            type_of: &|value| type_of(value, location),
             expected: &|role, length| inline::types(&self.0, role, length),
         })
+    }
+}
+
+fn type_of<'c>(value: Value<'c, '_>, location: Location<'c>) -> String {
+    if value.context() == location.context() {
+        value.r#type().to_string()
+    } else {
+        "a value of another context".into()
     }
 }

@@ -1,6 +1,7 @@
 // Runs the jobs on standard input with the kernels of kernels.h, and prints the buffers that each has written.
 //
 // A job is the words of `struct job`, the groups' ends, and then the content of each buffer that the operation reads.
+// Every call is made in a floating-point mode that would change its bytes, and must leave the thread in that mode.
 
 #define _DEFAULT_SOURCE
 
@@ -13,6 +14,30 @@
 #include "kernels.h"
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), exit(1)))
+
+// It flushes subnormals and rounds toward zero, and on x86-64 it traps on every exception.
+#if defined(__x86_64__)
+enum { HOSTILE_MODE = 0xe040 };
+static uint64_t exchange_mode(uint64_t mode) {
+    uint32_t old, new = (uint32_t)mode;
+    __asm__ volatile("stmxcsr %0; ldmxcsr %1" : "=m"(old) : "m"(new) : "memory");
+    return old & 0xffc0;
+}
+#elif defined(__aarch64__)
+enum { HOSTILE_MODE = 0x1c00000 };
+static uint64_t exchange_mode(uint64_t mode) {
+    uint64_t old;
+    __asm__ volatile("mrs %0, fpcr; msr fpcr, %1" : "=&r"(old) : "r"(mode) : "memory");
+    return old;
+}
+#else
+enum { HOSTILE_MODE = 1 };
+static uint64_t exchange_mode(uint64_t mode) {
+    uint64_t old;
+    __asm__ volatile("fsrm %0, %1" : "=r"(old) : "r"(mode) : "memory");
+    return old;
+}
+#endif
 
 struct operation {
     int64_t (*bytes)(const narrowcast_args *, int);
@@ -39,7 +64,9 @@ struct share {
 
 static void *run_share(void *pointer) {
     const struct share *share = pointer;
+    uint64_t usual = exchange_mode(HOSTILE_MODE);
     REQUIRE(share->operation->range(share->args, share->phase, share->begin, share->end) == NARROWCAST_OK);
+    REQUIRE(exchange_mode(usual) == HOSTILE_MODE);
     return NULL;
 }
 
@@ -107,7 +134,9 @@ int main(void) {
         if (job.threads > 0) {
             run_on_threads(operation, &args, (int)job.threads);
         } else {
+            uint64_t usual = exchange_mode(HOSTILE_MODE);
             int status = operation->whole(&args);
+            REQUIRE(exchange_mode(usual) == HOSTILE_MODE);
             if (status != NARROWCAST_OK) return -status;
         }
         for (int i = 0; i < NARROWCAST_WORKSPACE; i++) {

@@ -8,6 +8,8 @@ mod driver;
 #[allow(dead_code, reason = "the kernels' tests use the rest")]
 #[path = "../common/fenced.rs"]
 mod fenced;
+#[cfg(target_arch = "x86_64")]
+mod float_mode;
 #[cfg(feature = "mlir")]
 mod mlir;
 #[path = "../kernels/patterns.rs"]

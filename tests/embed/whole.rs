@@ -60,12 +60,18 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
     (args.workspace, args.output) = (workspace.as_mut_ptr().cast(), output.as_mut_ptr().cast());
 
     assert_eq!((quantize.phases, dequantize.phases), (3, 1));
-    for phase in 0..quantize.phases as i32 {
-        for unit in (0..units(&args, phase)).rev() {
-            assert_eq!(range(&args, phase, unit, unit + 1), Status::Ok as i32);
+    let calls = || {
+        for phase in 0..quantize.phases as i32 {
+            for unit in (0..units(&args, phase)).rev() {
+                assert_eq!(range(&args, phase, unit, unit + 1), Status::Ok as i32);
+            }
         }
-    }
-    assert_eq!(run(&args), Status::Ok as i32);
+        assert_eq!(run(&args), Status::Ok as i32);
+    };
+    cfg_select! {
+        target_arch = "x86_64" => crate::float_mode::in_hostile_mode(calls),
+        _ => calls(),
+    };
     assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.part(part).unwrap()));
     assert_eq!(output, reference.fake_quantize(&input, Dtype::Bf16).bytes);
 }

@@ -57,7 +57,6 @@ pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Resu
         library => library.to_string(),
         unsupported_cpu => Status::UnsupportedCpu as i32,
         bad_groups => Status::Groups as i32,
-        float_mode => Status::FloatMode as i32,
     };
     Ok(render(values).expect("the template is valid, and its names have values"))
 }

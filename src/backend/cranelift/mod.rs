@@ -3,6 +3,7 @@
 mod call;
 mod elements;
 mod emitter;
+mod float_mode;
 pub(crate) mod inline;
 mod instructions;
 mod isa;
@@ -22,9 +23,11 @@ mod table;
 mod trouble;
 
 use cranelift_module::{FuncId, Module};
+pub(crate) use float_mode::define_exchange;
 pub(super) use isa::host_isa;
 pub(crate) use isa::vectors_of;
 use narrowcast_ir::internal::Target;
+pub(crate) use routines::call;
 
 use super::cpu::{CpuKernel, Vectors};
 use super::entry::Exports;

@@ -12,7 +12,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
 
 use super::emitter::{VECTOR, block_args};
-use super::failed;
+use super::{define_exchange, failed};
 use crate::Result;
 use crate::backend::routine::{Binary, Inst, Kind, Register, Routine};
 
@@ -54,6 +54,7 @@ pub(super) fn translate(
     };
     let frames: Vec<_> = routine.frames.iter().map(slot).collect();
     let (mut values, mut ends, mut loops, mut memory) = (HashMap::new(), Vec::new(), Vec::new(), None);
+    let mut exchange = None;
     for (position, inst) in routine.body.iter().enumerate() {
         let value = |operand: usize| -> Value { values[&operand] };
         let all = |operands: &[usize]| operands.iter().map(|&operand| value(operand)).collect::<Vec<_>>();
@@ -103,6 +104,11 @@ pub(super) fn translate(
             }
             Inst::Cpuid(leaf, register) => machine_code(module, &mut b, &cpuid(leaf, register))?,
             Inst::SavedState => machine_code(module, &mut b, &XGETBV)?,
+            Inst::ExchangeFloatMode(mode) => {
+                let callee = exchange.map_or_else(|| define_exchange(module), Ok)?;
+                exchange = Some(callee);
+                call(module, &mut b, callee, &[value(mode)])
+            }
             Inst::AuxiliaryValue(key) => {
                 let signature = self::signature(module, &[Kind::Word], Some(Kind::Word));
                 let callee =
@@ -194,7 +200,12 @@ fn is_compact(module: &dyn Module) -> bool {
     module.isa().flags().is_pic()
 }
 
-fn call(module: &mut dyn Module, b: &mut FunctionBuilder, callee: FuncId, args: &[Value]) -> Option<Value> {
+pub(crate) fn call(
+    module: &mut dyn Module,
+    b: &mut FunctionBuilder,
+    callee: FuncId,
+    args: &[Value],
+) -> Option<Value> {
     let callee = module.declare_func_in_func(callee, b.func);
     b.func.dfg.ext_funcs[callee].colocated &= is_compact(module);
     let call = b.ins().call(callee, args);
@@ -223,9 +234,15 @@ fn remembered(module: &mut dyn Module, b: &mut FunctionBuilder, word: &mut Optio
 
 /// Calls instructions that CLIF lacks. They take nothing and leave a word in `rax`, and so suit every convention.
 fn machine_code(module: &mut dyn Module, b: &mut FunctionBuilder, code: &[u8]) -> Result<Option<Value>> {
-    let id = module.declare_anonymous_function(&signature(module, &[], Some(Kind::Word))).map_err(failed)?;
-    module.define_function_bytes(id, 16, code, &[]).map_err(failed)?;
+    let id = define_code(module, &signature(module, &[], Some(Kind::Word)), code)?;
     Ok(call(module, b, id, &[]))
+}
+
+/// Defines a function without a name from its machine code.
+pub(super) fn define_code(module: &mut dyn Module, signature: &Signature, code: &[u8]) -> Result<FuncId> {
+    let id = module.declare_anonymous_function(signature).map_err(failed)?;
+    module.define_function_bytes(id, 16, code, &[]).map_err(failed)?;
+    Ok(id)
 }
 
 /// `xor ecx, ecx; xgetbv; ret`

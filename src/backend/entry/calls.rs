@@ -6,11 +6,11 @@ use narrowcast_ir::internal::Port;
 
 use super::groups::{Tensor, is_zeroed, zero};
 use super::shape::Shape;
-use super::{Exports, MAX_SURVEY_UNITS, Scheduled, float_mode};
+use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
 use crate::abi::{self, Buffer, Status};
 use crate::backend::blocks::joined;
 use crate::backend::phase::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
-use crate::backend::routine::{Inst, Kind, Operand, Routine, Word};
+use crate::backend::routine::{Inst, Kind, Operand, Routine, Word, Writer};
 
 pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3] {
     let name = &operation.function;
@@ -29,6 +29,13 @@ pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3]
             |_, [args, phase, begin, end]| Call::checked(operation, args).range(exports, phase, begin, end),
         ),
     ]
+}
+
+/// Runs `body` in the default floating-point mode, and restores the caller's. It must not leave the routine.
+fn in_default_mode(w: &Writer, body: impl FnOnce()) {
+    let callers = w.push(Inst::ExchangeFloatMode(w.word(0).id));
+    body();
+    w.push(Inst::ExchangeFloatMode(callers.id));
 }
 
 #[derive(Clone, Copy)]
@@ -50,12 +57,12 @@ impl<'w, 'a> Call<'w, 'a> {
     fn whole(self, exports: &Exports) -> Word<'w> {
         let w = self.shape.args.w;
         self.admit(exports, w.word(1));
-        match self.shape.groups {
+        in_default_mode(w, || match self.shape.groups {
             Some(groups) => {
                 groups.walk(self.shape, self.operation.spec, (0, groups.count), |group| self.run(group))
             }
             None => self.as_one_tensor(|tensor| self.run(tensor)),
-        }
+        });
         w.word(Status::Ok)
     }
 
@@ -65,7 +72,7 @@ impl<'w, 'a> Call<'w, 'a> {
         w.leave_if(begin.is(end), Status::Ok);
         self.admit(exports, begin.is(0));
         if let Some(groups) = shape.groups {
-            groups.walk(shape, operation.spec, (begin, end), |group| self.run(group));
+            in_default_mode(w, || groups.walk(shape, operation.spec, (begin, end), |group| self.run(group)));
             return w.word(Status::Ok);
         }
         let slots = shape.buffer(Buffer::Workspace);
@@ -75,12 +82,14 @@ impl<'w, 'a> Call<'w, 'a> {
         self.as_one_tensor(|tensor| {
             let (span, survey_units) = self.survey();
             let native = self.arguments(tensor, slots, span);
-            for (position, &phase) in operation.kernel.phases().iter().enumerate() {
-                w.when(number.is(position), || match phase {
-                    PhaseKind::Combine => self.run_phase(phase, native, 1, survey_units + 1),
-                    PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
-                });
-            }
+            in_default_mode(w, || {
+                for (position, &phase) in operation.kernel.phases().iter().enumerate() {
+                    w.when(number.is(position), || match phase {
+                        PhaseKind::Combine => self.run_phase(phase, native, 1, survey_units + 1),
+                        PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
+                    });
+                }
+            });
         });
         w.word(Status::Ok)
     }
@@ -130,7 +139,7 @@ impl<'w, 'a> Call<'w, 'a> {
         spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
     }
 
-    /// Leaves the routine unless the CPU, its mode, the groups and the buffers will do, and the tensor has elements. If
+    /// Leaves the routine unless the CPU, the groups and the buffers will do, and the tensor has elements. If
     /// it has none, what it still has is zeroed by the call that `is_first`.
     fn admit(self, exports: &Exports, is_first: Word<'w>) {
         let (shape, spec, w) = (self.shape, self.operation.spec, is_first.w);
@@ -138,7 +147,6 @@ impl<'w, 'a> Call<'w, 'a> {
             let status = w.push(Inst::Call(exports.check_function()));
             w.leave_if(status, status);
         }
-        float_mode::require_default(exports.name, shape.columns);
         shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
         w.when(shape.is_empty(), || {
             let buffers: Vec<_> =

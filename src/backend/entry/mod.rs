@@ -5,7 +5,6 @@
 
 mod calls;
 mod check;
-mod float_mode;
 mod groups;
 mod shape;
 
@@ -57,10 +56,7 @@ impl<'a> Exports<'a> {
 
     /// What the routines call, each with its local symbol.
     pub fn functions(&self) -> Vec<(String, Function<'_>)> {
-        let adder = float_mode::adder(self.name);
-        let phases =
-            self.operations.iter().flat_map(|operation| operation.kernel.functions(&operation.function));
-        phases.chain([(adder.name.clone(), Function::Routine(adder))]).collect()
+        self.operations.iter().flat_map(|operation| operation.kernel.functions(&operation.function)).collect()
     }
 
     pub fn routines(&self) -> Vec<Routine> {

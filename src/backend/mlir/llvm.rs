@@ -16,16 +16,18 @@ pub(super) fn register_code_generators() {
         target::LLVMInitializeX86Target,
         target::LLVMInitializeX86TargetMC,
         target::LLVMInitializeX86AsmPrinter,
-        // The check of the CPU has inline assembly.
+        // The check of the CPU and the change of the floating-point mode are inline assembly.
         target::LLVMInitializeX86AsmParser,
         target::LLVMInitializeAArch64TargetInfo,
         target::LLVMInitializeAArch64Target,
         target::LLVMInitializeAArch64TargetMC,
         target::LLVMInitializeAArch64AsmPrinter,
+        target::LLVMInitializeAArch64AsmParser,
         target::LLVMInitializeRISCVTargetInfo,
         target::LLVMInitializeRISCVTarget,
         target::LLVMInitializeRISCVTargetMC,
         target::LLVMInitializeRISCVAsmPrinter,
+        target::LLVMInitializeRISCVAsmParser,
     ];
     static ONCE: Once = Once::new();
     // SAFETY: each only adds to LLVM's list of targets.

@@ -80,6 +80,8 @@ pub(crate) enum Inst {
     Cpuid(u32, Register),
     /// The low half of x86's XCR0: the registers that the system saves.
     SavedState,
+    /// Sets the thread's [floating-point mode](super::float_mode), and gives the one that it had.
+    ExchangeFloatMode(usize),
     /// Linux's `getauxval` of the operand.
     AuxiliaryValue(usize),
     /// Skips to the matching `End` if the operand is 0. Values from between the two are not used later.

@@ -1,6 +1,8 @@
 //! Quantizers in Cranelift functions and modules.
 
 mod caller;
+#[cfg(target_arch = "x86_64")]
+mod float_mode;
 mod modules;
 mod runs;
 

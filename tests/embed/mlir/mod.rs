@@ -1,6 +1,7 @@
 //! Quantizers in MLIR blocks and modules.
 
 mod caller;
+mod float_mode;
 mod modules;
 mod runs;
 

@@ -6,13 +6,14 @@ use target_lexicon::OperatingSystem;
 
 use super::cpu::{Cpu, Instructions};
 use super::{lowered, phases, routines};
-use crate::Result;
 use crate::backend::Spec;
 use crate::backend::entry::Exports;
+use crate::backend::float_mode::Exchange;
 use crate::backend::machine::{Machine, Processor, X86Level};
 use crate::backend::mlir::object::{self, Form};
 use crate::backend::mlir::text::Builder;
 use crate::name::Name;
+use crate::{Backend, Result};
 
 pub(in crate::backend) fn cpu_of(machine: &Machine) -> Cpu {
     Cpu::with(match machine.processor {
@@ -33,15 +34,15 @@ struct Attributes {
     of_routines: String,
 }
 
-/// A module for any 64-bit little-endian CPU, with no check of it, and the number of the operation's phases.
-pub(crate) fn source(name: &Name, spec: &Spec) -> Result<(String, usize)> {
+/// A module for any CPU that has this exchange, with no check of it, and the number of the operation's phases.
+pub(crate) fn source(name: &Name, spec: &Spec, exchange: &Exchange) -> Result<(String, usize)> {
     let cpu = Cpu::with(Instructions::Portable);
     let exports = Exports::new(name, slice::from_ref(spec), None, &cpu.vectors())?;
-    Ok((module(&exports, cpu, &Attributes::default()), exports.operations[0].phase_count()))
+    Ok((module(&exports, cpu, exchange, &Attributes::default()), exports.operations[0].phase_count()))
 }
 
 /// Only the phases name the CPU's vectors, so that a lesser CPU can still be told that it is one.
-pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> String {
+pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> Result<String> {
     let of_module = format!(" attributes {{llvm.target_triple = \"{}\"}}", machine.llvm_triple());
     let mut attributes = Attributes { of_module, ..Attributes::default() };
     match machine.processor {
@@ -59,14 +60,15 @@ pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> St
     if machine.triple.operating_system != OperatingSystem::Windows {
         attributes.of_phases += phases::PROBES;
     }
-    module(exports, cpu_of(machine), &attributes)
+    let exchange = Exchange::of(machine.triple.architecture, Backend::Llvm)?;
+    Ok(module(exports, cpu_of(machine), exchange, &attributes))
 }
 
 pub(in crate::backend) fn emit(exports: &Exports, machine: &Machine, form: Form) -> Result<Vec<u8>> {
-    lowered(&source_for(exports, machine), |session, module| object::emit(session, module, machine, form))
+    lowered(&source_for(exports, machine)?, |session, module| object::emit(session, module, machine, form))
 }
 
-fn module(exports: &Exports, cpu: Cpu, attributes: &Attributes) -> String {
+fn module(exports: &Exports, cpu: Cpu, exchange: &Exchange, attributes: &Attributes) -> String {
     let Attributes { of_module, flags, of_phases, of_routines } = attributes;
     let mut b = Builder::default();
     b.region(format_args!("module{of_module}"), |b| {
@@ -77,7 +79,7 @@ fn module(exports: &Exports, cpu: Cpu, attributes: &Attributes) -> String {
             phases::write(b, cpu, &function, &format!("internal @{symbol}"), of_phases);
         }
         for routine in exports.routines() {
-            routines::write(b, &routine, &format!("@{}", routine.name), of_routines);
+            routines::write(b, &routine, &format!("@{}", routine.name), of_routines, Some(exchange));
         }
     });
     b.finish()

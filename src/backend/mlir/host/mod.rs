@@ -4,6 +4,7 @@ mod call;
 mod cpu;
 mod elements;
 mod exported;
+pub(crate) mod float_mode;
 pub(crate) mod inline;
 mod packing;
 mod palette;

@@ -22,9 +22,11 @@ pub(super) const PROBES: &str = r#"passthrough = [["probe-stack", "inline-asm"]]
 
 /// `head` is the function's linkage and symbol, and `attributes` each end in a comma.
 pub(super) fn write(b: &mut Builder, cpu: Cpu, function: &Function, head: &str, attributes: &str) {
+    // In a caller's optimized module, a phase must keep its frame to itself, and its work between the changes of mode.
+    let attributes = &format!("{attributes}no_inline, ");
     let (schedule, kind) = match function {
         &Function::Loops(schedule, kind) => (schedule, kind),
-        Function::Routine(routine) => return routines::write(b, routine, head, attributes),
+        Function::Routine(routine) => return routines::write(b, routine, head, attributes, None),
     };
     let [args, begin, end] = [POINTER, I64, I64].map(|ty| b.fresh(ty));
     let call = Call { schedule, cpu, in_order: Vectors::in_order(cpu.instructions), args };

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use super::call::POINTER;
+use super::float_mode;
+use crate::backend::float_mode::Exchange;
 use crate::backend::mlir::text::{Builder, F32, I8, I32, I64, Type, Value, list, types};
 use crate::backend::routine::{Binary, Inst, Kind, Register, Routine};
 
@@ -19,8 +21,14 @@ fn type_of_size(bytes: usize) -> Type {
     if bytes <= 8 { Type::int(8 * bytes) } else { I8.by(bytes) }
 }
 
-/// `head` is the function's linkage and symbol.
-pub(super) fn write(b: &mut Builder, routine: &Routine, head: &str, attributes: &str) {
+/// `head` is the function's linkage and symbol. Only a C function needs the `exchange`.
+pub(super) fn write(
+    b: &mut Builder,
+    routine: &Routine,
+    head: &str,
+    attributes: &str,
+    exchange: Option<&Exchange>,
+) {
     let name = &routine.name;
     if routine.body.iter().any(|inst| matches!(inst, Inst::Recall)) {
         b.line(format_args!("llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64"));
@@ -37,7 +45,7 @@ pub(super) fn write(b: &mut Builder, routine: &Routine, head: &str, attributes: 
     b.region(
         format_args!("llvm.func {head}({declared}){result} attributes {{{attributes}no_unwind}}"),
         |b| {
-            body(b, routine, &params);
+            body(b, routine, &params, exchange);
         },
     );
 }
@@ -46,7 +54,7 @@ fn declared(params: &[Value]) -> String {
     list(params.iter().map(|param| format!("{param}: {}", param.ty)))
 }
 
-fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
+fn body(b: &mut Builder, routine: &Routine, params: &[Value], exchange: Option<&Exchange>) {
     let (mut values, mut ends, mut loops) = (HashMap::new(), Vec::new(), Vec::new());
     let frames: Vec<Value> = routine.frames.iter().map(|&bytes| b.allocate(bytes)).collect();
     for (position, inst) in routine.body.iter().enumerate() {
@@ -115,6 +123,9 @@ fn body(b: &mut Builder, routine: &Routine, params: &[Value]) {
             }
             Inst::Cpuid(leaf, register) => Some(x86_instruction(b, "cpuid", [leaf, 0], register)),
             Inst::SavedState => Some(x86_instruction(b, "xgetbv", [0, 0], Register::Eax)),
+            Inst::ExchangeFloatMode(mode) => {
+                Some(float_mode::write(b, exchange.expect("no phase changes the mode"), value(mode)))
+            }
             Inst::AuxiliaryValue(key) => {
                 Some(b.op(I64, format_args!("llvm.call @getauxval({}) : (i64) -> i64", value(key))))
             }
