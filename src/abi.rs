@@ -94,7 +94,7 @@ arguments! {
     row_origin: u64 as "uint64_t " = 0,
     /// The first column's number in a larger tensor, for stochastic rounding.
     column_origin: u64 as "uint64_t " = 0,
-    /// Scratch memory for calls on ranges of units, and for GPU launches.
+    /// Scratch memory for calls on ranges of units, for a fused kernel's blocks, and for GPU launches.
     workspace: *mut c_void as "void *" = ptr::null_mut(),
     /// The column output's `global_scale`.
     column_global_scale: *mut c_void as "void *" = ptr::null_mut(),

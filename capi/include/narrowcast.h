@@ -31,7 +31,7 @@ typedef struct narrowcast_args {
     uint64_t seed;                // The seed of stochastic rounding.
     uint64_t row_origin;          // The first row's number in a larger tensor, for stochastic rounding.
     uint64_t column_origin;       // The first column's number in a larger tensor, for stochastic rounding.
-    void *workspace;              // Scratch memory for calls on ranges of units, and for GPU launches.
+    void *workspace;              // Scratch memory for calls on ranges of units, for a fused kernel's blocks, and for GPU launches.
     void *column_global_scale;    // The column output's `global_scale`.
     void *column_scales;          // The column output's `scales`.
     void *column_zero_points;     // The column output's `zero_points`.

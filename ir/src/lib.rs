@@ -23,6 +23,7 @@ mod reference;
 #[allow(missing_docs, reason = "internal")]
 mod rotation;
 pub mod scalar;
+mod spare_stack;
 mod sum;
 mod text;
 mod tile;
@@ -48,6 +49,7 @@ pub mod internal {
     pub use crate::recipe::{CallSite, MAX_DEPTH};
     pub use crate::reference::{Evaluator, Summary};
     pub use crate::rotation::Rotation;
+    pub use crate::spare_stack::on_spare_stack;
     pub use crate::sum::RUNNING_SUMS;
     pub use crate::text::{Escaped, decode_text, is_control};
 }

@@ -6,7 +6,11 @@ use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Format, Operation, Per};
 
 use crate::backend::Spec;
-use crate::backend::standalone::Standalone;
+use crate::backend::entry::MAX_PLACES;
+use crate::backend::frames::StackUse;
+use crate::backend::machine::Processor;
+use crate::backend::phase::MIN_ELEMENTS_PER_TASK;
+use crate::backend::standalone::{Generator, Standalone};
 use crate::manifest::direction;
 use crate::name::Name;
 use crate::{ScaleLayout, abi};
@@ -104,10 +108,12 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
     format!("{title}{format} in {bits} bits for {owner}{order}")
 }
 
-pub(super) fn for_cpu(kernel: &Standalone) -> String {
+/// `stacks` has an entry for each operation.
+pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
     let (name, operations) = (kernel.exports.name, &kernel.exports.operations);
     let mut text = format!(
-        "// A call runs in the default floating-point mode, whichever the thread has, and restores the thread's.\n\n\
+        "// A call runs in the default floating-point mode, and then restores the thread's. So flushing subnormals to zero,\n\
+         // as a program does that is linked with -Ofast or -ffast-math, changes no byte.\n\n\
          // NARROWCAST_OK if this CPU can run the kernel, and else NARROWCAST_ERROR_UNSUPPORTED_CPU. A call that would run\n\
          // the kernel makes this check itself.\n\
          int {name}_check_cpu(void);\n\n\
@@ -117,9 +123,16 @@ pub(super) fn for_cpu(kernel: &Standalone) -> String {
          // An operation's first function does all of it on the calling thread. To share it among your own threads, set\n\
          // `workspace`, and take the phases in turn: `_units` counts a phase's units, or is negative for an error, and\n\
          // `_range` runs those from `begin` up to `end`. Ranges of one phase may run at once and in any order, with the same\n\
-         // `args`. All must return before the next phase starts.\n"
+         // `args`. All must return before the next phase starts.\n\
+         //\n\
+         // A call takes at most `_stack_bytes` of its thread's stack. If `workspace` is set, a fused kernel keeps its blocks\n\
+         // there, and takes at most `_stack_bytes_with_workspace`. The workspace then has room for one call for each\n\
+         // {MIN_ELEMENTS_PER_TASK} elements, up to {MAX_PLACES}, and further calls that share it wait their turn.\n"
     );
-    for operation in operations {
+    if kernel.machine.processor == Processor::Riscv64 && kernel.generator != Generator::Cranelift {
+        text += "// Both leave out spilled vector registers, whose size depends on the CPU.\n";
+    }
+    for (operation, StackUse { without_workspace, with_workspace }) in operations.iter().zip(stacks) {
         let (function, phases) = (&operation.function, operation.phase_count());
         let summary = match operation.spec.signature.operation {
             Operation::Quantize => "From `input` to the quantized buffers",
@@ -131,6 +144,8 @@ pub(super) fn for_cpu(kernel: &Standalone) -> String {
             "\n// {summary}.\n\
              int {function}(const narrowcast_args *args);\n\
              enum {{ {function}_phases = {phases} }};\n\
+             enum {{ {function}_stack_bytes = {without_workspace} }};\n\
+             enum {{ {function}_stack_bytes_with_workspace = {with_workspace} }};\n\
              int64_t {function}_units(const narrowcast_args *args, int phase);\n\
              int {function}_range(const narrowcast_args *args, int phase, int64_t begin, int64_t end);\n"
         );

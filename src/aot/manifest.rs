@@ -131,7 +131,7 @@ fn array((port, spec): (Port, &Spec)) -> Option<Array> {
 }
 
 fn operation(scheduled: &Scheduled) -> Operation {
-    let Scheduled { spec, kernel, function } = scheduled;
+    let Scheduled { spec, kernel, function, .. } = scheduled;
     let phase = |kind: &PhaseKind| match kind {
         PhaseKind::Reduce => {
             Phase::Reduce { least_elements: MIN_ELEMENTS_PER_TASK, most_units: MAX_SURVEY_UNITS }

@@ -27,7 +27,7 @@ mod target;
 
 use std::ffi::OsString;
 
-use narrowcast_ir::internal::Signature;
+use narrowcast_ir::internal::{Signature, on_spare_stack};
 
 pub(crate) use self::generated::is_generated;
 pub use self::library::Library;
@@ -189,9 +189,9 @@ impl Builder {
     fn cpu_files(&self, kernel: &Standalone) -> Result<Vec<File>> {
         let (name, object) = (kernel.exports.name, kernel.object()?);
         let mut files = vec![
-            File::new(name, "o", &object[..]),
-            File::new(name, "h", header::for_cpu(kernel)),
-            File::new(name, "json", manifest::write(kernel, &object)),
+            File::new(name, "o", &object.bytes[..]),
+            File::new(name, "h", header::for_cpu(kernel, &object.stacks)),
+            File::new(name, "json", manifest::write(kernel, &object.bytes)),
         ];
         if self.libraries.contains(&Library::Static) {
             files.push(library::archive(name, kernel.machine, &files[..1])?);
@@ -240,7 +240,7 @@ impl Builder {
     ) -> Result<T> {
         let generator = generator(backend)?;
         let (machine, specs) = (self.machine(generator)?, self.cpu_specs()?);
-        then(&Standalone::new(name, &specs, &machine, generator)?)
+        on_spare_stack(|| then(&Standalone::new(name, &specs, &machine, generator)?))
     }
 
     fn machine(&self, generator: Generator) -> Result<Machine> {

@@ -1,5 +1,7 @@
 //! The engine behind each back end.
 
+use narrowcast_ir::internal::on_spare_stack;
+
 use super::groups::ByGroups;
 use super::{Engine, Spec, cranelift, reference};
 #[cfg(feature = "gpu")]
@@ -61,6 +63,10 @@ impl Backend {
     }
 
     pub(crate) fn compile(self, spec: &Spec) -> Result<Box<dyn Engine>> {
+        on_spare_stack(|| self.compile_here(spec))
+    }
+
+    fn compile_here(self, spec: &Spec) -> Result<Box<dyn Engine>> {
         spec.check()?;
         let on_a_cpu = |engine| if spec.is_grouped { Box::new(ByGroups::new(spec, engine)) } else { engine };
         match self.for_bytes(0) {

@@ -4,7 +4,8 @@ use narrowcast_ir::Tile;
 use narrowcast_ir::internal::{Port, Step, Target};
 
 use super::Spec;
-use super::blocks::Blocks;
+use super::blocks::{Blocks, work_symbol};
+use super::frames::{Frames, StackUse};
 use super::phase::{Function, PhaseKind};
 use crate::Result;
 use crate::schedule::{Joinable, Schedule, Setting};
@@ -47,11 +48,10 @@ impl CpuKernel {
 
     /// In the order in which they run.
     pub fn phases(&self) -> &'static [PhaseKind] {
-        let surveys = match self {
+        PhaseKind::of_kernel(match self {
             Self::Plain(schedule) => !schedule.tensor.reductions.is_empty(),
             Self::Fused(blocks) => blocks.surveys(),
-        };
-        if surveys { PhaseKind::ALL } else { &[PhaseKind::Main] }
+        })
     }
 
     /// What a unit of the main phase covers. Units are numbered in row-major order.
@@ -71,16 +71,33 @@ impl CpuKernel {
         if let Self::Plain(schedule) = self { Some(schedule.bits(Port::Input) / 8) } else { None }
     }
 
-    /// Each with its symbol. The [phases](Self::phases) come last.
+    /// The scratch memory that a phase's [work](work_symbol) takes. A plain kernel has none.
+    pub fn scratch_bytes(&self) -> usize {
+        if let Self::Fused(blocks) = self { blocks.scratch_bytes() } else { 0 }
+    }
+
+    /// Each with its symbol, after those that it calls.
     pub fn functions(&self, name: &str) -> Vec<(String, Function<'_>)> {
-        let mut functions = if let Self::Fused(blocks) = self { blocks.steps(name) } else { Vec::new() };
-        functions.extend(self.phases().iter().map(|&kind| {
-            let function = match self {
-                Self::Plain(schedule) => Function::Loops(schedule, kind),
-                Self::Fused(blocks) => Function::Routine(blocks.phase(name, kind)),
-            };
-            (kind.symbol(name), function)
-        }));
-        functions
+        match self {
+            Self::Plain(schedule) => self
+                .phases()
+                .iter()
+                .map(|&kind| (kind.symbol(name), Function::Loops(schedule, kind)))
+                .collect(),
+            Self::Fused(blocks) => {
+                let routines = self.phases().iter().flat_map(|&kind| blocks.routines(name, kind));
+                let routines = routines.map(|routine| (routine.name.clone(), Function::Routine(routine)));
+                blocks.steps(name).into_iter().chain(routines).collect()
+            }
+        }
+    }
+
+    /// For any of the phases, if its caller has a frame of so many bytes.
+    pub fn stack_use(&self, name: &str, frames: &Frames, caller: usize) -> StackUse {
+        let phase = frames.largest(self.phases().iter().map(|kind| kind.symbol(name)));
+        let Self::Fused(blocks) = self else { return StackUse::new(caller + phase, 0) };
+        let work = frames.largest(self.phases().iter().map(|&kind| work_symbol(name, kind)));
+        let step = frames.largest(blocks.steps(name).into_iter().map(|(symbol, _)| symbol));
+        StackUse::new(caller + work + step, phase)
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod cpu;
 pub(crate) mod cranelift;
 pub(crate) mod entry;
 pub(crate) mod float_mode;
+pub(crate) mod frames;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod groups;
@@ -75,7 +76,7 @@ pub(crate) trait Engine: Send + Sync {
 pub(crate) fn compile_for(spec: &Spec, chip: crate::Chip) -> Result<gpu::Binary> {
     spec.check()?;
     cfg_select! {
-        feature = "mlir" => mlir::gpu::compile(spec, chip),
+        feature = "mlir" => narrowcast_ir::internal::on_spare_stack(|| mlir::gpu::compile(spec, chip)),
         _ => Err(crate::Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
     }
 }

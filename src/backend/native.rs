@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use narrowcast_ir::Tile;
-use narrowcast_ir::internal::{DefaultFloatMode, Port};
+use narrowcast_ir::internal::{DefaultFloatMode, Port, on_spare_stack};
 use rayon::prelude::*;
 
 use super::cpu::CpuKernel;
+use super::frames::StackUse;
 use super::phase::{Args, Array, MIN_ELEMENTS_PER_TASK, Phase, Slot};
 use super::{Engine, Job, Survey};
 use crate::Result;
@@ -20,6 +21,8 @@ const PIECE: usize = 1 << 21;
 const MAX_SURVEY_UNITS: usize = 64;
 /// A few units of this many elements fit in the last cache.
 const SURVEY_UNIT: usize = 1 << 19;
+/// A kernel that needs more runs on a spare stack.
+const MAX_BYTES_ON_CALLERS_STACK: usize = 32 << 10;
 
 /// The phases that find the tensor-wide reductions.
 #[derive(Clone, Copy)]
@@ -38,14 +41,15 @@ pub(super) struct Native<Code> {
     unit: Tile,
     joinable: Option<Joinable>,
     surveyed_bytes: Option<usize>,
+    needs_spare_stack: bool,
     _code: Code,
 }
 
-impl<Code> Native<Code> {
+impl<Code: Sync> Native<Code> {
     /// # Safety
     ///
     /// The phases must be the kernel's, and stay valid while `code` lives.
-    pub unsafe fn new(kernel: &CpuKernel, phases: &[Phase], code: Code) -> Self {
+    pub unsafe fn new(kernel: &CpuKernel, phases: &[Phase], stack: StackUse, code: Code) -> Self {
         let survey =
             if let &[reduce, combine, _] = phases { Some(SurveyPhases { reduce, combine }) } else { None };
         let main = phases[phases.len() - 1];
@@ -55,8 +59,15 @@ impl<Code> Native<Code> {
             unit: kernel.unit(),
             joinable: kernel.joinable(),
             surveyed_bytes: kernel.surveyed_bytes(),
+            needs_spare_stack: stack.without_workspace > MAX_BYTES_ON_CALLERS_STACK,
             _code: code,
         }
+    }
+
+    /// Makes a call of a phase on a stack that holds it.
+    #[inline(always)]
+    fn with_stack(&self, call: impl FnOnce()) {
+        if self.needs_spare_stack { on_spare_stack(call) } else { call() }
     }
 
     fn join_rows(&self, args: &mut Args) {
@@ -91,11 +102,12 @@ impl<Code> Native<Code> {
         (args.slots, args.survey_span) = (slots.as_mut_ptr(), elements.div_ceil(wanted));
         let args = &args;
         let units = elements.div_ceil(args.survey_span);
-        // Backwards, so that the main phase starts on what is still in the cache.
         // SAFETY: a job's buffers fit its shape, and each unit has elements and a slot.
-        share(units, tasks, |done| unsafe { reduce(args, units - done - 1, units - done) });
+        let reduce = |unit: usize| self.with_stack(|| unsafe { reduce(args, unit, unit + 1) });
+        // Backwards, so that the main phase starts on what is still in the cache.
+        share(units, tasks, |done| reduce(units - done - 1));
         // SAFETY: those slots are filled, and slot 0 is read only if it is set.
-        unsafe { combine(args, usize::from(survey.0[0].is_none()), 1 + units) };
+        self.with_stack(|| unsafe { combine(args, usize::from(survey.0[0].is_none()), 1 + units) });
         survey.0 = slots[0].map(Some);
     }
 
@@ -142,7 +154,7 @@ impl<Code: Send + Sync> Engine for Native<Code> {
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
         let (main, args) = (self.main, &args);
         // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
-        let run = |begin, end: usize| unsafe { main(args, begin, end.min(units)) };
+        let run = |begin, end: usize| self.with_stack(|| unsafe { main(args, begin, end.min(units)) });
         if tasks == 1 {
             run(0, units);
         } else {

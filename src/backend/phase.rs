@@ -61,6 +61,11 @@ named_enum! {
 }
 
 impl PhaseKind {
+    /// In the order in which they run.
+    pub fn of_kernel(surveys: bool) -> &'static [Self] {
+        if surveys { Self::ALL } else { &[Self::Main] }
+    }
+
     /// The phase's local symbol. The dot keeps it apart from every C name.
     pub fn symbol(self, kernel: &str) -> String {
         format!("{kernel}.{self}")

@@ -4,6 +4,7 @@ use narrowcast_ir::named_enum;
 
 use super::cpu::Vectors;
 use super::entry::Exports;
+use super::frames::{Frames, StackUse};
 use super::{Spec, cranelift};
 use crate::backend::machine::Machine;
 use crate::name::Name;
@@ -55,6 +56,12 @@ pub(crate) struct Standalone<'a> {
     pub generator: Generator,
 }
 
+pub(crate) struct Object {
+    pub bytes: Vec<u8>,
+    /// For each of the kernel's operations.
+    pub stacks: Vec<StackUse>,
+}
+
 impl<'a> Standalone<'a> {
     pub fn new(
         name: &'a Name,
@@ -66,14 +73,19 @@ impl<'a> Standalone<'a> {
         Ok(Self { exports, machine, generator })
     }
 
-    pub fn object(&self) -> Result<Vec<u8>> {
-        match self.generator {
-            Generator::Cranelift => cranelift::object::object(&self.exports, self.machine),
+    pub fn object(&self) -> Result<Object> {
+        let (bytes, frames) = match self.generator {
+            Generator::Cranelift => {
+                let mut frames = Frames::default();
+                (cranelift::object::object(&self.exports, self.machine, &mut frames)?, frames)
+            }
             #[cfg(feature = "mlir")]
             Generator::Llvm => {
-                super::mlir::host::emit(&self.exports, self.machine, super::mlir::Form::Object)
+                super::mlir::host::emit(&self.exports, self.machine, super::mlir::Form::Object)?
             }
-        }
+        };
+        let stacks = self.exports.operations.iter().map(|operation| operation.stack_use(&frames));
+        Ok(Object { bytes, stacks: stacks.collect() })
     }
 
     pub fn listing(&self, listing: Listing) -> Result<String> {
@@ -93,7 +105,7 @@ impl<'a> Standalone<'a> {
             (Listing::Mlir, Generator::Llvm) => super::mlir::host::source_for(exports, machine),
             #[cfg(feature = "mlir")]
             (Listing::Asm, Generator::Llvm) => {
-                let text = super::mlir::host::emit(exports, machine, super::mlir::Form::Assembly)?;
+                let (text, _) = super::mlir::host::emit(exports, machine, super::mlir::Form::Assembly)?;
                 Ok(String::from_utf8_lossy(&text).into_owned())
             }
         }

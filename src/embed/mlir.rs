@@ -6,7 +6,7 @@
 
 pub use melior;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
-use narrowcast_ir::internal::Port;
+use narrowcast_ir::internal::{Port, on_spare_stack};
 
 use super::check::{Checker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
@@ -22,8 +22,10 @@ use crate::{KernelBuilder, Operation, Parts, Result};
 /// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
-    let (text, phases) = source(&name, spec, float_mode::exchange_for(module)?)?;
-    link(module, &text)?;
+    let phases = on_spare_stack(|| {
+        let (text, phases) = source(&name, spec, float_mode::exchange_for(module)?)?;
+        link(module, &text).map(|()| phases)
+    })?;
     Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| symbol))
 }
 

@@ -52,7 +52,6 @@ fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
                 object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
             symbols.map(|symbol| symbol.name().unwrap()).collect::<std::collections::BTreeSet<_>>()
         };
-        assert!(header.contains("-ffast-math"), "the header must warn of flushed subnormals");
         let declarations = header.lines().filter(|line| line.starts_with("int"));
         assert_eq!(names(true), declarations.map(|line| line.split([' ', '(']).nth(1).unwrap()).collect());
         assert!(

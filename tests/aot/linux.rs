@@ -14,6 +14,8 @@ use crate::cases::{CASES, Call, Case, Groups, ORIGIN, SEED};
 use crate::support::{BACKENDS, STRICT, preset, run, succeeded, write};
 use crate::tools::{in_environment, is_installed};
 
+const RISCV64_FOR_LLVM: [&str; 3] = ["riscv64-linux-gnu-gcc", "-static", "-DSPILLED_BYTES=32768"];
+
 /// `run.c`, linked with some cases' kernels.
 struct Program<'a> {
     folder: TempDir,
@@ -210,7 +212,8 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
     let qemu = qemu.to_str().unwrap();
     for &backend in BACKENDS {
         let choose = for_triple("riscv64gc-unknown-linux-gnu", backend);
-        let program = Program::new(&CASES, choose, &["riscv64-linux-gnu-gcc", "-static"]);
+        let compiler = if backend == Backend::Llvm { &RISCV64_FOR_LLVM } else { &RISCV64_FOR_LLVM[..2] };
+        let program = Program::new(&CASES, choose, compiler);
         for length in [128, 256] {
             let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
             program.assert_matches_the_reference(&[qemu, "-cpu", &cpu], backend.name());
@@ -253,12 +256,28 @@ fn the_stock_tools_compile_emitted_mlir() {
     // The linker refuses an object of another ABI.
     let qemu = in_environment("bin/qemu-riscv64");
     if is_installed(&qemu) && is_installed("riscv64-linux-gnu-gcc") {
-        let (program, qemu) = (
-            build("riscv64gc-unknown-linux-gnu", &["riscv64-linux-gnu-gcc", "-static"]),
-            qemu.to_str().unwrap(),
-        );
+        let (program, qemu) =
+            (build("riscv64gc-unknown-linux-gnu", &RISCV64_FOR_LLVM), qemu.to_str().unwrap());
         program.assert_matches_the_reference(&[qemu, "-cpu", "rv64,v=true,vext_spec=v1.0"], "stock tools");
         program.assert_refuses(&[qemu, "-cpu", "rv64,v=false"]);
+    }
+}
+
+/// `run.c` checks each call against these numbers.
+#[test]
+fn with_a_workspace_the_header_states_a_small_stack() {
+    let recipe =
+        "recipe norm { x: rms_norm(input, 1e-6), tile: [1, *], format: e4m3, scale: f32 = amax / 448 }";
+    for &backend in BACKENDS {
+        let files = Builder::new(&recipe.parse().unwrap(), Dtype::F32).backend(backend).compile().unwrap();
+        let header = String::from_utf8(files[1].bytes.clone()).unwrap();
+        let stated = |name: &str| -> usize {
+            let rest = header.split_once(&format!("enum {{ norm_quantize_{name} = ")).unwrap().1;
+            rest.split_once(' ').unwrap().0.parse().unwrap()
+        };
+        // It holds a row of up to 65536 values.
+        assert!(stated("stack_bytes") > 256 << 10, "{backend}");
+        assert!(stated("stack_bytes_with_workspace") < 32 << 10, "{backend}");
     }
 }
 

@@ -1,7 +1,8 @@
 // Runs the jobs on standard input with the kernels of kernels.h, and prints the buffers that each has written.
 //
 // A job is the words of `struct job`, the groups' ends, and then the content of each buffer that the operation reads.
-// Every call is made in a floating-point mode that would change its bytes, and must leave the thread in that mode.
+// Every call is made in a floating-point mode that would change its bytes, and must leave the thread in that mode. It
+// must take no more stack than its header says.
 
 #define _DEFAULT_SOURCE
 
@@ -39,15 +40,22 @@ static uint64_t exchange_mode(uint64_t mode) {
 }
 #endif
 
+// Room for the vector registers that LLVM spills on RISC-V, which a header leaves out.
+#ifndef SPILLED_BYTES
+#define SPILLED_BYTES 0
+#endif
+
 struct operation {
     int64_t (*bytes)(const narrowcast_args *, int);
     int (*whole)(const narrowcast_args *);
     int phases;
     int64_t (*units)(const narrowcast_args *, int);
     int (*range)(const narrowcast_args *, int, int64_t, int64_t);
+    size_t stack_bytes, stack_bytes_with_workspace;
 };
 
-#define OPERATION(name, f) {name##_bytes, f, f##_phases, f##_units, f##_range},
+#define OPERATION(name, f) \
+    {name##_bytes, f, f##_phases, f##_units, f##_range, f##_stack_bytes, f##_stack_bytes_with_workspace},
 static const struct operation operations[] = {OPERATIONS};
 
 struct job {
@@ -55,19 +63,39 @@ struct job {
     uint64_t reads, writes; // A bit for each buffer.
 };
 
+// A range of a phase's units, or the whole operation.
+enum { WHOLE = -1 };
 struct share {
     const struct operation *operation;
     const narrowcast_args *args;
     int phase;
     int64_t begin, end;
+    int status;
 };
 
 static void *run_share(void *pointer) {
-    const struct share *share = pointer;
+    struct share *share = pointer;
+    const struct operation *operation = share->operation;
+
+    // A frame that reaches past the stated bytes writes here, if only when it probes each page.
+    enum { WATCHED = 16 << 10 };
+    size_t stated = share->args->workspace ? operation->stack_bytes_with_workspace : operation->stack_bytes;
+    unsigned char *beyond = (unsigned char *)((uintptr_t)__builtin_frame_address(0) - stated - SPILLED_BYTES - WATCHED);
+    memset(beyond, 0xa5, WATCHED);
+
     uint64_t usual = exchange_mode(HOSTILE_MODE);
-    REQUIRE(share->operation->range(share->args, share->phase, share->begin, share->end) == NARROWCAST_OK);
+    share->status = share->phase == WHOLE ? operation->whole(share->args)
+                                          : operation->range(share->args, share->phase, share->begin, share->end);
     REQUIRE(exchange_mode(usual) == HOSTILE_MODE);
+    REQUIRE(beyond[0] == 0xa5 && memcmp(beyond, beyond + 1, WATCHED - 1) == 0);
     return NULL;
+}
+
+static int run_whole(const struct operation *operation, const narrowcast_args *args) {
+    pthread_t thread;
+    struct share share = {operation, args, WHOLE, 0, 0, 0};
+    REQUIRE(pthread_create(&thread, NULL, run_share, &share) == 0 && pthread_join(thread, NULL) == 0);
+    return share.status;
 }
 
 static void run_on_threads(const struct operation *operation, const narrowcast_args *args, int count) {
@@ -77,10 +105,10 @@ static void run_on_threads(const struct operation *operation, const narrowcast_a
         struct share shares[8];
         REQUIRE(units >= 0);
         for (int i = count - 1; i >= 0; i--) {
-            shares[i] = (struct share){operation, args, phase, units * i / count, units * (i + 1) / count};
+            shares[i] = (struct share){operation, args, phase, units * i / count, units * (i + 1) / count, 0};
             REQUIRE(pthread_create(&threads[i], NULL, run_share, &shares[i]) == 0);
         }
-        for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+        for (int i = 0; i < count; i++) REQUIRE(pthread_join(threads[i], NULL) == 0 && shares[i].status == NARROWCAST_OK);
     }
 }
 
@@ -95,8 +123,10 @@ static char *guarded(size_t bytes) {
 
 int main(void) {
     struct job job;
-    while (fread(&job, sizeof job, 1, stdin) == 1) {
+    for (int number = 0; fread(&job, sizeof job, 1, stdin) == 1; number++) {
         const struct operation *operation = &operations[job.operation];
+        // Only the ranges of several phases need one.
+        int has_workspace = job.threads > 0 ? operation->phases > 1 || number % 2 == 0 : number % 2 == 1;
         narrowcast_args args = {.size = sizeof args, .rows = job.rows, .columns = job.columns, .seed = job.seed};
         args.input_stride = args.output_stride = job.stride;
         args.row_origin = job.row_origin;
@@ -110,7 +140,7 @@ int main(void) {
         char *buffers[NARROWCAST_WORKSPACE + 1];
         size_t sizes[NARROWCAST_WORKSPACE + 1];
         for (int i = 0; i <= NARROWCAST_WORKSPACE; i++) {
-            int is_used = i == NARROWCAST_WORKSPACE ? job.threads > 0 : (job.reads | job.writes) >> i & 1;
+            int is_used = i == NARROWCAST_WORKSPACE ? (uint64_t)has_workspace : (job.reads | job.writes) >> i & 1;
             REQUIRE(operation->bytes(&args, i) >= 0);
             sizes[i] = is_used ? operation->bytes(&args, i) : 0;
             buffers[i] = guarded(sizes[i]);
@@ -134,9 +164,7 @@ int main(void) {
         if (job.threads > 0) {
             run_on_threads(operation, &args, (int)job.threads);
         } else {
-            uint64_t usual = exchange_mode(HOSTILE_MODE);
-            int status = operation->whole(&args);
-            REQUIRE(exchange_mode(usual) == HOSTILE_MODE);
+            int status = run_whole(operation, &args);
             if (status != NARROWCAST_OK) return -status;
         }
         for (int i = 0; i < NARROWCAST_WORKSPACE; i++) {

@@ -26,7 +26,7 @@ fn the_largest_kernels_run_on_a_small_stack() {
     for recipe in recipes {
         let (setup, input) = (Setup::new(&recipe, Backend::Reference), input.clone());
         let run = move || _ = assert_quantizes_alike(&setup, &input);
-        std::thread::Builder::new().stack_size(512 << 10).spawn(run).unwrap().join().unwrap();
+        std::thread::Builder::new().stack_size(128 << 10).spawn(run).unwrap().join().unwrap();
     }
 }
 

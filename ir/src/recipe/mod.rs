@@ -27,6 +27,7 @@ pub use presets::Preset;
 
 use crate::definition::Definition;
 use crate::float_mode::DefaultFloatMode;
+use crate::spare_stack::on_spare_stack;
 use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 
 /// The most text that a recipe may have, comments included.
@@ -147,20 +148,23 @@ impl Recipe {
 
     fn from_source(source: Source) -> Result<Self, RecipeError> {
         let _mode = DefaultFloatMode::enter();
-        let ast = parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
-        let definitions = Dtype::ALL.iter().map(|&input| check::check(&ast, input)).collect::<Result<_, _>>();
-        let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
-        let canonical = ast.to_string();
-        check_length(canonical.len())?;
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&canonical);
-        Ok(Self(Arc::new(Checked { source, ast, canonical, hash, definitions })))
+        on_spare_stack(|| {
+            let ast = parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
+            let definitions =
+                Dtype::ALL.iter().map(|&input| check::check(&ast, input)).collect::<Result<_, _>>();
+            let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
+            let canonical = ast.to_string();
+            check_length(canonical.len())?;
+            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&canonical);
+            Ok(Self(Arc::new(Checked { source, ast, canonical, hash, definitions })))
+        })
     }
 
     /// The same recipe with a new value for one parameter.
     pub fn with_param(&self, name: &str, value: impl Into<ParamValue>) -> Result<Self, RecipeError> {
         let value = value.into().literal();
         self.check_setting(name, &value)?;
-        self.with_defaults(HashMap::from([(name, value)]))
+        on_spare_stack(|| self.with_defaults(HashMap::from([(name, value)])))
     }
 
     fn check_setting(&self, name: &str, value: &ast::Expr) -> Result<(), RecipeError> {

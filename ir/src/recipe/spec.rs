@@ -9,6 +9,7 @@ use std::str::FromStr;
 use super::diagnostic::{Fault, Source};
 use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, check_length, parser};
 use crate::UnknownName;
+use crate::spare_stack::on_spare_stack;
 use crate::text::decode_text;
 
 const EXTENSION: &str = ".recipe";
@@ -51,6 +52,10 @@ impl Recipe {
         if spec[start..].trim().is_empty() {
             return Ok(self);
         }
+        on_spare_stack(|| self.parse_settings(spec, start))
+    }
+
+    fn parse_settings(&self, spec: &str, start: usize) -> Result<Self, RecipeError> {
         let located = |fault: Fault| RecipeError::from(fault.error_in(&Source::new(spec)));
         let mut values = HashMap::new();
         for (name, span, value) in parser::parse_settings(spec, start).map_err(located)? {

@@ -47,8 +47,8 @@ fn depth_fits_a_small_stack() {
             assert_limit(nested, limit, 20_000, "expressions nest at most 64 deep");
         }
     };
-    // A quarter of a thread's usual 2 MiB, since frames are larger in a user's unoptimized build.
-    std::thread::Builder::new().stack_size(512 << 10).spawn(check).unwrap().join().unwrap();
+    // It is what musl gives a thread.
+    std::thread::Builder::new().stack_size(128 << 10).spawn(check).unwrap().join().unwrap();
 }
 
 #[test]

@@ -67,7 +67,9 @@ impl Builder {
             let symbol = Name::new(&format!("{library}_{}", instruction_set.replace('-', "_")))?;
             let builder = Self { target: target.clone(), level, ..self.clone() };
             let object = builder.with_standalone(&symbol, self.backend, |kernel| kernel.object())?;
-            Ok((Variant { instruction_set, symbol: symbol.to_string() }, File::new(&symbol, "o", object)))
+            let stack_bytes = object.stacks.iter().map(|stack| stack.without_workspace).max().unwrap_or(0);
+            let variant = Variant { instruction_set, symbol: symbol.to_string(), stack_bytes };
+            Ok((variant, File::new(&symbol, "o", object.bytes)))
         };
         let variants = self.instruction_sets(machine.processor, generator).into_iter().map(variant);
         let (variants, objects): (Vec<_>, Vec<_>) = variants.collect::<Result<_>>()?;

@@ -15,6 +15,8 @@ pub(super) struct Variant {
     pub instruction_set: &'static str,
     /// What its functions' names start with.
     pub symbol: String,
+    /// The most that any of its operations takes.
+    pub stack_bytes: usize,
 }
 
 pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String> {
@@ -40,11 +42,13 @@ pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Resu
     }
     let signature = &specs[0].signature;
     let fields = FIELDS.iter().map(|field| context! { name => field.name, rust_type => field.rust_type });
+    let stack_bytes = variants.iter().map(|variant| variant.stack_bytes).max();
     let variants =
         variants.iter().map(|own| context! { instruction_set => own.instruction_set, symbol => &own.symbol });
     let values = context! {
         parts,
         extras,
+        stack_bytes,
         fields => Value::from_iter(fields),
         variants => Value::from_iter(variants),
         operations => Value::from_iter(specs.iter().map(|spec| spec.signature.operation.name())),

@@ -7,7 +7,7 @@ use super::driver::{Array, Driver};
 use super::geometry::{UNIT_ROWS, Window, most_cast, side};
 use crate::ScaleLayout;
 
-/// Shorter rows leave a panel's lanes idle. So their parts go to the stack, where all rows can be one.
+/// Shorter rows leave a panel's lanes idle. So their parts go to scratch memory, where all rows can be one.
 const LONG_ROW: usize = 1024;
 
 impl<'w> Driver<'w> {
@@ -74,7 +74,7 @@ impl<'w> Driver<'w> {
         }
     }
 
-    /// Stack memory for a window's entries of one of a step's arrays. Both outputs use the same.
+    /// Scratch memory for a window's entries of one of a step's arrays. Both outputs use the same.
     fn room_for(&self, step: Step, (port, level): (Port, Level), window: Window<'w>) -> Array<'w> {
         let (tile, bits) =
             (self.blocks.spec.signature.tile_of(step), self.blocks.schedules[&step].bits(port));
@@ -84,7 +84,7 @@ impl<'w> Driver<'w> {
             _ => UNIT_ROWS,
         };
         let name = if let Port::Part(part) = port { Port::Part(part.of_rows()) } else { port };
-        self.stack_array(
+        self.scratch_array(
             name,
             entries * bits / 8,
             (self.grid(step, level, window).columns * bits).div_ceil(8),

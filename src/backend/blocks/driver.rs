@@ -18,7 +18,7 @@ pub(super) struct Array<'w> {
     pub start: Word<'w>,
     /// Bytes from one row to the next.
     pub stride: Word<'w>,
-    pub is_on_stack: bool,
+    pub is_scratch: bool,
 }
 
 impl<'w> Array<'w> {
@@ -56,24 +56,20 @@ impl<'w> Driver<'w> {
         self.args.load(offset)
     }
 
-    /// Contiguous rows on the stack. Any vector that starts within its `bytes` may be read or written.
-    pub fn stack_array(&self, name: impl ToString, bytes: usize, stride: Word<'w>) -> Array<'w> {
-        Array {
-            start: self.w.shared_frame(name, bytes + self.blocks.register_bytes),
-            stride,
-            is_on_stack: true,
-        }
+    /// Contiguous rows in scratch memory. Any vector that starts within its `bytes` may be read or written.
+    pub fn scratch_array(&self, name: impl ToString, bytes: usize, stride: Word<'w>) -> Array<'w> {
+        Array { start: self.w.scratch(name, bytes + self.blocks.register_bytes), stride, is_scratch: true }
     }
 
     fn kept(&self, step: Step) -> Option<Word<'w>> {
         let bytes = self.blocks.schedules[&step].kept_bytes();
-        (bytes > 0).then(|| self.w.shared_frame(format_args!("kept for {step}"), bytes))
+        (bytes > 0).then(|| self.w.scratch(format_args!("kept for {step}"), bytes))
     }
 
     pub fn callers(&self, port: Port) -> Array<'w> {
         let [start, stride] = [offset_of!(phase::Array, start), offset_of!(phase::Array, stride)];
         let field = |offset| self.field(array_offset(port) + offset);
-        Array { start: field(start), stride: field(stride), is_on_stack: false }
+        Array { start: field(start), stride: field(stride), is_scratch: false }
     }
 
     /// A window's place and size in a step's grid of the entries of a level.
@@ -110,18 +106,18 @@ impl<'w> Driver<'w> {
                 .unwrap_or_else(|| self.callers_at(step, (access.port, access.level), window));
             if access.is_written && access.level < Level::Tile {
                 // Every call stores these, and other threads' calls may be under way.
-                array.start = window.is_first().select(array.start, w.shared_frame("discarded", 4));
+                array.start = window.is_first().select(array.start, w.scratch("discarded", 4));
             }
             let is_streamed =
                 access.is_written && access.level == Level::Element && schedule.may_stream(access.port);
-            streams &= !(is_streamed && array.is_on_stack);
+            streams &= !(is_streamed && array.is_scratch);
             arrays.push((access.port, array));
         }
         let stride =
             |port| arrays.iter().find(|array| array.0 == port).expect("the step has the array").1.stride;
         let shape = joined(schedule.joinable(), (window.rows, window.columns), stride);
 
-        let keys = w.shared_frame("keys", size_of::<Slot>());
+        let keys = w.scratch("keys", size_of::<Slot>());
         for (own, &place) in self.blocks.keys[&step].iter().enumerate() {
             keys.store(4 * own, 4, self.field(offset_of!(Args, slots)).load_bytes(4 * place, 4));
         }
@@ -148,7 +144,7 @@ impl<'w> Driver<'w> {
 
     /// The keys of this call's elements so far, and then those of one window.
     pub fn own_slots(&self) -> Word<'w> {
-        self.w.shared_frame("slots", 2 * size_of::<Slot>())
+        self.w.scratch("slots", 2 * size_of::<Slot>())
     }
 
     /// Folds a window's elements into the own slot's keys of the surveyor with this number.
@@ -180,7 +176,7 @@ impl<'w> Driver<'w> {
     }
 
     fn inner_args(&self) -> Word<'w> {
-        self.w.shared_frame("arguments", size_of::<Args>())
+        self.w.scratch("arguments", size_of::<Args>())
     }
 
     fn fill(&self, (rows, columns): (Word, Word), arrays: &[(Port, Array)], fields: &[(usize, Word)]) {

@@ -6,10 +6,10 @@ use narrowcast_ir::{Extent, Rounding, Tile};
 use crate::backend::routine::Word;
 use crate::backend::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
-/// The elements of a block that steps hand on through the stack, and of one that only has to stay in the second cache.
+/// The elements of a block that steps hand on through scratch memory, and of one that only has to stay in the second cache.
 const HELD_ELEMENTS: usize = 1 << 14;
 const READ_ELEMENTS: usize = 1 << 17;
-/// Scales and the candidates' errors pass through the stack too.
+/// Scales and the candidates' errors pass through scratch memory too.
 const MOST_TILES: usize = 1 << 13;
 const MOST_COLUMNS: usize = 1 << 13;
 /// A unit has at least so many rows, so that the blocks of a narrow tensor are still worth their calls.
@@ -65,7 +65,7 @@ pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
     axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
 }
 
-/// The most elements that are cast at once, so that what their tiles leave on the stack stays small.
+/// The most elements that are cast at once, so that what their tiles leave in scratch memory stays small.
 pub(super) fn most_cast(spec: &Spec) -> usize {
     let tile = spec.first_tile();
     let area = side(tile.rows).saturating_mul(tile.columns.size(usize::MAX));

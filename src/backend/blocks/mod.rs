@@ -1,6 +1,6 @@
 //! The phases of a fused kernel on a CPU: routines that run its steps on one block of the tensor after another.
 //!
-//! Each step is compiled as a plain kernel would be. What it leaves for the next stays on the stack, and so in the cache.
+//! Each step is compiled as a plain kernel would be. What it leaves for the next stays in scratch memory, and so in the cache.
 
 mod cast;
 mod driver;
@@ -21,7 +21,7 @@ use self::driver::Driver;
 pub(super) use self::driver::joined;
 use self::geometry::{Geometry, Window};
 use super::phase::{Args, Function, PhaseKind, Slot};
-use super::routine::{Routine, Word};
+use super::routine::{Inst, Routine, Word};
 use super::{KEYS_PER_OUTPUT, Spec};
 use crate::schedule::Schedule;
 use crate::{Error, Result};
@@ -95,9 +95,25 @@ impl Blocks {
         mains.chain(surveys).map(function).collect()
     }
 
+    /// The most scratch memory that a phase's work takes.
+    pub(super) fn scratch_bytes(&self) -> usize {
+        let phases = PhaseKind::of_kernel(self.surveys()).iter();
+        phases.map(|&kind| self.work("", kind).scratch_bytes).max().unwrap_or(0)
+    }
+
+    /// A phase's work, and then the phase, which gives it scratch memory on the stack.
+    pub(super) fn routines(&self, name: &str, kind: PhaseKind) -> [Routine; 2] {
+        let work = self.work(name, kind);
+        let phase = Routine::phase(kind.symbol(name), |[args, begin, end]| {
+            call_work(name, kind, args.w.frame(work.scratch_bytes), [args, begin, end]);
+        });
+        [work, phase]
+    }
+
     /// A kernel that only observes the tensor casts while it reduces, and its main phase just stores what it saw.
-    pub(super) fn phase(&self, name: &str, kind: PhaseKind) -> Routine {
-        Routine::phase(kind.symbol(name), |[args, begin, end]| {
+    fn work(&self, name: &str, kind: PhaseKind) -> Routine {
+        Routine::phase(work_symbol(name, kind), |[_, begin, end]| {
+            let args = begin.w.scratch("address of the arguments", 8).load(0);
             let d = Driver::new(self, name, args);
             match kind {
                 PhaseKind::Reduce => d.w.repeat((begin, end, 1), |unit| d.survey(unit)),
@@ -107,6 +123,17 @@ impl Blocks {
             }
         })
     }
+}
+
+/// The function that does a phase's work in scratch memory that it is given.
+pub(super) fn work_symbol(name: &str, kind: PhaseKind) -> String {
+    format!("{}.work", kind.symbol(name))
+}
+
+/// Calls it with a phase's operands, and [scratch memory](Blocks::scratch_bytes) that is aligned as a frame is.
+pub(super) fn call_work(name: &str, kind: PhaseKind, scratch: Word, [args, begin, end]: [Word; 3]) {
+    scratch.store(0, 8, args);
+    scratch.w.push(Inst::Phase(work_symbol(name, kind), [scratch.id, begin.id, end.id]));
 }
 
 fn symbol(name: &str, step: Step, kind: PhaseKind) -> String {

@@ -15,7 +15,7 @@ impl<'w> Driver<'w> {
     }
 
     fn room_for_x(&self, name: &str, window: Window<'w>) -> Array<'w> {
-        self.stack_array(name, window.room * self.x_bytes(), window.columns * self.x_bytes())
+        self.scratch_array(name, window.room * self.x_bytes(), window.columns * self.x_bytes())
     }
 
     /// Hands `body` each block of these units, and its `x` before any rotation.
@@ -32,10 +32,10 @@ impl<'w> Driver<'w> {
                 geometry.each_block(band, |block| body(block, input.from(block.top, block.left, bits)));
             });
         }
-        let row_length = self.stack_array(Port::RowLength, 4, self.w.word(0));
+        let row_length = self.scratch_array(Port::RowLength, 4, self.w.word(0));
         row_length.start.store(0, 4, self.tensor.columns.min(i32::MAX as usize));
         let sums: Vec<Array> = (0..signature.definition().row_sums.len())
-            .map(|sum| self.stack_array(Step::RowTerm(sum), 4 * side(geometry.unit.rows), self.w.word(4)))
+            .map(|sum| self.scratch_array(Step::RowTerm(sum), 4 * side(geometry.unit.rows), self.w.word(4)))
             .collect();
         let array = |port, output, row| match port {
             Port::Output => Some(output),
@@ -74,7 +74,7 @@ impl<'w> Driver<'w> {
         let (spec, bytes) = (&self.blocks.spec, self.x_bytes());
         let rotates = spec.signature.rotation(axis).is_some();
         if !is_turned(spec, axis, casts) {
-            let is_spare = x.is_on_stack && spec.signature.outputs.axes().len() == 1;
+            let is_spare = x.is_scratch && spec.signature.outputs.axes().len() == 1;
             let rotated = (rotates && !is_spare).then(|| self.room_for_x("rotated", block));
             self.rotate(axis, block, x, rotated);
             return body(block, rotated.unwrap_or(x));

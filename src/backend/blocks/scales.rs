@@ -1,4 +1,4 @@
-//! Moves a window's scales between row-major order on the stack and the caller's layout.
+//! Moves a window's scales between row-major order in scratch memory and the caller's layout.
 
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Part};

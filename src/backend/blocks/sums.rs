@@ -17,7 +17,7 @@ impl<'w> Driver<'w> {
     pub fn sum_row(&self, row: Window<'w>, to: Word<'w>, store_terms: impl FnOnce(Window<'w>, Array<'w>)) {
         let (w, vector, all) = (self.w, self.blocks.register_bytes, 4 * RUNNING_SUMS);
         let (sums, terms) =
-            (w.shared_frame("running sums", all), self.stack_array("terms", 4 * TERMS, w.word(0)));
+            (w.scratch("running sums", all), self.scratch_array("terms", 4 * TERMS, w.word(0)));
         self.clear(sums, w.word(all));
         row.each_strip(w.word(TERMS), |piece| {
             store_terms(piece, terms);
@@ -66,7 +66,7 @@ impl<'w> Driver<'w> {
     ) {
         let (w, vector, (height, width)) =
             (self.w, self.blocks.register_bytes, (side(tile.rows), side(tile.columns)));
-        let terms = self.stack_array("terms", 4 * window.room + width * vector, to.stride * width);
+        let terms = self.scratch_array("terms", 4 * window.room + width * vector, to.stride * width);
         store_terms(terms);
         let stored = window.columns * 4;
         w.when(stored.is_below(terms.stride), || {

@@ -23,7 +23,7 @@ impl<'w> Driver<'w> {
     }
 
     fn room_for_values(&self, name: &str, window: Window<'w>) -> Array<'w> {
-        self.stack_array(name, window.room * VALUE_BYTES, window.columns * VALUE_BYTES)
+        self.scratch_array(name, window.room * VALUE_BYTES, window.columns * VALUE_BYTES)
     }
 
     /// Works in place, and leaves a ragged last run as it is.

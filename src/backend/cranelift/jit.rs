@@ -10,6 +10,7 @@ use super::failed;
 use super::module::define_locals;
 use crate::Result;
 use crate::backend::cpu::CpuKernel;
+use crate::backend::frames::{Frames, StackUse};
 use crate::backend::phase::Phase;
 
 const NAME: &str = "narrowcast";
@@ -18,18 +19,19 @@ const NAME: &str = "narrowcast";
 pub(super) struct Code(Mutex<Option<JITModule>>);
 
 impl Code {
-    /// Returns the kernel's phases too, which can be called while the code lives.
-    pub fn new(isa: &OwnedTargetIsa, kernel: &CpuKernel) -> Result<(Self, Vec<Phase>)> {
+    /// Returns the kernel's phases too, which can be called while the code lives, and the stack that they take.
+    pub fn new(isa: &OwnedTargetIsa, kernel: &CpuKernel) -> Result<(Self, Vec<Phase>, StackUse)> {
         let mut code = Self(Mutex::new(None));
         let module =
             code.module().insert(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
-        let ids = define_locals(module, kernel.functions(NAME), &**isa)?;
+        let mut frames = Frames::default();
+        let ids = define_locals(module, kernel.functions(NAME), &**isa, &mut frames)?;
         module.finalize_definitions().map_err(failed)?;
         // SAFETY: each address is the start of finished code with a phase's signature and the host's convention.
         let entry =
             |id| unsafe { std::mem::transmute::<*const u8, Phase>(module.get_finalized_function(id)) };
         let entries = kernel.phases().iter().map(|phase| entry(ids[&phase.symbol(NAME)])).collect();
-        Ok((code, entries))
+        Ok((code, entries, kernel.stack_use(NAME, &frames, 0)))
     }
 
     fn module(&mut self) -> &mut Option<JITModule> {

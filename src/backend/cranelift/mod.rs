@@ -26,11 +26,12 @@ use cranelift_module::{FuncId, Module};
 pub(crate) use float_mode::define_exchange;
 pub(super) use isa::host_isa;
 pub(crate) use isa::vectors_of;
-use narrowcast_ir::internal::Target;
+use narrowcast_ir::internal::{Target, on_spare_stack};
 pub(crate) use routines::call;
 
 use super::cpu::{CpuKernel, Vectors};
 use super::entry::Exports;
+use super::frames::Frames;
 use super::native::Native;
 use super::{Engine, Spec};
 use crate::Result;
@@ -47,9 +48,9 @@ pub(super) fn vectors() -> Vectors {
 
 pub(super) fn compile(spec: &Spec) -> Result<Box<dyn Engine>> {
     let (isa, kernel) = (host_isa()?, CpuKernel::new(spec, &vectors())?);
-    let (code, phases) = jit::Code::new(isa, &kernel)?;
+    let (code, phases, stack) = jit::Code::new(isa, &kernel)?;
     // SAFETY: the phases were compiled from this kernel, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(&kernel, &phases, code) }))
+    Ok(Box::new(unsafe { Native::new(&kernel, &phases, stack, code) }))
 }
 
 /// Defines a kernel's C functions in another compiler's module, and returns their names and ids, and the number of
@@ -59,9 +60,12 @@ pub(crate) fn define(
     name: &Name,
     spec: &Spec,
 ) -> Result<(Vec<(String, FuncId)>, usize)> {
-    let isa = vectors_of(module.isa())?;
-    let exports = Exports::new(name, std::slice::from_ref(spec), None, &vectors())?;
-    Ok((module::define(module, &exports, &*isa)?, exports.operations[0].phase_count()))
+    on_spare_stack(|| {
+        let isa = vectors_of(module.isa())?;
+        let exports = Exports::new(name, std::slice::from_ref(spec), None, &vectors())?;
+        let functions = module::define(module, &exports, &*isa, &mut Frames::default())?;
+        Ok((functions, exports.operations[0].phase_count()))
+    })
 }
 
 fn failed(error: cranelift_module::ModuleError) -> crate::Error {

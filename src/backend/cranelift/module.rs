@@ -9,6 +9,7 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleReloc};
 
 use super::{failed, phases, routines};
 use crate::backend::entry::Exports;
+use crate::backend::frames::Frames;
 use crate::backend::phase::Function;
 use crate::backend::routine::Routine;
 use crate::{Error, Result};
@@ -17,6 +18,12 @@ pub(super) fn compiled<'a>(context: &'a mut Context, isa: &dyn TargetIsa) -> Res
     context
         .compile(isa, &mut ControlPlane::default())
         .map_err(|error| Error::Compile(error.inner.to_string()))
+}
+
+/// Records the frame of a function that has been compiled in this context.
+fn record_frame(frames: &mut Frames, name: &str, context: &Context) {
+    let layout = context.compiled_code().and_then(|code| code.buffer.frame_layout());
+    frames.0.extend(layout.map(|layout| (name.to_owned(), layout.frame_to_fp_offset as usize)));
 }
 
 /// Declares the functions, and hands `take` each one's CLIF.
@@ -43,9 +50,11 @@ pub(super) fn define_locals(
     module: &mut dyn Module,
     functions: Vec<(String, Function)>,
     vectors: &dyn TargetIsa,
+    frames: &mut Frames,
 ) -> Result<HashMap<String, FuncId>> {
-    each_local(module, functions, |module, _, id, mut context| {
+    each_local(module, functions, |module, name, id, mut context| {
         let code = compiled(&mut context, vectors)?.buffer.clone();
+        record_frame(frames, name, &context);
         let calls = code.relocs().iter().map(|call| ModuleReloc::from_mach_reloc(call, &context.func, id));
         module
             .define_function_bytes(id, code.alignment.into(), code.data(), &calls.collect::<Vec<_>>())
@@ -59,6 +68,7 @@ pub(super) fn define(
     module: &mut dyn Module,
     exports: &Exports,
     vectors: &dyn TargetIsa,
+    frames: &mut Frames,
 ) -> Result<Vec<(String, FuncId)>> {
     let routines = exports.routines();
     let functions = exports.functions();
@@ -68,12 +78,14 @@ pub(super) fn define(
         return Err(Error::Choice(format!("the module already has a symbol `{taken}`")));
     }
 
-    let mut ids = define_locals(module, functions, vectors)?;
+    let mut ids = define_locals(module, functions, vectors, frames)?;
     for routine in &routines {
         let function = routines::translate(module, routine, &ids)?;
         let id =
             module.declare_function(&routine.name, Linkage::Export, &function.signature).map_err(failed)?;
-        module.define_function(id, &mut Context::for_function(function)).map_err(failed)?;
+        let mut context = Context::for_function(function);
+        module.define_function(id, &mut context).map_err(failed)?;
+        record_frame(frames, &routine.name, &context);
         ids.insert(routine.name.clone(), id);
     }
     Ok(routines.into_iter().map(|routine| (routine.name.clone(), ids[&routine.name])).collect())

@@ -10,6 +10,7 @@ use super::failed;
 use super::isa::{finish, with_vectors};
 use super::module::{compiled, define, each_local};
 use crate::backend::entry::Exports;
+use crate::backend::frames::Frames;
 use crate::backend::machine::{Machine, Processor, X86Level};
 use crate::{Error, Result};
 
@@ -43,9 +44,13 @@ fn empty_module(exports: &Exports, machine: &Machine) -> Result<ObjectModule> {
     Ok(ObjectModule::new(builder.map_err(failed)?))
 }
 
-pub(in crate::backend) fn object(exports: &Exports, machine: &Machine) -> Result<Vec<u8>> {
+pub(in crate::backend) fn object(
+    exports: &Exports,
+    machine: &Machine,
+    frames: &mut Frames,
+) -> Result<Vec<u8>> {
     let mut module = empty_module(exports, machine)?;
-    define(&mut module, exports, &*vector_isa(machine)?)?;
+    define(&mut module, exports, &*vector_isa(machine)?, frames)?;
     module.finish().emit().map_err(|error| Error::Compile(error.to_string()))
 }
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32X4, I8X16, I32, I64};
 use cranelift_codegen::ir::{
-    AbiParam, Endianness, Function, GlobalValueData, InstBuilder, MemFlagsData, Signature, StackSlotData,
-    StackSlotKind, Type, UserFuncName, Value,
+    AbiParam, AtomicRmwOp, Endianness, Function, GlobalValueData, InstBuilder, MemFlagsData, Signature,
+    StackSlotData, StackSlotKind, Type, UserFuncName, Value,
 };
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
@@ -101,6 +101,9 @@ pub(super) fn translate(
                 let address = remembered(module, &mut b, &mut memory)?;
                 b.ins().atomic_store(flags, value(word), address);
                 None
+            }
+            Inst::Swap { address, value: word } => {
+                Some(b.ins().atomic_rmw(I64, flags, AtomicRmwOp::Xchg, value(address), value(word)))
             }
             Inst::Cpuid(leaf, register) => machine_code(module, &mut b, &cpuid(leaf, register))?,
             Inst::SavedState => machine_code(module, &mut b, &XGETBV)?,
@@ -234,7 +237,8 @@ fn remembered(module: &mut dyn Module, b: &mut FunctionBuilder, word: &mut Optio
 
 /// Calls instructions that CLIF lacks. They take nothing and leave a word in `rax`, and so suit every convention.
 fn machine_code(module: &mut dyn Module, b: &mut FunctionBuilder, code: &[u8]) -> Result<Option<Value>> {
-    let id = define_code(module, &signature(module, &[], Some(Kind::Word)), code)?;
+    let signature = signature(module, &[], Some(Kind::Word));
+    let id = define_code(module, &signature, code)?;
     Ok(call(module, b, id, &[]))
 }
 

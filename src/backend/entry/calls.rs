@@ -6,9 +6,10 @@ use narrowcast_ir::internal::Port;
 
 use super::groups::{Tensor, is_zeroed, zero};
 use super::shape::Shape;
+use super::workspace::Workspace;
 use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
 use crate::abi::{self, Buffer, Status};
-use crate::backend::blocks::joined;
+use crate::backend::blocks::{call_work, joined};
 use crate::backend::phase::{Args, Array, MIN_ELEMENTS_PER_TASK, PhaseKind, Slot, array_offset};
 use crate::backend::routine::{Inst, Kind, Operand, Routine, Word, Writer};
 
@@ -16,17 +17,19 @@ pub(super) fn routines(exports: &Exports, operation: &Scheduled) -> [Routine; 3]
     let name = &operation.function;
     [
         Routine::new(name.clone(), (&[Kind::Pointer], Kind::Int), |_, [args]| {
-            Call::checked(operation, args).whole(exports)
+            Call::checked(exports, operation, args).whole(exports)
         }),
         Routine::new(
             format!("{name}_units"),
             (&[Kind::Pointer, Kind::Int], Kind::Word),
-            |_, [args, phase]| Call::checked(operation, args).units(phase),
+            |_, [args, phase]| Call::checked(exports, operation, args).units(phase),
         ),
         Routine::new(
             format!("{name}_range"),
             (&[Kind::Pointer, Kind::Int, Kind::Word, Kind::Word], Kind::Int),
-            |_, [args, phase, begin, end]| Call::checked(operation, args).range(exports, phase, begin, end),
+            |_, [args, phase, begin, end]| {
+                Call::checked(exports, operation, args).range(exports, phase, begin, end)
+            },
         ),
     ]
 }
@@ -41,17 +44,18 @@ fn in_default_mode(w: &Writer, body: impl FnOnce()) {
 #[derive(Clone, Copy)]
 struct Call<'w, 'a> {
     operation: &'a Scheduled<'a>,
+    workspace: Workspace,
     shape: Shape<'w>,
 }
 
 impl<'w, 'a> Call<'w, 'a> {
-    fn checked(operation: &'a Scheduled, args: Word<'w>) -> Self {
+    fn checked(exports: &Exports, operation: &'a Scheduled, args: Word<'w>) -> Self {
         let (spec, shape) = (operation.spec, Shape::checked(args, operation.spec));
         if let Some(most) = spec.most_columns() {
             args.w.leave_if(args.w.word(most).is_below(shape.columns), Status::TooLarge);
         }
         spec.ports().into_iter().for_each(|port| shape.check_stride(spec, port));
-        Self { operation, shape }
+        Self { operation, workspace: Workspace::of(&exports.operations), shape }
     }
 
     fn whole(self, exports: &Exports) -> Word<'w> {
@@ -67,7 +71,7 @@ impl<'w, 'a> Call<'w, 'a> {
     }
 
     fn range(self, exports: &Exports, number: Word<'w>, begin: Word<'w>, end: Word<'w>) -> Word<'w> {
-        let (Self { operation, shape }, w) = (self, number.w);
+        let (Self { operation, shape, .. }, w) = (self, number.w);
         w.leave_if(end.is_below(begin) | self.units(number).is_below(end), Status::Range);
         w.leave_if(begin.is(end), Status::Ok);
         self.admit(exports, begin.is(0));
@@ -96,7 +100,7 @@ impl<'w, 'a> Call<'w, 'a> {
 
     /// The units of the phase with this number. Leaves the routine if there is no such phase.
     fn units(self, number: Word<'w>) -> Word<'w> {
-        let (Self { operation, shape }, w) = (self, number.w);
+        let (Self { operation, shape, .. }, w) = (self, number.w);
         w.leave_if(number.is_below(operation.phase_count()).is(0), Status::Range);
         if let Some(groups) = shape.groups {
             return groups.count;
@@ -210,8 +214,19 @@ impl<'w, 'a> Call<'w, 'a> {
         native
     }
 
-    fn run_phase(self, phase: PhaseKind, native: Word, begin: impl Operand, end: impl Operand) {
-        let operands = [native.id, begin.id(native.w), end.id(native.w)];
-        native.w.push(Inst::Phase(phase.symbol(&self.operation.function), operands));
+    /// A fused kernel keeps its blocks in the workspace if there is one.
+    fn run_phase(self, phase: PhaseKind, native: Word<'w>, begin: impl Operand, end: impl Operand) {
+        let w = native.w;
+        let name = &self.operation.function;
+        let operands = [native, w.word(begin), w.word(end)];
+        let on_the_stack = || _ = w.push(Inst::Phase(phase.symbol(name), operands.map(|word| word.id)));
+        if self.operation.scratch_bytes == 0 {
+            return on_the_stack();
+        }
+        let workspace = self.shape.buffer(Buffer::Workspace);
+        w.when(workspace.is(0), on_the_stack);
+        w.when(workspace, || {
+            self.workspace.with_scratch(self.shape, |scratch| call_work(name, phase, scratch, operands));
+        });
     }
 }

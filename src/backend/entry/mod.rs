@@ -7,15 +7,21 @@ mod calls;
 mod check;
 mod groups;
 mod shape;
+mod workspace;
 
 pub(crate) use check::Check;
 #[cfg(feature = "aot")]
 pub(crate) use check::CpuidBit;
 
 use self::shape::Shape;
+#[cfg(feature = "aot")]
+pub(crate) use self::workspace::MAX_PLACES;
+use self::workspace::Workspace;
 use super::Spec;
 use super::cpu::{CpuKernel, Vectors};
-use super::phase::{Function, PhaseKind, Slot};
+#[cfg(feature = "aot")]
+use super::frames::{Frames, StackUse};
+use super::phase::{Function, PhaseKind};
 #[cfg(feature = "aot")]
 pub(crate) use super::routine::Register;
 use super::routine::{Kind, Routine};
@@ -37,6 +43,8 @@ pub(crate) struct Exports<'a> {
 pub(crate) struct Scheduled<'a> {
     pub spec: &'a Spec,
     pub kernel: CpuKernel,
+    /// As [`CpuKernel::scratch_bytes`].
+    pub scratch_bytes: usize,
     /// The name of the function that does it whole.
     pub function: String,
 }
@@ -45,9 +53,11 @@ impl<'a> Exports<'a> {
     pub fn new(name: &'a Name, specs: &'a [Spec], check: Option<Check>, vectors: &Vectors) -> Result<Self> {
         let scheduled = |spec: &'a Spec| {
             spec.check()?;
+            let kernel = CpuKernel::new(spec, vectors)?;
             Ok(Scheduled {
                 spec,
-                kernel: CpuKernel::new(spec, vectors)?,
+                scratch_bytes: kernel.scratch_bytes(),
+                kernel,
                 function: name.function(spec.signature.operation),
             })
         };
@@ -80,9 +90,7 @@ impl<'a> Exports<'a> {
                     w.leave(shape.bytes(spec, port));
                 });
             }
-            if self.operations.iter().any(Scheduled::needs_workspace) {
-                w.leave_if(buffer.is(Buffer::Workspace as usize), (1 + MAX_SURVEY_UNITS) * size_of::<Slot>());
-            }
+            w.leave_if(buffer.is(Buffer::Workspace as usize), Workspace::of(&self.operations).bytes(shape));
             buffer.is_below(Buffer::ALL.len()).select(0, Status::UnknownBuffer)
         })
     }
@@ -94,6 +102,15 @@ impl Scheduled<'_> {
         if self.spec.is_grouped { 1 } else { self.kernel.phases().len() }
     }
 
+    /// For a call of the whole operation, or of a range.
+    #[cfg(feature = "aot")]
+    pub fn stack_use(&self, frames: &Frames) -> StackUse {
+        let function = &self.function;
+        let caller = frames.largest([function.clone(), format!("{function}_range")]);
+        self.kernel.stack_use(function, frames, caller)
+    }
+
+    /// Whether its ranges cannot do without one.
     fn needs_workspace(&self) -> bool {
         !self.spec.is_grouped && self.kernel.phases().contains(&PhaseKind::Reduce)
     }

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use llvm_sys::core;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
@@ -12,8 +13,10 @@ use llvm_sys::orc2::{self, lljit};
 use llvm_sys::prelude::LLVMModuleRef;
 use melior::ir::Module;
 
+use super::diagnostics::Diagnostics;
 use super::llvm::{c_string, register_code_generators, translate};
 use super::pipeline::Session;
+use crate::backend::frames::Frames;
 use crate::{Error, Result};
 
 /// Whether the JIT has a code generator for this machine, which is then a 64-bit little-endian one.
@@ -27,7 +30,7 @@ pub(in crate::backend) const IS_SUPPORTED: bool = cfg!(all(
 pub(super) const WRAPPER: &str = "narrowcast_wrapper";
 
 /// Owns the code.
-pub(super) struct Jit(lljit::LLVMOrcLLJITRef);
+pub(super) struct Jit(lljit::LLVMOrcLLJITRef, Arc<Diagnostics>);
 
 // SAFETY: the JIT owns its module's context, and locks its own state.
 unsafe impl Send for Jit {}
@@ -42,12 +45,13 @@ impl Jit {
     pub fn new(session: &Session, module: &Module, wrapped: Option<&str>) -> Result<Self> {
         let (jit, wrapped) = (Self::empty()?, wrapped.map(c_string).transpose()?);
         // SAFETY: the MLIR module is alive. The holder owns the context, and the JIT takes the translated module
-        // with a share of the holder, also if it fails.
+        // with a share of the holder, also if it fails. The diagnostics go only after the JIT.
         unsafe {
             let context = core::LLVMContextCreate();
             let holder = orc2::LLVMOrcCreateNewThreadSafeContextFromLLVMContext(context);
             let added = translate(session, module, context).and_then(|translated| {
                 core::LLVMSetTarget(translated, lljit::LLVMOrcLLJITGetTripleString(jit.0));
+                jit.1.listen(translated);
                 wrapped.inspect(|name| add_wrapper(translated, name));
                 let library = lljit::LLVMOrcLLJITGetMainJITDylib(jit.0);
                 let module = orc2::LLVMOrcCreateNewThreadSafeModule(translated, holder);
@@ -63,7 +67,7 @@ impl Jit {
         let mut raw = ptr::null_mut();
         // SAFETY: without a builder, the JIT has its defaults for the host.
         unsafe { checked(lljit::LLVMOrcCreateLLJIT(&mut raw, ptr::null_mut())) }?;
-        Ok(Self(raw))
+        Ok(Self(raw, Arc::default()))
     }
 
     /// The address of a function, which stays valid while `self` lives. The first call generates the code.
@@ -73,6 +77,11 @@ impl Jit {
         unsafe { checked(lljit::LLVMOrcLLJITLookup(self.0, &mut address, symbol.as_ptr())) }?;
         NonNull::new(address as *mut ())
             .ok_or_else(|| Error::Compile(format!("LLVM could not link `{name}`")))
+    }
+
+    /// The frames of the code that has been generated, unless LLVM has reported an error in it.
+    pub fn frames(&self) -> Result<Frames> {
+        self.1.frames()
     }
 }
 

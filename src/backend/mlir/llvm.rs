@@ -1,10 +1,10 @@
 //! The steps into LLVM that the JIT and object files share.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char};
 use std::sync::Once;
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
-use llvm_sys::target;
+use llvm_sys::{core, target};
 use melior::ir::Module;
 
 use super::pipeline::Session;
@@ -50,4 +50,16 @@ pub(super) unsafe fn translate(
 
 pub(super) fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|error| Error::Compile(error.to_string()))
+}
+
+/// # Safety
+///
+/// The text must be one that LLVM has left to its caller to free.
+pub(super) unsafe fn taken(text: *mut c_char) -> CString {
+    // SAFETY: it is freed once it is copied.
+    unsafe {
+        let copy = CStr::from_ptr(text).to_owned();
+        core::LLVMDisposeMessage(text);
+        copy
+    }
 }

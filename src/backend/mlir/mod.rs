@@ -1,5 +1,6 @@
 //! The back ends that go through MLIR: GPUs, their emulation, and the host's widest vectors.
 
+mod diagnostics;
 pub(super) mod emulator;
 pub(super) mod gpu;
 pub(crate) mod host;

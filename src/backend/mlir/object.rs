@@ -1,14 +1,15 @@
 //! An object file or assembly text for any machine, from a module in MLIR's `llvm` dialect.
 
-use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
 use llvm_sys::target_machine::{self as tm, LLVMCodeGenFileType};
 use llvm_sys::{core, target};
 use melior::ir::Module;
 
-use super::llvm::{c_string, register_code_generators, translate};
+use super::diagnostics::Diagnostics;
+use super::llvm::{c_string, register_code_generators, taken, translate};
 use super::pipeline::Session;
+use crate::backend::frames::Frames;
 use crate::backend::machine::{Machine, Processor};
 use crate::{Error, Result};
 
@@ -19,19 +20,29 @@ pub(in crate::backend) enum Form {
 }
 
 /// Functions that name no CPU of their own get the architecture's baseline. No IR pass runs, as in the JIT.
-pub(super) fn emit(session: &Session, module: &Module, machine: &Machine, form: Form) -> Result<Vec<u8>> {
+pub(super) fn emit(
+    session: &Session,
+    module: &Module,
+    machine: &Machine,
+    form: Form,
+) -> Result<(Vec<u8>, Frames)> {
     let generator = Generator::new(machine)?;
     let kind = match form {
         Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
         Form::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
     };
-    // SAFETY: the context is ours, and disposing of it frees the translated module too.
-    unsafe {
+    let diagnostics = Diagnostics::default();
+    // SAFETY: the context is ours, and disposing of it frees the translated module too. `diagnostics` outlives both.
+    let bytes = unsafe {
         let context = core::LLVMContextCreate();
-        let bytes = translate(session, module, context).and_then(|module| generator.emit(module, kind));
+        let bytes = translate(session, module, context).and_then(|module| {
+            diagnostics.listen(module);
+            generator.emit(module, kind)
+        });
         core::LLVMContextDispose(context);
         bytes
-    }
+    };
+    Ok((bytes?, diagnostics.frames()?))
 }
 
 struct Generator(tm::LLVMTargetMachineRef);
@@ -94,17 +105,5 @@ impl Drop for Generator {
     fn drop(&mut self) {
         // SAFETY: this is its only owner.
         unsafe { tm::LLVMDisposeTargetMachine(self.0) }
-    }
-}
-
-/// # Safety
-///
-/// The text must be one that LLVM has left to its caller to free.
-unsafe fn taken(text: *mut c_char) -> std::ffi::CString {
-    // SAFETY: it is freed once it is copied.
-    unsafe {
-        let copy = CStr::from_ptr(text).to_owned();
-        core::LLVMDisposeMessage(text);
-        copy
     }
 }

@@ -3,7 +3,7 @@
 
 mod writer;
 
-pub(super) use writer::{Operand, Word, Writer};
+pub(super) use writer::{CACHE_LINE, Operand, Word, Writer};
 
 /// The C type of a parameter or a result. Inside a routine every value is a 64-bit word or a vector of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +76,11 @@ pub(crate) enum Inst {
     /// A word that lasts as long as the program, starts as 0, and may be shared by threads.
     Recall,
     Remember(usize),
+    /// Puts a word at an aligned address, and gives the one that was there. It is atomic, and orders other accesses.
+    Swap {
+        address: usize,
+        value: usize,
+    },
     /// A register of x86's `cpuid` for this leaf, and subleaf 0.
     Cpuid(u32, Register),
     /// The low half of x86's XCR0: the registers that the system saves.
@@ -107,6 +112,8 @@ pub(crate) struct Routine {
     pub result: Option<Kind>,
     /// The bytes of each piece of its stack memory.
     pub frames: Vec<usize>,
+    /// The bytes of [scratch memory](Writer::scratch) that its first parameter must point to.
+    pub scratch_bytes: usize,
     pub body: Vec<Inst>,
 }
 
@@ -123,8 +130,9 @@ impl Routine {
         let w = Writer::default();
         let last = write(&w, std::array::from_fn(|position| w.push(Inst::Param(position))));
         w.leave(last);
+        let scratch_bytes = w.lay_out_scratch();
         let (frames, body) = w.finish();
-        Self { name, params, result: Some(result), frames, body }
+        Self { name, params, result: Some(result), frames, scratch_bytes, body }
     }
 
     pub(super) fn phase(name: String, write: impl for<'w> FnOnce([Word<'w>; 3])) -> Self {

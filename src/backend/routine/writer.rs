@@ -7,11 +7,22 @@ use narrowcast_ir::Extent;
 
 use super::{Binary, Inst};
 
+pub(in crate::backend) const CACHE_LINE: usize = 64;
+
 #[derive(Default)]
 pub(in crate::backend) struct Writer {
     body: RefCell<Vec<Inst>>,
-    /// Each one's size, and its name if it is shared.
-    frames: RefCell<Vec<(Option<String>, usize)>>,
+    /// Each one's size.
+    frames: RefCell<Vec<usize>>,
+    scratch: RefCell<Vec<Piece>>,
+}
+
+/// A piece of scratch memory.
+struct Piece {
+    name: String,
+    bytes: usize,
+    /// The instructions that give its offset, which is known only at the end.
+    offsets: Vec<usize>,
 }
 
 /// A value of a routine. Arithmetic on it adds instructions.
@@ -45,7 +56,18 @@ impl Operand for crate::abi::Status {
 
 impl Writer {
     pub(super) fn finish(self) -> (Vec<usize>, Vec<Inst>) {
-        (self.frames.take().into_iter().map(|(_, bytes)| bytes).collect(), self.body.take())
+        (self.frames.take(), self.body.take())
+    }
+
+    /// Gives each piece of scratch memory its offset, and returns the bytes that they take together.
+    pub(super) fn lay_out_scratch(&self) -> usize {
+        let mut body = self.body.borrow_mut();
+        let mut end = 0;
+        for piece in self.scratch.take() {
+            piece.offsets.into_iter().for_each(|position| body[position] = Inst::Number(end as u64));
+            end += piece.bytes.next_multiple_of(CACHE_LINE);
+        }
+        end
     }
 
     pub fn push(&self, inst: Inst) -> Word<'_> {
@@ -61,19 +83,24 @@ impl Writer {
     /// The address of so many bytes of stack.
     pub fn frame(&self, bytes: usize) -> Word<'_> {
         let mut frames = self.frames.borrow_mut();
-        frames.push((None, bytes));
+        frames.push(bytes);
         self.push(Inst::Frame(frames.len() - 1))
     }
 
-    /// The same address for every use of this name, with room for the largest.
-    pub fn shared_frame(&self, name: impl ToString, bytes: usize) -> Word<'_> {
-        let (mut frames, name) = (self.frames.borrow_mut(), Some(name.to_string()));
-        let number = frames.iter().position(|frame| frame.0 == name).unwrap_or_else(|| {
-            frames.push((name, 0));
-            frames.len() - 1
+    /// The address of a piece of the memory that the first parameter points to. It is the same for every use of this name,
+    /// with room for the largest. The piece that is named first lies first.
+    pub fn scratch(&self, name: impl ToString, bytes: usize) -> Word<'_> {
+        let name = name.to_string();
+        let mut pieces = self.scratch.borrow_mut();
+        let number = pieces.iter().position(|piece| piece.name == name).unwrap_or_else(|| {
+            pieces.push(Piece { name, bytes: 0, offsets: Vec::new() });
+            pieces.len() - 1
         });
-        frames[number].1 = frames[number].1.max(bytes);
-        self.push(Inst::Frame(number))
+        let start = self.push(Inst::Param(0));
+        let offset = self.word(0);
+        pieces[number].bytes = pieces[number].bytes.max(bytes);
+        pieces[number].offsets.push(offset.id);
+        self.push(Inst::Binary(Binary::Add, start.id, offset.id))
     }
 
     pub fn when(&self, condition: Word, body: impl FnOnce()) {
@@ -109,6 +136,20 @@ impl Writer {
         let next = body(index, &carried);
         self.push(Inst::Next(ids(index + step, &next)));
         carried
+    }
+
+    /// The first of `start`, `next(start)` and so on for which `is_skipped` gives 0.
+    pub fn find<'w>(
+        &'w self,
+        start: Word<'w>,
+        is_skipped: impl FnOnce(Word<'w>) -> Word<'w>,
+        next: impl FnOnce(Word<'w>) -> Word<'w>,
+    ) -> Word<'w> {
+        self.push(Inst::Loop(vec![start.id]));
+        let candidate = self.push(Inst::Carried(0));
+        self.push(Inst::While(is_skipped(candidate).id));
+        self.push(Inst::Next(vec![next(candidate).id]));
+        candidate
     }
 
     pub fn repeat<'w>(
@@ -222,6 +263,11 @@ impl Word<'_> {
     /// Stores a vector, or the low bytes of a word, at an offset from this address.
     pub fn store(self, offset: usize, bytes: usize, value: impl Operand) {
         self.w.push(Inst::Store { value: value.id(self.w), bytes, address: self.id, offset });
+    }
+
+    /// As [`Inst::Swap`], at this address.
+    pub fn swap(self, value: impl Operand) -> Self {
+        self.w.push(Inst::Swap { address: self.id, value: value.id(self.w) })
     }
 
     pub fn shuffle(self, second: Self, lane_bytes: usize, positions: impl Iterator<Item = usize>) -> Self {

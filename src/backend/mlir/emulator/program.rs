@@ -34,6 +34,7 @@ impl Program {
         let hosted = rewrite::for_host(&session, &module, symbol, chip)?;
         let code = Jit::new(&session, &hosted.module, Some(symbol))?;
         let address = code.function(WRAPPER)?;
+        code.frames()?;
         Ok(Self {
             most_threads: hosted.most_threads,
             shared: hosted.shared,

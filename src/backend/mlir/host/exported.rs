@@ -9,6 +9,7 @@ use super::{lowered, phases, routines};
 use crate::backend::Spec;
 use crate::backend::entry::Exports;
 use crate::backend::float_mode::Exchange;
+use crate::backend::frames::Frames;
 use crate::backend::machine::{Machine, Processor, X86Level};
 use crate::backend::mlir::object::{self, Form};
 use crate::backend::mlir::text::Builder;
@@ -64,7 +65,11 @@ pub(in crate::backend) fn source_for(exports: &Exports, machine: &Machine) -> Re
     Ok(module(exports, cpu_of(machine), exchange, &attributes))
 }
 
-pub(in crate::backend) fn emit(exports: &Exports, machine: &Machine, form: Form) -> Result<Vec<u8>> {
+pub(in crate::backend) fn emit(
+    exports: &Exports,
+    machine: &Machine,
+    form: Form,
+) -> Result<(Vec<u8>, Frames)> {
     lowered(&source_for(exports, machine)?, |session, module| object::emit(session, module, machine, form))
 }
 

@@ -64,8 +64,9 @@ fn compile_for(spec: &Spec, cpu: Cpu) -> Result<Box<dyn Engine>> {
             kernel.phases().iter().map(|kind| code.function(&kind.symbol(NAME)).map(as_phase)).collect();
         Ok((code, phases?))
     })?;
+    let stack = kernel.stack_use(NAME, &code.frames()?, 0);
     // SAFETY: the phases were compiled from this kernel, and point into `code`.
-    Ok(Box::new(unsafe { Native::new(&kernel, &phases, code) }))
+    Ok(Box::new(unsafe { Native::new(&kernel, &phases, stack, code) }))
 }
 
 /// What `finish` makes of a module, once only the `llvm` dialect is left in it.

@@ -121,6 +121,13 @@ fn body(b: &mut Builder, routine: &Routine, params: &[Value], exchange: Option<&
                 ));
                 None
             }
+            Inst::Swap { address, value: word } => {
+                let at = pointer(b, address, 0);
+                Some(b.op(
+                    I64,
+                    format_args!("llvm.atomicrmw xchg {at}, {} acq_rel : {POINTER}, i64", value(word)),
+                ))
+            }
             Inst::Cpuid(leaf, register) => Some(x86_instruction(b, "cpuid", [leaf, 0], register)),
             Inst::SavedState => Some(x86_instruction(b, "xgetbv", [0, 0], Register::Eax)),
             Inst::ExchangeFloatMode(mode) => {
