@@ -1,6 +1,7 @@
 """Converts a tiny random model of each type that transformers has, and loads the result in stock transformers.
 
-Fails if the command writes a faulty checkpoint. A type whose config does not shrink is left out.
+Fails if the command writes a faulty checkpoint. A type whose config does not shrink, or whose original does not load, is
+left out.
 """
 
 import argparse
@@ -49,6 +50,8 @@ OPTIONS = (
 )
 # Misread scales give NaN or an error near 1. Four-bit weights give about 0.2.
 MOST_ERROR = 0.6
+# Four bits give about 0.12.
+MOST_WEIGHT_ERROR = 0.2
 TOKENS = torch.arange(24).view(1, 24) * 7 % 80 + 3
 
 
@@ -77,13 +80,33 @@ def save_small(kind: type, loader: Any, folder: Path) -> torch.Tensor:
             raise ValueError("the config does not shrink")
     torch.manual_seed(0)
     loader.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    return logits(loader.from_pretrained(folder))
+    model, report = loader.from_pretrained(folder, output_loading_info=True)
+    if report["missing_keys"]:
+        raise ValueError("the original does not load")
+    return logits(model)
 
 
-def fault(loader: Any, folder: Path, expected: torch.Tensor) -> str | None:
+def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    return float((found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30))
+
+
+def with_weights_of(expanded: Any, original: Any) -> Any:
+    """The original with a converted model's weights, each of which must be its own but for rounding."""
+    for name, weight in original.named_parameters():
+        rounded = expanded.get_parameter(name)
+        if not relative_error(rounded, weight) < MOST_WEIGHT_ERROR:
+            raise ValueError(f"{name} is misread")
+        weight.copy_(rounded)
+    return original
+
+
+def fault(loader: Any, source: Path, folder: Path, expected: torch.Tensor) -> str | None:
     try:
         model, report = loader.from_pretrained(folder, output_loading_info=True)
-        error = ((logits(model) - expected).norm() / expected.norm()).item()
+        found = logits(model)
+        if not (error := relative_error(found, expected)) < MOST_ERROR:
+            # In some random models, such as Gemma 4, rounding alone moves the logits that far.
+            error = relative_error(found, logits(with_weights_of(model, loader.from_pretrained(source))))
     except Exception as failure:  # noqa: BLE001
         return repr(failure)[:100]
     if report["missing_keys"]:
@@ -117,7 +140,7 @@ def main() -> None:
                 command = [args.narrowcast, "checkpoint", source, "-o", out, *options.split()]
                 result = subprocess.run(command, capture_output=True, text=True, check=False)
                 if result.returncode == 0:
-                    faults[options] = fault(loader, out, expected)
+                    faults[options] = fault(loader, source, out, expected)
         for options, found in faults.items():
             if found:
                 print(f"{name} {options[:40]}: {found}", flush=True)

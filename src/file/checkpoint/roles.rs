@@ -45,7 +45,7 @@ impl Role {
     /// Those that a name shows, each with a regex that matches from the start. The same regexes go into the config,
     /// since a loader may rename a module, or make one that has no tensor in the file, such as a tied head.
     pub(super) const BY_NAME: [(Self, &str); 6] = [
-        (Self::Draft, r"(.*[._])?(mtp|nextn|draft|eagle|medusa|dfly)(_[^.]*)?\."),
+        (Self::Draft, r"(.*[._])?(mtp|nextn|draft|eagle_module|medusa|dfly)(_[^.]*)?\."),
         (
             Self::Tower,
             r"(.*\.)?vit\.|.*(vision|visual|image|video|audio|speech_|acoustic|codec|sam_model|protein)",
