@@ -14,6 +14,8 @@ mod thread;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use narrowcast_ir::internal::on_spare_stack;
+
 use self::memory::Memory;
 use self::program::Program;
 use super::gpu::{self, Source};
@@ -58,7 +60,8 @@ impl Emulator {
         if let Some(program) = programs.get(&entry) {
             return Ok(Arc::clone(program));
         }
-        let program = Program::compile(&(self.text)(entry), &self.lowering, &entry.symbol(), self.chip)?;
+        let text = on_spare_stack(|| (self.text)(entry));
+        let program = Program::compile(&text, &self.lowering, &entry.symbol(), self.chip)?;
         Ok(Arc::clone(programs.entry(entry).or_insert(Arc::new(program))))
     }
 
