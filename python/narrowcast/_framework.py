@@ -73,6 +73,10 @@ class Framework(abc.ABC):
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         """An array of one value, on the device of `like`."""
 
+    @abc.abstractmethod
+    def take(self, array: Array, positions: list[int]) -> Array:
+        """The entries of a flat array at these positions. Position -1 gives zero bits."""
+
 
 _ARRAY_TYPES = (
     ("numpy", "ndarray", "._numpy_arrays"),

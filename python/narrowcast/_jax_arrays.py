@@ -57,6 +57,9 @@ class Jax(_numpy_arrays.NumPy):
             )
         return list(jax.device_put(on_host(*given), device if given[0].committed else None, may_alias=True))
 
+    def take(self, array: Array, positions: list[int]) -> Array:
+        return jax.device_put(super().take(array, positions), array.sharding)
+
     def run_into(
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
     ) -> None:

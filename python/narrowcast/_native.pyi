@@ -14,6 +14,7 @@ __all__ = [
     "in_default_float_mode",
     "presets",
     "run_command",
+    "scale_positions_in_version_1",
 ]
 
 _T = TypeVar("_T")
@@ -67,3 +68,6 @@ def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> list
 def in_default_float_mode(function: Callable[..., _T], *arguments: object) -> _T: ...
 def presets() -> list[tuple[str, str]]: ...
 def run_command(arguments: Sequence[str]) -> int: ...
+def scale_positions_in_version_1(
+    recipe: Recipe, wide: str, shape: Sequence[int], scale_layout: str
+) -> list[int]: ...

@@ -38,6 +38,10 @@ class NumPy(Framework):
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return np.full(slot.shape, value, slot.dtype)
 
+    def take(self, array: Array, positions: list[int]) -> Array:
+        bits = np.asarray(array).view(f"u{array.itemsize}")
+        return np.pad(bits, (0, 1))[positions].view(array.dtype)
+
     def copy(self, array: Array) -> Array:
         return array.copy(order="C")
 

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from . import _eager, _saving
+from . import _eager, _native, _saving
 from ._dispatch import needs_operator
+from ._framework import framework_of
 from ._recipe import Recipe, RecipeLike, as_recipe
 
 ArrayT = TypeVar("ArrayT")
 
 PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
+_PICKLE_VERSION = 2
 
 
 class Quantized(Generic[ArrayT]):
@@ -87,10 +89,24 @@ class Quantized(Generic[ArrayT]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A recipe file may have changed or be missing by the time that the parts are read.
-        return _saving.with_plain_types(vars(self) | {"_recipe": self.recipe})
+        return _saving.with_plain_types(vars(self) | {"_recipe": self.recipe, "_version": _PICKLE_VERSION})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_saving.with_own_types(state))
+        if vars(self).pop("_version", 1) == 1:
+            self._move_scales_of_version_1()
+
+    def _move_scales_of_version_1(self) -> None:
+        """The first release laid out one scale for each tile, where matrix kernels read one for each row."""
+        if self.scales is None or self.scale_layout == "row-major":
+            return
+        framework = framework_of(self.scales, "scales")
+        wide = framework.wide(self.dtype)
+        positions = _native.scale_positions_in_version_1(
+            self.recipe._native, wide, self.shape, self.scale_layout
+        )
+        if positions:
+            self.scales = framework.take(self.scales, positions)
 
     def __repr__(self) -> str:
         parts = ((name, getattr(self, name)) for name in PARTS)

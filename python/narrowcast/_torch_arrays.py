@@ -49,6 +49,10 @@ class PyTorch(Framework):
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return torch.full(slot.shape, value, dtype=slot.dtype, device=like.device)
 
+    def take(self, array: Array, positions: list[int]) -> Array:
+        bits = array.view(getattr(torch, f"int{8 * array.itemsize}"))
+        return torch.cat([bits, bits.new_zeros(1)])[positions].view(array.dtype)
+
     def export(self, tensor: Array) -> object:
         """A DLPack capsule, or None if the memory does not hold the values."""
         try:

@@ -51,7 +51,7 @@ mod _native {
         in_default_float_mode,
         kernel::Kernel,
         recipe::{Recipe, presets},
-        rules::describe,
+        rules::{describe, scale_positions_in_version_1},
         run_command,
     };
 

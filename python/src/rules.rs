@@ -54,3 +54,17 @@ pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -
     });
     Ok(recipe.parts(wide).filter_map(part).chain(extras).collect())
 }
+
+/// Where each entry of the scales lay in the first release's layout, or -1 for padding. It is empty if nothing has moved.
+#[pyfunction]
+pub fn scale_positions_in_version_1(
+    recipe: &Recipe,
+    wide: &str,
+    shape: Vec<usize>,
+    scale_layout: &str,
+) -> PyResult<Vec<isize>> {
+    let builder =
+        Kernel::builder(&recipe.0, Operation::Quantize, named(wide)?).scale_layout(named(scale_layout)?);
+    let positions = builder.scale_positions_in_version_1(&shape).map_err(exception)?;
+    Ok(positions.into_iter().map(|position| position.map_or(-1, usize::cast_signed)).collect())
+}

@@ -11,6 +11,7 @@ import narrowcast
 import pytest
 import torch
 from arrays import FRAMEWORKS, bytes_of, convert, parts_of, sample, type_name
+from safetensors.numpy import load_file
 
 RECIPES = [
     "mxfp8",
@@ -19,6 +20,7 @@ RECIPES = [
     "recipe r { format: float(exponent = 5, mantissa = 6, specials = ieee) }",
 ]
 RELEASED = Path(__file__).with_name("fixtures") / "v1" / "nvfp4.pt"
+FILES = Path(__file__).parents[2] / "tests/cli/fixtures/v1"
 
 
 def by_torch(value):
@@ -67,3 +69,20 @@ def test_what_the_first_release_saved():
 def test_torch_load_in_a_process_that_has_made_no_call(imports):
     code = f"import sys, {imports}; assert isinstance(torch.load(sys.argv[1]), narrowcast.Quantized)"
     subprocess.run([sys.executable, "-P", "-c", code, RELEASED], check=True)
+
+
+@pytest.mark.parametrize("layout", ["128x4", "amd", "deepgemm"])
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_tall_tiles_that_the_first_release_pickled(framework, layout):
+    stored = load_file(FILES / f"tall-{layout}.safetensors")
+    values = convert(framework, load_file(FILES / "tall.safetensors")["w"])
+    scale = "f32" if layout == "deepgemm" else "e8m0"
+    recipe = f"recipe tall {{ tile: [16, 16], format: e4m3, scale: {scale} = amax }}"
+    expected = narrowcast.quantize(values, recipe, scale_layout=layout)
+    assert_restored(pickle.loads(pickle.dumps(expected)), expected)
+
+    # That release pickled the attributes alone, and its files had the same scales.
+    scales = convert(framework, stored["w.scales"]).view(expected.scales.dtype)
+    restored = narrowcast.Quantized.__new__(narrowcast.Quantized)
+    restored.__setstate__(vars(expected) | {"scales": scales})
+    assert_restored(restored, expected)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
-use narrowcast_ir::{Dtype, Operation, Outputs, Recipe, Rounding};
+use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe, Rounding};
 
 use super::tensor::View;
 use super::{Parts, RunOptions, Tensor, TensorMut, cache};
@@ -113,6 +113,29 @@ impl KernelBuilder {
             }
             None => Err(Error::Launch(format!("the {} back end is no GPU", self.backend))),
         }
+    }
+
+    /// For the Python package's pickles: where each entry of the scales lay in the first release's layout, or `None`
+    /// for padding. It is empty if nothing has moved.
+    #[doc(hidden)]
+    pub fn scale_positions_in_version_1(&self, shape: &[usize]) -> Result<Vec<Option<usize>>> {
+        let port = Port::Part(Part::Scales);
+        let earlier = Spec { is_version_1: true, ..self.spec.clone() };
+        let layout = self.layout(shape)?;
+        let Some((old, new)) =
+            earlier.placement(port).zip(self.spec.placement(port)).filter(|(old, new)| old != new)
+        else {
+            return Ok(Vec::new());
+        };
+        let repeats = new.repeats.size(layout.rows());
+        let [old, new] = [old, new].map(|placement| placement.grid(layout.rows(), layout.columns()));
+        let mut positions = vec![None; new.bytes() * 8 / new.entry_bits() as usize];
+        for row in 0..new.rows() {
+            for column in 0..new.columns() {
+                positions[new.position(row, column)] = Some(old.position(row / repeats, column));
+            }
+        }
+        Ok(positions)
     }
 
     pub(crate) fn of(spec: Spec) -> Self {
