@@ -105,7 +105,7 @@ fn no_assembler_fuses_a_product_with_a_sum_for_blackwell() {
         return;
     }
     // It neither divides nor takes a root, so it has no fused multiply-add of its own.
-    let recipe = "recipe r { input a per tensor, format: int8, element: x * a + 0.3 - x * x }";
+    let recipe = "recipe r { input a per tensor, format: int8, element: x * a + 0.3 - x * x * 2 }";
     for chip in [Chip::Sm100a, Chip::Sm120] {
         let binary = compile(recipe, Operation::Quantize, Dtype::F32, chip);
         assert!(ptx(&binary).contains("mul.rn.f32x2"), "{chip} no longer multiplies pairs");

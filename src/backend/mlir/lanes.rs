@@ -22,16 +22,6 @@ pub(super) trait Machine {
         b.shuffle(a, a, (0..a.ty.lanes).map(|lane| lane ^ distance))
     }
 
-    /// The sum of f32s, which nothing may fuse with a product.
-    fn add(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        b.binary("arith.addf", x, y)
-    }
-
-    /// Their difference, likewise.
-    fn subtract(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        b.binary("arith.subf", x, y)
-    }
-
     /// From f32s to codes, one in each lane.
     fn to_format(&self, b: &mut Builder, format: FloatFormat, floats: Value) -> Value {
         ieee_to_format(b, format, floats)
@@ -138,7 +128,7 @@ impl<'a> Lanes<'a> {
             Op::FloatUnary(op) => float_unary(b, op, args[0]),
             Op::Float(op) => {
                 let floats = floats(b);
-                float(b, self.machine, op, floats[0], floats[1])
+                float(b, op, floats[0], floats[1])
             }
             Op::MulAdd => {
                 let floats = floats(b);
@@ -188,7 +178,7 @@ impl<'a> Lanes<'a> {
                 let signs = self.machine.pattern(b, self.count, (2 * distance, seconds), 1 << 31);
                 let signed = b.xor(a, signs);
                 let [x, y] = [partners, signed].map(|bits| b.cast(bits, F32));
-                self.machine.add(b, x, y)
+                float(b, FloatOp::Add, x, y)
             }
             Op::Lookup(table) => self.machine.lookup(b, table, args[0]),
             Op::ToFormat(format) => {
@@ -260,10 +250,10 @@ fn float_unary(b: &mut Builder, op: FloatUnary, bits: Value) -> Value {
     b.intrinsic(&format!("llvm.{name}"), &[x], x.ty)
 }
 
-fn float(b: &mut Builder, machine: &dyn Machine, op: FloatOp, x: Value, y: Value) -> Value {
+fn float(b: &mut Builder, op: FloatOp, x: Value, y: Value) -> Value {
     match op {
-        FloatOp::Add => machine.add(b, x, y),
-        FloatOp::Sub => machine.subtract(b, x, y),
+        FloatOp::Add => b.binary("arith.addf", x, y),
+        FloatOp::Sub => b.binary("arith.subf", x, y),
         FloatOp::Mul => b.binary("arith.mulf", x, y),
         FloatOp::Div => b.binary("arith.divf", x, y),
         FloatOp::Lesser | FloatOp::Greater => {

@@ -7,7 +7,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::{AttributeLike, BlockLike};
 use tempfile::TempDir;
 
-use super::Source;
+use super::{Source, ptx};
 use crate::backend::Spec;
 use crate::backend::gpu::Binary;
 use crate::backend::mlir::pipeline::{Session, on_large_stack};
@@ -26,7 +26,7 @@ pub(in crate::backend) fn lowering(chip: Chip) -> String {
 pub(in crate::backend) fn compile(spec: &Spec, chip: Chip) -> Result<Binary> {
     let source = Source::new(spec, chip)?;
     let code = match chip.vendor() {
-        Vendor::Nvidia => serialize(&source, "format=isa")?,
+        Vendor::Nvidia => assembly(&source)?.into_bytes(),
         Vendor::Amd => {
             let toolkit = toolkit()?;
             serialize(&source, &format!("format=bin toolkit='{}'", toolkit.path().display()))?
@@ -37,7 +37,8 @@ pub(in crate::backend) fn compile(spec: &Spec, chip: Chip) -> Result<Binary> {
 
 /// PTX, or AMD's assembly language.
 pub(in crate::backend) fn assembly(source: &Source) -> Result<String> {
-    Ok(String::from_utf8_lossy(&serialize(source, "format=isa")?).into_owned())
+    let text = String::from_utf8_lossy(&serialize(source, "format=isa")?).into_owned();
+    Ok(if source.chip.vendor() == Vendor::Nvidia { ptx::with_scalar_sums(&text) } else { text })
 }
 
 fn serialize(source: &Source, options: &str) -> Result<Vec<u8>> {

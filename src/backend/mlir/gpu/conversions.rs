@@ -104,26 +104,6 @@ impl Machine for Chip {
         }
     }
 
-    /// On Blackwell, LLVM would pair lanes up in `add.rn.f32x2`. The assemblers of CUDA 12.8 to 13.0 fuse that with
-    /// `mul.rn.f32x2` in spite of the `.rn`, and so round once instead of twice. LLVM leaves the intrinsic scalar.
-    fn add(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        if self.vendor() != Vendor::Nvidia {
-            return b.binary("arith.addf", x, y);
-        }
-        let [x, y] = b.alike([x, y]);
-        let add_lane = |lane| {
-            let terms = [b.lane(x, lane), b.lane(y, lane)];
-            b.intrinsic("llvm.nvvm.add.rn.f", &terms, F32)
-        };
-        let sums: Vec<Value> = (0..x.ty.lanes).map(add_lane).collect();
-        b.concat(&sums)
-    }
-
-    fn subtract(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        let negated = b.op(y.ty, format_args!("arith.negf {y} : {}", y.ty));
-        self.add(b, x, negated)
-    }
-
     fn lookup(&self, b: &mut Builder, table: [u8; 16], index: Value) -> Value {
         by_groups(b, index, 4, |b, group| {
             let indices = b.cast(group, I32);

@@ -9,6 +9,7 @@ mod keys;
 mod limits;
 mod memory;
 mod prepare;
+mod ptx;
 mod reduce;
 mod rotate;
 mod search;

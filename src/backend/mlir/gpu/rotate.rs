@@ -53,14 +53,6 @@ impl Machine for Thread<'_> {
         vendor::shuffle(b, *self.chip, a, "xor", threads)
     }
 
-    fn add(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        self.chip.add(b, x, y)
-    }
-
-    fn subtract(&self, b: &mut Builder, x: Value, y: Value) -> Value {
-        self.chip.subtract(b, x, y)
-    }
-
     fn lookup(&self, b: &mut Builder, table: [u8; 16], index: Value) -> Value {
         self.chip.lookup(b, table, index)
     }

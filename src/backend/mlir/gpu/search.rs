@@ -1,6 +1,6 @@
 //! A candidate's error for each tile: pairwise along its rows, and then down from the top.
 
-use super::sums::{adder, existing, with_neighbour};
+use super::sums::{add, existing, with_neighbour};
 use super::thread::{Place, Start, Thread};
 use super::work::evaluate;
 use crate::backend::mlir::lanes::Lanes;
@@ -16,7 +16,6 @@ pub(super) fn row_errors<'a>(
     mut roots_of: impl FnMut(&mut Builder, Value) -> Lanes<'a>,
 ) -> Vec<Value> {
     let tiled = thread.tiled;
-    let add = adder(*thread.chip);
     let loads = || tiled.element_loads.iter().map(|&(_, load)| load);
     let lists: Vec<Vec<Value>> =
         loads().map(|load| chunks.iter_mut().map(|(lanes, _)| lanes.get(b, load)).collect()).collect();
@@ -40,7 +39,6 @@ pub(super) fn row_errors<'a>(
 
 /// The sum of a tile's rows, of which the thread has these. It passes through its team's rows of threads in turn.
 pub(super) fn from_the_top(b: &mut Builder, thread: &Thread, rows: &[Value]) -> Value {
-    let add = adder(*thread.chip);
     let with_own = |b: &mut Builder, above: Value| rows.iter().fold(above, |sum, &row| add(b, sum, row));
     let (ty, zero) = (rows[0].ty, b.number(rows[0].ty, 0));
     let Team::Together { down: down @ 2.., .. } = thread.team else { return with_own(b, zero) };

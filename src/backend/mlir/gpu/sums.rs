@@ -6,8 +6,6 @@ use narrowcast_ir::internal::RUNNING_SUMS;
 
 use super::thread::{Place, Thread};
 use super::vendor;
-use crate::Chip;
-use crate::backend::mlir::lanes::Machine;
 use crate::backend::mlir::text::{Builder, F32, I32, I64, Value};
 use crate::schedule::gpu::{Pass, SUMMING, SUMMING_THREADS};
 
@@ -47,7 +45,6 @@ impl Thread<'_> {
 fn of_row(b: &mut Builder, own: &Thread) -> Vec<Value> {
     let mut thread =
         Thread { footprint: SUMMING, across: b.number(I32, SUMMING_THREADS), pass: Pass::Sums, ..*own };
-    let add = adder(*thread.chip);
     let pitch = SUMMING_THREADS as usize * thread.chunk;
     let (running, takes_part) = (RUNNING_SUMS / pitch, b.compare("ult", thread.x, SUMMING_THREADS));
     let (columns, leap) = (b.select(takes_part, thread.shape()[1], 0), pitch * SUMMING.chunks as usize);
@@ -77,20 +74,18 @@ fn of_row(b: &mut Builder, own: &Thread) -> Vec<Value> {
     thread.sums.into_iter().flatten().collect()
 }
 
-/// Adds f32s that are given as bits.
-pub(super) fn adder(chip: Chip) -> impl Fn(&mut Builder, Value, Value) -> Value + Copy {
-    move |b, x, y| {
-        let [x, y] = [x, y].map(|bits| b.cast(bits, F32));
-        let sum = chip.add(b, x, y);
-        b.cast(sum, I32)
-    }
+/// The sum of f32s, as bits.
+pub(super) fn add(b: &mut Builder, x: Value, y: Value) -> Value {
+    let [x, y] = [x, y].map(|bits| b.cast(bits, F32));
+    let sum = b.binary("arith.addf", x, y);
+    b.cast(sum, I32)
 }
 
 /// Adds the value of the thread whose number differs by this bit. Both get the same sum.
 pub(super) fn with_neighbour(b: &mut Builder, thread: &Thread, own: Value, distance: u64) -> Value {
     let distance = b.number(I32, distance);
     let theirs = vendor::shuffle(b, *thread.chip, own, "xor", distance);
-    adder(*thread.chip)(b, own, theirs)
+    add(b, own, theirs)
 }
 
 /// A chunk's terms, with zeros for those that the tensor lacks. Adding +0 changes no sum that started from it.

@@ -213,8 +213,7 @@ impl<'a> Tiles<'a> {
             let rows =
                 search::row_errors(b, thread, trial, (start, chunks), |b, chunk| self.roots_of(b, chunk));
             let errors = if matches!(thread.team, Team::Apart { .. }) {
-                let (all, turn) =
-                    (self.by_tile(b, &rows, sums::adder(*thread.chip)), b.and(thread.x, self.sharers - 1));
+                let (all, turn) = (self.by_tile(b, &rows, sums::add), b.and(thread.x, self.sharers - 1));
                 all.chunks(self.sharers as usize).map(|errors| choose(b, errors, turn)).collect()
             } else {
                 vec![search::from_the_top(b, thread, &rows)]
