@@ -100,9 +100,10 @@ def test_flushing_subnormals_changes_no_parameter_or_input(tiny):
     assert torch.set_flush_denormal(True)
     try:
         recipe, *scales = results()
+        from_text = narrowcast.Recipe("transformer-engine/fp8-current(epsilon=1e-40)")
     finally:
         torch.set_flush_denormal(False)
-    assert recipe == narrowcast.Recipe("transformer-engine/fp8-current(epsilon=1e-40)")
+    assert recipe == from_text == narrowcast.Recipe("transformer-engine/fp8-current(epsilon=1e-40)")
     assert scales == [bytes_of(np.float32(1e-40))] * 3
 
 

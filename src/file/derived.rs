@@ -19,6 +19,12 @@ pub(super) fn clipping_probe(recipe: &Recipe) -> Result<Recipe> {
     probe(recipe, &format!("residual: uint8 = select({}, 1, 0),", is_clipped(&element(recipe))))
 }
 
+/// A recipe whose values are NaN where the prepared and rotated `x` is not finite, and else 0.
+pub(super) fn overflow_probe(recipe: &Recipe) -> Result<Recipe> {
+    let fields = "residual: uint8 = select(is_finite(x), 0, 1), value: select(residual == 0, 0, nan),";
+    edit(recipe, &[Part::Residuals.field(), "value"], fields)
+}
+
 /// A scale that maps amax to the end of the range overshoots by a few f32 steps, which does not count.
 pub(super) fn is_clipped(element: &str) -> String {
     let [high, low] =

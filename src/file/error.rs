@@ -36,7 +36,7 @@ pub(crate) enum FileError {
     Given { name: String, tensor: String, problem: String },
     #[error("a NaN or an infinity in {0:?} would ruin finite values that are quantized with it")]
     NonFinite(String),
-    #[error("finite values of {0:?} would come back as NaN or infinity, since the recipe overflows on them")]
+    #[error("finite values of {0:?} would be lost, since the recipe overflows or divides by zero on them")]
     Overflow(String),
     #[error(
         "a tile or a whole tensor needs a buffer of {0} bytes, which is more than this machine can spare"

@@ -1,6 +1,6 @@
 //! Which tensors of a file are quantized: those that the user's patterns leave, unless the file is quantized already.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use safetensors::Dtype as StoredType;
 
@@ -12,6 +12,16 @@ const CODE_NAMES: [&str; 4] = ["weight", "qweight", "weight_packed", "W_q"];
 /// The words in the names of what they store beside it.
 const SCALE_WORDS: [&str; 9] =
     ["scale", "zero", "absmax", "quant_map", "quant_state", "biases", "SCB", "amax", "offset"];
+
+/// Names that only a quantized layer's scales have. Their codes may lie in another shard.
+const SCALE_NAMES: [&str; 5] =
+    ["weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "scale_weight"];
+
+/// Whether a tensor is named after a weight, as torchao's `_weight_qdata` and quanto's `weight._data` are.
+pub(super) fn is_named_after_weight(name: &str) -> bool {
+    let mut parts = name.rsplit('.');
+    parts.next().is_some_and(|leaf| leaf.contains("weight")) || parts.next() == Some("weight")
+}
 
 /// Leaves out the tensors that match `ignore`, and those that do not match `include` if that has any patterns.
 pub(crate) fn select(input: &mut Input, include: &[Pattern], ignore: &[Pattern]) -> Result<()> {
@@ -45,9 +55,13 @@ fn expect_unquantized(input: &Input) -> Result<()> {
     for codes in input.entries.iter().filter(|entry| may_hold_codes(entry)) {
         let name = codes.declared.name.as_str();
         let (module, leaf) = name.rsplit_once('.').unwrap_or(("", name));
-        let is_weight = CODE_NAMES.contains(&leaf) || leaf.ends_with("_blocks");
+        let is_weight =
+            CODE_NAMES.contains(&leaf) || leaf.ends_with("_blocks") && codes.declared.dtype == StoredType::U8;
         // Indices and masks may lie beside a `logit_scale`, so only some tensors own all the scales of their module.
-        let owns_module = is_weight || leaf == "codes" || is_narrow_float(codes.declared.dtype);
+        let owns_module = is_weight
+            || is_named_after_weight(name)
+            || leaf == "codes"
+            || is_narrow_float(codes.declared.dtype);
         let keys = [name].into_iter().chain(owns_module.then_some(module));
         let own = Vec::from_iter(keys.filter_map(|key| scales.get(key)).flatten());
         let exposed = own.iter().find(|scale| scale.is_selected() && scale.wide_type().is_some());
@@ -55,14 +69,34 @@ fn expect_unquantized(input: &Input) -> Result<()> {
             continue;
         }
         let scale = exposed.or(own.first()).map(|scale| format!(", with {:?}", scale.declared.name));
-        return Err(input.unusable(format!(
-            "is already quantized: {name:?} holds {} codes{}. Start from the original weights, or leave out the \
-             quantized layers with --ignore or --include; `narrowcast checkpoint` converts a model folder in FP8",
-            codes.declared.dtype,
-            scale.unwrap_or_default()
-        )));
+        let evidence = format!("{name:?} holds {} codes{}", codes.declared.dtype, scale.unwrap_or_default());
+        return Err(already_quantized(input, &evidence));
     }
-    Ok(())
+
+    let wide = HashSet::<&str>::from_iter(
+        input
+            .entries
+            .iter()
+            .filter(|entry| entry.wide_type().is_some())
+            .map(|entry| entry.declared.name.as_str()),
+    );
+    let is_lone_scale = |name: &&String| {
+        name.rsplit_once('.').is_some_and(|(module, leaf)| {
+            SCALE_NAMES.contains(&leaf) && !wide.contains(&*format!("{module}.weight"))
+        })
+    };
+    let selected = input.entries.iter().filter(|entry| entry.is_selected() && entry.wide_type().is_some());
+    match selected.map(|entry| &entry.declared.name).find(is_lone_scale) {
+        Some(name) => Err(already_quantized(input, &format!("{name:?} is the scale of a quantized layer"))),
+        None => Ok(()),
+    }
+}
+
+fn already_quantized(input: &Input, evidence: &str) -> FileError {
+    input.unusable(format!(
+        "is already quantized: {evidence}. Start from the original weights, or leave out the quantized layers with \
+         --ignore or --include; `narrowcast checkpoint` converts a model folder in FP8"
+    ))
 }
 
 /// If a name is that of a scale, the tensors or modules that it may belong to: `a.weight_scale` gives `a.weight` and `a`.

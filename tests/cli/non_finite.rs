@@ -66,11 +66,39 @@ fn finite_values_that_overflow_a_scale_are_refused() {
     file_with(bf16::MIN.to_f32()).in_sandbox().fails(
         1,
         &quantize("recipe r { tile: [1, 32], format: int8, scale: f16 = amax / 127 }"),
-        "values of \"bad\" would come back",
+        "values of \"bad\" would be lost",
     );
-    let sandbox = TensorFile::default().with("w", &[16], &[f16::MAX; 16]).in_sandbox();
-    let rotated = "recipe r { tile: [1, 16], format: e4m3, rotation: hadamard(16), scale: f32 = amax / 448 }";
-    sandbox.fails(1, &quantize(rotated), "the recipe overflows");
+}
+
+#[test]
+fn finite_values_that_overflow_in_a_rotation_or_before_it_are_refused() {
+    let with_all =
+        |value| TensorFile::default().with("w", &[32, 32], &[f16::from_f32(value); 1024]).in_sandbox();
+    let scales = [
+        "",
+        "scale: f32 = amax / 448",
+        "scale: e8m0 = pow2_ceil(amax / 448)",
+        "scale: f32 = 448 / max(amax, 1e-6), element: x * scale, value: code / scale",
+    ];
+    for scale in scales {
+        for (work, outputs) in [("rotation", "rows"), ("column_rotation", "rows+transposed")] {
+            let recipe = format!("recipe r {{ tile: [1, 32], format: e4m3, {work}: hadamard(32), {scale} }}");
+            let command = [&quantize(&recipe)[..], &["--outputs", outputs]].concat();
+            with_all(12000.0).fails(1, &command, "the recipe overflows");
+            with_all(11000.0).succeeds(&command);
+        }
+    }
+    let squared = format!("recipe r {{ tile: [1, 32], format: e4m3, x: input * input, {} }}", scales[2]);
+    with_all(300.0).fails(1, &quantize(&squared), "the recipe overflows");
+    with_all(200.0).succeeds(&quantize(&squared));
+}
+
+#[test]
+fn finite_values_that_a_scale_of_zero_turns_into_nan_are_refused() {
+    let recipe = "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax / 448, element: x / scale }";
+    let with_all = |value: f32| TensorFile::default().with("w", &[32], &[value; 32]).in_sandbox();
+    with_all(0.0).fails(1, &quantize(recipe), "divides by zero");
+    with_all(1.0).succeeds(&quantize(recipe));
 }
 
 #[test]

@@ -55,6 +55,9 @@ fn the_codes_and_scales_of_other_programs_are_refused() {
         ("fc.weight", Dtype::U8, "fc.weight.absmax"),
         ("fc.weight", Dtype::I8, "fc.SCB"),
         ("fc.weight", Dtype::U32, "fc.biases"),
+        ("fc._weight_qdata", Dtype::I8, "fc._weight_scale"),
+        ("fc.weight._data", Dtype::I8, "fc.weight._scale"),
+        ("fc.q_weight", Dtype::U32, "fc.q_scale"),
         ("fc.kernel", Dtype::I8, "fc.kernel_scale"),
         ("fc.gate_up_proj", Dtype::F8_E4M3, "fc.gate_up_proj_scale"),
     ] {
@@ -82,7 +85,16 @@ fn a_checkpoints_own_output_is_refused() {
 
 #[test]
 fn indices_and_masks_are_no_codes() {
-    for (name, dtype) in [("position_ids", Dtype::I32), ("mask", Dtype::U8)] {
+    for (name, dtype) in
+        [("position_ids", Dtype::I32), ("mask", Dtype::U8), ("attn.active_blocks", Dtype::I32)]
+    {
         with_codes(name, dtype).with("logit_scale", &[], &[2.0_f32]).in_sandbox().succeeds(COMMANDS[0]);
     }
+}
+
+#[test]
+fn a_scale_whose_codes_are_in_another_shard_is_refused() {
+    let file = TensorFile::small().with("fc.weight_scale_inv", &[1], &[0.3_f32]);
+    file.in_sandbox().fails(1, COMMANDS[0], "is the scale of a quantized layer");
+    file.with("fc.weight", &[32], &ramp(32)).in_sandbox().succeeds(COMMANDS[0]);
 }

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use super::diagnostic::{Fault, Source};
 use super::{MAX_BYTES, Preset, Recipe, RecipeError, check, check_length, parser};
 use crate::UnknownName;
+use crate::float_mode::DefaultFloatMode;
 use crate::spare_stack::on_spare_stack;
 use crate::text::decode_text;
 
@@ -52,6 +53,7 @@ impl Recipe {
         if spec[start..].trim().is_empty() {
             return Ok(self);
         }
+        let _mode = DefaultFloatMode::enter();
         on_spare_stack(|| self.parse_settings(spec, start))
     }
 

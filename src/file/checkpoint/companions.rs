@@ -48,6 +48,10 @@ impl Companions {
             left_out.extend(copies);
             for name in others {
                 let path = folder.join(&name);
+                // Logs often have a link to the latest run. Among the model's own files, a broken link is a broken download.
+                if !inner.as_os_str().is_empty() && !path.exists() {
+                    continue;
+                }
                 let status = fs::metadata(&path).map_err(|source| FileError::unreadable(&path, source))?;
                 if status.is_file() {
                     found.copied.push((name, status.len()));
@@ -92,8 +96,15 @@ fn split_off_copies(
     shards: &[Input],
 ) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let is_top = inner.as_os_str().is_empty();
-    let (mut copies, mut others): (Vec<_>, Vec<_>) =
-        names.into_iter().partition(|name| copies::has_conventional_name(name));
+    let mut copies = Vec::new();
+    let mut others = Vec::new();
+    for name in names {
+        // A name is the only evidence for the formats that narrowcast cannot read.
+        let is_copy = copies::has_conventional_name(&name)
+            && Input::open(&folder.join(&name))
+                .map_or(Ok(true), |file| copies::repeats_weights(&file, shards))?;
+        if is_copy { &mut copies } else { &mut others }.push(name);
+    }
 
     // A folder of its own may hold a copy in shards.
     let is_safetensors = |name: &&PathBuf| name.extension().is_some_and(|own| own == "safetensors");

@@ -10,6 +10,8 @@ use super::names::parent;
 use crate::file::input::Entry;
 use crate::file::window::Region;
 use crate::file::{Input, Result};
+use crate::layout::read_entry;
+use crate::{Cast, Dtype};
 
 /// Whether a path in a model's folder is one that loaders and exporters give to the whole model in another format.
 pub(super) fn has_conventional_name(path: &Path) -> bool {
@@ -23,7 +25,8 @@ pub(super) fn has_conventional_name(path: &Path) -> bool {
             format!(r"(original/|metal/)?(model|consolidated){part}\.safetensors{index}"),
             format!(r"(original/)?consolidated{part}\.pth"),
             r"original/model-+\d+-of-\d+\.safetensors|metal/model\.bin|rust_model\.ot|model\.gguf".to_owned(),
-            r"(model|onnx/[^/]*model[^/]*)\.onnx([._]data(_\d+)?)?".to_owned(),
+            r"(model|onnx/(encoder_|decoder_|decoder_with_past_)?model[^/]*)\.onnx([._]data(_\d+)?)?"
+                .to_owned(),
             r"(openvino/)?openvino_model[^/]*\.(bin|xml)|coreml/.*\.mlpackage/.*".to_owned(),
         ];
         Regex::new(&format!("^({})$", names.join("|"))).expect("a valid regex")
@@ -31,8 +34,8 @@ pub(super) fn has_conventional_name(path: &Path) -> bool {
     NAMES.is_match(&Vec::from_iter(path.iter().map(|part| part.to_string_lossy())).join("/"))
 }
 
-/// Whether safetensors files together have the model's modules and no others, and its bytes in each tensor that they
-/// store in the same way. A quantized copy passes by its embeddings and norms.
+/// Whether safetensors files together have the model's modules and no others, and its values in each tensor that they
+/// have not quantized. A quantized copy passes by its embeddings and norms.
 pub(super) fn have_same_weights(files: &[Input], shards: &[Input]) -> Result<bool> {
     let modules =
         |inputs| HashSet::<&str>::from_iter(tensors(inputs).map(|(_, entry)| parent(&entry.declared.name)));
@@ -46,14 +49,64 @@ pub(super) fn have_same_weights(files: &[Input], shards: &[Input]) -> Result<boo
         if entry.declared.shape != original.declared.shape {
             return Ok(false);
         }
-        if entry.declared.dtype == original.declared.dtype {
-            if !have_same_bytes([(file, entry), (shard, original)])? {
-                return Ok(false);
-            }
-            has_compared = true;
+        let pair = [(file, entry), (shard, original)];
+        let is_same = match [entry, original].map(Entry::wide_type) {
+            _ if entry.declared.dtype == original.declared.dtype => have_same_bytes(pair)?,
+            [Some(_), Some(_)] => start_alike(pair)?,
+            _ => continue,
+        };
+        if !is_same {
+            return Ok(false);
         }
+        // Buffers such as `position_ids` are the same in any model of the kind.
+        has_compared |= is_wide_matrix(entry);
     }
     Ok(has_compared)
+}
+
+/// Whether a file holds some of the model's weights under any names, and no tensor of a shape that the model lacks.
+pub(super) fn repeats_weights(file: &Input, shards: &[Input]) -> Result<bool> {
+    // Mistral's own files store queries and keys in another order, so not every matrix has a twin.
+    const TRIED_MATRICES: usize = 8;
+    let shapes = HashSet::<&[usize]>::from_iter(tensors(shards).map(|(_, entry)| &entry.declared.shape[..]));
+    let matrices = || file.entries.iter().filter(|entry| is_wide_matrix(entry));
+    if !matrices().all(|entry| shapes.contains(&entry.declared.shape[..])) {
+        return Ok(false);
+    }
+    for entry in matrices().take(TRIED_MATRICES) {
+        let is_alike =
+            |(_, own): &(&Input, &Entry)| is_wide_matrix(own) && own.declared.shape == entry.declared.shape;
+        for original in tensors(shards).filter(is_alike) {
+            if start_alike([(file, entry), original])? {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+fn is_wide_matrix(entry: &Entry) -> bool {
+    entry.wide_type().is_some() && entry.declared.shape.len() >= 2
+}
+
+/// Whether two wide tensors of one shape start with the same values, once both are rounded to the type of either.
+fn start_alike(tensors: [(&Input, &Entry); 2]) -> Result<bool> {
+    const VALUES: usize = 4096;
+    let types = tensors.map(|(_, entry)| entry.wide_type().unwrap_or(Dtype::F32));
+    let [first, second] = [0, 1].map(|side| -> Result<Vec<f32>> {
+        let (input, entry) = tensors[side];
+        let format = types[side].format();
+        let mut bytes = vec![0; entry.bytes.min(VALUES * types[side].size())];
+        input.read(entry, Region::contiguous(0, bytes.len()), &mut bytes)?;
+        let count = bytes.len() / types[side].size();
+        Ok((0..count).map(|index| format.decode(read_entry(&bytes, index, format.bits()))).collect())
+    });
+    let [first, second] = [first?, second?];
+    let are_equal_in = |dtype: &Dtype| {
+        let code = |&value: &f32| dtype.format().encode(value.into(), Cast::IEEE);
+        first.iter().map(code).eq(second.iter().map(code))
+    };
+    Ok(types.iter().any(are_equal_in))
 }
 
 fn tensors(inputs: &[Input]) -> impl Iterator<Item = (&Input, &Entry)> {

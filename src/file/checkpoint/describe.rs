@@ -97,7 +97,8 @@ fn compressed_tensors(
         // To vLLM a head is no `Linear`.
         let named = names.regexes(Some(group), |name| group != rest || leaf(name) == HEAD);
         let class = (group == rest).then(|| "Linear".to_owned());
-        class.into_iter().chain(named.iter().map(|regex| format!("re:{regex}"))).collect()
+        // compressed-tensors stops at the first target that matches, and warns of those that never did.
+        named.iter().map(|regex| format!("re:{regex}")).chain(class).collect()
     };
     let mut described: Vec<Value> =
         groups.iter().map(|&group| describe(group.form, targets(group))).collect();

@@ -37,19 +37,20 @@ impl Fp8Source {
             return Err(refused("as its config says".into()));
         }
         let file = folder.join(MODELOPT_FILE);
-        let source = match config.quantization() {
-            Some(described) => Self::described(described),
-            None if file.exists() => {
-                let described = serde_json::from_str(&read_json_text(&file, limits::CONFIG_BYTES)?);
-                let problem = |error| format!("is not a valid config: {error}");
-                Self::modelopt(
-                    &described
-                        .map_err(|error| FileError::Unusable { path: file, problem: problem(error) })?,
-                )
-            }
-            None => return Ok(None),
+        let in_file = || -> Result<Self> {
+            let text = read_json_text(&file, limits::CONFIG_BYTES)?;
+            let described = serde_json::from_str(&text).map_err(|error| FileError::Unusable {
+                path: file.clone(),
+                problem: format!("is not a valid config: {error}"),
+            })?;
+            Self::modelopt(&described).map_err(refused)
         };
-        source.map(Some).map_err(refused)
+        let Some(described) = config.quantization() else { return file.exists().then(in_file).transpose() };
+        let mut source = Self::described(described).map_err(refused)?;
+        if source.cache_scheme.is_none() && file.exists() {
+            source.cache_scheme = in_file()?.cache_scheme;
+        }
+        Ok(Some(source))
     }
 
     /// An error says how the model is quantized instead.

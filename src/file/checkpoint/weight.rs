@@ -9,6 +9,7 @@ use super::folder::{Folder, Stored};
 use super::names::leaf;
 use super::source::START_OVER;
 use crate::file::input::Declaration;
+use crate::file::selection::is_named_after_weight;
 use crate::file::{FileError, Result};
 use crate::{Dtype, Recipe, Tile};
 
@@ -83,6 +84,7 @@ impl<'a> Weight<'a> {
     fn expect_values(&self, folder: &Folder) -> Result<()> {
         let Declaration { name, dtype, shape } = &self.stored.entry.declared;
         let is_weight = ["weight", "qweight", "weight_packed"].contains(&leaf(name))
+            || folder.source.is_none() && is_named_after_weight(name) && !leaf(name).contains("scale")
             || name.ends_with("_blocks")
             || name.contains("experts.") && name.ends_with("_proj");
         let is_float = self.dtype.is_some() || *dtype == StoredType::F64;

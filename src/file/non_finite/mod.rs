@@ -15,7 +15,7 @@ use super::buffer::PortBuffers;
 use super::encoded::Method;
 use super::feeder::{Feeder, Source};
 use super::window::Piece;
-use super::{FileError, Result};
+use super::{FileError, Result, derived};
 use crate::backend::{Spec, Survey};
 use crate::{Dtype, Operation, Outputs, Per, ScaleLayout};
 
@@ -28,7 +28,12 @@ pub(super) fn check<S: Source>(feeder: &Feeder<S>, matrix: usize) -> Result<()> 
         let method = Method { outputs, scale_layout: ScaleLayout::RowMajor, ..tensor.method.clone() };
         let mut spec = method.spec(Operation::FakeQuantize, tensor.dtype);
         spec.signature.output = Dtype::F32;
-        check_output(feeder, matrix, spec)?;
+        check_output(feeder, matrix, spec.clone())?;
+        if spec.holds_x() {
+            // Saturation can hide that `x` has overflowed, and give a wrong but finite value.
+            spec.signature.recipe = derived::overflow_probe(&spec.signature.recipe)?;
+            check_output(feeder, matrix, spec)?;
+        }
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 use narrowcast_ir::internal::{Axis, Definition, Evaluator, Level, Node, Port, Reduction, Stored, Summary};
 
+use super::scan::any_near_overflow;
 use super::{any, sources};
 use crate::backend::Spec;
 use crate::file::buffer::PortBuffers;
@@ -14,6 +15,8 @@ use crate::{Dtype, Format};
 pub(in crate::file) struct Screen<'a> {
     spec: &'a Spec,
     witness: Option<Witness>,
+    /// A recipe that gets a warning may turn finite values into NaN in ways that no scale shows.
+    has_warnings: bool,
 }
 
 /// A scale whose code shows each NaN and infinity among the elements that it covers. Finite ones may give such a code too.
@@ -29,7 +32,7 @@ impl<'a> Screen<'a> {
         let axis = spec.signature.outputs.axes()[0];
         // The global scale comes first, and is the quickest to search.
         let witness = definition.parts.iter().find_map(|stored| Witness::new(definition, stored, axis));
-        Self { spec, witness }
+        Self { spec, witness, has_warnings: !spec.signature.recipe.warnings().is_empty() }
     }
 
     /// Whether a window may have lost finite values, by what the kernel has read and written for it.
@@ -38,15 +41,28 @@ impl<'a> Screen<'a> {
         let is_plain_cast = !self.spec.holds_x()
             && !definition.stores_reduce(Level::Tile)
             && !definition.stores_reduce(Level::Tensor);
-        let skips_input =
-            is_plain_cast || self.witness.as_ref().is_some_and(|own| !own.shows(self.spec, written));
+        let shows = self.witness.as_ref().map(|own| own.shows(self.spec, written));
+        // Work before the cast may hide a NaN, though it has spread through a row's sum.
+        let skips_input = is_plain_cast || shows == Some(false) && definition.prepared.is_none();
         let mut scanned = sources(self.spec).filter(|&(port, _)| !(skips_input && port == Port::Input));
-        scanned.any(|(port, dtype)| any(read[port].bytes(), dtype)) || self.has_overflowed(written)
+        self.has_warnings
+            || scanned.any(|(port, dtype)| any(read[port].bytes(), dtype))
+            || self.has_overflowed(written)
+            || self.spec.holds_x() && self.x_may_have_overflowed(shows, read)
+    }
+
+    /// `shows` is what the witness says, which has seen only the first output.
+    fn x_may_have_overflowed(&self, shows: Option<bool>, read: &PortBuffers) -> bool {
+        let signature = &self.spec.signature;
+        let is_cleared = shows == Some(false) && signature.outputs.axes().len() == 1;
+        shows == Some(true) || !is_cleared && any_near_overflow(read[Port::Input].bytes(), signature.input)
     }
 
     /// Whether what the kernel has written for any window shows that all the elements of its survey are finite.
     pub fn clears_survey(&self, written: &PortBuffers) -> bool {
-        self.witness.as_ref().is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))
+        let sees_input = self.spec.signature.definition().prepared.is_none();
+        sees_input
+            && self.witness.as_ref().is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))
     }
 
     fn has_overflowed(&self, written: &PortBuffers) -> bool {
@@ -70,8 +86,7 @@ impl<'a> Screen<'a> {
 
 impl Witness {
     fn new(definition: &Definition, stored: &Stored, axis: Axis) -> Option<Self> {
-        // Work before the cast may hide a NaN, though it has spread through a row's sum.
-        if definition.prepared.is_some() || stored.part.level() == Level::Element {
+        if stored.part.level() == Level::Element {
             return None;
         }
         let mut levels = Vec::new();

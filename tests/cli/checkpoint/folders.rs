@@ -8,7 +8,7 @@ use safetensors::Dtype;
 use serde_json::json;
 
 use super::model::{DOWN, GATE, INDEX, Model, UP, command, convert, is_refused, read_json};
-use crate::tensors::TensorFile;
+use crate::tensors::{Stored, TensorFile};
 
 #[test]
 fn shards_give_the_same_tensors_and_an_index_of_them() {
@@ -57,6 +57,7 @@ fn only_copies_of_the_same_weights_are_left_out() {
         "code/layers.py",
         "code/table.pt",
         "model.pt",
+        "onnx/vad_model.onnx",
         "original/tokenizer.model",
         "recipe.yaml",
         "speech/config.json",
@@ -67,15 +68,33 @@ fn only_copies_of_the_same_weights_are_left_out() {
     copied.push(("speech/model.safetensors", TensorFile::small().bytes()));
     copied.push(("model-mtp.safetensors", TensorFile::small().bytes()));
     copied.push(("ema.safetensors", tuned.file.bytes()));
-    let by_name =
-        ["consolidated.safetensors", "original/consolidated.00.pth", "pytorch_model-00001-of-00002.bin"];
+    let head = TensorFile::default().with("value_head.weight", &[128, 256], &[bf16::ONE; 128 * 256]);
+    copied.push(("model-00002.safetensors", head.bytes()));
+    let widened = |tensor: &Stored| {
+        Vec::from_iter(tensor.data.as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32()))
+    };
+    let in_f32 = |model: &Model, prefix: &str| {
+        let tensors = model.file.tensors.iter();
+        tensors.fold(TensorFile::default(), |file, (name, own)| {
+            file.with(&format!("{prefix}{name}"), &own.shape, &widened(own))
+        })
+    };
+    // The two share a tensor of one type, and differ in one of another.
+    let mut averaged = in_f32(&tuned, "");
+    averaged.tensors.insert(format!("{UP}.weight"), model.get(UP, "weight").clone());
+    copied.push(("averaged.safetensors", averaged.bytes()));
+    let by_name = ["original/consolidated.00.pth", "pytorch_model-00001-of-00002.bin"];
     let mut left_out = Vec::from_iter(by_name.map(|name| (name, Vec::new())));
     left_out
         .extend(["backup.safetensors", "last/weights.safetensors"].map(|name| (name, model.file.bytes())));
+    left_out.push(("consolidated.safetensors", in_f32(&model, "renamed.").bytes()));
+    left_out.push(("wide.safetensors", in_f32(&model, "").bytes()));
     for (name, bytes) in copied.iter().chain(&left_out) {
         fs::create_dir_all(sandbox.path("in").join(name).parent().unwrap()).unwrap();
         sandbox.write(&format!("in/{name}"), bytes);
     }
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("nowhere", sandbox.path("in/code/latest")).unwrap();
     sandbox.succeeds(&command(&["fp8"]));
     for (name, bytes) in copied {
         assert!(fs::read(sandbox.path("out").join(name)).ok() == Some(bytes), "{name}");

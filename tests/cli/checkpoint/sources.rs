@@ -114,7 +114,7 @@ fn modelopt_fp8_converts() {
     let inline = json!({ "quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_scheme": cache });
     let beside =
         |algorithm| json!({ "quantization": { "quant_algo": algorithm, "kv_cache_quant_algo": "FP8" } });
-    for described in [inline, json!(null)] {
+    for described in [inline, json!({ "quant_method": "modelopt", "quant_algo": "FP8" }), json!(null)] {
         source.config["quantization_config"] = described;
         let sandbox = source.in_shards(2);
         sandbox.write("in/hf_quant_config.json", beside("FP8").to_string());
