@@ -203,7 +203,9 @@ impl Program {
     pub(super) fn is_always_finite(&self, value: Value) -> bool {
         match self[value].op {
             Op::Decode(Format::Float(format)) => format.specials() == Specials::None,
-            Op::Decode(_) => true,
+            // Codes beyond the last entry are NaN.
+            Op::Decode(Format::Codebook(ref codebook)) => codebook.values().len().is_power_of_two(),
+            Op::Decode(Format::Int(_)) => true,
             _ => false,
         }
     }
