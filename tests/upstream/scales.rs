@@ -74,6 +74,9 @@ fn codes_decode_under_an_e8m0_scale() {
             let (mut values, shape) = (vec![0_f32; codes.len()], [codes.len()]);
             let output = TensorMut::new(&mut values, &shape).unwrap();
             kernel.dequantize_into(parts, output, &RunOptions::new()).unwrap();
+            // A kernel saturates where Composable Kernel overflows. No exact product is `f32::MAX`.
+            assert!(values.contains(&f32::MAX) && !values.iter().any(|value| value.is_infinite()));
+            values.iter_mut().filter(|value| value.abs() == f32::MAX).for_each(|value| *value *= 2.0);
             golden.check(group, values);
         }
     }
