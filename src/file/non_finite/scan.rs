@@ -1,10 +1,12 @@
 //! Looks for NaN and infinity among wide values.
 
+use rayon::prelude::*;
+
 use crate::{Cast, Dtype};
 
 /// Whether any of the values is NaN or infinite.
 pub(in crate::file) fn any(values: &[u8], dtype: Dtype) -> bool {
-    Scanner::new(dtype).finds_any(values)
+    Scanner::new(dtype).finds_any_in_parallel(values)
 }
 
 /// Whether any of them is not finite, or so large that a rotation of 128 such values could overflow.
@@ -12,7 +14,7 @@ pub(super) fn any_near_overflow(values: &[u8], dtype: Dtype) -> bool {
     // A rotation grows a value by under 2^4. Its f32 sums grow by 2^7, which only f16 has room for.
     let binades = if dtype == Dtype::F16 { 4 } else { 7 };
     let scanner = Scanner::new(dtype);
-    Scanner { ones: scanner.ones * (binades + 1), ..scanner }.finds_any(values)
+    Scanner { ones: scanner.ones * (binades + 1), ..scanner }.finds_any_in_parallel(values)
 }
 
 /// Replaces NaN and infinity with zero, and returns how many there were.
@@ -38,6 +40,12 @@ impl Scanner {
         let exponent = u64::from(dtype.format().encode(f64::INFINITY, Cast::IEEE));
         let in_each_value = u64::MAX / ((1 << dtype.format().bits()) - 1);
         Self { exponents: exponent * in_each_value, ones: in_each_value << exponent.trailing_zeros() }
+    }
+
+    /// The kernels use every thread, so a scan on one would stand out beside them.
+    fn finds_any_in_parallel(&self, values: &[u8]) -> bool {
+        const BYTES_PER_TASK: usize = 1 << 18;
+        values.par_chunks(BYTES_PER_TASK).any(|own| self.finds_any(own))
     }
 
     fn finds_any(&self, values: &[u8]) -> bool {
