@@ -67,8 +67,8 @@ pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item 
         .expect("strings and integers always serialize")
 }
 
-/// A file's format version, and the tensors that it claims to hold. Nothing here is checked against its data yet.
-pub(super) fn read(input: &Input) -> Result<(u64, Vec<Encoded>)> {
+/// The tensors that a file claims to hold. Nothing here is checked against its data yet.
+pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
@@ -124,7 +124,7 @@ pub(super) fn read(input: &Input) -> Result<(u64, Vec<Encoded>)> {
         let method = Method { stacks: stack, ..schemes.get(scheme).cloned().ok_or_else(missing)? };
         Ok(Encoded { name, dtype, shape, method })
     });
-    Ok((version, tensors.collect::<Result<_>>()?))
+    tensors.collect()
 }
 
 pub(super) fn damaged(input: &Input, cause: impl std::fmt::Display) -> FileError {

@@ -39,8 +39,7 @@ pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &
         input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
     let mut restorations = Vec::new();
     let mut declared = Contents::default();
-    let (_version, tensors) = manifest::read(input)?;
-    for tensor in tensors {
+    for tensor in manifest::read(input)? {
         let (name, shape, dtype) =
             (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
         declared.extend([Declaration { name, dtype: stored_type(dtype), shape }]);

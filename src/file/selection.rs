@@ -1,6 +1,6 @@
 //! Which tensors of a file are quantized: those that the user's patterns leave, unless the file is quantized already.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use safetensors::Dtype as StoredType;
 
@@ -73,20 +73,13 @@ fn expect_unquantized(input: &Input) -> Result<()> {
         return Err(already_quantized(input, &evidence));
     }
 
-    let wide = HashSet::<&str>::from_iter(
-        input
-            .entries
-            .iter()
-            .filter(|entry| entry.wide_type().is_some())
-            .map(|entry| entry.declared.name.as_str()),
-    );
+    let is_wide = |name: &str| input.entry(name).and_then(Entry::wide_type).is_some();
     let is_lone_scale = |name: &&String| {
         name.rsplit_once('.').is_some_and(|(module, leaf)| {
-            SCALE_NAMES.contains(&leaf) && !wide.contains(&*format!("{module}.weight"))
+            SCALE_NAMES.contains(&leaf) && !is_wide(&format!("{module}.weight"))
         })
     };
-    let selected = input.entries.iter().filter(|entry| entry.is_selected() && entry.wide_type().is_some());
-    match selected.map(|entry| &entry.declared.name).find(is_lone_scale) {
+    match input.wide_entries().map(|(entry, _)| &entry.declared.name).find(is_lone_scale) {
         Some(name) => Err(already_quantized(input, &format!("{name:?} is the scale of a quantized layer"))),
         None => Ok(()),
     }

@@ -9,7 +9,7 @@ use crate::backend::routine::Word;
 use crate::layout::{Digit, Order};
 
 type Span<'w> = (Word<'w>, Word<'w>);
-/// The address of the first scale on the stack, and the bytes to the next along the layout's rows and its columns.
+/// The first scale's address in scratch memory, and the bytes to the next along the layout's rows and its columns.
 type Plain<'w> = (Word<'w>, [Word<'w>; 2]);
 
 /// Each pair is for the layout's rows and its columns.
