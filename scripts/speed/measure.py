@@ -22,7 +22,8 @@ from safetensors.numpy import save_file
 
 BACKENDS = ("cranelift", "llvm")
 PEERS_MIB = 64
-# Each with the shares of the limit that Cranelift and LLVM aim for.
+SHARE = "Of memory speed (goal)"
+# Each with the shares of memory speed that Cranelift and LLVM aim for.
 LIMITS = [
     ("quantize", "mxfp8", "bf16", (0.45, 0.75)),
     ("quantize", "mxfp4", "bf16", (0.35, 0.55)),
@@ -56,6 +57,12 @@ def against(figure: float, goal: float, *, is_time: bool = False) -> str:
     return f"{text if is_met else f'**{text}**'} ({goal})"
 
 
+def percent_against(share: float, goal: float) -> str:
+    """A miss is bold."""
+    text = f"{share:.0%}"
+    return f"{text if share >= goal else f'**{text}**'} ({goal:.0%})"
+
+
 def seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
@@ -76,7 +83,8 @@ def peers(args: argparse.Namespace) -> None:
     # XLA starts a thread for each.
     os.sched_setaffinity(0, [min(cpus)])
     os.environ["JAX_PLATFORMS"] = "cpu"
-    table("Case", "Fastest peer", "GB/s", "`cranelift`", "Times (goal)", "`llvm`", "Times (goal)", texts=2)
+    speedup = "Speedup (goal)"
+    table("Case", "Fastest peer", "GB/s", "`cranelift`", speedup, "`llvm`", speedup, texts=2)
     speeds = {}
     for name, case in CASES.items():
         values = gaussian((PEERS_MIB << 20) // COLUMNS // (4 if case.input == "f32" else 2), case.input)
@@ -106,10 +114,7 @@ def peers(args: argparse.Namespace) -> None:
 
 
 def limits(args: argparse.Namespace) -> None:
-    table(
-        "Work",
-        *(column for own in BACKENDS for column in (f"`{own}`, GB/s", "Share (goal)", "On two threads")),
-    )
+    table("Work", *(column for own in BACKENDS for column in (f"`{own}`, GB/s", SHARE, "Two threads")))
     for op, recipe, dtype, goals in LIMITS:
         cells = []
         for backend, goal in zip(BACKENDS, goals):
@@ -117,16 +122,14 @@ def limits(args: argparse.Namespace) -> None:
             runs = [bench(args, backend, recipe, *flags) for _ in range(args.runs)]
             speed, share = (statistics.median(run[key] for run in runs) for key in ("gb_per_s", "ratio"))
             on_two = bench(args, backend, recipe, *flags, "--threads", "2")["ratio"]
-            cells += [f"{speed:.1f}", against(share, goal), f"{on_two:.2f}"]
+            cells += [f"{speed:.1f}", percent_against(share, goal), f"{on_two:.0%}"]
         row(f"{op} `{recipe}`, {dtype}", *cells)
 
 
 def presets(args: argparse.Namespace) -> None:
     lines = subprocess.check_output([args.narrowcast, "recipes"], text=True).splitlines()[1:]
     names = [line.split()[0] for line in lines if not line.startswith(UNRANKED)]
-    table(
-        "Back end", "Slowest preset", "Its share (goal)", "Median share", "Median compile, ms (goal)", texts=2
-    )
+    table("Back end", "Slowest preset", SHARE, "Median preset", "Median compile, ms (goal)", texts=2)
     for backend, least, most in zip(BACKENDS, SLOWEST_GOALS, COMPILE_GOALS):
         runs = {name: bench(args, backend, name, "--input", "bf16") for name in names}
         for name, run in runs.items():
@@ -136,8 +139,8 @@ def presets(args: argparse.Namespace) -> None:
             statistics.median(run[key] for run in runs.values()) for key in ("ratio", "compile_ms")
         )
         figures = (
-            against(runs[slowest]["ratio"], least),
-            f"{share:.2f}",
+            percent_against(runs[slowest]["ratio"], least),
+            f"{share:.0%}",
             against(compile_ms, most, is_time=True),
         )
         row(f"`{backend}`", f"`{slowest}`", *figures)
