@@ -91,10 +91,14 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
 
 pub mod abi;
+#[cfg(feature = "cli")]
+mod analysis;
 #[cfg(feature = "aot")]
 pub mod aot;
 mod backend;
 mod backend_name;
+#[cfg(feature = "cli")]
+mod checkpoint;
 #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "most of the table is for the code generator"))]
 mod chip;
 #[cfg(feature = "cli")]

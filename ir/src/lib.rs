@@ -46,7 +46,7 @@ pub mod internal {
     pub use crate::float_mode::DefaultFloatMode;
     pub use crate::kernel::*;
     pub use crate::math::{Binary, Level, Reduction};
-    pub use crate::recipe::{CallSite, MAX_DEPTH};
+    pub use crate::recipe::{CallSite, MAX_DEPTH, edit};
     pub use crate::reference::{Evaluator, Summary};
     pub use crate::rotation::Rotation;
     pub use crate::spare_stack::on_spare_stack;

@@ -1,6 +1,6 @@
 """Writes what `narrowcast checkpoint` knows of its loaders, from the installed transformers and a wheel of vLLM.
 
-`pip download --no-deps vllm` fetches the wheel, which is only read. src/file/checkpoint/tables.rs says what each kind of
+`pip download --no-deps vllm` fetches the wheel, which is only read. src/checkpoint/tables.rs says what each kind of
 row means.
 """
 
@@ -15,7 +15,7 @@ import tables_transformers
 import tables_vllm
 from tables_rows import EVERY, Row
 
-TABLE = Path(__file__).parents[2] / "src/file/checkpoint/tables.txt"
+TABLE = Path(__file__).parents[2] / "src/checkpoint/tables.txt"
 
 
 def lines(facts: Iterable[tuple[Row, str]]) -> list[str]:

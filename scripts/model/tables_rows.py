@@ -4,7 +4,7 @@
 Row = tuple[str, ...]
 # In place of a layer or a model.
 EVERY = "*"
-# Parts that loaders add to names and remove from them. src/file/checkpoint/tables.rs has the same.
+# Parts that loaders add to names and remove from them. src/checkpoint/tables.rs has the same.
 WRAPPERS = ("model", "language_model")
 
 

@@ -12,10 +12,8 @@ use narrowcast_ir::internal::Escaped;
 use super::args::{BackendArgs, load_recipe};
 use super::console::{Stdout, tell};
 use super::progress::{counted, interruptible};
-use crate::file::Settings;
-use crate::file::checkpoint::{
-    Choices, Container, Fate, Folder, Pattern, Plan, checked_plan, short_name, unnumbered,
-};
+use crate::checkpoint::{Choices, Container, Fate, Folder, Plan, checked_plan, short_name, unnumbered};
+use crate::file::{Pattern, Settings};
 use crate::{Preset, Recipe};
 
 #[derive(clap::Args)]
@@ -102,7 +100,10 @@ impl Args {
         if !self.dry_run {
             let (backend, options) = (self.backend.for_bytes(plan.quantized_bytes()), self.backend.start()?);
             interruptible(plan.work_bytes(), |progress| {
-                plan.write(&self.output, Settings::new(backend, options, progress).seed(self.seed))
+                plan.write(
+                    &self.output,
+                    Settings { seed: self.seed, ..Settings::new(backend, options, progress) },
+                )
             })?;
             (verb, cost) = ("wrote", format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()));
         }

@@ -70,8 +70,13 @@ impl Args {
         let method = Method { scale_layout, outputs, stacks: self.stack, ..Method::new(recipe, packing) };
         note_idle_choices(&method, &input);
         let totals = interruptible(input.data_bytes(), |progress| {
-            let settings = Settings::new(backend, options, progress).seed(self.seed).given(given);
-            file::quantize(&input, &self.output, &method, &settings.allow_non_finite(self.allow_non_finite))
+            let settings = Settings {
+                seed: self.seed,
+                given,
+                allows_non_finite: self.allow_non_finite,
+                ..Settings::new(backend, options, progress)
+            };
+            file::quantize(&input, &self.output, &method, &settings)
         })
         .map_err(|error| match error.downcast_ref() {
             Some(FileError::NonFinite(_) | FileError::Overflow(_)) => {

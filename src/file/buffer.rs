@@ -10,7 +10,7 @@ use crate::runtime::PortBytes;
 
 /// Bytes that are zeroed once, however often their length changes.
 #[derive(Default)]
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     storage: Vec<u8>,
     length: usize,
 }
@@ -37,7 +37,7 @@ impl Buffer {
 
 /// A buffer for each of a kernel's arrays.
 #[derive(Default)]
-pub(super) struct PortBuffers([Buffer; Port::COUNT]);
+pub(crate) struct PortBuffers([Buffer; Port::COUNT]);
 
 impl PortBuffers {
     /// The bytes of a call that reads these buffers.
@@ -64,7 +64,7 @@ impl IndexMut<Port> for PortBuffers {
 }
 
 /// Turns a matrix of this shape over.
-pub(super) fn transpose(from: &[u8], to: &mut [u8], shape: [usize; 2], dtype: Dtype) {
+pub(crate) fn transpose(from: &[u8], to: &mut [u8], shape: [usize; 2], dtype: Dtype) {
     fn turn<T: Copy>(from: &[T], to: &mut [T], [rows, columns]: [usize; 2]) {
         // A strip of so many rows stays in the cache while its columns are read.
         const STRIP: usize = 32;

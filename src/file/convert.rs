@@ -4,13 +4,13 @@ use std::path::Path;
 
 use narrowcast_ir::internal::Port;
 
-use super::buffer::Buffer;
-use super::encoded::{Encoded, Method};
-use super::input::{Declaration, Entry};
 use super::output::{Contents, Output};
 use super::stream::{Quantizer, Stream};
 use super::window::Region;
-use super::{FileError, Input, MANIFEST_KEY, Result, Settings, limits, manifest};
+use super::{
+    Buffer, Declaration, Encoded, Entry, FileError, Input, MANIFEST_KEY, Method, Result, Settings, limits,
+    manifest,
+};
 use crate::{Dtype, Operation};
 
 /// What a conversion did.
@@ -39,7 +39,7 @@ impl Totals {
 
 pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &Settings) -> Result<Totals> {
     method.spec(Operation::Quantize, Dtype::F32).check()?;
-    let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+    let refused = |reason| FileError::refused(path, reason);
     let is_copied = |entry: &&Entry| !entry.is_selected() || entry.wide_type().is_none();
     let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
     let mut declared: Contents = others.iter().map(|entry| entry.declared.clone()).collect();
@@ -81,7 +81,7 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
     for (entry, tensor) in &tensors {
         let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
         let spec = method.spec(Operation::Quantize, tensor.dtype);
-        stream.run(entry, tensor, |piece, _, [quantizer]| {
+        stream.run(entry, tensor, None, |piece, _, [quantizer]| {
             arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
                 output.write(name, piece.of_array(&layout, &spec, port), quantizer.written[port].bytes())
             })
@@ -100,23 +100,27 @@ pub(super) fn finish(
     settings: &Settings,
 ) -> Result<Totals> {
     let mut buffer = Buffer::default();
-    others.iter().try_for_each(|entry| copy(input, entry, &output, &mut buffer, settings))?;
+    others
+        .iter()
+        .try_for_each(|entry| copy(input, entry, &output, &entry.declared.name, &mut buffer, settings))?;
     // The last chance to stop with the old output in place.
     settings.advance(0)?;
     Ok(Totals { copied: others.len(), input_bytes: input.length, output_bytes: output.finish()?, ..totals })
 }
 
-pub(super) fn copy(
+/// Copies a tensor's bytes into the output's tensor `name`.
+pub(crate) fn copy(
     input: &Input,
     entry: &Entry,
     output: &Output,
+    name: &str,
     buffer: &mut Buffer,
     settings: &Settings,
 ) -> Result<()> {
     for start in (0..entry.bytes).step_by(settings.budget) {
         let region = Region::contiguous(start, settings.budget.min(entry.bytes - start));
         input.read(entry, region, buffer.fit(region.bytes())?)?;
-        output.write(&entry.declared.name, region, buffer.bytes())?;
+        output.write(name, region, buffer.bytes())?;
         settings.advance(region.bytes())?;
     }
     Ok(())

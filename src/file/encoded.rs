@@ -3,8 +3,7 @@
 use narrowcast_ir::internal::{Port, Signature};
 use safetensors::Dtype as StoredType;
 
-use super::Result;
-use super::input::{Declaration, Entry, stored_type};
+use super::{Declaration, Entry, Result, stored_type};
 use crate::backend::Spec;
 use crate::layout::rows_and_columns;
 use crate::{Dtype, Format, Layout, Operation, Outputs, Packing, Per, Recipe, ScaleLayout};
@@ -34,14 +33,20 @@ impl Method {
         }
     }
 
-    pub(super) fn spec(&self, operation: Operation, input: Dtype) -> Spec {
+    pub fn spec(&self, operation: Operation, input: Dtype) -> Spec {
         let signature = Signature { outputs: self.outputs, ..Signature::new(&self.recipe, operation, input) };
         let Self { packing, scale_layout, is_version_1, .. } = *self;
         Spec { packing, scale_layout, is_version_1, ..Spec::new(signature) }
     }
 }
 
-pub(super) struct Encoded {
+/// The tensor type that has this format, if there is one.
+pub(crate) fn wide_type(format: &Format) -> Option<Dtype> {
+    Dtype::ALL.iter().copied().find(|&dtype| Format::from(dtype) == *format)
+}
+
+/// A wide tensor, and the method that quantizes it.
+pub(crate) struct Encoded {
     pub name: String,
     pub dtype: Dtype,
     pub shape: Vec<usize>,
@@ -96,9 +101,8 @@ impl Encoded {
                 }
                 _ => return None,
             };
-            let float = Dtype::ALL.iter().find(|&&dtype| Format::from(dtype) == format);
-            let dtype = match (float, grid.entry_bits()) {
-                (Some(&float), _) if !is_unpacked => stored_type(float),
+            let dtype = match (wide_type(&format), grid.entry_bits()) {
+                (Some(float), _) if !is_unpacked => stored_type(float),
                 (_, ..=8) => StoredType::U8,
                 (_, ..=16) => StoredType::U16,
                 _ => StoredType::U32,

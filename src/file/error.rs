@@ -7,7 +7,7 @@ use narrowcast_ir::internal::Escaped;
 
 use crate::RecipeError;
 
-pub(super) type Result<T, E = FileError> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = FileError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FileError {
@@ -49,13 +49,20 @@ pub(crate) enum FileError {
 }
 
 impl FileError {
+    pub fn unusable(path: &Path, problem: impl Into<String>) -> Self {
+        Self::Unusable { path: path.to_owned(), problem: problem.into() }
+    }
+
+    pub fn refused(path: &Path, reason: impl Into<String>) -> Self {
+        Self::Refused { path: path.to_owned(), reason: reason.into() }
+    }
+
     /// A link that leads nowhere shows in its folder, so "no such file" would not explain it.
-    pub(super) fn unreadable(path: &Path, source: io::Error) -> Self {
+    pub fn unreadable(path: &Path, source: io::Error) -> Self {
         match path.read_link() {
-            Ok(target) if source.kind() == io::ErrorKind::NotFound => Self::Unusable {
-                path: path.to_owned(),
-                problem: format!("is a link to {}, which is missing", target.display()),
-            },
+            Ok(target) if source.kind() == io::ErrorKind::NotFound => {
+                Self::unusable(path, format!("is a link to {}, which is missing", target.display()))
+            }
             _ => Self::Read { path: path.to_owned(), source },
         }
     }

@@ -4,17 +4,14 @@ use std::hash::Hasher;
 
 use narrowcast_ir::internal::{Axis, Port};
 
-use super::buffer::PortBuffers;
-use super::encoded::Encoded;
 use super::given::Feed;
-use super::input::Entry;
 use super::window::{self, Piece, Region, windows};
-use super::{Input, Result, Settings};
+use super::{Encoded, Entry, Input, PortBuffers, Result, Settings};
 use crate::backend::{Spec, Survey};
 use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of its tensors.
-pub(super) trait Source {
+pub(crate) trait Source {
     type Tensor;
 
     /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
@@ -115,12 +112,8 @@ impl<'a, S: Source> Feeder<'a, S> {
 
     /// The pieces of a matrix for a kernel's own pass.
     pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = Piece> + use<S> {
-        let mut unit = window::unit(kernel.spec(), &self.layout);
-        let mut budget = self.budget();
-        if kernel.signature().outputs.axes().contains(&Axis::Transposed) {
-            (unit, budget) = window::for_transposing(unit, &self.layout, budget);
-        }
-        windows(&self.layout, unit, budget).map(move |window| Piece { matrix, window })
+        let writes_transposed = kernel.signature().outputs.axes().contains(&Axis::Transposed);
+        window::pieces(kernel.spec(), &self.layout, matrix, writes_transposed, self.budget())
     }
 
     /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless columns are rotated.

@@ -5,10 +5,8 @@ use std::path::Path;
 
 use narrowcast_ir::internal::Port;
 
-use super::encoded::Encoded;
-use super::input::{Entry, stored_type};
 use super::window::Region;
-use super::{Access, FileError, Input, Result};
+use super::{Access, Encoded, Entry, FileError, Input, Result, stored_type};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 

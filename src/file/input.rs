@@ -24,7 +24,7 @@ const LOOKALIKES: [(&[u8], &str); 4] = [
 
 /// A tensor's name, type and shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Declaration {
+pub(crate) struct Declaration {
     pub name: String,
     pub dtype: StoredType,
     pub shape: Vec<usize>,
@@ -39,7 +39,7 @@ impl Declaration {
 
 /// A tensor, and where its file has it.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub declared: Declaration,
     pub offset: u64,
     pub bytes: usize,
@@ -61,7 +61,7 @@ impl Entry {
     }
 }
 
-pub(super) fn stored_type(dtype: Dtype) -> StoredType {
+pub(crate) fn stored_type(dtype: Dtype) -> StoredType {
     match dtype {
         Dtype::Bf16 => StoredType::BF16,
         Dtype::F16 => StoredType::F16,
@@ -75,13 +75,13 @@ impl<T: Read + Seek + Send> Source for T {}
 
 /// An open file whose header has been checked against its length.
 pub(crate) struct Input {
-    pub(super) path: PathBuf,
-    pub(super) metadata: BTreeMap<String, String>,
+    pub path: PathBuf,
+    pub metadata: BTreeMap<String, String>,
     /// In the order of their data.
-    pub(super) entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// Each entry's place among those, by its name.
     numbers: HashMap<String, usize>,
-    pub(super) length: u64,
+    pub length: u64,
     /// Who may read what is made from it.
     pub(super) access: Access,
     source: Mutex<Box<dyn Source>>,
@@ -94,7 +94,7 @@ impl Input {
         if !status.is_file() {
             let kind = if status.is_dir() { "a folder" } else { "a pipe or a device" };
             let problem = format!("is {kind}, not a safetensors file");
-            return Err(FileError::Unusable { path: path.to_owned(), problem });
+            return Err(FileError::unusable(path, problem));
         }
         let input = Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))?;
         Ok(Self { access: status.into(), ..input })
@@ -211,8 +211,8 @@ impl Input {
         }
     }
 
-    pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {
-        FileError::Unusable { path: self.path.clone(), problem: problem.into() }
+    pub fn unusable(&self, problem: impl Into<String>) -> FileError {
+        FileError::unusable(&self.path, problem)
     }
 
     /// The size of all tensors, which is what a conversion's progress adds up to.
@@ -225,7 +225,7 @@ impl Input {
         self.wide_entries().map(|(entry, _)| entry.bytes as u64).sum()
     }
 
-    pub(super) fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
+    pub fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
         self.entries
             .iter()
             .filter(|entry| entry.is_selected())
@@ -241,7 +241,7 @@ impl Input {
         self.wide_entries().map(|(entry, _)| &entry.declared.shape[..])
     }
 
-    pub(super) fn entry(&self, name: &str) -> Option<&Entry> {
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
         self.numbers.get(name).map(|&number| &self.entries[number])
     }
 
@@ -256,7 +256,7 @@ impl Input {
     }
 
     /// Fills `buffer`, which has the region's size.
-    pub(super) fn read(&self, entry: &Entry, region: Region, buffer: &mut [u8]) -> Result<()> {
+    pub fn read(&self, entry: &Entry, region: Region, buffer: &mut [u8]) -> Result<()> {
         region.runs().try_for_each(|(offset, place)| self.read_at(entry.offset + offset, &mut buffer[place]))
     }
 

@@ -9,11 +9,11 @@ pub(super) const SCHEMES: usize = 256;
 pub(super) const BYTES_FOR_EMPTY_TENSORS: u64 = 16 << 20;
 
 /// Of `config.json` and `hf_quant_config.json`.
-pub(super) const CONFIG_BYTES: u64 = 8 << 20;
-pub(super) const INDEX_BYTES: u64 = 128 << 20;
+pub(crate) const CONFIG_BYTES: u64 = 8 << 20;
+pub(crate) const INDEX_BYTES: u64 = 128 << 20;
 /// Of all shards together.
-pub(super) const MODEL_HEADER_BYTES: u64 = 128 << 20;
-pub(super) const MODEL_TENSORS: usize = 1 << 20;
+pub(crate) const MODEL_HEADER_BYTES: u64 = 128 << 20;
+pub(crate) const MODEL_TENSORS: usize = 1 << 20;
 /// Of a tensor in a model. A config tells layers apart by the endings of their names, which grow with the product of these.
-pub(super) const NAME_BYTES: usize = 512;
-pub(super) const NAME_PARTS: usize = 32;
+pub(crate) const NAME_BYTES: usize = 512;
+pub(crate) const NAME_PARTS: usize = 32;

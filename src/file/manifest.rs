@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::encoded::{Encoded, Method};
-use super::{FileError, Input, MANIFEST_KEY, Result, limits};
+use super::{Encoded, FileError, Input, MANIFEST_KEY, Method, Result, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
 /// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
@@ -98,20 +97,8 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
         Ok(Method {
             is_version_1: version == 1,
             packing: scheme.packing.parse().map_err(unknown)?,
-            scale_layout: scheme
-                .scale_layout
-                .as_deref()
-                .map(str::parse)
-                .transpose()
-                .map_err(unknown)?
-                .unwrap_or_default(),
-            outputs: scheme
-                .outputs
-                .as_deref()
-                .map(str::parse)
-                .transpose()
-                .map_err(unknown)?
-                .unwrap_or_default(),
+            scale_layout: parse_or_default(&scheme.scale_layout).map_err(unknown)?,
+            outputs: parse_or_default(&scheme.outputs).map_err(unknown)?,
             stacks: false,
             recipe: Recipe::parse(&scheme.recipe).map_err(invalid)?,
         })
@@ -127,12 +114,16 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
     tensors.collect()
 }
 
+fn parse_or_default<T: std::str::FromStr + Default>(name: &Option<String>) -> Result<T, T::Err> {
+    name.as_deref().map_or(Ok(T::default()), str::parse)
+}
+
 pub(super) fn damaged(input: &Input, cause: impl std::fmt::Display) -> FileError {
     input.unusable(format!("has damaged narrowcast metadata: {cause}"))
 }
 
 /// Refuses a file that is quantized: its only floats are scales.
-pub(super) fn expect_none(input: &Input) -> Result<()> {
+pub(crate) fn expect_none(input: &Input) -> Result<()> {
     if input.metadata.contains_key(MANIFEST_KEY) {
         return Err(input.unusable("is already quantized; `narrowcast dequantize` turns it back"));
     }

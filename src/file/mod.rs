@@ -1,45 +1,46 @@
 //! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the format.
 
+mod access;
 mod buffer;
-pub(crate) mod checkpoint;
 mod convert;
-mod derived;
+pub(crate) mod derived;
 mod encoded;
 mod error;
 mod feeder;
 mod given;
-mod histogram;
 mod input;
-mod limits;
-mod manifest;
-mod measure;
+pub(crate) mod limits;
+pub(crate) mod manifest;
 mod non_finite;
-mod original;
 mod output;
 mod pattern;
 mod restore;
 mod selection;
+mod settings;
 mod staged;
 mod stream;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use convert::{Totals, quantize};
-pub(crate) use encoded::Method;
-pub(crate) use error::FileError;
-use error::Result;
+pub(crate) use access::Access;
+pub(crate) use buffer::{Buffer, PortBuffers, transpose};
+pub(crate) use convert::{Totals, copy, quantize};
+pub(crate) use encoded::{Encoded, Method, wide_type};
+pub(crate) use error::{FileError, Result};
+pub(crate) use feeder::Source;
 pub(crate) use given::{Given, Supply};
-pub(crate) use histogram::{Bins, Fate, Histogram};
-pub(crate) use input::Input;
-pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};
+pub(crate) use input::{Declaration, Entry, Input, stored_type};
+pub(crate) use output::{Contents, Output};
 pub(crate) use pattern::Pattern;
 pub(crate) use restore::{Wanted, dequantize};
-pub(crate) use selection::select;
-pub(crate) use staged::{Access, Kind, expect_writable, write_whole};
-pub(crate) use stream::{Progress, Settings};
+pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
+pub(crate) use settings::{Progress, Settings};
+pub(crate) use staged::{Kind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
+pub(crate) use stream::{Quantizer, Stream};
+pub(crate) use window::{Piece, Region, Window, windows};
 
 /// The one key of a header that is no tensor's name.
 const METADATA_KEY: &str = "__metadata__";
@@ -47,6 +48,6 @@ const METADATA_KEY: &str = "__metadata__";
 const MANIFEST_KEY: &str = "narrowcast";
 
 /// A panic that poisoned the lock ends the job anyway.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

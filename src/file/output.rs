@@ -8,14 +8,13 @@ use std::sync::{Mutex, PoisonError};
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 
-use super::input::Declaration;
 use super::staged::Staged;
 use super::window::Region;
-use super::{FileError, Input, Kind, METADATA_KEY, Result, Settings, limits, locked};
+use super::{Declaration, FileError, Input, Kind, METADATA_KEY, Result, Settings, limits, locked};
 
 /// The tensors of a file that will be written. It keeps no more of them than a header could hold.
 #[derive(Default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     tensors: Vec<Declaration>,
     least_header_bytes: u64,
 }
@@ -44,7 +43,7 @@ impl FromIterator<Declaration> for Contents {
 impl Contents {
     /// The header of a file at `path`, and where it puts each tensor.
     pub fn header(self, path: &Path, metadata: &BTreeMap<String, String>) -> Result<(Vec<u8>, Metadata)> {
-        let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+        let refused = |reason| FileError::refused(path, reason);
         check_size(self.least_header_bytes).map_err(refused)?;
         let tensors = arrange(self.tensors).map_err(refused)?;
         Ok((encode(&Header { metadata, tensors: &tensors }).map_err(refused)?, tensors))
@@ -61,7 +60,7 @@ struct Header<'a> {
 }
 
 /// A safetensors file being written. Dropping it leaves the destination as it was.
-pub(super) struct Output {
+pub(crate) struct Output {
     file: Mutex<Staged>,
     offsets: HashMap<String, u64>,
     length: u64,
@@ -84,7 +83,7 @@ impl Output {
             return Self::start(Staged::create(path, Kind::Tensors, &settings.given.access(input))?, header);
         };
         let reason = format!("it {role}, which would be lost; choose another output");
-        Err(FileError::Refused { path: path.to_owned(), reason })
+        Err(FileError::refused(path, reason))
     }
 
     /// Writes the header of a file in a staged folder.

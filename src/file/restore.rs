@@ -5,13 +5,13 @@ use std::path::Path;
 
 use narrowcast_ir::internal::{Axis, Port};
 
-use super::buffer::{Buffer, PortBuffers, transpose};
 use super::convert::{Totals, finish};
-use super::encoded::{Encoded, Method};
-use super::input::{Declaration, Entry, stored_type};
 use super::output::{Contents, Output};
-use super::window::{self, pieces};
-use super::{Input, MANIFEST_KEY, Result, Settings, manifest};
+use super::window::{matrices_to_visit, pieces};
+use super::{
+    Buffer, Declaration, Encoded, Entry, Input, MANIFEST_KEY, Method, PortBuffers, Result, Settings,
+    manifest, stored_type, transpose,
+};
 use crate::{Dtype, Operation, Outputs, Part};
 
 /// What comes back.
@@ -91,21 +91,16 @@ impl Restoration<'_> {
         }
         let kernel = settings.compile(spec, shape, settings.budget)?;
         let layout = kernel.layout(&shape)?;
-        let mut unit = window::unit(kernel.spec(), &layout);
-        let mut budget = settings.budget;
-        if is_transposed {
-            (unit, budget) = window::for_transposing(unit, &layout, budget);
-        }
+        let pieces_of = |matrix| pieces(kernel.spec(), &layout, matrix, is_transposed, settings.budget);
+        let (wanted, unread): (Vec<_>, Vec<_>) =
+            self.parts.iter().partition(|(part, _)| axis.part(part.of_rows()) == *part);
 
-        for piece in pieces(tensor.matrices(), &layout, unit, budget) {
-            for &(part, entry) in &self.parts {
-                let is_own = axis.part(part.of_rows()) == part;
-                if is_own {
-                    let port = Port::Part(if is_transposed { part.of_rows() } else { part });
-                    let region = piece.of_array(&layout, kernel.spec(), port);
-                    input.read(entry, region, read[port].fit(region.bytes())?)?;
-                    settings.advance(region.bytes())?;
-                }
+        for piece in (0..matrices_to_visit(tensor.matrices(), &layout)).flat_map(pieces_of) {
+            for &(part, entry) in &wanted {
+                let port = Port::Part(if is_transposed { part.of_rows() } else { part });
+                let region = piece.of_array(&layout, kernel.spec(), port);
+                input.read(entry, region, read[port].fit(region.bytes())?)?;
+                settings.advance(region.bytes())?;
             }
             let mut region = piece.of_wide(&layout, dtype);
             written[Port::Output].fit(region.bytes())?;
@@ -118,8 +113,7 @@ impl Restoration<'_> {
             }
             output.write(&tensor.name, region, values)?;
         }
-        let unread = self.parts.iter().filter(|(part, _)| axis.part(part.of_rows()) != *part);
-        settings.advance(unread.map(|(_, entry)| entry.bytes).sum())
+        settings.advance(unread.iter().map(|(_, entry)| entry.bytes).sum())
     }
 }
 

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use safetensors::Dtype as StoredType;
 
-use super::input::Entry;
-use super::{FileError, Input, Pattern, Result, manifest};
+use super::{Entry, FileError, Input, Pattern, Result, manifest};
 
 /// What quantizers call a matrix of codes, whether or not its scales are in the same file.
-const CODE_NAMES: [&str; 4] = ["weight", "qweight", "weight_packed", "W_q"];
+pub(crate) const CODE_NAMES: [&str; 3] = ["weight", "qweight", "weight_packed"];
 /// The words in the names of what they store beside it.
 const SCALE_WORDS: [&str; 9] =
     ["scale", "zero", "absmax", "quant_map", "quant_state", "biases", "SCB", "amax", "offset"];
@@ -18,7 +17,7 @@ const SCALE_NAMES: [&str; 5] =
     ["weight_scale", "weight_scale_inv", "weight_scale_2", "weight_global_scale", "scale_weight"];
 
 /// Whether a tensor is named after a weight, as torchao's `_weight_qdata` and quanto's `weight._data` are.
-pub(super) fn is_named_after_weight(name: &str) -> bool {
+pub(crate) fn is_named_after_weight(name: &str) -> bool {
     let mut parts = name.rsplit('.');
     parts.next().is_some_and(|leaf| leaf.contains("weight")) || parts.next() == Some("weight")
 }
@@ -55,8 +54,9 @@ fn expect_unquantized(input: &Input) -> Result<()> {
     for codes in input.entries.iter().filter(|entry| may_hold_codes(entry)) {
         let name = codes.declared.name.as_str();
         let (module, leaf) = name.rsplit_once('.').unwrap_or(("", name));
-        let is_weight =
-            CODE_NAMES.contains(&leaf) || leaf.ends_with("_blocks") && codes.declared.dtype == StoredType::U8;
+        let is_weight = CODE_NAMES.contains(&leaf)
+            || leaf == "W_q"
+            || leaf.ends_with("_blocks") && codes.declared.dtype == StoredType::U8;
         // Indices and masks may lie beside a `logit_scale`, so only some tensors own all the scales of their module.
         let owns_module = is_weight
             || is_named_after_weight(name)

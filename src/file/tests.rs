@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
-use narrowcast_ir::internal::{Evaluator, Port, Summary};
+use narrowcast_ir::internal::Port;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use safetensors::SafeTensors;
@@ -18,11 +18,11 @@ use crate::{
 };
 
 const SEED: u64 = 7;
-const BUDGETS: [usize; 4] = [1, 24, 150, 1 << 20];
+pub const BUDGETS: [usize; 4] = [1, 24, 150, 1 << 20];
 const SHAPES: [&[usize]; 7] = [&[13, 37], &[2, 3, 64], &[301], &[40, 1], &[], &[0, 5], &[5, 0]];
 const TILES: [&str; 9] =
     ["[1, 32]", "[1, 5]", "[4, 1]", "[3, 6]", "[1, *]", "[*, 1]", "[*, 3]", "[64, 512]", "[*, *]"];
-const FIELDS: [&str; 6] = [
+pub const FIELDS: [&str; 6] = [
     "format: int3, rounding: stochastic, scale: f16 = amax / 3",
     "format: e2m1, global_scale: f32 = tensor.amax / 2688, scale: e4m3 = amax / 6 / global_scale",
     "format: e2m3, scale: e8m0 = pow2_floor(amax) / 4, residual: int3 = (x / scale - code) * 32",
@@ -31,17 +31,17 @@ const FIELDS: [&str; 6] = [
     "format: float(exponent = 1, mantissa = 8, bias = 0, specials = none)",
 ];
 
-fn recipe(tile: &str, fields: &str) -> Recipe {
+pub fn recipe(tile: &str, fields: &str) -> Recipe {
     Recipe::parse(&format!("recipe r {{ tile: {tile}, {fields} }}")).unwrap()
 }
 
-fn values(shape: &[usize]) -> Vec<f32> {
+pub fn values(shape: &[usize]) -> Vec<f32> {
     let mut random = Pcg64::seed_from_u64(1);
     (0..shape.iter().product()).map(|_| random.random_range(-2.0_f32..2.0).powi(3)).collect()
 }
 
 /// The tensor `t`, and `ids`, which passes through.
-fn file_of(values: &[f32], shape: &[usize]) -> Input {
+pub fn file_of(values: &[f32], shape: &[usize]) -> Input {
     let ids: Vec<u8> = (0..50).collect();
     let tensors = [
         ("t", TensorView::new(safetensors::Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))),
@@ -51,10 +51,8 @@ fn file_of(values: &[f32], shape: &[usize]) -> Input {
     Input::from_bytes("test", bytes).unwrap()
 }
 
-fn settings<'a>(budget: usize, progress: &'a Progress<'a>) -> Settings<'a> {
-    let mut settings = Settings::new(Backend::Auto, RunOptions::new().threads(1), progress).seed(SEED);
-    settings.budget = budget;
-    settings
+pub fn settings<'a>(budget: usize, progress: &'a Progress<'a>) -> Settings<'a> {
+    Settings { seed: SEED, budget, ..Settings::new(Backend::Auto, RunOptions::new().threads(1), progress) }
 }
 
 fn data(file: &[u8], name: &str) -> Option<Vec<u8>> {
@@ -77,8 +75,7 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
     let (narrow, wide) = (folder.path().join("narrow"), folder.path().join("wide"));
     for budget in BUDGETS {
         let case = format!("{recipe}, {packing}, {shape:?}, budget {budget} on {backend}");
-        let mut settings = settings(budget, &|_| true);
-        settings.backend = backend;
+        let settings = Settings { backend, ..settings(budget, &|_| true) };
         quantize(&file_of(values, shape), &narrow, &Method::new(recipe.clone(), packing), &settings).unwrap();
         let file = fs::read(&narrow).unwrap();
         for &part in Part::ALL {
@@ -166,42 +163,6 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     }
 }
 
-/// Counts with the evaluator, for a recipe whose tiles are rows.
-fn clipped_by_definition(recipe: &Recipe, values: &[f32], columns: usize) -> u64 {
-    let definition = recipe.definition(Dtype::F32);
-    let element = definition.part(Part::Codes).unwrap().formula.result;
-    let mut evaluator = Evaluator::new(definition);
-    evaluator.tensor = Summary::of(values.iter().copied());
-    let mut clipped = 0;
-    for row in values.chunks(columns) {
-        evaluator.tile = Summary::of(row.iter().copied());
-        for &x in row {
-            evaluator.x = x;
-            definition.parts.iter().for_each(|stored| _ = evaluator.store(stored, 0));
-            let value = evaluator.node(element);
-            let (min, max, slack) = (recipe.format().min(), recipe.format().max(), 2_f32.powi(-20));
-            clipped += u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
-        }
-    }
-    clipped
-}
-
-#[test]
-fn the_clipped_count_is_that_of_the_element_expression() {
-    let mut values = values(&[60, 37]);
-    values[..37].fill(0.0);
-    for fields in FIELDS {
-        let recipe = recipe("[1, *]", fields);
-        let expected = clipped_by_definition(&recipe, &values, 37);
-        assert!(expected > 0, "{recipe} clips nothing here");
-        for budget in BUDGETS {
-            let measured =
-                measure(&file_of(&values, &[60, 37]), &recipe, &settings(budget, &|_| true)).unwrap();
-            assert_eq!((measured.clipped, measured.values), (expected, 60 * 37), "{recipe}");
-        }
-    }
-}
-
 /// A stack's matrices are read one by one, each in windows.
 #[test]
 fn a_stack_gives_the_bytes_of_one_grouped_call() {
@@ -242,8 +203,8 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
             let (mut input, case) =
                 (file_of(&values, &shape), format!("{fields}, {outputs}, {scale_layout}"));
             let supply = Supply::Numbers(weights.iter().map(|&weight| weight.into()).collect());
-            let settings =
-                settings(24, &|_| true).given(Given::new([("w".to_owned(), supply)].into(), &mut input));
+            let given = Given::new([("w".to_owned(), supply)].into(), &mut input);
+            let settings = Settings { given, ..settings(24, &|_| true) };
             quantize(&input, &narrow, &method, &settings).unwrap();
             let file = fs::read(&narrow).unwrap();
             for &part in Part::ALL {
@@ -286,8 +247,8 @@ fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout
             largest.fetch_max(bytes, Relaxed);
             true
         };
-        let mut settings = settings(budget, &progress).given(Given::new(supplies.collect(), &mut input));
-        settings.backend = backend;
+        let given = Given::new(supplies.collect(), &mut input);
+        let settings = Settings { given, backend, ..settings(budget, &progress) };
         quantize(&input, &narrow, &method, &settings).unwrap();
         let largest_window = largest.load(Relaxed);
         let wanted = Wanted { from_columns: outputs != Outputs::Rows, ..Wanted::default() };

@@ -16,7 +16,7 @@ const TALLEST_ROWS: usize = 1 << 16;
 
 /// A rectangle of a tensor's elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Window {
+pub(crate) struct Window {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
 }
@@ -36,7 +36,7 @@ impl Window {
 }
 
 /// A window of one of a stack's matrices. Every layout here is that of one matrix.
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub matrix: usize,
     pub window: Window,
 }
@@ -84,7 +84,7 @@ impl Piece {
 
 /// The least window that a kernel can take with the results that it gives for the whole matrix: whole tiles, runs of a
 /// rotation, blocks of a scale layout and bytes of transposed codes.
-pub(super) fn unit(spec: &Spec, layout: &Layout) -> Tile {
+fn unit(spec: &Spec, layout: &Layout) -> Tile {
     let lengths = [layout.rows(), layout.columns()].map(|length| length.max(1));
     let mut sides = survey_sides(spec, layout);
     let mut hold = |axis: usize, extent: Extent, count: usize| {
@@ -135,7 +135,7 @@ fn survey_sides(spec: &Spec, layout: &Layout) -> [usize; 2] {
 
 /// The unit and the budget for windows that are written transposed. Each of their columns is a write of its own, so they
 /// are large and near square, unless they must be whole rows.
-pub(super) fn for_transposing(unit: Tile, layout: &Layout, budget: usize) -> (Tile, usize) {
+fn for_transposing(unit: Tile, layout: &Layout, budget: usize) -> (Tile, usize) {
     let budget = budget.saturating_mul(TALL_ALLOWANCE);
     let height = unit.rows.size(layout.rows()).max(1);
     let width = unit.columns.size(layout.columns()).max(1);
@@ -143,15 +143,18 @@ pub(super) fn for_transposing(unit: Tile, layout: &Layout, budget: usize) -> (Ti
     (Tile::new((wanted / height).max(1) * height, width), budget)
 }
 
-/// The [`windows`] of each of so many matrices.
+/// The pieces in which a kernel takes one matrix of a stack.
 pub(super) fn pieces(
-    matrices: usize,
+    spec: &Spec,
     layout: &Layout,
-    tile: Tile,
+    matrix: usize,
+    writes_transposed: bool,
     budget: usize,
-) -> impl Iterator<Item = Piece> {
-    (0..matrices_to_visit(matrices, layout))
-        .flat_map(move |matrix| windows(layout, tile, budget).map(move |window| Piece { matrix, window }))
+) -> impl Iterator<Item = Piece> + use<> {
+    let unit = unit(spec, layout);
+    let (unit, budget) =
+        if writes_transposed { for_transposing(unit, layout, budget) } else { (unit, budget) };
+    windows(layout, unit, budget).map(move |window| Piece { matrix, window })
 }
 
 /// A file can claim any number of matrices that take no bytes, and one of those is enough.
@@ -162,7 +165,7 @@ pub(super) fn matrices_to_visit(matrices: usize, layout: &Layout) -> usize {
 
 /// Evenly spaced runs of bytes within a stored tensor.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Region {
+pub(crate) struct Region {
     start: usize,
     width: usize,
     stride: usize,
@@ -202,7 +205,7 @@ impl Region {
 ///
 /// The tile `[*, *]` is the exception: its reductions are tensor-wide, so its windows are cut anywhere, in
 /// row-major order. An empty tensor has one window.
-pub(super) fn windows(layout: &Layout, tile: Tile, budget: usize) -> impl Iterator<Item = Window> + use<> {
+pub(crate) fn windows(layout: &Layout, tile: Tile, budget: usize) -> impl Iterator<Item = Window> + use<> {
     let (rows, columns) = (layout.rows(), layout.columns());
     let (height, width) = window_size(layout, tile, budget);
     let spans = |length: usize, step| {

@@ -196,7 +196,7 @@ impl Expr {
         Self { kind, span, depth: deepest + 1 }
     }
 
-    fn precedence(&self) -> Precedence {
+    pub fn precedence(&self) -> Precedence {
         match &self.kind {
             ExprKind::Infix(operator, ..) => operator.precedence(),
             _ => Precedence::Operand,

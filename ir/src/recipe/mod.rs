@@ -5,6 +5,7 @@ mod builder;
 mod call_site;
 mod check;
 mod diagnostic;
+pub mod edit;
 mod lexer;
 mod lint;
 mod parser;

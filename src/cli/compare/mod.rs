@@ -15,7 +15,8 @@ use super::progress::byte_bar;
 use super::quantize::note_f64;
 use super::with::{WithArgs, takes_files};
 use super::{sample, signals};
-use crate::file::{self, Given, Input, Kind, Measurement, Profile, Settings};
+use crate::analysis::compare::{self, Measurement, Profile};
+use crate::file::{self, Given, Input, Kind, Settings};
 use crate::{Backend, Recipe};
 
 /// From the widest codes to the narrowest.
@@ -114,14 +115,14 @@ impl Args {
             bar.inc(bytes);
             true
         };
-        let settings = Settings::new(backend, self.backend.start()?, &progress).seed(self.seed).given(given);
-        // The report counts what such values cost.
-        let settings = settings.allow_non_finite(true);
+        let settings = Settings::new(backend, self.backend.start()?, &progress);
+        // The report counts what NaN and infinity cost.
+        let settings = Settings { seed: self.seed, given, allows_non_finite: true, ..settings };
         let recipes = recipes.iter();
         if self.html.is_some() {
-            return recipes.map(|recipe| Ok(file::profile(input, recipe, &settings)?)).collect();
+            return recipes.map(|recipe| Ok(compare::profile(input, recipe, &settings)?)).collect();
         }
-        let measurements = recipes.map(|recipe| file::measure(input, recipe, &settings));
+        let measurements = recipes.map(|recipe| compare::measure(input, recipe, &settings));
         Ok((measurements.collect::<Result<_, _>>()?, Vec::new()))
     }
 }

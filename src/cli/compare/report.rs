@@ -5,10 +5,10 @@ use narrowcast_ir::internal::Escaped;
 use serde::Serialize;
 
 use crate::Recipe;
+use crate::analysis::compare::{Measurement, Score};
 use crate::cli::progress::counted;
 use crate::cli::sample;
 use crate::cli::table::plain_table;
-use crate::file::{Measurement, Score};
 
 pub(super) const COLUMNS: [&str; 7] =
     ["recipe", "bits/value", "SQNR dB", "max error", "clipped", "flushed", "GB/s"];

@@ -9,14 +9,12 @@ use super::scan::any_near_overflow;
 use super::{any, sources};
 use crate::backend::Spec;
 use crate::file::buffer::PortBuffers;
-use crate::{Dtype, Format};
+use crate::file::wide_type;
 
 /// For the windows of one quantizing kernel.
 pub(in crate::file) struct Screen<'a> {
     spec: &'a Spec,
     witness: Option<Witness>,
-    /// A recipe that gets a warning may turn finite values into NaN in ways that no scale shows.
-    has_warnings: bool,
 }
 
 /// A scale whose code shows each NaN and infinity among the elements that it covers. Finite ones may give such a code too.
@@ -32,7 +30,7 @@ impl<'a> Screen<'a> {
         let axis = spec.signature.outputs.axes()[0];
         // The global scale comes first, and is the quickest to search.
         let witness = definition.parts.iter().find_map(|stored| Witness::new(definition, stored, axis));
-        Self { spec, witness, has_warnings: !spec.signature.recipe.warnings().is_empty() }
+        Self { spec, witness }
     }
 
     /// Whether a window may have lost finite values, by what the kernel has read and written for it.
@@ -45,8 +43,7 @@ impl<'a> Screen<'a> {
         // Work before the cast may hide a NaN, though it has spread through a row's sum.
         let skips_input = is_plain_cast || shows == Some(false) && definition.prepared.is_none();
         let mut scanned = sources(self.spec).filter(|&(port, _)| !(skips_input && port == Port::Input));
-        self.has_warnings
-            || scanned.any(|(port, dtype)| any(read[port].bytes(), dtype))
+        scanned.any(|(port, dtype)| any(read[port].bytes(), dtype))
             || self.has_overflowed(written)
             || self.spec.holds_x() && self.x_may_have_overflowed(shows, read)
     }
@@ -70,8 +67,8 @@ impl<'a> Screen<'a> {
         let is_not_finite = |stored: &Stored, axis: &Axis| {
             let codes = written[Port::Part(axis.part(stored.part))].bytes();
             let format = &stored.format;
-            match Dtype::ALL.iter().find(|&&dtype| Format::from(dtype) == *format) {
-                Some(&dtype) => any(codes, dtype),
+            match wide_type(format) {
+                Some(dtype) => any(codes, dtype),
                 // Narrow scales saturate, so they are NaN only if `x` has overflowed.
                 None if self.spec.holds_x() && format.bits() <= 8 => (0..1 << format.bits())
                     .any(|code| !format.decode(code).is_finite() && codes.contains(&(code as u8))),
@@ -136,7 +133,7 @@ fn holds<T: Copy + PartialEq, const SIZE: usize>(
 mod tests {
     use super::*;
     use crate::file::Method;
-    use crate::{Backend, KernelBuilder, Operation, Packing, Preset, Recipe, RunOptions};
+    use crate::{Backend, Dtype, KernelBuilder, Operation, Packing, Preset, Recipe, RunOptions};
 
     #[test]
     fn no_preset_hides_a_nan_or_an_infinity() {
@@ -149,6 +146,7 @@ mod tests {
                 continue;
             }
             witnesses += 1;
+            assert!(method.recipe.warnings().is_empty(), "{}", preset.name());
             let kernel = KernelBuilder::of(spec.clone()).backend(Backend::Reference).compile().unwrap();
             let layout = kernel.layout(&[2, 40]).unwrap();
             for value in [1.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {

@@ -9,7 +9,7 @@ use super::{Access, Staged};
 use crate::file::{FileError, Result};
 
 /// What will be a new folder's contents. Dropping it removes them.
-pub(in crate::file) struct StagedFolder {
+pub(crate) struct StagedFolder {
     path: PathBuf,
     /// The folder that it is made from.
     source: PathBuf,
@@ -21,7 +21,7 @@ pub(in crate::file) struct StagedFolder {
 impl StagedFolder {
     /// Refuses a destination that holds anything, apart from what a killed run left. Returns whether it exists.
     pub fn check(path: &Path) -> Result<bool> {
-        let refused = |reason: &str| Err(FileError::Refused { path: path.to_owned(), reason: reason.into() });
+        let refused = |reason: &str| Err(FileError::refused(path, reason));
         let is_scratch =
             |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|entry| scratch::is_scratch(&entry));
         let is_protected = || fs::metadata(path).is_ok_and(|status| status.permissions().readonly());

@@ -1,6 +1,5 @@
 //! Files and folders that take their place only once they are whole. `docs/files.md` has the rules.
 
-mod access;
 mod folder;
 mod kind;
 mod scratch;
@@ -9,12 +8,11 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::access::Access;
-pub(super) use self::folder::StagedFolder;
+pub(crate) use self::folder::StagedFolder;
 pub(crate) use self::kind::Kind;
-pub(super) use self::scratch::PREFIX as SCRATCH_PREFIX;
+pub(crate) use self::scratch::PREFIX as SCRATCH_PREFIX;
 use self::scratch::Scratch;
-use super::{FileError, Result};
+use super::{Access, FileError, Result, access};
 
 /// Linux follows no more links than this either.
 const MAX_LINKS: usize = 40;
@@ -34,7 +32,7 @@ pub(crate) fn expect_writable(path: &Path, kind: Kind) -> Result<()> {
 }
 
 /// A file that is being written. Dropping it leaves the destination as it was.
-pub(super) struct Staged {
+pub(crate) struct Staged {
     /// The destination, as messages name it.
     pub path: PathBuf,
     file: File,
@@ -45,7 +43,7 @@ pub(super) struct Staged {
 impl Staged {
     /// The file will be no more open than `access` allows.
     pub fn create(path: &Path, kind: Kind, access: &Access) -> Result<Self> {
-        let refused = |reason| FileError::Refused { path: path.to_owned(), reason };
+        let refused = |reason| FileError::refused(path, reason);
         kind.check_name(path).map_err(refused)?;
         Self::open(path, kind, access).map_err(|source| FileError::Write { path: path.to_owned(), source })
     }

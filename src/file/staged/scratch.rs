@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-pub(in crate::file) const PREFIX: &str = ".narrowcast-";
+pub(crate) const PREFIX: &str = ".narrowcast-";
 const RANDOM_LETTERS: usize = 6;
 const LOCK: &str = "lock";
 

@@ -4,7 +4,7 @@ use std::ops;
 use std::sync::Arc;
 
 use super::Storage;
-use crate::recipe::ast::{Operator, Precedence};
+use crate::recipe::ast::{self, Operator, Precedence};
 use crate::recipe::lexer::is_word;
 use crate::recipe::{MAX_BYTES, MAX_DEPTH, ParamValue};
 use crate::{Format, Rounding};
@@ -23,6 +23,16 @@ pub struct Expr {
 impl Expr {
     fn operand(text: String, bad_name: Option<String>) -> Self {
         Self { text: text.into(), precedence: Precedence::Operand, depth: 1, bad_name }
+    }
+
+    /// An expression of a recipe that has been parsed.
+    pub(in crate::recipe) fn written(tree: &ast::Expr) -> Self {
+        Self {
+            text: tree.to_string().into(),
+            precedence: tree.precedence(),
+            depth: tree.depth,
+            bad_name: None,
+        }
     }
 
     /// Whether the parser refuses whatever holds it. It then stands for all that is built on it, so that a loop

@@ -78,7 +78,7 @@ impl RecipeBuilder {
         Self { bad_name: self.bad_name.or((!is_word(name)).then(|| name.to_owned())), ..self }
     }
 
-    fn line(mut self, line: fmt::Arguments) -> Self {
+    pub(super) fn line(mut self, line: fmt::Arguments) -> Self {
         // Past the limit, `build` refuses the text whatever follows.
         if self.text.len() <= MAX_BYTES {
             // Writing to a `String` cannot fail.

@@ -125,6 +125,13 @@ pub(super) fn check_param(value: &Expr, format: &Format) -> Result<(), Fault> {
     if matches!(value.kind, ExprKind::Bool(_)) { Ok(()) } else { checker.number(value).map(drop) }
 }
 
+/// The nodes of the default `element` and `value` of a recipe that stores these parts, and the result of each.
+pub(super) fn defaults(format: &Format, present: &[Part]) -> (Vec<Node>, [NodeId; 2]) {
+    let mut checker = Checker::new(Dtype::F32, format.clone());
+    let results = [checker.default_element(present), checker.default_value(present)];
+    (checker.graph.nodes, results)
+}
+
 fn element_cast(ast: &Ast) -> Result<(Format, Cast), Fault> {
     let (mut format, mut cast, mut rounding_span) = (None, Cast::SATURATING, &ast.name_span);
     for (item, span) in &ast.items {

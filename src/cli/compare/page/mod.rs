@@ -14,8 +14,9 @@ use ranking::{Entrant, Standing};
 
 use super::report::{COLUMNS, Report};
 use crate::Recipe;
+use crate::analysis::compare::Profile;
 use crate::cli::progress::counted;
-use crate::file::{Input, Profile};
+use crate::file::Input;
 
 pub(super) fn render(
     report: &Report,

@@ -8,9 +8,9 @@ use super::chart::{self, Axis, INK, MUTED};
 use super::ranking::Entrant;
 use super::title;
 use crate::Format;
+use crate::analysis::compare::{Bins, Fate, Histogram};
 use crate::cli::compare::report::{decibels, percent};
 use crate::cli::progress::counted;
-use crate::file::{Bins, Fate, Histogram};
 
 const SIZE: (u32, u32) = (320, 170);
 /// From the bottom of a bar to its top.

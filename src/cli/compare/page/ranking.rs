@@ -1,8 +1,8 @@
 //! Puts the recipes in the page's order, and finds the frontier.
 
 use crate::Recipe;
+use crate::analysis::compare::Profile;
 use crate::cli::compare::report::Row;
-use crate::file::Profile;
 
 /// A recipe with all that was measured of it.
 pub(super) struct Entrant<'a> {

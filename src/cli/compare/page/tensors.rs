@@ -8,8 +8,9 @@ use maud::{Markup, html};
 
 use super::ranking::Entrant;
 use super::{badge, names};
+use crate::analysis::compare::{Score, measured_tensors};
 use crate::cli::compare::report::decibels;
-use crate::file::{self, Input, Score};
+use crate::file::Input;
 
 /// Vectors are listed apart: they are often the worst, and seldom quantized. A group has more rows than this only if
 /// that is needed to show each recipe's worst.
@@ -64,7 +65,7 @@ impl<'a> Column<'a> {
 }
 
 pub(super) fn section(entrants: &[Entrant], input: &Input) -> Markup {
-    let tensors: Vec<_> = file::measured_tensors(input).collect();
+    let tensors: Vec<_> = measured_tensors(input).collect();
     let groups = GROUPS.map(|(name, dimensions, rows)| {
         let members: Vec<_> =
             (0..tensors.len()).filter(|&tensor| dimensions.contains(&tensors[tensor].1.len())).collect();

@@ -8,19 +8,16 @@ use std::{panic, thread};
 use narrowcast_ir::internal::Port;
 use serde_json::json;
 
+use super::folder::Stored;
 use super::plan::{Plan, Step};
 use super::reader::{Matrix, Reader};
 use super::scheme::Array;
 use super::{config, describe, index, transformers};
 use crate::backend::Survey;
-use crate::file::buffer::Buffer;
-use crate::file::convert::copy;
-use crate::file::encoded::Encoded;
-use crate::file::output::Output;
-use crate::file::staged::StagedFolder;
-use crate::file::stream::{Quantizer, Source, Stream};
-use crate::file::window::{Piece, Region, windows};
-use crate::file::{Method, Result, Settings, locked};
+use crate::file::{
+    Buffer, Encoded, Method, Output, Piece, Quantizer, Region, Result, Settings, Source, StagedFolder,
+    Stream, copy, locked, windows,
+};
 use crate::{Layout, Operation, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
@@ -137,16 +134,12 @@ struct Worker<'r, 'a> {
 
 impl<'r> Worker<'r, '_> {
     fn run(&mut self, step: &Step<'r>) -> Result<()> {
+        let mut copy_as = |Stored { input, entry }, name| {
+            copy(input, entry, self.output, name, &mut self.buffer, self.settings)
+        };
         match *step {
-            Step::Copy(stored) => {
-                copy(stored.input, stored.entry, self.output, &mut self.buffer, self.settings)
-            }
-            Step::Rename(ref declared, stored) => {
-                let region = Region::contiguous(0, stored.entry.bytes);
-                stored.input.read(stored.entry, region, self.buffer.fit(region.bytes())?)?;
-                self.output.write(&declared.name, region, self.buffer.bytes())?;
-                self.settings.advance(region.bytes())
-            }
+            Step::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
+            Step::Rename(ref declared, stored) => copy_as(stored, &declared.name),
             Step::Restore(ref declared, ref matrices) => (0..)
                 .zip(matrices)
                 .try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number)),
@@ -175,7 +168,7 @@ impl<'r> Worker<'r, '_> {
         let spec = tensor.method.spec(Operation::Quantize, matrix.dtype);
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
-        self.stream.run_surveyed(matrix, &tensor, shared, |piece, _, [quantizer]| {
+        self.stream.run(matrix, &tensor, shared, |piece, _, [quantizer]| {
             let of = |part| {
                 (
                     piece.of_array(&layout, &spec, Port::Part(part)),
@@ -226,7 +219,7 @@ impl<'r> Worker<'r, '_> {
         let (plan, mut survey) = (self.plan, [Survey::default()]);
         for &member in &plan.fused[set] {
             if let (_, Step::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
-                self.stream.survey(matrix, &plan.encoded(matrix, *scheme), 0, &mut survey)?;
+                self.stream.survey(matrix, &plan.encoded(matrix, *scheme), &mut survey)?;
             }
         }
         Ok(*self.surveys[set].get_or_init(|| survey))

@@ -9,8 +9,7 @@ use super::names::{HEAD, InBlock, is_number, leaf, unnumbered};
 use super::roles::Role;
 use super::tables::Mark;
 use super::weight::Weight;
-use crate::file::Pattern;
-use crate::file::{FileError, Result};
+use crate::file::{FileError, Pattern, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fate {
@@ -45,32 +44,26 @@ pub(super) fn layers<'a>(
     choices: &Choices,
 ) -> Result<Vec<Option<Layer<'a>>>> {
     let mut layers = by_default(folder, weights);
+    let is_requested = |layer: &Layer, weight: &Weight| {
+        choices.include.iter().any(|pattern| pattern.matches(weight.name()))
+            && may_be_included(folder, layer, weight)
+    };
+    let all = layers.iter_mut().zip(weights).filter_map(|(layer, weight)| Some((layer.as_mut()?, weight)));
+    let mut all = Vec::from_iter(all);
+    let unrequested = all.iter_mut().filter(|(layer, weight)| !is_requested(layer, weight));
+    keep_fused_together(folder, unrequested.map(|(layer, _)| &mut **layer));
+
     let mut included = vec![false; choices.include.len()];
-    let mut include = |layers: &mut [Option<Layer>]| {
-        for (layer, weight) in
-            layers.iter_mut().zip(weights).filter_map(|(layer, weight)| Some((layer.as_mut()?, weight)))
-        {
-            let mut patterns = choices
-                .include
-                .iter()
-                .zip(&mut included)
-                .filter(|(own, _)| own.matches(weight.name()))
-                .peekable();
-            if patterns.peek().is_some() && may_be_included(folder, layer, weight) {
-                patterns.for_each(|(_, is_used)| *is_used = true);
-                layer.fate = Fate::Quantized(0);
+    let mut overridden = vec![false; choices.layers.len()];
+    for (layer, weight) in all {
+        // A pattern also takes a layer that is kept only for its fused set, and the checks then say what that splits.
+        if is_requested(layer, weight) {
+            layer.fate = Fate::Quantized(0);
+            for (pattern, is_used) in choices.include.iter().zip(&mut included) {
+                *is_used |= pattern.matches(weight.name());
             }
         }
-    };
-    let defaults = Vec::from_iter(layers.iter().flatten().map(|layer| layer.fate));
-    include(&mut layers);
-    keep_fused_together(folder, layers.iter_mut().flatten().zip(defaults));
-    // A pattern also takes a layer that is kept only now, and the checks then say what that splits.
-    include(&mut layers);
-
-    let mut overridden = vec![false; choices.layers.len()];
-    for (layer, weight) in layers.iter_mut().zip(weights) {
-        let Some(layer @ Layer { fate: Fate::Quantized(_), .. }) = layer else { continue };
+        let Fate::Quantized(_) = layer.fate else { continue };
         if choices.ignore.iter().any(|pattern| pattern.matches(weight.name())) {
             layer.fate = Fate::Kept(Role::Ignored);
         } else if let Some(number) =
@@ -148,27 +141,23 @@ fn may_be_included(folder: &Folder, layer: &Layer, weight: &Weight) -> bool {
         && !folder.traits.marks(Mark::NotLinear, layer.name)
 }
 
-/// Gives one fate to the layers that vLLM fuses, where their own defaults differ. Each layer comes with its default.
-fn keep_fused_together<'l, 'a: 'l>(folder: &Folder, layers: impl Iterator<Item = (&'l mut Layer<'a>, Fate)>) {
+/// Gives one fate to the layers that vLLM fuses, where their defaults differ.
+fn keep_fused_together<'l, 'a: 'l>(folder: &Folder, layers: impl Iterator<Item = &'l mut Layer<'a>>) {
     let mut sets: HashMap<_, Vec<_>> = HashMap::new();
-    for (layer, default) in layers.filter(|(layer, _)| layer.shape.len() == 2) {
+    for layer in layers.filter(|layer| layer.shape.len() == 2) {
         if let Some(set) = folder.traits.fused_set(layer.name) {
-            sets.entry(set).or_default().push((layer, default));
+            sets.entry(set).or_default().push(layer);
         }
     }
-    for mut set in sets.into_values() {
-        let taken = set.iter().filter(|(_, default)| *default == Fate::Quantized(0));
-        let Some(least_rows) = taken.map(|(layer, _)| layer.shape[0]).min() else { continue };
+    for set in sets.into_values() {
+        let (taken, kept): (Vec<_>, Vec<_>) =
+            set.into_iter().partition(|layer| layer.fate == Fate::Quantized(0));
+        let Some(least_rows) = taken.iter().map(|layer| layer.shape[0]).min() else { continue };
         // Being fused shows that an unknown name is a Linear's. But a narrow one is a gate, which bears rounding badly.
-        let can_join = |layer: &Layer| match layer.fate {
-            Fate::Kept(role) => role == Role::Unknown && layer.shape[0] >= least_rows,
-            Fate::Quantized(_) => true,
-        };
-        if set.iter().all(|(layer, _)| can_join(layer)) {
-            set.iter_mut().for_each(|(layer, _)| layer.fate = Fate::Quantized(0));
+        if kept.iter().all(|layer| layer.fate == Fate::Kept(Role::Unknown) && layer.shape[0] >= least_rows) {
+            kept.into_iter().for_each(|layer| layer.fate = Fate::Quantized(0));
         } else {
-            let taken = set.iter_mut().filter(|(_, default)| *default == Fate::Quantized(0));
-            taken.for_each(|(layer, _)| layer.fate = Fate::Kept(Role::Fused));
+            taken.into_iter().for_each(|layer| layer.fate = Fate::Kept(Role::Fused));
         }
     }
 }

@@ -3,8 +3,7 @@
 use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
 use safetensors::Dtype as StoredType;
 
-use crate::file::input::{Declaration, stored_type};
-use crate::file::{FileError, Result, derived};
+use crate::file::{Declaration, FileError, Result, derived, stored_type, wide_type};
 use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
 
 /// How a folder describes its quantized weights.
@@ -83,7 +82,7 @@ impl Form {
 
     fn of(definition: &Definition) -> Option<Self> {
         let (codes, scales) = (&definition.part(Part::Codes)?.format, &definition.part(Part::Scales)?.format);
-        let is_float = float_type(scales).is_some();
+        let is_float = wide_type(scales).is_some();
         let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
         Some(match (side(definition.tile.rows), side(definition.tile.columns)) {
             (Some(1), Some(16)) if (codes, scales) == (&Format::E2M1, &Format::E4M3) => Self::Nvfp4,
@@ -154,7 +153,7 @@ impl Scheme {
 
     /// The type of its scales, if that is one that tensors have.
     pub fn scale_type(&self, input: Dtype) -> Option<Dtype> {
-        float_type(&self.recipe.definition(input).part(Part::Scales)?.format)
+        wide_type(&self.recipe.definition(input).part(Part::Scales)?.format)
     }
 
     pub fn has_global_scale(&self) -> bool {
@@ -224,10 +223,6 @@ pub(super) enum Array {
     /// The codes, each plus 8.
     OffsetNibbles,
     Constant(Vec<u8>),
-}
-
-fn float_type(format: &Format) -> Option<Dtype> {
-    Dtype::ALL.iter().copied().find(|&dtype| Format::from(dtype) == *format)
 }
 
 /// A recipe's form and [`Scheme::inverted`], or why it has none.

@@ -21,7 +21,7 @@ pub(super) struct Index {
 
 impl Index {
     pub fn read(path: &Path) -> Result<Self> {
-        let unusable = |problem| FileError::Unusable { path: path.to_owned(), problem };
+        let unusable = |problem| FileError::unusable(path, problem);
         let index: Self = serde_json::from_str(&read_json_text(path, limits::INDEX_BYTES)?)
             .map_err(|error| unusable(format!("is not a valid index: {error}")))?;
         for file in index.files() {

@@ -9,8 +9,7 @@ use walkdir::WalkDir;
 
 use super::source::SETTINGS_FILES;
 use super::{config, copies, index};
-use crate::file::staged::{SCRATCH_PREFIX, StagedFolder};
-use crate::file::{FileError, Input, Result, Settings, limits};
+use crate::file::{FileError, Input, Result, SCRATCH_PREFIX, Settings, StagedFolder, limits};
 
 /// Where programs keep their own state, which is no part of the model.
 const STATE_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".cache", ".huggingface", "__pycache__"];

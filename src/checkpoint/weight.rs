@@ -8,9 +8,7 @@ use super::cache;
 use super::folder::{Folder, Stored};
 use super::names::leaf;
 use super::source::START_OVER;
-use crate::file::input::Declaration;
-use crate::file::selection::is_named_after_weight;
-use crate::file::{FileError, Result};
+use crate::file::{CODE_NAMES, Declaration, FileError, Result, is_named_after_weight};
 use crate::{Dtype, Recipe, Tile};
 
 /// What else an FP8 checkpoint has for a layer. None of it describes the new weights, whose inputs have no stored scale.
@@ -83,7 +81,7 @@ impl<'a> Weight<'a> {
     /// Refuses a tensor that shows the model to be quantized in a way that cannot be undone here.
     fn expect_values(&self, folder: &Folder) -> Result<()> {
         let Declaration { name, dtype, shape } = &self.stored.entry.declared;
-        let is_weight = ["weight", "qweight", "weight_packed"].contains(&leaf(name))
+        let is_weight = CODE_NAMES.contains(&leaf(name))
             || folder.source.is_none() && is_named_after_weight(name) && !leaf(name).contains("scale")
             || name.ends_with("_blocks")
             || name.contains("experts.") && name.ends_with("_proj");

@@ -9,8 +9,7 @@ use super::config::{self, Config};
 use super::index::{FILE_NAME as INDEX_FILE, Index};
 use super::source::Fp8Source;
 use super::tables::Traits;
-use crate::file::input::Entry;
-use crate::file::{FileError, Input, Result, limits, manifest};
+use crate::file::{Entry, FileError, Input, Result, limits, manifest};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 
@@ -35,7 +34,7 @@ pub(super) struct Stored<'a> {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        let unusable = |problem: String| FileError::Unusable { path: path.to_owned(), problem };
+        let unusable = |problem: String| FileError::unusable(path, problem);
         if !path.is_dir() {
             return Err(unusable(match path.exists() {
                 true => "is a file; name the model's folder, or use `narrowcast quantize`".into(),
@@ -104,7 +103,7 @@ impl Folder {
     }
 
     pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {
-        FileError::Unusable { path: self.path.clone(), problem: problem.into() }
+        FileError::unusable(&self.path, problem)
     }
 
     /// The size of the files of tensors.
@@ -117,7 +116,7 @@ pub(super) fn check_count(folder: &Path, tensors: usize) -> Result<()> {
     if tensors > limits::MODEL_TENSORS {
         let problem =
             format!("passes the limit of {} tensors, counting each matrix of a stack", limits::MODEL_TENSORS);
-        return Err(FileError::Unusable { path: folder.to_owned(), problem });
+        return Err(FileError::unusable(folder, problem));
     }
     Ok(())
 }

@@ -7,9 +7,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::names::parent;
-use crate::file::input::Entry;
-use crate::file::window::Region;
-use crate::file::{Input, Result};
+use crate::file::{Entry, Input, Region, Result};
 use crate::layout::read_entry;
 use crate::{Cast, Dtype};
 

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use narrowcast_ir::internal::{Axis, Port};
+use narrowcast_ir::internal::{Axis, Port, edit};
 use rayon::prelude::*;
 
-use super::buffer::{Buffer, PortBuffers};
-use super::encoded::{Encoded, Method};
-use super::histogram::{Fate, Histogram, Tally};
-use super::input::Entry;
-use super::stream::{Quantizer, Stream};
-use super::{Input, Result, Settings, derived, original};
-use crate::{Dtype, Operation, Packing, Part, Recipe, bf16, f16};
+use super::histogram::{Fate, Histogram, Tally, is_clipped};
+use super::original;
+use crate::file::{
+    Buffer, Encoded, Entry, Input, Method, PortBuffers, Quantizer, Result, Settings, Stream, derived,
+};
+use crate::{Dtype, Format, Operation, Packing, Part, Recipe, bf16, f16};
 
 /// Sums are made over this many values and then added in order, so that threads do not change them.
 const CHUNK: usize = 1 << 14;
@@ -121,7 +120,9 @@ pub(crate) fn measured_tensors(input: &Input) -> impl Iterator<Item = (&str, &[u
 pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
     let mut clipped = 0;
     let count = |flags: &[u8]| clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
-    let (total, _) = run(input, recipe, derived::clipping_probe(recipe)?, settings, count)?;
+    let flag = is_clipped(edit::element(recipe)).select(1.0, 0.0);
+    let probe = derived::probe(recipe, |builder| builder.residual(Format::UINT8, flag))?;
+    let (total, _) = run(input, recipe, probe, settings, count)?;
     Ok(Measurement { clipped, ..total })
 }
 
@@ -158,7 +159,7 @@ fn run(
         spec.signature.undo_rotation_of(Axis::Rows);
         let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
         let mut own = Errors::default();
-        stream.run(entry, &tensor, |piece, read, [quantizer, probe]| {
+        stream.run(entry, &tensor, None, |piece, read, [quantizer, probe]| {
             let shape @ [rows, columns] = piece.window.shape();
             let bytes = rows * columns * Dtype::F32.size();
             restored[Port::Output].fit(bytes)?;

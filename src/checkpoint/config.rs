@@ -31,7 +31,7 @@ pub(super) struct Config {
 /// The text of a JSON file, without a byte-order mark.
 pub(super) fn read_json_text(path: &Path, limit: u64) -> Result<String> {
     let unreadable = |source| FileError::unreadable(path, source);
-    let unusable = |problem| Err(FileError::Unusable { path: path.to_owned(), problem });
+    let unusable = |problem| Err(FileError::unusable(path, problem));
     match fs::metadata(path).map_err(unreadable)? {
         status if !status.is_file() => {
             unusable("is a folder, a pipe or a device, not a JSON file".to_owned())
@@ -51,10 +51,7 @@ impl Config {
             None => found[0].to_owned(),
         };
         let text = token.replace_all(&read_json_text(path, limits::CONFIG_BYTES)?, quote).into_owned();
-        let invalid = |error| FileError::Unusable {
-            path: path.to_owned(),
-            problem: format!("is not a valid config: {error}"),
-        };
+        let invalid = |error| FileError::unusable(path, format!("is not a valid config: {error}"));
         Ok(Self {
             values: serde_json::from_str(&text).map_err(invalid)?,
             texts: serde_json::from_str(&text).map_err(invalid)?,

@@ -29,20 +29,16 @@ pub(super) struct Fp8Source {
 impl Fp8Source {
     /// `None` for a model that is not quantized.
     pub fn of(folder: &Path, config: &Config) -> Result<Option<Self>> {
-        let refused = |how: String| FileError::Unusable {
-            path: folder.to_owned(),
-            problem: format!("is already quantized, {how}; {START_OVER}"),
-        };
+        let refused =
+            |how: String| FileError::unusable(folder, format!("is already quantized, {how}; {START_OVER}"));
         if config.has_other_quantization() {
             return Err(refused("as its config says".into()));
         }
         let file = folder.join(MODELOPT_FILE);
         let in_file = || -> Result<Self> {
             let text = read_json_text(&file, limits::CONFIG_BYTES)?;
-            let described = serde_json::from_str(&text).map_err(|error| FileError::Unusable {
-                path: file.clone(),
-                problem: format!("is not a valid config: {error}"),
-            })?;
+            let described = serde_json::from_str(&text)
+                .map_err(|error| FileError::unusable(&file, format!("is not a valid config: {error}")))?;
             Self::modelopt(&described).map_err(refused)
         };
         let Some(described) = config.quantization() else { return file.exists().then(in_file).transpose() };

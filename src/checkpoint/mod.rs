@@ -25,7 +25,6 @@ mod vllm;
 mod weight;
 mod write;
 
-pub(crate) use super::Pattern;
 pub(crate) use choices::Choices;
 pub(crate) use folder::Folder;
 pub(crate) use loaders::checked_plan;

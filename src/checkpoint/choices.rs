@@ -2,8 +2,7 @@
 
 use super::scheme::{Container, Scheme};
 use crate::Recipe;
-use crate::file::Pattern;
-use crate::file::{FileError, Result};
+use crate::file::{FileError, Pattern, Result};
 
 /// Each recipe comes with what messages call it.
 pub(crate) struct Choices {

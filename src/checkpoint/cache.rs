@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::folder::{Folder, Stored};
 use super::names::{leaf, parent};
 use super::scheme::Container;
-use crate::file::input::Declaration;
-use crate::file::{FileError, Result};
+use crate::file::{Declaration, FileError, Result};
 
 /// More than any model has attention heads.
 const MOST_SCALES: usize = 1 << 12;

@@ -14,9 +14,7 @@ use super::scheme::{Container, Form, Scheme};
 use super::select::{self, Fate, Layer};
 use super::tables::Quirk;
 use super::weight::Weight;
-use crate::file::input::{Declaration, stored_type};
-use crate::file::output::Contents;
-use crate::file::{FileError, Input, Result};
+use crate::file::{Contents, Declaration, FileError, Input, Result, stored_type};
 
 pub(super) enum Step<'a> {
     Copy(Stored<'a>),

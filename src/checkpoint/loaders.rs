@@ -15,8 +15,7 @@ use super::scheme::{Container, Form, Scheme};
 use super::select::{Fate, Layer};
 use super::{transformers, vllm};
 use crate::Dtype;
-use crate::file::staged::StagedFolder;
-use crate::file::{FileError, Result};
+use crate::file::{FileError, Result, StagedFolder};
 
 /// A plan whose result can be written to `output`, and loads.
 pub(crate) fn checked_plan<'a>(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Plan<'a>> {
@@ -39,7 +38,7 @@ pub(crate) fn checked_plan<'a>(folder: &'a Folder, output: &Path, choices: &Choi
 
     if folder.path.canonicalize().is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own)) {
         let reason = "it is the input, which would be lost; choose another output".to_owned();
-        return Err(FileError::Refused { path: output.to_owned(), reason });
+        return Err(FileError::refused(output, reason));
     }
     StagedFolder::check(output)?;
     Ok(plan)

@@ -6,10 +6,7 @@ use std::ops::Range;
 use narrowcast_ir::internal::Port;
 
 use super::weight::Weight;
-use crate::file::buffer::{Buffer, PortBuffers, transpose};
-use crate::file::stream::Source;
-use crate::file::window::{Piece, Region, Window};
-use crate::file::{Method, Result, Settings};
+use crate::file::{Buffer, Method, Piece, PortBuffers, Region, Result, Settings, Source, Window, transpose};
 use crate::{Dtype, Extent, Operation, Packing, Part};
 
 /// A window of a transposed matrix takes a read for each of its columns, so it is this many times as tall.

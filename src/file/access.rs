@@ -4,7 +4,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
-use crate::file::{FileError, Result};
+use super::{FileError, Result};
 
 /// The files and folders that an output comes from. Whoever one of them keeps out cannot use the output either.
 #[derive(Clone, Default)]

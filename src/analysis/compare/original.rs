@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::{Definition, Evaluator, Port};
 use rayon::prelude::*;
 
-use super::buffer::PortBuffers;
+use crate::file::PortBuffers;
 use crate::layout::read_entry;
 use crate::{Dtype, Per};
 

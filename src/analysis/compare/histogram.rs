@@ -4,8 +4,10 @@
 
 use std::ops::Range;
 
-use super::{Result, derived};
-use crate::{Format, Recipe, f16};
+use narrowcast_ir::internal::edit;
+
+use crate::file::{Result, derived};
+use crate::{Dtype, Expr, Format, Recipe, f16};
 
 /// A mark is `fate * MAX_BINS + bin`, stored as f16, which holds every integer up to 2048.
 const MAX_BINS: usize = 256;
@@ -78,20 +80,34 @@ impl Bins {
         if self.is_logarithmic { f64::from(value).abs().log2() } else { value.into() }
     }
 
-    /// The expression for the bin of the value called `name`.
-    fn expression(&self, name: &str) -> String {
-        let (start, width, last) = (self.start as f32, self.width as f32, self.count - 1);
+    /// The number of the bin that has `value`, as a recipe computes it.
+    fn number_of(&self, value: &Expr) -> Expr {
+        let value = || value.clone();
         let place = if self.is_logarithmic {
             // The exponent of the significand's fourth power counts quarters of an octave.
-            let significand = format!("(abs({name}) / pow2_floor(abs({name})))");
-            let quarters = format!("logb({})", [significand.as_str(); 4].join(" * "));
-            format!("(logb({name}) + select({name} != 0 && is_finite({name}), {quarters} / 4, 0))")
+            let significand = || value().abs() / value().abs().pow2_floor();
+            let quarters = call("logb", significand() * significand() * significand() * significand());
+            let has_significand = !value().equals(0.0) & call("is_finite", value());
+            call("logb", value()) + has_significand.select(quarters / 4.0, 0.0)
         } else {
             // The format's greatest value belongs to the bin within its range, as its least does.
-            format!("{name} * (1 - pow2(-18))")
+            value() * (1.0 - call("pow2", -18.0))
         };
-        format!("select(is_nan({name}), 0, clamp(floor(({place} - ({start:?})) / {width:?}), 0, {last}))")
+        let bin = call("floor", (place - self.start as f32) / self.width as f32);
+        call("is_nan", value()).select(0.0, bin.clamp(0.0, (self.count - 1) as f32))
     }
+}
+
+fn call(function: &str, argument: impl Into<Expr>) -> Expr {
+    Expr::call(function, [argument.into()])
+}
+
+/// Whether an element lies beyond the format's range. A scale that maps amax to the end of the range overshoots by a
+/// few f32 steps, which does not count.
+pub(super) fn is_clipped(element: Expr) -> Expr {
+    let slack = |end| Expr::name(end).abs() * call("pow2", -20.0);
+    element.clone().greater_than(Expr::name("format.max") + slack("format.max"))
+        | element.less_than(Expr::name("format.min") - slack("format.min"))
 }
 
 fn pow2_ceil(value: f64) -> f64 {
@@ -128,30 +144,37 @@ impl Tally {
 
     /// The recipe whose residuals are the marks.
     pub fn probe(&self, recipe: &Recipe) -> Result<Recipe> {
-        let text = recipe.to_string();
-        let mut names =
-            (0_usize..).map(|number| format!("probed{number}")).filter(|name| !text.contains(name));
-        let [element, value] = [(); 2].map(|()| names.next().unwrap_or_default());
+        let bindings = &recipe.definition(Dtype::F32).bindings;
+        let is_free = |name: &String| {
+            bindings.iter().all(|binding| binding.name != *name)
+                && recipe.extras(Dtype::F32).iter().all(|extra| extra.name != *name)
+        };
+        let mut free_names = (0_usize..).map(|number| format!("probed{number}")).filter(is_free);
+        let names = [(); 2].map(|()| free_names.next().unwrap_or_default());
+        let [element, value] = names.each_ref().map(|name| Expr::name(name));
         let is_subnormal = match recipe.format() {
-            Format::Float(_) => "code != 0 && abs(code) < format.tiny",
-            _ => "false",
+            Format::Float(_) => {
+                !Expr::code().equals(0.0) & Expr::code().abs().less_than(Expr::name("format.tiny"))
+            }
+            _ => false.into(),
         };
         let tests = [
-            (Fate::Clipped, derived::is_clipped(&element)),
-            (Fate::Nan, format!("is_nan({element}) || is_nan({value})")),
-            (Fate::Zero, "x == 0".to_owned()),
-            (Fate::Flushed, format!("{value} == 0")),
-            (Fate::Subnormal, is_subnormal.to_owned()),
+            (Fate::Clipped, is_clipped(element.clone())),
+            (Fate::Nan, call("is_nan", element.clone()) | call("is_nan", value.clone())),
+            (Fate::Zero, Expr::x().equals(0.0)),
+            (Fate::Flushed, value.equals(0.0)),
+            (Fate::Subnormal, is_subnormal),
         ];
-        let fate = tests.iter().rfold((Fate::Normal as usize).to_string(), |otherwise, (fate, test)| {
-            format!("select({test}, {}, {otherwise})", *fate as usize)
-        });
-        let fields = [
-            format!("let {element} = {},", derived::element(recipe)),
-            format!("let {value} = {},", derived::value_of_code(recipe)),
-            format!("residual: f16 = {fate} * {MAX_BINS} + {},", self.bins.expression(&element)),
-        ];
-        derived::probe(recipe, &fields.join(" "))
+        let number = |fate: Fate| Expr::from(f32::from(fate as u8));
+        let fate = tests
+            .into_iter()
+            .rfold(number(Fate::Normal), |otherwise, (fate, test)| test.select(number(fate), otherwise));
+        derived::probe(recipe, |builder| {
+            builder
+                .define(&names[0], edit::element(recipe))
+                .define(&names[1], edit::value_of_code(recipe))
+                .residual(Format::F16, fate * MAX_BINS as f32 + self.bins.number_of(&element))
+        })
     }
 
     pub fn add(&mut self, marks: &[u8]) {

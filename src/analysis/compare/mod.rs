@@ -1,0 +1,10 @@
+//! What recipes do to the tensors of a file: their error, size and speed.
+
+mod histogram;
+mod measure;
+mod original;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use histogram::{Bins, Fate, Histogram};
+pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};

@@ -1,0 +1,3 @@
+//! Finds out what recipes and kernels do.
+
+pub(crate) mod compare;
