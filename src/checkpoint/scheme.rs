@@ -7,7 +7,7 @@ use crate::file::{Declaration, FileError, Result, derived, stored_type, wide_typ
 use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
 
 /// How a folder describes its quantized weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Container {
     /// `quant_method: compressed-tensors`, for every format
     CompressedTensors,

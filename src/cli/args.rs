@@ -1,14 +1,21 @@
 //! The flags that several commands share.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::Usage;
 use super::console::tell;
+use crate::analysis::probe::Source;
+use crate::backend::Spec;
+use crate::backend::gpu::backend_of;
 use crate::file::{self, Input, Pattern};
-use crate::{Backend, Dtype, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName};
+use crate::{
+    Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName,
+};
 
 /// More threads than this is a typing mistake.
 const MAX_THREADS: u64 = 4096;
@@ -29,6 +36,32 @@ pub(super) fn load_recipe(spec: &str) -> Result<Recipe> {
     let recipe = Recipe::load(spec)?;
     recipe.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
     Ok(recipe)
+}
+
+/// What reports call the recipe that the user gave as `spec`.
+pub(super) fn recipe_label(spec: &str, recipe: &Recipe) -> String {
+    if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned()
+}
+
+/// Reads the manifest that `--kernel` names. Only a driver runs stored code: any other back end
+/// compiles what the manifest describes.
+pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<Source> {
+    // SAFETY: the user has named this kernel to run.
+    let binary = match unsafe { GpuBinary::read(manifest) } {
+        Err(error @ Error::Stored(_)) => bail!("{}: {error}", manifest.display()),
+        read => read?,
+    };
+    let (name, chip) = (manifest.display(), binary.chip());
+    match backend {
+        _ if [Backend::Auto, backend_of(chip.vendor())].contains(&backend) => Ok(Source::Stored(binary)),
+        Backend::Cuda | Backend::Hip => {
+            bail!(Usage(format!("{name} is for {chip}, which the {backend} back end does not run")))
+        }
+        _ => {
+            tell(format_args!("note: the code of {name} does not run: {backend} compiles its recipe anew"));
+            Ok(Source::Compiler(Spec { is_version_1: false, ..binary.spec().clone() }, backend))
+        }
+    }
 }
 
 #[derive(clap::Args)]

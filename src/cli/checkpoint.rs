@@ -7,11 +7,13 @@ use std::time::Instant;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use clap::builder::PossibleValue;
 use narrowcast_ir::internal::Escaped;
 
-use super::args::{BackendArgs, load_recipe};
+use super::args::{BackendArgs, load_recipe, recipe_label};
 use super::console::{Stdout, tell};
-use super::progress::{counted, interruptible};
+use super::progress::interruptible;
+use crate::analysis::counted;
 use crate::checkpoint::{Choices, Container, Fate, Folder, Plan, checked_plan, short_name, unnumbered};
 use crate::file::{Pattern, Settings};
 use crate::{Preset, Recipe};
@@ -69,6 +71,21 @@ pub(super) struct Args {
     /// The seed of stochastic rounding
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+}
+
+impl clap::ValueEnum for Container {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::CompressedTensors, Self::Transformers]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::CompressedTensors => PossibleValue::new("compressed-tensors")
+                .help("`quant_method: compressed-tensors`, for every format"),
+            Self::Transformers => PossibleValue::new("transformers")
+                .help("`quant_method: fp8`, transformers' fine-grained FP8 in blocks"),
+        })
+    }
 }
 
 fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
@@ -133,7 +150,7 @@ impl Args {
     /// A recipe, and what to call it.
     fn load(&self, spec: &str) -> Result<(String, Recipe)> {
         let recipe = load_recipe(short_name(spec, self.container).as_deref().unwrap_or(spec))?;
-        Ok((if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(), recipe))
+        Ok((recipe_label(spec, &recipe), recipe))
     }
 }
 

@@ -8,9 +8,10 @@ use anyhow::{Result, ensure};
 use super::Usage;
 use super::args::{RecipeArg, one_of};
 use super::console::Stdout;
-use super::probe::{Point, Trace};
+use super::trace::write_trace;
 use super::with::WithArgs;
-use crate::{Cast, Dtype, Extra, Per};
+use crate::analysis::explain::{TileOrder, Trace};
+use crate::{Dtype, Extra};
 
 #[derive(clap::Args)]
 #[command(mut_arg("with", |with| with.value_name("NAME=NUMBERS").help(
@@ -40,27 +41,14 @@ pub(super) struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let recipe = self.recipe.load()?;
-        let (tile, input, count) = (recipe.tile(), self.input.format(), self.values.len());
-        let (height, width) = (tile.rows.size(count), tile.columns.size(count));
-        let point = |(index, &value): (usize, &f64)| Point {
-            position: [index / width % height, index / width / height * width + index % width],
-            input: input.decode(input.encode(value, Cast::IEEE)),
-            is_shown: true,
-        };
-        let mut points: Vec<Point> = self.values.iter().enumerate().map(point).collect();
-        points.sort_by_key(|point| point.position);
+        let order = TileOrder::new(recipe.tile(), self.values.len());
+        let points = order.points(&self.values, self.input);
 
         let lists = self.with.lists(std::slice::from_ref(&recipe))?;
         self.with.expect_all(std::slice::from_ref(&recipe))?;
         self.with.expect_finite(&recipe, self.input)?;
-        let index = |per, [row, column]: [usize; 2]| match per {
-            Per::Element => (column / width * height + row) * width + column % width,
-            Per::Column => column,
-            Per::Tile => column / width,
-            _ => 0,
-        };
         for Extra { name, per, .. } in recipe.extras(self.input).iter().filter(|extra| !extra.is_output) {
-            let wanted = points.iter().map(|point| index(*per, point.position) + 1).max().unwrap_or(1);
+            let wanted = points.iter().map(|point| order.index(*per, point.position) + 1).max().unwrap_or(1);
             let found = lists[name].len();
             let cause = format!(
                 "`{name}` has one value per {per}, so here it takes {wanted} or one for all, not {found}"
@@ -69,11 +57,13 @@ impl Args {
         }
         let given = |extra: &Extra, position| {
             let list = &lists[&extra.name];
-            list[index(extra.per, position) % list.len()]
+            list[order.index(extra.per, position) % list.len()]
         };
         let trace =
             Trace { recipe: &recipe, input: self.input, points: &points, given: &given, seed: self.seed };
-        Ok(write!(Stdout, "{trace}")?)
+        let mut text = String::new();
+        write_trace(&mut text, &trace)?;
+        Ok(Stdout.write_all(text.as_bytes())?)
     }
 }
 

@@ -13,15 +13,12 @@ mod dequantize;
 mod devices;
 mod diff;
 mod explain;
-mod probe;
 mod progress;
 mod quantize;
 mod recipes;
-mod resident;
-mod sample;
 mod signals;
-mod source;
 mod table;
+mod trace;
 mod verify;
 mod with;
 
@@ -31,6 +28,7 @@ use std::io;
 use clap::{CommandFactory, Parser};
 use narrowcast_ir::internal::is_control;
 
+use crate::analysis::bench::BenchError;
 use crate::file::FileError;
 use crate::{Error, RecipeError};
 
@@ -118,6 +116,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     }
     let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
     let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))
-        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_)));
+        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_)))
+        || matches!(error.downcast_ref(), Some(BenchError::Kernel(Error::Choice(_) | Error::Groups(_))));
     if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 }
 }

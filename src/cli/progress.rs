@@ -8,6 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::signals;
 use crate::Backend;
+use crate::analysis::counted;
 use crate::file::{FileError, Progress, Totals};
 
 /// A bar on standard error, if that is a terminal. It is erased when dropped.
@@ -28,11 +29,6 @@ pub(super) fn interruptible<T>(total: u64, job: impl FnOnce(&Progress) -> Result
             goes_on()
         })
     })
-}
-
-/// `1 tensor`, `2 tensors`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 /// The line that ends a conversion.

@@ -6,11 +6,9 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::Usage;
+use crate::analysis::probe::Numbers;
 use crate::file::{Given, Input, Supply};
 use crate::{Cast, Dtype, Extra, Recipe, UnknownName};
-
-/// One number for all the values of each input.
-pub(super) type Numbers = BTreeMap<String, f64>;
 
 #[derive(clap::Args)]
 pub(super) struct WithArgs {

@@ -3,6 +3,7 @@
 mod histogram;
 mod measure;
 mod original;
+pub(crate) mod sample;
 #[cfg(test)]
 mod tests;
 

@@ -13,9 +13,9 @@ use super::args::{BackendArgs, PATTERN_HELP, SelectionArgs, load_recipe};
 use super::console::Stdout;
 use super::progress::byte_bar;
 use super::quantize::note_f64;
+use super::signals;
 use super::with::{WithArgs, takes_files};
-use super::{sample, signals};
-use crate::analysis::compare::{self, Measurement, Profile};
+use crate::analysis::compare::{self, Measurement, Profile, sample};
 use crate::file::{self, Given, Input, Kind, Settings};
 use crate::{Backend, Recipe};
 

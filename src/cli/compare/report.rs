@@ -5,9 +5,9 @@ use narrowcast_ir::internal::Escaped;
 use serde::Serialize;
 
 use crate::Recipe;
-use crate::analysis::compare::{Measurement, Score};
-use crate::cli::progress::counted;
-use crate::cli::sample;
+use crate::analysis::compare::{Measurement, Score, sample};
+use crate::analysis::counted;
+use crate::cli::args::recipe_label;
 use crate::cli::table::plain_table;
 
 pub(super) const COLUMNS: [&str; 7] =
@@ -43,7 +43,7 @@ impl Row {
         let Measurement { values, stored_bytes, busy, clipped, errors, .. } = *measured;
         let per_value = |count: u64| count as f64 / values as f64;
         Self {
-            recipe: if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned(),
+            recipe: recipe_label(spec, recipe),
             bits_per_value: per_value(8 * stored_bytes),
             sqnr_db: errors.score().sqnr_db,
             max_error: errors.largest,

@@ -15,7 +15,7 @@ use ranking::{Entrant, Standing};
 use super::report::{COLUMNS, Report};
 use crate::Recipe;
 use crate::analysis::compare::Profile;
-use crate::cli::progress::counted;
+use crate::analysis::counted;
 use crate::file::Input;
 
 pub(super) fn render(

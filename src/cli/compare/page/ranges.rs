@@ -9,8 +9,8 @@ use super::ranking::Entrant;
 use super::title;
 use crate::Format;
 use crate::analysis::compare::{Bins, Fate, Histogram};
+use crate::analysis::counted;
 use crate::cli::compare::report::{decibels, percent};
-use crate::cli::progress::counted;
 
 const SIZE: (u32, u32) = (320, 170);
 /// From the bottom of a bar to its top.

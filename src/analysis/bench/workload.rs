@@ -2,15 +2,15 @@
 
 use std::hint::black_box;
 
-use anyhow::{Result, anyhow};
 use bytemuck::cast_slice_mut;
 use bytesize::ByteSize;
 
+use super::BenchError;
 use super::data::Contents;
 use super::limit::Line;
-use crate::cli::probe::{Frame, Outline};
+use crate::analysis::probe::{Frame, Outline};
 use crate::runtime::PortBytes;
-use crate::{Kernel, RunOptions};
+use crate::{Kernel, Result, RunOptions};
 
 pub(super) struct Workload<'a> {
     kernel: &'a Kernel,
@@ -33,14 +33,12 @@ impl<'a> Workload<'a> {
         frame: &'a Frame,
         contents: &Contents,
         options: &RunOptions,
-    ) -> Result<Self> {
+    ) -> Result<Self, BenchError> {
         let mut outlines = frame.outlines(kernel)?;
         outlines.sort_by_key(|outline| outline.is_written);
         let (lines, mut memory) = (outlines.iter().map(lines_for).sum(), Vec::new());
-        memory.try_reserve_exact(lines).map_err(|_| {
-            let size = ByteSize(lines as u64 * size_of::<Line>() as u64);
-            anyhow!("the buffers take {size}, which this machine cannot give: lower --size")
-        })?;
+        let size = ByteSize(lines as u64 * size_of::<Line>() as u64);
+        memory.try_reserve_exact(lines).map_err(|_| BenchError::HostMemory(size))?;
         let grids = contents.read_by(kernel, frame, options)?;
         memory.resize(lines, black_box(Line::default()));
         for (outline, bytes) in carve(&mut memory, &outlines) {
@@ -60,7 +58,7 @@ impl<'a> Workload<'a> {
                 bytes.reads[outline.port.index()] = own;
             }
         }
-        Ok(self.frame.call(self.kernel).run_on(&self.frame.shape, bytes, options)?)
+        self.frame.call(self.kernel).run_on(&self.frame.shape, bytes, options)
     }
 
     /// The memory that the kernel reads, and the memory that it writes.

@@ -2,11 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-
 use super::limit::Loop;
 use super::workload::Workload;
-use crate::RunOptions;
+use crate::{Result, RunOptions};
 
 /// A timing covers at least this long, so that the clock's own cost does not show.
 const MIN_SAMPLE: Duration = Duration::from_millis(2);

@@ -7,8 +7,8 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 use super::placed::Placed;
+use crate::analysis::probe::{Frame, Grid, RowGroups, Values, shape_for};
 use crate::backend::Spec;
-use crate::cli::probe::{Frame, Grid, RowGroups, Values, shape_for};
 use crate::{Dtype, Per, Recipe, RunOptions};
 
 /// Empty, thinner than any vector, and just beside the widths that vector loops like.
@@ -35,7 +35,7 @@ const MAX_GROUPS: usize = 6;
 const PLACED_SHAPES: [[usize; 2]; 3] = [[0, 5], [130, 256], [19, 531]];
 
 /// How to make one tensor, and the settings of the calls on it.
-pub(super) struct Case {
+pub(crate) struct Case {
     pub content: Content,
     pub shape: [usize; 2],
     pub seed: u64,
@@ -45,7 +45,7 @@ pub(super) struct Case {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
+pub(crate) enum Content {
     Values(Values),
     /// Consecutive bit patterns, starting with this one.
     Patterns(u32),

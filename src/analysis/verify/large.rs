@@ -6,19 +6,18 @@ use narrowcast_ir::internal::Axis;
 use super::case::{Case, Content};
 use super::check::Check;
 use super::tally::Tally;
+use crate::analysis::probe::{Frame, Grid, Placement, Resident, Values};
 use crate::backend::Spec;
-use crate::cli::probe::{Frame, Grid, Values};
-use crate::cli::resident::{Placement, Resident};
 use crate::{Extent, Result, Rounding, RunOptions, ScaleLayout, Stream};
 
 /// One width for whole, aligned chunks and one for ragged rows. With their odd factors no band divides a power of
 /// two, so an offset that wraps around finds other values.
-pub(super) const WIDTHS: [usize; 2] = [33 * 128, 4099];
+pub(crate) const WIDTHS: [usize; 2] = [33 * 128, 4099];
 const MIN_BAND_ROWS: usize = 32;
 const MAX_BAND_ROWS: usize = 4096;
 
 /// Checks a GPU kernel on tensors of more than so many elements.
-pub(super) fn run(check: &Check, elements: usize, seed: u64, options: &RunOptions) -> Result<Tally> {
+pub(crate) fn run(check: &Check, elements: usize, seed: u64, options: &RunOptions) -> Result<Tally> {
     let rows = match band_rows(check.kernel.spec()) {
         Ok(rows) => rows,
         Err(reason) => return Ok(Tally::skipped(reason)),

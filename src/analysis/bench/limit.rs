@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use rayon::prelude::*;
 
-use crate::cli::progress::counted;
+use crate::analysis::counted;
 
 /// A loop takes this many lines of the larger buffer at a time.
 const STEP: usize = 8;

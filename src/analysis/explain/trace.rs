@@ -1,12 +1,10 @@
 //! A recipe's steps for a few values, as the reference evaluator takes them.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use narrowcast_ir::internal::{Definition, Evaluator, Formula, Level, Node, Summary};
 
-use super::Hex;
-use crate::cli::table::plain_table;
+use crate::analysis::probe::Hex;
 use crate::{Cast, Dtype, Extent, Extra, Part, Recipe, random_bits};
 
 /// An element of a tensor.
@@ -18,7 +16,7 @@ pub struct Point {
     pub is_shown: bool,
 }
 
-/// Prints the steps for the tensor, then for each tile, with a row for each of its elements.
+/// A recipe, and the elements to take through it.
 pub struct Trace<'a> {
     pub recipe: &'a Recipe,
     pub input: Dtype,
@@ -37,11 +35,12 @@ struct Element {
     steps: Vec<Step>,
 }
 
+/// A named result, such as a reduction, a `let` or a code.
 #[derive(Clone)]
-struct Step {
-    level: Level,
-    name: String,
-    result: String,
+pub struct Step {
+    pub level: Level,
+    pub name: String,
+    pub result: String,
 }
 
 impl Trace<'_> {
@@ -72,11 +71,8 @@ impl Trace<'_> {
             };
             let (mut line, steps): (Vec<f32>, Vec<_>) = row.iter().map(prepare).unzip();
             evaluator.rotate(0, &mut line);
-            elements.extend(row.iter().zip(line).zip(steps).map(|((&point, x), steps)| Element {
-                point,
-                x,
-                steps,
-            }));
+            let prepared = row.iter().zip(line).zip(steps);
+            elements.extend(prepared.map(|((&point, x), steps)| Element { point, x, steps }));
         }
         elements
     }
@@ -91,14 +87,11 @@ impl Trace<'_> {
         let elements: Vec<_> = members.iter().map(|own| (own.x, self.random(own.point))).collect();
         evaluator.search(&elements, width)
     }
-}
 
-impl fmt::Display for Trace<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Each tile that has an element to show: its row and column among the tiles, and the steps of those elements.
+    pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<Step>>)> {
         let definition = self.recipe.definition(self.input);
-        let (tile, format, rounding) = (definition.tile, self.recipe.format(), self.recipe.cast().rounding);
-        writeln!(f, "{}: {} to {format}, {rounding}, tile {tile}", self.recipe.name(), self.input)?;
-
+        let tile = definition.tile;
         let (all, mut evaluator) = (self.elements(), Evaluator::new(definition));
         let index = |extent, at: usize| if let Extent::Fixed(size) = extent { at / size } else { 0 };
         let mut tiles = BTreeMap::<[usize; 2], Vec<&Element>>::new();
@@ -109,41 +102,19 @@ impl fmt::Display for Trace<'_> {
         tiles.retain(|_, members| members.iter().any(|element| element.point.is_shown));
 
         evaluator.tensor = Summary::of(all.iter().map(|element| element.x));
-        for (number, ([row, column], members)) in tiles.iter().enumerate() {
+        let trace_tile = |(place, members): (_, Vec<&Element>)| {
             evaluator.tile = Summary::of(members.iter().map(|element| element.x));
             self.visit(&mut evaluator, members[0].point);
-            let errors = self.search(&mut evaluator, members);
+            let errors = self.search(&mut evaluator, &members);
             let shown = members.iter().filter(|element| element.point.is_shown);
             let walk = |element: &&Element| {
                 let walk = Walk { definition, evaluator: &mut evaluator, steps: element.steps.clone() };
                 walk.cast(element.x, self.random(element.point), &errors)
             };
-            let elements: Vec<Vec<Step>> = shown.map(walk).collect();
-            if number == 0 {
-                write_list(f, elements[0].iter().filter(|step| step.level <= Level::Tensor))?;
-            }
-            if tiles.len() > 1 {
-                writeln!(f, "\n  tile [{row}, {column}]")?;
-            }
-            write_list(f, elements[0].iter().filter(|step| step.level == Level::Tile))?;
-            writeln!(f)?;
-            write_elements(f, &elements)?;
-        }
-        Ok(())
+            (place, shown.map(walk).collect())
+        };
+        tiles.into_iter().map(trace_tile).collect()
     }
-}
-
-fn write_list<'a>(f: &mut fmt::Formatter<'_>, steps: impl Iterator<Item = &'a Step>) -> fmt::Result {
-    steps.into_iter().try_for_each(|step| writeln!(f, "  {:13} {}", step.name, step.result))
-}
-
-fn write_elements(f: &mut fmt::Formatter<'_>, elements: &[Vec<Step>]) -> fmt::Result {
-    let cells = |steps: &[Step], cell: fn(&Step) -> &String| -> Vec<String> {
-        steps.iter().filter(|step| step.level == Level::Element).map(cell).cloned().collect()
-    };
-    let mut table = plain_table(cells(&elements[0], |step| &step.name));
-    table.add_rows(elements.iter().map(|steps| cells(steps, |step| &step.result)));
-    table.lines().try_for_each(|line| writeln!(f, "  {}", line.trim_end()))
 }
 
 /// One element's way to its codes and back.

@@ -4,14 +4,13 @@ use std::fmt;
 
 use rand::Rng;
 
+use crate::analysis::probe::{Array, Frame, Grid, Offset, Placement, Resident};
 use crate::backend::gpu::Queue;
-use crate::cli::probe::{Frame, Grid};
-use crate::cli::resident::{Array, Offset, Placement, Resident};
 use crate::{Kernel, Result, RunOptions, Stream};
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Placed {
+pub(crate) struct Placed {
     name: &'static str,
     placement: Placement,
     /// Whether the launch is captured in a graph, where the device has them, and run twice on one workspace.

@@ -1,36 +1,25 @@
 //! `narrowcast bench`: a kernel's speed, beside the speed of only moving its bytes.
 
-mod data;
-mod device;
-mod limit;
-mod race;
-mod report;
-mod workload;
-
-use std::io::Write;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use clap::builder::PossibleValue;
 use narrowcast_ir::internal::Signature;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use self::data::{Contents, Data};
-use self::limit::Loop;
-use self::race::Race;
-use self::report::Report;
-use self::workload::Workload;
 use super::Usage;
-use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
+use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, load_kernel, one_of};
 use super::console::Stdout;
-use super::probe::{Frame, RowGroups};
-use super::source::Source;
 use super::with::WithArgs;
+use crate::analysis::bench::{self, Contents, Data, Report};
+use crate::analysis::counted;
+use crate::analysis::probe::{Frame, RowGroups, Source};
 use crate::layout::Grouping;
-use crate::{Dtype, Kernel, Operation};
+use crate::{Dtype, Kernel, Operation, Outputs, ScaleLayout};
 
 /// Far beyond any cache, so a larger tensor would show nothing new.
 const MAX_SIZE: ByteSize = ByteSize::gib(16);
@@ -88,64 +77,38 @@ pub(super) struct Args {
     json: bool,
 }
 
+impl clap::ValueEnum for Data {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Gaussian, Self::Outliers, Self::HalfZeros]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::Gaussian => PossibleValue::new("gaussian").help("Standard normal values"),
+            Self::Outliers => PossibleValue::new("outliers").help("One value in each 32 is 100 times larger"),
+            Self::HalfZeros => {
+                PossibleValue::new("half-zeros").help("Half of the values, at random, are zero")
+            }
+        })
+    }
+}
+
 impl Args {
     pub fn run(self) -> Result<()> {
         let source = self.source()?;
         let frame = self.frame(source.spec().signature.input)?;
-        let [rows, columns] = frame.shape;
+
         let Signature { recipe, input, .. } = &source.spec().signature;
         let numbers = self.with.numbers(std::slice::from_ref(recipe))?;
         self.with.expect_finite(recipe, *input)?;
         let contents = Contents { data: self.data, numbers };
         let options = self.backend.start()?;
-        let threads = rayon::current_num_threads();
-
-        // Starting a driver is no part of compiling.
-        let device = source.backend().device()?;
-        let start = Instant::now();
-        let kernel = source.kernel()?;
-        let compile_ms = start.elapsed().as_secs_f64() * 1e3;
-
-        let Signature { recipe, operation, input, outputs, .. } = kernel.signature();
-        let (bytes, (bytes_read, bytes_written)) = (rows * columns * input.size(), traffic(&kernel, &frame)?);
-        let race = match device {
-            Some(device) => {
-                device::race(&kernel, device, &frame, &contents, bytes_read + bytes_written, &options)?
-            }
-            None => Race::run(
-                &mut Workload::new(&kernel, &frame, &contents, &options)?,
-                &Loop::all(threads),
-                &options,
-            )?,
-        };
-        let report = Report {
-            recipe: recipe.name().to_owned(),
-            op: operation.name(),
-            input: input.name(),
-            scale_layout: kernel.spec().scale_layout.name(),
-            outputs: outputs.name(),
-            groups: self.groups.or(self.stack),
-            data: self.data,
-            backend: kernel.backend().name(),
-            device: device.map(|device| device.describe()).transpose()?.map(|device| device.name),
-            threads,
-            rows,
-            columns,
-            bytes,
-            bytes_read,
-            bytes_written,
-            rounds: race.rounds,
-            gb_per_s: bytes as f64 / race.kernel_seconds / 1e9,
-            limit_gb_per_s: bytes as f64 / race.limit_seconds / 1e9,
-            limit_loop: race.limit_loop,
-            ratio: race.limit_seconds / race.kernel_seconds,
-            compile_ms,
-        };
+        let report = bench::run(&source, &frame, &contents, &options)?;
         let out = &mut Stdout;
         if self.json {
             writeln!(out, "{}", serde_json::to_string(&report)?)?;
         } else {
-            report.write(out)?;
+            write_report(&report, out)?;
         }
         Ok(())
     }
@@ -153,7 +116,7 @@ impl Args {
     fn source(&self) -> Result<Source> {
         let backend = self.backend.backend;
         match (&self.recipe, &self.kernel) {
-            (_, Some(manifest)) => Source::read(manifest, backend),
+            (_, Some(manifest)) => load_kernel(manifest, backend),
             (Some(recipe), None) => {
                 let builder = self.layout.apply(Kernel::builder(&recipe.load()?, self.op, self.input.input));
                 let builder = builder.grouped(self.groups.or(self.stack).is_some());
@@ -194,11 +157,24 @@ impl Args {
     }
 }
 
-/// The bytes of the kernel's inputs, and of its outputs.
-fn traffic(kernel: &Kernel, frame: &Frame) -> Result<(usize, usize)> {
-    let outlines = frame.outlines(kernel)?;
-    let bytes = |is_written| {
-        outlines.iter().filter(|own| own.is_written == is_written).map(|own| own.byte_count()).sum()
-    };
-    Ok((bytes(false), bytes(true)))
+fn write_report(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let Report { recipe, op, input, backend, threads, rows, columns, rounds, .. } = report;
+    let (size, threads) = (ByteSize(report.bytes as u64), counted(*threads as u64, "thread"));
+    let (pick, on) = report.device.as_ref().map_or(("best", &threads), |device| ("median", device));
+    let choices = [
+        (report.outputs != Outputs::Rows.name()).then(|| format!(", {}", report.outputs)),
+        (report.scale_layout != ScaleLayout::RowMajor.name())
+            .then(|| format!(", {} scales", report.scale_layout)),
+        report.groups.map(|count| format!(", {}", counted(count, "group"))),
+    ];
+    let choices = String::from_iter(choices.into_iter().flatten());
+    writeln!(out, "{op} {recipe}{choices}, {rows} x {columns} {input} ({size}), {pick} of {rounds}")?;
+    writeln!(out, "kernel  {:8.2} GB/s  {backend}, {on}", report.gb_per_s)?;
+    writeln!(out, "limit   {:8.2} GB/s  {}", report.limit_gb_per_s, report.limit_loop)?;
+    if report.device.is_some() {
+        let share = (report.bytes_read + report.bytes_written) as f64 / report.bytes as f64;
+        writeln!(out, "moved   {:8.2} GB/s  by the kernel, read and written", report.gb_per_s * share)?;
+    }
+    writeln!(out, "ratio   {:8.3}", report.ratio)?;
+    writeln!(out, "compile {:8.2} ms", report.compile_ms)
 }

@@ -1,28 +1,19 @@
 //! `narrowcast verify`: checks kernels against the reference evaluator.
 
-mod case;
-mod check;
-mod large;
-mod placed;
-mod tally;
-mod version_1;
-
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use self::case::Case;
-use self::check::Check;
-use self::tally::Tally;
 use super::Usage;
-use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, one_of};
+use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, load_kernel, one_of};
 use super::console::{Stdout, tell};
 use super::progress::byte_bar;
-use super::source::Source;
 use super::with::WithArgs;
-use crate::{Backend, Dtype, Kernel, Operation, Outputs, Packing, Recipe, RunOptions, ScaleLayout};
+use crate::analysis::probe::Source;
+use crate::analysis::verify::{self, Case, Check, Tally, large};
+use crate::{Backend, Dtype, Kernel, Operation, Recipe, RunOptions};
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
@@ -76,7 +67,7 @@ impl Args {
             None => self
                 .kernel
                 .iter()
-                .map(|path| Source::read(path, self.backend.backend))
+                .map(|path| load_kernel(path, self.backend.backend))
                 .collect::<Result<_>>()?,
         };
         let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
@@ -100,9 +91,9 @@ impl Args {
             }
             let (inputs, own) = match self.large {
                 Some(elements) => self.run_large(checks, input, elements, &options)?,
-                None => self.run_cases(checks, &recipe, input, &options)?,
+                None => self.run_cases(checks, input, &options)?,
             };
-            report += &section(&format!("{} on {backend}: {inputs}", recipe.name()), checks, &own);
+            report += &verify::section(&format!("{} on {backend}: {inputs}", recipe.name()), checks, &own);
             tallies.extend(own);
         }
         conclude(&mut Stdout, &report, &tallies)
@@ -112,39 +103,17 @@ impl Args {
     fn run_cases(
         &self,
         checks: &[Check],
-        recipe: &Recipe,
         input: Dtype,
         options: &RunOptions,
     ) -> Result<(String, Vec<Tally>)> {
-        let has_tall_blocks = checks.iter().map(|check| check.kernel.spec()).any(|spec| {
-            spec.is_grouped
-                || spec.scale_layout != ScaleLayout::RowMajor
-                || spec.signature.outputs != Outputs::Rows
-        });
-        let awkward = || Case::awkward(recipe, has_tall_blocks, self.seed);
-        let (cases, placed) = match (self.exhaustive, checks[0].kernel.launcher()) {
-            (true, _) => (Case::exhaustive(input, self.seed), Vec::new()),
-            (false, Ok(_)) => (awkward(), Case::placed(self.seed)),
-            (false, Err(_)) => (awkward(), Vec::new()),
-        };
-        let values: u64 = cases.iter().chain(&placed).map(Case::elements).sum();
+        let cases = verify::cases(checks, self.exhaustive, self.seed);
+        let values: u64 = cases.iter().map(Case::elements).sum();
         let bar = byte_bar(values * input.size() as u64)?;
-        let run = |case: &Case| -> crate::Result<Vec<_>> {
-            let input = case.tensor(recipe, input);
-            let tallies = checks.iter().map(|check| check.run(case, &input, options)).collect();
-            bar.inc(input.bytes.len() as u64);
-            tallies
-        };
-        let merge =
-            |a: Vec<Tally>, b: Vec<Tally>| Ok(a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
-        let tallies = cases.par_iter().map(run).try_reduce(|| vec![Tally::default(); checks.len()], merge)?;
-        // One at a time: a thread that frees memory would spoil another's capture.
-        let tallies = placed.iter().try_fold(tallies, |tallies, case| merge(tallies, run(case)?))?;
-
+        let tallies = verify::run(checks, &cases, options, |bytes| bar.inc(bytes))?;
         let inputs = if self.exhaustive {
             format!("all {values} {input} bit patterns")
         } else {
-            format!("{values} {input} values in {} tensors, seed {}", cases.len() + placed.len(), self.seed)
+            format!("{values} {input} values in {} tensors, seed {}", cases.len(), self.seed)
         };
         Ok((inputs, tallies))
     }
@@ -164,48 +133,16 @@ impl Args {
     }
 
     fn variants(&self, recipe: &Recipe) -> Vec<Source> {
-        let (input, is_long) = (self.input.input, self.exhaustive || self.large.is_some());
+        let is_long = self.exhaustive || self.large.is_some();
         let only = self.op.or(is_long.then_some(Operation::Quantize));
-        let mut sources = Vec::new();
-        for &operation in
-            Operation::ALL.iter().filter(|&&operation| only.is_none_or(|only| only == operation))
-        {
-            let one_packing = is_long || operation == Operation::FakeQuantize;
-            let one_output = is_long || operation == Operation::Quantize;
-            for &packing in if one_packing { &[Packing::Dense] } else { Packing::ALL } {
-                for &output in if one_output { std::slice::from_ref(&input) } else { Dtype::ALL } {
-                    let builder = self.layout.apply(Kernel::builder(recipe, operation, input));
-                    let builder = builder.grouped(self.grouped).packing(packing).output(output);
-                    let specs = self
-                        .outputs_of(operation)
-                        .iter()
-                        .map(|&own| builder.clone().outputs(own).spec().clone());
-                    sources.extend(specs.map(|spec| Source::Compiler(spec, self.backend.backend)));
-                }
-            }
-        }
-        sources
+        let operations =
+            Operation::ALL.iter().filter(|&&operation| only.is_none_or(|only| only == operation));
+        let specs = operations.flat_map(|&operation| {
+            let builder = self.layout.apply(Kernel::builder(recipe, operation, self.input.input));
+            verify::variants(&builder.grouped(self.grouped), is_long, only.is_some())
+        });
+        specs.map(|spec| Source::Compiler(spec, self.backend.backend)).collect()
     }
-
-    /// Only quantizing has two outputs at once, or a transposed one.
-    fn outputs_of(&self, operation: Operation) -> &[Outputs] {
-        match self.layout.outputs {
-            _ if operation == Operation::Quantize => std::slice::from_ref(&self.layout.outputs),
-            Outputs::RowsAndColumns => &[Outputs::Rows, Outputs::Columns],
-            Outputs::RowsAndTransposed => &[Outputs::Rows],
-            Outputs::Transposed if self.op.is_none() => &[],
-            _ => std::slice::from_ref(&self.layout.outputs),
-        }
-    }
-}
-
-fn section(heading: &str, checks: &[Check], tallies: &[Tally]) -> String {
-    let width = checks.iter().map(|check| check.name().len()).fold(30, usize::max);
-    let lines = checks.iter().zip(tallies).map(|(check, tally)| {
-        let differences = version_1::differences(check.kernel.spec(), tally.overflows, tally.is_clean());
-        format!("  {:width$} {tally}{differences}", check.name())
-    });
-    format!("{heading}\n{}", String::from_iter(lines))
 }
 
 /// Prints the results. A mismatch fails the command even if nobody reads them.
@@ -217,4 +154,17 @@ fn conclude(out: &mut impl Write, report: &str, tallies: &[Tally]) -> Result<()>
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn a_closed_pipe_does_not_hide_a_failure() {
+        let mut tally = Tally::default();
+        tally.add_strays(1, &"a case");
+        let (_, mut closed) = io::pipe().unwrap();
+        let error = conclude(&mut closed, "report", &[tally]).unwrap_err();
+        assert_eq!(error.to_string(), "1 of 1 kernels differ from the reference evaluator");
+    }
+}

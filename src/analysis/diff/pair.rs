@@ -2,11 +2,10 @@
 
 use narrowcast_ir::internal::{Level, Port};
 
-use crate::cli::probe::{Frame, Grid};
-use crate::cli::with::Numbers;
+use crate::analysis::probe::{Frame, Grid, Numbers};
 use crate::{Backend, Dtype, Extra, Kernel, Operation, Part, Per, Recipe, Result, RunOptions};
 
-pub(super) struct Pair {
+pub(crate) struct Pair {
     pub recipes: [Recipe; 2],
     pub input: Dtype,
     /// The inputs of both.
@@ -24,13 +23,11 @@ impl Pair {
         let kernel = |recipe, operation| {
             Kernel::builder(recipe, operation, input).output(Dtype::F32).backend(Backend::Reference).compile()
         };
-        let both = |recipe| {
-            Ok::<_, crate::Error>([
-                kernel(recipe, Operation::Quantize)?,
-                kernel(recipe, Operation::Dequantize)?,
-            ])
-        };
-        let kernels = [both(&recipes[0])?, both(&recipes[1])?];
+        let [a, b] = &recipes;
+        let kernels = [
+            [kernel(a, Operation::Quantize)?, kernel(a, Operation::Dequantize)?],
+            [kernel(b, Operation::Quantize)?, kernel(b, Operation::Dequantize)?],
+        ];
 
         let layout = |recipe: &Recipe, part: Part| {
             let bits = recipe.definition(input).part(part)?.format.bits();

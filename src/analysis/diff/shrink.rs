@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
 use narrowcast_ir::internal::Level;
 
 use super::pair::Pair;
-use crate::cli::probe::Grid;
+use crate::Result;
+use crate::analysis::probe::Grid;
 
 /// Shrinking stops once it has tried this many elements. Only unlike, very large tiles get there.
 const BUDGET: usize = 1 << 22;
 
-pub(super) struct Example {
+pub(crate) struct Example {
     pub input: Grid,
     /// The element whose results differ. It is never changed, so that shrinking does not drift to another cause.
     pub element: [usize; 2],
@@ -22,7 +22,8 @@ pub(super) struct Example {
 }
 
 impl Example {
-    pub fn shrink(pair: &Pair, input: &Grid) -> Result<Self> {
+    /// `None` if the recipes agree on `input`.
+    pub fn shrink(pair: &Pair, input: &Grid) -> Result<Option<Self>> {
         let results = pair.run(input)?;
         // A code says the most, unless it stands for something else in each recipe. Then the value does.
         let rank = |[a, b]: &[Grid; 2]| Reverse((a.format == b.format, a.per.level()));
@@ -36,8 +37,7 @@ impl Example {
             };
             Some((port, input.positions().find(differs)?))
         };
-        let (port, element) =
-            order.into_iter().find_map(first_difference).context("the recipes do not differ")?;
+        let Some((port, element)) = order.into_iter().find_map(first_difference) else { return Ok(None) };
 
         let position = entry_of(pair, &results[port][0], input, element);
         let best = Self { input: input.clone(), element, results: results[port].clone(), position };
@@ -48,7 +48,7 @@ impl Example {
             shrinker.zero()?;
             shrinker.gather()?;
         }
-        Ok(shrinker.best)
+        Ok(Some(shrinker.best))
     }
 }
 

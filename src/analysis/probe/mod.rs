@@ -1,18 +1,24 @@
-//! What `verify`, `diff` and `explain` share: inputs that try a recipe, and ways to look at what it does.
+//! What the analyses share: tensors that try a recipe, and ways to call any kernel and to read what it wrote.
 
 mod frame;
 mod grid;
-mod trace;
+mod kernels;
+mod resident;
 mod values;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-pub(super) use frame::{Frame, RowGroups};
-pub(super) use grid::{Grid, Hex, Outline};
-pub(super) use trace::{Point, Trace};
-pub(super) use values::Values;
+pub(crate) use frame::{Frame, RowGroups};
+pub(crate) use grid::{Grid, Hex, Outline};
+pub(crate) use kernels::{Source, quantizer_for};
+pub(super) use resident::{Array, Offset, Placement, Resident};
+pub(crate) use values::Values;
 
 use crate::{Extent, Tile};
+
+/// One number for all the values of each of a recipe's inputs, by name.
+pub(crate) type Numbers = BTreeMap<String, f64>;
 
 /// The most elements that a test tensor gets for the sake of a large tile.
 const MAX_ELEMENTS: usize = 1 << 17;

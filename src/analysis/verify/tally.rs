@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::Format;
-use crate::cli::probe::{Grid, Hex};
-use crate::cli::progress::counted;
+use crate::analysis::counted;
+use crate::analysis::probe::{Grid, Hex};
 
 /// How many mismatches of each part are described.
 const EXAMPLES: usize = 3;
 
 /// The results of one kernel.
 #[derive(Clone, Default)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     /// By the index of each port that it writes.
     ports: BTreeMap<usize, Count>,
     /// The first case in which it wrote where it must not.

@@ -2,7 +2,7 @@
 
 use narrowcast_ir::internal::Port;
 
-use super::probe::{Frame, Outline, RowGroups};
+use super::{Frame, Outline, RowGroups};
 use crate::backend::gpu::Buffer;
 use crate::{
     DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result, RunOptions, Stream,
@@ -13,7 +13,7 @@ const MARGIN: usize = 256;
 
 /// Where arrays lie in their allocations.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Placement {
+pub struct Placement {
     pub offset: Offset,
     /// The values between the rows of a wide tensor.
     pub row_gap: usize,
@@ -21,14 +21,14 @@ pub(super) struct Placement {
 
 /// How far an array starts from an aligned address.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Offset {
+pub enum Offset {
     #[default]
     None,
     OneEntry,
     OneByte,
 }
 
-pub(super) struct Array<'a> {
+pub struct Array<'a> {
     pub port: Port,
     pub buffer: Buffer<'a>,
     /// The first row's offset in the buffer.
@@ -67,7 +67,7 @@ fn grouped_call<'a>(kernel: &'a Kernel, frame: &Frame, ends: &Buffer) -> DeviceC
     }
 }
 
-pub(super) struct Resident<'a> {
+pub struct Resident<'a> {
     kernel: &'a Kernel,
     frame: &'a Frame,
     row_gap: usize,

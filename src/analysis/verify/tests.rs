@@ -1,12 +1,10 @@
 //! Plants faults, by checking one recipe's kernel against another's reference, and reads the reports.
 
-use std::io;
-
 use super::case::Content;
 use super::tally::ulps;
 use super::*;
-use crate::cli::probe::{Frame, Grid, RowGroups, Values};
-use crate::{Cast, Format};
+use crate::analysis::probe::{Frame, Grid, RowGroups, Values};
+use crate::{Cast, Format, Kernel, Recipe};
 
 fn recipe(fields: &str) -> Recipe {
     Recipe::parse(&format!("recipe r {{ {fields} }}")).unwrap()
@@ -26,10 +24,8 @@ fn failure(check: Check, values: &[f32]) -> String {
         Case { content: Content::Values(Values::Gaussian), shape, seed: 0, origin: [0, 0], placed: None };
     let input = Grid::input(Dtype::F32, shape, values.iter().map(|value| value.to_bits()));
     let tally = check.run(&case, &input, &RunOptions::new()).unwrap();
-    let (mut report, tallies) = (Vec::new(), [tally]);
-    let error = conclude(&mut report, &section("heading", &[check], &tallies), &tallies).unwrap_err();
-    assert_eq!(error.to_string(), "1 of 1 kernels differ from the reference evaluator");
-    String::from_utf8(report).unwrap()
+    assert!(!tally.is_clean());
+    section("heading", &[check], &[tally])
 }
 
 #[test]
@@ -91,12 +87,11 @@ fn spare_bits_that_are_not_zero_fail() {
 }
 
 #[test]
-fn a_closed_pipe_does_not_hide_a_failure() {
+fn an_exhaustive_case_catches_a_fault() {
     let check = planted("format: int4", "format: int4, element: -x", Operation::Quantize);
     let case = &Case::exhaustive(Dtype::F32, 0)[0x3f80_0000 >> 18];
     let tally = check.run(case, &case.tensor(check.kernel.recipe(), Dtype::F32), &RunOptions::new()).unwrap();
-    let (_, mut closed) = io::pipe().unwrap();
-    assert!(!conclude(&mut closed, "report", &[tally]).unwrap_err().is::<io::Error>());
+    assert!(!tally.is_clean());
 }
 
 #[test]

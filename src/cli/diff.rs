@@ -1,31 +1,23 @@
 //! `narrowcast diff`: whether two recipes give the same bytes, and a small case in which they do not.
 
-mod pair;
-mod shrink;
-
 use std::fmt::Write as _;
 use std::io::Write as _;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use comfy_table::{CellAlignment, Table};
 use narrowcast_ir::internal::Port;
-use rayon::prelude::*;
 
-use self::pair::Pair;
-use self::shrink::Example;
 use super::Reported;
 use super::args::{InputArg, load_recipe};
 use super::console::Stdout;
-use super::probe::{Grid, Hex, Point, Trace, Values, shape_for};
 use super::table::plain_table;
+use super::trace::write_trace;
 use super::with::WithArgs;
 use crate::Extra;
+use crate::analysis::diff::{Example, Pair, Trial, trials};
+use crate::analysis::explain::{Point, Trace};
+use crate::analysis::probe::{Hex, Values};
 
-/// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
-const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
-const EDGE_CASES: (u64, [usize; 2]) = (12, [8, 256]);
-/// With large tiles there are fewer tensors: enough for this many gaussian values, and a quarter for other kinds.
-const MAX_ELEMENTS: usize = 1 << 19;
 /// The most values of an example that are listed.
 const MAX_SHOWN: usize = 12;
 
@@ -44,20 +36,6 @@ pub(super) struct Args {
     with: WithArgs,
 }
 
-/// What one tensor showed.
-struct Trial {
-    values: Values,
-    input: Grid,
-    /// For each of [`Pair::ports`], how many entries differ and how many there are.
-    counts: Vec<[usize; 2]>,
-}
-
-impl Trial {
-    fn differs(&self) -> bool {
-        self.counts.iter().any(|&[differing, _]| differing > 0)
-    }
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let recipes = [load_recipe(&self.a)?, load_recipe(&self.b)?];
@@ -73,37 +51,13 @@ impl Args {
         unlike.iter().try_for_each(|line| writeln!(report, "  {line}"))?;
         if let Some(first) = first {
             writeln!(report, "\n{}\n", shares(&pair, &trials).trim_fmt())?;
-            write_example(&mut report, &pair, &Example::shrink(&pair, &first.input)?, first.values)?;
+            let example = Example::shrink(&pair, &first.input)?.context("the recipes do not differ")?;
+            write_example(&mut report, &pair, &example, first.values)?;
         }
         let written = Stdout.write_all(report.as_bytes());
         ensure!(unlike.is_empty() && first.is_none(), Reported);
         Ok(written?)
     }
-}
-
-/// Tries each kind of values, made in turn for the tile and format of each recipe.
-fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
-    let mut plan = Vec::new();
-    for &values in Values::ALL {
-        let (tensors, least) = if values == Values::Gaussian { GAUSSIAN } else { EDGE_CASES };
-        let budget = if values == Values::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
-        let mut elements = 0;
-        for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
-            if seed < 2 || elements < budget {
-                let shape = shape_for(recipe.tile(), least);
-                elements += shape[0] * shape[1];
-                plan.push((values, recipe, shape, seed + tensors * values as u64));
-            }
-        }
-    }
-    plan.into_par_iter()
-        .map(|(values, recipe, shape, seed)| {
-            let input = values.tensor(recipe.tile(), recipe.format(), pair.input, shape, seed);
-            let counts =
-                pair.run(&input)?.iter().map(|[a, b]| [a.differences(b).count(), a.count()]).collect();
-            Ok(Trial { values, input, counts })
-        })
-        .collect()
 }
 
 fn verdict(pair: &Pair, trials: &[Trial]) -> String {
@@ -112,19 +66,13 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
         trials.iter().map(|trial| trial.input.count()).sum::<usize>(),
         pair.input
     );
-    let stores_differ = |trial: &Trial| {
-        pair.ports
-            .iter()
-            .zip(&trial.counts)
-            .any(|(&port, &[differing, _])| port != Port::Output && differing > 0)
-    };
     let agree = !trials.iter().any(Trial::differs);
     if !pair.unlike_parts().is_empty() {
         let values =
             if agree { format!(", though the same values come back for all {tried}") } else { String::new() };
         return format!("They store different parts{values}:");
     }
-    match trials.iter().find(|trial| stores_differ(trial)) {
+    match trials.iter().find(|trial| trial.stores_differ(pair)) {
         None if agree => format!("They gave the same bytes on all {tried}."),
         None => {
             format!("They stored the same bytes for all {tried}, but read them back as different values.")
@@ -193,11 +141,8 @@ fn write_example(report: &mut String, pair: &Pair, example: &Example, values: Va
     writeln!(report, "The {what} of {:?} is {from_a} in A, and {from_b} in B.", input.value(*element))?;
     for (letter, recipe) in ["A", "B"].into_iter().zip(&pair.recipes) {
         let given = |extra: &Extra, _| pair.numbers[&extra.name];
-        write!(
-            report,
-            "\n{letter}, {}",
-            Trace { recipe, input: pair.input, points: &points, given: &given, seed: 0 }
-        )?;
+        write!(report, "\n{letter}, ")?;
+        write_trace(report, &Trace { recipe, input: pair.input, points: &points, given: &given, seed: 0 })?;
     }
     Ok(())
 }

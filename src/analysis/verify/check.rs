@@ -8,12 +8,10 @@ use rand_pcg::Pcg64Mcg;
 use super::case::{Case, Content};
 use super::tally::Tally;
 use super::version_1;
-use crate::cli::probe::{Frame, Grid, Hex, Values};
-use crate::cli::source::quantizer_for;
-use crate::cli::with::Numbers;
+use crate::analysis::probe::{Frame, Grid, Hex, Numbers, Values, quantizer_for};
 use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, Per, Result, RunOptions};
 
-pub(super) struct Check {
+pub(crate) struct Check {
     pub kernel: Kernel,
     reference: Kernel,
     /// Makes the parts that are dequantized.
@@ -23,7 +21,7 @@ pub(super) struct Check {
 }
 
 /// What the reference evaluator makes of one case.
-pub(super) struct Answer {
+pub(crate) struct Answer {
     pub frame: Frame,
     /// The recipe's inputs.
     given: Vec<Grid>,

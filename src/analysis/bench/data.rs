@@ -5,9 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
-use crate::cli::probe::{Frame, Grid};
-use crate::cli::source::quantizer_for;
-use crate::cli::with::Numbers;
+use crate::analysis::probe::{Frame, Grid, Numbers, quantizer_for};
 use crate::{Cast, Dtype, Kernel, Operation, Per, Result, RunOptions};
 
 /// A larger tensor repeats this many values, which are too many for a branch predictor to learn.
@@ -17,20 +15,17 @@ const OUTLIER_FACTOR: f64 = 100.0;
 /// What stands in for weights, scales and amaxes.
 const FACTORS: std::ops::Range<f64> = 0.5..2.0;
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Data {
-    /// Standard normal values
+pub(crate) enum Data {
     #[default]
     Gaussian,
-    /// One value in each 32 is 100 times larger
     Outliers,
-    /// Half of the values, at random, are zero
     HalfZeros,
 }
 
 /// What a kernel's inputs hold.
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub data: Data,
     pub numbers: Numbers,
 }

@@ -3,9 +3,9 @@
 use narrowcast_ir::internal::Port;
 
 use crate::Cast;
+use crate::analysis::counted;
+use crate::analysis::probe::Grid;
 use crate::backend::Spec;
-use crate::cli::probe::Grid;
-use crate::cli::progress::counted;
 
 /// Such a kernel gives infinity for a value beyond the output type's largest. Where `found` has one in place of that
 /// largest value, this puts it into `expected` too. It returns how often.

@@ -2,14 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+use super::BenchError;
 use super::data::Contents;
 use super::race::Race;
+use crate::analysis::probe::{Frame, Placement, Resident};
 use crate::backend::gpu::{Buffer, Device, Queue};
-use crate::cli::probe::Frame;
-use crate::cli::resident::{Placement, Resident};
 use crate::{Kernel, RunOptions, Stream};
 
 /// Calls take turns on several sets of arrays, so that together they exceed any GPU's cache.
@@ -27,17 +26,15 @@ pub(super) fn race(
     contents: &Contents,
     traffic: usize,
     options: &RunOptions,
-) -> Result<Race> {
+) -> Result<Race, BenchError> {
     let (sets, half) = (ROTATED_BYTES.div_ceil(traffic).min(MAX_SETS), traffic / 2);
     let [needed, free] = [2 * sets * traffic, device.free_bytes()?].map(|bytes| ByteSize(bytes as u64));
-    ensure!(needed <= free, "the buffers take {needed}, and the device has {free} free: lower --size");
+    if needed > free {
+        return Err(BenchError::DeviceMemory { needed, free });
+    }
 
     let (module, grids) = (&*kernel.launcher()?.module, contents.read_by(kernel, frame, options)?);
-    let wide = grids
-        .iter()
-        .map(|grid| &grid.bytes)
-        .max_by_key(|bytes| bytes.len())
-        .context("the kernel reads nothing")?;
+    let wide = &grids.iter().max_by_key(|grid| grid.bytes.len()).expect("every kernel reads an array").bytes;
     let (mut residents, mut copies) = (Vec::new(), Vec::new());
     for _ in 0..sets {
         let resident = Resident::new(kernel, frame, Placement::default())?;

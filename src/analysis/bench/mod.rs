@@ -1,0 +1,113 @@
+//! Times a kernel, beside the speed of only moving its bytes.
+
+mod data;
+mod device;
+mod limit;
+mod race;
+mod workload;
+
+use std::time::Instant;
+
+use bytesize::ByteSize;
+use narrowcast_ir::internal::Signature;
+
+pub(crate) use self::data::{Contents, Data};
+use self::limit::Loop;
+use self::race::Race;
+use self::workload::Workload;
+use super::probe::{Frame, RowGroups, Source};
+use crate::RunOptions;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BenchError {
+    #[error("the buffers take {0}, which this machine cannot give: lower --size")]
+    HostMemory(ByteSize),
+    #[error("the buffers take {needed}, and the device has {free} free: lower --size")]
+    DeviceMemory { needed: ByteSize, free: ByteSize },
+    #[error(transparent)]
+    Kernel(#[from] crate::Error),
+}
+
+/// What a benchmark found. The fields are the keys of `--json`.
+#[derive(serde::Serialize)]
+pub(crate) struct Report {
+    pub recipe: String,
+    pub op: &'static str,
+    pub input: &'static str,
+    pub scale_layout: &'static str,
+    pub outputs: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<u64>,
+    pub data: Data,
+    pub backend: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    pub threads: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub bytes: usize,
+    pub bytes_read: usize,
+    pub bytes_written: usize,
+    pub rounds: usize,
+    pub gb_per_s: f64,
+    pub limit_gb_per_s: f64,
+    pub limit_loop: String,
+    pub ratio: f64,
+    pub compile_ms: f64,
+}
+
+/// Compiles or loads the kernel, and times it on all threads of rayon's pool or on its GPU.
+pub(crate) fn run(
+    source: &Source,
+    frame: &Frame,
+    contents: &Contents,
+    options: &RunOptions,
+) -> Result<Report, BenchError> {
+    let threads = rayon::current_num_threads();
+
+    // Starting a driver is no part of compiling.
+    let device = source.backend().device()?;
+    let start = Instant::now();
+    let kernel = source.kernel()?;
+    let compile_ms = start.elapsed().as_secs_f64() * 1e3;
+
+    let Signature { recipe, operation, input, outputs, .. } = kernel.signature();
+    let [rows, columns] = frame.shape;
+    let bytes = rows * columns * input.size();
+    let outlines = frame.outlines(&kernel)?;
+    let [bytes_read, bytes_written]: [usize; 2] = [false, true].map(|is_written| {
+        outlines.iter().filter(|own| own.is_written == is_written).map(|own| own.byte_count()).sum()
+    });
+    let race = match device {
+        Some(device) => device::race(&kernel, device, frame, contents, bytes_read + bytes_written, options)?,
+        None => {
+            Race::run(&mut Workload::new(&kernel, frame, contents, options)?, &Loop::all(threads), options)?
+        }
+    };
+    Ok(Report {
+        recipe: recipe.name().to_owned(),
+        op: operation.name(),
+        input: input.name(),
+        scale_layout: kernel.spec().scale_layout.name(),
+        outputs: outputs.name(),
+        groups: frame.groups.as_ref().map(|groups| match groups {
+            RowGroups::Stack(count) => *count as u64,
+            RowGroups::Ends(ends) => ends.len() as u64,
+        }),
+        data: contents.data,
+        backend: kernel.backend().name(),
+        device: device.map(|device| device.describe()).transpose()?.map(|device| device.name),
+        threads,
+        rows,
+        columns,
+        bytes,
+        bytes_read,
+        bytes_written,
+        rounds: race.rounds,
+        gb_per_s: bytes as f64 / race.kernel_seconds / 1e9,
+        limit_gb_per_s: bytes as f64 / race.limit_seconds / 1e9,
+        limit_loop: race.limit_loop,
+        ratio: race.limit_seconds / race.kernel_seconds,
+        compile_ms,
+    })
+}

@@ -1,0 +1,64 @@
+//! Finds whether two recipes give the same bytes, and a small case in which they do not.
+
+mod pair;
+mod shrink;
+
+use narrowcast_ir::internal::Port;
+use rayon::prelude::*;
+
+pub(crate) use self::pair::Pair;
+pub(crate) use self::shrink::Example;
+use super::probe::{Grid, Values, shape_for};
+
+/// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
+const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
+const EDGE_CASES: (u64, [usize; 2]) = (12, [8, 256]);
+/// With large tiles there are fewer tensors: enough for this many gaussian values, and a quarter for other kinds.
+const MAX_ELEMENTS: usize = 1 << 19;
+
+/// What one tensor showed.
+pub(crate) struct Trial {
+    pub values: Values,
+    pub input: Grid,
+    /// For each of [`Pair::ports`], how many entries differ and how many there are.
+    pub counts: Vec<[usize; 2]>,
+}
+
+impl Trial {
+    pub fn differs(&self) -> bool {
+        self.counts.iter().any(|&[differing, _]| differing > 0)
+    }
+
+    /// Whether a part or an output differs, and not only the values that come back.
+    pub fn stores_differ(&self, pair: &Pair) -> bool {
+        pair.ports
+            .iter()
+            .zip(&self.counts)
+            .any(|(&port, &[differing, _])| port != Port::Output && differing > 0)
+    }
+}
+
+/// Tries each kind of values, made in turn for the tile and format of each recipe.
+pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
+    let mut plan = Vec::new();
+    for &values in Values::ALL {
+        let (tensors, least) = if values == Values::Gaussian { GAUSSIAN } else { EDGE_CASES };
+        let budget = if values == Values::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
+        let mut elements = 0;
+        for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
+            if seed < 2 || elements < budget {
+                let shape = shape_for(recipe.tile(), least);
+                elements += shape[0] * shape[1];
+                plan.push((values, recipe, shape, seed + tensors * values as u64));
+            }
+        }
+    }
+    plan.into_par_iter()
+        .map(|(values, recipe, shape, seed)| {
+            let input = values.tensor(recipe.tile(), recipe.format(), pair.input, shape, seed);
+            let counts =
+                pair.run(&input)?.iter().map(|[a, b]| [a.differences(b).count(), a.count()]).collect();
+            Ok(Trial { values, input, counts })
+        })
+        .collect()
+}
