@@ -33,8 +33,7 @@ fn of_weights(plan: &Plan) -> Value {
     };
     let mut layers: Vec<_> = plan.layers.iter().collect();
     layers.sort_by_key(|layer| layer.fate);
-    let modules =
-        layers.iter().map(|layer| (layer.module(), group(layer.fate, layer.module() != layer.name)));
+    let modules = layers.iter().map(|layer| (layer.module(), group(layer.fate, layer.is_expert())));
     let mut groups: Vec<Group> = Vec::new();
     for own in modules.clone().filter_map(|(_, group)| group) {
         if !groups.contains(&own) {

@@ -56,10 +56,8 @@ fn pairs<'de, D: Deserializer<'de>>(map: D) -> Result<Vec<(String, PathBuf)>, D:
             let mut pairs = Vec::new();
             while let Some(pair) = map.next_entry()? {
                 if pairs.len() == limits::MODEL_TENSORS {
-                    return Err(Error::custom(format_args!(
-                        "it passes the limit of {} tensors",
-                        pairs.len()
-                    )));
+                    let limit = pairs.len();
+                    return Err(Error::custom(format_args!("it passes the limit of {limit} tensors")));
                 }
                 pairs.push(pair);
             }

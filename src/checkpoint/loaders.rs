@@ -133,7 +133,7 @@ fn divides(form: Form, container: Container, [rows, columns]: [usize; 2]) -> boo
 
 fn expect_experts_alike(plan: &Plan) -> Result<()> {
     let mut firsts = HashMap::new();
-    for layer in plan.layers.iter().filter(|layer| layer.module() != layer.name) {
+    for layer in plan.layers.iter().filter(|layer| layer.is_expert()) {
         let first: &Layer = firsts.entry(layer.module()).or_insert(layer);
         if plan.form(first) != plan.form(layer) {
             return Err(FileError::Choice(format!(

@@ -40,7 +40,7 @@ pub(super) struct Shard<'p, 'a> {
 
 pub(crate) struct Plan<'a> {
     pub(super) folder: &'a Folder,
-    pub(super) container: Container,
+    pub container: Container,
     pub(super) schemes: Vec<Scheme>,
     pub(super) layers: Vec<Layer<'a>>,
     /// Each with the number of its shard, in order.
@@ -77,8 +77,7 @@ impl<'a> Plan<'a> {
         plan.spread_tensor_scales();
         plan.find_fused()?;
         for shard in plan.shards() {
-            Contents::from_iter(plan.tensors_of(&shard))
-                .header(&output.join(&shard.name), &shard.metadata)?;
+            Contents::new(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
         }
         let mut names = HashSet::new();
         let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
@@ -106,10 +105,8 @@ impl<'a> Plan<'a> {
                      the rest, add --ignore '{pattern}'"
                 ))
             })?;
-            return Ok(matrices
-                .into_iter()
-                .map(|matrix| Step::Quantize { matrix, scheme, fused: None })
-                .collect());
+            let quantize = |matrix| Step::Quantize { matrix, scheme, fused: None };
+            return Ok(matrices.into_iter().map(quantize).collect());
         }
         let is_cut = is_stack
             && self.container == Container::CompressedTensors
@@ -254,10 +251,6 @@ impl<'a> Plan<'a> {
             Fate::Quantized(scheme) => Some(self.schemes[scheme].form),
             Fate::Kept(_) => None,
         }
-    }
-
-    pub fn container(&self) -> Container {
-        self.container
     }
 
     /// The size of the tensors that will be written.

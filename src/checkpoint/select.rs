@@ -31,9 +31,13 @@ impl<'a> Layer<'a> {
         experts::holder(self.name).unwrap_or(self.name)
     }
 
+    pub fn is_expert(&self) -> bool {
+        experts::holder(self.name).is_some()
+    }
+
     /// Whether it is of the experts of a block that transformers loads, which it does not a draft's.
     pub fn is_loaded_expert(&self) -> bool {
-        self.module() != self.name && self.fate != Fate::Kept(Role::Draft)
+        self.is_expert() && self.fate != Fate::Kept(Role::Draft)
     }
 }
 

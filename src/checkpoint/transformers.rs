@@ -125,7 +125,7 @@ fn recast(plan: &Plan) -> Option<String> {
 }
 
 fn dropped(plan: &Plan) -> Option<String> {
-    let mut of_experts = plan.layers.iter().filter(|layer| layer.module() != layer.name);
+    let mut of_experts = plan.layers.iter().filter(|layer| layer.is_expert());
     let form = of_experts.find_map(|layer| plan.form(layer)).filter(|form| form.is_packed())?;
     let name = kept_and_rearranged(plan).filter(|name| experts::holder(name).is_none())?;
     Some(format!(

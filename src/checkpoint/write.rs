@@ -15,8 +15,8 @@ use super::scheme::Array;
 use super::{config, describe, index, transformers};
 use crate::backend::Survey;
 use crate::file::{
-    Buffer, Encoded, Method, Output, Piece, Quantizer, Region, Result, Settings, Source, StagedFolder,
-    Stream, copy, locked, windows,
+    Buffer, Contents, Encoded, Method, Output, Piece, Quantizer, Region, Result, Settings, Source,
+    StagedFolder, Stream, copy, locked, windows,
 };
 use crate::{Layout, Operation, Packing, Part, Tile};
 
@@ -44,7 +44,7 @@ impl<'a> Plan<'a> {
         let mut weight_map = BTreeMap::new();
         for shard in self.shards() {
             weight_map.extend(self.tensors_of(&shard).map(|tensor| (tensor.name, shard.name.clone())));
-            let contents = self.tensors_of(&shard).collect();
+            let contents = Contents::new(self.tensors_of(&shard));
             let output =
                 Output::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
@@ -72,14 +72,11 @@ impl<'a> Plan<'a> {
         let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
         let config =
             folder.config.text_with(&describe::quantization_config(self), transformers::needs_bf16(self));
+        let write = |name, text: String| staged.write(name, &folder.path.join(name), text.as_bytes());
         if folder.is_sharded {
-            staged.write(
-                index::FILE_NAME,
-                &folder.path.join(index::FILE_NAME),
-                format!("{index:#}\n").as_bytes(),
-            )?;
+            write(index::FILE_NAME, format!("{index:#}\n"))?;
         }
-        staged.write(config::FILE_NAME, &folder.path.join(config::FILE_NAME), config.as_bytes())?;
+        write(config::FILE_NAME, config)?;
         // The last chance to stop with nothing left behind.
         settings.advance(0)
     }
@@ -89,12 +86,8 @@ impl<'a> Plan<'a> {
     }
 
     fn encoded(&self, matrix: &Matrix, scheme: usize) -> Encoded {
-        Encoded {
-            name: matrix.name.clone(),
-            dtype: matrix.dtype,
-            shape: matrix.shape.into(),
-            method: self.method(scheme),
-        }
+        let method = self.method(scheme);
+        Encoded { name: matrix.name.clone(), dtype: matrix.dtype, shape: matrix.shape.into(), method }
     }
 }
 
@@ -169,36 +162,14 @@ impl<'r> Worker<'r, '_> {
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
         self.stream.run(matrix, &tensor, shared, |piece, _, [quantizer]| {
-            let of = |part| {
-                (
-                    piece.of_array(&layout, &spec, Port::Part(part)),
-                    quantizer.written[Port::Part(part)].bytes(),
-                )
-            };
+            let of = |port| (piece.of_array(&layout, &spec, port), quantizer.written[port].bytes());
             for (array, declared) in &arrays {
                 let (region, bytes) = match array {
-                    Array::Part(part) => of(*part),
+                    Array::Part(part) | Array::Reciprocals(part) => of(Port::Part(*part)),
+                    Array::OffsetNibbles => of(Port::Part(Part::Codes)),
                     Array::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
-                    Array::Reciprocals(part) => {
-                        let (region, scales) = of(*part);
-                        let inverted = self.buffer.fit(scales.len())?;
-                        for (inverted, scale) in
-                            inverted.as_chunks_mut().0.iter_mut().zip(scales.as_chunks().0)
-                        {
-                            // A scale of zero goes with codes of zero, which infinity would turn into NaN.
-                            *inverted =
-                                f32::from_le_bytes(*scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
-                        }
-                        (region, &*inverted)
-                    }
-                    Array::OffsetNibbles => {
-                        let (region, codes) = of(Part::Codes);
-                        let offset = self.buffer.fit(codes.len())?;
-                        // In four bits of two's complement, adding 8 flips the top one.
-                        offset.iter_mut().zip(codes).for_each(|(offset, codes)| *offset = codes ^ 0x88);
-                        (region, &*offset)
-                    }
                 };
+                let bytes = convert(array, bytes, &mut self.buffer)?;
                 if matches!(array, Array::Part(Part::Scales) | Array::Reciprocals(_)) && repeats_scale {
                     let rows = &piece.window.rows;
                     let region = Region::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
@@ -224,4 +195,23 @@ impl<'r> Worker<'r, '_> {
         }
         Ok(*self.surveys[set].get_or_init(|| survey))
     }
+}
+
+/// Turns a kernel's bytes into those that loaders expect, in `buffer` if they differ.
+fn convert<'a>(array: &Array, bytes: &'a [u8], buffer: &'a mut Buffer) -> Result<&'a [u8]> {
+    match array {
+        Array::Part(_) | Array::Constant(_) => return Ok(bytes),
+        Array::Reciprocals(_) => {
+            for (to, &scale) in buffer.fit(bytes.len())?.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0)
+            {
+                // A scale of zero goes with codes of zero, which infinity would turn into NaN.
+                *to = f32::from_le_bytes(scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
+            }
+        }
+        // In four bits of two's complement, adding 8 flips the top one.
+        Array::OffsetNibbles => {
+            buffer.fit(bytes.len())?.iter_mut().zip(bytes).for_each(|(to, codes)| *to = codes ^ 0x88)
+        }
+    }
+    Ok(buffer.bytes())
 }

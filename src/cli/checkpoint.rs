@@ -124,7 +124,7 @@ impl Args {
             })?;
             (verb, cost) = ("wrote", format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()));
         }
-        let container = match plan.container() {
+        let container = match plan.container {
             Container::CompressedTensors => "compressed-tensors",
             Container::Transformers => "transformers' FP8",
         };
@@ -182,11 +182,8 @@ fn layer_lines(plan: &Plan, recipes: &[&str], lists_all: bool) -> Vec<String> {
 /// What became of all but the layers.
 fn file_lines(folder: &Folder, plan: &Plan, lists_all: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    if plan.cache_scales() > 0 {
-        lines.push(format!(
-            "  carried over {} of attention's cache",
-            counted(plan.cache_scales() as u64, "scale")
-        ));
+    if let count @ 1.. = plan.cache_scales() as u64 {
+        lines.push(format!("  carried over {} of attention's cache", counted(count, "scale")));
     }
     let files = &folder.companions;
     lines.push(format!("  copied {}", counted(files.copied.len() as u64, "other file")));

@@ -61,11 +61,8 @@ impl Args {
 }
 
 fn verdict(pair: &Pair, trials: &[Trial]) -> String {
-    let tried = format!(
-        "{} {} test values",
-        trials.iter().map(|trial| trial.input.count()).sum::<usize>(),
-        pair.input
-    );
+    let count: usize = trials.iter().map(|trial| trial.input.count()).sum();
+    let tried = format!("{count} {} test values", pair.input);
     let agree = !trials.iter().any(Trial::differs);
     if !pair.unlike_parts().is_empty() {
         let values =

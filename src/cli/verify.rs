@@ -62,13 +62,10 @@ pub(super) struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        let load = |path: &PathBuf| load_kernel(path, self.backend.backend);
         let sources: Vec<Source> = match &self.recipe {
             Some(recipe) => self.variants(&recipe.load()?),
-            None => self
-                .kernel
-                .iter()
-                .map(|path| load_kernel(path, self.backend.backend))
-                .collect::<Result<_>>()?,
+            None => self.kernel.iter().map(load).collect::<Result<_>>()?,
         };
         let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
         let (numbers, options) = (self.with.numbers(&recipes)?, self.backend.start()?);

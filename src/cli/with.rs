@@ -51,21 +51,17 @@ impl WithArgs {
     ) -> Result<BTreeMap<String, T>> {
         let (mut parsed, known) = (BTreeMap::new(), || recipes.iter().flat_map(inputs_of));
         for (name, value) in &self.with {
-            if let Some(recipe) = recipes.iter().find(|recipe| recipe.params().any(|param| param == name)) {
-                let cause = format!(
-                    "`{name}` is a parameter of `{}`: set it after the recipe, as in NAME({name}=1)",
-                    recipe.name()
-                );
-                ensure!(known().any(|known| known == name), Usage(cause));
+            if !known().any(|known| known == name) {
+                let owner = recipes.iter().find(|recipe| recipe.params().any(|param| param == name));
+                bail!(Usage(match owner.map(Recipe::name) {
+                    Some(recipe) => format!(
+                        "`{name}` is a parameter of `{recipe}`: set it after the recipe, as in NAME({name}=1)"
+                    ),
+                    None => UnknownName::new("input", name, known()).to_string(),
+                }));
             }
-            ensure!(
-                known().any(|known| known == name),
-                Usage(UnknownName::new("input", name, known()).to_string())
-            );
-            ensure!(
-                parsed.insert(name.clone(), parse(name, value)?).is_none(),
-                Usage(format!("`{name}` is given twice"))
-            );
+            let earlier = parsed.insert(name.clone(), parse(name, value)?);
+            ensure!(earlier.is_none(), Usage(format!("`{name}` is given twice")));
         }
         Ok(parsed)
     }
@@ -73,13 +69,10 @@ impl WithArgs {
     /// Refuses a recipe with an input that is not given.
     pub fn expect_all(&self, recipes: &[Recipe]) -> Result<()> {
         for recipe in recipes {
-            if let Some(name) =
-                inputs_of(recipe).find(|name| self.with.iter().all(|(given, _)| given != name))
-            {
-                bail!(Usage(format!(
-                    "`{}` has the input `{name}`: give it, as in `--with {name}=1`",
-                    recipe.name()
-                )));
+            let is_missing = |name: &&str| self.with.iter().all(|(given, _)| given != name);
+            if let Some(name) = inputs_of(recipe).find(is_missing) {
+                let recipe = recipe.name();
+                bail!(Usage(format!("`{recipe}` has the input `{name}`: give it, as in `--with {name}=1`")));
             }
         }
         Ok(())
@@ -91,12 +84,9 @@ impl WithArgs {
             let format = dtype.format();
             let is_finite = |number| format.decode(format.encode(number, Cast::IEEE)).is_finite();
             for (_, value) in self.with.iter().filter(|(given, _)| given == name) {
-                let mut numbers = value.split(',').zip(list(value).unwrap_or_default());
+                let mut numbers = value.split(',').map(str::trim).zip(list(value).unwrap_or_default());
                 if let Some((text, _)) = numbers.find(|&(_, number)| !is_finite(number)) {
-                    bail!(Usage(format!(
-                        "`{name}` takes finite {dtype} values, and {} is none",
-                        text.trim()
-                    )));
+                    bail!(Usage(format!("`{name}` takes finite {dtype} values, and {text} is none")));
                 }
             }
         }
@@ -105,17 +95,15 @@ impl WithArgs {
 
     pub fn numbers(&self, recipes: &[Recipe]) -> Result<Numbers> {
         self.parse(recipes, |name, value| {
-            Ok(value
-                .parse()
-                .map_err(|_| Usage(format!("`{name}` takes one number in this command, not {value:?}")))?)
+            let cause = format!("`{name}` takes one number in this command, not {value:?}");
+            Ok(value.parse().or(Err(Usage(cause)))?)
         })
     }
 
     pub fn lists(&self, recipes: &[Recipe]) -> Result<BTreeMap<String, Vec<f64>>> {
         self.parse(recipes, |name, value| {
-            Ok(list(value).ok_or_else(|| {
-                Usage(format!("`{name}` takes a number or a list such as 1,2,3, not {value:?}"))
-            })?)
+            let cause = format!("`{name}` takes a number or a list such as 1,2,3, not {value:?}");
+            Ok(list(value).ok_or(Usage(cause))?)
         })
     }
 
@@ -128,11 +116,8 @@ impl WithArgs {
             // A path and a tensor's name may both hold colons.
             let splits =
                 value.match_indices(':').map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
-            let Some((path, tensor)) = [(value, None)]
-                .into_iter()
-                .chain(splits)
-                .find(|(path, _)| Path::new(path).symlink_metadata().is_ok())
-            else {
+            let exists = |(path, _): &(&str, _)| Path::new(path).symlink_metadata().is_ok();
+            let Some((path, tensor)) = [(value, None)].into_iter().chain(splits).find(exists) else {
                 bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
             };
             Ok(Supply::File(Input::open(Path::new(path))?, tensor))

@@ -39,10 +39,10 @@ impl Totals {
 
 pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &Settings) -> Result<Totals> {
     method.spec(Operation::Quantize, Dtype::F32).check()?;
-    let refused = |reason| FileError::refused(path, reason);
+
     let is_copied = |entry: &&Entry| !entry.is_selected() || entry.wide_type().is_none();
     let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
-    let mut declared: Contents = others.iter().map(|entry| entry.declared.clone()).collect();
+    let mut declared = Contents::new(others.iter().map(|entry| entry.declared.clone()));
     let (mut tensors, mut bytes_for_empty) = (Vec::new(), 0_u64);
     for (entry, dtype) in input.wide_entries() {
         let tensor = Encoded::new(entry, dtype, method);
@@ -54,7 +54,8 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
             matches!(port, Port::Extra(_)) && (input.entry(name).is_some() || arrays.iter().any(is_twin))
         };
         if let Some((_, Declaration { name, .. })) = arrays.iter().find(is_taken) {
-            return Err(refused(format!("two tensors would be named {name:?}; rename the recipe's output")));
+            let reason = format!("two tensors would be named {name:?}; rename the recipe's output");
+            return Err(FileError::refused(path, reason));
         }
         if entry.bytes == 0 {
             bytes_for_empty =

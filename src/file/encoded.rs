@@ -119,10 +119,8 @@ impl Encoded {
                 }
                 _ => vec![entries(grid.bytes())],
             };
-            Some((
-                port,
-                Declaration { name: format!("{}.{suffix}", self.name), dtype, shape: [stack, &own].concat() },
-            ))
+            let name = format!("{}.{suffix}", self.name);
+            Some((port, Declaration { name, dtype, shape: [stack, &own].concat() }))
         };
         Ok(spec.ports().into_iter().filter_map(declare).collect())
     }

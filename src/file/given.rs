@@ -41,11 +41,8 @@ impl Given {
                 Supply::File(file, _) if !input.is_at(&file.path) => {}
                 Supply::File(_, Some(tensor)) => _ = supplied.insert(tensor.clone()),
                 Supply::File(_, None) => {
-                    let own = input
-                        .entries
-                        .iter()
-                        .filter(|entry| entry.wide_type().is_some())
-                        .map(|entry| format!("{}.{name}", entry.declared.name));
+                    let wide = input.entries.iter().filter(|entry| entry.wide_type().is_some());
+                    let own = wide.map(|entry| format!("{}.{name}", entry.declared.name));
                     supplied.extend(own.chain([name.clone()]));
                 }
                 Supply::Numbers(_) => {}
@@ -86,10 +83,9 @@ impl Given {
                 Values::Numbers(numbers, *dtype)
             }
             Supply::Numbers(numbers) => {
-                let problem = format!(
-                    "has one value per {per}, so it takes {count} or one for all, not {}",
-                    numbers.len()
-                );
+                let found = numbers.len();
+                let problem =
+                    format!("has one value per {per}, so it takes {count} or one for all, not {found}");
                 return Err(unsuitable(problem));
             }
             Supply::File(file, named) => {

@@ -129,13 +129,9 @@ impl Input {
         for (name, info) in header.tensors() {
             let (start, end) = info.data_offsets;
             let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
-            input.entries.push(Entry {
-                declared,
-                offset: data_start + start as u64,
-                bytes: end - start,
-                is_given: false,
-                is_ignored: false,
-            });
+            let offset = data_start + start as u64;
+            let bytes = end - start;
+            input.entries.push(Entry { declared, offset, bytes, is_given: false, is_ignored: false });
         }
         input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
         input.numbers = input.entries.iter().map(|entry| entry.declared.name.clone()).zip(0..).collect();

@@ -57,10 +57,8 @@ pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item 
         seed: (recipe.cast().rounding == Rounding::Stochastic).then_some(seed),
     }];
     let tensors = tensors.map(|tensor @ Encoded { name, dtype, shape, .. }| {
-        (
-            name.clone(),
-            Original { dtype: dtype.to_string(), shape: shape.clone(), stack: tensor.is_stack(), scheme: 0 },
-        )
+        let stack = tensor.is_stack();
+        (name.clone(), Original { dtype: dtype.to_string(), shape: shape.clone(), stack, scheme: 0 })
     });
     serde_json::to_string(&Manifest { version: VERSION, schemes, tensors: tensors.collect() })
         .expect("strings and integers always serialize")

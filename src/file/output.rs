@@ -19,8 +19,14 @@ pub(crate) struct Contents {
     least_header_bytes: u64,
 }
 
-impl Extend<Declaration> for Contents {
-    fn extend<I: IntoIterator<Item = Declaration>>(&mut self, tensors: I) {
+impl Contents {
+    pub fn new(tensors: impl IntoIterator<Item = Declaration>) -> Self {
+        let mut contents = Self::default();
+        contents.extend(tensors);
+        contents
+    }
+
+    pub fn extend(&mut self, tensors: impl IntoIterator<Item = Declaration>) {
         const SHORTEST: &str = r#""":{"dtype":"U8","shape":[],"data_offsets":[0,0]}"#;
         for tensor in tensors {
             self.least_header_bytes += (SHORTEST.len() + tensor.name.len() + 2 * tensor.shape.len()) as u64;
@@ -30,17 +36,7 @@ impl Extend<Declaration> for Contents {
             self.tensors.push(tensor);
         }
     }
-}
 
-impl FromIterator<Declaration> for Contents {
-    fn from_iter<I: IntoIterator<Item = Declaration>>(tensors: I) -> Self {
-        let mut contents = Self::default();
-        contents.extend(tensors);
-        contents
-    }
-}
-
-impl Contents {
     /// The header of a file at `path`, and where it puts each tensor.
     pub fn header(self, path: &Path, metadata: &BTreeMap<String, String>) -> Result<(Vec<u8>, Metadata)> {
         let refused = |reason| FileError::refused(path, reason);

@@ -47,13 +47,8 @@ pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &
         let axis = tensor.method.outputs.axes().iter().find(is_wanted);
         let &axis =
             axis.ok_or_else(|| input.unusable("has no column output: `quantize --outputs` adds one"))?;
-        restorations.push(Restoration {
-            parts: claim_parts(input, &tensor, &mut unclaimed)?,
-            tensor,
-            axis,
-            dtype,
-            is_rotated: wanted.is_rotated,
-        });
+        let parts = claim_parts(input, &tensor, &mut unclaimed)?;
+        restorations.push(Restoration { tensor, axis, dtype, is_rotated: wanted.is_rotated, parts });
     }
     let is_unclaimed = |entry: &&Entry| unclaimed.contains_key(entry.declared.name.as_str());
     let others: Vec<&Entry> = input.entries.iter().filter(is_unclaimed).collect();

@@ -8,7 +8,7 @@ use narrowcast_ir::internal::Port;
 use super::feeder::{Feeder, Source};
 use super::non_finite::{self, Screen};
 use super::window::{Piece, Window, matrices_to_visit};
-use super::{Encoded, FileError, Input, Method, PortBuffers, Result, Settings};
+use super::{Encoded, FileError, Method, PortBuffers, Result, Settings};
 use crate::backend::Survey;
 use crate::{Kernel, Operation, Recipe};
 
@@ -28,7 +28,7 @@ impl Quantizer {
 }
 
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
-pub(crate) struct Stream<'a, const N: usize, S = Input> {
+pub(crate) struct Stream<'a, const N: usize, S> {
     input: &'a S,
     settings: &'a Settings<'a>,
     read: PortBuffers,

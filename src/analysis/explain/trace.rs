@@ -172,11 +172,8 @@ impl Walk<'_, '_> {
         for (number, (formula, error)) in self.definition.candidates.iter().zip(errors).enumerate() {
             let value = self.evaluator.evaluate(formula);
             self.named_steps(formula);
-            self.push_once(
-                Level::Tile,
-                &format!("candidate {}", number + 1),
-                format!("{value:?}, error {error:?}"),
-            );
+            let name = format!("candidate {}", number + 1);
+            self.push_once(Level::Tile, &name, format!("{value:?}, error {error:?}"));
         }
     }
 
@@ -185,11 +182,8 @@ impl Walk<'_, '_> {
         for (_, extra, formula) in definition.outputs(level) {
             let (exact, format) = (self.evaluator.evaluate(formula), extra.dtype.format());
             self.named_steps(formula);
-            self.push_once(
-                level,
-                &extra.name,
-                format!("{:?}", format.decode(format.encode(exact.into(), Cast::IEEE))),
-            );
+            let rounded = format.decode(format.encode(exact.into(), Cast::IEEE));
+            self.push_once(level, &extra.name, format!("{rounded:?}"));
         }
     }
 
@@ -200,11 +194,8 @@ impl Walk<'_, '_> {
             let number = self.evaluator.node(id);
             if let Node::Reduce(reduction, level) = definition.nodes[id] {
                 let name = format!("{level}.{reduction}");
-                self.push_once(
-                    level,
-                    if name == "tile.amax" { "amax" } else { &name },
-                    format!("{number:?}"),
-                );
+                let name = if name == "tile.amax" { "amax" } else { &name };
+                self.push_once(level, name, format!("{number:?}"));
             }
             let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Searched);
             let is_it = |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);

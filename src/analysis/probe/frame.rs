@@ -81,16 +81,8 @@ impl Frame {
                 }
                 shape = [1, layout.array(port)?.bytes() / (entry_bits as usize / 8)];
             }
-            Some(Outline {
-                port,
-                name,
-                per: placement.per,
-                format,
-                shape,
-                entry_bits,
-                is_written: spec.writes(port),
-                is_flat,
-            })
+            let is_written = spec.writes(port);
+            Some(Outline { port, name, per: placement.per, format, shape, entry_bits, is_written, is_flat })
         };
         Ok(spec.ports().into_iter().filter_map(outline).collect())
     }

@@ -87,22 +87,14 @@ impl<'a> Resident<'a> {
             let is_wide = outline.per == Per::Element && !matches!(port, Port::Part(_));
             let start = MARGIN + [0, entry_bytes, 1][placement.offset as usize];
             let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
+            let entries = [rows * outline.shape[1]];
             let buffer = Buffer::new(module, start + span(rows, row_bytes, stride) + MARGIN);
-            buffer.map(|buffer| Array {
-                port,
-                buffer,
-                start,
-                rows,
-                row_bytes,
-                stride,
-                entries: [rows * outline.shape[1]],
-            })
+            buffer.map(|buffer| Array { port, buffer, start, rows, row_bytes, stride, entries })
         };
         let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
-        let end_bytes = if let Some(RowGroups::Ends(ends)) = &frame.groups {
-            bytemuck::cast_slice(ends)
-        } else {
-            &[][..]
+        let end_bytes = match &frame.groups {
+            Some(RowGroups::Ends(ends)) => bytemuck::cast_slice(ends),
+            _ => &[][..],
         };
         let ends = Buffer::new(module, end_bytes.len())?;
         ends.write(0, end_bytes)?;
@@ -121,14 +113,9 @@ impl<'a> Resident<'a> {
     /// The stream must be the default one, or one of the kernel's device that is waited for before `self` drops.
     pub unsafe fn launch(&self, stream: Stream, options: &RunOptions) -> Result<()> {
         let (kernel, signature) = (self.kernel, self.kernel.signature());
-        let wide = |port, dtype| {
-            DeviceTensor::strided(
-                self.array(port).on_device(),
-                dtype,
-                &self.frame.shape,
-                self.frame.shape[1] + self.row_gap,
-            )
-        };
+        let shape = &self.frame.shape;
+        let stride = shape[1] + self.row_gap;
+        let wide = |port, dtype| DeviceTensor::strided(self.array(port).on_device(), dtype, shape, stride);
         let (input, output) =
             (|| wide(Port::Input, signature.input), || wide(Port::Output, signature.output));
         let parts = self.arrays.iter().fold(Parts::new(), |parts, array| match array.port {

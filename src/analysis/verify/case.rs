@@ -78,16 +78,11 @@ impl Case {
     pub fn exhaustive(input: Dtype, seed: u64) -> Vec<Self> {
         let shape @ [rows, columns] = if input == Dtype::F32 { [64, 4096] } else { [2, 512] };
         let firsts = (0..=u32::MAX >> (32 - input.format().bits())).step_by(rows * columns);
-        let origin = |first: u32| [u64::from(first) / columns as u64, 0];
-        firsts
-            .map(|first| Self {
-                content: Content::Patterns(first),
-                shape,
-                seed,
-                origin: origin(first),
-                placed: None,
-            })
-            .collect()
+        let case = |first: u32| {
+            let origin = [u64::from(first) / columns as u64, 0];
+            Self { content: Content::Patterns(first), shape, seed, origin, placed: None }
+        };
+        firsts.map(case).collect()
     }
 
     pub fn options(&self, shared: &RunOptions) -> RunOptions {

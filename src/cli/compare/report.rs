@@ -111,15 +111,11 @@ impl Report {
 
     /// The lines under the table.
     pub fn notes(&self) -> Vec<String> {
+        let threads = counted(self.threads as u64, "thread");
         let mut notes = vec![
-            "SQNR: signal over quantization noise; higher is better, and 6 dB is worth about one bit."
-                .to_owned(),
-            "clipped: beyond the format's range. flushed: not zero, but came back as zero.".to_owned(),
-            format!(
-                "GB/s: input quantized by {} on {}.",
-                self.backend,
-                counted(self.threads as u64, "thread")
-            ),
+            "SQNR: signal over quantization noise; higher is better, and 6 dB is worth about one bit.".into(),
+            "clipped: beyond the format's range. flushed: not zero, but came back as zero.".into(),
+            format!("GB/s: input quantized by {} on {threads}.", self.backend),
         ];
         if self.non_finite_values > 0 {
             let count = counted(self.non_finite_values, "value");
