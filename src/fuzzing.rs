@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::file::{self, Input, Settings, Wanted};
+use crate::file::{self, Settings, TensorFile, Wanted};
 use crate::{Backend, RunOptions};
 
 /// `narrowcast dequantize`, without the threads and signal handlers that a process can set up only once.
@@ -13,6 +13,11 @@ pub fn dequantize_file(
     backend: Backend,
 ) -> anyhow::Result<()> {
     let settings = Settings::new(backend, RunOptions::new().threads(1), &|_| true);
-    file::dequantize(&Input::open(input)?, output, Wanted { from_columns, ..Wanted::default() }, &settings)?;
+    file::dequantize(
+        &TensorFile::open(input)?,
+        output,
+        Wanted { from_columns, ..Wanted::default() },
+        &settings,
+    )?;
     Ok(())
 }

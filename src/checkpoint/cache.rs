@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::folder::{Folder, Stored};
+use super::folder::{Folder, ShardTensor};
 use super::names::{leaf, parent};
 use super::scheme::Container;
 use crate::file::{Declaration, FileError, Result};
@@ -14,14 +14,14 @@ const MOST_SCALES: usize = 1 << 12;
 
 /// What the output says of the cache.
 #[derive(Default)]
-pub(super) struct Cache<'a> {
-    /// Each with the number of its shard.
-    pub scales: Vec<(usize, Declaration, Stored<'a>)>,
+pub(super) struct KvCache<'a> {
+    /// Each scale's shard, its declaration in the output, and the tensor that it copies.
+    pub scales: Vec<(usize, Declaration, ShardTensor<'a>)>,
     pub scheme: Option<&'a Value>,
     pub attention_groups: &'a [Value],
 }
 
-impl<'a> Cache<'a> {
+impl<'a> KvCache<'a> {
     pub fn of(folder: &'a Folder, container: Container) -> Result<Self> {
         let Some((source, scheme)) =
             folder.source.as_ref().and_then(|own| Some((own, own.cache_scheme.as_ref()?)))

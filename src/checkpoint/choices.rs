@@ -5,7 +5,7 @@ use crate::Recipe;
 use crate::file::{FileError, Pattern, Result};
 
 /// Each recipe comes with what messages call it.
-pub(crate) struct Choices {
+pub(crate) struct ModelChoices {
     pub recipe: (String, Recipe),
     pub layers: Vec<(Pattern, (String, Recipe))>,
     pub ignore: Vec<Pattern>,
@@ -16,7 +16,7 @@ pub(crate) struct Choices {
     pub skips_load_checks: bool,
 }
 
-impl Choices {
+impl ModelChoices {
     /// The scheme of each recipe, and their container.
     pub(super) fn schemes(&self) -> Result<(Vec<Scheme>, Container)> {
         let recipes = [&self.recipe].into_iter().chain(self.layers.iter().map(|(_, recipe)| recipe));

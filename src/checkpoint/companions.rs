@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 use super::source::SETTINGS_FILES;
 use super::{config, copies, index};
-use crate::file::{FileError, Input, Result, SCRATCH_PREFIX, Settings, StagedFolder, limits};
+use crate::file::{FileError, Result, SCRATCH_PREFIX, Settings, StagedFolder, TensorFile, limits};
 
 /// Where programs keep their own state, which is no part of the model.
 const STATE_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".cache", ".huggingface", "__pycache__"];
@@ -17,7 +17,7 @@ const STATE_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".cache", ".huggingface
 /// Paths are relative to the model's folder.
 #[derive(Default)]
 pub(crate) struct Companions {
-    /// With their sizes.
+    /// The files that are copied, with their sizes.
     pub copied: Vec<(PathBuf, u64)>,
     /// Other copies of the weights, and the folders that hold nothing else.
     pub other_weights: Vec<PathBuf>,
@@ -26,7 +26,7 @@ pub(crate) struct Companions {
 }
 
 impl Companions {
-    pub(super) fn find(folder: &Path, shards: &[Input], is_quantized: bool) -> Result<Self> {
+    pub(super) fn find(folder: &Path, shards: &[TensorFile], is_quantized: bool) -> Result<Self> {
         let mut found = Self::default();
         let mut folders: BTreeMap<PathBuf, Vec<PathBuf>> = BTreeMap::new();
         for path in files(folder)? {
@@ -92,7 +92,7 @@ fn split_off_copies(
     folder: &Path,
     inner: &Path,
     names: Vec<PathBuf>,
-    shards: &[Input],
+    shards: &[TensorFile],
 ) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let is_top = inner.as_os_str().is_empty();
     let mut copies = Vec::new();
@@ -100,7 +100,7 @@ fn split_off_copies(
     for name in names {
         // A name is the only evidence for the formats that narrowcast cannot read.
         let is_copy = copies::has_conventional_name(&name)
-            && Input::open(&folder.join(&name))
+            && TensorFile::open(&folder.join(&name))
                 .map_or(Ok(true), |file| copies::repeats_weights(&file, shards))?;
         if is_copy { &mut copies } else { &mut others }.push(name);
     }
@@ -109,7 +109,8 @@ fn split_off_copies(
     let is_safetensors = |name: &&PathBuf| name.extension().is_some_and(|own| own == "safetensors");
     let candidates = Vec::from_iter(others.iter().filter(is_safetensors).cloned());
     for set in candidates.chunk_by(|_, _| !is_top) {
-        if let Ok(files) = set.iter().map(|name| Input::open(&folder.join(name))).collect::<Result<Vec<_>>>()
+        if let Ok(files) =
+            set.iter().map(|name| TensorFile::open(&folder.join(name))).collect::<Result<Vec<_>>>()
             && copies::have_same_weights(&files, shards)?
         {
             others.retain(|name| !set.contains(name));

@@ -24,7 +24,7 @@ const NOT_FINITE: &str = r"\u0000not finite ";
 
 pub(super) struct Config {
     values: Map<String, Value>,
-    /// The same as text, so that what is written again keeps every digit.
+    /// Each value as text, so that what is written again keeps every digit.
     texts: BTreeMap<String, Box<RawValue>>,
 }
 
@@ -108,7 +108,7 @@ impl Config {
         self.values.get(QUANTIZATION).filter(|value| !value.is_null())
     }
 
-    /// Whether it describes a quantization in any place but the usual one.
+    /// Whether the config describes a quantization in any place but the usual one.
     pub fn has_other_quantization(&self) -> bool {
         self.all(QUANTIZATION).count() > self.quantization().iter().len()
             || ["compression_config", "quantization"].iter().any(|key| self.all(key).next().is_some())

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::names::parent;
-use crate::file::{Entry, Input, Region, Result};
+use crate::file::{Region, Result, TensorEntry, TensorFile};
 use crate::layout::read_entry;
 use crate::{Cast, Dtype};
 
@@ -34,7 +34,7 @@ pub(super) fn has_conventional_name(path: &Path) -> bool {
 
 /// Whether safetensors files together have the model's modules and no others, and its values in each tensor that they
 /// have not quantized. A quantized copy passes by its embeddings and norms.
-pub(super) fn have_same_weights(files: &[Input], shards: &[Input]) -> Result<bool> {
+pub(super) fn have_same_weights(files: &[TensorFile], shards: &[TensorFile]) -> Result<bool> {
     let modules =
         |inputs| HashSet::<&str>::from_iter(tensors(inputs).map(|(_, entry)| parent(&entry.declared.name)));
     if modules(files) != modules(shards) {
@@ -48,7 +48,7 @@ pub(super) fn have_same_weights(files: &[Input], shards: &[Input]) -> Result<boo
             return Ok(false);
         }
         let pair = [(file, entry), (shard, original)];
-        let is_same = match [entry, original].map(Entry::wide_type) {
+        let is_same = match [entry, original].map(TensorEntry::wide_type) {
             _ if entry.declared.dtype == original.declared.dtype => have_same_bytes(pair)?,
             [Some(_), Some(_)] => start_alike(pair)?,
             _ => continue,
@@ -63,7 +63,7 @@ pub(super) fn have_same_weights(files: &[Input], shards: &[Input]) -> Result<boo
 }
 
 /// Whether a file holds some of the model's weights under any names, and no tensor of a shape that the model lacks.
-pub(super) fn repeats_weights(file: &Input, shards: &[Input]) -> Result<bool> {
+pub(super) fn repeats_weights(file: &TensorFile, shards: &[TensorFile]) -> Result<bool> {
     // Mistral's own files store queries and keys in another order, so not every matrix has a twin.
     const TRIED_MATRICES: usize = 8;
     let shapes = HashSet::<&[usize]>::from_iter(tensors(shards).map(|(_, entry)| &entry.declared.shape[..]));
@@ -72,8 +72,9 @@ pub(super) fn repeats_weights(file: &Input, shards: &[Input]) -> Result<bool> {
         return Ok(false);
     }
     for entry in matrices().take(TRIED_MATRICES) {
-        let is_alike =
-            |(_, own): &(&Input, &Entry)| is_wide_matrix(own) && own.declared.shape == entry.declared.shape;
+        let is_alike = |(_, own): &(&TensorFile, &TensorEntry)| {
+            is_wide_matrix(own) && own.declared.shape == entry.declared.shape
+        };
         for original in tensors(shards).filter(is_alike) {
             if start_alike([(file, entry), original])? {
                 return Ok(true);
@@ -83,12 +84,12 @@ pub(super) fn repeats_weights(file: &Input, shards: &[Input]) -> Result<bool> {
     Ok(false)
 }
 
-fn is_wide_matrix(entry: &Entry) -> bool {
+fn is_wide_matrix(entry: &TensorEntry) -> bool {
     entry.wide_type().is_some() && entry.declared.shape.len() >= 2
 }
 
 /// Whether two wide tensors of one shape start with the same values, once both are rounded to the type of either.
-fn start_alike(tensors: [(&Input, &Entry); 2]) -> Result<bool> {
+fn start_alike(tensors: [(&TensorFile, &TensorEntry); 2]) -> Result<bool> {
     const VALUES: usize = 4096;
     let types = tensors.map(|(_, entry)| entry.wide_type().unwrap_or(Dtype::F32));
     let [first, second] = [0, 1].map(|side| -> Result<Vec<f32>> {
@@ -107,12 +108,12 @@ fn start_alike(tensors: [(&Input, &Entry); 2]) -> Result<bool> {
     Ok(types.iter().any(are_equal_in))
 }
 
-fn tensors(inputs: &[Input]) -> impl Iterator<Item = (&Input, &Entry)> {
+fn tensors(inputs: &[TensorFile]) -> impl Iterator<Item = (&TensorFile, &TensorEntry)> {
     inputs.iter().flat_map(|input| input.entries.iter().map(move |entry| (input, entry)))
 }
 
-/// The two have one size.
-fn have_same_bytes(tensors: [(&Input, &Entry); 2]) -> Result<bool> {
+/// Compares two tensors of one size.
+fn have_same_bytes(tensors: [(&TensorFile, &TensorEntry); 2]) -> Result<bool> {
     const STEP: usize = 1 << 20;
     let bytes = tensors[0].1.bytes;
     for start in (0..bytes).step_by(STEP) {

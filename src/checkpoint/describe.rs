@@ -5,20 +5,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::{Value, json};
 
 use super::names::{HEAD, is_number, leaf};
-use super::plan::Plan;
-use super::roles::Role;
-use super::scheme::{Container, Form};
+use super::plan::ModelPlan;
+use super::roles::LayerRole;
+use super::scheme::{Container, WeightForm};
 use super::select::Fate;
 use super::transformers;
 
 /// Modules that are described together: those of one form, with experts apart from the others.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Group {
-    form: Form,
+struct ConfigGroup {
+    form: WeightForm,
     is_experts: bool,
 }
 
-pub(super) fn quantization_config(plan: &Plan) -> Value {
+pub(super) fn quantization_config(plan: &ModelPlan) -> Value {
     let mut config = of_weights(plan);
     if let Some(scheme) = plan.cache.scheme {
         config["kv_cache_scheme"] = scheme.clone();
@@ -26,15 +26,15 @@ pub(super) fn quantization_config(plan: &Plan) -> Value {
     config
 }
 
-fn of_weights(plan: &Plan) -> Value {
+fn of_weights(plan: &ModelPlan) -> Value {
     let group = |fate, is_experts| match fate {
-        Fate::Quantized(scheme) => Some(Group { form: plan.schemes[scheme].form, is_experts }),
+        Fate::Quantized(scheme) => Some(ConfigGroup { form: plan.schemes[scheme].form, is_experts }),
         Fate::Kept(_) => None,
     };
     let mut layers: Vec<_> = plan.layers.iter().collect();
     layers.sort_by_key(|layer| layer.fate);
     let modules = layers.iter().map(|layer| (layer.module(), group(layer.fate, layer.is_expert())));
-    let mut groups: Vec<Group> = Vec::new();
+    let mut groups: Vec<ConfigGroup> = Vec::new();
     for own in modules.clone().filter_map(|(_, group)| group) {
         if !groups.contains(&own) {
             groups.push(own);
@@ -62,8 +62,8 @@ fn of_weights(plan: &Plan) -> Value {
     let kept: BTreeSet<&str> = names.kept().chain([HEAD]).filter(is_safe).collect();
     let regexes = names.kept_regexes().into_iter().map(|regex| format!("(?={regex}).*"));
     let (block, scale_format) = match groups[0].form {
-        Form::Fp8Powers(block) => (Some(block), "ue8m0"),
-        Form::Fp8Block(block) => (Some(block), "float"),
+        WeightForm::Fp8Powers(block) => (Some(block), "ue8m0"),
+        WeightForm::Fp8Block(block) => (Some(block), "float"),
         _ => unreachable!("the plan has checked that the container holds each form"),
     };
     json!({
@@ -81,7 +81,7 @@ fn has_prefix(names: &BTreeSet<String>, prefix: String) -> bool {
 }
 
 fn compressed_tensors(
-    mut groups: Vec<Group>,
+    mut groups: Vec<ConfigGroup>,
     names: &Names,
     needs_fp8_group: bool,
     attention: &[Value],
@@ -92,7 +92,7 @@ fn compressed_tensors(
     // The first group of plain layers takes what the others leave. Those of experts go before it.
     let rest = groups.iter().copied().find(|group| !group.is_experts).unwrap_or(groups[0]);
     groups.sort_by_key(|group| !group.is_experts);
-    let targets = |group: Group| {
+    let targets = |group: ConfigGroup| {
         // To vLLM a head is no `Linear`.
         let named = names.regexes(Some(group), |name| group != rest || leaf(name) == HEAD);
         let class = (group == rest).then(|| "Linear".to_owned());
@@ -104,7 +104,7 @@ fn compressed_tensors(
     if needs_fp8_group && rest.form.is_packed() {
         // transformers expands all that it rearranges by the first group that mentions experts, and only an FP8 group
         // lets weights without scales through. `ignore` keeps this one from applying to any.
-        described.insert(0, describe(Form::Fp8Channel, vec![r"re:.*\.experts$".to_owned()]));
+        described.insert(0, describe(WeightForm::Fp8Channel, vec![r"re:.*\.experts$".to_owned()]));
     }
     let is_mixed = described.iter().any(|group| group["format"] != described[0]["format"]);
     described.extend_from_slice(attention);
@@ -122,7 +122,7 @@ fn compressed_tensors(
 }
 
 /// One of compressed-tensors' `config_groups`.
-fn describe(form: Form, targets: Vec<String>) -> Value {
+fn describe(form: WeightForm, targets: Vec<String>) -> Value {
     let arguments = |bits: u32, kind: &str, is_dynamic: bool, mut more: Value| {
         (more["num_bits"], more["type"]) = (bits.into(), kind.into());
         (more["symmetric"], more["dynamic"]) = (true.into(), is_dynamic.into());
@@ -130,26 +130,26 @@ fn describe(form: Form, targets: Vec<String>) -> Value {
     };
     let mx = || json!({ "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8" });
     let (format, bits, kind, weights) = match form {
-        Form::Fp8Tensor => ("float-quantized", 8, "float", json!({ "strategy": "tensor" })),
-        Form::Fp8Channel => ("float-quantized", 8, "float", json!({ "strategy": "channel" })),
-        Form::Fp8Block(block) | Form::Fp8Powers(block) => {
+        WeightForm::Fp8Tensor => ("float-quantized", 8, "float", json!({ "strategy": "tensor" })),
+        WeightForm::Fp8Channel => ("float-quantized", 8, "float", json!({ "strategy": "channel" })),
+        WeightForm::Fp8Block(block) | WeightForm::Fp8Powers(block) => {
             ("float-quantized", 8, "float", json!({ "strategy": "block", "block_structure": block }))
         }
-        Form::Mxfp8 => ("mxfp8-quantized", 8, "float", mx()),
-        Form::Mxfp4 => ("mxfp4-pack-quantized", 4, "float", mx()),
-        Form::Nvfp4 => {
+        WeightForm::Mxfp8 => ("mxfp8-quantized", 8, "float", mx()),
+        WeightForm::Mxfp4 => ("mxfp4-pack-quantized", 4, "float", mx()),
+        WeightForm::Nvfp4 => {
             let weights =
                 json!({ "strategy": "tensor_group", "group_size": 16, "scale_dtype": "torch.float8_e4m3fn" });
             ("nvfp4-pack-quantized", 4, "float", weights)
         }
-        Form::Int4(Some(size)) => {
+        WeightForm::Int4(Some(size)) => {
             ("pack-quantized", 4, "int", json!({ "strategy": "group", "group_size": size }))
         }
-        Form::Int4(None) => ("pack-quantized", 4, "int", json!({ "strategy": "channel" })),
+        WeightForm::Int4(None) => ("pack-quantized", 4, "int", json!({ "strategy": "channel" })),
     };
     let inputs = match form {
-        Form::Fp8Tensor | Form::Fp8Channel => Some(json!({ "strategy": "token" })),
-        Form::Fp8Block([_, columns]) => Some(json!({ "strategy": "group", "group_size": columns })),
+        WeightForm::Fp8Tensor | WeightForm::Fp8Channel => Some(json!({ "strategy": "token" })),
+        WeightForm::Fp8Block([_, columns]) => Some(json!({ "strategy": "group", "group_size": columns })),
         _ => None,
     };
     json!({
@@ -163,14 +163,14 @@ fn describe(form: Form, targets: Vec<String>) -> Value {
 /// Finds regexes for modules. A loader may rename the start or the middle of a name, so each has as little of the
 /// name's end as tells the module from those of other groups.
 struct Names<'a> {
-    /// With `None` for those that are kept.
-    modules: BTreeMap<&'a str, Option<Group>>,
+    /// Each module's group; `None` if it is kept.
+    modules: BTreeMap<&'a str, Option<ConfigGroup>>,
     /// The groups that have a module with this among its [`endings`].
-    claims: HashMap<String, Vec<Group>>,
+    claims: HashMap<String, Vec<ConfigGroup>>,
 }
 
 impl<'a> Names<'a> {
-    fn new(modules: BTreeMap<&'a str, Option<Group>>) -> Self {
+    fn new(modules: BTreeMap<&'a str, Option<ConfigGroup>>) -> Self {
         let mut claims: HashMap<_, Vec<_>> = HashMap::new();
         for (name, group) in modules.iter().filter_map(|(name, group)| Some((name, (*group)?))) {
             for ending in endings(name) {
@@ -193,14 +193,16 @@ impl<'a> Names<'a> {
 
     /// The regex of each role that has no quantized module, and then those that the other kept modules need.
     fn kept_regexes(&self) -> Vec<String> {
-        let taken: BTreeSet<Role> = self.quantized().flat_map(Role::by_name).collect();
-        let present: BTreeSet<Role> = self.kept().flat_map(Role::by_name).chain([Role::Outside]).collect();
-        let whole = Role::BY_NAME.iter().filter(|(role, _)| present.contains(role) && !taken.contains(role));
-        let others = self.regexes(None, |name| Role::by_name(name).all(|role| taken.contains(&role)));
+        let taken: BTreeSet<LayerRole> = self.quantized().flat_map(LayerRole::by_name).collect();
+        let present: BTreeSet<LayerRole> =
+            self.kept().flat_map(LayerRole::by_name).chain([LayerRole::Outside]).collect();
+        let whole =
+            LayerRole::BY_NAME.iter().filter(|(role, _)| present.contains(role) && !taken.contains(role));
+        let others = self.regexes(None, |name| LayerRole::by_name(name).all(|role| taken.contains(&role)));
         whole.map(|(_, regex)| (*regex).to_owned()).chain(others).collect()
     }
 
-    fn regexes(&self, group: Option<Group>, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
+    fn regexes(&self, group: Option<ConfigGroup>, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
         let is_own = |ending: &String| {
             self.claims.get(ending).is_none_or(|groups| groups.iter().all(|&other| Some(other) == group))
         };

@@ -9,14 +9,14 @@ use super::config::{self, Config};
 use super::index::{FILE_NAME as INDEX_FILE, Index};
 use super::source::Fp8Source;
 use super::tables::Traits;
-use crate::file::{Entry, FileError, Input, Result, limits, manifest};
+use crate::file::{FileError, Result, TensorEntry, TensorFile, limits, manifest};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 
 pub(crate) struct Folder {
     pub(super) path: PathBuf,
     pub(super) config: Config,
-    pub(super) shards: Vec<Input>,
+    pub(super) shards: Vec<TensorFile>,
     pub(super) is_sharded: bool,
     pub(super) source: Option<Fp8Source>,
     pub(super) traits: Traits,
@@ -27,9 +27,9 @@ pub(crate) struct Folder {
 
 /// A tensor, and the file that has it.
 #[derive(Clone, Copy)]
-pub(super) struct Stored<'a> {
-    pub input: &'a Input,
-    pub entry: &'a Entry,
+pub(super) struct ShardTensor<'a> {
+    pub input: &'a TensorFile,
+    pub entry: &'a TensorEntry,
 }
 
 impl Folder {
@@ -59,9 +59,9 @@ impl Folder {
             return Err(unusable(without_weights(path)));
         }
 
-        let (mut shards, mut homes, mut header_bytes) = (Vec::<Input>::new(), HashMap::new(), 0);
+        let (mut shards, mut homes, mut header_bytes) = (Vec::<TensorFile>::new(), HashMap::new(), 0);
         for name in names {
-            let shard = Input::open(&path.join(name))?;
+            let shard = TensorFile::open(&path.join(name))?;
             manifest::expect_none(&shard)?;
             header_bytes += shard.length - shard.data_bytes();
             if header_bytes > limits::MODEL_HEADER_BYTES {
@@ -89,17 +89,17 @@ impl Folder {
         Ok(Self { path: path.to_owned(), config, shards, is_sharded, source, traits, companions, homes })
     }
 
-    /// Each with the number of its shard, in the order of the shards and their data.
-    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, Stored<'_>)> {
+    /// Each tensor with the number of its shard, in the order of the shards and their data.
+    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, ShardTensor<'_>)> {
         let shards = self.shards.iter().enumerate();
         shards.flat_map(|(shard, input)| {
-            input.entries.iter().map(move |entry| (shard, Stored { input, entry }))
+            input.entries.iter().map(move |entry| (shard, ShardTensor { input, entry }))
         })
     }
 
-    pub(super) fn tensor(&self, name: &str) -> Option<Stored<'_>> {
+    pub(super) fn tensor(&self, name: &str) -> Option<ShardTensor<'_>> {
         let input = &self.shards[*self.homes.get(name)?];
-        Some(Stored { input, entry: input.entry(name)? })
+        Some(ShardTensor { input, entry: input.entry(name)? })
     }
 
     pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {
@@ -121,7 +121,7 @@ pub(super) fn check_count(folder: &Path, tensors: usize) -> Result<()> {
     Ok(())
 }
 
-fn check_name(shard: &Input, name: &str) -> Result<()> {
+fn check_name(shard: &TensorFile, name: &str) -> Result<()> {
     if name.len() > limits::NAME_BYTES || name.split('.').count() > limits::NAME_PARTS {
         return Err(shard.unusable(format!(
             "has a tensor whose name passes the limit of {} bytes or {} parts; it starts with {:?}",

@@ -6,20 +6,24 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::choices::Choices;
+use super::choices::ModelChoices;
 use super::folder::Folder;
 use super::names::{leaf, unnumbered};
-use super::plan::Plan;
+use super::plan::ModelPlan;
 use super::reader::Matrix;
-use super::scheme::{Container, Form, Scheme};
+use super::scheme::{Container, Scheme, WeightForm};
 use super::select::{Fate, Layer};
 use super::{transformers, vllm};
 use crate::Dtype;
 use crate::file::{FileError, Result, StagedFolder};
 
 /// A plan whose result can be written to `output`, and loads.
-pub(crate) fn checked_plan<'a>(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Plan<'a>> {
-    let mut plan = Plan::new(folder, output, choices)?;
+pub(crate) fn checked_plan<'a>(
+    folder: &'a Folder,
+    output: &Path,
+    choices: &ModelChoices,
+) -> Result<ModelPlan<'a>> {
+    let mut plan = ModelPlan::new(folder, output, choices)?;
     expect_linear(&plan)?;
     let ragged_blocks = check_tiles(&plan)?;
     expect_experts_alike(&plan)?;
@@ -45,7 +49,7 @@ pub(crate) fn checked_plan<'a>(folder: &'a Folder, output: &Path, choices: &Choi
 }
 
 /// GPT-2's `Conv1D` has a column for each output, which shows in a bias or in a layer that widens.
-fn expect_linear(plan: &Plan) -> Result<()> {
+fn expect_linear(plan: &ModelPlan) -> Result<()> {
     let is_turned = |layer: &&Layer| {
         let bias = plan.folder.tensor(&format!("{}.bias", layer.name));
         let &[rows, columns] = layer.shape else { return false };
@@ -71,17 +75,18 @@ fn expect_linear(plan: &Plan) -> Result<()> {
 }
 
 /// Refuses a group that does not divide a layer. Returns the problem if only a block does not.
-fn check_tiles(plan: &Plan) -> Result<Option<String>> {
+fn check_tiles(plan: &ModelPlan) -> Result<Option<String>> {
     let misfit = |(matrix, scheme): &(&Matrix, &Scheme)| !divides(scheme.form, plan.container, matrix.shape);
-    let is_block =
-        |(_, scheme): &(&Matrix, &Scheme)| matches!(scheme.form, Form::Fp8Block(_) | Form::Fp8Powers(_));
+    let is_block = |(_, scheme): &(&Matrix, &Scheme)| {
+        matches!(scheme.form, WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_))
+    };
     let misfits: Vec<_> = plan.quantized().filter(misfit).collect();
     let Some(first @ (matrix, scheme)) = misfits.iter().min_by_key(|misfit| is_block(misfit)) else {
         return Ok(None);
     };
     let resized = |size| match scheme.form {
-        Form::Fp8Block(_) | Form::Fp8Powers(_) => Some(Form::Fp8Block([size, size])),
-        Form::Int4(Some(_)) => Some(Form::Int4(Some(size))),
+        WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => Some(WeightForm::Fp8Block([size, size])),
+        WeightForm::Int4(Some(_)) => Some(WeightForm::Int4(Some(size))),
         _ => None,
     };
     let fits = |size: &usize| {
@@ -98,7 +103,7 @@ fn check_tiles(plan: &Plan) -> Result<Option<String>> {
             unnumbered(matrix.weight.name())
         ),
     };
-    let tile = if scheme.form == Form::Int4(None) {
+    let tile = if scheme.form == WeightForm::Int4(None) {
         "a word of 8 codes".to_owned()
     } else {
         format!("the tile {}", scheme.recipe.tile())
@@ -113,25 +118,25 @@ fn check_tiles(plan: &Plan) -> Result<Option<String>> {
     if is_block(first) { Ok(Some(problem)) } else { Err(FileError::Unloadable(problem)) }
 }
 
-fn divides(form: Form, container: Container, [rows, columns]: [usize; 2]) -> bool {
+fn divides(form: WeightForm, container: Container, [rows, columns]: [usize; 2]) -> bool {
     match form {
-        Form::Fp8Tensor | Form::Fp8Channel => true,
+        WeightForm::Fp8Tensor | WeightForm::Fp8Channel => true,
         // compressed-tensors pads the weights, but not the activations.
-        Form::Fp8Block([_, width]) if container == Container::CompressedTensors => {
+        WeightForm::Fp8Block([_, width]) if container == Container::CompressedTensors => {
             columns.is_multiple_of(width)
         }
         // transformers takes the block's size from the shapes.
-        Form::Fp8Block([height, width]) | Form::Fp8Powers([height, width]) => {
+        WeightForm::Fp8Block([height, width]) | WeightForm::Fp8Powers([height, width]) => {
             (rows < height || rows.is_multiple_of(height))
                 && (columns < width || columns.is_multiple_of(width))
         }
-        Form::Mxfp8 | Form::Mxfp4 => columns.is_multiple_of(32),
-        Form::Nvfp4 => columns.is_multiple_of(16),
-        Form::Int4(group) => columns.is_multiple_of(8) && columns.is_multiple_of(group.unwrap_or(1)),
+        WeightForm::Mxfp8 | WeightForm::Mxfp4 => columns.is_multiple_of(32),
+        WeightForm::Nvfp4 => columns.is_multiple_of(16),
+        WeightForm::Int4(group) => columns.is_multiple_of(8) && columns.is_multiple_of(group.unwrap_or(1)),
     }
 }
 
-fn expect_experts_alike(plan: &Plan) -> Result<()> {
+fn expect_experts_alike(plan: &ModelPlan) -> Result<()> {
     let mut firsts = HashMap::new();
     for layer in plan.layers.iter().filter(|layer| layer.is_expert()) {
         let first: &Layer = firsts.entry(layer.module()).or_insert(layer);
@@ -149,7 +154,7 @@ fn expect_experts_alike(plan: &Plan) -> Result<()> {
 }
 
 /// What loads, but not quite as the user may think.
-fn notes(plan: &Plan) -> Vec<String> {
+fn notes(plan: &ModelPlan) -> Vec<String> {
     let mut notes = Vec::new();
     if transformers::needs_bf16(plan) {
         notes.push(

@@ -1,6 +1,11 @@
 //! From a Hugging Face model folder to a quantized one. `docs/checkpoints.md` describes the result.
 //!
-//! A [`Plan`] is made from headers alone, and [`checked_plan`] refuses one that would not load. Writing only follows it.
+//! A [`ModelPlan`] is made from headers alone, and [`checked_plan`] refuses one that would not load. Writing only follows it.
+//!
+//! ```text
+//! Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them
+//!            a tensor   with its Fate   copy, restore or quantize
+//! ```
 
 mod cache;
 mod choices;
@@ -25,10 +30,10 @@ mod vllm;
 mod weight;
 mod write;
 
-pub(crate) use choices::Choices;
+pub(crate) use choices::ModelChoices;
 pub(crate) use folder::Folder;
 pub(crate) use loaders::checked_plan;
 pub(crate) use names::unnumbered;
-pub(crate) use plan::Plan;
+pub(crate) use plan::ModelPlan;
 pub(crate) use scheme::{Container, short_name};
 pub(crate) use select::Fate;

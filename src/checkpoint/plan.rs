@@ -3,26 +3,26 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
-use super::cache::Cache;
-use super::choices::Choices;
+use super::cache::KvCache;
+use super::choices::ModelChoices;
 use super::experts;
-use super::folder::{Folder, SINGLE_FILE, Stored, check_count};
+use super::folder::{Folder, SINGLE_FILE, ShardTensor, check_count};
 use super::names::unnumbered;
 use super::reader::Matrix;
-use super::roles::Role;
-use super::scheme::{Container, Form, Scheme};
+use super::roles::LayerRole;
+use super::scheme::{Container, Scheme, WeightForm};
 use super::select::{self, Fate, Layer};
 use super::tables::Quirk;
 use super::weight::Weight;
-use crate::file::{Contents, Declaration, FileError, Input, Result, stored_type};
+use crate::file::{Declaration, Declarations, FileError, Result, TensorFile, stored_type};
 
-pub(super) enum Step<'a> {
-    Copy(Stored<'a>),
+pub(super) enum WriteStep<'a> {
+    Copy(ShardTensor<'a>),
     /// Copies a small tensor under another name or shape.
-    Rename(Declaration, Stored<'a>),
+    Rename(Declaration, ShardTensor<'a>),
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
-    /// With the scheme of this number, and the global scale of that set of fused layers.
+    /// Quantizes a matrix with the scheme of this number, and the global scale of that set of fused layers.
     Quantize {
         matrix: Matrix<'a>,
         scheme: usize,
@@ -33,34 +33,34 @@ pub(super) enum Step<'a> {
 /// A file of tensors that will be written.
 pub(super) struct Shard<'p, 'a> {
     pub name: String,
-    pub input: &'a Input,
+    pub input: &'a TensorFile,
     pub metadata: BTreeMap<String, String>,
-    pub steps: &'p [(usize, Step<'a>)],
+    pub steps: &'p [(usize, WriteStep<'a>)],
 }
 
-pub(crate) struct Plan<'a> {
+pub(crate) struct ModelPlan<'a> {
     pub(super) folder: &'a Folder,
     pub container: Container,
     pub(super) schemes: Vec<Scheme>,
     pub(super) layers: Vec<Layer<'a>>,
-    /// Each with the number of its shard, in order.
-    pub(super) steps: Vec<(usize, Step<'a>)>,
+    /// Each step with the number of its shard, in order.
+    pub(super) steps: Vec<(usize, WriteStep<'a>)>,
     /// The numbers of the steps in each set that shares a global scale.
     pub(super) fused: Vec<Vec<usize>>,
-    pub(super) cache: Cache<'a>,
+    pub(super) cache: KvCache<'a>,
     /// What the user should know, each starting with its kind.
     pub remarks: Vec<String>,
 }
 
-impl<'a> Plan<'a> {
-    pub(super) fn new(folder: &'a Folder, output: &Path, choices: &Choices) -> Result<Self> {
+impl<'a> ModelPlan<'a> {
+    pub(super) fn new(folder: &'a Folder, output: &Path, choices: &ModelChoices) -> Result<Self> {
         let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
         let pieces = weights.iter().map(|weight| if is_cut(weight) { weight.matrices().0 } else { 1 });
         check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
         let (layers, steps, fused, remarks) = Default::default();
-        let cache = Cache::of(folder, container)?;
+        let cache = KvCache::of(folder, container)?;
         let mut plan = Self { folder, container, schemes, layers, steps, fused, cache, remarks };
         for (weight, layer) in weights.iter().zip(select::layers(folder, &weights, choices)?) {
             let steps = plan.steps_for(weight, layer.as_ref())?;
@@ -71,13 +71,13 @@ impl<'a> Plan<'a> {
             return Err(plan.nothing_to_do());
         }
         for (shard, declared, stored) in &plan.cache.scales {
-            plan.steps.push((*shard, Step::Rename(declared.clone(), *stored)));
+            plan.steps.push((*shard, WriteStep::Rename(declared.clone(), *stored)));
         }
         plan.steps.sort_by_key(|(shard, _)| *shard);
         plan.spread_tensor_scales();
         plan.find_fused()?;
         for shard in plan.shards() {
-            Contents::new(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
+            Declarations::new(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
         }
         let mut names = HashSet::new();
         let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
@@ -87,11 +87,14 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    fn steps_for(&self, weight: &Weight<'a>, layer: Option<&Layer>) -> Result<Vec<Step<'a>>> {
-        let Some(dtype) = weight.dtype else { return Ok(vec![Step::Copy(weight.stored)]) };
+    fn steps_for(&self, weight: &Weight<'a>, layer: Option<&Layer>) -> Result<Vec<WriteStep<'a>>> {
+        let Some(dtype) = weight.dtype else { return Ok(vec![WriteStep::Copy(weight.stored)]) };
         let is_stack = experts::is_stack(weight);
         let restore = |name, shape: &[usize], matrices| {
-            Step::Restore(Declaration { name, dtype: stored_type(dtype), shape: shape.to_vec() }, matrices)
+            WriteStep::Restore(
+                Declaration { name, dtype: stored_type(dtype), shape: shape.to_vec() },
+                matrices,
+            )
         };
         if let Some(&Layer { name, fate: Fate::Quantized(scheme), .. }) = layer {
             let matrices = match is_stack {
@@ -105,7 +108,7 @@ impl<'a> Plan<'a> {
                      the rest, add --ignore '{pattern}'"
                 ))
             })?;
-            let quantize = |matrix| Step::Quantize { matrix, scheme, fused: None };
+            let quantize = |matrix| WriteStep::Quantize { matrix, scheme, fused: None };
             return Ok(matrices.into_iter().map(quantize).collect());
         }
         let is_cut = is_stack
@@ -121,15 +124,15 @@ impl<'a> Plan<'a> {
                 (0..weight.matrices().0).map(|number| Matrix::whole(weight.name(), weight, dtype, number));
             vec![restore(weight.name().to_owned(), weight.shape(), matrices.collect())]
         } else {
-            vec![Step::Copy(weight.stored)]
+            vec![WriteStep::Copy(weight.stored)]
         })
     }
 
     fn nothing_to_do(&self) -> FileError {
         if let Some(Layer { name, .. }) =
-            self.layers.iter().find(|layer| layer.fate == Fate::Kept(Role::OtherType))
+            self.layers.iter().find(|layer| layer.fate == Fate::Kept(LayerRole::OtherType))
         {
-            let cause = Role::OtherType.label();
+            let cause = LayerRole::OtherType.label();
             return self.folder.unusable(format!("has no layer to quantize: `{name}`, for one, is {cause}"));
         }
         let is_candidate = |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
@@ -149,20 +152,20 @@ impl<'a> Plan<'a> {
     /// its layers then repeat their scale for each channel.
     fn spread_tensor_scales(&mut self) {
         let is_by_tensor = |(matrix, scheme): (&Matrix, &Scheme)| {
-            scheme.form == Form::Fp8Tensor && experts::holder(&matrix.name).is_some()
+            scheme.form == WeightForm::Fp8Tensor && experts::holder(&matrix.name).is_some()
         };
         if self.quantized().any(is_by_tensor) {
-            let by_tensor = self.schemes.iter_mut().filter(|scheme| scheme.form == Form::Fp8Tensor);
-            by_tensor.for_each(|scheme| scheme.form = Form::Fp8Channel);
+            let by_tensor = self.schemes.iter_mut().filter(|scheme| scheme.form == WeightForm::Fp8Tensor);
+            by_tensor.for_each(|scheme| scheme.form = WeightForm::Fp8Channel);
         }
     }
 
     fn find_fused(&mut self) -> Result<()> {
         let mut firsts = HashMap::new();
         for (number, (_, step)) in self.steps.iter_mut().enumerate() {
-            let Step::Quantize { matrix, scheme, fused } = step else { continue };
+            let WriteStep::Quantize { matrix, scheme, fused } = step else { continue };
             let (matrix, scheme) = (&*matrix, &self.schemes[*scheme]);
-            let key = self.folder.traits.fused_set(&matrix.name).filter(|_| scheme.form == Form::Nvfp4);
+            let key = self.folder.traits.fused_set(&matrix.name).filter(|_| scheme.form == WeightForm::Nvfp4);
             let Some(key) = key else { continue };
             let (first, its, set) = *firsts.entry(key).or_insert((matrix, scheme, self.fused.len()));
             if its.recipe != scheme.recipe || first.dtype != matrix.dtype {
@@ -182,7 +185,7 @@ impl<'a> Plan<'a> {
 
     pub(super) fn quantized(&self) -> impl Iterator<Item = (&Matrix<'a>, &Scheme)> {
         self.steps.iter().filter_map(|(_, step)| match step {
-            Step::Quantize { matrix, scheme, .. } => Some((matrix, &self.schemes[*scheme])),
+            WriteStep::Quantize { matrix, scheme, .. } => Some((matrix, &self.schemes[*scheme])),
             _ => None,
         })
     }
@@ -206,11 +209,11 @@ impl<'a> Plan<'a> {
         shard.steps.iter().flat_map(|(_, step)| self.declarations(step))
     }
 
-    fn declarations(&self, step: &Step) -> Vec<Declaration> {
+    fn declarations(&self, step: &WriteStep) -> Vec<Declaration> {
         match step {
-            Step::Copy(stored) => vec![stored.entry.declared.clone()],
-            Step::Rename(declared, _) | Step::Restore(declared, _) => vec![declared.clone()],
-            Step::Quantize { matrix, scheme, .. } => {
+            WriteStep::Copy(stored) => vec![stored.entry.declared.clone()],
+            WriteStep::Rename(declared, _) | WriteStep::Restore(declared, _) => vec![declared.clone()],
+            WriteStep::Quantize { matrix, scheme, .. } => {
                 let arrays =
                     self.schemes[*scheme].arrays(self.container, &matrix.name, matrix.dtype, matrix.shape);
                 arrays.into_iter().map(|(_, declared)| declared).collect()
@@ -231,12 +234,14 @@ impl<'a> Plan<'a> {
     /// What loaders do with the inputs of the layers that have a recipe.
     pub fn activations(&self, recipe: usize) -> &'static str {
         match self.schemes[recipe].form {
-            Form::Fp8Tensor | Form::Fp8Channel => "activations are quantized to FP8 by token",
-            Form::Fp8Block(_) | Form::Fp8Powers(_) => "activations are quantized to FP8 in groups",
-            Form::Mxfp8 | Form::Mxfp4 => {
+            WeightForm::Fp8Tensor | WeightForm::Fp8Channel => "activations are quantized to FP8 by token",
+            WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => {
+                "activations are quantized to FP8 in groups"
+            }
+            WeightForm::Mxfp8 | WeightForm::Mxfp4 => {
                 "activations are not quantized, except by vLLM on GPUs that multiply in this format"
             }
-            Form::Nvfp4 | Form::Int4(_) => "activations are not quantized",
+            WeightForm::Nvfp4 | WeightForm::Int4(_) => "activations are not quantized",
         }
     }
 
@@ -246,7 +251,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The form in which a layer is quantized.
-    pub(super) fn form(&self, layer: &Layer) -> Option<Form> {
+    pub(super) fn form(&self, layer: &Layer) -> Option<WeightForm> {
         match layer.fate {
             Fate::Quantized(scheme) => Some(self.schemes[scheme].form),
             Fate::Kept(_) => None,
@@ -265,10 +270,10 @@ impl<'a> Plan<'a> {
 
     /// What progress adds up to.
     pub fn work_bytes(&self) -> u64 {
-        let bytes = |(_, step): &(usize, Step)| match step {
-            Step::Copy(stored) | Step::Rename(_, stored) => stored.entry.bytes,
-            Step::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
-            Step::Quantize { matrix, .. } => matrix.bytes(),
+        let bytes = |(_, step): &(usize, WriteStep)| match step {
+            WriteStep::Copy(stored) | WriteStep::Rename(_, stored) => stored.entry.bytes,
+            WriteStep::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
+            WriteStep::Quantize { matrix, .. } => matrix.bytes(),
         };
         let files = self.folder.companions.copied.iter().map(|(_, bytes)| *bytes);
         self.steps.iter().map(|step| bytes(step) as u64).chain(files).sum()

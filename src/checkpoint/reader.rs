@@ -6,7 +6,10 @@ use std::ops::Range;
 use narrowcast_ir::internal::Port;
 
 use super::weight::Weight;
-use crate::file::{Buffer, Method, Piece, PortBuffers, Region, Result, Settings, Source, Window, transpose};
+use crate::file::{
+    ByteBuffer, FileWindow, Method, PieceReader, PortBuffers, Region, Result, Settings, TensorPiece,
+    transpose,
+};
 use crate::{Dtype, Extent, Operation, Packing, Part};
 
 /// A window of a transposed matrix takes a read for each of its columns, so it is this many times as tall.
@@ -14,12 +17,12 @@ const TRANSPOSED_ALLOWANCE: usize = 8;
 
 /// The weight of one layer, as `Linear` has it: a row for each output.
 pub(super) struct Matrix<'a> {
-    /// The layer's.
+    /// The layer's name.
     pub name: String,
     pub weight: Weight<'a>,
     pub dtype: Dtype,
     pub shape: [usize; 2],
-    /// Which of the weight's matrices has it, and from which row on once that is upright.
+    /// The stored matrix that holds this one, which starts at row `top` of it once any transposition is undone.
     pub number: usize,
     pub top: usize,
     pub is_transposed: bool,
@@ -39,7 +42,7 @@ impl<'a> Matrix<'a> {
 
 pub(super) struct Reader<'a> {
     settings: &'a Settings<'a>,
-    unturned: RefCell<Buffer>,
+    unturned: RefCell<ByteBuffer>,
     /// What a dequantizing kernel reads and writes.
     ports: RefCell<[PortBuffers; 2]>,
 }
@@ -49,19 +52,20 @@ impl<'a> Reader<'a> {
         Self { settings, unturned: RefCell::default(), ports: RefCell::default() }
     }
 
-    pub fn read(&self, matrix: &Matrix, window: &Window, buffer: &mut [u8]) -> Result<()> {
+    pub fn read(&self, matrix: &Matrix, window: &FileWindow, buffer: &mut [u8]) -> Result<()> {
         let (rows, columns) =
             (window.rows.start + matrix.top..window.rows.end + matrix.top, window.columns.clone());
         if !matrix.is_transposed {
-            return self.read_stored(matrix, Window { rows, columns }, buffer);
+            return self.read_stored(matrix, FileWindow { rows, columns }, buffer);
         }
-        let (mut unturned, window) = (self.unturned.borrow_mut(), Window { rows: columns, columns: rows });
+        let (mut unturned, window) =
+            (self.unturned.borrow_mut(), FileWindow { rows: columns, columns: rows });
         self.read_stored(matrix, window.clone(), unturned.fit(buffer.len())?)?;
         transpose(unturned.bytes(), buffer, window.shape(), matrix.dtype);
         Ok(())
     }
 
-    fn read_stored(&self, matrix: &Matrix, window: Window, buffer: &mut [u8]) -> Result<()> {
+    fn read_stored(&self, matrix: &Matrix, window: FileWindow, buffer: &mut [u8]) -> Result<()> {
         let &Matrix { ref weight, dtype, number, .. } = matrix;
         let (shape, bits) = (weight.matrices().1, dtype.format().bits());
         let Some((scales, recipe)) = &weight.scales else {
@@ -75,13 +79,13 @@ impl<'a> Reader<'a> {
             _ => range.clone(),
         };
         let tile = recipe.tile();
-        let outer = Window {
+        let outer = FileWindow {
             rows: from_corner(&window.rows, tile.rows),
             columns: from_corner(&window.columns, tile.columns),
         };
         let spec = Method::new(recipe.clone(), Packing::Dense).spec(Operation::Dequantize, dtype);
         let kernel = self.settings.compile(spec, shape, usize::MAX)?;
-        let (layout, piece) = (kernel.layout(&shape)?, Piece { matrix: number, window: outer.clone() });
+        let (layout, piece) = (kernel.layout(&shape)?, TensorPiece { matrix: number, window: outer.clone() });
         let [read, written] = &mut *self.ports.borrow_mut();
         for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
             let mut region = piece.of_array(&layout, kernel.spec(), Port::Part(part));
@@ -95,7 +99,7 @@ impl<'a> Reader<'a> {
         kernel.call().run_on(&outer.shape(), read.with(written), &self.settings.options)?;
 
         let within = |inner: &Range<usize>, outer: &Range<usize>| inner.start - outer.start..outer.len();
-        let inner = Window {
+        let inner = FileWindow {
             rows: within(&window.rows, &outer.rows),
             columns: within(&window.columns, &outer.columns),
         };
@@ -107,10 +111,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> Source for Reader<'a> {
+impl<'a> PieceReader for Reader<'a> {
     type Tensor = Matrix<'a>;
 
-    fn read_piece(&self, matrix: &Matrix, piece: &Piece, _: Region, buffer: &mut [u8]) -> Result<()> {
+    fn read_piece(&self, matrix: &Matrix, piece: &TensorPiece, _: Region, buffer: &mut [u8]) -> Result<()> {
         self.read(matrix, &piece.window, buffer)
     }
 

@@ -21,9 +21,9 @@ const LINEAR_NAMES: &str = "
 
 /// Why a matrix is left as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
+pub(crate) enum LayerRole {
     Embedding,
-    /// Of speculative decoding.
+    /// A layer that drafts tokens for speculative decoding.
     Draft,
     Tower,
     Projector,
@@ -36,13 +36,13 @@ pub(crate) enum Role {
     Unknown,
     /// vLLM fuses it with a layer that is kept.
     Fused,
-    /// Of a type that no kernel takes, such as f64.
+    /// No kernel takes the weight's type, such as f64.
     OtherType,
     Ignored,
 }
 
-impl Role {
-    /// Those that a name shows, each with a regex that matches from the start. The same regexes go into the config,
+impl LayerRole {
+    /// The roles that a name shows, each with a regex that matches from the start. The config gets these regexes too,
     /// since a loader may rename a module, or make one that has no tensor in the file, such as a tied head.
     pub(super) const BY_NAME: [(Self, &str); 6] = [
         (Self::Draft, r"(.*[._])?(mtp|nextn|draft|eagle_module|medusa|dfly)(_[^.]*)?\."),
@@ -75,14 +75,14 @@ impl Role {
         by_name.or(by_table).or((!is_known).then_some(Self::Unknown))
     }
 
-    /// Those of [`Self::BY_NAME`] that match.
+    /// The roles in [`Self::BY_NAME`] that match.
     pub(super) fn by_name(name: &str) -> impl Iterator<Item = Self> {
-        static REGEXES: LazyLock<[(Role, Regex); Role::BY_NAME.len()]> =
-            LazyLock::new(|| Role::BY_NAME.map(|(role, regex)| (role, anchored(regex))));
+        static REGEXES: LazyLock<[(LayerRole, Regex); LayerRole::BY_NAME.len()]> =
+            LazyLock::new(|| LayerRole::BY_NAME.map(|(role, regex)| (role, anchored(regex))));
         REGEXES.iter().filter(move |(_, regex)| regex.is_match(name)).map(|(role, _)| *role)
     }
 
-    /// Whether `--include` can take it. The others are no `Linear`, share their weight, or suit no kernel.
+    /// Whether `--include` can take such a layer. The others are no `Linear`, share their weight, or suit no kernel.
     pub(super) fn may_be_included(self) -> bool {
         !matches!(self, Self::Embedding | Self::Router | Self::Shared | Self::NotLinear | Self::OtherType)
     }

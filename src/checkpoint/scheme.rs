@@ -46,20 +46,20 @@ pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<Str
 
 /// What a loader needs to know of a recipe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum WeightForm {
     Fp8Tensor,
     Fp8Channel,
     Fp8Block([usize; 2]),
-    /// With E8M0 scales, in transformers' container.
+    /// Blocks with E8M0 scales, in transformers' container.
     Fp8Powers([usize; 2]),
     Mxfp8,
     Mxfp4,
     Nvfp4,
-    /// With the size of a group; `None` for a whole row.
+    /// Integers in groups of this size; `None` for a whole row.
     Int4(Option<usize>),
 }
 
-impl Form {
+impl WeightForm {
     pub fn name(self) -> String {
         match self {
             Self::Fp8Tensor => "FP8 by tensor".into(),
@@ -102,10 +102,10 @@ impl Form {
 /// A recipe that a checkpoint can hold.
 #[derive(Clone)]
 pub(super) struct Scheme {
-    /// What the user called it.
+    /// What the user called the recipe.
     pub label: String,
     pub recipe: Recipe,
-    pub form: Form,
+    pub form: WeightForm,
     /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal is stored.
     pub inverted: Option<Part>,
 }
@@ -118,30 +118,32 @@ impl Scheme {
         Ok(Self { label: label.to_owned(), recipe: recipe.clone(), form, inverted })
     }
 
-    /// The same with groups or square blocks of this size; `None` if its format fixes the tile.
+    /// The scheme with groups or square blocks of this size; `None` if its format fixes the tile.
     pub fn resized(&self, size: usize) -> Option<Result<Self>> {
         let tile = match self.form {
-            Form::Fp8Block(_) | Form::Fp8Powers(_) => Tile::new(size, size),
-            Form::Int4(Some(_)) => Tile::new(1, size),
+            WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => Tile::new(size, size),
+            WeightForm::Int4(Some(_)) => Tile::new(1, size),
             _ => return None,
         };
         Some(derived::with_tile(&self.recipe, tile).and_then(|recipe| Self::new(&self.label, &recipe)))
     }
 
-    /// The container that holds it as it is. compressed-tensors rounds float scales to the model's type.
+    /// The container that holds the scheme exactly. compressed-tensors rounds float scales to the model's type.
     pub fn container(&self) -> Container {
         match self.form {
-            Form::Fp8Block(_) if self.scale_type(Dtype::Bf16) == Some(Dtype::F32) => Container::Transformers,
-            Form::Fp8Powers(_) => Container::Transformers,
+            WeightForm::Fp8Block(_) if self.scale_type(Dtype::Bf16) == Some(Dtype::F32) => {
+                Container::Transformers
+            }
+            WeightForm::Fp8Powers(_) => Container::Transformers,
             _ => Container::CompressedTensors,
         }
     }
 
     pub fn expect_in(&self, container: Container) -> Result<()> {
         let why = match (container, self.form) {
-            (Container::Transformers, Form::Fp8Block(_) | Form::Fp8Powers(_)) => return Ok(()),
+            (Container::Transformers, WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_)) => return Ok(()),
             (Container::Transformers, _) => "transformers' container holds only FP8 in blocks",
-            (_, Form::Fp8Powers(_)) => "compressed-tensors has E8M0 scales only for the tile [1, 32]",
+            (_, WeightForm::Fp8Powers(_)) => "compressed-tensors has E8M0 scales only for the tile [1, 32]",
             _ => return Ok(()),
         };
         Err(FileError::Choice(format!(
@@ -162,7 +164,7 @@ impl Scheme {
 
     /// Whether the recipe has one scale, which is stored for each row.
     pub fn repeats_scale(&self) -> bool {
-        self.form == Form::Fp8Channel && self.recipe.tile() == Tile::TENSOR
+        self.form == WeightForm::Fp8Channel && self.recipe.tile() == Tile::TENSOR
     }
 
     /// The tensors of a layer.
@@ -172,20 +174,22 @@ impl Scheme {
         layer: &str,
         input: Dtype,
         [rows, columns]: [usize; 2],
-    ) -> Vec<(Array, Declaration)> {
+    ) -> Vec<(LayerArray, Declaration)> {
         let declare = |suffix, dtype, shape: &[usize]| Declaration {
             name: format!("{layer}.{suffix}"),
             dtype,
             shape: shape.to_vec(),
         };
         let codes = match self.form {
-            Form::Mxfp4 | Form::Nvfp4 => declare("weight_packed", StoredType::U8, &[rows, columns / 2]),
-            Form::Int4(_) => declare("weight_packed", StoredType::I32, &[rows, columns / 8]),
+            WeightForm::Mxfp4 | WeightForm::Nvfp4 => {
+                declare("weight_packed", StoredType::U8, &[rows, columns / 2])
+            }
+            WeightForm::Int4(_) => declare("weight_packed", StoredType::I32, &[rows, columns / 8]),
             _ => declare("weight", StoredType::F8_E4M3, &[rows, columns]),
         };
         let scale_type = match self.form {
-            Form::Nvfp4 => StoredType::F8_E4M3,
-            Form::Fp8Powers(_) => StoredType::F8_E8M0,
+            WeightForm::Nvfp4 => StoredType::F8_E4M3,
+            WeightForm::Fp8Powers(_) => StoredType::F8_E8M0,
             // compressed-tensors takes E8M0 codes as integers. Typed as E8M0, they load as garbage.
             _ => self.scale_type(input).map_or(StoredType::U8, stored_type),
         };
@@ -193,32 +197,36 @@ impl Scheme {
         let grid = [tile.rows.count(rows), tile.columns.count(columns)];
         let scales = match (container, self.form) {
             (Container::Transformers, _) => declare("weight_scale_inv", scale_type, &grid),
-            (_, Form::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
-            (_, Form::Fp8Channel) => declare("weight_scale", scale_type, &[rows, 1]),
+            (_, WeightForm::Fp8Tensor) => declare("weight_scale", scale_type, &[1]),
+            (_, WeightForm::Fp8Channel) => declare("weight_scale", scale_type, &[rows, 1]),
             _ => declare("weight_scale", scale_type, &grid),
         };
-        let array =
-            |part| if self.inverted == Some(part) { Array::Reciprocals(part) } else { Array::Part(part) };
+        let array = |part| {
+            if self.inverted == Some(part) { LayerArray::Reciprocals(part) } else { LayerArray::Part(part) }
+        };
         let global = || declare("weight_global_scale", StoredType::F32, &[1]);
         let more = match self.form {
-            Form::Nvfp4 if self.has_global_scale() => Some((array(Part::GlobalScale), global())),
-            Form::Nvfp4 => Some((Array::Constant(1.0_f32.to_le_bytes().into()), global())),
-            Form::Int4(_) => {
+            WeightForm::Nvfp4 if self.has_global_scale() => Some((array(Part::GlobalScale), global())),
+            WeightForm::Nvfp4 => Some((LayerArray::Constant(1.0_f32.to_le_bytes().into()), global())),
+            WeightForm::Int4(_) => {
                 let shape = [rows, columns].map(|side| (side as i64).to_le_bytes()).concat();
-                Some((Array::Constant(shape), declare("weight_shape", StoredType::I64, &[2])))
+                Some((LayerArray::Constant(shape), declare("weight_shape", StoredType::I64, &[2])))
             }
             _ => None,
         };
-        let packing =
-            if matches!(self.form, Form::Int4(_)) { Array::OffsetNibbles } else { Array::Part(Part::Codes) };
+        let packing = if matches!(self.form, WeightForm::Int4(_)) {
+            LayerArray::OffsetNibbles
+        } else {
+            LayerArray::Part(Part::Codes)
+        };
         [(packing, codes), (array(Part::Scales), scales)].into_iter().chain(more).collect()
     }
 }
 
 /// What fills one of a layer's tensors.
-pub(super) enum Array {
+pub(super) enum LayerArray {
     Part(Part),
-    /// Of a part in f32.
+    /// The reciprocals of a part in f32.
     Reciprocals(Part),
     /// The codes, each plus 8.
     OffsetNibbles,
@@ -226,7 +234,7 @@ pub(super) enum Array {
 }
 
 /// A recipe's form and [`Scheme::inverted`], or why it has none.
-fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
+fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String> {
     let obstacles = [
         (definition.prepared.is_some(), "it changes values before the cast, which no loader undoes"),
         (definition.rotations[0].is_some(), "it rotates values, which no loader undoes"),
@@ -239,7 +247,7 @@ fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
         return Err(format!("{why}; {CHOICES}"));
     }
     let stored = |part| definition.part(part).map(|stored| stored.format.to_string()).unwrap_or_default();
-    let Some(form) = Form::of(definition) else {
+    let Some(form) = WeightForm::of(definition) else {
         let (codes, scales, tile) = (stored(Part::Codes), stored(Part::Scales), definition.tile);
         let codes = codes.split('(').next().unwrap_or_default();
         return Err(format!(
@@ -247,7 +255,7 @@ fn matched(definition: &Definition) -> Result<(Form, Option<Part>), String> {
         ));
     };
     let global = definition.part(Part::GlobalScale);
-    if global.is_some_and(|global| form != Form::Nvfp4 || global.format != Format::F32) {
+    if global.is_some_and(|global| form != WeightForm::Nvfp4 || global.format != Format::F32) {
         return Err(format!("{} has no {} global scale; {CHOICES}", form.name(), stored(Part::GlobalScale)));
     }
 

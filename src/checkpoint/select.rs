@@ -2,20 +2,20 @@
 
 use std::collections::HashMap;
 
-use super::choices::Choices;
+use super::choices::ModelChoices;
 use super::experts;
 use super::folder::Folder;
 use super::names::{HEAD, InBlock, is_number, leaf, unnumbered};
-use super::roles::Role;
+use super::roles::LayerRole;
 use super::tables::Mark;
 use super::weight::Weight;
 use crate::file::{FileError, Pattern, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fate {
-    /// With the recipe of this number: 0 for the default, and then those of the patterns.
+    /// The number of the layer's recipe: 0 for the default, and then those of the patterns.
     Quantized(usize),
-    Kept(Role),
+    Kept(LayerRole),
 }
 
 /// A matrix that may be a `Linear`'s weight, or a stack of such.
@@ -35,17 +35,17 @@ impl<'a> Layer<'a> {
         experts::holder(self.name).is_some()
     }
 
-    /// Whether it is of the experts of a block that transformers loads, which it does not a draft's.
+    /// Whether the layer belongs to an expert that transformers loads. A draft's experts are not loaded.
     pub fn is_loaded_expert(&self) -> bool {
-        self.is_expert() && self.fate != Fate::Kept(Role::Draft)
+        self.is_expert() && self.fate != Fate::Kept(LayerRole::Draft)
     }
 }
 
-/// For each weight its layer, or `None` for norms, biases, convolutions and so on.
+/// Each weight's layer, or `None` for norms, biases, convolutions and so on.
 pub(super) fn layers<'a>(
     folder: &Folder,
     weights: &[Weight<'a>],
-    choices: &Choices,
+    choices: &ModelChoices,
 ) -> Result<Vec<Option<Layer<'a>>>> {
     let mut layers = by_default(folder, weights);
     let is_requested = |layer: &Layer, weight: &Weight| {
@@ -69,7 +69,7 @@ pub(super) fn layers<'a>(
         }
         let Fate::Quantized(_) = layer.fate else { continue };
         if choices.ignore.iter().any(|pattern| pattern.matches(weight.name())) {
-            layer.fate = Fate::Kept(Role::Ignored);
+            layer.fate = Fate::Kept(LayerRole::Ignored);
         } else if let Some(number) =
             choices.layers.iter().position(|(pattern, _)| pattern.matches(weight.name()))
         {
@@ -119,17 +119,17 @@ fn by_default<'a>(folder: &Folder, weights: &[Weight<'a>]) -> Vec<Option<Layer<'
     let decide = |weight: &Weight<'a>| {
         let name = weight.name().strip_suffix(".weight").unwrap_or(weight.name());
         let role = match *weight.shape() {
-            _ if experts::is_stack(weight) => Role::by_name(name).next(),
+            _ if experts::is_stack(weight) => LayerRole::by_name(name).next(),
             // Numbers make no difference, and some models have 100,000 experts.
             [rows @ (1..), (1..)] if name != weight.name() => *roles
                 .entry((unnumbered(name), rows))
-                .or_insert_with(|| Role::of(name, rows, vocabulary, &folder.traits)),
+                .or_insert_with(|| LayerRole::of(name, rows, vocabulary, &folder.traits)),
             _ => return None,
         };
         let role = match role {
-            _ if leaf(name) == HEAD && folder.config.may_be_tied() => Some(Role::Embedding),
-            None | Some(Role::Unknown) if is_draft(name) => Some(Role::Draft),
-            None | Some(Role::Unknown) if weight.dtype.is_none() => Some(Role::OtherType),
+            _ if leaf(name) == HEAD && folder.config.may_be_tied() => Some(LayerRole::Embedding),
+            None | Some(LayerRole::Unknown) if is_draft(name) => Some(LayerRole::Draft),
+            None | Some(LayerRole::Unknown) if weight.dtype.is_none() => Some(LayerRole::OtherType),
             role => role,
         };
         Some(Layer { name, shape: weight.shape(), fate: role.map_or(Fate::Quantized(0), Fate::Kept) })
@@ -141,7 +141,7 @@ fn by_default<'a>(folder: &Folder, weights: &[Weight<'a>]) -> Vec<Option<Layer<'
 fn may_be_included(folder: &Folder, layer: &Layer, weight: &Weight) -> bool {
     matches!(layer.fate, Fate::Kept(role) if role.may_be_included())
         && weight.dtype.is_some()
-        && Role::by_name(layer.name).all(Role::may_be_included)
+        && LayerRole::by_name(layer.name).all(LayerRole::may_be_included)
         && !folder.traits.marks(Mark::NotLinear, layer.name)
 }
 
@@ -158,10 +158,13 @@ fn keep_fused_together<'l, 'a: 'l>(folder: &Folder, layers: impl Iterator<Item =
             set.into_iter().partition(|layer| layer.fate == Fate::Quantized(0));
         let Some(least_rows) = taken.iter().map(|layer| layer.shape[0]).min() else { continue };
         // Being fused shows that an unknown name is a Linear's. But a narrow one is a gate, which bears rounding badly.
-        if kept.iter().all(|layer| layer.fate == Fate::Kept(Role::Unknown) && layer.shape[0] >= least_rows) {
+        if kept
+            .iter()
+            .all(|layer| layer.fate == Fate::Kept(LayerRole::Unknown) && layer.shape[0] >= least_rows)
+        {
             kept.into_iter().for_each(|layer| layer.fate = Fate::Quantized(0));
         } else {
-            taken.into_iter().for_each(|layer| layer.fate = Fate::Kept(Role::Fused));
+            taken.into_iter().for_each(|layer| layer.fate = Fate::Kept(LayerRole::Fused));
         }
     }
 }

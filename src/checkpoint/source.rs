@@ -18,9 +18,9 @@ pub(super) const SETTINGS_FILES: [&str; 4] =
 
 /// An input with FP8 weights.
 pub(super) struct Fp8Source {
-    /// Those that its config names.
+    /// The tiles that the config names.
     pub tiles: Vec<Tile>,
-    /// How it quantizes attention's cache, as compressed-tensors' `kv_cache_scheme`.
+    /// How the input quantizes attention's cache, as compressed-tensors' `kv_cache_scheme`.
     pub cache_scheme: Option<Value>,
     /// compressed-tensors' groups that quantize attention's queries.
     pub attention_groups: Vec<Value>,

@@ -21,16 +21,16 @@ const WRAPPERS: [&str; 2] = ["model", "language_model"];
 /// What holds for some layers. A row has the end of their names, without numbers and wrappers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Mark {
-    /// vLLM builds it without a quantization config.
+    /// vLLM builds the layer without a quantization config.
     Wide,
-    /// transformers keeps it in f32.
+    /// transformers keeps the layer in f32.
     Precise,
     NotLinear,
-    /// It is of a subclass of `Linear`, which only compressed-tensors takes.
+    /// The layer is of a subclass of `Linear`, which only compressed-tensors takes.
     Subclassed,
     /// transformers reads its `weight` as it loads the model.
     Initialized,
-    /// It becomes one or more `Linear` modules, for which transformers splits, joins or reorders it.
+    /// The weight becomes one or more `Linear` modules, for which transformers splits, joins or reorders it.
     Rearranged,
     /// transformers converts its `weight` as it loads it, and first expands it as if it were quantized like the experts.
     Expanded,
@@ -39,13 +39,13 @@ pub(super) enum Mark {
 /// What holds for a whole model in transformers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Quirk {
-    /// It makes a `Linear` of each expert's projections, but only in compressed-tensors' container, and then always.
+    /// Each expert's projections become `Linear` modules, always in compressed-tensors' container and never in the other.
     Sequential,
-    /// It gives blocks other numbers than the file's.
+    /// Blocks get other numbers than the file's.
     Renumbered,
     /// The model changes a buffer's type as it runs.
     Recast,
-    /// It splits a `weight` among several modules, which it cannot do in a quantized model.
+    /// A `weight` is split among several modules, which fails in a quantized model.
     Splits,
 }
 

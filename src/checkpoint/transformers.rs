@@ -3,29 +3,29 @@
 use std::collections::HashMap;
 
 use super::experts;
-use super::plan::Plan;
-use super::roles::Role;
-use super::scheme::{Container, Form};
+use super::plan::ModelPlan;
+use super::roles::LayerRole;
+use super::scheme::{Container, WeightForm};
 use super::select::{Fate, Layer};
 use super::tables::{Mark, Quirk};
 use crate::Dtype;
 
-pub(super) fn faults(plan: &Plan) -> Vec<String> {
+pub(super) fn faults(plan: &ModelPlan) -> Vec<String> {
     let checks = [misread_experts, rearranged, subclassed, initialized, indistinct, recast, dropped];
     checks.iter().filter_map(|check| check(plan)).collect()
 }
 
 /// Whether the model would mix types, and so fail, unless all of it is loaded as bf16.
-pub(super) fn needs_bf16(plan: &Plan) -> bool {
+pub(super) fn needs_bf16(plan: &ModelPlan) -> bool {
     plan.quantized().any(|(matrix, scheme)| {
-        matches!(scheme.form, Form::Mxfp8 | Form::Mxfp4 | Form::Nvfp4)
+        matches!(scheme.form, WeightForm::Mxfp8 | WeightForm::Mxfp4 | WeightForm::Nvfp4)
             && plan.folder.config.dtype().unwrap_or(matrix.dtype) != Dtype::Bf16
     })
 }
 
 /// The name of a kept `weight` that transformers rearranges as it loads it. It expands any such by the format of the
 /// experts, or of the first group, and drops it if that format is packed.
-pub(super) fn kept_and_rearranged<'a>(plan: &Plan<'a>) -> Option<&'a str> {
+pub(super) fn kept_and_rearranged<'a>(plan: &ModelPlan<'a>) -> Option<&'a str> {
     let is_stacked =
         |layer: &&Layer| layer.is_loaded_expert() && layer.shape.len() == 2 && plan.form(layer).is_none();
     let expert = plan.layers.iter().find(is_stacked).filter(|_| !plan.folder.traits.has(Quirk::Sequential));
@@ -37,7 +37,7 @@ pub(super) fn kept_and_rearranged<'a>(plan: &Plan<'a>) -> Option<&'a str> {
 }
 
 /// The first layer that has a mark and meets a condition.
-fn marked<'a>(plan: &Plan<'a>, mark: Mark, is_wanted: impl Fn(&Layer) -> bool) -> Option<&'a str> {
+fn marked<'a>(plan: &ModelPlan<'a>, mark: Mark, is_wanted: impl Fn(&Layer) -> bool) -> Option<&'a str> {
     let mut matrices = plan.layers.iter().filter(|layer| layer.shape.len() == 2 && is_wanted(layer));
     matrices.find(|layer| plan.folder.traits.marks(mark, layer.name)).map(|layer| layer.name)
 }
@@ -46,12 +46,12 @@ fn marked<'a>(plan: &Plan<'a>, mark: Mark, is_wanted: impl Fn(&Layer) -> bool) -
 fn is_singled_out(layer: &Layer) -> bool {
     match layer.fate {
         Fate::Quantized(recipe) => recipe > 0,
-        Fate::Kept(Role::Embedding | Role::NotLinear | Role::Draft) => false,
-        Fate::Kept(_) => Role::by_name(layer.name).next().is_none(),
+        Fate::Kept(LayerRole::Embedding | LayerRole::NotLinear | LayerRole::Draft) => false,
+        Fate::Kept(_) => LayerRole::by_name(layer.name).next().is_none(),
     }
 }
 
-fn rearranged(plan: &Plan) -> Option<String> {
+fn rearranged(plan: &ModelPlan) -> Option<String> {
     let traits = &plan.folder.traits;
     if traits.has(Quirk::Splits) {
         return Some(
@@ -62,7 +62,7 @@ fn rearranged(plan: &Plan) -> Option<String> {
     let is_quantized = |layer: &Layer| plan.form(layer).is_some();
     // Only a role's regex reaches modules whose names are not known.
     let is_unreachable =
-        |name: &&str| traits.marks(Mark::Rearranged, name) && Role::by_name(name).next().is_none();
+        |name: &&str| traits.marks(Mark::Rearranged, name) && LayerRole::by_name(name).next().is_none();
     let tensors = plan.folder.tensors().map(|(_, stored)| &stored.entry.declared);
     let mut matrices = tensors
         .filter(|tensor| tensor.shape.len() == 2)
@@ -75,21 +75,21 @@ fn rearranged(plan: &Plan) -> Option<String> {
     ))
 }
 
-fn subclassed(plan: &Plan) -> Option<String> {
+fn subclassed(plan: &ModelPlan) -> Option<String> {
     let is_lost = |layer: &Layer| plan.container == Container::Transformers && plan.form(layer).is_some();
     let name = marked(plan, Mark::Subclassed, is_lost)?;
     Some(format!("on a GPU it drops the scales of `{name}`; use --container compressed-tensors"))
 }
 
-fn initialized(plan: &Plan) -> Option<String> {
-    let name = marked(plan, Mark::Initialized, |layer| plan.form(layer).is_some_and(Form::is_packed))?;
+fn initialized(plan: &ModelPlan) -> Option<String> {
+    let name = marked(plan, Mark::Initialized, |layer| plan.form(layer).is_some_and(WeightForm::is_packed))?;
     Some(format!(
         "it cannot load `{name}` with packed 4-bit weights, since it reads its `weight`; use `fp8` or `mxfp8`"
     ))
 }
 
 /// The config has transformers' names beside the file's. That fails if one name would need two formats.
-fn indistinct(plan: &Plan) -> Option<String> {
+fn indistinct(plan: &ModelPlan) -> Option<String> {
     if plan.container != Container::CompressedTensors {
         return None;
     }
@@ -112,7 +112,7 @@ fn indistinct(plan: &Plan) -> Option<String> {
 }
 
 /// compressed-tensors writes a buffer's new value into the old buffer, which thus stays f32.
-fn recast(plan: &Plan) -> Option<String> {
+fn recast(plan: &ModelPlan) -> Option<String> {
     let is_f32 = !needs_bf16(plan)
         && plan
             .quantized()
@@ -124,7 +124,7 @@ fn recast(plan: &Plan) -> Option<String> {
     })
 }
 
-fn dropped(plan: &Plan) -> Option<String> {
+fn dropped(plan: &ModelPlan) -> Option<String> {
     let mut of_experts = plan.layers.iter().filter(|layer| layer.is_expert());
     let form = of_experts.find_map(|layer| plan.form(layer)).filter(|form| form.is_packed())?;
     let name = kept_and_rearranged(plan).filter(|name| experts::holder(name).is_none())?;
@@ -134,13 +134,13 @@ fn dropped(plan: &Plan) -> Option<String> {
     ))
 }
 
-fn misread_experts(plan: &Plan) -> Option<String> {
+fn misread_experts(plan: &ModelPlan) -> Option<String> {
     let of_experts = || plan.layers.iter().filter(|layer| layer.is_loaded_expert());
     let (layer, own) = of_experts().find_map(|layer| Some((layer, plan.form(layer)?)))?;
     let name = own.name();
     let is_compressed_tensors = plan.container == Container::CompressedTensors;
     let is_sequential = plan.folder.traits.has(Quirk::Sequential);
-    let is_plain_fp8 = matches!(own, Form::Fp8Tensor | Form::Fp8Channel);
+    let is_plain_fp8 = matches!(own, WeightForm::Fp8Tensor | WeightForm::Fp8Channel);
     let is_unmerged_stack = layer.shape.len() == 3 && plan.folder.traits.projections().is_none();
     Some(match own {
         _ if is_sequential && is_compressed_tensors => return None,
@@ -148,11 +148,11 @@ fn misread_experts(plan: &Plan) -> Option<String> {
             "it takes this model's experts only as stacks, without scales; leave them out with --ignore experts".to_owned()
         }
         _ if !is_compressed_tensors => return None,
-        Form::Nvfp4 | Form::Mxfp8 | Form::Fp8Block(_) => format!(
+        WeightForm::Nvfp4 | WeightForm::Mxfp8 | WeightForm::Fp8Block(_) => format!(
             "it misreads the scales of experts in {name}; give them another recipe, as with --layer experts={}",
             match own {
-                Form::Nvfp4 => "mxfp4",
-                Form::Mxfp8 => "fp8",
+                WeightForm::Nvfp4 => "mxfp4",
+                WeightForm::Mxfp8 => "fp8",
                 _ => "fp8, or use --container transformers",
             }
         ),

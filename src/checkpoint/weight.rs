@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use safetensors::Dtype as StoredType;
 
 use super::cache;
-use super::folder::{Folder, Stored};
+use super::folder::{Folder, ShardTensor};
 use super::names::leaf;
 use super::source::START_OVER;
 use crate::file::{CODE_NAMES, Declaration, FileError, Result, is_named_after_weight};
@@ -29,11 +29,11 @@ const FP8_STATE: [&str; 11] = [
 #[derive(Clone)]
 pub(super) struct Weight<'a> {
     pub shard: usize,
-    pub stored: Stored<'a>,
+    pub stored: ShardTensor<'a>,
     /// The type that its values are read as; `None` if no kernel takes them.
     pub dtype: Option<Dtype>,
-    /// Of FP8 codes, with a recipe that has their way back.
-    pub scales: Option<(Stored<'a>, Recipe)>,
+    /// The scales of FP8 codes, and a recipe that dequantizes those.
+    pub scales: Option<(ShardTensor<'a>, Recipe)>,
 }
 
 impl<'a> Weight<'a> {
@@ -53,7 +53,7 @@ impl<'a> Weight<'a> {
         }
     }
 
-    /// In the order of the shards and their data.
+    /// The folder's weights, in the order of the shards and their data.
     pub fn all(folder: &'a Folder) -> Result<Vec<Self>> {
         let mut recipes = Vec::new();
         let mut weights = Vec::new();
@@ -102,7 +102,7 @@ impl<'a> Weight<'a> {
         folder: &'a Folder,
         tiles: &[Tile],
         recipes: &mut Vec<(String, Recipe)>,
-    ) -> Result<(Stored<'a>, Recipe)> {
+    ) -> Result<(ShardTensor<'a>, Recipe)> {
         let (name, (matrices, [rows, columns])) = (self.name(), self.matrices());
         let names = [
             format!("{name}_scale_inv"),

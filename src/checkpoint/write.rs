@@ -8,15 +8,15 @@ use std::{panic, thread};
 use narrowcast_ir::internal::Port;
 use serde_json::json;
 
-use super::folder::Stored;
-use super::plan::{Plan, Step};
+use super::folder::ShardTensor;
+use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
-use super::scheme::Array;
+use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
 use crate::backend::Survey;
 use crate::file::{
-    Buffer, Contents, Encoded, Method, Output, Piece, Quantizer, Region, Result, Settings, Source,
-    StagedFolder, Stream, copy, locked, windows,
+    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, QuantizerState, Region, Result,
+    Settings, StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
 };
 use crate::{Layout, Operation, Packing, Part, Tile};
 
@@ -24,10 +24,10 @@ use crate::{Layout, Operation, Packing, Part, Tile};
 /// further threads go to the kernels.
 const MAX_WORKERS: usize = 4;
 
-/// The tensor-wide reductions of each of [`Plan::fused`], once they are known.
-type Surveys = [OnceLock<[Survey; 1]>];
+/// The tensor-wide reductions of each of [`ModelPlan::fused`], once they are known.
+type SharedReductions = [OnceLock<[Survey; 1]>];
 
-impl<'a> Plan<'a> {
+impl<'a> ModelPlan<'a> {
     /// Uses all threads of rayon's pool.
     pub fn write(&self, path: &Path, settings: Settings) -> Result<()> {
         let staged = StagedFolder::create(path, &self.folder.path)?;
@@ -39,25 +39,25 @@ impl<'a> Plan<'a> {
         let (folder, threads) = (self.folder, rayon::current_num_threads());
         let workers = threads.min(MAX_WORKERS);
         settings.options = settings.options.threads(threads.div_ceil(workers));
-        let surveys = vec![OnceLock::new(); self.fused.len()];
+        let reductions = vec![OnceLock::new(); self.fused.len()];
 
         let mut weight_map = BTreeMap::new();
         for shard in self.shards() {
             weight_map.extend(self.tensors_of(&shard).map(|tensor| (tensor.name, shard.name.clone())));
-            let contents = Contents::new(self.tensors_of(&shard));
+            let contents = Declarations::new(self.tensors_of(&shard));
             let output =
-                Output::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
+                OutputFile::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
             on_threads(workers, || {
                 let reader = Reader::new(&settings);
                 let mut worker = Worker {
                     plan: self,
                     settings: &settings,
-                    surveys: &surveys,
+                    reductions: &reductions,
                     output: &output,
                     reader: &reader,
-                    stream: Stream::new(&reader, &settings, [Quantizer::new(self.method(0))]),
-                    buffer: Buffer::default(),
+                    stream: TensorStream::new(&reader, &settings, [QuantizerState::new(self.method(0))]),
+                    buffer: ByteBuffer::default(),
                 };
                 let mut steps = std::iter::from_fn(|| locked(&queue).next()).flatten();
                 // After a failure the others take no new job.
@@ -91,12 +91,12 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Fused layers are one job, so that no worker repeats another's survey or waits for it.
-fn jobs<'p, 'a>(steps: &'p [(usize, Step<'a>)]) -> Vec<Vec<&'p Step<'a>>> {
+/// Fused layers are one job, so that no worker repeats another's tensor reduction or waits for it.
+fn jobs<'p, 'a>(steps: &'p [(usize, WriteStep<'a>)]) -> Vec<Vec<&'p WriteStep<'a>>> {
     let (mut jobs, mut places) = (Vec::new(), HashMap::new());
     for (_, step) in steps {
         let place = match step {
-            Step::Quantize { fused: Some(set), .. } => *places.entry(set).or_insert(jobs.len()),
+            WriteStep::Quantize { fused: Some(set), .. } => *places.entry(set).or_insert(jobs.len()),
             _ => jobs.len(),
         };
         jobs.resize_with(jobs.len().max(place + 1), Vec::new);
@@ -116,27 +116,27 @@ fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> 
 }
 
 struct Worker<'r, 'a> {
-    plan: &'r Plan<'a>,
+    plan: &'r ModelPlan<'a>,
     settings: &'r Settings<'r>,
-    surveys: &'r Surveys,
-    output: &'r Output,
+    reductions: &'r SharedReductions,
+    output: &'r OutputFile,
     reader: &'r Reader<'r>,
-    stream: Stream<'r, 1, Reader<'r>>,
-    buffer: Buffer,
+    stream: TensorStream<'r, 1, Reader<'r>>,
+    buffer: ByteBuffer,
 }
 
 impl<'r> Worker<'r, '_> {
-    fn run(&mut self, step: &Step<'r>) -> Result<()> {
-        let mut copy_as = |Stored { input, entry }, name| {
+    fn run(&mut self, step: &WriteStep<'r>) -> Result<()> {
+        let mut copy_as = |ShardTensor { input, entry }, name| {
             copy(input, entry, self.output, name, &mut self.buffer, self.settings)
         };
         match *step {
-            Step::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
-            Step::Rename(ref declared, stored) => copy_as(stored, &declared.name),
-            Step::Restore(ref declared, ref matrices) => (0..)
+            WriteStep::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
+            WriteStep::Rename(ref declared, stored) => copy_as(stored, &declared.name),
+            WriteStep::Restore(ref declared, ref matrices) => (0..)
                 .zip(matrices)
                 .try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number)),
-            Step::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
+            WriteStep::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
         }
     }
 
@@ -144,7 +144,7 @@ impl<'r> Worker<'r, '_> {
     fn restore(&mut self, matrix: &Matrix<'r>, name: &str, number: usize) -> Result<()> {
         let layout = Layout::of(std::iter::empty(), &matrix.shape, None)?;
         for window in windows(&layout, Tile::TENSOR, Reader::budget(matrix, self.settings.budget)) {
-            let piece = Piece { matrix: number, window };
+            let piece = TensorPiece { matrix: number, window };
             let region = piece.of_wide(&layout, matrix.dtype);
             self.reader.read(matrix, &piece.window, self.buffer.fit(region.bytes())?)?;
             self.output.write(name, region, self.buffer.bytes())?;
@@ -156,7 +156,7 @@ impl<'r> Worker<'r, '_> {
     fn quantize(&mut self, matrix: &Matrix<'r>, scheme: usize, fused: Option<usize>) -> Result<()> {
         let (plan, tensor) = (self.plan, self.plan.encoded(matrix, scheme));
         self.stream.quantizers[0].method = tensor.method.clone();
-        let shared = fused.map(|set| self.shared_survey(set)).transpose()?;
+        let shared = fused.map(|set| self.shared_reduction(set)).transpose()?;
         let layout = tensor.layout()?;
         let spec = tensor.method.spec(Operation::Quantize, matrix.dtype);
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
@@ -165,12 +165,14 @@ impl<'r> Worker<'r, '_> {
             let of = |port| (piece.of_array(&layout, &spec, port), quantizer.written[port].bytes());
             for (array, declared) in &arrays {
                 let (region, bytes) = match array {
-                    Array::Part(part) | Array::Reciprocals(part) => of(Port::Part(*part)),
-                    Array::OffsetNibbles => of(Port::Part(Part::Codes)),
-                    Array::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
+                    LayerArray::Part(part) | LayerArray::Reciprocals(part) => of(Port::Part(*part)),
+                    LayerArray::OffsetNibbles => of(Port::Part(Part::Codes)),
+                    LayerArray::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
                 };
                 let bytes = convert(array, bytes, &mut self.buffer)?;
-                if matches!(array, Array::Part(Part::Scales) | Array::Reciprocals(_)) && repeats_scale {
+                if matches!(array, LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_))
+                    && repeats_scale
+                {
                     let rows = &piece.window.rows;
                     let region = Region::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
                     self.output.write(&declared.name, region, &bytes.repeat(rows.len()))?;
@@ -183,25 +185,25 @@ impl<'r> Worker<'r, '_> {
     }
 
     /// The tensor-wide reductions over a set of fused layers, whichever shards have them.
-    fn shared_survey(&mut self, set: usize) -> Result<[Survey; 1]> {
-        if let Some(survey) = self.surveys[set].get() {
-            return Ok(*survey);
+    fn shared_reduction(&mut self, set: usize) -> Result<[Survey; 1]> {
+        if let Some(reduction) = self.reductions[set].get() {
+            return Ok(*reduction);
         }
-        let (plan, mut survey) = (self.plan, [Survey::default()]);
+        let (plan, mut reduction) = (self.plan, [Survey::default()]);
         for &member in &plan.fused[set] {
-            if let (_, Step::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
-                self.stream.survey(matrix, &plan.encoded(matrix, *scheme), &mut survey)?;
+            if let (_, WriteStep::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
+                self.stream.reduce_tensor(matrix, &plan.encoded(matrix, *scheme), &mut reduction)?;
             }
         }
-        Ok(*self.surveys[set].get_or_init(|| survey))
+        Ok(*self.reductions[set].get_or_init(|| reduction))
     }
 }
 
 /// Turns a kernel's bytes into those that loaders expect, in `buffer` if they differ.
-fn convert<'a>(array: &Array, bytes: &'a [u8], buffer: &'a mut Buffer) -> Result<&'a [u8]> {
+fn convert<'a>(array: &LayerArray, bytes: &'a [u8], buffer: &'a mut ByteBuffer) -> Result<&'a [u8]> {
     match array {
-        Array::Part(_) | Array::Constant(_) => return Ok(bytes),
-        Array::Reciprocals(_) => {
+        LayerArray::Part(_) | LayerArray::Constant(_) => return Ok(bytes),
+        LayerArray::Reciprocals(_) => {
             for (to, &scale) in buffer.fit(bytes.len())?.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0)
             {
                 // A scale of zero goes with codes of zero, which infinity would turn into NaN.
@@ -209,7 +211,7 @@ fn convert<'a>(array: &Array, bytes: &'a [u8], buffer: &'a mut Buffer) -> Result
             }
         }
         // In four bits of two's complement, adding 8 flips the top one.
-        Array::OffsetNibbles => {
+        LayerArray::OffsetNibbles => {
             buffer.fit(bytes.len())?.iter_mut().zip(bytes).for_each(|(to, codes)| *to = codes ^ 0x88)
         }
     }

@@ -9,10 +9,10 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::Usage;
 use super::console::tell;
-use crate::analysis::probe::Source;
+use crate::analysis::probe::KernelSource;
 use crate::backend::Spec;
 use crate::backend::gpu::backend_of;
-use crate::file::{self, Input, Pattern};
+use crate::file::{self, Pattern, TensorFile};
 use crate::{
     Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName,
 };
@@ -45,7 +45,7 @@ pub(super) fn recipe_label(spec: &str, recipe: &Recipe) -> String {
 
 /// Reads the manifest that `--kernel` names. Only a driver runs stored code: any other back end
 /// compiles what the manifest describes.
-pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<Source> {
+pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<KernelSource> {
     // SAFETY: the user has named this kernel to run.
     let binary = match unsafe { GpuBinary::read(manifest) } {
         Err(error @ Error::Stored(_)) => bail!("{}: {error}", manifest.display()),
@@ -53,13 +53,15 @@ pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<Source> {
     };
     let (name, chip) = (manifest.display(), binary.chip());
     match backend {
-        _ if [Backend::Auto, backend_of(chip.vendor())].contains(&backend) => Ok(Source::Stored(binary)),
+        _ if [Backend::Auto, backend_of(chip.vendor())].contains(&backend) => {
+            Ok(KernelSource::Stored(binary))
+        }
         Backend::Cuda | Backend::Hip => {
             bail!(Usage(format!("{name} is for {chip}, which the {backend} back end does not run")))
         }
         _ => {
             tell(format_args!("note: the code of {name} does not run: {backend} compiles its recipe anew"));
-            Ok(Source::Compiler(Spec { is_version_1: false, ..binary.spec().clone() }, backend))
+            Ok(KernelSource::Compiler(Spec { is_version_1: false, ..binary.spec().clone() }, backend))
         }
     }
 }
@@ -93,7 +95,7 @@ pub(super) struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    pub fn apply(&self, input: &mut Input) -> Result<()> {
+    pub fn apply(&self, input: &mut TensorFile) -> Result<()> {
         Ok(file::select(input, &self.include, &self.ignore)?)
     }
 }

@@ -15,9 +15,9 @@ use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, load_kernel, one_of};
 use super::console::Stdout;
 use super::with::WithArgs;
-use crate::analysis::bench::{self, Contents, Data, Report};
+use crate::analysis::bench::{self, BenchInputs, BenchReport, Distribution};
 use crate::analysis::counted;
-use crate::analysis::probe::{Frame, RowGroups, Source};
+use crate::analysis::probe::{Frame, KernelSource, RowGroups};
 use crate::layout::Grouping;
 use crate::{Dtype, Kernel, Operation, Outputs, ScaleLayout};
 
@@ -26,7 +26,7 @@ const MAX_SIZE: ByteSize = ByteSize::gib(16);
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
-pub(super) struct Args {
+pub(super) struct BenchArgs {
     #[command(flatten)]
     recipe: Option<RecipeArg>,
 
@@ -67,7 +67,7 @@ pub(super) struct Args {
 
     /// What the tensor holds
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    data: Data,
+    data: Distribution,
 
     #[command(flatten)]
     backend: BackendArgs,
@@ -77,7 +77,7 @@ pub(super) struct Args {
     json: bool,
 }
 
-impl clap::ValueEnum for Data {
+impl clap::ValueEnum for Distribution {
     fn value_variants<'a>() -> &'a [Self] {
         &[Self::Gaussian, Self::Outliers, Self::HalfZeros]
     }
@@ -93,7 +93,7 @@ impl clap::ValueEnum for Data {
     }
 }
 
-impl Args {
+impl BenchArgs {
     pub fn run(self) -> Result<()> {
         let source = self.source()?;
         let frame = self.frame(source.spec().signature.input)?;
@@ -101,7 +101,7 @@ impl Args {
         let Signature { recipe, input, .. } = &source.spec().signature;
         let numbers = self.with.numbers(std::slice::from_ref(recipe))?;
         self.with.expect_finite(recipe, *input)?;
-        let contents = Contents { data: self.data, numbers };
+        let contents = BenchInputs { data: self.data, numbers };
         let options = self.backend.start()?;
         let report = bench::run(&source, &frame, &contents, &options)?;
         let out = &mut Stdout;
@@ -113,7 +113,7 @@ impl Args {
         Ok(())
     }
 
-    fn source(&self) -> Result<Source> {
+    fn source(&self) -> Result<KernelSource> {
         let backend = self.backend.backend;
         match (&self.recipe, &self.kernel) {
             (_, Some(manifest)) => load_kernel(manifest, backend),
@@ -121,7 +121,7 @@ impl Args {
                 let builder = self.layout.apply(Kernel::builder(&recipe.load()?, self.op, self.input.input));
                 let builder = builder.grouped(self.groups.or(self.stack).is_some());
                 // The speed leaves out compiling, so `auto` is what a long job gets.
-                Ok(Source::Compiler(builder.spec().clone(), backend.for_bytes(u64::MAX)))
+                Ok(KernelSource::Compiler(builder.spec().clone(), backend.for_bytes(u64::MAX)))
             }
             (None, None) => unreachable!("clap requires one of them"),
         }
@@ -157,8 +157,8 @@ impl Args {
     }
 }
 
-fn write_report(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let Report { recipe, op, input, backend, threads, rows, columns, rounds, .. } = report;
+fn write_report(report: &BenchReport, out: &mut impl Write) -> io::Result<()> {
+    let BenchReport { recipe, op, input, backend, threads, rows, columns, rounds, .. } = report;
     let (size, threads) = (ByteSize(report.bytes as u64), counted(*threads as u64, "thread"));
     let (pick, on) = report.device.as_ref().map_or(("best", &threads), |device| ("median", device));
     let choices = [

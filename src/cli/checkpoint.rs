@@ -14,7 +14,9 @@ use super::args::{BackendArgs, load_recipe, recipe_label};
 use super::console::{Stdout, tell};
 use super::progress::interruptible;
 use crate::analysis::counted;
-use crate::checkpoint::{Choices, Container, Fate, Folder, Plan, checked_plan, short_name, unnumbered};
+use crate::checkpoint::{
+    Container, Fate, Folder, ModelChoices, ModelPlan, checked_plan, short_name, unnumbered,
+};
 use crate::file::{Pattern, Settings};
 use crate::{Preset, Recipe};
 
@@ -23,7 +25,7 @@ use crate::{Preset, Recipe};
     after_help = "A PATTERN matches whole parts of a layer's dotted name, with * for any text: lm_head, layers.0, \
                         'self_attn.*_proj'. After re: it is a regex that matches from the start."
 )]
-pub(super) struct Args {
+pub(super) struct CheckpointArgs {
     /// A folder with config.json and safetensors weights, which may be FP8
     #[arg(value_name = "DIR")]
     input: PathBuf,
@@ -94,13 +96,13 @@ fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
     Ok((pattern.parse()?, recipe.to_owned()))
 }
 
-impl Args {
+impl CheckpointArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let specs = [&self.recipe].into_iter().chain(self.layer.iter().map(|(_, recipe)| recipe));
         let full_names = Vec::from_iter(specs.map(|spec| self.full_name(spec)));
         let layers = self.layer.iter().map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
-        let choices = Choices {
+        let choices = ModelChoices {
             recipe: self.load(&self.recipe)?,
             layers: layers.collect::<Result<_>>()?,
             ignore: self.ignore,
@@ -155,7 +157,7 @@ impl Args {
 }
 
 /// A line for each fate, with the names that have it.
-fn layer_lines(plan: &Plan, recipes: &[&str], lists_all: bool) -> Vec<String> {
+fn layer_lines(plan: &ModelPlan, recipes: &[&str], lists_all: bool) -> Vec<String> {
     let mut fates: BTreeMap<Fate, BTreeMap<String, Vec<&str>>> = BTreeMap::new();
     for (name, fate) in plan.layers() {
         fates.entry(fate).or_default().entry(unnumbered(name)).or_default().push(name);
@@ -180,7 +182,7 @@ fn layer_lines(plan: &Plan, recipes: &[&str], lists_all: bool) -> Vec<String> {
 }
 
 /// What became of all but the layers.
-fn file_lines(folder: &Folder, plan: &Plan, lists_all: bool) -> Vec<String> {
+fn file_lines(folder: &Folder, plan: &ModelPlan, lists_all: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if let count @ 1.. = plan.cache_scales() as u64 {
         lines.push(format!("  carried over {} of attention's cache", counted(count, "scale")));

@@ -13,11 +13,11 @@ use super::console::Stdout;
 use super::{Usage, signals};
 use crate::aot::{Builder, Library, Target, X86Level};
 use crate::backend::standalone::Listing;
-use crate::file::{self, Access, Kind};
+use crate::file::{self, OutputKind, Privacy};
 use crate::{Backend, Dtype, Operation, Outputs, Packing};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct CompileArgs {
     #[command(flatten)]
     recipe: RecipeArg,
 
@@ -81,7 +81,7 @@ pub(super) struct Args {
     unpacked: bool,
 }
 
-impl Args {
+impl CompileArgs {
     pub fn run(self) -> Result<()> {
         let builder = self.builder()?;
         let files = self
@@ -90,8 +90,9 @@ impl Args {
         let folder = &self.output;
         fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let paths = Vec::from_iter(files.iter().map(|file| folder.join(&file.name)));
-        let files = paths.iter().zip(&files).map(|(path, file)| (&**path, Kind::Kernel, &file.bytes[..]));
-        signals::deferred(|_| file::write_whole(&Vec::from_iter(files), &Access::default()))?;
+        let files =
+            paths.iter().zip(&files).map(|(path, file)| (&**path, OutputKind::Kernel, &file.bytes[..]));
+        signals::deferred(|_| file::write_whole(&Vec::from_iter(files), &Privacy::default()))?;
         Ok(paths.iter().try_for_each(|path| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
     }
 

@@ -9,13 +9,13 @@ use super::console::Stdout;
 
 #[derive(clap::Args)]
 #[command(after_help = "For bash, add this to ~/.bashrc: source <(narrowcast completions bash)")]
-pub(super) struct Args {
+pub(super) struct CompletionsArgs {
     /// The shell that will run the script
     #[arg(ignore_case = true)]
     shell: Shell,
 }
 
-impl Args {
+impl CompletionsArgs {
     pub fn run(self, mut command: clap::Command) -> Result<()> {
         // The generator panics if it cannot write.
         let (name, mut script) = (command.get_name().to_owned(), Vec::new());

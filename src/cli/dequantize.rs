@@ -10,10 +10,10 @@ use super::args::{BackendArgs, one_of};
 use super::console::Stdout;
 use super::progress::{interruptible, summary};
 use crate::Dtype;
-use crate::file::{self, Input, Settings, Wanted};
+use crate::file::{self, Settings, TensorFile, Wanted};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct DequantizeArgs {
     /// A file that `narrowcast quantize` wrote
     #[arg(value_name = "IN")]
     input: PathBuf,
@@ -38,10 +38,10 @@ pub(super) struct Args {
     backend: BackendArgs,
 }
 
-impl Args {
+impl DequantizeArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
-        let input = Input::open(&self.input)?;
+        let input = TensorFile::open(&self.input)?;
         let (backend, options) = (self.backend.for_bytes(input.data_bytes()), self.backend.start()?);
         let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns, is_rotated: self.rotated };
         let totals = interruptible(input.data_bytes(), |progress| {

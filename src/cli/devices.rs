@@ -11,13 +11,13 @@ use crate::chip::Vendor;
 use crate::{Chip, Error};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct DevicesArgs {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
 }
 
-impl Args {
+impl DevicesArgs {
     pub fn run(self) -> Result<()> {
         let (mut lines, mut object) = (String::new(), serde_json::Map::new());
         for vendor in [Vendor::Nvidia, Vendor::Amd] {

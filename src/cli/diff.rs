@@ -15,14 +15,14 @@ use super::trace::write_trace;
 use super::with::WithArgs;
 use crate::Extra;
 use crate::analysis::diff::{Example, Pair, Trial, trials};
-use crate::analysis::explain::{Point, Trace};
-use crate::analysis::probe::{Hex, Values};
+use crate::analysis::explain::{Trace, TracePoint};
+use crate::analysis::probe::{Hex, ValueKind};
 
 /// The most values of an example that are listed.
 const MAX_SHOWN: usize = 12;
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct DiffArgs {
     /// A preset's name, a .recipe file or recipe text. NAME(epsilon=1e-6) sets a parameter
     a: String,
 
@@ -36,7 +36,7 @@ pub(super) struct Args {
     with: WithArgs,
 }
 
-impl Args {
+impl DiffArgs {
     pub fn run(self) -> Result<()> {
         let recipes = [load_recipe(&self.a)?, load_recipe(&self.b)?];
         let numbers = self.with.numbers(&recipes)?;
@@ -74,7 +74,7 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
         None => {
             format!("They stored the same bytes for all {tried}, but read them back as different values.")
         }
-        Some(trial) if trial.values == Values::Gaussian => "They differ on ordinary data.".to_owned(),
+        Some(trial) if trial.values == ValueKind::Gaussian => "They differ on ordinary data.".to_owned(),
         Some(_) => "They gave the same bytes on gaussian data, and differ on edge cases.".to_owned(),
     }
 }
@@ -109,13 +109,14 @@ fn percent(count: usize, total: usize) -> String {
     }
 }
 
-fn write_example(report: &mut String, pair: &Pair, example: &Example, values: Values) -> Result<()> {
+fn write_example(report: &mut String, pair: &Pair, example: &Example, values: ValueKind) -> Result<()> {
     let Example { input, results: [a, b], position, element } = example;
     let is_needed = |at: &[usize; 2]| at == element || input.code(*at) != 0 || input.count() <= 2;
     let needed: Vec<_> = input.positions().filter(is_needed).collect();
     let is_shown = |at| at == *element || needed.iter().take(MAX_SHOWN).any(|&shown| shown == at);
-    let point = |position| Point { position, input: input.value(position), is_shown: is_shown(position) };
-    let points: Vec<Point> = input.positions().map(point).collect();
+    let point =
+        |position| TracePoint { position, input: input.value(position), is_shown: is_shown(position) };
+    let points: Vec<TracePoint> = input.positions().map(point).collect();
 
     let [rows, columns] = input.shape;
     let shown = points.iter().filter(|point| point.is_shown);

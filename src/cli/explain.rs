@@ -17,7 +17,7 @@ use crate::{Dtype, Extra};
 #[command(mut_arg("with", |with| with.value_name("NAME=NUMBERS").help(
     "Give one of the recipe's inputs: one number for all its values, or a list such as 1,2,3; may be repeated"
 )))]
-pub(super) struct Args {
+pub(super) struct ExplainArgs {
     #[command(flatten)]
     recipe: RecipeArg,
 
@@ -38,7 +38,7 @@ pub(super) struct Args {
     values: Vec<f64>,
 }
 
-impl Args {
+impl ExplainArgs {
     pub fn run(self) -> Result<()> {
         let recipe = self.recipe.load()?;
         let order = TileOrder::new(recipe.tile(), self.values.len());

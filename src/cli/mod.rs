@@ -1,4 +1,4 @@
-//! The command line. Each command has a module with its `Args` and their `run`.
+//! The command line. Each command has a module that reads its arguments, calls the layers below, and prints.
 
 #![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe; see `console`")]
 
@@ -37,29 +37,29 @@ use crate::{Error, RecipeError};
 #[command(name = "narrowcast", version)]
 enum Command {
     /// Quantize the float tensors of a safetensors file
-    Quantize(quantize::Args),
+    Quantize(quantize::QuantizeArgs),
     /// Turn a quantized file back into float tensors
-    Dequantize(dequantize::Args),
+    Dequantize(dequantize::DequantizeArgs),
     /// Quantize a Hugging Face model folder into one that transformers loads
-    Checkpoint(checkpoint::Args),
+    Checkpoint(checkpoint::CheckpointArgs),
     /// Show the error, size and speed of recipes, on a file or on a built-in sample
-    Compare(compare::Args),
+    Compare(compare::CompareArgs),
     /// List the presets, or print one as recipe text
-    Recipes(recipes::Args),
+    Recipes(recipes::RecipesArgs),
     /// Compile a kernel ahead of time for a CPU or a GPU, with its C header
-    Compile(compile::Args),
+    Compile(compile::CompileArgs),
     /// Show the GPUs that the cuda and hip back ends would use
-    Devices(devices::Args),
+    Devices(devices::DevicesArgs),
     /// Time a kernel against the limit that memory sets
-    Bench(bench::Args),
+    Bench(bench::BenchArgs),
     /// Check a recipe's kernels against the reference evaluator
-    Verify(verify::Args),
+    Verify(verify::VerifyArgs),
     /// Tell whether two recipes give the same bytes, and show where they do not
-    Diff(diff::Args),
+    Diff(diff::DiffArgs),
     /// Show each step of a recipe for a few values
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Print a script with which a shell completes these commands and their flags
-    Completions(completions::Args),
+    Completions(completions::CompletionsArgs),
 }
 
 impl Command {

@@ -11,12 +11,12 @@ use super::args::{BackendArgs, LayoutArgs, PATTERN_HELP, RecipeArg, SelectionArg
 use super::console::{Stdout, tell};
 use super::progress::{interruptible, summary};
 use super::with::{WithArgs, takes_files};
-use crate::file::{self, FileError, Input, Method, Settings};
+use crate::file::{self, FileError, Method, Settings, TensorFile};
 use crate::{Dtype, Outputs, Packing, Part, ScaleLayout};
 
 #[derive(clap::Args)]
 #[command(mut_arg("with", takes_files), after_help = PATTERN_HELP)]
-pub(super) struct Args {
+pub(super) struct QuantizeArgs {
     /// A safetensors file
     #[arg(value_name = "IN")]
     input: PathBuf,
@@ -57,11 +57,11 @@ pub(super) struct Args {
     allow_non_finite: bool,
 }
 
-impl Args {
+impl QuantizeArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let recipe = self.recipe.load()?;
-        let mut input = Input::open(&self.input)?;
+        let mut input = TensorFile::open(&self.input)?;
         self.selection.apply(&mut input)?;
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
         let (backend, options) = (self.backend.for_bytes(input.wide_bytes()), self.backend.start()?);
@@ -92,7 +92,7 @@ impl Args {
 }
 
 /// Says what became of f64 tensors, which a user may expect to be quantized.
-pub(super) fn note_f64(input: &Input, fate: &str) {
+pub(super) fn note_f64(input: &TensorFile, fate: &str) {
     let mut names = input.f64_tensors();
     if let Some(first) = names.next() {
         let rest = match names.count() {
@@ -104,7 +104,7 @@ pub(super) fn note_f64(input: &Input, fate: &str) {
 }
 
 /// Says which choices will change less than their user may think.
-fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, input: &Input) {
+fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, input: &TensorFile) {
     let definition = recipe.definition(Dtype::F32);
     let [along_rows, down_columns] = definition.rotations;
     if *scale_layout != ScaleLayout::RowMajor && definition.part(Part::Scales).is_none() {

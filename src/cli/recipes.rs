@@ -10,12 +10,12 @@ use super::table::plain_table;
 use crate::{Format, Preset, Recipe};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct RecipesArgs {
     /// A preset to print. A .recipe file, recipe text or NAME(epsilon=1e-6) is printed in canonical form
     name: Option<String>,
 }
 
-impl Args {
+impl RecipesArgs {
     pub fn run(self) -> Result<()> {
         let text = match self.name {
             None => list()?,

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use narrowcast_ir::internal::Level;
 
 use super::table::plain_table;
-use crate::analysis::explain::{Step, Trace};
+use crate::analysis::explain::{Trace, TraceStep};
 
 /// Writes the steps for the tensor, then for each tile, with a row for each of its elements.
 pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
@@ -27,12 +27,12 @@ pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
     Ok(())
 }
 
-fn write_list<'a>(out: &mut String, steps: impl Iterator<Item = &'a Step>) -> fmt::Result {
+fn write_list<'a>(out: &mut String, steps: impl Iterator<Item = &'a TraceStep>) -> fmt::Result {
     steps.into_iter().try_for_each(|step| writeln!(out, "  {:13} {}", step.name, step.result))
 }
 
-fn write_elements(out: &mut String, elements: &[Vec<Step>]) -> fmt::Result {
-    let cells = |steps: &[Step], cell: fn(&Step) -> &String| -> Vec<String> {
+fn write_elements(out: &mut String, elements: &[Vec<TraceStep>]) -> fmt::Result {
+    let cells = |steps: &[TraceStep], cell: fn(&TraceStep) -> &String| -> Vec<String> {
         steps.iter().filter(|step| step.level == Level::Element).map(cell).cloned().collect()
     };
     let mut table = plain_table(cells(&elements[0], |step| &step.name));

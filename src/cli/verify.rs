@@ -11,13 +11,13 @@ use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, load_kernel, one
 use super::console::{Stdout, tell};
 use super::progress::byte_bar;
 use super::with::WithArgs;
-use crate::analysis::probe::Source;
-use crate::analysis::verify::{self, Case, Check, Tally, large};
+use crate::analysis::probe::KernelSource;
+use crate::analysis::verify::{self, KernelCheck, Tally, TestCase, large};
 use crate::{Backend, Dtype, Kernel, Operation, Recipe, RunOptions};
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
-pub(super) struct Args {
+pub(super) struct VerifyArgs {
     #[command(flatten)]
     recipe: Option<RecipeArg>,
 
@@ -60,24 +60,26 @@ pub(super) struct Args {
     large: Option<u64>,
 }
 
-impl Args {
+impl VerifyArgs {
     pub fn run(self) -> Result<()> {
         let load = |path: &PathBuf| load_kernel(path, self.backend.backend);
-        let sources: Vec<Source> = match &self.recipe {
+        let sources: Vec<KernelSource> = match &self.recipe {
             Some(recipe) => self.variants(&recipe.load()?),
             None => self.kernel.iter().map(load).collect::<Result<_>>()?,
         };
         let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
         let (numbers, options) = (self.with.numbers(&recipes)?, self.backend.start()?);
-        for spec in sources.iter().map(Source::spec) {
+        for spec in sources.iter().map(KernelSource::spec) {
             spec.check()?;
             self.with.expect_finite(&spec.signature.recipe, spec.signature.input)?;
         }
-        let mut checks: Vec<_> =
-            sources.par_iter().map(|source| Check::new(source.kernel()?)).collect::<crate::Result<_>>()?;
+        let mut checks: Vec<_> = sources
+            .par_iter()
+            .map(|source| KernelCheck::new(source.kernel()?))
+            .collect::<crate::Result<_>>()?;
         checks.iter_mut().for_each(|check| check.numbers.clone_from(&numbers));
 
-        let subject = |Check { kernel, .. }: &Check| {
+        let subject = |KernelCheck { kernel, .. }: &KernelCheck| {
             (kernel.recipe().clone(), kernel.signature().input, kernel.backend())
         };
         let (mut report, mut tallies) = (String::new(), Vec::new());
@@ -99,12 +101,12 @@ impl Args {
     /// Returns words for the inputs, and each check's results.
     fn run_cases(
         &self,
-        checks: &[Check],
+        checks: &[KernelCheck],
         input: Dtype,
         options: &RunOptions,
     ) -> Result<(String, Vec<Tally>)> {
         let cases = verify::cases(checks, self.exhaustive, self.seed);
-        let values: u64 = cases.iter().map(Case::elements).sum();
+        let values: u64 = cases.iter().map(TestCase::elements).sum();
         let bar = byte_bar(values * input.size() as u64)?;
         let tallies = verify::run(checks, &cases, options, |bytes| bar.inc(bytes))?;
         let inputs = if self.exhaustive {
@@ -117,7 +119,7 @@ impl Args {
 
     fn run_large(
         &self,
-        checks: &[Check],
+        checks: &[KernelCheck],
         input: Dtype,
         elements: u64,
         options: &RunOptions,
@@ -129,7 +131,7 @@ impl Args {
         Ok((inputs, tallies.collect::<crate::Result<_>>()?))
     }
 
-    fn variants(&self, recipe: &Recipe) -> Vec<Source> {
+    fn variants(&self, recipe: &Recipe) -> Vec<KernelSource> {
         let is_long = self.exhaustive || self.large.is_some();
         let only = self.op.or(is_long.then_some(Operation::Quantize));
         let operations =
@@ -138,7 +140,7 @@ impl Args {
             let builder = self.layout.apply(Kernel::builder(recipe, operation, self.input.input));
             verify::variants(&builder.grouped(self.grouped), is_long, only.is_some())
         });
-        specs.map(|spec| Source::Compiler(spec, self.backend.backend)).collect()
+        specs.map(|spec| KernelSource::Compiler(spec, self.backend.backend)).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Usage;
 use crate::analysis::probe::Numbers;
-use crate::file::{Given, Input, Supply};
+use crate::file::{Given, Supply, TensorFile};
 use crate::{Cast, Dtype, Extra, Recipe, UnknownName};
 
 #[derive(clap::Args)]
@@ -108,7 +108,7 @@ impl WithArgs {
     }
 
     /// All the recipes' inputs, for the tensors of `input`. Those that it holds itself are set aside.
-    pub fn open(&self, recipes: &[Recipe], input: &mut Input) -> Result<Given> {
+    pub fn open(&self, recipes: &[Recipe], input: &mut TensorFile) -> Result<Given> {
         let supplies = self.parse(recipes, |name, value| {
             if let Some(numbers) = list(value) {
                 return Ok(Supply::Numbers(numbers));
@@ -120,7 +120,7 @@ impl WithArgs {
             let Some((path, tensor)) = [(value, None)].into_iter().chain(splits).find(exists) else {
                 bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
             };
-            Ok(Supply::File(Input::open(Path::new(path))?, tensor))
+            Ok(Supply::File(TensorFile::open(Path::new(path))?, tensor))
         })?;
         self.expect_all(recipes)?;
         let given = Given::new(supplies, input);

@@ -10,12 +10,12 @@ use crate::runtime::PortBytes;
 
 /// Bytes that are zeroed once, however often their length changes.
 #[derive(Default)]
-pub(crate) struct Buffer {
+pub(crate) struct ByteBuffer {
     storage: Vec<u8>,
     length: usize,
 }
 
-impl Buffer {
+impl ByteBuffer {
     /// Sets the length. The contents are whatever they were.
     pub fn fit(&mut self, length: usize) -> Result<&mut [u8]> {
         if let Some(more) = length.checked_sub(self.storage.len()) {
@@ -37,28 +37,28 @@ impl Buffer {
 
 /// A buffer for each of a kernel's arrays.
 #[derive(Default)]
-pub(crate) struct PortBuffers([Buffer; Port::COUNT]);
+pub(crate) struct PortBuffers([ByteBuffer; Port::COUNT]);
 
 impl PortBuffers {
     /// The bytes of a call that reads these buffers.
     pub fn with<'a>(&'a self, written: &'a mut Self) -> PortBytes<'a> {
         PortBytes {
-            reads: self.0.each_ref().map(Buffer::bytes),
-            writes: written.0.each_mut().map(Buffer::bytes_mut),
+            reads: self.0.each_ref().map(ByteBuffer::bytes),
+            writes: written.0.each_mut().map(ByteBuffer::bytes_mut),
         }
     }
 }
 
 impl Index<Port> for PortBuffers {
-    type Output = Buffer;
+    type Output = ByteBuffer;
 
-    fn index(&self, port: Port) -> &Buffer {
+    fn index(&self, port: Port) -> &ByteBuffer {
         &self.0[port.index()]
     }
 }
 
 impl IndexMut<Port> for PortBuffers {
-    fn index_mut(&mut self, port: Port) -> &mut Buffer {
+    fn index_mut(&mut self, port: Port) -> &mut ByteBuffer {
         &mut self.0[port.index()]
     }
 }

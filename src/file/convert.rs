@@ -4,12 +4,12 @@ use std::path::Path;
 
 use narrowcast_ir::internal::Port;
 
-use super::output::{Contents, Output};
-use super::stream::{Quantizer, Stream};
+use super::output::{Declarations, OutputFile};
+use super::stream::{QuantizerState, TensorStream};
 use super::window::Region;
 use super::{
-    Buffer, Declaration, Encoded, Entry, FileError, Input, MANIFEST_KEY, Method, Result, Settings, limits,
-    manifest,
+    ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings, TensorEntry,
+    TensorFile, limits, manifest,
 };
 use crate::{Dtype, Operation};
 
@@ -37,12 +37,17 @@ impl Totals {
     }
 }
 
-pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &Settings) -> Result<Totals> {
+pub(crate) fn quantize(
+    input: &TensorFile,
+    path: &Path,
+    method: &Method,
+    settings: &Settings,
+) -> Result<Totals> {
     method.spec(Operation::Quantize, Dtype::F32).check()?;
 
-    let is_copied = |entry: &&Entry| !entry.is_selected() || entry.wide_type().is_none();
-    let others: Vec<&Entry> = input.entries.iter().filter(is_copied).collect();
-    let mut declared = Contents::new(others.iter().map(|entry| entry.declared.clone()));
+    let is_copied = |entry: &&TensorEntry| !entry.is_selected() || entry.wide_type().is_none();
+    let others: Vec<&TensorEntry> = input.entries.iter().filter(is_copied).collect();
+    let mut declared = Declarations::new(others.iter().map(|entry| entry.declared.clone()));
     let (mut tensors, mut bytes_for_empty) = (Vec::new(), 0_u64);
     for (entry, dtype) in input.wide_entries() {
         let tensor = Encoded::new(entry, dtype, method);
@@ -76,8 +81,8 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
     let manifest = manifest::write(method, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
     metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
-    let output = Output::create(path, (input, settings), &metadata, declared)?;
-    let mut stream = Stream::new(input, settings, [Quantizer::new(method.clone())]);
+    let output = OutputFile::create(path, (input, settings), &metadata, declared)?;
+    let mut stream = TensorStream::new(input, settings, [QuantizerState::new(method.clone())]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
         let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
@@ -94,13 +99,13 @@ pub(crate) fn quantize(input: &Input, path: &Path, method: &Method, settings: &S
 
 /// Copies the tensors that pass through, and puts the output in place.
 pub(super) fn finish(
-    input: &Input,
-    others: &[&Entry],
-    output: Output,
+    input: &TensorFile,
+    others: &[&TensorEntry],
+    output: OutputFile,
     totals: Totals,
     settings: &Settings,
 ) -> Result<Totals> {
-    let mut buffer = Buffer::default();
+    let mut buffer = ByteBuffer::default();
     others
         .iter()
         .try_for_each(|entry| copy(input, entry, &output, &entry.declared.name, &mut buffer, settings))?;
@@ -111,11 +116,11 @@ pub(super) fn finish(
 
 /// Copies a tensor's bytes into the output's tensor `name`.
 pub(crate) fn copy(
-    input: &Input,
-    entry: &Entry,
-    output: &Output,
+    input: &TensorFile,
+    entry: &TensorEntry,
+    output: &OutputFile,
     name: &str,
-    buffer: &mut Buffer,
+    buffer: &mut ByteBuffer,
     settings: &Settings,
 ) -> Result<()> {
     for start in (0..entry.bytes).step_by(settings.budget) {

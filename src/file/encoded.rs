@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::{Port, Signature};
 use safetensors::Dtype as StoredType;
 
-use super::{Declaration, Entry, Result, stored_type};
+use super::{Declaration, Result, TensorEntry, stored_type};
 use crate::backend::Spec;
 use crate::layout::rows_and_columns;
 use crate::{Dtype, Format, Layout, Operation, Outputs, Packing, Per, Recipe, ScaleLayout};
@@ -17,7 +17,7 @@ pub(crate) struct Method {
     pub outputs: Outputs,
     /// Whether a tensor of three or more dimensions is a stack of matrices, each quantized on its own.
     pub stacks: bool,
-    /// As [`Spec::is_version_1`].
+    /// Whether scales have the layouts of format version 1: see [`Spec::is_version_1`].
     pub is_version_1: bool,
 }
 
@@ -54,7 +54,7 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
-    pub fn new(entry: &Entry, dtype: Dtype, method: &Method) -> Self {
+    pub fn new(entry: &TensorEntry, dtype: Dtype, method: &Method) -> Self {
         let Declaration { name, shape, .. } = entry.declared.clone();
         Self { name, dtype, shape, method: method.clone() }
     }
@@ -68,12 +68,12 @@ impl Encoded {
         !self.split().0.is_empty()
     }
 
-    /// How many there are, once [`layout`](Self::layout) has shown that they can be counted.
+    /// The number of matrices. Call this once [`layout`](Self::layout) has shown that they can be counted.
     pub fn matrices(&self) -> usize {
         self.split().0.iter().product()
     }
 
-    /// That of one matrix, with the recipe's inputs and outputs.
+    /// The layout of one matrix, with the recipe's inputs and outputs.
     pub fn layout(&self) -> Result<Layout> {
         rows_and_columns(&self.shape)?;
         Ok(self.method.spec(Operation::Quantize, self.dtype).layout(self.split().1, None)?)

@@ -5,20 +5,20 @@ use std::hash::Hasher;
 use narrowcast_ir::internal::{Axis, Port};
 
 use super::given::Feed;
-use super::window::{self, Piece, Region, windows};
-use super::{Encoded, Entry, Input, PortBuffers, Result, Settings};
+use super::window::{self, Region, TensorPiece, windows};
+use super::{Encoded, PortBuffers, Result, Settings, TensorEntry, TensorFile};
 use crate::backend::{Spec, Survey};
 use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of its tensors.
-pub(crate) trait Source {
+pub(crate) trait PieceReader {
     type Tensor;
 
     /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
     fn read_piece(
         &self,
         tensor: &Self::Tensor,
-        piece: &Piece,
+        piece: &TensorPiece,
         region: Region,
         buffer: &mut [u8],
     ) -> Result<()>;
@@ -29,27 +29,33 @@ pub(crate) trait Source {
     }
 }
 
-impl Source for Input {
-    type Tensor = Entry;
+impl PieceReader for TensorFile {
+    type Tensor = TensorEntry;
 
-    fn read_piece(&self, entry: &Entry, _: &Piece, region: Region, buffer: &mut [u8]) -> Result<()> {
+    fn read_piece(
+        &self,
+        entry: &TensorEntry,
+        _: &TensorPiece,
+        region: Region,
+        buffer: &mut [u8],
+    ) -> Result<()> {
         self.read(entry, region, buffer)
     }
 }
 
 /// Reads pieces of one tensor, with the recipe's inputs for them.
-pub(super) struct Feeder<'a, S: Source> {
+pub(super) struct Feeder<'a, S: PieceReader> {
     source: &'a S,
     entry: &'a S::Tensor,
     pub tensor: &'a Encoded,
     pub layout: Layout,
-    /// That of the kernel which quantizes it.
+    /// Describes the kernel that quantizes the tensor.
     spec: Spec,
     feeds: Vec<Feed<'a>>,
     pub settings: &'a Settings<'a>,
 }
 
-impl<'a, S: Source> Feeder<'a, S> {
+impl<'a, S: PieceReader> Feeder<'a, S> {
     pub fn new(
         source: &'a S,
         entry: &'a S::Tensor,
@@ -71,7 +77,7 @@ impl<'a, S: Source> Feeder<'a, S> {
     }
 
     /// Fills the buffers that a kernel reads for a piece.
-    pub fn read(&self, piece: &Piece, read: &mut PortBuffers) -> Result<()> {
+    pub fn read(&self, piece: &TensorPiece, read: &mut PortBuffers) -> Result<()> {
         let region = piece.of_wide(&self.layout, self.tensor.dtype);
         self.source.read_piece(self.entry, piece, region, read[Port::Input].fit(region.bytes())?)?;
         self.feeds.iter().try_for_each(|feed| {
@@ -84,8 +90,8 @@ impl<'a, S: Source> Feeder<'a, S> {
     pub fn run(
         &self,
         kernel: &Kernel,
-        piece: &Piece,
-        survey: Option<Survey>,
+        piece: &TensorPiece,
+        reduction: Option<Survey>,
         (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
@@ -93,37 +99,41 @@ impl<'a, S: Source> Feeder<'a, S> {
         let top = piece.matrix * self.layout.rows() + piece.window.rows.start;
         let options = self.settings.options.clone().seed(tensor_seed(self.settings.seed, &self.tensor.name));
         let options = options.origin(top as u64, piece.window.columns.start as u64);
-        let options = survey.into_iter().fold(options, RunOptions::surveyed);
+        let options = reduction.into_iter().fold(options, RunOptions::surveyed);
         Ok(kernel.call().run_on(&shape, read.with(written), &options)?)
     }
 
     /// Adds what was read for a piece to the tensor-wide reductions of a kernel. `written` is only room to work in.
-    pub fn survey(
+    pub fn reduce_tensor(
         &self,
         kernel: &Kernel,
-        piece: &Piece,
-        survey: &mut Survey,
+        piece: &TensorPiece,
+        reduction: &mut Survey,
         (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
         fit_outputs(kernel, shape, written)?;
-        Ok(kernel.call().survey_on(&shape, read.with(written), survey, &self.settings.options)?)
+        Ok(kernel.call().survey_on(&shape, read.with(written), reduction, &self.settings.options)?)
     }
 
     /// The pieces of a matrix for a kernel's own pass.
-    pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = Piece> + use<S> {
+    pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> + use<S> {
         let writes_transposed = kernel.signature().outputs.axes().contains(&Axis::Transposed);
         window::pieces(kernel.spec(), &self.layout, matrix, writes_transposed, self.budget())
     }
 
     /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless columns are rotated.
-    pub fn survey_pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = Piece> + use<S> {
-        let unit = window::survey_unit(kernel.spec(), &self.layout);
-        windows(&self.layout, unit, self.budget()).map(move |window| Piece { matrix, window })
+    pub fn reduction_pieces(
+        &self,
+        kernel: &Kernel,
+        matrix: usize,
+    ) -> impl Iterator<Item = TensorPiece> + use<S> {
+        let unit = window::reduction_unit(kernel.spec(), &self.layout);
+        windows(&self.layout, unit, self.budget()).map(move |window| TensorPiece { matrix, window })
     }
 
     /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's windows.
-    pub fn needs_survey(&self, kernel: &Kernel) -> bool {
+    pub fn needs_reduction_pass(&self, kernel: &Kernel) -> bool {
         kernel.signature().reduces_tensor() && self.pieces(kernel, 0).nth(1).is_some()
     }
 }

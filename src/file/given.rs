@@ -6,35 +6,35 @@ use std::path::Path;
 use narrowcast_ir::internal::Port;
 
 use super::window::Region;
-use super::{Access, Encoded, Entry, FileError, Input, Result, stored_type};
+use super::{Encoded, FileError, Privacy, Result, TensorEntry, TensorFile, stored_type};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 
 pub(crate) enum Supply {
-    /// One for all values, or one for each.
+    /// One number for all values, or one for each.
     Numbers(Vec<f64>),
     /// The tensor of this name. Without one, a tensor `T` takes `T.NAME`, or else `NAME`.
-    File(Input, Option<String>),
+    File(TensorFile, Option<String>),
 }
 
-/// By the names of the inputs.
+/// The supply of each of a recipe's inputs, by name.
 #[derive(Default)]
 pub(crate) struct Given(BTreeMap<String, Supply>);
 
 /// One input of one tensor, which is known to suit it.
 pub(super) struct Feed<'a> {
     pub port: Port,
-    values: Values<'a>,
+    values: FeedValues<'a>,
 }
 
-enum Values<'a> {
+enum FeedValues<'a> {
     Numbers(&'a [f64], Dtype),
-    Stored(&'a Input, &'a Entry),
+    Stored(&'a TensorFile, &'a TensorEntry),
 }
 
 impl Given {
     /// The tensors that `input` itself supplies are from now on not among those to quantize.
-    pub fn new(supplies: BTreeMap<String, Supply>, input: &mut Input) -> Self {
+    pub fn new(supplies: BTreeMap<String, Supply>, input: &mut TensorFile) -> Self {
         let mut supplied = HashSet::new();
         for (name, supply) in &supplies {
             match supply {
@@ -57,10 +57,10 @@ impl Given {
     }
 
     /// Who may read what is made from `input` and these files.
-    pub fn access(&self, input: &Input) -> Access {
-        self.0.values().fold(input.access.clone(), |access, supply| match supply {
-            Supply::File(file, _) => access.and(&file.access),
-            Supply::Numbers(_) => access,
+    pub fn privacy(&self, input: &TensorFile) -> Privacy {
+        self.0.values().fold(input.privacy.clone(), |privacy, supply| match supply {
+            Supply::File(file, _) => privacy.and(&file.privacy),
+            Supply::Numbers(_) => privacy,
         })
     }
 
@@ -80,7 +80,7 @@ impl Given {
         let count = bytes / dtype.size() * if is_shared { 1 } else { tensor.matrices() };
         let values = match self.0.get(name).ok_or_else(|| unsuitable("is not given".to_owned()))? {
             Supply::Numbers(numbers) if [1, count].contains(&numbers.len()) => {
-                Values::Numbers(numbers, *dtype)
+                FeedValues::Numbers(numbers, *dtype)
             }
             Supply::Numbers(numbers) => {
                 let found = numbers.len();
@@ -121,7 +121,7 @@ impl Given {
                 if let Some(problem) = misshapen(*per, shape, across) {
                     return Err(unsuitable(problem));
                 }
-                Values::Stored(file, entry)
+                FeedValues::Stored(file, entry)
             }
         };
         Ok(Feed { port, values })
@@ -132,8 +132,8 @@ impl Feed<'_> {
     /// Fills a buffer of the region's size.
     pub fn read(&self, region: Region, buffer: &mut [u8]) -> Result<()> {
         match self.values {
-            Values::Stored(file, entry) => file.read(entry, region, buffer)?,
-            Values::Numbers(numbers, dtype) => {
+            FeedValues::Stored(file, entry) => file.read(entry, region, buffer)?,
+            FeedValues::Numbers(numbers, dtype) => {
                 let size = dtype.size();
                 let codes =
                     Vec::from_iter(numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)));

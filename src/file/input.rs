@@ -11,7 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::value::RawValue;
 
 use super::window::Region;
-use super::{Access, FileError, MANIFEST_KEY, METADATA_KEY, Result, limits, locked};
+use super::{FileError, MANIFEST_KEY, METADATA_KEY, Privacy, Result, limits, locked};
 use crate::Dtype;
 
 /// How files that are taken for safetensors start, and what they are.
@@ -39,18 +39,18 @@ impl Declaration {
 
 /// A tensor, and where its file has it.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct TensorEntry {
     pub declared: Declaration,
     pub offset: u64,
     pub bytes: usize,
-    /// Whether it is an input of the recipe, and so not to be quantized.
+    /// Whether the tensor is an input of the recipe, and so not to be quantized.
     pub is_given: bool,
-    /// Whether the user's patterns leave it out.
+    /// Whether the user's patterns leave the tensor out.
     pub is_ignored: bool,
 }
 
-impl Entry {
-    /// Whether it is to be quantized, if its type allows.
+impl TensorEntry {
+    /// Whether the tensor is to be quantized, if its type allows.
     pub fn is_selected(&self) -> bool {
         !self.is_given && !self.is_ignored
     }
@@ -69,25 +69,25 @@ pub(crate) fn stored_type(dtype: Dtype) -> StoredType {
     }
 }
 
-trait Source: Read + Seek + Send {}
+trait ReadSeek: Read + Seek + Send {}
 
-impl<T: Read + Seek + Send> Source for T {}
+impl<T: Read + Seek + Send> ReadSeek for T {}
 
 /// An open file whose header has been checked against its length.
-pub(crate) struct Input {
+pub(crate) struct TensorFile {
     pub path: PathBuf,
     pub metadata: BTreeMap<String, String>,
-    /// In the order of their data.
-    pub entries: Vec<Entry>,
-    /// Each entry's place among those, by its name.
+    /// The tensors, in the order of their data.
+    pub entries: Vec<TensorEntry>,
+    /// Each tensor's index in `entries`, by its name.
     numbers: HashMap<String, usize>,
     pub length: u64,
-    /// Who may read what is made from it.
-    pub(super) access: Access,
-    source: Mutex<Box<dyn Source>>,
+    /// Who may read what is made from this file.
+    pub(super) privacy: Privacy,
+    source: Mutex<Box<dyn ReadSeek>>,
 }
 
-impl Input {
+impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
         let unreadable = |source| FileError::unreadable(path, source);
         let status = fs::metadata(path).map_err(unreadable)?;
@@ -97,7 +97,7 @@ impl Input {
             return Err(FileError::unusable(path, problem));
         }
         let input = Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))?;
-        Ok(Self { access: status.into(), ..input })
+        Ok(Self { privacy: status.into(), ..input })
     }
 
     /// A file that is in memory. Messages call it `name`.
@@ -105,7 +105,7 @@ impl Input {
         Self::new(Path::new(name), bytes.len() as u64, Box::new(Cursor::new(bytes)))
     }
 
-    fn new(path: &Path, length: u64, source: Box<dyn Source>) -> Result<Self> {
+    fn new(path: &Path, length: u64, source: Box<dyn ReadSeek>) -> Result<Self> {
         let (path, source) = (path.to_owned(), source.into());
         let mut input = Self {
             path,
@@ -113,7 +113,7 @@ impl Input {
             entries: Vec::new(),
             numbers: HashMap::new(),
             length,
-            access: Access::default(),
+            privacy: Privacy::default(),
             source,
         };
         let text = input.read_header()?;
@@ -131,7 +131,7 @@ impl Input {
             let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
             let offset = data_start + start as u64;
             let bytes = end - start;
-            input.entries.push(Entry { declared, offset, bytes, is_given: false, is_ignored: false });
+            input.entries.push(TensorEntry { declared, offset, bytes, is_given: false, is_ignored: false });
         }
         input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
         input.numbers = input.entries.iter().map(|entry| entry.declared.name.clone()).zip(0..).collect();
@@ -221,14 +221,14 @@ impl Input {
         self.wide_entries().map(|(entry, _)| entry.bytes as u64).sum()
     }
 
-    pub fn wide_entries(&self) -> impl Iterator<Item = (&Entry, Dtype)> {
+    pub fn wide_entries(&self) -> impl Iterator<Item = (&TensorEntry, Dtype)> {
         self.entries
             .iter()
             .filter(|entry| entry.is_selected())
             .filter_map(|entry| Some((entry, entry.wide_type()?)))
     }
 
-    /// The types that those tensors have.
+    /// The types of the tensors that kernels take.
     pub fn wide_types(&self) -> impl Iterator<Item = Dtype> {
         Dtype::ALL.iter().copied().filter(|&dtype| self.wide_entries().any(|(_, own)| own == dtype))
     }
@@ -237,7 +237,7 @@ impl Input {
         self.wide_entries().map(|(entry, _)| &entry.declared.shape[..])
     }
 
-    pub fn entry(&self, name: &str) -> Option<&Entry> {
+    pub fn entry(&self, name: &str) -> Option<&TensorEntry> {
         self.numbers.get(name).map(|&number| &self.entries[number])
     }
 
@@ -252,7 +252,7 @@ impl Input {
     }
 
     /// Fills `buffer`, which has the region's size.
-    pub fn read(&self, entry: &Entry, region: Region, buffer: &mut [u8]) -> Result<()> {
+    pub fn read(&self, entry: &TensorEntry, region: Region, buffer: &mut [u8]) -> Result<()> {
         region.runs().try_for_each(|(offset, place)| self.read_at(entry.offset + offset, &mut buffer[place]))
     }
 

@@ -1,6 +1,6 @@
 //! The most that files may hold. `docs/files.md` states these.
 
-/// Of a file that is read or written. Its tensors take many times this in memory.
+/// The size of one header, read or written. The list of its tensors takes many times this in memory.
 pub(super) const HEADER_BYTES: u64 = 32 << 20;
 pub(super) const RANK: usize = 64;
 pub(super) const METADATA_KEYS: usize = 1 << 16;
@@ -8,12 +8,12 @@ pub(super) const SCHEMES: usize = 256;
 /// What is stored for all of a file's empty tensors. They can claim any number of matrices, each with a scale.
 pub(super) const BYTES_FOR_EMPTY_TENSORS: u64 = 16 << 20;
 
-/// Of `config.json` and `hf_quant_config.json`.
+/// The size of `config.json` and of `hf_quant_config.json`.
 pub(crate) const CONFIG_BYTES: u64 = 8 << 20;
 pub(crate) const INDEX_BYTES: u64 = 128 << 20;
-/// Of all shards together.
+/// The size of all shards' headers together.
 pub(crate) const MODEL_HEADER_BYTES: u64 = 128 << 20;
 pub(crate) const MODEL_TENSORS: usize = 1 << 20;
-/// Of a tensor in a model. A config tells layers apart by the endings of their names, which grow with the product of these.
+/// The length of a tensor's name. A config tells layers apart by their names' endings, which grow with bytes times parts.
 pub(crate) const NAME_BYTES: usize = 512;
 pub(crate) const NAME_PARTS: usize = 32;

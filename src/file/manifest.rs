@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Encoded, FileError, Input, MANIFEST_KEY, Method, Result, limits};
+use super::{Encoded, FileError, MANIFEST_KEY, Method, Result, TensorFile, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
 /// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
@@ -15,16 +15,16 @@ const VERSION: u64 = 2;
 /// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Manifest {
+struct FileManifest {
     version: u64,
-    schemes: Vec<Scheme>,
+    schemes: Vec<StoredMethod>,
     tensors: BTreeMap<String, Original>,
 }
 
 /// A [`Method`] as text. Defaults are left out, so that earlier releases read all that they understand.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Scheme {
+struct StoredMethod {
     recipe: String,
     packing: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,7 +49,7 @@ struct Original {
 /// The manifest of tensors that share one method.
 pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item = &'a Encoded>) -> String {
     let Method { recipe, packing, scale_layout, outputs, .. } = method;
-    let schemes = vec![Scheme {
+    let schemes = vec![StoredMethod {
         recipe: recipe.to_string(),
         packing: packing.to_string(),
         scale_layout: (*scale_layout != ScaleLayout::default()).then(|| scale_layout.to_string()),
@@ -60,12 +60,12 @@ pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item 
         let stack = tensor.is_stack();
         (name.clone(), Original { dtype: dtype.to_string(), shape: shape.clone(), stack, scheme: 0 })
     });
-    serde_json::to_string(&Manifest { version: VERSION, schemes, tensors: tensors.collect() })
+    serde_json::to_string(&FileManifest { version: VERSION, schemes, tensors: tensors.collect() })
         .expect("strings and integers always serialize")
 }
 
 /// The tensors that a file claims to hold. Nothing here is checked against its data yet.
-pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
+pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
@@ -84,7 +84,7 @@ pub(super) fn read(input: &Input) -> Result<Vec<Encoded>> {
             )));
         }
     }
-    let manifest: Manifest = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
+    let manifest: FileManifest = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
     if manifest.schemes.len() > limits::SCHEMES {
         return Err(input.unusable(format!("has more than {} recipes", limits::SCHEMES)));
     }
@@ -116,12 +116,12 @@ fn parse_or_default<T: std::str::FromStr + Default>(name: &Option<String>) -> Re
     name.as_deref().map_or(Ok(T::default()), str::parse)
 }
 
-pub(super) fn damaged(input: &Input, cause: impl std::fmt::Display) -> FileError {
+pub(super) fn damaged(input: &TensorFile, cause: impl std::fmt::Display) -> FileError {
     input.unusable(format!("has damaged narrowcast metadata: {cause}"))
 }
 
 /// Refuses a file that is quantized: its only floats are scales.
-pub(crate) fn expect_none(input: &Input) -> Result<()> {
+pub(crate) fn expect_none(input: &TensorFile) -> Result<()> {
     if input.metadata.contains_key(MANIFEST_KEY) {
         return Err(input.unusable("is already quantized; `narrowcast dequantize` turns it back"));
     }

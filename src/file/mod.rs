@@ -1,6 +1,12 @@
 //! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the format.
+//!
+//! ```text
+//! TensorFile --> Feeder --> kernel --> TensorStream's visitor --> OutputFile
+//!                reads a window        gets the window's parts    writes them in place, in a staged file
+//! ```
+//!
+//! A recipe that reduces the whole tensor, as for a global scale, takes a first pass over the windows for that.
 
-mod access;
 mod buffer;
 mod convert;
 pub(crate) mod derived;
@@ -14,6 +20,7 @@ pub(crate) mod manifest;
 mod non_finite;
 mod output;
 mod pattern;
+mod privacy;
 mod restore;
 mod selection;
 mod settings;
@@ -25,22 +32,22 @@ mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use access::Access;
-pub(crate) use buffer::{Buffer, PortBuffers, transpose};
+pub(crate) use buffer::{ByteBuffer, PortBuffers, transpose};
 pub(crate) use convert::{Totals, copy, quantize};
 pub(crate) use encoded::{Encoded, Method, wide_type};
 pub(crate) use error::{FileError, Result};
-pub(crate) use feeder::Source;
+pub(crate) use feeder::PieceReader;
 pub(crate) use given::{Given, Supply};
-pub(crate) use input::{Declaration, Entry, Input, stored_type};
-pub(crate) use output::{Contents, Output};
+pub(crate) use input::{Declaration, TensorEntry, TensorFile, stored_type};
+pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;
+pub(crate) use privacy::Privacy;
 pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
 pub(crate) use settings::{Progress, Settings};
-pub(crate) use staged::{Kind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
-pub(crate) use stream::{Quantizer, Stream};
-pub(crate) use window::{Piece, Region, Window, windows};
+pub(crate) use staged::{OutputKind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
+pub(crate) use stream::{QuantizerState, TensorStream};
+pub(crate) use window::{FileWindow, Region, TensorPiece, windows};
 
 /// The one key of a header that is no tensor's name.
 const METADATA_KEY: &str = "__metadata__";

@@ -8,18 +8,18 @@ use std::sync::{Mutex, PoisonError};
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 
-use super::staged::Staged;
+use super::staged::StagedFile;
 use super::window::Region;
-use super::{Declaration, FileError, Input, Kind, METADATA_KEY, Result, Settings, limits, locked};
+use super::{Declaration, FileError, METADATA_KEY, OutputKind, Result, Settings, TensorFile, limits, locked};
 
 /// The tensors of a file that will be written. It keeps no more of them than a header could hold.
 #[derive(Default)]
-pub(crate) struct Contents {
+pub(crate) struct Declarations {
     tensors: Vec<Declaration>,
     least_header_bytes: u64,
 }
 
-impl Contents {
+impl Declarations {
     pub fn new(tensors: impl IntoIterator<Item = Declaration>) -> Self {
         let mut contents = Self::default();
         contents.extend(tensors);
@@ -56,19 +56,19 @@ struct Header<'a> {
 }
 
 /// A safetensors file being written. Dropping it leaves the destination as it was.
-pub(crate) struct Output {
-    file: Mutex<Staged>,
+pub(crate) struct OutputFile {
+    file: Mutex<StagedFile>,
     offsets: HashMap<String, u64>,
     length: u64,
 }
 
-impl Output {
+impl OutputFile {
     /// Writes the header of the file at `path`, which is made from `input` and from what the settings give.
     pub fn create(
         path: &Path,
-        (input, settings): (&Input, &Settings),
+        (input, settings): (&TensorFile, &Settings),
         metadata: &BTreeMap<String, String>,
-        contents: Contents,
+        contents: Declarations,
     ) -> Result<Self> {
         let header = contents.header(path, metadata)?;
         let role = if input.is_at(path) {
@@ -76,19 +76,26 @@ impl Output {
         } else if settings.given.is_read_from(path) {
             "holds an input of the recipe"
         } else {
-            return Self::start(Staged::create(path, Kind::Tensors, &settings.given.access(input))?, header);
+            return Self::start(
+                StagedFile::create(path, OutputKind::Tensors, &settings.given.privacy(input))?,
+                header,
+            );
         };
         let reason = format!("it {role}, which would be lost; choose another output");
         Err(FileError::refused(path, reason))
     }
 
     /// Writes the header of a file in a staged folder.
-    pub fn in_file(file: Staged, metadata: &BTreeMap<String, String>, contents: Contents) -> Result<Self> {
+    pub fn in_file(
+        file: StagedFile,
+        metadata: &BTreeMap<String, String>,
+        contents: Declarations,
+    ) -> Result<Self> {
         let header = contents.header(&file.path, metadata)?;
         Self::start(file, header)
     }
 
-    fn start(mut file: Staged, (header, tensors): (Vec<u8>, Metadata)) -> Result<Self> {
+    fn start(mut file: StagedFile, (header, tensors): (Vec<u8>, Metadata)) -> Result<Self> {
         let start = header.len() as u64;
         let offsets =
             tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));

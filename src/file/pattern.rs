@@ -13,7 +13,7 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// Whether it matches a layer, by the layer's name or by that of its tensor.
+    /// Whether the pattern matches a layer, by the layer's name or by that of its tensor.
     pub fn matches(&self, tensor: &str) -> bool {
         self.regex.is_match(tensor)
             || tensor.strip_suffix(".weight").is_some_and(|layer| self.regex.is_match(layer))

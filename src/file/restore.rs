@@ -6,11 +6,11 @@ use std::path::Path;
 use narrowcast_ir::internal::{Axis, Port};
 
 use super::convert::{Totals, finish};
-use super::output::{Contents, Output};
+use super::output::{Declarations, OutputFile};
 use super::window::{matrices_to_visit, pieces};
 use super::{
-    Buffer, Declaration, Encoded, Entry, Input, MANIFEST_KEY, Method, PortBuffers, Result, Settings,
-    manifest, stored_type, transpose,
+    ByteBuffer, Declaration, Encoded, MANIFEST_KEY, Method, PortBuffers, Result, Settings, TensorEntry,
+    TensorFile, manifest, stored_type, transpose,
 };
 use crate::{Dtype, Operation, Outputs, Part};
 
@@ -31,14 +31,19 @@ struct Restoration<'a> {
     axis: Axis,
     dtype: Dtype,
     is_rotated: bool,
-    parts: Vec<(Part, &'a Entry)>,
+    parts: Vec<(Part, &'a TensorEntry)>,
 }
 
-pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &Settings) -> Result<Totals> {
-    let mut unclaimed: HashMap<&str, &Entry> =
+pub(crate) fn dequantize(
+    input: &TensorFile,
+    path: &Path,
+    wanted: Wanted,
+    settings: &Settings,
+) -> Result<Totals> {
+    let mut unclaimed: HashMap<&str, &TensorEntry> =
         input.entries.iter().map(|entry| (entry.declared.name.as_str(), entry)).collect();
     let mut restorations = Vec::new();
-    let mut declared = Contents::default();
+    let mut declared = Declarations::default();
     for tensor in manifest::read(input)? {
         let (name, shape, dtype) =
             (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
@@ -50,13 +55,13 @@ pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &
         let parts = claim_parts(input, &tensor, &mut unclaimed)?;
         restorations.push(Restoration { tensor, axis, dtype, is_rotated: wanted.is_rotated, parts });
     }
-    let is_unclaimed = |entry: &&Entry| unclaimed.contains_key(entry.declared.name.as_str());
-    let others: Vec<&Entry> = input.entries.iter().filter(is_unclaimed).collect();
+    let is_unclaimed = |entry: &&TensorEntry| unclaimed.contains_key(entry.declared.name.as_str());
+    let others: Vec<&TensorEntry> = input.entries.iter().filter(is_unclaimed).collect();
     declared.extend(others.iter().map(|entry| entry.declared.clone()));
     let mut metadata = input.metadata.clone();
     metadata.remove(MANIFEST_KEY);
 
-    let output = Output::create(path, (input, settings), &metadata, declared)?;
+    let output = OutputFile::create(path, (input, settings), &metadata, declared)?;
     let (mut buffers, mut totals) = (Default::default(), Totals::default());
     for restoration in restorations {
         restoration.run(input, &output, &mut buffers, settings)?;
@@ -68,9 +73,9 @@ pub(crate) fn dequantize(input: &Input, path: &Path, wanted: Wanted, settings: &
 impl Restoration<'_> {
     fn run(
         &self,
-        input: &Input,
-        output: &Output,
-        (read, written, turned): &mut (PortBuffers, PortBuffers, Buffer),
+        input: &TensorFile,
+        output: &OutputFile,
+        (read, written, turned): &mut (PortBuffers, PortBuffers, ByteBuffer),
         settings: &Settings,
     ) -> Result<()> {
         let Self { ref tensor, axis, dtype, .. } = *self;
@@ -114,15 +119,15 @@ impl Restoration<'_> {
 
 /// Takes a tensor's parts out of `unclaimed`. Once they match the manifest, its sizes can be trusted.
 fn claim_parts<'a>(
-    input: &Input,
+    input: &TensorFile,
     tensor: &Encoded,
-    unclaimed: &mut HashMap<&str, &'a Entry>,
-) -> Result<Vec<(Part, &'a Entry)>> {
+    unclaimed: &mut HashMap<&str, &'a TensorEntry>,
+) -> Result<Vec<(Part, &'a TensorEntry)>> {
     let claim = |(part, wanted): (Part, Declaration)| {
         let Declaration { name, dtype, shape } = &wanted;
         match unclaimed.remove(name.as_str()) {
             Some(entry) if entry.declared == wanted => Ok((part, entry)),
-            Some(Entry { declared: found, .. }) => Err(input.unusable(format!(
+            Some(TensorEntry { declared: found, .. }) => Err(input.unusable(format!(
                 "does not match its metadata: {name:?} is {} {:?}, but should be {dtype} {shape:?}",
                 found.dtype, found.shape
             ))),

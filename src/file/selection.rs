@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use safetensors::Dtype as StoredType;
 
-use super::{Entry, FileError, Input, Pattern, Result, manifest};
+use super::{FileError, Pattern, Result, TensorEntry, TensorFile, manifest};
 
 /// What quantizers call a matrix of codes, whether or not its scales are in the same file.
 pub(crate) const CODE_NAMES: [&str; 3] = ["weight", "qweight", "weight_packed"];
@@ -23,7 +23,7 @@ pub(crate) fn is_named_after_weight(name: &str) -> bool {
 }
 
 /// Leaves out the tensors that match `ignore`, and those that do not match `include` if that has any patterns.
-pub(crate) fn select(input: &mut Input, include: &[Pattern], ignore: &[Pattern]) -> Result<()> {
+pub(crate) fn select(input: &mut TensorFile, include: &[Pattern], ignore: &[Pattern]) -> Result<()> {
     manifest::expect_none(input)?;
     for (flag, patterns) in [("--include", include), ("--ignore", ignore)] {
         let names = || input.entries.iter().map(|entry| entry.declared.name.as_str());
@@ -46,8 +46,8 @@ pub(crate) fn select(input: &mut Input, include: &[Pattern], ignore: &[Pattern])
 
 /// Refuses another program's codes, and their scales, unless the user has left both out. Quantized scales would ruin
 /// their layers, and a report on what is left would mislead.
-fn expect_unquantized(input: &Input) -> Result<()> {
-    let mut scales: HashMap<&str, Vec<&Entry>> = HashMap::new();
+fn expect_unquantized(input: &TensorFile) -> Result<()> {
+    let mut scales: HashMap<&str, Vec<&TensorEntry>> = HashMap::new();
     for entry in &input.entries {
         owners(&entry.declared.name).for_each(|owner| scales.entry(owner).or_default().push(entry));
     }
@@ -73,7 +73,7 @@ fn expect_unquantized(input: &Input) -> Result<()> {
         return Err(already_quantized(input, &evidence));
     }
 
-    let is_wide = |name: &str| input.entry(name).and_then(Entry::wide_type).is_some();
+    let is_wide = |name: &str| input.entry(name).and_then(TensorEntry::wide_type).is_some();
     let is_lone_scale = |name: &&String| {
         name.rsplit_once('.').is_some_and(|(module, leaf)| {
             SCALE_NAMES.contains(&leaf) && !is_wide(&format!("{module}.weight"))
@@ -85,7 +85,7 @@ fn expect_unquantized(input: &Input) -> Result<()> {
     }
 }
 
-fn already_quantized(input: &Input, evidence: &str) -> FileError {
+fn already_quantized(input: &TensorFile, evidence: &str) -> FileError {
     input.unusable(format!(
         "is already quantized: {evidence}. Start from the original weights, or leave out the quantized layers with \
          --ignore or --include; `narrowcast checkpoint` converts a model folder in FP8"
@@ -103,7 +103,7 @@ fn owners(name: &str) -> impl Iterator<Item = &str> {
     owners.into_iter().flatten()
 }
 
-fn may_hold_codes(entry: &Entry) -> bool {
+fn may_hold_codes(entry: &TensorEntry) -> bool {
     use StoredType::{I8, I16, I32, U8, U16, U32};
     let dtype = entry.declared.dtype;
     let is_narrow = is_narrow_float(dtype) || matches!(dtype, I8 | U8 | I16 | U16 | I32 | U32);

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use narrowcast_ir::internal::Port;
 
-use super::feeder::{Feeder, Source};
+use super::feeder::{Feeder, PieceReader};
 use super::non_finite::{self, Screen};
-use super::window::{Piece, Window, matrices_to_visit};
+use super::window::{FileWindow, TensorPiece, matrices_to_visit};
 use super::{Encoded, FileError, Method, PortBuffers, Result, Settings};
 use crate::backend::Survey;
 use crate::{Kernel, Operation, Recipe};
 
 /// One recipe's buffers and clock, which last from tensor to tensor.
-pub(crate) struct Quantizer {
+pub(crate) struct QuantizerState {
     pub method: Method,
     /// The parts and outputs of the latest window.
     pub written: PortBuffers,
@@ -21,25 +21,25 @@ pub(crate) struct Quantizer {
     pub busy: Duration,
 }
 
-impl Quantizer {
+impl QuantizerState {
     pub fn new(method: Method) -> Self {
         Self { method, written: PortBuffers::default(), busy: Duration::ZERO }
     }
 }
 
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
-pub(crate) struct Stream<'a, const N: usize, S> {
+pub(crate) struct TensorStream<'a, const N: usize, S> {
     input: &'a S,
     settings: &'a Settings<'a>,
     read: PortBuffers,
     /// A recipe that gets a warning may turn finite values into NaN in ways that no [`Screen`] sees.
     has_warnings: HashMap<Recipe, bool>,
     /// Windows suit the packing of the first; the others must be unpacked.
-    pub quantizers: [Quantizer; N],
+    pub quantizers: [QuantizerState; N],
 }
 
-impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
-    pub fn new(input: &'a S, settings: &'a Settings<'a>, quantizers: [Quantizer; N]) -> Self {
+impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
+    pub fn new(input: &'a S, settings: &'a Settings<'a>, quantizers: [QuantizerState; N]) -> Self {
         Self { input, settings, read: PortBuffers::default(), has_warnings: HashMap::new(), quantizers }
     }
 
@@ -51,25 +51,26 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
         entry: &S::Tensor,
         tensor: &Encoded,
         shared: Option<[Survey; N]>,
-        mut visit: impl FnMut(&Piece, &PortBuffers, &[Quantizer; N]) -> Result<()>,
+        mut visit: impl FnMut(&TensorPiece, &PortBuffers, &[QuantizerState; N]) -> Result<()>,
     ) -> Result<()> {
         let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
-        let reads_twice = shared.is_some() || kernels.iter().any(|kernel| feeder.needs_survey(kernel));
+        let reads_twice =
+            shared.is_some() || kernels.iter().any(|kernel| feeder.needs_reduction_pass(kernel));
         let screen = Screen::new(kernels[0].spec());
         let known = self.has_warnings.entry(kernels[0].recipe().clone());
         let has_warnings = *known.or_insert_with_key(|recipe| !recipe.warnings().is_empty());
         for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
-            let mut surveys = shared;
+            let mut reductions = shared;
             if reads_twice && shared.is_none() {
-                self.survey_matrix(&feeder, &kernels, matrix, surveys.insert([Survey::default(); N]))?;
+                self.reduce_matrix(&feeder, &kernels, matrix, reductions.insert([Survey::default(); N]))?;
             }
             let mut is_cleared = self.settings.allows_non_finite;
             for piece in feeder.pieces(&kernels[0], matrix) {
                 feeder.read(&piece, &mut self.read)?;
-                for (number, Quantizer { written, busy, .. }) in self.quantizers.iter_mut().enumerate() {
-                    let survey = surveys.map(|own| own[number]);
-                    timed(busy, || feeder.run(&kernels[number], &piece, survey, (&self.read, written)))?;
+                for (number, QuantizerState { written, busy, .. }) in self.quantizers.iter_mut().enumerate() {
+                    let reduction = reductions.map(|own| own[number]);
+                    timed(busy, || feeder.run(&kernels[number], &piece, reduction, (&self.read, written)))?;
                 }
                 if !is_cleared && (has_warnings || screen.is_suspect(&self.read, &self.quantizers[0].written))
                 {
@@ -87,23 +88,28 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
 
     /// Adds a matrix to tensor-wide reductions that other tensors share. Any NaN or infinity would cost those their
     /// values, so it is an error here, where its tensor is known.
-    pub fn survey(&mut self, entry: &S::Tensor, tensor: &Encoded, surveys: &mut [Survey; N]) -> Result<()> {
+    pub fn reduce_tensor(
+        &mut self,
+        entry: &S::Tensor,
+        tensor: &Encoded,
+        reductions: &mut [Survey; N],
+    ) -> Result<()> {
         let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
-        self.survey_matrix(&feeder, &kernels, 0, surveys)?;
+        self.reduce_matrix(&feeder, &kernels, 0, reductions)?;
         if self.settings.allows_non_finite || feeder.layout.rows() * feeder.layout.columns() == 0 {
             return Ok(());
         }
-        // One element is enough to get the global scale that the survey gives so far.
+        // One element is enough to get the global scale that the reduction gives so far.
         let kernel = &kernels[0];
         let written = &mut self.quantizers[0].written;
-        let first = Piece { matrix: 0, window: Window { rows: 0..1, columns: 0..1 } };
+        let first = TensorPiece { matrix: 0, window: FileWindow { rows: 0..1, columns: 0..1 } };
         feeder.read(&first, &mut self.read)?;
-        feeder.run(kernel, &first, Some(surveys[0]), (&self.read, written))?;
-        if Screen::new(kernel.spec()).clears_survey(written) {
+        feeder.run(kernel, &first, Some(reductions[0]), (&self.read, written))?;
+        if Screen::new(kernel.spec()).clears_tensor(written) {
             return Ok(());
         }
-        for piece in feeder.survey_pieces(kernel, 0) {
+        for piece in feeder.reduction_pieces(kernel, 0) {
             feeder.read(&piece, &mut self.read)?;
             if non_finite::any(self.read[Port::Input].bytes(), tensor.dtype) {
                 return Err(FileError::NonFinite(tensor.name.clone()));
@@ -113,18 +119,20 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
     }
 
     /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
-    fn survey_matrix(
+    fn reduce_matrix(
         &mut self,
         feeder: &Feeder<S>,
         kernels: &[Kernel],
         matrix: usize,
-        surveys: &mut [Survey; N],
+        reductions: &mut [Survey; N],
     ) -> Result<()> {
-        for piece in feeder.survey_pieces(&kernels[0], matrix) {
+        for piece in feeder.reduction_pieces(&kernels[0], matrix) {
             feeder.read(&piece, &mut self.read)?;
-            for ((quantizer, kernel), survey) in self.quantizers.iter_mut().zip(kernels).zip(&mut *surveys) {
-                let Quantizer { written, busy, .. } = quantizer;
-                timed(busy, || feeder.survey(kernel, &piece, survey, (&self.read, written)))?;
+            for ((quantizer, kernel), reduction) in
+                self.quantizers.iter_mut().zip(kernels).zip(&mut *reductions)
+            {
+                let QuantizerState { written, busy, .. } = quantizer;
+                timed(busy, || feeder.reduce_tensor(kernel, &piece, reduction, (&self.read, written)))?;
             }
             self.settings.advance(self.read[Port::Input].bytes().len() / 2)?;
         }
@@ -133,7 +141,7 @@ impl<'a, const N: usize, S: Source> Stream<'a, N, S> {
 
     /// Each quantizer's kernel for a tensor.
     fn compile(&self, feeder: &Feeder<S>) -> Result<Vec<Kernel>> {
-        let spec = |own: &Quantizer| own.method.spec(Operation::Quantize, feeder.tensor.dtype);
+        let spec = |own: &QuantizerState| own.method.spec(Operation::Quantize, feeder.tensor.dtype);
         self.quantizers.iter().map(|own| feeder.compile(spec(own))).collect()
     }
 }

@@ -41,14 +41,14 @@ pub fn values(shape: &[usize]) -> Vec<f32> {
 }
 
 /// The tensor `t`, and `ids`, which passes through.
-pub fn file_of(values: &[f32], shape: &[usize]) -> Input {
+pub fn file_of(values: &[f32], shape: &[usize]) -> TensorFile {
     let ids: Vec<u8> = (0..50).collect();
     let tensors = [
         ("t", TensorView::new(safetensors::Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))),
         ("ids", TensorView::new(safetensors::Dtype::U8, vec![50], &ids)),
     ];
     let bytes = safetensors::serialize(tensors.map(|(name, view)| (name, view.unwrap())), None).unwrap();
-    Input::from_bytes("test", bytes).unwrap()
+    TensorFile::from_bytes("test", bytes).unwrap()
 }
 
 pub fn settings<'a>(budget: usize, progress: &'a Progress<'a>) -> Settings<'a> {
@@ -82,7 +82,7 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
             assert_eq!(data(&file, &format!("t.{part}")).as_deref(), whole.part(part), "{part} of {case}");
         }
 
-        dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
+        dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
         let file = fs::read(&wide).unwrap();
         assert_eq!(data(&file, "t").as_ref(), Some(&restored), "{case}");
         assert_eq!(data(&file, "ids"), Some((0..50).collect()), "{case}");
@@ -99,9 +99,9 @@ fn windows_give_the_bytes_of_the_whole_tensor() {
     }
 }
 
-/// Each window's survey starts from those before it, where the first of two equal magnitudes is the peak.
+/// Each window's tensor reduction starts from those before it, where the first of two equal magnitudes is the peak.
 #[test]
-fn surveys_of_windows_keep_the_first_peak() {
+fn reducing_windows_keeps_the_first_peak() {
     let mut backends = vec![Backend::Cranelift];
     if cfg!(feature = "mlir") {
         backends.extend([Backend::Llvm, Backend::Emulated(Chip::Sm90), Backend::Emulated(Chip::Gfx942)]);
@@ -214,7 +214,7 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
                     "{part} of {case}"
                 );
             }
-            dequantize(&Input::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
+            dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
             let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
             assert_eq!(data(&fs::read(&wide).unwrap(), "t"), Some(restored), "{case}");
         }
@@ -252,7 +252,7 @@ fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout
         quantize(&input, &narrow, &method, &settings).unwrap();
         let largest_window = largest.load(Relaxed);
         let wanted = Wanted { from_columns: outputs != Outputs::Rows, ..Wanted::default() };
-        dequantize(&Input::open(&narrow).unwrap(), &wide, wanted, &settings).unwrap();
+        dequantize(&TensorFile::open(&narrow).unwrap(), &wide, wanted, &settings).unwrap();
         (largest_window, [&narrow, &wide].map(|path| fs::read(path).unwrap()))
     };
     let case = format!("{fields}, {outputs}, {scale_layout} on {backend}");
@@ -294,7 +294,7 @@ fn fused_recipes_layouts_and_column_outputs_take_windows_too() {
     ];
     for (number, (fields, outputs, scale_layout)) in cases.into_iter().enumerate() {
         let mut backends = vec![Backend::Cranelift];
-        // The slow back ends take the cases in which their own surveys differ most from a plain kernel's.
+        // The slow back ends take the cases in which their tensor reductions differ most from a plain kernel's.
         if [5, 6, 9].contains(&number) {
             backends.push(Backend::Reference);
             if cfg!(feature = "mlir") {

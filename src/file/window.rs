@@ -16,17 +16,17 @@ const TALLEST_ROWS: usize = 1 << 16;
 
 /// A rectangle of a tensor's elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Window {
+pub(crate) struct FileWindow {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
 }
 
-impl Window {
+impl FileWindow {
     pub fn shape(&self) -> [usize; 2] {
         [self.rows.len(), self.columns.len()]
     }
 
-    /// Its bytes in a row-major grid that is so many entries wide.
+    /// The window's bytes in a row-major grid that is so many entries wide.
     pub fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
         let byte = |column: usize| (column * entry_bits as usize).div_ceil(8);
         let (stride, left) = (byte(columns), byte(self.columns.start));
@@ -36,25 +36,25 @@ impl Window {
 }
 
 /// A window of one of a stack's matrices. Every layout here is that of one matrix.
-pub(crate) struct Piece {
+pub(crate) struct TensorPiece {
     pub matrix: usize,
-    pub window: Window,
+    pub window: FileWindow,
 }
 
-impl Piece {
-    /// Its bytes in the wide tensor.
+impl TensorPiece {
+    /// The piece's bytes in the wide tensor.
     pub fn of_wide(&self, layout: &Layout, dtype: Dtype) -> Region {
         let region = self.window.of_grid(layout.columns(), dtype.format().bits());
         region.after(self.matrix * layout.rows() * layout.columns() * dtype.size())
     }
 
-    /// The same elements of the transposed matrix.
+    /// Where the transposed matrix has the piece's elements.
     pub fn transposed(&self) -> Self {
-        let window = Window { rows: self.window.columns.clone(), columns: self.window.rows.clone() };
+        let window = FileWindow { rows: self.window.columns.clone(), columns: self.window.rows.clone() };
         Self { matrix: self.matrix, window }
     }
 
-    /// Its bytes in a part, or in one of the recipe's inputs and outputs. They are those that a kernel has for the
+    /// The piece's bytes in a part, or in one of the recipe's inputs and outputs. A kernel gives the same bytes for the
     /// window alone, if that is made of whole [`unit`]s.
     pub fn of_array(&self, layout: &Layout, spec: &Spec, port: Port) -> Region {
         let Self { matrix, window } = self;
@@ -67,7 +67,7 @@ impl Piece {
         let region = if own == whole {
             Region::contiguous(0, whole.bytes())
         } else if whole.scale_layout() == ScaleLayout::RowMajor {
-            let entries = Window { rows: top..top + own.rows(), columns: left..left + own.columns() };
+            let entries = FileWindow { rows: top..top + own.rows(), columns: left..left + own.columns() };
             entries.of_grid(whole.columns(), whole.entry_bits())
         } else {
             let order = placement.order();
@@ -86,7 +86,8 @@ impl Piece {
 /// rotation, blocks of a scale layout and bytes of transposed codes.
 fn unit(spec: &Spec, layout: &Layout) -> Tile {
     let lengths = [layout.rows(), layout.columns()].map(|length| length.max(1));
-    let mut sides = survey_sides(spec, layout);
+    let mut sides = reduction_sides(spec, layout);
+    // Grows a side to the least common multiple of itself and `count` extents.
     let mut hold = |axis: usize, extent: Extent, count: usize| {
         let side = match extent {
             Extent::Fixed(size) => size.saturating_mul(count),
@@ -116,13 +117,13 @@ fn greatest_common_divisor(a: usize, b: usize) -> usize {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-/// The same for the pass that only reduces the tensor, which needs no whole tiles.
-pub(super) fn survey_unit(spec: &Spec, layout: &Layout) -> Tile {
-    let [height, width] = survey_sides(spec, layout);
+/// The least window for the pass that only reduces the tensor, which needs no whole tiles.
+pub(super) fn reduction_unit(spec: &Spec, layout: &Layout) -> Tile {
+    let [height, width] = reduction_sides(spec, layout);
     Tile::new(height, width)
 }
 
-fn survey_sides(spec: &Spec, layout: &Layout) -> [usize; 2] {
+fn reduction_sides(spec: &Spec, layout: &Layout) -> [usize; 2] {
     let mut sides = [1, 1];
     for &axis in spec.signature.outputs.axes() {
         sides[usize::from(axis == Axis::Rows)] = spec.signature.run(axis).unwrap_or(1);
@@ -150,11 +151,11 @@ pub(super) fn pieces(
     matrix: usize,
     writes_transposed: bool,
     budget: usize,
-) -> impl Iterator<Item = Piece> + use<> {
+) -> impl Iterator<Item = TensorPiece> + use<> {
     let unit = unit(spec, layout);
     let (unit, budget) =
         if writes_transposed { for_transposing(unit, layout, budget) } else { (unit, budget) };
-    windows(layout, unit, budget).map(move |window| Piece { matrix, window })
+    windows(layout, unit, budget).map(move |window| TensorPiece { matrix, window })
 }
 
 /// A file can claim any number of matrices that take no bytes, and one of those is enough.
@@ -163,7 +164,12 @@ pub(super) fn matrices_to_visit(matrices: usize, layout: &Layout) -> usize {
     if takes_bytes { matrices } else { matrices.min(1) }
 }
 
-/// Evenly spaced runs of bytes within a stored tensor.
+/// Evenly spaced runs of bytes within a stored tensor: `count` of them, such as one for each row of a window.
+///
+/// ```text
+/// <-start->[ width ].......[ width ].......[ width ]
+///          <----stride---->
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Region {
     start: usize,
@@ -205,14 +211,18 @@ impl Region {
 ///
 /// The tile `[*, *]` is the exception: its reductions are tensor-wide, so its windows are cut anywhere, in
 /// row-major order. An empty tensor has one window.
-pub(crate) fn windows(layout: &Layout, tile: Tile, budget: usize) -> impl Iterator<Item = Window> + use<> {
+pub(crate) fn windows(
+    layout: &Layout,
+    tile: Tile,
+    budget: usize,
+) -> impl Iterator<Item = FileWindow> + use<> {
     let (rows, columns) = (layout.rows(), layout.columns());
     let (height, width) = window_size(layout, tile, budget);
     let spans = |length: usize, step| {
         (0..length.max(1)).step_by(step).map(move |start| start..length.min(start + step))
     };
     spans(rows, height).flat_map(move |rows| {
-        spans(columns, width).map(move |columns| Window { rows: rows.clone(), columns })
+        spans(columns, width).map(move |columns| FileWindow { rows: rows.clone(), columns })
     })
 }
 

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
-use crate::analysis::probe::{Frame, Grid, Numbers, quantizer_for};
+use crate::analysis::probe::{CodeGrid, Frame, Numbers, quantizer_for};
 use crate::{Cast, Dtype, Kernel, Operation, Per, Result, RunOptions};
 
 /// A larger tensor repeats this many values, which are too many for a branch predictor to learn.
@@ -17,7 +17,7 @@ const FACTORS: std::ops::Range<f64> = 0.5..2.0;
 
 #[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Data {
+pub(crate) enum Distribution {
     #[default]
     Gaussian,
     Outliers,
@@ -25,14 +25,14 @@ pub(crate) enum Data {
 }
 
 /// What a kernel's inputs hold.
-pub(crate) struct Contents {
-    pub data: Data,
+pub(crate) struct BenchInputs {
+    pub data: Distribution,
     pub numbers: Numbers,
 }
 
-impl Contents {
+impl BenchInputs {
     /// All that the kernel reads.
-    pub fn read_by(&self, kernel: &Kernel, frame: &Frame, options: &RunOptions) -> Result<Vec<Grid>> {
+    pub fn read_by(&self, kernel: &Kernel, frame: &Frame, options: &RunOptions) -> Result<Vec<CodeGrid>> {
         let signature = kernel.signature();
         if signature.operation == Operation::Dequantize {
             let quantizer = quantizer_for(kernel).compile()?;
@@ -41,7 +41,7 @@ impl Contents {
             return Ok(parts);
         }
         let read = frame.outlines(kernel)?.into_iter().filter(|outline| !outline.is_written);
-        let mut grids: Vec<Grid> = read.map(|outline| outline.zeroed()).collect::<Result<_>>()?;
+        let mut grids: Vec<CodeGrid> = read.map(|outline| outline.zeroed()).collect::<Result<_>>()?;
         for grid in &mut grids {
             let seed = grid.port.index() as u64;
             match grid.port {
@@ -62,7 +62,7 @@ impl Contents {
     }
 }
 
-impl Data {
+impl Distribution {
     fn fill(self, bytes: &mut [u8], dtype: Dtype, seed: u64) {
         let (first, rest) = bytes.split_at_mut(bytes.len().min(PERIOD * dtype.size()));
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
@@ -91,9 +91,11 @@ mod tests {
 
     #[test]
     fn each_kind_has_its_variance_and_zeros_beyond_the_first_period() {
-        for (data, variance, zeros) in
-            [(Data::Gaussian, 1.0, 0.0), (Data::Outliers, 313.5, 0.0), (Data::HalfZeros, 0.5, 0.5)]
-        {
+        for (data, variance, zeros) in [
+            (Distribution::Gaussian, 1.0, 0.0),
+            (Distribution::Outliers, 313.5, 0.0),
+            (Distribution::HalfZeros, 0.5, 0.5),
+        ] {
             let mut values = vec![f32::NAN; PERIOD + 500_000];
             data.fill(bytemuck::cast_slice_mut(&mut values), Dtype::F32, 0);
             let mean = |of: fn(f64) -> f64| values[PERIOD..].iter().map(|&x| of(x.into())).sum::<f64>() / 5e5;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 
 use super::BenchError;
-use super::data::Contents;
+use super::data::BenchInputs;
 use super::race::Race;
-use crate::analysis::probe::{Frame, Placement, Resident};
+use crate::analysis::probe::{DevicePlacement, Frame, Resident};
 use crate::backend::gpu::{Buffer, Device, Queue};
 use crate::{Kernel, RunOptions, Stream};
 
@@ -23,7 +23,7 @@ pub(super) fn race(
     kernel: &Kernel,
     device: Device,
     frame: &Frame,
-    contents: &Contents,
+    contents: &BenchInputs,
     traffic: usize,
     options: &RunOptions,
 ) -> Result<Race, BenchError> {
@@ -37,7 +37,7 @@ pub(super) fn race(
     let wide = &grids.iter().max_by_key(|grid| grid.bytes.len()).expect("every kernel reads an array").bytes;
     let (mut residents, mut copies) = (Vec::new(), Vec::new());
     for _ in 0..sets {
-        let resident = Resident::new(kernel, frame, Placement::default())?;
+        let resident = Resident::new(kernel, frame, DevicePlacement::default())?;
         for array in &resident.arrays {
             let grid = grids.iter().find(|grid| grid.port == array.port);
             array.buffer.write(array.start, grid.map_or(&[], |grid| &grid.bytes))?;

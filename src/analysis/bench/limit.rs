@@ -32,18 +32,18 @@ impl Line {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Loop {
+pub(super) struct CopyLoop {
     vectors: &'static str,
     streams: bool,
     prefetches: bool,
-    /// How many places of each buffer it works at.
+    /// How many places of each buffer the loop works at.
     ways: usize,
     threads: usize,
-    /// It needs only instructions that this CPU has.
+    /// The loop itself, which needs only instructions that this CPU has.
     body: unsafe fn(&[Line], &mut [Line]),
 }
 
-impl Loop {
+impl CopyLoop {
     /// The loops for this CPU. Like a kernel, they may leave threads idle, which pays for small tensors.
     pub fn all(threads: usize) -> Vec<Self> {
         let mut loops = vec![Self {
@@ -75,7 +75,7 @@ impl Loop {
     }
 }
 
-impl fmt::Display for Loop {
+impl fmt::Display for CopyLoop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stores = if self.streams { "streaming" } else { "ordinary" };
         let prefetch = if self.prefetches { ", prefetch" } else { "" };
@@ -150,11 +150,11 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{AHEAD, Line, Loop, sweep};
+    use super::{AHEAD, CopyLoop, Line, sweep};
 
     macro_rules! loops_with {
         ($feature:literal, $vector:ty, $xor:ident, $stream:ident) => {{
-            type Vectors = [$vector; size_of::<Line>() / size_of::<$vector>()];
+            type LineVectors = [$vector; size_of::<Line>() / size_of::<$vector>()];
 
             #[target_feature(enable = $feature)]
             fn body<const STREAMS: bool, const PREFETCHES: bool, const WAYS: usize>(
@@ -162,18 +162,18 @@ mod x86 {
                 target: &mut [Line],
             ) {
                 // SAFETY: both types are 64 bytes of integers.
-                let vectors = |line: &Line| unsafe { transmute::<Line, Vectors>(*line) };
+                let vectors = |line: &Line| unsafe { transmute::<Line, LineVectors>(*line) };
                 let prefetch = |line: *const Line| {
                     if PREFETCHES {
                         _mm_prefetch::<_MM_HINT_T0>(line.wrapping_add(AHEAD).cast());
                     }
                 };
-                let read = |mut sum: Vectors, line: &Line| {
+                let read = |mut sum: LineVectors, line: &Line| {
                     prefetch(line);
                     sum.iter_mut().zip(vectors(line)).for_each(|(sum, next)| *sum = $xor(*sum, next));
                     sum
                 };
-                let write = |line: &mut Line, sum: Vectors| {
+                let write = |line: &mut Line, sum: LineVectors| {
                     if !STREAMS {
                         prefetch(line);
                     }
@@ -190,9 +190,9 @@ mod x86 {
                 }
             }
 
-            fn new<const STREAMS: bool, const PREFETCHES: bool, const WAYS: usize>() -> Loop {
+            fn new<const STREAMS: bool, const PREFETCHES: bool, const WAYS: usize>() -> CopyLoop {
                 let body = body::<STREAMS, PREFETCHES, WAYS>;
-                Loop {
+                CopyLoop {
                     vectors: $feature,
                     streams: STREAMS,
                     prefetches: PREFETCHES,
@@ -217,7 +217,7 @@ mod x86 {
     }
 
     /// The loops with the widest vectors that this CPU has.
-    pub fn loops() -> [Loop; 8] {
+    pub fn loops() -> [CopyLoop; 8] {
         if is_x86_feature_detected!("avx512f") {
             loops_with!("avx512f", __m512i, _mm512_xor_si512, _mm512_stream_si512)
         } else if is_x86_feature_detected!("avx2") {
@@ -243,7 +243,7 @@ mod tests {
 
     #[test]
     fn every_loop_writes_every_line() {
-        for plain in Loop::all(3) {
+        for plain in CopyLoop::all(3) {
             for (reads, writes) in [(1, 1), (2, 70), (64, 33), (33, 64), (100, 100), (1001, 2)] {
                 let mut target = vec![UNWRITTEN; writes];
                 plain.run(&random_lines(reads), &mut target);
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn every_loop_reads_every_line() {
-        for plain in Loop::all(1) {
+        for plain in CopyLoop::all(1) {
             for (reads, writes) in [(128, 66), (67, 129), (100, 100), (101, 13)] {
                 let written = |source: &[Line]| {
                     let mut target = vec![UNWRITTEN; writes];
@@ -273,7 +273,7 @@ mod tests {
 
     #[test]
     fn reads_and_writes_keep_in_step() {
-        for plain in Loop::all(1).into_iter().filter(|plain| plain.ways == 1) {
+        for plain in CopyLoop::all(1).into_iter().filter(|plain| plain.ways == 1) {
             for (reads, writes) in [(640, 330), (331, 641), (500, 500), (1001, 130)] {
                 let (source, mut target) = (random_lines(reads), vec![UNWRITTEN; writes]);
                 plain.run(&source, &mut target);

@@ -11,11 +11,11 @@ use std::time::Instant;
 use bytesize::ByteSize;
 use narrowcast_ir::internal::Signature;
 
-pub(crate) use self::data::{Contents, Data};
-use self::limit::Loop;
+pub(crate) use self::data::{BenchInputs, Distribution};
+use self::limit::CopyLoop;
 use self::race::Race;
 use self::workload::Workload;
-use super::probe::{Frame, RowGroups, Source};
+use super::probe::{Frame, KernelSource, RowGroups};
 use crate::RunOptions;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub(crate) enum BenchError {
 
 /// What a benchmark found. The fields are the keys of `--json`.
 #[derive(serde::Serialize)]
-pub(crate) struct Report {
+pub(crate) struct BenchReport {
     pub recipe: String,
     pub op: &'static str,
     pub input: &'static str,
@@ -38,7 +38,7 @@ pub(crate) struct Report {
     pub outputs: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub groups: Option<u64>,
-    pub data: Data,
+    pub data: Distribution,
     pub backend: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
@@ -58,11 +58,11 @@ pub(crate) struct Report {
 
 /// Compiles or loads the kernel, and times it on all threads of rayon's pool or on its GPU.
 pub(crate) fn run(
-    source: &Source,
+    source: &KernelSource,
     frame: &Frame,
-    contents: &Contents,
+    contents: &BenchInputs,
     options: &RunOptions,
-) -> Result<Report, BenchError> {
+) -> Result<BenchReport, BenchError> {
     let threads = rayon::current_num_threads();
 
     // Starting a driver is no part of compiling.
@@ -80,11 +80,13 @@ pub(crate) fn run(
     });
     let race = match device {
         Some(device) => device::race(&kernel, device, frame, contents, bytes_read + bytes_written, options)?,
-        None => {
-            Race::run(&mut Workload::new(&kernel, frame, contents, options)?, &Loop::all(threads), options)?
-        }
+        None => Race::run(
+            &mut Workload::new(&kernel, frame, contents, options)?,
+            &CopyLoop::all(threads),
+            options,
+        )?,
     };
-    Ok(Report {
+    Ok(BenchReport {
         recipe: recipe.name().to_owned(),
         op: operation.name(),
         input: input.name(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::limit::Loop;
+use super::limit::CopyLoop;
 use super::workload::Workload;
 use crate::{Result, RunOptions};
 
@@ -23,7 +23,7 @@ pub(super) struct Race {
 
 impl Race {
     /// The kernel and the loops take turns, because the speed of memory drifts.
-    pub fn run(workload: &mut Workload, loops: &[Loop], options: &RunOptions) -> Result<Self> {
+    pub fn run(workload: &mut Workload, loops: &[CopyLoop], options: &RunOptions) -> Result<Self> {
         let start = Instant::now();
         let never = f64::INFINITY;
         let mut race =

@@ -6,7 +6,7 @@ use bytemuck::cast_slice_mut;
 use bytesize::ByteSize;
 
 use super::BenchError;
-use super::data::Contents;
+use super::data::BenchInputs;
 use super::limit::Line;
 use crate::analysis::probe::{Frame, Outline};
 use crate::runtime::PortBytes;
@@ -15,7 +15,7 @@ use crate::{Kernel, Result, RunOptions};
 pub(super) struct Workload<'a> {
     kernel: &'a Kernel,
     frame: &'a Frame,
-    /// Those that the kernel reads come first.
+    /// The kernel's arrays, with those that it reads first.
     outlines: Vec<Outline>,
     /// Each array in that order, starting on a line. As one allocation, it is refused at once if the machine is too
     /// small for all of it.
@@ -31,7 +31,7 @@ impl<'a> Workload<'a> {
     pub fn new(
         kernel: &'a Kernel,
         frame: &'a Frame,
-        contents: &Contents,
+        contents: &BenchInputs,
         options: &RunOptions,
     ) -> Result<Self, BenchError> {
         let mut outlines = frame.outlines(kernel)?;

@@ -19,21 +19,21 @@ const LINEAR_EXPONENT_BITS: u32 = 2;
 
 /// What becomes of an element: the first of these that applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
-    /// It lies beyond the format's range.
+pub(crate) enum ElementFate {
+    /// The element lies beyond the format's range.
     Clipped,
-    /// It is NaN, or its code stands for NaN.
+    /// The element is NaN, or its code stands for NaN.
     Nan,
     /// `x` is zero.
     Zero,
-    /// Its code stands for zero.
+    /// The code stands for zero.
     Flushed,
-    /// Its code is a subnormal float.
+    /// The code is a subnormal float.
     Subnormal,
     Normal,
 }
 
-const FATES: usize = Fate::Normal as usize + 1;
+const FATES: usize = ElementFate::Normal as usize + 1;
 
 /// Bins of equal width along an axis. The first and the last also take all that lies beyond them.
 #[derive(Clone, Copy, Debug)]
@@ -121,23 +121,23 @@ pub(crate) struct Histogram {
 }
 
 impl Histogram {
-    pub fn counts(&self, fate: Fate) -> &[u64] {
+    pub fn counts(&self, fate: ElementFate) -> &[u64] {
         &self.counts[fate as usize]
     }
 
-    pub fn total(&self, fate: Fate) -> u64 {
+    pub fn total(&self, fate: ElementFate) -> u64 {
         self.counts(fate).iter().sum()
     }
 }
 
 /// A histogram in the making.
-pub(super) struct Tally {
+pub(super) struct MarkCounts {
     bins: Bins,
-    /// By the code of the mark.
+    /// How often each mark occurred, by its f16 code.
     counts: Vec<u64>,
 }
 
-impl Tally {
+impl MarkCounts {
     pub fn new(format: &Format) -> Self {
         Self { bins: Bins::around(format), counts: vec![0; 1 << u16::BITS] }
     }
@@ -159,16 +159,16 @@ impl Tally {
             _ => false.into(),
         };
         let tests = [
-            (Fate::Clipped, is_clipped(element.clone())),
-            (Fate::Nan, call("is_nan", element.clone()) | call("is_nan", value.clone())),
-            (Fate::Zero, Expr::x().equals(0.0)),
-            (Fate::Flushed, value.equals(0.0)),
-            (Fate::Subnormal, is_subnormal),
+            (ElementFate::Clipped, is_clipped(element.clone())),
+            (ElementFate::Nan, call("is_nan", element.clone()) | call("is_nan", value.clone())),
+            (ElementFate::Zero, Expr::x().equals(0.0)),
+            (ElementFate::Flushed, value.equals(0.0)),
+            (ElementFate::Subnormal, is_subnormal),
         ];
-        let number = |fate: Fate| Expr::from(f32::from(fate as u8));
-        let fate = tests
-            .into_iter()
-            .rfold(number(Fate::Normal), |otherwise, (fate, test)| test.select(number(fate), otherwise));
+        let number = |fate: ElementFate| Expr::from(f32::from(fate as u8));
+        let fate = tests.into_iter().rfold(number(ElementFate::Normal), |otherwise, (fate, test)| {
+            test.select(number(fate), otherwise)
+        });
         derived::probe(recipe, |builder| {
             builder
                 .define(&names[0], edit::element(recipe))

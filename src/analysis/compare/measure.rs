@@ -5,10 +5,11 @@ use std::time::Duration;
 use narrowcast_ir::internal::{Axis, Port, edit};
 use rayon::prelude::*;
 
-use super::histogram::{Fate, Histogram, Tally, is_clipped};
+use super::histogram::{ElementFate, Histogram, MarkCounts, is_clipped};
 use super::original;
 use crate::file::{
-    Buffer, Encoded, Entry, Input, Method, PortBuffers, Quantizer, Result, Settings, Stream, derived,
+    ByteBuffer, Encoded, Method, PortBuffers, QuantizerState, Result, Settings, TensorEntry, TensorFile,
+    TensorStream, derived,
 };
 use crate::{Dtype, Format, Operation, Packing, Part, Recipe, bf16, f16};
 
@@ -31,7 +32,7 @@ pub(crate) struct Measurement {
 
 /// What lies behind a [`Measurement`]'s totals.
 pub(crate) struct Profile {
-    /// One for each of the [`measured_tensors`].
+    /// A score for each of the [`measured_tensors`].
     pub scores: Vec<Score>,
     pub histogram: Histogram,
 }
@@ -41,7 +42,7 @@ pub(crate) struct Profile {
 pub(crate) struct Score {
     /// Infinite without error, and NaN without signal.
     pub sqnr_db: f64,
-    /// Whether it leaves out finite values that came back as NaN or infinite.
+    /// Whether the SQNR leaves out finite values that came back as NaN or infinite.
     pub has_lost: bool,
 }
 
@@ -108,16 +109,16 @@ impl Errors {
     }
 }
 
-fn measured_entries(input: &Input) -> impl Iterator<Item = (&Entry, Dtype)> {
+fn measured_entries(input: &TensorFile) -> impl Iterator<Item = (&TensorEntry, Dtype)> {
     input.wide_entries().filter(|(entry, _)| entry.bytes > 0)
 }
 
 /// The name and shape of each tensor that has values to measure.
-pub(crate) fn measured_tensors(input: &Input) -> impl Iterator<Item = (&str, &[usize])> {
+pub(crate) fn measured_tensors(input: &TensorFile) -> impl Iterator<Item = (&str, &[usize])> {
     measured_entries(input).map(|(entry, _)| (entry.declared.name.as_str(), &entry.declared.shape[..]))
 }
 
-pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
+pub(crate) fn measure(input: &TensorFile, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
     let mut clipped = 0;
     let count = |flags: &[u8]| clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
     let flag = is_clipped(edit::element(recipe)).select(1.0, 0.0);
@@ -126,17 +127,24 @@ pub(crate) fn measure(input: &Input, recipe: &Recipe, settings: &Settings) -> Re
     Ok(Measurement { clipped, ..total })
 }
 
-/// The same as [`measure`], and its profile from the same pass.
-pub(crate) fn profile(input: &Input, recipe: &Recipe, settings: &Settings) -> Result<(Measurement, Profile)> {
-    let mut tally = Tally::new(recipe.format());
+/// Does what [`measure`] does, and makes a profile in the same pass.
+pub(crate) fn profile(
+    input: &TensorFile,
+    recipe: &Recipe,
+    settings: &Settings,
+) -> Result<(Measurement, Profile)> {
+    let mut tally = MarkCounts::new(recipe.format());
     let (total, scores) = run(input, recipe, tally.probe(recipe)?, settings, |marks| tally.add(marks))?;
     let histogram = tally.finish();
-    Ok((Measurement { clipped: histogram.total(Fate::Clipped), ..total }, Profile { scores, histogram }))
+    Ok((
+        Measurement { clipped: histogram.total(ElementFate::Clipped), ..total },
+        Profile { scores, histogram },
+    ))
 }
 
 /// Measures all but what is clipped. `probed` gets the residuals of `probe` for each window.
 fn run(
-    input: &Input,
+    input: &TensorFile,
     recipe: &Recipe,
     probe: Recipe,
     settings: &Settings,
@@ -148,10 +156,10 @@ fn run(
         return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
     let (method, mut scores) = (Method::new(recipe.clone(), Packing::Dense), Vec::new());
-    let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(Quantizer::new);
-    let mut stream = Stream::new(input, settings, quantizers);
+    let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(QuantizerState::new);
+    let mut stream = TensorStream::new(input, settings, quantizers);
     let (mut restored, mut x, mut total) =
-        (PortBuffers::default(), Buffer::default(), Measurement::default());
+        (PortBuffers::default(), ByteBuffer::default(), Measurement::default());
     for (entry, dtype) in measured_entries(input) {
         let (tensor, definition) = (Encoded::new(entry, dtype, &method), recipe.definition(dtype));
         let (layout, mut spec) = (tensor.layout()?, method.spec(Operation::Dequantize, dtype));

@@ -7,5 +7,5 @@ pub(crate) mod sample;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use histogram::{Bins, Fate, Histogram};
+pub(crate) use histogram::{Bins, ElementFate, Histogram};
 pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};

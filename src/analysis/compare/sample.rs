@@ -6,7 +6,7 @@ use rand_pcg::Pcg64;
 use safetensors::tensor::TensorView;
 
 use crate::bf16;
-use crate::file::{Input, Result};
+use crate::file::{Result, TensorFile};
 
 const NAME: &str = "built-in sample";
 
@@ -17,7 +17,7 @@ const OUTLIER_SHARE: f64 = 0.01;
 const OUTLIER_GAIN: f32 = 8.0;
 
 /// A bf16 matrix that resembles a layer's weights, the same on every run.
-pub(crate) fn weights() -> Result<Input> {
+pub(crate) fn weights() -> Result<TensorFile> {
     let mut random = Pcg64::seed_from_u64(0);
     let gains: Vec<f32> =
         (0..SIDE).map(|_| if random.random_bool(OUTLIER_SHARE) { OUTLIER_GAIN } else { 1.0 }).collect();
@@ -25,7 +25,7 @@ pub(crate) fn weights() -> Result<Input> {
     let values: Vec<bf16> = gains.iter().cycle().take(SIDE * SIDE).map(gaussian).collect();
     let tensor = TensorView::new(safetensors::Dtype::BF16, vec![SIDE, SIDE], bytemuck::cast_slice(&values));
     let bytes = tensor.and_then(|tensor| safetensors::serialize([("weights", tensor)], None));
-    Input::from_bytes(NAME, bytes.expect("the values fill the shape"))
+    TensorFile::from_bytes(NAME, bytes.expect("the values fill the shape"))
 }
 
 pub(crate) fn description() -> String {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 pub(crate) use self::pair::Pair;
 pub(crate) use self::shrink::Example;
-use super::probe::{Grid, Values, shape_for};
+use super::probe::{CodeGrid, ValueKind, shape_for};
 
 /// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
 const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
@@ -18,8 +18,8 @@ const MAX_ELEMENTS: usize = 1 << 19;
 
 /// What one tensor showed.
 pub(crate) struct Trial {
-    pub values: Values,
-    pub input: Grid,
+    pub values: ValueKind,
+    pub input: CodeGrid,
     /// For each of [`Pair::ports`], how many entries differ and how many there are.
     pub counts: Vec<[usize; 2]>,
 }
@@ -41,9 +41,9 @@ impl Trial {
 /// Tries each kind of values, made in turn for the tile and format of each recipe.
 pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
     let mut plan = Vec::new();
-    for &values in Values::ALL {
-        let (tensors, least) = if values == Values::Gaussian { GAUSSIAN } else { EDGE_CASES };
-        let budget = if values == Values::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
+    for &values in ValueKind::ALL {
+        let (tensors, least) = if values == ValueKind::Gaussian { GAUSSIAN } else { EDGE_CASES };
+        let budget = if values == ValueKind::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
         let mut elements = 0;
         for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
             if seed < 2 || elements < budget {

@@ -2,7 +2,7 @@
 
 use narrowcast_ir::internal::{Level, Port};
 
-use crate::analysis::probe::{Frame, Grid, Numbers};
+use crate::analysis::probe::{CodeGrid, Frame, Numbers};
 use crate::{Backend, Dtype, Extra, Kernel, Operation, Part, Per, Recipe, Result, RunOptions};
 
 pub(crate) struct Pair {
@@ -79,8 +79,8 @@ impl Pair {
     }
 
     /// Both recipes' results for each of [`Self::ports`].
-    pub fn run(&self, input: &Grid) -> Result<Vec<[Grid; 2]>> {
-        let results = |[quantizer, dequantizer]: &[Kernel; 2]| -> Result<Vec<Grid>> {
+    pub fn run(&self, input: &CodeGrid) -> Result<Vec<[CodeGrid; 2]>> {
+        let results = |[quantizer, dequantizer]: &[Kernel; 2]| -> Result<Vec<CodeGrid>> {
             let frame = Frame::whole(input.shape);
             let mut given = frame.extra_inputs(quantizer)?;
             given.iter_mut().for_each(|grid| grid.fill(self.numbers[&grid.name]));

@@ -7,26 +7,26 @@ use narrowcast_ir::internal::Level;
 
 use super::pair::Pair;
 use crate::Result;
-use crate::analysis::probe::Grid;
+use crate::analysis::probe::CodeGrid;
 
 /// Shrinking stops once it has tried this many elements. Only unlike, very large tiles get there.
 const BUDGET: usize = 1 << 22;
 
 pub(crate) struct Example {
-    pub input: Grid,
+    pub input: CodeGrid,
     /// The element whose results differ. It is never changed, so that shrinking does not drift to another cause.
     pub element: [usize; 2],
     /// One port of both recipes, and the element's entry in it.
-    pub results: [Grid; 2],
+    pub results: [CodeGrid; 2],
     pub position: [usize; 2],
 }
 
 impl Example {
     /// `None` if the recipes agree on `input`.
-    pub fn shrink(pair: &Pair, input: &Grid) -> Result<Option<Self>> {
+    pub fn shrink(pair: &Pair, input: &CodeGrid) -> Result<Option<Self>> {
         let results = pair.run(input)?;
         // A code says the most, unless it stands for something else in each recipe. Then the value does.
-        let rank = |[a, b]: &[Grid; 2]| Reverse((a.format == b.format, a.per.level()));
+        let rank = |[a, b]: &[CodeGrid; 2]| Reverse((a.format == b.format, a.per.level()));
         let mut order: Vec<usize> = (0..results.len()).collect();
         order.sort_by_key(|&port| rank(&results[port]));
         let first_difference = |port: usize| {
@@ -53,7 +53,7 @@ impl Example {
 }
 
 /// Where a grid holds the entry that serves an element.
-fn entry_of(pair: &Pair, grid: &Grid, input: &Grid, [row, column]: [usize; 2]) -> [usize; 2] {
+fn entry_of(pair: &Pair, grid: &CodeGrid, input: &CodeGrid, [row, column]: [usize; 2]) -> [usize; 2] {
     let tile = pair.recipes[0].tile();
     match grid.per.level() {
         Level::Element => [row, column],
@@ -82,7 +82,7 @@ impl Shrinker<'_> {
     /// Keeps a smaller tensor if the element's results still differ in it.
     fn offer(&mut self, shape: [usize; 2], codes: Vec<u32>, element: [usize; 2]) -> Result<()> {
         self.tried += codes.len();
-        let input = Grid::input(self.pair.input, shape, codes);
+        let input = CodeGrid::input(self.pair.input, shape, codes);
         let results = self.pair.run(&input)?.swap_remove(self.port);
         let position = entry_of(self.pair, &results[0], &input, element);
         if results[0].code(position) != results[1].code(position) {

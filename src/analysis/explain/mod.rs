@@ -2,7 +2,7 @@
 
 mod trace;
 
-pub(crate) use trace::{Point, Step, Trace};
+pub(crate) use trace::{Trace, TracePoint, TraceStep};
 
 use crate::{Cast, Dtype, Per, Tile};
 
@@ -23,14 +23,14 @@ impl TileOrder {
     }
 
     /// The values rounded to `dtype`, in row-major order.
-    pub fn points(&self, values: &[f64], dtype: Dtype) -> Vec<Point> {
+    pub fn points(&self, values: &[f64], dtype: Dtype) -> Vec<TracePoint> {
         let Self { height, width } = *self;
-        let point = |(index, &value): (usize, &f64)| Point {
+        let point = |(index, &value): (usize, &f64)| TracePoint {
             position: [index / width % height, index / width / height * width + index % width],
             input: dtype.format().decode(dtype.format().encode(value, Cast::IEEE)),
             is_shown: true,
         };
-        let mut points: Vec<Point> = values.iter().enumerate().map(point).collect();
+        let mut points: Vec<TracePoint> = values.iter().enumerate().map(point).collect();
         points.sort_by_key(|point| point.position);
         points
     }

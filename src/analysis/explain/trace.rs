@@ -9,7 +9,7 @@ use crate::{Cast, Dtype, Extent, Extra, Part, Recipe, random_bits};
 
 /// An element of a tensor.
 #[derive(Clone, Copy)]
-pub struct Point {
+pub struct TracePoint {
     pub position: [usize; 2],
     pub input: f32,
     /// A hidden element still counts in reductions.
@@ -20,35 +20,35 @@ pub struct Point {
 pub struct Trace<'a> {
     pub recipe: &'a Recipe,
     pub input: Dtype,
-    /// In row-major order.
-    pub points: &'a [Point],
+    /// The elements, in row-major order.
+    pub points: &'a [TracePoint],
     /// An input's value for the element at a position.
     pub given: &'a dyn Fn(&Extra, [usize; 2]) -> f64,
     pub seed: u64,
 }
 
 /// An element once the work before the cast is done.
-struct Element {
-    point: Point,
+struct PreparedElement {
+    point: TracePoint,
     x: f32,
-    /// That work, if the element is shown.
-    steps: Vec<Step>,
+    /// The steps to `x`, if the element is shown.
+    steps: Vec<TraceStep>,
 }
 
 /// A named result, such as a reduction, a `let` or a code.
 #[derive(Clone)]
-pub struct Step {
+pub struct TraceStep {
     pub level: Level,
     pub name: String,
     pub result: String,
 }
 
 impl Trace<'_> {
-    fn random(&self, Point { position: [row, column], .. }: Point) -> u32 {
+    fn random(&self, TracePoint { position: [row, column], .. }: TracePoint) -> u32 {
         random_bits(self.seed, 0, row as u64, column as u64)
     }
 
-    fn visit(&self, evaluator: &mut Evaluator, point: Point) {
+    fn visit(&self, evaluator: &mut Evaluator, point: TracePoint) {
         evaluator.input = point.input;
         for (given, extra) in evaluator.given.iter_mut().zip(self.recipe.extras(self.input)) {
             if !extra.is_output {
@@ -58,27 +58,27 @@ impl Trace<'_> {
         }
     }
 
-    fn elements(&self) -> Vec<Element> {
+    fn elements(&self) -> Vec<PreparedElement> {
         let definition = self.recipe.definition(self.input);
         let (mut evaluator, mut elements) = (Evaluator::new(definition), Vec::new());
         for row in self.points.chunk_by(|a, b| a.position[0] == b.position[0]) {
             evaluator.start_row(row.len(), |evaluator, column| self.visit(evaluator, row[column]));
-            let prepare = |&point: &Point| {
+            let prepare = |&point: &TracePoint| {
                 self.visit(&mut evaluator, point);
                 let x = evaluator.prepare();
-                let walk = Walk { definition, evaluator: &mut evaluator, steps: Vec::new() };
+                let walk = ElementWalk { definition, evaluator: &mut evaluator, steps: Vec::new() };
                 (x, if point.is_shown { walk.preparation(x) } else { Vec::new() })
             };
             let (mut line, steps): (Vec<f32>, Vec<_>) = row.iter().map(prepare).unzip();
             evaluator.rotate(0, &mut line);
             let prepared = row.iter().zip(line).zip(steps);
-            elements.extend(prepared.map(|((&point, x), steps)| Element { point, x, steps }));
+            elements.extend(prepared.map(|((&point, x), steps)| PreparedElement { point, x, steps }));
         }
         elements
     }
 
     /// Settles a tile's search, and returns each candidate's error.
-    fn search(&self, evaluator: &mut Evaluator, members: &[&Element]) -> Vec<f32> {
+    fn search(&self, evaluator: &mut Evaluator, members: &[&PreparedElement]) -> Vec<f32> {
         if let Some(stored) = self.recipe.definition(self.input).part(Part::GlobalScale) {
             evaluator.store(stored, 0);
         }
@@ -89,12 +89,12 @@ impl Trace<'_> {
     }
 
     /// Each tile that has an element to show: its row and column among the tiles, and the steps of those elements.
-    pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<Step>>)> {
+    pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<TraceStep>>)> {
         let definition = self.recipe.definition(self.input);
         let tile = definition.tile;
         let (all, mut evaluator) = (self.elements(), Evaluator::new(definition));
         let index = |extent, at: usize| if let Extent::Fixed(size) = extent { at / size } else { 0 };
-        let mut tiles = BTreeMap::<[usize; 2], Vec<&Element>>::new();
+        let mut tiles = BTreeMap::<[usize; 2], Vec<&PreparedElement>>::new();
         for element in &all {
             let [row, column] = element.point.position;
             tiles.entry([index(tile.rows, row), index(tile.columns, column)]).or_default().push(element);
@@ -102,13 +102,14 @@ impl Trace<'_> {
         tiles.retain(|_, members| members.iter().any(|element| element.point.is_shown));
 
         evaluator.tensor = Summary::of(all.iter().map(|element| element.x));
-        let trace_tile = |(place, members): (_, Vec<&Element>)| {
+        let trace_tile = |(place, members): (_, Vec<&PreparedElement>)| {
             evaluator.tile = Summary::of(members.iter().map(|element| element.x));
             self.visit(&mut evaluator, members[0].point);
             let errors = self.search(&mut evaluator, &members);
             let shown = members.iter().filter(|element| element.point.is_shown);
-            let walk = |element: &&Element| {
-                let walk = Walk { definition, evaluator: &mut evaluator, steps: element.steps.clone() };
+            let walk = |element: &&PreparedElement| {
+                let walk =
+                    ElementWalk { definition, evaluator: &mut evaluator, steps: element.steps.clone() };
                 walk.cast(element.x, self.random(element.point), &errors)
             };
             (place, shown.map(walk).collect())
@@ -118,15 +119,15 @@ impl Trace<'_> {
 }
 
 /// One element's way to its codes and back.
-struct Walk<'a, 'b> {
+struct ElementWalk<'a, 'b> {
     definition: &'a Definition,
     evaluator: &'b mut Evaluator<'a>,
-    steps: Vec<Step>,
+    steps: Vec<TraceStep>,
 }
 
-impl Walk<'_, '_> {
+impl ElementWalk<'_, '_> {
     /// The steps to an `x` that was just prepared.
-    fn preparation(mut self, x: f32) -> Vec<Step> {
+    fn preparation(mut self, x: f32) -> Vec<TraceStep> {
         let definition = self.definition;
         if let Some(prepared) = &definition.prepared {
             self.push(Level::Element, "input", format!("{:?}", self.evaluator.input));
@@ -140,7 +141,7 @@ impl Walk<'_, '_> {
     }
 
     /// `errors` are those of the tile's candidates.
-    fn cast(mut self, x: f32, random: u32, errors: &[f32]) -> Vec<Step> {
+    fn cast(mut self, x: f32, random: u32, errors: &[f32]) -> Vec<TraceStep> {
         let definition = self.definition;
         self.evaluator.x = x;
         self.push(Level::Element, "x", format!("{x:?}"));
@@ -214,6 +215,6 @@ impl Walk<'_, '_> {
     }
 
     fn push(&mut self, level: Level, name: &str, result: String) {
-        self.steps.push(Step { level: self.definition.effective(level), name: name.to_owned(), result });
+        self.steps.push(TraceStep { level: self.definition.effective(level), name: name.to_owned(), result });
     }
 }

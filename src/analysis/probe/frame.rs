@@ -5,7 +5,7 @@ use std::fmt;
 use narrowcast_ir::internal::Port;
 use rand::{Rng, RngExt};
 
-use super::{Grid, Outline};
+use super::{CodeGrid, Outline};
 use crate::runtime::PortBytes;
 use crate::{Call, Format, Kernel, Per, Result, RunOptions, ScaleLayout};
 
@@ -88,12 +88,12 @@ impl Frame {
     }
 
     /// Zeroed grids for all that the kernel writes.
-    pub fn outputs(&self, kernel: &Kernel) -> Result<Vec<Grid>> {
+    pub fn outputs(&self, kernel: &Kernel) -> Result<Vec<CodeGrid>> {
         self.outlines(kernel)?.into_iter().filter(|outline| outline.is_written).map(Outline::zeroed).collect()
     }
 
     /// Zeroed grids for the recipe's inputs.
-    pub fn extra_inputs(&self, kernel: &Kernel) -> Result<Vec<Grid>> {
+    pub fn extra_inputs(&self, kernel: &Kernel) -> Result<Vec<CodeGrid>> {
         let is_one = |outline: &Outline| matches!(outline.port, Port::Extra(_)) && !outline.is_written;
         self.outlines(kernel)?.into_iter().filter(is_one).map(Outline::zeroed).collect()
     }
@@ -102,15 +102,15 @@ impl Frame {
     pub fn run<'a>(
         &self,
         kernel: &Kernel,
-        read: impl IntoIterator<Item = &'a Grid>,
-        written: &mut [Grid],
+        read: impl IntoIterator<Item = &'a CodeGrid>,
+        written: &mut [CodeGrid],
         options: &RunOptions,
     ) -> Result<()> {
         let mut bytes = PortBytes::default();
         for grid in read {
             bytes.reads[grid.port.index()] = &grid.bytes;
         }
-        for Grid { outline, bytes: own } in written {
+        for CodeGrid { outline, bytes: own } in written {
             bytes.writes[outline.port.index()] = own;
         }
         self.call(kernel).run_on(&self.shape, bytes, options)

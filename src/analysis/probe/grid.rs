@@ -18,7 +18,7 @@ pub struct Outline {
     pub shape: [usize; 2],
     pub entry_bits: u32,
     pub is_written: bool,
-    /// Whether it is seen as one row, padding included, because a scale layout or groups set its order.
+    /// Whether the array is seen as one row, padding included, because a scale layout or groups set its order.
     pub is_flat: bool,
 }
 
@@ -31,21 +31,21 @@ impl Outline {
         self.shape[0] * self.row_bytes()
     }
 
-    pub fn zeroed(self) -> Result<Grid> {
+    pub fn zeroed(self) -> Result<CodeGrid> {
         let bytes =
             bytemuck::try_zeroed_vec(self.byte_count()).map_err(|()| Error::TooLarge(self.shape.to_vec()))?;
-        Ok(Grid { outline: self, bytes })
+        Ok(CodeGrid { outline: self, bytes })
     }
 }
 
 /// A wide tensor, one part of a quantized one, or a recipe's input or output.
 #[derive(Clone)]
-pub struct Grid {
+pub struct CodeGrid {
     pub outline: Outline,
     pub bytes: Vec<u8>,
 }
 
-impl Deref for Grid {
+impl Deref for CodeGrid {
     type Target = Outline;
 
     fn deref(&self) -> &Outline {
@@ -53,7 +53,7 @@ impl Deref for Grid {
     }
 }
 
-impl Grid {
+impl CodeGrid {
     /// An input tensor with these bit patterns, in row-major order.
     pub fn input(dtype: Dtype, shape: [usize; 2], codes: impl IntoIterator<Item = u32>) -> Self {
         let outline = Outline {

@@ -4,7 +4,7 @@ use crate::backend::Spec;
 use crate::backend::gpu::backend_of;
 use crate::{Backend, GpuBinary, Kernel, KernelBuilder, Operation};
 
-pub enum Source {
+pub enum KernelSource {
     Compiler(Spec, Backend),
     Stored(GpuBinary),
 }
@@ -16,7 +16,7 @@ pub fn quantizer_for(kernel: &Kernel) -> KernelBuilder {
     KernelBuilder::of(spec)
 }
 
-impl Source {
+impl KernelSource {
     pub fn spec(&self) -> &Spec {
         match self {
             Self::Compiler(spec, _) => spec,

@@ -10,10 +10,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub(crate) use frame::{Frame, RowGroups};
-pub(crate) use grid::{Grid, Hex, Outline};
-pub(crate) use kernels::{Source, quantizer_for};
-pub(super) use resident::{Array, Offset, Placement, Resident};
-pub(crate) use values::Values;
+pub(crate) use grid::{CodeGrid, Hex, Outline};
+pub(crate) use kernels::{KernelSource, quantizer_for};
+pub(super) use resident::{DeviceArray, DevicePlacement, Offset, Resident};
+pub(crate) use values::ValueKind;
 
 use crate::{Extent, Tile};
 

@@ -13,7 +13,7 @@ const MARGIN: usize = 256;
 
 /// Where arrays lie in their allocations.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Placement {
+pub struct DevicePlacement {
     pub offset: Offset,
     /// The values between the rows of a wide tensor.
     pub row_gap: usize,
@@ -28,7 +28,7 @@ pub enum Offset {
     OneByte,
 }
 
-pub struct Array<'a> {
+pub struct DeviceArray<'a> {
     pub port: Port,
     pub buffer: Buffer<'a>,
     /// The first row's offset in the buffer.
@@ -36,11 +36,11 @@ pub struct Array<'a> {
     pub rows: usize,
     pub row_bytes: usize,
     pub stride: usize,
-    /// Its shape as one row.
+    /// The array's shape as one row.
     entries: [usize; 1],
 }
 
-impl Array<'_> {
+impl DeviceArray<'_> {
     /// The bytes from the first row's start to the last row's end.
     pub fn bytes(&self) -> usize {
         span(self.rows, self.row_bytes, self.stride)
@@ -71,7 +71,7 @@ pub struct Resident<'a> {
     kernel: &'a Kernel,
     frame: &'a Frame,
     row_gap: usize,
-    pub arrays: Vec<Array<'a>>,
+    pub arrays: Vec<DeviceArray<'a>>,
     pub workspace: Buffer<'a>,
     /// Empty unless the groups are uneven.
     ends: Buffer<'a>,
@@ -79,7 +79,7 @@ pub struct Resident<'a> {
 
 impl<'a> Resident<'a> {
     /// Allocates each array that the kernel reads or writes, with any content.
-    pub fn new(kernel: &'a Kernel, frame: &'a Frame, placement: Placement) -> Result<Self> {
+    pub fn new(kernel: &'a Kernel, frame: &'a Frame, placement: DevicePlacement) -> Result<Self> {
         let module = &*kernel.launcher()?.module;
         let array = |outline: Outline| {
             let (port, rows, row_bytes) = (outline.port, outline.shape[0], outline.row_bytes());
@@ -89,7 +89,7 @@ impl<'a> Resident<'a> {
             let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
             let entries = [rows * outline.shape[1]];
             let buffer = Buffer::new(module, start + span(rows, row_bytes, stride) + MARGIN);
-            buffer.map(|buffer| Array { port, buffer, start, rows, row_bytes, stride, entries })
+            buffer.map(|buffer| DeviceArray { port, buffer, start, rows, row_bytes, stride, entries })
         };
         let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
         let end_bytes = match &frame.groups {
@@ -104,7 +104,7 @@ impl<'a> Resident<'a> {
     }
 
     /// The array of one of the kernel's ports.
-    pub fn array(&self, port: Port) -> &Array<'a> {
+    pub fn array(&self, port: Port) -> &DeviceArray<'a> {
         self.arrays.iter().find(|array| array.port == port).expect("the port is the operation's")
     }
 

@@ -5,12 +5,12 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
-use super::Grid;
+use super::CodeGrid;
 use crate::{Cast, Dtype, FloatFormat, Format, Tile};
 
 narrowcast_ir::named_enum! {
     /// What a test tensor holds. The kinds go from ordinary to strange.
-    pub enum Values as "kind of values" {
+    pub enum ValueKind as "kind of values" {
         Gaussian = "gaussian",
         /// Gaussian, with one value in 32 up to 2^14 times larger.
         Outliers = "outliers",
@@ -32,11 +32,11 @@ narrowcast_ir::named_enum! {
     }
 }
 
-impl Values {
+impl ValueKind {
     /// A tensor for a recipe with this tile and element format. In a third of the seeds, one magnitude serves
     /// all tiles, which is what tries a tensor-wide scale.
-    pub fn tensor(self, tile: Tile, format: &Format, dtype: Dtype, shape: [usize; 2], seed: u64) -> Grid {
-        let mut source = Source { input: dtype.format(), format, rng: Pcg64Mcg::seed_from_u64(seed) };
+    pub fn tensor(self, tile: Tile, format: &Format, dtype: Dtype, shape: [usize; 2], seed: u64) -> CodeGrid {
+        let mut source = ValueGenerator { input: dtype.format(), format, rng: Pcg64Mcg::seed_from_u64(seed) };
         let [rows, columns] = shape;
         let (height, width) = (tile.rows.size(rows), tile.columns.size(columns));
         let shared = seed.is_multiple_of(3).then(|| source.magnitude(self));
@@ -50,50 +50,50 @@ impl Values {
                 }
             }
         }
-        Grid::input(dtype, shape, codes)
+        CodeGrid::input(dtype, shape, codes)
     }
 }
 
-struct Source<'a> {
+struct ValueGenerator<'a> {
     input: FloatFormat,
     format: &'a Format,
     rng: Pcg64Mcg,
 }
 
-impl Source<'_> {
+impl ValueGenerator<'_> {
     /// The power of two that a tile's values are multiplied by.
-    fn magnitude(&mut self, values: Values) -> f64 {
+    fn magnitude(&mut self, values: ValueKind) -> f64 {
         let (normal, highest) = (self.input.min_exponent(), self.input.max_exponent());
         let lowest = normal - self.input.mantissa_bits() as i32;
         let exponents = match values {
-            Values::Gaussian => 0..=0,
+            ValueKind::Gaussian => 0..=0,
             // Without a scale, only these are ties.
-            Values::Ties if self.rng.random() => 0..=0,
-            Values::ManyScales => lowest..=highest,
-            Values::Subnormals => lowest..=normal + 2,
-            Values::Huge => highest - 3..=highest,
+            ValueKind::Ties if self.rng.random() => 0..=0,
+            ValueKind::ManyScales => lowest..=highest,
+            ValueKind::Subnormals => lowest..=normal + 2,
+            ValueKind::Huge => highest - 3..=highest,
             _ => -12..=4,
         };
         2_f64.powi(self.rng.random_range(exponents))
     }
 
-    fn tile(&mut self, values: Values, magnitude: f64, count: usize) -> Vec<u32> {
+    fn tile(&mut self, values: ValueKind, magnitude: f64, count: usize) -> Vec<u32> {
         let style = self.rng.random_range(0..4);
         let (constant, max) = (self.normal(), f64::from(self.format.max()));
         let step = *[1.0, 1.5, 1.75, 1.875, 1.9375, max].choose(&mut self.rng).unwrap_or(&max) * magnitude;
         let mut codes: Vec<u32> = (0..count)
             .map(|_| {
                 let value = match values {
-                    Values::RandomBits => return self.rng.random::<u32>() >> (32 - self.input.bits()),
-                    Values::Ties => return self.tie(magnitude),
-                    Values::ScaleSteps => return self.below(step),
-                    Values::Outliers if self.rng.random_ratio(1, 32) => {
+                    ValueKind::RandomBits => return self.rng.random::<u32>() >> (32 - self.input.bits()),
+                    ValueKind::Ties => return self.tie(magnitude),
+                    ValueKind::ScaleSteps => return self.below(step),
+                    ValueKind::Outliers if self.rng.random_ratio(1, 32) => {
                         self.normal() * 2_f64.powi(self.rng.random_range(4..=14))
                     }
-                    Values::OneSign if style == 0 => constant,
-                    Values::OneSign => self.normal().copysign(constant),
-                    Values::Zeros if style == 0 => 0_f64.copysign(constant),
-                    Values::Zeros if style == 1 || self.rng.random() => self.signed(0.0),
+                    ValueKind::OneSign if style == 0 => constant,
+                    ValueKind::OneSign => self.normal().copysign(constant),
+                    ValueKind::Zeros if style == 0 => 0_f64.copysign(constant),
+                    ValueKind::Zeros if style == 1 || self.rng.random() => self.signed(0.0),
                     _ => self.normal(),
                 };
                 self.encode(value * magnitude)
@@ -101,11 +101,11 @@ impl Source<'_> {
             .collect();
 
         let special = match values {
-            Values::Ties => self.encode(max * magnitude),
-            Values::ScaleSteps => self.beside(step),
-            Values::Huge if style == 0 => self.input.max_code(),
-            Values::Infinities if style < 2 => self.input.max_code() + 1,
-            Values::Nan if style < 2 => {
+            ValueKind::Ties => self.encode(max * magnitude),
+            ValueKind::ScaleSteps => self.beside(step),
+            ValueKind::Huge if style == 0 => self.input.max_code(),
+            ValueKind::Infinities if style < 2 => self.input.max_code() + 1,
+            ValueKind::Nan if style < 2 => {
                 self.input.max_code() + 1 + self.rng.random_range(1..1 << self.input.mantissa_bits())
             }
             _ => return codes,
@@ -152,7 +152,7 @@ impl Source<'_> {
 mod tests {
     use super::*;
 
-    fn sample(values: Values, dtype: Dtype) -> Vec<f32> {
+    fn sample(values: ValueKind, dtype: Dtype) -> Vec<f32> {
         let grid = values.tensor(Tile::new(1, 32), &Format::E2M1, dtype, [40, 70], 1);
         grid.positions().map(|position| grid.value(position)).collect()
     }
@@ -162,17 +162,18 @@ mod tests {
         for &dtype in Dtype::ALL {
             let format = dtype.format();
             let has = |values, test: &dyn Fn(f32) -> bool| sample(values, dtype).into_iter().any(test);
-            assert!(has(Values::Outliers, &|x| x.abs() > 1000.0));
-            assert!(has(Values::Ties, &|x| x == 2.5) && has(Values::Ties, &|x| x == -0.25));
-            assert!(has(Values::Ties, &|x| x == 2.5 + 2.0 * format.epsilon()));
+            assert!(has(ValueKind::Outliers, &|x| x.abs() > 1000.0));
+            assert!(has(ValueKind::Ties, &|x| x == 2.5) && has(ValueKind::Ties, &|x| x == -0.25));
+            assert!(has(ValueKind::Ties, &|x| x == 2.5 + 2.0 * format.epsilon()));
             assert!(
-                has(Values::Zeros, &|x| x.to_bits() == 0) && has(Values::Zeros, &|x| x.to_bits() == 1 << 31)
+                has(ValueKind::Zeros, &|x| x.to_bits() == 0)
+                    && has(ValueKind::Zeros, &|x| x.to_bits() == 1 << 31)
             );
-            assert!(has(Values::Subnormals, &|x| x > 0.0 && x < format.min_normal()));
-            assert!(has(Values::Huge, &|x| x == -format.max()));
-            assert!(has(Values::Infinities, &|x| x == f32::NEG_INFINITY));
-            assert!(has(Values::Nan, &f32::is_nan));
-            for &values in Values::ALL.iter().filter(|&&values| values < Values::Infinities) {
+            assert!(has(ValueKind::Subnormals, &|x| x > 0.0 && x < format.min_normal()));
+            assert!(has(ValueKind::Huge, &|x| x == -format.max()));
+            assert!(has(ValueKind::Infinities, &|x| x == f32::NEG_INFINITY));
+            assert!(has(ValueKind::Nan, &f32::is_nan));
+            for &values in ValueKind::ALL.iter().filter(|&&values| values < ValueKind::Infinities) {
                 assert!(!has(values, &|x| !x.is_finite()), "{values} in {dtype}");
             }
         }

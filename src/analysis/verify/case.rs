@@ -6,8 +6,8 @@ use narrowcast_ir::internal::Port;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::placed::Placed;
-use crate::analysis::probe::{Frame, Grid, RowGroups, Values, shape_for};
+use super::launch::DeviceLaunch;
+use crate::analysis::probe::{CodeGrid, Frame, RowGroups, ValueKind, shape_for};
 use crate::backend::Spec;
 use crate::{Dtype, Per, Recipe, RunOptions};
 
@@ -35,42 +35,43 @@ const MAX_GROUPS: usize = 6;
 const PLACED_SHAPES: [[usize; 2]; 3] = [[0, 5], [130, 256], [19, 531]];
 
 /// How to make one tensor, and the settings of the calls on it.
-pub(crate) struct Case {
+pub(crate) struct TestCase {
     pub content: Content,
     pub shape: [usize; 2],
     pub seed: u64,
     pub origin: [u64; 2],
     /// `None` for a call on the host's buffers.
-    pub placed: Option<Placed>,
+    pub launch: Option<DeviceLaunch>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Content {
-    Values(Values),
+    Values(ValueKind),
     /// Consecutive bit patterns, starting with this one.
     Patterns(u32),
 }
 
-impl Case {
+impl TestCase {
     /// Each kind of values on each awkward shape.
     pub fn awkward(recipe: &Recipe, has_tall_blocks: bool, seed: u64) -> Vec<Self> {
         let shapes = SMALL_SHAPES.into_iter().chain([shape_for(recipe.tile(), [19, 531])]);
         let shapes = shapes.chain(has_tall_blocks.then_some(TALL_SHAPE));
-        let all = shapes.flat_map(|shape| Values::ALL.iter().map(move |&values| (values, shape)));
+        let all = shapes.flat_map(|shape| ValueKind::ALL.iter().map(move |&values| (values, shape)));
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
         let mut case = |(values, shape)| {
             let origin = if rng.random() { [0, 0] } else { rng.random() };
-            Self { content: Content::Values(values), shape, seed: rng.random(), origin, placed: None }
+            Self { content: Content::Values(values), shape, seed: rng.random(), origin, launch: None }
         };
-        all.chain([(Values::Outliers, LARGE_SHAPE)]).map(&mut case).collect()
+        all.chain([(ValueKind::Outliers, LARGE_SHAPE)]).map(&mut case).collect()
     }
 
     /// Each way to launch a GPU kernel, on a few shapes.
-    pub fn placed(seed: u64) -> Vec<Self> {
+    pub fn launches(seed: u64) -> Vec<Self> {
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
-        let all = PLACED_SHAPES.into_iter().flat_map(|shape| Placed::ALL.map(|placed| (shape, Some(placed))));
-        let content = Content::Values(Values::Outliers);
-        all.map(|(shape, placed)| Self { content, shape, seed: rng.random(), origin: rng.random(), placed })
+        let all =
+            PLACED_SHAPES.into_iter().flat_map(|shape| DeviceLaunch::ALL.map(|launch| (shape, Some(launch))));
+        let content = Content::Values(ValueKind::Outliers);
+        all.map(|(shape, launch)| Self { content, shape, seed: rng.random(), origin: rng.random(), launch })
             .collect()
     }
 
@@ -80,7 +81,7 @@ impl Case {
         let firsts = (0..=u32::MAX >> (32 - input.format().bits())).step_by(rows * columns);
         let case = |first: u32| {
             let origin = [u64::from(first) / columns as u64, 0];
-            Self { content: Content::Patterns(first), shape, seed, origin, placed: None }
+            Self { content: Content::Patterns(first), shape, seed, origin, launch: None }
         };
         firsts.map(case).collect()
     }
@@ -105,12 +106,12 @@ impl Case {
 
     /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else ordinary, since two
     /// strange factors leave little but NaN.
-    pub fn fill(&self, grid: &mut Grid, recipe: &Recipe, input: Dtype) {
+    pub fn fill(&self, grid: &mut CodeGrid, recipe: &Recipe, input: Dtype) {
         let Port::Extra(number) = grid.port else { return };
         let mut rng = Pcg64Mcg::seed_from_u64(self.seed.wrapping_add(1 + number as u64));
         let (values, is_magnitude) = match self.content {
             Content::Values(values) if rng.random_ratio(1, 3) => (values, false),
-            _ => (Values::Gaussian, matches!(grid.per, Per::Tile | Per::Tensor)),
+            _ => (ValueKind::Gaussian, matches!(grid.per, Per::Tile | Per::Tensor)),
         };
         let dtype = recipe.extras(input)[number].dtype;
         let drawn = values.tensor(recipe.tile(), recipe.format(), dtype, grid.shape, rng.random());
@@ -122,23 +123,23 @@ impl Case {
         (self.shape[0] * self.shape[1]) as u64
     }
 
-    pub fn tensor(&self, recipe: &Recipe, input: Dtype) -> Grid {
+    pub fn tensor(&self, recipe: &Recipe, input: Dtype) -> CodeGrid {
         match self.content {
             Content::Values(values) => {
                 values.tensor(recipe.tile(), recipe.format(), input, self.shape, self.seed)
             }
-            Content::Patterns(first) => Grid::input(input, self.shape, first..=u32::MAX),
+            Content::Patterns(first) => CodeGrid::input(input, self.shape, first..=u32::MAX),
         }
     }
 }
 
-impl fmt::Display for Case {
+impl fmt::Display for TestCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [rows, columns] = self.shape;
         match self.content {
             Content::Values(values) => write!(f, "{rows} x {columns}, {values}"),
             Content::Patterns(first) => write!(f, "{rows} x {columns}, patterns from {first:#x}"),
         }?;
-        self.placed.map_or(Ok(()), |placed| write!(f, ", {placed}"))
+        self.launch.map_or(Ok(()), |launch| write!(f, ", {launch}"))
     }
 }

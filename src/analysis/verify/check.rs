@@ -5,13 +5,13 @@ use narrowcast_ir::internal::{Level, Port, Summary};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use super::case::{Case, Content};
+use super::case::{Content, TestCase};
 use super::tally::Tally;
 use super::version_1;
-use crate::analysis::probe::{Frame, Grid, Hex, Numbers, Values, quantizer_for};
+use crate::analysis::probe::{CodeGrid, Frame, Hex, Numbers, ValueKind, quantizer_for};
 use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, Per, Result, RunOptions};
 
-pub(crate) struct Check {
+pub(crate) struct KernelCheck {
     pub kernel: Kernel,
     reference: Kernel,
     /// Makes the parts that are dequantized.
@@ -24,15 +24,15 @@ pub(crate) struct Check {
 pub(crate) struct Answer {
     pub frame: Frame,
     /// The recipe's inputs.
-    given: Vec<Grid>,
+    given: Vec<CodeGrid>,
     /// The parts that are dequantized, if that is the operation.
-    pub stored: Vec<Grid>,
-    pub expected: Vec<Grid>,
+    pub stored: Vec<CodeGrid>,
+    pub expected: Vec<CodeGrid>,
 }
 
 impl Answer {
     /// What the kernel reads.
-    pub fn read<'a>(&'a self, input: &'a Grid) -> Vec<&'a Grid> {
+    pub fn read<'a>(&'a self, input: &'a CodeGrid) -> Vec<&'a CodeGrid> {
         if self.stored.is_empty() {
             [input].into_iter().chain(&self.given).collect()
         } else {
@@ -41,14 +41,14 @@ impl Answer {
     }
 
     /// Outputs to start from, so that any bit that the kernel does not write shows.
-    pub fn wrong_in_every_bit(&self) -> Vec<Grid> {
+    pub fn wrong_in_every_bit(&self) -> Vec<CodeGrid> {
         let mut wrong = self.expected.clone();
         wrong.iter_mut().flat_map(|grid| &mut grid.bytes).for_each(|byte| *byte = !*byte);
         wrong
     }
 }
 
-impl Check {
+impl KernelCheck {
     pub fn new(kernel: Kernel) -> Result<Self> {
         Ok(Self {
             reference: KernelBuilder::of(kernel.spec().clone()).backend(Backend::Reference).compile()?,
@@ -71,17 +71,17 @@ impl Check {
         }
     }
 
-    pub fn run(&self, case: &Case, input: &Grid, options: &RunOptions) -> Result<Tally> {
+    pub fn run(&self, case: &TestCase, input: &CodeGrid, options: &RunOptions) -> Result<Tally> {
         let frame = case.frame(self.kernel.spec());
         let label =
             frame.groups.as_ref().map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
         let mut answer = self.answer(case, frame, input, options)?;
         let options = case.options(options);
         let (mut found, mut tally) = (answer.wrong_in_every_bit(), Tally::default());
-        if let Some(placed) = case.placed {
+        if let Some(launch) = case.launch {
             let noise = &mut Pcg64Mcg::seed_from_u64(!case.seed);
             let strays =
-                placed.call(&self.kernel, &answer.frame, &answer.read(input), &mut found, &options, noise)?;
+                launch.call(&self.kernel, &answer.frame, &answer.read(input), &mut found, &options, noise)?;
             tally.add_strays(strays, &label);
         } else {
             answer.frame.run(&self.kernel, answer.read(input), &mut found, &options)?;
@@ -95,7 +95,13 @@ impl Check {
         Ok(tally)
     }
 
-    pub fn answer(&self, case: &Case, frame: Frame, input: &Grid, options: &RunOptions) -> Result<Answer> {
+    pub fn answer(
+        &self,
+        case: &TestCase,
+        frame: Frame,
+        input: &CodeGrid,
+        options: &RunOptions,
+    ) -> Result<Answer> {
         let (options, mut rng) = (case.options(options), Pcg64Mcg::seed_from_u64(case.seed));
         let mut given = frame.extra_inputs(&self.quantizer)?;
         for grid in &mut given {
@@ -117,20 +123,20 @@ impl Check {
     /// What the kernel dequantizes: the quantized input, or bytes that no quantizer would write.
     fn stored(
         &self,
-        case: &Case,
+        case: &TestCase,
         frame: &Frame,
-        read: Vec<&Grid>,
+        read: Vec<&CodeGrid>,
         options: &RunOptions,
         rng: &mut impl Rng,
-    ) -> Result<Vec<Grid>> {
+    ) -> Result<Vec<CodeGrid>> {
         let mut stored = frame.outputs(&self.quantizer)?;
         frame.run(&self.quantizer, read, &mut stored, options)?;
         stored.retain(|grid| matches!(grid.port, Port::Part(_)));
         for grid in &mut stored {
             // Random codes under ordinary scales reach the fast paths that random scales turn off.
             let is_random = match case.content {
-                Content::Values(Values::RandomBits) => true,
-                Content::Values(Values::OneSign) => grid.port.level() == Level::Element,
+                Content::Values(ValueKind::RandomBits) => true,
+                Content::Values(ValueKind::OneSign) => grid.port.level() == Level::Element,
                 _ => false,
             };
             if is_random {
@@ -143,9 +149,9 @@ impl Check {
     /// What the kernel read to make one entry of `written`, as far as a few words can say.
     pub fn cause(
         &self,
-        written: &Grid,
+        written: &CodeGrid,
         [row, column]: [usize; 2],
-        input: &Grid,
+        input: &CodeGrid,
         answer: &Answer,
     ) -> Option<String> {
         let (spec, read) = (self.kernel.spec(), answer.read(input));
@@ -170,7 +176,7 @@ impl Check {
             let elements = input.positions().filter(|&element| place_in(per, element) == place);
             format!("{per} amax {:?}", Summary::of(elements.map(|element| input.value(element))).get(Amax))
         };
-        let entry = |grid: &&Grid| {
+        let entry = |grid: &&CodeGrid| {
             format!("{} {}", grid.name, Hex(&grid.format, grid.code(place_in(grid.per, [row, column]))))
         };
         // The input's amax says nothing of other elements, or of another output's tiles.

@@ -3,10 +3,10 @@
 use bytesize::ByteSize;
 use narrowcast_ir::internal::Axis;
 
-use super::case::{Case, Content};
-use super::check::Check;
+use super::case::{Content, TestCase};
+use super::check::KernelCheck;
 use super::tally::Tally;
-use crate::analysis::probe::{Frame, Grid, Placement, Resident, Values};
+use crate::analysis::probe::{CodeGrid, DevicePlacement, Frame, Resident, ValueKind};
 use crate::backend::Spec;
 use crate::{Extent, Result, Rounding, RunOptions, ScaleLayout, Stream};
 
@@ -17,14 +17,14 @@ const MIN_BAND_ROWS: usize = 32;
 const MAX_BAND_ROWS: usize = 4096;
 
 /// Checks a GPU kernel on tensors of more than so many elements.
-pub(crate) fn run(check: &Check, elements: usize, seed: u64, options: &RunOptions) -> Result<Tally> {
+pub(crate) fn run(check: &KernelCheck, elements: usize, seed: u64, options: &RunOptions) -> Result<Tally> {
     let rows = match band_rows(check.kernel.spec()) {
         Ok(rows) => rows,
         Err(reason) => return Ok(Tally::skipped(reason)),
     };
     WIDTHS.into_iter().try_fold(Tally::default(), |tally, columns| {
-        let content = Content::Values(Values::Outliers);
-        let band = Case { content, shape: [rows, columns], seed, origin: [0, 0], placed: None };
+        let content = Content::Values(ValueKind::Outliers);
+        let band = TestCase { content, shape: [rows, columns], seed, origin: [0, 0], launch: None };
         // The last band lies wholly beyond `elements`.
         Ok(tally.merge(run_bands(check, band, elements.div_ceil(rows * columns) + 1, options)?))
     })
@@ -49,10 +49,10 @@ fn band_rows(spec: &Spec) -> Result<usize, String> {
         .ok_or_else(|| format!("its tiles and padding do not repeat within {MAX_BAND_ROWS} rows"))
 }
 
-fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) -> Result<Tally> {
+fn run_bands(check: &KernelCheck, mut band: TestCase, bands: usize, options: &RunOptions) -> Result<Tally> {
     let (kernel, [rows, columns]) = (&check.kernel, band.shape);
     let input = band.tensor(kernel.recipe(), kernel.signature().input);
-    let answer_for = |band: &Case| check.answer(band, Frame::whole(band.shape), &input, options);
+    let answer_for = |band: &TestCase| check.answer(band, Frame::whole(band.shape), &input, options);
     let mut answer = answer_for(&band)?;
 
     let grids = || answer.read(&input).into_iter().chain(&answer.expected);
@@ -65,9 +65,9 @@ fn run_bands(check: &Check, mut band: Case, bands: usize, options: &RunOptions) 
     }
 
     let frame = Frame::whole([bands * rows, columns]);
-    let resident = Resident::new(kernel, &frame, Placement::default())?;
+    let resident = Resident::new(kernel, &frame, DevicePlacement::default())?;
     // A grid whose tiles are as tall as the tensor does not repeat.
-    let place = |grid: &Grid, index: usize| {
+    let place = |grid: &CodeGrid, index: usize| {
         let array = resident.array(grid.port);
         (index * grid.bytes.len() < array.bytes())
             .then(|| (&array.buffer, array.start + index * grid.bytes.len()))

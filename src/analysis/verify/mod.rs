@@ -3,7 +3,7 @@
 mod case;
 mod check;
 pub(crate) mod large;
-mod placed;
+mod launch;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -11,8 +11,8 @@ mod version_1;
 
 use rayon::prelude::*;
 
-pub(crate) use self::case::Case;
-pub(crate) use self::check::Check;
+pub(crate) use self::case::TestCase;
+pub(crate) use self::check::KernelCheck;
 pub(crate) use self::tally::Tally;
 use crate::backend::Spec;
 use crate::{Dtype, KernelBuilder, Operation, Outputs, Packing, Result, RunOptions, ScaleLayout};
@@ -44,43 +44,43 @@ pub(crate) fn variants(builder: &KernelBuilder, is_long: bool, is_named: bool) -
 }
 
 /// The cases for checks that share a recipe, an input type and a back end.
-pub(crate) fn cases(checks: &[Check], is_exhaustive: bool, seed: u64) -> Vec<Case> {
+pub(crate) fn cases(checks: &[KernelCheck], is_exhaustive: bool, seed: u64) -> Vec<TestCase> {
     let kernel = &checks[0].kernel;
     if is_exhaustive {
-        return Case::exhaustive(kernel.signature().input, seed);
+        return TestCase::exhaustive(kernel.signature().input, seed);
     }
     let has_tall_blocks = checks.iter().map(|check| check.kernel.spec()).any(|spec| {
         spec.is_grouped
             || spec.scale_layout != ScaleLayout::RowMajor
             || spec.signature.outputs != Outputs::Rows
     });
-    let mut cases = Case::awkward(kernel.recipe(), has_tall_blocks, seed);
-    cases.extend(kernel.launcher().map_or(Vec::new(), |_| Case::placed(seed)));
+    let mut cases = TestCase::awkward(kernel.recipe(), has_tall_blocks, seed);
+    cases.extend(kernel.launcher().map_or(Vec::new(), |_| TestCase::launches(seed)));
     cases
 }
 
 /// Runs every check on its [`cases`], and returns a tally for each. `progress` hears of each case's bytes.
 pub(crate) fn run(
-    checks: &[Check],
-    cases: &[Case],
+    checks: &[KernelCheck],
+    cases: &[TestCase],
     options: &RunOptions,
     progress: impl Fn(u64) + Sync,
 ) -> Result<Vec<Tally>> {
-    let run = |case: &Case| -> Result<Vec<_>> {
+    let run = |case: &TestCase| -> Result<Vec<_>> {
         let input = case.tensor(checks[0].kernel.recipe(), checks[0].kernel.signature().input);
         let tallies = checks.iter().map(|check| check.run(case, &input, options)).collect();
         progress(input.bytes.len() as u64);
         tallies
     };
     let merge = |a: Vec<Tally>, b: Vec<Tally>| Ok(a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
-    let (on_host, on_device) = cases.split_at(cases.partition_point(|case| case.placed.is_none()));
+    let (on_host, on_device) = cases.split_at(cases.partition_point(|case| case.launch.is_none()));
     let tallies = on_host.par_iter().map(run).try_reduce(|| vec![Tally::default(); checks.len()], merge)?;
     // One at a time: a thread that frees memory would spoil another's capture of a graph.
     on_device.iter().try_fold(tallies, |tallies, case| merge(tallies, run(case)?))
 }
 
 /// A heading, and each check's results in words.
-pub(crate) fn section(heading: &str, checks: &[Check], tallies: &[Tally]) -> String {
+pub(crate) fn section(heading: &str, checks: &[KernelCheck], tallies: &[Tally]) -> String {
     let width = checks.iter().map(|check| check.name().len()).fold(30, usize::max);
     let lines = checks.iter().zip(tallies).map(|(check, tally)| {
         let differences = version_1::differences(check.kernel.spec(), tally.overflows, tally.is_clean());

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::Format;
 use crate::analysis::counted;
-use crate::analysis::probe::{Grid, Hex};
+use crate::analysis::probe::{CodeGrid, Hex};
 
 /// How many mismatches of each part are described.
 const EXAMPLES: usize = 3;
@@ -13,9 +13,9 @@ const EXAMPLES: usize = 3;
 /// The results of one kernel.
 #[derive(Clone, Default)]
 pub(crate) struct Tally {
-    /// By the index of each port that it writes.
+    /// The counts for each port that the kernel writes, by its index.
     ports: BTreeMap<usize, Count>,
-    /// The first case in which it wrote where it must not.
+    /// The first case in which the kernel wrote where it must not.
     strays: Option<String>,
     /// Why some case was left out.
     skipped: Option<String>,
@@ -50,8 +50,8 @@ impl Tally {
     /// Compares two grids of one layout. `cause` describes the input behind a position.
     pub fn compare(
         &mut self,
-        expected: &Grid,
-        found: &Grid,
+        expected: &CodeGrid,
+        found: &CodeGrid,
         case: &impl fmt::Display,
         cause: impl Fn([usize; 2]) -> Option<String>,
     ) {

@@ -3,26 +3,32 @@
 use super::case::Content;
 use super::tally::ulps;
 use super::*;
-use crate::analysis::probe::{Frame, Grid, RowGroups, Values};
+use crate::analysis::probe::{CodeGrid, Frame, RowGroups, ValueKind};
 use crate::{Cast, Format, Kernel, Recipe};
 
 fn recipe(fields: &str) -> Recipe {
     Recipe::parse(&format!("recipe r {{ {fields} }}")).unwrap()
 }
 
-fn planted(right: &str, wrong: &str, operation: Operation) -> Check {
-    let check = |fields| Check::new(Kernel::new(&recipe(fields), operation, Dtype::F32).unwrap()).unwrap();
+fn planted(right: &str, wrong: &str, operation: Operation) -> KernelCheck {
+    let check =
+        |fields| KernelCheck::new(Kernel::new(&recipe(fields), operation, Dtype::F32).unwrap()).unwrap();
     let mut planted = check(right);
     planted.kernel = check(wrong).kernel;
     planted
 }
 
 /// The report of a check that must fail on one row of values.
-fn failure(check: Check, values: &[f32]) -> String {
+fn failure(check: KernelCheck, values: &[f32]) -> String {
     let shape = [1, values.len()];
-    let case =
-        Case { content: Content::Values(Values::Gaussian), shape, seed: 0, origin: [0, 0], placed: None };
-    let input = Grid::input(Dtype::F32, shape, values.iter().map(|value| value.to_bits()));
+    let case = TestCase {
+        content: Content::Values(ValueKind::Gaussian),
+        shape,
+        seed: 0,
+        origin: [0, 0],
+        launch: None,
+    };
+    let input = CodeGrid::input(Dtype::F32, shape, values.iter().map(|value| value.to_bits()));
     let tally = check.run(&case, &input, &RunOptions::new()).unwrap();
     assert!(!tally.is_clean());
     section("heading", &[check], &[tally])
@@ -72,7 +78,7 @@ fn the_test_values_catch_rare_faults() {
         let check = planted(&right, &fields(fault), Operation::Quantize);
         let recipe = recipe(&right);
         let run = |case| check.run(case, &case.tensor(&recipe, Dtype::F32), &RunOptions::new()).unwrap();
-        assert!(Case::awkward(&recipe, false, 0).iter().any(|case| !run(case).is_clean()), "{fault}");
+        assert!(TestCase::awkward(&recipe, false, 0).iter().any(|case| !run(case).is_clean()), "{fault}");
     }
 }
 
@@ -89,7 +95,7 @@ fn spare_bits_that_are_not_zero_fail() {
 #[test]
 fn an_exhaustive_case_catches_a_fault() {
     let check = planted("format: int4", "format: int4, element: -x", Operation::Quantize);
-    let case = &Case::exhaustive(Dtype::F32, 0)[0x3f80_0000 >> 18];
+    let case = &TestCase::exhaustive(Dtype::F32, 0)[0x3f80_0000 >> 18];
     let tally = check.run(case, &case.tensor(check.kernel.recipe(), Dtype::F32), &RunOptions::new()).unwrap();
     assert!(!tally.is_clean());
 }
@@ -97,15 +103,15 @@ fn an_exhaustive_case_catches_a_fault() {
 #[test]
 fn exhaustive_cases_hold_every_pattern_once() {
     let recipe = recipe("format: e4m3");
-    let patterns = |case: &Case, dtype| {
+    let patterns = |case: &TestCase, dtype| {
         let grid = case.tensor(&recipe, dtype);
         grid.positions().map(|position| grid.code(position)).collect::<Vec<_>>()
     };
     assert!(
-        Case::exhaustive(Dtype::F16, 0).iter().flat_map(|case| patterns(case, Dtype::F16)).eq(0..=0xffff)
+        TestCase::exhaustive(Dtype::F16, 0).iter().flat_map(|case| patterns(case, Dtype::F16)).eq(0..=0xffff)
     );
 
-    let cases = Case::exhaustive(Dtype::F32, 0);
+    let cases = TestCase::exhaustive(Dtype::F32, 0);
     let mut next = 0_u64;
     for case in &cases {
         assert!(case.content == Content::Patterns(next as u32));
@@ -152,17 +158,17 @@ fn a_wrong_output_is_reported_by_name_with_the_inputs_behind_it() {
 fn generated_inputs_and_groups_catch_faults() {
     let fields =
         |more| format!("format: e4m3, input a per element, input b per element, input c per tensor, {more}");
-    let catches = |check: Check| {
+    let catches = |check: KernelCheck| {
         let recipe = check.kernel.recipe();
         let run = |case| check.run(case, &case.tensor(recipe, Dtype::F32), &RunOptions::new()).unwrap();
-        Case::awkward(recipe, true, 0).iter().any(|case| !run(case).is_clean())
+        TestCase::awkward(recipe, true, 0).iter().any(|case| !run(case).is_clean())
     };
     for fault in ["x: b * c", "x: input * c", "x: a", "x: a * abs(c)"] {
         assert!(catches(planted(&fields("x: a * c"), &fields(fault), Operation::Quantize)), "{fault}");
     }
 
     let grouped = Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, Dtype::F32).grouped(true);
-    let frames: Vec<_> = Case::awkward(&recipe("format: e4m3"), true, 0)
+    let frames: Vec<_> = TestCase::awkward(&recipe("format: e4m3"), true, 0)
         .iter()
         .map(|case| case.frame(grouped.spec()))
         .collect();
@@ -179,7 +185,7 @@ fn generated_inputs_and_groups_catch_faults() {
 fn only_a_kernel_of_version_1_may_overflow_and_only_where_values_saturate() {
     let mut spec = Kernel::builder(&recipe("format: e4m3"), Operation::Dequantize, Dtype::F16).spec().clone();
     let output = |codes: [u32; 4]| {
-        let mut grid = Grid::input(Dtype::F16, [1, 4], codes);
+        let mut grid = CodeGrid::input(Dtype::F16, [1, 4], codes);
         grid.outline.port = narrowcast_ir::internal::Port::Output;
         grid
     };

@@ -4,12 +4,12 @@ use narrowcast_ir::internal::Port;
 
 use crate::Cast;
 use crate::analysis::counted;
-use crate::analysis::probe::Grid;
+use crate::analysis::probe::CodeGrid;
 use crate::backend::Spec;
 
-/// Such a kernel gives infinity for a value beyond the output type's largest. Where `found` has one in place of that
+/// Version 1 gives infinity for a value beyond the output type's largest. Where `found` has one in place of that
 /// largest value, this puts it into `expected` too. It returns how often.
-pub(super) fn expect_overflows(spec: &Spec, expected: &mut Grid, found: &Grid) -> u64 {
+pub(super) fn expect_overflows(spec: &Spec, expected: &mut CodeGrid, found: &CodeGrid) -> u64 {
     if !spec.is_version_1 || expected.port != Port::Output {
         return 0;
     }

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use report::{Report, Row};
+use report::{CompareReport, RecipeRow};
 
 use super::args::{BackendArgs, PATTERN_HELP, SelectionArgs, load_recipe};
 use super::console::Stdout;
@@ -16,7 +16,7 @@ use super::quantize::note_f64;
 use super::signals;
 use super::with::{WithArgs, takes_files};
 use crate::analysis::compare::{self, Measurement, Profile, sample};
-use crate::file::{self, Given, Input, Kind, Settings};
+use crate::file::{self, Given, OutputKind, Settings, TensorFile};
 use crate::{Backend, Recipe};
 
 /// From the widest codes to the narrowest.
@@ -35,7 +35,7 @@ const DEFAULT_RECIPES: &[&str] = &[
 
 #[derive(clap::Args)]
 #[command(mut_arg("with", takes_files), after_help = PATTERN_HELP)]
-pub(super) struct Args {
+pub(super) struct CompareArgs {
     /// A safetensors file [default: a built-in sample that resembles a layer's weights]
     #[arg(value_name = "IN")]
     input: Option<PathBuf>,
@@ -66,25 +66,25 @@ pub(super) struct Args {
     seed: u64,
 }
 
-impl Args {
+impl CompareArgs {
     pub fn run(self) -> Result<()> {
         let recipes: Vec<Recipe> = self.recipe.iter().map(|spec| load_recipe(spec)).collect::<Result<_>>()?;
         let mut input = match &self.input {
-            Some(path) => Input::open(path)?,
+            Some(path) => TensorFile::open(path)?,
             None => sample::weights()?,
         };
         self.html.as_deref().map_or(Ok(()), expect_room_for_page)?;
         self.selection.apply(&mut input)?;
         let given = self.with.open(&recipes, &mut input)?;
-        let access = given.access(&input);
+        let privacy = given.privacy(&input);
         let backend = self.backend.for_bytes(input.wide_bytes());
         let (measurements, profiles) = self.measure(&input, &recipes, given, backend)?;
         note_f64(&input, "left out");
 
         let rows = self.recipe.iter().zip(&recipes).zip(&measurements);
         let rows =
-            rows.map(|((spec, recipe), measured)| Row::new(spec, recipe, measured, input.wide_bytes()));
-        let report = Report {
+            rows.map(|((spec, recipe), measured)| RecipeRow::new(spec, recipe, measured, input.wide_bytes()));
+        let report = CompareReport {
             file: self.input.map(|path| path.display().to_string()),
             tensors: measurements[0].tensors,
             values: measurements[0].values,
@@ -96,7 +96,7 @@ impl Args {
         // Neither output is lost if the other cannot be written.
         let saved = self.html.map_or(Ok(()), |path| -> Result<()> {
             let page = page::render(&report, &recipes, &profiles, &input)?;
-            signals::deferred(|_| file::write_whole(&[(&path, Kind::Page, page.as_bytes())], &access))
+            signals::deferred(|_| file::write_whole(&[(&path, OutputKind::Page, page.as_bytes())], &privacy))
         });
         let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.text() };
         saved.and(writeln!(Stdout, "{text}").map_err(Into::into))
@@ -105,7 +105,7 @@ impl Args {
     /// There are profiles only if there will be a page.
     fn measure(
         &self,
-        input: &Input,
+        input: &TensorFile,
         recipes: &[Recipe],
         given: Given,
         backend: Backend,
@@ -131,10 +131,10 @@ impl Args {
 fn expect_room_for_page(path: &Path) -> Result<()> {
     let is_named = |kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind));
     ensure!(
-        !is_named("safetensors") && !is_named("recipe") && Input::open(path).is_err(),
+        !is_named("safetensors") && !is_named("recipe") && TensorFile::open(path).is_err(),
         "cannot write {}: it names a file of tensors or a recipe, which would be lost; `--html` takes the page's \
          name, such as compare.html",
         path.display()
     );
-    signals::deferred(|_| file::expect_writable(path, Kind::Page))
+    signals::deferred(|_| file::expect_writable(path, OutputKind::Page))
 }

@@ -14,7 +14,7 @@ pub(super) const COLUMNS: [&str; 7] =
     ["recipe", "bits/value", "SQNR dB", "max error", "clipped", "flushed", "GB/s"];
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(super) struct CompareReport {
     /// `None` for the built-in sample.
     pub file: Option<String>,
     pub tensors: usize,
@@ -22,11 +22,11 @@ pub(super) struct Report {
     pub non_finite_values: u64,
     pub backend: &'static str,
     pub threads: usize,
-    pub recipes: Vec<Row>,
+    pub recipes: Vec<RecipeRow>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Row {
+pub(super) struct RecipeRow {
     pub recipe: String,
     pub bits_per_value: f64,
     /// Infinite without error, and NaN without signal; both are `null` in JSON.
@@ -38,7 +38,7 @@ pub(super) struct Row {
     pub gb_per_s: f64,
 }
 
-impl Row {
+impl RecipeRow {
     pub fn new(spec: &str, recipe: &Recipe, measured: &Measurement, wide_bytes: u64) -> Self {
         let Measurement { values, stored_bytes, busy, clipped, errors, .. } = *measured;
         let per_value = |count: u64| count as f64 / values as f64;
@@ -58,7 +58,7 @@ impl Row {
         Score { sqnr_db: self.sqnr_db, has_lost: self.lost_values > 0 }
     }
 
-    /// One for each of the [`COLUMNS`].
+    /// The text for each of the [`COLUMNS`].
     pub fn cells(&self) -> [String; 7] {
         [
             Escaped(&self.recipe).to_string(),
@@ -90,10 +90,10 @@ pub(super) fn percent(share: f64) -> String {
     }
 }
 
-impl Report {
+impl CompareReport {
     pub fn text(&self) -> String {
         let mut table = plain_table(COLUMNS);
-        table.add_rows(self.recipes.iter().map(Row::cells));
+        table.add_rows(self.recipes.iter().map(RecipeRow::cells));
         table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
         format!("{}\n\n{}\n\n{}", self.source(), table.trim_fmt(), self.notes().join("\n"))
     }

@@ -13,14 +13,14 @@ use self::scan::zero_all;
 pub(super) use self::screen::Screen;
 use super::buffer::PortBuffers;
 use super::encoded::Method;
-use super::feeder::{Feeder, Source};
-use super::window::Piece;
+use super::feeder::{Feeder, PieceReader};
+use super::window::TensorPiece;
 use super::{FileError, Result, derived};
 use crate::backend::{Spec, Survey};
 use crate::{Dtype, Operation, Outputs, Per, ScaleLayout};
 
 /// Refuses a matrix if a finite value comes back as NaN or infinite, or is changed by one that is.
-pub(super) fn check<S: Source>(feeder: &Feeder<S>, matrix: usize) -> Result<()> {
+pub(super) fn check<S: PieceReader>(feeder: &Feeder<S>, matrix: usize) -> Result<()> {
     let tensor = feeder.tensor;
     for &axis in tensor.method.outputs.axes() {
         // A transposed output has the tiles of the column output.
@@ -40,17 +40,17 @@ pub(super) fn check<S: Source>(feeder: &Feeder<S>, matrix: usize) -> Result<()> 
 
 /// One of the two ways in which a suspect is quantized.
 #[derive(Default)]
-struct Trial {
+struct TrialRun {
     read: PortBuffers,
     written: PortBuffers,
-    survey: Option<Survey>,
+    reduction: Option<Survey>,
 }
 
-fn check_output<S: Source>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Result<()> {
+fn check_output<S: PieceReader>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Result<()> {
     let kernel = feeder.compile(spec)?;
-    let mut trials = [Trial::default(), Trial::default()];
+    let mut trials = [TrialRun::default(), TrialRun::default()];
     // Returns whether anything was not finite.
-    let read = |piece: &Piece, [actual, zeroed]: &mut [Trial; 2]| -> Result<bool> {
+    let read = |piece: &TensorPiece, [actual, zeroed]: &mut [TrialRun; 2]| -> Result<bool> {
         feeder.settings.advance(0)?;
         feeder.read(piece, &mut actual.read)?;
         feeder.read(piece, &mut zeroed.read)?;
@@ -59,18 +59,18 @@ fn check_output<S: Source>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Res
     };
 
     let mut has_any = false;
-    if feeder.needs_survey(&kernel) {
-        for piece in feeder.survey_pieces(&kernel, matrix) {
+    if feeder.needs_reduction_pass(&kernel) {
+        for piece in feeder.reduction_pieces(&kernel, matrix) {
             has_any |= read(&piece, &mut trials)?;
-            for Trial { read, written, survey } in &mut trials {
-                feeder.survey(&kernel, &piece, survey.get_or_insert_default(), (read, written))?;
+            for TrialRun { read, written, reduction } in &mut trials {
+                feeder.reduce_tensor(&kernel, &piece, reduction.get_or_insert_default(), (read, written))?;
             }
         }
     }
     for piece in feeder.pieces(&kernel, matrix) {
         has_any |= read(&piece, &mut trials)?;
-        for Trial { read, written, survey } in &mut trials {
-            feeder.run(&kernel, &piece, *survey, (read, written))?;
+        for TrialRun { read, written, reduction } in &mut trials {
+            feeder.run(&kernel, &piece, *reduction, (read, written))?;
         }
         if loses_values(kernel.spec(), &trials) {
             let name = feeder.tensor.name.clone();
@@ -80,7 +80,7 @@ fn check_output<S: Source>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Res
     Ok(())
 }
 
-fn loses_values(spec: &Spec, [actual, zeroed]: &[Trial; 2]) -> bool {
+fn loses_values(spec: &Spec, [actual, zeroed]: &[TrialRun; 2]) -> bool {
     let is_per_element =
         |&(port, _): &(Port, Dtype)| spec.placement(port).is_some_and(|own| own.per == Per::Element);
     let elementwise = Vec::from_iter(sources(spec).filter(is_per_element));

@@ -9,7 +9,7 @@ pub(in crate::file) fn any(values: &[u8], dtype: Dtype) -> bool {
     Scanner::new(dtype).finds_any_in_parallel(values)
 }
 
-/// Whether any of them is not finite, or so large that a rotation of 128 such values could overflow.
+/// Whether any value is not finite, or so large that a rotation of 128 such values could overflow.
 pub(super) fn any_near_overflow(values: &[u8], dtype: Dtype) -> bool {
     // A rotation grows a value by under 2^4. Its f32 sums grow by 2^7, which only f16 has room for.
     let binades = if dtype == Dtype::F16 { 4 } else { 7 };
@@ -31,7 +31,7 @@ pub(super) fn zero_all(values: &mut [u8], dtype: Dtype) -> usize {
 struct Scanner {
     /// Each value's exponent field.
     exponents: u64,
-    /// What is added to each of those: 1, or more to find the highest binades too.
+    /// What is added to each exponent: 1, or more to find the highest binades too.
     ones: u64,
 }
 

@@ -11,7 +11,7 @@ use crate::backend::Spec;
 use crate::file::buffer::PortBuffers;
 use crate::file::wide_type;
 
-/// For the windows of one quantizing kernel.
+/// Picks out the windows of one quantizing kernel that need the full check.
 pub(in crate::file) struct Screen<'a> {
     spec: &'a Spec,
     witness: Option<Witness>,
@@ -55,8 +55,8 @@ impl<'a> Screen<'a> {
         shows == Some(true) || !is_cleared && any_near_overflow(read[Port::Input].bytes(), signature.input)
     }
 
-    /// Whether what the kernel has written for any window shows that all the elements of its survey are finite.
-    pub fn clears_survey(&self, written: &PortBuffers) -> bool {
+    /// Whether what the kernel has written for any window shows that all that the tensor reduction saw is finite.
+    pub fn clears_tensor(&self, written: &PortBuffers) -> bool {
         let sees_input = self.spec.signature.definition().prepared.is_none();
         sees_input
             && self.witness.as_ref().is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))

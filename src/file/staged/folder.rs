@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::scratch::{self, Scratch};
-use super::{Access, Staged};
+use super::scratch::{self, ScratchFolder};
+use super::{Privacy, StagedFile};
 use crate::file::{FileError, Result};
 
 /// What will be a new folder's contents. Dropping it removes them.
@@ -13,7 +13,7 @@ pub(crate) struct StagedFolder {
     path: PathBuf,
     /// The folder that it is made from.
     source: PathBuf,
-    scratch: Scratch,
+    scratch: ScratchFolder,
     /// An empty folder that exists may be a mount point or the working directory, so it is filled, not replaced.
     is_inside: bool,
 }
@@ -39,7 +39,7 @@ impl StagedFolder {
     /// Neither the folder nor anything in it will be more open than the folder `source`.
     pub fn create(path: &Path, source: &Path) -> Result<Self> {
         let is_inside = Self::check(path)?;
-        let access = Access::of([source])?;
+        let privacy = Privacy::of([source])?;
         let make = || {
             let destination = std::path::absolute(path)?;
             let parent = destination.parent().unwrap_or(&destination);
@@ -48,13 +48,13 @@ impl StagedFolder {
                 // The folder may have been made since a run was killed.
                 scratch::remove_abandoned_for(parent, name);
                 scratch::remove_all_abandoned(&destination);
-                Scratch::create(&destination, name)?
+                ScratchFolder::create(&destination, name)?
             } else {
                 fs::create_dir_all(parent)?;
-                Scratch::create(parent, name)?
+                ScratchFolder::create(parent, name)?
             };
             fs::create_dir(scratch.contents())?;
-            access.restrict(&scratch.contents())?;
+            privacy.restrict(&scratch.contents())?;
             Ok(scratch)
         };
         let scratch = make().map_err(|source| FileError::Write { path: path.to_owned(), source })?;
@@ -63,11 +63,11 @@ impl StagedFolder {
 
     /// Starts the file at the relative path `name`, and makes the folders that lead to it. They will be no more open
     /// than the file `source`, in the folder that this one is made from, and the folders that lead to that.
-    pub fn file(&self, name: impl AsRef<Path>, source: &Path) -> Result<Staged> {
+    pub fn file(&self, name: impl AsRef<Path>, source: &Path) -> Result<StagedFile> {
         let name = name.as_ref();
         let between = source.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.source));
-        let folder_access = Access::of(between.chain([&*self.source]).filter(|folder| folder.is_dir()))?;
-        let file_access = Access::of([source])?.and(&folder_access);
+        let folder_privacy = Privacy::of(between.chain([&*self.source]).filter(|folder| folder.is_dir()))?;
+        let file_privacy = Privacy::of([source])?.and(&folder_privacy);
         let make = || {
             // One at a time, so that a scratch folder which has been removed does not come back with files missing.
             let mut folder = self.scratch.contents();
@@ -75,16 +75,16 @@ impl StagedFolder {
                 folder.push(part);
                 if !folder.is_dir() {
                     fs::create_dir(&folder)?;
-                    folder_access.restrict(&folder)?;
+                    folder_privacy.restrict(&folder)?;
                 }
             }
             let place = self.scratch.contents().join(name);
             let file = File::create(&place)?;
-            file_access.restrict(&place).map(|()| file)
+            file_privacy.restrict(&place).map(|()| file)
         };
         let path = self.path.join(name);
         let file = make().map_err(|source| FileError::Write { path: path.clone(), source })?;
-        Ok(Staged { path, file, scratch: None })
+        Ok(StagedFile { path, file, scratch: None })
     }
 
     /// Writes a whole [`file`](Self::file).

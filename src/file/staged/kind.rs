@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::file::Input;
+use crate::file::TensorFile;
 use crate::{Recipe, aot};
 
 /// People and programs take a file with one of these extensions to be in that format.
@@ -16,7 +16,7 @@ const PAGE_START_BYTES: u64 = 1024;
 
 /// What an output is.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum OutputKind {
     /// A safetensors file that the user has named.
     Tensors,
     /// A web page that the user has named.
@@ -25,7 +25,7 @@ pub(crate) enum Kind {
     Kernel,
 }
 
-impl Kind {
+impl OutputKind {
     /// Refuses a name that promises another format.
     pub(super) fn check_name(self, path: &Path) -> Result<(), String> {
         let (noun, own) = match self {
@@ -43,7 +43,7 @@ impl Kind {
 
     /// Refuses to replace a file that holds something else. A name that says its kind is enough for a damaged one.
     pub(super) fn check_contents(self, path: &Path) -> io::Result<()> {
-        let holds_tensors = || Input::open(path).is_ok();
+        let holds_tensors = || TensorFile::open(path).is_ok();
         let problem = match self {
             _ if Recipe::from_file(path).is_ok() => "it holds a recipe, which would be lost",
             Self::Tensors if self.has_own_extension(path) || holds_tensors() => return Ok(()),

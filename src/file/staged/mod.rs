@@ -9,46 +9,46 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::folder::StagedFolder;
-pub(crate) use self::kind::Kind;
+pub(crate) use self::kind::OutputKind;
 pub(crate) use self::scratch::PREFIX as SCRATCH_PREFIX;
-use self::scratch::Scratch;
-use super::{Access, FileError, Result, access};
+use self::scratch::ScratchFolder;
+use super::{FileError, Privacy, Result, privacy};
 
 /// Linux follows no more links than this either.
 const MAX_LINKS: usize = 40;
 
 /// Replaces files that belong together, once all of them are written.
-pub(crate) fn write_whole(files: &[(&Path, Kind, &[u8])], access: &Access) -> Result<()> {
-    let stage = |&(path, kind, bytes): &(&Path, Kind, &[u8])| {
-        let mut file = Staged::create(path, kind, access)?;
+pub(crate) fn write_whole(files: &[(&Path, OutputKind, &[u8])], privacy: &Privacy) -> Result<()> {
+    let stage = |&(path, kind, bytes): &(&Path, OutputKind, &[u8])| {
+        let mut file = StagedFile::create(path, kind, privacy)?;
         file.write_at(0, bytes).map(|()| file)
     };
-    files.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::finish)
+    files.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(StagedFile::finish)
 }
 
 /// Tells before long work whether its result could be written. The destination stays as it is.
-pub(crate) fn expect_writable(path: &Path, kind: Kind) -> Result<()> {
-    Staged::create(path, kind, &Access::default()).map(drop)
+pub(crate) fn expect_writable(path: &Path, kind: OutputKind) -> Result<()> {
+    StagedFile::create(path, kind, &Privacy::default()).map(drop)
 }
 
 /// A file that is being written. Dropping it leaves the destination as it was.
-pub(crate) struct Staged {
+pub(crate) struct StagedFile {
     /// The destination, as messages name it.
     pub path: PathBuf,
     file: File,
     /// Where the file is until it is whole; `None` for a device, and for a file in a [`StagedFolder`].
-    scratch: Option<Scratch>,
+    scratch: Option<ScratchFolder>,
 }
 
-impl Staged {
-    /// The file will be no more open than `access` allows.
-    pub fn create(path: &Path, kind: Kind, access: &Access) -> Result<Self> {
+impl StagedFile {
+    /// The file will be no more open than `privacy` allows.
+    pub fn create(path: &Path, kind: OutputKind, privacy: &Privacy) -> Result<Self> {
         let refused = |reason| FileError::refused(path, reason);
         kind.check_name(path).map_err(refused)?;
-        Self::open(path, kind, access).map_err(|source| FileError::Write { path: path.to_owned(), source })
+        Self::open(path, kind, privacy).map_err(|source| FileError::Write { path: path.to_owned(), source })
     }
 
-    fn open(path: &Path, kind: Kind, access: &Access) -> io::Result<Self> {
+    fn open(path: &Path, kind: OutputKind, privacy: &Privacy) -> io::Result<Self> {
         let existing = match fs::metadata(path) {
             Ok(status) => Some(status),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -73,16 +73,16 @@ impl Staged {
             return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
         }
 
-        let scratch = Scratch::create(folder, destination.file_name().unwrap_or_default())?;
+        let scratch = ScratchFolder::create(folder, destination.file_name().unwrap_or_default())?;
         let file = File::create_new(scratch.contents())?;
         if let Some(old) = existing {
             // What a link leads to only limits the permissions: a cache's files may be read-only.
             if !path.is_symlink() {
-                access::inherit(&scratch.contents(), &old)?;
+                privacy::inherit(&scratch.contents(), &old)?;
             }
-            Access::from(old).restrict(&scratch.contents())?;
+            Privacy::from(old).restrict(&scratch.contents())?;
         }
-        access.restrict(&scratch.contents())?;
+        privacy.restrict(&scratch.contents())?;
         Ok(Self { path: path.to_owned(), file, scratch: Some(scratch) })
     }
 
@@ -109,7 +109,7 @@ impl Staged {
 }
 
 /// Renaming replaces a link and not what it leads to, which others may share.
-fn put_in_place(file: File, scratch: &Scratch, path: &Path) -> io::Result<()> {
+fn put_in_place(file: File, scratch: &ScratchFolder, path: &Path) -> io::Result<()> {
     // After a power cut, the rename may have reached the disk without the data.
     if path.exists() {
         file.sync_data()?;
@@ -119,7 +119,7 @@ fn put_in_place(file: File, scratch: &Scratch, path: &Path) -> io::Result<()> {
 }
 
 /// `path` is a regular file, or leads to one.
-fn check_replaceable(path: &Path, status: &Metadata, kind: Kind) -> io::Result<()> {
+fn check_replaceable(path: &Path, status: &Metadata, kind: OutputKind) -> io::Result<()> {
     if names_descriptor(path) {
         return Err(io::Error::other(
             "it is an open stream, such as standard output, whose file would be lost; name a file",

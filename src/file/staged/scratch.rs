@@ -14,15 +14,15 @@ pub(crate) const PREFIX: &str = ".narrowcast-";
 const RANDOM_LETTERS: usize = 6;
 const LOCK: &str = "lock";
 
-/// Dropping it removes the folder, with anything that is still in it.
-pub(super) struct Scratch {
-    /// It is declared first so as to be closed first: Windows and NFS remove no folder with an open file.
+/// A hidden folder that is removed when dropped, with anything that is still in it.
+pub(super) struct ScratchFolder {
+    /// The lock is declared first so as to be closed first: Windows and NFS remove no folder with an open file.
     _lock: File,
     folder: TempDir,
 }
 
-impl Scratch {
-    /// Makes one in `parent` for the output of this name, after removing those of killed runs.
+impl ScratchFolder {
+    /// Makes a folder in `parent` for the output of this name, after removing those of killed runs.
     pub fn create(parent: &Path, output: &OsStr) -> io::Result<Self> {
         remove_abandoned_for(parent, output);
         let prefix = prefix_for(output);
@@ -48,7 +48,7 @@ pub(super) fn remove_abandoned_for(parent: &Path, output: &OsStr) {
     remove_abandoned(parent, &prefix_for(output));
 }
 
-/// Removes them whatever their output, from a folder that is itself an output.
+/// Removes abandoned scratch folders whatever their output, from a folder that is itself an output.
 pub(super) fn remove_all_abandoned(parent: &Path) {
     remove_abandoned(parent, PREFIX);
 }

@@ -17,25 +17,25 @@ pub(super) const ACCENT: RGBColor = RGBColor(0x1f, 0x5f, 0xc4);
 /// plotters divides a font's size by this.
 const FONT_SCALE: f64 = 1.24;
 
-pub(super) type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>;
+pub(super) type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<ChartAxis, ChartAxis>>;
 
 /// A linear axis whose ticks, and their labels, are given.
 #[derive(Clone)]
-pub(super) struct Axis {
+pub(super) struct ChartAxis {
     pub range: Range<f64>,
     pub ticks: Vec<(f64, String)>,
     pub title: &'static str,
 }
 
-impl Axis {
-    /// With at most `count` ticks, at round numbers.
+impl ChartAxis {
+    /// An axis with at most `count` ticks, at round numbers.
     pub fn round(range: Range<f64>, count: usize, title: &'static str) -> Self {
         let places = RangedCoordf64::from(range.clone()).key_points(count);
         Self { range, ticks: places.into_iter().map(|place| (place, number(place))).collect(), title }
     }
 }
 
-impl Ranged for Axis {
+impl Ranged for ChartAxis {
     type FormatOption = NoDefaultFormatting;
     type ValueType = f64;
 
@@ -52,7 +52,7 @@ impl Ranged for Axis {
     }
 }
 
-impl ValueFormatter<f64> for Axis {
+impl ValueFormatter<f64> for ChartAxis {
     fn format_ext(&self, value: &f64) -> String {
         self.ticks
             .iter()
@@ -79,8 +79,8 @@ pub(super) fn font(family: &'static str, pixels: f64, colour: RGBColor) -> TextS
 /// Draws the axes and their grid, and lets `fill` draw the rest.
 pub(super) fn draw(
     size: (u32, u32),
-    x: Axis,
-    y: Axis,
+    x: ChartAxis,
+    y: ChartAxis,
     fill: &dyn Fn(&mut Chart) -> Result<()>,
 ) -> Result<Markup> {
     let mut svg = String::new();

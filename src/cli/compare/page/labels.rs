@@ -65,7 +65,7 @@ fn distance(a: Pixel, b: Pixel) -> i32 {
     ((a.0 - b.0).pow(2) + (a.1 - b.1).pow(2)).isqrt()
 }
 
-pub(super) struct Placed {
+pub(super) struct LabelPlace {
     pub area: Area,
     /// The line from the point, if the label is not next to it.
     pub leader: Option<[Pixel; 2]>,
@@ -86,7 +86,7 @@ impl Board {
     }
 
     /// Takes the best free place within `reach` of the point, if there is one.
-    pub fn place(&mut self, point: Pixel, text: &str, reach: i32) -> Option<Placed> {
+    pub fn place(&mut self, point: Pixel, text: &str, reach: i32) -> Option<LabelPlace> {
         // Other scripts come from other fonts, whose letters may be twice as wide.
         let cells: u32 = text.chars().map(|c| if c.is_ascii() || "…–".contains(c) { 1 } else { 2 }).sum();
         let width = (f64::from(cells) * CHARACTER_WIDTH).ceil() as i32 + 4;
@@ -103,7 +103,7 @@ impl Board {
         let leader = (distance(point, end) > NEAR || self.is_ambiguous(point, &area)).then_some([point, end]);
         self.lines.extend(leader);
         self.labels.push(area.clone());
-        Some(Placed { area, leader })
+        Some(LabelPlace { area, leader })
     }
 
     fn is_free(&self, area: &Area) -> bool {

@@ -12,17 +12,17 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use ranking::{Entrant, Standing};
 
-use super::report::{COLUMNS, Report};
+use super::report::{COLUMNS, CompareReport};
 use crate::Recipe;
 use crate::analysis::compare::Profile;
 use crate::analysis::counted;
-use crate::file::Input;
+use crate::file::TensorFile;
 
 pub(super) fn render(
-    report: &Report,
+    report: &CompareReport,
     recipes: &[Recipe],
     profiles: &[Profile],
-    input: &Input,
+    input: &TensorFile,
 ) -> Result<String> {
     let entrants = ranking::rank(&report.recipes, recipes, profiles);
     let source = names::shown(&report.source());

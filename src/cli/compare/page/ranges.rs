@@ -4,24 +4,25 @@ use anyhow::Result;
 use maud::{Markup, html};
 use plotters::prelude::*;
 
-use super::chart::{self, Axis, INK, MUTED};
+use super::chart::{self, ChartAxis, INK, MUTED};
 use super::ranking::Entrant;
 use super::title;
 use crate::Format;
-use crate::analysis::compare::{Bins, Fate, Histogram};
+use crate::analysis::compare::{Bins, ElementFate, Histogram};
 use crate::analysis::counted;
 use crate::cli::compare::report::{decibels, percent};
 
 const SIZE: (u32, u32) = (320, 170);
 /// From the bottom of a bar to its top.
-const LAYERS: [(Fate, &str, RGBColor); 4] = [
-    (Fate::Normal, "normal", RGBColor(0x7f, 0xa6, 0xdf)),
-    (Fate::Subnormal, "subnormal", RGBColor(0xf0, 0xb4, 0x4c)),
-    (Fate::Flushed, "flushed", RGBColor(0x5b, 0x3f, 0x94)),
-    (Fate::Clipped, "clipped", RGBColor(0xd6, 0x3f, 0x3a)),
+const LAYERS: [(ElementFate, &str, RGBColor); 4] = [
+    (ElementFate::Normal, "normal", RGBColor(0x7f, 0xa6, 0xdf)),
+    (ElementFate::Subnormal, "subnormal", RGBColor(0xf0, 0xb4, 0x4c)),
+    (ElementFate::Flushed, "flushed", RGBColor(0x5b, 0x3f, 0x94)),
+    (ElementFate::Clipped, "clipped", RGBColor(0xd6, 0x3f, 0x3a)),
 ];
-/// These would hide the shape of the rest, or have no place on the axis.
-const UNDRAWN: [(Fate, &str); 2] = [(Fate::Zero, "zero to begin with"), (Fate::Nan, "NaN")];
+/// The fates that would hide the shape of the rest, or have no place on the axis.
+const UNDRAWN: [(ElementFate, &str); 2] =
+    [(ElementFate::Zero, "zero to begin with"), (ElementFate::Nan, "NaN")];
 /// The share of the axis that a character of a tick's label takes.
 const CHARACTER_SHARE: f64 = 0.026;
 
@@ -43,7 +44,7 @@ fn card(entrant: &Entrant, values: u64) -> Result<Markup> {
     let (Entrant { recipe, row, .. }, histogram) = (entrant, &entrant.profile.histogram);
     let share = |fate| percent(histogram.total(fate) as f64 / values as f64);
     let is_float = matches!(recipe.format(), Format::Float(_));
-    let layers = LAYERS.iter().filter(|(fate, ..)| is_float || *fate != Fate::Subnormal);
+    let layers = LAYERS.iter().filter(|(fate, ..)| is_float || *fate != ElementFate::Subnormal);
     Ok(html! {
         article #{ "recipe-" (entrant.number) } {
             h3 { (title(entrant)) }
@@ -55,7 +56,7 @@ fn card(entrant: &Entrant, values: u64) -> Result<Markup> {
             dl {
                 @for &(fate, name, RGBColor(red, green, blue)) in layers {
                     div style={ "--colour: rgb(" (red) " " (green) " " (blue) ")" } {
-                        dt { @if is_float || fate != Fate::Normal { (name) } @else { "in range" } }
+                        dt { @if is_float || fate != ElementFate::Normal { (name) } @else { "in range" } }
                         dd { (share(fate)) }
                     }
                 }
@@ -82,7 +83,7 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
     let top = 1.05 * totals.fold(1.0, f64::max);
     // The marks of the format's values stand below zero.
     let foot = -0.08 * top;
-    let mut y = Axis::round(0.0..top, 4, "");
+    let mut y = ChartAxis::round(0.0..top, 4, "");
     y.ticks.iter_mut().for_each(|(_, label)| label.push('%'));
     y.range.start = foot;
     let (whole, (least, greatest)) = (bins.span(0..bins.count), ends(bins, format));
@@ -124,8 +125,8 @@ fn ends(bins: &Bins, format: &Format) -> (f32, f32) {
     }
 }
 
-/// Its ticks are the format's landmarks, as many as have room.
-fn value_axis(bins: &Bins, format: &Format) -> Axis {
+/// An axis whose ticks are the format's landmarks, as many as have room.
+fn value_axis(bins: &Bins, format: &Format) -> ChartAxis {
     let (range, (least, greatest)) = (bins.span(0..bins.count), ends(bins, format));
     let (landmarks, title) = match format {
         Format::Float(float) if bins.is_logarithmic => {
@@ -142,5 +143,5 @@ fn value_axis(bins: &Bins, format: &Format) -> Axis {
             ticks.push((place, label));
         }
     }
-    Axis { range, ticks, title }
+    ChartAxis { range, ticks, title }
 }

@@ -2,13 +2,13 @@
 
 use crate::Recipe;
 use crate::analysis::compare::Profile;
-use crate::cli::compare::report::Row;
+use crate::cli::compare::report::RecipeRow;
 
 /// A recipe with all that was measured of it.
 pub(super) struct Entrant<'a> {
-    /// Its place on the page, from 1.
+    /// The recipe's place on the page, from 1.
     pub number: usize,
-    pub row: &'a Row,
+    pub row: &'a RecipeRow,
     pub recipe: &'a Recipe,
     pub profile: &'a Profile,
     pub standing: Standing,
@@ -19,26 +19,30 @@ pub(super) enum Standing {
     Frontier,
     /// The index of the most accurate recipe that is no larger.
     BeatenBy(usize),
-    /// Its SQNR leaves out values that it destroyed, so it is not ranked.
+    /// The recipe's SQNR leaves out values that it destroyed, so it is not ranked.
     LosesValues,
     NoSignal,
 }
 
 /// Bits and decibels as the table shows them: a difference that nobody can see decides nothing.
-fn merits(row: &Row) -> (f64, f64) {
+fn merits(row: &RecipeRow) -> (f64, f64) {
     let shown = |figure: f64| format!("{figure:.2}").parse().unwrap_or(figure);
     (shown(row.bits_per_value), shown(row.sqnr_db))
 }
 
 /// From the fewest bits to the most, and among equals from the least error.
-pub(super) fn rank<'a>(rows: &'a [Row], recipes: &'a [Recipe], profiles: &'a [Profile]) -> Vec<Entrant<'a>> {
+pub(super) fn rank<'a>(
+    rows: &'a [RecipeRow],
+    recipes: &'a [Recipe],
+    profiles: &'a [Profile],
+) -> Vec<Entrant<'a>> {
     let mut sorted: Vec<_> = rows.iter().zip(recipes).zip(profiles).collect();
     sorted.sort_by(|((a, _), _), ((b, _), _)| {
         let (a, b) = (merits(a), merits(b));
         a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1))
     });
     let mut best: Option<(usize, (f64, f64))> = None;
-    let enter = |(index, ((row, recipe), profile)): (usize, ((&'a Row, _), _))| {
+    let enter = |(index, ((row, recipe), profile)): (usize, ((&'a RecipeRow, _), _))| {
         let own = merits(row);
         let standing = match best {
             _ if row.lost_values > 0 => Standing::LosesValues,

@@ -10,7 +10,7 @@ use super::ranking::Entrant;
 use super::{badge, names};
 use crate::analysis::compare::{Score, measured_tensors};
 use crate::cli::compare::report::decibels;
-use crate::file::Input;
+use crate::file::TensorFile;
 
 /// Vectors are listed apart: they are often the worst, and seldom quantized. A group has more rows than this only if
 /// that is needed to show each recipe's worst.
@@ -21,7 +21,7 @@ const GROUPS: [(&str, RangeInclusive<usize>, usize); 2] =
 const SHADES_DB: [f64; 3] = [1.0, 3.0, 6.0];
 
 /// Tensors that are compared with each other.
-struct Group<'a> {
+struct TensorGroup<'a> {
     name: &'static str,
     count: u64,
     columns: Vec<Column<'a>>,
@@ -33,7 +33,7 @@ struct Column<'a> {
     scores: &'a [Score],
     /// The tensors that have an error, from the worst, each with its [`standing`].
     order: Vec<(f64, usize)>,
-    /// Of the finite standings; NaN if there are none.
+    /// The median of the finite standings; NaN if there are none.
     median_db: f64,
 }
 
@@ -64,14 +64,14 @@ impl<'a> Column<'a> {
     }
 }
 
-pub(super) fn section(entrants: &[Entrant], input: &Input) -> Markup {
+pub(super) fn section(entrants: &[Entrant], input: &TensorFile) -> Markup {
     let tensors: Vec<_> = measured_tensors(input).collect();
     let groups = GROUPS.map(|(name, dimensions, rows)| {
         let members: Vec<_> =
             (0..tensors.len()).filter(|&tensor| dimensions.contains(&tensors[tensor].1.len())).collect();
         let columns: Vec<_> =
             entrants.iter().map(|entrant| Column::new(&entrant.profile.scores, &members)).collect();
-        Group { name, count: members.len() as u64, worst: worst(&columns, rows), columns }
+        TensorGroup { name, count: members.len() as u64, worst: worst(&columns, rows), columns }
     });
     let groups: Vec<_> = groups.into_iter().filter(|group| !group.worst.is_empty()).collect();
     html! {
@@ -95,7 +95,7 @@ pub(super) fn section(entrants: &[Entrant], input: &Input) -> Markup {
                             td.shape {}
                             @for entrant in entrants { td { (decibels(entrant.row.score())) } }
                         }
-                        @for Group { name, count, columns, worst } in &groups {
+                        @for TensorGroup { name, count, columns, worst } in &groups {
                             tr.group {
                                 th.name { (name) ": " (worst.len()) " of " (HumanCount(*count)) }
                                 td.shape {}

@@ -8,8 +8,8 @@ use maud::{Markup, html};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart::{self, ACCENT, Axis, Chart, INK, MUTED};
-use super::labels::{Area, Board, FONT_SIZE, Pixel, Placed};
+use super::chart::{self, ACCENT, Chart, ChartAxis, INK, MUTED};
+use super::labels::{Area, Board, FONT_SIZE, LabelPlace, Pixel};
 use super::names;
 use super::ranking::{Entrant, Standing};
 
@@ -23,7 +23,7 @@ const REACH: i32 = 90;
 const RADIUS: i32 = 5;
 
 /// A recipe, at its place on the axes.
-struct Point<'a> {
+struct ChartPoint<'a> {
     entrant: &'a Entrant<'a>,
     at: (f64, f64),
 }
@@ -49,7 +49,7 @@ fn scatter(entrants: &[&Entrant], size: (u32, u32)) -> Result<Markup> {
     let (x, to_x) = size_axis(entrants, size.0);
     let (y, exact) = error_axis(entrants);
     let place = |entrant: &Entrant| (to_x(entrant.row.bits_per_value), entrant.row.sqnr_db.min(exact));
-    let points: Vec<_> = entrants.iter().map(|entrant| Point { entrant, at: place(entrant) }).collect();
+    let points: Vec<_> = entrants.iter().map(|entrant| ChartPoint { entrant, at: place(entrant) }).collect();
     let (best, others): (Vec<_>, Vec<_>) =
         points.iter().partition(|point| point.entrant.standing == Standing::Frontier);
 
@@ -84,30 +84,30 @@ fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
 }
 
 /// The axis, and the way from bits to places on it. It is logarithmic if wide recipes would crowd the narrow ones.
-fn size_axis(entrants: &[&Entrant], width: u32) -> (Axis, fn(f64) -> f64) {
+fn size_axis(entrants: &[&Entrant], width: u32) -> (ChartAxis, fn(f64) -> f64) {
     let (low, high) = extent(entrants.iter().map(|entrant| entrant.row.bits_per_value)).unwrap_or_default();
     if high < 3.0 * low {
         let margin = (0.16 * (high - low)).max(0.5);
         return (
-            Axis::round(low - margin..high + margin, width as usize / 80 + 2, "bits per value"),
+            ChartAxis::round(low - margin..high + margin, width as usize / 80 + 2, "bits per value"),
             |bits| bits,
         );
     }
     let range = low.log2() - 0.4..high.log2() + 0.4;
     let bits = (0..8).flat_map(|octave| [2, 3].map(|first| f64::from(first << octave)));
     let ticks = bits.map(|bits| (bits.log2(), chart::number(bits))).filter(|tick| range.contains(&tick.0));
-    (Axis { ticks: ticks.collect(), range, title: "bits per value (logarithmic)" }, f64::log2)
+    (ChartAxis { ticks: ticks.collect(), range, title: "bits per value (logarithmic)" }, f64::log2)
 }
 
 /// The axis, and the place above all others where results without error go.
-fn error_axis(entrants: &[&Entrant]) -> (Axis, f64) {
+fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
     const TITLE: &str = "SQNR in dB";
     let decibels = || entrants.iter().map(|entrant| entrant.row.sqnr_db);
     let Some((low, high)) = extent(decibels().filter(|sqnr| sqnr.is_finite())) else {
-        return (Axis { range: 0.0..1.0, ticks: vec![(0.8, "exact".to_owned())], title: TITLE }, 0.8);
+        return (ChartAxis { range: 0.0..1.0, ticks: vec![(0.8, "exact".to_owned())], title: TITLE }, 0.8);
     };
     let margin = (0.12 * (high - low)).max(1.0);
-    let (mut axis, exact) = (Axis::round(low - margin..high + margin, 9, TITLE), high + 2.0 * margin);
+    let (mut axis, exact) = (ChartAxis::round(low - margin..high + margin, 9, TITLE), high + 2.0 * margin);
     if decibels().any(f64::is_infinite) {
         axis.ticks.push((exact, "exact".to_owned()));
         axis.range.end = exact + margin;
@@ -116,7 +116,7 @@ fn error_axis(entrants: &[&Entrant]) -> (Axis, f64) {
 }
 
 /// Names if all of them fit and differ, and else the recipes' numbers. Returns whether it drew numbers.
-fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Result<bool> {
+fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) -> Result<bool> {
     let area = chart.plotting_area();
     let ((x, y), (left, top)) = (area.get_pixel_range(), area.get_base_pixel());
     let pixel = |at: &(f64, f64)| area.map_coordinate(at);
@@ -144,7 +144,7 @@ fn draw_labels(chart: &Chart, points: &[Point], frontier: &[(f64, f64)]) -> Resu
 
 struct Label {
     text: String,
-    placed: Placed,
+    placed: LabelPlace,
     is_on_frontier: bool,
 }
 

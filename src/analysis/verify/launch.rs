@@ -4,20 +4,20 @@ use std::fmt;
 
 use rand::Rng;
 
-use crate::analysis::probe::{Array, Frame, Grid, Offset, Placement, Resident};
+use crate::analysis::probe::{CodeGrid, DeviceArray, DevicePlacement, Frame, Offset, Resident};
 use crate::backend::gpu::Queue;
 use crate::{Kernel, Result, RunOptions, Stream};
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Placed {
+pub(crate) struct DeviceLaunch {
     name: &'static str,
-    placement: Placement,
+    placement: DevicePlacement,
     /// Whether the launch is captured in a graph, where the device has them, and run twice on one workspace.
     is_replayed: bool,
 }
 
-impl Placed {
+impl DeviceLaunch {
     pub const ALL: [Self; 6] = [
         Self::new("aligned", Offset::None, 0),
         Self::new("one entry off alignment", Offset::OneEntry, 0),
@@ -28,7 +28,7 @@ impl Placed {
     ];
 
     const fn new(name: &'static str, offset: Offset, row_gap: usize) -> Self {
-        Self { name, placement: Placement { offset, row_gap }, is_replayed: false }
+        Self { name, placement: DevicePlacement { offset, row_gap }, is_replayed: false }
     }
 
     /// Runs the kernel from `read` into `written`. Returns how many bytes it changed besides.
@@ -36,8 +36,8 @@ impl Placed {
         self,
         kernel: &Kernel,
         frame: &Frame,
-        read: &[&Grid],
-        written: &mut [Grid],
+        read: &[&CodeGrid],
+        written: &mut [CodeGrid],
         options: &RunOptions,
         rng: &mut impl Rng,
     ) -> Result<u64> {
@@ -88,18 +88,18 @@ impl Placed {
 }
 
 /// Where each row lies in its buffer.
-fn rows(array: &Array) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn rows(array: &DeviceArray) -> impl Iterator<Item = std::ops::Range<usize>> {
     let count = if array.row_bytes == 0 { 0 } else { array.rows };
     (0..count).map(|row| array.start + row * array.stride).map(|start| start..start + array.row_bytes)
 }
 
-fn lay(bytes: &[u8], image: &mut [u8], array: &Array) {
+fn lay(bytes: &[u8], image: &mut [u8], array: &DeviceArray) {
     for (row, bytes) in rows(array).zip(bytes.chunks(array.row_bytes.max(1))) {
         image[row].copy_from_slice(bytes);
     }
 }
 
-impl fmt::Display for Placed {
+impl fmt::Display for DeviceLaunch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "on device memory, {}", self.name)
     }

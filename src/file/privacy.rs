@@ -8,15 +8,15 @@ use super::{FileError, Result};
 
 /// The files and folders that an output comes from. Whoever one of them keeps out cannot use the output either.
 #[derive(Clone, Default)]
-pub(crate) struct Access(Vec<Metadata>);
+pub(crate) struct Privacy(Vec<Metadata>);
 
-impl From<Metadata> for Access {
+impl From<Metadata> for Privacy {
     fn from(status: Metadata) -> Self {
         Self(vec![status])
     }
 }
 
-impl Access {
+impl Privacy {
     pub(super) fn of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let status = |path| fs::metadata(path).map_err(|source| FileError::unreadable(path, source));
         paths.into_iter().map(status).collect::<Result<_>>().map(Self)
