@@ -13,11 +13,7 @@ pub fn dequantize_file(
     backend: Backend,
 ) -> anyhow::Result<()> {
     let settings = Settings::new(backend, RunOptions::new().threads(1), &|_| true);
-    file::dequantize(
-        &TensorFile::open(input)?,
-        output,
-        Wanted { from_columns, ..Wanted::default() },
-        &settings,
-    )?;
+    let wanted = Wanted { from_columns, ..Wanted::default() };
+    file::dequantize(&TensorFile::open(input)?, output, wanted, &settings)?;
     Ok(())
 }

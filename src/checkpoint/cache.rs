@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::folder::{Folder, ShardTensor};
+use super::folder::Folder;
 use super::names::{leaf, parent};
 use super::scheme::Container;
-use crate::file::{Declaration, FileError, Result};
+use crate::file::{Declaration, FileError, Result, StoredTensor};
 
 /// More than any model has attention heads.
 const MOST_SCALES: usize = 1 << 12;
@@ -16,7 +16,7 @@ const MOST_SCALES: usize = 1 << 12;
 #[derive(Default)]
 pub(super) struct KvCache<'a> {
     /// Each scale's shard, its declaration in the output, and the tensor that it copies.
-    pub scales: Vec<(usize, Declaration, ShardTensor<'a>)>,
+    pub scales: Vec<(usize, Declaration, StoredTensor<'a>)>,
     pub scheme: Option<&'a Value>,
     pub attention_groups: &'a [Value],
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::names::parent;
-use crate::file::{Region, Result, TensorEntry, TensorFile};
+use crate::file::{Region, Result, StoredTensor, TensorEntry, TensorFile};
 use crate::layout::read_entry;
 use crate::{Cast, Dtype};
 
@@ -36,20 +36,20 @@ pub(super) fn has_conventional_name(path: &Path) -> bool {
 /// have not quantized. A quantized copy passes by its embeddings and norms.
 pub(super) fn have_same_weights(files: &[TensorFile], shards: &[TensorFile]) -> Result<bool> {
     let modules =
-        |inputs| HashSet::<&str>::from_iter(tensors(inputs).map(|(_, entry)| parent(&entry.declared.name)));
+        |inputs| HashSet::<&str>::from_iter(tensors(inputs).map(|own| parent(&own.entry.declared.name)));
     if modules(files) != modules(shards) {
         return Ok(false);
     }
-    let own: HashMap<_, _> = tensors(shards).map(|tensor| (&tensor.1.declared.name, tensor)).collect();
+    let own: HashMap<_, _> = tensors(shards).map(|tensor| (&tensor.entry.declared.name, tensor)).collect();
     let mut has_compared = false;
-    for (file, entry) in tensors(files) {
-        let Some(&(shard, original)) = own.get(&entry.declared.name) else { continue };
-        if entry.declared.shape != original.declared.shape {
+    for tensor @ StoredTensor { entry, .. } in tensors(files) {
+        let Some(&original) = own.get(&entry.declared.name) else { continue };
+        if entry.declared.shape != original.entry.declared.shape {
             return Ok(false);
         }
-        let pair = [(file, entry), (shard, original)];
-        let is_same = match [entry, original].map(TensorEntry::wide_type) {
-            _ if entry.declared.dtype == original.declared.dtype => have_same_bytes(pair)?,
+        let pair = [tensor, original];
+        let is_same = match pair.map(|own| own.entry.wide_type()) {
+            _ if entry.declared.dtype == original.entry.declared.dtype => have_same_bytes(pair)?,
             [Some(_), Some(_)] => start_alike(pair)?,
             _ => continue,
         };
@@ -66,17 +66,15 @@ pub(super) fn have_same_weights(files: &[TensorFile], shards: &[TensorFile]) -> 
 pub(super) fn repeats_weights(file: &TensorFile, shards: &[TensorFile]) -> Result<bool> {
     // Mistral's own files store queries and keys in another order, so not every matrix has a twin.
     const TRIED_MATRICES: usize = 8;
-    let shapes = HashSet::<&[usize]>::from_iter(tensors(shards).map(|(_, entry)| &entry.declared.shape[..]));
+    let shapes = HashSet::<&[usize]>::from_iter(tensors(shards).map(|own| &own.entry.declared.shape[..]));
     let matrices = || file.entries.iter().filter(|entry| is_wide_matrix(entry));
     if !matrices().all(|entry| shapes.contains(&entry.declared.shape[..])) {
         return Ok(false);
     }
     for entry in matrices().take(TRIED_MATRICES) {
-        let is_alike = |(_, own): &(&TensorFile, &TensorEntry)| {
-            is_wide_matrix(own) && own.declared.shape == entry.declared.shape
-        };
-        for original in tensors(shards).filter(is_alike) {
-            if start_alike([(file, entry), original])? {
+        for original in tensors(shards).filter(|own| own.entry.declared.shape == entry.declared.shape) {
+            if is_wide_matrix(original.entry) && start_alike([StoredTensor { input: file, entry }, original])?
+            {
                 return Ok(true);
             }
         }
@@ -89,14 +87,12 @@ fn is_wide_matrix(entry: &TensorEntry) -> bool {
 }
 
 /// Whether two wide tensors of one shape start with the same values, once both are rounded to the type of either.
-fn start_alike(tensors: [(&TensorFile, &TensorEntry); 2]) -> Result<bool> {
+fn start_alike(tensors: [StoredTensor; 2]) -> Result<bool> {
     const VALUES: usize = 4096;
-    let types = tensors.map(|(_, entry)| entry.wide_type().unwrap_or(Dtype::F32));
+    let types = tensors.map(|own| own.entry.wide_type().unwrap_or(Dtype::F32));
     let [first, second] = [0, 1].map(|side| -> Result<Vec<f32>> {
-        let (input, entry) = tensors[side];
         let format = types[side].format();
-        let mut bytes = vec![0; entry.bytes.min(VALUES * types[side].size())];
-        input.read(entry, Region::contiguous(0, bytes.len()), &mut bytes)?;
+        let bytes = read(tensors[side], 0, VALUES * types[side].size())?;
         let count = bytes.len() / types[side].size();
         Ok((0..count).map(|index| format.decode(read_entry(&bytes, index, format.bits()))).collect())
     });
@@ -108,23 +104,23 @@ fn start_alike(tensors: [(&TensorFile, &TensorEntry); 2]) -> Result<bool> {
     Ok(types.iter().any(are_equal_in))
 }
 
-fn tensors(inputs: &[TensorFile]) -> impl Iterator<Item = (&TensorFile, &TensorEntry)> {
-    inputs.iter().flat_map(|input| input.entries.iter().map(move |entry| (input, entry)))
+fn tensors(files: &[TensorFile]) -> impl Iterator<Item = StoredTensor<'_>> {
+    files.iter().flat_map(TensorFile::tensors)
 }
 
 /// Compares two tensors of one size.
-fn have_same_bytes(tensors: [(&TensorFile, &TensorEntry); 2]) -> Result<bool> {
+fn have_same_bytes([first, second]: [StoredTensor; 2]) -> Result<bool> {
     const STEP: usize = 1 << 20;
-    let bytes = tensors[0].1.bytes;
-    for start in (0..bytes).step_by(STEP) {
-        let region = Region::contiguous(start, STEP.min(bytes - start));
-        let [first, second] = tensors.map(|(input, entry)| {
-            let mut buffer = vec![0; region.bytes()];
-            input.read(entry, region, &mut buffer).map(|()| buffer)
-        });
-        if first? != second? {
+    for start in (0..first.entry.bytes).step_by(STEP) {
+        if read(first, start, STEP)? != read(second, start, STEP)? {
             return Ok(false);
         }
     }
     Ok(true)
+}
+
+/// At most `most` of a tensor's bytes, from `start` on.
+fn read(tensor: StoredTensor, start: usize, most: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; most.min(tensor.entry.bytes - start)];
+    tensor.read(Region::contiguous(start, bytes.len()), &mut bytes).map(|()| bytes)
 }

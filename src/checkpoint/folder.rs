@@ -9,7 +9,7 @@ use super::config::{self, Config};
 use super::index::{FILE_NAME as INDEX_FILE, Index};
 use super::source::Fp8Source;
 use super::tables::Traits;
-use crate::file::{FileError, Result, TensorEntry, TensorFile, limits, manifest};
+use crate::file::{FileError, Result, StoredTensor, TensorFile, limits, manifest};
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 
@@ -23,13 +23,6 @@ pub(crate) struct Folder {
     pub companions: Companions,
     /// Each tensor's shard.
     homes: HashMap<String, usize>,
-}
-
-/// A tensor, and the file that has it.
-#[derive(Clone, Copy)]
-pub(super) struct ShardTensor<'a> {
-    pub input: &'a TensorFile,
-    pub entry: &'a TensorEntry,
 }
 
 impl Folder {
@@ -90,16 +83,13 @@ impl Folder {
     }
 
     /// Each tensor with the number of its shard, in the order of the shards and their data.
-    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, ShardTensor<'_>)> {
+    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, StoredTensor<'_>)> {
         let shards = self.shards.iter().enumerate();
-        shards.flat_map(|(shard, input)| {
-            input.entries.iter().map(move |entry| (shard, ShardTensor { input, entry }))
-        })
+        shards.flat_map(|(shard, input)| input.tensors().map(move |tensor| (shard, tensor)))
     }
 
-    pub(super) fn tensor(&self, name: &str) -> Option<ShardTensor<'_>> {
-        let input = &self.shards[*self.homes.get(name)?];
-        Some(ShardTensor { input, entry: input.entry(name)? })
+    pub(super) fn tensor(&self, name: &str) -> Option<StoredTensor<'_>> {
+        self.shards[*self.homes.get(name)?].tensor(name)
     }
 
     pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::cache::KvCache;
 use super::choices::ModelChoices;
 use super::experts;
-use super::folder::{Folder, SINGLE_FILE, ShardTensor, check_count};
+use super::folder::{Folder, SINGLE_FILE, check_count};
 use super::names::unnumbered;
 use super::reader::Matrix;
 use super::roles::LayerRole;
@@ -14,12 +14,12 @@ use super::scheme::{Container, Scheme, WeightForm};
 use super::select::{self, Fate, Layer};
 use super::tables::Quirk;
 use super::weight::Weight;
-use crate::file::{Declaration, Declarations, FileError, Result, TensorFile, stored_type};
+use crate::file::{Declaration, Declarations, FileError, Result, StoredTensor, TensorFile, stored_type};
 
 pub(super) enum WriteStep<'a> {
-    Copy(ShardTensor<'a>),
+    Copy(StoredTensor<'a>),
     /// Copies a small tensor under another name or shape.
-    Rename(Declaration, ShardTensor<'a>),
+    Rename(Declaration, StoredTensor<'a>),
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
     /// Quantizes a matrix with the scheme of this number, and the global scale of that set of fused layers.

@@ -40,6 +40,7 @@ impl<'a> Matrix<'a> {
     }
 }
 
+/// A worker's buffers for reading. Paired with a matrix, it is a [`PieceReader`].
 pub(super) struct Reader<'a> {
     settings: &'a Settings<'a>,
     unturned: RefCell<ByteBuffer>,
@@ -70,7 +71,7 @@ impl<'a> Reader<'a> {
         let (shape, bits) = (weight.matrices().1, dtype.format().bits());
         let Some((scales, recipe)) = &weight.scales else {
             let region = window.of_grid(shape[1], bits).after(number * shape[0] * shape[1] * dtype.size());
-            return weight.stored.input.read(weight.stored.entry, region, buffer);
+            return weight.stored.read(region, buffer);
         };
 
         // A kernel starts at a tile's corner, so it takes a window that may begin before the one that is wanted.
@@ -93,7 +94,7 @@ impl<'a> Reader<'a> {
             if region.bytes() == stored.entry.bytes {
                 region = Region::contiguous(0, region.bytes());
             }
-            stored.input.read(stored.entry, region, read[Port::Part(part)].fit(region.bytes())?)?;
+            stored.read(region, read[Port::Part(part)].fit(region.bytes())?)?;
         }
         written[Port::Output].fit(piece.of_wide(&layout, dtype).bytes())?;
         kernel.call().run_on(&outer.shape(), read.with(written), &self.settings.options)?;
@@ -111,14 +112,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> PieceReader for Reader<'a> {
-    type Tensor = Matrix<'a>;
-
-    fn read_piece(&self, matrix: &Matrix, piece: &TensorPiece, _: Region, buffer: &mut [u8]) -> Result<()> {
-        self.read(matrix, &piece.window, buffer)
+impl PieceReader for (&Reader<'_>, &Matrix<'_>) {
+    fn read_piece(&self, window: &FileWindow, _: Region, buffer: &mut [u8]) -> Result<()> {
+        self.0.read(self.1, window, buffer)
     }
 
-    fn budget(matrix: &Matrix, usual: usize) -> usize {
-        if matrix.is_transposed { usual.saturating_mul(TRANSPOSED_ALLOWANCE) } else { usual }
+    fn budget(&self, usual: usize) -> usize {
+        if self.1.is_transposed { usual.saturating_mul(TRANSPOSED_ALLOWANCE) } else { usual }
     }
 }

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use safetensors::Dtype as StoredType;
 
 use super::cache;
-use super::folder::{Folder, ShardTensor};
+use super::folder::Folder;
 use super::names::leaf;
 use super::source::START_OVER;
-use crate::file::{CODE_NAMES, Declaration, FileError, Result, is_named_after_weight};
+use crate::file::{CODE_NAMES, Declaration, FileError, Result, StoredTensor, is_named_after_weight};
 use crate::{Dtype, Recipe, Tile};
 
 /// What else an FP8 checkpoint has for a layer. None of it describes the new weights, whose inputs have no stored scale.
@@ -29,11 +29,11 @@ const FP8_STATE: [&str; 11] = [
 #[derive(Clone)]
 pub(super) struct Weight<'a> {
     pub shard: usize,
-    pub stored: ShardTensor<'a>,
+    pub stored: StoredTensor<'a>,
     /// The type that its values are read as; `None` if no kernel takes them.
     pub dtype: Option<Dtype>,
     /// The scales of FP8 codes, and a recipe that dequantizes those.
-    pub scales: Option<(ShardTensor<'a>, Recipe)>,
+    pub scales: Option<(StoredTensor<'a>, Recipe)>,
 }
 
 impl<'a> Weight<'a> {
@@ -102,7 +102,7 @@ impl<'a> Weight<'a> {
         folder: &'a Folder,
         tiles: &[Tile],
         recipes: &mut Vec<(String, Recipe)>,
-    ) -> Result<(ShardTensor<'a>, Recipe)> {
+    ) -> Result<(StoredTensor<'a>, Recipe)> {
         let (name, (matrices, [rows, columns])) = (self.name(), self.matrices());
         let names = [
             format!("{name}_scale_inv"),

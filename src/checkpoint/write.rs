@@ -8,24 +8,20 @@ use std::{panic, thread};
 use narrowcast_ir::internal::Port;
 use serde_json::json;
 
-use super::folder::ShardTensor;
 use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
 use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
 use crate::backend::Survey;
 use crate::file::{
-    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, QuantizerState, Region, Result,
-    Settings, StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
+    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Region, Result, Settings,
+    StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
 };
 use crate::{Layout, Operation, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
 /// further threads go to the kernels.
 const MAX_WORKERS: usize = 4;
-
-/// The tensor-wide reductions of each of [`ModelPlan::fused`], once they are known.
-type SharedReductions = [OnceLock<[Survey; 1]>];
 
 impl<'a> ModelPlan<'a> {
     /// Uses all threads of rayon's pool.
@@ -49,14 +45,13 @@ impl<'a> ModelPlan<'a> {
                 OutputFile::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
             on_threads(workers, || {
-                let reader = Reader::new(&settings);
                 let mut worker = Worker {
                     plan: self,
                     settings: &settings,
                     reductions: &reductions,
                     output: &output,
-                    reader: &reader,
-                    stream: TensorStream::new(&reader, &settings, [QuantizerState::new(self.method(0))]),
+                    reader: Reader::new(&settings),
+                    stream: TensorStream::new(&settings, [self.method(0)]),
                     buffer: ByteBuffer::default(),
                 };
                 let mut steps = std::iter::from_fn(|| locked(&queue).next()).flatten();
@@ -115,45 +110,45 @@ fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> 
     })
 }
 
-struct Worker<'r, 'a> {
-    plan: &'r ModelPlan<'a>,
-    settings: &'r Settings<'r>,
-    reductions: &'r SharedReductions,
-    output: &'r OutputFile,
-    reader: &'r Reader<'r>,
-    stream: TensorStream<'r, 1, Reader<'r>>,
+struct Worker<'a> {
+    plan: &'a ModelPlan<'a>,
+    settings: &'a Settings<'a>,
+    /// The tensor reduction of each of [`ModelPlan::fused`], once it is known.
+    reductions: &'a [OnceLock<Survey>],
+    output: &'a OutputFile,
+    reader: Reader<'a>,
+    stream: TensorStream<'a, 1>,
     buffer: ByteBuffer,
 }
 
-impl<'r> Worker<'r, '_> {
-    fn run(&mut self, step: &WriteStep<'r>) -> Result<()> {
-        let mut copy_as = |ShardTensor { input, entry }, name| {
-            copy(input, entry, self.output, name, &mut self.buffer, self.settings)
-        };
+impl Worker<'_> {
+    fn run(&mut self, step: &WriteStep) -> Result<()> {
+        let mut copy_as = |from, name| copy(from, self.output, name, &mut self.buffer, self.settings);
         match *step {
             WriteStep::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
             WriteStep::Rename(ref declared, stored) => copy_as(stored, &declared.name),
-            WriteStep::Restore(ref declared, ref matrices) => (0..)
-                .zip(matrices)
-                .try_for_each(|(number, matrix)| self.restore(matrix, &declared.name, number)),
+            WriteStep::Restore(ref declared, ref matrices) => self.restore(&declared.name, matrices),
             WriteStep::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
         }
     }
 
-    /// Writes a matrix as the one of this number in a tensor.
-    fn restore(&mut self, matrix: &Matrix<'r>, name: &str, number: usize) -> Result<()> {
-        let layout = Layout::of(std::iter::empty(), &matrix.shape, None)?;
-        for window in windows(&layout, Tile::TENSOR, Reader::budget(matrix, self.settings.budget)) {
-            let piece = TensorPiece { matrix: number, window };
-            let region = piece.of_wide(&layout, matrix.dtype);
-            self.reader.read(matrix, &piece.window, self.buffer.fit(region.bytes())?)?;
-            self.output.write(name, region, self.buffer.bytes())?;
-            self.settings.advance(region.bytes())?;
+    /// Writes matrices of one shape, one after another, as the tensor `name`.
+    fn restore(&mut self, name: &str, matrices: &[Matrix]) -> Result<()> {
+        for (number, matrix) in matrices.iter().enumerate() {
+            let layout = Layout::of(std::iter::empty(), &matrix.shape, None)?;
+            for window in windows(&layout, Tile::TENSOR, (&self.reader, matrix).budget(self.settings.budget))
+            {
+                let piece = TensorPiece { matrix: number, window };
+                let region = piece.of_wide(&layout, matrix.dtype);
+                self.reader.read(matrix, &piece.window, self.buffer.fit(region.bytes())?)?;
+                self.output.write(name, region, self.buffer.bytes())?;
+                self.settings.advance(region.bytes())?;
+            }
         }
         Ok(())
     }
 
-    fn quantize(&mut self, matrix: &Matrix<'r>, scheme: usize, fused: Option<usize>) -> Result<()> {
+    fn quantize(&mut self, matrix: &Matrix, scheme: usize, fused: Option<usize>) -> Result<()> {
         let (plan, tensor) = (self.plan, self.plan.encoded(matrix, scheme));
         self.stream.quantizers[0].method = tensor.method.clone();
         let shared = fused.map(|set| self.shared_reduction(set)).transpose()?;
@@ -161,7 +156,7 @@ impl<'r> Worker<'r, '_> {
         let spec = tensor.method.spec(Operation::Quantize, matrix.dtype);
         let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
-        self.stream.run(matrix, &tensor, shared, |piece, _, [quantizer]| {
+        self.stream.run(&(&self.reader, matrix), &tensor, shared, |piece, _, [quantizer]| {
             let of = |port| (piece.of_array(&layout, &spec, port), quantizer.written[port].bytes());
             for (array, declared) in &arrays {
                 let (region, bytes) = match array {
@@ -170,9 +165,8 @@ impl<'r> Worker<'r, '_> {
                     LayerArray::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
                 };
                 let bytes = convert(array, bytes, &mut self.buffer)?;
-                if matches!(array, LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_))
-                    && repeats_scale
-                {
+                let is_scale = matches!(array, LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_));
+                if is_scale && repeats_scale {
                     let rows = &piece.window.rows;
                     let region = Region::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
                     self.output.write(&declared.name, region, &bytes.repeat(rows.len()))?;
@@ -185,14 +179,16 @@ impl<'r> Worker<'r, '_> {
     }
 
     /// The tensor-wide reductions over a set of fused layers, whichever shards have them.
-    fn shared_reduction(&mut self, set: usize) -> Result<[Survey; 1]> {
+    fn shared_reduction(&mut self, set: usize) -> Result<Survey> {
         if let Some(reduction) = self.reductions[set].get() {
             return Ok(*reduction);
         }
-        let (plan, mut reduction) = (self.plan, [Survey::default()]);
+        let plan = self.plan;
+        let mut reduction = Survey::default();
         for &member in &plan.fused[set] {
             if let (_, WriteStep::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
-                self.stream.reduce_tensor(matrix, &plan.encoded(matrix, *scheme), &mut reduction)?;
+                let tensor = plan.encoded(matrix, *scheme);
+                self.stream.reduce_tensor(&(&self.reader, matrix), &tensor, &mut reduction)?;
             }
         }
         Ok(*self.reductions[set].get_or_init(|| reduction))

@@ -116,7 +116,7 @@ fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, inpu
         );
     }
     if let Some(run) = along_rows.filter(|_| outputs.axes()[0] == Axis::Rows).map(|rotation| rotation.size) {
-        let columns = input.wide_shapes().filter_map(<[usize]>::last);
+        let columns = input.wide_entries().filter_map(|(entry, _)| entry.declared.shape.last());
         if let ragged @ 1.. = columns.filter(|columns| !columns.is_multiple_of(run)).count() {
             tell(format_args!(
                 "note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"

@@ -5,11 +5,11 @@ use std::path::Path;
 use narrowcast_ir::internal::Port;
 
 use super::output::{Declarations, OutputFile};
-use super::stream::{QuantizerState, TensorStream};
+use super::stream::TensorStream;
 use super::window::Region;
 use super::{
-    ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings, TensorEntry,
-    TensorFile, limits, manifest,
+    ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings, StoredTensor,
+    TensorEntry, TensorFile, limits, manifest,
 };
 use crate::{Dtype, Operation};
 
@@ -56,7 +56,7 @@ pub(crate) fn quantize(
         // Dequantizing keeps the outputs, beside the tensors that it restores.
         let is_taken = |(port, Declaration { name, .. }): &&(Port, Declaration)| {
             let is_twin = |(other, own): &(Port, Declaration)| other != port && own.name == *name;
-            matches!(port, Port::Extra(_)) && (input.entry(name).is_some() || arrays.iter().any(is_twin))
+            matches!(port, Port::Extra(_)) && (input.tensor(name).is_some() || arrays.iter().any(is_twin))
         };
         if let Some((_, Declaration { name, .. })) = arrays.iter().find(is_taken) {
             let reason = format!("two tensors would be named {name:?}; rename the recipe's output");
@@ -82,12 +82,12 @@ pub(crate) fn quantize(
     metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
     let output = OutputFile::create(path, (input, settings), &metadata, declared)?;
-    let mut stream = TensorStream::new(input, settings, [QuantizerState::new(method.clone())]);
+    let mut stream = TensorStream::new(settings, [method.clone()]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
         let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
         let spec = method.spec(Operation::Quantize, tensor.dtype);
-        stream.run(entry, tensor, None, |piece, _, [quantizer]| {
+        stream.run(&StoredTensor { input, entry }, tensor, None, |piece, _, [quantizer]| {
             arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
                 output.write(name, piece.of_array(&layout, &spec, port), quantizer.written[port].bytes())
             })
@@ -106,9 +106,9 @@ pub(super) fn finish(
     settings: &Settings,
 ) -> Result<Totals> {
     let mut buffer = ByteBuffer::default();
-    others
-        .iter()
-        .try_for_each(|entry| copy(input, entry, &output, &entry.declared.name, &mut buffer, settings))?;
+    others.iter().try_for_each(|entry| {
+        copy(StoredTensor { input, entry }, &output, &entry.declared.name, &mut buffer, settings)
+    })?;
     // The last chance to stop with the old output in place.
     settings.advance(0)?;
     Ok(Totals { copied: others.len(), input_bytes: input.length, output_bytes: output.finish()?, ..totals })
@@ -116,16 +116,16 @@ pub(super) fn finish(
 
 /// Copies a tensor's bytes into the output's tensor `name`.
 pub(crate) fn copy(
-    input: &TensorFile,
-    entry: &TensorEntry,
+    from: StoredTensor,
     output: &OutputFile,
     name: &str,
     buffer: &mut ByteBuffer,
     settings: &Settings,
 ) -> Result<()> {
-    for start in (0..entry.bytes).step_by(settings.budget) {
-        let region = Region::contiguous(start, settings.budget.min(entry.bytes - start));
-        input.read(entry, region, buffer.fit(region.bytes())?)?;
+    let bytes = from.entry.bytes;
+    for start in (0..bytes).step_by(settings.budget) {
+        let region = Region::contiguous(start, settings.budget.min(bytes - start));
+        from.read(region, buffer.fit(region.bytes())?)?;
         output.write(name, region, buffer.bytes())?;
         settings.advance(region.bytes())?;
     }

@@ -5,48 +5,33 @@ use std::hash::Hasher;
 use narrowcast_ir::internal::{Axis, Port};
 
 use super::given::Feed;
-use super::window::{self, Region, TensorPiece, windows};
-use super::{Encoded, PortBuffers, Result, Settings, TensorEntry, TensorFile};
+use super::window::{self, FileWindow, Region, TensorPiece, windows};
+use super::{Encoded, PortBuffers, Result, Settings, StoredTensor};
 use crate::backend::{Spec, Survey};
 use crate::{Kernel, Layout, Operation, RunOptions};
 
-/// Where a stream finds the values of its tensors.
+/// Where a stream finds the values of one tensor.
 pub(crate) trait PieceReader {
-    type Tensor;
+    /// Fills `buffer` with a window, which has this region of the tensor's bytes if those are stored in order.
+    fn read_piece(&self, window: &FileWindow, region: Region, buffer: &mut [u8]) -> Result<()>;
 
-    /// Fills `buffer` with a piece, which has this region of the tensor's bytes if those are stored in order.
-    fn read_piece(
-        &self,
-        tensor: &Self::Tensor,
-        piece: &TensorPiece,
-        region: Region,
-        buffer: &mut [u8],
-    ) -> Result<()>;
-
-    /// The elements in a window of this tensor.
-    fn budget(_tensor: &Self::Tensor, usual: usize) -> usize {
+    /// The number of elements in a window of this tensor.
+    fn budget(&self, usual: usize) -> usize {
         usual
     }
 }
 
-impl PieceReader for TensorFile {
-    type Tensor = TensorEntry;
-
-    fn read_piece(
-        &self,
-        entry: &TensorEntry,
-        _: &TensorPiece,
-        region: Region,
-        buffer: &mut [u8],
-    ) -> Result<()> {
-        self.read(entry, region, buffer)
+impl PieceReader for StoredTensor<'_> {
+    fn read_piece(&self, _: &FileWindow, region: Region, buffer: &mut [u8]) -> Result<()> {
+        self.read(region, buffer)
     }
 }
 
 /// Reads pieces of one tensor, with the recipe's inputs for them.
-pub(super) struct Feeder<'a, S: PieceReader> {
-    source: &'a S,
-    entry: &'a S::Tensor,
+pub(super) struct Feeder<'a> {
+    reader: &'a dyn PieceReader,
+    /// The number of elements in a window.
+    budget: usize,
     pub tensor: &'a Encoded,
     pub layout: Layout,
     /// Describes the kernel that quantizes the tensor.
@@ -55,31 +40,22 @@ pub(super) struct Feeder<'a, S: PieceReader> {
     pub settings: &'a Settings<'a>,
 }
 
-impl<'a, S: PieceReader> Feeder<'a, S> {
-    pub fn new(
-        source: &'a S,
-        entry: &'a S::Tensor,
-        tensor: &'a Encoded,
-        settings: &'a Settings<'a>,
-    ) -> Result<Self> {
+impl<'a> Feeder<'a> {
+    pub fn new(reader: &'a dyn PieceReader, tensor: &'a Encoded, settings: &'a Settings<'a>) -> Result<Self> {
         let layout = tensor.layout()?;
         let spec = tensor.method.spec(Operation::Quantize, tensor.dtype);
-        Ok(Self { source, entry, tensor, layout, spec, feeds: settings.given.feeds(tensor)?, settings })
-    }
-
-    /// The elements in a window.
-    fn budget(&self) -> usize {
-        S::budget(self.entry, self.settings.budget)
+        let budget = reader.budget(settings.budget);
+        Ok(Self { reader, budget, tensor, layout, spec, feeds: settings.given.feeds(tensor)?, settings })
     }
 
     pub fn compile(&self, spec: Spec) -> Result<Kernel> {
-        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], self.budget())
+        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], self.budget)
     }
 
     /// Fills the buffers that a kernel reads for a piece.
     pub fn read(&self, piece: &TensorPiece, read: &mut PortBuffers) -> Result<()> {
         let region = piece.of_wide(&self.layout, self.tensor.dtype);
-        self.source.read_piece(self.entry, piece, region, read[Port::Input].fit(region.bytes())?)?;
+        self.reader.read_piece(&piece.window, region, read[Port::Input].fit(region.bytes())?)?;
         self.feeds.iter().try_for_each(|feed| {
             let region = piece.of_array(&self.layout, &self.spec, feed.port);
             feed.read(region, read[feed.port].fit(region.bytes())?)
@@ -117,19 +93,15 @@ impl<'a, S: PieceReader> Feeder<'a, S> {
     }
 
     /// The pieces of a matrix for a kernel's own pass.
-    pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> + use<S> {
+    pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> {
         let writes_transposed = kernel.signature().outputs.axes().contains(&Axis::Transposed);
-        window::pieces(kernel.spec(), &self.layout, matrix, writes_transposed, self.budget())
+        window::pieces(kernel.spec(), &self.layout, matrix, writes_transposed, self.budget)
     }
 
     /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless columns are rotated.
-    pub fn reduction_pieces(
-        &self,
-        kernel: &Kernel,
-        matrix: usize,
-    ) -> impl Iterator<Item = TensorPiece> + use<S> {
+    pub fn reduction_pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> {
         let unit = window::reduction_unit(kernel.spec(), &self.layout);
-        windows(&self.layout, unit, self.budget()).map(move |window| TensorPiece { matrix, window })
+        windows(&self.layout, unit, self.budget).map(move |window| TensorPiece { matrix, window })
     }
 
     /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's windows.

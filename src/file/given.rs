@@ -6,7 +6,7 @@ use std::path::Path;
 use narrowcast_ir::internal::Port;
 
 use super::window::Region;
-use super::{Encoded, FileError, Privacy, Result, TensorEntry, TensorFile, stored_type};
+use super::{Encoded, FileError, Privacy, Result, StoredTensor, TensorFile, stored_type};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 
@@ -29,7 +29,7 @@ pub(super) struct Feed<'a> {
 
 enum FeedValues<'a> {
     Numbers(&'a [f64], Dtype),
-    Stored(&'a TensorFile, &'a TensorEntry),
+    Stored(StoredTensor<'a>),
 }
 
 impl Given {
@@ -92,7 +92,9 @@ impl Given {
                 let names = named
                     .clone()
                     .map_or_else(|| vec![format!("{}.{name}", tensor.name), name.clone()], |own| vec![own]);
-                let Some(entry) = names.iter().find_map(|name| file.entry(name)) else {
+                let Some(stored @ StoredTensor { entry, .. }) =
+                    names.iter().find_map(|name| file.tensor(name))
+                else {
                     let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
                     return Err(unsuitable(format!(
                         "is missing: {} has no tensor {}",
@@ -121,7 +123,7 @@ impl Given {
                 if let Some(problem) = misshapen(*per, shape, across) {
                     return Err(unsuitable(problem));
                 }
-                FeedValues::Stored(file, entry)
+                FeedValues::Stored(stored)
             }
         };
         Ok(Feed { port, values })
@@ -132,7 +134,7 @@ impl Feed<'_> {
     /// Fills a buffer of the region's size.
     pub fn read(&self, region: Region, buffer: &mut [u8]) -> Result<()> {
         match self.values {
-            FeedValues::Stored(file, entry) => file.read(entry, region, buffer)?,
+            FeedValues::Stored(stored) => stored.read(region, buffer)?,
             FeedValues::Numbers(numbers, dtype) => {
                 let size = dtype.size();
                 let codes =

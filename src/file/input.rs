@@ -69,6 +69,21 @@ pub(crate) fn stored_type(dtype: Dtype) -> StoredType {
     }
 }
 
+/// A tensor, and the open file that has it.
+#[derive(Clone, Copy)]
+pub(crate) struct StoredTensor<'a> {
+    pub input: &'a TensorFile,
+    pub entry: &'a TensorEntry,
+}
+
+impl StoredTensor<'_> {
+    /// Fills `buffer`, which has the region's size.
+    pub fn read(self, region: Region, buffer: &mut [u8]) -> Result<()> {
+        let start = self.entry.offset;
+        region.runs().try_for_each(|(offset, place)| self.input.read_at(start + offset, &mut buffer[place]))
+    }
+}
+
 trait ReadSeek: Read + Seek + Send {}
 
 impl<T: Read + Seek + Send> ReadSeek for T {}
@@ -233,12 +248,12 @@ impl TensorFile {
         Dtype::ALL.iter().copied().filter(|&dtype| self.wide_entries().any(|(_, own)| own == dtype))
     }
 
-    pub fn wide_shapes(&self) -> impl Iterator<Item = &[usize]> {
-        self.wide_entries().map(|(entry, _)| &entry.declared.shape[..])
+    pub fn tensors(&self) -> impl Iterator<Item = StoredTensor<'_>> {
+        self.entries.iter().map(|entry| StoredTensor { input: self, entry })
     }
 
-    pub fn entry(&self, name: &str) -> Option<&TensorEntry> {
-        self.numbers.get(name).map(|&number| &self.entries[number])
+    pub fn tensor(&self, name: &str) -> Option<StoredTensor<'_>> {
+        self.numbers.get(name).map(|&number| StoredTensor { input: self, entry: &self.entries[number] })
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {
@@ -249,11 +264,6 @@ impl TensorFile {
     pub fn f64_tensors(&self) -> impl Iterator<Item = &str> {
         let declared = self.entries.iter().filter(|entry| entry.is_selected()).map(|entry| &entry.declared);
         declared.filter(|tensor| tensor.dtype == StoredType::F64).map(|tensor| tensor.name.as_str())
-    }
-
-    /// Fills `buffer`, which has the region's size.
-    pub fn read(&self, entry: &TensorEntry, region: Region, buffer: &mut [u8]) -> Result<()> {
-        region.runs().try_for_each(|(offset, place)| self.read_at(entry.offset + offset, &mut buffer[place]))
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {

@@ -38,7 +38,7 @@ pub(crate) use encoded::{Encoded, Method, wide_type};
 pub(crate) use error::{FileError, Result};
 pub(crate) use feeder::PieceReader;
 pub(crate) use given::{Given, Supply};
-pub(crate) use input::{Declaration, TensorEntry, TensorFile, stored_type};
+pub(crate) use input::{Declaration, StoredTensor, TensorEntry, TensorFile, stored_type};
 pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;
 pub(crate) use privacy::Privacy;
@@ -46,7 +46,7 @@ pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
 pub(crate) use settings::{Progress, Settings};
 pub(crate) use staged::{OutputKind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
-pub(crate) use stream::{QuantizerState, TensorStream};
+pub(crate) use stream::TensorStream;
 pub(crate) use window::{FileWindow, Region, TensorPiece, windows};
 
 /// The one key of a header that is no tensor's name.

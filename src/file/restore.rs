@@ -9,8 +9,8 @@ use super::convert::{Totals, finish};
 use super::output::{Declarations, OutputFile};
 use super::window::{matrices_to_visit, pieces};
 use super::{
-    ByteBuffer, Declaration, Encoded, MANIFEST_KEY, Method, PortBuffers, Result, Settings, TensorEntry,
-    TensorFile, manifest, stored_type, transpose,
+    ByteBuffer, Declaration, Encoded, MANIFEST_KEY, Method, PortBuffers, Result, Settings, StoredTensor,
+    TensorEntry, TensorFile, manifest, stored_type, transpose,
 };
 use crate::{Dtype, Operation, Outputs, Part};
 
@@ -99,7 +99,7 @@ impl Restoration<'_> {
             for &(part, entry) in &wanted {
                 let port = Port::Part(if is_transposed { part.of_rows() } else { part });
                 let region = piece.of_array(&layout, kernel.spec(), port);
-                input.read(entry, region, read[port].fit(region.bytes())?)?;
+                StoredTensor { input, entry }.read(region, read[port].fit(region.bytes())?)?;
                 settings.advance(region.bytes())?;
             }
             let mut region = piece.of_wide(&layout, dtype);

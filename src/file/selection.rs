@@ -73,7 +73,7 @@ fn expect_unquantized(input: &TensorFile) -> Result<()> {
         return Err(already_quantized(input, &evidence));
     }
 
-    let is_wide = |name: &str| input.entry(name).and_then(TensorEntry::wide_type).is_some();
+    let is_wide = |name: &str| input.tensor(name).and_then(|tensor| tensor.entry.wide_type()).is_some();
     let is_lone_scale = |name: &&String| {
         name.rsplit_once('.').is_some_and(|(module, leaf)| {
             SCALE_NAMES.contains(&leaf) && !is_wide(&format!("{module}.weight"))

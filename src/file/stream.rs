@@ -19,17 +19,12 @@ pub(crate) struct QuantizerState {
     pub written: PortBuffers,
     /// The time spent in kernels.
     pub busy: Duration,
-}
-
-impl QuantizerState {
-    pub fn new(method: Method) -> Self {
-        Self { method, written: PortBuffers::default(), busy: Duration::ZERO }
-    }
+    /// The tensor reduction of the current matrix, if that has a pass of its own.
+    reduction: Option<Survey>,
 }
 
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
-pub(crate) struct TensorStream<'a, const N: usize, S> {
-    input: &'a S,
+pub(crate) struct TensorStream<'a, const N: usize> {
     settings: &'a Settings<'a>,
     read: PortBuffers,
     /// A recipe that gets a warning may turn finite values into NaN in ways that no [`Screen`] sees.
@@ -38,9 +33,15 @@ pub(crate) struct TensorStream<'a, const N: usize, S> {
     pub quantizers: [QuantizerState; N],
 }
 
-impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
-    pub fn new(input: &'a S, settings: &'a Settings<'a>, quantizers: [QuantizerState; N]) -> Self {
-        Self { input, settings, read: PortBuffers::default(), has_warnings: HashMap::new(), quantizers }
+impl<'a, const N: usize> TensorStream<'a, N> {
+    pub fn new(settings: &'a Settings<'a>, methods: [Method; N]) -> Self {
+        let quantizers = methods.map(|method| QuantizerState {
+            method,
+            written: PortBuffers::default(),
+            busy: Duration::ZERO,
+            reduction: None,
+        });
+        Self { settings, read: PortBuffers::default(), has_warnings: HashMap::new(), quantizers }
     }
 
     /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers that hold its parts.
@@ -48,12 +49,12 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
     /// infinity costs finite values.
     pub fn run(
         &mut self,
-        entry: &S::Tensor,
+        reader: &dyn PieceReader,
         tensor: &Encoded,
-        shared: Option<[Survey; N]>,
+        shared: Option<Survey>,
         mut visit: impl FnMut(&TensorPiece, &PortBuffers, &[QuantizerState; N]) -> Result<()>,
     ) -> Result<()> {
-        let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
+        let feeder = Feeder::new(reader, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
         let reads_twice =
             shared.is_some() || kernels.iter().any(|kernel| feeder.needs_reduction_pass(kernel));
@@ -61,16 +62,16 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
         let known = self.has_warnings.entry(kernels[0].recipe().clone());
         let has_warnings = *known.or_insert_with_key(|recipe| !recipe.warnings().is_empty());
         for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
-            let mut reductions = shared;
+            self.quantizers.iter_mut().for_each(|own| own.reduction = shared);
             if reads_twice && shared.is_none() {
-                self.reduce_matrix(&feeder, &kernels, matrix, reductions.insert([Survey::default(); N]))?;
+                self.reduce_matrix(&feeder, &kernels, matrix)?;
             }
             let mut is_cleared = self.settings.allows_non_finite;
             for piece in feeder.pieces(&kernels[0], matrix) {
                 feeder.read(&piece, &mut self.read)?;
-                for (number, QuantizerState { written, busy, .. }) in self.quantizers.iter_mut().enumerate() {
-                    let reduction = reductions.map(|own| own[number]);
-                    timed(busy, || feeder.run(&kernels[number], &piece, reduction, (&self.read, written)))?;
+                for (quantizer, kernel) in self.quantizers.iter_mut().zip(&kernels) {
+                    let QuantizerState { written, busy, reduction, .. } = quantizer;
+                    timed(busy, || feeder.run(kernel, &piece, *reduction, (&self.read, written)))?;
                 }
                 if !is_cleared && (has_warnings || screen.is_suspect(&self.read, &self.quantizers[0].written))
                 {
@@ -86,17 +87,19 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
         Ok(())
     }
 
-    /// Adds a matrix to tensor-wide reductions that other tensors share. Any NaN or infinity would cost those their
+    /// Adds a matrix to the first recipe's `shared` tensor reduction. Any NaN or infinity would cost the other tensors their
     /// values, so it is an error here, where its tensor is known.
     pub fn reduce_tensor(
         &mut self,
-        entry: &S::Tensor,
+        reader: &dyn PieceReader,
         tensor: &Encoded,
-        reductions: &mut [Survey; N],
+        shared: &mut Survey,
     ) -> Result<()> {
-        let feeder = Feeder::new(self.input, entry, tensor, self.settings)?;
+        let feeder = Feeder::new(reader, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
-        self.reduce_matrix(&feeder, &kernels, 0, reductions)?;
+        self.quantizers[0].reduction = Some(*shared);
+        self.reduce_matrix(&feeder, &kernels, 0)?;
+        *shared = self.quantizers[0].reduction.unwrap_or_default();
         if self.settings.allows_non_finite || feeder.layout.rows() * feeder.layout.columns() == 0 {
             return Ok(());
         }
@@ -105,7 +108,7 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
         let written = &mut self.quantizers[0].written;
         let first = TensorPiece { matrix: 0, window: FileWindow { rows: 0..1, columns: 0..1 } };
         feeder.read(&first, &mut self.read)?;
-        feeder.run(kernel, &first, Some(reductions[0]), (&self.read, written))?;
+        feeder.run(kernel, &first, Some(*shared), (&self.read, written))?;
         if Screen::new(kernel.spec()).clears_tensor(written) {
             return Ok(());
         }
@@ -119,19 +122,12 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
     }
 
     /// The first pass over a matrix, which adds it to the tensor-wide reductions of each kernel.
-    fn reduce_matrix(
-        &mut self,
-        feeder: &Feeder<S>,
-        kernels: &[Kernel],
-        matrix: usize,
-        reductions: &mut [Survey; N],
-    ) -> Result<()> {
+    fn reduce_matrix(&mut self, feeder: &Feeder, kernels: &[Kernel], matrix: usize) -> Result<()> {
         for piece in feeder.reduction_pieces(&kernels[0], matrix) {
             feeder.read(&piece, &mut self.read)?;
-            for ((quantizer, kernel), reduction) in
-                self.quantizers.iter_mut().zip(kernels).zip(&mut *reductions)
-            {
-                let QuantizerState { written, busy, .. } = quantizer;
+            for (quantizer, kernel) in self.quantizers.iter_mut().zip(kernels) {
+                let QuantizerState { written, busy, reduction, .. } = quantizer;
+                let reduction = reduction.get_or_insert_default();
                 timed(busy, || feeder.reduce_tensor(kernel, &piece, reduction, (&self.read, written)))?;
             }
             self.settings.advance(self.read[Port::Input].bytes().len() / 2)?;
@@ -140,7 +136,7 @@ impl<'a, const N: usize, S: PieceReader> TensorStream<'a, N, S> {
     }
 
     /// Each quantizer's kernel for a tensor.
-    fn compile(&self, feeder: &Feeder<S>) -> Result<Vec<Kernel>> {
+    fn compile(&self, feeder: &Feeder) -> Result<Vec<Kernel>> {
         let spec = |own: &QuantizerState| own.method.spec(Operation::Quantize, feeder.tensor.dtype);
         self.quantizers.iter().map(|own| feeder.compile(spec(own))).collect()
     }

@@ -79,7 +79,8 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
         quantize(&file_of(values, shape), &narrow, &Method::new(recipe.clone(), packing), &settings).unwrap();
         let file = fs::read(&narrow).unwrap();
         for &part in Part::ALL {
-            assert_eq!(data(&file, &format!("t.{part}")).as_deref(), whole.part(part), "{part} of {case}");
+            let stored = data(&file, &format!("t.{part}"));
+            assert_eq!(stored.as_deref(), whole.part(part), "{part} of {case}");
         }
 
         dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
@@ -133,13 +134,8 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
         true
     };
     let (input, recipe) = (file_of(&values(&[4000]), &[4000]), recipe("[1, *]", FIELDS[0]));
-    quantize(
-        &input,
-        &folder.path().join("out"),
-        &Method::new(recipe, Packing::Dense),
-        &settings(80, &progress),
-    )
-    .unwrap();
+    let method = Method::new(recipe, Packing::Dense);
+    quantize(&input, &folder.path().join("out"), &method, &settings(80, &progress)).unwrap();
     let largest = largest.into_inner();
     assert!((1..=80 * 4).contains(&largest), "{largest}");
 }
@@ -182,23 +178,15 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
         [("[2, 8]", FIELDS[0]), ("[1, 16]", FIELDS[1]), ("[32, 64]", searched), ("[1, 4]", normed)]
     {
         for (outputs, scale_layout) in choices {
-            let method = Method {
-                outputs,
-                scale_layout,
-                stacks: true,
-                ..Method::new(recipe(tile, fields), Packing::Dense)
-            };
+            let plain = Method::new(recipe(tile, fields), Packing::Dense);
+            let method = Method { outputs, scale_layout, stacks: true, ..plain };
             let builder = KernelBuilder::of(method.spec(Operation::Quantize, Dtype::F32));
             let kernel = builder.grouped(true).backend(Backend::Reference).compile().unwrap();
             let call = kernel.call().stack(shape[0]);
             let call =
                 if fields == normed { call.input("w", Tensor::new(&weights, &[37]).unwrap()) } else { call };
-            let whole = call
-                .quantize(
-                    Tensor::new(&values, &shape).unwrap(),
-                    &RunOptions::new().seed(tensor_seed(SEED, "t")),
-                )
-                .unwrap();
+            let options = RunOptions::new().seed(tensor_seed(SEED, "t"));
+            let whole = call.quantize(Tensor::new(&values, &shape).unwrap(), &options).unwrap();
 
             let (mut input, case) =
                 (file_of(&values, &shape), format!("{fields}, {outputs}, {scale_layout}"));
@@ -208,11 +196,8 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
             quantize(&input, &narrow, &method, &settings).unwrap();
             let file = fs::read(&narrow).unwrap();
             for &part in Part::ALL {
-                assert_eq!(
-                    data(&file, &format!("t.{part}")).as_deref(),
-                    whole.part(part),
-                    "{part} of {case}"
-                );
+                let stored = data(&file, &format!("t.{part}"));
+                assert_eq!(stored.as_deref(), whole.part(part), "{part} of {case}");
             }
             dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
             let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
@@ -233,7 +218,7 @@ fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout
     let wide = folder.path().join("wide");
     let run = |budget| {
         let mut input = file_of(&values(&shape), &shape);
-        let tensor = encoded::Encoded::new(input.entry("t").unwrap(), Dtype::F32, &method);
+        let tensor = encoded::Encoded::new(input.tensor("t").unwrap().entry, Dtype::F32, &method);
         let supply = |(number, extra): (usize, &crate::Extra)| {
             let count = tensor.layout().unwrap().array(Port::Extra(number)).unwrap().bytes() / 4;
             let count = if extra.per == crate::Per::Column { count } else { count * shape[0] };

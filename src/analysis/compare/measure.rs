@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::histogram::{ElementFate, Histogram, MarkCounts, is_clipped};
 use super::original;
 use crate::file::{
-    ByteBuffer, Encoded, Method, PortBuffers, QuantizerState, Result, Settings, TensorEntry, TensorFile,
+    ByteBuffer, Encoded, Method, PortBuffers, Result, Settings, StoredTensor, TensorEntry, TensorFile,
     TensorStream, derived,
 };
 use crate::{Dtype, Format, Operation, Packing, Part, Recipe, bf16, f16};
@@ -156,8 +156,7 @@ fn run(
         return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
     let (method, mut scores) = (Method::new(recipe.clone(), Packing::Dense), Vec::new());
-    let quantizers = [method.clone(), Method::new(probe, Packing::Unpacked)].map(QuantizerState::new);
-    let mut stream = TensorStream::new(input, settings, quantizers);
+    let mut stream = TensorStream::new(settings, [method.clone(), Method::new(probe, Packing::Unpacked)]);
     let (mut restored, mut x, mut total) =
         (PortBuffers::default(), ByteBuffer::default(), Measurement::default());
     for (entry, dtype) in measured_entries(input) {
@@ -167,7 +166,7 @@ fn run(
         spec.signature.undo_rotation_of(Axis::Rows);
         let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
         let mut own = Errors::default();
-        stream.run(entry, &tensor, None, |piece, read, [quantizer, probe]| {
+        stream.run(&StoredTensor { input, entry }, &tensor, None, |piece, read, [quantizer, probe]| {
             let shape @ [rows, columns] = piece.window.shape();
             let bytes = rows * columns * Dtype::F32.size();
             restored[Port::Output].fit(bytes)?;

@@ -13,14 +13,14 @@ use self::scan::zero_all;
 pub(super) use self::screen::Screen;
 use super::buffer::PortBuffers;
 use super::encoded::Method;
-use super::feeder::{Feeder, PieceReader};
+use super::feeder::Feeder;
 use super::window::TensorPiece;
 use super::{FileError, Result, derived};
 use crate::backend::{Spec, Survey};
 use crate::{Dtype, Operation, Outputs, Per, ScaleLayout};
 
 /// Refuses a matrix if a finite value comes back as NaN or infinite, or is changed by one that is.
-pub(super) fn check<S: PieceReader>(feeder: &Feeder<S>, matrix: usize) -> Result<()> {
+pub(super) fn check(feeder: &Feeder, matrix: usize) -> Result<()> {
     let tensor = feeder.tensor;
     for &axis in tensor.method.outputs.axes() {
         // A transposed output has the tiles of the column output.
@@ -46,7 +46,7 @@ struct TrialRun {
     reduction: Option<Survey>,
 }
 
-fn check_output<S: PieceReader>(feeder: &Feeder<S>, matrix: usize, spec: Spec) -> Result<()> {
+fn check_output(feeder: &Feeder, matrix: usize, spec: Spec) -> Result<()> {
     let kernel = feeder.compile(spec)?;
     let mut trials = [TrialRun::default(), TrialRun::default()];
     // Returns whether anything was not finite.
