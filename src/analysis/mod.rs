@@ -1,5 +1,7 @@
 //! Finds out what recipes and kernels do, for the commands of the same names. Nothing here reads arguments or prints.
 
+#![warn(clippy::print_stdout, clippy::print_stderr, reason = "only `cli` prints")]
+
 pub(crate) mod bench;
 pub(crate) mod compare;
 pub(crate) mod diff;

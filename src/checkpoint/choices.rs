@@ -29,16 +29,12 @@ impl ModelChoices {
                     "a group or block size is for `w4a16` and `fp8-block`; {name} has no choice of tile"
                 )));
             }
-            schemes = schemes
-                .into_iter()
-                .map(|scheme| scheme.resized(size).unwrap_or(Ok(scheme)))
-                .collect::<Result<_>>()?;
+            let resize = |scheme: Scheme| scheme.resized(size).unwrap_or(Ok(scheme));
+            schemes = schemes.into_iter().map(resize).collect::<Result<_>>()?;
         }
         let is_uniform = schemes.iter().all(|scheme| scheme.form == schemes[0].form);
-        let container = self
-            .container
-            .or(is_uniform.then(|| schemes[0].container()))
-            .unwrap_or(Container::CompressedTensors);
+        let default = if is_uniform { schemes[0].container() } else { Container::CompressedTensors };
+        let container = self.container.unwrap_or(default);
         schemes.iter().try_for_each(|scheme| scheme.expect_in(container))?;
         if container == Container::Transformers && !is_uniform {
             return Err(FileError::Choice(

@@ -79,10 +79,8 @@ impl Config {
     /// The number of blocks, if further blocks in the same list draft tokens for speculative decoding.
     pub fn blocks_before_drafts(&self) -> Option<u64> {
         let mut counts = DRAFT_COUNTS.iter().flat_map(|key| self.all(key)).filter_map(Value::as_u64);
-        self.all("num_hidden_layers")
-            .filter_map(Value::as_u64)
-            .last()
-            .filter(|_| counts.any(|count| count > 0))
+        let has_drafts = counts.any(|count| count > 0);
+        self.all("num_hidden_layers").filter_map(Value::as_u64).last().filter(|_| has_drafts)
     }
 
     pub fn dtype(&self) -> Option<Dtype> {

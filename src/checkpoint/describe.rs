@@ -212,11 +212,8 @@ impl<'a> Names<'a> {
                 .map_or_else(|| regex_lite::escape(name), |own| format!(r"(.*\.)?{own}"));
             start + if leaf(name) == "experts" { r"(\..*)?$" } else { "$" }
         };
-        self.modules
-            .iter()
-            .filter(|(name, own)| **own == group && is_wanted(name))
-            .map(|(name, _)| regex(name))
-            .collect()
+        let members = self.modules.iter().filter(|(name, own)| **own == group && is_wanted(name));
+        members.map(|(name, _)| regex(name)).collect()
     }
 }
 

@@ -146,11 +146,8 @@ impl Scheme {
             (_, WeightForm::Fp8Powers(_)) => "compressed-tensors has E8M0 scales only for the tile [1, 32]",
             _ => return Ok(()),
         };
-        Err(FileError::Choice(format!(
-            "`{}` is {}, but {why}; choose the other --container",
-            self.label,
-            self.form.name()
-        )))
+        let problem = format!("`{}` is {}, but {why}", self.label, self.form.name());
+        Err(FileError::Choice(format!("{problem}; choose the other --container")))
     }
 
     /// The type of its scales, if that is one that tensors have.

@@ -110,10 +110,8 @@ fn by_default<'a>(folder: &Folder, weights: &[Weight<'a>]) -> Vec<Option<Layer<'
     let blocks = folder.config.blocks_before_drafts();
     let is_draft = |name| {
         let block = InBlock::of(name).filter(|block| leaf(block.list) == "layers");
-        block
-            .and_then(|block| block.number.parse::<u64>().ok())
-            .zip(blocks)
-            .is_some_and(|(own, count)| own >= count)
+        let number = block.and_then(|block| block.number.parse::<u64>().ok());
+        number.zip(blocks).is_some_and(|(number, count)| number >= count)
     };
     let mut roles = HashMap::new();
     let decide = |weight: &Weight<'a>| {

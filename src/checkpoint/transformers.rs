@@ -98,11 +98,9 @@ fn indistinct(plan: &ModelPlan) -> Option<String> {
         plan.layers.iter().map(|layer| (layer.name.to_owned(), plan.form(layer))).collect();
     let is_lost = |layer: &&Layer| {
         let form = plan.form(layer);
+        let conflicts = |name| *forms.entry(name).or_insert(form) != form;
         traits.has(Quirk::Renumbered) && is_singled_out(layer)
-            || traits
-                .loaded_names(layer.name)
-                .into_iter()
-                .any(|name| *forms.entry(name).or_insert(form) != form)
+            || traits.loaded_names(layer.name).into_iter().any(conflicts)
     };
     let Layer { name, .. } = plan.layers.iter().find(is_lost)?;
     Some(format!(

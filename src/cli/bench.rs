@@ -131,12 +131,8 @@ impl BenchArgs {
         let Self { size, columns, .. } = *self;
         ensure!(size <= MAX_SIZE, Usage(format!("--size is at most {MAX_SIZE}, but {size} was given")));
         let rows = usize::try_from(size.as_u64())? / input.size() / columns;
-        ensure!(
-            rows > 0,
-            Usage(format!(
-                "{size} is less than one row of {columns} {input} values: raise --size or lower --columns"
-            ))
-        );
+        let too_small = format!("{size} is less than one row of {columns} {input} values");
+        ensure!(rows > 0, Usage(format!("{too_small}: raise --size or lower --columns")));
         let (rows, groups) = match (self.groups, self.stack) {
             (Some(count), _) => {
                 let end = u32::try_from(rows)
@@ -145,10 +141,8 @@ impl BenchArgs {
             }
             (_, Some(count)) => {
                 let count = count as usize;
-                ensure!(
-                    rows >= count,
-                    Usage(format!("{size} is less than {count} rows: raise --size or lower --stack"))
-                );
+                let too_small = format!("{size} is less than {count} rows");
+                ensure!(rows >= count, Usage(format!("{too_small}: raise --size or lower --stack")));
                 (rows - rows % count, Some(RowGroups::Stack(count)))
             }
             _ => (rows, None),

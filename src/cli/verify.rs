@@ -73,10 +73,8 @@ impl VerifyArgs {
             spec.check()?;
             self.with.expect_finite(&spec.signature.recipe, spec.signature.input)?;
         }
-        let mut checks: Vec<_> = sources
-            .par_iter()
-            .map(|source| KernelCheck::new(source.kernel()?))
-            .collect::<crate::Result<_>>()?;
+        let compile = |source: &KernelSource| KernelCheck::new(source.kernel()?);
+        let mut checks: Vec<_> = sources.par_iter().map(compile).collect::<crate::Result<_>>()?;
         checks.iter_mut().for_each(|check| check.numbers.clone_from(&numbers));
 
         let subject = |KernelCheck { kernel, .. }: &KernelCheck| {

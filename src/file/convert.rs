@@ -65,13 +65,12 @@ pub(crate) fn quantize(
         if entry.bytes == 0 {
             bytes_for_empty =
                 arrays.iter().map(|(_, array)| array.bytes()).fold(bytes_for_empty, u64::saturating_add);
-            if bytes_for_empty > limits::BYTES_FOR_EMPTY_TENSORS {
+            let limit = limits::BYTES_FOR_EMPTY_TENSORS;
+            if bytes_for_empty > limit {
+                let Encoded { name, shape, .. } = &tensor;
                 return Err(input.unusable(format!(
-                    "has empty tensors, such as {:?} of shape {:?}, whose scales would be over the limit of {} bytes",
-                    tensor.name,
-                    tensor.shape,
-                    limits::BYTES_FOR_EMPTY_TENSORS
-                )));
+        "has empty tensors, such as {name:?} of shape {shape:?}, whose scales would be over the limit of {limit} bytes"
+    )));
             }
         }
         declared.extend(arrays.into_iter().map(|(_, array)| array));

@@ -66,10 +66,8 @@ impl Given {
 
     pub(super) fn feeds(&self, tensor: &Encoded) -> Result<Vec<Feed<'_>>> {
         let extras = tensor.method.recipe.extras(tensor.dtype).iter().enumerate();
-        extras
-            .filter(|(_, extra)| !extra.is_output)
-            .map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra))
-            .collect()
+        let inputs = extras.filter(|(_, extra)| !extra.is_output);
+        inputs.map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra)).collect()
     }
 
     fn feed(&self, tensor: &Encoded, port: Port, Extra { name, per, dtype, .. }: &Extra) -> Result<Feed<'_>> {
@@ -95,12 +93,9 @@ impl Given {
                 let Some(stored @ StoredTensor { entry, .. }) =
                     names.iter().find_map(|name| file.tensor(name))
                 else {
-                    let names: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
-                    return Err(unsuitable(format!(
-                        "is missing: {} has no tensor {}",
-                        file.path.display(),
-                        names.join(" or ")
-                    )));
+                    let names = Vec::from_iter(names.iter().map(|name| format!("{name:?}"))).join(" or ");
+                    let path = file.path.display();
+                    return Err(unsuitable(format!("is missing: {path} has no tensor {names}")));
                 };
                 let (found, shape) = (&entry.declared.name, &entry.declared.shape);
                 if entry.declared.dtype != stored_type(*dtype) {

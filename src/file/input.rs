@@ -237,10 +237,8 @@ impl TensorFile {
     }
 
     pub fn wide_entries(&self) -> impl Iterator<Item = (&TensorEntry, Dtype)> {
-        self.entries
-            .iter()
-            .filter(|entry| entry.is_selected())
-            .filter_map(|entry| Some((entry, entry.wide_type()?)))
+        let selected = self.entries.iter().filter(|entry| entry.is_selected());
+        selected.filter_map(|entry| Some((entry, entry.wide_type()?)))
     }
 
     /// The types of the tensors that kernels take.

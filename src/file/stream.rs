@@ -87,8 +87,8 @@ impl<'a, const N: usize> TensorStream<'a, N> {
         Ok(())
     }
 
-    /// Adds a matrix to the first recipe's `shared` tensor reduction. Any NaN or infinity would cost the other tensors their
-    /// values, so it is an error here, where its tensor is known.
+    /// Adds a matrix to the first recipe's `shared` tensor reduction. Any NaN or infinity would cost the other
+    /// tensors their values, so it is an error here, where its tensor is known.
     pub fn reduce_tensor(
         &mut self,
         reader: &dyn PieceReader,

@@ -12,7 +12,6 @@ use bytesize::ByteSize;
 use narrowcast_ir::internal::Signature;
 
 pub(crate) use self::data::{BenchInputs, Distribution};
-use self::limit::CopyLoop;
 use self::race::Race;
 use self::workload::Workload;
 use super::probe::{Frame, KernelSource, RowGroups};
@@ -80,11 +79,7 @@ pub(crate) fn run(
     });
     let race = match device {
         Some(device) => device::race(&kernel, device, frame, contents, bytes_read + bytes_written, options)?,
-        None => Race::run(
-            &mut Workload::new(&kernel, frame, contents, options)?,
-            &CopyLoop::all(threads),
-            options,
-        )?,
+        None => Race::run(Workload::new(&kernel, frame, contents, options)?, threads, options)?,
     };
     Ok(BenchReport {
         recipe: recipe.name().to_owned(),

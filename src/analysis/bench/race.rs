@@ -1,4 +1,4 @@
-//! Times a kernel on the CPU against the plain loops.
+//! Times a kernel on the CPU against the plain &loops.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,8 @@ pub(super) struct Race {
 
 impl Race {
     /// The kernel and the loops take turns, because the speed of memory drifts.
-    pub fn run(workload: &mut Workload, loops: &[CopyLoop], options: &RunOptions) -> Result<Self> {
+    pub fn run(mut workload: Workload, threads: usize, options: &RunOptions) -> Result<Self> {
+        let loops = CopyLoop::all(threads);
         let start = Instant::now();
         let never = f64::INFINITY;
         let mut race =
@@ -31,7 +32,7 @@ impl Race {
         while race.rounds < MIN_ROUNDS || (race.rounds < MAX_ROUNDS && start.elapsed() < BUDGET) {
             race.kernel_seconds = race.kernel_seconds.min(seconds_per_call(|| workload.run(options))?);
             let (source, target) = workload.lines();
-            for &plain in loops {
+            for &plain in &loops {
                 let seconds = seconds_per_call(|| {
                     plain.run(source, target);
                     Ok(())

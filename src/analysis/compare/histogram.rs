@@ -169,11 +169,10 @@ impl MarkCounts {
         let fate = tests.into_iter().rfold(number(ElementFate::Normal), |otherwise, (fate, test)| {
             test.select(number(fate), otherwise)
         });
+        let mark = fate * MAX_BINS as f32 + self.bins.number_of(&element);
         derived::probe(recipe, |builder| {
-            builder
-                .define(&names[0], edit::element(recipe))
-                .define(&names[1], edit::value_of_code(recipe))
-                .residual(Format::F16, fate * MAX_BINS as f32 + self.bins.number_of(&element))
+            let builder = builder.define(&names[0], edit::element(recipe));
+            builder.define(&names[1], edit::value_of_code(recipe)).residual(Format::F16, mark)
         })
     }
 

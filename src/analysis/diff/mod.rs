@@ -31,10 +31,8 @@ impl Trial {
 
     /// Whether a part or an output differs, and not only the values that come back.
     pub fn stores_differ(&self, pair: &Pair) -> bool {
-        pair.ports
-            .iter()
-            .zip(&self.counts)
-            .any(|(&port, &[differing, _])| port != Port::Output && differing > 0)
+        let mut counts = pair.ports.iter().zip(&self.counts);
+        counts.any(|(&port, &[differing, _])| port != Port::Output && differing > 0)
     }
 }
 

@@ -155,15 +155,11 @@ impl KernelCheck {
         answer: &Answer,
     ) -> Option<String> {
         let (spec, read) = (self.kernel.spec(), answer.read(input));
-        if read.iter().chain([&written]).any(|grid| grid.is_flat)
-            || spec.placement(written.port)?.is_transposed
-        {
+        let placement = spec.placement(written.port)?;
+        if placement.is_transposed || read.iter().chain([&written]).any(|grid| grid.is_flat) {
             return None;
         }
-        let tile = spec
-            .placement(written.port)
-            .filter(|own| own.per == Per::Tile)
-            .map_or(spec.first_tile(), |own| own.tile);
+        let tile = if placement.per == Per::Tile { placement.tile } else { spec.first_tile() };
         let (height, width) = (tile.rows.size(input.shape[0]), tile.columns.size(input.shape[1]));
         let tile_of = |[row, column]: [usize; 2]| [row / height, column / width];
         let place_in = |per, element: [usize; 2]| match per {

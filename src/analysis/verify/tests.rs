@@ -168,10 +168,8 @@ fn generated_inputs_and_groups_catch_faults() {
     }
 
     let grouped = Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, Dtype::F32).grouped(true);
-    let frames: Vec<_> = TestCase::awkward(&recipe("format: e4m3"), true, 0)
-        .iter()
-        .map(|case| case.frame(grouped.spec()))
-        .collect();
+    let cases = TestCase::awkward(&recipe("format: e4m3"), true, 0);
+    let frames: Vec<_> = cases.iter().map(|case| case.frame(grouped.spec())).collect();
     let has = |test: fn(&RowGroups) -> bool| {
         frames.iter().any(|frame| frame.shape[0] > 30 && frame.groups.as_ref().is_some_and(test))
     };

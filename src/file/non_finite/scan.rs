@@ -70,11 +70,8 @@ mod tests {
                 let code = u32::from(top) << (8 * size - 16);
                 let mut values = vec![0xf0; 7 * size];
                 values[usize::from(top) % 7 * size..][..size].copy_from_slice(&code.to_le_bytes()[..size]);
-                assert_eq!(
-                    any(&values, dtype),
-                    !dtype.format().decode(code).is_finite(),
-                    "{dtype} {code:#x}"
-                );
+                let is_finite = dtype.format().decode(code).is_finite();
+                assert_eq!(any(&values, dtype), !is_finite, "{dtype} {code:#x}");
             }
         }
     }

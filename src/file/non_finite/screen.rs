@@ -158,12 +158,8 @@ mod tests {
                     written[Port::Part(part)].fit(grid.bytes()).unwrap();
                 }
                 kernel.call().run_on(&[2, 40], read.with(&mut written), &RunOptions::new()).unwrap();
-                assert_eq!(
-                    screen.is_suspect(&read, &written),
-                    !value.is_finite(),
-                    "{} {value}",
-                    preset.name()
-                );
+                let is_suspect = screen.is_suspect(&read, &written);
+                assert_eq!(is_suspect, !value.is_finite(), "{} {value}", preset.name());
             }
         }
         assert!(witnesses > Preset::all().len() / 2, "{witnesses}");

@@ -54,11 +54,8 @@ impl Ranged for ChartAxis {
 
 impl ValueFormatter<f64> for ChartAxis {
     fn format_ext(&self, value: &f64) -> String {
-        self.ticks
-            .iter()
-            .find(|(place, _)| place == value)
-            .map(|(_, label)| label.clone())
-            .unwrap_or_default()
+        let tick = self.ticks.iter().find(|(place, _)| place == value);
+        tick.map(|(_, label)| label.clone()).unwrap_or_default()
     }
 }
 

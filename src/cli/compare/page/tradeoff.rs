@@ -133,11 +133,8 @@ fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) ->
     }
     for Label { text, placed, is_on_frontier } in labels {
         let style = chart::font("monospace", FONT_SIZE, if is_on_frontier { ACCENT } else { INK });
-        screen.draw_text(
-            &text,
-            &style.pos(Pos::new(HPos::Center, VPos::Center)),
-            local(placed.area.centre()),
-        )?;
+        let centred = style.pos(Pos::new(HPos::Center, VPos::Center));
+        screen.draw_text(&text, &centred, local(placed.area.centre()))?;
     }
     Ok(is_numbered)
 }
