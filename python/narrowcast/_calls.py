@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from . import _eager
 from ._dispatch import needs_operator
-from ._quantized import ArrayT, Quantized
+from ._parts import ArrayT
+from ._quantized import Quantized
 from ._recipe import RecipeLike
 
 
@@ -41,8 +42,12 @@ def quantize(
     if needs_operator(x, inputs.values() if inputs else ()):
         from .torch import _quantize
 
-        return _quantize(x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout)
-    return _eager.quantize(x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout)
+        return _quantize(
+            Quantized, x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout
+        )
+    return _eager.quantize(
+        Quantized, x, recipe, backend, threads, out, inputs, seed, origin, packed, scale_layout
+    )
 
 
 def fake_quantize(

@@ -1,29 +1,13 @@
-"""Checks of the arrays and options that a caller gives. The extension checks their memory."""
+"""Checks of the arrays that a caller gives. The extension checks their memory."""
 
 import math
 import numbers
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _native
-from ._framework import Array, Framework, Options, Slot, framework_of
-
-_NO_ORIGIN = (0, 0)
-
-
-def options(framework: Framework, threads: int | None, seed: int | None, origin: Sequence[int]) -> Options:
-    if threads is not None and operator.index(threads) < 1:
-        raise ValueError(f"`threads` is None or at least 1, not {threads}")
-    if seed is not None and not framework.is_traced(seed) and not _is_word(seed):
-        raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
-    if origin != _NO_ORIGIN and (len(origin) != 2 or not all(map(_is_word, origin))):
-        raise ValueError(f"`origin` is a row and a column, each from 0 to 2**64 - 1, not {origin}")
-    return threads, seed, origin
-
-
-def _is_word(number: int) -> bool:
-    return 0 <= operator.index(number) < 1 << 64
+from ._detect import framework_of
+from ._framework import Array, Framework, Slot
 
 
 def inputs(framework: Framework, x: Array, slots: Sequence[Slot], given: Mapping[str, Any]) -> list[Array]:

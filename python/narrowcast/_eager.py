@@ -1,42 +1,43 @@
 """The calls on arrays that have memory. They know nothing of gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
-from . import _checks, _quantized
-from ._framework import Array, Dtype, Framework, Options, framework_of
-from ._plan import Plan, plan_for
+from . import _checks
+from ._detect import framework_of
+from ._framework import Array, Dtype, Framework, Options
+from ._parts import PARTS, PartsT, QuantizedParts
+from ._plan import CallPlan, plan_for
 from ._recipe import Recipe, RecipeLike, as_recipe
 
 
 def quantize(
+    result_type: type[PartsT],
     x: Array,
     recipe: RecipeLike,
     backend: str,
     threads: int | None,
-    out: _quantized.Quantized[Array] | None,
+    out: PartsT | None,
     inputs: Mapping[str, object] | None,
     seed: int | None,
     origin: Sequence[int],
     packed: bool | None,
     scale_layout: str,
-) -> _quantized.Quantized[Array]:
+) -> PartsT:
     framework, recipe = framework_of(x, "x"), as_recipe(recipe)
     shape, dtype = x.shape, x.dtype
     plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, packed, scale_layout)
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
     options = _options(framework, recipe, given, threads, seed, origin)
     if out is not None:
+        if not isinstance(out, result_type):
+            raise TypeError(f"`out` must be a Quantized, not {type(out).__name__}")
         framework.run_into(
             plan.kernel, given, _arrays_of(out, framework, plan, recipe, x, scale_layout), options
         )
         return out
 
     arrays = framework.run(plan.kernel, given, plan.results, options)
-    result = _quantized.Quantized(
-        recipe, shape, dtype, codes=None, packed=plan.packed, scale_layout=scale_layout
-    )
+    result = result_type(recipe, shape, dtype, codes=None, packed=plan.packed, scale_layout=scale_layout)
     for slot, array in zip(plan.parts, arrays):
         setattr(result, slot.name, array)
     if plan.outputs:
@@ -73,7 +74,7 @@ def fake_quantize(
 
 
 def dequantize(
-    quantized: _quantized.Quantized[Array],
+    quantized: QuantizedParts[Array],
     dtype: Dtype,
     backend: str,
     threads: int | None,
@@ -81,7 +82,7 @@ def dequantize(
     rotated: bool,
 ) -> Array:
     framework = framework_of(quantized.codes, "codes")
-    options = _checks.options(framework, threads, 0, (0, 0))
+    options = framework.checked_options(threads, 0, (0, 0))
     if dtype is None:
         dtype = getattr(out, "dtype", quantized.dtype)
     recipe, shape, packed = quantized.recipe._native, quantized.shape, _is_packed(quantized, framework)
@@ -114,35 +115,33 @@ def _options(
 ) -> Options:
     if seed is None and recipe._is_stochastic:
         seed = framework.new_seed(given)
-    return _checks.options(framework, threads, seed, origin)
+    return framework.checked_options(threads, seed, origin)
 
 
-def _is_packed(quantized: _quantized.Quantized[Array], framework: Framework) -> bool | None:
+def _is_packed(quantized: QuantizedParts[Array], framework: Framework) -> bool | None:
     """None leaves it to the framework's type for the codes, which they then have."""
     if quantized.packed is None and getattr(quantized.codes, "dtype", None) == framework.unsigned_types[8]:
         return True
     return quantized.packed
 
 
-def _parts_of(quantized: _quantized.Quantized[Array], framework: Framework, plan: Plan) -> list[Array]:
+def _parts_of(quantized: QuantizedParts[Array], framework: Framework, plan: CallPlan) -> list[Array]:
     parts = [_checks.part(framework, getattr(quantized, slot.name), slot) for slot in plan.parts]
-    present = [name for name in _quantized.PARTS if getattr(quantized, name) is not None]
+    present = [name for name in PARTS if getattr(quantized, name) is not None]
     if len(present) > len(parts):
         raise ValueError(f"the recipe stores {[slot.name for slot in plan.parts]}, but there are {present}")
     return parts
 
 
 def _arrays_of(
-    out: _quantized.Quantized[Array],
+    out: QuantizedParts[Array],
     framework: Framework,
-    plan: Plan,
+    plan: CallPlan,
     recipe: Recipe,
     x: Array,
     scale_layout: str,
 ) -> list[Array]:
     """The arrays of `out`, if it would describe them truly once they are written."""
-    if not isinstance(out, _quantized.Quantized):
-        raise TypeError(f"`out` must be a Quantized, not {type(out).__name__}")
     packed = _is_packed(out, framework)
     facts = (
         ("recipe", out.recipe._text, recipe._text),

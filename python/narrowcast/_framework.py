@@ -1,10 +1,9 @@
-"""What the calls need of NumPy, PyTorch and JAX. Each one's module is imported with its first array."""
+"""What the calls need of NumPy, PyTorch and JAX."""
 
 from __future__ import annotations
 
 import abc
-import importlib
-import sys
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,6 +52,15 @@ class Framework(abc.ABC):
         """The seed for a call on these arrays that has none. None leaves the drawing to the library."""
         return None
 
+    def checked_options(self, threads: int | None, seed: int | None, origin: Sequence[int]) -> Options:
+        if threads is not None and operator.index(threads) < 1:
+            raise ValueError(f"`threads` is None or at least 1, not {threads}")
+        if seed is not None and not self.is_traced(seed) and not _is_word(seed):
+            raise ValueError(f"`seed` is from 0 to 2**64 - 1, not {seed}")
+        if origin != (0, 0) and (len(origin) != 2 or not all(map(_is_word, origin))):
+            raise ValueError(f"`origin` is a row and a column, each from 0 to 2**64 - 1, not {origin}")
+        return threads, seed, origin
+
     def dtype_of(self, rule: ArrayRule) -> Dtype:
         own = self.packed_types if rule.bits < 8 else self.types
         return own.get(rule.format, self.unsigned_types[max(rule.bits, 8)])
@@ -78,27 +86,5 @@ class Framework(abc.ABC):
         """The entries of a flat array at these positions. Position -1 gives zero bits."""
 
 
-_ARRAY_TYPES = (
-    ("numpy", "ndarray", "._numpy_arrays"),
-    ("numpy", "generic", "._numpy_arrays"),
-    ("torch", "Tensor", "._torch_arrays"),
-    ("jax", "Array", "._jax_arrays"),
-)
-_by_type: dict[type, Framework] = {}
-
-
-def framework_of(array: Array, name: str) -> Framework:
-    kind = type(array)
-    if kind not in _by_type:
-        for package, base, module in _ARRAY_TYPES:
-            if isinstance(array, getattr(sys.modules.get(package), base, ())):
-                if hasattr(kind, "mask"):
-                    raise TypeError(
-                        f"`{name}` is a {kind.__name__}, and a kernel would ignore its mask: pass a plain array, "
-                        "such as `.filled(0)` gives"
-                    )
-                _by_type[kind] = importlib.import_module(module, __package__).FRAMEWORK
-                break
-        else:
-            raise TypeError(f"`{name}` must be a NumPy, PyTorch or JAX array, not {kind.__name__}")
-    return _by_type[kind]
+def _is_word(number: int) -> bool:
+    return 0 <= operator.index(number) < 1 << 64

@@ -1,5 +1,6 @@
 """JAX's arrays, which on the CPU share their memory with NumPy's."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from . import _checks, _native, _numpy_arrays
+from . import _native, _numpy_arrays
 from ._framework import Array, Options, Slot
-from ._quantized import PARTS, Quantized
+from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 
 # XLA copies a buffer that is less aligned.
 _ALIGNMENT = 64
@@ -42,7 +43,7 @@ class Jax(_numpy_arrays.NumPy):
 
         def on_host(*arrays: Array, seed: int | None = seed) -> list[Array]:
             out = [_aligned_empty(slot) for slot in results]
-            _HOST.run_into(kernel, list(arrays), out, _checks.options(_HOST, threads, seed, origin))
+            _HOST.run_into(kernel, list(arrays), out, _HOST.checked_options(threads, seed, origin))
             return out
 
         traced: dict[str, Any] = {"seed": seed} if self.is_traced(seed) else {}
@@ -71,7 +72,7 @@ def _aligned_empty(slot: Slot) -> Array:
     return np.ndarray(slot.shape, slot.dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
-def _flatten(quantized: Quantized[Array]) -> tuple[list[Any], tuple[Any, ...]]:
+def _flatten(quantized: QuantizedParts[Array]) -> tuple[list[Any], tuple[Any, ...]]:
     arrays = [getattr(quantized, name) for name in (*PARTS, "outputs")]
     return arrays, (
         quantized.recipe,
@@ -82,13 +83,14 @@ def _flatten(quantized: Quantized[Array]) -> tuple[list[Any], tuple[Any, ...]]:
     )
 
 
-def _unflatten(facts: tuple[Any, ...], arrays: Sequence[Any]) -> Quantized[Array]:
+def _unflatten(kind: type[PartsT], facts: tuple[Any, ...], arrays: Sequence[Any]) -> PartsT:
     recipe, shape, dtype, packed, scale_layout = facts
     named = dict(zip((*PARTS, "outputs"), arrays, strict=True))
-    return Quantized(recipe, shape, dtype, packed=packed, scale_layout=scale_layout, **named)
+    return kind(recipe, shape, dtype, packed=packed, scale_layout=scale_layout, **named)
 
 
-# So that a function under `jax.jit` can take and return one.
-jax.tree_util.register_pytree_node(Quantized, _flatten, _unflatten)
+# So that a function under `jax.jit` can take and return a `Quantized`.
+for _kind in PYTREE_TYPES:
+    jax.tree_util.register_pytree_node(_kind, _flatten, functools.partial(_unflatten, _kind))
 
 FRAMEWORK = Jax()

@@ -2,8 +2,6 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, final
 
-from ._framework import Framework
-
 __all__ = [
     "HAS_MLIR",
     "VERSION",
@@ -57,7 +55,7 @@ class Kernel:
     ) -> Self: ...
     def run(
         self,
-        framework: Framework,
+        framework: object,  # A `Framework`, whose module imports this one.
         arrays: list[Any],
         threads: int | None,
         seed: int | None,

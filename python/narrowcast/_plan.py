@@ -8,7 +8,7 @@ from ._arrays import rules_of
 from ._framework import Dtype, Framework, Slot
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     kernel: _native.Kernel
     parts: tuple[Slot, ...]
     inputs: tuple[Slot, ...]
@@ -30,7 +30,7 @@ def plan_for(
     packed: bool | None,
     scale_layout: str,
     rotated: bool = False,
-) -> Plan:
+) -> CallPlan:
     wide, result_wide = framework.wide(dtype), framework.wide(result_dtype)
     if any(size < 0 for size in shape):
         raise ValueError(f"a shape has no negative sizes, but this one is {shape}")
@@ -48,7 +48,7 @@ def plan_for(
     values = Slot("out", tuple(shape), framework.types[result_wide])
     results = {"quantize": parts + outputs, "fake-quantize": (values, *outputs), "dequantize": (values,)}
     kernel = _native.Kernel(recipe, operation, wide, result_wide, packed, scale_layout, rotated, backend)
-    return Plan(kernel, parts, inputs, outputs, results[operation], packed)
+    return CallPlan(kernel, parts, inputs, outputs, results[operation], packed)
 
 
 def _has_own_bytes(framework: Framework, recipe: _native.Recipe) -> bool:

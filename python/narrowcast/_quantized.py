@@ -1,20 +1,17 @@
 """A quantized tensor."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from . import _eager, _native, _saving
+from ._detect import framework_of
 from ._dispatch import needs_operator
-from ._framework import framework_of
-from ._recipe import Recipe, RecipeLike, as_recipe
+from ._parts import PARTS, PYTREE_TYPES, ArrayT, QuantizedParts
+from ._recipe import Recipe
 
-ArrayT = TypeVar("ArrayT")
-
-PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 _PICKLE_VERSION = 2
 
 
-class Quantized(Generic[ArrayT]):
+class Quantized(QuantizedParts[ArrayT]):
     """The parts of a quantized tensor, and what it takes to read them. A part that the recipe lacks is None.
 
     `quantize` makes one. To make one from stored parts, give the recipe and the original tensor's shape and type.
@@ -30,39 +27,6 @@ class Quantized(Generic[ArrayT]):
         packed: Whether codes of fewer than 8 bits share bytes. None means that they do, unless they are of a
             type that takes a byte each.
     """
-
-    def __init__(
-        self,
-        recipe: RecipeLike,
-        shape: Sequence[int],
-        dtype: Any,
-        *,
-        codes: ArrayT,
-        scales: ArrayT | None = None,
-        zero_points: ArrayT | None = None,
-        global_scale: ArrayT | None = None,
-        residuals: ArrayT | None = None,
-        outputs: Mapping[str, ArrayT] | None = None,
-        packed: bool | None = None,
-        scale_layout: str = "row-major",
-    ) -> None:
-        # It only stores, so that torch.compile can trace it.
-        self._recipe = recipe
-        self.shape = tuple(shape)
-        self.dtype = dtype
-        self.codes = codes
-        self.scales = scales
-        self.zero_points = zero_points
-        self.global_scale = global_scale
-        self.residuals = residuals
-        self.outputs = {} if outputs is None else dict(outputs)
-        self.packed = packed
-        self.scale_layout = scale_layout
-
-    @property
-    def recipe(self) -> Recipe:
-        """The recipe that made it."""
-        return as_recipe(self._recipe)
 
     def dequantize(
         self,
@@ -117,3 +81,4 @@ class Quantized(Generic[ArrayT]):
 # Pickles name the class by this, so that private modules can move.
 Quantized.__module__ = "narrowcast"
 _saving.allow_in_torch_load(Quantized, Recipe)
+PYTREE_TYPES.append(Quantized)

@@ -18,7 +18,7 @@ class PyTorch(Framework):
     name = "PyTorch"
 
     def __init__(self) -> None:
-        # Its integers of fewer than 8 bits are names only: no operation takes them.
+        # PyTorch's integers of fewer than 8 bits are names only: no operation takes them.
         known = {format: name for format, name in TYPE_NAMES.items() if not name.endswith(("int2", "int4"))}
         self.types = {format: getattr(torch, name) for format, name in known.items() if hasattr(torch, name)}
         self.packed_types = {"e2m1": _FP4}

@@ -22,7 +22,7 @@ def mesh():
 
 
 def freed(tensor):
-    """As FSDP leaves a view of a parameter."""
+    """Mimics the view of a parameter that FSDP leaves."""
     view = tensor[1:]
     tensor.untyped_storage().resize_(0)
     return view

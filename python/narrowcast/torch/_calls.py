@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _checks
 from .._arrays import ArrayRule
 from .._framework import Array, Slot
-from .._quantized import PARTS, Quantized
+from .._parts import PARTS, PartsT, QuantizedParts
 from .._recipe import Recipe, RecipeLike, as_recipe
 from .._torch_arrays import FRAMEWORK, draw_seed
 from . import _operators
@@ -18,17 +18,18 @@ from ._operators import WORD
 
 
 def quantize(
+    result_type: type[PartsT],
     x: Array,
     recipe: RecipeLike,
     backend: str,
     threads: int | None,
-    out: Quantized[Array] | None,
+    out: PartsT | None,
     inputs: Mapping[str, object] | None,
     seed: int | Tensor | None,
     origin: Sequence[int],
     packed: bool | None,
     scale_layout: str,
-) -> Quantized[Array]:
+) -> PartsT:
     _refuse(out)
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
@@ -37,7 +38,7 @@ def quantize(
     )
     parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
-    return Quantized(
+    return result_type(
         text, x.shape, x.dtype, outputs=outputs, packed=packed, scale_layout=scale_layout, **parts
     )
 
@@ -65,7 +66,7 @@ def fake_quantize(
 
 
 def dequantize(
-    quantized: Quantized[Array],
+    quantized: QuantizedParts[Array],
     dtype: torch.dtype | None,
     backend: str,
     threads: int | None,

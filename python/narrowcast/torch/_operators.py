@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _eager
 from .._arrays import ArrayRule, describe
-from .._quantized import PARTS, Quantized
+from .._parts import PARTS, QuantizedParts
 from .._recipe import as_recipe
 from .._torch_arrays import FRAMEWORK, read_seed
 
@@ -54,7 +54,7 @@ def _check_traced(
 
 
 def _check_devices(first: Tensor, others: Mapping[str, Tensor]) -> None:
-    """One meta tensor keeps the kernel from running, so the results would be uninitialized."""
+    """A single meta tensor keeps the kernel from running, so the results would be uninitialized."""
     for name, tensor in others.items():
         if tensor.device != first.device:
             raise ValueError(f"`{name}` must be on {first.device} too, not on {tensor.device}")
@@ -74,7 +74,9 @@ def quantize(
     scale_layout: str = "row-major",
 ) -> list[Tensor]:
     given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
-    result = _eager.quantize(x, recipe, backend, threads, None, given, *random, packed, scale_layout)
+    result: QuantizedParts[Tensor] = _eager.quantize(
+        QuantizedParts, x, recipe, backend, threads, None, given, *random, packed, scale_layout
+    )
     return [
         *(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)),
         *result.outputs.values(),
@@ -116,7 +118,7 @@ def dequantize(
     rotated: bool = False,
 ) -> Tensor:
     named = _by_name("part", recipe, input_dtype, parts)
-    quantized: Quantized[Tensor] = Quantized(
+    quantized: QuantizedParts[Tensor] = QuantizedParts(
         recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **named
     )
     values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated)

@@ -1,0 +1,53 @@
+"""The data of a quantized tensor, for the modules that `Quantized` calls and that therefore cannot import it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from ._recipe import Recipe, RecipeLike, as_recipe
+
+ArrayT = TypeVar("ArrayT")
+
+PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
+
+
+class QuantizedParts(Generic[ArrayT]):
+    """The attributes of a `Quantized`, which documents them."""
+
+    def __init__(
+        self,
+        recipe: RecipeLike,
+        shape: Sequence[int],
+        dtype: Any,
+        *,
+        codes: ArrayT,
+        scales: ArrayT | None = None,
+        zero_points: ArrayT | None = None,
+        global_scale: ArrayT | None = None,
+        residuals: ArrayT | None = None,
+        outputs: Mapping[str, ArrayT] | None = None,
+        packed: bool | None = None,
+        scale_layout: str = "row-major",
+    ) -> None:
+        # Only assignments, so that torch.compile can trace them.
+        self._recipe = recipe
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self.codes = codes
+        self.scales = scales
+        self.zero_points = zero_points
+        self.global_scale = global_scale
+        self.residuals = residuals
+        self.outputs = {} if outputs is None else dict(outputs)
+        self.packed = packed
+        self.scale_layout = scale_layout
+
+    @property
+    def recipe(self) -> Recipe:
+        """The recipe that made it."""
+        return as_recipe(self._recipe)
+
+
+PartsT = TypeVar("PartsT", bound=QuantizedParts[Any])
+
+PYTREE_TYPES: list[type[QuantizedParts[Any]]] = []
+"""The classes to register with JAX when its first array arrives."""
