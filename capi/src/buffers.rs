@@ -12,7 +12,7 @@ use crate::failure::{Failure, Result};
 
 /// A field of the arguments that points to memory.
 #[derive(Clone, Copy)]
-enum Field {
+enum PointerField {
     Input,
     Output,
     Part(Part),
@@ -20,7 +20,7 @@ enum Field {
     GroupEnds,
 }
 
-impl Field {
+impl PointerField {
     const COUNT: usize = Buffer::Workspace as usize + 1;
 
     /// Buffers come in the order of their numbers.
@@ -58,7 +58,7 @@ impl Field {
     }
 }
 
-impl fmt::Display for Field {
+impl fmt::Display for PointerField {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Input => f.write_str("args->input"),
@@ -72,12 +72,12 @@ impl fmt::Display for Field {
 
 /// One of the caller's buffers.
 #[derive(Clone, Copy)]
-struct Span {
+struct BufferSpan {
     bytes: NonNull<[u8]>,
     is_written: bool,
 }
 
-impl Span {
+impl BufferSpan {
     const EMPTY: Self =
         Self { bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
 
@@ -89,14 +89,14 @@ impl Span {
     }
 }
 
-fn parts<B>(bytes: impl Fn(Field) -> B) -> Parts<B> {
-    Part::ALL.iter().fold(Parts::new(), |parts, &part| parts.with(part, bytes(Field::Part(part))))
+fn parts<B>(bytes: impl Fn(PointerField) -> B) -> Parts<B> {
+    Part::ALL.iter().fold(Parts::new(), |parts, &part| parts.with(part, bytes(PointerField::Part(part))))
 }
 
 impl KernelHandle {
     pub(crate) fn bytes(&self, args: &Args, buffer: Buffer) -> Result<usize> {
         let sizes = self.sizes(args)?;
-        let field = Field::all().nth(buffer as usize).filter(|_| buffer != Buffer::Workspace);
+        let field = PointerField::all().nth(buffer as usize).filter(|_| buffer != Buffer::Workspace);
         field.map_or(Ok(0), |field| self.length(args, field, &sizes))
     }
 
@@ -105,19 +105,20 @@ impl KernelHandle {
     pub(crate) unsafe fn run(&self, args: &Args, threads: usize) -> Result<()> {
         let spans = self.spans(args)?;
         // SAFETY: a part's span is valid and has no gaps, and none that is written overlaps it.
-        let read = |field: Field| unsafe { spans[field.index()].bytes.as_ref() };
+        let read = |field: PointerField| unsafe { spans[field.index()].bytes.as_ref() };
         // SAFETY: a part's span is valid and has no gaps, overlaps no other, and is borrowed once.
-        let write = |field: Field| unsafe { &mut *spans[field.index()].bytes.as_ptr() };
+        let write = |field: PointerField| unsafe { &mut *spans[field.index()].bytes.as_ptr() };
 
         // An extra that is not per element is one row.
         let shape = [args.rows, args.columns];
         let mut flat_shapes = [[0]; Extra::MAX];
         for (number, extra) in self.extras().iter().enumerate() {
-            flat_shapes[number] = [spans[Field::Extra(number).index()].bytes.len() / extra.dtype.size()];
+            flat_shapes[number] =
+                [spans[PointerField::Extra(number).index()].bytes.len() / extra.dtype.size()];
         }
         let view = |field| match (self.wide(args, field), field) {
             (Some((dtype, stride)), _) => (dtype, &shape[..], stride),
-            (None, Field::Extra(number)) => {
+            (None, PointerField::Extra(number)) => {
                 (self.extras()[number].dtype, &flat_shapes[number][..], flat_shapes[number][0])
             }
             _ => unreachable!("{field} is no tensor"),
@@ -135,7 +136,7 @@ impl KernelHandle {
 
         let mut call = self.kernel.call();
         for (number, Extra { name, is_output, .. }) in self.extras().iter().enumerate() {
-            let field = Field::Extra(number);
+            let field = PointerField::Extra(number);
             call = if *is_output {
                 call.output(name, tensor_mut(field)?)
             } else {
@@ -153,32 +154,38 @@ impl KernelHandle {
         let options =
             RunOptions::new().threads(threads).seed(args.seed).origin(args.row_origin, args.column_origin);
         Ok(match self.operation {
-            Operation::Quantize => call.quantize_into(tensor(Field::Input)?, parts(write), &options),
-            Operation::Dequantize => call.dequantize_into(parts(read), tensor_mut(Field::Output)?, &options),
-            _ => call.fake_quantize_into(tensor(Field::Input)?, tensor_mut(Field::Output)?, &options),
+            Operation::Quantize => call.quantize_into(tensor(PointerField::Input)?, parts(write), &options),
+            Operation::Dequantize => {
+                call.dequantize_into(parts(read), tensor_mut(PointerField::Output)?, &options)
+            }
+            _ => call.fake_quantize_into(
+                tensor(PointerField::Input)?,
+                tensor_mut(PointerField::Output)?,
+                &options,
+            ),
         }?)
     }
 
-    /// Dequantizing has no use for them.
+    /// The recipe's inputs and outputs, which dequantizing has no use for.
     fn extras(&self) -> &[Extra] {
         if self.operation == Operation::Dequantize { &[] } else { self.kernel.recipe().extras(self.input) }
     }
 
     /// The type and the row stride of a field that has a wide value for each element.
-    fn wide(&self, args: &Args, field: Field) -> Option<(Dtype, usize)> {
+    fn wide(&self, args: &Args, field: PointerField) -> Option<(Dtype, usize)> {
         let (dtype, stride) = match field {
-            Field::Input => (self.input, args.input_stride),
-            Field::Output => (self.output, args.output_stride),
-            Field::Extra(number) => {
+            PointerField::Input => (self.input, args.input_stride),
+            PointerField::Output => (self.output, args.output_stride),
+            PointerField::Extra(number) => {
                 let extra = self.extras().get(number).filter(|extra| extra.per == Per::Element)?;
                 (extra.dtype, args.extra_strides[number])
             }
-            Field::Part(_) | Field::GroupEnds => return None,
+            PointerField::Part(_) | PointerField::GroupEnds => return None,
         };
         Some((dtype, if stride == 0 { args.columns } else { stride }))
     }
 
-    /// Those of the buffers without a stride.
+    /// The sizes of the buffers without a stride.
     fn sizes(&self, args: &Args) -> Result<[usize; Buffer::Workspace as usize]> {
         self.kernel.buffer_sizes(args).map_err(|error| match error {
             // The rows are longer than the kernel can hold.
@@ -187,28 +194,28 @@ impl KernelHandle {
         })
     }
 
-    fn length(&self, args: &Args, field: Field, sizes: &[usize]) -> Result<usize> {
+    fn length(&self, args: &Args, field: PointerField, sizes: &[usize]) -> Result<usize> {
         Ok(match (self.wide(args, field), field) {
             (Some((dtype, stride)), _) => Tensor::span_bytes(dtype, &[args.rows, args.columns], stride)?,
-            (None, Field::GroupEnds) => args.groups * size_of::<u32>(),
+            (None, PointerField::GroupEnds) => args.groups * size_of::<u32>(),
             (None, _) => sizes[field.index()],
         })
     }
 
-    /// One for each field. Those that the call does not use are empty.
-    fn spans(&self, args: &Args) -> Result<[Span; Field::COUNT]> {
-        let (mut spans, sizes) = ([Span::EMPTY; Field::COUNT], self.sizes(args)?);
-        for field in Field::all() {
+    /// A span for each field, which is empty if the call does not use the field.
+    fn spans(&self, args: &Args) -> Result<[BufferSpan; PointerField::COUNT]> {
+        let (mut spans, sizes) = ([BufferSpan::EMPTY; PointerField::COUNT], self.sizes(args)?);
+        for field in PointerField::all() {
             let (is_used, is_written) = match field {
-                Field::Input => (self.operation != Operation::Dequantize, false),
-                Field::Output => (self.operation != Operation::Quantize, true),
-                Field::Part(_) => {
+                PointerField::Input => (self.operation != Operation::Dequantize, false),
+                PointerField::Output => (self.operation != Operation::Quantize, true),
+                PointerField::Part(_) => {
                     (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize)
                 }
-                Field::Extra(number) => {
+                PointerField::Extra(number) => {
                     self.extras().get(number).map_or((false, false), |extra| (true, extra.is_output))
                 }
-                Field::GroupEnds => (!args.group_ends.is_null(), false),
+                PointerField::GroupEnds => (!args.group_ends.is_null(), false),
             };
             let length = if is_used { self.length(args, field, &sizes)? } else { 0 };
             if length == 0 {
@@ -216,8 +223,8 @@ impl KernelHandle {
             }
             let start =
                 NonNull::new(field.pointer(args).cast()).ok_or_else(|| Failure::null(&field.to_string()))?;
-            let span = Span { bytes: NonNull::slice_from_raw_parts(start, length), is_written };
-            if let Some(other) = Field::all().find(|other| span.clashes_with(&spans[other.index()])) {
+            let span = BufferSpan { bytes: NonNull::slice_from_raw_parts(start, length), is_written };
+            if let Some(other) = PointerField::all().find(|other| span.clashes_with(&spans[other.index()])) {
                 return Err(Failure::new(Status::Overlap, format!("`{field}` overlaps `{other}`")));
             }
             spans[field.index()] = span;

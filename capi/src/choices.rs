@@ -1,6 +1,7 @@
 //! The numbers and names by which C chooses a kernel. No number ever changes.
 
 use std::ffi::{c_char, c_int};
+use std::mem::offset_of;
 use std::ptr;
 
 use narrowcast::abi::Status;
@@ -82,8 +83,13 @@ impl Default for Options {
     }
 }
 
+// SAFETY: see its fields.
+unsafe impl growing::Growing for Options {
+    const LEAST_SIZE: usize = offset_of!(Self, grouped) + size_of::<usize>();
+}
+
 /// [`Options`], checked.
-pub(crate) struct Choices {
+pub(crate) struct CheckedOptions {
     pub output: Dtype,
     pub packing: Packing,
     pub backend: Backend,
@@ -92,7 +98,7 @@ pub(crate) struct Choices {
     pub is_grouped: bool,
 }
 
-impl Choices {
+impl CheckedOptions {
     /// `pointer` is null, or points to as many bytes as its `size` says.
     pub unsafe fn read(pointer: *const Options, input: Dtype) -> Result<Self> {
         let options = if pointer.is_null() {

@@ -1,29 +1,23 @@
 //! Reads the structs that grow from release to release, as a caller of any release passes them.
 
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use narrowcast::abi::{Args, Status};
 
-use crate::Options;
 use crate::failure::{Failure, Result};
 
 /// # Safety
 ///
 /// The struct starts with its size, as a `usize`, and its fields are integers and raw pointers.
 pub(crate) unsafe trait Growing {
-    /// Its size in the first release.
+    /// The struct's size in the first release.
     const LEAST_SIZE: usize;
 }
 
 // SAFETY: see its fields.
 unsafe impl Growing for Args {
     const LEAST_SIZE: usize = Self::FIRST_SIZE;
-}
-
-// SAFETY: see its fields.
-unsafe impl Growing for Options {
-    const LEAST_SIZE: usize = offset_of!(Self, grouped) + size_of::<usize>();
 }
 
 /// Fields that the caller lacks are zero. `pointer` is null, or points to as many bytes as its `size` says.

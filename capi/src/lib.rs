@@ -86,8 +86,8 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
         let RecipeHandle(recipe) = unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
         let (operation, input) = (choices::operation(operation)?, choices::dtype(input)?);
         // SAFETY: the caller passes options or null.
-        let Choices { output, packing, backend, scale_layout, outputs, is_grouped } =
-            unsafe { Choices::read(options, input) }?;
+        let CheckedOptions { output, packing, backend, scale_layout, outputs, is_grouped } =
+            unsafe { CheckedOptions::read(options, input) }?;
         let builder =
             Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
         let builder = builder.scale_layout(scale_layout).outputs(outputs).grouped(is_grouped);

@@ -163,7 +163,7 @@ fn every_operation_gives_the_references_bytes() {
     }
 }
 
-/// It has every kind of input and output.
+/// A recipe with every kind of input and output.
 const FUSED: &str = "recipe r {
     input up: f16 per element, input smoothing: f32 per column, output product: f32 per element = input * up,
     x: product * smoothing, input gain per tensor, tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax,

@@ -9,16 +9,16 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, Ident, Result, Token};
-use text::Text;
+use text::RecipeText;
 
 /// Takes the path of the `narrowcast` crate, then what `narrowcast::recipe!` does.
 #[doc(hidden)]
 #[proc_macro]
 pub fn recipe(tokens: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    read(tokens.into()).map_or_else(Error::into_compile_error, Input::expand).into()
+    read(tokens.into()).map_or_else(Error::into_compile_error, MacroInput::expand).into()
 }
 
-fn read(tokens: TokenStream) -> Result<Input> {
+fn read(tokens: TokenStream) -> Result<MacroInput> {
     check_nesting(&tokens)?;
     syn::parse2(tokens)
 }
@@ -42,24 +42,24 @@ fn check_nesting(tokens: &TokenStream) -> Result<()> {
     Ok(())
 }
 
-struct Input {
+struct MacroInput {
     krate: TokenTree,
-    text: Text,
+    text: RecipeText,
     recipe: Recipe,
-    bindings: Vec<Binding>,
+    bindings: Vec<ParamBinding>,
 }
 
 /// A Rust value for a parameter.
-struct Binding {
+struct ParamBinding {
     name: String,
     is_switch: bool,
     value: Expr,
 }
 
-impl Parse for Input {
+impl Parse for MacroInput {
     fn parse(input: ParseStream) -> Result<Self> {
         let krate = input.parse()?;
-        let mut text = Text::default();
+        let mut text = RecipeText::default();
         while !input.is_empty() && !input.peek(Token![,]) {
             text.push(input.parse()?);
         }
@@ -70,11 +70,11 @@ impl Parse for Input {
             other => Error::new(Span::call_site(), other),
         })?;
 
-        let mut bindings: Vec<Binding> = Vec::new();
+        let mut bindings: Vec<ParamBinding> = Vec::new();
         while !input.is_empty() {
             input.parse::<Token![,]>()?;
             if !input.is_empty() {
-                bindings.push(Binding::parse(input, &recipe, &bindings)?);
+                bindings.push(ParamBinding::parse(input, &recipe, &bindings)?);
             }
         }
         CallSite::check_room(&recipe, bindings.len())
@@ -83,8 +83,8 @@ impl Parse for Input {
     }
 }
 
-impl Binding {
-    fn parse(input: ParseStream, recipe: &Recipe, earlier: &[Binding]) -> Result<Self> {
+impl ParamBinding {
+    fn parse(input: ParseStream, recipe: &Recipe, earlier: &[ParamBinding]) -> Result<Self> {
         let ident = input.call(Ident::parse_any)?;
         let name = ident.unraw().to_string();
         let is_switch = recipe.param_is_switch(&name).map_err(|unknown| Error::new(ident.span(), unknown))?;
@@ -104,7 +104,7 @@ impl Binding {
     }
 }
 
-impl Input {
+impl MacroInput {
     fn expand(self) -> TokenStream {
         let Self { krate, text, recipe, bindings } = self;
         let warnings = recipe.warnings().into_iter().map(|warning| {
@@ -113,7 +113,7 @@ impl Input {
         });
         let canonical = recipe.to_string();
         let names = bindings.iter().map(|binding| &binding.name);
-        let values = bindings.iter().map(|Binding { is_switch, value, .. }| {
+        let values = bindings.iter().map(|ParamBinding { is_switch, value, .. }| {
             let variant = if *is_switch { quote!(Switch) } else { quote!(Number) };
             let value = keep_grouping(value.to_token_stream());
             quote!(#krate::ParamValue::#variant(#value))

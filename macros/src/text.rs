@@ -5,13 +5,13 @@ use std::ops::Range;
 use proc_macro2::{Delimiter, Group, Ident, Spacing, Span, TokenStream, TokenTree};
 
 #[derive(Default)]
-pub struct Text {
+pub struct RecipeText {
     text: String,
     /// The bytes of each token in `text`, and where it is in the caller's source.
     places: Vec<(Range<usize>, Span)>,
 }
 
-impl Text {
+impl RecipeText {
     pub fn as_str(&self) -> &str {
         &self.text
     }

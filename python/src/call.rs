@@ -10,35 +10,35 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::errors::exception;
-use crate::memory::{self, Memory};
+use crate::memory::{self, ArrayMemory};
 
 /// One array of a kernel.
-pub struct Slot {
+pub struct ArraySlot {
     pub name: String,
-    pub role: Role,
+    pub role: ArrayRole,
     pub is_written: bool,
 }
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum ArrayRole {
     Wide(Dtype),
     Part(Part),
     Extra(Dtype, Per),
 }
 
 /// Arrays on one device, of which those that are written are writable and overlap no other.
-pub struct Call<'a> {
+pub struct CheckedCall<'a> {
     operation: Operation,
-    slots: &'a [Slot],
-    memories: &'a [Memory],
+    slots: &'a [ArraySlot],
+    memories: &'a [ArrayMemory],
 }
 
-impl<'a> Call<'a> {
-    pub fn new(operation: Operation, slots: &'a [Slot], memories: &'a [Memory]) -> PyResult<Self> {
+impl<'a> CheckedCall<'a> {
+    pub fn new(operation: Operation, slots: &'a [ArraySlot], memories: &'a [ArrayMemory]) -> PyResult<Self> {
         let call = Self { operation, slots, memories };
-        for (at, (Slot { name, role, is_written }, memory)) in call.arrays().enumerate() {
+        for (at, (ArraySlot { name, role, is_written }, memory)) in call.arrays().enumerate() {
             let refusal = |problem: String| Err(PyValueError::new_err(format!("`{name}` {problem}")));
-            if matches!(role, Role::Wide(dtype) | Role::Extra(dtype, _) if dtype.size() != memory.value_bytes)
+            if matches!(role, ArrayRole::Wide(dtype) | ArrayRole::Extra(dtype, _) if dtype.size() != memory.value_bytes)
             {
                 return Err(PyTypeError::new_err(format!(
                     "`{name}` has values of another size than the kernel's"
@@ -50,7 +50,7 @@ impl<'a> Call<'a> {
             if *is_written && !memory.is_writable {
                 return refusal("is read-only".into());
             }
-            // Those that are written come last.
+            // Written arrays come last.
             if *is_written && let Some(other) = memories[..at].iter().position(|other| other.overlaps(memory))
             {
                 return refusal(format!("is written, so it must not overlap `{}`", slots[other].name));
@@ -59,13 +59,13 @@ impl<'a> Call<'a> {
         Ok(call)
     }
 
-    fn arrays(&self) -> impl Iterator<Item = (&'a Slot, &'a Memory)> + use<'a> {
+    fn arrays(&self) -> impl Iterator<Item = (&'a ArraySlot, &'a ArrayMemory)> + use<'a> {
         self.slots.iter().zip(self.memories)
     }
 
     /// The tensor that is quantized, or else the one that is restored.
-    fn first_wide(&self) -> &'a Memory {
-        let wide = self.arrays().find(|(slot, _)| matches!(slot.role, Role::Wide(_)));
+    fn first_wide(&self) -> &'a ArrayMemory {
+        let wide = self.arrays().find(|(slot, _)| matches!(slot.role, ArrayRole::Wide(_)));
         wide.expect("every operation has a wide tensor").1
     }
 
@@ -86,19 +86,19 @@ impl<'a> Call<'a> {
                 let tensor =
                     |dtype| unsafe { TensorMut::from_raw_parts(start, dtype, shape, stride(memory)) };
                 match slot.role {
-                    Role::Wide(dtype) => output = Some(tensor(dtype)?),
+                    ArrayRole::Wide(dtype) => output = Some(tensor(dtype)?),
                     // SAFETY: likewise, and a part is lent only if it has no gaps.
-                    Role::Part(part) => written = written.with(part, unsafe { part_bytes.as_mut() }),
-                    Role::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
+                    ArrayRole::Part(part) => written = written.with(part, unsafe { part_bytes.as_mut() }),
+                    ArrayRole::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
                 }
             } else {
                 // SAFETY: a loan keeps the rows, and this call writes none of them.
                 let tensor = |dtype| unsafe { Tensor::from_raw_parts(start, dtype, shape, stride(memory)) };
                 match slot.role {
-                    Role::Wide(dtype) => input = Some(tensor(dtype)?),
+                    ArrayRole::Wide(dtype) => input = Some(tensor(dtype)?),
                     // SAFETY: likewise, and a part is lent only if it has no gaps.
-                    Role::Part(part) => read = read.with(part, unsafe { part_bytes.as_ref() }),
-                    Role::Extra(dtype, _) => call = call.input(&slot.name, tensor(dtype)?),
+                    ArrayRole::Part(part) => read = read.with(part, unsafe { part_bytes.as_ref() }),
+                    ArrayRole::Extra(dtype, _) => call = call.input(&slot.name, tensor(dtype)?),
                 }
             }
         }
@@ -141,11 +141,11 @@ impl<'a> Call<'a> {
             let tensor =
                 |dtype| DeviceTensor::strided(on_device(memory), dtype, &memory.shape, stride(memory));
             match (slot.role, slot.is_written) {
-                (Role::Wide(dtype), false) => input = Some(tensor(dtype)?),
-                (Role::Wide(dtype), true) => output = Some(tensor(dtype)?),
-                (Role::Part(part), _) => parts = parts.with(part, on_device(memory)),
-                (Role::Extra(dtype, _), false) => call = call.input(&slot.name, tensor(dtype)?),
-                (Role::Extra(dtype, _), true) => call = call.output(&slot.name, tensor(dtype)?),
+                (ArrayRole::Wide(dtype), false) => input = Some(tensor(dtype)?),
+                (ArrayRole::Wide(dtype), true) => output = Some(tensor(dtype)?),
+                (ArrayRole::Part(part), _) => parts = parts.with(part, on_device(memory)),
+                (ArrayRole::Extra(dtype, _), false) => call = call.input(&slot.name, tensor(dtype)?),
+                (ArrayRole::Extra(dtype, _), true) => call = call.output(&slot.name, tensor(dtype)?),
             }
         }
         // A launch waits when the driver's queue is full.
@@ -164,10 +164,10 @@ impl<'a> Call<'a> {
     }
 }
 
-fn stride(memory: &Memory) -> usize {
+fn stride(memory: &ArrayMemory) -> usize {
     memory.row_stride.unwrap_or(memory.shape.last().copied().unwrap_or(1))
 }
 
-fn on_device(memory: &Memory) -> DeviceBuffer {
+fn on_device(memory: &ArrayMemory) -> DeviceBuffer {
     DeviceBuffer::new(memory.bytes.start as u64, memory.bytes.len())
 }

@@ -8,10 +8,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::call::{Call, Role, Slot};
+use crate::call::{ArrayRole, ArraySlot, CheckedCall};
 use crate::errors::{exception, named};
 use crate::lending::lend_all;
-use crate::memory::Gpu;
+use crate::memory::GpuId;
 use crate::recipe::Recipe;
 use crate::{process, rules};
 
@@ -19,7 +19,7 @@ use crate::{process, rules};
 const LEAST_VALUES_TO_SHARE: usize = 1 << 17;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Choices {
+struct KernelChoices {
     recipe: narrowcast::Recipe,
     operation: Operation,
     input: Dtype,
@@ -31,11 +31,11 @@ struct Choices {
 
 #[pyclass(frozen, module = "narrowcast._native")]
 pub struct Kernel {
-    choices: Choices,
+    choices: KernelChoices,
     backend: Backend,
     builder: KernelBuilder,
-    /// Those that it reads, and then those that it writes. Each side starts with its wide tensor, if it has one.
-    slots: Vec<Slot>,
+    /// The arrays that are read, then those that are written. Each side starts with its wide tensor, if it has one.
+    slots: Vec<ArraySlot>,
 }
 
 #[pymethods]
@@ -52,7 +52,7 @@ impl Kernel {
         rotated: bool,
         backend: &str,
     ) -> PyResult<Self> {
-        let choices = Choices {
+        let choices = KernelChoices {
             recipe: recipe.0.clone(),
             operation: named(operation)?,
             input: named(input)?,
@@ -77,7 +77,7 @@ impl Kernel {
     ) -> PyResult<()> {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
-        let call = Call::new(self.choices.operation, &self.slots, &memories)?;
+        let call = CheckedCall::new(self.choices.operation, &self.slots, &memories)?;
         let options = seed.into_iter().fold(RunOptions::new(), RunOptions::seed).origin(origin[0], origin[1]);
 
         if let Some(gpu) = memories[0].gpu {
@@ -103,9 +103,9 @@ impl Kernel {
         }
     }
 
-    fn for_gpu(&self, py: Python, gpu @ (backend, number): Gpu) -> PyResult<narrowcast::Kernel> {
+    fn for_gpu(&self, py: Python, gpu @ (backend, number): GpuId) -> PyResult<narrowcast::Kernel> {
         // Queued work and captured graphs need their kernels at times that only the caller knows, so all are kept.
-        static KEPT: LazyLock<Mutex<HashMap<(Choices, Gpu), narrowcast::Kernel>>> =
+        static KEPT: LazyLock<Mutex<HashMap<(KernelChoices, GpuId), narrowcast::Kernel>>> =
             LazyLock::new(Mutex::default);
         let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
 
@@ -125,7 +125,7 @@ impl Kernel {
     }
 }
 
-impl Choices {
+impl KernelChoices {
     fn builder(&self) -> KernelBuilder {
         let builder = narrowcast::Kernel::builder(&self.recipe, self.operation, self.input);
         builder
@@ -135,26 +135,28 @@ impl Choices {
             .rotated(self.is_rotated)
     }
 
-    fn slots(&self) -> Vec<Slot> {
+    fn slots(&self) -> Vec<ArraySlot> {
         let Self { recipe, operation, input, output, .. } = self;
-        let slot = |name: &str, role, is_written| Slot { name: name.to_owned(), role, is_written };
+        let slot = |name: &str, role, is_written| ArraySlot { name: name.to_owned(), role, is_written };
         let mut slots = Vec::new();
         if *operation != Operation::Dequantize {
-            slots.push(slot("x", Role::Wide(*input), false));
+            slots.push(slot("x", ArrayRole::Wide(*input), false));
         }
         if *operation != Operation::Quantize {
-            slots.push(slot("out", Role::Wide(*output), true));
+            slots.push(slot("out", ArrayRole::Wide(*output), true));
         }
         if *operation != Operation::FakeQuantize {
             let is_written = *operation == Operation::Quantize;
             slots.extend(
-                recipe.parts(*input).map(|(part, _)| slot(part.name(), Role::Part(part), is_written)),
+                recipe.parts(*input).map(|(part, _)| slot(part.name(), ArrayRole::Part(part), is_written)),
             );
         }
         if *operation != Operation::Dequantize {
             let extras = recipe.extras(*input).iter();
             slots.extend(
-                extras.map(|extra| slot(&extra.name, Role::Extra(extra.dtype, extra.per), extra.is_output)),
+                extras.map(|extra| {
+                    slot(&extra.name, ArrayRole::Extra(extra.dtype, extra.per), extra.is_output)
+                }),
             );
         }
         slots.sort_by_key(|slot| slot.is_written);

@@ -5,15 +5,15 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::call::{Role, Slot};
-use crate::memory::{self, Loan, Memory};
+use crate::call::{ArrayRole, ArraySlot};
+use crate::memory::{self, ArrayMemory, Loan};
 
 /// The memory of each slot's array, and what keeps it alive.
 pub fn lend_all<'py>(
-    slots: &[Slot],
+    slots: &[ArraySlot],
     arrays: &Bound<'py, PyList>,
     framework: &Bound<'py, PyAny>,
-) -> PyResult<(Vec<Memory>, Vec<Loan<'py>>)> {
+) -> PyResult<(Vec<ArrayMemory>, Vec<Loan<'py>>)> {
     let (mut memories, mut loans) = (Vec::with_capacity(slots.len()), Vec::with_capacity(slots.len()));
     let mut written = 0;
     // Backwards, so that all that is written is known before anything that is read.
@@ -30,13 +30,13 @@ pub fn lend_all<'py>(
 
 /// The array's own memory if the kernel can address it and it lies apart from the others, or else a copy's.
 fn lend<'py>(
-    slot: &Slot,
+    slot: &ArraySlot,
     array: &Bound<'py, PyAny>,
     framework: &Bound<'py, PyAny>,
-    apart_from: &[Memory],
-) -> PyResult<(Memory, Loan<'py>)> {
-    let takes_stride = matches!(slot.role, Role::Wide(_) | Role::Extra(_, Per::Element));
-    let suits = |memory: &Memory| {
+    apart_from: &[ArrayMemory],
+) -> PyResult<(ArrayMemory, Loan<'py>)> {
+    let takes_stride = matches!(slot.role, ArrayRole::Wide(_) | ArrayRole::Extra(_, Per::Element));
+    let suits = |memory: &ArrayMemory| {
         (takes_stride || memory.row_stride.is_none())
             && !apart_from.iter().any(|other| other.overlaps(memory))
     };

@@ -11,29 +11,29 @@ use pyo3::prelude::*;
 use pyo3::{ffi, intern};
 
 /// A GPU's back end and number.
-pub type Gpu = (Backend, i32);
+pub type GpuId = (Backend, i32);
 
 /// Rows of neighbouring values, which do not overlap and lie at one distance: all that a kernel can address.
-pub struct Memory {
+pub struct ArrayMemory {
     pub bytes: Range<usize>,
     pub shape: Vec<usize>,
     pub value_bytes: usize,
     /// In values; `None` if the rows touch.
     pub row_stride: Option<usize>,
-    pub gpu: Option<Gpu>,
+    pub gpu: Option<GpuId>,
     pub is_writable: bool,
 }
 
-/// Keeps a [`Memory`] alive.
+/// Keeps an [`ArrayMemory`] alive.
 #[expect(dead_code, reason = "the fields are only dropped")]
 pub enum Loan<'py> {
-    Buffer(Buffer<'py>),
+    Buffer(BufferView<'py>),
     Dlpack(ImportedDlpack),
 }
 
-pub struct Buffer<'py>(Box<ffi::Py_buffer>, Python<'py>);
+pub struct BufferView<'py>(Box<ffi::Py_buffer>, Python<'py>);
 
-impl Drop for Buffer<'_> {
+impl Drop for BufferView<'_> {
     fn drop(&mut self) {
         // SAFETY: `PyObject_GetBuffer` filled it, and the token shows that the GIL is held.
         unsafe { ffi::PyBuffer_Release(&raw mut *self.0) }
@@ -44,7 +44,7 @@ impl Drop for Buffer<'_> {
 pub fn borrow<'py>(
     array: &Bound<'py, PyAny>,
     framework: &Bound<'py, PyAny>,
-) -> PyResult<Option<(Memory, Loan<'py>)>> {
+) -> PyResult<Option<(ArrayMemory, Loan<'py>)>> {
     // SAFETY: the object is alive.
     if unsafe { ffi::PyObject_CheckBuffer(array.as_ptr()) } != 0 {
         return from_buffer(array);
@@ -54,22 +54,23 @@ pub fn borrow<'py>(
 }
 
 /// pyo3's own wrapper asks for the values' format, which ml_dtypes cannot spell.
-fn from_buffer<'py>(array: &Bound<'py, PyAny>) -> PyResult<Option<(Memory, Loan<'py>)>> {
+fn from_buffer<'py>(array: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemory, Loan<'py>)>> {
     let mut view = Box::new(ffi::Py_buffer::new());
     // SAFETY: the object is alive, and the view stays in its box until it is released.
     if unsafe { ffi::PyObject_GetBuffer(array.as_ptr(), &raw mut *view, ffi::PyBUF_STRIDES) } != 0 {
         return Err(PyErr::fetch(array.py()));
     }
-    let buffer = Buffer(view, array.py());
+    let buffer = BufferView(view, array.py());
     let view = &*buffer.0;
     // SAFETY: with `PyBUF_STRIDES`, both have an entry for each dimension.
     let axis = |at| unsafe { (*view.shape.add(at) as usize, *view.strides.add(at)) };
-    let memory = Memory::new(view.buf as usize, view.itemsize as usize, (0..view.ndim as usize).map(axis));
+    let memory =
+        ArrayMemory::new(view.buf as usize, view.itemsize as usize, (0..view.ndim as usize).map(axis));
     let is_writable = view.readonly == 0;
-    Ok(memory?.map(|memory| (Memory { is_writable, ..memory }, Loan::Buffer(buffer))))
+    Ok(memory?.map(|memory| (ArrayMemory { is_writable, ..memory }, Loan::Buffer(buffer))))
 }
 
-fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(Memory, Loan<'py>)>> {
+fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemory, Loan<'py>)>> {
     let broken = |error: dlpark::tensor::Error| PyBufferError::new_err(error.to_string());
     let loan = from_dlpack(capsule.as_borrowed(), None, None)?;
     let tensor = loan.validate().map_err(broken)?;
@@ -83,11 +84,11 @@ fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(Memory, Lo
         (tensor.dtype().element_size(), tensor.strides_or_compact().map_err(broken)?);
     let axis = |(&size, &stride): (&i64, &i64)| (size as usize, stride as isize * value_bytes as isize);
     let address = tensor.data_ptr() as usize + tensor.byte_offset() as usize;
-    let memory = Memory::new(address, value_bytes, tensor.shape().iter().zip(&*strides).map(axis))?;
-    Ok(memory.map(|memory| (Memory { gpu, ..memory }, Loan::Dlpack(loan))))
+    let memory = ArrayMemory::new(address, value_bytes, tensor.shape().iter().zip(&*strides).map(axis))?;
+    Ok(memory.map(|memory| (ArrayMemory { gpu, ..memory }, Loan::Dlpack(loan))))
 }
 
-impl Memory {
+impl ArrayMemory {
     /// Each axis has a size, and a stride in bytes.
     fn new(
         address: usize,

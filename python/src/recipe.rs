@@ -53,7 +53,7 @@ impl Recipe {
         self.0.to_string()
     }
 
-    /// Whether it has an `x` that is not its input.
+    /// Whether the recipe has an `x` that is not its input.
     fn has_x(&self) -> bool {
         let definition = self.0.definition(Dtype::F32);
         let changes = |x: &Formula| !matches!(definition.nodes[x.result], Node::Input);
