@@ -112,7 +112,7 @@ pub struct Definition {
     pub error: Option<Formula>,
     /// In the order of [`Part::ALL`]; each uses only those before it.
     pub parts: Vec<Stored>,
-    /// The way back, which uses only stored parts.
+    /// The dequantized value, which uses only stored parts.
     pub value: Formula,
 }
 
@@ -121,7 +121,7 @@ impl Definition {
         self.parts.iter().find(|stored| stored.part == part)
     }
 
-    /// The parts that the way back reads, in order.
+    /// The parts that dequantizing reads, in order.
     pub fn parts_of_value(&self) -> impl Iterator<Item = Part> {
         let reads = |part: &Part| self.value.steps.iter().any(|&id| self.nodes[id] == Node::Stored(*part));
         self.parts.iter().map(|stored| stored.part).filter(reads)
@@ -144,7 +144,7 @@ impl Definition {
             || self.any_reduces(self.outputs(Level::Tensor).map(|output| output.2), level)
     }
 
-    /// The same, apart from the tensor's outputs.
+    /// Whether anything but the tensor's outputs needs a reduction at this level.
     pub fn stores_reduce(&self, level: Level) -> bool {
         let parts = self.parts.iter().map(|stored| &stored.formula);
         let outputs = self.outputs(Level::Tile).map(|output| output.2);

@@ -9,11 +9,11 @@ named_enum! {
     pub enum Per as "kind of array" {
         /// The array has the tensor's shape.
         Element = "element",
-        /// It is one row, which all rows share.
+        /// The array is one row, which all rows share.
         Column = "column",
-        /// It is a row-major grid of the tiles.
+        /// The array is a row-major grid of the tiles.
         Tile = "tile",
-        /// It is one value.
+        /// The array is one value.
         Tensor = "tensor",
     }
 }
@@ -42,7 +42,7 @@ impl Per {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Extra {
-    /// Its name in the recipe.
+    /// The array's name in the recipe.
     pub name: String,
     /// What each of its values belongs to.
     pub per: Per,

@@ -6,7 +6,7 @@
 /// While it lives, the thread keeps subnormals, rounds to nearest and traps on nothing.
 #[must_use]
 pub struct DefaultFloatMode {
-    /// The caller's, if that was another.
+    /// The caller's mode, if that was not the default.
     saved: Option<usize>,
 }
 

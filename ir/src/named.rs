@@ -1,6 +1,6 @@
 //! Enums whose variants have a name in recipe text or on the command line.
 
-/// These bound the search for a name's nearest match, and a message's length.
+/// Limits that bound the search for a name's nearest match, and a message's length.
 const MAX_QUOTED_BYTES: usize = 255;
 const MAX_LISTED: usize = 64;
 

@@ -19,13 +19,13 @@ named_enum! {
         Residuals = "residuals",
         /// `GlobalScale` of the column [output](crate::Outputs).
         ColumnGlobalScale = "column_global_scale",
-        /// Its `Scales`.
+        /// `Scales` of the column output.
         ColumnScales = "column_scales",
-        /// Its `ZeroPoints`.
+        /// `ZeroPoints` of the column output.
         ColumnZeroPoints = "column_zero_points",
-        /// Its `Codes`.
+        /// `Codes` of the column output.
         ColumnCodes = "column_codes",
-        /// Its `Residuals`.
+        /// `Residuals` of the column output.
         ColumnResiduals = "column_residuals",
     }
 }
@@ -34,16 +34,16 @@ impl Part {
     #[doc(hidden)]
     pub const COUNT: usize = Self::ALL.len();
 
-    /// Those that a recipe names.
+    /// The parts that a recipe names.
     #[doc(hidden)]
     pub const OF_ROWS: &[Self] = Self::ALL.split_at(Self::COUNT / 2).0;
 
-    /// The same part of the row output.
+    /// The row output's counterpart: `Scales` for `ColumnScales`, and for itself.
     pub fn of_rows(self) -> Self {
         Self::OF_ROWS[self as usize % Self::OF_ROWS.len()]
     }
 
-    /// The same part of the column output.
+    /// The column output's counterpart: `ColumnScales` for `Scales`, and for itself.
     pub fn of_columns(self) -> Self {
         Self::ALL[self.of_rows() as usize + Self::OF_ROWS.len()]
     }

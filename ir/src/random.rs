@@ -1,6 +1,13 @@
 //! The random bits of stochastic rounding. They are part of every stored result, so they never change.
 //!
-//! `docs/stochastic-rounding.md` specifies the generator and says why it has this shape.
+//! `docs/stochastic-rounding.md` specifies the generator and says why it has this shape. A costly hash runs once
+//! for each row, and a cheap one for each two columns:
+//!
+//! ```text
+//! seed, output, row --row_keys--> first, second
+//! column --half(first, second)--> high 16 bits
+//! column --half(second, first)--> low 16 bits
+//! ```
 
 /// Multiplies a counter, so that neighbouring counters differ in all bits.
 pub(crate) const STRIDE: u32 = 0x9e37_79b9;
@@ -9,6 +16,7 @@ pub(crate) const MULTIPLIERS: [u32; 2] = [0x21f0_aaad, 0x735a_2d97];
 /// Where a row's two keys start.
 pub(crate) const KEY_STARTS: [u32; 2] = [0x243f_6a88, 0xb7e1_5162];
 
+/// An xorshift. It brings high bits down, since a multiplication carries only upward.
 const fn fold(word: u32, shift: u32) -> u32 {
     word ^ (word >> shift)
 }

@@ -1,6 +1,6 @@
 //! The reference evaluator: a recipe's meaning, one scalar at a time.
 //!
-//! It reads the recipe's [`Definition`] and nothing of the kernel IR.
+//! The evaluator reads the recipe's [`Definition`] and nothing of the kernel IR.
 
 use crate::definition::{Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};
 use crate::math::{Level, Reduction};

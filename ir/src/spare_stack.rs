@@ -9,7 +9,7 @@ cfg_select! {
 
         use corosensei::stack::DefaultStack;
 
-        /// As much as a main thread has. Only the pages that are touched take memory.
+        /// The size of a main thread's stack. Only the pages that are touched take memory.
         const BYTES: usize = 8 << 20;
 
         /// Runs `work` on this thread, but on a spare stack. A new one is mapped only if all are in use.

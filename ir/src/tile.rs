@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Extent {
-    /// This many elements, or those that exist at a ragged edge.
+    /// A fixed number of elements, or those that exist at a ragged edge.
     Fixed(usize),
     /// The whole axis: `*` in a recipe.
     Whole,

@@ -82,12 +82,12 @@ impl FloatFormat {
         Self::row(exponent_bits, mantissa_bits, bias, specials).checked()
     }
 
-    /// The same format without a sign bit. Its casts drop the sign first.
+    /// A copy of the format without a sign bit. Its casts drop the sign first.
     pub const fn unsigned(self) -> Result<Self, FormatError> {
         Self { signed: false, ..self }.checked()
     }
 
-    /// The same format with code 0 as one more power of two, as in E8M0. Anything smaller becomes code 0.
+    /// A copy of the format with code 0 as one more power of two, as in E8M0. Anything smaller becomes code 0.
     pub const fn without_zero(self) -> Result<Self, FormatError> {
         Self { has_zero: false, ..self }.checked()
     }
@@ -248,7 +248,7 @@ impl FloatFormat {
         self.encode_with_random(value, cast, 1 << 31)
     }
 
-    /// As [`encode`](Self::encode), with the random bits for stochastic rounding.
+    /// The code of a value, rounded once. Stochastic rounding uses the bits of `random`.
     pub const fn encode_with_random(self, value: f64, cast: Cast, random: u32) -> u32 {
         let nan = match self.nan_code() {
             Some(nan) => nan,

@@ -155,7 +155,7 @@ impl Format {
         self.encode_with_random(value, cast, 1 << 31)
     }
 
-    /// As [`encode`](Self::encode), with the random bits for stochastic rounding.
+    /// The code of a value, rounded once. Stochastic rounding uses the bits of `random`.
     pub fn encode_with_random(&self, value: f64, cast: Cast, random: u32) -> u32 {
         match self {
             Self::Float(float) => float.encode_with_random(value, cast, random),

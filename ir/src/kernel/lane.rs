@@ -1,7 +1,7 @@
 //! The lane program: what one lane of a vector, or one GPU thread, does for one element or tile.
 //!
-//! It names a format only for a target's own conversions. A back end maps each operation to instructions, for as
-//! many lanes as it likes.
+//! An operation names a format only for a target's own conversions. A back end maps each operation to
+//! instructions, for as many lanes as it likes.
 
 use std::fmt;
 
@@ -127,7 +127,7 @@ named_enum! {
     pub enum Coordinate as "coordinate" {
         SeedLow = "seed_low",
         SeedHigh = "seed_high",
-        /// It has become a constant before a back end sees the program.
+        /// The number of the kernel's output, which becomes a constant before a back end sees the program.
         Output = "output",
         ColumnOrigin = "column_origin",
         RowLow = "row_low",
@@ -177,7 +177,10 @@ pub enum Op {
     /// Of each two f32 elements whose places in a run differ by just this bit, the first gets their sum, and the second
     /// the first minus the second. A schedule keeps each run together.
     Butterfly(usize),
-    /// `(trouble, fast, slow)`: `slow`, which `fast` equals wherever `trouble` is zero.
+    /// `(guard_mask, fast, slow)`: means `slow`, but lets a schedule compute only `fast` where that is safe.
+    ///
+    /// The *guard mask* is nonzero in the lanes where `fast` may be wrong. Wherever it is zero, `fast` equals `slow`.
+    /// Unlike a condition, it need not be all ones where it is set.
     Guard,
 
     // The operations below come only for a target that asks for them.
@@ -185,8 +188,8 @@ pub enum Op {
     MulAdd,
     /// The low bits of an integer.
     Truncate(Type),
-    /// The target's conversion of an f32 to a code. What it makes of NaN and of too large a number, its
-    /// [`Excess`](super::Excess) says.
+    /// The target's conversion of an f32 to a code. The conversion's [`Excess`](super::Excess) says what becomes of
+    /// NaN and of too large a number.
     ToFormat(FloatFormat),
     /// The target's conversion of a code to f32. A NaN may have any sign and payload.
     FromFormat(FloatFormat),
@@ -249,10 +252,10 @@ impl Dialect for Op {
     }
 }
 
-/// One way to compute the elements' stores, without guards. It is right where all its troubles are zero.
+/// One way to compute the elements' stores, without guards. A tier is right where all its guard masks are zero.
 #[derive(Clone, Debug)]
 pub struct Tier {
-    pub troubles: Vec<Value>,
+    pub guard_masks: Vec<Value>,
     pub stores: Vec<Store>,
 }
 
@@ -282,19 +285,19 @@ impl Program {
     }
 
     /// Adds a copy of the elements' work for each way to resolve the guards, fastest first: every fast path;
-    /// then only those that no single element can spoil; then none. The last tier has no troubles.
+    /// then only those that no single element can spoil; then none. The last tier has no guard masks.
     pub fn tiers(&mut self) -> Vec<Tier> {
         let mut tiers: Vec<Tier> = Vec::new();
         for risked in [Some(Level::Element), Some(Level::Tile), None] {
             let tier = self.tier(risked);
-            if tiers.last().is_none_or(|previous| previous.troubles != tier.troubles) {
+            if tiers.last().is_none_or(|previous| previous.guard_masks != tier.guard_masks) {
                 tiers.push(tier);
             }
         }
         tiers
     }
 
-    /// Takes the fast side of each guard whose trouble is of level `risked` or lower.
+    /// Takes the fast side of each guard whose mask is of level `risked` or lower.
     fn tier(&mut self, risked: Option<Level>) -> Tier {
         let mut stores: Vec<Store> =
             self.stores.iter().filter(|store| store.level == Level::Element).copied().collect();
@@ -305,12 +308,12 @@ impl Program {
             _ => &inst.args[..],
         });
         let mut renamed: Vec<Value> = self.values().collect();
-        let mut troubles = Vec::new();
+        let mut guard_masks = Vec::new();
         for value in needed {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg.index()]).collect();
             renamed[value.index()] = match self[value].op.clone() {
                 Op::Guard if is_taken(self, &self[value].args) => {
-                    troubles.extend((!troubles.contains(&args[0])).then_some(args[0]));
+                    guard_masks.extend((!guard_masks.contains(&args[0])).then_some(args[0]));
                     args[1]
                 }
                 Op::Guard => args[2],
@@ -318,7 +321,7 @@ impl Program {
             };
         }
         stores.iter_mut().for_each(|store| store.value = renamed[store.value.index()]);
-        Tier { troubles, stores }
+        Tier { guard_masks, stores }
     }
 }
 

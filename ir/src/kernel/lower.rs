@@ -59,7 +59,7 @@ struct Lowering<'a> {
     program: Program,
     nodes: HashMap<NodeId, Value>,
     stored: HashMap<Part, Value>,
-    /// The one that is being tried, or `None` for the best.
+    /// The candidate that is being tried, or `None` for the best.
     candidate: Option<usize>,
 }
 

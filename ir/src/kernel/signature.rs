@@ -67,7 +67,7 @@ impl Axis {
         if self == Self::Rows { stored } else { stored.of_columns() }
     }
 
-    /// Its number for [`random_bits`](crate::random_bits), whose row and column are those of the stored codes.
+    /// The output's number for [`random_bits`](crate::random_bits), whose row and column are those of the stored codes.
     pub fn number(self) -> u32 {
         (self != Self::Rows).into()
     }
@@ -92,10 +92,10 @@ pub enum Port {
 impl Port {
     /// How many ports a caller sees.
     pub const COUNT: usize = 2 + Part::COUNT + Extra::MAX;
-    /// The same with those between steps.
+    /// How many ports there are, with those that only steps use.
     pub const COUNT_IN_STEPS: usize = Self::COUNT + MAX_CANDIDATES + 1;
 
-    /// Those that a caller sees.
+    /// The ports that a caller sees.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         let parts = Part::ALL.iter().map(|&part| Self::Part(part));
         [Self::Input, Self::Output].into_iter().chain(parts).chain((0..Extra::MAX).map(Self::Extra))
@@ -149,8 +149,8 @@ pub struct Signature {
     pub outputs: Outputs,
     /// Set by [`undo_rotation_of`](Self::undo_rotation_of).
     pub undone: Option<Rotation>,
-    /// Whether calls give it pieces of a tensor, so that even reductions which it could [observe](Self::observes) take a
-    /// pass of their own. That changes no result.
+    /// Whether calls give the kernel pieces of a tensor, so that even reductions which it could
+    /// [observe](Self::observes) take a pass of their own. That changes no result.
     pub takes_pieces: bool,
 }
 
@@ -194,7 +194,7 @@ impl Signature {
         if axis == Axis::Columns { Tile::new(tile.columns, tile.rows) } else { tile }
     }
 
-    /// Its runs lie along the input's rows for `Rows`, and else down the input's columns.
+    /// The rotation before an output's cast. Runs lie along the input's rows for `Rows`, and else down its columns.
     pub fn rotation(&self, axis: Axis) -> Option<Rotation> {
         self.definition().rotations[axis.number() as usize]
             .filter(|_| self.operation != Operation::Dequantize)

@@ -162,7 +162,7 @@ impl<Op: Dialect> Program<Op> {
         Ok(result)
     }
 
-    /// The same program without the instructions that no store needs.
+    /// A copy of the program without the instructions that no store needs.
     pub(super) fn pruned(&self) -> Self {
         self.translate(|pruned, value, args| pruned.push(self[value].op.clone(), args))
     }

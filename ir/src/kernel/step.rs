@@ -14,7 +14,7 @@ pub enum Step {
     /// From the input to the f32 terms of the row sum with this number, at `Output`. Its tiles are rows, and it
     /// reads earlier sums at `Sum`, and the i32 `RowLength`.
     RowTerm(usize),
-    /// Reads the same, and stores `x` at `Output`, and the outputs for each element.
+    /// Reads what `RowTerm` does, and stores `x` at `Output`, and the outputs for each element.
     Prepare,
     /// From `x` at `Input` to rotated `x` at `Output`, for whole runs along a row. It has no guards.
     Rotate(Axis),
@@ -24,7 +24,7 @@ pub enum Step {
     Main(Axis),
     /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has no guards.
     Unrotate,
-    /// From those values to the output type.
+    /// From the f32 values that `Unrotate` leaves to the output type.
     Narrow,
     /// Reduces `x` at `Input` for the tensor's outputs alone, so it can share the pass of `Main`.
     Observe,
@@ -46,7 +46,7 @@ impl fmt::Display for Step {
 }
 
 impl Signature {
-    /// In the order in which they run.
+    /// The kernel's steps, in the order in which they run.
     pub fn steps(&self) -> Vec<Step> {
         let (definition, mut steps) = (self.definition(), Vec::new());
         if self.prepares() {

@@ -20,7 +20,7 @@ pub enum Type {
 /// The largest magnitude that rounding by a magic addition takes, as a power of two.
 pub const MAGNITUDE_LIMIT_EXPONENT: i32 = 100;
 
-/// The same for rounding to an integer.
+/// The largest magnitude that [`Op::EncodeSmall`] takes, as a power of two.
 pub const SMALL_LIMIT_EXPONENT: i32 = 21;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,9 +44,9 @@ pub enum Op {
     Encode(Format, Cast),
     /// From a signed 32-bit integer.
     FromInt,
-    /// Of the whole run that the element lies in.
+    /// [`Rotation::apply`] on the whole run that the element lies in.
     Rotate(Rotation),
-    /// [`Rotation::undo`], likewise.
+    /// [`Rotation::undo`] on the whole run that the element lies in.
     Unrotate(Rotation),
     /// `(value, parts...)`: the value, limited to the type's finite range wherever all the parts are finite. NaN stays.
     Saturate(Dtype),
@@ -58,7 +58,7 @@ pub enum Op {
     SignBit,
     /// Whether the value is above zero. It may be for a NaN.
     Positive,
-    /// `(magnitude, negative)`: a saturating `Encode` of a value given in two halves.
+    /// `(magnitude, negative)`: a saturating `Encode` of a value given as a magnitude and a sign.
     ///
     /// The magnitude must be +0 or more, and under nearest even at most 2^[`MAGNITUDE_LIMIT_EXPONENT`].
     EncodeMagnitude(FloatFormat, Cast),
@@ -66,8 +66,8 @@ pub enum Op {
     ///
     /// The code must be finite, and the factor a power of two within [`encode_shifts`].
     EncodeShifted(FloatFormat, Cast),
-    /// The same for an f16 code, a factor within [`F16_SHIFTS`], and a format with a mantissa and four or more exponent
-    /// bits.
+    /// `EncodeShifted` for an f16 code, a factor within [`F16_SHIFTS`], and a format with a mantissa and four
+    /// or more exponent bits.
     EncodeShiftedF16(FloatFormat, Cast),
     /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that the input's
     /// magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as positive. NaN is not allowed.

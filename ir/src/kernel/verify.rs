@@ -1,6 +1,6 @@
 //! Checks a program of either level.
 //!
-//! It checks that operands come before their users, that types and levels are those the operations give,
+//! The verifier checks that operands come before their users, that types and levels are those the operations give,
 //! that reductions take elements and guards give elements, and that each port gets one store, of a value that
 //! changes no more often than the store runs. It cannot check that a guard's condition implies its fast
 //! operand's precondition: the differential tests do that.

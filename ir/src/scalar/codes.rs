@@ -40,7 +40,8 @@ impl FloatFormat {
         self.decode(code) * scale.to_f32()
     }
 
-    /// As [`classify`](Self::classify), but every code is NaN under a NaN scale.
+    /// What kind of value a code is under its block's scale: NaN if the scale is, and else the code's own
+    /// [class](Self::classify).
     ///
     /// No other scale changes the answer, even where the product is out of f32's range.
     pub const fn classify_scaled(self, code: u32, scale: E8M0) -> FpCategory {

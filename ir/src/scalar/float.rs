@@ -4,7 +4,6 @@
 
 use half::{bf16, f16};
 
-use super::convert;
 use crate::FloatFormat;
 
 mod sealed {
@@ -48,15 +47,4 @@ pub(super) const fn to_bits<T: Float>(value: T) -> u64 {
 
 pub(super) const fn from_bits<T: Float>(bits: u64) -> T {
     bytemuck::must_cast_slice::<u64, T>(&[bits])[T::LOW_LANE]
-}
-
-/// The value with its sign bit cleared. A NaN keeps its payload.
-pub const fn abs<T: Float>(value: T) -> T {
-    from_bits(to_bits(value) & !T::SIGN_MASK)
-}
-
-/// The square root, correctly rounded.
-pub fn sqrt<T: Float>(value: T) -> T {
-    // f64 has more than twice the precision of the other types, so its own rounding cannot move theirs.
-    convert(convert::<f64>(value).sqrt())
 }

@@ -23,6 +23,7 @@
 //! assert_eq!(scalar::distance(PI.0.to_f32() + PI.1.to_f32(), std::f32::consts::PI), Some(5));
 //! ```
 
+mod arithmetic;
 mod codes;
 mod convert;
 mod float;
@@ -30,8 +31,9 @@ mod precision;
 mod scale;
 mod spacing;
 
+pub use arithmetic::{abs, sqrt};
 pub use convert::{convert, from_integer, pack_bf16, unpack_bf16};
-pub use float::{Float, abs, sqrt};
+pub use float::Float;
 pub use precision::{round_to_precision, split, split_ln_2};
 pub use scale::{E8M0, scale_from_amax, scale_from_formats};
 pub use spacing::{distance, logb, scaleb, ulp};

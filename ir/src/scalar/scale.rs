@@ -42,7 +42,7 @@ pub const fn scale_from_formats(
 
 /// The scale of an MX block: a power of two from 2^-127 to 2^127, or NaN.
 ///
-/// As with other floats, NaN equals nothing. The default is code 0, which is 2^-127.
+/// NaN equals nothing, as with other floats. The default is code 0, which is 2^-127.
 ///
 /// ```
 /// use narrowcast_ir::FloatFormat;

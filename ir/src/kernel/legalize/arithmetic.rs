@@ -73,7 +73,10 @@ pub(super) fn saturate(
     p.fgreater(negative_limit, at_most)
 }
 
-/// `Lesser` and `Greater` give their second operand for a NaN and for two zeros.
+/// A minimum or maximum that keeps NaN and puts -0 below +0.
+///
+/// `Lesser` and `Greater` give their second operand for a NaN and for two zeros. So a constant goes first; and without
+/// one, both orders are computed, which differ only in those cases.
 fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
     for (constant, other) in [(a, b), (b, a)] {
         if let Some(bits) = p.as_constant(constant).filter(|&bits| !f32::from_bits(bits).is_nan()) {
@@ -96,7 +99,8 @@ fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
     p.xor(any_bits, sign_differs)
 }
 
-/// Adds `carry` to the mantissa and then clears it.
+/// Adds `carry` to the mantissa and then clears it. A carry of 0 rounds down to a power of two. One of all ones rounds
+/// up, since it reaches the exponent exactly when the mantissa is not zero.
 fn to_power_of_two(p: &mut Program, a: Value, carry: u32) -> Value {
     let snap = |p: &mut Program, value: Value| {
         let carried = p.add(value, carry);

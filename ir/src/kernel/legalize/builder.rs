@@ -7,29 +7,29 @@ pub(super) const SIGN: u32 = 0x8000_0000;
 pub(super) const EXPONENT: u32 = 0x7f80_0000;
 pub(super) const MANTISSA: u32 = 0x007f_ffff;
 
-pub(super) trait Operand: Copy {
+pub(super) trait LaneOperand: Copy {
     fn value(self, program: &mut Program, ty: Type) -> Value;
 }
 
-impl Operand for Value {
+impl LaneOperand for Value {
     fn value(self, _: &mut Program, _: Type) -> Value {
         self
     }
 }
 
-impl Operand for u32 {
+impl LaneOperand for u32 {
     fn value(self, program: &mut Program, ty: Type) -> Value {
         program.push(Op::Const(ty, self & (u32::MAX >> (32 - ty.bits()))), &[])
     }
 }
 
-impl Operand for i32 {
+impl LaneOperand for i32 {
     fn value(self, program: &mut Program, ty: Type) -> Value {
         (self as u32).value(program, ty)
     }
 }
 
-impl Operand for f32 {
+impl LaneOperand for f32 {
     fn value(self, program: &mut Program, ty: Type) -> Value {
         self.to_bits().value(program, ty)
     }
@@ -37,7 +37,7 @@ impl Operand for f32 {
 
 macro_rules! binary_shorthands {
     ($method:ident, $ops:ident: $($name:ident $op:ident),*) => {$(
-        pub(super) fn $name(&mut self, a: Value, b: impl Operand) -> Value {
+        pub(super) fn $name(&mut self, a: Value, b: impl LaneOperand) -> Value {
             let b = b.value(self, self[a].ty);
             self.$method($ops::$op, a, b)
         }
@@ -50,7 +50,7 @@ impl Program {
     binary_shorthands!(float, FloatOp: fadd Add, fsub Sub, fmul Mul, fdiv Div, flesser Lesser, fgreater Greater,
         feq Eq, fne Ne, flt Lt, fle Le);
 
-    pub(super) fn constant(&mut self, ty: Type, number: impl Operand) -> Value {
+    pub(super) fn constant(&mut self, ty: Type, number: impl LaneOperand) -> Value {
         number.value(self, ty)
     }
 
@@ -112,7 +112,7 @@ impl Program {
     }
 
     /// Signed `a < b`.
-    pub(super) fn slt(&mut self, a: Value, b: impl Operand) -> Value {
+    pub(super) fn slt(&mut self, a: Value, b: impl LaneOperand) -> Value {
         let b = b.value(self, self[a].ty);
         self.sgt(b, a)
     }
@@ -129,17 +129,22 @@ impl Program {
         self.and(a, !SIGN)
     }
 
-    pub(super) fn select(&mut self, mask: Value, if_set: impl Operand, if_clear: impl Operand) -> Value {
+    pub(super) fn select(
+        &mut self,
+        mask: Value,
+        if_set: impl LaneOperand,
+        if_clear: impl LaneOperand,
+    ) -> Value {
         let ty = self[mask].ty;
         let args = [mask, if_set.value(self, ty), if_clear.value(self, ty)];
         self.push(Op::Select, &args)
     }
 
-    pub(super) fn guard(&mut self, trouble: Value, fast: Value, slow: Value) -> Value {
-        match self.as_constant(trouble) {
+    pub(super) fn guard(&mut self, guard_mask: Value, fast: Value, slow: Value) -> Value {
+        match self.as_constant(guard_mask) {
             Some(0) => fast,
             Some(_) => slow,
-            None => self.push(Op::Guard, &[trouble, fast, slow]),
+            None => self.push(Op::Guard, &[guard_mask, fast, slow]),
         }
     }
 
@@ -179,7 +184,7 @@ impl Program {
     }
 
     /// Widens an unsigned integer.
-    pub(super) fn extend(&mut self, mut a: Value, ty: Type) -> Value {
+    pub(super) fn zero_extend(&mut self, mut a: Value, ty: Type) -> Value {
         while self[a].ty < ty {
             let zero = self.constant(self[a].ty, 0);
             a = self.join(a, zero);
@@ -188,7 +193,7 @@ impl Program {
     }
 
     /// Widens to 32 bits, with the value in the top ones.
-    pub(super) fn raise(&mut self, mut a: Value) -> Value {
+    pub(super) fn left_align(&mut self, mut a: Value) -> Value {
         while self[a].ty < Type::I32 {
             let zero = self.constant(self[a].ty, 0);
             a = self.join(zero, a);
@@ -205,7 +210,7 @@ impl Program {
         self.snarrow(shifted, Type::I16)
     }
 
-    /// The same condition in lanes of another width.
+    /// Converts a condition to lanes of another width.
     pub(super) fn mask(&mut self, mut mask: Value, ty: Type) -> Value {
         if let Some(bits) = self.as_constant(mask) {
             return self.constant(ty, -i32::from(bits != 0));

@@ -10,6 +10,7 @@ pub(super) fn encode(p: &mut Program, codebook: &Codebook, rounding: Rounding, v
     if rounding != Rounding::Stochastic {
         return count(p, codebook.midpoints(), FloatOp::Lt, value);
     }
+    // Step up from the entry below with a probability that is the fraction of the gap already covered.
     let values = codebook.values();
     let lower = count(p, values[1..values.len() - 1].iter().copied(), FloatOp::Le, value);
     let gaps: Vec<f32> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();

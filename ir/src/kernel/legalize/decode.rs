@@ -8,7 +8,7 @@ use crate::kernel::lane::{Program, Type};
 use crate::kernel::tile::widens_to_bf16;
 use crate::{Cast, FloatFormat, Format, Specials};
 
-/// One look-up serves this many codes.
+/// One look-up serves codes of up to this many bits.
 pub(super) const TABLE_BITS: u32 = 4;
 
 pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Value {
@@ -39,6 +39,7 @@ fn byte_planes(p: &mut Program, entries: &[u16], index: Value) -> [Value; 2] {
         for (page, entries) in entries.chunks(16).enumerate() {
             let table =
                 std::array::from_fn(|at| entries.get(at).map_or(0, |entry| entry.to_le_bytes()[plane]));
+            // An index on another page wraps or stays past 15, and so finds 0.
             let index = p.sub(index, 16 * page as u32);
             let found = p.lookup(table, index);
             byte = p.or(byte, found);
@@ -54,10 +55,10 @@ fn float(p: &mut Program, format: FloatFormat, code: Value) -> Value {
             let is_special = p.mask(is_special, Type::I16);
             bits = with_specials(p, format, bits, is_special);
         }
-        return p.raise(bits);
+        return p.left_align(bits);
     }
-    let raised = p.raise(code);
-    let aligned = p.shl(raised, p[code].ty.bits() - format.bits());
+    let at_top = p.left_align(code);
+    let aligned = p.shl(at_top, p[code].ty.bits() - format.bits());
     if only_shortens_f32(format, Cast::IEEE) {
         return aligned;
     }
@@ -77,21 +78,23 @@ pub(super) fn magnitude(p: &mut Program, format: FloatFormat, code: Value) -> Va
     if format.max_code() == format.magnitude_mask() {
         return value;
     }
-    let wide = p.extend(code, Type::I32);
+    let wide = p.zero_extend(code, Type::I32);
     let is_special = p.sgt(wide, format.max_code());
     with_specials(p, format, value, is_special)
 }
 
 pub(super) fn finite_magnitude(p: &mut Program, format: FloatFormat, code: Value) -> Value {
-    let wide = p.extend(code, Type::I32);
+    let wide = p.zero_extend(code, Type::I32);
     let aligned = p.shl(wide, 23 - format.mantissa_bits());
     let mut value = p.add(aligned, (127 - format.bias()) << 23);
     if format.has_zero() && format.bias() < 127 {
-        // Read as one binade up and less the implicit bit, a subnormal gives a smaller value and no other code does.
+        // `value` reads every code as normal. A subnormal's true value is `2 * value - min_normal`, which is the
+        // smaller of the two exactly where `value` is below `min_normal`.
         let doubled = p.add(aligned, (128 - format.bias()) << 23);
         let subnormal = p.fsub(doubled, format.min_normal());
         value = p.umin(value, subnormal);
     } else if !format.has_zero() && format.bias() == 127 {
+        // Code 0 is 2^-127, an f32 subnormal, where the shift gave 0.
         value = p.smax(value, format.decode(0));
     }
     value
@@ -135,8 +138,9 @@ pub(super) fn finite_to_bf16(p: &mut Program, format: FloatFormat, code: Value) 
     let magnitude = p.and(code, format.magnitude_mask());
     let [low, high] = byte_planes(p, &(0..16).map(correction).collect::<Vec<_>>(), magnitude);
     let sign = sign_byte(p, format, code);
+    // Flipping the top bit of the correction flips that of the sum.
     let high = p.xor(high, sign);
-    let (correction, wide) = (p.join(low, high), p.extend(magnitude, Type::I16));
+    let (correction, wide) = (p.join(low, high), p.zero_extend(magnitude, Type::I16));
     let aligned = p.shl(wide, shift);
     let as_normal = p.add(aligned, u32::from(rebias));
     p.add(as_normal, correction)

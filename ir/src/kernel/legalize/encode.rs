@@ -45,6 +45,7 @@ pub(super) fn float(
     let is_nan = p.is_nan(value);
     let mut is_nan = p.mask(is_nan, lanes);
     if !saturates {
+        // Rounding toward zero stops at the largest value, and never takes a finite magnitude to infinity.
         let mut stays_finite = p.eq(code, unbounded);
         if let Some(grows) = mode.grows(p, Type::I32) {
             let is_finite = p.slt(magnitude, EXPONENT);
@@ -78,7 +79,7 @@ pub(super) fn magnitude(
     with_sign(p, format, cast, code, negative)
 }
 
-/// As [`magnitude`], before the sign is added.
+/// The saturating code of a magnitude, without a sign. The limits of [`magnitude`] apply.
 pub(super) fn saturated_byte(p: &mut Program, format: FloatFormat, mode: Mode, magnitude: Value) -> Value {
     let unbounded = unbounded_code(p, format, mode, magnitude, true);
     let byte = p.unarrow(unbounded, Type::I8);
@@ -112,16 +113,17 @@ pub(super) fn shortened(p: &mut Program, format: FloatFormat, value: Value) -> V
     p.and(rounded, u32::MAX << (32 - format.bits()))
 }
 
-/// As [`shortened`], for a value that is not NaN.
+/// [`shortened`] for a value that is not NaN.
 pub(super) fn shortened_number(p: &mut Program, format: FloatFormat, value: Value) -> Value {
     let rounded = number_rounded_in_place(p, format, value);
     p.and(rounded, u32::MAX << (32 - format.bits()))
 }
 
 /// The cast of a code's own value, which can change only NaN and infinity. The format fills its lane.
-pub(super) fn again(p: &mut Program, format: FloatFormat, cast: Cast, mut code: Value) -> Value {
+pub(super) fn reencode(p: &mut Program, format: FloatFormat, cast: Cast, mut code: Value) -> Value {
     let magnitude = p.and(code, format.magnitude_mask());
     if format.saturates_under(cast) {
+        // The code before infinity's is the largest number's.
         let minus_one_if_infinite = p.eq(magnitude, format.max_code() + 1);
         code = p.add(code, minus_one_if_infinite);
     }
@@ -155,7 +157,10 @@ pub(super) fn unbounded_code(
         return by_magic_addition(p, format, magnitude);
     }
 
-    // For normal values, the rebiased bits are the code in fixed point.
+    // For normal values, the rebiased bits are the code in fixed point. A carry out of the mantissa lands in the
+    // exponent, which is the next code.
+    //
+    //     | exponent + rebias | kept mantissa . dropped mantissa |
     let (dropped, rebias) = (23 - mantissa_bits, (format.bias() - 127) << 23);
     let mut fixed = p.add(magnitude, rebias);
     if !format.has_zero() {
@@ -172,6 +177,7 @@ pub(super) fn unbounded_code(
         return normal;
     }
 
+    // Subnormals are evenly spaced, so their code is a count of steps. The factor may be too large for one f32.
     let mut steps = p.smin(magnitude, format.min_normal());
     let exponent = mantissa_bits as i32 - format.min_exponent();
     for part in [exponent.min(127), exponent - 127].into_iter().filter(|&part| part > 0) {
@@ -183,16 +189,27 @@ pub(super) fn unbounded_code(
         return exact;
     }
 
-    // This doubles a normal value, and moves a subnormal one into the binade below those. The addend falls short of
-    // the least normal by as much as the sum can round up.
+    // This sum doubles a normal value, and moves a subnormal one into the binade below those, so its bits are the code
+    // in fixed point for both. The addend falls short of the least normal by as much as the sum can round up.
     let addend = p.smax(magnitude, format.min_normal().next_down());
     let linear = p.fadd(magnitude, addend);
     let estimate = p.ushr(linear, dropped - 16);
     stochastic_estimate(p, estimate, (format.bias() - 128) << mantissa_bits, exact)
 }
 
-/// Rounds to nearest even by adding a number whose last place is the format's step at that magnitude. The sum's
-/// high half then holds the exponent, and its low half the count of steps.
+/// The nearest even code, by [magic-number rounding](super::rounding) to the format's step at that magnitude.
+///
+/// Let `M` be the format's mantissa bits, `least` the f32 exponent field of its least normal, and `e` the magnitude's,
+/// but at least `least`. The magic number lies `lift = 23 - M` binades above `e`, so its last place is one step, and
+/// the sum counts the magnitude's steps, implicit bit included:
+///
+/// ```text
+///  31  30      23  22     16  15            0
+/// | 0 | e + lift | 000_0000 | start + steps |
+/// ```
+///
+/// The code is `((e - least) << M) + steps`. One [`Op::WeighHalves`] gives it, times `2^(7 - M)`. For 1.3 in E4M3,
+/// `e - least` is 6 and there are 10 steps of 1/8, so the code is 0x3a, which is 1.25.
 fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let mantissa_bits = format.mantissa_bits() as i32;
     let lift = 23 - mantissa_bits;

@@ -1,22 +1,21 @@
 //! The work around a cast: `exp` and rotations.
 
 use super::builder::{EXPONENT, SIGN};
+use super::rounding::INTEGER_MAGIC;
 use crate::exp::{COEFFICIENTS, LN_2, RANGE};
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, Op, Program, Type};
 use crate::rotation::Rotation;
 
-/// Adding it rounds a small number to an integer, which then stands in the sum's low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
-
+/// [`crate::exp::exp`], in lanes.
 pub(super) fn exp(p: &mut Program, a: Value) -> Value {
     // Both give their second operand for a NaN.
     let [least, greatest] = [RANGE.0, RANGE.1].map(|limit| p.constant(Type::I32, limit));
     let a = p.float(FloatOp::Greater, least, a);
     let a = p.float(FloatOp::Lesser, greatest, a);
     let scaled = p.fmul(a, std::f32::consts::LOG2_E);
-    let rounded = p.fadd(scaled, ROUNDER);
-    let exponent = p.fsub(rounded, ROUNDER);
+    let rounded = p.fadd(scaled, INTEGER_MAGIC);
+    let exponent = p.fsub(rounded, INTEGER_MAGIC);
     let r = LN_2.iter().fold(a, |r, &piece| {
         let product = p.fmul(exponent, piece);
         p.fsub(r, product)
@@ -31,7 +30,7 @@ pub(super) fn exp(p: &mut Program, a: Value) -> Value {
     let tail = p.fadd(tail, r);
     let mantissa = p.fadd(tail, 1.0);
 
-    // Two halves of the exponent are both normal, and only the second product rounds. Shifts drop the rounder's bits.
+    // Two halves of the exponent are both normal, and only the second product rounds. Shifts drop the magic number.
     let both_fields = p.add(rounded, 2 * 127);
     let first_field = p.ushr(both_fields, 1);
     let second_field = p.sub(both_fields, first_field);

@@ -66,7 +66,8 @@ fn round(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -
     let magnitude = p.abs(value);
     let mut rounded = Mode { rounding, negative: value }.round_to_integer(p, magnitude);
     if rounding == Rounding::Stochastic {
-        // The sum has 16 fraction bits, or 15 where magnitudes pass 128, and may have rounded up.
+        // The sum has 16 fraction bits, or 15 where magnitudes pass 128, and may have rounded up. Taking
+        // one unit more than the magic number off keeps the estimate from exceeding the magnitude.
         let (magic, missing_bits) = if format.max() > 128 { (256_f32, 1) } else { (128.0, 0) };
         let sum = p.fadd(magnitude, magic);
         let fixed = p.sub(sum, magic.next_up());
@@ -74,16 +75,18 @@ fn round(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -
         rounded = stochastic_estimate(p, estimate, 0, rounded);
     }
     let (rounded, negative) = (p.unarrow(rounded, Type::I8), p.is_negative(value, Type::I8));
+    // Negates where the mask is -1, since `-x` is `!x + 1`.
     let flipped = p.xor(rounded, negative);
     p.sub(flipped, negative)
 }
 
 pub(super) fn decode(p: &mut Program, format: IntFormat, code: Value) -> Value {
     let integer = if format.min() == 0 {
-        p.extend(code, Type::I32)
+        p.zero_extend(code, Type::I32)
     } else {
-        let raised = p.raise(code);
-        let aligned = p.shl(raised, 8 - format.bits());
+        let at_top = p.left_align(code);
+        // With the code's sign at the top, the arithmetic shift extends it.
+        let aligned = p.shl(at_top, 8 - format.bits());
         p.sshr(aligned, 32 - format.bits())
     };
     p.float_unary(FloatUnary::FromInt, integer)

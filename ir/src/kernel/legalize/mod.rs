@@ -1,4 +1,11 @@
 //! Expands a tile program into a lane program. All of the kernels' numerics live in these modules.
+//!
+//! `p` is the lane program being built. A *binade* is the floats from one power of two up to the next, and a *step* is
+//! the gap between a format's neighbouring values. These idioms recur:
+//!
+//! - A true condition is all ones. That is -1, so subtracting it adds one; and a NaN, so `or` with it makes one.
+//! - Floats that are not negative order as their bits do, so integer minima and comparisons work on magnitudes.
+//! - Narrowing saturates, so it also clamps.
 
 mod arithmetic;
 mod builder;
@@ -69,8 +76,8 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             p.select(mask, a, b)
         }
         Op::Guard => {
-            let trouble = p.not(args[0]);
-            p.guard(trouble, args[1], args[2])
+            let guard_mask = p.not(args[0]);
+            p.guard(guard_mask, args[1], args[2])
         }
         Op::Reduce(reduction, level) => reduce::reduce(p, reduction, level, FloatFormat::F32, args[0]),
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
@@ -228,7 +235,7 @@ fn shortcut(
         (&Op::Encode(Format::Float(format), cast), &Op::Decode(Format::Float(same)))
             if format == same && is_input_type(format) && cast.negative_zero =>
         {
-            encode::again(p, format, cast, operand(inner, 0)?)
+            encode::reencode(p, format, cast, operand(inner, 0)?)
         }
         _ => return None,
     })

@@ -8,7 +8,11 @@ use crate::{Cast, FloatFormat, Rounding, Specials};
 
 pub(super) fn decode(p: &mut Program, target: &Target, format: FloatFormat, code: Value) -> Option<Value> {
     target.conversion(format)?;
-    Some(if format == FloatFormat::BF16 { p.raise(code) } else { p.push(Op::FromFormat(format), &[code]) })
+    Some(if format == FloatFormat::BF16 {
+        p.left_align(code)
+    } else {
+        p.push(Op::FromFormat(format), &[code])
+    })
 }
 
 /// The value of an IEEE cast's code. Which NaN it is does not matter.

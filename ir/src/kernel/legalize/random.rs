@@ -17,10 +17,12 @@ pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let (start, key) = if matches!(half, Half::High) { (first, second) } else { (second, first) };
     let (start, key, column) = (p.and(start, -2), p.or(key, 1), coordinate(p, Coordinate::Column));
 
+    // Two neighbouring columns share a hash, so a pair of lanes computes it once.
     let (counter, shared_key) = (p.push(Op::Ramp(STRIDE), &[column, start]), p.push(Op::Share, &[key]));
     let shared = scramble(p, counter, shared_key);
     let by_pairs = p.push(Op::Split, &[shared]);
 
+    // Under an odd column origin those columns lie in different pairs, so each lane hashes for itself.
     let even_column = p.and(column, -2);
     let spread = p.mul(even_column, STRIDE);
     let counter = p.add(spread, start);
@@ -39,7 +41,7 @@ pub(super) fn top_bits(p: &mut Program, bits: u32, ty: Type) -> Value {
     let high = half(p, Half::High);
     if bits <= 16 {
         let top = p.ushr(high, 16 - bits);
-        return p.extend(top, ty);
+        return p.zero_extend(top, ty);
     }
     let low = half(p, Half::Low);
     let word = p.join(low, high);

@@ -30,18 +30,22 @@ pub(super) fn reduce(
 
 /// The greatest code by value, or with `flip` all ones the least; a NaN if there is one.
 fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, flip: i32) -> Value {
-    // Its own inverse: it reverses the order of the negative codes, so that codes order as their values do.
+    // Reverses the order of the negative codes, so that codes order as their values do. It is its own inverse.
     let reorder = |p: &mut Program, bits: Value| {
         let negative = p.sshr(bits, format.bits() - 1);
         let reversal = p.and(negative, format.magnitude_mask());
         p.xor(bits, reversal)
     };
-    // NaNs lie at both ends of that order. Those at the low end wrap around to the high one.
+    // NaNs lie at both ends of that order. Those at the low end wrap around to the high one:
+    //
+    //     ordered   -NaN  -inf ... -0  +0 ... +inf  +NaN
+    //     key             -inf ... -0  +0 ... +inf  +NaN  -NaN
     let nans_of_one_sign = format.magnitude_mask() - (format.max_code() + 1);
     let ordered = reorder(p, code);
     let key = if flip == 0 {
         p.sub(ordered, nans_of_one_sign)
     } else {
+        // `!ordered - nans_of_one_sign` in one operation: the complement reverses the order.
         let top = p.constant(p[code].ty, !nans_of_one_sign);
         p.sub(top, ordered)
     };
@@ -51,12 +55,16 @@ fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, fli
     reorder(p, ordered)
 }
 
-/// The key is the magnitude, raised by one to beat the fold's neutral key, and then the sign.
+/// The first value of the greatest magnitude, with its sign.
+///
+/// The key is `(magnitude + 1) << 1 | sign`, with the top bit flipped so that it orders as a signed integer. The 1
+/// makes zero beat the fold's neutral key, and the fold ignores the sign in the lowest bit.
 fn peak(p: &mut Program, level: Level, code: Value) -> Value {
     const OFFSET: u32 = SIGN + 2;
-    let bits = p.raise(code);
+    let bits = p.left_align(code);
     let mut magnitude = p.abs(bits);
     if p[code].ty == Type::I32 {
+        // The largest NaN's key would wrap around.
         magnitude = p.smin(magnitude, EXPONENT + 1);
     }
     let (doubled, sign) = (p.shl(magnitude, 1), p.ushr(bits, 31));

@@ -1,13 +1,23 @@
 //! Rounds magnitudes to integers, in every mode.
+//!
+//! *Magic-number rounding* rounds to nearest even without a conversion. From 2^23 to 2^24 the f32s are 1 apart, so
+//! adding 2^23 rounds the fraction away and leaves the integer in the mantissa:
+//!
+//! ```text
+//! 2^23 + 5.5    0x4b00_0006
+//! 2^23          0x4b00_0000    subtracting the bits gives 6
+//! ```
+//!
+//! A fixed-point number is rounded in any mode by adding an [`Increment`] and shifting its fraction out.
 
 use super::random::{self, Half};
 use crate::Rounding;
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatUnary, Op, Program, Type};
 
-/// Adding this to a magnitude of at most 2^23 rounds it to an integer, which the sum's low bits then hold.
+/// The magic number that rounds a magnitude of at most 2^23 to an integer.
 pub(super) const UNIT_MAGIC: f32 = (1 << 23) as f32;
-/// The same for a value of either sign, whose magnitude is at most 2^22.
+/// The middle of [`UNIT_MAGIC`]'s binade, which also rounds negative values. Magnitudes must be at most 2^22.
 pub(super) const INTEGER_MAGIC: f32 = 1.5 * UNIT_MAGIC;
 
 /// A rounding mode for magnitudes.
@@ -39,6 +49,7 @@ impl Mode {
         let (constant, varying) = match self.rounding {
             _ if fraction_bits == 0 => (0, None),
             Rounding::NearestEven => {
+                // `half - 1` carries only above a tie. An odd kept bit adds the 1 that makes a tie carry too.
                 let kept = p.ushr(parity_source, fraction_bits);
                 (half - 1, Some(p.and(kept, 1)))
             }
@@ -112,7 +123,7 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
         let whole = p.float_unary(FloatUnary::Trunc, scaled);
         fraction = p.fsub(scaled, whole);
         let (digits, random) = (unsigned_integer(p, whole), random::half(p, half));
-        let random = p.extend(random, Type::I32);
+        let random = p.zero_extend(random, Type::I32);
         p.add(digits, random)
     });
     let carry = p.ushr(low, 16);
@@ -124,6 +135,13 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
 ///
 /// The estimate has 16 fraction bits and falls short of the magnitude by at most 3 units of its last place. The low
 /// half would add less than one more, so the result is in doubt only just below an integer. `offset` is added to it.
+///
+/// ```text
+///             high half   low half
+/// estimate    integer   . fraction
+/// addend      offset    . random
+/// sum         result    . in doubt above 0xfffc, where the missing units could carry
+/// ```
 pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, exact: Value) -> Value {
     let (random, offset) = (random::half(p, Half::High), p.constant(Type::I16, offset));
     let addend = p.join(random, offset);

@@ -1,6 +1,15 @@
 //! Casts between 16-bit floats and small floats under a power-of-two factor, in 16-bit lanes.
 //!
-//! A bf16 magnitude is a fixed-point logarithm with 7 fraction bits, so the factor is an addition.
+//! A bf16 magnitude is a fixed-point logarithm with 7 fraction bits, so the factor is an addition:
+//!
+//! ```text
+//! magnitude  2^e * 1.m    | 0 |   127 + e   | mmmmmmm |
+//! factor     2^k          | 0 |   127 + k   | 0000000 |
+//! sum                     |   254 + e + k   | mmmmmmm |
+//! ```
+//!
+//! Changing the bias to the format's then leaves a normal code in fixed point. Subnormal codes are linear in the
+//! value and not logarithmic, and the three ways to encode differ in how they deal with that.
 
 use super::rounding::Mode;
 use super::{decode, encode};
@@ -14,7 +23,7 @@ pub(super) const BINADE: i32 = 1 << 7;
 
 /// A bf16 magnitude, its factor, and how to round their product.
 #[derive(Clone, Copy)]
-struct Scaled {
+struct ScaledBf16 {
     format: FloatFormat,
     mode: Mode,
     magnitude: Value,
@@ -27,7 +36,7 @@ struct Scaled {
 pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
     let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
     let (mode, logarithm) = (Mode { rounding: cast.rounding, negative }, p.high_half(factor));
-    let scaled = Scaled { format, mode, magnitude, factor, logarithm, excess: 0 };
+    let scaled = ScaledBf16 { format, mode, magnitude, factor, logarithm, excess: 0 };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
     // With a factor that follows the data, few values fall 14 binades short of the format's largest.
@@ -42,7 +51,7 @@ pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Val
     encode::with_sign(p, format, cast, byte, negative)
 }
 
-impl Scaled {
+impl ScaledBf16 {
     /// What to add to the magnitude so that the product `2^exponent` becomes `position`.
     fn offset(self, p: &mut Program, exponent: i32, position: i32) -> Value {
         p.add(self.logarithm, position - (254 + exponent) * BINADE - self.excess)
@@ -71,7 +80,8 @@ impl Scaled {
         let byte = p.smax(signed_byte, 0);
         let fast = p.umin(byte, format.max_code());
 
-        let trouble = if self.mode.rounding == Rounding::Stochastic {
+        let guard_mask = if self.mode.rounding == Rounding::Stochastic {
+            // Nonzero for a magnitude that is not zero, but whose product is below the least normal.
             let least_normal = self.threshold(p, format.min_exponent());
             let shortfall = p.usub_sat(least_normal, self.magnitude);
             p.umin(shortfall, self.magnitude)
@@ -85,11 +95,18 @@ impl Scaled {
         // A schedule keeps what the fast side reads, so the slow one starts from that.
         let excess = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
         let slow = Self { logarithm: offset, excess, ..self }.by_multiplication(p);
-        p.guard(trouble, fast, slow)
+        p.guard(guard_mask, fast, slow)
     }
 
     /// For one mantissa bit and a nearest mode: every tie lies on a quarter of a binade, and whether it rounds
-    /// up under nearest even is the input's first mantissa bit, among the subnormals too.
+    /// up under nearest even is the input's first mantissa bit, among the subnormals too. So a tie that
+    /// rounds down is moved one unit into the quarter before, and the quarter decides the code. For E2M1:
+    ///
+    /// ```text
+    /// product from   0   0.25   0.75   1.25   1.75   2.5   3.5    5
+    /// quarter        0      4     10     13     15    17    19   21
+    /// code           0      1      2      3      4     5     6    7
+    /// ```
     fn by_quarter_binades(self, p: &mut Program) -> Value {
         let increment = self.mode.increment(p, self.magnitude, 6);
         let offset = self.offset(p, self.format.min_exponent() - 3, increment.constant - BINADE / 4);
@@ -105,7 +122,14 @@ impl Scaled {
         p.umin(code, self.format.max_code())
     }
 
-    /// Shifts each significand into a fixed-point code, by multiplying with a power of two from a table.
+    /// Shifts each significand into a fixed-point code, by multiplying with a power of two from a table. That
+    /// stands in for a shift by a different amount in each lane, which vectors may lack.
+    ///
+    /// ```text
+    /// product           binade          significand                multiplier
+    /// normal            depth + 1       the code, in fixed point   2^depth
+    /// n binades below   depth + 1 - n   1.mmmmmmm                  2^(depth - n)
+    /// ```
     fn by_multiplication(self, p: &mut Program) -> Value {
         let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
         let is_stochastic = self.mode.rounding == Rounding::Stochastic;
@@ -125,7 +149,7 @@ impl Scaled {
             std::array::from_fn(|binade| (1_u32 << binade >> 1).max(is_stochastic.into()) as u8),
             index,
         );
-        let multiplier = p.extend(multiplier, Type::I16);
+        let multiplier = p.zero_extend(multiplier, Type::I16);
         let fixed = p.mul(significand, multiplier);
         let code = self.mode.drop_bits(p, fixed, 7 - mantissa_bits + depth);
         let fast = p.unarrow(code, Type::I8);
@@ -136,15 +160,16 @@ impl Scaled {
         // Anything smaller was overestimated, so it is right if it stayed zero. Zero itself must.
         let (zero_if_zero, is_too_small) = (p.unarrow(self.magnitude, Type::I8), p.eq(index, 0));
         let fast = p.umin(fast, zero_if_zero);
-        let trouble = p.and(fast, is_too_small);
-        let wide = p.raise(self.magnitude);
+        let guard_mask = p.and(fast, is_too_small);
+        let wide = p.left_align(self.magnitude);
         let product = p.fmul(wide, self.factor);
         let slow = encode::saturated_byte(p, format, self.mode, product);
-        p.guard(trouble, fast, slow)
+        p.guard(guard_mask, fast, slow)
     }
 }
 
-/// An f16 is rounded where it lies, and the factor is added to the code. That holds while both are normal, or zero.
+/// Rounds an f16's mantissa in place, and adds the factor's exponent to the result. That is right for zero, and
+/// while the input and the code are both normal; a guard covers the rest.
 pub(super) fn encode_f16(
     p: &mut Program,
     format: FloatFormat,
@@ -164,6 +189,7 @@ pub(super) fn encode_f16(
     let unbounded = p.add(rounded, offset);
     let (byte, zero_if_zero) = (p.unarrow(unbounded, Type::I8), p.unarrow(magnitude, Type::I8));
     let byte = p.umin(byte, format.max_code());
+    // Zero must stay zero, whatever was added to its exponent.
     let fast = p.umin(byte, zero_if_zero);
 
     // The least exponent field at which the input and the result are both normal. Rounding may have reached it.
@@ -174,15 +200,16 @@ pub(super) fn encode_f16(
     let first_safe = p.add(least, 1);
     let [first_safe, rounded] = [first_safe, rounded].map(|wide| p.unarrow(wide, Type::I8));
     let shortfall = p.usub_sat(first_safe, rounded);
-    let trouble = p.umin(shortfall, zero_if_zero);
+    let guard_mask = p.umin(shortfall, zero_if_zero);
 
     let wide = decode::finite_magnitude(p, input, magnitude);
     let product = p.fmul(wide, factor);
     let slow = encode::saturated_byte(p, format, mode, product);
-    let byte = p.guard(trouble, fast, slow);
+    let byte = p.guard(guard_mask, fast, slow);
     encode::with_sign(p, format, cast, byte, negative)
 }
 
+/// The bf16 bits of a code's value times the factor, by adding the factor's exponent to every value but zero.
 pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
     let (magnitude, shift) = (p.and(code, format.magnitude_mask()), p.high_half(factor));
     let is_zero = p.eq(magnitude, 0);
@@ -218,8 +245,9 @@ fn normalized(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
         |code: u32| ((format.decode(code).to_bits() >> 16) as i32 - (127 - format.bias()) * BINADE) >> gap;
     let is_subnormal = |code: usize| (1..1 << format.mantissa_bits()).contains(&code);
     let excess = |code: usize| if is_subnormal(code) { (code as i32 - fields(code as u32)) as u8 } else { 0 };
+    // A subnormal becomes the code that it would have with an exponent field of 0 or less, as a signed byte.
     let excess = p.lookup(std::array::from_fn(excess), magnitude);
     let (signed, zero) = (p.sub(magnitude, excess), p.constant(Type::I8, 0));
-    let raised = p.join(zero, signed);
-    p.sshr(raised, 8 - gap)
+    let at_top = p.join(zero, signed);
+    p.sshr(at_top, 8 - gap)
 }

@@ -1,4 +1,12 @@
 //! A cast as a count of comparisons in 16-bit lanes.
+//!
+//! A threshold is the largest input magnitude below a code. For E2M1 under a scale of 1 and nearest even, where `<`
+//! marks the input just before:
+//!
+//! ```text
+//! code        0      1       2      3       4     5      6   7
+//! threshold     0.25   <0.75   1.25   <1.75   2.5   <3.5   5
+//! ```
 
 use super::encode::with_sign;
 use super::shifted::BINADE;
@@ -17,6 +25,7 @@ pub(super) fn encode(
     let magnitude = p.and(code, 0x7fff);
     let mut count = p.constant(Type::I16, 0);
     for &threshold in repeating {
+        // `ceil((magnitude - threshold) / BINADE)` counts the threshold and its doublings that are exceeded.
         let binade_below = p.add(threshold, 1 - BINADE);
         let excess = p.usub_sat(magnitude, binade_below);
         let binades = p.ushr(excess, BINADE.ilog2());

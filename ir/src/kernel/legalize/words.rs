@@ -55,7 +55,8 @@ fn by_bisection(p: &mut Program, mut thresholds: Vec<f32>, value: Value) -> Valu
     low_byte(p, count)
 }
 
-/// The sum's bits grow with the value, and are negative once it is far out of range.
+/// Rounds by a magic number. Even far out of range that clamps correctly: the sum's bits grow with the value, and
+/// are a negative integer once the sum is negative.
 pub(super) fn finite_to_integer(
     p: &mut Program,
     format: IntFormat,
@@ -74,6 +75,7 @@ pub(super) fn offset_integer(p: &mut Program, format: IntFormat, integer: Value,
     integer_code(p, format, sum)
 }
 
+/// The code of an integer plus [`INTEGER_MAGIC`]. That number's low byte is zero, so the sum's is two's complement.
 fn integer_code(p: &mut Program, format: IntFormat, sum: Value) -> Value {
     let sum = p.smax(sum, INTEGER_MAGIC + format.min() as f32);
     let sum = p.smin(sum, INTEGER_MAGIC + format.max() as f32);
@@ -116,7 +118,8 @@ fn to_byte(p: &mut Program, target: &Target, format: FloatFormat, cast: Cast, va
 }
 
 /// Within a binade, codes lie on a line. Each line is flatter than the one before, so the least of them is the
-/// right one. The code is in the result's low byte.
+/// right one: for E2M1, `min(2x, x + 2, x / 2 + 4, 7)`. The intercepts include a magic number, so each multiply-add
+/// also rounds. The code is in the result's low byte.
 fn by_least_line(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let mantissa_bits = format.mantissa_bits();
     let largest = p.constant(Type::I32, UNIT_MAGIC + format.max_code() as f32);
@@ -129,11 +132,13 @@ fn by_least_line(p: &mut Program, format: FloatFormat, magnitude: Value) -> Valu
     })
 }
 
-/// Adds a number whose last place is the format's step at that magnitude. The code is in the result's low byte.
+/// Adds a magic number whose last place is the format's step at that magnitude, so the sum's low bits count steps.
+/// The code is that count plus `2^mantissa_bits` for each binade above the least normal, in the result's low byte.
 fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let lift = 23 - format.mantissa_bits();
     let binade = p.and(magnitude, EXPONENT);
     let binade = p.smax(binade, format.min_normal());
+    // Cancels what `codes_below` is for the least normal binade.
     let start = (format.min_normal().to_bits() >> lift).wrapping_neg() & 0xff;
     let magic = p.add(binade, (lift << 23) + start);
     let (steps, codes_below) = (p.fadd(magnitude, magic), p.ushr(binade, lift));
@@ -147,9 +152,13 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Va
         Format::Float(format) if format.is_signed() && format.bits() <= 8 && format.bias() >= 0 => format,
         _ => return None,
     };
-    // With its fields where f32 has them, the code is its value but for the bias, subnormals included.
-    let raised = p.raise(code);
-    let aligned = p.shl(raised, 8 - format.bits());
+    // With its fields where f32 has them, the code is its value but for the bias, subnormals included. For E4M3:
+    //
+    //     aligned   s eeee mmm 0...
+    //     spread    s ssss eeee mmm 0...
+    //     tiny      s 0000 eeee mmm 0...
+    let at_top = p.left_align(code);
+    let aligned = p.shl(at_top, 8 - format.bits());
     let spread = p.sshr(aligned, 8 - format.exponent_bits());
     let fields = format.magnitude_mask() << (23 - format.mantissa_bits());
     let tiny = p.and(spread, SIGN | fields);
@@ -166,7 +175,8 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Va
     Some(p.or(value, ones))
 }
 
-/// The reciprocal of a byte's value, for a format whose values are the powers of two around 1.
+/// The reciprocal of a byte's value, for a format whose values are the powers of two around 1. Code `c`
+/// is `2^(c - bias)`, so its reciprocal is code `2 * bias - c`.
 pub(super) fn reciprocal(p: &mut Program, format: FloatFormat, code: Value) -> Option<Value> {
     let is_symmetric =
         !format.has_zero() && format.bits() == 8 && format.max_code() == 2 * format.bias() as u32;

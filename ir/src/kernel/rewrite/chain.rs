@@ -7,13 +7,13 @@ use super::{short_division, simplified};
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
 use crate::math::{Binary, Comparison, Level, Unary};
-use crate::{Cast, Format};
+use crate::{Cast, FloatFormat, Format};
 
 /// Fast paths run a chain several times over.
-pub(super) const MAX_STEPS: usize = 8;
+pub(super) const MAX_LINKS: usize = 8;
 
 #[derive(Clone, Debug)]
-pub(super) enum Step {
+pub(super) enum ChainLink {
     /// `Mul`, `Div` or `Quotient`, by a value that the whole tile shares.
     Scale(Binary, Value),
     /// A `Div` or `Quotient` that [`short_division`] has taken over.
@@ -24,70 +24,101 @@ pub(super) enum Step {
     AddZero,
 }
 
-pub(super) struct Chain {
+/// The operations from the input to the value that is cast, in order: `bf16(x / scale) + 0` has three links.
+pub(super) struct ScalingChain {
     /// The decoded input that the chain starts from.
     pub x: Value,
-    pub steps: Vec<Step>,
+    pub links: Vec<ChainLink>,
 }
 
-/// A chain's result in two halves.
-pub(super) struct Split {
+/// A chain's result, with its sign apart.
+pub(super) struct SignMagnitude {
     pub magnitude: Value,
     pub negative: Value,
 }
 
-impl Chain {
+impl ScalingChain {
     pub fn ending_in(program: &Program, mut value: Value) -> Option<Self> {
         let varies = |value: Value| program[value].level == Level::Element;
         let is_zero = |value: Value| program[value].op == Op::Number(0);
-        let mut steps = Vec::new();
+        let mut links = Vec::new();
         loop {
-            let (step, source) = match (&program[value].op, &program[value].args[..]) {
+            let (link, source) = match (&program[value].op, &program[value].args[..]) {
                 (Op::Decode(_), &[code]) if matches!(program[code].op, Op::Load(_, Level::Element, _)) => {
                     break;
                 }
-                _ if let Some((format, exact)) = as_rounding(program, value) => (Step::Round(format), exact),
-                (&Op::Binary(op @ (Binary::Mul | Binary::Div | Binary::Quotient)), &[a, b]) if !varies(b) => {
-                    (Step::Scale(op, b), a)
+                _ if let Some((format, exact)) = as_rounding(program, value) => {
+                    (ChainLink::Round(format), exact)
                 }
-                (Op::Binary(Binary::Mul), &[a, b]) if !varies(a) => (Step::Scale(Binary::Mul, a), b),
-                (Op::Binary(Binary::Add), &[a, zero] | &[zero, a]) if is_zero(zero) => (Step::AddZero, a),
+                (&Op::Binary(op @ (Binary::Mul | Binary::Div | Binary::Quotient)), &[a, b]) if !varies(b) => {
+                    (ChainLink::Scale(op, b), a)
+                }
+                (Op::Binary(Binary::Mul), &[a, b]) if !varies(a) => (ChainLink::Scale(Binary::Mul, a), b),
+                (Op::Binary(Binary::Add), &[a, zero] | &[zero, a]) if is_zero(zero) => {
+                    (ChainLink::AddZero, a)
+                }
                 _ => return None,
             };
-            if steps.len() == MAX_STEPS {
+            if links.len() == MAX_LINKS {
                 return None;
             }
-            steps.push(step);
+            links.push(link);
             value = source;
         }
-        steps.reverse();
-        Some(Self { x: value, steps })
+        links.reverse();
+        Some(Self { x: value, links })
     }
 
-    /// Leaves out each factor that is 1 unless some value is zero or infinite. Returns where that changes nothing.
-    pub fn drop_rescues(&mut self, program: &mut Program, amax: Option<Value>) -> Value {
+    /// Leaves out each [fallback factor](as_fallback_factor). Returns the condition under which that changes nothing.
+    pub fn drop_fallback_factors(&mut self, program: &mut Program, amax: Option<Value>) -> Value {
         let mut holds = program.push(Op::Truth(true), &[]);
-        self.steps.retain(|step| {
-            let &Step::Scale(Binary::Mul, factor) = step else { return true };
-            let Some((mut is_idle, rescue)) = as_rescue(program, factor) else { return true };
-            if let Some(amax) = amax.filter(|_| rescue > 0.0 && rescue.is_finite()) {
+        self.links.retain(|link| {
+            let &ChainLink::Scale(Binary::Mul, factor) = link else { return true };
+            let Some((mut is_harmless, fallback)) = as_fallback_factor(program, factor) else { return true };
+            if let Some(amax) = amax.filter(|_| fallback > 0.0 && fallback.is_finite()) {
                 let all_zeros = program.is_zero(amax);
-                is_idle = program.either(is_idle, all_zeros);
+                is_harmless = program.either(is_harmless, all_zeros);
             }
-            holds = program.both(holds, is_idle);
+            holds = program.both(holds, is_harmless);
             false
         });
         holds
+    }
+
+    /// Replaces a leading division of bf16 input by a [`short_division`], if nothing finer than bf16 is made of the
+    /// quotient. Returns the condition under which that is right.
+    pub fn use_short_division(
+        &mut self,
+        program: &mut Program,
+        format: FloatFormat,
+        cast: Cast,
+    ) -> Option<Value> {
+        let [ChainLink::Scale(op @ (Binary::Div | Binary::Quotient), divisor), ref rest @ ..] =
+            self.links[..]
+        else {
+            return None;
+        };
+        let only_rounds = match rest {
+            [] => true,
+            [ChainLink::Round(to)] | [ChainLink::Round(to), ChainLink::AddZero] => *to == Format::BF16,
+            _ => false,
+        };
+        if program[self.x].op != Op::Decode(Format::BF16) || !only_rounds {
+            return None;
+        }
+        let condition = short_division::condition(program, divisor, format, cast)?;
+        self.links[0] = ChainLink::ShortDivision(op, divisor);
+        Some(condition)
     }
 
     /// The factor, if the chain is one multiplication or division by a power of two, or nothing at all. It is
     /// not finite, or zero, wherever the reciprocal of a divisor is inexact.
     pub fn power_of_two_factor(&self, program: &mut Program) -> Option<Value> {
         let one = program.number(1.0);
-        match self.steps[..] {
+        match self.links[..] {
             [] => Some(one),
-            [Step::Scale(Binary::Mul, factor)] if program.is_power_of_two(factor) => Some(factor),
-            [Step::Scale(_, divisor)] if program.is_power_of_two(divisor) => {
+            [ChainLink::Scale(Binary::Mul, factor)] if program.is_power_of_two(factor) => Some(factor),
+            [ChainLink::Scale(_, divisor)] if program.is_power_of_two(divisor) => {
                 Some(program.binary(Binary::Div, one, divisor))
             }
             _ => None,
@@ -97,21 +128,21 @@ impl Chain {
     /// The factors and divisors, unless the chain also rounds.
     pub fn factors_without_rounding(&self) -> Option<Vec<Value>> {
         let factors = self
-            .steps
+            .links
             .iter()
-            .filter_map(|step| if let Step::Scale(_, factor) = *step { Some(factor) } else { None });
-        self.steps.iter().all(|step| !matches!(step, Step::Round(_))).then(|| factors.collect())
+            .filter_map(|link| if let ChainLink::Scale(_, factor) = *link { Some(factor) } else { None });
+        self.links.iter().all(|link| !matches!(link, ChainLink::Round(_))).then(|| factors.collect())
     }
 
     pub fn adds_zero(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::AddZero))
+        self.links.iter().any(|link| matches!(link, ChainLink::AddZero))
     }
 
     /// Whether no factor has its sign bit set.
     pub fn keeps_signs(&self, program: &mut Program) -> Value {
         let mut holds = program.push(Op::Truth(true), &[]);
-        for step in &self.steps {
-            if let Step::Scale(_, factor) | Step::ShortDivision(_, factor) = *step {
+        for link in &self.links {
+            if let ChainLink::Scale(_, factor) | ChainLink::ShortDivision(_, factor) = *link {
                 let negative = simplified(program, Op::SignBit, &[factor]);
                 let positive = simplified(program, Op::Not, &[negative]);
                 holds = program.both(holds, positive);
@@ -123,50 +154,52 @@ impl Chain {
     /// The chain's result for a magnitude. It is right under the same conditions as [`split`](Self::split).
     pub fn magnitude(&self, program: &mut Program, magnitude: Value) -> Value {
         let negative = program.push(Op::Truth(false), &[]);
-        self.apply(program, Split { magnitude, negative }, Program::rounded).magnitude
+        self.apply(program, SignMagnitude { magnitude, negative }, Program::rounded).magnitude
     }
 
     /// The chain's result for the element. It is right where the chain [keeps signs](Self::keeps_signs) and the
     /// element is finite, and the magnitude is not NaN.
-    pub fn split(&self, program: &mut Program) -> Split {
+    pub fn split(&self, program: &mut Program) -> SignMagnitude {
         let is_f16 = program[self.x].op == Op::Decode(Format::F16);
         let abs = if is_f16 { Op::FiniteAbs } else { Op::Unary(Unary::Abs) };
         let [magnitude, negative] = [abs, Op::SignBit].map(|op| program.push(op, &[self.x]));
-        self.apply(program, Split { magnitude, negative }, Program::rounded_number)
+        self.apply(program, SignMagnitude { magnitude, negative }, Program::rounded_number)
     }
 
     fn apply(
         &self,
         program: &mut Program,
-        Split { mut magnitude, mut negative }: Split,
+        SignMagnitude { mut magnitude, mut negative }: SignMagnitude,
         round: fn(&mut Program, &Format, Value) -> Value,
-    ) -> Split {
-        for step in &self.steps {
+    ) -> SignMagnitude {
+        for link in &self.links {
             let mut positive_if_zero = None;
             let divide =
-                if matches!(step, Step::ShortDivision(..)) { short_division::divide } else { divide };
-            match *step {
-                Step::Scale(Binary::Mul, factor) => {
+                if matches!(link, ChainLink::ShortDivision(..)) { short_division::divide } else { divide };
+            match *link {
+                ChainLink::Scale(Binary::Mul, factor) => {
                     magnitude = program.binary(Binary::Mul, magnitude, factor)
                 }
-                Step::Scale(Binary::Quotient, divisor) | Step::ShortDivision(Binary::Quotient, divisor) => {
+                ChainLink::Scale(Binary::Quotient, divisor)
+                | ChainLink::ShortDivision(Binary::Quotient, divisor) => {
+                    // `Quotient` by zero is +0, which dividing by infinity gives without a test of each element.
                     let (is_zero, infinity) = (program.is_zero(divisor), program.number(f32::INFINITY));
                     let nonzero_divisor = simplified(program, Op::Select, &[is_zero, infinity, divisor]);
                     magnitude = divide(program, magnitude, nonzero_divisor);
                     positive_if_zero = Some(divisor);
                 }
-                Step::Scale(_, divisor) | Step::ShortDivision(_, divisor) => {
+                ChainLink::Scale(_, divisor) | ChainLink::ShortDivision(_, divisor) => {
                     magnitude = divide(program, magnitude, divisor)
                 }
-                Step::Round(ref format) => magnitude = round(program, format, magnitude),
-                Step::AddZero => positive_if_zero = Some(magnitude),
+                ChainLink::Round(ref format) => magnitude = round(program, format, magnitude),
+                ChainLink::AddZero => positive_if_zero = Some(magnitude),
             }
             if let Some(value) = positive_if_zero {
                 let is_nonzero = program.push(Op::Positive, &[value]);
                 negative = program.both(negative, is_nonzero);
             }
         }
-        Split { magnitude, negative }
+        SignMagnitude { magnitude, negative }
     }
 }
 
@@ -180,9 +213,9 @@ pub(super) fn as_rounding(program: &Program, value: Value) -> Option<(Format, Va
     .then(|| (format.clone(), code.args[0]))
 }
 
-/// For a choice between 1 and another number, which only a value that is zero or infinite gets: where it is 1, and the
-/// other number.
-fn as_rescue(program: &mut Program, factor: Value) -> Option<(Value, f32)> {
+/// Recognizes a *fallback factor*, such as `select(scale == 0, pow2(100), 1)`: it is 1 unless some value is
+/// zero or infinite. Returns the condition under which it is 1, and its other value.
+fn as_fallback_factor(program: &mut Program, factor: Value) -> Option<(Value, f32)> {
     let (Op::Select, &[condition, if_true, if_false]) = (&program[factor].op, &program[factor].args[..])
     else {
         return None;
@@ -199,8 +232,8 @@ fn as_rescue(program: &mut Program, factor: Value) -> Option<(Value, f32)> {
         _ => return None,
     };
     match (is_rare, if_true?, if_false?) {
-        (true, rescue, 1.0) => Some((simplified(program, Op::Not, &[condition]), rescue)),
-        (false, 1.0, rescue) => Some((condition, rescue)),
+        (true, fallback, 1.0) => Some((simplified(program, Op::Not, &[condition]), fallback)),
+        (false, 1.0, fallback) => Some((condition, fallback)),
         _ => None,
     }
 }

@@ -1,8 +1,16 @@
 //! Divides elements by a value that they share, without a division, for [`Registers::Words`](crate::kernel::Registers).
 //!
-//! `x / d` becomes `q = x * r` for `r = 1 / d`, and then the correction `q - (d * q - x) * r` in two fused
-//! multiply-adds. By Markstein's theorem that is the rounded quotient if `q` was one of its two neighbours, which a
-//! first correction ensures. For significands of up to 11 bits one is enough, as a test of them all shows.
+//! The reciprocal is computed once. Its product can be off in the last places, which a correction repairs:
+//!
+//! ```text
+//! r = 1 / d
+//! q = x * r
+//! excess = fma(d, q, -x)      the product is not rounded, so the error of q survives
+//! q = fma(-excess, r, q)
+//! ```
+//!
+//! By Markstein's theorem that is the rounded quotient if `q` was one of its two neighbours, which a first correction
+//! ensures. For significands of up to 11 bits one correction is enough, as a test of them all shows.
 
 use super::{FastPath, simplified};
 use crate::Format;

@@ -1,10 +1,10 @@
 //! Fast paths from a scaled input to a signed float of at most 8 bits, under a saturating cast.
 //!
-//! The element expression must be a [`Chain`]. Where the recipe finds an amax, the guards test each tile once;
+//! The element expression must be a [`ScalingChain`]. Where the recipe finds an amax, the guards test each tile once;
 //! where it does not, they test the elements.
 
-use super::chain::Chain;
-use super::{FastPath, short_division, simplified, thresholds};
+use super::chain::ScalingChain;
+use super::{FastPath, simplified, thresholds};
 use crate::kernel::tile::{F16_SHIFTS, MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Comparison, Level, Reduction, Unary};
@@ -15,7 +15,7 @@ pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Op
     if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8) {
         return None;
     }
-    let mut chain = Chain::ending_in(program, program[encode].args[0])?;
+    let mut chain = ScalingChain::ending_in(program, program[encode].args[0])?;
     let amax = amax(program, chain.x);
     let bound = amax.unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
     // Finding a tile's thresholds takes longer than scaling its elements, so they pay only in a table.
@@ -23,10 +23,10 @@ pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Op
     shift_exponents(program, &chain, bound, format, cast)
         .or_else(|| has_table.then(|| thresholds::apply(program, &chain, bound, format, cast)).flatten())
         .or_else(|| {
-            let needs_no_rescue = chain.drop_rescues(program, amax);
-            let is_in_range = short_division::apply(program, &mut chain, format, cast);
+            let needs_no_fallback = chain.drop_fallback_factors(program, amax);
+            let is_in_range = chain.use_short_division(program, format, cast);
             let mut path = split_signs(program, &chain, bound, format, cast);
-            [needs_no_rescue]
+            [needs_no_fallback]
                 .into_iter()
                 .chain(is_in_range)
                 .for_each(|condition| path.require(program, condition));
@@ -57,7 +57,7 @@ pub(super) fn amax(program: &mut Program, x: Value) -> Option<Value> {
 /// Works on magnitudes that are known not to be NaN, so that no element needs a test for it.
 fn split_signs(
     program: &mut Program,
-    chain: &Chain,
+    chain: &ScalingChain,
     bound: Value,
     format: FloatFormat,
     cast: Cast,
@@ -70,14 +70,14 @@ fn split_signs(
     } else {
         // Only NaN must be ruled out, which takes no test of amax and factors together, so that a schedule can
         // tabulate all that concerns the factors.
-        let mut is_tame = keeps_signs;
+        let mut factors_are_safe = keeps_signs;
         for extreme in [0.0, f32::MAX] {
             let extreme = program.number(extreme);
             let result = chain.magnitude(program, extreme);
             let is_number = program.compare(Comparison::Eq, result, result);
-            is_tame = program.both(is_tame, is_number);
+            factors_are_safe = program.both(factors_are_safe, is_number);
         }
-        vec![is_tame, program.is_finite(bound)]
+        vec![factors_are_safe, program.is_finite(bound)]
     };
     let split = chain.split(program);
     FastPath {
@@ -89,7 +89,7 @@ fn split_signs(
 /// For 16-bit input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
 fn shift_exponents(
     program: &mut Program,
-    chain: &Chain,
+    chain: &ScalingChain,
     bound: Value,
     format: FloatFormat,
     cast: Cast,
@@ -97,7 +97,7 @@ fn shift_exponents(
     let has_wide_range = format.exponent_bits() >= 4 && format.mantissa_bits() > 0;
     let (op, (least, greatest)) = match program[chain.x].op {
         Op::Decode(Format::BF16) => (Op::EncodeShifted(format, cast), encode_shifts(format)),
-        // This one is only fast while few results are subnormal. A recipe with an amax tends to see to that.
+        // The f16 path is only fast while few results are subnormal. A recipe with an amax tends to see to that.
         Op::Decode(Format::F16) if has_wide_range && program[bound].level < Level::Element => {
             (Op::EncodeShiftedF16(format, cast), F16_SHIFTS)
         }

@@ -4,7 +4,7 @@
 //! the elements shows in it, and where it is small, no element needs a test for NaN or a clamp before it is rounded.
 
 use super::FastPath;
-use super::chain::{MAX_STEPS, as_rounding};
+use super::chain::{MAX_LINKS, as_rounding};
 use super::fast_encode::amax;
 use crate::Format;
 use crate::kernel::Value;
@@ -19,15 +19,16 @@ struct Bounded {
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let Op::Encode(Format::Int(format), cast) = program[encode].op else { return None };
-    let Bounded { value, bound } = bounded(program, program[encode].args[0], MAX_STEPS)?;
+    let Bounded { value, bound } = bounded(program, program[encode].args[0], MAX_LINKS)?;
     Some(FastPath {
         conditions: vec![program.at_most_power(bound, SMALL_LIMIT_EXPONENT)],
         value: program.push(Op::EncodeSmall(format, cast), &[value]),
     })
 }
 
-fn bounded(program: &mut Program, value: Value, steps: usize) -> Option<Bounded> {
-    let inner = |program: &mut Program, value| bounded(program, value, steps.checked_sub(1)?);
+/// The value with a bound on its magnitude, if at most `depth` operations lead to it from an input with an amax.
+fn bounded(program: &mut Program, value: Value, depth: usize) -> Option<Bounded> {
+    let inner = |program: &mut Program, value| bounded(program, value, depth.checked_sub(1)?);
     if let Some((format, exact)) = as_rounding(program, value) {
         let Bounded { value, bound } = inner(program, exact)?;
         return Some(Bounded {

@@ -1,8 +1,8 @@
-//! The fast path for [`Registers::Words`](crate::kernel::Registers): a [`Chain`] to a code of at most 8 bits,
+//! The fast path for [`Registers::Words`](crate::kernel::Registers): a [`ScalingChain`] to a code of at most 8 bits,
 //! with no division and no test for NaN among the elements.
 
 use super::FastPath;
-use super::chain::{Chain, Step};
+use super::chain::{ChainLink, ScalingChain};
 use super::division::{corrections_for, divide};
 use super::fast_encode::amax;
 use crate::kernel::Value;
@@ -23,9 +23,9 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         Format::Int(_) => {}
         _ => return None,
     }
-    let mut chain = Chain::ending_in(program, program[encode].args[0])?;
+    let mut chain = ScalingChain::ending_in(program, program[encode].args[0])?;
     let bound = amax(program, chain.x);
-    let needs_no_rescue = chain.drop_rescues(program, bound);
+    let needs_no_fallback = chain.drop_fallback_factors(program, bound);
     let corrections = corrections_for(program, chain.x);
     let result = evaluate(program, &chain, chain.x, corrections);
 
@@ -37,31 +37,37 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         conditions.extend(corrections_hold(program, &chain, divisor, bound, (&format, cast)));
     }
     let mut path = FastPath { conditions, value: program.push(Op::EncodeNumber(format, cast), &[result]) };
-    path.require(program, needs_no_rescue);
+    path.require(program, needs_no_fallback);
     Some(path)
 }
 
-/// The divisor of a first step that needs corrections, and whether zero is allowed for it.
-fn corrected_divisor(program: &Program, chain: &Chain) -> Option<(Value, bool)> {
-    match *chain.steps.first()? {
-        Step::Scale(op @ (Binary::Div | Binary::Quotient), divisor) if !program.is_power_of_two(divisor) => {
+/// The divisor of a first link that needs corrections, and whether zero is allowed for it.
+fn corrected_divisor(program: &Program, chain: &ScalingChain) -> Option<(Value, bool)> {
+    match *chain.links.first()? {
+        ChainLink::Scale(op @ (Binary::Div | Binary::Quotient), divisor)
+            if !program.is_power_of_two(divisor) =>
+        {
             Some((divisor, op == Binary::Quotient))
         }
         _ => None,
     }
 }
 
-fn evaluate(program: &mut Program, chain: &Chain, mut value: Value, corrections: usize) -> Value {
-    for (position, step) in chain.steps.iter().enumerate() {
-        value = match *step {
-            Step::Scale(Binary::Mul, factor) => program.binary(Binary::Mul, value, factor),
-            Step::Scale(op, divisor) if program.is_power_of_two(divisor) => {
+fn evaluate(program: &mut Program, chain: &ScalingChain, mut value: Value, corrections: usize) -> Value {
+    for (position, link) in chain.links.iter().enumerate() {
+        value = match *link {
+            ChainLink::Scale(Binary::Mul, factor) => program.binary(Binary::Mul, value, factor),
+            ChainLink::Scale(op, divisor) if program.is_power_of_two(divisor) => {
                 divide(program, op, value, divisor, 0)
             }
-            Step::Scale(op, divisor) if position == 0 => divide(program, op, value, divisor, corrections),
-            Step::Scale(op, divisor) | Step::ShortDivision(op, divisor) => program.binary(op, value, divisor),
-            Step::Round(ref format) => program.rounded(format, value),
-            Step::AddZero => {
+            ChainLink::Scale(op, divisor) if position == 0 => {
+                divide(program, op, value, divisor, corrections)
+            }
+            ChainLink::Scale(op, divisor) | ChainLink::ShortDivision(op, divisor) => {
+                program.binary(op, value, divisor)
+            }
+            ChainLink::Round(ref format) => program.rounded(format, value),
+            ChainLink::AddZero => {
                 let zero = program.number(0.0);
                 program.binary(Binary::Add, value, zero)
             }
@@ -73,7 +79,7 @@ fn evaluate(program: &mut Program, chain: &Chain, mut value: Value, corrections:
 /// The conditions under which corrections give the code that a division would.
 fn corrections_hold(
     program: &mut Program,
-    chain: &Chain,
+    chain: &ScalingChain,
     (divisor, may_be_zero): (Value, bool),
     bound: Option<Value>,
     (format, cast): (&Format, Cast),

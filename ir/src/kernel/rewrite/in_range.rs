@@ -1,4 +1,4 @@
-//! The fast path for the way back, where a tile's scales leave no value to saturate.
+//! The fast path for dequantizing, where a tile's scales leave no value to saturate.
 //!
 //! Rounding is monotone, so `value`'s own operations on magnitudes, with each code at its format's largest, give a bound
 //! on each result. A part that is not finite may break the bound, but then nothing saturates either.

@@ -1,4 +1,8 @@
 //! Rewrites of tile programs. Each states its conditions, and none changes a result.
+//!
+//! [`simplify`] holds for every input. The other modules find a [`FastPath`]: a cheaper way to a value that is right
+//! only under conditions, such as a finite amax. The general way stays beside it, as `guard(condition, fast, general)`.
+//! A condition on a tile's amax or scale costs one test for the whole tile, so rewrites prefer those.
 
 mod chain;
 mod division;
@@ -99,7 +103,7 @@ impl Program {
         self.push(Op::Decode(format.clone()), &[code])
     }
 
-    /// As [`rounded`](Self::rounded), for a value that is not NaN.
+    /// [`rounded`](Self::rounded) for a value that is not NaN.
     fn rounded_number(&mut self, format: &Format, a: Value) -> Value {
         if *format == Format::BF16 { self.push(Op::RoundToBf16, &[a]) } else { self.rounded(format, a) }
     }

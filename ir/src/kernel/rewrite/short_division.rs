@@ -1,10 +1,13 @@
-//! Turns a division of bf16 input by a value that is as short into a product.
+//! Replaces a division by a multiplication, where both operands are *short*: they have at most 8 significant bits,
+//! as bf16 does.
 //!
-//! Such a quotient either is a tie of a format no finer than bf16, or is 2^-17 of itself away from one. A reciprocal that is
-//! 2^-21 too large puts the product 1 to 12 last places above the quotient. Clearing four bits then gives a tie back
-//! exactly, and leaves any other quotient on its side.
+//! A cast to a format no finer than bf16 depends only on where the quotient `x / d` lies among the format's values
+//! and the ties between them. Such a point `t` has at most 9 significant bits, so `t * d` has at most 17, and
+//! `x / d` either is `t` or is at least 2^-17 of itself away.
+//!
+//! A reciprocal that is 2^-21 too large puts the product 1 to 12 ulps above the quotient. Clearing the last four
+//! bits then gives `t` back exactly, and moves no other quotient across a `t`.
 
-use super::chain::{Chain, Step};
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
 use crate::math::{Binary, Unary};
@@ -14,32 +17,20 @@ const EXCESS: f32 = 1.0 + 4.0 * f32::EPSILON;
 /// Within this power of two, neither a reciprocal nor a quotient that matters is subnormal.
 const LIMIT: i32 = 100;
 
-/// Changes the chain if it can. Returns where its casts then stay the same, unless its result is not finite.
-pub(super) fn apply(
+/// The condition under which [`divide`] leaves the cast of a short dividend's quotient the same, unless its result
+/// is not finite. `None` if the trick does not apply.
+pub(super) fn condition(
     program: &mut Program,
-    chain: &mut Chain,
+    divisor: Value,
     format: FloatFormat,
     cast: Cast,
 ) -> Option<Value> {
-    let [Step::Scale(op @ (Binary::Div | Binary::Quotient), divisor), ref rest @ ..] = chain.steps[..] else {
-        return None;
-    };
-    let only_rounds = match rest {
-        [] => true,
-        [Step::Round(to)] | [Step::Round(to), Step::AddZero] => *to == Format::BF16,
-        _ => false,
-    };
     let is_symmetric = !matches!(cast.rounding, Rounding::Up | Rounding::Down | Rounding::Stochastic);
-    let applies = program[chain.x].op == Op::Decode(Format::BF16)
-        && only_rounds
-        && is_symmetric
+    let applies = is_symmetric
         && format.min_exponent() >= -LIMIT
         && is_short(program, divisor)
         && !program.is_power_of_two(divisor);
-    applies.then(|| {
-        chain.steps[0] = Step::ShortDivision(op, divisor);
-        program.at_most_power(divisor, LIMIT)
-    })
+    applies.then(|| program.at_most_power(divisor, LIMIT))
 }
 
 pub(super) fn divide(program: &mut Program, magnitude: Value, divisor: Value) -> Value {
@@ -49,7 +40,7 @@ pub(super) fn divide(program: &mut Program, magnitude: Value, divisor: Value) ->
     program.push(Op::Shorten, &[product])
 }
 
-/// Whether every value that it can take has at most 8 significant bits.
+/// Whether every number that `value` can be has at most 8 significant bits.
 fn is_short(program: &Program, value: Value) -> bool {
     let passed_on = |op: &Op| match op {
         Op::Select => Some(1),

@@ -1,10 +1,10 @@
 //! The fast path from bf16 or f16 to floats of at most 4 bits, under any scale of at most 8 bits.
 //!
-//! A [`Chain`] is monotone, so a code is the number of thresholds that the input's magnitude exceeds, and no
+//! A [`ScalingChain`] is monotone, so a code is the number of thresholds that the input's magnitude exceeds, and no
 //! element is ever multiplied or divided. The thresholds depend on the scale's code alone, so a schedule can
 //! compute them once for each code.
 
-use super::chain::Chain;
+use super::chain::ScalingChain;
 use super::{FastPath, simplified};
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
@@ -17,7 +17,7 @@ const FORMAT_EXPONENTS: i32 = 16;
 
 pub(super) fn apply(
     program: &mut Program,
-    chain: &Chain,
+    chain: &ScalingChain,
     bound: Value,
     format: FloatFormat,
     cast: Cast,
@@ -37,7 +37,7 @@ pub(super) fn apply(
     // The chain must not flush anything to zero if it then adds zero, for that would lose the sign.
     let least_input = program.number(input.decode(1));
     let least_result = chain.magnitude(program, least_input);
-    let mut is_tame = if chain.adds_zero() {
+    let mut factors_are_safe = if chain.adds_zero() {
         program.at_least_power(least_result, -149)
     } else {
         program.push(Op::Truth(true), &[])
@@ -45,10 +45,11 @@ pub(super) fn apply(
     let limit = GAIN_EXPONENTS / factors.len().max(1) as i32;
     for factor in factors {
         let is_in_range = program.is_between_powers(factor, (-limit, limit));
-        is_tame = program.both(is_tame, is_in_range);
+        factors_are_safe = program.both(factors_are_safe, is_in_range);
     }
 
     let one = program.number(1.0);
+    // The chain is a multiplication by `gain`, up to rounding, so dividing by that maps a tie back to an input.
     let gain = chain.magnitude(program, one);
     let inverse_gain = program.binary(Binary::Div, one, gain);
     let mut args = vec![program[chain.x].args[0]];
@@ -73,7 +74,7 @@ pub(super) fn apply(
     let value =
         program.push(Op::EncodeByThresholds { format, cast, adds_zero: chain.adds_zero(), repeating }, &args);
     let is_number = simplified(program, Op::Compare(Comparison::Eq), &[bound, bound]);
-    Some(FastPath { conditions: vec![is_tame, is_number], value })
+    Some(FastPath { conditions: vec![factors_are_safe, is_number], value })
 }
 
 /// The greatest f32 whose code is less than `code`.
