@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 /// A field of [`Args`], as C declares it.
 pub(crate) struct Field {
     pub name: &'static str,
-    /// It ends as the name must follow it.
+    /// The C type, with the space or `*` that comes before the name.
     pub c_type: &'static str,
     pub rust_type: &'static str,
     pub offset: usize,

@@ -26,7 +26,7 @@ pub enum Backend {
     /// context must outlive the kernel, also in the [cache](crate::clear_cache). A call on the host's buffers
     /// copies them to the GPU and back. Compiling needs the feature `mlir`.
     Cuda,
-    /// An AMD GPU, likewise.
+    /// An AMD GPU, chosen and used as for [`Cuda`](Self::Cuda).
     Hip,
     /// A chip's GPU kernel, run on the CPU one thread at a time, with every access checked. It needs the feature
     /// `mlir`.

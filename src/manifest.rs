@@ -20,7 +20,7 @@ impl Fingerprint {
         Self::of_pieces([code])
     }
 
-    /// That of the code which these make when joined.
+    /// The fingerprint of the pieces, joined in order.
     pub fn of_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
         let (mut bytes, mut hasher) = (0, crc32fast::Hasher::new());
         for piece in pieces {

@@ -11,7 +11,10 @@ PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 
 
 class QuantizedParts(Generic[ArrayT]):
-    """The attributes of a `Quantized`, which documents them."""
+    """The attributes of a `Quantized`, which documents them.
+
+    Calls that make one take its class as `result_type`.
+    """
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ pub(crate) struct Placement {
     pub scale_layout: ScaleLayout,
     /// Whether the grid has its layout's padding.
     pub is_padded: bool,
-    /// So many of the array's rows in turn hold the same scales, because they lie in the same tiles of the recipe.
+    /// How many consecutive rows of the array hold the same scales, because they lie in the same tiles of the recipe.
     pub repeats: Extent,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Growth {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Grouping {
     pub count: usize,
-    /// Whether they are known to be of one size. If not, buffers have room for any sizes.
+    /// Whether the groups are known to be of one size. If not, buffers have room for any sizes.
     pub is_stack: bool,
 }
 
@@ -53,7 +53,7 @@ impl Grouping {
 }
 
 impl Placement {
-    /// In row-major order, for a recipe with this tile.
+    /// A row-major placement, for a recipe with this tile.
     pub fn new(per: Per, entry_bits: u32, tile: Tile) -> Self {
         let tile = match per {
             Per::Tile => tile,
@@ -71,7 +71,7 @@ impl Placement {
         }
     }
 
-    /// The same scales as the consumers of their layout read them, which differs if a tile has several rows.
+    /// The placement in which consumers of the layout read these scales, which differs if a tile has several rows.
     pub fn for_consumers(self) -> Self {
         if self.tile.rows == Extent::Fixed(1) || self.tile == Tile::TENSOR {
             self
@@ -96,7 +96,7 @@ impl Placement {
         }
     }
 
-    /// Whether it has a row for each of the tensor's, so that groups neither pad it nor leave any of it over.
+    /// Whether the array has a row for each of the tensor's, so that groups neither pad it nor leave any of it over.
     pub fn follows_rows(self) -> bool {
         self.per == Per::Element && !self.is_transposed
     }
@@ -117,7 +117,7 @@ impl Placement {
         PartLayout { rows, columns, entry_bits, scale_layout, is_padded }
     }
 
-    /// That of its [`Growth`].
+    /// The numerator and denominator of the array's [`Growth`].
     pub fn ratio(self) -> Option<(usize, usize)> {
         let along = usize::from(self.is_transposed);
         match [self.tile.rows, self.tile.columns][along] {
@@ -129,7 +129,7 @@ impl Placement {
         }
     }
 
-    /// Not for an array per column, which all groups share.
+    /// How a group's bytes follow from its rows. Not for an array per column, which all groups share.
     pub fn growth(self, columns: usize) -> Growth {
         Growth { bytes: self.grid(1, columns).bytes(), ratio: self.ratio() }
     }

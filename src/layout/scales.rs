@@ -41,6 +41,13 @@ const fn highest(divisor: usize, weight: usize, spans: bool) -> Digit {
 }
 
 /// An entry's position is the sum of its row's digits and its column's. Each pair is for rows and for columns.
+///
+/// In `128x4`, the position of row `r` and column `c` within its block of 512 has these bits:
+///
+/// ```text
+///  8      4  3         2  1     0
+/// | r % 32 | r / 32 % 4 | c % 4 |
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Order {
     /// What the grid's sides are padded to a multiple of.
