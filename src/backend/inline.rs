@@ -63,12 +63,12 @@ impl Inline {
 
     /// The tier's troubles that belong to elements, and those that belong to tiles or the tensor.
     pub fn troubles(&self, tier: &Tier) -> (Vec<Value>, Vec<Value>) {
-        tier.troubles.iter().partition(|&&trouble| self.program[trouble].level == Level::Element)
+        tier.guard_masks.iter().partition(|&&trouble| self.program[trouble].level == Level::Element)
     }
 
     /// The tiles' values that the tier's elements need.
     pub fn handed_down(&self, tier: &Tier) -> Vec<Value> {
-        let roots = tier.stores.iter().map(|store| store.value).chain(self.troubles(tier).0);
+        let roots = tier.stores.iter().map(|store| store.value).chain(self.guard_masks(tier).0);
         frontier(&self.program, roots.collect(), Level::Tile, |_| true)
     }
 

@@ -96,7 +96,7 @@ impl Schedule {
         let mut tiers = program.tiers();
         if tile.columns == Extent::Fixed(1) {
             // Each lane has a flag of its own, so narrow ones save loads.
-            for trouble in tiers.iter_mut().flat_map(|tier| &mut tier.troubles) {
+            for trouble in tiers.iter_mut().flat_map(|tier| &mut tier.guard_masks) {
                 while program[*trouble].level == Level::Tile && program[*trouble].ty != Type::I8 {
                     *trouble = program.push(Op::NarrowSigned, &[*trouble]);
                 }
@@ -104,7 +104,7 @@ impl Schedule {
         }
         let roots = |tiers: &[Tier]| -> Vec<Value> {
             let of_tier = |tier: &Tier| {
-                tier.stores.iter().map(|store| store.value).chain(tier.troubles.clone()).collect::<Vec<_>>()
+                tier.stores.iter().map(|store| store.value).chain(tier.guard_masks.clone()).collect::<Vec<_>>()
             };
             tiers.iter().flat_map(of_tier).collect()
         };

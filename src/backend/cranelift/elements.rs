@@ -263,7 +263,7 @@ impl<'a> Rows<'a> {
         let abreast = if matches!(schedule.step, internal::Step::Main(_)) { 1 } else { ABREAST };
         let mut lanes = Lanes::new(&schedule.program, step.size, self.sources(e, step)).abreast(abreast);
         let mut in_lanes = Vec::new();
-        for &trouble in &tier.troubles {
+        for &trouble in &tier.guard_masks {
             match lanes.source(trouble) {
                 Some(Source::Splat(at) | Source::Splatted(at) | Source::Invariant(at)) => {
                     let flag = e.load(vector_type(schedule.program[trouble].ty).lane_type(), at);

@@ -247,7 +247,7 @@ impl<'a> Work<'a> {
             enter(builder, next, is_cold);
         };
         // The tiles' guards come first, so that the elements need not outlive their results.
-        let (in_lanes, shared) = self.inline.troubles(tier);
+        let (in_lanes, shared) = self.inline.guard_masks(tier);
         let (e, mut merged) = (&mut Emitter::at(builder.cursor()), None);
         self.tiles.interleave(e, &shared, |e, root, _, register| {
             merged = Some(Trouble::Bits(shared[root]).merge(e, merged, register));

@@ -29,13 +29,13 @@ impl Tiers {
     pub fn moved(self, from: &Program, to: &mut Program) -> Self {
         let mut moved = |tier: Tier| {
             let mut renamed = HashMap::new();
-            let roots = tier.stores.iter().map(|store| store.value).chain(tier.troubles.clone());
+            let roots = tier.stores.iter().map(|store| store.value).chain(tier.guard_masks.clone());
             for value in from.reachable(roots, |_, inst| &inst.args) {
                 let args: Vec<Value> = from[value].args.iter().map(|arg| renamed[arg]).collect();
                 renamed.insert(value, to.push(from[value].op.clone(), &args));
             }
             Tier {
-                troubles: tier.troubles.iter().map(|trouble| renamed[trouble]).collect(),
+                guard_masks: tier.guard_masks.iter().map(|trouble| renamed[trouble]).collect(),
                 stores: tier
                     .stores
                     .iter()
@@ -70,7 +70,7 @@ pub(crate) fn loads(program: &Program, level: Level) -> impl Iterator<Item = (Po
 
 /// What a tier must compute for each element.
 pub(super) fn results(program: &Program, tier: &Tier) -> Vec<Value> {
-    let troubles = tier.troubles.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
+    let troubles = tier.guard_masks.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
     tier.stores.iter().map(|store| store.value).chain(troubles).collect()
 }
 

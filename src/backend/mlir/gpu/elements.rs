@@ -54,7 +54,7 @@ fn output(b: &mut Builder, unit: &Unit) {
     let everything = b.number(I32, -1);
     let left = tiled.hot.as_ref().map_or(everything, |tier| {
         let shared: Vec<_> = tier
-            .troubles
+            .guard_masks
             .iter()
             .copied()
             .filter(|&trouble| tiled.program[trouble].level < Level::Element)
@@ -108,7 +108,7 @@ fn hot(
         let codes: Vec<Value> = tier.stores.iter().map(|store| lanes.vector(b, store.value)).collect();
 
         let mut is_stored = place.exists;
-        for &trouble in tier.troubles.iter().filter(|&&trouble| program[trouble].level == Level::Element) {
+        for &trouble in tier.guard_masks.iter().filter(|&&trouble| program[trouble].level == Level::Element) {
             let trouble = lanes.get(b, trouble);
             let is_set = b.any(trouble);
             let is_troubled = b.select(place.exists, is_set, 0);
@@ -132,7 +132,7 @@ fn cold(b: &mut Builder, unit: &Unit, tier: &Tier, tiles: &mut Tiles, left: Valu
     let has_work = b.compare("ne", left, 0);
     // Troubles that tiles share have been voted on.
     let is_own = |&trouble: &_| thread.tiled.program[trouble].level == Level::Element;
-    let may_differ = thread.tiled.hot.iter().flat_map(|hot| &hot.troubles).any(is_own);
+    let may_differ = thread.tiled.hot.iter().flat_map(|hot| &hot.guard_masks).any(is_own);
     let has_work = if may_differ { tiles.agree(b, has_work) } else { has_work };
     let range = (b.number(I32, 0), b.number(I32, thread.footprint.chunks), b.number(I32, 1));
     b.when(has_work, |b| {

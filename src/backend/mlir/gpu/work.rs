@@ -60,7 +60,7 @@ pub(super) fn evaluate(b: &mut Builder, tiers: &Tiers, mut lanes: Lanes, exists:
     };
     let hot = results(b, &mut lanes, &tiers.hot);
     let Some(cold) = &tiers.cold else { return hot };
-    let is_set = tiers.hot.troubles.iter().fold(b.number(exists.ty, 0), |any, &trouble| {
+    let is_set = tiers.hot.guard_masks.iter().fold(b.number(exists.ty, 0), |any, &trouble| {
         let trouble = lanes.get(b, trouble);
         let is_set = b.any(trouble);
         b.or(any, is_set)

@@ -240,7 +240,7 @@ impl Work<'_> {
         }
         let codes: Vec<Value> = tier.stores.iter().map(|store| elements.vector(b, store.value)).collect();
 
-        let (in_lanes, shared) = inline.troubles(tier);
+        let (in_lanes, shared) = inline.guard_masks(tier);
         let mut troubles: Vec<Value> = in_lanes.into_iter().map(|trouble| elements.get(b, trouble)).collect();
         for trouble in shared {
             let flags = tiles.get(b, trouble);

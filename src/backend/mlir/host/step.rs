@@ -84,7 +84,7 @@ impl Elements<'_> {
 
         let codes: Vec<Value> = tier.stores.iter().map(|store| lanes.vector(b, store.value)).collect();
         let mut troubles = Vec::new();
-        for &trouble in &tier.troubles {
+        for &trouble in &tier.guard_masks {
             let flags: Vec<Value> =
                 words.iter().filter(|(lane, _)| *lane == trouble).map(|&(_, word)| word).collect();
             troubles.extend(if flags.is_empty() { vec![lanes.get(b, trouble)] } else { flags });

@@ -47,7 +47,7 @@ impl<'a> Tiles<'a> {
         let table = call.schedule.table.as_ref().map_or_else(Vec::new, |table| {
             // Flags are tested as scalars, so they need no place beside the values that are spread.
             let mut lanes = table.values.clone();
-            lanes.sort_by_key(|lane| call.schedule.tiers[0].troubles.contains(lane));
+            lanes.sort_by_key(|lane| call.schedule.tiers[0].guard_masks.contains(lane));
             let groups = lanes.chunks(WORDS_PER_BLOCK).enumerate();
             let start = call.kept(b, KEYS * BLOCK * groups.len());
             groups.map(|(number, lanes)| (lanes.to_vec(), b.offset(start, KEYS * BLOCK * number))).collect()
