@@ -95,7 +95,6 @@ pub mod abi;
 mod analysis;
 #[cfg(feature = "aot")]
 pub mod aot;
-mod backend;
 mod backend_name;
 #[cfg(feature = "cli")]
 mod checkpoint;
@@ -105,6 +104,7 @@ mod chip;
 #[doc(hidden)]
 pub mod cli;
 pub mod embed;
+mod emit;
 mod error;
 #[cfg(feature = "cli")]
 mod file;
@@ -112,12 +112,15 @@ mod file;
 #[doc(hidden)]
 pub mod fuzzing;
 mod layout;
+mod loops;
 mod macros;
 #[cfg(any(feature = "aot", feature = "gpu"))]
 mod manifest;
 mod name;
+mod number;
 mod runtime;
 mod schedule;
+mod spec;
 
 pub use backend_name::Backend;
 pub use chip::Chip;

@@ -5,14 +5,14 @@ use std::fmt::{Display, Write};
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Format, Operation, Per};
 
-use crate::backend::Spec;
-use crate::backend::entry::MAX_PLACES;
-use crate::backend::frames::StackUse;
-use crate::backend::machine::Processor;
-use crate::backend::phase::MIN_ELEMENTS_PER_TASK;
-use crate::backend::standalone::{Generator, Standalone};
+use crate::emit::machine::Processor;
+use crate::emit::standalone::{Generator, Standalone};
 use crate::manifest::direction;
 use crate::name::Name;
+use crate::schedule::cpu::StackUse;
+use crate::schedule::cpu::args::MIN_ELEMENTS_PER_TASK;
+use crate::schedule::cpu::entry::MAX_PLACES;
+use crate::spec::Spec;
 use crate::{ScaleLayout, abi};
 
 /// What every kernel's header has around its own `includes` and `declarations`. `specs` is not empty.

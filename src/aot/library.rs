@@ -10,7 +10,7 @@ use narrowcast_ir::named_enum;
 use target_lexicon::{BinaryFormat, Environment, Triple};
 
 use super::File;
-use crate::backend::machine::Machine;
+use crate::emit::machine::Machine;
 use crate::name::Name;
 use crate::{Error, Result};
 

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::header::format_of;
 use crate::abi::{self, Buffer};
-use crate::backend::Spec;
-use crate::backend::entry::{MAX_SURVEY_UNITS, Scheduled};
-use crate::backend::machine::Processor;
-use crate::backend::phase::{MIN_ELEMENTS_PER_TASK, PhaseKind};
-use crate::backend::standalone::Standalone;
+use crate::emit::machine::Processor;
+use crate::emit::standalone::Standalone;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
+use crate::schedule::cpu::args::{MIN_ELEMENTS_PER_TASK, PhaseKind};
+use crate::schedule::cpu::entry::{MAX_SURVEY_UNITS, Scheduled};
+use crate::spec::Spec;
 
 #[derive(Serialize)]
 struct Manifest {

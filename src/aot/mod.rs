@@ -33,11 +33,11 @@ pub(crate) use self::generated::is_generated;
 pub use self::library::Library;
 use self::target::Place;
 pub use self::target::Target;
-use crate::backend::Spec;
-pub use crate::backend::machine::X86Level;
-use crate::backend::machine::{Machine, Processor};
-use crate::backend::standalone::{Generator, Listing, Standalone, gpu_listing};
+pub use crate::emit::machine::X86Level;
+use crate::emit::machine::{Machine, Processor};
+use crate::emit::standalone::{Generator, Listing, Standalone, gpu_listing};
 use crate::name::Name;
+use crate::spec::Spec;
 use crate::{Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Result, ScaleLayout};
 
 /// One of a kernel's files.
@@ -214,7 +214,7 @@ impl Builder {
             File::new(name, binary.code_extension(), binary.code()),
             File::new(name, "h", launcher::header(name, &binary)),
             File::new(name, "json", binary.manifest()),
-            File::new(name, "c", launcher::source(name, &binary)),
+            File::new(name, "c", launcher::source(name, &binary)?),
         ])
     }
 

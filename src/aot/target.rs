@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use target_lexicon::Triple;
 
-use crate::backend::machine::{Machine, Processor, X86Level};
+use crate::emit::machine::{Machine, Processor, X86Level};
 use crate::{Chip, Error, Result};
 
 /// This machine, a target triple or a GPU. It parses from `host`, a triple such as `aarch64-apple-darwin`, or a

@@ -12,11 +12,11 @@ use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
 use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
-use crate::backend::Survey;
 use crate::file::{
     ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Region, Result, Settings,
     StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
 };
+use crate::runtime::Survey;
 use crate::{Layout, Operation, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so

@@ -10,9 +10,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::Usage;
 use super::console::tell;
 use crate::analysis::probe::KernelSource;
-use crate::backend::Spec;
-use crate::backend::gpu::backend_of;
 use crate::file::{self, Pattern, TensorFile};
+use crate::runtime::driver::backend_of;
+use crate::spec::Spec;
 use crate::{
     Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName,
 };

@@ -12,7 +12,7 @@ use super::args::{LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::{Usage, signals};
 use crate::aot::{Builder, Library, Target, X86Level};
-use crate::backend::standalone::Listing;
+use crate::emit::standalone::Listing;
 use crate::file::{self, OutputKind, Privacy};
 use crate::{Backend, Dtype, Operation, Outputs, Packing};
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::console::Stdout;
-use crate::backend::gpu::{Description, Device, backend_of};
 use crate::chip::Vendor;
+use crate::runtime::driver::{Description, Device, backend_of};
 use crate::{Chip, Error};
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use narrowcast_ir::internal::Level;
 use narrowcast_ir::{Operation, Part, Tile};
 
 use super::Run;
-use crate::backend::inline::{Inline, MIN_LANES, Operands, Role};
+use crate::schedule::cpu::inline::{Inline, MIN_LANES, Role, RunOperands};
 use crate::{Error, Result};
 
 pub(super) struct Checker<'a, V> {
@@ -20,7 +20,7 @@ impl<V: Copy> Checker<'_, V> {
         self.types(Role::Summary(level), 0, summary)
     }
 
-    pub fn run_to_summarize(&self, level: Level, run: &Operands<V>, so_far: &[V]) -> Result<()> {
+    pub fn run_to_summarize(&self, level: Level, run: &RunOperands<V>, so_far: &[V]) -> Result<()> {
         check_length::<V>(run.length)?;
         if level == Level::Tile && self.inline.tiles(run.length) > 1 {
             return Err(self.too_long(run, "to be summarized"));
@@ -29,7 +29,7 @@ impl<V: Copy> Checker<'_, V> {
         self.summary(level, so_far)
     }
 
-    pub fn run_to_emit(&self, run: &Operands<V>, takes_parts: bool) -> Result<()> {
+    pub fn run_to_emit(&self, run: &RunOperands<V>, takes_parts: bool) -> Result<()> {
         check_length::<V>(run.length)?;
         let width = self.tile().columns.size(0);
         let is_full = self.tile() == Tile::new(1, width)
@@ -61,11 +61,11 @@ impl<V: Copy> Checker<'_, V> {
         self.inline.spec.signature.recipe.tile()
     }
 
-    fn too_long(&self, run: &Operands<V>, rule: &str) -> Error {
+    fn too_long(&self, run: &RunOperands<V>, rule: &str) -> Error {
         Error::Embed(format!("a run of {} elements must fit in a tile of {} {rule}", run.length, self.tile()))
     }
 
-    fn parts(&self, run: &Operands<V>, takes_parts: bool) -> Result<()> {
+    fn parts(&self, run: &RunOperands<V>, takes_parts: bool) -> Result<()> {
         Part::ALL.iter().try_for_each(|&part| {
             let is_stored = self.inline.spec.signature.definition().part(part).is_some();
             match run.parts[part as usize] {

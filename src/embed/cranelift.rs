@@ -1,8 +1,10 @@
 //! Quantizers for a code generator that uses Cranelift.
 
-use std::collections::HashMap;
+use std::slice;
 
 pub use {cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module};
+
+use narrowcast_ir::internal::on_spare_stack;
 
 use self::codegen::ir::types::I64;
 use self::codegen::ir::{InstBuilder, Value};
@@ -11,9 +13,10 @@ use self::frontend::FunctionBuilder;
 use self::module::{FuncId, Module};
 use super::check::{Checker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
-use crate::backend::cranelift::{self as backend, inline};
-use crate::backend::inline::Inline;
+use crate::emit::cranelift::{self as backend, clif_types, translate};
 use crate::name::Name;
+use crate::schedule::cpu::entry::Exports;
+use crate::schedule::cpu::inline::{Convention, Fragment, Inline};
 use crate::{Error, KernelBuilder, Operation, Parts, Result};
 
 /// Defines a whole kernel in your module, as exported functions whose names start with `name`.
@@ -22,9 +25,14 @@ use crate::{Error, KernelBuilder, Operation, Parts, Result};
 /// [`Quantizer::new`] takes. A refusal leaves the module as it was.
 pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<FuncId>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
-    let (ids, phases) = backend::define(module, &name, spec)?;
-    let ids: HashMap<_, _> = ids.into_iter().collect();
-    Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| ids[&symbol]))
+    on_spare_stack(|| {
+        let isa = backend::vectors_of(module.isa())?;
+        let exports = Exports::new(&name, slice::from_ref(spec), None, &backend::target())?;
+        let (ids, _) = backend::define(module, &exports.functions()?, &*isa)?;
+        Ok(Functions::new(&name, spec.signature.operation, exports.operations[0].phase_count(), |symbol| {
+            ids[&symbol]
+        }))
+    })
 }
 
 /// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs on a thread that
@@ -72,18 +80,18 @@ impl Quantizer {
     /// For functions that are compiled for `isa`: x86-64 with SSSE3 and SSE4.1, aarch64, or riscv64 with V.
     pub fn new(kernel: &KernelBuilder, isa: &dyn TargetIsa) -> Result<Self> {
         backend::vectors_of(isa)?;
-        Inline::new(kernel.spec()).map(Self)
+        Inline::new(kernel.spec(), Convention::Registers).map(Self)
     }
 
     /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
     pub fn reduces(&self, scope: Scope) -> bool {
-        self.0.reductions(scope.level()).next().is_some()
+        self.0.reduces(scope.level())
     }
 
     /// The summary of no elements. All summaries of the scope have the types of these values.
     pub fn empty_summary(&self, builder: &mut FunctionBuilder, scope: Scope) -> Result<Vec<Value>> {
         self.check(builder, |_| Ok(()))?;
-        Ok(inline::empty_summary(&self.0, builder, scope.level()))
+        inline(builder, self.0.empty_summary(scope.level())?)
     }
 
     /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
@@ -97,8 +105,7 @@ impl Quantizer {
         so_far: &[Value],
     ) -> Result<Vec<Value>> {
         self.check(builder, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
-        let own = inline::summarize(&self.0, builder, scope.level(), &run.0);
-        self.merge(builder, scope, so_far, &own)
+        inline(builder, self.0.summarize(scope.level(), &run.0, so_far)?)
     }
 
     /// The summary of the elements of two summaries, such as those of two threads.
@@ -111,7 +118,7 @@ impl Quantizer {
     ) -> Result<Vec<Value>> {
         let level = scope.level();
         self.check(builder, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
-        Ok(inline::merge(&self.0, builder, level, [earlier, later]))
+        inline(builder, self.0.merge(level, earlier, later)?)
     }
 
     /// Emits the operation on one run. It reads or writes exactly the run's bytes of each part, at any alignment, and
@@ -122,7 +129,7 @@ impl Quantizer {
         self.check(builder, |check| {
             check.run_to_emit(&run.0, self.0.operation() != Operation::FakeQuantize)
         })?;
-        Ok(Emitted { values: inline::emit(&self.0, builder, &run.0), parts: Parts::new() })
+        Ok(Emitted { values: inline(builder, self.0.emit(&run.0)?)?, parts: Parts::new() })
     }
 
     fn check(
@@ -135,10 +142,14 @@ impl Quantizer {
             inline: &self.0,
             type_of: &|value| type_of(builder, value),
             expected: &|role, length| {
-                inline::types(&self.0, role, length).iter().map(ToString::to_string).collect()
+                self.0.types(role, length).into_iter().flat_map(clif_types).map(|ty| ty.to_string()).collect()
             },
         })
     }
+}
+
+fn inline(builder: &mut FunctionBuilder, fragment: Fragment<Value>) -> Result<Vec<Value>> {
+    translate(&fragment.function, &fragment.args, builder, None)
 }
 
 fn check_place(builder: &FunctionBuilder) -> Result<()> {

@@ -1,21 +1,29 @@
 //! Quantizers for a code generator that uses MLIR through melior.
 //!
-//! The operations are of the `arith`, `cf`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
+//! The operations are of the `arith`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
 //! A [`Quantizer`]'s suit any 64-bit little-endian CPU. A whole kernel and a [`FloatMode`] are for the CPU of the module's
 //! `llvm.target_triple`, or without one for this machine's. It must be x86-64, aarch64 or riscv64.
 
+use std::slice;
+
 pub use melior;
+use melior::ir::attribute::StringAttribute;
+use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
-use narrowcast_ir::internal::{Port, on_spare_stack};
+use narrowcast_ir::internal::{Level, Port, on_spare_stack};
+use target_lexicon::Triple;
 
 use super::check::{Checker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
-use crate::backend::float_mode::Exchange;
-use crate::backend::inline::Inline;
-use crate::backend::mlir::host::{float_mode, inline, source};
-use crate::backend::mlir::link;
+use crate::emit::float_mode::Exchange;
+use crate::emit::mlir::cpu::Instructions;
+use crate::emit::mlir::splice::{link, splice};
+use crate::emit::mlir::{MlirType, fragment, host};
+use crate::loops::{Builder, I64, Linkage, Op, Type};
 use crate::name::Name;
-use crate::{KernelBuilder, Operation, Parts, Result};
+use crate::schedule::cpu::entry::Exports;
+use crate::schedule::cpu::inline::{Convention, Fragment, Inline, Role};
+use crate::{Backend, Error, KernelBuilder, Operation, Parts, Result};
 
 /// Appends a whole kernel to your module, as `llvm.func` operations whose names start with `name`.
 ///
@@ -23,8 +31,10 @@ use crate::{KernelBuilder, Operation, Parts, Result};
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
     let (name, spec) = (Name::new(name)?, kernel.spec());
     let phases = on_spare_stack(|| {
-        let (text, phases) = source(&name, spec, float_mode::exchange_for(module)?)?;
-        link(module, &text).map(|()| phases)
+        let exchange = exchange_for(module)?;
+        let exports = Exports::new(&name, slice::from_ref(spec), None, &Instructions::Portable.target())?;
+        link(module, &host::portable_text(&exports.functions()?, exchange))
+            .map(|()| exports.operations[0].phase_count())
     })?;
     Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| symbol))
 }
@@ -40,7 +50,7 @@ pub struct FloatMode(&'static Exchange);
 impl FloatMode {
     /// For the CPU that this module is compiled for.
     pub fn new(module: &Module) -> Result<Self> {
-        float_mode::exchange_for(module).map(Self)
+        exchange_for(module).map(Self)
     }
 
     /// Sets the default mode, and gives the thread's own as an `i64`.
@@ -49,7 +59,7 @@ impl FloatMode {
         block: &impl BlockLike<'c, 'b>,
         location: Location<'c>,
     ) -> Result<Value<'c, 'b>> {
-        float_mode::splice(self.0, (block, location), None)
+        self.exchange(block, &[], location)
     }
 
     /// Sets the mode that [`enter`](Self::enter) gave.
@@ -60,7 +70,21 @@ impl FloatMode {
         location: Location<'c>,
     ) -> Result<()> {
         check_saved_mode(&type_of(saved, location))?;
-        float_mode::splice(self.0, (block, location), Some(saved)).map(drop)
+        self.exchange(block, &[saved], location).map(drop)
+    }
+
+    /// Sets a saved mode, or without one the default, and gives the thread's own.
+    fn exchange<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        saved: &[Value<'c, '_>],
+        location: Location<'c>,
+    ) -> Result<Value<'c, 'b>> {
+        let b = Builder::default();
+        let function = b.function("exchange".into(), Linkage::Local, &vec![I64; saved.len()], |saved| {
+            vec![b.op(Op::ExchangeFloatMode, &[saved.first().copied().unwrap_or(b.word(0))], I64)]
+        })?;
+        Ok(splice(&fragment(&function, &[], &[], Some(self.0)), saved, block, location)?[0])
     }
 }
 
@@ -74,12 +98,12 @@ pub struct Quantizer(Inline);
 impl Quantizer {
     /// It serves any number of contexts.
     pub fn new(kernel: &KernelBuilder) -> Result<Self> {
-        Inline::new(kernel.spec()).map(Self)
+        Inline::new(kernel.spec(), Convention::Values).map(Self)
     }
 
     /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
     pub fn reduces(&self, scope: Scope) -> bool {
-        self.0.reductions(scope.level()).next().is_some()
+        self.0.reduces(scope.level())
     }
 
     /// The summary of no elements. All summaries of the scope have the types of these values.
@@ -89,7 +113,7 @@ impl Quantizer {
         scope: Scope,
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
-        inline::empty_summary(&self.0, (block, location), scope.level())
+        inline(self.0.empty_summary(scope.level())?, &[], block, location)
     }
 
     /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
@@ -104,7 +128,7 @@ impl Quantizer {
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
         self.check(location, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
-        inline::summarize(&self.0, (block, location), scope.level(), &run.0, so_far)
+        inline(self.0.summarize(scope.level(), &run.0, so_far)?, &[], block, location)
     }
 
     /// The summary of the elements of two summaries, such as those of two threads.
@@ -118,7 +142,7 @@ impl Quantizer {
     ) -> Result<Vec<Value<'c, 'b>>> {
         let level = scope.level();
         self.check(location, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
-        inline::merge(&self.0, (block, location), level, [earlier, later])
+        inline(self.0.merge(level, earlier, later)?, &[], block, location)
     }
 
     /// Emits the operation on one run.
@@ -130,7 +154,8 @@ impl Quantizer {
     ) -> Result<Emitted<Value<'c, 'b>>> {
         self.check(location, |check| check.run_to_emit(&run.0, self.0.operation() == Operation::Dequantize))?;
         let mut emitted = Emitted { values: Vec::new(), parts: Parts::new() };
-        for (port, value) in inline::emit(&self.0, (block, location), &run.0)? {
+        let ports: Vec<Port> = self.0.results().collect();
+        for (&port, value) in ports.iter().zip(inline(self.0.emit(&run.0)?, &ports, block, location)?) {
             match port {
                 Port::Part(part) => emitted.parts = emitted.parts.with(part, value),
                 _ => emitted.values.push(value),
@@ -147,9 +172,54 @@ impl Quantizer {
         check(Checker {
             inline: &self.0,
             type_of: &|value| type_of(value, location),
-            expected: &|role, length| inline::types(&self.0, role, length),
+            expected: &|role, length| {
+                self.0.types(role, length).into_iter().map(|ty| outer_type(role, ty).to_string()).collect()
+            },
         })
     }
+}
+
+/// The exchange for the CPU that a caller's module names, or else for this machine, as LLVM would take it.
+fn exchange_for(module: &Module) -> Result<&'static Exchange> {
+    let attribute = module.as_operation().attribute("llvm.target_triple").ok();
+    let triple = attribute.and_then(|attribute| StringAttribute::try_from(attribute).ok());
+    let architecture = match triple.and_then(|triple| triple.value().split('-').next()) {
+        None | Some("") => Triple::host().architecture,
+        Some(name) => name.parse().map_err(|()| Error::Unavailable {
+            backend: Backend::Llvm,
+            reason: format!("it cannot set the floating-point mode of {name:?}"),
+        })?,
+    };
+    Exchange::of(architecture, Backend::Llvm)
+}
+
+/// To the caller, what belongs to elements is a vector even if it has one lane.
+fn outer_type(role: Role, ty: Type) -> MlirType {
+    let is_of_elements = role == Role::Values
+        || matches!(role, Role::Part(part) if Port::Part(part).level() == Level::Element);
+    MlirType { ty, is_vector: is_of_elements || ty.lanes > 1 }
+}
+
+/// Adds a fragment to the caller's block. `ports` are those of its results, unless they are a summary.
+fn inline<'c: 'b, 'b>(
+    Fragment { function, args, roles }: Fragment<Value<'c, '_>>,
+    ports: &[Port],
+    block: &impl BlockLike<'c, 'b>,
+    location: Location<'c>,
+) -> Result<Vec<Value<'c, 'b>>> {
+    let params = roles.into_iter().zip(&function.body.params).map(|(role, param)| outer_type(role, param.ty));
+    let role_of = |&port: &Port| if let Port::Part(part) = port { Role::Part(part) } else { Role::Values };
+    let results = ports
+        .iter()
+        .map(role_of)
+        .zip(&function.body.yields)
+        .map(|(role, result)| outer_type(role, result.ty));
+    splice(
+        &fragment(&function, &Vec::from_iter(params), &Vec::from_iter(results), None),
+        &args,
+        block,
+        location,
+    )
 }
 
 fn type_of<'c>(value: Value<'c, '_>, location: Location<'c>) -> String {

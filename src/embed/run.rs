@@ -4,7 +4,7 @@ use narrowcast_ir::Part;
 use narrowcast_ir::internal::Level;
 
 use crate::Parts;
-use crate::backend::inline::Operands;
+use crate::schedule::cpu::inline::RunOperands;
 
 /// The elements that a *summary* covers. A summary is a few values that hold the recipe's reductions, such as amax,
 /// of the runs seen so far.
@@ -38,7 +38,7 @@ impl Scope {
 /// | Seed, row, column | `i64` | `i64` |
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Run<V>(pub(super) Operands<V>);
+pub struct Run<V>(pub(super) RunOperands<V>);
 
 impl<V: Copy> Run<V> {
     /// The most elements in a run. Its code is not a loop, and so grows with its length.
@@ -46,7 +46,7 @@ impl<V: Copy> Run<V> {
 
     /// A run of so many elements, with no operands yet.
     pub fn new(length: usize) -> Self {
-        Self(Operands {
+        Self(RunOperands {
             length,
             values: Vec::new(),
             parts: [None; Part::COUNT],

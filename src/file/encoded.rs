@@ -4,8 +4,8 @@ use narrowcast_ir::internal::{Port, Signature};
 use safetensors::Dtype as StoredType;
 
 use super::{Declaration, Result, TensorEntry, stored_type};
-use crate::backend::Spec;
 use crate::layout::rows_and_columns;
+use crate::spec::Spec;
 use crate::{Dtype, Format, Layout, Operation, Outputs, Packing, Per, Recipe, ScaleLayout};
 
 /// One way of quantizing and storing tensors.

@@ -7,7 +7,8 @@ use narrowcast_ir::internal::{Axis, Port};
 use super::given::Feed;
 use super::window::{self, FileWindow, Region, TensorPiece, windows};
 use super::{Encoded, PortBuffers, Result, Settings, StoredTensor};
-use crate::backend::{Spec, Survey};
+use crate::runtime::Survey;
+use crate::spec::Spec;
 use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of one tensor.

@@ -9,7 +9,7 @@ use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
 /// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
 /// follows from that and its name. The way back draws none, so it reads both alike. Version 1 also had other
-/// [scale layouts](crate::backend::Spec::is_version_1).
+/// [scale layouts](crate::spec::Spec::is_version_1).
 const VERSION: u64 = 2;
 
 /// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.

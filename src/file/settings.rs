@@ -1,7 +1,7 @@
 //! How a job on a file runs: its back end, its inputs, the size of its windows, and who hears of its progress.
 
 use super::{FileError, Given, Result, derived};
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Backend, Kernel, KernelBuilder, Outputs, RunOptions, ScaleLayout, Tile};
 
 /// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.

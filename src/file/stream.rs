@@ -9,7 +9,7 @@ use super::feeder::{Feeder, PieceReader};
 use super::non_finite::{self, Screen};
 use super::window::{FileWindow, TensorPiece, matrices_to_visit};
 use super::{Encoded, FileError, Method, PortBuffers, Result, Settings};
-use crate::backend::Survey;
+use crate::runtime::Survey;
 use crate::{Kernel, Operation, Recipe};
 
 /// One recipe's buffers and clock, which last from tensor to tensor.

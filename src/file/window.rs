@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use narrowcast_ir::internal::{Axis, Level, Port};
 
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Dtype, Extent, Layout, Per, ScaleLayout, Tile};
 
 /// Each row of a narrow window is a read of its own, so tall windows try to be this wide...

@@ -92,9 +92,9 @@ impl Layout {
                     [rows + MAX_PADDING * grouping.map_or(1, |groups| groups.count), columns + MAX_PADDING];
                 rows_and_columns(&padded).map_err(|_| Error::TooLarge(shape.to_vec()))?;
             }
-            let in_bytes = |grouping| PartLayout {
+            let in_bytes = |Grouping { count, is_stack }| PartLayout {
                 rows: 1,
-                columns: placement.capacity(rows, columns, grouping),
+                columns: placement.capacity([rows, columns], count, usize::from(!is_stack)),
                 entry_bits: 8,
                 scale_layout: ScaleLayout::RowMajor,
                 is_padded: false,

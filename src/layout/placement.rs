@@ -3,6 +3,7 @@
 use narrowcast_ir::{Extent, Per, Tile};
 
 use super::{Order, PartLayout, ScaleLayout};
+use crate::number::Number;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +20,6 @@ pub(crate) struct Placement {
     pub is_padded: bool,
     /// How many consecutive rows of the array hold the same scales, because they lie in the same tiles of the recipe.
     pub repeats: Extent,
-}
-
-/// The bytes that a group of `m` rows takes: `bytes * ceil(m * numerator / denominator)`, or without a ratio `bytes`
-/// whatever `m` is, even 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Growth {
-    pub bytes: usize,
-    pub ratio: Option<(usize, usize)>,
 }
 
 /// How many groups a tensor's rows are cut into.
@@ -107,17 +100,38 @@ impl Placement {
 
     /// The array for a tensor, or for one group.
     pub fn grid(self, rows: usize, columns: usize) -> PartLayout {
-        let (down, across) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
-        let (rows, columns) = match self.per {
-            Per::Tensor => (1, 1),
-            Per::Column => (1, columns),
-            _ => (self.tile.rows.count(down), self.tile.columns.count(across)),
-        };
+        let [rows, columns] = self.sides([rows, columns]);
         let Self { entry_bits, scale_layout, is_padded, .. } = self;
         PartLayout { rows, columns, entry_bits, scale_layout, is_padded }
     }
 
-    /// The numerator and denominator of the array's [`Growth`].
+    /// The array's rows and columns for a tensor of this shape, without padding.
+    pub fn sides<N: Number<usize>>(self, [rows, columns]: [N; 2]) -> [N; 2] {
+        let one = rows.constant(1);
+        let count = |length: N, side| {
+            if let Extent::Fixed(side) = side { length.pieces_of(side) } else { length.smaller(one) }
+        };
+        let (down, across) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
+        match self.per {
+            Per::Tensor => [one, one],
+            Per::Column => [one, columns],
+            _ => [count(down, self.tile.rows), count(across, self.tile.columns)],
+        }
+    }
+
+    pub fn row_bytes<N: Number<usize>>(self, entries: N) -> N {
+        let bits = self.entry_bits as usize;
+        if bits.is_multiple_of(8) { entries * (bits / 8) } else { (entries * bits).pieces_of(8) }
+    }
+
+    /// The array's size for a tensor of this shape, padding included.
+    pub fn bytes<N: Number<usize>>(self, shape: [N; 2]) -> N {
+        let [rows, entries] = self.order().padded(self.sides(shape));
+        rows * self.row_bytes(entries)
+    }
+
+    /// How the array grows with a group's rows. A group of `m` rows takes `ceil(m * numerator / denominator)` *steps*,
+    /// or without a ratio one step whatever `m` is, even 0.
     pub fn ratio(self) -> Option<(usize, usize)> {
         let along = usize::from(self.is_transposed);
         match [self.tile.rows, self.tile.columns][along] {
@@ -129,26 +143,27 @@ impl Placement {
         }
     }
 
-    /// How a group's bytes follow from its rows. Not for an array per column, which all groups share.
-    pub fn growth(self, columns: usize) -> Growth {
-        Growth { bytes: self.grid(1, columns).bytes(), ratio: self.ratio() }
+    /// The [steps](Self::ratio) of a group with so many rows.
+    pub fn steps<N: Number<usize>>(self, rows: N) -> N {
+        self.ratio()
+            .map_or(rows.constant(1), |(numerator, denominator)| (rows * numerator).pieces_of(denominator))
     }
 
-    /// The bytes for all groups.
-    pub fn capacity(self, rows: usize, columns: usize, Grouping { count, is_stack }: Grouping) -> usize {
-        let growth = self.growth(columns);
-        match growth.ratio {
-            _ if self.per == Per::Column => growth.bytes,
-            Some((numerator, denominator)) if !is_stack => {
-                growth.bytes * ((rows * numerator + count * (denominator - 1)) / denominator)
+    /// The bytes of one [step](Self::ratio).
+    pub fn step_bytes<N: Number<usize>>(self, columns: N) -> N {
+        self.bytes([columns.constant(1), columns])
+    }
+
+    /// The bytes for so many groups: of one size, or if `has_ends` of any sizes. All groups share an array per column.
+    pub fn capacity<N: Number<usize>>(self, [rows, columns]: [N; 2], count: N, has_ends: N) -> N {
+        let in_stack = count * self.steps(rows / count);
+        let steps = match self.ratio() {
+            _ if self.per == Per::Column => rows.constant(1),
+            Some((numerator, denominator)) => {
+                has_ends.select((rows * numerator + count * (denominator - 1)) / denominator, in_stack)
             }
-            _ => count * growth.of(rows / count),
-        }
-    }
-}
-
-impl Growth {
-    pub fn of(self, rows: usize) -> usize {
-        self.bytes * self.ratio.map_or(1, |(numerator, denominator)| (rows * numerator).div_ceil(denominator))
+            None => in_stack,
+        };
+        steps * self.step_bytes(columns)
     }
 }

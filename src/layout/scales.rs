@@ -2,6 +2,8 @@
 
 use narrowcast_ir::named_enum;
 
+use crate::number::Number;
+
 named_enum! {
     /// Where the scale in row `r` and column `c` of the grid of scales goes, with `c` along the axis that a product
     /// contracts. The grid is padded with zeros. Matrix kernels mostly read a scale for each row of the tensor, and then
@@ -100,8 +102,8 @@ impl ScaleLayout {
 }
 
 impl Order {
-    pub fn padded(self, grid: [usize; 2]) -> [usize; 2] {
-        [0, 1].map(|axis| grid[axis].next_multiple_of(self.padding[axis]))
+    pub fn padded<N: Number<usize>>(self, grid: [N; 2]) -> [N; 2] {
+        [0, 1].map(|axis| grid[axis].pieces_of(self.padding[axis]) * self.padding[axis])
     }
 
     /// The padded grid as bands along its outermost digit: how many there are, and the entries in each.
@@ -114,11 +116,15 @@ impl Order {
     }
 
     /// How many entries come before the one at `index`.
-    pub fn position(self, grid: [usize; 2], index: [usize; 2]) -> usize {
-        let term = |axis: usize, Digit { divisor, count, weight, spans }: Digit| {
-            let digit = count.map_or(index[axis] / divisor, |count| index[axis] / divisor % count);
-            digit * weight * if spans { self.padded(grid)[1 - axis] } else { 1 }
-        };
-        (0..2).flat_map(|axis| self.digits[axis].iter().map(move |&digit| term(axis, digit))).sum()
+    pub fn position<N: Number<usize>>(self, grid: [N; 2], index: [N; 2]) -> N {
+        self.share(grid, 0, index[0]) + self.share(grid, 1, index[1])
+    }
+
+    /// What an entry's row (axis 0) or its column adds to its position.
+    pub fn share<N: Number<usize>>(self, grid: [N; 2], axis: usize, index: N) -> N {
+        self.digits[axis].iter().fold(index.constant(0), |sum, &Digit { divisor, count, weight, spans }| {
+            let term = count.map_or(index / divisor, |count| index / divisor % count) * weight;
+            sum + if spans { term * self.padded(grid)[1 - axis] } else { term }
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use lru::LruCache;
 
 use super::Kernel;
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Backend, Result};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(256).unwrap();

@@ -5,11 +5,12 @@ use std::fmt;
 use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Extra, Operation, Per};
 
+use super::borrowed::{Borrowed, BorrowedMut};
+use super::engine::{Groups, Job, Survey};
 use super::extras::Extras;
 use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
 use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
-use crate::backend::{Borrowed, BorrowedMut, Groups, Job, Survey};
 use crate::layout::{Grouping, misshapen, rows_and_columns};
 use crate::{Error, Layout, Result, abi};
 

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
 use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe, Rounding};
 
+use super::engine::{Engine, Job};
 use super::tensor::View;
 use super::{Parts, RunOptions, Tensor, TensorMut, cache};
-use crate::backend::{Engine, Job, Spec};
 use crate::layout::Placement;
+use crate::spec::Spec;
 use crate::{Backend, Error, Layout, Packing, Result, ScaleLayout};
 
 /// The choices for a [`Kernel`] beyond its recipe, operation and input type.
@@ -109,7 +110,7 @@ impl KernelBuilder {
     pub fn compile_on(self, gpu: i32) -> Result<Kernel> {
         match self.backend.vendor() {
             Some(vendor) => {
-                crate::backend::gpu::Device::numbered(vendor, gpu)?.while_bound(|| self.compile())
+                crate::runtime::driver::Device::numbered(vendor, gpu)?.while_bound(|| self.compile())
             }
             None => Err(Error::Launch(format!("the {} back end is no GPU", self.backend))),
         }

@@ -1,20 +1,35 @@
-//! The safe interface to kernels: it checks every buffer before a back end sees it.
+//! Runs kernels. The public calls check every buffer, and hand it to an *engine*: machine code on threads, a GPU's driver,
+//! the emulator or the reference evaluator.
 
+mod borrowed;
 mod cache;
 mod call;
+mod choice;
+#[cfg(all(test, feature = "mlir"))]
+mod cpu_tests;
+#[cfg(feature = "gpu")]
+pub(crate) mod driver;
+#[cfg(feature = "mlir")]
+mod emulator;
+mod engine;
 mod extras;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod groups;
 mod kernel;
+mod native;
 mod options;
 mod parts;
 #[cfg(feature = "cli")]
 mod ports;
 mod quantized;
+mod reference;
 mod tensor;
 
 pub use cache::clear_cache;
 pub use call::Call;
+#[cfg(feature = "cli")]
+pub(crate) use engine::Survey;
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
 pub use kernel::{Kernel, KernelBuilder};

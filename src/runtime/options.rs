@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::Kernel;
-use crate::backend::Survey;
+use super::engine::Survey;
 
 /// The settings of one call of a kernel.
 #[derive(Clone, Debug, Default)]

@@ -3,9 +3,9 @@
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Extra, Operation, Per};
 
+use super::engine::Survey;
 use super::{Call, Parts, RunOptions, Tensor, TensorMut};
 use crate::Result;
-use crate::backend::Survey;
 
 /// A buffer for each of a kernel's arrays. It ignores those of other ports.
 #[derive(Default)]

@@ -2,8 +2,9 @@
 
 use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe};
 
+use super::engine::Groups;
 use super::{Call, Element, Kernel, KernelBuilder, Parts, RunOptions, Tensor, TensorMut};
-use crate::backend::{Groups, Spec};
+use crate::spec::Spec;
 use crate::{Backend, Error, Layout, Packing, Result};
 
 /// Quantizes contiguous values of the given shape, with a cached kernel and every default.

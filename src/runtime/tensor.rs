@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use half::{bf16, f16};
 use narrowcast_ir::Dtype;
 
-use crate::backend::{Borrowed, BorrowedMut, Rows};
+use super::borrowed::{Borrowed, BorrowedMut, Rows};
 use crate::layout::rows_and_columns;
 use crate::{Error, Result};
 

@@ -8,7 +8,7 @@ use super::BenchError;
 use super::data::BenchInputs;
 use super::race::Race;
 use crate::analysis::probe::{DevicePlacement, Frame, Resident};
-use crate::backend::gpu::{Buffer, Device, Queue};
+use crate::runtime::driver::{Buffer, Device, Queue};
 use crate::{Kernel, RunOptions, Stream};
 
 /// Calls take turns on several sets of arrays, so that together they exceed any GPU's cache.

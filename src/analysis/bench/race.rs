@@ -1,4 +1,4 @@
-//! Times a kernel on the CPU against the plain &loops.
+//! Times a kernel on the CPU against the plain loops.
 
 use std::time::{Duration, Instant};
 

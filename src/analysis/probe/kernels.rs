@@ -1,7 +1,7 @@
 //! Where the kernels of `verify` and `bench` come from: the compiler, or files that `compile` wrote.
 
-use crate::backend::Spec;
-use crate::backend::gpu::backend_of;
+use crate::runtime::driver::backend_of;
+use crate::spec::Spec;
 use crate::{Backend, GpuBinary, Kernel, KernelBuilder, Operation};
 
 pub enum KernelSource {

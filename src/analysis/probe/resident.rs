@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::Port;
 
 use super::{Frame, Outline, RowGroups};
-use crate::backend::gpu::Buffer;
+use crate::runtime::driver::Buffer;
 use crate::{
     DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result, RunOptions, Stream,
 };

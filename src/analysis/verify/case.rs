@@ -8,7 +8,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::launch::DeviceLaunch;
 use crate::analysis::probe::{CodeGrid, Frame, RowGroups, ValueKind, shape_for};
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Dtype, Per, Recipe, RunOptions};
 
 /// Empty, thinner than any vector, and just beside the widths that vector loops like.

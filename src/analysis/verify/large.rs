@@ -7,7 +7,7 @@ use super::case::{Content, TestCase};
 use super::check::KernelCheck;
 use super::tally::Tally;
 use crate::analysis::probe::{CodeGrid, DevicePlacement, Frame, Resident, ValueKind};
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Extent, Result, Rounding, RunOptions, ScaleLayout, Stream};
 
 /// One width for whole, aligned chunks and one for ragged rows. With their odd factors no band divides a power of

@@ -5,7 +5,7 @@ use std::fmt;
 use rand::Rng;
 
 use crate::analysis::probe::{CodeGrid, DeviceArray, DevicePlacement, Frame, Offset, Resident};
-use crate::backend::gpu::Queue;
+use crate::runtime::driver::Queue;
 use crate::{Kernel, Result, RunOptions, Stream};
 
 /// How a kernel is launched.

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 pub(crate) use self::case::TestCase;
 pub(crate) use self::check::KernelCheck;
 pub(crate) use self::tally::Tally;
-use crate::backend::Spec;
+use crate::spec::Spec;
 use crate::{Dtype, KernelBuilder, Operation, Outputs, Packing, Result, RunOptions, ScaleLayout};
 
 /// The kernels to check for one operation: each packing and output type that it has, or only the first for a long run.

@@ -5,7 +5,7 @@ use narrowcast_ir::internal::Port;
 use crate::Cast;
 use crate::analysis::counted;
 use crate::analysis::probe::CodeGrid;
-use crate::backend::Spec;
+use crate::spec::Spec;
 
 /// Version 1 gives infinity for a value beyond the output type's largest. Where `found` has one in place of that
 /// largest value, this puts it into `expected` too. It returns how often.

@@ -11,8 +11,8 @@ use std::{env, fs};
 use self::module::Variant;
 use super::target::Place;
 use super::{Builder, File, Target, X86Level, generator, highest_level, is_generated, library};
-use crate::backend::machine::Processor;
-use crate::backend::standalone::Generator;
+use crate::emit::machine::Processor;
+use crate::emit::standalone::Generator;
 use crate::name::Name;
 use crate::{Error, Result};
 

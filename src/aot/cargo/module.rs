@@ -6,8 +6,8 @@ use narrowcast_ir::internal::Port;
 
 use crate::abi::{Buffer, FIELDS, Status};
 use crate::aot::header;
-use crate::backend::Spec;
 use crate::name::Name;
+use crate::spec::Spec;
 use crate::{Dtype, Error, Extra, Result, Rounding};
 
 /// The kernel's code for one instruction set.

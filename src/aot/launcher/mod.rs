@@ -1,16 +1,15 @@
 //! C that loads a GPU kernel and launches it through the vendor's driver. `docs/launching.md` is the guide.
-//!
-//! `rules.c` has the rules of [`Plan`](crate::schedule::gpu::Plan) once more, and `buffers.c` the sizes and checks of
-//! [`DeviceCall`](crate::DeviceCall). `tests/drivers/launcher_rules.rs` holds the two together.
 
-mod plan;
+mod rules;
 
-use crate::GpuBinary;
 use crate::chip::Vendor;
+use crate::emit::c;
 use crate::name::Name;
+use crate::schedule::gpu::{LaunchArgs, MAX_LAUNCHES};
+use crate::{GpuBinary, Result};
 
 /// What the vendors' launchers differ in.
-struct Driver {
+struct DriverCalls {
     calls: &'static str,
     /// The struct that a stream points to. Naming it spares the header the vendor's own.
     stream: &'static str,
@@ -19,13 +18,13 @@ struct Driver {
     place: &'static str,
 }
 
-const CUDA: Driver = Driver {
+const CUDA: DriverCalls = DriverCalls {
     calls: include_str!("cuda.c"),
     stream: "CUstream_st",
     stream_names: "CUstream or a cudaStream_t",
     place: "context",
 };
-const HIP: Driver = Driver {
+const HIP: DriverCalls = DriverCalls {
     calls: include_str!("hip.c"),
     stream: "ihipStream_t",
     stream_names: "hipStream_t",
@@ -33,29 +32,29 @@ const HIP: Driver = Driver {
 };
 
 pub(super) fn header(name: &Name, binary: &GpuBinary) -> String {
-    let Driver { stream, stream_names, place, .. } = driver(binary);
-    let functions = plan::FUNCTIONS.to_string();
-    let own =
-        [("FUNCTIONS", &*functions), ("STREAM", stream), ("STREAM_NAMES", stream_names), ("PLACE", place)];
+    let DriverCalls { stream, stream_names, place, .. } = driver(binary);
+    let own = [("STREAM", stream), ("STREAM_NAMES", stream_names), ("PLACE", place)];
     let declarations = fill(include_str!("interface.h"), name, binary, &own);
     super::header::header(name, binary.chip(), &[binary.spec()], "", &declarations)
 }
 
-pub(super) fn source(name: &Name, binary: &GpuBinary) -> String {
-    let (plan, code) = (plan::constants(binary.plan(), binary.spec()), words(binary.code()));
-    let (calls, extension) = (driver(binary).calls, binary.code_extension());
+pub(super) fn source(name: &Name, binary: &GpuBinary) -> Result<String> {
+    let [sizes, work] = rules::functions(binary.plan(), binary.spec())?;
+    let symbols: String =
+        binary.plan().entries().map(|entry| format!("    \"{}\",\n", entry.symbol())).collect();
     let own = [
-        ("PLAN", &*plan),
-        ("DRIVER", calls),
-        ("RULES", include_str!("rules.c")),
-        ("BUFFERS", include_str!("buffers.c")),
-        ("EXTENSION", extension),
-        ("CODE", &code),
+        ("WORDS", &*LaunchArgs::WORDS.to_string()),
+        ("MOST_LAUNCHES", &MAX_LAUNCHES.to_string()),
+        ("SYMBOLS", &symbols),
+        ("DRIVER", driver(binary).calls),
+        ("RULES", &format!("{}\n{}", c::function(&sizes)?, c::function(&work)?)),
+        ("EXTENSION", binary.code_extension()),
+        ("CODE", &words(binary.code())),
     ];
-    fill(include_str!("launcher.c"), name, binary, &own)
+    Ok(fill(include_str!("launcher.c"), name, binary, &own))
 }
 
-fn driver(binary: &GpuBinary) -> Driver {
+fn driver(binary: &GpuBinary) -> DriverCalls {
     match binary.chip().vendor() {
         Vendor::Nvidia => CUDA,
         Vendor::Amd => HIP,
@@ -65,7 +64,8 @@ fn driver(binary: &GpuBinary) -> Driver {
 /// Replaces each `@KEY@`. A checkout's line ends do not reach the output.
 fn fill(template: &str, name: &Name, binary: &GpuBinary, own: &[(&str, &str)]) -> String {
     let (function, name) = (name.function(binary.spec().signature.operation), name.to_string());
-    let shared = [("NAME", &*name), ("FUNCTION", &function)];
+    let functions = binary.plan().entries().count().to_string();
+    let shared = [("NAME", &*name), ("FUNCTION", &function), ("FUNCTIONS", &functions)];
     let replace = |text: String, (key, value): &(&str, &str)| text.replace(&format!("@{key}@"), value);
     shared.iter().chain(own).fold(template.to_owned(), replace).replace('\r', "")
 }

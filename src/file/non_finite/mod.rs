@@ -16,7 +16,8 @@ use super::encoded::Method;
 use super::feeder::Feeder;
 use super::window::TensorPiece;
 use super::{FileError, Result, derived};
-use crate::backend::{Spec, Survey};
+use crate::runtime::Survey;
+use crate::spec::Spec;
 use crate::{Dtype, Operation, Outputs, Per, ScaleLayout};
 
 /// Refuses a matrix if a finite value comes back as NaN or infinite, or is changed by one that is.

@@ -7,9 +7,9 @@ use narrowcast_ir::internal::{Axis, Definition, Evaluator, Level, Node, Port, Re
 
 use super::scan::any_near_overflow;
 use super::{any, sources};
-use crate::backend::Spec;
 use crate::file::buffer::PortBuffers;
 use crate::file::wide_type;
+use crate::spec::Spec;
 
 /// Picks out the windows of one quantizing kernel that need the full check.
 pub(in crate::file) struct Screen<'a> {

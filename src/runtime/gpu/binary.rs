@@ -8,9 +8,10 @@ use std::path::Path;
 use narrowcast_ir::internal::decode_text;
 
 use super::manifest::{self, Stored};
-use crate::backend::gpu::{Binary, Device, backend_of};
-use crate::backend::{Spec, compile_for};
 use crate::chip::Vendor;
+use crate::runtime::choice::compile_for;
+use crate::runtime::driver::{Binary, Device, backend_of};
+use crate::spec::Spec;
 use crate::{Chip, Error, Kernel, KernelBuilder, Recipe, Result};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;

@@ -4,15 +4,13 @@ use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Dtype, Operation};
 
 use super::{DeviceBuffer, DeviceTensor, Stream};
-use crate::backend::gpu::GpuEngine;
 use crate::layout::Grouping;
+use crate::runtime::driver::GpuEngine;
 use crate::runtime::extras::Extras;
 use crate::runtime::kernel::{checked_stride, expect_same_shape};
-use crate::schedule::gpu::{Array, Call, SLOT_BYTES};
+use crate::schedule::gpu::{DeviceArray, LaunchCall, MAX_ELEMENTS, SLOT_BYTES};
 use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
 
-/// Far beyond any device's memory, and small enough that a plan's arithmetic cannot overflow.
-const MAX_ELEMENTS: u64 = 1 << 48;
 const END_BYTES: usize = size_of::<u32>();
 
 /// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and [`Backend::Hip`](crate::Backend::Hip).
@@ -87,7 +85,9 @@ impl Kernel {
 
     /// The device's side of a GPU kernel.
     pub(crate) fn launcher(&self) -> Result<&GpuEngine> {
-        self.engine().gpu().ok_or_else(|| Error::Launch(format!("the {} back end is no GPU", self.backend())))
+        (self.engine() as &dyn std::any::Any)
+            .downcast_ref()
+            .ok_or_else(|| Error::Launch(format!("the {} back end is no GPU", self.backend())))
     }
 }
 
@@ -108,7 +108,7 @@ enum Groups {
 
 /// A call, and the sizes of its arrays.
 struct Arrays {
-    call: Call,
+    call: LaunchCall,
     bytes: [usize; Port::COUNT],
 }
 
@@ -226,7 +226,7 @@ impl<'a> DeviceCall<'a> {
         unsafe { self.queue(arrays, workspace, stream, options) }
     }
 
-    fn new_call(&self, layout: &Layout) -> Result<Call> {
+    fn new_call(&self, layout: &Layout) -> Result<LaunchCall> {
         let (rows, columns) = (layout.rows() as u64, layout.columns() as u64);
         if rows * columns > MAX_ELEMENTS {
             return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
@@ -236,7 +236,7 @@ impl<'a> DeviceCall<'a> {
             Some(Groups::Stack(count)) => count,
             Some(Groups::Ends(ends)) => ends.bytes / END_BYTES,
         };
-        Ok(Call { rows, columns, groups: groups as u64, ..Call::default() })
+        Ok(LaunchCall { rows, columns, groups: groups as u64, ..LaunchCall::default() })
     }
 
     /// All but the wide tensors.
@@ -299,13 +299,14 @@ impl<'a> DeviceCall<'a> {
         call.seed = options.seed_for(self.kernel);
         (call.row_origin, call.column_origin) = options.origin;
         // SAFETY: the launches are the plan's, for buffers that are large enough and that the caller keeps.
-        plan.launches(&call)?.try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
+        plan.launches(&call)?.into_iter().try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
     }
 }
 
 impl Arrays {
     fn set(&mut self, port: Port, buffer: DeviceBuffer, stride: usize) -> Result<()> {
-        self.call.arrays[port.index()] = Array { address: checked_address(buffer)?, stride: stride as u64 };
+        self.call.arrays[port.index()] =
+            DeviceArray { address: checked_address(buffer)?, stride: stride as u64 };
         Ok(())
     }
 

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::plan_check;
-use crate::backend::Spec;
-use crate::backend::gpu::Binary;
 use crate::chip::Vendor;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed, take_checksum};
+use crate::runtime::driver::Binary;
 use crate::schedule::gpu::{Entry, Plan};
+use crate::spec::Spec;
 use crate::{Chip, Error, Recipe, Result};
 
-/// The words of [`Args`](crate::schedule::gpu::Args) before those of its arrays.
+/// The words of [`Args`](crate::schedule::gpu::LaunchArgs) before those of its arrays.
 const SCALARS: [&str; 21] = [
     "across",
     "across_bits",
@@ -38,7 +38,7 @@ const SCALARS: [&str; 21] = [
     "groups",
     "group_ends",
 ];
-const _: () = assert!(SCALARS.len() + 2 * Port::COUNT == crate::schedule::gpu::Args::WORDS);
+const _: () = assert!(SCALARS.len() + 2 * Port::COUNT == crate::schedule::gpu::LaunchArgs::WORDS);
 
 /// Unknown fields are refused: one that a later release adds may change how the code is called.
 #[derive(Serialize, Deserialize)]

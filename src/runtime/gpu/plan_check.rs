@@ -4,8 +4,9 @@
 use narrowcast_ir::internal::{Port, Reduction};
 
 use crate::Chip;
-use crate::backend::{KEYS, Spec};
+use crate::schedule::KEYS;
 use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep, Takes};
+use crate::spec::Spec;
 
 /// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's elements.
 const MAX_COUNT: u64 = 1024;

@@ -1,7 +1,7 @@
 //! Which threads take which elements, for a tile of any shape.
 
-use super::Pass;
 use super::footprint::{Across, Footprint, MIN_ACROSS, Strip, Walk};
+use super::plan::Pass;
 
 const THREADS: u64 = 128;
 /// More would leave each thread too few registers.

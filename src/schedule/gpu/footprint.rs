@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::number::Number;
+
 /// Enough to fill any chip several times over, and few enough that their atomic updates do not count.
-pub(crate) const MAX_LOOPING_BLOCKS: u64 = 2048;
+const MAX_LOOPING_BLOCKS: u64 = 2048;
 /// CUDA's limit on a grid's second and third dimensions.
-pub(crate) const MAX_GRID_HEIGHT: u64 = 65535;
+const MAX_GRID_HEIGHT: u64 = 65535;
 /// Fewer threads side by side would read less than two sectors of memory at a time.
-#[cfg(feature = "mlir")]
 pub(super) const MIN_ACROSS: u64 = 4;
 
 /// Where a thread's chunks lie.
@@ -71,112 +72,198 @@ pub(crate) struct Strip {
 
 /// The arguments that place a thread.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
-pub(crate) struct Grid {
-    pub across: u64,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Grid<N = u64> {
+    pub across: N,
     /// Shifts a thread's number to its row of threads.
-    pub across_bits: u64,
-    pub unit_rows: u64,
-    pub unit_columns: u64,
+    pub across_bits: N,
+    pub unit_rows: N,
+    pub unit_columns: N,
     /// A block's unit is in row `y + z * height` and column `x + z * width`. One of the two is 0.
-    pub height: u64,
-    pub width: u64,
+    pub height: N,
+    pub width: N,
     /// The elements from one unit of a block to its next.
-    pub row_leap: u64,
-    pub column_leap: u64,
+    pub row_leap: N,
+    pub column_leap: N,
     /// The first row and column of the last unit.
-    pub last_row: u64,
-    pub last_column: u64,
+    pub last_row: N,
+    pub last_column: N,
 }
 
-/// The threads that hold a row of so many chunks, `each` to a thread.
-fn threads_for_row(chunks: u64, each: u64, warp: u64, least: u64) -> u64 {
-    let least = chunks.div_ceil(each).max(chunks.min(least));
-    if least <= warp { least.next_power_of_two() } else { least.next_multiple_of(warp) }
+impl<N: Copy> Grid<N> {
+    /// A grid whose fields are all this number.
+    pub(super) fn filled(word: N) -> Self {
+        let [
+            across,
+            across_bits,
+            unit_rows,
+            unit_columns,
+            height,
+            width,
+            row_leap,
+            column_leap,
+            last_row,
+            last_column,
+        ] = [word; 10];
+        Self {
+            across,
+            across_bits,
+            unit_rows,
+            unit_columns,
+            height,
+            width,
+            row_leap,
+            column_leap,
+            last_row,
+            last_column,
+        }
+    }
+
+    pub(super) fn words(self) -> [N; 10] {
+        let Self {
+            across,
+            across_bits,
+            unit_rows,
+            unit_columns,
+            height,
+            width,
+            row_leap,
+            column_leap,
+            last_row,
+            last_column,
+        } = self;
+        [
+            across,
+            across_bits,
+            unit_rows,
+            unit_columns,
+            height,
+            width,
+            row_leap,
+            column_leap,
+            last_row,
+            last_column,
+        ]
+    }
+}
+
+/// The blocks that cover a tensor.
+pub(super) struct Cover<N> {
+    pub grid: Grid<N>,
+    pub blocks: [N; 3],
+    pub threads: N,
+    /// Whether a driver would refuse them.
+    pub is_too_large: N,
 }
 
 impl Footprint {
-    #[cfg(feature = "mlir")]
     pub fn most_threads(&self) -> u64 {
         if let Across::Row { most, .. } = self.across { most } else { self.threads }
     }
 
     /// Whether rows of this length fit.
-    pub(super) fn holds(&self, columns: u64, chunk: u64) -> bool {
-        !matches!(self.across, Across::Row { most, .. } if columns > most * self.chunks * chunk)
+    pub(super) fn holds<N: Number<u64>>(&self, columns: N, chunk: u64) -> N {
+        match self.across {
+            Across::Row { most, .. } => columns.is_below(columns.constant(most * self.chunks * chunk + 1)),
+            _ => columns.known(true),
+        }
     }
 
-    /// The grid, its blocks and their threads, unless a driver would refuse them.
-    pub(super) fn cover(
+    pub(super) fn cover<N: Number<u64>>(
         &self,
-        shape: [u64; 2],
-        groups: u64,
+        shape: [N; 2],
+        groups: N,
         chunk: u64,
         takes: [Takes; 2],
-    ) -> Option<(Grid, [u32; 3], u32)> {
-        let units_for = |across: u64| {
-            let unit = self.unit(across, chunk);
-            // Each group starts a row of units.
-            [shape[0].div_ceil(unit[0]) + groups - 1, shape[1].div_ceil(unit[1])]
-        };
-        let across = match self.across {
-            Across::Fixed(across) => across,
-            Across::Row { warp, least, .. } => {
-                threads_for_row(shape[1].div_ceil(chunk), self.chunks, warp, least)
-            }
-            Across::AtLeast(least) => (least.ilog2()..=self.threads.ilog2())
-                .rev()
-                .map(|bits| 1 << bits)
-                // Wide units are read faster, so a narrower one must save a sixteenth.
-                .reduce(|best, narrower| {
-                    let count = |across| units_for(across).iter().product::<u64>();
-                    if count(narrower) < count(best) - count(best) / 16 { narrower } else { best }
-                })?,
-        };
-        let ([unit_rows, unit_columns], [mut rows, mut columns]) =
-            (self.unit(across, chunk), units_for(across));
+    ) -> Cover<N> {
+        let number = |number| groups.constant(number);
+        let across = self.threads_across(shape, groups, chunk);
+        let unit = self.unit(across, chunk);
+        let [rows, columns] = self.units(across, shape, groups, chunk);
         let loops_down = takes[0] == Takes::Several;
-        columns = match takes[1] {
+        let columns = match takes[1] {
             Takes::One => columns,
-            Takes::Several => columns.min(MAX_LOOPING_BLOCKS.div_ceil(if loops_down { 1 } else { rows })),
-            Takes::All => 1,
+            Takes::Several => columns.smaller(number(MAX_LOOPING_BLOCKS).divide_up(if loops_down {
+                number(1)
+            } else {
+                rows
+            })),
+            Takes::All => number(1),
         };
-        if loops_down {
-            rows = rows.min(MAX_LOOPING_BLOCKS.div_ceil(columns));
-        }
-        // HIP counts a grid's width in threads, and in 32 bits. The third dimension takes what the first or the
-        // second cannot.
-        let threads = across * self.down(across);
-        let (units, limits) = ([rows, columns], [MAX_GRID_HEIGHT, u64::from(u32::MAX) / threads]);
-        let deep = usize::from(columns > limits[1]);
-        let depth = units[deep].div_ceil(limits[deep]);
-        let (mut extents, mut layer, mut covered) = (units, [0; 2], units);
-        extents[deep] = units[deep].div_ceil(depth);
-        (layer[deep], covered[deep]) = (extents[deep], extents[deep] * depth);
+        let rows =
+            if loops_down { rows.smaller(number(MAX_LOOPING_BLOCKS).divide_up(columns)) } else { rows };
+
+        // HIP counts a grid's width in threads, and in 32 bits. The third dimension takes what the first or the second
+        // cannot: it cuts the columns or else the rows into layers.
+        let threads = across * self.threads_down(across);
+        let most_columns = number(u32::MAX.into()) / threads;
+        let is_wide = most_columns.is_below(columns);
+        let cut = is_wide.select(columns, rows);
+        let depth = cut.divide_up(is_wide.select(most_columns, number(MAX_GRID_HEIGHT)));
+        let layer = cut.divide_up(depth);
+        let covered = layer * depth;
+        let blocks = [is_wide.select(layer, columns), is_wide.select(rows, layer), depth];
         let grid = Grid {
             across,
-            across_bits: across.next_power_of_two().ilog2().into(),
-            unit_rows,
-            unit_columns,
-            height: layer[0],
-            width: layer[1],
-            row_leap: covered[0] * unit_rows,
-            column_leap: covered[1] * unit_columns,
-            last_row: (shape[0] - 1) / unit_rows * unit_rows,
-            last_column: (shape[1] - 1) / unit_columns * unit_columns,
+            across_bits: across.log2_up(),
+            unit_rows: unit[0],
+            unit_columns: unit[1],
+            height: is_wide.select(number(0), layer),
+            width: is_wide.select(layer, number(0)),
+            row_leap: is_wide.select(rows, covered) * unit[0],
+            column_leap: is_wide.select(covered, columns) * unit[1],
+            last_row: (shape[0] - 1) / unit[0] * unit[0],
+            last_column: (shape[1] - 1) / unit[1] * unit[1],
         };
-        let fits = depth.max(extents[0]) <= MAX_GRID_HEIGHT && covered[deep] <= u32::MAX.into();
-        fits.then_some((grid, [extents[1], extents[0], depth].map(|extent| extent as u32), threads as u32))
+        let is_too_large = number(MAX_GRID_HEIGHT).is_below(depth.larger(blocks[1]))
+            | number(u32::MAX.into()).is_below(covered);
+        Cover { grid, blocks, threads, is_too_large }
     }
 
-    fn down(&self, across: u64) -> u64 {
-        if across.is_power_of_two() { (self.threads / across).max(1) } else { 1 }
+    fn threads_across<N: Number<u64>>(&self, shape: [N; 2], groups: N, chunk: u64) -> N {
+        let number = |number| groups.constant(number);
+        match self.across {
+            Across::Fixed(across) => number(across),
+            Across::Row { warp, least, .. } => {
+                let chunks = shape[1].pieces_of(chunk);
+                let needed = chunks.pieces_of(self.chunks).larger(chunks.smaller(number(least)));
+                number(warp).is_below(needed).select(needed.pieces_of(warp) * warp, needed.log2_up().exp2())
+            }
+            Across::AtLeast(least) => {
+                let with_units = |bits: u32| {
+                    let [rows, columns] = self.units(number(1 << bits), shape, groups, chunk);
+                    [number(1 << bits), rows * columns]
+                };
+                let widest = self.threads.ilog2();
+                let best = (least.ilog2()..widest).rev().map(with_units).fold(
+                    with_units(widest),
+                    |best, narrower| {
+                        // Wide units are read faster, so a narrower one must save a sixteenth.
+                        let saves = narrower[1].is_below(best[1] - best[1] / 16);
+                        [0, 1].map(|field| saves.select(narrower[field], best[field]))
+                    },
+                );
+                best[0]
+            }
+        }
     }
 
-    fn unit(&self, across: u64, chunk: u64) -> [u64; 2] {
+    fn threads_down<N: Number<u64>>(&self, across: N) -> N {
+        let one = across.constant(1);
+        let is_power_of_two = (across & (across - 1)).is_zero();
+        is_power_of_two.select((across.constant(self.threads) / across).larger(one), one)
+    }
+
+    /// A unit's rows and columns.
+    fn unit<N: Number<u64>>(&self, across: N, chunk: u64) -> [N; 2] {
         let (tall, wide) = if self.walk == Walk::Down { (self.chunks, 1) } else { (1, self.chunks) };
-        let columns =
-            self.strip.map_or(across * wide * chunk, |strip| across / strip.threads * strip.columns);
-        [self.band.unwrap_or(self.down(across) * tall), columns]
+        let rows = self.band.map_or_else(|| self.threads_down(across) * tall, |band| across.constant(band));
+        [rows, self.strip.map_or(across * (wide * chunk), |strip| across / strip.threads * strip.columns)]
+    }
+
+    /// The rows and columns of units. Each group starts a row of them.
+    fn units<N: Number<u64>>(&self, across: N, shape: [N; 2], groups: N, chunk: u64) -> [N; 2] {
+        let unit = self.unit(across, chunk);
+        [shape[0].divide_up(unit[0]) + (groups - 1), shape[1].divide_up(unit[1])]
     }
 }

@@ -1,59 +1,68 @@
 //! A kernel's steps, the passes that run them, and the plan that says so to a host.
 
-use narrowcast_ir::internal::lane::{Op, Program};
-use narrowcast_ir::internal::{Axis, Level, Port, Signature, Step};
+use std::cell::Cell;
+
+use narrowcast_ir::internal::lane::Program;
+use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Per};
 
 use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK};
-use super::work::{Work, loads};
-use super::{Across, Demand, Keys, Pass, Plan, Sweep, Takes, Tiled, alignment};
+use super::footprint::{Across, Takes};
+use super::limits::ProgramSize;
+use super::plan::{Demand, Keys, Pass, Plan, Sweep, alignment};
+use super::tiled::Tiled;
+use super::work::ElementWork;
 use crate::layout::Placement;
-use crate::schedule::common_multiple;
-use crate::{Result, ScaleLayout};
+use crate::schedule::stage::{loads, uses_coordinates};
+use crate::spec::{Spec, common_multiple};
+use crate::{Chip, Result, ScaleLayout};
 
 /// One of the operation's arrays.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Operand {
+pub(crate) struct PortArray {
     pub port: Port,
     pub placement: Placement,
     pub is_written: bool,
 }
 
-/// What is to be scheduled.
-pub(crate) struct Request<'a> {
-    pub signature: &'a Signature,
-    pub operands: Vec<Operand>,
-    pub is_grouped: bool,
-    /// Whether blocks take squares, which they can turn over.
-    pub has_squares: bool,
-    pub warp: u64,
-    pub program_of: &'a dyn Fn(Step) -> Result<Program>,
-}
-
 #[derive(Debug)]
-pub(crate) struct Schedule {
-    pub operands: Vec<Operand>,
+pub(crate) struct GpuKernel {
+    pub chip: Chip,
+    pub arrays: Vec<PortArray>,
     /// The terms of each sum over a row.
-    pub terms: Vec<Work>,
-    pub prepare: Option<Work>,
+    pub terms: Vec<ElementWork>,
+    pub prepare: Option<ElementWork>,
     pub outputs: Vec<Tiled>,
     pub observed: Option<Tiled>,
+    /// Whether blocks take squares, which they can turn over.
     pub has_squares: bool,
     /// After a group's first row, the groups' table has the sum of `ceil(rows * ratio)` over the groups before it.
     pub ratios: Vec<(usize, usize)>,
     pub arrangements: Vec<Arrangement>,
     pub plan: Plan,
+    pub size: ProgramSize,
 }
 
-impl Schedule {
-    pub fn new(request: Request) -> Result<Self> {
-        let Request { signature, operands, is_grouped, has_squares, warp, program_of } = request;
+impl GpuKernel {
+    pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
+        let &Spec { ref signature, is_grouped, .. } = spec;
+        let array =
+            |port| Some(PortArray { port, placement: spec.placement(port)?, is_written: spec.writes(port) });
+        let arrays: Vec<PortArray> = spec.ports().into_iter().filter_map(array).collect();
+        let has_squares = spec.needs_squares();
+        let warp = chip.capabilities().warp;
+        let sizes = Cell::new(ProgramSize::default());
+        let program_of = &|step| {
+            let program = spec.stages(step, &chip.target())?.legalized;
+            sizes.update(|most| most.with(&program));
+            Ok(program)
+        };
         let (mut terms, mut prepare, mut outputs, mut observed) = (Vec::new(), None, Vec::new(), None);
         let mut tensor_keys = Keys::default();
         for step in signature.steps() {
             match step {
-                Step::RowTerm(_) => terms.push(Work::new(program_of(step)?)),
-                Step::Prepare => prepare = Some(Work::new(program_of(step)?)),
+                Step::RowTerm(_) => terms.push(ElementWork::new(program_of(step)?)),
+                Step::Prepare => prepare = Some(ElementWork::new(program_of(step)?)),
                 Step::Rotate(_) | Step::Trial(..) | Step::Unrotate | Step::Narrow => {}
                 Step::Main(_) | Step::Observe => {
                     let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
@@ -67,7 +76,7 @@ impl Schedule {
 
         let before_x = || terms.iter().chain(&prepare).map(|work| &work.program);
         let programs = || before_x().chain(outputs.iter().chain(&observed).map(|tiled| &tiled.program));
-        let accessed: Vec<Operand> = operands
+        let accessed: Vec<PortArray> = arrays
             .iter()
             .copied()
             .filter(|own| own.is_written || programs().any(|program| reads(program, own.port)))
@@ -82,17 +91,15 @@ impl Schedule {
         };
 
         // Rows differ in more than their elements if a result depends on a row's number, sum or columns.
-        let is_in_order = |own: &Operand| {
+        let is_in_order = |own: &PortArray| {
             own.placement.per != Per::Column && own.placement.scale_layout == ScaleLayout::RowMajor
         };
         let sees_rows = is_grouped
             || !terms.is_empty()
             || before_x().any(|program| reads(program, Port::RowLength))
             || !accessed.iter().filter(|own| is_source(own.port, before_x())).all(is_in_order);
-        let uses_coordinates =
-            first.program.values().any(|value| matches!(first.program[value].op, Op::Coordinate(_)));
         let joins_rows = height == Some(1)
-            && !(sees_rows || has_squares || uses_coordinates)
+            && !(sees_rows || has_squares || uses_coordinates(&first.program))
             && accessed.iter().all(is_in_order);
 
         let tile_keys = first.keys(&first.tile);
@@ -137,14 +144,14 @@ impl Schedule {
                 is_source: is_source(port, before_x()),
             }
         };
-        let ratios = if is_grouped { ratios(&operands, height) } else { Vec::new() };
+        let ratios = if is_grouped { ratios(&arrays, height) } else { Vec::new() };
         let is_transposed = outputs.iter().any(|tiled| tiled.axis == Axis::Transposed);
         let plan = Plan {
             chunk,
             tile: first.size,
             demands: Port::all().map(demand).collect(),
             aligned_rows: if is_transposed && !is_grouped { chunk } else { 1 },
-            unpadded: unpadded(&operands),
+            unpadded: unpadded(&arrays),
             tensor_keys,
             tile_keys,
             row_sums: if stores_sums { terms.len() as u8 } else { 0 },
@@ -152,11 +159,29 @@ impl Schedule {
             finishes: observed.is_some(),
             sweeps: arrangements.iter().map(sweep).collect(),
         };
-        Ok(Self { operands, terms, prepare, outputs, observed, has_squares, ratios, arrangements, plan })
+        let size = sizes.get();
+        Ok(Self {
+            chip,
+            size,
+            arrays,
+            terms,
+            prepare,
+            outputs,
+            observed,
+            has_squares,
+            ratios,
+            arrangements,
+            plan,
+        })
+    }
+
+    /// The threads that run in step.
+    pub fn warp(&self) -> u64 {
+        self.chip.capabilities().warp
     }
 
     pub fn placement(&self, port: Port) -> Placement {
-        self.operands.iter().find(|own| own.port == port).expect("a step's port is the operation's").placement
+        self.arrays.iter().find(|own| own.port == port).expect("a step's port is the operation's").placement
     }
 }
 
@@ -172,7 +197,7 @@ fn is_source<'a>(port: Port, mut before_x: impl Iterator<Item = &'a Program>) ->
 }
 
 /// Eight elements fill whole bytes under any packing. Four are better for f32, and for tiles that only they divide.
-fn chunk_length(accessed: &[Operand], tile_width: Option<u64>) -> u64 {
+fn chunk_length(accessed: &[PortArray], tile_width: Option<u64>) -> u64 {
     let mut bits =
         accessed.iter().filter(|own| own.placement.follows_rows()).map(|own| own.placement.entry_bits);
     let prefers_four =
@@ -190,8 +215,8 @@ fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
 }
 
 /// Those by which the arrays grow with a group's rows, and the slots of tiles of this height.
-fn ratios(operands: &[Operand], height: Option<u64>) -> Vec<(usize, usize)> {
-    let of_arrays = operands.iter().filter_map(|own| own.placement.ratio());
+fn ratios(arrays: &[PortArray], height: Option<u64>) -> Vec<(usize, usize)> {
+    let of_arrays = arrays.iter().filter_map(|own| own.placement.ratio());
     let mut ratios: Vec<_> = of_arrays.chain(height.map(|height| (1, height as usize))).collect();
     ratios.retain(|&ratio| ratio != (1, 1));
     ratios.sort();
@@ -200,9 +225,9 @@ fn ratios(operands: &[Operand], height: Option<u64>) -> Vec<(usize, usize)> {
 }
 
 /// See [`Plan::unpadded`].
-fn unpadded(operands: &[Operand]) -> [u64; 2] {
+fn unpadded(arrays: &[PortArray]) -> [u64; 2] {
     let mut multiples = [1; 2];
-    for Operand { placement, .. } in operands.iter().filter(|own| own.is_written) {
+    for PortArray { placement, .. } in arrays.iter().filter(|own| own.is_written) {
         let sides = [placement.tile.rows, placement.tile.columns];
         for (axis, padding) in
             placement.order().padding.into_iter().enumerate().filter(|&(_, padding)| padding > 1)

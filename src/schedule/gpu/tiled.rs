@@ -4,16 +4,16 @@ use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Fold, Op, Program, Tier};
 use narrowcast_ir::internal::{Axis, Level, Port, Signature, Step, Value};
 
-use super::Keys;
-use super::work::{MAX_UNROLLED_OPERATIONS, Tiers, Work, loads, operations, results};
+use super::plan::Keys;
+use super::work::{ElementWork, HotAndCold, MAX_UNROLLED_OPERATIONS, operations, results};
 use crate::Result;
-use crate::schedule::{Stage, frontier};
+use crate::schedule::stage::{Stage, frontier, loads};
 
 #[derive(Debug)]
 pub(crate) struct Tiled {
     pub axis: Axis,
     /// What `x` goes through first.
-    pub rotation: Option<Work>,
+    pub rotation: Option<ElementWork>,
     pub program: Program,
     /// A tile's height and width, in the rows and columns of the codes. `None` is the whole extent.
     pub size: [Option<u64>; 2],
@@ -24,7 +24,7 @@ pub(crate) struct Tiled {
     /// It hands down what the hot tier needs. Its loads are those from memory.
     pub tile: Stage,
     /// For each candidate of a search: the load of a tile's error, and the work that gives an element's share of it.
-    pub trials: Vec<(Value, Tiers)>,
+    pub trials: Vec<(Value, HotAndCold)>,
     /// Runs on all of a thread's chunks while they are in registers.
     pub hot: Option<Tier>,
     /// Runs in a loop over the chunks that the hot tier left.
@@ -39,9 +39,9 @@ pub(crate) struct Tiled {
 #[derive(Debug)]
 pub(crate) struct Unrotation {
     /// Of the output's own program.
-    pub cast: Tiers,
-    pub unrotate: Work,
-    pub narrow: Work,
+    pub cast: HotAndCold,
+    pub unrotate: ElementWork,
+    pub narrow: ElementWork,
 }
 
 impl Tiled {
@@ -58,16 +58,16 @@ impl Tiled {
         let mut trials = Vec::new();
         for (port, error) in loads(&program, Level::Tile).collect::<Vec<_>>() {
             if let Port::Sum(candidate) = port {
-                let trial = Work::new(program_of(Step::Trial(axis, candidate))?);
+                let trial = ElementWork::new(program_of(Step::Trial(axis, candidate))?);
                 trials.push((error, trial.tiers.moved(&trial.program, &mut program)));
             }
         }
 
         let unrotation = match (step, signature.undone_rotation()) {
             (Step::Main(_), Some(_)) => Some(Unrotation {
-                cast: Tiers::of(&mut program),
-                unrotate: Work::new(program_of(Step::Unrotate)?),
-                narrow: Work::new(program_of(Step::Narrow)?),
+                cast: HotAndCold::of(&mut program),
+                unrotate: ElementWork::new(program_of(Step::Unrotate)?),
+                narrow: ElementWork::new(program_of(Step::Narrow)?),
             }),
             _ => None,
         };
@@ -86,7 +86,7 @@ impl Tiled {
         let shape = signature.tile(axis);
         Ok(Self {
             axis,
-            rotation: rotation.map(Work::new),
+            rotation: rotation.map(ElementWork::new),
             size: if has_tiles { [side(shape.rows), side(shape.columns)] } else { [Some(1); 2] },
             has_tiles,
             tensor: Stage::new(&program, Level::Tensor, Vec::new()),

@@ -2,22 +2,24 @@
 
 use std::collections::HashMap;
 
-use narrowcast_ir::internal::lane::{Op, Program, Tier};
-use narrowcast_ir::internal::{Level, Port, Store, Value};
+use narrowcast_ir::internal::lane::{Program, Tier};
+use narrowcast_ir::internal::{Level, Store, Value};
+
+use crate::schedule::stage::element_operations;
 
 /// Longer work on elements is not unrolled: it hides the memory's latency anyway, and would take long to compile.
 pub(crate) const MAX_UNROLLED_OPERATIONS: usize = 256;
 
 /// A chunk takes the hot tier, and then the cold one if that had a trouble.
 #[derive(Debug)]
-pub(crate) struct Tiers {
+pub(crate) struct HotAndCold {
     pub hot: Tier,
     pub cold: Option<Tier>,
     /// Those of both on each element.
     pub operations: usize,
 }
 
-impl Tiers {
+impl HotAndCold {
     pub fn of(program: &mut Program) -> Self {
         let mut tiers = program.tiers();
         let (hot, cold) = (tiers.remove(0), tiers.pop());
@@ -49,34 +51,24 @@ impl Tiers {
 
 /// A step without reductions. Its first store, to `Output`, stays in registers.
 #[derive(Debug)]
-pub(crate) struct Work {
+pub(crate) struct ElementWork {
     pub program: Program,
-    pub tiers: Tiers,
+    pub tiers: HotAndCold,
 }
 
-impl Work {
+impl ElementWork {
     pub fn new(mut program: Program) -> Self {
-        Self { tiers: Tiers::of(&mut program), program }
+        Self { tiers: HotAndCold::of(&mut program), program }
     }
-}
-
-/// The program's loads of one level, with their ports.
-pub(crate) fn loads(program: &Program, level: Level) -> impl Iterator<Item = (Port, Value)> {
-    program.values().filter_map(move |value| match program[value].op {
-        Op::Load(port, own, _) if own == level => Some((port, value)),
-        _ => None,
-    })
 }
 
 /// What a tier must compute for each element.
 pub(super) fn results(program: &Program, tier: &Tier) -> Vec<Value> {
-    let troubles = tier.guard_masks.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
+    let troubles =
+        tier.guard_masks.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
     tier.stores.iter().map(|store| store.value).chain(troubles).collect()
 }
 
 pub(super) fn operations(program: &Program, tier: &Tier) -> usize {
-    let needed = program.reachable(results(program, tier), |_, inst| {
-        if inst.level == Level::Element { &inst.args[..] } else { &[] }
-    });
-    needed.len()
+    element_operations(program, results(program, tier))
 }

@@ -1,0 +1,122 @@
+//! Translates a function of a loop program to CLIF.
+//!
+//! Cranelift has 128-bit vectors and runs without its optimizer, so the order of instructions decides how many
+//! registers are live. A wide vector is therefore split into *pieces*, one register each, and a piece is computed only
+//! when a store or a branch needs it:
+//!
+//! ```text
+//! v1: i32x8 = load p          a0 = load p[0..16]
+//! v2: i32x8 = lane.fmul v1    b0 = fmul a0
+//! store q, v2          =>     store q[0..16], b0
+//!                             a1 = load p[16..32]
+//!                             b1 = fmul a1
+//!                             store q[16..32], b1
+//! ```
+
+mod control;
+mod instructions;
+mod pieces;
+mod registers;
+mod stores;
+
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{self, Block, InstBuilder, StackSlot, StackSlotData, StackSlotKind};
+use cranelift_frontend::FunctionBuilder;
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::registers::clif_types;
+use super::linker::Linker;
+use crate::Result;
+use crate::loops::{Function, Inst, Op};
+
+/// Where a piece of a value is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    /// A scalar, in a general register.
+    Scalar,
+    /// The vector register with this number. A scalar fills all lanes of register 0.
+    Register(usize),
+}
+
+/// A variable's number, and which piece of it.
+type Piece = (usize, Form);
+
+/// A piece that has been computed.
+#[derive(Clone, Copy)]
+struct Computed {
+    value: ir::Value,
+    /// The bytes to add to a pointer, which an access adds for free.
+    offset: i32,
+}
+
+impl From<ir::Value> for Computed {
+    fn from(value: ir::Value) -> Self {
+        Self { value, offset: 0 }
+    }
+}
+
+/// The hot loop that is being translated, and what has been moved in front of it.
+struct HotLoop {
+    /// Invariants go before this instruction.
+    preheader_end: ir::Inst,
+    /// Variables with lower numbers are defined outside the loop.
+    first_variable: usize,
+    abreast: usize,
+    invariants: FxHashMap<Piece, Computed>,
+    constants: FxHashMap<[u8; 16], ir::Value>,
+}
+
+struct Translator<'a, 'b> {
+    b: &'a mut FunctionBuilder<'b>,
+    /// Only code that calls or has lasting data needs it.
+    linker: Option<Linker<'a>>,
+    definitions: Vec<Option<&'a Inst>>,
+    /// For each variable whose definition has been passed: whether all its registers are equal.
+    repeats: Vec<Option<bool>>,
+    computed: FxHashMap<Piece, Computed>,
+    /// The keys of `computed` in order, so that a region's can be forgotten at its end.
+    history: Vec<Piece>,
+    hot: Option<HotLoop>,
+    /// Where a `Bail` goes.
+    cold_side: Option<Block>,
+    is_cold: bool,
+    /// Whether instructions are being written for the hot loop's preheader.
+    is_hoisting: bool,
+    /// The function's one stack slot, and its address.
+    stack: Option<(StackSlot, ir::Value)>,
+    blocks: Vec<Block>,
+}
+
+/// Adds the function's body to the builder's current block, and gives its results. Values are given as their
+/// [registers](clif_types). The builder may be left in a new block, which is sealed.
+pub(crate) fn translate<'a>(
+    function: &'a Function,
+    args: &[ir::Value],
+    b: &'a mut FunctionBuilder,
+    linker: Option<Linker<'a>>,
+) -> Result<Vec<ir::Value>> {
+    let definitions = function.definitions();
+    let stack = definitions.iter().flatten().any(|inst| matches!(inst.op, Op::Stack(_))).then(|| {
+        let slot = b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4));
+        (slot, b.ins().stack_addr(I64, slot, 0))
+    });
+    let mut t = Translator {
+        b,
+        linker,
+        definitions,
+        repeats: vec![None; function.variables],
+        computed: FxHashMap::default(),
+        history: Vec::new(),
+        hot: None,
+        cold_side: None,
+        is_cold: false,
+        is_hoisting: false,
+        stack,
+        blocks: Vec::new(),
+    };
+    t.bind(&function.body.params, args);
+    t.insts(&function.body.insts, &function.body.yields)?;
+    let results = t.all_pieces(&function.body.yields);
+    t.blocks.iter().for_each(|&block| t.b.seal_block(block));
+    Ok(results)
+}

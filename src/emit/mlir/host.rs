@@ -1,0 +1,56 @@
+//! From loop programs to a CPU's code through LLVM: in memory, in an object, or as text for another compiler.
+
+use melior::ir::Module;
+
+use super::cpu::Instructions;
+use super::jit::Jit;
+use super::object::{self, Form};
+use super::pipeline::{Session, on_large_stack};
+use super::print::CpuModule;
+use crate::emit::Compiled;
+use crate::emit::float_mode::Exchange;
+use crate::emit::machine::Machine;
+use crate::loops::Function;
+use crate::schedule::cpu::Frames;
+use crate::{Backend, Result};
+
+const PASSES: &str = "cse,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts";
+
+/// This machine must have the instructions.
+pub(crate) fn jit(functions: &[Function], wanted: &[String], instructions: Instructions) -> Result<Compiled> {
+    let (code, addresses) = lowered(&CpuModule::Jit(instructions).print(functions), |session, module| {
+        let code = Jit::new(session, module, None)?;
+        let address = |name: &String| Ok(code.function(name)?.as_ptr().expose_provenance());
+        let addresses = wanted.iter().map(address).collect::<Result<_>>()?;
+        Ok((code, addresses))
+    })?;
+    Ok(Compiled { addresses, frames: code.frames()?, code: Box::new(code) })
+}
+
+/// A module for any CPU that has this exchange.
+pub(crate) fn portable_text(functions: &[Function], exchange: &'static Exchange) -> String {
+    CpuModule::Embedded(exchange).print(functions)
+}
+
+pub(in crate::emit) fn text(functions: &[Function], machine: &Machine) -> Result<String> {
+    let exchange = Exchange::of(machine.triple.architecture, Backend::Llvm)?;
+    Ok(CpuModule::Object(machine, exchange).print(functions))
+}
+
+pub(in crate::emit) fn emit(
+    functions: &[Function],
+    machine: &Machine,
+    form: Form,
+) -> Result<(Vec<u8>, Frames)> {
+    lowered(&text(functions, machine)?, |session, module| object::emit(session, module, machine, form))
+}
+
+/// What `finish` makes of a module, once only the `llvm` dialect is left in it.
+fn lowered<T: Send>(text: &str, finish: impl FnOnce(&Session, &Module) -> Result<T> + Send) -> Result<T> {
+    on_large_stack(|| {
+        let session = Session::new();
+        let mut module = session.parse(text)?;
+        session.run(&mut module, PASSES)?;
+        finish(&session, &module)
+    })
+}

@@ -1,0 +1,23 @@
+//! Emitters translate loop programs for a code generator. They hold no loop nest and no numerics of their own.
+
+#[cfg(all(feature = "aot", feature = "gpu"))]
+pub(crate) mod c;
+pub(crate) mod cranelift;
+pub(crate) mod float_mode;
+#[cfg(feature = "aot")]
+pub(crate) mod machine;
+#[cfg(feature = "mlir")]
+pub(crate) mod mlir;
+#[cfg(feature = "aot")]
+pub(crate) mod standalone;
+
+use crate::schedule::cpu::Frames;
+
+/// Machine code in this process's memory.
+pub(crate) struct Compiled {
+    /// Where the functions that were asked for start.
+    pub addresses: Vec<usize>,
+    pub frames: Frames,
+    /// Frees the code when it is dropped.
+    pub code: Box<dyn Send + Sync>,
+}

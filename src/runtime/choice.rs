@@ -1,0 +1,120 @@
+//! The engine behind each back end.
+
+use narrowcast_ir::internal::on_spare_stack;
+
+#[cfg(feature = "gpu")]
+use super::driver::{Binary, Device};
+use super::engine::Engine;
+use super::groups::ByGroups;
+use super::native::Native;
+use super::reference::Reference;
+#[cfg(feature = "gpu")]
+use crate::Chip;
+use crate::emit::cranelift;
+#[cfg(feature = "mlir")]
+use crate::emit::mlir::{self, cpu::Instructions, jit::IS_SUPPORTED};
+use crate::spec::Spec;
+use crate::{Backend, Error, Result};
+
+impl Backend {
+    /// The back end that `Auto` stands for if each thread will take one kernel through this many bytes of wide
+    /// tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is built in, where the faster code repays the
+    /// wait for it: from 2 GiB on.
+    pub fn for_bytes(self, bytes: u64) -> Self {
+        if self != Self::Auto {
+            return self;
+        }
+        let (quick, llvm_pays_from) = if cranelift::host_isa().is_ok() {
+            (Self::Cranelift, 2 << 30)
+        } else {
+            (Self::Reference, 2 << 20)
+        };
+        let has_llvm = cfg_select! {
+            feature = "mlir" => IS_SUPPORTED,
+            _ => false,
+        };
+        if has_llvm && bytes >= llvm_pays_from { Self::Llvm } else { quick }
+    }
+
+    /// The chip that the back end would compile for now, which is the best for its GPU; `None` for a CPU's.
+    #[cfg(feature = "gpu")]
+    pub fn chip(self) -> Result<Option<Chip>> {
+        match self {
+            Self::Emulated(chip) => Ok(Some(chip)),
+            _ => self.device()?.map(|device| device.chip()).transpose(),
+        }
+    }
+
+    /// The GPU that the back end would use now, if it uses one.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn device(self) -> Result<Option<Device>> {
+        self.vendor().map(Device::current).transpose()
+    }
+
+    /// Whose driver the back end uses.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn vendor(self) -> Option<crate::chip::Vendor> {
+        use crate::chip::Vendor;
+        match self {
+            Self::Cuda => Some(Vendor::Nvidia),
+            Self::Hip => Some(Vendor::Amd),
+            _ => None,
+        }
+    }
+
+    /// Tells apart the GPU contexts that a kernel may be loaded in.
+    pub(crate) fn context(self) -> Result<Option<usize>> {
+        cfg_select! {
+            feature = "gpu" => Ok(self.device()?.map(|device| device.id())),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn compile(self, spec: &Spec) -> Result<Box<dyn Engine>> {
+        on_spare_stack(|| self.compile_here(spec))
+    }
+
+    fn compile_here(self, spec: &Spec) -> Result<Box<dyn Engine>> {
+        spec.check()?;
+        let on_a_cpu = |engine: Box<dyn Engine>| {
+            if spec.is_grouped { Box::new(ByGroups::new(spec, engine)) } else { engine }
+        };
+        match self.for_bytes(0) {
+            Self::Auto | Self::Reference => Ok(on_a_cpu(Box::new(Reference(spec.clone())))),
+            Self::Cranelift => {
+                cranelift::host_isa()?;
+                Ok(on_a_cpu(Box::new(Native::new(spec, &cranelift::target(), cranelift::jit)?)))
+            }
+            #[cfg(feature = "mlir")]
+            Self::Llvm if !IS_SUPPORTED => {
+                Err(Error::Unavailable { backend: Self::Llvm, reason: "it needs x86-64 or aarch64".into() })
+            }
+            #[cfg(feature = "mlir")]
+            Self::Llvm => {
+                let instructions = Instructions::of_host();
+                let jit = |functions: &[_], wanted: &[_]| mlir::host::jit(functions, wanted, instructions);
+                Ok(on_a_cpu(Box::new(Native::new(spec, &instructions.target(), jit)?)))
+            }
+            #[cfg(feature = "mlir")]
+            Self::Emulated(chip) => super::emulator::compile(spec, chip),
+            #[cfg(feature = "gpu")]
+            backend if let Some(device) = backend.device()? => {
+                Ok(Box::new(device.load(&compile_for(spec, device.chip()?)?)?))
+            }
+            other => Err(Error::NeedsMlir(format!("the {other} back end"))),
+        }
+    }
+}
+
+/// The kernel's code for a GPU.
+#[cfg(feature = "gpu")]
+pub(super) fn compile_for(spec: &Spec, chip: Chip) -> Result<Binary> {
+    spec.check()?;
+    cfg_select! {
+        feature = "mlir" => on_spare_stack(|| {
+            let kernel = crate::schedule::gpu::GpuKernel::new(spec, chip)?;
+            Ok(Binary { chip, code: mlir::gpu::compile(&kernel)?.into(), plan: kernel.plan })
+        }),
+        _ => Err(Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
+    }
+}

@@ -1,0 +1,80 @@
+//! How the functions of a CPU kernel are called.
+
+use narrowcast_ir::internal::Port;
+use narrowcast_ir::named_enum;
+
+use crate::loops::{I64, Op, POINTER, Type, Value};
+use crate::schedule::KEYS;
+
+/// A task smaller than this costs more to hand to a thread than to run.
+pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
+
+/// One key for each tensor-wide reduction, in the low bits of its word.
+pub(crate) type Slot = [u32; KEYS];
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct ArrayArg {
+    pub start: *mut u8,
+    /// Bytes from one row to the next.
+    pub stride: usize,
+}
+
+/// What every phase is given.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct PhaseArgs {
+    pub rows: usize,
+    pub columns: usize,
+    pub arrays: [ArrayArg; Port::COUNT_IN_STEPS],
+    pub seed: u64,
+    pub row_origin: u64,
+    pub column_origin: u64,
+    /// Slot 0 holds the tensor's keys, and slot `1 + u` those of the survey's unit `u`.
+    pub slots: *mut Slot,
+    /// How many elements, in row-major order, a unit of the survey takes.
+    pub reduce_span: usize,
+    /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in the cache.
+    pub streamed: usize,
+    /// For the same: memory of [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes).
+    pub kept: *mut u8,
+}
+
+/// Where a port's [`ArrayArg`] lies in the [`PhaseArgs`].
+pub(crate) fn array_offset(port: Port) -> usize {
+    std::mem::offset_of!(PhaseArgs, arrays) + port.index() * size_of::<ArrayArg>()
+}
+
+// SAFETY: threads only pass the pointers to phases, whose distinct units write distinct bytes.
+unsafe impl Sync for PhaseArgs {}
+
+/// Runs the units `begin..end` of a phase. The range must not be empty.
+pub(crate) type PhaseFn = unsafe extern "C" fn(args: &PhaseArgs, begin: usize, end: usize);
+
+/// The parameters of a [`PhaseFn`].
+pub(super) const PHASE_PARAMS: [Type; 3] = [POINTER, I64, I64];
+
+/// Calls a function that has those parameters.
+pub(super) fn call_phase(symbol: String, [args, begin, end]: [Value; 3]) {
+    args.b.effect(Op::Call(symbol), &[args.pointer(), begin, end]);
+}
+
+named_enum! {
+    pub(crate) enum PhaseKind as "phase" {
+        Reduce = "reduce",
+        Combine = "combine",
+        Main = "main",
+    }
+}
+
+impl PhaseKind {
+    /// In the order in which they run.
+    pub fn of_kernel(surveys: bool) -> &'static [Self] {
+        if surveys { Self::ALL } else { &[Self::Main] }
+    }
+
+    /// The phase's local symbol. The dot keeps it apart from every C name.
+    pub fn symbol(self, kernel: &str) -> String {
+        format!("{kernel}.{self}")
+    }
+}

@@ -1,0 +1,228 @@
+//! The functions that run one operation: whole, or a range of one phase's units.
+
+use std::mem::offset_of;
+
+use narrowcast_ir::internal::Port;
+
+use super::groups::{GroupView, is_zeroed};
+use super::shape::CheckedShape;
+use super::workspace::Workspace;
+use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
+use crate::Result;
+use crate::abi::{self, Buffer, Status};
+use crate::loops::{BOOL, Builder, Function, I32, I64, IntoValue, Op, POINTER, Value};
+use crate::schedule::cpu::args::{
+    ArrayArg, MIN_ELEMENTS_PER_TASK, PhaseArgs, PhaseKind, Slot, array_offset, call_phase,
+};
+use crate::schedule::cpu::bytes::clear;
+use crate::schedule::cpu::fused::call_work;
+
+pub(super) fn functions(exports: &Exports, operation: &Scheduled) -> [Result<Function>; 3] {
+    let name = &operation.function;
+    let b = Builder::default();
+    let checked = |args| CheckedCall::checked(exports, operation, args);
+    [
+        b.exported(name.clone(), ([POINTER], I32), |[args]| checked(args).whole(exports)),
+        b.exported(format!("{name}_units"), ([POINTER, I32], I64), |[args, phase]| {
+            checked(args).units(phase)
+        }),
+        b.exported(format!("{name}_range"), ([POINTER, I32, I64, I64], I32), |[args, phase, begin, end]| {
+            checked(args).range(exports, phase, begin, end)
+        }),
+    ]
+}
+
+/// Runs `body` in the default floating-point mode, and restores the caller's. It must not leave the function.
+fn in_default_mode(b: &Builder, body: impl FnOnce()) {
+    let callers = b.op(Op::ExchangeFloatMode, &[b.word(0)], I64);
+    body();
+    b.op(Op::ExchangeFloatMode, &[callers], I64);
+}
+
+#[derive(Clone, Copy)]
+struct CheckedCall<'b, 'a> {
+    operation: &'a Scheduled<'a>,
+    workspace: Workspace,
+    shape: CheckedShape<'b>,
+}
+
+impl<'b, 'a> CheckedCall<'b, 'a> {
+    fn checked(exports: &Exports, operation: &'a Scheduled, args: Value<'b>) -> Self {
+        let (spec, shape) = (operation.spec, CheckedShape::new(args, operation.spec));
+        shape.check_columns(spec);
+        spec.ports().into_iter().for_each(|port| shape.check_stride(spec, port));
+        Self { operation, workspace: Workspace::of(&exports.operations), shape }
+    }
+
+    fn whole(self, exports: &Exports) -> Status {
+        let b = self.shape.args.b;
+        self.admit(exports, b.value(BOOL, 1));
+        in_default_mode(b, || match self.shape.groups {
+            Some(groups) => {
+                groups.walk(self.shape, self.operation.spec, (0, groups.count), |group| self.run(group))
+            }
+            None => self.as_one_tensor(|tensor| self.run(tensor)),
+        });
+        Status::Ok
+    }
+
+    fn range(self, exports: &Exports, number: Value<'b>, begin: Value<'b>, end: Value<'b>) -> Status {
+        let (Self { operation, shape, .. }, b) = (self, number.b);
+        b.return_if(end.is_below(begin) | self.units(number).is_below(end), Status::Range);
+        b.return_if(begin.is(end), Status::Ok);
+        self.admit(exports, begin.is(0));
+        if let Some(groups) = shape.groups {
+            in_default_mode(b, || groups.walk(shape, operation.spec, (begin, end), |group| self.run(group)));
+            return Status::Ok;
+        }
+        let slots = shape.buffer(Buffer::Workspace);
+        if operation.needs_workspace() {
+            b.return_if(slots.is(0), Status::NullPointer);
+        }
+        self.as_one_tensor(|tensor| {
+            let (span, survey_units) = self.survey();
+            let native = self.arguments(tensor, slots, span);
+            in_default_mode(b, || {
+                for (position, &phase) in operation.kernel.phases().iter().enumerate() {
+                    b.when(number.is(position), || match phase {
+                        PhaseKind::Combine => self.run_phase(phase, native, 1, survey_units + 1),
+                        PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
+                    });
+                }
+            });
+        });
+        Status::Ok
+    }
+
+    /// The units of the phase with this number. Leaves the function if there is no such phase.
+    fn units(self, number: Value<'b>) -> Value<'b> {
+        let (Self { operation, shape, .. }, b) = (self, number.b);
+        b.return_if(number.is_at_least(operation.phase_count()), Status::Range);
+        if let Some(groups) = shape.groups {
+            return groups.count;
+        }
+        operation.kernel.phases().iter().enumerate().fold(b.word(0), |others, (position, phase)| {
+            let units = match phase {
+                PhaseKind::Reduce => self.survey().1,
+                PhaseKind::Combine => shape.is_empty().select(0, 1),
+                // An empty tensor has one unit if it still has bytes to zero.
+                PhaseKind::Main => {
+                    let bytes =
+                        self.zeroed().fold(b.word(0), |any, port| any | shape.bytes(operation.spec, port));
+                    self.main_units(shape).or_else(bytes.min(1))
+                }
+            };
+            number.is(position).select(units, others)
+        })
+    }
+
+    /// The rows and columns that the phases see, in which rows may be joined.
+    fn seen(self, shape: CheckedShape<'b>) -> [Value<'b>; 2] {
+        let Scheduled { spec, kernel, .. } = self.operation;
+        let own = [shape.rows, shape.columns];
+        kernel.joinable().map_or(own, |joinable| joinable.shape(own, |port| shape.stride(spec, port)))
+    }
+
+    fn main_units(self, shape: CheckedShape<'b>) -> Value<'b> {
+        let (unit, [rows, columns]) = (self.operation.kernel.unit(), self.seen(shape));
+        rows.count(unit.rows) * columns.count(unit.columns)
+    }
+
+    /// The elements in each unit of the survey, and the number of units.
+    fn survey(self) -> (Value<'b>, Value<'b>) {
+        let elements = self.shape.rows * self.shape.columns;
+        let span = elements.div_ceil(MAX_SURVEY_UNITS).max(MIN_ELEMENTS_PER_TASK);
+        (span, elements.div_ceil(span))
+    }
+
+    fn zeroed(self) -> impl Iterator<Item = Port> {
+        let spec = self.operation.spec;
+        spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
+    }
+
+    /// Leaves the function unless the CPU, the groups and the buffers will do, and the tensor has elements. If
+    /// it has none, what it still has is zeroed by the call that `is_first`.
+    fn admit(self, exports: &Exports, is_first: Value<'b>) {
+        let (shape, spec, b) = (self.shape, self.operation.spec, is_first.b);
+        if exports.check.is_some() {
+            let status = b.op(Op::Call(exports.check_function()), &[], I32);
+            b.return_if(status, status);
+        }
+        shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
+        b.when(shape.is_empty(), || {
+            let buffers: Vec<_> =
+                self.zeroed().map(|port| (shape.buffer(Buffer::of(port)), shape.bytes(spec, port))).collect();
+            for &(start, bytes) in &buffers {
+                b.return_if(start.is(0) & bytes.is_not(0), Status::NullPointer);
+            }
+            b.when(is_first, || buffers.iter().for_each(|&(start, bytes)| clear(start, bytes, 8)));
+            b.leave(Status::Ok);
+        });
+        for port in spec.ports() {
+            b.return_if(shape.buffer(Buffer::of(port)).is(0), Status::NullPointer);
+        }
+    }
+
+    fn as_one_tensor(self, then: impl FnOnce(GroupView<'b, '_>)) {
+        let (shape, ports) = (self.shape, self.operation.spec.ports());
+        let starts: Vec<Value> = ports.into_iter().map(|port| shape.buffer(Buffer::of(port))).collect();
+        then(GroupView { shape, top: shape.args.b.word(0), starts: &starts });
+    }
+
+    /// Runs every phase. The survey is one unit, so its two slots fit on the stack.
+    fn run(self, tensor: GroupView<'b, '_>) {
+        let (shape, slots) = (tensor.shape, tensor.top.b.stack(2 * size_of::<Slot>()).cast(I64));
+        let native = self.arguments(tensor, slots, shape.rows * shape.columns);
+        for &phase in self.operation.kernel.phases() {
+            match phase {
+                PhaseKind::Reduce => self.run_phase(phase, native, 0, 1),
+                PhaseKind::Combine => self.run_phase(phase, native, 1, 2),
+                PhaseKind::Main => self.run_phase(phase, native, 0, self.main_units(shape)),
+            }
+        }
+    }
+
+    /// Writes the phases' arguments, and gives their address.
+    fn arguments(
+        self,
+        GroupView { shape, top, starts }: GroupView<'b, '_>,
+        slots: Value<'b>,
+        reduce_span: Value<'b>,
+    ) -> Value<'b> {
+        let (spec, given, [rows, columns]) =
+            (self.operation.spec, |field| shape.args.field(field), self.seen(shape));
+        let mut fields = vec![
+            (offset_of!(PhaseArgs, rows), rows),
+            (offset_of!(PhaseArgs, columns), columns),
+            (offset_of!(PhaseArgs, seed), given(offset_of!(abi::Args, seed))),
+            (offset_of!(PhaseArgs, row_origin), given(offset_of!(abi::Args, row_origin)) + top),
+            (offset_of!(PhaseArgs, column_origin), given(offset_of!(abi::Args, column_origin))),
+            (offset_of!(PhaseArgs, slots), slots),
+            (offset_of!(PhaseArgs, reduce_span), reduce_span),
+            (offset_of!(PhaseArgs, streamed), top.b.word(0)),
+            (offset_of!(PhaseArgs, kept), top.b.word(0)),
+        ];
+        for (port, &start) in spec.ports().into_iter().zip(starts) {
+            fields.push((array_offset(port) + offset_of!(ArrayArg, start), start));
+            fields.push((array_offset(port) + offset_of!(ArrayArg, stride), shape.stride(spec, port)));
+        }
+        let native = top.b.stack(size_of::<PhaseArgs>());
+        fields.into_iter().for_each(|(offset, value)| native.set_field(offset, value));
+        native
+    }
+
+    /// A fused kernel keeps its blocks in the workspace if there is one.
+    fn run_phase(self, phase: PhaseKind, native: Value<'b>, begin: impl IntoValue, end: impl IntoValue) {
+        let b = native.b;
+        let name = &self.operation.function;
+        let operands = [native, b.word(begin), b.word(end)];
+        let on_the_stack = || call_phase(phase.symbol(name), operands);
+        if self.operation.scratch_bytes == 0 {
+            return on_the_stack();
+        }
+        let workspace = self.shape.buffer(Buffer::Workspace);
+        let in_workspace =
+            || self.workspace.with_scratch(self.shape, |scratch| call_work(name, phase, scratch, operands));
+        b.either(workspace, in_workspace, on_the_stack);
+    }
+}

@@ -1,0 +1,204 @@
+//! Calls a step's functions for a window of the tensor.
+
+use std::mem::offset_of;
+
+use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::{Extent, Tile};
+
+use super::geometry::Window;
+use super::scratch::ScratchLayout;
+use super::{Blocks, symbol};
+use crate::loops::{Builder, I32, IntoValue, Value};
+use crate::schedule::KEYS_PER_OUTPUT;
+use crate::schedule::cpu::args::{ArrayArg, PhaseArgs, PhaseKind, Slot, array_offset, call_phase};
+use crate::schedule::cpu::plain::Joinable;
+
+/// Rows of entries in memory. Addresses in a fused kernel's phases are `i64`s.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'b> {
+    pub start: Value<'b>,
+    /// Bytes from one row to the next.
+    pub stride: Value<'b>,
+    pub is_scratch: bool,
+}
+
+impl<'b> Matrix<'b> {
+    /// The same array from an entry on, which must start on a byte.
+    pub fn from(self, row: impl IntoValue, column: Value<'b>, bits: usize) -> Self {
+        let across = if bits.is_multiple_of(8) { column * (bits / 8) } else { column * bits / 8 };
+        Self { start: self.start + self.stride * row + across, ..self }
+    }
+
+    pub fn row(self, row: Value<'b>) -> Value<'b> {
+        self.start + self.stride * row
+    }
+}
+
+/// A phase that is being written.
+pub(super) struct Driver<'b> {
+    pub b: &'b Builder,
+    pub blocks: &'b Blocks,
+    name: &'b str,
+    layout: &'b ScratchLayout,
+    scratch: Value<'b>,
+    args: Value<'b>,
+    pub tensor: Window<'b>,
+}
+
+impl<'b> Driver<'b> {
+    /// The scratch memory starts with the address of the phase's arguments.
+    pub fn new(blocks: &'b Blocks, name: &'b str, layout: &'b ScratchLayout, scratch: Value<'b>) -> Self {
+        let b = scratch.b;
+        let args = scratch.field(layout.offset("address of the arguments".into(), 8));
+        let [rows, columns] =
+            [offset_of!(PhaseArgs, rows), offset_of!(PhaseArgs, columns)].map(|at| args.field(at));
+        let tensor = Window { top: b.word(0), left: b.word(0), rows, columns, room: 0 };
+        let driver = Self { b, blocks, name, layout, scratch, args, tensor };
+        blocks.schedules.keys().filter_map(|&step| driver.kept(step)).for_each(|kept| kept.store(0));
+        driver
+    }
+
+    pub fn field(&self, offset: usize) -> Value<'b> {
+        self.args.field(offset)
+    }
+
+    /// The address of a piece of scratch memory, which is the same for every use of this name.
+    pub fn scratch(&self, name: impl ToString, bytes: usize) -> Value<'b> {
+        self.scratch + self.layout.offset(name.to_string(), bytes)
+    }
+
+    /// Contiguous rows in scratch memory. Any vector that starts within its `bytes` may be read or written.
+    pub fn scratch_matrix(&self, name: impl ToString, bytes: usize, stride: Value<'b>) -> Matrix<'b> {
+        Matrix { start: self.scratch(name, bytes + self.blocks.register_bytes), stride, is_scratch: true }
+    }
+
+    fn kept(&self, step: Step) -> Option<Value<'b>> {
+        let bytes = self.blocks.schedules[&step].kept_bytes();
+        (bytes > 0).then(|| self.scratch(format_args!("kept for {step}"), bytes))
+    }
+
+    pub fn callers(&self, port: Port) -> Matrix<'b> {
+        let [start, stride] = [offset_of!(ArrayArg, start), offset_of!(ArrayArg, stride)];
+        let field = |offset| self.field(array_offset(port) + offset);
+        Matrix { start: field(start), stride: field(stride), is_scratch: false }
+    }
+
+    /// A window's place and size in a step's grid of the entries of a level.
+    pub fn grid(&self, step: Step, level: Level, window: Window<'b>) -> Window<'b> {
+        let tile = match level {
+            Level::Element => Tile::new(1, 1),
+            Level::Tile => self.blocks.spec.signature.tile_of(step),
+            Level::Tensor | Level::Constant => Tile::TENSOR,
+        };
+        let first = |start: Value<'b>, side| {
+            if let Extent::Fixed(side) = side { start / side } else { self.b.word(0) }
+        };
+        Window {
+            top: first(window.top, tile.rows),
+            left: first(window.left, tile.columns),
+            rows: window.rows.count(tile.rows),
+            columns: window.columns.count(tile.columns),
+            ..window
+        }
+    }
+
+    /// The caller's row-major array, from the window's first entry on.
+    pub fn callers_at(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Matrix<'b> {
+        let grid = self.grid(step, level, window);
+        self.callers(port).from(grid.top, grid.left, self.blocks.schedules[&step].bits(port))
+    }
+
+    /// Runs a step. Its arrays are those that `own` gives, and else the caller's.
+    pub fn run(&self, step: Step, window: Window<'b>, own: impl Fn(Port) -> Option<Matrix<'b>>) {
+        let (b, schedule) = (self.b, &self.blocks.schedules[&step]);
+        let (mut arrays, mut streams) = (Vec::new(), true);
+        for access in &schedule.accesses {
+            let mut array = own(access.port)
+                .unwrap_or_else(|| self.callers_at(step, (access.port, access.level), window));
+            if access.is_written && access.level < Level::Tile {
+                // Every call stores these, and other threads' calls may be under way.
+                array.start = window.is_first().select(array.start, self.scratch("discarded", 4));
+            }
+            let is_streamed =
+                access.is_written && access.level == Level::Element && schedule.may_stream(access.port);
+            streams &= !(is_streamed && array.is_scratch);
+            arrays.push((access.port, array));
+        }
+        let stride =
+            |port| arrays.iter().find(|array| array.0 == port).expect("the step has the array").1.stride;
+        let shape = [window.rows, window.columns];
+        let shape = schedule.joinable().map_or(shape, |joinable| joinable.shape(shape, stride));
+
+        let keys = self.scratch("keys", size_of::<Slot>());
+        for (own, &place) in self.blocks.keys[&step].iter().enumerate() {
+            (keys + 4 * own).store((self.field(offset_of!(PhaseArgs, slots)) + 4 * place).load(I32));
+        }
+        let mut origin = [offset_of!(PhaseArgs, row_origin), offset_of!(PhaseArgs, column_origin)]
+            .map(|at| self.field(at));
+        if matches!(step, Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _)) {
+            origin.reverse();
+        }
+        let fields = [
+            (offset_of!(PhaseArgs, seed), self.field(offset_of!(PhaseArgs, seed))),
+            (offset_of!(PhaseArgs, row_origin), origin[0] + window.top),
+            (offset_of!(PhaseArgs, column_origin), origin[1] + window.left),
+            (offset_of!(PhaseArgs, slots), keys),
+            (
+                offset_of!(PhaseArgs, streamed),
+                if streams { self.tensor.rows * self.tensor.columns } else { b.word(0) },
+            ),
+            (offset_of!(PhaseArgs, kept), self.kept(step).unwrap_or_else(|| b.word(0))),
+        ];
+        self.fill(shape, &arrays, &fields);
+        let unit = schedule.panel.extents();
+        self.call(step, PhaseKind::Main, (0, shape[0].count(unit.rows) * shape[1].count(unit.columns)));
+    }
+
+    /// The keys of this call's elements so far, and then those of one window.
+    pub fn own_slots(&self) -> Value<'b> {
+        self.scratch("slots", 2 * size_of::<Slot>())
+    }
+
+    /// Folds a window's elements into the own slot's keys of the surveyor with this number.
+    pub fn reduce(&self, surveyor: usize, window: Window<'b>, x: Matrix<'b>) {
+        let step = self.blocks.surveyors[surveyor].0;
+        let rows = Joinable {
+            arrays: vec![(Port::Input, self.blocks.schedules[&step].bits(Port::Input), 1)],
+            multiple: 1,
+        };
+        let fields = [
+            (offset_of!(PhaseArgs, slots), self.own_slots() + 4 * KEYS_PER_OUTPUT * surveyor),
+            (offset_of!(PhaseArgs, reduce_span), window.rows * window.columns),
+        ];
+        self.fill(rows.shape([window.rows, window.columns], |_| x.stride), &[(Port::Input, x)], &fields);
+        self.call(step, PhaseKind::Reduce, (0, 1));
+        self.call(step, PhaseKind::Combine, (0, 2));
+    }
+
+    /// Folds a range of slots into the first.
+    pub fn combine(&self, slots: Value<'b>, range: (Value<'b>, Value<'b>)) {
+        for (surveyor, &(step, _)) in self.blocks.surveyors.iter().enumerate() {
+            self.inner_args().set_field(offset_of!(PhaseArgs, slots), slots + 4 * KEYS_PER_OUTPUT * surveyor);
+            self.call(step, PhaseKind::Combine, range);
+        }
+    }
+
+    fn inner_args(&self) -> Value<'b> {
+        self.scratch("arguments", size_of::<PhaseArgs>())
+    }
+
+    fn fill(&self, [rows, columns]: [Value; 2], arrays: &[(Port, Matrix)], fields: &[(usize, Value)]) {
+        let args = self.inner_args();
+        args.set_field(offset_of!(PhaseArgs, rows), rows);
+        args.set_field(offset_of!(PhaseArgs, columns), columns);
+        for &(port, array) in arrays {
+            args.set_field(array_offset(port) + offset_of!(ArrayArg, start), array.start);
+            args.set_field(array_offset(port) + offset_of!(ArrayArg, stride), array.stride);
+        }
+        fields.iter().for_each(|&(offset, value)| args.set_field(offset, value));
+    }
+
+    fn call(&self, step: Step, kind: PhaseKind, (begin, end): (impl IntoValue, impl IntoValue)) {
+        call_phase(symbol(self.name, step, kind), [self.inner_args(), self.b.word(begin), self.b.word(end)]);
+    }
+}

@@ -1,0 +1,174 @@
+//! How a fused kernel cuts the tensor into units, and those into blocks.
+
+use narrowcast_ir::internal::{Axis, Step};
+use narrowcast_ir::{Extent, Rounding, Tile};
+
+use crate::loops::Value;
+use crate::spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
+
+/// The elements of a block that steps hand on through scratch memory, and of one that only has to stay in the second cache.
+const HELD_ELEMENTS: usize = 1 << 14;
+const READ_ELEMENTS: usize = 1 << 17;
+/// Scales and the candidates' errors pass through scratch memory too.
+const MOST_TILES: usize = 1 << 13;
+const MOST_COLUMNS: usize = 1 << 13;
+/// A unit has at least so many rows, so that the blocks of a narrow tensor are still worth their calls.
+pub(super) const UNIT_ROWS: usize = 64;
+
+/// A rectangle of a tensor, or of its transposition.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'b> {
+    pub top: Value<'b>,
+    pub left: Value<'b>,
+    pub rows: Value<'b>,
+    pub columns: Value<'b>,
+    /// A bound on its elements, with its sides rounded up to whole tiles and bytes. A side that is `*` counts as one.
+    pub room: usize,
+}
+
+impl<'b> Window<'b> {
+    pub fn turned(self) -> Self {
+        Self { top: self.left, left: self.top, rows: self.columns, columns: self.rows, ..self }
+    }
+
+    pub fn is_first(self) -> Value<'b> {
+        (self.top | self.left).is(0)
+    }
+
+    /// Cuts it into windows of at most so many rows.
+    pub fn each_band(self, height: Value<'b>, body: impl FnOnce(Self)) {
+        let bottom = self.top + self.rows;
+        self.top
+            .b
+            .range(self.top, bottom, height)
+            .each(|top| body(Self { top, rows: (bottom - top).min(height), ..self }));
+    }
+
+    pub fn each_strip(self, width: Value<'b>, body: impl FnOnce(Self)) {
+        self.turned().each_band(width, |strip| body(strip.turned()));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub unit: Tile,
+    /// A block's sides are multiples of these, except at the tensor's edges.
+    grain: Tile,
+    /// That of a block.
+    width: Extent,
+    /// A narrow tensor's blocks have as many rows as give about so many elements.
+    elements: usize,
+    room: usize,
+}
+
+/// Whether an output's elements are turned over: for its cast, or to be rotated.
+pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
+    axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
+}
+
+/// The most elements that are cast at once, so that what their tiles leave in scratch memory stays small.
+pub(super) fn most_cast(spec: &Spec) -> usize {
+    let tile = spec.first_tile();
+    let area = side(tile.rows).saturating_mul(tile.columns.size(usize::MAX));
+    (MOST_TILES / (1 + spec.signature.candidates())).saturating_mul(area)
+}
+
+/// The rows of a block that is turned over. Random bits follow the position, so there the rows that they become cannot be
+/// joined, and must each be long enough for a panel.
+pub(super) fn turned_rows(spec: &Spec) -> usize {
+    SQUARE_SIDE * if spec.signature.recipe.cast().rounding == Rounding::Stochastic { 2 } else { 1 }
+}
+
+impl Geometry {
+    pub fn of_casts(spec: &Spec) -> Self {
+        let (signature, first) = (&spec.signature, spec.first_tile());
+        let tile = if first == Tile::TENSOR { Tile::new(1, 1) } else { first };
+        let grain = match signature.outputs.axes() {
+            [_, _] => {
+                Tile::new(side(tile.rows).max(side(tile.columns)), side(tile.rows).max(side(tile.columns)))
+            }
+            _ => tile,
+        };
+        Self::new(spec, grain, true, most_cast(spec))
+    }
+
+    /// Unless they are turned over, its blocks take the elements in row-major order, as `peak` needs.
+    pub fn of_survey(spec: &Spec) -> Self {
+        let blocks = Self::new(spec, Tile::new(1, 1), false, usize::MAX);
+        let width = if blocks.grain.rows == Extent::Fixed(1) { blocks.elements.into() } else { blocks.width };
+        Self { unit: Tile::new(blocks.unit.rows, Extent::Whole), width, ..blocks }
+    }
+
+    fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
+        let (signature, axes) = (&spec.signature, spec.signature.outputs.axes());
+        let has_column_runs = |axis| axis != Axis::Rows && signature.run(axis).is_some();
+        let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
+        let holds = signature.prepares()
+            || casts && signature.candidates() > 0
+            || axes.iter().any(|&axis| axis != Axis::Transposed && signature.run(axis).is_some());
+        let rows = if turns { turned_rows(spec).into() } else { grain.rows };
+        let columns = if let Extent::Fixed(width) = grain.columns {
+            spec.column_multiple(width).into()
+        } else {
+            grain.columns
+        };
+
+        let elements = match (holds || signature.observes(), turns) {
+            (true, _) => HELD_ELEMENTS,
+            (false, true) => 2 * READ_ELEMENTS,
+            (false, false) => READ_ELEMENTS,
+        };
+        let squares = if turns { side(rows) * SQUARE_SIDE } else { 0 };
+        let elements = elements.max(squares).min(most_elements).max(side(rows).saturating_mul(side(columns)));
+        let width = match columns {
+            Extent::Fixed(grain) => {
+                ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain).max(grain).into()
+            }
+            whole => whole,
+        };
+        // A row's sums are found once, for all of its blocks.
+        let sums_rows = signature.prepares() && !signature.definition().row_sums.is_empty();
+        let unit = Tile::new(
+            if let Extent::Fixed(grain) = rows { UNIT_ROWS.next_multiple_of(grain).into() } else { rows },
+            if sums_rows { Extent::Whole } else { width },
+        );
+        let room = if width == Extent::Whole && holds { MAX_HELD_ELEMENTS } else { elements };
+        Self { unit, grain: Tile::new(rows, columns), width, elements, room }
+    }
+
+    /// The most columns that a step is called for.
+    pub fn columns_of(&self, step: Step) -> usize {
+        match step {
+            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => side(self.grain.rows),
+            _ => self.width.size(usize::MAX),
+        }
+    }
+
+    /// Cuts these units into bands, each one block high.
+    pub fn each_band<'b>(
+        &self,
+        tensor: Window<'b>,
+        (begin, end): (Value<'b>, Value<'b>),
+        body: impl FnOnce(Window<'b>),
+    ) {
+        let across = tensor.columns.count(self.unit.columns);
+        begin.b.range(begin, end, 1).each(|number| {
+            let (height, width) = (tensor.rows.side(self.unit.rows), tensor.columns.side(self.unit.columns));
+            let (top, left) = (number / across * height, number % across * width);
+            let (rows, columns) = ((tensor.rows - top).min(height), (tensor.columns - left).min(width));
+            let block_width =
+                columns.min(columns.side(self.width)).round_up(columns.side(self.grain.columns));
+            let grain = rows.side(self.grain.rows);
+            let height = (begin.b.word(self.elements) / block_width).round_down(grain).max(grain);
+            Window { top, left, rows, columns, room: self.room }.each_band(height, body);
+        });
+    }
+
+    pub fn each_block<'b>(&self, band: Window<'b>, body: impl FnOnce(Window<'b>)) {
+        band.each_strip(band.columns.side(self.width), body);
+    }
+}
+
+pub(super) fn side(extent: Extent) -> usize {
+    extent.size(1)
+}

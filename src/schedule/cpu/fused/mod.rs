@@ -1,0 +1,210 @@
+//! The phases of a fused kernel on a CPU: functions that run its steps on one block of the tensor after another.
+//!
+//! Each step is compiled as a plain kernel would be. What it leaves for the next stays in scratch memory, and so in the cache.
+
+mod cast;
+mod driver;
+mod geometry;
+mod moves;
+mod prepare;
+mod scales;
+mod scratch;
+mod sums;
+mod unrotate;
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Axis, Step};
+
+use self::driver::Driver;
+use self::geometry::{Geometry, Window};
+use self::scratch::ScratchLayout;
+use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind, Slot, call_phase};
+use super::plain::StepSchedule;
+use crate::loops::{Builder, Function, I64, Linkage, Value};
+use crate::schedule::KEYS_PER_OUTPUT;
+use crate::spec::Spec;
+use crate::{Error, Result};
+
+pub(crate) struct Blocks {
+    spec: Spec,
+    register_bytes: usize,
+    geometry: Geometry,
+    schedules: BTreeMap<Step, StepSchedule>,
+    /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys follow each other in a
+    /// slot.
+    surveyors: Vec<(Step, Axis)>,
+    /// Where in a slot each step finds its keys.
+    keys: BTreeMap<Step, Vec<usize>>,
+}
+
+impl Blocks {
+    /// `schedule` is told the most columns that the step is called for.
+    pub(super) fn new(
+        spec: &Spec,
+        register_bytes: usize,
+        schedule: impl Fn(Step, Option<usize>) -> Result<StepSchedule>,
+    ) -> Result<Self> {
+        let (signature, geometry) = (&spec.signature, Geometry::of_casts(spec));
+        let scheduled = |step| Ok((step, schedule(step, Some(geometry.columns_of(step)))?));
+        let schedules: BTreeMap<_, _> =
+            signature.steps().into_iter().map(scheduled).collect::<Result<_>>()?;
+
+        let axes = signature.outputs.axes();
+        let surveyors: Vec<(Step, Axis)> = if signature.observes() {
+            vec![(Step::Observe, axes[0])]
+        } else {
+            let distinct = &axes[..if signature.reduces_each_axis() { 2 } else { 1 }];
+            let casts = distinct.iter().map(|&axis| (Step::Main(axis), axis));
+            casts.filter(|(step, _)| !schedules[step].tensor.reductions.is_empty()).collect()
+        };
+        let mut keys = BTreeMap::new();
+        for (&step, own) in &schedules {
+            let is_own = |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
+            let number = surveyors.iter().position(|&(_, axis)| is_own(axis)).unwrap_or(0);
+            let find = |&reduction| {
+                let place = schedules[&surveyors.get(number)?.0].find_reduction(own, reduction)?;
+                Some(number * KEYS_PER_OUTPUT + place)
+            };
+            let found: Option<Vec<usize>> = own.tensor.reductions.iter().map(find).collect();
+            keys.insert(
+                step,
+                found.ok_or_else(|| Error::Compile(format!("no survey serves the step {step}")))?,
+            );
+        }
+        Ok(Self { spec: spec.clone(), register_bytes, geometry, schedules, surveyors, keys })
+    }
+
+    pub(super) fn surveys(&self) -> bool {
+        !self.surveyors.is_empty()
+    }
+
+    pub(super) fn unit(&self) -> Tile {
+        if self.spec.signature.observes() { Tile::TENSOR } else { self.geometry.unit }
+    }
+
+    /// The steps' phases that the kernel's own call.
+    fn step_phases(&self) -> impl Iterator<Item = (Step, PhaseKind)> {
+        let mains = self.schedules.keys().map(|&step| (step, PhaseKind::Main));
+        let reducing = |&(step, _): &(Step, Axis)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)];
+        mains.chain(self.surveyors.iter().flat_map(reducing))
+    }
+
+    pub(super) fn step_symbols(&self, name: &str) -> Vec<String> {
+        self.step_phases().map(|(step, kind)| symbol(name, step, kind)).collect()
+    }
+
+    /// The most scratch memory that a phase's work takes.
+    pub(super) fn scratch_bytes(&self) -> usize {
+        PhaseKind::of_kernel(self.surveys())
+            .iter()
+            .map(|&kind| self.scratch_layout(kind).bytes())
+            .max()
+            .unwrap_or(0)
+    }
+
+    fn scratch_layout(&self, kind: PhaseKind) -> ScratchLayout {
+        let layout = ScratchLayout::default();
+        Builder::default().region(&PHASE_PARAMS, |params| self.work("", kind, &layout, params));
+        layout
+    }
+
+    /// The steps' functions, and for each phase its work and then the phase, which gives it scratch memory on the stack.
+    pub(super) fn functions(&self, name: &str) -> Result<Vec<Function>> {
+        let steps = self
+            .step_phases()
+            .map(|(step, kind)| self.schedules[&step].phase(symbol(name, step, kind), kind));
+        let own = PhaseKind::of_kernel(self.surveys()).iter().flat_map(|&kind| {
+            let layout = self.scratch_layout(kind);
+            let b = Builder::default();
+            let work = b.function(work_symbol(name, kind), Linkage::Local, &PHASE_PARAMS, |params| {
+                self.work(name, kind, &layout, params)
+            });
+            let phase = b.function(kind.symbol(name), Linkage::Local, &PHASE_PARAMS, |params| {
+                call_work(name, kind, b.stack(layout.bytes()), [params[0], params[1], params[2]]);
+                Vec::new()
+            });
+            [work, phase]
+        });
+        steps.chain(own).collect()
+    }
+
+    /// A kernel that only observes the tensor casts while it reduces, and its main phase just stores what it saw.
+    fn work<'b>(
+        &self,
+        name: &str,
+        kind: PhaseKind,
+        layout: &ScratchLayout,
+        params: &[Value<'b>],
+    ) -> Vec<Value<'b>> {
+        let d = Driver::new(self, name, layout, params[0].cast(I64));
+        let units = (params[1], params[2]);
+        match kind {
+            PhaseKind::Reduce => d.b.range(units.0, units.1, 1).each(|unit| d.survey(unit)),
+            PhaseKind::Combine => d.combine(d.field(offset_of!(PhaseArgs, slots)), units),
+            PhaseKind::Main if self.spec.signature.observes() => d.run(Step::Observe, d.tensor, |_| None),
+            PhaseKind::Main => d.cast_units(units),
+        }
+        Vec::new()
+    }
+}
+
+/// The function that does a phase's work in scratch memory that it is given.
+pub(super) fn work_symbol(name: &str, kind: PhaseKind) -> String {
+    format!("{}.work", kind.symbol(name))
+}
+
+/// Calls it with a phase's operands, and [scratch memory](Blocks::scratch_bytes) that is aligned as a frame is.
+pub(super) fn call_work(name: &str, kind: PhaseKind, scratch: Value, [args, begin, end]: [Value; 3]) {
+    scratch.store(args.cast(I64));
+    call_phase(work_symbol(name, kind), [scratch, begin, end]);
+}
+
+fn symbol(name: &str, step: Step, kind: PhaseKind) -> String {
+    kind.symbol(&format!("{name}.{step}"))
+}
+
+impl<'b> Driver<'b> {
+    fn cast_units(&self, units: (Value<'b>, Value<'b>)) {
+        let (geometry, signature) = (&self.blocks.geometry, &self.blocks.spec.signature);
+        self.each_x(geometry, units, |block, x| {
+            for &axis in signature.outputs.axes() {
+                let is_observed = signature.observes() && axis == signature.outputs.axes()[0];
+                self.each_piece(axis, (block, x), true, |piece, x| {
+                    self.unrotated(axis, piece, |values| self.cast(axis, piece, x, values));
+                    if is_observed {
+                        self.reduce(0, piece, x);
+                    }
+                });
+            }
+        });
+    }
+
+    /// The survey's units share out those of the blocks.
+    fn survey(&self, unit: Value<'b>) {
+        let (Blocks { spec, surveyors, .. }, Window { rows, columns, .. }) = (self.blocks, self.tensor);
+        let geometry =
+            if spec.signature.observes() { self.blocks.geometry } else { Geometry::of_survey(spec) };
+        let count = rows.count(geometry.unit.rows) * columns.count(geometry.unit.columns);
+        let share = count.div_ceil((rows * columns).div_ceil(self.field(offset_of!(PhaseArgs, reduce_span))));
+        let units = (unit * share, (unit * share + share).min(count));
+
+        // Folding no slots gives keys that any element beats.
+        self.combine(self.own_slots(), (self.b.word(1), self.b.word(1)));
+        if spec.signature.observes() {
+            self.cast_units(units);
+        } else {
+            self.each_x(&geometry, units, |block, x| {
+                for (number, &(_, axis)) in surveyors.iter().enumerate() {
+                    self.each_piece(axis, (block, x), false, |piece, x| self.reduce(number, piece, x));
+                }
+            });
+        }
+        let slot = self.field(offset_of!(PhaseArgs, slots)) + (unit + 1) * size_of::<Slot>();
+        (0..size_of::<Slot>())
+            .step_by(8)
+            .for_each(|offset| slot.set_field(offset, self.own_slots().field(offset)));
+    }
+}

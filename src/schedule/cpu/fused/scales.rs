@@ -1,0 +1,160 @@
+//! Moves a window's scales between row-major order in scratch memory and the caller's layout.
+
+use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::{Extent, Part};
+
+use super::driver::{Driver, Matrix};
+use super::geometry::Window;
+use crate::layout::{Digit, Order};
+use crate::loops::{Type, Value};
+
+type Span<'b> = (Value<'b>, Value<'b>);
+/// The first scale's address in scratch memory, and the bytes to the next along the layout's rows and its columns.
+type Plain<'b> = (Value<'b>, [Value<'b>; 2]);
+
+/// Each pair is for the layout's rows and its columns.
+#[derive(Clone, Copy)]
+pub(super) struct LaidOut<'b> {
+    order: Order,
+    entry_bytes: usize,
+    start: Value<'b>,
+    /// The sides of the tensor's grid.
+    sides: [Value<'b>; 2],
+    /// The window's share of them.
+    spans: [Span<'b>; 2],
+    /// Whether the layout's rows are the step's columns.
+    is_turned: bool,
+    /// As [`Placement::repeats`](crate::layout::Placement::repeats).
+    repeats: Extent,
+}
+
+impl<'b> Driver<'b> {
+    pub fn laid_out(&self, axis: Axis, level: Level, window: Window<'b>) -> LaidOut<'b> {
+        let (spec, port, is_turned) =
+            (&self.blocks.spec, Port::Part(axis.part(Part::Scales)), axis == Axis::Columns);
+        let tensor = if axis == Axis::Transposed { self.tensor.turned() } else { self.tensor };
+        let placement = spec.placement(port).expect("the step has scales");
+        let [own, all] = [window, tensor].map(|window| {
+            let both = [self.grid(Step::Main(axis), level, window), window];
+            let [tiles, elements] = both.map(|grid| if is_turned { grid.turned() } else { grid });
+            if placement.is_repeated() {
+                Window { top: elements.top, rows: elements.rows, ..tiles }
+            } else {
+                tiles
+            }
+        });
+        LaidOut {
+            order: placement.order(),
+            entry_bytes: placement.entry_bits as usize / 8,
+            start: self.callers(port).start,
+            sides: [all.rows, all.columns],
+            spans: [(own.top, own.top + own.rows), (own.left, own.left + own.columns)],
+            is_turned,
+            repeats: placement.repeats,
+        }
+    }
+}
+
+impl<'b> LaidOut<'b> {
+    pub fn read(&self, to: Matrix<'b>) {
+        self.by_tiles(to, |mut share, plain| {
+            if self.repeats != Extent::Fixed(1) {
+                share.spans[0].1 = share.spans[0].0 + 1;
+            }
+            share.pair_up(plain, |plain, laid, ty| plain.store(laid.load(ty)));
+        });
+    }
+
+    pub fn write(&self, from: Matrix<'b>) {
+        self.by_tiles(from, |share, plain| {
+            share.pair_up(plain, |plain, laid, ty| laid.store(plain.load(ty)));
+        });
+        self.pad();
+    }
+
+    /// Hands `body` the window with its plain scales, or, where scales repeat, each of its rows of tiles in turn.
+    fn by_tiles(&self, plain: Matrix<'b>, body: impl FnOnce(Self, Plain<'b>)) {
+        let b = plain.start.b;
+        let mut strides = [plain.stride, b.word(self.entry_bytes)];
+        if self.is_turned {
+            strides.reverse();
+        }
+        let (top, bottom) = self.spans[0];
+        let height = match self.repeats {
+            Extent::Fixed(1) => return body(*self, (plain.start, strides)),
+            Extent::Fixed(height) => b.word(height),
+            _ => self.sides[0],
+        };
+        b.range(top, bottom, height).fold(&[plain.start], |top, start| {
+            let spans = [(top, (top + height).min(bottom)), self.spans[1]];
+            body(Self { spans, ..*self }, (start[0], [b.word(0), strides[1]]));
+            vec![start[0] + strides[0]]
+        });
+    }
+
+    /// A window at the grid's edge zeroes the padding beside it.
+    pub fn pad(&self) {
+        let [below, right] = [0, 1].map(|axis| {
+            let (side, end) = (self.sides[axis], self.spans[axis].1);
+            (end, end.is(side).select(side.round_up(self.order.padding[axis]), end))
+        });
+        for (rows, columns) in [(below, self.spans[1]), ((self.spans[0].0, below.1), right)] {
+            self.each(rows, columns, 1, None, |_, laid| {
+                laid.store(laid.b.value(Type::of_bytes(self.entry_bytes), 0))
+            });
+        }
+    }
+
+    /// Hands `pair` the two addresses and the type of each few bytes. The columns of one period have fixed offsets, so they share a loop.
+    fn pair_up(&self, plain @ (_, strides): Plain<'b>, pair: impl Fn(Value<'b>, Value<'b>, Type)) {
+        let ([rows, (left, right)], size, period) = (self.spans, self.entry_bytes, self.order.padding[1]);
+        let plain = Some(plain);
+        let offset = |column| self.order.position([1, period], [0, column]) * size;
+        let is_unbroken =
+            |count: &usize| !self.is_turned && count * size <= 8 && offset(count - 1) == (count - 1) * size;
+        let together = [8, 4, 2].into_iter().filter(|&count| count <= period).find(is_unbroken).unwrap_or(1);
+
+        let middle = (left % period).select(left, right.round_down(period));
+        self.each(rows, (left, middle), period, plain, |plain, laid| {
+            for column in (0..period).step_by(together) {
+                let apart = if self.is_turned { strides[1] * column } else { plain.b.word(size * column) };
+                pair(plain + apart, laid + offset(column), Type::of_bytes(together * size));
+            }
+        });
+        self.each(rows, (middle, right), 1, plain, |plain, laid| pair(plain, laid, Type::of_bytes(size)));
+    }
+
+    /// Visits every `step`th column of these rows. Positions are evenly spaced within the lowest digit of the row.
+    fn each(
+        &self,
+        (top, bottom): Span<'b>,
+        (left, right): Span<'b>,
+        step: usize,
+        plain: Option<Plain<'b>>,
+        visit: impl FnOnce(Value<'b>, Value<'b>),
+    ) {
+        let (b, Digit { count, weight, .. }) = (top.b, self.order.digits[0][0]);
+        let (start, [down, across]) = plain.unwrap_or((b.word(0), [b.word(0); 2]));
+        let (run, apart) = (count.map_or(bottom, |count| b.word(count)), weight * self.entry_bytes);
+        b.when(left.is_below(right) & top.is_below(bottom), || {
+            b.range(top.round_down(run), bottom, run).each(|run_start| {
+                let (first, end) = (run_start.max(top), (run_start + run).min(bottom));
+                let (laid, bytes) = (self.start + self.offset(0, first), (end - first) * apart);
+                let plain = start + (first - self.spans[0].0) * down;
+                b.range(left, right, step).each(|column| {
+                    let (laid, plain) =
+                        (laid + self.offset(1, column), plain + (column - self.spans[1].0) * across);
+                    b.range(laid, laid + bytes, apart).fold(&[plain], |laid, plain| {
+                        visit(plain[0], laid);
+                        vec![plain[0] + down]
+                    });
+                });
+            });
+        });
+    }
+
+    /// The bytes that a row (axis 0) or a column adds to an entry's offset.
+    fn offset(&self, axis: usize, index: Value<'b>) -> Value<'b> {
+        self.order.share(self.sides, axis, index) * self.entry_bytes
+    }
+}

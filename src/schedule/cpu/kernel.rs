@@ -1,0 +1,83 @@
+//! A kernel's schedules on a CPU, and the functions that they become.
+
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Port, Step};
+
+use super::args::PhaseKind;
+use super::fused::{Blocks, work_symbol};
+use super::plain::{Joinable, StepSchedule, StepSetting};
+use super::stack::{Frames, StackUse};
+use super::target::CpuTarget;
+use crate::Result;
+use crate::loops::Function;
+use crate::spec::Spec;
+
+pub(crate) enum CpuKernel {
+    /// One step's loops are the phases.
+    Plain(Box<StepSchedule>),
+    Fused(Box<Blocks>),
+}
+
+impl CpuKernel {
+    pub fn new(spec: &Spec, target: &CpuTarget) -> Result<Self> {
+        let schedule = |step: Step, block_columns: Option<usize>| {
+            let bits = &|port| spec.step_bits(step, port) as usize;
+            let setting =
+                StepSetting { step, tile: spec.signature.tile_of(step), target, block_columns, bits };
+            StepSchedule::new(spec.stages(step, &target.lanes)?.legalized, &setting)
+        };
+        Ok(match spec.only_step() {
+            Some(step) => Self::Plain(schedule(step, None)?.into()),
+            None => Self::Fused(Blocks::new(spec, target.register_bytes, schedule)?.into()),
+        })
+    }
+
+    /// In the order in which they run.
+    pub fn phases(&self) -> &'static [PhaseKind] {
+        PhaseKind::of_kernel(match self {
+            Self::Plain(schedule) => !schedule.tensor.reductions.is_empty(),
+            Self::Fused(blocks) => blocks.surveys(),
+        })
+    }
+
+    /// What a unit of the main phase covers. Units are numbered in row-major order.
+    pub fn unit(&self) -> Tile {
+        match self {
+            Self::Plain(schedule) => schedule.panel.extents(),
+            Self::Fused(blocks) => blocks.unit(),
+        }
+    }
+
+    pub fn joinable(&self) -> Option<Joinable> {
+        if let Self::Plain(schedule) = self { schedule.joinable() } else { None }
+    }
+
+    /// The bytes of an input value, if the survey sees nothing of the input but their order.
+    pub fn surveyed_bytes(&self) -> Option<usize> {
+        if let Self::Plain(schedule) = self { Some(schedule.bits(Port::Input) / 8) } else { None }
+    }
+
+    /// The scratch memory that a phase's [work](work_symbol) takes. A plain kernel has none.
+    pub fn scratch_bytes(&self) -> usize {
+        if let Self::Fused(blocks) = self { blocks.scratch_bytes() } else { 0 }
+    }
+
+    /// Each comes after those that it calls.
+    pub fn functions(&self, name: &str) -> Result<Vec<Function>> {
+        match self {
+            Self::Plain(schedule) => {
+                self.phases().iter().map(|&kind| schedule.phase(kind.symbol(name), kind)).collect()
+            }
+            Self::Fused(blocks) => blocks.functions(name),
+        }
+    }
+
+    /// For any of the phases, if its caller has a frame of so many bytes.
+    pub fn stack_use(&self, name: &str, frames: &Frames, caller: usize) -> StackUse {
+        let phase = frames.largest(self.phases().iter().map(|kind| kind.symbol(name)));
+        let Self::Fused(blocks) = self else { return StackUse::new(caller + phase, 0) };
+        let work = frames.largest(self.phases().iter().map(|&kind| work_symbol(name, kind)));
+        let step = frames.largest(blocks.step_symbols(name));
+        StackUse::new(caller + work + step, phase)
+    }
+}

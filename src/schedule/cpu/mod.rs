@@ -1,0 +1,18 @@
+//! The CPU schedule: the functions that a kernel has on a CPU, whichever back end compiles them.
+
+pub(crate) mod args;
+mod bytes;
+pub(crate) mod entry;
+mod fused;
+pub(crate) mod inline;
+mod kernel;
+mod packing;
+mod plain;
+mod reducer;
+mod stack;
+mod target;
+
+pub(crate) use kernel::CpuKernel;
+pub(crate) use plain::Joinable;
+pub(crate) use stack::{Frames, StackUse};
+pub(crate) use target::CpuTarget;

@@ -1,0 +1,185 @@
+//! The loops over a panel's elements. One copy of the innermost serves whole rounds and a row's ragged end.
+
+use std::mem::offset_of;
+
+use narrowcast_ir::Extent;
+use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
+
+use super::context::{Context, PREFETCH_BYTES, PanelBounds};
+use super::panel::{Panel, Spread};
+use super::round::{Rounds, Row};
+use super::staging::ElementArray;
+use super::tiles::Tiles;
+use crate::loops::{BLOCK, BOOL, I64, Op, Value};
+use crate::schedule::cpu::args::PhaseArgs;
+use crate::schedule::stage::loads;
+
+/// The steps before a cast are long chains of float operations, so they work on this many registers in turn.
+const ABREAST: usize = 4;
+
+pub(super) struct Elements<'b> {
+    rounds: Rounds<'b>,
+    /// Whether the output is so large that it should pass the caches, if the target can do that.
+    is_large: Option<Value<'b>>,
+}
+
+impl<'b> Elements<'b> {
+    pub fn new(cx: Context<'b>, tensor: &'b [(Lane, Value<'b>)], tiles: &'b Tiles<'b>) -> Self {
+        let schedule = cx.schedule;
+        let stores = &schedule.tiers[0].stores;
+        let read = loads(&schedule.program, Level::Element)
+            .map(|(port, load)| ElementArray::new(cx, port, Some(load)));
+        let arrays = read.chain(stores.iter().map(|store| ElementArray::new(cx, store.port, None))).collect();
+
+        let streamed = stores.iter().filter(|store| schedule.may_stream(store.port));
+        let bits: usize = streamed.map(|store| schedule.bits(store.port)).sum();
+        let is_large = schedule.target.streams_from.filter(|_| bits > 0).map(|least_bytes| {
+            let [rows, columns] = cx.shape();
+            let count = if schedule.takes_blocks {
+                cx.field(I64, offset_of!(PhaseArgs, streamed))
+            } else {
+                rows * columns
+            };
+            // A ragged end is stored the usual way, and a line that gets both kinds of store is slow.
+            let has_few_tails = (columns % schedule.panel.round).is(0) | rows.is(1);
+            count.is_at_least((8 * least_bytes / bits).max(1)) & has_few_tails
+        });
+        Self { rounds: Rounds::new(cx, tensor, tiles, arrays), is_large }
+    }
+
+    pub fn encode(&self, bounds: PanelBounds<'b>) {
+        let cx = self.rounds.cx;
+        let ahead = self.prefetch_distance(bounds);
+        let shared = self.rounds.values_of_single_tile();
+        let rows = |left, width| {
+            cx.b.range(bounds.top, bounds.bottom, 1).each(|row| self.row([row, left], width, ahead, &shared));
+        };
+        let Spread::Repeated(tile_width) = cx.schedule.panel.spread else {
+            return rows(bounds.left, bounds.width);
+        };
+        cx.b.range(0, bounds.width, Panel::STRIP).each(|start| {
+            let width = (bounds.width - start).min(Panel::STRIP);
+            self.repeat_for_columns(tile_width, start, width);
+            rows(bounds.left + start, width);
+        });
+    }
+
+    /// Streaming stores are not ordered with those that tell another thread of the phase's end.
+    pub fn finish(&self) {
+        if let Some(is_large) = self.is_large {
+            is_large.b.when(is_large, || is_large.b.effect(Op::Fence, &[]));
+        }
+    }
+
+    /// The bytes from an element of the first array to the one to fetch while it is encoded.
+    ///
+    /// Reducing a panel does little but wait for memory, so its input is fetched while the one before is encoded.
+    /// Without that pass, or where it leaves nothing in the cache, it is this panel's own input that is late.
+    fn prefetch_distance(&self, bounds: PanelBounds<'b>) -> Option<Value<'b>> {
+        let cx = self.rounds.cx;
+        let schedule = cx.schedule;
+        let input = self.rounds.arrays.first().filter(|array| array.load.is_some())?;
+        let prefetches = schedule.target.prefetches;
+        let stride = cx.stride(input.port);
+        match schedule.panel.height {
+            // Columns are reduced in several rows at once, which the hardware fetches faster than loads of ours would.
+            _ if !prefetches && schedule.panel.spread == Spread::PerLane => None,
+            Extent::Fixed(height) if input.port == Port::Input && !schedule.tile.reductions.is_empty() => {
+                let [rows, columns] = cx.shape();
+                let size = input.bits / 8;
+                let to_edge = columns - (bounds.left + bounds.width);
+                let to_next_band = stride * height - bounds.left * size;
+                Some(if prefetches {
+                    to_edge.select(bounds.width * size, to_next_band)
+                        + if height == 1 { PREFETCH_BYTES } else { 0 }
+                } else {
+                    let is_inside = rows.is_at_least(bounds.bottom + height);
+                    to_edge.select(to_edge.min(bounds.width) * size, is_inside.select(to_next_band, 0))
+                })
+            }
+            Extent::Fixed(1) => prefetches.then(|| cx.b.word(PREFETCH_BYTES)),
+            _ => prefetches.then_some(stride),
+        }
+    }
+
+    /// Fills a strip's columns with their tiles' values. Each tile's stores run over into the next, which comes after.
+    fn repeat_for_columns(&self, tile_width: usize, start: Value<'b>, width: Value<'b>) {
+        let Rounds { cx, tiles, by_column, .. } = &self.rounds;
+        let end = start + width;
+        cx.b.range(start / tile_width, end.div_ceil(tile_width), 1).each(|tile| {
+            let left = tile * tile_width;
+            let columns =
+                cx.b.range(left.max(start) - start, (left + tile_width).min(end) - start, Panel::MIN_ROUND);
+            let value = |&(lane, _): &(Lane, _)| tiles.arrays[&lane].load_entries(cx.lane_type(lane), tile);
+            let values: Vec<Value> = by_column.iter().map(|own| value(own).splat(Panel::MIN_ROUND)).collect();
+            columns.each(|column| {
+                by_column
+                    .iter()
+                    .zip(values)
+                    .for_each(|(&(_, array), values)| array.store_entries(column, values));
+            });
+        });
+    }
+
+    /// A row takes one pass for its whole rounds, and a second for a ragged end.
+    fn row(
+        &self,
+        [row, left]: [Value<'b>; 2],
+        width: Value<'b>,
+        ahead: Option<Value<'b>>,
+        shared: &[(Lane, Value<'b>)],
+    ) {
+        let Rounds { cx, arrays, .. } = &self.rounds;
+        let b = cx.b;
+        let round = cx.schedule.panel.round;
+        let tail = width % round;
+        let whole_rounds = width - tail;
+        b.range(0, tail.min(1) + 1, 1).each(|is_tail| {
+            let at_tail = |copy: fn(ElementArray<'b>, Value<'b>, Value<'b>)| {
+                b.when(is_tail, || {
+                    arrays
+                        .iter()
+                        .for_each(|&array| copy(array, cx.entry(array.port, row, left + whole_rounds), tail));
+                });
+            };
+            at_tail(ElementArray::stage);
+            let direct: Vec<Value> = arrays.iter().map(|array| cx.entry(array.port, row, left)).collect();
+            // Many allocators align only to a block.
+            let streams_in = |most_bytes: usize| {
+                let sizes = arrays
+                    .iter()
+                    .zip(&direct)
+                    .filter_map(|(array, start)| Some((array.widest_stream?, start)));
+                let is_wanted = self.is_large.map_or(b.value(BOOL, 0), |is_large| is_large & is_tail.is(0));
+                sizes.fold(is_wanted, |all, (widest, start)| {
+                    all & (start.cast(I64) % widest.min(most_bytes)).is(0)
+                })
+            };
+            let staged = || {
+                let starts = arrays.iter().map(|array| array.staged_start(whole_rounds));
+                [whole_rounds, width].into_iter().chain(ahead.map(|_| b.word(0))).chain(starts).collect()
+            };
+            let in_place =
+                || [b.word(0), whole_rounds].into_iter().chain(ahead).chain(direct.clone()).collect();
+            let chosen = b.branch(is_tail, staged, in_place);
+            let (range, starts) = chosen.split_at(chosen.len() - arrays.len());
+            let ahead = ahead.map(|_| starts[0] + range[2]);
+            let row = Row {
+                starts,
+                number: row + cx.field(I64, offset_of!(PhaseArgs, row_origin)),
+                first_column: left + cx.field(I64, offset_of!(PhaseArgs, column_origin)),
+                shared,
+                streams_blocks: streams_in(BLOCK),
+                streams_registers: streams_in(usize::MAX),
+            };
+            let abreast = if matches!(cx.schedule.step, Step::Main(_)) { 1 } else { ABREAST };
+            b.range(range[0], range[1], round).hot(abreast).each(|index| {
+                if let Some(ahead) = ahead {
+                    cx.touch(ahead.entry(index, arrays[0].bits), arrays[0].round_bytes);
+                }
+                self.rounds.round(&row, index);
+            });
+            at_tail(ElementArray::unstage);
+        });
+    }
+}

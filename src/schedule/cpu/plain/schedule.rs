@@ -1,0 +1,173 @@
+//! Decides how a CPU runs one step's lane program: which values each loop computes, and the shape of a panel.
+
+use narrowcast_ir::internal::lane::{Op, Program, Tier, Type};
+use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
+use narrowcast_ir::{Extent, Tile};
+
+use super::arrays::{Access, Joinable, accesses};
+use super::palette::Palette;
+use super::panel::Panel;
+use super::table::Table;
+use crate::loops::BLOCK;
+use crate::schedule::cpu::target::CpuTarget;
+use crate::schedule::stage::{Stage, element_operations, frontier, uses_coordinates};
+use crate::{Error, Result};
+
+/// Each takes stack memory for a whole panel.
+const MAX_TILE_VALUES: usize = 256;
+/// The rows of a table or a palette.
+pub(super) const KEY_COUNT: usize = 256;
+/// See [`StepSchedule::kept_bytes`].
+pub(super) const KEPT_OFFSET: usize = 64;
+
+/// What a program is scheduled for.
+pub(crate) struct StepSetting<'a> {
+    pub step: Step,
+    pub tile: Tile,
+    pub target: &'a CpuTarget,
+    /// If a fused kernel calls it for one block after another: their most columns.
+    pub block_columns: Option<usize>,
+    /// From one entry of a port's array to the next.
+    pub bits: &'a dyn Fn(Port) -> usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct StepSchedule {
+    pub step: Step,
+    pub target: CpuTarget,
+    /// Whether a fused kernel calls it for one block after another.
+    pub takes_blocks: bool,
+    pub accesses: Vec<Access>,
+    pub program: Program,
+    pub tensor: Stage,
+    pub tile: Stage,
+    pub table: Option<Table>,
+    pub palette: Option<Palette>,
+    /// The elements' work. The first tier is the hot loop, and each falls back to the next.
+    pub tiers: Vec<Tier>,
+    pub panel: Panel,
+}
+
+impl StepSchedule {
+    pub fn new(mut program: Program, setting: &StepSetting) -> Result<Self> {
+        let &StepSetting { step, tile, target, block_columns, bits } = setting;
+        let mut tiers = program.tiers();
+        if tile.columns == Extent::Fixed(1) {
+            // Each lane has a guard mask of its own, so narrow ones save loads.
+            for mask in tiers.iter_mut().flat_map(|tier| &mut tier.guard_masks) {
+                while program[*mask].level == Level::Tile && program[*mask].ty != Type::I8 {
+                    *mask = program.push(Op::NarrowSigned, &[*mask]);
+                }
+            }
+        }
+        let hot = frontier(&program, roots(&tiers[..1]), Level::Tile, |_| true);
+        // Cold tiers compute their own tile values again, so that tiles that never need them pay nothing.
+        let is_at_hand =
+            |value: Lane| hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..));
+        let mut tile_stage =
+            Stage::new(&program, Level::Tile, frontier(&program, roots(&tiers), Level::Tile, is_at_hand));
+        let tile_results = tile_stage.results();
+        if tile_results.len() > MAX_TILE_VALUES {
+            return Err(Error::TooComplex(format!(
+                "each tile hands more than {MAX_TILE_VALUES} values to its elements"
+            )));
+        }
+        // Without coordinates, the rows of a narrow block are joined.
+        let most_columns = block_columns.filter(|_| uses_coordinates(&program)).unwrap_or(usize::MAX);
+        let mut panel = Panel::new(
+            (!tile_results.is_empty()).then_some(tile),
+            (target.register_bytes, most_columns),
+            (!tile_stage.reductions.is_empty()).then(|| bits(Port::Input)),
+            element_operations(&program, roots(&tiers[..1])),
+            tile_results.len(),
+        );
+        panel.round = panel.round.max(program.run());
+        let later_work = [roots(&tiers), tile_results].concat();
+        let tensor =
+            Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
+
+        let palette =
+            target.has_palettes.then(|| Palette::find(&program, &tile_stage, &tiers, panel.spread)).flatten();
+        let stored: Vec<Lane> = tile_stage.stores.iter().map(|store| store.value).collect();
+        // A table for each candidate would take too much of the stack.
+        let may_tabulate =
+            palette.is_none() && panel.has_many_small_tiles() && !matches!(step, Step::Trial(..));
+        let mut table = may_tabulate.then(|| Table::best(&program, &hot, &stored)).flatten();
+        if let Some(Table { key, values }) = &mut table {
+            // Guard masks are tested as scalars, so they need no place beside the values that are spread.
+            values.sort_by_key(|value| tiers[0].guard_masks.contains(value));
+            tile_stage.handed_down.retain(|value| value != key && !values.contains(value));
+            tile_stage.handed_down.push(*key);
+        } else if palette.is_some() {
+            tile_stage.handed_down.clear();
+        }
+        Ok(Self {
+            step,
+            target: target.clone(),
+            takes_blocks: block_columns.is_some(),
+            accesses: accesses(&program, bits),
+            program,
+            tensor,
+            tile: tile_stage,
+            table,
+            palette,
+            tiers,
+            panel,
+        })
+    }
+
+    /// From one entry of a port's array to the next; 0 if the program has no use for it.
+    pub fn bits(&self, port: Port) -> usize {
+        self.accesses.iter().find(|access| access.port == port).map_or(0, |access| access.bits)
+    }
+
+    /// Whether a large array may be written past the caches. What one step leaves for the next never is.
+    pub fn may_stream(&self, port: Port) -> bool {
+        port != Port::Output || matches!(self.step, Step::Main(_) | Step::Narrow)
+    }
+
+    pub fn joinable(&self) -> Option<Joinable> {
+        Joinable::new(&self.accesses, self.panel).filter(|_| !uses_coordinates(&self.program))
+    }
+
+    /// Whether it stores anything for an element or a tile.
+    pub fn has_units(&self) -> bool {
+        self.program.stores.iter().any(|store| store.level >= Level::Tile)
+    }
+
+    /// Which of the tensor's reductions is the same as one in another schedule.
+    pub fn find_reduction(&self, other: &Self, reduction: Lane) -> Option<usize> {
+        self.tensor
+            .reductions
+            .iter()
+            .position(|&own| is_same((&self.program, own), (&other.program, reduction)))
+    }
+
+    /// The size of a row of its table or its palette, or 0.
+    pub(super) fn row_bytes(&self) -> usize {
+        match (&self.table, self.palette) {
+            (Some(table), _) => (table.values.len() * self.target.table_entry_bytes).next_multiple_of(BLOCK),
+            (_, Some(palette)) => BLOCK * self.program[palette.output].ty.bytes_per_lane(),
+            _ => 0,
+        }
+    }
+
+    /// What its calls for blocks keep from one to the next: a word that is not 0 once a table or a palette has been
+    /// filled, and from [`KEPT_OFFSET`] on its rows.
+    pub fn kept_bytes(&self) -> usize {
+        if self.row_bytes() == 0 { 0 } else { KEPT_OFFSET + KEY_COUNT * self.row_bytes() }
+    }
+}
+
+/// What the tiers must compute.
+fn roots(tiers: &[Tier]) -> Vec<Lane> {
+    let of_tier = |tier: &Tier| {
+        [Vec::from_iter(tier.stores.iter().map(|store| store.value)), tier.guard_masks.clone()].concat()
+    };
+    tiers.iter().flat_map(of_tier).collect()
+}
+
+fn is_same((first, a): (&Program, Lane), (second, b): (&Program, Lane)) -> bool {
+    let mut args = first[a].args.iter().zip(&second[b].args);
+    first[a].op == second[b].op && args.all(|(&a, &b)| is_same((first, a), (second, b)))
+}

@@ -1,0 +1,28 @@
+//! What the CPU schedule knows of a machine and its code generator. It decides speed, and never a result.
+
+use narrowcast_ir::internal::Target;
+
+#[derive(Clone, Debug)]
+pub(crate) struct CpuTarget {
+    /// What lane programs are rewritten and legalized for.
+    pub lanes: Target,
+    /// The register size that loops are laid out for: 16, 32 or 64.
+    pub register_bytes: usize,
+    /// A tile's value is repeated to so many bytes, 1 or 4, before it is kept for broadcasting.
+    pub broadcast_bytes: usize,
+    /// A table's values are repeated to so many bytes: 4 or 16.
+    pub table_entry_bytes: usize,
+    /// Whether a prefetch may name any address. If not, it is a load, and few are worth their cost.
+    pub prefetches: bool,
+    /// An output of so many bytes is written past the caches.
+    pub streams_from: Option<usize>,
+    /// Whether it can look bytes up in a register.
+    pub has_palettes: bool,
+}
+
+impl CpuTarget {
+    /// The most elements that one round of a reducing loop takes.
+    pub(super) fn reduction_chunk(&self) -> usize {
+        (2 * self.register_bytes).min(64)
+    }
+}

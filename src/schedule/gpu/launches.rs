@@ -1,0 +1,298 @@
+//! The rules that turn a [`Plan`] and a call into launches. They are written over a [`Number`], so that the Rust launcher
+//! runs them and the C launcher is printed from them.
+
+use super::footprint::Grid;
+use super::plan::{
+    Access, Demand, DeviceArray, Entry, Keys, LaunchArgs, LaunchCall, Pass, Plan, Regions, Sweep,
+};
+use super::plan::{SETUP_THREADS, SLOT_BYTES};
+use crate::number::Number;
+use crate::{Error, Result};
+
+pub(crate) const MAX_LAUNCHES: usize = 6;
+/// The most elements of a tensor. It keeps all arithmetic here within 64 bits.
+pub(crate) const MAX_ELEMENTS: u64 = 1 << 48;
+const MAX_SETUP_BLOCKS: u64 = 2048;
+/// The setup has a thread for so many of the tensor's elements, if it zeroes padding.
+const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
+/// A slot has 32 bits for an element's position, which counts from 1 and runs on to the end of a chunk.
+const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
+
+/// Why a shape is refused.
+#[derive(Clone, Copy)]
+pub(crate) enum GpuLimit {
+    Blocks,
+    OrderedElements,
+}
+
+/// Takes a call's launches, in the order in which they run on one stream.
+pub(crate) trait LaunchList<N> {
+    type Error;
+
+    /// `is_aligned` chooses between the two functions of a pass, whichever `entry` names.
+    fn add(&mut self, entry: Entry, is_aligned: N, blocks: [N; 3], threads: N, args: LaunchArgs<N>);
+
+    fn refuse_if(&mut self, condition: N, limit: GpuLimit, shape: [N; 2]) -> Result<(), Self::Error>;
+
+    fn when(
+        &mut self,
+        condition: N,
+        body: impl FnOnce(&mut Self) -> Result<(), Self::Error>,
+    ) -> Result<(), Self::Error>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Launch {
+    pub entry: Entry,
+    pub blocks: [u32; 3],
+    /// Blocks have one dimension, and only static shared memory.
+    pub threads: u32,
+    pub args: LaunchArgs,
+}
+
+/// The launches of one call. It is an array, since a launch allocates nothing.
+#[derive(Default)]
+pub(crate) struct Launches([Option<Launch>; MAX_LAUNCHES]);
+
+impl Launches {
+    fn of(list: impl FnOnce(&mut Self) -> Result<()>) -> Result<Launches> {
+        let mut launches = Self::default();
+        list(&mut launches)?;
+        Ok(launches)
+    }
+}
+
+impl IntoIterator for Launches {
+    type Item = Launch;
+    type IntoIter = std::iter::Flatten<std::array::IntoIter<Option<Launch>, MAX_LAUNCHES>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter().flatten()
+    }
+}
+
+impl LaunchList<u64> for Launches {
+    type Error = Error;
+
+    fn add(&mut self, entry: Entry, is_aligned: u64, blocks: [u64; 3], threads: u64, args: LaunchArgs) {
+        let entry = entry.with(if is_aligned != 0 { Access::Aligned } else { Access::Any });
+        let free = self.0.iter_mut().find(|slot| slot.is_none()).expect("a call has few launches");
+        *free =
+            Some(Launch { entry, blocks: blocks.map(|extent| extent as u32), threads: threads as u32, args });
+    }
+
+    fn refuse_if(&mut self, condition: u64, limit: GpuLimit, [rows, columns]: [u64; 2]) -> Result<()> {
+        Err(Error::GpuLimit(match limit {
+            _ if condition == 0 => return Ok(()),
+            GpuLimit::Blocks => format!("{rows} x {columns} needs too many blocks"),
+            GpuLimit::OrderedElements => {
+                format!("`peak` takes at most 2^32 - 8 elements, not {rows} x {columns}")
+            }
+        }))
+    }
+
+    fn when(&mut self, condition: u64, body: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if condition != 0 { body(self) } else { Ok(()) }
+    }
+}
+
+impl Plan {
+    /// The whole operation.
+    pub fn launches(&self, call: &LaunchCall) -> Result<Launches> {
+        Launches::of(|list| self.list_launches(list, call))
+    }
+
+    /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys.
+    pub fn survey_launches(&self, call: &LaunchCall) -> Result<Launches> {
+        Launches::of(|list| {
+            if self.group_words > 0 {
+                // The call has no outputs to pad.
+                let source = |port: usize| {
+                    if self.demands[port].is_source { call.arrays[port] } else { DeviceArray::default() }
+                };
+                let sources = LaunchCall { arrays: std::array::from_fn(source), ..*call };
+                self.add_setup(list, &sources, self.regions(call).tile_slots)?;
+            }
+            self.add_tensor_reduction(list, call)
+        })
+    }
+
+    /// The operation on a piece of a tensor, whose slots are already in the workspace.
+    pub fn surveyed_launches(&self, call: &LaunchCall) -> Result<Launches> {
+        Launches::of(|list| {
+            self.add_setup(list, call, self.regions(call).tile_slots)?;
+            self.add_pass(list, Pass::Sums, call)?;
+            self.add_operation(list, call)
+        })
+    }
+
+    /// Lists the whole operation's launches.
+    pub fn list_launches<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        call: &LaunchCall<N>,
+    ) -> Result<(), L::Error> {
+        self.add_setup(list, call, call.workspace)?;
+        self.add_tensor_reduction(list, call)?;
+        self.add_operation(list, call)
+    }
+
+    /// The workspace for a call's shape and number of groups. It must be aligned to [`SLOT_BYTES`].
+    pub fn workspace_bytes<N: Number<u64>>(&self, call: &LaunchCall<N>) -> N {
+        let zero = call.rows.constant(0);
+        // An empty tensor may have more rows than the sizes below can take.
+        let [rows, columns] =
+            [call.rows, call.columns].map(|side| (call.rows * call.columns).select(side, zero));
+        let regions = self.regions(&LaunchCall { rows, columns, workspace: zero, ..*call });
+        rows.select(regions.row_sums + rows * (4 * u64::from(self.row_sums)), zero)
+    }
+
+    /// Whether the `Held` pass does the operation.
+    fn is_held<N: Number<u64>>(&self, columns: N) -> N {
+        self.sweep(Pass::Held)
+            .map_or(columns.known(false), |sweep| sweep.footprint.holds(columns, self.chunk))
+    }
+
+    fn regions<N: Number<u64>>(
+        &self,
+        &LaunchCall { rows, columns, groups, workspace, .. }: &LaunchCall<N>,
+    ) -> Regions<N> {
+        // Every group may end in a ragged row of tiles.
+        let down = self.tile[0].map_or(groups, |height| (rows + groups * (height - 1)) / height);
+        let across = self.tile[1].map_or(rows.constant(1), |width| columns.pieces_of(width));
+        let tiles = self.is_held(columns).select(rows.constant(0), down * across);
+        let tile_slots = workspace + groups * (SLOT_BYTES * u64::from(self.tensor_keys.count));
+        let group_table = tile_slots + tiles * (SLOT_BYTES * u64::from(self.tile_keys.count));
+        Regions {
+            tile_slots,
+            group_table,
+            row_sums: group_table + (groups + 1) * (8 * u64::from(self.group_words)),
+        }
+    }
+
+    /// The setup zeroes the slots from `first_slot` on.
+    fn add_setup<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        call: &LaunchCall<N>,
+        first_slot: N,
+    ) -> Result<(), L::Error> {
+        if self.entries().all(|entry| entry != Entry::Setup) {
+            return Ok(());
+        }
+        let number = |number| call.rows.constant(number);
+        let regions = self.regions(call);
+        let slots = (regions.group_table - first_slot) / SLOT_BYTES;
+        let is_unpadded =
+            is_multiple(call.rows, self.unpadded[0]) & is_multiple(call.columns, self.unpadded[1]);
+        let threads =
+            slots + is_unpadded.select(number(0), call.rows * call.columns / ELEMENTS_PER_SETUP_THREAD);
+        let blocks = threads.pieces_of(SETUP_THREADS).larger(number(1)).smaller(number(MAX_SETUP_BLOCKS));
+        let grid = Grid { column_leap: blocks * SETUP_THREADS, ..Grid::filled(number(0)) };
+        let args = LaunchArgs { grid, regions, call: LaunchCall { workspace: first_slot, ..*call } };
+        let is_idle = slots.is_zero() & is_unpadded & slots.known(self.group_words == 0);
+        list.when(is_idle.is_zero(), |list| {
+            list.add(
+                Entry::Setup,
+                slots.known(false),
+                [blocks, number(1), number(1)],
+                number(SETUP_THREADS),
+                args,
+            );
+            Ok(())
+        })
+    }
+
+    fn add_tensor_reduction<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        call: &LaunchCall<N>,
+    ) -> Result<(), L::Error> {
+        check_order(list, self.tensor_keys, [call.rows, call.columns])?;
+        self.add_pass(list, Pass::Sums, call)?;
+        self.add_pass(list, Pass::Survey, call)
+    }
+
+    fn add_operation<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        call: &LaunchCall<N>,
+    ) -> Result<(), L::Error> {
+        let number = |number| call.rows.constant(number);
+        let side =
+            |axis: usize, length: N| self.tile[axis].map_or(length, |size| length.smaller(number(size)));
+        check_order(list, self.tile_keys, [side(0, call.rows), side(1, call.columns)])?;
+        let is_held = self.is_held(call.columns);
+        list.when(is_held, |list| self.add_pass(list, Pass::Held, call))?;
+        list.when(is_held.is_zero(), |list| {
+            self.add_pass(list, Pass::Gather, call)?;
+            self.add_pass(list, Pass::Streamed, call)
+        })?;
+        if self.finishes {
+            let args = LaunchArgs { grid: Grid::filled(number(0)), regions: self.regions(call), call: *call };
+            list.add(
+                Entry::Finish,
+                is_held.known(false),
+                [call.groups, number(1), number(1)],
+                number(1),
+                args,
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds a pass, if the plan has it.
+    fn add_pass<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        pass: Pass,
+        whole: &LaunchCall<N>,
+    ) -> Result<(), L::Error> {
+        let Some(&Sweep { footprint, takes, joins, .. }) = self.sweep(pass) else { return Ok(()) };
+        let one = whole.rows.constant(1);
+        let is_accessed = |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Survey);
+        let arrays = || self.demands.iter().zip(whole.arrays).filter(|(demand, _)| is_accessed(demand));
+
+        let of_elements = arrays().filter(|(demand, _)| demand.element_bits != 0);
+        let is_joined = of_elements.fold(is_multiple(whole.columns, joins), |all, (demand, array)| {
+            all & (array.stride * 8).equals(whole.columns * u64::from(demand.element_bits))
+        });
+        let rows = is_joined.select(one, whole.rows);
+        let columns = is_joined.select(whole.rows * whole.columns, whole.columns);
+
+        let is_whole = is_multiple(rows, self.aligned_rows) & is_multiple(columns, self.chunk);
+        let is_one_row = rows.equals(one);
+        let is_aligned =
+            arrays().filter(|(demand, _)| demand.alignment > 1).fold(is_whole, |all, (demand, array)| {
+                all & is_multiple(
+                    is_one_row.select(array.address, array.address | array.stride),
+                    demand.alignment,
+                )
+            });
+
+        let cover = footprint.cover([rows, columns], whole.groups, self.chunk, takes);
+        list.refuse_if(cover.is_too_large, GpuLimit::Blocks, [rows, columns])?;
+        let args = LaunchArgs {
+            grid: cover.grid,
+            regions: self.regions(whole),
+            call: LaunchCall { rows, columns, ..*whole },
+        };
+        list.add(Entry::Pass(pass, Access::Any), is_aligned, cover.blocks, cover.threads, args);
+        Ok(())
+    }
+}
+
+/// Nothing is a multiple of 0.
+fn is_multiple<N: Number<u64>>(number: N, of: u64) -> N {
+    if of == 0 { number.known(false) } else { (number % of).is_zero() }
+}
+
+fn check_order<N: Number<u64>, L: LaunchList<N>>(
+    list: &mut L,
+    keys: Keys,
+    [rows, columns]: [N; 2],
+) -> Result<(), L::Error> {
+    let is_too_large =
+        rows.known(keys.is_ordered) & rows.constant(MAX_ORDERED_ELEMENTS).is_below(rows * columns);
+    list.refuse_if(is_too_large, GpuLimit::OrderedElements, [rows, columns])
+}
