@@ -32,7 +32,8 @@ fn main() -> Result<()> {
         for name in RECIPES {
             let [small, large] =
                 SIZES.map(|(rows, rounds)| shares(name, backend, &values[..rows * COLUMNS], rounds));
-            let ([a, b], [c, d]) = (small?, large?);
+            let [a, b] = small?;
+            let [c, d] = large?;
             println!("{backend:<10} {name:<23} {a:>9.2} {c:>9.2} {b:>11.2} {d:>9.2}");
         }
     }
@@ -41,17 +42,21 @@ fn main() -> Result<()> {
 
 /// Those of quantizing and of dequantizing.
 fn shares(name: &str, backend: Backend, values: &[bf16], rounds: usize) -> Result<[f64; 2]> {
-    let (recipe, folder) = (Recipe::preset(name)?, tempfile::tempdir()?);
+    let recipe = Recipe::preset(name)?;
+    let folder = tempfile::tempdir()?;
     let files =
         Builder::new(&recipe, Dtype::Bf16).name("k").backend(backend).library(Library::Shared).compile()?;
-    let (file, shape) = (&files[files.len() - 1], [values.len() / COLUMNS, COLUMNS]);
+    let file = &files[files.len() - 1];
+    let shape = [values.len() / COLUMNS, COLUMNS];
     std::fs::write(folder.path().join(&file.name), &file.bytes)?;
     // SAFETY: a kernel's library runs nothing when it is loaded.
     let library = unsafe { libloading::Library::new(folder.path().join(&file.name)) }?;
 
     let compile = |operation| Kernel::builder(&recipe, operation, Dtype::Bf16).backend(backend).compile();
-    let (quantize, dequantize) = (compile(Operation::Quantize)?, compile(Operation::Dequantize)?);
-    let (mut parts, mut output) = (Parts::allocate(&quantize.layout(&shape)?)?, values.to_vec());
+    let quantize = compile(Operation::Quantize)?;
+    let dequantize = compile(Operation::Dequantize)?;
+    let mut parts = Parts::allocate(&quantize.layout(&shape)?)?;
+    let mut output = values.to_vec();
     let options = RunOptions::new().threads(1);
 
     let mut share = |operation: Operation| -> Result<f64> {
@@ -70,7 +75,8 @@ fn shares(name: &str, backend: Backend, values: &[bf16], rounds: usize) -> Resul
                     &options,
                 )?;
             }
-            let (just_in_time, args) = (start.elapsed(), arguments(values, &mut parts, &mut output));
+            let just_in_time = start.elapsed();
+            let args = arguments(values, &mut parts, &mut output);
             let start = Instant::now();
             // SAFETY: the buffers have the sizes of the same recipe's layout.
             ensure!(unsafe { function(&args) } == 0);
@@ -83,7 +89,8 @@ fn shares(name: &str, backend: Backend, values: &[bf16], rounds: usize) -> Resul
 }
 
 fn arguments(values: &[bf16], parts: &mut Parts<Vec<u8>>, output: &mut [bf16]) -> Args {
-    let (mut args, mut parts) = (Args::default(), parts.as_mut_slices());
+    let mut args = Args::default();
+    let mut parts = parts.as_mut_slices();
     let mut start = |part| parts.take(part).unwrap_or_default().as_mut_ptr().cast::<c_void>();
     (args.rows, args.columns) = (values.len() / COLUMNS, COLUMNS);
     (args.input, args.output) = (values.as_ptr().cast(), output.as_mut_ptr().cast());

@@ -36,11 +36,13 @@ fn main() -> Result<()> {
         let bare: unsafe extern "C" fn(&Args) -> i32 =
             unsafe { std::mem::transmute(module.get_finalized_function(id)) };
 
-        let (kernel, options) = (builder().compile()?, RunOptions::new());
+        let kernel = builder().compile()?;
+        let options = RunOptions::new();
         let mut parts = Parts::allocate(&kernel.layout(&SHAPE)?)?;
         let mut best = [f64::INFINITY; 3];
         for _ in 0..ROUNDS {
-            let (mut args, mut buffers) = (Args::default(), parts.as_mut_slices());
+            let mut args = Args::default();
+            let mut buffers = parts.as_mut_slices();
             let mut start = |part| buffers.take(part).unwrap_or_default().as_mut_ptr().cast();
             (args.rows, args.columns, args.input) = (SHAPE[0], SHAPE[1], values.as_ptr().cast());
             (args.codes, args.scales) = (start(Part::Codes), start(Part::Scales));

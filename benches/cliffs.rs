@@ -32,7 +32,8 @@ struct Setting<'a> {
 impl Setting<'_> {
     fn prepare(self, preset: &str, backend: Backend) -> Result<impl FnMut() -> Result<()>> {
         let plain = Recipe::preset(preset)?;
-        let (text, tile) = (plain.to_string(), plain.tile().to_string());
+        let text = plain.to_string();
+        let tile = plain.tile().to_string();
         let width = tile.trim_start_matches("[1, ").trim_end_matches(']').parse()?;
         let recipe =
             Recipe::parse(&text.replace(&tile, &format!("{:?}{}", (self.tile)(width), self.fields)))?;
@@ -85,7 +86,8 @@ fn main() -> Result<()> {
     let outliers =
         generated(|x, rng| bf16::from_f32(if rng.random_ratio(1, 32) { 100.0 * x } else { x }).to_le_bytes());
     let sparse = generated(|x, rng| bf16::from_f32(if rng.random() { 0.0 } else { x }).to_le_bytes());
-    let (real, tenfold) = (files.first().map(|path| weights(path)).transpose()?, gaussian.repeat(10));
+    let real = files.first().map(|path| weights(path)).transpose()?;
+    let tenfold = gaussian.repeat(10);
 
     let usual = Setting {
         tile: |width| [1, width],

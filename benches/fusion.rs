@@ -92,8 +92,8 @@ fn quantizer(recipe: &Recipe) -> KernelBuilder {
 
 fn layout(preset: &str, layout: ScaleLayout, backend: Backend, data: Data) -> Result<[f64; 3]> {
     let builder = quantizer(&Recipe::preset(preset)?);
-    let (mut laid_out, mut plain) =
-        (Work::new(builder.clone().scale_layout(layout), backend)?, Work::new(builder, backend)?);
+    let mut laid_out = Work::new(builder.clone().scale_layout(layout), backend)?;
+    let mut plain = Work::new(builder, backend)?;
     let times = race(|| laid_out.run(data), || plain.run(data))?;
     ensure!(laid_out.part(Part::Codes) == plain.part(Part::Codes), "the codes differ");
     Ok(times)
@@ -102,7 +102,9 @@ fn layout(preset: &str, layout: ScaleLayout, backend: Backend, data: Data) -> Re
 fn both_ways(preset: &str, second: Outputs, backend: Backend, data: Data) -> Result<[f64; 3]> {
     let both = if second == Outputs::Columns { Outputs::RowsAndColumns } else { Outputs::RowsAndTransposed };
     let work = |outputs| Work::new(quantizer(&Recipe::preset(preset)?).outputs(outputs), backend);
-    let (mut fused, mut rows, mut columns) = (work(both)?, work(Outputs::Rows)?, work(second)?);
+    let mut fused = work(both)?;
+    let mut rows = work(Outputs::Rows)?;
+    let mut columns = work(second)?;
     let times = race(|| fused.run(data), || rows.run(data).and_then(|()| columns.run(data)))?;
     let is_same = |part: &Part| [rows.part(*part), columns.part(*part)].contains(&fused.part(*part));
     ensure!(Part::ALL.iter().all(is_same), "the parts differ");
@@ -113,8 +115,8 @@ fn before_the_cast(fields: &str, preset: &str, backend: Backend, data: Data) -> 
     let work = |text: &str| Work::new(quantizer(&Recipe::parse(text)?), backend);
     let cast = Recipe::preset(preset)?.to_string();
     let mut fused = work(&cast.replacen('{', &format!("{{ {fields},"), 1))?;
-    let (mut wide, mut cast) =
-        (work(&format!("recipe wide {{ {fields}, format: bf16, overflow: ieee }}"))?, work(&cast)?);
+    let mut wide = work(&format!("recipe wide {{ {fields}, format: bf16, overflow: ieee }}"))?;
+    let mut cast = work(&cast)?;
     let separate = || wide.run(data).and_then(|()| cast.run((wide.part(Part::Codes), data.1)));
     let times = race(|| fused.run(data), separate)?;
     ensure!(fused.parts == cast.parts, "the parts differ");

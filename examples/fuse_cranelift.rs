@@ -46,7 +46,8 @@ impl Expr {
                 b.ins().splat(F32X4, number)
             }
             Self::Add(x, y) | Self::Mul(x, y) => {
-                let (x, y) = (x.emit(b, inputs, offset), y.emit(b, inputs, offset));
+                let x = x.emit(b, inputs, offset);
+                let y = y.emit(b, inputs, offset);
                 if matches!(self, Self::Add(..)) { b.ins().fadd(x, y) } else { b.ins().fmul(x, y) }
             }
         }
@@ -63,7 +64,8 @@ fn compile(program: &Expr, kernel: &KernelBuilder) -> Result<Fused> {
     let mut module = JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()));
     let quantizer = Quantizer::new(kernel, module.isa())?;
 
-    let (mut context, mut variables) = (module.make_context(), FunctionBuilderContext::new());
+    let mut context = module.make_context();
+    let mut variables = FunctionBuilderContext::new();
     context.func.signature.params = vec![AbiParam::new(I64); 5];
     let mut b = FunctionBuilder::new(&mut context.func, &mut variables);
     let [entry, body, exit] = [(); 3].map(|()| b.create_block());
@@ -111,7 +113,8 @@ fn main() -> Result<()> {
     let a: Vec<f32> = (0..tiles * TILE).map(|at| (at as f32).sin()).collect();
     let mut b: Vec<f32> = (0..tiles * TILE).map(|at| (at as f32 / 100.0).exp()).collect();
     (b[100], b[200]) = (f32::NAN, f32::INFINITY);
-    let (mut codes, mut scales) = (vec![0; tiles * TILE], vec![0; tiles]);
+    let mut codes = vec![0; tiles * TILE];
+    let mut scales = vec![0; tiles];
     // SAFETY: each buffer holds that many runs.
     unsafe { fused(a.as_ptr(), b.as_ptr(), codes.as_mut_ptr(), scales.as_mut_ptr(), a.len() / RUN) };
 

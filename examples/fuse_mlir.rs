@@ -63,8 +63,8 @@ impl Expr {
         body: BlockRef<'c, 'a>,
         inputs: [Value<'c, 'a>; 2],
     ) -> Result<Value<'c, 'a>> {
-        let (location, emit) =
-            (Location::unknown(context), |operand: &Self| operand.emit(context, body, inputs));
+        let location = Location::unknown(context);
+        let emit = |operand: &Self| operand.emit(context, body, inputs);
         let operation = match self {
             Self::Input(number) => return Ok(inputs[*number]),
             Self::Number(number) => {
@@ -95,7 +95,8 @@ fn inside<'c, 'a>(
 }
 
 fn build<'c>(context: &'c Context, program: &Expr, kernel: &KernelBuilder) -> Result<Module<'c>> {
-    let (module, location) = (Module::parse(context, LOOP).context("no loop")?, Location::unknown(context));
+    let module = Module::parse(context, LOOP).context("no loop")?;
+    let location = Location::unknown(context);
     let (function, outer) = inside(module.body().first_operation().context("no function")?)?;
     let (body, loads) = inside(outer[3])?;
     let results = program.emit(context, body, [loads[0].result(0)?.into(), loads[1].result(0)?.into()])?;
@@ -103,7 +104,8 @@ fn build<'c>(context: &'c Context, program: &Expr, kernel: &KernelBuilder) -> Re
     let mut parts = Quantizer::new(kernel)?.emit(&body, &Run::new(TILE).values(&[results]), location)?.parts;
 
     let (codes, scale) = parts.take(Part::Codes).zip(parts.take(Part::Scales)).context("no parts")?;
-    let (tile, zero) = (body.argument(0)?.into(), outer[0].result(0)?.into());
+    let tile = body.argument(0)?.into();
+    let zero = outer[0].result(0)?.into();
     let store = OperationBuilder::new("vector.store", location);
     add(body, store.add_operands(&[codes, function.argument(2)?.into(), tile, zero]).build()?)?;
     add(body, memref::store(scale, function.argument(3)?.into(), &[tile], location))?;
@@ -118,7 +120,8 @@ fn compile(program: &Expr, kernel: &KernelBuilder) -> Result<ExecutionEngine> {
     context.load_all_available_dialects();
     utility::register_all_llvm_translations(&context);
 
-    let (mut module, passes) = (build(&context, program, kernel)?, PassManager::new(&context));
+    let mut module = build(&context, program, kernel)?;
+    let passes = PassManager::new(&context);
     ensure!(module.as_operation().verify(), "the module is not valid");
     utility::parse_pass_pipeline(passes.as_operation_pass_manager(), LOWERING)?;
     passes.run(&mut module)?;
@@ -140,7 +143,8 @@ fn main() -> Result<()> {
     let a: Vec<f32> = (0..TILES * TILE).map(|at| (at as f32).sin()).collect();
     let mut b: Vec<f32> = (0..TILES * TILE).map(|at| (at as f32 / 100.0).exp()).collect();
     (b[100], b[200]) = (f32::NAN, f32::INFINITY);
-    let (mut codes, mut scales) = (vec![0_u8; TILES * TILE], vec![0_u8; TILES]);
+    let mut codes = vec![0_u8; TILES * TILE];
+    let mut scales = vec![0_u8; TILES];
     // SAFETY: the function has this signature, and each buffer has the size of its memref.
     unsafe {
         let fused =

@@ -37,7 +37,8 @@ pub(crate) fn quantize_with(manifest: &Path) -> Result<(), Box<dyn Error>> {
         };
         let input = allocate(size_of_val(&values[..]))?;
         let workspace = allocate(kernel.workspace_bytes(&SHAPE)?)?;
-        let (layout, mut parts) = (kernel.layout(&SHAPE)?, Parts::new());
+        let layout = kernel.layout(&SHAPE)?;
+        let mut parts = Parts::new();
         for (part, grid) in layout.parts() {
             parts = parts.with(part, allocate(grid.bytes())?);
         }

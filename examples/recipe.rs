@@ -18,7 +18,8 @@ fn main() -> Result<(), narrowcast::Error> {
     // One kernel serves tensors of any shape.
     let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32)?;
 
-    let (values, shape) = ([0.5_f32, -1.0, 3.0, 0.1, 100.0, 200.0, -300.0, 0.0], [2, 4]);
+    let values = [0.5_f32, -1.0, 3.0, 0.1, 100.0, 200.0, -300.0, 0.0];
+    let shape = [2, 4];
     let layout = kernel.layout(&shape)?;
     let mut codes = vec![0; layout.bytes(Part::Codes)];
     let mut scales = vec![0; layout.bytes(Part::Scales)];

@@ -88,7 +88,10 @@
 //! The default feature `cli` is the `narrowcast` command, with `aot` and `gpu`. `default-features = false` leaves out all
 //! three, and their dependencies. The package's folder `docs` is the manual.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command uses surveys and listings"))]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "only the command uses listings and piecewise reductions")
+)]
 
 pub mod abi;
 #[cfg(feature = "cli")]
@@ -141,6 +144,10 @@ pub use runtime::{
 };
 #[cfg(feature = "gpu")]
 pub use runtime::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+mod tutorial_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/upstream.md")]

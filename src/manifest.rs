@@ -22,7 +22,8 @@ impl Fingerprint {
 
     /// The fingerprint of the pieces, joined in order.
     pub fn of_pieces<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        let (mut bytes, mut hasher) = (0, crc32fast::Hasher::new());
+        let mut bytes = 0;
+        let mut hasher = crc32fast::Hasher::new();
         for piece in pieces {
             bytes += piece.len();
             hasher.update(piece);

@@ -5,25 +5,26 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Rem, Sub};
 
-/// `K` is the type of constants. A condition is a number too, which is 0 where it does not hold. Both sides of a
-/// [`select`](Self::select) are computed, so neither may overflow or divide by zero.
+/// An unsigned integer, or a loop program's value. `K` is the type of constants. Conditions are
+/// numbers too, 1 or 0, so `&` and `|` combine them. Both sides of a [`select`](Self::select) are
+/// computed, so neither may overflow or divide by zero.
 pub(crate) trait Number<K: Copy + From<u8> + Sub<Output = K>>:
     Copy + Arithmetic<Self> + Arithmetic<K> + BitAnd<Output = Self> + BitOr<Output = Self>
 {
-    /// A constant of the same kind as this number.
+    /// A constant. `self` only lends its type and, in a loop program, its builder.
     fn constant(self, number: K) -> Self;
 
-    /// A condition that is known, of the same kind as this number.
+    /// A constant condition. `self` only lends its builder, in a loop program.
     fn known(self, holds: bool) -> Self;
 
     fn equals(self, other: Self) -> Self;
 
     fn is_below(self, other: Self) -> Self;
 
-    /// One of two numbers, by whether this one is not 0.
+    /// `if_set` if this number is not 0, and else `if_zero`.
     fn select(self, if_set: Self, if_zero: Self) -> Self;
 
-    /// The exponent of the least power of two that is not below this number, which is not 0.
+    /// `ceil(log2(self))`. The number must not be 0.
     fn log2_up(self) -> Self;
 
     /// Two to the power of this number.
@@ -41,7 +42,7 @@ pub(crate) trait Number<K: Copy + From<u8> + Sub<Output = K>>:
         self.is_below(other).select(other, self)
     }
 
-    /// The sum of the two must not overflow.
+    /// Divides, rounding up. `self + divisor` must not overflow.
     fn divide_up(self, divisor: Self) -> Self {
         (self + (divisor - K::from(1))) / divisor
     }

@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 /// The most elements of `x` that a fused kernel holds at once.
 pub(crate) const MAX_HELD_ELEMENTS: usize = 1 << 16;
-/// The side of the square that a kernel turns over for its column output.
+/// The side of the square that a kernel transposes for its column output.
 pub(crate) const SQUARE_SIDE: usize = 128;
 /// No table serves tiles of one column, and up to this height they have too few elements to pay for their own thresholds.
 const MAX_SHORT_COLUMN: usize = 32;
@@ -22,8 +22,8 @@ pub(crate) struct Spec {
     pub scale_layout: ScaleLayout,
     /// Whether a call may cut the rows into groups.
     pub is_grouped: bool,
-    /// Whether it describes a file or a kernel that was stored in version 1 of its format. There every scale layout has
-    /// one scale for each tile, all its padding, and a block for each group.
+    /// Whether the spec describes a file or a kernel stored in version 1 of its format. There every
+    /// scale layout has one scale for each tile, all its padding, and a block for each group.
     pub is_version_1: bool,
 }
 
@@ -133,13 +133,13 @@ impl Spec {
         Some(if is_for_consumers { placement.for_consumers() } else { placement })
     }
 
-    /// Those of the parts and the extras.
+    /// The placements of the parts and the extras.
     pub fn placements(&self) -> impl Iterator<Item = (Port, Placement)> {
         let ports = Port::all().filter(|port| !matches!(port, Port::Input | Port::Output));
         ports.filter_map(|port| Some((port, self.placement(port)?)))
     }
 
-    /// Whether any of them has padding.
+    /// Whether any array has a scale layout other than row-major, and so padding.
     pub fn has_scale_layout(&self) -> bool {
         self.placements().any(|(_, own)| own.scale_layout != ScaleLayout::RowMajor)
     }
@@ -160,7 +160,7 @@ impl Spec {
         self.placement(port).map_or(0, |placement| placement.entry_bits)
     }
 
-    /// The same for the array that a step has at a port.
+    /// As [`entry_bits`](Self::entry_bits), for the array that a step has at a port.
     pub fn step_bits(&self, step: Step, port: Port) -> u32 {
         let of_x = self.signature.definition().x_type.format().bits();
         match (port, step) {
@@ -173,7 +173,7 @@ impl Spec {
         }
     }
 
-    /// Whether the kernel works on squares of [`SQUARE_SIDE`], because it has two outputs or turns elements over.
+    /// Whether the kernel works on squares of [`SQUARE_SIDE`]: it has two outputs, or transposes.
     pub fn needs_squares(&self) -> bool {
         match *self.signature.outputs.axes() {
             [Axis::Rows] => false,
@@ -213,7 +213,7 @@ impl Spec {
         (self.holds_tiles() && self.first_tile() == Tile::new(1, Extent::Whole)).then_some(MAX_HELD_ELEMENTS)
     }
 
-    /// Whether its outputs leave it no other operation.
+    /// Whether the choice of outputs allows no operation but quantizing.
     pub fn only_quantizes(&self) -> bool {
         !matches!(self.signature.outputs, Outputs::Rows | Outputs::Columns)
     }
@@ -222,7 +222,8 @@ impl Spec {
     pub fn check(&self) -> Result<()> {
         let Signature { recipe, operation, outputs, .. } = &self.signature;
         let refusal = |cause: String| Err(Error::Choice(cause));
-        let (name, tile) = (recipe.name(), recipe.tile());
+        let name = recipe.name();
+        let tile = recipe.tile();
         let is_small =
             |side| matches!(side, Extent::Fixed(size) if size.is_power_of_two() && size <= SQUARE_SIDE);
         let is_held = match self.first_tile() {

@@ -17,7 +17,8 @@ pub fn race(
     };
     let mut rounds = Vec::new();
     for _ in 0..=ROUNDS {
-        let (a, b) = (time(&mut first)?, time(&mut second)?);
+        let a = time(&mut first)?;
+        let b = time(&mut second)?;
         rounds.push([a, b, a / b]);
     }
     // The first round has mapped the outputs' pages.

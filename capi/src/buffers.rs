@@ -25,7 +25,8 @@ impl PointerField {
 
     /// Buffers come in the order of their numbers.
     fn all() -> impl Iterator<Item = Self> {
-        let (parts, extras) = (Part::ALL.iter().copied().map(Self::Part), (0..Extra::MAX).map(Self::Extra));
+        let parts = Part::ALL.iter().copied().map(Self::Part);
+        let extras = (0..Extra::MAX).map(Self::Extra);
         [Self::Input, Self::Output].into_iter().chain(parts).chain(extras).chain([Self::GroupEnds])
     }
 
@@ -204,7 +205,8 @@ impl KernelHandle {
 
     /// A span for each field, which is empty if the call does not use the field.
     fn spans(&self, args: &Args) -> Result<[BufferSpan; PointerField::COUNT]> {
-        let (mut spans, sizes) = ([BufferSpan::EMPTY; PointerField::COUNT], self.sizes(args)?);
+        let mut spans = [BufferSpan::EMPTY; PointerField::COUNT];
+        let sizes = self.sizes(args)?;
         for field in PointerField::all() {
             let (is_used, is_written) = match field {
                 PointerField::Input => (self.operation != Operation::Dequantize, false),

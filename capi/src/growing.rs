@@ -27,7 +27,8 @@ pub(crate) unsafe fn read<T: Growing>(pointer: *const T, name: &str) -> Result<T
     }
     // SAFETY: every version of the struct has its first field.
     let size = unsafe { pointer.cast::<usize>().read_unaligned() };
-    let (least, most) = (T::LEAST_SIZE, Args::MAX_SIZE);
+    let least = T::LEAST_SIZE;
+    let most = Args::MAX_SIZE;
     if !(least..=most).contains(&size) {
         let message = format!("`{name}->size` is {size}, but must be from {least} to {most}");
         return Err(Failure::new(Status::ArgsSize, message));

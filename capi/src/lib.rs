@@ -84,7 +84,8 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
     let compile = || {
         // SAFETY: the caller passes a live handle or null.
         let RecipeHandle(recipe) = unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
-        let (operation, input) = (choices::operation(operation)?, choices::dtype(input)?);
+        let operation = choices::operation(operation)?;
+        let input = choices::dtype(input)?;
         // SAFETY: the caller passes options or null.
         let CheckedOptions { output, packing, backend, scale_layout, outputs, is_grouped } =
             unsafe { CheckedOptions::read(options, input) }?;

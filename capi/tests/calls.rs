@@ -35,7 +35,9 @@ struct Handle(*mut KernelHandle);
 
 impl Handle {
     fn new(text: &str, operation: c_int, input: c_int, options: &Options) -> Self {
-        let (text, mut recipe, mut kernel) = (CString::new(text).unwrap(), ptr::null_mut(), ptr::null_mut());
+        let text = CString::new(text).unwrap();
+        let mut recipe = ptr::null_mut();
+        let mut kernel = ptr::null_mut();
         unsafe {
             assert_eq!(narrowcast_recipe_parse(text.as_ptr(), &mut recipe), 0);
             assert_eq!(narrowcast_kernel_compile(recipe, operation, input, options, &mut kernel), 0);
@@ -116,7 +118,8 @@ fn check(
     packing: (c_int, Packing),
     strides: [usize; 2],
 ) {
-    let (shape, values) = ([ROWS, COLUMNS], sample(input.1, 0..ROWS * COLUMNS));
+    let shape = [ROWS, COLUMNS];
+    let values = sample(input.1, 0..ROWS * COLUMNS);
     let reference = |operation| {
         let builder = Kernel::builder(&text.parse().unwrap(), operation, input.1);
         builder.output(output.1).packing(packing.1).backend(Backend::Reference).compile().unwrap()
@@ -171,8 +174,9 @@ const FUSED: &str = "recipe r {
 }";
 
 fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: usize, ends: Option<&[u32]>) {
-    let (recipe, shape, input) =
-        (FUSED.parse().unwrap(), [ROWS, COLUMNS], sample(Dtype::Bf16, 0..ROWS * COLUMNS));
+    let recipe = FUSED.parse().unwrap();
+    let shape = [ROWS, COLUMNS];
+    let input = sample(Dtype::Bf16, 0..ROWS * COLUMNS);
     let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::Bf16).backend(Backend::Reference);
     let reference = builder.scale_layout(layout.1).outputs(outputs.1).grouped(true).compile().unwrap();
     let mut call = match ends {
@@ -194,7 +198,8 @@ fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: 
         Per::Element => spread(values, extras[number].dtype, COLUMNS + number),
         _ => values.to_vec(),
     };
-    let (mut arrays, mut buffers) = (Vec::new(), Vec::new());
+    let mut arrays = Vec::new();
+    let mut buffers = Vec::new();
     for (number, extra) in extras.iter().enumerate() {
         let name = CString::new(&extra.name[..]).unwrap();
         assert_eq!(unsafe { narrowcast_kernel_extra(kernel.0, name.as_ptr()) }, number as c_int);
@@ -229,8 +234,8 @@ fn check_fused(layout: (c_int, ScaleLayout), outputs: (c_int, Outputs), groups: 
 fn layouts_outputs_extras_and_groups_give_the_references_bytes() {
     let row_major = (NARROWCAST_LAYOUT_ROW_MAJOR, ScaleLayout::RowMajor);
     let blocked = (NARROWCAST_LAYOUT_128X4, ScaleLayout::Blocked128x4);
-    let (deepgemm, amd) =
-        ((NARROWCAST_LAYOUT_DEEPGEMM, ScaleLayout::DeepGemm), (NARROWCAST_LAYOUT_AMD, ScaleLayout::Amd));
+    let deepgemm = (NARROWCAST_LAYOUT_DEEPGEMM, ScaleLayout::DeepGemm);
+    let amd = (NARROWCAST_LAYOUT_AMD, ScaleLayout::Amd);
     check_fused(blocked, (NARROWCAST_OUTPUTS_ROWS, Outputs::Rows), 3, Some(&[2, 2, 5]));
     check_fused(deepgemm, (NARROWCAST_OUTPUTS_COLUMNS, Outputs::Columns), ROWS, None);
     check_fused(amd, (NARROWCAST_OUTPUTS_TRANSPOSED, Outputs::Transposed), 0, None);
@@ -245,7 +250,8 @@ fn layouts_outputs_extras_and_groups_give_the_references_bytes() {
 
 #[test]
 fn a_back_end_of_mlir_runs_only_with_the_feature() {
-    let (mut recipe, mut kernel) = (ptr::null_mut(), ptr::null_mut());
+    let mut recipe = ptr::null_mut();
+    let mut kernel = ptr::null_mut();
     let options = Options { backend: c"emulated-sm_90".as_ptr(), ..Options::default() };
     let status = unsafe {
         narrowcast_recipe_parse(c"recipe r { format: e4m3 }".as_ptr(), &mut recipe);

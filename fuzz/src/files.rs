@@ -36,9 +36,11 @@ fn data_bytes(header: &str) -> Option<usize> {
 
 /// Whether the file opens.
 pub fn check(case: &[u8]) -> bool {
-    let ((header, bytes), folder) = (split(case), tempfile::tempdir().unwrap());
+    let (header, bytes) = split(case);
+    let folder = tempfile::tempdir().unwrap();
     let data = bytes.iter().chain(&[1]).cycle().take(data_bytes(&header).unwrap_or(0));
-    let (input, length) = (folder.path().join("input"), (header.len() as u64).to_le_bytes());
+    let input = folder.path().join("input");
+    let length = (header.len() as u64).to_le_bytes();
     fs::write(&input, Vec::from_iter(length.iter().chain(header.as_bytes()).chain(data).copied())).unwrap();
 
     let from_columns = bytes.first() == Some(&0xff);

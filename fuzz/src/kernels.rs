@@ -46,7 +46,8 @@ fn compare(recipe: &Recipe, mut bytes: Unstructured) -> arbitrary::Result<bool> 
         .packing(mostly_first(&mut bytes, Packing::ALL)?)
         .outputs(mostly_first(&mut bytes, Outputs::ALL)?)
         .scale_layout(mostly_first(&mut bytes, ScaleLayout::ALL)?);
-    let (is_grouped, backends) = (mostly_first(&mut bytes, &[false, true])?, backends(&mut bytes)?);
+    let is_grouped = mostly_first(&mut bytes, &[false, true])?;
+    let backends = backends(&mut bytes)?;
     let builder = builder.grouped(is_grouped).cached(false);
     let Ok(reference) = builder.clone().backend(Backend::Reference).compile() else { return Ok(false) };
 

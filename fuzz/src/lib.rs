@@ -25,11 +25,11 @@ mod suites {
     pub mod fenced;
     #[path = "fusion/generate.rs"]
     pub mod generate;
-    #[path = "kernels/patterns.rs"]
+    #[path = "common/patterns.rs"]
     pub mod patterns;
-    #[path = "kernels/recipes.rs"]
+    #[path = "common/recipes.rs"]
     pub mod plain;
-    #[path = "kernels/support.rs"]
+    #[path = "common/support.rs"]
     pub mod support;
 }
 

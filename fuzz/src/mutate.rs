@@ -38,7 +38,8 @@ static SYNONYMS: LazyLock<Vec<Vec<&str>>> = LazyLock::new(|| {
 
 /// Another case, or `None` to leave it to the fuzzer's own changes.
 pub fn mutate(case: &[u8], seed: u64, fresh: fn(u64) -> Vec<u8>) -> Option<Vec<u8>> {
-    let (rng, (mut text, bytes)) = (&mut Pcg64::seed_from_u64(seed), split(case));
+    let rng = &mut Pcg64::seed_from_u64(seed);
+    let (mut text, bytes) = split(case);
     let mut bytes = bytes.to_vec();
     match rng.random_range(0..10) {
         0 | 1 => return Some(fresh(seed)),
@@ -49,7 +50,8 @@ pub fn mutate(case: &[u8], seed: u64, fresh: fn(u64) -> Vec<u8>) -> Option<Vec<u
         }),
         _ => {
             let token = TOKEN.find_iter(&text).choose(rng)?;
-            let (place, replacement) = (token.range(), replacement(token.as_str(), &text, rng)?);
+            let place = token.range();
+            let replacement = replacement(token.as_str(), &text, rng)?;
             text.replace_range(place, &replacement);
         }
     }
@@ -83,7 +85,8 @@ fn number(old: &str, rng: &mut Pcg64) -> String {
 }
 
 fn float_format(rng: &mut Pcg64) -> String {
-    let (exponent, mantissa) = (rng.random_range(1..=8), rng.random_range(0..=7));
+    let exponent = rng.random_range(1..=8);
+    let mantissa = rng.random_range(0..=7);
     let bias = if rng.random() { (1 << (exponent - 1)) - 1 } else { rng.random_range(-20..140) };
     let specials = ["none", "nan", "ieee", "fnuz"][rng.random_range(0..4)];
     format!("float(exponent = {exponent}, mantissa = {mantissa}, bias = {bias}, specials = {specials})")

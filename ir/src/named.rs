@@ -16,7 +16,8 @@ pub struct UnknownName {
 impl UnknownName {
     #[doc(hidden)]
     pub fn new<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
-        let (name, choices) = (quoted(name), Vec::from_iter(choices));
+        let name = quoted(name);
+        let choices = Vec::from_iter(choices);
         let help = match closest(name, &choices) {
             Some(choice) => format!("did you mean `{choice}`?"),
             None if choices.is_empty() => "there are none".to_owned(),

@@ -56,7 +56,8 @@ pub struct Evaluator<'a> {
 
 impl<'a> Evaluator<'a> {
     pub fn new(definition: &'a Definition) -> Self {
-        let (summary, nodes) = (Summary::default(), vec![0.0; definition.nodes.len()]);
+        let summary = Summary::default();
+        let nodes = vec![0.0; definition.nodes.len()];
         Self {
             definition,
             tensor: summary,

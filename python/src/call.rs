@@ -27,13 +27,13 @@ pub enum ArrayRole {
 }
 
 /// Arrays on one device, of which those that are written are writable and overlap no other.
-pub struct CheckedCall<'a> {
+pub struct PreparedCall<'a> {
     operation: Operation,
     slots: &'a [ArraySlot],
     memories: &'a [ArrayMemory],
 }
 
-impl<'a> CheckedCall<'a> {
+impl<'a> PreparedCall<'a> {
     pub fn new(operation: Operation, slots: &'a [ArraySlot], memories: &'a [ArrayMemory]) -> PyResult<Self> {
         let call = Self { operation, slots, memories };
         for (at, (ArraySlot { name, role, is_written }, memory)) in call.arrays().enumerate() {
@@ -75,8 +75,11 @@ impl<'a> CheckedCall<'a> {
 
     /// The arrays must be the host's.
     pub fn run(&self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
-        let (mut call, mut input, mut output) = (kernel.call(), None, None);
-        let (mut read, mut written) = (Parts::new(), Parts::new());
+        let mut call = kernel.call();
+        let mut input = None;
+        let mut output = None;
+        let mut read = Parts::new();
+        let mut written = Parts::new();
         for (slot, memory) in self.arrays() {
             let start = NonNull::new(memory.bytes.start as *mut u8).unwrap_or(NonNull::dangling());
             let shape = &memory.shape[..];
@@ -136,7 +139,10 @@ impl<'a> CheckedCall<'a> {
         options: &RunOptions,
         py: Python,
     ) -> Result<()> {
-        let (mut call, mut input, mut output, mut parts) = (kernel.device_call(), None, None, Parts::new());
+        let mut call = kernel.device_call();
+        let mut input = None;
+        let mut output = None;
+        let mut parts = Parts::new();
         for (slot, memory) in self.arrays() {
             let tensor =
                 |dtype| DeviceTensor::strided(on_device(memory), dtype, &memory.shape, stride(memory));

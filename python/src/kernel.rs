@@ -8,7 +8,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::call::{ArrayRole, ArraySlot, CheckedCall};
+use crate::call::{ArrayRole, ArraySlot, PreparedCall};
 use crate::errors::{exception, named};
 use crate::lending::lend_all;
 use crate::memory::GpuId;
@@ -77,7 +77,7 @@ impl Kernel {
     ) -> PyResult<()> {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
-        let call = CheckedCall::new(self.choices.operation, &self.slots, &memories)?;
+        let call = PreparedCall::new(self.choices.operation, &self.slots, &memories)?;
         let options = seed.into_iter().fold(RunOptions::new(), RunOptions::seed).origin(origin[0], origin[1]);
 
         if let Some(gpu) = memories[0].gpu {
@@ -87,7 +87,8 @@ impl Kernel {
         let result = if threads == Some(1) || call.values() < LEAST_VALUES_TO_SHARE {
             py.detach(|| call.run(kernel, &options.threads(1)))
         } else {
-            let (pool, options) = (process::pool(py)?, options.threads(threads.unwrap_or(0)));
+            let pool = process::pool(py)?;
+            let options = options.threads(threads.unwrap_or(0));
             py.detach(|| pool.install(|| call.run(kernel, &options)))
         };
         result.map_err(exception)

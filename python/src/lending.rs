@@ -14,7 +14,8 @@ pub fn lend_all<'py>(
     arrays: &Bound<'py, PyList>,
     framework: &Bound<'py, PyAny>,
 ) -> PyResult<(Vec<ArrayMemory>, Vec<Loan<'py>>)> {
-    let (mut memories, mut loans) = (Vec::with_capacity(slots.len()), Vec::with_capacity(slots.len()));
+    let mut memories = Vec::with_capacity(slots.len());
+    let mut loans = Vec::with_capacity(slots.len());
     let mut written = 0;
     // Backwards, so that all that is written is known before anything that is read.
     for (at, slot) in slots.iter().enumerate().rev() {

@@ -80,8 +80,8 @@ fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemor
         DLDeviceType::ROCM => Some((Backend::Hip, tensor.device().device_id)),
         _ => return Err(PyTypeError::new_err("narrowcast takes tensors on the CPU, on CUDA and on ROCm")),
     };
-    let (value_bytes, strides) =
-        (tensor.dtype().element_size(), tensor.strides_or_compact().map_err(broken)?);
+    let value_bytes = tensor.dtype().element_size();
+    let strides = tensor.strides_or_compact().map_err(broken)?;
     let axis = |(&size, &stride): (&i64, &i64)| (size as usize, stride as isize * value_bytes as isize);
     let address = tensor.data_ptr() as usize + tensor.byte_offset() as usize;
     let memory = ArrayMemory::new(address, value_bytes, tensor.shape().iter().zip(&*strides).map(axis))?;
@@ -125,7 +125,8 @@ fn span(
     if columns > 1 && step != value_bytes as isize {
         return None;
     }
-    let (row_bytes, mut leading) = (columns * value_bytes, axes.rev().filter(|&(size, _)| size > 1));
+    let row_bytes = columns * value_bytes;
+    let mut leading = axes.rev().filter(|&(size, _)| size > 1);
     let Some((mut rows, stride)) = leading.next() else { return Some((row_bytes, None)) };
     let is_usable = |&stride: &usize| stride >= row_bytes && stride.is_multiple_of(value_bytes);
     let stride = usize::try_from(stride).ok().filter(is_usable)?;

@@ -23,7 +23,9 @@ fn compiling(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
 
 pub fn prepare_for_forks(module: &Bound<PyModule>) -> PyResult<()> {
     let py = module.py();
-    let (lock, os, hooks) = (compiling(py)?, py.import("os")?, PyDict::new(py));
+    let lock = compiling(py)?;
+    let os = py.import("os")?;
+    let hooks = PyDict::new(py);
     if cfg!(unix) {
         hooks.set_item("before", lock.getattr("acquire")?)?;
         hooks.set_item("after_in_parent", lock.getattr("release")?)?;

@@ -25,7 +25,8 @@ pub fn packing(is_packed: bool) -> Packing {
 /// The parts, and then the recipe's inputs and outputs, in the order in which a kernel takes them.
 #[pyfunction]
 pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -> PyResult<Vec<Rule>> {
-    let (Recipe(recipe), wide): (_, Dtype) = (recipe, named(wide)?);
+    let Recipe(recipe) = recipe;
+    let wide: Dtype = named(wide)?;
     let builder = Kernel::builder(recipe, Operation::Quantize, wide).packing(packing(packed));
     let layout = builder.scale_layout(named(scale_layout)?).layout(&[2, 1]).map_err(exception)?;
     let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };

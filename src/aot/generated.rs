@@ -6,7 +6,7 @@ use std::{fs, io};
 use narrowcast_ir::internal::decode_text;
 use serde_json::Value;
 
-/// None of a kernel's files comes near this size.
+/// A size that none of a kernel's files comes near.
 const MAX_BYTES: u64 = 1 << 30;
 
 /// For each extension, sets of marks. A file is a kernel's if it has all the marks of one set. Files that earlier

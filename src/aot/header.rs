@@ -32,7 +32,8 @@ pub(super) fn header(
             if let Port::Extra(number) = port { format!("extras[{number}]") } else { port.to_string() };
         format!("//     {field:<21}{}\n", content(spec, port))
     };
-    let (buffers, extras): (String, _) = (ports.iter().map(buffer).collect(), extra_numbers(name, specs));
+    let buffers: String = ports.iter().map(buffer).collect();
+    let extras = extra_numbers(name, specs);
     let groups = if specs[0].is_grouped {
         "//\n// `groups` and `group_ends` may cut the rows into groups. Each is quantized as a tensor of its own, and in\n\
          // every buffer they follow each other. All share an input per column.\n"
@@ -77,7 +78,8 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
 /// What a port of the operation holds.
 pub(super) fn content(spec: &Spec, port: Port) -> String {
     let Some(placement) = spec.placement(port) else { return String::new() };
-    let (bits, [rows, columns]) = (placement.entry_bits, placement.covers());
+    let bits = placement.entry_bits;
+    let [rows, columns] = placement.covers();
     let owner = match placement.per {
         Per::Tile => format!("each {rows} x {columns} tile"),
         Per::Tensor if spec.is_grouped => "each group".to_owned(),
@@ -108,9 +110,10 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
     format!("{title}{format} in {bits} bits for {owner}{order}")
 }
 
-/// `stacks` has an entry for each operation.
+/// The header of a CPU kernel. `stacks` has an entry for each operation.
 pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
-    let (name, operations) = (kernel.exports.name, &kernel.exports.operations);
+    let name = kernel.exports.name;
+    let operations = &kernel.exports.operations;
     let mut text = format!(
         "// A call runs in the default floating-point mode, and then restores the thread's. So flushing subnormals to zero,\n\
          // as a program does that is linked with -Ofast or -ffast-math, changes no byte.\n\n\
@@ -133,7 +136,8 @@ pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
         text += "// Both leave out spilled vector registers, whose size depends on the CPU.\n";
     }
     for (operation, StackUse { without_workspace, with_workspace }) in operations.iter().zip(stacks) {
-        let (function, phases) = (&operation.function, operation.phase_count());
+        let function = &operation.function;
+        let phases = operation.phase_count();
         let summary = match operation.spec.signature.operation {
             Operation::Quantize => "From `input` to the quantized buffers",
             Operation::Dequantize => "From the quantized buffers to `output`",

@@ -42,7 +42,8 @@ pub(super) fn archive(name: &Name, machine: &Machine, objects: &[File]) -> Resul
 }
 
 pub(super) fn shared(name: &Name, machine: &Machine, object: &File, linker: Option<&OsStr>) -> Result<File> {
-    let (triple, host) = (&machine.triple, Triple::host());
+    let triple = &machine.triple;
+    let host = Triple::host();
     let (library, own_name) = match triple.binary_format {
         BinaryFormat::Elf => (format!("lib{name}.so"), "-soname,"),
         BinaryFormat::Macho => (format!("lib{name}.dylib"), "-install_name,@rpath/"),

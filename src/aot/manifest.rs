@@ -10,7 +10,7 @@ use crate::emit::machine::Processor;
 use crate::emit::standalone::Standalone;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
 use crate::schedule::cpu::args::{MIN_ELEMENTS_PER_TASK, PhaseKind};
-use crate::schedule::cpu::entry::{MAX_SURVEY_UNITS, Scheduled};
+use crate::schedule::cpu::entry::{MAX_REDUCE_UNITS, Scheduled};
 use crate::spec::Spec;
 
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ struct Manifest {
     extras: Vec<ExtraEntry>,
     target: String,
     code: Fingerprint,
-    /// All that only a CPU target has.
+    /// The fields that only a CPU target has.
     cpu: Cpu,
 }
 
@@ -58,7 +58,7 @@ struct Array {
     /// The rows and columns of the elements that share an entry.
     covers: [Option<usize>; 2],
     transposed: bool,
-    /// What the rows and columns of its own grid are padded to a multiple of.
+    /// The multiples to which the array's rows and columns are padded.
     padding: [usize; 2],
 }
 
@@ -80,9 +80,11 @@ enum Phase {
 }
 
 pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
-    let (operations, machine) = (&kernel.exports.operations, kernel.machine);
+    let operations = &kernel.exports.operations;
+    let machine = kernel.machine;
     let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
-    let (spec, Signature { recipe, input, output, outputs, .. }) = (specs[0], &specs[0].signature);
+    let spec = specs[0];
+    let Signature { recipe, input, output, outputs, .. } = &specs[0].signature;
     let argument = |field: &abi::Field| Argument {
         name: field.name,
         c_type: format!("{}{}", field.c_type.trim_end(), field.c_suffix()),
@@ -112,7 +114,7 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
     })
 }
 
-/// `None` is the whole extent.
+/// An extent's size, or `None` for the whole dimension.
 fn size(extent: Extent) -> Option<usize> {
     if let Extent::Fixed(size) = extent { Some(size) } else { None }
 }
@@ -134,7 +136,7 @@ fn operation(scheduled: &Scheduled) -> Operation {
     let Scheduled { spec, kernel, function, .. } = scheduled;
     let phase = |kind: &PhaseKind| match kind {
         PhaseKind::Reduce => {
-            Phase::Reduce { least_elements: MIN_ELEMENTS_PER_TASK, most_units: MAX_SURVEY_UNITS }
+            Phase::Reduce { least_elements: MIN_ELEMENTS_PER_TASK, most_units: MAX_REDUCE_UNITS }
         }
         PhaseKind::Combine => Phase::Combine,
         PhaseKind::Main => Phase::Main {

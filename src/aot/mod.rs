@@ -31,8 +31,8 @@ use narrowcast_ir::internal::{Signature, on_spare_stack};
 
 pub(crate) use self::generated::is_generated;
 pub use self::library::Library;
-use self::target::Place;
 pub use self::target::Target;
+use self::target::TargetKind;
 pub use crate::emit::machine::X86Level;
 use crate::emit::machine::{Machine, Processor};
 use crate::emit::standalone::{Generator, Listing, Standalone, gpu_listing};
@@ -44,9 +44,9 @@ use crate::{Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Re
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct File {
-    /// Its name, without a folder.
+    /// The file's name, without a folder.
     pub name: String,
-    /// Its content.
+    /// The file's content.
     pub bytes: Vec<u8>,
 }
 
@@ -66,7 +66,7 @@ impl std::fmt::Debug for File {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    /// All but its operation holds for each of the kernel's.
+    /// What the kernel's operations share. Each overrides only the operation.
     spec: Spec,
     name: String,
     operations: Option<Vec<Operation>>,
@@ -92,7 +92,7 @@ impl Builder {
         }
     }
 
-    /// What the kernel's files and functions start with: a C identifier.
+    /// Sets the prefix of the kernel's files and functions, which must be a C identifier.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -121,7 +121,8 @@ impl Builder {
         self
     }
 
-    /// Whether it quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by default.
+    /// Whether the kernel quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by
+    /// default.
     pub fn outputs(mut self, outputs: Outputs) -> Self {
         self.spec.signature.outputs = outputs;
         self
@@ -166,7 +167,7 @@ impl Builder {
     pub fn compile(&self) -> Result<Vec<File>> {
         let name = Name::new(&self.name)?;
         match &self.target.0 {
-            Place::Chip(chip) => self.compile_for_chip(&name, *chip),
+            TargetKind::Chip(chip) => self.compile_for_chip(&name, *chip),
             _ => self.with_standalone(&name, self.backend, |kernel| self.cpu_files(kernel)),
         }
     }
@@ -180,14 +181,15 @@ impl Builder {
             (_, backend) => backend,
         };
         let text = match &self.target.0 {
-            Place::Chip(chip) => gpu_listing(&self.gpu_spec(*chip)?, *chip, listing)?,
+            TargetKind::Chip(chip) => gpu_listing(&self.gpu_spec(*chip)?, *chip, listing)?,
             _ => self.with_standalone(&name, backend, |kernel| kernel.listing(listing))?,
         };
         Ok(File::new(&name, listing.name(), text))
     }
 
     fn cpu_files(&self, kernel: &Standalone) -> Result<Vec<File>> {
-        let (name, object) = (kernel.exports.name, kernel.object()?);
+        let name = kernel.exports.name;
+        let object = kernel.object()?;
         let mut files = vec![
             File::new(name, "o", &object.bytes[..]),
             File::new(name, "h", header::for_cpu(kernel, &object.stacks)),
@@ -239,7 +241,8 @@ impl Builder {
         then: impl FnOnce(&Standalone) -> Result<T>,
     ) -> Result<T> {
         let generator = generator(backend)?;
-        let (machine, specs) = (self.machine(generator)?, self.cpu_specs()?);
+        let machine = self.machine(generator)?;
+        let specs = self.cpu_specs()?;
         on_spare_stack(|| then(&Standalone::new(name, &specs, &machine, generator)?))
     }
 
@@ -270,7 +273,7 @@ impl Builder {
         self.specs(if self.spec.only_quantizes() { &both[..1] } else { &both })
     }
 
-    /// One for each operation, in a fixed order.
+    /// One spec for each operation, in a fixed order.
     fn specs(&self, default: &[Operation]) -> Result<Vec<Spec>> {
         let wanted = self.operations.as_deref().unwrap_or(default);
         if wanted.is_empty() {

@@ -10,10 +10,10 @@ use crate::{Chip, Error, Result};
 /// This machine, a target triple or a GPU. It parses from `host`, a triple such as `aarch64-apple-darwin`, or a
 /// [`Chip`]'s name.
 #[derive(Clone, Debug)]
-pub struct Target(pub(super) Place);
+pub struct Target(pub(super) TargetKind);
 
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub(super) enum TargetKind {
     Host,
     Machine(Machine),
     Chip(Chip),
@@ -22,32 +22,32 @@ pub(super) enum Place {
 impl Target {
     /// The machine that compiles the kernel.
     pub fn host() -> Self {
-        Self(Place::Host)
+        Self(TargetKind::Host)
     }
 
-    /// The chip, if it is a GPU.
+    /// The chip, if the target is a GPU.
     pub fn chip(&self) -> Option<Chip> {
-        if let Place::Chip(chip) = self.0 { Some(chip) } else { None }
+        if let TargetKind::Chip(chip) = self.0 { Some(chip) } else { None }
     }
 
     pub(super) fn machine(&self) -> Result<Machine> {
         match &self.0 {
-            Place::Host => {
+            TargetKind::Host => {
                 let mut machine = Machine::new(Triple::host())?;
                 if let Processor::X86(level) = &mut machine.processor {
                     *level = X86Level::of_host();
                 }
                 Ok(machine)
             }
-            Place::Machine(machine) => Ok(machine.clone()),
-            Place::Chip(chip) => Err(Error::Choice(format!("{chip} is no CPU"))),
+            TargetKind::Machine(machine) => Ok(machine.clone()),
+            TargetKind::Chip(chip) => Err(Error::Choice(format!("{chip} is no CPU"))),
         }
     }
 }
 
 impl From<Chip> for Target {
     fn from(chip: Chip) -> Self {
-        Self(Place::Chip(chip))
+        Self(TargetKind::Chip(chip))
     }
 }
 
@@ -65,7 +65,7 @@ impl FromStr for Target {
                 "{level} is a level and no target: give it as the CPU of a triple such as x86_64-unknown-linux-gnu"
             )))
         } else if let Ok(triple) = name.parse() {
-            Machine::new(triple).map(|machine| Self(Place::Machine(machine)))
+            Machine::new(triple).map(|machine| Self(TargetKind::Machine(machine)))
         } else {
             let chips: Vec<&str> = Chip::ALL.iter().map(|chip| chip.name()).collect();
             Err(Error::Choice(format!(

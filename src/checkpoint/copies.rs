@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::names::parent;
-use crate::file::{Region, Result, StoredTensor, TensorEntry, TensorFile};
+use crate::file::{Rectangle, Result, StoredTensor, TensorEntry, TensorFile};
 use crate::layout::read_entry;
 use crate::{Cast, Dtype};
 
@@ -96,7 +96,8 @@ fn start_alike(tensors: [StoredTensor; 2]) -> Result<bool> {
         let count = bytes.len() / types[side].size();
         Ok((0..count).map(|index| format.decode(read_entry(&bytes, index, format.bits()))).collect())
     });
-    let [first, second] = [first?, second?];
+    let first = first?;
+    let second = second?;
     let are_equal_in = |dtype: &Dtype| {
         let code = |&value: &f32| dtype.format().encode(value.into(), Cast::IEEE);
         first.iter().map(code).eq(second.iter().map(code))
@@ -122,5 +123,5 @@ fn have_same_bytes([first, second]: [StoredTensor; 2]) -> Result<bool> {
 /// At most `most` of a tensor's bytes, from `start` on.
 fn read(tensor: StoredTensor, start: usize, most: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; most.min(tensor.entry.bytes - start)];
-    tensor.read(Region::contiguous(start, bytes.len()), &mut bytes).map(|()| bytes)
+    tensor.read(Rectangle::contiguous(start, bytes.len()), &mut bytes).map(|()| bytes)
 }

@@ -233,7 +233,8 @@ fn endings(name: &str) -> impl Iterator<Item = String> {
         let starts = (0..parts.len()).rev().filter(|&start| parts[start] != "model");
         starts.map(tail).collect::<Vec<_>>()
     };
-    let (loose, exact) = (tails(true), tails(false));
+    let loose = tails(true);
+    let exact = tails(false);
     let block = parts.iter().position(|part| is_number(part)).filter(|&at| at > 0 && at + 1 < parts.len());
     let in_block =
         block.map(|at| format!(r"{}\.{}\.(.*\.)?{}", regex_lite::escape(parts[at - 1]), parts[at], exact[0]));

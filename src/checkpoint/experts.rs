@@ -37,7 +37,8 @@ pub(super) fn unstack<'a>(folder: &Folder, weight: &Weight<'a>) -> Option<Vec<Ma
         "down_proj" => &projections[2..],
         _ => return None,
     };
-    let ((count, [height, width]), dtype) = (weight.matrices(), weight.dtype?);
+    let (count, [height, width]) = weight.matrices();
+    let dtype = weight.dtype?;
     let shape = if is_transposed { [width / names.len(), height] } else { [height / names.len(), width] };
     let cut = |number| {
         names.iter().enumerate().map(move |(place, name)| Matrix {

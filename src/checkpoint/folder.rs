@@ -52,7 +52,9 @@ impl Folder {
             return Err(unusable(without_weights(path)));
         }
 
-        let (mut shards, mut homes, mut header_bytes) = (Vec::<TensorFile>::new(), HashMap::new(), 0);
+        let mut shards = Vec::<TensorFile>::new();
+        let mut homes = HashMap::new();
+        let mut header_bytes = 0;
         for name in names {
             let shard = TensorFile::open(&path.join(name))?;
             manifest::expect_none(&shard)?;

@@ -164,7 +164,8 @@ impl<'a> ModelPlan<'a> {
         let mut firsts = HashMap::new();
         for (number, (_, step)) in self.steps.iter_mut().enumerate() {
             let WriteStep::Quantize { matrix, scheme, fused } = step else { continue };
-            let (matrix, scheme) = (&*matrix, &self.schemes[*scheme]);
+            let matrix = &*matrix;
+            let scheme = &self.schemes[*scheme];
             let key = self.folder.traits.fused_set(&matrix.name).filter(|_| scheme.form == WeightForm::Nvfp4);
             let Some(key) = key else { continue };
             let (first, its, set) = *firsts.entry(key).or_insert((matrix, scheme, self.fused.len()));

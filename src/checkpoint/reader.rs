@@ -7,7 +7,7 @@ use narrowcast_ir::internal::Port;
 
 use super::weight::Weight;
 use crate::file::{
-    ByteBuffer, FileWindow, Method, PieceReader, PortBuffers, Region, Result, Settings, TensorPiece,
+    ByteBuffer, FileWindow, Method, PieceReader, PortBuffers, Rectangle, Result, Settings, TensorPiece,
     transpose,
 };
 use crate::{Dtype, Extent, Operation, Packing, Part};
@@ -31,7 +31,8 @@ pub(super) struct Matrix<'a> {
 impl<'a> Matrix<'a> {
     /// One of a weight's matrices, as it is stored.
     pub fn whole(name: &str, weight: &Weight<'a>, dtype: Dtype, number: usize) -> Self {
-        let (name, shape) = (name.to_owned(), weight.matrices().1);
+        let name = name.to_owned();
+        let shape = weight.matrices().1;
         Self { name, weight: weight.clone(), dtype, shape, number, top: 0, is_transposed: false }
     }
 
@@ -54,13 +55,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read(&self, matrix: &Matrix, window: &FileWindow, buffer: &mut [u8]) -> Result<()> {
-        let (rows, columns) =
-            (window.rows.start + matrix.top..window.rows.end + matrix.top, window.columns.clone());
+        let rows = window.rows.start + matrix.top..window.rows.end + matrix.top;
+        let columns = window.columns.clone();
         if !matrix.is_transposed {
             return self.read_stored(matrix, FileWindow { rows, columns }, buffer);
         }
-        let (mut unturned, window) =
-            (self.unturned.borrow_mut(), FileWindow { rows: columns, columns: rows });
+        let mut unturned = self.unturned.borrow_mut();
+        let window = FileWindow { rows: columns, columns: rows };
         self.read_stored(matrix, window.clone(), unturned.fit(buffer.len())?)?;
         transpose(unturned.bytes(), buffer, window.shape(), matrix.dtype);
         Ok(())
@@ -68,10 +69,11 @@ impl<'a> Reader<'a> {
 
     fn read_stored(&self, matrix: &Matrix, window: FileWindow, buffer: &mut [u8]) -> Result<()> {
         let &Matrix { ref weight, dtype, number, .. } = matrix;
-        let (shape, bits) = (weight.matrices().1, dtype.format().bits());
+        let shape = weight.matrices().1;
+        let bits = dtype.format().bits();
         let Some((scales, recipe)) = &weight.scales else {
-            let region = window.of_grid(shape[1], bits).after(number * shape[0] * shape[1] * dtype.size());
-            return weight.stored.read(region, buffer);
+            let rectangle = window.of_grid(shape[1], bits).after(number * shape[0] * shape[1] * dtype.size());
+            return weight.stored.read(rectangle, buffer);
         };
 
         // A kernel starts at a tile's corner, so it takes a window that may begin before the one that is wanted.
@@ -86,15 +88,16 @@ impl<'a> Reader<'a> {
         };
         let spec = Method::new(recipe.clone(), Packing::Dense).spec(Operation::Dequantize, dtype);
         let kernel = self.settings.compile(spec, shape, usize::MAX)?;
-        let (layout, piece) = (kernel.layout(&shape)?, TensorPiece { matrix: number, window: outer.clone() });
+        let layout = kernel.layout(&shape)?;
+        let piece = TensorPiece { matrix: number, window: outer.clone() };
         let [read, written] = &mut *self.ports.borrow_mut();
         for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
-            let mut region = piece.of_array(&layout, kernel.spec(), Port::Part(part));
+            let mut rectangle = piece.of_array(&layout, kernel.spec(), Port::Part(part));
             // One scale may serve all matrices of a stack.
-            if region.bytes() == stored.entry.bytes {
-                region = Region::contiguous(0, region.bytes());
+            if rectangle.bytes() == stored.entry.bytes {
+                rectangle = Rectangle::contiguous(0, rectangle.bytes());
             }
-            stored.read(region, read[Port::Part(part)].fit(region.bytes())?)?;
+            stored.read(rectangle, read[Port::Part(part)].fit(rectangle.bytes())?)?;
         }
         written[Port::Output].fit(piece.of_wide(&layout, dtype).bytes())?;
         kernel.call().run_on(&outer.shape(), read.with(written), &self.settings.options)?;
@@ -113,7 +116,7 @@ impl<'a> Reader<'a> {
 }
 
 impl PieceReader for (&Reader<'_>, &Matrix<'_>) {
-    fn read_piece(&self, window: &FileWindow, _: Region, buffer: &mut [u8]) -> Result<()> {
+    fn read_piece(&self, window: &FileWindow, _: Rectangle, buffer: &mut [u8]) -> Result<()> {
         self.0.read(self.1, window, buffer)
     }
 

@@ -81,7 +81,8 @@ impl WeightForm {
     }
 
     fn of(definition: &Definition) -> Option<Self> {
-        let (codes, scales) = (&definition.part(Part::Codes)?.format, &definition.part(Part::Scales)?.format);
+        let codes = &definition.part(Part::Codes)?.format;
+        let scales = &definition.part(Part::Scales)?.format;
         let is_float = wide_type(scales).is_some();
         let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
         Some(match (side(definition.tile.rows), side(definition.tile.columns)) {
@@ -245,7 +246,9 @@ fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String
     }
     let stored = |part| definition.part(part).map(|stored| stored.format.to_string()).unwrap_or_default();
     let Some(form) = WeightForm::of(definition) else {
-        let (codes, scales, tile) = (stored(Part::Codes), stored(Part::Scales), definition.tile);
+        let codes = stored(Part::Codes);
+        let scales = stored(Part::Scales);
+        let tile = definition.tile;
         let codes = codes.split('(').next().unwrap_or_default();
         return Err(format!(
             "no supported format has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"

@@ -103,7 +103,8 @@ impl<'a> Weight<'a> {
         tiles: &[Tile],
         recipes: &mut Vec<(String, Recipe)>,
     ) -> Result<(StoredTensor<'a>, Recipe)> {
-        let (name, (matrices, [rows, columns])) = (self.name(), self.matrices());
+        let name = self.name();
+        let (matrices, [rows, columns]) = self.matrices();
         let names = [
             format!("{name}_scale_inv"),
             format!("{name}_scale"),
@@ -132,7 +133,8 @@ impl<'a> Weight<'a> {
             _ => scales.entry.wide_type().map(Dtype::name),
         };
         let (Some(tile), Some(format)) = (tile, format) else {
-            let (dtype, shape) = (declared.dtype, &declared.shape);
+            let dtype = declared.dtype;
+            let shape = &declared.shape;
             return Err(folder.unusable(format!(
                 "has {dtype} scales of shape {shape:?} for {name:?}, of shape {:?}, which its config does not explain",
                 self.shape()

@@ -13,10 +13,10 @@ use super::reader::{Matrix, Reader};
 use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
 use crate::file::{
-    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Region, Result, Settings,
+    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Rectangle, Result, Settings,
     StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
 };
-use crate::runtime::Survey;
+use crate::runtime::TensorReduction;
 use crate::{Layout, Operation, Packing, Part, Tile};
 
 /// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
@@ -32,7 +32,8 @@ impl<'a> ModelPlan<'a> {
     }
 
     fn fill(&self, staged: &StagedFolder, mut settings: Settings) -> Result<()> {
-        let (folder, threads) = (self.folder, rayon::current_num_threads());
+        let folder = self.folder;
+        let threads = rayon::current_num_threads();
         let workers = threads.min(MAX_WORKERS);
         settings.options = settings.options.threads(threads.div_ceil(workers));
         let reductions = vec![OnceLock::new(); self.fused.len()];
@@ -88,7 +89,8 @@ impl<'a> ModelPlan<'a> {
 
 /// Fused layers are one job, so that no worker repeats another's tensor reduction or waits for it.
 fn jobs<'p, 'a>(steps: &'p [(usize, WriteStep<'a>)]) -> Vec<Vec<&'p WriteStep<'a>>> {
-    let (mut jobs, mut places) = (Vec::new(), HashMap::new());
+    let mut jobs = Vec::new();
+    let mut places = HashMap::new();
     for (_, step) in steps {
         let place = match step {
             WriteStep::Quantize { fused: Some(set), .. } => *places.entry(set).or_insert(jobs.len()),
@@ -114,7 +116,7 @@ struct Worker<'a> {
     plan: &'a ModelPlan<'a>,
     settings: &'a Settings<'a>,
     /// The tensor reduction of each of [`ModelPlan::fused`], once it is known.
-    reductions: &'a [OnceLock<Survey>],
+    reductions: &'a [OnceLock<TensorReduction>],
     output: &'a OutputFile,
     reader: Reader<'a>,
     stream: TensorStream<'a, 1>,
@@ -139,17 +141,18 @@ impl Worker<'_> {
             for window in windows(&layout, Tile::TENSOR, (&self.reader, matrix).budget(self.settings.budget))
             {
                 let piece = TensorPiece { matrix: number, window };
-                let region = piece.of_wide(&layout, matrix.dtype);
-                self.reader.read(matrix, &piece.window, self.buffer.fit(region.bytes())?)?;
-                self.output.write(name, region, self.buffer.bytes())?;
-                self.settings.advance(region.bytes())?;
+                let rectangle = piece.of_wide(&layout, matrix.dtype);
+                self.reader.read(matrix, &piece.window, self.buffer.fit(rectangle.bytes())?)?;
+                self.output.write(name, rectangle, self.buffer.bytes())?;
+                self.settings.advance(rectangle.bytes())?;
             }
         }
         Ok(())
     }
 
     fn quantize(&mut self, matrix: &Matrix, scheme: usize, fused: Option<usize>) -> Result<()> {
-        let (plan, tensor) = (self.plan, self.plan.encoded(matrix, scheme));
+        let plan = self.plan;
+        let tensor = self.plan.encoded(matrix, scheme);
         self.stream.quantizers[0].method = tensor.method.clone();
         let shared = fused.map(|set| self.shared_reduction(set)).transpose()?;
         let layout = tensor.layout()?;
@@ -159,19 +162,19 @@ impl Worker<'_> {
         self.stream.run(&(&self.reader, matrix), &tensor, shared, |piece, _, [quantizer]| {
             let of = |port| (piece.of_array(&layout, &spec, port), quantizer.written[port].bytes());
             for (array, declared) in &arrays {
-                let (region, bytes) = match array {
+                let (rectangle, bytes) = match array {
                     LayerArray::Part(part) | LayerArray::Reciprocals(part) => of(Port::Part(*part)),
                     LayerArray::OffsetNibbles => of(Port::Part(Part::Codes)),
-                    LayerArray::Constant(bytes) => (Region::contiguous(0, bytes.len()), &bytes[..]),
+                    LayerArray::Constant(bytes) => (Rectangle::contiguous(0, bytes.len()), &bytes[..]),
                 };
                 let bytes = convert(array, bytes, &mut self.buffer)?;
                 let is_scale = matches!(array, LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_));
                 if is_scale && repeats_scale {
                     let rows = &piece.window.rows;
-                    let region = Region::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
-                    self.output.write(&declared.name, region, &bytes.repeat(rows.len()))?;
+                    let rectangle = Rectangle::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
+                    self.output.write(&declared.name, rectangle, &bytes.repeat(rows.len()))?;
                 } else {
-                    self.output.write(&declared.name, region, bytes)?;
+                    self.output.write(&declared.name, rectangle, bytes)?;
                 }
             }
             Ok(())
@@ -179,12 +182,12 @@ impl Worker<'_> {
     }
 
     /// The tensor-wide reductions over a set of fused layers, whichever shards have them.
-    fn shared_reduction(&mut self, set: usize) -> Result<Survey> {
+    fn shared_reduction(&mut self, set: usize) -> Result<TensorReduction> {
         if let Some(reduction) = self.reductions[set].get() {
             return Ok(*reduction);
         }
         let plan = self.plan;
-        let mut reduction = Survey::default();
+        let mut reduction = TensorReduction::default();
         for &member in &plan.fused[set] {
             if let (_, WriteStep::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
                 let tensor = plan.encoded(matrix, *scheme);

@@ -51,7 +51,8 @@ pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<KernelSou
         Err(error @ Error::Stored(_)) => bail!("{}: {error}", manifest.display()),
         read => read?,
     };
-    let (name, chip) = (manifest.display(), binary.chip());
+    let name = manifest.display();
+    let chip = binary.chip();
     match backend {
         _ if [Backend::Auto, backend_of(chip.vendor())].contains(&backend) => {
             Ok(KernelSource::Stored(binary))

@@ -153,7 +153,8 @@ impl BenchArgs {
 
 fn write_report(report: &BenchReport, out: &mut impl Write) -> io::Result<()> {
     let BenchReport { recipe, op, input, backend, threads, rows, columns, rounds, .. } = report;
-    let (size, threads) = (ByteSize(report.bytes as u64), counted(*threads as u64, "thread"));
+    let size = ByteSize(report.bytes as u64);
+    let threads = counted(*threads as u64, "thread");
     let (pick, on) = report.device.as_ref().map_or(("best", &threads), |device| ("median", device));
     let choices = [
         (report.outputs != Outputs::Rows.name()).then(|| format!(", {}", report.outputs)),

@@ -115,9 +115,11 @@ impl CheckpointArgs {
         let plan = checked_plan(&folder, &self.output, &choices)?;
         plan.remarks.iter().for_each(tell);
 
-        let (mut verb, mut cost) = ("would write", String::new());
+        let mut verb = "would write";
+        let mut cost = String::new();
         if !self.dry_run {
-            let (backend, options) = (self.backend.for_bytes(plan.quantized_bytes()), self.backend.start()?);
+            let backend = self.backend.for_bytes(plan.quantized_bytes());
+            let options = self.backend.start()?;
             interruptible(plan.work_bytes(), |progress| {
                 plan.write(
                     &self.output,

@@ -62,7 +62,7 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "PROGRAM")]
     linker: Option<OsString>,
 
-    /// Write NAME.KIND in place of the kernel: the kernel IR, Cranelift's IR, MLIR or assembly
+    /// Write NAME.KIND in place of the kernel: the tile and lane programs, the loop program, Cranelift's IR, MLIR or assembly
     #[arg(long, value_name = "KIND", conflicts_with = "library", ignore_case = true)]
     #[arg(value_parser = one_of(Listing::ALL, Listing::name))]
     emit: Option<Listing>,

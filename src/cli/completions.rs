@@ -18,7 +18,8 @@ pub(super) struct CompletionsArgs {
 impl CompletionsArgs {
     pub fn run(self, mut command: clap::Command) -> Result<()> {
         // The generator panics if it cannot write.
-        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         Ok(Stdout.write_all(&script)?)
     }

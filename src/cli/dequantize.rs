@@ -42,7 +42,8 @@ impl DequantizeArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let input = TensorFile::open(&self.input)?;
-        let (backend, options) = (self.backend.for_bytes(input.data_bytes()), self.backend.start()?);
+        let backend = self.backend.for_bytes(input.data_bytes());
+        let options = self.backend.start()?;
         let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns, is_rotated: self.rotated };
         let totals = interruptible(input.data_bytes(), |progress| {
             file::dequantize(&input, &self.output, wanted, &Settings::new(backend, options, progress))

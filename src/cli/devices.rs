@@ -19,7 +19,8 @@ pub(super) struct DevicesArgs {
 
 impl DevicesArgs {
     pub fn run(self) -> Result<()> {
-        let (mut lines, mut object) = (String::new(), serde_json::Map::new());
+        let mut lines = String::new();
+        let mut object = serde_json::Map::new();
         for vendor in [Vendor::Nvidia, Vendor::Amd] {
             let backend = backend_of(vendor);
             let (line, fields) = match Device::current(vendor).and_then(|device| device.describe()) {

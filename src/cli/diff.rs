@@ -44,7 +44,8 @@ impl DiffArgs {
         recipes.iter().try_for_each(|recipe| self.with.expect_finite(recipe, self.input.input))?;
         let pair = Pair::new(recipes, self.input.input, numbers)?;
         let trials = trials(&pair)?;
-        let (unlike, first) = (pair.unlike_parts(), trials.iter().find(|trial| trial.differs()));
+        let unlike = pair.unlike_parts();
+        let first = trials.iter().find(|trial| trial.differs());
 
         let mut report = format!("A is {}, B is {}\n", pair.recipes[0].name(), pair.recipes[1].name());
         writeln!(report, "{}", verdict(&pair, &trials))?;

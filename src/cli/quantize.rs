@@ -64,7 +64,8 @@ impl QuantizeArgs {
         let mut input = TensorFile::open(&self.input)?;
         self.selection.apply(&mut input)?;
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
-        let (backend, options) = (self.backend.for_bytes(input.wide_bytes()), self.backend.start()?);
+        let backend = self.backend.for_bytes(input.wide_bytes());
+        let options = self.backend.start()?;
         let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
         let LayoutArgs { scale_layout, outputs } = self.layout;
         let method = Method { scale_layout, outputs, stacks: self.stack, ..Method::new(recipe, packing) };

@@ -25,7 +25,8 @@ struct Handlers {
 
 impl Handlers {
     fn install() -> io::Result<Self> {
-        let (caught, is_idle) = (Arc::default(), Arc::new(AtomicBool::new(true)));
+        let caught = Arc::default();
+        let is_idle = Arc::new(AtomicBool::new(true));
         for signal in STOPPING.into_iter().filter(|&signal| !is_ignored(signal)) {
             flag::register_conditional_default(signal, Arc::clone(&is_idle))?;
             flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;

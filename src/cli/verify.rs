@@ -68,7 +68,8 @@ impl VerifyArgs {
             None => self.kernel.iter().map(load).collect::<Result<_>>()?,
         };
         let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
-        let (numbers, options) = (self.with.numbers(&recipes)?, self.backend.start()?);
+        let numbers = self.with.numbers(&recipes)?;
+        let options = self.backend.start()?;
         for spec in sources.iter().map(KernelSource::spec) {
             spec.check()?;
             self.with.expect_finite(&spec.signature.recipe, spec.signature.input)?;
@@ -80,7 +81,8 @@ impl VerifyArgs {
         let subject = |KernelCheck { kernel, .. }: &KernelCheck| {
             (kernel.recipe().clone(), kernel.signature().input, kernel.backend())
         };
-        let (mut report, mut tallies) = (String::new(), Vec::new());
+        let mut report = String::new();
+        let mut tallies = Vec::new();
         for checks in checks.chunk_by(|a, b| subject(a) == subject(b)) {
             let (recipe, input, backend) = subject(&checks[0]);
             if backend == Backend::Reference {
@@ -123,7 +125,8 @@ impl VerifyArgs {
         options: &RunOptions,
     ) -> Result<(String, Vec<Tally>)> {
         ensure!(checks[0].kernel.launcher().is_ok(), Usage("--large is for the GPU back ends".into()));
-        let (count, elements) = (large::WIDTHS.len(), usize::try_from(elements)?);
+        let count = large::WIDTHS.len();
+        let elements = usize::try_from(elements)?;
         let tallies = checks.iter().map(|check| large::run(check, elements, self.seed, options));
         let inputs = format!("{count} tensors of more than {elements} {input} values, seed {}", self.seed);
         Ok((inputs, tallies.collect::<crate::Result<_>>()?))

@@ -49,7 +49,8 @@ impl WithArgs {
         recipes: &[Recipe],
         parse: impl Fn(&str, &str) -> Result<T>,
     ) -> Result<BTreeMap<String, T>> {
-        let (mut parsed, known) = (BTreeMap::new(), || recipes.iter().flat_map(inputs_of));
+        let mut parsed = BTreeMap::new();
+        let known = || recipes.iter().flat_map(inputs_of);
         for (name, value) in &self.with {
             if !known().any(|known| known == name) {
                 let owner = recipes.iter().find(|recipe| recipe.params().any(|param| param == name));

@@ -7,15 +7,15 @@ use super::Run;
 use crate::schedule::cpu::inline::{Inline, MIN_LANES, Role, RunOperands};
 use crate::{Error, Result};
 
-pub(super) struct Checker<'a, V> {
+pub(super) struct OperandChecker<'a, V> {
     pub inline: &'a Inline,
     /// The code generator's name for a value's type.
     pub type_of: &'a dyn Fn(V) -> String,
-    /// Its names for the types in a role, for a run of some length.
+    /// The code generator's names for the types that a role needs, given the run's length.
     pub expected: &'a dyn Fn(Role, usize) -> Vec<String>,
 }
 
-impl<V: Copy> Checker<'_, V> {
+impl<V: Copy> OperandChecker<'_, V> {
     pub fn summary(&self, level: Level, summary: &[V]) -> Result<()> {
         self.types(Role::Summary(level), 0, summary)
     }
@@ -97,7 +97,7 @@ impl<V: Copy> Checker<'_, V> {
     }
 }
 
-/// Both code generators have the same name for its type.
+/// Checks a saved floating-point mode's type, which both code generators name alike.
 pub(super) fn check_saved_mode(found: &str) -> Result<()> {
     if found == "i64" {
         Ok(())

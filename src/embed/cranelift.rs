@@ -11,7 +11,7 @@ use self::codegen::ir::{InstBuilder, Value};
 use self::codegen::isa::TargetIsa;
 use self::frontend::FunctionBuilder;
 use self::module::{FuncId, Module};
-use super::check::{Checker, check_saved_mode};
+use super::check::{OperandChecker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
 use crate::emit::cranelift::{self as backend, clif_types, translate};
 use crate::name::Name;
@@ -24,7 +24,8 @@ use crate::{Error, KernelBuilder, Operation, Parts, Result};
 /// The name must be a C identifier that gives no symbol which the module has, and the module's target must be one that
 /// [`Quantizer::new`] takes. A refusal leaves the module as it was.
 pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<FuncId>> {
-    let (name, spec) = (Name::new(name)?, kernel.spec());
+    let name = Name::new(name)?;
+    let spec = kernel.spec();
     on_spare_stack(|| {
         let isa = backend::vectors_of(module.isa())?;
         let exports = Exports::new(&name, slice::from_ref(spec), None, &backend::target())?;
@@ -77,7 +78,8 @@ impl FloatMode {
 pub struct Quantizer(Inline);
 
 impl Quantizer {
-    /// For functions that are compiled for `isa`: x86-64 with SSSE3 and SSE4.1, aarch64, or riscv64 with V.
+    /// A quantizer for functions compiled for `isa`: x86-64 with SSSE3 and SSE4.1, aarch64, or
+    /// riscv64 with V.
     pub fn new(kernel: &KernelBuilder, isa: &dyn TargetIsa) -> Result<Self> {
         backend::vectors_of(isa)?;
         Inline::new(kernel.spec(), Convention::Registers).map(Self)
@@ -135,10 +137,10 @@ impl Quantizer {
     fn check(
         &self,
         builder: &FunctionBuilder,
-        check: impl FnOnce(Checker<Value>) -> Result<()>,
+        check: impl FnOnce(OperandChecker<Value>) -> Result<()>,
     ) -> Result<()> {
         check_place(builder)?;
-        check(Checker {
+        check(OperandChecker {
             inline: &self.0,
             type_of: &|value| type_of(builder, value),
             expected: &|role, length| {

@@ -24,7 +24,7 @@ pub struct Functions<F> {
 }
 
 impl<F> Functions<F> {
-    /// What `find` makes of each function's symbol.
+    /// Looks up each function by passing its symbol to `find`.
     pub(super) fn new(name: &Name, operation: Operation, phases: usize, find: impl Fn(String) -> F) -> Self {
         let run = name.function(operation);
         Self {

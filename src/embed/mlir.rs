@@ -13,7 +13,7 @@ use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
 use narrowcast_ir::internal::{Level, Port, on_spare_stack};
 use target_lexicon::Triple;
 
-use super::check::{Checker, check_saved_mode};
+use super::check::{OperandChecker, check_saved_mode};
 use super::{Emitted, Functions, Run, Scope};
 use crate::emit::float_mode::Exchange;
 use crate::emit::mlir::cpu::Instructions;
@@ -29,7 +29,8 @@ use crate::{Backend, Error, KernelBuilder, Operation, Parts, Result};
 ///
 /// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
-    let (name, spec) = (Name::new(name)?, kernel.spec());
+    let name = Name::new(name)?;
+    let spec = kernel.spec();
     let phases = on_spare_stack(|| {
         let exchange = exchange_for(module)?;
         let exports = Exports::new(&name, slice::from_ref(spec), None, &Instructions::Portable.target())?;
@@ -48,7 +49,7 @@ pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Fun
 pub struct FloatMode(&'static Exchange);
 
 impl FloatMode {
-    /// For the CPU that this module is compiled for.
+    /// The mode switch for the CPU that `module` is compiled for.
     pub fn new(module: &Module) -> Result<Self> {
         exchange_for(module).map(Self)
     }
@@ -96,7 +97,7 @@ impl FloatMode {
 pub struct Quantizer(Inline);
 
 impl Quantizer {
-    /// It serves any number of contexts.
+    /// Prepares the kernel's quantizer, which can serve any number of MLIR contexts.
     pub fn new(kernel: &KernelBuilder) -> Result<Self> {
         Inline::new(kernel.spec(), Convention::Values).map(Self)
     }
@@ -167,9 +168,9 @@ impl Quantizer {
     fn check<'c, 'a>(
         &self,
         location: Location<'c>,
-        check: impl FnOnce(Checker<Value<'c, 'a>>) -> Result<()>,
+        check: impl FnOnce(OperandChecker<Value<'c, 'a>>) -> Result<()>,
     ) -> Result<()> {
-        check(Checker {
+        check(OperandChecker {
             inline: &self.0,
             type_of: &|value| type_of(value, location),
             expected: &|role, length| {
@@ -193,7 +194,7 @@ fn exchange_for(module: &Module) -> Result<&'static Exchange> {
     Exchange::of(architecture, Backend::Llvm)
 }
 
-/// To the caller, what belongs to elements is a vector even if it has one lane.
+/// The type that the caller sees. Per-element values are vectors even with one lane.
 fn outer_type(role: Role, ty: Type) -> MlirType {
     let is_of_elements = role == Role::Values
         || matches!(role, Role::Part(part) if Port::Part(part).level() == Level::Element);

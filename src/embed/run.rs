@@ -44,7 +44,7 @@ impl<V: Copy> Run<V> {
     /// The most elements in a run. Its code is not a loop, and so grows with its length.
     pub const MAX_LENGTH: usize = 256;
 
-    /// A run of so many elements, with no operands yet.
+    /// A run of `length` elements, with no operands yet.
     pub fn new(length: usize) -> Self {
         Self(RunOperands {
             length,

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use crate::loops::{Atom, BOOL, Binary, Comparison, Function, I8, I64, Inst, Op, Operand, Region, list};
 use crate::{Error, Result};
 
-/// A `static` function with one result.
+/// Prints a function with one result as a `static` C function.
 pub(crate) fn function(function: &Function) -> Result<String> {
     let params = list(function.body.params.iter().map(|&param| format!("uint64_t {}", operand(param))));
     let mut text = format!("static uint64_t {}({params}) {{\n", function.name);

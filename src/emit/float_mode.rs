@@ -20,7 +20,7 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    /// `backend` is the one that the error names.
+    /// The exchange for an architecture. `backend` is only named in the error.
     pub fn of(architecture: Architecture, backend: Backend) -> Result<&'static Self> {
         match architecture {
             Architecture::X86_64 | Architecture::X86_64h => Ok(&X86_64),
@@ -67,7 +67,7 @@ const X86_64: Exchange = Exchange {
     ],
 };
 
-/// A mode is FPCR. Here too, an equal one is not written.
+/// A mode is the value of FPCR. Writing it is slow, so an equal mode skips that.
 const AARCH64: Exchange = Exchange {
     assembly: &["mrs $0, fpcr", "cmp $0, $1", "b.eq 2f", "msr fpcr, $1", "2:"],
     clobbers: &["~{cc}"],

@@ -20,7 +20,7 @@ named_enum! {
         V2 = "x86-64-v2",
         /// Up to AVX2: Intel from 2013 on, and AMD from 2015.
         V3 = "x86-64-v3",
-        /// Up to AVX-512. It needs the `llvm` back end.
+        /// Up to AVX-512. Needs the `llvm` back end.
         V4 = "x86-64-v4",
     }
 }
@@ -152,7 +152,7 @@ impl Machine {
         triple.to_string()
     }
 
-    /// What a CPU needs beyond its architecture's baseline.
+    /// The CPU features that a kernel needs beyond its architecture's baseline.
     pub fn features(&self) -> Vec<&'static str> {
         match self.processor {
             Processor::X86(level) => level.features().map(|(name, _)| name).collect(),
@@ -161,7 +161,7 @@ impl Machine {
         }
     }
 
-    /// How a kernel finds out whether it has them.
+    /// How a kernel tests at run time that the CPU has its features.
     pub fn check(&self) -> Check {
         match self.processor {
             Processor::X86(level) => Check::Cpuid {

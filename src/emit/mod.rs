@@ -1,4 +1,5 @@
-//! Emitters translate loop programs for a code generator. They hold no loop nest and no numerics of their own.
+//! Emitters translate loop programs for a code generator. They choose instructions for each operation, and hold no loop
+//! nest and no format's numerics.
 
 #[cfg(all(feature = "aot", feature = "gpu"))]
 pub(crate) mod c;
@@ -15,7 +16,7 @@ use crate::schedule::cpu::Frames;
 
 /// Machine code in this process's memory.
 pub(crate) struct Compiled {
-    /// Where the functions that were asked for start.
+    /// The entry address of each requested function.
     pub addresses: Vec<usize>,
     pub frames: Frames,
     /// Frees the code when it is dropped.

@@ -62,7 +62,7 @@ pub(crate) struct Standalone<'a> {
 
 pub(crate) struct Object {
     pub bytes: Vec<u8>,
-    /// For each of the kernel's operations.
+    /// The stack use of each of the kernel's operations.
     pub stacks: Vec<StackUse>,
 }
 

@@ -6,7 +6,7 @@ use narrowcast_ir::internal::Port;
 
 use super::output::{Declarations, OutputFile};
 use super::stream::TensorStream;
-use super::window::Region;
+use super::window::Rectangle;
 use super::{
     ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings, StoredTensor,
     TensorEntry, TensorFile, limits, manifest,
@@ -48,7 +48,8 @@ pub(crate) fn quantize(
     let is_copied = |entry: &&TensorEntry| !entry.is_selected() || entry.wide_type().is_none();
     let others: Vec<&TensorEntry> = input.entries.iter().filter(is_copied).collect();
     let mut declared = Declarations::new(others.iter().map(|entry| entry.declared.clone()));
-    let (mut tensors, mut bytes_for_empty) = (Vec::new(), 0_u64);
+    let mut tensors = Vec::new();
+    let mut bytes_for_empty = 0_u64;
     for (entry, dtype) in input.wide_entries() {
         let tensor = Encoded::new(entry, dtype, method);
         settings.given.feeds(&tensor)?;
@@ -84,7 +85,8 @@ pub(crate) fn quantize(
     let mut stream = TensorStream::new(settings, [method.clone()]);
     let mut totals = Totals::default();
     for (entry, tensor) in &tensors {
-        let (layout, arrays) = (tensor.layout()?, tensor.arrays()?);
+        let layout = tensor.layout()?;
+        let arrays = tensor.arrays()?;
         let spec = method.spec(Operation::Quantize, tensor.dtype);
         stream.run(&StoredTensor { input, entry }, tensor, None, |piece, _, [quantizer]| {
             arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
@@ -123,10 +125,10 @@ pub(crate) fn copy(
 ) -> Result<()> {
     let bytes = from.entry.bytes;
     for start in (0..bytes).step_by(settings.budget) {
-        let region = Region::contiguous(start, settings.budget.min(bytes - start));
-        from.read(region, buffer.fit(region.bytes())?)?;
-        output.write(name, region, buffer.bytes())?;
-        settings.advance(region.bytes())?;
+        let rectangle = Rectangle::contiguous(start, settings.budget.min(bytes - start));
+        from.read(rectangle, buffer.fit(rectangle.bytes())?)?;
+        output.write(name, rectangle, buffer.bytes())?;
+        settings.advance(rectangle.bytes())?;
     }
     Ok(())
 }

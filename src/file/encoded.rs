@@ -86,10 +86,12 @@ impl Encoded {
 
     /// The tensor that stores each part, and each of the recipe's outputs.
     pub fn arrays(&self) -> Result<Vec<(Port, Declaration)>> {
-        let (layout, spec) = (self.layout()?, self.method.spec(Operation::Quantize, self.dtype));
+        let layout = self.layout()?;
+        let spec = self.method.spec(Operation::Quantize, self.dtype);
         let (stack, matrix) = self.split();
         let declare = |port: Port| {
-            let (grid, placement) = (layout.array(port)?, spec.placement(port)?);
+            let grid = layout.array(port)?;
+            let placement = spec.placement(port)?;
             let (suffix, format, is_unpacked) = match port {
                 Port::Part(part) => {
                     let format = spec.signature.definition().part(part.of_rows())?.format.clone();

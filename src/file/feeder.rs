@@ -5,16 +5,16 @@ use std::hash::Hasher;
 use narrowcast_ir::internal::{Axis, Port};
 
 use super::given::Feed;
-use super::window::{self, FileWindow, Region, TensorPiece, windows};
+use super::window::{self, FileWindow, Rectangle, TensorPiece, windows};
 use super::{Encoded, PortBuffers, Result, Settings, StoredTensor};
-use crate::runtime::Survey;
+use crate::runtime::TensorReduction;
 use crate::spec::Spec;
 use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of one tensor.
 pub(crate) trait PieceReader {
-    /// Fills `buffer` with a window, which has this region of the tensor's bytes if those are stored in order.
-    fn read_piece(&self, window: &FileWindow, region: Region, buffer: &mut [u8]) -> Result<()>;
+    /// Fills `buffer` with a window, which has this rectangle of the tensor's bytes if those are stored in order.
+    fn read_piece(&self, window: &FileWindow, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()>;
 
     /// The number of elements in a window of this tensor.
     fn budget(&self, usual: usize) -> usize {
@@ -23,8 +23,8 @@ pub(crate) trait PieceReader {
 }
 
 impl PieceReader for StoredTensor<'_> {
-    fn read_piece(&self, _: &FileWindow, region: Region, buffer: &mut [u8]) -> Result<()> {
-        self.read(region, buffer)
+    fn read_piece(&self, _: &FileWindow, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()> {
+        self.read(rectangle, buffer)
     }
 }
 
@@ -55,11 +55,11 @@ impl<'a> Feeder<'a> {
 
     /// Fills the buffers that a kernel reads for a piece.
     pub fn read(&self, piece: &TensorPiece, read: &mut PortBuffers) -> Result<()> {
-        let region = piece.of_wide(&self.layout, self.tensor.dtype);
-        self.reader.read_piece(&piece.window, region, read[Port::Input].fit(region.bytes())?)?;
+        let rectangle = piece.of_wide(&self.layout, self.tensor.dtype);
+        self.reader.read_piece(&piece.window, rectangle, read[Port::Input].fit(rectangle.bytes())?)?;
         self.feeds.iter().try_for_each(|feed| {
-            let region = piece.of_array(&self.layout, &self.spec, feed.port);
-            feed.read(region, read[feed.port].fit(region.bytes())?)
+            let rectangle = piece.of_array(&self.layout, &self.spec, feed.port);
+            feed.read(rectangle, read[feed.port].fit(rectangle.bytes())?)
         })
     }
 
@@ -68,7 +68,7 @@ impl<'a> Feeder<'a> {
         &self,
         kernel: &Kernel,
         piece: &TensorPiece,
-        reduction: Option<Survey>,
+        reduction: Option<TensorReduction>,
         (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
@@ -76,7 +76,7 @@ impl<'a> Feeder<'a> {
         let top = piece.matrix * self.layout.rows() + piece.window.rows.start;
         let options = self.settings.options.clone().seed(tensor_seed(self.settings.seed, &self.tensor.name));
         let options = options.origin(top as u64, piece.window.columns.start as u64);
-        let options = reduction.into_iter().fold(options, RunOptions::surveyed);
+        let options = reduction.into_iter().fold(options, RunOptions::with_reduction);
         Ok(kernel.call().run_on(&shape, read.with(written), &options)?)
     }
 
@@ -85,12 +85,12 @@ impl<'a> Feeder<'a> {
         &self,
         kernel: &Kernel,
         piece: &TensorPiece,
-        reduction: &mut Survey,
+        reduction: &mut TensorReduction,
         (read, written): (&PortBuffers, &mut PortBuffers),
     ) -> Result<()> {
         let shape = piece.window.shape();
         fit_outputs(kernel, shape, written)?;
-        Ok(kernel.call().survey_on(&shape, read.with(written), reduction, &self.settings.options)?)
+        Ok(kernel.call().reduce_on(&shape, read.with(written), reduction, &self.settings.options)?)
     }
 
     /// The pieces of a matrix for a kernel's own pass.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use narrowcast_ir::internal::Port;
 
-use super::window::Region;
+use super::window::Rectangle;
 use super::{Encoded, FileError, Privacy, Result, StoredTensor, TensorFile, stored_type};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
@@ -97,12 +97,14 @@ impl Given {
                     let path = file.path.display();
                     return Err(unsuitable(format!("is missing: {path} has no tensor {names}")));
                 };
-                let (found, shape) = (&entry.declared.name, &entry.declared.shape);
+                let found = &entry.declared.name;
+                let shape = &entry.declared.shape;
                 if entry.declared.dtype != stored_type(*dtype) {
                     let help = entry
                         .wide_type()
                         .map(|own| format!("; write `input {name}: {own} per {per}` in the recipe"));
-                    let (stored, help) = (entry.declared.dtype, help.unwrap_or_default());
+                    let stored = entry.declared.dtype;
+                    let help = help.unwrap_or_default();
                     return Err(unsuitable(format!("must be {dtype}, but {found:?} is {stored}{help}")));
                 } else if *per == Per::Element && *shape != tensor.shape {
                     return Err(unsuitable(format!(
@@ -126,15 +128,15 @@ impl Given {
 }
 
 impl Feed<'_> {
-    /// Fills a buffer of the region's size.
-    pub fn read(&self, region: Region, buffer: &mut [u8]) -> Result<()> {
+    /// Fills a buffer of the rectangle's size.
+    pub fn read(&self, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()> {
         match self.values {
-            FeedValues::Stored(stored) => stored.read(region, buffer)?,
+            FeedValues::Stored(stored) => stored.read(rectangle, buffer)?,
             FeedValues::Numbers(numbers, dtype) => {
                 let size = dtype.size();
                 let codes =
                     Vec::from_iter(numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)));
-                for (offset, place) in region.runs() {
+                for (offset, place) in rectangle.runs() {
                     let own = codes.iter().cycle().skip(offset as usize / size % codes.len());
                     for (entry, code) in buffer[place].chunks_exact_mut(size).zip(own) {
                         entry.copy_from_slice(&code.to_le_bytes()[..size]);

@@ -10,7 +10,7 @@ use safetensors::Dtype as StoredType;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::value::RawValue;
 
-use super::window::Region;
+use super::window::Rectangle;
 use super::{FileError, MANIFEST_KEY, METADATA_KEY, Privacy, Result, limits, locked};
 use crate::Dtype;
 
@@ -77,10 +77,12 @@ pub(crate) struct StoredTensor<'a> {
 }
 
 impl StoredTensor<'_> {
-    /// Fills `buffer`, which has the region's size.
-    pub fn read(self, region: Region, buffer: &mut [u8]) -> Result<()> {
+    /// Fills `buffer`, which has the rectangle's size.
+    pub fn read(self, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()> {
         let start = self.entry.offset;
-        region.runs().try_for_each(|(offset, place)| self.input.read_at(start + offset, &mut buffer[place]))
+        rectangle
+            .runs()
+            .try_for_each(|(offset, place)| self.input.read_at(start + offset, &mut buffer[place]))
     }
 }
 
@@ -121,7 +123,8 @@ impl TensorFile {
     }
 
     fn new(path: &Path, length: u64, source: Box<dyn ReadSeek>) -> Result<Self> {
-        let (path, source) = (path.to_owned(), source.into());
+        let path = path.to_owned();
+        let source = source.into();
         let mut input = Self {
             path,
             metadata: BTreeMap::new(),
@@ -132,7 +135,8 @@ impl TensorFile {
             source,
         };
         let text = input.read_header()?;
-        let (data_start, (metadata, header)) = (8 + text.len() as u64, input.parse_header(text)?);
+        let data_start = 8 + text.len() as u64;
+        let (metadata, header) = input.parse_header(text)?;
         let promised = data_start.saturating_add(header.data_len() as u64);
         if promised != length {
             let fault = if promised > length { "is cut off" } else { "goes on after its last tensor" };
@@ -183,7 +187,8 @@ impl TensorFile {
             |cause: String| self.unusable(format!("has a safetensors header that is not valid: {cause}"));
         let fields: BTreeMap<String, &RawValue> =
             serde_json::from_slice(&text).map_err(|error| invalid(error.to_string()))?;
-        let (mut metadata, mut tensors) = (None, Vec::new());
+        let mut metadata = None;
+        let mut tensors = Vec::new();
         for (name, value) in fields {
             let invalid = |error| invalid(format!("in {name:?}, {error}"));
             if name == METADATA_KEY {

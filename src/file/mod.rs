@@ -47,7 +47,7 @@ pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
 pub(crate) use settings::{Progress, Settings};
 pub(crate) use staged::{OutputKind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
 pub(crate) use stream::TensorStream;
-pub(crate) use window::{FileWindow, Region, TensorPiece, windows};
+pub(crate) use window::{FileWindow, Rectangle, TensorPiece, windows};
 
 /// The one key of a header that is no tensor's name.
 const METADATA_KEY: &str = "__metadata__";

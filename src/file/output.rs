@@ -9,7 +9,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Serialize;
 
 use super::staged::StagedFile;
-use super::window::Region;
+use super::window::Rectangle;
 use super::{Declaration, FileError, METADATA_KEY, OutputKind, Result, Settings, TensorFile, limits, locked};
 
 /// The tensors of a file that will be written. It keeps no more of them than a header could hold.
@@ -99,15 +99,17 @@ impl OutputFile {
         let start = header.len() as u64;
         let offsets =
             tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
-        let (offsets, length) = (offsets.collect(), start + tensors.data_len() as u64);
+        let offsets = offsets.collect();
+        let length = start + tensors.data_len() as u64;
         file.write_at(0, &header)?;
         Ok(Self { file: file.into(), offsets, length })
     }
 
-    /// Writes a region of one of the declared tensors.
-    pub fn write(&self, name: &str, region: Region, bytes: &[u8]) -> Result<()> {
-        let (start, mut file) = (self.offsets[name], locked(&self.file));
-        region.runs().try_for_each(|(offset, place)| file.write_at(start + offset, &bytes[place]))
+    /// Writes a rectangle of one of the declared tensors.
+    pub fn write(&self, name: &str, rectangle: Rectangle, bytes: &[u8]) -> Result<()> {
+        let start = self.offsets[name];
+        let mut file = locked(&self.file);
+        rectangle.runs().try_for_each(|(offset, place)| file.write_at(start + offset, &bytes[place]))
     }
 
     /// Puts the file in place, and returns its length.

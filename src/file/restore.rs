@@ -45,8 +45,9 @@ pub(crate) fn dequantize(
     let mut restorations = Vec::new();
     let mut declared = Declarations::default();
     for tensor in manifest::read(input)? {
-        let (name, shape, dtype) =
-            (tensor.name.clone(), tensor.shape.clone(), wanted.dtype.unwrap_or(tensor.dtype));
+        let name = tensor.name.clone();
+        let shape = tensor.shape.clone();
+        let dtype = wanted.dtype.unwrap_or(tensor.dtype);
         declared.extend([Declaration { name, dtype: stored_type(dtype), shape }]);
         let is_wanted = |axis: &&Axis| !wanted.from_columns || **axis != Axis::Rows;
         let axis = tensor.method.outputs.axes().iter().find(is_wanted);
@@ -62,7 +63,8 @@ pub(crate) fn dequantize(
     metadata.remove(MANIFEST_KEY);
 
     let output = OutputFile::create(path, (input, settings), &metadata, declared)?;
-    let (mut buffers, mut totals) = (Default::default(), Totals::default());
+    let mut buffers = Default::default();
+    let mut totals = Totals::default();
     for restoration in restorations {
         restoration.run(input, &output, &mut buffers, settings)?;
         totals.count(&restoration.tensor)?;
@@ -80,7 +82,8 @@ impl Restoration<'_> {
     ) -> Result<()> {
         let Self { ref tensor, axis, dtype, .. } = *self;
         // A transposed output is the row output of the transposed matrix.
-        let (whole, is_transposed) = (tensor.layout()?, axis == Axis::Transposed);
+        let whole = tensor.layout()?;
+        let is_transposed = axis == Axis::Transposed;
         let shape =
             if is_transposed { [whole.columns(), whole.rows()] } else { [whole.rows(), whole.columns()] };
         let outputs = if axis == Axis::Columns { Outputs::Columns } else { Outputs::Rows };
@@ -98,20 +101,20 @@ impl Restoration<'_> {
         for piece in (0..matrices_to_visit(tensor.matrices(), &layout)).flat_map(pieces_of) {
             for &(part, entry) in &wanted {
                 let port = Port::Part(if is_transposed { part.of_rows() } else { part });
-                let region = piece.of_array(&layout, kernel.spec(), port);
-                StoredTensor { input, entry }.read(region, read[port].fit(region.bytes())?)?;
-                settings.advance(region.bytes())?;
+                let rectangle = piece.of_array(&layout, kernel.spec(), port);
+                StoredTensor { input, entry }.read(rectangle, read[port].fit(rectangle.bytes())?)?;
+                settings.advance(rectangle.bytes())?;
             }
-            let mut region = piece.of_wide(&layout, dtype);
-            written[Port::Output].fit(region.bytes())?;
+            let mut rectangle = piece.of_wide(&layout, dtype);
+            written[Port::Output].fit(rectangle.bytes())?;
             kernel.call().run_on(&piece.window.shape(), read.with(written), &settings.options)?;
             let mut values = written[Port::Output].bytes();
             if is_transposed {
                 transpose(values, turned.fit(values.len())?, piece.window.shape(), dtype);
-                region = piece.transposed().of_wide(&whole, dtype);
+                rectangle = piece.transposed().of_wide(&whole, dtype);
                 values = turned.bytes();
             }
-            output.write(&tensor.name, region, values)?;
+            output.write(&tensor.name, rectangle, values)?;
         }
         settings.advance(unread.iter().map(|(_, entry)| entry.bytes).sum())
     }

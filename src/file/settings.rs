@@ -43,7 +43,8 @@ impl<'a> Settings<'a> {
 
     /// The kernel to run on the windows of a matrix of this shape.
     pub fn compile(&self, mut spec: Spec, [rows, columns]: [usize; 2], budget: usize) -> Result<Kernel> {
-        let (signature, tile) = (&spec.signature, spec.signature.recipe.tile());
+        let signature = &spec.signature;
+        let tile = spec.signature.recipe.tile();
         let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
         let searches = !signature.definition().candidates.is_empty();
         let is_in_order = signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;

@@ -9,7 +9,7 @@ use super::feeder::{Feeder, PieceReader};
 use super::non_finite::{self, Screen};
 use super::window::{FileWindow, TensorPiece, matrices_to_visit};
 use super::{Encoded, FileError, Method, PortBuffers, Result, Settings};
-use crate::runtime::Survey;
+use crate::runtime::TensorReduction;
 use crate::{Kernel, Operation, Recipe};
 
 /// One recipe's buffers and clock, which last from tensor to tensor.
@@ -20,7 +20,7 @@ pub(crate) struct QuantizerState {
     /// The time spent in kernels.
     pub busy: Duration,
     /// The tensor reduction of the current matrix, if that has a pass of its own.
-    reduction: Option<Survey>,
+    reduction: Option<TensorReduction>,
 }
 
 /// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
@@ -51,7 +51,7 @@ impl<'a, const N: usize> TensorStream<'a, N> {
         &mut self,
         reader: &dyn PieceReader,
         tensor: &Encoded,
-        shared: Option<Survey>,
+        shared: Option<TensorReduction>,
         mut visit: impl FnMut(&TensorPiece, &PortBuffers, &[QuantizerState; N]) -> Result<()>,
     ) -> Result<()> {
         let feeder = Feeder::new(reader, tensor, self.settings)?;
@@ -93,7 +93,7 @@ impl<'a, const N: usize> TensorStream<'a, N> {
         &mut self,
         reader: &dyn PieceReader,
         tensor: &Encoded,
-        shared: &mut Survey,
+        shared: &mut TensorReduction,
     ) -> Result<()> {
         let feeder = Feeder::new(reader, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;

@@ -72,7 +72,8 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
     let restored: Vec<u8> = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
 
     let folder = tempfile::tempdir().unwrap();
-    let (narrow, wide) = (folder.path().join("narrow"), folder.path().join("wide"));
+    let narrow = folder.path().join("narrow");
+    let wide = folder.path().join("wide");
     for budget in BUDGETS {
         let case = format!("{recipe}, {packing}, {shape:?}, budget {budget} on {backend}");
         let settings = Settings { backend, ..settings(budget, &|_| true) };
@@ -128,12 +129,14 @@ fn reducing_windows_keeps_the_first_peak() {
 
 #[test]
 fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
-    let (folder, largest) = (tempfile::tempdir().unwrap(), AtomicU64::new(0));
+    let folder = tempfile::tempdir().unwrap();
+    let largest = AtomicU64::new(0);
     let progress = |bytes: u64| {
         largest.fetch_max(bytes, Relaxed);
         true
     };
-    let (input, recipe) = (file_of(&values(&[4000]), &[4000]), recipe("[1, *]", FIELDS[0]));
+    let input = file_of(&values(&[4000]), &[4000]);
+    let recipe = recipe("[1, *]", FIELDS[0]);
     let method = Method::new(recipe, Packing::Dense);
     quantize(&input, &folder.path().join("out"), &method, &settings(80, &progress)).unwrap();
     let largest = largest.into_inner();
@@ -145,7 +148,8 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out.safetensors");
     fs::write(&path, "old").unwrap();
-    let (input, recipe) = (file_of(&values(&[8, 32]), &[8, 32]), Recipe::preset("nvfp4").unwrap());
+    let input = file_of(&values(&[8, 32]), &[8, 32]);
+    let recipe = Recipe::preset("nvfp4").unwrap();
     for steps in 0.. {
         let left = AtomicI32::new(steps);
         let progress = |_| left.fetch_sub(1, Relaxed) > 0;
@@ -162,7 +166,8 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
 /// A stack's matrices are read one by one, each in windows.
 #[test]
 fn a_stack_gives_the_bytes_of_one_grouped_call() {
-    let (shape, weights) = ([3, 18, 37], values(&[37]));
+    let shape = [3, 18, 37];
+    let weights = values(&[37]);
     let values = values(&shape);
     let searched = "format: e2m1, search top = [6, 4], global_scale: f32 = tensor.amax, scale: f16 = amax / top / global_scale";
     let normed = "format: e2m3, input w per column, x: rms_norm(input, 0.1) * w, rotation: hadamard(16), scale: f16 = amax";
@@ -173,7 +178,8 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
         (Outputs::RowsAndTransposed, ScaleLayout::Blocked128x4),
     ];
     let folder = tempfile::tempdir().unwrap();
-    let (narrow, wide) = (folder.path().join("narrow"), folder.path().join("wide"));
+    let narrow = folder.path().join("narrow");
+    let wide = folder.path().join("wide");
     for (tile, fields) in
         [("[2, 8]", FIELDS[0]), ("[1, 16]", FIELDS[1]), ("[32, 64]", searched), ("[1, 4]", normed)]
     {
@@ -188,8 +194,8 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
             let options = RunOptions::new().seed(tensor_seed(SEED, "t"));
             let whole = call.quantize(Tensor::new(&values, &shape).unwrap(), &options).unwrap();
 
-            let (mut input, case) =
-                (file_of(&values, &shape), format!("{fields}, {outputs}, {scale_layout}"));
+            let mut input = file_of(&values, &shape);
+            let case = format!("{fields}, {outputs}, {scale_layout}");
             let supply = Supply::Numbers(weights.iter().map(|&weight| weight.into()).collect());
             let given = Given::new([("w".to_owned(), supply)].into(), &mut input);
             let settings = Settings { given, ..settings(24, &|_| true) };

@@ -27,11 +27,12 @@ impl FileWindow {
     }
 
     /// The window's bytes in a row-major grid that is so many entries wide.
-    pub fn of_grid(&self, columns: usize, entry_bits: u32) -> Region {
+    pub fn of_grid(&self, columns: usize, entry_bits: u32) -> Rectangle {
         let byte = |column: usize| (column * entry_bits as usize).div_ceil(8);
-        let (stride, left) = (byte(columns), byte(self.columns.start));
+        let stride = byte(columns);
+        let left = byte(self.columns.start);
         let start = self.rows.start * stride + left;
-        Region::strided(start, byte(self.columns.end) - left, stride, self.rows.len())
+        Rectangle::strided(start, byte(self.columns.end) - left, stride, self.rows.len())
     }
 }
 
@@ -43,9 +44,9 @@ pub(crate) struct TensorPiece {
 
 impl TensorPiece {
     /// The piece's bytes in the wide tensor.
-    pub fn of_wide(&self, layout: &Layout, dtype: Dtype) -> Region {
-        let region = self.window.of_grid(layout.columns(), dtype.format().bits());
-        region.after(self.matrix * layout.rows() * layout.columns() * dtype.size())
+    pub fn of_wide(&self, layout: &Layout, dtype: Dtype) -> Rectangle {
+        let rectangle = self.window.of_grid(layout.columns(), dtype.format().bits());
+        rectangle.after(self.matrix * layout.rows() * layout.columns() * dtype.size())
     }
 
     /// Where the transposed matrix has the piece's elements.
@@ -56,16 +57,17 @@ impl TensorPiece {
 
     /// The piece's bytes in a part, or in one of the recipe's inputs and outputs. A kernel gives the same bytes for the
     /// window alone, if that is made of whole [`unit`]s.
-    pub fn of_array(&self, layout: &Layout, spec: &Spec, port: Port) -> Region {
+    pub fn of_array(&self, layout: &Layout, spec: &Spec, port: Port) -> Rectangle {
         let Self { matrix, window } = self;
-        let Some(placement) = spec.placement(port) else { return Region::default() };
+        let Some(placement) = spec.placement(port) else { return Rectangle::default() };
         let whole = placement.grid(layout.rows(), layout.columns());
         let own = placement.grid(window.rows.len(), window.columns.len());
         // The grid that ends with the window's first element ends with that element's entry.
         let corner = placement.grid(window.rows.start + 1, window.columns.start + 1);
-        let [top, left] = [corner.rows() - 1, corner.columns() - 1];
-        let region = if own == whole {
-            Region::contiguous(0, whole.bytes())
+        let top = corner.rows() - 1;
+        let left = corner.columns() - 1;
+        let rectangle = if own == whole {
+            Rectangle::contiguous(0, whole.bytes())
         } else if whole.scale_layout() == ScaleLayout::RowMajor {
             let entries = FileWindow { rows: top..top + own.rows(), columns: left..left + own.columns() };
             entries.of_grid(whole.columns(), whole.entry_bits())
@@ -75,10 +77,10 @@ impl TensorPiece {
             let [count, width] = order.bands([own.rows(), own.columns()]);
             let [_, stride] = order.bands([whole.rows(), whole.columns()]);
             let start = whole.position(top, left) * entry_bytes;
-            Region::strided(start, width * entry_bytes, stride * entry_bytes, count)
+            Rectangle::strided(start, width * entry_bytes, stride * entry_bytes, count)
         };
         // All matrices share an input per column.
-        region.after(if placement.per == Per::Column { 0 } else { matrix * whole.bytes() })
+        rectangle.after(if placement.per == Per::Column { 0 } else { matrix * whole.bytes() })
     }
 }
 
@@ -171,14 +173,14 @@ pub(super) fn matrices_to_visit(matrices: usize, layout: &Layout) -> usize {
 ///          <----stride---->
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Region {
+pub(crate) struct Rectangle {
     start: usize,
     width: usize,
     stride: usize,
     count: usize,
 }
 
-impl Region {
+impl Rectangle {
     pub fn contiguous(start: usize, length: usize) -> Self {
         Self { start, width: length, stride: length, count: 1 }
     }
@@ -216,7 +218,8 @@ pub(crate) fn windows(
     tile: Tile,
     budget: usize,
 ) -> impl Iterator<Item = FileWindow> + use<> {
-    let (rows, columns) = (layout.rows(), layout.columns());
+    let rows = layout.rows();
+    let columns = layout.columns();
     let (height, width) = window_size(layout, tile, budget);
     let spans = |length: usize, step| {
         (0..length.max(1)).step_by(step).map(move |start| start..length.min(start + step))
@@ -227,7 +230,8 @@ pub(crate) fn windows(
 }
 
 fn window_size(layout: &Layout, tile: Tile, budget: usize) -> (usize, usize) {
-    let (rows, columns) = (layout.rows(), layout.columns());
+    let rows = layout.rows();
+    let columns = layout.columns();
     if rows * columns <= budget {
         return (rows.max(1), columns.max(1));
     }

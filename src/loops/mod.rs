@@ -25,6 +25,7 @@ mod verify;
 
 pub(crate) use builder::{Builder, IntoValue, Value};
 pub(crate) use nodes::*;
+#[cfg(all(feature = "aot", feature = "gpu"))]
 pub(crate) use print::list;
 pub(crate) use types::*;
 

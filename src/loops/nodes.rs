@@ -68,8 +68,9 @@ pub(crate) enum LoopHint {
     None,
     /// The loop must not be unrolled.
     Rolled,
-    /// Most of the time goes here, so constants deserve registers. Where a vector takes several registers, each
-    /// operation should be done for `abreast` of them in a row, which hides the latency of long float chains.
+    /// The loop takes most of the time, so constants deserve registers. Where a vector takes
+    /// several registers, each operation should be done for `abreast` of them in a row, which hides
+    /// the latency of long float chains.
     Hot {
         abreast: usize,
     },
@@ -90,7 +91,7 @@ pub(crate) enum Op {
     // Values
     /// A constant with these lanes.
     Vector(Vec<i64>),
-    /// Whatever is cheapest. Nothing may branch on what follows from it.
+    /// An arbitrary value. No branch may depend on it.
     Undefined,
     Binary(Binary),
     Compare(Comparison),
@@ -118,13 +119,13 @@ pub(crate) enum Op {
     },
     /// `(table, indices)`: for each index, which is below 16, that byte among the same 16 bytes of the table.
     LookUpBlocks,
-    /// For each two lanes that hold so many bits, one twice as wide that holds both, the first lowest.
+    /// `JoinPairs(bits)`: packs each two `bits`-bit codes into a double-width lane, first lowest.
     JoinPairs(usize),
     /// The greatest of a vector's signed lanes.
     ReduceMax,
 
     // Memory
-    /// The address of so many bytes of stack, aligned to at least 16. They last as long as the function runs.
+    /// The address of a stack slot of this size, aligned to 16 or more, live for the whole call.
     Stack(usize),
     /// The address of a word that lasts as long as the program and starts as 0. A function has at most one.
     Static,
@@ -137,10 +138,12 @@ pub(crate) enum Op {
     Store {
         alignment: usize,
     },
-    /// `(address, value)`: a store that passes the caches, aligned to its size. Other threads see it after a `Fence`.
+    /// `(address, value)`: a non-temporal store, aligned to its size. Other threads see it after a
+    /// `Fence`.
     Stream,
     Fence,
-    /// `(address)`: starts a cache line on its way. On a target without prefetching the address must be readable.
+    /// `(address)`: prefetches a cache line. Without a prefetch instruction, the address must be
+    /// readable.
     Prefetch,
     /// `(address)`: reads a word that other threads may be writing.
     AtomicLoad,
@@ -184,8 +187,8 @@ pub(crate) enum Op {
     /// The address of the block's shared memory.
     SharedMemory,
     Barrier,
-    /// `(word, lane)`: the word of another thread of the warp. With `is_relative`, that thread's lane is this one's
-    /// exclusive or `lane`. The whole warp must take part.
+    /// `(word, lane)`: the word of another thread of the warp. With `is_relative`, that thread's
+    /// lane is this one's XOR `lane`. The whole warp must take part.
     WarpShuffle {
         is_relative: bool,
     },
@@ -199,7 +202,7 @@ pub(crate) enum Op {
 }
 
 impl Op {
-    /// Whether it does nothing but give its result, so that it can be dropped if that is unused.
+    /// Whether the operation has no side effect, and so can be dropped if its result is unused.
     pub fn is_pure(&self) -> bool {
         matches!(
             self,
@@ -238,7 +241,7 @@ pub(crate) struct Inst {
 }
 
 impl Inst {
-    /// Visits its operands, and those of everything in its regions.
+    /// Visits the instruction's operands, and those of everything in its regions.
     pub fn each_operand(&self, visit: &mut impl FnMut(Operand)) {
         self.args.iter().copied().for_each(&mut *visit);
         for region in &self.regions {
@@ -265,7 +268,7 @@ impl Region {
         }
     }
 
-    /// Whether its end is never reached.
+    /// Whether the region returns from the function instead of reaching its end.
     pub fn returns(&self) -> bool {
         self.insts.last().is_some_and(|inst| inst.op == Op::Return)
     }
@@ -274,11 +277,11 @@ impl Region {
 /// Who calls a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Linkage {
-    /// Other functions of the kernel, or the JIT's runtime. It may use the CPU's vectors.
+    /// Called by the kernel's other functions or the runtime. It may use the CPU's vectors.
     Local,
-    /// C. It must run on any CPU of the architecture.
+    /// Called from C. It must run on any CPU of the architecture.
     Exported,
-    /// A GPU's driver, with blocks of at most so many threads.
+    /// Launched by a GPU's driver, in blocks of at most `threads` threads.
     Launched { threads: u64, shared_bytes: usize },
 }
 

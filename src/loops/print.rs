@@ -42,7 +42,7 @@ impl Display for Op {
                 write!(f, "warp_shuffle{}", if *is_relative { "[xor]" } else { "" })
             }
             Self::Native(name) => f.write_str(name),
-            // The others have no fields, and print as their names in snake case.
+            // The remaining operations have no fields, and print as their names in snake case.
             _ => format!("{self:?}").char_indices().try_for_each(|(position, letter)| {
                 let gap = if position > 0 && letter.is_uppercase() { "_" } else { "" };
                 write!(f, "{gap}{}", letter.to_ascii_lowercase())
@@ -51,7 +51,7 @@ impl Display for Op {
     }
 }
 
-/// Positions, with those that follow each other as ranges.
+/// Lists positions, with consecutive ones as ranges.
 fn runs(positions: &[usize]) -> String {
     let run = |run: &[usize]| match run {
         [first, _, .., last] => format!("{first}..{}", last + 1),

@@ -6,7 +6,7 @@ pub(super) fn prune(function: &mut Function) {
     prune_region(&mut function.body, &mut vec![false; function.variables]);
 }
 
-/// Goes backwards, so that every use of a variable is seen before its definition.
+/// Prunes a region backwards, so that every use of a variable is seen before its definition.
 fn prune_region(region: &mut Region, is_used: &mut [bool]) {
     mark(&region.yields, is_used);
     region.insts.reverse();

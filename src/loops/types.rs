@@ -14,7 +14,7 @@ pub(crate) enum Space {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scalar {
-    /// An integer of so many bits. Schedules keep floats as their bits.
+    /// An integer of the given width in bits. Schedules keep floats as their bits.
     Int(usize),
     F32,
     F16,
@@ -53,7 +53,7 @@ impl Type {
         if bytes <= 8 { Self::int(8 * bytes) } else { I8.by(bytes) }
     }
 
-    /// A vector of so many of this type's lanes.
+    /// This type's scalar in a vector of `lanes` lanes.
     pub const fn by(self, lanes: usize) -> Self {
         Self { lanes, ..self }
     }

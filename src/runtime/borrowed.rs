@@ -11,7 +11,7 @@ use std::slice;
 #[derive(Clone, Copy)]
 pub(crate) struct Rows {
     span: usize,
-    /// Without gaps, all bytes count as one row, and both of these are `usize::MAX`.
+    /// The bytes of a row. A gapless array is one row, with this and the stride `usize::MAX`.
     row_bytes: usize,
     stride: usize,
 }
@@ -29,7 +29,7 @@ impl Rows {
         }
     }
 
-    /// How many own bytes there are from this offset to the next gap.
+    /// How many of the array's bytes lie between this offset and the next gap.
     fn rest_of_row(self, offset: usize) -> usize {
         assert!(offset <= self.span);
         self.row_bytes.saturating_sub(offset % self.stride).min(self.span - offset)
@@ -74,7 +74,7 @@ impl<'a> Borrowed<'a> {
         self.start.as_ptr()
     }
 
-    /// From an offset to the next gap.
+    /// The bytes from an offset to the next gap.
     pub fn row_from(&self, offset: usize) -> &'a [u8] {
         let length = self.rows.rest_of_row(offset);
         // SAFETY: these bytes are the array's own.
@@ -86,7 +86,7 @@ impl<'a> Borrowed<'a> {
         (0..self.rows.span).step_by(self.rows.stride)
     }
 
-    /// Takes so many bytes off the front, or all that there are. With gaps they must be whole strides.
+    /// Splits off the first `bytes` bytes, or all if fewer. With gaps, they must be whole strides.
     pub fn take_front(&mut self, bytes: usize) -> Self {
         let bytes = bytes.min(self.span());
         let Rows { span, stride, .. } = self.rows;

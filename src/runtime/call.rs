@@ -6,7 +6,7 @@ use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Extra, Operation, Per};
 
 use super::borrowed::{Borrowed, BorrowedMut};
-use super::engine::{Groups, Job, Survey};
+use super::engine::{Groups, Job, TensorReduction};
 use super::extras::Extras;
 use super::kernel::{checked_stride, expect_same_shape};
 use super::tensor::View;
@@ -93,7 +93,8 @@ impl Kernel {
         let (Some(view), Some(grid)) = (view, layout.array(Port::Extra(number))) else {
             return refusal("needs a tensor, which `Kernel::call` or `device_call` takes".into());
         };
-        let (values, found) = (grid.bytes() / dtype.size(), view.shape.iter().product::<usize>());
+        let values = grid.bytes() / dtype.size();
+        let found = view.shape.iter().product::<usize>();
         let across = self.recipe().tile().columns.count(layout.columns());
         if view.dtype != *dtype {
             refusal(format!("must be {dtype}, but its tensor holds {}", view.dtype))
@@ -113,7 +114,7 @@ impl Kernel {
         }
     }
 
-    /// The layout of a call, if the kernel takes such a one.
+    /// The layout of a call, or an error if the kernel refuses its shape or groups.
     #[inline(always)]
     pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
         if grouping.is_some() && !self.spec().is_grouped {
@@ -154,8 +155,9 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// Sees the rows as so many matrices of one size, each quantized as a tensor of its own. In every buffer they
-    /// follow each other. The kernel must be [grouped](crate::KernelBuilder::grouped).
+    /// Sees the rows as a stack of matrices of one size, each quantized as a tensor of its own. In
+    /// every buffer they follow each other. The kernel must be
+    /// [grouped](crate::KernelBuilder::grouped).
     pub fn stack(self, matrices: usize) -> Self {
         Self { groups: Some(Groups::Stack(matrices)), ..self }
     }
@@ -239,37 +241,44 @@ impl<'a> Call<'a> {
     }
 
     /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel needs. See
-    /// [`RunOptions::surveyed`]. The kernel may write the recipe's outputs per element, and writes no part.
-    pub(crate) fn survey(mut self, piece: Tensor, survey: &mut Survey, options: &RunOptions) -> Result<()> {
-        let (kernel, layout) = (self.kernel, self.layout(piece.shape())?);
+    /// [`RunOptions::with_reduction`]. The kernel may write the recipe's outputs per element, and writes no part.
+    pub(crate) fn reduce_tensor(
+        mut self,
+        piece: Tensor,
+        reduction: &mut TensorReduction,
+        options: &RunOptions,
+    ) -> Result<()> {
+        let kernel = self.kernel;
+        let layout = self.layout(piece.shape())?;
         let mut job = self.job(&layout, options);
         self.give_extras(&mut job, piece.shape())?;
         job.read_input(kernel, piece)?;
         if kernel.signature().reduces_tensor() && !piece.bytes.is_empty() {
             let _mode = DefaultFloatMode::enter();
-            kernel.engine().survey(job, survey)?;
+            kernel.engine().reduce_tensor(job, reduction)?;
         }
         Ok(())
     }
 
-    /// A job and a layout are so large that moving them would be most of a small call's cost. So they are built in place.
+    /// Starts a job. Jobs and layouts are built in place: moving them would dominate a small call.
     #[inline(always)]
     fn job<'b>(&self, layout: &'b Layout, options: &RunOptions) -> Job<'b>
     where
         'a: 'b,
     {
         let &RunOptions { threads, origin, .. } = options;
-        let seed = options.seed_for(self.kernel);
+        let seed = options.seed_for(self.kernel.is_stochastic());
         let (reads, writes, strides) = Default::default();
         Job { layout, reads, writes, strides, seed, origin, threads, groups: self.groups }
     }
 
-    /// Also sets the strides of the parts.
+    /// Puts the recipe's inputs and outputs into the job, and sets the strides of the parts.
     fn give_extras<'b>(&mut self, job: &mut Job<'b>, shape: &[usize]) -> Result<()>
     where
         'a: 'b,
     {
-        let (kernel, layout) = (self.kernel, job.layout);
+        let kernel = self.kernel;
+        let layout = job.layout;
         for &(port, placement) in kernel.placements() {
             job.strides[port.index()] = placement.grid(layout.rows(), layout.columns()).row_bytes();
         }

@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::on_spare_stack;
 
 #[cfg(feature = "gpu")]
-use super::driver::{Binary, Device};
+use super::driver::{ChipCode, Device};
 use super::engine::Engine;
 use super::groups::ByGroups;
 use super::native::Native;
@@ -51,7 +51,7 @@ impl Backend {
         self.vendor().map(Device::current).transpose()
     }
 
-    /// Whose driver the back end uses.
+    /// The vendor whose driver the back end uses.
     #[cfg(feature = "gpu")]
     pub(crate) fn vendor(self) -> Option<crate::chip::Vendor> {
         use crate::chip::Vendor;
@@ -108,12 +108,12 @@ impl Backend {
 
 /// The kernel's code for a GPU.
 #[cfg(feature = "gpu")]
-pub(super) fn compile_for(spec: &Spec, chip: Chip) -> Result<Binary> {
+pub(super) fn compile_for(spec: &Spec, chip: Chip) -> Result<ChipCode> {
     spec.check()?;
     cfg_select! {
         feature = "mlir" => on_spare_stack(|| {
             let kernel = crate::schedule::gpu::GpuKernel::new(spec, chip)?;
-            Ok(Binary { chip, code: mlir::gpu::compile(&kernel)?.into(), plan: kernel.plan })
+            Ok(ChipCode { chip, code: mlir::gpu::compile(&kernel)?.into(), plan: kernel.plan })
         }),
         _ => Err(Error::NeedsMlir(format!("compiling `{}` for {chip}", spec.signature.recipe.name()))),
     }

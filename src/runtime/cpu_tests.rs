@@ -68,17 +68,21 @@ struct Case {
 
 impl Case {
     fn new(spec: &Spec, shape: [usize; 2]) -> Self {
-        let (Signature { operation, input: dtype, .. }, mut rng) =
-            (spec.signature.clone(), Pcg64::seed_from_u64(SEED));
-        let (spec, layout) = (spec.clone(), spec.layout(&shape, None).unwrap());
-        let (mut strides, mut reads, mut writes) = ([0; Port::COUNT], Buffers::default(), Buffers::default());
+        let Signature { operation, input: dtype, .. } = spec.signature.clone();
+        let mut rng = Pcg64::seed_from_u64(SEED);
+        let layout = spec.layout(&shape, None).unwrap();
+        let spec = spec.clone();
+        let mut strides = [0; Port::COUNT];
+        let mut reads = Buffers::default();
+        let mut writes = Buffers::default();
         let mut noise = |bytes: usize| (0..bytes).map(|_| rng.random()).collect::<Vec<u8>>();
         for (part, grid) in layout.parts().filter(|_| operation != FakeQuantize) {
-            let (port, buffers) =
-                (Port::Part(part).index(), if operation == Quantize { &mut writes } else { &mut reads });
+            let port = Port::Part(part).index();
+            let buffers = if operation == Quantize { &mut writes } else { &mut reads };
             (strides[port], buffers[port]) = (grid.row_bytes(), noise(grid.bytes()));
         }
-        let (count, row_bytes) = (shape[0] * shape[1], shape[1] * dtype.size());
+        let count = shape[0] * shape[1];
+        let row_bytes = shape[1] * dtype.size();
         if operation != Quantize {
             (strides[Port::Output.index()], writes[Port::Output.index()]) =
                 (row_bytes, noise(shape[0] * row_bytes));
@@ -106,10 +110,8 @@ impl Case {
 
     fn run(&self, engine: &dyn Engine) -> Buffers {
         let mut outputs = self.writes.clone();
-        let (reads, writes) = (
-            self.reads.each_ref().map(|bytes| bytes[..].into()),
-            outputs.each_mut().map(|bytes| bytes.as_mut_slice().into()),
-        );
+        let reads = self.reads.each_ref().map(|bytes| bytes[..].into());
+        let writes = outputs.each_mut().map(|bytes| bytes.as_mut_slice().into());
         let job = Job {
             layout: &self.layout,
             reads,

@@ -11,14 +11,14 @@ use crate::schedule::KEYS;
 
 /// The tensor-wide reductions of the pieces of a tensor seen so far, in the encoding of the engine that made them.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Survey(pub [Option<u32>; KEYS]);
+pub(crate) struct TensorReduction(pub [Option<u32>; KEYS]);
 
 /// The groups of one call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Groups<'a> {
-    /// So many of one size.
+    /// This many groups of equal size.
     Stack(usize),
-    /// The row after each one's last. They never decrease, and the last is the tensor's rows.
+    /// The row after each group's last. Ends never decrease, and the last is the tensor's rows.
     Ends(&'a [u32]),
 }
 
@@ -50,15 +50,15 @@ pub(crate) struct Job<'a> {
     pub strides: [usize; Port::COUNT],
     pub seed: u64,
     pub origin: (u64, u64),
-    /// `None` for as many as rayon's current pool has.
+    /// The most threads to use; `None` for all of rayon's current pool.
     pub threads: Option<usize>,
     pub groups: Option<Groups<'a>>,
 }
 
 pub(crate) trait Engine: Any + Send + Sync {
-    /// Folds the job's input, which is its only buffer, into `survey`.
-    fn survey(&self, job: Job, survey: &mut Survey) -> Result<()>;
+    /// Folds the job's input, which is its only buffer, into `reduction`.
+    fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()>;
 
-    /// Runs the operation. Tensor-wide reductions come from `survey` if there is one, and else from the input.
-    fn run(&self, job: Job, survey: Option<&Survey>) -> Result<()>;
+    /// Runs the operation. Tensor-wide reductions come from `reduction` if there is one, and else from the input.
+    fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()>;
 }

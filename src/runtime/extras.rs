@@ -24,7 +24,7 @@ impl<'a, T> Extras<'a, T> {
         }
     }
 
-    /// By their numbers in the recipe, if it has every name.
+    /// The extras by their numbers in the recipe, or an error if a name was unknown.
     pub fn checked(&mut self) -> Result<&mut [Option<T>; Extra::MAX]> {
         let Some((name, is_output)) = self.stranger else { return Ok(&mut self.by_number) };
         let kind = if is_output { "output" } else { "input" };

@@ -5,7 +5,7 @@ use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use rayon::prelude::*;
 
 use super::borrowed::{Borrowed, BorrowedMut};
-use super::engine::{Engine, Job, Survey};
+use super::engine::{Engine, Job, TensorReduction};
 use crate::Result;
 use crate::layout::{Layout, Placement};
 use crate::spec::Spec;
@@ -48,12 +48,12 @@ impl ByGroups {
 }
 
 impl Engine for ByGroups {
-    fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
-        self.engine.survey(job, survey)
+    fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
+        self.engine.reduce_tensor(job, reduction)
     }
 
-    fn run(&self, mut job: Job, survey: Option<&Survey>) -> Result<()> {
-        let Some(groups) = job.groups else { return self.engine.run(job, survey) };
+    fn run(&self, mut job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
+        let Some(groups) = job.groups else { return self.engine.run(job, reduction) };
         let Job { layout, strides, seed, origin, threads, .. } = job;
         let run = |Share { top, rows, reads, mut writes }: Share| {
             if rows == 0 {
@@ -66,7 +66,7 @@ impl Engine for ByGroups {
             for (port, _) in self.placements.iter().filter(|(_, placement)| placement.is_transposed) {
                 strides[port.index()] = own.array(*port).map_or(0, |grid| grid.row_bytes());
             }
-            // A transposed output counts the rows as its columns, which the kernel sees to.
+            // The kernel itself swaps the origin's row and column for a transposed output.
             let origin = (origin.0.wrapping_add(top as u64), origin.1);
             let writes = writes.each_mut().map(BorrowedMut::reborrow);
             self.engine
@@ -81,7 +81,8 @@ impl Engine for ByGroups {
         });
         if shares_threads { shares.par_bridge().try_for_each(run) } else { shares.try_for_each(run) }?;
 
-        // What is left was room for other sizes. What follows a wide tensor's last row is not ours.
+        // Zero the room kept for other group sizes. Bytes past a wide tensor's last row are not
+        // ours.
         for (port, _) in self.placements.iter().filter(|(_, own)| !own.follows_rows()) {
             job.writes[port.index()].fill(0);
         }

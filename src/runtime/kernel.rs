@@ -1,18 +1,30 @@
 //! Compiling a kernel, and calling it on the caller's buffers.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
 use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe, Rounding};
 
+use super::cache::Cache;
 use super::engine::{Engine, Job};
 use super::tensor::View;
-use super::{Parts, RunOptions, Tensor, TensorMut, cache};
+use super::{Parts, RunOptions, Tensor, TensorMut};
 use crate::layout::Placement;
 use crate::spec::Spec;
 use crate::{Backend, Error, Layout, Packing, Result, ScaleLayout};
+
+/// What a kernel does, its back end, and a GPU's context.
+type CacheKey = (Spec, Backend, Option<usize>);
+
+static CACHE: LazyLock<Cache<CacheKey, Kernel>> = LazyLock::new(Cache::new);
+
+/// Empties the cache of the 256 most recently used kernels. A kernel's code is freed once neither the cache
+/// nor a [`Kernel`] holds it.
+pub fn clear_cache() {
+    CACHE.clear();
+}
 
 /// The choices for a [`Kernel`] beyond its recipe, operation and input type.
 #[derive(Clone, Debug)]
@@ -42,7 +54,8 @@ impl KernelBuilder {
         self
     }
 
-    /// Whether it quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by default.
+    /// Whether the kernel quantizes along rows, along columns, or both ways; [`Outputs::Rows`] by
+    /// default.
     pub fn outputs(mut self, outputs: Outputs) -> Self {
         self.spec.signature.outputs = outputs;
         if self.undoes_rotation { self.rotated(false) } else { self }
@@ -92,7 +105,7 @@ impl KernelBuilder {
         if !self.cached {
             return compile(key);
         }
-        let kernel = cache::get_or_compile(key, compile)?;
+        let kernel = CACHE.get_or_compile(key, compile)?;
         kernel.successor(self.backend).map_or(Ok(kernel), Self::compile)
     }
 
@@ -100,7 +113,7 @@ impl KernelBuilder {
     #[doc(hidden)]
     pub fn find(&self) -> Option<Kernel> {
         let kernel =
-            cache::get(&(self.spec.clone(), self.backend.for_bytes(0), self.backend.context().ok()?))?;
+            CACHE.get(&(self.spec.clone(), self.backend.for_bytes(0), self.backend.context().ok()?))?;
         kernel.successor(self.backend).map_or(Some(kernel), |successor| successor.find())
     }
 
@@ -167,11 +180,11 @@ impl KernelBuilder {
 /// # Ok::<(), narrowcast::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Kernel(Arc<Compiled>);
+pub struct Kernel(Arc<KernelInner>);
 
-struct Compiled {
+struct KernelInner {
     spec: Spec,
-    /// What each call would otherwise work out from the spec.
+    /// Each port's placement, cached so that calls need not derive it from the spec.
     placements: Vec<(Port, Placement)>,
     most_columns: Option<usize>,
     is_stochastic: bool,
@@ -249,11 +262,12 @@ impl Kernel {
     }
 
     pub(super) fn from_engine(spec: Spec, backend: Backend, engine: Box<dyn Engine>) -> Self {
-        let (placements, most_columns) = (spec.placements().collect(), spec.most_columns());
+        let placements = spec.placements().collect();
+        let most_columns = spec.most_columns();
         let Signature { recipe, operation, .. } = &spec.signature;
         let is_stochastic =
             *operation != Operation::Dequantize && recipe.cast().rounding == Rounding::Stochastic;
-        Self(Arc::new(Compiled {
+        Self(Arc::new(KernelInner {
             spec,
             placements,
             most_columns,
@@ -288,7 +302,7 @@ impl Kernel {
             let earlier = self.0.bytes_per_thread.load(Ordering::Relaxed);
             self.0.bytes_per_thread.store(earlier + (bytes / threads) as u64, Ordering::Relaxed);
             let _mode = DefaultFloatMode::enter();
-            return self.0.engine.run(job, options.survey.as_ref());
+            return self.0.engine.run(job, options.reduction.as_ref());
         }
         // An empty tensor still has a global scale.
         for (port, _) in self.placements().iter().filter(|(_, own)| !own.follows_rows()) {

@@ -26,12 +26,12 @@ mod quantized;
 mod reference;
 mod tensor;
 
-pub use cache::clear_cache;
 pub use call::Call;
 #[cfg(feature = "cli")]
-pub(crate) use engine::Survey;
+pub(crate) use engine::TensorReduction;
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
+pub use kernel::clear_cache;
 pub use kernel::{Kernel, KernelBuilder};
 pub use options::RunOptions;
 pub use parts::Parts;

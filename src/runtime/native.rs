@@ -11,7 +11,7 @@ use narrowcast_ir::Tile;
 use narrowcast_ir::internal::{DefaultFloatMode, Port, on_spare_stack};
 use rayon::prelude::*;
 
-use super::engine::{Engine, Job, Survey};
+use super::engine::{Engine, Job, TensorReduction};
 use crate::Result;
 use crate::emit::Compiled;
 use crate::loops::Function;
@@ -20,17 +20,17 @@ use crate::schedule::cpu::{CpuKernel, CpuTarget, Joinable};
 use crate::spec::Spec;
 
 const NAME: &str = "narrowcast";
-/// About so many elements go to a thread at a time. Each call of a phase fills its tables anew.
+/// Roughly how many elements a thread takes at once. Each call of a phase refills its tables.
 const PIECE: usize = 1 << 21;
-const MAX_SURVEY_UNITS: usize = 64;
-/// A few units of this many elements fit in the last cache.
-const SURVEY_UNIT: usize = 1 << 19;
-/// A kernel that needs more runs on a spare stack.
+const MAX_REDUCE_UNITS: usize = 64;
+/// The elements in a unit of the `reduce` phase. A few such units fit in the last-level cache.
+const REDUCE_UNIT: usize = 1 << 19;
+/// A kernel that needs more stack than this runs on a spare stack.
 const MAX_BYTES_ON_CALLERS_STACK: usize = 32 << 10;
 
 /// The phases that find the tensor-wide reductions.
 #[derive(Clone, Copy)]
-struct SurveyPhases {
+struct ReducePhases {
     /// Reduces each unit's elements into its slot.
     reduce: PhaseFn,
     /// Folds a range of slots, in order, into slot 0.
@@ -39,12 +39,12 @@ struct SurveyPhases {
 
 /// A compiled kernel, which owns the memory that its phases point into.
 pub(super) struct Native {
-    survey: Option<SurveyPhases>,
-    /// Its first unit also stores the parts that belong to the tensor.
+    reduce_phases: Option<ReducePhases>,
+    /// The main phase, whose first unit also stores the parts that belong to the tensor.
     main: PhaseFn,
     unit: Tile,
     joinable: Option<Joinable>,
-    surveyed_bytes: Option<usize>,
+    reduced_value_bytes: Option<usize>,
     needs_spare_stack: bool,
     _code: Box<dyn Send + Sync>,
 }
@@ -63,15 +63,15 @@ impl Native {
         let as_phase = |address| unsafe { transmute::<*const (), PhaseFn>(with_exposed_provenance(address)) };
         let phases: Vec<PhaseFn> = addresses.into_iter().map(as_phase).collect();
         Ok(Self {
-            survey: if let &[reduce, combine, _] = &phases[..] {
-                Some(SurveyPhases { reduce, combine })
+            reduce_phases: if let &[reduce, combine, _] = &phases[..] {
+                Some(ReducePhases { reduce, combine })
             } else {
                 None
             },
             main: phases[phases.len() - 1],
             unit: kernel.unit(),
             joinable: kernel.joinable(),
-            surveyed_bytes: kernel.surveyed_bytes(),
+            reduced_value_bytes: kernel.reduced_value_bytes(),
             needs_spare_stack: kernel.stack_use(NAME, &frames, 0).without_workspace
                 > MAX_BYTES_ON_CALLERS_STACK,
             _code: code,
@@ -86,7 +86,7 @@ impl Native {
 
     fn join_rows(&self, args: &mut PhaseArgs) {
         let is_contiguous = |&(port, bits, span): &(Port, usize, usize)| {
-            // A survey has no output.
+            // The `reduce` phase is given no outputs.
             let stride = args.arrays[port.index()].stride;
             stride == 0 || stride * 8 == args.columns / span * bits
         };
@@ -99,20 +99,21 @@ impl Native {
         }
     }
 
-    /// Folds the input's keys into `survey`.
-    fn reduce(&self, args: &PhaseArgs, tasks: usize, survey: &mut Survey) {
-        let Some(SurveyPhases { reduce, combine }) = self.survey else { return };
-        let mut slots = [Slot::default(); 1 + MAX_SURVEY_UNITS];
-        slots[0] = survey.0.map(Option::unwrap_or_default);
-        let (mut args, elements) = (*args, args.rows * args.columns);
+    /// Folds the input's keys into `reduction`.
+    fn reduce(&self, args: &PhaseArgs, tasks: usize, reduction: &mut TensorReduction) {
+        let Some(ReducePhases { reduce, combine }) = self.reduce_phases else { return };
+        let mut slots = [Slot::default(); 1 + MAX_REDUCE_UNITS];
+        slots[0] = reduction.0.map(Option::unwrap_or_default);
+        let elements = args.rows * args.columns;
+        let mut args = *args;
         // Memory serves one long row faster than many short ones.
         if self
-            .surveyed_bytes
+            .reduced_value_bytes
             .is_some_and(|bytes| args.arrays[Port::Input.index()].stride == bytes * args.columns)
         {
             (args.rows, args.columns) = (1, elements);
         }
-        let wanted = (elements / SURVEY_UNIT).max(1).next_multiple_of(tasks).min(MAX_SURVEY_UNITS);
+        let wanted = (elements / REDUCE_UNIT).max(1).next_multiple_of(tasks).min(MAX_REDUCE_UNITS);
         (args.slots, args.reduce_span) = (slots.as_mut_ptr(), elements.div_ceil(wanted));
         let args = &args;
         let units = elements.div_ceil(args.reduce_span);
@@ -121,15 +122,16 @@ impl Native {
         // Backwards, so that the main phase starts on what is still in the cache.
         share(units, tasks, |done| reduce(units - done - 1));
         // SAFETY: those slots are filled, and slot 0 is read only if it is set.
-        self.with_stack(|| unsafe { combine(args, usize::from(survey.0[0].is_none()), 1 + units) });
-        survey.0 = slots[0].map(Some);
+        self.with_stack(|| unsafe { combine(args, usize::from(reduction.0[0].is_none()), 1 + units) });
+        reduction.0 = slots[0].map(Some);
     }
 
     #[inline(always)]
     fn args(&self, job: &mut Job) -> PhaseArgs {
         let mut arrays = [ArrayArg { start: std::ptr::null_mut(), stride: 0 }; Port::COUNT_IN_STEPS];
         for (port, array) in arrays.iter_mut().enumerate().take(Port::COUNT) {
-            let (read, write) = (job.reads[port], &mut job.writes[port]);
+            let read = job.reads[port];
+            let write = &mut job.writes[port];
             let start = if write.is_empty() { read.as_ptr().cast_mut() } else { write.as_mut_ptr() };
             *array = ArrayArg { start, stride: job.strides[port] };
         }
@@ -151,22 +153,24 @@ impl Native {
 }
 
 impl Engine for Native {
-    fn survey(&self, mut job: Job, survey: &mut Survey) -> Result<()> {
-        self.reduce(&self.args(&mut job), job.tasks(), survey);
+    fn reduce_tensor(&self, mut job: Job, reduction: &mut TensorReduction) -> Result<()> {
+        self.reduce(&self.args(&mut job), job.tasks(), reduction);
         Ok(())
     }
 
-    fn run(&self, mut job: Job, survey: Option<&Survey>) -> Result<()> {
-        let (mut args, tasks) = (self.args(&mut job), job.tasks());
-        let survey = survey.copied().unwrap_or_else(|| {
-            let mut own = Survey::default();
+    fn run(&self, mut job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
+        let mut args = self.args(&mut job);
+        let tasks = job.tasks();
+        let reduction = reduction.copied().unwrap_or_else(|| {
+            let mut own = TensorReduction::default();
             self.reduce(&args, tasks, &mut own);
             own
         });
-        let mut keys = survey.0.map(Option::unwrap_or_default);
+        let mut keys = reduction.0.map(Option::unwrap_or_default);
         args.slots = &raw mut keys;
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
-        let (main, args) = (self.main, &args);
+        let main = self.main;
+        let args = &args;
         // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
         let run = |begin, end: usize| self.with_stack(|| unsafe { main(args, begin, end.min(units)) });
         if tasks == 1 {
@@ -180,7 +184,7 @@ impl Engine for Native {
 }
 
 impl Job<'_> {
-    /// How many threads machine code shares it among. Small jobs stay on the calling one, without even starting
+    /// How many threads share the job. Small jobs stay on the calling thread, without starting
     /// rayon's pool.
     pub fn tasks(&self) -> usize {
         let most = self.layout.rows() * self.layout.columns() / MIN_ELEMENTS_PER_TASK;
@@ -191,7 +195,8 @@ impl Job<'_> {
     }
 }
 
-/// A child of `fork` lacks the threads of the global pool that its parent started, and would wait for them for ever.
+/// Whether rayon's pool is usable. A child of `fork` lacks the threads of its parent's pool, and
+/// would wait for them for ever.
 fn has_pool() -> bool {
     static FIRST_USER: OnceLock<u32> = OnceLock::new();
     rayon::current_thread_index().is_some() || *FIRST_USER.get_or_init(process::id) == process::id()

@@ -2,8 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::Kernel;
-use super::engine::Survey;
+use super::engine::TensorReduction;
 
 /// The settings of one call of a kernel.
 #[derive(Clone, Debug, Default)]
@@ -12,7 +11,7 @@ pub struct RunOptions {
     pub(super) threads: Option<usize>,
     seed: Option<u64>,
     pub(super) origin: (u64, u64),
-    pub(super) survey: Option<Survey>,
+    pub(super) reduction: Option<TensorReduction>,
 }
 
 impl RunOptions {
@@ -38,20 +37,21 @@ impl RunOptions {
         Self { origin: (row, column), ..self }
     }
 
-    /// Takes tensor-wide reductions from the same kernel's survey of a larger tensor, of which this is a piece.
-    pub(crate) fn surveyed(self, survey: Survey) -> Self {
-        Self { survey: Some(survey), ..self }
+    /// Uses the tensor-wide reductions of a larger tensor, of which this is a piece. They must come
+    /// from the same kernel.
+    pub(crate) fn with_reduction(self, reduction: TensorReduction) -> Self {
+        Self { reduction: Some(reduction), ..self }
     }
 
     /// The seed of one call.
     #[inline]
-    pub(super) fn seed_for(&self, kernel: &Kernel) -> u64 {
-        self.seed.unwrap_or_else(|| if kernel.is_stochastic() { new_seed() } else { 0 })
+    pub(super) fn seed_for(&self, is_stochastic: bool) -> u64 {
+        self.seed.unwrap_or_else(|| if is_stochastic { new_seed() } else { 0 })
     }
 }
 
-/// Each `RandomState` has other keys, which start from the system's entropy. A child of `fork` inherits them, so the
-/// process's number tells it from its parent.
+/// A fresh seed. Each `RandomState` has other keys, which start from the system's entropy. A child
+/// of `fork` inherits them, so the process's number tells it from its parent.
 fn new_seed() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }

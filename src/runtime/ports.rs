@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Extra, Operation, Per};
 
-use super::engine::Survey;
+use super::engine::TensorReduction;
 use super::{Call, Parts, RunOptions, Tensor, TensorMut};
 use crate::Result;
 
@@ -17,30 +17,31 @@ pub(crate) struct PortBytes<'a> {
 impl Call<'_> {
     /// Runs the kernel's operation, whichever that is.
     pub(crate) fn run_on(self, shape: &[usize], bytes: PortBytes, options: &RunOptions) -> Result<()> {
-        self.run_or_survey(shape, bytes, None, options)
+        self.run_or_reduce(shape, bytes, None, options)
     }
 
-    /// As [`survey`](Self::survey).
+    /// As [`reduce_tensor`](Self::reduce_tensor).
     #[cfg(feature = "cli")]
-    pub(crate) fn survey_on(
+    pub(crate) fn reduce_on(
         self,
         shape: &[usize],
         bytes: PortBytes,
-        survey: &mut Survey,
+        reduction: &mut TensorReduction,
         options: &RunOptions,
     ) -> Result<()> {
-        self.run_or_survey(shape, bytes, Some(survey), options)
+        self.run_or_reduce(shape, bytes, Some(reduction), options)
     }
 
-    fn run_or_survey(
+    fn run_or_reduce(
         self,
         shape: &[usize],
         bytes: PortBytes,
-        survey: Option<&mut Survey>,
+        reduction: Option<&mut TensorReduction>,
         options: &RunOptions,
     ) -> Result<()> {
-        let (kernel, signature, PortBytes { reads, mut writes }) =
-            (self.kernel, self.kernel.signature(), bytes);
+        let kernel = self.kernel;
+        let signature = self.kernel.signature();
+        let PortBytes { reads, mut writes } = bytes;
         let mut lengths = [[0]; Extra::MAX];
         for (number, extra) in signature.extras().iter().enumerate() {
             let at = Port::Extra(number).index();
@@ -51,8 +52,8 @@ impl Call<'_> {
 
         let mut call = self;
         for (number, Extra { name, per, dtype, is_output, .. }) in signature.extras().iter().enumerate() {
-            let (port, shape) =
-                (Port::Extra(number), if *per == Per::Element { shape } else { &lengths[number] });
+            let port = Port::Extra(number);
+            let shape = if *per == Per::Element { shape } else { &lengths[number] };
             call = if *is_output {
                 call.output(name, TensorMut::from_bytes(take(port), *dtype, shape)?)
             } else {
@@ -61,8 +62,8 @@ impl Call<'_> {
         }
 
         let input = || Tensor::from_bytes(reads[Port::Input.index()], signature.input, shape);
-        if let Some(survey) = survey {
-            return call.survey(input()?, survey, options);
+        if let Some(reduction) = reduction {
+            return call.reduce_tensor(input()?, reduction, options);
         }
         let own = kernel
             .placements()

@@ -36,7 +36,9 @@ impl Kernel {
 impl Call<'_> {
     /// As [`Kernel::quantize`].
     pub fn quantize(self, input: Tensor, options: &RunOptions) -> Result<Quantized> {
-        let (kernel, groups, layout) = (self.kernel, self.groups, self.layout(input.shape())?);
+        let kernel = self.kernel;
+        let groups = self.groups;
+        let layout = self.layout(input.shape())?;
         let mut parts = Parts::allocate(&layout)?;
         self.quantize_into(input, parts.as_mut_slices(), options)?;
         Ok(Quantized {
@@ -64,7 +66,7 @@ pub struct Quantized {
 }
 
 impl Quantized {
-    /// The recipe that made it.
+    /// The recipe that quantized the tensor.
     pub fn recipe(&self) -> &Recipe {
         &self.spec.signature.recipe
     }
@@ -74,7 +76,7 @@ impl Quantized {
         self.spec.signature.input
     }
 
-    /// How its codes share bytes.
+    /// How the codes share bytes.
     pub fn packing(&self) -> Packing {
         self.spec.packing
     }

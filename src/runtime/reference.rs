@@ -7,7 +7,7 @@ use std::ops::Range;
 use narrowcast_ir::internal::{Axis, Evaluator, Level, Port, Stored, Summary};
 use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, Per, Rounding, random_bits};
 
-use super::engine::{Engine, Job, Survey};
+use super::engine::{Engine, Job, TensorReduction};
 use crate::layout::{read_entry, write_entry};
 use crate::schedule::KEYS_PER_OUTPUT;
 use crate::spec::Spec;
@@ -16,9 +16,9 @@ use crate::{Error, Result, ScaleLayout};
 pub(super) struct Reference(pub Spec);
 
 impl Engine for Reference {
-    fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
-        let mut run = Run::new(&self.0, job)?;
-        let outputs = self.0.signature.outputs.axes().iter().zip(survey.0.chunks_mut(KEYS_PER_OUTPUT));
+    fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
+        let mut run = Evaluation::new(&self.0, job)?;
+        let outputs = self.0.signature.outputs.axes().iter().zip(reduction.0.chunks_mut(KEYS_PER_OUTPUT));
         for (&axis, keys) in outputs {
             run.turn_to(axis);
             let mut summary = summary_of(keys);
@@ -28,24 +28,24 @@ impl Engine for Reference {
         Ok(())
     }
 
-    fn run(&self, job: Job, survey: Option<&Survey>) -> Result<()> {
-        let mut run = Run::new(&self.0, job)?;
+    fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
+        let mut run = Evaluation::new(&self.0, job)?;
         for (number, &axis) in self.0.signature.outputs.axes().iter().enumerate() {
             run.turn_to(axis);
-            run.tensor(survey.map(|survey| &survey.0[number * KEYS_PER_OUTPUT..]));
+            run.tensor(reduction.map(|reduction| &reduction.0[number * KEYS_PER_OUTPUT..]));
             run.unrotate();
         }
         Ok(())
     }
 }
 
-/// `keys` starts with those of one output.
+/// The reference evaluator's summary of one output, whose keys are the first of `keys`.
 fn summary_of(keys: &[Option<u32>]) -> Summary {
     Summary(std::array::from_fn(|reduction| keys[reduction].map(f32::from_bits)))
 }
 
-/// Rows and columns are those of the current output's codes, except in `prepare`.
-struct Run<'a> {
+/// One run of the reference. Coordinates are those of the output's codes, except in `prepare`.
+struct Evaluation<'a> {
     spec: &'a Spec,
     job: Job<'a>,
     entry_bits: [u32; Port::COUNT],
@@ -53,20 +53,20 @@ struct Run<'a> {
     evaluator: Evaluator<'a>,
     axis: Axis,
     shape: [usize; 2],
-    /// Unless it is just the input: `x` in the input's order, and the same after the current output's rotation.
+    /// `x` in the input's order, before and after the output's rotation. `None` if it is the input.
     held: Option<[Vec<f32>; 2]>,
     /// The values in the output's order, if their rotation is still to be undone.
     rotated_values: Option<Vec<f32>>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluation<'a> {
     fn new(spec: &'a Spec, job: Job<'a>) -> Result<Self> {
         let mut entry_bits = [0; Port::COUNT];
         Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
         let mut repeats = [Extent::Fixed(1); Port::COUNT];
         spec.placements().for_each(|(port, own)| repeats[port.index()] = own.repeats);
-        let (evaluator, shape) =
-            (Evaluator::new(spec.signature.definition()), [job.layout.rows(), job.layout.columns()]);
+        let evaluator = Evaluator::new(spec.signature.definition());
+        let shape = [job.layout.rows(), job.layout.columns()];
         let zeros =
             || bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()));
         let rotated_values = spec.signature.undone_rotation().map(|_| zeros()).transpose()?;
@@ -105,7 +105,8 @@ impl<'a> Run<'a> {
     }
 
     fn turn_to(&mut self, axis: Axis) {
-        let (rows, columns) = (self.job.layout.rows(), self.job.layout.columns());
+        let rows = self.job.layout.rows();
+        let columns = self.job.layout.columns();
         (self.axis, self.shape) =
             (axis, if axis == Axis::Transposed { [columns, rows] } else { [rows, columns] });
         let Some([x, rotated]) = &mut self.held else { return };
@@ -183,7 +184,7 @@ impl<'a> Run<'a> {
         given
     }
 
-    /// Only the first of two outputs writes them, and a survey has no buffers for them.
+    /// Writes the recipe's outputs of one level, except for a second axis or while only reducing.
     fn write_outputs(&mut self, evaluator: &mut Evaluator, level: Level, row: usize, column: usize) {
         let signature = &self.spec.signature;
         for (number, extra, formula) in signature.definition().outputs(level) {
@@ -205,18 +206,20 @@ impl<'a> Run<'a> {
         rows.flat_map(move |row| columns.clone().map(move |column| self.element(row, column)))
     }
 
-    fn tensor(&mut self, survey: Option<&[Option<u32>]>) {
-        let (signature, [rows, columns]) = (&self.spec.signature, self.shape);
+    fn tensor(&mut self, reduction: Option<&[Option<u32>]>) {
+        let signature = &self.spec.signature;
+        let [rows, columns] = self.shape;
         if signature.reduces_tensor() {
             self.evaluator.tensor =
-                survey.map_or_else(|| Summary::of(self.elements(0..rows, 0..columns)), summary_of);
+                reduction.map_or_else(|| Summary::of(self.elements(0..rows, 0..columns)), summary_of);
         }
-        // This is a layout's padding.
+        // Clear the scales first, to zero their layout's padding.
         self.job.writes[Port::Part(self.axis.part(Part::Scales)).index()].fill(0);
         self.shared(Level::Tensor, 0, 0);
 
         let tile = signature.tile(self.axis);
-        let (height, width) = (tile.rows.size(rows), tile.columns.size(columns));
+        let height = tile.rows.size(rows);
+        let width = tile.columns.size(columns);
         for (tile_row, top) in (0..rows).step_by(height).enumerate() {
             for (tile_column, left) in (0..columns).step_by(width).enumerate() {
                 self.tile(

@@ -37,7 +37,7 @@ pub(super) struct View<'a> {
     pub dtype: Dtype,
     pub shape: &'a [usize],
     pub stride_bytes: usize,
-    /// A strided tensor's buffer may go on past its last value.
+    /// The bytes that the values span. A strided tensor's buffer may be longer.
     span_bytes: usize,
 }
 

@@ -1,4 +1,4 @@
-//! Writes the values of a lane program into a loop program, for so many neighbouring elements or tiles at once.
+//! Writes a lane program's values into a loop program, for several elements or tiles at once.
 
 use narrowcast_ir::internal::Value as Lane;
 use narrowcast_ir::internal::lane::{Coordinate, FloatOp, IntOp, Op, Program, Tier};
@@ -16,7 +16,7 @@ pub(super) enum Holder<'b> {
     Thread { x: Value<'b> },
 }
 
-/// Values are written when they are first asked for, and one that is the same in all lanes may be a scalar. Inside a
+/// Writes lane values on demand. One that is the same in all lanes may be a scalar. Inside a
 /// region, work on a clone, so that nothing outside uses what it writes.
 #[derive(Clone)]
 pub(super) struct Lanes<'b> {
@@ -96,7 +96,7 @@ impl<'b> Lanes<'b> {
         self.order().element(position, lane_bytes)
     }
 
-    /// Operations that depend on where a lane lies are expanded here. Emitters get only the others.
+    /// Writes one value, expanding operations that depend on a lane's position for the emitters.
     fn write(&self, lane: Lane) -> Value<'b> {
         let inst = &self.program[lane];
         let ty = Type::from(inst.ty);
@@ -125,7 +125,8 @@ impl<'b> Lanes<'b> {
         }
     }
 
-    /// It multiplies once, in a scalar. Each register is the one before plus a constant, so that few invariants are live.
+    /// For each pair of elements, `start` plus `stride` times the first one's column. Each register
+    /// is the one before plus a constant, so that few invariants are live.
     fn ramp(&self, stride: u32, start: Value<'b>) -> Value<'b> {
         let pairs = self.count / 2;
         let ty = I32.by(pairs.min(self.order().register_bytes() / 4));
@@ -181,7 +182,7 @@ impl<'b> Lanes<'b> {
             }
             _ => x.permute((0..self.count).map(partner)),
         };
-        // Adding the negation is subtracting, in every bit.
+        // Adding the negation gives the same bits as subtracting.
         let seconds = (0..2 * distance).filter(|place| place & distance != 0).map(|place| 1 << place).sum();
         let signs = self.pattern(2 * distance, seconds, 1 << 31);
         partners.add_floats(Value::lanewise(Op::Int(IntOp::Xor), &[x, signs], I32))

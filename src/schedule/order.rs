@@ -39,20 +39,21 @@ impl LaneOrder {
         let per_block = BLOCK / lane_bytes;
         let register = position % group / (per_block * self.blocks);
         let block = position / per_block % self.blocks;
-        // Its place among the elements that this block takes, which come in runs that fill a block of natural lanes.
+        // The lane's place among the elements that this block takes, which come in runs that fill a
+        // block of natural lanes.
         let place = register * per_block + position % per_block;
         let run = BLOCK / self.natural_bytes;
         position / group * group + (place / run * self.blocks + block) * run + place % run
     }
 
-    /// The position of each of so many elements: the inverse of [`element`](Self::element).
+    /// The position of each of `count` elements: the inverse of [`element`](Self::element).
     pub fn positions(self, count: usize, lane_bytes: usize) -> Vec<usize> {
         let mut positions = vec![0; count];
         (0..count).for_each(|position| positions[self.element(position, lane_bytes)] = position);
         positions
     }
 
-    /// From the order of lanes of `from` bytes to that of lanes of `to` bytes.
+    /// Reorders a value from the lane order of `from`-byte lanes to that of `to`-byte lanes.
     pub fn reorder(self, value: Value, from: usize, to: usize) -> Value {
         if self.blocks == 1 || value.ty.lanes == 1 {
             return value;
@@ -61,7 +62,7 @@ impl LaneOrder {
         value.permute((0..value.ty.lanes).map(|position| positions[self.element(position, to)]))
     }
 
-    /// From memory order to that of the value's type.
+    /// Reorders a value from memory order to the order of its type.
     pub fn arrange(self, value: Value) -> Value {
         self.reorder(value, self.natural_bytes, value.ty.bits() / 8)
     }
@@ -70,7 +71,7 @@ impl LaneOrder {
         self.reorder(value, value.ty.bits() / 8, self.natural_bytes)
     }
 
-    /// To lanes half as wide, with saturation.
+    /// Narrows to lanes half as wide, with saturation.
     pub fn narrow(self, value: Value, is_signed: bool) -> Value {
         let to = Type::int(value.ty.bits() / 2);
         if self.blocks == 1 {

@@ -136,7 +136,8 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
     let case =
         |(index, (text, dtype, operations, options)): (usize, (&str, Dtype, &[Operation], Options))| {
             let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
-            let (recipe, Options(layout, outputs, is_grouped)) = (Recipe::load(text).unwrap(), options);
+            let recipe = Recipe::load(text).unwrap();
+            let Options(layout, outputs, is_grouped) = options;
             let calls = |&operation: &Operation| {
                 let builder =
                     Kernel::builder(&recipe, operation, dtype).packing(packing).backend(Backend::Reference);
@@ -213,9 +214,10 @@ impl Call {
         shape: [usize; 3],
         groups: Groups,
     ) -> Self {
-        let ([rows, columns, stride], mut random) = (shape, Pcg64::seed_from_u64(shape[1] as u64));
-        let (dimensions, options) =
-            ([rows, columns], RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]));
+        let [rows, columns, stride] = shape;
+        let mut random = Pcg64::seed_from_u64(shape[1] as u64);
+        let dimensions = [rows, columns];
+        let options = RunOptions::new().seed(SEED).origin(ORIGIN[0], ORIGIN[1]);
         let mut call = match groups {
             Groups::None => kernel.call(),
             Groups::Stack(count) => kernel.call().stack(count),
@@ -239,7 +241,8 @@ impl Call {
             };
         }
 
-        let (mut output, mut parts) = (vec![0; input.len()], Parts::allocate(&layout).unwrap());
+        let mut output = vec![0; input.len()];
+        let mut parts = Parts::allocate(&layout).unwrap();
         let wide = Tensor::from_bytes(&input, dtype, &dimensions).unwrap();
         let back = TensorMut::from_bytes(&mut output, dtype, &dimensions).unwrap();
         match operation {

@@ -7,8 +7,8 @@ use narrowcast::{Backend, Chip, Dtype, Error, Operation, Outputs, ScaleLayout};
 use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
 
-use crate::cases::CASES;
-use crate::support::{BACKENDS, preset, run};
+use crate::aot::cases::CASES;
+use crate::aot::support::{BACKENDS, preset, run};
 
 fn target(name: &str) -> Target {
     name.parse().unwrap()
@@ -45,8 +45,8 @@ fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
     for (case, &backend) in CASES.iter().zip(BACKENDS.iter().rev().cycle()) {
         let files =
             case.builder().target(target("x86_64-unknown-linux-gnu")).backend(backend).compile().unwrap();
-        let (object, header) =
-            (object::File::parse(&files[0].bytes[..]).unwrap(), str::from_utf8(&files[1].bytes).unwrap());
+        let object = object::File::parse(&files[0].bytes[..]).unwrap();
+        let header = str::from_utf8(&files[1].bytes).unwrap();
         let names = |is_defined: bool| {
             let symbols =
                 object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);

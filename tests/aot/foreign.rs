@@ -7,8 +7,8 @@ use narrowcast::aot::Library;
 use narrowcast::{Backend, Operation};
 use object::Object;
 
-use crate::cases::{CASES, Case};
-use crate::support::{BACKENDS, llvm_tool, run, write};
+use crate::aot::cases::{CASES, Case};
+use crate::aot::support::{BACKENDS, llvm_tool, run, write};
 use crate::tools::is_installed;
 
 /// What the systems' own C libraries and compilers would supply.
@@ -94,7 +94,7 @@ mod loaded {
     use narrowcast::abi::{Args, Buffer};
     use object::{BinaryFormat, Object, ObjectSection, ObjectSegment};
 
-    use crate::cases::{Call, Case, Groups, ORIGIN, SEED, UNWRITTEN};
+    use crate::aot::cases::{Call, Case, Groups, ORIGIN, SEED, UNWRITTEN};
 
     /// The library is put at another address than its own, and only its table of addresses is relocated.
     pub fn assert_matches_the_reference(library: &object::File, cases: &[Case], what: &str) {
@@ -136,7 +136,9 @@ mod loaded {
     }
 
     fn check(call: &Call, function: impl Fn(&Args) -> i32, what: &str) {
-        let (mut reads, mut writes, mut args) = (call.reads.clone(), call.writes.clone(), Args::default());
+        let mut reads = call.reads.clone();
+        let mut writes = call.writes.clone();
+        let mut args = Args::default();
         writes.iter_mut().for_each(|(_, bytes)| bytes.fill(UNWRITTEN));
         [args.rows, args.columns, args.input_stride] = call.shape;
         (args.output_stride, args.seed, [args.row_origin, args.column_origin]) =

@@ -10,8 +10,8 @@ use narrowcast::aot::{Builder, Library, X86Level};
 use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe};
 use tempfile::TempDir;
 
-use crate::cases::{CASES, Call, Case, Groups, ORIGIN, SEED};
-use crate::support::{BACKENDS, STRICT, preset, run, succeeded, write};
+use crate::aot::cases::{CASES, Call, Case, Groups, ORIGIN, SEED};
+use crate::aot::support::{BACKENDS, STRICT, preset, run, succeeded, write};
 use crate::tools::{in_environment, is_installed};
 
 const RISCV64_FOR_LLVM: [&str; 3] = ["riscv64-linux-gnu-gcc", "-static", "-DSPILLED_BYTES=32768"];
@@ -30,7 +30,8 @@ impl<'a> Program<'a> {
     }
 
     fn link(folder: TempDir, cases: &'a [Case], compiler: &[&str]) -> Self {
-        let (mut includes, mut table) = (String::new(), String::new());
+        let mut includes = String::new();
+        let mut table = String::new();
         for case in cases {
             includes += &format!("#include \"{}.h\"\n", case.name);
             for &(operation, _) in &case.operations {
@@ -160,7 +161,7 @@ fn x86_64_v3_runs_and_refuses_a_cpu_that_lacks_any_of_its_features() {
 #[test]
 #[cfg(feature = "mlir")]
 fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
-    let disassembler = crate::support::llvm_tool("llvm-objdump");
+    let disassembler = crate::aot::support::llvm_tool("llvm-objdump");
     if !is_installed("qemu-x86_64") || !is_installed(&disassembler) {
         return;
     }
@@ -227,14 +228,16 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
 fn the_stock_tools_compile_emitted_mlir() {
     const PASSES: &str = "--pass-pipeline=builtin.module(convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts)";
     assert!(include_str!("../../docs/ahead-of-time.md").contains(&PASSES[16..]));
-    let [opt, translate, llc] = ["mlir-opt", "mlir-translate", "llc"].map(crate::support::llvm_tool);
+    let [opt, translate, llc] = ["mlir-opt", "mlir-translate", "llc"].map(crate::aot::support::llvm_tool);
     if ![&opt, &translate, &llc].iter().all(is_installed) {
         return;
     }
-    let (case, recipe) = (&CASES[0], CASES[0].recipe.to_string());
+    let case = &CASES[0];
+    let recipe = CASES[0].recipe.to_string();
     let build = |target: &str, compiler: &[&str]| {
         let folder = tempfile::tempdir().unwrap();
-        let (path, input) = (folder.path(), case.dtype.name());
+        let path = folder.path();
+        let input = case.dtype.name();
         let compile =
             ["compile", "-r", &recipe, "--input", input, "--name=k0", "--target", target, "-o", "."];
         run(path, env!("CARGO_BIN_EXE_narrowcast"), &compile);
@@ -244,10 +247,10 @@ fn the_stock_tools_compile_emitted_mlir() {
         run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
         let flags = ["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"];
         let output = Command::new(&llc).args(flags).current_dir(path).output().unwrap();
-        // LLVM asks what CPU the declaration of `llvm.memcpy` is for, and no module can tell it.
-        let is_about_memcpy =
+        // LLVM asks what CPU the declaration of an intrinsic is for, and no module can tell it.
+        let is_about_intrinsics =
             |line: &str| target.starts_with("riscv") && line.starts_with("Hard-float 'd' ABI");
-        let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(is_about_memcpy);
+        let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(is_about_intrinsics);
         assert!(output.status.success() && is_quiet, "{target}: {output:?}");
         Program::link(folder, &CASES[..1], compiler)
     };
@@ -256,8 +259,8 @@ fn the_stock_tools_compile_emitted_mlir() {
     // The linker refuses an object of another ABI.
     let qemu = in_environment("bin/qemu-riscv64");
     if is_installed(&qemu) && is_installed("riscv64-linux-gnu-gcc") {
-        let (program, qemu) =
-            (build("riscv64gc-unknown-linux-gnu", &RISCV64_FOR_LLVM), qemu.to_str().unwrap());
+        let program = build("riscv64gc-unknown-linux-gnu", &RISCV64_FOR_LLVM);
+        let qemu = qemu.to_str().unwrap();
         program.assert_matches_the_reference(&[qemu, "-cpu", "rv64,v=true,vext_spec=v1.0"], "stock tools");
         program.assert_refuses(&[qemu, "-cpu", "rv64,v=false"]);
     }
@@ -360,7 +363,7 @@ fn a_cross_compiler_links_a_shared_library() {
             let library = builder.compile().unwrap().pop().unwrap();
             let parsed = object::File::parse(&library.bytes[..]).unwrap();
             assert_eq!(object::Object::architecture(&parsed), architecture);
-            assert!(crate::foreign::export(&parsed, "mxfp8_quantize_range").is_some());
+            assert!(crate::aot::foreign::export(&parsed, "mxfp8_quantize_range").is_some());
         }
     }
 }
@@ -396,8 +399,8 @@ fn the_cmake_example_gives_the_references_bytes() {
 fn the_manuals_programs_run() {
     for heading in ["## From C\n", "### Fused kernels\n"] {
         let folder = tempfile::tempdir().unwrap();
-        let (path, page) =
-            (folder.path(), include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1);
+        let path = folder.path();
+        let page = include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1;
         let block = |language: &str| {
             page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
         };

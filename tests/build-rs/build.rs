@@ -21,14 +21,18 @@ const FUSED: &str = "recipe r { input up per element, input type per column, x: 
 /// Every part, and then the output.
 fn compile_fused() -> Result<(), Box<dyn Error>> {
     const GROUPS: usize = sample::ENDS.len();
-    let (recipe, layout, outputs) = (FUSED.parse()?, ScaleLayout::Blocked128x4, Outputs::RowsAndTransposed);
+    let recipe = FUSED.parse()?;
+    let layout = ScaleLayout::Blocked128x4;
+    let outputs = Outputs::RowsAndTransposed;
     let builder = aot::Builder::new(&recipe, Dtype::F32).name("fused");
     builder.scale_layout(layout).outputs(outputs).grouped(true).compile_for_cargo()?;
 
     let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(Backend::Reference);
     let kernel = builder.scale_layout(layout).outputs(outputs).grouped(true).compile()?;
-    let (values, mut seen) = (Vec::from_iter(sample::values()), [0.0_f32; GROUPS]);
-    let (input, width) = (Tensor::new(&values, &sample::SHAPE)?, &sample::SHAPE[2..]);
+    let values = Vec::from_iter(sample::values());
+    let mut seen = [0.0_f32; GROUPS];
+    let input = Tensor::new(&values, &sample::SHAPE)?;
+    let width = &sample::SHAPE[2..];
     let call = kernel.call().group_ends(&sample::ENDS).input("up", input);
     let call = call.input("type", Tensor::new(&values[..width[0]], width)?);
     let call = call.output("Seen", TensorMut::new(&mut seen, &[GROUPS])?);

@@ -6,7 +6,7 @@ use std::process::Command;
 use narrowcast::{Chip, Dtype, GpuBinary, Operation};
 use tempfile::NamedTempFile;
 
-use crate::{check_fused, check_kernels, chips, compile};
+use crate::chips::{check_fused, check_kernels, chips, compile};
 
 /// These come with the MLIR that the test was built against.
 fn inspect(tool: &str, flags: &[&str], binary: &GpuBinary) -> String {

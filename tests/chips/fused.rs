@@ -36,7 +36,8 @@ impl Fused {
     }
 
     pub fn all() -> Vec<Self> {
-        let (layout, outputs) = (ScaleLayout::Blocked128x4, Outputs::RowsAndTransposed);
+        let layout = ScaleLayout::Blocked128x4;
+        let outputs = Outputs::RowsAndTransposed;
         vec![
             Self { layout, ..Self::preset("128x4", "mxfp8") },
             Self { outputs, ..Self::preset("transposed", "mxfp8") },

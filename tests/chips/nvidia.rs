@@ -5,10 +5,10 @@ use std::process::Command;
 use narrowcast::{Chip, Dtype, GpuBinary, Operation};
 use tempfile::TempDir;
 
-use crate::fused::Fused;
-use crate::sass::hot_path;
+use crate::chips::fused::Fused;
+use crate::chips::sass::hot_path;
+use crate::chips::{check_fused, check_kernels, compile};
 use crate::tools::{in_environment, is_installed};
-use crate::{check_fused, check_kernels, compile};
 
 fn ptx(binary: &GpuBinary) -> &str {
     std::str::from_utf8(binary.code()).unwrap()

@@ -10,7 +10,8 @@ type Way = (Reverse<usize>, usize, Option<usize>);
 /// makes the most accesses to global memory. It enters no subroutine, such as a division's for special values, and
 /// no loop that stores, which is the cold tier. Any other loop counts once.
 pub fn hot_path(listing: &str) -> Vec<&str> {
-    let (mut code, mut labels) = (Vec::new(), HashMap::new());
+    let mut code = Vec::new();
+    let mut labels = HashMap::new();
     for line in listing.lines().map(str::trim) {
         if let Some(label) = line.strip_suffix(':') {
             labels.insert(label, code.len());
@@ -33,7 +34,8 @@ pub fn hot_path(listing: &str) -> Vec<&str> {
         if instruction.contains("CALL") || cold.iter().any(|body| body.contains(&at)) {
             continue;
         }
-        let (exits, jump) = (instruction.contains("EXIT"), target(at));
+        let exits = instruction.contains("EXIT");
+        let jump = target(at);
         let may_go_on =
             instruction.starts_with('@') || instruction.contains(',') || !(exits || jump.is_some());
         let nexts = jump.filter(|&to| to > at).into_iter().chain(may_go_on.then_some(at + 1));

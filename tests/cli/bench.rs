@@ -9,7 +9,8 @@ fn report(more: &[&str]) -> Value {
 #[test]
 fn the_limit_moves_the_bytes_that_each_operation_does() {
     // 4096 values of bf16, and as NVFP4: codes, a scale for each 16, and a global scale.
-    let (wide, parts) = (8192, 2048 + 256 + 4);
+    let wide = 8192;
+    let parts = 2048 + 256 + 4;
     for (op, read, written) in
         [("quantize", wide, parts), ("dequantize", parts, wide), ("fake-quantize", wide, wide)]
     {
@@ -62,7 +63,8 @@ fn inputs_outputs_and_padding_count_as_bytes_moved() {
         "--size 16KiB --columns 128 --threads 1 --outputs rows+transposed --scale-layout 128x4 --stack 2";
     let report = report(&[&["-r", recipe][..], &flags.split(' ').collect::<Vec<_>>()].concat());
     let keys = ["bytes_read", "bytes_written", "outputs", "scale_layout", "groups"];
-    let (read, written) = (2 * 16384 + 512, 16384 + 2 * (8192 + 2 * 512));
+    let read = 2 * 16384 + 512;
+    let written = 16384 + 2 * (8192 + 2 * 512);
     assert_eq!(json!(keys.map(|key| &report[key])), json!([read, written, "rows+transposed", "128x4", 2]));
 }
 

@@ -11,7 +11,7 @@ fn compile<'a>(flags: &[&'a str]) -> Vec<&'a str> {
 #[test]
 fn choices_that_make_no_sense_are_wrong_usage() {
     let sandbox = Sandbox::new();
-    sandbox.fails(2, &compile(&["--emit", "ptx"]), "ir, clif, mlir, asm");
+    sandbox.fails(2, &compile(&["--emit", "ptx"]), "ir, loops, clif, mlir, asm");
     sandbox.fails(2, &compile(&["--emit", "clif", "--target", "sm_90"]), "only for CPUs");
     sandbox.fails(2, &compile(&["--op", "quantize", "--dtype", "f32"]), "writes no wide tensor");
     sandbox.fails(2, &compile(&["--target", "sm_90", "--dtype", "f32"]), "writes no wide tensor");

@@ -5,7 +5,8 @@ use crate::tensors::{TensorFile, ramp};
 
 #[test]
 fn each_recipe_is_used_by_a_command_that_runs() {
-    let (page, sandbox) = (include_str!("../../docs/cookbook.md").replace('\r', ""), Sandbox::new());
+    let page = include_str!("../../docs/cookbook.md").replace('\r', "");
+    let sandbox = Sandbox::new();
     let file = |names: &[&str]| {
         names.iter().fold(TensorFile::default(), |file, name| file.with(name, &[2, 20, 70], &ramp(2800)))
     };

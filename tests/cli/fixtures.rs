@@ -33,7 +33,8 @@ fn recipe_files_still_give_the_same_bytes() {
         ("fused", &["--with=gain=0.75", "--with=weight=-2", "--scale-layout=amd"][..]),
         ("windows", &["--outputs=rows+columns", "--scale-layout=128x4"]),
     ] {
-        let (input, recipe) = (v1("wide.safetensors"), v1(&format!("{name}.recipe")));
+        let input = v1("wide.safetensors");
+        let recipe = v1(&format!("{name}.recipe"));
         sandbox.succeeds(&[&["quantize", &input, "-o", "out", "-r", &recipe], flags].concat());
         let expected = TensorFile::load(&sandbox, &v1(&format!("{name}.safetensors")));
         assert_eq!(TensorFile::load(&sandbox, "out").tensors, expected.tensors, "{name}");
@@ -44,7 +45,8 @@ fn recipe_files_still_give_the_same_bytes() {
 #[test]
 fn a_stored_seed_keeps_the_meaning_of_its_version() {
     let sandbox = Sandbox::new();
-    let (wide, recipe) = (v1("wide.safetensors"), v1("functions.recipe"));
+    let wide = v1("wide.safetensors");
+    let recipe = v1("functions.recipe");
     let weight = &TensorFile::load(&sandbox, &wide).tensors["weight"];
     let kernel = Kernel::new(&Recipe::from_file(&recipe).unwrap(), Operation::Quantize, Dtype::F32).unwrap();
     let tensor = Tensor::from_bytes(&weight.data, Dtype::F32, &weight.shape).unwrap();
@@ -114,7 +116,8 @@ fn extends(new: &Value, old: &Value) -> bool {
 /// It is other programs that read a CPU's manifest, so what counts is that they still find what they did.
 #[test]
 fn a_cpu_manifest_still_says_what_it_did() {
-    let (sandbox, path) = (Sandbox::new(), v1("cpu.json"));
+    let sandbox = Sandbox::new();
+    let path = v1("cpu.json");
     let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
     let mut old = read(sandbox.path(&path));
     old["version"] = 2.into();

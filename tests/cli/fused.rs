@@ -57,8 +57,8 @@ fn inputs_are_numbers_or_tensors_and_outputs_are_kept() {
 #[test]
 fn inputs_that_the_file_itself_holds_are_copied() {
     let file = TensorFile::default().with("h", &[2], &[3.0_f32, 4.0]).with("h.up", &[2], &[2.0_f32, 3.0]);
-    let (sandbox, recipe) =
-        (file.in_sandbox(), "recipe r { format: int8, input up per element, x: input * up }");
+    let sandbox = file.in_sandbox();
+    let recipe = "recipe r { format: int8, input up per element, x: input * up }";
     sandbox.succeeds(&["quantize", "in", "-o", "out", "-r", recipe, "--with", "up=./in"]);
     let out = TensorFile::load(&sandbox, "out");
     assert_eq!(out.listing(), ["h.codes U8 [2]", "h.up F32 [2]"]);
@@ -164,8 +164,8 @@ fn column_outputs_layouts_and_stacks_have_shapes_of_their_own() {
 
 #[test]
 fn every_output_and_layout_comes_back() {
-    let (values, sandbox) =
-        (ramp(40 * 70), TensorFile::default().with("w", &[40, 70], &ramp(40 * 70)).in_sandbox());
+    let values = ramp(40 * 70);
+    let sandbox = TensorFile::default().with("w", &[40, 70], &ramp(40 * 70)).in_sandbox();
     let text = |tile| format!("recipe r {{ tile: {tile}, format: e2m1, scale: e4m3 = amax / 6 }}");
     let [by_rows, by_columns] = ["[1, 16]", "[16, 1]"]
         .map(|tile| fake_quantize(&values, &[40, 70], &Recipe::parse(&text(tile)).unwrap()).unwrap());

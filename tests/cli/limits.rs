@@ -145,7 +145,8 @@ fn with_experts(count: u64) -> Sandbox {
 
 #[test]
 fn the_tensors_of_a_model() {
-    let (sandbox, cause) = (capped(Model::llama().in_shards(1)), "passes the limit of 1048576 tensors");
+    let sandbox = capped(Model::llama().in_shards(1));
+    let cause = "passes the limit of 1048576 tensors";
     sandbox
         .write(&format!("in/{INDEX}"), format!(r#"{{"weight_map":{{{}"":""}}}}"#, r#""":"","#.repeat(MIB)));
     sandbox.fails(1, &command(&["fp8"]), cause);
@@ -160,7 +161,8 @@ fn a_dry_run_knows_that_a_header_would_be_too_large() {
 
 #[test]
 fn the_headers_of_a_model() {
-    let (sandbox, mut weight_map) = (capped(Model::llama().in_shards(1)), json!({}));
+    let sandbox = capped(Model::llama().in_shards(1));
+    let mut weight_map = json!({});
     for name in ["a", "b", "c", "d", "e"] {
         sandbox.write(&format!("in/{name}"), padded(name, &[0], 26 * MIB));
         weight_map[name] = name.into();

@@ -16,6 +16,7 @@ mod fixtures;
 mod fused;
 #[cfg(target_os = "linux")]
 mod limits;
+mod loops;
 mod non_finite;
 mod other_programs;
 mod output;
@@ -26,4 +27,5 @@ mod support;
 mod tensors;
 #[path = "../common/tools.rs"]
 mod tools;
+mod tutorial_page;
 mod verify;

@@ -257,8 +257,8 @@ mod unix {
     #[test]
     fn ctrl_c_leaves_the_old_output_and_no_temporary_file() {
         // The reference evaluator would take minutes.
-        let (sandbox, dequantize) =
-            (zeros(1 << 30), ["dequantize", "narrow", "-o", "out", "--backend=reference"]);
+        let sandbox = zeros(1 << 30);
+        let dequantize = ["dequantize", "narrow", "-o", "out", "--backend=reference"];
         sandbox.write("out", TensorFile::small().bytes());
         for (args, signal) in [(&QUANTIZE_SLOWLY[..], SIGINT), (&dequantize, SIGINT), (&dequantize, SIGHUP)] {
             assert_eq!(sandbox.stop(args, "", signal), Some(signal));

@@ -78,7 +78,8 @@ fn wide_parts_get_a_type_of_their_width() {
 
 #[test]
 fn the_way_back_restores_names_shapes_types_and_metadata() {
-    let (recipe, (cube, bias)) = (Recipe::preset("nvfp4").unwrap(), halves());
+    let recipe = Recipe::preset("nvfp4").unwrap();
+    let (cube, bias) = halves();
     let expected = mixed()
         .with("cube", &[2, 3, 35], &fake_quantize(&cube, &[2, 3, 35], &recipe).unwrap())
         .with("bias", &[3], &fake_quantize(&bias, &[3], &recipe).unwrap())
@@ -132,7 +133,8 @@ fn only_the_seed_changes_the_bytes_of_the_output() {
         sandbox.succeeds(&[&["quantize", "in", "-o", "out", "--recipe", STOCHASTIC], flags].concat());
         (fs::read(sandbox.path("out")).unwrap(), TensorFile::load(&sandbox, "out"))
     };
-    let (first, second) = (run(&["--seed=1"]), run(&["--seed=2"]).1);
+    let first = run(&["--seed=1"]);
+    let second = run(&["--seed=2"]).1;
     for flag in ["--threads=1", "--threads=4", "--backend=reference"] {
         assert_eq!(run(&["--seed=1", flag]).0, first.0);
     }

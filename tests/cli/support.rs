@@ -61,7 +61,8 @@ impl Sandbox {
     pub fn stop(&self, args: &[&str], folder: &str, signal: i32) -> Option<i32> {
         use std::os::unix::process::{CommandExt, ExitStatusExt};
 
-        let (before, mut command) = (self.listing(folder), self.command(args));
+        let before = self.listing(folder);
+        let mut command = self.command(args);
         // These tests may themselves run in the background or under `nohup`.
         // SAFETY: `signal` may be called between `fork` and `exec`.
         unsafe {

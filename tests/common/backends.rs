@@ -27,9 +27,11 @@ const TURNS: [Backend; 11] = [
     Backend::Emulated(Chip::Sm120),
 ];
 /// The first turns go to the back ends that also run whatever is not a sweep.
-const MAIN_TURNS: usize = 5;
+const MAIN_TURNS: usize = 3;
+/// A sweep must reach at least so many turns.
+const LEAST_TURNS: usize = 5;
 
-static RUNS_ALL: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
+pub static RUNS_ALL: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
 
 static GPUS: LazyLock<Vec<Backend>> = LazyLock::new(|| {
     let builder = Kernel::builder(&Recipe::preset("mxfp8").unwrap(), Operation::Quantize, Dtype::F32);
@@ -90,7 +92,7 @@ impl Sweep {
 
 impl Drop for Sweep {
     fn drop(&mut self) {
-        let reached_all = self.cases.div_ceil(self.gap) >= MAIN_TURNS;
+        let reached_all = self.cases.div_ceil(self.gap) >= LEAST_TURNS;
         assert!(reached_all || std::thread::panicking(), "{} cases leave a back end out", self.cases);
     }
 }

@@ -41,7 +41,8 @@ impl Driver {
 /// Some of a launch's parameters, by the names that the manifest gives them.
 fn arguments<const N: usize>(binary: &GpuBinary, launch: &Call, wanted: [&str; N]) -> [u64; N] {
     let manifest: serde_json::Value = serde_json::from_str(&binary.manifest()).unwrap();
-    let (names, words) = (manifest["gpu"]["arguments"].as_array().unwrap(), launch.numbers("words"));
+    let names = manifest["gpu"]["arguments"].as_array().unwrap();
+    let words = launch.numbers("words");
     assert_eq!(names.len(), words.len());
     wanted.map(|wanted| words[names.iter().position(|name| name == wanted).unwrap()])
 }
@@ -60,7 +61,8 @@ fn quantize(
 fn a_launch_queues_the_passes_on_the_callers_stream_and_does_nothing_else() {
     for driver in Fake::all().map(Driver::new) {
         let (binary, kernel, stream) = driver.start("quantize");
-        let (shape, parts) = ([1000, 3, 32], parts(3000 * 32));
+        let shape = [1000, 3, 32];
+        let parts = parts(3000 * 32);
         assert_eq!(kernel.workspace_bytes(&shape).unwrap(), 8);
         let input =
             DeviceTensor::strided(DeviceBuffer::new(0x1000, 3000 * 160), Dtype::F32, &shape, 40).unwrap();
@@ -96,7 +98,8 @@ fn a_launch_queues_the_passes_on_the_callers_stream_and_does_nothing_else() {
 fn dequantizing_and_fake_quantizing_get_their_own_arrays() {
     let Some(driver) = Fake::cuda().map(Driver::new) else { return };
     let output = DeviceTensor::strided(DeviceBuffer::new(0x5004, 999), Dtype::F32, &SHAPE, 33).unwrap();
-    let (wanted, options) = (["input", "codes", "output", "output_stride"], RunOptions::new());
+    let wanted = ["input", "codes", "output", "output_stride"];
+    let options = RunOptions::new();
 
     let (binary, kernel, _) = driver.start("dequantize");
     // SAFETY: the fake touches no memory.
@@ -142,7 +145,8 @@ fn an_empty_tensor_only_zeroes_its_global_scale() {
         let (_, kernel, stream) = driver.start("quantize");
         let input = DeviceTensor::new(DeviceBuffer::EMPTY, Dtype::F32, &[5, 0]).unwrap();
         assert_eq!(kernel.workspace_bytes(&[5, 0]).unwrap(), 0);
-        let (raw, options) = (Stream::from_raw(stream), RunOptions::new());
+        let raw = Stream::from_raw(stream);
+        let options = RunOptions::new();
         // SAFETY: the fake touches no memory.
         unsafe { kernel.launch_quantize(input, &parts(0), DeviceBuffer::EMPTY, raw, &options) }.unwrap();
         let calls = driver.calls();

@@ -173,7 +173,8 @@ fn bench_times_launches_beside_a_copy_and_no_transfer() {
     for fake in Fake::all() {
         let run =
             fake.narrowcast(&[], &["bench", "--kernel", &fake.fixture("quantize"), "--size=16KiB", "--json"]);
-        let (run, traffic) = (run.exits(0), [4 * 4096, 4096 + 256 + 4]);
+        let run = run.exits(0);
+        let traffic = [4 * 4096, 4096 + 256 + 4];
         let report = run.json();
         let fields = ["backend", "device", "input", "bytes_read", "bytes_written"].map(|key| &report[key]);
         assert_eq!(json!(fields), json!([fake.name, "Fake GPU", "f32", traffic[0], traffic[1]]));

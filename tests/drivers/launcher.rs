@@ -33,7 +33,9 @@ pub fn compiler(program: &str, standard: &str, fakes: &[&Fake]) -> Command {
 const NAMES: [&str; 3] = ["nvfp4", "on_hip", "back"];
 
 fn write_project() -> Option<(TempDir, [&'static Fake; 2])> {
-    let (folder, [cuda, hip]) = (TempDir::new().unwrap(), [Fake::cuda()?, Fake::hip()?]);
+    let folder = TempDir::new().unwrap();
+    let cuda = Fake::cuda()?;
+    let hip = Fake::hip()?;
     let kinds = [(cuda, "--input f32"), (hip, "--input f32"), (cuda, "--input f32 --op dequantize")];
     for (name, (fake, flags)) in NAMES.into_iter().zip(kinds) {
         write_launcher(fake, name, RECIPE, flags, folder.path());

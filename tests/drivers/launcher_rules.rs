@@ -186,7 +186,9 @@ impl Model {
     }
 
     fn sizes(&self, args: &Args) -> Result<Sizes> {
-        let (shape, call, mut sizes) = ([args.rows, args.columns], self.call(args), Sizes::default());
+        let shape = [args.rows, args.columns];
+        let call = self.call(args);
+        let mut sizes = Sizes::default();
         for (part, grid) in call.layout(&shape)?.parts().filter(|_| self.operation != Operation::FakeQuantize)
         {
             sizes[part_buffer(part) as usize] = grid.bytes();
@@ -216,7 +218,9 @@ impl Model {
     }
 
     fn launch(&self, args: &Args, stream: Stream) -> Result<()> {
-        let (shape, sizes, mut call) = ([args.rows, args.columns], self.sizes(args)?, self.call(args));
+        let shape = [args.rows, args.columns];
+        let sizes = self.sizes(args)?;
+        let mut call = self.call(args);
         let memory =
             |buffer| DeviceBuffer::new(*pointer(&mut { *args }, buffer) as u64, sizes[buffer as usize]);
         let wide = |buffer| {
@@ -271,7 +275,8 @@ impl Launcher {
 /// Compares the two paths for one kernel, which must have these passes. `flags` go to `narrowcast compile`.
 fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str) {
     let Some(fake) = fake else { return };
-    let (driver, folder) = (Driver::new(fake), TempDir::new().unwrap());
+    let driver = Driver::new(fake);
+    let folder = TempDir::new().unwrap();
     write_launcher(fake, "k", &format!("recipe r {{ {fields} }}"), flags, folder.path());
     // SAFETY: the files are our compiler's.
     let binary = unsafe { GpuBinary::read(folder.path().join("k.json")) }.unwrap();
@@ -286,7 +291,8 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     };
     let loading = driver.calls();
 
-    let (launcher, mut handle) = (Launcher::build(fake, &folder), Handle::default());
+    let launcher = Launcher::build(fake, &folder);
+    let mut handle = Handle::default();
     let [load, unload] =
         ["load", "unload"].map(|name| launcher.function::<extern "C" fn(&mut Handle) -> c_int>(name));
     assert_eq!((load(&mut handle), driver.calls()), (0, loading));
@@ -299,12 +305,14 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     let bytes = launcher.function::<extern "C" fn(&Args, Buffer) -> i64>("bytes");
     let launch = launcher.function::<extern "C" fn(&Handle, &Args, *mut c_void) -> c_int>(text("operation"));
     let streams = [std::ptr::null_mut(), driver.function::<extern "C" fn() -> *mut c_void>("fake_stream")()];
-    let (mut random, mut seen) =
-        (Pcg64::seed_from_u64(crc32fast::hash(fields.as_bytes()).into()), BTreeSet::new());
-    let (used, is_grouped) = (model.buffers(), manifest["grouped"] == true);
+    let mut random = Pcg64::seed_from_u64(crc32fast::hash(fields.as_bytes()).into());
+    let mut seen = BTreeSet::new();
+    let used = model.buffers();
+    let is_grouped = manifest["grouped"] == true;
     for case in 0..3 * EDGES.len() + RANDOM_CASES {
         let shape = EDGES.get(case / 3).copied().unwrap_or_else(|| random_shape(&mut random));
-        let (args, stream) = (random_args(&mut random, shape, &used, is_grouped), streams[case % 2]);
+        let args = random_args(&mut random, shape, &used, is_grouped);
+        let stream = streams[case % 2];
         for &buffer in Buffer::ALL {
             // Only the buffer's own stride counts.
             let mut own = args;

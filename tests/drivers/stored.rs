@@ -94,7 +94,8 @@ fn reformatting_and_windows_line_ends_do_no_harm() {
 #[test]
 fn damaged_code_and_another_kernels_are_refused() {
     for binary in ["quantize_sm_90", "quantize_gfx942"].map(stored) {
-        let (mut flipped, other) = (binary.code().to_vec(), stored("dequantize_sm_90"));
+        let mut flipped = binary.code().to_vec();
+        let other = stored("dequantize_sm_90");
         flipped[999] ^= 1;
         for code in [&flipped, &binary.code()[..999], &[], other.code()] {
             assert_refused(&binary.manifest(), code, "the code is damaged, or belongs to another manifest");

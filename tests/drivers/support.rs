@@ -66,7 +66,8 @@ impl Fake {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("fake-{name}-{variant}"));
         fs::create_dir_all(&folder).unwrap();
         // Another process may be using the last build.
-        let (fresh, library) = (TempDir::new_in(&folder).unwrap(), folder.join(file));
+        let fresh = TempDir::new_in(&folder).unwrap();
+        let library = folder.join(file);
         let mut cc = Command::new("cc");
         cc.args(["-std=gnu11", "-Wall", "-Werror", "-Wno-unused-function", "-shared", "-fPIC", "-pthread"]);
         cc.arg(format!("-D{variant}"))

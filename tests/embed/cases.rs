@@ -50,7 +50,8 @@ pub fn kinds() -> Vec<Case> {
 }
 
 pub fn any_case() -> impl Strategy<Value = Case> {
-    let (dtype, run) = (|| select(Dtype::ALL), select(&[1, 5, 8, 16, 24, 32, 32, 64, 96, 256][..]));
+    let dtype = || select(Dtype::ALL);
+    let run = select(&[1, 5, 8, 16, 24, 32, 32, 64, 96, 256][..]);
     (any_recipe(), dtype(), dtype(), run, 1..400_usize, any::<u64>().no_shrink()).prop_map(
         |(recipe, input, output, run, columns, seed)| Case { recipe, input, output, run, columns, seed },
     )

@@ -10,7 +10,7 @@ use narrowcast::{
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::cases::Case;
+use crate::embed::cases::Case;
 use crate::fenced::{Fenced, Flush};
 use crate::patterns::patterned;
 use crate::support::{Narrow, Setup, UNWRITTEN, Wide, assert_same_codes};
@@ -78,8 +78,10 @@ struct Span {
 
 /// In row-major order.
 fn spans(case: &Case, rows: usize) -> Vec<Span> {
-    let (tile, mut spans) = (case.recipe.tile(), Vec::new());
-    let (height, width) = (tile.rows.size(rows), tile.columns.size(case.columns));
+    let tile = case.recipe.tile();
+    let mut spans = Vec::new();
+    let height = tile.rows.size(rows);
+    let width = tile.columns.size(case.columns);
     for row in 0..rows {
         let mut left = 0;
         while left < case.columns {
@@ -108,7 +110,8 @@ pub fn check(case: &Case, compile: Compile) {
     let mut rng = Pcg64::seed_from_u64(case.seed);
     let shape = [case.recipe.tile().rows.size(3).max(16) + 3, case.columns];
     let origin = (rng.random(), (u64::from(u32::MAX) - 41) | (case.seed & 1));
-    let (spans, seed) = (spans(case, shape[0]), rng.random());
+    let spans = spans(case, shape[0]);
+    let seed = rng.random();
     let dense = Layout::new(&case.recipe, case.input, &shape, Packing::Dense).unwrap();
     let start_on_bytes = dense.parts().filter(|&(part, _)| per_element(part)).all(|(_, grid)| {
         spans.iter().all(|span| (span.column * grid.entry_bits() as usize).is_multiple_of(8))
@@ -137,14 +140,16 @@ pub fn check(case: &Case, compile: Compile) {
 
     for _ in 0..4 {
         let input = patterned(case.input, &shape, &mut rng);
-        let (wanted, mut got) = (reference.quantize(&input), filled(&mut || UNWRITTEN));
+        let wanted = reference.quantize(&input);
+        let mut got = filled(&mut || UNWRITTEN);
         quantize.run(&input, &mut got);
         for (part, _) in layout.parts() {
             let context = format!("{part} of {case:?}");
             assert_same_codes(&got.codes(part), &wanted.codes(part), &input.bits(), &context);
             assert_eq!(got.bytes(part), wanted.bytes(part), "padding of {context}");
         }
-        let (restored, context) = (fake_quantize.run(&input, &mut got), format!("fake-quantizing {case:?}"));
+        let restored = fake_quantize.run(&input, &mut got);
+        let context = format!("fake-quantizing {case:?}");
         assert_same_codes(
             &restored,
             &reference.fake_quantize(&input, case.output).bits(),
@@ -152,8 +157,8 @@ pub fn check(case: &Case, compile: Compile) {
             context,
         );
         for mut narrow in [wanted, filled(&mut || rng.random())] {
-            let (wanted, context) =
-                (reference.dequantize(&narrow, &input, case.output), format!("dequantizing {case:?}"));
+            let wanted = reference.dequantize(&narrow, &input, case.output);
+            let context = format!("dequantizing {case:?}");
             assert_same_codes(
                 &dequantize.run(&input, &mut narrow),
                 &wanted.bits(),
@@ -225,8 +230,8 @@ impl<'a> Machine<'a> {
         for spans in by_tile.chunk_by(|a, b| a.tile == b.tile) {
             let tile = self.summary(Scope::Tile, input, spans.iter().filter(|span| span.tiles == 1));
             for span in spans {
-                let (results, range) =
-                    (self.emit(span, input, [tile, tensor], narrow), bytes_of(&output, span));
+                let results = self.emit(span, input, [tile, tensor], narrow);
+                let range = bytes_of(&output, span);
                 output.bytes[range].copy_from_slice(&results[..span.length * dtype.size()]);
             }
         }
@@ -240,7 +245,8 @@ impl<'a> Machine<'a> {
         mut summaries: [Summary; 2],
         narrow: &mut Narrow,
     ) -> Vec<u8> {
-        let (mut values, mut results) = (values(input, span), vec![0; 4 * span.length + SPACING]);
+        let mut values = values(input, span);
+        let mut results = vec![0; 4 * span.length + SPACING];
         let [seed, top, left] = self.position;
         let mut words = vec![
             (Word::Values, address(&mut values)),
@@ -259,7 +265,8 @@ impl<'a> Machine<'a> {
                 _ => (span.tile.0, span.tile.1, span.tiles),
             };
             let bits = grid.entry_bits() as usize;
-            let (start, size) = (row * grid.row_bytes() + column * bits / 8, (count * bits).div_ceil(8));
+            let start = row * grid.row_bytes() + column * bits / 8;
+            let size = (count * bits).div_ceil(8);
             let fenced = end(&mut self.parts[part as usize], size);
             fenced.copy_from_slice(&narrow.bytes(part)[start..][..size]);
             words.push((Word::Part(part), address(fenced)));

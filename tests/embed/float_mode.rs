@@ -4,7 +4,7 @@ use std::arch::asm;
 
 use narrowcast::{Dtype, KernelBuilder, Operation};
 
-use crate::cases::kernel;
+use crate::embed::cases::kernel;
 
 const HOSTILE: u32 = 0xffc0;
 

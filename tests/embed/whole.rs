@@ -8,7 +8,7 @@ use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Part, Recipe, RunOpti
 use rand::SeedableRng;
 use rand_pcg::Pcg64;
 
-use crate::cases::kernel;
+use crate::embed::cases::kernel;
 use crate::patterns::patterned;
 use crate::support::{Setup, UNWRITTEN};
 
@@ -54,8 +54,8 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
     let size = |buffer: Buffer| usize::try_from(bytes(&args, buffer as i32)).unwrap();
     let mut parts =
         [Buffer::Codes, Buffer::Scales, Buffer::GlobalScale].map(|part| vec![UNWRITTEN; size(part)]);
-    let (mut workspace, mut output) =
-        (vec![0_u64; size(Buffer::Workspace).div_ceil(8)], vec![0; input.bytes.len()]);
+    let mut workspace = vec![0_u64; size(Buffer::Workspace).div_ceil(8)];
+    let mut output = vec![0; input.bytes.len()];
     [args.codes, args.scales, args.global_scale] = parts.each_mut().map(|part| part.as_mut_ptr().cast());
     (args.workspace, args.output) = (workspace.as_mut_ptr().cast(), output.as_mut_ptr().cast());
 
@@ -69,7 +69,7 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
         assert_eq!(run(&args), Status::Ok as i32);
     };
     cfg_select! {
-        target_arch = "x86_64" => crate::float_mode::in_hostile_mode(calls),
+        target_arch = "x86_64" => crate::embed::float_mode::in_hostile_mode(calls),
         _ => calls(),
     };
     assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.part(part).unwrap()));

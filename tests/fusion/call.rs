@@ -101,13 +101,16 @@ impl Case {
                     Wide::from_values(dtype, &[count], &(0..count).map(value).collect::<Vec<_>>()).bytes
                 }
             };
-            let (name, shape, bytes) = (name.to_owned(), shape.to_vec(), Fenced::new(&bytes, flush));
+            let name = name.to_owned();
+            let shape = shape.to_vec();
+            let bytes = Fenced::new(&bytes, flush);
             Array { name, dtype, shape, stride, is_written, bytes }
         };
         let mut input = array("input", self.types.0, &self.shape, false);
         input.bytes.bytes().iter_mut().zip(&self.first_bytes).for_each(|(byte, &given)| *byte = given);
         let mut output = array("output", self.types.1, &self.shape, true);
-        let (reads_parts, mut extras) = (self.operation == Operation::Dequantize, Vec::new());
+        let reads_parts = self.operation == Operation::Dequantize;
+        let mut extras = Vec::new();
         let declared = if reads_parts { &[] } else { kernel.recipe().extras(self.types.0) };
         for extra in declared {
             let flat = [call.values(&extra.name, &self.shape)?];

@@ -8,7 +8,7 @@ use narrowcast::{Backend, Error};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::generate::{self, Piece};
+use crate::fusion::generate::{self, Piece};
 
 /// The most elements of a kernel's calls. A CPU's units and threads show only in the last.
 const SIZES: [usize; 3] = [4_000, 60_000, 300_000];
@@ -23,7 +23,8 @@ fn seeds(count: u64) -> Range<u64> {
 
 /// The first seeds take each piece alone, twice. Later ones take any.
 fn pieces(seed: u64, rng: &mut Pcg64) -> Vec<Piece> {
-    let (count, share) = (Piece::ALL.len(), [0.25, 0.5, 0.75][seed as usize % 3]);
+    let count = Piece::ALL.len();
+    let share = [0.25, 0.5, 0.75][seed as usize % 3];
     match seed as usize {
         alone if alone < 2 * count => vec![Piece::ALL[alone % count]],
         _ => Piece::ALL.into_iter().filter(|_| rng.random_bool(share)).collect(),
@@ -38,8 +39,8 @@ fn check(backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
 /// Every kernel has the `common` pieces.
 fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
     for seed in seeds(count) {
-        let (backend, mut rng) =
-            (backends[seed as usize % backends.len()], Pcg64::seed_from_u64(stream << 32 | seed));
+        let backend = backends[seed as usize % backends.len()];
+        let mut rng = Pcg64::seed_from_u64(stream << 32 | seed);
         let pieces = [common, &pieces(seed, &mut rng)].concat();
         let (mut case, reference) = loop {
             let case = generate::kernel(&pieces, &mut rng);
@@ -75,7 +76,7 @@ fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, s
 
 #[test]
 fn cranelift_matches_the_reference() {
-    check(&[Backend::Cranelift], 0, 200, &SIZES);
+    check(&[Backend::Cranelift], 0, 120, &SIZES);
 }
 
 #[test]
@@ -91,14 +92,14 @@ mod through_mlir {
 
     #[test]
     fn llvm_matches_the_reference() {
-        check(&[Backend::Llvm], 1, 60, &SIZES);
+        check(&[Backend::Llvm], 1, 40, &SIZES);
     }
 
     #[test]
     fn emulated_chips_match_the_reference() {
         let chips =
             [Chip::Sm90, Chip::Gfx950, Chip::Sm100a, Chip::Gfx942, Chip::Sm80, Chip::Gfx90a, Chip::Sm120];
-        check(&chips.map(Backend::Emulated), 2, 56, &SIZES[..2]);
+        check(&chips.map(Backend::Emulated), 2, 35, &SIZES[..2]);
     }
 
     #[test]

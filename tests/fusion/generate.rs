@@ -5,7 +5,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
-use crate::call::{Case, Groups};
+use super::call::{Case, Groups};
 use crate::support::recipe;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +93,8 @@ fn rotation(rng: &mut Pcg64) -> String {
 pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
     let has = |piece| pieces.contains(&piece);
     let tiles = if has(Piece::Search) || rng.random_bool(0.7) { USUAL_TILES } else { OTHER_TILES };
-    let (tile, format) = (pick(rng, tiles), pick(rng, FORMATS));
+    let tile = pick(rng, tiles);
+    let format = pick(rng, FORMATS);
     let rounding = pick(rng, &["nearest_even", "nearest_even", "stochastic", "toward_zero"]);
     let mut fields = vec![format!("tile: [{tile}], format: {format}, rounding: {rounding}")];
 
@@ -130,8 +131,8 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
     use Operation::{Dequantize, FakeQuantize, Quantize};
     use Outputs::{Columns, Rows, RowsAndColumns, RowsAndTransposed, Transposed};
     let has = |piece| pieces.contains(&piece);
-    let (recipe, input) =
-        (recipe(&fields(pieces, rng)), pick(rng, &[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16]));
+    let recipe = recipe(&fields(pieces, rng));
+    let input = pick(rng, &[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16]);
     let turned = [Columns, Transposed, RowsAndColumns, RowsAndTransposed, RowsAndTransposed];
     let is_rotated = !has(Piece::Unrotation);
     let outputs = match has(Piece::Columns) {
@@ -146,8 +147,8 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
         _ => Quantize,
     };
     let layout = if has(Piece::Layout) { pick(rng, &ScaleLayout::ALL[1..]) } else { ScaleLayout::RowMajor };
-    let (packing, output) =
-        (pick(rng, &[Packing::Dense, Packing::Dense, Packing::Unpacked]), pick(rng, Dtype::ALL));
+    let packing = pick(rng, &[Packing::Dense, Packing::Dense, Packing::Unpacked]);
+    let output = pick(rng, Dtype::ALL);
     let builder =
         Kernel::builder(&recipe, operation, input).output(output).packing(packing).rotated(is_rotated);
     Case {

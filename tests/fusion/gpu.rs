@@ -2,7 +2,7 @@
 
 use narrowcast::{Backend, Chip, Dtype, Operation, Outputs};
 
-use crate::call::{Case, Groups};
+use crate::fusion::call::{Case, Groups};
 use crate::support::recipe;
 
 const SCALED: &str = "format: e4m3, scale: f32 = amax / 448";

@@ -33,8 +33,8 @@ fn quantize(builder: KernelBuilder, values: &[f32], columns: usize) -> Quantized
 #[test]
 fn column_outputs_are_the_row_outputs_of_a_turned_tile_or_matrix() {
     let [along, down] = ["1, 16", "16, 1"].map(|tile| recipe(&format!("tile: [{tile}], {TWO_LEVELS}")));
-    let (values, turned) =
-        (matrix(0..ROWS, COLUMNS, value), matrix(0..COLUMNS, ROWS, |row, column| value(column, row)));
+    let values = matrix(0..ROWS, COLUMNS, value);
+    let turned = matrix(0..COLUMNS, ROWS, |row, column| value(column, row));
     let plain = |recipe, values, columns| quantize(quantizer(recipe, Backend::Reference), values, columns);
     let rows = plain(&along, &values, COLUMNS);
     for (outputs, second) in [
@@ -57,8 +57,8 @@ fn column_outputs_are_the_row_outputs_of_a_turned_tile_or_matrix() {
 
 #[test]
 fn no_tile_or_global_scale_crosses_a_group() {
-    let (recipe, values) =
-        (recipe(&format!("tile: [16, 16], {TWO_LEVELS}")), matrix(0..ROWS, COLUMNS, value));
+    let recipe = recipe(&format!("tile: [16, 16], {TWO_LEVELS}"));
+    let values = matrix(0..ROWS, COLUMNS, value);
     let builder = |backend| {
         quantizer(&recipe, backend)
             .outputs(Outputs::RowsAndTransposed)
@@ -66,7 +66,8 @@ fn no_tile_or_global_scale_crosses_a_group() {
     };
     for backend in backends() {
         let kernel = builder(backend).grouped(true).compile().unwrap();
-        let (uneven, even) = ([5, 5, 170, ROWS as u32], [100, 200, ROWS as u32]);
+        let uneven = [5, 5, 170, ROWS as u32];
+        let even = [100, 200, ROWS as u32];
         for (call, ends) in
             [(kernel.call().group_ends(&uneven), &uneven[..]), (kernel.call().stack(3), &even)]
         {
@@ -93,9 +94,10 @@ fn no_tile_or_global_scale_crosses_a_group() {
 #[test]
 fn the_cast_takes_what_the_work_before_it_gives() {
     let cast = "tile: [1, 32], format: e4m3, scale: f32 = amax / 448";
-    let (fused, plain) =
-        (recipe(&format!("input gain per column, x: input * gain + 1, {cast}")), recipe(cast));
-    let (values, gain) = (matrix(0..ROWS, COLUMNS, value), matrix(7..8, COLUMNS, value));
+    let fused = recipe(&format!("input gain per column, x: input * gain + 1, {cast}"));
+    let plain = recipe(cast);
+    let values = matrix(0..ROWS, COLUMNS, value);
+    let gain = matrix(7..8, COLUMNS, value);
     let prepared = matrix(0..ROWS, COLUMNS, |row, column| value(row, column) * value(7, column) + 1.0);
     let wanted = quantize(quantizer(&plain, Backend::Reference), &prepared, COLUMNS).into_parts();
     for backend in backends() {

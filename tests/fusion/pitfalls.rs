@@ -4,16 +4,19 @@ use narrowcast::{
     Dtype, Kernel, Operation, Outputs, Part, Parts, Recipe, RunOptions, ScaleLayout, Tensor, TensorMut, bf16,
 };
 
-use crate::call::{Case, Groups};
+use crate::fusion::call::{Case, Groups};
 use crate::support::{backends, recipe};
 
 #[test]
 fn one_scale_in_blocks_leaves_511_zeros() {
-    let (nvfp4, values) = (Recipe::preset("nvfp4").unwrap(), [bf16::ONE; 16]);
+    let nvfp4 = Recipe::preset("nvfp4").unwrap();
+    let values = [bf16::ONE; 16];
     for backend in backends() {
         let builder = Kernel::builder(&nvfp4, Operation::Quantize, Dtype::Bf16).backend(backend);
         let kernel = builder.scale_layout(ScaleLayout::Blocked128x4).compile().unwrap();
-        let (mut codes, mut scales, mut global) = ([0x7f; 8], [0x7f; 512], [0x7f; 4]);
+        let mut codes = [0x7f; 8];
+        let mut scales = [0x7f; 512];
+        let mut global = [0x7f; 4];
         let parts = Parts::new().with(Part::Codes, &mut codes[..]).with(Part::Scales, &mut scales[..]);
         let parts = parts.with(Part::GlobalScale, &mut global[..]);
         kernel.quantize_into(Tensor::new(&values, &[1, 16]).unwrap(), parts, &RunOptions::new()).unwrap();
@@ -105,7 +108,8 @@ fn the_row_that_starts_at_two_to_the_31_equals_that_row_alone() {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, &files[files.len() - 1].bytes).unwrap();
             let mut parts = Parts::allocate(&layout).unwrap();
-            let (mut args, mut buffers) = (Args::default(), parts.as_mut_slices());
+            let mut args = Args::default();
+            let mut buffers = parts.as_mut_slices();
             (args.rows, args.columns, args.input) = (SHAPE[0], SHAPE[1], input.as_ptr().cast());
             [args.codes, args.scales, args.column_codes, args.column_scales] =
                 [Part::Codes, Part::Scales, Part::ColumnCodes, Part::ColumnScales]
@@ -124,9 +128,11 @@ fn the_row_that_starts_at_two_to_the_31_equals_that_row_alone() {
 
             for (part, small) in alone.layout().parts() {
                 let large = layout.part(part).unwrap();
-                let (top, left) = (large.rows() - small.rows(), large.columns() - small.columns());
+                let top = large.rows() - small.rows();
+                let left = large.columns() - small.columns();
                 let is_same = |at: usize| {
-                    let (row, column) = (at / small.columns(), at % small.columns());
+                    let row = at / small.columns();
+                    let column = at % small.columns();
                     large.code(parts.get(part).unwrap(), top + row, left + column)
                         == small.code(alone.part(part).unwrap(), row, column)
                 };
@@ -143,7 +149,8 @@ fn what_follows_an_outputs_view_is_left_alone() {
         let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(backend);
         let kernel = builder.grouped(true).compile().unwrap();
         for (values, wanted) in [(&[3.0_f32, 5.0][..], [3.0, 5.0, 9.0]), (&[], [0.0, 0.0, 9.0])] {
-            let (mut history, shape) = ([9.0_f32; 3], [values.len(), 1]);
+            let mut history = [9.0_f32; 3];
+            let shape = [values.len(), 1];
             let call =
                 kernel.call().stack(2).output("seen", TensorMut::strided(&mut history, &[2], 2).unwrap());
             call.quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new()).unwrap();

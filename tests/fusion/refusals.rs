@@ -40,9 +40,13 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
         "tile: [1, 32], input up per element, input gain per column, x: input * up * gain, {CAST}"
     ));
     let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32);
-    let (whole, grouped) = (builder.clone().compile().unwrap(), builder.grouped(true).compile().unwrap());
-    let (ones, halves, mut spare) = ([1.0_f32; 128], [bf16::ONE; 128], [0.0_f32]);
-    let (matrix, line) = (Tensor::new(&ones, &[4, 32]).unwrap(), Tensor::new(&ones[..32], &[32]).unwrap());
+    let whole = builder.clone().compile().unwrap();
+    let grouped = builder.grouped(true).compile().unwrap();
+    let ones = [1.0_f32; 128];
+    let halves = [bf16::ONE; 128];
+    let mut spare = [0.0_f32];
+    let matrix = Tensor::new(&ones, &[4, 32]).unwrap();
+    let line = Tensor::new(&ones[..32], &[32]).unwrap();
     let complete = |kernel| Kernel::call(kernel).input("up", matrix).input("gain", line);
     let calls: [(Call, &str); 14] = [
         (whole.call().input("up", matrix), "`gain` needs a tensor"),
@@ -61,7 +65,8 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
         (complete(&grouped).group_ends(&[1, 5]), "ends at row 5, but the tensor has 4"),
     ];
     for (call, cause) in calls {
-        let (mut codes, mut scales) = ([UNWRITTEN; 128], [UNWRITTEN; 16]);
+        let mut codes = [UNWRITTEN; 128];
+        let mut scales = [UNWRITTEN; 16];
         let parts = Parts::new()
             .with(narrowcast::Part::Codes, &mut codes[..])
             .with(narrowcast::Part::Scales, &mut scales[..]);
@@ -74,8 +79,8 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
 #[test]
 fn a_row_that_is_held_whole_has_at_most_65536_columns() {
     let recipe = recipe(&format!("tile: [1, *], x: input * 2, {CAST}"));
-    let (kernel, ones) =
-        (Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap(), vec![224.0_f32; 65537]);
+    let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap();
+    let ones = vec![224.0_f32; 65537];
     let quantize =
         |columns| kernel.quantize(Tensor::new(&ones[..columns], &[columns]).unwrap(), &RunOptions::new());
     assert!(quantize(65536).unwrap().codes() == [0x7e; 65536]);
@@ -85,7 +90,8 @@ fn a_row_that_is_held_whole_has_at_most_65536_columns() {
 #[test]
 fn an_array_for_each_tile_is_flat_or_has_the_grids_rows() {
     let recipe = recipe("tile: [1, 32], input given per tile, format: e4m3, scale: f32 = given");
-    let (kernel, ones) = (Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap(), [1.0_f32; 256]);
+    let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap();
+    let ones = [1.0_f32; 256];
     let with = |shape: &[usize]| {
         let call = kernel.call().input("given", Tensor::new(&ones[..8], shape).unwrap());
         call.quantize(Tensor::new(&ones, &[4, 64]).unwrap(), &RunOptions::new()).map(drop)

@@ -3,7 +3,7 @@
 use narrowcast::{Backend, Dtype, Operation, Outputs, ScaleLayout};
 use rayon::ThreadPoolBuilder;
 
-use crate::call::Case;
+use crate::fusion::call::Case;
 use crate::support::recipe;
 
 const STACK_BYTES: usize = 128 << 10;

@@ -23,7 +23,8 @@ fn column(file: &SafeTensors, key: &str) -> Vec<u32> {
 fn golden_codes_hold() {
     let mut sweep = Sweep::new(1);
     for name in GOLDEN_FORMATS {
-        let (bytes, format) = (golden(name), name.parse::<Format>().unwrap());
+        let bytes = golden(name);
+        let format = name.parse::<Format>().unwrap();
         let file = SafeTensors::deserialize(&bytes).unwrap();
         let inputs = column(&file, "input");
         let tensor = Wide::from_bits(Dtype::F32, &[inputs.len()], inputs.clone());
@@ -32,7 +33,8 @@ fn golden_codes_hold() {
         assert_eq!(casts.len(), 10);
         for (key, (rounding, overflow)) in casts {
             let overflow = if overflow == "overflow" { Overflow::Ieee } else { Overflow::Saturate };
-            let (cast, wanted) = (Cast::new(rounding.parse().unwrap(), overflow), column(&file, key));
+            let cast = Cast::new(rounding.parse().unwrap(), overflow);
+            let wanted = column(&file, key);
             let scalar: Vec<u32> =
                 inputs.iter().map(|&bits| format.encode(f32::from_bits(bits).into(), cast)).collect();
             assert_same_codes(&scalar, &wanted, &inputs, format!("{name} {key}"));
@@ -198,7 +200,8 @@ fn inputs_near_every_threshold_cast_as_in_the_reference() {
         (CUSTOM_FORMATS[4], Rounding::NearestEven, "x / scale"),
     ];
     for dtype in [Dtype::Bf16, Dtype::F16] {
-        let (format, mut bits) = (dtype.format(), Vec::new());
+        let format = dtype.format();
+        let mut bits = Vec::new();
         for scale in (1..=0x7e).map(|code| f64::from(Format::E4M3.decode(code))) {
             let [first, own, last] =
                 [scale / 16.0, scale, scale * 16.0].map(|value| format.encode(value, Cast::SATURATING));

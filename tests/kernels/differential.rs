@@ -68,7 +68,7 @@ fn types() -> impl Strategy<Value = (Dtype, Dtype)> {
 }
 
 proptest! {
-    #![proptest_config(config(600))]
+    #![proptest_config(config(if *RUNS_ALL { 600 } else { 200 }))]
 
     #[test]
     fn random_recipes_match_the_reference(
@@ -94,7 +94,8 @@ proptest! {
     ) {
         let shape = [rows, 400_000 / rows + seed as usize % 3];
         let input = patterned(types.0, &shape, &mut Pcg64::seed_from_u64(seed));
-        let (options, compared) = (RunOptions::new().seed(seed).threads(threads), backends_of_case(seed as usize, 1));
+        let options = RunOptions::new().seed(seed).threads(threads);
+        let compared = backends_of_case(seed as usize, 1);
         let setup = Setup { options, compared, ..Setup::new(&recipe, Backend::Reference) };
         assert_backends_agree(&setup, &input, types.1);
     }

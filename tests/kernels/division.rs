@@ -11,7 +11,8 @@ const COLUMNS: usize = 64;
 
 /// Rows that start with each leader, and go on with the negatives of what `magnitude` gives for it.
 fn rows(dtype: Dtype, leaders: &[u32], mut magnitude: impl FnMut(f64) -> u32) -> Wide {
-    let (format, mut bits) = (dtype.format(), Vec::new());
+    let format = dtype.format();
+    let mut bits = Vec::new();
     for &leader in leaders {
         bits.push(leader);
         bits.extend((1..COLUMNS).map(|_| magnitude(format.decode(leader).into()) | 1 << (format.bits() - 1)));
@@ -41,7 +42,8 @@ fn quotients_beside_a_tie_round_as_in_the_reference() {
 
 #[test]
 fn divisors_and_dividends_of_every_size_give_the_references_results() {
-    let (mut rng, mut sweep) = (Pcg64::seed_from_u64(2), Sweep::new(1));
+    let mut rng = Pcg64::seed_from_u64(2);
+    let mut sweep = Sweep::new(1);
     let cases = [
         "format: e4m3, element: x / scale",
         "format: e4m3, element: x / scale + 0",

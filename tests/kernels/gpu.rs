@@ -30,7 +30,8 @@ fn spiky(dtype: Dtype, shape: [usize; 2]) -> Wide {
 
 /// Tries each tile with each kind of reduction, on each of the shapes.
 fn assert_agree(tiles: &[&str], shapes: &[[usize; 2]]) {
-    let (mut sweep, mut dtypes) = (Sweep::new(1), Dtype::ALL.iter().cycle());
+    let mut sweep = Sweep::new(1);
+    let mut dtypes = Dtype::ALL.iter().cycle();
     for tile in tiles {
         for (fields, &dtype) in [AMAX, PEAK, RANGE, TWO_LEVELS].into_iter().zip(&mut dtypes) {
             let setup = Setup {

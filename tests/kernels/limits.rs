@@ -24,7 +24,8 @@ fn the_largest_kernels_run_on_a_small_stack() {
         repeated("tile: [1, 16], format: e2m1, scale: e4m3 = amax", "let a@ = round(a# / scale, e2m1),", 150),
     ];
     for recipe in recipes {
-        let (setup, input) = (Setup::new(&recipe, Backend::Reference), input.clone());
+        let setup = Setup::new(&recipe, Backend::Reference);
+        let input = input.clone();
         let run = move || _ = assert_quantizes_alike(&setup, &input);
         std::thread::Builder::new().stack_size(128 << 10).spawn(run).unwrap().join().unwrap();
     }

@@ -11,7 +11,8 @@ fn a_call_on_one_thread_allocates_nothing() {
     const SHAPE: [usize; 2] = [300, 1027];
     let _turn = take_turn();
     let values: Vec<f32> = (0..SHAPE[0] * SHAPE[1]).map(|index| (index % 101) as f32 - 50.0).collect();
-    let (mut restored, options) = (values.clone(), RunOptions::new().threads(1));
+    let mut restored = values.clone();
+    let options = RunOptions::new().threads(1);
     let recipes = [
         "mxfp8",
         "nvfp4",

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use narrowcast::{Preset, Recipe};
 
-use crate::support::in_repository;
+use crate::presets::support::in_repository;
 
 /// `library/name` for each file in the folders under `folder`.
 pub fn names_under(folder: &str) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for library in in_repository(folder).read_dir().unwrap().map(Result::unwrap) {
         for file in library.path().read_dir().unwrap().map(Result::unwrap) {
-            let (library, path) = (library.file_name(), file.path());
+            let library = library.file_name();
+            let path = file.path();
             names.insert(format!("{}/{}", library.display(), path.file_stem().unwrap().display()));
         }
     }

@@ -2,7 +2,7 @@
 
 use narrowcast::{Dtype, Format, Part, Preset, Recipe, RecipeError, Rounding};
 
-use crate::support::read;
+use crate::presets::support::read;
 
 fn page(name: &str) -> String {
     String::from_utf8(read(&format!("docs/{name}.md"))).unwrap().replace("\r\n", "\n")
@@ -117,7 +117,8 @@ fn the_tables_of_presets_are_true() {
     assert_eq!(rows.len(), Preset::all().len());
     for (row, preset) in rows.iter().zip(Preset::all()) {
         let recipe = Recipe::parse(preset.text()).unwrap();
-        let (format, tile) = (recipe.format().to_string(), recipe.tile().to_string());
+        let format = recipe.format().to_string();
+        let tile = recipe.tile().to_string();
         let format = format.split('(').next().unwrap();
         assert_eq!(row[..], [preset.name(), format, &tile, &also_stores(&recipe), preset.summary()]);
     }

@@ -5,12 +5,13 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::support::{Sweep, backends, quantize, quantize_row, values};
+use crate::presets::support::{Sweep, backends, quantize, quantize_row, values};
 
 /// The codes of a row of finite values of like size, among zeros of both signs.
 fn row(input: Dtype, columns: usize) -> impl Strategy<Value = Vec<u32>> {
     let format = input.format();
-    let (max, binade) = (format.max_code(), 1_u32 << format.mantissa_bits());
+    let max = format.max_code();
+    let binade = 1_u32 << format.mantissa_bits();
     let largest =
         prop_oneof![Just(0), 0..8_u32, 0..binade, 0..16 * binade, 0..=max, max - 2 * binade..=max, Just(max)];
     largest.prop_flat_map(move |largest| {
@@ -37,16 +38,18 @@ fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
 
 #[test]
 fn finite_input_stays_finite_and_zeros_stay_zeros() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(3);
     let config =
         Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     for (preset, &input) in
         Preset::all().iter().flat_map(|preset| Dtype::ALL.iter().map(move |input| (preset, input)))
     {
-        let (recipe, format) = (Recipe::preset(preset.name()).unwrap(), input.format());
+        let recipe = Recipe::preset(preset.name()).unwrap();
+        let format = input.format();
         let backends = sweep.deal();
         let outcome = TestRunner::new(config.clone()).run(&tensor(input), |rows| {
-            let (shape, codes) = ([rows.len(), rows[0].len()], rows.concat());
+            let shape = [rows.len(), rows[0].len()];
+            let codes = rows.concat();
             let bytes: Vec<u8> =
                 codes.iter().flat_map(|code| code.to_le_bytes().into_iter().take(input.size())).collect();
             for &backend in &backends {

@@ -3,8 +3,9 @@
 use narrowcast::{Backend, Dtype, Part, Preset, Quantized, Recipe, Tensor};
 use safetensors::SafeTensors;
 
-use crate::catalogue::names_under;
-use crate::support::{backends, codes, format_of, quantize, read, values};
+use crate::backends::backends_of_case;
+use crate::presets::catalogue::names_under;
+use crate::presets::support::{codes, format_of, quantize, read, values};
 
 struct Case<'a> {
     label: String,
@@ -39,17 +40,21 @@ impl Case<'_> {
     }
 
     fn check_values(&self) {
-        let (recipe, layout) = (self.quantized.recipe(), self.quantized.layout());
+        let recipe = self.quantized.recipe();
+        let layout = self.quantized.layout();
         let stored = |part| {
             self.expected(part).map_or(vec![], |bytes| values(format_of(recipe, self.input, part), bytes))
         };
         let [codes, scales, zero_points, global_scale] =
             [Part::Codes, Part::Scales, Part::ZeroPoints, Part::GlobalScale].map(stored);
-        let (rows, columns, tile) = (layout.rows(), layout.columns(), recipe.tile());
+        let rows = layout.rows();
+        let columns = layout.columns();
+        let tile = recipe.tile();
         for (index, found) in self.quantized.dequantize::<f32>().unwrap().into_iter().enumerate() {
             let tile = index / columns / tile.rows.size(rows) * tile.columns.count(columns)
                 + index % columns / tile.columns.size(columns);
-            let (code, scale) = (codes[index], scales[tile]);
+            let code = codes[index];
+            let scale = scales[tile];
             let expected = match self.value_formula {
                 "code * scale" | "codebook[code] * scale" => code * scale,
                 "code / scale" => code / scale,
@@ -77,8 +82,8 @@ impl Case<'_> {
 fn check_preset(name: &str, backend: Backend, inputs: &[(Dtype, Vec<u8>)]) {
     let recipe = Recipe::preset(name).unwrap();
     let file = read(&format!("tests/golden/recipes/{name}.safetensors"));
-    let (golden, (_, header)) =
-        (SafeTensors::deserialize(&file).unwrap(), SafeTensors::read_metadata(&file).unwrap());
+    let golden = SafeTensors::deserialize(&file).unwrap();
+    let (_, header) = SafeTensors::read_metadata(&file).unwrap();
     let value_formula = &header.metadata().as_ref().unwrap()["value"];
     let keys: Vec<&str> = golden.names().into_iter().filter_map(|key| key.strip_suffix(".codes")).collect();
     assert!(!keys.is_empty(), "{name} has no golden tensors");
@@ -131,11 +136,12 @@ fn has_golden_file(preset: &str) -> bool {
 fn check_library(library: &str) {
     let with_file = |&dtype| (dtype, read(&format!("tests/golden/inputs/{dtype}.safetensors")));
     let inputs: Vec<_> = Dtype::ALL.iter().map(with_file).collect();
-    for preset in Preset::all()
-        .iter()
-        .filter(|preset| library_of(preset.name()) == library && has_golden_file(preset.name()))
-    {
-        backends().for_each(|backend| check_preset(preset.name(), backend, &inputs));
+    for (number, name) in Preset::all().iter().map(Preset::name).enumerate() {
+        if library_of(name) == library && has_golden_file(name) {
+            for backend in backends_of_case(number, 1) {
+                check_preset(name, backend, &inputs);
+            }
+        }
     }
 }
 

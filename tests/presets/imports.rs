@@ -14,8 +14,8 @@ fn each_module_uses_only_those_after_it() {
     let order: Vec<&str> = list.split('`').skip(1).step_by(2).collect();
     let mut ranks: HashMap<&str, usize> =
         order.iter().zip(0..).map(|(&module, rank)| (module, rank)).collect();
-    let (paths, words) =
-        (Regex::new(r"\bcrate::(\{[^;]*|\w+)").unwrap(), Regex::new(r"(^|[{,])\s*(\w+)").unwrap());
+    let paths = Regex::new(r"\bcrate::(\{[^;]*|\w+)").unwrap();
+    let words = Regex::new(r"(^|[{,])\s*(\w+)").unwrap();
     let names = |list| words.captures_iter(list).map(|found| found.get(2).unwrap().as_str());
 
     // What the crate's root exports counts as its module's.

@@ -6,7 +6,7 @@ use narrowcast::{
 };
 use safetensors::SafeTensors;
 
-use crate::support::{backends, read};
+use crate::presets::support::{backends, read};
 
 const TILE: usize = 16;
 const GRIDS: [[usize; 2]; 5] = [[1, 1], [5, 3], [32, 8], [70, 9], [257, 2]];
@@ -92,7 +92,8 @@ fn check_formula(layout: ScaleLayout, scale: Format, padding: [usize; 2], positi
     let size = scale.bits() as usize / 8;
     for shape @ [rows, columns] in GRIDS {
         let exponents: Vec<u32> = (0..rows * columns).map(|index| 1 + (index * 7 % 251) as u32).collect();
-        let (height, width) = (rows.next_multiple_of(padding[0]), columns.next_multiple_of(padding[1]));
+        let height = rows.next_multiple_of(padding[0]);
+        let width = columns.next_multiple_of(padding[1]);
         let mut expected = vec![0; height * width * size];
         for (index, &exponent) in exponents.iter().enumerate() {
             let code = if size == 1 { exponent } else { exponent << 23 };

@@ -2,13 +2,13 @@
 
 use narrowcast::{Backend, Preset, Recipe};
 
-use crate::support::{backends, bell_curve, quantize_row};
+use crate::presets::support::{backends, bell_curve, quantize_row};
 
 /// Each tile's squared error, in f64.
 fn errors(text: &str, backend: Backend, row: &[f32]) -> Vec<f64> {
     let recipe = Recipe::parse(text).unwrap();
-    let (restored, width) =
-        (quantize_row(&recipe, backend, row).dequantize::<f32>().unwrap(), recipe.tile().columns.size(0));
+    let restored = quantize_row(&recipe, backend, row).dequantize::<f32>().unwrap();
+    let width = recipe.tile().columns.size(0);
     let squares: Vec<f64> =
         row.iter().zip(restored).map(|(&x, back)| (f64::from(back) - f64::from(x)).powi(2)).collect();
     squares.chunks(width).map(|tile| tile.iter().sum()).collect()
@@ -16,7 +16,8 @@ fn errors(text: &str, backend: Backend, row: &[f32]) -> Vec<f64> {
 
 /// Returns how many tiles gain from each candidate after the first.
 fn check(preset: &str, name: &str, candidates: &[&str]) -> Vec<usize> {
-    let (text, mut gains) = (Preset::find(preset).unwrap().text(), vec![0; candidates.len()]);
+    let text = Preset::find(preset).unwrap().text();
+    let mut gains = vec![0; candidates.len()];
     let search = format!("search {name} = [{}]", candidates.join(", "));
     assert!(text.contains(&search));
     for magnitude in [1e-30, 1.0, 1e30] {

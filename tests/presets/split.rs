@@ -3,14 +3,15 @@
 use narrowcast::{Format, Part, Recipe};
 use safetensors::SafeTensors;
 
-use crate::support::{backends, codes, quantize_row, read, values};
+use crate::presets::support::{backends, codes, quantize_row, read, values};
 
 #[test]
 fn high_and_low_parts_match_xla() {
     let file = read("ir/tests/golden/upstream/xla.safetensors");
     let golden = SafeTensors::deserialize(&file).unwrap();
     let column = |name: &str| golden.tensor(&format!("split.f32.bf16.{name}")).unwrap().data();
-    let (x, pairs) = (values(&Format::F32, column("x")), codes(&Format::BF16, column("correct")));
+    let x = values(&Format::F32, column("x"));
+    let pairs = codes(&Format::BF16, column("correct"));
     let is_plain = |&row: &usize| {
         column("zeros")[row] == 0
             && column("toward_zero")[row] == 0

@@ -6,7 +6,7 @@ use narrowcast::{
     Tensor, bf16,
 };
 
-use crate::support::{backends, bell_curve, values};
+use crate::presets::support::{backends, bell_curve, values};
 
 const SIGNS: &[u8; 16] = b"+++-+------+-+--";
 const SHAPE: [usize; 2] = [48, 80];
@@ -77,7 +77,9 @@ fn gradients_also_round_both_outputs_at_random_and_without_bias() {
     let steps = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
     for (seed, backend) in (0..).zip(backends()) {
         for output in elements_of_both(&both_outputs("nvfp4-gradients", backend, seed)) {
-            let (mut bias, mut variance, mut not_nearest) = (0.0, 0.0, 0);
+            let mut bias = 0.0;
+            let mut variance = 0.0;
+            let mut not_nearest = 0;
             for &(exact, found) in &output {
                 let magnitude = exact.abs().min(6.0);
                 let below = *steps.iter().rfind(|&&step| step <= magnitude).unwrap();

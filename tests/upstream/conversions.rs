@@ -2,7 +2,7 @@
 
 use narrowcast::{bf16, random_bits};
 
-use crate::{backends, entries, evaluate, evaluate_as, open, quantize, recipe};
+use crate::upstream::{backends, entries, evaluate, evaluate_as, open, quantize, recipe};
 
 #[test]
 fn fp4_and_fp6_round_to_nearest() {

@@ -5,8 +5,8 @@ use std::iter::zip;
 use narrowcast::scalar::convert;
 use narrowcast::{Backend, FloatFormat, Format, Part, Specials, bf16, f16};
 
-use crate::golden::Golden;
-use crate::{
+use crate::upstream::golden::Golden;
+use crate::upstream::{
     Narrow, Sweep, backends, by_arguments, entries, evaluate, evaluate_as, floats_by_arguments, open,
     quantize, recipe,
 };
@@ -153,8 +153,10 @@ fn round_to_precision<T: Narrow>(golden: &Golden) {
 }
 
 fn split<T: Narrow>(golden: &Golden) {
-    let (name, group) = (T::DTYPE, &format!("split.f32.{}", T::DTYPE));
-    let (full, correct) = (name.format().mantissa_bits() as i32, golden.column::<T>(group, "correct"));
+    let name = T::DTYPE;
+    let group = &format!("split.f32.{}", T::DTYPE);
+    let full = name.format().mantissa_bits() as i32;
+    let correct = golden.column::<T>(group, "correct");
     let mantissas = golden.column::<i8>(group, "zeros").into_iter().map(|zeros| full - i32::from(zeros));
     let mut rows =
         rows(golden, group, mantissas, correct.chunks(2).map(|pair| (bits(pair[0]), bits(pair[1]))));

@@ -2,15 +2,15 @@
 
 use narrowcast::{Dtype, Kernel, Operation, Packing, Part, Parts, RunOptions, TensorMut};
 
-use crate::{Sweep, backends, entries, evaluate, floats_by_arguments, open, quantize, recipe};
+use crate::upstream::{Sweep, backends, entries, evaluate, floats_by_arguments, open, quantize, recipe};
 
 #[test]
 fn scale_from_amax_takes_its_arguments_as_parameters() {
     let golden = open("transformer_engine");
     let names = ["limit", "epsilon", "value_for_inf"];
     let numbers = ["max", "epsilon", "value_for_inf"].map(|name| golden.column::<f32>("from_amax", name));
-    let (amax, pow2) =
-        (golden.column::<f32>("from_amax", "amax"), golden.column::<bool>("from_amax", "pow2"));
+    let amax = golden.column::<f32>("from_amax", "amax");
+    let pow2 = golden.column::<bool>("from_amax", "pow2");
     let base = recipe(
         "tile: [1, 1], format: e4m3,
          param limit = 1, param pow2 = false, param epsilon = 0, param value_for_inf = 1,
@@ -32,8 +32,8 @@ fn scale_from_amax_takes_its_arguments_as_parameters() {
 fn scale_from_amax_takes_the_limits_of_formats() {
     let golden = open("transformer_engine");
     let amax = golden.column::<f32>("from_types", "amax");
-    let (pow2, epsilon) =
-        (golden.column::<bool>("from_types", "pow2"), golden.column::<f32>("from_types", "epsilon"));
+    let pow2 = golden.column::<bool>("from_types", "pow2");
+    let epsilon = golden.column::<f32>("from_types", "epsilon");
     let mut sweep = Sweep::new(1);
     for (input, format) in Dtype::ALL.iter().flat_map(|input| [(input, "e4m3"), (input, "e5m2")]) {
         let scales = floats_by_arguments(
@@ -71,7 +71,8 @@ fn codes_decode_under_an_e8m0_scale() {
             let builder = Kernel::builder(&recipe, Operation::Dequantize, Dtype::F32);
             let kernel = builder.backend(backend).packing(Packing::Unpacked).compile().unwrap();
             let parts = Parts::new().with(Part::Codes, &codes[..]).with(Part::Scales, &scales[..]);
-            let (mut values, shape) = (vec![0_f32; codes.len()], [codes.len()]);
+            let mut values = vec![0_f32; codes.len()];
+            let shape = [codes.len()];
             let output = TensorMut::new(&mut values, &shape).unwrap();
             kernel.dequantize_into(parts, output, &RunOptions::new()).unwrap();
             // A kernel saturates where Composable Kernel overflows. No exact product is `f32::MAX`.

@@ -49,7 +49,8 @@ impl IntFormat {
             return 0;
         }
         let value = value.clamp(self.min().into(), self.max().into());
-        let (whole, negative) = (value.abs() as i32, value < 0.0);
+        let whole = value.abs() as i32;
+        let negative = value < 0.0;
         let magnitude =
             whole + i32::from(rounding.steps_away(value.abs().fract(), whole % 2 == 1, negative, random));
         (if negative { -magnitude } else { magnitude }).rem_euclid(1 << self.bits) as u32

@@ -204,8 +204,10 @@ impl fmt::Display for Format {
         match (NAMED.iter().find(|(_, format)| format == self), self) {
             (Some((name, _)), _) => f.pad(name),
             (None, Self::Float(float)) => {
-                let (exponent, mantissa) = (float.exponent_bits(), float.mantissa_bits());
-                let (bias, specials) = (float.bias(), float.specials());
+                let exponent = float.exponent_bits();
+                let mantissa = float.mantissa_bits();
+                let bias = float.bias();
+                let specials = float.specials();
                 write!(
                     f,
                     "float(exponent = {exponent}, mantissa = {mantissa}, bias = {bias}, specials = {specials}"

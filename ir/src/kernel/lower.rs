@@ -25,7 +25,8 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
             l.outputs(Level::Element);
         }
         Step::Rotate(axis) => {
-            let (x, rotation) = (l.x(), signature.rotation(axis).expect("only a rotation has this step"));
+            let x = l.x();
+            let rotation = signature.rotation(axis).expect("only a rotation has this step");
             let rotated = l.program.push(Op::Rotate(rotation), &[x]);
             l.store_value(Port::Output, Level::Element, definition.x_type, rotated);
         }
@@ -79,8 +80,8 @@ impl Lowering<'_> {
 
     fn parts(&mut self, operation: Operation, axis: Axis) {
         for stored in &self.definition.parts {
-            let (port, level) =
-                (Port::Part(axis.part(stored.part)), self.definition.effective(stored.part.level()));
+            let port = Port::Part(axis.part(stored.part));
+            let level = self.definition.effective(stored.part.level());
             let code = if operation == Operation::Dequantize {
                 self.program.push(Op::Load(port, level, stored.format.bits()), &[])
             } else {
@@ -144,8 +145,8 @@ impl Lowering<'_> {
         }
         let mut best = (self.formula(&candidates[0]), self.load(Port::Sum(0), Level::Tile, Dtype::F32));
         for (number, candidate) in candidates.iter().enumerate().skip(1) {
-            let (value, error) =
-                (self.formula(candidate), self.load(Port::Sum(number), Level::Tile, Dtype::F32));
+            let value = self.formula(candidate);
+            let error = self.load(Port::Sum(number), Level::Tile, Dtype::F32);
             let p = &mut self.program;
             let is_no_better = p.push(Op::Compare(Comparison::Le), &[best.1, error]);
             let is_nan = p.push(Op::Compare(Comparison::Ne), &[error, error]);

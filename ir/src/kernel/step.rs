@@ -48,7 +48,8 @@ impl fmt::Display for Step {
 impl Signature {
     /// The kernel's steps, in the order in which they run.
     pub fn steps(&self) -> Vec<Step> {
-        let (definition, mut steps) = (self.definition(), Vec::new());
+        let definition = self.definition();
+        let mut steps = Vec::new();
         if self.prepares() {
             steps.extend((0..definition.row_sums.len()).map(Step::RowTerm).chain([Step::Prepare]));
         }

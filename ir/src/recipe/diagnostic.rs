@@ -88,7 +88,8 @@ impl fmt::Display for Diagnostic {
         // The renderer would count a byte-order mark as a column, and a lone carriage return as no line's end.
         let unmarked = source.text.trim_start_matches('\u{feff}');
         let text = Vec::from_iter(unmarked.split("\r\n").map(|line| line.replace('\r', "\n"))).join("\r\n");
-        let (Range { start, end }, skipped) = (self.span(), source.text.len() - unmarked.len());
+        let Range { start, end } = self.span();
+        let skipped = source.text.len() - unmarked.len();
         let snippet = Snippet::source(&text).path(source.path.as_deref()).annotation(
             AnnotationKind::Primary.span(start.saturating_sub(skipped)..end.saturating_sub(skipped)),
         );

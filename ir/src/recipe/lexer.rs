@@ -73,7 +73,8 @@ pub(super) fn tokenize(text: &str, start: usize) -> Result<Vec<Token<'_>>, Fault
 
 /// Block comments nest, as in Rust.
 fn block_comment_length(text: &str) -> Option<usize> {
-    let (mut depth, mut at) = (1, 2);
+    let mut depth = 1;
+    let mut at = 2;
     while depth > 0 {
         match text.as_bytes().get(at..at + 2)? {
             b"/*" => (depth, at) = (depth + 1, at + 2),

@@ -36,7 +36,8 @@ pub(super) fn zero_tile(definition: &Definition, places: &[Place], source: &str)
     [(1.0, "tile"), (0.0, "tensor")].into_iter().find_map(|(elsewhere, scope)| {
         let mut evaluator = Evaluator::new(definition);
         (evaluator.tensor, evaluator.tile) = (Summary::of([0.0, elsewhere]), Summary::of([0.0]));
-        let (mut stores_nan, mut hides_nan) = (None, None);
+        let mut stores_nan = None;
+        let mut hides_nan = None;
         for stored in &definition.parts {
             if stored.part != Part::GlobalScale {
                 evaluator.search(&[(0.0, 0)], 1);

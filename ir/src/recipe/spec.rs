@@ -81,7 +81,8 @@ impl Recipe {
 /// as only a path is.
 fn other_path_end(spec: &str) -> Option<usize> {
     let is_file = |&end: &usize| {
-        let (name, path) = (spec[..end].trim(), Path::new(spec[..end].trim()));
+        let name = spec[..end].trim();
+        let path = Path::new(spec[..end].trim());
         let is_spelled_as_path =
             !spec.contains('{') && (path.has_root() || name.starts_with('.')) && !name.starts_with("//");
         Preset::find(name).is_err() && (path.is_file() || (is_spelled_as_path && !name.contains('(')))

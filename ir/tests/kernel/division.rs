@@ -3,7 +3,8 @@
 /// Whether a product with the reciprocal, corrected so many times, is the quotient for every f32 significand.
 fn divides_exactly(dividend: f32, corrections: usize) -> bool {
     (1 << 23..1 << 24).all(|divisor: u32| {
-        let (divisor, reciprocal) = (divisor as f32, 1.0 / divisor as f32);
+        let reciprocal = 1.0 / divisor as f32;
+        let divisor = divisor as f32;
         let correct =
             |quotient: f32, _| (-divisor.mul_add(quotient, -dividend)).mul_add(reciprocal, quotient);
         (0..corrections).fold(dividend * reciprocal, correct) == dividend / divisor

@@ -83,8 +83,9 @@ fn fast_path(recipe: &str, operation: Operation, input: Dtype) -> Option<&'stati
 
 #[test]
 fn fast_paths_follow_from_conditions_and_not_from_names() {
-    let (shifted, thresholds, magnitude) =
-        (Some("encode_shifted"), Some("encode_by_thresholds"), Some("encode_magnitude"));
+    let shifted = Some("encode_shifted");
+    let thresholds = Some("encode_by_thresholds");
+    let magnitude = Some("encode_magnitude");
     let cases = [
         ("mxfp8", Dtype::Bf16, shifted),
         ("mxfp4", Dtype::Bf16, shifted),

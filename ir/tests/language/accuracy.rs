@@ -19,14 +19,16 @@ fn sigmoid(a: f64) -> f64 {
 fn check(function: &str, exact: fn(f64) -> f64, relative: fn(f64) -> f64, floor: i32) {
     let recipe = recipe(&format!("format: e4m3, x: {function}(input)"));
     let definition = recipe.definition(Dtype::F32);
-    let (mut evaluator, formula) = (Evaluator::new(definition), definition.prepared.as_ref().unwrap());
+    let mut evaluator = Evaluator::new(definition);
+    let formula = definition.prepared.as_ref().unwrap();
     let step = if std::env::var_os("NARROWCAST_TEST_ALL").is_some() { 1 } else { SAMPLE_STEP };
     // Beyond these, each function is as good as a constant or a line.
     let curved = (2_f32.powi(-26).to_bits()..=128_f32.to_bits()).step_by(step);
     let everywhere = (0..=f32::MAX.to_bits()).step_by(SAMPLE_STEP * 7).chain([f32::MAX.to_bits()]);
     for a in curved.chain(everywhere).map(f32::from_bits).flat_map(|a| [a, -a]) {
         evaluator.input = a;
-        let (found, exact) = (f64::from(evaluator.evaluate(formula)), exact(a.into()));
+        let found = f64::from(evaluator.evaluate(formula));
+        let exact = exact(a.into());
         let bound = relative(a.into()) * U * exact.abs() + 2_f64.powi(floor);
         let overflows = found == f64::INFINITY && exact + bound > f32::MAX.into();
         assert!(overflows || (found - exact).abs() <= bound, "{function}({a:e}) is {found:e}, not {exact:e}");
@@ -62,7 +64,8 @@ fn gelu_tanh_is_within_its_bound() {
 
 #[test]
 fn zeros_infinities_and_nan() {
-    let (inf, nan) = (f32::INFINITY, f32::NAN);
+    let inf = f32::INFINITY;
+    let nan = f32::NAN;
     let activation = [0.0, -0.0, inf, nan, nan];
     for (function, expected) in [
         ("exp", [1.0, 1.0, inf, 0.0, nan]),
@@ -106,8 +109,10 @@ proptest! {
 
     #[test]
     fn sums_are_within_their_bounds(row in row()) {
-        let (n, wide) = (row.len() as f64, || row.iter().map(|&a| f64::from(a)));
-        let (sum, magnitudes) = (wide().sum::<f64>(), wide().map(f64::abs).sum::<f64>());
+        let n = row.len() as f64;
+        let wide = || row.iter().map(|&a| f64::from(a));
+        let sum = wide().sum::<f64>();
+        let magnitudes = wide().map(f64::abs).sum::<f64>();
         let first = |fields| f64::from(prepared(fields, Dtype::F32, &row)[0]);
         prop_assert!((first("x: row_sum(input)") - sum).abs() <= (n / 256.0 + 8.0) * U * magnitudes);
         prop_assert!((first("x: row_mean(input)") - sum / n).abs() <= (n / 256.0 + 9.0) * U * magnitudes / n);

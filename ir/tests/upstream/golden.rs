@@ -70,7 +70,8 @@ impl Golden {
 
     /// Compares `results` with the bits of `group.correct`.
     pub fn check<T: Entry>(&self, group: &str, results: impl IntoIterator<Item = T>) {
-        let (results, correct) = (Vec::from_iter(results), self.column::<T>(group, "correct"));
+        let results = Vec::from_iter(results);
+        let correct = self.column::<T>(group, "correct");
         assert_eq!(results.len(), correct.len(), "the length of {group}");
         for (index, (result, correct)) in results.into_iter().zip(correct).enumerate() {
             assert_eq!(result.bytes(), correct.bytes(), "{group}[{index}] is {result:?}, not {correct:?}");

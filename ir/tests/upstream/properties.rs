@@ -76,7 +76,8 @@ fn a_wide_integer_rounds_once() {
 
 #[test]
 fn half_misses_the_low_bits_of_an_f64() {
-    let (for_bf16, for_f16) = (1.0 + 1.0 / 256.0 + f64::EPSILON, 1.0 + 1.0 / 2048.0 + f64::EPSILON);
+    let for_bf16 = 1.0 + 1.0 / 256.0 + f64::EPSILON;
+    let for_f16 = 1.0 + 1.0 / 2048.0 + f64::EPSILON;
     assert_eq!((bf16::from_f64(for_bf16), f16::from_f64_const(for_f16)), (bf16::ONE, f16::ONE));
     assert_eq!(convert::<bf16>(for_bf16), bf16::ONE + bf16::EPSILON);
     assert_eq!(convert::<f16>(for_f16), f16::ONE + f16::EPSILON);
@@ -85,7 +86,8 @@ fn half_misses_the_low_bits_of_an_f64() {
 #[test]
 fn scaleb_is_one_multiplication() {
     for word in random_words() {
-        let (value, exponent) = (f64::from_bits(word), (word % 2046) as i32 - 1022);
+        let value = f64::from_bits(word);
+        let exponent = (word % 2046) as i32 - 1022;
         let product = value * f64::from_bits(((exponent + 1023) as u64) << 52);
         assert_eq!(scaleb(value, exponent).to_bits(), convert::<f64>(product).to_bits());
     }
@@ -127,7 +129,8 @@ fn a_count_of_bits_that_no_type_has_is_refused() {
 #[test]
 fn widening_agrees_with_half_on_every_code() {
     for code in 0..=u16::MAX {
-        let (a, b) = (bf16::from_bits(code), f16::from_bits(code));
+        let a = bf16::from_bits(code);
+        let b = f16::from_bits(code);
         assert_eq!(convert::<f32>(a).to_bits(), any_nan(a.to_f32()).to_bits(), "{code:#x}");
         assert_eq!(convert::<f64>(b).to_bits(), any_nan(b.to_f64()).to_bits(), "{code:#x}");
     }

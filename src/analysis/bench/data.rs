@@ -50,7 +50,8 @@ impl BenchInputs {
                     self.data.fill(&mut grid.bytes, signature.extras()[number].dtype, seed);
                 }
                 Port::Extra(_) => {
-                    let (mut rng, format) = (Pcg64Mcg::seed_from_u64(seed), grid.format.clone());
+                    let mut rng = Pcg64Mcg::seed_from_u64(seed);
+                    let format = grid.format.clone();
                     grid.set_codes(std::iter::repeat_with(|| {
                         format.encode(rng.random_range(FACTORS), Cast::IEEE)
                     }));

@@ -8,7 +8,7 @@ use super::BenchError;
 use super::data::BenchInputs;
 use super::race::Race;
 use crate::analysis::probe::{DevicePlacement, Frame, Resident};
-use crate::runtime::driver::{Buffer, Device, Queue};
+use crate::runtime::driver::{Device, DeviceAllocation, Queue};
 use crate::{Kernel, RunOptions, Stream};
 
 /// Calls take turns on several sets of arrays, so that together they exceed any GPU's cache.
@@ -27,22 +27,26 @@ pub(super) fn race(
     traffic: usize,
     options: &RunOptions,
 ) -> Result<Race, BenchError> {
-    let (sets, half) = (ROTATED_BYTES.div_ceil(traffic).min(MAX_SETS), traffic / 2);
+    let sets = ROTATED_BYTES.div_ceil(traffic).min(MAX_SETS);
+    let half = traffic / 2;
     let [needed, free] = [2 * sets * traffic, device.free_bytes()?].map(|bytes| ByteSize(bytes as u64));
     if needed > free {
         return Err(BenchError::DeviceMemory { needed, free });
     }
 
-    let (module, grids) = (&*kernel.launcher()?.module, contents.read_by(kernel, frame, options)?);
+    let module = &*kernel.launcher()?.module;
+    let grids = contents.read_by(kernel, frame, options)?;
     let wide = &grids.iter().max_by_key(|grid| grid.bytes.len()).expect("every kernel reads an array").bytes;
-    let (mut residents, mut copies) = (Vec::new(), Vec::new());
+    let mut residents = Vec::new();
+    let mut copies = Vec::new();
     for _ in 0..sets {
         let resident = Resident::new(kernel, frame, DevicePlacement::default())?;
         for array in &resident.arrays {
             let grid = grids.iter().find(|grid| grid.port == array.port);
             array.buffer.write(array.start, grid.map_or(&[], |grid| &grid.bytes))?;
         }
-        let [to, from] = [Buffer::new(module, half)?, Buffer::new(module, half)?];
+        let to = DeviceAllocation::new(module, half)?;
+        let from = DeviceAllocation::new(module, half)?;
         (0..half)
             .step_by(wide.len())
             .try_for_each(|at| from.write(at, &wide[..wide.len().min(half - at)]))?;

@@ -92,7 +92,8 @@ fn shares<'a>(
     count: usize,
 ) -> impl Iterator<Item = (&'a [Line], &'a mut [Line])> {
     (1..=count).rev().map_while(move |left| {
-        let (reads, writes) = (..source.len() / left, ..target.len() / left);
+        let reads = ..source.len() / left;
+        let writes = ..target.len() / left;
         source.split_off(reads).zip(target.split_off_mut(writes))
     })
 }
@@ -107,12 +108,14 @@ fn sweep<const WAYS: usize, V: Copy>(
     read: impl Fn(V, &Line) -> V,
     write: impl Fn(&mut Line, V),
 ) {
-    let (reads, writes) = (source.len() / WAYS, target.len() / WAYS);
+    let reads = source.len() / WAYS;
+    let writes = target.len() / WAYS;
     let mut shares = shares(source, target, WAYS);
     let mut ways: [_; WAYS] = std::array::from_fn(|_| shares.next().unwrap_or_default());
 
     // The smaller buffer's lines for each step are counted in units of 2^-32.
-    let (smaller, larger) = (reads.min(writes), reads.max(writes));
+    let smaller = reads.min(writes);
+    let larger = reads.max(writes);
     let pace = (((smaller * STEP) as u128) << 32).div_ceil(larger.max(1) as u128) as u64;
     let mut owed = 0;
     let mut few = || {
@@ -275,7 +278,8 @@ mod tests {
     fn reads_and_writes_keep_in_step() {
         for plain in CopyLoop::all(1).into_iter().filter(|plain| plain.ways == 1) {
             for (reads, writes) in [(640, 330), (331, 641), (500, 500), (1001, 130)] {
-                let (source, mut target) = (random_lines(reads), vec![UNWRITTEN; writes]);
+                let source = random_lines(reads);
+                let mut target = vec![UNWRITTEN; writes];
                 plain.run(&source, &mut target);
                 let sums: Vec<Line> = (0..=reads)
                     .map(|count| source[..count].iter().fold(Line::default(), Line::xor))

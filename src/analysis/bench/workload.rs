@@ -36,7 +36,8 @@ impl<'a> Workload<'a> {
     ) -> Result<Self, BenchError> {
         let mut outlines = frame.outlines(kernel)?;
         outlines.sort_by_key(|outline| outline.is_written);
-        let (lines, mut memory) = (outlines.iter().map(lines_for).sum(), Vec::new());
+        let lines = outlines.iter().map(lines_for).sum();
+        let mut memory = Vec::new();
         let size = ByteSize(lines as u64 * size_of::<Line>() as u64);
         memory.try_reserve_exact(lines).map_err(|_| BenchError::HostMemory(size))?;
         let grids = contents.read_by(kernel, frame, options)?;

@@ -48,22 +48,25 @@ pub(crate) struct Bins {
 impl Bins {
     /// The format's range, with room on both sides for what it clips or flushes.
     fn around(format: &Format) -> Self {
-        let (min, max) = (f64::from(format.min()), f64::from(format.max()));
+        let min = f64::from(format.min());
+        let max = f64::from(format.max());
         match format {
             Format::Float(float) if float.exponent_bits() > LINEAR_EXPONENT_BITS => {
                 let least = f64::from(float.min_normal()) * f64::from(float.epsilon());
-                let (start, end) = (least.log2().round() - 3.0, max.log2().floor() + 2.0);
+                let start = least.log2().round() - 3.0;
+                let end = max.log2().floor() + 2.0;
                 let width = pow2_ceil((end - start) / LOGARITHMIC_BINS).max(0.25);
                 Self { is_logarithmic: true, start, width, count: ((end - start) / width).ceil() as usize }
             }
             _ => {
                 let width = pow2_ceil((max - min) / LINEAR_BINS).max(f32::from_bits(2).into());
                 let margin = (max - min) / 6.0;
-                let (first, last) = (((min - margin) / width).floor(), ((max + margin) / width).ceil());
+                let first = ((min - margin) / width).floor();
+                let last = ((max + margin) / width).ceil();
                 // A float's fates change at round numbers. In other formats, elements pile up on them.
                 let centred = usize::from(!matches!(format, Format::Float(_)));
-                let (start, count) =
-                    ((first - centred as f64 / 2.0) * width, (last - first) as usize + centred);
+                let start = (first - centred as f64 / 2.0) * width;
+                let count = (last - first) as usize + centred;
                 Self { is_logarithmic: false, start, width, count }
             }
         }

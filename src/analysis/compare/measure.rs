@@ -81,7 +81,8 @@ impl Errors {
     fn of_chunk<const SIZE: usize>(wide: &[u8], restored: &[u8], widen: impl Fn([u8; SIZE]) -> f32) -> Self {
         let mut errors = Self::default();
         for (&before, &after) in wide.as_chunks().0.iter().zip(restored.as_chunks().0) {
-            let (before, after) = (f64::from(widen(before)), f64::from(f32::from_le_bytes(after)));
+            let before = f64::from(widen(before));
+            let after = f64::from(f32::from_le_bytes(after));
             let error = (after - before).abs();
             if error.is_finite() {
                 errors.signal += before * before;
@@ -155,13 +156,17 @@ fn run(
             if input.entries.iter().any(|entry| entry.is_given) { " but the recipe's inputs" } else { "" };
         return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
-    let (method, mut scores) = (Method::new(recipe.clone(), Packing::Dense), Vec::new());
+    let method = Method::new(recipe.clone(), Packing::Dense);
+    let mut scores = Vec::new();
     let mut stream = TensorStream::new(settings, [method.clone(), Method::new(probe, Packing::Unpacked)]);
-    let (mut restored, mut x, mut total) =
-        (PortBuffers::default(), ByteBuffer::default(), Measurement::default());
+    let mut restored = PortBuffers::default();
+    let mut x = ByteBuffer::default();
+    let mut total = Measurement::default();
     for (entry, dtype) in measured_entries(input) {
-        let (tensor, definition) = (Encoded::new(entry, dtype, &method), recipe.definition(dtype));
-        let (layout, mut spec) = (tensor.layout()?, method.spec(Operation::Dequantize, dtype));
+        let tensor = Encoded::new(entry, dtype, &method);
+        let definition = recipe.definition(dtype);
+        let layout = tensor.layout()?;
+        let mut spec = method.spec(Operation::Dequantize, dtype);
         spec.signature.output = Dtype::F32;
         spec.signature.undo_rotation_of(Axis::Rows);
         let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
@@ -186,6 +191,7 @@ fn run(
         total.stored_bytes += tensor.stored_bytes()?;
         scores.push(own.score());
     }
-    let (tensors, busy) = (input.wide_entries().count(), stream.quantizers[0].busy);
+    let tensors = input.wide_entries().count();
+    let busy = stream.quantizers[0].busy;
     Ok((Measurement { tensors, busy, ..total }, scores))
 }

@@ -17,7 +17,9 @@ fn clipped_by_definition(recipe: &Recipe, values: &[f32], columns: usize) -> u64
             evaluator.x = x;
             definition.parts.iter().for_each(|stored| _ = evaluator.store(stored, 0));
             let value = evaluator.node(element);
-            let (min, max, slack) = (recipe.format().min(), recipe.format().max(), 2_f32.powi(-20));
+            let min = recipe.format().min();
+            let max = recipe.format().max();
+            let slack = 2_f32.powi(-20);
             clipped += u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
         }
     }

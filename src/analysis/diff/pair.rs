@@ -84,7 +84,8 @@ impl Pair {
             let frame = Frame::whole(input.shape);
             let mut given = frame.extra_inputs(quantizer)?;
             given.iter_mut().for_each(|grid| grid.fill(self.numbers[&grid.name]));
-            let (mut grids, mut values) = (frame.outputs(quantizer)?, frame.outputs(dequantizer)?);
+            let mut grids = frame.outputs(quantizer)?;
+            let mut values = frame.outputs(dequantizer)?;
             // Both recipes draw the same bits.
             frame.run(quantizer, given.iter().chain([input]), &mut grids, &RunOptions::new().seed(0))?;
             frame.run(dequantizer, &grids, &mut values, &RunOptions::new())?;

@@ -110,8 +110,10 @@ impl Shrinker<'_> {
 
     /// Turns other elements into zeros, where they are needed only to keep the rest in their tiles.
     fn zero(&mut self) -> Result<()> {
-        let (shape, element) = (self.best.input.shape, self.best.element);
-        let (own, mut codes) = (element[0] * shape[1] + element[1], self.codes());
+        let shape = self.best.input.shape;
+        let element = self.best.element;
+        let own = element[0] * shape[1] + element[1];
+        let mut codes = self.codes();
         for piece in pieces(codes.len()) {
             let is_cleared = |index: usize| piece.contains(&index) && index != own;
             let has_effect = piece.clone().any(|index| is_cleared(index) && codes.get(index) > Some(&0));

@@ -60,7 +60,8 @@ impl Trace<'_> {
 
     fn elements(&self) -> Vec<PreparedElement> {
         let definition = self.recipe.definition(self.input);
-        let (mut evaluator, mut elements) = (Evaluator::new(definition), Vec::new());
+        let mut evaluator = Evaluator::new(definition);
+        let mut elements = Vec::new();
         for row in self.points.chunk_by(|a, b| a.position[0] == b.position[0]) {
             evaluator.start_row(row.len(), |evaluator, column| self.visit(evaluator, row[column]));
             let prepare = |&point: &TracePoint| {
@@ -92,7 +93,8 @@ impl Trace<'_> {
     pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<TraceStep>>)> {
         let definition = self.recipe.definition(self.input);
         let tile = definition.tile;
-        let (all, mut evaluator) = (self.elements(), Evaluator::new(definition));
+        let all = self.elements();
+        let mut evaluator = Evaluator::new(definition);
         let index = |extent, at: usize| if let Extent::Fixed(size) = extent { at / size } else { 0 };
         let mut tiles = BTreeMap::<[usize; 2], Vec<&PreparedElement>>::new();
         for element in &all {
@@ -151,7 +153,8 @@ impl ElementWalk<'_, '_> {
             }
             let code = self.evaluator.store(stored, random);
             self.named_steps(&stored.formula);
-            let (exact, code) = (self.evaluator.node(stored.formula.result), Hex(&stored.format, code));
+            let exact = self.evaluator.node(stored.formula.result);
+            let code = Hex(&stored.format, code);
             if stored.part == Part::Codes {
                 self.push(Level::Element, "element", format!("{exact:?}"));
                 self.push(Level::Element, "code", code.to_string());
@@ -181,7 +184,8 @@ impl ElementWalk<'_, '_> {
     fn outputs(&mut self, level: Level) {
         let definition = self.definition;
         for (_, extra, formula) in definition.outputs(level) {
-            let (exact, format) = (self.evaluator.evaluate(formula), extra.dtype.format());
+            let exact = self.evaluator.evaluate(formula);
+            let format = extra.dtype.format();
             self.named_steps(formula);
             let rounded = format.decode(format.encode(exact.into(), Cast::IEEE));
             self.push_once(level, &extra.name, format!("{rounded:?}"));

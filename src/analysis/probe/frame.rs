@@ -55,8 +55,9 @@ impl Frame {
 
     /// Each array that the kernel reads or writes.
     pub fn outlines(&self, kernel: &Kernel) -> Result<Vec<Outline>> {
-        let (spec, signature, layout) =
-            (kernel.spec(), kernel.signature(), self.call(kernel).layout(&self.shape)?);
+        let spec = kernel.spec();
+        let signature = kernel.signature();
+        let layout = self.call(kernel).layout(&self.shape)?;
         let outline = |port: Port| {
             let placement = spec.placement(port)?;
             let (name, mut format) = match port {
@@ -69,7 +70,8 @@ impl Frame {
                 Port::Input => (port.to_string(), signature.input.into()),
                 _ => (port.to_string(), signature.output.into()),
             };
-            let (grid, mut entry_bits) = (placement.grid(self.shape[0], self.shape[1]), placement.entry_bits);
+            let grid = placement.grid(self.shape[0], self.shape[1]);
+            let mut entry_bits = placement.entry_bits;
             let keeps_rows =
                 placement.per == Per::Column || (placement.per == Per::Element && !placement.is_transposed);
             let is_flat =

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 pub(crate) use frame::{Frame, RowGroups};
 pub(crate) use grid::{CodeGrid, Hex, Outline};
 pub(crate) use kernels::{KernelSource, quantizer_for};
-pub(super) use resident::{DeviceArray, DevicePlacement, Offset, Resident};
+pub(super) use resident::{DevicePlacement, Offset, Resident, ResidentArray};
 pub(crate) use values::ValueKind;
 
 use crate::{Extent, Tile};
@@ -30,7 +30,8 @@ pub(super) fn shape_for(tile: Tile, least: [usize; 2]) -> [usize; 2] {
         Extent::Fixed(size) => least.max(size.min(MAX_ELEMENTS) * 2 + 3),
         _ => least,
     };
-    let [mut rows, mut columns] = [wanted(tile.rows, least[0]), wanted(tile.columns, least[1])];
+    let mut rows = wanted(tile.rows, least[0]);
+    let mut columns = wanted(tile.columns, least[1]);
     let shortened = |length: usize| length - length.div_ceil(8);
     while rows.saturating_mul(columns) > MAX_ELEMENTS {
         // The axis that would still cross more tile edges gives way, or else the shorter one.

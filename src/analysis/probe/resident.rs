@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::Port;
 
 use super::{Frame, Outline, RowGroups};
-use crate::runtime::driver::Buffer;
+use crate::runtime::driver::DeviceAllocation;
 use crate::{
     DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result, RunOptions, Stream,
 };
@@ -28,9 +28,9 @@ pub enum Offset {
     OneByte,
 }
 
-pub struct DeviceArray<'a> {
+pub struct ResidentArray<'a> {
     pub port: Port,
-    pub buffer: Buffer<'a>,
+    pub buffer: DeviceAllocation<'a>,
     /// The first row's offset in the buffer.
     pub start: usize,
     pub rows: usize,
@@ -40,7 +40,7 @@ pub struct DeviceArray<'a> {
     entries: [usize; 1],
 }
 
-impl DeviceArray<'_> {
+impl ResidentArray<'_> {
     /// The bytes from the first row's start to the last row's end.
     pub fn bytes(&self) -> usize {
         span(self.rows, self.row_bytes, self.stride)
@@ -55,11 +55,11 @@ fn span(rows: usize, row_bytes: usize, stride: usize) -> usize {
     if rows * row_bytes == 0 { 0 } else { (rows - 1) * stride + row_bytes }
 }
 
-fn all_of(buffer: &Buffer) -> DeviceBuffer {
+fn all_of(buffer: &DeviceAllocation) -> DeviceBuffer {
     DeviceBuffer::new(buffer.address(), buffer.bytes())
 }
 
-fn grouped_call<'a>(kernel: &'a Kernel, frame: &Frame, ends: &Buffer) -> DeviceCall<'a> {
+fn grouped_call<'a>(kernel: &'a Kernel, frame: &Frame, ends: &DeviceAllocation) -> DeviceCall<'a> {
     match frame.groups {
         None => kernel.device_call(),
         Some(RowGroups::Stack(count)) => kernel.device_call().stack(count),
@@ -71,10 +71,10 @@ pub struct Resident<'a> {
     kernel: &'a Kernel,
     frame: &'a Frame,
     row_gap: usize,
-    pub arrays: Vec<DeviceArray<'a>>,
-    pub workspace: Buffer<'a>,
+    pub arrays: Vec<ResidentArray<'a>>,
+    pub workspace: DeviceAllocation<'a>,
     /// Empty unless the groups are uneven.
-    ends: Buffer<'a>,
+    ends: DeviceAllocation<'a>,
 }
 
 impl<'a> Resident<'a> {
@@ -82,29 +82,31 @@ impl<'a> Resident<'a> {
     pub fn new(kernel: &'a Kernel, frame: &'a Frame, placement: DevicePlacement) -> Result<Self> {
         let module = &*kernel.launcher()?.module;
         let array = |outline: Outline| {
-            let (port, rows, row_bytes) = (outline.port, outline.shape[0], outline.row_bytes());
+            let port = outline.port;
+            let rows = outline.shape[0];
+            let row_bytes = outline.row_bytes();
             let entry_bytes = outline.entry_bits.div_ceil(8) as usize;
             let is_wide = outline.per == Per::Element && !matches!(port, Port::Part(_));
             let start = MARGIN + [0, entry_bytes, 1][placement.offset as usize];
             let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
             let entries = [rows * outline.shape[1]];
-            let buffer = Buffer::new(module, start + span(rows, row_bytes, stride) + MARGIN);
-            buffer.map(|buffer| DeviceArray { port, buffer, start, rows, row_bytes, stride, entries })
+            let buffer = DeviceAllocation::new(module, start + span(rows, row_bytes, stride) + MARGIN);
+            buffer.map(|buffer| ResidentArray { port, buffer, start, rows, row_bytes, stride, entries })
         };
         let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
         let end_bytes = match &frame.groups {
             Some(RowGroups::Ends(ends)) => bytemuck::cast_slice(ends),
             _ => &[][..],
         };
-        let ends = Buffer::new(module, end_bytes.len())?;
+        let ends = DeviceAllocation::new(module, end_bytes.len())?;
         ends.write(0, end_bytes)?;
         let workspace =
-            Buffer::new(module, grouped_call(kernel, frame, &ends).workspace_bytes(&frame.shape)?)?;
+            DeviceAllocation::new(module, grouped_call(kernel, frame, &ends).workspace_bytes(&frame.shape)?)?;
         Ok(Self { kernel, frame, row_gap: placement.row_gap, arrays, workspace, ends })
     }
 
     /// The array of one of the kernel's ports.
-    pub fn array(&self, port: Port) -> &DeviceArray<'a> {
+    pub fn array(&self, port: Port) -> &ResidentArray<'a> {
         self.arrays.iter().find(|array| array.port == port).expect("the port is the operation's")
     }
 
@@ -112,17 +114,19 @@ impl<'a> Resident<'a> {
     ///
     /// The stream must be the default one, or one of the kernel's device that is waited for before `self` drops.
     pub unsafe fn launch(&self, stream: Stream, options: &RunOptions) -> Result<()> {
-        let (kernel, signature) = (self.kernel, self.kernel.signature());
+        let kernel = self.kernel;
+        let signature = self.kernel.signature();
         let shape = &self.frame.shape;
         let stride = shape[1] + self.row_gap;
         let wide = |port, dtype| DeviceTensor::strided(self.array(port).on_device(), dtype, shape, stride);
-        let (input, output) =
-            (|| wide(Port::Input, signature.input), || wide(Port::Output, signature.output));
+        let input = || wide(Port::Input, signature.input);
+        let output = || wide(Port::Output, signature.output);
         let parts = self.arrays.iter().fold(Parts::new(), |parts, array| match array.port {
             Port::Part(part) => parts.with(part, array.on_device()),
             _ => parts,
         });
-        let (mut call, workspace) = (grouped_call(kernel, self.frame, &self.ends), all_of(&self.workspace));
+        let mut call = grouped_call(kernel, self.frame, &self.ends);
+        let workspace = all_of(&self.workspace);
         for (number, Extra { name, per, dtype, is_output, .. }) in signature.extras().iter().enumerate() {
             let array = self.array(Port::Extra(number));
             let tensor = match per {

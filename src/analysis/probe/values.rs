@@ -38,12 +38,14 @@ impl ValueKind {
     pub fn tensor(self, tile: Tile, format: &Format, dtype: Dtype, shape: [usize; 2], seed: u64) -> CodeGrid {
         let mut source = ValueGenerator { input: dtype.format(), format, rng: Pcg64Mcg::seed_from_u64(seed) };
         let [rows, columns] = shape;
-        let (height, width) = (tile.rows.size(rows), tile.columns.size(columns));
+        let height = tile.rows.size(rows);
+        let width = tile.columns.size(columns);
         let shared = seed.is_multiple_of(3).then(|| source.magnitude(self));
         let mut codes = vec![0; rows * columns];
         for top in (0..rows).step_by(height) {
             for left in (0..columns).step_by(width) {
-                let (height, width) = (height.min(rows - top), width.min(columns - left));
+                let height = height.min(rows - top);
+                let width = width.min(columns - left);
                 let magnitude = shared.unwrap_or_else(|| source.magnitude(self));
                 for (index, code) in source.tile(self, magnitude, height * width).into_iter().enumerate() {
                     codes[(top + index / width) * columns + left + index % width] = code;
@@ -63,7 +65,8 @@ struct ValueGenerator<'a> {
 impl ValueGenerator<'_> {
     /// The power of two that a tile's values are multiplied by.
     fn magnitude(&mut self, values: ValueKind) -> f64 {
-        let (normal, highest) = (self.input.min_exponent(), self.input.max_exponent());
+        let normal = self.input.min_exponent();
+        let highest = self.input.max_exponent();
         let lowest = normal - self.input.mantissa_bits() as i32;
         let exponents = match values {
             ValueKind::Gaussian => 0..=0,
@@ -79,7 +82,8 @@ impl ValueGenerator<'_> {
 
     fn tile(&mut self, values: ValueKind, magnitude: f64, count: usize) -> Vec<u32> {
         let style = self.rng.random_range(0..4);
-        let (constant, max) = (self.normal(), f64::from(self.format.max()));
+        let constant = self.normal();
+        let max = f64::from(self.format.max());
         let step = *[1.0, 1.5, 1.75, 1.875, 1.9375, max].choose(&mut self.rng).unwrap_or(&max) * magnitude;
         let mut codes: Vec<u32> = (0..count)
             .map(|_| {

@@ -92,7 +92,8 @@ impl TestCase {
 
     /// A kernel that takes groups mostly gets uneven ones, and else a stack or none.
     pub fn frame(&self, spec: &Spec) -> Frame {
-        let (mut rng, rows) = (Pcg64Mcg::seed_from_u64(self.seed), self.shape[0]);
+        let mut rng = Pcg64Mcg::seed_from_u64(self.seed);
+        let rows = self.shape[0];
         let count = rng.random_range(1..=MAX_GROUPS);
         let groups = match rng.random_range(0..8) {
             0 => None,

@@ -59,7 +59,8 @@ impl KernelCheck {
     }
 
     pub fn name(&self) -> String {
-        let (packing, signature) = (self.kernel.spec().packing, self.kernel.signature());
+        let packing = self.kernel.spec().packing;
+        let signature = self.kernel.signature();
         let operation = match signature.outputs {
             Outputs::Rows => signature.operation.to_string(),
             outputs => format!("{} {outputs}", signature.operation),
@@ -77,7 +78,8 @@ impl KernelCheck {
             frame.groups.as_ref().map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
         let mut answer = self.answer(case, frame, input, options)?;
         let options = case.options(options);
-        let (mut found, mut tally) = (answer.wrong_in_every_bit(), Tally::default());
+        let mut found = answer.wrong_in_every_bit();
+        let mut tally = Tally::default();
         if let Some(launch) = case.launch {
             let noise = &mut Pcg64Mcg::seed_from_u64(!case.seed);
             let strays =
@@ -102,7 +104,8 @@ impl KernelCheck {
         input: &CodeGrid,
         options: &RunOptions,
     ) -> Result<Answer> {
-        let (options, mut rng) = (case.options(options), Pcg64Mcg::seed_from_u64(case.seed));
+        let options = case.options(options);
+        let mut rng = Pcg64Mcg::seed_from_u64(case.seed);
         let mut given = frame.extra_inputs(&self.quantizer)?;
         for grid in &mut given {
             match self.numbers.get(&grid.name) {
@@ -154,13 +157,15 @@ impl KernelCheck {
         input: &CodeGrid,
         answer: &Answer,
     ) -> Option<String> {
-        let (spec, read) = (self.kernel.spec(), answer.read(input));
+        let spec = self.kernel.spec();
+        let read = answer.read(input);
         let placement = spec.placement(written.port)?;
         if placement.is_transposed || read.iter().chain([&written]).any(|grid| grid.is_flat) {
             return None;
         }
         let tile = if placement.per == Per::Tile { placement.tile } else { spec.first_tile() };
-        let (height, width) = (tile.rows.size(input.shape[0]), tile.columns.size(input.shape[1]));
+        let height = tile.rows.size(input.shape[0]);
+        let width = tile.columns.size(input.shape[1]);
         let tile_of = |[row, column]: [usize; 2]| [row / height, column / width];
         let place_in = |per, element: [usize; 2]| match per {
             Per::Element => element,

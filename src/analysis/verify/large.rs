@@ -50,7 +50,8 @@ fn band_rows(spec: &Spec) -> Result<usize, String> {
 }
 
 fn run_bands(check: &KernelCheck, mut band: TestCase, bands: usize, options: &RunOptions) -> Result<Tally> {
-    let (kernel, [rows, columns]) = (&check.kernel, band.shape);
+    let kernel = &check.kernel;
+    let [rows, columns] = band.shape;
     let input = band.tensor(kernel.recipe(), kernel.signature().input);
     let answer_for = |band: &TestCase| check.answer(band, Frame::whole(band.shape), &input, options);
     let mut answer = answer_for(&band)?;

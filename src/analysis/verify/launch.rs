@@ -4,7 +4,7 @@ use std::fmt;
 
 use rand::Rng;
 
-use crate::analysis::probe::{CodeGrid, DeviceArray, DevicePlacement, Frame, Offset, Resident};
+use crate::analysis::probe::{CodeGrid, DevicePlacement, Frame, Offset, Resident, ResidentArray};
 use crate::runtime::driver::Queue;
 use crate::{Kernel, Result, RunOptions, Stream};
 
@@ -88,12 +88,12 @@ impl DeviceLaunch {
 }
 
 /// Where each row lies in its buffer.
-fn rows(array: &DeviceArray) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn rows(array: &ResidentArray) -> impl Iterator<Item = std::ops::Range<usize>> {
     let count = if array.row_bytes == 0 { 0 } else { array.rows };
     (0..count).map(|row| array.start + row * array.stride).map(|start| start..start + array.row_bytes)
 }
 
-fn lay(bytes: &[u8], image: &mut [u8], array: &DeviceArray) {
+fn lay(bytes: &[u8], image: &mut [u8], array: &ResidentArray) {
     for (row, bytes) in rows(array).zip(bytes.chunks(array.row_bytes.max(1))) {
         image[row].copy_from_slice(bytes);
     }

@@ -55,10 +55,13 @@ impl Tally {
         case: &impl fmt::Display,
         cause: impl Fn([usize; 2]) -> Option<String>,
     ) {
-        let (port, name, format) = (expected.port, &expected.name, &expected.format);
+        let port = expected.port;
+        let name = &expected.name;
+        let format = &expected.format;
         let mut count = Count { name: name.clone(), compared: expected.count() as u64, ..Count::default() };
         for position in expected.differences(found) {
-            let (expected, found) = (expected.code(position), found.code(position));
+            let expected = expected.code(position);
+            let found = found.code(position);
             let distance = ulps(format, expected, found);
             count.differing += 1;
             count.largest_ulps = count.largest_ulps.max(distance);
@@ -66,7 +69,8 @@ impl Tally {
             if count.examples.len() < EXAMPLES {
                 let distance =
                     distance.map_or_else(String::new, |ulps| format!(", {} apart", counted(ulps, "ulp")));
-                let (expected, found) = (Hex(format, expected), Hex(format, found));
+                let expected = Hex(format, expected);
+                let found = Hex(format, found);
                 let cause = cause(position).map(|cause| format!(" ({cause})")).unwrap_or_default();
                 count.examples.push(format!(
                     "{name}{position:?} of {case}: expected {expected}, found {found}{distance}{cause}"

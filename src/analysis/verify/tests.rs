@@ -86,7 +86,8 @@ fn the_test_values_catch_rare_faults() {
 fn spare_bits_that_are_not_zero_fail() {
     let kernel = Kernel::new(&recipe("format: int3"), Operation::Quantize, Dtype::F32).unwrap();
     let expected = Frame::whole([2, 3]).outputs(&kernel).unwrap().remove(0);
-    let (mut found, mut tally) = (expected.clone(), Tally::default());
+    let mut found = expected.clone();
+    let mut tally = Tally::default();
     found.bytes[3] = 0b10;
     tally.compare(&expected, &found, &"", |_| None);
     assert_eq!(tally.to_string(), "FAILED\n    codes: the spare bits differ at the end of 1 row\n");

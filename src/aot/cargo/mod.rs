@@ -9,7 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use std::{env, fs};
 
 use self::module::Variant;
-use super::target::Place;
+use super::target::TargetKind;
 use super::{Builder, File, Target, X86Level, generator, highest_level, is_generated, library};
 use crate::emit::machine::Processor;
 use crate::emit::standalone::Generator;
@@ -39,7 +39,8 @@ impl Builder {
                 Error::Choice(format!("{name} is not set: `compile_for_cargo` is for build scripts"))
             })
         };
-        let (folder, target) = (PathBuf::from(variable("OUT_DIR")?), variable("TARGET")?);
+        let folder = PathBuf::from(variable("OUT_DIR")?);
+        let target = variable("TARGET")?;
         let package = format!("{:?} {:?}", variable("CARGO_PKG_NAME")?, variable("CARGO_PKG_VERSION")?);
         let files = self.cargo_files(target.to_string_lossy().parse()?, &package)?;
         write(&folder, &files)?;
@@ -49,13 +50,14 @@ impl Builder {
     }
 
     fn cargo_files(&self, target: Target, package: &str) -> Result<[File; 2]> {
-        if !matches!(self.target.0, Place::Host) || !self.libraries.is_empty() {
+        if !matches!(self.target.0, TargetKind::Host) || !self.libraries.is_empty() {
             return Err(Error::Choice(
                 "in a build script, Cargo chooses the target and links the library".into(),
             ));
         }
-        let (name, machine, generator) =
-            (Name::new(&self.name)?, target.machine()?, generator(self.backend)?);
+        let name = Name::new(&self.name)?;
+        let machine = target.machine()?;
+        let generator = generator(self.backend)?;
         let specs = self.cpu_specs()?;
 
         // A program has one namespace for all its crates' symbols, and one search path for their libraries.
@@ -77,7 +79,7 @@ impl Builder {
         Ok([library::archive(&library, &machine, &objects)?, module])
     }
 
-    /// The best comes first.
+    /// The instruction sets to compile for, best first.
     fn instruction_sets(
         &self,
         processor: Processor,

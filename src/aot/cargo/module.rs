@@ -13,14 +13,15 @@ use crate::{Dtype, Error, Extra, Result, Rounding};
 /// The kernel's code for one instruction set.
 pub(super) struct Variant {
     pub instruction_set: &'static str,
-    /// What its functions' names start with.
+    /// The prefix of the variant's function names.
     pub symbol: String,
-    /// The most that any of its operations takes.
+    /// The most stack that any of the variant's operations uses.
     pub stack_bytes: usize,
 }
 
 pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Result<String> {
-    let (mut parts, mut extras) = (Vec::new(), Vec::new());
+    let mut parts = Vec::new();
+    let mut extras = Vec::new();
     for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
         let buffer =
             || context! { content => header::content(spec, port), number => Buffer::of(port) as i32 };
@@ -74,7 +75,7 @@ fn render(values: Value) -> Result<String, minijinja::Error> {
     environment.render_str(include_str!("module.rs.jinja"), values)
 }
 
-/// Raw, since it may be a keyword of some edition.
+/// The extra's name as a raw identifier, since it may be a keyword in some edition.
 fn field_name(Extra { name, .. }: &Extra) -> Result<String> {
     if ["_", "crate", "self", "Self", "super"].contains(&name.as_str()) {
         return Err(Error::Choice(format!("`{name}` cannot name a field in Rust: rename it in the recipe")));

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-// Every GPU function takes so many 64-bit words.
+// Every GPU function takes WORDS 64-bit words.
 enum { WORDS = @WORDS@, FUNCTIONS = @FUNCTIONS@, MOST_LAUNCHES = @MOST_LAUNCHES@ };
 static const char *const symbols[FUNCTIONS] = {
 @SYMBOLS@};
@@ -62,7 +62,7 @@ static void add_zeros(uint64_t address, uint64_t start, uint64_t bytes) {
 static const void *code_image(void);
 
 int64_t @NAME@_bytes(const narrowcast_args *args, int buffer) {
-    return (int64_t)buffer_bytes((uintptr_t)args, (uint64_t)buffer);
+    return (int64_t)size_of_buffer((uintptr_t)args, (uint64_t)buffer);
 }
 
 int @NAME@_load(@NAME@_kernel *kernel) {

@@ -8,13 +8,13 @@ use crate::name::Name;
 use crate::schedule::gpu::{LaunchArgs, MAX_LAUNCHES};
 use crate::{GpuBinary, Result};
 
-/// What the vendors' launchers differ in.
+/// The parts of a launcher that differ between vendors.
 struct DriverCalls {
     calls: &'static str,
-    /// The struct that a stream points to. Naming it spares the header the vendor's own.
+    /// The struct that a stream points to. Declaring it avoids including the vendor's header.
     stream: &'static str,
     stream_names: &'static str,
-    /// What code is loaded into.
+    /// The vendor's word for what a module is loaded into.
     place: &'static str,
 }
 
@@ -61,17 +61,18 @@ fn driver(binary: &GpuBinary) -> DriverCalls {
     }
 }
 
-/// Replaces each `@KEY@`. A checkout's line ends do not reach the output.
+/// Replaces each `@KEY@`, and drops any carriage returns that a checkout added.
 fn fill(template: &str, name: &Name, binary: &GpuBinary, own: &[(&str, &str)]) -> String {
-    let (function, name) = (name.function(binary.spec().signature.operation), name.to_string());
+    let function = name.function(binary.spec().signature.operation);
+    let name = name.to_string();
     let functions = binary.plan().entries().count().to_string();
     let shared = [("NAME", &*name), ("FUNCTION", &function), ("FUNCTIONS", &functions)];
     let replace = |text: String, (key, value): &(&str, &str)| text.replace(&format!("@{key}@"), value);
     shared.iter().chain(own).fold(template.to_owned(), replace).replace('\r', "")
 }
 
-/// The code and at least one zero, which ends PTX. Words take half the text that bytes do, and compilers limit a
-/// string's length.
+/// The code as C word literals, with at least one zero byte to end PTX. Words take half the text
+/// that bytes do, and compilers limit a string's length.
 fn words(code: &[u8]) -> String {
     const WORDS_IN_LINE: usize = 6;
     let mut padded = code.to_vec();

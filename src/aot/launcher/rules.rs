@@ -11,14 +11,16 @@ use crate::abi::{self, Buffer, Status};
 use crate::loops::{Builder, Function, I64, Op, Value};
 use crate::schedule::cpu::entry::CheckedShape;
 use crate::schedule::gpu::{
-    Access, DeviceArray, Entry, GpuLimit, LaunchArgs, LaunchCall, LaunchList, MAX_ELEMENTS, Plan, SLOT_BYTES,
+    Access, DeviceArray, Entry, GpuLimit, LaunchArgs, LaunchCall, LaunchList, MAX_GPU_ELEMENTS, Plan,
+    SLOT_BYTES,
 };
 use crate::spec::Spec;
 
-/// `buffer_bytes(args, buffer)` and `list_work(args, list)`. Each gives a negative status if it refuses.
+/// Writes `size_of_buffer(args, buffer)` and `list_work(args, list)`. On bad arguments each returns a
+/// negative status.
 pub(super) fn functions(plan: &Plan, spec: &Spec) -> Result<[Function; 2]> {
     let b = &Builder::default();
-    let buffer_bytes = b.exported("buffer_bytes".into(), ([I64; 2], I64), |[args, buffer]| {
+    let size_of_buffer = b.exported("size_of_buffer".into(), ([I64; 2], I64), |[args, buffer]| {
         let shape = checked_shape(args, spec);
         let is_asked = |port| buffer.is(Buffer::of(port) as usize);
         // Only the buffer's own stride counts.
@@ -45,7 +47,7 @@ pub(super) fn functions(plan: &Plan, spec: &Spec) -> Result<[Function; 2]> {
         let Ok(()) = plan.list_launches(&mut CList { plan, list }, &call);
         Status::Ok
     })?;
-    Ok([buffer_bytes, list_work])
+    Ok([size_of_buffer, list_work])
 }
 
 fn checked_shape<'b>(args: Value<'b>, spec: &Spec) -> CheckedShape<'b> {
@@ -54,11 +56,11 @@ fn checked_shape<'b>(args: Value<'b>, spec: &Spec) -> CheckedShape<'b> {
     shape
 }
 
-/// A call without buffers. Leaves the function if a GPU cannot take the tensor.
+/// A call with null buffers. Returns a status early if the tensor is too large for a GPU.
 fn bare_call(shape: CheckedShape) -> LaunchCall<Value> {
     let CheckedShape { args, rows, columns, groups } = shape;
     let zero = args.b.word(0);
-    args.b.return_if(args.b.word(MAX_ELEMENTS).is_below(rows * columns), Status::TooLarge);
+    args.b.return_if(args.b.word(MAX_GPU_ELEMENTS).is_below(rows * columns), Status::TooLarge);
     LaunchCall {
         rows,
         columns,
@@ -86,8 +88,8 @@ fn call_with_buffers<'b>(plan: &Plan, spec: &Spec, shape: CheckedShape<'b>) -> L
     call
 }
 
-/// The address of a buffer, or 0 if it has no bytes. A wrong access would ruin the caller's whole context, so the mistakes
-/// that show are refused.
+/// A buffer's address, or 0 if it has no bytes. A GPU fault would ruin the caller's context, so
+/// null, misaligned and wrapping addresses are refused.
 fn checked_address<'b>(address: Value<'b>, bytes: Value<'b>, alignment: u64) -> Value<'b> {
     let b = address.b;
     b.when(bytes, || {
@@ -98,7 +100,7 @@ fn checked_address<'b>(address: Value<'b>, bytes: Value<'b>, alignment: u64) -> 
     bytes.select(address, 0)
 }
 
-/// Adds to the `work_list` of `launcher.c`, whose address it has.
+/// Writes code that appends to a `work_list` of `launcher.c`, at the address `list`.
 struct CList<'p, 'b> {
     plan: &'p Plan,
     list: Value<'b>,
@@ -115,11 +117,12 @@ impl<'b> LaunchList<Value<'b>> for CList<'_, 'b> {
         threads: Value<'b>,
         args: LaunchArgs<Value<'b>>,
     ) {
+        // A function's number is its place in `symbols`, which lists the plan's entries in order.
         let number = |access| self.plan.entries().take_while(|&own| own != entry.with(access)).count();
         let function = is_aligned.select(number(Access::Aligned), number(Access::Any));
         let launch = self.list.b.op(Op::Call("add_launch".into()), &[self.list], I64);
         let words = [function].into_iter().chain(blocks).chain([threads]).chain(args.words()).enumerate();
-        // A new launch is all zeros.
+        // `add_launch` zeroes the launch, so constant zeros need no store.
         words
             .filter(|(_, word)| word.operand().constant() != Some(0))
             .for_each(|(at, word)| launch.set_field(8 * at, word));

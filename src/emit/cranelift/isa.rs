@@ -14,7 +14,7 @@ pub(crate) fn host_isa() -> Result<&'static OwnedTargetIsa> {
     HOST.as_ref().map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason: reason.clone() })
 }
 
-/// Another compiler's target, as phases are compiled for it, if it has the vector instructions that they need.
+/// The caller's ISA with the settings for phases. Fails if it lacks the vector instructions.
 pub(crate) fn vectors_of(target: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
     let vectors = with_vectors(isa::Builder::from_target_isa(target));
     vectors.map_err(|reason| Error::Unavailable { backend: Backend::Cranelift, reason })

@@ -1,4 +1,5 @@
-//! What a function needs of its module: calls, lasting data, and machine code for the instructions that CLIF lacks.
+//! What a function needs of its module: calls, static data, and machine code for the instructions
+//! that CLIF lacks.
 
 use std::collections::HashMap;
 
@@ -18,7 +19,7 @@ pub(super) fn failed(error: cranelift_module::ModuleError) -> Error {
     Error::Compile(format!("{error:?}"))
 }
 
-/// Serves one function.
+/// Declares in the module whatever one function refers to.
 pub(crate) struct Linker<'m> {
     module: &'m mut dyn Module,
     /// The functions that were declared before, by name.
@@ -52,7 +53,7 @@ impl<'m> Linker<'m> {
                 return Ok(Some(b.ins().atomic_rmw(I64, flags, AtomicRmwOp::Xchg, args[0], args[1])));
             }
             Op::Call(name) => self.callees[name],
-            // These take nothing and leave a word in `rax`, and so suit every convention.
+            // These stubs take nothing and return in `rax`, so they suit every convention.
             &Op::Cpuid(leaf, register) => define_code(self.module, &query, &cpuid(leaf, register))?,
             Op::SavedState => define_code(self.module, &query, &XGETBV)?,
             Op::ExchangeFloatMode => self.exchange.expect("it was defined for this function"),
@@ -94,7 +95,7 @@ pub(crate) fn call(
     b.inst_results(call).first().copied()
 }
 
-/// The signature of a function from so many words to one.
+/// The signature of a function from `count` words to one.
 fn of_words(module: &dyn Module, count: usize) -> Signature {
     Signature {
         params: vec![AbiParam::new(I64); count],

@@ -18,7 +18,7 @@ pub(crate) use translate::{clif_types, translate};
 use crate::loops::BLOCK;
 use crate::schedule::cpu::CpuTarget;
 
-/// It is the same for every CPU.
+/// The schedule's view of Cranelift, which is the same for every CPU.
 pub(crate) fn target() -> CpuTarget {
     CpuTarget {
         lanes: Target::default(),
@@ -28,6 +28,6 @@ pub(crate) fn target() -> CpuTarget {
         table_entry_bytes: BLOCK,
         prefetches: false,
         streams_from: None,
-        has_palettes: false,
+        has_palettes: true,
     }
 }

@@ -71,10 +71,11 @@ pub(super) fn each_function(
     Ok(ids)
 }
 
-/// Returns each function's id by name, and their frames. A refusal leaves the module as it was.
+/// Defines the functions, and returns their ids by name and their frame sizes. On an error the
+/// module is unchanged.
 ///
-/// Local functions are compiled for `vectors`, and exported ones for the module's own target, so that a lesser CPU can
-/// still be told that it is one.
+/// Local functions are compiled for `vectors`, and exported ones for the module's own target, so
+/// that a lesser CPU can still be told that it is one.
 pub(crate) fn define(
     module: &mut dyn Module,
     functions: &[Function],

@@ -12,7 +12,7 @@ pub(crate) enum Instructions {
     Portable,
     Sse41,
     Avx2,
-    /// With byte and word operations.
+    /// AVX-512 with byte and word operations.
     Avx512,
     Neon,
 }

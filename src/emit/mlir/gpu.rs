@@ -17,7 +17,7 @@ use crate::{Chip, Error, Result};
 
 const MAX_LINES: usize = 100_000;
 
-/// The module with these functions.
+/// The text of a GPU module that holds these functions.
 pub(crate) fn text(functions: &[Function], chip: Chip) -> String {
     gpu_module(functions, chip)
 }
@@ -43,7 +43,7 @@ pub(crate) fn lowering(chip: Chip) -> String {
     format!("gpu.module({to_vendor},reconcile-unrealized-casts)")
 }
 
-/// PTX text, or an AMD code object.
+/// Compiles a kernel to PTX text, or to an AMD code object.
 pub(crate) fn compile(kernel: &GpuKernel) -> Result<Vec<u8>> {
     match kernel.chip.vendor() {
         Vendor::Nvidia => assembly(kernel).map(String::into_bytes),

@@ -16,7 +16,7 @@ use crate::{Backend, Result};
 
 const PASSES: &str = "cse,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts";
 
-/// This machine must have the instructions.
+/// Compiles functions into this process. The CPU must support `instructions`.
 pub(crate) fn jit(functions: &[Function], wanted: &[String], instructions: Instructions) -> Result<Compiled> {
     let (code, addresses) = lowered(&CpuModule::Jit(instructions).print(functions), |session, module| {
         let code = Jit::new(session, module, None)?;
@@ -45,7 +45,7 @@ pub(in crate::emit) fn emit(
     lowered(&text(functions, machine)?, |session, module| object::emit(session, module, machine, form))
 }
 
-/// What `finish` makes of a module, once only the `llvm` dialect is left in it.
+/// Lowers a module to the `llvm` dialect, and returns what `finish` makes of it.
 fn lowered<T: Send>(text: &str, finish: impl FnOnce(&Session, &Module) -> Result<T> + Send) -> Result<T> {
     on_large_stack(|| {
         let session = Session::new();

@@ -29,7 +29,7 @@ pub(crate) const IS_SUPPORTED: bool = cfg!(all(
 /// The name of the wrapper that [`Jit::new`] adds.
 pub(crate) const WRAPPER: &str = "narrowcast_wrapper";
 
-/// Owns the code.
+/// LLVM's JIT with one module, whose machine code it owns.
 pub(crate) struct Jit(lljit::LLVMOrcLLJITRef, Arc<Diagnostics>);
 
 // SAFETY: the JIT owns its module's context, and locks its own state.
@@ -38,12 +38,13 @@ unsafe impl Send for Jit {}
 unsafe impl Sync for Jit {}
 
 impl Jit {
-    /// No IR pass runs, but instructions are selected and scheduled with care, for this very CPU.
+    /// Adds a module to a new JIT for this CPU. Code generation is optimized, but no IR pass runs.
     ///
-    /// `wrapped` may name a function of 64-bit integers without a result. [`WRAPPER`] then calls it with the
-    /// entries of the array that it is given.
+    /// `wrapped` may name a function of 64-bit integers without a result. [`WRAPPER`] then calls it
+    /// with the entries of the array that it is given.
     pub fn new(session: &Session, module: &Module, wrapped: Option<&str>) -> Result<Self> {
-        let (jit, wrapped) = (Self::empty()?, wrapped.map(c_string).transpose()?);
+        let jit = Self::empty()?;
+        let wrapped = wrapped.map(c_string).transpose()?;
         // SAFETY: the MLIR module is alive. The holder owns the context, and the JIT takes the translated module
         // with a share of the holder, also if it fails. The diagnostics go only after the JIT.
         unsafe {
@@ -72,7 +73,8 @@ impl Jit {
 
     /// The address of a function, which stays valid while `self` lives. The first call generates the code.
     pub fn function(&self, name: &str) -> Result<NonNull<()>> {
-        let (mut address, symbol) = (0, c_string(name)?);
+        let mut address = 0;
+        let symbol = c_string(name)?;
         // SAFETY: the JIT is alive, and only reads the name.
         unsafe { checked(lljit::LLVMOrcLLJITLookup(self.0, &mut address, symbol.as_ptr())) }?;
         NonNull::new(address as *mut ())
@@ -108,27 +110,29 @@ unsafe fn checked(error: LLVMErrorRef) -> Result<()> {
     }
 }
 
-/// Adds nothing if the function is missing, so that looking up the wrapper fails.
+/// Adds [`WRAPPER`]. If `wrapped` is missing it adds nothing, so that the lookup fails.
 ///
 /// # Safety
 ///
 /// The module must be alive, and used by no other thread.
 unsafe fn add_wrapper(module: LLVMModuleRef, wrapped: &CStr) {
-    let (name, unnamed) = (CString::new(WRAPPER).unwrap_or_default(), c"".as_ptr());
+    let name = CString::new(WRAPPER).unwrap_or_default();
+    let unnamed = c"".as_ptr();
     // SAFETY: every type and value is of the module's context, and the call has the callee's own types.
     unsafe {
-        let (context, callee) =
-            (core::LLVMGetModuleContext(module), core::LLVMGetNamedFunction(module, wrapped.as_ptr()));
+        let context = core::LLVMGetModuleContext(module);
+        let callee = core::LLVMGetNamedFunction(module, wrapped.as_ptr());
         if callee.is_null() {
             return;
         }
-        let (mut pointer, word) =
-            (core::LLVMPointerTypeInContext(context, 0), core::LLVMInt64TypeInContext(context));
+        let mut pointer = core::LLVMPointerTypeInContext(context, 0);
+        let word = core::LLVMInt64TypeInContext(context);
         let ty = core::LLVMFunctionType(core::LLVMVoidTypeInContext(context), &mut pointer, 1, 0);
-        let (wrapper, b) =
-            (core::LLVMAddFunction(module, name.as_ptr(), ty), core::LLVMCreateBuilderInContext(context));
+        let wrapper = core::LLVMAddFunction(module, name.as_ptr(), ty);
+        let b = core::LLVMCreateBuilderInContext(context);
         core::LLVMPositionBuilderAtEnd(b, core::LLVMAppendBasicBlockInContext(context, wrapper, unnamed));
-        let (array, count) = (core::LLVMGetParam(wrapper, 0), core::LLVMCountParams(callee));
+        let array = core::LLVMGetParam(wrapper, 0);
+        let count = core::LLVMCountParams(callee);
         let load = |position: u32| {
             let at = core::LLVMBuildGEP2(
                 b,

@@ -19,14 +19,15 @@ pub(crate) enum Form {
     Assembly,
 }
 
-/// Functions that name no CPU of their own get the architecture's baseline. No IR pass runs, as in the JIT.
+/// Generates code for a machine. Functions that name no CPU get the architecture's baseline. No IR
+/// pass runs, as in the JIT.
 pub(in crate::emit) fn emit(
     session: &Session,
     module: &Module,
     machine: &Machine,
     form: Form,
 ) -> Result<(Vec<u8>, Frames)> {
-    let generator = Generator::new(machine)?;
+    let generator = TargetMachine::new(machine)?;
     let kind = match form {
         Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
         Form::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
@@ -45,9 +46,9 @@ pub(in crate::emit) fn emit(
     Ok((bytes?, diagnostics.frames()?))
 }
 
-struct Generator(tm::LLVMTargetMachineRef);
+struct TargetMachine(tm::LLVMTargetMachineRef);
 
-impl Generator {
+impl TargetMachine {
     fn new(machine: &Machine) -> Result<Self> {
         register_code_generators();
         let (cpu, features, abi) = match machine.processor {
@@ -55,8 +56,9 @@ impl Generator {
             Processor::Aarch64 => (c"generic", c"", c""),
             Processor::Riscv64 => (c"generic-rv64", c"+m,+a,+f,+d,+c", c"lp64d"),
         };
-        let (triple, mut target, mut message) =
-            (c_string(&machine.llvm_triple())?, ptr::null_mut(), ptr::null_mut());
+        let triple = c_string(&machine.llvm_triple())?;
+        let mut target = ptr::null_mut();
+        let mut message = ptr::null_mut();
         // SAFETY: LLVM copies the strings and the options, and sets either the target or the message.
         unsafe {
             let triple = taken(tm::LLVMNormalizeTargetTriple(triple.as_ptr()));
@@ -82,7 +84,8 @@ impl Generator {
         module: llvm_sys::prelude::LLVMModuleRef,
         kind: LLVMCodeGenFileType,
     ) -> Result<Vec<u8>> {
-        let (mut message, mut buffer) = (ptr::null_mut(), ptr::null_mut());
+        let mut message = ptr::null_mut();
+        let mut buffer = ptr::null_mut();
         // SAFETY: the module copies the triple and the layout. Either the message or the buffer is set, and it is
         // freed once it is copied.
         unsafe {
@@ -101,7 +104,7 @@ impl Generator {
     }
 }
 
-impl Drop for Generator {
+impl Drop for TargetMachine {
     fn drop(&mut self) {
         // SAFETY: this is its only owner.
         unsafe { tm::LLVMDisposeTargetMachine(self.0) }

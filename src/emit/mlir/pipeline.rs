@@ -65,7 +65,7 @@ impl Session {
 /// caller's stack may not hold.
 pub(crate) fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     const STACK_BYTES: usize = 64 << 20;
-    // The thread inherits it.
+    // The new thread inherits this floating-point mode.
     let _mode = DefaultFloatMode::enter();
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);

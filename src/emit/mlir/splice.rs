@@ -32,7 +32,8 @@ pub(crate) fn splice<'c: 'b, 'b>(
 /// Appends the operations of a module's text to the caller's module, unless that has one of their symbols.
 pub(crate) fn link(module: &Module, text: &str) -> Result<()> {
     let location = module.as_operation().location();
-    let (parsed, known) = (parse(text, location)?, symbols(module));
+    let parsed = parse(text, location)?;
+    let known = symbols(module);
     if let Some(taken) = symbols(&parsed).into_iter().find(|symbol| known.contains(symbol)) {
         return Err(Error::Choice(format!("the module already has a symbol {taken}")));
     }
@@ -66,7 +67,8 @@ fn load_dialects(context: &Context) {
 
 /// Moves all operations but a terminator, and puts them before `to`'s own terminator if it has one.
 fn move_operations<'c: 'b, 'b>(from: BlockRef<'c, '_>, to: &impl BlockLike<'c, 'b>, location: Location<'c>) {
-    let (last, end) = (from.terminator(), to.terminator());
+    let last = from.terminator();
+    let end = to.terminator();
     while from.first_operation() != last
         && let Some(mut operation) = from.first_operation_mut()
     {

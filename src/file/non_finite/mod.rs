@@ -16,7 +16,7 @@ use super::encoded::Method;
 use super::feeder::Feeder;
 use super::window::TensorPiece;
 use super::{FileError, Result, derived};
-use crate::runtime::Survey;
+use crate::runtime::TensorReduction;
 use crate::spec::Spec;
 use crate::{Dtype, Operation, Outputs, Per, ScaleLayout};
 
@@ -44,7 +44,7 @@ pub(super) fn check(feeder: &Feeder, matrix: usize) -> Result<()> {
 struct TrialRun {
     read: PortBuffers,
     written: PortBuffers,
-    reduction: Option<Survey>,
+    reduction: Option<TensorReduction>,
 }
 
 fn check_output(feeder: &Feeder, matrix: usize, spec: Spec) -> Result<()> {

@@ -152,7 +152,8 @@ mod tests {
             for value in [1.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
                 let mut values = [-0.75_f32; 80];
                 values[45] = value;
-                let [mut read, mut written] = [PortBuffers::default(), PortBuffers::default()];
+                let mut read = PortBuffers::default();
+                let mut written = PortBuffers::default();
                 read[Port::Input].fit(320).unwrap().copy_from_slice(bytemuck::cast_slice(&values));
                 for (part, grid) in layout.parts() {
                     written[Port::Part(part)].fit(grid.bytes()).unwrap();

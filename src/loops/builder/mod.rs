@@ -104,7 +104,7 @@ impl Builder {
         })
     }
 
-    /// A builder for instructions that are added to a function which has so many variables.
+    /// A builder for adding instructions to a function that already has `variables` variables.
     pub fn after(variables: usize) -> Self {
         Self { variables: variables.into(), ..Self::default() }
     }
@@ -132,7 +132,7 @@ impl Builder {
         self.value(I64, value)
     }
 
-    /// The address of so many bytes of stack.
+    /// The address of a new stack slot of `bytes` bytes.
     pub fn stack(&self, bytes: usize) -> Value<'_> {
         self.op(Op::Stack(bytes), &[], POINTER)
     }
@@ -230,7 +230,7 @@ impl Builder {
         self.when(condition, || self.leave(result));
     }
 
-    /// It must come last in the body of a [`when`](Self::when).
+    /// Returns `result` from the function. Must come last in a [`when`](Self::when) body.
     pub fn leave(&self, result: impl IntoValue) {
         let ty = self.result.get().expect("only a C function returns early");
         self.effect(Op::Return, &[self.value(ty, result)]);
@@ -277,7 +277,7 @@ impl<'b> Loop<'b> {
         Self { hint: LoopHint::Hot { abreast }, ..self }
     }
 
-    /// Carries `state` from each round to the next, and gives the last.
+    /// Writes the loop, carrying `state` between iterations, and returns the final state.
     pub fn fold(
         self,
         state: &[Value<'b>],

@@ -48,7 +48,7 @@ impl<'b> Value<'b> {
     methods!(compare: is_below Comparison::Below, is_at_least Comparison::AtLeast);
     methods!(compare: is_less Comparison::LessSigned, is_greater Comparison::GreaterSigned);
 
-    /// Cranelift compiles without an optimizer, so the easy cases are folded here.
+    /// Adds a binary operation. Easy cases are folded here, as Cranelift's optimizer is off.
     fn binary(self, op: Binary, other: impl IntoValue) -> Self {
         use Binary::*;
         let other = self.b.value(if self.ty.is_pointer() { I64 } else { self.ty.by(1) }, other);
@@ -96,7 +96,7 @@ impl<'b> Value<'b> {
         if self.ty.bits() == 1 { self } else { self.is_not(0) }
     }
 
-    /// One of two values, by whether this one is set. Two numbers give an `i64`.
+    /// `if_set` if this value is not zero, else `if_zero`. Two plain numbers give an `i64`.
     pub fn select(self, if_set: impl IntoValue, if_zero: impl IntoValue) -> Self {
         let ty = if_set.ty().or(if_zero.ty()).unwrap_or(I64).by(1);
         let args = [self.is_set(), self.b.value(ty, if_set), self.b.value(ty, if_zero)];
@@ -112,7 +112,7 @@ impl<'b> Value<'b> {
         self.select(self, other)
     }
 
-    /// The sum of the two must not overflow.
+    /// Divides, rounding up. `self + divisor` must not overflow.
     pub fn div_ceil(self, divisor: impl IntoValue) -> Self {
         (self + (self.b.value(self.ty, divisor) - 1)) / divisor
     }

@@ -19,12 +19,12 @@ impl Builder {
 }
 
 impl Value<'_> {
-    /// This value as the thread has it whose lane in the warp differs by these bits. The whole warp must take part.
+    /// This value in the thread whose lane is ours XOR `distance`. All the warp must take part.
     pub fn of_partner(self, distance: impl IntoValue) -> Self {
         self.warp_shuffle(true, distance)
     }
 
-    /// This value as the thread has it that is this lane of the warp. The whole warp must take part.
+    /// This value in the warp's thread number `lane`. The whole warp must take part.
     pub fn of_warp_lane(self, lane: impl IntoValue) -> Self {
         self.warp_shuffle(false, lane)
     }

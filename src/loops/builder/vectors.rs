@@ -55,7 +55,7 @@ impl<'b> Value<'b> {
         self.shuffle(self, positions)
     }
 
-    /// So many lanes from `first` on, starting over at the end.
+    /// Takes `lanes` lanes from `first` on, wrapping around at the end.
     pub fn slice(self, first: usize, lanes: usize) -> Self {
         match self.ty.lanes {
             1 => self.splat(lanes),
@@ -63,7 +63,7 @@ impl<'b> Value<'b> {
         }
     }
 
-    /// Cuts a value into pieces of so many lanes. A last piece that would be short is filled up from the start.
+    /// Cuts a value into pieces of `lanes` lanes. A short last piece wraps around to the start.
     pub fn pieces(self, lanes: usize) -> Vec<Self> {
         (0..self.ty.lanes).step_by(lanes).map(|first| self.slice(first, lanes)).collect()
     }

@@ -8,22 +8,22 @@ use crate::{Chip, Error, Result};
 
 /// A driver's pointer to something of its own or to a device's memory, or HIP's number for a device.
 pub(super) type Handle = usize;
-/// 0 for success.
-pub(super) type Status = c_uint;
+/// A driver's result code; 0 is success.
+pub(super) type DriverStatus = c_uint;
 
 /// What a driver says of a device.
 #[derive(Clone, Debug)]
 pub(crate) struct Description {
     pub name: String,
-    /// In its vendor's words, such as `sm_86`.
+    /// The architecture in the vendor's words, such as `sm_86`.
     pub architecture: String,
-    /// Those whose kernels it runs, the best first.
+    /// The chips whose kernels the device runs, best first.
     pub chips: Vec<Chip>,
 }
 
 /// What the vendors do differently. A *context* is CUDA's, or a device of HIP's.
 pub(super) trait Api: Send + Sync {
-    fn explain(&self, status: Status) -> String;
+    fn explain(&self, status: DriverStatus) -> String;
 
     /// What this thread is bound to, for [`bind`](Self::bind) to restore.
     fn bound(&self) -> Result<Handle>;
@@ -49,7 +49,7 @@ pub(super) trait Api: Send + Sync {
     /// The code must be our compiler's, and outlive the module.
     unsafe fn load(&self, code: &[u8]) -> Result<Handle>;
 
-    fn check(&self, call: &str, status: Status) -> Result<()> {
+    fn check(&self, call: &str, status: DriverStatus) -> Result<()> {
         if status == 0 { Ok(()) } else { Err(Error::Device(format!("{call}: {}", self.explain(status)))) }
     }
 }

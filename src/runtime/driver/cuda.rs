@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
 
-use super::api::{Api, Description, Handle, Status, function, text_in};
+use super::api::{Api, Description, DriverStatus, Handle, function, text_in};
 use crate::chip::Vendor;
 use crate::{Chip, Error, Result};
 
@@ -16,7 +16,7 @@ const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const LOG_BYTES: usize = 4096;
 
 // The numbers of cuda.h.
-const CUDA_ERROR_STUB_LIBRARY: Status = 34;
+const CUDA_ERROR_STUB_LIBRARY: DriverStatus = 34;
 const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_uint = 75;
 const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_uint = 76;
 const CU_JIT_ERROR_LOG_BUFFER: c_uint = 5;
@@ -26,11 +26,11 @@ const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 macro_rules! functions {
     ($($name:ident($($argument:ty),*);)*) => {
         #[allow(non_snake_case, reason = "the driver's own names")]
-        struct Functions {
-            $($name: unsafe extern "C" fn($($argument),*) -> Status,)*
+        struct CudaFunctions {
+            $($name: unsafe extern "C" fn($($argument),*) -> DriverStatus,)*
         }
 
-        impl Functions {
+        impl CudaFunctions {
             fn find(library: &'static Library) -> Result<Self, String> {
                 // SAFETY: the types are those of cuda.h.
                 unsafe { Ok(Self { $($name: function(library, stringify!($name))?,)* }) }
@@ -40,8 +40,8 @@ macro_rules! functions {
 }
 
 functions! {
-    cuGetErrorName(Status, &mut *const c_char);
-    cuGetErrorString(Status, &mut *const c_char);
+    cuGetErrorName(DriverStatus, &mut *const c_char);
+    cuGetErrorString(DriverStatus, &mut *const c_char);
     cuCtxGetCurrent(&mut Handle);
     cuCtxSetCurrent(Handle);
     cuCtxGetDevice(&mut c_int);
@@ -53,7 +53,7 @@ functions! {
 }
 
 struct Cuda {
-    functions: Functions,
+    functions: CudaFunctions,
     /// The primary contexts that were needed, by their devices' numbers. None is ever released.
     primaries: Mutex<BTreeMap<i32, Handle>>,
 }
@@ -63,7 +63,7 @@ pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
     let library = unsafe { Library::new(LIBRARY) }
         .map_err(|_| format!("NVIDIA's driver is not installed: {LIBRARY} was not found"))?;
     let library = &*Box::leak(Box::new(library));
-    Ok((library, Box::new(Cuda { functions: Functions::find(library)?, primaries: Mutex::default() })))
+    Ok((library, Box::new(Cuda { functions: CudaFunctions::find(library)?, primaries: Mutex::default() })))
 }
 
 macro_rules! call {
@@ -73,7 +73,7 @@ macro_rules! call {
 }
 
 impl Api for Cuda {
-    fn explain(&self, status: Status) -> String {
+    fn explain(&self, status: DriverStatus) -> String {
         let texts = [self.functions.cuGetErrorName, self.functions.cuGetErrorString].map(|explain| {
             let mut text = ptr::null();
             // SAFETY: on success the driver points to a static string.
@@ -168,7 +168,7 @@ impl Api for Cuda {
     }
 }
 
-/// PTX for `sm_90` compiles for any device from 9.0 on, and PTX for `sm_100a` only for 10.0.
+/// Whether a device runs a chip's PTX: `sm_90` from 9.0 on, but `sm_100a` only on 10.0.
 fn runs(chip: Chip, capability: i32) -> bool {
     let target = chip.capabilities().processor.trim_start_matches("sm_");
     let is_enough = |own: i32| if target.ends_with('a') { capability == own } else { capability >= own };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::api::{Description, Handle};
 use super::library::{Driver, backend_of, unavailable};
-use super::{Binary, GpuEngine, Module};
+use super::{ChipCode, GpuEngine, Module};
 use crate::chip::Vendor;
 use crate::schedule::gpu::{Entry, Launch, LaunchArgs};
 use crate::{Chip, Error, Result};
@@ -37,12 +37,12 @@ impl Device {
         Ok(Self { driver, context })
     }
 
-    /// Makes it the [current](Self::current) device for the time of the work.
+    /// Runs `work` with this device as the [current](Self::current) one.
     pub fn while_bound<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.enter(|_| work())
     }
 
-    /// Tells the contexts of one vendor apart.
+    /// A number that tells one vendor's contexts apart.
     pub fn id(&self) -> usize {
         self.context
     }
@@ -53,7 +53,8 @@ impl Device {
 
     /// The chip whose kernels suit the device best.
     pub fn chip(&self) -> Result<Chip> {
-        let (vendor, Description { name, architecture, chips }) = (self.driver.vendor, self.describe()?);
+        let vendor = self.driver.vendor;
+        let Description { name, architecture, chips } = self.describe()?;
         chips.first().copied().ok_or_else(|| {
             let known = names(Chip::ALL.iter().filter(|chip| chip.vendor() == vendor));
             unavailable(
@@ -64,16 +65,18 @@ impl Device {
     }
 
     pub fn free_bytes(&self) -> Result<usize> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: the call only writes the two numbers.
         self.enter(|driver| unsafe { driver.memory(&mut free, &mut total) })?;
         Ok(free)
     }
 
-    pub fn load(self, binary: &Binary) -> Result<GpuEngine> {
+    pub fn load(self, binary: &ChipCode) -> Result<GpuEngine> {
         let Description { name, architecture, chips } = self.describe()?;
         if !chips.contains(&binary.chip) {
-            let (chip, best) = (binary.chip, self.chip()?);
+            let chip = binary.chip;
+            let best = self.chip()?;
             let reason = format!(
                 "the kernel is for {chip}, which {name} ({architecture}) cannot run: compile it for {best}"
             );
@@ -83,7 +86,8 @@ impl Device {
         let module = self.enter(|driver| unsafe { driver.api.load(&binary.code) })?;
         let mut loaded = Loaded { device: self, module, functions: Vec::new(), _code: binary.code.clone() };
         for entry in binary.plan.entries() {
-            let (symbol, mut function) = (CString::new(entry.symbol()).unwrap_or_default(), 0);
+            let symbol = CString::new(entry.symbol()).unwrap_or_default();
+            let mut function = 0;
             // Finding a function also ends a driver's lazy loading, which must not happen in a launch.
             // SAFETY: the module is loaded, and the name ends in a zero.
             self.enter(|driver| unsafe { driver.find_function(&mut function, module, symbol.as_ptr()) })?;
@@ -93,7 +97,8 @@ impl Device {
     }
 
     pub(super) fn enter<T>(&self, work: impl FnOnce(&Driver) -> Result<T>) -> Result<T> {
-        let (api, previous) = (&self.driver.api, self.driver.api.bound()?);
+        let api = &self.driver.api;
+        let previous = self.driver.api.bound()?;
         if previous == self.context {
             return work(self.driver);
         }
@@ -148,7 +153,8 @@ impl Module for Loaded {
         let &(_, function) = found.ok_or_else(|| Error::Device(format!("there is no {}", entry.symbol())))?;
 
         let mut words = args.words();
-        let (mut bytes, first) = (size_of_val(&words), words.as_mut_ptr());
+        let mut bytes = size_of_val(&words);
+        let first = words.as_mut_ptr();
         let mut each: [_; LaunchArgs::WORDS] = std::array::from_fn(|index| first.wrapping_add(index).cast());
         let [buffer, size, end] = HIP_MARKERS;
         let mut packed = [buffer, first.cast(), size, (&raw mut bytes).cast(), end];

@@ -4,11 +4,11 @@ use narrowcast_ir::internal::Port;
 
 use super::Module;
 use crate::runtime::borrowed::{Borrowed, BorrowedMut};
-use crate::runtime::engine::{Engine, Groups, Job, Survey};
+use crate::runtime::engine::{Engine, Groups, Job, TensorReduction};
 use crate::schedule::gpu::{DeviceArray, LaunchCall, Plan, key_of, slot_of};
 use crate::{Error, Result};
 
-/// What the device's copy of an array has between its rows.
+/// The byte that fills the gaps between rows in the device's copy of an array.
 const GAP: u8 = 0xa5;
 
 pub(crate) struct GpuEngine {
@@ -17,13 +17,13 @@ pub(crate) struct GpuEngine {
 }
 
 /// Device memory that is freed when dropped.
-pub(crate) struct Buffer<'a> {
+pub(crate) struct DeviceAllocation<'a> {
     module: &'a dyn Module,
     address: u64,
     bytes: usize,
 }
 
-impl<'a> Buffer<'a> {
+impl<'a> DeviceAllocation<'a> {
     pub fn new(module: &'a dyn Module, bytes: usize) -> Result<Self> {
         Ok(Self { module, address: if bytes == 0 { 0 } else { module.allocate(bytes)? }, bytes })
     }
@@ -64,7 +64,8 @@ impl<'a> Buffer<'a> {
         self.write(0, &copy)
     }
 
-    /// The way back, which leaves the array's gaps alone. No caller would see a stray write to ours, so it is an error.
+    /// Copies an array back, leaving its gaps alone. A kernel's write to a gap of the device's copy
+    /// is an error, since no caller would otherwise see it.
     fn read_rows(&self, mut to: BorrowedMut) -> Result<()> {
         if !has_gaps(to.shared()) {
             return self.read(0, to.row_from(0));
@@ -95,7 +96,7 @@ fn has_gaps(array: Borrowed) -> bool {
     array.row_from(0).len() < array.span()
 }
 
-impl Drop for Buffer<'_> {
+impl Drop for DeviceAllocation<'_> {
     fn drop(&mut self) {
         if self.bytes > 0 {
             // SAFETY: the buffer owns the memory, and `free` waits for the default stream.
@@ -107,29 +108,31 @@ impl Drop for Buffer<'_> {
 /// A job's buffers on the device.
 struct Staged<'a> {
     call: LaunchCall,
-    buffers: Vec<Buffer<'a>>,
-    workspace: Buffer<'a>,
-    _group_ends: Buffer<'a>,
+    buffers: Vec<DeviceAllocation<'a>>,
+    workspace: DeviceAllocation<'a>,
+    _group_ends: DeviceAllocation<'a>,
 }
 
 impl GpuEngine {
     fn stage(&self, job: &Job) -> Result<Staged<'_>> {
-        let (rows, columns) = (job.layout.rows() as u64, job.layout.columns() as u64);
+        let rows = job.layout.rows() as u64;
+        let columns = job.layout.columns() as u64;
         let (row_origin, column_origin) = job.origin;
         let mut call =
             LaunchCall { rows, columns, seed: job.seed, row_origin, column_origin, ..LaunchCall::default() };
         let ends: &[u8] =
             if let Some(Groups::Ends(ends)) = job.groups { bytemuck::cast_slice(ends) } else { &[] };
-        let group_ends = Buffer::new(&*self.module, ends.len())?;
+        let group_ends = DeviceAllocation::new(&*self.module, ends.len())?;
         group_ends.write(0, ends)?;
         call.groups = job.groups.map_or(1, |groups| groups.grouping().count as u64);
-        let workspace = Buffer::new(&*self.module, self.plan.workspace_bytes(&call) as usize)?;
+        let workspace = DeviceAllocation::new(&*self.module, self.plan.workspace_bytes(&call) as usize)?;
         (call.workspace, call.group_ends) = (workspace.address, group_ends.address);
         let mut buffers = Vec::new();
         for port in Port::all() {
-            let (read, written, stride) =
-                (job.reads[port.index()], job.writes[port.index()].shared(), job.strides[port.index()]);
-            let buffer = Buffer::new(&*self.module, read.span().max(written.span()))?;
+            let read = job.reads[port.index()];
+            let written = job.writes[port.index()].shared();
+            let stride = job.strides[port.index()];
+            let buffer = DeviceAllocation::new(&*self.module, read.span().max(written.span()))?;
             if has_gaps(written) {
                 buffer.write(0, &buffer.host_copy()?)?;
             } else {
@@ -141,30 +144,36 @@ impl GpuEngine {
         Ok(Staged { call, buffers, workspace, _group_ends: group_ends })
     }
 
-    fn slots(&self, survey: &Survey) -> Vec<u64> {
-        survey.0.iter().take(self.plan.tensor_keys.count.into()).map(|key| key.map_or(0, slot_of)).collect()
+    fn slots(&self, reduction: &TensorReduction) -> Vec<u64> {
+        reduction
+            .0
+            .iter()
+            .take(self.plan.tensor_keys.count.into())
+            .map(|key| key.map_or(0, slot_of))
+            .collect()
     }
 }
 
 impl Engine for GpuEngine {
-    fn survey(&self, job: Job, survey: &mut Survey) -> Result<()> {
-        let (staged, mut slots) = (self.stage(&job)?, self.slots(survey));
+    fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
+        let staged = self.stage(&job)?;
+        let mut slots = self.slots(reduction);
         staged.workspace.write(0, bytemuck::cast_slice(&slots))?;
-        for launch in self.plan.survey_launches(&staged.call)? {
+        for launch in self.plan.reduction_launches(&staged.call)? {
             // SAFETY: the launch is the plan's, and its buffers outlive the download, which waits for it.
             unsafe { self.module.launch(&launch, 0)? };
         }
         staged.workspace.read(0, bytemuck::cast_slice_mut(&mut slots))?;
-        survey.0.iter_mut().zip(slots).for_each(|(key, slot)| *key = Some(key_of(slot)));
+        reduction.0.iter_mut().zip(slots).for_each(|(key, slot)| *key = Some(key_of(slot)));
         Ok(())
     }
 
-    fn run(&self, job: Job, survey: Option<&Survey>) -> Result<()> {
+    fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
         let staged = self.stage(&job)?;
-        let launches = match survey {
-            Some(survey) => {
-                staged.workspace.write(0, bytemuck::cast_slice(&self.slots(survey)))?;
-                self.plan.surveyed_launches(&staged.call)?
+        let launches = match reduction {
+            Some(reduction) => {
+                staged.workspace.write(0, bytemuck::cast_slice(&self.slots(reduction)))?;
+                self.plan.launches_after_reduction(&staged.call)?
             }
             None => self.plan.launches(&staged.call)?,
         };

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use libloading::Library;
 
-use super::api::{Api, Description, Handle, Status, function, text_in};
+use super::api::{Api, Description, DriverStatus, Handle, function, text_in};
 use crate::{Chip, Result};
 
 const LIBRARIES: [&str; 5] = [
@@ -23,16 +23,16 @@ struct Properties {
     _limits: [u8; 140],
     /// `gcnArchName`, such as `gfx942:sramecc+:xnack-`.
     architecture: [u8; 256],
-    /// More than the 140 bytes that follow.
+    /// Ample room for the struct's remaining 140 bytes.
     _rest: [u8; 1024],
 }
 
 struct Hip {
-    error_name: unsafe extern "C" fn(Status) -> *const c_char,
-    get_device: unsafe extern "C" fn(&mut c_int) -> Status,
-    set_device: unsafe extern "C" fn(c_int) -> Status,
-    get_properties: unsafe extern "C" fn(&mut Properties, c_int) -> Status,
-    load_module: unsafe extern "C" fn(&mut Handle, *const u8) -> Status,
+    error_name: unsafe extern "C" fn(DriverStatus) -> *const c_char,
+    get_device: unsafe extern "C" fn(&mut c_int) -> DriverStatus,
+    set_device: unsafe extern "C" fn(c_int) -> DriverStatus,
+    get_properties: unsafe extern "C" fn(&mut Properties, c_int) -> DriverStatus,
+    load_module: unsafe extern "C" fn(&mut Handle, *const u8) -> DriverStatus,
 }
 
 pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
@@ -69,7 +69,7 @@ fn in_use(_: &str) -> Option<Library> {
 }
 
 impl Api for Hip {
-    fn explain(&self, status: Status) -> String {
+    fn explain(&self, status: DriverStatus) -> String {
         // SAFETY: the runtime gives a static string for any status.
         unsafe { CStr::from_ptr((self.error_name)(status)) }.to_string_lossy().into_owned()
     }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use super::api::{Api, Handle, Status, function};
+use super::api::{Api, DriverStatus, Handle, function};
 use super::{cuda, hip};
 use crate::chip::Vendor;
 use crate::{Backend, Error, Result};
@@ -15,7 +15,7 @@ macro_rules! calls {
         pub(super) struct Driver {
             pub vendor: Vendor,
             pub api: Box<dyn Api>,
-            $($call: unsafe extern "C" fn($($type),*) -> Status,)*
+            $($call: unsafe extern "C" fn($($type),*) -> DriverStatus,)*
         }
 
         impl Driver {
@@ -90,7 +90,8 @@ impl Driver {
 
     fn start(vendor: Vendor) -> Result<Self, String> {
         let (library, api) = if vendor == Vendor::Nvidia { cuda::open()? } else { hip::open()? };
-        let (driver, mut count) = (Self::new(vendor, library, api)?, 0);
+        let driver = Self::new(vendor, library, api)?;
+        let mut count = 0;
         // SAFETY: the flags must be 0, and neither call needs a context.
         match unsafe { driver.initialize(0).and_then(|()| driver.count_devices(&mut count)) } {
             Ok(()) if count > 0 => Ok(driver),

@@ -14,14 +14,14 @@ pub(crate) use device::Device;
 pub(crate) use engine::GpuEngine;
 pub(crate) use library::backend_of;
 #[cfg(feature = "cli")]
-pub(crate) use {api::Description, engine::Buffer, queue::Queue};
+pub(crate) use {api::Description, engine::DeviceAllocation, queue::Queue};
 
 use crate::schedule::gpu::{Launch, Plan};
 use crate::{Chip, Result};
 
 /// A kernel's code for one chip, and how to launch it.
 #[derive(Clone, Debug)]
-pub(crate) struct Binary {
+pub(crate) struct ChipCode {
     pub chip: Chip,
     pub plan: Plan,
     /// PTX text, or an AMD code object.

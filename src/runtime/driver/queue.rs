@@ -44,9 +44,11 @@ impl Queue {
         self.device.enter(|driver| unsafe { driver.copy(to as Handle, from as Handle, bytes, self.stream) })
     }
 
-    /// Captures what `work` queues in a graph, runs the graph so many times, and waits for it.
+    /// Captures what `work` queues in a graph, runs the graph `times` times, and waits for it.
     pub fn replay(&self, times: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (stream, mut graph, mut instance) = (self.stream, 0, 0);
+        let stream = self.stream;
+        let mut graph = 0;
+        let mut instance = 0;
         self.device.enter(|driver| {
             // SAFETY: the stream is ours, and its capture ends whatever `work` returns.
             let captured = unsafe {

@@ -8,9 +8,9 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 
 use super::memory::Memory;
-use super::program::Program;
+use super::program::HostCode;
 use super::shared::Shared;
-use super::thread::{Block, Stop, Thread};
+use super::thread::{Block, EmulatedThread, Stop};
 use crate::Chip;
 use crate::schedule::gpu::{Launch, LaunchArgs};
 
@@ -38,7 +38,7 @@ impl Drop for Running {
 }
 
 struct Scheduler<'a> {
-    program: &'a Program,
+    program: &'a HostCode,
     words: &'a [u64; LaunchArgs::WORDS],
     block: &'a Block<'a>,
     stacks: &'a mut Stacks,
@@ -50,14 +50,16 @@ struct Scheduler<'a> {
 }
 
 pub(super) fn run(
-    program: &Program,
+    program: &HostCode,
     chip: Chip,
     memory: &Memory,
     launch: &Launch,
     blocks: impl Iterator<Item = [u32; 3]>,
 ) -> Result<(), String> {
-    let (warp, shared) = (chip.capabilities().warp as u32, Shared::new(&program.shared)?.into());
-    let (block, words) = (&Block { warp, memory, shared, fault: RefCell::default() }, &launch.args.words());
+    let warp = chip.capabilities().warp as u32;
+    let shared = Shared::new(&program.shared)?.into();
+    let block = &Block { warp, memory, shared, fault: RefCell::default() };
+    let words = &launch.args.words();
     STACKS.with_borrow_mut(|stacks| {
         if stacks.bytes < program.stack_bytes {
             *stacks = Stacks { bytes: program.stack_bytes.next_power_of_two(), idle: Vec::new() };
@@ -84,13 +86,15 @@ pub(super) fn run(
 
 impl Scheduler<'_> {
     fn in_turn(&self, range: Range<usize>) -> impl Iterator<Item = usize> + use<> {
-        let (is_reversed, Range { start, end }) = (self.is_reversed, range);
+        let is_reversed = self.is_reversed;
+        let Range { start, end } = range;
         (start..end).map(move |index| if is_reversed { start + end - 1 - index } else { index })
     }
 
     fn run_block(&mut self) -> Result<(), String> {
         self.block.shared.borrow_mut().start_block();
-        let (count, warp) = (self.threads.len(), self.block.warp as usize);
+        let count = self.threads.len();
+        let warp = self.block.warp as usize;
         loop {
             for first in self.in_turn(0..count.div_ceil(warp)).map(|index| index * warp) {
                 self.run_warp(first..count.min(first + warp))?;
@@ -139,7 +143,8 @@ impl Scheduler<'_> {
             Stop::Barrier { site } => ("at a barrier", site),
             Stop::Finished | Stop::Faulted => ("finished", 0),
         };
-        let (first, stop) = (threads.start, self.stops[threads.start]);
+        let first = threads.start;
+        let stop = self.stops[threads.start];
         let Some(other) = threads.find(|&other| place(self.stops[other]).1 != place(stop).1) else {
             return Ok(stop);
         };
@@ -157,7 +162,8 @@ impl Scheduler<'_> {
                 let stack = stack.map_err(|error| format!("no memory for a thread's stack: {error}"))?;
                 let Self { program, words, block, block_index, .. } = *self;
                 let body = move |yielder: &Yielder<u64, Stop>, _| {
-                    program.call(words, &Thread { index: thread as u32, block_index, block, yielder });
+                    program
+                        .call(words, &EmulatedThread { index: thread as u32, block_index, block, yielder });
                 };
                 // SAFETY: the scheduler owns the coroutine, and all that the body borrows outlives the scheduler.
                 idle.insert(unsafe { Coroutine::with_stack_unchecked(stack, body) })

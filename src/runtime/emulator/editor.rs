@@ -72,7 +72,7 @@ pub(super) struct Editor<'c, 'a> {
     start: BlockRef<'c, 'a>,
     /// The first argument of every call.
     thread: Value<'c, 'a>,
-    /// By the address that stands for a type.
+    /// Each type's shape, cached by the type's address.
     shapes: RefCell<HashMap<usize, Option<Shape<'c>>>>,
     constants: RefCell<HashMap<u64, Value<'c, 'a>>>,
 }
@@ -148,9 +148,10 @@ impl<'c: 'a, 'a> Editor<'c, 'a> {
 
     /// Replaces a unary operation by a call for each lane.
     pub fn replace_by_lanes(&self, operation: OperationRef<'c, 'a>, host: Host) -> Result<()> {
-        let (operand, result) =
-            (operation.operand(0).map_err(failure)?, operation.result(0).map_err(failure)?);
-        let (from, to) = (self.known_shape(operand.r#type())?, self.known_shape(result.r#type())?);
+        let operand = operation.operand(0).map_err(failure)?;
+        let result = operation.result(0).map_err(failure)?;
+        let from = self.known_shape(operand.r#type())?;
+        let to = self.known_shape(result.r#type())?;
         let Some(lanes) = from.lanes else {
             return self.replace(operation, self.call(host, &[operand], &[])?);
         };

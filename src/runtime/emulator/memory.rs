@@ -3,7 +3,7 @@
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
-/// An address's bits above these number its allocation, so that a stray access is far from any other.
+/// The bits of an offset. Higher ones number the allocation, so a stray access hits no other.
 const OFFSET_BITS: u32 = 40;
 /// Every allocation soon crosses a multiple of 2^32, where a sum of 32 bits would lose its carry.
 const FIRST_OFFSET: u64 = (1 << 33) - LINE as u64;
@@ -12,7 +12,7 @@ const LINE: usize = 256;
 
 /// Bytes that kernels read and write through pointers.
 pub(super) struct Allocation {
-    /// Larger by a line, so that it holds `bytes` from an aligned start.
+    /// The backing memory, a line larger than `bytes` so that the start can be aligned.
     storage: Box<[UnsafeCell<u8>]>,
     bytes: usize,
 }
@@ -21,7 +21,7 @@ pub(super) struct Allocation {
 unsafe impl Sync for Allocation {}
 
 impl Allocation {
-    /// The system maps a large one only where it is touched.
+    /// A zeroed allocation. The system maps a large one only where it is touched.
     pub fn zeroed(bytes: usize) -> Result<Self, String> {
         let storage = bytemuck::try_zeroed_slice_box(bytes.saturating_add(LINE));
         storage.map(|storage| Self { storage, bytes }).map_err(|()| format!("no memory for {bytes} bytes"))
@@ -33,7 +33,8 @@ impl Allocation {
         Ok(allocation)
     }
 
-    /// Fills it with bytes that vary, and that are huge as floats and as integers, so that they win a reduction.
+    /// Fills the allocation with varying bytes, huge as floats and integers, that win any
+    /// reduction.
     pub fn spoil(&mut self) {
         for (index, byte) in self.storage.iter_mut().enumerate() {
             *byte.get_mut() = 0x7b - (index % 3) as u8;
@@ -65,14 +66,15 @@ impl Memory {
         self.0[(address >> OFFSET_BITS) as usize] = None;
     }
 
-    /// The host's address of so many bytes.
+    /// Translates the device's address of `bytes` bytes to the host's.
     pub fn find(&self, address: u64, bytes: usize) -> Result<*mut u8, String> {
         let Some(Some(allocation)) = self.0.get((address >> OFFSET_BITS) as usize) else {
             return Err(format!("address {address:#x} is outside every allocation"));
         };
         let offset = (address % (1 << OFFSET_BITS)).wrapping_sub(FIRST_OFFSET);
         allocation.find(offset, bytes).ok_or_else(|| {
-            let (offset, size) = (offset.cast_signed(), allocation.bytes);
+            let offset = offset.cast_signed();
+            let size = allocation.bytes;
             format!("{bytes} bytes at offset {offset} are outside an allocation of {size}")
         })
     }

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use narrowcast_ir::internal::on_spare_stack;
 
 use self::memory::Memory;
-use self::program::Program;
+use self::program::HostCode;
 use super::driver::{GpuEngine, Module};
 use super::engine::Engine;
 use crate::chip::Vendor;
@@ -37,8 +37,8 @@ struct Emulator {
     text: Text,
     /// The vendor's passes, down to the `llvm` dialect.
     lowering: String,
-    /// Each is compiled at its first launch, since a call needs few of a kernel's entries.
-    programs: Mutex<HashMap<Entry, Arc<Program>>>,
+    /// Each entry's host code, compiled at its first launch since a call needs few entries.
+    programs: Mutex<HashMap<Entry, Arc<HostCode>>>,
     memory: Mutex<Memory>,
 }
 
@@ -60,13 +60,13 @@ impl Emulator {
         Self { chip, text, lowering, programs: Mutex::default(), memory: Mutex::default() }
     }
 
-    fn program(&self, entry: Entry) -> Result<Arc<Program>> {
+    fn program(&self, entry: Entry) -> Result<Arc<HostCode>> {
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(program) = programs.get(&entry) {
             return Ok(Arc::clone(program));
         }
         let text = on_spare_stack(|| (self.text)(entry))?;
-        let program = Program::compile(&text, &self.lowering, &entry.symbol(), self.chip)?;
+        let program = HostCode::compile(&text, &self.lowering, &entry.symbol(), self.chip)?;
         Ok(Arc::clone(programs.entry(entry).or_insert(Arc::new(program))))
     }
 
@@ -85,7 +85,7 @@ impl Emulator {
 }
 
 /// Refuses what the vendor's driver would.
-fn check_limits(launch: &Launch, program: &Program, chip: Chip) -> Result<(), String> {
+fn check_limits(launch: &Launch, program: &HostCode, chip: Chip) -> Result<(), String> {
     let Launch { blocks, threads, .. } = *launch;
     let most_threads = program.most_threads.min(1024);
     if !(1..=most_threads).contains(&threads) {

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 
 use super::rewrite;
 use super::shared::SharedArray;
-use super::thread::Thread;
+use super::thread::EmulatedThread;
 use crate::emit::mlir::jit::{Jit, WRAPPER};
 use crate::emit::mlir::pipeline::{Session, on_large_stack};
 use crate::schedule::gpu::LaunchArgs;
@@ -13,16 +13,16 @@ use crate::{Chip, Result};
 /// The entry's wrapper, which takes its arguments in an array.
 type Packed = unsafe extern "C" fn(*const u64);
 
-pub(super) struct Program {
+pub(super) struct HostCode {
     pub most_threads: u32,
     pub shared: Vec<SharedArray>,
-    /// Enough for one thread.
+    /// The stack that one thread needs.
     pub stack_bytes: usize,
     function: Packed,
     _code: Jit,
 }
 
-impl Program {
+impl HostCode {
     pub fn compile(text: &str, lowering: &str, symbol: &str, chip: Chip) -> Result<Self> {
         on_large_stack(|| Self::compile_here(text, lowering, symbol, chip))
     }
@@ -47,7 +47,7 @@ impl Program {
     }
 
     /// Runs one thread, on a stack of at least `stack_bytes`.
-    pub fn call(&self, words: &[u64; LaunchArgs::WORDS], thread: &Thread) {
+    pub fn call(&self, words: &[u64; LaunchArgs::WORDS], thread: &EmulatedThread) {
         let mut arguments = [ptr::from_ref(thread) as u64; LaunchArgs::WORDS + 1];
         arguments[..LaunchArgs::WORDS].copy_from_slice(words);
         // SAFETY: the rewrite has checked the parameters, added the thread as the last, and put a check before

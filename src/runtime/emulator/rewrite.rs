@@ -31,7 +31,8 @@ const PASS_POINTERS: &[&str] =
 const PORTABLE: &[&str] = &["llvm.sqrt", "llvm.roundeven", "llvm.trunc", "llvm.floor", "llvm.ceil"];
 
 pub(super) struct Hosted<'c> {
-    /// Holds the entry alone, which takes the running [`Thread`](thread::Thread) as a last parameter.
+    /// A module with just the entry, whose last parameter is the running
+    /// [`EmulatedThread`](thread::EmulatedThread).
     pub module: Module<'c>,
     pub most_threads: u32,
     pub shared: Vec<SharedArray>,
@@ -47,7 +48,8 @@ pub(super) fn for_host<'c>(
     let members: Vec<_> = operations(lowered.body()).flat_map(body).collect();
     let function = members.iter().copied().find(|&member| text(member, "sym_name") == Some(symbol));
     let function = function.ok_or_else(|| unknown(&format!("a module without `{symbol}`")))?;
-    let (mut shared, mut addresses) = (Vec::new(), HashMap::new());
+    let mut shared = Vec::new();
+    let mut addresses = HashMap::new();
     for global in members.into_iter().filter(|&member| name(member) == "llvm.mlir.global") {
         let array = shared_array(global).ok_or_else(|| unknown(&global.to_string()))?;
         addresses.insert(text(global, "sym_name").unwrap_or_default(), array.address(shared.len()));
@@ -55,7 +57,8 @@ pub(super) fn for_host<'c>(
     }
     let most_threads = most_threads(function, chip);
 
-    let (module, rewriter) = (Module::new(function.location()), IrRewriter::new(&session.context));
+    let module = Module::new(function.location());
+    let rewriter = IrRewriter::new(&session.context);
     let editor = Editor::new(&session.context, rewriter.as_rewriter_base(), redeclare(session, function)?);
     editor.move_to(function, &module);
     let rewrite = Rewrite { session, editor, chip, addresses };
@@ -121,7 +124,7 @@ struct Rewrite<'c, 'a> {
     session: &'c Session,
     editor: Editor<'c, 'a>,
     chip: Chip,
-    /// Of the arrays in shared memory.
+    /// The address of each array in shared memory, by symbol.
     addresses: HashMap<&'c str, u64>,
 }
 
@@ -190,7 +193,7 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
         self.editor.replace(operation, self.editor.call(model.host, &operands, &[site])?)
     }
 
-    /// The host's own may flush subnormals, or need a library that is missing.
+    /// Models a float conversion. The host's may flush subnormals, or need a missing library.
     fn conversion(&self, operation: OperationRef<'c, 'a>) -> Result<()> {
         let element =
             |value: Value<'c, 'a>| self.editor.shape(value.r#type()).map(|shape| shape.element.to_string());

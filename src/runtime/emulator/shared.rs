@@ -2,7 +2,7 @@
 
 use super::memory::Allocation;
 
-/// An address's bits above these number its array.
+/// The bits of an offset. An address's higher bits number its array.
 const OFFSET_BITS: u32 = 24;
 
 /// One of a kernel's arrays in shared memory.
@@ -13,12 +13,12 @@ pub(super) struct SharedArray {
 }
 
 impl SharedArray {
-    /// It has the declared alignment and no more.
+    /// The array's offset, which has the declared alignment and no more.
     fn offset(self) -> u64 {
         (1 << (OFFSET_BITS - 1)) + self.alignment
     }
 
-    /// Its address, if it is the kernel's array number `index`.
+    /// The array's address, if it is the kernel's array number `index`.
     pub fn address(self, index: usize) -> u64 {
         (index as u64) << OFFSET_BITS | self.offset()
     }
@@ -27,7 +27,7 @@ impl SharedArray {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Touch {
     Read,
-    /// Atomic or not. Several threads may write one byte, and the order in which they run then decides it.
+    /// A write, atomic or not. If several threads write one byte, their order decides it.
     Write,
 }
 
@@ -69,7 +69,8 @@ impl Shared {
         self.interval += 1;
     }
 
-    /// The host's address of so many bytes, unless the access is out of bounds or races with another thread's.
+    /// The host's address of an access, unless the access is out of bounds or races with another
+    /// thread's.
     pub fn touch(
         &mut self,
         thread: u32,
@@ -83,7 +84,8 @@ impl Shared {
         };
         let offset = (address % (1 << OFFSET_BITS)).wrapping_sub(array.offset());
         let pointer = allocation.find(offset, bytes).ok_or_else(|| {
-            let (offset, size) = (offset.cast_signed(), array.bytes);
+            let offset = offset.cast_signed();
+            let size = array.bytes;
             format!("{bytes} bytes at offset {offset} are outside a shared array of {size}")
         })?;
         let is_alone = |threads| threads == Threads::None || threads == Threads::One(thread);

@@ -11,13 +11,14 @@ use super::shared::{Shared, Touch};
 pub(super) const OPERANDS: usize = 5;
 
 /// Stands in for an instruction. Operands and the result are bits, extended with zeros.
-pub(super) type Host = extern "C" fn(&Thread, u64, u64, u64, u64, u64) -> u64;
+pub(super) type Host = extern "C" fn(&EmulatedThread, u64, u64, u64, u64, u64) -> u64;
 
 /// A [`Host`], written as a closure over the thread and the leading operands.
 macro_rules! host {
     (|$thread:pat_param $(, $operand:pat_param)*| $body:expr) => {{
-        extern "C" fn host(thread: &Thread, a: u64, b: u64, c: u64, d: u64, e: u64) -> u64 {
-            let ($thread, [$($operand,)* ..]) = (thread, [a, b, c, d, e]);
+        extern "C" fn host(thread: &EmulatedThread, a: u64, b: u64, c: u64, d: u64, e: u64) -> u64 {
+            let $thread = thread;
+            let [$($operand,)* ..] = [a, b, c, d, e];
             $body
         }
         host as Host
@@ -28,13 +29,13 @@ pub(super) use host;
 /// Why a thread has stopped. A site tells one instruction of the module from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
-    /// It offers a value to its warp, and wants that of the lane `source`.
+    /// The thread offers a value to its warp, and waits for that of the lane `source`.
     Shuffle {
         site: u64,
         value: u32,
         source: u32,
     },
-    /// It wants a mask of the lanes that say yes.
+    /// The thread waits for a mask of the lanes that vote yes.
     Vote {
         site: u64,
         yes: bool,
@@ -43,7 +44,7 @@ pub(super) enum Stop {
         site: u64,
     },
     Finished,
-    /// It never goes on, and [`Block::fault`] says why.
+    /// The thread never resumes, and [`Block::fault`] says why.
     Faulted,
 }
 
@@ -55,14 +56,14 @@ pub(super) struct Block<'a> {
     pub fault: RefCell<String>,
 }
 
-pub(super) struct Thread<'a> {
+pub(super) struct EmulatedThread<'a> {
     pub index: u32,
     pub block_index: [u32; 3],
     pub block: &'a Block<'a>,
     pub yielder: &'a Yielder<u64, Stop>,
 }
 
-impl Thread<'_> {
+impl EmulatedThread<'_> {
     pub fn lane(&self) -> u32 {
         self.index % self.block.warp
     }
@@ -98,7 +99,7 @@ pub(super) fn global_access() -> Host {
     })
 }
 
-/// Likewise, and then whether it writes.
+/// As [`global_access`], for shared memory. A further operand says whether the access writes.
 pub(super) fn shared_access() -> Host {
     host!(|thread, address, bytes, alignment, writes| {
         let touch = if writes == 0 { Touch::Read } else { Touch::Write };

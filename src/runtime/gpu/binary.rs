@@ -7,10 +7,10 @@ use std::path::Path;
 
 use narrowcast_ir::internal::decode_text;
 
-use super::manifest::{self, Stored};
+use super::manifest::{self, CheckedManifest};
 use crate::chip::Vendor;
 use crate::runtime::choice::compile_for;
-use crate::runtime::driver::{Binary, Device, backend_of};
+use crate::runtime::driver::{ChipCode, Device, backend_of};
 use crate::spec::Spec;
 use crate::{Chip, Error, Kernel, KernelBuilder, Recipe, Result};
 
@@ -24,12 +24,12 @@ impl KernelBuilder {
     }
 }
 
-/// A kernel's code for one chip. Stored as its [`manifest`](Self::manifest) and [`code`](Self::code), it loads in
-/// a build without the feature `mlir`.
+/// A kernel's code for one chip. Stored as its [`manifest`](Self::manifest) and
+/// [`code`](Self::code), it loads in a build without the feature `mlir`.
 #[derive(Clone)]
 pub struct GpuBinary {
     spec: Spec,
-    binary: Binary,
+    binary: ChipCode,
 }
 
 impl GpuBinary {
@@ -40,7 +40,7 @@ impl GpuBinary {
     /// The code will run with the rights of the process, like a shared library. Checksums catch accidents and not
     /// forgeries, so both must come from a source that you trust.
     pub unsafe fn from_stored(manifest: &str, code: &[u8]) -> Result<Self> {
-        let (spec, binary) = Stored::parse(manifest)?.with_code(code)?;
+        let (spec, binary) = CheckedManifest::parse(manifest)?.with_code(code)?;
         Ok(Self { spec, binary })
     }
 
@@ -52,7 +52,8 @@ impl GpuBinary {
     pub unsafe fn read(manifest: impl AsRef<Path>) -> Result<Self> {
         let path = manifest.as_ref();
         let text = decode_text(&read_at_most(path, MAX_MANIFEST_BYTES)?);
-        let stored = Stored::parse(&text.map_err(|_| manifest::unusable("the manifest is not UTF-8 text"))?)?;
+        let stored =
+            CheckedManifest::parse(&text.map_err(|_| manifest::unusable("the manifest is not UTF-8 text"))?)?;
         let code = read_at_most(&path.with_extension(code_extension(stored.chip)), MAX_CODE_BYTES)?;
         let (spec, binary) = stored.with_code(&code)?;
         Ok(Self { spec, binary })
@@ -68,12 +69,12 @@ impl GpuBinary {
         &self.binary.code
     }
 
-    /// The chip that it was compiled for.
+    /// The chip that the kernel was compiled for.
     pub fn chip(&self) -> Chip {
         self.binary.chip
     }
 
-    /// The recipe that it was compiled from.
+    /// The recipe that the kernel was compiled from.
     pub fn recipe(&self) -> &Recipe {
         &self.spec.signature.recipe
     }
@@ -115,7 +116,8 @@ fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
 
 impl fmt::Debug for GpuBinary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (operation, input) = (self.spec.signature.operation, self.spec.signature.input);
+        let operation = self.spec.signature.operation;
+        let input = self.spec.signature.input;
         write!(f, "GpuBinary({operation} {} for {input} on {})", self.recipe().name(), self.chip())
     }
 }

@@ -8,7 +8,7 @@ use crate::layout::Grouping;
 use crate::runtime::driver::GpuEngine;
 use crate::runtime::extras::Extras;
 use crate::runtime::kernel::{checked_stride, expect_same_shape};
-use crate::schedule::gpu::{DeviceArray, LaunchCall, MAX_ELEMENTS, SLOT_BYTES};
+use crate::schedule::gpu::{DeviceArray, LaunchCall, MAX_GPU_ELEMENTS, SLOT_BYTES};
 use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
 
 const END_BYTES: usize = size_of::<u32>();
@@ -96,12 +96,12 @@ impl Kernel {
 #[must_use]
 pub struct DeviceCall<'a> {
     kernel: &'a Kernel,
-    groups: Option<Groups>,
+    groups: Option<DeviceGroups>,
     extras: Extras<'a, DeviceTensor<'a>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Groups {
+enum DeviceGroups {
     Stack(usize),
     Ends(DeviceBuffer),
 }
@@ -130,24 +130,25 @@ impl<'a> DeviceCall<'a> {
 
     /// As [`Call::stack`](crate::Call::stack).
     pub fn stack(self, matrices: usize) -> Self {
-        Self { groups: Some(Groups::Stack(matrices)), ..self }
+        Self { groups: Some(DeviceGroups::Stack(matrices)), ..self }
     }
 
-    /// As [`Call::group_ends`](crate::Call::group_ends), with a `u32` for each group in the device's memory. The host
-    /// never reads them, so earlier work on the stream may write them, and a graph sees new ones each time it runs.
-    /// The kernel takes an end to be at least the one before and at most the rows, and the last to be the rows.
+    /// As [`Call::group_ends`](crate::Call::group_ends), with a `u32` for each group in the
+    /// device's memory. The host never reads them, so earlier work on the stream may write them,
+    /// and a graph sees new ones each time it runs. Each end is clamped between the previous one
+    /// and the number of rows, and the last is taken to be that number.
     pub fn group_ends(self, ends: DeviceBuffer) -> Self {
-        Self { groups: Some(Groups::Ends(ends)), ..self }
+        Self { groups: Some(DeviceGroups::Ends(ends)), ..self }
     }
 
     /// The sizes of the parts for a tensor of this shape.
     pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
         let grouping = |groups| match groups {
-            Groups::Stack(count) => Ok(Grouping { count, is_stack: true }),
-            Groups::Ends(DeviceBuffer { bytes, .. }) if !bytes.is_multiple_of(END_BYTES) => {
+            DeviceGroups::Stack(count) => Ok(Grouping { count, is_stack: true }),
+            DeviceGroups::Ends(DeviceBuffer { bytes, .. }) if !bytes.is_multiple_of(END_BYTES) => {
                 Err(Error::Groups(format!("each end takes {END_BYTES} bytes, but their buffer has {bytes}")))
             }
-            Groups::Ends(ends) => Ok(Grouping { count: ends.bytes / END_BYTES, is_stack: false }),
+            DeviceGroups::Ends(ends) => Ok(Grouping { count: ends.bytes / END_BYTES, is_stack: false }),
         };
         self.kernel.checked_layout(shape, self.groups.map(grouping).transpose()?)
     }
@@ -227,26 +228,28 @@ impl<'a> DeviceCall<'a> {
     }
 
     fn new_call(&self, layout: &Layout) -> Result<LaunchCall> {
-        let (rows, columns) = (layout.rows() as u64, layout.columns() as u64);
-        if rows * columns > MAX_ELEMENTS {
+        let rows = layout.rows() as u64;
+        let columns = layout.columns() as u64;
+        if rows * columns > MAX_GPU_ELEMENTS {
             return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
         }
         let groups = match self.groups {
             None => 1,
-            Some(Groups::Stack(count)) => count,
-            Some(Groups::Ends(ends)) => ends.bytes / END_BYTES,
+            Some(DeviceGroups::Stack(count)) => count,
+            Some(DeviceGroups::Ends(ends)) => ends.bytes / END_BYTES,
         };
         Ok(LaunchCall { rows, columns, groups: groups as u64, ..LaunchCall::default() })
     }
 
-    /// All but the wide tensors.
+    /// The call with all its arrays but the wide tensors.
     fn arrays(&self, shape: &[usize], parts: Option<&Parts<DeviceBuffer>>) -> Result<Arrays> {
-        let (kernel, layout) = (self.kernel, self.layout(shape)?);
+        let kernel = self.kernel;
+        let layout = self.layout(shape)?;
         let mut extras = self.extras;
         let extras = extras.checked()?;
         parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
         let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
-        if let Some(Groups::Ends(ends)) = self.groups {
+        if let Some(DeviceGroups::Ends(ends)) = self.groups {
             arrays.call.group_ends = aligned_address(ends, END_BYTES as u64, "the groups' ends")?;
         }
         for &(port, placement) in kernel.placements() {
@@ -296,7 +299,7 @@ impl<'a> DeviceCall<'a> {
             }
             call.workspace = aligned_address(workspace, SLOT_BYTES, "the workspace")?;
         }
-        call.seed = options.seed_for(self.kernel);
+        call.seed = options.seed_for(self.kernel.is_stochastic());
         (call.row_origin, call.column_origin) = options.origin;
         // SAFETY: the launches are the plan's, for buffers that are large enough and that the caller keeps.
         plan.launches(&call)?.into_iter().try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
@@ -322,7 +325,7 @@ fn aligned_address(buffer: DeviceBuffer, alignment: u64, what: &str) -> Result<u
     checked_address(buffer)
 }
 
-/// A wrong access would ruin the caller's whole context, so the mistakes that show are refused.
+/// A buffer's address, checked as far as the host can: a GPU fault would ruin the caller's context.
 fn checked_address(DeviceBuffer { address, bytes }: DeviceBuffer) -> Result<u64> {
     if bytes > 0 && (address == 0 || address.checked_add(bytes as u64).is_none()) {
         return Err(Error::Launch(format!("a buffer of {bytes} bytes cannot start at {address:#x}")));

@@ -9,12 +9,12 @@ use serde_json::Value;
 use super::plan_check;
 use crate::chip::Vendor;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed, take_checksum};
-use crate::runtime::driver::Binary;
+use crate::runtime::driver::ChipCode;
 use crate::schedule::gpu::{Entry, Plan};
 use crate::spec::Spec;
 use crate::{Chip, Error, Recipe, Result};
 
-/// The words of [`Args`](crate::schedule::gpu::LaunchArgs) before those of its arrays.
+/// The words of [`LaunchArgs`](crate::schedule::gpu::LaunchArgs) before those of its arrays.
 const SCALARS: [&str; 21] = [
     "across",
     "across_bits",
@@ -40,7 +40,7 @@ const SCALARS: [&str; 21] = [
 ];
 const _: () = assert!(SCALARS.len() + 2 * Port::COUNT == crate::schedule::gpu::LaunchArgs::WORDS);
 
-/// Unknown fields are refused: one that a later release adds may change how the code is called.
+/// A stored kernel's manifest. Unknown fields are refused, as they may change how it is called.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
@@ -58,7 +58,7 @@ struct Manifest {
     extras: Vec<ExtraEntry>,
     target: String,
     code: Fingerprint,
-    /// All that only a GPU target has.
+    /// The fields that only a GPU target has.
     gpu: Gpu,
 }
 
@@ -81,7 +81,7 @@ impl Gpu {
     }
 }
 
-pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
+pub(super) fn write(spec: &Spec, binary: &ChipCode) -> String {
     let Signature { recipe, operation, input, output, outputs, undone, .. } = &spec.signature;
     signed(Manifest {
         version: if spec.is_version_1 { 1 } else { VERSION },
@@ -102,14 +102,14 @@ pub(super) fn write(spec: &Spec, binary: &Binary) -> String {
 }
 
 /// A manifest that has passed its checks.
-pub(super) struct Stored {
+pub(super) struct CheckedManifest {
     pub chip: Chip,
     spec: Spec,
     plan: Plan,
     code: Fingerprint,
 }
 
-impl Stored {
+impl CheckedManifest {
     pub fn parse(text: &str) -> Result<Self> {
         let not_json = |error| unusable(format_args!("the manifest is not JSON: {error}"));
         let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
@@ -163,7 +163,7 @@ impl Stored {
         Ok(Self { chip, spec, plan: manifest.gpu.plan, code: manifest.code })
     }
 
-    pub fn with_code(self, code: &[u8]) -> Result<(Spec, Binary)> {
+    pub fn with_code(self, code: &[u8]) -> Result<(Spec, ChipCode)> {
         let Self { chip, spec, plan, code: expected } = self;
         // PTX is text, to which Windows adds a byte-order mark and carriage returns.
         let is_text = chip.vendor() == Vendor::Nvidia;
@@ -172,7 +172,7 @@ impl Stored {
         if Fingerprint::of_pieces(pieces.clone()) != expected {
             return Err(unusable("the code is damaged, or belongs to another manifest"));
         }
-        Ok((spec, Binary { chip, plan, code: Vec::from_iter(pieces).concat().into() }))
+        Ok((spec, ChipCode { chip, plan, code: Vec::from_iter(pieces).concat().into() }))
     }
 }
 

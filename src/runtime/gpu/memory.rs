@@ -18,7 +18,7 @@ impl DeviceBuffer {
     /// No bytes: the workspace of a kernel that needs none.
     pub const EMPTY: Self = Self::new(0, 0);
 
-    /// So many bytes from a `CUdeviceptr` or `hipDeviceptr_t` on.
+    /// A buffer of `bytes` bytes that starts at a `CUdeviceptr` or `hipDeviceptr_t`.
     pub const fn new(address: u64, bytes: usize) -> Self {
         Self { address, bytes }
     }

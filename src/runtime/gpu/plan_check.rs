@@ -37,9 +37,12 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
         *pass == Pass::Held && !matches!(footprint.across, Across::Row { .. })
     };
     let streams = count(Pass::Streamed) == 1 && (plan.tile_keys.count == 0 || count(Pass::Gather) == 1);
-    let surveys = plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Survey) == 1);
+    let reduces_tensor = plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Reduce) == 1);
     let sums = (plan.row_sums > 0) == (count(Pass::Sums) == 1);
-    require(sums && surveys && (streams || plan.sweeps.iter().any(holds_any_shape)), "a pass missing")?;
+    require(
+        sums && reduces_tensor && (streams || plan.sweeps.iter().any(holds_any_shape)),
+        "a pass missing",
+    )?;
     require(
         plan.sweeps.iter().all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
         "an impossible block",

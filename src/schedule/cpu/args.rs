@@ -30,13 +30,14 @@ pub(crate) struct PhaseArgs {
     pub seed: u64,
     pub row_origin: u64,
     pub column_origin: u64,
-    /// Slot 0 holds the tensor's keys, and slot `1 + u` those of the survey's unit `u`.
+    /// The reductions' keys: slot 0 for the tensor, and slot `1 + u` for unit `u` of `reduce`.
     pub slots: *mut Slot,
-    /// How many elements, in row-major order, a unit of the survey takes.
+    /// How many elements, in row-major order, a unit of the `reduce` phase takes.
     pub reduce_span: usize,
     /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in the cache.
     pub streamed: usize,
-    /// For the same: memory of [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes).
+    /// For a step of a fused kernel: the memory that
+    /// [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes) describes.
     pub kept: *mut u8,
 }
 
@@ -54,7 +55,7 @@ pub(crate) type PhaseFn = unsafe extern "C" fn(args: &PhaseArgs, begin: usize, e
 /// The parameters of a [`PhaseFn`].
 pub(super) const PHASE_PARAMS: [Type; 3] = [POINTER, I64, I64];
 
-/// Calls a function that has those parameters.
+/// Calls the [`PhaseFn`] with this symbol.
 pub(super) fn call_phase(symbol: String, [args, begin, end]: [Value; 3]) {
     args.b.effect(Op::Call(symbol), &[args.pointer(), begin, end]);
 }
@@ -68,9 +69,9 @@ named_enum! {
 }
 
 impl PhaseKind {
-    /// In the order in which they run.
-    pub fn of_kernel(surveys: bool) -> &'static [Self] {
-        if surveys { Self::ALL } else { &[Self::Main] }
+    /// A kernel's phases, in the order in which they run.
+    pub fn of_kernel(reduces_tensor: bool) -> &'static [Self] {
+        if reduces_tensor { Self::ALL } else { &[Self::Main] }
     }
 
     /// The phase's local symbol. The dot keeps it apart from every C name.

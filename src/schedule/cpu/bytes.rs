@@ -2,7 +2,7 @@
 
 use crate::loops::{Type, Value};
 
-/// Hands `visit` the start and the type of accesses that cover so many bytes.
+/// Hands `visit` the offset and the type of each access needed to cover `bytes` bytes.
 fn in_pieces<'b>(bytes: Value<'b>, widest: usize, visit: impl Fn(Value<'b>, Type)) {
     let b = bytes.b;
     b.range(0, bytes.round_down(widest), widest).each(|start| visit(start, Type::of_bytes(widest)));

@@ -55,6 +55,7 @@ pub(crate) struct Fragment<V> {
     pub function: Function,
     pub args: Vec<V>,
     /// The role of each parameter.
+    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only MLIR's side reads it"))]
     pub roles: Vec<Role>,
 }
 
@@ -111,6 +112,7 @@ impl Inline {
     }
 
     /// The ports that [`emit`](Self::emit) gives results for, in order.
+    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only MLIR's side reads it"))]
     pub fn results(&self) -> impl Iterator<Item = Port> {
         let ports = self.shared_stores().chain(&self.tiers[0].stores).map(|store| store.port);
         ports.filter(|&port| port == Port::Output || self.convention == Convention::Values)
@@ -177,7 +179,7 @@ impl Inline {
         })
     }
 
-    /// `write` gets the parameters for each of the operands.
+    /// Writes a fragment's function. `write` gets the parameters for each of the operands.
     fn fragment<V: Copy>(
         &self,
         length: usize,
@@ -235,7 +237,7 @@ impl Inline {
     }
 }
 
-/// The bits of a run's first `length` values, in so many lanes.
+/// The bits of a run's first `length` values, in `lanes` lanes.
 fn elements(values: Value, length: usize, lanes: usize) -> Value {
     values.cast(Type::int(values.ty.bits())).slice(0, length).slice(0, lanes)
 }

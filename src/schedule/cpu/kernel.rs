@@ -13,7 +13,7 @@ use crate::loops::Function;
 use crate::spec::Spec;
 
 pub(crate) enum CpuKernel {
-    /// One step's loops are the phases.
+    /// A single step, whose loops are the phases.
     Plain(Box<StepSchedule>),
     Fused(Box<Blocks>),
 }
@@ -32,11 +32,11 @@ impl CpuKernel {
         })
     }
 
-    /// In the order in which they run.
+    /// The kernel's phases, in the order in which they run.
     pub fn phases(&self) -> &'static [PhaseKind] {
         PhaseKind::of_kernel(match self {
             Self::Plain(schedule) => !schedule.tensor.reductions.is_empty(),
-            Self::Fused(blocks) => blocks.surveys(),
+            Self::Fused(blocks) => blocks.reduces_tensor(),
         })
     }
 
@@ -52,8 +52,8 @@ impl CpuKernel {
         if let Self::Plain(schedule) = self { schedule.joinable() } else { None }
     }
 
-    /// The bytes of an input value, if the survey sees nothing of the input but their order.
-    pub fn surveyed_bytes(&self) -> Option<usize> {
+    /// The size of an input value, if `reduce` depends only on the input's values and their order.
+    pub fn reduced_value_bytes(&self) -> Option<usize> {
         if let Self::Plain(schedule) = self { Some(schedule.bits(Port::Input) / 8) } else { None }
     }
 
@@ -62,7 +62,7 @@ impl CpuKernel {
         if let Self::Fused(blocks) = self { blocks.scratch_bytes() } else { 0 }
     }
 
-    /// Each comes after those that it calls.
+    /// The kernel's functions, each after those that it calls.
     pub fn functions(&self, name: &str) -> Result<Vec<Function>> {
         match self {
             Self::Plain(schedule) => {
@@ -72,7 +72,7 @@ impl CpuKernel {
         }
     }
 
-    /// For any of the phases, if its caller has a frame of so many bytes.
+    /// The most stack that any phase takes, under a caller whose frame has `caller` bytes.
     pub fn stack_use(&self, name: &str, frames: &Frames, caller: usize) -> StackUse {
         let phase = frames.largest(self.phases().iter().map(|kind| kind.symbol(name)));
         let Self::Fused(blocks) = self else { return StackUse::new(caller + phase, 0) };

@@ -14,5 +14,7 @@ mod target;
 
 pub(crate) use kernel::CpuKernel;
 pub(crate) use plain::Joinable;
-pub(crate) use stack::{Frames, StackUse};
+pub(crate) use stack::Frames;
+#[cfg(feature = "aot")]
+pub(crate) use stack::StackUse;
 pub(crate) use target::CpuTarget;

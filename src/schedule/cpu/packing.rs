@@ -43,7 +43,7 @@ pub(super) fn unpack(bytes: Value, bits: usize) -> Value {
     codes
 }
 
-/// What to store for codes of any width whose spare bits are zero.
+/// Packs codes of any width, whose spare bits are zero, into the bytes to store.
 pub(super) fn pack(order: LaneOrder, codes: Value, bits: usize) -> Value {
     if bits == 4 {
         return pack_nibbles(order, codes);

@@ -40,7 +40,7 @@ impl<'b> Reducer<'b> {
         }
     }
 
-    /// The same reduction with partials of at most so many lanes.
+    /// The same reduction, with partials of at most `lanes` lanes.
     pub fn at_most(self, lanes: usize) -> Self {
         Self { ty: self.ty.by(self.ty.lanes.min(lanes)), ..self }
     }
@@ -68,7 +68,7 @@ impl<'b> Reducer<'b> {
         }
     }
 
-    /// Folds each two neighbouring runs of `run` lanes into one, through `first` and then `second`, and gives so many lanes.
+    /// Folds each pair of neighbouring `run`-lane runs of `first ++ second`, into `lanes` lanes.
     fn fold_runs(self, first: Value<'b>, second: Value<'b>, run: usize, lanes: usize) -> Value<'b> {
         let runs = |start: usize| {
             first.shuffle(second, (0..lanes).map(|lane| start + lane / run * 2 * run + lane % run))
@@ -125,11 +125,11 @@ impl<'b> Reducer<'b> {
         self.side_by_side(self.ty.lanes, |first, _| partial(first / self.ty.lanes))
     }
 
-    /// The results of a register's worth of neighbouring tiles, whose width is a power of two that fills a block. `keys`
-    /// gives so many of their keys from some position on.
+    /// The results of a register's worth of neighbouring tiles, whose width is a power of two that
+    /// fills a block. `keys` loads a range of their keys.
     ///
-    /// It transposes as it folds, first within blocks, where shuffles are cheapest, and then between them. So four tiles
-    /// of four keys take three folds, not twelve:
+    /// It transposes as it folds, first within blocks, where shuffles are cheapest, and then
+    /// between them. So four tiles of four keys take three folds, not twelve:
     ///
     /// ```text
     /// aaaa  bbbb  cccc  dddd

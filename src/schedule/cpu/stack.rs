@@ -10,7 +10,7 @@ const MARGIN: usize = 4 << 10;
 pub(crate) struct Frames(pub HashMap<String, usize>);
 
 impl Frames {
-    /// LLVM reports nothing for a function without a frame.
+    /// The largest frame among these functions. LLVM reports nothing for one without a frame.
     pub(super) fn largest(&self, symbols: impl IntoIterator<Item = String>) -> usize {
         symbols.into_iter().filter_map(|symbol| self.0.get(&symbol).copied()).max().unwrap_or(0)
     }
@@ -20,12 +20,12 @@ impl Frames {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StackUse {
     pub without_workspace: usize,
-    /// A fused kernel's blocks then lie there.
+    /// The stack used when a fused kernel's blocks lie in the call's workspace.
     pub with_workspace: usize,
 }
 
 impl StackUse {
-    /// For calls that nest frames of these sizes, and without a workspace also one for `blocks`.
+    /// The use of nested `frames` bytes, plus `blocks` bytes of scratch without a workspace.
     pub(super) fn new(frames: usize, blocks: usize) -> Self {
         let rounded = |bytes: usize| (bytes + MARGIN).next_multiple_of(1 << 10);
         Self { without_workspace: rounded(frames + blocks), with_workspace: rounded(frames) }

@@ -8,15 +8,16 @@ pub(crate) struct CpuTarget {
     pub lanes: Target,
     /// The register size that loops are laid out for: 16, 32 or 64.
     pub register_bytes: usize,
-    /// A tile's value is repeated to so many bytes, 1 or 4, before it is kept for broadcasting.
+    /// The size, 1 or 4 bytes, to which a tile's value is repeated before it is kept for
+    /// broadcasts.
     pub broadcast_bytes: usize,
-    /// A table's values are repeated to so many bytes: 4 or 16.
+    /// The size, 4 or 16 bytes, to which a table's values are repeated.
     pub table_entry_bytes: usize,
     /// Whether a prefetch may name any address. If not, it is a load, and few are worth their cost.
     pub prefetches: bool,
-    /// An output of so many bytes is written past the caches.
+    /// The output size in bytes from which stores are streaming (non-temporal), if ever.
     pub streams_from: Option<usize>,
-    /// Whether it can look bytes up in a register.
+    /// Whether the target can look bytes up in a register.
     pub has_palettes: bool,
 }
 

@@ -4,17 +4,17 @@ use super::footprint::{Across, Footprint, MIN_ACROSS, Strip, Walk};
 use super::plan::Pass;
 
 const THREADS: u64 = 128;
-/// More would leave each thread too few registers.
+/// The most threads in a block. More would leave each too few registers.
 const MOST_THREADS: u64 = 512;
-/// Where each lane has keys of its own, more would need too much shared memory.
+/// The most threads where each lane has its own keys. More would need too much shared memory.
 const MOST_THREADS_BY_LANE: u64 = 256;
-/// So many threads read 256 bytes at a time, and fill a line of the cache with codes of a byte.
+/// A strip's threads read 256 bytes at a time, and fill a cache line with one-byte codes.
 const STRIP_THREADS: u64 = 16;
 /// Four chunks keep enough bytes in flight. Eight let a block hold a large tile, or share a tile's work out further.
 const FEW_CHUNKS: u64 = 4;
 const MANY_CHUNKS: u64 = 8;
 
-/// In a square, a thread takes so many chunks of so many elements, which it can turn over by itself.
+/// The side of a thread's part of a square, in chunks and elements. It transposes that alone.
 pub(super) const SQUARE_CHUNK: u64 = 8;
 const SQUARE_THREADS: u64 = 16;
 const SQUARE: Footprint = Footprint {
@@ -25,7 +25,7 @@ const SQUARE: Footprint = Footprint {
     band: None,
     strip: None,
 };
-/// They share a row's running sums out.
+/// How many threads share a row's running sums.
 pub(crate) const SUMMING_THREADS: u64 = 32;
 pub(crate) const SUMMING: Footprint = Footprint {
     walk: Walk::Across,
@@ -36,7 +36,7 @@ pub(crate) const SUMMING: Footprint = Footprint {
     strip: None,
 };
 
-/// More work on tiles in one thread would spill registers, and take long to compile.
+/// The most operations on tiles in one thread. More would spill, and compile slowly.
 const MAX_TILE_OPERATIONS: u64 = 512;
 
 /// The threads that combine their keys.
@@ -51,7 +51,7 @@ pub(crate) enum Team {
 }
 
 impl Team {
-    /// For a tile whose sides divide a square's.
+    /// The team for a tile whose sides divide a square's.
     pub fn in_square(tile: [Option<u64>; 2]) -> Self {
         let [height, width] = tile.map(|side| side.unwrap_or(1));
         let across = width.div_ceil(SQUARE_CHUNK);
@@ -76,7 +76,7 @@ pub(super) struct Geometry {
     pub width: Option<u64>,
     pub chunk: u64,
     pub warp: u64,
-    /// So many neighbours in a warp must take the chunks of one run, to rotate it.
+    /// How many neighbours in a warp must hold the chunks of one run, to rotate it.
     pub run_threads: u64,
     pub joins_rows: bool,
     /// The lane operations for each tile.
@@ -117,10 +117,10 @@ impl Geometry {
         }
     }
 
-    pub fn survey(self, in_squares: bool) -> Arrangement {
+    pub fn tensor_reduction(self, in_squares: bool) -> Arrangement {
         let along_rows = Footprint { threads: 2 * THREADS, ..self.along_rows(FEW_CHUNKS, self.warp) };
         Arrangement {
-            pass: Pass::Survey,
+            pass: Pass::Reduce,
             footprint: if in_squares { SQUARE } else { along_rows },
             team: Team::Block,
         }
@@ -138,15 +138,15 @@ impl Geometry {
         [held, gather, (!is_always_held).then(|| self.streamed())].into_iter().flatten().collect()
     }
 
-    /// For work that is the same along a row: neighbouring threads take neighbouring chunks, `least_across` or more
-    /// at a time.
+    /// The footprint for work that is the same along a row: neighbouring threads take neighbouring
+    /// chunks, `least_across` or more at a time.
     fn along_rows(self, chunks: u64, least_across: u64) -> Footprint {
         let threads = least_across.max(STRIP_THREADS).max(self.run_threads);
         let strip = Some(Strip { threads, columns: threads * chunks * self.chunk });
         Footprint { strip, ..free(Walk::Across, chunks, threads) }
     }
 
-    /// Up to `wanted` chunks, each in tiles of its own, whose work so many threads share out.
+    /// How many chunks, up to `wanted`, a thread can take if `sharers` split their tiles' work.
     fn affordable(self, wanted: u64, sharers: u64) -> u64 {
         let per_chunk = self.tile_operations * if self.chunks_across().is_some() { 1 } else { self.chunk };
         let own = (MAX_TILE_OPERATIONS / per_chunk.max(1)).max(1);
@@ -158,7 +158,7 @@ impl Geometry {
         self.width.filter(|width| width.is_multiple_of(self.chunk)).map(|width| width / self.chunk)
     }
 
-    /// One pass, if a block can hold whole tiles and no chunk straddles two.
+    /// The `Held` pass, if a block can hold whole tiles and no chunk straddles two.
     fn held(self) -> Option<Arrangement> {
         let (footprint, team) = match (self.height?, self.width) {
             (1, None) => {
@@ -204,8 +204,8 @@ impl Geometry {
     }
 
     fn held_band(self, height: u64, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
-        let (down, team_across) =
-            (height.div_ceil(MANY_CHUNKS).next_power_of_two(), chunks.next_power_of_two());
+        let down = height.div_ceil(MANY_CHUNKS).next_power_of_two();
+        let team_across = chunks.next_power_of_two();
         let least = if down <= 16 { STRIP_THREADS } else { STRIP_THREADS / 2 };
         let across = team_across.max(THREADS / down).max(least).max(self.run_threads);
         let footprint = Footprint {
@@ -236,7 +236,7 @@ impl Geometry {
         Arrangement { pass: Pass::Streamed, footprint, team }
     }
 
-    /// Teams are as large as tiles allow, since each makes one atomic update.
+    /// The `Gather` pass. Teams are as large as tiles allow, since each makes one atomic update.
     fn gather(self) -> Arrangement {
         const ACROSS: u64 = 32;
         const DOWN: u64 = 8;

@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::number::Number;
 
-/// Enough to fill any chip several times over, and few enough that their atomic updates do not count.
+/// Enough blocks to fill any chip several times over, and few enough that their atomic updates do
+/// not count.
 const MAX_LOOPING_BLOCKS: u64 = 2048;
 /// CUDA's limit on a grid's second and third dimensions.
 const MAX_GRID_HEIGHT: u64 = 65535;
-/// Fewer threads side by side would read less than two sectors of memory at a time.
+/// The fewest threads side by side. Fewer would read less than two memory sectors at a time.
 pub(super) const MIN_ACROSS: u64 = 4;
 
 /// Where a thread's chunks lie.
@@ -28,8 +29,8 @@ pub(crate) enum Across {
     Fixed(u64),
     /// The power of two that wastes least on the tensor's shape.
     AtLeast(u64),
-    /// As many as hold a whole row: a power of two, or else whole warps. No fewer than `least`, unless the row has
-    /// fewer chunks.
+    /// As many threads as hold a whole row: a power of two, or else whole warps. No fewer than
+    /// `least`, unless the row has fewer chunks.
     Row {
         warp: u64,
         least: u64,
@@ -42,9 +43,9 @@ pub(crate) enum Across {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Takes {
     One,
-    /// So many in turn that the grid has about [`MAX_LOOPING_BLOCKS`].
+    /// Several in turn, so that the grid has about [`MAX_LOOPING_BLOCKS`] blocks.
     Several,
-    /// Only along a row.
+    /// All the units of a row. Not allowed down the rows.
     All,
 }
 
@@ -58,14 +59,14 @@ pub(crate) struct Footprint {
     pub across: Across,
     /// The unit's height, where it is a tile's and not all that the threads could take.
     pub band: Option<u64>,
-    /// Where groups of threads each take columns of their own. The distance between a thread's chunks is then a
-    /// constant, which costs no instructions.
+    /// Set if groups of threads each take columns of their own. The distance between a thread's
+    /// chunks is then a constant, which costs no instructions.
     pub strip: Option<Strip>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Strip {
-    /// A power of two.
+    /// The threads of a strip: a power of two.
     pub threads: u64,
     pub columns: u64,
 }
@@ -152,7 +153,7 @@ pub(super) struct Cover<N> {
     pub grid: Grid<N>,
     pub blocks: [N; 3],
     pub threads: N,
-    /// Whether a driver would refuse them.
+    /// Whether a driver would refuse the grid.
     pub is_too_large: N,
 }
 
@@ -161,7 +162,7 @@ impl Footprint {
         if let Across::Row { most, .. } = self.across { most } else { self.threads }
     }
 
-    /// Whether rows of this length fit.
+    /// Whether one block can hold rows of this length.
     pub(super) fn holds<N: Number<u64>>(&self, columns: N, chunk: u64) -> N {
         match self.across {
             Across::Row { most, .. } => columns.is_below(columns.constant(most * self.chunks * chunk + 1)),

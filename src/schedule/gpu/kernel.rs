@@ -34,12 +34,13 @@ pub(crate) struct GpuKernel {
     pub prepare: Option<ElementWork>,
     pub outputs: Vec<Tiled>,
     pub observed: Option<Tiled>,
-    /// Whether blocks take squares, which they can turn over.
+    /// Whether blocks take squares, which they can transpose.
     pub has_squares: bool,
     /// After a group's first row, the groups' table has the sum of `ceil(rows * ratio)` over the groups before it.
     pub ratios: Vec<(usize, usize)>,
     pub arrangements: Vec<Arrangement>,
     pub plan: Plan,
+    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only MLIR's side reads it"))]
     pub size: ProgramSize,
 }
 
@@ -57,7 +58,10 @@ impl GpuKernel {
             sizes.update(|most| most.with(&program));
             Ok(program)
         };
-        let (mut terms, mut prepare, mut outputs, mut observed) = (Vec::new(), None, Vec::new(), None);
+        let mut terms = Vec::new();
+        let mut prepare = None;
+        let mut outputs = Vec::new();
+        let mut observed = None;
         let mut tensor_keys = Keys::default();
         for step in signature.steps() {
             match step {
@@ -103,11 +107,12 @@ impl GpuKernel {
             && accessed.iter().all(is_in_order);
 
         let tile_keys = first.keys(&first.tile);
-        let (run_threads, tile_operations) = (run.div_ceil(chunk), first.tile_operations());
+        let run_threads = run.div_ceil(chunk);
+        let tile_operations = first.tile_operations();
         let geometry = Geometry { height, width, chunk, warp, run_threads, joins_rows, tile_operations };
         let turns = has_squares && outputs.iter().any(|tiled| tiled.rotation.is_some());
-        let surveys = outputs.iter().any(|tiled| !tiled.tensor.reductions.is_empty());
-        let mut arrangements = Vec::from_iter(surveys.then(|| geometry.survey(turns)));
+        let reduces_tensor = outputs.iter().any(|tiled| !tiled.tensor.reductions.is_empty());
+        let mut arrangements = Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns)));
         arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0 || !first.trials.is_empty()));
         if !terms.is_empty() {
             geometry.add_sums(&mut arrangements);
@@ -118,7 +123,7 @@ impl GpuKernel {
             let along = |is_one_tile| if is_one_tile { Takes::Several } else { Takes::One };
             let mut takes = match pass {
                 Pass::Sums => [Takes::One, Takes::All],
-                Pass::Survey => [along(!is_grouped), Takes::Several],
+                Pass::Reduce => [along(!is_grouped), Takes::Several],
                 Pass::Gather => [along(height.is_none() && !is_grouped), along(width.is_none())],
                 Pass::Held | Pass::Streamed => [Takes::One; 2],
             };
@@ -126,7 +131,7 @@ impl GpuKernel {
                 takes[1] = Takes::All;
             }
             let joins = match (pass, width) {
-                (Pass::Survey, _) if !sees_rows && !turns => run,
+                (Pass::Reduce, _) if !sees_rows && !turns => run,
                 (Pass::Gather | Pass::Held | Pass::Streamed, Some(width)) if joins_rows => {
                     common_multiple(width as usize, run as usize) as u64
                 }
@@ -196,7 +201,8 @@ fn is_source<'a>(port: Port, mut before_x: impl Iterator<Item = &'a Program>) ->
     port == Port::Input || before_x.any(|program| reads(program, port))
 }
 
-/// Eight elements fill whole bytes under any packing. Four are better for f32, and for tiles that only they divide.
+/// A chunk's elements. Eight fill whole bytes under any packing. Four are better for f32, and for
+/// tile widths that eight does not divide.
 fn chunk_length(accessed: &[PortArray], tile_width: Option<u64>) -> u64 {
     let mut bits =
         accessed.iter().filter(|own| own.placement.follows_rows()).map(|own| own.placement.entry_bits);
@@ -214,7 +220,7 @@ fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
     alignment(entries * u64::from(placement.entry_bits) / 8)
 }
 
-/// Those by which the arrays grow with a group's rows, and the slots of tiles of this height.
+/// The [ratios](crate::layout::Placement::ratio) by which arrays and tile slots grow with rows.
 fn ratios(arrays: &[PortArray], height: Option<u64>) -> Vec<(usize, usize)> {
     let of_arrays = arrays.iter().filter_map(|own| own.placement.ratio());
     let mut ratios: Vec<_> = of_arrays.chain(height.map(|height| (1, height as usize))).collect();

@@ -11,11 +11,12 @@ use crate::{Error, Result};
 
 pub(crate) const MAX_LAUNCHES: usize = 6;
 /// The most elements of a tensor. It keeps all arithmetic here within 64 bits.
-pub(crate) const MAX_ELEMENTS: u64 = 1 << 48;
+pub(crate) const MAX_GPU_ELEMENTS: u64 = 1 << 48;
 const MAX_SETUP_BLOCKS: u64 = 2048;
-/// The setup has a thread for so many of the tensor's elements, if it zeroes padding.
+/// To zero padding, the setup gets one thread per this many of the tensor's elements.
 const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
-/// A slot has 32 bits for an element's position, which counts from 1 and runs on to the end of a chunk.
+/// The most elements of an ordered reduction. A slot has 32 bits for an element's position, which
+/// counts from 1 and runs on to the end of a chunk.
 const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
 
 /// Why a shape is refused.
@@ -29,7 +30,7 @@ pub(crate) enum GpuLimit {
 pub(crate) trait LaunchList<N> {
     type Error;
 
-    /// `is_aligned` chooses between the two functions of a pass, whichever `entry` names.
+    /// Adds a launch. For a pass, `is_aligned` overrides the [`Access`] that `entry` names.
     fn add(&mut self, entry: Entry, is_aligned: N, blocks: [N; 3], threads: N, args: LaunchArgs<N>);
 
     fn refuse_if(&mut self, condition: N, limit: GpuLimit, shape: [N; 2]) -> Result<(), Self::Error>;
@@ -45,12 +46,12 @@ pub(crate) trait LaunchList<N> {
 pub(crate) struct Launch {
     pub entry: Entry,
     pub blocks: [u32; 3],
-    /// Blocks have one dimension, and only static shared memory.
+    /// The threads of a block, which has one dimension and only static shared memory.
     pub threads: u32,
     pub args: LaunchArgs,
 }
 
-/// The launches of one call. It is an array, since a launch allocates nothing.
+/// The launches of one call, in an array because launching must not allocate.
 #[derive(Default)]
 pub(crate) struct Launches([Option<Launch>; MAX_LAUNCHES]);
 
@@ -97,13 +98,13 @@ impl LaunchList<u64> for Launches {
 }
 
 impl Plan {
-    /// The whole operation.
+    /// The launches of the whole operation.
     pub fn launches(&self, call: &LaunchCall) -> Result<Launches> {
         Launches::of(|list| self.list_launches(list, call))
     }
 
     /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys.
-    pub fn survey_launches(&self, call: &LaunchCall) -> Result<Launches> {
+    pub fn reduction_launches(&self, call: &LaunchCall) -> Result<Launches> {
         Launches::of(|list| {
             if self.group_words > 0 {
                 // The call has no outputs to pad.
@@ -118,7 +119,7 @@ impl Plan {
     }
 
     /// The operation on a piece of a tensor, whose slots are already in the workspace.
-    pub fn surveyed_launches(&self, call: &LaunchCall) -> Result<Launches> {
+    pub fn launches_after_reduction(&self, call: &LaunchCall) -> Result<Launches> {
         Launches::of(|list| {
             self.add_setup(list, call, self.regions(call).tile_slots)?;
             self.add_pass(list, Pass::Sums, call)?;
@@ -140,7 +141,7 @@ impl Plan {
     /// The workspace for a call's shape and number of groups. It must be aligned to [`SLOT_BYTES`].
     pub fn workspace_bytes<N: Number<u64>>(&self, call: &LaunchCall<N>) -> N {
         let zero = call.rows.constant(0);
-        // An empty tensor may have more rows than the sizes below can take.
+        // An empty tensor's other side may be huge, and overflow below. Make both 0.
         let [rows, columns] =
             [call.rows, call.columns].map(|side| (call.rows * call.columns).select(side, zero));
         let regions = self.regions(&LaunchCall { rows, columns, workspace: zero, ..*call });
@@ -153,6 +154,11 @@ impl Plan {
             .map_or(columns.known(false), |sweep| sweep.footprint.holds(columns, self.chunk))
     }
 
+    /// Lays out the workspace:
+    ///
+    /// ```text
+    /// | the tensor's slots | tile_slots | group_table | row_sums |
+    /// ```
     fn regions<N: Number<u64>>(
         &self,
         &LaunchCall { rows, columns, groups, workspace, .. }: &LaunchCall<N>,
@@ -170,7 +176,7 @@ impl Plan {
         }
     }
 
-    /// The setup zeroes the slots from `first_slot` on.
+    /// Adds the setup, if it has work. It zeroes the slots from `first_slot` on.
     fn add_setup<N: Number<u64>, L: LaunchList<N>>(
         &self,
         list: &mut L,
@@ -210,7 +216,7 @@ impl Plan {
     ) -> Result<(), L::Error> {
         check_order(list, self.tensor_keys, [call.rows, call.columns])?;
         self.add_pass(list, Pass::Sums, call)?;
-        self.add_pass(list, Pass::Survey, call)
+        self.add_pass(list, Pass::Reduce, call)
     }
 
     fn add_operation<N: Number<u64>, L: LaunchList<N>>(
@@ -250,9 +256,10 @@ impl Plan {
     ) -> Result<(), L::Error> {
         let Some(&Sweep { footprint, takes, joins, .. }) = self.sweep(pass) else { return Ok(()) };
         let one = whole.rows.constant(1);
-        let is_accessed = |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Survey);
+        let is_accessed = |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Reduce);
         let arrays = || self.demands.iter().zip(whole.arrays).filter(|(demand, _)| is_accessed(demand));
 
+        // Contiguous rows are joined into one long row, which fills blocks in a narrow tensor.
         let of_elements = arrays().filter(|(demand, _)| demand.element_bits != 0);
         let is_joined = of_elements.fold(is_multiple(whole.columns, joins), |all, (demand, array)| {
             all & (array.stride * 8).equals(whole.columns * u64::from(demand.element_bits))
@@ -282,7 +289,7 @@ impl Plan {
     }
 }
 
-/// Nothing is a multiple of 0.
+/// Whether `number` is a multiple of `of`. Nothing is a multiple of 0.
 fn is_multiple<N: Number<u64>>(number: N, of: u64) -> N {
     if of == 0 { number.known(false) } else { (number % of).is_zero() }
 }

@@ -7,7 +7,7 @@ use crate::chip::Vendor;
 use crate::{Error, Result};
 
 const MAX_AMD_OPERATIONS: usize = 2048;
-/// More than twice the registers of a thread, and enough for the largest codebook.
+/// An AMD limit: over twice a thread's registers, and enough for the largest codebook.
 const MAX_AMD_WORDS: usize = 1280;
 /// A thread works on this many elements at once.
 const WORDS_FOR_ELEMENTS: usize = 8;
@@ -47,7 +47,9 @@ fn most_words_alive(program: &Program) -> usize {
         Level::Constant => 0,
         _ => 1,
     };
-    let (mut is_used, mut alive, mut most) = (vec![false; program.values().len()], 0, 0);
+    let mut is_used = vec![false; program.values().len()];
+    let mut alive = 0;
+    let mut most = 0;
     for value in program.values().rev() {
         if is_used[value.index()] {
             alive -= words(value);

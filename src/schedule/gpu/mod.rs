@@ -14,6 +14,7 @@ mod tiled;
 mod work;
 
 pub(crate) use footprint::{Across, Footprint, Takes};
+#[cfg(feature = "aot")]
 pub(crate) use kernel::GpuKernel;
 pub(crate) use launches::*;
 pub(crate) use plan::*;

@@ -19,7 +19,8 @@ pub(crate) enum Pass {
     /// Sums each row into the workspace.
     Sums,
     /// Reduces the tensor into the workspace.
-    Survey,
+    #[serde(rename = "survey")]
+    Reduce,
     /// Reduces each tile into the workspace.
     Gather,
     /// Does the operation, with tiles that are reduced in registers.
@@ -55,6 +56,8 @@ impl Entry {
     pub fn symbol(self) -> String {
         match self {
             Self::Setup | Self::Finish => format!("narrowcast_{self:?}").to_ascii_lowercase(),
+            // The name is part of the format of stored kernels.
+            Self::Pass(Pass::Reduce, access) => format!("narrowcast_survey_{access:?}").to_ascii_lowercase(),
             Self::Pass(pass, access) => format!("narrowcast_{pass:?}_{access:?}").to_ascii_lowercase(),
         }
     }
@@ -78,12 +81,12 @@ pub(crate) struct LaunchCall<N = u64> {
     pub seed: N,
     pub row_origin: N,
     pub column_origin: N,
-    /// It starts with the tensor's slots, group by group. The [`Regions`] follow.
+    /// The workspace's address. The tensor's slots come first, by group, then the [`Regions`].
     pub workspace: N,
-    /// At least 1, and more only for a grouped kernel.
+    /// The number of groups: at least 1, and more only for a grouped kernel.
     pub groups: N,
-    /// The address of a `u32` for each group, aligned to 4 bytes, or 0 for groups of one size. The code takes an end
-    /// to be at least the one before and at most `rows`, and the last to be `rows`.
+    /// The address of a `u32` for each group, aligned to 4 bytes, or 0 for groups of one size. Each
+    /// end is clamped between the previous one and `rows`, and the last counts as `rows`.
     pub group_ends: N,
     pub arrays: [DeviceArray<N>; Port::COUNT],
 }
@@ -100,7 +103,7 @@ pub(crate) struct Regions<N = u64> {
     pub row_sums: N,
 }
 
-/// Every entry takes these as its parameters, one for each 64-bit word.
+/// The parameters of every entry, one for each 64-bit word.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LaunchArgs<N = u64> {
@@ -140,7 +143,7 @@ impl<N: Copy> LaunchArgs<N> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Keys {
     pub count: u8,
-    /// Whether one of them depends on the elements' order.
+    /// Whether one of the reductions depends on the elements' order.
     pub is_ordered: bool,
 }
 
@@ -151,7 +154,7 @@ pub(crate) struct Demand {
     pub element_bits: u32,
     /// What [`Access::Aligned`] needs its address and stride to be multiples of; 1 if the code does not access it.
     pub alignment: u64,
-    /// Whether `x` is made from it. [`Pass::Sums`] and [`Pass::Survey`] access no others.
+    /// Whether `x` is made from the array. [`Pass::Sums`] and [`Pass::Reduce`] access no others.
     pub is_source: bool,
 }
 
@@ -160,7 +163,7 @@ pub(crate) struct Demand {
 pub(crate) struct Sweep {
     pub pass: Pass,
     pub footprint: Footprint,
-    /// Down the rows, and along them.
+    /// How many units a block takes down the rows, and along them.
     pub takes: [Takes; 2],
     /// Contiguous rows whose length is a multiple of this are seen as one long row, which fills blocks however narrow
     /// the tensor is. With 0 they never are.
@@ -173,14 +176,14 @@ pub(crate) struct Plan {
     pub chunk: u64,
     /// The height and width of the first output's tile. `None` is the whole extent.
     pub tile: [Option<u64>; 2],
-    /// For each port in order.
+    /// What the code asks of each port's array, in the ports' order.
     pub demands: Vec<Demand>,
     /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of `chunk`.
     pub aligned_rows: u64,
     /// No output has bytes that only [`Entry::Setup`] writes if the rows and columns are multiples of these. Nothing is
     /// a multiple of 0.
     pub unpadded: [u64; 2],
-    /// Those of all outputs together.
+    /// The tensor-wide reductions of all outputs together.
     pub tensor_keys: Keys,
     pub tile_keys: Keys,
     /// How many sums each row has in the workspace.
@@ -201,7 +204,7 @@ pub(crate) fn key_of(slot: u64) -> u32 {
     ((slot >> 33) << 1 | slot & 1) as u32
 }
 
-/// The alignment of the accesses to so many bytes.
+/// The alignment with which `bytes` bytes are accessed: at most 16.
 pub(crate) fn alignment(bytes: u64) -> u64 {
     1 << bytes.trailing_zeros().min(4)
 }

@@ -12,16 +12,16 @@ use crate::schedule::stage::{Stage, frontier, loads};
 #[derive(Debug)]
 pub(crate) struct Tiled {
     pub axis: Axis,
-    /// What `x` goes through first.
+    /// The rotation that `x` goes through before the cast.
     pub rotation: Option<ElementWork>,
     pub program: Program,
     /// A tile's height and width, in the rows and columns of the codes. `None` is the whole extent.
     pub size: [Option<u64>; 2],
     pub has_tiles: bool,
     pub tensor: Stage,
-    /// The number of the slot of its first reduction of the tensor.
+    /// The slot of this output's first tensor-wide reduction.
     pub first_slot: usize,
-    /// It hands down what the hot tier needs. Its loads are those from memory.
+    /// The work for each tile: it hands down what the hot tier needs, and loads from memory.
     pub tile: Stage,
     /// For each candidate of a search: the load of a tile's error, and the work that gives an element's share of it.
     pub trials: Vec<(Value, HotAndCold)>,
@@ -31,21 +31,22 @@ pub(crate) struct Tiled {
     pub cold: Option<Tier>,
     /// The ports that have an entry for each element and are read, with their loads.
     pub element_loads: Vec<(Port, Value)>,
-    /// It takes the place of the two tiers.
+    /// The work that replaces both tiers, if the kernel undoes a rotation.
     pub unrotation: Option<Unrotation>,
 }
 
 /// The work on elements of a kernel that undoes a rotation. Values stay in registers from the first to the last.
 #[derive(Debug)]
 pub(crate) struct Unrotation {
-    /// Of the output's own program.
+    /// The cast, in the output's own program.
     pub cast: HotAndCold,
     pub unrotate: ElementWork,
     pub narrow: ElementWork,
 }
 
 impl Tiled {
-    /// `step` is a `Main`, or `Observe`, which sees `x` as the first output does.
+    /// Divides a step's program. `step` is a `Main`, or `Observe`, which sees `x` as the first
+    /// output does.
     pub fn new(
         signature: &Signature,
         step: Step,

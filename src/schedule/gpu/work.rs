@@ -7,22 +7,24 @@ use narrowcast_ir::internal::{Level, Store, Value};
 
 use crate::schedule::stage::element_operations;
 
-/// Longer work on elements is not unrolled: it hides the memory's latency anyway, and would take long to compile.
+/// The most operations on an element that are unrolled. Longer work hides the memory's latency
+/// anyway, and would take long to compile.
 pub(crate) const MAX_UNROLLED_OPERATIONS: usize = 256;
 
-/// A chunk takes the hot tier, and then the cold one if that had a trouble.
+/// A chunk takes the hot tier, and then the cold one if a guard failed.
 #[derive(Debug)]
 pub(crate) struct HotAndCold {
     pub hot: Tier,
     pub cold: Option<Tier>,
-    /// Those of both on each element.
+    /// How many operations both tiers take for each element.
     pub operations: usize,
 }
 
 impl HotAndCold {
     pub fn of(program: &mut Program) -> Self {
         let mut tiers = program.tiers();
-        let (hot, cold) = (tiers.remove(0), tiers.pop());
+        let hot = tiers.remove(0);
+        let cold = tiers.pop();
         let operations = cold.iter().chain([&hot]).map(|tier| operations(program, tier)).sum();
         Self { hot, cold, operations }
     }
@@ -37,7 +39,7 @@ impl HotAndCold {
                 renamed.insert(value, to.push(from[value].op.clone(), &args));
             }
             Tier {
-                guard_masks: tier.guard_masks.iter().map(|trouble| renamed[trouble]).collect(),
+                guard_masks: tier.guard_masks.iter().map(|mask| renamed[mask]).collect(),
                 stores: tier
                     .stores
                     .iter()
@@ -64,9 +66,8 @@ impl ElementWork {
 
 /// What a tier must compute for each element.
 pub(super) fn results(program: &Program, tier: &Tier) -> Vec<Value> {
-    let troubles =
-        tier.guard_masks.iter().copied().filter(|&trouble| program[trouble].level == Level::Element);
-    tier.stores.iter().map(|store| store.value).chain(troubles).collect()
+    let guard_masks = tier.guard_masks.iter().copied().filter(|&mask| program[mask].level == Level::Element);
+    tier.stores.iter().map(|store| store.value).chain(guard_masks).collect()
 }
 
 pub(super) fn operations(program: &Program, tier: &Tier) -> usize {

@@ -52,8 +52,11 @@ fn give_the_references_bytes() {
 fn check_every_length() {
     use same_name::*;
     let wrong = |slice, expected, found| Some(Error::WrongLength { slice, expected, found });
-    let (shape, input) = ([2, 33], [1.0; 66]);
-    let (mut codes, mut scales, mut output) = ([9; 35], [9; 5], [9.0; 67]);
+    let shape = [2, 33];
+    let input = [1.0; 66];
+    let mut codes = [9; 35];
+    let mut scales = [9; 5];
+    let mut output = [9.0; 67];
     assert_eq!(Parts::sizes(&shape), Ok(Parts { codes: 34, scales: 4 }));
 
     for (lengths, error) in [
@@ -86,8 +89,10 @@ fn check_every_length() {
 
 fn take_extras_and_groups() {
     use fused::*;
-    let (values, mut seen) = (Vec::from_iter(sample::values()), [9.0; 3]);
-    let (groups, random) = (Groups::Ends(&sample::ENDS), Random { seed: sample::SEED, origin: (0, 0) });
+    let values = Vec::from_iter(sample::values());
+    let mut seen = [9.0; 3];
+    let groups = Groups::Ends(&sample::ENDS);
+    let random = Random { seed: sample::SEED, origin: (0, 0) };
     assert_eq!(Extras::lengths(&SHAPE, groups), Ok(ExtraLengths { up: values.len(), r#type: 37, Seen: 3 }));
     let mut run = |groups, columns: usize| {
         let extras = Extras { up: &values, r#type: &values[..columns], Seen: &mut seen };

@@ -12,9 +12,11 @@ use crate::tensors::{Stored, TensorFile};
 
 #[test]
 fn shards_give_the_same_tensors_and_an_index_of_them() {
-    let (model, sandbox) = (Model::llama(), Model::llama().in_shards(3));
+    let model = Model::llama();
+    let sandbox = Model::llama().in_shards(3);
     assert!(convert(&sandbox, &["nvfp4"]) == model.convert(&["nvfp4"]));
-    let (mut weight_map, mut total_size) = (BTreeMap::new(), 0);
+    let mut weight_map = BTreeMap::new();
+    let mut total_size = 0;
     for shard in (1..=3).map(|number| format!("model-0000{number}-of-00003.safetensors")) {
         let file = TensorFile::load(&sandbox, &format!("out/{shard}"));
         assert_eq!(file.metadata["format"], "pt");
@@ -49,7 +51,8 @@ fn other_files_are_copied_but_not_other_weights() {
 
 #[test]
 fn only_copies_of_the_same_weights_are_left_out() {
-    let (model, sandbox) = (Model::llama(), Model::llama().in_sandbox());
+    let model = Model::llama();
+    let sandbox = Model::llama().in_sandbox();
     let tuned = model.clone().tensor(&format!("{DOWN}.weight"), &[128, 256], &[bf16::ONE; 128 * 256]);
     let texts = [
         ".gitattributes",
@@ -190,7 +193,8 @@ fn a_name_that_quantizing_needs_is_refused() {
 
 #[test]
 fn a_kept_name_that_would_cover_a_quantized_one_is_not_listed() {
-    let (kept, within) = (["layers.0.mlp.down_proj", "model.layers.0.mlp"], "model.layers.0.mlp.down");
+    let kept = ["layers.0.mlp.down_proj", "model.layers.0.mlp"];
+    let within = "model.layers.0.mlp.down";
     let model = kept
         .iter()
         .chain([&within, &DOWN])
@@ -202,7 +206,8 @@ fn a_kept_name_that_would_cover_a_quantized_one_is_not_listed() {
 
 #[test]
 fn nothing_that_exists_is_replaced() {
-    let (model, sandbox) = (Model::llama(), Model::llama().in_sandbox());
+    let model = Model::llama();
+    let sandbox = Model::llama().in_sandbox();
     sandbox.fails(1, &["checkpoint", "in", "-o", "./in/", "-r", "fp8"], "it is the input");
     sandbox.fails(1, &["checkpoint", "in", "-o", "in/config.json", "-r", "fp8"], "it is a file");
     assert!(Model::load(&sandbox, "in") == model);

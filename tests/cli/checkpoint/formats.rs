@@ -36,8 +36,8 @@ fn short_names_store_what_compressed_tensors_does() {
             "weight_packed I32 [128, 32]; weight_scale BF16 [128, 2]; weight_shape I64 [2]",
         ),
     ] {
-        let (result, parts) =
-            (model.convert(&[name]), expected(&model, DOWN, &format!("compressed-tensors/{preset}")));
+        let result = model.convert(&[name]);
+        let parts = expected(&model, DOWN, &format!("compressed-tensors/{preset}"));
         assert_eq!(arrays(&result, DOWN), stored);
         assert_eq!(result.quantization()["format"], format);
         assert_eq!(result.get(DOWN, "weight_scale").data, parts.scales(), "{name}");
@@ -56,7 +56,8 @@ fn short_names_store_what_compressed_tensors_does() {
 fn transformers_container_has_its_own_convention() {
     let model = Model::llama();
     for options in [&["fp8", "--container", "transformers"][..], &["transformers/fp8-128x128"]] {
-        let (result, parts) = (model.convert(options), expected(&model, DOWN, "transformers/fp8-128x128"));
+        let result = model.convert(options);
+        let parts = expected(&model, DOWN, "transformers/fp8-128x128");
         assert_eq!(arrays(&result, DOWN), "weight F8_E4M3 [128, 256]; weight_scale_inv F32 [1, 2]");
         assert_eq!(result.get(DOWN, "weight").data, parts.codes());
         assert_eq!(result.get(DOWN, "weight_scale_inv").data, parts.scales());

@@ -203,7 +203,8 @@ fn the_experts_of_a_draft_do_not_count_as_left_out() {
 
 #[test]
 fn with_experts_a_scale_for_the_tensor_is_repeated_for_each_channel() {
-    let (preset, tall) = ("transformer-engine/fp8-current", "model.layers.0.self_attn.o_proj");
+    let preset = "transformer-engine/fp8-current";
+    let tall = "model.layers.0.self_attn.o_proj";
     // This layer takes several windows.
     let model = mixture().layer(tall, [1100, 1024]);
     let result = model.convert(&[preset]);

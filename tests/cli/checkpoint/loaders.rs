@@ -28,7 +28,8 @@ fn flags_that_split_a_fused_layer_are_refused() {
 
 #[test]
 fn defaults_take_a_fused_layer_whole() {
-    let (parent, names) = ("model.layers.0.linear_attn", ["q_proj", "k_proj", "v_proj", "g_proj"]);
+    let parent = "model.layers.0.linear_attn";
+    let names = ["q_proj", "k_proj", "v_proj", "g_proj"];
     let by_type = with_layers("olmo_hybrid", parent, &names);
     let mut by_architecture = with_layers("custom", parent, &names);
     by_architecture.config["architectures"] = json!(["OlmoHybridForCausalLM"]);

@@ -93,7 +93,8 @@ impl Model {
 
     /// The same in shards, which take the tensors in turn.
     pub fn in_shards(&self, count: usize) -> Sandbox {
-        let (sandbox, mut weight_map) = (self.without_weights(), BTreeMap::new());
+        let sandbox = self.without_weights();
+        let mut weight_map = BTreeMap::new();
         for number in 0..count {
             let name = format!("part-{number}.safetensors");
             let tensors: BTreeMap<_, _> =

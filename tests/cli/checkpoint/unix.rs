@@ -11,7 +11,8 @@ use crate::tensors::with_header;
 
 /// A folder with one layer of so many f32 zeros, which take no space.
 fn sparse(rows: u64, columns: u64) -> Sandbox {
-    let (sandbox, bytes) = (Model::empty("llama").in_sandbox(), 4 * rows * columns);
+    let sandbox = Model::empty("llama").in_sandbox();
+    let bytes = 4 * rows * columns;
     let tensor = json!({ "dtype": "F32", "shape": [rows, columns], "data_offsets": [0, bytes] });
     let header = json!({ format!("{DOWN}.weight"): tensor }).to_string();
     sandbox.write_sparse("in/model.safetensors", &with_header(&header), bytes);
@@ -20,7 +21,8 @@ fn sparse(rows: u64, columns: u64) -> Sandbox {
 
 #[test]
 fn the_links_of_a_cache_become_files() {
-    let (model, sandbox) = (Model::llama(), Model::llama().in_shards(2));
+    let model = Model::llama();
+    let sandbox = Model::llama().in_shards(2);
     sandbox.write("in/tokenizer.json", "tokens");
     let snapshot = ".cache/snapshots/1f2e";
     fs::create_dir_all(sandbox.path(snapshot)).unwrap();

@@ -150,11 +150,13 @@ fn the_frontier_has_the_recipes_that_nothing_beats() {
     assert_eq!(page.column("recipes", 7), standings);
 
     let chart = page.scatters()[0];
-    let (best, beaten) = (chart.points(FRONTIER), chart.points(BEATEN));
+    let best = chart.points(FRONTIER);
+    let beaten = chart.points(BEATEN);
     assert_eq!((best.len(), beaten.len()), (5, 2));
     assert_eq!(best[4], (chart.x_of("16"), chart.y_of("exact")));
     assert_eq!((best[2].0, beaten[0].0), (chart.x_of("8"), chart.x_of("4")));
-    let (low, high) = (chart.y_of("20"), chart.y_of("30"));
+    let low = chart.y_of("20");
+    let high = chart.y_of("30");
     let sqnr = page.json["recipes"][2]["sqnr_db"].as_f64().unwrap();
     assert!((best[2].1 - (low + (sqnr - 20.0) / 10.0 * (high - low))).abs() < 2.0);
     assert_eq!(chart.labels("monospace").len(), 7);
@@ -163,7 +165,8 @@ fn the_frontier_has_the_recipes_that_nothing_beats() {
 
 #[test]
 fn the_sample_gives_the_json_and_the_table_that_it_gives_without_a_page() {
-    let (sandbox, args) = (Sandbox::new(), ["-r", "mxfp4", "-r", "mxfp8"]);
+    let sandbox = Sandbox::new();
+    let args = ["-r", "mxfp4", "-r", "mxfp8"];
     let mut page = Page::run(&sandbox, &args);
     assert_eq!(page.table("recipes")[0][..6], ["1 mxfp4", "4.25", "16.69", "1.23e-1", "1.73%", "12.68%"]);
     assert_eq!(page.shares(1)[2..], ["flushed 12.68%", "clipped 1.73%"]);
@@ -254,8 +257,8 @@ fn a_file_without_signal_gets_a_page_that_says_so() {
 
 #[test]
 fn names_stay_text() {
-    let (tensor, long) =
-        ("</table><script>alert(\"&lt;\")</script>\n\u{202e}", format!("a{}z", "é".repeat(100_000)));
+    let tensor = "</table><script>alert(\"&lt;\")</script>\n\u{202e}";
+    let long = format!("a{}z", "é".repeat(100_000));
     let file = TensorFile::default().with(tensor, &[1], &[0.25_f32]).with(&long, &[1], &[1.25_f32]);
     let sandbox = Sandbox::new();
     sandbox.write("<i>&in", file.bytes());

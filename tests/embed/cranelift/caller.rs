@@ -7,7 +7,7 @@ use narrowcast::embed::{Run, Scope};
 use narrowcast::{Backend, Dtype, Error, Kernel, Operation, Part, Recipe};
 
 use super::*;
-use crate::cases::kernel;
+use crate::embed::cases::kernel;
 use crate::support::{Setup, Wide, recipe, varied};
 
 #[test]
@@ -23,11 +23,13 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
         let quantizer = Quantizer::new(&kernel("mxfp8", Operation::Quantize, Dtype::Bf16), &*isa).unwrap();
         let function = function(&*isa, |b, [from, codes, scales, total]| {
             let [tile, sum, untouched] = [0, 0, 1000].map(|first| {
-                let (variable, first) = (b.declare_var(I64), b.ins().iconst(I64, first));
+                let variable = b.declare_var(I64);
+                let first = b.ins().iconst(I64, first);
                 b.def_var(variable, first);
                 variable
             });
-            let (body, after) = (b.create_block(), b.create_block());
+            let body = b.create_block();
+            let after = b.create_block();
             b.ins().jump(body, &[]);
             b.switch_to_block(body);
             let index = b.use_var(tile);
@@ -42,7 +44,8 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
             let run = Run::new(32).values(&values).part(Part::Codes, codes).part(Part::Scales, scale);
             quantizer.emit(b, &run).unwrap();
 
-            let (so_far, next) = (b.use_var(sum), b.use_var(tile));
+            let so_far = b.use_var(sum);
+            let next = b.use_var(tile);
             let more = b.ins().iadd(so_far, next);
             b.def_var(sum, more);
             let has_more = b.ins().icmp_imm_u(IntCC::UnsignedLessThan, next, TILES as i64);
@@ -50,14 +53,18 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
             b.seal_block(body);
             b.switch_to_block(after);
             b.seal_block(after);
-            let (sum, untouched) = (b.use_var(sum), b.use_var(untouched));
+            let sum = b.use_var(sum);
+            let untouched = b.use_var(untouched);
             let result = b.ins().iadd(sum, untouched);
             b.ins().store(UNALIGNED, result, total, 0);
         });
         assert!(function.layout.blocks().any(|block| function.layout.is_cold(block)));
         assert!(function.sized_stack_slots.is_empty());
 
-        let (mut jit, mut codes, mut scales, mut total) = (Jit::new(isa), [0; 32 * TILES], [0; TILES], 0);
+        let mut jit = Jit::new(isa);
+        let mut codes = [0; 32 * TILES];
+        let mut scales = [0; TILES];
+        let mut total = 0;
         type Fused = extern "C" fn(*const u8, *mut u8, *mut u8, *mut u64);
         // SAFETY: that is the function's signature.
         let fused = unsafe { std::mem::transmute::<*const u8, Fused>(jit.compile(function)) };
@@ -126,8 +133,8 @@ fn wrong_operands_are_refused_and_add_nothing() {
             let error = quantizer.emit(b, &run).unwrap_err();
             assert!(matches!(&error, Error::Embed(message) if message.contains(wanted)), "{error}");
         }
-        let (missing, extra) =
-            (run(32).part(Part::Codes, address), stored(32).part(Part::ZeroPoints, address));
+        let missing = run(32).part(Part::Codes, address);
+        let extra = stored(32).part(Part::ZeroPoints, address);
         assert!(matches!(quantize.emit(b, &missing), Err(Error::MissingPart(Part::Scales))));
         assert!(matches!(quantize.emit(b, &extra), Err(Error::UnexpectedPart(Part::ZeroPoints))));
         assert!(matches!(quantize.summarize(b, Scope::Tile, &run(32), &[]), Err(Error::Embed(_))));
@@ -145,7 +152,8 @@ fn wrong_operands_are_refused_and_add_nothing() {
 fn a_builder_outside_an_open_block_is_refused() {
     let quantizer =
         Quantizer::new(&kernel("mxfp8", Operation::Quantize, Dtype::F32), &*host("none")).unwrap();
-    let (mut function, mut context) = (Function::new(), FunctionBuilderContext::new());
+    let mut function = Function::new();
+    let mut context = FunctionBuilderContext::new();
     let b = &mut FunctionBuilder::new(&mut function, &mut context);
     assert!(matches!(quantizer.empty_summary(b, Scope::Tile), Err(Error::Embed(_))));
     let block = b.create_block();

@@ -6,7 +6,7 @@ use narrowcast::embed::cranelift::{FloatMode, Quantizer};
 use narrowcast::{Error, Part};
 
 use super::*;
-use crate::float_mode::{TILE, codes_of_zeros, nf4};
+use crate::embed::float_mode::{TILE, codes_of_zeros, nf4};
 
 #[test]
 fn the_switch_keeps_a_runs_bytes_on_a_thread_that_flushes() {

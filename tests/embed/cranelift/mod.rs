@@ -34,7 +34,8 @@ fn function<const N: usize>(
     isa: &dyn TargetIsa,
     body: impl FnOnce(&mut FunctionBuilder, [Value; N]),
 ) -> Function {
-    let (mut function, mut context) = (Function::new(), FunctionBuilderContext::new());
+    let mut function = Function::new();
+    let mut context = FunctionBuilderContext::new();
     function.signature.call_conv = isa.default_call_conv();
     function.signature.params = vec![AbiParam::new(I64); N];
     let mut builder = FunctionBuilder::new(&mut function, &mut context);

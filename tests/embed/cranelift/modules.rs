@@ -6,7 +6,7 @@ use narrowcast::embed::cranelift::define;
 use narrowcast::embed::cranelift::module::{Linkage, ModuleResult};
 
 use super::*;
-use crate::whole::{self, BAD_NAMES, kernels};
+use crate::embed::whole::{self, BAD_NAMES, kernels};
 
 #[test]
 fn two_kernels_in_one_module_match_the_reference() {
@@ -56,7 +56,8 @@ fn a_kernels_functions_may_lie_far_apart() {
 
 #[test]
 fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
-    let (mut jit, [(name, kernel), _]) = (Jit::new(host("none")), kernels());
+    let mut jit = Jit::new(host("none"));
+    let [(name, kernel), _] = kernels();
     let module = jit.module();
     define(module, name, &kernel).unwrap();
     module.declare_data("own_quantize_range", Linkage::Import, false, false).unwrap();

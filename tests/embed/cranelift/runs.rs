@@ -10,8 +10,8 @@ use narrowcast::{Dtype, Kernel, Operation, Preset, Recipe};
 use proptest::prelude::*;
 
 use super::*;
-use crate::cases::{Case, any_case, config, kinds};
-use crate::driver::{self, Job, SPACING, Step, Word};
+use crate::embed::cases::{Case, any_case, config, kinds};
+use crate::embed::driver::{self, Job, SPACING, Step, Word};
 
 struct Frame<'a, 'f> {
     b: &'a mut FunctionBuilder<'f>,
@@ -56,8 +56,8 @@ impl Frame<'_, '_> {
         let (to, results) = match step {
             Step::Empty(scope) => (Word::Summary(scope), quantizer.empty_summary(self.b, scope)?),
             Step::Summarize(scope, length) => {
-                let (run, so_far) =
-                    (self.run(job.case.input, length), self.summary(Word::Summary(scope), scope));
+                let run = self.run(job.case.input, length);
+                let so_far = self.summary(Word::Summary(scope), scope);
                 (Word::Summary(scope), quantizer.summarize(self.b, scope, &run, &so_far)?)
             }
             Step::Merge => {
@@ -90,7 +90,8 @@ fn functions(isa: &dyn TargetIsa, job: &Job, steps: &[Step]) -> Vec<Function> {
 }
 
 fn jit(isa: OwnedTargetIsa, job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
-    let (functions, mut jit) = (functions(&*isa, job, steps), Jit::new(isa));
+    let functions = functions(&*isa, job, steps);
+    let mut jit = Jit::new(isa);
     // SAFETY: each function takes one address, in the host's convention.
     let compile =
         |function| unsafe { std::mem::transmute::<*const u8, driver::Function>(jit.compile(function)) };
@@ -129,7 +130,8 @@ fn every_preset_matches_the_reference_unless_it_searches() {
 
 #[test]
 fn the_longest_run_matches_the_reference() {
-    let (recipe, run) = (Recipe::preset("torchao/float8-rowwise").unwrap(), Run::<Value>::MAX_LENGTH);
+    let recipe = Recipe::preset("torchao/float8-rowwise").unwrap();
+    let run = Run::<Value>::MAX_LENGTH;
     let case = Case { recipe, input: Dtype::Bf16, output: Dtype::F32, run, columns: 2 * run, seed: 0 };
     driver::check(&case, at_any_opt_level);
 }
@@ -170,8 +172,10 @@ fn runs_compile_for_other_architectures() {
         let layout = &Layout::new(&case.recipe, case.input, &[1], Packing::Dense).unwrap();
         for &operation in Operation::ALL {
             let kernel = Kernel::builder(&case.recipe, operation, case.input).output(case.output);
-            let (width, rest) = (case.recipe.tile().columns.size(case.run), case.columns % 8);
-            let (length, is_full) = (case.run.min(width) - rest, false);
+            let width = case.recipe.tile().columns.size(case.run);
+            let rest = case.columns % 8;
+            let length = case.run.min(width) - rest;
+            let is_full = false;
             let steps = [Step::Summarize(Scope::Tile, length), Step::Emit { length, is_full }];
             for function in functions(&*isa, &Job { case, operation, kernel, layout }, &steps) {
                 let mut context = Context::for_function(function);

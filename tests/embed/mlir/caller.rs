@@ -7,7 +7,7 @@ use narrowcast::embed::{Run, Scope};
 use narrowcast::{Dtype, Error, Operation, Part};
 
 use super::*;
-use crate::cases::kernel;
+use crate::embed::cases::kernel;
 
 fn block<'c, const N: usize>(context: &'c Context, types: [&str; N]) -> Block<'c> {
     Block::new(&types.map(|ty| (Type::parse(context, ty).unwrap(), Location::unknown(context))))
@@ -21,7 +21,8 @@ fn arguments<'c, 'a, const N: usize>(block: &'a Block<'c>) -> [Value<'c, 'a>; N]
 fn a_bare_context_gets_portable_operations_with_the_callers_location() {
     drop(context());
     let context = Context::new_with_threading(false);
-    let (block, location) = (block(&context, ["vector<32xbf16>"]), Location::new(&context, "model.py", 7, 1));
+    let block = block(&context, ["vector<32xbf16>"]);
+    let location = Location::new(&context, "model.py", 7, 1);
     let quantizer = Quantizer::new(&kernel("mxfp4", Operation::Quantize, Dtype::Bf16)).unwrap();
     quantizer.emit(&block, &Run::new(32).values(&arguments::<1>(&block)), location).unwrap();
 
@@ -42,16 +43,16 @@ fn a_bare_context_gets_portable_operations_with_the_callers_location() {
 
 #[test]
 fn wrong_operands_are_refused_and_add_nothing() {
-    let (context, other_context) = (context(), context());
-    let (block, other_block) = (
-        block(&context, ["vector<32xf32>", "vector<32xi8>", "vector<16xi8>", "i8", "index"]),
-        block(&other_context, ["vector<32xf32>"]),
-    );
-    let ([floats, unpacked, codes, scale, index], location) =
-        (arguments(&block), Location::unknown(&context));
+    let other_context = context();
+    let context = context();
+    let other_block = block(&other_context, ["vector<32xf32>"]);
+    let block = block(&context, ["vector<32xf32>", "vector<32xi8>", "vector<16xi8>", "i8", "index"]);
+    let [floats, unpacked, codes, scale, index] = arguments(&block);
+    let location = Location::unknown(&context);
     let [quantize, dequantize] = [Operation::Quantize, Operation::Dequantize]
         .map(|operation| Quantizer::new(&kernel("mxfp4", operation, Dtype::F32)).unwrap());
-    let (wide, narrow) = (|| Run::new(32).values(&[floats]), || Run::new(32).part(Part::Codes, codes));
+    let wide = || Run::new(32).values(&[floats]);
+    let narrow = || Run::new(32).part(Part::Codes, codes);
     let refusals = [
         (
             &quantize,

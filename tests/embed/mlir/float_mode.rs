@@ -4,7 +4,7 @@ use narrowcast::Error;
 use narrowcast::embed::mlir::{FloatMode, define};
 
 use super::*;
-use crate::whole::kernels;
+use crate::embed::whole::kernels;
 
 #[cfg(target_arch = "x86_64")]
 #[test]
@@ -16,7 +16,7 @@ fn the_switch_keeps_a_runs_bytes_on_a_thread_that_flushes() {
     use narrowcast::embed::mlir::melior::ir::attribute::IntegerAttribute;
     use narrowcast::embed::mlir::melior::ir::{Type, Value};
 
-    use crate::float_mode::{TILE, codes_of_zeros, nf4};
+    use crate::embed::float_mode::{TILE, codes_of_zeros, nf4};
 
     let context = context();
     let location = Location::unknown(&context);

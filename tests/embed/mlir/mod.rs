@@ -17,15 +17,7 @@ const LOWERING: &str = "builtin.module(canonicalize,convert-scf-to-cf,convert-ve
 
 fn context() -> Context {
     static SETUP: Once = Once::new();
-    SETUP.call_once(|| {
-        utility::register_all_passes();
-        // The first engine opens a file for `perf`, which all later ones write to. This one goes with its folder.
-        let folder = tempfile::tempdir().unwrap();
-        // SAFETY: only LLVM reads the environment without Rust's lock, and every test that uses it waits here.
-        unsafe { std::env::set_var("JITDUMPDIR", folder.path()) };
-        let context = new_context();
-        jit(Module::new(Location::unknown(&context)), &context, 0);
-    });
+    SETUP.call_once(utility::register_all_passes);
     new_context()
 }
 

@@ -4,7 +4,7 @@ use narrowcast::Error;
 use narrowcast::embed::mlir::define;
 
 use super::*;
-use crate::whole::{self, BAD_NAMES, kernels};
+use crate::embed::whole::{self, BAD_NAMES, kernels};
 
 #[test]
 fn two_kernels_in_one_module_match_the_reference() {
@@ -19,7 +19,8 @@ fn two_kernels_in_one_module_match_the_reference() {
 
 #[test]
 fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
-    let (context, [(name, kernel), _]) = (context(), kernels());
+    let context = context();
+    let [(name, kernel), _] = kernels();
     let module = Module::parse(&context, "func.func private @own_quantize_range()").unwrap();
     define(&module, name, &kernel).unwrap();
     let before = module.as_operation().to_string();
@@ -32,7 +33,8 @@ fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
 #[test]
 fn a_bare_context_takes_a_kernel() {
     drop(context());
-    let (context, [(name, kernel), _]) = (Context::new_with_threading(false), kernels());
+    let context = Context::new_with_threading(false);
+    let [(name, kernel), _] = kernels();
     let module = Module::new(Location::unknown(&context));
     define(&module, name, &kernel).unwrap();
     assert!(module.as_operation().verify());

@@ -10,8 +10,8 @@ use narrowcast::{Operation, Part};
 use proptest::prelude::*;
 
 use super::*;
-use crate::cases::{any_case, config, kinds};
-use crate::driver::{self, Job, SPACING, Step, Word, per_element};
+use crate::embed::cases::{any_case, config, kinds};
+use crate::embed::driver::{self, Job, SPACING, Step, Word, per_element};
 
 struct Frame<'c, 'a> {
     context: &'c Context,
@@ -72,7 +72,9 @@ impl<'c, 'a> Frame<'c, 'a> {
     }
 
     fn step(&self, job: &Job, step: Step) -> narrowcast::Result<()> {
-        let (quantizer, block, location) = (self.quantizer, &self.block, Location::unknown(self.context));
+        let quantizer = self.quantizer;
+        let block = &self.block;
+        let location = Location::unknown(self.context);
         let with_values = |length| {
             Run::new(length).values(&[self.load(
                 Word::Values,
@@ -127,7 +129,8 @@ impl<'c, 'a> Frame<'c, 'a> {
 }
 
 fn compile(job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
-    let (context, quantizer) = (&context(), &Quantizer::new(&job.kernel).unwrap());
+    let context = &context();
+    let quantizer = &Quantizer::new(&job.kernel).unwrap();
     let function = |number| format!("llvm.func @step{number}(%frame: !llvm.ptr) {{ llvm.return }}\n");
     let module = Module::parse(context, &String::from_iter((0..steps.len()).map(function))).unwrap();
     for (block, &step) in bodies(&module).zip(steps) {

@@ -12,7 +12,8 @@ const SHAPES: [[usize; 2]; 9] =
 #[test]
 fn the_byte_beyond_a_fenced_buffer_is_inaccessible() {
     let protection = |address: *const u8| region::query(address).unwrap().protection();
-    let (mut first, mut last) = (Fenced::new(&[1; 5], Flush::Start), Fenced::new(&[1; 5], Flush::End));
+    let mut first = Fenced::new(&[1; 5], Flush::Start);
+    let mut last = Fenced::new(&[1; 5], Flush::End);
     assert_eq!(protection(first.bytes().as_ptr().wrapping_sub(1)), Protection::NONE);
     assert_eq!(protection(last.bytes().as_ptr_range().end), Protection::NONE);
 }
@@ -37,8 +38,8 @@ fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[
         assert!(parts.as_slices() == narrow.parts.as_slices(), "quantizing {}", context());
 
         for operation in [Operation::Dequantize, Operation::FakeQuantize] {
-            let (kernel, mut written) =
-                (setup.kernel(operation, input, output), unwritten(restored.bytes.len()));
+            let kernel = setup.kernel(operation, input, output);
+            let mut written = unwritten(restored.bytes.len());
             let target = TensorMut::from_bytes(written.bytes(), output, shape).unwrap();
             match operation {
                 Operation::Dequantize => kernel.dequantize_into(parts.as_slices(), target, &setup.options),
@@ -59,7 +60,7 @@ fn setups(recipe: &Recipe, backends: Vec<Backend>) -> impl Iterator<Item = Setup
 
 #[test]
 fn kernels_stay_inside_their_buffers_for_every_tile_and_width() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(3);
     let mut types =
         Dtype::ALL.iter().flat_map(|&input| Dtype::ALL.iter().map(move |&output| (input, output))).cycle();
     let mut scales = ["e8m0", "f16", "f32", "e4m3", "bf16"].into_iter().cycle();

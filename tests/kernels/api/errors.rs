@@ -61,7 +61,8 @@ impl Call {
     #[track_caller]
     fn on_kernel(mut self, compiled: Operation, called: Operation) -> Result<()> {
         let kernel = Setup::new(&self.recipe, self.backend).kernel(compiled, Dtype::Bf16, Dtype::Bf16);
-        let (before, options) = ((self.parts.clone(), self.output.clone()), RunOptions::new());
+        let before = (self.parts.clone(), self.output.clone());
+        let options = RunOptions::new();
         let output =
             TensorMut::from_bytes(&mut self.output.bytes, self.output.dtype, &self.output.shape).unwrap();
         let result = match called {

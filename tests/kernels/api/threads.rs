@@ -12,7 +12,8 @@ const THREADS: usize = 6;
 
 /// Runs `work` on several threads that start together.
 fn at_once(work: impl Fn(usize) + Sync) {
-    let (start, work) = (&Barrier::new(THREADS), &work);
+    let start = &Barrier::new(THREADS);
+    let work = &work;
     thread::scope(|scope| {
         for index in 0..THREADS {
             scope.spawn(move || {

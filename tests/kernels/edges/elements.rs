@@ -15,7 +15,8 @@ fn assert_casts(format: &str, dtype: Dtype, cases: &[(f32, u32)]) {
     let one = recipe.format().encode(1.0, Cast::SATURATING);
     for &(value, code) in cases {
         for place in PLACES {
-            let (mut values, mut wanted) = ([1.0; LENGTH], [one; LENGTH]);
+            let mut values = [1.0; LENGTH];
+            let mut wanted = [one; LENGTH];
             (values[place], wanted[place]) = (value, code);
             let input = Wide::from_values(dtype, &[LENGTH], &values);
             for backend in backends() {
@@ -92,7 +93,8 @@ fn special_codes_decode_to_nan_and_infinity() {
         for backend in backends() {
             let setup = Setup::new(&recipe(&format!("format: {format}")), backend);
             for place in PLACES {
-                let (mut narrow, mut wanted) = (setup.quantize(&ones), ones.bits());
+                let mut narrow = setup.quantize(&ones);
+                let mut wanted = ones.bits();
                 narrow.parts.as_mut_slices().take(Part::Codes).unwrap()[place] = code;
                 wanted[place] = bits;
                 assert_eq!(

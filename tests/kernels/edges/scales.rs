@@ -34,7 +34,8 @@ fn in_a_tile(recipe: &Recipe, dtype: Dtype, values: &[f32]) -> Outcome {
     for &tile in tiles {
         let span = tile * width..columns.min((tile + 1) * width);
         for start in [span.start, span.end - values.len()] {
-            let (mut row, place) = (vec![1.0; columns], start..start + values.len());
+            let mut row = vec![1.0; columns];
+            let place = start..start + values.len();
             row[span.clone()].fill(values[values.len() - 1]);
             row[place.clone()].copy_from_slice(values);
             let input = Wide::from_values(dtype, &[columns], &row);
@@ -150,7 +151,8 @@ fn a_nan_anywhere_in_a_block_is_kept_in_its_scale() {
         for &dtype in Dtype::ALL {
             let input = Wide::from_values(dtype, &[SIDE, SIDE], &values);
             for setup in backends().map(|backend| Setup::new(&recipe, backend)) {
-                let (narrow, context) = (setup.quantize(&input), format!("{dtype} with {setup:?}"));
+                let narrow = setup.quantize(&input);
+                let context = format!("{dtype} with {setup:?}");
                 assert_eq!(narrow.bytes(Part::Scales), scales, "{context}");
                 assert_same_codes(
                     &setup.dequantize(&narrow, &input, Dtype::F32).bits(),

@@ -53,14 +53,16 @@ fn codes_are_the_scalar_cast_with_the_generators_bits() {
     const SHAPE: [usize; 2] = [96, 203];
     let mut rng = Pcg64::seed_from_u64(1);
     for recipe in every_format() {
-        let (ladder, seed) = (ladder(recipe.format()), rng.random());
+        let ladder = ladder(recipe.format());
+        let seed = rng.random();
         let random = |at: usize| random_bits(seed, 0, (at / SHAPE[1]) as u64, (at % SHAPE[1]) as u64);
         // A row stays between two neighbours, so that some rows pass a kernel's guards. In a third of the rows each
         // value lies just where its own random bits tip it, and a third hold any bit pattern.
         let mut values = Vec::new();
         for row in 0..SHAPE[0] {
             let step = rng.random_range(1..ladder.len());
-            let (low, high) = (f64::from(ladder[step - 1].0), f64::from(ladder[step].0));
+            let low = f64::from(ladder[step - 1].0);
+            let high = f64::from(ladder[step].0);
             let (near, far) = if high <= 0.0 && matches!(recipe.format(), Format::Float(_) | Format::Int(_)) {
                 (high, low)
             } else {

@@ -14,7 +14,8 @@ const SIDE: usize = 1024;
 /// Which of `SIDE` by `SIDE` copies of `value` come back as `high`. The others must come back as `low`.
 fn goes_up(recipe: &Recipe, backend: Backend, seed: u64, value: f32, (low, high): (f32, f32)) -> Vec<bool> {
     let kernel = Setup::new(recipe, backend).kernel(Operation::FakeQuantize, Dtype::F32, Dtype::F32);
-    let (values, mut restored) = (vec![value; SIDE * SIDE], vec![f32::NAN; SIDE * SIDE]);
+    let values = vec![value; SIDE * SIDE];
+    let mut restored = vec![f32::NAN; SIDE * SIDE];
     let input = Tensor::new(&values, &[SIDE, SIDE]).unwrap();
     let output = TensorMut::new(&mut restored, &[SIDE, SIDE]).unwrap();
     kernel.fake_quantize_into(input, output, &RunOptions::new().seed(seed)).unwrap();
@@ -31,10 +32,12 @@ fn assert_unbiased(sweep: &mut Sweep, format: &str, neighbours: impl IntoIterato
     for (low, high) in neighbours {
         for fraction in [0.0002, 0.3, 0.999] {
             let value = (low + (high - low) * fraction) as f32;
-            let (chance, seed) = ((f64::from(value) - low) / (high - low), value.to_bits().into());
+            let chance = (f64::from(value) - low) / (high - low);
+            let seed = value.to_bits().into();
             for backend in compiled(sweep.deal()) {
                 let ups = goes_up(&recipe, backend, seed, value, (low as f32, high as f32));
-                let (count, expected) = (ups.iter().filter(|&&up| up).count(), ups.len() as f64 * chance);
+                let count = ups.iter().filter(|&&up| up).count();
+                let expected = ups.len() as f64 * chance;
                 let z = (count as f64 - expected) / (expected * (1.0 - chance)).sqrt();
                 assert!(z.abs() < Z_BOUND, "{value} in {format} on {backend} has a bias of z = {z}");
             }
@@ -142,7 +145,8 @@ fn neighbouring_elements_rows_and_seeds_are_uncorrelated() {
 
 #[test]
 fn the_statistic_catches_a_source_that_repeats_one_draw_in_fifty() {
-    let (fair, mut rng) = (coins(Backend::Auto, 0), Pcg64::seed_from_u64(1));
+    let fair = coins(Backend::Auto, 0);
+    let mut rng = Pcg64::seed_from_u64(1);
     for lag in Lag::all() {
         let mut coins = fair.clone();
         lag.pairs().filter(|_| rng.random_ratio(1, 50)).for_each(|(from, to)| coins[to] = coins[from]);

@@ -32,13 +32,16 @@ pub(super) fn binary(p: &mut Program, op: Binary, a: Value, b: Value) -> Value {
         Binary::Mul => p.fmul(a, b),
         Binary::Div => p.fdiv(a, b),
         Binary::Quotient => {
-            let (quotient, by_zero) = (p.fdiv(a, b), p.feq(b, 0.0));
+            let quotient = p.fdiv(a, b);
+            let by_zero = p.feq(b, 0.0);
             p.and_not(quotient, by_zero)
         }
         Binary::Min => extremum(p, FloatOp::Lesser, a, b),
         Binary::Max => extremum(p, FloatOp::Greater, a, b),
         Binary::CopySign => {
-            let (magnitude, sign, is_nan) = (p.abs(a), p.and(b, SIGN), p.is_nan(b));
+            let magnitude = p.abs(a);
+            let sign = p.and(b, SIGN);
+            let is_nan = p.is_nan(b);
             let sign = p.and_not(sign, is_nan);
             p.or(magnitude, sign)
         }
@@ -88,7 +91,8 @@ fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
             };
         }
     }
-    let (one_way, other_way) = (p.float(op, a, b), p.float(op, b, a));
+    let one_way = p.float(op, a, b);
+    let other_way = p.float(op, b, a);
     let any_bits = p.or(one_way, other_way);
     if op == FloatOp::Lesser {
         return any_bits;
@@ -108,21 +112,27 @@ fn to_power_of_two(p: &mut Program, a: Value, carry: u32) -> Value {
     };
     let normalized = p.fmul(a, NORMALIZER);
     let snapped = snap(p, normalized);
-    let (if_subnormal, if_normal) = (p.fmul(snapped, NORMALIZER.recip()), snap(p, a));
+    let if_subnormal = p.fmul(snapped, NORMALIZER.recip());
+    let if_normal = snap(p, a);
     let binade = p.and(a, !MANTISSA);
     let is_subnormal = p.feq(binade, 0.0);
-    let (power, is_nan) = (p.select(is_subnormal, if_subnormal, if_normal), p.is_nan(a));
+    let power = p.select(is_subnormal, if_subnormal, if_normal);
+    let is_nan = p.is_nan(a);
     p.or(power, is_nan)
 }
 
 fn log_b(p: &mut Program, a: Value) -> Value {
     let magnitude = p.abs(a);
-    let (is_subnormal, scaled) = (p.slt(magnitude, f32::MIN_POSITIVE), p.fmul(magnitude, NORMALIZER));
-    let (normal, bias) = (p.select(is_subnormal, scaled, magnitude), p.select(is_subnormal, 127 + 24, 127));
+    let is_subnormal = p.slt(magnitude, f32::MIN_POSITIVE);
+    let scaled = p.fmul(magnitude, NORMALIZER);
+    let normal = p.select(is_subnormal, scaled, magnitude);
+    let bias = p.select(is_subnormal, 127 + 24, 127);
     let field = p.ushr(normal, 23);
     let exponent = p.sub(field, bias);
-    let (exponent, is_zero) = (p.float_unary(FloatUnary::FromInt, exponent), p.eq(magnitude, 0));
-    let (finite, is_finite) = (p.select(is_zero, f32::NEG_INFINITY, exponent), p.slt(magnitude, EXPONENT));
+    let exponent = p.float_unary(FloatUnary::FromInt, exponent);
+    let is_zero = p.eq(magnitude, 0);
+    let finite = p.select(is_zero, f32::NEG_INFINITY, exponent);
+    let is_finite = p.slt(magnitude, EXPONENT);
     p.select(is_finite, finite, magnitude)
 }
 
@@ -131,20 +141,24 @@ fn scale_b(p: &mut Program, a: Value, exponent: Value) -> Value {
     let bounded = p.flesser(exponent, 400.0);
     let bounded = p.fgreater(bounded, -400.0);
     let whole = p.float_unary(FloatUnary::Trunc, bounded);
-    let (mut result, mut remaining) = (a, small_integer(p, whole));
+    let mut result = a;
+    let mut remaining = small_integer(p, whole);
     let multiply = |p: &mut Program, value: Value, step: Value| {
         let field = p.add(step, 127);
         let factor = p.shl(field, 23);
         p.fmul(value, factor)
     };
     for _ in 0..2 {
-        let (too_high, too_low) = (p.sgt(remaining, 127), p.slt(remaining, -126));
-        let (up, down) = (p.and(too_high, 127), p.and(too_low, -102));
+        let too_high = p.sgt(remaining, 127);
+        let too_low = p.slt(remaining, -126);
+        let up = p.and(too_high, 127);
+        let down = p.and(too_low, -102);
         let step = p.or(up, down);
         (result, remaining) = (multiply(p, result, step), p.sub(remaining, step));
     }
     let last = p.smin(remaining, 127);
     let last = p.smax(last, -126);
-    let (result, is_nan) = (multiply(p, result, last), p.is_nan(exponent));
+    let result = multiply(p, result, last);
+    let is_nan = p.is_nan(exponent);
     p.or(result, is_nan)
 }

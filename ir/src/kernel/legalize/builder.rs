@@ -60,7 +60,8 @@ impl Program {
 
     fn int(&mut self, op: IntOp, a: Value, b: Value) -> Value {
         let ty = self[a].ty;
-        let (ones, top_bit) = (u32::MAX >> (32 - ty.bits()), 1 << (ty.bits() - 1));
+        let ones = u32::MAX >> (32 - ty.bits());
+        let top_bit = 1 << (ty.bits() - 1);
         let inner = &self[a].args;
         match (op, self.as_constant(b), &self[a].op) {
             (IntOp::Add | IntOp::Sub | IntOp::Or | IntOp::Xor | IntOp::AndNot, Some(0), _) => a,
@@ -79,7 +80,8 @@ impl Program {
             }
             // Masking a widened value is cheaper before it is widened.
             (IntOp::And, Some(mask), Op::Join) if self.as_constant(inner[0]) == Some(0) => {
-                let (zero, high) = (inner[0], inner[1]);
+                let zero = inner[0];
+                let high = inner[1];
                 let high = self.and(high, mask >> (ty.bits() / 2));
                 self.join(zero, high)
             }

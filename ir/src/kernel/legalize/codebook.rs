@@ -14,7 +14,8 @@ pub(super) fn encode(p: &mut Program, codebook: &Codebook, rounding: Rounding, v
     let values = codebook.values();
     let lower = count(p, values[1..values.len() - 1].iter().copied(), FloatOp::Le, value);
     let gaps: Vec<f32> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    let (start, gap) = (from_table(p, values, lower), from_table(p, &gaps, lower));
+    let start = from_table(p, values, lower);
+    let gap = from_table(p, &gaps, lower);
     let excess = p.fsub(value, start);
     let fraction = p.fdiv(excess, gap);
     let fraction = p.fgreater(fraction, 0.0);

@@ -133,14 +133,16 @@ pub(super) fn finite_to_bf16(p: &mut Program, format: FloatFormat, code: Value) 
         return p.join(low, high);
     }
     // Treat every code as normal, and correct the first 16, which include the subnormals.
-    let (shift, rebias) = (7 - format.mantissa_bits(), (127 - format.bias() as i16) as u16 * 128);
+    let shift = 7 - format.mantissa_bits();
+    let rebias = (127 - format.bias() as i16) as u16 * 128;
     let correction = |code: u32| exact(code).wrapping_sub(rebias.wrapping_add((code << shift) as u16));
     let magnitude = p.and(code, format.magnitude_mask());
     let [low, high] = byte_planes(p, &(0..16).map(correction).collect::<Vec<_>>(), magnitude);
     let sign = sign_byte(p, format, code);
     // Flipping the top bit of the correction flips that of the sum.
     let high = p.xor(high, sign);
-    let (correction, wide) = (p.join(low, high), p.zero_extend(magnitude, Type::I16));
+    let correction = p.join(low, high);
+    let wide = p.zero_extend(magnitude, Type::I16);
     let aligned = p.shl(wide, shift);
     let as_normal = p.add(aligned, u32::from(rebias));
     p.add(as_normal, correction)

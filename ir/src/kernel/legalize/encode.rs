@@ -133,7 +133,8 @@ pub(super) fn reencode(p: &mut Program, format: FloatFormat, cast: Cast, mut cod
 
 /// The code in the top bits, and anything below them.
 fn rounded_in_place(p: &mut Program, format: FloatFormat, value: Value) -> Value {
-    let (sum, is_nan) = (number_rounded_in_place(p, format, value), p.is_nan(value));
+    let sum = number_rounded_in_place(p, format, value);
+    let is_nan = p.is_nan(value);
     p.select(is_nan, !SIGN, sum)
 }
 
@@ -161,7 +162,8 @@ pub(super) fn unbounded_code(
     // exponent, which is the next code.
     //
     //     | exponent + rebias | kept mantissa . dropped mantissa |
-    let (dropped, rebias) = (23 - mantissa_bits, (format.bias() - 127) << 23);
+    let dropped = 23 - mantissa_bits;
+    let rebias = (format.bias() - 127) << 23;
     let mut fixed = p.add(magnitude, rebias);
     if !format.has_zero() {
         if format.bias() == 127 {
@@ -183,7 +185,8 @@ pub(super) fn unbounded_code(
     for part in [exponent.min(127), exponent - 127].into_iter().filter(|&part| part > 0) {
         steps = p.fmul(steps, exp2(part) as f32);
     }
-    let (subnormal, is_subnormal) = (mode.round_to_integer(p, steps), p.slt(magnitude, format.min_normal()));
+    let subnormal = mode.round_to_integer(p, steps);
+    let is_subnormal = p.slt(magnitude, format.min_normal());
     let exact = p.select(is_subnormal, subnormal, normal);
     if mode.rounding != Rounding::Stochastic || dropped < 16 || format.max_exponent() == 127 {
         return exact;

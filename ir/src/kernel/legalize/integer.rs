@@ -74,7 +74,8 @@ fn round(p: &mut Program, format: IntFormat, rounding: Rounding, value: Value) -
         let estimate = p.shl(fixed, missing_bits);
         rounded = stochastic_estimate(p, estimate, 0, rounded);
     }
-    let (rounded, negative) = (p.unarrow(rounded, Type::I8), p.is_negative(value, Type::I8));
+    let rounded = p.unarrow(rounded, Type::I8);
+    let negative = p.is_negative(value, Type::I8);
     // Negates where the mask is -1, since `-x` is `!x + 1`.
     let flipped = p.xor(rounded, negative);
     p.sub(flipped, negative)

@@ -65,7 +65,8 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         Op::Not => p.not(args[0]),
         Op::And | Op::Or => {
             let ty = p[args[0]].ty.min(p[args[1]].ty);
-            let (a, b) = (p.mask(args[0], ty), p.mask(args[1], ty));
+            let a = p.mask(args[0], ty);
+            let b = p.mask(args[1], ty);
             if source[value].op == Op::And { p.and(a, b) } else { p.or(a, b) }
         }
         Op::Select => {
@@ -134,7 +135,8 @@ fn for_target(
     args: &[Value],
     operand: &impl Fn(Value, usize) -> Option<Value>,
 ) -> Option<Value> {
-    let (inner, has_words) = (*source[value].args.first()?, target.registers == Registers::Words);
+    let inner = *source[value].args.first()?;
+    let has_words = target.registers == Registers::Words;
     match (&source[value].op, &source[inner].op) {
         (Op::Decode(format @ Format::Float(float)), Op::Encode(same, Cast::IEEE))
             if format == same

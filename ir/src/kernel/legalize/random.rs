@@ -15,10 +15,13 @@ pub(super) enum Half {
 pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let [first, second] = row_keys(p);
     let (start, key) = if matches!(half, Half::High) { (first, second) } else { (second, first) };
-    let (start, key, column) = (p.and(start, -2), p.or(key, 1), coordinate(p, Coordinate::Column));
+    let start = p.and(start, -2);
+    let key = p.or(key, 1);
+    let column = coordinate(p, Coordinate::Column);
 
     // Two neighbouring columns share a hash, so a pair of lanes computes it once.
-    let (counter, shared_key) = (p.push(Op::Ramp(STRIDE), &[column, start]), p.push(Op::Share, &[key]));
+    let counter = p.push(Op::Ramp(STRIDE), &[column, start]);
+    let shared_key = p.push(Op::Share, &[key]);
     let shared = scramble(p, counter, shared_key);
     let by_pairs = p.push(Op::Split, &[shared]);
 
@@ -26,8 +29,11 @@ pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let even_column = p.and(column, -2);
     let spread = p.mul(even_column, STRIDE);
     let counter = p.add(spread, start);
-    let (own, parity) = (scramble(p, counter, key), p.and(column, 1));
-    let (is_even, low, high) = (p.eq(parity, 0), p.and(own, 0xffff), p.ushr(own, 16));
+    let own = scramble(p, counter, key);
+    let parity = p.and(column, 1);
+    let is_even = p.eq(parity, 0);
+    let low = p.and(own, 0xffff);
+    let high = p.ushr(own, 16);
     let chosen = p.select(is_even, low, high);
     let by_lanes = p.unarrow(chosen, Type::I16);
 
@@ -56,7 +62,8 @@ fn row_keys(p: &mut Program) -> [Value; 2] {
     let [seed_low, seed_high, row_high, row_low] =
         [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow]
             .map(|c| coordinate(p, c));
-    let (zero, output) = (p.constant(Type::I32, 0), coordinate(p, Coordinate::Output));
+    let zero = p.constant(Type::I32, 0);
+    let output = coordinate(p, Coordinate::Output);
     let [mut offset, mut key] = KEY_STARTS.map(|start| p.constant(Type::I32, start));
     for word in [seed_low, seed_high, output, row_high, row_low] {
         let absorbed = p.xor(offset, word);
@@ -73,7 +80,8 @@ fn fold(p: &mut Program, word: Value, shift: u32) -> Value {
 }
 
 fn scramble(p: &mut Program, counter: Value, key: Value) -> Value {
-    let (folded, multiplier) = (fold(p, counter, 16), p.add(counter, key));
+    let folded = fold(p, counter, 16);
+    let multiplier = p.add(counter, key);
     let product = p.mul(folded, multiplier);
     fold(p, product, 16)
 }

@@ -67,13 +67,15 @@ fn peak(p: &mut Program, level: Level, code: Value) -> Value {
         // The largest NaN's key would wrap around.
         magnitude = p.smin(magnitude, EXPONENT + 1);
     }
-    let (doubled, sign) = (p.shl(magnitude, 1), p.ushr(bits, 31));
+    let doubled = p.shl(magnitude, 1);
+    let sign = p.ushr(bits, 31);
     let key = p.add(doubled, OFFSET);
     let key = p.or(key, sign);
     let best = p.push(Op::Reduce(Fold::FirstMax, level), &[key]);
 
     let doubled = p.sub(best, OFFSET);
-    let (magnitude, sign) = (p.ushr(doubled, 1), p.shl(best, 31));
+    let magnitude = p.ushr(doubled, 1);
+    let sign = p.shl(best, 31);
     let bits = p.or(magnitude, sign);
     if p[code].ty == Type::I32 { bits } else { p.high_half(bits) }
 }

@@ -45,7 +45,8 @@ impl Mode {
     /// What to add to a fixed-point number so that dropping its `fraction_bits` rounds it. Under `NearestEven`
     /// it reads the lowest kept bit of `parity_source`.
     pub fn increment(self, p: &mut Program, parity_source: Value, fraction_bits: u32) -> Increment {
-        let (ty, half) = (p[parity_source].ty, 1 << fraction_bits >> 1);
+        let ty = p[parity_source].ty;
+        let half = 1 << fraction_bits >> 1;
         let (constant, varying) = match self.rounding {
             _ if fraction_bits == 0 => (0, None),
             Rounding::NearestEven => {
@@ -76,7 +77,8 @@ impl Mode {
             return unsigned_integer(p, magnitude);
         }
         let whole = p.float_unary(FloatUnary::Trunc, magnitude);
-        let (below, fraction) = (unsigned_integer(p, whole), p.fsub(magnitude, whole));
+        let below = unsigned_integer(p, whole);
+        let fraction = p.fsub(magnitude, whole);
         let [half, zero] = [0.5, 0.0].map(|number: f32| p.constant(Type::I32, number));
         let steps_away = match (self.rounding, self.grows(p, Type::I32)) {
             (Rounding::TowardZero, _) => return below,
@@ -122,7 +124,8 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
         let scaled = p.fmul(fraction, 65536.0);
         let whole = p.float_unary(FloatUnary::Trunc, scaled);
         fraction = p.fsub(scaled, whole);
-        let (digits, random) = (unsigned_integer(p, whole), random::half(p, half));
+        let digits = unsigned_integer(p, whole);
+        let random = random::half(p, half);
         let random = p.zero_extend(random, Type::I32);
         p.add(digits, random)
     });
@@ -143,10 +146,12 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
 /// sum         result    . in doubt above 0xfffc, where the missing units could carry
 /// ```
 pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, exact: Value) -> Value {
-    let (random, offset) = (random::half(p, Half::High), p.constant(Type::I16, offset));
+    let random = random::half(p, Half::High);
+    let offset = p.constant(Type::I16, offset);
     let addend = p.join(random, offset);
     let sum = p.add(estimate, addend);
     let is_in_doubt = p.push(Op::LowHalfExcess(u16::MAX - 3), &[sum]);
-    let (rounded, exact) = (p.high_half(sum), p.snarrow(exact, Type::I16));
+    let rounded = p.high_half(sum);
+    let exact = p.snarrow(exact, Type::I16);
     p.guard(is_in_doubt, rounded, exact)
 }

@@ -34,8 +34,10 @@ struct ScaledBf16 {
 }
 
 pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
-    let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
-    let (mode, logarithm) = (Mode { rounding: cast.rounding, negative }, p.high_half(factor));
+    let negative = p.is_negative(code, Type::I8);
+    let magnitude = p.and(code, 0x7fff);
+    let mode = Mode { rounding: cast.rounding, negative };
+    let logarithm = p.high_half(factor);
     let scaled = ScaledBf16 { format, mode, magnitude, factor, logarithm, excess: 0 };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
@@ -65,7 +67,8 @@ impl ScaledBf16 {
 
     /// Treats every product as normal, under a guard for those that are not and may not round to zero.
     fn as_normal(self, p: &mut Program) -> Value {
-        let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
+        let format = self.format;
+        let mantissa_bits = self.format.mantissa_bits();
         let increment_bits = 7 - mantissa_bits;
         // Without a mantissa, a code's parity is that of its exponent, which the factor changes.
         let unrounded = self.offset(p, format.min_exponent(), BINADE);
@@ -87,9 +90,10 @@ impl ScaledBf16 {
             p.umin(shortfall, self.magnitude)
         } else {
             // The codes from half the least subnormal up to the least normal, moved to the bottom of the byte.
-            let (first, count) =
-                (-((mantissa_bits << mantissa_bits) as i32), (mantissa_bits + 1) << mantissa_bits);
-            let (moved, end) = (p.sub(signed_byte, first), p.constant(Type::I8, count));
+            let first = -((mantissa_bits << mantissa_bits) as i32);
+            let count = (mantissa_bits + 1) << mantissa_bits;
+            let moved = p.sub(signed_byte, first);
+            let end = p.constant(Type::I8, count);
             p.usub_sat(end, moved)
         };
         // A schedule keeps what the fast side reads, so the slow one starts from that.
@@ -131,7 +135,8 @@ impl ScaledBf16 {
     /// n binades below   depth + 1 - n   1.mmmmmmm                  2^(depth - n)
     /// ```
     fn by_multiplication(self, p: &mut Program) -> Value {
-        let (format, mantissa_bits) = (self.format, self.format.mantissa_bits());
+        let format = self.format;
+        let mantissa_bits = self.format.mantissa_bits();
         let is_stochastic = self.mode.rounding == Rounding::Stochastic;
         // How many binades below the least normal are kept; anything smaller rounds to zero under the
         // deterministic modes.
@@ -158,7 +163,8 @@ impl ScaledBf16 {
         }
 
         // Anything smaller was overestimated, so it is right if it stayed zero. Zero itself must.
-        let (zero_if_zero, is_too_small) = (p.unarrow(self.magnitude, Type::I8), p.eq(index, 0));
+        let zero_if_zero = p.unarrow(self.magnitude, Type::I8);
+        let is_too_small = p.eq(index, 0);
         let fast = p.umin(fast, zero_if_zero);
         let guard_mask = p.and(fast, is_too_small);
         let wide = p.left_align(self.magnitude);
@@ -177,8 +183,10 @@ pub(super) fn encode_f16(
     code: Value,
     factor: Value,
 ) -> Value {
-    let (input, mantissa_bits) = (FloatFormat::F16, format.mantissa_bits());
-    let (negative, magnitude) = (p.is_negative(code, Type::I8), p.and(code, 0x7fff));
+    let input = FloatFormat::F16;
+    let mantissa_bits = format.mantissa_bits();
+    let negative = p.is_negative(code, Type::I8);
+    let magnitude = p.and(code, 0x7fff);
     let mode = Mode { rounding: cast.rounding, negative };
     let rounded = mode.drop_bits(p, magnitude, input.mantissa_bits() - mantissa_bits);
 
@@ -187,7 +195,8 @@ pub(super) fn encode_f16(
     let rebias = p.add(field, format.bias() - input.bias() - 127);
     let offset = p.shl(rebias, mantissa_bits);
     let unbounded = p.add(rounded, offset);
-    let (byte, zero_if_zero) = (p.unarrow(unbounded, Type::I8), p.unarrow(magnitude, Type::I8));
+    let byte = p.unarrow(unbounded, Type::I8);
+    let zero_if_zero = p.unarrow(magnitude, Type::I8);
     let byte = p.umin(byte, format.max_code());
     // Zero must stay zero, whatever was added to its exponent.
     let fast = p.umin(byte, zero_if_zero);
@@ -211,10 +220,12 @@ pub(super) fn encode_f16(
 
 /// The bf16 bits of a code's value times the factor, by adding the factor's exponent to every value but zero.
 pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
-    let (magnitude, shift) = (p.and(code, format.magnitude_mask()), p.high_half(factor));
+    let magnitude = p.and(code, format.magnitude_mask());
+    let shift = p.high_half(factor);
     let is_zero = p.eq(magnitude, 0);
     let fast = if format.bits() <= decode::TABLE_BITS {
-        let (unscaled, is_zero) = (decode::finite_to_bf16(p, format, code), p.mask(is_zero, Type::I16));
+        let unscaled = decode::finite_to_bf16(p, format, code);
+        let is_zero = p.mask(is_zero, Type::I16);
         let shift = p.add(shift, -127 * BINADE);
         let shift = p.and_not(shift, is_zero);
         p.add(unscaled, shift)
@@ -227,7 +238,8 @@ pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: 
         });
         let sign = decode::sign_byte(p, format, code);
         let high = p.xor(high, sign);
-        let (addend, unbiased) = (p.join(low, high), normalized(p, format, magnitude));
+        let addend = p.join(low, high);
+        let unbiased = normalized(p, format, magnitude);
         p.add(unbiased, addend)
     };
     let Some(is_special) = decode::is_special(p, format, code) else { return fast };
@@ -247,7 +259,8 @@ fn normalized(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let excess = |code: usize| if is_subnormal(code) { (code as i32 - fields(code as u32)) as u8 } else { 0 };
     // A subnormal becomes the code that it would have with an exponent field of 0 or less, as a signed byte.
     let excess = p.lookup(std::array::from_fn(excess), magnitude);
-    let (signed, zero) = (p.sub(magnitude, excess), p.constant(Type::I8, 0));
+    let signed = p.sub(magnitude, excess);
+    let zero = p.constant(Type::I8, 0);
     let at_top = p.join(zero, signed);
     p.sshr(at_top, 8 - gap)
 }

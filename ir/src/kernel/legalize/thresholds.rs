@@ -37,7 +37,8 @@ pub(super) fn encode(
     }
     // Of the codes with a sign bit, only -0 loses it by stepping down.
     let signed = if adds_zero { p.usub_sat(code, 1) } else { code };
-    let (negative, count) = (p.is_negative(signed, Type::I8), p.unarrow(count, Type::I8));
+    let negative = p.is_negative(signed, Type::I8);
+    let count = p.unarrow(count, Type::I8);
     let count = if repeating.is_empty() { count } else { p.umin(count, format.max_code()) };
     with_sign(p, format, cast, count, negative)
 }

@@ -90,8 +90,8 @@ fn to_byte(p: &mut Program, target: &Target, format: FloatFormat, cast: Cast, va
         return None;
     }
     let magnitude = p.abs(value);
-    let (clamped, is_nearest_even) =
-        (p.umin(magnitude, format.max()), cast.rounding == Rounding::NearestEven);
+    let clamped = p.umin(magnitude, format.max());
+    let is_nearest_even = cast.rounding == Rounding::NearestEven;
     let code = if is_nearest_even && let Some(code) = native::encode_like(p, target, format, clamped) {
         code
     } else if is_nearest_even && format.exponent_bits() <= 2 {
@@ -141,7 +141,8 @@ fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> 
     // Cancels what `codes_below` is for the least normal binade.
     let start = (format.min_normal().to_bits() >> lift).wrapping_neg() & 0xff;
     let magic = p.add(binade, (lift << 23) + start);
-    let (steps, codes_below) = (p.fadd(magnitude, magic), p.ushr(binade, lift));
+    let steps = p.fadd(magnitude, magic);
+    let codes_below = p.ushr(binade, lift);
     p.add(steps, codes_below)
 }
 

@@ -183,7 +183,8 @@ impl ScalingChain {
                 ChainLink::Scale(Binary::Quotient, divisor)
                 | ChainLink::ShortDivision(Binary::Quotient, divisor) => {
                     // `Quotient` by zero is +0, which dividing by infinity gives without a test of each element.
-                    let (is_zero, infinity) = (program.is_zero(divisor), program.number(f32::INFINITY));
+                    let is_zero = program.is_zero(divisor);
+                    let infinity = program.number(f32::INFINITY);
                     let nonzero_divisor = simplified(program, Op::Select, &[is_zero, infinity, divisor]);
                     magnitude = divide(program, magnitude, nonzero_divisor);
                     positive_if_zero = Some(divisor);

@@ -39,8 +39,8 @@ pub(super) fn apply(program: &mut Program, quotient: Value) -> Option<FastPath> 
     };
     if !is_always_moderate {
         let magnitude = program.unary(Unary::Abs, x);
-        let (is_moderate, is_zero) =
-            (program.is_between_powers(magnitude, MODERATE), program.is_zero(magnitude));
+        let is_moderate = program.is_between_powers(magnitude, MODERATE);
+        let is_zero = program.is_zero(magnitude);
         conditions.push(program.either(is_moderate, is_zero));
     }
     let corrections = corrections_for(program, x);

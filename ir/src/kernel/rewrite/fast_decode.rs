@@ -27,8 +27,8 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         return None;
     }
     let (least, greatest) = decode_shifts(format);
-    let (is_large_enough, is_small_enough) =
-        (program.at_least_power(factor, least), program.at_most_power(factor, greatest));
+    let is_large_enough = program.at_least_power(factor, least);
+    let is_small_enough = program.at_most_power(factor, greatest);
     let value = program.push(Op::DecodeShifted(format), &[program[element].args[0], factor]);
     Some(FastPath { conditions: vec![program.both(is_large_enough, is_small_enough)], value })
 }

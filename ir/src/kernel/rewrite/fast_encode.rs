@@ -109,11 +109,13 @@ fn shift_exponents(
     }
     let factor = chain.power_of_two_factor(program)?;
 
-    let (is_finite, is_large_enough) = (program.is_finite(bound), program.at_least_power(factor, least));
+    let is_finite = program.is_finite(bound);
+    let is_large_enough = program.at_least_power(factor, least);
 
     // A tile of zeros tends to get the largest factor there is, and any other finite one gives it the same codes.
-    let (all_zeros, limit, finite_limit) =
-        (program.is_zero(bound), program.power_of_two(greatest), program.power_of_two(127));
+    let all_zeros = program.is_zero(bound);
+    let limit = program.power_of_two(greatest);
+    let finite_limit = program.power_of_two(127);
     let greatest_allowed = simplified(program, Op::Select, &[all_zeros, finite_limit, limit]);
     let may_clamp = program.compare(Comparison::Le, factor, greatest_allowed);
     let clamped = program.binary(Binary::Min, factor, limit);

@@ -57,7 +57,8 @@ fn bounded(program: &mut Program, value: Value, depth: usize) -> Option<Bounded>
                 Binary::Div | Binary::Quotient if is_first => op,
                 _ => return None,
             };
-            let (own, shared) = (usize::from(is_second), usize::from(is_first));
+            let own = usize::from(is_second);
+            let shared = usize::from(is_first);
             let Bounded { value, bound } = inner(program, args[own])?;
             // A clamp makes a magnitude larger only from the other side of zero.
             let magnitude = match op {

@@ -101,16 +101,16 @@ fn corrections_hold(
         && (!chain.adds_zero() || input == Op::Decode(Format::BF16));
     if !may_be_harmless {
         let magnitude = program.unary(Unary::Abs, chain.x);
-        let (is_large, is_zero) =
-            (program.at_least_power(magnitude, LEAST_DIVIDEND), program.is_zero(magnitude));
+        let is_large = program.at_least_power(magnitude, LEAST_DIVIDEND);
+        let is_zero = program.is_zero(magnitude);
         return vec![is_in_range, program.either(is_large, is_zero)];
     }
     let estimate = |program: &mut Program, dividend: Value| {
         let result = evaluate(program, chain, dividend, 0);
         program.unary(Unary::Abs, result)
     };
-    let (tiny, limit) =
-        (program.power_of_two(LEAST_DIVIDEND + 1), program.number(format.decode(1) * NEGLIGIBLE));
+    let tiny = program.power_of_two(LEAST_DIVIDEND + 1);
+    let limit = program.number(format.decode(1) * NEGLIGIBLE);
     let result = estimate(program, tiny);
     let mut is_harmless = program.compare(Comparison::Lt, result, limit);
     if chain.adds_zero() {

@@ -140,8 +140,8 @@ impl Program {
 
     /// False for NaN.
     fn is_between_powers(&mut self, value: Value, (least, greatest): (i32, i32)) -> Value {
-        let (is_large_enough, is_small_enough) =
-            (self.at_least_power(value, least), self.at_most_power(value, greatest));
+        let is_large_enough = self.at_least_power(value, least);
+        let is_small_enough = self.at_most_power(value, greatest);
         self.both(is_large_enough, is_small_enough)
     }
 

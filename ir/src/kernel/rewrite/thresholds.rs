@@ -79,7 +79,8 @@ pub(super) fn apply(
 
 /// The greatest f32 whose code is less than `code`.
 fn last_value_below(format: FloatFormat, cast: Cast, code: u32) -> f32 {
-    let (lower, upper) = (format.decode(code - 1), format.decode(code));
+    let lower = format.decode(code - 1);
+    let upper = format.decode(code);
     let boundary = if cast.rounding == Rounding::TowardZero { upper } else { lower.midpoint(upper) };
     if format.encode(boundary.into(), cast) < code { boundary } else { boundary.next_down() }
 }

@@ -81,7 +81,9 @@ impl Expr {
         [open, close]: [char; 2],
         entries: impl IntoIterator<Item = Expr>,
     ) -> Self {
-        let (mut text, mut deepest, mut bad_name) = (format!("{head}{open}"), 0, None);
+        let mut text = format!("{head}{open}");
+        let mut deepest = 0;
+        let mut bad_name = None;
         for (position, entry) in entries.into_iter().enumerate() {
             if text.len() > MAX_BYTES {
                 break;

@@ -50,7 +50,8 @@ impl Checker {
         let magnitude = self.graph.push(Node::Unary(Unary::Abs, a));
         let stretched = self.with_number(magnitude, Binary::Mul, TAIL_STRETCH);
         let divisor = self.with_number(stretched, Binary::Add, 1.0);
-        let (t, first) = (self.reciprocal(divisor), self.graph.constant(TAIL_COEFFICIENTS[0]));
+        let t = self.reciprocal(divisor);
+        let first = self.graph.constant(TAIL_COEFFICIENTS[0]);
         let polynomial = TAIL_COEFFICIENTS[1..].iter().fold(first, |sum, &coefficient| {
             let product = self.graph.binary(Binary::Mul, sum, t);
             self.with_number(product, Binary::Add, coefficient)
@@ -60,7 +61,8 @@ impl Checker {
         let density = self.graph.push(Node::Unary(Unary::Exp, exponent));
         let ratio = self.graph.binary(Binary::Mul, polynomial, t);
         let tail = self.graph.binary(Binary::Mul, ratio, density);
-        let (zero, one) = (self.graph.constant(0.0), self.graph.constant(1.0));
+        let zero = self.graph.constant(0.0);
+        let one = self.graph.constant(1.0);
         let rest = self.graph.binary(Binary::Sub, one, tail);
         Node::Binary(Binary::Mul, a, self.graph.select(Node::Compare(Comparison::Lt, a, zero), tail, rest))
     }

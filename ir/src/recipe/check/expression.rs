@@ -84,7 +84,8 @@ impl Checker {
 
     fn infix(&mut self, operator: Operator, left: &Expr, right: &Expr) -> Result<Node, Fault> {
         let joins_conditions = matches!(operator, Operator::And | Operator::Or);
-        let (a, b) = (self.typed(left, joins_conditions)?, self.typed(right, joins_conditions)?);
+        let a = self.typed(left, joins_conditions)?;
+        let b = self.typed(right, joins_conditions)?;
         Ok(match operator {
             Operator::Or => Node::Or(a, b),
             Operator::And => Node::And(a, b),

@@ -58,8 +58,8 @@ impl Checker {
                 let float = self.float_format(&format, "ulp")?;
                 let magnitude = self.graph.push(Node::Unary(Unary::Abs, a));
                 let binade = self.graph.push(Node::Unary(Unary::Pow2Floor, magnitude));
-                let (tiny, epsilon) =
-                    (self.graph.constant(float.min_normal()), self.graph.constant(float.epsilon()));
+                let tiny = self.graph.constant(float.min_normal());
+                let epsilon = self.graph.constant(float.epsilon());
                 Node::Binary(Binary::Mul, self.graph.binary(Binary::Max, binade, tiny), epsilon)
             }
             Function::Exp => Node::Unary(Unary::Exp, a),
@@ -100,7 +100,8 @@ impl Checker {
         let floored = self.graph.push(Node::Unary(Unary::Pow2Floor, scale));
         let scale = self.graph.push(Node::Select(pow2, floored, scale));
 
-        let (zero, one) = (self.graph.constant(0.0), self.graph.constant(1.0));
+        let zero = self.graph.constant(0.0);
+        let one = self.graph.constant(1.0);
         let scale = self.graph.select(Node::Compare(Comparison::Eq, amax, zero), one, scale);
         let is_finite = self.against_infinity(Comparison::Lt, amax);
         Node::Select(self.graph.push(is_finite), scale, one)

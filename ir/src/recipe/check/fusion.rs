@@ -69,12 +69,14 @@ impl Checker {
     /// What an element adds to a candidate's error. The tile's binade scales it, so that no square leaves f32's range.
     pub(super) fn squared_error(&mut self, value: NodeId) -> Formula {
         let graph = &mut self.graph;
-        let (x, amax) = (graph.push(Node::X), graph.push(Node::Reduce(Reduction::Amax, Level::Tile)));
-        let (binade, tiny) =
-            (graph.push(Node::Unary(Unary::Pow2Floor, amax)), graph.constant(f32::MIN_POSITIVE));
-        let (one, size) = (graph.constant(1.0), graph.binary(Binary::Max, binade, tiny));
-        let (difference, factor) =
-            (graph.binary(Binary::Sub, value, x), graph.binary(Binary::Div, one, size));
+        let x = graph.push(Node::X);
+        let amax = graph.push(Node::Reduce(Reduction::Amax, Level::Tile));
+        let binade = graph.push(Node::Unary(Unary::Pow2Floor, amax));
+        let tiny = graph.constant(f32::MIN_POSITIVE);
+        let one = graph.constant(1.0);
+        let size = graph.binary(Binary::Max, binade, tiny);
+        let difference = graph.binary(Binary::Sub, value, x);
+        let factor = graph.binary(Binary::Div, one, size);
         let error = graph.binary(Binary::Mul, difference, factor);
         let square = graph.binary(Binary::Mul, error, error);
         graph.formula(square)

@@ -26,9 +26,14 @@ const MAX_ELEMENT_BITS: u32 = 16;
 pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Place>), Fault> {
     let (format, cast) = element_cast(ast)?;
     let mut checker = Checker::new(input, format);
-    let (mut tile, mut parts, mut value) = (Tile::TENSOR, Vec::new(), None);
-    let (mut prepared, mut x_type, mut rotation, mut column_rotation, mut search) =
-        (None, input, None, None, None);
+    let mut tile = Tile::TENSOR;
+    let mut parts = Vec::new();
+    let mut value = None;
+    let mut prepared = None;
+    let mut x_type = input;
+    let mut rotation = None;
+    let mut column_rotation = None;
+    let mut search = None;
     for (item, span) in &ast.items {
         match item {
             Item::Input(array) => checker.array(array, None, span)?,
@@ -133,7 +138,9 @@ pub(super) fn defaults(format: &Format, present: &[Part]) -> (Vec<Node>, [NodeId
 }
 
 fn element_cast(ast: &Ast) -> Result<(Format, Cast), Fault> {
-    let (mut format, mut cast, mut rounding_span) = (None, Cast::SATURATING, &ast.name_span);
+    let mut format = None;
+    let mut cast = Cast::SATURATING;
+    let mut rounding_span = &ast.name_span;
     for (item, span) in &ast.items {
         match item {
             Item::Format(given) if given.bits() > MAX_ELEMENT_BITS => {
@@ -209,7 +216,8 @@ impl Checker {
     }
 
     fn define(&mut self, name: &str, node: NodeId) {
-        let (level, is_condition) = (self.graph.levels[node], self.graph.is_condition[node]);
+        let level = self.graph.levels[node];
+        let is_condition = self.graph.is_condition[node];
         self.defined.insert(name.to_owned(), node);
         self.bindings.push(Binding { name: name.to_owned(), node, level, is_condition });
     }

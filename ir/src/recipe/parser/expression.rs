@@ -105,7 +105,8 @@ impl Parser<'_> {
     /// An expression whose operators all bind tighter than `outer`.
     fn infix(&mut self, outer: Option<Precedence>) -> Result<Expr, Fault> {
         let start = self.peek().span.start;
-        let (mut left, mut compared) = (self.operand()?, false);
+        let mut left = self.operand()?;
+        let mut compared = false;
         while let Some(&operator) = Operator::ALL.iter().find(|operator| self.at(operator.name()))
             && Some(operator.precedence()) > outer
         {
@@ -235,13 +236,15 @@ impl Parser<'_> {
             Ok(())
         })?;
 
-        let (span, parameters) = (self.span_from(name.span.start), function.parameters());
+        let span = self.span_from(name.span.start);
+        let parameters = function.parameters();
         if function == Function::Round && call.format.is_none() {
             return Err(Fault::new(&span, "`round` needs a format to round to")
                 .help("write `round(value, bf16)`, or `rint(value)` for the nearest integer"));
         }
         if call.arguments.len() != parameters.len() {
-            let (wanted, given) = (parameters.len(), call.arguments.len());
+            let wanted = parameters.len();
+            let given = call.arguments.len();
             let plural = if wanted == 1 { "" } else { "s" };
             let reduces = given == 1 && matches!(function, Function::Min | Function::Max);
             let reduction =

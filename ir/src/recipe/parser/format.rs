@@ -43,8 +43,12 @@ impl Parser<'_> {
     }
 
     fn float(&mut self, start: usize) -> Result<FloatFormat, Fault> {
-        let (mut exponent, mut mantissa, mut bias, mut specials) = (None, None, None, None::<Specials>);
-        let (mut signed, mut has_zero) = (None, None);
+        let mut exponent = None;
+        let mut mantissa = None;
+        let mut bias = None;
+        let mut specials = None::<Specials>;
+        let mut signed = None;
+        let mut has_zero = None;
         self.expect("(")?;
         self.list(")", |parser| {
             let name = parser.word("a field of `float`, such as `exponent`")?;

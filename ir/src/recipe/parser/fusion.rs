@@ -48,7 +48,8 @@ impl Parser<'_> {
             fault.help("write `hadamard(32)`, or a sign for each element: `hadamard(+++-+------+-+--)`")
         };
         self.expect("hadamard").and_then(|()| self.expect("(")).map_err(usage)?;
-        let (start, mut signs) = (self.peek().span.start, Vec::new());
+        let start = self.peek().span.start;
+        let mut signs = Vec::new();
         while self.at("+") || self.at("-") {
             signs.push(self.at("-"));
             self.position += 1;

@@ -14,6 +14,7 @@ pub(super) fn shortened(name: &str, limit: usize) -> String {
     if characters.len() <= limit {
         return characters.into_iter().collect();
     }
-    let (head, tail) = (&characters[..(limit - 1) / 2], &characters[characters.len() - limit / 2..]);
+    let head = &characters[..(limit - 1) / 2];
+    let tail = &characters[characters.len() - limit / 2..];
     head.iter().chain(&['…']).chain(tail).collect()
 }

@@ -41,7 +41,8 @@ pub(super) fn section(entrants: &[Entrant], values: u64) -> Result<Markup> {
 }
 
 fn card(entrant: &Entrant, values: u64) -> Result<Markup> {
-    let (Entrant { recipe, row, .. }, histogram) = (entrant, &entrant.profile.histogram);
+    let Entrant { recipe, row, .. } = entrant;
+    let histogram = &entrant.profile.histogram;
     let share = |fate| percent(histogram.total(fate) as f64 / values as f64);
     let is_float = matches!(recipe.format(), Format::Float(_));
     let layers = LAYERS.iter().filter(|(fate, ..)| is_float || *fate != ElementFate::Subnormal);
@@ -86,7 +87,8 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
     let mut y = ChartAxis::round(0.0..top, 4, "");
     y.ticks.iter_mut().for_each(|(_, label)| label.push('%'));
     y.range.start = foot;
-    let (whole, (least, greatest)) = (bins.span(0..bins.count), ends(bins, format));
+    let whole = bins.span(0..bins.count);
+    let (least, greatest) = ends(bins, format);
 
     chart::draw(SIZE, value_axis(bins, format), y, &|chart| {
         let area = chart.plotting_area();
@@ -94,7 +96,8 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
             area.draw(&Rectangle::new([(from, top), (to, foot)], MUTED.mix(0.12).filled()))?;
         }
         for bin in 0..bins.count {
-            let (span, mut base) = (bins.span(bin..bin + 1), 0.0);
+            let span = bins.span(bin..bin + 1);
+            let mut base = 0.0;
             for &(fate, _, colour) in &LAYERS {
                 let corners = [(span.start, base + height(fate, bin)), (span.end, base)];
                 if area.map_coordinate(&corners[0]).1 < area.map_coordinate(&corners[1]).1 {
@@ -127,7 +130,8 @@ fn ends(bins: &Bins, format: &Format) -> (f32, f32) {
 
 /// An axis whose ticks are the format's landmarks, as many as have room.
 fn value_axis(bins: &Bins, format: &Format) -> ChartAxis {
-    let (range, (least, greatest)) = (bins.span(0..bins.count), ends(bins, format));
+    let range = bins.span(0..bins.count);
+    let (least, greatest) = ends(bins, format);
     let (landmarks, title) = match format {
         Format::Float(float) if bins.is_logarithmic => {
             (vec![greatest, least, float.min_normal(), 1.0, 16.0], "magnitude (logarithmic)")
@@ -138,7 +142,8 @@ fn value_axis(bins: &Bins, format: &Format) -> ChartAxis {
         |label: &str| (label.chars().count() + 1) as f64 * CHARACTER_SHARE * (range.end - range.start) / 2.0;
     let mut ticks: Vec<(f64, String)> = Vec::new();
     for value in landmarks.into_iter().filter(|value| (least..=greatest).contains(value)) {
-        let (place, label) = (bins.place(value), chart::number(value.into()));
+        let place = bins.place(value);
+        let label = chart::number(value.into());
         if ticks.iter().all(|(other, own)| (place - other).abs() > reach(&label) + reach(own)) {
             ticks.push((place, label));
         }

@@ -38,7 +38,8 @@ pub(super) fn rank<'a>(
 ) -> Vec<Entrant<'a>> {
     let mut sorted: Vec<_> = rows.iter().zip(recipes).zip(profiles).collect();
     sorted.sort_by(|((a, _), _), ((b, _), _)| {
-        let (a, b) = (merits(a), merits(b));
+        let a = merits(a);
+        let b = merits(b);
         a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1))
     });
     let mut best: Option<(usize, (f64, f64))> = None;

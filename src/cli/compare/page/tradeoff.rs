@@ -107,7 +107,8 @@ fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
         return (ChartAxis { range: 0.0..1.0, ticks: vec![(0.8, "exact".to_owned())], title: TITLE }, 0.8);
     };
     let margin = (0.12 * (high - low)).max(1.0);
-    let (mut axis, exact) = (ChartAxis::round(low - margin..high + margin, 9, TITLE), high + 2.0 * margin);
+    let mut axis = ChartAxis::round(low - margin..high + margin, 9, TITLE);
+    let exact = high + 2.0 * margin;
     if decibels().any(f64::is_infinite) {
         axis.ticks.push((exact, "exact".to_owned()));
         axis.range.end = exact + margin;
@@ -118,7 +119,8 @@ fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
 /// Names if all of them fit and differ, and else the recipes' numbers. Returns whether it drew numbers.
 fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) -> Result<bool> {
     let area = chart.plotting_area();
-    let ((x, y), (left, top)) = (area.get_pixel_range(), area.get_base_pixel());
+    let (x, y) = area.get_pixel_range();
+    let (left, top) = area.get_base_pixel();
     let pixel = |at: &(f64, f64)| area.map_coordinate(at);
     let lines = frontier.windows(2).map(|ends| [pixel(&ends[0]), pixel(&ends[1])]).collect();
     let board = Board::new(Area { x, y }, points.iter().map(|point| pixel(&point.at)).collect(), lines);
@@ -127,7 +129,8 @@ fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) ->
     let is_numbered = names.is_none();
     let labels = names.unwrap_or_else(|| numbered(board, &spots));
 
-    let (screen, local) = (area.strip_coord_spec(), |(x, y): Pixel| (x - left, y - top));
+    let screen = area.strip_coord_spec();
+    let local = |(x, y): Pixel| (x - left, y - top);
     for leader in labels.iter().filter_map(|label| label.placed.leader) {
         screen.draw(&PathElement::new(leader.map(local), MUTED.mix(0.7)))?;
     }

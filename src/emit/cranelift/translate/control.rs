@@ -5,12 +5,12 @@ use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{self, Block, BlockArg, InstBuilder, MemFlagsData};
 use rustc_hash::FxHashMap;
 
-use super::{Form, HotLoop, Translator, clif_types};
+use super::{HotLoop, Storage, Translator, clif_types};
 use crate::Result;
 use crate::loops::{Inst, LoopHint, Op, Operand, Region};
 
 impl<'a> Translator<'a, '_> {
-    /// Emits what has an effect. `kept` are the operands that are needed afterwards.
+    /// Emits the instructions that have effects. `kept` are the operands needed afterwards.
     pub(super) fn insts(&mut self, insts: &'a [Inst], kept: &[Operand]) -> Result<()> {
         let last_uses = last_uses(insts, kept);
         // The loads that may not have been emitted yet, each with the position of its last use.
@@ -90,7 +90,7 @@ impl<'a> Translator<'a, '_> {
             }
             // CLIF has no prefetch, but it keeps a load that may trap.
             (Op::Prefetch, []) => {
-                let at = self.piece(inst.args[0], Form::Scalar);
+                let at = self.piece(inst.args[0], Storage::Scalar);
                 self.b.ins().uload8(I32, MemFlagsData::new(), at.value, at.offset);
             }
             (op, _) => {
@@ -103,7 +103,7 @@ impl<'a> Translator<'a, '_> {
         Ok(())
     }
 
-    /// What a region uses from outside is computed before it, and so only once.
+    /// Computes the outer values that a region uses before entering it, and so only once.
     fn compute_free_variables(&mut self, inst: &Inst) {
         let is_loop = matches!(inst.op, Op::For(_));
         inst.each_operand(&mut |operand| {
@@ -113,7 +113,7 @@ impl<'a> Translator<'a, '_> {
         });
     }
 
-    /// Gives the registers of what the region yields.
+    /// Translates a region, and returns the registers of what it yields.
     fn region(&mut self, region: &'a Region, params: &[ir::Value]) -> Result<Vec<ir::Value>> {
         self.scoped(|t| {
             t.bind(&region.params, params);
@@ -122,7 +122,7 @@ impl<'a> Translator<'a, '_> {
         })
     }
 
-    /// Forgets afterwards what `body` computes, since its blocks do not dominate those that follow.
+    /// Runs `body` and forgets what it computed, since its blocks do not dominate later ones.
     fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let length = self.history.len();
         let result = body(self);
@@ -130,8 +130,8 @@ impl<'a> Translator<'a, '_> {
         result
     }
 
-    /// The test comes at the bottom. If a hot loop ends with a guarded region, the cold side comes back through the
-    /// preheader, so that no invariant has to outlive it:
+    /// Emits a `For` with its test at the bottom. If a hot loop ends with a guarded region, the
+    /// cold side comes back through the preheader, so that no invariant has to outlive it:
     ///
     /// ```text
     /// preheader --> body --> after
@@ -140,7 +140,9 @@ impl<'a> Translator<'a, '_> {
     ///     '---------- cold
     /// ```
     fn counted_loop(&mut self, inst: &'a Inst, body: &'a Region, hint: LoopHint) -> Result<()> {
-        let [start, end, step] = [inst.args[0], inst.args[1], inst.args[2]];
+        let start = inst.args[0];
+        let end = inst.args[1];
+        let step = inst.args[2];
         let [preheader, inside] = [(); 2].map(|()| self.block(&body.params));
         let after = self.block(&inst.results);
         let go_on = |t: &mut Self, state: &[ir::Value]| {
@@ -195,7 +197,7 @@ impl<'a> Translator<'a, '_> {
         Ok(())
     }
 
-    /// Each side ends with its closure, which gets what the side yields.
+    /// Emits a guarded region. Each side ends with its closure, which gets what it yields.
     fn guarded(
         &mut self,
         inst: &'a Inst,
@@ -225,7 +227,7 @@ impl<'a> Translator<'a, '_> {
         self.enter(next);
     }
 
-    /// A block that takes the registers of values like these.
+    /// A new block whose parameters are the registers of values typed as `like`.
     fn block(&mut self, like: &[Operand]) -> Block {
         let block = self.b.create_block();
         like.iter()

@@ -6,12 +6,12 @@ use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::lane::{self, FloatOp, FloatUnary, IntOp, Shift};
 
 use super::registers::{byte_sources, scalar_type, vector_type};
-use super::{Computed, Form, Translator};
+use super::{Computed, Storage, Translator};
 use crate::loops::{BLOCK, Binary, Comparison, Inst, Op, Type};
 
 impl Translator<'_, '_> {
     /// One piece of the result, from the pieces that it needs.
-    pub(super) fn instruction(&mut self, inst: &Inst, form: Form, args: &[Computed]) -> Computed {
+    pub(super) fn instruction(&mut self, inst: &Inst, form: Storage, args: &[Computed]) -> Computed {
         let ty = inst.results[0].ty;
         match (&inst.op, form) {
             (Op::Binary(Binary::Add), _) if ty.is_pointer() => {
@@ -23,8 +23,8 @@ impl Translator<'_, '_> {
                     None => Computed { value: self.b.ins().iadd(args[0].value, args[1].value), ..args[0] },
                 }
             }
-            (Op::Load { .. }, Form::Scalar) => self.load(scalar_type(ty), args[0]).into(),
-            (Op::Load { .. }, Form::Register(register)) => {
+            (Op::Load { .. }, Storage::Scalar) => self.load(scalar_type(ty), args[0]).into(),
+            (Op::Load { .. }, Storage::Register(register)) => {
                 let skipped = register * BLOCK;
                 self.load_register(args[0].plus(skipped), BLOCK.min(ty.bytes() - skipped)).into()
             }
@@ -35,9 +35,9 @@ impl Translator<'_, '_> {
         }
     }
 
-    fn on_values(&mut self, inst: &Inst, form: Form, args: &[ir::Value]) -> ir::Value {
+    fn on_values(&mut self, inst: &Inst, form: Storage, args: &[ir::Value]) -> ir::Value {
         let ty = inst.results[0].ty;
-        // Vector registers come in any type, and operations want that of their lanes.
+        // A vector register may have any lane type, so cast it to the operation's.
         let typed = |t: &mut Self, position: usize, lanes: Type| {
             let is_vector = t.b.func.dfg.value_type(args[position]).is_vector();
             if is_vector { t.cast(args[position], vector_type(lanes)) } else { args[position] }
@@ -45,7 +45,7 @@ impl Translator<'_, '_> {
         match (&inst.op, form) {
             (&Op::Binary(op), _) => {
                 let [x, y] = [0, 1].map(|position| typed(self, position, ty));
-                self.binary(op, x, y, inst.args[1].constant().filter(|_| form == Form::Scalar))
+                self.binary(op, x, y, inst.args[1].constant().filter(|_| form == Storage::Scalar))
             }
             (&Op::Compare(comparison), _) => {
                 let [x, y] = [0, 1].map(|position| typed(self, position, inst.args[0].ty));
@@ -60,14 +60,14 @@ impl Translator<'_, '_> {
                     self.b.ins().select(condition, x, y)
                 }
             }
-            (&Op::Resize { is_signed }, Form::Scalar) => match scalar_type(ty) {
+            (&Op::Resize { is_signed }, Storage::Scalar) => match scalar_type(ty) {
                 to if ty.bits() < inst.args[0].ty.bits() => self.b.ins().ireduce(to, args[0]),
                 to if is_signed => self.b.ins().sextend(to, args[0]),
                 to => self.b.ins().uextend(to, args[0]),
             },
-            (Op::Bitcast, Form::Scalar) if inst.args[0].ty.lanes > 1 => self.extract(args[0], ty, 0),
+            (Op::Bitcast, Storage::Scalar) if inst.args[0].ty.lanes > 1 => self.extract(args[0], ty, 0),
             (Op::Bitcast | Op::Splat, _) => args[0],
-            (Op::Shuffle(_), Form::Scalar) => {
+            (Op::Shuffle(_), Storage::Scalar) => {
                 let first_byte = byte_sources(self, inst, form).1[0];
                 self.extract(args[0], ty, first_byte / ty.bytes())
             }
@@ -104,7 +104,7 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// `constant` is the second operand, if that is a scalar constant.
+    /// Emits a binary operation. `constant` is the value of `y`, if that is a scalar constant.
     fn binary(&mut self, op: Binary, x: ir::Value, y: ir::Value, constant: Option<i64>) -> ir::Value {
         if let (Binary::Mul | Binary::Div | Binary::Rem, Some(power @ 1..)) =
             (op, constant.filter(|n| n.count_ones() == 1))
@@ -211,7 +211,7 @@ impl Translator<'_, '_> {
             FloatOp::Ne => ins.fcmp(FloatCC::NotEqual, x, y),
             FloatOp::Lt => ins.fcmp(FloatCC::LessThan, x, y),
             FloatOp::Le => ins.fcmp(FloatCC::LessThanOrEqual, x, y),
-            // In this shape, one `minps` or `maxps`.
+            // Cranelift matches this pattern to one `minps` or `maxps`.
             FloatOp::Lesser | FloatOp::Greater => {
                 let (left, right) = if op == FloatOp::Lesser { (x, y) } else { (y, x) };
                 let takes_x = ins.fcmp(FloatCC::LessThan, left, right);
@@ -226,7 +226,7 @@ impl Translator<'_, '_> {
         self.b.ins().usub_sat(halves, limits)
     }
 
-    /// In this shape, one `pmaddwd`.
+    /// The weighted sum of each pair of 16-bit lanes, in a pattern that becomes one `pmaddwd`.
     fn weigh_halves(&mut self, halves: ir::Value, low: i16, high: i16) -> ir::Value {
         let weights = self.constant_lanes(I16X8, |lane| [low, high][lane % 2].into());
         let [low_halves, low_weights] = [halves, weights].map(|vector| self.b.ins().swiden_low(vector));
@@ -236,7 +236,7 @@ impl Translator<'_, '_> {
         self.b.ins().iadd_pairwise(first, second)
     }
 
-    /// `to` is the type of the joined lanes.
+    /// Emits [`Op::JoinPairs`] for one register. `to` is the type of the joined lanes.
     fn join_pairs(&mut self, register: ir::Value, to: Type, bits: usize) -> ir::Value {
         let pairs = self.cast(register, if to.bits() == 64 { I64X2 } else { I16X8 });
         match (to.bits(), bits) {

@@ -31,7 +31,7 @@ use crate::loops::{Function, Inst, Op};
 
 /// Where a piece of a value is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Form {
+enum Storage {
     /// A scalar, in a general register.
     Scalar,
     /// The vector register with this number. A scalar fills all lanes of register 0.
@@ -39,13 +39,13 @@ enum Form {
 }
 
 /// A variable's number, and which piece of it.
-type Piece = (usize, Form);
+type Piece = (usize, Storage);
 
 /// A piece that has been computed.
 #[derive(Clone, Copy)]
 struct Computed {
     value: ir::Value,
-    /// The bytes to add to a pointer, which an access adds for free.
+    /// An offset not yet added to a pointer, since a load or store adds it for free.
     offset: i32,
 }
 
@@ -68,7 +68,7 @@ struct HotLoop {
 
 struct Translator<'a, 'b> {
     b: &'a mut FunctionBuilder<'b>,
-    /// Only code that calls or has lasting data needs it.
+    /// The link to the module, needed only for calls and static data.
     linker: Option<Linker<'a>>,
     definitions: Vec<Option<&'a Inst>>,
     /// For each variable whose definition has been passed: whether all its registers are equal.

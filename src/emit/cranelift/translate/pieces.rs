@@ -5,14 +5,14 @@ use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::lane;
 
 use super::registers::{byte_sources, clif_types, register_count, scalar_type, vector_type};
-use super::{Computed, Form, HotLoop, Piece, Translator};
+use super::{Computed, HotLoop, Piece, Storage, Translator};
 use crate::loops::{Atom, BLOCK, Binary, Inst, Op, Operand};
 
-fn forms(operand: Operand) -> Vec<Form> {
+fn forms(operand: Operand) -> Vec<Storage> {
     if operand.ty.lanes == 1 {
-        vec![Form::Scalar]
+        vec![Storage::Scalar]
     } else {
-        (0..register_count(operand.ty)).map(Form::Register).collect()
+        (0..register_count(operand.ty)).map(Storage::Register).collect()
     }
 }
 
@@ -47,7 +47,7 @@ impl<'a> Translator<'a, '_> {
         if let (&Op::Stack(bytes), Some((slot, value))) = (&inst.op, self.stack) {
             let size = &mut self.b.func.sized_stack_slots[slot].size;
             let offset = std::mem::replace(size, *size + bytes.next_multiple_of(BLOCK) as u32);
-            self.remember((variable, Form::Scalar), Computed { value, offset: offset as i32 });
+            self.remember((variable, Storage::Scalar), Computed { value, offset: offset as i32 });
         }
     }
 
@@ -65,12 +65,12 @@ impl<'a> Translator<'a, '_> {
     }
 
     /// The piece's key, unless it is a constant, which is written out for each use.
-    pub(super) fn key(&self, operand: Operand, form: Form) -> Option<Piece> {
+    pub(super) fn key(&self, operand: Operand, form: Storage) -> Option<Piece> {
         if self.definition(operand).is_some_and(|inst| matches!(inst.op, Op::Vector(_))) {
             return None;
         }
-        let is_first = form != Form::Scalar && self.does_repeat(operand);
-        Some((operand.variable()?, if is_first { Form::Register(0) } else { form }))
+        let is_first = form != Storage::Scalar && self.does_repeat(operand);
+        Some((operand.variable()?, if is_first { Storage::Register(0) } else { form }))
     }
 
     fn find(&self, piece: Piece) -> Option<Computed> {
@@ -86,8 +86,8 @@ impl<'a> Translator<'a, '_> {
                 }
             }
         } else if is_before_loop {
-            self.piece(operand, Form::Scalar);
-            self.key(operand, Form::Register(0)).map(|piece| self.computed.remove(&piece));
+            self.piece(operand, Storage::Scalar);
+            self.key(operand, Storage::Register(0)).map(|piece| self.computed.remove(&piece));
         } else {
             self.piece(operand, self.home(operand));
         }
@@ -107,7 +107,7 @@ impl<'a> Translator<'a, '_> {
     }
 
     pub(super) fn scalar(&mut self, operand: Operand) -> ir::Value {
-        let computed = self.piece(operand, Form::Scalar);
+        let computed = self.piece(operand, Storage::Scalar);
         self.with_offset(computed)
     }
 
@@ -119,7 +119,7 @@ impl<'a> Translator<'a, '_> {
         self.b.ins().iadd(value, offset)
     }
 
-    pub(super) fn piece(&mut self, operand: Operand, form: Form) -> Computed {
+    pub(super) fn piece(&mut self, operand: Operand, form: Storage) -> Computed {
         // An explicit stack, since a recipe's longest chain of operations is up to its author.
         let mut pending = vec![(operand, form)];
         while let Some(&(operand, form)) = pending.last() {
@@ -135,32 +135,32 @@ impl<'a> Translator<'a, '_> {
                 continue;
             }
             self.compute(operand, piece, &needs);
-            if let (Some(hot), Form::Register(register), 32) = (&self.hot, piece.1, operand.ty.bits())
+            if let (Some(hot), Storage::Register(register), 32) = (&self.hot, piece.1, operand.ty.bits())
                 && (register + 1) % hot.abreast != 0
                 && register + 1 < register_count(operand.ty)
             {
-                pending.push((operand, Form::Register(register + 1)));
+                pending.push((operand, Storage::Register(register + 1)));
             }
         }
         self.fetch(operand, form)
     }
 
-    fn missing(&self, operand: Operand, form: Form) -> Option<Piece> {
+    fn missing(&self, operand: Operand, form: Storage) -> Option<Piece> {
         self.key(operand, form).filter(|&piece| self.find(piece).is_none())
     }
 
-    /// A piece that is not missing.
-    fn fetch(&mut self, operand: Operand, form: Form) -> Computed {
+    /// Returns a piece that is a constant or has already been computed.
+    fn fetch(&mut self, operand: Operand, form: Storage) -> Computed {
         if let Some(computed) = self.key(operand, form).and_then(|piece| self.find(piece)) {
             return computed;
         }
         let ty = vector_type(operand.ty);
         Computed::from(match (operand.atom, form, self.definition(operand)) {
-            (Atom::Constant(number), Form::Scalar, _) => {
+            (Atom::Constant(number), Storage::Scalar, _) => {
                 self.b.ins().iconst(scalar_type(operand.ty), operand.ty.unsigned(number) as i64)
             }
             (Atom::Constant(number), ..) => self.constant_lanes(ty, |_| number),
-            (_, Form::Register(register), Some(Inst { op: Op::Vector(lanes), .. })) => {
+            (_, Storage::Register(register), Some(Inst { op: Op::Vector(lanes), .. })) => {
                 let first = register * ty.lane_count() as usize;
                 self.constant_lanes(ty, |lane| lanes[(first + lane) % lanes.len()])
             }
@@ -168,36 +168,39 @@ impl<'a> Translator<'a, '_> {
         })
     }
 
-    /// The form in which a scalar is had first. Lane operations and reductions work in vector registers.
-    fn home(&self, scalar: Operand) -> Form {
+    /// Where a scalar is first computed. Lane operations and reductions use vector registers.
+    fn home(&self, scalar: Operand) -> Storage {
         let is_in_lanes =
             self.definition(scalar).is_some_and(|inst| matches!(inst.op, Op::Lane(_) | Op::ReduceMax));
-        if is_in_lanes && self.missing(scalar, Form::Scalar).is_some() {
-            Form::Register(0)
+        if is_in_lanes && self.missing(scalar, Storage::Scalar).is_some() {
+            Storage::Register(0)
         } else {
-            Form::Scalar
+            Storage::Scalar
         }
     }
 
     /// The pieces that a piece is computed from, in the order in which its instruction takes them.
-    fn needs(&self, operand: Operand, form: Form) -> Vec<(Operand, Form)> {
+    fn needs(&self, operand: Operand, form: Storage) -> Vec<(Operand, Storage)> {
         if operand.ty.lanes == 1 && self.home(operand) != form {
             return vec![(operand, self.home(operand))];
         }
         let inst = self.definition(operand).expect("parameters are bound");
-        let of_first =
-            |registers: &[usize]| registers.iter().map(|&own| (inst.args[0], Form::Register(own))).collect();
+        let of_first = |registers: &[usize]| {
+            registers.iter().map(|&own| (inst.args[0], Storage::Register(own))).collect()
+        };
         match (&inst.op, form) {
-            (Op::Load { .. }, _) => vec![(inst.args[0], Form::Scalar)],
-            (Op::Shuffle(_), _) | (Op::Resize { .. }, Form::Register(_)) => byte_sources(self, inst, form).0,
-            (Op::Bitcast, Form::Scalar) if inst.args[0].ty.lanes > 1 => of_first(&[0]),
+            (Op::Load { .. }, _) => vec![(inst.args[0], Storage::Scalar)],
+            (Op::Shuffle(_), _) | (Op::Resize { .. }, Storage::Register(_)) => {
+                byte_sources(self, inst, form).0
+            }
+            (Op::Bitcast, Storage::Scalar) if inst.args[0].ty.lanes > 1 => of_first(&[0]),
             (Op::ReduceMax, _) => of_first(&Vec::from_iter(0..register_count(inst.args[0].ty))),
-            (Op::Lane(lane::Op::NarrowSigned | lane::Op::NarrowUnsigned), Form::Register(own)) => {
+            (Op::Lane(lane::Op::NarrowSigned | lane::Op::NarrowUnsigned), Storage::Register(own)) => {
                 of_first(&[2 * own, (2 * own + 1).min(register_count(inst.args[0].ty) - 1)])
             }
-            (Op::FromLanes, Form::Register(own)) => {
+            (Op::FromLanes, Storage::Register(own)) => {
                 let lanes = inst.args.chunks(8 * BLOCK / operand.ty.bits()).nth(own).into_iter().flatten();
-                lanes.map(|&lane| (lane, Form::Scalar)).collect()
+                lanes.map(|&lane| (lane, Storage::Scalar)).collect()
             }
             (op, _) => {
                 let is_scalar = |position: usize| match op {
@@ -207,21 +210,23 @@ impl<'a> Translator<'a, '_> {
                     Op::Select => position == 0 && inst.args[0].ty.lanes == 1,
                     _ => false,
                 };
-                let form_of = |position| if is_scalar(position) { Form::Scalar } else { form };
+                let form_of = |position| if is_scalar(position) { Storage::Scalar } else { form };
                 inst.args.iter().enumerate().map(|(position, &arg)| (arg, form_of(position))).collect()
             }
         }
     }
 
-    fn compute(&mut self, operand: Operand, piece: Piece, needs: &[(Operand, Form)]) {
+    fn compute(&mut self, operand: Operand, piece: Piece, needs: &[(Operand, Storage)]) {
         let is_move = needs.first().is_some_and(|need| need.0 == operand);
         let inst = self.definition(operand).filter(|_| !is_move);
         let emit = |t: &mut Self| {
             let args: Vec<Computed> = needs.iter().map(|&(operand, form)| t.fetch(operand, form)).collect();
             match (inst, piece.1) {
                 (Some(inst), form) => t.instruction(inst, form, &args),
-                (None, Form::Scalar) => t.extract(args[0].value, operand.ty, 0).into(),
-                (None, Form::Register(_)) => t.b.ins().splat(vector_type(operand.ty), args[0].value).into(),
+                (None, Storage::Scalar) => t.extract(args[0].value, operand.ty, 0).into(),
+                (None, Storage::Register(_)) => {
+                    t.b.ins().splat(vector_type(operand.ty), args[0].value).into()
+                }
             }
         };
         // A load or a division may be safe only where it stands.

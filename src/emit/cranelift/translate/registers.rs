@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::types::{F32X4, I8, I8X16, I16, I32, I64};
 use cranelift_codegen::ir::{self, Endianness, InstBuilder, MemFlagsData};
 
-use super::{Computed, Form, Translator};
+use super::{Computed, Storage, Translator};
 use crate::loops::{self, Atom, BLOCK, Inst, Op, Operand, Type};
 
 /// How many of x86's 16 registers a hot loop's constants may take.
@@ -33,12 +33,16 @@ pub(crate) fn clif_types(ty: Type) -> Vec<ir::Type> {
 
 /// For a piece of a shuffle or a resize: the registers that it reads, and for each of its bytes which of their bytes
 /// that is.
-pub(super) fn byte_sources(t: &Translator, inst: &Inst, form: Form) -> (Vec<(Operand, Form)>, Vec<usize>) {
+pub(super) fn byte_sources(
+    t: &Translator,
+    inst: &Inst,
+    form: Storage,
+) -> (Vec<(Operand, Storage)>, Vec<usize>) {
     let ty = inst.results[0].ty;
     let from = inst.args[0].ty;
     let size = ty.bits() / 8;
-    let first = if let Form::Register(register) = form { register * BLOCK } else { 0 };
-    let mut registers: Vec<(Operand, Form)> = Vec::new();
+    let first = if let Storage::Register(register) = form { register * BLOCK } else { 0 };
+    let mut registers: Vec<(Operand, Storage)> = Vec::new();
     let source = |byte: usize| {
         let (operand, at) = match &inst.op {
             Op::Shuffle(positions) => {
@@ -56,7 +60,7 @@ pub(super) fn byte_sources(t: &Translator, inst: &Inst, form: Form) -> (Vec<(Ope
         };
         let register = (
             operand,
-            t.key(operand, Form::Register(at / BLOCK)).map_or(Form::Register(at / BLOCK), |key| key.1),
+            t.key(operand, Storage::Register(at / BLOCK)).map_or(Storage::Register(at / BLOCK), |key| key.1),
         );
         let number = registers.iter().position(|&own| own == register).unwrap_or_else(|| {
             registers.push(register);
@@ -117,7 +121,7 @@ impl Translator<'_, '_> {
         self.b.ins().shuffle(first, second, mask)
     }
 
-    /// These bytes of any number of registers. If there are fewer than 16, they repeat.
+    /// Gathers `bytes` from any number of registers into one. Fewer than 16 are repeated.
     pub(super) fn gather(&mut self, registers: &[ir::Value], bytes: &[usize]) -> ir::Value {
         if bytes.iter().copied().eq(0..bytes.len()) {
             return registers[0];

@@ -8,14 +8,14 @@ use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::lane;
 
 use super::registers::register_count;
-use super::{Form, Translator};
+use super::{Storage, Translator};
 use crate::loops::{BLOCK, Inst, Op, Operand};
 
 /// A guard mask, whose registers are merged as they are computed.
 struct Mask {
     tested: Operand,
-    /// If the mask is how far the low halves of `tested` exceed this limit. One test of the greatest then serves all
-    /// registers.
+    /// Set if the mask is how far the low halves of `tested` exceed this limit. One test of their
+    /// maximum then serves all registers.
     limit: Option<u16>,
     merged: Option<ir::Value>,
 }
@@ -34,7 +34,7 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// `yields` are computed along with the rest.
+    /// Emits a run of stores, and computes `yields` along with them.
     pub(super) fn stores(&mut self, run: &[Inst], yields: &[Operand]) {
         run.iter().filter(|inst| inst.op.is_pure()).for_each(|inst| self.pass(inst));
         let stores: Vec<&Inst> = run.iter().filter(|inst| matches!(inst.op, Op::Store { .. })).collect();
@@ -50,7 +50,7 @@ impl Translator<'_, '_> {
         let mut order: Vec<(usize, usize)> = (0..roots.len())
             .flat_map(|root| (0..counts[root]).map(move |register| (root, register)))
             .collect();
-        // By the share of its lanes that a register completes.
+        // Sort the registers by how far through its vector's lanes each one ends.
         order.sort_by_key(|&(root, register)| (((register + 1) << 16) / counts[root], Reverse(counts[root])));
 
         // Buffers can share sets of the first-level cache, so that stores which alternate between them evict each
@@ -61,7 +61,7 @@ impl Translator<'_, '_> {
             match stores.get(root) {
                 Some(store) if !in_turn => self.store_piece(store, register),
                 _ if root >= first_mask => self.merge(&mut masks[root - first_mask], register),
-                _ if roots[root].ty.lanes > 1 => _ = self.piece(roots[root], Form::Register(register)),
+                _ if roots[root].ty.lanes > 1 => _ = self.piece(roots[root], Storage::Register(register)),
                 _ => {}
             }
         }
@@ -91,7 +91,7 @@ impl Translator<'_, '_> {
     }
 
     fn merge(&mut self, mask: &mut Mask, register: usize) {
-        let next = self.piece(mask.tested, Form::Register(register)).value;
+        let next = self.piece(mask.tested, Storage::Register(register)).value;
         let next = self.cast(next, I16X8);
         mask.merged = Some(match (mask.merged, mask.limit) {
             (None, _) => next,
@@ -105,9 +105,9 @@ impl Translator<'_, '_> {
         let value = if stored.ty.lanes == 1 {
             self.scalar(stored)
         } else {
-            self.piece(stored, Form::Register(register)).value
+            self.piece(stored, Storage::Register(register)).value
         };
-        let to = self.piece(store.args[0], Form::Scalar);
+        let to = self.piece(store.args[0], Storage::Scalar);
         self.store(value, to.plus(register * BLOCK), BLOCK.min(stored.ty.bytes() - register * BLOCK));
     }
 }

@@ -18,7 +18,7 @@ use crate::loops::{Atom, Builder, Function, Inst, Operand, Scalar, Space, Type, 
 #[derive(Clone, Copy)]
 pub(crate) struct MlirType {
     pub ty: Type,
-    /// Whether it is a vector even if it has one lane, which in a loop program is a scalar.
+    /// Whether the type is a vector even with one lane, which a loop program calls a scalar.
     pub is_vector: bool,
 }
 
@@ -71,7 +71,7 @@ fn typed(names: &[SsaName]) -> String {
 struct Printer<'f> {
     function: &'f Function,
     selector: Selector<'f>,
-    /// Only code that changes the floating-point mode needs it.
+    /// The CPU's mode exchange, needed only by code that changes the floating-point mode.
     exchange: Option<&'static Exchange>,
     /// Whether the code goes into a block of the caller's, and so cannot have blocks of its own.
     is_fragment: bool,

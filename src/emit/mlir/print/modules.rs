@@ -94,7 +94,8 @@ impl CpuModule<'_> {
         )
     }
 
-    /// Only local functions name the CPU's vectors, so that a lesser CPU can still be told that it is one.
+    /// A function's attributes. Only local ones enable vector features, so that exported ones can
+    /// run on an older CPU and report it.
     fn attributes(self, is_local: bool) -> String {
         let mut attributes = String::new();
         let mut has_probes = matches!(self, Self::Jit(_));
@@ -129,8 +130,8 @@ pub(in crate::emit::mlir) fn gpu_module(functions: &[Function], chip: Chip) -> S
         let Linkage::Launched { threads, shared_bytes } = function.linkage else {
             unreachable!("a GPU's functions call no others")
         };
-        // These tell the register allocator how large a block can be. Without a least number of blocks, `ptxas` spills
-        // a register or two where that lets one more block run.
+        // These attributes tell the register allocator how large a block can be. Without a least
+        // number of blocks, `ptxas` spills a register or two where that lets one more block run.
         let attributes = match chip.vendor() {
             Vendor::Nvidia => format!("nvvm.maxntid = array<i32: {threads}, 1, 1>, nvvm.minctasm = 1 : i32"),
             Vendor::Amd => format!("rocdl.flat_work_group_size = \"1,{threads}\""),

@@ -1,4 +1,4 @@
-//! The operations that MLIR has as they are.
+//! Prints the operations that map directly to MLIR's.
 
 use super::{MlirType, Printer, SsaName, typed, types};
 use crate::chip::Vendor;
@@ -16,7 +16,7 @@ impl Printer<'_> {
         let lanes = inst.args.iter().map(|arg| arg.ty.lanes).max().filter(|_| is_lanewise).unwrap_or(1);
         let args: Vec<SsaName> = inst.args.iter().map(|&arg| self.broadcast(arg, lanes)).collect();
         match (result, &inst.op) {
-            // They are made in the function's first block.
+            // Stack slots are allocated in the function's first block.
             (_, Op::Stack(_)) => {}
             (Some(result), op) => {
                 let operation = self.with_result(op, &args, result.ty);
@@ -34,7 +34,7 @@ impl Printer<'_> {
         }
     }
 
-    /// An operand's name, with a scalar repeated for so many lanes.
+    /// An operand's name, with a scalar repeated to `lanes` lanes.
     fn broadcast(&mut self, operand: Operand, lanes: usize) -> SsaName {
         let ty = operand.ty.by(lanes.max(operand.ty.lanes));
         if operand.constant().is_some() || ty == operand.ty {

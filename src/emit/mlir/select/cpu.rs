@@ -18,7 +18,7 @@ fn x86<'b>(instructions: Instructions, names: [&str; 3], args: [Value<'b>; 2], r
     Value::concat(pieces).slice(0, 8 * total / result.bits())
 }
 
-/// A lane operation, unless the portable form is as good. `is_nibble` says that its operand is below 16.
+/// A CPU's own form of a lane operation, if better. `is_nibble`: the operand is below 16.
 pub(super) fn lane<'b>(
     instructions: Instructions,
     op: &Op,
@@ -37,7 +37,7 @@ pub(super) fn lane<'b>(
             lanewise("llvm.intr.usub.sat", &in_halves([limit.into(), -1]), I16)
         }
         Op::Lookup(table) if instructions != Instructions::Portable => {
-            // x86 gives zero only from 128 on.
+            // `pshufb` gives zero only for indices from 128 on.
             let is_exact = is_nibble || !instructions.are_x86();
             let indices = if is_exact {
                 x
@@ -71,7 +71,7 @@ pub(super) fn narrow_blocks(instructions: Instructions, args: [Value; 2], is_sig
     x86(instructions, names, args, Type::int(bits / 2))
 }
 
-/// Portable instructions cannot do this.
+/// Selects a byte shuffle for `LookUpBlocks`, which has no portable form.
 pub(super) fn look_up_blocks<'b>(
     instructions: Instructions,
     table: Value<'b>,

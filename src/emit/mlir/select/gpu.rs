@@ -15,7 +15,7 @@ pub(super) fn vote(chip: Chip, condition: Value) -> Value {
     }
 }
 
-/// A lane operation, unless the portable form is as good. `floats` gives its first operand as f32s.
+/// A chip's own form of a lane operation, if better. `floats` gives operand 0 as f32s.
 pub(super) fn lane<'b>(
     chip: Chip,
     op: &Op,
@@ -55,7 +55,7 @@ impl Family {
     }
 }
 
-/// Applies `convert` to groups of so many lanes. A short last group is filled up, and its extra results dropped.
+/// Applies `convert` to groups of `lanes` lanes. A short last group is padded, then trimmed.
 fn by_groups<'b>(value: Value<'b>, lanes: usize, convert: impl Fn(Value<'b>) -> Value<'b>) -> Value<'b> {
     Value::concat(value.pieces(lanes).into_iter().map(convert)).slice(0, value.ty.lanes)
 }

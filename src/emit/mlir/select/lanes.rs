@@ -46,7 +46,7 @@ fn ieee_type(format: FloatFormat) -> Type {
     Type::of(if format == FloatFormat::BF16 { Scalar::Bf16 } else { Scalar::F16 })
 }
 
-/// To lanes half as wide, with saturation.
+/// Narrows to lanes half as wide, with saturation.
 pub(super) fn narrow(x: Value, is_signed: bool) -> Value {
     let to = Type::int(x.ty.bits() / 2);
     let least: i64 = if is_signed { -1 << (to.bits() - 1) } else { 0 };
@@ -75,8 +75,8 @@ fn integer<'b>(op: IntOp, x: Value<'b>, y: Value<'b>) -> Value<'b> {
     }
 }
 
-/// These are LLVM's intrinsics, since MLIR's GPU passes would turn its own operations into calls of the vendors'
-/// libraries.
+/// Selects an LLVM intrinsic, since MLIR's GPU passes would turn its own operations into calls of
+/// the vendors' libraries.
 fn float_unary(op: FloatUnary, bits: Value) -> Value {
     let name = match op {
         FloatUnary::FromInt => return lanewise("arith.sitofp", &[bits], F32),

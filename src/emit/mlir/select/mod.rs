@@ -87,7 +87,7 @@ impl Selector<'_> {
         self.operands_of(bytes, IntOp::And).is_some_and(|operands| operands.iter().any(is_small))
     }
 
-    /// A GPU negates an operand for free, but only if LLVM sees a float's negation.
+    /// Bits as f32s. A GPU negates for free, but only if LLVM sees a float negation.
     fn as_float<'b>(&self, bits: Value<'b>) -> Value<'b> {
         match self.operands_of(bits, IntOp::Xor) {
             Some(&[negated, sign]) if sign.constant() == Some(i32::MIN.into()) => {

@@ -1,7 +1,7 @@
 //! CDNA instructions.
 
 use super::float::{E2M1, E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, Float};
-use super::{Host, Stop, Thread, barrier, block_index, float, host, thread_index};
+use super::{EmulatedThread, Host, Stop, barrier, block_index, float, host, thread_index};
 use crate::Chip;
 
 /// The count of an instruction's operands, and its model.
@@ -42,17 +42,17 @@ pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
 }
 
 /// `V_MBCNT_*`: adds the count of the mask's bits below the thread's lane.
-fn count_below(thread: &Thread, mask: u64, sum: u64) -> u64 {
+fn count_below(thread: &EmulatedThread, mask: u64, sum: u64) -> u64 {
     sum + u64::from((mask % (1 << thread.lane())).count_ones())
 }
 
 /// `DS_BPERMUTE_B32`: the source lane is given as the address of a word.
-fn gather(thread: &Thread, address: u64, value: u64, site: u64) -> u64 {
+fn gather(thread: &EmulatedThread, address: u64, value: u64, site: u64) -> u64 {
     thread.wait(Stop::Shuffle { site, value: value as u32, source: address as u32 / 4 % 64 })
 }
 
 /// `DS_SWIZZLE_B32` with three masks, which apply to a lane's number within its 32.
-fn swizzle(thread: &Thread, value: u64, pattern: u64, site: u64) -> u64 {
+fn swizzle(thread: &EmulatedThread, value: u64, pattern: u64, site: u64) -> u64 {
     if pattern >> 15 != 0 {
         thread.fail(format!("the swizzle {pattern:#x} is not modelled"));
     }
@@ -61,7 +61,7 @@ fn swizzle(thread: &Thread, value: u64, pattern: u64, site: u64) -> u64 {
 }
 
 /// `V_PERMLANE*_SWAP_B32`: the odd runs of lanes of `first` change places with the even runs of `second`.
-fn swap(thread: &Thread, run: u32, first: u64, second: u64, site: u64) -> u64 {
+fn swap(thread: &EmulatedThread, run: u32, first: u64, second: u64, site: u64) -> u64 {
     let trade =
         |value: u64| thread.wait(Stop::Shuffle { site, value: value as u32, source: thread.lane() ^ run });
     if thread.lane() & run == 0 { trade(second) << 32 | first } else { second << 32 | trade(first) }
@@ -79,7 +79,7 @@ pub(super) fn permute(s0: u64, s1: u64, s2: u64) -> u64 {
     u32::from_le_bytes((s2 as u32).to_le_bytes().map(pick)).into()
 }
 
-fn unscaled(thread: &Thread, scale: u64, result: u64) -> u64 {
+fn unscaled(thread: &EmulatedThread, scale: u64, result: u64) -> u64 {
     if float(scale) != 1.0 {
         thread.fail(format!("a conversion is modelled only for a scale of 1, not {}", float(scale)));
     }
@@ -95,7 +95,8 @@ pub(super) fn narrow(format: Float, s0: u64, s1: u64, old: u64, at: u64) -> u64 
         magnitude if magnitude > format.widen(format.greatest()) => awkward,
         _ => format.nearest(x, format.greatest()),
     };
-    let (pair, shift) = (convert(float(s1)) << format.bits | convert(float(s0)), pair_shift(format, at));
+    let pair = convert(float(s1)) << format.bits | convert(float(s0));
+    let shift = pair_shift(format, at);
     (old as u32 & !(((1 << (2 * format.bits)) - 1) << shift) | pair << shift).into()
 }
 

@@ -10,9 +10,9 @@ enum Top {
     Ieee,
     /// One NaN of each sign.
     Nan,
-    /// There are none, and the code of -0 is the only NaN.
+    /// No special code lies above, and the code of -0 is the only NaN.
     UnsignedZero,
-    /// There are none, and there is no NaN.
+    /// No special code lies above, and there is no NaN.
     Finite,
 }
 
@@ -80,7 +80,8 @@ impl Float {
 
     /// The value of the code in the low bits.
     pub fn widen(self, code: u32) -> f32 {
-        let (is_negative, magnitude) = (code & self.sign() != 0, code % self.sign());
+        let is_negative = code & self.sign() != 0;
+        let magnitude = code % self.sign();
         let value = match self.top {
             Top::UnsignedZero if is_negative && magnitude == 0 => return AWKWARD_NAN,
             Top::Ieee if magnitude == self.greatest() + 1 => f32::INFINITY,

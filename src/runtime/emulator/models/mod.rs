@@ -10,12 +10,12 @@ mod nvidia;
 mod tests;
 
 use self::float::{BF16, F16};
-use super::thread::{Host, Stop, Thread, host};
+use super::thread::{EmulatedThread, Host, Stop, host};
 use crate::Chip;
 use crate::chip::Vendor;
 
 pub(super) struct Model {
-    /// How many the instruction has. Its site follows them.
+    /// How many operands the instruction has. Its site is passed after them.
     pub operands: usize,
     pub host: Host,
 }

@@ -1,7 +1,7 @@
 //! PTX instructions.
 
 use super::float::{E2M1, E2M3, E3M2, E4M3, E5M2, F16, Float};
-use super::{Host, Stop, Thread, barrier, block_index, float, host, thread_index};
+use super::{EmulatedThread, Host, Stop, barrier, block_index, float, host, thread_index};
 use crate::Chip;
 
 /// The count of an instruction's operands, and its model.
@@ -36,14 +36,14 @@ pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
     })
 }
 
-fn join(thread: &Thread, members: u64, stop: Stop) -> u64 {
+fn join(thread: &EmulatedThread, members: u64, stop: Stop) -> u64 {
     if members != u64::from(u32::MAX) {
         thread.fail(format!("the mask {members:#x} leaves some of the warp out"));
     }
     thread.wait(stop)
 }
 
-fn shuffle(thread: &Thread, members: u64, value: u64, source: u32, site: u64) -> u64 {
+fn shuffle(thread: &EmulatedThread, members: u64, value: u64, source: u32, site: u64) -> u64 {
     join(thread, members, Stop::Shuffle { site, value: value as u32, source })
 }
 

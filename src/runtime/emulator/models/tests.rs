@@ -91,7 +91,9 @@ fn amd_rounds_within_range_and_puts_its_first_operand_below() {
 
 #[test]
 fn amd_keeps_the_rest_of_the_word() {
-    let (one, two, old) = (bits(1.0), bits(2.0), 0xaabb_ccdd);
+    let one = bits(1.0);
+    let two = bits(2.0);
+    let old = 0xaabb_ccdd;
     assert_eq!([0, 1].map(|at| amd::narrow(E4M3, one, two, old, at)), [0xaabb_4038, 0x4038_ccdd]);
     assert_eq!(amd::narrow(E4M3_FNUZ, one, two, old, 0), 0xaabb_4840);
     let nibbles = [0, 1, 2, 3].map(|at| amd::narrow(E2M1, one, two, old, at));
@@ -109,7 +111,8 @@ fn a_nan_is_never_the_one_that_kernels_store() {
 
 #[test]
 fn permutes_number_their_bytes_in_opposite_operands() {
-    let (low, high) = (0x3322_9100, 0xf766_5544);
+    let low = 0x3322_9100;
+    let high = 0xf766_5544;
     assert_eq!(nvidia::permute(low, high, 0xffff_7531), 0xf755_3391);
     assert_eq!(nvidia::permute(low, high, 0xfb94), 0xff00_ff44);
     assert_eq!(amd::permute(high, low, 0x0705_0301), 0xf755_3391);

@@ -50,8 +50,10 @@ fn any_ends_stay_within_the_buffers() {
     for (recipe, outputs, layout, chip) in kernels {
         let builder = Kernel::builder(&Recipe::load(recipe).unwrap(), Operation::Quantize, Dtype::Bf16);
         let builder = builder.outputs(outputs).scale_layout(layout).grouped(true);
-        let (spec, kernel) = (builder.spec().clone(), GpuKernel::new(builder.spec(), chip).unwrap());
-        let (plan, emulator) = (kernel.plan.clone(), Emulator::of(kernel, chip));
+        let spec = builder.spec().clone();
+        let kernel = GpuKernel::new(builder.spec(), chip).unwrap();
+        let plan = kernel.plan.clone();
+        let emulator = Emulator::of(kernel, chip);
         let reference = builder.backend(Backend::Reference).compile().unwrap();
         for (shift, ends) in lists.iter().enumerate() {
             let room = |bytes: usize, shift: usize| emulator.allocate(bytes + shift).unwrap() + shift as u64;
@@ -61,7 +63,8 @@ fn any_ends_stay_within_the_buffers() {
                 unsafe { emulator.upload(address, bytes) }.unwrap();
                 address
             };
-            let ([rows, columns], groups) = (SHAPE.map(|side| side as u64), ends.len() as u64);
+            let [rows, columns] = SHAPE.map(|side| side as u64);
+            let groups = ends.len() as u64;
             let group_ends = copy(bytemuck::cast_slice(ends), 0);
             let mut call = LaunchCall { rows, columns, groups, group_ends, ..LaunchCall::default() };
             call.workspace = room(plan.workspace_bytes(&call) as usize, 0);

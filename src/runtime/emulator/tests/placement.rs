@@ -60,8 +60,9 @@ impl Device {
     }
 
     fn of(spec: &Spec, chip: Chip, shape: [usize; 2]) -> Self {
-        let (kernel, ports, operation) =
-            (GpuKernel::new(spec, chip).unwrap(), spec.ports(), spec.signature.operation);
+        let kernel = GpuKernel::new(spec, chip).unwrap();
+        let ports = spec.ports();
+        let operation = spec.signature.operation;
         let call = LaunchCall {
             rows: shape[0] as u64,
             columns: shape[1] as u64,
@@ -129,8 +130,8 @@ fn any_one_buffer_may_have_any_address() {
     const SHAPE: [usize; 2] = [5, 64];
     let specs = ["nvfp4", "mxfp6", "torchao/float8-128x128", "torchao/int4-asymmetric", "xla/split-bf16"];
     for (recipe, operation, chip) in cases(specs) {
-        let (all, mut device) =
-            (arrays(&recipe, SHAPE, [0; 2]), Device::new(&recipe, operation, chip, SHAPE));
+        let all = arrays(&recipe, SHAPE, [0; 2]);
+        let mut device = Device::new(&recipe, operation, chip, SHAPE);
         let used: Vec<_> = all.iter().filter(|rows| device.uses(rows.port)).map(|rows| (rows, 0)).collect();
         for (moved, shift) in used.iter().flat_map(|(rows, _)| [1, 2, 4, 8].map(|shift| (rows.port, shift))) {
             for (rows, _) in &used {
@@ -149,13 +150,16 @@ fn any_one_buffer_may_have_any_address() {
 /// The blocks that take some element of a tensor's last rows and columns, from `origin` on. The first row
 /// and column count too, since a scale is stored with its tile's first element.
 fn blocks_of_corner(launch: &Launch, shape: [usize; 2], origin: [usize; 2]) -> Vec<[u32; 3]> {
-    let (grid, [width, height, depth]) = (launch.args.grid, launch.blocks.map(u64::from));
+    let grid = launch.args.grid;
+    let [width, height, depth] = launch.blocks.map(u64::from);
     let block = |index: u64| {
         // A launch may see the tensor as one row.
-        let (row, column) = (index / launch.args.call.columns, index % launch.args.call.columns);
-        let (mut row, mut column) = (row / grid.unit_rows, column / grid.unit_columns);
+        let row = index / launch.args.call.columns;
+        let column = index % launch.args.call.columns;
+        let mut row = row / grid.unit_rows;
+        let mut column = column / grid.unit_columns;
         // Reductions take the last unit first.
-        if let Entry::Pass(Pass::Survey | Pass::Gather, _) = launch.entry {
+        if let Entry::Pass(Pass::Reduce | Pass::Gather, _) = launch.entry {
             (row, column) =
                 (grid.last_row / grid.unit_rows - row, grid.last_column / grid.unit_columns - column);
         }
@@ -236,7 +240,8 @@ fn elements_beyond_two_to_the_32_are_where_they_belong() {
 fn check_last_rows(kernel: crate::KernelBuilder, chip: Chip) -> Result<(), String> {
     const TOP: usize = 1 << 24;
     const ALONE: [usize; 2] = [128, 256];
-    let (spec, shape) = (kernel.spec(), [TOP + ALONE[0], ALONE[1]]);
+    let spec = kernel.spec();
+    let shape = [TOP + ALONE[0], ALONE[1]];
     let values: Vec<bf16> =
         (0..ALONE[0] * ALONE[1]).map(|index| bf16::from_f32((index as f32 * 0.7).sin())).collect();
     let reference = kernel.clone().backend(Backend::Reference).compile().unwrap();
@@ -246,10 +251,8 @@ fn check_last_rows(kernel: crate::KernelBuilder, chip: Chip) -> Result<(), Strin
     let allocate = |bytes| Allocation::zeroed(bytes).map(|zeros| device.emulator.memory().insert(zeros));
     // SAFETY: the emulator checks the range, and nothing else runs on it.
     let upload = |to, bytes: &[u8]| unsafe { device.emulator.upload(to, bytes) }.unwrap();
-    let (grouping, plain) = (
-        spec.is_grouped.then_some(Grouping { count: 2, is_stack: false }),
-        spec.layout(&shape, None).unwrap(),
-    );
+    let grouping = spec.is_grouped.then_some(Grouping { count: 2, is_stack: false });
+    let plain = spec.layout(&shape, None).unwrap();
     let input = allocate(2 * shape[0] * shape[1])?;
     upload(input + 2 * (TOP * shape[1]) as u64, bytemuck::cast_slice(&values));
     device.call.arrays[Port::Input.index()] = DeviceArray { address: input, stride: 2 * shape[1] as u64 };
@@ -274,16 +277,18 @@ fn check_last_rows(kernel: crate::KernelBuilder, chip: Chip) -> Result<(), Strin
     }
 
     for (part, small) in alone.layout().parts() {
-        let (large, before) =
-            (plain.part(part).unwrap(), spec.layout(&[TOP, shape[1]], None).unwrap().bytes(part));
-        let (top, left) = (large.rows() - small.rows(), large.columns() - small.columns());
+        let large = plain.part(part).unwrap();
+        let before = spec.layout(&[TOP, shape[1]], None).unwrap().bytes(part);
+        let top = large.rows() - small.rows();
+        let left = large.columns() - small.columns();
         for (row, column) in
             (0..small.rows()).flat_map(|row| (0..small.columns()).map(move |column| (row, column)))
         {
             let own = small.position(row, column);
             let position =
                 if spec.is_grouped { before + own } else { large.position(top + row, left + column) };
-            let (mut found, start) = ([0], device.call.arrays[Port::Part(part).index()].address);
+            let mut found = [0];
+            let start = device.call.arrays[Port::Part(part).index()].address;
             // SAFETY: as above.
             unsafe { device.emulator.download(&mut found, start + position as u64) }.unwrap();
             assert_eq!(found[0], alone.part(part).unwrap()[own], "{part} [{row}, {column}] on {chip}");

@@ -7,7 +7,7 @@ use narrowcast_ir::internal::Port;
 use super::groups::{GroupView, is_zeroed};
 use super::shape::CheckedShape;
 use super::workspace::Workspace;
-use super::{Exports, MAX_SURVEY_UNITS, Scheduled};
+use super::{Exports, MAX_REDUCE_UNITS, Scheduled};
 use crate::Result;
 use crate::abi::{self, Buffer, Status};
 use crate::loops::{BOOL, Builder, Function, I32, I64, IntoValue, Op, POINTER, Value};
@@ -48,7 +48,8 @@ struct CheckedCall<'b, 'a> {
 
 impl<'b, 'a> CheckedCall<'b, 'a> {
     fn checked(exports: &Exports, operation: &'a Scheduled, args: Value<'b>) -> Self {
-        let (spec, shape) = (operation.spec, CheckedShape::new(args, operation.spec));
+        let spec = operation.spec;
+        let shape = CheckedShape::new(args, operation.spec);
         shape.check_columns(spec);
         spec.ports().into_iter().for_each(|port| shape.check_stride(spec, port));
         Self { operation, workspace: Workspace::of(&exports.operations), shape }
@@ -67,7 +68,8 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     }
 
     fn range(self, exports: &Exports, number: Value<'b>, begin: Value<'b>, end: Value<'b>) -> Status {
-        let (Self { operation, shape, .. }, b) = (self, number.b);
+        let Self { operation, shape, .. } = self;
+        let b = number.b;
         b.return_if(end.is_below(begin) | self.units(number).is_below(end), Status::Range);
         b.return_if(begin.is(end), Status::Ok);
         self.admit(exports, begin.is(0));
@@ -80,12 +82,12 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
             b.return_if(slots.is(0), Status::NullPointer);
         }
         self.as_one_tensor(|tensor| {
-            let (span, survey_units) = self.survey();
+            let (span, reduce_units) = self.reduce_split();
             let native = self.arguments(tensor, slots, span);
             in_default_mode(b, || {
                 for (position, &phase) in operation.kernel.phases().iter().enumerate() {
                     b.when(number.is(position), || match phase {
-                        PhaseKind::Combine => self.run_phase(phase, native, 1, survey_units + 1),
+                        PhaseKind::Combine => self.run_phase(phase, native, 1, reduce_units + 1),
                         PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
                     });
                 }
@@ -96,14 +98,15 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
 
     /// The units of the phase with this number. Leaves the function if there is no such phase.
     fn units(self, number: Value<'b>) -> Value<'b> {
-        let (Self { operation, shape, .. }, b) = (self, number.b);
+        let Self { operation, shape, .. } = self;
+        let b = number.b;
         b.return_if(number.is_at_least(operation.phase_count()), Status::Range);
         if let Some(groups) = shape.groups {
             return groups.count;
         }
         operation.kernel.phases().iter().enumerate().fold(b.word(0), |others, (position, phase)| {
             let units = match phase {
-                PhaseKind::Reduce => self.survey().1,
+                PhaseKind::Reduce => self.reduce_split().1,
                 PhaseKind::Combine => shape.is_empty().select(0, 1),
                 // An empty tensor has one unit if it still has bytes to zero.
                 PhaseKind::Main => {
@@ -124,14 +127,15 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     }
 
     fn main_units(self, shape: CheckedShape<'b>) -> Value<'b> {
-        let (unit, [rows, columns]) = (self.operation.kernel.unit(), self.seen(shape));
+        let unit = self.operation.kernel.unit();
+        let [rows, columns] = self.seen(shape);
         rows.count(unit.rows) * columns.count(unit.columns)
     }
 
-    /// The elements in each unit of the survey, and the number of units.
-    fn survey(self) -> (Value<'b>, Value<'b>) {
+    /// The elements in each unit of the `reduce` phase, and the number of units.
+    fn reduce_split(self) -> (Value<'b>, Value<'b>) {
         let elements = self.shape.rows * self.shape.columns;
-        let span = elements.div_ceil(MAX_SURVEY_UNITS).max(MIN_ELEMENTS_PER_TASK);
+        let span = elements.div_ceil(MAX_REDUCE_UNITS).max(MIN_ELEMENTS_PER_TASK);
         (span, elements.div_ceil(span))
     }
 
@@ -140,10 +144,12 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
     }
 
-    /// Leaves the function unless the CPU, the groups and the buffers will do, and the tensor has elements. If
-    /// it has none, what it still has is zeroed by the call that `is_first`.
+    /// Returns early unless the CPU, groups and buffers are valid and the tensor has elements. The
+    /// call that `is_first` zeroes an empty tensor's outputs.
     fn admit(self, exports: &Exports, is_first: Value<'b>) {
-        let (shape, spec, b) = (self.shape, self.operation.spec, is_first.b);
+        let shape = self.shape;
+        let spec = self.operation.spec;
+        let b = is_first.b;
         if exports.check.is_some() {
             let status = b.op(Op::Call(exports.check_function()), &[], I32);
             b.return_if(status, status);
@@ -164,14 +170,16 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     }
 
     fn as_one_tensor(self, then: impl FnOnce(GroupView<'b, '_>)) {
-        let (shape, ports) = (self.shape, self.operation.spec.ports());
+        let shape = self.shape;
+        let ports = self.operation.spec.ports();
         let starts: Vec<Value> = ports.into_iter().map(|port| shape.buffer(Buffer::of(port))).collect();
         then(GroupView { shape, top: shape.args.b.word(0), starts: &starts });
     }
 
-    /// Runs every phase. The survey is one unit, so its two slots fit on the stack.
+    /// Runs every phase. `reduce` gets a single unit, so both slots fit on the stack.
     fn run(self, tensor: GroupView<'b, '_>) {
-        let (shape, slots) = (tensor.shape, tensor.top.b.stack(2 * size_of::<Slot>()).cast(I64));
+        let shape = tensor.shape;
+        let slots = tensor.top.b.stack(2 * size_of::<Slot>()).cast(I64);
         let native = self.arguments(tensor, slots, shape.rows * shape.columns);
         for &phase in self.operation.kernel.phases() {
             match phase {
@@ -189,8 +197,9 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         slots: Value<'b>,
         reduce_span: Value<'b>,
     ) -> Value<'b> {
-        let (spec, given, [rows, columns]) =
-            (self.operation.spec, |field| shape.args.field(field), self.seen(shape));
+        let spec = self.operation.spec;
+        let given = |field| shape.args.field(field);
+        let [rows, columns] = self.seen(shape);
         let mut fields = vec![
             (offset_of!(PhaseArgs, rows), rows),
             (offset_of!(PhaseArgs, columns), columns),
@@ -211,7 +220,7 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         native
     }
 
-    /// A fused kernel keeps its blocks in the workspace if there is one.
+    /// Runs units of a phase. A fused kernel keeps its blocks in the workspace if there is one.
     fn run_phase(self, phase: PhaseKind, native: Value<'b>, begin: impl IntoValue, end: impl IntoValue) {
         let b = native.b;
         let name = &self.operation.function;

@@ -20,12 +20,12 @@ pub(crate) struct CpuidBit {
 #[derive(Clone, Debug)]
 pub(crate) enum Check {
     Nothing,
-    /// These bits of `cpuid`, and these of XCR0.
+    /// The bits that `cpuid` and XCR0 must have set.
     Cpuid {
         bits: Vec<CpuidBit>,
         saved_state: usize,
     },
-    /// These bits of Linux's `AT_HWCAP`.
+    /// The bits that Linux's `AT_HWCAP` must have set.
     Hwcap(usize),
 }
 

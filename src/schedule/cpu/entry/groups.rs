@@ -10,7 +10,7 @@ use crate::spec::Spec;
 
 const END_BYTES: usize = size_of::<u32>();
 
-/// One group, or a tensor without groups. It has elements.
+/// One non-empty group, or a whole tensor without groups.
 #[derive(Clone, Copy)]
 pub(crate) struct GroupView<'b, 'a> {
     pub shape: CheckedShape<'b>,
@@ -35,7 +35,7 @@ impl<'b> GroupArgs<'b> {
     }
 
     fn end(self, shape: CheckedShape<'b>, group: Value<'b>) -> Value<'b> {
-        // A stack has nothing to load, so it loads from the arguments.
+        // Equal groups have no ends, so load from `args`, which is readable, and ignore the result.
         let given = self.ends.select(self.ends + group * END_BYTES, shape.args).load(I32).unsigned(I64);
         self.ends.select(given, shape.rows / self.count * (group + 1))
     }
@@ -49,7 +49,8 @@ impl<'b> GroupArgs<'b> {
         (begin, end): (impl IntoValue, Value<'b>),
         run: impl FnOnce(GroupView<'b, '_>),
     ) {
-        let (b, ports) = (self.count.b, spec.ports());
+        let b = self.count.b;
+        let ports = spec.ports();
         let firsts = ports.iter().map(|&port| shape.buffer(Buffer::of(port)));
         let state: Vec<Value> = [b.word(0)].into_iter().chain(firsts).collect();
         let zeroed = |starts: &[Value<'b>], zero_one: &dyn Fn(Port, Value<'b>)| {
@@ -57,7 +58,9 @@ impl<'b> GroupArgs<'b> {
             own.for_each(|(&port, &start)| zero_one(port, start));
         };
         let after = b.range(0, end, 1).fold(&state, |group, state| {
-            let (top, starts, bottom) = (state[0], &state[1..], self.end(shape, group));
+            let top = state[0];
+            let starts = &state[1..];
+            let bottom = self.end(shape, group);
             let own = shape.with_rows(bottom - top);
             b.when(group.is_at_least(begin), || {
                 b.when(own.rows, || run(GroupView { shape: own, top, starts }));
@@ -76,7 +79,7 @@ impl<'b> GroupArgs<'b> {
     }
 }
 
-/// Whether the operation writes bytes there that belong to no row.
+/// Whether the operation zeroes bytes of this port that belong to no row.
 pub(super) fn is_zeroed(spec: &Spec, port: Port) -> bool {
     spec.writes(port) && !placement(spec, port).follows_rows()
 }

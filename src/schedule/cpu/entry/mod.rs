@@ -27,14 +27,14 @@ use crate::loops::{Builder, Function, I32, I64, POINTER};
 use crate::name::Name;
 use crate::spec::Spec;
 
-/// The most threads that can share a survey.
-pub(crate) const MAX_SURVEY_UNITS: usize = 1024;
+/// The most threads that can share a tensor reduction.
+pub(crate) const MAX_REDUCE_UNITS: usize = 1024;
 
 /// Operations of one recipe, with the same types and options, under one name.
 pub(crate) struct Exports<'a> {
     pub name: &'a Name,
     pub operations: Vec<Scheduled<'a>>,
-    /// `None` if whoever asked for the code answers for the CPU.
+    /// The run-time CPU test, or `None` if the embedding compiler vouches for the CPU.
     pub check: Option<Check>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Scheduled<'a> {
     pub kernel: CpuKernel,
     /// As [`CpuKernel::scratch_bytes`].
     pub scratch_bytes: usize,
-    /// The name of the function that does it whole.
+    /// The name of the C function that runs the whole operation.
     pub function: String,
 }
 
@@ -100,7 +100,7 @@ impl Scheduled<'_> {
         if self.spec.is_grouped { 1 } else { self.kernel.phases().len() }
     }
 
-    /// For a call of the whole operation, or of a range.
+    /// The stack that a call takes, whether of the whole operation or of a range.
     #[cfg(feature = "aot")]
     pub fn stack_use(&self, frames: &Frames) -> StackUse {
         let function = &self.function;
@@ -108,7 +108,7 @@ impl Scheduled<'_> {
         self.kernel.stack_use(function, frames, caller)
     }
 
-    /// Whether its ranges cannot do without one.
+    /// Whether calls on ranges of units require a workspace.
     fn needs_workspace(&self) -> bool {
         !self.spec.is_grouped && self.kernel.phases().contains(&PhaseKind::Reduce)
     }

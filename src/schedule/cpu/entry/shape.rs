@@ -30,9 +30,11 @@ pub(crate) struct GroupArgs<'b> {
 }
 
 impl<'b> CheckedShape<'b> {
-    /// Leaves the function if the arguments fail. It reads no stride, and no group's end.
+    /// Checks the arguments, returning a status early on failure. Reads no strides or group ends.
     pub fn new(args: Value<'b>, spec: &Spec) -> Self {
         let b = args.b;
+        // Fields are read in place. A new one must be read only if `size` covers it.
+        const { assert!(Args::FIRST_SIZE == size_of::<Args>()) };
         b.return_if(args.is(0), Status::NullPointer);
         let size = args.field(offset_of!(Args, size));
         b.return_if(
@@ -78,7 +80,7 @@ impl<'b> CheckedShape<'b> {
         }
     }
 
-    /// Leaves the function if the port has a stride that fails.
+    /// Returns a status early if the port's stride is too short or too large.
     pub fn check_stride(self, spec: &Spec, port: Port) {
         if let Some(stride) = self.given_stride(spec, port) {
             self.args.b.return_if(stride.is_below(self.columns), Status::ShortStride);

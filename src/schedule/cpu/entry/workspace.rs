@@ -1,7 +1,7 @@
 //! The layout of a call's workspace, and how calls that share one find room in it.
 //!
 //! ```text
-//! | the survey's slots | up to a cache line | flag, scratch memory | flag, scratch memory | ...
+//! | the tensor reduction's slots | up to a cache line | flag, scratch memory | flag, scratch memory | ...
 //!                                           '------ a place -------'
 //! ```
 //!
@@ -9,22 +9,22 @@
 //! clears a workspace first. A flag therefore means "taken" only if it holds one value, which follows from its address.
 
 use super::shape::CheckedShape;
-use super::{MAX_SURVEY_UNITS, Scheduled};
+use super::{MAX_REDUCE_UNITS, Scheduled};
 use crate::abi::Buffer;
 use crate::loops::{CACHE_LINE, I64, Op, Value};
 use crate::schedule::cpu::args::{MIN_ELEMENTS_PER_TASK, Slot};
 
-/// Further calls wait for a place.
+/// The most places in a workspace. Further concurrent calls wait for one.
 pub(crate) const MAX_PLACES: usize = 128;
 
-/// Any large number would do. This one spells "in place".
+/// The basis of a taken flag's value. Any large number would do; this spells "in place".
 const TAKEN: u64 = u64::from_be_bytes(*b"in place");
 
-/// It is the same for all of a kernel's operations.
+/// The workspace's layout, which all of a kernel's operations share.
 #[derive(Clone, Copy)]
 pub(super) struct Workspace {
     slots_bytes: usize,
-    /// 0 if no operation has blocks.
+    /// The size of one place, or 0 if no operation has blocks.
     place_bytes: usize,
 }
 
@@ -33,7 +33,7 @@ impl Workspace {
         let has_slots = operations.iter().any(Scheduled::needs_workspace);
         let scratch = operations.iter().map(|operation| operation.scratch_bytes).max().unwrap_or(0);
         Self {
-            slots_bytes: if has_slots { (1 + MAX_SURVEY_UNITS) * size_of::<Slot>() } else { 0 },
+            slots_bytes: if has_slots { (1 + MAX_REDUCE_UNITS) * size_of::<Slot>() } else { 0 },
             place_bytes: if scratch > 0 { CACHE_LINE + scratch } else { 0 },
         }
     }
@@ -45,7 +45,7 @@ impl Workspace {
         self.bytes_of_places(shape) + (self.slots_bytes + CACHE_LINE)
     }
 
-    /// A tensor has as many places as it can keep threads busy.
+    /// The size of all places: one for each thread that the tensor can keep busy.
     fn bytes_of_places<'b>(self, shape: CheckedShape<'b>) -> Value<'b> {
         let places = (shape.rows * shape.columns).div_ceil(MIN_ELEMENTS_PER_TASK).max(1).min(MAX_PLACES);
         places * self.place_bytes

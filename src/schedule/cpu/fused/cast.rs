@@ -1,34 +1,38 @@
-//! One output's cast of a window: its search, and the way of its parts to and from the caller's buffers.
+//! Casts a window for one output: runs its search, and moves parts to and from the caller.
 
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Operation, Part};
 
-use super::driver::{Driver, Matrix};
-use super::geometry::{UNIT_ROWS, Window, most_cast, side};
+use super::block_shape::{UNIT_ROWS, Window, most_cast, side};
+use super::writer::{PhaseWriter, Strided};
 use crate::ScaleLayout;
 
-/// Shorter rows leave a panel's lanes idle. So their parts go to scratch memory, where all rows can be one.
+/// Rows shorter than this leave a panel's lanes idle. So their parts go to scratch memory, where
+/// all rows can be one.
 const LONG_ROW: usize = 1024;
 
-impl<'b> Driver<'b> {
-    /// Any values go to `values`, or without it to the caller's output.
-    pub fn cast(&self, axis: Axis, window: Window<'b>, x: Matrix<'b>, values: Option<Matrix<'b>>) {
-        let (most, tile) = (most_cast(&self.blocks.spec), self.blocks.spec.signature.tile(axis));
+impl<'b> PhaseWriter<'b> {
+    /// Casts a window. Wide results go to `values`, or without it to the caller's output.
+    pub fn cast(&self, axis: Axis, window: Window<'b>, x: Strided<'b>, values: Option<Strided<'b>>) {
+        let most = most_cast(&self.blocks.spec);
+        let tile = self.blocks.spec.signature.tile(axis);
         if window.room <= most {
             return self.cast_band(axis, window, x, values);
         }
         // Rotations ask for blocks that have too many of the smallest tiles.
-        let columns = self.blocks.geometry.columns_of(Step::Main(axis));
+        let columns = self.blocks.block_shape.columns_of(Step::Main(axis));
         let rows = (most / columns).next_multiple_of(side(tile.rows));
         Window { room: rows * columns, ..window }.each_band(self.b.word(rows), |band| {
-            let of_band = |array: Matrix<'b>| Matrix { start: array.row(band.top - window.top), ..array };
+            let of_band = |array: Strided<'b>| Strided { start: array.row(band.top - window.top), ..array };
             self.cast_band(axis, band, of_band(x), values.map(of_band));
         });
     }
 
-    fn cast_band(&self, axis: Axis, window: Window<'b>, x: Matrix<'b>, values: Option<Matrix<'b>>) {
-        let (spec, step) = (&self.blocks.spec, Step::Main(axis));
-        let (signature, schedule) = (&spec.signature, &self.blocks.schedules[&step]);
+    fn cast_band(&self, axis: Axis, window: Window<'b>, x: Strided<'b>, values: Option<Strided<'b>>) {
+        let spec = &self.blocks.spec;
+        let step = Step::Main(axis);
+        let signature = &spec.signature;
+        let schedule = &self.blocks.schedules[&step];
         let mut arrays = vec![(Port::Input, x)];
         arrays.extend(values.map(|values| (Port::Output, values)));
         for candidate in 0..signature.candidates() {
@@ -42,7 +46,7 @@ impl<'b> Driver<'b> {
         }
 
         let is_narrow = signature.operation == Operation::Quantize
-            && self.blocks.geometry.columns_of(step) < LONG_ROW
+            && self.blocks.block_shape.columns_of(step) < LONG_ROW
             && schedule.joinable().is_some();
         let has_layout =
             |port| port == Port::Part(axis.part(Part::Scales)) && spec.scale_layout != ScaleLayout::RowMajor;
@@ -75,9 +79,9 @@ impl<'b> Driver<'b> {
     }
 
     /// Scratch memory for a window's entries of one of a step's arrays. Both outputs use the same.
-    fn room_for(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Matrix<'b> {
-        let (tile, bits) =
-            (self.blocks.spec.signature.tile_of(step), self.blocks.schedules[&step].bits(port));
+    fn room_for(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Strided<'b> {
+        let tile = self.blocks.spec.signature.tile_of(step);
+        let bits = self.blocks.schedules[&step].bits(port);
         let entries = match (level, tile.columns) {
             (Level::Element, _) => window.room,
             (_, Extent::Fixed(width)) => window.room / width / side(tile.rows),

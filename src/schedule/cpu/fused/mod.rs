@@ -2,15 +2,15 @@
 //!
 //! Each step is compiled as a plain kernel would be. What it leaves for the next stays in scratch memory, and so in the cache.
 
+mod block_shape;
 mod cast;
-mod driver;
-mod geometry;
 mod moves;
 mod prepare;
 mod scales;
 mod scratch;
 mod sums;
 mod unrotate;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -18,9 +18,9 @@ use std::mem::offset_of;
 use narrowcast_ir::Tile;
 use narrowcast_ir::internal::{Axis, Step};
 
-use self::driver::Driver;
-use self::geometry::{Geometry, Window};
+use self::block_shape::{BlockShape, Window};
 use self::scratch::ScratchLayout;
+use self::writer::PhaseWriter;
 use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind, Slot, call_phase};
 use super::plain::StepSchedule;
 use crate::loops::{Builder, Function, I64, Linkage, Value};
@@ -31,29 +31,30 @@ use crate::{Error, Result};
 pub(crate) struct Blocks {
     spec: Spec,
     register_bytes: usize,
-    geometry: Geometry,
+    block_shape: BlockShape,
     schedules: BTreeMap<Step, StepSchedule>,
     /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys follow each other in a
     /// slot.
-    surveyors: Vec<(Step, Axis)>,
+    reducing_steps: Vec<(Step, Axis)>,
     /// Where in a slot each step finds its keys.
     keys: BTreeMap<Step, Vec<usize>>,
 }
 
 impl Blocks {
-    /// `schedule` is told the most columns that the step is called for.
+    /// Schedules each step with `schedule`, which is told the most columns that the step gets.
     pub(super) fn new(
         spec: &Spec,
         register_bytes: usize,
         schedule: impl Fn(Step, Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
-        let (signature, geometry) = (&spec.signature, Geometry::of_casts(spec));
-        let scheduled = |step| Ok((step, schedule(step, Some(geometry.columns_of(step)))?));
+        let signature = &spec.signature;
+        let block_shape = BlockShape::of_casts(spec);
+        let scheduled = |step| Ok((step, schedule(step, Some(block_shape.columns_of(step)))?));
         let schedules: BTreeMap<_, _> =
             signature.steps().into_iter().map(scheduled).collect::<Result<_>>()?;
 
         let axes = signature.outputs.axes();
-        let surveyors: Vec<(Step, Axis)> = if signature.observes() {
+        let reducing_steps: Vec<(Step, Axis)> = if signature.observes() {
             vec![(Step::Observe, axes[0])]
         } else {
             let distinct = &axes[..if signature.reduces_each_axis() { 2 } else { 1 }];
@@ -63,33 +64,33 @@ impl Blocks {
         let mut keys = BTreeMap::new();
         for (&step, own) in &schedules {
             let is_own = |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
-            let number = surveyors.iter().position(|&(_, axis)| is_own(axis)).unwrap_or(0);
+            let number = reducing_steps.iter().position(|&(_, axis)| is_own(axis)).unwrap_or(0);
             let find = |&reduction| {
-                let place = schedules[&surveyors.get(number)?.0].find_reduction(own, reduction)?;
+                let place = schedules[&reducing_steps.get(number)?.0].find_reduction(own, reduction)?;
                 Some(number * KEYS_PER_OUTPUT + place)
             };
             let found: Option<Vec<usize>> = own.tensor.reductions.iter().map(find).collect();
             keys.insert(
                 step,
-                found.ok_or_else(|| Error::Compile(format!("no survey serves the step {step}")))?,
+                found.ok_or_else(|| Error::Compile(format!("no tensor reduction serves the step {step}")))?,
             );
         }
-        Ok(Self { spec: spec.clone(), register_bytes, geometry, schedules, surveyors, keys })
+        Ok(Self { spec: spec.clone(), register_bytes, block_shape, schedules, reducing_steps, keys })
     }
 
-    pub(super) fn surveys(&self) -> bool {
-        !self.surveyors.is_empty()
+    pub(super) fn reduces_tensor(&self) -> bool {
+        !self.reducing_steps.is_empty()
     }
 
     pub(super) fn unit(&self) -> Tile {
-        if self.spec.signature.observes() { Tile::TENSOR } else { self.geometry.unit }
+        if self.spec.signature.observes() { Tile::TENSOR } else { self.block_shape.unit }
     }
 
-    /// The steps' phases that the kernel's own call.
+    /// The steps' phases that the fused kernel's phases call.
     fn step_phases(&self) -> impl Iterator<Item = (Step, PhaseKind)> {
         let mains = self.schedules.keys().map(|&step| (step, PhaseKind::Main));
         let reducing = |&(step, _): &(Step, Axis)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)];
-        mains.chain(self.surveyors.iter().flat_map(reducing))
+        mains.chain(self.reducing_steps.iter().flat_map(reducing))
     }
 
     pub(super) fn step_symbols(&self, name: &str) -> Vec<String> {
@@ -98,7 +99,7 @@ impl Blocks {
 
     /// The most scratch memory that a phase's work takes.
     pub(super) fn scratch_bytes(&self) -> usize {
-        PhaseKind::of_kernel(self.surveys())
+        PhaseKind::of_kernel(self.reduces_tensor())
             .iter()
             .map(|&kind| self.scratch_layout(kind).bytes())
             .max()
@@ -116,7 +117,7 @@ impl Blocks {
         let steps = self
             .step_phases()
             .map(|(step, kind)| self.schedules[&step].phase(symbol(name, step, kind), kind));
-        let own = PhaseKind::of_kernel(self.surveys()).iter().flat_map(|&kind| {
+        let own = PhaseKind::of_kernel(self.reduces_tensor()).iter().flat_map(|&kind| {
             let layout = self.scratch_layout(kind);
             let b = Builder::default();
             let work = b.function(work_symbol(name, kind), Linkage::Local, &PHASE_PARAMS, |params| {
@@ -131,7 +132,8 @@ impl Blocks {
         steps.chain(own).collect()
     }
 
-    /// A kernel that only observes the tensor casts while it reduces, and its main phase just stores what it saw.
+    /// Writes a phase's work. A kernel that only observes the tensor casts while it reduces, and
+    /// its main phase just stores what it saw.
     fn work<'b>(
         &self,
         name: &str,
@@ -139,13 +141,15 @@ impl Blocks {
         layout: &ScratchLayout,
         params: &[Value<'b>],
     ) -> Vec<Value<'b>> {
-        let d = Driver::new(self, name, layout, params[0].cast(I64));
+        let writer = PhaseWriter::new(self, name, layout, params[0].cast(I64));
         let units = (params[1], params[2]);
         match kind {
-            PhaseKind::Reduce => d.b.range(units.0, units.1, 1).each(|unit| d.survey(unit)),
-            PhaseKind::Combine => d.combine(d.field(offset_of!(PhaseArgs, slots)), units),
-            PhaseKind::Main if self.spec.signature.observes() => d.run(Step::Observe, d.tensor, |_| None),
-            PhaseKind::Main => d.cast_units(units),
+            PhaseKind::Reduce => writer.b.range(units.0, units.1, 1).each(|unit| writer.reduce_unit(unit)),
+            PhaseKind::Combine => writer.combine(writer.field(offset_of!(PhaseArgs, slots)), units),
+            PhaseKind::Main if self.spec.signature.observes() => {
+                writer.run(Step::Observe, writer.tensor, |_| None)
+            }
+            PhaseKind::Main => writer.cast_units(units),
         }
         Vec::new()
     }
@@ -156,7 +160,8 @@ pub(super) fn work_symbol(name: &str, kind: PhaseKind) -> String {
     format!("{}.work", kind.symbol(name))
 }
 
-/// Calls it with a phase's operands, and [scratch memory](Blocks::scratch_bytes) that is aligned as a frame is.
+/// Calls a phase's work function with its operands, and [scratch memory](Blocks::scratch_bytes)
+/// that is aligned as a frame is.
 pub(super) fn call_work(name: &str, kind: PhaseKind, scratch: Value, [args, begin, end]: [Value; 3]) {
     scratch.store(args.cast(I64));
     call_phase(work_symbol(name, kind), [scratch, begin, end]);
@@ -166,10 +171,11 @@ fn symbol(name: &str, step: Step, kind: PhaseKind) -> String {
     kind.symbol(&format!("{name}.{step}"))
 }
 
-impl<'b> Driver<'b> {
+impl<'b> PhaseWriter<'b> {
     fn cast_units(&self, units: (Value<'b>, Value<'b>)) {
-        let (geometry, signature) = (&self.blocks.geometry, &self.blocks.spec.signature);
-        self.each_x(geometry, units, |block, x| {
+        let block_shape = &self.blocks.block_shape;
+        let signature = &self.blocks.spec.signature;
+        self.each_x(block_shape, units, |block, x| {
             for &axis in signature.outputs.axes() {
                 let is_observed = signature.observes() && axis == signature.outputs.axes()[0];
                 self.each_piece(axis, (block, x), true, |piece, x| {
@@ -182,12 +188,13 @@ impl<'b> Driver<'b> {
         });
     }
 
-    /// The survey's units share out those of the blocks.
-    fn survey(&self, unit: Value<'b>) {
-        let (Blocks { spec, surveyors, .. }, Window { rows, columns, .. }) = (self.blocks, self.tensor);
-        let geometry =
-            if spec.signature.observes() { self.blocks.geometry } else { Geometry::of_survey(spec) };
-        let count = rows.count(geometry.unit.rows) * columns.count(geometry.unit.columns);
+    /// Runs one unit of the `reduce` phase, which takes its share of the units of blocks.
+    fn reduce_unit(&self, unit: Value<'b>) {
+        let Blocks { spec, reducing_steps, .. } = self.blocks;
+        let Window { rows, columns, .. } = self.tensor;
+        let block_shape =
+            if spec.signature.observes() { self.blocks.block_shape } else { BlockShape::of_reduction(spec) };
+        let count = rows.count(block_shape.unit.rows) * columns.count(block_shape.unit.columns);
         let share = count.div_ceil((rows * columns).div_ceil(self.field(offset_of!(PhaseArgs, reduce_span))));
         let units = (unit * share, (unit * share + share).min(count));
 
@@ -196,8 +203,8 @@ impl<'b> Driver<'b> {
         if spec.signature.observes() {
             self.cast_units(units);
         } else {
-            self.each_x(&geometry, units, |block, x| {
-                for (number, &(_, axis)) in surveyors.iter().enumerate() {
+            self.each_x(&block_shape, units, |block, x| {
+                for (number, &(_, axis)) in reducing_steps.iter().enumerate() {
                     self.each_piece(axis, (block, x), false, |piece, x| self.reduce(number, piece, x));
                 }
             });

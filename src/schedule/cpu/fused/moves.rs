@@ -1,11 +1,11 @@
 //! Copies, clears and transposes memory. No access goes beyond the entries.
 
-use super::driver::{Driver, Matrix};
+use super::writer::{PhaseWriter, Strided};
 use crate::loops::{BLOCK, Type, Value};
 use crate::schedule::cpu::bytes;
 
-impl<'b> Driver<'b> {
-    pub fn copy(&self, to: Matrix<'b>, from: Matrix<'b>, rows: Value<'b>, row_bytes: Value<'b>) {
+impl<'b> PhaseWriter<'b> {
+    pub fn copy(&self, to: Strided<'b>, from: Strided<'b>, rows: Value<'b>, row_bytes: Value<'b>) {
         self.b.range(0, rows, 1).fold(&[to.start, from.start], |_, row| {
             bytes::copy(row[0], row[1], row_bytes, self.blocks.register_bytes);
             vec![row[0] + to.stride, row[1] + from.stride]
@@ -16,11 +16,11 @@ impl<'b> Driver<'b> {
         bytes::clear(to, bytes, self.blocks.register_bytes);
     }
 
-    /// The shape is that of `from`, whose entries have `size` bytes.
+    /// Transposes entries of `size` bytes. The shape is that of `from`.
     pub fn transpose(
         &self,
-        to: Matrix<'b>,
-        from: Matrix<'b>,
+        to: Strided<'b>,
+        from: Strided<'b>,
         (rows, columns): (Value<'b>, Value<'b>),
         size: usize,
     ) {
@@ -36,7 +36,7 @@ impl<'b> Driver<'b> {
             along.fold(&[to.start + top * size], |source, target| {
                 let addresses = std::iter::successors(Some(source), |&above| Some(above + from.stride));
                 let mut lines: Vec<Value> = addresses.take(side).map(|at| at.load(entry.by(lanes))).collect();
-                // Each block is a square. Interleaving the two halves of its rows, often enough, transposes it.
+                // Interleaving the two halves of a square's rows, log2(side) times, transposes it.
                 for _ in 0..side.ilog2() {
                     let zip = |line: usize| {
                         let source = |lane: usize| {

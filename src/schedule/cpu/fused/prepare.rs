@@ -2,48 +2,51 @@
 
 use narrowcast_ir::internal::{Axis, Port, Step};
 
-use super::driver::{Driver, Matrix};
-use super::geometry::{Geometry, Window, is_turned, side, turned_rows};
+use super::block_shape::{BlockShape, Window, is_turned, side, turned_rows};
+use super::writer::{PhaseWriter, Strided};
 use crate::loops::{I32, Value};
 
-/// A block is turned over in strips of at least so many columns, which then fit the first cache.
+/// The least width of the strips in which a block is transposed, so that they fit in L1.
 pub(super) const STRIP: usize = 64;
 
-impl<'b> Driver<'b> {
+impl<'b> PhaseWriter<'b> {
     fn x_bytes(&self) -> usize {
         self.blocks.spec.signature.definition().x_type.size()
     }
 
-    fn room_for_x(&self, name: &str, window: Window<'b>) -> Matrix<'b> {
+    fn room_for_x(&self, name: &str, window: Window<'b>) -> Strided<'b> {
         self.scratch_matrix(name, window.room * self.x_bytes(), window.columns * self.x_bytes())
     }
 
     /// Hands `body` each block of these units, and its `x` before any rotation.
     pub fn each_x(
         &self,
-        geometry: &Geometry,
+        block_shape: &BlockShape,
         units: (Value<'b>, Value<'b>),
-        body: impl FnOnce(Window<'b>, Matrix<'b>),
+        body: impl FnOnce(Window<'b>, Strided<'b>),
     ) {
         let signature = &self.blocks.spec.signature;
         if !signature.prepares() {
-            let (input, bits) = (self.callers(Port::Input), 8 * self.x_bytes());
-            return geometry.each_band(self.tensor, units, |band| {
-                geometry.each_block(band, |block| body(block, input.from(block.top, block.left, bits)));
+            let input = self.callers(Port::Input);
+            let bits = 8 * self.x_bytes();
+            return block_shape.each_band(self.tensor, units, |band| {
+                block_shape.each_block(band, |block| body(block, input.from(block.top, block.left, bits)));
             });
         }
         let row_length = self.scratch_matrix(Port::RowLength, 4, self.b.word(0));
         row_length.start.store(self.tensor.columns.min(i32::MAX).unsigned(I32));
-        let sums: Vec<Matrix> = (0..signature.definition().row_sums.len())
-            .map(|sum| self.scratch_matrix(Step::RowTerm(sum), 4 * side(geometry.unit.rows), self.b.word(4)))
+        let sums: Vec<Strided> = (0..signature.definition().row_sums.len())
+            .map(|sum| {
+                self.scratch_matrix(Step::RowTerm(sum), 4 * side(block_shape.unit.rows), self.b.word(4))
+            })
             .collect();
         let array = |port, output, row| match port {
             Port::Output => Some(output),
-            Port::Sum(sum) => Some(Matrix { start: sums[sum].row(row), ..sums[sum] }),
+            Port::Sum(sum) => Some(Strided { start: sums[sum].row(row), ..sums[sum] }),
             Port::RowLength => Some(row_length),
             _ => None,
         };
-        geometry.each_band(self.tensor, units, |band| {
+        block_shape.each_band(self.tensor, units, |band| {
             if !sums.is_empty() {
                 band.each_band(self.b.word(1), |line| {
                     let row = line.top - band.top;
@@ -55,7 +58,7 @@ impl<'b> Driver<'b> {
                     }
                 });
             }
-            geometry.each_block(band, |block| {
+            block_shape.each_block(band, |block| {
                 let x = self.room_for_x("x", block);
                 self.run(Step::Prepare, block, |port| array(port, x, self.b.word(0)));
                 body(block, x);
@@ -67,11 +70,12 @@ impl<'b> Driver<'b> {
     pub fn each_piece(
         &self,
         axis: Axis,
-        (block, x): (Window<'b>, Matrix<'b>),
+        (block, x): (Window<'b>, Strided<'b>),
         casts: bool,
-        body: impl FnOnce(Window<'b>, Matrix<'b>),
+        body: impl FnOnce(Window<'b>, Strided<'b>),
     ) {
-        let (spec, bytes) = (&self.blocks.spec, self.x_bytes());
+        let spec = &self.blocks.spec;
+        let bytes = self.x_bytes();
         let rotates = spec.signature.rotation(axis).is_some();
         if !is_turned(spec, axis, casts) {
             let is_spare = x.is_scratch && spec.signature.outputs.axes().len() == 1;
@@ -95,15 +99,16 @@ impl<'b> Driver<'b> {
     fn each_turned_strip(
         &self,
         axis: Axis,
-        (block, x): (Window<'b>, Matrix<'b>),
-        body: impl FnOnce(Window<'b>, Matrix<'b>),
+        (block, x): (Window<'b>, Strided<'b>),
+        body: impl FnOnce(Window<'b>, Strided<'b>),
     ) {
-        let (spec, bytes) = (&self.blocks.spec, self.x_bytes());
+        let spec = &self.blocks.spec;
+        let bytes = self.x_bytes();
         let width = STRIP.max(side(spec.signature.recipe.tile().rows));
         block.each_strip(self.b.word(width), |strip| {
             let piece = Window { room: block.room.min(width * turned_rows(spec)), ..strip.turned() };
-            let (turned, from) =
-                (self.room_for_x("turned", piece), x.from(0, strip.left - block.left, 8 * bytes));
+            let turned = self.room_for_x("turned", piece);
+            let from = x.from(0, strip.left - block.left, 8 * bytes);
             self.transpose(turned, from, (strip.rows, strip.columns), bytes);
             self.rotate(axis, piece, turned, None);
             body(piece, turned);
@@ -111,9 +116,10 @@ impl<'b> Driver<'b> {
     }
 
     /// Rotates the whole runs of each row, if the output has a rotation. Without `to` it works in place.
-    fn rotate(&self, axis: Axis, window: Window<'b>, from: Matrix<'b>, to: Option<Matrix<'b>>) {
+    fn rotate(&self, axis: Axis, window: Window<'b>, from: Strided<'b>, to: Option<Strided<'b>>) {
         let Some(rotation) = self.blocks.spec.signature.rotation(axis) else { return };
-        let (columns, bytes) = (window.columns.round_down(rotation.size), self.x_bytes());
+        let columns = window.columns.round_down(rotation.size);
+        let bytes = self.x_bytes();
         self.b.when(columns, || {
             let array = |port| to.filter(|_| port == Port::Output).or(Some(from));
             self.run(Step::Rotate(axis), Window { columns, ..window }, array);

@@ -3,16 +3,16 @@
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Part};
 
-use super::driver::{Driver, Matrix};
-use super::geometry::Window;
+use super::block_shape::Window;
+use super::writer::{PhaseWriter, Strided};
 use crate::layout::{Digit, Order};
 use crate::loops::{Type, Value};
 
-type Span<'b> = (Value<'b>, Value<'b>);
+type Interval<'b> = (Value<'b>, Value<'b>);
 /// The first scale's address in scratch memory, and the bytes to the next along the layout's rows and its columns.
 type Plain<'b> = (Value<'b>, [Value<'b>; 2]);
 
-/// Each pair is for the layout's rows and its columns.
+/// A window's scales in a layout. Each pair holds the layout's rows, then its columns.
 #[derive(Clone, Copy)]
 pub(super) struct LaidOut<'b> {
     order: Order,
@@ -20,18 +20,19 @@ pub(super) struct LaidOut<'b> {
     start: Value<'b>,
     /// The sides of the tensor's grid.
     sides: [Value<'b>; 2],
-    /// The window's share of them.
-    spans: [Span<'b>; 2],
+    /// The window's share of the grid.
+    spans: [Interval<'b>; 2],
     /// Whether the layout's rows are the step's columns.
     is_turned: bool,
     /// As [`Placement::repeats`](crate::layout::Placement::repeats).
     repeats: Extent,
 }
 
-impl<'b> Driver<'b> {
+impl<'b> PhaseWriter<'b> {
     pub fn laid_out(&self, axis: Axis, level: Level, window: Window<'b>) -> LaidOut<'b> {
-        let (spec, port, is_turned) =
-            (&self.blocks.spec, Port::Part(axis.part(Part::Scales)), axis == Axis::Columns);
+        let spec = &self.blocks.spec;
+        let port = Port::Part(axis.part(Part::Scales));
+        let is_turned = axis == Axis::Columns;
         let tensor = if axis == Axis::Transposed { self.tensor.turned() } else { self.tensor };
         let placement = spec.placement(port).expect("the step has scales");
         let [own, all] = [window, tensor].map(|window| {
@@ -56,7 +57,7 @@ impl<'b> Driver<'b> {
 }
 
 impl<'b> LaidOut<'b> {
-    pub fn read(&self, to: Matrix<'b>) {
+    pub fn read(&self, to: Strided<'b>) {
         self.by_tiles(to, |mut share, plain| {
             if self.repeats != Extent::Fixed(1) {
                 share.spans[0].1 = share.spans[0].0 + 1;
@@ -65,7 +66,7 @@ impl<'b> LaidOut<'b> {
         });
     }
 
-    pub fn write(&self, from: Matrix<'b>) {
+    pub fn write(&self, from: Strided<'b>) {
         self.by_tiles(from, |share, plain| {
             share.pair_up(plain, |plain, laid, ty| laid.store(plain.load(ty)));
         });
@@ -73,7 +74,7 @@ impl<'b> LaidOut<'b> {
     }
 
     /// Hands `body` the window with its plain scales, or, where scales repeat, each of its rows of tiles in turn.
-    fn by_tiles(&self, plain: Matrix<'b>, body: impl FnOnce(Self, Plain<'b>)) {
+    fn by_tiles(&self, plain: Strided<'b>, body: impl FnOnce(Self, Plain<'b>)) {
         let b = plain.start.b;
         let mut strides = [plain.stride, b.word(self.entry_bytes)];
         if self.is_turned {
@@ -92,10 +93,11 @@ impl<'b> LaidOut<'b> {
         });
     }
 
-    /// A window at the grid's edge zeroes the padding beside it.
+    /// Zeroes the padding beside a window at the grid's edge.
     pub fn pad(&self) {
         let [below, right] = [0, 1].map(|axis| {
-            let (side, end) = (self.sides[axis], self.spans[axis].1);
+            let side = self.sides[axis];
+            let end = self.spans[axis].1;
             (end, end.is(side).select(side.round_up(self.order.padding[axis]), end))
         });
         for (rows, columns) in [(below, self.spans[1]), ((self.spans[0].0, below.1), right)] {
@@ -107,7 +109,9 @@ impl<'b> LaidOut<'b> {
 
     /// Hands `pair` the two addresses and the type of each few bytes. The columns of one period have fixed offsets, so they share a loop.
     fn pair_up(&self, plain @ (_, strides): Plain<'b>, pair: impl Fn(Value<'b>, Value<'b>, Type)) {
-        let ([rows, (left, right)], size, period) = (self.spans, self.entry_bytes, self.order.padding[1]);
+        let [rows, (left, right)] = self.spans;
+        let size = self.entry_bytes;
+        let period = self.order.padding[1];
         let plain = Some(plain);
         let offset = |column| self.order.position([1, period], [0, column]) * size;
         let is_unbroken =
@@ -127,23 +131,27 @@ impl<'b> LaidOut<'b> {
     /// Visits every `step`th column of these rows. Positions are evenly spaced within the lowest digit of the row.
     fn each(
         &self,
-        (top, bottom): Span<'b>,
-        (left, right): Span<'b>,
+        (top, bottom): Interval<'b>,
+        (left, right): Interval<'b>,
         step: usize,
         plain: Option<Plain<'b>>,
         visit: impl FnOnce(Value<'b>, Value<'b>),
     ) {
-        let (b, Digit { count, weight, .. }) = (top.b, self.order.digits[0][0]);
+        let b = top.b;
+        let Digit { count, weight, .. } = self.order.digits[0][0];
         let (start, [down, across]) = plain.unwrap_or((b.word(0), [b.word(0); 2]));
-        let (run, apart) = (count.map_or(bottom, |count| b.word(count)), weight * self.entry_bytes);
+        let run = count.map_or(bottom, |count| b.word(count));
+        let apart = weight * self.entry_bytes;
         b.when(left.is_below(right) & top.is_below(bottom), || {
             b.range(top.round_down(run), bottom, run).each(|run_start| {
-                let (first, end) = (run_start.max(top), (run_start + run).min(bottom));
-                let (laid, bytes) = (self.start + self.offset(0, first), (end - first) * apart);
+                let first = run_start.max(top);
+                let end = (run_start + run).min(bottom);
+                let laid = self.start + self.offset(0, first);
+                let bytes = (end - first) * apart;
                 let plain = start + (first - self.spans[0].0) * down;
                 b.range(left, right, step).each(|column| {
-                    let (laid, plain) =
-                        (laid + self.offset(1, column), plain + (column - self.spans[1].0) * across);
+                    let laid = laid + self.offset(1, column);
+                    let plain = plain + (column - self.spans[1].0) * across;
                     b.range(laid, laid + bytes, apart).fold(&[plain], |laid, plain| {
                         visit(plain[0], laid);
                         vec![plain[0] + down]

@@ -3,8 +3,8 @@
 use narrowcast_ir::Tile;
 use narrowcast_ir::internal::RUNNING_SUMS;
 
-use super::driver::{Driver, Matrix};
-use super::geometry::{Window, side};
+use super::block_shape::{Window, side};
+use super::writer::{PhaseWriter, Strided};
 use crate::loops::{I32, Type, Value};
 
 /// How many terms of a row are stored at once.
@@ -12,14 +12,14 @@ const TERMS: usize = 8 * RUNNING_SUMS;
 /// How many vectors of running sums stay in registers.
 const REGISTERS: usize = 8;
 
-impl<'b> Driver<'b> {
+impl<'b> PhaseWriter<'b> {
     /// A register of f32s, as their bits.
     fn floats(&self) -> Type {
         I32.by(self.blocks.register_bytes / 4)
     }
 
     /// Stores a row's sum, and overwrites the rest of a vector after it. `store_terms` takes a piece of the row.
-    pub fn sum_row(&self, row: Window<'b>, to: Value<'b>, store_terms: impl FnOnce(Window<'b>, Matrix<'b>)) {
+    pub fn sum_row(&self, row: Window<'b>, to: Value<'b>, store_terms: impl FnOnce(Window<'b>, Strided<'b>)) {
         let b = self.b;
         let ty = self.floats();
         let all = 4 * RUNNING_SUMS;
@@ -66,8 +66,8 @@ impl<'b> Driver<'b> {
         &self,
         tile: Tile,
         window: Window<'b>,
-        to: Matrix<'b>,
-        store_terms: impl FnOnce(Matrix<'b>),
+        to: Strided<'b>,
+        store_terms: impl FnOnce(Strided<'b>),
     ) {
         let b = self.b;
         let ty = self.floats();
@@ -80,7 +80,7 @@ impl<'b> Driver<'b> {
         });
 
         // Taller tiles keep their rows' sums in place of the terms, which are read before they are overwritten.
-        let of_rows = if height == 1 { to } else { Matrix { start: terms.start, ..to } };
+        let of_rows = if height == 1 { to } else { Strided { start: terms.start, ..to } };
         b.range(0, window.rows * to.stride, ty.bytes()).each(|offset| {
             (of_rows.start + offset).store(self.in_pairs(terms.start + offset * width, width));
         });

@@ -8,15 +8,15 @@ use super::panel::Panel;
 use crate::loops::Value;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Access {
+pub(crate) struct PortAccess {
     pub port: Port,
     pub level: Level,
     pub is_written: bool,
-    /// From one entry to the next.
+    /// The bits from one entry to the next.
     pub bits: usize,
 }
 
-pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<Access> {
+pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<PortAccess> {
     let loads = program.values().filter_map(|value| match program[value].op {
         Op::Load(port, level, _) => Some((port, level, false)),
         _ => None,
@@ -24,7 +24,7 @@ pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<A
     let stores = program.stores.iter().map(|store| (store.port, store.level, true));
     loads
         .chain(stores)
-        .map(|(port, level, is_written)| Access { port, level, is_written, bits: bits(port) })
+        .map(|(port, level, is_written)| PortAccess { port, level, is_written, bits: bits(port) })
         .collect()
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Joinable {
 }
 
 impl Joinable {
-    pub(super) fn new(accesses: &[Access], panel: Panel) -> Option<Self> {
+    pub(super) fn new(accesses: &[PortAccess], panel: Panel) -> Option<Self> {
         let Panel { has_tiles, height: Extent::Fixed(1), tile_width: Extent::Fixed(width), .. } = panel
         else {
             return None;

@@ -48,19 +48,19 @@ impl<'b> Context<'b> {
         self.schedule.program[lane].ty.into()
     }
 
-    /// So many lanes, of which these values are known.
+    /// A writer of `count` lanes, with the `known` values already supplied.
     pub fn lanes(self, order: LaneOrder, count: usize, known: &[(Lane, Value<'b>)]) -> Lanes<'b> {
         let mut lanes = Lanes::new(self.b, &self.schedule.program, Holder::Vectors(order), count);
         known.iter().for_each(|&(lane, value)| lanes.set(lane, value));
         lanes
     }
 
-    /// Starts the lines of so many bytes on their way. They must be readable unless the target prefetches.
+    /// Fetches `bytes` bytes into the cache. They must be readable unless the target prefetches.
     pub fn touch(self, from: Value<'b>, bytes: usize) {
         (0..bytes).step_by(CACHE_LINE).for_each(|line| self.b.effect(Op::Prefetch, &[from + line]));
     }
 
-    /// The same for any address, if the target prefetches.
+    /// As [`touch`](Self::touch) for any address. Does nothing unless the target prefetches.
     pub fn prefetch(self, from: Value<'b>, bytes: usize) {
         if self.schedule.target.prefetches {
             self.touch(from, bytes);
@@ -76,6 +76,6 @@ pub(super) struct PanelBounds<'b> {
     pub left: Value<'b>,
     pub width: Value<'b>,
     pub tile_width: Value<'b>,
-    /// How many tiles lie side by side in it.
+    /// How many tiles lie side by side in the panel.
     pub tiles: Value<'b>,
 }

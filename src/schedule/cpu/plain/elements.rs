@@ -14,12 +14,12 @@ use crate::loops::{BLOCK, BOOL, I64, Op, Value};
 use crate::schedule::cpu::args::PhaseArgs;
 use crate::schedule::stage::loads;
 
-/// The steps before a cast are long chains of float operations, so they work on this many registers in turn.
+/// How many registers the steps before a cast interleave, to hide their float latency.
 const ABREAST: usize = 4;
 
 pub(super) struct Elements<'b> {
     rounds: Rounds<'b>,
-    /// Whether the output is so large that it should pass the caches, if the target can do that.
+    /// Whether the output is large enough for streaming stores, if the target has them.
     is_large: Option<Value<'b>>,
 }
 
@@ -48,6 +48,7 @@ impl<'b> Elements<'b> {
     }
 
     pub fn encode(&self, bounds: PanelBounds<'b>) {
+        self.rounds.fill_palette(bounds.tiles);
         let cx = self.rounds.cx;
         let ahead = self.prefetch_distance(bounds);
         let shared = self.rounds.values_of_single_tile();
@@ -64,7 +65,7 @@ impl<'b> Elements<'b> {
         });
     }
 
-    /// Streaming stores are not ordered with those that tell another thread of the phase's end.
+    /// Fences streaming stores, which another thread could otherwise miss after the phase ends.
     pub fn finish(&self) {
         if let Some(is_large) = self.is_large {
             is_large.b.when(is_large, || is_large.b.effect(Op::Fence, &[]));
@@ -121,7 +122,7 @@ impl<'b> Elements<'b> {
         });
     }
 
-    /// A row takes one pass for its whole rounds, and a second for a ragged end.
+    /// Encodes a row: one pass for its whole rounds, and a second for a ragged end.
     fn row(
         &self,
         [row, left]: [Value<'b>; 2],
@@ -144,7 +145,7 @@ impl<'b> Elements<'b> {
             };
             at_tail(ElementArray::stage);
             let direct: Vec<Value> = arrays.iter().map(|array| cx.entry(array.port, row, left)).collect();
-            // Many allocators align only to a block.
+            // Many allocators align only to 16 bytes.
             let streams_in = |most_bytes: usize| {
                 let sizes = arrays
                     .iter()

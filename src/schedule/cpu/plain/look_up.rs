@@ -13,23 +13,21 @@ use crate::loops::{BLOCK, I8, I32, I64, Op, POINTER, Type, Value};
 use crate::schedule::cpu::args::PhaseArgs;
 use crate::schedule::order::LaneOrder;
 
-/// The rows' address. Calls for blocks keep them from one to the next, and only the first fills them.
-fn filled_rows<'b>(cx: Context<'b>, fill: impl FnOnce(Value<'b>)) -> Value<'b> {
-    if !cx.schedule.takes_blocks {
-        let rows = cx.b.stack(KEY_COUNT * cx.schedule.row_bytes());
-        fill(rows);
-        return rows;
+/// From this many elements on, filling the whole palette costs less than finding the keys used.
+const WHOLE_PALETTE_FROM: usize = 1 << 17;
+
+/// The address of a word that is 0 until some rows are filled. The rows follow it, at [`KEPT_OFFSET`]. Calls for
+/// blocks keep both from one to the next.
+fn filled_word(cx: Context) -> Value {
+    if cx.schedule.takes_blocks {
+        return cx.field(POINTER, offset_of!(PhaseArgs, kept));
     }
-    let is_filled = cx.field(POINTER, offset_of!(PhaseArgs, kept));
-    let rows = is_filled + KEPT_OFFSET;
-    cx.b.when(is_filled.load(I64).is(0), || {
-        fill(rows);
-        is_filled.store(1);
-    });
-    rows
+    let word = cx.b.stack(cx.schedule.kept_bytes());
+    word.store(0);
+    word
 }
 
-/// A row has an entry for each of the table's values, which repeats it.
+/// A table in memory. A key's row has one entry for each value, filled with copies of it.
 #[derive(Clone, Copy)]
 pub(super) struct TableRows<'b> {
     pub table: &'b Table,
@@ -43,7 +41,10 @@ impl<'b> TableRows<'b> {
         let b = cx.b;
         let row_bytes = cx.schedule.row_bytes();
         let entry = I32.by(cx.schedule.target.table_entry_bytes / 4);
-        let start = filled_rows(cx, |rows| {
+        let is_filled = filled_word(cx);
+        let start = is_filled + KEPT_OFFSET;
+        b.when(is_filled.load(I64).is(0), || {
+            is_filled.store(1);
             let columns: Vec<Value> = table.values.iter().map(|_| b.stack(4 * KEY_COUNT)).collect();
             b.range(0, KEY_COUNT, Panel::MIN_ROUND).each(|first| {
                 let mut lanes = cx.lanes(LaneOrder::MEMORY, Panel::MIN_ROUND, tensor);
@@ -53,7 +54,7 @@ impl<'b> TableRows<'b> {
                 }
             });
             b.range(0, KEY_COUNT, 1).each(|key| {
-                let row = rows + key * row_bytes;
+                let row = start + key * row_bytes;
                 for (number, column) in columns.iter().enumerate() {
                     (row + number * entry.bytes()).store(column.load_entries(I32, key).splat(entry.lanes));
                 }
@@ -92,32 +93,63 @@ impl<'b> TableRows<'b> {
     }
 }
 
-/// A row has one block for each byte of the output, with that byte of the outputs for all 16 codes.
+/// A palette in memory. Block `i` of a key's row holds byte `i` of the outputs for all 16 codes.
 #[derive(Clone, Copy)]
 pub(super) struct PaletteRows<'b> {
     pub palette: Palette,
+    /// The address of a 64-bit mask. Bit `i` is set once rows `4 * i..4 * i + 4` are filled.
+    filled: Value<'b>,
+    /// Whether to fill only the rows that are needed.
+    is_lazy: Value<'b>,
     start: Value<'b>,
     output_bytes: usize,
 }
 
 impl<'b> PaletteRows<'b> {
-    pub fn new(cx: Context<'b>, palette: Palette, tensor: &[(Lane, Value<'b>)]) -> Self {
+    const KEYS_PER_BIT: usize = KEY_COUNT / 64;
+
+    pub fn new(cx: Context<'b>, palette: Palette) -> Self {
         let output_bytes = cx.lane_type(palette.output).bytes();
-        let start = filled_rows(cx, |rows| {
-            cx.b.range(0, KEY_COUNT, 1).each(|key| {
-                let mut lanes = cx.lanes(LaneOrder::MEMORY, BLOCK, tensor);
-                lanes.set(palette.key, key.unsigned(I8).splat(BLOCK));
-                lanes.set(palette.code, cx.b.iota(I8.by(BLOCK)));
-                let bytes = lanes.vector(palette.output).cast(I8);
-                let blocks =
-                    bytes.permute((0..bytes.ty.lanes).map(|byte| byte % BLOCK * output_bytes + byte / BLOCK));
-                (rows + key * (BLOCK * output_bytes)).store_aligned(blocks, BLOCK);
-            });
-        });
-        Self { palette, start, output_bytes }
+        let filled = filled_word(cx);
+        let [rows, columns] = cx.shape();
+        // A block that finds rows filled is not the tensor's only one.
+        let is_lazy = (rows * columns).is_below(WHOLE_PALETTE_FROM) & filled.load(I64).is(0);
+        Self { palette, filled, is_lazy, start: filled + KEPT_OFFSET, output_bytes }
     }
 
-    /// The outputs for codes in memory order, of which each key serves an equal share.
+    /// Fills the missing rows for a panel's `count` keys, or all rows for a large tensor. A small
+    /// one has few distinct scales, and 256 rows would take longer than its elements.
+    pub fn fill(self, cx: Context<'b>, tensor: &[(Lane, Value<'b>)], keys: Value<'b>, count: Value<'b>) {
+        let b = cx.b;
+        let filled = self.filled.load(I64);
+        // Once all 64 bits are set, this test is all that a panel pays.
+        b.when(filled ^ -1, || {
+            let at_first = self.is_lazy.select(b.word(0), -1);
+            let wanted = b.range(0, self.is_lazy.select(count, 0), 1).fold(&[at_first], |tile, bits| {
+                let bit = keys.load_entries(I8, tile).unsigned(I64) / Self::KEYS_PER_BIT;
+                vec![bits[0] | b.word(1) << bit]
+            })[0];
+            let missing = wanted & (filled ^ -1);
+            self.filled.store(filled | wanted);
+            b.range(0, missing.select(b.word(KEY_COUNT), 0), Self::KEYS_PER_BIT).each(|first| {
+                b.when(missing >> (first / Self::KEYS_PER_BIT) & 1, || {
+                    b.range(first, first + Self::KEYS_PER_BIT, 1).each(|key| self.fill_row(cx, tensor, key));
+                });
+            });
+        });
+    }
+
+    fn fill_row(self, cx: Context<'b>, tensor: &[(Lane, Value<'b>)], key: Value<'b>) {
+        let mut lanes = cx.lanes(LaneOrder::MEMORY, BLOCK, tensor);
+        lanes.set(self.palette.key, key.unsigned(I8).splat(BLOCK));
+        lanes.set(self.palette.code, cx.b.iota(I8.by(BLOCK)));
+        let bytes = lanes.vector(self.palette.output).cast(I8);
+        let by_significance = (0..bytes.ty.lanes).map(|byte| byte % BLOCK * self.output_bytes + byte / BLOCK);
+        (self.start + key * (BLOCK * self.output_bytes)).store_aligned(bytes.permute(by_significance), BLOCK);
+    }
+
+    /// The outputs for codes in memory order, of which each key serves an equal share. Keys past a
+    /// ragged end may name unfilled rows, which are in bounds and reach no output.
     pub fn look_up(self, order: LaneOrder, codes: Value<'b>, keys: &[Value<'b>]) -> Value<'b> {
         let rows: Vec<Value> =
             keys.iter().map(|key| self.start + key.unsigned(I64) * (BLOCK * self.output_bytes)).collect();

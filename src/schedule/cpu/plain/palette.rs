@@ -13,7 +13,7 @@ pub(crate) struct Palette {
     pub key: Value,
     /// The element's code, which is below 16.
     pub code: Value,
-    /// What the element stores, by a way that is always right.
+    /// The value that the element stores, from the general tier, which needs no guard.
     pub output: Value,
 }
 

@@ -34,8 +34,9 @@ impl Panel {
     /// The width of a strip under [`Spread::Repeated`].
     pub const STRIP: usize = 128;
 
-    /// `tile` is `None` if nothing changes from tile to tile. `reduced_bits` is the width of the input if tiles
-    /// reduce it. The counts bound code size and stack use.
+    /// Chooses a panel's shape. `tile` is `None` if nothing changes from tile to tile.
+    /// `reduced_bits` is the width of the input if tiles reduce it. The counts bound code size and
+    /// stack use.
     pub(super) fn new(
         tile: Option<Tile>,
         (register_bytes, most_columns): (usize, usize),

@@ -18,7 +18,7 @@ pub(super) struct Rounds<'b> {
     pub cx: Context<'b>,
     tensor: &'b [(Lane, Value<'b>)],
     pub tiles: &'b Tiles<'b>,
-    /// Those that are read, and then those that are written, in the order of a tier's stores.
+    /// The arrays that are read, then those that are written, in the order of a tier's stores.
     pub arrays: Vec<ElementArray<'b>>,
     /// Arrays of the tiles' values with an entry for each column, unless rounds find them by the tile.
     pub by_column: Vec<(Lane, Value<'b>)>,
@@ -34,14 +34,14 @@ pub(super) struct Row<'r, 'b> {
     pub first_column: Value<'b>,
     /// The tile's values, if the panel is one tile.
     pub shared: &'r [(Lane, Value<'b>)],
-    /// Whether to store past the caches, and whether that can be done in whole registers.
+    /// Whether to use streaming stores, and whether they can be whole registers.
     pub streams_blocks: Value<'b>,
     pub streams_registers: Value<'b>,
 }
 
-/// So many elements of a row from `index` on.
+/// `count` elements of a row, from `index` on.
 #[derive(Clone, Copy)]
-struct Run<'r, 'b> {
+struct Segment<'r, 'b> {
     row: &'r Row<'r, 'b>,
     index: Value<'b>,
     count: usize,
@@ -62,8 +62,15 @@ impl<'b> Rounds<'b> {
                 Spread::Repeated(_) => Some((lane, strip(lane))),
                 Spread::Single | Spread::PerRound(_) => None,
             });
-        let palette = cx.schedule.palette.map(|palette| PaletteRows::new(cx, palette, tensor));
+        let palette = cx.schedule.palette.map(|palette| PaletteRows::new(cx, palette));
         Self { cx, tensor, tiles, arrays, by_column: by_column.collect(), palette }
+    }
+
+    /// Fills the palette rows, if any, that the panel's first `tiles` tiles need.
+    pub fn fill_palette(&self, tiles: Value<'b>) {
+        if let Some(rows) = self.palette {
+            rows.fill(self.cx, self.tensor, self.tiles.arrays[&rows.palette.key], tiles);
+        }
     }
 
     /// See [`Row::shared`].
@@ -84,7 +91,7 @@ impl<'b> Rounds<'b> {
             schedule.target.register_bytes.min(count),
             wide.map_or(1, |array| array.bits / 8),
         );
-        let run = Run { row, index, count, order };
+        let run = Segment { row, index, count, order };
         let results = match self.palette {
             Some(rows) => {
                 let keys = self.tiles.arrays[&rows.palette.key];
@@ -109,7 +116,7 @@ impl<'b> Rounds<'b> {
     ///
     /// A target without streaming stores needs no registers for them: each tier stores its own before it tests its
     /// guards, the next overwrites those, and nothing is returned.
-    fn first_right_tier(&self, tiers: &[Tier], run: Run<'_, 'b>) -> Vec<Value<'b>> {
+    fn first_right_tier(&self, tiers: &[Tier], run: Segment<'_, 'b>) -> Vec<Value<'b>> {
         let b = self.cx.b;
         let (tier, slower) = tiers.split_first().expect("the last tier has no guards");
         let stores_early = self.cx.schedule.target.streams_from.is_none();
@@ -143,8 +150,12 @@ impl<'b> Rounds<'b> {
             let redone: Vec<_> =
                 types.map(|ty| (ty.by(run.count), b.stack(ty.by(run.count).bytes()))).collect();
             b.range(0, run.count, Panel::MIN_ROUND).each(|lane| {
-                let short =
-                    Run { index: run.index + lane, count: Panel::MIN_ROUND, order: LaneOrder::MEMORY, ..run };
+                let short = Segment {
+                    index: run.index + lane,
+                    count: Panel::MIN_ROUND,
+                    order: LaneOrder::MEMORY,
+                    ..run
+                };
                 for (codes, (_, array)) in self.first_right_tier(slower, short).into_iter().zip(&redone) {
                     array.store_entries(lane, codes);
                 }
@@ -153,7 +164,7 @@ impl<'b> Rounds<'b> {
         })
     }
 
-    fn store(&self, run: Run<'_, 'b>, results: &[Value<'b>]) {
+    fn store(&self, run: Segment<'_, 'b>, results: &[Value<'b>]) {
         let b = self.cx.b;
         let written = self.arrays.iter().zip(run.row.starts).filter(|(array, _)| array.load.is_none());
         for ((array, start), &codes) in written.zip(results) {
@@ -173,7 +184,7 @@ impl<'b> Rounds<'b> {
     }
 
     /// The run's lanes, which know its loads and coordinates, and what all of the row shares.
-    fn elements(&self, run: Run<'_, 'b>) -> Lanes<'b> {
+    fn elements(&self, run: Segment<'_, 'b>) -> Lanes<'b> {
         let mut lanes = self.cx.lanes(run.order, run.count, &[self.tensor, run.row.shared].concat());
         for (array, start) in self.arrays.iter().zip(run.row.starts) {
             if let Some(load) = array.load {
@@ -185,9 +196,9 @@ impl<'b> Rounds<'b> {
     }
 
     /// The numbers of the tiles that a run lies in, if rounds find values by the tile.
-    fn tiles_of(&self, run: Run<'_, 'b>) -> Vec<Value<'b>> {
+    fn tiles_of(&self, run: Segment<'_, 'b>) -> Vec<Value<'b>> {
         let Spread::PerRound(width) = self.cx.schedule.panel.spread else { return Vec::new() };
-        // The product is exact, since a panel of several tiles is far narrower than 2^16.
+        // Multiplying by the reciprocal is exact, since such a panel is far narrower than 2^16.
         let first = if width.is_power_of_two() {
             run.index / width
         } else {
@@ -197,7 +208,7 @@ impl<'b> Rounds<'b> {
     }
 
     /// Gives each lane its tile's values. Returns those of each tile as scalars too, which is how guards test them.
-    fn supply_tiles(&self, lanes: &mut Lanes<'b>, run: Run<'_, 'b>) -> Vec<(Lane, Value<'b>)> {
+    fn supply_tiles(&self, lanes: &mut Lanes<'b>, run: Segment<'_, 'b>) -> Vec<(Lane, Value<'b>)> {
         let cx = self.cx;
         for &(lane, array) in &self.by_column {
             lanes.set(

@@ -4,7 +4,7 @@ use narrowcast_ir::internal::lane::{Op, Program, Tier, Type};
 use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
 use narrowcast_ir::{Extent, Tile};
 
-use super::arrays::{Access, Joinable, accesses};
+use super::arrays::{Joinable, PortAccess, accesses};
 use super::palette::Palette;
 use super::panel::Panel;
 use super::table::Table;
@@ -13,7 +13,7 @@ use crate::schedule::cpu::target::CpuTarget;
 use crate::schedule::stage::{Stage, element_operations, frontier, uses_coordinates};
 use crate::{Error, Result};
 
-/// Each takes stack memory for a whole panel.
+/// The most values of a tile. Each takes a stack array for a whole panel.
 const MAX_TILE_VALUES: usize = 256;
 /// The rows of a table or a palette.
 pub(super) const KEY_COUNT: usize = 256;
@@ -25,9 +25,9 @@ pub(crate) struct StepSetting<'a> {
     pub step: Step,
     pub tile: Tile,
     pub target: &'a CpuTarget,
-    /// If a fused kernel calls it for one block after another: their most columns.
+    /// The most columns in a block, if a fused kernel calls the step block by block.
     pub block_columns: Option<usize>,
-    /// From one entry of a port's array to the next.
+    /// The bits from one entry of a port's array to the next.
     pub bits: &'a dyn Fn(Port) -> usize,
 }
 
@@ -35,9 +35,9 @@ pub(crate) struct StepSetting<'a> {
 pub(crate) struct StepSchedule {
     pub step: Step,
     pub target: CpuTarget,
-    /// Whether a fused kernel calls it for one block after another.
+    /// Whether a fused kernel calls the step for one block after another.
     pub takes_blocks: bool,
-    pub accesses: Vec<Access>,
+    pub accesses: Vec<PortAccess>,
     pub program: Program,
     pub tensor: Stage,
     pub tile: Stage,
@@ -116,12 +116,12 @@ impl StepSchedule {
         })
     }
 
-    /// From one entry of a port's array to the next; 0 if the program has no use for it.
+    /// The bits from one entry of a port's array to the next; 0 if the program does not use it.
     pub fn bits(&self, port: Port) -> usize {
         self.accesses.iter().find(|access| access.port == port).map_or(0, |access| access.bits)
     }
 
-    /// Whether a large array may be written past the caches. What one step leaves for the next never is.
+    /// Whether a large array may get streaming stores. One that the next step reads never does.
     pub fn may_stream(&self, port: Port) -> bool {
         port != Port::Output || matches!(self.step, Step::Main(_) | Step::Narrow)
     }
@@ -130,7 +130,7 @@ impl StepSchedule {
         Joinable::new(&self.accesses, self.panel).filter(|_| !uses_coordinates(&self.program))
     }
 
-    /// Whether it stores anything for an element or a tile.
+    /// Whether the step stores anything for an element or a tile.
     pub fn has_units(&self) -> bool {
         self.program.stores.iter().any(|store| store.level >= Level::Tile)
     }
@@ -143,7 +143,7 @@ impl StepSchedule {
             .position(|&own| is_same((&self.program, own), (&other.program, reduction)))
     }
 
-    /// The size of a row of its table or its palette, or 0.
+    /// The size of a row of the step's table or palette, or 0.
     pub(super) fn row_bytes(&self) -> usize {
         match (&self.table, self.palette) {
             (Some(table), _) => (table.values.len() * self.target.table_entry_bytes).next_multiple_of(BLOCK),
@@ -152,8 +152,8 @@ impl StepSchedule {
         }
     }
 
-    /// What its calls for blocks keep from one to the next: a word that is not 0 once a table or a palette has been
-    /// filled, and from [`KEPT_OFFSET`] on its rows.
+    /// The bytes that a step keeps from one block to the next: a word that is 0 until rows of its
+    /// table or palette are filled, and from [`KEPT_OFFSET`] on those rows.
     pub fn kept_bytes(&self) -> usize {
         if self.row_bytes() == 0 { 0 } else { KEPT_OFFSET + KEY_COUNT * self.row_bytes() }
     }

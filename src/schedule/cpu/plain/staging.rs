@@ -11,12 +11,12 @@ use crate::schedule::cpu::{bytes, packing};
 pub(super) struct ElementArray<'b> {
     pub port: Port,
     pub bits: usize,
-    /// The value that it gives, if it is read.
+    /// The lane value that loads the array, if it is read.
     pub load: Option<Lane>,
     /// Room for one round.
     staging: Value<'b>,
     pub round_bytes: usize,
-    /// If it may be written past the caches, which takes whole blocks: the most bytes of one such store.
+    /// The widest streaming store in bytes, if the array may get such stores of whole blocks.
     pub widest_stream: Option<usize>,
 }
 

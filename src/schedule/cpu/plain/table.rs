@@ -3,9 +3,9 @@
 use narrowcast_ir::internal::lane::{Op, Program, Type};
 use narrowcast_ir::internal::{Level, Value};
 
-/// Fewer saved operations do not pay for the look-up.
+/// The fewest operations that a table must save for each tile to pay for the look-up.
 const MIN_SAVING: usize = 10;
-/// These bound a table's size, and the time spent choosing its key.
+/// Bounds on a table's size, and on the time spent choosing its key.
 const MAX_VALUES: usize = 12;
 const MAX_CANDIDATES: usize = 32;
 

@@ -55,7 +55,7 @@ impl<'b> TileReduction<'b> {
         });
     }
 
-    /// Tiles of one column: each lane keeps its own key, so nothing crosses lanes.
+    /// Reduces tiles of one column: each lane keeps its own key, so nothing crosses lanes.
     fn columns(self) {
         let Self { cx, reducer, bounds, results } = self;
         let bits = reducer.input_bits();
@@ -81,8 +81,8 @@ impl<'b> TileReduction<'b> {
         });
     }
 
-    /// Groups of small one-row tiles, each in registers. The last may overlap the one before, even in the panel before.
-    /// Returns how many tiles that covers.
+    /// Reduces small one-row tiles in groups that fit in registers. The last may overlap the one
+    /// before, even in the panel before. Returns how many tiles that covers.
     fn small_tiles(self, width: usize) -> Value<'b> {
         let Self { cx, reducer, bounds, results } = self;
         let group = reducer.ty.lanes;
@@ -101,13 +101,13 @@ impl<'b> TileReduction<'b> {
         covered
     }
 
-    /// The tiles that are not `done`, of any shape. It walks the panel by rows, with each tile's partial in memory.
+    /// Reduces the tiles that are not `done`, of any shape, row by row with partials in memory.
     fn any_tiles(self, done: Option<Value<'b>>) {
         let Self { cx, bounds, results, .. } = self;
         let b = cx.b;
         let panel = cx.schedule.panel;
         let chunk = match panel.tile_width {
-            // What small tiles leave is mostly a part of one.
+            // The small-tile pass usually leaves only part of one tile.
             Extent::Fixed(_) if done.is_some() => 8,
             Extent::Fixed(width) => cx.schedule.target.reduction_chunk().min(1 << width.ilog2()),
             _ => cx.schedule.target.reduction_chunk(),

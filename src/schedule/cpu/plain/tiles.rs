@@ -12,9 +12,9 @@ use crate::schedule::cpu::bytes;
 use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::loads;
 
-/// A register of reductions may start before the panel does.
+/// Padding before each array, since a register of reductions may start before the panel.
 const ROOM_IN_FRONT: usize = 64;
-/// A full panel's scales are copied in straight-line code, up to so many bytes.
+/// The most bytes of a full panel's scales that are copied in straight-line code.
 const MAX_UNROLLED_COPY: usize = 256;
 
 pub(super) struct Tiles<'b> {
@@ -49,7 +49,8 @@ impl<'b> Tiles<'b> {
         Self { cx, tensor, arrays, words, table }
     }
 
-    /// Computes the values of `count` tiles, and stores their parts. The first is at `place` in the grid of tiles.
+    /// Computes the values of `count` tiles, and stores their parts. The first tile is at
+    /// `[row, column]` in the grid of tiles.
     pub fn compute(&self, [row, column]: [Value<'b>; 2], count: Value<'b>) {
         let cx = self.cx;
         let stage = &cx.schedule.tile;

@@ -11,7 +11,7 @@ pub(super) fn any_bit(value: Value) -> Value {
     value.cast(word).halve(1, |low, high| low | high).is_set()
 }
 
-/// One of two values. A choice between short lanes would take their words apart.
+/// Selects by whole words, since a select on narrow lanes would unpack them.
 pub(super) fn select_words<'a>(condition: Value<'a>, if_so: Value<'a>, if_not: Value<'a>) -> Value<'a> {
     if if_so.ty.lanes == 1 || if_so.ty.bits() >= 32 {
         return condition.select(if_so, if_not);
@@ -19,7 +19,7 @@ pub(super) fn select_words<'a>(condition: Value<'a>, if_so: Value<'a>, if_not: V
     condition.select(if_so.cast(I32), if_not.cast(I32)).cast(if_so.ty)
 }
 
-/// The value with this number. Registers cannot be indexed.
+/// Picks `values[number]` with selects, since registers cannot be indexed.
 pub(super) fn choose<'a>(values: &[Value<'a>], number: Value<'a>) -> Value<'a> {
     values
         .iter()
@@ -75,7 +75,7 @@ impl<'a> Thread<'a> {
     }
 }
 
-/// The values of a chunk's stores, which are anything unless it exists.
+/// The values of a chunk's stores, which are arbitrary unless the chunk `exists`.
 pub(super) fn evaluate<'a>(tiers: &HotAndCold, mut lanes: Lanes<'a>, exists: Value<'a>) -> Vec<Value<'a>> {
     let hot = lanes.results(&tiers.hot);
     let Some(cold) = &tiers.cold else { return hot };

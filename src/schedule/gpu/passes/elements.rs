@@ -70,7 +70,7 @@ fn output(unit: &Unit) {
     }
 }
 
-/// Returns a bit for each chunk whose guards failed.
+/// Runs the hot tier, and returns a bit for each chunk whose guards failed.
 fn hot<'a>(
     thread: &Thread<'a>,
     tier: &Tier,

@@ -17,13 +17,14 @@ pub(super) fn in_unit<'a>(
     body: impl FnOnce(Words<'a>, [Value<'a>; 2]),
 ) {
     let b = words[0].b;
-    let layer = b.block_index(2);
-    let unit_row = layer * argument!(words, grid.height).unsigned(I32) + b.block_index(1);
-    let unit_column = layer * argument!(words, grid.width).unsigned(I32) + b.block_index(0);
+    let [x, y, layer] = [0, 1, 2].map(|axis| b.block_index(axis));
+    let unit_row = layer * argument!(words, grid.height).unsigned(I32) + y;
+    let unit_column = layer * argument!(words, grid.width).unsigned(I32) + x;
     let height = argument!(words, grid.unit_rows);
+    let row = wide_product(unit_row, height.unsigned(I32));
     let column = wide_product(unit_column, argument!(words, grid.unit_columns).unsigned(I32));
     if kernel.plan.group_words == 0 {
-        return body(words, [wide_product(unit_row, height.unsigned(I32)), column]);
+        return body(words, [row, column]);
     }
 
     let group = search(kernel, &words, unit_row, height.unsigned(I32));
@@ -69,7 +70,7 @@ fn wide_product<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
     x.unsigned(I64) * y.unsigned(I64)
 }
 
-/// The last group whose first row of units is not after this one, bit by bit.
+/// Binary search for the last group that starts at or before this row of units.
 fn search<'a>(kernel: &GpuKernel, words: &Words<'a>, unit_row: Value<'a>, height: Value<'a>) -> Value<'a> {
     let b = unit_row.b;
     let last = (argument!(words, call.groups).unsigned(I32) - 1).min(unit_row);

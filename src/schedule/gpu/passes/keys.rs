@@ -22,7 +22,7 @@ const SIGN: u32 = 1 << 31;
 pub(super) struct TeamReducer<'t, 'a> {
     thread: &'t Thread<'a>,
     reduction: Lane,
-    /// Its partial results are then slots.
+    /// Whether the elements' order matters. Partial results are then slots.
     is_ordered: bool,
     tile: [Option<u64>; 2],
     /// Whether a chunk's lanes may lie in different tiles.
@@ -46,7 +46,8 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
         self.thread.tiled.program[self.reduction].ty.into()
     }
 
-    /// The type of a partial result. A single short key lies in the high half of a word, above anything.
+    /// The type of a partial result. A single short key lies in the high half of a word, above
+    /// arbitrary bits.
     fn partial_type(&self) -> Type {
         match (self.is_ordered, self.by_lane) {
             (true, true) => I64.by(self.thread.chunk),
@@ -77,7 +78,7 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
             let pair = partial.cast(I32);
             partial = pair.signed_max(pair << 16);
         }
-        // A choice between short lanes would take their words apart.
+        // Select by whole words, since a select on narrow lanes would unpack them.
         let words = partial.cast(I32).lanes().zip(self.neutral().cast(I32).lanes());
         Value::concat(words.map(|(word, neutral)| place.exists.select(word, neutral))).cast(partial.ty)
     }

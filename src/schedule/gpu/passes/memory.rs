@@ -29,7 +29,7 @@ impl ChunkBytes {
         Type::int(self.entry_bits.max(8))
     }
 
-    /// How many pieces so many entries touch.
+    /// How many pieces the first `entries` entries touch.
     fn pieces(self, entries: Value) -> Value {
         (entries * self.entry_bits).div_ceil(self.piece().bits())
     }
@@ -55,7 +55,7 @@ impl<'a> Thread<'a> {
         ChunkBytes { entry_bits: self.bits(port), bytes, alignment: alignment(bytes as u64) as usize }
     }
 
-    /// It adds the distance to the first chunk's address, which all of the thread's chunks then share.
+    /// A chunk's address, as an offset from the first chunk's, which all the thread's chunks share.
     pub fn chunk_address(&self, port: Port, place: ChunkPlace<'a>) -> Value<'a> {
         let (array, stride) = self.array(port);
         let bytes = self.chunk_bytes(port).bytes;
@@ -181,12 +181,12 @@ fn pack(codes: Value, bits: usize) -> Value {
         .fold(codes.b.value(ty, 0), |packed, (lane, code)| packed | code.unsigned(ty) << (lane * bits))
 }
 
-/// LLVM takes an integer of an odd width apart by way of the stack.
+/// A type for `bits` bits. LLVM would split an odd-width integer through the stack.
 fn word_for(bits: usize) -> Type {
     if bits <= 32 { I32 } else { I64 }
 }
 
-/// The bits above each code are arbitrary.
+/// Unpacks `lanes` codes, one to a lane. The bits above each code are arbitrary.
 fn unpack(words: Value, bits: usize, lanes: usize) -> Value {
     let ty = word_for(bits * lanes);
     let packed = words.slice(0, ty.bits() / words.ty.bits()).cast(ty);

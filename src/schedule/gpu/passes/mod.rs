@@ -30,7 +30,7 @@ impl GpuKernel {
         self.plan.entries().map(|entry| self.function(entry)).collect()
     }
 
-    /// One of the plan's entries.
+    /// Writes the function for one of the plan's entries.
     pub fn function(&self, entry: Entry) -> Result<Function> {
         let threads = match entry {
             Entry::Setup => SETUP_THREADS,
@@ -61,7 +61,7 @@ impl GpuKernel {
             let thread = Thread::new(self, self.arrangement(pass), access, words, corner, shared);
             match pass {
                 Pass::Sums => sums::pass(&thread),
-                Pass::Survey | Pass::Gather => reduce::pass(&thread),
+                Pass::Reduce | Pass::Gather => reduce::pass(&thread),
                 Pass::Held | Pass::Streamed => elements::pass(&thread),
             }
         });

@@ -12,7 +12,7 @@ use crate::schedule::gpu::work::ElementWork;
 use crate::schedule::lanes::Lanes;
 use crate::schedule::stage::loads;
 
-/// A thread has no more bytes in flight. It loads any further arrays chunk by chunk.
+/// The most bytes that a thread has in flight. Further arrays are loaded chunk by chunk.
 const MOST_PRELOADED_BYTES: usize = 256;
 
 impl<'a> Thread<'a> {
@@ -88,7 +88,7 @@ impl<'a> Thread<'a> {
         lanes
     }
 
-    /// A row past the end takes the last one's sums.
+    /// Gives `lanes` the sums of a row. A row past the end takes the last row's.
     fn supply_sums(&self, work: &ElementWork, lanes: &mut Lanes<'a>, row: Value<'a>) {
         for (port, load) in loads(&work.program, Level::Tile) {
             let Port::Sum(number) = port else { unreachable!("only sums change with the row") };

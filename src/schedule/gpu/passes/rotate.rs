@@ -9,7 +9,7 @@ use crate::schedule::gpu::work::ElementWork;
 use crate::schedule::stage::loads;
 
 impl<'a> Thread<'a> {
-    /// The whole warp must take part. A ragged last run stays as it is.
+    /// Rotates the chunks, except a ragged last run. The whole warp must take part.
     pub fn rotate(&self, work: &'a ElementWork, start: FirstChunk<'a>, x: Vec<Value<'a>>) -> Vec<Value<'a>> {
         self.map_chunks((work.tiers.operations, x[0].ty), &[x], |number, x| {
             let place = self.place(start, number);

@@ -26,7 +26,7 @@ pub(super) fn row_errors<'a>(
     })
 }
 
-/// The sum of a tile's rows, of which the thread has these. It passes through its team's rows of threads in turn.
+/// Adds a tile's row errors from the top, passing the sum down the team's rows of threads.
 pub(super) fn from_the_top<'a>(thread: &Thread<'a>, rows: &[Value<'a>]) -> Value<'a> {
     let b = thread.b;
     let with_own = |above: Value<'a>| rows.iter().fold(above, |sum, &row| sum.add_floats(row));

@@ -54,7 +54,7 @@ fn left_by_groups<'a>(placement: Placement, words: &Words<'a>) -> [Value<'a>; 2]
     [if has_gaps { rows.b.word(0) } else { placement.steps(rows) * placement.step_bytes(columns) }, end]
 }
 
-/// Zeroes the pieces of a range, each of so many bytes, that fall to a thread with this number among so many.
+/// Zeroes the pieces of a range that fall to thread `number` of `threads`.
 fn zero_pieces<'a>([number, threads]: [Value<'a>; 2], [start, end]: [Value<'a>; 2], bytes: usize) {
     let zeros = number.b.value(if bytes == 1 { I8 } else { I32.by(bytes / 4) }, 0);
     let offsets = number.b.range(number * bytes, end - start, threads * bytes);
@@ -70,7 +70,7 @@ fn zero_bytes<'a>(turns: [Value<'a>; 2], [start, end]: [Value<'a>; 2]) {
     }
 }
 
-/// One warp takes the groups in turn, one in each lane. Their starts are prefix sums across the warp.
+/// Writes the groups' table, by prefix sums across one warp with a group in each lane.
 fn write_table<'a>(kernel: &GpuKernel, words: &Words<'a>, lane: Value<'a>) {
     let b = lane.b;
     let warp = kernel.warp();

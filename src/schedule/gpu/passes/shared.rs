@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use crate::loops::{Builder, Op, SHARED, Value};
 
-/// More would leave room for too few blocks. Steps past it wait at a barrier, and use the memory again.
+/// The most shared memory of a block, so that enough blocks run at once. Steps past it wait at a
+/// barrier, and use the memory again.
 const MOST_BYTES: usize = 24 << 10;
 
 pub(super) struct SharedMemory<'a> {
@@ -29,14 +30,14 @@ impl<'a> SharedMemory<'a> {
         self.b.op(Op::SharedMemory, &[], SHARED) + first
     }
 
-    /// Waits until no thread uses any of it. A loop that takes room must end with this.
+    /// Waits until no thread uses shared memory. A loop that takes room must end with this.
     pub fn release(&self) {
         if self.taken.replace(0) > 0 {
             self.b.barrier();
         }
     }
 
-    /// How much the function needs.
+    /// How much shared memory the function needs.
     pub fn bytes(&self) -> usize {
         self.most_taken.get()
     }

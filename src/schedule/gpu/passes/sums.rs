@@ -9,7 +9,7 @@ use crate::loops::{I32, Value};
 use crate::schedule::gpu::arrangement::{SUMMING, SUMMING_THREADS};
 use crate::schedule::gpu::plan::Pass;
 
-/// Leaves the sums in the workspace.
+/// Writes the `Sums` pass, which leaves each row's sums in the workspace.
 pub(super) fn pass(thread: &Thread) {
     let sums = of_row(thread);
     let first = thread.place(thread.start(), 0);

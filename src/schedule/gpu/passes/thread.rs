@@ -36,19 +36,19 @@ pub(super) fn shape<'a>(words: &Words<'a>) -> [Value<'a>; 2] {
     [argument!(words, call.rows), argument!(words, call.columns)]
 }
 
-/// A thread's rows and columns are those of one group, and after [`mirrored`](Self::mirrored) those of the group's
-/// transpose.
+/// One GPU thread. Its rows and columns are those of one group, and after
+/// [`mirrored`](Self::mirrored) those of the group's transpose.
 #[derive(Clone, Copy)]
 pub(super) struct Thread<'a> {
     pub b: &'a Builder,
     pub kernel: &'a GpuKernel,
-    /// The output that it is working on.
+    /// The output that the thread is working on.
     pub tiled: &'a Tiled,
     pub footprint: Footprint,
     pub team: Team,
     pub pass: Pass,
     pub access: Access,
-    /// What the function was chosen for, which holds for the entries of tiles even where it does not for chunks.
+    /// The function's own access, which holds for tiles' entries even where it fails for chunks.
     pub entry_access: Access,
     pub words: Words<'a>,
     /// The group's rows and columns, as the input has them.
@@ -59,12 +59,12 @@ pub(super) struct Thread<'a> {
     pub number: Value<'a>,
     pub x: Value<'a>,
     pub y: Value<'a>,
-    /// The width of that rectangle.
+    /// The width of the block's rectangle of threads.
     pub across: Value<'a>,
     /// The first row and column of the block's unit.
     pub corner: [Value<'a>; 2],
     pub shared: &'a SharedMemory<'a>,
-    /// The sums of its row that it need not take from the workspace.
+    /// The sums of the thread's row that are in registers instead of the workspace.
     pub sums: [Option<Value<'a>>; MAX_ROW_SUMS],
 }
 
@@ -75,7 +75,7 @@ pub(super) struct FirstChunk<'a> {
     pub column: Value<'a>,
     rows_left: Value<'a>,
     columns_left: Value<'a>,
-    /// Whether that chunk exists and stands in for those that do not.
+    /// Whether the first chunk exists, and stands in for those that do not.
     fills_in: bool,
 }
 
@@ -94,7 +94,7 @@ pub(super) struct ChunkPlace<'a> {
     pub row: Value<'a>,
     pub column: Value<'a>,
     pub exists: Value<'a>,
-    /// How many of its elements exist, if it does.
+    /// How many of the chunk's elements exist, if any do.
     pub length: Value<'a>,
 }
 
@@ -167,7 +167,7 @@ impl<'a> Thread<'a> {
         self.kernel.placement(port).entry_bits as usize
     }
 
-    /// A number as an `i32`, which is what counts within a block are.
+    /// A number as an `i32`, the type of all counts within a block.
     pub fn int(&self, number: impl IntoValue) -> Value<'a> {
         self.b.value(I32, number)
     }
@@ -177,7 +177,7 @@ impl<'a> Thread<'a> {
         Lanes::new(self.b, program, Holder::Thread { x: self.x }, self.chunk)
     }
 
-    /// Room in shared memory with so many bytes for each thread.
+    /// An array in shared memory with `bytes_each` bytes for each thread.
     pub fn shared_array(&self, bytes_each: usize) -> Value<'a> {
         self.shared.take(bytes_each * self.footprint.most_threads() as usize)
     }

@@ -24,7 +24,7 @@ pub(super) struct TileAt<'a> {
 }
 
 impl<'a> Thread<'a> {
-    /// How many values each chunk has of each that belongs to a tile: one, or one for each element.
+    /// The lanes that a tile's value has in a chunk: one, or one for each element.
     pub fn tile_lanes(&self) -> usize {
         if self.tiled.size[1].is_none_or(|width| width.is_multiple_of(self.chunk as u64)) {
             1
@@ -107,7 +107,7 @@ pub(super) struct ThreadTiles<'a> {
     own: Vec<(Lanes<'a>, ChunkPlace<'a>)>,
     /// The values that all others follow from, as far as they are known.
     roots: Vec<Lane>,
-    /// How many neighbouring threads have shared their chunks' tiles out among themselves.
+    /// How many neighbouring threads split the work on their chunks' tiles.
     sharers: u64,
 }
 
@@ -293,7 +293,7 @@ impl<'a> ThreadTiles<'a> {
         values
     }
 
-    /// The value as the thread has it that computed the chunk's tile.
+    /// Fetches a value from the thread that computed the chunk's tile.
     fn fetch(&self, value: Value<'a>, chunk: Value<'a>) -> Value<'a> {
         if self.sharers == 1 {
             return value;

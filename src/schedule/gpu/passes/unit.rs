@@ -1,4 +1,4 @@
-//! A thread's share of `x` in one unit: read once, and then rotated and turned over for each output.
+//! A thread's share of `x` in one unit: read once, and then rotated and transposed for each output.
 
 use narrowcast_ir::internal::{Axis, Port};
 
@@ -17,7 +17,7 @@ const PIECE_BYTES: usize = 16;
 pub(super) struct Unit<'a> {
     pub thread: Thread<'a>,
     pub start: FirstChunk<'a>,
-    /// For each chunk, or for none if the kernel does not read it.
+    /// The values of each chunk; empty if the kernel does not read `x`.
     pub x: Vec<Value<'a>>,
     /// Whether `x` is what the input has at the same places.
     pub is_input: bool,
@@ -78,8 +78,8 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// The square's transpose, which `thread` sees. Each thread turns its own elements over, and swaps them with the
-    /// thread across the diagonal.
+    /// The square's transpose, which `thread` sees. Each thread transposes its own elements, and
+    /// swaps them with the thread across the diagonal.
     pub fn turned_over(&self, thread: Thread<'a>) -> Self {
         let start = thread.start();
         let mut rows = self.x.clone();

@@ -9,7 +9,7 @@ use crate::loops::I32;
 use crate::schedule::gpu::tiled::Unrotation;
 use crate::schedule::lanes::Lanes;
 
-/// The whole block must take part.
+/// Casts, unrotates and stores a unit's elements. The whole block must take part.
 pub(super) fn elements<'a>(
     unit: &Unit<'a>,
     work: &'a Unrotation,

@@ -8,12 +8,15 @@ use crate::support::Wide;
 
 /// Runs of different kinds of value, so that some tiles pass every guard and others fail each.
 pub fn patterned(dtype: Dtype, shape: &[usize], rng: &mut Pcg64) -> Wide {
-    let (format, count) = (dtype.format(), shape.iter().product());
+    let format = dtype.format();
+    let count = shape.iter().product();
     let sign = 1 << (format.bits() - 1);
-    let (has_specials, spread) = (rng.random_bool(0.3), [2, 12, 40, 150][rng.random_range(0..4)]);
+    let has_specials = rng.random_bool(0.3);
+    let spread = [2, 12, 40, 150][rng.random_range(0..4)];
     let mut bits = Vec::new();
     while bits.len() < count {
-        let (kind, length) = (rng.random_range(0..10), [1, 5, 32, 64, 200, 2000][rng.random_range(0..6)]);
+        let kind = rng.random_range(0..10);
+        let length = [1, 5, 32, 64, 200, 2000][rng.random_range(0..6)];
         let scale = 2_f64.powi(rng.random_range(-spread..=spread));
         let finite = |value: f64| format.encode(value, Cast::SATURATING);
         bits.extend((0..length).map(|_| {

@@ -6,13 +6,13 @@ use narrowcast_ir::{Extent, Rounding, Tile};
 use crate::loops::Value;
 use crate::spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
-/// The elements of a block that steps hand on through scratch memory, and of one that only has to stay in the second cache.
+/// The elements of a block that goes through scratch memory, and of one that only stays in L2.
 const HELD_ELEMENTS: usize = 1 << 14;
 const READ_ELEMENTS: usize = 1 << 17;
-/// Scales and the candidates' errors pass through scratch memory too.
+/// The most tiles in a block, since scales and search errors pass through scratch memory too.
 const MOST_TILES: usize = 1 << 13;
 const MOST_COLUMNS: usize = 1 << 13;
-/// A unit has at least so many rows, so that the blocks of a narrow tensor are still worth their calls.
+/// The fewest rows in a unit, so that a narrow tensor's blocks are still worth their calls.
 pub(super) const UNIT_ROWS: usize = 64;
 
 /// A rectangle of a tensor, or of its transposition.
@@ -22,7 +22,8 @@ pub(super) struct Window<'b> {
     pub left: Value<'b>,
     pub rows: Value<'b>,
     pub columns: Value<'b>,
-    /// A bound on its elements, with its sides rounded up to whole tiles and bytes. A side that is `*` counts as one.
+    /// A bound on the window's elements, with its sides rounded up to whole tiles and bytes. A side
+    /// that is `*` counts as one.
     pub room: usize,
 }
 
@@ -35,7 +36,7 @@ impl<'b> Window<'b> {
         (self.top | self.left).is(0)
     }
 
-    /// Cuts it into windows of at most so many rows.
+    /// Cuts the window into bands of at most `height` rows.
     pub fn each_band(self, height: Value<'b>, body: impl FnOnce(Self)) {
         let bottom = self.top + self.rows;
         self.top
@@ -50,18 +51,18 @@ impl<'b> Window<'b> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Geometry {
+pub(super) struct BlockShape {
     pub unit: Tile,
     /// A block's sides are multiples of these, except at the tensor's edges.
     grain: Tile,
-    /// That of a block.
+    /// A block's width.
     width: Extent,
-    /// A narrow tensor's blocks have as many rows as give about so many elements.
+    /// Roughly how many elements a block has. A narrow tensor's blocks get more rows to reach it.
     elements: usize,
     room: usize,
 }
 
-/// Whether an output's elements are turned over: for its cast, or to be rotated.
+/// Whether an output's elements are transposed: for its cast, or to be rotated.
 pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
     axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
 }
@@ -73,15 +74,16 @@ pub(super) fn most_cast(spec: &Spec) -> usize {
     (MOST_TILES / (1 + spec.signature.candidates())).saturating_mul(area)
 }
 
-/// The rows of a block that is turned over. Random bits follow the position, so there the rows that they become cannot be
-/// joined, and must each be long enough for a panel.
+/// The rows of a transposed block. With stochastic rounding, random bits follow the position, so
+/// the transposed rows cannot be joined and must each fill a panel.
 pub(super) fn turned_rows(spec: &Spec) -> usize {
     SQUARE_SIDE * if spec.signature.recipe.cast().rounding == Rounding::Stochastic { 2 } else { 1 }
 }
 
-impl Geometry {
+impl BlockShape {
     pub fn of_casts(spec: &Spec) -> Self {
-        let (signature, first) = (&spec.signature, spec.first_tile());
+        let signature = &spec.signature;
+        let first = spec.first_tile();
         let tile = if first == Tile::TENSOR { Tile::new(1, 1) } else { first };
         let grain = match signature.outputs.axes() {
             [_, _] => {
@@ -92,15 +94,16 @@ impl Geometry {
         Self::new(spec, grain, true, most_cast(spec))
     }
 
-    /// Unless they are turned over, its blocks take the elements in row-major order, as `peak` needs.
-    pub fn of_survey(spec: &Spec) -> Self {
+    /// The blocks of `reduce`. Unless transposed, they go in row-major order, as `peak` needs.
+    pub fn of_reduction(spec: &Spec) -> Self {
         let blocks = Self::new(spec, Tile::new(1, 1), false, usize::MAX);
         let width = if blocks.grain.rows == Extent::Fixed(1) { blocks.elements.into() } else { blocks.width };
         Self { unit: Tile::new(blocks.unit.rows, Extent::Whole), width, ..blocks }
     }
 
     fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
-        let (signature, axes) = (&spec.signature, spec.signature.outputs.axes());
+        let signature = &spec.signature;
+        let axes = spec.signature.outputs.axes();
         let has_column_runs = |axis| axis != Axis::Rows && signature.run(axis).is_some();
         let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
         let holds = signature.prepares()
@@ -153,9 +156,12 @@ impl Geometry {
     ) {
         let across = tensor.columns.count(self.unit.columns);
         begin.b.range(begin, end, 1).each(|number| {
-            let (height, width) = (tensor.rows.side(self.unit.rows), tensor.columns.side(self.unit.columns));
-            let (top, left) = (number / across * height, number % across * width);
-            let (rows, columns) = ((tensor.rows - top).min(height), (tensor.columns - left).min(width));
+            let height = tensor.rows.side(self.unit.rows);
+            let width = tensor.columns.side(self.unit.columns);
+            let top = number / across * height;
+            let left = number % across * width;
+            let rows = (tensor.rows - top).min(height);
+            let columns = (tensor.columns - left).min(width);
             let block_width =
                 columns.min(columns.side(self.width)).round_up(columns.side(self.grain.columns));
             let grain = rows.side(self.grain.rows);

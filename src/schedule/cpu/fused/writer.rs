@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Tile};
 
-use super::geometry::Window;
+use super::block_shape::Window;
 use super::scratch::ScratchLayout;
 use super::{Blocks, symbol};
 use crate::loops::{Builder, I32, IntoValue, Value};
@@ -15,14 +15,14 @@ use crate::schedule::cpu::plain::Joinable;
 
 /// Rows of entries in memory. Addresses in a fused kernel's phases are `i64`s.
 #[derive(Clone, Copy)]
-pub(super) struct Matrix<'b> {
+pub(super) struct Strided<'b> {
     pub start: Value<'b>,
     /// Bytes from one row to the next.
     pub stride: Value<'b>,
     pub is_scratch: bool,
 }
 
-impl<'b> Matrix<'b> {
+impl<'b> Strided<'b> {
     /// The same array from an entry on, which must start on a byte.
     pub fn from(self, row: impl IntoValue, column: Value<'b>, bits: usize) -> Self {
         let across = if bits.is_multiple_of(8) { column * (bits / 8) } else { column * bits / 8 };
@@ -35,7 +35,7 @@ impl<'b> Matrix<'b> {
 }
 
 /// A phase that is being written.
-pub(super) struct Driver<'b> {
+pub(super) struct PhaseWriter<'b> {
     pub b: &'b Builder,
     pub blocks: &'b Blocks,
     name: &'b str,
@@ -45,7 +45,7 @@ pub(super) struct Driver<'b> {
     pub tensor: Window<'b>,
 }
 
-impl<'b> Driver<'b> {
+impl<'b> PhaseWriter<'b> {
     /// The scratch memory starts with the address of the phase's arguments.
     pub fn new(blocks: &'b Blocks, name: &'b str, layout: &'b ScratchLayout, scratch: Value<'b>) -> Self {
         let b = scratch.b;
@@ -53,9 +53,9 @@ impl<'b> Driver<'b> {
         let [rows, columns] =
             [offset_of!(PhaseArgs, rows), offset_of!(PhaseArgs, columns)].map(|at| args.field(at));
         let tensor = Window { top: b.word(0), left: b.word(0), rows, columns, room: 0 };
-        let driver = Self { b, blocks, name, layout, scratch, args, tensor };
-        blocks.schedules.keys().filter_map(|&step| driver.kept(step)).for_each(|kept| kept.store(0));
-        driver
+        let writer = Self { b, blocks, name, layout, scratch, args, tensor };
+        blocks.schedules.keys().filter_map(|&step| writer.kept(step)).for_each(|kept| kept.store(0));
+        writer
     }
 
     pub fn field(&self, offset: usize) -> Value<'b> {
@@ -68,8 +68,8 @@ impl<'b> Driver<'b> {
     }
 
     /// Contiguous rows in scratch memory. Any vector that starts within its `bytes` may be read or written.
-    pub fn scratch_matrix(&self, name: impl ToString, bytes: usize, stride: Value<'b>) -> Matrix<'b> {
-        Matrix { start: self.scratch(name, bytes + self.blocks.register_bytes), stride, is_scratch: true }
+    pub fn scratch_matrix(&self, name: impl ToString, bytes: usize, stride: Value<'b>) -> Strided<'b> {
+        Strided { start: self.scratch(name, bytes + self.blocks.register_bytes), stride, is_scratch: true }
     }
 
     fn kept(&self, step: Step) -> Option<Value<'b>> {
@@ -77,10 +77,11 @@ impl<'b> Driver<'b> {
         (bytes > 0).then(|| self.scratch(format_args!("kept for {step}"), bytes))
     }
 
-    pub fn callers(&self, port: Port) -> Matrix<'b> {
-        let [start, stride] = [offset_of!(ArrayArg, start), offset_of!(ArrayArg, stride)];
+    pub fn callers(&self, port: Port) -> Strided<'b> {
+        let start = offset_of!(ArrayArg, start);
+        let stride = offset_of!(ArrayArg, stride);
         let field = |offset| self.field(array_offset(port) + offset);
-        Matrix { start: field(start), stride: field(stride), is_scratch: false }
+        Strided { start: field(start), stride: field(stride), is_scratch: false }
     }
 
     /// A window's place and size in a step's grid of the entries of a level.
@@ -103,20 +104,23 @@ impl<'b> Driver<'b> {
     }
 
     /// The caller's row-major array, from the window's first entry on.
-    pub fn callers_at(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Matrix<'b> {
+    pub fn callers_at(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Strided<'b> {
         let grid = self.grid(step, level, window);
         self.callers(port).from(grid.top, grid.left, self.blocks.schedules[&step].bits(port))
     }
 
     /// Runs a step. Its arrays are those that `own` gives, and else the caller's.
-    pub fn run(&self, step: Step, window: Window<'b>, own: impl Fn(Port) -> Option<Matrix<'b>>) {
-        let (b, schedule) = (self.b, &self.blocks.schedules[&step]);
-        let (mut arrays, mut streams) = (Vec::new(), true);
+    pub fn run(&self, step: Step, window: Window<'b>, own: impl Fn(Port) -> Option<Strided<'b>>) {
+        let b = self.b;
+        let schedule = &self.blocks.schedules[&step];
+        let mut arrays = Vec::new();
+        let mut streams = true;
         for access in &schedule.accesses {
             let mut array = own(access.port)
                 .unwrap_or_else(|| self.callers_at(step, (access.port, access.level), window));
             if access.is_written && access.level < Level::Tile {
-                // Every call stores these, and other threads' calls may be under way.
+                // Every window stores per-tensor entries, so all but the first discard them to
+                // avoid a race.
                 array.start = window.is_first().select(array.start, self.scratch("discarded", 4));
             }
             let is_streamed =
@@ -154,20 +158,20 @@ impl<'b> Driver<'b> {
         self.call(step, PhaseKind::Main, (0, shape[0].count(unit.rows) * shape[1].count(unit.columns)));
     }
 
-    /// The keys of this call's elements so far, and then those of one window.
+    /// Two slots: the keys of this call's elements so far, and those of one window.
     pub fn own_slots(&self) -> Value<'b> {
         self.scratch("slots", 2 * size_of::<Slot>())
     }
 
-    /// Folds a window's elements into the own slot's keys of the surveyor with this number.
-    pub fn reduce(&self, surveyor: usize, window: Window<'b>, x: Matrix<'b>) {
-        let step = self.blocks.surveyors[surveyor].0;
+    /// Folds a window's elements into this call's slot, for the reducing step `number`.
+    pub fn reduce(&self, number: usize, window: Window<'b>, x: Strided<'b>) {
+        let step = self.blocks.reducing_steps[number].0;
         let rows = Joinable {
             arrays: vec![(Port::Input, self.blocks.schedules[&step].bits(Port::Input), 1)],
             multiple: 1,
         };
         let fields = [
-            (offset_of!(PhaseArgs, slots), self.own_slots() + 4 * KEYS_PER_OUTPUT * surveyor),
+            (offset_of!(PhaseArgs, slots), self.own_slots() + 4 * KEYS_PER_OUTPUT * number),
             (offset_of!(PhaseArgs, reduce_span), window.rows * window.columns),
         ];
         self.fill(rows.shape([window.rows, window.columns], |_| x.stride), &[(Port::Input, x)], &fields);
@@ -177,8 +181,8 @@ impl<'b> Driver<'b> {
 
     /// Folds a range of slots into the first.
     pub fn combine(&self, slots: Value<'b>, range: (Value<'b>, Value<'b>)) {
-        for (surveyor, &(step, _)) in self.blocks.surveyors.iter().enumerate() {
-            self.inner_args().set_field(offset_of!(PhaseArgs, slots), slots + 4 * KEYS_PER_OUTPUT * surveyor);
+        for (number, &(step, _)) in self.blocks.reducing_steps.iter().enumerate() {
+            self.inner_args().set_field(offset_of!(PhaseArgs, slots), slots + 4 * KEYS_PER_OUTPUT * number);
             self.call(step, PhaseKind::Combine, range);
         }
     }
@@ -187,7 +191,7 @@ impl<'b> Driver<'b> {
         self.scratch("arguments", size_of::<PhaseArgs>())
     }
 
-    fn fill(&self, [rows, columns]: [Value; 2], arrays: &[(Port, Matrix)], fields: &[(usize, Value)]) {
+    fn fill(&self, [rows, columns]: [Value; 2], arrays: &[(Port, Strided)], fields: &[(usize, Value)]) {
         let args = self.inner_args();
         args.set_field(offset_of!(PhaseArgs, rows), rows);
         args.set_field(offset_of!(PhaseArgs, columns), columns);

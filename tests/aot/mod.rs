@@ -5,5 +5,3 @@ mod files;
 mod foreign;
 mod linux;
 mod support;
-#[path = "../common/tools.rs"]
-mod tools;

@@ -2,17 +2,10 @@
 
 mod api;
 mod auto;
-#[path = "../common/backends.rs"]
-mod backends;
 mod casts;
 mod differential;
 mod division;
 mod edges;
-#[path = "../common/fenced.rs"]
-mod fenced;
 mod gpu;
 mod limits;
-mod patterns;
-mod recipes;
 mod stochastic;
-mod support;

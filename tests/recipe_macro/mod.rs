@@ -1,4 +1,8 @@
-//! `recipe!`. After a change to a message, `TRYBUILD=overwrite cargo test --test recipe_macro` renews `errors/`.
+//! `recipe!`.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
 
 use narrowcast::{Recipe, recipe};
 
@@ -6,9 +10,37 @@ fn parsed(text: &str) -> Recipe {
     Recipe::parse(text).unwrap()
 }
 
+/// The library that Cargo has built last, beside this test. A project of its own would take minutes
+/// to build it again.
+fn built_library() -> PathBuf {
+    let folder = env::current_exe().unwrap().with_file_name("");
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let libraries = files.filter(|path| {
+        let name = path.file_name().unwrap().to_string_lossy();
+        name.starts_with("libnarrowcast-") && name.ends_with(".rlib")
+    });
+    libraries.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap()
+}
+
 #[test]
 fn mistakes_are_compile_errors_on_their_tokens() {
-    trybuild::TestCases::new().compile_fail("tests/recipe_macro/errors/*.rs");
+    let library = built_library();
+    let folder = tempfile::tempdir().unwrap();
+    let quoted_library = regex_lite::Regex::new(r"note: tuple variant defined here(\n.+)*").unwrap();
+    for name in ["bindings", "recipes", "warning"] {
+        let output = Command::new("rustc")
+            .args(["--edition=2024", "--emit=metadata", "--color=never"])
+            .arg(format!("--extern=narrowcast={}", library.display()))
+            .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
+            .arg(format!("--out-dir={}", folder.path().display()))
+            .arg(format!("tests/recipe_macro/errors/{name}.rs"))
+            .output()
+            .unwrap();
+        assert!(!output.status.success(), "{name}.rs compiles");
+        let messages = String::from_utf8(output.stderr).unwrap();
+        let messages = messages.split("error: aborting").next().unwrap();
+        insta::assert_snapshot!(name, quoted_library.replace_all(messages, ""));
+    }
 }
 
 #[test]

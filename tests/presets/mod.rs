@@ -1,7 +1,5 @@
 //! Every preset against the library that it copies, and on the inputs that no library handles.
 
-#[path = "../common/backends.rs"]
-mod backends;
 mod catalogue;
 mod docs;
 mod extremes;

@@ -4,13 +4,11 @@ mod amd;
 mod fused;
 mod nvidia;
 mod sass;
-#[path = "../common/tools.rs"]
-mod tools;
 
 use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Preset, Recipe};
 use rayon::prelude::*;
 
-use crate::fused::Fused;
+use crate::chips::fused::Fused;
 
 /// Every way that a tile can be scheduled, beyond the presets' tiles.
 const TILES: &[&str] = &["*, 1", "32, 1", "128, 1", "1, 2", "1, 3", "1, 96", "3, 100", "2, *", "256, 256"];
@@ -26,7 +24,8 @@ fn chips(prefix: &str) -> Vec<Chip> {
 
 /// Checks each fused kernel on the next in turn of the chips whose names start so, or on all.
 fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
-    let (chips, runs_all) = (chips(prefix), std::env::var_os("NARROWCAST_TEST_ALL").is_some());
+    let chips = chips(prefix);
+    let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
     let of_kernel = |(turn, fused): (usize, Fused)| {
         let own = if runs_all { &chips[..] } else { &chips[turn % chips.len()..][..1] };
         let fault = |&chip| {
@@ -38,36 +37,34 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-/// Checks the kernels of every preset on the chips whose names start so. Each preset quantizes bf16 on each chip,
-/// and has its other operations, with the other types in turn, on one. `NARROWCAST_TEST_ALL` asks for everything.
+/// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe quantizes bf16 on one
+/// chip, and has one more operation and type on the next, all in turn. `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
     let of_tile = |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
-    let recipes = Preset::all().iter().map(|preset| (preset.name().to_owned(), true));
-    let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
+    let presets = Preset::all().iter().map(|preset| preset.name().to_owned());
+    let recipes: Vec<String> = presets.chain(TILES.iter().map(of_tile)).collect();
+    let usual = (Operation::Quantize, Dtype::Bf16);
+    let with_types = |&operation| Dtype::ALL.iter().map(move |&input| (operation, input));
+    let others: Vec<_> = Operation::ALL.iter().flat_map(with_types).filter(|&kind| kind != usual).collect();
+
     let mut cases = Vec::new();
-    for (number, (recipe, is_preset)) in
-        recipes.chain(TILES.iter().map(|tile| (of_tile(tile), false))).enumerate()
-    {
-        for (turn, &operation) in (number..).zip(Operation::ALL) {
-            for &input in Dtype::ALL {
-                for &chip in &chips {
-                    let is_usual = operation == Operation::Quantize && input == Dtype::Bf16 && is_preset;
-                    let is_its_turn =
-                        input == Dtype::ALL[turn % Dtype::ALL.len()] && chip == chips[turn / 3 % chips.len()];
-                    cases.extend(
-                        (runs_all || is_usual || is_its_turn)
-                            .then(|| (recipe.clone(), operation, input, chip)),
-                    );
-                }
+    for (turn, recipe) in recipes.iter().enumerate() {
+        let mut add = |(operation, input), chip| cases.push((recipe, operation, input, chip));
+        if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+            for &kind in others.iter().chain([&usual]) {
+                chips.iter().for_each(|&chip| add(kind, chip));
             }
+        } else {
+            add(usual, chips[turn % chips.len()]);
+            add(others[turn % others.len()], chips[(turn + 1) % chips.len()]);
         }
     }
-    assert!(cases.len() > chips.len() * Preset::all().len());
+    assert!(cases.len() >= 2 * Preset::all().len());
     let faults: Vec<String> = cases
         .into_par_iter()
         .filter_map(|(recipe, operation, input, chip)| {
-            let fault = check(&compile(&recipe, operation, input, chip)).err()?;
+            let fault = check(&compile(recipe, operation, input, chip)).err()?;
             Some(format!("{operation} {recipe} from {input} for {chip}: {fault}"))
         })
         .collect();

@@ -1,7 +1,5 @@
 //! The recipe language against the golden vectors of the upstream headers, on every back end.
 
-#[path = "../common/backends.rs"]
-mod backends;
 mod conversions;
 #[allow(dead_code, reason = "only the scalar tests cover whole files")]
 #[path = "../../ir/tests/upstream/golden.rs"]
@@ -12,7 +10,7 @@ mod scales;
 use std::fmt::Debug;
 use std::path::Path;
 
-use backends::{Sweep, backends};
+use crate::backends::{Sweep, backends, compiled};
 use golden::{Entry, Golden};
 use narrowcast::scalar::convert;
 use narrowcast::{Backend, Element, Kernel, Operation, Packing, Quantized, Recipe, RunOptions, Tensor};
@@ -82,7 +80,7 @@ fn by_arguments<X: Copy, A: PartialEq, R: Clone + PartialEq + Debug>(
         let rows: Vec<usize> = (0..x.len()).filter(|&row| arguments[row] == arguments[first]).collect();
         let x: Vec<X> = rows.iter().map(|&row| x[row]).collect();
         let batch = run(Backend::Reference, &arguments[first], &x);
-        for backend in backends::compiled(sweep.deal()) {
+        for backend in compiled(sweep.deal()) {
             assert_eq!(run(backend, &arguments[first], &x), batch, "on {backend}, from row {first}");
         }
         assert_eq!(batch.len(), rows.len());

@@ -117,7 +117,8 @@ fn expression(names: &'static [&'static str]) -> BoxedStrategy<String> {
             "logb",
             "ulp",
         ]);
-        let (infix, binary) = (one_of(&["+", "-", "*", "*", "/", "/"]), one_of(&["min", "max", "copysign"]));
+        let infix = one_of(&["+", "-", "*", "*", "/", "/"]);
+        let binary = one_of(&["min", "max", "copysign"]);
         let comparison = (inner.clone(), one_of(&["==", "!=", "<", "<=", ">", ">="]), inner.clone());
         let test = prop_oneof![
             comparison.prop_map(|(a, op, b)| format!("{a} {op} {b}")),

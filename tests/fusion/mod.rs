@@ -1,0 +1,12 @@
+//! Kernels that do more than a cast: their pieces alone and combined, against the reference.
+
+mod call;
+mod combinations;
+mod generate;
+#[cfg(feature = "mlir")]
+mod gpu;
+mod meaning;
+mod pitfalls;
+mod refusals;
+mod stack;
+mod unrotation;
