@@ -1,4 +1,5 @@
-//! What the runtime adds to a call on one row of 4096 bf16 values, beside the same kernel's bare C function.
+//! What the runtime adds to a call on one row of 4096 bf16 values, beside the same kernel's bare C
+//! function.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -8,7 +9,9 @@ use cranelift_jit::{JITBuilder, JITModule};
 use narrowcast::abi::{Args, Status};
 use narrowcast::embed::cranelift::define;
 use narrowcast::embed::cranelift::module::default_libcall_names;
-use narrowcast::{Backend, Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor, bf16};
+use narrowcast::{
+    Backend, Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor, bf16,
+};
 
 const SHAPE: [usize; 2] = [1, 4096];
 const CALLS: u32 = 100;
@@ -27,12 +30,14 @@ fn main() -> Result<()> {
     );
     for preset in ["mxfp8", "torchao/float8-per-row"] {
         let recipe = Recipe::preset(preset)?;
-        let builder =
-            || Kernel::builder(&recipe, Operation::Quantize, Dtype::Bf16).backend(Backend::Cranelift);
+        let builder = || {
+            Kernel::builder(&recipe, Operation::Quantize, Dtype::Bf16).backend(Backend::Cranelift)
+        };
         let mut module = JITModule::new(JITBuilder::new(default_libcall_names())?);
         let id = define(&mut module, "bare", &builder())?.run;
         module.finalize_definitions()?;
-        // SAFETY: that is the function's signature, and a `JITModule` that is dropped keeps its code.
+        // SAFETY: that is the function's signature, and a `JITModule` that is dropped keeps its
+        // code.
         let bare: unsafe extern "C" fn(&Args) -> i32 =
             unsafe { std::mem::transmute(module.get_finalized_function(id)) };
 
@@ -55,10 +60,19 @@ fn main() -> Result<()> {
                 let input = Tensor::new(&values, black_box(&SHAPE))?;
                 Ok(kernel.quantize_into(input, parts.as_mut_slices(), &options)?)
             };
-            let round = [alone, nanoseconds(|| run(&kernel))?, nanoseconds(|| run(&builder().compile()?))?];
+            let round = [
+                alone,
+                nanoseconds(|| run(&kernel))?,
+                nanoseconds(|| run(&builder().compile()?))?,
+            ];
             best = std::array::from_fn(|way| best[way].min(round[way]));
         }
-        println!("| `{preset}` | {:.0} | {:.0} | {:.0} |", best[0], best[1] - best[0], best[2] - best[0]);
+        println!(
+            "| `{preset}` | {:.0} | {:.0} | {:.0} |",
+            best[0],
+            best[1] - best[0],
+            best[2] - best[0]
+        );
     }
     Ok(())
 }

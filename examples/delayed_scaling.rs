@@ -4,7 +4,8 @@
 //! A step casts with a multiplier that earlier steps chose, so it reads its tensor once.
 
 use narrowcast::{
-    Dtype, Error, Format, Kernel, Operation, Quantized, Recipe, RunOptions, Tensor, TensorMut, recipe,
+    Dtype, Error, Format, Kernel, Operation, Quantized, Recipe, RunOptions, Tensor, TensorMut,
+    recipe,
 };
 
 const HISTORY: usize = 1024;
@@ -31,12 +32,20 @@ impl DelayedScaling {
             }
         };
         let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32)?;
-        Ok(Self { kernel, margin, multiplier: 1.0, amaxes: [0.0; HISTORY] })
+        Ok(Self {
+            kernel,
+            margin,
+            multiplier: 1.0,
+            amaxes: [0.0; HISTORY],
+        })
     }
 
     fn step(&mut self, tensor: Tensor) -> Result<Quantized, Error> {
         let multiplier = [self.multiplier];
-        let call = self.kernel.call().input("multiplier", Tensor::new(&multiplier, &[])?);
+        let call = self
+            .kernel
+            .call()
+            .input("multiplier", Tensor::new(&multiplier, &[])?);
         let call = call.output("observed", TensorMut::new(&mut self.amaxes[..1], &[])?);
         let quantized = call.quantize(tensor, &RunOptions::new())?;
         // With several ranks, the greatest of their `amaxes[0]` would go to all of them here.
@@ -56,22 +65,33 @@ impl DelayedScaling {
 
 /// Values whose amax is `amax`.
 fn activations(amax: f32) -> Vec<f32> {
-    (0..SHAPE[0] * SHAPE[1]).map(|index| (index as f32).cos() * amax).collect()
+    (0..SHAPE[0] * SHAPE[1])
+        .map(|index| (index as f32).cos() * amax)
+        .collect()
 }
 
 fn main() -> Result<(), Error> {
     let mut scaling = DelayedScaling::new(0)?;
     let mut step = |amax: f32| -> Result<(Quantized, f32), Error> {
-        Ok((scaling.step(Tensor::new(&activations(amax), &SHAPE)?)?, scaling.multiplier))
+        Ok((
+            scaling.step(Tensor::new(&activations(amax), &SHAPE)?)?,
+            scaling.multiplier,
+        ))
     };
 
     assert_eq!(step(0.0)?.1, 1.0, "zeros leave the multiplier alone");
     assert_eq!(step(3.0)?.1, 448.0 / 3.0);
 
-    let current =
-        narrowcast::quantize(&activations(3.0), &SHAPE, &Recipe::preset("transformer-engine/fp8-current")?)?;
+    let current = narrowcast::quantize(
+        &activations(3.0),
+        &SHAPE,
+        &Recipe::preset("transformer-engine/fp8-current")?,
+    )?;
     let (delayed, _) = step(3.0)?;
-    assert_eq!((delayed.codes(), delayed.scales()), (current.codes(), current.scales()));
+    assert_eq!(
+        (delayed.codes(), delayed.scales()),
+        (current.codes(), current.scales())
+    );
     println!("while the amax is steady, the bytes are those of current scaling");
 
     let (spike, multiplier) = step(56.0)?;

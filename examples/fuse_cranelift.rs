@@ -1,5 +1,5 @@
-//! A tiny expression compiler that ends its loop with an MXFP8 quantizer, so that its f32 results never reach memory:
-//! `cargo run --example fuse_cranelift`.
+//! A tiny expression compiler that ends its loop with an MXFP8 quantizer, so that its f32 results
+//! never reach memory: `cargo run --example fuse_cranelift`.
 
 use anyhow::{Result, anyhow, ensure};
 use cranelift_jit::{JITBuilder, JITModule};
@@ -11,10 +11,13 @@ use narrowcast::embed::cranelift::codegen::ir::{AbiParam, InstBuilder, MemFlagsD
 use narrowcast::embed::cranelift::codegen::settings;
 use narrowcast::embed::cranelift::frontend::{FunctionBuilder, FunctionBuilderContext};
 use narrowcast::embed::cranelift::module::{Module, default_libcall_names};
-use narrowcast::{Backend, Dtype, Kernel, KernelBuilder, Operation, Part, Recipe, RunOptions, Tensor};
+use narrowcast::{
+    Backend, Dtype, Kernel, KernelBuilder, Operation, Part, Recipe, RunOptions, Tensor,
+};
 
 const TILE: usize = 32;
-/// The elements in one round of the loop. One tile would do, but several share the work on their scales.
+/// The elements in one round of the loop. One tile would do, but several share the work on their
+/// scales.
 const RUN: usize = 4 * TILE;
 
 enum Expr {
@@ -25,7 +28,10 @@ enum Expr {
 }
 
 /// `a * b + 1`.
-const PROGRAM: Expr = Expr::Add(&Expr::Mul(&Expr::Input(0), &Expr::Input(1)), &Expr::Number(1.0));
+const PROGRAM: Expr = Expr::Add(
+    &Expr::Mul(&Expr::Input(0), &Expr::Input(1)),
+    &Expr::Number(1.0),
+);
 
 impl Expr {
     fn evaluate(&self, inputs: [f32; 2]) -> f32 {
@@ -40,7 +46,10 @@ impl Expr {
     /// Four results, from the inputs that lie `offset` bytes past these addresses.
     fn emit(&self, b: &mut FunctionBuilder, inputs: [Value; 2], offset: i32) -> Value {
         match self {
-            Self::Input(number) => b.ins().load(F32X4, MemFlagsData::new(), inputs[*number], offset),
+            Self::Input(number) => {
+                b.ins()
+                    .load(F32X4, MemFlagsData::new(), inputs[*number], offset)
+            }
             Self::Number(number) => {
                 let number = b.ins().f32const(*number);
                 b.ins().splat(F32X4, number)
@@ -48,7 +57,11 @@ impl Expr {
             Self::Add(x, y) | Self::Mul(x, y) => {
                 let x = x.emit(b, inputs, offset);
                 let y = y.emit(b, inputs, offset);
-                if matches!(self, Self::Add(..)) { b.ins().fadd(x, y) } else { b.ins().fmul(x, y) }
+                if matches!(self, Self::Add(..)) {
+                    b.ins().fadd(x, y)
+                } else {
+                    b.ins().fmul(x, y)
+                }
             }
         }
     }
@@ -77,18 +90,27 @@ fn compile(program: &Expr, kernel: &KernelBuilder) -> Result<Fused> {
     b.ins().jump(body, &[zero.into()]);
 
     b.switch_to_block(body);
-    let [first, second, codes, scales] =
-        [(first, 4 * RUN), (second, 4 * RUN), (codes, RUN), (scales, RUN / TILE)].map(
-            |(start, bytes_per_run)| {
-                let offset = b.ins().imul_imm_u(run, bytes_per_run as i64);
-                b.ins().iadd(start, offset)
-            },
-        );
-    let results: Vec<Value> =
-        (0..RUN as i32 / 4).map(|at| program.emit(&mut b, [first, second], 16 * at)).collect();
+    let [first, second, codes, scales] = [
+        (first, 4 * RUN),
+        (second, 4 * RUN),
+        (codes, RUN),
+        (scales, RUN / TILE),
+    ]
+    .map(|(start, bytes_per_run)| {
+        let offset = b.ins().imul_imm_u(run, bytes_per_run as i64);
+        b.ins().iadd(start, offset)
+    });
+    let results: Vec<Value> = (0..RUN as i32 / 4)
+        .map(|at| program.emit(&mut b, [first, second], 16 * at))
+        .collect();
 
-    quantizer
-        .emit(&mut b, &Run::new(RUN).values(&results).part(Part::Codes, codes).part(Part::Scales, scales))?;
+    quantizer.emit(
+        &mut b,
+        &Run::new(RUN)
+            .values(&results)
+            .part(Part::Codes, codes)
+            .part(Part::Scales, scales),
+    )?;
 
     let next = b.ins().iadd_imm_u(run, 1);
     let has_more = b.ins().icmp(IntCC::UnsignedLessThan, next, runs);
@@ -111,14 +133,28 @@ fn main() -> Result<()> {
 
     let tiles = 256;
     let a: Vec<f32> = (0..tiles * TILE).map(|at| (at as f32).sin()).collect();
-    let mut b: Vec<f32> = (0..tiles * TILE).map(|at| (at as f32 / 100.0).exp()).collect();
+    let mut b: Vec<f32> = (0..tiles * TILE)
+        .map(|at| (at as f32 / 100.0).exp())
+        .collect();
     (b[100], b[200]) = (f32::NAN, f32::INFINITY);
     let mut codes = vec![0; tiles * TILE];
     let mut scales = vec![0; tiles];
     // SAFETY: each buffer holds that many runs.
-    unsafe { fused(a.as_ptr(), b.as_ptr(), codes.as_mut_ptr(), scales.as_mut_ptr(), a.len() / RUN) };
+    unsafe {
+        fused(
+            a.as_ptr(),
+            b.as_ptr(),
+            codes.as_mut_ptr(),
+            scales.as_mut_ptr(),
+            a.len() / RUN,
+        )
+    };
 
-    let wide: Vec<f32> = a.iter().zip(&b).map(|(&a, &b)| PROGRAM.evaluate([a, b])).collect();
+    let wide: Vec<f32> = a
+        .iter()
+        .zip(&b)
+        .map(|(&a, &b)| PROGRAM.evaluate([a, b]))
+        .collect();
     let reference = kernel.backend(Backend::Reference).compile()?;
     let wanted = reference.quantize(Tensor::new(&wide, &[tiles, TILE])?, &RunOptions::new())?;
     ensure!(

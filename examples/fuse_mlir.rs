@@ -1,5 +1,5 @@
-//! A tiny expression compiler that ends its loop with an MXFP8 quantizer, so that its f32 results never reach memory:
-//! `cargo run --features mlir --example fuse_mlir`.
+//! A tiny expression compiler that ends its loop with an MXFP8 quantizer, so that its f32 results
+//! never reach memory: `cargo run --features mlir --example fuse_mlir`.
 
 use std::{env, fs, process};
 
@@ -13,7 +13,9 @@ use narrowcast::embed::mlir::melior::ir::{
 };
 use narrowcast::embed::mlir::melior::pass::PassManager;
 use narrowcast::embed::mlir::melior::{Context, ExecutionEngine, utility};
-use narrowcast::{Backend, Dtype, Kernel, KernelBuilder, Operation, Part, Recipe, RunOptions, Tensor};
+use narrowcast::{
+    Backend, Dtype, Kernel, KernelBuilder, Operation, Part, Recipe, RunOptions, Tensor,
+};
 
 const TILES: usize = 256;
 const TILE: usize = 32;
@@ -44,7 +46,10 @@ enum Expr {
 }
 
 /// `a * b + 1`.
-const PROGRAM: Expr = Expr::Add(&Expr::Mul(&Expr::Input(0), &Expr::Input(1)), &Expr::Number(1.0));
+const PROGRAM: Expr = Expr::Add(
+    &Expr::Mul(&Expr::Input(0), &Expr::Input(1)),
+    &Expr::Number(1.0),
+);
 
 impl Expr {
     fn evaluate(&self, inputs: [f32; 2]) -> f32 {
@@ -68,8 +73,10 @@ impl Expr {
         let operation = match self {
             Self::Input(number) => return Ok(inputs[*number]),
             Self::Number(number) => {
-                let numbers =
-                    Attribute::parse(context, &format!("dense<{:#x}> : vector<32xf32>", number.to_bits()));
+                let numbers = Attribute::parse(
+                    context,
+                    &format!("dense<{:#x}> : vector<32xf32>", number.to_bits()),
+                );
                 arith::constant(context, numbers.context("no constant")?, location)
             }
             Self::Add(x, y) => arith::addf(emit(x)?, emit(y)?, location),
@@ -79,7 +86,10 @@ impl Expr {
     }
 }
 
-fn add<'c, 'a>(body: BlockRef<'c, 'a>, operation: ir::Operation<'c>) -> Result<ir::OperationRef<'c, 'a>> {
+fn add<'c, 'a>(
+    body: BlockRef<'c, 'a>,
+    operation: ir::Operation<'c>,
+) -> Result<ir::OperationRef<'c, 'a>> {
     Ok(body.insert_operation_before(body.terminator().context("no terminator")?, operation))
 }
 
@@ -90,7 +100,10 @@ fn inside<'c, 'a>(
     let block = operation.region(0)?.first_block().context("no block")?;
     Ok((
         block,
-        std::iter::successors(block.first_operation(), |operation| operation.next_in_block()).collect(),
+        std::iter::successors(block.first_operation(), |operation| {
+            operation.next_in_block()
+        })
+        .collect(),
     ))
 }
 
@@ -99,16 +112,33 @@ fn build<'c>(context: &'c Context, program: &Expr, kernel: &KernelBuilder) -> Re
     let location = Location::unknown(context);
     let (function, outer) = inside(module.body().first_operation().context("no function")?)?;
     let (body, loads) = inside(outer[3])?;
-    let results = program.emit(context, body, [loads[0].result(0)?.into(), loads[1].result(0)?.into()])?;
+    let results = program.emit(
+        context,
+        body,
+        [loads[0].result(0)?.into(), loads[1].result(0)?.into()],
+    )?;
 
-    let mut parts = Quantizer::new(kernel)?.emit(&body, &Run::new(TILE).values(&[results]), location)?.parts;
+    let mut parts = Quantizer::new(kernel)?
+        .emit(&body, &Run::new(TILE).values(&[results]), location)?
+        .parts;
 
-    let (codes, scale) = parts.take(Part::Codes).zip(parts.take(Part::Scales)).context("no parts")?;
+    let (codes, scale) = parts
+        .take(Part::Codes)
+        .zip(parts.take(Part::Scales))
+        .context("no parts")?;
     let tile = body.argument(0)?.into();
     let zero = outer[0].result(0)?.into();
     let store = OperationBuilder::new("vector.store", location);
-    add(body, store.add_operands(&[codes, function.argument(2)?.into(), tile, zero]).build()?)?;
-    add(body, memref::store(scale, function.argument(3)?.into(), &[tile], location))?;
+    add(
+        body,
+        store
+            .add_operands(&[codes, function.argument(2)?.into(), tile, zero])
+            .build()?,
+    )?;
+    add(
+        body,
+        memref::store(scale, function.argument(3)?.into(), &[tile], location),
+    )?;
     Ok(module)
 }
 
@@ -126,7 +156,8 @@ fn compile(program: &Expr, kernel: &KernelBuilder) -> Result<ExecutionEngine> {
     utility::parse_pass_pipeline(passes.as_operation_pass_manager(), LOWERING)?;
     passes.run(&mut module)?;
 
-    // Where LLVM is built with support for `perf`, the engine would leave a file in the home folder.
+    // Where LLVM is built with support for `perf`, the engine would leave a file in the home
+    // folder.
     let dumps = env::temp_dir().join(format!("fuse_mlir-{}", process::id()));
     fs::create_dir(&dumps)?;
     // SAFETY: the program has one thread.
@@ -141,18 +172,29 @@ fn main() -> Result<()> {
     let engine = compile(&PROGRAM, &kernel)?;
 
     let a: Vec<f32> = (0..TILES * TILE).map(|at| (at as f32).sin()).collect();
-    let mut b: Vec<f32> = (0..TILES * TILE).map(|at| (at as f32 / 100.0).exp()).collect();
+    let mut b: Vec<f32> = (0..TILES * TILE)
+        .map(|at| (at as f32 / 100.0).exp())
+        .collect();
     (b[100], b[200]) = (f32::NAN, f32::INFINITY);
     let mut codes = vec![0_u8; TILES * TILE];
     let mut scales = vec![0_u8; TILES];
     // SAFETY: the function has this signature, and each buffer has the size of its memref.
     unsafe {
-        let fused =
-            std::mem::transmute::<*mut (), Option<Fused>>(engine.lookup("fused")).context("no code")?;
-        fused(a.as_ptr(), b.as_ptr(), codes.as_mut_ptr(), scales.as_mut_ptr());
+        let fused = std::mem::transmute::<*mut (), Option<Fused>>(engine.lookup("fused"))
+            .context("no code")?;
+        fused(
+            a.as_ptr(),
+            b.as_ptr(),
+            codes.as_mut_ptr(),
+            scales.as_mut_ptr(),
+        );
     }
 
-    let wide: Vec<f32> = a.iter().zip(&b).map(|(&a, &b)| PROGRAM.evaluate([a, b])).collect();
+    let wide: Vec<f32> = a
+        .iter()
+        .zip(&b)
+        .map(|(&a, &b)| PROGRAM.evaluate([a, b]))
+        .collect();
     let reference = kernel.backend(Backend::Reference).compile()?;
     let wanted = reference.quantize(Tensor::new(&wide, &[TILES, TILE])?, &RunOptions::new())?;
     ensure!(

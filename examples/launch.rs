@@ -10,21 +10,28 @@ use std::path::Path;
 
 use cudarc::driver::result::{self as cuda, ctx, device, graph, primary_ctx, stream};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use narrowcast::{Backend, DeviceBuffer, DeviceTensor, Dtype, GpuBinary, Part, Parts, RunOptions, Stream};
+use narrowcast::{
+    Backend, DeviceBuffer, DeviceTensor, Dtype, GpuBinary, Part, Parts, RunOptions, Stream,
+};
 
 const SHAPE: [usize; 2] = [256, 1024];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let manifest = std::env::args_os().nth(1).ok_or("name the .json file of a kernel that quantizes f32")?;
+    let manifest = std::env::args_os()
+        .nth(1)
+        .ok_or("name the .json file of a kernel that quantizes f32")?;
     quantize_with(manifest.as_ref())
 }
 
 pub(crate) fn quantize_with(manifest: &Path) -> Result<(), Box<dyn Error>> {
-    let values: Vec<f32> = (0..SHAPE[0] * SHAPE[1]).map(|index| (index as f32).sin()).collect();
+    let values: Vec<f32> = (0..SHAPE[0] * SHAPE[1])
+        .map(|index| (index as f32).sin())
+        .collect();
     // This starts the driver, or says why it cannot.
     println!("the GPU suits {:?}", Backend::Cuda.chip()?);
 
-    // SAFETY: the user trusts the kernel. Each buffer is an allocation of its own, freed after the stream is idle.
+    // SAFETY: the user trusts the kernel. Each buffer is an allocation of its own, freed after the
+    // stream is idle.
     let (binary, codes) = unsafe {
         ctx::set_current(primary_ctx::retain(device::get(0)?)?)?;
         let binary = GpuBinary::read(manifest)?;
@@ -46,20 +53,34 @@ pub(crate) fn quantize_with(manifest: &Path) -> Result<(), Box<dyn Error>> {
         stream::synchronize(stream::null())?;
 
         let own = stream::create(stream::StreamKind::NonBlocking)?;
-        stream::begin_capture(own, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+        stream::begin_capture(
+            own,
+            CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+        )?;
         let input = DeviceTensor::new(input, Dtype::F32, &SHAPE)?;
-        kernel.launch_quantize(input, &parts, workspace, Stream::from_raw(own.cast()), &RunOptions::new())?;
+        kernel.launch_quantize(
+            input,
+            &parts,
+            workspace,
+            Stream::from_raw(own.cast()),
+            &RunOptions::new(),
+        )?;
         let captured = stream::end_capture(own)?;
         let instance = graph::instantiate(captured, CUgraphInstantiate_flags(0))?;
         graph::launch(instance, own)?;
         stream::synchronize(own)?;
 
         let mut codes = vec![0_u8; layout.bytes(Part::Codes)];
-        cuda::memcpy_dtoh_sync(&mut codes, parts.get(Part::Codes).ok_or("no codes")?.address())?;
+        cuda::memcpy_dtoh_sync(
+            &mut codes,
+            parts.get(Part::Codes).ok_or("no codes")?.address(),
+        )?;
         graph::exec_destroy(instance)?;
         graph::destroy(captured)?;
         stream::destroy(own)?;
-        addresses.into_iter().try_for_each(|address| cuda::free_sync(address))?;
+        addresses
+            .into_iter()
+            .try_for_each(|address| cuda::free_sync(address))?;
         (binary, codes)
     };
 

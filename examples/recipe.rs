@@ -23,7 +23,9 @@ fn main() -> Result<(), narrowcast::Error> {
     let layout = kernel.layout(&shape)?;
     let mut codes = vec![0; layout.bytes(Part::Codes)];
     let mut scales = vec![0; layout.bytes(Part::Scales)];
-    let parts = Parts::new().with(Part::Codes, &mut codes[..]).with(Part::Scales, &mut scales[..]);
+    let parts = Parts::new()
+        .with(Part::Codes, &mut codes[..])
+        .with(Part::Scales, &mut scales[..]);
     kernel.quantize_into(Tensor::new(&values, &shape)?, parts, &RunOptions::new())?;
 
     println!("{recipe}\ncodes:  {codes:02x?}\nscales: {scales:02x?}");

@@ -27,7 +27,11 @@ pub(crate) struct Field {
 impl Field {
     /// What follows the name in C. Every array has an entry for each extra.
     pub fn c_suffix(&self) -> String {
-        if self.rust_type.starts_with('[') { format!("[{}]", Extra::MAX) } else { String::new() }
+        if self.rust_type.starts_with('[') {
+            format!("[{}]", Extra::MAX)
+        } else {
+            String::new()
+        }
     }
 }
 
@@ -291,8 +295,15 @@ pub fn c_declarations() -> String {
         // The arguments of a call. Start from zeros, and set `size`. A kernel ignores the buffers that it does not use.\n\
         typedef struct narrowcast_args {{\n"
     );
-    for field @ Field { name, c_type, doc, .. } in FIELDS {
-        _ = writeln!(text, "    {:<30}//{doc}", format!("{c_type}{name}{};", field.c_suffix()));
+    for field @ Field {
+        name, c_type, doc, ..
+    } in FIELDS
+    {
+        _ = writeln!(
+            text,
+            "    {:<30}//{doc}",
+            format!("{c_type}{name}{};", field.c_suffix())
+        );
     }
     _ = writeln!(
         text,
@@ -306,17 +317,27 @@ pub fn c_declarations() -> String {
         _ = writeln!(text, "\n// {head}\nenum {{");
         for (position, (name, number, doc)) in rows.iter().enumerate() {
             let comma = if position + 1 < rows.len() { "," } else { "" };
-            _ = writeln!(text, "    {:<40}// {doc}", format!("{name} = {number}{comma}"));
+            _ = writeln!(
+                text,
+                "    {:<40}// {doc}",
+                format!("{name} = {number}{comma}")
+            );
         }
         text += "};\n";
     };
     constants(
         "What a call returns. A call that is refused has written nothing.",
-        Status::ALL.iter().map(|&status| (status.c_name(), status as i32, status.doc())).collect(),
+        Status::ALL
+            .iter()
+            .map(|&status| (status.c_name(), status as i32, status.doc()))
+            .collect(),
     );
     constants(
         "The buffers whose sizes can be asked for.",
-        Buffer::ALL.iter().map(|&buffer| (buffer.c_name(), buffer as i32, buffer.doc())).collect(),
+        Buffer::ALL
+            .iter()
+            .map(|&buffer| (buffer.c_name(), buffer as i32, buffer.doc()))
+            .collect(),
     );
     format!(
         "{text}\n#elif NARROWCAST_ABI < {VERSION}\n\

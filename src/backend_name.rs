@@ -11,9 +11,9 @@ use crate::Chip;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// The CPU's back end that is done soonest, compiling included. It is the one that compiles quickly until the
-    /// cache's kernel has done [enough work](Self::for_bytes); asking for that kernel again then gives LLVM's. A
-    /// [`Kernel`](crate::Kernel) never changes its back end.
+    /// The CPU's back end that is done soonest, compiling included. It is the one that compiles
+    /// quickly until the cache's kernel has done [enough work](Self::for_bytes); asking for that
+    /// kernel again then gives LLVM's. A [`Kernel`](crate::Kernel) never changes its back end.
     #[default]
     Auto,
     /// The reference evaluator: slow and plain, and the definition of every result.
@@ -22,19 +22,25 @@ pub enum Backend {
     Cranelift,
     /// Code for the CPU's widest vectors, from LLVM's JIT. It needs the feature `mlir`.
     Llvm,
-    /// An NVIDIA GPU: that of the context which is current when the kernel is compiled, or else the first. The
-    /// context must outlive the kernel, also in the [cache](crate::clear_cache). A call on the host's buffers
-    /// copies them to the GPU and back. Compiling needs the feature `mlir`.
+    /// An NVIDIA GPU: that of the context which is current when the kernel is compiled, or else the
+    /// first. The context must outlive the kernel, also in the [cache](crate::clear_cache). A call
+    /// on the host's buffers copies them to the GPU and back. Compiling needs the feature `mlir`.
     Cuda,
     /// An AMD GPU, chosen and used as for [`Cuda`](Self::Cuda).
     Hip,
-    /// A chip's GPU kernel, run on the CPU one thread at a time, with every access checked. It needs the feature
-    /// `mlir`.
+    /// A chip's GPU kernel, run on the CPU one thread at a time, with every access checked. It
+    /// needs the feature `mlir`.
     Emulated(Chip),
 }
 
-const NAMED: &[Backend] =
-    &[Backend::Auto, Backend::Reference, Backend::Cranelift, Backend::Llvm, Backend::Cuda, Backend::Hip];
+const NAMED: &[Backend] = &[
+    Backend::Auto,
+    Backend::Reference,
+    Backend::Cranelift,
+    Backend::Llvm,
+    Backend::Cuda,
+    Backend::Hip,
+];
 
 impl Backend {
     /// Every back end, whether or not it can run here.
@@ -76,9 +82,16 @@ impl FromStr for Backend {
     type Err = UnknownName;
 
     fn from_str(name: &str) -> Result<Self, UnknownName> {
-        let found = Self::ALL.iter().copied().find(|backend| backend.name().eq_ignore_ascii_case(name));
+        let found = Self::ALL
+            .iter()
+            .copied()
+            .find(|backend| backend.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            UnknownName::listing("back end", name, Self::ALL.iter().map(|backend| backend.name()))
+            UnknownName::listing(
+                "back end",
+                name,
+                Self::ALL.iter().map(|backend| backend.name()),
+            )
         })
     }
 }

@@ -25,11 +25,20 @@ pub(crate) enum Family {
     /// LLVM's own `fptrunc` and `fpext`.
     Ieee,
     /// Two f32s to two codes, saturating, and two codes to two f16s.
-    NvidiaPair { narrow: &'static str, widen: &'static str },
+    NvidiaPair {
+        narrow: &'static str,
+        widen: &'static str,
+    },
     /// Two f32s to half of a word, and back.
-    AmdPair { narrow: &'static str, widen: &'static str },
+    AmdPair {
+        narrow: &'static str,
+        widen: &'static str,
+    },
     /// Two f32s to a byte of a word, and back, under a scale.
-    AmdScaledPair { narrow: &'static str, widen: &'static str },
+    AmdScaledPair {
+        narrow: &'static str,
+        widen: &'static str,
+    },
 }
 
 macro_rules! converters {
@@ -59,7 +68,8 @@ converters! {
 const HOPPER: &[Converter] = &[F16, BF16, NV_E4M3, NV_E5M2];
 const BLACKWELL: &[Converter] = &[F16, BF16, NV_E4M3, NV_E5M2, NV_E2M3, NV_E3M2, NV_E2M1];
 
-/// LLVM would turn a product that is rounded to f16 into `v_fma_mixlo_f16 a, b, +0`, which makes +0 of -0.
+/// LLVM would turn a product that is rounded to f16 into `v_fma_mixlo_f16 a, b, +0`, which makes +0
+/// of -0.
 const NO_MIXED_FMA: &str = "-fma-mix-insts";
 
 pub(crate) struct Capabilities {
@@ -117,7 +127,8 @@ chips! {
     Sm90 = "sm_90", Nvidia, 32, "sm_90", "+ptx80", HOPPER;
     /// NVIDIA Blackwell: B100 and B200.
     Sm100a = "sm_100a", Nvidia, 32, "sm_100a", "+ptx87", BLACKWELL;
-    /// NVIDIA Blackwell, such as the RTX 5090. Its PTX is for `sm_120a`, which has the FP4 and FP6 conversions.
+    /// NVIDIA Blackwell, such as the RTX 5090. Its PTX is for `sm_120a`, which has the FP4 and FP6
+    /// conversions.
     Sm120 = "sm_120", Nvidia, 32, "sm_120a", "+ptx87", BLACKWELL;
     /// AMD CDNA 2: MI210 and MI250.
     Gfx90a = "gfx90a", Amd, 64, "gfx90a", NO_MIXED_FMA, &[F16];
@@ -146,8 +157,16 @@ impl Chip {
             };
             Conversion { format, excess }
         };
-        let conversions = self.capabilities().converters.iter().map(conversion).collect();
-        Target { registers: Registers::Words, conversions }
+        let conversions = self
+            .capabilities()
+            .converters
+            .iter()
+            .map(conversion)
+            .collect();
+        Target {
+            registers: Registers::Words,
+            conversions,
+        }
     }
 }
 
@@ -161,8 +180,13 @@ impl FromStr for Chip {
     type Err = UnknownName;
 
     fn from_str(name: &str) -> Result<Self, UnknownName> {
-        let found = Self::ALL.iter().copied().find(|chip| chip.name().eq_ignore_ascii_case(name));
+        let found = Self::ALL
+            .iter()
+            .copied()
+            .find(|chip| chip.name().eq_ignore_ascii_case(name));
         // A chip with a similar name is another chip, and no typing mistake.
-        found.ok_or_else(|| UnknownName::listing("chip", name, Self::ALL.iter().map(|chip| chip.name())))
+        found.ok_or_else(|| {
+            UnknownName::listing("chip", name, Self::ALL.iter().map(|chip| chip.name()))
+        })
     }
 }

@@ -7,7 +7,8 @@ use crate::Backend;
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a kernel was not compiled or did not run. A call that fails has written nothing, unless a device fails.
+/// Why a kernel was not compiled or did not run. A call that fails has written nothing, unless a
+/// device fails.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
@@ -55,15 +56,24 @@ pub enum Error {
     /// A stored kernel's file cannot be read.
     #[error("cannot read {}", path.display())]
     #[non_exhaustive]
-    Read { path: std::path::PathBuf, source: std::io::Error },
+    Read {
+        path: std::path::PathBuf,
+        source: std::io::Error,
+    },
     /// A kernel's file cannot be written.
     #[error("cannot write {}", path.display())]
     #[non_exhaustive]
-    Write { path: std::path::PathBuf, source: std::io::Error },
+    Write {
+        path: std::path::PathBuf,
+        source: std::io::Error,
+    },
     /// The kernel was compiled for another operation.
     #[error("this kernel was compiled to {compiled}, not to {called}")]
     #[non_exhaustive]
-    WrongOperation { compiled: Operation, called: Operation },
+    WrongOperation {
+        compiled: Operation,
+        called: Operation,
+    },
     /// A tensor is not of the type that the kernel was compiled for.
     #[error("the kernel needs a tensor of {expected}, but this one holds {found}")]
     #[non_exhaustive]
@@ -71,7 +81,12 @@ pub enum Error {
     /// A tensor's data does not match its shape.
     #[error("a {dtype} tensor of shape {shape:?} takes {expected} bytes, but its data has {found}")]
     #[non_exhaustive]
-    WrongLength { dtype: Dtype, shape: Vec<usize>, expected: usize, found: usize },
+    WrongLength {
+        dtype: Dtype,
+        shape: Vec<usize>,
+        expected: usize,
+        found: usize,
+    },
     /// Rows would overlap.
     #[error("a row stride of {stride} is less than the {columns} columns")]
     #[non_exhaustive]
@@ -79,7 +94,10 @@ pub enum Error {
     /// The output's shape is not the input's.
     #[error("the output has shape {output:?}, but the input has shape {input:?}")]
     #[non_exhaustive]
-    ShapeMismatch { input: Vec<usize>, output: Vec<usize> },
+    ShapeMismatch {
+        input: Vec<usize>,
+        output: Vec<usize>,
+    },
     /// A tensor of that shape does not fit in memory.
     #[error("a tensor of shape {0:?} is too large for this machine's memory")]
     TooLarge(Vec<usize>),
@@ -99,5 +117,9 @@ pub enum Error {
     /// A part's buffer is not of the size that the [`Layout`](crate::Layout) gives.
     #[error("`{part}` takes {expected} bytes, but its buffer has {found}")]
     #[non_exhaustive]
-    WrongPartSize { part: Part, expected: usize, found: usize },
+    WrongPartSize {
+        part: Part,
+        expected: usize,
+        found: usize,
+    },
 }

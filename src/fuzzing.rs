@@ -5,7 +5,8 @@ use std::path::Path;
 use crate::file::{self, Settings, TensorFile, Wanted};
 use crate::{Backend, RunOptions};
 
-/// `narrowcast dequantize`, without the threads and signal handlers that a process can set up only once.
+/// `narrowcast dequantize`, without the threads and signal handlers that a process can set up only
+/// once.
 pub fn dequantize_file(
     input: &Path,
     output: &Path,
@@ -13,7 +14,10 @@ pub fn dequantize_file(
     backend: Backend,
 ) -> anyhow::Result<()> {
     let settings = Settings::new(backend, RunOptions::new().threads(1), &|_| true);
-    let wanted = Wanted { from_columns, ..Wanted::default() };
+    let wanted = Wanted {
+        from_columns,
+        ..Wanted::default()
+    };
     file::dequantize(&TensorFile::open(input)?, output, wanted, &settings)?;
     Ok(())
 }

@@ -1,9 +1,10 @@
-//! A compiler for quantization kernels: a short recipe goes in, and one fused, bit-exact kernel comes out.
+//! A compiler for quantization kernels: a short recipe goes in, and one fused, bit-exact kernel
+//! comes out.
 //!
 //! # Start with a preset
 //!
-//! A [`Preset`] gives the bytes of another library's quantizer. The first call compiles its kernel, and later ones find
-//! that in a cache.
+//! A [`Preset`] gives the bytes of another library's quantizer. The first call compiles its kernel,
+//! and later ones find that in a cache.
 //!
 //! ```
 //! let weights: Vec<f32> = (0..256).map(|i| (i as f32).sin()).collect();
@@ -17,8 +18,9 @@
 //!
 //! # Write a recipe
 //!
-//! A recipe names the *tile* of values that share a scale, the format of their codes, and how the scale follows from
-//! them. [`recipe!`] checks it when your crate compiles. [`Recipe::parse`] and [`Recipe::builder`] make one at run time.
+//! A recipe names the *tile* of values that share a scale, the format of their codes, and how the
+//! scale follows from them. [`recipe!`] checks it when your crate compiles. [`Recipe::parse`] and
+//! [`Recipe::builder`] make one at run time.
 //!
 //! ```
 //! let largest_code = 4.0;
@@ -38,9 +40,9 @@
 //!
 //! # Bring your own buffers
 //!
-//! A [`Kernel`] is one operation of one recipe for one input type, and serves any shape. Its [`Layout`] gives the size of
-//! each [`Part`]. [`KernelBuilder`] chooses the [`Backend`], packing and scale layout, and [`RunOptions`] the threads and
-//! the seed.
+//! A [`Kernel`] is one operation of one recipe for one input type, and serves any shape. Its
+//! [`Layout`] gives the size of each [`Part`]. [`KernelBuilder`] chooses the [`Backend`], packing
+//! and scale layout, and [`RunOptions`] the threads and the seed.
 //!
 //! ```
 //! use narrowcast::{Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor, bf16};
@@ -57,7 +59,8 @@
 //!
 //! # Fuse the work around the cast
 //!
-//! A recipe can take more tensors, compute the values that it quantizes, and report what it saw. A [`Call`] names them.
+//! A recipe can take more tensors, compute the values that it quantizes, and report what it saw. A
+//! [`Call`] names them.
 //!
 //! ```
 //! use narrowcast::{Dtype, Kernel, Operation, RunOptions, Tensor, TensorMut, recipe};
@@ -85,12 +88,16 @@
 //! | Load a stored GPU kernel, and launch it on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] | `gpu` |
 //! | Compile for GPUs, or for the CPU's widest vectors | [`Backend`], [`KernelBuilder::compile_for`] | `mlir`, which needs MLIR 22 |
 //!
-//! The default feature `cli` is the `narrowcast` command, with `aot` and `gpu`. `default-features = false` leaves out all
-//! three, and their dependencies. The package's folder `docs` is the manual.
+//! The default feature `cli` is the `narrowcast` command, with `aot` and `gpu`.
+//! `default-features = false` leaves out all three, and their dependencies. The package's folder
+//! `docs` is the manual.
 
 #![cfg_attr(
     not(feature = "cli"),
-    allow(dead_code, reason = "only the command uses listings and piecewise reductions")
+    allow(
+        dead_code,
+        reason = "only the command uses listings and piecewise reductions"
+    )
 )]
 
 pub mod abi;
@@ -101,7 +108,10 @@ pub mod aot;
 mod backend_name;
 #[cfg(feature = "cli")]
 mod checkpoint;
-#[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "most of the table is for the code generator"))]
+#[cfg_attr(
+    not(feature = "mlir"),
+    allow(dead_code, reason = "most of the table is for the code generator")
+)]
 mod chip;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -134,13 +144,13 @@ pub use layout::{Layout, Packing, PartLayout, ScaleLayout};
 pub use macros::__private;
 pub use narrowcast_ir::scalar;
 pub use narrowcast_ir::{
-    Cast, Codebook, Diagnostic, Dtype, Expr, Extent, Extra, FloatFormat, Format, FormatError, IntFormat,
-    Operation, Outputs, Overflow, ParamValue, Part, Per, Preset, Recipe, RecipeBuilder, RecipeError,
-    Rounding, Specials, Storage, Tile, UnknownName, random_bits,
+    Cast, Codebook, Diagnostic, Dtype, Expr, Extent, Extra, FloatFormat, Format, FormatError,
+    IntFormat, Operation, Outputs, Overflow, ParamValue, Part, Per, Preset, Recipe, RecipeBuilder,
+    RecipeError, Rounding, Specials, Storage, Tile, UnknownName, random_bits,
 };
 pub use runtime::{
-    Call, Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut, clear_cache,
-    fake_quantize, quantize,
+    Call, Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut,
+    clear_cache, fake_quantize, quantize,
 };
 #[cfg(feature = "gpu")]
 pub use runtime::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};

@@ -2,12 +2,12 @@
 
 /// A [`Recipe`](crate::Recipe) that is checked when your crate compiles.
 ///
-/// The grammar and the parser are those of recipe files, and a mistake is a compile error on the offending
-/// token. A recipe's [warnings](crate::Recipe::warnings), which are judged with its parameters' defaults,
-/// appear under the `deprecated` lint.
+/// The grammar and the parser are those of recipe files, and a mistake is a compile error on the
+/// offending token. A recipe's [warnings](crate::Recipe::warnings), which are judged with its
+/// parameters' defaults, appear under the `deprecated` lint.
 ///
-/// After the recipe, `name = expression` gives a parameter an `f32` or a `bool`. Each use of the macro keeps
-/// its latest recipe, so evaluating it again with the same values is cheap.
+/// After the recipe, `name = expression` gives a parameter an `f32` or a `bool`. Each use of the
+/// macro keeps its latest recipe, so evaluating it again with the same values is cheap.
 ///
 /// ```
 /// let floor = 1e-6;

@@ -28,7 +28,10 @@ impl Fingerprint {
             bytes += piece.len();
             hasher.update(piece);
         }
-        Self { bytes, crc32: hasher.finalize() }
+        Self {
+            bytes,
+            crc32: hasher.finalize(),
+        }
     }
 }
 
@@ -74,7 +77,9 @@ pub(crate) fn signed(fields: impl Serialize) -> String {
 /// Removes a manifest's checksum, and tells whether it is that of the other fields.
 #[cfg(feature = "gpu")]
 pub(crate) fn take_checksum(manifest: &mut Value) -> bool {
-    let stored = manifest.as_object_mut().and_then(|fields| fields.remove("crc32"));
+    let stored = manifest
+        .as_object_mut()
+        .and_then(|fields| fields.remove("crc32"));
     stored == Some(checksum(manifest).into())
 }
 

@@ -13,8 +13,9 @@ const KEYWORDS: &str = "auto break case char const continue default do double el
     inline int long register restrict return short signed sizeof static struct switch typedef union unsigned void \
     volatile while _Bool _Complex _Imaginary";
 
-/// What a kernel's header and launcher include, themselves or through glibc and the GPUs' headers, and the C API's
-/// header. `NAME.h` would hide one of these from a compiler that searches its folder.
+/// What a kernel's header and launcher include, themselves or through glibc and the GPUs' headers,
+/// and the C API's header. `NAME.h` would hide one of these from a compiler that searches its
+/// folder.
 const HEADERS: &str =
     "alloca cuda endian features limits narrowcast stdbool stddef stdint stdlib string strings";
 
@@ -28,8 +29,13 @@ impl Name {
         // Some file systems ignore case.
         let lowercase = name.to_ascii_lowercase();
         let cause = if name.len() > MAX_LENGTH {
-            return Err(Error::Choice(format!("a kernel's name has at most {MAX_LENGTH} characters")));
-        } else if !starts_well || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+            return Err(Error::Choice(format!(
+                "a kernel's name has at most {MAX_LENGTH} characters"
+            )));
+        } else if !starts_well
+            || !name
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
         {
             "a C identifier has ASCII letters, digits and `_`, and starts with no digit"
         } else if KEYWORDS.split(' ').any(|keyword| keyword == name) {
@@ -43,7 +49,9 @@ impl Name {
         } else {
             return Ok(Self(name.to_owned()));
         };
-        Err(Error::Choice(format!("{name:?} cannot name a kernel: {cause}")))
+        Err(Error::Choice(format!(
+            "{name:?} cannot name a kernel: {cause}"
+        )))
     }
 
     /// The function that does a whole operation, such as `mxfp8_fake_quantize`.

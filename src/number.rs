@@ -1,7 +1,7 @@
 //! Unsigned arithmetic that is either done now, or written into a loop program.
 //!
-//! Sizes and launch rules are written once over a [`Number`]. The runtime calls them with integers. Kernels, their C entry
-//! points and the C launcher call them with a loop program's values.
+//! Sizes and launch rules are written once over a [`Number`]. The runtime calls them with integers.
+//! Kernels, their C entry points and the C launcher call them with a loop program's values.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Rem, Sub};
 
@@ -63,7 +63,11 @@ pub(crate) trait Arithmetic<T>:
 }
 
 impl<T, N> Arithmetic<T> for N where
-    N: Add<T, Output = N> + Sub<T, Output = N> + Mul<T, Output = N> + Div<T, Output = N> + Rem<T, Output = N>
+    N: Add<T, Output = N>
+        + Sub<T, Output = N>
+        + Mul<T, Output = N>
+        + Div<T, Output = N>
+        + Rem<T, Output = N>
 {
 }
 

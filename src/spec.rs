@@ -12,7 +12,8 @@ use crate::{Error, Result};
 pub(crate) const MAX_HELD_ELEMENTS: usize = 1 << 16;
 /// The side of the square that a kernel transposes for its column output.
 pub(crate) const SQUARE_SIDE: usize = 128;
-/// No table serves tiles of one column, and up to this height they have too few elements to pay for their own thresholds.
+/// No table serves tiles of one column, and up to this height they have too few elements to pay for
+/// their own thresholds.
 const MAX_SHORT_COLUMN: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,8 +42,11 @@ impl Spec {
     pub fn stages(&self, step: Step, target: &Target) -> Result<Stages> {
         let _mode = DefaultFloatMode::enter();
         let mut target = target.clone();
-        if let Tile { rows: Extent::Fixed(..=MAX_SHORT_COLUMN), columns: Extent::Fixed(1), .. } =
-            self.signature.tile_of(step)
+        if let Tile {
+            rows: Extent::Fixed(..=MAX_SHORT_COLUMN),
+            columns: Extent::Fixed(1),
+            ..
+        } = self.signature.tile_of(step)
             && target.registers == Registers::Vectors
         {
             target.registers = Registers::VectorsWithoutTables;
@@ -57,16 +61,27 @@ impl Spec {
     pub fn listing(&self, target: &Target) -> Result<String> {
         let steps = self.signature.steps();
         let list = |&step: &Step| {
-            let head = if steps.len() > 1 { format!("// step {step}\n\n") } else { String::new() };
+            let head = if steps.len() > 1 {
+                format!("// step {step}\n\n")
+            } else {
+                String::new()
+            };
             Ok(format!("{head}{}", self.stages(step, target)?))
         };
-        Ok(steps.iter().map(list).collect::<Result<Vec<_>>>()?.join("\n"))
+        Ok(steps
+            .iter()
+            .map(list)
+            .collect::<Result<Vec<_>>>()?
+            .join("\n"))
     }
 
-    /// The kernel's one step, if that is all there is to it: no other work, and nothing stored in another order.
+    /// The kernel's one step, if that is all there is to it: no other work, and nothing stored in
+    /// another order.
     pub fn only_step(&self) -> Option<Step> {
-        let is_in_order =
-            |port| self.placement(port).is_some_and(|own| own.scale_layout == ScaleLayout::RowMajor);
+        let is_in_order = |port| {
+            self.placement(port)
+                .is_some_and(|own| own.scale_layout == ScaleLayout::RowMajor)
+        };
         match self.signature.steps()[..] {
             [step @ Step::Main(Axis::Rows | Axis::Columns)] => {
                 self.ports().into_iter().all(is_in_order).then_some(step)
@@ -89,7 +104,12 @@ impl Spec {
 
     /// The arrays that any of a kernel's operations uses, each with the first that does.
     pub fn ports_of<'a>(specs: &[&'a Self]) -> Vec<(Port, &'a Self)> {
-        let user = |port| specs.iter().find(|spec| spec.ports().contains(&port)).map(|&spec| (port, spec));
+        let user = |port| {
+            specs
+                .iter()
+                .find(|spec| spec.ports().contains(&port))
+                .map(|&spec| (port, spec))
+        };
         Port::all().filter_map(user).collect()
     }
 
@@ -97,7 +117,11 @@ impl Spec {
     pub fn writes(&self, port: Port) -> bool {
         match port {
             Port::Part(_) => self.signature.operation == Operation::Quantize,
-            Port::Extra(number) => self.signature.extras().get(number).is_some_and(|extra| extra.is_output),
+            Port::Extra(number) => self
+                .signature
+                .extras()
+                .get(number)
+                .is_some_and(|extra| extra.is_output),
             _ => port == Port::Output,
         }
     }
@@ -113,14 +137,26 @@ impl Spec {
                 (extra.per, extra.dtype.format().bits(), Axis::Rows)
             }
             Port::Part(part) => {
-                let axis = *signature.outputs.axes().iter().find(|axis| axis.part(part.of_rows()) == part)?;
+                let axis = *signature
+                    .outputs
+                    .axes()
+                    .iter()
+                    .find(|axis| axis.part(part.of_rows()) == part)?;
                 let stored = signature.definition().part(part.of_rows())?;
-                (Per::of(part), self.packing.entry_bits(part, &stored.format), axis)
+                (
+                    Per::of(part),
+                    self.packing.entry_bits(part, &stored.format),
+                    axis,
+                )
             }
             Port::Sum(_) | Port::RowLength => return None,
         };
         let is_scales = matches!(port, Port::Part(part) if part.of_rows() == Part::Scales);
-        let scale_layout = if is_scales { self.scale_layout } else { ScaleLayout::RowMajor };
+        let scale_layout = if is_scales {
+            self.scale_layout
+        } else {
+            ScaleLayout::RowMajor
+        };
         // A scale layout's columns follow the contracted axis, however the codes lie.
         let axis = if axis == Axis::Columns && scale_layout != ScaleLayout::RowMajor {
             Axis::Transposed
@@ -128,9 +164,17 @@ impl Spec {
             axis
         };
         let in_rows = Placement::new(per, entry_bits, signature.tile(axis));
-        let placement = Placement { is_transposed: axis == Axis::Transposed, scale_layout, ..in_rows };
+        let placement = Placement {
+            is_transposed: axis == Axis::Transposed,
+            scale_layout,
+            ..in_rows
+        };
         let is_for_consumers = scale_layout != ScaleLayout::RowMajor && !self.is_version_1;
-        Some(if is_for_consumers { placement.for_consumers() } else { placement })
+        Some(if is_for_consumers {
+            placement.for_consumers()
+        } else {
+            placement
+        })
     }
 
     /// The placements of the parts and the extras.
@@ -141,11 +185,12 @@ impl Spec {
 
     /// Whether any array has a scale layout other than row-major, and so padding.
     pub fn has_scale_layout(&self) -> bool {
-        self.placements().any(|(_, own)| own.scale_layout != ScaleLayout::RowMajor)
+        self.placements()
+            .any(|(_, own)| own.scale_layout != ScaleLayout::RowMajor)
     }
 
-    /// Whether a call may give groups of any sizes. Groups follow each other in every array, but DeepGEMM's product over
-    /// such groups reads the scales of all rows as one grid.
+    /// Whether a call may give groups of any sizes. Groups follow each other in every array, but
+    /// DeepGEMM's product over such groups reads the scales of all rows as one grid.
     pub fn takes_group_ends(&self) -> bool {
         let is_deepgemm = self.scale_layout == ScaleLayout::DeepGemm && !self.is_version_1;
         self.is_grouped && !(is_deepgemm && self.ports().contains(&Port::Part(Part::Scales)))
@@ -155,9 +200,11 @@ impl Spec {
         Layout::of(self.placements(), shape, grouping)
     }
 
-    /// The bits from one entry of a caller's array to the next, within a row; 0 if there is no such array.
+    /// The bits from one entry of a caller's array to the next, within a row; 0 if there is no such
+    /// array.
     pub fn entry_bits(&self, port: Port) -> u32 {
-        self.placement(port).map_or(0, |placement| placement.entry_bits)
+        self.placement(port)
+            .map_or(0, |placement| placement.entry_bits)
     }
 
     /// As [`entry_bits`](Self::entry_bits), for the array that a step has at a port.
@@ -168,7 +215,8 @@ impl Spec {
             (_, Step::Unrotate) | (Port::Input, Step::Narrow) => 32,
             (Port::Output, Step::Main(_)) => self.signature.value_type().format().bits(),
             (Port::Input, _) | (Port::Output, Step::Prepare | Step::Rotate(_)) => of_x,
-            (Port::Output, Step::RowTerm(_) | Step::Trial(..)) | (Port::Sum(_) | Port::RowLength, _) => 32,
+            (Port::Output, Step::RowTerm(_) | Step::Trial(..))
+            | (Port::Sum(_) | Port::RowLength, _) => 32,
             _ => self.entry_bits(port),
         }
     }
@@ -182,10 +230,15 @@ impl Spec {
         }
     }
 
-    /// Whether the cast reads something else than the caller's input, so that the kernel holds whole tiles of it.
+    /// Whether the cast reads something else than the caller's input, so that the kernel holds
+    /// whole tiles of it.
     pub fn holds_x(&self) -> bool {
-        let rotates =
-            self.signature.outputs.axes().iter().any(|&axis| self.signature.rotation(axis).is_some());
+        let rotates = self
+            .signature
+            .outputs
+            .axes()
+            .iter()
+            .any(|&axis| self.signature.rotation(axis).is_some());
         self.signature.prepares() || rotates
     }
 
@@ -196,11 +249,12 @@ impl Spec {
 
     /// The tile of the first output, in the input's rows and columns.
     pub fn first_tile(&self) -> Tile {
-        self.signature.tile(if self.signature.outputs.axes()[0] == Axis::Rows {
-            Axis::Rows
-        } else {
-            Axis::Columns
-        })
+        self.signature
+            .tile(if self.signature.outputs.axes()[0] == Axis::Rows {
+                Axis::Rows
+            } else {
+                Axis::Columns
+            })
     }
 
     /// The fewest columns that are whole tiles of this width, whole runs and whole bytes.
@@ -210,7 +264,8 @@ impl Spec {
 
     /// The most columns that a tensor may have, if fewer than memory allows.
     pub fn most_columns(&self) -> Option<usize> {
-        (self.holds_tiles() && self.first_tile() == Tile::new(1, Extent::Whole)).then_some(MAX_HELD_ELEMENTS)
+        (self.holds_tiles() && self.first_tile() == Tile::new(1, Extent::Whole))
+            .then_some(MAX_HELD_ELEMENTS)
     }
 
     /// Whether the choice of outputs allows no operation but quantizing.
@@ -220,22 +275,34 @@ impl Spec {
 
     /// Refuses what no back end does, so that all take the same kernels.
     pub fn check(&self) -> Result<()> {
-        let Signature { recipe, operation, outputs, .. } = &self.signature;
+        let Signature {
+            recipe,
+            operation,
+            outputs,
+            ..
+        } = &self.signature;
         let refusal = |cause: String| Err(Error::Choice(cause));
         let name = recipe.name();
         let tile = recipe.tile();
-        let is_small =
-            |side| matches!(side, Extent::Fixed(size) if size.is_power_of_two() && size <= SQUARE_SIDE);
+        let is_small = |side| matches!(side, Extent::Fixed(size) if size.is_power_of_two() && size <= SQUARE_SIDE);
         let is_held = match self.first_tile() {
-            Tile { rows: Extent::Fixed(height), columns: Extent::Fixed(width), .. } => {
-                height.saturating_mul(self.column_multiple(width)) <= MAX_HELD_ELEMENTS
-            }
+            Tile {
+                rows: Extent::Fixed(height),
+                columns: Extent::Fixed(width),
+                ..
+            } => height.saturating_mul(self.column_multiple(width)) <= MAX_HELD_ELEMENTS,
             other => other == Tile::TENSOR || other == Tile::new(1, Extent::Whole),
         };
         if *operation != Operation::Quantize && self.only_quantizes() {
             let hint = ": a transposed output is the row output of the transposed matrix";
-            let hint = if outputs.axes().contains(&Axis::Transposed) { hint } else { "" };
-            refusal(format!("a kernel can {operation} `rows` or `columns`, not `{outputs}`{hint}"))
+            let hint = if outputs.axes().contains(&Axis::Transposed) {
+                hint
+            } else {
+                ""
+            };
+            refusal(format!(
+                "a kernel can {operation} `rows` or `columns`, not `{outputs}`{hint}"
+            ))
         } else if self.needs_squares()
             && tile != Tile::TENSOR
             && !(is_small(tile.rows) && is_small(tile.columns))
@@ -245,11 +312,19 @@ impl Spec {
                  two up to {SQUARE_SIDE}, or both `*`"
             ))
         } else if self.needs_squares() && self.signature.definition().has_tensor_peak() {
-            refusal(format!("`{outputs}` with the tensor's `peak` would need another pass over the tensor"))
+            refusal(format!(
+                "`{outputs}` with the tensor's `peak` would need another pass over the tensor"
+            ))
         } else if *outputs != Outputs::Rows
-            && self.signature.extras().iter().any(|extra| extra.per == Per::Tile)
+            && self
+                .signature
+                .extras()
+                .iter()
+                .any(|extra| extra.per == Per::Tile)
         {
-            refusal(format!("`{name}` has an array for each tile of its rows, so it has no column output"))
+            refusal(format!(
+                "`{name}` has an array for each tile of its rows, so it has no column output"
+            ))
         } else if self.holds_tiles() && !is_held {
             refusal(format!(
                 "work before the cast in tiles of {} would need another pass over the tensor: a tile must be a row, \

@@ -1,4 +1,5 @@
-//! The suites that can share a process. They are one binary, since each binary takes long to link against MLIR.
+//! The suites that can share a process. They are one binary, since each binary takes long to link
+//! against MLIR.
 
 #[cfg(feature = "cli")]
 mod aot;

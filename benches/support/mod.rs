@@ -24,6 +24,8 @@ pub fn race(
     // The first round has mapped the outputs' pages.
     rounds.remove(0);
     Ok([0, 1, 2].map(|figure| {
-        rounds.select_nth_unstable_by(ROUNDS / 2, |a, b| a[figure].total_cmp(&b[figure])).1[figure]
+        rounds
+            .select_nth_unstable_by(ROUNDS / 2, |a, b| a[figure].total_cmp(&b[figure]))
+            .1[figure]
     }))
 }

@@ -27,7 +27,11 @@ impl PointerField {
     fn all() -> impl Iterator<Item = Self> {
         let parts = Part::ALL.iter().copied().map(Self::Part);
         let extras = (0..Extra::MAX).map(Self::Extra);
-        [Self::Input, Self::Output].into_iter().chain(parts).chain(extras).chain([Self::GroupEnds])
+        [Self::Input, Self::Output]
+            .into_iter()
+            .chain(parts)
+            .chain(extras)
+            .chain([Self::GroupEnds])
     }
 
     fn index(self) -> usize {
@@ -41,7 +45,13 @@ impl PointerField {
     }
 
     fn pointer(self, args: &Args) -> *mut c_void {
-        let of_rows = [args.global_scale, args.scales, args.zero_points, args.codes, args.residuals];
+        let of_rows = [
+            args.global_scale,
+            args.scales,
+            args.zero_points,
+            args.codes,
+            args.residuals,
+        ];
         let of_columns = [
             args.column_global_scale,
             args.column_scales,
@@ -79,25 +89,33 @@ struct BufferSpan {
 }
 
 impl BufferSpan {
-    const EMPTY: Self =
-        Self { bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0), is_written: false };
+    const EMPTY: Self = Self {
+        bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+        is_written: false,
+    };
 
     fn clashes_with(&self, other: &Self) -> bool {
         let starts_within = |a: &Self, b: &Self| {
-            !a.bytes.is_empty() && a.bytes.addr().get().wrapping_sub(b.bytes.addr().get()) < b.bytes.len()
+            !a.bytes.is_empty()
+                && a.bytes.addr().get().wrapping_sub(b.bytes.addr().get()) < b.bytes.len()
         };
-        (self.is_written || other.is_written) && (starts_within(self, other) || starts_within(other, self))
+        (self.is_written || other.is_written)
+            && (starts_within(self, other) || starts_within(other, self))
     }
 }
 
 fn parts<B>(bytes: impl Fn(PointerField) -> B) -> Parts<B> {
-    Part::ALL.iter().fold(Parts::new(), |parts, &part| parts.with(part, bytes(PointerField::Part(part))))
+    Part::ALL.iter().fold(Parts::new(), |parts, &part| {
+        parts.with(part, bytes(PointerField::Part(part)))
+    })
 }
 
 impl KernelHandle {
     pub(crate) fn bytes(&self, args: &Args, buffer: Buffer) -> Result<usize> {
         let sizes = self.sizes(args)?;
-        let field = PointerField::all().nth(buffer as usize).filter(|_| buffer != Buffer::Workspace);
+        let field = PointerField::all()
+            .nth(buffer as usize)
+            .filter(|_| buffer != Buffer::Workspace);
         field.map_or(Ok(0), |field| self.length(args, field, &sizes))
     }
 
@@ -119,24 +137,36 @@ impl KernelHandle {
         }
         let view = |field| match (self.wide(args, field), field) {
             (Some((dtype, stride)), _) => (dtype, &shape[..], stride),
-            (None, PointerField::Extra(number)) => {
-                (self.extras()[number].dtype, &flat_shapes[number][..], flat_shapes[number][0])
-            }
+            (None, PointerField::Extra(number)) => (
+                self.extras()[number].dtype,
+                &flat_shapes[number][..],
+                flat_shapes[number][0],
+            ),
             _ => unreachable!("{field} is no tensor"),
         };
         let tensor = |field| {
             let (dtype, shape, stride) = view(field);
             // SAFETY: its rows are valid, and no span that is written overlaps them.
-            unsafe { Tensor::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride) }
+            unsafe {
+                Tensor::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride)
+            }
         };
         let tensor_mut = |field| {
             let (dtype, shape, stride) = view(field);
             // SAFETY: its rows are valid, overlap no other span, and are borrowed once.
-            unsafe { TensorMut::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride) }
+            unsafe {
+                TensorMut::from_raw_parts(spans[field.index()].bytes.cast(), dtype, shape, stride)
+            }
         };
 
         let mut call = self.kernel.call();
-        for (number, Extra { name, is_output, .. }) in self.extras().iter().enumerate() {
+        for (
+            number,
+            Extra {
+                name, is_output, ..
+            },
+        ) in self.extras().iter().enumerate()
+        {
             let field = PointerField::Extra(number);
             call = if *is_output {
                 call.output(name, tensor_mut(field)?)
@@ -145,17 +175,24 @@ impl KernelHandle {
             };
         }
         if !args.group_ends.is_aligned() {
-            return Err(Failure::new(Status::Misaligned, "`args->group_ends` is not aligned to 4 bytes"));
+            return Err(Failure::new(
+                Status::Misaligned,
+                "`args->group_ends` is not aligned to 4 bytes",
+            ));
         } else if !args.group_ends.is_null() {
             // SAFETY: it is aligned and this long, and no span that is written overlaps it.
             call = call.group_ends(unsafe { slice::from_raw_parts(args.group_ends, args.groups) });
         } else if args.has_groups() {
             call = call.stack(args.groups);
         }
-        let options =
-            RunOptions::new().threads(threads).seed(args.seed).origin(args.row_origin, args.column_origin);
+        let options = RunOptions::new()
+            .threads(threads)
+            .seed(args.seed)
+            .origin(args.row_origin, args.column_origin);
         Ok(match self.operation {
-            Operation::Quantize => call.quantize_into(tensor(PointerField::Input)?, parts(write), &options),
+            Operation::Quantize => {
+                call.quantize_into(tensor(PointerField::Input)?, parts(write), &options)
+            }
             Operation::Dequantize => {
                 call.dequantize_into(parts(read), tensor_mut(PointerField::Output)?, &options)
             }
@@ -169,7 +206,11 @@ impl KernelHandle {
 
     /// The recipe's inputs and outputs, which dequantizing has no use for.
     fn extras(&self) -> &[Extra] {
-        if self.operation == Operation::Dequantize { &[] } else { self.kernel.recipe().extras(self.input) }
+        if self.operation == Operation::Dequantize {
+            &[]
+        } else {
+            self.kernel.recipe().extras(self.input)
+        }
     }
 
     /// The type and the row stride of a field that has a wide value for each element.
@@ -178,7 +219,10 @@ impl KernelHandle {
             PointerField::Input => (self.input, args.input_stride),
             PointerField::Output => (self.output, args.output_stride),
             PointerField::Extra(number) => {
-                let extra = self.extras().get(number).filter(|extra| extra.per == Per::Element)?;
+                let extra = self
+                    .extras()
+                    .get(number)
+                    .filter(|extra| extra.per == Per::Element)?;
                 (extra.dtype, args.extra_strides[number])
             }
             PointerField::Part(_) | PointerField::GroupEnds => return None,
@@ -197,7 +241,9 @@ impl KernelHandle {
 
     fn length(&self, args: &Args, field: PointerField, sizes: &[usize]) -> Result<usize> {
         Ok(match (self.wide(args, field), field) {
-            (Some((dtype, stride)), _) => Tensor::span_bytes(dtype, &[args.rows, args.columns], stride)?,
+            (Some((dtype, stride)), _) => {
+                Tensor::span_bytes(dtype, &[args.rows, args.columns], stride)?
+            }
             (None, PointerField::GroupEnds) => args.groups * size_of::<u32>(),
             (None, _) => sizes[field.index()],
         })
@@ -211,23 +257,37 @@ impl KernelHandle {
             let (is_used, is_written) = match field {
                 PointerField::Input => (self.operation != Operation::Dequantize, false),
                 PointerField::Output => (self.operation != Operation::Quantize, true),
-                PointerField::Part(_) => {
-                    (self.operation != Operation::FakeQuantize, self.operation == Operation::Quantize)
-                }
-                PointerField::Extra(number) => {
-                    self.extras().get(number).map_or((false, false), |extra| (true, extra.is_output))
-                }
+                PointerField::Part(_) => (
+                    self.operation != Operation::FakeQuantize,
+                    self.operation == Operation::Quantize,
+                ),
+                PointerField::Extra(number) => self
+                    .extras()
+                    .get(number)
+                    .map_or((false, false), |extra| (true, extra.is_output)),
                 PointerField::GroupEnds => (!args.group_ends.is_null(), false),
             };
-            let length = if is_used { self.length(args, field, &sizes)? } else { 0 };
+            let length = if is_used {
+                self.length(args, field, &sizes)?
+            } else {
+                0
+            };
             if length == 0 {
                 continue;
             }
-            let start =
-                NonNull::new(field.pointer(args).cast()).ok_or_else(|| Failure::null(&field.to_string()))?;
-            let span = BufferSpan { bytes: NonNull::slice_from_raw_parts(start, length), is_written };
-            if let Some(other) = PointerField::all().find(|other| span.clashes_with(&spans[other.index()])) {
-                return Err(Failure::new(Status::Overlap, format!("`{field}` overlaps `{other}`")));
+            let start = NonNull::new(field.pointer(args).cast())
+                .ok_or_else(|| Failure::null(&field.to_string()))?;
+            let span = BufferSpan {
+                bytes: NonNull::slice_from_raw_parts(start, length),
+                is_written,
+            };
+            if let Some(other) =
+                PointerField::all().find(|other| span.clashes_with(&spans[other.index()]))
+            {
+                return Err(Failure::new(
+                    Status::Overlap,
+                    format!("`{field}` overlaps `{other}`"),
+                ));
             }
             spans[field.index()] = span;
         }

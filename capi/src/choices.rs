@@ -108,10 +108,15 @@ impl CheckedOptions {
             unsafe { growing::read(pointer, "options") }?
         };
         // SAFETY: the field is a C string or null.
-        let backend = unsafe { c_string(options.backend) }.map(|name| name.to_string_lossy().parse());
+        let backend =
+            unsafe { c_string(options.backend) }.map(|name| name.to_string_lossy().parse());
         let unknown = |error: UnknownName| Failure::new(Status::UnknownChoice, error.to_string());
         Ok(Self {
-            output: if options.output == 0 { input } else { dtype(options.output)? },
+            output: if options.output == 0 {
+                input
+            } else {
+                dtype(options.output)?
+            },
             packing: packing(options.packing)?,
             backend: backend.transpose().map_err(unknown)?.unwrap_or_default(),
             scale_layout: scale_layout(options.scale_layout)?,
@@ -169,5 +174,8 @@ fn outputs(number: c_int) -> Result<Outputs> {
 }
 
 fn unknown(what: &str, number: c_int) -> Failure {
-    Failure::new(Status::UnknownChoice, format!("there is no {what} {number}"))
+    Failure::new(
+        Status::UnknownChoice,
+        format!("there is no {what} {number}"),
+    )
 }

@@ -21,7 +21,10 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn new(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     pub fn null(name: &str) -> Self {
@@ -30,7 +33,9 @@ impl Failure {
 
     fn of_panic(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        let text = text
+            .or_else(|| payload.downcast_ref::<&str>().copied())
+            .unwrap_or("no message");
         Self::new(Status::Internal, format!("narrowcast panicked: {text}"))
     }
 }
@@ -55,16 +60,18 @@ impl From<Error> for Failure {
 /// Runs the body of an exported function. Handles never change, so a panic leaves none broken.
 pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T>) -> Result<T, Status> {
     let outcome = panic::catch_unwind(AssertUnwindSafe(call));
-    outcome.unwrap_or_else(|payload| Err(Failure::of_panic(payload))).map_err(
-        |Failure { status, message }| {
+    outcome
+        .unwrap_or_else(|payload| Err(Failure::of_panic(payload)))
+        .map_err(|Failure { status, message }| {
             let message = CString::new(message.replace('\0', "\\0")).unwrap_or_default();
             // An exit handler may call after the thread's storage is gone.
             _ = LAST_MESSAGE.try_with(|last| last.replace(message));
             status
-        },
-    )
+        })
 }
 
 pub(crate) fn last_message() -> *const c_char {
-    LAST_MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    LAST_MESSAGE
+        .try_with(|last| last.borrow().as_ptr())
+        .unwrap_or(c"".as_ptr())
 }

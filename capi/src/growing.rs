@@ -38,7 +38,8 @@ pub(crate) unsafe fn read<T: Growing>(pointer: *const T, name: &str) -> Result<T
     let unknown = unsafe { slice::from_raw_parts(pointer.cast::<u8>().add(known), size - known) };
     // To ignore a later release's field would give other bytes than the caller asked for.
     if unknown.iter().any(|&byte| byte != 0) {
-        let message = format!("`{name}` sets a field that this version of narrowcast does not have");
+        let message =
+            format!("`{name}` sets a field that this version of narrowcast does not have");
         return Err(Failure::new(Status::ArgsSize, message));
     }
     let mut copy = MaybeUninit::<T>::zeroed();
@@ -65,11 +66,15 @@ mod tests {
     #[test]
     fn a_caller_of_any_release_is_read_unless_it_sets_an_unknown_field() {
         // SAFETY: each size that is in range is within the words.
-        let read = |words: [usize; 5]| guard(|| unsafe { read::<[usize; 3]>(words.as_ptr().cast(), "s") });
+        let read =
+            |words: [usize; 5]| guard(|| unsafe { read::<[usize; 3]>(words.as_ptr().cast(), "s") });
         assert_eq!(read([2 * WORD, 7, 8, 9, 9]), Ok([2 * WORD, 7, 0]));
         assert_eq!(read([3 * WORD, 7, 8, 9, 9]), Ok([3 * WORD, 7, 8]));
         assert_eq!(read([4 * WORD, 7, 8, 0, 9]), Ok([4 * WORD, 7, 8]));
-        assert_eq!(read([5 * WORD, 7, 8, 0, 1 << (usize::BITS - 1)]), Err(Status::ArgsSize));
+        assert_eq!(
+            read([5 * WORD, 7, 8, 0, 1 << (usize::BITS - 1)]),
+            Err(Status::ArgsSize)
+        );
         for size in [0, 2 * WORD - 1, Args::MAX_SIZE + 1, usize::MAX] {
             assert_eq!(read([size, 0, 0, 0, 0]), Err(Status::ArgsSize));
         }

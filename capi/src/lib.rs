@@ -5,7 +5,10 @@
 //!
 //! Every pointer is null, or valid for what the header says of it. A handle is valid until it is freed.
 
-#![allow(clippy::missing_safety_doc, reason = "all calls share the contract above")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "all calls share the contract above"
+)]
 
 #[cfg(not(panic = "unwind"))]
 compile_error!("the C API turns panics into statuses, so it needs `panic = \"unwind\"`");
@@ -57,8 +60,12 @@ pub unsafe extern "C" fn narrowcast_recipe_parse(
     let parse = || {
         // SAFETY: the caller passes a C string or null.
         let text = unsafe { c_string(text) }.ok_or_else(|| Failure::null("text"))?;
-        let text = text.to_str().map_err(|_| Failure::new(Status::Recipe, "the recipe is not UTF-8 text"))?;
-        Ok(RecipeHandle(text.parse().map_err(narrowcast::Error::Recipe)?))
+        let text = text
+            .to_str()
+            .map_err(|_| Failure::new(Status::Recipe, "the recipe is not UTF-8 text"))?;
+        Ok(RecipeHandle(
+            text.parse().map_err(narrowcast::Error::Recipe)?,
+        ))
     };
     // SAFETY: the caller passes a place for a handle, or null.
     unsafe { create(recipe, "recipe", parse) }
@@ -83,17 +90,34 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
 ) -> c_int {
     let compile = || {
         // SAFETY: the caller passes a live handle or null.
-        let RecipeHandle(recipe) = unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
+        let RecipeHandle(recipe) =
+            unsafe { recipe.as_ref() }.ok_or_else(|| Failure::null("recipe"))?;
         let operation = choices::operation(operation)?;
         let input = choices::dtype(input)?;
         // SAFETY: the caller passes options or null.
-        let CheckedOptions { output, packing, backend, scale_layout, outputs, is_grouped } =
-            unsafe { CheckedOptions::read(options, input) }?;
-        let builder =
-            Kernel::builder(recipe, operation, input).output(output).packing(packing).backend(backend);
-        let builder = builder.scale_layout(scale_layout).outputs(outputs).grouped(is_grouped);
+        let CheckedOptions {
+            output,
+            packing,
+            backend,
+            scale_layout,
+            outputs,
+            is_grouped,
+        } = unsafe { CheckedOptions::read(options, input) }?;
+        let builder = Kernel::builder(recipe, operation, input)
+            .output(output)
+            .packing(packing)
+            .backend(backend);
+        let builder = builder
+            .scale_layout(scale_layout)
+            .outputs(outputs)
+            .grouped(is_grouped);
         // Out of the cache, so that freeing the handle frees the code.
-        Ok(KernelHandle { kernel: builder.cached(false).compile()?, operation, input, output })
+        Ok(KernelHandle {
+            kernel: builder.cached(false).compile()?,
+            operation,
+            input,
+            output,
+        })
     };
     // SAFETY: the caller passes a place for a handle, or null.
     unsafe { create(kernel, "kernel", compile) }
@@ -102,13 +126,21 @@ pub unsafe extern "C" fn narrowcast_kernel_compile(
 /// The place in `extras` and `extra_strides` of the recipe's input or output with this name, or a negative status.
 /// To ask for its size, add `NARROWCAST_EXTRA_0`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn narrowcast_kernel_extra(kernel: *const KernelHandle, name: *const c_char) -> c_int {
+pub unsafe extern "C" fn narrowcast_kernel_extra(
+    kernel: *const KernelHandle,
+    name: *const c_char,
+) -> c_int {
     let place = guard(|| {
         // SAFETY: the caller passes a live handle and a C string, or null.
         let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
         let kernel = kernel.ok_or_else(|| Failure::null("kernel"))?;
         let name = name.ok_or_else(|| Failure::null("name"))?.to_string_lossy();
-        let names = kernel.kernel.recipe().extras(kernel.input).iter().map(|extra| extra.name.as_str());
+        let names = kernel
+            .kernel
+            .recipe()
+            .extras(kernel.input)
+            .iter()
+            .map(|extra| extra.name.as_str());
         let unknown = || UnknownName::new("input or output", &name, names.clone()).to_string();
         names
             .clone()
@@ -129,7 +161,12 @@ pub unsafe extern "C" fn narrowcast_kernel_bytes(
     let bytes = guard(|| {
         // SAFETY: the caller passes a live handle and arguments, or null.
         let (kernel, args) = unsafe { read_call(kernel, args) }?;
-        let unknown = || Failure::new(Status::UnknownBuffer, format!("there is no buffer {buffer}"));
+        let unknown = || {
+            Failure::new(
+                Status::UnknownBuffer,
+                format!("there is no buffer {buffer}"),
+            )
+        };
         kernel.bytes(&args, Buffer::from_number(buffer).ok_or_else(unknown)?)
     });
     bytes.map_or_else(|status| status as i64, |bytes| bytes as i64)
@@ -186,9 +223,17 @@ unsafe fn free<T>(handle: *mut T) {
     });
 }
 
-unsafe fn read_call<'a>(kernel: *const KernelHandle, args: *const Args) -> Result<(&'a KernelHandle, Args)> {
+unsafe fn read_call<'a>(
+    kernel: *const KernelHandle,
+    args: *const Args,
+) -> Result<(&'a KernelHandle, Args)> {
     // SAFETY: each is valid or null.
-    unsafe { Ok((kernel.as_ref().ok_or_else(|| Failure::null("kernel"))?, growing::read(args, "args")?)) }
+    unsafe {
+        Ok((
+            kernel.as_ref().ok_or_else(|| Failure::null("kernel"))?,
+            growing::read(args, "args")?,
+        ))
+    }
 }
 
 unsafe fn c_string<'a>(text: *const c_char) -> Option<&'a CStr> {

@@ -6,7 +6,13 @@ use std::{env, fs};
 
 fn cbindgen_declarations() -> String {
     let output = Command::new(env!("CARGO"))
-        .args(["run", "--quiet", "--locked", "--package", "narrowcast-cbindgen"])
+        .args([
+            "run",
+            "--quiet",
+            "--locked",
+            "--package",
+            "narrowcast-cbindgen",
+        ])
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
         .stderr(Stdio::inherit())
         .output()

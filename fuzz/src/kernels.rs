@@ -1,9 +1,12 @@
 //! Compiled kernels against the reference, with every buffer against an inaccessible page.
 //!
-//! The text is a recipe. The bytes choose the kernel's options and the call, and the rest of them start the input.
+//! The text is a recipe. The bytes choose the kernel's options and the call, and the rest of them
+//! start the input.
 
 use arbitrary::Unstructured;
-use narrowcast::{Backend, Chip, Dtype, Error, Kernel, Operation, Outputs, Packing, Recipe, ScaleLayout};
+use narrowcast::{
+    Backend, Chip, Dtype, Error, Kernel, Operation, Outputs, Packing, Recipe, ScaleLayout,
+};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
@@ -12,7 +15,10 @@ use crate::{generate, join, recipes, split};
 
 /// A recipe, with random choices.
 pub fn fresh(seed: u64) -> Vec<u8> {
-    join(&split(&recipes::fresh(seed)).0, &Pcg64::seed_from_u64(!seed).random::<[u8; 32]>())
+    join(
+        &split(&recipes::fresh(seed)).0,
+        &Pcg64::seed_from_u64(!seed).random::<[u8; 32]>(),
+    )
 }
 
 /// Whether the reference takes the recipe with these options.
@@ -23,24 +29,32 @@ pub fn check(case: &[u8]) -> bool {
 
 /// The first choice, three times in four.
 fn mostly_first<T: Copy>(bytes: &mut Unstructured, choices: &[T]) -> arbitrary::Result<T> {
-    Ok(*choices.get(bytes.choose_index(4 * choices.len())?).unwrap_or(&choices[0]))
+    Ok(*choices
+        .get(bytes.choose_index(4 * choices.len())?)
+        .unwrap_or(&choices[0]))
 }
 
-/// Cranelift takes every case. The others compile ten times as long, so half the cases go to one of them.
+/// Cranelift takes every case. The others compile ten times as long, so half the cases go to one of
+/// them.
 fn backends(bytes: &mut Unstructured) -> arbitrary::Result<Vec<Backend>> {
     let slow = match (bytes.choose_index(4)?, *bytes.choose(Chip::ALL)?) {
         (1, _) => Some(Backend::Llvm),
         (2, chip) => Some(Backend::Emulated(chip)),
         _ => None,
     };
-    Ok([Backend::Cranelift].into_iter().chain(slow.filter(|_| cfg!(feature = "mlir"))).collect())
+    Ok([Backend::Cranelift]
+        .into_iter()
+        .chain(slow.filter(|_| cfg!(feature = "mlir")))
+        .collect())
 }
 
 fn compare(recipe: &Recipe, mut bytes: Unstructured) -> arbitrary::Result<bool> {
     use Operation::{Dequantize, FakeQuantize, Quantize};
     let operation = *bytes.choose(&[Quantize, Quantize, FakeQuantize, Dequantize])?;
-    let types =
-        (*bytes.choose(&[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16])?, *bytes.choose(Dtype::ALL)?);
+    let types = (
+        *bytes.choose(&[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16])?,
+        *bytes.choose(Dtype::ALL)?,
+    );
     let builder = Kernel::builder(recipe, operation, types.0)
         .output(types.1)
         .packing(mostly_first(&mut bytes, Packing::ALL)?)
@@ -49,10 +63,18 @@ fn compare(recipe: &Recipe, mut bytes: Unstructured) -> arbitrary::Result<bool> 
     let is_grouped = mostly_first(&mut bytes, &[false, true])?;
     let backends = backends(&mut bytes)?;
     let builder = builder.grouped(is_grouped).cached(false);
-    let Ok(reference) = builder.clone().backend(Backend::Reference).compile() else { return Ok(false) };
+    let Ok(reference) = builder.clone().backend(Backend::Reference).compile() else {
+        return Ok(false);
+    };
 
     // Only the largest is shared among threads.
-    let size = *bytes.choose(&[[2_000, 2_000, 8_000, 8_000, 20_000].repeat(8), vec![200_000]].concat())?;
+    let size = *bytes.choose(
+        &[
+            [2_000, 2_000, 8_000, 8_000, 20_000].repeat(8),
+            vec![200_000],
+        ]
+        .concat(),
+    )?;
     let rng = &mut Pcg64::seed_from_u64(bytes.arbitrary::<u32>()?.into());
     let mut case = Case {
         description: format!("{builder:?}"),
@@ -67,7 +89,9 @@ fn compare(recipe: &Recipe, mut bytes: Unstructured) -> arbitrary::Result<bool> 
     for backend in backends {
         let kernel = match case.builder.clone().backend(backend).compile() {
             Err(Error::TooComplex(_)) => continue,
-            kernel => kernel.unwrap_or_else(|error| panic!("{error}\non {backend}: {}", case.description)),
+            kernel => {
+                kernel.unwrap_or_else(|error| panic!("{error}\non {backend}: {}", case.description))
+            }
         };
         for (case, wanted) in &calls {
             match (case.run(&kernel), wanted) {

@@ -1,7 +1,8 @@
 //! What the fuzzer runs. `scripts/fuzz` starts it, and `tests/cases.rs` runs seeded and kept cases.
 //!
-//! A case is text, and then perhaps a zero byte and more bytes. Each target has a `fresh` case for any seed, and a
-//! `check` that panics on a fault and tells whether the case got past the first refusals.
+//! A case is text, and then perhaps a zero byte and more bytes. Each target has a `fresh` case for
+//! any seed, and a `check` that panics on a fault and tells whether the case got past the first
+//! refusals.
 
 pub mod files;
 pub mod kernels;

@@ -1,6 +1,8 @@
-//! The reader of GPU kernels' manifests. A manifest is refused, or it is written and read back unchanged.
+//! The reader of GPU kernels' manifests. A manifest is refused, or it is written and read back
+//! unchanged.
 //!
-//! The text is a manifest. It gets the right checksum, so that the checks behind that one are reached.
+//! The text is a manifest. It gets the right checksum, so that the checks behind that one are
+//! reached.
 
 use narrowcast::GpuBinary;
 use serde_json::Value;
@@ -23,7 +25,12 @@ const FIXTURES: [(&str, &[u8]); 5] = stored!(
 
 /// A stored manifest.
 pub fn fresh(seed: u64) -> Vec<u8> {
-    FIXTURES[seed as usize % FIXTURES.len()].0.parse::<Value>().unwrap().to_string().into_bytes()
+    FIXTURES[seed as usize % FIXTURES.len()]
+        .0
+        .parse::<Value>()
+        .unwrap()
+        .to_string()
+        .into_bytes()
 }
 
 fn signed(text: &str) -> Option<String> {
@@ -43,7 +50,12 @@ fn read(manifest: &str, code: &[u8]) -> narrowcast::Result<GpuBinary> {
 pub fn check(case: &[u8]) -> bool {
     let text = split(case).0;
     let text = signed(&text).unwrap_or(text);
-    let Some(binary) = FIXTURES.iter().find_map(|(_, code)| read(&text, code).ok()) else { return false };
-    assert_eq!(read(&binary.manifest(), binary.code()).unwrap().manifest(), binary.manifest());
+    let Some(binary) = FIXTURES.iter().find_map(|(_, code)| read(&text, code).ok()) else {
+        return false;
+    };
+    assert_eq!(
+        read(&binary.manifest(), binary.code()).unwrap().manifest(),
+        binary.manifest()
+    );
     true
 }

@@ -1,4 +1,5 @@
-//! The recipe parser. Any text gives a recipe or a message, and a recipe's own text gives the same recipe again.
+//! The recipe parser. Any text gives a recipe or a message, and a recipe's own text gives the same
+//! recipe again.
 
 use narrowcast::{Preset, Recipe};
 use proptest::strategy::{Strategy, ValueTree};
@@ -16,13 +17,20 @@ pub fn fresh(seed: u64) -> Vec<u8> {
     let text = match rng.random_range(0..4) {
         0 => Preset::all().choose(rng).unwrap().text().to_owned(),
         1 => {
-            let pieces: Vec<Piece> = Piece::ALL.into_iter().filter(|_| rng.random_bool(0.3)).collect();
+            let pieces: Vec<Piece> = Piece::ALL
+                .into_iter()
+                .filter(|_| rng.random_bool(0.3))
+                .collect();
             format!("recipe fused {{ {} }}", generate::fields(&pieces, rng))
         }
         _ => {
             let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &rng.random::<[u8; 32]>());
             let mut runner = TestRunner::new_with_rng(Config::default(), rng);
-            plain::any_recipe().new_tree(&mut runner).unwrap().current().to_string()
+            plain::any_recipe()
+                .new_tree(&mut runner)
+                .unwrap()
+                .current()
+                .to_string()
         }
     };
     text.into_bytes()
@@ -39,8 +47,17 @@ pub fn check(case: &[u8]) -> bool {
     };
     let again = Recipe::parse(&recipe.to_string()).unwrap_or_else(|error| panic!("{error}"));
     assert_eq!(again, recipe);
-    assert_eq!((again.tile(), again.format(), again.cast()), (recipe.tile(), recipe.format(), recipe.cast()));
-    let warnings = |recipe: &Recipe| recipe.warnings().iter().map(ToString::to_string).collect::<Vec<_>>();
+    assert_eq!(
+        (again.tile(), again.format(), again.cast()),
+        (recipe.tile(), recipe.format(), recipe.cast())
+    );
+    let warnings = |recipe: &Recipe| {
+        recipe
+            .warnings()
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(warnings(&again).len(), warnings(&recipe).len());
     true
 }

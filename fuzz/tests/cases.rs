@@ -1,4 +1,5 @@
-//! Each target on any cases that are kept in `cases/`, and on a few seeded ones, of which enough must get past its refusals.
+//! Each target on any cases that are kept in `cases/`, and on a few seeded ones, of which enough
+//! must get past its refusals.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +8,9 @@ use narrowcast_fuzz::mutate::mutate;
 use narrowcast_fuzz::{files, kernels, manifests, recipes};
 
 fn run(name: &str, fresh: fn(u64) -> Vec<u8>, check: fn(&[u8]) -> bool, seeds: u64) {
-    let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("cases").join(name);
+    let kept = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("cases")
+        .join(name);
     for entry in fs::read_dir(kept).into_iter().flatten() {
         let path = entry.unwrap().path();
         eprintln!("{}", path.display());
@@ -15,7 +18,10 @@ fn run(name: &str, fresh: fn(u64) -> Vec<u8>, check: fn(&[u8]) -> bool, seeds: u
     }
     let changed = (0..seeds).filter_map(|seed| mutate(&fresh(seed), !seed, fresh));
     let accepted = changed.filter(|case| check(case)).count() as u64;
-    assert!(accepted > seeds / 8, "only {accepted} of {seeds} cases were accepted");
+    assert!(
+        accepted > seeds / 8,
+        "only {accepted} of {seeds} cases were accepted"
+    );
 }
 
 #[test]

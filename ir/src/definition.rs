@@ -43,10 +43,16 @@ pub enum Node {
 impl Node {
     pub fn operands(&self) -> Vec<NodeId> {
         match *self {
-            Self::Number(_) | Self::Truth(_) | Self::X | Self::Reduce(..) | Self::Stored(_) => vec![],
-            Self::Input | Self::Given(..) | Self::RowSum(_) | Self::RowLength | Self::Searched => vec![],
+            Self::Number(_) | Self::Truth(_) | Self::X | Self::Reduce(..) | Self::Stored(_) => {
+                vec![]
+            }
+            Self::Input | Self::Given(..) | Self::RowSum(_) | Self::RowLength | Self::Searched => {
+                vec![]
+            }
             Self::Unary(_, a) | Self::Not(a) | Self::Round(_, _, a) => vec![a],
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::And(a, b) | Self::Or(a, b) => vec![a, b],
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::And(a, b) | Self::Or(a, b) => {
+                vec![a, b]
+            }
             Self::Select(condition, a, b) => vec![condition, a, b],
         }
     }
@@ -65,10 +71,16 @@ impl Formula {
         needed[result] = true;
         for id in (0..=result).rev() {
             if needed[id] {
-                nodes[id].operands().into_iter().for_each(|operand| needed[operand] = true);
+                nodes[id]
+                    .operands()
+                    .into_iter()
+                    .for_each(|operand| needed[operand] = true);
             }
         }
-        Self { steps: (0..=result).filter(|&id| needed[id]).collect(), result }
+        Self {
+            steps: (0..=result).filter(|&id| needed[id]).collect(),
+            result,
+        }
     }
 }
 
@@ -101,7 +113,8 @@ pub struct Definition {
     pub outputs: Vec<(usize, Formula)>,
     /// The term of each sum over a row; each uses only those before it.
     pub row_sums: Vec<Formula>,
-    /// What `x` is before it is rounded and rotated, if there is any work on elements before the cast.
+    /// What `x` is before it is rounded and rotated, if there is any work on elements before the
+    /// cast.
     pub prepared: Option<Formula>,
     /// The type that `x` is rounded to, before a rotation and again after it.
     pub x_type: Dtype,
@@ -123,18 +136,30 @@ impl Definition {
 
     /// The parts that dequantizing reads, in order.
     pub fn parts_of_value(&self) -> impl Iterator<Item = Part> {
-        let reads = |part: &Part| self.value.steps.iter().any(|&id| self.nodes[id] == Node::Stored(*part));
+        let reads = |part: &Part| {
+            self.value
+                .steps
+                .iter()
+                .any(|&id| self.nodes[id] == Node::Stored(*part))
+        };
         self.parts.iter().map(|stored| stored.part).filter(reads)
     }
 
     /// The level at which something of `level` changes: a tile that is the whole tensor never does.
     pub fn effective(&self, level: Level) -> Level {
-        if level == Level::Tile && self.tile == Tile::TENSOR { Level::Tensor } else { level }
+        if level == Level::Tile && self.tile == Tile::TENSOR {
+            Level::Tensor
+        } else {
+            level
+        }
     }
 
     /// The outputs of one level, with their numbers.
     pub fn outputs(&self, level: Level) -> impl Iterator<Item = (usize, &Extra, &Formula)> {
-        let outputs = self.outputs.iter().map(|(number, formula)| (*number, &self.extras[*number], formula));
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(number, formula)| (*number, &self.extras[*number], formula));
         outputs.filter(move |(_, extra, _)| extra.per.level() == level)
     }
 
@@ -148,12 +173,20 @@ impl Definition {
     pub fn stores_reduce(&self, level: Level) -> bool {
         let parts = self.parts.iter().map(|stored| &stored.formula);
         let outputs = self.outputs(Level::Tile).map(|output| output.2);
-        self.any_reduces(parts.chain(&self.candidates).chain(&self.error).chain(outputs), level)
+        self.any_reduces(
+            parts
+                .chain(&self.candidates)
+                .chain(&self.error)
+                .chain(outputs),
+            level,
+        )
     }
 
     fn any_reduces<'a>(&self, formulas: impl Iterator<Item = &'a Formula>, level: Level) -> bool {
         let mut steps = formulas.flat_map(|formula| &formula.steps);
-        steps.any(|&id| matches!(self.nodes[id], Node::Reduce(_, over) if self.effective(over) == level))
+        steps.any(
+            |&id| matches!(self.nodes[id], Node::Reduce(_, over) if self.effective(over) == level),
+        )
     }
 
     /// Whether a result may depend on the order of all the tensor's elements.

@@ -1,5 +1,5 @@
-//! A thread's floating-point mode. PyTorch's `set_flush_denormal` and C programs that are linked with `-Ofast` change
-//! it, and every result here is defined in the default one.
+//! A thread's floating-point mode. PyTorch's `set_flush_denormal` and C programs that are linked
+//! with `-Ofast` change it, and every result here is defined in the default one.
 
 #![allow(unsafe_code, reason = "only an instruction reads or sets the mode")]
 
@@ -11,7 +11,8 @@ pub struct DefaultFloatMode {
 }
 
 impl DefaultFloatMode {
-    /// Sets the mode. The compiler knows of no modes, so it keeps in the guard's scope only what reads or writes memory.
+    /// Sets the mode. The compiler knows of no modes, so it keeps in the guard's scope only what
+    /// reads or writes memory.
     #[inline]
     pub fn enter() -> Self {
         let own = register::read();
@@ -99,7 +100,11 @@ mod register {
 }
 
 /// Other CPUs are taken to be in the default mode.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", all(target_arch = "riscv64", unix))))]
+#[cfg(not(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    all(target_arch = "riscv64", unix)
+)))]
 mod register {
     pub const CONTROL: usize = 0;
     pub const DEFAULT: usize = 0;

@@ -30,16 +30,20 @@ mod tile;
 
 pub use extra::{Extra, Per};
 pub use format::{
-    Cast, Codebook, Dtype, FloatFormat, Format, FormatError, IntFormat, Overflow, Rounding, Specials,
+    Cast, Codebook, Dtype, FloatFormat, Format, FormatError, IntFormat, Overflow, Rounding,
+    Specials,
 };
 pub use kernel::{Operation, Outputs};
 pub use named::UnknownName;
 pub use part::Part;
 pub use random::random_bits;
-pub use recipe::{Diagnostic, Expr, ParamValue, Preset, Recipe, RecipeBuilder, RecipeError, Storage};
+pub use recipe::{
+    Diagnostic, Expr, ParamValue, Preset, Recipe, RecipeBuilder, RecipeError, Storage,
+};
 pub use tile::{Extent, Tile};
 
-/// What narrowcast's own crates share. It is no part of the public interface, and changes in any release.
+/// What narrowcast's own crates share. It is no part of the public interface, and changes in any
+/// release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::definition::{Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};

@@ -36,7 +36,11 @@ impl Unary {
             Self::Pow2Floor | Self::Pow2Ceil if !has_exponent => a,
             Self::Pow2Floor | Self::Pow2Ceil => {
                 let floor = exp2(floor_log2(magnitude));
-                let power = if self == Self::Pow2Ceil && floor < magnitude { floor * 2.0 } else { floor };
+                let power = if self == Self::Pow2Ceil && floor < magnitude {
+                    floor * 2.0
+                } else {
+                    floor
+                };
                 (power as f32).copysign(a)
             }
             Self::LogB if has_exponent => floor_log2(magnitude) as f32,

@@ -15,7 +15,11 @@ pub struct UnknownName {
 
 impl UnknownName {
     #[doc(hidden)]
-    pub fn new<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn new<'a>(
+        what: &'static str,
+        name: &str,
+        choices: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
         let name = quoted(name);
         let choices = Vec::from_iter(choices);
         let help = match closest(name, &choices) {
@@ -23,19 +27,31 @@ impl UnknownName {
             None if choices.is_empty() => "there are none".to_owned(),
             None => return Self::listing(what, name, choices),
         };
-        Self { what, name: name.to_owned(), help }
+        Self {
+            what,
+            name: name.to_owned(),
+            help,
+        }
     }
 
     /// Lists the choices, and suggests none.
     #[doc(hidden)]
-    pub fn listing<'a>(what: &'static str, name: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn listing<'a>(
+        what: &'static str,
+        name: &str,
+        choices: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
         let mut choices = choices.into_iter();
         let listed = Vec::from_iter(choices.by_ref().take(MAX_LISTED)).join(", ");
         let help = match choices.count() {
             0 => format!("the choices are {listed}"),
             more => format!("the choices are {listed} and {more} more"),
         };
-        Self { what, name: quoted(name).to_owned(), help }
+        Self {
+            what,
+            name: quoted(name).to_owned(),
+            help,
+        }
     }
 
     pub(crate) fn is_near_miss(&self) -> bool {
@@ -57,7 +73,12 @@ fn closest<'a>(name: &str, choices: &[&'a str]) -> Option<&'a str> {
     let distance = |choice: &&str| strsim::osa_distance(&name, &choice.to_ascii_lowercase());
     let nearest = choices.iter().copied().min_by_key(distance);
     let typo = nearest.filter(|choice| distance(choice) <= (name.len() + 1) / 3);
-    typo.or_else(|| choices.iter().copied().find(|choice| name.len() >= 3 && choice.contains(&name)))
+    typo.or_else(|| {
+        choices
+            .iter()
+            .copied()
+            .find(|choice| name.len() >= 3 && choice.contains(&name))
+    })
 }
 
 /// Defines an enum with `ALL`, `name`, `Display` and a `FromStr` that ignores letter case.

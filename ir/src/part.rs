@@ -72,6 +72,10 @@ impl Part {
     /// The recipe field that computes the part.
     #[doc(hidden)]
     pub fn field(self) -> &'static str {
-        if self == Self::Codes { "element" } else { self.variable() }
+        if self == Self::Codes {
+            "element"
+        } else {
+            self.variable()
+        }
     }
 }

@@ -1,7 +1,8 @@
-//! The random bits of stochastic rounding. They are part of every stored result, so they never change.
+//! The random bits of stochastic rounding. They are part of every stored result, so they never
+//! change.
 //!
-//! `docs/stochastic-rounding.md` specifies the generator and says why it has this shape. A costly hash runs once
-//! for each row, and a cheap one for each two columns:
+//! `docs/stochastic-rounding.md` specifies the generator and says why it has this shape. A costly
+//! hash runs once for each row, and a cheap one for each two columns:
 //!
 //! ```text
 //! seed, output, row --row_keys--> first, second
@@ -28,7 +29,13 @@ const fn mix(word: u32, key: u32) -> u32 {
 
 /// The two words from which all of a row's bits follow.
 const fn row_keys(seed: u64, output: u32, row: u64) -> [u32; 2] {
-    let words = [seed as u32, (seed >> 32) as u32, output, (row >> 32) as u32, row as u32];
+    let words = [
+        seed as u32,
+        (seed >> 32) as u32,
+        output,
+        (row >> 32) as u32,
+        row as u32,
+    ];
     let [mut first, mut second] = KEY_STARTS;
     let mut index = 0;
     while index < words.len() {
@@ -42,7 +49,10 @@ const fn row_keys(seed: u64, output: u32, row: u64) -> [u32; 2] {
 const fn half(start: u32, key: u32, column: u32) -> u32 {
     // The counter is even, so the multiplier is odd.
     let counter = (column & !1).wrapping_mul(STRIDE).wrapping_add(start & !1);
-    let hash = fold(fold(counter, 16).wrapping_mul(counter.wrapping_add(key | 1)), 16);
+    let hash = fold(
+        fold(counter, 16).wrapping_mul(counter.wrapping_add(key | 1)),
+        16,
+    );
     hash >> (column % 2 * 16) & 0xffff
 }
 

@@ -35,8 +35,9 @@ impl Extend<f32> for Summary {
 
 /// Evaluates one element's way to its codes and back.
 ///
-/// Set `tensor`, `tile` and `x`, then [`store`](Self::store) or [`load`](Self::load) the definition's parts in
-/// order. A part keeps its value until it is stored or loaded again. A recipe's inputs are `given`, and are 1 until set.
+/// Set `tensor`, `tile` and `x`, then [`store`](Self::store) or [`load`](Self::load) the
+/// definition's parts in order. A part keeps its value until it is stored or loaded again. A
+/// recipe's inputs are `given`, and are 1 until set.
 #[derive(Clone, Debug)]
 pub struct Evaluator<'a> {
     definition: &'a Definition,
@@ -86,25 +87,37 @@ impl<'a> Evaluator<'a> {
 
     /// What `x` is for the input, before any rotation.
     pub fn prepare(&mut self) -> f32 {
-        let Some(formula) = &self.definition.prepared else { return self.input };
+        let Some(formula) = &self.definition.prepared else {
+            return self.input;
+        };
         widened(self.definition.x_type, self.evaluate(formula))
     }
 
     /// Rotates each whole run of a row or column for the output with this number.
     pub fn rotate(&self, output: u32, line: &mut [f32]) {
-        let Some(rotation) = self.definition.rotations[output as usize] else { return };
+        let Some(rotation) = self.definition.rotations[output as usize] else {
+            return;
+        };
         for run in line.chunks_exact_mut(rotation.size) {
             rotation.apply(run);
-            run.iter_mut().for_each(|x| *x = widened(self.definition.x_type, *x));
+            run.iter_mut()
+                .for_each(|x| *x = widened(self.definition.x_type, *x));
         }
     }
 
-    /// Settles a search for a tile whose rows have `width` elements, each with its random bits. The tensor's parts
-    /// must be stored. Returns each candidate's error.
+    /// Settles a search for a tile whose rows have `width` elements, each with its random bits. The
+    /// tensor's parts must be stored. Returns each candidate's error.
     pub fn search(&mut self, elements: &[(f32, u32)], width: usize) -> Vec<f32> {
         let definition = self.definition;
-        let Some(error) = &definition.error else { return Vec::new() };
-        let parts = |level| definition.parts.iter().filter(move |stored| stored.part.level() == level);
+        let Some(error) = &definition.error else {
+            return Vec::new();
+        };
+        let parts = |level| {
+            definition
+                .parts
+                .iter()
+                .filter(move |stored| stored.part.level() == level)
+        };
         let trial = |candidate: &Formula| {
             self.searched = self.evaluate(candidate);
             parts(Level::Tile).for_each(|stored| _ = self.store(stored, 0));
@@ -116,8 +129,13 @@ impl<'a> Evaluator<'a> {
             tile_sum(&elements.iter().map(term).collect::<Vec<_>>(), width)
         };
         let errors: Vec<f32> = definition.candidates.iter().map(trial).collect();
-        let numbers = errors.iter().enumerate().filter(|(_, error)| !error.is_nan());
-        let best = numbers.min_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(number, _)| number);
+        let numbers = errors
+            .iter()
+            .enumerate()
+            .filter(|(_, error)| !error.is_nan());
+        let best = numbers
+            .min_by(|a, b| a.1.total_cmp(b.1))
+            .map_or(0, |(number, _)| number);
         self.searched = self.evaluate(&definition.candidates[best]);
         errors
     }
@@ -125,7 +143,9 @@ impl<'a> Evaluator<'a> {
     /// Computes a part and returns its code.
     pub fn store(&mut self, stored: &Stored, random: u32) -> u32 {
         let exact = self.evaluate(&stored.formula);
-        let code = stored.format.encode_with_random(exact.into(), stored.cast, random);
+        let code = stored
+            .format
+            .encode_with_random(exact.into(), stored.cast, random);
         self.load(stored, code);
         code
     }
@@ -134,14 +154,21 @@ impl<'a> Evaluator<'a> {
         self.stored[stored.part as usize] = stored.format.decode(code);
     }
 
-    /// The value that the stored parts stand for, before it is rounded to `output`. If those that it reads are finite, it
-    /// saturates at that type's largest.
+    /// The value that the stored parts stand for, before it is rounded to `output`. If those that
+    /// it reads are finite, it saturates at that type's largest.
     pub fn value(&mut self, output: Dtype) -> f32 {
         let value = self.evaluate(&self.definition.value);
         let largest = output.format().max();
         let saturates = value.abs() > largest
-            && self.definition.parts_of_value().all(|part| self.stored[part as usize].is_finite());
-        if saturates { largest.copysign(value) } else { value }
+            && self
+                .definition
+                .parts_of_value()
+                .all(|part| self.stored[part as usize].is_finite());
+        if saturates {
+            largest.copysign(value)
+        } else {
+            value
+        }
     }
 
     /// What a node gave when it was last evaluated.

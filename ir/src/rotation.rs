@@ -39,8 +39,8 @@ impl Rotation {
         run.iter_mut().for_each(|x| *x *= self.factor());
     }
 
-    /// The inverse of [`apply`](Self::apply), up to rounding. Dividing by the size first keeps every sum in range, and
-    /// the last product saturates, so finite values stay finite.
+    /// The inverse of [`apply`](Self::apply), up to rounding. Dividing by the size first keeps
+    /// every sum in range, and the last product saturates, so finite values stay finite.
     pub fn undo(self, run: &mut [f32]) {
         run.iter_mut().for_each(|x| *x /= self.size as f32);
         self.add_and_subtract(run);
@@ -53,8 +53,10 @@ impl Rotation {
     fn add_and_subtract(self, run: &mut [f32]) {
         for distance in self.distances() {
             for low in (0..self.size).filter(|column| column & distance == 0) {
-                (run[low], run[low + distance]) =
-                    (run[low] + run[low + distance], run[low] - run[low + distance]);
+                (run[low], run[low + distance]) = (
+                    run[low] + run[low + distance],
+                    run[low] - run[low + distance],
+                );
             }
         }
     }
@@ -71,8 +73,9 @@ impl fmt::Display for Rotation {
         if self.negated == 0 {
             return write!(f, "hadamard({})", self.size);
         }
-        let signs: String =
-            (0..self.size).map(|column| if self.negates(column) { '-' } else { '+' }).collect();
+        let signs: String = (0..self.size)
+            .map(|column| if self.negates(column) { '-' } else { '+' })
+            .collect();
         write!(f, "hadamard({signs})")
     }
 }

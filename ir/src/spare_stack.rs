@@ -1,7 +1,8 @@
-//! Large stacks that the library keeps for its own use, so that it asks little of its caller's. musl gives a thread 128 KiB.
+//! Large stacks that the library keeps for its own use, so that it asks little of its caller's.
+//! musl gives a thread 128 KiB.
 //!
-//! Parsing and compiling recurse on one. They are also the JIT's workspace, where a large kernel has its blocks and the
-//! registers that its code generator spills.
+//! Parsing and compiling recurse on one. They are also the JIT's workspace, where a large kernel
+//! has its blocks and the registers that its code generator spills.
 
 cfg_select! {
     any(all(windows, target_arch = "x86_64"), all(unix, any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"))) => {
@@ -12,7 +13,8 @@ cfg_select! {
         /// The size of a main thread's stack. Only the pages that are touched take memory.
         const BYTES: usize = 8 << 20;
 
-        /// Runs `work` on this thread, but on a spare stack. A new one is mapped only if all are in use.
+        /// Runs `work` on this thread, but on a spare stack. A new one is mapped only if all are in
+        /// use.
         pub fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
             static IDLE: Mutex<Vec<DefaultStack>> = Mutex::new(Vec::new());
             let idle = || IDLE.lock().unwrap_or_else(PoisonError::into_inner);

@@ -62,11 +62,17 @@ pub struct Tile {
 
 impl Tile {
     /// One tile for the whole tensor: `[*, *]`, the default.
-    pub const TENSOR: Self = Self { rows: Extent::Whole, columns: Extent::Whole };
+    pub const TENSOR: Self = Self {
+        rows: Extent::Whole,
+        columns: Extent::Whole,
+    };
 
     /// A tile of these extents, each a number or [`Extent::Whole`].
     pub fn new(rows: impl Into<Extent>, columns: impl Into<Extent>) -> Self {
-        Self { rows: rows.into(), columns: columns.into() }
+        Self {
+            rows: rows.into(),
+            columns: columns.into(),
+        }
     }
 }
 

@@ -15,7 +15,9 @@ use text::RecipeText;
 #[doc(hidden)]
 #[proc_macro]
 pub fn recipe(tokens: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    read(tokens.into()).map_or_else(Error::into_compile_error, MacroInput::expand).into()
+    read(tokens.into())
+        .map_or_else(Error::into_compile_error, MacroInput::expand)
+        .into()
 }
 
 fn read(tokens: TokenStream) -> Result<MacroInput> {
@@ -23,7 +25,8 @@ fn read(tokens: TokenStream) -> Result<MacroInput> {
     syn::parse2(tokens)
 }
 
-/// All that follows recurses into brackets. No recipe has this many, even with other macros' invisible ones.
+/// All that follows recurses into brackets. No recipe has this many, even with other macros'
+/// invisible ones.
 fn check_nesting(tokens: &TokenStream) -> Result<()> {
     let mut open = vec![tokens.clone().into_iter()];
     while let Some(innermost) = open.last_mut() {
@@ -79,7 +82,12 @@ impl Parse for MacroInput {
         }
         CallSite::check_room(&recipe, bindings.len())
             .map_err(|error| Error::new(Span::call_site(), error))?;
-        Ok(Self { krate, text, recipe, bindings })
+        Ok(Self {
+            krate,
+            text,
+            recipe,
+            bindings,
+        })
     }
 }
 
@@ -87,7 +95,9 @@ impl ParamBinding {
     fn parse(input: ParseStream, recipe: &Recipe, earlier: &[ParamBinding]) -> Result<Self> {
         let ident = input.call(Ident::parse_any)?;
         let name = ident.unraw().to_string();
-        let is_switch = recipe.param_is_switch(&name).map_err(|unknown| Error::new(ident.span(), unknown))?;
+        let is_switch = recipe
+            .param_is_switch(&name)
+            .map_err(|unknown| Error::new(ident.span(), unknown))?;
         if earlier.iter().any(|binding| binding.name == name) {
             return Err(Error::new(
                 ident.span(),
@@ -100,24 +110,44 @@ impl ParamBinding {
                 format!("`{name}` needs a value\nhelp: write `{name} = ...`"),
             ));
         }
-        Ok(Self { name, is_switch, value: input.parse()? })
+        Ok(Self {
+            name,
+            is_switch,
+            value: input.parse()?,
+        })
     }
 }
 
 impl MacroInput {
     fn expand(self) -> TokenStream {
-        let Self { krate, text, recipe, bindings } = self;
+        let Self {
+            krate,
+            text,
+            recipe,
+            bindings,
+        } = self;
         let warnings = recipe.warnings().into_iter().map(|warning| {
             let first_token = text.tokens_at(warning.span()).into_iter().next();
-            warn(first_token.map_or_else(Span::call_site, |token| token.span()), &describe(&warning))
+            warn(
+                first_token.map_or_else(Span::call_site, |token| token.span()),
+                &describe(&warning),
+            )
         });
         let canonical = recipe.to_string();
         let names = bindings.iter().map(|binding| &binding.name);
-        let values = bindings.iter().map(|ParamBinding { is_switch, value, .. }| {
-            let variant = if *is_switch { quote!(Switch) } else { quote!(Number) };
-            let value = keep_grouping(value.to_token_stream());
-            quote!(#krate::ParamValue::#variant(#value))
-        });
+        let values = bindings.iter().map(
+            |ParamBinding {
+                 is_switch, value, ..
+             }| {
+                let variant = if *is_switch {
+                    quote!(Switch)
+                } else {
+                    quote!(Number)
+                };
+                let value = keep_grouping(value.to_token_stream());
+                quote!(#krate::ParamValue::#variant(#value))
+            },
+        );
         // Items are not hygienic, so they stay in a block that the caller's expressions are not in.
         quote! {
             #krate::__private::CallSite::recipe(
@@ -133,17 +163,27 @@ impl MacroInput {
     }
 }
 
-/// rustc ignores the invisible brackets around another macro's `$expr` once they have passed through a
-/// procedural macro, so those that matter become parentheses.
+/// rustc ignores the invisible brackets around another macro's `$expr` once they have passed
+/// through a procedural macro, so those that matter become parentheses.
 fn keep_grouping(tokens: TokenStream) -> TokenStream {
     let regroup = |token| {
-        let TokenTree::Group(group) = token else { return token };
+        let TokenTree::Group(group) = token else {
+            return token;
+        };
         let binds_loosely = group.delimiter() == Delimiter::None
             && matches!(
                 syn::parse2(group.stream()),
-                Ok(Expr::Binary(_) | Expr::Unary(_) | Expr::Cast(_) | Expr::Range(_) | Expr::Reference(_))
+                Ok(Expr::Binary(_)
+                    | Expr::Unary(_)
+                    | Expr::Cast(_)
+                    | Expr::Range(_)
+                    | Expr::Reference(_))
             );
-        let delimiter = if binds_loosely { Delimiter::Parenthesis } else { group.delimiter() };
+        let delimiter = if binds_loosely {
+            Delimiter::Parenthesis
+        } else {
+            group.delimiter()
+        };
         let mut regrouped = Group::new(delimiter, keep_grouping(group.stream()));
         if !binds_loosely {
             regrouped.set_span(group.span());
@@ -175,18 +215,28 @@ mod tests {
     use super::*;
 
     fn refusal(element: &str) -> Option<String> {
-        let tokens = format!("narrowcast recipe r {{ format: e4m3, element: {element} }}").parse().unwrap();
+        let tokens = format!("narrowcast recipe r {{ format: e4m3, element: {element} }}")
+            .parse()
+            .unwrap();
         read(tokens).err().map(|error| error.to_string())
     }
 
     #[test]
     fn tokens_have_the_limits_of_text() {
-        let nested = |depth: usize| refusal(&format!("{}x{}", "(".repeat(depth), ")".repeat(depth)));
+        let nested =
+            |depth: usize| refusal(&format!("{}x{}", "(".repeat(depth), ")".repeat(depth)));
         assert_eq!(nested(128), None);
         for depth in [129, 50_000] {
-            assert!(nested(depth).unwrap().starts_with("expressions nest at most 64 deep"));
+            assert!(
+                nested(depth)
+                    .unwrap()
+                    .starts_with("expressions nest at most 64 deep")
+            );
         }
         let long = format!("min({})", format!("{},", "a".repeat(200)).repeat(6000));
-        assert_eq!(refusal(&long).unwrap(), "a recipe has at most 1048576 bytes");
+        assert_eq!(
+            refusal(&long).unwrap(),
+            "a recipe has at most 1048576 bytes"
+        );
     }
 }

@@ -20,7 +20,9 @@ impl RecipeText {
         match token {
             TokenTree::Group(group) if self.drop_doc_comment(&group) => {}
             TokenTree::Group(group) => self.push_group(&group),
-            TokenTree::Ident(ident) => self.write(ident.to_string().trim_start_matches("r#"), ident.span()),
+            TokenTree::Ident(ident) => {
+                self.write(ident.to_string().trim_start_matches("r#"), ident.span())
+            }
             TokenTree::Literal(literal) => self.write(&literal.to_string(), literal.span()),
             TokenTree::Punct(punct) => {
                 self.write(&punct.to_string(), punct.span());
@@ -31,16 +33,21 @@ impl RecipeText {
         }
     }
 
-    /// Stand-ins with the spans of the tokens that `bytes` touches. The end of the text is its last token.
+    /// Stand-ins with the spans of the tokens that `bytes` touches. The end of the text is its last
+    /// token.
     pub fn tokens_at(&self, bytes: Range<usize>) -> TokenStream {
-        let touches =
-            |place: &Range<usize>| place.start < bytes.end && bytes.start.min(bytes.end - 1) < place.end;
+        let touches = |place: &Range<usize>| {
+            place.start < bytes.end && bytes.start.min(bytes.end - 1) < place.end
+        };
         let touched = self.places.iter().filter(|(place, _)| touches(place));
-        touched.map(|&(_, span)| TokenTree::from(Ident::new("token", span))).collect()
+        touched
+            .map(|&(_, span)| TokenTree::from(Ident::new("token", span)))
+            .collect()
     }
 
     fn write(&mut self, token: &str, span: Span) {
-        self.places.push((self.text.len()..self.text.len() + token.len(), span));
+        self.places
+            .push((self.text.len()..self.text.len() + token.len(), span));
         self.text.extend([token, " "]);
     }
 
@@ -49,27 +56,44 @@ impl RecipeText {
             Delimiter::Brace => ("{", "}"),
             Delimiter::Bracket => ("[", "]"),
             Delimiter::None if !has_infix_operator(group) => {
-                return group.stream().into_iter().for_each(|token| self.push(token));
+                return group
+                    .stream()
+                    .into_iter()
+                    .for_each(|token| self.push(token));
             }
             // What another macro passes as one expression stays one operand.
             Delimiter::Parenthesis | Delimiter::None => ("(", ")"),
         };
         self.write(open, group.span_open());
-        group.stream().into_iter().for_each(|token| self.push(token));
+        group
+            .stream()
+            .into_iter()
+            .for_each(|token| self.push(token));
         self.write(close, group.span_close());
     }
 
-    /// A doc comment arrives as `#[doc = "..."]` or `#![doc = "..."]`. If `group` ends one, drops its start.
+    /// A doc comment arrives as `#[doc = "..."]` or `#![doc = "..."]`. If `group` ends one, drops
+    /// its start.
     fn drop_doc_comment(&mut self, group: &Group) -> bool {
-        if group.delimiter() != Delimiter::Bracket || !group.stream().to_string().starts_with("doc") {
+        if group.delimiter() != Delimiter::Bracket || !group.stream().to_string().starts_with("doc")
+        {
             return false;
         }
-        let Some(before) = self.text.trim_end().trim_end_matches('!').trim_end().strip_suffix('#') else {
+        let Some(before) = self
+            .text
+            .trim_end()
+            .trim_end_matches('!')
+            .trim_end()
+            .strip_suffix('#')
+        else {
             return false;
         };
         let length = before.len();
         self.text.truncate(length);
-        self.places.truncate(self.places.partition_point(|(place, _)| place.start < length));
+        self.places.truncate(
+            self.places
+                .partition_point(|(place, _)| place.start < length),
+        );
         true
     }
 }

@@ -3,8 +3,8 @@
 use std::ptr::NonNull;
 
 use narrowcast::{
-    DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions, Stream,
-    Tensor, TensorMut,
+    DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions,
+    Stream, Tensor, TensorMut,
 };
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -34,10 +34,30 @@ pub struct PreparedCall<'a> {
 }
 
 impl<'a> PreparedCall<'a> {
-    pub fn new(operation: Operation, slots: &'a [ArraySlot], memories: &'a [ArrayMemory]) -> PyResult<Self> {
-        let call = Self { operation, slots, memories };
-        for (at, (ArraySlot { name, role, is_written }, memory)) in call.arrays().enumerate() {
-            let refusal = |problem: String| Err(PyValueError::new_err(format!("`{name}` {problem}")));
+    pub fn new(
+        operation: Operation,
+        slots: &'a [ArraySlot],
+        memories: &'a [ArrayMemory],
+    ) -> PyResult<Self> {
+        let call = Self {
+            operation,
+            slots,
+            memories,
+        };
+        for (
+            at,
+            (
+                ArraySlot {
+                    name,
+                    role,
+                    is_written,
+                },
+                memory,
+            ),
+        ) in call.arrays().enumerate()
+        {
+            let refusal =
+                |problem: String| Err(PyValueError::new_err(format!("`{name}` {problem}")));
             if matches!(role, ArrayRole::Wide(dtype) | ArrayRole::Extra(dtype, _) if dtype.size() != memory.value_bytes)
             {
                 return Err(PyTypeError::new_err(format!(
@@ -51,9 +71,15 @@ impl<'a> PreparedCall<'a> {
                 return refusal("is read-only".into());
             }
             // Written arrays come last.
-            if *is_written && let Some(other) = memories[..at].iter().position(|other| other.overlaps(memory))
+            if *is_written
+                && let Some(other) = memories[..at]
+                    .iter()
+                    .position(|other| other.overlaps(memory))
             {
-                return refusal(format!("is written, so it must not overlap `{}`", slots[other].name));
+                return refusal(format!(
+                    "is written, so it must not overlap `{}`",
+                    slots[other].name
+                ));
             }
         }
         Ok(call)
@@ -65,7 +91,9 @@ impl<'a> PreparedCall<'a> {
 
     /// The tensor that is quantized, or else the one that is restored.
     fn first_wide(&self) -> &'a ArrayMemory {
-        let wide = self.arrays().find(|(slot, _)| matches!(slot.role, ArrayRole::Wide(_)));
+        let wide = self
+            .arrays()
+            .find(|(slot, _)| matches!(slot.role, ArrayRole::Wide(_)));
         wide.expect("every operation has a wide tensor").1
     }
 
@@ -85,18 +113,23 @@ impl<'a> PreparedCall<'a> {
             let shape = &memory.shape[..];
             let mut part_bytes = NonNull::slice_from_raw_parts(start, memory.bytes.len());
             if slot.is_written {
-                // SAFETY: a loan keeps the rows, and `new` found them writable and apart from all others.
-                let tensor =
-                    |dtype| unsafe { TensorMut::from_raw_parts(start, dtype, shape, stride(memory)) };
+                // SAFETY: a loan keeps the rows, and `new` found them writable and apart from all
+                // others.
+                let tensor = |dtype| unsafe {
+                    TensorMut::from_raw_parts(start, dtype, shape, stride(memory))
+                };
                 match slot.role {
                     ArrayRole::Wide(dtype) => output = Some(tensor(dtype)?),
                     // SAFETY: likewise, and a part is lent only if it has no gaps.
-                    ArrayRole::Part(part) => written = written.with(part, unsafe { part_bytes.as_mut() }),
+                    ArrayRole::Part(part) => {
+                        written = written.with(part, unsafe { part_bytes.as_mut() })
+                    }
                     ArrayRole::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
                 }
             } else {
                 // SAFETY: a loan keeps the rows, and this call writes none of them.
-                let tensor = |dtype| unsafe { Tensor::from_raw_parts(start, dtype, shape, stride(memory)) };
+                let tensor =
+                    |dtype| unsafe { Tensor::from_raw_parts(start, dtype, shape, stride(memory)) };
                 match slot.role {
                     ArrayRole::Wide(dtype) => input = Some(tensor(dtype)?),
                     // SAFETY: likewise, and a part is lent only if it has no gaps.
@@ -122,13 +155,27 @@ impl<'a> PreparedCall<'a> {
         options: &RunOptions,
     ) -> PyResult<()> {
         let stream: usize = framework.call_method1("stream", (like,))?.extract()?;
-        let workspace = match kernel.workspace_bytes(&self.first_wide().shape).map_err(exception)? {
+        let workspace = match kernel
+            .workspace_bytes(&self.first_wide().shape)
+            .map_err(exception)?
+        {
             0 => None,
-            bytes => memory::borrow(&framework.call_method1("workspace", (like, bytes))?, framework)?,
+            bytes => memory::borrow(
+                &framework.call_method1("workspace", (like, bytes))?,
+                framework,
+            )?,
         };
-        let workspace = workspace.as_ref().map_or(DeviceBuffer::EMPTY, |(memory, _)| on_device(memory));
-        self.queue(kernel, workspace, Stream::from_raw(stream as *mut _), options, like.py())
-            .map_err(exception)
+        let workspace = workspace
+            .as_ref()
+            .map_or(DeviceBuffer::EMPTY, |(memory, _)| on_device(memory));
+        self.queue(
+            kernel,
+            workspace,
+            Stream::from_raw(stream as *mut _),
+            options,
+            like.py(),
+        )
+        .map_err(exception)
     }
 
     fn queue(
@@ -144,26 +191,36 @@ impl<'a> PreparedCall<'a> {
         let mut output = None;
         let mut parts = Parts::new();
         for (slot, memory) in self.arrays() {
-            let tensor =
-                |dtype| DeviceTensor::strided(on_device(memory), dtype, &memory.shape, stride(memory));
+            let tensor = |dtype| {
+                DeviceTensor::strided(on_device(memory), dtype, &memory.shape, stride(memory))
+            };
             match (slot.role, slot.is_written) {
                 (ArrayRole::Wide(dtype), false) => input = Some(tensor(dtype)?),
                 (ArrayRole::Wide(dtype), true) => output = Some(tensor(dtype)?),
                 (ArrayRole::Part(part), _) => parts = parts.with(part, on_device(memory)),
-                (ArrayRole::Extra(dtype, _), false) => call = call.input(&slot.name, tensor(dtype)?),
-                (ArrayRole::Extra(dtype, _), true) => call = call.output(&slot.name, tensor(dtype)?),
+                (ArrayRole::Extra(dtype, _), false) => {
+                    call = call.input(&slot.name, tensor(dtype)?)
+                }
+                (ArrayRole::Extra(dtype, _), true) => {
+                    call = call.output(&slot.name, tensor(dtype)?)
+                }
             }
         }
         // A launch waits when the driver's queue is full.
-        // SAFETY: the kernel is never unloaded, and it and the stream are of the arrays' device. The framework reuses
-        // memory only in the order of that stream, as it does for its own kernels.
+        // SAFETY: the kernel is never unloaded, and it and the stream are of the arrays' device.
+        // The framework reuses memory only in the order of that stream, as it does for its own
+        // kernels.
         py.detach(|| unsafe {
             match (input, output) {
                 (Some(input), Some(output)) => {
                     call.launch_fake_quantize(input, output, workspace, stream, options)
                 }
-                (Some(input), None) => call.launch_quantize(input, &parts, workspace, stream, options),
-                (None, Some(output)) => call.launch_dequantize(&parts, output, workspace, stream, options),
+                (Some(input), None) => {
+                    call.launch_quantize(input, &parts, workspace, stream, options)
+                }
+                (None, Some(output)) => {
+                    call.launch_dequantize(&parts, output, workspace, stream, options)
+                }
                 (None, None) => unreachable!("to {} takes a wide tensor", self.operation),
             }
         })
@@ -171,7 +228,9 @@ impl<'a> PreparedCall<'a> {
 }
 
 fn stride(memory: &ArrayMemory) -> usize {
-    memory.row_stride.unwrap_or(memory.shape.last().copied().unwrap_or(1))
+    memory
+        .row_stride
+        .unwrap_or(memory.shape.last().copied().unwrap_or(1))
 }
 
 fn on_device(memory: &ArrayMemory) -> DeviceBuffer {

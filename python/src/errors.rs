@@ -15,7 +15,11 @@ pyo3::create_exception!(
 
 pub fn recipe_exception(error: narrowcast::RecipeError) -> PyErr {
     match error {
-        narrowcast::RecipeError::Read { ref path, ref source, .. } => match source.raw_os_error() {
+        narrowcast::RecipeError::Read {
+            ref path,
+            ref source,
+            ..
+        } => match source.raw_os_error() {
             // The number selects the subclass, such as FileNotFoundError.
             Some(number) => {
                 let cause = format!("cannot read the recipe file: {}", source.kind());
@@ -44,5 +48,6 @@ pub fn exception(error: Error) -> PyErr {
 
 /// The choice of that name.
 pub fn named<T: FromStr<Err = UnknownName>>(name: &str) -> PyResult<T> {
-    name.parse().map_err(|error: UnknownName| PyValueError::new_err(error.to_string()))
+    name.parse()
+        .map_err(|error: UnknownName| PyValueError::new_err(error.to_string()))
 }

@@ -34,7 +34,8 @@ pub struct Kernel {
     choices: KernelChoices,
     backend: Backend,
     builder: KernelBuilder,
-    /// The arrays that are read, then those that are written. Each side starts with its wide tensor, if it has one.
+    /// The arrays that are read, then those that are written. Each side starts with its wide
+    /// tensor, if it has one.
     slots: Vec<ArraySlot>,
 }
 
@@ -62,11 +63,16 @@ impl Kernel {
             is_rotated: rotated,
         };
         let backend = named(backend)?;
-        Ok(Self { backend, builder: choices.builder().backend(backend), slots: choices.slots(), choices })
+        Ok(Self {
+            backend,
+            builder: choices.builder().backend(backend),
+            slots: choices.slots(),
+            choices,
+        })
     }
 
-    /// Runs on `arrays`, which are in the order of the slots. `framework` lends and copies them, and on a GPU it has the
-    /// stream and the workspace.
+    /// Runs on `arrays`, which are in the order of the slots. `framework` lends and copies them,
+    /// and on a GPU it has the stream and the workspace.
     fn run<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
@@ -78,10 +84,18 @@ impl Kernel {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
         let call = PreparedCall::new(self.choices.operation, &self.slots, &memories)?;
-        let options = seed.into_iter().fold(RunOptions::new(), RunOptions::seed).origin(origin[0], origin[1]);
+        let options = seed
+            .into_iter()
+            .fold(RunOptions::new(), RunOptions::seed)
+            .origin(origin[0], origin[1]);
 
         if let Some(gpu) = memories[0].gpu {
-            return call.launch(&self.for_gpu(py, gpu)?, framework, &arrays.get_item(0)?, &options);
+            return call.launch(
+                &self.for_gpu(py, gpu)?,
+                framework,
+                &arrays.get_item(0)?,
+                &options,
+            );
         }
         let kernel = &self.for_host(py)?;
         let result = if threads == Some(1) || call.values() < LEAST_VALUES_TO_SHARE {
@@ -105,7 +119,8 @@ impl Kernel {
     }
 
     fn for_gpu(&self, py: Python, gpu @ (backend, number): GpuId) -> PyResult<narrowcast::Kernel> {
-        // Queued work and captured graphs need their kernels at times that only the caller knows, so all are kept.
+        // Queued work and captured graphs need their kernels at times that only the caller knows,
+        // so all are kept.
         static KEPT: LazyLock<Mutex<HashMap<(KernelChoices, GpuId), narrowcast::Kernel>>> =
             LazyLock::new(Mutex::default);
         let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -120,7 +135,13 @@ impl Kernel {
         if let Some(kernel) = kept().get(&key) {
             return Ok(kernel.clone());
         }
-        let compile = || self.choices.builder().backend(backend).cached(false).compile_on(number);
+        let compile = || {
+            self.choices
+                .builder()
+                .backend(backend)
+                .cached(false)
+                .compile_on(number)
+        };
         let kernel = process::compile(py, compile)?.map_err(exception)?;
         Ok(kept().entry(key).or_insert(kernel).clone())
     }
@@ -137,8 +158,18 @@ impl KernelChoices {
     }
 
     fn slots(&self) -> Vec<ArraySlot> {
-        let Self { recipe, operation, input, output, .. } = self;
-        let slot = |name: &str, role, is_written| ArraySlot { name: name.to_owned(), role, is_written };
+        let Self {
+            recipe,
+            operation,
+            input,
+            output,
+            ..
+        } = self;
+        let slot = |name: &str, role, is_written| ArraySlot {
+            name: name.to_owned(),
+            role,
+            is_written,
+        };
         let mut slots = Vec::new();
         if *operation != Operation::Dequantize {
             slots.push(slot("x", ArrayRole::Wide(*input), false));
@@ -149,16 +180,20 @@ impl KernelChoices {
         if *operation != Operation::FakeQuantize {
             let is_written = *operation == Operation::Quantize;
             slots.extend(
-                recipe.parts(*input).map(|(part, _)| slot(part.name(), ArrayRole::Part(part), is_written)),
+                recipe
+                    .parts(*input)
+                    .map(|(part, _)| slot(part.name(), ArrayRole::Part(part), is_written)),
             );
         }
         if *operation != Operation::Dequantize {
             let extras = recipe.extras(*input).iter();
-            slots.extend(
-                extras.map(|extra| {
-                    slot(&extra.name, ArrayRole::Extra(extra.dtype, extra.per), extra.is_output)
-                }),
-            );
+            slots.extend(extras.map(|extra| {
+                slot(
+                    &extra.name,
+                    ArrayRole::Extra(extra.dtype, extra.per),
+                    extra.is_output,
+                )
+            }));
         }
         slots.sort_by_key(|slot| slot.is_written);
         slots

@@ -1,5 +1,6 @@
-//! `narrowcast._native`, the private half of the Python package. The Python half knows the frameworks, checks types
-//! and allocates. This half keeps every access inside the arrays that it is given.
+//! `narrowcast._native`, the private half of the Python package. The Python half knows the
+//! frameworks, checks types and allocates. This half keeps every access inside the arrays that it
+//! is given.
 
 mod call;
 mod errors;
@@ -29,7 +30,8 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
     status.unwrap_or(PANICKED)
 }
 
-/// Calls a function that converts numbers, so that it keeps subnormals whatever the thread's floating-point mode is.
+/// Calls a function that converts numbers, so that it keeps subnormals whatever the thread's
+/// floating-point mode is.
 #[pyfunction]
 #[pyo3(signature = (function, *arguments))]
 fn in_default_float_mode<'py>(

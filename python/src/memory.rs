@@ -1,5 +1,5 @@
-//! The memory of a framework's array. PyTorch lends it through DLPack. NumPy lends it through the buffer protocol,
-//! since its DLPack refuses the types of ml_dtypes.
+//! The memory of a framework's array. PyTorch lends it through DLPack. NumPy lends it through the
+//! buffer protocol, since its DLPack refuses the types of ml_dtypes.
 
 use std::ops::Range;
 
@@ -13,7 +13,8 @@ use pyo3::{ffi, intern};
 /// A GPU's back end and number.
 pub type GpuId = (Backend, i32);
 
-/// Rows of neighbouring values, which do not overlap and lie at one distance: all that a kernel can address.
+/// Rows of neighbouring values, which do not overlap and lie at one distance: all that a kernel can
+/// address.
 pub struct ArrayMemory {
     pub bytes: Range<usize>,
     pub shape: Vec<usize>,
@@ -50,7 +51,11 @@ pub fn borrow<'py>(
         return from_buffer(array);
     }
     let capsule = framework.call_method1(intern!(array.py(), "export"), (array,))?;
-    if capsule.is_none() { Ok(None) } else { from_capsule(&capsule) }
+    if capsule.is_none() {
+        Ok(None)
+    } else {
+        from_capsule(&capsule)
+    }
 }
 
 /// pyo3's own wrapper asks for the values' format, which ml_dtypes cannot spell.
@@ -64,10 +69,21 @@ fn from_buffer<'py>(array: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemory, 
     let view = &*buffer.0;
     // SAFETY: with `PyBUF_STRIDES`, both have an entry for each dimension.
     let axis = |at| unsafe { (*view.shape.add(at) as usize, *view.strides.add(at)) };
-    let memory =
-        ArrayMemory::new(view.buf as usize, view.itemsize as usize, (0..view.ndim as usize).map(axis));
+    let memory = ArrayMemory::new(
+        view.buf as usize,
+        view.itemsize as usize,
+        (0..view.ndim as usize).map(axis),
+    );
     let is_writable = view.readonly == 0;
-    Ok(memory?.map(|memory| (ArrayMemory { is_writable, ..memory }, Loan::Buffer(buffer))))
+    Ok(memory?.map(|memory| {
+        (
+            ArrayMemory {
+                is_writable,
+                ..memory
+            },
+            Loan::Buffer(buffer),
+        )
+    }))
 }
 
 fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemory, Loan<'py>)>> {
@@ -78,13 +94,22 @@ fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Option<(ArrayMemor
         DLDeviceType::CPU | DLDeviceType::CUDAHOST | DLDeviceType::ROCMHOST => None,
         DLDeviceType::CUDA => Some((Backend::Cuda, tensor.device().device_id)),
         DLDeviceType::ROCM => Some((Backend::Hip, tensor.device().device_id)),
-        _ => return Err(PyTypeError::new_err("narrowcast takes tensors on the CPU, on CUDA and on ROCm")),
+        _ => {
+            return Err(PyTypeError::new_err(
+                "narrowcast takes tensors on the CPU, on CUDA and on ROCm",
+            ));
+        }
     };
     let value_bytes = tensor.dtype().element_size();
     let strides = tensor.strides_or_compact().map_err(broken)?;
-    let axis = |(&size, &stride): (&i64, &i64)| (size as usize, stride as isize * value_bytes as isize);
+    let axis =
+        |(&size, &stride): (&i64, &i64)| (size as usize, stride as isize * value_bytes as isize);
     let address = tensor.data_ptr() as usize + tensor.byte_offset() as usize;
-    let memory = ArrayMemory::new(address, value_bytes, tensor.shape().iter().zip(&*strides).map(axis))?;
+    let memory = ArrayMemory::new(
+        address,
+        value_bytes,
+        tensor.shape().iter().zip(&*strides).map(axis),
+    )?;
     Ok(memory.map(|memory| (ArrayMemory { gpu, ..memory }, Loan::Dlpack(loan))))
 }
 
@@ -96,12 +121,21 @@ impl ArrayMemory {
         axes: impl DoubleEndedIterator<Item = (usize, isize)> + Clone,
     ) -> PyResult<Option<Self>> {
         let shape: Vec<_> = axes.clone().map(|(size, _)| size).collect();
-        let empty = Self { bytes: 0..0, shape, value_bytes, row_stride: None, gpu: None, is_writable: true };
+        let empty = Self {
+            bytes: 0..0,
+            shape,
+            value_bytes,
+            row_stride: None,
+            gpu: None,
+            is_writable: true,
+        };
         if empty.shape.contains(&0) {
             return Ok(Some(empty));
         }
         if address == 0 {
-            return Err(PyTypeError::new_err("the tensor has a shape, but no memory"));
+            return Err(PyTypeError::new_err(
+                "the tensor has a shape, but no memory",
+            ));
         }
         Ok(span(value_bytes, axes).map(|(bytes, row_stride)| Self {
             bytes: address..address + bytes,
@@ -115,7 +149,8 @@ impl ArrayMemory {
     }
 }
 
-/// The bytes from the first value to the end of the last, and the row stride, if the axes make rows.
+/// The bytes from the first value to the end of the last, and the row stride, if the axes make
+/// rows.
 fn span(
     value_bytes: usize,
     mut axes: impl DoubleEndedIterator<Item = (usize, isize)>,
@@ -127,7 +162,9 @@ fn span(
     }
     let row_bytes = columns * value_bytes;
     let mut leading = axes.rev().filter(|&(size, _)| size > 1);
-    let Some((mut rows, stride)) = leading.next() else { return Some((row_bytes, None)) };
+    let Some((mut rows, stride)) = leading.next() else {
+        return Some((row_bytes, None));
+    };
     let is_usable = |&stride: &usize| stride >= row_bytes && stride.is_multiple_of(value_bytes);
     let stride = usize::try_from(stride).ok().filter(is_usable)?;
     for (size, outer) in leading {

@@ -1,7 +1,8 @@
 //! What `fork` would break: locks that another thread holds, and threads that the child lacks.
 //!
-//! Python forks with the GIL, so a lock that is only taken with the GIL is free in the child. Compiling takes locks
-//! without it, in the kernel cache and in LLVM, so `fork` waits for a compilation to end.
+//! Python forks with the GIL, so a lock that is only taken with the GIL is free in the child.
+//! Compiling takes locks without it, in the kernel cache and in LLVM, so `fork` waits for a
+//! compilation to end.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -17,7 +18,11 @@ static COMPILING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 static POOL: Mutex<Option<&'static ThreadPool>> = Mutex::new(None);
 
 fn compiling(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    let new_lock = || py.import("threading")?.call_method0("Lock").map(Bound::unbind);
+    let new_lock = || {
+        py.import("threading")?
+            .call_method0("Lock")
+            .map(Bound::unbind)
+    };
     Ok(COMPILING.get_or_try_init(py, new_lock)?.bind(py))
 }
 
@@ -56,8 +61,10 @@ pub fn pool(_: Python) -> PyResult<&'static ThreadPool> {
     if let Some(started) = *pool {
         return Ok(started);
     }
-    let started = ThreadPoolBuilder::new().thread_name(|number| format!("narrowcast-{number}")).build();
-    let started =
-        started.map_err(|error| PyRuntimeError::new_err(format!("cannot start threads: {error}")))?;
+    let started = ThreadPoolBuilder::new()
+        .thread_name(|number| format!("narrowcast-{number}"))
+        .build();
+    let started = started
+        .map_err(|error| PyRuntimeError::new_err(format!("cannot start threads: {error}")))?;
     Ok(pool.insert(Box::leak(Box::new(started))))
 }

@@ -29,12 +29,16 @@ impl Recipe {
     /// All that the command's `--recipe` takes.
     #[staticmethod]
     fn load(spec: &str) -> PyResult<Self> {
-        narrowcast::Recipe::load(spec).map(Self).map_err(recipe_exception)
+        narrowcast::Recipe::load(spec)
+            .map(Self)
+            .map_err(recipe_exception)
     }
 
     #[staticmethod]
     fn from_file(path: PathBuf) -> PyResult<Self> {
-        narrowcast::Recipe::from_file(path).map(Self).map_err(recipe_exception)
+        narrowcast::Recipe::from_file(path)
+            .map(Self)
+            .map_err(recipe_exception)
     }
 
     fn with_param(&self, name: &str, value: Setting) -> PyResult<Self> {
@@ -42,7 +46,10 @@ impl Recipe {
             Setting::Switch(truth) => ParamValue::Switch(truth),
             Setting::Number(number) => ParamValue::Number(number),
         };
-        self.0.with_param(name, value).map(Self).map_err(recipe_exception)
+        self.0
+            .with_param(name, value)
+            .map(Self)
+            .map_err(recipe_exception)
     }
 
     fn name(&self) -> &str {
@@ -76,5 +83,8 @@ impl Recipe {
 /// Each preset's name and summary.
 #[pyfunction]
 pub fn presets() -> Vec<(&'static str, &'static str)> {
-    Preset::all().iter().map(|preset| (preset.name(), preset.summary())).collect()
+    Preset::all()
+        .iter()
+        .map(|preset| (preset.name(), preset.summary()))
+        .collect()
 }

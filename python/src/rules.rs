@@ -1,4 +1,5 @@
-//! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes may be symbols.
+//! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes
+//! may be symbols.
 
 use narrowcast::{Dtype, Extent, Format, Kernel, Operation, Packing, Part, Per, ScaleLayout};
 use pyo3::prelude::*;
@@ -19,17 +20,35 @@ pub struct Rule {
 }
 
 pub fn packing(is_packed: bool) -> Packing {
-    if is_packed { Packing::Dense } else { Packing::Unpacked }
+    if is_packed {
+        Packing::Dense
+    } else {
+        Packing::Unpacked
+    }
 }
 
 /// The parts, and then the recipe's inputs and outputs, in the order in which a kernel takes them.
 #[pyfunction]
-pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -> PyResult<Vec<Rule>> {
+pub fn describe(
+    recipe: &Recipe,
+    wide: &str,
+    packed: bool,
+    scale_layout: &str,
+) -> PyResult<Vec<Rule>> {
     let Recipe(recipe) = recipe;
     let wide: Dtype = named(wide)?;
     let builder = Kernel::builder(recipe, Operation::Quantize, wide).packing(packing(packed));
-    let layout = builder.scale_layout(named(scale_layout)?).layout(&[2, 1]).map_err(exception)?;
-    let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
+    let layout = builder
+        .scale_layout(named(scale_layout)?)
+        .layout(&[2, 1])
+        .map_err(exception)?;
+    let side = |extent| {
+        if let Extent::Fixed(size) = extent {
+            Some(size)
+        } else {
+            None
+        }
+    };
     let tile = (side(recipe.tile().rows), side(recipe.tile().columns));
 
     let part = |(part, format): (Part, &Format)| {
@@ -39,8 +58,13 @@ pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -
             per: Per::of(part).name(),
             format: format.to_string(),
             bits: grid.entry_bits(),
-            // Two rows of the tensor have two rows of scales also where a layout repeats a tall tile's.
-            tile: if grid.rows() == 2 { (Some(1), tile.1) } else { tile },
+            // Two rows of the tensor have two rows of scales also where a layout repeats a tall
+            // tile's.
+            tile: if grid.rows() == 2 {
+                (Some(1), tile.1)
+            } else {
+                tile
+            },
             padding: (grid.scale_layout() != ScaleLayout::RowMajor).then(|| grid.padding().into()),
         })
     };
@@ -56,7 +80,8 @@ pub fn describe(recipe: &Recipe, wide: &str, packed: bool, scale_layout: &str) -
     Ok(recipe.parts(wide).filter_map(part).chain(extras).collect())
 }
 
-/// Where each entry of the scales lay in the first release's layout, or -1 for padding. It is empty if nothing has moved.
+/// Where each entry of the scales lay in the first release's layout, or -1 for padding. It is empty
+/// if nothing has moved.
 #[pyfunction]
 pub fn scale_positions_in_version_1(
     recipe: &Recipe,
@@ -64,8 +89,13 @@ pub fn scale_positions_in_version_1(
     shape: Vec<usize>,
     scale_layout: &str,
 ) -> PyResult<Vec<isize>> {
-    let builder =
-        Kernel::builder(&recipe.0, Operation::Quantize, named(wide)?).scale_layout(named(scale_layout)?);
-    let positions = builder.scale_positions_in_version_1(&shape).map_err(exception)?;
-    Ok(positions.into_iter().map(|position| position.map_or(-1, usize::cast_signed)).collect())
+    let builder = Kernel::builder(&recipe.0, Operation::Quantize, named(wide)?)
+        .scale_layout(named(scale_layout)?);
+    let positions = builder
+        .scale_positions_in_version_1(&shape)
+        .map_err(exception)?;
+    Ok(positions
+        .into_iter()
+        .map(|position| position.map_or(-1, usize::cast_signed))
+        .collect())
 }

@@ -1,6 +1,11 @@
-//! Finds out what recipes and kernels do, for the commands of the same names. Nothing here reads arguments or prints.
+//! Finds out what recipes and kernels do, for the commands of the same names. Nothing here reads
+//! arguments or prints.
 
-#![warn(clippy::print_stdout, clippy::print_stderr, reason = "only `cli` prints")]
+#![warn(
+    clippy::print_stdout,
+    clippy::print_stderr,
+    reason = "only `cli` prints"
+)]
 
 pub(crate) mod bench;
 pub(crate) mod compare;
@@ -11,5 +16,9 @@ pub(crate) mod verify;
 
 /// `1 tensor`, `2 tensors`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
 }

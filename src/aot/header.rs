@@ -15,7 +15,8 @@ use crate::schedule::cpu::entry::MAX_PLACES;
 use crate::spec::Spec;
 use crate::{ScaleLayout, abi};
 
-/// What every kernel's header has around its own `includes` and `declarations`. `specs` is not empty.
+/// What every kernel's header has around its own `includes` and `declarations`. `specs` is not
+/// empty.
 pub(super) fn header(
     name: &Name,
     target: impl Display,
@@ -24,12 +25,20 @@ pub(super) fn header(
     declarations: &str,
 ) -> String {
     // Canonical recipe text has no backslash, so each of its lines stays within its comment.
-    let recipe: String =
-        specs[0].signature.recipe.to_string().lines().map(|line| format!("//     {line}\n")).collect();
+    let recipe: String = specs[0]
+        .signature
+        .recipe
+        .to_string()
+        .lines()
+        .map(|line| format!("//     {line}\n"))
+        .collect();
     let ports = Spec::ports_of(specs);
     let buffer = |&(port, spec): &(Port, &Spec)| {
-        let field =
-            if let Port::Extra(number) = port { format!("extras[{number}]") } else { port.to_string() };
+        let field = if let Port::Extra(number) = port {
+            format!("extras[{number}]")
+        } else {
+            port.to_string()
+        };
         format!("//     {field:<21}{}\n", content(spec, port))
     };
     let buffers: String = ports.iter().map(buffer).collect();
@@ -52,7 +61,10 @@ pub(super) fn header(
 }
 
 fn extra_numbers(name: &Name, specs: &[&Spec]) -> String {
-    let extras = specs.iter().map(|spec| spec.signature.extras()).find(|extras| !extras.is_empty());
+    let extras = specs
+        .iter()
+        .map(|spec| spec.signature.extras())
+        .find(|extras| !extras.is_empty());
     extras.map_or_else(String::new, |extras| {
         let numbers = extras.iter().enumerate();
         let lines: Vec<_> = numbers.map(|(number, extra)| format!("    {name}_extra_{} = {number}", extra.name)).collect();
@@ -67,17 +79,25 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
     match port {
         Port::Input => Some(spec.signature.input.into()),
         Port::Output => Some(spec.signature.output.into()),
-        Port::Part(part) => {
-            spec.signature.definition().part(part.of_rows()).map(|stored| stored.format.clone())
-        }
-        Port::Extra(number) => spec.signature.extras().get(number).map(|extra| extra.dtype.into()),
+        Port::Part(part) => spec
+            .signature
+            .definition()
+            .part(part.of_rows())
+            .map(|stored| stored.format.clone()),
+        Port::Extra(number) => spec
+            .signature
+            .extras()
+            .get(number)
+            .map(|extra| extra.dtype.into()),
         Port::Sum(_) | Port::RowLength => None,
     }
 }
 
 /// What a port of the operation holds.
 pub(super) fn content(spec: &Spec, port: Port) -> String {
-    let Some(placement) = spec.placement(port) else { return String::new() };
+    let Some(placement) = spec.placement(port) else {
+        return String::new();
+    };
     let bits = placement.entry_bits;
     let [rows, columns] = placement.covers();
     let owner = match placement.per {
@@ -135,7 +155,14 @@ pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
     if kernel.machine.processor == Processor::Riscv64 && kernel.generator != Generator::Cranelift {
         text += "// Both leave out spilled vector registers, whose size depends on the CPU.\n";
     }
-    for (operation, StackUse { without_workspace, with_workspace }) in operations.iter().zip(stacks) {
+    for (
+        operation,
+        StackUse {
+            without_workspace,
+            with_workspace,
+        },
+    ) in operations.iter().zip(stacks)
+    {
         let function = &operation.function;
         let phases = operation.phase_count();
         let summary = match operation.spec.signature.operation {

@@ -5,7 +5,9 @@ use std::fs;
 use std::io::{self, Cursor};
 use std::process::Command;
 
-use ar_archive_writer::{ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream};
+use ar_archive_writer::{
+    ArchiveKind, DEFAULT_OBJECT_READER, NewArchiveMember, write_archive_to_stream,
+};
 use narrowcast_ir::named_enum;
 use target_lexicon::{BinaryFormat, Environment, Triple};
 
@@ -33,15 +35,25 @@ pub(super) fn archive(name: &Name, machine: &Machine, objects: &[File]) -> Resul
     };
     let members: Vec<_> = objects
         .iter()
-        .map(|object| NewArchiveMember::new(&object.bytes, &DEFAULT_OBJECT_READER, object.name.clone()))
+        .map(|object| {
+            NewArchiveMember::new(&object.bytes, &DEFAULT_OBJECT_READER, object.name.clone())
+        })
         .collect();
     let mut bytes = Cursor::new(Vec::new());
     write_archive_to_stream(&mut bytes, &members, kind, false, None)
         .map_err(|error| Error::Compile(format!("cannot archive the object: {error}")))?;
-    Ok(File { name, bytes: bytes.into_inner() })
+    Ok(File {
+        name,
+        bytes: bytes.into_inner(),
+    })
 }
 
-pub(super) fn shared(name: &Name, machine: &Machine, object: &File, linker: Option<&OsStr>) -> Result<File> {
+pub(super) fn shared(
+    name: &Name,
+    machine: &Machine,
+    object: &File,
+    linker: Option<&OsStr>,
+) -> Result<File> {
     let triple = &machine.triple;
     let host = Triple::host();
     let (library, own_name) = match triple.binary_format {
@@ -53,7 +65,8 @@ pub(super) fn shared(name: &Name, machine: &Machine, object: &File, linker: Opti
             ));
         }
     };
-    let is_native = (triple.architecture, triple.binary_format) == (host.architecture, host.binary_format);
+    let is_native =
+        (triple.architecture, triple.binary_format) == (host.architecture, host.binary_format);
     let Some(linker) = linker.or(is_native.then_some("cc".as_ref())) else {
         return Err(Error::Choice(format!(
             "a shared library for {triple} needs its C compiler named as the linker"
@@ -64,10 +77,20 @@ pub(super) fn shared(name: &Name, machine: &Machine, object: &File, linker: Opti
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join(&object.name), &object.bytes)?;
         let has_folder = std::path::Path::new(linker).components().count() > 1;
-        let output = Command::new(if has_folder { std::path::absolute(linker)? } else { linker.into() })
-            .args(["-shared", &format!("-Wl,{own_name}{library}"), &object.name, "-o", &library])
-            .current_dir(&folder)
-            .output()?;
+        let output = Command::new(if has_folder {
+            std::path::absolute(linker)?
+        } else {
+            linker.into()
+        })
+        .args([
+            "-shared",
+            &format!("-Wl,{own_name}{library}"),
+            &object.name,
+            "-o",
+            &library,
+        ])
+        .current_dir(&folder)
+        .output()?;
         if !output.status.success() {
             return Err(io::Error::other(format!(
                 "{}\n{}",
@@ -78,5 +101,8 @@ pub(super) fn shared(name: &Name, machine: &Machine, object: &File, linker: Opti
         fs::read(folder.path().join(&library))
     };
     let bytes = link().map_err(|error| Error::Link(format!("{}: {error}", linker.display())))?;
-    Ok(File { name: library, bytes })
+    Ok(File {
+        name: library,
+        bytes,
+    })
 }

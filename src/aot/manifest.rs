@@ -73,9 +73,15 @@ struct Operation {
 #[derive(Serialize)]
 #[serde(tag = "phase", rename_all = "snake_case")]
 enum Phase {
-    Reduce { least_elements: usize, most_units: usize },
+    Reduce {
+        least_elements: usize,
+        most_units: usize,
+    },
     Combine,
-    Main { unit: [Option<usize>; 2], joins_rows_at: Option<usize> },
+    Main {
+        unit: [Option<usize>; 2],
+        joins_rows_at: Option<usize>,
+    },
     Groups,
 }
 
@@ -84,7 +90,13 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
     let machine = kernel.machine;
     let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
     let spec = specs[0];
-    let Signature { recipe, input, output, outputs, .. } = &specs[0].signature;
+    let Signature {
+        recipe,
+        input,
+        output,
+        outputs,
+        ..
+    } = &specs[0].signature;
     let argument = |field: &abi::Field| Argument {
         name: field.name,
         c_type: format!("{}{}", field.c_type.trim_end(), field.c_suffix()),
@@ -105,10 +117,17 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
         cpu: Cpu {
             name: kernel.exports.name.to_string(),
             backend: kernel.generator.backend().name(),
-            level: if let Processor::X86(level) = machine.processor { Some(level.name()) } else { None },
+            level: if let Processor::X86(level) = machine.processor {
+                Some(level.name())
+            } else {
+                None
+            },
             features: machine.features(),
             arguments: abi::FIELDS.iter().map(argument).collect(),
-            buffers: Spec::ports_of(&specs).into_iter().filter_map(array).collect(),
+            buffers: Spec::ports_of(&specs)
+                .into_iter()
+                .filter_map(array)
+                .collect(),
             operations: operations.iter().map(operation).collect(),
         },
     })
@@ -116,7 +135,11 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
 
 /// An extent's size, or `None` for the whole dimension.
 fn size(extent: Extent) -> Option<usize> {
-    if let Extent::Fixed(size) = extent { Some(size) } else { None }
+    if let Extent::Fixed(size) = extent {
+        Some(size)
+    } else {
+        None
+    }
 }
 
 fn array((port, spec): (Port, &Spec)) -> Option<Array> {
@@ -133,11 +156,17 @@ fn array((port, spec): (Port, &Spec)) -> Option<Array> {
 }
 
 fn operation(scheduled: &Scheduled) -> Operation {
-    let Scheduled { spec, kernel, function, .. } = scheduled;
+    let Scheduled {
+        spec,
+        kernel,
+        function,
+        ..
+    } = scheduled;
     let phase = |kind: &PhaseKind| match kind {
-        PhaseKind::Reduce => {
-            Phase::Reduce { least_elements: MIN_ELEMENTS_PER_TASK, most_units: MAX_REDUCE_UNITS }
-        }
+        PhaseKind::Reduce => Phase::Reduce {
+            least_elements: MIN_ELEMENTS_PER_TASK,
+            most_units: MAX_REDUCE_UNITS,
+        },
         PhaseKind::Combine => Phase::Combine,
         PhaseKind::Main => Phase::Main {
             unit: [kernel.unit().rows, kernel.unit().columns].map(size),

@@ -38,7 +38,9 @@ use crate::emit::machine::{Machine, Processor};
 use crate::emit::standalone::{Generator, Listing, Standalone, gpu_listing};
 use crate::name::Name;
 use crate::spec::Spec;
-use crate::{Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Result, ScaleLayout};
+use crate::{
+    Backend, Chip, Dtype, Error, Operation, Outputs, Packing, Recipe, Result, ScaleLayout,
+};
 
 /// One of a kernel's files.
 #[derive(Clone, PartialEq, Eq)]
@@ -52,7 +54,10 @@ pub struct File {
 
 impl File {
     fn new(name: &Name, extension: &str, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: format!("{name}.{extension}"), bytes: bytes.into() }
+        Self {
+            name: format!("{name}.{extension}"),
+            bytes: bytes.into(),
+        }
     }
 }
 
@@ -62,7 +67,8 @@ impl std::fmt::Debug for File {
     }
 }
 
-/// The choices for a kernel's files. Choices that do not go together are refused when it is compiled.
+/// The choices for a kernel's files. Choices that do not go together are refused when it is
+/// compiled.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -94,13 +100,19 @@ impl Builder {
 
     /// Sets the prefix of the kernel's files and functions, which must be a C identifier.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
-    /// What the kernel does. By default it quantizes, and a CPU's also dequantizes if it has one output that is not
-    /// transposed. A GPU's does one operation.
+    /// What the kernel does. By default it quantizes, and a CPU's also dequantizes if it has one
+    /// output that is not transposed. A GPU's does one operation.
     pub fn operations(self, operations: impl IntoIterator<Item = Operation>) -> Self {
-        Self { operations: Some(operations.into_iter().collect()), ..self }
+        Self {
+            operations: Some(operations.into_iter().collect()),
+            ..self
+        }
     }
 
     /// The type that dequantizing and fake-quantizing write; the input type by default.
@@ -139,14 +151,17 @@ impl Builder {
         Self { target, ..self }
     }
 
-    /// The instructions that an x86-64 kernel may use. By default they are this machine's for [`Target::host`], and
-    /// the fewest for a triple.
+    /// The instructions that an x86-64 kernel may use. By default they are this machine's for
+    /// [`Target::host`], and the fewest for a triple.
     pub fn x86_level(self, level: X86Level) -> Self {
-        Self { level: Some(level), ..self }
+        Self {
+            level: Some(level),
+            ..self
+        }
     }
 
-    /// What generates a CPU's code: [`Backend::Cranelift`] or [`Backend::Llvm`]. By default it is LLVM, whose code is
-    /// faster, if the feature `mlir` is on.
+    /// What generates a CPU's code: [`Backend::Cranelift`] or [`Backend::Llvm`]. By default it is
+    /// LLVM, whose code is faster, if the feature `mlir` is on.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
     }
@@ -157,13 +172,17 @@ impl Builder {
         self
     }
 
-    /// The C compiler that links a shared library. The default is `cc`, which serves only this machine's system.
+    /// The C compiler that links a shared library. The default is `cc`, which serves only this
+    /// machine's system.
     pub fn linker(self, program: impl Into<OsString>) -> Self {
-        Self { linker: Some(program.into()), ..self }
+        Self {
+            linker: Some(program.into()),
+            ..self
+        }
     }
 
-    /// Compiles the kernel: its code, its header, its manifest, and then its launcher or libraries. The same choices
-    /// give the same bytes.
+    /// Compiles the kernel: its code, its header, its manifest, and then its launcher or libraries.
+    /// The same choices give the same bytes.
     pub fn compile(&self) -> Result<Vec<File>> {
         let name = Name::new(&self.name)?;
         match &self.target.0 {
@@ -199,14 +218,20 @@ impl Builder {
             files.push(library::archive(name, kernel.machine, &files[..1])?);
         }
         if self.libraries.contains(&Library::Shared) {
-            files.push(library::shared(name, kernel.machine, &files[0], self.linker.as_deref())?);
+            files.push(library::shared(
+                name,
+                kernel.machine,
+                &files[0],
+                self.linker.as_deref(),
+            )?);
         }
         Ok(files)
     }
 
     #[cfg(not(feature = "gpu"))]
     fn compile_for_chip(&self, _: &Name, chip: Chip) -> Result<Vec<File>> {
-        self.gpu_spec(chip).and(Err(Error::NeedsMlir(format!("compiling for {chip}"))))
+        self.gpu_spec(chip)
+            .and(Err(Error::NeedsMlir(format!("compiling for {chip}"))))
     }
 
     #[cfg(feature = "gpu")]
@@ -250,7 +275,10 @@ impl Builder {
         let mut machine = self.target.machine()?;
         let Processor::X86(default) = machine.processor else {
             return match self.level {
-                Some(level) => Err(Error::Choice(format!("{level} is no level of {}", machine.triple))),
+                Some(level) => Err(Error::Choice(format!(
+                    "{level} is no level of {}",
+                    machine.triple
+                ))),
                 None => Ok(machine),
             };
         };
@@ -261,7 +289,9 @@ impl Builder {
                     "Cranelift has no wide vectors, so {level} needs the llvm back end"
                 )));
             }
-            Some(level) if level > highest => return Err(Error::NeedsMlir(format!("compiling for {level}"))),
+            Some(level) if level > highest => {
+                return Err(Error::NeedsMlir(format!("compiling for {level}")));
+            }
             Some(level) => level,
             None => default.min(highest),
         });
@@ -270,26 +300,40 @@ impl Builder {
 
     fn cpu_specs(&self) -> Result<Vec<Spec>> {
         let both = [Operation::Quantize, Operation::Dequantize];
-        self.specs(if self.spec.only_quantizes() { &both[..1] } else { &both })
+        self.specs(if self.spec.only_quantizes() {
+            &both[..1]
+        } else {
+            &both
+        })
     }
 
     /// One spec for each operation, in a fixed order.
     fn specs(&self, default: &[Operation]) -> Result<Vec<Spec>> {
         let wanted = self.operations.as_deref().unwrap_or(default);
         if wanted.is_empty() {
-            return Err(Error::Choice("a kernel needs at least one operation".into()));
+            return Err(Error::Choice(
+                "a kernel needs at least one operation".into(),
+            ));
         }
         let spec = |&operation| {
             let mut spec = self.spec.clone();
             spec.signature.operation = operation;
             spec.check().map(|()| spec)
         };
-        Operation::ALL.iter().filter(|operation| wanted.contains(operation)).map(spec).collect()
+        Operation::ALL
+            .iter()
+            .filter(|operation| wanted.contains(operation))
+            .map(spec)
+            .collect()
     }
 }
 
 fn highest_level(generator: Generator) -> X86Level {
-    if generator == Generator::Cranelift { X86Level::V3 } else { X86Level::V4 }
+    if generator == Generator::Cranelift {
+        X86Level::V3
+    } else {
+        X86Level::V4
+    }
 }
 
 fn generator(backend: Backend) -> Result<Generator> {
@@ -301,8 +345,8 @@ fn generator(backend: Backend) -> Result<Generator> {
         #[cfg(not(feature = "mlir"))]
         Backend::Llvm => Err(Error::NeedsMlir("the llvm back end".into())),
         Backend::Cranelift => Ok(Generator::Cranelift),
-        other => {
-            Err(Error::Choice(format!("the {other} back end writes no objects: choose cranelift or llvm")))
-        }
+        other => Err(Error::Choice(format!(
+            "the {other} back end writes no objects: choose cranelift or llvm"
+        ))),
     }
 }

@@ -7,8 +7,8 @@ use target_lexicon::Triple;
 use crate::emit::machine::{Machine, Processor, X86Level};
 use crate::{Chip, Error, Result};
 
-/// This machine, a target triple or a GPU. It parses from `host`, a triple such as `aarch64-apple-darwin`, or a
-/// [`Chip`]'s name.
+/// This machine, a target triple or a GPU. It parses from `host`, a triple such as
+/// `aarch64-apple-darwin`, or a [`Chip`]'s name.
 #[derive(Clone, Debug)]
 pub struct Target(pub(super) TargetKind);
 
@@ -27,7 +27,11 @@ impl Target {
 
     /// The chip, if the target is a GPU.
     pub fn chip(&self) -> Option<Chip> {
-        if let TargetKind::Chip(chip) = self.0 { Some(chip) } else { None }
+        if let TargetKind::Chip(chip) = self.0 {
+            Some(chip)
+        } else {
+            None
+        }
     }
 
     pub(super) fn machine(&self) -> Result<Machine> {

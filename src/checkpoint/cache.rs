@@ -1,4 +1,5 @@
-//! The scales of attention's cache. They describe activations, so they hold for the new weights as for the old.
+//! The scales of attention's cache. They describe activations, so they hold for the new weights as
+//! for the old.
 
 use std::collections::HashSet;
 
@@ -23,13 +24,19 @@ pub(super) struct KvCache<'a> {
 
 impl<'a> KvCache<'a> {
     pub fn of(folder: &'a Folder, container: Container) -> Result<Self> {
-        let Some((source, scheme)) =
-            folder.source.as_ref().and_then(|own| Some((own, own.cache_scheme.as_ref()?)))
+        let Some((source, scheme)) = folder
+            .source
+            .as_ref()
+            .and_then(|own| Some((own, own.cache_scheme.as_ref()?)))
         else {
             return Ok(Self::default());
         };
         let is_compressed_tensors = container == Container::CompressedTensors;
-        let attention_groups = if is_compressed_tensors { &source.attention_groups[..] } else { &[] };
+        let attention_groups = if is_compressed_tensors {
+            &source.attention_groups[..]
+        } else {
+            &[]
+        };
         let is_read = |name: &&str| match *name {
             "q_scale" => !is_compressed_tensors || !attention_groups.is_empty(),
             "prob_scale" => !is_compressed_tensors,
@@ -40,12 +47,30 @@ impl<'a> KvCache<'a> {
         let mut taken = HashSet::new();
         for (shard, stored) in folder.tensors() {
             let declared = &stored.entry.declared;
-            let Some((attention, names)) = place(declared) else { continue };
-            for name in names.into_iter().filter(is_read).map(|name| format!("{attention}.{name}")) {
+            let Some((attention, names)) = place(declared) else {
+                continue;
+            };
+            for name in names
+                .into_iter()
+                .filter(is_read)
+                .map(|name| format!("{attention}.{name}"))
+            {
                 // compressed-tensors has no scalars.
-                let shape = if declared.shape.is_empty() { vec![1] } else { declared.shape.clone() };
+                let shape = if declared.shape.is_empty() {
+                    vec![1]
+                } else {
+                    declared.shape.clone()
+                };
                 if taken.insert(name.clone()) {
-                    scales.push((shard, Declaration { name, dtype: declared.dtype, shape }, stored));
+                    scales.push((
+                        shard,
+                        Declaration {
+                            name,
+                            dtype: declared.dtype,
+                            shape,
+                        },
+                        stored,
+                    ));
                 }
             }
         }
@@ -59,14 +84,20 @@ impl<'a> KvCache<'a> {
                     .into(),
             ));
         }
-        Ok(Self { scales, scheme: Some(scheme), attention_groups })
+        Ok(Self {
+            scales,
+            scheme: Some(scheme),
+            attention_groups,
+        })
     }
 }
 
-/// The attention module of a quantized model's tensor, if that is of the cache, and its names there.
+/// The attention module of a quantized model's tensor, if that is of the cache, and its names
+/// there.
 pub(super) fn place(tensor: &Declaration) -> Option<(&str, Vec<&str>)> {
     // A vector of such a name is a weight of the model's own.
-    let (&([] | [1] | [1, 1] | [1..=MOST_SCALES, 1, 1]), module) = (&tensor.shape[..], parent(&tensor.name))
+    let (&([] | [1] | [1, 1] | [1..=MOST_SCALES, 1, 1]), module) =
+        (&tensor.shape[..], parent(&tensor.name))
     else {
         return None;
     };
@@ -81,5 +112,12 @@ pub(super) fn place(tensor: &Declaration) -> Option<(&str, Vec<&str>)> {
         _ => return None,
     };
     // ModelOpt and Quark put them with a projection.
-    Some((if leaf(module).ends_with("_proj") { parent(module) } else { module }, names))
+    Some((
+        if leaf(module).ends_with("_proj") {
+            parent(module)
+        } else {
+            module
+        },
+        names,
+    ))
 }

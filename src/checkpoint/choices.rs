@@ -19,9 +19,12 @@ pub(crate) struct ModelChoices {
 impl ModelChoices {
     /// The scheme of each recipe, and their container.
     pub(super) fn schemes(&self) -> Result<(Vec<Scheme>, Container)> {
-        let recipes = [&self.recipe].into_iter().chain(self.layers.iter().map(|(_, recipe)| recipe));
-        let mut schemes =
-            recipes.map(|(label, recipe)| Scheme::new(label, recipe)).collect::<Result<Vec<_>>>()?;
+        let recipes = [&self.recipe]
+            .into_iter()
+            .chain(self.layers.iter().map(|(_, recipe)| recipe));
+        let mut schemes = recipes
+            .map(|(label, recipe)| Scheme::new(label, recipe))
+            .collect::<Result<Vec<_>>>()?;
         if let Some(size) = self.group_size {
             if schemes.iter().all(|scheme| scheme.resized(size).is_none()) {
                 let name = schemes[0].form.name();
@@ -33,12 +36,19 @@ impl ModelChoices {
             schemes = schemes.into_iter().map(resize).collect::<Result<_>>()?;
         }
         let is_uniform = schemes.iter().all(|scheme| scheme.form == schemes[0].form);
-        let default = if is_uniform { schemes[0].container() } else { Container::CompressedTensors };
+        let default = if is_uniform {
+            schemes[0].container()
+        } else {
+            Container::CompressedTensors
+        };
         let container = self.container.unwrap_or(default);
-        schemes.iter().try_for_each(|scheme| scheme.expect_in(container))?;
+        schemes
+            .iter()
+            .try_for_each(|scheme| scheme.expect_in(container))?;
         if container == Container::Transformers && !is_uniform {
             return Err(FileError::Choice(
-                "transformers' container has one block size and one kind of scale for all layers".into(),
+                "transformers' container has one block size and one kind of scale for all layers"
+                    .into(),
             ));
         }
         Ok((schemes, container))

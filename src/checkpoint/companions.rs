@@ -12,7 +12,14 @@ use super::{config, copies, index};
 use crate::file::{FileError, Result, SCRATCH_PREFIX, Settings, StagedFolder, TensorFile, limits};
 
 /// Where programs keep their own state, which is no part of the model.
-const STATE_FOLDERS: [&str; 6] = [".git", ".hg", ".svn", ".cache", ".huggingface", "__pycache__"];
+const STATE_FOLDERS: [&str; 6] = [
+    ".git",
+    ".hg",
+    ".svn",
+    ".cache",
+    ".huggingface",
+    "__pycache__",
+];
 
 /// Paths are relative to the model's folder.
 #[derive(Default)]
@@ -34,10 +41,17 @@ impl Companions {
             let is_replaced = shards.iter().any(|shard| shard.path == path)
                 || name == Path::new(config::FILE_NAME)
                 || name == Path::new(index::FILE_NAME);
-            if is_quantized && SETTINGS_FILES.iter().any(|settings| name == Path::new(settings)) {
+            if is_quantized
+                && SETTINGS_FILES
+                    .iter()
+                    .any(|settings| name == Path::new(settings))
+            {
                 found.old_settings.push(name);
             } else if !is_replaced {
-                folders.entry(name.parent().unwrap_or(&name).to_owned()).or_default().push(name);
+                folders
+                    .entry(name.parent().unwrap_or(&name).to_owned())
+                    .or_default()
+                    .push(name);
             }
         }
 
@@ -47,11 +61,13 @@ impl Companions {
             left_out.extend(copies);
             for name in others {
                 let path = folder.join(&name);
-                // Logs often have a link to the latest run. Among the model's own files, a broken link is a broken download.
+                // Logs often have a link to the latest run. Among the model's own files, a broken
+                // link is a broken download.
                 if !inner.as_os_str().is_empty() && !path.exists() {
                     continue;
                 }
-                let status = fs::metadata(&path).map_err(|source| FileError::unreadable(&path, source))?;
+                let status =
+                    fs::metadata(&path).map_err(|source| FileError::unreadable(&path, source))?;
                 if status.is_file() {
                     found.copied.push((name, status.len()));
                 }
@@ -59,7 +75,10 @@ impl Companions {
         }
         for name in left_out {
             let top = PathBuf::from_iter(name.iter().take(1));
-            let has_more = found.copied.iter().any(|(copied, _)| copied.starts_with(&top));
+            let has_more = found
+                .copied
+                .iter()
+                .any(|(copied, _)| copied.starts_with(&top));
             found.other_weights.push(if has_more { name } else { top });
         }
         found.other_weights.sort();
@@ -68,11 +87,19 @@ impl Companions {
     }
 
     /// Copies the contents, so that a cache's links become files.
-    pub(super) fn copy(&self, folder: &Path, staged: &StagedFolder, settings: &Settings) -> Result<()> {
+    pub(super) fn copy(
+        &self,
+        folder: &Path,
+        staged: &StagedFolder,
+        settings: &Settings,
+    ) -> Result<()> {
         let mut buffer = vec![0; settings.budget];
         for (name, _) in &self.copied {
             let from = folder.join(name);
-            let unreadable = |source| FileError::Read { path: from.clone(), source };
+            let unreadable = |source| FileError::Read {
+                path: from.clone(),
+                source,
+            };
             let mut file = File::open(&from).map_err(unreadable)?;
             let mut copy = staged.file(name, &from)?;
             let mut offset = 0;
@@ -109,8 +136,10 @@ fn split_off_copies(
     let is_safetensors = |name: &&PathBuf| name.extension().is_some_and(|own| own == "safetensors");
     let candidates = Vec::from_iter(others.iter().filter(is_safetensors).cloned());
     for set in candidates.chunk_by(|_, _| !is_top) {
-        if let Ok(files) =
-            set.iter().map(|name| TensorFile::open(&folder.join(name))).collect::<Result<Vec<_>>>()
+        if let Ok(files) = set
+            .iter()
+            .map(|name| TensorFile::open(&folder.join(name)))
+            .collect::<Result<Vec<_>>>()
             && copies::have_same_weights(&files, shards)?
         {
             others.retain(|name| !set.contains(name));
@@ -120,7 +149,9 @@ fn split_off_copies(
 
     let goes_with_copy = |name: &PathBuf| {
         let own = name.file_name().unwrap_or_default();
-        let is_description = [config::FILE_NAME, index::FILE_NAME].iter().any(|known| own == *known);
+        let is_description = [config::FILE_NAME, index::FILE_NAME]
+            .iter()
+            .any(|known| own == *known);
         is_description || are_equal(&folder.join(name), &folder.join(own))
     };
     if !is_top && !copies.is_empty() && others.iter().all(goes_with_copy) {
@@ -140,7 +171,11 @@ fn are_equal(first: &Path, second: &Path) -> bool {
 
 /// The paths of all files in a folder, at any depth.
 fn files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let walk = WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+    let walk = WalkDir::new(folder)
+        .min_depth(1)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter();
     let entries = walk.filter_entry(|entry| {
         let name = entry.file_name().to_string_lossy();
         !STATE_FOLDERS.contains(&&*name) && !name.starts_with(SCRATCH_PREFIX)
@@ -152,9 +187,15 @@ fn files(folder: &Path) -> Result<Vec<PathBuf>> {
             if path.is_symlink() && !path.exists() {
                 Ok(path)
             } else {
-                Err(FileError::Read { path, source: error.into() })
+                Err(FileError::Read {
+                    path,
+                    source: error.into(),
+                })
             }
         })
     };
-    entries.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir())).map(path).collect()
+    entries
+        .filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_type().is_dir()))
+        .map(path)
+        .collect()
 }

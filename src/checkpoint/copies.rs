@@ -11,7 +11,8 @@ use crate::file::{Rectangle, Result, StoredTensor, TensorEntry, TensorFile};
 use crate::layout::read_entry;
 use crate::{Cast, Dtype};
 
-/// Whether a path in a model's folder is one that loaders and exporters give to the whole model in another format.
+/// Whether a path in a model's folder is one that loaders and exporters give to the whole model in
+/// another format.
 pub(super) fn has_conventional_name(path: &Path) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         let part = r"(\.(fp|bf)\d\d|[.-]\d+(-of-\d+)?)*";
@@ -32,18 +33,23 @@ pub(super) fn has_conventional_name(path: &Path) -> bool {
     NAMES.is_match(&Vec::from_iter(path.iter().map(|part| part.to_string_lossy())).join("/"))
 }
 
-/// Whether safetensors files together have the model's modules and no others, and its values in each tensor that they
-/// have not quantized. A quantized copy passes by its embeddings and norms.
+/// Whether safetensors files together have the model's modules and no others, and its values in
+/// each tensor that they have not quantized. A quantized copy passes by its embeddings and norms.
 pub(super) fn have_same_weights(files: &[TensorFile], shards: &[TensorFile]) -> Result<bool> {
-    let modules =
-        |inputs| HashSet::<&str>::from_iter(tensors(inputs).map(|own| parent(&own.entry.declared.name)));
+    let modules = |inputs| {
+        HashSet::<&str>::from_iter(tensors(inputs).map(|own| parent(&own.entry.declared.name)))
+    };
     if modules(files) != modules(shards) {
         return Ok(false);
     }
-    let own: HashMap<_, _> = tensors(shards).map(|tensor| (&tensor.entry.declared.name, tensor)).collect();
+    let own: HashMap<_, _> = tensors(shards)
+        .map(|tensor| (&tensor.entry.declared.name, tensor))
+        .collect();
     let mut has_compared = false;
     for tensor @ StoredTensor { entry, .. } in tensors(files) {
-        let Some(&original) = own.get(&entry.declared.name) else { continue };
+        let Some(&original) = own.get(&entry.declared.name) else {
+            continue;
+        };
         if entry.declared.shape != original.entry.declared.shape {
             return Ok(false);
         }
@@ -62,18 +68,23 @@ pub(super) fn have_same_weights(files: &[TensorFile], shards: &[TensorFile]) -> 
     Ok(has_compared)
 }
 
-/// Whether a file holds some of the model's weights under any names, and no tensor of a shape that the model lacks.
+/// Whether a file holds some of the model's weights under any names, and no tensor of a shape that
+/// the model lacks.
 pub(super) fn repeats_weights(file: &TensorFile, shards: &[TensorFile]) -> Result<bool> {
     // Mistral's own files store queries and keys in another order, so not every matrix has a twin.
     const TRIED_MATRICES: usize = 8;
-    let shapes = HashSet::<&[usize]>::from_iter(tensors(shards).map(|own| &own.entry.declared.shape[..]));
+    let shapes =
+        HashSet::<&[usize]>::from_iter(tensors(shards).map(|own| &own.entry.declared.shape[..]));
     let matrices = || file.entries.iter().filter(|entry| is_wide_matrix(entry));
     if !matrices().all(|entry| shapes.contains(&entry.declared.shape[..])) {
         return Ok(false);
     }
     for entry in matrices().take(TRIED_MATRICES) {
-        for original in tensors(shards).filter(|own| own.entry.declared.shape == entry.declared.shape) {
-            if is_wide_matrix(original.entry) && start_alike([StoredTensor { input: file, entry }, original])?
+        for original in
+            tensors(shards).filter(|own| own.entry.declared.shape == entry.declared.shape)
+        {
+            if is_wide_matrix(original.entry)
+                && start_alike([StoredTensor { input: file, entry }, original])?
             {
                 return Ok(true);
             }
@@ -86,7 +97,8 @@ fn is_wide_matrix(entry: &TensorEntry) -> bool {
     entry.wide_type().is_some() && entry.declared.shape.len() >= 2
 }
 
-/// Whether two wide tensors of one shape start with the same values, once both are rounded to the type of either.
+/// Whether two wide tensors of one shape start with the same values, once both are rounded to the
+/// type of either.
 fn start_alike(tensors: [StoredTensor; 2]) -> Result<bool> {
     const VALUES: usize = 4096;
     let types = tensors.map(|own| own.entry.wide_type().unwrap_or(Dtype::F32));
@@ -94,7 +106,9 @@ fn start_alike(tensors: [StoredTensor; 2]) -> Result<bool> {
         let format = types[side].format();
         let bytes = read(tensors[side], 0, VALUES * types[side].size())?;
         let count = bytes.len() / types[side].size();
-        Ok((0..count).map(|index| format.decode(read_entry(&bytes, index, format.bits()))).collect())
+        Ok((0..count)
+            .map(|index| format.decode(read_entry(&bytes, index, format.bits())))
+            .collect())
     });
     let first = first?;
     let second = second?;
@@ -123,5 +137,7 @@ fn have_same_bytes([first, second]: [StoredTensor; 2]) -> Result<bool> {
 /// At most `most` of a tensor's bytes, from `start` on.
 fn read(tensor: StoredTensor, start: usize, most: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; most.min(tensor.entry.bytes - start)];
-    tensor.read(Rectangle::contiguous(start, bytes.len()), &mut bytes).map(|()| bytes)
+    tensor
+        .read(Rectangle::contiguous(start, bytes.len()), &mut bytes)
+        .map(|()| bytes)
 }

@@ -31,14 +31,19 @@ impl Folder {
         if !path.is_dir() {
             return Err(unusable(match path.exists() {
                 true => "is a file; name the model's folder, or use `narrowcast quantize`".into(),
-                false => "does not exist; `hf download NAME --local-dir DIR` fetches a model".into(),
+                false => {
+                    "does not exist; `hf download NAME --local-dir DIR` fetches a model".into()
+                }
             }));
         }
         // A link that leads nowhere counts, so that the error names it.
         let has = |name| path.join(name).symlink_metadata().is_ok();
         if !has(config::FILE_NAME) {
             return Err(unusable(match has("snapshots") {
-                true => "is a cache of a model's versions; name one of the folders in its `snapshots`".into(),
+                true => {
+                    "is a cache of a model's versions; name one of the folders in its `snapshots`"
+                        .into()
+                }
                 false => format!("has no {}, so it is not a model folder", config::FILE_NAME),
             }));
         }
@@ -46,8 +51,16 @@ impl Folder {
 
         // As in transformers, the single file wins over an index.
         let is_sharded = !has(SINGLE_FILE) && has(INDEX_FILE);
-        let index = if is_sharded { Index::read(&path.join(INDEX_FILE))? } else { Index::default() };
-        let names = if is_sharded { index.files() } else { [Path::new(SINGLE_FILE)].into() };
+        let index = if is_sharded {
+            Index::read(&path.join(INDEX_FILE))?
+        } else {
+            Index::default()
+        };
+        let names = if is_sharded {
+            index.files()
+        } else {
+            [Path::new(SINGLE_FILE)].into()
+        };
         if !is_sharded && !has(SINGLE_FILE) {
             return Err(unusable(without_weights(path)));
         }
@@ -75,13 +88,29 @@ impl Folder {
             }
             shards.push(shard);
         }
-        if let Some((name, file)) = index.weight_map.iter().find(|(name, _)| !homes.contains_key(name)) {
-            return Err(unusable(format!("lacks {name:?}, which its index expects in {}", file.display())));
+        if let Some((name, file)) = index
+            .weight_map
+            .iter()
+            .find(|(name, _)| !homes.contains_key(name))
+        {
+            return Err(unusable(format!(
+                "lacks {name:?}, which its index expects in {}",
+                file.display()
+            )));
         }
         let source = Fp8Source::of(path, &config)?;
         let traits = Traits::of(&config.identities());
         let companions = Companions::find(path, &shards, source.is_some())?;
-        Ok(Self { path: path.to_owned(), config, shards, is_sharded, source, traits, companions, homes })
+        Ok(Self {
+            path: path.to_owned(),
+            config,
+            shards,
+            is_sharded,
+            source,
+            traits,
+            companions,
+            homes,
+        })
     }
 
     /// Each tensor with the number of its shard, in the order of the shards and their data.
@@ -106,8 +135,10 @@ impl Folder {
 
 pub(super) fn check_count(folder: &Path, tensors: usize) -> Result<()> {
     if tensors > limits::MODEL_TENSORS {
-        let problem =
-            format!("passes the limit of {} tensors, counting each matrix of a stack", limits::MODEL_TENSORS);
+        let problem = format!(
+            "passes the limit of {} tensors, counting each matrix of a stack",
+            limits::MODEL_TENSORS
+        );
         return Err(FileError::unusable(folder, problem));
     }
     Ok(())
@@ -127,8 +158,14 @@ fn check_name(shard: &TensorFile, name: &str) -> Result<()> {
 
 fn without_weights(folder: &Path) -> String {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let names = Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
-    let with = |start, end| names.iter().filter(|name| name.starts_with(start) && name.ends_with(end)).min();
+    let names =
+        Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    let with = |start, end| {
+        names
+            .iter()
+            .filter(|name| name.starts_with(start) && name.ends_with(end))
+            .min()
+    };
     let lack = format!("has neither {SINGLE_FILE} nor {INDEX_FILE}");
     match (with("", ".safetensors"), with("pytorch_model", ".bin")) {
         (Some(file), _) => format!("{lack}, so nothing says whether {file:?} is the whole model"),

@@ -25,8 +25,16 @@ impl Index {
         let index: Self = serde_json::from_str(&read_json_text(path, limits::INDEX_BYTES)?)
             .map_err(|error| unusable(format!("is not a valid index: {error}")))?;
         for file in index.files() {
-            let refused = |which| Err(unusable(format!("names {}, which is {which}", file.display())));
-            if !file.components().all(|part| matches!(part, Component::Normal(_))) {
+            let refused = |which| {
+                Err(unusable(format!(
+                    "names {}, which is {which}",
+                    file.display()
+                )))
+            };
+            if !file
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)))
+            {
                 return refused("outside its folder");
             }
             if !path.with_file_name(file).exists() {
@@ -37,7 +45,10 @@ impl Index {
     }
 
     pub fn files(&self) -> BTreeSet<&Path> {
-        self.weight_map.iter().map(|(_, file)| file.strip_prefix(".").unwrap_or(file)).collect()
+        self.weight_map
+            .iter()
+            .map(|(_, file)| file.strip_prefix(".").unwrap_or(file))
+            .collect()
     }
 }
 
@@ -57,7 +68,9 @@ fn pairs<'de, D: Deserializer<'de>>(map: D) -> Result<Vec<(String, PathBuf)>, D:
             while let Some(pair) = map.next_entry()? {
                 if pairs.len() == limits::MODEL_TENSORS {
                     let limit = pairs.len();
-                    return Err(Error::custom(format_args!("it passes the limit of {limit} tensors")));
+                    return Err(Error::custom(format_args!(
+                        "it passes the limit of {limit} tensors"
+                    )));
                 }
                 pairs.push(pair);
             }

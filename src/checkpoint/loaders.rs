@@ -1,7 +1,7 @@
 //! Refuses what would not load, or would load as garbage.
 //!
-//! Some of that is so for any loader. The rest is so for transformers or for vLLM, which a user who has another loader
-//! in mind can overrule.
+//! Some of that is so for any loader. The rest is so for transformers or for vLLM, which a user who
+//! has another loader in mind can overrule.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -29,7 +29,10 @@ pub(crate) fn checked_plan<'a>(
     expect_experts_alike(&plan)?;
     let of_transformers = ragged_blocks.into_iter().chain(transformers::faults(&plan));
     let of_vllm = vllm::faults(&plan).into_iter().map(|fault| ("vLLM", fault));
-    for (loader, fault) in of_transformers.map(|fault| ("transformers", fault)).chain(of_vllm) {
+    for (loader, fault) in of_transformers
+        .map(|fault| ("transformers", fault))
+        .chain(of_vllm)
+    {
         let fault = format!("{loader} would not load this correctly: {fault}");
         if !choices.skips_load_checks {
             return Err(FileError::Unloadable(format!(
@@ -38,9 +41,14 @@ pub(crate) fn checked_plan<'a>(
         }
         plan.remarks.push(format!("warning: {fault}"));
     }
-    plan.remarks.extend(notes(&plan).iter().map(|note| format!("note: {note}")));
+    plan.remarks
+        .extend(notes(&plan).iter().map(|note| format!("note: {note}")));
 
-    if folder.path.canonicalize().is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own)) {
+    if folder
+        .path
+        .canonicalize()
+        .is_ok_and(|own| output.canonicalize().is_ok_and(|output| output == own))
+    {
         let reason = "it is the input, which would be lost; choose another output".to_owned();
         return Err(FileError::refused(output, reason));
     }
@@ -52,17 +60,22 @@ pub(crate) fn checked_plan<'a>(
 fn expect_linear(plan: &ModelPlan) -> Result<()> {
     let is_turned = |layer: &&Layer| {
         let bias = plan.folder.tensor(&format!("{}.bias", layer.name));
-        let &[rows, columns] = layer.shape else { return false };
+        let &[rows, columns] = layer.shape else {
+            return false;
+        };
         match bias.map(|bias| &bias.entry.declared.shape[..]) {
             Some(&[outputs]) => outputs != rows && outputs == columns,
             _ => ["c_attn", "c_fc"].contains(&leaf(layer.name)) && rows < columns,
         }
     };
-    let Some(turned) = plan.layers.iter().find(is_turned) else { return Ok(()) };
+    let Some(turned) = plan.layers.iter().find(is_turned) else {
+        return Ok(());
+    };
     // A square one shows nothing, but has such neighbours.
     let is_quantized = |layer: &&Layer| matches!(layer.fate, Fate::Quantized(_));
     let is_conv1d = |layer: &&Layer| {
-        is_turned(layer) || leaf(turned.name).starts_with("c_") && leaf(layer.name).starts_with("c_")
+        is_turned(layer)
+            || leaf(turned.name).starts_with("c_") && leaf(layer.name).starts_with("c_")
     };
     match plan.layers.iter().filter(is_quantized).find(is_conv1d) {
         None => Ok(()),
@@ -76,16 +89,23 @@ fn expect_linear(plan: &ModelPlan) -> Result<()> {
 
 /// Refuses a group that does not divide a layer. Returns the problem if only a block does not.
 fn check_tiles(plan: &ModelPlan) -> Result<Option<String>> {
-    let misfit = |(matrix, scheme): &(&Matrix, &Scheme)| !divides(scheme.form, plan.container, matrix.shape);
+    let misfit =
+        |(matrix, scheme): &(&Matrix, &Scheme)| !divides(scheme.form, plan.container, matrix.shape);
     let is_block = |(_, scheme): &(&Matrix, &Scheme)| {
-        matches!(scheme.form, WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_))
+        matches!(
+            scheme.form,
+            WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_)
+        )
     };
     let misfits: Vec<_> = plan.quantized().filter(misfit).collect();
-    let Some(first @ (matrix, scheme)) = misfits.iter().min_by_key(|misfit| is_block(misfit)) else {
+    let Some(first @ (matrix, scheme)) = misfits.iter().min_by_key(|misfit| is_block(misfit))
+    else {
         return Ok(None);
     };
     let resized = |size| match scheme.form {
-        WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => Some(WeightForm::Fp8Block([size, size])),
+        WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => {
+            Some(WeightForm::Fp8Block([size, size]))
+        }
         WeightForm::Int4(Some(_)) => Some(WeightForm::Int4(Some(size))),
         _ => None,
     };
@@ -97,7 +117,10 @@ fn check_tiles(plan: &ModelPlan) -> Result<Option<String>> {
         plan.quantized().all(fits)
     };
     let advice = match [128, 64, 32, 16].into_iter().find(fits) {
-        Some(size) => format!("use --{}-size {size}", if is_block(first) { "block" } else { "group" }),
+        Some(size) => format!(
+            "use --{}-size {size}",
+            if is_block(first) { "block" } else { "group" }
+        ),
         None => format!(
             "leave such layers out, as with --ignore '{}', or use `fp8`",
             unnumbered(matrix.weight.name())
@@ -108,14 +131,21 @@ fn check_tiles(plan: &ModelPlan) -> Result<Option<String>> {
     } else {
         format!("the tile {}", scheme.recipe.tile())
     };
-    let more =
-        if misfits.len() > 1 { format!(", nor {} more layers", misfits.len() - 1) } else { String::new() };
+    let more = if misfits.len() > 1 {
+        format!(", nor {} more layers", misfits.len() - 1)
+    } else {
+        String::new()
+    };
     let problem = format!(
         "{tile} of `{}` does not divide `{}`, of shape {:?}{more}; {advice}",
         scheme.label, matrix.name, matrix.shape
     );
     // Ragged blocks are well defined, and DeepSeek's own checkpoints have some.
-    if is_block(first) { Ok(Some(problem)) } else { Err(FileError::Unloadable(problem)) }
+    if is_block(first) {
+        Ok(Some(problem))
+    } else {
+        Err(FileError::Unloadable(problem))
+    }
 }
 
 fn divides(form: WeightForm, container: Container, [rows, columns]: [usize; 2]) -> bool {
@@ -132,7 +162,9 @@ fn divides(form: WeightForm, container: Container, [rows, columns]: [usize; 2]) 
         }
         WeightForm::Mxfp8 | WeightForm::Mxfp4 => columns.is_multiple_of(32),
         WeightForm::Nvfp4 => columns.is_multiple_of(16),
-        WeightForm::Int4(group) => columns.is_multiple_of(8) && columns.is_multiple_of(group.unwrap_or(1)),
+        WeightForm::Int4(group) => {
+            columns.is_multiple_of(8) && columns.is_multiple_of(group.unwrap_or(1))
+        }
     }
 }
 
@@ -163,17 +195,25 @@ fn notes(plan: &ModelPlan) -> Vec<String> {
         );
     }
     let is_rounded = |(matrix, scheme): &(&Matrix, &Scheme)| {
-        matrix.dtype != Dtype::F32 && scheme.scale_type(matrix.dtype).is_some_and(|own| own != matrix.dtype)
+        matrix.dtype != Dtype::F32
+            && scheme
+                .scale_type(matrix.dtype)
+                .is_some_and(|own| own != matrix.dtype)
     };
-    if let Some((matrix, scheme)) =
-        plan.quantized().find(is_rounded).filter(|_| plan.container == Container::CompressedTensors)
+    if let Some((matrix, scheme)) = plan
+        .quantized()
+        .find(is_rounded)
+        .filter(|_| plan.container == Container::CompressedTensors)
     {
         notes.push(format!(
             "transformers rounds the scales of `{}` to {} as it loads them",
             scheme.label, matrix.dtype
         ));
     }
-    for Scheme { label, inverted, .. } in &plan.schemes {
+    for Scheme {
+        label, inverted, ..
+    } in &plan.schemes
+    {
         notes.extend(inverted.map(|part| {
             format!(
                 "loaders apply the `{}` of `{label}` the other way round, so its reciprocal is stored",

@@ -1,6 +1,7 @@
 //! From a Hugging Face model folder to a quantized one. `docs/checkpoints.md` describes the result.
 //!
-//! A [`ModelPlan`] is made from headers alone, and [`checked_plan`] refuses one that would not load. Writing only follows it.
+//! A [`ModelPlan`] is made from headers alone, and [`checked_plan`] refuses one that would not
+//! load. Writing only follows it.
 //!
 //! ```text
 //! Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them

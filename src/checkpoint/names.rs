@@ -4,7 +4,10 @@ pub(super) const HEAD: &str = "lm_head";
 
 /// A name with `*` for the number of each block or expert.
 pub(crate) fn unnumbered(name: &str) -> String {
-    name.split('.').map(|part| if is_number(part) { "*" } else { part }).collect::<Vec<_>>().join(".")
+    name.split('.')
+        .map(|part| if is_number(part) { "*" } else { part })
+        .collect::<Vec<_>>()
+        .join(".")
 }
 
 pub(super) fn is_number(part: &str) -> bool {
@@ -33,7 +36,11 @@ impl<'a> InBlock<'a> {
     pub fn of(name: &'a str) -> Option<Self> {
         name.match_indices('.').find_map(|(dot, _)| {
             let (number, rest) = name[dot + 1..].split_once('.')?;
-            is_number(number).then(|| Self { list: &name[..dot], number, rest })
+            is_number(number).then(|| Self {
+                list: &name[..dot],
+                number,
+                rest,
+            })
         })
     }
 }

@@ -14,7 +14,9 @@ use super::scheme::{Container, Scheme, WeightForm};
 use super::select::{self, Fate, Layer};
 use super::tables::Quirk;
 use super::weight::Weight;
-use crate::file::{Declaration, Declarations, FileError, Result, StoredTensor, TensorFile, stored_type};
+use crate::file::{
+    Declaration, Declarations, FileError, Result, StoredTensor, TensorFile, stored_type,
+};
 
 pub(super) enum WriteStep<'a> {
     Copy(StoredTensor<'a>),
@@ -22,7 +24,8 @@ pub(super) enum WriteStep<'a> {
     Rename(Declaration, StoredTensor<'a>),
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
-    /// Quantizes a matrix with the scheme of this number, and the global scale of that set of fused layers.
+    /// Quantizes a matrix with the scheme of this number, and the global scale of that set of fused
+    /// layers.
     Quantize {
         matrix: Matrix<'a>,
         scheme: usize,
@@ -57,46 +60,85 @@ impl<'a> ModelPlan<'a> {
         let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
-        let pieces = weights.iter().map(|weight| if is_cut(weight) { weight.matrices().0 } else { 1 });
+        let pieces = weights.iter().map(|weight| {
+            if is_cut(weight) {
+                weight.matrices().0
+            } else {
+                1
+            }
+        });
         check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
         let (layers, steps, fused, remarks) = Default::default();
         let cache = KvCache::of(folder, container)?;
-        let mut plan = Self { folder, container, schemes, layers, steps, fused, cache, remarks };
-        for (weight, layer) in weights.iter().zip(select::layers(folder, &weights, choices)?) {
+        let mut plan = Self {
+            folder,
+            container,
+            schemes,
+            layers,
+            steps,
+            fused,
+            cache,
+            remarks,
+        };
+        for (weight, layer) in weights
+            .iter()
+            .zip(select::layers(folder, &weights, choices)?)
+        {
             let steps = plan.steps_for(weight, layer.as_ref())?;
-            plan.steps.extend(steps.into_iter().map(|step| (weight.shard, step)));
+            plan.steps
+                .extend(steps.into_iter().map(|step| (weight.shard, step)));
             plan.layers.extend(layer);
         }
         if plan.quantized().next().is_none() {
             return Err(plan.nothing_to_do());
         }
         for (shard, declared, stored) in &plan.cache.scales {
-            plan.steps.push((*shard, WriteStep::Rename(declared.clone(), *stored)));
+            plan.steps
+                .push((*shard, WriteStep::Rename(declared.clone(), *stored)));
         }
         plan.steps.sort_by_key(|(shard, _)| *shard);
         plan.spread_tensor_scales();
         plan.find_fused()?;
         for shard in plan.shards() {
-            Declarations::new(plan.tensors_of(&shard)).header(&output.join(&shard.name), &shard.metadata)?;
+            Declarations::new(plan.tensors_of(&shard))
+                .header(&output.join(&shard.name), &shard.metadata)?;
         }
         let mut names = HashSet::new();
-        let mut declared = plan.steps.iter().flat_map(|(_, step)| plan.declarations(step));
-        if let Some(Declaration { name, .. }) = declared.find(|tensor| !names.insert(tensor.name.clone())) {
-            return Err(folder.unusable(format!("already has a tensor {name:?}, which quantizing would add")));
+        let mut declared = plan
+            .steps
+            .iter()
+            .flat_map(|(_, step)| plan.declarations(step));
+        if let Some(Declaration { name, .. }) =
+            declared.find(|tensor| !names.insert(tensor.name.clone()))
+        {
+            return Err(folder.unusable(format!(
+                "already has a tensor {name:?}, which quantizing would add"
+            )));
         }
         Ok(plan)
     }
 
     fn steps_for(&self, weight: &Weight<'a>, layer: Option<&Layer>) -> Result<Vec<WriteStep<'a>>> {
-        let Some(dtype) = weight.dtype else { return Ok(vec![WriteStep::Copy(weight.stored)]) };
+        let Some(dtype) = weight.dtype else {
+            return Ok(vec![WriteStep::Copy(weight.stored)]);
+        };
         let is_stack = experts::is_stack(weight);
         let restore = |name, shape: &[usize], matrices| {
             WriteStep::Restore(
-                Declaration { name, dtype: stored_type(dtype), shape: shape.to_vec() },
+                Declaration {
+                    name,
+                    dtype: stored_type(dtype),
+                    shape: shape.to_vec(),
+                },
                 matrices,
             )
         };
-        if let Some(&Layer { name, fate: Fate::Quantized(scheme), .. }) = layer {
+        if let Some(&Layer {
+            name,
+            fate: Fate::Quantized(scheme),
+            ..
+        }) = layer
+        {
             let matrices = match is_stack {
                 true => experts::unstack(self.folder, weight),
                 false => Some(vec![Matrix::whole(name, weight, dtype, 0)]),
@@ -108,37 +150,65 @@ impl<'a> ModelPlan<'a> {
                      the rest, add --ignore '{pattern}'"
                 ))
             })?;
-            let quantize = |matrix| WriteStep::Quantize { matrix, scheme, fused: None };
+            let quantize = |matrix| WriteStep::Quantize {
+                matrix,
+                scheme,
+                fused: None,
+            };
             return Ok(matrices.into_iter().map(quantize).collect());
         }
         let is_cut = is_stack
             && self.container == Container::CompressedTensors
             && self.folder.traits.has(Quirk::Sequential);
-        Ok(if let Some(matrices) = is_cut.then(|| experts::unstack(self.folder, weight)).flatten() {
-            let step = |matrix: Matrix<'a>| {
-                restore(format!("{}.weight", matrix.name), &matrix.shape.clone(), vec![matrix])
-            };
-            matrices.into_iter().map(step).collect()
-        } else if weight.scales.is_some() {
-            let matrices =
-                (0..weight.matrices().0).map(|number| Matrix::whole(weight.name(), weight, dtype, number));
-            vec![restore(weight.name().to_owned(), weight.shape(), matrices.collect())]
-        } else {
-            vec![WriteStep::Copy(weight.stored)]
-        })
+        Ok(
+            if let Some(matrices) = is_cut
+                .then(|| experts::unstack(self.folder, weight))
+                .flatten()
+            {
+                let step = |matrix: Matrix<'a>| {
+                    restore(
+                        format!("{}.weight", matrix.name),
+                        &matrix.shape.clone(),
+                        vec![matrix],
+                    )
+                };
+                matrices.into_iter().map(step).collect()
+            } else if weight.scales.is_some() {
+                let matrices = (0..weight.matrices().0)
+                    .map(|number| Matrix::whole(weight.name(), weight, dtype, number));
+                vec![restore(
+                    weight.name().to_owned(),
+                    weight.shape(),
+                    matrices.collect(),
+                )]
+            } else {
+                vec![WriteStep::Copy(weight.stored)]
+            },
+        )
     }
 
     fn nothing_to_do(&self) -> FileError {
-        if let Some(Layer { name, .. }) =
-            self.layers.iter().find(|layer| layer.fate == Fate::Kept(LayerRole::OtherType))
+        if let Some(Layer { name, .. }) = self
+            .layers
+            .iter()
+            .find(|layer| layer.fate == Fate::Kept(LayerRole::OtherType))
         {
             let cause = LayerRole::OtherType.label();
-            return self.folder.unusable(format!("has no layer to quantize: `{name}`, for one, is {cause}"));
+            return self.folder.unusable(format!(
+                "has no layer to quantize: `{name}`, for one, is {cause}"
+            ));
         }
-        let is_candidate = |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
+        let is_candidate =
+            |layer: &&Layer| matches!(layer.fate, Fate::Kept(role) if role.may_be_included());
         let mut counts = BTreeMap::new();
-        self.layers.iter().for_each(|layer| *counts.entry(layer.fate).or_insert(0) += 1);
-        let example = self.layers.iter().filter(is_candidate).max_by_key(|layer| counts[&layer.fate]);
+        self.layers
+            .iter()
+            .for_each(|layer| *counts.entry(layer.fate).or_insert(0) += 1);
+        let example = self
+            .layers
+            .iter()
+            .filter(is_candidate)
+            .max_by_key(|layer| counts[&layer.fate]);
         self.folder.unusable(match example {
             Some(Layer { name, fate: Fate::Kept(role), .. }) => format!(
                 "has no layer to quantize: `{name}`, for one, is kept ({}). --include takes layers that you know to be Linear",
@@ -148,14 +218,17 @@ impl<'a> ModelPlan<'a> {
         })
     }
 
-    /// vLLM takes experts with one scale only beside activations with a stored one. So that a model has one format, all
-    /// its layers then repeat their scale for each channel.
+    /// vLLM takes experts with one scale only beside activations with a stored one. So that a model
+    /// has one format, all its layers then repeat their scale for each channel.
     fn spread_tensor_scales(&mut self) {
         let is_by_tensor = |(matrix, scheme): (&Matrix, &Scheme)| {
             scheme.form == WeightForm::Fp8Tensor && experts::holder(&matrix.name).is_some()
         };
         if self.quantized().any(is_by_tensor) {
-            let by_tensor = self.schemes.iter_mut().filter(|scheme| scheme.form == WeightForm::Fp8Tensor);
+            let by_tensor = self
+                .schemes
+                .iter_mut()
+                .filter(|scheme| scheme.form == WeightForm::Fp8Tensor);
             by_tensor.for_each(|scheme| scheme.form = WeightForm::Fp8Channel);
         }
     }
@@ -163,12 +236,26 @@ impl<'a> ModelPlan<'a> {
     fn find_fused(&mut self) -> Result<()> {
         let mut firsts = HashMap::new();
         for (number, (_, step)) in self.steps.iter_mut().enumerate() {
-            let WriteStep::Quantize { matrix, scheme, fused } = step else { continue };
+            let WriteStep::Quantize {
+                matrix,
+                scheme,
+                fused,
+            } = step
+            else {
+                continue;
+            };
             let matrix = &*matrix;
             let scheme = &self.schemes[*scheme];
-            let key = self.folder.traits.fused_set(&matrix.name).filter(|_| scheme.form == WeightForm::Nvfp4);
+            let key = self
+                .folder
+                .traits
+                .fused_set(&matrix.name)
+                .filter(|_| scheme.form == WeightForm::Nvfp4);
             let Some(key) = key else { continue };
-            let (first, its, set) = *firsts.entry(key).or_insert((matrix, scheme, self.fused.len()));
+            let (first, its, set) =
+                *firsts
+                    .entry(key)
+                    .or_insert((matrix, scheme, self.fused.len()));
             if its.recipe != scheme.recipe || first.dtype != matrix.dtype {
                 return Err(FileError::Choice(format!(
                     "`{}` and `{}` must share a global scale, so they need the same recipe and type",
@@ -176,7 +263,8 @@ impl<'a> ModelPlan<'a> {
                 )));
             }
             if scheme.has_global_scale() {
-                self.fused.resize_with(self.fused.len().max(set + 1), Vec::new);
+                self.fused
+                    .resize_with(self.fused.len().max(set + 1), Vec::new);
                 self.fused[set].push(number);
                 *fused = Some(set);
             }
@@ -202,21 +290,35 @@ impl<'a> ModelPlan<'a> {
             let input = &self.folder.shards[steps[0].0];
             let mut metadata = input.metadata.clone();
             metadata.insert("format".to_owned(), "pt".to_owned());
-            Shard { name, input, metadata, steps }
+            Shard {
+                name,
+                input,
+                metadata,
+                steps,
+            }
         })
     }
 
     pub(super) fn tensors_of(&self, shard: &Shard) -> impl Iterator<Item = Declaration> {
-        shard.steps.iter().flat_map(|(_, step)| self.declarations(step))
+        shard
+            .steps
+            .iter()
+            .flat_map(|(_, step)| self.declarations(step))
     }
 
     fn declarations(&self, step: &WriteStep) -> Vec<Declaration> {
         match step {
             WriteStep::Copy(stored) => vec![stored.entry.declared.clone()],
-            WriteStep::Rename(declared, _) | WriteStep::Restore(declared, _) => vec![declared.clone()],
+            WriteStep::Rename(declared, _) | WriteStep::Restore(declared, _) => {
+                vec![declared.clone()]
+            }
             WriteStep::Quantize { matrix, scheme, .. } => {
-                let arrays =
-                    self.schemes[*scheme].arrays(self.container, &matrix.name, matrix.dtype, matrix.shape);
+                let arrays = self.schemes[*scheme].arrays(
+                    self.container,
+                    &matrix.name,
+                    matrix.dtype,
+                    matrix.shape,
+                );
                 arrays.into_iter().map(|(_, declared)| declared).collect()
             }
         }
@@ -235,7 +337,9 @@ impl<'a> ModelPlan<'a> {
     /// What loaders do with the inputs of the layers that have a recipe.
     pub fn activations(&self, recipe: usize) -> &'static str {
         match self.schemes[recipe].form {
-            WeightForm::Fp8Tensor | WeightForm::Fp8Channel => "activations are quantized to FP8 by token",
+            WeightForm::Fp8Tensor | WeightForm::Fp8Channel => {
+                "activations are quantized to FP8 by token"
+            }
             WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => {
                 "activations are quantized to FP8 in groups"
             }
@@ -261,12 +365,18 @@ impl<'a> ModelPlan<'a> {
 
     /// The size of the tensors that will be written.
     pub fn output_bytes(&self) -> u64 {
-        self.steps.iter().flat_map(|(_, step)| self.declarations(step)).map(|tensor| tensor.bytes()).sum()
+        self.steps
+            .iter()
+            .flat_map(|(_, step)| self.declarations(step))
+            .map(|tensor| tensor.bytes())
+            .sum()
     }
 
     /// The size of the values that go through kernels.
     pub fn quantized_bytes(&self) -> u64 {
-        self.quantized().map(|(matrix, _)| matrix.bytes() as u64).sum()
+        self.quantized()
+            .map(|(matrix, _)| matrix.bytes() as u64)
+            .sum()
     }
 
     /// What progress adds up to.
@@ -276,7 +386,16 @@ impl<'a> ModelPlan<'a> {
             WriteStep::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
             WriteStep::Quantize { matrix, .. } => matrix.bytes(),
         };
-        let files = self.folder.companions.copied.iter().map(|(_, bytes)| *bytes);
-        self.steps.iter().map(|step| bytes(step) as u64).chain(files).sum()
+        let files = self
+            .folder
+            .companions
+            .copied
+            .iter()
+            .map(|(_, bytes)| *bytes);
+        self.steps
+            .iter()
+            .map(|step| bytes(step) as u64)
+            .chain(files)
+            .sum()
     }
 }

@@ -7,12 +7,13 @@ use narrowcast_ir::internal::Port;
 
 use super::weight::Weight;
 use crate::file::{
-    ByteBuffer, FileWindow, Method, PieceReader, PortBuffers, Rectangle, Result, Settings, TensorPiece,
-    transpose,
+    ByteBuffer, FileWindow, Method, PieceReader, PortBuffers, Rectangle, Result, Settings,
+    TensorPiece, transpose,
 };
 use crate::{Dtype, Extent, Operation, Packing, Part};
 
-/// A window of a transposed matrix takes a read for each of its columns, so it is this many times as tall.
+/// A window of a transposed matrix takes a read for each of its columns, so it is this many times
+/// as tall.
 const TRANSPOSED_ALLOWANCE: usize = 8;
 
 /// The weight of one layer, as `Linear` has it: a row for each output.
@@ -22,7 +23,8 @@ pub(super) struct Matrix<'a> {
     pub weight: Weight<'a>,
     pub dtype: Dtype,
     pub shape: [usize; 2],
-    /// The stored matrix that holds this one, which starts at row `top` of it once any transposition is undone.
+    /// The stored matrix that holds this one, which starts at row `top` of it once any
+    /// transposition is undone.
     pub number: usize,
     pub top: usize,
     pub is_transposed: bool,
@@ -33,7 +35,15 @@ impl<'a> Matrix<'a> {
     pub fn whole(name: &str, weight: &Weight<'a>, dtype: Dtype, number: usize) -> Self {
         let name = name.to_owned();
         let shape = weight.matrices().1;
-        Self { name, weight: weight.clone(), dtype, shape, number, top: 0, is_transposed: false }
+        Self {
+            name,
+            weight: weight.clone(),
+            dtype,
+            shape,
+            number,
+            top: 0,
+            is_transposed: false,
+        }
     }
 
     pub fn bytes(&self) -> usize {
@@ -51,7 +61,11 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(settings: &'a Settings<'a>) -> Self {
-        Self { settings, unturned: RefCell::default(), ports: RefCell::default() }
+        Self {
+            settings,
+            unturned: RefCell::default(),
+            ports: RefCell::default(),
+        }
     }
 
     pub fn read(&self, matrix: &Matrix, window: &FileWindow, buffer: &mut [u8]) -> Result<()> {
@@ -61,22 +75,33 @@ impl<'a> Reader<'a> {
             return self.read_stored(matrix, FileWindow { rows, columns }, buffer);
         }
         let mut unturned = self.unturned.borrow_mut();
-        let window = FileWindow { rows: columns, columns: rows };
+        let window = FileWindow {
+            rows: columns,
+            columns: rows,
+        };
         self.read_stored(matrix, window.clone(), unturned.fit(buffer.len())?)?;
         transpose(unturned.bytes(), buffer, window.shape(), matrix.dtype);
         Ok(())
     }
 
     fn read_stored(&self, matrix: &Matrix, window: FileWindow, buffer: &mut [u8]) -> Result<()> {
-        let &Matrix { ref weight, dtype, number, .. } = matrix;
+        let &Matrix {
+            ref weight,
+            dtype,
+            number,
+            ..
+        } = matrix;
         let shape = weight.matrices().1;
         let bits = dtype.format().bits();
         let Some((scales, recipe)) = &weight.scales else {
-            let rectangle = window.of_grid(shape[1], bits).after(number * shape[0] * shape[1] * dtype.size());
+            let rectangle = window
+                .of_grid(shape[1], bits)
+                .after(number * shape[0] * shape[1] * dtype.size());
             return weight.stored.read(rectangle, buffer);
         };
 
-        // A kernel starts at a tile's corner, so it takes a window that may begin before the one that is wanted.
+        // A kernel starts at a tile's corner, so it takes a window that may begin before the one
+        // that is wanted.
         let from_corner = |range: &Range<usize>, extent| match extent {
             Extent::Fixed(size) => range.start / size * size..range.end,
             _ => range.clone(),
@@ -89,7 +114,10 @@ impl<'a> Reader<'a> {
         let spec = Method::new(recipe.clone(), Packing::Dense).spec(Operation::Dequantize, dtype);
         let kernel = self.settings.compile(spec, shape, usize::MAX)?;
         let layout = kernel.layout(&shape)?;
-        let piece = TensorPiece { matrix: number, window: outer.clone() };
+        let piece = TensorPiece {
+            matrix: number,
+            window: outer.clone(),
+        };
         let [read, written] = &mut *self.ports.borrow_mut();
         for (part, stored) in [(Part::Codes, weight.stored), (Part::Scales, *scales)] {
             let mut rectangle = piece.of_array(&layout, kernel.spec(), Port::Part(part));
@@ -100,9 +128,12 @@ impl<'a> Reader<'a> {
             stored.read(rectangle, read[Port::Part(part)].fit(rectangle.bytes())?)?;
         }
         written[Port::Output].fit(piece.of_wide(&layout, dtype).bytes())?;
-        kernel.call().run_on(&outer.shape(), read.with(written), &self.settings.options)?;
+        kernel
+            .call()
+            .run_on(&outer.shape(), read.with(written), &self.settings.options)?;
 
-        let within = |inner: &Range<usize>, outer: &Range<usize>| inner.start - outer.start..outer.len();
+        let within =
+            |inner: &Range<usize>, outer: &Range<usize>| inner.start - outer.start..outer.len();
         let inner = FileWindow {
             rows: within(&window.rows, &outer.rows),
             columns: within(&window.columns, &outer.columns),
@@ -121,6 +152,10 @@ impl PieceReader for (&Reader<'_>, &Matrix<'_>) {
     }
 
     fn budget(&self, usual: usize) -> usize {
-        if self.1.is_transposed { usual.saturating_mul(TRANSPOSED_ALLOWANCE) } else { usual }
+        if self.1.is_transposed {
+            usual.saturating_mul(TRANSPOSED_ALLOWANCE)
+        } else {
+            usual
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! Which matrices are the weights of `Linear` layers that are worth quantizing.
 //!
-//! A file has only names and shapes. Loaders apply scales to `Linear` modules alone, so quantizing anything else gives
-//! garbage, while leaving a `Linear` alone costs only space. Hence a matrix is taken only under a name that is known.
+//! A file has only names and shapes. Loaders apply scales to `Linear` modules alone, so quantizing
+//! anything else gives garbage, while leaving a `Linear` alone costs only space. Hence a matrix is
+//! taken only under a name that is known.
 
 use std::sync::LazyLock;
 
@@ -42,49 +43,83 @@ pub(crate) enum LayerRole {
 }
 
 impl LayerRole {
-    /// The roles that a name shows, each with a regex that matches from the start. The config gets these regexes too,
-    /// since a loader may rename a module, or make one that has no tensor in the file, such as a tied head.
+    /// The roles that a name shows, each with a regex that matches from the start. The config gets
+    /// these regexes too, since a loader may rename a module, or make one that has no tensor in the
+    /// file, such as a tied head.
     pub(super) const BY_NAME: [(Self, &str); 6] = [
-        (Self::Draft, r"(.*[._])?(mtp|nextn|draft|eagle_module|medusa|dfly)(_[^.]*)?\."),
+        (
+            Self::Draft,
+            r"(.*[._])?(mtp|nextn|draft|eagle_module|medusa|dfly)(_[^.]*)?\.",
+        ),
         (
             Self::Tower,
             r"(.*\.)?vit\.|.*(vision|visual|image|video|audio|speech_|acoustic|codec|sam_model|protein)",
         ),
-        (Self::Projector, r".*(projector|connector|merger|resampler|qformer|aligner)"),
+        (
+            Self::Projector,
+            r".*(projector|connector|merger|resampler|qformer|aligner)",
+        ),
         (Self::Router, r".*(\.gate|router|_expert_gate)(\.|$)"),
         (Self::Shared, r".*\.shared_transf"),
         (Self::Outside, r"[^.]*(\.[^.0-9][^.]*)*$"),
     ];
 
     /// The role of a module whose weight has so many rows; `None` for a `Linear` to quantize.
-    pub(super) fn of(name: &str, rows: usize, vocabulary: Option<usize>, traits: &Traits) -> Option<Self> {
+    pub(super) fn of(
+        name: &str,
+        rows: usize,
+        vocabulary: Option<usize>,
+        traits: &Traits,
+    ) -> Option<Self> {
         static EMBEDDING: LazyLock<Regex> =
             LazyLock::new(|| anchored(r".*(emb|codebook|pos_)|(wte|wpe|vte|shared|.*_bias)$"));
         let own = leaf(name);
-        let by_loaded_name =
-            || traits.loaded_names(name).iter().find_map(|other| Self::by_name(other).next());
+        let by_loaded_name = || {
+            traits
+                .loaded_names(name)
+                .iter()
+                .find_map(|other| Self::by_name(other).next())
+        };
         let by_name = Self::by_name(name).next().or_else(by_loaded_name);
-        let is_table = by_name == Some(Self::Outside) && Some(rows) == vocabulary && own != "lm_head";
+        let is_table =
+            by_name == Some(Self::Outside) && Some(rows) == vocabulary && own != "lm_head";
         if is_table || EMBEDDING.is_match(own) {
             return Some(Self::Embedding);
         }
-        let is_known = LINEAR_NAMES.split_whitespace().any(|known| known.eq_ignore_ascii_case(own));
-        let marks =
-            [(Mark::NotLinear, Self::NotLinear), (Mark::Precise, Self::Precise), (Mark::Wide, Self::Wide)];
-        let by_table = marks.into_iter().find(|(mark, _)| traits.marks(*mark, name)).map(|(_, role)| role);
-        by_name.or(by_table).or((!is_known).then_some(Self::Unknown))
+        let is_known = LINEAR_NAMES
+            .split_whitespace()
+            .any(|known| known.eq_ignore_ascii_case(own));
+        let marks = [
+            (Mark::NotLinear, Self::NotLinear),
+            (Mark::Precise, Self::Precise),
+            (Mark::Wide, Self::Wide),
+        ];
+        let by_table = marks
+            .into_iter()
+            .find(|(mark, _)| traits.marks(*mark, name))
+            .map(|(_, role)| role);
+        by_name
+            .or(by_table)
+            .or((!is_known).then_some(Self::Unknown))
     }
 
     /// The roles in [`Self::BY_NAME`] that match.
     pub(super) fn by_name(name: &str) -> impl Iterator<Item = Self> {
         static REGEXES: LazyLock<[(LayerRole, Regex); LayerRole::BY_NAME.len()]> =
             LazyLock::new(|| LayerRole::BY_NAME.map(|(role, regex)| (role, anchored(regex))));
-        REGEXES.iter().filter(move |(_, regex)| regex.is_match(name)).map(|(role, _)| *role)
+        REGEXES
+            .iter()
+            .filter(move |(_, regex)| regex.is_match(name))
+            .map(|(role, _)| *role)
     }
 
-    /// Whether `--include` can take such a layer. The others are no `Linear`, share their weight, or suit no kernel.
+    /// Whether `--include` can take such a layer. The others are no `Linear`, share their weight,
+    /// or suit no kernel.
     pub(super) fn may_be_included(self) -> bool {
-        !matches!(self, Self::Embedding | Self::Router | Self::Shared | Self::NotLinear | Self::OtherType)
+        !matches!(
+            self,
+            Self::Embedding | Self::Router | Self::Shared | Self::NotLinear | Self::OtherType
+        )
     }
 
     pub fn label(self) -> &'static str {

@@ -1,4 +1,5 @@
-//! Which of the containers' formats holds a recipe's parts. It goes by what the recipe stores and by its way back.
+//! Which of the containers' formats holds a recipe's parts. It goes by what the recipe stores and
+//! by its way back.
 
 use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
 use safetensors::Dtype as StoredType;
@@ -33,10 +34,16 @@ const SHORT_NAMES: [(&str, &str); 12] = [
 const CHOICES: &str = "use `fp8`, `fp8-block`, `mxfp8`, `mxfp4`, `nvfp4` or `w4a16`, or a recipe that stores the same; \
                        `narrowcast quantize` takes any recipe, and writes a layout of its own";
 
-/// The preset that has the container's own convention, with its settings, if `name` is short for one.
+/// The preset that has the container's own convention, with its settings, if `name` is short for
+/// one.
 pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<String> {
-    match (&*name.trim().to_ascii_lowercase().replace('_', "-"), container) {
-        ("fp8" | "fp8-block", Some(Container::Transformers)) => Some("transformers/fp8-128x128".into()),
+    match (
+        &*name.trim().to_ascii_lowercase().replace('_', "-"),
+        container,
+    ) {
+        ("fp8" | "fp8-block", Some(Container::Transformers)) => {
+            Some("transformers/fp8-128x128".into())
+        }
         (name, _) => {
             let (_, preset) = SHORT_NAMES.iter().find(|(short, _)| *short == name)?;
             Some(format!("{preset}(keep_small=true)"))
@@ -84,19 +91,33 @@ impl WeightForm {
         let codes = &definition.part(Part::Codes)?.format;
         let scales = &definition.part(Part::Scales)?.format;
         let is_float = wide_type(scales).is_some();
-        let side = |extent| if let Extent::Fixed(size) = extent { Some(size) } else { None };
-        Some(match (side(definition.tile.rows), side(definition.tile.columns)) {
-            (Some(1), Some(16)) if (codes, scales) == (&Format::E2M1, &Format::E4M3) => Self::Nvfp4,
-            (Some(1), Some(32)) if (codes, scales) == (&Format::E2M1, &Format::E8M0) => Self::Mxfp4,
-            (Some(1), group) if *codes == Format::INT4 && is_float => Self::Int4(group),
-            _ if *codes != Format::E4M3 => return None,
-            (Some(1), Some(32)) if *scales == Format::E8M0 => Self::Mxfp8,
-            (Some(rows), Some(columns)) if *scales == Format::E8M0 => Self::Fp8Powers([rows, columns]),
-            (Some(rows), Some(columns)) if is_float => Self::Fp8Block([rows, columns]),
-            (Some(1), None) if is_float => Self::Fp8Channel,
-            (None, None) if is_float => Self::Fp8Tensor,
-            _ => return None,
-        })
+        let side = |extent| {
+            if let Extent::Fixed(size) = extent {
+                Some(size)
+            } else {
+                None
+            }
+        };
+        Some(
+            match (side(definition.tile.rows), side(definition.tile.columns)) {
+                (Some(1), Some(16)) if (codes, scales) == (&Format::E2M1, &Format::E4M3) => {
+                    Self::Nvfp4
+                }
+                (Some(1), Some(32)) if (codes, scales) == (&Format::E2M1, &Format::E8M0) => {
+                    Self::Mxfp4
+                }
+                (Some(1), group) if *codes == Format::INT4 && is_float => Self::Int4(group),
+                _ if *codes != Format::E4M3 => return None,
+                (Some(1), Some(32)) if *scales == Format::E8M0 => Self::Mxfp8,
+                (Some(rows), Some(columns)) if *scales == Format::E8M0 => {
+                    Self::Fp8Powers([rows, columns])
+                }
+                (Some(rows), Some(columns)) if is_float => Self::Fp8Block([rows, columns]),
+                (Some(1), None) if is_float => Self::Fp8Channel,
+                (None, None) if is_float => Self::Fp8Tensor,
+                _ => return None,
+            },
+        )
     }
 }
 
@@ -107,16 +128,24 @@ pub(super) struct Scheme {
     pub label: String,
     pub recipe: Recipe,
     pub form: WeightForm,
-    /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal is stored.
+    /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal
+    /// is stored.
     pub inverted: Option<Part>,
 }
 
 impl Scheme {
     pub fn new(label: &str, recipe: &Recipe) -> Result<Self> {
         let refused = |why| FileError::Choice(format!("`{label}` cannot make a checkpoint: {why}"));
-        let matches = Dtype::ALL.iter().map(|&input| matched(recipe.definition(input)).map_err(refused));
+        let matches = Dtype::ALL
+            .iter()
+            .map(|&input| matched(recipe.definition(input)).map_err(refused));
         let (form, inverted) = matches.collect::<Result<Vec<_>>>()?[0];
-        Ok(Self { label: label.to_owned(), recipe: recipe.clone(), form, inverted })
+        Ok(Self {
+            label: label.to_owned(),
+            recipe: recipe.clone(),
+            form,
+            inverted,
+        })
     }
 
     /// The scheme with groups or square blocks of this size; `None` if its format fixes the tile.
@@ -126,10 +155,14 @@ impl Scheme {
             WeightForm::Int4(Some(_)) => Tile::new(1, size),
             _ => return None,
         };
-        Some(derived::with_tile(&self.recipe, tile).and_then(|recipe| Self::new(&self.label, &recipe)))
+        Some(
+            derived::with_tile(&self.recipe, tile)
+                .and_then(|recipe| Self::new(&self.label, &recipe)),
+        )
     }
 
-    /// The container that holds the scheme exactly. compressed-tensors rounds float scales to the model's type.
+    /// The container that holds the scheme exactly. compressed-tensors rounds float scales to the
+    /// model's type.
     pub fn container(&self) -> Container {
         match self.form {
             WeightForm::Fp8Block(_) if self.scale_type(Dtype::Bf16) == Some(Dtype::F32) => {
@@ -142,13 +175,19 @@ impl Scheme {
 
     pub fn expect_in(&self, container: Container) -> Result<()> {
         let why = match (container, self.form) {
-            (Container::Transformers, WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_)) => return Ok(()),
+            (Container::Transformers, WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_)) => {
+                return Ok(());
+            }
             (Container::Transformers, _) => "transformers' container holds only FP8 in blocks",
-            (_, WeightForm::Fp8Powers(_)) => "compressed-tensors has E8M0 scales only for the tile [1, 32]",
+            (_, WeightForm::Fp8Powers(_)) => {
+                "compressed-tensors has E8M0 scales only for the tile [1, 32]"
+            }
             _ => return Ok(()),
         };
         let problem = format!("`{}` is {}, but {why}", self.label, self.form.name());
-        Err(FileError::Choice(format!("{problem}; choose the other --container")))
+        Err(FileError::Choice(format!(
+            "{problem}; choose the other --container"
+        )))
     }
 
     /// The type of its scales, if that is one that tensors have.
@@ -157,7 +196,10 @@ impl Scheme {
     }
 
     pub fn has_global_scale(&self) -> bool {
-        self.recipe.definition(Dtype::F32).part(Part::GlobalScale).is_some()
+        self.recipe
+            .definition(Dtype::F32)
+            .part(Part::GlobalScale)
+            .is_some()
     }
 
     /// Whether the recipe has one scale, which is stored for each row.
@@ -200,15 +242,28 @@ impl Scheme {
             _ => declare("weight_scale", scale_type, &grid),
         };
         let array = |part| {
-            if self.inverted == Some(part) { LayerArray::Reciprocals(part) } else { LayerArray::Part(part) }
+            if self.inverted == Some(part) {
+                LayerArray::Reciprocals(part)
+            } else {
+                LayerArray::Part(part)
+            }
         };
         let global = || declare("weight_global_scale", StoredType::F32, &[1]);
         let more = match self.form {
-            WeightForm::Nvfp4 if self.has_global_scale() => Some((array(Part::GlobalScale), global())),
-            WeightForm::Nvfp4 => Some((LayerArray::Constant(1.0_f32.to_le_bytes().into()), global())),
+            WeightForm::Nvfp4 if self.has_global_scale() => {
+                Some((array(Part::GlobalScale), global()))
+            }
+            WeightForm::Nvfp4 => {
+                Some((LayerArray::Constant(1.0_f32.to_le_bytes().into()), global()))
+            }
             WeightForm::Int4(_) => {
-                let shape = [rows, columns].map(|side| (side as i64).to_le_bytes()).concat();
-                Some((LayerArray::Constant(shape), declare("weight_shape", StoredType::I64, &[2])))
+                let shape = [rows, columns]
+                    .map(|side| (side as i64).to_le_bytes())
+                    .concat();
+                Some((
+                    LayerArray::Constant(shape),
+                    declare("weight_shape", StoredType::I64, &[2]),
+                ))
             }
             _ => None,
         };
@@ -217,7 +272,10 @@ impl Scheme {
         } else {
             LayerArray::Part(Part::Codes)
         };
-        [(packing, codes), (array(Part::Scales), scales)].into_iter().chain(more).collect()
+        [(packing, codes), (array(Part::Scales), scales)]
+            .into_iter()
+            .chain(more)
+            .collect()
     }
 }
 
@@ -234,17 +292,34 @@ pub(super) enum LayerArray {
 /// A recipe's form and [`Scheme::inverted`], or why it has none.
 fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String> {
     let obstacles = [
-        (definition.prepared.is_some(), "it changes values before the cast, which no loader undoes"),
-        (definition.rotations[0].is_some(), "it rotates values, which no loader undoes"),
+        (
+            definition.prepared.is_some(),
+            "it changes values before the cast, which no loader undoes",
+        ),
+        (
+            definition.rotations[0].is_some(),
+            "it rotates values, which no loader undoes",
+        ),
         (!definition.extras.is_empty(), "it has inputs or outputs"),
-        (definition.part(Part::ZeroPoints).is_some(), "it has zero points"),
-        (definition.part(Part::Residuals).is_some(), "it has residuals"),
+        (
+            definition.part(Part::ZeroPoints).is_some(),
+            "it has zero points",
+        ),
+        (
+            definition.part(Part::Residuals).is_some(),
+            "it has residuals",
+        ),
         (definition.part(Part::Scales).is_none(), "it has no scales"),
     ];
     if let Some((_, why)) = obstacles.iter().find(|(applies, _)| *applies) {
         return Err(format!("{why}; {CHOICES}"));
     }
-    let stored = |part| definition.part(part).map(|stored| stored.format.to_string()).unwrap_or_default();
+    let stored = |part| {
+        definition
+            .part(part)
+            .map(|stored| stored.format.to_string())
+            .unwrap_or_default()
+    };
     let Some(form) = WeightForm::of(definition) else {
         let codes = stored(Part::Codes);
         let scales = stored(Part::Scales);
@@ -256,31 +331,60 @@ fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String
     };
     let global = definition.part(Part::GlobalScale);
     if global.is_some_and(|global| form != WeightForm::Nvfp4 || global.format != Format::F32) {
-        return Err(format!("{} has no {} global scale; {CHOICES}", form.name(), stored(Part::GlobalScale)));
+        return Err(format!(
+            "{} has no {} global scale; {CHOICES}",
+            form.name(),
+            stored(Part::GlobalScale)
+        ));
     }
 
     let mut factors = Vec::new();
-    let is_product = collect_factors(&definition.nodes, definition.value.result, true, &mut factors);
+    let is_product = collect_factors(
+        &definition.nodes,
+        definition.value.result,
+        true,
+        &mut factors,
+    );
     factors.sort_by_key(|&(part, _)| part as usize);
-    let is_f32 = definition.part(Part::Scales).is_some_and(|scales| scales.format == Format::F32);
+    let is_f32 = definition
+        .part(Part::Scales)
+        .is_some_and(|scales| scales.format == Format::F32);
     match (is_product, &factors[..], global) {
         (true, [(Part::Scales, true), (Part::Codes, true)], None) => Ok((form, None)),
         // In a narrower type, a reciprocal would lose too much.
         (true, [(Part::Scales, false), (Part::Codes, true)], None) if is_f32 => {
             Ok((form, Some(Part::Scales)))
         }
-        (true, [(Part::GlobalScale, multiplies), (Part::Scales, true), (Part::Codes, true)], Some(_)) => {
-            Ok((form, multiplies.then_some(Part::GlobalScale)))
-        }
+        (
+            true,
+            [
+                (Part::GlobalScale, multiplies),
+                (Part::Scales, true),
+                (Part::Codes, true),
+            ],
+            Some(_),
+        ) => Ok((form, multiplies.then_some(Part::GlobalScale))),
         _ => {
-            let wanted = if global.is_some() { "code * scale / global_scale" } else { "code * scale" };
-            Err(format!("its `value` is not `{wanted}`, which is what loaders compute; {CHOICES}"))
+            let wanted = if global.is_some() {
+                "code * scale / global_scale"
+            } else {
+                "code * scale"
+            };
+            Err(format!(
+                "its `value` is not `{wanted}`, which is what loaders compute; {CHOICES}"
+            ))
         }
     }
 }
 
-/// Lists the parts in a product, each with whether it multiplies or divides. Returns whether there is nothing else.
-fn collect_factors(nodes: &[Node], id: NodeId, multiplies: bool, factors: &mut Vec<(Part, bool)>) -> bool {
+/// Lists the parts in a product, each with whether it multiplies or divides. Returns whether there
+/// is nothing else.
+fn collect_factors(
+    nodes: &[Node],
+    id: NodeId,
+    multiplies: bool,
+    factors: &mut Vec<(Part, bool)>,
+) -> bool {
     match nodes[id] {
         // No form has more, and shared nodes could make a great many.
         _ if factors.len() == 3 => false,

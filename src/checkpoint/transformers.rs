@@ -11,35 +11,64 @@ use super::tables::{Mark, Quirk};
 use crate::Dtype;
 
 pub(super) fn faults(plan: &ModelPlan) -> Vec<String> {
-    let checks = [misread_experts, rearranged, subclassed, initialized, indistinct, recast, dropped];
+    let checks = [
+        misread_experts,
+        rearranged,
+        subclassed,
+        initialized,
+        indistinct,
+        recast,
+        dropped,
+    ];
     checks.iter().filter_map(|check| check(plan)).collect()
 }
 
 /// Whether the model would mix types, and so fail, unless all of it is loaded as bf16.
 pub(super) fn needs_bf16(plan: &ModelPlan) -> bool {
     plan.quantized().any(|(matrix, scheme)| {
-        matches!(scheme.form, WeightForm::Mxfp8 | WeightForm::Mxfp4 | WeightForm::Nvfp4)
-            && plan.folder.config.dtype().unwrap_or(matrix.dtype) != Dtype::Bf16
+        matches!(
+            scheme.form,
+            WeightForm::Mxfp8 | WeightForm::Mxfp4 | WeightForm::Nvfp4
+        ) && plan.folder.config.dtype().unwrap_or(matrix.dtype) != Dtype::Bf16
     })
 }
 
-/// The name of a kept `weight` that transformers rearranges as it loads it. It expands any such by the format of the
-/// experts, or of the first group, and drops it if that format is packed.
+/// The name of a kept `weight` that transformers rearranges as it loads it. It expands any such by
+/// the format of the experts, or of the first group, and drops it if that format is packed.
 pub(super) fn kept_and_rearranged<'a>(plan: &ModelPlan<'a>) -> Option<&'a str> {
-    let is_stacked =
-        |layer: &&Layer| layer.is_loaded_expert() && layer.shape.len() == 2 && plan.form(layer).is_none();
-    let expert = plan.layers.iter().find(is_stacked).filter(|_| !plan.folder.traits.has(Quirk::Sequential));
-    let mut modules =
-        plan.folder.tensors().filter_map(|(_, stored)| stored.entry.declared.name.strip_suffix(".weight"));
-    let is_rearranged =
-        |name: &&str| experts::holder(name).is_none() && plan.folder.traits.marks(Mark::Expanded, name);
-    expert.map(|layer| layer.name).or_else(|| modules.find(is_rearranged))
+    let is_stacked = |layer: &&Layer| {
+        layer.is_loaded_expert() && layer.shape.len() == 2 && plan.form(layer).is_none()
+    };
+    let expert = plan
+        .layers
+        .iter()
+        .find(is_stacked)
+        .filter(|_| !plan.folder.traits.has(Quirk::Sequential));
+    let mut modules = plan
+        .folder
+        .tensors()
+        .filter_map(|(_, stored)| stored.entry.declared.name.strip_suffix(".weight"));
+    let is_rearranged = |name: &&str| {
+        experts::holder(name).is_none() && plan.folder.traits.marks(Mark::Expanded, name)
+    };
+    expert
+        .map(|layer| layer.name)
+        .or_else(|| modules.find(is_rearranged))
 }
 
 /// The first layer that has a mark and meets a condition.
-fn marked<'a>(plan: &ModelPlan<'a>, mark: Mark, is_wanted: impl Fn(&Layer) -> bool) -> Option<&'a str> {
-    let mut matrices = plan.layers.iter().filter(|layer| layer.shape.len() == 2 && is_wanted(layer));
-    matrices.find(|layer| plan.folder.traits.marks(mark, layer.name)).map(|layer| layer.name)
+fn marked<'a>(
+    plan: &ModelPlan<'a>,
+    mark: Mark,
+    is_wanted: impl Fn(&Layer) -> bool,
+) -> Option<&'a str> {
+    let mut matrices = plan
+        .layers
+        .iter()
+        .filter(|layer| layer.shape.len() == 2 && is_wanted(layer));
+    matrices
+        .find(|layer| plan.folder.traits.marks(mark, layer.name))
+        .map(|layer| layer.name)
 }
 
 /// Whether only its own name tells a layer from those that have the first recipe.
@@ -61,9 +90,13 @@ fn rearranged(plan: &ModelPlan) -> Option<String> {
     }
     let is_quantized = |layer: &Layer| plan.form(layer).is_some();
     // Only a role's regex reaches modules whose names are not known.
-    let is_unreachable =
-        |name: &&str| traits.marks(Mark::Rearranged, name) && LayerRole::by_name(name).next().is_none();
-    let tensors = plan.folder.tensors().map(|(_, stored)| &stored.entry.declared);
+    let is_unreachable = |name: &&str| {
+        traits.marks(Mark::Rearranged, name) && LayerRole::by_name(name).next().is_none()
+    };
+    let tensors = plan
+        .folder
+        .tensors()
+        .map(|(_, stored)| &stored.entry.declared);
     let mut matrices = tensors
         .filter(|tensor| tensor.shape.len() == 2)
         .map(|tensor| tensor.name.trim_end_matches(".weight"));
@@ -76,26 +109,35 @@ fn rearranged(plan: &ModelPlan) -> Option<String> {
 }
 
 fn subclassed(plan: &ModelPlan) -> Option<String> {
-    let is_lost = |layer: &Layer| plan.container == Container::Transformers && plan.form(layer).is_some();
+    let is_lost =
+        |layer: &Layer| plan.container == Container::Transformers && plan.form(layer).is_some();
     let name = marked(plan, Mark::Subclassed, is_lost)?;
-    Some(format!("on a GPU it drops the scales of `{name}`; use --container compressed-tensors"))
+    Some(format!(
+        "on a GPU it drops the scales of `{name}`; use --container compressed-tensors"
+    ))
 }
 
 fn initialized(plan: &ModelPlan) -> Option<String> {
-    let name = marked(plan, Mark::Initialized, |layer| plan.form(layer).is_some_and(WeightForm::is_packed))?;
+    let name = marked(plan, Mark::Initialized, |layer| {
+        plan.form(layer).is_some_and(WeightForm::is_packed)
+    })?;
     Some(format!(
         "it cannot load `{name}` with packed 4-bit weights, since it reads its `weight`; use `fp8` or `mxfp8`"
     ))
 }
 
-/// The config has transformers' names beside the file's. That fails if one name would need two formats.
+/// The config has transformers' names beside the file's. That fails if one name would need two
+/// formats.
 fn indistinct(plan: &ModelPlan) -> Option<String> {
     if plan.container != Container::CompressedTensors {
         return None;
     }
     let traits = &plan.folder.traits;
-    let mut forms: HashMap<_, _> =
-        plan.layers.iter().map(|layer| (layer.name.to_owned(), plan.form(layer))).collect();
+    let mut forms: HashMap<_, _> = plan
+        .layers
+        .iter()
+        .map(|layer| (layer.name.to_owned(), plan.form(layer)))
+        .collect();
     let is_lost = |layer: &&Layer| {
         let form = plan.form(layer);
         let conflicts = |name| *forms.entry(name).or_insert(form) != form;
@@ -124,7 +166,9 @@ fn recast(plan: &ModelPlan) -> Option<String> {
 
 fn dropped(plan: &ModelPlan) -> Option<String> {
     let mut of_experts = plan.layers.iter().filter(|layer| layer.is_expert());
-    let form = of_experts.find_map(|layer| plan.form(layer)).filter(|form| form.is_packed())?;
+    let form = of_experts
+        .find_map(|layer| plan.form(layer))
+        .filter(|form| form.is_packed())?;
     let name = kept_and_rearranged(plan).filter(|name| experts::holder(name).is_none())?;
     Some(format!(
         "it would drop `{name}`, which it rearranges and takes to be {} like the experts; use --layer experts=fp8",

@@ -9,7 +9,10 @@ use super::select::Layer;
 use super::tables::Mark;
 
 pub(super) fn faults(plan: &ModelPlan) -> Vec<String> {
-    [split_set(plan), quantized_wide_layer(plan)].into_iter().flatten().collect()
+    [split_set(plan), quantized_wide_layer(plan)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn split_set(plan: &ModelPlan) -> Option<String> {

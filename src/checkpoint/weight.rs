@@ -8,10 +8,13 @@ use super::cache;
 use super::folder::Folder;
 use super::names::leaf;
 use super::source::START_OVER;
-use crate::file::{CODE_NAMES, Declaration, FileError, Result, StoredTensor, is_named_after_weight};
+use crate::file::{
+    CODE_NAMES, Declaration, FileError, Result, StoredTensor, is_named_after_weight,
+};
 use crate::{Dtype, Recipe, Tile};
 
-/// What else an FP8 checkpoint has for a layer. None of it describes the new weights, whose inputs have no stored scale.
+/// What else an FP8 checkpoint has for a layer. None of it describes the new weights, whose inputs
+/// have no stored scale.
 const FP8_STATE: [&str; 11] = [
     "weight_scale",
     "weight_scale_inv",
@@ -59,21 +62,31 @@ impl<'a> Weight<'a> {
         let mut weights = Vec::new();
         for (shard, stored) in folder.tensors() {
             let declared = &stored.entry.declared;
-            let mut weight = Self { shard, stored, dtype: stored.entry.wide_type(), scales: None };
+            let mut weight = Self {
+                shard,
+                stored,
+                dtype: stored.entry.wide_type(),
+                scales: None,
+            };
             match &folder.source {
-                Some(_) if is_old_state(folder, &declared.name) || cache::place(declared).is_some() => {
+                Some(_)
+                    if is_old_state(folder, &declared.name) || cache::place(declared).is_some() =>
+                {
                     continue;
                 }
                 Some(source) if declared.dtype == StoredType::F8_E4M3 && stored.entry.bytes > 0 => {
                     weight.dtype = Some(folder.config.dtype().unwrap_or(Dtype::Bf16));
-                    weight.scales = Some(weight.find_scales(folder, &source.tiles, &mut recipes)?);
+                    weight.scales =
+                        Some(weight.find_scales(folder, &source.tiles, &mut recipes)?);
                 }
                 _ => weight.expect_values(folder)?,
             }
             weights.push(weight);
         }
         let scales = weights.iter().filter_map(|weight| weight.scales.as_ref());
-        let scales: HashSet<&str> = scales.map(|(stored, _)| &*stored.entry.declared.name).collect();
+        let scales: HashSet<&str> = scales
+            .map(|(stored, _)| &*stored.entry.declared.name)
+            .collect();
         weights.retain(|weight| !scales.contains(weight.name()));
         Ok(weights)
     }
@@ -82,7 +95,9 @@ impl<'a> Weight<'a> {
     fn expect_values(&self, folder: &Folder) -> Result<()> {
         let Declaration { name, dtype, shape } = &self.stored.entry.declared;
         let is_weight = CODE_NAMES.contains(&leaf(name))
-            || folder.source.is_none() && is_named_after_weight(name) && !leaf(name).contains("scale")
+            || folder.source.is_none()
+                && is_named_after_weight(name)
+                && !leaf(name).contains("scale")
             || name.ends_with("_blocks")
             || name.contains("experts.") && name.ends_with("_proj");
         let is_float = self.dtype.is_some() || *dtype == StoredType::F64;
@@ -94,7 +109,9 @@ impl<'a> Weight<'a> {
             "pre_quant_scale" if folder.source.is_some() => "rescales a layer's input".to_owned(),
             _ => return Ok(()),
         };
-        Err(folder.unusable(format!("is already quantized: {name:?} {evidence}; {START_OVER}")))
+        Err(folder.unusable(format!(
+            "is already quantized: {name:?} {evidence}; {START_OVER}"
+        )))
     }
 
     fn find_scales(
@@ -112,22 +129,30 @@ impl<'a> Weight<'a> {
             format!("{}.scale", name.trim_end_matches(".weight")),
         ];
         let scales = names.iter().find_map(|name| folder.tensor(name));
-        let scales =
-            scales.ok_or_else(|| folder.unusable(format!("has no scales for the FP8 tensor {name:?}")))?;
+        let scales = scales
+            .ok_or_else(|| folder.unusable(format!("has no scales for the FP8 tensor {name:?}")))?;
 
         // Shapes alone can mislead, so they only choose among the tiles that the config names.
         let declared = &scales.entry.declared;
         let mut fitting = tiles.iter().filter(|tile| {
             let grid = [tile.rows.count(rows), tile.columns.count(columns)];
             let count = declared.shape.iter().product::<usize>();
-            // ModelOpt gives a block's scale two more dimensions, and may have one scale for a whole stack.
+            // ModelOpt gives a block's scale two more dimensions, and may have one scale for a
+            // whole stack.
             let is_grid = declared.shape.ends_with(&grid)
                 || declared.shape == [grid[0], 1, grid[1], 1]
                 || grid[1] == 1 && declared.shape.len() < self.shape().len();
             count == matrices * grid[0] * grid[1] && is_grid || count == 1 && **tile == Tile::TENSOR
         });
-        let extent = |tile: &Tile| [tile.rows.size(rows).min(rows), tile.columns.size(columns).min(columns)];
-        let tile = fitting.next().filter(|&tile| fitting.all(|other| extent(other) == extent(tile)));
+        let extent = |tile: &Tile| {
+            [
+                tile.rows.size(rows).min(rows),
+                tile.columns.size(columns).min(columns),
+            ]
+        };
+        let tile = fitting
+            .next()
+            .filter(|&tile| fitting.all(|other| extent(other) == extent(tile)));
         let format = match declared.dtype {
             StoredType::U8 | StoredType::F8_E8M0 => Some("e8m0"),
             _ => scales.entry.wide_type().map(Dtype::name),
@@ -141,25 +166,34 @@ impl<'a> Weight<'a> {
             )));
         };
         // Only the way back is used.
-        let text =
-            format!("recipe stored {{ tile: {tile}, format: e4m3, scale: {format} = amax / format.max }}");
+        let text = format!(
+            "recipe stored {{ tile: {tile}, format: e4m3, scale: {format} = amax / format.max }}"
+        );
         if let Some((_, recipe)) = recipes.iter().find(|(known, _)| *known == text) {
             return Ok((scales, recipe.clone()));
         }
-        let recipe = Recipe::parse(&text)
-            .map_err(|source| FileError::StoredRecipe { path: folder.path.clone(), source })?;
+        let recipe = Recipe::parse(&text).map_err(|source| FileError::StoredRecipe {
+            path: folder.path.clone(),
+            source,
+        })?;
         recipes.push((text, recipe.clone()));
         Ok((scales, recipe))
     }
 }
 
-/// Whether a tensor of an FP8 checkpoint is what its quantizer stored for a layer, or for a stack of experts.
+/// Whether a tensor of an FP8 checkpoint is what its quantizer stored for a layer, or for a stack
+/// of experts.
 fn is_old_state(folder: &Folder, name: &str) -> bool {
     let has = |owner: &str, weights: &[&str]| {
-        weights.iter().any(|own| folder.tensor(&format!("{owner}{own}")).is_some())
+        weights
+            .iter()
+            .any(|own| folder.tensor(&format!("{owner}{own}")).is_some())
     };
-    FP8_STATE.iter().filter_map(|state| name.strip_suffix(state)).any(|owner| match owner.strip_suffix('_') {
-        Some(stack) => has(stack, &[""]),
-        None => owner.ends_with('.') && has(owner, &["weight", "gate_up_proj"]),
-    })
+    FP8_STATE
+        .iter()
+        .filter_map(|state| name.strip_suffix(state))
+        .any(|owner| match owner.strip_suffix('_') {
+            Some(stack) => has(stack, &[""]),
+            None => owner.ends_with('.') && has(owner, &["weight", "gate_up_proj"]),
+        })
 }

@@ -13,14 +13,14 @@ use super::reader::{Matrix, Reader};
 use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
 use crate::file::{
-    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Rectangle, Result, Settings,
-    StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
+    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Rectangle, Result,
+    Settings, StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
 };
 use crate::runtime::TensorReduction;
 use crate::{Layout, Operation, Packing, Part, Tile};
 
-/// So many tensors are under way at once, for reading and writing to overlap with kernels. Each takes memory, so
-/// further threads go to the kernels.
+/// So many tensors are under way at once, for reading and writing to overlap with kernels. Each
+/// takes memory, so further threads go to the kernels.
 const MAX_WORKERS: usize = 4;
 
 impl<'a> ModelPlan<'a> {
@@ -40,10 +40,16 @@ impl<'a> ModelPlan<'a> {
 
         let mut weight_map = BTreeMap::new();
         for shard in self.shards() {
-            weight_map.extend(self.tensors_of(&shard).map(|tensor| (tensor.name, shard.name.clone())));
+            weight_map.extend(
+                self.tensors_of(&shard)
+                    .map(|tensor| (tensor.name, shard.name.clone())),
+            );
             let contents = Declarations::new(self.tensors_of(&shard));
-            let output =
-                OutputFile::in_file(staged.file(&shard.name, &shard.input.path)?, &shard.metadata, contents)?;
+            let output = OutputFile::in_file(
+                staged.file(&shard.name, &shard.input.path)?,
+                &shard.metadata,
+                contents,
+            )?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
             on_threads(workers, || {
                 let mut worker = Worker {
@@ -65,10 +71,14 @@ impl<'a> ModelPlan<'a> {
         }
         folder.companions.copy(&folder.path, staged, &settings)?;
 
-        let index = json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
-        let config =
-            folder.config.text_with(&describe::quantization_config(self), transformers::needs_bf16(self));
-        let write = |name, text: String| staged.write(name, &folder.path.join(name), text.as_bytes());
+        let index =
+            json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
+        let config = folder.config.text_with(
+            &describe::quantization_config(self),
+            transformers::needs_bf16(self),
+        );
+        let write =
+            |name, text: String| staged.write(name, &folder.path.join(name), text.as_bytes());
         if folder.is_sharded {
             write(index::FILE_NAME, format!("{index:#}\n"))?;
         }
@@ -83,7 +93,12 @@ impl<'a> ModelPlan<'a> {
 
     fn encoded(&self, matrix: &Matrix, scheme: usize) -> Encoded {
         let method = self.method(scheme);
-        Encoded { name: matrix.name.clone(), dtype: matrix.dtype, shape: matrix.shape.into(), method }
+        Encoded {
+            name: matrix.name.clone(),
+            dtype: matrix.dtype,
+            shape: matrix.shape.into(),
+            method,
+        }
     }
 }
 
@@ -93,7 +108,9 @@ fn jobs<'p, 'a>(steps: &'p [(usize, WriteStep<'a>)]) -> Vec<Vec<&'p WriteStep<'a
     let mut places = HashMap::new();
     for (_, step) in steps {
         let place = match step {
-            WriteStep::Quantize { fused: Some(set), .. } => *places.entry(set).or_insert(jobs.len()),
+            WriteStep::Quantize {
+                fused: Some(set), ..
+            } => *places.entry(set).or_insert(jobs.len()),
             _ => jobs.len(),
         };
         jobs.resize_with(jobs.len().max(place + 1), Vec::new);
@@ -102,12 +119,14 @@ fn jobs<'p, 'a>(steps: &'p [(usize, WriteStep<'a>)]) -> Vec<Vec<&'p WriteStep<'a
     jobs
 }
 
-/// Not rayon's threads: one that waits for a kernel would start further jobs, each with buffers of its own.
+/// Not rayon's threads: one that waits for a kernel would start further jobs, each with buffers of
+/// its own.
 fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
     thread::scope(|scope| {
         let others: Vec<_> = (1..count).map(|_| scope.spawn(&work)).collect();
-        let join =
-            |other: thread::ScopedJoinHandle<_>| other.join().unwrap_or_else(|it| panic::resume_unwind(it));
+        let join = |other: thread::ScopedJoinHandle<_>| {
+            other.join().unwrap_or_else(|it| panic::resume_unwind(it))
+        };
         work().and_then(|()| others.into_iter().try_for_each(join))
     })
 }
@@ -125,12 +144,19 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn run(&mut self, step: &WriteStep) -> Result<()> {
-        let mut copy_as = |from, name| copy(from, self.output, name, &mut self.buffer, self.settings);
+        let mut copy_as =
+            |from, name| copy(from, self.output, name, &mut self.buffer, self.settings);
         match *step {
             WriteStep::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
             WriteStep::Rename(ref declared, stored) => copy_as(stored, &declared.name),
-            WriteStep::Restore(ref declared, ref matrices) => self.restore(&declared.name, matrices),
-            WriteStep::Quantize { ref matrix, scheme, fused } => self.quantize(matrix, scheme, fused),
+            WriteStep::Restore(ref declared, ref matrices) => {
+                self.restore(&declared.name, matrices)
+            }
+            WriteStep::Quantize {
+                ref matrix,
+                scheme,
+                fused,
+            } => self.quantize(matrix, scheme, fused),
         }
     }
 
@@ -138,11 +164,18 @@ impl Worker<'_> {
     fn restore(&mut self, name: &str, matrices: &[Matrix]) -> Result<()> {
         for (number, matrix) in matrices.iter().enumerate() {
             let layout = Layout::of(std::iter::empty(), &matrix.shape, None)?;
-            for window in windows(&layout, Tile::TENSOR, (&self.reader, matrix).budget(self.settings.budget))
-            {
-                let piece = TensorPiece { matrix: number, window };
+            for window in windows(
+                &layout,
+                Tile::TENSOR,
+                (&self.reader, matrix).budget(self.settings.budget),
+            ) {
+                let piece = TensorPiece {
+                    matrix: number,
+                    window,
+                };
                 let rectangle = piece.of_wide(&layout, matrix.dtype);
-                self.reader.read(matrix, &piece.window, self.buffer.fit(rectangle.bytes())?)?;
+                self.reader
+                    .read(matrix, &piece.window, self.buffer.fit(rectangle.bytes())?)?;
                 self.output.write(name, rectangle, self.buffer.bytes())?;
                 self.settings.advance(rectangle.bytes())?;
             }
@@ -157,28 +190,50 @@ impl Worker<'_> {
         let shared = fused.map(|set| self.shared_reduction(set)).transpose()?;
         let layout = tensor.layout()?;
         let spec = tensor.method.spec(Operation::Quantize, matrix.dtype);
-        let arrays = plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
+        let arrays =
+            plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
-        self.stream.run(&(&self.reader, matrix), &tensor, shared, |piece, _, [quantizer]| {
-            let of = |port| (piece.of_array(&layout, &spec, port), quantizer.written[port].bytes());
-            for (array, declared) in &arrays {
-                let (rectangle, bytes) = match array {
-                    LayerArray::Part(part) | LayerArray::Reciprocals(part) => of(Port::Part(*part)),
-                    LayerArray::OffsetNibbles => of(Port::Part(Part::Codes)),
-                    LayerArray::Constant(bytes) => (Rectangle::contiguous(0, bytes.len()), &bytes[..]),
+        self.stream.run(
+            &(&self.reader, matrix),
+            &tensor,
+            shared,
+            |piece, _, [quantizer]| {
+                let of = |port| {
+                    (
+                        piece.of_array(&layout, &spec, port),
+                        quantizer.written[port].bytes(),
+                    )
                 };
-                let bytes = convert(array, bytes, &mut self.buffer)?;
-                let is_scale = matches!(array, LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_));
-                if is_scale && repeats_scale {
-                    let rows = &piece.window.rows;
-                    let rectangle = Rectangle::contiguous(rows.start * bytes.len(), rows.len() * bytes.len());
-                    self.output.write(&declared.name, rectangle, &bytes.repeat(rows.len()))?;
-                } else {
-                    self.output.write(&declared.name, rectangle, bytes)?;
+                for (array, declared) in &arrays {
+                    let (rectangle, bytes) = match array {
+                        LayerArray::Part(part) | LayerArray::Reciprocals(part) => {
+                            of(Port::Part(*part))
+                        }
+                        LayerArray::OffsetNibbles => of(Port::Part(Part::Codes)),
+                        LayerArray::Constant(bytes) => {
+                            (Rectangle::contiguous(0, bytes.len()), &bytes[..])
+                        }
+                    };
+                    let bytes = convert(array, bytes, &mut self.buffer)?;
+                    let is_scale = matches!(
+                        array,
+                        LayerArray::Part(Part::Scales) | LayerArray::Reciprocals(_)
+                    );
+                    if is_scale && repeats_scale {
+                        let rows = &piece.window.rows;
+                        let rectangle = Rectangle::contiguous(
+                            rows.start * bytes.len(),
+                            rows.len() * bytes.len(),
+                        );
+                        self.output
+                            .write(&declared.name, rectangle, &bytes.repeat(rows.len()))?;
+                    } else {
+                        self.output.write(&declared.name, rectangle, bytes)?;
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     /// The tensor-wide reductions over a set of fused layers, whichever shards have them.
@@ -191,7 +246,8 @@ impl Worker<'_> {
         for &member in &plan.fused[set] {
             if let (_, WriteStep::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
                 let tensor = plan.encoded(matrix, *scheme);
-                self.stream.reduce_tensor(&(&self.reader, matrix), &tensor, &mut reduction)?;
+                self.stream
+                    .reduce_tensor(&(&self.reader, matrix), &tensor, &mut reduction)?;
             }
         }
         Ok(*self.reductions[set].get_or_init(|| reduction))
@@ -199,20 +255,34 @@ impl Worker<'_> {
 }
 
 /// Turns a kernel's bytes into those that loaders expect, in `buffer` if they differ.
-fn convert<'a>(array: &LayerArray, bytes: &'a [u8], buffer: &'a mut ByteBuffer) -> Result<&'a [u8]> {
+fn convert<'a>(
+    array: &LayerArray,
+    bytes: &'a [u8],
+    buffer: &'a mut ByteBuffer,
+) -> Result<&'a [u8]> {
     match array {
         LayerArray::Part(_) | LayerArray::Constant(_) => return Ok(bytes),
         LayerArray::Reciprocals(_) => {
-            for (to, &scale) in buffer.fit(bytes.len())?.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0)
+            for (to, &scale) in buffer
+                .fit(bytes.len())?
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(bytes.as_chunks().0)
             {
                 // A scale of zero goes with codes of zero, which infinity would turn into NaN.
-                *to = f32::from_le_bytes(scale).recip().clamp(f32::MIN, f32::MAX).to_le_bytes();
+                *to = f32::from_le_bytes(scale)
+                    .recip()
+                    .clamp(f32::MIN, f32::MAX)
+                    .to_le_bytes();
             }
         }
         // In four bits of two's complement, adding 8 flips the top one.
-        LayerArray::OffsetNibbles => {
-            buffer.fit(bytes.len())?.iter_mut().zip(bytes).for_each(|(to, codes)| *to = codes ^ 0x88)
-        }
+        LayerArray::OffsetNibbles => buffer
+            .fit(bytes.len())?
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(to, codes)| *to = codes ^ 0x88),
     }
     Ok(buffer.bytes())
 }

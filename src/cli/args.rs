@@ -14,13 +14,15 @@ use crate::file::{self, Pattern, TensorFile};
 use crate::runtime::driver::backend_of;
 use crate::spec::Spec;
 use crate::{
-    Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout, UnknownName,
+    Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout,
+    UnknownName,
 };
 
 /// More threads than this is a typing mistake.
 const MAX_THREADS: u64 = 4096;
 
-/// Parses one of a named enum's variants, and lists them in `--help`. Use it with `ignore_case = true`.
+/// Parses one of a named enum's variants, and lists them in `--help`. Use it with
+/// `ignore_case = true`.
 pub(super) fn one_of<T>(
     variants: &'static [T],
     name: fn(T) -> &'static str,
@@ -34,13 +36,21 @@ where
 /// Loads a recipe, and prints its warnings.
 pub(super) fn load_recipe(spec: &str) -> Result<Recipe> {
     let recipe = Recipe::load(spec)?;
-    recipe.warnings().iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    recipe
+        .warnings()
+        .iter()
+        .for_each(|warning| tell(format_args!("warning: {warning}")));
     Ok(recipe)
 }
 
 /// What reports call the recipe that the user gave as `spec`.
 pub(super) fn recipe_label(spec: &str, recipe: &Recipe) -> String {
-    if spec.contains('{') { recipe.name() } else { spec.trim() }.to_owned()
+    if spec.contains('{') {
+        recipe.name()
+    } else {
+        spec.trim()
+    }
+    .to_owned()
 }
 
 /// Reads the manifest that `--kernel` names. Only a driver runs stored code: any other back end
@@ -58,11 +68,21 @@ pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<KernelSou
             Ok(KernelSource::Stored(binary))
         }
         Backend::Cuda | Backend::Hip => {
-            bail!(Usage(format!("{name} is for {chip}, which the {backend} back end does not run")))
+            bail!(Usage(format!(
+                "{name} is for {chip}, which the {backend} back end does not run"
+            )))
         }
         _ => {
-            tell(format_args!("note: the code of {name} does not run: {backend} compiles its recipe anew"));
-            Ok(KernelSource::Compiler(Spec { is_version_1: false, ..binary.spec().clone() }, backend))
+            tell(format_args!(
+                "note: the code of {name} does not run: {backend} compiles its recipe anew"
+            ));
+            Ok(KernelSource::Compiler(
+                Spec {
+                    is_version_1: false,
+                    ..binary.spec().clone()
+                },
+                backend,
+            ))
         }
     }
 }
@@ -124,7 +144,9 @@ pub(super) struct LayoutArgs {
 
 impl LayoutArgs {
     pub fn apply(&self, builder: KernelBuilder) -> KernelBuilder {
-        builder.scale_layout(self.scale_layout).outputs(self.outputs)
+        builder
+            .scale_layout(self.scale_layout)
+            .outputs(self.outputs)
     }
 }
 
@@ -151,8 +173,8 @@ impl BackendArgs {
         self.backend.for_bytes(bytes / self.threads() as u64)
     }
 
-    /// Starts the threads, and returns the options that use them. Their seed is fixed, so that a command repeats its
-    /// results. Call it once.
+    /// Starts the threads, and returns the options that use them. Their seed is fixed, so that a
+    /// command repeats its results. Call it once.
     pub fn start(&self) -> Result<RunOptions> {
         let threads = self.threads();
         rayon::ThreadPoolBuilder::new()

@@ -85,7 +85,9 @@ impl clap::ValueEnum for Distribution {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(match self {
             Self::Gaussian => PossibleValue::new("gaussian").help("Standard normal values"),
-            Self::Outliers => PossibleValue::new("outliers").help("One value in each 32 is 100 times larger"),
+            Self::Outliers => {
+                PossibleValue::new("outliers").help("One value in each 32 is 100 times larger")
+            }
             Self::HalfZeros => {
                 PossibleValue::new("half-zeros").help("Half of the values, at random, are zero")
             }
@@ -101,7 +103,10 @@ impl BenchArgs {
         let Signature { recipe, input, .. } = &source.spec().signature;
         let numbers = self.with.numbers(std::slice::from_ref(recipe))?;
         self.with.expect_finite(recipe, *input)?;
-        let contents = BenchInputs { data: self.data, numbers };
+        let contents = BenchInputs {
+            data: self.data,
+            numbers,
+        };
         let options = self.backend.start()?;
         let report = bench::run(&source, &frame, &contents, &options)?;
         let out = &mut Stdout;
@@ -118,10 +123,15 @@ impl BenchArgs {
         match (&self.recipe, &self.kernel) {
             (_, Some(manifest)) => load_kernel(manifest, backend),
             (Some(recipe), None) => {
-                let builder = self.layout.apply(Kernel::builder(&recipe.load()?, self.op, self.input.input));
+                let builder =
+                    self.layout
+                        .apply(Kernel::builder(&recipe.load()?, self.op, self.input.input));
                 let builder = builder.grouped(self.groups.or(self.stack).is_some());
                 // The speed leaves out compiling, so `auto` is what a long job gets.
-                Ok(KernelSource::Compiler(builder.spec().clone(), backend.for_bytes(u64::MAX)))
+                Ok(KernelSource::Compiler(
+                    builder.spec().clone(),
+                    backend.for_bytes(u64::MAX),
+                ))
             }
             (None, None) => unreachable!("clap requires one of them"),
         }
@@ -129,46 +139,93 @@ impl BenchArgs {
 
     fn frame(&self, input: Dtype) -> Result<Frame> {
         let Self { size, columns, .. } = *self;
-        ensure!(size <= MAX_SIZE, Usage(format!("--size is at most {MAX_SIZE}, but {size} was given")));
+        ensure!(
+            size <= MAX_SIZE,
+            Usage(format!(
+                "--size is at most {MAX_SIZE}, but {size} was given"
+            ))
+        );
         let rows = usize::try_from(size.as_u64())? / input.size() / columns;
         let too_small = format!("{size} is less than one row of {columns} {input} values");
-        ensure!(rows > 0, Usage(format!("{too_small}: raise --size or lower --columns")));
+        ensure!(
+            rows > 0,
+            Usage(format!("{too_small}: raise --size or lower --columns"))
+        );
         let (rows, groups) = match (self.groups, self.stack) {
             (Some(count), _) => {
                 let end = u32::try_from(rows)
                     .context(Usage("groups end before row 2^32: raise --columns".into()))?;
-                (rows, Some(RowGroups::uneven(end, count as usize, &mut Pcg64Mcg::seed_from_u64(0))))
+                (
+                    rows,
+                    Some(RowGroups::uneven(
+                        end,
+                        count as usize,
+                        &mut Pcg64Mcg::seed_from_u64(0),
+                    )),
+                )
             }
             (_, Some(count)) => {
                 let count = count as usize;
                 let too_small = format!("{size} is less than {count} rows");
-                ensure!(rows >= count, Usage(format!("{too_small}: raise --size or lower --stack")));
+                ensure!(
+                    rows >= count,
+                    Usage(format!("{too_small}: raise --size or lower --stack"))
+                );
                 (rows - rows % count, Some(RowGroups::Stack(count)))
             }
             _ => (rows, None),
         };
-        Ok(Frame { shape: [rows, columns.get()], groups })
+        Ok(Frame {
+            shape: [rows, columns.get()],
+            groups,
+        })
     }
 }
 
 fn write_report(report: &BenchReport, out: &mut impl Write) -> io::Result<()> {
-    let BenchReport { recipe, op, input, backend, threads, rows, columns, rounds, .. } = report;
+    let BenchReport {
+        recipe,
+        op,
+        input,
+        backend,
+        threads,
+        rows,
+        columns,
+        rounds,
+        ..
+    } = report;
     let size = ByteSize(report.bytes as u64);
     let threads = counted(*threads as u64, "thread");
-    let (pick, on) = report.device.as_ref().map_or(("best", &threads), |device| ("median", device));
+    let (pick, on) = report
+        .device
+        .as_ref()
+        .map_or(("best", &threads), |device| ("median", device));
     let choices = [
         (report.outputs != Outputs::Rows.name()).then(|| format!(", {}", report.outputs)),
         (report.scale_layout != ScaleLayout::RowMajor.name())
             .then(|| format!(", {} scales", report.scale_layout)),
-        report.groups.map(|count| format!(", {}", counted(count, "group"))),
+        report
+            .groups
+            .map(|count| format!(", {}", counted(count, "group"))),
     ];
     let choices = String::from_iter(choices.into_iter().flatten());
-    writeln!(out, "{op} {recipe}{choices}, {rows} x {columns} {input} ({size}), {pick} of {rounds}")?;
+    writeln!(
+        out,
+        "{op} {recipe}{choices}, {rows} x {columns} {input} ({size}), {pick} of {rounds}"
+    )?;
     writeln!(out, "kernel  {:8.2} GB/s  {backend}, {on}", report.gb_per_s)?;
-    writeln!(out, "limit   {:8.2} GB/s  {}", report.limit_gb_per_s, report.limit_loop)?;
+    writeln!(
+        out,
+        "limit   {:8.2} GB/s  {}",
+        report.limit_gb_per_s, report.limit_loop
+    )?;
     if report.device.is_some() {
         let share = (report.bytes_read + report.bytes_written) as f64 / report.bytes as f64;
-        writeln!(out, "moved   {:8.2} GB/s  by the kernel, read and written", report.gb_per_s * share)?;
+        writeln!(
+            out,
+            "moved   {:8.2} GB/s  by the kernel, read and written",
+            report.gb_per_s * share
+        )?;
     }
     writeln!(out, "ratio   {:8.3}", report.ratio)?;
     writeln!(out, "compile {:8.2} ms", report.compile_ms)

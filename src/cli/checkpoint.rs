@@ -34,7 +34,8 @@ pub(super) struct CheckpointArgs {
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
 
-    /// fp8, fp8-block, mxfp8, mxfp4, nvfp4 or w4a16; or a preset's name, a .recipe file or recipe text that stores the same
+    /// fp8, fp8-block, mxfp8, mxfp4, nvfp4 or w4a16; or a preset's name, a .recipe file or recipe
+    /// text that stores the same
     #[arg(short, long, value_name = "R")]
     recipe: String,
 
@@ -42,8 +43,8 @@ pub(super) struct CheckpointArgs {
     #[arg(long, visible_alias = "block-size", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     group_size: Option<u16>,
 
-    /// How the folder describes its weights [default: transformers for FP8 blocks with f32 or E8M0 scales, else
-    /// compressed-tensors]
+    /// How the folder describes its weights [default: transformers for FP8 blocks with f32 or E8M0
+    /// scales, else compressed-tensors]
     #[arg(long, value_name = "C", ignore_case = true)]
     container: Option<Container>,
 
@@ -91,17 +92,23 @@ impl clap::ValueEnum for Container {
 }
 
 fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
-    let (pattern, recipe) =
-        text.split_once('=').ok_or("write a pattern, `=` and a recipe, as in down_proj=fp8")?;
+    let (pattern, recipe) = text
+        .split_once('=')
+        .ok_or("write a pattern, `=` and a recipe, as in down_proj=fp8")?;
     Ok((pattern.parse()?, recipe.to_owned()))
 }
 
 impl CheckpointArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
-        let specs = [&self.recipe].into_iter().chain(self.layer.iter().map(|(_, recipe)| recipe));
+        let specs = [&self.recipe]
+            .into_iter()
+            .chain(self.layer.iter().map(|(_, recipe)| recipe));
         let full_names = Vec::from_iter(specs.map(|spec| self.full_name(spec)));
-        let layers = self.layer.iter().map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
+        let layers = self
+            .layer
+            .iter()
+            .map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
         let choices = ModelChoices {
             recipe: self.load(&self.recipe)?,
             layers: layers.collect::<Result<_>>()?,
@@ -123,10 +130,16 @@ impl CheckpointArgs {
             interruptible(plan.work_bytes(), |progress| {
                 plan.write(
                     &self.output,
-                    Settings { seed: self.seed, ..Settings::new(backend, options, progress) },
+                    Settings {
+                        seed: self.seed,
+                        ..Settings::new(backend, options, progress)
+                    },
                 )
             })?;
-            (verb, cost) = ("wrote", format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()));
+            (verb, cost) = (
+                "wrote",
+                format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()),
+            );
         }
         let container = match plan.container {
             Container::CompressedTensors => "compressed-tensors",
@@ -138,9 +151,13 @@ impl CheckpointArgs {
             "{verb} {} as {container}: {before} -> {after}{cost}",
             Escaped(self.output.display())
         )];
-        let labels = [&choices.recipe].into_iter().chain(choices.layers.iter().map(|(_, recipe)| recipe));
-        let recipes =
-            full_names.iter().zip(labels).map(|(full, (label, _))| full.as_deref().unwrap_or(label));
+        let labels = [&choices.recipe]
+            .into_iter()
+            .chain(choices.layers.iter().map(|(_, recipe)| recipe));
+        let recipes = full_names
+            .iter()
+            .zip(labels)
+            .map(|(full, (label, _))| full.as_deref().unwrap_or(label));
         lines.extend(layer_lines(&plan, &Vec::from_iter(recipes), self.dry_run));
         lines.extend(file_lines(&folder, &plan, self.dry_run));
         Ok(writeln!(Stdout, "{}", lines.join("\n"))?)
@@ -148,7 +165,8 @@ impl CheckpointArgs {
 
     /// What other commands call the preset that a name stands for here.
     fn full_name(&self, spec: &str) -> Option<String> {
-        short_name(spec, self.container).or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()))
+        short_name(spec, self.container)
+            .or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()))
     }
 
     /// A recipe, and what to call it.
@@ -162,13 +180,25 @@ impl CheckpointArgs {
 fn layer_lines(plan: &ModelPlan, recipes: &[&str], lists_all: bool) -> Vec<String> {
     let mut fates: BTreeMap<Fate, BTreeMap<String, Vec<&str>>> = BTreeMap::new();
     for (name, fate) in plan.layers() {
-        fates.entry(fate).or_default().entry(unnumbered(name)).or_default().push(name);
+        fates
+            .entry(fate)
+            .or_default()
+            .entry(unnumbered(name))
+            .or_default()
+            .push(name);
     }
     let line = |(fate, kinds): (Fate, BTreeMap<String, Vec<&str>>)| {
-        let count = counted(kinds.values().map(|names| names.len() as u64).sum(), "layer");
-        let names = kinds
-            .into_iter()
-            .map(|(kind, names)| if let [name] = names[..] { name.to_owned() } else { kind });
+        let count = counted(
+            kinds.values().map(|names| names.len() as u64).sum(),
+            "layer",
+        );
+        let names = kinds.into_iter().map(|(kind, names)| {
+            if let [name] = names[..] {
+                name.to_owned()
+            } else {
+                kind
+            }
+        });
         let names = some_of(&Vec::from_iter(names), lists_all);
         match fate {
             Fate::Quantized(recipe) => format!(
@@ -187,12 +217,20 @@ fn layer_lines(plan: &ModelPlan, recipes: &[&str], lists_all: bool) -> Vec<Strin
 fn file_lines(folder: &Folder, plan: &ModelPlan, lists_all: bool) -> Vec<String> {
     let mut lines = Vec::new();
     if let count @ 1.. = plan.cache_scales() as u64 {
-        lines.push(format!("  carried over {} of attention's cache", counted(count, "scale")));
+        lines.push(format!(
+            "  carried over {} of attention's cache",
+            counted(count, "scale")
+        ));
     }
     let files = &folder.companions;
-    lines.push(format!("  copied {}", counted(files.copied.len() as u64, "other file")));
-    for (what, paths) in [("other weights", &files.other_weights), ("the old settings", &files.old_settings)]
-    {
+    lines.push(format!(
+        "  copied {}",
+        counted(files.copied.len() as u64, "other file")
+    ));
+    for (what, paths) in [
+        ("other weights", &files.other_weights),
+        ("the old settings", &files.old_settings),
+    ] {
         if !paths.is_empty() {
             let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));
             lines.push(format!("  left out {what}: {}", some_of(&names, lists_all)));

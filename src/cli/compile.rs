@@ -36,7 +36,8 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "TARGET", default_value = "host")]
     target: Target,
 
-    /// The instructions that an x86-64 kernel may use [default: this machine's for `host`, and v2 for a triple]
+    /// The instructions that an x86-64 kernel may use [default: this machine's for `host`, and v2
+    /// for a triple]
     #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = one_of(X86Level::ALL, X86Level::name))]
     cpu: Option<X86Level>,
 
@@ -62,12 +63,19 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "PROGRAM")]
     linker: Option<OsString>,
 
-    /// Write NAME.KIND in place of the kernel: the tile and lane programs, the loop program, Cranelift's IR, MLIR or assembly
-    #[arg(long, value_name = "KIND", conflicts_with = "library", ignore_case = true)]
+    /// Write NAME.KIND in place of the kernel: the tile and lane programs, the loop program,
+    /// Cranelift's IR, MLIR or assembly
+    #[arg(
+        long,
+        value_name = "KIND",
+        conflicts_with = "library",
+        ignore_case = true
+    )]
     #[arg(value_parser = one_of(Listing::ALL, Listing::name))]
     emit: Option<Listing>,
 
-    /// What the kernel does; may be repeated for a CPU [default: quantize, and for a CPU dequantize too if it can]
+    /// What the kernel does; may be repeated for a CPU [default: quantize, and for a CPU dequantize
+    /// too if it can]
     #[arg(long, value_name = "O", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(Operation::ALL, Operation::name))]
     op: Vec<Operation>,
@@ -84,21 +92,30 @@ pub(super) struct CompileArgs {
 impl CompileArgs {
     pub fn run(self) -> Result<()> {
         let builder = self.builder()?;
-        let files = self
-            .emit
-            .map_or_else(|| builder.compile(), |kind| builder.listing(kind).map(|file| vec![file]))?;
+        let files = self.emit.map_or_else(
+            || builder.compile(),
+            |kind| builder.listing(kind).map(|file| vec![file]),
+        )?;
         let folder = &self.output;
-        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        fs::create_dir_all(folder)
+            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let paths = Vec::from_iter(files.iter().map(|file| folder.join(&file.name)));
-        let files =
-            paths.iter().zip(&files).map(|(path, file)| (&**path, OutputKind::Kernel, &file.bytes[..]));
+        let files = paths
+            .iter()
+            .zip(&files)
+            .map(|(path, file)| (&**path, OutputKind::Kernel, &file.bytes[..]));
         signals::deferred(|_| file::write_whole(&Vec::from_iter(files), &Privacy::default()))?;
-        Ok(paths.iter().try_for_each(|path| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
+        Ok(paths
+            .iter()
+            .try_for_each(|path| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
     }
 
     fn builder(&self) -> Result<Builder> {
         let has_way_back = matches!(self.layout.outputs, Outputs::Rows | Outputs::Columns);
-        let only_quantizes = self.op.iter().all(|&operation| operation == Operation::Quantize)
+        let only_quantizes = self
+            .op
+            .iter()
+            .all(|&operation| operation == Operation::Quantize)
             && (!self.op.is_empty() || self.target.chip().is_some() || !has_way_back);
         if only_quantizes && self.dtype.is_some() {
             bail!(Usage(
@@ -107,7 +124,9 @@ impl CompileArgs {
             ));
         }
         if self.linker.is_some() && !self.library.contains(&Library::Shared) {
-            bail!(Usage("--linker is for `--library shared`: nothing else is linked".into()));
+            bail!(Usage(
+                "--linker is for `--library shared`: nothing else is linked".into()
+            ));
         }
         let mut builder = Builder::new(&self.recipe.load()?, self.input)
             .target(self.target.clone())
@@ -116,7 +135,11 @@ impl CompileArgs {
             .outputs(self.layout.outputs)
             .grouped(self.grouped)
             .output(self.dtype.unwrap_or(self.input))
-            .packing(if self.unpacked { Packing::Unpacked } else { Packing::Dense });
+            .packing(if self.unpacked {
+                Packing::Unpacked
+            } else {
+                Packing::Dense
+            });
         if !self.op.is_empty() {
             builder = builder.operations(self.op.iter().copied());
         }

@@ -1,7 +1,9 @@
-//! Standard output and standard error, either of which may be a closed pipe or a file on a full disk.
+//! Standard output and standard error, either of which may be a closed pipe or a file on a full
+//! disk.
 //!
-//! Names from files and arguments reach both, so neither passes on a control character that a terminal would obey. Line
-//! ends pass, so a name that is printed without `{:?}` goes through [`Escaped`](narrowcast_ir::internal::Escaped) too.
+//! Names from files and arguments reach both, so neither passes on a control character that a
+//! terminal would obey. Line ends pass, so a name that is printed without `{:?}` goes through
+//! [`Escaped`](narrowcast_ir::internal::Escaped) too.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -13,7 +15,9 @@ pub(super) struct Stdout;
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        io::stdout().write_all(inert(&String::from_utf8_lossy(bytes)).as_bytes()).map_err(named)?;
+        io::stdout()
+            .write_all(inert(&String::from_utf8_lossy(bytes)).as_bytes())
+            .map_err(named)?;
         Ok(bytes.len())
     }
 
@@ -23,10 +27,14 @@ impl Write for Stdout {
 }
 
 fn named(error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+    io::Error::new(
+        error.kind(),
+        format!("cannot write to standard output: {error}"),
+    )
 }
 
-/// Writes a line to standard error. A job goes on if nobody reads that, where `eprintln!` would panic.
+/// Writes a line to standard error. A job goes on if nobody reads that, where `eprintln!` would
+/// panic.
 pub(super) fn tell(line: impl Display) {
     _ = writeln!(io::stderr(), "{}", inert(&line.to_string()));
 }

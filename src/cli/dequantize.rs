@@ -44,10 +44,23 @@ impl DequantizeArgs {
         let input = TensorFile::open(&self.input)?;
         let backend = self.backend.for_bytes(input.data_bytes());
         let options = self.backend.start()?;
-        let wanted = Wanted { dtype: self.dtype, from_columns: self.from_columns, is_rotated: self.rotated };
+        let wanted = Wanted {
+            dtype: self.dtype,
+            from_columns: self.from_columns,
+            is_rotated: self.rotated,
+        };
         let totals = interruptible(input.data_bytes(), |progress| {
-            file::dequantize(&input, &self.output, wanted, &Settings::new(backend, options, progress))
+            file::dequantize(
+                &input,
+                &self.output,
+                wanted,
+                &Settings::new(backend, options, progress),
+            )
         })?;
-        Ok(writeln!(Stdout, "{}", summary("dequantized", &totals, backend, start.elapsed()))?)
+        Ok(writeln!(
+            Stdout,
+            "{}",
+            summary("dequantized", &totals, backend, start.elapsed())
+        )?)
     }
 }

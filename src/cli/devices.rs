@@ -23,12 +23,24 @@ impl DevicesArgs {
         let mut object = serde_json::Map::new();
         for vendor in [Vendor::Nvidia, Vendor::Amd] {
             let backend = backend_of(vendor);
-            let (line, fields) = match Device::current(vendor).and_then(|device| device.describe()) {
-                Ok(Description { name, architecture, chips }) => {
+            let (line, fields) = match Device::current(vendor).and_then(|device| device.describe())
+            {
+                Ok(Description {
+                    name,
+                    architecture,
+                    chips,
+                }) => {
                     let chips: Vec<_> = chips.into_iter().map(Chip::name).collect();
-                    let runs = if chips.is_empty() { "no known chip".to_owned() } else { chips.join(", ") };
+                    let runs = if chips.is_empty() {
+                        "no known chip".to_owned()
+                    } else {
+                        chips.join(", ")
+                    };
                     let line = format!("{name} ({architecture}) runs kernels for {runs}");
-                    (line, json!({ "name": name, "architecture": architecture, "chips": chips }))
+                    (
+                        line,
+                        json!({ "name": name, "architecture": architecture, "chips": chips }),
+                    )
                 }
                 Err(Error::Unavailable { reason, .. } | Error::Device(reason)) => {
                     (format!("none: {reason}"), json!({ "error": reason }))
@@ -38,7 +50,11 @@ impl DevicesArgs {
             lines += &format!("{backend:6}{line}\n");
             object.insert(backend.to_string(), fields);
         }
-        let text = if self.json { format!("{}\n", json!(object)) } else { lines };
+        let text = if self.json {
+            format!("{}\n", json!(object))
+        } else {
+            lines
+        };
         Ok(Stdout.write_all(text.as_bytes())?)
     }
 }

@@ -1,4 +1,5 @@
-//! `narrowcast diff`: whether two recipes give the same bytes, and a small case in which they do not.
+//! `narrowcast diff`: whether two recipes give the same bytes, and a small case in which they do
+//! not.
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -41,18 +42,27 @@ impl DiffArgs {
         let recipes = [load_recipe(&self.a)?, load_recipe(&self.b)?];
         let numbers = self.with.numbers(&recipes)?;
         self.with.expect_all(&recipes)?;
-        recipes.iter().try_for_each(|recipe| self.with.expect_finite(recipe, self.input.input))?;
+        recipes
+            .iter()
+            .try_for_each(|recipe| self.with.expect_finite(recipe, self.input.input))?;
         let pair = Pair::new(recipes, self.input.input, numbers)?;
         let trials = trials(&pair)?;
         let unlike = pair.unlike_parts();
         let first = trials.iter().find(|trial| trial.differs());
 
-        let mut report = format!("A is {}, B is {}\n", pair.recipes[0].name(), pair.recipes[1].name());
+        let mut report = format!(
+            "A is {}, B is {}\n",
+            pair.recipes[0].name(),
+            pair.recipes[1].name()
+        );
         writeln!(report, "{}", verdict(&pair, &trials))?;
-        unlike.iter().try_for_each(|line| writeln!(report, "  {line}"))?;
+        unlike
+            .iter()
+            .try_for_each(|line| writeln!(report, "  {line}"))?;
         if let Some(first) = first {
             writeln!(report, "\n{}\n", shares(&pair, &trials).trim_fmt())?;
-            let example = Example::shrink(&pair, &first.input)?.context("the recipes do not differ")?;
+            let example =
+                Example::shrink(&pair, &first.input)?.context("the recipes do not differ")?;
             write_example(&mut report, &pair, &example, first.values)?;
         }
         let written = Stdout.write_all(report.as_bytes());
@@ -66,17 +76,26 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
     let tried = format!("{count} {} test values", pair.input);
     let agree = !trials.iter().any(Trial::differs);
     if !pair.unlike_parts().is_empty() {
-        let values =
-            if agree { format!(", though the same values come back for all {tried}") } else { String::new() };
+        let values = if agree {
+            format!(", though the same values come back for all {tried}")
+        } else {
+            String::new()
+        };
         return format!("They store different parts{values}:");
     }
     match trials.iter().find(|trial| trial.stores_differ(pair)) {
         None if agree => format!("They gave the same bytes on all {tried}."),
         None => {
-            format!("They stored the same bytes for all {tried}, but read them back as different values.")
+            format!(
+                "They stored the same bytes for all {tried}, but read them back as different values."
+            )
         }
-        Some(trial) if trial.values == ValueKind::Gaussian => "They differ on ordinary data.".to_owned(),
-        Some(_) => "They gave the same bytes on gaussian data, and differ on edge cases.".to_owned(),
+        Some(trial) if trial.values == ValueKind::Gaussian => {
+            "They differ on ordinary data.".to_owned()
+        }
+        Some(_) => {
+            "They gave the same bytes on gaussian data, and differ on edge cases.".to_owned()
+        }
     }
 }
 
@@ -87,8 +106,11 @@ fn shares(pair: &Pair, trials: &[Trial]) -> Table {
         Port::Extra(number) => pair.recipes[0].extras(pair.input)[number].name.clone(),
         port => port.to_string(),
     };
-    let mut table =
-        plain_table(["share that differs".to_owned()].into_iter().chain(pair.ports.iter().map(name)));
+    let mut table = plain_table(
+        ["share that differs".to_owned()]
+            .into_iter()
+            .chain(pair.ports.iter().map(name)),
+    );
     for kind in trials.chunk_by(|a, b| a.values == b.values) {
         let shares = (0..pair.ports.len()).map(|port| {
             let sum = |which: usize| kind.iter().map(|trial| trial.counts[port][which]).sum();
@@ -96,7 +118,10 @@ fn shares(pair: &Pair, trials: &[Trial]) -> Table {
         });
         table.add_row([kind[0].values.to_string()].into_iter().chain(shares));
     }
-    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+        .column_iter_mut()
+        .skip(1)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table
 }
 
@@ -110,26 +135,56 @@ fn percent(count: usize, total: usize) -> String {
     }
 }
 
-fn write_example(report: &mut String, pair: &Pair, example: &Example, values: ValueKind) -> Result<()> {
-    let Example { input, results: [a, b], position, element } = example;
+fn write_example(
+    report: &mut String,
+    pair: &Pair,
+    example: &Example,
+    values: ValueKind,
+) -> Result<()> {
+    let Example {
+        input,
+        results: [a, b],
+        position,
+        element,
+    } = example;
     let is_needed = |at: &[usize; 2]| at == element || input.code(*at) != 0 || input.count() <= 2;
     let needed: Vec<_> = input.positions().filter(is_needed).collect();
     let is_shown = |at| at == *element || needed.iter().take(MAX_SHOWN).any(|&shown| shown == at);
-    let point =
-        |position| TracePoint { position, input: input.value(position), is_shown: is_shown(position) };
+    let point = |position| TracePoint {
+        position,
+        input: input.value(position),
+        is_shown: is_shown(position),
+    };
     let points: Vec<TracePoint> = input.positions().map(point).collect();
 
     let [rows, columns] = input.shape;
     let shown = points.iter().filter(|point| point.is_shown);
     let listed = if shown.clone().count() == input.count() && rows == 1 {
-        format!("the row {}", shown.map(|point| format!("{:?}", point.input)).collect::<Vec<_>>().join(" "))
+        format!(
+            "the row {}",
+            shown
+                .map(|point| format!("{:?}", point.input))
+                .collect::<Vec<_>>()
+                .join(" ")
+        )
     } else {
-        let placed: Vec<_> =
-            shown.map(|point| format!("{:?} at {:?}", point.input, point.position)).collect();
-        let rest = if placed.len() < needed.len() { "other values" } else { "zeros" };
-        format!("a {rows} x {columns} tensor with {} among {rest}", placed.join(", "))
+        let placed: Vec<_> = shown
+            .map(|point| format!("{:?} at {:?}", point.input, point.position))
+            .collect();
+        let rest = if placed.len() < needed.len() {
+            "other values"
+        } else {
+            "zeros"
+        };
+        format!(
+            "a {rows} x {columns} tensor with {} among {rest}",
+            placed.join(", ")
+        )
     };
-    writeln!(report, "An example, cut down from the {values} input: {listed}")?;
+    writeln!(
+        report,
+        "An example, cut down from the {values} input: {listed}"
+    )?;
 
     let what = match a.port {
         Port::Part(part) => part.variable().to_owned(),
@@ -137,11 +192,24 @@ fn write_example(report: &mut String, pair: &Pair, example: &Example, values: Va
         _ => "value".to_owned(),
     };
     let [from_a, from_b] = [a, b].map(|grid| Hex(&grid.format, grid.code(*position)));
-    writeln!(report, "The {what} of {:?} is {from_a} in A, and {from_b} in B.", input.value(*element))?;
+    writeln!(
+        report,
+        "The {what} of {:?} is {from_a} in A, and {from_b} in B.",
+        input.value(*element)
+    )?;
     for (letter, recipe) in ["A", "B"].into_iter().zip(&pair.recipes) {
         let given = |extra: &Extra, _| pair.numbers[&extra.name];
         write!(report, "\n{letter}, ")?;
-        write_trace(report, &Trace { recipe, input: pair.input, points: &points, given: &given, seed: 0 })?;
+        write_trace(
+            report,
+            &Trace {
+                recipe,
+                input: pair.input,
+                points: &points,
+                given: &given,
+                seed: 0,
+            },
+        )?;
     }
     Ok(())
 }

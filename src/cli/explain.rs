@@ -47,8 +47,16 @@ impl ExplainArgs {
         let lists = self.with.lists(std::slice::from_ref(&recipe))?;
         self.with.expect_all(std::slice::from_ref(&recipe))?;
         self.with.expect_finite(&recipe, self.input)?;
-        for Extra { name, per, .. } in recipe.extras(self.input).iter().filter(|extra| !extra.is_output) {
-            let wanted = points.iter().map(|point| order.index(*per, point.position) + 1).max().unwrap_or(1);
+        for Extra { name, per, .. } in recipe
+            .extras(self.input)
+            .iter()
+            .filter(|extra| !extra.is_output)
+        {
+            let wanted = points
+                .iter()
+                .map(|point| order.index(*per, point.position) + 1)
+                .max()
+                .unwrap_or(1);
             let found = lists[name].len();
             let cause = format!(
                 "`{name}` has one value per {per}, so here it takes {wanted} or one for all, not {found}"
@@ -59,21 +67,27 @@ impl ExplainArgs {
             let list = &lists[&extra.name];
             list[order.index(extra.per, position) % list.len()]
         };
-        let trace =
-            Trace { recipe: &recipe, input: self.input, points: &points, given: &given, seed: self.seed };
+        let trace = Trace {
+            recipe: &recipe,
+            input: self.input,
+            points: &points,
+            given: &given,
+            seed: self.seed,
+        };
         let mut text = String::new();
         write_trace(&mut text, &trace)?;
         Ok(Stdout.write_all(text.as_bytes())?)
     }
 }
 
-/// Puts a space before each of `explain`'s negative numbers. Otherwise clap takes `-inf` for flags, or, if told
-/// to allow hyphens, takes the flags after a value for values.
+/// Puts a space before each of `explain`'s negative numbers. Otherwise clap takes `-inf` for flags,
+/// or, if told to allow hyphens, takes the flags after a value for values.
 pub(super) fn shield_negative_numbers(mut arguments: Vec<OsString>) -> Vec<OsString> {
     if arguments.get(1).is_some_and(|command| command == "explain") {
         for argument in &mut arguments {
-            if let Some(text) =
-                argument.to_str().filter(|text| text.starts_with('-') && text.parse::<f64>().is_ok())
+            if let Some(text) = argument
+                .to_str()
+                .filter(|text| text.starts_with('-') && text.parse::<f64>().is_ok())
             {
                 *argument = format!(" {text}").into();
             }

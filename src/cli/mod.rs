@@ -1,6 +1,11 @@
-//! The command line. Each command has a module that reads its arguments, calls the layers below, and prints.
+//! The command line. Each command has a module that reads its arguments, calls the layers below,
+//! and prints.
 
-#![warn(clippy::print_stdout, clippy::print_stderr, reason = "they panic on a closed pipe; see `console`")]
+#![warn(
+    clippy::print_stdout,
+    clippy::print_stderr,
+    reason = "they panic on a closed pipe; see `console`"
+)]
 
 mod args;
 mod bench;
@@ -91,11 +96,14 @@ struct Usage(String);
 #[error("the check did not pass")]
 struct Reported;
 
-/// Runs the command that the arguments name, of which the first is the program, and gives the exit status: 1 for a
-/// failed job or check, and 2 for wrong usage. It takes over the process's signals and threads, and may end it.
+/// Runs the command that the arguments name, of which the first is the program, and gives the exit
+/// status: 1 for a failed job or check, and 2 for wrong usage. It takes over the process's signals
+/// and threads, and may end it.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     let arguments = explain::shield_negative_numbers(arguments);
-    let has_controls = arguments.iter().any(|argument| argument.to_string_lossy().contains(is_control));
+    let has_controls = arguments
+        .iter()
+        .any(|argument| argument.to_string_lossy().contains(is_control));
     let command = match Command::try_parse_from(arguments) {
         Ok(command) => command,
         // clap quotes a wrong argument as it is, and that may be a file's name from a wildcard.
@@ -108,15 +116,31 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     let Err(error) = command.run() else {
         return 0;
     };
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return 0;
     }
     if !error.is::<Reported>() {
         console::tell(format_args!("error: {error:#}"));
     }
-    let is_bad_recipe = error.downcast_ref().is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
-    let is_bad_choice = matches!(error.downcast_ref(), Some(Error::Choice(_) | Error::Groups(_)))
-        || matches!(error.downcast_ref(), Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_)))
-        || matches!(error.downcast_ref(), Some(BenchError::Kernel(Error::Choice(_) | Error::Groups(_))));
-    if is_bad_recipe || is_bad_choice || error.is::<Usage>() { 2 } else { 1 }
+    let is_bad_recipe = error
+        .downcast_ref()
+        .is_some_and(|error| !matches!(error, RecipeError::Read { .. }));
+    let is_bad_choice = matches!(
+        error.downcast_ref(),
+        Some(Error::Choice(_) | Error::Groups(_))
+    ) || matches!(
+        error.downcast_ref(),
+        Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_))
+    ) || matches!(
+        error.downcast_ref(),
+        Some(BenchError::Kernel(Error::Choice(_) | Error::Groups(_)))
+    );
+    if is_bad_recipe || is_bad_choice || error.is::<Usage>() {
+        2
+    } else {
+        1
+    }
 }

@@ -13,14 +13,21 @@ use crate::file::{FileError, Progress, Totals};
 
 /// A bar on standard error, if that is a terminal. It is erased when dropped.
 pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
-    let style =
-        ProgressStyle::with_template("{wide_bar} {percent:>3}%  {decimal_bytes_per_sec}, {eta} left")?;
-    Ok(ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear))
+    let style = ProgressStyle::with_template(
+        "{wide_bar} {percent:>3}%  {decimal_bytes_per_sec}, {eta} left",
+    )?;
+    Ok(ProgressBar::new(total)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear))
 }
 
-/// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that function
-/// tells the job to stop, so that it removes its temporary file before the signal ends the process.
-pub(super) fn interruptible<T>(total: u64, job: impl FnOnce(&Progress) -> Result<T, FileError>) -> Result<T> {
+/// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that
+/// function tells the job to stop, so that it removes its temporary file before the signal ends the
+/// process.
+pub(super) fn interruptible<T>(
+    total: u64,
+    job: impl FnOnce(&Progress) -> Result<T, FileError>,
+) -> Result<T> {
     let bar = byte_bar(total)?;
     // The bar is moved, so that it is erased before a signal ends the process.
     signals::deferred(move |goes_on| {
@@ -38,9 +45,16 @@ pub(super) fn summary(verb: &str, totals: &Totals, backend: Backend, time: Durat
     if totals.copied > 0 {
         line += &format!(", copied {}", totals.copied);
     }
-    line += &format!(": {} -> {}", size(totals.input_bytes), size(totals.output_bytes));
+    line += &format!(
+        ": {} -> {}",
+        size(totals.input_bytes),
+        size(totals.output_bytes)
+    );
     if totals.values > 0 {
-        line += &format!(", {:.2} bits per value", 8.0 * totals.stored_bytes as f64 / totals.values as f64);
+        line += &format!(
+            ", {:.2} bits per value",
+            8.0 * totals.stored_bytes as f64 / totals.values as f64
+        );
     }
     format!("{line} ({backend}, {:.2} s)", time.as_secs_f64())
 }

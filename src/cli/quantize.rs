@@ -31,7 +31,8 @@ pub(super) struct QuantizeArgs {
     #[command(flatten)]
     layout: LayoutArgs,
 
-    /// See a tensor of three or more dimensions as a stack of matrices, such as experts, each quantized on its own
+    /// See a tensor of three or more dimensions as a stack of matrices, such as experts, each
+    /// quantized on its own
     #[arg(long)]
     stack: bool,
 
@@ -66,9 +67,21 @@ impl QuantizeArgs {
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
         let backend = self.backend.for_bytes(input.wide_bytes());
         let options = self.backend.start()?;
-        let packing = if self.unpacked { Packing::Unpacked } else { Packing::Dense };
-        let LayoutArgs { scale_layout, outputs } = self.layout;
-        let method = Method { scale_layout, outputs, stacks: self.stack, ..Method::new(recipe, packing) };
+        let packing = if self.unpacked {
+            Packing::Unpacked
+        } else {
+            Packing::Dense
+        };
+        let LayoutArgs {
+            scale_layout,
+            outputs,
+        } = self.layout;
+        let method = Method {
+            scale_layout,
+            outputs,
+            stacks: self.stack,
+            ..Method::new(recipe, packing)
+        };
         note_idle_choices(&method, &input);
         let totals = interruptible(input.data_bytes(), |progress| {
             let settings = Settings {
@@ -88,7 +101,11 @@ impl QuantizeArgs {
             _ => error,
         })?;
         note_f64(&input, "copied unchanged");
-        Ok(writeln!(Stdout, "{}", summary("quantized", &totals, backend, start.elapsed()))?)
+        Ok(writeln!(
+            Stdout,
+            "{}",
+            summary("quantized", &totals, backend, start.elapsed())
+        )?)
     }
 }
 
@@ -100,25 +117,45 @@ pub(super) fn note_f64(input: &TensorFile, fate: &str) {
             0 => String::new(),
             more => format!(" and {more} more"),
         };
-        tell(format_args!("note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}"));
+        tell(format_args!(
+            "note: f64 tensors are {fate}, since recipes work in f32: {first:?}{rest}"
+        ));
     }
 }
 
 /// Says which choices will change less than their user may think.
-fn note_idle_choices(Method { recipe, scale_layout, outputs, .. }: &Method, input: &TensorFile) {
+fn note_idle_choices(
+    Method {
+        recipe,
+        scale_layout,
+        outputs,
+        ..
+    }: &Method,
+    input: &TensorFile,
+) {
     let definition = recipe.definition(Dtype::F32);
     let [along_rows, down_columns] = definition.rotations;
     if *scale_layout != ScaleLayout::RowMajor && definition.part(Part::Scales).is_none() {
-        tell(format_args!("note: the recipe has no scales for `--scale-layout {scale_layout}`"));
+        tell(format_args!(
+            "note: the recipe has no scales for `--scale-layout {scale_layout}`"
+        ));
     }
     if *outputs == Outputs::Rows && down_columns != along_rows {
         tell(
             "note: `column_rotation` rotates only a column output, such as `--outputs rows+transposed` gives",
         );
     }
-    if let Some(run) = along_rows.filter(|_| outputs.axes()[0] == Axis::Rows).map(|rotation| rotation.size) {
-        let columns = input.wide_entries().filter_map(|(entry, _)| entry.declared.shape.last());
-        if let ragged @ 1.. = columns.filter(|columns| !columns.is_multiple_of(run)).count() {
+    if let Some(run) = along_rows
+        .filter(|_| outputs.axes()[0] == Axis::Rows)
+        .map(|rotation| rotation.size)
+    {
+        let columns = input
+            .wide_entries()
+            .filter_map(|(entry, _)| entry.declared.shape.last());
+        if let ragged @ 1.. = columns
+            .filter(|columns| !columns.is_multiple_of(run))
+            .count()
+        {
             tell(format_args!(
                 "note: rows end in a run of fewer than {run} values, which is not rotated, in {ragged} of the tensors"
             ));

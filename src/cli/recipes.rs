@@ -11,7 +11,8 @@ use crate::{Format, Preset, Recipe};
 
 #[derive(clap::Args)]
 pub(super) struct RecipesArgs {
-    /// A preset to print. A .recipe file, recipe text or NAME(epsilon=1e-6) is printed in canonical form
+    /// A preset to print. A .recipe file, recipe text or NAME(epsilon=1e-6) is printed in canonical
+    /// form
     name: Option<String>,
 }
 
@@ -37,9 +38,20 @@ fn list() -> Result<String> {
             format => format.to_string(),
         };
         // What follows the first sentence is detail, which `recipes NAME` shows.
-        let summary = preset.summary().split(". ").next().unwrap_or_default().trim_end_matches('.');
+        let summary = preset
+            .summary()
+            .split(". ")
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('.');
         let short_name = preset.short_name().unwrap_or_default();
-        table.add_row([preset.name(), short_name, &format, &recipe.tile().to_string(), summary]);
+        table.add_row([
+            preset.name(),
+            short_name,
+            &format,
+            &recipe.tile().to_string(),
+            summary,
+        ]);
     }
     Ok(table.trim_fmt())
 }

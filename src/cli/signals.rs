@@ -38,12 +38,15 @@ impl Handlers {
     }
 }
 
-/// Runs a job that makes temporary files, and gives it a function that says whether to go on. A signal that comes
-/// meanwhile ends the process once the job has returned.
-pub(super) fn deferred<T>(job: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> Result<T, FileError>) -> Result<T> {
+/// Runs a job that makes temporary files, and gives it a function that says whether to go on. A
+/// signal that comes meanwhile ends the process once the job has returned.
+pub(super) fn deferred<T>(
+    job: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> Result<T, FileError>,
+) -> Result<T> {
     static HANDLERS: LazyLock<io::Result<Handlers>> = LazyLock::new(Handlers::install);
-    let Handlers { caught, is_idle } =
-        HANDLERS.as_ref().map_err(|error| anyhow!("cannot handle signals: {error}"))?;
+    let Handlers { caught, is_idle } = HANDLERS
+        .as_ref()
+        .map_err(|error| anyhow!("cannot handle signals: {error}"))?;
     is_idle.store(false, Ordering::SeqCst);
     let result = job(&|| caught.load(Ordering::SeqCst) == 0);
     is_idle.store(true, Ordering::SeqCst);
@@ -56,10 +59,12 @@ pub(super) fn deferred<T>(job: impl FnOnce(&(dyn Fn() -> bool + Sync)) -> Result
 /// `nohup`, and a script's `&`, start a job with some signals ignored so that it outlives them.
 #[cfg(unix)]
 fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only writes the present one there.
+    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only writes the
+    // present one there.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

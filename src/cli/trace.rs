@@ -11,16 +11,30 @@ use crate::analysis::explain::{Trace, TraceStep};
 pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
     let Trace { recipe, input, .. } = trace;
     let rounding = recipe.cast().rounding;
-    writeln!(out, "{}: {input} to {}, {rounding}, tile {}", recipe.name(), recipe.format(), recipe.tile())?;
+    writeln!(
+        out,
+        "{}: {input} to {}, {rounding}, tile {}",
+        recipe.name(),
+        recipe.format(),
+        recipe.tile()
+    )?;
     let tiles = trace.tiles();
     for (number, ([row, column], elements)) in tiles.iter().enumerate() {
         if number == 0 {
-            write_list(out, elements[0].iter().filter(|step| step.level <= Level::Tensor))?;
+            write_list(
+                out,
+                elements[0]
+                    .iter()
+                    .filter(|step| step.level <= Level::Tensor),
+            )?;
         }
         if tiles.len() > 1 {
             writeln!(out, "\n  tile [{row}, {column}]")?;
         }
-        write_list(out, elements[0].iter().filter(|step| step.level == Level::Tile))?;
+        write_list(
+            out,
+            elements[0].iter().filter(|step| step.level == Level::Tile),
+        )?;
         writeln!(out)?;
         write_elements(out, elements)?;
     }
@@ -28,14 +42,27 @@ pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
 }
 
 fn write_list<'a>(out: &mut String, steps: impl Iterator<Item = &'a TraceStep>) -> fmt::Result {
-    steps.into_iter().try_for_each(|step| writeln!(out, "  {:13} {}", step.name, step.result))
+    steps
+        .into_iter()
+        .try_for_each(|step| writeln!(out, "  {:13} {}", step.name, step.result))
 }
 
 fn write_elements(out: &mut String, elements: &[Vec<TraceStep>]) -> fmt::Result {
     let cells = |steps: &[TraceStep], cell: fn(&TraceStep) -> &String| -> Vec<String> {
-        steps.iter().filter(|step| step.level == Level::Element).map(cell).cloned().collect()
+        steps
+            .iter()
+            .filter(|step| step.level == Level::Element)
+            .map(cell)
+            .cloned()
+            .collect()
     };
     let mut table = plain_table(cells(&elements[0], |step| &step.name));
-    table.add_rows(elements.iter().map(|steps| cells(steps, |step| &step.result)));
-    table.lines().try_for_each(|line| writeln!(out, "  {}", line.trim_end()))
+    table.add_rows(
+        elements
+            .iter()
+            .map(|steps| cells(steps, |step| &step.result)),
+    );
+    table
+        .lines()
+        .try_for_each(|line| writeln!(out, "  {}", line.trim_end()))
 }

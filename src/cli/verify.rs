@@ -50,7 +50,8 @@ pub(super) struct VerifyArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
 
-    /// Use every bit pattern of the input type in place of the test values. For f32 this takes minutes
+    /// Use every bit pattern of the input type in place of the test values. For f32 this takes
+    /// minutes
     #[arg(long)]
     exhaustive: bool,
 
@@ -67,32 +68,51 @@ impl VerifyArgs {
             Some(recipe) => self.variants(&recipe.load()?),
             None => self.kernel.iter().map(load).collect::<Result<_>>()?,
         };
-        let recipes: Vec<_> = sources.iter().map(|source| source.spec().signature.recipe.clone()).collect();
+        let recipes: Vec<_> = sources
+            .iter()
+            .map(|source| source.spec().signature.recipe.clone())
+            .collect();
         let numbers = self.with.numbers(&recipes)?;
         let options = self.backend.start()?;
         for spec in sources.iter().map(KernelSource::spec) {
             spec.check()?;
-            self.with.expect_finite(&spec.signature.recipe, spec.signature.input)?;
+            self.with
+                .expect_finite(&spec.signature.recipe, spec.signature.input)?;
         }
         let compile = |source: &KernelSource| KernelCheck::new(source.kernel()?);
-        let mut checks: Vec<_> = sources.par_iter().map(compile).collect::<crate::Result<_>>()?;
-        checks.iter_mut().for_each(|check| check.numbers.clone_from(&numbers));
+        let mut checks: Vec<_> = sources
+            .par_iter()
+            .map(compile)
+            .collect::<crate::Result<_>>()?;
+        checks
+            .iter_mut()
+            .for_each(|check| check.numbers.clone_from(&numbers));
 
         let subject = |KernelCheck { kernel, .. }: &KernelCheck| {
-            (kernel.recipe().clone(), kernel.signature().input, kernel.backend())
+            (
+                kernel.recipe().clone(),
+                kernel.signature().input,
+                kernel.backend(),
+            )
         };
         let mut report = String::new();
         let mut tallies = Vec::new();
         for checks in checks.chunk_by(|a, b| subject(a) == subject(b)) {
             let (recipe, input, backend) = subject(&checks[0]);
             if backend == Backend::Reference {
-                tell("note: no compiled kernel runs, so this checks the reference evaluator against itself");
+                tell(
+                    "note: no compiled kernel runs, so this checks the reference evaluator against itself",
+                );
             }
             let (inputs, own) = match self.large {
                 Some(elements) => self.run_large(checks, input, elements, &options)?,
                 None => self.run_cases(checks, input, &options)?,
             };
-            report += &verify::section(&format!("{} on {backend}: {inputs}", recipe.name()), checks, &own);
+            report += &verify::section(
+                &format!("{} on {backend}: {inputs}", recipe.name()),
+                checks,
+                &own,
+            );
             tallies.extend(own);
         }
         conclude(&mut Stdout, &report, &tallies)
@@ -112,7 +132,11 @@ impl VerifyArgs {
         let inputs = if self.exhaustive {
             format!("all {values} {input} bit patterns")
         } else {
-            format!("{values} {input} values in {} tensors, seed {}", cases.len(), self.seed)
+            format!(
+                "{values} {input} values in {} tensors, seed {}",
+                cases.len(),
+                self.seed
+            )
         };
         Ok((inputs, tallies))
     }
@@ -124,24 +148,37 @@ impl VerifyArgs {
         elements: u64,
         options: &RunOptions,
     ) -> Result<(String, Vec<Tally>)> {
-        ensure!(checks[0].kernel.launcher().is_ok(), Usage("--large is for the GPU back ends".into()));
+        ensure!(
+            checks[0].kernel.launcher().is_ok(),
+            Usage("--large is for the GPU back ends".into())
+        );
         let count = large::WIDTHS.len();
         let elements = usize::try_from(elements)?;
-        let tallies = checks.iter().map(|check| large::run(check, elements, self.seed, options));
-        let inputs = format!("{count} tensors of more than {elements} {input} values, seed {}", self.seed);
+        let tallies = checks
+            .iter()
+            .map(|check| large::run(check, elements, self.seed, options));
+        let inputs = format!(
+            "{count} tensors of more than {elements} {input} values, seed {}",
+            self.seed
+        );
         Ok((inputs, tallies.collect::<crate::Result<_>>()?))
     }
 
     fn variants(&self, recipe: &Recipe) -> Vec<KernelSource> {
         let is_long = self.exhaustive || self.large.is_some();
         let only = self.op.or(is_long.then_some(Operation::Quantize));
-        let operations =
-            Operation::ALL.iter().filter(|&&operation| only.is_none_or(|only| only == operation));
+        let operations = Operation::ALL
+            .iter()
+            .filter(|&&operation| only.is_none_or(|only| only == operation));
         let specs = operations.flat_map(|&operation| {
-            let builder = self.layout.apply(Kernel::builder(recipe, operation, self.input.input));
+            let builder = self
+                .layout
+                .apply(Kernel::builder(recipe, operation, self.input.input));
             verify::variants(&builder.grouped(self.grouped), is_long, only.is_some())
         });
-        specs.map(|spec| KernelSource::Compiler(spec, self.backend.backend)).collect()
+        specs
+            .map(|spec| KernelSource::Compiler(spec, self.backend.backend))
+            .collect()
     }
 }
 
@@ -149,7 +186,11 @@ impl VerifyArgs {
 fn conclude(out: &mut impl Write, report: &str, tallies: &[Tally]) -> Result<()> {
     let written = out.write_all(report.as_bytes());
     let failed = tallies.iter().filter(|tally| !tally.is_clean()).count();
-    ensure!(failed == 0, "{failed} of {} kernels differ from the reference evaluator", tallies.len());
+    ensure!(
+        failed == 0,
+        "{failed} of {} kernels differ from the reference evaluator",
+        tallies.len()
+    );
     Ok(written?)
 }
 
@@ -165,6 +206,9 @@ mod tests {
         tally.add_strays(1, &"a case");
         let (_, mut closed) = io::pipe().unwrap();
         let error = conclude(&mut closed, "report", &[tally]).unwrap_err();
-        assert_eq!(error.to_string(), "1 of 1 kernels differ from the reference evaluator");
+        assert_eq!(
+            error.to_string(),
+            "1 of 1 kernels differ from the reference evaluator"
+        );
     }
 }

@@ -35,11 +35,18 @@ pub(super) fn takes_files(with: clap::Arg) -> clap::Arg {
 }
 
 fn inputs_of(recipe: &Recipe) -> impl Iterator<Item = &str> {
-    recipe.extras(Dtype::F32).iter().filter(|extra| !extra.is_output).map(|extra| extra.name.as_str())
+    recipe
+        .extras(Dtype::F32)
+        .iter()
+        .filter(|extra| !extra.is_output)
+        .map(|extra| extra.name.as_str())
 }
 
 fn list(value: &str) -> Option<Vec<f64>> {
-    value.split(',').map(|number| number.trim().parse().ok()).collect()
+    value
+        .split(',')
+        .map(|number| number.trim().parse().ok())
+        .collect()
 }
 
 impl WithArgs {
@@ -53,7 +60,9 @@ impl WithArgs {
         let known = || recipes.iter().flat_map(inputs_of);
         for (name, value) in &self.with {
             if !known().any(|known| known == name) {
-                let owner = recipes.iter().find(|recipe| recipe.params().any(|param| param == name));
+                let owner = recipes
+                    .iter()
+                    .find(|recipe| recipe.params().any(|param| param == name));
                 bail!(Usage(match owner.map(Recipe::name) {
                     Some(recipe) => format!(
                         "`{name}` is a parameter of `{recipe}`: set it after the recipe, as in NAME({name}=1)"
@@ -73,21 +82,33 @@ impl WithArgs {
             let is_missing = |name: &&str| self.with.iter().all(|(given, _)| given != name);
             if let Some(name) = inputs_of(recipe).find(is_missing) {
                 let recipe = recipe.name();
-                bail!(Usage(format!("`{recipe}` has the input `{name}`: give it, as in `--with {name}=1`")));
+                bail!(Usage(format!(
+                    "`{recipe}` has the input `{name}`: give it, as in `--with {name}=1`"
+                )));
             }
         }
         Ok(())
     }
 
-    /// Refuses a number that is not finite in the type which its input has when the tensor is of type `tensor`.
+    /// Refuses a number that is not finite in the type which its input has when the tensor is of
+    /// type `tensor`.
     pub fn expect_finite(&self, recipe: &Recipe, tensor: Dtype) -> Result<()> {
-        for Extra { name, dtype, .. } in recipe.extras(tensor).iter().filter(|extra| !extra.is_output) {
+        for Extra { name, dtype, .. } in recipe
+            .extras(tensor)
+            .iter()
+            .filter(|extra| !extra.is_output)
+        {
             let format = dtype.format();
             let is_finite = |number| format.decode(format.encode(number, Cast::IEEE)).is_finite();
             for (_, value) in self.with.iter().filter(|(given, _)| given == name) {
-                let mut numbers = value.split(',').map(str::trim).zip(list(value).unwrap_or_default());
+                let mut numbers = value
+                    .split(',')
+                    .map(str::trim)
+                    .zip(list(value).unwrap_or_default());
                 if let Some((text, _)) = numbers.find(|&(_, number)| !is_finite(number)) {
-                    bail!(Usage(format!("`{name}` takes finite {dtype} values, and {text} is none")));
+                    bail!(Usage(format!(
+                        "`{name}` takes finite {dtype} values, and {text} is none"
+                    )));
                 }
             }
         }
@@ -108,25 +129,32 @@ impl WithArgs {
         })
     }
 
-    /// All the recipes' inputs, for the tensors of `input`. Those that it holds itself are set aside.
+    /// All the recipes' inputs, for the tensors of `input`. Those that it holds itself are set
+    /// aside.
     pub fn open(&self, recipes: &[Recipe], input: &mut TensorFile) -> Result<Given> {
         let supplies = self.parse(recipes, |name, value| {
             if let Some(numbers) = list(value) {
                 return Ok(Supply::Numbers(numbers));
             }
             // A path and a tensor's name may both hold colons.
-            let splits =
-                value.match_indices(':').map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
+            let splits = value
+                .match_indices(':')
+                .map(|(at, _)| (&value[..at], Some(value[at + 1..].to_owned())));
             let exists = |(path, _): &(&str, _)| Path::new(path).symlink_metadata().is_ok();
-            let Some((path, tensor)) = [(value, None)].into_iter().chain(splits).find(exists) else {
-                bail!("`{name}` takes numbers or a safetensors file, but there is no file {value:?}");
+            let Some((path, tensor)) = [(value, None)].into_iter().chain(splits).find(exists)
+            else {
+                bail!(
+                    "`{name}` takes numbers or a safetensors file, but there is no file {value:?}"
+                );
             };
             Ok(Supply::File(TensorFile::open(Path::new(path))?, tensor))
         })?;
         self.expect_all(recipes)?;
         let given = Given::new(supplies, input);
         for dtype in input.wide_types() {
-            recipes.iter().try_for_each(|recipe| self.expect_finite(recipe, dtype))?;
+            recipes
+                .iter()
+                .try_for_each(|recipe| self.expect_finite(recipe, dtype))?;
         }
         Ok(given)
     }

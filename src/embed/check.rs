@@ -52,7 +52,11 @@ impl<V: Copy> OperandChecker<'_, V> {
             self.summary(Level::Tile, &run.tile_summary)?;
         }
         if self.inline.uses_position() {
-            self.types(Role::Position, run.length, run.position.as_slice().as_flattened())?;
+            self.types(
+                Role::Position,
+                run.length,
+                run.position.as_slice().as_flattened(),
+            )?;
         }
         Ok(())
     }
@@ -62,7 +66,11 @@ impl<V: Copy> OperandChecker<'_, V> {
     }
 
     fn too_long(&self, run: &RunOperands<V>, rule: &str) -> Error {
-        Error::Embed(format!("a run of {} elements must fit in a tile of {} {rule}", run.length, self.tile()))
+        Error::Embed(format!(
+            "a run of {} elements must fit in a tile of {} {rule}",
+            run.length,
+            self.tile()
+        ))
     }
 
     fn parts(&self, run: &RunOperands<V>, takes_parts: bool) -> Result<()> {
@@ -73,9 +81,10 @@ impl<V: Copy> OperandChecker<'_, V> {
                 None => Ok(()),
                 Some(_) if !is_stored => Err(Error::UnexpectedPart(part)),
                 Some(value) if takes_parts => self.types(Role::Part(part), run.length, &[value]),
-                Some(_) => {
-                    Err(Error::Embed(format!("`{part}` is no operand of {}", self.inline.operation())))
-                }
+                Some(_) => Err(Error::Embed(format!(
+                    "`{part}` is no operand of {}",
+                    self.inline.operation()
+                ))),
             }
         })
     }
@@ -93,7 +102,11 @@ impl<V: Copy> OperandChecker<'_, V> {
             Role::Summary(_) => "the summary of the tensor".into(),
             Role::Position => "the position, which stochastic rounding needs,".into(),
         };
-        Err(Error::Embed(format!("{operand} must be {}, but got {}", listed(&expected), listed(&found))))
+        Err(Error::Embed(format!(
+            "{operand} must be {}, but got {}",
+            listed(&expected),
+            listed(&found)
+        )))
     }
 }
 
@@ -102,7 +115,9 @@ pub(super) fn check_saved_mode(found: &str) -> Result<()> {
     if found == "i64" {
         Ok(())
     } else {
-        Err(Error::Embed(format!("the saved floating-point mode must be i64, but got {found}")))
+        Err(Error::Embed(format!(
+            "the saved floating-point mode must be i64, but got {found}"
+        )))
     }
 }
 
@@ -111,14 +126,18 @@ fn check_length<V: Copy>(length: usize) -> Result<()> {
     if (1..=longest).contains(&length) {
         Ok(())
     } else {
-        Err(Error::Embed(format!("a run has 1 to {longest} elements, not {length}")))
+        Err(Error::Embed(format!(
+            "a run has 1 to {longest} elements, not {length}"
+        )))
     }
 }
 
 fn listed(types: &[String]) -> String {
     match types {
         [] => "nothing".into(),
-        [first, _, ..] if types.iter().all(|ty| ty == first) => format!("{} of {first}", types.len()),
+        [first, _, ..] if types.iter().all(|ty| ty == first) => {
+            format!("{} of {first}", types.len())
+        }
         _ => types.join(", "),
     }
 }

@@ -2,7 +2,9 @@
 
 use std::slice;
 
-pub use {cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module};
+pub use {
+    cranelift_codegen as codegen, cranelift_frontend as frontend, cranelift_module as module,
+};
 
 use narrowcast_ir::internal::on_spare_stack;
 
@@ -21,31 +23,39 @@ use crate::{Error, KernelBuilder, Operation, Parts, Result};
 
 /// Defines a whole kernel in your module, as exported functions whose names start with `name`.
 ///
-/// The name must be a C identifier that gives no symbol which the module has, and the module's target must be one that
-/// [`Quantizer::new`] takes. A refusal leaves the module as it was.
-pub fn define(module: &mut dyn Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<FuncId>> {
+/// The name must be a C identifier that gives no symbol which the module has, and the module's
+/// target must be one that [`Quantizer::new`] takes. A refusal leaves the module as it was.
+pub fn define(
+    module: &mut dyn Module,
+    name: &str,
+    kernel: &KernelBuilder,
+) -> Result<Functions<FuncId>> {
     let name = Name::new(name)?;
     let spec = kernel.spec();
     on_spare_stack(|| {
         let isa = backend::vectors_of(module.isa())?;
         let exports = Exports::new(&name, slice::from_ref(spec), None, &backend::target())?;
         let (ids, _) = backend::define(module, &exports.functions()?, &*isa)?;
-        Ok(Functions::new(&name, spec.signature.operation, exports.operations[0].phase_count(), |symbol| {
-            ids[&symbol]
-        }))
+        Ok(Functions::new(
+            &name,
+            spec.signature.operation,
+            exports.operations[0].phase_count(),
+            |symbol| ids[&symbol],
+        ))
     })
 }
 
-/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs on a thread that
-/// flushes subnormals or rounds otherwise. A whole kernel has its own.
+/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs
+/// on a thread that flushes subnormals or rounds otherwise. A whole kernel has its own.
 ///
-/// Cranelift knows of no modes, and keeps only loads and stores in their order. So load the inputs after
-/// [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
+/// Cranelift knows of no modes, and keeps only loads and stores in their order. So load the inputs
+/// after [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
 #[derive(Clone, Copy, Debug)]
 pub struct FloatMode(FuncId);
 
 impl FloatMode {
-    /// Adds one small function without a name to your module. The result serves all of that module's functions.
+    /// Adds one small function without a name to your module. The result serves all of that
+    /// module's functions.
     pub fn define(module: &mut dyn Module) -> Result<Self> {
         backend::define_exchange(module).map(Self)
     }
@@ -96,9 +106,11 @@ impl Quantizer {
         inline(builder, self.0.empty_summary(scope.level())?)
     }
 
-    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
+    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary
+    /// may cross tiles.
     ///
-    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in more than once.
+    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in
+    /// more than once.
     pub fn summarize(
         &self,
         builder: &mut FunctionBuilder,
@@ -106,7 +118,9 @@ impl Quantizer {
         run: &Run<Value>,
         so_far: &[Value],
     ) -> Result<Vec<Value>> {
-        self.check(builder, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
+        self.check(builder, |check| {
+            check.run_to_summarize(scope.level(), &run.0, so_far)
+        })?;
         inline(builder, self.0.summarize(scope.level(), &run.0, so_far)?)
     }
 
@@ -119,19 +133,27 @@ impl Quantizer {
         later: &[Value],
     ) -> Result<Vec<Value>> {
         let level = scope.level();
-        self.check(builder, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
+        self.check(builder, |check| {
+            check
+                .summary(level, earlier)
+                .and(check.summary(level, later))
+        })?;
         inline(builder, self.0.merge(level, earlier, later)?)
     }
 
-    /// Emits the operation on one run. It reads or writes exactly the run's bytes of each part, at any alignment, and
-    /// those accesses must not trap.
+    /// Emits the operation on one run. It reads or writes exactly the run's bytes of each part, at
+    /// any alignment, and those accesses must not trap.
     ///
-    /// The builder may be left in a new block, which is sealed. The block that it was in is yours to seal, as before.
+    /// The builder may be left in a new block, which is sealed. The block that it was in is yours
+    /// to seal, as before.
     pub fn emit(&self, builder: &mut FunctionBuilder, run: &Run<Value>) -> Result<Emitted<Value>> {
         self.check(builder, |check| {
             check.run_to_emit(&run.0, self.0.operation() != Operation::FakeQuantize)
         })?;
-        Ok(Emitted { values: inline(builder, self.0.emit(&run.0)?)?, parts: Parts::new() })
+        Ok(Emitted {
+            values: inline(builder, self.0.emit(&run.0)?)?,
+            parts: Parts::new(),
+        })
     }
 
     fn check(
@@ -144,7 +166,12 @@ impl Quantizer {
             inline: &self.0,
             type_of: &|value| type_of(builder, value),
             expected: &|role, length| {
-                self.0.types(role, length).into_iter().flat_map(clif_types).map(|ty| ty.to_string()).collect()
+                self.0
+                    .types(role, length)
+                    .into_iter()
+                    .flat_map(clif_types)
+                    .map(|ty| ty.to_string())
+                    .collect()
             },
         })
     }
@@ -157,10 +184,15 @@ fn inline(builder: &mut FunctionBuilder, fragment: Fragment<Value>) -> Result<Ve
 fn check_place(builder: &FunctionBuilder) -> Result<()> {
     let function = &builder.func;
     let is_filled = |block| {
-        function.layout.last_inst(block).is_some_and(|last| function.dfg.insts[last].opcode().is_terminator())
+        function
+            .layout
+            .last_inst(block)
+            .is_some_and(|last| function.dfg.insts[last].opcode().is_terminator())
     };
     if builder.current_block().is_none_or(is_filled) {
-        return Err(Error::Embed("the builder is not in a block that can take instructions".into()));
+        return Err(Error::Embed(
+            "the builder is not in a block that can take instructions".into(),
+        ));
     }
     Ok(())
 }

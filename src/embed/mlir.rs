@@ -1,8 +1,9 @@
 //! Quantizers for a code generator that uses MLIR through melior.
 //!
-//! The operations are of the `arith`, `llvm`, `scf` and `vector` dialects, which are loaded into your context.
-//! A [`Quantizer`]'s suit any 64-bit little-endian CPU. A whole kernel and a [`FloatMode`] are for the CPU of the module's
-//! `llvm.target_triple`, or without one for this machine's. It must be x86-64, aarch64 or riscv64.
+//! The operations are of the `arith`, `llvm`, `scf` and `vector` dialects, which are loaded into
+//! your context. A [`Quantizer`]'s suit any 64-bit little-endian CPU. A whole kernel and a
+//! [`FloatMode`] are for the CPU of the module's `llvm.target_triple`, or without one for this
+//! machine's. It must be x86-64, aarch64 or riscv64.
 
 use std::slice;
 
@@ -27,24 +28,38 @@ use crate::{Backend, Error, KernelBuilder, Operation, Parts, Result};
 
 /// Appends a whole kernel to your module, as `llvm.func` operations whose names start with `name`.
 ///
-/// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the module as it was.
+/// The name must be a C identifier that gives no symbol which the module has. A refusal leaves the
+/// module as it was.
 pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Functions<String>> {
     let name = Name::new(name)?;
     let spec = kernel.spec();
     let phases = on_spare_stack(|| {
         let exchange = exchange_for(module)?;
-        let exports = Exports::new(&name, slice::from_ref(spec), None, &Instructions::Portable.target())?;
-        link(module, &host::portable_text(&exports.functions()?, exchange))
-            .map(|()| exports.operations[0].phase_count())
+        let exports = Exports::new(
+            &name,
+            slice::from_ref(spec),
+            None,
+            &Instructions::Portable.target(),
+        )?;
+        link(
+            module,
+            &host::portable_text(&exports.functions()?, exchange),
+        )
+        .map(|()| exports.operations[0].phase_count())
     })?;
-    Ok(Functions::new(&name, spec.signature.operation, phases, |symbol| symbol))
+    Ok(Functions::new(
+        &name,
+        spec.signature.operation,
+        phases,
+        |symbol| symbol,
+    ))
 }
 
-/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs on a thread that
-/// flushes subnormals or rounds otherwise. A whole kernel has its own.
+/// Emits the switch to the default floating-point mode and back, which a [`Quantizer`]'s code needs
+/// on a thread that flushes subnormals or rounds otherwise. A whole kernel has its own.
 ///
-/// MLIR and LLVM know of no modes, and keep only loads and stores in their order. So load the inputs after
-/// [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
+/// MLIR and LLVM know of no modes, and keep only loads and stores in their order. So load the
+/// inputs after [`enter`](Self::enter), and store the results before [`restore`](Self::restore).
 #[derive(Clone, Copy, Debug)]
 pub struct FloatMode(&'static Exchange);
 
@@ -82,17 +97,32 @@ impl FloatMode {
         location: Location<'c>,
     ) -> Result<Value<'c, 'b>> {
         let b = Builder::default();
-        let function = b.function("exchange".into(), Linkage::Local, &vec![I64; saved.len()], |saved| {
-            vec![b.op(Op::ExchangeFloatMode, &[saved.first().copied().unwrap_or(b.word(0))], I64)]
-        })?;
-        Ok(splice(&fragment(&function, &[], &[], Some(self.0)), saved, block, location)?[0])
+        let function = b.function(
+            "exchange".into(),
+            Linkage::Local,
+            &vec![I64; saved.len()],
+            |saved| {
+                vec![b.op(
+                    Op::ExchangeFloatMode,
+                    &[saved.first().copied().unwrap_or(b.word(0))],
+                    I64,
+                )]
+            },
+        )?;
+        Ok(splice(
+            &fragment(&function, &[], &[], Some(self.0)),
+            saved,
+            block,
+            location,
+        )?[0])
     }
 }
 
-/// Emits one operation of one recipe, a [`Run`] at a time, into your blocks. Its operations touch no memory.
+/// Emits one operation of one recipe, a [`Run`] at a time, into your blocks. Its operations touch
+/// no memory.
 ///
-/// Each method adds operations with your location at the end of the block, or before its terminator if it has one.
-/// One that fails has added nothing.
+/// Each method adds operations with your location at the end of the block, or before its terminator
+/// if it has one. One that fails has added nothing.
 #[derive(Clone, Debug)]
 pub struct Quantizer(Inline);
 
@@ -117,9 +147,11 @@ impl Quantizer {
         inline(self.0.empty_summary(scope.level())?, &[], block, location)
     }
 
-    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary may cross tiles.
+    /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary
+    /// may cross tiles.
     ///
-    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in more than once.
+    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in
+    /// more than once.
     pub fn summarize<'c: 'b, 'a, 'b>(
         &self,
         block: &impl BlockLike<'c, 'b>,
@@ -128,8 +160,15 @@ impl Quantizer {
         so_far: &[Value<'c, 'a>],
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
-        self.check(location, |check| check.run_to_summarize(scope.level(), &run.0, so_far))?;
-        inline(self.0.summarize(scope.level(), &run.0, so_far)?, &[], block, location)
+        self.check(location, |check| {
+            check.run_to_summarize(scope.level(), &run.0, so_far)
+        })?;
+        inline(
+            self.0.summarize(scope.level(), &run.0, so_far)?,
+            &[],
+            block,
+            location,
+        )
     }
 
     /// The summary of the elements of two summaries, such as those of two threads.
@@ -142,7 +181,11 @@ impl Quantizer {
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
         let level = scope.level();
-        self.check(location, |check| check.summary(level, earlier).and(check.summary(level, later)))?;
+        self.check(location, |check| {
+            check
+                .summary(level, earlier)
+                .and(check.summary(level, later))
+        })?;
         inline(self.0.merge(level, earlier, later)?, &[], block, location)
     }
 
@@ -153,10 +196,19 @@ impl Quantizer {
         run: &Run<Value<'c, '_>>,
         location: Location<'c>,
     ) -> Result<Emitted<Value<'c, 'b>>> {
-        self.check(location, |check| check.run_to_emit(&run.0, self.0.operation() == Operation::Dequantize))?;
-        let mut emitted = Emitted { values: Vec::new(), parts: Parts::new() };
+        self.check(location, |check| {
+            check.run_to_emit(&run.0, self.0.operation() == Operation::Dequantize)
+        })?;
+        let mut emitted = Emitted {
+            values: Vec::new(),
+            parts: Parts::new(),
+        };
         let ports: Vec<Port> = self.0.results().collect();
-        for (&port, value) in ports.iter().zip(inline(self.0.emit(&run.0)?, &ports, block, location)?) {
+        for (&port, value) in
+            ports
+                .iter()
+                .zip(inline(self.0.emit(&run.0)?, &ports, block, location)?)
+        {
             match port {
                 Port::Part(part) => emitted.parts = emitted.parts.with(part, value),
                 _ => emitted.values.push(value),
@@ -174,13 +226,18 @@ impl Quantizer {
             inline: &self.0,
             type_of: &|value| type_of(value, location),
             expected: &|role, length| {
-                self.0.types(role, length).into_iter().map(|ty| outer_type(role, ty).to_string()).collect()
+                self.0
+                    .types(role, length)
+                    .into_iter()
+                    .map(|ty| outer_type(role, ty).to_string())
+                    .collect()
             },
         })
     }
 }
 
-/// The exchange for the CPU that a caller's module names, or else for this machine, as LLVM would take it.
+/// The exchange for the CPU that a caller's module names, or else for this machine, as LLVM would
+/// take it.
 fn exchange_for(module: &Module) -> Result<&'static Exchange> {
     let attribute = module.as_operation().attribute("llvm.target_triple").ok();
     let triple = attribute.and_then(|attribute| StringAttribute::try_from(attribute).ok());
@@ -198,25 +255,47 @@ fn exchange_for(module: &Module) -> Result<&'static Exchange> {
 fn outer_type(role: Role, ty: Type) -> MlirType {
     let is_of_elements = role == Role::Values
         || matches!(role, Role::Part(part) if Port::Part(part).level() == Level::Element);
-    MlirType { ty, is_vector: is_of_elements || ty.lanes > 1 }
+    MlirType {
+        ty,
+        is_vector: is_of_elements || ty.lanes > 1,
+    }
 }
 
-/// Adds a fragment to the caller's block. `ports` are those of its results, unless they are a summary.
+/// Adds a fragment to the caller's block. `ports` are those of its results, unless they are a
+/// summary.
 fn inline<'c: 'b, 'b>(
-    Fragment { function, args, roles }: Fragment<Value<'c, '_>>,
+    Fragment {
+        function,
+        args,
+        roles,
+    }: Fragment<Value<'c, '_>>,
     ports: &[Port],
     block: &impl BlockLike<'c, 'b>,
     location: Location<'c>,
 ) -> Result<Vec<Value<'c, 'b>>> {
-    let params = roles.into_iter().zip(&function.body.params).map(|(role, param)| outer_type(role, param.ty));
-    let role_of = |&port: &Port| if let Port::Part(part) = port { Role::Part(part) } else { Role::Values };
+    let params = roles
+        .into_iter()
+        .zip(&function.body.params)
+        .map(|(role, param)| outer_type(role, param.ty));
+    let role_of = |&port: &Port| {
+        if let Port::Part(part) = port {
+            Role::Part(part)
+        } else {
+            Role::Values
+        }
+    };
     let results = ports
         .iter()
         .map(role_of)
         .zip(&function.body.yields)
         .map(|(role, result)| outer_type(role, result.ty));
     splice(
-        &fragment(&function, &Vec::from_iter(params), &Vec::from_iter(results), None),
+        &fragment(
+            &function,
+            &Vec::from_iter(params),
+            &Vec::from_iter(results),
+            None,
+        ),
         &args,
         block,
         location,

@@ -6,8 +6,8 @@ use narrowcast_ir::internal::Level;
 use crate::Parts;
 use crate::schedule::cpu::inline::RunOperands;
 
-/// The elements that a *summary* covers. A summary is a few values that hold the recipe's reductions, such as amax,
-/// of the runs seen so far.
+/// The elements that a *summary* covers. A summary is a few values that hold the recipe's
+/// reductions, such as amax, of the runs seen so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scope {
@@ -28,7 +28,8 @@ impl Scope {
 
 /// Neighbouring elements of one row. `V` is a code generator's SSA value.
 ///
-/// A run lies in one tile, or else is several full tiles of one row each, whose width is a multiple of 16.
+/// A run lies in one tile, or else is several full tiles of one row each, whose width is a multiple
+/// of 16.
 ///
 /// | Operand | In Cranelift | In MLIR |
 /// |---|---|---|
@@ -62,7 +63,8 @@ impl<V: Copy> Run<V> {
         self
     }
 
-    /// One of the parts that the recipe stores. Dequantizing needs them all, and so does quantizing in Cranelift.
+    /// One of the parts that the recipe stores. Dequantizing needs them all, and so does quantizing
+    /// in Cranelift.
     pub fn part(mut self, part: Part, value: V) -> Self {
         self.0.parts[part as usize] = Some(value);
         self
@@ -77,8 +79,8 @@ impl<V: Copy> Run<V> {
         self
     }
 
-    /// The seed, and the row and column of the run's first element. Stochastic rounding needs them, and other
-    /// recipes ignore them.
+    /// The seed, and the row and column of the run's first element. Stochastic rounding needs them,
+    /// and other recipes ignore them.
     pub fn position(mut self, seed: V, row: V, column: V) -> Self {
         self.0.position = Some([seed, row, column]);
         self

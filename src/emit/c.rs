@@ -1,15 +1,24 @@
 //! Prints a loop program of scalars as C99. Every value is a `uint64_t`, addresses too.
 //!
-//! The text around it defines `load_word`, `load_byte` and `store_word`, and the functions that it calls.
+//! The text around it defines `load_word`, `load_byte` and `store_word`, and the functions that it
+//! calls.
 
 use std::fmt::Write;
 
-use crate::loops::{Atom, BOOL, Binary, Comparison, Function, I8, I64, Inst, Op, Operand, Region, list};
+use crate::loops::{
+    Atom, BOOL, Binary, Comparison, Function, I8, I64, Inst, Op, Operand, Region, list,
+};
 use crate::{Error, Result};
 
 /// Prints a function with one result as a `static` C function.
 pub(crate) fn function(function: &Function) -> Result<String> {
-    let params = list(function.body.params.iter().map(|&param| format!("uint64_t {}", operand(param))));
+    let params = list(
+        function
+            .body
+            .params
+            .iter()
+            .map(|&param| format!("uint64_t {}", operand(param))),
+    );
     let mut text = format!("static uint64_t {}({params}) {{\n", function.name);
     region(&mut text, &function.body, 4)?;
     Ok(text + &format!("    return {};\n}}\n", operand(function.body.yields[0])))
@@ -39,14 +48,21 @@ fn region(text: &mut String, region: &Region, indent: usize) -> Result<()> {
             (Op::LeadingZeros, [x], &[result], _) if result.ty == I64 => {
                 let result = operand(result);
                 line(format!("uint64_t {result} = 64;"));
-                line(format!("for (uint64_t rest = {x}; rest != 0; rest >>= 1) {result}--;"));
+                line(format!(
+                    "for (uint64_t rest = {x}; rest != 0; rest >>= 1) {result}--;"
+                ));
                 continue;
             }
             (.., results, _) => {
-                let declaration: String =
-                    results.iter().map(|&result| format!("const uint64_t {} = ", operand(result))).collect();
+                let declaration: String = results
+                    .iter()
+                    .map(|&result| format!("const uint64_t {} = ", operand(result)))
+                    .collect();
                 let unknown = || Error::Compile(format!("C has no form of `{}` here", inst.op));
-                line(format!("{declaration}{};", expression(inst, &args).ok_or_else(unknown)?));
+                line(format!(
+                    "{declaration}{};",
+                    expression(inst, &args).ok_or_else(unknown)?
+                ));
                 continue;
             }
         };

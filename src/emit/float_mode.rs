@@ -1,7 +1,8 @@
 //! The instructions with which generated code changes its thread's floating-point mode.
 //!
-//! Each CPU has one *exchange*: it takes a mode in a 64-bit word, sets it, and gives the mode that the thread had. Zero is
-//! the default mode, so `exchange(exchange(0))` brackets a kernel. The flags that record exceptions are no part of a mode.
+//! Each CPU has one *exchange*: it takes a mode in a 64-bit word, sets it, and gives the mode that
+//! the thread had. Zero is the default mode, so `exchange(exchange(0))` brackets a kernel. The
+//! flags that record exceptions are no part of a mode.
 
 use target_lexicon::{Aarch64Architecture, Architecture};
 
@@ -9,7 +10,10 @@ use crate::{Backend, Error, Result};
 
 /// One CPU's exchange, for each code generator.
 #[derive(Debug)]
-#[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only LLVM has an assembler"))]
+#[cfg_attr(
+    not(feature = "mlir"),
+    allow(dead_code, reason = "only LLVM has an assembler")
+)]
 pub(crate) struct Exchange {
     /// LLVM's inline assembly, with the result in `$0` and the operand in `$1`.
     pub assembly: &'static [&'static str],
@@ -34,8 +38,8 @@ impl Exchange {
     }
 }
 
-/// A mode is the control bits of MXCSR that differ from the default, 0x1f80. Writing the register is slow, so an equal
-/// mode skips that.
+/// A mode is the control bits of MXCSR that differ from the default, 0x1f80. Writing the register
+/// is slow, so an equal mode skips that.
 const X86_64: Exchange = Exchange {
     assembly: &[
         // The function around it may keep values in the 128 bytes below the stack pointer.
@@ -69,7 +73,13 @@ const X86_64: Exchange = Exchange {
 
 /// A mode is the value of FPCR. Writing it is slow, so an equal mode skips that.
 const AARCH64: Exchange = Exchange {
-    assembly: &["mrs $0, fpcr", "cmp $0, $1", "b.eq 2f", "msr fpcr, $1", "2:"],
+    assembly: &[
+        "mrs $0, fpcr",
+        "cmp $0, $1",
+        "b.eq 2f",
+        "msr fpcr, $1",
+        "2:",
+    ],
     clobbers: &["~{cc}"],
     code: &[
         &0xd503_245f_u32.to_le_bytes(), // bti c

@@ -1,11 +1,12 @@
-//! The CPUs and systems that kernels are compiled for ahead of time, and what each kind of CPU must have.
+//! The CPUs and systems that kernels are compiled for ahead of time, and what each kind of CPU must
+//! have.
 
 use std::fmt;
 
 use narrowcast_ir::named_enum;
 use target_lexicon::{
-    Aarch64Architecture, Architecture, BinaryFormat, OperatingSystem, PointerWidth, Riscv64Architecture,
-    Triple,
+    Aarch64Architecture, Architecture, BinaryFormat, OperatingSystem, PointerWidth,
+    Riscv64Architecture, Triple,
 };
 
 use crate::loops::CpuidRegister;
@@ -26,7 +27,11 @@ named_enum! {
 }
 
 const fn cpuid(leaf: u32, register: CpuidRegister, bit: u32) -> CpuidBit {
-    CpuidBit { leaf, register, bit }
+    CpuidBit {
+        leaf,
+        register,
+        bit,
+    }
 }
 
 /// Each feature's name in LLVM and Rust, the first level that has it, and where `cpuid` reports it.
@@ -61,7 +66,10 @@ const X86_FEATURES: &[(&str, X86Level, CpuidBit)] = {
 
 impl X86Level {
     fn features(self) -> impl Iterator<Item = (&'static str, CpuidBit)> {
-        X86_FEATURES.iter().filter(move |(_, level, _)| *level <= self).map(|&(name, _, bit)| (name, bit))
+        X86_FEATURES
+            .iter()
+            .filter(move |(_, level, _)| *level <= self)
+            .map(|&(name, _, bit)| (name, bit))
     }
 
     /// The highest level of this machine, or the lowest if it has none.
@@ -102,7 +110,11 @@ pub(crate) struct Machine {
 impl Machine {
     /// An x86-64 triple stands for the lowest level that it allows.
     pub fn new(mut triple: Triple) -> Result<Self> {
-        let refusal = |cause: &str| Err(Error::Choice(format!("cannot compile for {triple}: {cause}")));
+        let refusal = |cause: &str| {
+            Err(Error::Choice(format!(
+                "cannot compile for {triple}: {cause}"
+            )))
+        };
         let processor = match triple.architecture {
             Architecture::X86_64 => Processor::X86(X86Level::V2),
             Architecture::X86_64h => Processor::X86(X86Level::V3),
@@ -120,8 +132,11 @@ impl Machine {
             return refusal("kernels need 64-bit pointers");
         }
         let formats = [BinaryFormat::Elf, BinaryFormat::Macho, BinaryFormat::Coff];
-        if triple.default_calling_convention().is_err() || !formats.contains(&triple.binary_format) {
-            return refusal("name a system too, as in x86_64-unknown-linux-gnu or aarch64-apple-darwin");
+        if triple.default_calling_convention().is_err() || !formats.contains(&triple.binary_format)
+        {
+            return refusal(
+                "name a system too, as in x86_64-unknown-linux-gnu or aarch64-apple-darwin",
+            );
         }
         let own_format = match triple.operating_system {
             OperatingSystem::Aix => BinaryFormat::Xcoff,
@@ -145,8 +160,14 @@ impl Machine {
         if self.processor == Processor::Riscv64 {
             triple.architecture = Architecture::Riscv64(Riscv64Architecture::Riscv64);
         }
-        if let OperatingSystem::Darwin(None) | OperatingSystem::MacOSX(None) = triple.operating_system {
-            let first_on_arm = target_lexicon::DeploymentTarget { major: 11, minor: 0, patch: 0 };
+        if let OperatingSystem::Darwin(None) | OperatingSystem::MacOSX(None) =
+            triple.operating_system
+        {
+            let first_on_arm = target_lexicon::DeploymentTarget {
+                major: 11,
+                minor: 0,
+                patch: 0,
+            };
             triple.operating_system = OperatingSystem::MacOSX(Some(first_on_arm));
         }
         triple.to_string()

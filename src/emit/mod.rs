@@ -1,5 +1,5 @@
-//! Emitters translate loop programs for a code generator. They choose instructions for each operation, and hold no loop
-//! nest and no format's numerics.
+//! Emitters translate loop programs for a code generator. They choose instructions for each
+//! operation, and hold no loop nest and no format's numerics.
 
 #[cfg(all(feature = "aot", feature = "gpu"))]
 pub(crate) mod c;

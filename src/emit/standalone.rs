@@ -73,23 +73,45 @@ impl<'a> Standalone<'a> {
         machine: &'a Machine,
         generator: Generator,
     ) -> Result<Self> {
-        let exports = Exports::new(name, specs, Some(machine.check()), &generator.target(machine))?;
-        Ok(Self { exports, machine, generator })
+        let exports = Exports::new(
+            name,
+            specs,
+            Some(machine.check()),
+            &generator.target(machine),
+        )?;
+        Ok(Self {
+            exports,
+            machine,
+            generator,
+        })
     }
 
     pub fn object(&self) -> Result<Object> {
         let functions = self.exports.functions()?;
         let (bytes, frames) = match self.generator {
-            Generator::Cranelift => cranelift::object::object(self.exports.name, &functions, self.machine)?,
+            Generator::Cranelift => {
+                cranelift::object::object(self.exports.name, &functions, self.machine)?
+            }
             #[cfg(feature = "mlir")]
             Generator::Llvm => mlir::host::emit(&functions, self.machine, Form::Object)?,
         };
-        let stacks = self.exports.operations.iter().map(|operation| operation.stack_use(&frames));
-        Ok(Object { bytes, stacks: stacks.collect() })
+        let stacks = self
+            .exports
+            .operations
+            .iter()
+            .map(|operation| operation.stack_use(&frames));
+        Ok(Object {
+            bytes,
+            stacks: stacks.collect(),
+        })
     }
 
     pub fn listing(&self, listing: Listing) -> Result<String> {
-        let Self { exports, machine, generator } = self;
+        let Self {
+            exports,
+            machine,
+            generator,
+        } = self;
         match (listing, generator) {
             (Listing::Ir, _) => self.ir(),
             (Listing::Loops, _) => Ok(loops(&exports.functions()?)),
@@ -119,14 +141,22 @@ impl<'a> Standalone<'a> {
     fn ir(&self) -> Result<String> {
         let target = self.generator.target(self.machine).lanes;
         let stages = self.exports.operations.iter().map(|operation| {
-            Ok(format!("// {}\n\n{}", operation.function, operation.spec.listing(&target)?))
+            Ok(format!(
+                "// {}\n\n{}",
+                operation.function,
+                operation.spec.listing(&target)?
+            ))
         });
         Ok(stages.collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }
 
 fn loops(functions: &[Function]) -> String {
-    functions.iter().map(Function::to_string).collect::<Vec<_>>().join("\n")
+    functions
+        .iter()
+        .map(Function::to_string)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// The kernel for a GPU, as text.
@@ -137,9 +167,9 @@ pub(crate) fn gpu_listing(spec: &Spec, chip: Chip, listing: Listing) -> Result<S
         Listing::Ir => spec.listing(&chip.target()),
         #[cfg(feature = "gpu")]
         Listing::Loops => Ok(loops(&kernel()?.functions()?)),
-        Listing::Clif => {
-            Err(Error::Choice("Cranelift compiles only for CPUs: a chip has ir, loops, mlir and asm".into()))
-        }
+        Listing::Clif => Err(Error::Choice(
+            "Cranelift compiles only for CPUs: a chip has ir, loops, mlir and asm".into(),
+        )),
         #[cfg(feature = "mlir")]
         Listing::Mlir => mlir::gpu::module(&kernel()?),
         #[cfg(feature = "mlir")]

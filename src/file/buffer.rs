@@ -19,7 +19,9 @@ impl ByteBuffer {
     /// Sets the length. The contents are whatever they were.
     pub fn fit(&mut self, length: usize) -> Result<&mut [u8]> {
         if let Some(more) = length.checked_sub(self.storage.len()) {
-            self.storage.try_reserve_exact(more).map_err(|_| FileError::OutOfMemory(length))?;
+            self.storage
+                .try_reserve_exact(more)
+                .map_err(|_| FileError::OutOfMemory(length))?;
             self.storage.resize(length, 0);
         }
         self.length = length;

@@ -8,8 +8,8 @@ use super::output::{Declarations, OutputFile};
 use super::stream::TensorStream;
 use super::window::Rectangle;
 use super::{
-    ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings, StoredTensor,
-    TensorEntry, TensorFile, limits, manifest,
+    ByteBuffer, Declaration, Encoded, FileError, MANIFEST_KEY, Method, Result, Settings,
+    StoredTensor, TensorEntry, TensorFile, limits, manifest,
 };
 use crate::{Dtype, Operation};
 
@@ -57,15 +57,18 @@ pub(crate) fn quantize(
         // Dequantizing keeps the outputs, beside the tensors that it restores.
         let is_taken = |(port, Declaration { name, .. }): &&(Port, Declaration)| {
             let is_twin = |(other, own): &(Port, Declaration)| other != port && own.name == *name;
-            matches!(port, Port::Extra(_)) && (input.tensor(name).is_some() || arrays.iter().any(is_twin))
+            matches!(port, Port::Extra(_))
+                && (input.tensor(name).is_some() || arrays.iter().any(is_twin))
         };
         if let Some((_, Declaration { name, .. })) = arrays.iter().find(is_taken) {
             let reason = format!("two tensors would be named {name:?}; rename the recipe's output");
             return Err(FileError::refused(path, reason));
         }
         if entry.bytes == 0 {
-            bytes_for_empty =
-                arrays.iter().map(|(_, array)| array.bytes()).fold(bytes_for_empty, u64::saturating_add);
+            bytes_for_empty = arrays
+                .iter()
+                .map(|(_, array)| array.bytes())
+                .fold(bytes_for_empty, u64::saturating_add);
             let limit = limits::BYTES_FOR_EMPTY_TENSORS;
             if bytes_for_empty > limit {
                 let Encoded { name, shape, .. } = &tensor;
@@ -78,7 +81,11 @@ pub(crate) fn quantize(
         tensors.push((entry, tensor));
     }
     let mut metadata = input.metadata.clone();
-    let manifest = manifest::write(method, settings.seed, tensors.iter().map(|(_, tensor)| tensor));
+    let manifest = manifest::write(
+        method,
+        settings.seed,
+        tensors.iter().map(|(_, tensor)| tensor),
+    );
     metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
     let output = OutputFile::create(path, (input, settings), &metadata, declared)?;
@@ -88,11 +95,22 @@ pub(crate) fn quantize(
         let layout = tensor.layout()?;
         let arrays = tensor.arrays()?;
         let spec = method.spec(Operation::Quantize, tensor.dtype);
-        stream.run(&StoredTensor { input, entry }, tensor, None, |piece, _, [quantizer]| {
-            arrays.iter().try_for_each(|&(port, Declaration { ref name, .. })| {
-                output.write(name, piece.of_array(&layout, &spec, port), quantizer.written[port].bytes())
-            })
-        })?;
+        stream.run(
+            &StoredTensor { input, entry },
+            tensor,
+            None,
+            |piece, _, [quantizer]| {
+                arrays
+                    .iter()
+                    .try_for_each(|&(port, Declaration { ref name, .. })| {
+                        output.write(
+                            name,
+                            piece.of_array(&layout, &spec, port),
+                            quantizer.written[port].bytes(),
+                        )
+                    })
+            },
+        )?;
         totals.count(tensor)?;
     }
     finish(input, &others, output, totals, settings)
@@ -108,11 +126,22 @@ pub(super) fn finish(
 ) -> Result<Totals> {
     let mut buffer = ByteBuffer::default();
     others.iter().try_for_each(|entry| {
-        copy(StoredTensor { input, entry }, &output, &entry.declared.name, &mut buffer, settings)
+        copy(
+            StoredTensor { input, entry },
+            &output,
+            &entry.declared.name,
+            &mut buffer,
+            settings,
+        )
     })?;
     // The last chance to stop with the old output in place.
     settings.advance(0)?;
-    Ok(Totals { copied: others.len(), input_bytes: input.length, output_bytes: output.finish()?, ..totals })
+    Ok(Totals {
+        copied: others.len(),
+        input_bytes: input.length,
+        output_bytes: output.finish()?,
+        ..totals
+    })
 }
 
 /// Copies a tensor's bytes into the output's tensor `name`.

@@ -1,4 +1,5 @@
-//! Recipes that are derived from the user's. A *probe* stores the answer to a question about each element as its residual.
+//! Recipes that are derived from the user's. A *probe* stores the answer to a question about each
+//! element as its residual.
 
 use narrowcast_ir::internal::edit;
 
@@ -6,7 +7,10 @@ use super::{FileError, Result};
 use crate::{Dtype, Expr, Format, Part, Recipe, RecipeBuilder, Tile};
 
 pub(crate) fn with_tile(recipe: &Recipe, tile: Tile) -> Result<Recipe> {
-    edit::without_tile(recipe).tile(tile).build().map_err(FileError::Derived)
+    edit::without_tile(recipe)
+        .tile(tile)
+        .build()
+        .map_err(FileError::Derived)
 }
 
 /// A probe whose values are NaN where the prepared and rotated `x` is not finite, and else 0.
@@ -18,7 +22,10 @@ pub(super) fn overflow_probe(recipe: &Recipe) -> Result<Recipe> {
 }
 
 /// A probe that has the recipe's codes, and the residual that `ask` adds.
-pub(crate) fn probe(recipe: &Recipe, ask: impl FnOnce(RecipeBuilder) -> RecipeBuilder) -> Result<Recipe> {
+pub(crate) fn probe(
+    recipe: &Recipe,
+    ask: impl FnOnce(RecipeBuilder) -> RecipeBuilder,
+) -> Result<Recipe> {
     let definition = recipe.definition(Dtype::F32);
     let mut builder = ask(edit::without_residual_and_value(recipe));
     // A search goes by the values that come back, so those must stay as they are.

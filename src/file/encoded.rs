@@ -15,7 +15,8 @@ pub(crate) struct Method {
     pub packing: Packing,
     pub scale_layout: ScaleLayout,
     pub outputs: Outputs,
-    /// Whether a tensor of three or more dimensions is a stack of matrices, each quantized on its own.
+    /// Whether a tensor of three or more dimensions is a stack of matrices, each quantized on its
+    /// own.
     pub stacks: bool,
     /// Whether scales have the layouts of format version 1: see [`Spec::is_version_1`].
     pub is_version_1: bool,
@@ -34,15 +35,31 @@ impl Method {
     }
 
     pub fn spec(&self, operation: Operation, input: Dtype) -> Spec {
-        let signature = Signature { outputs: self.outputs, ..Signature::new(&self.recipe, operation, input) };
-        let Self { packing, scale_layout, is_version_1, .. } = *self;
-        Spec { packing, scale_layout, is_version_1, ..Spec::new(signature) }
+        let signature = Signature {
+            outputs: self.outputs,
+            ..Signature::new(&self.recipe, operation, input)
+        };
+        let Self {
+            packing,
+            scale_layout,
+            is_version_1,
+            ..
+        } = *self;
+        Spec {
+            packing,
+            scale_layout,
+            is_version_1,
+            ..Spec::new(signature)
+        }
     }
 }
 
 /// The tensor type that has this format, if there is one.
 pub(crate) fn wide_type(format: &Format) -> Option<Dtype> {
-    Dtype::ALL.iter().copied().find(|&dtype| Format::from(dtype) == *format)
+    Dtype::ALL
+        .iter()
+        .copied()
+        .find(|&dtype| Format::from(dtype) == *format)
 }
 
 /// A wide tensor, and the method that quantizes it.
@@ -56,19 +73,30 @@ pub(crate) struct Encoded {
 impl Encoded {
     pub fn new(entry: &TensorEntry, dtype: Dtype, method: &Method) -> Self {
         let Declaration { name, shape, .. } = entry.declared.clone();
-        Self { name, dtype, shape, method: method.clone() }
+        Self {
+            name,
+            dtype,
+            shape,
+            method: method.clone(),
+        }
     }
 
-    /// The dimensions that count matrices, and those of one matrix. Without a stack, that is the whole tensor.
+    /// The dimensions that count matrices, and those of one matrix. Without a stack, that is the
+    /// whole tensor.
     fn split(&self) -> (&[usize], &[usize]) {
-        self.shape.split_at(if self.method.stacks { self.shape.len().saturating_sub(2) } else { 0 })
+        self.shape.split_at(if self.method.stacks {
+            self.shape.len().saturating_sub(2)
+        } else {
+            0
+        })
     }
 
     pub fn is_stack(&self) -> bool {
         !self.split().0.is_empty()
     }
 
-    /// The number of matrices. Call this once [`layout`](Self::layout) has shown that they can be counted.
+    /// The number of matrices. Call this once [`layout`](Self::layout) has shown that they can be
+    /// counted.
     pub fn matrices(&self) -> usize {
         self.split().0.iter().product()
     }
@@ -76,7 +104,10 @@ impl Encoded {
     /// The layout of one matrix, with the recipe's inputs and outputs.
     pub fn layout(&self) -> Result<Layout> {
         rows_and_columns(&self.shape)?;
-        Ok(self.method.spec(Operation::Quantize, self.dtype).layout(self.split().1, None)?)
+        Ok(self
+            .method
+            .spec(Operation::Quantize, self.dtype)
+            .layout(self.split().1, None)?)
     }
 
     /// The size of all parts, and of the recipe's outputs.
@@ -94,11 +125,24 @@ impl Encoded {
             let placement = spec.placement(port)?;
             let (suffix, format, is_unpacked) = match port {
                 Port::Part(part) => {
-                    let format = spec.signature.definition().part(part.of_rows())?.format.clone();
-                    (part.name(), format, placement.per == Per::Element && spec.packing == Packing::Unpacked)
+                    let format = spec
+                        .signature
+                        .definition()
+                        .part(part.of_rows())?
+                        .format
+                        .clone();
+                    (
+                        part.name(),
+                        format,
+                        placement.per == Per::Element && spec.packing == Packing::Unpacked,
+                    )
                 }
                 Port::Extra(number) => {
-                    let extra = spec.signature.extras().get(number).filter(|extra| extra.is_output)?;
+                    let extra = spec
+                        .signature
+                        .extras()
+                        .get(number)
+                        .filter(|extra| extra.is_output)?;
                     (extra.name.as_str(), extra.dtype.into(), false)
                 }
                 _ => return None,
@@ -111,18 +155,29 @@ impl Encoded {
             };
             let entries = |bytes: usize| bytes / (dtype.bitsize() / 8);
             let own = match placement.per {
-                Per::Element if placement.is_transposed => vec![grid.rows(), entries(grid.row_bytes())],
-                Per::Element if is_unpacked || matches!(port, Port::Extra(_)) => matrix.to_vec(),
-                Per::Element => {
-                    [&matrix[..matrix.len().saturating_sub(1)], &[entries(grid.row_bytes())]].concat()
+                Per::Element if placement.is_transposed => {
+                    vec![grid.rows(), entries(grid.row_bytes())]
                 }
+                Per::Element if is_unpacked || matches!(port, Port::Extra(_)) => matrix.to_vec(),
+                Per::Element => [
+                    &matrix[..matrix.len().saturating_sub(1)],
+                    &[entries(grid.row_bytes())],
+                ]
+                .concat(),
                 Per::Tile if grid.scale_layout() == ScaleLayout::RowMajor => {
                     vec![grid.rows(), grid.columns()]
                 }
                 _ => vec![entries(grid.bytes())],
             };
             let name = format!("{}.{suffix}", self.name);
-            Some((port, Declaration { name, dtype, shape: [stack, &own].concat() }))
+            Some((
+                port,
+                Declaration {
+                    name,
+                    dtype,
+                    shape: [stack, &own].concat(),
+                },
+            ))
         };
         Ok(spec.ports().into_iter().filter_map(declare).collect())
     }

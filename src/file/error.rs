@@ -33,10 +33,16 @@ pub(crate) enum FileError {
     #[error("`{0}` has both a search and a residual, so what it clips cannot be counted")]
     Unmeasurable(String),
     #[error("the input `{name}` of {tensor:?} {}", Escaped(problem))]
-    Given { name: String, tensor: String, problem: String },
+    Given {
+        name: String,
+        tensor: String,
+        problem: String,
+    },
     #[error("a NaN or an infinity in {0:?} would ruin finite values that are quantized with it")]
     NonFinite(String),
-    #[error("finite values of {0:?} would be lost, since the recipe overflows or divides by zero on them")]
+    #[error(
+        "finite values of {0:?} would be lost, since the recipe overflows or divides by zero on them"
+    )]
     Overflow(String),
     #[error(
         "a tile or a whole tensor needs a buffer of {0} bytes, which is more than this machine can spare"
@@ -50,20 +56,30 @@ pub(crate) enum FileError {
 
 impl FileError {
     pub fn unusable(path: &Path, problem: impl Into<String>) -> Self {
-        Self::Unusable { path: path.to_owned(), problem: problem.into() }
+        Self::Unusable {
+            path: path.to_owned(),
+            problem: problem.into(),
+        }
     }
 
     pub fn refused(path: &Path, reason: impl Into<String>) -> Self {
-        Self::Refused { path: path.to_owned(), reason: reason.into() }
+        Self::Refused {
+            path: path.to_owned(),
+            reason: reason.into(),
+        }
     }
 
     /// A link that leads nowhere shows in its folder, so "no such file" would not explain it.
     pub fn unreadable(path: &Path, source: io::Error) -> Self {
         match path.read_link() {
-            Ok(target) if source.kind() == io::ErrorKind::NotFound => {
-                Self::unusable(path, format!("is a link to {}, which is missing", target.display()))
-            }
-            _ => Self::Read { path: path.to_owned(), source },
+            Ok(target) if source.kind() == io::ErrorKind::NotFound => Self::unusable(
+                path,
+                format!("is a link to {}, which is missing", target.display()),
+            ),
+            _ => Self::Read {
+                path: path.to_owned(),
+                source,
+            },
         }
     }
 }

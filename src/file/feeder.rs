@@ -13,8 +13,14 @@ use crate::{Kernel, Layout, Operation, RunOptions};
 
 /// Where a stream finds the values of one tensor.
 pub(crate) trait PieceReader {
-    /// Fills `buffer` with a window, which has this rectangle of the tensor's bytes if those are stored in order.
-    fn read_piece(&self, window: &FileWindow, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()>;
+    /// Fills `buffer` with a window, which has this rectangle of the tensor's bytes if those are
+    /// stored in order.
+    fn read_piece(
+        &self,
+        window: &FileWindow,
+        rectangle: Rectangle,
+        buffer: &mut [u8],
+    ) -> Result<()>;
 
     /// The number of elements in a window of this tensor.
     fn budget(&self, usual: usize) -> usize {
@@ -42,28 +48,49 @@ pub(super) struct Feeder<'a> {
 }
 
 impl<'a> Feeder<'a> {
-    pub fn new(reader: &'a dyn PieceReader, tensor: &'a Encoded, settings: &'a Settings<'a>) -> Result<Self> {
+    pub fn new(
+        reader: &'a dyn PieceReader,
+        tensor: &'a Encoded,
+        settings: &'a Settings<'a>,
+    ) -> Result<Self> {
         let layout = tensor.layout()?;
         let spec = tensor.method.spec(Operation::Quantize, tensor.dtype);
         let budget = reader.budget(settings.budget);
-        Ok(Self { reader, budget, tensor, layout, spec, feeds: settings.given.feeds(tensor)?, settings })
+        Ok(Self {
+            reader,
+            budget,
+            tensor,
+            layout,
+            spec,
+            feeds: settings.given.feeds(tensor)?,
+            settings,
+        })
     }
 
     pub fn compile(&self, spec: Spec) -> Result<Kernel> {
-        self.settings.compile(spec, [self.layout.rows(), self.layout.columns()], self.budget)
+        self.settings.compile(
+            spec,
+            [self.layout.rows(), self.layout.columns()],
+            self.budget,
+        )
     }
 
     /// Fills the buffers that a kernel reads for a piece.
     pub fn read(&self, piece: &TensorPiece, read: &mut PortBuffers) -> Result<()> {
         let rectangle = piece.of_wide(&self.layout, self.tensor.dtype);
-        self.reader.read_piece(&piece.window, rectangle, read[Port::Input].fit(rectangle.bytes())?)?;
+        self.reader.read_piece(
+            &piece.window,
+            rectangle,
+            read[Port::Input].fit(rectangle.bytes())?,
+        )?;
         self.feeds.iter().try_for_each(|feed| {
             let rectangle = piece.of_array(&self.layout, &self.spec, feed.port);
             feed.read(rectangle, read[feed.port].fit(rectangle.bytes())?)
         })
     }
 
-    /// Runs a kernel on what was read for a piece, with the random bits that it has in the whole tensor.
+    /// Runs a kernel on what was read for a piece, with the random bits that it has in the whole
+    /// tensor.
     pub fn run(
         &self,
         kernel: &Kernel,
@@ -74,13 +101,20 @@ impl<'a> Feeder<'a> {
         let shape = piece.window.shape();
         fit_outputs(kernel, shape, written)?;
         let top = piece.matrix * self.layout.rows() + piece.window.rows.start;
-        let options = self.settings.options.clone().seed(tensor_seed(self.settings.seed, &self.tensor.name));
+        let options = self
+            .settings
+            .options
+            .clone()
+            .seed(tensor_seed(self.settings.seed, &self.tensor.name));
         let options = options.origin(top as u64, piece.window.columns.start as u64);
-        let options = reduction.into_iter().fold(options, RunOptions::with_reduction);
+        let options = reduction
+            .into_iter()
+            .fold(options, RunOptions::with_reduction);
         Ok(kernel.call().run_on(&shape, read.with(written), &options)?)
     }
 
-    /// Adds what was read for a piece to the tensor-wide reductions of a kernel. `written` is only room to work in.
+    /// Adds what was read for a piece to the tensor-wide reductions of a kernel. `written` is only
+    /// room to work in.
     pub fn reduce_tensor(
         &self,
         kernel: &Kernel,
@@ -90,22 +124,43 @@ impl<'a> Feeder<'a> {
     ) -> Result<()> {
         let shape = piece.window.shape();
         fit_outputs(kernel, shape, written)?;
-        Ok(kernel.call().reduce_on(&shape, read.with(written), reduction, &self.settings.options)?)
+        Ok(kernel.call().reduce_on(
+            &shape,
+            read.with(written),
+            reduction,
+            &self.settings.options,
+        )?)
     }
 
     /// The pieces of a matrix for a kernel's own pass.
     pub fn pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> {
-        let writes_transposed = kernel.signature().outputs.axes().contains(&Axis::Transposed);
-        window::pieces(kernel.spec(), &self.layout, matrix, writes_transposed, self.budget)
+        let writes_transposed = kernel
+            .signature()
+            .outputs
+            .axes()
+            .contains(&Axis::Transposed);
+        window::pieces(
+            kernel.spec(),
+            &self.layout,
+            matrix,
+            writes_transposed,
+            self.budget,
+        )
     }
 
-    /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless columns are rotated.
-    pub fn reduction_pieces(&self, kernel: &Kernel, matrix: usize) -> impl Iterator<Item = TensorPiece> {
+    /// The pieces of a matrix for the pass that reduces it. They are in row-major order, unless
+    /// columns are rotated.
+    pub fn reduction_pieces(
+        &self,
+        kernel: &Kernel,
+        matrix: usize,
+    ) -> impl Iterator<Item = TensorPiece> {
         let unit = window::reduction_unit(kernel.spec(), &self.layout);
         windows(&self.layout, unit, self.budget).map(move |window| TensorPiece { matrix, window })
     }
 
-    /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's windows.
+    /// Whether the kernel's tensor-wide reductions need a pass of their own over a matrix's
+    /// windows.
     pub fn needs_reduction_pass(&self, kernel: &Kernel) -> bool {
         kernel.signature().reduces_tensor() && self.pieces(kernel, 0).nth(1).is_some()
     }
@@ -114,13 +169,23 @@ impl<'a> Feeder<'a> {
 fn fit_outputs(kernel: &Kernel, shape: [usize; 2], written: &mut PortBuffers) -> Result<()> {
     let layout = kernel.layout(&shape)?;
     let wide_bytes = || shape[0] * shape[1] * kernel.signature().output.size();
-    for port in kernel.spec().ports().into_iter().filter(|&port| kernel.spec().writes(port)) {
-        written[port].fit(layout.array(port).map_or_else(wide_bytes, |grid| grid.bytes()))?;
+    for port in kernel
+        .spec()
+        .ports()
+        .into_iter()
+        .filter(|&port| kernel.spec().writes(port))
+    {
+        written[port].fit(
+            layout
+                .array(port)
+                .map_or_else(wide_bytes, |grid| grid.bytes()),
+        )?;
     }
     Ok(())
 }
 
-/// Gives each tensor random bits of its own. Stored files depend on it, and `docs/stochastic-rounding.md` states it.
+/// Gives each tensor random bits of its own. Stored files depend on it, and
+/// `docs/stochastic-rounding.md` states it.
 pub(super) fn tensor_seed(seed: u64, name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(&seed.to_le_bytes());

@@ -41,71 +41,104 @@ impl Given {
                 Supply::File(file, _) if !input.is_at(&file.path) => {}
                 Supply::File(_, Some(tensor)) => _ = supplied.insert(tensor.clone()),
                 Supply::File(_, None) => {
-                    let wide = input.entries.iter().filter(|entry| entry.wide_type().is_some());
+                    let wide = input
+                        .entries
+                        .iter()
+                        .filter(|entry| entry.wide_type().is_some());
                     let own = wide.map(|entry| format!("{}.{name}", entry.declared.name));
                     supplied.extend(own.chain([name.clone()]));
                 }
                 Supply::Numbers(_) => {}
             }
         }
-        input.entries.iter_mut().for_each(|entry| entry.is_given = supplied.contains(&entry.declared.name));
+        input
+            .entries
+            .iter_mut()
+            .for_each(|entry| entry.is_given = supplied.contains(&entry.declared.name));
         Self(supplies)
     }
 
     pub(super) fn is_read_from(&self, path: &Path) -> bool {
-        self.0.values().any(|supply| matches!(supply, Supply::File(file, _) if file.is_at(path)))
+        self.0
+            .values()
+            .any(|supply| matches!(supply, Supply::File(file, _) if file.is_at(path)))
     }
 
     /// Who may read what is made from `input` and these files.
     pub fn privacy(&self, input: &TensorFile) -> Privacy {
-        self.0.values().fold(input.privacy.clone(), |privacy, supply| match supply {
-            Supply::File(file, _) => privacy.and(&file.privacy),
-            Supply::Numbers(_) => privacy,
-        })
+        self.0
+            .values()
+            .fold(input.privacy.clone(), |privacy, supply| match supply {
+                Supply::File(file, _) => privacy.and(&file.privacy),
+                Supply::Numbers(_) => privacy,
+            })
     }
 
     pub(super) fn feeds(&self, tensor: &Encoded) -> Result<Vec<Feed<'_>>> {
         let extras = tensor.method.recipe.extras(tensor.dtype).iter().enumerate();
         let inputs = extras.filter(|(_, extra)| !extra.is_output);
-        inputs.map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra)).collect()
+        inputs
+            .map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra))
+            .collect()
     }
 
-    fn feed(&self, tensor: &Encoded, port: Port, Extra { name, per, dtype, .. }: &Extra) -> Result<Feed<'_>> {
-        let unsuitable =
-            |problem| FileError::Given { name: name.clone(), tensor: tensor.name.clone(), problem };
+    fn feed(
+        &self,
+        tensor: &Encoded,
+        port: Port,
+        Extra {
+            name, per, dtype, ..
+        }: &Extra,
+    ) -> Result<Feed<'_>> {
+        let unsuitable = |problem| FileError::Given {
+            name: name.clone(),
+            tensor: tensor.name.clone(),
+            problem,
+        };
         let bytes = tensor.layout()?.array(port).map_or(0, |grid| grid.bytes());
         let is_shared = *per == Per::Column;
         let count = bytes / dtype.size() * if is_shared { 1 } else { tensor.matrices() };
-        let values = match self.0.get(name).ok_or_else(|| unsuitable("is not given".to_owned()))? {
+        let values = match self
+            .0
+            .get(name)
+            .ok_or_else(|| unsuitable("is not given".to_owned()))?
+        {
             Supply::Numbers(numbers) if [1, count].contains(&numbers.len()) => {
                 FeedValues::Numbers(numbers, *dtype)
             }
             Supply::Numbers(numbers) => {
                 let found = numbers.len();
-                let problem =
-                    format!("has one value per {per}, so it takes {count} or one for all, not {found}");
+                let problem = format!(
+                    "has one value per {per}, so it takes {count} or one for all, not {found}"
+                );
                 return Err(unsuitable(problem));
             }
             Supply::File(file, named) => {
-                let names = named
-                    .clone()
-                    .map_or_else(|| vec![format!("{}.{name}", tensor.name), name.clone()], |own| vec![own]);
+                let names = named.clone().map_or_else(
+                    || vec![format!("{}.{name}", tensor.name), name.clone()],
+                    |own| vec![own],
+                );
                 let Some(stored @ StoredTensor { entry, .. }) =
                     names.iter().find_map(|name| file.tensor(name))
                 else {
-                    let names = Vec::from_iter(names.iter().map(|name| format!("{name:?}"))).join(" or ");
+                    let names =
+                        Vec::from_iter(names.iter().map(|name| format!("{name:?}"))).join(" or ");
                     let path = file.path.display();
-                    return Err(unsuitable(format!("is missing: {path} has no tensor {names}")));
+                    return Err(unsuitable(format!(
+                        "is missing: {path} has no tensor {names}"
+                    )));
                 };
                 let found = &entry.declared.name;
                 let shape = &entry.declared.shape;
                 if entry.declared.dtype != stored_type(*dtype) {
-                    let help = entry
-                        .wide_type()
-                        .map(|own| format!("; write `input {name}: {own} per {per}` in the recipe"));
+                    let help = entry.wide_type().map(|own| {
+                        format!("; write `input {name}: {own} per {per}` in the recipe")
+                    });
                     let stored = entry.declared.dtype;
                     let help = help.unwrap_or_default();
-                    return Err(unsuitable(format!("must be {dtype}, but {found:?} is {stored}{help}")));
+                    return Err(unsuitable(format!(
+                        "must be {dtype}, but {found:?} is {stored}{help}"
+                    )));
                 } else if *per == Per::Element && *shape != tensor.shape {
                     return Err(unsuitable(format!(
                         "must have the shape {:?}, but {found:?} has {shape:?}",
@@ -116,7 +149,12 @@ impl Given {
                         "has one value per {per}, so it takes {count}, but {found:?} has the shape {shape:?}"
                     )));
                 }
-                let across = tensor.method.recipe.tile().columns.count(*tensor.shape.last().unwrap_or(&1));
+                let across = tensor
+                    .method
+                    .recipe
+                    .tile()
+                    .columns
+                    .count(*tensor.shape.last().unwrap_or(&1));
                 if let Some(problem) = misshapen(*per, shape, across) {
                     return Err(unsuitable(problem));
                 }
@@ -134,10 +172,16 @@ impl Feed<'_> {
             FeedValues::Stored(stored) => stored.read(rectangle, buffer)?,
             FeedValues::Numbers(numbers, dtype) => {
                 let size = dtype.size();
-                let codes =
-                    Vec::from_iter(numbers.iter().map(|&number| dtype.format().encode(number, Cast::IEEE)));
+                let codes = Vec::from_iter(
+                    numbers
+                        .iter()
+                        .map(|&number| dtype.format().encode(number, Cast::IEEE)),
+                );
                 for (offset, place) in rectangle.runs() {
-                    let own = codes.iter().cycle().skip(offset as usize / size % codes.len());
+                    let own = codes
+                        .iter()
+                        .cycle()
+                        .skip(offset as usize / size % codes.len());
                     for (entry, code) in buffer[place].chunks_exact_mut(size).zip(own) {
                         entry.copy_from_slice(&code.to_le_bytes()[..size]);
                     }

@@ -16,8 +16,14 @@ use crate::Dtype;
 
 /// How files that are taken for safetensors start, and what they are.
 const LOOKALIKES: [(&[u8], &str); 4] = [
-    (b"version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"),
-    (b"PK\x03\x04", "a zip archive, as PyTorch's .bin and .pt files are"),
+    (
+        b"version https://git-lfs",
+        "a Git LFS pointer; `git lfs pull` fetches the real file",
+    ),
+    (
+        b"PK\x03\x04",
+        "a zip archive, as PyTorch's .bin and .pt files are",
+    ),
     (b"GGUF", "a GGUF file"),
     (b"\x93NUMPY", "a NumPy array"),
 ];
@@ -33,7 +39,10 @@ pub(crate) struct Declaration {
 impl Declaration {
     pub fn bytes(&self) -> u64 {
         let bits = self.dtype.bitsize() as u64;
-        self.shape.iter().fold(bits, |bits, &extent| bits.saturating_mul(extent as u64)) / 8
+        self.shape
+            .iter()
+            .fold(bits, |bits, &extent| bits.saturating_mul(extent as u64))
+            / 8
     }
 }
 
@@ -57,7 +66,10 @@ impl TensorEntry {
 
     /// The tensor's type, if kernels take it.
     pub fn wide_type(&self) -> Option<Dtype> {
-        Dtype::ALL.iter().copied().find(|&dtype| stored_type(dtype) == self.declared.dtype)
+        Dtype::ALL
+            .iter()
+            .copied()
+            .find(|&dtype| stored_type(dtype) == self.declared.dtype)
     }
 }
 
@@ -109,17 +121,32 @@ impl TensorFile {
         let unreadable = |source| FileError::unreadable(path, source);
         let status = fs::metadata(path).map_err(unreadable)?;
         if !status.is_file() {
-            let kind = if status.is_dir() { "a folder" } else { "a pipe or a device" };
+            let kind = if status.is_dir() {
+                "a folder"
+            } else {
+                "a pipe or a device"
+            };
             let problem = format!("is {kind}, not a safetensors file");
             return Err(FileError::unusable(path, problem));
         }
-        let input = Self::new(path, status.len(), Box::new(File::open(path).map_err(unreadable)?))?;
-        Ok(Self { privacy: status.into(), ..input })
+        let input = Self::new(
+            path,
+            status.len(),
+            Box::new(File::open(path).map_err(unreadable)?),
+        )?;
+        Ok(Self {
+            privacy: status.into(),
+            ..input
+        })
     }
 
     /// A file that is in memory. Messages call it `name`.
     pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::new(Path::new(name), bytes.len() as u64, Box::new(Cursor::new(bytes)))
+        Self::new(
+            Path::new(name),
+            bytes.len() as u64,
+            Box::new(Cursor::new(bytes)),
+        )
     }
 
     fn new(path: &Path, length: u64, source: Box<dyn ReadSeek>) -> Result<Self> {
@@ -139,28 +166,52 @@ impl TensorFile {
         let (metadata, header) = input.parse_header(text)?;
         let promised = data_start.saturating_add(header.data_len() as u64);
         if promised != length {
-            let fault = if promised > length { "is cut off" } else { "goes on after its last tensor" };
-            return Err(input
-                .unusable(format!("{fault}: it has {length} bytes, but its header describes {promised}")));
+            let fault = if promised > length {
+                "is cut off"
+            } else {
+                "goes on after its last tensor"
+            };
+            return Err(input.unusable(format!(
+                "{fault}: it has {length} bytes, but its header describes {promised}"
+            )));
         }
 
         input.metadata = metadata;
         for (name, info) in header.tensors() {
             let (start, end) = info.data_offsets;
-            let declared = Declaration { name, dtype: info.dtype, shape: info.shape.clone() };
+            let declared = Declaration {
+                name,
+                dtype: info.dtype,
+                shape: info.shape.clone(),
+            };
             let offset = data_start + start as u64;
             let bytes = end - start;
-            input.entries.push(TensorEntry { declared, offset, bytes, is_given: false, is_ignored: false });
+            input.entries.push(TensorEntry {
+                declared,
+                offset,
+                bytes,
+                is_given: false,
+                is_ignored: false,
+            });
         }
-        input.entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
-        input.numbers = input.entries.iter().map(|entry| entry.declared.name.clone()).zip(0..).collect();
+        input
+            .entries
+            .sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
+        input.numbers = input
+            .entries
+            .iter()
+            .map(|entry| entry.declared.name.clone())
+            .zip(0..)
+            .collect();
         Ok(input)
     }
 
     fn read_header(&self) -> Result<Vec<u8>> {
         let mut start = vec![0; self.length.min(32) as usize];
         self.read_at(0, &mut start)?;
-        let Some((size, [b'{' | b' ' | b'\t' | b'\r' | b'\n', ..])) = start.split_first_chunk::<8>() else {
+        let Some((size, [b'{' | b' ' | b'\t' | b'\r' | b'\n', ..])) =
+            start.split_first_chunk::<8>()
+        else {
             return Err(self.not_safetensors(&start));
         };
         // Text has no zero bytes, and any plausible size does.
@@ -169,9 +220,10 @@ impl TensorFile {
             return Err(self.not_safetensors(&start));
         }
         if size > limits::HEADER_BYTES {
-            return Err(
-                self.unusable(format!("has a header of {size} bytes; the limit is {}", limits::HEADER_BYTES))
-            );
+            return Err(self.unusable(format!(
+                "has a header of {size} bytes; the limit is {}",
+                limits::HEADER_BYTES
+            )));
         }
         if 8 + size > self.length {
             return Err(self.unusable("is cut off within its header"));
@@ -181,10 +233,14 @@ impl TensorFile {
         Ok(text)
     }
 
-    /// Takes one tensor at a time: `Metadata`'s own parser first builds a tree of up to 70 times the text's size.
+    /// Takes one tensor at a time: `Metadata`'s own parser first builds a tree of up to 70 times
+    /// the text's size.
     fn parse_header(&self, text: Vec<u8>) -> Result<(BTreeMap<String, String>, Metadata)> {
-        let invalid =
-            |cause: String| self.unusable(format!("has a safetensors header that is not valid: {cause}"));
+        let invalid = |cause: String| {
+            self.unusable(format!(
+                "has a safetensors header that is not valid: {cause}"
+            ))
+        };
         let fields: BTreeMap<String, &RawValue> =
             serde_json::from_slice(&text).map_err(|error| invalid(error.to_string()))?;
         let mut metadata = None;
@@ -202,28 +258,38 @@ impl TensorFile {
         let metadata: BTreeMap<_, _> = metadata.unwrap_or_default();
         // Quantizing adds a key, and its result must open.
         if metadata.keys().filter(|key| *key != MANIFEST_KEY).count() > limits::METADATA_KEYS {
-            return Err(
-                self.unusable(format!("has more than {} keys in its metadata", limits::METADATA_KEYS))
-            );
+            return Err(self.unusable(format!(
+                "has more than {} keys in its metadata",
+                limits::METADATA_KEYS
+            )));
         }
         tensors.sort_by_key(|(_, info)| info.data_offsets);
-        Ok((metadata, Metadata::new(None, tensors).map_err(|error| invalid(error.to_string()))?))
+        Ok((
+            metadata,
+            Metadata::new(None, tensors).map_err(|error| invalid(error.to_string()))?,
+        ))
     }
 
     fn not_safetensors(&self, start: &[u8]) -> FileError {
-        self.unusable(match LOOKALIKES.iter().find(|(magic, _)| start.starts_with(magic)) {
-            Some((_, kind)) => format!("is not a safetensors file: it is {kind}"),
-            None if start.is_empty() => "is empty".to_owned(),
-            None => "is not a safetensors file".to_owned(),
-        })
+        self.unusable(
+            match LOOKALIKES
+                .iter()
+                .find(|(magic, _)| start.starts_with(magic))
+            {
+                Some((_, kind)) => format!("is not a safetensors file: it is {kind}"),
+                None if start.is_empty() => "is empty".to_owned(),
+                None => "is not a safetensors file".to_owned(),
+            },
+        )
     }
 
     pub(super) fn check_rank(&self, name: &str, shape: &[usize]) -> Result<()> {
         match shape.len() {
             0..=limits::RANK => Ok(()),
-            rank => {
-                Err(self.unusable(format!("gives {name:?} {rank} dimensions; the limit is {}", limits::RANK)))
-            }
+            rank => Err(self.unusable(format!(
+                "gives {name:?} {rank} dimensions; the limit is {}",
+                limits::RANK
+            ))),
         }
     }
 
@@ -236,9 +302,12 @@ impl TensorFile {
         self.entries.iter().map(|entry| entry.bytes as u64).sum()
     }
 
-    /// The size of the tensors that kernels take, which is what a measurement's progress adds up to.
+    /// The size of the tensors that kernels take, which is what a measurement's progress adds up
+    /// to.
     pub fn wide_bytes(&self) -> u64 {
-        self.wide_entries().map(|(entry, _)| entry.bytes as u64).sum()
+        self.wide_entries()
+            .map(|(entry, _)| entry.bytes as u64)
+            .sum()
     }
 
     pub fn wide_entries(&self) -> impl Iterator<Item = (&TensorEntry, Dtype)> {
@@ -248,33 +317,54 @@ impl TensorFile {
 
     /// The types of the tensors that kernels take.
     pub fn wide_types(&self) -> impl Iterator<Item = Dtype> {
-        Dtype::ALL.iter().copied().filter(|&dtype| self.wide_entries().any(|(_, own)| own == dtype))
+        Dtype::ALL
+            .iter()
+            .copied()
+            .filter(|&dtype| self.wide_entries().any(|(_, own)| own == dtype))
     }
 
     pub fn tensors(&self) -> impl Iterator<Item = StoredTensor<'_>> {
-        self.entries.iter().map(|entry| StoredTensor { input: self, entry })
+        self.entries
+            .iter()
+            .map(|entry| StoredTensor { input: self, entry })
     }
 
     pub fn tensor(&self, name: &str) -> Option<StoredTensor<'_>> {
-        self.numbers.get(name).map(|&number| StoredTensor { input: self, entry: &self.entries[number] })
+        self.numbers.get(name).map(|&number| StoredTensor {
+            input: self,
+            entry: &self.entries[number],
+        })
     }
 
     pub(super) fn is_at(&self, path: &Path) -> bool {
-        self.path.canonicalize().is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
+        self.path
+            .canonicalize()
+            .is_ok_and(|own| path.canonicalize().is_ok_and(|path| path == own))
     }
 
     /// The names of the f64 tensors: floats, but too wide for a kernel.
     pub fn f64_tensors(&self) -> impl Iterator<Item = &str> {
-        let declared = self.entries.iter().filter(|entry| entry.is_selected()).map(|entry| &entry.declared);
-        declared.filter(|tensor| tensor.dtype == StoredType::F64).map(|tensor| tensor.name.as_str())
+        let declared = self
+            .entries
+            .iter()
+            .filter(|entry| entry.is_selected())
+            .map(|entry| &entry.declared);
+        declared
+            .filter(|tensor| tensor.dtype == StoredType::F64)
+            .map(|tensor| tensor.name.as_str())
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let mut source = locked(&self.source);
-        let done = source.seek(SeekFrom::Start(offset)).and_then(|_| source.read_exact(buffer));
+        let done = source
+            .seek(SeekFrom::Start(offset))
+            .and_then(|_| source.read_exact(buffer));
         done.map_err(|source| match source.kind() {
             io::ErrorKind::UnexpectedEof => self.unusable("shrank while it was being read"),
-            _ => FileError::Read { path: self.path.clone(), source },
+            _ => FileError::Read {
+                path: self.path.clone(),
+                source,
+            },
         })
     }
 }

@@ -1,11 +1,13 @@
 //! The most that files may hold. `docs/files.md` states these.
 
-/// The size of one header, read or written. The list of its tensors takes many times this in memory.
+/// The size of one header, read or written. The list of its tensors takes many times this in
+/// memory.
 pub(super) const HEADER_BYTES: u64 = 32 << 20;
 pub(super) const RANK: usize = 64;
 pub(super) const METADATA_KEYS: usize = 1 << 16;
 pub(super) const SCHEMES: usize = 256;
-/// What is stored for all of a file's empty tensors. They can claim any number of matrices, each with a scale.
+/// What is stored for all of a file's empty tensors. They can claim any number of matrices, each
+/// with a scale.
 pub(super) const BYTES_FOR_EMPTY_TENSORS: u64 = 16 << 20;
 
 /// The size of `config.json` and of `hf_quant_config.json`.
@@ -14,6 +16,7 @@ pub(crate) const INDEX_BYTES: u64 = 128 << 20;
 /// The size of all shards' headers together.
 pub(crate) const MODEL_HEADER_BYTES: u64 = 128 << 20;
 pub(crate) const MODEL_TENSORS: usize = 1 << 20;
-/// The length of a tensor's name. A config tells layers apart by their names' endings, which grow with bytes times parts.
+/// The length of a tensor's name. A config tells layers apart by their names' endings, which grow
+/// with bytes times parts.
 pub(crate) const NAME_BYTES: usize = 512;
 pub(crate) const NAME_PARTS: usize = 32;

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::{Encoded, FileError, MANIFEST_KEY, Method, Result, TensorFile, limits};
 use crate::{Outputs, Recipe, Rounding, ScaleLayout};
 
-/// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then each has its own, which
-/// follows from that and its name. The way back draws none, so it reads both alike. Version 1 also had other
-/// [scale layouts](crate::spec::Spec::is_version_1).
+/// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then
+/// each has its own, which follows from that and its name. The way back draws none, so it reads
+/// both alike. Version 1 also had other [scale layouts](crate::spec::Spec::is_version_1).
 const VERSION: u64 = 2;
 
-/// Unknown fields are refused throughout: one that a later release adds may change what the bytes mean.
+/// Unknown fields are refused throughout: one that a later release adds may change what the bytes
+/// mean.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct FileManifest {
@@ -21,7 +22,8 @@ struct FileManifest {
     tensors: BTreeMap<String, Original>,
 }
 
-/// A [`Method`] as text. Defaults are left out, so that earlier releases read all that they understand.
+/// A [`Method`] as text. Defaults are left out, so that earlier releases read all that they
+/// understand.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoredMethod {
@@ -47,8 +49,18 @@ struct Original {
 }
 
 /// The manifest of tensors that share one method.
-pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item = &'a Encoded>) -> String {
-    let Method { recipe, packing, scale_layout, outputs, .. } = method;
+pub(super) fn write<'a>(
+    method: &Method,
+    seed: u64,
+    tensors: impl Iterator<Item = &'a Encoded>,
+) -> String {
+    let Method {
+        recipe,
+        packing,
+        scale_layout,
+        outputs,
+        ..
+    } = method;
     let schemes = vec![StoredMethod {
         recipe: recipe.to_string(),
         packing: packing.to_string(),
@@ -56,12 +68,28 @@ pub(super) fn write<'a>(method: &Method, seed: u64, tensors: impl Iterator<Item 
         outputs: (*outputs != Outputs::default()).then(|| outputs.to_string()),
         seed: (recipe.cast().rounding == Rounding::Stochastic).then_some(seed),
     }];
-    let tensors = tensors.map(|tensor @ Encoded { name, dtype, shape, .. }| {
-        let stack = tensor.is_stack();
-        (name.clone(), Original { dtype: dtype.to_string(), shape: shape.clone(), stack, scheme: 0 })
-    });
-    serde_json::to_string(&FileManifest { version: VERSION, schemes, tensors: tensors.collect() })
-        .expect("strings and integers always serialize")
+    let tensors = tensors.map(
+        |tensor @ Encoded {
+             name, dtype, shape, ..
+         }| {
+            let stack = tensor.is_stack();
+            (
+                name.clone(),
+                Original {
+                    dtype: dtype.to_string(),
+                    shape: shape.clone(),
+                    stack,
+                    scheme: 0,
+                },
+            )
+        },
+    );
+    serde_json::to_string(&FileManifest {
+        version: VERSION,
+        schemes,
+        tensors: tensors.collect(),
+    })
+    .expect("strings and integers always serialize")
 }
 
 /// The tensors that a file claims to hold. Nothing here is checked against its data yet.
@@ -72,9 +100,11 @@ pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
     }
 
     let Some(text) = input.metadata.get(MANIFEST_KEY) else {
-        return Err(input.unusable("was not written by `narrowcast quantize`: its metadata holds no recipe"));
+        return Err(input
+            .unusable("was not written by `narrowcast quantize`: its metadata holds no recipe"));
     };
-    let Versioned { version } = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
+    let Versioned { version } =
+        serde_json::from_str(text).map_err(|error| damaged(input, error))?;
     match version {
         1..=VERSION => {}
         0 => return Err(damaged(input, "there is no format version 0")),
@@ -84,13 +114,17 @@ pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
             )));
         }
     }
-    let manifest: FileManifest = serde_json::from_str(text).map_err(|error| damaged(input, error))?;
+    let manifest: FileManifest =
+        serde_json::from_str(text).map_err(|error| damaged(input, error))?;
     if manifest.schemes.len() > limits::SCHEMES {
         return Err(input.unusable(format!("has more than {} recipes", limits::SCHEMES)));
     }
 
     let schemes = manifest.schemes.iter().map(|scheme| {
-        let invalid = |source| FileError::StoredRecipe { path: input.path.clone(), source };
+        let invalid = |source| FileError::StoredRecipe {
+            path: input.path.clone(),
+            source,
+        };
         let unknown = |error| damaged(input, error);
         Ok(Method {
             is_version_1: version == 1,
@@ -102,13 +136,36 @@ pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
         })
     });
     let schemes: Vec<_> = schemes.collect::<Result<_>>()?;
-    let tensors = manifest.tensors.into_iter().map(|(name, Original { dtype, shape, stack, scheme })| {
-        input.check_rank(&name, &shape)?;
-        let dtype = dtype.parse().map_err(|error| damaged(input, error))?;
-        let missing = || damaged(input, format_args!("{name:?} uses scheme {scheme}, which does not exist"));
-        let method = Method { stacks: stack, ..schemes.get(scheme).cloned().ok_or_else(missing)? };
-        Ok(Encoded { name, dtype, shape, method })
-    });
+    let tensors = manifest.tensors.into_iter().map(
+        |(
+            name,
+            Original {
+                dtype,
+                shape,
+                stack,
+                scheme,
+            },
+        )| {
+            input.check_rank(&name, &shape)?;
+            let dtype = dtype.parse().map_err(|error| damaged(input, error))?;
+            let missing = || {
+                damaged(
+                    input,
+                    format_args!("{name:?} uses scheme {scheme}, which does not exist"),
+                )
+            };
+            let method = Method {
+                stacks: stack,
+                ..schemes.get(scheme).cloned().ok_or_else(missing)?
+            };
+            Ok(Encoded {
+                name,
+                dtype,
+                shape,
+                method,
+            })
+        },
+    );
     tensors.collect()
 }
 

@@ -1,11 +1,13 @@
-//! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the format.
+//! Safetensors files, streamed through kernels a window at a time. `docs/files.md` describes the
+//! format.
 //!
 //! ```text
 //! TensorFile --> Feeder --> kernel --> TensorStream's visitor --> OutputFile
 //!                reads a window        gets the window's parts    writes them in place, in a staged file
 //! ```
 //!
-//! A recipe that reduces the whole tensor, as for a global scale, takes a first pass over the windows for that.
+//! A recipe that reduces the whole tensor, as for a global scale, takes a first pass over the
+//! windows for that.
 
 mod buffer;
 mod convert;

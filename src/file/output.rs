@@ -10,7 +10,9 @@ use serde::Serialize;
 
 use super::staged::StagedFile;
 use super::window::Rectangle;
-use super::{Declaration, FileError, METADATA_KEY, OutputKind, Result, Settings, TensorFile, limits, locked};
+use super::{
+    Declaration, FileError, METADATA_KEY, OutputKind, Result, Settings, TensorFile, limits, locked,
+};
 
 /// The tensors of a file that will be written. It keeps no more of them than a header could hold.
 #[derive(Default)]
@@ -29,7 +31,8 @@ impl Declarations {
     pub fn extend(&mut self, tensors: impl IntoIterator<Item = Declaration>) {
         const SHORTEST: &str = r#""":{"dtype":"U8","shape":[],"data_offsets":[0,0]}"#;
         for tensor in tensors {
-            self.least_header_bytes += (SHORTEST.len() + tensor.name.len() + 2 * tensor.shape.len()) as u64;
+            self.least_header_bytes +=
+                (SHORTEST.len() + tensor.name.len() + 2 * tensor.shape.len()) as u64;
             if self.least_header_bytes > limits::HEADER_BYTES {
                 return;
             }
@@ -38,11 +41,22 @@ impl Declarations {
     }
 
     /// The header of a file at `path`, and where it puts each tensor.
-    pub fn header(self, path: &Path, metadata: &BTreeMap<String, String>) -> Result<(Vec<u8>, Metadata)> {
+    pub fn header(
+        self,
+        path: &Path,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<(Vec<u8>, Metadata)> {
         let refused = |reason| FileError::refused(path, reason);
         check_size(self.least_header_bytes).map_err(refused)?;
         let tensors = arrange(self.tensors).map_err(refused)?;
-        Ok((encode(&Header { metadata, tensors: &tensors }).map_err(refused)?, tensors))
+        Ok((
+            encode(&Header {
+                metadata,
+                tensors: &tensors,
+            })
+            .map_err(refused)?,
+            tensors,
+        ))
     }
 }
 
@@ -63,7 +77,8 @@ pub(crate) struct OutputFile {
 }
 
 impl OutputFile {
-    /// Writes the header of the file at `path`, which is made from `input` and from what the settings give.
+    /// Writes the header of the file at `path`, which is made from `input` and from what the
+    /// settings give.
     pub fn create(
         path: &Path,
         (input, settings): (&TensorFile, &Settings),
@@ -97,24 +112,36 @@ impl OutputFile {
 
     fn start(mut file: StagedFile, (header, tensors): (Vec<u8>, Metadata)) -> Result<Self> {
         let start = header.len() as u64;
-        let offsets =
-            tensors.tensors().into_iter().map(|(name, info)| (name, start + info.data_offsets.0 as u64));
+        let offsets = tensors
+            .tensors()
+            .into_iter()
+            .map(|(name, info)| (name, start + info.data_offsets.0 as u64));
         let offsets = offsets.collect();
         let length = start + tensors.data_len() as u64;
         file.write_at(0, &header)?;
-        Ok(Self { file: file.into(), offsets, length })
+        Ok(Self {
+            file: file.into(),
+            offsets,
+            length,
+        })
     }
 
     /// Writes a rectangle of one of the declared tensors.
     pub fn write(&self, name: &str, rectangle: Rectangle, bytes: &[u8]) -> Result<()> {
         let start = self.offsets[name];
         let mut file = locked(&self.file);
-        rectangle.runs().try_for_each(|(offset, place)| file.write_at(start + offset, &bytes[place]))
+        rectangle
+            .runs()
+            .try_for_each(|(offset, place)| file.write_at(start + offset, &bytes[place]))
     }
 
     /// Puts the file in place, and returns its length.
     pub fn finish(self) -> Result<u64> {
-        self.file.into_inner().unwrap_or_else(PoisonError::into_inner).finish().map(|()| self.length)
+        self.file
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+            .finish()
+            .map(|()| self.length)
     }
 }
 
@@ -123,7 +150,9 @@ fn arrange(mut tensors: Vec<Declaration>) -> Result<Metadata, String> {
     tensors.sort_by(|a, b| a.name.cmp(&b.name));
     if let Some([twice, _]) = tensors.windows(2).find(|pair| pair[0].name == pair[1].name) {
         let name = &twice.name;
-        return Err(format!("two tensors would be named {name:?}; rename the one that the input has"));
+        return Err(format!(
+            "two tensors would be named {name:?}; rename the one that the input has"
+        ));
     }
     if tensors.iter().any(|tensor| tensor.name == METADATA_KEY) {
         return Err(format!("no tensor can be named {METADATA_KEY:?}"));
@@ -132,15 +161,27 @@ fn arrange(mut tensors: Vec<Declaration>) -> Result<Metadata, String> {
 
     let mut end = 0_usize;
     let place = |Declaration { name, dtype, shape }| {
-        let count = shape.iter().try_fold(1_usize, |count, &extent| count.checked_mul(extent));
+        let count = shape
+            .iter()
+            .try_fold(1_usize, |count, &extent| count.checked_mul(extent));
         let bits = count.and_then(|count| count.checked_mul(dtype.bitsize()));
         let start = end;
         end = bits
             .and_then(|bits| end.checked_add(bits / 8))
             .ok_or_else(|| format!("{name:?} is too large"))?;
-        Ok((name, TensorInfo { dtype, shape, data_offsets: (start, end) }))
+        Ok((
+            name,
+            TensorInfo {
+                dtype,
+                shape,
+                data_offsets: (start, end),
+            },
+        ))
     };
-    let placed = tensors.into_iter().map(place).collect::<Result<_, String>>()?;
+    let placed = tensors
+        .into_iter()
+        .map(place)
+        .collect::<Result<_, String>>()?;
     Metadata::new(None, placed).map_err(|error| error.to_string())
 }
 

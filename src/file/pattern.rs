@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
-/// Whole parts of a dotted name, with `*` for any text; or `re:` and a regex that matches from the start.
+/// Whole parts of a dotted name, with `*` for any text; or `re:` and a regex that matches from the
+/// start.
 #[derive(Clone, Debug)]
 pub(crate) struct Pattern {
     text: String,
@@ -16,7 +17,9 @@ impl Pattern {
     /// Whether the pattern matches a layer, by the layer's name or by that of its tensor.
     pub fn matches(&self, tensor: &str) -> bool {
         self.regex.is_match(tensor)
-            || tensor.strip_suffix(".weight").is_some_and(|layer| self.regex.is_match(layer))
+            || tensor
+                .strip_suffix(".weight")
+                .is_some_and(|layer| self.regex.is_match(layer))
     }
 }
 
@@ -28,11 +31,18 @@ impl FromStr for Pattern {
         let regex = match text.strip_prefix("re:") {
             Some(regex) => format!("^(?:{regex})"),
             None => {
-                let literals: Vec<_> = text.trim_matches('.').split('*').map(regex_lite::escape).collect();
+                let literals: Vec<_> = text
+                    .trim_matches('.')
+                    .split('*')
+                    .map(regex_lite::escape)
+                    .collect();
                 format!(r"(?:^|\.){}(?:\.|$)", literals.join(".*"))
             }
         };
-        Ok(Self { text: text.to_owned(), regex: Regex::new(&regex).map_err(|error| error.to_string())? })
+        Ok(Self {
+            text: text.to_owned(),
+            regex: Regex::new(&regex).map_err(|error| error.to_string())?,
+        })
     }
 }
 

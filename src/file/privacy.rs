@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::{FileError, Result};
 
-/// The files and folders that an output comes from. Whoever one of them keeps out cannot use the output either.
+/// The files and folders that an output comes from. Whoever one of them keeps out cannot use the
+/// output either.
 #[derive(Clone, Default)]
 pub(crate) struct Privacy(Vec<Metadata>);
 
@@ -18,8 +19,13 @@ impl From<Metadata> for Privacy {
 
 impl Privacy {
     pub(super) fn of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
-        let status = |path| fs::metadata(path).map_err(|source| FileError::unreadable(path, source));
-        paths.into_iter().map(status).collect::<Result<_>>().map(Self)
+        let status =
+            |path| fs::metadata(path).map_err(|source| FileError::unreadable(path, source));
+        paths
+            .into_iter()
+            .map(status)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn and(mut self, other: &Self) -> Self {
@@ -36,12 +42,22 @@ impl Privacy {
         let allowed = |source: &Metadata| {
             let [group, others] = [source.mode() >> 3 & 0o7, source.mode() & 0o7].map(|bits| {
                 // All that a folder decides about its files is whether they can be reached.
-                if source.is_dir() && !output.is_dir() { (bits & 1) * 0o7 } else { bits }
+                if source.is_dir() && !output.is_dir() {
+                    (bits & 1) * 0o7
+                } else {
+                    bits
+                }
             });
             // The members of another group may be in either of the source's classes.
-            if source.gid() == output.gid() { group << 3 | others } else { (group & others) * 0o11 }
+            if source.gid() == output.gid() {
+                group << 3 | others
+            } else {
+                (group & others) * 0o11
+            }
         };
-        let mode = self.0.iter().fold(output.mode(), |mode, source| mode & (allowed(source) | !0o77));
+        let mode = self.0.iter().fold(output.mode(), |mode, source| {
+            mode & (allowed(source) | !0o77)
+        });
         if mode == output.mode() {
             return Ok(());
         }
@@ -55,14 +71,16 @@ impl Privacy {
     }
 }
 
-/// Gives a new file the permissions of the one that it replaces, and its group if the user is a member.
+/// Gives a new file the permissions of the one that it replaces, and its group if the user is a
+/// member.
 pub(super) fn inherit(path: &Path, old: &Metadata) -> io::Result<()> {
     #[cfg(unix)]
     let _ = std::os::unix::fs::chown(path, None, Some(std::os::unix::fs::MetadataExt::gid(old)));
     set_permissions(path, old.permissions())
 }
 
-/// A file system without permissions, such as FAT, refuses even a file's owner. Its mount decides who may read.
+/// A file system without permissions, such as FAT, refuses even a file's owner. Its mount decides
+/// who may read.
 fn set_permissions(path: &Path, permissions: fs::Permissions) -> io::Result<()> {
     fs::set_permissions(path, permissions).or_else(|error| match error.kind() {
         io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported => Ok(()),

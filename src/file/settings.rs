@@ -1,10 +1,12 @@
-//! How a job on a file runs: its back end, its inputs, the size of its windows, and who hears of its progress.
+//! How a job on a file runs: its back end, its inputs, the size of its windows, and who hears of
+//! its progress.
 
 use super::{FileError, Given, Result, derived};
 use crate::spec::Spec;
 use crate::{Backend, Kernel, KernelBuilder, Outputs, RunOptions, ScaleLayout, Tile};
 
-/// Enough to share among threads, and little enough to still be in the cache when the kernel reads it.
+/// Enough to share among threads, and little enough to still be in the cache when the kernel reads
+/// it.
 const WINDOW_ELEMENTS: usize = 1 << 20;
 
 /// Hears of each stretch of input bytes that is done, and says whether to go on.
@@ -38,19 +40,30 @@ impl<'a> Settings<'a> {
 
     /// Reports progress, and fails if the job is to stop.
     pub fn advance(&self, bytes: usize) -> Result<()> {
-        if (self.progress)(bytes as u64) { Ok(()) } else { Err(FileError::Interrupted) }
+        if (self.progress)(bytes as u64) {
+            Ok(())
+        } else {
+            Err(FileError::Interrupted)
+        }
     }
 
     /// The kernel to run on the windows of a matrix of this shape.
-    pub fn compile(&self, mut spec: Spec, [rows, columns]: [usize; 2], budget: usize) -> Result<Kernel> {
+    pub fn compile(
+        &self,
+        mut spec: Spec,
+        [rows, columns]: [usize; 2],
+        budget: usize,
+    ) -> Result<Kernel> {
         let signature = &spec.signature;
         let tile = spec.signature.recipe.tile();
         let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
         let searches = !signature.definition().candidates.is_empty();
-        let is_in_order = signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
+        let is_in_order =
+            signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
         let fits = spec.most_columns().is_none_or(|most| columns <= most);
         let is_cut = rows * columns > budget;
-        // A tensor that is one tile gives the same bytes with the tile `[*, *]`, which can be cut into windows.
+        // A tensor that is one tile gives the same bytes with the tile `[*, *]`, which can be cut
+        // into windows.
         if is_one_tile && tile != Tile::TENSOR && is_cut && is_in_order && fits && !searches {
             spec.signature.recipe = derived::with_tile(&signature.recipe, Tile::TENSOR)?;
         }

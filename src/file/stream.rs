@@ -1,4 +1,5 @@
-//! Runs quantizing kernels over a tensor in a file, with the results that they would give for it whole.
+//! Runs quantizing kernels over a tensor in a file, with the results that they would give for it
+//! whole.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -23,11 +24,13 @@ pub(crate) struct QuantizerState {
     reduction: Option<TensorReduction>,
 }
 
-/// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store for an element.
+/// Quantizes each window of a file's tensors with `N` recipes that differ only in what they store
+/// for an element.
 pub(crate) struct TensorStream<'a, const N: usize> {
     settings: &'a Settings<'a>,
     read: PortBuffers,
-    /// A recipe that gets a warning may turn finite values into NaN in ways that no [`Screen`] sees.
+    /// A recipe that gets a warning may turn finite values into NaN in ways that no [`Screen`]
+    /// sees.
     has_warnings: HashMap<Recipe, bool>,
     /// Windows suit the packing of the first; the others must be unpacked.
     pub quantizers: [QuantizerState; N],
@@ -41,12 +44,17 @@ impl<'a, const N: usize> TensorStream<'a, N> {
             busy: Duration::ZERO,
             reduction: None,
         });
-        Self { settings, read: PortBuffers::default(), has_warnings: HashMap::new(), quantizers }
+        Self {
+            settings,
+            read: PortBuffers::default(),
+            has_warnings: HashMap::new(),
+            quantizers,
+        }
     }
 
-    /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers that hold its parts.
-    /// `shared` replaces the tensor's own reductions. Unless the settings allow it, it is an error if a NaN or an
-    /// infinity costs finite values.
+    /// Calls `visit` with each piece of a tensor, what the kernels read for it, and the quantizers
+    /// that hold its parts. `shared` replaces the tensor's own reductions. Unless the settings
+    /// allow it, it is an error if a NaN or an infinity costs finite values.
     pub fn run(
         &mut self,
         reader: &dyn PieceReader,
@@ -56,13 +64,17 @@ impl<'a, const N: usize> TensorStream<'a, N> {
     ) -> Result<()> {
         let feeder = Feeder::new(reader, tensor, self.settings)?;
         let kernels = self.compile(&feeder)?;
-        let reads_twice =
-            shared.is_some() || kernels.iter().any(|kernel| feeder.needs_reduction_pass(kernel));
+        let reads_twice = shared.is_some()
+            || kernels
+                .iter()
+                .any(|kernel| feeder.needs_reduction_pass(kernel));
         let screen = Screen::new(kernels[0].spec());
         let known = self.has_warnings.entry(kernels[0].recipe().clone());
         let has_warnings = *known.or_insert_with_key(|recipe| !recipe.warnings().is_empty());
         for matrix in 0..matrices_to_visit(tensor.matrices(), &feeder.layout) {
-            self.quantizers.iter_mut().for_each(|own| own.reduction = shared);
+            self.quantizers
+                .iter_mut()
+                .for_each(|own| own.reduction = shared);
             if reads_twice && shared.is_none() {
                 self.reduce_matrix(&feeder, &kernels, matrix)?;
             }
@@ -70,10 +82,18 @@ impl<'a, const N: usize> TensorStream<'a, N> {
             for piece in feeder.pieces(&kernels[0], matrix) {
                 feeder.read(&piece, &mut self.read)?;
                 for (quantizer, kernel) in self.quantizers.iter_mut().zip(&kernels) {
-                    let QuantizerState { written, busy, reduction, .. } = quantizer;
-                    timed(busy, || feeder.run(kernel, &piece, *reduction, (&self.read, written)))?;
+                    let QuantizerState {
+                        written,
+                        busy,
+                        reduction,
+                        ..
+                    } = quantizer;
+                    timed(busy, || {
+                        feeder.run(kernel, &piece, *reduction, (&self.read, written))
+                    })?;
                 }
-                if !is_cleared && (has_warnings || screen.is_suspect(&self.read, &self.quantizers[0].written))
+                if !is_cleared
+                    && (has_warnings || screen.is_suspect(&self.read, &self.quantizers[0].written))
                 {
                     non_finite::check(&feeder, matrix)?;
                     is_cleared = true;
@@ -81,14 +101,15 @@ impl<'a, const N: usize> TensorStream<'a, N> {
                 visit(&piece, &self.read, &self.quantizers)?;
                 let bytes = self.read[Port::Input].bytes().len();
                 // Each of two passes counts for half.
-                self.settings.advance(if reads_twice { bytes / 2 } else { bytes })?;
+                self.settings
+                    .advance(if reads_twice { bytes / 2 } else { bytes })?;
             }
         }
         Ok(())
     }
 
-    /// Adds a matrix to the first recipe's `shared` tensor reduction. Any NaN or infinity would cost the other
-    /// tensors their values, so it is an error here, where its tensor is known.
+    /// Adds a matrix to the first recipe's `shared` tensor reduction. Any NaN or infinity would
+    /// cost the other tensors their values, so it is an error here, where its tensor is known.
     pub fn reduce_tensor(
         &mut self,
         reader: &dyn PieceReader,
@@ -106,7 +127,13 @@ impl<'a, const N: usize> TensorStream<'a, N> {
         // One element is enough to get the global scale that the reduction gives so far.
         let kernel = &kernels[0];
         let written = &mut self.quantizers[0].written;
-        let first = TensorPiece { matrix: 0, window: FileWindow { rows: 0..1, columns: 0..1 } };
+        let first = TensorPiece {
+            matrix: 0,
+            window: FileWindow {
+                rows: 0..1,
+                columns: 0..1,
+            },
+        };
         feeder.read(&first, &mut self.read)?;
         feeder.run(kernel, &first, Some(*shared), (&self.read, written))?;
         if Screen::new(kernel.spec()).clears_tensor(written) {
@@ -126,11 +153,19 @@ impl<'a, const N: usize> TensorStream<'a, N> {
         for piece in feeder.reduction_pieces(&kernels[0], matrix) {
             feeder.read(&piece, &mut self.read)?;
             for (quantizer, kernel) in self.quantizers.iter_mut().zip(kernels) {
-                let QuantizerState { written, busy, reduction, .. } = quantizer;
+                let QuantizerState {
+                    written,
+                    busy,
+                    reduction,
+                    ..
+                } = quantizer;
                 let reduction = reduction.get_or_insert_default();
-                timed(busy, || feeder.reduce_tensor(kernel, &piece, reduction, (&self.read, written)))?;
+                timed(busy, || {
+                    feeder.reduce_tensor(kernel, &piece, reduction, (&self.read, written))
+                })?;
             }
-            self.settings.advance(self.read[Port::Input].bytes().len() / 2)?;
+            self.settings
+                .advance(self.read[Port::Input].bytes().len() / 2)?;
         }
         Ok(())
     }
@@ -138,7 +173,10 @@ impl<'a, const N: usize> TensorStream<'a, N> {
     /// Each quantizer's kernel for a tensor.
     fn compile(&self, feeder: &Feeder) -> Result<Vec<Kernel>> {
         let spec = |own: &QuantizerState| own.method.spec(Operation::Quantize, feeder.tensor.dtype);
-        self.quantizers.iter().map(|own| feeder.compile(spec(own))).collect()
+        self.quantizers
+            .iter()
+            .map(|own| feeder.compile(spec(own)))
+            .collect()
     }
 }
 

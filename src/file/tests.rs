@@ -13,15 +13,32 @@ use safetensors::tensor::TensorView;
 use super::feeder::tensor_seed;
 use super::*;
 use crate::{
-    Backend, Chip, Dtype, Kernel, KernelBuilder, Operation, Outputs, Packing, Part, Recipe, RunOptions,
-    ScaleLayout, Tensor,
+    Backend, Chip, Dtype, Kernel, KernelBuilder, Operation, Outputs, Packing, Part, Recipe,
+    RunOptions, ScaleLayout, Tensor,
 };
 
 const SEED: u64 = 7;
 pub const BUDGETS: [usize; 4] = [1, 24, 150, 1 << 20];
-const SHAPES: [&[usize]; 7] = [&[13, 37], &[2, 3, 64], &[301], &[40, 1], &[], &[0, 5], &[5, 0]];
-const TILES: [&str; 9] =
-    ["[1, 32]", "[1, 5]", "[4, 1]", "[3, 6]", "[1, *]", "[*, 1]", "[*, 3]", "[64, 512]", "[*, *]"];
+const SHAPES: [&[usize]; 7] = [
+    &[13, 37],
+    &[2, 3, 64],
+    &[301],
+    &[40, 1],
+    &[],
+    &[0, 5],
+    &[5, 0],
+];
+const TILES: [&str; 9] = [
+    "[1, 32]",
+    "[1, 5]",
+    "[4, 1]",
+    "[3, 6]",
+    "[1, *]",
+    "[*, 1]",
+    "[*, 3]",
+    "[64, 512]",
+    "[*, *]",
+];
 pub const FIELDS: [&str; 6] = [
     "format: int3, rounding: stochastic, scale: f16 = amax / 3",
     "format: e2m1, global_scale: f32 = tensor.amax / 2688, scale: e4m3 = amax / 6 / global_scale",
@@ -37,37 +54,67 @@ pub fn recipe(tile: &str, fields: &str) -> Recipe {
 
 pub fn values(shape: &[usize]) -> Vec<f32> {
     let mut random = Pcg64::seed_from_u64(1);
-    (0..shape.iter().product()).map(|_| random.random_range(-2.0_f32..2.0).powi(3)).collect()
+    (0..shape.iter().product())
+        .map(|_| random.random_range(-2.0_f32..2.0).powi(3))
+        .collect()
 }
 
 /// The tensor `t`, and `ids`, which passes through.
 pub fn file_of(values: &[f32], shape: &[usize]) -> TensorFile {
     let ids: Vec<u8> = (0..50).collect();
     let tensors = [
-        ("t", TensorView::new(safetensors::Dtype::F32, shape.to_vec(), bytemuck::cast_slice(values))),
-        ("ids", TensorView::new(safetensors::Dtype::U8, vec![50], &ids)),
+        (
+            "t",
+            TensorView::new(
+                safetensors::Dtype::F32,
+                shape.to_vec(),
+                bytemuck::cast_slice(values),
+            ),
+        ),
+        (
+            "ids",
+            TensorView::new(safetensors::Dtype::U8, vec![50], &ids),
+        ),
     ];
-    let bytes = safetensors::serialize(tensors.map(|(name, view)| (name, view.unwrap())), None).unwrap();
+    let bytes =
+        safetensors::serialize(tensors.map(|(name, view)| (name, view.unwrap())), None).unwrap();
     TensorFile::from_bytes("test", bytes).unwrap()
 }
 
 pub fn settings<'a>(budget: usize, progress: &'a Progress<'a>) -> Settings<'a> {
-    Settings { seed: SEED, budget, ..Settings::new(Backend::Auto, RunOptions::new().threads(1), progress) }
+    Settings {
+        seed: SEED,
+        budget,
+        ..Settings::new(Backend::Auto, RunOptions::new().threads(1), progress)
+    }
 }
 
 fn data(file: &[u8], name: &str) -> Option<Vec<u8>> {
-    SafeTensors::deserialize(file).unwrap().tensor(name).ok().map(|tensor| tensor.data().to_vec())
+    SafeTensors::deserialize(file)
+        .unwrap()
+        .tensor(name)
+        .ok()
+        .map(|tensor| tensor.data().to_vec())
 }
 
 fn check_windows(recipe: &Recipe, packing: Packing, shape: &[usize]) {
     check_windows_of(&values(shape), recipe, packing, shape, Backend::Auto);
 }
 
-fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[usize], backend: Backend) {
+fn check_windows_of(
+    values: &[f32],
+    recipe: &Recipe,
+    packing: Packing,
+    shape: &[usize],
+    backend: Backend,
+) {
     let builder = Kernel::builder(recipe, Operation::Quantize, Dtype::F32).packing(packing);
     let kernel = builder.backend(Backend::Reference).compile().unwrap();
     let whole = kernel
-        .quantize(Tensor::new(values, shape).unwrap(), &RunOptions::new().seed(tensor_seed(SEED, "t")))
+        .quantize(
+            Tensor::new(values, shape).unwrap(),
+            &RunOptions::new().seed(tensor_seed(SEED, "t")),
+        )
         .unwrap();
     let restored: Vec<u8> = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
 
@@ -76,15 +123,30 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
     let wide = folder.path().join("wide");
     for budget in BUDGETS {
         let case = format!("{recipe}, {packing}, {shape:?}, budget {budget} on {backend}");
-        let settings = Settings { backend, ..settings(budget, &|_| true) };
-        quantize(&file_of(values, shape), &narrow, &Method::new(recipe.clone(), packing), &settings).unwrap();
+        let settings = Settings {
+            backend,
+            ..settings(budget, &|_| true)
+        };
+        quantize(
+            &file_of(values, shape),
+            &narrow,
+            &Method::new(recipe.clone(), packing),
+            &settings,
+        )
+        .unwrap();
         let file = fs::read(&narrow).unwrap();
         for &part in Part::ALL {
             let stored = data(&file, &format!("t.{part}"));
             assert_eq!(stored.as_deref(), whole.part(part), "{part} of {case}");
         }
 
-        dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
+        dequantize(
+            &TensorFile::open(&narrow).unwrap(),
+            &wide,
+            Wanted::default(),
+            &settings,
+        )
+        .unwrap();
         let file = fs::read(&wide).unwrap();
         assert_eq!(data(&file, "t").as_ref(), Some(&restored), "{case}");
         assert_eq!(data(&file, "ids"), Some((0..50).collect()), "{case}");
@@ -95,18 +157,25 @@ fn check_windows_of(values: &[f32], recipe: &Recipe, packing: Packing, shape: &[
 fn windows_give_the_bytes_of_the_whole_tensor() {
     for tile in TILES {
         for fields in FIELDS {
-            SHAPES.iter().for_each(|shape| check_windows(&recipe(tile, fields), Packing::Dense, shape));
+            SHAPES
+                .iter()
+                .for_each(|shape| check_windows(&recipe(tile, fields), Packing::Dense, shape));
         }
         check_windows(&recipe(tile, FIELDS[0]), Packing::Unpacked, SHAPES[0]);
     }
 }
 
-/// Each window's tensor reduction starts from those before it, where the first of two equal magnitudes is the peak.
+/// Each window's tensor reduction starts from those before it, where the first of two equal
+/// magnitudes is the peak.
 #[test]
 fn reducing_windows_keeps_the_first_peak() {
     let mut backends = vec![Backend::Cranelift];
     if cfg!(feature = "mlir") {
-        backends.extend([Backend::Llvm, Backend::Emulated(Chip::Sm90), Backend::Emulated(Chip::Gfx942)]);
+        backends.extend([
+            Backend::Llvm,
+            Backend::Emulated(Chip::Sm90),
+            Backend::Emulated(Chip::Gfx942),
+        ]);
     }
     let cases = [
         ("[*, *]", "format: int4, scale: f32 = tile.peak / -8"),
@@ -117,11 +186,21 @@ fn reducing_windows_keeps_the_first_peak() {
     ];
     for backend in backends {
         for (tile, fields) in cases {
-            for (first, second, peak) in [(0, 480, 9.0), (200, 300, -9.0), (148, 149, 9.0), (479, 480, -9.0)]
-            {
+            for (first, second, peak) in [
+                (0, 480, 9.0),
+                (200, 300, -9.0),
+                (148, 149, 9.0),
+                (479, 480, -9.0),
+            ] {
                 let mut values = values(SHAPES[0]);
                 (values[first], values[second]) = (peak, -peak);
-                check_windows_of(&values, &recipe(tile, fields), Packing::Dense, SHAPES[0], backend);
+                check_windows_of(
+                    &values,
+                    &recipe(tile, fields),
+                    Packing::Dense,
+                    SHAPES[0],
+                    backend,
+                );
             }
         }
     }
@@ -138,7 +217,13 @@ fn a_tensor_that_is_one_tile_is_still_read_in_windows() {
     let input = file_of(&values(&[4000]), &[4000]);
     let recipe = recipe("[1, *]", FIELDS[0]);
     let method = Method::new(recipe, Packing::Dense);
-    quantize(&input, &folder.path().join("out"), &method, &settings(80, &progress)).unwrap();
+    quantize(
+        &input,
+        &folder.path().join("out"),
+        &method,
+        &settings(80, &progress),
+    )
+    .unwrap();
     let largest = largest.into_inner();
     assert!((1..=80 * 4).contains(&largest), "{largest}");
 }
@@ -153,8 +238,12 @@ fn stopping_at_any_point_leaves_the_old_output_and_nothing_else() {
     for steps in 0.. {
         let left = AtomicI32::new(steps);
         let progress = |_| left.fetch_sub(1, Relaxed) > 0;
-        match quantize(&input, &path, &Method::new(recipe.clone(), Packing::Dense), &settings(64, &progress))
-        {
+        match quantize(
+            &input,
+            &path,
+            &Method::new(recipe.clone(), Packing::Dense),
+            &settings(64, &progress),
+        ) {
             Ok(_) => return assert!(steps > 8, "there are four windows in each pass"),
             Err(error) => assert!(matches!(error, FileError::Interrupted), "{error}"),
         }
@@ -180,45 +269,92 @@ fn a_stack_gives_the_bytes_of_one_grouped_call() {
     let folder = tempfile::tempdir().unwrap();
     let narrow = folder.path().join("narrow");
     let wide = folder.path().join("wide");
-    for (tile, fields) in
-        [("[2, 8]", FIELDS[0]), ("[1, 16]", FIELDS[1]), ("[32, 64]", searched), ("[1, 4]", normed)]
-    {
+    for (tile, fields) in [
+        ("[2, 8]", FIELDS[0]),
+        ("[1, 16]", FIELDS[1]),
+        ("[32, 64]", searched),
+        ("[1, 4]", normed),
+    ] {
         for (outputs, scale_layout) in choices {
             let plain = Method::new(recipe(tile, fields), Packing::Dense);
-            let method = Method { outputs, scale_layout, stacks: true, ..plain };
+            let method = Method {
+                outputs,
+                scale_layout,
+                stacks: true,
+                ..plain
+            };
             let builder = KernelBuilder::of(method.spec(Operation::Quantize, Dtype::F32));
-            let kernel = builder.grouped(true).backend(Backend::Reference).compile().unwrap();
+            let kernel = builder
+                .grouped(true)
+                .backend(Backend::Reference)
+                .compile()
+                .unwrap();
             let call = kernel.call().stack(shape[0]);
-            let call =
-                if fields == normed { call.input("w", Tensor::new(&weights, &[37]).unwrap()) } else { call };
+            let call = if fields == normed {
+                call.input("w", Tensor::new(&weights, &[37]).unwrap())
+            } else {
+                call
+            };
             let options = RunOptions::new().seed(tensor_seed(SEED, "t"));
-            let whole = call.quantize(Tensor::new(&values, &shape).unwrap(), &options).unwrap();
+            let whole = call
+                .quantize(Tensor::new(&values, &shape).unwrap(), &options)
+                .unwrap();
 
             let mut input = file_of(&values, &shape);
             let case = format!("{fields}, {outputs}, {scale_layout}");
             let supply = Supply::Numbers(weights.iter().map(|&weight| weight.into()).collect());
             let given = Given::new([("w".to_owned(), supply)].into(), &mut input);
-            let settings = Settings { given, ..settings(24, &|_| true) };
+            let settings = Settings {
+                given,
+                ..settings(24, &|_| true)
+            };
             quantize(&input, &narrow, &method, &settings).unwrap();
             let file = fs::read(&narrow).unwrap();
             for &part in Part::ALL {
                 let stored = data(&file, &format!("t.{part}"));
                 assert_eq!(stored.as_deref(), whole.part(part), "{part} of {case}");
             }
-            dequantize(&TensorFile::open(&narrow).unwrap(), &wide, Wanted::default(), &settings).unwrap();
+            dequantize(
+                &TensorFile::open(&narrow).unwrap(),
+                &wide,
+                Wanted::default(),
+                &settings,
+            )
+            .unwrap();
             let restored = bytemuck::pod_collect_to_vec(&whole.dequantize::<f32>().unwrap());
-            assert_eq!(data(&fs::read(&wide).unwrap(), "t"), Some(restored), "{case}");
+            assert_eq!(
+                data(&fs::read(&wide).unwrap(), "t"),
+                Some(restored),
+                "{case}"
+            );
         }
     }
 }
 
 /// One window is the whole matrix, which is one call of the kernel.
-fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout, backend: Backend) {
+fn check_fused_windows(
+    fields: &str,
+    outputs: Outputs,
+    scale_layout: ScaleLayout,
+    backend: Backend,
+) {
     // Several blocks of each layout, with ragged edges.
-    let shape = [2, if scale_layout == ScaleLayout::Amd { 270 } else { 139 }, 75];
+    let shape = [
+        2,
+        if scale_layout == ScaleLayout::Amd {
+            270
+        } else {
+            139
+        },
+        75,
+    ];
     let recipe = Recipe::parse(&format!("recipe r {{ {fields} }}")).unwrap();
-    let method =
-        Method { outputs, scale_layout, stacks: true, ..Method::new(recipe.clone(), Packing::Dense) };
+    let method = Method {
+        outputs,
+        scale_layout,
+        stacks: true,
+        ..Method::new(recipe.clone(), Packing::Dense)
+    };
     let folder = tempfile::tempdir().unwrap();
     let narrow = folder.path().join("narrow");
     let wide = folder.path().join("wide");
@@ -226,33 +362,74 @@ fn check_fused_windows(fields: &str, outputs: Outputs, scale_layout: ScaleLayout
         let mut input = file_of(&values(&shape), &shape);
         let tensor = encoded::Encoded::new(input.tensor("t").unwrap().entry, Dtype::F32, &method);
         let supply = |(number, extra): (usize, &crate::Extra)| {
-            let count = tensor.layout().unwrap().array(Port::Extra(number)).unwrap().bytes() / 4;
-            let count = if extra.per == crate::Per::Column { count } else { count * shape[0] };
-            let numbers = values(&[count]).into_iter().map(|value| 1.0 + f64::from(value.abs()));
+            let count = tensor
+                .layout()
+                .unwrap()
+                .array(Port::Extra(number))
+                .unwrap()
+                .bytes()
+                / 4;
+            let count = if extra.per == crate::Per::Column {
+                count
+            } else {
+                count * shape[0]
+            };
+            let numbers = values(&[count])
+                .into_iter()
+                .map(|value| 1.0 + f64::from(value.abs()));
             (extra.name.clone(), Supply::Numbers(numbers.collect()))
         };
-        let supplies =
-            recipe.extras(Dtype::F32).iter().enumerate().filter(|(_, extra)| !extra.is_output).map(supply);
+        let supplies = recipe
+            .extras(Dtype::F32)
+            .iter()
+            .enumerate()
+            .filter(|(_, extra)| !extra.is_output)
+            .map(supply);
         let largest = AtomicU64::new(0);
         let progress = |bytes| {
             largest.fetch_max(bytes, Relaxed);
             true
         };
         let given = Given::new(supplies.collect(), &mut input);
-        let settings = Settings { given, backend, ..settings(budget, &progress) };
+        let settings = Settings {
+            given,
+            backend,
+            ..settings(budget, &progress)
+        };
         quantize(&input, &narrow, &method, &settings).unwrap();
         let largest_window = largest.load(Relaxed);
-        let wanted = Wanted { from_columns: outputs != Outputs::Rows, ..Wanted::default() };
-        dequantize(&TensorFile::open(&narrow).unwrap(), &wide, wanted, &settings).unwrap();
-        (largest_window, [&narrow, &wide].map(|path| fs::read(path).unwrap()))
+        let wanted = Wanted {
+            from_columns: outputs != Outputs::Rows,
+            ..Wanted::default()
+        };
+        dequantize(
+            &TensorFile::open(&narrow).unwrap(),
+            &wide,
+            wanted,
+            &settings,
+        )
+        .unwrap();
+        (
+            largest_window,
+            [&narrow, &wide].map(|path| fs::read(path).unwrap()),
+        )
     };
     let case = format!("{fields}, {outputs}, {scale_layout} on {backend}");
     let (whole_bytes, expected) = run(1 << 20);
     for budget in [40, 700] {
         let (window_bytes, found) = run(budget);
-        assert!(window_bytes < whole_bytes, "budget {budget} holds a whole matrix: {case}");
-        assert!(found[0] == expected[0], "quantized with budget {budget}: {case}");
-        assert!(found[1] == expected[1], "restored with budget {budget}: {case}");
+        assert!(
+            window_bytes < whole_bytes,
+            "budget {budget} holds a whole matrix: {case}"
+        );
+        assert!(
+            found[0] == expected[0],
+            "quantized with budget {budget}: {case}"
+        );
+        assert!(
+            found[1] == expected[1],
+            "restored with budget {budget}: {case}"
+        );
     }
 }
 
@@ -264,8 +441,9 @@ fn fused_recipes_layouts_and_column_outputs_take_windows_too() {
         "tile: [1, 8], format: e2m1, rounding: stochastic, global_scale: f32 = tensor.amax / 2688,
         scale: e4m3 = amax / 6 / global_scale";
     let rotated = format!("{TWO_LEVELS}, rotation: hadamard(32), column_rotation: hadamard(16)");
-    let normed =
-        format!("{TWO_LEVELS}, input w per column, output n per element = rms_norm(input, 0.1), x: n * w");
+    let normed = format!(
+        "{TWO_LEVELS}, input w per column, output n per element = rms_norm(input, 0.1), x: n * w"
+    );
     let squares = "tile: [4, 4], format: int3, scale: f32 = amax / 3";
     let observed = "tile: [2, 5], format: int3, input up per element, input given per tile, input gain per tensor,
         x: input * up, scale: f16 = given * gain, output low per tile = tile.min, output seen per tensor = tensor.amax";
@@ -280,19 +458,30 @@ fn fused_recipes_layouts_and_column_outputs_take_windows_too() {
         (squares, RowsAndTransposed, DeepGemm),
         (squares, Columns, Blocked128x4),
         (observed, Rows, RowMajor),
-        ("tile: [1, *], format: e4m3, scale: f32 = amax / 448", Columns, DeepGemm),
-        ("format: int4, rotation: hadamard(16), scale: f32 = tile.peak / -8", Rows, Blocked128x4),
+        (
+            "tile: [1, *], format: e4m3, scale: f32 = amax / 448",
+            Columns,
+            DeepGemm,
+        ),
+        (
+            "format: int4, rotation: hadamard(16), scale: f32 = tile.peak / -8",
+            Rows,
+            Blocked128x4,
+        ),
     ];
     for (number, (fields, outputs, scale_layout)) in cases.into_iter().enumerate() {
         let mut backends = vec![Backend::Cranelift];
-        // The slow back ends take the cases in which their tensor reductions differ most from a plain kernel's.
+        // The slow back ends take the cases in which their tensor reductions differ most from a
+        // plain kernel's.
         if [5, 6, 9].contains(&number) {
             backends.push(Backend::Reference);
             if cfg!(feature = "mlir") {
                 backends.push(Backend::Emulated(Chip::Sm90));
             }
         }
-        backends.into_iter().for_each(|backend| check_fused_windows(fields, outputs, scale_layout, backend));
+        backends
+            .into_iter()
+            .for_each(|backend| check_fused_windows(fields, outputs, scale_layout, backend));
     }
 }
 
@@ -303,7 +492,12 @@ fn a_nan_in_one_window_is_found_by_what_it_costs_in_others() {
     values[7 * 32..].fill(f32::NAN);
     let run = |preset| {
         let method = Method::new(Recipe::preset(preset).unwrap(), Packing::Dense);
-        quantize(&file_of(&values, &[8, 32]), &folder.path().join("out"), &method, &settings(32, &|_| true))
+        quantize(
+            &file_of(&values, &[8, 32]),
+            &folder.path().join("out"),
+            &method,
+            &settings(32, &|_| true),
+        )
     };
     assert!(matches!(run("nvfp4"), Err(FileError::NonFinite(name)) if name == "t"));
     run("mxfp4").unwrap();

@@ -16,8 +16,8 @@ named_enum! {
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Packing as "packing" {
-        /// A row is a little-endian stream of bits, so the first of two 4-bit codes is the low nibble.
-        /// Each row starts on a byte, and its spare bits are zero.
+        /// A row is a little-endian stream of bits, so the first of two 4-bit codes is the low
+        /// nibble. Each row starts on a byte, and its spare bits are zero.
         #[default]
         Dense = "dense",
         /// One code in the low bits of each byte.
@@ -27,8 +27,13 @@ named_enum! {
 
 impl Packing {
     pub(crate) fn entry_bits(self, part: Part, format: &Format) -> u32 {
-        let shares_bytes = self == Self::Dense && part.level() == Level::Element && format.bits() < 8;
-        if shares_bytes { format.bits() } else { format.bits().next_power_of_two().max(8) }
+        let shares_bytes =
+            self == Self::Dense && part.level() == Level::Element && format.bits() < 8;
+        if shares_bytes {
+            format.bits()
+        } else {
+            format.bits().next_power_of_two().max(8)
+        }
     }
 }
 
@@ -41,19 +46,30 @@ pub(crate) const MAX_PADDING: usize = 256;
 /// The rows and columns that a shape is seen as, if its elements can be addressed.
 pub(crate) fn rows_and_columns(shape: &[usize]) -> Result<(usize, usize)> {
     let (&columns, leading) = shape.split_last().unwrap_or((&1, &[]));
-    let rows = leading.iter().try_fold(1_usize, |rows, &extent| rows.checked_mul(extent));
-    let fits =
-        |rows: &usize| (*rows).max(1).checked_mul(columns.max(1)).is_some_and(|size| size <= MAX_ELEMENTS);
-    rows.filter(fits).map(|rows| (rows, columns)).ok_or_else(|| Error::TooLarge(shape.to_vec()))
+    let rows = leading
+        .iter()
+        .try_fold(1_usize, |rows, &extent| rows.checked_mul(extent));
+    let fits = |rows: &usize| {
+        (*rows)
+            .max(1)
+            .checked_mul(columns.max(1))
+            .is_some_and(|size| size <= MAX_ELEMENTS)
+    };
+    rows.filter(fits)
+        .map(|rows| (rows, columns))
+        .ok_or_else(|| Error::TooLarge(shape.to_vec()))
 }
 
-/// Why an array with the right number of values would still give them to the wrong columns or tiles, if it would.
+/// Why an array with the right number of values would still give them to the wrong columns or
+/// tiles, if it would.
 pub(crate) fn misshapen(per: Per, shape: &[usize], tiles_across: usize) -> Option<String> {
     let is_flat = shape.iter().filter(|&&extent| extent != 1).count() <= 1;
     match per {
         Per::Column if !is_flat => Some(format!("must be one row, but has the shape {shape:?}")),
         Per::Tile if !is_flat && tiles_across > 1 && shape.last() != Some(&tiles_across) => {
-            Some(format!("must be flat or have rows of {tiles_across} tiles, but has the shape {shape:?}"))
+            Some(format!(
+                "must be flat or have rows of {tiles_across} tiles, but has the shape {shape:?}"
+            ))
         }
         _ => None,
     }
@@ -68,11 +84,19 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout that `recipe` gives a tensor of this type and shape, with the row output and row-major scales.
-    /// [`KernelBuilder::layout`](crate::KernelBuilder::layout) has the other choices.
+    /// The layout that `recipe` gives a tensor of this type and shape, with the row output and
+    /// row-major scales. [`KernelBuilder::layout`](crate::KernelBuilder::layout) has the other
+    /// choices.
     pub fn new(recipe: &Recipe, input: Dtype, shape: &[usize], packing: Packing) -> Result<Self> {
         let placement = |(part, format)| {
-            (Port::Part(part), Placement::new(Per::of(part), packing.entry_bits(part, format), recipe.tile()))
+            (
+                Port::Part(part),
+                Placement::new(
+                    Per::of(part),
+                    packing.entry_bits(part, format),
+                    recipe.tile(),
+                ),
+            )
         };
         Self::of(recipe.parts(input).map(placement), shape, None)
     }
@@ -88,8 +112,10 @@ impl Layout {
         let mut arrays = [None; Port::COUNT];
         for (port, placement) in placements {
             if grouping.is_some() || placement.scale_layout != ScaleLayout::RowMajor {
-                let padded =
-                    [rows + MAX_PADDING * grouping.map_or(1, |groups| groups.count), columns + MAX_PADDING];
+                let padded = [
+                    rows + MAX_PADDING * grouping.map_or(1, |groups| groups.count),
+                    columns + MAX_PADDING,
+                ];
                 rows_and_columns(&padded).map_err(|_| Error::TooLarge(shape.to_vec()))?;
             }
             let in_bytes = |Grouping { count, is_stack }| PartLayout {
@@ -99,9 +125,14 @@ impl Layout {
                 scale_layout: ScaleLayout::RowMajor,
                 is_padded: false,
             };
-            arrays[port.index()] = Some(grouping.map_or_else(|| placement.grid(rows, columns), in_bytes));
+            arrays[port.index()] =
+                Some(grouping.map_or_else(|| placement.grid(rows, columns), in_bytes));
         }
-        Ok(Self { rows, columns, arrays })
+        Ok(Self {
+            rows,
+            columns,
+            arrays,
+        })
     }
 
     /// The product of all dimensions but the last.
@@ -114,8 +145,8 @@ impl Layout {
         self.columns
     }
 
-    /// The layout of one part, if the recipe stores it. With groups it is one row of bytes, in which each group has
-    /// the layout of a tensor of its own.
+    /// The layout of one part, if the recipe stores it. With groups it is one row of bytes, in
+    /// which each group has the layout of a tensor of its own.
     pub fn part(&self, part: Part) -> Option<PartLayout> {
         self.array(Port::Part(part))
     }
@@ -126,7 +157,9 @@ impl Layout {
 
     /// The parts that the recipe stores.
     pub fn parts(&self) -> impl Iterator<Item = (Part, PartLayout)> {
-        Part::ALL.iter().filter_map(|&part| Some((part, self.part(part)?)))
+        Part::ALL
+            .iter()
+            .filter_map(|&part| Some((part, self.part(part)?)))
     }
 
     /// The size of a part's buffer in bytes; 0 if the recipe does not store it.
@@ -146,7 +179,8 @@ pub struct PartLayout {
 }
 
 impl PartLayout {
-    /// The grid's height. Where a [`ScaleLayout`] repeats the scales of tall tiles, it counts the tensor's rows.
+    /// The grid's height. Where a [`ScaleLayout`] repeats the scales of tall tiles, it counts the
+    /// tensor's rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -193,14 +227,17 @@ impl PartLayout {
 
     /// How many entries of whole bytes come before this one.
     pub(crate) fn position(&self, row: usize, column: usize) -> usize {
-        self.order().position([self.rows, self.columns], [row, column])
+        self.order()
+            .position([self.rows, self.columns], [row, column])
     }
 
     /// The code at a place in the grid, or `None` outside the grid or the buffer.
     pub fn code(&self, buffer: &[u8], row: usize, column: usize) -> Option<u32> {
         let is_inside = row < self.rows && column < self.columns && buffer.len() >= self.bytes();
         is_inside.then(|| match self.scale_layout {
-            ScaleLayout::RowMajor => read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits),
+            ScaleLayout::RowMajor => {
+                read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits)
+            }
             _ => read_entry(buffer, self.position(row, column), self.entry_bits),
         })
     }
@@ -214,13 +251,20 @@ fn entry_span(column: usize, bits: u32) -> (std::ops::Range<usize>, usize) {
 
 pub(crate) fn read_entry(row: &[u8], column: usize, bits: u32) -> u32 {
     let (bytes, shift) = entry_span(column, bits);
-    let word = row[bytes].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let word = row[bytes]
+        .iter()
+        .rev()
+        .fold(0, |word, &byte| word << 8 | u64::from(byte));
     ((word >> shift) % (1 << bits)) as u32
 }
 
-/// Keeps the entries before this one and zeroes the rest of its last byte, so a row is written left to right.
+/// Keeps the entries before this one and zeroes the rest of its last byte, so a row is written left
+/// to right.
 pub(crate) fn write_entry(row: &mut [u8], column: usize, bits: u32, code: u32) {
     let (bytes, shift) = entry_span(column, bits);
     let word = u64::from(row[bytes.start]) % (1 << shift) + (u64::from(code) << shift);
-    row[bytes].iter_mut().zip(word.to_le_bytes()).for_each(|(byte, new)| *byte = new);
+    row[bytes]
+        .iter_mut()
+        .zip(word.to_le_bytes())
+        .for_each(|(byte, new)| *byte = new);
 }

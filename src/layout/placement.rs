@@ -18,7 +18,8 @@ pub(crate) struct Placement {
     pub scale_layout: ScaleLayout,
     /// Whether the grid has its layout's padding.
     pub is_padded: bool,
-    /// How many consecutive rows of the array hold the same scales, because they lie in the same tiles of the recipe.
+    /// How many consecutive rows of the array hold the same scales, because they lie in the same
+    /// tiles of the recipe.
     pub repeats: Extent,
 }
 
@@ -36,9 +37,14 @@ impl Grouping {
     pub(super) fn check(self, rows: usize) -> Result<()> {
         let Self { count, is_stack } = self;
         if !(1..=Self::MAX_COUNT).contains(&count) {
-            Err(Error::Groups(format!("there must be 1 to {}, not {count}", Self::MAX_COUNT)))
+            Err(Error::Groups(format!(
+                "there must be 1 to {}, not {count}",
+                Self::MAX_COUNT
+            )))
         } else if is_stack && !rows.is_multiple_of(count) {
-            Err(Error::Groups(format!("{rows} rows are not {count} matrices of one size")))
+            Err(Error::Groups(format!(
+                "{rows} rows are not {count} matrices of one size"
+            )))
         } else {
             Ok(())
         }
@@ -64,15 +70,23 @@ impl Placement {
         }
     }
 
-    /// The placement in which consumers of the layout read these scales, which differs if a tile has several rows.
+    /// The placement in which consumers of the layout read these scales, which differs if a tile
+    /// has several rows.
     pub fn for_consumers(self) -> Self {
         if self.tile.rows == Extent::Fixed(1) || self.tile == Tile::TENSOR {
             self
         } else if self.scale_layout.is_by_rows(self.entry_bits) {
-            Self { tile: Tile::new(1, self.tile.columns), repeats: self.tile.rows, ..self }
+            Self {
+                tile: Tile::new(1, self.tile.columns),
+                repeats: self.tile.rows,
+                ..self
+            }
         } else {
             // DeepGEMM reads such scales with plain loads, and asserts that they are contiguous.
-            Self { is_padded: false, ..self }
+            Self {
+                is_padded: false,
+                ..self
+            }
         }
     }
 
@@ -89,7 +103,8 @@ impl Placement {
         }
     }
 
-    /// Whether the array has a row for each of the tensor's, so that groups neither pad it nor leave any of it over.
+    /// Whether the array has a row for each of the tensor's, so that groups neither pad it nor
+    /// leave any of it over.
     pub fn follows_rows(self) -> bool {
         self.per == Per::Element && !self.is_transposed
     }
@@ -101,27 +116,53 @@ impl Placement {
     /// The array for a tensor, or for one group.
     pub fn grid(self, rows: usize, columns: usize) -> PartLayout {
         let [rows, columns] = self.sides([rows, columns]);
-        let Self { entry_bits, scale_layout, is_padded, .. } = self;
-        PartLayout { rows, columns, entry_bits, scale_layout, is_padded }
+        let Self {
+            entry_bits,
+            scale_layout,
+            is_padded,
+            ..
+        } = self;
+        PartLayout {
+            rows,
+            columns,
+            entry_bits,
+            scale_layout,
+            is_padded,
+        }
     }
 
     /// The array's rows and columns for a tensor of this shape, without padding.
     pub fn sides<N: Number<usize>>(self, [rows, columns]: [N; 2]) -> [N; 2] {
         let one = rows.constant(1);
         let count = |length: N, side| {
-            if let Extent::Fixed(side) = side { length.pieces_of(side) } else { length.smaller(one) }
+            if let Extent::Fixed(side) = side {
+                length.pieces_of(side)
+            } else {
+                length.smaller(one)
+            }
         };
-        let (down, across) = if self.is_transposed { (columns, rows) } else { (rows, columns) };
+        let (down, across) = if self.is_transposed {
+            (columns, rows)
+        } else {
+            (rows, columns)
+        };
         match self.per {
             Per::Tensor => [one, one],
             Per::Column => [one, columns],
-            _ => [count(down, self.tile.rows), count(across, self.tile.columns)],
+            _ => [
+                count(down, self.tile.rows),
+                count(across, self.tile.columns),
+            ],
         }
     }
 
     pub fn row_bytes<N: Number<usize>>(self, entries: N) -> N {
         let bits = self.entry_bits as usize;
-        if bits.is_multiple_of(8) { entries * (bits / 8) } else { (entries * bits).pieces_of(8) }
+        if bits.is_multiple_of(8) {
+            entries * (bits / 8)
+        } else {
+            (entries * bits).pieces_of(8)
+        }
     }
 
     /// The array's size for a tensor of this shape, padding included.
@@ -130,8 +171,9 @@ impl Placement {
         rows * self.row_bytes(entries)
     }
 
-    /// How the array grows with a group's rows. A group of `m` rows takes `ceil(m * numerator / denominator)` *steps*,
-    /// or without a ratio one step whatever `m` is, even 0.
+    /// How the array grows with a group's rows. A group of `m` rows takes
+    /// `ceil(m * numerator / denominator)` *steps*, or without a ratio one step whatever `m` is,
+    /// even 0.
     pub fn ratio(self) -> Option<(usize, usize)> {
         let along = usize::from(self.is_transposed);
         match [self.tile.rows, self.tile.columns][along] {
@@ -146,7 +188,9 @@ impl Placement {
     /// The [steps](Self::ratio) of a group with so many rows.
     pub fn steps<N: Number<usize>>(self, rows: N) -> N {
         self.ratio()
-            .map_or(rows.constant(1), |(numerator, denominator)| (rows * numerator).pieces_of(denominator))
+            .map_or(rows.constant(1), |(numerator, denominator)| {
+                (rows * numerator).pieces_of(denominator)
+            })
     }
 
     /// The bytes of one [step](Self::ratio).
@@ -154,14 +198,16 @@ impl Placement {
         self.bytes([columns.constant(1), columns])
     }
 
-    /// The bytes for so many groups: of one size, or if `has_ends` of any sizes. All groups share an array per column.
+    /// The bytes for so many groups: of one size, or if `has_ends` of any sizes. All groups share
+    /// an array per column.
     pub fn capacity<N: Number<usize>>(self, [rows, columns]: [N; 2], count: N, has_ends: N) -> N {
         let in_stack = count * self.steps(rows / count);
         let steps = match self.ratio() {
             _ if self.per == Per::Column => rows.constant(1),
-            Some((numerator, denominator)) => {
-                has_ends.select((rows * numerator + count * (denominator - 1)) / denominator, in_stack)
-            }
+            Some((numerator, denominator)) => has_ends.select(
+                (rows * numerator + count * (denominator - 1)) / denominator,
+                in_stack,
+            ),
             None => in_stack,
         };
         steps * self.step_bytes(columns)

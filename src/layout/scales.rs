@@ -1,13 +1,15 @@
-//! The orders in which matrix kernels want their scales. Each is a table, which every back end reads.
+//! The orders in which matrix kernels want their scales. Each is a table, which every back end
+//! reads.
 
 use narrowcast_ir::named_enum;
 
 use crate::number::Number;
 
 named_enum! {
-    /// Where the scale in row `r` and column `c` of the grid of scales goes, with `c` along the axis that a product
-    /// contracts. The grid is padded with zeros. Matrix kernels mostly read a scale for each row of the tensor, and then
-    /// a tile of several rows repeats its scale in each. `docs/formats.md` has the formulas.
+    /// Where the scale in row `r` and column `c` of the grid of scales goes, with `c` along the
+    /// axis that a product contracts. The grid is padded with zeros. Matrix kernels mostly read a
+    /// scale for each row of the tensor, and then a tile of several rows repeats its scale in each.
+    /// `docs/formats.md` has the formulas.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum ScaleLayout as "scale layout" {
@@ -35,14 +37,25 @@ pub(crate) struct Digit {
 }
 
 const fn digit(divisor: usize, count: usize, weight: usize) -> Digit {
-    Digit { divisor, count: Some(count), weight, spans: false }
+    Digit {
+        divisor,
+        count: Some(count),
+        weight,
+        spans: false,
+    }
 }
 
 const fn highest(divisor: usize, weight: usize, spans: bool) -> Digit {
-    Digit { divisor, count: None, weight, spans }
+    Digit {
+        divisor,
+        count: None,
+        weight,
+        spans,
+    }
 }
 
-/// An entry's position is the sum of its row's digits and its column's. Each pair is for rows and for columns.
+/// An entry's position is the sum of its row's digits and its column's. Each pair is for rows and
+/// for columns.
 ///
 /// In `128x4`, the position of row `r` and column `c` within its block of 512 has these bits:
 ///
@@ -68,8 +81,10 @@ impl ScaleLayout {
     }
 
     pub(crate) fn order(self, entry_bits: u32, is_padded: bool) -> Order {
-        const ROW_MAJOR: Order =
-            Order { padding: [1, 1], digits: [&[highest(1, 1, true)], &[highest(1, 1, false)]] };
+        const ROW_MAJOR: Order = Order {
+            padding: [1, 1],
+            digits: [&[highest(1, 1, true)], &[highest(1, 1, false)]],
+        };
         const BLOCKED: Order = Order {
             padding: [128, 4],
             digits: [
@@ -79,10 +94,15 @@ impl ScaleLayout {
         };
         const WORDS_BY_COLUMN: Order = Order {
             padding: [4, 4],
-            digits: [&[highest(1, 4, false)], &[digit(1, 4, 1), highest(4, 4, true)]],
+            digits: [
+                &[highest(1, 4, false)],
+                &[digit(1, 4, 1), highest(4, 4, true)],
+            ],
         };
-        const BY_COLUMN: Order =
-            Order { padding: [4, 1], digits: [&[highest(1, 1, false)], &[highest(1, 1, true)]] };
+        const BY_COLUMN: Order = Order {
+            padding: [4, 1],
+            digits: [&[highest(1, 1, false)], &[highest(1, 1, true)]],
+        };
         const AMD: Order = Order {
             padding: [256, 8],
             digits: [
@@ -97,7 +117,14 @@ impl ScaleLayout {
             Self::DeepGemm => BY_COLUMN,
             Self::Amd => AMD,
         };
-        if is_padded { order } else { Order { padding: [1, 1], ..order } }
+        if is_padded {
+            order
+        } else {
+            Order {
+                padding: [1, 1],
+                ..order
+            }
+        }
     }
 }
 
@@ -106,12 +133,16 @@ impl Order {
         [0, 1].map(|axis| grid[axis].pieces_of(self.padding[axis]) * self.padding[axis])
     }
 
-    /// The padded grid as bands along its outermost digit: how many there are, and the entries in each.
+    /// The padded grid as bands along its outermost digit: how many there are, and the entries in
+    /// each.
     #[cfg(feature = "cli")]
     pub fn bands(self, grid: [usize; 2]) -> [usize; 2] {
         let padded = self.padded(grid);
-        let outermost = |axis: usize| Some((axis, self.digits[axis].iter().find(|digit| digit.spans)?));
-        let count = (0..2).find_map(outermost).map_or(1, |(axis, digit)| padded[axis] / digit.divisor);
+        let outermost =
+            |axis: usize| Some((axis, self.digits[axis].iter().find(|digit| digit.spans)?));
+        let count = (0..2)
+            .find_map(outermost)
+            .map_or(1, |(axis, digit)| padded[axis] / digit.divisor);
         [count, padded[0] * padded[1] / count.max(1)]
     }
 
@@ -122,9 +153,22 @@ impl Order {
 
     /// What an entry's row (axis 0) or its column adds to its position.
     pub fn share<N: Number<usize>>(self, grid: [N; 2], axis: usize, index: N) -> N {
-        self.digits[axis].iter().fold(index.constant(0), |sum, &Digit { divisor, count, weight, spans }| {
-            let term = count.map_or(index / divisor, |count| index / divisor % count) * weight;
-            sum + if spans { term * self.padded(grid)[1 - axis] } else { term }
-        })
+        self.digits[axis].iter().fold(
+            index.constant(0),
+            |sum,
+             &Digit {
+                 divisor,
+                 count,
+                 weight,
+                 spans,
+             }| {
+                let term = count.map_or(index / divisor, |count| index / divisor % count) * weight;
+                sum + if spans {
+                    term * self.padded(grid)[1 - axis]
+                } else {
+                    term
+                }
+            },
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! The loop program: typed, structured SSA with loops, vectors, memory and threads.
 //!
-//! Schedules write it through a [`Builder`], with Rust's own operators, and emitters translate it. A function prints as:
+//! Schedules write it through a [`Builder`], with Rust's own operators, and emitters translate it.
+//! A function prints as:
 //!
 //! ```text
 //! local fn double(v0: ptr, v1: i64) {
@@ -12,7 +13,10 @@
 //!     }
 //! }
 //! ```
-#![cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "some of it serves only the MLIR emitter"))]
+#![cfg_attr(
+    not(feature = "mlir"),
+    allow(dead_code, reason = "some of it serves only the MLIR emitter")
+)]
 
 mod builder;
 mod nodes;
@@ -29,6 +33,7 @@ pub(crate) use nodes::*;
 pub(crate) use print::list;
 pub(crate) use types::*;
 
-/// The bytes within which CPUs shuffle, narrow and look up cheaply. Wider registers are several such *blocks*.
+/// The bytes within which CPUs shuffle, narrow and look up cheaply. Wider registers are several
+/// such *blocks*.
 pub(crate) const BLOCK: usize = 16;
 pub(crate) const CACHE_LINE: usize = 64;

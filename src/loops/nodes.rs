@@ -5,7 +5,8 @@ use narrowcast_ir::named_enum;
 
 use super::types::Type;
 
-/// A typed variable or constant. Each variable is defined once, and numbers rise in the order of definition.
+/// A typed variable or constant. Each variable is defined once, and numbers rise in the order of
+/// definition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Operand {
     pub atom: Atom,
@@ -21,18 +22,27 @@ pub(crate) enum Atom {
 
 impl Operand {
     pub fn variable(self) -> Option<usize> {
-        if let Atom::Variable(number) = self.atom { Some(number) } else { None }
+        if let Atom::Variable(number) = self.atom {
+            Some(number)
+        } else {
+            None
+        }
     }
 
     pub fn constant(self) -> Option<i64> {
-        if let Atom::Constant(number) = self.atom { Some(number) } else { None }
+        if let Atom::Constant(number) = self.atom {
+            Some(number)
+        } else {
+            None
+        }
     }
 }
 
 named_enum! {
     /// Wrapping integer arithmetic. Operands are unsigned unless the name says otherwise.
     pub(crate) enum Binary as "operation" {
-        /// The first operand may be a pointer. The second is then a signed number of bytes, of any width.
+        /// The first operand may be a pointer. The second is then a signed number of bytes, of any
+        /// width.
         Add = "add",
         Sub = "sub",
         Mul = "mul",
@@ -84,8 +94,8 @@ pub(crate) enum CpuidRegister {
     Ecx,
 }
 
-/// An operation. Brackets list its operands. In `Binary`, `Compare`, `Select` and `Lane`, a scalar operand stands for
-/// every lane.
+/// An operation. Brackets list its operands. In `Binary`, `Compare`, `Select` and `Lane`, a scalar
+/// operand stands for every lane.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
     // Values
@@ -110,14 +120,16 @@ pub(crate) enum Op {
     Splat,
     /// A vector of its scalar operands.
     FromLanes,
-    /// `(first, second)`: the lanes at these positions, counted through both vectors. One position gives a scalar.
+    /// `(first, second)`: the lanes at these positions, counted through both vectors. One position
+    /// gives a scalar.
     Shuffle(Vec<usize>),
-    /// `(first, second)`: narrows with saturation. Each 16 bytes of the result hold the same 16 bytes of `first` and
-    /// then of `second`.
+    /// `(first, second)`: narrows with saturation. Each 16 bytes of the result hold the same 16
+    /// bytes of `first` and then of `second`.
     NarrowBlocks {
         is_signed: bool,
     },
-    /// `(table, indices)`: for each index, which is below 16, that byte among the same 16 bytes of the table.
+    /// `(table, indices)`: for each index, which is below 16, that byte among the same 16 bytes of
+    /// the table.
     LookUpBlocks,
     /// `JoinPairs(bits)`: packs each two `bits`-bit codes into a double-width lane, first lowest.
     JoinPairs(usize),
@@ -127,14 +139,15 @@ pub(crate) enum Op {
     // Memory
     /// The address of a stack slot of this size, aligned to 16 or more, live for the whole call.
     Stack(usize),
-    /// The address of a word that lasts as long as the program and starts as 0. A function has at most one.
+    /// The address of a word that lasts as long as the program and starts as 0. A function has at
+    /// most one.
     Static,
     /// `(address)`.
     Load {
         alignment: usize,
     },
-    /// `(address, value)`. An emitter may store a wide vector's first lanes before it loads what later ones need, and
-    /// interleave it with the stores beside it. So it must overlap neither.
+    /// `(address, value)`. An emitter may store a wide vector's first lanes before it loads what
+    /// later ones need, and interleave it with the stores beside it. So it must overlap neither.
     Store {
         alignment: usize,
     },
@@ -151,18 +164,18 @@ pub(crate) enum Op {
     AtomicSwap,
 
     // Control
-    /// `(start, end, step, state...)`: a loop over a signed index. Its region takes the index and the state, and yields
-    /// the next state. The results are the last.
+    /// `(start, end, step, state...)`: a loop over a signed index. Its region takes the index and
+    /// the state, and yields the next state. The results are the last.
     For(LoopHint),
-    /// `(state)`: runs its region, which yields whether to go on and the next state. The result is the last state that
-    /// the region took.
+    /// `(state)`: runs its region, which yields whether to go on and the next state. The result is
+    /// the last state that the region took.
     While,
     /// `(condition)`: the results of the first region if it holds, and else of the second.
     If,
     /// The results of the first region, unless that bails: then those of the second, which is cold.
     Guarded,
-    /// `(masks...)`: leaves the fast side of the `Guarded` that it lies directly in, if any of their bits is set.
-    /// Vectors among them fill whole blocks of 16 bytes.
+    /// `(masks...)`: leaves the fast side of the `Guarded` that it lies directly in, if any of
+    /// their bits is set. Vectors among them fill whole blocks of 16 bytes.
     Bail,
     /// Calls an earlier function.
     Call(String),
@@ -176,7 +189,8 @@ pub(crate) enum Op {
     SavedState,
     /// `(key)`: Linux's `getauxval`.
     AuxiliaryValue,
-    /// `(mode)`: sets the thread's floating-point mode, and gives the one that it had. The default mode is 0.
+    /// `(mode)`: sets the thread's floating-point mode, and gives the one that it had. The default
+    /// mode is 0.
     ExchangeFloatMode,
 
     // GPUs
@@ -194,7 +208,8 @@ pub(crate) enum Op {
     },
     /// `(condition)`: whether it holds for any thread of the warp. The whole warp must take part.
     Vote,
-    /// `(address, value)`: raises an unsigned integer to at least `value`. Only later launches read the result.
+    /// `(address, value)`: raises an unsigned integer to at least `value`. Only later launches read
+    /// the result.
     AtomicMax,
 
     /// An instruction that an emitter has selected, by its name there. No schedule writes one.
@@ -245,7 +260,10 @@ impl Inst {
     pub fn each_operand(&self, visit: &mut impl FnMut(Operand)) {
         self.args.iter().copied().for_each(&mut *visit);
         for region in &self.regions {
-            region.insts.iter().for_each(|inst| inst.each_operand(visit));
+            region
+                .insts
+                .iter()
+                .for_each(|inst| inst.each_operand(visit));
             region.yields.iter().copied().for_each(&mut *visit);
         }
     }

@@ -43,10 +43,16 @@ impl Display for Op {
             }
             Self::Native(name) => f.write_str(name),
             // The remaining operations have no fields, and print as their names in snake case.
-            _ => format!("{self:?}").char_indices().try_for_each(|(position, letter)| {
-                let gap = if position > 0 && letter.is_uppercase() { "_" } else { "" };
-                write!(f, "{gap}{}", letter.to_ascii_lowercase())
-            }),
+            _ => format!("{self:?}")
+                .char_indices()
+                .try_for_each(|(position, letter)| {
+                    let gap = if position > 0 && letter.is_uppercase() {
+                        "_"
+                    } else {
+                        ""
+                    };
+                    write!(f, "{gap}{}", letter.to_ascii_lowercase())
+                }),
         }
     }
 }
@@ -57,28 +63,54 @@ fn runs(positions: &[usize]) -> String {
         [first, _, .., last] => format!("{first}..{}", last + 1),
         short => list(short),
     };
-    list(positions.chunk_by(|position, next| position + 1 == *next).map(run))
+    list(
+        positions
+            .chunk_by(|position, next| position + 1 == *next)
+            .map(run),
+    )
 }
 
 /// The items with commas between them.
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn declared(operands: &[Operand]) -> String {
-    list(operands.iter().map(|operand| format!("{operand}: {}", operand.ty)))
+    list(
+        operands
+            .iter()
+            .map(|operand| format!("{operand}: {}", operand.ty)),
+    )
 }
 
 impl Inst {
     /// The instruction without its regions' bodies.
     pub(super) fn head(&self) -> String {
-        let Self { op, args, regions, results } = self;
-        let results = if results.is_empty() { String::new() } else { format!("{} = ", declared(results)) };
+        let Self {
+            op,
+            args,
+            regions,
+            results,
+        } = self;
+        let results = if results.is_empty() {
+            String::new()
+        } else {
+            format!("{} = ", declared(results))
+        };
         let carried = |params: &[Operand], state: &[Operand]| match params {
             [] => String::new(),
             _ => format!(
                 " with {}",
-                list(params.iter().zip(state).map(|(param, first)| format!("{param} = {first}")))
+                list(
+                    params
+                        .iter()
+                        .zip(state)
+                        .map(|(param, first)| format!("{param} = {first}"))
+                )
             ),
         };
         let operation = match (op, &args[..], &regions[..]) {
@@ -90,7 +122,10 @@ impl Inst {
                     LoopHint::Rolled => "rolled ",
                     LoopHint::Hot { .. } => "hot ",
                 };
-                format!("{hint}for {index} in {start}..{end} step {step}{}", carried(params, state))
+                format!(
+                    "{hint}for {index} in {start}..{end} step {step}{}",
+                    carried(params, state)
+                )
             }
             (Op::While, state, [body]) => format!("while{}", carried(&body.params, state)),
             (_, [], _) => op.to_string(),
@@ -100,7 +135,12 @@ impl Inst {
     }
 }
 
-fn write_region(f: &mut Formatter<'_>, region: &Region, indent: usize, last_word: &str) -> fmt::Result {
+fn write_region(
+    f: &mut Formatter<'_>,
+    region: &Region,
+    indent: usize,
+    last_word: &str,
+) -> fmt::Result {
     for inst in &region.insts {
         write!(f, "{:indent$}{}", "", inst.head())?;
         for (position, inner) in inst.regions.iter().enumerate() {
@@ -126,8 +166,14 @@ impl Display for Function {
         match self.linkage {
             Linkage::Local => f.write_str("local")?,
             Linkage::Exported => f.write_str("exported")?,
-            Linkage::Launched { threads, shared_bytes } => {
-                write!(f, "launched[{threads} threads, {shared_bytes} shared bytes]")?;
+            Linkage::Launched {
+                threads,
+                shared_bytes,
+            } => {
+                write!(
+                    f,
+                    "launched[{threads} threads, {shared_bytes} shared bytes]"
+                )?;
             }
         }
         writeln!(f, " fn {}({}) {{", self.name, declared(&self.body.params))?;

@@ -1,4 +1,5 @@
-//! Drops the instructions whose results nothing uses, so that a schedule can compute what it may not need.
+//! Drops the instructions whose results nothing uses, so that a schedule can compute what it may
+//! not need.
 
 use super::nodes::{Function, Operand, Region};
 
@@ -14,7 +15,9 @@ fn prune_region(region: &mut Region, is_used: &mut [bool]) {
         let mut results = inst.results.iter().filter_map(|result| result.variable());
         let is_kept = !inst.op.is_pure() || results.any(|variable| is_used[variable]);
         if is_kept {
-            inst.regions.iter_mut().for_each(|inner| prune_region(inner, is_used));
+            inst.regions
+                .iter_mut()
+                .for_each(|inner| prune_region(inner, is_used));
             mark(&inst.args, is_used);
         }
         is_kept
@@ -23,5 +26,8 @@ fn prune_region(region: &mut Region, is_used: &mut [bool]) {
 }
 
 fn mark(operands: &[Operand], is_used: &mut [bool]) {
-    operands.iter().filter_map(|operand| operand.variable()).for_each(|variable| is_used[variable] = true);
+    operands
+        .iter()
+        .filter_map(|operand| operand.variable())
+        .for_each(|variable| is_used[variable] = true);
 }

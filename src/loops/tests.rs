@@ -6,7 +6,9 @@ fn build<'b>(
     write: impl FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
 ) -> Result<String, String> {
     let function = b.function("f".into(), Linkage::Local, params, write);
-    function.map(|function| function.to_string()).map_err(|error| error.to_string())
+    function
+        .map(|function| function.to_string())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]

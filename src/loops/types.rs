@@ -48,9 +48,14 @@ impl Type {
         Self::of(Scalar::Int(bits))
     }
 
-    /// The type that moves a power of two of bytes at once: an integer up to 8, and a vector of bytes beyond.
+    /// The type that moves a power of two of bytes at once: an integer up to 8, and a vector of
+    /// bytes beyond.
     pub const fn of_bytes(bytes: usize) -> Self {
-        if bytes <= 8 { Self::int(8 * bytes) } else { I8.by(bytes) }
+        if bytes <= 8 {
+            Self::int(8 * bytes)
+        } else {
+            I8.by(bytes)
+        }
     }
 
     /// This type's scalar in a vector of `lanes` lanes.
@@ -82,7 +87,8 @@ impl Type {
         constant as u64 & u64::MAX >> (64 - self.bits())
     }
 
-    /// The low bits of a number that fit in a lane, with their sign extended. Constants are kept in this form.
+    /// The low bits of a number that fit in a lane, with their sign extended. Constants are kept in
+    /// this form.
     pub fn wrap(self, number: i64) -> i64 {
         let spare = 64_usize.saturating_sub(self.bits());
         number << spare >> spare

@@ -1,7 +1,7 @@
 //! A caller's array, whose rows may have gaps between them.
 //!
-//! The gaps may be another array's, which another thread is writing. A slice over all rows would claim them too, so
-//! these types hold a pointer and lend one row at a time.
+//! The gaps may be another array's, which another thread is writing. A slice over all rows would
+//! claim them too, so these types hold a pointer and lend one row at a time.
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -18,12 +18,20 @@ pub(crate) struct Rows {
 
 impl Rows {
     pub fn contiguous(span: usize) -> Self {
-        Self { span, row_bytes: usize::MAX, stride: usize::MAX }
+        Self {
+            span,
+            row_bytes: usize::MAX,
+            stride: usize::MAX,
+        }
     }
 
     pub fn strided(span: usize, row_bytes: usize, stride: usize) -> Self {
         if row_bytes < stride && row_bytes < span {
-            Self { span, row_bytes, stride }
+            Self {
+                span,
+                row_bytes,
+                stride,
+            }
         } else {
             Self::contiguous(span)
         }
@@ -32,7 +40,9 @@ impl Rows {
     /// How many of the array's bytes lie between this offset and the next gap.
     fn rest_of_row(self, offset: usize) -> usize {
         assert!(offset <= self.span);
-        self.row_bytes.saturating_sub(offset % self.stride).min(self.span - offset)
+        self.row_bytes
+            .saturating_sub(offset % self.stride)
+            .min(self.span - offset)
     }
 }
 
@@ -48,7 +58,8 @@ pub(crate) struct Borrowed<'a> {
 #[derive(Default)]
 pub(crate) struct BorrowedMut<'a>(Borrowed<'a>, PhantomData<&'a mut [u8]>);
 
-// SAFETY: it is a `&[u8]` for each row, or within a `BorrowedMut` a `&mut [u8]`, and those are `Send` and `Sync`.
+// SAFETY: it is a `&[u8]` for each row, or within a `BorrowedMut` a `&mut [u8]`, and those are
+// `Send` and `Sync`.
 unsafe impl Send for Borrowed<'_> {}
 // SAFETY: likewise.
 unsafe impl Sync for Borrowed<'_> {}
@@ -56,9 +67,14 @@ unsafe impl Sync for Borrowed<'_> {}
 impl<'a> Borrowed<'a> {
     /// # Safety
     ///
-    /// The rows must lie in one allocation, and their own bytes must be valid and unchanged for `'a`.
+    /// The rows must lie in one allocation, and their own bytes must be valid and unchanged for
+    /// `'a`.
     pub unsafe fn from_raw(start: NonNull<u8>, rows: Rows) -> Self {
-        Self { start, rows, lifetime: PhantomData }
+        Self {
+            start,
+            rows,
+            lifetime: PhantomData,
+        }
     }
 
     /// The bytes from the first row's start to the last one's end.
@@ -91,7 +107,13 @@ impl<'a> Borrowed<'a> {
         let bytes = bytes.min(self.span());
         let Rows { span, stride, .. } = self.rows;
         assert!(stride == usize::MAX || bytes == span || bytes.is_multiple_of(stride));
-        let front = Self { rows: Rows { span: bytes, ..self.rows }, ..*self };
+        let front = Self {
+            rows: Rows {
+                span: bytes,
+                ..self.rows
+            },
+            ..*self
+        };
         // SAFETY: the offset is within the span.
         self.start = unsafe { self.start.add(bytes) };
         self.rows.span -= bytes;
@@ -102,7 +124,8 @@ impl<'a> Borrowed<'a> {
 impl<'a> BorrowedMut<'a> {
     /// # Safety
     ///
-    /// The rows must lie in one allocation, and their own bytes must be valid and used by nothing else for `'a`.
+    /// The rows must lie in one allocation, and their own bytes must be valid and used by nothing
+    /// else for `'a`.
     pub unsafe fn from_raw(start: NonNull<u8>, rows: Rows) -> Self {
         // SAFETY: the caller's promise. The inner value is lent only for as long as `self` is.
         Self(unsafe { Borrowed::from_raw(start, rows) }, PhantomData)
@@ -137,7 +160,9 @@ impl<'a> BorrowedMut<'a> {
     }
 
     pub fn fill(&mut self, byte: u8) {
-        self.0.row_starts().for_each(|offset| self.row_from(offset).fill(byte));
+        self.0
+            .row_starts()
+            .for_each(|offset| self.row_from(offset).fill(byte));
     }
 }
 

@@ -14,7 +14,8 @@ use super::{Kernel, Parts, RunOptions, Tensor, TensorMut};
 use crate::layout::{Grouping, misshapen, rows_and_columns};
 use crate::{Error, Layout, Result, abi};
 
-/// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts one.
+/// A call that also takes a recipe's inputs and outputs, or groups of rows. [`Kernel::call`] starts
+/// one.
 ///
 /// ```
 /// use narrowcast::{Dtype, Kernel, Operation, Recipe, RunOptions, Tensor, TensorMut};
@@ -55,18 +56,29 @@ enum Bytes<'a> {
 impl Kernel {
     /// Starts a call that has more arguments than the kernel's own methods take.
     pub fn call(&self) -> Call<'_> {
-        Call { kernel: self, groups: None, extras: Extras::new() }
+        Call {
+            kernel: self,
+            groups: None,
+            extras: Extras::new(),
+        }
     }
 
-    /// For the C API: the bytes of each part and contiguous extra, by its [`Buffer`](abi::Buffer)'s number. They follow
-    /// from the shape, the number of groups and whether there are ends.
+    /// For the C API: the bytes of each part and contiguous extra, by its [`Buffer`](abi::Buffer)'s
+    /// number. They follow from the shape, the number of groups and whether there are ends.
     #[doc(hidden)]
     pub fn buffer_sizes(&self, args: &abi::Args) -> Result<[usize; Port::COUNT]> {
-        let grouping = Grouping { count: args.groups, is_stack: args.group_ends.is_null() };
-        let layout =
-            self.checked_layout(&[args.rows, args.columns], args.has_groups().then_some(grouping))?;
+        let grouping = Grouping {
+            count: args.groups,
+            is_stack: args.group_ends.is_null(),
+        };
+        let layout = self.checked_layout(
+            &[args.rows, args.columns],
+            args.has_groups().then_some(grouping),
+        )?;
         let mut sizes = [0; Port::COUNT];
-        Port::all().for_each(|port| sizes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes()));
+        Port::all().for_each(|port| {
+            sizes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes())
+        });
         Ok(sizes)
     }
 
@@ -77,7 +89,9 @@ impl Kernel {
             name: name.to_owned(),
             problem: "is no input or output of this kernel".into(),
         })?;
-        Ok(layout.array(Port::Extra(number)).map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
+        Ok(layout
+            .array(Port::Extra(number))
+            .map_or(0, |grid| grid.bytes() / extras[number].dtype.size()))
     }
 
     /// The bytes from one row of an extra to the next, if its view suits the tensor's shape.
@@ -88,8 +102,15 @@ impl Kernel {
         shape: &[usize],
         layout: &Layout,
     ) -> Result<usize> {
-        let Extra { name, per, dtype, .. } = &self.signature().extras()[number];
-        let refusal = |problem: String| Err(Error::Extra { name: name.clone(), problem });
+        let Extra {
+            name, per, dtype, ..
+        } = &self.signature().extras()[number];
+        let refusal = |problem: String| {
+            Err(Error::Extra {
+                name: name.clone(),
+                problem,
+            })
+        };
         let (Some(view), Some(grid)) = (view, layout.array(Port::Extra(number))) else {
             return refusal("needs a tensor, which `Kernel::call` or `device_call` takes".into());
         };
@@ -97,9 +118,15 @@ impl Kernel {
         let found = view.shape.iter().product::<usize>();
         let across = self.recipe().tile().columns.count(layout.columns());
         if view.dtype != *dtype {
-            refusal(format!("must be {dtype}, but its tensor holds {}", view.dtype))
+            refusal(format!(
+                "must be {dtype}, but its tensor holds {}",
+                view.dtype
+            ))
         } else if *per == Per::Element && view.shape != shape {
-            refusal(format!("must have the shape {shape:?}, but has {:?}", view.shape))
+            refusal(format!(
+                "must have the shape {shape:?}, but has {:?}",
+                view.shape
+            ))
         } else if *per == Per::Element {
             Ok(view.stride_bytes)
         } else if found != values || !view.is_contiguous() {
@@ -110,15 +137,25 @@ impl Kernel {
         } else if let Some(problem) = misshapen(*per, view.shape, across) {
             refusal(problem)
         } else {
-            Ok(if *per == Per::Tile { across * dtype.size() } else { 0 })
+            Ok(if *per == Per::Tile {
+                across * dtype.size()
+            } else {
+                0
+            })
         }
     }
 
     /// The layout of a call, or an error if the kernel refuses its shape or groups.
     #[inline(always)]
-    pub(super) fn checked_layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
+    pub(super) fn checked_layout(
+        &self,
+        shape: &[usize],
+        grouping: Option<Grouping>,
+    ) -> Result<Layout> {
         if grouping.is_some() && !self.spec().is_grouped {
-            return Err(Error::Groups("the kernel was not compiled with the option `grouped`".into()));
+            return Err(Error::Groups(
+                "the kernel was not compiled with the option `grouped`".into(),
+            ));
         }
         if grouping.is_some_and(|groups| !groups.is_stack) && !self.spec().takes_group_ends() {
             return Err(Error::Groups(
@@ -151,7 +188,8 @@ impl<'a> Call<'a> {
 
     fn extra(mut self, name: &'a str, view: View<'a>, bytes: Bytes<'a>) -> Self {
         let is_output = matches!(bytes, Bytes::Written(_));
-        self.extras.give(self.kernel, name, is_output, (view, bytes));
+        self.extras
+            .give(self.kernel, name, is_output, (view, bytes));
         self
     }
 
@@ -159,13 +197,20 @@ impl<'a> Call<'a> {
     /// every buffer they follow each other. The kernel must be
     /// [grouped](crate::KernelBuilder::grouped).
     pub fn stack(self, matrices: usize) -> Self {
-        Self { groups: Some(Groups::Stack(matrices)), ..self }
+        Self {
+            groups: Some(Groups::Stack(matrices)),
+            ..self
+        }
     }
 
-    /// As [`stack`](Self::stack), for groups of any sizes. Each entry is the row after a group's last, so the last is
-    /// the tensor's rows. Buffers have room for any sizes, and what these leave over is zeroed.
+    /// As [`stack`](Self::stack), for groups of any sizes. Each entry is the row after a group's
+    /// last, so the last is the tensor's rows. Buffers have room for any sizes, and what these
+    /// leave over is zeroed.
     pub fn group_ends(self, ends: &'a [u32]) -> Self {
-        Self { groups: Some(Groups::Ends(ends)), ..self }
+        Self {
+            groups: Some(Groups::Ends(ends)),
+            ..self
+        }
     }
 
     /// The sizes of the parts for a tensor of this shape.
@@ -174,7 +219,8 @@ impl<'a> Call<'a> {
         if let Some(Groups::Ends(ends)) = self.groups {
             check_ends(ends, rows_and_columns(shape)?.0)?;
         }
-        self.kernel.checked_layout(shape, self.groups.map(Groups::grouping))
+        self.kernel
+            .checked_layout(shape, self.groups.map(Groups::grouping))
     }
 
     /// How many values the recipe's input or output of this name has for a tensor of this shape.
@@ -240,8 +286,9 @@ impl<'a> Call<'a> {
         kernel.run(job, options)
     }
 
-    /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that the kernel needs. See
-    /// [`RunOptions::with_reduction`]. The kernel may write the recipe's outputs per element, and writes no part.
+    /// Folds the next piece of a tensor, in row-major order, into the tensor-wide reductions that
+    /// the kernel needs. See [`RunOptions::with_reduction`]. The kernel may write the recipe's
+    /// outputs per element, and writes no part.
     pub(crate) fn reduce_tensor(
         mut self,
         piece: Tensor,
@@ -266,10 +313,21 @@ impl<'a> Call<'a> {
     where
         'a: 'b,
     {
-        let &RunOptions { threads, origin, .. } = options;
+        let &RunOptions {
+            threads, origin, ..
+        } = options;
         let seed = options.seed_for(self.kernel.is_stochastic());
         let (reads, writes, strides) = Default::default();
-        Job { layout, reads, writes, strides, seed, origin, threads, groups: self.groups }
+        Job {
+            layout,
+            reads,
+            writes,
+            strides,
+            seed,
+            origin,
+            threads,
+            groups: self.groups,
+        }
     }
 
     /// Puts the recipe's inputs and outputs into the job, and sets the strides of the parts.
@@ -305,7 +363,8 @@ impl<'a> Job<'a> {
     }
 
     fn write_output(&mut self, kernel: &Kernel, output: TensorMut<'a>) -> Result<()> {
-        self.strides[Port::Output.index()] = checked_stride(output.view, kernel.signature().output)?;
+        self.strides[Port::Output.index()] =
+            checked_stride(output.view, kernel.signature().output)?;
         self.writes[Port::Output.index()] = output.bytes;
         Ok(())
     }
@@ -314,9 +373,9 @@ impl<'a> Job<'a> {
 fn check_ends(ends: &[u32], rows: usize) -> Result<()> {
     match *ends {
         _ if !ends.is_sorted() => Err(Error::Groups("their ends must not decrease".into())),
-        [.., last] if last as usize != rows => {
-            Err(Error::Groups(format!("the last ends at row {last}, but the tensor has {rows}")))
-        }
+        [.., last] if last as usize != rows => Err(Error::Groups(format!(
+            "the last ends at row {last}, but the tensor has {rows}"
+        ))),
         _ => Ok(()),
     }
 }

@@ -17,9 +17,9 @@ use crate::spec::Spec;
 use crate::{Backend, Error, Result};
 
 impl Backend {
-    /// The back end that `Auto` stands for if each thread will take one kernel through this many bytes of wide
-    /// tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is built in, where the faster code repays the
-    /// wait for it: from 2 GiB on.
+    /// The back end that `Auto` stands for if each thread will take one kernel through this many
+    /// bytes of wide tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is built in,
+    /// where the faster code repays the wait for it: from 2 GiB on.
     pub fn for_bytes(self, bytes: u64) -> Self {
         if self != Self::Auto {
             return self;
@@ -33,10 +33,15 @@ impl Backend {
             feature = "mlir" => IS_SUPPORTED,
             _ => false,
         };
-        if has_llvm && bytes >= llvm_pays_from { Self::Llvm } else { quick }
+        if has_llvm && bytes >= llvm_pays_from {
+            Self::Llvm
+        } else {
+            quick
+        }
     }
 
-    /// The chip that the back end would compile for now, which is the best for its GPU; `None` for a CPU's.
+    /// The chip that the back end would compile for now, which is the best for its GPU; `None` for
+    /// a CPU's.
     #[cfg(feature = "gpu")]
     pub fn chip(self) -> Result<Option<Chip>> {
         match self {
@@ -77,23 +82,38 @@ impl Backend {
     fn compile_here(self, spec: &Spec) -> Result<Box<dyn Engine>> {
         spec.check()?;
         let on_a_cpu = |engine: Box<dyn Engine>| {
-            if spec.is_grouped { Box::new(ByGroups::new(spec, engine)) } else { engine }
+            if spec.is_grouped {
+                Box::new(ByGroups::new(spec, engine))
+            } else {
+                engine
+            }
         };
         match self.for_bytes(0) {
             Self::Auto | Self::Reference => Ok(on_a_cpu(Box::new(Reference(spec.clone())))),
             Self::Cranelift => {
                 cranelift::host_isa()?;
-                Ok(on_a_cpu(Box::new(Native::new(spec, &cranelift::target(), cranelift::jit)?)))
+                Ok(on_a_cpu(Box::new(Native::new(
+                    spec,
+                    &cranelift::target(),
+                    cranelift::jit,
+                )?)))
             }
             #[cfg(feature = "mlir")]
-            Self::Llvm if !IS_SUPPORTED => {
-                Err(Error::Unavailable { backend: Self::Llvm, reason: "it needs x86-64 or aarch64".into() })
-            }
+            Self::Llvm if !IS_SUPPORTED => Err(Error::Unavailable {
+                backend: Self::Llvm,
+                reason: "it needs x86-64 or aarch64".into(),
+            }),
             #[cfg(feature = "mlir")]
             Self::Llvm => {
                 let instructions = Instructions::of_host();
-                let jit = |functions: &[_], wanted: &[_]| mlir::host::jit(functions, wanted, instructions);
-                Ok(on_a_cpu(Box::new(Native::new(spec, &instructions.target(), jit)?)))
+                let jit = |functions: &[_], wanted: &[_]| {
+                    mlir::host::jit(functions, wanted, instructions)
+                };
+                Ok(on_a_cpu(Box::new(Native::new(
+                    spec,
+                    &instructions.target(),
+                    jit,
+                )?)))
             }
             #[cfg(feature = "mlir")]
             Self::Emulated(chip) => super::emulator::compile(spec, chip),

@@ -1,4 +1,5 @@
-//! Kernels for other CPUs than this one, against the reference evaluator. The shared suites check this one's.
+//! Kernels for other CPUs than this one, against the reference evaluator. The shared suites check
+//! this one's.
 
 use narrowcast_ir::internal::{Port, Signature};
 use rand::{RngExt, SeedableRng};
@@ -28,13 +29,30 @@ const KERNELS: [(&str, Operation, Dtype); 14] = [
     ("mxfp4", Dequantize, F32),
     ("nvfp4", Dequantize, Bf16),
     ("mxfp6", Dequantize, F16),
-    ("recipe r { tile: [1, 8], format: e2m1, rounding: stochastic, scale: e8m0 = amax / 4 }", Quantize, Bf16),
-    ("recipe r { tile: [*, 1], format: int3, rounding: stochastic, scale: f16 = amax / 3 }", Quantize, F32),
-    ("recipe r { tile: [2, 5], format: int2, scale: bf16 = tile.peak }", Quantize, Bf16),
-    ("recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }", Dequantize, F32),
+    (
+        "recipe r { tile: [1, 8], format: e2m1, rounding: stochastic, scale: e8m0 = amax / 4 }",
+        Quantize,
+        Bf16,
+    ),
+    (
+        "recipe r { tile: [*, 1], format: int3, rounding: stochastic, scale: f16 = amax / 3 }",
+        Quantize,
+        F32,
+    ),
+    (
+        "recipe r { tile: [2, 5], format: int2, scale: bf16 = tile.peak }",
+        Quantize,
+        Bf16,
+    ),
+    (
+        "recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }",
+        Dequantize,
+        F32,
+    ),
 ];
 
-/// Between them they take every shuffle, sum and copy of the fused phases, and a kept table and palette.
+/// Between them they take every shuffle, sum and copy of the fused phases, and a kept table and
+/// palette.
 const FUSED: [((&str, Operation, Dtype), Outputs, ScaleLayout); 4] = [
     (
         ("transformer-engine/nvfp4-inputs", Quantize, Bf16),
@@ -42,7 +60,11 @@ const FUSED: [((&str, Operation, Dtype), Outputs, ScaleLayout); 4] = [
         ScaleLayout::Blocked128x4,
     ),
     (("mxfp4", Dequantize, Bf16), Outputs::Rows, ScaleLayout::Amd),
-    (("search/mxfp4", Quantize, F32), Outputs::Transposed, ScaleLayout::DeepGemm),
+    (
+        ("search/mxfp4", Quantize, F32),
+        Outputs::Transposed,
+        ScaleLayout::DeepGemm,
+    ),
     (
         (
             "recipe r { x: rms_norm(input, 1e-6), rotation: hadamard(128), tile: [4, 8], format: int4, \
@@ -68,7 +90,11 @@ struct Case {
 
 impl Case {
     fn new(spec: &Spec, shape: [usize; 2]) -> Self {
-        let Signature { operation, input: dtype, .. } = spec.signature.clone();
+        let Signature {
+            operation,
+            input: dtype,
+            ..
+        } = spec.signature.clone();
         let mut rng = Pcg64::seed_from_u64(SEED);
         let layout = spec.layout(&shape, None).unwrap();
         let spec = spec.clone();
@@ -78,7 +104,11 @@ impl Case {
         let mut noise = |bytes: usize| (0..bytes).map(|_| rng.random()).collect::<Vec<u8>>();
         for (part, grid) in layout.parts().filter(|_| operation != FakeQuantize) {
             let port = Port::Part(part).index();
-            let buffers = if operation == Quantize { &mut writes } else { &mut reads };
+            let buffers = if operation == Quantize {
+                &mut writes
+            } else {
+                &mut reads
+            };
             (strides[port], buffers[port]) = (grid.row_bytes(), noise(grid.bytes()));
         }
         let count = shape[0] * shape[1];
@@ -88,7 +118,8 @@ impl Case {
                 (row_bytes, noise(shape[0] * row_bytes));
         }
         if operation != Dequantize {
-            // Some steps pass every guard, tiny elements fail those of others, and tiny tiles those of the rest.
+            // Some steps pass every guard, tiny elements fail those of others, and tiny tiles those
+            // of the rest.
             let value = |index: usize| {
                 let exponent = if index % 701 > 600 {
                     -125
@@ -97,15 +128,22 @@ impl Case {
                 } else {
                     index as i32 / 50 % 5
                 };
-                let code = dtype
-                    .format()
-                    .encode(rng.random_range(-1.0..1.0) * 2_f64.powi(exponent), Cast::SATURATING);
+                let code = dtype.format().encode(
+                    rng.random_range(-1.0..1.0) * 2_f64.powi(exponent),
+                    Cast::SATURATING,
+                );
                 code.to_le_bytes().into_iter().take(dtype.size())
             };
             (strides[Port::Input.index()], reads[Port::Input.index()]) =
                 (row_bytes, (0..count).flat_map(value).collect());
         }
-        Self { spec, layout, strides, reads, writes }
+        Self {
+            spec,
+            layout,
+            strides,
+            reads,
+            writes,
+        }
     }
 
     fn run(&self, engine: &dyn Engine) -> Buffers {
@@ -137,13 +175,17 @@ fn assert_matches_the_reference(instructions: Instructions, target: CpuTarget) {
     };
     let plain = KERNELS.map(|kernel| (builder(kernel), [[4, 4352], [5, 2251], [2, 3]]));
     let fused = FUSED.map(|(kernel, outputs, layout)| {
-        (builder(kernel).outputs(outputs).scale_layout(layout), [[4, 4352], [277, 139], [2, 3]])
+        (
+            builder(kernel).outputs(outputs).scale_layout(layout),
+            [[4, 4352], [277, 139], [2, 3]],
+        )
     });
     for (kernel, shapes) in plain.into_iter().chain(fused) {
         let cases = shapes.map(|shape| Case::new(kernel.spec(), shape));
-        let engine =
-            Native::new(&cases[0].spec, &target, |functions, wanted| jit(functions, wanted, instructions))
-                .unwrap();
+        let engine = Native::new(&cases[0].spec, &target, |functions, wanted| {
+            jit(functions, wanted, instructions)
+        })
+        .unwrap();
         for case in cases {
             assert!(
                 case.run(&engine) == case.expected(),
@@ -158,7 +200,10 @@ fn assert_matches_the_reference(instructions: Instructions, target: CpuTarget) {
 fn streaming_stores_write_the_same_bytes_at_any_alignment() {
     assert_matches_the_reference(
         Instructions::of_host(),
-        CpuTarget { streams_from: Some(0), ..Instructions::of_host().target() },
+        CpuTarget {
+            streams_from: Some(0),
+            ..Instructions::of_host().target()
+        },
     );
 }
 
@@ -166,7 +211,11 @@ fn streaming_stores_write_the_same_bytes_at_any_alignment() {
 fn loops_for_64_byte_registers_match_the_reference() {
     assert_matches_the_reference(
         Instructions::of_host(),
-        CpuTarget { register_bytes: 64, streams_from: Some(0), ..Instructions::of_host().target() },
+        CpuTarget {
+            register_bytes: 64,
+            streams_from: Some(0),
+            ..Instructions::of_host().target()
+        },
     );
 }
 

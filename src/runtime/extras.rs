@@ -13,7 +13,10 @@ pub(super) struct Extras<'a, T> {
 
 impl<'a, T> Extras<'a, T> {
     pub fn new() -> Self {
-        Self { by_number: Default::default(), stranger: None }
+        Self {
+            by_number: Default::default(),
+            stranger: None,
+        }
     }
 
     pub fn give(&mut self, kernel: &Kernel, name: &'a str, is_output: bool, tensor: T) {
@@ -26,8 +29,13 @@ impl<'a, T> Extras<'a, T> {
 
     /// The extras by their numbers in the recipe, or an error if a name was unknown.
     pub fn checked(&mut self) -> Result<&mut [Option<T>; Extra::MAX]> {
-        let Some((name, is_output)) = self.stranger else { return Ok(&mut self.by_number) };
+        let Some((name, is_output)) = self.stranger else {
+            return Ok(&mut self.by_number);
+        };
         let kind = if is_output { "output" } else { "input" };
-        Err(Error::Extra { name: name.to_owned(), problem: format!("is no {kind} of this kernel") })
+        Err(Error::Extra {
+            name: name.to_owned(),
+            problem: format!("is no {kind} of this kernel"),
+        })
     }
 }

@@ -20,8 +20,8 @@ type CacheKey = (Spec, Backend, Option<usize>);
 
 static CACHE: LazyLock<Cache<CacheKey, Kernel>> = LazyLock::new(Cache::new);
 
-/// Empties the cache of the 256 most recently used kernels. A kernel's code is freed once neither the cache
-/// nor a [`Kernel`] holds it.
+/// Empties the cache of the 256 most recently used kernels. A kernel's code is freed once neither
+/// the cache nor a [`Kernel`] holds it.
 pub fn clear_cache() {
     CACHE.clear();
 }
@@ -58,21 +58,30 @@ impl KernelBuilder {
     /// default.
     pub fn outputs(mut self, outputs: Outputs) -> Self {
         self.spec.signature.outputs = outputs;
-        if self.undoes_rotation { self.rotated(false) } else { self }
+        if self.undoes_rotation {
+            self.rotated(false)
+        } else {
+            self
+        }
     }
 
-    /// Whether dequantizing and fake-quantizing leave a recipe's rotation in the values, as by default, so that it
-    /// cancels in a matrix product. With `false` the kernel undoes it in f32, and gives an estimate of the input.
+    /// Whether dequantizing and fake-quantizing leave a recipe's rotation in the values, as by
+    /// default, so that it cancels in a matrix product. With `false` the kernel undoes it in f32,
+    /// and gives an estimate of the input.
     pub fn rotated(mut self, is_rotated: bool) -> Self {
         let signature = &mut self.spec.signature;
         signature.undone = None;
         if !is_rotated {
             signature.undo_rotation_of(signature.outputs.axes()[0]);
         }
-        Self { undoes_rotation: !is_rotated, ..self }
+        Self {
+            undoes_rotation: !is_rotated,
+            ..self
+        }
     }
 
-    /// Whether a call may give a [stack](crate::Call::stack) of matrices or [groups](crate::Call::group_ends) of rows.
+    /// Whether a call may give a [stack](crate::Call::stack) of matrices or
+    /// [groups](crate::Call::group_ends) of rows.
     pub fn grouped(mut self, is_grouped: bool) -> Self {
         self.spec.is_grouped = is_grouped;
         self
@@ -83,15 +92,15 @@ impl KernelBuilder {
         self.spec.layout(shape, None)
     }
 
-    /// The type that dequantizing and fake-quantizing write; the input type by default. Values are rounded to
-    /// it to nearest even.
+    /// The type that dequantizing and fake-quantizing write; the input type by default. Values are
+    /// rounded to it to nearest even.
     pub fn output(mut self, output: Dtype) -> Self {
         self.spec.signature.output = output;
         self
     }
 
-    /// Whether to use the cache of recent kernels, as by default. Without it the kernel is compiled anew, and
-    /// its code is freed as soon as its last clone is dropped.
+    /// Whether to use the cache of recent kernels, as by default. Without it the kernel is compiled
+    /// anew, and its code is freed as soon as its last clone is dropped.
     pub fn cached(self, cached: bool) -> Self {
         Self { cached, ..self }
     }
@@ -99,50 +108,72 @@ impl KernelBuilder {
     /// Compiles the kernel, or finds it in the cache.
     pub fn compile(self) -> Result<Kernel> {
         let compile = |(spec, backend, _): (Spec, Backend, _)| {
-            backend.compile(&spec).map(|engine| Kernel::from_engine(spec, backend, engine))
+            backend
+                .compile(&spec)
+                .map(|engine| Kernel::from_engine(spec, backend, engine))
         };
-        let key = (self.spec, self.backend.for_bytes(0), self.backend.context()?);
+        let key = (
+            self.spec,
+            self.backend.for_bytes(0),
+            self.backend.context()?,
+        );
         if !self.cached {
             return compile(key);
         }
         let kernel = CACHE.get_or_compile(key, compile)?;
-        kernel.successor(self.backend).map_or(Ok(kernel), Self::compile)
+        kernel
+            .successor(self.backend)
+            .map_or(Ok(kernel), Self::compile)
     }
 
     /// For the Python package: what [`compile`](Self::compile) would give, if the cache has it.
     #[doc(hidden)]
     pub fn find(&self) -> Option<Kernel> {
-        let kernel =
-            CACHE.get(&(self.spec.clone(), self.backend.for_bytes(0), self.backend.context().ok()?))?;
-        kernel.successor(self.backend).map_or(Some(kernel), |successor| successor.find())
+        let kernel = CACHE.get(&(
+            self.spec.clone(),
+            self.backend.for_bytes(0),
+            self.backend.context().ok()?,
+        ))?;
+        kernel
+            .successor(self.backend)
+            .map_or(Some(kernel), |successor| successor.find())
     }
 
-    /// For the Python package: compiles for the GPU of this number, whichever context the thread has.
+    /// For the Python package: compiles for the GPU of this number, whichever context the thread
+    /// has.
     #[cfg(feature = "gpu")]
     #[doc(hidden)]
     pub fn compile_on(self, gpu: i32) -> Result<Kernel> {
         match self.backend.vendor() {
-            Some(vendor) => {
-                crate::runtime::driver::Device::numbered(vendor, gpu)?.while_bound(|| self.compile())
-            }
-            None => Err(Error::Launch(format!("the {} back end is no GPU", self.backend))),
+            Some(vendor) => crate::runtime::driver::Device::numbered(vendor, gpu)?
+                .while_bound(|| self.compile()),
+            None => Err(Error::Launch(format!(
+                "the {} back end is no GPU",
+                self.backend
+            ))),
         }
     }
 
-    /// For the Python package's pickles: where each entry of the scales lay in the first release's layout, or `None`
-    /// for padding. It is empty if nothing has moved.
+    /// For the Python package's pickles: where each entry of the scales lay in the first release's
+    /// layout, or `None` for padding. It is empty if nothing has moved.
     #[doc(hidden)]
     pub fn scale_positions_in_version_1(&self, shape: &[usize]) -> Result<Vec<Option<usize>>> {
         let port = Port::Part(Part::Scales);
-        let earlier = Spec { is_version_1: true, ..self.spec.clone() };
+        let earlier = Spec {
+            is_version_1: true,
+            ..self.spec.clone()
+        };
         let layout = self.layout(shape)?;
-        let Some((old, new)) =
-            earlier.placement(port).zip(self.spec.placement(port)).filter(|(old, new)| old != new)
+        let Some((old, new)) = earlier
+            .placement(port)
+            .zip(self.spec.placement(port))
+            .filter(|(old, new)| old != new)
         else {
             return Ok(Vec::new());
         };
         let repeats = new.repeats.size(layout.rows());
-        let [old, new] = [old, new].map(|placement| placement.grid(layout.rows(), layout.columns()));
+        let [old, new] =
+            [old, new].map(|placement| placement.grid(layout.rows(), layout.columns()));
         let mut positions = vec![None; new.bytes() * 8 / new.entry_bits() as usize];
         for row in 0..new.rows() {
             for column in 0..new.columns() {
@@ -153,7 +184,12 @@ impl KernelBuilder {
     }
 
     pub(crate) fn of(spec: Spec) -> Self {
-        Self { undoes_rotation: spec.signature.undone.is_some(), spec, backend: Backend::Auto, cached: true }
+        Self {
+            undoes_rotation: spec.signature.undone.is_some(),
+            spec,
+            backend: Backend::Auto,
+            cached: true,
+        }
     }
 
     pub(crate) fn spec(&self) -> &Spec {
@@ -163,8 +199,8 @@ impl KernelBuilder {
 
 /// One operation of one recipe for one input type, ready to run on tensors of any shape.
 ///
-/// It is `Send + Sync` and cheap to clone. The `_into` calls write the caller's buffers, and on one thread
-/// compiled kernels allocate nothing.
+/// It is `Send + Sync` and cheap to clone. The `_into` calls write the caller's buffers, and on one
+/// thread compiled kernels allocate nothing.
 ///
 /// ```
 /// use narrowcast::{Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor};
@@ -195,7 +231,8 @@ struct KernelInner {
 }
 
 impl Kernel {
-    /// The kernel with every default. `input` is the type that is quantized; to dequantize, the type that was.
+    /// The kernel with every default. `input` is the type that is quantized; to dequantize, the
+    /// type that was.
     pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Result<Self> {
         Self::builder(recipe, operation, input).compile()
     }
@@ -220,9 +257,14 @@ impl Kernel {
         self.checked_layout(shape, None)
     }
 
-    /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives. The global scale of
-    /// a tensor without elements is stored as zero bytes.
-    pub fn quantize_into(&self, input: Tensor, parts: Parts<&mut [u8]>, options: &RunOptions) -> Result<()> {
+    /// Quantizes `input` into buffers of exactly the sizes that [`layout`](Self::layout) gives. The
+    /// global scale of a tensor without elements is stored as zero bytes.
+    pub fn quantize_into(
+        &self,
+        input: Tensor,
+        parts: Parts<&mut [u8]>,
+        options: &RunOptions,
+    ) -> Result<()> {
         self.call().quantize_into(input, parts, options)
     }
 
@@ -237,7 +279,12 @@ impl Kernel {
     }
 
     /// Writes the values that quantizing `input` and dequantizing it again would give.
-    pub fn fake_quantize_into(&self, input: Tensor, output: TensorMut, options: &RunOptions) -> Result<()> {
+    pub fn fake_quantize_into(
+        &self,
+        input: Tensor,
+        output: TensorMut,
+        options: &RunOptions,
+    ) -> Result<()> {
         self.call().fake_quantize_into(input, output, options)
     }
 
@@ -264,7 +311,9 @@ impl Kernel {
     pub(super) fn from_engine(spec: Spec, backend: Backend, engine: Box<dyn Engine>) -> Self {
         let placements = spec.placements().collect();
         let most_columns = spec.most_columns();
-        let Signature { recipe, operation, .. } = &spec.signature;
+        let Signature {
+            recipe, operation, ..
+        } = &spec.signature;
         let is_stochastic =
             *operation != Operation::Dequantize && recipe.cast().rounding == Rounding::Stochastic;
         Self(Arc::new(KernelInner {
@@ -290,22 +339,37 @@ impl Kernel {
 
     pub(super) fn expect_operation(&self, called: Operation) -> Result<()> {
         let compiled = self.signature().operation;
-        if compiled == called { Ok(()) } else { Err(Error::WrongOperation { compiled, called }) }
+        if compiled == called {
+            Ok(())
+        } else {
+            Err(Error::WrongOperation { compiled, called })
+        }
     }
 
     #[inline(always)]
     pub(super) fn run(&self, mut job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
-            let threads = if self.backend() == Backend::Cranelift { job.tasks() } else { 1 };
-            // A locked addition would slow a small call, and a count that a race loses only delays the successor.
+            let threads = if self.backend() == Backend::Cranelift {
+                job.tasks()
+            } else {
+                1
+            };
+            // A locked addition would slow a small call, and a count that a race loses only delays
+            // the successor.
             let earlier = self.0.bytes_per_thread.load(Ordering::Relaxed);
-            self.0.bytes_per_thread.store(earlier + (bytes / threads) as u64, Ordering::Relaxed);
+            self.0
+                .bytes_per_thread
+                .store(earlier + (bytes / threads) as u64, Ordering::Relaxed);
             let _mode = DefaultFloatMode::enter();
             return self.0.engine.run(job, options.reduction.as_ref());
         }
         // An empty tensor still has a global scale.
-        for (port, _) in self.placements().iter().filter(|(_, own)| !own.follows_rows()) {
+        for (port, _) in self
+            .placements()
+            .iter()
+            .filter(|(_, own)| !own.follows_rows())
+        {
             job.writes[port.index()].fill(0);
         }
         Ok(())
@@ -314,7 +378,10 @@ impl Kernel {
 
 pub(super) fn expect_same_shape(input: &[usize], output: &[usize]) -> Result<()> {
     if input != output {
-        return Err(Error::ShapeMismatch { input: input.to_vec(), output: output.to_vec() });
+        return Err(Error::ShapeMismatch {
+            input: input.to_vec(),
+            output: output.to_vec(),
+        });
     }
     Ok(())
 }
@@ -323,13 +390,26 @@ pub(super) fn checked_stride(view: View, expected: Dtype) -> Result<usize> {
     if view.dtype == expected {
         Ok(view.stride_bytes)
     } else {
-        Err(Error::WrongType { expected, found: view.dtype })
+        Err(Error::WrongType {
+            expected,
+            found: view.dtype,
+        })
     }
 }
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Signature { recipe, operation, input, .. } = self.signature();
-        write!(f, "Kernel({operation} {} for {input} on {})", recipe.name(), self.backend())
+        let Signature {
+            recipe,
+            operation,
+            input,
+            ..
+        } = self.signature();
+        write!(
+            f,
+            "Kernel({operation} {} for {input} on {})",
+            recipe.name(),
+            self.backend()
+        )
     }
 }

@@ -1,5 +1,5 @@
-//! Runs kernels. The public calls check every buffer, and hand it to an *engine*: machine code on threads, a GPU's driver,
-//! the emulator or the reference evaluator.
+//! Runs kernels. The public calls check every buffer, and hand it to an *engine*: machine code on
+//! threads, a GPU's driver, the emulator or the reference evaluator.
 
 mod borrowed;
 mod cache;

@@ -50,17 +50,28 @@ pub(super) struct Native {
 }
 
 impl Native {
-    /// `jit` compiles the kernel's functions for this machine, and finds those with the given names.
+    /// `jit` compiles the kernel's functions for this machine, and finds those with the given
+    /// names.
     pub fn new(
         spec: &Spec,
         target: &CpuTarget,
         jit: impl FnOnce(&[Function], &[String]) -> Result<Compiled>,
     ) -> Result<Self> {
         let kernel = CpuKernel::new(spec, target)?;
-        let names: Vec<String> = kernel.phases().iter().map(|kind| kind.symbol(NAME)).collect();
-        let Compiled { addresses, frames, code } = jit(&kernel.functions(NAME)?, &names)?;
-        // SAFETY: each address is the start of finished code with a phase's signature, which lives as long as `code`.
-        let as_phase = |address| unsafe { transmute::<*const (), PhaseFn>(with_exposed_provenance(address)) };
+        let names: Vec<String> = kernel
+            .phases()
+            .iter()
+            .map(|kind| kind.symbol(NAME))
+            .collect();
+        let Compiled {
+            addresses,
+            frames,
+            code,
+        } = jit(&kernel.functions(NAME)?, &names)?;
+        // SAFETY: each address is the start of finished code with a phase's signature, which lives
+        // as long as `code`.
+        let as_phase =
+            |address| unsafe { transmute::<*const (), PhaseFn>(with_exposed_provenance(address)) };
         let phases: Vec<PhaseFn> = addresses.into_iter().map(as_phase).collect();
         Ok(Self {
             reduce_phases: if let &[reduce, combine, _] = &phases[..] {
@@ -81,7 +92,11 @@ impl Native {
     /// Makes a call of a phase on a stack that holds it.
     #[inline(always)]
     fn with_stack(&self, call: impl FnOnce()) {
-        if self.needs_spare_stack { on_spare_stack(call) } else { call() }
+        if self.needs_spare_stack {
+            on_spare_stack(call)
+        } else {
+            call()
+        }
     }
 
     fn join_rows(&self, args: &mut PhaseArgs) {
@@ -101,7 +116,9 @@ impl Native {
 
     /// Folds the input's keys into `reduction`.
     fn reduce(&self, args: &PhaseArgs, tasks: usize, reduction: &mut TensorReduction) {
-        let Some(ReducePhases { reduce, combine }) = self.reduce_phases else { return };
+        let Some(ReducePhases { reduce, combine }) = self.reduce_phases else {
+            return;
+        };
         let mut slots = [Slot::default(); 1 + MAX_REDUCE_UNITS];
         slots[0] = reduction.0.map(Option::unwrap_or_default);
         let elements = args.rows * args.columns;
@@ -113,7 +130,10 @@ impl Native {
         {
             (args.rows, args.columns) = (1, elements);
         }
-        let wanted = (elements / REDUCE_UNIT).max(1).next_multiple_of(tasks).min(MAX_REDUCE_UNITS);
+        let wanted = (elements / REDUCE_UNIT)
+            .max(1)
+            .next_multiple_of(tasks)
+            .min(MAX_REDUCE_UNITS);
         (args.slots, args.reduce_span) = (slots.as_mut_ptr(), elements.div_ceil(wanted));
         let args = &args;
         let units = elements.div_ceil(args.reduce_span);
@@ -122,18 +142,30 @@ impl Native {
         // Backwards, so that the main phase starts on what is still in the cache.
         share(units, tasks, |done| reduce(units - done - 1));
         // SAFETY: those slots are filled, and slot 0 is read only if it is set.
-        self.with_stack(|| unsafe { combine(args, usize::from(reduction.0[0].is_none()), 1 + units) });
+        self.with_stack(|| unsafe {
+            combine(args, usize::from(reduction.0[0].is_none()), 1 + units)
+        });
         reduction.0 = slots[0].map(Some);
     }
 
     #[inline(always)]
     fn args(&self, job: &mut Job) -> PhaseArgs {
-        let mut arrays = [ArrayArg { start: std::ptr::null_mut(), stride: 0 }; Port::COUNT_IN_STEPS];
+        let mut arrays = [ArrayArg {
+            start: std::ptr::null_mut(),
+            stride: 0,
+        }; Port::COUNT_IN_STEPS];
         for (port, array) in arrays.iter_mut().enumerate().take(Port::COUNT) {
             let read = job.reads[port];
             let write = &mut job.writes[port];
-            let start = if write.is_empty() { read.as_ptr().cast_mut() } else { write.as_mut_ptr() };
-            *array = ArrayArg { start, stride: job.strides[port] };
+            let start = if write.is_empty() {
+                read.as_ptr().cast_mut()
+            } else {
+                write.as_mut_ptr()
+            };
+            *array = ArrayArg {
+                start,
+                stride: job.strides[port],
+            };
         }
         let mut args = PhaseArgs {
             rows: job.layout.rows(),
@@ -171,13 +203,21 @@ impl Engine for Native {
         let units = self.unit.rows.count(args.rows) * self.unit.columns.count(args.columns);
         let main = self.main;
         let args = &args;
-        // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads only slot 0.
-        let run = |begin, end: usize| self.with_stack(|| unsafe { main(args, begin, end.min(units)) });
+        // SAFETY: a job's buffers fit its shape, which has this many units, and the phase reads
+        // only slot 0.
+        let run =
+            |begin, end: usize| self.with_stack(|| unsafe { main(args, begin, end.min(units)) });
         if tasks == 1 {
             run(0, units);
         } else {
-            let span = units.div_ceil((args.rows * args.columns / PIECE).max(1).next_multiple_of(tasks));
-            share(units.div_ceil(span), tasks, |piece| run(piece * span, (piece + 1) * span));
+            let span = units.div_ceil(
+                (args.rows * args.columns / PIECE)
+                    .max(1)
+                    .next_multiple_of(tasks),
+            );
+            share(units.div_ceil(span), tasks, |piece| {
+                run(piece * span, (piece + 1) * span)
+            });
         }
         Ok(())
     }
@@ -191,7 +231,9 @@ impl Job<'_> {
         if most <= 1 || self.threads == Some(1) || !has_pool() {
             return 1;
         }
-        self.threads.unwrap_or_else(rayon::current_num_threads).min(most)
+        self.threads
+            .unwrap_or_else(rayon::current_num_threads)
+            .min(most)
     }
 }
 
@@ -202,7 +244,8 @@ fn has_pool() -> bool {
     rayon::current_thread_index().is_some() || *FIRST_USER.get_or_init(process::id) == process::id()
 }
 
-/// Runs each piece once. Threads take the next when they are free, so that a slow one holds up no other.
+/// Runs each piece once. Threads take the next when they are free, so that a slow one holds up no
+/// other.
 fn share(pieces: usize, tasks: usize, run: impl Fn(usize) + Sync) {
     if tasks == 1 || pieces == 1 {
         return (0..pieces).for_each(run);

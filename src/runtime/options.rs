@@ -20,33 +20,46 @@ impl RunOptions {
         Self::default()
     }
 
-    /// Uses at most this many threads of rayon's current pool; 0 means all, and 1 stays on the calling thread.
-    /// The count never changes a result.
+    /// Uses at most this many threads of rayon's current pool; 0 means all, and 1 stays on the
+    /// calling thread. The count never changes a result.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: (threads > 0).then_some(threads), ..self }
+        Self {
+            threads: (threads > 0).then_some(threads),
+            ..self
+        }
     }
 
     /// The seed of stochastic rounding. Calls with the same one draw the same bits.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
+        Self {
+            seed: Some(seed),
+            ..self
+        }
     }
 
-    /// Where this tensor's first element lies in a larger one, so that a shard draws the random bits that it
-    /// would there. Tiles and tensor-wide scales still come from the shard alone.
+    /// Where this tensor's first element lies in a larger one, so that a shard draws the random
+    /// bits that it would there. Tiles and tensor-wide scales still come from the shard alone.
     pub fn origin(self, row: u64, column: u64) -> Self {
-        Self { origin: (row, column), ..self }
+        Self {
+            origin: (row, column),
+            ..self
+        }
     }
 
     /// Uses the tensor-wide reductions of a larger tensor, of which this is a piece. They must come
     /// from the same kernel.
     pub(crate) fn with_reduction(self, reduction: TensorReduction) -> Self {
-        Self { reduction: Some(reduction), ..self }
+        Self {
+            reduction: Some(reduction),
+            ..self
+        }
     }
 
     /// The seed of one call.
     #[inline]
     pub(super) fn seed_for(&self, is_stochastic: bool) -> u64 {
-        self.seed.unwrap_or_else(|| if is_stochastic { new_seed() } else { 0 })
+        self.seed
+            .unwrap_or_else(|| if is_stochastic { new_seed() } else { 0 })
     }
 }
 

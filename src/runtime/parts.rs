@@ -4,7 +4,8 @@ use narrowcast_ir::Part;
 
 use crate::{Error, Layout, Result};
 
-/// The buffers of a quantized tensor: `&mut [u8]` to quantize into, `&[u8]` to dequantize from, or `Vec<u8>`.
+/// The buffers of a quantized tensor: `&mut [u8]` to quantize into, `&[u8]` to dequantize from, or
+/// `Vec<u8>`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parts<B>([Option<B>; Part::COUNT]);
 
@@ -40,12 +41,17 @@ impl<B> Parts<B> {
     #[inline]
     pub(super) fn check_sizes(&self, layout: &Layout, size: impl Fn(&B) -> usize) -> Result<()> {
         Part::ALL.iter().try_for_each(|&part| {
-            match (layout.part(part).map(|layout| layout.bytes()), self.get(part).map(&size)) {
+            match (
+                layout.part(part).map(|layout| layout.bytes()),
+                self.get(part).map(&size),
+            ) {
                 (Some(_), None) => Err(Error::MissingPart(part)),
                 (None, Some(1..)) => Err(Error::UnexpectedPart(part)),
-                (Some(expected), Some(found)) if found != expected => {
-                    Err(Error::WrongPartSize { part, expected, found })
-                }
+                (Some(expected), Some(found)) if found != expected => Err(Error::WrongPartSize {
+                    part,
+                    expected,
+                    found,
+                }),
                 _ => Ok(()),
             }
         })
@@ -55,7 +61,11 @@ impl<B> Parts<B> {
 impl<B: AsRef<[u8]>> Parts<B> {
     /// Borrows the buffers to read them.
     pub fn as_slices(&self) -> Parts<&[u8]> {
-        Parts(self.0.each_ref().map(|buffer| buffer.as_ref().map(B::as_ref)))
+        Parts(
+            self.0
+                .each_ref()
+                .map(|buffer| buffer.as_ref().map(B::as_ref)),
+        )
     }
 
     /// Checks that these are exactly the buffers that `layout` asks for.
@@ -67,7 +77,11 @@ impl<B: AsRef<[u8]>> Parts<B> {
 impl<B: AsMut<[u8]>> Parts<B> {
     /// Borrows the buffers to write them.
     pub fn as_mut_slices(&mut self) -> Parts<&mut [u8]> {
-        Parts(self.0.each_mut().map(|buffer| buffer.as_mut().map(B::as_mut)))
+        Parts(
+            self.0
+                .each_mut()
+                .map(|buffer| buffer.as_mut().map(B::as_mut)),
+        )
     }
 }
 
@@ -76,7 +90,10 @@ impl Parts<Vec<u8>> {
     pub fn allocate(layout: &Layout) -> Result<Self> {
         let too_large = |()| Error::TooLarge(vec![layout.rows(), layout.columns()]);
         layout.parts().try_fold(Self::new(), |parts, (part, grid)| {
-            Ok(parts.with(part, bytemuck::allocation::try_zeroed_vec(grid.bytes()).map_err(too_large)?))
+            Ok(parts.with(
+                part,
+                bytemuck::allocation::try_zeroed_vec(grid.bytes()).map_err(too_large)?,
+            ))
         })
     }
 }

@@ -16,7 +16,12 @@ pub(crate) struct PortBytes<'a> {
 
 impl Call<'_> {
     /// Runs the kernel's operation, whichever that is.
-    pub(crate) fn run_on(self, shape: &[usize], bytes: PortBytes, options: &RunOptions) -> Result<()> {
+    pub(crate) fn run_on(
+        self,
+        shape: &[usize],
+        bytes: PortBytes,
+        options: &RunOptions,
+    ) -> Result<()> {
         self.run_or_reduce(shape, bytes, None, options)
     }
 
@@ -45,19 +50,39 @@ impl Call<'_> {
         let mut lengths = [[0]; Extra::MAX];
         for (number, extra) in signature.extras().iter().enumerate() {
             let at = Port::Extra(number).index();
-            lengths[number] =
-                [if extra.is_output { writes[at].len() } else { reads[at].len() } / extra.dtype.size()];
+            lengths[number] = [if extra.is_output {
+                writes[at].len()
+            } else {
+                reads[at].len()
+            } / extra.dtype.size()];
         }
         let mut take = |port: Port| std::mem::take(&mut writes[port.index()]);
 
         let mut call = self;
-        for (number, Extra { name, per, dtype, is_output, .. }) in signature.extras().iter().enumerate() {
+        for (
+            number,
+            Extra {
+                name,
+                per,
+                dtype,
+                is_output,
+                ..
+            },
+        ) in signature.extras().iter().enumerate()
+        {
             let port = Port::Extra(number);
-            let shape = if *per == Per::Element { shape } else { &lengths[number] };
+            let shape = if *per == Per::Element {
+                shape
+            } else {
+                &lengths[number]
+            };
             call = if *is_output {
                 call.output(name, TensorMut::from_bytes(take(port), *dtype, shape)?)
             } else {
-                call.input(name, Tensor::from_bytes(reads[port.index()], *dtype, shape)?)
+                call.input(
+                    name,
+                    Tensor::from_bytes(reads[port.index()], *dtype, shape)?,
+                )
             };
         }
 
@@ -65,18 +90,24 @@ impl Call<'_> {
         if let Some(reduction) = reduction {
             return call.reduce_tensor(input()?, reduction, options);
         }
-        let own = kernel
-            .placements()
-            .iter()
-            .filter_map(|&(port, _)| if let Port::Part(part) = port { Some(part) } else { None });
+        let own = kernel.placements().iter().filter_map(|&(port, _)| {
+            if let Port::Part(part) = port {
+                Some(part)
+            } else {
+                None
+            }
+        });
         if signature.operation == Operation::Quantize {
-            let parts = own.fold(Parts::new(), |parts, part| parts.with(part, take(Port::Part(part))));
+            let parts = own.fold(Parts::new(), |parts, part| {
+                parts.with(part, take(Port::Part(part)))
+            });
             return call.quantize_into(input()?, parts, options);
         }
         let output = TensorMut::from_bytes(take(Port::Output), signature.output, shape)?;
         if signature.operation == Operation::Dequantize {
-            let parts =
-                own.fold(Parts::new(), |parts, part| parts.with(part, reads[Port::Part(part).index()]));
+            let parts = own.fold(Parts::new(), |parts, part| {
+                parts.with(part, reads[Port::Part(part).index()])
+            });
             call.dequantize_into(parts, output, options)
         } else {
             call.fake_quantize_into(input()?, output, options)

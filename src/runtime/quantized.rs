@@ -15,10 +15,16 @@ pub fn quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> R
 
 /// The values that [`quantize`] and [`Quantized::dequantize`] would give, from one fused kernel.
 pub fn fake_quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> Result<Vec<T>> {
-    let kernel = Kernel::builder(recipe, Operation::FakeQuantize, T::DTYPE).rotated(false).compile()?;
+    let kernel = Kernel::builder(recipe, Operation::FakeQuantize, T::DTYPE)
+        .rotated(false)
+        .compile()?;
     let input = Tensor::new(values, shape)?;
     let mut output = zeroed(values.len(), shape)?;
-    kernel.fake_quantize_into(input, TensorMut::new(&mut output, shape)?, &RunOptions::new())?;
+    kernel.fake_quantize_into(
+        input,
+        TensorMut::new(&mut output, shape)?,
+        &RunOptions::new(),
+    )?;
     Ok(output)
 }
 
@@ -45,8 +51,16 @@ impl Call<'_> {
             spec: kernel.spec().clone(),
             shape: input.shape().to_vec(),
             backend: kernel.backend(),
-            matrices: if let Some(Groups::Stack(count)) = groups { Some(count) } else { None },
-            group_ends: if let Some(Groups::Ends(ends)) = groups { Some(ends.to_vec()) } else { None },
+            matrices: if let Some(Groups::Stack(count)) = groups {
+                Some(count)
+            } else {
+                None
+            },
+            group_ends: if let Some(Groups::Ends(ends)) = groups {
+                Some(ends.to_vec())
+            } else {
+                None
+            },
             layout,
             parts,
         })
@@ -111,9 +125,9 @@ impl Quantized {
         self.parts
     }
 
-    /// An estimate of the values that were quantized, as any wide type, with any rotation undone. Of two outputs it
-    /// takes that of the rows. It refuses a transposed output alone, whose parts a kernel for the rows of the
-    /// transposed matrix reads.
+    /// An estimate of the values that were quantized, as any wide type, with any rotation undone.
+    /// Of two outputs it takes that of the rows. It refuses a transposed output alone, whose parts
+    /// a kernel for the rows of the transposed matrix reads.
     pub fn dequantize<T: Element>(&self) -> Result<Vec<T>> {
         self.values(false)
     }
@@ -129,13 +143,24 @@ impl Quantized {
         if spec.signature.outputs.axes().len() > 1 {
             spec.signature.outputs = Outputs::Rows;
         }
-        let kernel = KernelBuilder::of(spec).backend(self.backend).rotated(is_rotated).compile()?;
+        let kernel = KernelBuilder::of(spec)
+            .backend(self.backend)
+            .rotated(is_rotated)
+            .compile()?;
         let mut call = kernel.call();
-        call.groups = self.matrices.map(Groups::Stack).or(self.group_ends.as_deref().map(Groups::Ends));
-        let own = |parts: Parts<_>, (part, _)| parts.with(part, self.part(part).unwrap_or_default());
+        call.groups = self
+            .matrices
+            .map(Groups::Stack)
+            .or(self.group_ends.as_deref().map(Groups::Ends));
+        let own =
+            |parts: Parts<_>, (part, _)| parts.with(part, self.part(part).unwrap_or_default());
         let parts = call.layout(&self.shape)?.parts().fold(Parts::new(), own);
         let mut values = zeroed(self.layout.rows() * self.layout.columns(), &self.shape)?;
-        call.dequantize_into(parts, TensorMut::new(&mut values, &self.shape)?, &RunOptions::new())?;
+        call.dequantize_into(
+            parts,
+            TensorMut::new(&mut values, &self.shape)?,
+            &RunOptions::new(),
+        )?;
         Ok(values)
     }
 }

@@ -43,23 +43,43 @@ pub(super) struct View<'a> {
 
 impl<'a> View<'a> {
     /// Contiguous rows fill the buffer exactly; strided ones may end before it does.
-    pub fn new(bytes: usize, dtype: Dtype, shape: &'a [usize], row_stride: Option<usize>) -> Result<Self> {
+    pub fn new(
+        bytes: usize,
+        dtype: Dtype,
+        shape: &'a [usize],
+        row_stride: Option<usize>,
+    ) -> Result<Self> {
         let stride = row_stride.unwrap_or(rows_and_columns(shape)?.1);
         let expected = Tensor::span_bytes(dtype, shape, stride)?;
         if bytes < expected || (bytes > expected && row_stride.is_none()) {
-            return Err(Error::WrongLength { dtype, shape: shape.to_vec(), expected, found: bytes });
+            return Err(Error::WrongLength {
+                dtype,
+                shape: shape.to_vec(),
+                expected,
+                found: bytes,
+            });
         }
-        Ok(Self { dtype, shape, stride_bytes: stride * dtype.size(), span_bytes: expected })
+        Ok(Self {
+            dtype,
+            shape,
+            stride_bytes: stride * dtype.size(),
+            span_bytes: expected,
+        })
     }
 
     fn rows(self) -> Rows {
         let columns = self.shape.last().copied().unwrap_or(1);
-        Rows::strided(self.span_bytes, columns * self.dtype.size(), self.stride_bytes)
+        Rows::strided(
+            self.span_bytes,
+            columns * self.dtype.size(),
+            self.stride_bytes,
+        )
     }
 
     pub fn is_contiguous(self) -> bool {
-        rows_and_columns(self.shape)
-            .is_ok_and(|(rows, columns)| rows <= 1 || self.stride_bytes == columns * self.dtype.size())
+        rows_and_columns(self.shape).is_ok_and(|(rows, columns)| {
+            rows <= 1 || self.stride_bytes == columns * self.dtype.size()
+        })
     }
 }
 
@@ -101,13 +121,13 @@ macro_rules! tensor_view {
                 Ok(Self::of_slice(View::new(bytes.len(), dtype, shape, Some(row_stride))?, bytes))
             }
 
-            /// As [`from_strided_bytes`](Self::from_strided_bytes), without a claim on what lies between the rows.
-            /// Threads can thus work on different columns of one matrix.
+            /// As [`from_strided_bytes`](Self::from_strided_bytes), without a claim on what lies
+            /// between the rows. Threads can thus work on different columns of one matrix.
             ///
             /// # Safety
             ///
-            /// The rows must lie in one allocation, and their values must be valid for `'a`. Meanwhile nothing else may
-            /// write them, nor read those of a [`TensorMut`].
+            /// The rows must lie in one allocation, and their values must be valid for `'a`.
+            /// Meanwhile nothing else may write them, nor read those of a [`TensorMut`].
             pub unsafe fn from_raw_parts(
                 start: NonNull<u8>,
                 dtype: Dtype,
@@ -150,15 +170,22 @@ tensor_view! {
 }
 
 impl Tensor<'_> {
-    /// The bytes from the start of a tensor's first value to the end of its last, if its rows start `row_stride`
-    /// values apart.
+    /// The bytes from the start of a tensor's first value to the end of its last, if its rows start
+    /// `row_stride` values apart.
     pub fn span_bytes(dtype: Dtype, shape: &[usize], row_stride: usize) -> Result<usize> {
         let (rows, columns) = rows_and_columns(shape)?;
         if row_stride < columns {
-            return Err(Error::ShortStride { stride: row_stride, columns });
+            return Err(Error::ShortStride {
+                stride: row_stride,
+                columns,
+            });
         }
         rows_and_columns(&[rows, row_stride])?;
-        Ok(if rows * columns == 0 { 0 } else { ((rows - 1) * row_stride + columns) * dtype.size() })
+        Ok(if rows * columns == 0 {
+            0
+        } else {
+            ((rows - 1) * row_stride + columns) * dtype.size()
+        })
     }
 }
 

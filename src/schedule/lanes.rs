@@ -12,7 +12,8 @@ use crate::loops::{Builder, I16, I32, Type, Value};
 pub(super) enum Holder<'b> {
     /// In a CPU's vectors.
     Vectors(LaneOrder),
-    /// In order, in the registers of the GPU thread at `x` in its row of threads. Its neighbours hold the next lanes.
+    /// In order, in the registers of the GPU thread at `x` in its row of threads. Its neighbours
+    /// hold the next lanes.
     Thread { x: Value<'b> },
 }
 
@@ -30,7 +31,14 @@ pub(super) struct Lanes<'b> {
 
 impl<'b> Lanes<'b> {
     pub fn new(b: &'b Builder, program: &'b Program, holder: Holder<'b>, count: usize) -> Self {
-        Self { b, program, holder, count, known: FxHashMap::default(), first_column: None }
+        Self {
+            b,
+            program,
+            holder,
+            count,
+            known: FxHashMap::default(),
+            first_column: None,
+        }
     }
 
     /// Supplies a value. Loads, reductions and coordinates must be supplied.
@@ -50,14 +58,18 @@ impl<'b> Lanes<'b> {
         self.set_coordinate(Coordinate::RowLow, || row);
         self.set_coordinate(Coordinate::RowHigh, || row >> 32);
         let first = column.unsigned(I32);
-        let steps = self.b.vector(I32.by(self.count), |position| self.element(position, 4) as i64);
+        let steps = self.b.vector(I32.by(self.count), |position| {
+            self.element(position, 4) as i64
+        });
         self.set_coordinate(Coordinate::Column, || first + steps);
         self.first_column = Some(first);
     }
 
     fn set_coordinate(&mut self, coordinate: Coordinate, value: impl FnOnce() -> Value<'b>) {
-        if let Some(lane) =
-            self.program.values().find(|&lane| self.program[lane].op == Op::Coordinate(coordinate))
+        if let Some(lane) = self
+            .program
+            .values()
+            .find(|&lane| self.program[lane].op == Op::Coordinate(coordinate))
         {
             self.set(lane, value().unsigned(I32));
         }
@@ -69,7 +81,10 @@ impl<'b> Lanes<'b> {
         }
         let is_known = |lane| self.known.contains_key(&lane);
         for lane in
-            self.program.reachable([root], |lane, inst| if is_known(lane) { &[] } else { &inst.args[..] })
+            self.program.reachable(
+                [root],
+                |lane, inst| if is_known(lane) { &[] } else { &inst.args[..] },
+            )
         {
             if !self.known.contains_key(&lane) {
                 self.set(lane, self.write(lane));
@@ -85,11 +100,18 @@ impl<'b> Lanes<'b> {
 
     /// What a tier stores, as vectors.
     pub fn results(&mut self, tier: &Tier) -> Vec<Value<'b>> {
-        tier.stores.iter().map(|store| self.vector(store.value)).collect()
+        tier.stores
+            .iter()
+            .map(|store| self.vector(store.value))
+            .collect()
     }
 
     fn order(&self) -> LaneOrder {
-        if let Holder::Vectors(order) = self.holder { order } else { LaneOrder::MEMORY }
+        if let Holder::Vectors(order) = self.holder {
+            order
+        } else {
+            LaneOrder::MEMORY
+        }
     }
 
     fn element(&self, position: usize, lane_bytes: usize) -> usize {
@@ -102,15 +124,20 @@ impl<'b> Lanes<'b> {
         let ty = Type::from(inst.ty);
         let args: Vec<Value> = inst.args.iter().map(|arg| self.known[arg]).collect();
         let order = self.order();
-        let in_vectors = matches!(self.holder, Holder::Vectors(_)) && args.iter().any(|arg| arg.ty.lanes > 1);
+        let in_vectors =
+            matches!(self.holder, Holder::Vectors(_)) && args.iter().any(|arg| arg.ty.lanes > 1);
         let lanewise = |args: &[Value<'b>]| Value::lanewise(inst.op.clone(), args, ty);
         match inst.op {
             Op::Const(_, bits) => self.b.value(ty, bits),
             Op::NarrowSigned | Op::NarrowUnsigned if in_vectors => {
                 order.narrow(args[0], inst.op == Op::NarrowSigned)
             }
-            Op::Join if in_vectors => order.join(args[0].splat(self.count), args[1].splat(self.count)),
-            Op::Truncate(_) => order.reorder(args[0], args[0].ty.bits() / 8, ty.bytes()).unsigned(ty),
+            Op::Join if in_vectors => {
+                order.join(args[0].splat(self.count), args[1].splat(self.count))
+            }
+            Op::Truncate(_) => order
+                .reorder(args[0], args[0].ty.bits() / 8, ty.bytes())
+                .unsigned(ty),
             Op::ToFormat(_) => order.reorder(lanewise(&args), 4, ty.bytes()),
             Op::FromFormat(_) => lanewise(&[order.reorder(args[0], args[0].ty.bits() / 8, 4)]),
             Op::Share => args[0].lane(0),
@@ -134,7 +161,9 @@ impl<'b> Lanes<'b> {
         let column = self.first_column.expect("a ramp follows the column");
         let mut registers = vec![self.b.vector(ty, offset) + start + column * stride];
         for first in (ty.lanes..pairs).step_by(ty.lanes) {
-            let rise = self.b.vector(ty, |pair| offset(first + pair) - offset(first + pair - ty.lanes));
+            let rise = self.b.vector(ty, |pair| {
+                offset(first + pair) - offset(first + pair - ty.lanes)
+            });
             registers.push(registers[registers.len() - 1] + rise);
         }
         Value::concat(registers)
@@ -147,15 +176,16 @@ impl<'b> Lanes<'b> {
             Holder::Thread { x } if run > self.count => {
                 let threads = run / self.count;
                 let of_lane = |lane: usize| {
-                    let by_thread: u32 =
-                        (0..threads).map(|thread| is_set(thread * self.count + lane) << thread).sum();
+                    let by_thread: u32 = (0..threads)
+                        .map(|thread| is_set(thread * self.count + lane) << thread)
+                        .sum();
                     (self.b.value(I32, by_thread) >> (x % threads) & 1) * bits
                 };
                 Value::concat((0..self.count).map(of_lane))
             }
-            _ => self
-                .b
-                .vector(I32.by(self.count), |position| (is_set(self.element(position, 4)) * bits).into()),
+            _ => self.b.vector(I32.by(self.count), |position| {
+                (is_set(self.element(position, 4)) * bits).into()
+            }),
         }
     }
 
@@ -174,7 +204,11 @@ impl<'b> Lanes<'b> {
                     let other = registers[partner(first) / per_register];
                     let is_second = order.element(first, 4) & distance != 0;
                     Value::lanewise(
-                        Op::Float(if is_second { FloatOp::Sub } else { FloatOp::Add }),
+                        Op::Float(if is_second {
+                            FloatOp::Sub
+                        } else {
+                            FloatOp::Add
+                        }),
                         &[other, own],
                         I32,
                     )
@@ -183,7 +217,10 @@ impl<'b> Lanes<'b> {
             _ => x.permute((0..self.count).map(partner)),
         };
         // Adding the negation gives the same bits as subtracting.
-        let seconds = (0..2 * distance).filter(|place| place & distance != 0).map(|place| 1 << place).sum();
+        let seconds = (0..2 * distance)
+            .filter(|place| place & distance != 0)
+            .map(|place| 1 << place)
+            .sum();
         let signs = self.pattern(2 * distance, seconds, 1 << 31);
         partners.add_floats(Value::lanewise(Op::Int(IntOp::Xor), &[x, signs], I32))
     }

@@ -1,5 +1,5 @@
-//! Schedules turn lane programs into loop programs: every loop, access and thread of a kernel is written here. There is
-//! one for CPUs and one for GPUs, and neither changes a result.
+//! Schedules turn lane programs into loop programs: every loop, access and thread of a kernel is
+//! written here. There is one for CPUs and one for GPUs, and neither changes a result.
 
 pub(crate) mod cpu;
 #[cfg(feature = "gpu")]

@@ -1,8 +1,9 @@
 //! The order of lanes in a CPU's wide registers.
 //!
-//! x86 narrows and widens within each 16-byte block of a register. So a hot loop runs every block as a machine of its
-//! own: one type has its lanes in memory order, and each other type has the order that those instructions leave. Lanes
-//! are sorted once, where they are loaded or stored. With two blocks, and 16-bit lanes in memory order:
+//! x86 narrows and widens within each 16-byte block of a register. So a hot loop runs every block
+//! as a machine of its own: one type has its lanes in memory order, and each other type has the
+//! order that those instructions leave. Lanes are sorted once, where they are loaded or stored.
+//! With two blocks, and 16-bit lanes in memory order:
 //!
 //! ```text
 //! i16    [  0..8 |  8..16 ]  [ 16..24 | 24..32 ]
@@ -15,7 +16,8 @@ use crate::loops::{BLOCK, Op, Type, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct LaneOrder {
-    /// How many blocks a register has. Vectors have a multiple of `BLOCK * blocks` lanes, unless it is 1.
+    /// How many blocks a register has. Vectors have a multiple of `BLOCK * blocks` lanes, unless it
+    /// is 1.
     blocks: usize,
     /// The size of the lanes that are in memory order.
     natural_bytes: usize,
@@ -23,10 +25,16 @@ pub(super) struct LaneOrder {
 
 impl LaneOrder {
     /// Every type in memory order, for vectors of any length.
-    pub const MEMORY: Self = Self { blocks: 1, natural_bytes: 1 };
+    pub const MEMORY: Self = Self {
+        blocks: 1,
+        natural_bytes: 1,
+    };
 
     pub fn by_blocks(register_bytes: usize, natural_bytes: usize) -> Self {
-        Self { blocks: register_bytes / BLOCK, natural_bytes }
+        Self {
+            blocks: register_bytes / BLOCK,
+            natural_bytes,
+        }
     }
 
     pub fn register_bytes(self) -> usize {
@@ -75,14 +83,20 @@ impl LaneOrder {
     pub fn narrow(self, value: Value, is_signed: bool) -> Value {
         let to = Type::int(value.ty.bits() / 2);
         if self.blocks == 1 {
-            let op = if is_signed { lane::Op::NarrowSigned } else { lane::Op::NarrowUnsigned };
+            let op = if is_signed {
+                lane::Op::NarrowSigned
+            } else {
+                lane::Op::NarrowUnsigned
+            };
             return Value::lanewise(op, &[value], to);
         }
         let lanes = self.register_bytes() / to.bytes();
         let registers = value.pieces(lanes / 2);
-        Value::concat(
-            registers.chunks(2).map(|pair| value.b.op(Op::NarrowBlocks { is_signed }, pair, to.by(lanes))),
-        )
+        Value::concat(registers.chunks(2).map(|pair| {
+            value
+                .b
+                .op(Op::NarrowBlocks { is_signed }, pair, to.by(lanes))
+        }))
     }
 
     /// Lanes twice as wide, from vectors of their halves.
@@ -96,8 +110,10 @@ impl LaneOrder {
             let block = position / half % self.blocks;
             (register / 2 * self.blocks + block) * per_block + register % 2 * half + position % half
         };
-        let halves =
-            low.shuffle(high, (0..lanes).flat_map(|position| [source(position), lanes + source(position)]));
+        let halves = low.shuffle(
+            high,
+            (0..lanes).flat_map(|position| [source(position), lanes + source(position)]),
+        );
         halves.cast(Type::int(2 * low.ty.bits()))
     }
 

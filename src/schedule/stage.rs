@@ -1,4 +1,5 @@
-//! Divides a lane program by level: what is computed once for the tensor, once for each tile, and for each element.
+//! Divides a lane program by level: what is computed once for the tensor, once for each tile, and
+//! for each element.
 
 use narrowcast_ir::internal::lane::{Op, Program};
 use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
@@ -19,7 +20,12 @@ impl Stage {
             reductions: reductions(program, level).collect(),
             loads: loads(program, level).map(|(_, load)| load).collect(),
             handed_down,
-            stores: program.stores.iter().filter(|store| store.level == level).copied().collect(),
+            stores: program
+                .stores
+                .iter()
+                .filter(|store| store.level == level)
+                .copied()
+                .collect(),
         }
     }
 
@@ -40,19 +46,25 @@ impl Stage {
 
 /// The program's loads of one level, with their ports.
 pub(crate) fn loads(program: &Program, level: Level) -> impl Iterator<Item = (Port, Lane)> {
-    program.values().filter_map(move |value| match program[value].op {
-        Op::Load(port, own, _) if own == level => Some((port, value)),
-        _ => None,
-    })
+    program
+        .values()
+        .filter_map(move |value| match program[value].op {
+            Op::Load(port, own, _) if own == level => Some((port, value)),
+            _ => None,
+        })
 }
 
 pub(crate) fn reductions(program: &Program, level: Level) -> impl Iterator<Item = Lane> {
-    program.values().filter(move |&value| matches!(program[value].op, Op::Reduce(_, over) if over == level))
+    program
+        .values()
+        .filter(move |&value| matches!(program[value].op, Op::Reduce(_, over) if over == level))
 }
 
 /// Whether a result depends on the seed, or on where in the tensor an element is.
 pub(crate) fn uses_coordinates(program: &Program) -> bool {
-    program.values().any(|value| matches!(program[value].op, Op::Coordinate(_)))
+    program
+        .values()
+        .any(|value| matches!(program[value].op, Op::Coordinate(_)))
 }
 
 /// The values of `level` that `roots` need, looking no further than those where `stops` holds.
@@ -64,7 +76,11 @@ pub(crate) fn frontier(
 ) -> Vec<Lane> {
     let is_boundary = |value: Lane| program[value].level == level && stops(value);
     let mut needed = program.reachable(roots, |value, inst| {
-        if is_boundary(value) || matches!(inst.op, Op::Reduce(..)) { &[] } else { &inst.args[..] }
+        if is_boundary(value) || matches!(inst.op, Op::Reduce(..)) {
+            &[]
+        } else {
+            &inst.args[..]
+        }
     });
     needed.retain(|&value| is_boundary(value));
     needed
@@ -72,5 +88,13 @@ pub(crate) fn frontier(
 
 /// How many operations on each element these values take.
 pub(crate) fn element_operations(program: &Program, roots: Vec<Lane>) -> usize {
-    program.reachable(roots, |_, inst| if inst.level == Level::Element { &inst.args[..] } else { &[] }).len()
+    program
+        .reachable(roots, |_, inst| {
+            if inst.level == Level::Element {
+                &inst.args[..]
+            } else {
+                &[]
+            }
+        })
+        .len()
 }

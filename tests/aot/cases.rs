@@ -7,8 +7,8 @@ use narrowcast::Operation::{Dequantize, FakeQuantize, Quantize};
 use narrowcast::abi::Buffer;
 use narrowcast::aot::Builder;
 use narrowcast::{
-    Backend, Cast, Dtype, Format, Kernel, Operation, Outputs, Packing, Part, Parts, Per, Preset, Recipe,
-    RunOptions, ScaleLayout, Tensor, TensorMut,
+    Backend, Cast, Dtype, Format, Kernel, Operation, Outputs, Packing, Part, Parts, Per, Preset,
+    Recipe, RunOptions, ScaleLayout, Tensor, TensorMut,
 };
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -19,7 +19,8 @@ pub const ORIGIN: [u64; 2] = [3, 6];
 pub const UNWRITTEN: u8 = 0xa5;
 
 const BOTH: &[Operation] = &[Quantize, Dequantize];
-/// Between them they take every part, spread, reduction, packing and tier, the table and the palette.
+/// Between them they take every part, spread, reduction, packing and tier, the table and the
+/// palette.
 const RECIPES: &[(&str, Dtype, &[Operation])] = &[
     ("nvfp4", Bf16, BOTH),
     ("mxfp8", Bf16, BOTH),
@@ -29,7 +30,11 @@ const RECIPES: &[(&str, Dtype, &[Operation])] = &[
     ("torchao/float8-1x128", F16, &[FakeQuantize]),
     ("torchao/float8-per-row", F32, &[Quantize]),
     ("xla/split-bf16", F32, &[Quantize]),
-    ("recipe r { tile: [*, *], format: uint4, scale: f32 = amax / 7, zero_point: amax }", F32, BOTH),
+    (
+        "recipe r { tile: [*, *], format: uint4, scale: f32 = amax / 7, zero_point: amax }",
+        F32,
+        BOTH,
+    ),
     (
         "recipe r { tile: [1, 8], format: e2m1, rounding: stochastic, scale: e8m0 = amax / 4 }",
         Bf16,
@@ -45,10 +50,15 @@ const RECIPES: &[(&str, Dtype, &[Operation])] = &[
         Bf16,
         &[Quantize],
     ),
-    ("recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }", F32, &[Dequantize]),
+    (
+        "recipe r { tile: [3, 48], format: int5, scale: e4m3 = amax }",
+        F32,
+        &[Dequantize],
+    ),
 ];
 
-/// Between them they take every layout, choice of outputs and kind of extra, and every way in which groups pad.
+/// Between them they take every layout, choice of outputs and kind of extra, and every way in which
+/// groups pad.
 const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
     ("nvfp4", Bf16, BOTH, Options(ScaleLayout::Blocked128x4, Outputs::Rows, true)),
     ("mxfp8", Bf16, &[Quantize], Options(ScaleLayout::Amd, Outputs::RowsAndColumns, false)),
@@ -81,8 +91,8 @@ const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
     ),
 ];
 
-/// Rows, columns, and the stride, which is 0 for contiguous rows; and the groups for a kernel that takes them. The
-/// first has several units in each phase.
+/// Rows, columns, and the stride, which is 0 for contiguous rows; and the groups for a kernel that
+/// takes them. The first has several units in each phase.
 const SHAPES: [([usize; 3], Groups); 8] = [
     ([33, 4352, 0], Groups::Ends(&[0, 5, 5, 33])),
     ([5, 2251, 0], Groups::None),
@@ -128,40 +138,70 @@ pub struct Call {
 
 /// With `NARROWCAST_TEST_ALL` set, they take in every preset.
 pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
-    let presets = Preset::all().iter().filter(|_| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
-    let presets =
-        presets.enumerate().map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
+    let presets = Preset::all()
+        .iter()
+        .filter(|_| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
+    let presets = presets
+        .enumerate()
+        .map(|(turn, preset)| (preset.name(), Dtype::ALL[turn % 3], Operation::ALL));
     let plain = RECIPES.iter().copied().chain(presets);
     let plain = plain.map(|(text, dtype, operations)| (text, dtype, operations, Options::PLAIN));
-    let case =
-        |(index, (text, dtype, operations, options)): (usize, (&str, Dtype, &[Operation], Options))| {
-            let packing = if text.contains("int5") { Packing::Unpacked } else { Packing::Dense };
-            let recipe = Recipe::load(text).unwrap();
-            let Options(layout, outputs, is_grouped) = options;
-            let calls = |&operation: &Operation| {
-                let builder =
-                    Kernel::builder(&recipe, operation, dtype).packing(packing).backend(Backend::Reference);
-                let kernel =
-                    builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).compile().unwrap();
-                let call = |(shape, groups)| {
-                    Call::in_groups(
-                        &kernel,
-                        operation,
-                        dtype,
-                        shape,
-                        if is_grouped { groups } else { Groups::None },
-                    )
-                };
-                (operation, SHAPES.map(call).into())
-            };
-            let operations = operations.iter().map(calls).collect();
-            Case { name: format!("k{index}"), recipe, dtype, packing, options, operations }
+    let case = |(index, (text, dtype, operations, options)): (
+        usize,
+        (&str, Dtype, &[Operation], Options),
+    )| {
+        let packing = if text.contains("int5") {
+            Packing::Unpacked
+        } else {
+            Packing::Dense
         };
-    plain.chain(FUSED.iter().copied()).enumerate().map(case).collect()
+        let recipe = Recipe::load(text).unwrap();
+        let Options(layout, outputs, is_grouped) = options;
+        let calls = |&operation: &Operation| {
+            let builder = Kernel::builder(&recipe, operation, dtype)
+                .packing(packing)
+                .backend(Backend::Reference);
+            let kernel = builder
+                .scale_layout(layout)
+                .outputs(outputs)
+                .grouped(is_grouped)
+                .compile()
+                .unwrap();
+            let call = |(shape, groups)| {
+                Call::in_groups(
+                    &kernel,
+                    operation,
+                    dtype,
+                    shape,
+                    if is_grouped { groups } else { Groups::None },
+                )
+            };
+            (operation, SHAPES.map(call).into())
+        };
+        let operations = operations.iter().map(calls).collect();
+        Case {
+            name: format!("k{index}"),
+            recipe,
+            dtype,
+            packing,
+            options,
+            operations,
+        }
+    };
+    plain
+        .chain(FUSED.iter().copied())
+        .enumerate()
+        .map(case)
+        .collect()
 });
 
 impl Case {
-    pub fn plain(name: &str, recipe: Recipe, dtype: Dtype, operations: Vec<(Operation, Vec<Call>)>) -> Self {
+    pub fn plain(
+        name: &str,
+        recipe: Recipe,
+        dtype: Dtype,
+        operations: Vec<(Operation, Vec<Call>)>,
+    ) -> Self {
         Self {
             name: name.to_owned(),
             recipe,
@@ -174,9 +214,15 @@ impl Case {
 
     pub fn builder(&self) -> Builder {
         let Options(layout, outputs, is_grouped) = self.options;
-        let builder = Builder::new(&self.recipe, self.dtype).name(&self.name).packing(self.packing);
+        let builder = Builder::new(&self.recipe, self.dtype)
+            .name(&self.name)
+            .packing(self.packing);
         let operations = self.operations.iter().map(|(operation, _)| *operation);
-        builder.scale_layout(layout).outputs(outputs).grouped(is_grouped).operations(operations)
+        builder
+            .scale_layout(layout)
+            .outputs(outputs)
+            .grouped(is_grouped)
+            .operations(operations)
     }
 
     pub fn function(&self, operation: Operation) -> String {
@@ -186,10 +232,14 @@ impl Case {
 
 fn buffer_of(part: Part) -> Buffer {
     let name = format!("NARROWCAST_{}", part.name().to_uppercase());
-    *Buffer::ALL.iter().find(|buffer| buffer.c_name() == name).unwrap()
+    *Buffer::ALL
+        .iter()
+        .find(|buffer| buffer.c_name() == name)
+        .unwrap()
 }
 
-/// Mostly plain values, which take the fast paths, and a few of any finite magnitude. Odd lengths get any bits.
+/// Mostly plain values, which take the fast paths, and a few of any finite magnitude. Odd lengths
+/// get any bits.
 fn values(random: &mut Pcg64, dtype: Dtype, count: usize) -> Vec<u8> {
     let mut value = || {
         let code = match random.random_range(0..400) {
@@ -226,18 +276,32 @@ impl Call {
         let layout = call.layout(&dimensions).unwrap();
         let input = values(&mut random, dtype, rows * columns);
 
-        let extras = if operation == Dequantize { &[] } else { kernel.recipe().extras(dtype) };
+        let extras = if operation == Dequantize {
+            &[]
+        } else {
+            kernel.recipe().extras(dtype)
+        };
         let mut arrays = Vec::new();
         for extra in extras {
             let count = call.values(&extra.name, &dimensions).unwrap();
-            let shape = if extra.per == Per::Element { dimensions } else { [1, count] };
+            let shape = if extra.per == Per::Element {
+                dimensions
+            } else {
+                [1, count]
+            };
             arrays.push((values(&mut random, extra.dtype, count), shape));
         }
         for (extra, (bytes, shape)) in extras.iter().zip(&mut arrays) {
             call = if extra.is_output {
-                call.output(&extra.name, TensorMut::from_bytes(bytes, extra.dtype, shape).unwrap())
+                call.output(
+                    &extra.name,
+                    TensorMut::from_bytes(bytes, extra.dtype, shape).unwrap(),
+                )
             } else {
-                call.input(&extra.name, Tensor::from_bytes(bytes, extra.dtype, shape).unwrap())
+                call.input(
+                    &extra.name,
+                    Tensor::from_bytes(bytes, extra.dtype, shape).unwrap(),
+                )
             };
         }
 
@@ -248,7 +312,12 @@ impl Call {
         match operation {
             Quantize => call.quantize_into(wide, parts.as_mut_slices(), &options),
             Dequantize => {
-                let noise = |(part, _)| (part, (0..layout.bytes(part)).map(|_| random.random()).collect());
+                let noise = |(part, _)| {
+                    (
+                        part,
+                        (0..layout.bytes(part)).map(|_| random.random()).collect(),
+                    )
+                };
                 parts = layout
                     .parts()
                     .map(noise)
@@ -260,22 +329,48 @@ impl Call {
         .unwrap();
 
         let spaced = |bytes: &[u8], dtype: Dtype, more: usize| {
-            let gap = vec![UNWRITTEN; if stride == 0 { 0 } else { (stride + more - columns) * dtype.size() }];
-            bytes.chunks((columns * dtype.size()).max(1)).collect::<Vec<_>>().join(&gap[..])
+            let gap = vec![
+                UNWRITTEN;
+                if stride == 0 {
+                    0
+                } else {
+                    (stride + more - columns) * dtype.size()
+                }
+            ];
+            bytes
+                .chunks((columns * dtype.size()).max(1))
+                .collect::<Vec<_>>()
+                .join(&gap[..])
         };
         let [input, output] = [(Buffer::Input, input), (Buffer::Output, output)]
             .map(|(buffer, bytes)| vec![(buffer, spaced(&bytes, dtype, 0))]);
-        let parts = layout.parts().map(|(part, _)| (buffer_of(part), parts.take(part).unwrap())).collect();
+        let parts = layout
+            .parts()
+            .map(|(part, _)| (buffer_of(part), parts.take(part).unwrap()))
+            .collect();
         let (mut reads, mut writes) = match operation {
             Quantize => (input, parts),
             Dequantize => (parts, output),
             _ => (input, output),
         };
         for (number, (extra, (bytes, _))) in extras.iter().zip(arrays).enumerate() {
-            let bytes = if extra.per == Per::Element { spaced(&bytes, extra.dtype, number) } else { bytes };
-            let buffers = if extra.is_output { &mut writes } else { &mut reads };
+            let bytes = if extra.per == Per::Element {
+                spaced(&bytes, extra.dtype, number)
+            } else {
+                bytes
+            };
+            let buffers = if extra.is_output {
+                &mut writes
+            } else {
+                &mut reads
+            };
             buffers.push((Buffer::ALL[Buffer::Extra0 as usize + number], bytes));
         }
-        Self { shape, groups, reads, writes }
+        Self {
+            shape,
+            groups,
+            reads,
+            writes,
+        }
     }
 }

@@ -25,15 +25,21 @@ fn two_runs_in_different_folders_write_the_same_bytes() {
         ] {
             let [first, second] = [(); 2].map(|()| {
                 let folder = tempfile::tempdir().unwrap();
-                let args = format!("compile --recipe=nvfp4 --input=bf16 -o . --backend={backend} {flags}");
+                let args =
+                    format!("compile --recipe=nvfp4 --input=bf16 -o . --backend={backend} {flags}");
                 let printed = run(
                     folder.path(),
                     env!("CARGO_BIN_EXE_narrowcast"),
                     &args.split(' ').collect::<Vec<_>>(),
                 );
-                let read =
-                    |line: &str| fs::read(folder.path().join(line.strip_prefix("wrote ").unwrap())).unwrap();
-                String::from_utf8(printed).unwrap().lines().map(read).collect::<Vec<_>>()
+                let read = |line: &str| {
+                    fs::read(folder.path().join(line.strip_prefix("wrote ").unwrap())).unwrap()
+                };
+                String::from_utf8(printed)
+                    .unwrap()
+                    .lines()
+                    .map(read)
+                    .collect::<Vec<_>>()
             });
             assert!(first.len() >= 3 && first == second, "{backend} {flags}");
         }
@@ -43,19 +49,33 @@ fn two_runs_in_different_folders_write_the_same_bytes() {
 #[test]
 fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
     for (case, &backend) in CASES.iter().zip(BACKENDS.iter().rev().cycle()) {
-        let files =
-            case.builder().target(target("x86_64-unknown-linux-gnu")).backend(backend).compile().unwrap();
+        let files = case
+            .builder()
+            .target(target("x86_64-unknown-linux-gnu"))
+            .backend(backend)
+            .compile()
+            .unwrap();
         let object = object::File::parse(&files[0].bytes[..]).unwrap();
         let header = str::from_utf8(&files[1].bytes).unwrap();
         let names = |is_defined: bool| {
-            let symbols =
-                object.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
-            symbols.map(|symbol| symbol.name().unwrap()).collect::<std::collections::BTreeSet<_>>()
+            let symbols = object
+                .symbols()
+                .filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
+            symbols
+                .map(|symbol| symbol.name().unwrap())
+                .collect::<std::collections::BTreeSet<_>>()
         };
         let declarations = header.lines().filter(|line| line.starts_with("int"));
-        assert_eq!(names(true), declarations.map(|line| line.split([' ', '(']).nth(1).unwrap()).collect());
+        assert_eq!(
+            names(true),
+            declarations
+                .map(|line| line.split([' ', '(']).nth(1).unwrap())
+                .collect()
+        );
         assert!(
-            names(false).iter().all(|&name| name == "memcpy" && backend == Backend::Llvm),
+            names(false)
+                .iter()
+                .all(|&name| name == "memcpy" && backend == Backend::Llvm),
             "{:?}",
             names(false)
         );
@@ -64,15 +84,28 @@ fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
 
 #[test]
 fn the_manifest_describes_the_object() {
-    let builder = preset("nvfp4").target(target("x86_64-unknown-linux-gnu")).x86_level(X86Level::V3);
+    let builder = preset("nvfp4")
+        .target(target("x86_64-unknown-linux-gnu"))
+        .x86_level(X86Level::V3);
     let files = builder.backend(Backend::Cranelift).compile().unwrap();
     let manifest: Value = serde_json::from_slice(&files[2].bytes).unwrap();
     assert_eq!(manifest["code"]["bytes"], files[0].bytes.len());
-    assert_eq!(manifest["recipe"], narrowcast::Recipe::preset("nvfp4").unwrap().to_string());
-    assert_eq!((&manifest["version"], &manifest["target"]), (&json!(2), &json!("x86_64-unknown-linux-gnu")));
+    assert_eq!(
+        manifest["recipe"],
+        narrowcast::Recipe::preset("nvfp4").unwrap().to_string()
+    );
+    assert_eq!(
+        (&manifest["version"], &manifest["target"]),
+        (&json!(2), &json!("x86_64-unknown-linux-gnu"))
+    );
 
     let cpu = &manifest["cpu"];
-    let has = |feature: &str| cpu["features"].as_array().unwrap().contains(&json!(feature));
+    let has = |feature: &str| {
+        cpu["features"]
+            .as_array()
+            .unwrap()
+            .contains(&json!(feature))
+    };
     assert!(cpu["level"] == "x86-64-v3" && has("sse4.1") && has("avx2") && !has("avx512f"));
     assert_eq!(
         cpu["buffers"][3],
@@ -96,9 +129,17 @@ fn the_manifest_describes_the_object() {
         residuals seed row_origin column_origin workspace column_global_scale column_scales column_zero_points \
         column_codes column_residuals extras";
     let later = [("extra_strides", 232), ("groups", 296), ("group_ends", 304)];
-    for (position, (name, offset)) in fields.split(' ').zip((0..).step_by(8)).chain(later).enumerate() {
+    for (position, (name, offset)) in fields
+        .split(' ')
+        .zip((0..).step_by(8))
+        .chain(later)
+        .enumerate()
+    {
         let argument = &cpu["arguments"][position];
-        assert_eq!((&argument["name"], &argument["offset"]), (&json!(name), &json!(offset)));
+        assert_eq!(
+            (&argument["name"], &argument["offset"]),
+            (&json!(name), &json!(offset))
+        );
     }
 }
 
@@ -108,7 +149,9 @@ fn the_header_and_the_manifest_describe_options_and_extras() {
         "recipe k { input smoothing: f32 per column, x: input * smoothing, tile: [1, 32], format: e2m1,
         scale: e8m0 = pow2_ceil(amax), output seen per tensor = tensor.amax }";
     let builder = Builder::new(&recipe.parse().unwrap(), Dtype::Bf16).backend(Backend::Cranelift);
-    let builder = builder.scale_layout(ScaleLayout::Blocked128x4).outputs(Outputs::RowsAndTransposed);
+    let builder = builder
+        .scale_layout(ScaleLayout::Blocked128x4)
+        .outputs(Outputs::RowsAndTransposed);
     let files = builder.grouped(true).compile().unwrap();
     let header = str::from_utf8(&files[1].bytes).unwrap();
     for line in [
@@ -136,25 +179,40 @@ fn the_header_and_the_manifest_describe_options_and_extras() {
     assert_eq!(manifest["cpu"]["buffers"][3], column_scales);
     assert_eq!(manifest["cpu"]["buffers"][5]["covers"], json!([null, 1]));
     // Two outputs leave no other operation.
-    let [quantize] = &manifest["cpu"]["operations"].as_array().unwrap()[..] else { panic!("{manifest}") };
+    let [quantize] = &manifest["cpu"]["operations"].as_array().unwrap()[..] else {
+        panic!("{manifest}")
+    };
     assert_eq!(quantize["phases"], json!([{"phase": "groups"}]));
 }
 
 fn assert_refused(builder: Builder, cause: &str) {
     let error = builder.compile().unwrap_err();
-    assert!(matches!(error, Error::Choice(_)) && error.to_string().contains(cause), "{error}");
+    assert!(
+        matches!(error, Error::Choice(_)) && error.to_string().contains(cause),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_name_must_be_a_c_identifier() {
-    for name in ["", "4bit", "a-b", "a b", "../up", "naïve", "a\0", "k\n", "x(){}", "int", "_Bool"] {
+    for name in [
+        "", "4bit", "a-b", "a b", "../up", "naïve", "a\0", "k\n", "x(){}", "int", "_Bool",
+    ] {
         assert_refused(preset("mxfp8").name(name), "C identifier");
     }
     assert_refused(preset("mxfp8").name("k".repeat(201)), "at most 200");
     // Each of these means something to one of the code generators.
-    for (name, &backend) in ["llvm", "main", "_", "L"].into_iter().zip(BACKENDS.iter().rev().cycle()) {
+    for (name, &backend) in ["llvm", "main", "_", "L"]
+        .into_iter()
+        .zip(BACKENDS.iter().rev().cycle())
+    {
         assert_eq!(
-            preset("mxfp8").name(name).backend(backend).compile().unwrap()[0].name,
+            preset("mxfp8")
+                .name(name)
+                .backend(backend)
+                .compile()
+                .unwrap()[0]
+                .name,
             format!("{name}.o")
         );
     }
@@ -162,7 +220,16 @@ fn a_name_must_be_a_c_identifier() {
 
 #[test]
 fn a_name_must_not_collide_with_a_header_or_with_anothers_symbols() {
-    for name in ["cuda", "CUDA", "stdint", "stddef", "String", "features", "narrowcast", "NarrowCast"] {
+    for name in [
+        "cuda",
+        "CUDA",
+        "stdint",
+        "stddef",
+        "String",
+        "features",
+        "narrowcast",
+        "NarrowCast",
+    ] {
         assert_refused(preset("mxfp8").name(name), "would hide another");
     }
     for name in ["narrowcast_kernel", "NARROWCAST_k"] {
@@ -181,28 +248,53 @@ fn choices_that_do_not_go_together_are_refused() {
     assert_refused(on("host").operations([]), "at least one operation");
     for place in ["host", "sm_90"] {
         let turned = on(place).outputs(Outputs::Transposed);
-        assert_refused(turned.operations([Operation::Dequantize]), "not `transposed`");
+        assert_refused(
+            turned.operations([Operation::Dequantize]),
+            "not `transposed`",
+        );
     }
     assert_refused(on("host").backend(Backend::Reference), "writes no objects");
-    assert_refused(on("aarch64-linux-gnu").x86_level(X86Level::V3), "is no level of aarch64");
-    assert_refused(on("x86_64-pc-windows-msvc").library(Library::Shared), "link the object into your DLL");
-    assert_refused(on("riscv64-linux-gnu").library(Library::Shared), "needs its C compiler");
+    assert_refused(
+        on("aarch64-linux-gnu").x86_level(X86Level::V3),
+        "is no level of aarch64",
+    );
+    assert_refused(
+        on("x86_64-pc-windows-msvc").library(Library::Shared),
+        "link the object into your DLL",
+    );
+    assert_refused(
+        on("riscv64-linux-gnu").library(Library::Shared),
+        "needs its C compiler",
+    );
     assert_refused(on("sm_90").library(Library::Static), "has no library");
     assert_refused(on("sm_90").backend(Backend::Cranelift), "choices for a CPU");
     assert_refused(
         on("gfx942").operations([Operation::Quantize, Operation::Dequantize]),
         "does one operation",
     );
-    let wide =
-        on("x86_64-linux-gnu").x86_level(X86Level::V4).backend(Backend::Cranelift).compile().unwrap_err();
+    let wide = on("x86_64-linux-gnu")
+        .x86_level(X86Level::V4)
+        .backend(Backend::Cranelift)
+        .compile()
+        .unwrap_err();
     assert!(wide.to_string().contains(if cfg!(feature = "mlir") {
         "needs the llvm"
     } else {
         "--features mlir"
     }));
-    for (linker, cause) in [("no-such-linker", "no-such-linker: "), ("false", "false: exit status: 1")] {
-        let error = on("host").library(Library::Shared).linker(linker).compile().unwrap_err();
-        assert!(matches!(error, Error::Link(_)) && error.to_string().contains(cause), "{error}");
+    for (linker, cause) in [
+        ("no-such-linker", "no-such-linker: "),
+        ("false", "false: exit status: 1"),
+    ] {
+        let error = on("host")
+            .library(Library::Shared)
+            .linker(linker)
+            .compile()
+            .unwrap_err();
+        assert!(
+            matches!(error, Error::Link(_)) && error.to_string().contains(cause),
+            "{error}"
+        );
     }
 }
 
@@ -221,10 +313,22 @@ fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
         ("x86_64-unknown-linux-gnux32", "64-bit pointers"),
         ("riscv64imac-unknown-none-elf", "name riscv64gc"),
         ("riscv64gc-unknown-freebsd", "ask Linux"),
-        ("x86_64-unknown-linux-gnu-coff", "that system's objects are elf"),
-        ("aarch64-unknown-linux-gnu-macho", "that system's objects are elf"),
-        ("aarch64-apple-darwin-elf", "that system's objects are macho"),
-        ("x86_64-pc-windows-msvc-elf", "that system's objects are coff"),
+        (
+            "x86_64-unknown-linux-gnu-coff",
+            "that system's objects are elf",
+        ),
+        (
+            "aarch64-unknown-linux-gnu-macho",
+            "that system's objects are elf",
+        ),
+        (
+            "aarch64-apple-darwin-elf",
+            "that system's objects are macho",
+        ),
+        (
+            "x86_64-pc-windows-msvc-elf",
+            "that system's objects are coff",
+        ),
     ] {
         let error = text.parse::<Target>().unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");

@@ -25,7 +25,9 @@ struct Program<'a> {
 impl<'a> Program<'a> {
     fn new(cases: &'a [Case], choose: impl Fn(Builder) -> Builder, compiler: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        cases.iter().for_each(|case| write(folder.path(), &choose(case.builder())));
+        cases
+            .iter()
+            .for_each(|case| write(folder.path(), &choose(case.builder())));
         Self::link(folder, cases, compiler)
     }
 
@@ -38,12 +40,22 @@ impl<'a> Program<'a> {
                 table += &format!(" OPERATION({}, {})", case.name, case.function(operation));
             }
         }
-        fs::write(folder.path().join("kernels.h"), format!("{includes}#define OPERATIONS{table}\n")).unwrap();
+        fs::write(
+            folder.path().join("kernels.h"),
+            format!("{includes}#define OPERATIONS{table}\n"),
+        )
+        .unwrap();
         fs::write(folder.path().join("run.c"), include_str!("run.c")).unwrap();
-        let objects: Vec<String> = cases.iter().map(|case| format!("{}.o", case.name)).collect();
-        let mut args =
-            [&STRICT[..], &["-std=c99", "-pthread", "-Wl,--fatal-warnings", "run.c"], &compiler[1..]]
-                .concat();
+        let objects: Vec<String> = cases
+            .iter()
+            .map(|case| format!("{}.o", case.name))
+            .collect();
+        let mut args = [
+            &STRICT[..],
+            &["-std=c99", "-pthread", "-Wl,--fatal-warnings", "run.c"],
+            &compiler[1..],
+        ]
+        .concat();
         args.extend(objects.iter().map(String::as_str));
         run(folder.path(), compiler[0], &args);
         Self { folder, cases }
@@ -51,20 +63,33 @@ impl<'a> Program<'a> {
 
     /// Each call, with its kernel's place in the program's table.
     fn calls(&self) -> impl Iterator<Item = (usize, String, &'a Call)> {
-        let operations =
-            self.cases.iter().flat_map(|case| case.operations.iter().map(move |each| (case, each)));
-        operations.enumerate().flat_map(|(index, (case, (operation, calls)))| {
-            calls.iter().map(move |call| {
-                (index, format!("{operation} {:?} in {:?} of {}", call.shape, call.groups, case.recipe), call)
+        let operations = self
+            .cases
+            .iter()
+            .flat_map(|case| case.operations.iter().map(move |each| (case, each)));
+        operations
+            .enumerate()
+            .flat_map(|(index, (case, (operation, calls)))| {
+                calls.iter().map(move |call| {
+                    (
+                        index,
+                        format!(
+                            "{operation} {:?} in {:?} of {}",
+                            call.shape, call.groups, case.recipe
+                        ),
+                        call,
+                    )
+                })
             })
-        })
     }
 
     /// Makes every call: whole for 0 threads, and else in ranges.
     fn output(&self, runner: &[&str], threads: u64) -> Output {
         let mut jobs = Vec::new();
         for (index, _, call) in self.calls() {
-            let bits = |buffers: &[(Buffer, _)]| buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum();
+            let bits = |buffers: &[(Buffer, _)]| {
+                buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum()
+            };
             let [rows, columns, stride] = call.shape.map(|size| size as u64);
             let (groups, ends) = match call.groups {
                 Groups::None => (0, &[][..]),
@@ -92,7 +117,11 @@ impl<'a> Program<'a> {
         let path = self.folder.path().join("jobs");
         fs::write(&path, jobs).unwrap();
         let mut command = Command::new("env");
-        command.args(runner).arg("./a.out").current_dir(&self.folder).stdin(File::open(path).unwrap());
+        command
+            .args(runner)
+            .arg("./a.out")
+            .current_dir(&self.folder)
+            .stdin(File::open(path).unwrap());
         command.output().unwrap()
     }
 
@@ -103,7 +132,10 @@ impl<'a> Program<'a> {
             for (_, name, call) in self.calls() {
                 for (buffer, expected) in &call.writes {
                     let found = rest.split_off(..expected.len());
-                    assert!(found == Some(expected), "{what}, {threads} threads: {buffer:?} of {name}");
+                    assert!(
+                        found == Some(expected),
+                        "{what}, {threads} threads: {buffer:?} of {name}"
+                    );
                 }
             }
             assert!(rest.is_empty(), "{what}");
@@ -112,7 +144,11 @@ impl<'a> Program<'a> {
 
     fn assert_refuses(&self, runner: &[&str]) {
         let output = self.output(runner, 0);
-        assert_eq!(output.status.code(), Some(-(Status::UnsupportedCpu as i32)), "{runner:?}: {output:?}");
+        assert_eq!(
+            output.status.code(),
+            Some(-(Status::UnsupportedCpu as i32)),
+            "{runner:?}: {output:?}"
+        );
     }
 }
 
@@ -122,7 +158,11 @@ fn for_triple(triple: &str, backend: Backend) -> impl Fn(Builder) -> Builder {
 
 fn x86_program(cases: &[Case], backend: Backend, level: X86Level) -> Program<'_> {
     let choose = for_triple("x86_64-unknown-linux-gnu", backend);
-    Program::new(cases, |builder| choose(builder).x86_level(level), &["cc", "-pie", "-fPIE"])
+    Program::new(
+        cases,
+        |builder| choose(builder).x86_level(level),
+        &["cc", "-pie", "-fPIE"],
+    )
 }
 
 #[test]
@@ -133,7 +173,13 @@ fn x86_64_v2_runs_on_a_nehalem_and_refuses_a_core_2() {
     for &backend in BACKENDS {
         let program = x86_program(&CASES, backend, X86Level::V2);
         program.assert_matches_the_reference(&["qemu-x86_64", "-cpu", "Nehalem"], backend.name());
-        for cpu in ["Opteron_G1", "core2duo", "Nehalem,-sse4.1", "Nehalem,-popcnt", "Nehalem,-lahf-lm"] {
+        for cpu in [
+            "Opteron_G1",
+            "core2duo",
+            "Nehalem,-sse4.1",
+            "Nehalem,-popcnt",
+            "Nehalem,-lahf-lm",
+        ] {
             program.assert_refuses(&["qemu-x86_64", "-cpu", cpu]);
         }
     }
@@ -144,14 +190,19 @@ fn x86_64_v3_runs_and_refuses_a_cpu_that_lacks_any_of_its_features() {
     if !is_installed("qemu-x86_64") {
         return;
     }
-    let runner: &[&str] =
-        if is_x86_feature_detected!("avx2") { &[] } else { &["qemu-x86_64", "-cpu", "Haswell"] };
+    let runner: &[&str] = if is_x86_feature_detected!("avx2") {
+        &[]
+    } else {
+        &["qemu-x86_64", "-cpu", "Haswell"]
+    };
     for &backend in BACKENDS {
         let program = x86_program(&CASES, backend, X86Level::V3);
         program.assert_matches_the_reference(runner, backend.name());
         program.assert_refuses(&["qemu-x86_64", "-cpu", "Opteron_G1"]);
         // Without BMI1, glibc itself cannot start.
-        for feature in ["avx", "avx2", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"] {
+        for feature in [
+            "avx", "avx2", "bmi2", "f16c", "fma", "abm", "movbe", "xsave",
+        ] {
             program.assert_refuses(&["qemu-x86_64", "-cpu", &format!("Haswell,-{feature}")]);
         }
     }
@@ -170,15 +221,38 @@ fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
     if is_x86_feature_detected!("avx512vl") {
         program.assert_matches_the_reference(&[], "AVX-512");
     }
-    let text = |case: &Case| run(program.folder.path(), &disassembler, &["-d", &format!("{}.o", case.name)]);
-    let texts: Vec<String> = CASES.iter().map(|case| String::from_utf8(text(case)).unwrap()).collect();
-    for name in
-        ["vpacksswb", "vpackuswb", "vpackssdw", "vpackusdw", "vpshufb", "vpmaddwd", "vpmaddubsw", "vpmaxsw"]
-    {
+    let text = |case: &Case| {
+        run(
+            program.folder.path(),
+            &disassembler,
+            &["-d", &format!("{}.o", case.name)],
+        )
+    };
+    let texts: Vec<String> = CASES
+        .iter()
+        .map(|case| String::from_utf8(text(case)).unwrap())
+        .collect();
+    for name in [
+        "vpacksswb",
+        "vpackuswb",
+        "vpackssdw",
+        "vpackusdw",
+        "vpshufb",
+        "vpmaddwd",
+        "vpmaddubsw",
+        "vpmaxsw",
+    ] {
         let mut lines = texts.iter().flat_map(|text| text.lines());
-        assert!(lines.any(|line| line.contains(name) && line.contains("%zmm")), "no 64-byte {name}");
+        assert!(
+            lines.any(|line| line.contains(name) && line.contains("%zmm")),
+            "no 64-byte {name}"
+        );
     }
-    assert!(texts.iter().all(|text| text.contains("prefetcht0") && text.contains("sfence")));
+    assert!(
+        texts
+            .iter()
+            .all(|text| text.contains("prefetcht0") && text.contains("sfence"))
+    );
 }
 
 #[test]
@@ -191,21 +265,30 @@ fn aarch64_matches_the_reference_under_qemu() {
     let kernel = Kernel::new(&recipe, Operation::Dequantize, Dtype::F32).unwrap();
     let operations = vec![(
         Operation::Dequantize,
-        vec![Call::new(&kernel, Operation::Dequantize, Dtype::F32, [1024, 4128, 0])],
+        vec![Call::new(
+            &kernel,
+            Operation::Dequantize,
+            Dtype::F32,
+            [1024, 4128, 0],
+        )],
     )];
     let large = [Case::plain("large", recipe, Dtype::F32, operations)];
     for &backend in BACKENDS {
         for cases in [&CASES[..], &large] {
             let choose = for_triple("aarch64-unknown-linux-gnu", backend);
             let program = Program::new(cases, choose, &["aarch64-linux-gnu-gcc", "-static-pie"]);
-            program.assert_matches_the_reference(&["qemu-aarch64", "-cpu", "cortex-a53"], backend.name());
+            program.assert_matches_the_reference(
+                &["qemu-aarch64", "-cpu", "cortex-a53"],
+                backend.name(),
+            );
         }
     }
 }
 
 #[test]
 fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() {
-    // The system's may be too old: before 8.1, QEMU does not report vectors, and fails on some of their instructions.
+    // The system's may be too old: before 8.1, QEMU does not report vectors, and fails on some of
+    // their instructions.
     let qemu = in_environment("bin/qemu-riscv64");
     if !is_installed(&qemu) || !is_installed("riscv64-linux-gnu-gcc") {
         return;
@@ -213,7 +296,11 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
     let qemu = qemu.to_str().unwrap();
     for &backend in BACKENDS {
         let choose = for_triple("riscv64gc-unknown-linux-gnu", backend);
-        let compiler = if backend == Backend::Llvm { &RISCV64_FOR_LLVM } else { &RISCV64_FOR_LLVM[..2] };
+        let compiler = if backend == Backend::Llvm {
+            &RISCV64_FOR_LLVM
+        } else {
+            &RISCV64_FOR_LLVM[..2]
+        };
         let program = Program::new(&CASES, choose, compiler);
         for length in [128, 256] {
             let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
@@ -228,7 +315,8 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
 fn the_stock_tools_compile_emitted_mlir() {
     const PASSES: &str = "--pass-pipeline=builtin.module(convert-scf-to-cf,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts)";
     assert!(include_str!("../../docs/ahead-of-time.md").contains(&PASSES[16..]));
-    let [opt, translate, llc] = ["mlir-opt", "mlir-translate", "llc"].map(crate::aot::support::llvm_tool);
+    let [opt, translate, llc] =
+        ["mlir-opt", "mlir-translate", "llc"].map(crate::aot::support::llvm_tool);
     if ![&opt, &translate, &llc].iter().all(is_installed) {
         return;
     }
@@ -238,19 +326,49 @@ fn the_stock_tools_compile_emitted_mlir() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path();
         let input = case.dtype.name();
-        let compile =
-            ["compile", "-r", &recipe, "--input", input, "--name=k0", "--target", target, "-o", "."];
+        let compile = [
+            "compile",
+            "-r",
+            &recipe,
+            "--input",
+            input,
+            "--name=k0",
+            "--target",
+            target,
+            "-o",
+            ".",
+        ];
         run(path, env!("CARGO_BIN_EXE_narrowcast"), &compile);
         fs::remove_file(path.join("k0.o")).unwrap();
-        run(path, env!("CARGO_BIN_EXE_narrowcast"), &[&compile[..], &["--emit", "mlir"]].concat());
+        run(
+            path,
+            env!("CARGO_BIN_EXE_narrowcast"),
+            &[&compile[..], &["--emit", "mlir"]].concat(),
+        );
         run(path, &opt, &["k0.mlir", PASSES, "-o", "low.mlir"]);
-        run(path, &translate, &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"]);
-        let flags = ["k0.ll", "--relocation-model=pic", "--filetype=obj", "-o", "k0.o"];
-        let output = Command::new(&llc).args(flags).current_dir(path).output().unwrap();
+        run(
+            path,
+            &translate,
+            &["low.mlir", "--mlir-to-llvmir", "-o", "k0.ll"],
+        );
+        let flags = [
+            "k0.ll",
+            "--relocation-model=pic",
+            "--filetype=obj",
+            "-o",
+            "k0.o",
+        ];
+        let output = Command::new(&llc)
+            .args(flags)
+            .current_dir(path)
+            .output()
+            .unwrap();
         // LLVM asks what CPU the declaration of an intrinsic is for, and no module can tell it.
         let is_about_intrinsics =
             |line: &str| target.starts_with("riscv") && line.starts_with("Hard-float 'd' ABI");
-        let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(is_about_intrinsics);
+        let is_quiet = String::from_utf8_lossy(&output.stderr)
+            .lines()
+            .all(is_about_intrinsics);
         assert!(output.status.success() && is_quiet, "{target}: {output:?}");
         Program::link(folder, &CASES[..1], compiler)
     };
@@ -261,7 +379,10 @@ fn the_stock_tools_compile_emitted_mlir() {
     if is_installed(&qemu) && is_installed("riscv64-linux-gnu-gcc") {
         let program = build("riscv64gc-unknown-linux-gnu", &RISCV64_FOR_LLVM);
         let qemu = qemu.to_str().unwrap();
-        program.assert_matches_the_reference(&[qemu, "-cpu", "rv64,v=true,vext_spec=v1.0"], "stock tools");
+        program.assert_matches_the_reference(
+            &[qemu, "-cpu", "rv64,v=true,vext_spec=v1.0"],
+            "stock tools",
+        );
         program.assert_refuses(&[qemu, "-cpu", "rv64,v=false"]);
     }
 }
@@ -269,13 +390,18 @@ fn the_stock_tools_compile_emitted_mlir() {
 /// `run.c` checks each call against these numbers.
 #[test]
 fn with_a_workspace_the_header_states_a_small_stack() {
-    let recipe =
-        "recipe norm { x: rms_norm(input, 1e-6), tile: [1, *], format: e4m3, scale: f32 = amax / 448 }";
+    let recipe = "recipe norm { x: rms_norm(input, 1e-6), tile: [1, *], format: e4m3, scale: f32 = amax / 448 }";
     for &backend in BACKENDS {
-        let files = Builder::new(&recipe.parse().unwrap(), Dtype::F32).backend(backend).compile().unwrap();
+        let files = Builder::new(&recipe.parse().unwrap(), Dtype::F32)
+            .backend(backend)
+            .compile()
+            .unwrap();
         let header = String::from_utf8(files[1].bytes.clone()).unwrap();
         let stated = |name: &str| -> usize {
-            let rest = header.split_once(&format!("enum {{ norm_quantize_{name} = ")).unwrap().1;
+            let rest = header
+                .split_once(&format!("enum {{ norm_quantize_{name} = "))
+                .unwrap()
+                .1;
             rest.split_once(' ').unwrap().0.parse().unwrap()
         };
         // It holds a row of up to 65536 values.
@@ -290,7 +416,11 @@ fn a_header_refuses_to_follow_an_older_releases_but_not_a_newer_ones() {
     write(folder.path(), &preset("mxfp8").backend(Backend::Cranelift));
     let after = |version: u32| {
         let flags = ["-E", &format!("-DNARROWCAST_ABI={version}"), "mxfp8.h"];
-        Command::new("cc").args(flags).current_dir(&folder).output().unwrap()
+        Command::new("cc")
+            .args(flags)
+            .current_dir(&folder)
+            .output()
+            .unwrap()
     };
     assert!(after(u32::MAX).status.success());
     let older = after(0);
@@ -308,19 +438,32 @@ fn cranelift_moves_riscv64_vectors_as_bytes() {
         let args = format!(
             "compile -r {preset} --input=f32 --name=k --target=riscv64gc-linux-gnu --backend=cranelift --emit=asm -o ."
         );
-        run(folder.path(), env!("CARGO_BIN_EXE_narrowcast"), &args.split(' ').collect::<Vec<_>>());
+        run(
+            folder.path(),
+            env!("CARGO_BIN_EXE_narrowcast"),
+            &args.split(' ').collect::<Vec<_>>(),
+        );
         let text = fs::read_to_string(folder.path().join("k.asm")).unwrap();
         assert!(text.contains("vle8.v") && text.contains("vse8.v"));
-        let is_wide = |line: &str| ["e16.v", "e32.v", "e64.v"].iter().any(|end| line.contains(end));
+        let is_wide = |line: &str| {
+            ["e16.v", "e32.v", "e64.v"]
+                .iter()
+                .any(|end| line.contains(end))
+        };
         // Constants and spilled registers are the kernel's own, and aligned.
         let is_own = |line: &str| line.contains("[const(") || line.contains("(slot)");
-        assert_eq!(text.lines().find(|line| is_wide(line) && !is_own(line)), None, "{preset}");
+        assert_eq!(
+            text.lines().find(|line| is_wide(line) && !is_own(line)),
+            None,
+            "{preset}"
+        );
     }
 }
 
 #[test]
 fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
-    const FUSED: &str = "recipe fused { input up per element, x: input * up, tile: [1, *], format: int4,
+    const FUSED: &str =
+        "recipe fused { input up per element, x: input * up, tile: [1, *], format: int4,
         scale: e8m0 = pow2_ceil(amax), output seen per tensor = tensor.amax }";
     if !is_installed("c++") {
         return;
@@ -328,12 +471,25 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
     for &backend in BACKENDS {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path();
-        write(path, &preset("nvfp4").backend(backend).library(Library::Static));
-        write(path, &preset("mxfp8").backend(backend).library(Library::Shared));
-        let fused = Builder::new(&Recipe::parse(FUSED).unwrap(), Dtype::Bf16).backend(backend).grouped(true);
-        write(path, &fused.scale_layout(narrowcast::ScaleLayout::Blocked128x4));
+        write(
+            path,
+            &preset("nvfp4").backend(backend).library(Library::Static),
+        );
+        write(
+            path,
+            &preset("mxfp8").backend(backend).library(Library::Shared),
+        );
+        let fused = Builder::new(&Recipe::parse(FUSED).unwrap(), Dtype::Bf16)
+            .backend(backend)
+            .grouped(true);
+        write(
+            path,
+            &fused.scale_layout(narrowcast::ScaleLayout::Blocked128x4),
+        );
         fs::write(path.join("errors.c"), include_str!("errors.c")).unwrap();
-        for [compiler, language, standard] in [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]] {
+        for [compiler, language, standard] in
+            [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]]
+        {
             let args = [
                 language,
                 standard,
@@ -354,12 +510,21 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
 #[test]
 fn a_cross_compiler_links_a_shared_library() {
     for (triple, linker, architecture) in [
-        ("aarch64-linux-gnu", "aarch64-linux-gnu-gcc", object::Architecture::Aarch64),
-        ("riscv64gc-unknown-linux-gnu", "riscv64-linux-gnu-gcc", object::Architecture::Riscv64),
+        (
+            "aarch64-linux-gnu",
+            "aarch64-linux-gnu-gcc",
+            object::Architecture::Aarch64,
+        ),
+        (
+            "riscv64gc-unknown-linux-gnu",
+            "riscv64-linux-gnu-gcc",
+            object::Architecture::Riscv64,
+        ),
     ] {
         for &backend in BACKENDS.iter().filter(|_| is_installed(linker)) {
-            let builder =
-                for_triple(triple, backend)(preset("mxfp8")).library(Library::Shared).linker(linker);
+            let builder = for_triple(triple, backend)(preset("mxfp8"))
+                .library(Library::Shared)
+                .linker(linker);
             let library = builder.compile().unwrap().pop().unwrap();
             let parsed = object::File::parse(&library.bytes[..]).unwrap();
             assert_eq!(object::Object::architecture(&parsed), architecture);
@@ -375,11 +540,25 @@ fn the_cmake_example_gives_the_references_bytes() {
     }
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path();
-    run(path, "cp", &["-r", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cmake"), "a project"]);
+    run(
+        path,
+        "cp",
+        &[
+            "-r",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/examples/cmake"),
+            "a project",
+        ],
+    );
     run(
         path,
         "cmake",
-        &["-S", "a project", "-B", "build", concat!("-DNARROWCAST=", env!("CARGO_BIN_EXE_narrowcast"))],
+        &[
+            "-S",
+            "a project",
+            "-B",
+            "build",
+            concat!("-DNARROWCAST=", env!("CARGO_BIN_EXE_narrowcast")),
+        ],
     );
     run(path, "cmake", &["--build", "build"]);
 
@@ -390,8 +569,16 @@ fn the_cmake_example_gives_the_references_bytes() {
         .unwrap();
     let call = Call::new(&kernel, Operation::Quantize, Dtype::F32, [96, 4096, 0]);
     fs::write(path.join("in"), &call.reads[0].1).unwrap();
-    run(path, path.join("build/quantize").to_str().unwrap(), &["96", "4096", "in", "out"]);
-    let expected: Vec<u8> = call.writes.into_iter().flat_map(|(_, bytes)| bytes).collect();
+    run(
+        path,
+        path.join("build/quantize").to_str().unwrap(),
+        &["96", "4096", "in", "out"],
+    );
+    let expected: Vec<u8> = call
+        .writes
+        .into_iter()
+        .flat_map(|(_, bytes)| bytes)
+        .collect();
     assert!(fs::read(path.join("out")).unwrap() == expected);
 }
 
@@ -400,12 +587,24 @@ fn the_manuals_programs_run() {
     for heading in ["## From C\n", "### Fused kernels\n"] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path();
-        let page = include_str!("../../docs/ahead-of-time.md").split_once(heading).unwrap().1;
+        let page = include_str!("../../docs/ahead-of-time.md")
+            .split_once(heading)
+            .unwrap()
+            .1;
         let block = |language: &str| {
-            page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
+            page.split_once(&format!("```{language}\n"))
+                .unwrap()
+                .1
+                .split_once("```")
+                .unwrap()
+                .0
         };
         fs::write(path.join("main.c"), block("c")).unwrap();
         let script = format!("narrowcast() {{ \"$0\" \"$@\"; }}\n{}./a.out", block("sh"));
-        run(path, "sh", &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")]);
+        run(
+            path,
+            "sh",
+            &["-ec", &script, env!("CARGO_BIN_EXE_narrowcast")],
+        );
     }
 }

@@ -7,8 +7,11 @@ use std::process::{Command, Output};
 use narrowcast::aot::Builder;
 use narrowcast::{Backend, Dtype, Recipe};
 
-pub const BACKENDS: &[Backend] =
-    if cfg!(feature = "mlir") { &[Backend::Cranelift, Backend::Llvm] } else { &[Backend::Cranelift] };
+pub const BACKENDS: &[Backend] = if cfg!(feature = "mlir") {
+    &[Backend::Cranelift, Backend::Llvm]
+} else {
+    &[Backend::Cranelift]
+};
 
 pub const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
 
@@ -35,7 +38,10 @@ pub fn succeeded(output: Output, what: &str) -> Vec<u8> {
 
 /// What a program prints, which must succeed.
 pub fn run(folder: &Path, program: &str, args: &[&str]) -> Vec<u8> {
-    let output = Command::new(program).args(args).current_dir(folder).output();
+    let output = Command::new(program)
+        .args(args)
+        .current_dir(folder)
+        .output();
     succeeded(output.unwrap(), &format!("{program} {args:?}"))
 }
 

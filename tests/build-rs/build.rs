@@ -1,4 +1,5 @@
-//! Compiles each kernel, and writes the reference's bytes beside it: every part, and then the restored values.
+//! Compiles each kernel, and writes the reference's bytes beside it: every part, and then the
+//! restored values.
 
 #[path = "src/sample.rs"]
 mod sample;
@@ -8,8 +9,8 @@ use std::path::Path;
 use std::{env, fs};
 
 use narrowcast::{
-    aot, Backend, Cast, Dtype, Kernel, Operation, Outputs, Packing, Part, Recipe, RunOptions, ScaleLayout,
-    Tensor, TensorMut,
+    aot, Backend, Cast, Dtype, Kernel, Operation, Outputs, Packing, Part, Recipe, RunOptions,
+    ScaleLayout, Tensor, TensorMut,
 };
 
 const RANDOM: &str =
@@ -25,10 +26,19 @@ fn compile_fused() -> Result<(), Box<dyn Error>> {
     let layout = ScaleLayout::Blocked128x4;
     let outputs = Outputs::RowsAndTransposed;
     let builder = aot::Builder::new(&recipe, Dtype::F32).name("fused");
-    builder.scale_layout(layout).outputs(outputs).grouped(true).compile_for_cargo()?;
+    builder
+        .scale_layout(layout)
+        .outputs(outputs)
+        .grouped(true)
+        .compile_for_cargo()?;
 
-    let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(Backend::Reference);
-    let kernel = builder.scale_layout(layout).outputs(outputs).grouped(true).compile()?;
+    let builder =
+        Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(Backend::Reference);
+    let kernel = builder
+        .scale_layout(layout)
+        .outputs(outputs)
+        .grouped(true)
+        .compile()?;
     let values = Vec::from_iter(sample::values());
     let mut seen = [0.0_f32; GROUPS];
     let input = Tensor::new(&values, &sample::SHAPE)?;
@@ -36,10 +46,21 @@ fn compile_fused() -> Result<(), Box<dyn Error>> {
     let call = kernel.call().group_ends(&sample::ENDS).input("up", input);
     let call = call.input("type", Tensor::new(&values[..width[0]], width)?);
     let call = call.output("Seen", TensorMut::new(&mut seen, &[GROUPS])?);
-    let parts = call.quantize(input, &RunOptions::new().seed(sample::SEED))?.into_parts();
-    let bytes = Part::ALL.iter().filter_map(|&part| parts.get(part)).flatten().copied();
-    let bytes: Vec<u8> = bytes.chain(seen.into_iter().flat_map(f32::to_le_bytes)).collect();
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("fused.reference"), bytes)?)
+    let parts = call
+        .quantize(input, &RunOptions::new().seed(sample::SEED))?
+        .into_parts();
+    let bytes = Part::ALL
+        .iter()
+        .filter_map(|&part| parts.get(part))
+        .flatten()
+        .copied();
+    let bytes: Vec<u8> = bytes
+        .chain(seen.into_iter().flat_map(f32::to_le_bytes))
+        .collect();
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join("fused.reference"),
+        bytes,
+    )?)
 }
 
 fn write_reference(
@@ -57,34 +78,68 @@ fn write_reference(
             .compile()
     };
     let codes = sample::values().map(|value| input.format().encode(value.into(), Cast::IEEE));
-    let values: Vec<u8> = codes.flat_map(|code| code.to_le_bytes().into_iter().take(input.size())).collect();
-    let options = RunOptions::new().seed(sample::SEED).origin(sample::ORIGIN.0, sample::ORIGIN.1);
-    let quantized =
-        kernel(Operation::Quantize)?.quantize(Tensor::from_bytes(&values, input, shape)?, &options)?;
+    let values: Vec<u8> = codes
+        .flat_map(|code| code.to_le_bytes().into_iter().take(input.size()))
+        .collect();
+    let options = RunOptions::new()
+        .seed(sample::SEED)
+        .origin(sample::ORIGIN.0, sample::ORIGIN.1);
+    let quantized = kernel(Operation::Quantize)?
+        .quantize(Tensor::from_bytes(&values, input, shape)?, &options)?;
     let parts = quantized.into_parts();
     let mut restored = vec![0; sample::values().count() * output.size()];
     let tensor = TensorMut::from_bytes(&mut restored, output, shape)?;
     kernel(Operation::Dequantize)?.dequantize_into(parts.as_slices(), tensor, &options)?;
 
-    let bytes: Vec<u8> =
-        Part::ALL.iter().filter_map(|&part| parts.get(part)).flatten().chain(&restored).copied().collect();
-    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join(format!("{name}.reference")), bytes)?)
+    let bytes: Vec<u8> = Part::ALL
+        .iter()
+        .filter_map(|&part| parts.get(part))
+        .flatten()
+        .chain(&restored)
+        .copied()
+        .collect();
+    Ok(fs::write(
+        Path::new(&env::var("OUT_DIR")?).join(format!("{name}.reference")),
+        bytes,
+    )?)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     use Dtype::{Bf16, F16, F32};
     for (name, recipe, types, packing) in [
         ("same_name", "mxfp4", [F32, F32], Packing::Dense),
-        ("asymmetric", "torchao/int4-asymmetric", [Bf16, F16], Packing::Unpacked),
+        (
+            "asymmetric",
+            "torchao/int4-asymmetric",
+            [Bf16, F16],
+            Packing::Unpacked,
+        ),
         ("split", "xla/split-bf16", [F32, Bf16], Packing::Dense),
         ("random", RANDOM, [F16, F32], Packing::Dense),
     ] {
         let recipe = recipe.parse()?;
-        let builder = aot::Builder::new(&recipe, types[0]).name(name).output(types[1]).packing(packing);
-        builder.operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
+        let builder = aot::Builder::new(&recipe, types[0])
+            .name(name)
+            .output(types[1])
+            .packing(packing);
+        builder
+            .operations(Operation::ALL.iter().copied())
+            .compile_for_cargo()?;
         write_reference(name, &recipe, types, packing, &sample::SHAPE)?;
     }
     compile_fused()?;
-    write_reference("other", &"nvfp4".parse()?, [F32, F32], Packing::Dense, &sample::SHAPE)?;
-    write_reference("example", &"mxfp8".parse()?, [Bf16, F32], Packing::Dense, &[sample::values().count()])
+    write_reference(
+        "other",
+        &"nvfp4".parse()?,
+        [F32, F32],
+        Packing::Dense,
+        &sample::SHAPE,
+    )?;
+    write_reference(
+        "example",
+        &"mxfp8".parse()?,
+        [Bf16, F32],
+        Packing::Dense,
+        &[sample::values().count()],
+    )
 }

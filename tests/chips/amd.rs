@@ -12,29 +12,60 @@ use crate::chips::{check_fused, check_kernels, chips, compile};
 fn inspect(tool: &str, flags: &[&str], binary: &GpuBinary) -> String {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, binary.code()).unwrap();
-    let tool = Path::new(env!("MLIR_SYS_220_PREFIX")).join("bin").join(tool);
-    let output = Command::new(tool).args(flags).arg(file.path()).output().unwrap();
+    let tool = Path::new(env!("MLIR_SYS_220_PREFIX"))
+        .join("bin")
+        .join(tool);
+    let output = Command::new(tool)
+        .args(flags)
+        .arg(file.path())
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
 fn check_object(binary: &GpuBinary) -> Result<(), String> {
-    let report = inspect("llvm-readelf", &["--file-header", "--dyn-syms", "--notes"], binary);
-    let values =
-        |key: &'static str| report.lines().filter_map(move |line| Some(line.split_once(key)?.1.trim()));
+    let report = inspect(
+        "llvm-readelf",
+        &["--file-header", "--dyn-syms", "--notes"],
+        binary,
+    );
+    let values = |key: &'static str| {
+        report
+            .lines()
+            .filter_map(move |line| Some(line.split_once(key)?.1.trim()))
+    };
     let manifest = binary.manifest();
     let faults = [
-        (!values("Type:").any(|kind| kind.starts_with("DYN")), "it is not linked"),
+        (
+            !values("Type:").any(|kind| kind.starts_with("DYN")),
+            "it is not linked",
+        ),
         (
             !values("amdhsa.target:").any(|target| target.ends_with(binary.chip().name())),
             "it is for another chip",
         ),
-        (values(" UND").any(|symbol| !symbol.is_empty()), "it needs a symbol from elsewhere"),
-        (!values(".name:").all(|entry| manifest.contains(entry)), "the manifest lacks an entry"),
-        (values(".wavefront_size:").next() != Some("64"), "its waves are not of 64 threads"),
-        (values(".private_segment_fixed_size:").any(|bytes| bytes != "0"), "it spills to memory"),
+        (
+            values(" UND").any(|symbol| !symbol.is_empty()),
+            "it needs a symbol from elsewhere",
+        ),
+        (
+            !values(".name:").all(|entry| manifest.contains(entry)),
+            "the manifest lacks an entry",
+        ),
+        (
+            values(".wavefront_size:").next() != Some("64"),
+            "its waves are not of 64 threads",
+        ),
+        (
+            values(".private_segment_fixed_size:").any(|bytes| bytes != "0"),
+            "it spills to memory",
+        ),
     ];
-    faults.iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, fault)| Err(format!("{fault}\n{report}")))
+    faults
+        .iter()
+        .find(|(is_so, _)| *is_so)
+        .map_or(Ok(()), |(_, fault)| Err(format!("{fault}\n{report}")))
 }
 
 #[test]
@@ -62,10 +93,21 @@ fn chips_have_wide_loads_and_use_the_conversions_that_they_have() {
     ];
     for (recipe, chip, wanted) in cases {
         let binary = compile(recipe, Operation::Quantize, Dtype::Bf16, chip);
-        let code = inspect("llvm-objdump", &["--disassemble-symbols=narrowcast_held_aligned"], &binary);
+        let code = inspect(
+            "llvm-objdump",
+            &["--disassemble-symbols=narrowcast_held_aligned"],
+            &binary,
+        );
         let is_conversion = |word: &&str| word.starts_with("v_cvt_") && word.contains("_pk_");
-        assert_eq!(code.split_whitespace().find(is_conversion), wanted, "{recipe} for {chip}");
-        assert!(code.matches("global_load_dwordx4").count() >= 4, "{recipe} for {chip}");
+        assert_eq!(
+            code.split_whitespace().find(is_conversion),
+            wanted,
+            "{recipe} for {chip}"
+        );
+        assert!(
+            code.matches("global_load_dwordx4").count() >= 4,
+            "{recipe} for {chip}"
+        );
     }
 }
 
@@ -73,9 +115,19 @@ fn chips_have_wide_loads_and_use_the_conversions_that_they_have() {
 fn kernels_keep_subnormals() {
     for chip in [Chip::Gfx90a, Chip::Gfx942, Chip::Gfx950] {
         let binary = compile("mxfp8", Operation::Quantize, Dtype::F32, chip);
-        let descriptor = inspect("llvm-objdump", &["--section=.rodata", "--disassemble"], &binary);
-        assert!(descriptor.contains(".amdhsa_float_denorm_mode_32 3"), "{descriptor}");
-        assert!(descriptor.contains(".amdhsa_float_denorm_mode_16_64 3"), "{descriptor}");
+        let descriptor = inspect(
+            "llvm-objdump",
+            &["--section=.rodata", "--disassemble"],
+            &binary,
+        );
+        assert!(
+            descriptor.contains(".amdhsa_float_denorm_mode_32 3"),
+            "{descriptor}"
+        );
+        assert!(
+            descriptor.contains(".amdhsa_float_denorm_mode_16_64 3"),
+            "{descriptor}"
+        );
     }
 }
 
@@ -84,10 +136,16 @@ fn a_product_that_is_rounded_to_f16_keeps_the_sign_of_zero() {
     let recipe = "recipe r { tile: [1, 32], format: int4, scale: f16 = tile.peak / -8 }";
     for chip in chips("gfx") {
         for operation in [Operation::Quantize, Operation::Dequantize] {
-            let code =
-                inspect("llvm-objdump", &["--disassemble"], &compile(recipe, operation, Dtype::F16, chip));
+            let code = inspect(
+                "llvm-objdump",
+                &["--disassemble"],
+                &compile(recipe, operation, Dtype::F16, chip),
+            );
             // The mixed instructions add +0 to the product.
-            assert!(code.contains("_f16_f32") && !code.contains("_mix"), "{operation} for {chip}");
+            assert!(
+                code.contains("_f16_f32") && !code.contains("_mix"),
+                "{operation} for {chip}"
+            );
         }
     }
 }

@@ -9,8 +9,7 @@ const BY_ROW: &str = "tile: [1, *], format: e4m3, scale: f32 = amax / 448";
 const SILU: &str = "input up per element, x: silu(input) * up";
 const RMS_NORM: &str = "input skip per element, input weight per column, output hidden per element = input + skip, \
                         x: rms_norm(hidden, 1e-6) * weight";
-const DELAYED: &str =
-    "input given per tensor, output seen per tensor = tensor.amax, format: e4m3, scale: f32 = given / 448";
+const DELAYED: &str = "input given per tensor, output seen per tensor = tensor.amax, format: e4m3, scale: f32 = given / 448";
 
 pub struct Fused {
     pub name: &'static str,
@@ -39,17 +38,35 @@ impl Fused {
         let layout = ScaleLayout::Blocked128x4;
         let outputs = Outputs::RowsAndTransposed;
         vec![
-            Self { layout, ..Self::preset("128x4", "mxfp8") },
-            Self { outputs, ..Self::preset("transposed", "mxfp8") },
-            Self { outputs: Outputs::RowsAndColumns, ..Self::preset("columns", "mxfp8") },
-            Self { outputs, ..Self::preset("blockwise", "torchao/float8-128x128") },
-            Self { layout: ScaleLayout::DeepGemm, ..Self::of("silu", &[SILU, BLOCKWISE]) },
+            Self {
+                layout,
+                ..Self::preset("128x4", "mxfp8")
+            },
+            Self {
+                outputs,
+                ..Self::preset("transposed", "mxfp8")
+            },
+            Self {
+                outputs: Outputs::RowsAndColumns,
+                ..Self::preset("columns", "mxfp8")
+            },
+            Self {
+                outputs,
+                ..Self::preset("blockwise", "torchao/float8-128x128")
+            },
+            Self {
+                layout: ScaleLayout::DeepGemm,
+                ..Self::of("silu", &[SILU, BLOCKWISE])
+            },
             Self::of("rms_norm", &[RMS_NORM, MXFP8]),
             Self::of("rms_norm_by_row", &[RMS_NORM, BY_ROW]),
             Self::of("rotation", &["rotation: hadamard(32)", MXFP4]),
             Self::of("delayed", &[DELAYED]),
             Self::preset("search", "search/nvfp4-four-over-six"),
-            Self { is_grouped: true, ..Self::preset("grouped", "mxfp8") },
+            Self {
+                is_grouped: true,
+                ..Self::preset("grouped", "mxfp8")
+            },
             Self {
                 layout,
                 outputs,
@@ -60,8 +77,17 @@ impl Fused {
     }
 
     pub fn compile(&self, input: Dtype, chip: Chip) -> GpuBinary {
-        let builder = Kernel::builder(&Recipe::load(&self.recipe).unwrap(), Operation::Quantize, input);
-        let builder = builder.outputs(self.outputs).scale_layout(self.layout).grouped(self.is_grouped);
-        builder.compile_for(chip).unwrap_or_else(|error| panic!("{} for {chip}: {error}", self.name))
+        let builder = Kernel::builder(
+            &Recipe::load(&self.recipe).unwrap(),
+            Operation::Quantize,
+            input,
+        );
+        let builder = builder
+            .outputs(self.outputs)
+            .scale_layout(self.layout)
+            .grouped(self.is_grouped);
+        builder
+            .compile_for(chip)
+            .unwrap_or_else(|error| panic!("{} for {chip}: {error}", self.name))
     }
 }

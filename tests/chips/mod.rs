@@ -1,4 +1,5 @@
-//! The code that is compiled for each chip, as the vendors' own tools see it. None of this needs a GPU.
+//! The code that is compiled for each chip, as the vendors' own tools see it. None of this needs a
+//! GPU.
 
 mod amd;
 mod fused;
@@ -11,15 +12,22 @@ use rayon::prelude::*;
 use crate::chips::fused::Fused;
 
 /// Every way that a tile can be scheduled, beyond the presets' tiles.
-const TILES: &[&str] = &["*, 1", "32, 1", "128, 1", "1, 2", "1, 3", "1, 96", "3, 100", "2, *", "256, 256"];
+const TILES: &[&str] = &[
+    "*, 1", "32, 1", "128, 1", "1, 2", "1, 3", "1, 96", "3, 100", "2, *", "256, 256",
+];
 
 fn compile(recipe: &str, operation: Operation, input: Dtype, chip: Chip) -> GpuBinary {
-    let binary = Kernel::builder(&Recipe::load(recipe).unwrap(), operation, input).compile_for(chip);
+    let binary =
+        Kernel::builder(&Recipe::load(recipe).unwrap(), operation, input).compile_for(chip);
     binary.unwrap_or_else(|error| panic!("{operation} {recipe} from {input} for {chip}: {error}"))
 }
 
 fn chips(prefix: &str) -> Vec<Chip> {
-    Chip::ALL.iter().copied().filter(|chip| chip.name().starts_with(prefix)).collect()
+    Chip::ALL
+        .iter()
+        .copied()
+        .filter(|chip| chip.name().starts_with(prefix))
+        .collect()
 }
 
 /// Checks each fused kernel on the next in turn of the chips whose names start so, or on all.
@@ -27,26 +35,44 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
     let chips = chips(prefix);
     let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
     let of_kernel = |(turn, fused): (usize, Fused)| {
-        let own = if runs_all { &chips[..] } else { &chips[turn % chips.len()..][..1] };
+        let own = if runs_all {
+            &chips[..]
+        } else {
+            &chips[turn % chips.len()..][..1]
+        };
         let fault = |&chip| {
-            Some(format!("{} for {chip}: {}", fused.name, check(&fused.compile(Dtype::Bf16, chip)).err()?))
+            Some(format!(
+                "{} for {chip}: {}",
+                fused.name,
+                check(&fused.compile(Dtype::Bf16, chip)).err()?
+            ))
         };
         own.iter().filter_map(fault).collect::<Vec<_>>()
     };
-    let faults: Vec<String> = Fused::all().into_par_iter().enumerate().flat_map(of_kernel).collect();
+    let faults: Vec<String> = Fused::all()
+        .into_par_iter()
+        .enumerate()
+        .flat_map(of_kernel)
+        .collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
-/// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe quantizes bf16 on one
-/// chip, and has one more operation and type on the next, all in turn. `NARROWCAST_TEST_ALL` asks for everything.
+/// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe
+/// quantizes bf16 on one chip, and has one more operation and type on the next, all in turn.
+/// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
-    let of_tile = |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
+    let of_tile =
+        |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
     let presets = Preset::all().iter().map(|preset| preset.name().to_owned());
     let recipes: Vec<String> = presets.chain(TILES.iter().map(of_tile)).collect();
     let usual = (Operation::Quantize, Dtype::Bf16);
     let with_types = |&operation| Dtype::ALL.iter().map(move |&input| (operation, input));
-    let others: Vec<_> = Operation::ALL.iter().flat_map(with_types).filter(|&kind| kind != usual).collect();
+    let others: Vec<_> = Operation::ALL
+        .iter()
+        .flat_map(with_types)
+        .filter(|&kind| kind != usual)
+        .collect();
 
     let mut cases = Vec::new();
     for (turn, recipe) in recipes.iter().enumerate() {
@@ -65,7 +91,9 @@ fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> 
         .into_par_iter()
         .filter_map(|(recipe, operation, input, chip)| {
             let fault = check(&compile(recipe, operation, input, chip)).err()?;
-            Some(format!("{operation} {recipe} from {input} for {chip}: {fault}"))
+            Some(format!(
+                "{operation} {recipe} from {input} for {chip}: {fault}"
+            ))
         })
         .collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));

@@ -18,7 +18,10 @@ fn ptx(binary: &GpuBinary) -> &str {
 fn assemble(binary: &GpuBinary, flags: &[&str]) -> Result<TempDir, String> {
     let folder = TempDir::new().unwrap();
     std::fs::write(folder.path().join("kernel.ptx"), binary.code()).unwrap();
-    let target = ptx(binary).lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
+    let target = ptx(binary)
+        .lines()
+        .find_map(|line| line.strip_prefix(".target "))
+        .unwrap();
     let mut ptxas = Command::new(in_environment("cuda/bin/ptxas"));
     ptxas.args([
         "--gpu-name",
@@ -27,8 +30,12 @@ fn assemble(binary: &GpuBinary, flags: &[&str]) -> Result<TempDir, String> {
         "--warn-on-local-memory-usage",
         "--warning-as-error",
     ]);
-    let output =
-        ptxas.args(flags).args(["kernel.ptx", "-o", "kernel.cubin"]).current_dir(&folder).output().unwrap();
+    let output = ptxas
+        .args(flags)
+        .args(["kernel.ptx", "-o", "kernel.cubin"])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
     if output.status.success() {
         Ok(folder)
     } else {
@@ -36,17 +43,22 @@ fn assemble(binary: &GpuBinary, flags: &[&str]) -> Result<TempDir, String> {
     }
 }
 
-/// An instruction that flushes subnormals, is approximate, or leaves the assembler free to fuse it with another. Some
-/// assemblers fuse a sum of pairs whatever it says.
+/// An instruction that flushes subnormals, is approximate, or leaves the assembler free to fuse it
+/// with another. Some assemblers fuse a sum of pairs whatever it says.
 fn inexact_instruction(ptx: &str) -> Option<&str> {
     ptx.split_whitespace().find(|word| {
         let parts: Vec<&str> = word.split('.').collect();
         let may_fuse = matches!(
             parts[..],
-            ["add" | "sub" | "mul", "f32" | "f32x2" | "f16" | "f16x2" | "bf16" | "bf16x2"]
-                | ["add" | "sub", _, "f32x2"]
+            [
+                "add" | "sub" | "mul",
+                "f32" | "f32x2" | "f16" | "f16x2" | "bf16" | "bf16x2"
+            ] | ["add" | "sub", _, "f32x2"]
         );
-        may_fuse || parts[1..].iter().any(|part| ["ftz", "approx", "full"].contains(part))
+        may_fuse
+            || parts[1..]
+                .iter()
+                .any(|part| ["ftz", "approx", "full"].contains(part))
     })
 }
 
@@ -73,12 +85,25 @@ fn fused_kernels_assemble_without_spills() {
 
 #[test]
 fn the_checks_can_fail() {
-    assert_eq!(inexact_instruction("mul.rn.f32 a; add.s32 b; add.f32 c;"), Some("add.f32"));
-    assert_eq!(inexact_instruction("mul.rn.f32x2 a; add.rn.f32x2 b;"), Some("add.rn.f32x2"));
-    assert_eq!(inexact_instruction("div.approx.f32 a;"), Some("div.approx.f32"));
+    assert_eq!(
+        inexact_instruction("mul.rn.f32 a; add.s32 b; add.f32 c;"),
+        Some("add.f32")
+    );
+    assert_eq!(
+        inexact_instruction("mul.rn.f32x2 a; add.rn.f32x2 b;"),
+        Some("add.rn.f32x2")
+    );
+    assert_eq!(
+        inexact_instruction("div.approx.f32 a;"),
+        Some("div.approx.f32")
+    );
     if is_installed(in_environment("cuda/bin/ptxas")) {
         let binary = compile("nvfp4", Operation::Quantize, Dtype::Bf16, Chip::Sm90);
-        let fault = assemble(&binary, &["--override-directive-values", "--maxrregcount=24"]).unwrap_err();
+        let fault = assemble(
+            &binary,
+            &["--override-directive-values", "--maxrregcount=24"],
+        )
+        .unwrap_err();
         assert!(fault.contains("spill"), "{fault}");
     }
 }
@@ -88,27 +113,48 @@ fn fused_products(ptxas: &str, ptx: &str) -> usize {
     let folder = TempDir::new().unwrap();
     std::fs::write(folder.path().join("kernel.ptx"), ptx).unwrap();
     let run = |program: &str, args: &[&str]| {
-        let output = Command::new(in_environment(program)).args(args).current_dir(&folder).output().unwrap();
+        let output = Command::new(in_environment(program))
+            .args(args)
+            .current_dir(&folder)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
-    let target = ptx.lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
-    run(ptxas, &["--gpu-name", target, "kernel.ptx", "-o", "kernel.cubin"]);
-    run("cuda/bin/nvdisasm", &["-c", "kernel.cubin"]).matches(" FFMA").count()
+    let target = ptx
+        .lines()
+        .find_map(|line| line.strip_prefix(".target "))
+        .unwrap();
+    run(
+        ptxas,
+        &["--gpu-name", target, "kernel.ptx", "-o", "kernel.cubin"],
+    );
+    run("cuda/bin/nvdisasm", &["-c", "kernel.cubin"])
+        .matches(" FFMA")
+        .count()
 }
 
 #[test]
 fn no_assembler_fuses_a_product_with_a_sum_for_blackwell() {
-    let assemblers =
-        ["cuda-12.8/nvidia/cuda_nvcc/bin/ptxas", "cuda-13.0/nvidia/cu13/bin/ptxas", "cuda/bin/ptxas"];
-    if !assemblers.iter().all(|ptxas| is_installed(in_environment(ptxas))) {
+    let assemblers = [
+        "cuda-12.8/nvidia/cuda_nvcc/bin/ptxas",
+        "cuda-13.0/nvidia/cu13/bin/ptxas",
+        "cuda/bin/ptxas",
+    ];
+    if !assemblers
+        .iter()
+        .all(|ptxas| is_installed(in_environment(ptxas)))
+    {
         return;
     }
     // It neither divides nor takes a root, so it has no fused multiply-add of its own.
     let recipe = "recipe r { input a per tensor, format: int8, element: x * a + 0.3 - x * x * 2 }";
     for chip in [Chip::Sm100a, Chip::Sm120] {
         let binary = compile(recipe, Operation::Quantize, Dtype::F32, chip);
-        assert!(ptx(&binary).contains("mul.rn.f32x2"), "{chip} no longer multiplies pairs");
+        assert!(
+            ptx(&binary).contains("mul.rn.f32x2"),
+            "{chip} no longer multiplies pairs"
+        );
         for ptxas in assemblers {
             assert_eq!(fused_products(ptxas, ptx(&binary)), 0, "{ptxas} for {chip}");
         }
@@ -131,11 +177,18 @@ fn chips_use_the_conversions_that_they_have() {
         ("mxfp4", Chip::Sm120, Some("e2m1x2")),
         // The instruction rounds otherwise, and saturates.
         ("gguf/mxfp4", Chip::Sm100a, None),
-        ("recipe r { format: e5m2, overflow: ieee }", Chip::Sm90, None),
+        (
+            "recipe r { format: e5m2, overflow: ieee }",
+            Chip::Sm90,
+            None,
+        ),
     ];
     for (recipe, chip, wanted) in cases {
         let binary = compile(recipe, Operation::Quantize, Dtype::F32, chip);
-        let found = ptx(&binary).split("cvt.rn.satfinite.").nth(1).and_then(|rest| rest.split('.').next());
+        let found = ptx(&binary)
+            .split("cvt.rn.satfinite.")
+            .nth(1)
+            .and_then(|rest| rest.split('.').next());
         assert_eq!(found, wanted, "{recipe} for {chip}");
     }
 }
@@ -144,8 +197,15 @@ fn chips_use_the_conversions_that_they_have() {
 fn listing(binary: &GpuBinary, pass: &str) -> String {
     let folder = assemble(binary, &["--entry", &format!("narrowcast_{pass}_aligned")]).unwrap();
     let mut nvdisasm = Command::new(in_environment("cuda/bin/nvdisasm"));
-    String::from_utf8(nvdisasm.args(["-c", "kernel.cubin"]).current_dir(&folder).output().unwrap().stdout)
-        .unwrap()
+    String::from_utf8(
+        nvdisasm
+            .args(["-c", "kernel.cubin"])
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap()
 }
 
 /// With `--nocapture`, this prints the first table of docs/gpu.md.
@@ -154,7 +214,8 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
     if !is_installed(in_environment("cuda/bin/nvdisasm")) {
         return;
     }
-    let by_column = "recipe by_column { tile: [*, 1], format: e4m3, scale: f32 = amax / format.max }";
+    let by_column =
+        "recipe by_column { tile: [*, 1], format: e4m3, scale: f32 = amax / format.max }";
     let cases = [
         ("mxfp8", "held", 8.0),
         ("torchao/float8-1x128", "held", 14.0),
@@ -171,10 +232,17 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
         let binary = compile(recipe, Operation::Quantize, Dtype::Bf16, Chip::Sm90);
         let listing = listing(&binary, pass);
         let path = hot_path(&listing);
-        let count = |opcode: &str| path.iter().filter(|instruction| instruction.contains(opcode)).count();
+        let count = |opcode: &str| {
+            path.iter()
+                .filter(|instruction| instruction.contains(opcode))
+                .count()
+        };
 
         let elements = 8 * count("LDG.E.128");
-        assert!(elements >= 32, "{recipe} has fewer than four loads of 16 bytes");
+        assert!(
+            elements >= 32,
+            "{recipe} has fewer than four loads of 16 bytes"
+        );
         let is_fp8 = *binary.recipe().format() == narrowcast::Format::E4M3;
         if is_fp8 {
             assert_eq!(
@@ -189,7 +257,10 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
             binary.recipe().name(),
             path.len()
         );
-        assert!(each <= most, "{recipe} takes {each} instructions for each element");
+        assert!(
+            each <= most,
+            "{recipe} takes {each} instructions for each element"
+        );
     }
 }
 
@@ -199,7 +270,8 @@ fn fused_hopper_kernels_read_once_and_have_few_instructions() {
     if !is_installed(in_environment("cuda/bin/nvdisasm")) {
         return;
     }
-    // Each has the elements of a thread, the arrays that it reads for them, and the most instructions for each.
+    // Each has the elements of a thread, the arrays that it reads for them, and the most
+    // instructions for each.
     let cases = [
         ("128x4", "held", 32, 1, 10.0),
         ("grouped", "held", 32, 1, 13.0),
@@ -212,13 +284,25 @@ fn fused_hopper_kernels_read_once_and_have_few_instructions() {
         ("search", "held", 64, 1, 96.0),
     ];
     for (name, pass, elements, arrays, most) in cases {
-        let fused = Fused::all().into_iter().find(|fused| fused.name == name).unwrap();
+        let fused = Fused::all()
+            .into_iter()
+            .find(|fused| fused.name == name)
+            .unwrap();
         let listing = listing(&fused.compile(Dtype::Bf16, Chip::Sm90), pass);
         let path = hot_path(&listing);
-        let loads = path.iter().filter(|instruction| instruction.contains("LDG.E.128")).count();
+        let loads = path
+            .iter()
+            .filter(|instruction| instruction.contains("LDG.E.128"))
+            .count();
         assert_eq!(8 * loads, elements * arrays, "{name}");
         let each = path.len() as f64 / elements as f64;
-        println!("{name:32} {:5} instructions for {elements} elements: {each:.1}", path.len());
-        assert!(each <= most, "{name} takes {each} instructions for each element");
+        println!(
+            "{name:32} {:5} instructions for {elements} elements: {each:.1}",
+            path.len()
+        );
+        assert!(
+            each <= most,
+            "{name} takes {each} instructions for each element"
+        );
     }
 }

@@ -8,7 +8,9 @@ use crate::tensors::TensorFile;
 const INT4: &str = "recipe whole { format: int4 }";
 
 fn file_of(values: &[f32]) -> Sandbox {
-    TensorFile::default().with("w", &[values.len()], values).in_sandbox()
+    TensorFile::default()
+        .with("w", &[values.len()], values)
+        .in_sandbox()
 }
 
 fn report(sandbox: &Sandbox, args: &[&str]) -> Value {
@@ -17,7 +19,13 @@ fn report(sandbox: &Sandbox, args: &[&str]) -> Value {
 
 /// The first row's cells, without its speed.
 fn first_row(table: &str) -> Vec<&str> {
-    table.lines().nth(3).unwrap().split_whitespace().take(6).collect()
+    table
+        .lines()
+        .nth(3)
+        .unwrap()
+        .split_whitespace()
+        .take(6)
+        .collect()
 }
 
 #[test]
@@ -25,13 +33,23 @@ fn each_figure_follows_its_definition() {
     // These come back as 7, -8, 0 and 0, then 7, -8, 1 and 2.
     let file = TensorFile::default()
         .with("a", &[4], &[9.0_f32, -8.0, 0.25, 0.0])
-        .with("b", &[2, 2], &[7.0, -8.25, 1.0, 2.0].map(narrowcast::f16::from_f32))
+        .with(
+            "b",
+            &[2, 2],
+            &[7.0, -8.25, 1.0, 2.0].map(narrowcast::f16::from_f32),
+        )
         .with_bytes("ids", Dtype::U8, &[1], &[1]);
     let sandbox = file.in_sandbox();
-    let mut report = report(&sandbox, &["in", "--recipe", INT4, "--backend=reference", "--threads=1"]);
+    let mut report = report(
+        &sandbox,
+        &["in", "--recipe", INT4, "--backend=reference", "--threads=1"],
+    );
     let row = &mut report["recipes"][0];
     assert!(row["gb_per_s"].take().as_f64().unwrap() > 0.0);
-    assert!((row["sqnr_db"].take().as_f64().unwrap() - 10.0 * (267.125_f64 / 4.125).log10()).abs() < 1e-9);
+    assert!(
+        (row["sqnr_db"].take().as_f64().unwrap() - 10.0 * (267.125_f64 / 4.125).log10()).abs()
+            < 1e-9
+    );
     let expected = json!({
         "file": "in", "tensors": 2, "values": 8, "non_finite_values": 0, "backend": "reference", "threads": 1,
         "recipes": [{
@@ -41,7 +59,10 @@ fn each_figure_follows_its_definition() {
     });
     assert_eq!(report, expected);
     let table = sandbox.succeeds(&["compare", "in", "--recipe", INT4]);
-    assert_eq!(first_row(&table), ["whole", "4.00", "18.11", "2.00e0", "25.00%", "12.50%"]);
+    assert_eq!(
+        first_row(&table),
+        ["whole", "4.00", "18.11", "2.00e0", "25.00%", "12.50%"]
+    );
 }
 
 #[test]
@@ -50,22 +71,38 @@ fn values_that_are_not_finite_are_counted_apart() {
     (values[0], values[63]) = (f32::NAN, 0.999);
     let table = file_of(&values).succeeds(&["compare", "in", "--recipe", "mxfp8"]);
     assert_eq!(first_row(&table)[2..4], ["75.05*", "1.00e-3"]);
-    assert!(table.contains("leave out 1 value that the input has as NaN or infinity"), "{table}");
-    assert!(table.contains("* mxfp8 turned 31 finite values into NaN or infinity"), "{table}");
+    assert!(
+        table.contains("leave out 1 value that the input has as NaN or infinity"),
+        "{table}"
+    );
+    assert!(
+        table.contains("* mxfp8 turned 31 finite values into NaN or infinity"),
+        "{table}"
+    );
 }
 
 #[test]
 fn a_recipes_outputs_count_among_the_bits() {
     let recipe = "recipe r { tile: [1, 32], format: int4, output low per tile = tile.min }";
     let sandbox = TensorFile::small().in_sandbox();
-    assert_eq!(report(&sandbox, &["in", "-r", recipe])["recipes"][0]["bits_per_value"], 5.0);
-    assert!(sandbox.succeeds(&["quantize", "in", "-o", "out", "-r", recipe]).contains("5.00 bits per value"));
+    assert_eq!(
+        report(&sandbox, &["in", "-r", recipe])["recipes"][0]["bits_per_value"],
+        5.0
+    );
+    assert!(
+        sandbox
+            .succeeds(&["quantize", "in", "-o", "out", "-r", recipe])
+            .contains("5.00 bits per value")
+    );
 }
 
 #[test]
 fn no_error_and_no_signal_have_no_decibels() {
     for (value, shown) in [(1.0, "exact"), (0.0, "-")] {
-        assert_eq!(first_row(&file_of(&[value]).succeeds(&["compare", "in", "--recipe", INT4]))[2], shown);
+        assert_eq!(
+            first_row(&file_of(&[value]).succeeds(&["compare", "in", "--recipe", INT4]))[2],
+            shown
+        );
     }
     file_of(&[]).fails(1, &["compare", "in"], "in has no f32, bf16 or f16 values");
 }
@@ -82,12 +119,18 @@ fn without_a_recipe_it_compares_common_presets() {
 
 #[test]
 fn every_preset_can_be_compared() {
-    let args: Vec<_> =
-        Preset::all().iter().flat_map(|preset| ["--recipe", preset.name()]).chain(["in"]).collect();
+    let args: Vec<_> = Preset::all()
+        .iter()
+        .flat_map(|preset| ["--recipe", preset.name()])
+        .chain(["in"])
+        .collect();
     let report = report(&TensorFile::small().in_sandbox(), &args);
     for (index, preset) in Preset::all().iter().enumerate() {
         let row = &report["recipes"][index];
-        assert!(row["recipe"] == preset.name() && row["max_error"].as_f64().unwrap() < 1.3, "{row}");
+        assert!(
+            row["recipe"] == preset.name() && row["max_error"].as_f64().unwrap() < 1.3,
+            "{row}"
+        );
     }
 }
 
@@ -95,5 +138,8 @@ fn every_preset_can_be_compared() {
 fn without_a_file_it_uses_the_sample() {
     let table = Sandbox::new().succeeds(&["compare", "--recipe", "mxfp4"]);
     assert!(table.starts_with("built-in sample: "), "{table}");
-    assert_eq!(first_row(&table), ["mxfp4", "4.25", "16.69", "1.23e-1", "1.73%", "12.68%"]);
+    assert_eq!(
+        first_row(&table),
+        ["mxfp4", "4.25", "16.69", "1.23e-1", "1.73%", "12.68%"]
+    );
 }

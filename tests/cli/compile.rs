@@ -5,24 +5,68 @@ use serde_json::{Value, json};
 use crate::support::Sandbox;
 
 fn compile<'a>(flags: &[&'a str]) -> Vec<&'a str> {
-    [&["compile", "--recipe", "mxfp4", "--input", "bf16", "-o", "new/folder"], flags].concat()
+    [
+        &[
+            "compile",
+            "--recipe",
+            "mxfp4",
+            "--input",
+            "bf16",
+            "-o",
+            "new/folder",
+        ],
+        flags,
+    ]
+    .concat()
 }
 
 #[test]
 fn choices_that_make_no_sense_are_wrong_usage() {
     let sandbox = Sandbox::new();
-    sandbox.fails(2, &compile(&["--emit", "ptx"]), "ir, loops, clif, mlir, asm");
-    sandbox.fails(2, &compile(&["--emit", "clif", "--target", "sm_90"]), "only for CPUs");
-    sandbox.fails(2, &compile(&["--op", "quantize", "--dtype", "f32"]), "writes no wide tensor");
-    sandbox.fails(2, &compile(&["--target", "sm_90", "--dtype", "f32"]), "writes no wide tensor");
-    sandbox.fails(2, &compile(&["--outputs", "transposed", "--dtype", "f32"]), "writes no wide tensor");
+    sandbox.fails(
+        2,
+        &compile(&["--emit", "ptx"]),
+        "ir, loops, clif, mlir, asm",
+    );
+    sandbox.fails(
+        2,
+        &compile(&["--emit", "clif", "--target", "sm_90"]),
+        "only for CPUs",
+    );
+    sandbox.fails(
+        2,
+        &compile(&["--op", "quantize", "--dtype", "f32"]),
+        "writes no wide tensor",
+    );
+    sandbox.fails(
+        2,
+        &compile(&["--target", "sm_90", "--dtype", "f32"]),
+        "writes no wide tensor",
+    );
+    sandbox.fails(
+        2,
+        &compile(&["--outputs", "transposed", "--dtype", "f32"]),
+        "writes no wide tensor",
+    );
     sandbox.fails(2, &compile(&["--linker", "cc"]), "--library shared");
-    sandbox.fails(2, &compile(&["--emit", "mlir", "--backend", "cranelift"]), "only the llvm back end");
-    sandbox.fails(2, &compile(&["--target", "aarch64-linux-gnu", "--cpu", "x86-64-v3"]), "is no level of");
+    sandbox.fails(
+        2,
+        &compile(&["--emit", "mlir", "--backend", "cranelift"]),
+        "only the llvm back end",
+    );
+    sandbox.fails(
+        2,
+        &compile(&["--target", "aarch64-linux-gnu", "--cpu", "x86-64-v3"]),
+        "is no level of",
+    );
     let known = "host, sm_80, sm_89, sm_90, sm_100a, sm_120, gfx90a, gfx942, gfx950";
     sandbox.fails(2, &compile(&["--target", "sm_75"]), known);
     for name in ["../up", "4bit", ""] {
-        sandbox.fails(2, &compile(&["--emit", "ir", "--name", name]), "a C identifier has");
+        sandbox.fails(
+            2,
+            &compile(&["--emit", "ir", "--name", name]),
+            "a C identifier has",
+        );
     }
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 0);
 }
@@ -31,7 +75,10 @@ fn choices_that_make_no_sense_are_wrong_usage() {
 fn a_cpu_gets_an_object_a_header_and_a_manifest() {
     let sandbox = Sandbox::new();
     let printed = sandbox.succeeds(&compile(&["--name=k"]));
-    assert_eq!(printed, "wrote new/folder/k.o\nwrote new/folder/k.h\nwrote new/folder/k.json\n");
+    assert_eq!(
+        printed,
+        "wrote new/folder/k.o\nwrote new/folder/k.h\nwrote new/folder/k.json\n"
+    );
     let header = || fs::read_to_string(sandbox.path("new/folder/k.h")).unwrap();
     let declared =
         || ["k_quantize(", "k_dequantize(", "k_fake_quantize("].map(|name| header().contains(name));
@@ -44,14 +91,23 @@ fn a_cpu_gets_an_object_a_header_and_a_manifest() {
         "--dtype=f32",
     ]));
     assert_eq!(declared(), [false, true, true]);
-    assert!(header().lines().any(|line| line.split_whitespace().take(3).eq(["//", "output", "f32"])));
+    assert!(
+        header()
+            .lines()
+            .any(|line| line.split_whitespace().take(3).eq(["//", "output", "f32"]))
+    );
 }
 
 #[test]
 fn a_layout_outputs_and_groups_reach_the_kernel() {
     let sandbox = Sandbox::new();
-    let flags =
-        ["--name=k", "--backend=cranelift", "--scale-layout=amd", "--outputs=rows+columns", "--grouped"];
+    let flags = [
+        "--name=k",
+        "--backend=cranelift",
+        "--scale-layout=amd",
+        "--outputs=rows+columns",
+        "--grouped",
+    ];
     sandbox.succeeds(&compile(&flags));
     let manifest: Value =
         serde_json::from_slice(&fs::read(sandbox.path("new/folder/k.json")).unwrap()).unwrap();
@@ -64,9 +120,18 @@ fn a_layout_outputs_and_groups_reach_the_kernel() {
 #[test]
 fn only_files_that_narrowcast_wrote_are_replaced() {
     let mut cases = vec![
-        ("--backend=cranelift --library=static --target=x86_64-linux-gnu", "k.o k.h k.json libk.a"),
-        ("--backend=cranelift --library=static --target=x86_64-pc-windows-msvc", "k.o k.lib"),
-        ("--backend=cranelift --emit=asm --op=dequantize --grouped", "k.asm"),
+        (
+            "--backend=cranelift --library=static --target=x86_64-linux-gnu",
+            "k.o k.h k.json libk.a",
+        ),
+        (
+            "--backend=cranelift --library=static --target=x86_64-pc-windows-msvc",
+            "k.o k.lib",
+        ),
+        (
+            "--backend=cranelift --emit=asm --op=dequantize --grouped",
+            "k.asm",
+        ),
         ("--emit=clif --op=fake-quantize", "k.clif"),
         ("--emit=ir --target=sm_90", "k.ir"),
     ];
@@ -105,7 +170,11 @@ fn a_failed_link_leaves_the_old_files() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.path("new/folder")).unwrap();
     sandbox.write("new/folder/k.o", "old");
-    sandbox.fails(1, &compile(&["--name=k", "--library=shared", "--linker=false"]), "cannot link");
+    sandbox.fails(
+        1,
+        &compile(&["--name=k", "--library=shared", "--linker=false"]),
+        "cannot link",
+    );
     assert_eq!(fs::read(sandbox.path("new/folder/k.o")).unwrap(), b"old");
 }
 
@@ -117,7 +186,13 @@ fn each_listing_is_written_under_the_kernels_name() {
         fs::read_to_string(sandbox.path("new/folder").join(file)).unwrap()
     };
     assert!(listing("ocp_mxfp4.ir", &["--emit", "ir"]).contains("e2m1"));
-    assert!(listing("k.asm", &["--emit", "asm", "--name", "k", "--target", "host"]).contains("ret"));
+    assert!(
+        listing(
+            "k.asm",
+            &["--emit", "asm", "--name", "k", "--target", "host"]
+        )
+        .contains("ret")
+    );
 
     let clif = |flag| listing("ocp_mxfp4.clif", &["--emit", "clif", flag]);
     let quantize = clif("--op=quantize");
@@ -149,27 +224,44 @@ fn a_chip_gets_its_code_and_a_manifest_or_a_listing() {
     let read = |file: &str| fs::read(sandbox.path("new/folder").join(file)).unwrap();
     let text = |file: &str| String::from_utf8(read(file)).unwrap();
 
-    let printed =
-        sandbox.succeeds(&compile(&["--target=SM_90", "--name=k", "--op=dequantize", "--dtype=f32"]));
+    let printed = sandbox.succeeds(&compile(&[
+        "--target=SM_90",
+        "--name=k",
+        "--op=dequantize",
+        "--dtype=f32",
+    ]));
     assert_eq!(
         printed,
-        ["ptx", "h", "json", "c"].map(|kind| format!("wrote new/folder/k.{kind}\n")).concat()
+        ["ptx", "h", "json", "c"]
+            .map(|kind| format!("wrote new/folder/k.{kind}\n"))
+            .concat()
     );
     let manifest: serde_json::Value = serde_json::from_slice(&read("k.json")).unwrap();
-    let fields = ["target", "operation", "input", "output"].map(|key| manifest[key].as_str().unwrap());
+    let fields =
+        ["target", "operation", "input", "output"].map(|key| manifest[key].as_str().unwrap());
     assert_eq!(fields, ["sm_90", "dequantize", "bf16", "f32"]);
     for entry in manifest["gpu"]["entries"].as_array().unwrap() {
-        assert!(text("k.ptx").contains(&format!(".entry {}(", entry.as_str().unwrap())), "{entry}");
+        assert!(
+            text("k.ptx").contains(&format!(".entry {}(", entry.as_str().unwrap())),
+            "{entry}"
+        );
     }
 
     sandbox.succeeds(&compile(&["--target=gfx942", "--name=amd"]));
     assert!(read("amd.hsaco").starts_with(b"\x7fELF") && text("amd.json").contains("gfx942"));
 
-    for (target, kind, word) in
-        [("gfx942", "asm", "s_endpgm"), ("sm_90", "mlir", "gpu.func"), ("host", "mlir", "func @")]
-    {
-        sandbox.succeeds(&compile(&["--target", target, "--emit", kind, "--name", target]));
-        assert!(text(&format!("{target}.{kind}")).contains(word), "{target} {kind}");
+    for (target, kind, word) in [
+        ("gfx942", "asm", "s_endpgm"),
+        ("sm_90", "mlir", "gpu.func"),
+        ("host", "mlir", "func @"),
+    ] {
+        sandbox.succeeds(&compile(&[
+            "--target", target, "--emit", kind, "--name", target,
+        ]));
+        assert!(
+            text(&format!("{target}.{kind}")).contains(word),
+            "{target} {kind}"
+        );
     }
 }
 
@@ -179,7 +271,11 @@ fn the_old_code_stays_if_the_manifest_cannot_be_written() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.path("new/folder/k.json")).unwrap();
     sandbox.write("new/folder/k.ptx", "");
-    sandbox.fails(1, &compile(&["--target=sm_90", "--name=k"]), "it is a folder");
+    sandbox.fails(
+        1,
+        &compile(&["--target=sm_90", "--name=k"]),
+        "it is a folder",
+    );
     assert_eq!(fs::read(sandbox.path("new/folder/k.ptx")).unwrap(), b"");
 }
 
@@ -188,9 +284,18 @@ fn cranelift_uses_avx_from_the_level_that_has_it() {
     let sandbox = Sandbox::new();
     for (level, expected) in [("x86-64-v2", false), ("x86-64-v3", true)] {
         let target = ["--target=x86_64-unknown-linux-gnu", "--cpu", level];
-        sandbox
-            .succeeds(&compile(&[&target[..], &["--name=k", "--backend=cranelift", "--emit=asm"]].concat()));
+        sandbox.succeeds(&compile(
+            &[
+                &target[..],
+                &["--name=k", "--backend=cranelift", "--emit=asm"],
+            ]
+            .concat(),
+        ));
         let listing = fs::read_to_string(sandbox.path("new/folder/k.asm")).unwrap();
-        assert_eq!(["vpand", "vpbroadcast"].map(|name| listing.contains(name)), [expected; 2], "{level}");
+        assert_eq!(
+            ["vpand", "vpbroadcast"].map(|name| listing.contains(name)),
+            [expected; 2],
+            "{level}"
+        );
     }
 }

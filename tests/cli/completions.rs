@@ -6,11 +6,17 @@ fn each_shell_gets_a_script_that_knows_the_commands_and_flags() {
     for shell in ["bash", "elvish", "fish", "PowerShell", "zsh"] {
         let script = sandbox.succeeds(&["completions", shell]);
         assert!(
-            ["narrowcast", "checkpoint", "scale-layout"].iter().all(|word| script.contains(word)),
+            ["narrowcast", "checkpoint", "scale-layout"]
+                .iter()
+                .all(|word| script.contains(word)),
             "{shell}"
         );
     }
-    sandbox.fails(2, &["completions", "csh"], "bash, elvish, fish, powershell, zsh");
+    sandbox.fails(
+        2,
+        &["completions", "csh"],
+        "bash, elvish, fish, powershell, zsh",
+    );
 }
 
 #[test]
@@ -26,8 +32,11 @@ fn bash_completes_commands_flags_and_values() {
         ("narrowcast dequantize --dtype f", "f32 f16\n"),
     ] {
         let mut bash = std::process::Command::new("bash");
-        let output =
-            bash.args(["-c", COMPLETE, "bash"]).args(typed.split(' ')).current_dir(sandbox.path("")).output();
+        let output = bash
+            .args(["-c", COMPLETE, "bash"])
+            .args(typed.split(' '))
+            .current_dir(sandbox.path(""))
+            .output();
         assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), offered);
     }
 }

@@ -6,13 +6,19 @@ fn explain(recipe: &str, more: &[&str]) -> String {
 
 /// What follows `name` on each line that starts with it, with single spaces.
 fn rows(trace: &str, name: &str) -> Vec<String> {
-    let lines = trace.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    lines.filter(|words| words.first() == Some(&name)).map(|words| words[1..].join(" ")).collect()
+    let lines = trace
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>());
+    lines
+        .filter(|words| words.first() == Some(&name))
+        .map(|words| words[1..].join(" "))
+        .collect()
 }
 
 #[test]
 fn multiplying_and_dividing_by_a_scale_give_different_codes() {
-    let multiplies = "recipe r { format: e4m3, let m = 448 / amax, scale: f32 = 1 / m, element: x * m }";
+    let multiplies =
+        "recipe r { format: e4m3, let m = 448 / amax, scale: f32 = 1 / m, element: x * m }";
     let divides = "recipe r { format: e4m3, scale: f32 = amax / 448 }";
     let values = ["0.1", "4.875", "13"];
     assert!(rows(&explain(multiplies, &values), "4.875")[0].contains("0x73 = 176.0"));
@@ -61,8 +67,15 @@ fn negative_and_special_values_mix_with_flags() {
     let sandbox = Sandbox::new();
     sandbox.write("ieee.recipe", "recipe r { format: e5m2, overflow: ieee }");
     let trace = sandbox.succeeds(&args.split(' ').collect::<Vec<_>>());
-    let inputs: Vec<_> = trace.lines().skip(3).filter_map(|line| line.split_whitespace().next()).collect();
-    assert_eq!(inputs, ["-inf", "-0.0009994507", "NaN", "-0.5", "-0.0", "inf", "NaN"]);
+    let inputs: Vec<_> = trace
+        .lines()
+        .skip(3)
+        .filter_map(|line| line.split_whitespace().next())
+        .collect();
+    assert_eq!(
+        inputs,
+        ["-inf", "-0.0009994507", "NaN", "-0.5", "-0.0", "inf", "NaN"]
+    );
 }
 
 #[test]
@@ -76,7 +89,11 @@ fn values_fill_tiles_of_any_shape() {
         ("[128, 128]", &["5.0"]),
     ] {
         let recipe = format!("recipe r {{ tile: {tile}, format: int8, scale: f32 = amax }}");
-        assert_eq!(rows(&explain(&recipe, &["1", "2", "3", "4", "5"]), "amax"), amaxes, "{tile}");
+        assert_eq!(
+            rows(&explain(&recipe, &["1", "2", "3", "4", "5"]), "amax"),
+            amaxes,
+            "{tile}"
+        );
     }
 }
 
@@ -85,11 +102,19 @@ fn stochastic_codes_are_those_of_the_library() {
     use narrowcast::{Dtype, Kernel, Operation, Recipe, RunOptions, Tensor};
 
     let text = "recipe r { format: uint8, rounding: stochastic }";
-    let kernel = Kernel::new(&Recipe::parse(text).unwrap(), Operation::Quantize, Dtype::F32).unwrap();
+    let kernel = Kernel::new(
+        &Recipe::parse(text).unwrap(),
+        Operation::Quantize,
+        Dtype::F32,
+    )
+    .unwrap();
     let input = Tensor::new(&[0.5_f32; 24], &[24]).unwrap();
     let quantized = kernel.quantize(input, &RunOptions::new().seed(5)).unwrap();
     let trace = explain(text, &[&["--seed", "5"][..], &["0.5"; 24]].concat());
-    let codes: Vec<u8> = rows(&trace, "0.5").iter().map(|row| row.contains("0x01").into()).collect();
+    let codes: Vec<u8> = rows(&trace, "0.5")
+        .iter()
+        .map(|row| row.contains("0x01").into())
+        .collect();
     assert_eq!(codes, quantized.codes());
 }
 
@@ -135,14 +160,27 @@ fn work_before_the_cast_a_search_and_outputs_are_steps_too() {
     Sandbox::new().fails(2, &["explain", "-r", recipe, "1"], "has the input `up`");
     Sandbox::new().fails(
         2,
-        &["explain", "-r", recipe, "--with=up=1,2", "--with=gain=1", "1"],
+        &[
+            "explain",
+            "-r",
+            recipe,
+            "--with=up=1,2",
+            "--with=gain=1",
+            "1",
+        ],
         "takes 1 or one for all, not 2",
     );
 }
 
 #[test]
 fn a_rotation_shows_each_element_before_and_after() {
-    let trace = explain("recipe r { format: int8, rotation: hadamard(16) }", &["2"; 17]);
-    let rotated: Vec<_> = rows(&trace, "2.0").iter().map(|row| row[..3].to_owned()).collect();
+    let trace = explain(
+        "recipe r { format: int8, rotation: hadamard(16) }",
+        &["2"; 17],
+    );
+    let rotated: Vec<_> = rows(&trace, "2.0")
+        .iter()
+        .map(|row| row[..3].to_owned())
+        .collect();
     assert_eq!(rotated, [&["8.0"][..], &["0.0"; 15], &["2.0"]].concat());
 }

@@ -11,7 +11,15 @@ use crate::support::Sandbox;
 use crate::tensors::{TensorFile, with_header};
 
 const MIB: usize = 1 << 20;
-const QUANTIZE: &[&str] = &["quantize", "in", "-o", "out", "--recipe", "nvfp4", "--threads=2"];
+const QUANTIZE: &[&str] = &[
+    "quantize",
+    "in",
+    "-o",
+    "out",
+    "--recipe",
+    "nvfp4",
+    "--threads=2",
+];
 
 fn capped(sandbox: Sandbox) -> Sandbox {
     sandbox.after("ulimit -d 976562")
@@ -25,7 +33,8 @@ fn holding(file: &[u8]) -> Sandbox {
 
 /// A file whose header has this length, and one empty tensor with this name and shape.
 fn padded(name: &str, shape: &[u64], length: usize) -> Vec<u8> {
-    let header = json!({ name: { "dtype": "F32", "shape": shape, "data_offsets": [0, 0] } }).to_string();
+    let header =
+        json!({ name: { "dtype": "F32", "shape": shape, "data_offsets": [0, 0] } }).to_string();
     with_header(&(header.clone() + &" ".repeat(length.saturating_sub(header.len()))))
 }
 
@@ -33,8 +42,16 @@ fn padded(name: &str, shape: &[u64], length: usize) -> Vec<u8> {
 fn the_size_of_a_header() {
     holding(&padded("w", &[0], 32 * MIB)).succeeds(QUANTIZE);
     let sandbox = holding(b"\x01\0\0\x02\0\0\0\0{");
-    for args in [QUANTIZE, &["dequantize", "in", "-o", "out"], &["compare", "in"]] {
-        sandbox.fails(1, args, "has a header of 33554433 bytes; the limit is 33554432");
+    for args in [
+        QUANTIZE,
+        &["dequantize", "in", "-o", "out"],
+        &["compare", "in"],
+    ] {
+        sandbox.fails(
+            1,
+            args,
+            "has a header of 33554433 bytes; the limit is 33554432",
+        );
     }
     // Each part repeats the name, and so does the metadata.
     for name_bytes in [9 * MIB, 12 * MIB] {
@@ -60,14 +77,18 @@ fn the_rank_of_a_tensor() {
     holding(&of_rank(65).bytes()).fails(1, QUANTIZE, "gives \"w\" 65 dimensions; the limit is 64");
 
     let mut claimed = TensorFile::load(&sandbox, "out");
-    claimed.metadata.values_mut().for_each(|text| *text = text.replace("\"shape\":[", "\"shape\":[1,"));
+    claimed
+        .metadata
+        .values_mut()
+        .for_each(|text| *text = text.replace("\"shape\":[", "\"shape\":[1,"));
     holding(&claimed.bytes()).fails(1, &["dequantize", "in", "-o", "out"], "65 dimensions");
 }
 
 #[test]
 fn the_keys_of_the_metadata() {
     let mut file = TensorFile::small();
-    file.metadata.extend((0..65536).map(|key| (key.to_string(), String::new())));
+    file.metadata
+        .extend((0..65536).map(|key| (key.to_string(), String::new())));
     let sandbox = holding(&file.bytes());
     sandbox.succeeds(QUANTIZE);
     sandbox.succeeds(&["dequantize", "out", "-o", "back"]);
@@ -78,12 +99,19 @@ fn the_keys_of_the_metadata() {
 #[test]
 fn the_schemes_of_a_file() {
     let with_schemes = |count| {
-        let schemes = vec![json!({ "recipe": "recipe r { format: int8 }", "packing": "dense" }); count];
+        let schemes =
+            vec![json!({ "recipe": "recipe r { format: int8 }", "packing": "dense" }); count];
         let manifest = json!({ "version": 1, "schemes": schemes, "tensors": {} }).to_string();
-        holding(&with_header(&json!({ "__metadata__": { "narrowcast": manifest } }).to_string()))
+        holding(&with_header(
+            &json!({ "__metadata__": { "narrowcast": manifest } }).to_string(),
+        ))
     };
     with_schemes(256).succeeds(&["dequantize", "in", "-o", "out"]);
-    with_schemes(257).fails(1, &["dequantize", "in", "-o", "out"], "has more than 256 recipes");
+    with_schemes(257).fails(
+        1,
+        &["dequantize", "in", "-o", "out"],
+        "has more than 256 recipes",
+    );
 }
 
 #[test]
@@ -106,10 +134,17 @@ fn a_recipe_or_a_manifest_without_end() {
         "a recipe has at most 1048576 bytes",
     );
     sandbox.fails(1, &["bench", "--kernel", "/dev/zero"], "it is over 1 MiB");
-    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/drivers/fixtures/v1/quantize_sm_90.json");
+    let manifest = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/drivers/fixtures/v1/quantize_sm_90.json"
+    );
     fs::copy(manifest, sandbox.path("k.json")).unwrap();
     symlink("/dev/zero", sandbox.path("k.ptx")).unwrap();
-    sandbox.fails(1, &["verify", "--kernel", "k.json"], "k.ptx: it is over 256 MiB");
+    sandbox.fails(
+        1,
+        &["verify", "--kernel", "k.json"],
+        "k.ptx: it is over 256 MiB",
+    );
     fs::remove_file(sandbox.path("k.ptx")).unwrap();
     sandbox.write_sparse("k.ptx", "\u{feff}".as_bytes(), 256 * MIB as u64 - 3);
     sandbox.fails(1, &["verify", "--kernel", "k.json"], "the code is damaged");
@@ -118,7 +153,11 @@ fn a_recipe_or_a_manifest_without_end() {
 #[test]
 fn the_json_files_of_a_model() {
     let sandbox = capped(Model::llama().in_shards(1));
-    for (name, limit) in [("hf_quant_config.json", 8 * MIB), (INDEX, 128 * MIB), ("config.json", 8 * MIB)] {
+    for (name, limit) in [
+        ("hf_quant_config.json", 8 * MIB),
+        (INDEX, 128 * MIB),
+        ("config.json", 8 * MIB),
+    ] {
         sandbox.write_sparse(&format!("in/{name}"), b"{", limit as u64);
         sandbox.fails(
             1,
@@ -128,7 +167,11 @@ fn the_json_files_of_a_model() {
     }
     fs::remove_file(sandbox.path("in/config.json")).unwrap();
     symlink("/dev/zero", sandbox.path("in/config.json")).unwrap();
-    sandbox.fails(1, &command(&["fp8"]), "config.json is a folder, a pipe or a device");
+    sandbox.fails(
+        1,
+        &command(&["fp8"]),
+        "config.json is a folder, a pipe or a device",
+    );
 }
 
 /// A model with one stack of so many experts, in the least space.
@@ -139,7 +182,11 @@ fn with_experts(count: u64) -> Sandbox {
         "model.layers.0.mlp.experts.down_proj": tensor(2, 16 * count, 24 * count),
     });
     let sandbox = capped(Model::empty("qwen3_moe").in_sandbox());
-    sandbox.write_sparse("in/model.safetensors", &with_header(&header.to_string()), 24 * count);
+    sandbox.write_sparse(
+        "in/model.safetensors",
+        &with_header(&header.to_string()),
+        24 * count,
+    );
     sandbox
 }
 
@@ -147,8 +194,10 @@ fn with_experts(count: u64) -> Sandbox {
 fn the_tensors_of_a_model() {
     let sandbox = capped(Model::llama().in_shards(1));
     let cause = "passes the limit of 1048576 tensors";
-    sandbox
-        .write(&format!("in/{INDEX}"), format!(r#"{{"weight_map":{{{}"":""}}}}"#, r#""":"","#.repeat(MIB)));
+    sandbox.write(
+        &format!("in/{INDEX}"),
+        format!(r#"{{"weight_map":{{{}"":""}}}}"#, r#""":"","#.repeat(MIB)),
+    );
     sandbox.fails(1, &command(&["fp8"]), cause);
     with_experts(1 << 30).fails(1, &command(&["fp8"]), cause);
 }
@@ -167,8 +216,15 @@ fn the_headers_of_a_model() {
         sandbox.write(&format!("in/{name}"), padded(name, &[0], 26 * MIB));
         weight_map[name] = name.into();
     }
-    sandbox.write(&format!("in/{INDEX}"), json!({ "weight_map": weight_map }).to_string());
-    sandbox.fails(1, &command(&["fp8"]), "headers pass the limit of 134217728 bytes in all");
+    sandbox.write(
+        &format!("in/{INDEX}"),
+        json!({ "weight_map": weight_map }).to_string(),
+    );
+    sandbox.fails(
+        1,
+        &command(&["fp8"]),
+        "headers pass the limit of 134217728 bytes in all",
+    );
 }
 
 #[test]
@@ -180,6 +236,10 @@ fn the_names_in_a_model() {
     };
     named(".".repeat(31) + &"w".repeat(481)).succeeds(&command(&["fp8", "--dry-run"]));
     for name in [".".repeat(32), "w".repeat(513)] {
-        named(name).fails(1, &command(&["fp8"]), "passes the limit of 512 bytes or 32 parts");
+        named(name).fails(
+            1,
+            &command(&["fp8"]),
+            "passes the limit of 512 bytes or 32 parts",
+        );
     }
 }

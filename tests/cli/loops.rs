@@ -1,4 +1,5 @@
-//! Snapshots of `compile --emit loops`. After a change to a schedule, `INSTA_UPDATE=always` renews them.
+//! Snapshots of `compile --emit loops`. After a change to a schedule, `INSTA_UPDATE=always` renews
+//! them.
 
 use std::fs;
 
@@ -10,15 +11,28 @@ const CPU: &str = "--target=x86_64-linux-gnu";
 /// Each function of a kernel's loop program.
 fn functions(recipe: &str, flags: &[&str]) -> Vec<String> {
     let sandbox = Sandbox::new();
-    let command = ["compile", "--recipe", recipe, "--input=bf16", "--emit=loops", "--name=k", "-o", "."];
+    let command = [
+        "compile",
+        "--recipe",
+        recipe,
+        "--input=bf16",
+        "--emit=loops",
+        "--name=k",
+        "-o",
+        ".",
+    ];
     sandbox.succeeds(&[&command, flags].concat());
     let text = fs::read_to_string(sandbox.path("k.loops")).unwrap();
-    text.split_inclusive("\n}\n").map(|function| function.trim_start().to_owned()).collect()
+    text.split_inclusive("\n}\n")
+        .map(|function| function.trim_start().to_owned())
+        .collect()
 }
 
 /// The lines that open and close functions, loops and branches.
 fn outline(functions: &[String]) -> String {
-    let lines = functions.iter().flat_map(|function| function.split_inclusive('\n'));
+    let lines = functions
+        .iter()
+        .flat_map(|function| function.split_inclusive('\n'));
     lines.filter(|line| line.contains(['{', '}'])).collect()
 }
 
@@ -37,14 +51,26 @@ fn a_palette() {
 
 #[test]
 fn a_fused_cpu_kernel() {
-    let functions =
-        functions(CAST, &[CPU, "--backend=cranelift", "--op=quantize", "--outputs=rows+transposed"]);
-    let own = functions.iter().filter(|function| function.starts_with("local"));
+    let functions = functions(
+        CAST,
+        &[
+            CPU,
+            "--backend=cranelift",
+            "--op=quantize",
+            "--outputs=rows+transposed",
+        ],
+    );
+    let own = functions
+        .iter()
+        .filter(|function| function.starts_with("local"));
     insta::assert_snapshot!("cpu_fused", outline(&Vec::from_iter(own.cloned())));
 }
 
 #[test]
 fn gpu_kernels() {
     insta::assert_snapshot!("sm_90_aligned", functions(CAST, &["--target=sm_90"])[0]);
-    insta::assert_snapshot!("gfx942_tensor_scale", outline(&functions("nvfp4", &["--target=gfx942"])));
+    insta::assert_snapshot!(
+        "gfx942_tensor_scale",
+        outline(&functions("nvfp4", &["--target=gfx942"]))
+    );
 }

@@ -13,7 +13,11 @@ fn quantize(recipe: &str) -> Vec<&str> {
 fn file_with(value: f32) -> TensorFile {
     let mut values = ramp(256);
     values[255] = value;
-    TensorFile::small().with("bad", &[4, 64], &Vec::from_iter(values.into_iter().map(bf16::from_f32)))
+    TensorFile::small().with(
+        "bad",
+        &[4, 64],
+        &Vec::from_iter(values.into_iter().map(bf16::from_f32)),
+    )
 }
 
 #[test]
@@ -31,7 +35,11 @@ fn a_tensor_that_would_lose_finite_values_is_named() {
             sandbox.fails(1, &quantize(recipe), "a NaN or an infinity in \"bad\"");
             assert_eq!(sandbox.listing(""), ["in"]);
         }
-        sandbox.fails(1, &[&quantize("nvfp4")[..], &["--outputs=transposed"]].concat(), "\"bad\"");
+        sandbox.fails(
+            1,
+            &[&quantize("nvfp4")[..], &["--outputs=transposed"]].concat(),
+            "\"bad\"",
+        );
         for flag in ["--allow-non-finite", "--ignore=bad"] {
             sandbox.succeeds(&[&quantize("nvfp4")[..], &[flag]].concat());
         }
@@ -46,18 +54,31 @@ fn what_costs_no_finite_value_is_quantized() {
 
     let mut values = ramp(64);
     values[32..].fill(f32::NAN);
-    let sandbox = TensorFile::default().with("w", &[2, 32], &values).in_sandbox();
+    let sandbox = TensorFile::default()
+        .with("w", &[2, 32], &values)
+        .in_sandbox();
     sandbox.succeeds(&quantize("mxfp8"));
-    sandbox.fails(1, &[&quantize("mxfp8")[..], &["--outputs=rows+columns"]].concat(), "\"w\"");
+    sandbox.fails(
+        1,
+        &[&quantize("mxfp8")[..], &["--outputs=rows+columns"]].concat(),
+        "\"w\"",
+    );
     sandbox.fails(1, &quantize("nvfp4"), "\"w\"");
 }
 
 #[test]
 fn an_input_of_the_recipe_counts_too() {
     let sandbox = TensorFile::small().in_sandbox();
-    sandbox.write("more", TensorFile::default().with("gain", &[], &[f32::NAN]).bytes());
+    sandbox.write(
+        "more",
+        TensorFile::default().with("gain", &[], &[f32::NAN]).bytes(),
+    );
     let recipe = "recipe r { format: e4m3, input gain per tensor, scale: f32 = gain }";
-    sandbox.fails(1, &[&quantize(recipe)[..], &["--with=gain=more"]].concat(), "\"w\"");
+    sandbox.fails(
+        1,
+        &[&quantize(recipe)[..], &["--with=gain=more"]].concat(),
+        "\"w\"",
+    );
 }
 
 #[test]
@@ -72,8 +93,11 @@ fn finite_values_that_overflow_a_scale_are_refused() {
 
 #[test]
 fn finite_values_that_overflow_in_a_rotation_or_before_it_are_refused() {
-    let with_all =
-        |value| TensorFile::default().with("w", &[32, 32], &[f16::from_f32(value); 1024]).in_sandbox();
+    let with_all = |value| {
+        TensorFile::default()
+            .with("w", &[32, 32], &[f16::from_f32(value); 1024])
+            .in_sandbox()
+    };
     let scales = [
         "",
         "scale: f32 = amax / 448",
@@ -82,21 +106,31 @@ fn finite_values_that_overflow_in_a_rotation_or_before_it_are_refused() {
     ];
     for scale in scales {
         for (work, outputs) in [("rotation", "rows"), ("column_rotation", "rows+transposed")] {
-            let recipe = format!("recipe r {{ tile: [1, 32], format: e4m3, {work}: hadamard(32), {scale} }}");
+            let recipe = format!(
+                "recipe r {{ tile: [1, 32], format: e4m3, {work}: hadamard(32), {scale} }}"
+            );
             let command = [&quantize(&recipe)[..], &["--outputs", outputs]].concat();
             with_all(12000.0).fails(1, &command, "the recipe overflows");
             with_all(11000.0).succeeds(&command);
         }
     }
-    let squared = format!("recipe r {{ tile: [1, 32], format: e4m3, x: input * input, {} }}", scales[2]);
+    let squared = format!(
+        "recipe r {{ tile: [1, 32], format: e4m3, x: input * input, {} }}",
+        scales[2]
+    );
     with_all(300.0).fails(1, &quantize(&squared), "the recipe overflows");
     with_all(200.0).succeeds(&quantize(&squared));
 }
 
 #[test]
 fn finite_values_that_a_scale_of_zero_turns_into_nan_are_refused() {
-    let recipe = "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax / 448, element: x / scale }";
-    let with_all = |value: f32| TensorFile::default().with("w", &[32], &[value; 32]).in_sandbox();
+    let recipe =
+        "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax / 448, element: x / scale }";
+    let with_all = |value: f32| {
+        TensorFile::default()
+            .with("w", &[32], &[value; 32])
+            .in_sandbox()
+    };
     with_all(0.0).fails(1, &quantize(recipe), "divides by zero");
     with_all(1.0).succeeds(&quantize(recipe));
 }
@@ -106,10 +140,18 @@ fn a_checkpoint_names_the_layer_and_not_those_fused_with_it() {
     let layer = |name| format!("model.layers.0.self_attn.{name}_proj");
     for (bad, recipe) in [("q", "nvfp4"), ("v", "nvfp4"), ("k", "fp8")] {
         let mut model = Model::llama();
-        let weight = model.file.tensors.get_mut(&format!("{}.weight", layer(bad))).unwrap();
+        let weight = model
+            .file
+            .tensors
+            .get_mut(&format!("{}.weight", layer(bad)))
+            .unwrap();
         weight.data[..4].fill(0xff);
         let sandbox = model.in_sandbox();
-        sandbox.fails(1, &command(&[recipe]), &format!("an infinity in \"{}", layer(bad)));
+        sandbox.fails(
+            1,
+            &command(&[recipe]),
+            &format!("an infinity in \"{}", layer(bad)),
+        );
         assert_eq!(sandbox.listing(""), ["in"]);
     }
 }

@@ -14,11 +14,15 @@ fn auto_works_on_a_cpu_without_the_vector_instructions() {
     let sandbox = TensorFile::small().in_sandbox();
     let emulated = |args: &[&str]| {
         let mut qemu = Command::new("qemu-x86_64");
-        qemu.args(["-cpu", "qemu64", env!("CARGO_BIN_EXE_narrowcast")]).args(args);
+        qemu.args(["-cpu", "qemu64", env!("CARGO_BIN_EXE_narrowcast")])
+            .args(args);
         qemu.current_dir(sandbox.path(".")).output().unwrap()
     };
     let read = |name| std::fs::read(sandbox.path(name)).unwrap();
-    for args in [["quantize", "in", "--recipe=nvfp4"], ["dequantize", "native", "--dtype=f16"]] {
+    for args in [
+        ["quantize", "in", "--recipe=nvfp4"],
+        ["dequantize", "native", "--dtype=f16"],
+    ] {
         let output = emulated(&[&args[..], &["-o", "emulated"]].concat());
         assert!(output.status.success(), "{output:?}");
         sandbox.succeeds(&[&args[..], &["-o", "new"]].concat());
@@ -26,10 +30,22 @@ fn auto_works_on_a_cpu_without_the_vector_instructions() {
         std::fs::rename(sandbox.path("new"), sandbox.path("native")).unwrap();
     }
 
-    let output =
-        emulated(&["quantize", "in", "-o", "refused", "--recipe", "nvfp4", "--backend", "cranelift"]);
-    let cause = "the cranelift back end cannot run here: the CPU lacks the `ssse3` vector instructions";
-    assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    let output = emulated(&[
+        "quantize",
+        "in",
+        "-o",
+        "refused",
+        "--recipe",
+        "nvfp4",
+        "--backend",
+        "cranelift",
+    ]);
+    let cause =
+        "the cranelift back end cannot run here: the CPU lacks the `ssse3` vector instructions";
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains(cause),
+        "{output:?}"
+    );
     assert_eq!(output.status.code(), Some(1));
     assert!(!sandbox.path("refused").exists());
 }
@@ -41,23 +57,22 @@ fn llvm_works_on_cpus_with_only_sse() {
         return;
     }
     // It rounds to integers and decodes f16, for which SSE2 has no instructions.
-    let recipe =
-        "--recipe=recipe r { tile: [1, 16], format: e2m1, scale: f16 = rint(amax) + floor(amax) + 1 }";
+    let recipe = "--recipe=recipe r { tile: [1, 16], format: e2m1, scale: f16 = rint(amax) + floor(amax) + 1 }";
     let sandbox = TensorFile::small().in_sandbox();
-    for (args, expected) in
-        [(["quantize", "in", recipe], "narrow"), (["dequantize", "narrow", "--dtype=f16"], "wide")]
-    {
+    for (args, expected) in [
+        (["quantize", "in", recipe], "narrow"),
+        (["dequantize", "narrow", "--dtype=f16"], "wide"),
+    ] {
         sandbox.succeeds(&[&args[..], &["--backend=reference", "-o", expected]].concat());
         for cpu in ["qemu64", "Nehalem"] {
             let mut qemu = Command::new("qemu-x86_64");
-            qemu.args(["-cpu", cpu, env!("CARGO_BIN_EXE_narrowcast")]).args(args).args([
-                "--backend=llvm",
-                "-o",
-                cpu,
-            ]);
+            qemu.args(["-cpu", cpu, env!("CARGO_BIN_EXE_narrowcast")])
+                .args(args)
+                .args(["--backend=llvm", "-o", cpu]);
             let output = qemu.current_dir(sandbox.path(".")).output().unwrap();
             assert!(output.status.success(), "{output:?}");
-            let [found, expected] = [cpu, expected].map(|name| std::fs::read(sandbox.path(name)).unwrap());
+            let [found, expected] =
+                [cpu, expected].map(|name| std::fs::read(sandbox.path(name)).unwrap());
             assert_eq!(found, expected, "{args:?} on {cpu}");
         }
     }
@@ -71,10 +86,15 @@ fn pythons_safetensors_opens_the_output() {
     if !is_installed(&python) {
         return;
     }
-    let sandbox = TensorFile::default().with("w", &[2, 2], &[2688.0_f32, -448.0, 6.0, 3.0]).in_sandbox();
+    let sandbox = TensorFile::default()
+        .with("w", &[2, 2], &[2688.0_f32, -448.0, 6.0, 3.0])
+        .in_sandbox();
     let opened = |name| {
-        let output =
-            Command::new(&python).args(["-c", PRINT_TENSORS]).arg(sandbox.path(name)).output().unwrap();
+        let output = Command::new(&python)
+            .args(["-c", PRINT_TENSORS])
+            .arg(sandbox.path(name))
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
@@ -86,5 +106,8 @@ fn pythons_safetensors_opens_the_output() {
     ];
     assert_eq!(Vec::from_iter(opened("narrow").lines()), parts);
     sandbox.succeeds(&["dequantize", "narrow", "-o", "restored"]);
-    assert_eq!(opened("restored").trim_end(), "w float32 (2, 2) [2688.0, -448.0, 6.0, 3.0]");
+    assert_eq!(
+        opened("restored").trim_end(),
+        "w float32 (2, 2) [2688.0, -448.0, 6.0, 3.0]"
+    );
 }

@@ -20,7 +20,11 @@ fn the_input_is_never_replaced() {
 
     sandbox.succeeds(&quantize_to("narrow"));
     let narrow = TensorFile::load(&sandbox, "narrow");
-    sandbox.fails(1, &["dequantize", "narrow", "-o", "./narrow"], "it is the input");
+    sandbox.fails(
+        1,
+        &["dequantize", "narrow", "-o", "./narrow"],
+        "it is the input",
+    );
     assert_eq!(TensorFile::load(&sandbox, "narrow"), narrow);
 }
 
@@ -29,7 +33,11 @@ fn a_recipe_is_never_replaced() {
     const RECIPE: &str = "recipe k { format: int8 } // An afternoon's work";
     let sandbox = TensorFile::small().in_sandbox();
     sandbox.write("k.ir", RECIPE);
-    for command in ["quantize in -o k.ir", "compare in --html k.ir", "compile --input f32 --emit ir -o ."] {
+    for command in [
+        "quantize in -o k.ir",
+        "compare in --html k.ir",
+        "compile --input f32 --emit ir -o .",
+    ] {
         let args = Vec::from_iter(command.split(' ').chain(["-r", "k.ir"]));
         sandbox.fails(1, &args, "k.ir: it holds a recipe");
     }
@@ -57,7 +65,11 @@ fn a_name_that_promises_another_format_is_refused() {
     for name in ["q.gguf", "q.PT", "q.npz"] {
         sandbox.fails(1, &quantize_to(name), "end its name in .safetensors");
     }
-    sandbox.fails(1, &words("compare in --html page.pdf"), "end its name in .html");
+    sandbox.fails(
+        1,
+        &words("compare in --html page.pdf"),
+        "end its name in .html",
+    );
     assert_eq!(sandbox.listing(""), ["in"]);
 }
 
@@ -91,7 +103,11 @@ mod unix {
     ];
 
     fn mode(sandbox: &Sandbox, name: &str) -> u32 {
-        fs::metadata(sandbox.path(name)).unwrap().permissions().mode() & 0o777
+        fs::metadata(sandbox.path(name))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
     }
 
     fn set_mode(sandbox: &Sandbox, name: &str, mode: u32) {
@@ -104,13 +120,30 @@ mod unix {
         // The first round makes new files, and the others replace them.
         for (input, expected) in [(0o750, 0o640), (0o400, 0o600), (0o644, 0o600)] {
             set_mode(&sandbox, "in", input);
-            WRITERS[..3].iter().for_each(|command| _ = sandbox.succeeds(&words(command)));
-            assert_eq!(["narrow", "wide", "page"].map(|name| mode(&sandbox, name)), [expected; 3]);
+            WRITERS[..3]
+                .iter()
+                .for_each(|command| _ = sandbox.succeeds(&words(command)));
+            assert_eq!(
+                ["narrow", "wide", "page"].map(|name| mode(&sandbox, name)),
+                [expected; 3]
+            );
         }
-        sandbox.write("more", TensorFile::default().with("gain", &[], &[2.0_f32]).bytes());
+        sandbox.write(
+            "more",
+            TensorFile::default().with("gain", &[], &[2.0_f32]).bytes(),
+        );
         set_mode(&sandbox, "more", 0o600);
         let recipe = "recipe r { format: int8, input gain per tensor, scale: f32 = gain }";
-        sandbox.succeeds(&["quantize", "in", "-o", "out", "-r", recipe, "--with", "gain=more"]);
+        sandbox.succeeds(&[
+            "quantize",
+            "in",
+            "-o",
+            "out",
+            "-r",
+            recipe,
+            "--with",
+            "gain=more",
+        ]);
         assert_eq!(mode(&sandbox, "out"), 0o600);
     }
 
@@ -119,13 +152,22 @@ mod unix {
         let sandbox = Model::llama().in_sandbox().after("umask 022");
         fs::create_dir(sandbox.path("in/code")).unwrap();
         sandbox.write("in/code/layers.py", "code");
-        for (name, mode) in
-            [("", 0o750), ("code", 0o700), ("model.safetensors", 0o600), ("config.json", 0o644)]
-        {
+        for (name, mode) in [
+            ("", 0o750),
+            ("code", 0o700),
+            ("model.safetensors", 0o600),
+            ("config.json", 0o644),
+        ] {
             set_mode(&sandbox, &format!("in/{name}"), mode);
         }
         sandbox.succeeds(&words("checkpoint in -o out -r fp8"));
-        let names = ["", "code", "code/layers.py", "model.safetensors", "config.json"];
+        let names = [
+            "",
+            "code",
+            "code/layers.py",
+            "model.safetensors",
+            "config.json",
+        ];
         let modes = names.map(|name| mode(&sandbox, &format!("out/{name}")));
         assert_eq!(modes, [0o750, 0o700, 0o600, 0o600, 0o640]);
     }
@@ -133,7 +175,9 @@ mod unix {
     #[test]
     fn a_write_protected_file_is_not_replaced() {
         let sandbox = TensorFile::small().in_sandbox();
-        WRITERS.iter().for_each(|command| _ = sandbox.succeeds(&words(command)));
+        WRITERS
+            .iter()
+            .for_each(|command| _ = sandbox.succeeds(&words(command)));
         for (command, name) in WRITERS.iter().zip(["narrow", "wide", "page", "k.ir"]) {
             set_mode(&sandbox, name, 0o444);
             sandbox.fails(1, &words(command), "it is write-protected");
@@ -146,10 +190,17 @@ mod unix {
         sandbox.write("log.html", "<!doctype html>\n");
         symlink("/dev/stdout", sandbox.path("alias")).unwrap();
         for path in ["/dev/stdout", "/dev/fd/1", "alias"] {
-            sandbox.fails(1, &["compare", "in", "--html", path], "it is an open stream");
+            sandbox.fails(
+                1,
+                &["compare", "in", "--html", path],
+                "it is an open stream",
+            );
             sandbox.fails(1, &quantize_to(path), "it is an open stream");
         }
-        assert_eq!(fs::read(sandbox.path("log.html")).unwrap(), b"<!doctype html>\n");
+        assert_eq!(
+            fs::read(sandbox.path("log.html")).unwrap(),
+            b"<!doctype html>\n"
+        );
         sandbox.succeeds(&quantize_to("/dev/null"));
     }
 
@@ -159,10 +210,18 @@ mod unix {
         sandbox.write("small", TensorFile::small().bytes());
         let rerun = || {
             sandbox.succeeds(&words("quantize small -o out -r mxfp8"));
-            sandbox.listing("").iter().filter(|name| name.starts_with('.')).count()
+            sandbox
+                .listing("")
+                .iter()
+                .filter(|name| name.starts_with('.'))
+                .count()
         };
         let mut slow = sandbox.command(&QUANTIZE_SLOWLY).spawn().unwrap();
-        while !sandbox.path(&sandbox.listing("")[0]).join("partial").exists() {
+        while !sandbox
+            .path(&sandbox.listing("")[0])
+            .join("partial")
+            .exists()
+        {
             assert_eq!(slow.try_wait().unwrap(), None);
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
@@ -190,7 +249,11 @@ mod unix {
         set_mode(&sandbox, "blob", 0o444);
         symlink("blob", sandbox.path("out")).unwrap();
         sandbox.succeeds(&quantize_to("out"));
-        assert!(TensorFile::load(&sandbox, "out").tensors.contains_key("w.codes"));
+        assert!(
+            TensorFile::load(&sandbox, "out")
+                .tensors
+                .contains_key("w.codes")
+        );
         assert_eq!(TensorFile::load(&sandbox, "blob"), TensorFile::small());
         assert_eq!(mode(&sandbox, "out") & 0o200, 0o200);
         symlink("in", sandbox.path("alias")).unwrap();
@@ -200,18 +263,37 @@ mod unix {
     #[test]
     fn a_pipe_is_refused_and_not_replaced() {
         let sandbox = TensorFile::small().in_sandbox();
-        assert!(Command::new("mkfifo").arg(sandbox.path("pipe")).status().unwrap().success());
+        assert!(
+            Command::new("mkfifo")
+                .arg(sandbox.path("pipe"))
+                .status()
+                .unwrap()
+                .success()
+        );
         sandbox.fails(1, &quantize_to("pipe"), "it is a pipe");
-        assert!(fs::metadata(sandbox.path("pipe")).unwrap().file_type().is_fifo());
-        sandbox.fails(1, &["dequantize", "pipe", "-o", "out"], "pipe is a pipe or a device");
+        assert!(
+            fs::metadata(sandbox.path("pipe"))
+                .unwrap()
+                .file_type()
+                .is_fifo()
+        );
+        sandbox.fails(
+            1,
+            &["dequantize", "pipe", "-o", "out"],
+            "pipe is a pipe or a device",
+        );
     }
 
     #[test]
     fn a_full_disk_leaves_the_old_files_and_no_others() {
-        let sandbox = TensorFile::default().with("w", &[64, 64], &ramp(4096)).in_sandbox();
+        let sandbox = TensorFile::default()
+            .with("w", &[64, 64], &ramp(4096))
+            .in_sandbox();
         sandbox.succeeds(&quantize_to("narrow"));
         sandbox.succeeds(&words("compare in -r mxfp4 --html page"));
-        sandbox.succeeds(&words("compile -r mxfp4 --input f32 --backend cranelift --name k -o ."));
+        sandbox.succeeds(&words(
+            "compile -r mxfp4 --input f32 --backend cranelift --name k -o .",
+        ));
         sandbox.write("out", TensorFile::small().bytes());
         let sandbox = sandbox.after("ulimit -f 1");
         let read = |name: String| (fs::read(sandbox.path(&name)).ok(), name);
@@ -221,7 +303,10 @@ mod unix {
             ("quantize in -o out -r mxfp8", "out"),
             ("dequantize narrow -o out", "out"),
             ("compare in -r mxfp8 --html page", "page"),
-            ("compile -r mxfp8 --input f32 --backend cranelift --name k -o .", "./k.o"),
+            (
+                "compile -r mxfp8 --input f32 --backend cranelift --name k -o .",
+                "./k.o",
+            ),
         ] {
             sandbox.fails(
                 1,
@@ -232,12 +317,19 @@ mod unix {
         }
     }
 
-    const QUANTIZE_SLOWLY: [&str; 6] =
-        ["quantize", "in", "-o", "out", "--recipe=mxfp8", "--backend=reference"];
+    const QUANTIZE_SLOWLY: [&str; 6] = [
+        "quantize",
+        "in",
+        "-o",
+        "out",
+        "--recipe=mxfp8",
+        "--backend=reference",
+    ];
 
     /// Sparse files, of so many values: `in`, and the quantized `narrow`.
     fn zeros(values: u64) -> Sandbox {
-        let tensor = |dtype, bytes| json!({ "dtype": dtype, "shape": [values], "data_offsets": [0, bytes] });
+        let tensor =
+            |dtype, bytes| json!({ "dtype": dtype, "shape": [values], "data_offsets": [0, bytes] });
         let manifest = json!({
             "version": 1,
             "schemes": [{ "recipe": "recipe r { format: e4m3 }", "packing": "dense" }],
@@ -260,7 +352,11 @@ mod unix {
         let sandbox = zeros(1 << 30);
         let dequantize = ["dequantize", "narrow", "-o", "out", "--backend=reference"];
         sandbox.write("out", TensorFile::small().bytes());
-        for (args, signal) in [(&QUANTIZE_SLOWLY[..], SIGINT), (&dequantize, SIGINT), (&dequantize, SIGHUP)] {
+        for (args, signal) in [
+            (&QUANTIZE_SLOWLY[..], SIGINT),
+            (&dequantize, SIGINT),
+            (&dequantize, SIGHUP),
+        ] {
             assert_eq!(sandbox.stop(args, "", signal), Some(signal));
             assert_eq!(sandbox.listing(""), ["in", "narrow", "out"]);
             assert_eq!(TensorFile::load(&sandbox, "out"), TensorFile::small());

@@ -11,7 +11,10 @@ use crate::tensors::{TensorFile, ramp};
 const STOCHASTIC: &str = "recipe r { format: int3, rounding: stochastic }";
 
 fn halves() -> (Vec<bf16>, Vec<f16>) {
-    (ramp(210).into_iter().map(bf16::from_f32).collect(), ramp(3).into_iter().map(f16::from_f32).collect())
+    (
+        ramp(210).into_iter().map(bf16::from_f32).collect(),
+        ramp(3).into_iter().map(f16::from_f32).collect(),
+    )
 }
 
 fn mixed() -> TensorFile {
@@ -23,7 +26,8 @@ fn mixed() -> TensorFile {
         .with::<f32>("empty", &[0, 4], &[])
         .with_bytes("mask", Dtype::BOOL, &[3], &[1, 0, 1])
         .with_bytes("step \"é\"", Dtype::I64, &[], &7_i64.to_le_bytes());
-    file.metadata.extend(["format", "author", "licence", "注"].map(|key| (key.into(), format!("{key}\n"))));
+    file.metadata
+        .extend(["format", "author", "licence", "注"].map(|key| (key.into(), format!("{key}\n"))));
     file
 }
 
@@ -51,7 +55,10 @@ fn each_float_tensor_becomes_its_parts() {
         "scalar.scales U8 [1, 1]",
         "step \"é\" I64 []",
     ];
-    assert_eq!(quantized(&mixed(), &["--recipe", "nvfp4"]).listing(), expected);
+    assert_eq!(
+        quantized(&mixed(), &["--recipe", "nvfp4"]).listing(),
+        expected
+    );
 }
 
 #[test]
@@ -59,21 +66,43 @@ fn unpacked_codes_have_the_shape_of_the_input() {
     let file = quantized(&mixed(), &["--recipe", "mxfp4", "--unpacked"]);
     assert_eq!(file.tensors["cube.codes"].shape, [2, 3, 35]);
     assert_eq!(
-        (file.tensors["scalar.codes"].shape.len(), &file.tensors["scalar.codes"].data[..]),
+        (
+            file.tensors["scalar.codes"].shape.len(),
+            &file.tensors["scalar.codes"].data[..]
+        ),
         (0, &[7][..])
     );
 }
 
 #[test]
 fn wide_parts_get_a_type_of_their_width() {
-    let recipe = "recipe r { tile: [2, *], format: bf16, scale: input = 1, residual: f16 = x - code,
+    let recipe =
+        "recipe r { tile: [2, *], format: bf16, scale: input = 1, residual: f16 = x - code,
         global_scale: float(exponent = 6, mantissa = 12, bias = 31, specials = none) = 1 }";
-    let expected =
-        ["w.codes BF16 [4, 64]", "w.global_scale U32 [1]", "w.residuals F16 [4, 64]", "w.scales F32 [2, 1]"];
-    assert_eq!(quantized(&TensorFile::small(), &["--recipe", recipe]).listing(), expected);
-    let unpacked =
-        quantized(&TensorFile::small(), &["--recipe", recipe, "--unpacked", "--scale-layout", "row-major"]);
-    assert_eq!(unpacked.listing(), expected.map(|line| line.replace("BF16", "U16").replace("F16", "U16")));
+    let expected = [
+        "w.codes BF16 [4, 64]",
+        "w.global_scale U32 [1]",
+        "w.residuals F16 [4, 64]",
+        "w.scales F32 [2, 1]",
+    ];
+    assert_eq!(
+        quantized(&TensorFile::small(), &["--recipe", recipe]).listing(),
+        expected
+    );
+    let unpacked = quantized(
+        &TensorFile::small(),
+        &[
+            "--recipe",
+            recipe,
+            "--unpacked",
+            "--scale-layout",
+            "row-major",
+        ],
+    );
+    assert_eq!(
+        unpacked.listing(),
+        expected.map(|line| line.replace("BF16", "U16").replace("F16", "U16"))
+    );
 }
 
 #[test]
@@ -81,9 +110,17 @@ fn the_way_back_restores_names_shapes_types_and_metadata() {
     let recipe = Recipe::preset("nvfp4").unwrap();
     let (cube, bias) = halves();
     let expected = mixed()
-        .with("cube", &[2, 3, 35], &fake_quantize(&cube, &[2, 3, 35], &recipe).unwrap())
+        .with(
+            "cube",
+            &[2, 3, 35],
+            &fake_quantize(&cube, &[2, 3, 35], &recipe).unwrap(),
+        )
         .with("bias", &[3], &fake_quantize(&bias, &[3], &recipe).unwrap())
-        .with("scalar", &[], &fake_quantize(&[1.5_f32], &[], &recipe).unwrap());
+        .with(
+            "scalar",
+            &[],
+            &fake_quantize(&[1.5_f32], &[], &recipe).unwrap(),
+        );
     let sandbox = mixed().in_sandbox();
     for flag in ["--threads=3", "--unpacked"] {
         sandbox.succeeds(&["quantize", "in", "-o", "narrow", "--recipe", "nvfp4", flag]);
@@ -92,15 +129,25 @@ fn the_way_back_restores_names_shapes_types_and_metadata() {
     }
 
     sandbox.succeeds(&["dequantize", "narrow", "-o", "wide", "--dtype", "F32"]);
-    let values: Vec<f32> = narrowcast::quantize(&cube, &[2, 3, 35], &recipe).unwrap().dequantize().unwrap();
+    let values: Vec<f32> = narrowcast::quantize(&cube, &[2, 3, 35], &recipe)
+        .unwrap()
+        .dequantize()
+        .unwrap();
     let expected = expected.with("cube", &[2, 3, 35], &values);
-    assert_eq!(TensorFile::load(&sandbox, "wide").tensors["cube"], expected.tensors["cube"]);
+    assert_eq!(
+        TensorFile::load(&sandbox, "wide").tensors["cube"],
+        expected.tensors["cube"]
+    );
 }
 
 #[test]
 fn a_file_may_have_nothing_to_quantize() {
     let integers = TensorFile::default().with_bytes("ids", Dtype::I32, &[2], &[1; 8]);
-    for file in [TensorFile::default(), integers, TensorFile::default().with::<f16>("none", &[3, 0], &[])] {
+    for file in [
+        TensorFile::default(),
+        integers,
+        TensorFile::default().with::<f16>("none", &[3, 0], &[]),
+    ] {
         let sandbox = file.in_sandbox();
         sandbox.succeeds(&["quantize", "in", "-o", "narrow", "--recipe", "mxfp4"]);
         sandbox.succeeds(&["dequantize", "narrow", "-o", "wide"]);
@@ -111,15 +158,28 @@ fn a_file_may_have_nothing_to_quantize() {
 
 #[test]
 fn comparing_counts_scalars_and_leaves_out_other_types() {
-    let sandbox = mixed().with_bytes("wide", Dtype::F64, &[1], &0.1_f64.to_le_bytes()).in_sandbox();
-    let printed = sandbox.exits(0, &["compare", "in", "-r", "mxfp8", "--json", "--html", "page"]);
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&printed.stdout).unwrap()["values"], 210 + 3 + 1);
-    assert!(printed.stderr.contains("f64 tensors are left out"), "{printed:?}");
+    let sandbox = mixed()
+        .with_bytes("wide", Dtype::F64, &[1], &0.1_f64.to_le_bytes())
+        .in_sandbox();
+    let printed = sandbox.exits(
+        0,
+        &["compare", "in", "-r", "mxfp8", "--json", "--html", "page"],
+    );
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&printed.stdout).unwrap()["values"],
+        210 + 3 + 1
+    );
+    assert!(
+        printed.stderr.contains("f64 tensors are left out"),
+        "{printed:?}"
+    );
 }
 
 #[test]
 fn a_float_tensor_may_be_named_like_a_part() {
-    let file = TensorFile::default().with("w", &[1], &[1.0_f32]).with("w.scales", &[1], &[2.0_f32]);
+    let file = TensorFile::default()
+        .with("w", &[1], &[1.0_f32])
+        .with("w.scales", &[1], &[2.0_f32]);
     let sandbox = file.in_sandbox();
     sandbox.succeeds(&["quantize", "in", "-o", "narrow", "--recipe", "mxfp8"]);
     sandbox.succeeds(&["dequantize", "narrow", "-o", "wide"]);
@@ -130,8 +190,17 @@ fn a_float_tensor_may_be_named_like_a_part() {
 fn only_the_seed_changes_the_bytes_of_the_output() {
     let sandbox = mixed().in_sandbox();
     let run = |flags: &[&str]| {
-        sandbox.succeeds(&[&["quantize", "in", "-o", "out", "--recipe", STOCHASTIC], flags].concat());
-        (fs::read(sandbox.path("out")).unwrap(), TensorFile::load(&sandbox, "out"))
+        sandbox.succeeds(
+            &[
+                &["quantize", "in", "-o", "out", "--recipe", STOCHASTIC],
+                flags,
+            ]
+            .concat(),
+        );
+        (
+            fs::read(sandbox.path("out")).unwrap(),
+            TensorFile::load(&sandbox, "out"),
+        )
     };
     let first = run(&["--seed=1"]);
     let second = run(&["--seed=2"]).1;
@@ -145,15 +214,23 @@ fn only_the_seed_changes_the_bytes_of_the_output() {
 #[test]
 fn each_tensor_has_a_seed_of_its_own_from_its_name() {
     let values = [0.5_f32; 256];
-    let file = TensorFile::default().with("a", &[256], &values).with("b", &[256], &values);
+    let file = TensorFile::default()
+        .with("a", &[256], &values)
+        .with("b", &[256], &values);
     let file = quantized(&file, &["--recipe", STOCHASTIC, "--seed=7"]);
     assert_ne!(file.tensors["a.codes"], file.tensors["b.codes"]);
 
-    let kernel =
-        Kernel::new(&STOCHASTIC.parse().unwrap(), Operation::Quantize, narrowcast::Dtype::F32).unwrap();
+    let kernel = Kernel::new(
+        &STOCHASTIC.parse().unwrap(),
+        Operation::Quantize,
+        narrowcast::Dtype::F32,
+    )
+    .unwrap();
     // FNV-1a of 07 00 00 00 00 00 00 00 and "b".
     let options = RunOptions::new().seed(0x2bc5_2021_66be_a100);
-    let expected = kernel.quantize(Tensor::new(&values, &[256]).unwrap(), &options).unwrap();
+    let expected = kernel
+        .quantize(Tensor::new(&values, &[256]).unwrap(), &options)
+        .unwrap();
     assert_eq!(file.tensors["b.codes"].data, expected.codes());
 }
 
@@ -168,9 +245,14 @@ fn every_tensor_is_aligned_to_its_type() {
         "--recipe",
         "recipe r { format: int3, scale: input = 1 }",
     ]);
-    let (header_bytes, header) = SafeTensors::read_metadata(&fs::read(sandbox.path("out")).unwrap()).unwrap();
+    let (header_bytes, header) =
+        SafeTensors::read_metadata(&fs::read(sandbox.path("out")).unwrap()).unwrap();
     for (name, info) in header.tensors() {
-        assert_eq!((8 + header_bytes + info.data_offsets.0) % (info.dtype.bitsize() / 8), 0, "{name}");
+        assert_eq!(
+            (8 + header_bytes + info.data_offsets.0) % (info.dtype.bitsize() / 8),
+            0,
+            "{name}"
+        );
     }
 }
 
@@ -178,23 +260,62 @@ fn every_tensor_is_aligned_to_its_type() {
 fn unaligned_data_is_read() {
     let header = br#"{"b":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},"w":{"dtype":"F32","shape":[1],"data_offsets":[1,5]}}"#;
     let sandbox = Sandbox::new();
-    sandbox
-        .write("in", [&(header.len() as u64).to_le_bytes()[..], header, &[9], &5_f32.to_le_bytes()].concat());
-    sandbox.succeeds(&["quantize", "in", "-o", "out", "--recipe", "recipe r { format: int8 }"]);
-    assert_eq!(TensorFile::load(&sandbox, "out").tensors["w.codes"].data, [5]);
+    sandbox.write(
+        "in",
+        [
+            &(header.len() as u64).to_le_bytes()[..],
+            header,
+            &[9],
+            &5_f32.to_le_bytes(),
+        ]
+        .concat(),
+    );
+    sandbox.succeeds(&[
+        "quantize",
+        "in",
+        "-o",
+        "out",
+        "--recipe",
+        "recipe r { format: int8 }",
+    ]);
+    assert_eq!(
+        TensorFile::load(&sandbox, "out").tensors["w.codes"].data,
+        [5]
+    );
 }
 
 #[test]
 fn the_summary_counts_every_part_and_a_note_names_f64() {
     let file = TensorFile::small().with_bytes("wide", Dtype::F64, &[1], &0.1_f64.to_le_bytes());
     let sandbox = file.in_sandbox();
-    let printed =
-        sandbox.exits(0, &["quantize", "in", "-o", "out", "--recipe", "mxfp4", "--backend=reference"]);
-    assert!(printed.stdout.starts_with("quantized 1 tensor, copied 1: "), "{printed:?}");
-    assert!(printed.stdout.contains(", 4.25 bits per value (reference, "), "{printed:?}");
+    let printed = sandbox.exits(
+        0,
+        &[
+            "quantize",
+            "in",
+            "-o",
+            "out",
+            "--recipe",
+            "mxfp4",
+            "--backend=reference",
+        ],
+    );
+    assert!(
+        printed.stdout.starts_with("quantized 1 tensor, copied 1: "),
+        "{printed:?}"
+    );
+    assert!(
+        printed
+            .stdout
+            .contains(", 4.25 bits per value (reference, "),
+        "{printed:?}"
+    );
     assert_eq!(
         printed.stderr,
         "note: f64 tensors are copied unchanged, since recipes work in f32: \"wide\"\n"
     );
-    assert_eq!(TensorFile::load(&sandbox, "out").tensors["wide"], file.tensors["wide"]);
+    assert_eq!(
+        TensorFile::load(&sandbox, "out").tensors["wide"],
+        file.tensors["wide"]
+    );
 }

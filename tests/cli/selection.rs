@@ -6,8 +6,10 @@ use serde_json::Value;
 use crate::checkpoint::model::Model;
 use crate::tensors::{TensorFile, ramp};
 
-const COMMANDS: [&[&str]; 2] =
-    [&["quantize", "in", "-o", "out", "-r", "mxfp4"], &["compare", "in", "-r", "mxfp4"]];
+const COMMANDS: [&[&str]; 2] = [
+    &["quantize", "in", "-o", "out", "-r", "mxfp4"],
+    &["compare", "in", "-r", "mxfp4"],
+];
 
 fn with_codes(name: &str, dtype: Dtype) -> TensorFile {
     TensorFile::small().with_bytes(name, dtype, &[2, 2], &vec![1; dtype.bitsize() / 2])
@@ -16,12 +18,20 @@ fn with_codes(name: &str, dtype: Dtype) -> TensorFile {
 #[test]
 fn patterns_choose_the_tensors_and_the_rest_are_copied() {
     let names = ["a.bias", "a.weight", "b.weight", "norm.weight"];
-    let file = names.iter().fold(TensorFile::default(), |file, name| file.with(name, &[32], &ramp(32)));
+    let file = names.iter().fold(TensorFile::default(), |file, name| {
+        file.with(name, &[32], &ramp(32))
+    });
     let sandbox = file.in_sandbox();
     for (flags, chosen) in [
-        (&["--ignore=bias", "--ignore=re:n"][..], &["a.weight", "b.weight"][..]),
+        (
+            &["--ignore=bias", "--ignore=re:n"][..],
+            &["a.weight", "b.weight"][..],
+        ),
         (&["--include=a"], &["a.bias", "a.weight"]),
-        (&["--include=*.weight", "--ignore=a", "--ignore=norm"], &["b.weight"]),
+        (
+            &["--include=*.weight", "--ignore=a", "--ignore=norm"],
+            &["b.weight"],
+        ),
     ] {
         sandbox.succeeds(&[COMMANDS[0], flags].concat());
         let out = TensorFile::load(&sandbox, "out");
@@ -33,11 +43,16 @@ fn patterns_choose_the_tensors_and_the_rest_are_copied() {
             );
         }
         let report: Value =
-            serde_json::from_str(&sandbox.succeeds(&[COMMANDS[1], flags, &["--json"]].concat())).unwrap();
+            serde_json::from_str(&sandbox.succeeds(&[COMMANDS[1], flags, &["--json"]].concat()))
+                .unwrap();
         assert_eq!(report["values"], 32 * chosen.len());
     }
     for command in COMMANDS {
-        sandbox.fails(2, &[command, &["--ignore=bais"]].concat(), "--ignore `bais` matches nothing");
+        sandbox.fails(
+            2,
+            &[command, &["--ignore=bais"]].concat(),
+            "--ignore `bais` matches nothing",
+        );
         sandbox.fails(
             2,
             &[command, &["--include=a", "--ignore=a"]].concat(),
@@ -61,7 +76,9 @@ fn the_codes_and_scales_of_other_programs_are_refused() {
         ("fc.kernel", Dtype::I8, "fc.kernel_scale"),
         ("fc.gate_up_proj", Dtype::F8_E4M3, "fc.gate_up_proj_scale"),
     ] {
-        let sandbox = with_codes(codes, dtype).with(scales, &[1], &[0.3_f32]).in_sandbox();
+        let sandbox = with_codes(codes, dtype)
+            .with(scales, &[1], &[0.3_f32])
+            .in_sandbox();
         let cause = format!("is already quantized: {codes:?} holds {dtype} codes, with {scales:?}");
         for command in COMMANDS {
             sandbox.fails(1, command, &cause);
@@ -79,22 +96,32 @@ fn the_codes_and_scales_of_other_programs_are_refused() {
 fn a_checkpoints_own_output_is_refused() {
     for recipe in ["fp8", "mxfp4", "nvfp4", "w4a16"] {
         let sandbox = Model::llama().convert(&[recipe]).file.in_sandbox();
-        COMMANDS.iter().for_each(|command| sandbox.fails(1, command, "is already quantized"));
+        COMMANDS
+            .iter()
+            .for_each(|command| sandbox.fails(1, command, "is already quantized"));
     }
 }
 
 #[test]
 fn indices_and_masks_are_no_codes() {
-    for (name, dtype) in
-        [("position_ids", Dtype::I32), ("mask", Dtype::U8), ("attn.active_blocks", Dtype::I32)]
-    {
-        with_codes(name, dtype).with("logit_scale", &[], &[2.0_f32]).in_sandbox().succeeds(COMMANDS[0]);
+    for (name, dtype) in [
+        ("position_ids", Dtype::I32),
+        ("mask", Dtype::U8),
+        ("attn.active_blocks", Dtype::I32),
+    ] {
+        with_codes(name, dtype)
+            .with("logit_scale", &[], &[2.0_f32])
+            .in_sandbox()
+            .succeeds(COMMANDS[0]);
     }
 }
 
 #[test]
 fn a_scale_whose_codes_are_in_another_shard_is_refused() {
     let file = TensorFile::small().with("fc.weight_scale_inv", &[1], &[0.3_f32]);
-    file.in_sandbox().fails(1, COMMANDS[0], "is the scale of a quantized layer");
-    file.with("fc.weight", &[32], &ramp(32)).in_sandbox().succeeds(COMMANDS[0]);
+    file.in_sandbox()
+        .fails(1, COMMANDS[0], "is the scale of a quantized layer");
+    file.with("fc.weight", &[32], &ramp(32))
+        .in_sandbox()
+        .succeeds(COMMANDS[0]);
 }

@@ -22,13 +22,19 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), preparation: None }
+        Self {
+            folder: TempDir::new().unwrap(),
+            preparation: None,
+        }
     }
 
     /// Each run comes after this shell command, such as `ulimit`.
     #[cfg(unix)]
     pub fn after(self, preparation: &'static str) -> Self {
-        Self { preparation: Some(preparation), ..self }
+        Self {
+            preparation: Some(preparation),
+            ..self
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -43,7 +49,10 @@ impl Sandbox {
     #[cfg(unix)]
     pub fn write_sparse(&self, name: &str, start: &[u8], zeros: u64) {
         self.write(name, start);
-        let file = fs::File::options().write(true).open(self.path(name)).unwrap();
+        let file = fs::File::options()
+            .write(true)
+            .open(self.path(name))
+            .unwrap();
         file.set_len(start.len() as u64 + zeros).unwrap();
     }
 
@@ -56,7 +65,8 @@ impl Sandbox {
         names
     }
 
-    /// Starts a long job, and sends it a signal once it has made a file in `folder`. Returns the signal that ended it, if one did.
+    /// Starts a long job, and sends it a signal once it has made a file in `folder`. Returns the
+    /// signal that ended it, if one did.
     #[cfg(unix)]
     pub fn stop(&self, args: &[&str], folder: &str, signal: i32) -> Option<i32> {
         use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -77,15 +87,26 @@ impl Sandbox {
             assert_eq!(child.try_wait().unwrap(), None);
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
-        Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap();
         child.wait().unwrap().signal()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
         let program = env!("CARGO_BIN_EXE_narrowcast");
-        let mut command = Command::new(if self.preparation.is_some() { "sh" } else { program });
+        let mut command = Command::new(if self.preparation.is_some() {
+            "sh"
+        } else {
+            program
+        });
         if let Some(preparation) = self.preparation {
-            command.args(["-c", &format!(r#"{preparation} && exec "$0" "$@""#), program]);
+            command.args([
+                "-c",
+                &format!(r#"{preparation} && exec "$0" "$@""#),
+                program,
+            ]);
         }
         command.args(args).current_dir(self.folder.path());
         command
@@ -96,7 +117,10 @@ impl Sandbox {
     pub fn exits(&self, status: i32, args: &[&str]) -> Printed {
         let output = self.command(args).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        let printed = Printed { stdout: text(output.stdout), stderr: text(output.stderr) };
+        let printed = Printed {
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        };
         assert_eq!(output.status.code(), Some(status), "{args:?}: {printed:#?}");
         printed
     }
@@ -111,6 +135,9 @@ impl Sandbox {
     #[track_caller]
     pub fn fails(&self, status: i32, args: &[&str], cause: &str) {
         let Printed { stderr, .. } = self.exits(status, args);
-        assert!(stderr.contains(cause), "{args:?} did not say {cause:?}, but:\n{stderr}");
+        assert!(
+            stderr.contains(cause),
+            "{args:?} did not say {cause:?}, but:\n{stderr}"
+        );
     }
 }

@@ -24,7 +24,14 @@ pub struct TensorFile {
 
 impl TensorFile {
     pub fn with_bytes(mut self, name: &str, dtype: Dtype, shape: &[usize], data: &[u8]) -> Self {
-        self.tensors.insert(name.to_owned(), Stored { dtype, shape: shape.to_vec(), data: data.to_vec() });
+        self.tensors.insert(
+            name.to_owned(),
+            Stored {
+                dtype,
+                shape: shape.to_vec(),
+                data: data.to_vec(),
+            },
+        );
         self
     }
 
@@ -39,19 +46,38 @@ impl TensorFile {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let views = self.tensors.iter().map(|(name, Stored { dtype, shape, data })| {
-            (name, TensorView::new(*dtype, shape.clone(), data).unwrap())
-        });
-        safetensors::serialize(views, (!self.metadata.is_empty()).then(|| self.metadata.clone())).unwrap()
+        let views = self
+            .tensors
+            .iter()
+            .map(|(name, Stored { dtype, shape, data })| {
+                (name, TensorView::new(*dtype, shape.clone(), data).unwrap())
+            });
+        safetensors::serialize(
+            views,
+            (!self.metadata.is_empty()).then(|| self.metadata.clone()),
+        )
+        .unwrap()
     }
 
     pub fn load(sandbox: &Sandbox, name: &str) -> Self {
         let bytes = fs::read(sandbox.path(name)).unwrap();
-        let metadata = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap_or_default();
-        let tensors = SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter();
-        tensors.fold(Self { metadata, ..Self::default() }, |file, (name, view)| {
-            file.with_bytes(&name, view.dtype(), view.shape(), view.data())
-        })
+        let metadata = SafeTensors::read_metadata(&bytes)
+            .unwrap()
+            .1
+            .metadata()
+            .clone()
+            .unwrap_or_default();
+        let tensors = SafeTensors::deserialize(&bytes)
+            .unwrap()
+            .tensors()
+            .into_iter();
+        tensors.fold(
+            Self {
+                metadata,
+                ..Self::default()
+            },
+            |file, (name, view)| file.with_bytes(&name, view.dtype(), view.shape(), view.data()),
+        )
     }
 
     /// A line for each tensor: its name, type and shape.
@@ -77,5 +103,7 @@ pub fn with_header(header: &str) -> Vec<u8> {
 
 /// Varied values that are the same on every machine.
 pub fn ramp(count: usize) -> Vec<f32> {
-    (0..count).map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0).collect()
+    (0..count)
+        .map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0)
+        .collect()
 }

@@ -24,7 +24,9 @@ fn sandbox() -> Sandbox {
 /// Without indentation and the numbers of values, which any change to the compiler shifts.
 fn plain_lines(text: &str) -> Vec<String> {
     let value = Regex::new(r"\bv\d+").unwrap();
-    text.lines().map(|line| value.replace_all(line.trim(), "v").into_owned()).collect()
+    text.lines()
+        .map(|line| value.replace_all(line.trim(), "v").into_owned())
+        .collect()
 }
 
 /// The stretches between an excerpt's `...` lines must lie in the listing, in their order.
@@ -32,7 +34,9 @@ fn assert_is_excerpt(excerpt: &str, listing: &str) {
     let (shown, lines) = (plain_lines(excerpt), plain_lines(listing));
     let mut rest = &lines[..];
     for stretch in shown.split(|line| line == "...") {
-        let start = rest.windows(stretch.len()).position(|window| window == stretch);
+        let start = rest
+            .windows(stretch.len())
+            .position(|window| window == stretch);
         let start = start.unwrap_or_else(|| panic!("the listing lacks {stretch:#?}"));
         rest = &rest[start + stretch.len()..];
     }
@@ -42,7 +46,11 @@ fn assert_is_excerpt(excerpt: &str, listing: &str) {
 fn the_commands_print_and_write_what_the_page_shows() {
     let sandbox = sandbox();
     for example in blocks("console") {
-        let (command, shown) = example.strip_prefix("$ narrowcast ").unwrap().split_once('\n').unwrap();
+        let (command, shown) = example
+            .strip_prefix("$ narrowcast ")
+            .unwrap()
+            .split_once('\n')
+            .unwrap();
         let printed = sandbox.exits(0, &command.split(' ').collect::<Vec<_>>());
         assert_eq!(printed.stdout, shown, "{command}");
         assert_eq!(printed.stderr, "", "{command}");
@@ -60,10 +68,19 @@ fn the_commands_print_and_write_what_the_page_shows() {
 fn the_c_program_prints_what_the_page_shows() {
     let sandbox = sandbox();
     sandbox.write("main.c", &blocks("c")[0]);
-    let script = format!("narrowcast() {{ \"$0\" \"$@\" >/dev/null; }}\n{}", blocks("sh")[0]);
+    let script = format!(
+        "narrowcast() {{ \"$0\" \"$@\" >/dev/null; }}\n{}",
+        blocks("sh")[0]
+    );
     let mut shell = std::process::Command::new("sh");
-    shell.args(["-ec", script.as_str(), env!("CARGO_BIN_EXE_narrowcast")]).current_dir(sandbox.path(""));
+    shell
+        .args(["-ec", script.as_str(), env!("CARGO_BIN_EXE_narrowcast")])
+        .current_dir(sandbox.path(""));
     let output = shell.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     assert_eq!(String::from_utf8(output.stdout).unwrap(), blocks("text")[0]);
 }

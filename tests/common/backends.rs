@@ -1,8 +1,9 @@
 //! The back ends that the suite runs on, and how the slow ones share its large sweeps.
 //!
-//! The reference and Cranelift run every case. The back ends that go through MLIR take far longer to compile a
-//! kernel, so of a sweep's cases they get every `gap`th, which goes to the next of them in turn and to any real GPU.
-//! With `NARROWCAST_TEST_ALL` set, every back end runs every case.
+//! The reference and Cranelift run every case. The back ends that go through MLIR take far longer
+//! to compile a kernel, so of a sweep's cases they get every `gap`th, which goes to the next of
+//! them in turn and to any real GPU. With `NARROWCAST_TEST_ALL` set, every back end runs every
+//! case.
 
 #![allow(dead_code, reason = "each test crate uses a part")]
 
@@ -12,7 +13,8 @@ use narrowcast::{Backend, Chip, Dtype, Error, Kernel, Operation, Recipe};
 
 const QUICK: [Backend; 2] = [Backend::Reference, Backend::Cranelift];
 
-/// Their count is a prime, so that a sweep's inner loops do not give one of them the same kind of case each time.
+/// Their count is a prime, so that a sweep's inner loops do not give one of them the same kind of
+/// case each time.
 const TURNS: [Backend; 11] = [
     Backend::Llvm,
     Backend::Emulated(Chip::Sm90),
@@ -31,16 +33,25 @@ const MAIN_TURNS: usize = 3;
 /// A sweep must reach at least so many turns.
 const LEAST_TURNS: usize = 5;
 
-pub static RUNS_ALL: LazyLock<bool> = LazyLock::new(|| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
+pub static RUNS_ALL: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
 
 static GPUS: LazyLock<Vec<Backend>> = LazyLock::new(|| {
-    let builder = Kernel::builder(&Recipe::preset("mxfp8").unwrap(), Operation::Quantize, Dtype::F32);
-    let is_present = |&backend: &Backend| match builder.clone().backend(backend).cached(false).compile() {
-        Ok(_) => true,
-        Err(Error::Unavailable { .. } | Error::NeedsMlir(_)) => false,
-        Err(error) => panic!("{backend}: {error}"),
-    };
-    [Backend::Cuda, Backend::Hip].into_iter().filter(is_present).collect()
+    let builder = Kernel::builder(
+        &Recipe::preset("mxfp8").unwrap(),
+        Operation::Quantize,
+        Dtype::F32,
+    );
+    let is_present =
+        |&backend: &Backend| match builder.clone().backend(backend).cached(false).compile() {
+            Ok(_) => true,
+            Err(Error::Unavailable { .. } | Error::NeedsMlir(_)) => false,
+            Err(error) => panic!("{backend}: {error}"),
+        };
+    [Backend::Cuda, Backend::Hip]
+        .into_iter()
+        .filter(is_present)
+        .collect()
 });
 
 fn with_turns(turns: &[Backend]) -> Vec<Backend> {
@@ -64,12 +75,18 @@ pub fn compiled_backends() -> impl Iterator<Item = Backend> {
 }
 
 pub fn compiled(backends: impl IntoIterator<Item = Backend>) -> impl Iterator<Item = Backend> {
-    backends.into_iter().filter(|&backend| backend != Backend::Reference)
+    backends
+        .into_iter()
+        .filter(|&backend| backend != Backend::Reference)
 }
 
 /// The back ends of the case with this number, where cases are numbered at random.
 pub fn backends_of_case(case: usize, gap: usize) -> Vec<Backend> {
-    with_turns(case.is_multiple_of(gap).then_some(TURNS[case / gap % TURNS.len()]).as_slice())
+    with_turns(
+        case.is_multiple_of(gap)
+            .then_some(TURNS[case / gap % TURNS.len()])
+            .as_slice(),
+    )
 }
 
 /// Deals out the cases of one test.
@@ -93,6 +110,10 @@ impl Sweep {
 impl Drop for Sweep {
     fn drop(&mut self) {
         let reached_all = self.cases.div_ceil(self.gap) >= LEAST_TURNS;
-        assert!(reached_all || std::thread::panicking(), "{} cases leave a back end out", self.cases);
+        assert!(
+            reached_all || std::thread::panicking(),
+            "{} cases leave a back end out",
+            self.cases
+        );
     }
 }

@@ -27,7 +27,9 @@ pub fn patterned(dtype: Dtype, shape: &[usize], rng: &mut Pcg64) -> Wide {
                     (format.max_code() + rng.random_range(0..3)) | (rng.random::<u32>() & sign)
                 }
                 3 => finite(f64::from(rng.random_range(-64..=64)) / 8.0 * scale),
-                4 => finite(rng.random_range(-1.0..1.0) * scale * 2_f64.powi(-rng.random_range(0..24))),
+                4 => finite(
+                    rng.random_range(-1.0..1.0) * scale * 2_f64.powi(-rng.random_range(0..24)),
+                ),
                 5 => finite(f64::from(rng.random_range(1..=512)) * scale)
                     .wrapping_add_signed(rng.random_range(-1..=0)),
                 6 if spread > 12 => rng.random_range(0..300) | (rng.random::<u32>() & sign),

@@ -30,7 +30,9 @@ pub const CUSTOM_FORMATS: [&str; 19] = [
 ];
 
 pub fn element_formats() -> Vec<String> {
-    let named = Format::named().filter(|(_, format)| format.bits() <= 16).map(|(name, _)| name);
+    let named = Format::named()
+        .filter(|(_, format)| format.bits() <= 16)
+        .map(|(name, _)| name);
     named.chain(CUSTOM_FORMATS).map(str::to_owned).collect()
 }
 
@@ -72,7 +74,11 @@ fn cast() -> impl Strategy<Value = String> {
         let is_refused = format.starts_with("codebook") && rounding != Rounding::Stochastic;
         format!(
             "format: {format}, rounding: {}{extras}",
-            if is_refused { Rounding::NearestEven } else { rounding }
+            if is_refused {
+                Rounding::NearestEven
+            } else {
+                rounding
+            }
         )
     })
 }
@@ -119,10 +125,17 @@ fn expression(names: &'static [&'static str]) -> BoxedStrategy<String> {
         ]);
         let infix = one_of(&["+", "-", "*", "*", "/", "/"]);
         let binary = one_of(&["min", "max", "copysign"]);
-        let comparison = (inner.clone(), one_of(&["==", "!=", "<", "<=", ">", ">="]), inner.clone());
+        let comparison = (
+            inner.clone(),
+            one_of(&["==", "!=", "<", "<=", ">", ">="]),
+            inner.clone(),
+        );
         let test = prop_oneof![
             comparison.prop_map(|(a, op, b)| format!("{a} {op} {b}")),
-            (one_of(&["is_nan", "is_finite", "!is_infinite"]), inner.clone())
+            (
+                one_of(&["is_nan", "is_finite", "!is_infinite"]),
+                inner.clone()
+            )
                 .prop_map(|(test, a)| format!("{test}({a})")),
         ]
         .boxed();
@@ -181,12 +194,20 @@ fn usual_scaling() -> impl Strategy<Value = String> {
         "residual: e4m3 = x - code * scale",
         "residual: int3 = x / scale - code",
     ]);
-    (storage(), scale, rest).prop_map(|(storage, scale, rest)| format!("scale: {storage} = {scale}, {rest}"))
+    (storage(), scale, rest)
+        .prop_map(|(storage, scale, rest)| format!("scale: {storage} = {scale}, {rest}"))
 }
 
 fn any_scaling() -> impl Strategy<Value = String> {
     let global = expression(&["tensor.amax", "tensor.min", "tensor.max", "tensor.peak"]);
-    let scale = expression(&["amax", "amax", "tile.min", "tile.max", "tile.peak", "global_scale"]);
+    let scale = expression(&[
+        "amax",
+        "amax",
+        "tile.min",
+        "tile.max",
+        "tile.peak",
+        "global_scale",
+    ]);
     let element = expression(&["x", "x", "x", "scale", "amax", "global_scale"]);
     let value = expression(&["code", "code", "scale", "global_scale"]);
     (storage(), global, storage(), scale, element, value).prop_map(|(wide, global, storage, scale, element, value)| {
@@ -196,7 +217,8 @@ fn any_scaling() -> impl Strategy<Value = String> {
 
 pub fn any_recipe() -> impl Strategy<Value = Recipe> {
     let scaling = prop_oneof![6 => usual_scaling(), 5 => any_scaling(), 1 => Just(String::new())];
-    (tile(), cast(), scaling).prop_map(|(tile, cast, scaling)| recipe(&format!("{tile}, {cast}, {scaling}")))
+    (tile(), cast(), scaling)
+        .prop_map(|(tile, cast, scaling)| recipe(&format!("{tile}, {cast}, {scaling}")))
 }
 
 pub fn any_preset() -> impl Strategy<Value = Recipe> {

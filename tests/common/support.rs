@@ -1,8 +1,8 @@
 //! Runs recipes on raw bit patterns, and compares back ends.
 
 use narrowcast::{
-    Backend, Cast, Dtype, Kernel, Layout, Operation, Packing, Part, Parts, Recipe, RunOptions, Tensor,
-    TensorMut,
+    Backend, Cast, Dtype, Kernel, Layout, Operation, Packing, Part, Parts, Recipe, RunOptions,
+    Tensor, TensorMut,
 };
 
 pub use crate::backends::*;
@@ -18,7 +18,9 @@ pub fn recipe(fields: &str) -> Recipe {
 
 /// Varied values that every wide type holds exactly.
 pub fn varied(count: usize) -> Vec<f32> {
-    (0..count).map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0).collect()
+    (0..count)
+        .map(|index| (index * 37 % 101) as f32 / 16.0 - 3.0)
+        .collect()
 }
 
 /// A wide tensor that owns its bytes.
@@ -31,26 +33,42 @@ pub struct Wide {
 
 impl Wide {
     pub fn from_bits(dtype: Dtype, shape: &[usize], bits: impl IntoIterator<Item = u32>) -> Self {
-        let bytes =
-            bits.into_iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size())).collect();
-        Self { dtype, shape: shape.to_vec(), bytes }
+        let bytes = bits
+            .into_iter()
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(dtype.size()))
+            .collect();
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            bytes,
+        }
     }
 
     pub fn from_values(dtype: Dtype, shape: &[usize], values: &[f32]) -> Self {
         Self::from_bits(
             dtype,
             shape,
-            values.iter().map(|&value| dtype.format().encode(value.into(), Cast::IEEE)),
+            values
+                .iter()
+                .map(|&value| dtype.format().encode(value.into(), Cast::IEEE)),
         )
     }
 
     pub fn bits(&self) -> Vec<u32> {
-        let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let word = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .rev()
+                .fold(0, |word, &byte| word << 8 | u32::from(byte))
+        };
         self.bytes.chunks(self.dtype.size()).map(word).collect()
     }
 
     pub fn values(&self) -> Vec<f32> {
-        self.bits().into_iter().map(|bits| self.dtype.format().decode(bits)).collect()
+        self.bits()
+            .into_iter()
+            .map(|bits| self.dtype.format().decode(bits))
+            .collect()
     }
 
     pub fn tensor(&self) -> Tensor<'_> {
@@ -73,8 +91,14 @@ impl Narrow {
     /// The part's codes, in row-major order.
     pub fn codes(&self, part: Part) -> Vec<u32> {
         let grid = self.layout.part(part).unwrap();
-        let code =
-            |index| grid.code(self.bytes(part), index / grid.columns(), index % grid.columns()).unwrap();
+        let code = |index| {
+            grid.code(
+                self.bytes(part),
+                index / grid.columns(),
+                index % grid.columns(),
+            )
+            .unwrap()
+        };
         (0..grid.rows() * grid.columns()).map(code).collect()
     }
 }
@@ -95,7 +119,10 @@ impl Guarded {
     fn finish(mut self) -> Vec<u8> {
         let written = self.inside().to_vec();
         self.inside().fill(UNWRITTEN);
-        assert!(self.0.iter().all(|&byte| byte == UNWRITTEN), "a kernel wrote outside its buffer");
+        assert!(
+            self.0.iter().all(|&byte| byte == UNWRITTEN),
+            "a kernel wrote outside its buffer"
+        );
         written
     }
 }
@@ -124,29 +151,49 @@ impl Setup {
 
     /// For comparing the back ends that have the next case of a sweep.
     pub fn dealt(recipe: &Recipe, sweep: &mut Sweep) -> Self {
-        Self { compared: sweep.deal(), ..Self::new(recipe, Backend::Reference) }
+        Self {
+            compared: sweep.deal(),
+            ..Self::new(recipe, Backend::Reference)
+        }
     }
 
     pub fn on(&self, backend: Backend) -> Self {
-        Self { backend, ..self.clone() }
+        Self {
+            backend,
+            ..self.clone()
+        }
     }
 
     pub fn kernel(&self, operation: Operation, input: Dtype, output: Dtype) -> Kernel {
-        let builder =
-            Kernel::builder(&self.recipe, operation, input).backend(self.backend).packing(self.packing);
-        builder.output(output).compile().unwrap_or_else(|error| panic!("{error}\n{}", self.recipe))
+        let builder = Kernel::builder(&self.recipe, operation, input)
+            .backend(self.backend)
+            .packing(self.packing);
+        builder
+            .output(output)
+            .compile()
+            .unwrap_or_else(|error| panic!("{error}\n{}", self.recipe))
     }
 
     pub fn quantize(&self, input: &Wide) -> Narrow {
         let kernel = self.kernel(Operation::Quantize, input.dtype, input.dtype);
         let layout = kernel.layout(&input.shape).unwrap();
-        let mut buffers: Vec<_> =
-            layout.parts().map(|(part, grid)| (part, Guarded::new(grid.bytes()))).collect();
-        let parts =
-            buffers.iter_mut().fold(Parts::new(), |parts, (part, buffer)| parts.with(*part, buffer.inside()));
-        kernel.quantize_into(input.tensor(), parts, &self.options).unwrap();
-        let parts =
-            buffers.into_iter().fold(Parts::new(), |parts, (part, buffer)| parts.with(part, buffer.finish()));
+        let mut buffers: Vec<_> = layout
+            .parts()
+            .map(|(part, grid)| (part, Guarded::new(grid.bytes())))
+            .collect();
+        let parts = buffers
+            .iter_mut()
+            .fold(Parts::new(), |parts, (part, buffer)| {
+                parts.with(*part, buffer.inside())
+            });
+        kernel
+            .quantize_into(input.tensor(), parts, &self.options)
+            .unwrap();
+        let parts = buffers
+            .into_iter()
+            .fold(Parts::new(), |parts, (part, buffer)| {
+                parts.with(part, buffer.finish())
+            });
         Narrow { layout, parts }
     }
 
@@ -154,37 +201,57 @@ impl Setup {
     pub fn dequantize(&self, narrow: &Narrow, original: &Wide, dtype: Dtype) -> Wide {
         let kernel = self.kernel(Operation::Dequantize, original.dtype, dtype);
         written(original, dtype, |output| {
-            kernel.dequantize_into(narrow.parts.as_slices(), output, &self.options).unwrap()
+            kernel
+                .dequantize_into(narrow.parts.as_slices(), output, &self.options)
+                .unwrap()
         })
     }
 
     pub fn fake_quantize(&self, input: &Wide, dtype: Dtype) -> Wide {
         let kernel = self.kernel(Operation::FakeQuantize, input.dtype, dtype);
         written(input, dtype, |output| {
-            kernel.fake_quantize_into(input.tensor(), output, &self.options).unwrap()
+            kernel
+                .fake_quantize_into(input.tensor(), output, &self.options)
+                .unwrap()
         })
     }
 
     /// The f32 values that come back.
     pub fn round_trip(&self, input: &Wide) -> Vec<f32> {
-        self.dequantize(&self.quantize(input), input, Dtype::F32).values()
+        self.dequantize(&self.quantize(input), input, Dtype::F32)
+            .values()
     }
 }
 
 fn written(like: &Wide, dtype: Dtype, write: impl FnOnce(TensorMut)) -> Wide {
     let mut buffer = Guarded::new(like.bytes.len() / like.dtype.size() * dtype.size());
     write(TensorMut::from_bytes(buffer.inside(), dtype, &like.shape).unwrap());
-    Wide { dtype, shape: like.shape.clone(), bytes: buffer.finish() }
+    Wide {
+        dtype,
+        shape: like.shape.clone(),
+        bytes: buffer.finish(),
+    }
 }
 
 /// Names the first entry that differs, with the input there if there is one.
 #[track_caller]
-pub fn assert_same_codes(got: &[u32], wanted: &[u32], inputs: &[u32], context: impl std::fmt::Display) {
+pub fn assert_same_codes(
+    got: &[u32],
+    wanted: &[u32],
+    inputs: &[u32],
+    context: impl std::fmt::Display,
+) {
     assert_eq!(got.len(), wanted.len(), "{context}");
     if let Some(at) = (0..got.len()).find(|&at| got[at] != wanted[at]) {
-        let input =
-            if inputs.len() == got.len() { format!(" for input {:#x}", inputs[at]) } else { String::new() };
-        panic!("entry {at} is {:#x}, not {:#x}{input}: {context}", got[at], wanted[at]);
+        let input = if inputs.len() == got.len() {
+            format!(" for input {:#x}", inputs[at])
+        } else {
+            String::new()
+        };
+        panic!(
+            "entry {at} is {:#x}, not {:#x}{input}: {context}",
+            got[at], wanted[at]
+        );
     }
 }
 
@@ -196,9 +263,16 @@ pub fn assert_quantizes_alike(setup: &Setup, input: &Wide) -> Narrow {
         let got = setup.on(backend).quantize(input);
         if got != wanted {
             for (part, _) in wanted.layout.parts() {
-                let context =
-                    format!("{part} of {} {:?} on {backend} with {setup:?}", input.dtype, input.shape);
-                assert_same_codes(&got.codes(part), &wanted.codes(part), &input.bits(), &context);
+                let context = format!(
+                    "{part} of {} {:?} on {backend} with {setup:?}",
+                    input.dtype, input.shape
+                );
+                assert_same_codes(
+                    &got.codes(part),
+                    &wanted.codes(part),
+                    &input.bits(),
+                    &context,
+                );
                 assert_eq!(got.bytes(part), wanted.bytes(part), "padding of {context}");
             }
         }
@@ -207,15 +281,27 @@ pub fn assert_quantizes_alike(setup: &Setup, input: &Wide) -> Narrow {
 }
 
 #[track_caller]
-pub fn assert_dequantizes_alike(setup: &Setup, narrow: &Narrow, original: &Wide, output: Dtype) -> Wide {
-    let wanted = setup.on(Backend::Reference).dequantize(narrow, original, output);
+pub fn assert_dequantizes_alike(
+    setup: &Setup,
+    narrow: &Narrow,
+    original: &Wide,
+    output: Dtype,
+) -> Wide {
+    let wanted = setup
+        .on(Backend::Reference)
+        .dequantize(narrow, original, output);
     for backend in compiled(setup.compared.clone()) {
         let got = setup.on(backend).dequantize(narrow, original, output);
         let context = format!(
             "dequantizing {} {:?} to {output} on {backend} with {setup:?}",
             original.dtype, original.shape
         );
-        assert_same_codes(&got.bits(), &wanted.bits(), &narrow.codes(Part::Codes), context);
+        assert_same_codes(
+            &got.bits(),
+            &wanted.bits(),
+            &narrow.codes(Part::Codes),
+            context,
+        );
     }
     wanted
 }

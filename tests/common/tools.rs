@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn say_skipped(cause: &str) {
-    #[allow(clippy::explicit_write, reason = "the test harness would hide `eprintln!`")]
+    #[allow(
+        clippy::explicit_write,
+        reason = "the test harness would hide `eprintln!`"
+    )]
     writeln!(io::stderr(), "skipped a test: {cause}").unwrap();
 }
 
@@ -20,10 +23,17 @@ pub fn miss(what: &str) {
 
 pub fn is_installed(program: impl AsRef<Path>) -> bool {
     let program = program.as_ref();
-    Command::new(program).arg("--version").output().inspect_err(|_| miss(&program.to_string_lossy())).is_ok()
+    Command::new(program)
+        .arg("--version")
+        .output()
+        .inspect_err(|_| miss(&program.to_string_lossy()))
+        .is_ok()
 }
 
-/// A file of the Python environment that `scripts/test` makes. It links NVIDIA's toolkit there as `cuda`.
+/// A file of the Python environment that `scripts/test` makes. It links NVIDIA's toolkit there as
+/// `cuda`.
 pub fn in_environment(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("venv").join(path)
+    Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join("venv")
+        .join(path)
 }

@@ -11,28 +11,52 @@ use tempfile::TempDir;
 use crate::support::{Fake, NARROWCAST, ROOT, Run};
 
 fn make(folder: &Path, recipe: &str) -> Run {
-    let flags = ["--chip=sm_90", "--recipe", recipe, "--narrowcast", NARROWCAST];
-    Run::of(Command::new(format!("{ROOT}/scripts/gpu-bundle")).arg(folder).args(flags))
+    let flags = [
+        "--chip=sm_90",
+        "--recipe",
+        recipe,
+        "--narrowcast",
+        NARROWCAST,
+    ];
+    Run::of(
+        Command::new(format!("{ROOT}/scripts/gpu-bundle"))
+            .arg(folder)
+            .args(flags),
+    )
 }
 
 /// Runs the bundle, and reads the JSON that it leaves.
 fn run(flags: &[&str], start: impl FnOnce(&mut Command) -> Run) -> (Run, Value) {
     static BUNDLE: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("gpu bundle");
-        make(&folder, "torchao/float8-rowwise").exits(0).says("compiling 4 kernels for sm_90");
+        make(&folder, "torchao/float8-rowwise")
+            .exits(0)
+            .says("compiling 4 kernels for sm_90");
         folder
     });
     let out = TempDir::new().unwrap();
-    let run = start(Command::new(BUNDLE.join("run")).env("OUT", out.path()).arg("--mib=1").args(flags));
+    let run = start(
+        Command::new(BUNDLE.join("run"))
+            .env("OUT", out.path())
+            .arg("--mib=1")
+            .args(flags),
+    );
     let report = fs::read(out.path().join("narrowcast-gpu.json")).unwrap_or_default();
     (run, serde_json::from_slice(&report).unwrap_or_default())
 }
 
 #[test]
 fn kernels_that_compute_pass() {
-    let (run, report) = run(&["--backend=emulated-sm_90", "--large=1", "--seconds=3000"], Run::of);
-    run.exits(0).says("5 of 5 checks of a kernel gave the reference's bytes");
-    assert_eq!(json!([report["device"], report["timings"]]), json!(["no GPU: emulated-sm_90", {}]));
+    let (run, report) = run(
+        &["--backend=emulated-sm_90", "--large=1", "--seconds=3000"],
+        Run::of,
+    );
+    run.exits(0)
+        .says("5 of 5 checks of a kernel gave the reference's bytes");
+    assert_eq!(
+        json!([report["device"], report["timings"]]),
+        json!(["no GPU: emulated-sm_90", {}])
+    );
 }
 
 #[test]
@@ -42,13 +66,18 @@ fn a_fused_case_is_checked_and_is_timed_in_groups_without_a_peer() {
     make(folder.path(), "experts-both").exits(0);
     let start = || {
         let mut command = Command::new(folder.path().join("run"));
-        command.current_dir(&folder).args(["--mib=1", "--seconds=3000", "--json=all"]);
+        command
+            .current_dir(&folder)
+            .args(["--mib=1", "--seconds=3000", "--json=all"]);
         command
     };
-    Run::of(start().arg("--backend=emulated-sm_90")).exits(0).says("1 of 1 checks");
+    Run::of(start().arg("--backend=emulated-sm_90"))
+        .exits(0)
+        .says("1 of 1 checks");
     let run = fake.run(&mut start()).exits(1).says("\nexperts-both ");
     assert!(!run.stdout.contains("not done"), "{}", run.stdout);
-    let report: Value = serde_json::from_slice(&fs::read(folder.path().join("all")).unwrap()).unwrap();
+    let report: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("all")).unwrap()).unwrap();
     assert_eq!(report["timings"]["experts-both"]["groups"], 64);
 }
 
@@ -56,11 +85,20 @@ fn a_fused_case_is_checked_and_is_timed_in_groups_without_a_peer() {
 fn kernels_that_compute_nothing_fail_and_are_still_timed() {
     let Some(fake) = Fake::cuda() else { return };
     // A newer device falls back on the bundle's chip.
-    let (run, report) =
-        run(&["--seconds=3000"], |command| fake.run(command.env("FAKE_ARCHITECTURE", "sm_100")));
-    let run = run.exits(1).says("Fake GPU, kernels for sm_90").says("0 of 5 checks").says("\nfp8 row ");
-    run.says("skipped: large torchao_float8_rowwise").says("not done: torch.compile of fp8 row (");
-    assert_eq!(report["failures"], json!(["checking torchao/float8-rowwise"]));
+    let (run, report) = run(&["--seconds=3000"], |command| {
+        fake.run(command.env("FAKE_ARCHITECTURE", "sm_100"))
+    });
+    let run = run
+        .exits(1)
+        .says("Fake GPU, kernels for sm_90")
+        .says("0 of 5 checks")
+        .says("\nfp8 row ");
+    run.says("skipped: large torchao_float8_rowwise")
+        .says("not done: torch.compile of fp8 row (");
+    assert_eq!(
+        report["failures"],
+        json!(["checking torchao/float8-rowwise"])
+    );
     assert_eq!(
         json!([report["device"], report["timings"]["fp8 row"]["bytes"]]),
         json!(["Fake GPU", 1 << 20])
@@ -70,14 +108,18 @@ fn kernels_that_compute_nothing_fail_and_are_still_timed() {
 #[test]
 fn what_the_deadline_cuts_off_is_named_and_is_no_success() {
     let (run, report) = run(&["--backend=emulated-sm_90", "--seconds=0"], Run::of);
-    run.exits(3).says("0 of 5 checks").says("not done: checking torchao/float8-rowwise; checking large");
+    run.exits(3)
+        .says("0 of 5 checks")
+        .says("not done: checking torchao/float8-rowwise; checking large");
     assert_eq!(report["checks"][0]["result"], "not reached");
 }
 
 #[test]
 fn a_check_that_does_not_end_fails() {
     let (run, _) = run(&["--backend=emulated-sm_90", "--patience=0.001"], Run::of);
-    run.exits(1).says("without an end").says("FAILED: checking torchao/float8-rowwise");
+    run.exits(1)
+        .says("without an end")
+        .says("FAILED: checking torchao/float8-rowwise");
 }
 
 #[test]
@@ -85,9 +127,16 @@ fn a_machine_that_cannot_run_the_bundle_is_told_why() {
     let Some(fake) = Fake::cuda() else { return };
     for (name, value, cause) in [
         ("FAKE_DEVICES", "0", "finds no GPU"),
-        ("FAKE_ARCHITECTURE", "sm_86", "runs none of this bundle's chips"),
+        (
+            "FAKE_ARCHITECTURE",
+            "sm_86",
+            "runs none of this bundle's chips",
+        ),
     ] {
-        run(&[], |command| fake.run(command.env(name, value))).0.exits(1).says(cause);
+        run(&[], |command| fake.run(command.env(name, value)))
+            .0
+            .exits(1)
+            .says(cause);
     }
 }
 
@@ -95,10 +144,14 @@ fn a_machine_that_cannot_run_the_bundle_is_told_why() {
 fn a_wrong_folder_or_recipe_costs_nothing() {
     let folder = TempDir::new().unwrap();
     let listing = || fs::read_dir(folder.path()).unwrap().count();
-    make(folder.path(), "mxfp9").exits(1).says("unknown recipe `mxfp9`: the choices are");
+    make(folder.path(), "mxfp9")
+        .exits(1)
+        .says("unknown recipe `mxfp9`: the choices are");
     assert_eq!(listing(), 0);
     fs::write(folder.path().join("run"), "mine").unwrap();
-    make(folder.path(), "ocp/mxfp4").exits(2).says("holds other files");
+    make(folder.path(), "ocp/mxfp4")
+        .exits(2)
+        .says("holds other files");
     assert_eq!(listing(), 1);
 }
 
@@ -109,13 +162,18 @@ fn pytorchs_time_joins_the_table() {
     make(folder.path(), "torchao/float8-1x128").exits(0);
     let peer = r#"print('a warning\n{"label": "fp8 1x128", "seconds": 1e-6}')"#;
     fs::write(folder.path().join("peers.py"), peer).unwrap();
-    let run = fake.run(Command::new(folder.path().join("run")).current_dir(&folder).args([
-        "--mib=1",
-        "--seconds=3000",
-        "--json=all",
-    ]));
-    let row = run.stdout.lines().find(|line| line.starts_with("fp8 1x128")).unwrap();
-    // 2^19 values take 3 bytes each, and each 128 of them a scale of 4: 1,589,248 bytes in a microsecond.
+    let run = fake.run(
+        Command::new(folder.path().join("run"))
+            .current_dir(&folder)
+            .args(["--mib=1", "--seconds=3000", "--json=all"]),
+    );
+    let row = run
+        .stdout
+        .lines()
+        .find(|line| line.starts_with("fp8 1x128"))
+        .unwrap();
+    // 2^19 values take 3 bytes each, and each 128 of them a scale of 4: 1,589,248 bytes in a
+    // microsecond.
     assert_eq!(row.split_whitespace().nth(4), Some("1589"), "{row}");
     assert!(!run.stdout.contains("not done"), "{}", run.stdout);
 }

@@ -14,8 +14,12 @@ fn a_machine_without_a_gpu_is_told_so() {
             continue;
         };
         let message = format!("the {backend} back end cannot run here: {reason}");
-        Run::narrowcast(&["verify", "-r", "mxfp8", "--backend", backend]).exits(1).says(&message);
-        Run::narrowcast(&["bench", "--kernel", &fixture(kernel)]).exits(1).says(&message);
+        Run::narrowcast(&["verify", "-r", "mxfp8", "--backend", backend])
+            .exits(1)
+            .says(&message);
+        Run::narrowcast(&["bench", "--kernel", &fixture(kernel)])
+            .exits(1)
+            .says(&message);
     }
 }
 
@@ -27,7 +31,9 @@ fn a_driver_without_a_device_or_a_function_is_unavailable() {
             .exits(1)
             .says("cannot run here: the driver finds no GPU");
         let old = Fake::build(fake.name, "TOO_OLD").unwrap();
-        old.narrowcast(&[], &args).exits(1).says("cannot run here: the driver lacks `");
+        old.narrowcast(&[], &args)
+            .exits(1)
+            .says("cannot run here: the driver lacks `");
     }
 }
 
@@ -37,10 +43,20 @@ fn the_toolkits_stub_does_not_hide_the_driver() {
     // The stub has the name that linkers look for, and here it is no driver at all.
     let stubs = tempfile::TempDir::new().unwrap();
     let mut cc = std::process::Command::new("cc");
-    Run::of(cc.args(["-shared", "-xc", "/dev/null", "-o"]).arg(stubs.path().join("libcuda.so"))).exits(0);
+    Run::of(
+        cc.args(["-shared", "-xc", "/dev/null", "-o"])
+            .arg(stubs.path().join("libcuda.so")),
+    )
+    .exits(0);
     let path = std::env::join_paths([stubs.path(), fake.library.parent().unwrap()]).unwrap();
     let mut command = std::process::Command::new(crate::support::NARROWCAST);
-    let devices = Run::of(command.args(["devices", "--json"]).env("LD_LIBRARY_PATH", path)).exits(0).json();
+    let devices = Run::of(
+        command
+            .args(["devices", "--json"])
+            .env("LD_LIBRARY_PATH", path),
+    )
+    .exits(0)
+    .json();
     assert_eq!(devices["cuda"]["name"], "Fake GPU");
 }
 
@@ -53,17 +69,30 @@ fn each_device_gets_the_chips_that_it_can_run_the_best_first() {
         (Fake::cuda(), "sm_86", &forward[2..]),
         (Fake::cuda(), "sm_89", &forward[1..]),
         (Fake::cuda(), "sm_90", &forward),
-        (Fake::cuda(), "sm_100", &["sm_100a", "sm_90", "sm_89", "sm_80"]),
+        (
+            Fake::cuda(),
+            "sm_100",
+            &["sm_100a", "sm_90", "sm_89", "sm_80"],
+        ),
         (Fake::cuda(), "sm_103", &forward),
-        (Fake::cuda(), "sm_120", &["sm_120", "sm_90", "sm_89", "sm_80"]),
+        (
+            Fake::cuda(),
+            "sm_120",
+            &["sm_120", "sm_90", "sm_89", "sm_80"],
+        ),
         (Fake::cuda(), "sm_121", &forward),
         (Fake::hip(), "gfx90a", &["gfx90a"]),
         (Fake::hip(), "gfx950", &["gfx950"]),
         (Fake::hip(), "gfx1100", &[]),
     ] {
         let Some(fake) = fake else { continue };
-        let found =
-            fake.narrowcast(&[("FAKE_ARCHITECTURE", architecture)], &["devices", "--json"]).exits(0).json();
+        let found = fake
+            .narrowcast(
+                &[("FAKE_ARCHITECTURE", architecture)],
+                &["devices", "--json"],
+            )
+            .exits(0)
+            .json();
         assert_eq!(
             found[fake.name],
             json!({ "name": "Fake GPU", "architecture": architecture, "chips": chips })
@@ -74,9 +103,21 @@ fn each_device_gets_the_chips_that_it_can_run_the_best_first() {
 #[test]
 fn a_kernel_that_the_device_cannot_run_never_reaches_the_driver() {
     for (fake, architecture, message) in [
-        (Fake::cuda(), "sm_86", "for sm_90, which Fake GPU (sm_86) cannot run: compile it for sm_80"),
-        (Fake::cuda(), "sm_75", "Fake GPU is an sm_75, and there are kernels only for sm_80, sm_89"),
-        (Fake::hip(), "gfx950", "for gfx942, which Fake GPU (gfx950) cannot run: compile it for gfx950"),
+        (
+            Fake::cuda(),
+            "sm_86",
+            "for sm_90, which Fake GPU (sm_86) cannot run: compile it for sm_80",
+        ),
+        (
+            Fake::cuda(),
+            "sm_75",
+            "Fake GPU is an sm_75, and there are kernels only for sm_80, sm_89",
+        ),
+        (
+            Fake::hip(),
+            "gfx950",
+            "for gfx942, which Fake GPU (gfx950) cannot run: compile it for gfx950",
+        ),
     ] {
         let Some(fake) = fake else { continue };
         let args = ["verify", "--kernel", &fake.fixture("quantize")];
@@ -88,18 +129,39 @@ fn a_kernel_that_the_device_cannot_run_never_reaches_the_driver() {
                 .is_empty()
         );
     }
-    Run::narrowcast(&["verify", "--kernel", &fixture("quantize_sm_90"), "--backend", "hip"])
-        .exits(2)
-        .says("is for sm_90, which the hip back end does not run");
+    Run::narrowcast(&[
+        "verify",
+        "--kernel",
+        &fixture("quantize_sm_90"),
+        "--backend",
+        "hip",
+    ])
+    .exits(2)
+    .says("is for sm_90, which the hip back end does not run");
 }
 
 #[test]
 fn a_back_end_compiles_for_its_device() {
     let Some(fake) = Fake::cuda() else { return };
-    for (architecture, target) in [("sm_86", "sm_80"), ("sm_120", "sm_120a"), ("sm_121", "sm_90")] {
-        let args = ["bench", "-r", "recipe r { format: e4m3 }", "--size=8KiB", "--backend=cuda"];
+    for (architecture, target) in [
+        ("sm_86", "sm_80"),
+        ("sm_120", "sm_120a"),
+        ("sm_121", "sm_90"),
+    ] {
+        let args = [
+            "bench",
+            "-r",
+            "recipe r { format: e4m3 }",
+            "--size=8KiB",
+            "--backend=cuda",
+        ];
         // The kernel is loaded by the time that memory turns out to be short.
-        let run = fake.narrowcast(&[("FAKE_ARCHITECTURE", architecture), ("FAKE_FREE", "9")], &args).exits(1);
+        let run = fake
+            .narrowcast(
+                &[("FAKE_ARCHITECTURE", architecture), ("FAKE_FREE", "9")],
+                &args,
+            )
+            .exits(1);
         if cfg!(feature = "mlir") {
             assert_eq!(run.says("lower --size").calls[0].text("name"), target);
         } else {
@@ -110,40 +172,86 @@ fn a_back_end_compiles_for_its_device() {
 
 #[test]
 fn a_drivers_failure_names_the_call_and_leaks_nothing() {
-    let jit =
-        "cuModuleLoadDataEx: CUDA_ERROR_INVALID_PTX, faked. The driver's compiler says:\nptxas fatal: Unsup";
+    let jit = "cuModuleLoadDataEx: CUDA_ERROR_INVALID_PTX, faked. The driver's compiler says:\nptxas fatal: Unsup";
     for (fake, setting, message) in [
         (Fake::cuda(), ("FAKE_FAIL", "load"), jit),
-        (Fake::cuda(), ("FAKE_FAIL", "function"), "cuModuleGetFunction: CUDA_ERROR_NOT_FOUND"),
-        (Fake::cuda(), ("FAKE_FAIL", "launch"), "cuLaunchKernel: error 12345"),
-        (Fake::cuda(), ("FAKE_FREE", "100"), "cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY"),
-        (Fake::hip(), ("FAKE_FAIL", "load"), "hipModuleLoadData: hipErrorNoBinaryForGpu"),
-        (Fake::hip(), ("FAKE_FAIL", "function"), "hipModuleGetFunction: hipErrorNotFound"),
-        (Fake::hip(), ("FAKE_FAIL", "launch"), "hipModuleLaunchKernel: hipErrorUnknown"),
-        (Fake::hip(), ("FAKE_FREE", "100"), "hipMalloc: hipErrorOutOfMemory"),
+        (
+            Fake::cuda(),
+            ("FAKE_FAIL", "function"),
+            "cuModuleGetFunction: CUDA_ERROR_NOT_FOUND",
+        ),
+        (
+            Fake::cuda(),
+            ("FAKE_FAIL", "launch"),
+            "cuLaunchKernel: error 12345",
+        ),
+        (
+            Fake::cuda(),
+            ("FAKE_FREE", "100"),
+            "cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY",
+        ),
+        (
+            Fake::hip(),
+            ("FAKE_FAIL", "load"),
+            "hipModuleLoadData: hipErrorNoBinaryForGpu",
+        ),
+        (
+            Fake::hip(),
+            ("FAKE_FAIL", "function"),
+            "hipModuleGetFunction: hipErrorNotFound",
+        ),
+        (
+            Fake::hip(),
+            ("FAKE_FAIL", "launch"),
+            "hipModuleLaunchKernel: hipErrorUnknown",
+        ),
+        (
+            Fake::hip(),
+            ("FAKE_FREE", "100"),
+            "hipMalloc: hipErrorOutOfMemory",
+        ),
     ] {
         let Some(fake) = fake else { continue };
-        fake.narrowcast(&[setting], &["verify", "--kernel", &fake.fixture("quantize")])
-            .exits(1)
-            .says(message);
+        fake.narrowcast(
+            &[setting],
+            &["verify", "--kernel", &fake.fixture("quantize")],
+        )
+        .exits(1)
+        .says(message);
     }
 }
 
 #[test]
 fn verify_fails_a_kernel_that_computes_nothing_and_captures_only_launches() {
     for fake in Fake::all() {
-        let run = fake.narrowcast(&[], &["verify", "--threads=3", "--kernel", &fake.fixture("quantize")]);
-        let run = run.exits(1).says(&format!("on {}: ", fake.name)).says("1 of 1 kernels differ");
-        assert!(!run.stdout.contains("outside the outputs"), "{}", run.stdout);
+        let run = fake.narrowcast(
+            &[],
+            &[
+                "verify",
+                "--threads=3",
+                "--kernel",
+                &fake.fixture("quantize"),
+            ],
+        );
+        let run = run
+            .exits(1)
+            .says(&format!("on {}: ", fake.name))
+            .says("1 of 1 kernels differ");
+        assert!(
+            !run.stdout.contains("outside the outputs"),
+            "{}",
+            run.stdout
+        );
         let steps = names(&run.calls).join(" ");
         for captured in ["fill", "launch launch launch"] {
-            assert!(
-                steps.contains(&format!("begin_capture {captured} end_capture replay replay synchronize"))
-            );
+            assert!(steps.contains(&format!(
+                "begin_capture {captured} end_capture replay replay synchronize"
+            )));
         }
         for entry in ["narrowcast_held_aligned", "narrowcast_held_any"] {
             assert!(
-                run.named("launch").any(|call| call.text("entry") == entry && call.text("stream") != "0")
+                run.named("launch")
+                    .any(|call| call.text("entry") == entry && call.text("stream") != "0")
             );
         }
     }
@@ -152,42 +260,81 @@ fn verify_fails_a_kernel_that_computes_nothing_and_captures_only_launches() {
 #[test]
 fn verify_sees_a_write_outside_the_outputs() {
     let Some(fake) = Fake::cuda() else { return };
-    fake.narrowcast(&[("FAKE_STRAY", "1")], &["verify", "--kernel", &fake.fixture("quantize")])
-        .exits(1)
-        .says("1 byte changed outside the outputs of 130 x 256, outliers, on device memory, aligned");
+    fake.narrowcast(
+        &[("FAKE_STRAY", "1")],
+        &["verify", "--kernel", &fake.fixture("quantize")],
+    )
+    .exits(1)
+    .says("1 byte changed outside the outputs of 130 x 256, outliers, on device memory, aligned");
 }
 
 #[test]
 fn a_large_tensor_is_checked_if_the_device_has_room() {
     let Some(fake) = Fake::cuda() else { return };
-    let verify = |large| fake.narrowcast(&[], &["verify", "--kernel", &fake.fixture("dequantize"), large]);
-    let run =
-        verify("--large").exits(0).says("more than 2147483648 f32 values").says("skipped: it needs 10.1 GiB");
+    let verify = |large| {
+        fake.narrowcast(
+            &[],
+            &["verify", "--kernel", &fake.fixture("dequantize"), large],
+        )
+    };
+    let run = verify("--large")
+        .exits(0)
+        .says("more than 2147483648 f32 values")
+        .says("skipped: it needs 10.1 GiB");
     assert_eq!(run.named("allocate").count(), 0);
-    verify("--large=300000").exits(1).says("of the band from row 0 of 128 x 4224");
-    Run::narrowcast(&["verify", "-r", "mxfp8", "--large"]).exits(2).says("for the GPU back ends");
+    verify("--large=300000")
+        .exits(1)
+        .says("of the band from row 0 of 128 x 4224");
+    Run::narrowcast(&["verify", "-r", "mxfp8", "--large"])
+        .exits(2)
+        .says("for the GPU back ends");
 }
 
 #[test]
 fn bench_times_launches_beside_a_copy_and_no_transfer() {
     for fake in Fake::all() {
-        let run =
-            fake.narrowcast(&[], &["bench", "--kernel", &fake.fixture("quantize"), "--size=16KiB", "--json"]);
+        let run = fake.narrowcast(
+            &[],
+            &[
+                "bench",
+                "--kernel",
+                &fake.fixture("quantize"),
+                "--size=16KiB",
+                "--json",
+            ],
+        );
         let run = run.exits(0);
         let traffic = [4 * 4096, 4096 + 256 + 4];
         let report = run.json();
-        let fields = ["backend", "device", "input", "bytes_read", "bytes_written"].map(|key| &report[key]);
-        assert_eq!(json!(fields), json!([fake.name, "Fake GPU", "f32", traffic[0], traffic[1]]));
-        assert!(run.named("copy").all(|copy| 2 * copy.numbers("bytes")[0] == traffic[0] + traffic[1]));
+        let fields =
+            ["backend", "device", "input", "bytes_read", "bytes_written"].map(|key| &report[key]);
+        assert_eq!(
+            json!(fields),
+            json!([fake.name, "Fake GPU", "f32", traffic[0], traffic[1]])
+        );
+        assert!(
+            run.named("copy")
+                .all(|copy| 2 * copy.numbers("bytes")[0] == traffic[0] + traffic[1])
+        );
 
-        let timed = run.calls.iter().skip_while(|call| call.name != "create_stream").skip(1);
-        let mut steps: Vec<_> =
-            timed.map(|call| &call.name[..]).take_while(|&name| name != "destroy_stream").collect();
+        let timed = run
+            .calls
+            .iter()
+            .skip_while(|call| call.name != "create_stream")
+            .skip(1);
+        let mut steps: Vec<_> = timed
+            .map(|call| &call.name[..])
+            .take_while(|&name| name != "destroy_stream")
+            .collect();
         steps.sort();
         steps.dedup();
         assert_eq!(steps, ["copy", "launch", "synchronize"]);
-        // The fake spends its time only when it is waited for, so a faster figure would be of queueing alone.
+        // The fake spends its time only when it is waited for, so a faster figure would be of
+        // queueing alone.
         let seconds = |key: &str| 16384e-9 / report[key].as_f64().unwrap();
-        assert!(seconds("gb_per_s") >= 3.0 * 50e-6 && seconds("limit_gb_per_s") >= 50e-6, "{report}");
+        assert!(
+            seconds("gb_per_s") >= 3.0 * 50e-6 && seconds("limit_gb_per_s") >= 50e-6,
+            "{report}"
+        );
     }
 }

@@ -1,5 +1,5 @@
-//! The C launcher against `DeviceCall::launch_*`. Both run in this process, on one fake driver, which must hear the same
-//! from each. Addresses are only logged, so they are made up.
+//! The C launcher against `DeviceCall::launch_*`. Both run in this process, on one fake driver,
+//! which must hear the same from each. Addresses are only logged, so they are made up.
 
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
@@ -8,8 +8,8 @@ use std::ptr::{without_provenance, without_provenance_mut};
 use libloading::Library;
 use narrowcast::abi::{Args, Buffer, Status};
 use narrowcast::{
-    DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Error, Extra, GpuBinary, Kernel, Operation, Part, Parts,
-    Per, Result, RunOptions, Stream, Tensor,
+    DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Error, Extra, GpuBinary, Kernel, Operation,
+    Part, Parts, Per, Result, RunOptions, Stream, Tensor,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -79,8 +79,15 @@ fn pointer(args: &mut Args, buffer: Buffer) -> &mut *mut c_void {
 }
 
 fn strides(args: &mut Args) -> impl Iterator<Item = (Buffer, &mut usize)> {
-    let wide = [(Buffer::Input, &mut args.input_stride), (Buffer::Output, &mut args.output_stride)];
-    wide.into_iter().chain((0..Extra::MAX).map(extra_buffer).zip(&mut args.extra_strides))
+    let wide = [
+        (Buffer::Input, &mut args.input_stride),
+        (Buffer::Output, &mut args.output_stride),
+    ];
+    wide.into_iter().chain(
+        (0..Extra::MAX)
+            .map(extra_buffer)
+            .zip(&mut args.extra_strides),
+    )
 }
 
 fn extra_buffer(number: usize) -> Buffer {
@@ -99,13 +106,33 @@ fn extent(random: &mut Pcg64, most_bits: u32) -> usize {
 }
 
 fn random_shape(random: &mut Pcg64) -> [usize; 2] {
-    let most_bits =
-        *[[8, 12], [8, 12], [20, 17], [44, 8], [8, 44], [28, 28], [62, 62]].choose(random).unwrap();
-    most_bits.map(|bits| if random.random_ratio(1, 40) { 0 } else { extent(random, bits) })
+    let most_bits = *[
+        [8, 12],
+        [8, 12],
+        [20, 17],
+        [44, 8],
+        [8, 44],
+        [28, 28],
+        [62, 62],
+    ]
+    .choose(random)
+    .unwrap();
+    most_bits.map(|bits| {
+        if random.random_ratio(1, 40) {
+            0
+        } else {
+            extent(random, bits)
+        }
+    })
 }
 
 /// Also the strides and buffers that a kernel does not use have values, which it must ignore.
-fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2], used: &[Buffer], is_grouped: bool) -> Args {
+fn random_args(
+    random: &mut Pcg64,
+    [rows, columns]: [usize; 2],
+    used: &[Buffer],
+    is_grouped: bool,
+) -> Args {
     let mut args = Args::default();
     (args.rows, args.columns) = (rows, columns);
     [args.seed, args.row_origin, args.column_origin] = random.random();
@@ -120,8 +147,21 @@ fn random_args(random: &mut Pcg64, [rows, columns]: [usize; 2], used: &[Buffer],
         };
     }
     if random.random_ratio(if is_grouped { 24 } else { 1 }, 30) {
-        args.groups = *[0, 1, 2, 4, 8, 32, extent(random, 12), 65535, 65536].choose(random).unwrap();
-        let ends = [0, 0, 0, 0, 0x7000, 0x7004, 0x7008, 0x700c, 0x7002, usize::MAX - 7];
+        args.groups = *[0, 1, 2, 4, 8, 32, extent(random, 12), 65535, 65536]
+            .choose(random)
+            .unwrap();
+        let ends = [
+            0,
+            0,
+            0,
+            0,
+            0x7000,
+            0x7004,
+            0x7008,
+            0x700c,
+            0x7002,
+            usize::MAX - 7,
+        ];
         args.group_ends = without_provenance(*ends.choose(random).unwrap());
     }
     for &buffer in Buffer::ALL {
@@ -160,17 +200,24 @@ struct Model {
 
 impl Model {
     fn extras(&self) -> &[Extra] {
-        if self.operation == Operation::Dequantize { &[] } else { self.kernel.recipe().extras(self.input) }
+        if self.operation == Operation::Dequantize {
+            &[]
+        } else {
+            self.kernel.recipe().extras(self.input)
+        }
     }
 
-    /// The type and the row stride of a buffer that the operation uses, if it has a wide value for each element.
+    /// The type and the row stride of a buffer that the operation uses, if it has a wide value for
+    /// each element.
     fn wide(&self, args: &Args, buffer: Buffer) -> Option<(Dtype, usize)> {
         let stride = *strides(&mut { *args }).find(|(own, _)| *own == buffer)?.1;
         let dtype = match buffer {
             Buffer::Input => (self.operation != Operation::Dequantize).then_some(self.input),
             Buffer::Output => (self.operation != Operation::Quantize).then_some(self.output),
             _ => {
-                let extra = self.extras().get(buffer as usize - Buffer::Extra0 as usize)?;
+                let extra = self
+                    .extras()
+                    .get(buffer as usize - Buffer::Extra0 as usize)?;
                 (extra.per == Per::Element).then_some(extra.dtype)
             }
         };
@@ -181,7 +228,10 @@ impl Model {
         match (args.groups, args.group_ends as u64) {
             (0 | 1, 0) => self.kernel.device_call(),
             (count, 0) => self.kernel.device_call().stack(count),
-            (count, ends) => self.kernel.device_call().group_ends(DeviceBuffer::new(ends, 4 * count)),
+            (count, ends) => self
+                .kernel
+                .device_call()
+                .group_ends(DeviceBuffer::new(ends, 4 * count)),
         }
     }
 
@@ -189,12 +239,16 @@ impl Model {
         let shape = [args.rows, args.columns];
         let call = self.call(args);
         let mut sizes = Sizes::default();
-        for (part, grid) in call.layout(&shape)?.parts().filter(|_| self.operation != Operation::FakeQuantize)
+        for (part, grid) in call
+            .layout(&shape)?
+            .parts()
+            .filter(|_| self.operation != Operation::FakeQuantize)
         {
             sizes[part_buffer(part) as usize] = grid.bytes();
         }
         for (number, extra) in self.extras().iter().enumerate() {
-            sizes[extra_buffer(number) as usize] = call.values(&extra.name, &shape)? * extra.dtype.size();
+            sizes[extra_buffer(number) as usize] =
+                call.values(&extra.name, &shape)? * extra.dtype.size();
         }
         for &buffer in Buffer::ALL {
             if let Some((dtype, stride)) = self.wide(args, buffer) {
@@ -221,22 +275,46 @@ impl Model {
         let shape = [args.rows, args.columns];
         let sizes = self.sizes(args)?;
         let mut call = self.call(args);
-        let memory =
-            |buffer| DeviceBuffer::new(*pointer(&mut { *args }, buffer) as u64, sizes[buffer as usize]);
+        let memory = |buffer| {
+            DeviceBuffer::new(
+                *pointer(&mut { *args }, buffer) as u64,
+                sizes[buffer as usize],
+            )
+        };
         let wide = |buffer| {
             let (dtype, stride) = self.wide(args, buffer)?;
             Some(DeviceTensor::strided(memory(buffer), dtype, &shape, stride).unwrap())
         };
-        let lengths =
-            Vec::from_iter(self.extras().iter().map(|extra| [call.values(&extra.name, &shape).unwrap()]));
-        for (number, Extra { name, dtype, is_output, .. }) in self.extras().iter().enumerate() {
-            let flat = || DeviceTensor::new(memory(extra_buffer(number)), *dtype, &lengths[number]).unwrap();
+        let lengths = Vec::from_iter(
+            self.extras()
+                .iter()
+                .map(|extra| [call.values(&extra.name, &shape).unwrap()]),
+        );
+        for (
+            number,
+            Extra {
+                name,
+                dtype,
+                is_output,
+                ..
+            },
+        ) in self.extras().iter().enumerate()
+        {
+            let flat = || {
+                DeviceTensor::new(memory(extra_buffer(number)), *dtype, &lengths[number]).unwrap()
+            };
             let tensor = wide(extra_buffer(number)).unwrap_or_else(flat);
-            call = if *is_output { call.output(name, tensor) } else { call.input(name, tensor) };
+            call = if *is_output {
+                call.output(name, tensor)
+            } else {
+                call.input(name, tensor)
+            };
         }
         let add = |parts: Parts<_>, (part, _)| parts.with(part, memory(part_buffer(part)));
         let parts = call.layout(&shape)?.parts().fold(Parts::new(), add);
-        let options = &RunOptions::new().seed(args.seed).origin(args.row_origin, args.column_origin);
+        let options = &RunOptions::new()
+            .seed(args.seed)
+            .origin(args.row_origin, args.column_origin);
         let workspace = memory(Buffer::Workspace);
         // SAFETY: the fake touches no memory.
         unsafe {
@@ -244,8 +322,12 @@ impl Model {
                 (Some(input), Some(output)) => {
                     call.launch_fake_quantize(input, output, workspace, stream, options)
                 }
-                (Some(input), None) => call.launch_quantize(input, &parts, workspace, stream, options),
-                (None, output) => call.launch_dequantize(&parts, output.unwrap(), workspace, stream, options),
+                (Some(input), None) => {
+                    call.launch_quantize(input, &parts, workspace, stream, options)
+                }
+                (None, output) => {
+                    call.launch_dequantize(&parts, output.unwrap(), workspace, stream, options)
+                }
             }
         }
     }
@@ -260,10 +342,23 @@ impl Launcher {
     fn build(fake: &Fake, folder: &TempDir) -> Self {
         let path = folder.path().join("k.so");
         let mut cc = compiler("cc", "c99", &[fake]);
-        cc.args(["-shared", "-fPIC", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"]);
-        Run::of(cc.arg(folder.path().join("k.c")).arg(&fake.library).arg("-o").arg(&path)).exits(0);
+        cc.args([
+            "-shared",
+            "-fPIC",
+            "-fsanitize=undefined",
+            "-fsanitize-undefined-trap-on-error",
+        ]);
+        Run::of(
+            cc.arg(folder.path().join("k.c"))
+                .arg(&fake.library)
+                .arg("-o")
+                .arg(&path),
+        )
+        .exits(0);
         // SAFETY: the library has no initializers.
-        Self { library: unsafe { Library::new(&path) }.unwrap() }
+        Self {
+            library: unsafe { Library::new(&path) }.unwrap(),
+        }
     }
 
     fn function<F: Copy>(&self, name: &str) -> F {
@@ -272,12 +367,19 @@ impl Launcher {
     }
 }
 
-/// Compares the two paths for one kernel, which must have these passes. `flags` go to `narrowcast compile`.
+/// Compares the two paths for one kernel, which must have these passes. `flags` go to
+/// `narrowcast compile`.
 fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str) {
     let Some(fake) = fake else { return };
     let driver = Driver::new(fake);
     let folder = TempDir::new().unwrap();
-    write_launcher(fake, "k", &format!("recipe r {{ {fields} }}"), flags, folder.path());
+    write_launcher(
+        fake,
+        "k",
+        &format!("recipe r {{ {fields} }}"),
+        flags,
+        folder.path(),
+    );
     // SAFETY: the files are our compiler's.
     let binary = unsafe { GpuBinary::read(folder.path().join("k.json")) }.unwrap();
     let manifest: serde_json::Value = serde_json::from_str(&binary.manifest()).unwrap();
@@ -293,37 +395,56 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
 
     let launcher = Launcher::build(fake, &folder);
     let mut handle = Handle::default();
-    let [load, unload] =
-        ["load", "unload"].map(|name| launcher.function::<extern "C" fn(&mut Handle) -> c_int>(name));
+    let [load, unload] = ["load", "unload"]
+        .map(|name| launcher.function::<extern "C" fn(&mut Handle) -> c_int>(name));
     assert_eq!((load(&mut handle), driver.calls()), (0, loading));
     let mut length = 0;
-    let image = driver.function::<extern "C" fn(*mut c_void, &mut usize) -> *const u8>("fake_image");
+    let image =
+        driver.function::<extern "C" fn(*mut c_void, &mut usize) -> *const u8>("fake_image");
     let image = image(handle[0], &mut length);
     // SAFETY: the fake keeps its copy until the module is unloaded.
     assert!(unsafe { std::slice::from_raw_parts(image, length) } == binary.code());
 
     let bytes = launcher.function::<extern "C" fn(&Args, Buffer) -> i64>("bytes");
-    let launch = launcher.function::<extern "C" fn(&Handle, &Args, *mut c_void) -> c_int>(text("operation"));
-    let streams = [std::ptr::null_mut(), driver.function::<extern "C" fn() -> *mut c_void>("fake_stream")()];
+    let launch =
+        launcher.function::<extern "C" fn(&Handle, &Args, *mut c_void) -> c_int>(text("operation"));
+    let streams = [
+        std::ptr::null_mut(),
+        driver.function::<extern "C" fn() -> *mut c_void>("fake_stream")(),
+    ];
     let mut random = Pcg64::seed_from_u64(crc32fast::hash(fields.as_bytes()).into());
     let mut seen = BTreeSet::new();
     let used = model.buffers();
     let is_grouped = manifest["grouped"] == true;
     for case in 0..3 * EDGES.len() + RANDOM_CASES {
-        let shape = EDGES.get(case / 3).copied().unwrap_or_else(|| random_shape(&mut random));
+        let shape = EDGES
+            .get(case / 3)
+            .copied()
+            .unwrap_or_else(|| random_shape(&mut random));
         let args = random_args(&mut random, shape, &used, is_grouped);
         let stream = streams[case % 2];
         for &buffer in Buffer::ALL {
             // Only the buffer's own stride counts.
             let mut own = args;
-            strides(&mut own).filter(|(other, _)| *other != buffer).for_each(|(_, stride)| *stride = 0);
+            strides(&mut own)
+                .filter(|(other, _)| *other != buffer)
+                .for_each(|(_, stride)| *stride = 0);
             let sizes = model.sizes(&own).map_err(status_of);
-            let expected = sizes.map_or_else(|status| status as i64, |sizes| sizes[buffer as usize] as i64);
+            let expected = sizes.map_or_else(
+                |status| status as i64,
+                |sizes| sizes[buffer as usize] as i64,
+            );
             assert_eq!(bytes(&args, buffer), expected, "{buffer:?} of {args:?}");
         }
-        let status = model.launch(&args, Stream::from_raw(stream)).map_or_else(status_of, |()| Status::Ok);
+        let status = model
+            .launch(&args, Stream::from_raw(stream))
+            .map_or_else(status_of, |()| Status::Ok);
         let calls = driver.calls();
-        assert_eq!((launch(&handle, &args, stream), &driver.calls()), (status as c_int, &calls), "{args:?}");
+        assert_eq!(
+            (launch(&handle, &args, stream), &driver.calls()),
+            (status as c_int, &calls),
+            "{args:?}"
+        );
 
         seen.insert(format!("{status:?}"));
         for call in calls.iter().filter(|call| call.name == "launch") {
@@ -336,11 +457,17 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     // The kernel is of the kind that was meant, and the cases have reached all of it.
     let entries = |pass| match pass {
         "setup" | "finish" => vec![format!("narrowcast_{pass}")],
-        _ => ["aligned", "any"].map(|access| format!("narrowcast_{pass}_{access}")).into(),
+        _ => ["aligned", "any"]
+            .map(|access| format!("narrowcast_{pass}_{access}"))
+            .into(),
     };
     let mut wanted: BTreeSet<_> = passes.split(' ').flat_map(entries).collect();
     wanted.extend(["Ok", "NullPointer", "TooLarge", "ShortStride", "Groups"].map(String::from));
-    if is_grouped || ["survey", "gather", "finish"].iter().any(|pass| passes.contains(pass)) {
+    if is_grouped
+        || ["survey", "gather", "finish"]
+            .iter()
+            .any(|pass| passes.contains(pass))
+    {
         wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
     }
     // Sums lie in the workspace, but need no setup.

@@ -1,5 +1,5 @@
-//! The GPU drivers, stored kernels and the bundle. Without a GPU they meet fake drivers, which are compiled from
-//! `fake/` against the vendors' own headers.
+//! The GPU drivers, stored kernels and the bundle. Without a GPU they meet fake drivers, which are
+//! compiled from `fake/` against the vendors' own headers.
 
 #![cfg(target_os = "linux")]
 

@@ -33,7 +33,10 @@ pub struct Fake {
     pub chip: &'static str,
     pub library: PathBuf,
     /// The folder of the vendor's header.
-    #[cfg_attr(not(feature = "mlir"), expect(dead_code, reason = "only launchers are compiled against it"))]
+    #[cfg_attr(
+        not(feature = "mlir"),
+        expect(dead_code, reason = "only launchers are compiled against it")
+    )]
     pub include: PathBuf,
 }
 
@@ -69,15 +72,30 @@ impl Fake {
         let fresh = TempDir::new_in(&folder).unwrap();
         let library = folder.join(file);
         let mut cc = Command::new("cc");
-        cc.args(["-std=gnu11", "-Wall", "-Werror", "-Wno-unused-function", "-shared", "-fPIC", "-pthread"]);
+        cc.args([
+            "-std=gnu11",
+            "-Wall",
+            "-Werror",
+            "-Wno-unused-function",
+            "-shared",
+            "-fPIC",
+            "-pthread",
+        ]);
         cc.arg(format!("-D{variant}"))
             .arg(format!("-Wl,-soname,{file},-z,nodelete"))
             .arg("-isystem")
             .arg(&include);
-        cc.arg(format!("{ROOT}/tests/drivers/fake/{name}.c")).arg("-o").arg(fresh.path().join(file));
+        cc.arg(format!("{ROOT}/tests/drivers/fake/{name}.c"))
+            .arg("-o")
+            .arg(fresh.path().join(file));
         Run::of(&mut cc).exits(0);
         fs::rename(fresh.path().join(file), &library).unwrap();
-        Some(Self { name, chip, library, include })
+        Some(Self {
+            name,
+            chip,
+            library,
+            include,
+        })
     }
 
     /// This vendor's fixture for an operation.
@@ -86,13 +104,19 @@ impl Fake {
     }
 
     pub fn narrowcast(&self, settings: &[(&str, &str)], args: &[&str]) -> Run {
-        self.run(Command::new(NARROWCAST).args(args).envs(settings.iter().copied()))
+        self.run(
+            Command::new(NARROWCAST)
+                .args(args)
+                .envs(settings.iter().copied()),
+        )
     }
 
     /// Whatever the program's fate, it must have freed all that it took.
     pub fn run(&self, command: &mut Command) -> Run {
         let log = NamedTempFile::new().unwrap();
-        command.env("LD_LIBRARY_PATH", self.library.parent().unwrap()).env("FAKE_LOG", log.path());
+        command
+            .env("LD_LIBRARY_PATH", self.library.parent().unwrap())
+            .env("FAKE_LOG", log.path());
         let mut run = Run::of(command);
         run.calls = take_calls(log.path());
         assert_eq!(run.named("leak").count(), 0, "{command:?}");
@@ -112,7 +136,11 @@ impl Driver {
     pub fn new(fake: &'static Fake) -> Self {
         // SAFETY: the library has no initializers.
         let library = unsafe { Library::new(&fake.library) }.unwrap();
-        let driver = Self { fake, library, log: NamedTempFile::new().unwrap() };
+        let driver = Self {
+            fake,
+            library,
+            log: NamedTempFile::new().unwrap(),
+        };
         let path = CString::new(driver.log.path().to_str().unwrap()).unwrap();
         driver.function::<extern "C" fn(*const c_char)>("fake_log_to")(path.as_ptr());
         driver
@@ -136,13 +164,26 @@ impl Driver {
     }
 }
 
-/// NVIDIA's header comes from its Python package `nvidia-cuda-runtime`, and AMD's from `libamdhip64-dev`.
+/// NVIDIA's header comes from its Python package `nvidia-cuda-runtime`, and AMD's from
+/// `libamdhip64-dev`.
 fn include_folders() -> impl Iterator<Item = PathBuf> {
-    let pythons = fs::read_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join("venv/lib")).into_iter().flatten();
-    let packages =
-        pythons.flatten().flat_map(|python| fs::read_dir(python.path().join("site-packages/nvidia")));
-    let system = ["/usr/local/cuda/include", "/opt/rocm/include", "/usr/include"].map(PathBuf::from);
-    packages.flatten().flatten().map(|package| package.path().join("include")).chain(system)
+    let pythons = fs::read_dir(Path::new(env!("CARGO_TARGET_TMPDIR")).join("venv/lib"))
+        .into_iter()
+        .flatten();
+    let packages = pythons
+        .flatten()
+        .flat_map(|python| fs::read_dir(python.path().join("site-packages/nvidia")));
+    let system = [
+        "/usr/local/cuda/include",
+        "/opt/rocm/include",
+        "/usr/include",
+    ]
+    .map(PathBuf::from);
+    packages
+        .flatten()
+        .flatten()
+        .map(|package| package.path().join("include"))
+        .chain(system)
 }
 
 /// One line of a fake driver's log.
@@ -158,7 +199,10 @@ impl Call {
     }
 
     pub fn numbers(&self, field: &str) -> Vec<u64> {
-        self.text(field).split(',').map(|number| number.parse().unwrap()).collect()
+        self.text(field)
+            .split(',')
+            .map(|number| number.parse().unwrap())
+            .collect()
     }
 }
 
@@ -192,8 +236,14 @@ pub struct Run {
 impl Run {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { status: output.status.code(), stdout, stderr, calls: Vec::new() }
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            status: output.status.code(),
+            stdout,
+            stderr,
+            calls: Vec::new(),
+        }
     }
 
     pub fn narrowcast(args: &[&str]) -> Self {
@@ -209,7 +259,10 @@ impl Run {
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
         let Self { stdout, stderr, .. } = &self;
-        assert!(stdout.contains(words) || stderr.contains(words), "not {words:?}, but:\n{stdout}{stderr}");
+        assert!(
+            stdout.contains(words) || stderr.contains(words),
+            "not {words:?}, but:\n{stdout}{stderr}"
+        );
         self
     }
 

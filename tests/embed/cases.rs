@@ -1,4 +1,5 @@
-//! The recipes that both code generators get. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another run.
+//! The recipes that both code generators get. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a
+//! longer or another run.
 
 use narrowcast::Dtype::{Bf16, F16, F32};
 use narrowcast::{Dtype, Kernel, KernelBuilder, Operation, Recipe};
@@ -24,7 +25,8 @@ pub fn kernel(preset: &str, operation: Operation, input: Dtype) -> KernelBuilder
     Kernel::builder(&Recipe::preset(preset).unwrap(), operation, input)
 }
 
-/// One of each kind of recipe, with a ragged edge. The seed's lowest bit is that of the first column's number.
+/// One of each kind of recipe, with a ragged edge. The seed's lowest bit is that of the first
+/// column's number.
 pub fn kinds() -> Vec<Case> {
     let preset = |name| Recipe::preset(name).unwrap();
     let stochastic = |fields| recipe(&format!("tile: [1, 32], rounding: stochastic, {fields}"));
@@ -39,22 +41,59 @@ pub fn kinds() -> Vec<Case> {
         (preset("gguf/q4-0"), F16, F32, 8, 163),
         (preset("torchao/int8-per-row"), F32, F32, 48, 247),
         (preset("transformers/fp8-128x128"), Bf16, Bf16, 32, 288),
-        (preset("onnxruntime/dynamic-quantize-linear"), F32, F32, 16, 97),
+        (
+            preset("onnxruntime/dynamic-quantize-linear"),
+            F32,
+            F32,
+            16,
+            97,
+        ),
         (preset("xla/split-bf16"), F32, F32, 16, 73),
-        (stochastic("format: e2m1, scale: e8m0 = pow2_ceil(amax / 6)"), Bf16, Bf16, 64, 160),
-        (stochastic("format: int3, scale: f16 = tensor.peak"), F32, F32, 16, 165),
+        (
+            stochastic("format: e2m1, scale: e8m0 = pow2_ceil(amax / 6)"),
+            Bf16,
+            Bf16,
+            64,
+            160,
+        ),
+        (
+            stochastic("format: int3, scale: f16 = tensor.peak"),
+            F32,
+            F32,
+            16,
+            165,
+        ),
     ];
-    let case =
-        |(seed, (recipe, input, output, run, columns))| Case { recipe, input, output, run, columns, seed };
+    let case = |(seed, (recipe, input, output, run, columns))| Case {
+        recipe,
+        input,
+        output,
+        run,
+        columns,
+        seed,
+    };
     (0..).zip(kinds).map(case).collect()
 }
 
 pub fn any_case() -> impl Strategy<Value = Case> {
     let dtype = || select(Dtype::ALL);
     let run = select(&[1, 5, 8, 16, 24, 32, 32, 64, 96, 256][..]);
-    (any_recipe(), dtype(), dtype(), run, 1..400_usize, any::<u64>().no_shrink()).prop_map(
-        |(recipe, input, output, run, columns, seed)| Case { recipe, input, output, run, columns, seed },
+    (
+        any_recipe(),
+        dtype(),
+        dtype(),
+        run,
+        1..400_usize,
+        any::<u64>().no_shrink(),
     )
+        .prop_map(|(recipe, input, output, run, columns, seed)| Case {
+            recipe,
+            input,
+            output,
+            run,
+            columns,
+            seed,
+        })
 }
 
 pub fn config(cases: u32) -> ProptestConfig {

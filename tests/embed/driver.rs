@@ -1,11 +1,12 @@
-//! Takes a tensor through a quantizer. A code generator makes a function of each step, and the loops are here.
+//! Takes a tensor through a quantizer. A code generator makes a function of each step, and the
+//! loops are here.
 
 use std::any::Any;
 
 use narrowcast::embed::Scope;
 use narrowcast::{
-    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Packing, Part, PartLayout, Parts, RunOptions,
-    Tile,
+    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Packing, Part, PartLayout, Parts,
+    RunOptions, Tile,
 };
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
@@ -39,7 +40,8 @@ impl Word {
     }
 }
 
-/// The bytes from one of a summary's values to the next, or from one of Cranelift's vectors to the next.
+/// The bytes from one of a summary's values to the next, or from one of Cranelift's vectors to the
+/// next.
 pub const SPACING: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,7 +88,11 @@ fn spans(case: &Case, rows: usize) -> Vec<Span> {
         let mut left = 0;
         while left < case.columns {
             let may_join = tile == Tile::new(1, width) && width.is_multiple_of(16);
-            let tiles = if may_join { (case.run.min(case.columns - left) / width).max(1) } else { 1 };
+            let tiles = if may_join {
+                (case.run.min(case.columns - left) / width).max(1)
+            } else {
+                1
+            };
             let right = case.columns.min(left + tiles * width);
             spans.extend((left..right).step_by(case.run).map(|column| Span {
                 tile: (row / height, left / width),
@@ -113,29 +119,50 @@ pub fn check(case: &Case, compile: Compile) {
     let spans = spans(case, shape[0]);
     let seed = rng.random();
     let dense = Layout::new(&case.recipe, case.input, &shape, Packing::Dense).unwrap();
-    let start_on_bytes = dense.parts().filter(|&(part, _)| per_element(part)).all(|(_, grid)| {
-        spans.iter().all(|span| (span.column * grid.entry_bits() as usize).is_multiple_of(8))
-    });
+    let start_on_bytes = dense
+        .parts()
+        .filter(|&(part, _)| per_element(part))
+        .all(|(_, grid)| {
+            spans
+                .iter()
+                .all(|span| (span.column * grid.entry_bits() as usize).is_multiple_of(8))
+        });
     let reference = Setup {
         recipe: case.recipe.clone(),
         backend: Backend::Reference,
-        packing: if start_on_bytes { Packing::Dense } else { Packing::Unpacked },
+        packing: if start_on_bytes {
+            Packing::Dense
+        } else {
+            Packing::Unpacked
+        },
         options: RunOptions::new().seed(seed).origin(origin.0, origin.1),
         compared: Vec::new(),
     };
     let layout = Layout::new(&case.recipe, case.input, &shape, reference.packing).unwrap();
     let machine = |operation| {
         let kernel = Kernel::builder(&case.recipe, operation, case.input).output(case.output);
-        let job = Job { case, operation, kernel: kernel.packing(reference.packing), layout: &layout };
+        let job = Job {
+            case,
+            operation,
+            kernel: kernel.packing(reference.packing),
+            layout: &layout,
+        };
         Machine::new(job, compile, &spans, [seed, origin.0, origin.1])
     };
-    let [mut quantize, mut dequantize, mut fake_quantize] =
-        [Operation::Quantize, Operation::Dequantize, Operation::FakeQuantize].map(machine);
+    let [mut quantize, mut dequantize, mut fake_quantize] = [
+        Operation::Quantize,
+        Operation::Dequantize,
+        Operation::FakeQuantize,
+    ]
+    .map(machine);
     let filled = |byte: &mut dyn FnMut() -> u8| {
         let buffer = |parts: Parts<_>, (part, grid): (_, PartLayout)| {
             parts.with(part, (0..grid.bytes()).map(|_| byte()).collect::<Vec<u8>>())
         };
-        Narrow { layout: layout.clone(), parts: layout.parts().fold(Parts::new(), buffer) }
+        Narrow {
+            layout: layout.clone(),
+            parts: layout.parts().fold(Parts::new(), buffer),
+        }
     };
 
     for _ in 0..4 {
@@ -145,7 +172,12 @@ pub fn check(case: &Case, compile: Compile) {
         quantize.run(&input, &mut got);
         for (part, _) in layout.parts() {
             let context = format!("{part} of {case:?}");
-            assert_same_codes(&got.codes(part), &wanted.codes(part), &input.bits(), &context);
+            assert_same_codes(
+                &got.codes(part),
+                &wanted.codes(part),
+                &input.bits(),
+                &context,
+            );
             assert_eq!(got.bytes(part), wanted.bytes(part), "padding of {context}");
         }
         let restored = fake_quantize.run(&input, &mut got);
@@ -184,43 +216,77 @@ type Summary = [u8; 4 * SPACING];
 
 impl<'a> Machine<'a> {
     fn new(job: Job<'a>, compile: Compile, spans: &'a [Span], position: [u64; 3]) -> Self {
-        let mut steps = vec![Step::Empty(Scope::Tile), Step::Empty(Scope::Tensor), Step::Merge];
+        let mut steps = vec![
+            Step::Empty(Scope::Tile),
+            Step::Empty(Scope::Tensor),
+            Step::Merge,
+        ];
         for span in spans {
-            let scopes = [Scope::Tile, Scope::Tensor].into_iter().skip((span.tiles > 1).into());
+            let scopes = [Scope::Tile, Scope::Tensor]
+                .into_iter()
+                .skip((span.tiles > 1).into());
             let summarize = scopes.map(|scope| Step::Summarize(scope, span.length));
             for step in summarize.chain([emit_step(job.case, span)]) {
                 steps.extend((!steps.contains(&step)).then_some(step));
             }
         }
-        let parts = Part::ALL.iter().map(|_| Fenced::new(&[0; 1024], Flush::End)).collect();
-        Self { code: compile(&job, &steps), job, spans, position, steps, parts }
+        let parts = Part::ALL
+            .iter()
+            .map(|_| Fenced::new(&[0; 1024], Flush::End))
+            .collect();
+        Self {
+            code: compile(&job, &steps),
+            job,
+            spans,
+            position,
+            steps,
+            parts,
+        }
     }
 
     fn call(&self, step: Step, words: impl IntoIterator<Item = (Word, u64)>) {
         let mut frame = [0; 16];
-        words.into_iter().for_each(|(word, value)| frame[word.index()] = value);
+        words
+            .into_iter()
+            .for_each(|(word, value)| frame[word.index()] = value);
         // SAFETY: the code is alive, and each caller gives the addresses that its step uses.
-        unsafe { self.code.0[self.steps.iter().position(|&known| known == step).unwrap()](frame.as_ptr()) }
+        unsafe {
+            self.code.0[self.steps.iter().position(|&known| known == step).unwrap()](frame.as_ptr())
+        }
     }
 
-    fn summary<'s>(&self, scope: Scope, input: &Wide, spans: impl IntoIterator<Item = &'s Span>) -> Summary {
+    fn summary<'s>(
+        &self,
+        scope: Scope,
+        input: &Wide,
+        spans: impl IntoIterator<Item = &'s Span>,
+    ) -> Summary {
         let mut summary = [0; _];
-        self.call(Step::Empty(scope), [(Word::Summary(scope), address(&mut summary))]);
+        self.call(
+            Step::Empty(scope),
+            [(Word::Summary(scope), address(&mut summary))],
+        );
         for span in spans {
             let mut values = values(input, span);
-            let words = [(Word::Values, address(&mut values)), (Word::Summary(scope), address(&mut summary))];
+            let words = [
+                (Word::Values, address(&mut values)),
+                (Word::Summary(scope), address(&mut summary)),
+            ];
             self.call(Step::Summarize(scope, span.length), words);
         }
         summary
     }
 
-    /// Reads or writes `narrow`, and returns the bits of the wide values, if the operation gives any.
+    /// Reads or writes `narrow`, and returns the bits of the wide values, if the operation gives
+    /// any.
     fn run(&mut self, input: &Wide, narrow: &mut Narrow) -> Vec<u32> {
         let (first_half, second_half) = self.spans.split_at(self.spans.len() / 2);
         let [mut tensor, mut later] =
             [first_half, second_half].map(|half| self.summary(Scope::Tensor, input, half));
-        let words =
-            [(Word::Summary(Scope::Tensor), address(&mut tensor)), (Word::LaterSummary, address(&mut later))];
+        let words = [
+            (Word::Summary(Scope::Tensor), address(&mut tensor)),
+            (Word::LaterSummary, address(&mut later)),
+        ];
         self.call(Step::Merge, words);
 
         let mut by_tile = self.spans.to_vec();
@@ -228,7 +294,11 @@ impl<'a> Machine<'a> {
         let dtype: Dtype = self.job.case.output;
         let mut output = Wide::from_bits(dtype, &input.shape, input.bits().iter().map(|_| 0));
         for spans in by_tile.chunk_by(|a, b| a.tile == b.tile) {
-            let tile = self.summary(Scope::Tile, input, spans.iter().filter(|span| span.tiles == 1));
+            let tile = self.summary(
+                Scope::Tile,
+                input,
+                spans.iter().filter(|span| span.tiles == 1),
+            );
             for span in spans {
                 let results = self.emit(span, input, [tile, tensor], narrow);
                 let range = bytes_of(&output, span);
@@ -282,7 +352,10 @@ impl<'a> Machine<'a> {
 }
 
 fn emit_step(case: &Case, span: &Span) -> Step {
-    Step::Emit { length: span.length, is_full: case.recipe.tile() == Tile::new(1, span.length / span.tiles) }
+    Step::Emit {
+        length: span.length,
+        is_full: case.recipe.tile() == Tile::new(1, span.length / span.tiles),
+    }
 }
 
 fn end(fenced: &mut Fenced, size: usize) -> &mut [u8] {

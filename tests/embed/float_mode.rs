@@ -8,7 +8,8 @@ use crate::embed::cases::kernel;
 
 const HOSTILE: u32 = 0xffc0;
 
-/// One tile of NF4. Its least divisor is subnormal, so where that is flushed, zeros get another code.
+/// One tile of NF4. Its least divisor is subnormal, so where that is flushed, zeros get another
+/// code.
 pub const TILE: usize = 64;
 
 pub fn nf4() -> KernelBuilder {
@@ -17,8 +18,11 @@ pub fn nf4() -> KernelBuilder {
 
 fn exchange(mode: u32) -> u32 {
     let mut old = 0_u32;
-    // SAFETY: this is what a caller in C does, and no Rust code computes floats before the mode is restored.
-    unsafe { asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut old, in(reg) &mode, options(nostack)) };
+    // SAFETY: this is what a caller in C does, and no Rust code computes floats before the mode is
+    // restored.
+    unsafe {
+        asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut old, in(reg) &mode, options(nostack))
+    };
     old & 0xffc0
 }
 
@@ -30,7 +34,8 @@ pub fn in_hostile_mode<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// What a function of the addresses of the values, the codes and the scale makes of a tile of zeros.
+/// What a function of the addresses of the values, the codes and the scale makes of a tile of
+/// zeros.
 ///
 /// # Safety
 ///

@@ -15,10 +15,19 @@ use crate::support::{Setup, UNWRITTEN};
 const LAYOUT: ScaleLayout = ScaleLayout::Blocked128x4;
 pub const BAD_NAMES: [&str; 6] = ["", "1st", "two words", "a\"(", "größe", "static"];
 
-/// Two kernels and their names, for one module. A scale layout makes them call their steps block by block.
+/// Two kernels and their names, for one module. A scale layout makes them call their steps block by
+/// block.
 pub fn kernels() -> [(&'static str, KernelBuilder); 2] {
-    [("narrow", Operation::Quantize), ("widen", Operation::Dequantize)]
-        .map(|(name, operation)| (name, kernel("nvfp4", operation, Dtype::Bf16).scale_layout(LAYOUT)))
+    [
+        ("narrow", Operation::Quantize),
+        ("widen", Operation::Dequantize),
+    ]
+    .map(|(name, operation)| {
+        (
+            name,
+            kernel("nvfp4", operation, Dtype::Bf16).scale_layout(LAYOUT),
+        )
+    })
 }
 
 /// Quantizes by ranges of units, and dequantizes in one call.
@@ -26,7 +35,10 @@ pub fn kernels() -> [(&'static str, KernelBuilder); 2] {
 /// # Safety
 ///
 /// `address` must give the live code of the functions of [`kernels`].
-pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl Fn(&F) -> *const u8) {
+pub unsafe fn check<F>(
+    [quantize, dequantize]: &[Functions<F>; 2],
+    address: impl Fn(&F) -> *const u8,
+) {
     type Count = extern "C" fn(&Args, i32) -> i64;
     type Range = extern "C" fn(&Args, i32, i64, i64) -> i32;
     // SAFETY: these are the documented signatures.
@@ -49,14 +61,16 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
     let reference = Setup::new(&Recipe::preset("nvfp4").unwrap(), Backend::Reference);
 
     let mut args = Args::default();
-    (args.rows, args.columns, args.input) = (input.shape[0], input.shape[1], input.bytes.as_ptr().cast());
+    (args.rows, args.columns, args.input) =
+        (input.shape[0], input.shape[1], input.bytes.as_ptr().cast());
     assert_eq!(run(&args), Status::NullPointer as i32);
     let size = |buffer: Buffer| usize::try_from(bytes(&args, buffer as i32)).unwrap();
-    let mut parts =
-        [Buffer::Codes, Buffer::Scales, Buffer::GlobalScale].map(|part| vec![UNWRITTEN; size(part)]);
+    let mut parts = [Buffer::Codes, Buffer::Scales, Buffer::GlobalScale]
+        .map(|part| vec![UNWRITTEN; size(part)]);
     let mut workspace = vec![0_u64; size(Buffer::Workspace).div_ceil(8)];
     let mut output = vec![0; input.bytes.len()];
-    [args.codes, args.scales, args.global_scale] = parts.each_mut().map(|part| part.as_mut_ptr().cast());
+    [args.codes, args.scales, args.global_scale] =
+        parts.each_mut().map(|part| part.as_mut_ptr().cast());
     (args.workspace, args.output) = (workspace.as_mut_ptr().cast(), output.as_mut_ptr().cast());
 
     assert_eq!((quantize.phases, dequantize.phases), (3, 1));
@@ -72,6 +86,9 @@ pub unsafe fn check<F>([quantize, dequantize]: &[Functions<F>; 2], address: impl
         target_arch = "x86_64" => crate::embed::float_mode::in_hostile_mode(calls),
         _ => calls(),
     };
-    assert_eq!(parts, [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.part(part).unwrap()));
+    assert_eq!(
+        parts,
+        [Part::Codes, Part::Scales, Part::GlobalScale].map(|part| wanted.part(part).unwrap())
+    );
     assert_eq!(output, reference.fake_quantize(&input, Dtype::Bf16).bytes);
 }

@@ -15,7 +15,12 @@ const SIZES: [usize; 3] = [4_000, 60_000, 300_000];
 
 fn seeds(count: u64) -> Range<u64> {
     let Ok(text) = std::env::var("NARROWCAST_TEST_SEEDS") else {
-        return 0..count * if std::env::var_os("NARROWCAST_TEST_ALL").is_some() { 20 } else { 1 };
+        return 0..count
+            * if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+                20
+            } else {
+                1
+            };
     };
     let (start, end) = text.split_once("..").expect("the seeds are A..B");
     start.parse().unwrap()..end.parse().unwrap()
@@ -27,7 +32,10 @@ fn pieces(seed: u64, rng: &mut Pcg64) -> Vec<Piece> {
     let share = [0.25, 0.5, 0.75][seed as usize % 3];
     match seed as usize {
         alone if alone < 2 * count => vec![Piece::ALL[alone % count]],
-        _ => Piece::ALL.into_iter().filter(|_| rng.random_bool(share)).collect(),
+        _ => Piece::ALL
+            .into_iter()
+            .filter(|_| rng.random_bool(share))
+            .collect(),
     }
 }
 
@@ -58,17 +66,30 @@ fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, s
         // A stray access ends the process, with no other word of the case.
         eprintln!("seed {seed} on {backend}: {pieces:?}");
         let kernel = case.kernel(backend);
-        for &size in sizes.iter().filter(|&&size| size < SIZES[2] || seed % 4 == 0) {
+        for &size in sizes
+            .iter()
+            .filter(|&&size| size < SIZES[2] || seed % 4 == 0)
+        {
             generate::call(&mut case, pieces.contains(&Piece::Groups), size, &mut rng);
             match (case.run(&kernel), case.run(&reference)) {
-                (Ok(got), Ok(wanted)) => case.assert_same(&got, &wanted, format!("seed {seed} on {backend}")),
-                (Err(Error::Choice(got)), Err(Error::Choice(wanted))) if got.contains("columns") => {
+                (Ok(got), Ok(wanted)) => {
+                    case.assert_same(&got, &wanted, format!("seed {seed} on {backend}"))
+                }
+                (Err(Error::Choice(got)), Err(Error::Choice(wanted)))
+                    if got.contains("columns") =>
+                {
                     assert_eq!(got, wanted)
                 }
-                (Err(Error::Groups(got)), Err(Error::Groups(wanted))) if got.contains("DeepGEMM") => {
+                (Err(Error::Groups(got)), Err(Error::Groups(wanted)))
+                    if got.contains("DeepGEMM") =>
+                {
                     assert_eq!(got, wanted)
                 }
-                (got, wanted) => panic!("seed {seed} on {backend}: {:?}, not {:?}", got.err(), wanted.err()),
+                (got, wanted) => panic!(
+                    "seed {seed} on {backend}: {:?}, not {:?}",
+                    got.err(),
+                    wanted.err()
+                ),
             }
         }
     }
@@ -97,14 +118,25 @@ mod through_mlir {
 
     #[test]
     fn emulated_chips_match_the_reference() {
-        let chips =
-            [Chip::Sm90, Chip::Gfx950, Chip::Sm100a, Chip::Gfx942, Chip::Sm80, Chip::Gfx90a, Chip::Sm120];
+        let chips = [
+            Chip::Sm90,
+            Chip::Gfx950,
+            Chip::Sm100a,
+            Chip::Gfx942,
+            Chip::Sm80,
+            Chip::Gfx90a,
+            Chip::Sm120,
+        ];
         check(&chips.map(Backend::Emulated), 2, 35, &SIZES[..2]);
     }
 
     #[test]
     fn llvm_and_emulated_chips_undo_rotations_as_the_reference_does() {
-        let backends = [Backend::Emulated(Chip::Sm100a), Backend::Emulated(Chip::Gfx942), Backend::Llvm];
+        let backends = [
+            Backend::Emulated(Chip::Sm100a),
+            Backend::Emulated(Chip::Gfx942),
+            Backend::Llvm,
+        ];
         check_with(&[Piece::Unrotation], &backends, 5, 12, &SIZES[..2]);
     }
 

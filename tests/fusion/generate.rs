@@ -18,7 +18,8 @@ pub enum Piece {
     Outside,
     Search,
     Groups,
-    /// A rotation that the kernel undoes in its values. It rules out quantizing, so it is not among [`Piece::ALL`].
+    /// A rotation that the kernel undoes in its values. It rules out quantizing, so it is not among
+    /// [`Piece::ALL`].
     Unrotation,
 }
 
@@ -36,12 +37,15 @@ impl Piece {
 }
 
 const USUAL_TILES: &[&str] = &[
-    "1, 16", "1, 16", "1, 32", "1, 32", "1, 32", "1, 128", "16, 16", "32, 32", "128, 128", "32, 1", "1, 8",
-    "1, 2", "2, 64", "1, 1", "4, 4",
+    "1, 16", "1, 16", "1, 32", "1, 32", "1, 32", "1, 128", "16, 16", "32, 32", "128, 128", "32, 1",
+    "1, 8", "1, 2", "2, 64", "1, 1", "4, 4",
 ];
-const OTHER_TILES: &[&str] =
-    &["*, *", "*, *", "1, *", "1, *", "*, 1", "3, 24", "1, 100", "2, *", "1, 7", "*, 48", "1, 512"];
-const FORMATS: &[&str] = &["e4m3", "e4m3", "e2m1", "e2m1", "e5m2", "e2m3", "int8", "int4", "int3", "bf16"];
+const OTHER_TILES: &[&str] = &[
+    "*, *", "*, *", "1, *", "1, *", "*, 1", "3, 24", "1, 100", "2, *", "1, 7", "*, 48", "1, 512",
+];
+const FORMATS: &[&str] = &[
+    "e4m3", "e4m3", "e2m1", "e2m1", "e5m2", "e2m3", "int8", "int4", "int3", "bf16",
+];
 /// `@` is a factor.
 const SCALES: &[&str] = &[
     "scale: e8m0 = pow2_floor(amax) / pow2(format.emax) * @",
@@ -61,20 +65,38 @@ const ELEMENTWISE: &[(&str, &str)] = &[
     ("input up: f32 per element", "gelu_tanh(input) * up"),
     ("", "gelu(input)"),
     ("input smoothing: f32 per column", "input / smoothing"),
-    ("input bias: f16 per column, input gain per tensor", "(input + bias) * gain"),
-    ("output powers: f32 per element = exp(input)", "input * sigmoid(input * 1.702)"),
+    (
+        "input bias: f16 per column, input gain per tensor",
+        "(input + bias) * gain",
+    ),
+    (
+        "output powers: f32 per element = exp(input)",
+        "input * sigmoid(input * 1.702)",
+    ),
 ];
 const ROW_SUMS: &[(&str, &str)] = &[
     ("input weight per column", "rms_norm(@, 1e-6) * weight"),
-    ("input skip per element, output hidden per element = @ + skip", "rms_norm(hidden, 1e-5)"),
+    (
+        "input skip per element, output hidden per element = @ + skip",
+        "rms_norm(hidden, 1e-5)",
+    ),
     ("output sums: f32 per element = row_sum(@)", "@"),
     ("let centred = @ - row_mean(@)", "rms_norm(centred, 0.001)"),
 ];
 /// Fields, and then a scale, or nothing for one of the usual.
 const OUTSIDE: &[(&str, &str)] = &[
-    ("input given per tensor, output seen per tensor = tensor.amax", "scale: f32 = given * @"),
-    ("input given per tensor", "global_scale: f32 = given / 2688, scale: e4m3 = amax / 6 / global_scale * @"),
-    ("input given: bf16 per tile", "scale: e8m0 = pow2_floor(given) * @"),
+    (
+        "input given per tensor, output seen per tensor = tensor.amax",
+        "scale: f32 = given * @",
+    ),
+    (
+        "input given per tensor",
+        "global_scale: f32 = given / 2688, scale: e4m3 = amax / 6 / global_scale * @",
+    ),
+    (
+        "input given: bf16 per tile",
+        "scale: e8m0 = pow2_floor(given) * @",
+    ),
     ("output seen: bf16 per tensor = tensor.max - tensor.min", ""),
     ("output seen per tensor = tensor.amax", ""),
     ("output seen per tile = amax", ""),
@@ -87,19 +109,38 @@ fn pick<T: Copy>(rng: &mut Pcg64, choices: &[T]) -> T {
 fn rotation(rng: &mut Pcg64) -> String {
     let size = pick(rng, &[16, 16, 32, 64, 128]);
     let signs: String = (0..size).map(|_| pick(rng, &['+', '-'])).collect();
-    format!("hadamard({})", if rng.random_bool(0.7) { signs } else { size.to_string() })
+    format!(
+        "hadamard({})",
+        if rng.random_bool(0.7) {
+            signs
+        } else {
+            size.to_string()
+        }
+    )
 }
 
 pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
     let has = |piece| pieces.contains(&piece);
-    let tiles = if has(Piece::Search) || rng.random_bool(0.7) { USUAL_TILES } else { OTHER_TILES };
+    let tiles = if has(Piece::Search) || rng.random_bool(0.7) {
+        USUAL_TILES
+    } else {
+        OTHER_TILES
+    };
     let tile = pick(rng, tiles);
     let format = pick(rng, FORMATS);
-    let rounding = pick(rng, &["nearest_even", "nearest_even", "stochastic", "toward_zero"]);
-    let mut fields = vec![format!("tile: [{tile}], format: {format}, rounding: {rounding}")];
+    let rounding = pick(
+        rng,
+        &["nearest_even", "nearest_even", "stochastic", "toward_zero"],
+    );
+    let mut fields = vec![format!(
+        "tile: [{tile}], format: {format}, rounding: {rounding}"
+    )];
 
     let mut x = "input".to_owned();
-    for (piece, choices) in [(Piece::Elementwise, ELEMENTWISE), (Piece::RowSums, ROW_SUMS)] {
+    for (piece, choices) in [
+        (Piece::Elementwise, ELEMENTWISE),
+        (Piece::RowSums, ROW_SUMS),
+    ] {
         if has(piece) {
             let (own, expression) = pick(rng, choices);
             fields.push(own.replace('@', &format!("({x})")));
@@ -107,18 +148,36 @@ pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
         }
     }
     if x != "input" {
-        fields.push(format!("x: {}{x}", pick(rng, &["", "", "f32 = ", "f16 = "])));
+        fields.push(format!(
+            "x: {}{x}",
+            pick(rng, &["", "", "f32 = ", "f16 = "])
+        ));
     }
     if has(Piece::Rotation) || has(Piece::Unrotation) {
-        let sides = if has(Piece::Columns) { rng.random_range(1..4) } else { 1 };
+        let sides = if has(Piece::Columns) {
+            rng.random_range(1..4)
+        } else {
+            1
+        };
         fields.extend((sides & 1 != 0).then(|| format!("rotation: {}", rotation(rng))));
         fields.extend((sides & 2 != 0).then(|| format!("column_rotation: {}", rotation(rng))));
     }
-    let (outside, scale) = if has(Piece::Outside) { pick(rng, OUTSIDE) } else { ("", "") };
-    let scale = if scale.is_empty() { pick(rng, SCALES) } else { scale };
+    let (outside, scale) = if has(Piece::Outside) {
+        pick(rng, OUTSIDE)
+    } else {
+        ("", "")
+    };
+    let scale = if scale.is_empty() {
+        pick(rng, SCALES)
+    } else {
+        scale
+    };
     fields.push(outside.to_owned());
     if has(Piece::Search) {
-        let candidates = pick(rng, &["1, 2", "1, 1.5", "0.5, 1, 2", "1, 0.9, 0.8, 1.1, 1.25"]);
+        let candidates = pick(
+            rng,
+            &["1, 2", "1, 1.5", "0.5, 1, 2", "1, 0.9, 0.8, 1.1, 1.25"],
+        );
         fields.push(format!("search factor = [{candidates}]"));
     }
     fields.push(scale.replace('@', if has(Piece::Search) { "factor" } else { "1" }));
@@ -133,7 +192,13 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
     let has = |piece| pieces.contains(&piece);
     let recipe = recipe(&fields(pieces, rng));
     let input = pick(rng, &[Dtype::Bf16, Dtype::Bf16, Dtype::F32, Dtype::F16]);
-    let turned = [Columns, Transposed, RowsAndColumns, RowsAndTransposed, RowsAndTransposed];
+    let turned = [
+        Columns,
+        Transposed,
+        RowsAndColumns,
+        RowsAndTransposed,
+        RowsAndTransposed,
+    ];
     let is_rotated = !has(Piece::Unrotation);
     let outputs = match has(Piece::Columns) {
         true if is_rotated => pick(rng, &turned),
@@ -146,13 +211,22 @@ pub fn kernel(pieces: &[Piece], rng: &mut Pcg64) -> Case {
         Rows | Columns => pick(rng, &[Quantize, Quantize, FakeQuantize]),
         _ => Quantize,
     };
-    let layout = if has(Piece::Layout) { pick(rng, &ScaleLayout::ALL[1..]) } else { ScaleLayout::RowMajor };
+    let layout = if has(Piece::Layout) {
+        pick(rng, &ScaleLayout::ALL[1..])
+    } else {
+        ScaleLayout::RowMajor
+    };
     let packing = pick(rng, &[Packing::Dense, Packing::Dense, Packing::Unpacked]);
     let output = pick(rng, Dtype::ALL);
-    let builder =
-        Kernel::builder(&recipe, operation, input).output(output).packing(packing).rotated(is_rotated);
+    let builder = Kernel::builder(&recipe, operation, input)
+        .output(output)
+        .packing(packing)
+        .rotated(is_rotated);
     Case {
-        builder: builder.outputs(outputs).scale_layout(layout).grouped(has(Piece::Groups)),
+        builder: builder
+            .outputs(outputs)
+            .scale_layout(layout)
+            .grouped(has(Piece::Groups)),
         description: format!(
             "{operation} {input} to {output}, {outputs}, {layout}, {packing}, rotated: {is_rotated}\n{recipe}"
         ),
@@ -170,7 +244,9 @@ pub fn call(case: &mut Case, is_grouped: bool, size: usize, rng: &mut Pcg64) {
         _ => rng.random_range(size / 16..size / 3),
     };
     let most_rows = (size / columns).max(1);
-    let mut rows = rng.random_range(most_rows.div_ceil(8)..=most_rows).min(1100);
+    let mut rows = rng
+        .random_range(most_rows.div_ceil(8)..=most_rows)
+        .min(1100);
     if rng.random_bool(0.3) && rows > 32 {
         rows -= rows % pick(rng, &[16, 32]);
     }
@@ -184,7 +260,11 @@ pub fn call(case: &mut Case, is_grouped: bool, size: usize, rng: &mut Pcg64) {
         }
         _ => {
             // A fifth of the groups are empty, at either end.
-            let mut end = || rng.random_range(0..=rows * 5 / 4).saturating_sub(rows / 8).min(rows) as u32;
+            let mut end = || {
+                rng.random_range(0..=rows * 5 / 4)
+                    .saturating_sub(rows / 8)
+                    .min(rows) as u32
+            };
             let mut ends: Vec<u32> = (1..count).map(|_| end()).chain([rows as u32]).collect();
             ends.sort();
             Groups::Ends(ends)
@@ -192,7 +272,9 @@ pub fn call(case: &mut Case, is_grouped: bool, size: usize, rng: &mut Pcg64) {
     };
     let mut origin = || pick(rng, &[0, 0, 6, 7, u64::from(u32::MAX) - 21]);
     let options = RunOptions::new().origin(origin(), origin());
-    (case.shape, case.options) =
-        ([rows, columns], options.seed(rng.random()).threads(rng.random_range(1..5)));
+    (case.shape, case.options) = (
+        [rows, columns],
+        options.seed(rng.random()).threads(rng.random_range(1..5)),
+    );
     (case.gap, case.seed) = (pick(rng, &[0, 0, 0, 3, 64]), rng.random());
 }

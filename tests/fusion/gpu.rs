@@ -19,7 +19,11 @@ fn check(mut case: Case, chip: Chip, shapes: &[[usize; 2]]) {
         // Some seeds give values that are all finite, and others give every kind.
         for seed in 0..3 {
             (case.shape, case.seed) = (shape, seed);
-            case.assert_same(&case.run(&kernel).unwrap(), &case.run(&reference).unwrap(), chip);
+            case.assert_same(
+                &case.run(&kernel).unwrap(),
+                &case.run(&reference).unwrap(),
+                chip,
+            );
         }
     }
 }
@@ -27,14 +31,22 @@ fn check(mut case: Case, chip: Chip, shapes: &[[usize; 2]]) {
 #[test]
 fn rows_may_be_shorter_than_their_sums_or_longer_than_a_block() {
     let shapes = [[9, 8], [9, 72], [5, 264], [2, 33_000]];
-    check(case(&format!("{NORM}, tile: [1, *], {SCALED}"), Dtype::F32), Chip::Gfx942, &shapes);
+    check(
+        case(&format!("{NORM}, tile: [1, *], {SCALED}"), Dtype::F32),
+        Chip::Gfx942,
+        &shapes,
+    );
     let rotated = format!("{NORM}, rotation: hadamard(128), tile: [1, *], {SCALED}");
     check(case(&rotated, Dtype::Bf16), Chip::Sm90, &shapes);
 }
 
 #[test]
 fn a_tile_may_split_runs() {
-    for (tile, chip) in [("1, 100", Chip::Sm90), ("3, 24", Chip::Gfx950), ("4, 96", Chip::Sm80)] {
+    for (tile, chip) in [
+        ("1, 100", Chip::Sm90),
+        ("3, 24", Chip::Gfx950),
+        ("4, 96", Chip::Sm80),
+    ] {
         let fields = format!("rotation: hadamard(32), tile: [{tile}], {SCALED}");
         check(case(&fields, Dtype::Bf16), chip, &[[7, 800]]);
     }
@@ -43,8 +55,18 @@ fn a_tile_may_split_runs() {
 #[test]
 fn a_block_may_reduce_several_squares() {
     // So many groups leave the grid one column of blocks, which are idle in the empty ones.
-    let mut case = case("column_rotation: hadamard(16), format: e4m3, scale: f32 = amax / 448", Dtype::Bf16);
-    case.builder = case.builder.outputs(Outputs::RowsAndTransposed).grouped(true);
-    case.groups = Groups::Ends((0..2048).map(|group| if group < 1000 { 0 } else { 40 }).collect());
+    let mut case = case(
+        "column_rotation: hadamard(16), format: e4m3, scale: f32 = amax / 448",
+        Dtype::Bf16,
+    );
+    case.builder = case
+        .builder
+        .outputs(Outputs::RowsAndTransposed)
+        .grouped(true);
+    case.groups = Groups::Ends(
+        (0..2048)
+            .map(|group| if group < 1000 { 0 } else { 40 })
+            .collect(),
+    );
     check(case, Chip::Sm90, &[[40, 136]]);
 }

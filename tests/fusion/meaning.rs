@@ -17,8 +17,13 @@ fn value(row: usize, column: usize) -> f32 {
     ((row * 7 + column * 37) % 101) as f32 * (1 + row) as f32 / (9 + column) as f32 - 3.0
 }
 
-fn matrix(rows: std::ops::Range<usize>, columns: usize, value: fn(usize, usize) -> f32) -> Vec<f32> {
-    rows.flat_map(|row| (0..columns).map(move |column| value(row, column))).collect()
+fn matrix(
+    rows: std::ops::Range<usize>,
+    columns: usize,
+    value: fn(usize, usize) -> f32,
+) -> Vec<f32> {
+    rows.flat_map(|row| (0..columns).map(move |column| value(row, column)))
+        .collect()
 }
 
 fn quantizer(recipe: &Recipe, backend: Backend) -> KernelBuilder {
@@ -27,29 +32,45 @@ fn quantizer(recipe: &Recipe, backend: Backend) -> KernelBuilder {
 
 fn quantize(builder: KernelBuilder, values: &[f32], columns: usize) -> Quantized {
     let shape = [values.len() / columns, columns];
-    builder.compile().unwrap().quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new()).unwrap()
+    builder
+        .compile()
+        .unwrap()
+        .quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new())
+        .unwrap()
 }
 
 #[test]
 fn column_outputs_are_the_row_outputs_of_a_turned_tile_or_matrix() {
-    let [along, down] = ["1, 16", "16, 1"].map(|tile| recipe(&format!("tile: [{tile}], {TWO_LEVELS}")));
+    let [along, down] =
+        ["1, 16", "16, 1"].map(|tile| recipe(&format!("tile: [{tile}], {TWO_LEVELS}")));
     let values = matrix(0..ROWS, COLUMNS, value);
     let turned = matrix(0..COLUMNS, ROWS, |row, column| value(column, row));
-    let plain = |recipe, values, columns| quantize(quantizer(recipe, Backend::Reference), values, columns);
+    let plain =
+        |recipe, values, columns| quantize(quantizer(recipe, Backend::Reference), values, columns);
     let rows = plain(&along, &values, COLUMNS);
     for (outputs, second) in [
         (Outputs::RowsAndColumns, plain(&down, &values, COLUMNS)),
         (Outputs::RowsAndTransposed, plain(&along, &turned, ROWS)),
     ] {
         for backend in backends() {
-            let both = quantize(quantizer(&along, backend).outputs(outputs), &values, COLUMNS);
+            let both = quantize(
+                quantizer(&along, backend).outputs(outputs),
+                &values,
+                COLUMNS,
+            );
             for (first, column) in [
                 (Part::Codes, Part::ColumnCodes),
                 (Part::Scales, Part::ColumnScales),
                 (Part::GlobalScale, Part::ColumnGlobalScale),
             ] {
-                assert!(both.part(first) == rows.part(first), "{first} of {outputs} on {backend}");
-                assert!(both.part(column) == second.part(first), "{column} of {outputs} on {backend}");
+                assert!(
+                    both.part(first) == rows.part(first),
+                    "{first} of {outputs} on {backend}"
+                );
+                assert!(
+                    both.part(column) == second.part(first),
+                    "{column} of {outputs} on {backend}"
+                );
             }
         }
     }
@@ -68,11 +89,16 @@ fn no_tile_or_global_scale_crosses_a_group() {
         let kernel = builder(backend).grouped(true).compile().unwrap();
         let uneven = [5, 5, 170, ROWS as u32];
         let even = [100, 200, ROWS as u32];
-        for (call, ends) in
-            [(kernel.call().group_ends(&uneven), &uneven[..]), (kernel.call().stack(3), &even)]
-        {
-            let whole =
-                call.quantize(Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(), &RunOptions::new()).unwrap();
+        for (call, ends) in [
+            (kernel.call().group_ends(&uneven), &uneven[..]),
+            (kernel.call().stack(3), &even),
+        ] {
+            let whole = call
+                .quantize(
+                    Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(),
+                    &RunOptions::new(),
+                )
+                .unwrap();
             let alone = |(&top, &end): (&u32, &u32)| {
                 quantize(
                     builder(Backend::Reference),
@@ -82,10 +108,16 @@ fn no_tile_or_global_scale_crosses_a_group() {
             };
             let groups: Vec<Quantized> = [0].iter().chain(ends).zip(ends).map(alone).collect();
             for (part, grid) in whole.layout().parts() {
-                let mut wanted: Vec<u8> =
-                    groups.iter().flat_map(|group| group.part(part).unwrap()).copied().collect();
+                let mut wanted: Vec<u8> = groups
+                    .iter()
+                    .flat_map(|group| group.part(part).unwrap())
+                    .copied()
+                    .collect();
                 wanted.resize(grid.bytes().max(wanted.len()), 0);
-                assert!(whole.part(part).unwrap() == wanted, "{part} for {ends:?} on {backend}");
+                assert!(
+                    whole.part(part).unwrap() == wanted,
+                    "{part} for {ends:?} on {backend}"
+                );
             }
         }
     }
@@ -94,16 +126,27 @@ fn no_tile_or_global_scale_crosses_a_group() {
 #[test]
 fn the_cast_takes_what_the_work_before_it_gives() {
     let cast = "tile: [1, 32], format: e4m3, scale: f32 = amax / 448";
-    let fused = recipe(&format!("input gain per column, x: input * gain + 1, {cast}"));
+    let fused = recipe(&format!(
+        "input gain per column, x: input * gain + 1, {cast}"
+    ));
     let plain = recipe(cast);
     let values = matrix(0..ROWS, COLUMNS, value);
     let gain = matrix(7..8, COLUMNS, value);
-    let prepared = matrix(0..ROWS, COLUMNS, |row, column| value(row, column) * value(7, column) + 1.0);
+    let prepared = matrix(0..ROWS, COLUMNS, |row, column| {
+        value(row, column) * value(7, column) + 1.0
+    });
     let wanted = quantize(quantizer(&plain, Backend::Reference), &prepared, COLUMNS).into_parts();
     for backend in backends() {
         let kernel = quantizer(&fused, backend).compile().unwrap();
-        let call = kernel.call().input("gain", Tensor::new(&gain, &[COLUMNS]).unwrap());
-        let got = call.quantize(Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(), &RunOptions::new()).unwrap();
+        let call = kernel
+            .call()
+            .input("gain", Tensor::new(&gain, &[COLUMNS]).unwrap());
+        let got = call
+            .quantize(
+                Tensor::new(&values, &[ROWS, COLUMNS]).unwrap(),
+                &RunOptions::new(),
+            )
+            .unwrap();
         assert!(got.into_parts() == wanted, "{backend}");
     }
 }

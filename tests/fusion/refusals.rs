@@ -18,17 +18,52 @@ fn what_would_need_another_pass_is_refused() {
             Outputs::Rows,
             "tiles of [*, 1] would need another pass",
         ),
-        ("tile: [1, *], rotation: hadamard(16)", Quantize, Outputs::Columns, "would need another pass"),
-        ("tile: [1, *]", Quantize, Outputs::RowsAndColumns, "each side must be a power of two up to 128"),
-        ("tile: [1, 96]", Quantize, Outputs::Transposed, "each side must be a power of two up to 128"),
-        ("tile: [1, 32], global_scale: f32 = tensor.peak", Quantize, Outputs::Transposed, "`peak`"),
-        ("tile: [1, 32], output seen per tile = amax", Quantize, Outputs::Columns, "no column output"),
-        ("tile: [1, 32]", Dequantize, Outputs::Transposed, "the row output of the transposed matrix"),
+        (
+            "tile: [1, *], rotation: hadamard(16)",
+            Quantize,
+            Outputs::Columns,
+            "would need another pass",
+        ),
+        (
+            "tile: [1, *]",
+            Quantize,
+            Outputs::RowsAndColumns,
+            "each side must be a power of two up to 128",
+        ),
+        (
+            "tile: [1, 96]",
+            Quantize,
+            Outputs::Transposed,
+            "each side must be a power of two up to 128",
+        ),
+        (
+            "tile: [1, 32], global_scale: f32 = tensor.peak",
+            Quantize,
+            Outputs::Transposed,
+            "`peak`",
+        ),
+        (
+            "tile: [1, 32], output seen per tile = amax",
+            Quantize,
+            Outputs::Columns,
+            "no column output",
+        ),
+        (
+            "tile: [1, 32]",
+            Dequantize,
+            Outputs::Transposed,
+            "the row output of the transposed matrix",
+        ),
     ] {
-        let builder =
-            Kernel::builder(&recipe(&format!("{fields}, {CAST}")), operation, Dtype::F32).outputs(outputs);
+        let builder = Kernel::builder(&recipe(&format!("{fields}, {CAST}")), operation, Dtype::F32)
+            .outputs(outputs);
         for backend in [Backend::Reference, Backend::Cranelift] {
-            let error = builder.clone().backend(backend).compile().unwrap_err().to_string();
+            let error = builder
+                .clone()
+                .backend(backend)
+                .compile()
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(cause), "{fields}: {error}");
         }
     }
@@ -51,18 +86,45 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
     let calls: [(Call, &str); 14] = [
         (whole.call().input("up", matrix), "`gain` needs a tensor"),
         (complete(&whole).input("down", matrix), "`down` is no input"),
-        (complete(&whole).output("up", TensorMut::new(&mut spare, &[]).unwrap()), "`up` is no output"),
-        (complete(&whole).input("up", line), "must have the shape [4, 32], but has [32]"),
-        (complete(&whole).input("up", Tensor::new(&halves, &[4, 32]).unwrap()), "must be f32"),
-        (complete(&whole).input("gain", matrix), "must be 32 contiguous values"),
-        (complete(&whole).input("gain", Tensor::new(&ones[..32], &[4, 8]).unwrap()), "must be one row"),
-        (complete(&whole).stack(2), "not compiled with the option `grouped`"),
+        (
+            complete(&whole).output("up", TensorMut::new(&mut spare, &[]).unwrap()),
+            "`up` is no output",
+        ),
+        (
+            complete(&whole).input("up", line),
+            "must have the shape [4, 32], but has [32]",
+        ),
+        (
+            complete(&whole).input("up", Tensor::new(&halves, &[4, 32]).unwrap()),
+            "must be f32",
+        ),
+        (
+            complete(&whole).input("gain", matrix),
+            "must be 32 contiguous values",
+        ),
+        (
+            complete(&whole).input("gain", Tensor::new(&ones[..32], &[4, 8]).unwrap()),
+            "must be one row",
+        ),
+        (
+            complete(&whole).stack(2),
+            "not compiled with the option `grouped`",
+        ),
         (complete(&grouped).stack(3), "4 rows are not 3 matrices"),
         (complete(&grouped).stack(0), "1 to 65535"),
         (complete(&grouped).group_ends(&[]), "1 to 65535"),
-        (complete(&grouped).group_ends(&[3, 2, 4]), "must not decrease"),
-        (complete(&grouped).group_ends(&[1, 3]), "ends at row 3, but the tensor has 4"),
-        (complete(&grouped).group_ends(&[1, 5]), "ends at row 5, but the tensor has 4"),
+        (
+            complete(&grouped).group_ends(&[3, 2, 4]),
+            "must not decrease",
+        ),
+        (
+            complete(&grouped).group_ends(&[1, 3]),
+            "ends at row 3, but the tensor has 4",
+        ),
+        (
+            complete(&grouped).group_ends(&[1, 5]),
+            "ends at row 5, but the tensor has 4",
+        ),
     ];
     for (call, cause) in calls {
         let mut codes = [UNWRITTEN; 128];
@@ -70,9 +132,15 @@ fn a_call_that_does_not_suit_its_kernel_writes_nothing() {
         let parts = Parts::new()
             .with(narrowcast::Part::Codes, &mut codes[..])
             .with(narrowcast::Part::Scales, &mut scales[..]);
-        let error = call.quantize_into(matrix, parts, &RunOptions::new()).unwrap_err().to_string();
+        let error = call
+            .quantize_into(matrix, parts, &RunOptions::new())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{error}");
-        assert!(codes.iter().chain(&scales).all(|&byte| byte == UNWRITTEN), "{cause}");
+        assert!(
+            codes.iter().chain(&scales).all(|&byte| byte == UNWRITTEN),
+            "{cause}"
+        );
     }
 }
 
@@ -81,10 +149,19 @@ fn a_row_that_is_held_whole_has_at_most_65536_columns() {
     let recipe = recipe(&format!("tile: [1, *], x: input * 2, {CAST}"));
     let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap();
     let ones = vec![224.0_f32; 65537];
-    let quantize =
-        |columns| kernel.quantize(Tensor::new(&ones[..columns], &[columns]).unwrap(), &RunOptions::new());
+    let quantize = |columns| {
+        kernel.quantize(
+            Tensor::new(&ones[..columns], &[columns]).unwrap(),
+            &RunOptions::new(),
+        )
+    };
     assert!(quantize(65536).unwrap().codes() == [0x7e; 65536]);
-    assert!(quantize(65537).unwrap_err().to_string().contains("at most 65536 columns, not 65537"));
+    assert!(
+        quantize(65537)
+            .unwrap_err()
+            .to_string()
+            .contains("at most 65536 columns, not 65537")
+    );
 }
 
 #[test]
@@ -93,9 +170,21 @@ fn an_array_for_each_tile_is_flat_or_has_the_grids_rows() {
     let kernel = Kernel::new(&recipe, Operation::Quantize, Dtype::F32).unwrap();
     let ones = [1.0_f32; 256];
     let with = |shape: &[usize]| {
-        let call = kernel.call().input("given", Tensor::new(&ones[..8], shape).unwrap());
-        call.quantize(Tensor::new(&ones, &[4, 64]).unwrap(), &RunOptions::new()).map(drop)
+        let call = kernel
+            .call()
+            .input("given", Tensor::new(&ones[..8], shape).unwrap());
+        call.quantize(Tensor::new(&ones, &[4, 64]).unwrap(), &RunOptions::new())
+            .map(drop)
     };
-    assert!([&[8][..], &[8, 1], &[4, 2], &[2, 2, 2]].into_iter().all(|shape| with(shape).is_ok()));
-    assert!(with(&[2, 4]).unwrap_err().to_string().contains("rows of 2 tiles, but has the shape [2, 4]"));
+    assert!(
+        [&[8][..], &[8, 1], &[4, 2], &[2, 2, 2]]
+            .into_iter()
+            .all(|shape| with(shape).is_ok())
+    );
+    assert!(
+        with(&[2, 4])
+            .unwrap_err()
+            .to_string()
+            .contains("rows of 2 tiles, but has the shape [2, 4]")
+    );
 }

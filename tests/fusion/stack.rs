@@ -10,13 +10,28 @@ const STACK_BYTES: usize = 128 << 10;
 
 fn assert_fits(fields: &str, outputs: Outputs, layout: ScaleLayout, shape: [usize; 2]) {
     // The caller is one of the pool's threads, and a large tensor reaches the other.
-    let pool = ThreadPoolBuilder::new().num_threads(2).stack_size(STACK_BYTES).build().unwrap();
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(2)
+        .stack_size(STACK_BYTES)
+        .build()
+        .unwrap();
     pool.install(|| {
-        let case = Case::new(&recipe(fields), Operation::Quantize, (Dtype::F32, Dtype::F32), shape);
-        let builder = case.builder.outputs(outputs).scale_layout(layout).cached(false);
+        let case = Case::new(
+            &recipe(fields),
+            Operation::Quantize,
+            (Dtype::F32, Dtype::F32),
+            shape,
+        );
+        let builder = case
+            .builder
+            .outputs(outputs)
+            .scale_layout(layout)
+            .cached(false);
         let case = Case { builder, ..case };
         let wanted = case.run(&case.kernel(Backend::Reference)).unwrap();
-        for &backend in &[Backend::Cranelift, Backend::Llvm][..if cfg!(feature = "mlir") { 2 } else { 1 }] {
+        for &backend in
+            &[Backend::Cranelift, Backend::Llvm][..if cfg!(feature = "mlir") { 2 } else { 1 }]
+        {
             case.assert_same(&case.run(&case.kernel(backend)).unwrap(), &wanted, backend);
         }
     });
@@ -34,7 +49,12 @@ fn the_largest_blocks_fit_a_small_stack() {
         ("1, *", shortly, Outputs::Rows),
         ("256, 256", shortly, Outputs::Rows),
     ] {
-        assert_fits(&format!("tile: [{tile}], {fields}"), outputs, ScaleLayout::Amd, [130, 130]);
+        assert_fits(
+            &format!("tile: [{tile}], {fields}"),
+            outputs,
+            ScaleLayout::Amd,
+            [130, 130],
+        );
     }
 }
 
@@ -51,5 +71,10 @@ fn each_phase_fits_on_each_of_the_threads() {
 #[test]
 fn the_deepest_expression_fits_too() {
     let element = format!("{}x{}", "abs(".repeat(63), ")".repeat(63));
-    assert_fits(&format!("format: e4m3, element: {element}"), Outputs::Rows, ScaleLayout::RowMajor, [2, 64]);
+    assert_fits(
+        &format!("format: e4m3, element: {element}"),
+        Outputs::Rows,
+        ScaleLayout::RowMajor,
+        [2, 64],
+    );
 }

@@ -29,7 +29,8 @@ fn shape() -> impl Strategy<Value = Vec<usize>> {
 
 fn check(recipe: &Recipe, types: (Dtype, Dtype), packing: Packing, shape: &[usize], seed: u64) {
     let mut rng = Pcg64::seed_from_u64(seed);
-    let mut origin = || [0, 0, 6, 7, u64::from(u32::MAX) - 21, rng.random()][rng.random_range(0..6)];
+    let mut origin =
+        || [0, 0, 6, 7, u64::from(u32::MAX) - 21, rng.random()][rng.random_range(0..6)];
     let options = RunOptions::new().seed(seed).origin(origin(), origin());
     let setup = Setup {
         packing,
@@ -41,8 +42,9 @@ fn check(recipe: &Recipe, types: (Dtype, Dtype), packing: Packing, shape: &[usiz
     let layout = assert_backends_agree(&setup, &input, types.1).layout;
 
     let mut noise = |bytes: usize| (0..bytes).map(|_| rng.random()).collect();
-    let parts =
-        layout.parts().fold(Parts::new(), |parts, (part, grid)| parts.with(part, noise(grid.bytes())));
+    let parts = layout.parts().fold(Parts::new(), |parts, (part, grid)| {
+        parts.with(part, noise(grid.bytes()))
+    });
     assert_dequantizes_alike(&setup, &Narrow { layout, parts }, &input, types.1);
 }
 

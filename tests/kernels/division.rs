@@ -15,7 +15,10 @@ fn rows(dtype: Dtype, leaders: &[u32], mut magnitude: impl FnMut(f64) -> u32) ->
     let mut bits = Vec::new();
     for &leader in leaders {
         bits.push(leader);
-        bits.extend((1..COLUMNS).map(|_| magnitude(format.decode(leader).into()) | 1 << (format.bits() - 1)));
+        bits.extend(
+            (1..COLUMNS)
+                .map(|_| magnitude(format.decode(leader).into()) | 1 << (format.bits() - 1)),
+        );
     }
     Wide::from_bits(dtype, &[leaders.len(), COLUMNS], bits)
 }
@@ -23,16 +26,22 @@ fn rows(dtype: Dtype, leaders: &[u32], mut magnitude: impl FnMut(f64) -> u32) ->
 #[test]
 fn quotients_beside_a_tie_round_as_in_the_reference() {
     let mut rng = Pcg64::seed_from_u64(1);
-    let setup =
-        Setup::new(&recipe("tile: [1, *], format: e4m3, scale: f32 = amax / 448"), Backend::Reference);
+    let setup = Setup::new(
+        &recipe("tile: [1, *], format: e4m3, scale: f32 = amax / 448"),
+        Backend::Reference,
+    );
     for &dtype in Dtype::ALL {
         let nearest = |value: f64| dtype.format().encode(value, Cast::SATURATING);
         // Under the second size, a correction would underflow.
         let sizes = [1.0, 2_f64.powi(-122)].into_iter().cycle().take(1024);
-        let leaders: Vec<u32> = sizes.map(|size| nearest(size * rng.random_range(64.0..128.0))).collect();
+        let leaders: Vec<u32> = sizes
+            .map(|size| nearest(size * rng.random_range(64.0..128.0)))
+            .collect();
         let input = rows(dtype, &leaders, |leader| {
             let code = rng.random_range(0..0x7e);
-            let tie = Format::E4M3.decode(code).midpoint(Format::E4M3.decode(code + 1));
+            let tie = Format::E4M3
+                .decode(code)
+                .midpoint(Format::E4M3.decode(code + 1));
             nearest(f64::from(tie) * f64::from(leader as f32 / 448.0))
                 .saturating_add_signed(rng.random_range(-1..=1))
         });
@@ -61,7 +70,8 @@ fn divisors_and_dividends_of_every_size_give_the_references_results() {
         let leaders: Vec<u32> = (0..1024).map(|_| any_size(&mut rng)).collect();
         let input = rows(dtype, &leaders, |leader| match rng.random_range(0..3) {
             0 => rng.random_range(0..8),
-            1 => (any_size(&mut rng) >> rng.random_range(2..12)).min(format.encode(leader, Cast::SATURATING)),
+            1 => (any_size(&mut rng) >> rng.random_range(2..12))
+                .min(format.encode(leader, Cast::SATURATING)),
             _ => format.encode(leader * rng.random_range(0.0..1.0), Cast::SATURATING),
         });
         for fields in cases {
@@ -71,18 +81,27 @@ fn divisors_and_dividends_of_every_size_give_the_references_results() {
     }
 }
 
-/// On a CPU these become products. Each row has one divisor, and every dividend of 24 binades around it.
+/// On a CPU these become products. Each row has one divisor, and every dividend of 24 binades
+/// around it.
 #[test]
 fn every_quotient_of_two_bf16_values_rounds_as_in_the_reference() {
     let mut sweep = Sweep::new(1);
-    let extremes = [0, 1, 0x007f, 0x0085, 0x0107, 0x4307, 0x4cff, 0x7180, 0x7187, 0x7e87, 0x7f7f];
+    let extremes = [
+        0, 1, 0x007f, 0x0085, 0x0107, 0x4307, 0x4cff, 0x7180, 0x7187, 0x7e87, 0x7f7f,
+    ];
     let row = |divisor: u32| {
-        let dividends = (0..24 * 128).map(move |step| (divisor + 9 * 128).min(0x7f7f).saturating_sub(step));
-        [divisor].into_iter().chain(dividends.chain(0..384).map(|magnitude| magnitude | 0x8000))
+        let dividends =
+            (0..24 * 128).map(move |step| (divisor + 9 * 128).min(0x7f7f).saturating_sub(step));
+        [divisor]
+            .into_iter()
+            .chain(dividends.chain(0..384).map(|magnitude| magnitude | 0x8000))
     };
     let divisors: Vec<u32> = (0x3f80..0x4000).chain(extremes).collect();
-    let input =
-        Wide::from_bits(Dtype::Bf16, &[divisors.len(), 1 + 27 * 128], divisors.into_iter().flat_map(row));
+    let input = Wide::from_bits(
+        Dtype::Bf16,
+        &[divisors.len(), 1 + 27 * 128],
+        divisors.into_iter().flat_map(row),
+    );
     for fields in [
         "format: e4m3",
         "format: e3m4, rounding: toward_zero, element: x / scale",

@@ -1,4 +1,5 @@
-//! Shapes at which a GPU's kernel changes its ways: the edges of warps, of blocks and of what a block can hold.
+//! Shapes at which a GPU's kernel changes its ways: the edges of warps, of blocks and of what a
+//! block can hold.
 
 use narrowcast::{Dtype, RunOptions};
 
@@ -6,12 +7,13 @@ use crate::support::*;
 
 const AMAX: &str = "format: e4m3, scale: f32 = amax / 448";
 const PEAK: &str = "format: int4, scale: bf16 = tile.peak / -8";
-const RANGE: &str = "format: uint3, scale: f16 = (tile.max - tile.min) / 7, zero_point: -tile.min / scale";
+const RANGE: &str =
+    "format: uint3, scale: f16 = (tile.max - tile.min) / 7, zero_point: -tile.min / scale";
 const TWO_LEVELS: &str =
     "format: e2m1, rounding: stochastic, global_scale: f32 = tensor.peak, scale: e4m3 = amax";
 
-/// Magnitudes are spread so thinly at the top that a tile's greatest is rarely repeated, and so may not be missed.
-/// It does come back with the other sign, which `peak` must tell apart.
+/// Magnitudes are spread so thinly at the top that a tile's greatest is rarely repeated, and so may
+/// not be missed. It does come back with the other sign, which `peak` must tell apart.
 fn spiky(dtype: Dtype, shape: [usize; 2]) -> Wide {
     let value = |index: usize| {
         let hash = (index as u64 / 2 + 1)
@@ -19,12 +21,17 @@ fn spiky(dtype: Dtype, shape: [usize; 2]) -> Wide {
             .rotate_left(29)
             .wrapping_mul(0xd6e8_feb8_6659_fd93);
         let magnitude = 256.0 / (1 + (hash >> 40) % 50_000) as f32;
-        if (hash >> 39 ^ index as u64) & 1 == 0 { magnitude } else { -magnitude }
+        if (hash >> 39 ^ index as u64) & 1 == 0 {
+            magnitude
+        } else {
+            -magnitude
+        }
     };
     let count = shape[0] * shape[1];
     // Equal magnitudes lie half the tensor apart, and also side by side.
-    let values: Vec<f32> =
-        (0..count).map(|index| value(index % (count / 2 + 2) + index / (count / 2 + 2))).collect();
+    let values: Vec<f32> = (0..count)
+        .map(|index| value(index % (count / 2 + 2) + index / (count / 2 + 2)))
+        .collect();
     Wide::from_values(dtype, &shape, &values)
 }
 
@@ -38,15 +45,19 @@ fn assert_agree(tiles: &[&str], shapes: &[[usize; 2]]) {
                 options: RunOptions::new().seed(3).origin(5, 7),
                 ..Setup::dealt(&recipe(&format!("tile: {tile}, {fields}")), &mut sweep)
             };
-            shapes.iter().for_each(|&shape| _ = assert_backends_agree(&setup, &spiky(dtype, shape), dtype));
+            shapes
+                .iter()
+                .for_each(|&shape| _ = assert_backends_agree(&setup, &spiky(dtype, shape), dtype));
         }
     }
 }
 
 #[test]
 fn rows_around_what_a_block_holds() {
-    let widths =
-        [7, 24, 33, 250, 2048, 2056, 4097, 8192, 16_384, 16_385, 32_760, 32_768, 32_769, 32_776, 70_001];
+    let widths = [
+        7, 24, 33, 250, 2048, 2056, 4097, 8192, 16_384, 16_385, 32_760, 32_768, 32_769, 32_776,
+        70_001,
+    ];
     assert_agree(&["[1, *]"; 3], &widths.map(|columns| [3, columns]));
 }
 
@@ -89,7 +100,8 @@ fn whole_columns_and_whole_tensors() {
     );
 }
 
-/// A grid is at most 65535 blocks high, and a reduction over the tensor has each of 2048 blocks take several turns.
+/// A grid is at most 65535 blocks high, and a reduction over the tensor has each of 2048 blocks
+/// take several turns.
 #[test]
 fn more_blocks_than_a_grid_has() {
     let mut sweep = Sweep::new(1);

@@ -10,7 +10,9 @@ fn a_call_on_one_thread_allocates_nothing() {
     // Large enough that it would be shared out, if it were allowed more threads.
     const SHAPE: [usize; 2] = [300, 1027];
     let _turn = take_turn();
-    let values: Vec<f32> = (0..SHAPE[0] * SHAPE[1]).map(|index| (index % 101) as f32 - 50.0).collect();
+    let values: Vec<f32> = (0..SHAPE[0] * SHAPE[1])
+        .map(|index| (index % 101) as f32 - 50.0)
+        .collect();
     let mut restored = values.clone();
     let options = RunOptions::new().threads(1);
     let recipes = [
@@ -23,18 +25,33 @@ fn a_call_on_one_thread_allocates_nothing() {
     ];
     for recipe in recipes.map(|spec| spec.parse::<Recipe>().unwrap()) {
         for backend in compiled_backends() {
-            let [quantizer, dequantizer, fused] =
-                [Operation::Quantize, Operation::Dequantize, Operation::FakeQuantize].map(|operation| {
-                    Kernel::builder(&recipe, operation, Dtype::F32).backend(backend).compile().unwrap()
-                });
+            let [quantizer, dequantizer, fused] = [
+                Operation::Quantize,
+                Operation::Dequantize,
+                Operation::FakeQuantize,
+            ]
+            .map(|operation| {
+                Kernel::builder(&recipe, operation, Dtype::F32)
+                    .backend(backend)
+                    .compile()
+                    .unwrap()
+            });
             let mut parts = Parts::allocate(&quantizer.layout(&SHAPE).unwrap()).unwrap();
             let input = || Tensor::new(&values, &SHAPE).unwrap();
             let into_buffers = measure(|| {
-                quantizer.quantize_into(input(), parts.as_mut_slices(), &options).unwrap();
+                quantizer
+                    .quantize_into(input(), parts.as_mut_slices(), &options)
+                    .unwrap();
                 let output = TensorMut::new(&mut restored, &SHAPE).unwrap();
-                dequantizer.dequantize_into(parts.as_slices(), output, &options).unwrap();
+                dequantizer
+                    .dequantize_into(parts.as_slices(), output, &options)
+                    .unwrap();
                 fused
-                    .fake_quantize_into(input(), TensorMut::new(&mut restored, &SHAPE).unwrap(), &options)
+                    .fake_quantize_into(
+                        input(),
+                        TensorMut::new(&mut restored, &SHAPE).unwrap(),
+                        &options,
+                    )
                     .unwrap();
             });
             assert_eq!(into_buffers.count_total, 0, "{recipe} on {backend}");

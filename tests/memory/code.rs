@@ -1,6 +1,8 @@
 //! When machine code is made and freed, as the process's executable mappings show it.
 
-use narrowcast::{Backend, Dtype, Kernel, KernelBuilder, Operation, Recipe, RunOptions, Tensor, clear_cache};
+use narrowcast::{
+    Backend, Dtype, Kernel, KernelBuilder, Operation, Recipe, RunOptions, Tensor, clear_cache,
+};
 
 use crate::{compiled_backends, take_turn};
 
@@ -11,22 +13,41 @@ fn executable_bytes() -> usize {
         let (range, permissions) = line.split_once(' ').unwrap();
         let (start, end) = range.split_once('-').unwrap();
         let address = |hex| usize::from_str_radix(hex, 16).unwrap();
-        if permissions[..4].contains('x') { address(end) - address(start) } else { 0 }
+        if permissions[..4].contains('x') {
+            address(end) - address(start)
+        } else {
+            0
+        }
     };
-    std::fs::read_to_string("/proc/self/maps").unwrap().lines().map(size).sum()
+    std::fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .map(size)
+        .sum()
 }
 
 fn builder(text: &str, backend: Backend) -> KernelBuilder {
-    Kernel::builder(&Recipe::parse(text).unwrap(), Operation::Quantize, Dtype::F32).backend(backend)
+    Kernel::builder(
+        &Recipe::parse(text).unwrap(),
+        Operation::Quantize,
+        Dtype::F32,
+    )
+    .backend(backend)
 }
 
 /// Kernels that differ only in a constant, so that all have the same size.
 fn adding(number: usize, backend: Backend) -> KernelBuilder {
-    builder(&format!("recipe r {{ format: int8, element: x + {number}.25 }}"), backend)
+    builder(
+        &format!("recipe r {{ format: int8, element: x + {number}.25 }}"),
+        backend,
+    )
 }
 
 fn code_of_zero(kernel: &Kernel) -> u8 {
-    kernel.quantize(Tensor::new(&[0_f32], &[1]).unwrap(), &RunOptions::new()).unwrap().codes()[0]
+    kernel
+        .quantize(Tensor::new(&[0_f32], &[1]).unwrap(), &RunOptions::new())
+        .unwrap()
+        .codes()[0]
 }
 
 #[test]
@@ -51,7 +72,10 @@ fn code_is_freed_with_the_last_clone_of_its_kernel() {
 fn the_emulator_makes_code_at_the_first_call_and_frees_it_with_the_kernel() {
     let _turn = take_turn();
     let before = executable_bytes();
-    let kernel = adding(7, Backend::Emulated(narrowcast::Chip::Sm90)).cached(false).compile().unwrap();
+    let kernel = adding(7, Backend::Emulated(narrowcast::Chip::Sm90))
+        .cached(false)
+        .compile()
+        .unwrap();
     assert_eq!(executable_bytes(), before);
     assert_eq!(code_of_zero(&kernel), 7);
     assert!(executable_bytes() > before);
@@ -65,7 +89,10 @@ fn equal_recipes_share_one_kernel() {
     let compile = |text, backend| builder(text, backend).compile().unwrap();
     let first = compile("recipe r { format: e4m3 }", Backend::Auto);
     let with_one = executable_bytes();
-    let _same = compile("recipe r {\n    format: E4M3, // spelled otherwise\n}", first.backend());
+    let _same = compile(
+        "recipe r {\n    format: E4M3, // spelled otherwise\n}",
+        first.backend(),
+    );
     assert_eq!(executable_bytes(), with_one);
     let _other = compile("recipe r { format: e5m2 }", Backend::Auto);
     assert!(executable_bytes() > with_one);

@@ -10,10 +10,18 @@ fn resident_bytes() -> usize {
 }
 
 fn compile_run_and_drop(number: usize, backend: Backend) {
-    let recipe =
-        Recipe::parse(&format!("recipe r{number} {{ format: f16, element: x + {number} }}")).unwrap();
-    let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(backend).cached(false);
-    builder.compile().unwrap().quantize(Tensor::new(&[0_f32], &[1]).unwrap(), &RunOptions::new()).unwrap();
+    let recipe = Recipe::parse(&format!(
+        "recipe r{number} {{ format: f16, element: x + {number} }}"
+    ))
+    .unwrap();
+    let builder = Kernel::builder(&recipe, Operation::Quantize, Dtype::F32)
+        .backend(backend)
+        .cached(false);
+    builder
+        .compile()
+        .unwrap()
+        .quantize(Tensor::new(&[0_f32], &[1]).unwrap(), &RunOptions::new())
+        .unwrap();
 }
 
 #[test]
@@ -30,6 +38,9 @@ fn thousands_of_kernels_take_no_more_memory_than_the_first_few() {
         let before = resident_bytes();
         (WARM_UP..WARM_UP + cycles).for_each(|number| compile_run_and_drop(number, backend));
         let growth = resident_bytes().saturating_sub(before);
-        assert!(growth < 1 << 20, "{cycles} kernels on {backend} left {growth} bytes");
+        assert!(
+            growth < 1 << 20,
+            "{cycles} kernels on {backend} left {growth} bytes"
+        );
     }
 }

@@ -20,8 +20,10 @@ fn take_turn() -> MutexGuard<'static, ()> {
     turn
 }
 
-/// A GPU's back end stages each call's buffers, and its code is not the process's. Even looking for a
-/// driver may make every stack executable, which would count as code.
+/// A GPU's back end stages each call's buffers, and its code is not the process's. Even looking for
+/// a driver may make every stack executable, which would count as code.
 fn compiled_backends() -> impl Iterator<Item = Backend> {
-    [Backend::Cranelift].into_iter().chain(cfg!(feature = "mlir").then_some(Backend::Llvm))
+    [Backend::Cranelift]
+        .into_iter()
+        .chain(cfg!(feature = "mlir").then_some(Backend::Llvm))
 }

@@ -5,7 +5,9 @@ use narrowcast::{Dtype, Format, Part, Preset, Recipe, RecipeError, Rounding};
 use crate::presets::support::read;
 
 fn page(name: &str) -> String {
-    String::from_utf8(read(&format!("docs/{name}.md"))).unwrap().replace("\r\n", "\n")
+    String::from_utf8(read(&format!("docs/{name}.md")))
+        .unwrap()
+        .replace("\r\n", "\n")
 }
 
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
@@ -17,18 +19,33 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 
 /// The cells of the first table under `heading`, without its head and without backticks.
 fn table(page: &str, heading: &str) -> Vec<Vec<String>> {
-    let lines = page.lines().skip_while(|line| *line != heading).skip_while(|line| !line.starts_with('|'));
-    let cells =
-        |line: &str| line.trim_matches('|').split('|').map(|cell| cell.trim().replace('`', "")).collect();
-    lines.take_while(|line| line.starts_with('|')).skip(2).map(cells).collect()
+    let lines = page
+        .lines()
+        .skip_while(|line| *line != heading)
+        .skip_while(|line| !line.starts_with('|'));
+    let cells = |line: &str| {
+        line.trim_matches('|')
+            .split('|')
+            .map(|cell| cell.trim().replace('`', ""))
+            .collect()
+    };
+    lines
+        .take_while(|line| line.starts_with('|'))
+        .skip(2)
+        .map(cells)
+        .collect()
 }
 
 #[test]
 fn every_recipe_parses_without_warnings() {
     for page in ["language", "formats"].map(page) {
-        let recipes: Vec<Recipe> = blocks(&page, "recipe").map(|text| Recipe::parse(text).unwrap()).collect();
+        let recipes: Vec<Recipe> = blocks(&page, "recipe")
+            .map(|text| Recipe::parse(text).unwrap())
+            .collect();
         assert!(!recipes.is_empty());
-        recipes.iter().for_each(|recipe| assert_eq!(recipe.warnings(), []));
+        recipes
+            .iter()
+            .for_each(|recipe| assert_eq!(recipe.warnings(), []));
     }
 }
 
@@ -36,13 +53,20 @@ fn every_recipe_parses_without_warnings() {
 fn the_warning_is_quoted_as_it_is_printed() {
     let page = page("language");
     let quoted = blocks(&page, "text").next().unwrap();
-    let recipe = Recipe::parse(quoted.lines().find_map(|line| line.strip_prefix("1 | ")).unwrap()).unwrap();
+    let recipe = Recipe::parse(
+        quoted
+            .lines()
+            .find_map(|line| line.strip_prefix("1 | "))
+            .unwrap(),
+    )
+    .unwrap();
     assert_eq!(quoted, format!("warning: {}\n", recipe.warnings()[0]));
 }
 
 /// The names that the parser offers in place of the unknown one in `fields`.
 fn choices(fields: &str) -> Vec<String> {
-    let Err(RecipeError::Invalid(mistake)) = Recipe::parse(&format!("recipe r {{ {fields} }}")) else {
+    let Err(RecipeError::Invalid(mistake)) = Recipe::parse(&format!("recipe r {{ {fields} }}"))
+    else {
         panic!("`{fields}` has no mistake");
     };
     let mut names: Vec<String> = mistake
@@ -60,14 +84,21 @@ fn choices(fields: &str) -> Vec<String> {
 #[test]
 fn the_reference_has_every_field_and_function() {
     let page = page("language");
-    let mut fields: Vec<String> = table(&page, "## Fields").into_iter().map(|row| row[0].clone()).collect();
+    let mut fields: Vec<String> = table(&page, "## Fields")
+        .into_iter()
+        .map(|row| row[0].clone())
+        .collect();
     fields.sort();
     assert_eq!(fields, choices("qqqqqq: 1"));
 
-    let calls: String =
-        table(&page, "### Functions").into_iter().map(|row| format!("{}, ", row[0])).collect();
-    let mut functions: Vec<&str> =
-        calls.split("), ").filter_map(|call| Some(call.split_once('(')?.0)).collect();
+    let calls: String = table(&page, "### Functions")
+        .into_iter()
+        .map(|row| format!("{}, ", row[0]))
+        .collect();
+    let mut functions: Vec<&str> = calls
+        .split("), ")
+        .filter_map(|call| Some(call.split_once('(')?.0))
+        .collect();
     functions.sort_unstable();
     functions.dedup();
     assert_eq!(functions, choices("element: qqqqqq(x)"));
@@ -79,10 +110,20 @@ fn the_tables_of_formats_are_true() {
     let row = |(name, format): (&str, Format)| {
         let details = match &format {
             Format::Float(float) => {
-                let max =
-                    if float.max() < 1e6 { float.max().to_string() } else { format!("{:e}", float.max()) };
-                let least = f64::from(float.decode(float.has_zero().into())).log2().round();
-                let fields = format!("{} {} {}", float.exponent_bits(), float.mantissa_bits(), float.bias());
+                let max = if float.max() < 1e6 {
+                    float.max().to_string()
+                } else {
+                    format!("{:e}", float.max())
+                };
+                let least = f64::from(float.decode(float.has_zero().into()))
+                    .log2()
+                    .round();
+                let fields = format!(
+                    "{} {} {}",
+                    float.exponent_bits(),
+                    float.mantissa_bits(),
+                    float.bias()
+                );
                 format!("{fields} {} {max} 2^{least}", float.specials())
             }
             _ => format!("{} {}", format.min(), format.max()),
@@ -95,7 +136,9 @@ fn the_tables_of_formats_are_true() {
         Vec::from_iter(Format::named().map(row))
     );
 
-    let modes = table(&page, "## Rounding").into_iter().map(|row| row[0].parse().unwrap());
+    let modes = table(&page, "## Rounding")
+        .into_iter()
+        .map(|row| row[0].parse().unwrap());
     assert_eq!(modes.collect::<Vec<Rounding>>(), Rounding::ALL);
 }
 
@@ -120,12 +163,23 @@ fn the_tables_of_presets_are_true() {
         let format = recipe.format().to_string();
         let tile = recipe.tile().to_string();
         let format = format.split('(').next().unwrap();
-        assert_eq!(row[..], [preset.name(), format, &tile, &also_stores(&recipe), preset.summary()]);
+        assert_eq!(
+            row[..],
+            [
+                preset.name(),
+                format,
+                &tile,
+                &also_stores(&recipe),
+                preset.summary()
+            ]
+        );
     }
 
     let mut short_names = table(&page, "# Presets");
-    let mut expected: Vec<_> =
-        Preset::all().iter().filter_map(|preset| Some([preset.short_name()?, preset.name()])).collect();
+    let mut expected: Vec<_> = Preset::all()
+        .iter()
+        .filter_map(|preset| Some([preset.short_name()?, preset.name()]))
+        .collect();
     short_names.sort();
     expected.sort_unstable();
     assert_eq!(short_names, expected);

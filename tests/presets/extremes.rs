@@ -12,26 +12,49 @@ fn row(input: Dtype, columns: usize) -> impl Strategy<Value = Vec<u32>> {
     let format = input.format();
     let max = format.max_code();
     let binade = 1_u32 << format.mantissa_bits();
-    let largest =
-        prop_oneof![Just(0), 0..8_u32, 0..binade, 0..16 * binade, 0..=max, max - 2 * binade..=max, Just(max)];
+    let largest = prop_oneof![
+        Just(0),
+        0..8_u32,
+        0..binade,
+        0..16 * binade,
+        0..=max,
+        max - 2 * binade..=max,
+        Just(max)
+    ];
     largest.prop_flat_map(move |largest| {
-        let magnitude = prop_oneof![Just(0), Just(largest), largest.saturating_sub(4 * binade)..=largest];
+        let magnitude = prop_oneof![
+            Just(0),
+            Just(largest),
+            largest.saturating_sub(4 * binade)..=largest
+        ];
         vec(
-            (0..2_u32, magnitude).prop_map(move |(sign, magnitude)| sign << (format.bits() - 1) | magnitude),
+            (0..2_u32, magnitude)
+                .prop_map(move |(sign, magnitude)| sign << (format.bits() - 1) | magnitude),
             columns,
         )
     })
 }
 
 fn tensor(input: Dtype) -> impl Strategy<Value = Vec<Vec<u32>>> {
-    prop_oneof![1..4_usize, 33..40_usize].prop_flat_map(move |columns| vec(row(input, columns), 1..4))
+    prop_oneof![1..4_usize, 33..40_usize]
+        .prop_flat_map(move |columns| vec(row(input, columns), 1..4))
 }
 
 /// The values that come back in a type.
 fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
     match output {
-        Dtype::F16 => quantized.dequantize::<f16>().unwrap().into_iter().map(f32::from).collect(),
-        Dtype::Bf16 => quantized.dequantize::<bf16>().unwrap().into_iter().map(f32::from).collect(),
+        Dtype::F16 => quantized
+            .dequantize::<f16>()
+            .unwrap()
+            .into_iter()
+            .map(f32::from)
+            .collect(),
+        Dtype::Bf16 => quantized
+            .dequantize::<bf16>()
+            .unwrap()
+            .into_iter()
+            .map(f32::from)
+            .collect(),
         _ => quantized.dequantize().unwrap(),
     }
 }
@@ -39,10 +62,15 @@ fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
 #[test]
 fn finite_input_stays_finite_and_zeros_stay_zeros() {
     let mut sweep = Sweep::new(3);
-    let config =
-        Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    for (preset, &input) in
-        Preset::all().iter().flat_map(|preset| Dtype::ALL.iter().map(move |input| (preset, input)))
+    let config = Config {
+        cases: 100,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    for (preset, &input) in Preset::all()
+        .iter()
+        .flat_map(|preset| Dtype::ALL.iter().map(move |input| (preset, input)))
     {
         let recipe = Recipe::preset(preset.name()).unwrap();
         let format = input.format();
@@ -50,14 +78,23 @@ fn finite_input_stays_finite_and_zeros_stay_zeros() {
         let outcome = TestRunner::new(config.clone()).run(&tensor(input), |rows| {
             let shape = [rows.len(), rows[0].len()];
             let codes = rows.concat();
-            let bytes: Vec<u8> =
-                codes.iter().flat_map(|code| code.to_le_bytes().into_iter().take(input.size())).collect();
+            let bytes: Vec<u8> = codes
+                .iter()
+                .flat_map(|code| code.to_le_bytes().into_iter().take(input.size()))
+                .collect();
             for &backend in &backends {
-                let quantized =
-                    quantize(&recipe, backend, Tensor::from_bytes(&bytes, input, &shape).unwrap());
+                let quantized = quantize(
+                    &recipe,
+                    backend,
+                    Tensor::from_bytes(&bytes, input, &shape).unwrap(),
+                );
                 for (&code, back) in codes.iter().zip(restored(&quantized, input)) {
                     let x = format.decode(code);
-                    let is_sensible = if x == 0.0 { back == 0.0 } else { back.is_finite() };
+                    let is_sensible = if x == 0.0 {
+                        back == 0.0
+                    } else {
+                        back.is_finite()
+                    };
                     prop_assert!(is_sensible, "{x:e} comes back as {back:e} on {backend}");
                 }
             }
@@ -79,7 +116,10 @@ fn a_scale_that_overflows_in_the_library_stays_finite() {
         "transformer-engine/nvfp4",
         "xla/split-bf16",
     ];
-    for (name, backend) in presets.iter().flat_map(|name| backends().map(move |backend| (name, backend))) {
+    for (name, backend) in presets
+        .iter()
+        .flat_map(|name| backends().map(move |backend| (name, backend)))
+    {
         let quantized = quantize_row(&Recipe::preset(name).unwrap(), backend, &[3e38, -3e38]);
         let back = quantized.dequantize::<f32>().unwrap();
         assert!(
@@ -93,14 +133,21 @@ fn a_scale_that_overflows_in_the_library_stays_finite() {
 #[test]
 fn a_tile_too_small_for_its_scale_saturates_as_in_the_library() {
     let least = f32::from_bits(1);
-    for name in
-        ["torchao/nvfp4", "torchao/float8-per-row", "torchao/float8-1x128", "transformers/fp8-128x128"]
-    {
+    for name in [
+        "torchao/nvfp4",
+        "torchao/float8-per-row",
+        "torchao/float8-1x128",
+        "transformers/fp8-128x128",
+    ] {
         let recipe = Recipe::preset(name).unwrap();
         for backend in backends() {
             let quantized = quantize_row(&recipe, backend, &[100.0 * least, -least, 0.0]);
             let max = recipe.format().max();
-            assert_eq!(values(recipe.format(), quantized.codes()), [max, -max, 0.0], "{name}");
+            assert_eq!(
+                values(recipe.format(), quantized.codes()),
+                [max, -max, 0.0],
+                "{name}"
+            );
         }
     }
 }
@@ -108,8 +155,15 @@ fn a_tile_too_small_for_its_scale_saturates_as_in_the_library() {
 #[test]
 fn transformer_engine_takes_epsilon_and_pow2() {
     let scale = |settings: &str, backend| {
-        let recipe: Recipe = format!("transformer-engine/fp8-current{settings}").parse().unwrap();
-        values(&Format::F32, quantize_row(&recipe, backend, &[0.875]).part(Part::Scales).unwrap())[0]
+        let recipe: Recipe = format!("transformer-engine/fp8-current{settings}")
+            .parse()
+            .unwrap();
+        values(
+            &Format::F32,
+            quantize_row(&recipe, backend, &[0.875])
+                .part(Part::Scales)
+                .unwrap(),
+        )[0]
     };
     for backend in backends() {
         assert_eq!(scale("", backend), 1.0 / 512.0);

@@ -19,7 +19,11 @@ pub fn read(path: &str) -> Vec<u8> {
 /// With one code in each byte, as the golden files have them.
 pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
     let builder = Kernel::builder(recipe, Operation::Quantize, input.dtype());
-    let kernel = builder.packing(Packing::Unpacked).backend(backend).compile().unwrap();
+    let kernel = builder
+        .packing(Packing::Unpacked)
+        .backend(backend)
+        .compile()
+        .unwrap();
     kernel.quantize(input, &RunOptions::new().seed(0)).unwrap()
 }
 
@@ -30,19 +34,36 @@ pub fn quantize_row(recipe: &Recipe, backend: Backend, row: &[f32]) -> Quantized
 /// Seeded values between -3 and 3 that are roughly Gaussian.
 pub fn bell_curve(count: usize) -> Vec<f32> {
     let mut rng = Pcg64::seed_from_u64(1);
-    (0..count).map(|_| (0..3).map(|_| rng.random_range(-1.0_f32..1.0)).sum()).collect()
+    (0..count)
+        .map(|_| (0..3).map(|_| rng.random_range(-1.0_f32..1.0)).sum())
+        .collect()
 }
 
 pub fn format_of(recipe: &Recipe, input: Dtype, part: Part) -> &Format {
-    recipe.parts(input).find(|(stored, _)| *stored == part).unwrap().1
+    recipe
+        .parts(input)
+        .find(|(stored, _)| *stored == part)
+        .unwrap()
+        .1
 }
 
 /// The unpacked, little-endian codes in `bytes`.
 pub fn codes(format: &Format, bytes: &[u8]) -> Vec<u32> {
-    let code = |bytes: &[u8]| bytes.iter().rev().fold(0, |code, &byte| code << 8 | u32::from(byte));
-    bytes.chunks(format.bits().div_ceil(8) as usize).map(code).collect()
+    let code = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rev()
+            .fold(0, |code, &byte| code << 8 | u32::from(byte))
+    };
+    bytes
+        .chunks(format.bits().div_ceil(8) as usize)
+        .map(code)
+        .collect()
 }
 
 pub fn values(format: &Format, bytes: &[u8]) -> Vec<f32> {
-    codes(format, bytes).into_iter().map(|code| format.decode(code)).collect()
+    codes(format, bytes)
+        .into_iter()
+        .map(|code| format.decode(code))
+        .collect()
 }

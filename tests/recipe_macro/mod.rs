@@ -14,24 +14,32 @@ fn parsed(text: &str) -> Recipe {
 /// to build it again.
 fn built_library() -> PathBuf {
     let folder = env::current_exe().unwrap().with_file_name("");
-    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     let libraries = files.filter(|path| {
         let name = path.file_name().unwrap().to_string_lossy();
         name.starts_with("libnarrowcast-") && name.ends_with(".rlib")
     });
-    libraries.max_by_key(|path| path.metadata().unwrap().modified().unwrap()).unwrap()
+    libraries
+        .max_by_key(|path| path.metadata().unwrap().modified().unwrap())
+        .unwrap()
 }
 
 #[test]
 fn mistakes_are_compile_errors_on_their_tokens() {
     let library = built_library();
     let folder = tempfile::tempdir().unwrap();
-    let quoted_library = regex_lite::Regex::new(r"note: tuple variant defined here(\n.+)*").unwrap();
+    let quoted_library =
+        regex_lite::Regex::new(r"note: tuple variant defined here(\n.+)*").unwrap();
     for name in ["bindings", "recipes", "warning"] {
         let output = Command::new("rustc")
             .args(["--edition=2024", "--emit=metadata", "--color=never"])
             .arg(format!("--extern=narrowcast={}", library.display()))
-            .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
+            .arg(format!(
+                "-Ldependency={}",
+                library.parent().unwrap().display()
+            ))
             .arg(format!("--out-dir={}", folder.path().display()))
             .arg(format!("tests/recipe_macro/errors/{name}.rs"))
             .output()
@@ -53,8 +61,7 @@ fn tokens_mean_what_the_same_text_does() {
             scale: e8m0 = pow2_ceil(amax / format.max),
         }
     };
-    let fields =
-        "tile: [1, 32], format: e4m3, rounding: nearest_even, scale: e8m0 = pow2_ceil(amax / format.max)";
+    let fields = "tile: [1, 32], format: e4m3, rounding: nearest_even, scale: e8m0 = pow2_ceil(amax / format.max)";
     assert_eq!(mxfp8, parsed(&format!("recipe my_mxfp8 {{ {fields} }}")));
 
     let int8 = recipe! {
@@ -71,8 +78,7 @@ fn tokens_mean_what_the_same_text_does() {
         let m = 127 / max(amax, epsilon), scale: f32 = 1 / m, element: x * m }";
     assert_eq!(int8, parsed(text));
 
-    let cast =
-        recipe! { recipe my_cast { format: float(exponent = 3, mantissa = 2, bias = 3, specials = none) } };
+    let cast = recipe! { recipe my_cast { format: float(exponent = 3, mantissa = 2, bias = 3, specials = none) } };
     assert_eq!(cast, parsed("recipe my_cast { format: e3m2 }"));
 }
 
@@ -121,9 +127,14 @@ fn bound(epsilon: f32, flag: bool) -> Recipe {
 
 #[test]
 fn each_evaluation_binds_its_own_values() {
-    for (epsilon, flag) in
-        [(0.5, true), (0.5, true), (0.5, false), (0.0, false), (-0.0, false), (f32::NAN, true)]
-    {
+    for (epsilon, flag) in [
+        (0.5, true),
+        (0.5, true),
+        (0.5, false),
+        (0.0, false),
+        (-0.0, false),
+        (f32::NAN, true),
+    ] {
         let text = format!(
             "recipe r {{ format: e4m3, param epsilon = {epsilon:?}, param kept = 2, param type = {flag} }}"
         );
@@ -182,5 +193,8 @@ fn the_callers_names_are_neither_needed_nor_captured() {
         recipe r { format: e4m3, param a = 0, element: x / amax },
         a = narrowcast::ONE + SITE + recipe_warning()
     };
-    assert_eq!(recipe, parsed("recipe r { format: e4m3, param a = 7, element: x / amax }"));
+    assert_eq!(
+        recipe,
+        parsed("recipe r { format: e4m3, param a = 7, element: x / amax }")
+    );
 }

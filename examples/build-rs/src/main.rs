@@ -10,7 +10,10 @@ mod mxfp8 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let values = env::args().skip(1).map(|number| number.parse()).collect::<Result<Vec<bf16>, _>>()?;
+    let values = env::args()
+        .skip(1)
+        .map(|number| number.parse())
+        .collect::<Result<Vec<bf16>, _>>()?;
     let shape = [values.len()];
 
     let parts = mxfp8::quantize(&values, &shape)?;

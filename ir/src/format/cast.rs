@@ -27,7 +27,13 @@ named_enum! {
 
 impl Rounding {
     /// Whether a magnitude that lies `fraction` of a step above a code goes on to the next code.
-    pub(crate) const fn steps_away(self, fraction: f64, odd: bool, negative: bool, random: u32) -> bool {
+    pub(crate) const fn steps_away(
+        self,
+        fraction: f64,
+        odd: bool,
+        negative: bool,
+        random: u32,
+    ) -> bool {
         match self {
             Self::NearestEven => fraction > 0.5 || (fraction == 0.5 && odd),
             Self::NearestAway => fraction >= 0.5,
@@ -39,12 +45,16 @@ impl Rounding {
 
     /// Whether values of this sign never grow in magnitude.
     pub(crate) const fn truncates(self, negative: bool) -> bool {
-        matches!((self, negative), (Self::TowardZero, _) | (Self::Up, true) | (Self::Down, false))
+        matches!(
+            (self, negative),
+            (Self::TowardZero, _) | (Self::Up, true) | (Self::Down, false)
+        )
     }
 }
 
 named_enum! {
-    /// What becomes of a value beyond a float format's range. Integers and codebooks always saturate.
+    /// What becomes of a value beyond a float format's range. Integers and codebooks always
+    /// saturate.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Overflow as "overflow mode" {
@@ -77,7 +87,11 @@ impl Cast {
 
     /// A cast that keeps the sign of zero.
     pub const fn new(rounding: Rounding, overflow: Overflow) -> Self {
-        Self { rounding, overflow, negative_zero: true }
+        Self {
+            rounding,
+            overflow,
+            negative_zero: true,
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use super::{FormatError, Rounding};
 
 /// A table of increasing values; a code is an index into it.
 ///
-/// A value's code is the number of f32 midpoints that lie strictly below it, so a tie takes the lower
-/// code and NaN takes code 0. A code past the end of the table decodes to NaN.
+/// A value's code is the number of f32 midpoints that lie strictly below it, so a tie takes the
+/// lower code and NaN takes code 0. A code past the end of the table decodes to NaN.
 #[derive(Clone, Debug)]
 pub struct Codebook(Arc<[f32]>);
 
@@ -18,9 +18,13 @@ impl Codebook {
         if !(3..=256).contains(&values.len()) {
             Err(FormatError("a codebook has 3 to 256 values"))
         } else if !values.iter().all(|value| value.abs() <= f32::MAX / 2.0) {
-            Err(FormatError("a codebook's values must be finite, and at most half of f32.max"))
+            Err(FormatError(
+                "a codebook's values must be finite, and at most half of f32.max",
+            ))
         } else if !values.is_sorted_by(|a, b| a < b) {
-            Err(FormatError("a codebook's values must be strictly increasing"))
+            Err(FormatError(
+                "a codebook's values must be strictly increasing",
+            ))
         } else {
             Ok(Self(values.into()))
         }
@@ -40,12 +44,18 @@ impl Codebook {
     }
 
     pub(super) fn decode(&self, code: u32) -> f32 {
-        self.0.get((code % (1 << self.bits())) as usize).copied().unwrap_or(f32::NAN)
+        self.0
+            .get((code % (1 << self.bits())) as usize)
+            .copied()
+            .unwrap_or(f32::NAN)
     }
 
     pub(super) fn encode(&self, value: f64, rounding: Rounding, random: u32) -> u32 {
         if rounding != Rounding::Stochastic {
-            return self.midpoints().filter(|&midpoint| f64::from(midpoint) < value).count() as u32;
+            return self
+                .midpoints()
+                .filter(|&midpoint| f64::from(midpoint) < value)
+                .count() as u32;
         }
         let value = value as f32;
         let inner = &self.0[1..self.0.len() - 1];

@@ -60,7 +60,11 @@ impl FloatFormat {
     /// OCP FP4.
     pub const E2M1: Self = Self::row(2, 1, 1, Specials::None);
     /// OCP's power-of-two scale: no sign and no zero.
-    pub const E8M0: Self = Self { signed: false, has_zero: false, ..Self::row(8, 0, 127, Specials::Nan) };
+    pub const E8M0: Self = Self {
+        signed: false,
+        has_zero: false,
+        ..Self::row(8, 0, 127, Specials::Nan)
+    };
     /// bfloat16.
     pub const BF16: Self = Self::row(8, 7, 127, Specials::Ieee);
     /// IEEE half precision.
@@ -69,7 +73,14 @@ impl FloatFormat {
     pub const F32: Self = Self::row(8, 23, 127, Specials::Ieee);
 
     const fn row(exponent_bits: u32, mantissa_bits: u32, bias: i32, specials: Specials) -> Self {
-        Self { exponent_bits, mantissa_bits, bias, specials, signed: true, has_zero: true }
+        Self {
+            exponent_bits,
+            mantissa_bits,
+            bias,
+            specials,
+            signed: true,
+            has_zero: true,
+        }
     }
 
     /// A signed format with zero and subnormals.
@@ -84,12 +95,21 @@ impl FloatFormat {
 
     /// A copy of the format without a sign bit. Its casts drop the sign first.
     pub const fn unsigned(self) -> Result<Self, FormatError> {
-        Self { signed: false, ..self }.checked()
+        Self {
+            signed: false,
+            ..self
+        }
+        .checked()
     }
 
-    /// A copy of the format with code 0 as one more power of two, as in E8M0. Anything smaller becomes code 0.
+    /// A copy of the format with code 0 as one more power of two, as in E8M0. Anything smaller
+    /// becomes code 0.
     pub const fn without_zero(self) -> Result<Self, FormatError> {
-        Self { has_zero: false, ..self }.checked()
+        Self {
+            has_zero: false,
+            ..self
+        }
+        .checked()
     }
 
     /// The format with these fields, which need only be valid together.
@@ -99,11 +119,20 @@ impl FloatFormat {
         signed: bool,
         has_zero: bool,
     ) -> Result<Self, FormatError> {
-        Self { exponent_bits, mantissa_bits, bias, specials, signed, has_zero }.checked()
+        Self {
+            exponent_bits,
+            mantissa_bits,
+            bias,
+            specials,
+            signed,
+            has_zero,
+        }
+        .checked()
     }
 
     const fn checked(self) -> Result<Self, FormatError> {
-        let problem = if self.exponent_bits < 1 || self.exponent_bits > 8 || self.mantissa_bits > 23 {
+        let problem = if self.exponent_bits < 1 || self.exponent_bits > 8 || self.mantissa_bits > 23
+        {
             "a float has 1 to 8 exponent bits and at most 23 mantissa bits"
         } else if self.bits() < 2 {
             "a format has at least 2 bits"
@@ -165,7 +194,11 @@ impl FloatFormat {
     }
 
     pub(crate) const fn sign_mask(self) -> u32 {
-        if self.signed { self.magnitude_mask() + 1 } else { 0 }
+        if self.signed {
+            self.magnitude_mask() + 1
+        } else {
+            0
+        }
     }
 
     /// The code of the largest finite value.
@@ -186,14 +219,19 @@ impl FloatFormat {
         }
     }
 
-    /// Whether every overflow gives the largest value, because the cast says so or there is nothing else to give.
+    /// Whether every overflow gives the largest value, because the cast says so or there is nothing
+    /// else to give.
     pub(crate) const fn saturates_under(self, cast: Cast) -> bool {
         matches!(cast.overflow, Overflow::Saturate) || self.nan_code().is_none()
     }
 
     /// The code of positive infinity, if there is one.
     pub const fn infinity_code(self) -> Option<u32> {
-        if matches!(self.specials, Specials::Ieee) { Some(self.max_code() + 1) } else { None }
+        if matches!(self.specials, Specials::Ieee) {
+            Some(self.max_code() + 1)
+        } else {
+            None
+        }
     }
 
     /// The exponent of the smallest normal value.
@@ -233,7 +271,8 @@ impl FloatFormat {
             return f32::NAN;
         } else {
             let field = magnitude >> self.mantissa_bits;
-            let fraction = (magnitude - (field << self.mantissa_bits)) as f64 * self.epsilon() as f64;
+            let fraction =
+                (magnitude - (field << self.mantissa_bits)) as f64 * self.epsilon() as f64;
             if field == 0 && self.has_zero {
                 fraction * exp2(self.min_exponent())
             } else {
@@ -284,10 +323,17 @@ impl FloatFormat {
         if below_normal && !self.has_zero {
             return 0;
         }
-        let exponent = if below_normal { self.min_exponent() } else { floor_log2(magnitude) };
+        let exponent = if below_normal {
+            self.min_exponent()
+        } else {
+            floor_log2(magnitude)
+        };
         let steps = magnitude / exp2(exponent - self.mantissa_bits as i32);
         let codes_per_binade = 1_i64 << self.mantissa_bits;
         let below = ((exponent + self.bias - 1) as i64 * codes_per_binade + steps as i64) as u64;
-        below + cast.rounding.steps_away(steps.fract(), below % 2 == 1, negative, random) as u64
+        below
+            + cast
+                .rounding
+                .steps_away(steps.fract(), below % 2 == 1, negative, random) as u64
     }
 }

@@ -17,11 +17,19 @@ impl IntFormat {
 
     /// `uintN`.
     pub const fn unsigned(bits: u32) -> Result<Self, FormatError> {
-        Self { bits, signed: false }.checked()
+        Self {
+            bits,
+            signed: false,
+        }
+        .checked()
     }
 
     const fn checked(self) -> Result<Self, FormatError> {
-        if matches!(self.bits, 2..=8) { Ok(self) } else { Err(FormatError("an integer has 2 to 8 bits")) }
+        if matches!(self.bits, 2..=8) {
+            Ok(self)
+        } else {
+            Err(FormatError("an integer has 2 to 8 bits"))
+        }
     }
 
     /// The width of a code.
@@ -31,7 +39,11 @@ impl IntFormat {
 
     /// The least value.
     pub const fn min(self) -> i32 {
-        if self.signed { -(1 << (self.bits - 1)) } else { 0 }
+        if self.signed {
+            -(1 << (self.bits - 1))
+        } else {
+            0
+        }
     }
 
     /// The greatest value.
@@ -41,7 +53,11 @@ impl IntFormat {
 
     pub(super) fn decode(self, code: u32) -> f32 {
         let unsigned = (code % (1 << self.bits)) as i32;
-        (if unsigned > self.max() { unsigned - (1 << self.bits) } else { unsigned }) as f32
+        (if unsigned > self.max() {
+            unsigned - (1 << self.bits)
+        } else {
+            unsigned
+        }) as f32
     }
 
     pub(super) fn encode(self, value: f64, rounding: Rounding, random: u32) -> u32 {
@@ -51,8 +67,8 @@ impl IntFormat {
         let value = value.clamp(self.min().into(), self.max().into());
         let whole = value.abs() as i32;
         let negative = value < 0.0;
-        let magnitude =
-            whole + i32::from(rounding.steps_away(value.abs().fract(), whole % 2 == 1, negative, random));
+        let magnitude = whole
+            + i32::from(rounding.steps_away(value.abs().fract(), whole % 2 == 1, negative, random));
         (if negative { -magnitude } else { magnitude }).rem_euclid(1 << self.bits) as u32
     }
 }

@@ -89,7 +89,8 @@ named_formats! {
     UINT8 "uint8" = int(8, false);
 }
 
-/// What PyTorch and ml_dtypes call the formats. Their `float8_e4m3` is another format, with infinities.
+/// What PyTorch and ml_dtypes call the formats. Their `float8_e4m3` is another format, with
+/// infinities.
 static ALIASES: &[(&str, Format)] = &[
     ("e4m3fn", Format::E4M3),
     ("float8_e4m3fn", Format::E4M3),
@@ -149,8 +150,8 @@ impl Format {
         }
     }
 
-    /// The code of a value, rounded once. Stochastic rounding gets one half as its random number, and a
-    /// codebook treats every other rounding mode as nearest.
+    /// The code of a value, rounded once. Stochastic rounding gets one half as its random number,
+    /// and a codebook treats every other rounding mode as nearest.
     pub fn encode(&self, value: f64, cast: Cast) -> u32 {
         self.encode_with_random(value, cast, 1 << 31)
     }
@@ -164,9 +165,14 @@ impl Format {
         }
     }
 
-    /// The cast for everything but elements: formats of up to 8 bits saturate, and wider ones overflow.
+    /// The cast for everything but elements: formats of up to 8 bits saturate, and wider ones
+    /// overflow.
     pub(crate) fn storage_cast(&self) -> Cast {
-        if self.bits() <= 8 { Cast::SATURATING } else { Cast::IEEE }
+        if self.bits() <= 8 {
+            Cast::SATURATING
+        } else {
+            Cast::IEEE
+        }
     }
 }
 
@@ -192,7 +198,10 @@ impl FromStr for Format {
     type Err = UnknownName;
 
     fn from_str(name: &str) -> Result<Self, UnknownName> {
-        let found = NAMED.iter().chain(ALIASES).find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let found = NAMED
+            .iter()
+            .chain(ALIASES)
+            .find(|(known, _)| known.eq_ignore_ascii_case(name));
         let unknown = || UnknownName::new("format", name, NAMED.iter().map(|(known, _)| *known));
         found.map(|(_, format)| format.clone()).ok_or_else(unknown)
     }
@@ -212,12 +221,23 @@ impl fmt::Display for Format {
                     f,
                     "float(exponent = {exponent}, mantissa = {mantissa}, bias = {bias}, specials = {specials}"
                 )?;
-                f.write_str(if float.is_signed() { "" } else { ", signed = false" })?;
-                f.write_str(if float.has_zero() { ")" } else { ", zero = false)" })
+                f.write_str(if float.is_signed() {
+                    ""
+                } else {
+                    ", signed = false"
+                })?;
+                f.write_str(if float.has_zero() {
+                    ")"
+                } else {
+                    ", zero = false)"
+                })
             }
             (None, Self::Codebook(codebook)) => {
-                let values: Vec<String> =
-                    codebook.values().iter().map(|value| format!("{value:?}")).collect();
+                let values: Vec<String> = codebook
+                    .values()
+                    .iter()
+                    .map(|value| format!("{value:?}"))
+                    .collect();
                 write!(f, "codebook({})", values.join(", "))
             }
             (None, Self::Int(_)) => unreachable!("every integer format has a name"),

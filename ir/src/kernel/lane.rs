@@ -1,7 +1,7 @@
 //! The lane program: what one lane of a vector, or one GPU thread, does for one element or tile.
 //!
-//! An operation names a format only for a target's own conversions. A back end maps each operation to
-//! instructions, for as many lanes as it likes.
+//! An operation names a format only for a target's own conversions. A back end maps each operation
+//! to instructions, for as many lanes as it likes.
 
 use std::fmt;
 
@@ -34,7 +34,11 @@ impl Type {
 
     /// The bytes that each lane takes up.
     pub fn bytes_per_lane(self) -> usize {
-        if self == Self::Pair { 2 } else { self.bits() as usize / 8 }
+        if self == Self::Pair {
+            2
+        } else {
+            self.bits() as usize / 8
+        }
     }
 
     /// The narrowest type for a code of that width.
@@ -113,11 +117,13 @@ named_enum! {
 }
 
 named_enum! {
-    /// How signed keys are reduced. The least integer is neutral, and a key may be taken in more than once.
+    /// How signed keys are reduced. The least integer is neutral, and a key may be taken in more
+    /// than once.
     pub enum Fold as "fold" {
         /// The greatest, in any order.
         Max = "max",
-        /// The first in row-major order of those that are greatest when their lowest bit is ignored.
+        /// The first in row-major order of those that are greatest when their lowest bit is
+        /// ignored.
         FirstMax = "first_max",
     }
 }
@@ -127,7 +133,8 @@ named_enum! {
     pub enum Coordinate as "coordinate" {
         SeedLow = "seed_low",
         SeedHigh = "seed_high",
-        /// The number of the kernel's output, which becomes a constant before a back end sees the program.
+        /// The number of the kernel's output, which becomes a constant before a back end sees the
+        /// program.
         Output = "output",
         ColumnOrigin = "column_origin",
         RowLow = "row_low",
@@ -157,8 +164,8 @@ pub enum Op {
     Join,
     /// To a `Pair`, from an `I32` that is the same throughout a row.
     Share,
-    /// `(column, start)`: `start` plus this many times the column of a `Pair`'s first lane. `start` must be the
-    /// same throughout a row.
+    /// `(column, start)`: `start` plus this many times the column of a `Pair`'s first lane. `start`
+    /// must be the same throughout a row.
     Ramp(u32),
     /// From a `Pair`: the low half for the even lane, and the high half for the odd one.
     Split,
@@ -174,13 +181,14 @@ pub enum Op {
         places: u128,
         bits: u32,
     },
-    /// Of each two f32 elements whose places in a run differ by just this bit, the first gets their sum, and the second
-    /// the first minus the second. A schedule keeps each run together.
+    /// Of each two f32 elements whose places in a run differ by just this bit, the first gets their
+    /// sum, and the second the first minus the second. A schedule keeps each run together.
     Butterfly(usize),
-    /// `(guard_mask, fast, slow)`: means `slow`, but lets a schedule compute only `fast` where that is safe.
+    /// `(guard_mask, fast, slow)`: means `slow`, but lets a schedule compute only `fast` where that
+    /// is safe.
     ///
-    /// The *guard mask* is nonzero in the lanes where `fast` may be wrong. Wherever it is zero, `fast` equals `slow`.
-    /// Unlike a condition, it need not be all ones where it is set.
+    /// The *guard mask* is nonzero in the lanes where `fast` may be wrong. Wherever it is zero,
+    /// `fast` equals `slow`. Unlike a condition, it need not be all ones where it is set.
     Guard,
 
     // The operations below come only for a target that asks for them.
@@ -188,8 +196,8 @@ pub enum Op {
     MulAdd,
     /// The low bits of an integer.
     Truncate(Type),
-    /// The target's conversion of an f32 to a code. The conversion's [`Excess`](super::Excess) says what becomes of
-    /// NaN and of too large a number.
+    /// The target's conversion of an f32 to a code. The conversion's [`Excess`](super::Excess) says
+    /// what becomes of NaN and of too large a number.
     ToFormat(FloatFormat),
     /// The target's conversion of a code to f32. A NaN may have any sign and payload.
     FromFormat(FloatFormat),
@@ -205,7 +213,9 @@ impl Dialect for Op {
             (Self::Load(_, _, ty), []) => *ty,
             (Self::Ramp(_), [I32, I32]) | (Self::Share, [I32]) => Pair,
             (Self::Coordinate(_) | Self::Pattern { .. }, []) | (Self::Butterfly(_), [I32]) => I32,
-            (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => *ty,
+            (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => {
+                *ty
+            }
             (Self::Int(IntOp::Mul), [I8, _]) => return None,
             (Self::Int(IntOp::SubSaturating | IntOp::Average), [I32 | Pair, _]) => return None,
             (Self::Int(_), [a, b]) if a == b => *a,
@@ -230,9 +240,9 @@ impl Dialect for Op {
     fn own_level(&self) -> Option<Level> {
         match self {
             Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
-            Self::Coordinate(Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin) => {
-                Some(Level::Tensor)
-            }
+            Self::Coordinate(
+                Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin,
+            ) => Some(Level::Tensor),
             Self::Coordinate(Coordinate::Output) => Some(Level::Constant),
             Self::Coordinate(_) | Self::Pattern { .. } => Some(Level::Element),
             _ => None,
@@ -252,7 +262,8 @@ impl Dialect for Op {
     }
 }
 
-/// One way to compute the elements' stores, without guards. A tier is right where all its guard masks are zero.
+/// One way to compute the elements' stores, without guards. A tier is right where all its guard
+/// masks are zero.
 #[derive(Clone, Debug)]
 pub struct Tier {
     pub guard_masks: Vec<Value>,
@@ -279,18 +290,27 @@ impl Program {
 
     /// How many neighbouring elements must be computed together.
     pub fn run(&self) -> usize {
-        let distance =
-            |value: Value| if let Op::Butterfly(distance) = self[value].op { 2 * distance } else { 1 };
+        let distance = |value: Value| {
+            if let Op::Butterfly(distance) = self[value].op {
+                2 * distance
+            } else {
+                1
+            }
+        };
         self.values().map(distance).max().unwrap_or(1)
     }
 
-    /// Adds a copy of the elements' work for each way to resolve the guards, fastest first: every fast path;
-    /// then only those that no single element can spoil; then none. The last tier has no guard masks.
+    /// Adds a copy of the elements' work for each way to resolve the guards, fastest first: every
+    /// fast path; then only those that no single element can spoil; then none. The last tier has no
+    /// guard masks.
     pub fn tiers(&mut self) -> Vec<Tier> {
         let mut tiers: Vec<Tier> = Vec::new();
         for risked in [Some(Level::Element), Some(Level::Tile), None] {
             let tier = self.tier(risked);
-            if tiers.last().is_none_or(|previous| previous.guard_masks != tier.guard_masks) {
+            if tiers
+                .last()
+                .is_none_or(|previous| previous.guard_masks != tier.guard_masks)
+            {
                 tiers.push(tier);
             }
         }
@@ -299,18 +319,29 @@ impl Program {
 
     /// Takes the fast side of each guard whose mask is of level `risked` or lower.
     fn tier(&mut self, risked: Option<Level>) -> Tier {
-        let mut stores: Vec<Store> =
-            self.stores.iter().filter(|store| store.level == Level::Element).copied().collect();
+        let mut stores: Vec<Store> = self
+            .stores
+            .iter()
+            .filter(|store| store.level == Level::Element)
+            .copied()
+            .collect();
         let is_taken = |program: &Self, args: &[Value]| Some(program[args[0]].level) <= risked;
-        let needed = self.reachable(stores.iter().map(|store| store.value), |_, inst| match inst.op {
-            Op::Guard if is_taken(self, &inst.args) => &inst.args[..2],
-            Op::Guard => &inst.args[2..],
-            _ => &inst.args[..],
-        });
+        let needed = self.reachable(
+            stores.iter().map(|store| store.value),
+            |_, inst| match inst.op {
+                Op::Guard if is_taken(self, &inst.args) => &inst.args[..2],
+                Op::Guard => &inst.args[2..],
+                _ => &inst.args[..],
+            },
+        );
         let mut renamed: Vec<Value> = self.values().collect();
         let mut guard_masks = Vec::new();
         for value in needed {
-            let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg.index()]).collect();
+            let args: Vec<Value> = self[value]
+                .args
+                .iter()
+                .map(|arg| renamed[arg.index()])
+                .collect();
             renamed[value.index()] = match self[value].op.clone() {
                 Op::Guard if is_taken(self, &self[value].args) => {
                     guard_masks.extend((!guard_masks.contains(&args[0])).then_some(args[0]));
@@ -320,8 +351,13 @@ impl Program {
                 op => self.push(op, &args),
             };
         }
-        stores.iter_mut().for_each(|store| store.value = renamed[store.value.index()]);
-        Tier { guard_masks, stores }
+        stores
+            .iter_mut()
+            .for_each(|store| store.value = renamed[store.value.index()]);
+        Tier {
+            guard_masks,
+            stores,
+        }
     }
 }
 
@@ -346,7 +382,9 @@ impl fmt::Display for Op {
             Self::LowHalfExcess(limit) => write!(f, "low_half_excess[{limit:#x}]"),
             Self::WeighHalves(low, high) => write!(f, "weigh_halves[{low}, {high}]"),
             Self::Lookup(table) => write!(f, "lookup{table:?}"),
-            Self::Pattern { run, places, bits } => write!(f, "pattern[{bits:#x} at {places:#x} of {run}]"),
+            Self::Pattern { run, places, bits } => {
+                write!(f, "pattern[{bits:#x} at {places:#x} of {run}]")
+            }
             Self::Butterfly(distance) => write!(f, "butterfly[{distance}]"),
             Self::Guard => f.write_str("guard"),
             Self::MulAdd => f.write_str("fma"),

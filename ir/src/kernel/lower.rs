@@ -15,36 +15,57 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
         program: Program::default(),
         nodes: HashMap::new(),
         stored: HashMap::new(),
-        candidate: if let Step::Trial(_, candidate) = step { Some(candidate) } else { None },
+        candidate: if let Step::Trial(_, candidate) = step {
+            Some(candidate)
+        } else {
+            None
+        },
     };
     match step {
-        Step::RowTerm(sum) => l.store(Port::Output, Level::Element, Dtype::F32, &definition.row_sums[sum]),
+        Step::RowTerm(sum) => l.store(
+            Port::Output,
+            Level::Element,
+            Dtype::F32,
+            &definition.row_sums[sum],
+        ),
         Step::Prepare => {
-            let prepared = definition.prepared.as_ref().expect("only a recipe that prepares has this step");
+            let prepared = definition
+                .prepared
+                .as_ref()
+                .expect("only a recipe that prepares has this step");
             l.store(Port::Output, Level::Element, definition.x_type, prepared);
             l.outputs(Level::Element);
         }
         Step::Rotate(axis) => {
             let x = l.x();
-            let rotation = signature.rotation(axis).expect("only a rotation has this step");
+            let rotation = signature
+                .rotation(axis)
+                .expect("only a rotation has this step");
             let rotated = l.program.push(Op::Rotate(rotation), &[x]);
             l.store_value(Port::Output, Level::Element, definition.x_type, rotated);
         }
         Step::Trial(axis, _) => {
             l.parts(Operation::FakeQuantize, axis);
-            let error = definition.error.as_ref().expect("only a search has this step");
+            let error = definition
+                .error
+                .as_ref()
+                .expect("only a search has this step");
             l.store(Port::Output, Level::Element, Dtype::F32, error);
         }
         Step::Main(axis) => l.main(signature, axis),
         Step::Unrotate => {
-            let rotation = signature.undone_rotation().expect("only a kernel that undoes one has this step");
+            let rotation = signature
+                .undone_rotation()
+                .expect("only a kernel that undoes one has this step");
             let rotated = l.load(Port::Input, Level::Element, Dtype::F32);
             let value = l.program.push(Op::Unrotate(rotation), &[rotated]);
             l.store_value(Port::Output, Level::Element, Dtype::F32, value);
         }
         Step::Narrow => {
             let value = l.load(Port::Input, Level::Element, Dtype::F32);
-            let saturated = l.program.push(Op::Saturate(signature.output), &[value, value]);
+            let saturated = l
+                .program
+                .push(Op::Saturate(signature.output), &[value, value]);
             l.store_value(Port::Output, Level::Element, signature.output, saturated);
         }
         Step::Observe => {
@@ -83,15 +104,25 @@ impl Lowering<'_> {
             let port = Port::Part(axis.part(stored.part));
             let level = self.definition.effective(stored.part.level());
             let code = if operation == Operation::Dequantize {
-                self.program.push(Op::Load(port, level, stored.format.bits()), &[])
+                self.program
+                    .push(Op::Load(port, level, stored.format.bits()), &[])
             } else {
                 let exact = self.formula(&stored.formula);
-                self.program.push(Op::Encode(stored.format.clone(), stored.cast), &[exact])
+                self.program
+                    .push(Op::Encode(stored.format.clone(), stored.cast), &[exact])
             };
             if operation == Operation::Quantize {
-                self.program.stores.push(Store { port, level, value: code });
+                self.program.stores.push(Store {
+                    port,
+                    level,
+                    value: code,
+                });
             }
-            self.stored.insert(stored.part, self.program.push(Op::Decode(stored.format.clone()), &[code]));
+            self.stored.insert(
+                stored.part,
+                self.program
+                    .push(Op::Decode(stored.format.clone()), &[code]),
+            );
         }
     }
 
@@ -106,7 +137,12 @@ impl Lowering<'_> {
     fn outputs(&mut self, level: Level) {
         let definition = self.definition;
         for (number, extra, formula) in definition.outputs(level) {
-            self.store(Port::Extra(number), definition.effective(level), extra.dtype, formula);
+            self.store(
+                Port::Extra(number),
+                definition.effective(level),
+                extra.dtype,
+                formula,
+            );
         }
     }
 
@@ -116,7 +152,9 @@ impl Lowering<'_> {
     }
 
     fn store_value(&mut self, port: Port, level: Level, dtype: Dtype, exact: Value) {
-        let value = self.program.push(Op::Encode(dtype.into(), Cast::IEEE), &[exact]);
+        let value = self
+            .program
+            .push(Op::Encode(dtype.into(), Cast::IEEE), &[exact]);
         self.program.stores.push(Store { port, level, value });
     }
 
@@ -129,7 +167,9 @@ impl Lowering<'_> {
     }
 
     fn load(&mut self, port: Port, level: Level, dtype: Dtype) -> Value {
-        let code = self.program.push(Op::Load(port, level, dtype.format().bits()), &[]);
+        let code = self
+            .program
+            .push(Op::Load(port, level, dtype.format().bits()), &[]);
         self.program.push(Op::Decode(dtype.into()), &[code])
     }
 
@@ -137,13 +177,17 @@ impl Lowering<'_> {
         self.load(Port::Input, Level::Element, self.definition.x_type)
     }
 
-    /// A later candidate wins only with a smaller error, or with a number where all before it had NaN.
+    /// A later candidate wins only with a smaller error, or with a number where all before it had
+    /// NaN.
     fn searched(&mut self) -> Value {
         let candidates = &self.definition.candidates;
         if let Some(candidate) = self.candidate {
             return self.formula(&candidates[candidate]);
         }
-        let mut best = (self.formula(&candidates[0]), self.load(Port::Sum(0), Level::Tile, Dtype::F32));
+        let mut best = (
+            self.formula(&candidates[0]),
+            self.load(Port::Sum(0), Level::Tile, Dtype::F32),
+        );
         for (number, candidate) in candidates.iter().enumerate().skip(1) {
             let value = self.formula(candidate);
             let error = self.load(Port::Sum(number), Level::Tile, Dtype::F32);
@@ -151,14 +195,21 @@ impl Lowering<'_> {
             let is_no_better = p.push(Op::Compare(Comparison::Le), &[best.1, error]);
             let is_nan = p.push(Op::Compare(Comparison::Ne), &[error, error]);
             let loses = p.push(Op::Or, &[is_no_better, is_nan]);
-            best = (p.push(Op::Select, &[loses, best.0, value]), p.push(Op::Select, &[loses, best.1, error]));
+            best = (
+                p.push(Op::Select, &[loses, best.0, value]),
+                p.push(Op::Select, &[loses, best.1, error]),
+            );
         }
         best.0
     }
 
     fn node(&mut self, node: &Node) -> Value {
         let definition = self.definition;
-        let mut args: Vec<Value> = node.operands().iter().map(|operand| self.nodes[operand]).collect();
+        let mut args: Vec<Value> = node
+            .operands()
+            .iter()
+            .map(|operand| self.nodes[operand])
+            .collect();
         let op = match node {
             Node::X => return self.x(),
             Node::Input => return self.load(Port::Input, Level::Element, definition.input),
@@ -168,7 +219,10 @@ impl Lowering<'_> {
             }
             &Node::RowSum(number) => return self.load(Port::Sum(number), Level::Tile, Dtype::F32),
             Node::RowLength => {
-                args.push(self.program.push(Op::Load(Port::RowLength, Level::Tensor, 32), &[]));
+                args.push(
+                    self.program
+                        .push(Op::Load(Port::RowLength, Level::Tensor, 32), &[]),
+                );
                 Op::FromInt
             }
             Node::Searched => return self.searched(),

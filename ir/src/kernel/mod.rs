@@ -53,7 +53,11 @@ impl Stages {
             _ => legalized,
         };
         verify(&legalized)?;
-        Ok(Self { lowered, rewritten, legalized })
+        Ok(Self {
+            lowered,
+            rewritten,
+            legalized,
+        })
     }
 }
 

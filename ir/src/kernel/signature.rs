@@ -21,7 +21,8 @@ named_enum! {
 }
 
 named_enum! {
-    /// The directions in which a kernel quantizes a matrix of M rows and K columns. Two share one read of it.
+    /// The directions in which a kernel quantizes a matrix of M rows and K columns. Two share one
+    /// read of it.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Outputs as "choice of outputs" {
@@ -64,10 +65,15 @@ impl Outputs {
 impl Axis {
     /// The array that holds a recipe's part for this output.
     pub fn part(self, stored: Part) -> Part {
-        if self == Self::Rows { stored } else { stored.of_columns() }
+        if self == Self::Rows {
+            stored
+        } else {
+            stored.of_columns()
+        }
     }
 
-    /// The output's number for [`random_bits`](crate::random_bits), whose row and column are those of the stored codes.
+    /// The output's number for [`random_bits`](crate::random_bits), whose row and column are those
+    /// of the stored codes.
     pub fn number(self) -> u32 {
         (self != Self::Rows).into()
     }
@@ -83,7 +89,8 @@ pub enum Port {
     Part(Part),
     /// The recipe's input or output with this number.
     Extra(usize),
-    /// An f32 for each row or tile, which one [`Step`](super::Step) leaves for another. No caller sees it.
+    /// An f32 for each row or tile, which one [`Step`](super::Step) leaves for another. No caller
+    /// sees it.
     Sum(usize),
     /// The tensor's columns, up to `i32::MAX`. No caller sees it.
     RowLength,
@@ -98,7 +105,10 @@ impl Port {
     /// The ports that a caller sees.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
         let parts = Part::ALL.iter().map(|&part| Self::Part(part));
-        [Self::Input, Self::Output].into_iter().chain(parts).chain((0..Extra::MAX).map(Self::Extra))
+        [Self::Input, Self::Output]
+            .into_iter()
+            .chain(parts)
+            .chain((0..Extra::MAX).map(Self::Extra))
     }
 
     /// The highest level that its array can have.
@@ -168,8 +178,8 @@ impl Signature {
         }
     }
 
-    /// Makes the values come back without the rotation of the output that their parts are, or were. A kernel for rows
-    /// that reads the parts of a transposed output therefore names that.
+    /// Makes the values come back without the rotation of the output that their parts are, or were.
+    /// A kernel for rows that reads the parts of a transposed output therefore names that.
     pub fn undo_rotation_of(&mut self, axis: Axis) {
         self.undone = self.definition().rotations[axis.number() as usize];
     }
@@ -178,45 +188,64 @@ impl Signature {
         self.recipe.definition(self.input)
     }
 
-    /// Whether the kernel reduces the whole tensor: in a pass of its own, unless it only [observes](Self::observes).
+    /// Whether the kernel reduces the whole tensor: in a pass of its own, unless it only
+    /// [observes](Self::observes).
     pub fn reduces_tensor(&self) -> bool {
         self.operation != Operation::Dequantize && self.definition().reduces(Level::Tensor)
     }
 
     /// The recipe's inputs and outputs, which dequantizing has no use for.
     pub fn extras(&self) -> &[Extra] {
-        if self.operation == Operation::Dequantize { &[] } else { &self.definition().extras }
+        if self.operation == Operation::Dequantize {
+            &[]
+        } else {
+            &self.definition().extras
+        }
     }
 
     /// The tile in the rows and columns of an output's codes.
     pub fn tile(&self, axis: Axis) -> Tile {
         let tile = self.recipe.tile();
-        if axis == Axis::Columns { Tile::new(tile.columns, tile.rows) } else { tile }
+        if axis == Axis::Columns {
+            Tile::new(tile.columns, tile.rows)
+        } else {
+            tile
+        }
     }
 
-    /// The rotation before an output's cast. Runs lie along the input's rows for `Rows`, and else down its columns.
+    /// The rotation before an output's cast. Runs lie along the input's rows for `Rows`, and else
+    /// down its columns.
     pub fn rotation(&self, axis: Axis) -> Option<Rotation> {
         self.definition().rotations[axis.number() as usize]
             .filter(|_| self.operation != Operation::Dequantize)
     }
 
-    /// The rotation that is taken out of the values. Its runs lie as those of [`rotation`](Self::rotation) do.
+    /// The rotation that is taken out of the values. Its runs lie as those of
+    /// [`rotation`](Self::rotation) do.
     pub fn undone_rotation(&self) -> Option<Rotation> {
-        self.undone.filter(|_| self.operation != Operation::Quantize)
+        self.undone
+            .filter(|_| self.operation != Operation::Quantize)
     }
 
     /// The length of an output's runs, if the kernel rotates them in either direction.
     pub fn run(&self, axis: Axis) -> Option<usize> {
-        let undone = self.undone_rotation().filter(|_| self.outputs.axes() == [axis]);
+        let undone = self
+            .undone_rotation()
+            .filter(|_| self.outputs.axes() == [axis]);
         self.rotation(axis).or(undone).map(|rotation| rotation.size)
     }
 
     /// The type in which the cast leaves its values: f32 if a rotation is still to be undone.
     pub fn value_type(&self) -> Dtype {
-        if self.undone_rotation().is_some() { Dtype::F32 } else { self.output }
+        if self.undone_rotation().is_some() {
+            Dtype::F32
+        } else {
+            self.output
+        }
     }
 
-    /// Whether two outputs see different elements, so that each has its own reductions of the tensor.
+    /// Whether two outputs see different elements, so that each has its own reductions of the
+    /// tensor.
     pub fn reduces_each_axis(&self) -> bool {
         matches!(*self.outputs.axes(), [rows, columns] if self.rotation(rows).or(self.rotation(columns)).is_some())
     }

@@ -26,8 +26,8 @@ pub trait Dialect: Clone + Debug + Display + Eq + Hash {
     /// Whether the operation combines the elements of a tile or the tensor.
     fn is_reduction(&self) -> bool;
 
-    /// Whether the operation is a guard. Schedules branch on guards for each run of elements, so their results
-    /// must belong to elements.
+    /// Whether the operation is a guard. Schedules branch on guards for each run of elements, so
+    /// their results must belong to elements.
     fn is_guard(&self) -> bool;
 }
 
@@ -74,7 +74,11 @@ pub struct Program<Op: Dialect> {
 
 impl<Op: Dialect> Default for Program<Op> {
     fn default() -> Self {
-        Self { insts: Vec::new(), stores: Vec::new(), known: FxHashMap::default() }
+        Self {
+            insts: Vec::new(),
+            stores: Vec::new(),
+            known: FxHashMap::default(),
+        }
     }
 }
 
@@ -91,7 +95,8 @@ impl<Op: Dialect> Program<Op> {
     ///
     /// # Panics
     ///
-    /// If the operands' types are wrong, which is a bug in the calling pass: recipes are checked before.
+    /// If the operands' types are wrong, which is a bug in the calling pass: recipes are checked
+    /// before.
     pub fn push(&mut self, op: Op, args: &[Value]) -> Value {
         let key = (op, args.to_vec());
         if let Some(&value) = self.known.get(&key) {
@@ -101,7 +106,12 @@ impl<Op: Dialect> Program<Op> {
         let (ty, level) = self.infer(&op, &args);
         let ty = ty.unwrap_or_else(|| panic!("`{op}` does not take {:?}", self.types(&args)));
         let value = Value(self.insts.len() as u32);
-        self.insts.push(Inst { op, args, ty, level });
+        self.insts.push(Inst {
+            op,
+            args,
+            ty,
+            level,
+        });
         self.known.insert(key, value);
         value
     }
@@ -111,8 +121,15 @@ impl<Op: Dialect> Program<Op> {
     }
 
     pub(super) fn infer(&self, op: &Op, args: &[Value]) -> (Option<Op::Type>, Level) {
-        let highest = args.iter().map(|&arg| self[arg].level).max().unwrap_or(Level::Constant);
-        (op.result_type(&self.types(args)), op.own_level().unwrap_or(highest))
+        let highest = args
+            .iter()
+            .map(|&arg| self[arg].level)
+            .max()
+            .unwrap_or(Level::Constant);
+        (
+            op.result_type(&self.types(args)),
+            op.own_level().unwrap_or(highest),
+        )
     }
 
     /// Every value, operands before their users.
@@ -120,30 +137,38 @@ impl<Op: Dialect> Program<Op> {
         (0..self.insts.len() as u32).map(Value)
     }
 
-    /// The values that `roots` depend on, themselves included, in order. `operands` says what a value needs.
+    /// The values that `roots` depend on, themselves included, in order. `operands` says what a
+    /// value needs.
     pub fn reachable<'a, I: IntoIterator<Item = &'a Value>>(
         &'a self,
         roots: impl IntoIterator<Item = Value>,
         operands: impl Fn(Value, &'a Inst<Op>) -> I,
     ) -> Vec<Value> {
         let mut needed = vec![false; self.insts.len()];
-        roots.into_iter().for_each(|root| needed[root.index()] = true);
+        roots
+            .into_iter()
+            .for_each(|root| needed[root.index()] = true);
         for value in self.values().rev() {
             if needed[value.index()] {
-                operands(value, &self[value]).into_iter().for_each(|arg| needed[arg.index()] = true);
+                operands(value, &self[value])
+                    .into_iter()
+                    .for_each(|arg| needed[arg.index()] = true);
             }
         }
-        self.values().filter(|value| needed[value.index()]).collect()
+        self.values()
+            .filter(|value| needed[value.index()])
+            .collect()
     }
 
-    /// Builds a program from what `translate` makes of each instruction that a store needs. It is given the
-    /// instruction's value here, and its operands there.
+    /// Builds a program from what `translate` makes of each instruction that a store needs. It is
+    /// given the instruction's value here, and its operands there.
     pub(super) fn translate<To: Dialect>(
         &self,
         mut translate: impl FnMut(&mut Program<To>, Value, &[Value]) -> Value,
     ) -> Program<To> {
-        let Ok(result) =
-            self.try_translate(|result, value, args| Ok::<_, Infallible>(translate(result, value, args)));
+        let Ok(result) = self.try_translate(|result, value, args| {
+            Ok::<_, Infallible>(translate(result, value, args))
+        });
         result
     }
 
@@ -153,12 +178,20 @@ impl<Op: Dialect> Program<Op> {
     ) -> Result<Program<To>, Error> {
         let mut result = Program::default();
         let mut renamed = FxHashMap::default();
-        for value in self.reachable(self.stores.iter().map(|store| store.value), |_, inst| &inst.args) {
+        for value in self.reachable(self.stores.iter().map(|store| store.value), |_, inst| {
+            &inst.args
+        }) {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg]).collect();
             renamed.insert(value, translate(&mut result, value, &args)?);
         }
-        result.stores =
-            self.stores.iter().map(|store| Store { value: renamed[&store.value], ..*store }).collect();
+        result.stores = self
+            .stores
+            .iter()
+            .map(|store| Store {
+                value: renamed[&store.value],
+                ..*store
+            })
+            .collect();
         Ok(result)
     }
 
@@ -171,7 +204,12 @@ impl<Op: Dialect> Program<Op> {
 impl<Op: Dialect> Display for Program<Op> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for value in self.values() {
-            let Inst { op, args, ty, level } = &self[value];
+            let Inst {
+                op,
+                args,
+                ty,
+                level,
+            } = &self[value];
             write!(f, "{level:<8} {value}: {ty} = {op}")?;
             for (position, arg) in args.iter().enumerate() {
                 write!(f, "{} {arg}", if position == 0 { "" } else { "," })?;
@@ -180,6 +218,8 @@ impl<Op: Dialect> Display for Program<Op> {
         }
         self.stores
             .iter()
-            .try_for_each(|Store { port, level, value }| writeln!(f, "{level:<8} store[{port}] {value}"))
+            .try_for_each(|Store { port, level, value }| {
+                writeln!(f, "{level:<8} store[{port}] {value}")
+            })
     }
 }

@@ -1,7 +1,7 @@
 //! The programs that a kernel is made of.
 //!
-//! A plain kernel is one `Main` step. A fused one runs its steps on each block of the tensor while that is in the
-//! cache or in registers, so every rewrite of a cast also serves it.
+//! A plain kernel is one `Main` step. A fused one runs its steps on each block of the tensor while
+//! that is in the cache or in registers, so every rewrite of a cast also serves it.
 
 use std::fmt;
 
@@ -11,18 +11,20 @@ use crate::{Extent, Tile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
-    /// From the input to the f32 terms of the row sum with this number, at `Output`. Its tiles are rows, and it
-    /// reads earlier sums at `Sum`, and the i32 `RowLength`.
+    /// From the input to the f32 terms of the row sum with this number, at `Output`. Its tiles are
+    /// rows, and it reads earlier sums at `Sum`, and the i32 `RowLength`.
     RowTerm(usize),
     /// Reads what `RowTerm` does, and stores `x` at `Output`, and the outputs for each element.
     Prepare,
-    /// From `x` at `Input` to rotated `x` at `Output`, for whole runs along a row. It has no guards.
+    /// From `x` at `Input` to rotated `x` at `Output`, for whole runs along a row. It has no
+    /// guards.
     Rotate(Axis),
     /// From `x` at `Input` to each element's f32 squared error under one candidate, at `Output`.
     Trial(Axis, usize),
     /// The operation itself, with `x` at `Input`, and each candidate's error for the tile at `Sum`.
     Main(Axis),
-    /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has no guards.
+    /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has
+    /// no guards.
     Unrotate,
     /// From the f32 values that `Unrotate` leaves to the output type.
     Narrow,
@@ -51,7 +53,11 @@ impl Signature {
         let definition = self.definition();
         let mut steps = Vec::new();
         if self.prepares() {
-            steps.extend((0..definition.row_sums.len()).map(Step::RowTerm).chain([Step::Prepare]));
+            steps.extend(
+                (0..definition.row_sums.len())
+                    .map(Step::RowTerm)
+                    .chain([Step::Prepare]),
+            );
         }
         for &axis in self.outputs.axes() {
             steps.extend(self.rotation(axis).map(|_| Step::Rotate(axis)));
@@ -71,11 +77,16 @@ impl Signature {
 
     /// How many candidates the kernel tries.
     pub fn candidates(&self) -> usize {
-        if self.operation == Operation::Dequantize { 0 } else { self.definition().candidates.len() }
+        if self.operation == Operation::Dequantize {
+            0
+        } else {
+            self.definition().candidates.len()
+        }
     }
 
-    /// Whether the tensor's reductions are wanted only as outputs, and so take no pass of their own. Steps on blocks
-    /// keep no order among elements, and a GPU's blocks for whole rows have no fixed size to reduce in.
+    /// Whether the tensor's reductions are wanted only as outputs, and so take no pass of their
+    /// own. Steps on blocks keep no order among elements, and a GPU's blocks for whole rows have no
+    /// fixed size to reduce in.
     pub fn observes(&self) -> bool {
         let definition = self.definition();
         self.reduces_tensor()

@@ -8,9 +8,11 @@ pub enum Registers {
     /// In a vector, which holds more lanes the narrower they are.
     #[default]
     Vectors,
-    /// In a vector, where no table spares small tiles their own work: in embedded code, and in short columns.
+    /// In a vector, where no table spares small tiles their own work: in embedded code, and in
+    /// short columns.
     VectorsWithoutTables,
-    /// In a 32-bit word of its own, on a machine with fused multiply-add and with subnormals at full speed.
+    /// In a 32-bit word of its own, on a machine with fused multiply-add and with subnormals at
+    /// full speed.
     Words,
 }
 
@@ -25,7 +27,8 @@ pub struct Conversion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excess {
     Saturates,
-    /// Rounds, and then becomes infinite, as in IEEE. Such a conversion also makes some NaN of a NaN.
+    /// Rounds, and then becomes infinite, as in IEEE. Such a conversion also makes some NaN of a
+    /// NaN.
     Overflows,
     /// Nothing to rely on.
     Unspecified,
@@ -39,6 +42,9 @@ pub struct Target {
 
 impl Target {
     pub(super) fn conversion(&self, format: FloatFormat) -> Option<Conversion> {
-        self.conversions.iter().copied().find(|conversion| conversion.format == format)
+        self.conversions
+            .iter()
+            .copied()
+            .find(|conversion| conversion.format == format)
     }
 }

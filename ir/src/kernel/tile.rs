@@ -48,7 +48,8 @@ pub enum Op {
     Rotate(Rotation),
     /// [`Rotation::undo`] on the whole run that the element lies in.
     Unrotate(Rotation),
-    /// `(value, parts...)`: the value, limited to the type's finite range wherever all the parts are finite. NaN stays.
+    /// `(value, parts...)`: the value, limited to the type's finite range wherever all the parts
+    /// are finite. NaN stays.
     Saturate(Dtype),
 
     // The operations below come from rewrites alone.
@@ -60,19 +61,23 @@ pub enum Op {
     Positive,
     /// `(magnitude, negative)`: a saturating `Encode` of a value given as a magnitude and a sign.
     ///
-    /// The magnitude must be +0 or more, and under nearest even at most 2^[`MAGNITUDE_LIMIT_EXPONENT`].
+    /// The magnitude must be +0 or more, and under nearest even at most
+    /// 2^[`MAGNITUDE_LIMIT_EXPONENT`].
     EncodeMagnitude(FloatFormat, Cast),
-    /// `(bf16 code, factor)`: a saturating `Encode` of their product, which only moves the exponent.
+    /// `(bf16 code, factor)`: a saturating `Encode` of their product, which only moves the
+    /// exponent.
     ///
     /// The code must be finite, and the factor a power of two within [`encode_shifts`].
     EncodeShifted(FloatFormat, Cast),
-    /// `EncodeShifted` for an f16 code, a factor within [`F16_SHIFTS`], and a format with a mantissa and four
-    /// or more exponent bits.
+    /// `EncodeShifted` for an f16 code, a factor within [`F16_SHIFTS`], and a format with a
+    /// mantissa and four or more exponent bits.
     EncodeShiftedF16(FloatFormat, Cast),
-    /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that the input's
-    /// magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as positive. NaN is not allowed.
+    /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that
+    /// the input's magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as
+    /// positive. NaN is not allowed.
     ///
-    /// The last `repeating` thresholds also stand for themselves plus each multiple of a bf16 binade.
+    /// The last `repeating` thresholds also stand for themselves plus each multiple of a bf16
+    /// binade.
     EncodeByThresholds {
         format: FloatFormat,
         cast: Cast,
@@ -99,8 +104,8 @@ pub enum Op {
     MulAdd,
 }
 
-/// The exponents of the factors that `EncodeShifted` takes. They leave bf16's subnormals at least eight binades
-/// below the format's normal values, where their missing implicit bit cannot matter.
+/// The exponents of the factors that `EncodeShifted` takes. They leave bf16's subnormals at least
+/// eight binades below the format's normal values, where their missing implicit bit cannot matter.
 pub fn encode_shifts(format: FloatFormat) -> (i32, i32) {
     (-126, 118 + format.min_exponent())
 }
@@ -108,13 +113,18 @@ pub fn encode_shifts(format: FloatFormat) -> (i32, i32) {
 /// The exponents of the factors that `EncodeShiftedF16` takes.
 pub const F16_SHIFTS: (i32, i32) = (-126, MAGNITUDE_LIMIT_EXPONENT - 16);
 
-/// The exponents of the factors that `DecodeShifted` takes. They keep every nonzero product normal in bf16.
+/// The exponents of the factors that `DecodeShifted` takes. They keep every nonzero product normal
+/// in bf16.
 pub fn decode_shifts(format: FloatFormat) -> (i32, i32) {
     let least = format.min_exponent() - format.mantissa_bits() as i32;
-    ((-126 - least).max(-126), (127 - format.max_exponent()).min(127))
+    (
+        (-126 - least).max(-126),
+        (127 - format.max_exponent()).min(127),
+    )
 }
 
-/// Whether the format is signed, fits a byte, and has at most 16 subnormals, all of them normal in bf16.
+/// Whether the format is signed, fits a byte, and has at most 16 subnormals, all of them normal in
+/// bf16.
 pub fn widens_to_bf16(format: FloatFormat) -> bool {
     let least = format.min_exponent() - format.mantissa_bits() as i32;
     format.is_signed() && format.bits() <= 8 && format.mantissa_bits() <= 4 && least >= -126
@@ -151,12 +161,16 @@ impl Dialect for Op {
             (Self::Encode(format, _) | Self::EncodeNumber(format, _), [F32]) => Code(format.bits()),
             (Self::EncodeMagnitude(format, _), [F32, Bool]) => Code(format.bits()),
             (Self::EncodeSmall(format, _), [F32]) => Code(format.bits()),
-            (Self::EncodeShifted(format, _) | Self::EncodeShiftedF16(format, _), [Code(16), F32]) => {
-                Code(format.bits())
-            }
-            (Self::EncodeByThresholds { format, repeating, .. }, codes)
-                if codes.len() > *repeating && codes.iter().all(|&ty| ty == Code(16)) =>
-            {
+            (
+                Self::EncodeShifted(format, _) | Self::EncodeShiftedF16(format, _),
+                [Code(16), F32],
+            ) => Code(format.bits()),
+            (
+                Self::EncodeByThresholds {
+                    format, repeating, ..
+                },
+                codes,
+            ) if codes.len() > *repeating && codes.iter().all(|&ty| ty == Code(16)) => {
                 Code(format.bits())
             }
             (Self::StepBack, [code @ Code(_), Bool]) => *code,
@@ -196,7 +210,11 @@ impl Program {
     }
 
     pub(super) fn as_number(&self, value: Value) -> Option<f32> {
-        if let Op::Number(bits) = self[value].op { Some(f32::from_bits(bits)) } else { None }
+        if let Op::Number(bits) = self[value].op {
+            Some(f32::from_bits(bits))
+        } else {
+            None
+        }
     }
 
     /// Whether the value comes from a format that has neither infinity nor NaN.
@@ -214,8 +232,7 @@ impl Program {
     pub(super) fn is_power_of_two(&self, value: Value) -> bool {
         let unproven = |value: Value| {
             let inst = &self[value];
-            let keeps_powers =
-                |format: &Format| matches!(format, Format::Float(float) if float.infinity_code().is_some());
+            let keeps_powers = |format: &Format| matches!(format, Format::Float(float) if float.infinity_code().is_some());
             match &inst.op {
                 Op::Number(bits) => {
                     let number = f32::from_bits(*bits);
@@ -224,9 +241,9 @@ impl Program {
                 Op::Unary(Unary::Pow2Floor | Unary::Pow2Ceil) => Some(&[][..]),
                 Op::Decode(Format::Float(float)) if float.mantissa_bits() == 0 => Some(&[][..]),
                 Op::Unary(Unary::Neg | Unary::Abs) => Some(&inst.args[..]),
-                Op::Binary(Binary::Mul | Binary::Div | Binary::Quotient | Binary::Min | Binary::Max) => {
-                    Some(&inst.args[..])
-                }
+                Op::Binary(
+                    Binary::Mul | Binary::Div | Binary::Quotient | Binary::Min | Binary::Max,
+                ) => Some(&inst.args[..]),
                 Op::Binary(Binary::ScaleB | Binary::CopySign) => Some(&inst.args[..1]),
                 Op::Select => Some(&inst.args[1..]),
                 Op::Decode(format) if matches!(&self[inst.args[0]].op, Op::Encode(same, _) if same == format) => {
@@ -255,21 +272,38 @@ impl fmt::Display for Op {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut encode = |name: &str, format: Format, cast: &Cast| {
             let zero = if cast.negative_zero { "" } else { ", no -0" };
-            write!(f, "{name}[{format}, {}, {}{zero}]", cast.rounding, cast.overflow)
+            write!(
+                f,
+                "{name}[{format}, {}, {}{zero}]",
+                cast.rounding, cast.overflow
+            )
         };
         match self {
             Self::Encode(format, cast) => encode("encode", format.clone(), cast),
             Self::EncodeNumber(format, cast) => encode("encode_number", format.clone(), cast),
-            Self::EncodeMagnitude(format, cast) => encode("encode_magnitude", (*format).into(), cast),
+            Self::EncodeMagnitude(format, cast) => {
+                encode("encode_magnitude", (*format).into(), cast)
+            }
             Self::EncodeShifted(format, cast) => encode("encode_shifted", (*format).into(), cast),
-            Self::EncodeShiftedF16(format, cast) => encode("encode_shifted_f16", (*format).into(), cast),
+            Self::EncodeShiftedF16(format, cast) => {
+                encode("encode_shifted_f16", (*format).into(), cast)
+            }
             Self::EncodeSmall(format, cast) => encode("encode_small", Format::Int(*format), cast),
             Self::RoundToBf16 => f.write_str("round_to_bf16"),
             Self::Shorten => f.write_str("shorten"),
             Self::FiniteAbs => f.write_str("finite_abs"),
-            Self::EncodeByThresholds { format, cast, adds_zero, repeating } => {
+            Self::EncodeByThresholds {
+                format,
+                cast,
+                adds_zero,
+                repeating,
+            } => {
                 encode("encode_by_thresholds", (*format).into(), cast)?;
-                write!(f, "[{repeating} repeating{}]", if *adds_zero { ", adds zero" } else { "" })
+                write!(
+                    f,
+                    "[{repeating} repeating{}]",
+                    if *adds_zero { ", adds zero" } else { "" }
+                )
             }
             Self::FromInt => f.write_str("from_int"),
             Self::Rotate(rotation) => write!(f, "rotate[{rotation}]"),

@@ -126,7 +126,9 @@ impl Operator {
         match self {
             Self::Or => Precedence::Or,
             Self::And => Precedence::And,
-            Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => Precedence::Comparison,
+            Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => {
+                Precedence::Comparison
+            }
             Self::Add | Self::Sub => Precedence::Sum,
             Self::Mul | Self::Div => Precedence::Product,
         }
@@ -190,10 +192,19 @@ impl Expr {
         let deepest = match &kind {
             ExprKind::Neg(operand) | ExprKind::Not(operand) => operand.depth,
             ExprKind::Infix(_, left, right) => left.depth.max(right.depth),
-            ExprKind::Call(call) => call.arguments.iter().map(|argument| argument.depth).max().unwrap_or(0),
+            ExprKind::Call(call) => call
+                .arguments
+                .iter()
+                .map(|argument| argument.depth)
+                .max()
+                .unwrap_or(0),
             _ => 0,
         };
-        Self { kind, span, depth: deepest + 1 }
+        Self {
+            kind,
+            span,
+            depth: deepest + 1,
+        }
     }
 
     pub fn precedence(&self) -> Precedence {
@@ -204,14 +215,20 @@ impl Expr {
     }
 
     fn grouped(&self, needs_parentheses: bool) -> String {
-        if needs_parentheses { format!("({self})") } else { self.to_string() }
+        if needs_parentheses {
+            format!("({self})")
+        } else {
+            self.to_string()
+        }
     }
 }
 
 impl fmt::Display for Ast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "recipe {} {{", self.name)?;
-        self.items.iter().try_for_each(|(item, _)| writeln!(f, "    {item},"))?;
+        self.items
+            .iter()
+            .try_for_each(|(item, _)| writeln!(f, "    {item},"))?;
         f.write_str("}")
     }
 }
@@ -226,7 +243,9 @@ impl fmt::Display for Item {
             Self::NegativeZero(keep) => write!(f, "negative_zero: {keep}"),
             Self::Param(name, default) => write!(f, "param {name} = {default}"),
             Self::Let(name, value) => write!(f, "let {name} = {value}"),
-            Self::Stored(part, Some(format), value) => write!(f, "{}: {format} = {value}", part.field()),
+            Self::Stored(part, Some(format), value) => {
+                write!(f, "{}: {format} = {value}", part.field())
+            }
             Self::Stored(part, None, value) => write!(f, "{}: {value}", part.field()),
             Self::Value(value) => write!(f, "value: {value}"),
             Self::Input(array) => write!(f, "input {array}"),
@@ -246,8 +265,16 @@ impl fmt::Display for Item {
 impl fmt::Display for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self { name, format: Some(format), per } => write!(f, "{name}: {format} per {per}"),
-            Self { name, format: None, per } => write!(f, "{name} per {per}"),
+            Self {
+                name,
+                format: Some(format),
+                per,
+            } => write!(f, "{name}: {format} per {per}"),
+            Self {
+                name,
+                format: None,
+                per,
+            } => write!(f, "{name} per {per}"),
         }
     }
 }
@@ -276,17 +303,30 @@ impl fmt::Display for Expr {
             ExprKind::Reduce(reduction, level) => write!(f, "{level}.{reduction}"),
             ExprKind::Limit(format, limit) => write!(f, "{format}.{limit}"),
             ExprKind::Neg(operand) => {
-                write!(f, "-{}", operand.grouped(operand.precedence() < Precedence::Operand))
+                write!(
+                    f,
+                    "-{}",
+                    operand.grouped(operand.precedence() < Precedence::Operand)
+                )
             }
             ExprKind::Not(operand) => {
-                write!(f, "!{}", operand.grouped(operand.precedence() < Precedence::Operand))
+                write!(
+                    f,
+                    "!{}",
+                    operand.grouped(operand.precedence() < Precedence::Operand)
+                )
             }
             ExprKind::Infix(operator, left, right) => {
                 let left = left.grouped(left.precedence() < operator.precedence());
-                write!(f, "{left} {operator} {}", right.grouped(right.precedence() <= operator.precedence()))
+                write!(
+                    f,
+                    "{left} {operator} {}",
+                    right.grouped(right.precedence() <= operator.precedence())
+                )
             }
             ExprKind::Call(call) => {
-                let mut arguments: Vec<String> = call.arguments.iter().map(Expr::to_string).collect();
+                let mut arguments: Vec<String> =
+                    call.arguments.iter().map(Expr::to_string).collect();
                 arguments.extend(call.format.as_ref().map(FormatRef::to_string));
                 arguments.extend(call.rounding.map(|rounding| rounding.to_string()));
                 write!(f, "{}({})", call.function, arguments.join(", "))

@@ -18,7 +18,12 @@ pub struct CallSite {
 impl CallSite {
     /// For valid text, and the names of some of its parameters.
     pub const fn new(text: &'static str, bound: &'static [&'static str]) -> Self {
-        Self { text, bound, parsed: OnceLock::new(), latest: Mutex::new(None) }
+        Self {
+            text,
+            bound,
+            parsed: OnceLock::new(),
+            latest: Mutex::new(None),
+        }
     }
 
     /// Refuses a recipe whose text could pass its limit once so many parameters have their values.
@@ -29,15 +34,24 @@ impl CallSite {
 
     /// The recipe with a value of the right type for each bound parameter.
     pub fn recipe(&self, values: &[ParamValue]) -> Recipe {
-        let parsed = self.parsed.get_or_init(|| Recipe::parse(self.text).expect(CHECKED));
+        let parsed = self
+            .parsed
+            .get_or_init(|| Recipe::parse(self.text).expect(CHECKED));
         if values.is_empty() {
             return parsed.clone();
         }
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         latest.take_if(|(known, _)| !known.iter().map(bits).eq(values.iter().map(bits)));
         let bind = || {
-            let literals = self.bound.iter().copied().zip(values.iter().map(|value| value.literal()));
-            (values.to_vec(), parsed.with_defaults(literals.collect()).expect(CHECKED))
+            let literals = self
+                .bound
+                .iter()
+                .copied()
+                .zip(values.iter().map(|value| value.literal()));
+            (
+                values.to_vec(),
+                parsed.with_defaults(literals.collect()).expect(CHECKED),
+            )
         };
         latest.get_or_insert_with(bind).1.clone()
     }

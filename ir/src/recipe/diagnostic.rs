@@ -19,7 +19,11 @@ pub(crate) struct Fault {
 
 impl Fault {
     pub fn new(span: &Span, message: impl Into<String>) -> Self {
-        Self { message: message.into(), span: span.clone(), help: None }
+        Self {
+            message: message.into(),
+            span: span.clone(),
+            help: None,
+        }
     }
 
     pub fn unknown(span: &Span, unknown: UnknownName) -> Self {
@@ -27,15 +31,26 @@ impl Fault {
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     pub fn error_in(self, source: &Source) -> Diagnostic {
-        Diagnostic(Box::new(Located { fault: self, source: source.clone(), is_warning: false }))
+        Diagnostic(Box::new(Located {
+            fault: self,
+            source: source.clone(),
+            is_warning: false,
+        }))
     }
 
     pub fn warning_in(self, source: &Source) -> Diagnostic {
-        Diagnostic(Box::new(Located { fault: self, source: source.clone(), is_warning: true }))
+        Diagnostic(Box::new(Located {
+            fault: self,
+            source: source.clone(),
+            is_warning: true,
+        }))
     }
 }
 
@@ -48,7 +63,10 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), path: None }
+        Self {
+            text: text.into(),
+            path: None,
+        }
     }
 }
 
@@ -83,16 +101,27 @@ impl Diagnostic {
 /// Starts with the message, so that a caller can put its own `error: ` or `warning: ` first.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Located { source, is_warning, .. } = &*self.0;
-        let level = if *is_warning { Level::WARNING } else { Level::ERROR };
-        // The renderer would count a byte-order mark as a column, and a lone carriage return as no line's end.
+        let Located {
+            source, is_warning, ..
+        } = &*self.0;
+        let level = if *is_warning {
+            Level::WARNING
+        } else {
+            Level::ERROR
+        };
+        // The renderer would count a byte-order mark as a column, and a lone carriage return as no
+        // line's end.
         let unmarked = source.text.trim_start_matches('\u{feff}');
-        let text = Vec::from_iter(unmarked.split("\r\n").map(|line| line.replace('\r', "\n"))).join("\r\n");
+        let text = Vec::from_iter(unmarked.split("\r\n").map(|line| line.replace('\r', "\n")))
+            .join("\r\n");
         let Range { start, end } = self.span();
         let skipped = source.text.len() - unmarked.len();
-        let snippet = Snippet::source(&text).path(source.path.as_deref()).annotation(
-            AnnotationKind::Primary.span(start.saturating_sub(skipped)..end.saturating_sub(skipped)),
-        );
+        let snippet = Snippet::source(&text)
+            .path(source.path.as_deref())
+            .annotation(
+                AnnotationKind::Primary
+                    .span(start.saturating_sub(skipped)..end.saturating_sub(skipped)),
+            );
         let report = level
             .no_name()
             .primary_title(self.message())

@@ -13,7 +13,9 @@ pub fn without_tile(recipe: &Recipe) -> RecipeBuilder {
 
 /// A builder that has all of the recipe but its `residual` and its `value`.
 pub fn without_residual_and_value(recipe: &Recipe) -> RecipeBuilder {
-    without(recipe, |item| matches!(item, Item::Stored(Part::Residuals, ..) | Item::Value(_)))
+    without(recipe, |item| {
+        matches!(item, Item::Stored(Part::Residuals, ..) | Item::Value(_))
+    })
 }
 
 /// What the recipe rounds to a code.
@@ -25,9 +27,13 @@ pub fn element(recipe: &Recipe) -> Expr {
     given.unwrap_or_else(|| defaults(recipe)[0].clone())
 }
 
-/// What a code stands for without any residual. A recipe's own `value` may read its residual, so the default serves then.
+/// What a code stands for without any residual. A recipe's own `value` may read its residual, so
+/// the default serves then.
 pub fn value_of_code(recipe: &Recipe) -> Expr {
-    let has_residual = recipe.definition(Dtype::F32).part(Part::Residuals).is_some();
+    let has_residual = recipe
+        .definition(Dtype::F32)
+        .part(Part::Residuals)
+        .is_some();
     let given = items(recipe).find_map(|item| match item {
         Item::Value(value) if !has_residual => Some(Expr::written(value)),
         _ => None,
@@ -41,12 +47,17 @@ fn items(recipe: &Recipe) -> impl Iterator<Item = &Item> {
 
 fn without(recipe: &Recipe, is_dropped: impl Fn(&Item) -> bool) -> RecipeBuilder {
     let kept = items(recipe).filter(|item| !is_dropped(item));
-    kept.fold(Recipe::builder(recipe.name()), |builder, item| builder.line(format_args!("{item}")))
+    kept.fold(Recipe::builder(recipe.name()), |builder, item| {
+        builder.line(format_args!("{item}"))
+    })
 }
 
 /// The checker's default `element` and `value` for the recipe's parts, apart from a residual.
 fn defaults(recipe: &Recipe) -> [Expr; 2] {
-    let parts = recipe.parts(Dtype::F32).map(|(part, _)| part).filter(|&part| part != Part::Residuals);
+    let parts = recipe
+        .parts(Dtype::F32)
+        .map(|(part, _)| part)
+        .filter(|&part| part != Part::Residuals);
     let (nodes, results) = check::defaults(recipe.format(), &Vec::from_iter(parts));
     results.map(|result| default_expression(&nodes, result))
 }
@@ -59,7 +70,9 @@ fn default_expression(nodes: &[Node], id: NodeId) -> Expr {
         Node::Binary(Binary::Add, a, b) => operand(a) + operand(b),
         Node::Binary(Binary::Sub, a, b) => operand(a) - operand(b),
         Node::Binary(Binary::Mul, a, b) => operand(a) * operand(b),
-        Node::Binary(Binary::Quotient, a, b) => operand(b).equals(0.0).select(0.0, operand(a) / operand(b)),
+        Node::Binary(Binary::Quotient, a, b) => {
+            operand(b).equals(0.0).select(0.0, operand(a) / operand(b))
+        }
         ref node => unreachable!("no default has {node:?}"),
     }
 }

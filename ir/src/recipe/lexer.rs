@@ -19,8 +19,8 @@ pub(super) struct Token<'a> {
 
 /// Longer symbols come before their prefixes.
 const SYMBOLS: [&str; 23] = [
-    "==", "!=", "<=", ">=", "&&", "||", "{", "}", "[", "]", "(", ")", ",", ":", "=", "+", "-", "*", "/", "<",
-    ">", "!", ".",
+    "==", "!=", "<=", ">=", "&&", "||", "{", "}", "[", "]", "(", ")", ",", ":", "=", "+", "-", "*",
+    "/", "<", ">", "!", ".",
 ];
 
 /// Bounds the search for a name's nearest match.
@@ -53,7 +53,10 @@ pub(super) fn tokenize(text: &str, start: usize) -> Result<Vec<Token<'_>>, Fault
         } else if first.is_ascii_digit() {
             (Some(Kind::Number), number_length(rest))
         } else if is_word_char(first) {
-            (Some(Kind::Word), rest.find(|c| !is_word_char(c)).unwrap_or(rest.len()))
+            (
+                Some(Kind::Word),
+                rest.find(|c| !is_word_char(c)).unwrap_or(rest.len()),
+            )
         } else if let Some(symbol) = SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
             (Some(Kind::Symbol), symbol.len())
         } else {
@@ -63,11 +66,19 @@ pub(super) fn tokenize(text: &str, start: usize) -> Result<Vec<Token<'_>>, Fault
             let message = format!("a name or a number has at most {MAX_TOKEN_BYTES} characters");
             return Err(Fault::new(&(at..at + MAX_TOKEN_BYTES), message));
         }
-        tokens.extend(kind.map(|kind| Token { kind, text: &rest[..length], span: at..at + length }));
+        tokens.extend(kind.map(|kind| Token {
+            kind,
+            text: &rest[..length],
+            span: at..at + length,
+        }));
         at += length;
     }
     let end = tokens.last().map_or(start, |token| token.span.end);
-    tokens.push(Token { kind: Kind::End, text: "", span: end..end });
+    tokens.push(Token {
+        kind: Kind::End,
+        text: "",
+        span: end..end,
+    });
     Ok(tokens)
 }
 
@@ -97,7 +108,10 @@ fn number_length(text: &str) -> usize {
 }
 
 fn stray(character: char, at: usize) -> Fault {
-    let fault = Fault::new(&(at..at + character.len_utf8()), format!("unexpected character {character:?}"));
+    let fault = Fault::new(
+        &(at..at + character.len_utf8()),
+        format!("unexpected character {character:?}"),
+    );
     match character {
         ';' => fault.help("fields are separated by `,`"),
         '#' => fault.help("a comment starts with `//`"),

@@ -35,7 +35,11 @@ use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 const MAX_BYTES: usize = 1 << 20;
 
 fn check_length(bytes: usize) -> Result<(), RecipeError> {
-    if bytes > MAX_BYTES { Err(RecipeError::TooLong) } else { Ok(()) }
+    if bytes > MAX_BYTES {
+        Err(RecipeError::TooLong)
+    } else {
+        Ok(())
+    }
 }
 
 /// Why there is no recipe.
@@ -108,7 +112,8 @@ impl From<bool> for ParamValue {
 
 /// A checked description of a quantizer. It is cheap to clone.
 ///
-/// It displays as canonical text, which parses to an equal recipe; recipes are equal when that text is.
+/// It displays as canonical text, which parses to an equal recipe; recipes are equal when that text
+/// is.
 ///
 /// ```
 /// use narrowcast_ir::{Format, Recipe};
@@ -150,19 +155,32 @@ impl Recipe {
     fn from_source(source: Source) -> Result<Self, RecipeError> {
         let _mode = DefaultFloatMode::enter();
         on_spare_stack(|| {
-            let ast = parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
-            let definitions =
-                Dtype::ALL.iter().map(|&input| check::check(&ast, input)).collect::<Result<_, _>>();
+            let ast =
+                parser::parse_recipe(&source.text).map_err(|fault| fault.error_in(&source))?;
+            let definitions = Dtype::ALL
+                .iter()
+                .map(|&input| check::check(&ast, input))
+                .collect::<Result<_, _>>();
             let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
             let canonical = ast.to_string();
             check_length(canonical.len())?;
             let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&canonical);
-            Ok(Self(Arc::new(Checked { source, ast, canonical, hash, definitions })))
+            Ok(Self(Arc::new(Checked {
+                source,
+                ast,
+                canonical,
+                hash,
+                definitions,
+            })))
         })
     }
 
     /// The same recipe with a new value for one parameter.
-    pub fn with_param(&self, name: &str, value: impl Into<ParamValue>) -> Result<Self, RecipeError> {
+    pub fn with_param(
+        &self,
+        name: &str,
+        value: impl Into<ParamValue>,
+    ) -> Result<Self, RecipeError> {
         let value = value.into().literal();
         self.check_setting(name, &value)?;
         on_spare_stack(|| self.with_defaults(HashMap::from([(name, value)])))
@@ -173,8 +191,15 @@ impl Recipe {
         if is_switch == matches!(value.kind, ExprKind::Bool(_)) {
             return Ok(());
         }
-        let expected = if is_switch { "`true` or `false`" } else { "a number" };
-        Err(RecipeError::ParamType { name: name.to_owned(), expected })
+        let expected = if is_switch {
+            "`true` or `false`"
+        } else {
+            "a number"
+        };
+        Err(RecipeError::ParamType {
+            name: name.to_owned(),
+            expected,
+        })
     }
 
     /// Goes by way of text, so that warnings show the new values.
@@ -197,7 +222,9 @@ impl Recipe {
             return Err(UnknownName::new("parameter", name, self.params()));
         }
         let bindings = &self.definition(Dtype::F32).bindings;
-        Ok(bindings.iter().any(|binding| binding.name == name && binding.is_condition))
+        Ok(bindings
+            .iter()
+            .any(|binding| binding.name == name && binding.is_condition))
     }
 
     /// The name after `recipe`.
@@ -229,28 +256,41 @@ impl Recipe {
     }
 
     fn codes(&self) -> &crate::definition::Stored {
-        self.definition(Dtype::F32).part(Part::Codes).expect("the checker gives every recipe codes")
+        self.definition(Dtype::F32)
+            .part(Part::Codes)
+            .expect("the checker gives every recipe codes")
     }
 
     /// The parts that the recipe stores for a tensor of type `input`, each with its format.
     pub fn parts(&self, input: Dtype) -> impl Iterator<Item = (Part, &Format)> {
-        self.definition(input).parts.iter().map(|stored| (stored.part, &stored.format))
+        self.definition(input)
+            .parts
+            .iter()
+            .map(|stored| (stored.part, &stored.format))
     }
 
-    /// The recipe's inputs and outputs for a tensor of type `input`, in the order in which they are written.
+    /// The recipe's inputs and outputs for a tensor of type `input`, in the order in which they are
+    /// written.
     pub fn extras(&self, input: Dtype) -> &[Extra] {
         &self.definition(input).extras
     }
 
-    /// What is legal but probably not meant, such as turning a tile of zeros into NaN, or an input that nothing uses.
+    /// What is legal but probably not meant, such as turning a tile of zeros into NaN, or an input
+    /// that nothing uses.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         let _mode = DefaultFloatMode::enter();
-        let Checked { source, definitions, .. } = &*self.0;
+        let Checked {
+            source,
+            definitions,
+            ..
+        } = &*self.0;
         let zeros = definitions
             .iter()
             .find_map(|(definition, places)| lint::zero_tile(definition, places, &source.text));
         let (definition, places) = &definitions[0];
-        let faults = zeros.into_iter().chain(lint::unused_inputs(definition, places));
+        let faults = zeros
+            .into_iter()
+            .chain(lint::unused_inputs(definition, places));
         faults.map(|fault| fault.warning_in(source)).collect()
     }
 

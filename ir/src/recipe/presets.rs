@@ -86,11 +86,16 @@ impl Preset {
         let name = name.trim();
         let name = &name[..name.floor_char_boundary(MAX_TOKEN_BYTES)];
         let wanted = name.to_ascii_lowercase().replace('_', "-");
-        let found =
-            PRESETS.iter().find(|preset| preset.name == wanted || preset.short_name() == Some(&wanted));
-        let names =
-            SHORT_NAMES.iter().map(|(short, _)| *short).chain(PRESETS.iter().map(|preset| preset.name));
-        found.copied().ok_or_else(|| UnknownName::new("preset", name, names))
+        let found = PRESETS
+            .iter()
+            .find(|preset| preset.name == wanted || preset.short_name() == Some(&wanted));
+        let names = SHORT_NAMES
+            .iter()
+            .map(|(short, _)| *short)
+            .chain(PRESETS.iter().map(|preset| preset.name));
+        found
+            .copied()
+            .ok_or_else(|| UnknownName::new("preset", name, names))
     }
 
     /// `library/name`.
@@ -100,12 +105,20 @@ impl Preset {
 
     /// The short name, such as `mxfp8`, of the few that have one.
     pub fn short_name(&self) -> Option<&'static str> {
-        SHORT_NAMES.iter().find(|(_, name)| *name == self.name).map(|(short, _)| *short)
+        SHORT_NAMES
+            .iter()
+            .find(|(_, name)| *name == self.name)
+            .map(|(short, _)| *short)
     }
 
     /// The file's first line, which says what the preset matches.
     pub fn summary(&self) -> &'static str {
-        self.text.lines().next().unwrap_or_default().trim_start_matches('/').trim()
+        self.text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches('/')
+            .trim()
     }
 
     /// The recipe file, with its comments.

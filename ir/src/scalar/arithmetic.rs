@@ -10,6 +10,7 @@ pub const fn abs<T: Float>(value: T) -> T {
 
 /// The square root, correctly rounded.
 pub fn sqrt<T: Float>(value: T) -> T {
-    // f64 has more than twice the precision of the other types, so its own rounding cannot move theirs.
+    // f64 has more than twice the precision of the other types, so its own rounding cannot move
+    // theirs.
     convert(convert::<f64>(value).sqrt())
 }

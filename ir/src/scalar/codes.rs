@@ -18,9 +18,14 @@ impl FloatFormat {
         code & ((1 << self.mantissa_bits()) - 1)
     }
 
-    /// The mantissa with its implicit bit: below 1 for zero and subnormals, and otherwise in [1, 2).
+    /// The mantissa with its implicit bit: below 1 for zero and subnormals, and otherwise in [1,
+    /// 2).
     pub const fn significand(self, code: u32) -> f32 {
-        let implicit = if self.has_zero() && self.exponent_field(code) == 0 { 0.0 } else { 1.0 };
+        let implicit = if self.has_zero() && self.exponent_field(code) == 0 {
+            0.0
+        } else {
+            1.0
+        };
         implicit + self.mantissa_field(code) as f32 * self.epsilon()
     }
 
@@ -40,16 +45,20 @@ impl FloatFormat {
         self.decode(code) * scale.to_f32()
     }
 
-    /// What kind of value a code is under its block's scale: NaN if the scale is, and else the code's own
-    /// [class](Self::classify).
+    /// What kind of value a code is under its block's scale: NaN if the scale is, and else the
+    /// code's own [class](Self::classify).
     ///
     /// No other scale changes the answer, even where the product is out of f32's range.
     pub const fn classify_scaled(self, code: u32, scale: E8M0) -> FpCategory {
-        if scale.is_nan() { FpCategory::Nan } else { self.classify(code) }
+        if scale.is_nan() {
+            FpCategory::Nan
+        } else {
+            self.classify(code)
+        }
     }
 
-    /// How many steps from one value of the format to the next lead from code `a` to code `b`; `None` if
-    /// either is NaN.
+    /// How many steps from one value of the format to the next lead from code `a` to code `b`;
+    /// `None` if either is NaN.
     ///
     /// The two zeros are one point, and infinity is one step past the largest value.
     ///
@@ -65,6 +74,10 @@ impl FloatFormat {
             return None;
         }
         let mask = self.sign_mask() | self.magnitude_mask();
-        Some(steps_between((a & mask) as u64, (b & mask) as u64, self.sign_mask() as u64))
+        Some(steps_between(
+            (a & mask) as u64,
+            (b & mask) as u64,
+            self.sign_mask() as u64,
+        ))
     }
 }

@@ -3,8 +3,8 @@
 use super::float::{Float, from_bits, to_bits};
 use crate::{Cast, FloatFormat};
 
-/// The nearest `T`, rounded once with ties to even. Overflow gives infinity, and every NaN becomes the
-/// positive one with all payload bits set.
+/// The nearest `T`, rounded once with ties to even. Overflow gives infinity, and every NaN becomes
+/// the positive one with all payload bits set.
 ///
 /// Use it in place of `half`'s `from_f64`, which misses low bits that break a tie.
 ///
@@ -45,7 +45,8 @@ pub const fn from_integer<T: Float>(value: i128) -> T {
     if T::FORMAT.is_none() {
         return convert(value as f64);
     }
-    // Bits that f64 cannot hold are folded into the last that it can, so that they still break a tie.
+    // Bits that f64 cannot hold are folded into the last that it can, so that they still break a
+    // tie.
     let magnitude = value.unsigned_abs();
     let excess = (u128::BITS - magnitude.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
     let sticky = (magnitude.trailing_zeros() < excess) as u128;
@@ -53,7 +54,8 @@ pub const fn from_integer<T: Float>(value: i128) -> T {
     convert(if value < 0 { -folded } else { folded })
 }
 
-/// Truncates two values to bf16, and puts `lower` in the low half of a word and `upper` in the high half.
+/// Truncates two values to bf16, and puts `lower` in the low half of a word and `upper` in the high
+/// half.
 ///
 /// A NaN whose whole payload would be cut off becomes `0x7fff`, not infinity.
 ///
@@ -77,5 +79,8 @@ const fn truncate_to_bf16(value: f32) -> u32 {
 
 /// The values in the low and the high half of a word from [`pack_bf16`].
 pub const fn unpack_bf16(packed: u32) -> (f32, f32) {
-    (f32::from_bits(packed << 16), f32::from_bits(packed >> 16 << 16))
+    (
+        f32::from_bits(packed << 16),
+        f32::from_bits(packed >> 16 << 16),
+    )
 }

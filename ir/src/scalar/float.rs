@@ -1,6 +1,7 @@
 //! The four float types, and `const` access to their bits.
 //!
-//! A `const fn` cannot call a trait's methods, so the trait holds only constants and values travel as bits.
+//! A `const fn` cannot call a trait's methods, so the trait holds only constants and values travel
+//! as bits.
 
 use half::{bf16, f16};
 
@@ -18,7 +19,11 @@ mod sealed {
         const MIN_EXPONENT: i32 = 1 - Self::MAX_EXPONENT;
         const SIGN_MASK: u64 = 1 << (8 * size_of::<Self>() - 1);
         /// Which of the values that fill a `u64` lies in its low bits.
-        const LOW_LANE: usize = if cfg!(target_endian = "little") { 0 } else { 8 / size_of::<Self>() - 1 };
+        const LOW_LANE: usize = if cfg!(target_endian = "little") {
+            0
+        } else {
+            8 / size_of::<Self>() - 1
+        };
     }
 }
 

@@ -1,8 +1,9 @@
 //! Exact operations on single numbers.
 //!
-//! The functions take any [`Float`], and all but [`sqrt`] are `const`. What `f32`, `f64` and the `half` crate
-//! already get right, such as arithmetic, comparisons, classification and limits, is not repeated here. Like Rust's own
-//! arithmetic, and unlike a kernel, they need the default floating-point mode.
+//! The functions take any [`Float`], and all but [`sqrt`] are `const`. What `f32`, `f64` and the
+//! `half` crate already get right, such as arithmetic, comparisons, classification and limits, is
+//! not repeated here. Like Rust's own arithmetic, and unlike a kernel, they need the default
+//! floating-point mode.
 //!
 //! | Topic | Items |
 //! |---|---|

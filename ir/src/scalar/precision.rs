@@ -18,11 +18,13 @@ const fn largest<T: Float>(precision: u32) -> f64 {
     (2.0 - exp2(1 - precision as i32)) * exp2(T::MAX_EXPONENT)
 }
 
-/// Rounds once to a `T` that uses only the first `precision` bits of its significand, the implicit bit included.
+/// Rounds once to a `T` that uses only the first `precision` bits of its significand, the implicit
+/// bit included.
 ///
 /// Subnormals end on the same bit as the smallest normal value. Overflow follows
-/// [`Overflow::Ieee`](crate::Overflow::Ieee), and stochastic rounding gets one half as its random number.
-/// Returns `None` if `T` has fewer than `precision` bits, or if `precision` is 0 and the value is not.
+/// [`Overflow::Ieee`](crate::Overflow::Ieee), and stochastic rounding gets one half as its random
+/// number. Returns `None` if `T` has fewer than `precision` bits, or if `precision` is 0 and the
+/// value is not.
 ///
 /// ```
 /// use narrowcast_ir::Rounding;
@@ -43,16 +45,22 @@ pub const fn round_to_precision<T: Float>(
     if value == 0.0 || !value.is_finite() {
         return Some(convert(value));
     }
-    let limit = if rounding.truncates(value < 0.0) { largest::<T>(precision) } else { f64::INFINITY };
-    Some(convert(round_unbounded::<T>(value, precision, rounding).clamp(-limit, limit)))
+    let limit = if rounding.truncates(value < 0.0) {
+        largest::<T>(precision)
+    } else {
+        f64::INFINITY
+    };
+    Some(convert(
+        round_unbounded::<T>(value, precision, rounding).clamp(-limit, limit),
+    ))
 }
 
 /// Splits a value into `(high, low)`, whose sum is close to it.
 ///
-/// `high` is the value rounded by `rounding` so that its last `zeros` bits are clear, which makes its product
-/// with an integer of `zeros` bits exact. `low` is the `T` nearest to the rest; where there is no rest, it is
-/// a zero of the value's sign. Returns `None` if the value is not finite, if `high` is out of `T`'s range,
-/// or if the value is not zero and `zeros` leaves no bit of it.
+/// `high` is the value rounded by `rounding` so that its last `zeros` bits are clear, which makes
+/// its product with an integer of `zeros` bits exact. `low` is the `T` nearest to the rest; where
+/// there is no rest, it is a zero of the value's sign. Returns `None` if the value is not finite,
+/// if `high` is out of `T`'s range, or if the value is not zero and `zeros` leaves no bit of it.
 ///
 /// ```
 /// use narrowcast_ir::Rounding;
@@ -74,11 +82,16 @@ pub const fn split<T: Float>(value: impl Float, zeros: u32, rounding: Rounding) 
     if high.abs() > largest::<T>(precision) {
         return None;
     }
-    let low = if high == value { 0_f64.copysign(value) } else { value - high };
+    let low = if high == value {
+        0_f64.copysign(value)
+    } else {
+        value - high
+    };
     Some((convert(high), convert(low)))
 }
 
-/// [`split`] of [`f64::consts::LN_2`](std::f64::consts::LN_2) to nearest even, for the range reduction of `exp`.
+/// [`split`] of [`f64::consts::LN_2`](std::f64::consts::LN_2) to nearest even, for the range
+/// reduction of `exp`.
 ///
 /// A pair of f64 is therefore no closer to ln 2 than that constant is.
 ///

@@ -5,7 +5,8 @@ use super::spacing::exponent_of;
 use crate::format::exp2;
 use crate::{Cast, Dtype, FloatFormat, Overflow, Rounding};
 
-/// The multiplier that takes `amax` to `max`, by Transformer Engine's rules. Recipes have the same function.
+/// The multiplier that takes `amax` to `max`, by Transformer Engine's rules. Recipes have the same
+/// function.
 ///
 /// 1. An `amax` below `epsilon` is raised to it.
 /// 2. If `amax` is then zero, infinite or NaN, the result is 1.
@@ -19,17 +20,32 @@ use crate::{Cast, Dtype, FloatFormat, Overflow, Rounding};
 /// assert_eq!(scale_from_amax(4.0, 448.0, true, 0.0, f32::MAX), 64.0);
 /// assert_eq!(scale_from_amax(0.0, 448.0, false, 0.5, f32::MAX), 896.0);
 /// ```
-pub const fn scale_from_amax(amax: f32, max: f32, pow2: bool, epsilon: f32, value_for_inf: f32) -> f32 {
+pub const fn scale_from_amax(
+    amax: f32,
+    max: f32,
+    pow2: bool,
+    epsilon: f32,
+    value_for_inf: f32,
+) -> f32 {
     let amax = if amax < epsilon { epsilon } else { amax };
     if amax == 0.0 || !amax.is_finite() {
         return 1.0;
     }
-    let scale = if (max / amax).is_infinite() { value_for_inf } else { max / amax };
+    let scale = if (max / amax).is_infinite() {
+        value_for_inf
+    } else {
+        max / amax
+    };
     let floors = pow2 && scale != 0.0 && scale.is_finite();
-    convert(if floors { exp2(exponent_of(scale as f64)).copysign(scale as f64) } else { scale as f64 })
+    convert(if floors {
+        exp2(exponent_of(scale as f64)).copysign(scale as f64)
+    } else {
+        scale as f64
+    })
 }
 
-/// [`scale_from_amax`] for quantizing `input` to `format`: their largest values are `value_for_inf` and `max`.
+/// [`scale_from_amax`] for quantizing `input` to `format`: their largest values are `value_for_inf`
+/// and `max`.
 pub const fn scale_from_formats(
     amax: f32,
     input: Dtype,
@@ -70,11 +86,15 @@ impl E8M0 {
         self.0
     }
 
-    /// The magnitude rounded down to a power of two, but to no less than 2^-127. Infinity becomes NaN.
+    /// The magnitude rounded down to a power of two, but to no less than 2^-127. Infinity becomes
+    /// NaN.
     ///
     /// [`FloatFormat::E8M0`] encodes with any other rounding.
     pub const fn from_f32_floor(value: f32) -> Self {
-        Self(FloatFormat::E8M0.encode(value as f64, Cast::new(Rounding::TowardZero, Overflow::Ieee)) as u8)
+        Self(FloatFormat::E8M0.encode(
+            value as f64,
+            Cast::new(Rounding::TowardZero, Overflow::Ieee),
+        ) as u8)
     }
 
     /// The value, exactly.

@@ -11,13 +11,22 @@ pub(super) const fn times_pow2(value: f64, exponent: i32) -> f64 {
 
 /// The floor of log2 of the magnitude of a finite, nonzero value.
 pub(super) const fn exponent_of(value: f64) -> i32 {
-    if value.is_subnormal() { floor_log2(value.abs() * exp2(64)) - 64 } else { floor_log2(value.abs()) }
+    if value.is_subnormal() {
+        floor_log2(value.abs() * exp2(64)) - 64
+    } else {
+        floor_log2(value.abs())
+    }
 }
 
 /// The exponent of the last bit of a finite value in a `T` that has only `precision` bits.
 pub(super) const fn last_place<T: Float>(value: f64, precision: u32) -> i32 {
     let is_tiny = value.abs() < exp2(T::MIN_EXPONENT);
-    (if is_tiny { T::MIN_EXPONENT } else { exponent_of(value) }) + 1 - precision as i32
+    (if is_tiny {
+        T::MIN_EXPONENT
+    } else {
+        exponent_of(value)
+    }) + 1
+        - precision as i32
 }
 
 /// The floor of log2 of the magnitude, for subnormals too: IEEE 754's logB.
@@ -101,5 +110,9 @@ pub const fn distance<T: Float>(a: T, b: T) -> Option<u64> {
 
 /// The distance between two codes that are a sign and a magnitude.
 pub(super) const fn steps_between(a: u64, b: u64, sign_mask: u64) -> u64 {
-    if (a ^ b) & sign_mask == 0 { a.abs_diff(b) } else { (a & !sign_mask) + (b & !sign_mask) }
+    if (a ^ b) & sign_mask == 0 {
+        a.abs_diff(b)
+    } else {
+        (a & !sign_mask) + (b & !sign_mask)
+    }
 }

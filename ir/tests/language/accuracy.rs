@@ -21,17 +21,30 @@ fn check(function: &str, exact: fn(f64) -> f64, relative: fn(f64) -> f64, floor:
     let definition = recipe.definition(Dtype::F32);
     let mut evaluator = Evaluator::new(definition);
     let formula = definition.prepared.as_ref().unwrap();
-    let step = if std::env::var_os("NARROWCAST_TEST_ALL").is_some() { 1 } else { SAMPLE_STEP };
+    let step = if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+        1
+    } else {
+        SAMPLE_STEP
+    };
     // Beyond these, each function is as good as a constant or a line.
     let curved = (2_f32.powi(-26).to_bits()..=128_f32.to_bits()).step_by(step);
-    let everywhere = (0..=f32::MAX.to_bits()).step_by(SAMPLE_STEP * 7).chain([f32::MAX.to_bits()]);
-    for a in curved.chain(everywhere).map(f32::from_bits).flat_map(|a| [a, -a]) {
+    let everywhere = (0..=f32::MAX.to_bits())
+        .step_by(SAMPLE_STEP * 7)
+        .chain([f32::MAX.to_bits()]);
+    for a in curved
+        .chain(everywhere)
+        .map(f32::from_bits)
+        .flat_map(|a| [a, -a])
+    {
         evaluator.input = a;
         let found = f64::from(evaluator.evaluate(formula));
         let exact = exact(a.into());
         let bound = relative(a.into()) * U * exact.abs() + 2_f64.powi(floor);
         let overflows = found == f64::INFINITY && exact + bound > f32::MAX.into();
-        assert!(overflows || (found - exact).abs() <= bound, "{function}({a:e}) is {found:e}, not {exact:e}");
+        assert!(
+            overflows || (found - exact).abs() <= bound,
+            "{function}({a:e}) is {found:e}, not {exact:e}"
+        );
     }
 }
 
@@ -52,13 +65,20 @@ fn silu_is_within_its_bound() {
 
 #[test]
 fn gelu_is_within_its_bound() {
-    check("gelu", |a| a * libm::erfc(-a / 2_f64.sqrt()) / 2.0, |a| 13.0 + a.min(0.0).powi(2), -145);
+    check(
+        "gelu",
+        |a| a * libm::erfc(-a / 2_f64.sqrt()) / 2.0,
+        |a| 13.0 + a.min(0.0).powi(2),
+        -145,
+    );
 }
 
 #[test]
 fn gelu_tanh_is_within_its_bound() {
     // This is `a * (1 + tanh(z)) / 2`, which would cancel for negative `z`.
-    let exact = |a: f64| a * sigmoid(2.0 * (2.0 / std::f64::consts::PI).sqrt() * (a + 0.044715 * a.powi(3)));
+    let exact = |a: f64| {
+        a * sigmoid(2.0 * (2.0 / std::f64::consts::PI).sqrt() * (a + 0.044715 * a.powi(3)))
+    };
     check("gelu_tanh", exact, |a| 4.0 + 3.0 * a.min(0.0).powi(2), -124);
 }
 
@@ -74,9 +94,16 @@ fn zeros_infinities_and_nan() {
         ("gelu", activation),
         ("gelu_tanh", activation),
     ] {
-        let found = prepared(&format!("x: {function}(input)"), Dtype::F32, &[0.0, -0.0, inf, -inf, nan]);
+        let found = prepared(
+            &format!("x: {function}(input)"),
+            Dtype::F32,
+            &[0.0, -0.0, inf, -inf, nan],
+        );
         assert!(
-            found.iter().zip(expected).all(|(&found, expected)| same(found, expected)),
+            found
+                .iter()
+                .zip(expected)
+                .all(|(&found, expected)| same(found, expected)),
             "{function}: {found:?}"
         );
     }
@@ -99,7 +126,12 @@ fn a_row_is_added_in_the_stated_order() {
 }
 
 fn row() -> impl Strategy<Value = Vec<f32>> {
-    let values = prop_oneof![Just(-1.0_f32..1.0), Just(0.5..1.0), Just(1.0..1.001), Just(-1e-3..1e6)];
+    let values = prop_oneof![
+        Just(-1.0_f32..1.0),
+        Just(0.5..1.0),
+        Just(1.0..1.001),
+        Just(-1e-3..1e6)
+    ];
     (values, prop_oneof![1..300_usize, 4000..20_000_usize])
         .prop_flat_map(|(values, length)| vec(values, length))
 }

@@ -20,7 +20,10 @@ fn each_method_is_the_field_of_its_name() {
         .scale(Storage::Input, 1.0 / Expr::name("m"))
         .zero_point(-1.0)
         .element(Expr::x() * Expr::name("m"))
-        .residual(Codebook::new(&[-1.0, 0.0, 1.0]).unwrap(), Expr::x() - Expr::code())
+        .residual(
+            Codebook::new(&[-1.0, 0.0, 1.0]).unwrap(),
+            Expr::x() - Expr::code(),
+        )
         .value(Expr::code() * Expr::scale());
     let fields = "tile: [2, *], format: int8, rounding: up, overflow: ieee, negative_zero: false, param epsilon = 1e-8,
         let m = 127 / max(amax, epsilon), global_scale: f32 = tensor.amax, scale: input = 1 / m, zero_point: -1,
@@ -36,7 +39,10 @@ fn so_are_those_that_add_work_to_a_cast() {
         .format(Format::E2M1)
         .input("up", None, Per::Element)
         .input("gain", Some(Format::F16.into()), Per::Tensor)
-        .x(Format::F32, Expr::call("silu", [Expr::name("input")]) * Expr::name("up"))
+        .x(
+            Format::F32,
+            Expr::call("silu", [Expr::name("input")]) * Expr::name("up"),
+        )
         .rotation(&[1; 32])
         .column_rotation(&signs)
         .search("top", [6.0.into(), Expr::name("gain") + 1.0])
@@ -52,23 +58,39 @@ fn so_are_those_that_add_work_to_a_cast() {
 fn expressions_group_as_they_do_in_rust() {
     let x = Expr::x;
     let cases = [
-        ((x() + 1.0) * (x() - 2.0) / (x() / 3.0), "(x + 1) * (x - 2) / (x / 3)"),
+        (
+            (x() + 1.0) * (x() - 2.0) / (x() / 3.0),
+            "(x + 1) * (x - 2) / (x / 3)",
+        ),
         (1.0 - (2.0 + x()) - -(2.0 * x()), "1 - (2 + x) - -(2 * x)"),
         (x() - f32::NEG_INFINITY + f32::NAN, "x - -inf + nan"),
         (
             x().abs().min(1.0).clamp(0.0, x()).rint().pow2_floor(),
             "pow2_floor(rint(clamp(min(abs(x), 1), 0, x)))",
         ),
-        (x().round_to(Storage::Input).round_to(Format::E4M3), "round(round(x, input), e4m3)"),
-        (Expr::call("round", [x(), Format::BF16.into(), Rounding::Up.into()]), "round(x, bf16, up)"),
+        (
+            x().round_to(Storage::Input).round_to(Format::E4M3),
+            "round(round(x, input), e4m3)",
+        ),
+        (
+            Expr::call("round", [x(), Format::BF16.into(), Rounding::Up.into()]),
+            "round(x, bf16, up)",
+        ),
         (
             ((x().less_than(1.0) | x().at_most(2.0)) & !(x().equals(3.0) & true)).select(1.0, x()),
             "select((x < 1 || x <= 2) && !(x == 3 && true), 1, x)",
         ),
-        ((x().greater_than(1.0) | x().at_least(2.0)).select(1.0, 2.0), "select(x > 1 || x >= 2, 1, 2)"),
+        (
+            (x().greater_than(1.0) | x().at_least(2.0)).select(1.0, 2.0),
+            "select(x > 1 || x >= 2, 1, 2)",
+        ),
     ];
     for (expression, text) in cases {
-        let built = Recipe::builder("r").format(Format::E4M3).element(expression).build().unwrap();
+        let built = Recipe::builder("r")
+            .format(Format::E4M3)
+            .element(expression)
+            .build()
+            .unwrap();
         assert_eq!(built, recipe(&format!("format: e4m3, element: {text}")));
     }
 }
@@ -93,13 +115,30 @@ fn a_name_is_never_read_as_recipe_text() {
 
 #[test]
 fn a_mistake_shows_the_text_that_the_calls_stand_for() {
-    let error = Recipe::builder("r").format(Format::E4M3).scale(Format::F32, Expr::x()).build().unwrap_err();
-    assert!(error.to_string().contains("3 |     scale: f32 = x,"), "{error}");
+    let error = Recipe::builder("r")
+        .format(Format::E4M3)
+        .scale(Format::F32, Expr::x())
+        .build()
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("3 |     scale: f32 = x,"),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_sign_is_one_or_minus_one() {
-    let with = |signs: &[i8]| Recipe::builder("r").format(Format::E4M3).rotation(signs).build();
+    let with = |signs: &[i8]| {
+        Recipe::builder("r")
+            .format(Format::E4M3)
+            .rotation(signs)
+            .build()
+    };
     assert!(with(&[1, -1].repeat(8)).is_ok());
-    assert!(with(&[1, 0].repeat(8)).unwrap_err().to_string().contains("hadamard(+?+?"));
+    assert!(
+        with(&[1, 0].repeat(8))
+            .unwrap_err()
+            .to_string()
+            .contains("hadamard(+?+?")
+    );
 }

@@ -9,7 +9,9 @@ const INF: f32 = f32::INFINITY;
 const LEAST: f32 = f32::from_bits(1);
 
 fn in_tile(expression: &str, tile: &[f32]) -> f32 {
-    let recipe = recipe(&format!("tile: [1, 4], format: e4m3, scale: f32 = {expression}"));
+    let recipe = recipe(&format!(
+        "tile: [1, 4], format: e4m3, scale: f32 = {expression}"
+    ));
     f32::from_bits(run(&recipe, Dtype::Bf16, tile, &[-100.0, 50.0]).code(Part::Scales))
 }
 
@@ -161,7 +163,10 @@ fn conditions() {
         "!true && false",
         "is_nan(inf) || is_finite(nan) || is_finite(inf) || is_infinite(nan)",
     ];
-    assert_eq!((true_ones.map(holds), false_ones.map(holds)), ([true; 4], [false; 3]));
+    assert_eq!(
+        (true_ones.map(holds), false_ones.map(holds)),
+        ([true; 4], [false; 3])
+    );
 }
 
 #[test]
@@ -174,9 +179,14 @@ fn reductions() {
         (&[1.0, NAN, INF], [NAN; 4]),
     ];
     for (tile, expected) in cases {
-        let found = ["amax", "tile.min", "tile.max", "tile.peak"].map(|reduction| in_tile(reduction, tile));
-        assert!(found.iter().zip(expected).all(|(&a, b)| same(a, b)), "{tile:?} gives {found:?}");
+        let found =
+            ["amax", "tile.min", "tile.max", "tile.peak"].map(|reduction| in_tile(reduction, tile));
+        assert!(
+            found.iter().zip(expected).all(|(&a, b)| same(a, b)),
+            "{tile:?} gives {found:?}"
+        );
     }
-    let over_tensor = ["amax", "min", "max", "peak"].map(|name| in_tile(&format!("tensor.{name}"), &[1.0]));
+    let over_tensor =
+        ["amax", "min", "max", "peak"].map(|name| in_tile(&format!("tensor.{name}"), &[1.0]));
     assert_eq!(over_tensor, [100.0, -100.0, 50.0, -100.0]);
 }

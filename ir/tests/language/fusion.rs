@@ -50,7 +50,11 @@ fn a_rotation_follows_x_and_is_rounded_to_its_type() {
 #[test]
 fn the_name_of_an_output_is_its_stored_value() {
     assert_eq!(
-        prepared("output third: bf16 per element = input / 3, x: third", Dtype::F32, &[1.0]),
+        prepared(
+            "output third: bf16 per element = input / 3, x: third",
+            Dtype::F32,
+            &[1.0]
+        ),
         [171.0 / 512.0]
     );
 }
@@ -58,29 +62,43 @@ fn the_name_of_an_output_is_its_stored_value() {
 #[test]
 fn a_sum_may_use_an_earlier_one() {
     let layer_norm = "let centred = input - row_mean(input), x: rms_norm(centred, 0)";
-    assert_eq!(prepared(layer_norm, Dtype::F32, &[1.0, 5.0, 5.0, 1.0]), [-1.0, 1.0, 1.0, -1.0]);
+    assert_eq!(
+        prepared(layer_norm, Dtype::F32, &[1.0, 5.0, 5.0, 1.0]),
+        [-1.0, 1.0, 1.0, -1.0]
+    );
 }
 
 #[test]
 fn the_column_output_has_the_rotation_of_the_rows_unless_it_has_its_own() {
     let sizes = |fields| {
         let recipe = recipe(&format!("format: e4m3, {fields}"));
-        recipe.definition(Dtype::F32).rotations.map(|rotation| rotation.map(|own| own.size))
+        recipe
+            .definition(Dtype::F32)
+            .rotations
+            .map(|rotation| rotation.map(|own| own.size))
     };
     assert_eq!(sizes("rotation: hadamard(32)"), [Some(32), Some(32)]);
     assert_eq!(sizes("column_rotation: hadamard(16)"), [None, Some(16)]);
-    assert_eq!(sizes("column_rotation: hadamard(128), rotation: hadamard(64)"), [Some(64), Some(128)]);
+    assert_eq!(
+        sizes("column_rotation: hadamard(128), rotation: hadamard(64)"),
+        [Some(64), Some(128)]
+    );
 }
 
 #[test]
 fn signs_may_be_spaced_and_all_plus_is_a_size() {
     let plain = recipe("format: e4m3, rotation: hadamard(16)");
-    assert_eq!(recipe("format: e4m3, ROTATION: Hadamard(++++ ++++, +,+,+,+, ++++)"), plain);
+    assert_eq!(
+        recipe("format: e4m3, ROTATION: Hadamard(++++ ++++, +,+,+,+, ++++)"),
+        plain
+    );
 }
 
 /// The scale that a search among `candidates` gives a tile.
 fn winner(candidates: &str, tile: &[f32]) -> f32 {
-    let recipe = recipe(&format!("tile: [1, 4], format: int4, search s = [{candidates}], scale: f32 = s"));
+    let recipe = recipe(&format!(
+        "tile: [1, 4], format: int4, search s = [{candidates}], scale: f32 = s"
+    ));
     let definition = recipe.definition(Dtype::F32);
     let mut evaluator = Evaluator::new(definition);
     evaluator.tile = Summary::of(tile.iter().copied());
@@ -107,7 +125,10 @@ fn a_search_works_where_squares_would_leave_the_range_of_f32() {
     for power in [-140, -100, 100, 120] {
         let unit = 2_f64.powi(power) as f32;
         assert_eq!(
-            winner(&format!("pow2({power}) * 2, pow2({power}) * 3"), &[3.0 * unit, 9.0 * unit]),
+            winner(
+                &format!("pow2({power}) * 2, pow2({power}) * 3"),
+                &[3.0 * unit, 9.0 * unit]
+            ),
             3.0 * unit
         );
     }

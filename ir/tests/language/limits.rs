@@ -1,4 +1,5 @@
-//! Each limit holds exactly, and text far past it is refused. Quadratic work would stall these tests.
+//! Each limit holds exactly, and text far past it is refused. Quadratic work would stall these
+//! tests.
 
 use narrowcast_ir::internal::CallSite;
 use narrowcast_ir::{Expr, Format, Recipe, RecipeError, Tile};
@@ -19,15 +20,30 @@ fn assert_limit(fields: impl Fn(usize) -> String, limit: usize, far: usize, mess
     for size in [limit + 1, far] {
         let mistake = mistake(&with_e4m3(&fields(size)));
         assert_eq!(mistake.message(), message);
-        assert!(mistake.to_string().len() < 1000, "the message quotes too much");
+        assert!(
+            mistake.to_string().len() < 1000,
+            "the message quotes too much"
+        );
     }
 }
 
 #[test]
 fn size() {
-    let padded = |bytes: usize| format!("{}//{}", with_e4m3(""), "x".repeat(bytes - with_e4m3("").len() - 2));
-    assert_eq!(Recipe::parse(&padded(MAX_BYTES)).unwrap(), recipe("format: e4m3"));
-    assert!(matches!(Recipe::parse(&padded(MAX_BYTES + 1)), Err(RecipeError::TooLong)));
+    let padded = |bytes: usize| {
+        format!(
+            "{}//{}",
+            with_e4m3(""),
+            "x".repeat(bytes - with_e4m3("").len() - 2)
+        )
+    };
+    assert_eq!(
+        Recipe::parse(&padded(MAX_BYTES)).unwrap(),
+        recipe("format: e4m3")
+    );
+    assert!(matches!(
+        Recipe::parse(&padded(MAX_BYTES + 1)),
+        Err(RecipeError::TooLong)
+    ));
 }
 
 #[test]
@@ -43,18 +59,26 @@ fn depth_fits_a_small_stack() {
     ];
     let check = move || {
         for (open, close, limit) in shapes {
-            let nested = |depth: usize| format!("element: {}x{}", open.repeat(depth), close.repeat(depth));
+            let nested =
+                |depth: usize| format!("element: {}x{}", open.repeat(depth), close.repeat(depth));
             assert_limit(nested, limit, 20_000, "expressions nest at most 64 deep");
         }
     };
     // It is what musl gives a thread.
-    std::thread::Builder::new().stack_size(128 << 10).spawn(check).unwrap().join().unwrap();
+    std::thread::Builder::new()
+        .stack_size(128 << 10)
+        .spawn(check)
+        .unwrap()
+        .join()
+        .unwrap();
 }
 
 #[test]
 fn operations() {
     let sums = |count: usize| {
-        let lets: String = (1..count).map(|n| format!("let a{n} = a{} + 1,", n - 1)).collect();
+        let lets: String = (1..count)
+            .map(|n| format!("let a{n} = a{} + 1,", n - 1))
+            .collect();
         format!("let a0 = -x, {lets} element: a{}", count - 1)
     };
     assert_limit(sums, 1024, 2000, "a recipe has at most 2048 operations");
@@ -62,12 +86,27 @@ fn operations() {
 
 #[test]
 fn names() {
-    let aliases =
-        |count: usize| (1..count).fold("let a0 = x,".to_owned(), |text, n| text + &format!("let a{n} = a0,"));
+    let aliases = |count: usize| {
+        (1..count).fold("let a0 = x,".to_owned(), |text, n| {
+            text + &format!("let a{n} = a0,")
+        })
+    };
     assert_limit(aliases, 2048, 50_000, "a recipe defines at most 2048 names");
     let long = |length: usize| format!("let {} = 1", "a".repeat(length));
-    assert_limit(long, 255, 1_000_000, "a name or a number has at most 255 characters");
-    assert!("a".repeat(MAX_BYTES).parse::<Recipe>().unwrap_err().to_string().len() < 2000);
+    assert_limit(
+        long,
+        255,
+        1_000_000,
+        "a name or a number has at most 255 characters",
+    );
+    assert!(
+        "a".repeat(MAX_BYTES)
+            .parse::<Recipe>()
+            .unwrap_err()
+            .to_string()
+            .len()
+            < 2000
+    );
 }
 
 #[test]
@@ -75,9 +114,17 @@ fn tile() {
     let tall = |rows: usize| format!("tile: [{rows}, 1]");
     let message = "a tile's side must be between 1 and 1073741824";
     assert_limit(tall, 1 << 30, usize::MAX, message);
-    assert_limit(|columns| format!("tile: [1, {columns}]"), 1 << 30, usize::MAX, message);
+    assert_limit(
+        |columns| format!("tile: [1, {columns}]"),
+        1 << 30,
+        usize::MAX,
+        message,
+    );
     for side in [0, (1 << 30) + 1, usize::MAX] {
-        let built = Recipe::builder("r").format(Format::E4M3).tile(Tile::new(1, side)).build();
+        let built = Recipe::builder("r")
+            .format(Format::E4M3)
+            .tile(Tile::new(1, side))
+            .build();
         assert!(built.unwrap_err().to_string().starts_with(message));
     }
 }
@@ -85,7 +132,10 @@ fn tile() {
 #[test]
 fn a_megabyte_of_built_in_names_is_read_once() {
     let call = format!("element: min({})", "x,".repeat(500_000));
-    assert_eq!(mistake(&with_e4m3(&call)).message(), "`min` takes 2 arguments, not 500000");
+    assert_eq!(
+        mistake(&with_e4m3(&call)).message(),
+        "`min` takes 2 arguments, not 500000"
+    );
 }
 
 #[test]
@@ -93,12 +143,23 @@ fn every_parameter_can_be_set_at_once() {
     let each = |line: fn(usize) -> String| (0..2048).map(line).collect::<String>();
     let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("many.recipe");
     std::fs::write(&path, with_e4m3(&each(|n| format!("param p{n} = 0,")))).unwrap();
-    let set = Recipe::load(&format!("{}({})", path.display(), each(|n| format!("p{n} = {n},")))).unwrap();
-    assert_eq!(set, Recipe::parse(&with_e4m3(&each(|n| format!("param p{n} = {n},")))).unwrap());
+    let set = Recipe::load(&format!(
+        "{}({})",
+        path.display(),
+        each(|n| format!("p{n} = {n},"))
+    ))
+    .unwrap();
+    assert_eq!(
+        set,
+        Recipe::parse(&with_e4m3(&each(|n| format!("param p{n} = {n},")))).unwrap()
+    );
 }
 
 fn built(element: Expr) -> Result<Recipe, RecipeError> {
-    Recipe::builder("r").format(Format::E4M3).element(element).build()
+    Recipe::builder("r")
+        .format(Format::E4M3)
+        .element(element)
+        .build()
 }
 
 #[test]
@@ -115,13 +176,21 @@ fn the_builder_has_the_same_depth() {
         let nested = |depth: usize| built((0..depth).fold(Expr::x(), |inner, _| step(inner)));
         nested(limit).unwrap();
         for depth in [limit + 1, 300_000] {
-            assert!(nested(depth).unwrap_err().to_string().starts_with("expressions nest at most 64 deep"));
+            assert!(
+                nested(depth)
+                    .unwrap_err()
+                    .to_string()
+                    .starts_with("expressions nest at most 64 deep")
+            );
         }
     }
     // Signs of a number are no levels, so this is the deepest that the builder can write.
     let number = (0..64).fold(Expr::from(1.0), |inner, _| -inner);
     let sum = (0..63).fold(number, |sum, _| sum + 1.0);
-    assert_eq!(built(sum).unwrap(), recipe(&format!("format: e4m3, element: 1{}", " + 1".repeat(63))));
+    assert_eq!(
+        built(sum).unwrap(),
+        recipe(&format!("format: e4m3, element: 1{}", " + 1".repeat(63)))
+    );
 }
 
 /// Written out, each of these would fill any memory.
@@ -135,18 +204,28 @@ fn the_builder_has_the_same_size() {
         built((0..60).fold(Expr::x(), |a, _| a.clone().max(a))),
         built(Expr::call("min", many())),
         start.clone().search("s", many()).build(),
-        many().fold(start, |builder, value| builder.define("a", value)).build(),
+        many()
+            .fold(start, |builder, value| builder.define("a", value))
+            .build(),
     ];
-    assert!(results.iter().all(|result| matches!(result, Err(RecipeError::TooLong))));
+    assert!(
+        results
+            .iter()
+            .all(|result| matches!(result, Err(RecipeError::TooLong)))
+    );
 }
 
 #[test]
 fn an_unknown_name_gets_a_short_message() {
     let params: String = (0..2048).map(|n| format!("param p{n} = 0,")).collect();
-    let error =
-        recipe(&format!("format: e4m3, {params}")).with_param(&"z".repeat(MAX_BYTES), 1.0).unwrap_err();
+    let error = recipe(&format!("format: e4m3, {params}"))
+        .with_param(&"z".repeat(MAX_BYTES), 1.0)
+        .unwrap_err();
     let message = error.to_string();
-    assert!(message.len() < 1000 && message.ends_with("p63 and 1984 more"), "{message}");
+    assert!(
+        message.len() < 1000 && message.ends_with("p63 and 1984 more"),
+        "{message}"
+    );
 }
 
 /// `recipe!` sets parameters at run time, where it has no way to fail.
@@ -154,12 +233,21 @@ fn an_unknown_name_gets_a_short_message() {
 fn a_macros_recipe_leaves_room_for_its_parameters() {
     let name = |n: usize| format!("{n:_>255}");
     let alias = |n: usize| format!("    let {} = {},\n", name(n), name(0));
-    let mut fields = format!("    format: e4m3,\n    param p = 0.0,\n    param {} = 0.0,\n", name(0));
+    let mut fields = format!(
+        "    format: e4m3,\n    param p = 0.0,\n    param {} = 0.0,\n",
+        name(0)
+    );
     let room = |fields: &str| MAX_BYTES - "recipe r {\n}".len() - fields.len();
     fields.extend((1..=room(&fields) / alias(1).len()).map(alias));
     let own_name = "r".repeat(1 + room(&fields));
     let full = Recipe::parse(&format!("recipe {own_name} {{\n{fields}}}")).unwrap();
-    assert!(matches!(full.with_param("p", -1e15), Err(RecipeError::TooLong)));
-    assert!(matches!(CallSite::check_room(&full, 1), Err(RecipeError::TooLong)));
+    assert!(matches!(
+        full.with_param("p", -1e15),
+        Err(RecipeError::TooLong)
+    ));
+    assert!(matches!(
+        CallSite::check_room(&full, 1),
+        Err(RecipeError::TooLong)
+    ));
     assert!(CallSite::check_room(&full, 0).is_ok());
 }

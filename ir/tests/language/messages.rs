@@ -5,18 +5,28 @@ use narrowcast_ir::Recipe;
 use crate::support::{mistake, snapshot, text_of};
 
 fn rendered(texts: impl IntoIterator<Item = String>) -> String {
-    texts.into_iter().map(|text| format!("error: {}\n\n", mistake(&text))).collect()
+    texts
+        .into_iter()
+        .map(|text| format!("error: {}\n\n", mistake(&text)))
+        .collect()
 }
 
 fn with_e4m3(fields: &[&str]) -> String {
-    rendered(fields.iter().map(|fields| text_of(&format!("format: e4m3, {fields}"))))
+    rendered(
+        fields
+            .iter()
+            .map(|fields| text_of(&format!("format: e4m3, {fields}"))),
+    )
 }
 
 #[test]
 fn a_mistake_has_a_message_a_place_and_help() {
     let text = "recipe r { format: e4m4 }";
     let mistake = mistake(text);
-    assert_eq!((mistake.message(), mistake.help()), ("unknown format `e4m4`", Some("did you mean `e4m3`?")));
+    assert_eq!(
+        (mistake.message(), mistake.help()),
+        ("unknown format `e4m4`", Some("did you mean `e4m3`?"))
+    );
     assert_eq!(&text[mistake.span()], "e4m4");
 }
 
@@ -87,7 +97,9 @@ fn formats() {
         "codebook(0, 1, 2), rounding: up",
         "int8, scale: f32 = format.eps",
     ];
-    snapshot!(rendered(formats.map(|format| text_of(&format!("format: {format}")))));
+    snapshot!(rendered(
+        formats.map(|format| text_of(&format!("format: {format}")))
+    ));
 }
 
 #[test]

@@ -10,16 +10,21 @@ use crate::support::{recipe, run, seeded};
 fn assert_prints_faithfully(recipe: &Recipe) {
     let again = Recipe::parse(&recipe.to_string()).unwrap();
     assert_eq!(&again, recipe);
-    // Equality compares text, so compare the meanings too. `Debug` tells zeros apart and lets NaN equal NaN.
+    // Equality compares text, so compare the meanings too. `Debug` tells zeros apart and lets NaN
+    // equal NaN.
     for &input in Dtype::ALL {
-        assert_eq!(format!("{:?}", again.definition(input)), format!("{:?}", recipe.definition(input)));
+        assert_eq!(
+            format!("{:?}", again.definition(input)),
+            format!("{:?}", recipe.definition(input))
+        );
     }
 }
 
 #[test]
 fn canonical_text_has_one_field_a_line_and_only_the_parentheses_it_needs() {
-    let recipe =
-        recipe("TILE:[1,*],format:Float8_E4M3FN,/**/let a=((1-(2-3))*-(AMAX)),element:(x*2)+(a/1e-8)");
+    let recipe = recipe(
+        "TILE:[1,*],format:Float8_E4M3FN,/**/let a=((1-(2-3))*-(AMAX)),element:(x*2)+(a/1e-8)",
+    );
     let expected = "recipe r {
     tile: [1, *],
     format: e4m3,
@@ -31,7 +36,9 @@ fn canonical_text_has_one_field_a_line_and_only_the_parentheses_it_needs() {
 
 #[test]
 fn presets_print_faithfully() {
-    Preset::all().iter().for_each(|preset| assert_prints_faithfully(&Recipe::parse(preset.text()).unwrap()));
+    Preset::all()
+        .iter()
+        .for_each(|preset| assert_prints_faithfully(&Recipe::parse(preset.text()).unwrap()));
 }
 
 #[test]
@@ -39,7 +46,10 @@ fn a_definition_may_share_its_name_with_a_format_or_a_function() {
     let fields = "format: int8, let e4m3 = 1, let max = 2, let float = 3, let X = 4,
         element: max(E4M3.max / 64, max) + e4m3 + float + X + x + FLOAT(exponent = 2, mantissa = 0, specials = none).max";
     assert_prints_faithfully(&recipe(fields));
-    assert_eq!(run(&recipe(fields), Dtype::F32, &[10.0], &[]).value, 7.0 + 1.0 + 3.0 + 4.0 + 10.0 + 4.0);
+    assert_eq!(
+        run(&recipe(fields), Dtype::F32, &[10.0], &[]).value,
+        7.0 + 1.0 + 3.0 + 4.0 + 10.0 + 4.0
+    );
 }
 
 const FORMATS: &[&str] = &[
@@ -54,7 +64,8 @@ const FORMATS: &[&str] = &[
 fn number(names: &'static [&'static str]) -> impl Strategy<Value = String> {
     let leaf = prop_oneof![
         any::<u32>().prop_map(|bits| format!("{:?}", f32::from_bits(bits))),
-        select(&["0", "-0", "inf", "-nan", "input.tiny", "format.emax"][..]).prop_map(str::to_owned),
+        select(&["0", "-0", "inf", "-nan", "input.tiny", "format.emax"][..])
+            .prop_map(str::to_owned),
         select(FORMATS).prop_map(|format| format!("{format}.min")),
         select(names).prop_map(str::to_owned),
     ];

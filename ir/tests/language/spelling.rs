@@ -13,7 +13,12 @@ fn line_ends_marks_and_spacing_do_not_matter() {
         |text| text.replace(' ', "\t"),
         |text| text.replace(' ', "\u{a0}").replace('\n', "  \n\n"),
         |text| text.replace('\n', " \u{200f}// שלום\n\u{200e}"),
-        |text| format!("//(x)\n{} // Größe 量化 مقياس 🙂", text.replace(",\n", ", /* a /* é */ b */\n")),
+        |text| {
+            format!(
+                "//(x)\n{} // Größe 量化 مقياس 🙂",
+                text.replace(",\n", ", /* a /* é */ b */\n")
+            )
+        },
     ];
     for preset in Preset::all() {
         for variant in variants {
@@ -35,7 +40,11 @@ fn the_languages_own_words_take_any_case() {
 
 #[test]
 fn a_users_names_keep_their_case() {
-    assert!(recipe("format: e4m3, param M = 1, param m = 2").params().eq(["M", "m"]));
+    assert!(
+        recipe("format: e4m3, param M = 1, param m = 2")
+            .params()
+            .eq(["M", "m"])
+    );
     assert_eq!(
         mistake("recipe r { format: e4m3, let Gain = 1, element: gain }").help(),
         Some("did you mean `Gain`?")
@@ -44,7 +53,10 @@ fn a_users_names_keep_their_case() {
 
 #[test]
 fn preset_names_take_any_case_and_underscores() {
-    assert_eq!(" OCP/MXFP8_E4M3\r\n".parse::<Recipe>().unwrap(), Recipe::preset("mxfp8").unwrap());
+    assert_eq!(
+        " OCP/MXFP8_E4M3\r\n".parse::<Recipe>().unwrap(),
+        Recipe::preset("mxfp8").unwrap()
+    );
 }
 
 #[test]
@@ -55,7 +67,10 @@ fn formats_take_other_libraries_names_wherever_one_is_written() {
         )
     };
     let names = [
-        ("e4m3", &["E4M3", "e4m3fn", "float8_e4m3fn", "Float8_E4M3FN"][..]),
+        (
+            "e4m3",
+            &["E4M3", "e4m3fn", "float8_e4m3fn", "Float8_E4M3FN"][..],
+        ),
         ("e5m2", &["float8_e5m2"]),
         ("e4m3fnuz", &["float8_e4m3fnuz"]),
         ("e2m1", &["float4_e2m1fn"]),
@@ -63,9 +78,14 @@ fn formats_take_other_libraries_names_wherever_one_is_written() {
         ("bf16", &["BF16", "bfloat16"]),
     ];
     for (own, others) in names {
-        others.iter().for_each(|other| assert_eq!(recipe(&fields(other)), recipe(&fields(own))));
+        others
+            .iter()
+            .for_each(|other| assert_eq!(recipe(&fields(other)), recipe(&fields(own))));
     }
-    assert!("float8_e4m3".parse::<Format>().is_err(), "it has infinities, so it is another format");
+    assert!(
+        "float8_e4m3".parse::<Format>().is_err(),
+        "it has infinities, so it is another format"
+    );
 }
 
 fn from_file(name: &str, bytes: &[u8]) -> Result<Recipe, RecipeError> {
@@ -77,23 +97,39 @@ fn from_file(name: &str, bytes: &[u8]) -> Result<Recipe, RecipeError> {
 #[test]
 fn a_file_reads_as_any_editor_or_shell_saves_it() {
     let text = "\u{feff}// Größe 量化\r\nrecipe r {\r\n\tformat:\tFloat8_E4M3FN,\r\n}\r\n";
-    assert_eq!(from_file("Saved.RECIPE", text.as_bytes()).unwrap(), recipe("format: e4m3"));
+    assert_eq!(
+        from_file("Saved.RECIPE", text.as_bytes()).unwrap(),
+        recipe("format: e4m3")
+    );
 
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         let utf16 = Vec::from_iter(text.encode_utf16().flat_map(to_bytes));
-        assert_eq!(from_file("other.recipe", &utf16).unwrap(), recipe("format: e4m3"));
+        assert_eq!(
+            from_file("other.recipe", &utf16).unwrap(),
+            recipe("format: e4m3")
+        );
     }
-    let error = from_file("other.recipe", b"// Gr\xf6\xdfe\nrecipe r { format: e4m3 }").unwrap_err();
-    assert_eq!(std::error::Error::source(&error).unwrap().to_string(), "it is not UTF-8 text");
+    let error =
+        from_file("other.recipe", b"// Gr\xf6\xdfe\nrecipe r { format: e4m3 }").unwrap_err();
+    assert_eq!(
+        std::error::Error::source(&error).unwrap().to_string(),
+        "it is not UTF-8 text"
+    );
 }
 
 #[test]
 fn a_mistake_is_shown_alike_however_the_text_was_saved() {
-    for text in
-        ["recipe r { format: e4m4 }\n", "// 量化\nrecipe r {\n\tformat: /* é */ e4m4,\n}\n", "recipe r {\n"]
-    {
+    for text in [
+        "recipe r { format: e4m4 }\n",
+        "// 量化\nrecipe r {\n\tformat: /* é */ e4m4,\n}\n",
+        "recipe r {\n",
+    ] {
         let shown = |text: &str| mistake(text).to_string();
-        for saved in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{feff}{text}")] {
+        for saved in [
+            text.replace('\n', "\r\n"),
+            text.replace('\n', "\r"),
+            format!("\u{feff}{text}"),
+        ] {
             assert_eq!(shown(&saved), shown(text), "{saved:?}");
         }
     }
@@ -102,8 +138,9 @@ fn a_mistake_is_shown_alike_however_the_text_was_saved() {
 /// The message cuts a long line, wherever its characters' bytes fall.
 #[test]
 fn a_mistake_is_shown_beside_long_comments_in_any_script() {
-    for (script, count) in
-        ["é", "量", "🙂", "\t", "e\u{301}", "م"].into_iter().flat_map(|s| (60..160).map(move |n| (s, n)))
+    for (script, count) in ["é", "量", "🙂", "\t", "e\u{301}", "م"]
+        .into_iter()
+        .flat_map(|s| (60..160).map(move |n| (s, n)))
     {
         let comment = format!("/* {} */", script.repeat(count));
         for text in [

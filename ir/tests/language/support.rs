@@ -10,7 +10,12 @@ macro_rules! snapshot {
 pub(crate) use snapshot;
 
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 pub fn text_of(fields: &str) -> String {
@@ -39,7 +44,11 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn code(&self, part: Part) -> u32 {
-        self.codes.iter().find(|(stored, _)| *stored == part).unwrap().1
+        self.codes
+            .iter()
+            .find(|(stored, _)| *stored == part)
+            .unwrap()
+            .1
     }
 }
 
@@ -49,8 +58,15 @@ pub fn run(recipe: &Recipe, input: Dtype, tile: &[f32], elsewhere: &[f32]) -> Ou
     let mut evaluator = Evaluator::new(definition);
     evaluator.tensor = Summary::of(tile.iter().chain(elsewhere).copied());
     (evaluator.tile, evaluator.x) = (Summary::of(tile.iter().copied()), tile[0]);
-    let codes = definition.parts.iter().map(|stored| (stored.part, evaluator.store(stored, 0))).collect();
-    Outcome { codes, value: evaluator.value(Dtype::F32) }
+    let codes = definition
+        .parts
+        .iter()
+        .map(|stored| (stored.part, evaluator.store(stored, 0)))
+        .collect();
+    Outcome {
+        codes,
+        value: evaluator.value(Dtype::F32),
+    }
 }
 
 /// What the fields make `x` for a row, after any rotation.

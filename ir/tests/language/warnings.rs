@@ -20,7 +20,10 @@ fn tiled(fields: &str) -> String {
 
 #[test]
 fn messages() {
-    let others = ["format: e4m3, scale: f32 = logb(amax)", "format: e4m3, element: x * inf"];
+    let others = [
+        "format: e4m3, scale: f32 = logb(amax)",
+        "format: e4m3, element: x * inf",
+    ];
     let rendered = DIVIDING_BY_ZERO.iter().chain(&others).map(|fields| {
         let warnings = Recipe::parse(&tiled(fields)).unwrap().warnings();
         format!("warning: {}\n\n", warnings[0])
@@ -34,11 +37,18 @@ fn the_suggested_fix_mends_zeros_and_changes_nothing_else() {
         let mut text = tiled(fields);
         let faulty = Recipe::parse(&text).unwrap();
         let warning = faulty.warnings().remove(0);
-        text.replace_range(warning.span(), warning.help().unwrap().split('`').nth(1).unwrap());
+        text.replace_range(
+            warning.span(),
+            warning.help().unwrap().split('`').nth(1).unwrap(),
+        );
 
         let fixed = Recipe::parse(&text).unwrap();
         assert_eq!(fixed.warnings(), []);
-        assert_eq!(run(&fixed, Dtype::F16, &[0.0, 0.0], &[]).value, 0.0, "{text}");
+        assert_eq!(
+            run(&fixed, Dtype::F16, &[0.0, 0.0], &[]).value,
+            0.0,
+            "{text}"
+        );
         let codes = |recipe| run(recipe, Dtype::F32, &[1e-15, 3e-15], &[]).codes;
         assert_eq!(codes(&fixed), codes(&faulty), "{text}");
     }
@@ -51,15 +61,21 @@ fn recipes_that_bring_zeros_back_get_no_warning() {
         "format: e4m3, scale: e8m0 = amax, element: x / scale",
         "format: int8, scale: f32 = amax / 127, element: x / scale",
     ];
-    sound.into_iter().for_each(|fields| assert_eq!(recipe(fields).warnings(), []));
+    sound
+        .into_iter()
+        .for_each(|fields| assert_eq!(recipe(fields).warnings(), []));
 }
 
 #[test]
 fn a_parameters_value_counts() {
-    let guarded =
-        recipe("format: e4m3, param epsilon = 1e-8, scale: f32 = max(amax, epsilon), element: x / scale");
+    let guarded = recipe(
+        "format: e4m3, param epsilon = 1e-8, scale: f32 = max(amax, epsilon), element: x / scale",
+    );
     assert_eq!(
-        (guarded.warnings().len(), guarded.with_param("epsilon", 0.0).unwrap().warnings().len()),
+        (
+            guarded.warnings().len(),
+            guarded.with_param("epsilon", 0.0).unwrap().warnings().len()
+        ),
         (0, 1)
     );
 }
@@ -68,9 +84,15 @@ fn a_parameters_value_counts() {
 fn an_input_that_nothing_uses_is_pointed_at() {
     let cases: [(&str, &[&str]); 10] = [
         ("input a per element, input b per tensor", &["a", "b"]),
-        ("input a per column, input b per column, x: input * b", &["a"]),
+        (
+            "input a per column, input b per column, x: input * b",
+            &["a"],
+        ),
         ("input a per tile, let unused = a + 1", &["a"]),
-        ("input a per element, let unused = row_sum(a), x: input / 2", &["a"]),
+        (
+            "input a per element, let unused = row_sum(a), x: input / 2",
+            &["a"],
+        ),
         ("input a per element, x: input + row_sum(row_sum(a))", &[]),
         ("input a per tile, scale: f32 = a", &[]),
         ("input a per tensor, element: x + a", &[]),
@@ -81,13 +103,22 @@ fn an_input_that_nothing_uses_is_pointed_at() {
     for (fields, unused) in cases {
         let text = tiled(&format!("format: e4m3, {fields}"));
         let warnings = Recipe::parse(&text).unwrap().warnings();
-        let found = warnings.iter().map(|warning| (&text[warning.span()], warning.message().to_owned()));
-        let wanted = unused.iter().map(|&name| (name, format!("nothing uses the input `{name}`")));
+        let found = warnings
+            .iter()
+            .map(|warning| (&text[warning.span()], warning.message().to_owned()));
+        let wanted = unused
+            .iter()
+            .map(|&name| (name, format!("nothing uses the input `{name}`")));
         assert_eq!(Vec::from_iter(found), Vec::from_iter(wanted), "{fields}");
     }
 }
 
 #[test]
 fn both_kinds_come_together() {
-    assert_eq!(recipe("format: e4m3, input a per tile, element: x / amax").warnings().len(), 2);
+    assert_eq!(
+        recipe("format: e4m3, input a per tile, element: x / amax")
+            .warnings()
+            .len(),
+        2
+    );
 }

@@ -24,7 +24,10 @@ fn of_x<X: Entry, T: Entry>(golden: &Golden, group: &str, function: impl Fn(X) -
 }
 
 fn unary<T: Entry>(golden: &Golden, name: &str, function: impl Fn(bf16) -> T) {
-    golden.check(&format!("unary.{name}"), golden.column("unary", "x").into_iter().map(function));
+    golden.check(
+        &format!("unary.{name}"),
+        golden.column("unary", "x").into_iter().map(function),
+    );
 }
 
 fn binary<T: Entry>(golden: &Golden, name: &str, function: impl Fn(bf16, bf16) -> T) {
@@ -38,7 +41,9 @@ fn conversions(golden: &Golden) {
     of_x(golden, "float_literal", |x: f64| convert::<bf16>(x));
     of_x(golden, "from_i32", |x: i32| from_integer::<bf16>(x.into()));
     of_x(golden, "from_u32", |x: u32| from_integer::<bf16>(x.into()));
-    of_x(golden, "integer_literal", |x: u64| from_integer::<bf16>(x.into()));
+    of_x(golden, "integer_literal", |x: u64| {
+        from_integer::<bf16>(x.into())
+    });
     of_x(golden, "to_i32", |x: bf16| x.to_f32() as i32);
     // This column keeps every bit of a signalling NaN, which `bf16::to_f32` would make quiet.
     unary(golden, "to_f32", |x| unpack_bf16(x.to_bits().into()).0);
@@ -48,20 +53,28 @@ fn conversions(golden: &Golden) {
 
 fn fields_and_classes(golden: &Golden) {
     use FpCategory::{Infinite, Nan, Normal, Subnormal, Zero};
-    let number =
-        |class| [Nan, Infinite, Zero, Subnormal, Normal].iter().position(|&c| c == class).unwrap() as u8;
+    let number = |class| {
+        [Nan, Infinite, Zero, Subnormal, Normal]
+            .iter()
+            .position(|&c| c == class)
+            .unwrap() as u8
+    };
     let exponent = |x: bf16| FORMAT.exponent_field(x.to_bits().into()) as i16;
 
     unary(golden, "sign_bit", bf16::is_sign_negative);
     unary(golden, "exponent_biased", exponent);
     unary(golden, "exponent", |x| exponent(x) - FORMAT.bias() as i16);
-    unary(golden, "mantissa", |x| FORMAT.mantissa_field(x.to_bits().into()) as i16);
+    unary(golden, "mantissa", |x| {
+        FORMAT.mantissa_field(x.to_bits().into()) as i16
+    });
     unary(golden, "is_nan", bf16::is_nan);
     unary(golden, "is_inf", bf16::is_infinite);
     unary(golden, "is_finite", bf16::is_finite);
     unary(golden, "is_normal", bf16::is_normal);
     unary(golden, "classify", |x| number(x.classify()));
-    unary(golden, "classify", |x| number(FORMAT.classify(x.to_bits().into())));
+    unary(golden, "classify", |x| {
+        number(FORMAT.classify(x.to_bits().into()))
+    });
 }
 
 fn arithmetic(golden: &Golden) {

@@ -32,7 +32,10 @@ fn a_zero_keeps_its_sign() {
 
 #[test]
 fn a_value_just_past_the_largest_saturates() {
-    assert_eq!([nearest(E2M1, 7.0), nearest(E2M3, 7.75), nearest(E3M2, 30.0)], [6.0, 7.5, 28.0]);
+    assert_eq!(
+        [nearest(E2M1, 7.0), nearest(E2M3, 7.75), nearest(E3M2, 30.0)],
+        [6.0, 7.5, 28.0]
+    );
 }
 
 #[test]
@@ -42,7 +45,10 @@ fn a_large_overflow_keeps_its_sign() {
 
 #[test]
 fn nan_becomes_the_largest_value_where_there_is_no_nan() {
-    assert_eq!([nearest(E2M1, f64::NAN), stochastic(E2M1, f64::NAN, 0)], [6.0; 2]);
+    assert_eq!(
+        [nearest(E2M1, f64::NAN), stochastic(E2M1, f64::NAN, 0)],
+        [6.0; 2]
+    );
 }
 
 #[test]
@@ -77,7 +83,10 @@ fn an_integer_rounds_to_nearest() {
 
 #[test]
 fn an_f64_rounds_once() {
-    assert_eq!(convert::<bf16>(1.0 + pow2(-8) + pow2(-52)).to_f64(), 1.0 + pow2(-7));
+    assert_eq!(
+        convert::<bf16>(1.0 + pow2(-8) + pow2(-52)).to_f64(),
+        1.0 + pow2(-7)
+    );
 }
 
 #[test]
@@ -92,8 +101,17 @@ fn negating_a_nan_flips_only_its_sign() {
 
 #[test]
 fn bf16_has_the_limits_of_its_format() {
-    assert_eq!([bf16::EPSILON.to_f64(), FloatFormat::BF16.epsilon().into()], [pow2(-7); 2]);
-    assert_eq!([bf16::MIN_POSITIVE.to_f64(), FloatFormat::BF16.min_normal().into()], [pow2(-126); 2]);
+    assert_eq!(
+        [bf16::EPSILON.to_f64(), FloatFormat::BF16.epsilon().into()],
+        [pow2(-7); 2]
+    );
+    assert_eq!(
+        [
+            bf16::MIN_POSITIVE.to_f64(),
+            FloatFormat::BF16.min_normal().into()
+        ],
+        [pow2(-126); 2]
+    );
     assert_eq!(bf16::MANTISSA_DIGITS, 8);
 }
 
@@ -106,7 +124,10 @@ fn ulp_is_a_number_between_one_and_two_and_nan_for_nan() {
 #[test]
 fn distance_crosses_zero() {
     assert_eq!(scalar::distance(0.0, -f32::from_bits(1)), Some(1));
-    assert_eq!(scalar::distance(f64::MIN, f64::MAX), Some(2 * f64::MAX.to_bits()));
+    assert_eq!(
+        scalar::distance(f64::MIN, f64::MAX),
+        Some(2 * f64::MAX.to_bits())
+    );
 }
 
 #[test]
@@ -123,7 +144,10 @@ fn a_split_that_overflows_is_refused() {
 #[test]
 fn rounding_to_a_precision_underflows_and_overflows() {
     let rounded = [1e-46, 1e39, f64::INFINITY].map(|x| round_to_precision(x, 24, NearestEven));
-    assert_eq!(rounded, [Some(0.0), Some(f32::INFINITY), Some(f32::INFINITY)]);
+    assert_eq!(
+        rounded,
+        [Some(0.0), Some(f32::INFINITY), Some(f32::INFINITY)]
+    );
 }
 
 #[test]
@@ -139,5 +163,14 @@ fn packing_keeps_a_nan() {
 
 #[test]
 fn a_subnormal_scale_stays_a_power_of_two() {
-    assert_eq!(f64::from(scalar::scale_from_amax(pow2(127) as f32, 1.0, true, 0.0, f32::MAX)), pow2(-127));
+    assert_eq!(
+        f64::from(scalar::scale_from_amax(
+            pow2(127) as f32,
+            1.0,
+            true,
+            0.0,
+            f32::MAX
+        )),
+        pow2(-127)
+    );
 }

@@ -56,14 +56,22 @@ impl Golden {
     pub fn open(path: &Path) -> Self {
         let bytes = std::fs::read(path).unwrap();
         let tensors = SafeTensors::deserialize(&bytes).unwrap().tensors();
-        let columns = tensors.into_iter().map(|(key, view)| (key, (view.dtype(), view.data().to_vec())));
-        Self { columns: columns.collect(), compared: RefCell::default() }
+        let columns = tensors
+            .into_iter()
+            .map(|(key, view)| (key, (view.dtype(), view.data().to_vec())));
+        Self {
+            columns: columns.collect(),
+            compared: RefCell::default(),
+        }
     }
 
     /// The entries of `group.name`. Pairs are flattened.
     pub fn column<T: Entry>(&self, group: &str, name: &str) -> Vec<T> {
         let key = format!("{group}.{name}");
-        let (dtype, bytes) = self.columns.get(&key).unwrap_or_else(|| panic!("no column {key}"));
+        let (dtype, bytes) = self
+            .columns
+            .get(&key)
+            .unwrap_or_else(|| panic!("no column {key}"));
         assert_eq!(*dtype, T::STORED_AS, "the type of {key}");
         bytes.chunks(size_of::<T>()).map(T::read).collect()
     }
@@ -74,14 +82,23 @@ impl Golden {
         let correct = self.column::<T>(group, "correct");
         assert_eq!(results.len(), correct.len(), "the length of {group}");
         for (index, (result, correct)) in results.into_iter().zip(correct).enumerate() {
-            assert_eq!(result.bytes(), correct.bytes(), "{group}[{index}] is {result:?}, not {correct:?}");
+            assert_eq!(
+                result.bytes(),
+                correct.bytes(),
+                "{group}[{index}] is {result:?}, not {correct:?}"
+            );
         }
-        self.compared.borrow_mut().insert(format!("{group}.correct"));
+        self.compared
+            .borrow_mut()
+            .insert(format!("{group}.correct"));
     }
 
     /// The keys of the results that [`check`](Self::check) has not seen.
     pub fn unchecked(&self) -> Vec<&String> {
         let compared = self.compared.borrow();
-        self.columns.keys().filter(|key| key.ends_with(".correct") && !compared.contains(*key)).collect()
+        self.columns
+            .keys()
+            .filter(|key| key.ends_with(".correct") && !compared.contains(*key))
+            .collect()
     }
 }

@@ -17,7 +17,11 @@ const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/upstr
 
 /// For results whose NaN may be any NaN: gives it the bits that the files use.
 fn any_nan<T: Float>(value: T) -> T {
-    if convert::<f64>(value).is_nan() { convert(f64::NAN) } else { value }
+    if convert::<f64>(value).is_nan() {
+        convert(f64::NAN)
+    } else {
+        value
+    }
 }
 
 macro_rules! libraries {

@@ -24,7 +24,10 @@ pub fn from_types(golden: &Golden) {
     for input in [Dtype::F32, Dtype::Bf16, Dtype::F16] {
         for (name, format) in [("e4m3", FloatFormat::E4M3), ("e5m2", FloatFormat::E5M2)] {
             let scale = |i: usize| scale_from_formats(amax[i], input, format, pow2[i], epsilon[i]);
-            golden.check(&format!("from_types.{input}.{name}"), (0..amax.len()).map(scale));
+            golden.check(
+                &format!("from_types.{input}.{name}"),
+                (0..amax.len()).map(scale),
+            );
         }
     }
 }

@@ -42,7 +42,10 @@ pub fn check(golden: &Golden) {
 
 /// A count of bits. The files also try -1, which upstream refuses and our `u32` cannot express.
 fn counts(golden: &Golden, group: &str, name: &str) -> impl Iterator<Item = Option<u32>> {
-    golden.column::<i8>(group, name).into_iter().map(|count| count.try_into().ok())
+    golden
+        .column::<i8>(group, name)
+        .into_iter()
+        .map(|count| count.try_into().ok())
 }
 
 fn pair_or_nans<T: Float>(pair: Option<(T, T)>) -> [T; 2] {
@@ -53,10 +56,16 @@ fn one_type<T: Float + Entry>(golden: &Golden, name: &str) {
     let group = &format!("unary.{name}");
     let x = || golden.column::<T>(group, "x").into_iter();
     golden.check(&format!("{group}.abs"), x().map(scalar::abs).map(any_nan));
-    golden.check(&format!("{group}.log_base"), x().map(|x| scalar::logb(x).map_or(1 << 32, i64::from)));
+    golden.check(
+        &format!("{group}.log_base"),
+        x().map(|x| scalar::logb(x).map_or(1 << 32, i64::from)),
+    );
 
     let group = &format!("goldberg_ulp.{name}");
-    golden.check(group, golden.column::<T>(group, "x").into_iter().map(scalar::ulp));
+    golden.check(
+        group,
+        golden.column::<T>(group, "x").into_iter().map(scalar::ulp),
+    );
 
     let group = &format!("scale_base.{name}");
     let rows = zip(golden.column::<T>(group, "x"), golden.column(group, "n"));
@@ -73,24 +82,50 @@ fn one_type<T: Float + Entry>(golden: &Golden, name: &str) {
 
 fn two_types<From: Float + Entry, To: Float + Entry>(golden: &Golden, names: &str) {
     let rows = |group, count| {
-        let rounding = |toward_zero| if toward_zero { Rounding::TowardZero } else { Rounding::NearestEven };
-        let roundings = golden.column(group, "toward_zero").into_iter().map(rounding);
-        zip(golden.column::<From>(group, "x"), zip(counts(golden, group, count), roundings))
+        let rounding = |toward_zero| {
+            if toward_zero {
+                Rounding::TowardZero
+            } else {
+                Rounding::NearestEven
+            }
+        };
+        let roundings = golden
+            .column(group, "toward_zero")
+            .into_iter()
+            .map(rounding);
+        zip(
+            golden.column::<From>(group, "x"),
+            zip(counts(golden, group, count), roundings),
+        )
     };
 
     let group = &format!("split.{names}");
-    let pairs = rows(group, "zeros").map(|(x, (zeros, rounding))| scalar::split::<To>(x, zeros?, rounding));
+    let pairs =
+        rows(group, "zeros").map(|(x, (zeros, rounding))| scalar::split::<To>(x, zeros?, rounding));
     golden.check(group, pairs.flat_map(pair_or_nans));
 
     let group = &format!("round_to_precision.{names}");
-    let rounded = rows(group, "precision")
-        .map(|(x, (precision, rounding))| scalar::round_to_precision::<To>(x, precision.unwrap(), rounding));
-    golden.check(group, rounded.map(|rounded| rounded.unwrap_or(convert(f64::NAN))));
+    let rounded = rows(group, "precision").map(|(x, (precision, rounding))| {
+        scalar::round_to_precision::<To>(x, precision.unwrap(), rounding)
+    });
+    golden.check(
+        group,
+        rounded.map(|rounded| rounded.unwrap_or(convert(f64::NAN))),
+    );
 }
 
 fn packing(golden: &Golden) {
-    let rows = zip(golden.column("pack_bf16", "lower"), golden.column("pack_bf16", "upper"));
-    golden.check("pack_bf16", rows.map(|(lower, upper)| scalar::pack_bf16(lower, upper)));
-    let pairs = golden.column("unpack_bf16", "packed").into_iter().map(scalar::unpack_bf16);
+    let rows = zip(
+        golden.column("pack_bf16", "lower"),
+        golden.column("pack_bf16", "upper"),
+    );
+    golden.check(
+        "pack_bf16",
+        rows.map(|(lower, upper)| scalar::pack_bf16(lower, upper)),
+    );
+    let pairs = golden
+        .column("unpack_bf16", "packed")
+        .into_iter()
+        .map(scalar::unpack_bf16);
     golden.check("unpack_bf16", pairs.flat_map(<[f32; 2]>::from));
 }

@@ -32,22 +32,38 @@ pub(crate) struct BenchInputs {
 
 impl BenchInputs {
     /// All that the kernel reads.
-    pub fn read_by(&self, kernel: &Kernel, frame: &Frame, options: &RunOptions) -> Result<Vec<CodeGrid>> {
+    pub fn read_by(
+        &self,
+        kernel: &Kernel,
+        frame: &Frame,
+        options: &RunOptions,
+    ) -> Result<Vec<CodeGrid>> {
         let signature = kernel.signature();
         if signature.operation == Operation::Dequantize {
             let quantizer = quantizer_for(kernel).compile()?;
             let mut parts = frame.outputs(&quantizer)?;
-            frame.run(&quantizer, &self.read_by(&quantizer, frame, options)?, &mut parts, options)?;
+            frame.run(
+                &quantizer,
+                &self.read_by(&quantizer, frame, options)?,
+                &mut parts,
+                options,
+            )?;
             return Ok(parts);
         }
-        let read = frame.outlines(kernel)?.into_iter().filter(|outline| !outline.is_written);
-        let mut grids: Vec<CodeGrid> = read.map(|outline| outline.zeroed()).collect::<Result<_>>()?;
+        let read = frame
+            .outlines(kernel)?
+            .into_iter()
+            .filter(|outline| !outline.is_written);
+        let mut grids: Vec<CodeGrid> = read
+            .map(|outline| outline.zeroed())
+            .collect::<Result<_>>()?;
         for grid in &mut grids {
             let seed = grid.port.index() as u64;
             match grid.port {
                 _ if let Some(&number) = self.numbers.get(&grid.name) => grid.fill(number),
                 Port::Extra(number) if grid.per == Per::Element => {
-                    self.data.fill(&mut grid.bytes, signature.extras()[number].dtype, seed);
+                    self.data
+                        .fill(&mut grid.bytes, signature.extras()[number].dtype, seed);
                 }
                 Port::Extra(_) => {
                     let mut rng = Pcg64Mcg::seed_from_u64(seed);
@@ -76,8 +92,9 @@ impl Distribution {
                     Self::HalfZeros if rng.random() => 0.0,
                     _ => normal,
                 };
-                entry
-                    .copy_from_slice(&dtype.format().encode(value, Cast::IEEE).to_le_bytes()[..dtype.size()]);
+                entry.copy_from_slice(
+                    &dtype.format().encode(value, Cast::IEEE).to_le_bytes()[..dtype.size()],
+                );
             }
         }
         for copy in rest.chunks_mut(first.len().max(1)) {
@@ -99,7 +116,9 @@ mod tests {
         ] {
             let mut values = vec![f32::NAN; PERIOD + 500_000];
             data.fill(bytemuck::cast_slice_mut(&mut values), Dtype::F32, 0);
-            let mean = |of: fn(f64) -> f64| values[PERIOD..].iter().map(|&x| of(x.into())).sum::<f64>() / 5e5;
+            let mean = |of: fn(f64) -> f64| {
+                values[PERIOD..].iter().map(|&x| of(x.into())).sum::<f64>() / 5e5
+            };
             assert!((mean(|x| x * x) / variance - 1.0).abs() < 0.05);
             assert!((mean(|x| f64::from(x == 0.0)) - zeros).abs() < 0.01);
         }

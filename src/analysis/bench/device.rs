@@ -29,21 +29,28 @@ pub(super) fn race(
 ) -> Result<Race, BenchError> {
     let sets = ROTATED_BYTES.div_ceil(traffic).min(MAX_SETS);
     let half = traffic / 2;
-    let [needed, free] = [2 * sets * traffic, device.free_bytes()?].map(|bytes| ByteSize(bytes as u64));
+    let [needed, free] =
+        [2 * sets * traffic, device.free_bytes()?].map(|bytes| ByteSize(bytes as u64));
     if needed > free {
         return Err(BenchError::DeviceMemory { needed, free });
     }
 
     let module = &*kernel.launcher()?.module;
     let grids = contents.read_by(kernel, frame, options)?;
-    let wide = &grids.iter().max_by_key(|grid| grid.bytes.len()).expect("every kernel reads an array").bytes;
+    let wide = &grids
+        .iter()
+        .max_by_key(|grid| grid.bytes.len())
+        .expect("every kernel reads an array")
+        .bytes;
     let mut residents = Vec::new();
     let mut copies = Vec::new();
     for _ in 0..sets {
         let resident = Resident::new(kernel, frame, DevicePlacement::default())?;
         for array in &resident.arrays {
             let grid = grids.iter().find(|grid| grid.port == array.port);
-            array.buffer.write(array.start, grid.map_or(&[], |grid| &grid.bytes))?;
+            array
+                .buffer
+                .write(array.start, grid.map_or(&[], |grid| &grid.bytes))?;
         }
         let to = DeviceAllocation::new(module, half)?;
         let from = DeviceAllocation::new(module, half)?;
@@ -56,14 +63,20 @@ pub(super) fn race(
 
     let queue = Queue::new(device)?;
     // SAFETY: the queue is the kernel's device's. It drops before the buffers do, and waits then.
-    let launch = |call: usize| unsafe { residents[call % sets].launch(Stream(queue.stream()), options) };
+    let launch =
+        |call: usize| unsafe { residents[call % sets].launch(Stream(queue.stream()), options) };
     let copy = |call: usize| {
         let [to, from] = &copies[call % sets];
         // SAFETY: as above, and both buffers have that many bytes.
         unsafe { queue.copy(to.address(), from.address(), half) }
     };
     let [kernel_seconds, limit_seconds] = median_seconds(&queue, sets, [&launch, &copy])?;
-    Ok(Race { rounds: ROUNDS, kernel_seconds, limit_seconds, limit_loop: "a device-to-device copy".into() })
+    Ok(Race {
+        rounds: ROUNDS,
+        kernel_seconds,
+        limit_seconds,
+        limit_loop: "a device-to-device copy".into(),
+    })
 }
 
 /// The time of one call of each. They take turns, because a GPU's clocks drift.
@@ -74,7 +87,10 @@ fn median_seconds(
 ) -> crate::Result<[f64; 2]> {
     let time = |rival: usize, calls: usize| {
         let start = Instant::now();
-        (0..calls).try_for_each(rivals[rival]).and_then(|()| queue.wait()).map(|()| start.elapsed())
+        (0..calls)
+            .try_for_each(rivals[rival])
+            .and_then(|()| queue.wait())
+            .map(|()| start.elapsed())
     };
     let mut calls = [sets; 2];
     for (rival, calls) in calls.iter_mut().enumerate() {

@@ -1,6 +1,8 @@
-//! Plain loops that move as many bytes as a kernel does and compute next to nothing: the memory limit.
+//! Plain loops that move as many bytes as a kernel does and compute next to nothing: the memory
+//! limit.
 //!
-//! Each writes the running exclusive or of the lines that it has read, so no load or store can be left out.
+//! Each writes the running exclusive or of the lines that it has read, so no load or store can be
+//! left out.
 
 use std::fmt;
 use std::hint::black_box;
@@ -44,7 +46,8 @@ pub(super) struct CopyLoop {
 }
 
 impl CopyLoop {
-    /// The loops for this CPU. Like a kernel, they may leave threads idle, which pays for small tensors.
+    /// The loops for this CPU. Like a kernel, they may leave threads idle, which pays for small
+    /// tensors.
     pub fn all(threads: usize) -> Vec<Self> {
         let mut loops = vec![Self {
             vectors: "portable",
@@ -53,13 +56,20 @@ impl CopyLoop {
             ways: 1,
             threads: 1,
             body: |source, target| {
-                sweep::<1, _>(source, target, Line::default(), Line::xor, |line, sum| *line = sum);
+                sweep::<1, _>(source, target, Line::default(), Line::xor, |line, sum| {
+                    *line = sum
+                });
             },
         }];
         #[cfg(target_arch = "x86_64")]
         loops.extend(x86::loops());
         if threads > 1 {
-            loops.extend(loops.clone().into_iter().map(|single| Self { threads, ..single }));
+            loops.extend(
+                loops
+                    .clone()
+                    .into_iter()
+                    .map(|single| Self { threads, ..single }),
+            );
         }
         loops
     }
@@ -71,17 +81,32 @@ impl CopyLoop {
         if pieces <= 1 {
             return body((black_box(source), black_box(target)));
         }
-        shares(source, target, pieces).collect::<Vec<_>>().into_par_iter().for_each(body);
+        shares(source, target, pieces)
+            .collect::<Vec<_>>()
+            .into_par_iter()
+            .for_each(body);
     }
 }
 
 impl fmt::Display for CopyLoop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let stores = if self.streams { "streaming" } else { "ordinary" };
+        let stores = if self.streams {
+            "streaming"
+        } else {
+            "ordinary"
+        };
         let prefetch = if self.prefetches { ", prefetch" } else { "" };
-        let ways = if self.ways > 1 { format!(", {} places at once", self.ways) } else { String::new() };
+        let ways = if self.ways > 1 {
+            format!(", {} places at once", self.ways)
+        } else {
+            String::new()
+        };
         let threads = counted(self.threads as u64, "thread");
-        write!(f, "{} loop, {stores} stores{prefetch}{ways}, {threads}", self.vectors)
+        write!(
+            f,
+            "{} loop, {stores} stores{prefetch}{ways}, {threads}",
+            self.vectors
+        )
     }
 }
 
@@ -98,8 +123,8 @@ fn shares<'a>(
     })
 }
 
-/// Goes through `WAYS` shares of both buffers at once. In each it takes [`STEP`] lines of the larger buffer, then
-/// as many of the smaller as make the two end together.
+/// Goes through `WAYS` shares of both buffers at once. In each it takes [`STEP`] lines of the
+/// larger buffer, then as many of the smaller as make the two end together.
 #[inline(always)]
 fn sweep<const WAYS: usize, V: Copy>(
     source: &[Line],
@@ -126,17 +151,29 @@ fn sweep<const WAYS: usize, V: Copy>(
         for _ in 0..reads / STEP {
             let few = few();
             for (source, target) in &mut ways {
-                let Some((step, rest)) = source.split_first_chunk::<STEP>() else { break };
+                let Some((step, rest)) = source.split_first_chunk::<STEP>() else {
+                    break;
+                };
                 (sum, *source) = (step.iter().fold(sum, &read), rest);
-                target.split_off_mut(few).into_iter().flatten().for_each(|line| write(line, sum));
+                target
+                    .split_off_mut(few)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|line| write(line, sum));
             }
         }
     } else {
         for _ in 0..writes / STEP {
             let few = few();
             for (source, target) in &mut ways {
-                sum = source.split_off(few).unwrap_or_default().iter().fold(sum, &read);
-                let Some(step) = target.split_off_mut(..STEP) else { break };
+                sum = source
+                    .split_off(few)
+                    .unwrap_or_default()
+                    .iter()
+                    .fold(sum, &read);
+                let Some(step) = target.split_off_mut(..STEP) else {
+                    break;
+                };
                 step.iter_mut().for_each(|line| write(line, sum));
             }
         }
@@ -173,7 +210,9 @@ mod x86 {
                 };
                 let read = |mut sum: LineVectors, line: &Line| {
                     prefetch(line);
-                    sum.iter_mut().zip(vectors(line)).for_each(|(sum, next)| *sum = $xor(*sum, next));
+                    sum.iter_mut()
+                        .zip(vectors(line))
+                        .for_each(|(sum, next)| *sum = $xor(*sum, next));
                     sum
                 };
                 let write = |line: &mut Line, sum: LineVectors| {
@@ -182,9 +221,15 @@ mod x86 {
                     }
                     for (index, vector) in sum.into_iter().enumerate() {
                         let place = (&raw mut *line).cast::<$vector>().wrapping_add(index);
-                        // SAFETY: the place is an aligned part of the line, and the fence below comes
-                        // before any other access to it.
-                        unsafe { if STREAMS { $stream(place, vector) } else { place.write(vector) } }
+                        // SAFETY: the place is an aligned part of the line, and the fence below
+                        // comes before any other access to it.
+                        unsafe {
+                            if STREAMS {
+                                $stream(place, vector)
+                            } else {
+                                place.write(vector)
+                            }
+                        }
                     }
                 };
                 sweep::<WAYS, _>(source, target, vectors(&Line::default()), read, write);
@@ -268,7 +313,10 @@ mod tests {
                 for index in 0..reads {
                     let mut changed = source.clone();
                     changed[index].0[index % 8] ^= 1;
-                    assert!(written(&changed) != written(&source), "{plain}: line {index} of {reads}");
+                    assert!(
+                        written(&changed) != written(&source),
+                        "{plain}: line {index} of {reads}"
+                    );
                 }
             }
         }
@@ -286,7 +334,10 @@ mod tests {
                     .collect();
                 let read_before = |line: &Line| sums.iter().position(|sum| sum == line).unwrap();
                 for (index, line) in target.iter().enumerate() {
-                    assert!(read_before(line).abs_diff(index * reads / writes) <= 2 * STEP, "{plain}");
+                    assert!(
+                        read_before(line).abs_diff(index * reads / writes) <= 2 * STEP,
+                        "{plain}"
+                    );
                 }
                 assert_eq!(read_before(&target[writes - 1]), reads, "{plain}");
             }

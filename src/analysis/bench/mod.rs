@@ -70,16 +70,37 @@ pub(crate) fn run(
     let kernel = source.kernel()?;
     let compile_ms = start.elapsed().as_secs_f64() * 1e3;
 
-    let Signature { recipe, operation, input, outputs, .. } = kernel.signature();
+    let Signature {
+        recipe,
+        operation,
+        input,
+        outputs,
+        ..
+    } = kernel.signature();
     let [rows, columns] = frame.shape;
     let bytes = rows * columns * input.size();
     let outlines = frame.outlines(&kernel)?;
     let [bytes_read, bytes_written]: [usize; 2] = [false, true].map(|is_written| {
-        outlines.iter().filter(|own| own.is_written == is_written).map(|own| own.byte_count()).sum()
+        outlines
+            .iter()
+            .filter(|own| own.is_written == is_written)
+            .map(|own| own.byte_count())
+            .sum()
     });
     let race = match device {
-        Some(device) => device::race(&kernel, device, frame, contents, bytes_read + bytes_written, options)?,
-        None => Race::run(Workload::new(&kernel, frame, contents, options)?, threads, options)?,
+        Some(device) => device::race(
+            &kernel,
+            device,
+            frame,
+            contents,
+            bytes_read + bytes_written,
+            options,
+        )?,
+        None => Race::run(
+            Workload::new(&kernel, frame, contents, options)?,
+            threads,
+            options,
+        )?,
     };
     Ok(BenchReport {
         recipe: recipe.name().to_owned(),
@@ -93,7 +114,10 @@ pub(crate) fn run(
         }),
         data: contents.data,
         backend: kernel.backend().name(),
-        device: device.map(|device| device.describe()).transpose()?.map(|device| device.name),
+        device: device
+            .map(|device| device.describe())
+            .transpose()?
+            .map(|device| device.name),
         threads,
         rows,
         columns,

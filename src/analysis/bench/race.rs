@@ -27,10 +27,16 @@ impl Race {
         let loops = CopyLoop::all(threads);
         let start = Instant::now();
         let never = f64::INFINITY;
-        let mut race =
-            Self { rounds: 0, kernel_seconds: never, limit_seconds: never, limit_loop: String::new() };
+        let mut race = Self {
+            rounds: 0,
+            kernel_seconds: never,
+            limit_seconds: never,
+            limit_loop: String::new(),
+        };
         while race.rounds < MIN_ROUNDS || (race.rounds < MAX_ROUNDS && start.elapsed() < BUDGET) {
-            race.kernel_seconds = race.kernel_seconds.min(seconds_per_call(|| workload.run(options))?);
+            race.kernel_seconds = race
+                .kernel_seconds
+                .min(seconds_per_call(|| workload.run(options))?);
             let (source, target) = workload.lines();
             for &plain in &loops {
                 let seconds = seconds_per_call(|| {

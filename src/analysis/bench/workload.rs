@@ -1,4 +1,5 @@
-//! A kernel with its buffers, which the plain loops share so that both see the same pages and caches.
+//! A kernel with its buffers, which the plain loops share so that both see the same pages and
+//! caches.
 
 use std::hint::black_box;
 
@@ -17,8 +18,8 @@ pub(super) struct Workload<'a> {
     frame: &'a Frame,
     /// The kernel's arrays, with those that it reads first.
     outlines: Vec<Outline>,
-    /// Each array in that order, starting on a line. As one allocation, it is refused at once if the machine is too
-    /// small for all of it.
+    /// Each array in that order, starting on a line. As one allocation, it is refused at once if
+    /// the machine is too small for all of it.
     memory: Vec<Line>,
 }
 
@@ -39,7 +40,9 @@ impl<'a> Workload<'a> {
         let lines = outlines.iter().map(lines_for).sum();
         let mut memory = Vec::new();
         let size = ByteSize(lines as u64 * size_of::<Line>() as u64);
-        memory.try_reserve_exact(lines).map_err(|_| BenchError::HostMemory(size))?;
+        memory
+            .try_reserve_exact(lines)
+            .map_err(|_| BenchError::HostMemory(size))?;
         let grids = contents.read_by(kernel, frame, options)?;
         memory.resize(lines, black_box(Line::default()));
         for (outline, bytes) in carve(&mut memory, &outlines) {
@@ -47,7 +50,12 @@ impl<'a> Workload<'a> {
                 bytes.copy_from_slice(&grid.bytes);
             }
         }
-        Ok(Self { kernel, frame, outlines, memory })
+        Ok(Self {
+            kernel,
+            frame,
+            outlines,
+            memory,
+        })
     }
 
     pub fn run(&mut self, options: &RunOptions) -> Result<()> {
@@ -59,12 +67,19 @@ impl<'a> Workload<'a> {
                 bytes.reads[outline.port.index()] = own;
             }
         }
-        self.frame.call(self.kernel).run_on(&self.frame.shape, bytes, options)
+        self.frame
+            .call(self.kernel)
+            .run_on(&self.frame.shape, bytes, options)
     }
 
     /// The memory that the kernel reads, and the memory that it writes.
     pub fn lines(&mut self) -> (&[Line], &mut [Line]) {
-        let read = self.outlines.iter().filter(|outline| !outline.is_written).map(lines_for).sum();
+        let read = self
+            .outlines
+            .iter()
+            .filter(|outline| !outline.is_written)
+            .map(lines_for)
+            .sum();
         let (read, written) = self.memory.split_at_mut(read);
         (read, written)
     }

@@ -1,6 +1,7 @@
 //! Where a recipe's elements lie in its format's range, and what becomes of them.
 //!
-//! A kernel finds both: a recipe that is derived from the user's stores a *mark* as each element's residual.
+//! A kernel finds both: a recipe that is derived from the user's stores a *mark* as each element's
+//! residual.
 
 use std::ops::Range;
 
@@ -56,18 +57,29 @@ impl Bins {
                 let start = least.log2().round() - 3.0;
                 let end = max.log2().floor() + 2.0;
                 let width = pow2_ceil((end - start) / LOGARITHMIC_BINS).max(0.25);
-                Self { is_logarithmic: true, start, width, count: ((end - start) / width).ceil() as usize }
+                Self {
+                    is_logarithmic: true,
+                    start,
+                    width,
+                    count: ((end - start) / width).ceil() as usize,
+                }
             }
             _ => {
                 let width = pow2_ceil((max - min) / LINEAR_BINS).max(f32::from_bits(2).into());
                 let margin = (max - min) / 6.0;
                 let first = ((min - margin) / width).floor();
                 let last = ((max + margin) / width).ceil();
-                // A float's fates change at round numbers. In other formats, elements pile up on them.
+                // A float's fates change at round numbers. In other formats, elements pile up on
+                // them.
                 let centred = usize::from(!matches!(format, Format::Float(_)));
                 let start = (first - centred as f64 / 2.0) * width;
                 let count = (last - first) as usize + centred;
-                Self { is_logarithmic: false, start, width, count }
+                Self {
+                    is_logarithmic: false,
+                    start,
+                    width,
+                    count,
+                }
             }
         }
     }
@@ -80,7 +92,11 @@ impl Bins {
 
     /// Where a value lies on the axis.
     pub fn place(&self, value: f32) -> f64 {
-        if self.is_logarithmic { f64::from(value).abs().log2() } else { value.into() }
+        if self.is_logarithmic {
+            f64::from(value).abs().log2()
+        } else {
+            value.into()
+        }
     }
 
     /// The number of the bin that has `value`, as a recipe computes it.
@@ -89,7 +105,10 @@ impl Bins {
         let place = if self.is_logarithmic {
             // The exponent of the significand's fourth power counts quarters of an octave.
             let significand = || value().abs() / value().abs().pow2_floor();
-            let quarters = call("logb", significand() * significand() * significand() * significand());
+            let quarters = call(
+                "logb",
+                significand() * significand() * significand() * significand(),
+            );
             let has_significand = !value().equals(0.0) & call("is_finite", value());
             call("logb", value()) + has_significand.select(quarters / 4.0, 0.0)
         } else {
@@ -105,11 +124,13 @@ fn call(function: &str, argument: impl Into<Expr>) -> Expr {
     Expr::call(function, [argument.into()])
 }
 
-/// Whether an element lies beyond the format's range. A scale that maps amax to the end of the range overshoots by a
-/// few f32 steps, which does not count.
+/// Whether an element lies beyond the format's range. A scale that maps amax to the end of the
+/// range overshoots by a few f32 steps, which does not count.
 pub(super) fn is_clipped(element: Expr) -> Expr {
     let slack = |end| Expr::name(end).abs() * call("pow2", -20.0);
-    element.clone().greater_than(Expr::name("format.max") + slack("format.max"))
+    element
+        .clone()
+        .greater_than(Expr::name("format.max") + slack("format.max"))
         | element.less_than(Expr::name("format.min") - slack("format.min"))
 }
 
@@ -142,7 +163,10 @@ pub(super) struct MarkCounts {
 
 impl MarkCounts {
     pub fn new(format: &Format) -> Self {
-        Self { bins: Bins::around(format), counts: vec![0; 1 << u16::BITS] }
+        Self {
+            bins: Bins::around(format),
+            counts: vec![0; 1 << u16::BITS],
+        }
     }
 
     /// The recipe whose residuals are the marks.
@@ -150,9 +174,14 @@ impl MarkCounts {
         let bindings = &recipe.definition(Dtype::F32).bindings;
         let is_free = |name: &String| {
             bindings.iter().all(|binding| binding.name != *name)
-                && recipe.extras(Dtype::F32).iter().all(|extra| extra.name != *name)
+                && recipe
+                    .extras(Dtype::F32)
+                    .iter()
+                    .all(|extra| extra.name != *name)
         };
-        let mut free_names = (0_usize..).map(|number| format!("probed{number}")).filter(is_free);
+        let mut free_names = (0_usize..)
+            .map(|number| format!("probed{number}"))
+            .filter(is_free);
         let names = [(); 2].map(|()| free_names.next().unwrap_or_default());
         let [element, value] = names.each_ref().map(|name| Expr::name(name));
         let is_subnormal = match recipe.format() {
@@ -163,19 +192,26 @@ impl MarkCounts {
         };
         let tests = [
             (ElementFate::Clipped, is_clipped(element.clone())),
-            (ElementFate::Nan, call("is_nan", element.clone()) | call("is_nan", value.clone())),
+            (
+                ElementFate::Nan,
+                call("is_nan", element.clone()) | call("is_nan", value.clone()),
+            ),
             (ElementFate::Zero, Expr::x().equals(0.0)),
             (ElementFate::Flushed, value.equals(0.0)),
             (ElementFate::Subnormal, is_subnormal),
         ];
         let number = |fate: ElementFate| Expr::from(f32::from(fate as u8));
-        let fate = tests.into_iter().rfold(number(ElementFate::Normal), |otherwise, (fate, test)| {
-            test.select(number(fate), otherwise)
-        });
+        let fate = tests
+            .into_iter()
+            .rfold(number(ElementFate::Normal), |otherwise, (fate, test)| {
+                test.select(number(fate), otherwise)
+            });
         let mark = fate * MAX_BINS as f32 + self.bins.number_of(&element);
         derived::probe(recipe, |builder| {
             let builder = builder.define(&names[0], edit::element(recipe));
-            builder.define(&names[1], edit::value_of_code(recipe)).residual(Format::F16, mark)
+            builder
+                .define(&names[1], edit::value_of_code(recipe))
+                .residual(Format::F16, mark)
         })
     }
 
@@ -187,7 +223,14 @@ impl MarkCounts {
 
     pub fn finish(self) -> Histogram {
         let count = |mark: usize| self.counts[usize::from(f16::from_f32(mark as f32).to_bits())];
-        let of_fate = |fate| (0..self.bins.count).map(|bin| count(fate * MAX_BINS + bin)).collect();
-        Histogram { bins: self.bins, counts: std::array::from_fn(of_fate) }
+        let of_fate = |fate| {
+            (0..self.bins.count)
+                .map(|bin| count(fate * MAX_BINS + bin))
+                .collect()
+        };
+        Histogram {
+            bins: self.bins,
+            counts: std::array::from_fn(of_fate),
+        }
     }
 }

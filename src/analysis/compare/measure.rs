@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::histogram::{ElementFate, Histogram, MarkCounts, is_clipped};
 use super::original;
 use crate::file::{
-    ByteBuffer, Encoded, Method, PortBuffers, Result, Settings, StoredTensor, TensorEntry, TensorFile,
-    TensorStream, derived,
+    ByteBuffer, Encoded, Method, PortBuffers, Result, Settings, StoredTensor, TensorEntry,
+    TensorFile, TensorStream, derived,
 };
 use crate::{Dtype, Format, Operation, Packing, Part, Recipe, bf16, f16};
 
@@ -46,7 +46,8 @@ pub(crate) struct Score {
     pub has_lost: bool,
 }
 
-/// How values came back. The sums and the largest error cover those that are finite before and after.
+/// How values came back. The sums and the largest error cover those that are finite before and
+/// after.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Errors {
     /// The sum of the squares of the values.
@@ -64,21 +65,35 @@ pub(crate) struct Errors {
 
 impl Errors {
     pub fn score(&self) -> Score {
-        Score { sqnr_db: 10.0 * (self.signal / self.noise).log10(), has_lost: self.lost > 0 }
+        Score {
+            sqnr_db: 10.0 * (self.signal / self.noise).log10(),
+            has_lost: self.lost > 0,
+        }
     }
 
     fn between(wide: &[u8], dtype: Dtype, restored: &[u8]) -> Self {
-        let chunks =
-            wide.par_chunks(CHUNK * dtype.size()).zip(restored.par_chunks(CHUNK * Dtype::F32.size()));
+        let chunks = wide
+            .par_chunks(CHUNK * dtype.size())
+            .zip(restored.par_chunks(CHUNK * Dtype::F32.size()));
         let each = chunks.map(|(wide, restored)| match dtype {
-            Dtype::Bf16 => Self::of_chunk(wide, restored, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Dtype::F16 => Self::of_chunk(wide, restored, |bytes| f16::from_le_bytes(bytes).to_f32()),
+            Dtype::Bf16 => {
+                Self::of_chunk(wide, restored, |bytes| bf16::from_le_bytes(bytes).to_f32())
+            }
+            Dtype::F16 => {
+                Self::of_chunk(wide, restored, |bytes| f16::from_le_bytes(bytes).to_f32())
+            }
             _ => Self::of_chunk(wide, restored, f32::from_le_bytes),
         });
-        each.collect::<Vec<_>>().into_iter().fold(Self::default(), Self::merge)
+        each.collect::<Vec<_>>()
+            .into_iter()
+            .fold(Self::default(), Self::merge)
     }
 
-    fn of_chunk<const SIZE: usize>(wide: &[u8], restored: &[u8], widen: impl Fn([u8; SIZE]) -> f32) -> Self {
+    fn of_chunk<const SIZE: usize>(
+        wide: &[u8],
+        restored: &[u8],
+        widen: impl Fn([u8; SIZE]) -> f32,
+    ) -> Self {
         let mut errors = Self::default();
         for (&before, &after) in wide.as_chunks().0.iter().zip(restored.as_chunks().0) {
             let before = f64::from(widen(before));
@@ -116,10 +131,15 @@ fn measured_entries(input: &TensorFile) -> impl Iterator<Item = (&TensorEntry, D
 
 /// The name and shape of each tensor that has values to measure.
 pub(crate) fn measured_tensors(input: &TensorFile) -> impl Iterator<Item = (&str, &[usize])> {
-    measured_entries(input).map(|(entry, _)| (entry.declared.name.as_str(), &entry.declared.shape[..]))
+    measured_entries(input)
+        .map(|(entry, _)| (entry.declared.name.as_str(), &entry.declared.shape[..]))
 }
 
-pub(crate) fn measure(input: &TensorFile, recipe: &Recipe, settings: &Settings) -> Result<Measurement> {
+pub(crate) fn measure(
+    input: &TensorFile,
+    recipe: &Recipe,
+    settings: &Settings,
+) -> Result<Measurement> {
     let mut clipped = 0;
     let count = |flags: &[u8]| clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
     let flag = is_clipped(edit::element(recipe)).select(1.0, 0.0);
@@ -135,10 +155,15 @@ pub(crate) fn profile(
     settings: &Settings,
 ) -> Result<(Measurement, Profile)> {
     let mut tally = MarkCounts::new(recipe.format());
-    let (total, scores) = run(input, recipe, tally.probe(recipe)?, settings, |marks| tally.add(marks))?;
+    let (total, scores) = run(input, recipe, tally.probe(recipe)?, settings, |marks| {
+        tally.add(marks)
+    })?;
     let histogram = tally.finish();
     Ok((
-        Measurement { clipped: histogram.total(ElementFate::Clipped), ..total },
+        Measurement {
+            clipped: histogram.total(ElementFate::Clipped),
+            ..total
+        },
         Profile { scores, histogram },
     ))
 }
@@ -152,13 +177,19 @@ fn run(
     mut probed: impl FnMut(&[u8]),
 ) -> Result<(Measurement, Vec<Score>)> {
     if input.wide_bytes() == 0 {
-        let but =
-            if input.entries.iter().any(|entry| entry.is_given) { " but the recipe's inputs" } else { "" };
+        let but = if input.entries.iter().any(|entry| entry.is_given) {
+            " but the recipe's inputs"
+        } else {
+            ""
+        };
         return Err(input.unusable(format!("has no f32, bf16 or f16 values{but}")));
     }
     let method = Method::new(recipe.clone(), Packing::Dense);
     let mut scores = Vec::new();
-    let mut stream = TensorStream::new(settings, [method.clone(), Method::new(probe, Packing::Unpacked)]);
+    let mut stream = TensorStream::new(
+        settings,
+        [method.clone(), Method::new(probe, Packing::Unpacked)],
+    );
     let mut restored = PortBuffers::default();
     let mut x = ByteBuffer::default();
     let mut total = Measurement::default();
@@ -169,29 +200,46 @@ fn run(
         let mut spec = method.spec(Operation::Dequantize, dtype);
         spec.signature.output = Dtype::F32;
         spec.signature.undo_rotation_of(Axis::Rows);
-        let way_back = settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
+        let way_back =
+            settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
         let mut own = Errors::default();
-        stream.run(&StoredTensor { input, entry }, &tensor, None, |piece, read, [quantizer, probe]| {
-            let shape @ [rows, columns] = piece.window.shape();
-            let bytes = rows * columns * Dtype::F32.size();
-            restored[Port::Output].fit(bytes)?;
-            way_back.call().run_on(&shape, quantizer.written.with(&mut restored), &settings.options)?;
-            let restored = restored[Port::Output].bytes();
-            let errors = if definition.prepared.is_some() {
-                original::prepare(definition, read, columns, x.fit(bytes)?);
-                Errors::between(x.bytes(), Dtype::F32, restored)
-            } else {
-                Errors::between(read[Port::Input].bytes(), dtype, restored)
-            };
-            (total.errors, own) = (total.errors.merge(errors), own.merge(errors));
-            probed(probe.written[Port::Part(Part::Residuals)].bytes());
-            total.values += (rows * columns) as u64;
-            Ok(())
-        })?;
+        stream.run(
+            &StoredTensor { input, entry },
+            &tensor,
+            None,
+            |piece, read, [quantizer, probe]| {
+                let shape @ [rows, columns] = piece.window.shape();
+                let bytes = rows * columns * Dtype::F32.size();
+                restored[Port::Output].fit(bytes)?;
+                way_back.call().run_on(
+                    &shape,
+                    quantizer.written.with(&mut restored),
+                    &settings.options,
+                )?;
+                let restored = restored[Port::Output].bytes();
+                let errors = if definition.prepared.is_some() {
+                    original::prepare(definition, read, columns, x.fit(bytes)?);
+                    Errors::between(x.bytes(), Dtype::F32, restored)
+                } else {
+                    Errors::between(read[Port::Input].bytes(), dtype, restored)
+                };
+                (total.errors, own) = (total.errors.merge(errors), own.merge(errors));
+                probed(probe.written[Port::Part(Part::Residuals)].bytes());
+                total.values += (rows * columns) as u64;
+                Ok(())
+            },
+        )?;
         total.stored_bytes += tensor.stored_bytes()?;
         scores.push(own.score());
     }
     let tensors = input.wide_entries().count();
     let busy = stream.quantizers[0].busy;
-    Ok((Measurement { tensors, busy, ..total }, scores))
+    Ok((
+        Measurement {
+            tensors,
+            busy,
+            ..total
+        },
+        scores,
+    ))
 }

@@ -15,12 +15,16 @@ fn clipped_by_definition(recipe: &Recipe, values: &[f32], columns: usize) -> u64
         evaluator.tile = Summary::of(row.iter().copied());
         for &x in row {
             evaluator.x = x;
-            definition.parts.iter().for_each(|stored| _ = evaluator.store(stored, 0));
+            definition
+                .parts
+                .iter()
+                .for_each(|stored| _ = evaluator.store(stored, 0));
             let value = evaluator.node(element);
             let min = recipe.format().min();
             let max = recipe.format().max();
             let slack = 2_f32.powi(-20);
-            clipped += u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
+            clipped +=
+                u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
         }
     }
     clipped
@@ -35,9 +39,17 @@ fn the_clipped_count_is_that_of_the_element_expression() {
         let expected = clipped_by_definition(&recipe, &values, 37);
         assert!(expected > 0, "{recipe} clips nothing here");
         for budget in BUDGETS {
-            let measured =
-                measure(&file_of(&values, &[60, 37]), &recipe, &settings(budget, &|_| true)).unwrap();
-            assert_eq!((measured.clipped, measured.values), (expected, 60 * 37), "{recipe}");
+            let measured = measure(
+                &file_of(&values, &[60, 37]),
+                &recipe,
+                &settings(budget, &|_| true),
+            )
+            .unwrap();
+            assert_eq!(
+                (measured.clipped, measured.values),
+                (expected, 60 * 37),
+                "{recipe}"
+            );
         }
     }
 }

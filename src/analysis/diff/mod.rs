@@ -10,10 +10,12 @@ pub(crate) use self::pair::Pair;
 pub(crate) use self::shrink::Example;
 use super::probe::{CodeGrid, ValueKind, shape_for};
 
-/// The number of tensors of each kind, and their least shape. Differences in ordinary data can be rare.
+/// The number of tensors of each kind, and their least shape. Differences in ordinary data can be
+/// rare.
 const GAUSSIAN: (u64, [usize; 2]) = (16, [32, 1024]);
 const EDGE_CASES: (u64, [usize; 2]) = (12, [8, 256]);
-/// With large tiles there are fewer tensors: enough for this many gaussian values, and a quarter for other kinds.
+/// With large tiles there are fewer tensors: enough for this many gaussian values, and a quarter
+/// for other kinds.
 const MAX_ELEMENTS: usize = 1 << 19;
 
 /// What one tensor showed.
@@ -40,8 +42,16 @@ impl Trial {
 pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
     let mut plan = Vec::new();
     for &values in ValueKind::ALL {
-        let (tensors, least) = if values == ValueKind::Gaussian { GAUSSIAN } else { EDGE_CASES };
-        let budget = if values == ValueKind::Gaussian { MAX_ELEMENTS } else { MAX_ELEMENTS / 4 };
+        let (tensors, least) = if values == ValueKind::Gaussian {
+            GAUSSIAN
+        } else {
+            EDGE_CASES
+        };
+        let budget = if values == ValueKind::Gaussian {
+            MAX_ELEMENTS
+        } else {
+            MAX_ELEMENTS / 4
+        };
         let mut elements = 0;
         for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
             if seed < 2 || elements < budget {
@@ -54,9 +64,16 @@ pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
     plan.into_par_iter()
         .map(|(values, recipe, shape, seed)| {
             let input = values.tensor(recipe.tile(), recipe.format(), pair.input, shape, seed);
-            let counts =
-                pair.run(&input)?.iter().map(|[a, b]| [a.differences(b).count(), a.count()]).collect();
-            Ok(Trial { values, input, counts })
+            let counts = pair
+                .run(&input)?
+                .iter()
+                .map(|[a, b]| [a.differences(b).count(), a.count()])
+                .collect();
+            Ok(Trial {
+                values,
+                input,
+                counts,
+            })
         })
         .collect()
 }

@@ -14,7 +14,8 @@ const BUDGET: usize = 1 << 22;
 
 pub(crate) struct Example {
     pub input: CodeGrid,
-    /// The element whose results differ. It is never changed, so that shrinking does not drift to another cause.
+    /// The element whose results differ. It is never changed, so that shrinking does not drift to
+    /// another cause.
     pub element: [usize; 2],
     /// One port of both recipes, and the element's entry in it.
     pub results: [CodeGrid; 2],
@@ -25,7 +26,8 @@ impl Example {
     /// `None` if the recipes agree on `input`.
     pub fn shrink(pair: &Pair, input: &CodeGrid) -> Result<Option<Self>> {
         let results = pair.run(input)?;
-        // A code says the most, unless it stands for something else in each recipe. Then the value does.
+        // A code says the most, unless it stands for something else in each recipe. Then the value
+        // does.
         let rank = |[a, b]: &[CodeGrid; 2]| Reverse((a.format == b.format, a.per.level()));
         let mut order: Vec<usize> = (0..results.len()).collect();
         order.sort_by_key(|&port| rank(&results[port]));
@@ -37,11 +39,24 @@ impl Example {
             };
             Some((port, input.positions().find(differs)?))
         };
-        let Some((port, element)) = order.into_iter().find_map(first_difference) else { return Ok(None) };
+        let Some((port, element)) = order.into_iter().find_map(first_difference) else {
+            return Ok(None);
+        };
 
         let position = entry_of(pair, &results[port][0], input, element);
-        let best = Self { input: input.clone(), element, results: results[port].clone(), position };
-        let mut shrinker = Shrinker { pair, port, best, tried: 0, changed: true };
+        let best = Self {
+            input: input.clone(),
+            element,
+            results: results[port].clone(),
+            position,
+        };
+        let mut shrinker = Shrinker {
+            pair,
+            port,
+            best,
+            tried: 0,
+            changed: true,
+        };
         while std::mem::take(&mut shrinker.changed) {
             shrinker.remove(0)?;
             shrinker.remove(1)?;
@@ -53,20 +68,36 @@ impl Example {
 }
 
 /// Where a grid holds the entry that serves an element.
-fn entry_of(pair: &Pair, grid: &CodeGrid, input: &CodeGrid, [row, column]: [usize; 2]) -> [usize; 2] {
+fn entry_of(
+    pair: &Pair,
+    grid: &CodeGrid,
+    input: &CodeGrid,
+    [row, column]: [usize; 2],
+) -> [usize; 2] {
     let tile = pair.recipes[0].tile();
     match grid.per.level() {
         Level::Element => [row, column],
-        Level::Tile => [row / tile.rows.size(input.shape[0]), column / tile.columns.size(input.shape[1])],
+        Level::Tile => [
+            row / tile.rows.size(input.shape[0]),
+            column / tile.columns.size(input.shape[1]),
+        ],
         Level::Tensor | Level::Constant => [0, 0],
     }
 }
 
-/// Ranges that cover `0..length` in halves, then quarters, and so on. They are powers of two, as most tiles
-/// are, and go from right to left, so that removing one moves none that is still to come at its size.
+/// Ranges that cover `0..length` in halves, then quarters, and so on. They are powers of two, as
+/// most tiles are, and go from right to left, so that removing one moves none that is still to come
+/// at its size.
 fn pieces(length: usize) -> impl Iterator<Item = Range<usize>> {
-    let sizes = (0..length.next_power_of_two().ilog2()).rev().map(|power| 1 << power);
-    sizes.flat_map(move |size| (0..length).step_by(size).rev().map(move |start| start..start + size))
+    let sizes = (0..length.next_power_of_two().ilog2())
+        .rev()
+        .map(|power| 1 << power);
+    sizes.flat_map(move |size| {
+        (0..length)
+            .step_by(size)
+            .rev()
+            .map(move |start| start..start + size)
+    })
 }
 
 struct Shrinker<'a> {
@@ -86,7 +117,15 @@ impl Shrinker<'_> {
         let results = self.pair.run(&input)?.swap_remove(self.port);
         let position = entry_of(self.pair, &results[0], &input, element);
         if results[0].code(position) != results[1].code(position) {
-            (self.best, self.changed) = (Example { input, element, results, position }, true);
+            (self.best, self.changed) = (
+                Example {
+                    input,
+                    element,
+                    results,
+                    position,
+                },
+                true,
+            );
         }
         Ok(())
     }
@@ -94,16 +133,30 @@ impl Shrinker<'_> {
     /// Removes rows (axis 0) or columns (axis 1).
     fn remove(&mut self, axis: usize) -> Result<()> {
         for piece in pieces(self.best.input.shape[axis]) {
-            let Example { ref input, mut element, .. } = self.best;
+            let Example {
+                ref input,
+                mut element,
+                ..
+            } = self.best;
             let piece = piece.start..piece.end.min(input.shape[axis]);
             if piece.is_empty() || piece.contains(&element[axis]) || self.tried > BUDGET {
                 continue;
             }
             let mut shape = input.shape;
             shape[axis] -= piece.len();
-            element[axis] -= if piece.start < element[axis] { piece.len() } else { 0 };
-            let kept = input.positions().filter(|position| !piece.contains(&position[axis]));
-            self.offer(shape, kept.map(|position| input.code(position)).collect(), element)?;
+            element[axis] -= if piece.start < element[axis] {
+                piece.len()
+            } else {
+                0
+            };
+            let kept = input
+                .positions()
+                .filter(|position| !piece.contains(&position[axis]));
+            self.offer(
+                shape,
+                kept.map(|position| input.code(position)).collect(),
+                element,
+            )?;
         }
         Ok(())
     }
@@ -116,10 +169,14 @@ impl Shrinker<'_> {
         let mut codes = self.codes();
         for piece in pieces(codes.len()) {
             let is_cleared = |index: usize| piece.contains(&index) && index != own;
-            let has_effect = piece.clone().any(|index| is_cleared(index) && codes.get(index) > Some(&0));
+            let has_effect = piece
+                .clone()
+                .any(|index| is_cleared(index) && codes.get(index) > Some(&0));
             if has_effect && self.tried <= BUDGET {
-                let cleared =
-                    codes.iter().enumerate().map(|(index, &code)| if is_cleared(index) { 0 } else { code });
+                let cleared = codes
+                    .iter()
+                    .enumerate()
+                    .map(|(index, &code)| if is_cleared(index) { 0 } else { code });
                 self.offer(shape, cleared.collect(), element)?;
                 codes = self.codes();
             }
@@ -129,16 +186,29 @@ impl Shrinker<'_> {
 
     /// Puts the nonzero values side by side in one row.
     fn gather(&mut self) -> Result<()> {
-        let Example { ref input, element, .. } = self.best;
-        let kept: Vec<_> = input.positions().filter(|&at| at == element || input.code(at) != 0).collect();
+        let Example {
+            ref input, element, ..
+        } = self.best;
+        let kept: Vec<_> = input
+            .positions()
+            .filter(|&at| at == element || input.code(at) != 0)
+            .collect();
         if input.shape != [1, kept.len()] {
             let column = kept.partition_point(|&at| at < element);
-            self.offer([1, kept.len()], kept.iter().map(|&at| input.code(at)).collect(), [0, column])?;
+            self.offer(
+                [1, kept.len()],
+                kept.iter().map(|&at| input.code(at)).collect(),
+                [0, column],
+            )?;
         }
         Ok(())
     }
 
     fn codes(&self) -> Vec<u32> {
-        self.best.input.positions().map(|position| self.best.input.code(position)).collect()
+        self.best
+            .input
+            .positions()
+            .map(|position| self.best.input.code(position))
+            .collect()
     }
 }

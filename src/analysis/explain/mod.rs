@@ -19,15 +19,23 @@ pub(crate) struct TileOrder {
 
 impl TileOrder {
     pub fn new(tile: Tile, count: usize) -> Self {
-        Self { height: tile.rows.size(count), width: tile.columns.size(count) }
+        Self {
+            height: tile.rows.size(count),
+            width: tile.columns.size(count),
+        }
     }
 
     /// The values rounded to `dtype`, in row-major order.
     pub fn points(&self, values: &[f64], dtype: Dtype) -> Vec<TracePoint> {
         let Self { height, width } = *self;
         let point = |(index, &value): (usize, &f64)| TracePoint {
-            position: [index / width % height, index / width / height * width + index % width],
-            input: dtype.format().decode(dtype.format().encode(value, Cast::IEEE)),
+            position: [
+                index / width % height,
+                index / width / height * width + index % width,
+            ],
+            input: dtype
+                .format()
+                .decode(dtype.format().encode(value, Cast::IEEE)),
             is_shown: true,
         };
         let mut points: Vec<TracePoint> = values.iter().enumerate().map(point).collect();
@@ -38,7 +46,9 @@ impl TileOrder {
     /// Where the list for one of a recipe's inputs has the value for an element.
     pub fn index(&self, per: Per, [row, column]: [usize; 2]) -> usize {
         match per {
-            Per::Element => (column / self.width * self.height + row) * self.width + column % self.width,
+            Per::Element => {
+                (column / self.width * self.height + row) * self.width + column % self.width
+            }
             Per::Column => column,
             Per::Tile => column / self.width,
             _ => 0,

@@ -44,16 +44,27 @@ pub struct TraceStep {
 }
 
 impl Trace<'_> {
-    fn random(&self, TracePoint { position: [row, column], .. }: TracePoint) -> u32 {
+    fn random(
+        &self,
+        TracePoint {
+            position: [row, column],
+            ..
+        }: TracePoint,
+    ) -> u32 {
         random_bits(self.seed, 0, row as u64, column as u64)
     }
 
     fn visit(&self, evaluator: &mut Evaluator, point: TracePoint) {
         evaluator.input = point.input;
-        for (given, extra) in evaluator.given.iter_mut().zip(self.recipe.extras(self.input)) {
+        for (given, extra) in evaluator
+            .given
+            .iter_mut()
+            .zip(self.recipe.extras(self.input))
+        {
             if !extra.is_output {
                 let format = extra.dtype.format();
-                *given = format.decode(format.encode((self.given)(extra, point.position), Cast::IEEE));
+                *given =
+                    format.decode(format.encode((self.given)(extra, point.position), Cast::IEEE));
             }
         }
     }
@@ -63,17 +74,34 @@ impl Trace<'_> {
         let mut evaluator = Evaluator::new(definition);
         let mut elements = Vec::new();
         for row in self.points.chunk_by(|a, b| a.position[0] == b.position[0]) {
-            evaluator.start_row(row.len(), |evaluator, column| self.visit(evaluator, row[column]));
+            evaluator.start_row(row.len(), |evaluator, column| {
+                self.visit(evaluator, row[column])
+            });
             let prepare = |&point: &TracePoint| {
                 self.visit(&mut evaluator, point);
                 let x = evaluator.prepare();
-                let walk = ElementWalk { definition, evaluator: &mut evaluator, steps: Vec::new() };
-                (x, if point.is_shown { walk.preparation(x) } else { Vec::new() })
+                let walk = ElementWalk {
+                    definition,
+                    evaluator: &mut evaluator,
+                    steps: Vec::new(),
+                };
+                (
+                    x,
+                    if point.is_shown {
+                        walk.preparation(x)
+                    } else {
+                        Vec::new()
+                    },
+                )
             };
             let (mut line, steps): (Vec<f32>, Vec<_>) = row.iter().map(prepare).unzip();
             evaluator.rotate(0, &mut line);
             let prepared = row.iter().zip(line).zip(steps);
-            elements.extend(prepared.map(|((&point, x), steps)| PreparedElement { point, x, steps }));
+            elements.extend(prepared.map(|((&point, x), steps)| PreparedElement {
+                point,
+                x,
+                steps,
+            }));
         }
         elements
     }
@@ -83,23 +111,38 @@ impl Trace<'_> {
         if let Some(stored) = self.recipe.definition(self.input).part(Part::GlobalScale) {
             evaluator.store(stored, 0);
         }
-        let width =
-            members.iter().filter(|own| own.point.position[0] == members[0].point.position[0]).count();
-        let elements: Vec<_> = members.iter().map(|own| (own.x, self.random(own.point))).collect();
+        let width = members
+            .iter()
+            .filter(|own| own.point.position[0] == members[0].point.position[0])
+            .count();
+        let elements: Vec<_> = members
+            .iter()
+            .map(|own| (own.x, self.random(own.point)))
+            .collect();
         evaluator.search(&elements, width)
     }
 
-    /// Each tile that has an element to show: its row and column among the tiles, and the steps of those elements.
+    /// Each tile that has an element to show: its row and column among the tiles, and the steps of
+    /// those elements.
     pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<TraceStep>>)> {
         let definition = self.recipe.definition(self.input);
         let tile = definition.tile;
         let all = self.elements();
         let mut evaluator = Evaluator::new(definition);
-        let index = |extent, at: usize| if let Extent::Fixed(size) = extent { at / size } else { 0 };
+        let index = |extent, at: usize| {
+            if let Extent::Fixed(size) = extent {
+                at / size
+            } else {
+                0
+            }
+        };
         let mut tiles = BTreeMap::<[usize; 2], Vec<&PreparedElement>>::new();
         for element in &all {
             let [row, column] = element.point.position;
-            tiles.entry([index(tile.rows, row), index(tile.columns, column)]).or_default().push(element);
+            tiles
+                .entry([index(tile.rows, row), index(tile.columns, column)])
+                .or_default()
+                .push(element);
         }
         tiles.retain(|_, members| members.iter().any(|element| element.point.is_shown));
 
@@ -110,8 +153,11 @@ impl Trace<'_> {
             let errors = self.search(&mut evaluator, &members);
             let shown = members.iter().filter(|element| element.point.is_shown);
             let walk = |element: &&PreparedElement| {
-                let walk =
-                    ElementWalk { definition, evaluator: &mut evaluator, steps: element.steps.clone() };
+                let walk = ElementWalk {
+                    definition,
+                    evaluator: &mut evaluator,
+                    steps: element.steps.clone(),
+                };
                 walk.cast(element.x, self.random(element.point), &errors)
             };
             (place, shown.map(walk).collect())
@@ -132,7 +178,11 @@ impl ElementWalk<'_, '_> {
     fn preparation(mut self, x: f32) -> Vec<TraceStep> {
         let definition = self.definition;
         if let Some(prepared) = &definition.prepared {
-            self.push(Level::Element, "input", format!("{:?}", self.evaluator.input));
+            self.push(
+                Level::Element,
+                "input",
+                format!("{:?}", self.evaluator.input),
+            );
             self.named_steps(prepared);
             self.outputs(Level::Element);
         }
@@ -168,12 +218,17 @@ impl ElementWalk<'_, '_> {
         let value = self.evaluator.value(Dtype::F32);
         self.named_steps(&definition.value);
         self.push(Level::Element, "value", format!("{value:?}"));
-        self.push(Level::Element, "error", format!("{:?}", if value == x { 0.0 } else { value - x }));
+        self.push(
+            Level::Element,
+            "error",
+            format!("{:?}", if value == x { 0.0 } else { value - x }),
+        );
         self.steps
     }
 
     fn candidates(&mut self, errors: &[f32]) {
-        for (number, (formula, error)) in self.definition.candidates.iter().zip(errors).enumerate() {
+        for (number, (formula, error)) in self.definition.candidates.iter().zip(errors).enumerate()
+        {
             let value = self.evaluator.evaluate(formula);
             self.named_steps(formula);
             let name = format!("candidate {}", number + 1);
@@ -192,7 +247,8 @@ impl ElementWalk<'_, '_> {
         }
     }
 
-    /// Adds the reductions, parameters and `let`s of a formula that was just evaluated, each the first time.
+    /// Adds the reductions, parameters and `let`s of a formula that was just evaluated, each the
+    /// first time.
     fn named_steps(&mut self, formula: &Formula) {
         let definition = self.definition;
         for &id in &formula.steps {
@@ -203,10 +259,18 @@ impl ElementWalk<'_, '_> {
                 self.push_once(level, name, format!("{number:?}"));
             }
             let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Searched);
-            let is_it = |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);
-            for binding in definition.bindings.iter().filter(|binding| is_it(binding.node)) {
-                let result =
-                    if binding.is_condition { (number != 0.0).to_string() } else { format!("{number:?}") };
+            let is_it =
+                |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);
+            for binding in definition
+                .bindings
+                .iter()
+                .filter(|binding| is_it(binding.node))
+            {
+                let result = if binding.is_condition {
+                    (number != 0.0).to_string()
+                } else {
+                    format!("{number:?}")
+                };
                 self.push_once(binding.level, &binding.name, result);
             }
         }
@@ -219,6 +283,10 @@ impl ElementWalk<'_, '_> {
     }
 
     fn push(&mut self, level: Level, name: &str, result: String) {
-        self.steps.push(TraceStep { level: self.definition.effective(level), name: name.to_owned(), result });
+        self.steps.push(TraceStep {
+            level: self.definition.effective(level),
+            name: name.to_owned(),
+            result,
+        });
     }
 }

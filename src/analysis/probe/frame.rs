@@ -25,7 +25,10 @@ pub enum RowGroups {
 impl RowGroups {
     /// So many groups of random sizes, which may be empty.
     pub fn uneven(rows: u32, count: usize, rng: &mut impl Rng) -> Self {
-        let mut ends: Vec<u32> = (1..count).map(|_| rng.random_range(0..=rows)).chain([rows]).collect();
+        let mut ends: Vec<u32> = (1..count)
+            .map(|_| rng.random_range(0..=rows))
+            .chain([rows])
+            .collect();
         ends.sort_unstable();
         Self::Ends(ends)
     }
@@ -42,7 +45,10 @@ impl fmt::Display for RowGroups {
 
 impl Frame {
     pub fn whole(shape: [usize; 2]) -> Self {
-        Self { shape, groups: None }
+        Self {
+            shape,
+            groups: None,
+        }
     }
 
     pub fn call<'a>(&'a self, kernel: &'a Kernel) -> Call<'a> {
@@ -61,21 +67,23 @@ impl Frame {
         let outline = |port: Port| {
             let placement = spec.placement(port)?;
             let (name, mut format) = match port {
-                Port::Part(part) => {
-                    (port.to_string(), signature.definition().part(part.of_rows())?.format.clone())
-                }
-                Port::Extra(number) => {
-                    signature.extras().get(number).map(|extra| (extra.name.clone(), extra.dtype.into()))?
-                }
+                Port::Part(part) => (
+                    port.to_string(),
+                    signature.definition().part(part.of_rows())?.format.clone(),
+                ),
+                Port::Extra(number) => signature
+                    .extras()
+                    .get(number)
+                    .map(|extra| (extra.name.clone(), extra.dtype.into()))?,
                 Port::Input => (port.to_string(), signature.input.into()),
                 _ => (port.to_string(), signature.output.into()),
             };
             let grid = placement.grid(self.shape[0], self.shape[1]);
             let mut entry_bits = placement.entry_bits;
-            let keeps_rows =
-                placement.per == Per::Column || (placement.per == Per::Element && !placement.is_transposed);
-            let is_flat =
-                placement.scale_layout != ScaleLayout::RowMajor || (self.groups.is_some() && !keeps_rows);
+            let keeps_rows = placement.per == Per::Column
+                || (placement.per == Per::Element && !placement.is_transposed);
+            let is_flat = placement.scale_layout != ScaleLayout::RowMajor
+                || (self.groups.is_some() && !keeps_rows);
             let mut shape = [grid.rows(), grid.columns()];
             if is_flat {
                 if entry_bits < 8 {
@@ -84,20 +92,38 @@ impl Frame {
                 shape = [1, layout.array(port)?.bytes() / (entry_bits as usize / 8)];
             }
             let is_written = spec.writes(port);
-            Some(Outline { port, name, per: placement.per, format, shape, entry_bits, is_written, is_flat })
+            Some(Outline {
+                port,
+                name,
+                per: placement.per,
+                format,
+                shape,
+                entry_bits,
+                is_written,
+                is_flat,
+            })
         };
         Ok(spec.ports().into_iter().filter_map(outline).collect())
     }
 
     /// Zeroed grids for all that the kernel writes.
     pub fn outputs(&self, kernel: &Kernel) -> Result<Vec<CodeGrid>> {
-        self.outlines(kernel)?.into_iter().filter(|outline| outline.is_written).map(Outline::zeroed).collect()
+        self.outlines(kernel)?
+            .into_iter()
+            .filter(|outline| outline.is_written)
+            .map(Outline::zeroed)
+            .collect()
     }
 
     /// Zeroed grids for the recipe's inputs.
     pub fn extra_inputs(&self, kernel: &Kernel) -> Result<Vec<CodeGrid>> {
-        let is_one = |outline: &Outline| matches!(outline.port, Port::Extra(_)) && !outline.is_written;
-        self.outlines(kernel)?.into_iter().filter(is_one).map(Outline::zeroed).collect()
+        let is_one =
+            |outline: &Outline| matches!(outline.port, Port::Extra(_)) && !outline.is_written;
+        self.outlines(kernel)?
+            .into_iter()
+            .filter(is_one)
+            .map(Outline::zeroed)
+            .collect()
     }
 
     /// Runs a kernel of any operation into its [`outputs`](Self::outputs).
@@ -112,7 +138,11 @@ impl Frame {
         for grid in read {
             bytes.reads[grid.port.index()] = &grid.bytes;
         }
-        for CodeGrid { outline, bytes: own } in written {
+        for CodeGrid {
+            outline,
+            bytes: own,
+        } in written
+        {
             bytes.writes[outline.port.index()] = own;
         }
         self.call(kernel).run_on(&self.shape, bytes, options)

@@ -18,7 +18,8 @@ pub struct Outline {
     pub shape: [usize; 2],
     pub entry_bits: u32,
     pub is_written: bool,
-    /// Whether the array is seen as one row, padding included, because a scale layout or groups set its order.
+    /// Whether the array is seen as one row, padding included, because a scale layout or groups set
+    /// its order.
     pub is_flat: bool,
 }
 
@@ -32,9 +33,12 @@ impl Outline {
     }
 
     pub fn zeroed(self) -> Result<CodeGrid> {
-        let bytes =
-            bytemuck::try_zeroed_vec(self.byte_count()).map_err(|()| Error::TooLarge(self.shape.to_vec()))?;
-        Ok(CodeGrid { outline: self, bytes })
+        let bytes = bytemuck::try_zeroed_vec(self.byte_count())
+            .map_err(|()| Error::TooLarge(self.shape.to_vec()))?;
+        Ok(CodeGrid {
+            outline: self,
+            bytes,
+        })
     }
 }
 
@@ -66,7 +70,10 @@ impl CodeGrid {
             is_written: false,
             is_flat: false,
         };
-        let mut grid = Self { bytes: vec![0; outline.byte_count()], outline };
+        let mut grid = Self {
+            bytes: vec![0; outline.byte_count()],
+            outline,
+        };
         grid.set_codes(codes);
         grid
     }
@@ -103,7 +110,11 @@ impl CodeGrid {
     }
 
     pub fn code(&self, [row, column]: [usize; 2]) -> u32 {
-        read_entry(&self.bytes[row * self.row_bytes()..], column, self.entry_bits)
+        read_entry(
+            &self.bytes[row * self.row_bytes()..],
+            column,
+            self.entry_bits,
+        )
     }
 
     pub fn value(&self, position: [usize; 2]) -> f32 {
@@ -113,7 +124,10 @@ impl CodeGrid {
     /// Where a grid of the same shape has other codes.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [usize; 2]> + 'a {
         let unequal = (self.bytes != other.bytes).then(|| self.positions());
-        unequal.into_iter().flatten().filter(|&position| self.code(position) != other.code(position))
+        unequal
+            .into_iter()
+            .flatten()
+            .filter(|&position| self.code(position) != other.code(position))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Where the kernels of `verify` and `bench` come from: the compiler, or files that `compile` wrote.
+//! Where the kernels of `verify` and `bench` come from: the compiler, or files that `compile`
+//! wrote.
 
 use crate::runtime::driver::backend_of;
 use crate::spec::Spec;
@@ -33,9 +34,10 @@ impl KernelSource {
 
     pub fn kernel(&self) -> crate::Result<Kernel> {
         match self {
-            Self::Compiler(spec, backend) => {
-                KernelBuilder::of(spec.clone()).backend(*backend).cached(false).compile()
-            }
+            Self::Compiler(spec, backend) => KernelBuilder::of(spec.clone())
+                .backend(*backend)
+                .cached(false)
+                .compile(),
             Self::Stored(binary) => binary.load(),
         }
     }

@@ -1,11 +1,13 @@
-//! A GPU kernel's arrays in its device's memory, for the commands that launch it as its users would.
+//! A GPU kernel's arrays in its device's memory, for the commands that launch it as its users
+//! would.
 
 use narrowcast_ir::internal::Port;
 
 use super::{Frame, Outline, RowGroups};
 use crate::runtime::driver::DeviceAllocation;
 use crate::{
-    DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result, RunOptions, Stream,
+    DeviceBuffer, DeviceCall, DeviceTensor, Extra, Kernel, Operation, Parts, Per, Result,
+    RunOptions, Stream,
 };
 
 /// The bytes on each side of an array that belong to nothing. They keep an allocation's alignment.
@@ -52,7 +54,11 @@ impl ResidentArray<'_> {
 }
 
 fn span(rows: usize, row_bytes: usize, stride: usize) -> usize {
-    if rows * row_bytes == 0 { 0 } else { (rows - 1) * stride + row_bytes }
+    if rows * row_bytes == 0 {
+        0
+    } else {
+        (rows - 1) * stride + row_bytes
+    }
 }
 
 fn all_of(buffer: &DeviceAllocation) -> DeviceBuffer {
@@ -88,57 +94,109 @@ impl<'a> Resident<'a> {
             let entry_bytes = outline.entry_bits.div_ceil(8) as usize;
             let is_wide = outline.per == Per::Element && !matches!(port, Port::Part(_));
             let start = MARGIN + [0, entry_bytes, 1][placement.offset as usize];
-            let stride = row_bytes + if is_wide { placement.row_gap * entry_bytes } else { 0 };
+            let stride = row_bytes
+                + if is_wide {
+                    placement.row_gap * entry_bytes
+                } else {
+                    0
+                };
             let entries = [rows * outline.shape[1]];
-            let buffer = DeviceAllocation::new(module, start + span(rows, row_bytes, stride) + MARGIN);
-            buffer.map(|buffer| ResidentArray { port, buffer, start, rows, row_bytes, stride, entries })
+            let buffer =
+                DeviceAllocation::new(module, start + span(rows, row_bytes, stride) + MARGIN);
+            buffer.map(|buffer| ResidentArray {
+                port,
+                buffer,
+                start,
+                rows,
+                row_bytes,
+                stride,
+                entries,
+            })
         };
-        let arrays = frame.outlines(kernel)?.into_iter().map(array).collect::<Result<_>>()?;
+        let arrays = frame
+            .outlines(kernel)?
+            .into_iter()
+            .map(array)
+            .collect::<Result<_>>()?;
         let end_bytes = match &frame.groups {
             Some(RowGroups::Ends(ends)) => bytemuck::cast_slice(ends),
             _ => &[][..],
         };
         let ends = DeviceAllocation::new(module, end_bytes.len())?;
         ends.write(0, end_bytes)?;
-        let workspace =
-            DeviceAllocation::new(module, grouped_call(kernel, frame, &ends).workspace_bytes(&frame.shape)?)?;
-        Ok(Self { kernel, frame, row_gap: placement.row_gap, arrays, workspace, ends })
+        let workspace = DeviceAllocation::new(
+            module,
+            grouped_call(kernel, frame, &ends).workspace_bytes(&frame.shape)?,
+        )?;
+        Ok(Self {
+            kernel,
+            frame,
+            row_gap: placement.row_gap,
+            arrays,
+            workspace,
+            ends,
+        })
     }
 
     /// The array of one of the kernel's ports.
     pub fn array(&self, port: Port) -> &ResidentArray<'a> {
-        self.arrays.iter().find(|array| array.port == port).expect("the port is the operation's")
+        self.arrays
+            .iter()
+            .find(|array| array.port == port)
+            .expect("the port is the operation's")
     }
 
     /// # Safety
     ///
-    /// The stream must be the default one, or one of the kernel's device that is waited for before `self` drops.
+    /// The stream must be the default one, or one of the kernel's device that is waited for before
+    /// `self` drops.
     pub unsafe fn launch(&self, stream: Stream, options: &RunOptions) -> Result<()> {
         let kernel = self.kernel;
         let signature = self.kernel.signature();
         let shape = &self.frame.shape;
         let stride = shape[1] + self.row_gap;
-        let wide = |port, dtype| DeviceTensor::strided(self.array(port).on_device(), dtype, shape, stride);
+        let wide =
+            |port, dtype| DeviceTensor::strided(self.array(port).on_device(), dtype, shape, stride);
         let input = || wide(Port::Input, signature.input);
         let output = || wide(Port::Output, signature.output);
-        let parts = self.arrays.iter().fold(Parts::new(), |parts, array| match array.port {
-            Port::Part(part) => parts.with(part, array.on_device()),
-            _ => parts,
-        });
+        let parts = self
+            .arrays
+            .iter()
+            .fold(Parts::new(), |parts, array| match array.port {
+                Port::Part(part) => parts.with(part, array.on_device()),
+                _ => parts,
+            });
         let mut call = grouped_call(kernel, self.frame, &self.ends);
         let workspace = all_of(&self.workspace);
-        for (number, Extra { name, per, dtype, is_output, .. }) in signature.extras().iter().enumerate() {
+        for (
+            number,
+            Extra {
+                name,
+                per,
+                dtype,
+                is_output,
+                ..
+            },
+        ) in signature.extras().iter().enumerate()
+        {
             let array = self.array(Port::Extra(number));
             let tensor = match per {
                 Per::Element => wide(array.port, *dtype)?,
                 _ => DeviceTensor::new(array.on_device(), *dtype, &array.entries)?,
             };
-            call = if *is_output { call.output(name, tensor) } else { call.input(name, tensor) };
+            call = if *is_output {
+                call.output(name, tensor)
+            } else {
+                call.input(name, tensor)
+            };
         }
-        // SAFETY: the buffers are separate allocations of the kernel's device, and outlive the work.
+        // SAFETY: the buffers are separate allocations of the kernel's device, and outlive the
+        // work.
         unsafe {
             match signature.operation {
-                Operation::Quantize => call.launch_quantize(input()?, &parts, workspace, stream, options),
+                Operation::Quantize => {
+                    call.launch_quantize(input()?, &parts, workspace, stream, options)
+                }
                 Operation::Dequantize => {
                     call.launch_dequantize(&parts, output()?, workspace, stream, options)
                 }

@@ -18,7 +18,8 @@ narrowcast_ir::named_enum! {
         OneSign = "one sign",
         /// On and beside the midpoints between codes, under a scale that is a power of two.
         Ties = "ties",
-        /// Each tile's largest magnitude lies on or beside a value at which scale rules step, with either sign.
+        /// Each tile's largest magnitude lies on or beside a value at which scale rules step, with
+        /// either sign.
         ScaleSteps = "scale steps",
         /// Zeros of both signs, among other values and as whole tiles.
         Zeros = "zeros",
@@ -33,10 +34,21 @@ narrowcast_ir::named_enum! {
 }
 
 impl ValueKind {
-    /// A tensor for a recipe with this tile and element format. In a third of the seeds, one magnitude serves
-    /// all tiles, which is what tries a tensor-wide scale.
-    pub fn tensor(self, tile: Tile, format: &Format, dtype: Dtype, shape: [usize; 2], seed: u64) -> CodeGrid {
-        let mut source = ValueGenerator { input: dtype.format(), format, rng: Pcg64Mcg::seed_from_u64(seed) };
+    /// A tensor for a recipe with this tile and element format. In a third of the seeds, one
+    /// magnitude serves all tiles, which is what tries a tensor-wide scale.
+    pub fn tensor(
+        self,
+        tile: Tile,
+        format: &Format,
+        dtype: Dtype,
+        shape: [usize; 2],
+        seed: u64,
+    ) -> CodeGrid {
+        let mut source = ValueGenerator {
+            input: dtype.format(),
+            format,
+            rng: Pcg64Mcg::seed_from_u64(seed),
+        };
         let [rows, columns] = shape;
         let height = tile.rows.size(rows);
         let width = tile.columns.size(columns);
@@ -47,7 +59,11 @@ impl ValueKind {
                 let height = height.min(rows - top);
                 let width = width.min(columns - left);
                 let magnitude = shared.unwrap_or_else(|| source.magnitude(self));
-                for (index, code) in source.tile(self, magnitude, height * width).into_iter().enumerate() {
+                for (index, code) in source
+                    .tile(self, magnitude, height * width)
+                    .into_iter()
+                    .enumerate()
+                {
                     codes[(top + index / width) * columns + left + index % width] = code;
                 }
             }
@@ -84,11 +100,16 @@ impl ValueGenerator<'_> {
         let style = self.rng.random_range(0..4);
         let constant = self.normal();
         let max = f64::from(self.format.max());
-        let step = *[1.0, 1.5, 1.75, 1.875, 1.9375, max].choose(&mut self.rng).unwrap_or(&max) * magnitude;
+        let step = *[1.0, 1.5, 1.75, 1.875, 1.9375, max]
+            .choose(&mut self.rng)
+            .unwrap_or(&max)
+            * magnitude;
         let mut codes: Vec<u32> = (0..count)
             .map(|_| {
                 let value = match values {
-                    ValueKind::RandomBits => return self.rng.random::<u32>() >> (32 - self.input.bits()),
+                    ValueKind::RandomBits => {
+                        return self.rng.random::<u32>() >> (32 - self.input.bits());
+                    }
                     ValueKind::Ties => return self.tie(magnitude),
                     ValueKind::ScaleSteps => return self.below(step),
                     ValueKind::Outliers if self.rng.random_ratio(1, 32) => {
@@ -110,7 +131,9 @@ impl ValueGenerator<'_> {
             ValueKind::Huge if style == 0 => self.input.max_code(),
             ValueKind::Infinities if style < 2 => self.input.max_code() + 1,
             ValueKind::Nan if style < 2 => {
-                self.input.max_code() + 1 + self.rng.random_range(1..1 << self.input.mantissa_bits())
+                self.input.max_code()
+                    + 1
+                    + self.rng.random_range(1..1 << self.input.mantissa_bits())
             }
             _ => return codes,
         };
@@ -141,14 +164,22 @@ impl ValueGenerator<'_> {
     /// The code of `value`, or half of the time a finite neighbour's.
     fn beside(&mut self, value: f64) -> u32 {
         let offset = *[-1, 0, 0, 1].choose(&mut self.rng).unwrap_or(&0);
-        let magnitude = self.encode(value.abs()).saturating_add_signed(offset).min(self.input.max_code());
+        let magnitude = self
+            .encode(value.abs())
+            .saturating_add_signed(offset)
+            .min(self.input.max_code());
         magnitude | u32::from(value < 0.0) << (self.input.bits() - 1)
     }
 
     fn tie(&mut self, magnitude: f64) -> u32 {
         let code = self.rng.random_range(1..1_u32 << self.format.bits());
-        let middle = f64::from(self.format.decode(code - 1)).midpoint(self.format.decode(code).into());
-        self.beside(if middle.is_finite() { middle * magnitude } else { 0.0 })
+        let middle =
+            f64::from(self.format.decode(code - 1)).midpoint(self.format.decode(code).into());
+        self.beside(if middle.is_finite() {
+            middle * magnitude
+        } else {
+            0.0
+        })
     }
 }
 
@@ -158,14 +189,17 @@ mod tests {
 
     fn sample(values: ValueKind, dtype: Dtype) -> Vec<f32> {
         let grid = values.tensor(Tile::new(1, 32), &Format::E2M1, dtype, [40, 70], 1);
-        grid.positions().map(|position| grid.value(position)).collect()
+        grid.positions()
+            .map(|position| grid.value(position))
+            .collect()
     }
 
     #[test]
     fn each_kind_holds_what_its_name_says() {
         for &dtype in Dtype::ALL {
             let format = dtype.format();
-            let has = |values, test: &dyn Fn(f32) -> bool| sample(values, dtype).into_iter().any(test);
+            let has =
+                |values, test: &dyn Fn(f32) -> bool| sample(values, dtype).into_iter().any(test);
             assert!(has(ValueKind::Outliers, &|x| x.abs() > 1000.0));
             assert!(has(ValueKind::Ties, &|x| x == 2.5) && has(ValueKind::Ties, &|x| x == -0.25));
             assert!(has(ValueKind::Ties, &|x| x == 2.5 + 2.0 * format.epsilon()));
@@ -173,11 +207,15 @@ mod tests {
                 has(ValueKind::Zeros, &|x| x.to_bits() == 0)
                     && has(ValueKind::Zeros, &|x| x.to_bits() == 1 << 31)
             );
-            assert!(has(ValueKind::Subnormals, &|x| x > 0.0 && x < format.min_normal()));
+            assert!(has(ValueKind::Subnormals, &|x| x > 0.0
+                && x < format.min_normal()));
             assert!(has(ValueKind::Huge, &|x| x == -format.max()));
             assert!(has(ValueKind::Infinities, &|x| x == f32::NEG_INFINITY));
             assert!(has(ValueKind::Nan, &f32::is_nan));
-            for &values in ValueKind::ALL.iter().filter(|&&values| values < ValueKind::Infinities) {
+            for &values in ValueKind::ALL
+                .iter()
+                .filter(|&&values| values < ValueKind::Infinities)
+            {
                 assert!(!has(values, &|x| !x.is_finite()), "{values} in {dtype}");
             }
         }

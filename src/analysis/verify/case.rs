@@ -28,7 +28,8 @@ const SMALL_SHAPES: [[usize; 2]; 12] = [
 ];
 /// Enough work for a kernel to spread over threads.
 const LARGE_SHAPE: [usize; 2] = [263, 1027];
-/// Crosses the blocks of column outputs and of scale layouts, and leaves each of several groups some tiles.
+/// Crosses the blocks of column outputs and of scale layouts, and leaves each of several groups
+/// some tiles.
 const TALL_SHAPE: [usize; 2] = [275, 147];
 const MAX_GROUPS: usize = 6;
 /// Empty, aligned and ragged. Two are more than one block of a GPU takes.
@@ -54,40 +55,72 @@ pub(crate) enum Content {
 impl TestCase {
     /// Each kind of values on each awkward shape.
     pub fn awkward(recipe: &Recipe, has_tall_blocks: bool, seed: u64) -> Vec<Self> {
-        let shapes = SMALL_SHAPES.into_iter().chain([shape_for(recipe.tile(), [19, 531])]);
+        let shapes = SMALL_SHAPES
+            .into_iter()
+            .chain([shape_for(recipe.tile(), [19, 531])]);
         let shapes = shapes.chain(has_tall_blocks.then_some(TALL_SHAPE));
-        let all = shapes.flat_map(|shape| ValueKind::ALL.iter().map(move |&values| (values, shape)));
+        let all =
+            shapes.flat_map(|shape| ValueKind::ALL.iter().map(move |&values| (values, shape)));
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
         let mut case = |(values, shape)| {
             let origin = if rng.random() { [0, 0] } else { rng.random() };
-            Self { content: Content::Values(values), shape, seed: rng.random(), origin, launch: None }
+            Self {
+                content: Content::Values(values),
+                shape,
+                seed: rng.random(),
+                origin,
+                launch: None,
+            }
         };
-        all.chain([(ValueKind::Outliers, LARGE_SHAPE)]).map(&mut case).collect()
+        all.chain([(ValueKind::Outliers, LARGE_SHAPE)])
+            .map(&mut case)
+            .collect()
     }
 
     /// Each way to launch a GPU kernel, on a few shapes.
     pub fn launches(seed: u64) -> Vec<Self> {
         let mut rng = Pcg64Mcg::seed_from_u64(seed);
-        let all =
-            PLACED_SHAPES.into_iter().flat_map(|shape| DeviceLaunch::ALL.map(|launch| (shape, Some(launch))));
+        let all = PLACED_SHAPES
+            .into_iter()
+            .flat_map(|shape| DeviceLaunch::ALL.map(|launch| (shape, Some(launch))));
         let content = Content::Values(ValueKind::Outliers);
-        all.map(|(shape, launch)| Self { content, shape, seed: rng.random(), origin: rng.random(), launch })
-            .collect()
+        all.map(|(shape, launch)| Self {
+            content,
+            shape,
+            seed: rng.random(),
+            origin: rng.random(),
+            launch,
+        })
+        .collect()
     }
 
-    /// Every bit pattern once. The tensors are small, so that few values share a tensor-wide scale with NaN.
+    /// Every bit pattern once. The tensors are small, so that few values share a tensor-wide scale
+    /// with NaN.
     pub fn exhaustive(input: Dtype, seed: u64) -> Vec<Self> {
-        let shape @ [rows, columns] = if input == Dtype::F32 { [64, 4096] } else { [2, 512] };
+        let shape @ [rows, columns] = if input == Dtype::F32 {
+            [64, 4096]
+        } else {
+            [2, 512]
+        };
         let firsts = (0..=u32::MAX >> (32 - input.format().bits())).step_by(rows * columns);
         let case = |first: u32| {
             let origin = [u64::from(first) / columns as u64, 0];
-            Self { content: Content::Patterns(first), shape, seed, origin, launch: None }
+            Self {
+                content: Content::Patterns(first),
+                shape,
+                seed,
+                origin,
+                launch: None,
+            }
         };
         firsts.map(case).collect()
     }
 
     pub fn options(&self, shared: &RunOptions) -> RunOptions {
-        shared.clone().seed(self.seed).origin(self.origin[0], self.origin[1])
+        shared
+            .clone()
+            .seed(self.seed)
+            .origin(self.origin[0], self.origin[1])
     }
 
     /// A kernel that takes groups mostly gets uneven ones, and else a stack or none.
@@ -97,27 +130,49 @@ impl TestCase {
         let count = rng.random_range(1..=MAX_GROUPS);
         let groups = match rng.random_range(0..8) {
             0 => None,
-            choice if choice <= 2 || !spec.takes_group_ends() => {
-                (count..=rows.max(count)).find(|&count| rows.is_multiple_of(count)).map(RowGroups::Stack)
-            }
+            choice if choice <= 2 || !spec.takes_group_ends() => (count..=rows.max(count))
+                .find(|&count| rows.is_multiple_of(count))
+                .map(RowGroups::Stack),
             _ => Some(RowGroups::uneven(rows as u32, count, &mut rng)),
         };
-        Frame { shape: self.shape, groups: groups.filter(|_| spec.is_grouped) }
+        Frame {
+            shape: self.shape,
+            groups: groups.filter(|_| spec.is_grouped),
+        }
     }
 
-    /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else ordinary, since two
-    /// strange factors leave little but NaN.
+    /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else
+    /// ordinary, since two strange factors leave little but NaN.
     pub fn fill(&self, grid: &mut CodeGrid, recipe: &Recipe, input: Dtype) {
-        let Port::Extra(number) = grid.port else { return };
+        let Port::Extra(number) = grid.port else {
+            return;
+        };
         let mut rng = Pcg64Mcg::seed_from_u64(self.seed.wrapping_add(1 + number as u64));
         let (values, is_magnitude) = match self.content {
             Content::Values(values) if rng.random_ratio(1, 3) => (values, false),
-            _ => (ValueKind::Gaussian, matches!(grid.per, Per::Tile | Per::Tensor)),
+            _ => (
+                ValueKind::Gaussian,
+                matches!(grid.per, Per::Tile | Per::Tensor),
+            ),
         };
         let dtype = recipe.extras(input)[number].dtype;
-        let drawn = values.tensor(recipe.tile(), recipe.format(), dtype, grid.shape, rng.random());
-        let mask = if is_magnitude { u32::MAX >> (33 - grid.entry_bits) } else { u32::MAX };
-        grid.set_codes(drawn.positions().map(|position| drawn.code(position) & mask));
+        let drawn = values.tensor(
+            recipe.tile(),
+            recipe.format(),
+            dtype,
+            grid.shape,
+            rng.random(),
+        );
+        let mask = if is_magnitude {
+            u32::MAX >> (33 - grid.entry_bits)
+        } else {
+            u32::MAX
+        };
+        grid.set_codes(
+            drawn
+                .positions()
+                .map(|position| drawn.code(position) & mask),
+        );
     }
 
     pub fn elements(&self) -> u64 {

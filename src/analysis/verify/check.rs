@@ -43,7 +43,10 @@ impl Answer {
     /// Outputs to start from, so that any bit that the kernel does not write shows.
     pub fn wrong_in_every_bit(&self) -> Vec<CodeGrid> {
         let mut wrong = self.expected.clone();
-        wrong.iter_mut().flat_map(|grid| &mut grid.bytes).for_each(|byte| *byte = !*byte);
+        wrong
+            .iter_mut()
+            .flat_map(|grid| &mut grid.bytes)
+            .for_each(|byte| *byte = !*byte);
         wrong
     }
 }
@@ -51,8 +54,12 @@ impl Answer {
 impl KernelCheck {
     pub fn new(kernel: Kernel) -> Result<Self> {
         Ok(Self {
-            reference: KernelBuilder::of(kernel.spec().clone()).backend(Backend::Reference).compile()?,
-            quantizer: quantizer_for(&kernel).backend(Backend::Reference).compile()?,
+            reference: KernelBuilder::of(kernel.spec().clone())
+                .backend(Backend::Reference)
+                .compile()?,
+            quantizer: quantizer_for(&kernel)
+                .backend(Backend::Reference)
+                .compile()?,
             numbers: Numbers::new(),
             kernel,
         })
@@ -74,25 +81,37 @@ impl KernelCheck {
 
     pub fn run(&self, case: &TestCase, input: &CodeGrid, options: &RunOptions) -> Result<Tally> {
         let frame = case.frame(self.kernel.spec());
-        let label =
-            frame.groups.as_ref().map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
+        let label = frame
+            .groups
+            .as_ref()
+            .map_or_else(|| case.to_string(), |groups| format!("{case}, {groups}"));
         let mut answer = self.answer(case, frame, input, options)?;
         let options = case.options(options);
         let mut found = answer.wrong_in_every_bit();
         let mut tally = Tally::default();
         if let Some(launch) = case.launch {
             let noise = &mut Pcg64Mcg::seed_from_u64(!case.seed);
-            let strays =
-                launch.call(&self.kernel, &answer.frame, &answer.read(input), &mut found, &options, noise)?;
+            let strays = launch.call(
+                &self.kernel,
+                &answer.frame,
+                &answer.read(input),
+                &mut found,
+                &options,
+                noise,
+            )?;
             tally.add_strays(strays, &label);
         } else {
-            answer.frame.run(&self.kernel, answer.read(input), &mut found, &options)?;
+            answer
+                .frame
+                .run(&self.kernel, answer.read(input), &mut found, &options)?;
         }
         for (expected, found) in answer.expected.iter_mut().zip(&found) {
             tally.overflows += version_1::expect_overflows(self.kernel.spec(), expected, found);
         }
         for (expected, found) in answer.expected.iter().zip(&found) {
-            tally.compare(expected, found, &label, |at| self.cause(expected, at, input, &answer));
+            tally.compare(expected, found, &label, |at| {
+                self.cause(expected, at, input, &answer)
+            });
         }
         Ok(tally)
     }
@@ -113,13 +132,23 @@ impl KernelCheck {
                 None => case.fill(grid, self.kernel.recipe(), self.kernel.signature().input),
             }
         }
-        let mut answer = Answer { frame, given, stored: Vec::new(), expected: Vec::new() };
+        let mut answer = Answer {
+            frame,
+            given,
+            stored: Vec::new(),
+            expected: Vec::new(),
+        };
         if self.kernel.signature().operation == Operation::Dequantize {
-            answer.stored = self.stored(case, &answer.frame, answer.read(input), &options, &mut rng)?;
+            answer.stored =
+                self.stored(case, &answer.frame, answer.read(input), &options, &mut rng)?;
         }
         let mut expected = answer.frame.outputs(&self.reference)?;
-        expected.iter_mut().for_each(|grid| rng.fill_bytes(&mut grid.bytes));
-        answer.frame.run(&self.reference, answer.read(input), &mut expected, &options)?;
+        expected
+            .iter_mut()
+            .for_each(|grid| rng.fill_bytes(&mut grid.bytes));
+        answer
+            .frame
+            .run(&self.reference, answer.read(input), &mut expected, &options)?;
         Ok(Answer { expected, ..answer })
     }
 
@@ -163,7 +192,11 @@ impl KernelCheck {
         if placement.is_transposed || read.iter().chain([&written]).any(|grid| grid.is_flat) {
             return None;
         }
-        let tile = if placement.per == Per::Tile { placement.tile } else { spec.first_tile() };
+        let tile = if placement.per == Per::Tile {
+            placement.tile
+        } else {
+            spec.first_tile()
+        };
         let height = tile.rows.size(input.shape[0]);
         let width = tile.columns.size(input.shape[1]);
         let tile_of = |[row, column]: [usize; 2]| [row / height, column / width];
@@ -174,11 +207,20 @@ impl KernelCheck {
             _ => [0, 0],
         };
         let amax = |per, place| {
-            let elements = input.positions().filter(|&element| place_in(per, element) == place);
-            format!("{per} amax {:?}", Summary::of(elements.map(|element| input.value(element))).get(Amax))
+            let elements = input
+                .positions()
+                .filter(|&element| place_in(per, element) == place);
+            format!(
+                "{per} amax {:?}",
+                Summary::of(elements.map(|element| input.value(element))).get(Amax)
+            )
         };
         let entry = |grid: &&CodeGrid| {
-            format!("{} {}", grid.name, Hex(&grid.format, grid.code(place_in(grid.per, [row, column]))))
+            format!(
+                "{} {}",
+                grid.name,
+                Hex(&grid.format, grid.code(place_in(grid.per, [row, column])))
+            )
         };
         // The input's amax says nothing of other elements, or of another output's tiles.
         let has_amax = answer.stored.is_empty()
@@ -189,6 +231,12 @@ impl KernelCheck {
             return has_amax.then(|| amax(written.per, [row, column]));
         }
         let amax = has_amax.then(|| amax(Per::Tile, tile_of([row, column])));
-        Some(read.iter().map(entry).chain(amax).collect::<Vec<_>>().join(", "))
+        Some(
+            read.iter()
+                .map(entry)
+                .chain(amax)
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }

@@ -13,7 +13,8 @@ use crate::{Kernel, Result, RunOptions, Stream};
 pub(crate) struct DeviceLaunch {
     name: &'static str,
     placement: DevicePlacement,
-    /// Whether the launch is captured in a graph, where the device has them, and run twice on one workspace.
+    /// Whether the launch is captured in a graph, where the device has them, and run twice on one
+    /// workspace.
     is_replayed: bool,
 }
 
@@ -24,11 +25,18 @@ impl DeviceLaunch {
         Self::new("one byte off alignment", Offset::OneByte, 0),
         Self::new("rows 16 values apart", Offset::None, 16),
         Self::new("rows 3 values apart", Offset::None, 3),
-        Self { is_replayed: true, ..Self::new("replayed", Offset::None, 0) },
+        Self {
+            is_replayed: true,
+            ..Self::new("replayed", Offset::None, 0)
+        },
     ];
 
     const fn new(name: &'static str, offset: Offset, row_gap: usize) -> Self {
-        Self { name, placement: DevicePlacement { offset, row_gap }, is_replayed: false }
+        Self {
+            name,
+            placement: DevicePlacement { offset, row_gap },
+            is_replayed: false,
+        }
     }
 
     /// Runs the kernel from `read` into `written`. Returns how many bytes it changed besides.
@@ -47,7 +55,9 @@ impl DeviceLaunch {
             rng.fill_bytes(&mut noise);
             noise
         };
-        resident.workspace.write(0, &noise(resident.workspace.bytes()))?;
+        resident
+            .workspace
+            .write(0, &noise(resident.workspace.bytes()))?;
         let mut images = Vec::new();
         for grid in read.iter().copied().chain(&*written) {
             let array = resident.array(grid.port);
@@ -67,16 +77,26 @@ impl DeviceLaunch {
                 grid.bytes = rows(array).flat_map(|row| &found[row]).copied().collect();
                 lay(&grid.bytes, &mut expected, array);
             }
-            strays +=
-                expected.iter().zip(&found).filter(|(expected, found)| expected != found).count() as u64;
+            strays += expected
+                .iter()
+                .zip(&found)
+                .filter(|(expected, found)| expected != found)
+                .count() as u64;
         }
         Ok(strays)
     }
 
     fn launch(self, kernel: &Kernel, resident: &Resident, options: &RunOptions) -> Result<()> {
         let times = if self.is_replayed { 2 } else { 1 };
-        let queue = kernel.launcher()?.module.device().map(Queue::new).transpose()?;
-        let stream = queue.as_ref().map_or(Stream::DEFAULT, |queue| Stream(queue.stream()));
+        let queue = kernel
+            .launcher()?
+            .module
+            .device()
+            .map(Queue::new)
+            .transpose()?;
+        let stream = queue
+            .as_ref()
+            .map_or(Stream::DEFAULT, |queue| Stream(queue.stream()));
         // SAFETY: the queue is the kernel's device's, and waits when it drops.
         let launch = || unsafe { resident.launch(stream, options) };
         match &queue {
@@ -90,7 +110,9 @@ impl DeviceLaunch {
 /// Where each row lies in its buffer.
 fn rows(array: &ResidentArray) -> impl Iterator<Item = std::ops::Range<usize>> {
     let count = if array.row_bytes == 0 { 0 } else { array.rows };
-    (0..count).map(|row| array.start + row * array.stride).map(|start| start..start + array.row_bytes)
+    (0..count)
+        .map(|row| array.start + row * array.stride)
+        .map(|start| start..start + array.row_bytes)
 }
 
 fn lay(bytes: &[u8], image: &mut [u8], array: &ResidentArray) {

@@ -17,14 +17,22 @@ pub(crate) use self::tally::Tally;
 use crate::spec::Spec;
 use crate::{Dtype, KernelBuilder, Operation, Outputs, Packing, Result, RunOptions, ScaleLayout};
 
-/// The kernels to check for one operation: each packing and output type that it has, or only the first for a long run.
-/// An operation that the user has named is kept even if it cannot have these outputs, so that its check says why.
+/// The kernels to check for one operation: each packing and output type that it has, or only the
+/// first for a long run. An operation that the user has named is kept even if it cannot have these
+/// outputs, so that its check says why.
 pub(crate) fn variants(builder: &KernelBuilder, is_long: bool, is_named: bool) -> Vec<Spec> {
     let signature = &builder.spec().signature;
     let operation = signature.operation;
-    let packings =
-        if is_long || operation == Operation::FakeQuantize { &[Packing::Dense] } else { Packing::ALL };
-    let types = if is_long || operation == Operation::Quantize { &[signature.input] } else { Dtype::ALL };
+    let packings = if is_long || operation == Operation::FakeQuantize {
+        &[Packing::Dense]
+    } else {
+        Packing::ALL
+    };
+    let types = if is_long || operation == Operation::Quantize {
+        &[signature.input]
+    } else {
+        Dtype::ALL
+    };
     // Only quantizing has two outputs at once, or a transposed one.
     let directions: &[Outputs] = match signature.outputs {
         _ if operation == Operation::Quantize => &[signature.outputs],
@@ -37,7 +45,11 @@ pub(crate) fn variants(builder: &KernelBuilder, is_long: bool, is_named: bool) -
     for &packing in packings {
         for &output in types {
             let builder = builder.clone().packing(packing).output(output);
-            specs.extend(directions.iter().map(|&outputs| builder.clone().outputs(outputs).spec().clone()));
+            specs.extend(
+                directions
+                    .iter()
+                    .map(|&outputs| builder.clone().outputs(outputs).spec().clone()),
+            );
         }
     }
     specs
@@ -55,11 +67,16 @@ pub(crate) fn cases(checks: &[KernelCheck], is_exhaustive: bool, seed: u64) -> V
             || spec.signature.outputs != Outputs::Rows
     });
     let mut cases = TestCase::awkward(kernel.recipe(), has_tall_blocks, seed);
-    cases.extend(kernel.launcher().map_or(Vec::new(), |_| TestCase::launches(seed)));
+    cases.extend(
+        kernel
+            .launcher()
+            .map_or(Vec::new(), |_| TestCase::launches(seed)),
+    );
     cases
 }
 
-/// Runs every check on its [`cases`], and returns a tally for each. `progress` hears of each case's bytes.
+/// Runs every check on its [`cases`], and returns a tally for each. `progress` hears of each case's
+/// bytes.
 pub(crate) fn run(
     checks: &[KernelCheck],
     cases: &[TestCase],
@@ -67,23 +84,39 @@ pub(crate) fn run(
     progress: impl Fn(u64) + Sync,
 ) -> Result<Vec<Tally>> {
     let run = |case: &TestCase| -> Result<Vec<_>> {
-        let input = case.tensor(checks[0].kernel.recipe(), checks[0].kernel.signature().input);
-        let tallies = checks.iter().map(|check| check.run(case, &input, options)).collect();
+        let input = case.tensor(
+            checks[0].kernel.recipe(),
+            checks[0].kernel.signature().input,
+        );
+        let tallies = checks
+            .iter()
+            .map(|check| check.run(case, &input, options))
+            .collect();
         progress(input.bytes.len() as u64);
         tallies
     };
-    let merge = |a: Vec<Tally>, b: Vec<Tally>| Ok(a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
+    let merge =
+        |a: Vec<Tally>, b: Vec<Tally>| Ok(a.into_iter().zip(b).map(|(a, b)| a.merge(b)).collect());
     let (on_host, on_device) = cases.split_at(cases.partition_point(|case| case.launch.is_none()));
-    let tallies = on_host.par_iter().map(run).try_reduce(|| vec![Tally::default(); checks.len()], merge)?;
+    let tallies = on_host
+        .par_iter()
+        .map(run)
+        .try_reduce(|| vec![Tally::default(); checks.len()], merge)?;
     // One at a time: a thread that frees memory would spoil another's capture of a graph.
-    on_device.iter().try_fold(tallies, |tallies, case| merge(tallies, run(case)?))
+    on_device
+        .iter()
+        .try_fold(tallies, |tallies, case| merge(tallies, run(case)?))
 }
 
 /// A heading, and each check's results in words.
 pub(crate) fn section(heading: &str, checks: &[KernelCheck], tallies: &[Tally]) -> String {
-    let width = checks.iter().map(|check| check.name().len()).fold(30, usize::max);
+    let width = checks
+        .iter()
+        .map(|check| check.name().len())
+        .fold(30, usize::max);
     let lines = checks.iter().zip(tallies).map(|(check, tally)| {
-        let differences = version_1::differences(check.kernel.spec(), tally.overflows, tally.is_clean());
+        let differences =
+            version_1::differences(check.kernel.spec(), tally.overflows, tally.is_clean());
         format!("  {:width$} {tally}{differences}", check.name())
     });
     format!("{heading}\n{}", String::from_iter(lines))

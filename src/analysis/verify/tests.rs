@@ -1,4 +1,5 @@
-//! Plants faults, by checking one recipe's kernel against another's reference, and reads the reports.
+//! Plants faults, by checking one recipe's kernel against another's reference, and reads the
+//! reports.
 
 use super::case::Content;
 use super::tally::ulps;
@@ -11,8 +12,9 @@ fn recipe(fields: &str) -> Recipe {
 }
 
 fn planted(right: &str, wrong: &str, operation: Operation) -> KernelCheck {
-    let check =
-        |fields| KernelCheck::new(Kernel::new(&recipe(fields), operation, Dtype::F32).unwrap()).unwrap();
+    let check = |fields| {
+        KernelCheck::new(Kernel::new(&recipe(fields), operation, Dtype::F32).unwrap()).unwrap()
+    };
     let mut planted = check(right);
     planted.kernel = check(wrong).kernel;
     planted
@@ -28,7 +30,11 @@ fn failure(check: KernelCheck, values: &[f32]) -> String {
         origin: [0, 0],
         launch: None,
     };
-    let input = CodeGrid::input(Dtype::F32, shape, values.iter().map(|value| value.to_bits()));
+    let input = CodeGrid::input(
+        Dtype::F32,
+        shape,
+        values.iter().map(|value| value.to_bits()),
+    );
     let tally = check.run(&case, &input, &RunOptions::new()).unwrap();
     assert!(!tally.is_clean());
     section("heading", &[check], &[tally])
@@ -36,7 +42,11 @@ fn failure(check: KernelCheck, values: &[f32]) -> String {
 
 #[test]
 fn wrong_codes_are_reported_with_their_input_and_distance() {
-    let check = planted("format: e4m3", "format: e4m3, element: x * 2, overflow: ieee", Operation::Quantize);
+    let check = planted(
+        "format: e4m3",
+        "format: e4m3, element: x * 2, overflow: ieee",
+        Operation::Quantize,
+    );
     insta::assert_snapshot!(failure(check, &[0.0, 1.0, -0.002, 300.0]), @r"
     heading
       quantize to dense              FAILED
@@ -50,22 +60,39 @@ fn wrong_codes_are_reported_with_their_input_and_distance() {
 #[test]
 fn a_wrong_scale_is_measured_in_its_own_format() {
     let fields = |scale| format!("tile: [1, 2], format: int4, scale: e8m0 = {scale}, element: x");
-    let report =
-        failure(planted(&fields("amax"), &fields("min(amax, 1)"), Operation::Quantize), &[1.0, 0.5, -4.0]);
+    let report = failure(
+        planted(
+            &fields("amax"),
+            &fields("min(amax, 1)"),
+            Operation::Quantize,
+        ),
+        &[1.0, 0.5, -4.0],
+    );
     let example = "scales[0, 1] of 1 x 3, gaussian: expected 0x81 = 4.0, found 0x7f = 1.0, 2 ulps apart (tile amax 4.0)";
-    assert!(report.contains(example) && !report.contains("codes"), "{report}");
+    assert!(
+        report.contains(example) && !report.contains("codes"),
+        "{report}"
+    );
 }
 
 #[test]
 fn a_wrong_value_is_reported_with_its_parts() {
-    let check = planted("format: int4", "format: int4, value: code * 1.0000002", Operation::Dequantize);
+    let check = planted(
+        "format: int4",
+        "format: int4, value: code * 1.0000002",
+        Operation::Dequantize,
+    );
     let report = failure(check, &[2.0]);
-    assert!(report.contains("found 0x40000002 = 2.0000005, 2 ulps apart (codes 0x2 = 2.0)"), "{report}");
+    assert!(
+        report.contains("found 0x40000002 = 2.0000005, 2 ulps apart (codes 0x2 = 2.0)"),
+        "{report}"
+    );
 }
 
 #[test]
 fn the_test_values_catch_rare_faults() {
-    let fields = |more| format!("tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448), {more}");
+    let fields =
+        |more| format!("tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448), {more}");
     let right = fields("element: x / scale");
     for fault in [
         "element: x / scale, rounding: nearest_away",
@@ -77,8 +104,17 @@ fn the_test_values_catch_rare_faults() {
     ] {
         let check = planted(&right, &fields(fault), Operation::Quantize);
         let recipe = recipe(&right);
-        let run = |case| check.run(case, &case.tensor(&recipe, Dtype::F32), &RunOptions::new()).unwrap();
-        assert!(TestCase::awkward(&recipe, false, 0).iter().any(|case| !run(case).is_clean()), "{fault}");
+        let run = |case| {
+            check
+                .run(case, &case.tensor(&recipe, Dtype::F32), &RunOptions::new())
+                .unwrap()
+        };
+        assert!(
+            TestCase::awkward(&recipe, false, 0)
+                .iter()
+                .any(|case| !run(case).is_clean()),
+            "{fault}"
+        );
     }
 }
 
@@ -90,14 +126,27 @@ fn spare_bits_that_are_not_zero_fail() {
     let mut tally = Tally::default();
     found.bytes[3] = 0b10;
     tally.compare(&expected, &found, &"", |_| None);
-    assert_eq!(tally.to_string(), "FAILED\n    codes: the spare bits differ at the end of 1 row\n");
+    assert_eq!(
+        tally.to_string(),
+        "FAILED\n    codes: the spare bits differ at the end of 1 row\n"
+    );
 }
 
 #[test]
 fn an_exhaustive_case_catches_a_fault() {
-    let check = planted("format: int4", "format: int4, element: -x", Operation::Quantize);
+    let check = planted(
+        "format: int4",
+        "format: int4, element: -x",
+        Operation::Quantize,
+    );
     let case = &TestCase::exhaustive(Dtype::F32, 0)[0x3f80_0000 >> 18];
-    let tally = check.run(case, &case.tensor(check.kernel.recipe(), Dtype::F32), &RunOptions::new()).unwrap();
+    let tally = check
+        .run(
+            case,
+            &case.tensor(check.kernel.recipe(), Dtype::F32),
+            &RunOptions::new(),
+        )
+        .unwrap();
     assert!(!tally.is_clean());
 }
 
@@ -106,10 +155,15 @@ fn exhaustive_cases_hold_every_pattern_once() {
     let recipe = recipe("format: e4m3");
     let patterns = |case: &TestCase, dtype| {
         let grid = case.tensor(&recipe, dtype);
-        grid.positions().map(|position| grid.code(position)).collect::<Vec<_>>()
+        grid.positions()
+            .map(|position| grid.code(position))
+            .collect::<Vec<_>>()
     };
     assert!(
-        TestCase::exhaustive(Dtype::F16, 0).iter().flat_map(|case| patterns(case, Dtype::F16)).eq(0..=0xffff)
+        TestCase::exhaustive(Dtype::F16, 0)
+            .iter()
+            .flat_map(|case| patterns(case, Dtype::F16))
+            .eq(0..=0xffff)
     );
 
     let cases = TestCase::exhaustive(Dtype::F32, 0);
@@ -119,34 +173,52 @@ fn exhaustive_cases_hold_every_pattern_once() {
         next += case.elements();
     }
     assert_eq!(next, 1 << 32);
-    assert_eq!(patterns(&cases[cases.len() - 1], Dtype::F32).last(), Some(&u32::MAX));
+    assert_eq!(
+        patterns(&cases[cases.len() - 1], Dtype::F32).last(),
+        Some(&u32::MAX)
+    );
 }
 
 #[test]
 fn ulps_count_the_steps_between_values_in_order() {
     let codebook = recipe("format: codebook(-1, 0, 0.25, 1)").format().clone();
-    for format in
-        Format::named().map(|(_, format)| format).filter(|format| format.bits() <= 8).chain([codebook])
+    for format in Format::named()
+        .map(|(_, format)| format)
+        .filter(|format| format.bits() <= 8)
+        .chain([codebook])
     {
         let codes = || 0..1_u32 << format.bits();
-        let mut values: Vec<f32> = codes().map(|code| format.decode(code)).filter(|x| !x.is_nan()).collect();
+        let mut values: Vec<f32> = codes()
+            .map(|code| format.decode(code))
+            .filter(|x| !x.is_nan())
+            .collect();
         values.sort_by(f32::total_cmp);
         values.dedup();
-        let ranks: Vec<_> =
-            codes().map(|code| values.iter().position(|&x| x == format.decode(code))).collect();
+        let ranks: Vec<_> = codes()
+            .map(|code| values.iter().position(|&x| x == format.decode(code)))
+            .collect();
         for (a, b) in codes().flat_map(|a| codes().map(move |b| (a, b))) {
-            let steps = ranks[a as usize].zip(ranks[b as usize]).map(|(a, b)| a.abs_diff(b) as u64);
+            let steps = ranks[a as usize]
+                .zip(ranks[b as usize])
+                .map(|(a, b)| a.abs_diff(b) as u64);
             assert_eq!(ulps(&format, a, b), steps, "{format}: {a:#x} and {b:#x}");
         }
     }
     let code = |value: f32| Format::F32.encode(value.into(), Cast::IEEE);
-    assert_eq!(ulps(&Format::F32, code(f32::MIN), code(f32::INFINITY)), Some(0xfeff_ffff));
+    assert_eq!(
+        ulps(&Format::F32, code(f32::MIN), code(f32::INFINITY)),
+        Some(0xfeff_ffff)
+    );
 }
 
 #[test]
 fn a_wrong_output_is_reported_by_name_with_the_inputs_behind_it() {
     let fields = |sum| format!("format: int4, input up per column, output sum per element = {sum}");
-    let mut check = planted(&fields("input + up"), &fields("input - up"), Operation::Quantize);
+    let mut check = planted(
+        &fields("input + up"),
+        &fields("input - up"),
+        Operation::Quantize,
+    );
     check.numbers.insert("up".to_owned(), 2.0);
     let report = failure(check, &[1.0]);
     assert!(
@@ -157,22 +229,44 @@ fn a_wrong_output_is_reported_by_name_with_the_inputs_behind_it() {
 
 #[test]
 fn generated_inputs_and_groups_catch_faults() {
-    let fields =
-        |more| format!("format: e4m3, input a per element, input b per element, input c per tensor, {more}");
+    let fields = |more| {
+        format!(
+            "format: e4m3, input a per element, input b per element, input c per tensor, {more}"
+        )
+    };
     let catches = |check: KernelCheck| {
         let recipe = check.kernel.recipe();
-        let run = |case| check.run(case, &case.tensor(recipe, Dtype::F32), &RunOptions::new()).unwrap();
-        TestCase::awkward(recipe, true, 0).iter().any(|case| !run(case).is_clean())
+        let run = |case| {
+            check
+                .run(case, &case.tensor(recipe, Dtype::F32), &RunOptions::new())
+                .unwrap()
+        };
+        TestCase::awkward(recipe, true, 0)
+            .iter()
+            .any(|case| !run(case).is_clean())
     };
     for fault in ["x: b * c", "x: input * c", "x: a", "x: a * abs(c)"] {
-        assert!(catches(planted(&fields("x: a * c"), &fields(fault), Operation::Quantize)), "{fault}");
+        assert!(
+            catches(planted(
+                &fields("x: a * c"),
+                &fields(fault),
+                Operation::Quantize
+            )),
+            "{fault}"
+        );
     }
 
-    let grouped = Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, Dtype::F32).grouped(true);
+    let grouped =
+        Kernel::builder(&recipe("format: e4m3"), Operation::Quantize, Dtype::F32).grouped(true);
     let cases = TestCase::awkward(&recipe("format: e4m3"), true, 0);
-    let frames: Vec<_> = cases.iter().map(|case| case.frame(grouped.spec())).collect();
+    let frames: Vec<_> = cases
+        .iter()
+        .map(|case| case.frame(grouped.spec()))
+        .collect();
     let has = |test: fn(&RowGroups) -> bool| {
-        frames.iter().any(|frame| frame.shape[0] > 30 && frame.groups.as_ref().is_some_and(test))
+        frames
+            .iter()
+            .any(|frame| frame.shape[0] > 30 && frame.groups.as_ref().is_some_and(test))
     };
     assert!(has(|groups| matches!(groups, RowGroups::Stack(2..))));
     assert!(has(
@@ -182,7 +276,9 @@ fn generated_inputs_and_groups_catch_faults() {
 
 #[test]
 fn only_a_kernel_of_version_1_may_overflow_and_only_where_values_saturate() {
-    let mut spec = Kernel::builder(&recipe("format: e4m3"), Operation::Dequantize, Dtype::F16).spec().clone();
+    let mut spec = Kernel::builder(&recipe("format: e4m3"), Operation::Dequantize, Dtype::F16)
+        .spec()
+        .clone();
     let output = |codes: [u32; 4]| {
         let mut grid = CodeGrid::input(Dtype::F16, [1, 4], codes);
         grid.outline.port = narrowcast_ir::internal::Port::Output;
@@ -193,7 +289,10 @@ fn only_a_kernel_of_version_1_may_overflow_and_only_where_values_saturate() {
     assert_eq!(version_1::expect_overflows(&spec, &mut expected, &found), 0);
     spec.is_version_1 = true;
     assert_eq!(version_1::expect_overflows(&spec, &mut expected, &found), 2);
-    assert_eq!(expected.bytes, output([0x7c00, 0xfc00, 0x7bfe, 0xfbff]).bytes);
+    assert_eq!(
+        expected.bytes,
+        output([0x7c00, 0xfc00, 0x7bfe, 0xfbff]).bytes
+    );
     assert_eq!(
         version_1::differences(&spec, 2, true),
         "    it was stored in format version 1, so it gives infinity for 2 values that would now saturate: \

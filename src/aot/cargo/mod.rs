@@ -1,4 +1,5 @@
-//! A kernel for a Rust crate, from its build script: a static library, and a module of safe functions that call it.
+//! A kernel for a Rust crate, from its build script: a static library, and a module of safe
+//! functions that call it.
 
 mod module;
 
@@ -17,15 +18,17 @@ use crate::name::Name;
 use crate::{Error, Result};
 
 impl Builder {
-    /// In a build script, compiles the kernel for Cargo's target and writes `NAME.rs` into `OUT_DIR`: safe functions
-    /// that need no narrowcast crate. The crate takes them in with
-    /// `mod NAME { include!(concat!(env!("OUT_DIR"), "/NAME.rs")); }`, and depends on `half` if they use its types.
+    /// In a build script, compiles the kernel for Cargo's target and writes `NAME.rs` into
+    /// `OUT_DIR`: safe functions that need no narrowcast crate. The crate takes them in with
+    /// `mod NAME { include!(concat!(env!("OUT_DIR"), "/NAME.rs")); }`, and depends on `half` if
+    /// they use its types.
     ///
-    /// For x86-64 it compiles every level that the back end can, and the functions take the best that the CPU has.
-    /// [`x86_level`](Self::x86_level) makes that one level, and is ignored for other architectures.
+    /// For x86-64 it compiles every level that the back end can, and the functions take the best
+    /// that the CPU has. [`x86_level`](Self::x86_level) makes that one level, and is ignored for
+    /// other architectures.
     ///
-    /// Each kernel of a build script needs a [name](Self::name) of its own. A second one of the same name is an error,
-    /// and so is a `NAME.rs` that something else wrote.
+    /// Each kernel of a build script needs a [name](Self::name) of its own. A second one of the
+    /// same name is an error, and so is a `NAME.rs` that something else wrote.
     ///
     /// ```no_run
     /// use narrowcast::{Dtype, Recipe, aot};
@@ -36,15 +39,22 @@ impl Builder {
     pub fn compile_for_cargo(&self) -> Result<()> {
         let variable = |name| {
             env::var_os(name).ok_or_else(|| {
-                Error::Choice(format!("{name} is not set: `compile_for_cargo` is for build scripts"))
+                Error::Choice(format!(
+                    "{name} is not set: `compile_for_cargo` is for build scripts"
+                ))
             })
         };
         let folder = PathBuf::from(variable("OUT_DIR")?);
         let target = variable("TARGET")?;
-        let package = format!("{:?} {:?}", variable("CARGO_PKG_NAME")?, variable("CARGO_PKG_VERSION")?);
+        let package = format!(
+            "{:?} {:?}",
+            variable("CARGO_PKG_NAME")?,
+            variable("CARGO_PKG_VERSION")?
+        );
         let files = self.cargo_files(target.to_string_lossy().parse()?, &package)?;
         write(&folder, &files)?;
-        // The module names the library itself, so that whichever of the package's targets includes it links it.
+        // The module names the library itself, so that whichever of the package's targets includes
+        // it links it.
         println!("cargo::rustc-link-search=native={}", folder.display());
         Ok(())
     }
@@ -60,20 +70,43 @@ impl Builder {
         let generator = generator(self.backend)?;
         let specs = self.cpu_specs()?;
 
-        // A program has one namespace for all its crates' symbols, and one search path for their libraries.
-        let identity = (env!("CARGO_PKG_VERSION"), package, &specs, generator.backend());
+        // A program has one namespace for all its crates' symbols, and one search path for their
+        // libraries.
+        let identity = (
+            env!("CARGO_PKG_VERSION"),
+            package,
+            &specs,
+            generator.backend(),
+        );
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&self.name, identity));
         let library = Name::new(&format!("{:.64}_{hash:016x}", self.name))?;
 
         let variant = |(instruction_set, level): (&'static str, Option<X86Level>)| {
             let symbol = Name::new(&format!("{library}_{}", instruction_set.replace('-', "_")))?;
-            let builder = Self { target: target.clone(), level, ..self.clone() };
-            let object = builder.with_standalone(&symbol, self.backend, |kernel| kernel.object())?;
-            let stack_bytes = object.stacks.iter().map(|stack| stack.without_workspace).max().unwrap_or(0);
-            let variant = Variant { instruction_set, symbol: symbol.to_string(), stack_bytes };
+            let builder = Self {
+                target: target.clone(),
+                level,
+                ..self.clone()
+            };
+            let object =
+                builder.with_standalone(&symbol, self.backend, |kernel| kernel.object())?;
+            let stack_bytes = object
+                .stacks
+                .iter()
+                .map(|stack| stack.without_workspace)
+                .max()
+                .unwrap_or(0);
+            let variant = Variant {
+                instruction_set,
+                symbol: symbol.to_string(),
+                stack_bytes,
+            };
             Ok((variant, File::new(&symbol, "o", object.bytes)))
         };
-        let variants = self.instruction_sets(machine.processor, generator).into_iter().map(variant);
+        let variants = self
+            .instruction_sets(machine.processor, generator)
+            .into_iter()
+            .map(variant);
         let (variants, objects): (Vec<_>, Vec<_>) = variants.collect::<Result<_>>()?;
         let module = File::new(&name, "rs", module::text(&specs, &library, &variants)?);
         Ok([library::archive(&library, &machine, &objects)?, module])
@@ -87,8 +120,13 @@ impl Builder {
     ) -> Vec<(&'static str, Option<X86Level>)> {
         match processor {
             Processor::X86(lowest) => {
-                let range = self.level.map_or(lowest..=highest_level(generator), |level| level..=level);
-                let levels = X86Level::ALL.iter().rev().filter(|level| range.contains(level));
+                let range = self
+                    .level
+                    .map_or(lowest..=highest_level(generator), |level| level..=level);
+                let levels = X86Level::ALL
+                    .iter()
+                    .rev()
+                    .filter(|level| range.contains(level));
                 levels.map(|&level| (level.name(), Some(level))).collect()
             }
             Processor::Aarch64 => vec![("aarch64", None)],
@@ -98,7 +136,8 @@ impl Builder {
 }
 
 fn write(folder: &Path, [library, module]: &[File; 2]) -> Result<()> {
-    // Cargo keeps `OUT_DIR` between builds, so only this process knows which of its files are of this build.
+    // Cargo keeps `OUT_DIR` between builds, so only this process knows which of its files are of
+    // this build.
     static MODULES: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
     let mut modules = MODULES.lock().unwrap_or_else(PoisonError::into_inner);
     // Some file systems ignore case.
@@ -110,7 +149,10 @@ fn write(folder: &Path, [library, module]: &[File; 2]) -> Result<()> {
         )));
     }
     let path = folder.join(&module.name);
-    let unwritable = |source| Error::Write { path: path.clone(), source };
+    let unwritable = |source| Error::Write {
+        path: path.clone(),
+        source,
+    };
     if path.exists() && !is_generated(&path).map_err(unwritable)? {
         return Err(Error::Choice(format!(
             "narrowcast did not write {}, which would be lost: give the kernel another `name`, or remove the file",
@@ -132,7 +174,9 @@ mod tests {
     use crate::{Backend, Dtype, Recipe};
 
     fn builder(preset: &str) -> Builder {
-        Builder::new(&Recipe::preset(preset).unwrap(), Dtype::F32).name("kernel").backend(Backend::Cranelift)
+        Builder::new(&Recipe::preset(preset).unwrap(), Dtype::F32)
+            .name("kernel")
+            .backend(Backend::Cranelift)
     }
 
     fn files(builder: &Builder, target: &str, package: &str) -> Result<[File; 2]> {
@@ -143,7 +187,12 @@ mod tests {
     fn the_target_decides_the_variants_and_the_librarys_name() {
         let level = builder("mxfp8").x86_level(X86Level::V3);
         for (builder, target, extension, expected) in [
-            (&builder("mxfp8"), "x86_64-pc-windows-msvc", ".lib", &["x86-64-v3", "x86-64-v2"][..]),
+            (
+                &builder("mxfp8"),
+                "x86_64-pc-windows-msvc",
+                ".lib",
+                &["x86-64-v3", "x86-64-v2"][..],
+            ),
             #[cfg(feature = "mlir")]
             (
                 &builder("mxfp8").backend(Backend::Auto),
@@ -151,7 +200,12 @@ mod tests {
                 ".a",
                 &["x86-64-v4", "x86-64-v3", "x86-64-v2"],
             ),
-            (&builder("mxfp8"), "x86_64h-apple-darwin", ".a", &["x86-64-v3"]),
+            (
+                &builder("mxfp8"),
+                "x86_64h-apple-darwin",
+                ".a",
+                &["x86-64-v3"],
+            ),
             (&level, "x86_64-unknown-linux-musl", ".a", &["x86-64-v3"]),
             (&level, "aarch64-apple-darwin", ".a", &["aarch64"]),
             (&level, "riscv64gc-unknown-linux-gnu", ".a", &["rv64gcv"]),
@@ -160,7 +214,8 @@ mod tests {
             let text = String::from_utf8(module.bytes).unwrap();
             let rows = text.lines().filter(|line| line.contains("_check_cpu, "));
             assert_eq!(
-                rows.map(|row| row.split('"').nth(1).unwrap()).collect::<Vec<_>>(),
+                rows.map(|row| row.split('"').nth(1).unwrap())
+                    .collect::<Vec<_>>(),
                 expected,
                 "{target}"
             );
@@ -170,21 +225,25 @@ mod tests {
 
     #[test]
     fn only_the_same_kernel_of_the_same_package_has_the_same_library() {
-        let library =
-            |builder: Builder, package| files(&builder, "aarch64-apple-darwin", package).unwrap()[0].clone();
+        let library = |builder: Builder, package| {
+            files(&builder, "aarch64-apple-darwin", package).unwrap()[0].clone()
+        };
         let first = library(builder("mxfp8"), "a");
         assert_eq!(first, library(builder("mxfp8"), "a"));
         assert_ne!(first.name, library(builder("mxfp8"), "b").name);
         assert_ne!(first.name, library(builder("mxfp4"), "a").name);
-        assert_ne!(first.name, library(builder("mxfp8").output(Dtype::F16), "a").name);
+        assert_ne!(
+            first.name,
+            library(builder("mxfp8").output(Dtype::F16), "a").name
+        );
     }
 
     #[test]
     fn a_module_replaces_only_that_of_an_earlier_build() {
         let folder = tempfile::tempdir().unwrap();
         let module = folder.path().join("kernel.rs");
-        let [first, second] =
-            ["mxfp8", "mxfp4"].map(|preset| files(&builder(preset), "aarch64-apple-darwin", "a").unwrap());
+        let [first, second] = ["mxfp8", "mxfp4"]
+            .map(|preset| files(&builder(preset), "aarch64-apple-darwin", "a").unwrap());
         let refusal = |files| write(folder.path(), files).unwrap_err().to_string();
 
         fs::write(&module, "// From bindgen.").unwrap();
@@ -201,12 +260,32 @@ mod tests {
         let linux = "x86_64-unknown-linux-gnu";
         let keyword = "recipe r { input super per tensor, format: int8, scale: f32 = super }";
         for (builder, target, words) in [
-            (builder("mxfp8").target("sm_90".parse().unwrap()), linux, "Cargo chooses"),
-            (builder("mxfp8").library(Library::Shared), linux, "Cargo chooses"),
-            (builder("mxfp8").name("../kernel"), linux, "cannot name a kernel"),
+            (
+                builder("mxfp8").target("sm_90".parse().unwrap()),
+                linux,
+                "Cargo chooses",
+            ),
+            (
+                builder("mxfp8").library(Library::Shared),
+                linux,
+                "Cargo chooses",
+            ),
+            (
+                builder("mxfp8").name("../kernel"),
+                linux,
+                "cannot name a kernel",
+            ),
             (builder("mxfp8").x86_level(X86Level::V4), linux, "x86-64-v4"),
-            (Builder::new(&keyword.parse().unwrap(), Dtype::F32), linux, "cannot name a field"),
-            (builder("mxfp8"), "wasm32-unknown-unknown", "the architectures are"),
+            (
+                Builder::new(&keyword.parse().unwrap(), Dtype::F32),
+                linux,
+                "cannot name a field",
+            ),
+            (
+                builder("mxfp8"),
+                "wasm32-unknown-unknown",
+                "the architectures are",
+            ),
         ] {
             let error = files(&builder, target, "a").unwrap_err().to_string();
             assert!(error.contains(words), "{error}");

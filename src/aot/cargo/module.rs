@@ -23,8 +23,7 @@ pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Resu
     let mut parts = Vec::new();
     let mut extras = Vec::new();
     for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
-        let buffer =
-            || context! { content => header::content(spec, port), number => Buffer::of(port) as i32 };
+        let buffer = || context! { content => header::content(spec, port), number => Buffer::of(port) as i32 };
         match port {
             Port::Part(part) => parts.push(context! { name => part.name(), ..buffer() }),
             Port::Extra(number) => {
@@ -42,10 +41,13 @@ pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Resu
         }
     }
     let signature = &specs[0].signature;
-    let fields = FIELDS.iter().map(|field| context! { name => field.name, rust_type => field.rust_type });
+    let fields = FIELDS
+        .iter()
+        .map(|field| context! { name => field.name, rust_type => field.rust_type });
     let stack_bytes = variants.iter().map(|variant| variant.stack_bytes).max();
-    let variants =
-        variants.iter().map(|own| context! { instruction_set => own.instruction_set, symbol => &own.symbol });
+    let variants = variants
+        .iter()
+        .map(|own| context! { instruction_set => own.instruction_set, symbol => &own.symbol });
     let values = context! {
         parts,
         extras,
@@ -70,7 +72,10 @@ fn render(values: Value) -> Result<String, minijinja::Error> {
     let mut environment = Environment::empty();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_syntax(
-        SyntaxConfig::builder().line_statement_prefix("//#").keep_trailing_newline(true).build()?,
+        SyntaxConfig::builder()
+            .line_statement_prefix("//#")
+            .keep_trailing_newline(true)
+            .build()?,
     );
     environment.render_str(include_str!("module.rs.jinja"), values)
 }
@@ -78,7 +83,9 @@ fn render(values: Value) -> Result<String, minijinja::Error> {
 /// The extra's name as a raw identifier, since it may be a keyword in some edition.
 fn field_name(Extra { name, .. }: &Extra) -> Result<String> {
     if ["_", "crate", "self", "Self", "super"].contains(&name.as_str()) {
-        return Err(Error::Choice(format!("`{name}` cannot name a field in Rust: rename it in the recipe")));
+        return Err(Error::Choice(format!(
+            "`{name}` cannot name a field in Rust: rename it in the recipe"
+        )));
     }
     Ok(format!("r#{name}"))
 }

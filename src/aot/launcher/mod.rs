@@ -1,4 +1,5 @@
-//! C that loads a GPU kernel and launches it through the vendor's driver. `docs/launching.md` is the guide.
+//! C that loads a GPU kernel and launches it through the vendor's driver. `docs/launching.md` is
+//! the guide.
 
 mod rules;
 
@@ -32,22 +33,37 @@ const HIP: DriverCalls = DriverCalls {
 };
 
 pub(super) fn header(name: &Name, binary: &GpuBinary) -> String {
-    let DriverCalls { stream, stream_names, place, .. } = driver(binary);
-    let own = [("STREAM", stream), ("STREAM_NAMES", stream_names), ("PLACE", place)];
+    let DriverCalls {
+        stream,
+        stream_names,
+        place,
+        ..
+    } = driver(binary);
+    let own = [
+        ("STREAM", stream),
+        ("STREAM_NAMES", stream_names),
+        ("PLACE", place),
+    ];
     let declarations = fill(include_str!("interface.h"), name, binary, &own);
     super::header::header(name, binary.chip(), &[binary.spec()], "", &declarations)
 }
 
 pub(super) fn source(name: &Name, binary: &GpuBinary) -> Result<String> {
     let [sizes, work] = rules::functions(binary.plan(), binary.spec())?;
-    let symbols: String =
-        binary.plan().entries().map(|entry| format!("    \"{}\",\n", entry.symbol())).collect();
+    let symbols: String = binary
+        .plan()
+        .entries()
+        .map(|entry| format!("    \"{}\",\n", entry.symbol()))
+        .collect();
     let own = [
         ("WORDS", &*LaunchArgs::WORDS.to_string()),
         ("MOST_LAUNCHES", &MAX_LAUNCHES.to_string()),
         ("SYMBOLS", &symbols),
         ("DRIVER", driver(binary).calls),
-        ("RULES", &format!("{}\n{}", c::function(&sizes)?, c::function(&work)?)),
+        (
+            "RULES",
+            &format!("{}\n{}", c::function(&sizes)?, c::function(&work)?),
+        ),
         ("EXTENSION", binary.code_extension()),
         ("CODE", &words(binary.code())),
     ];
@@ -66,9 +82,18 @@ fn fill(template: &str, name: &Name, binary: &GpuBinary, own: &[(&str, &str)]) -
     let function = name.function(binary.spec().signature.operation);
     let name = name.to_string();
     let functions = binary.plan().entries().count().to_string();
-    let shared = [("NAME", &*name), ("FUNCTION", &function), ("FUNCTIONS", &functions)];
-    let replace = |text: String, (key, value): &(&str, &str)| text.replace(&format!("@{key}@"), value);
-    shared.iter().chain(own).fold(template.to_owned(), replace).replace('\r', "")
+    let shared = [
+        ("NAME", &*name),
+        ("FUNCTION", &function),
+        ("FUNCTIONS", &functions),
+    ];
+    let replace =
+        |text: String, (key, value): &(&str, &str)| text.replace(&format!("@{key}@"), value);
+    shared
+        .iter()
+        .chain(own)
+        .fold(template.to_owned(), replace)
+        .replace('\r', "")
 }
 
 /// The code as C word literals, with at least one zero byte to end PTX. Words take half the text
@@ -82,5 +107,10 @@ fn words(code: &[u8]) -> String {
         word => format!("{word:#x},"),
     };
     let line = |words: &[[u8; 8]]| words.iter().map(literal).collect::<String>() + "\n";
-    padded.as_chunks().0.chunks(WORDS_IN_LINE).map(line).collect()
+    padded
+        .as_chunks()
+        .0
+        .chunks(WORDS_IN_LINE)
+        .map(line)
+        .collect()
 }

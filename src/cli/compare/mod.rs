@@ -40,7 +40,8 @@ pub(super) struct CompareArgs {
     #[arg(value_name = "IN")]
     input: Option<PathBuf>,
 
-    /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common presets]
+    /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common
+    /// presets]
     #[arg(short, long, value_name = "R", default_values = DEFAULT_RECIPES, hide_default_value = true)]
     recipe: Vec<String>,
 
@@ -54,7 +55,8 @@ pub(super) struct CompareArgs {
     #[arg(long)]
     json: bool,
 
-    /// Also write a web page with charts: error against size, the worst tensors, and each format's histogram
+    /// Also write a web page with charts: error against size, the worst tensors, and each format's
+    /// histogram
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
@@ -68,7 +70,11 @@ pub(super) struct CompareArgs {
 
 impl CompareArgs {
     pub fn run(self) -> Result<()> {
-        let recipes: Vec<Recipe> = self.recipe.iter().map(|spec| load_recipe(spec)).collect::<Result<_>>()?;
+        let recipes: Vec<Recipe> = self
+            .recipe
+            .iter()
+            .map(|spec| load_recipe(spec))
+            .collect::<Result<_>>()?;
         let mut input = match &self.input {
             Some(path) => TensorFile::open(path)?,
             None => sample::weights()?,
@@ -82,8 +88,9 @@ impl CompareArgs {
         note_f64(&input, "left out");
 
         let rows = self.recipe.iter().zip(&recipes).zip(&measurements);
-        let rows =
-            rows.map(|((spec, recipe), measured)| RecipeRow::new(spec, recipe, measured, input.wide_bytes()));
+        let rows = rows.map(|((spec, recipe), measured)| {
+            RecipeRow::new(spec, recipe, measured, input.wide_bytes())
+        });
         let report = CompareReport {
             file: self.input.map(|path| path.display().to_string()),
             tensors: measurements[0].tensors,
@@ -96,9 +103,15 @@ impl CompareArgs {
         // Neither output is lost if the other cannot be written.
         let saved = self.html.map_or(Ok(()), |path| -> Result<()> {
             let page = page::render(&report, &recipes, &profiles, &input)?;
-            signals::deferred(|_| file::write_whole(&[(&path, OutputKind::Page, page.as_bytes())], &privacy))
+            signals::deferred(|_| {
+                file::write_whole(&[(&path, OutputKind::Page, page.as_bytes())], &privacy)
+            })
         });
-        let text = if self.json { serde_json::to_string_pretty(&report)? } else { report.text() };
+        let text = if self.json {
+            serde_json::to_string_pretty(&report)?
+        } else {
+            report.text()
+        };
         saved.and(writeln!(Stdout, "{text}").map_err(Into::into))
     }
 
@@ -117,19 +130,30 @@ impl CompareArgs {
         };
         let settings = Settings::new(backend, self.backend.start()?, &progress);
         // The report counts what NaN and infinity cost.
-        let settings = Settings { seed: self.seed, given, allows_non_finite: true, ..settings };
+        let settings = Settings {
+            seed: self.seed,
+            given,
+            allows_non_finite: true,
+            ..settings
+        };
         let recipes = recipes.iter();
         if self.html.is_some() {
-            return recipes.map(|recipe| Ok(compare::profile(input, recipe, &settings)?)).collect();
+            return recipes
+                .map(|recipe| Ok(compare::profile(input, recipe, &settings)?))
+                .collect();
         }
         let measurements = recipes.map(|recipe| compare::measure(input, recipe, &settings));
         Ok((measurements.collect::<Result<_, _>>()?, Vec::new()))
     }
 }
 
-/// `compare --html model.safetensors` is an easy slip, so no file of tensors is replaced, be it the input or not.
+/// `compare --html model.safetensors` is an easy slip, so no file of tensors is replaced, be it the
+/// input or not.
 fn expect_room_for_page(path: &Path) -> Result<()> {
-    let is_named = |kind| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind));
+    let is_named = |kind| {
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case(kind))
+    };
     ensure!(
         !is_named("safetensors") && !is_named("recipe") && TensorFile::open(path).is_err(),
         "cannot write {}: it names a file of tensors or a recipe, which would be lost; `--html` takes the page's \

@@ -10,8 +10,15 @@ use crate::analysis::counted;
 use crate::cli::args::recipe_label;
 use crate::cli::table::plain_table;
 
-pub(super) const COLUMNS: [&str; 7] =
-    ["recipe", "bits/value", "SQNR dB", "max error", "clipped", "flushed", "GB/s"];
+pub(super) const COLUMNS: [&str; 7] = [
+    "recipe",
+    "bits/value",
+    "SQNR dB",
+    "max error",
+    "clipped",
+    "flushed",
+    "GB/s",
+];
 
 #[derive(Serialize)]
 pub(super) struct CompareReport {
@@ -40,7 +47,14 @@ pub(super) struct RecipeRow {
 
 impl RecipeRow {
     pub fn new(spec: &str, recipe: &Recipe, measured: &Measurement, wide_bytes: u64) -> Self {
-        let Measurement { values, stored_bytes, busy, clipped, errors, .. } = *measured;
+        let Measurement {
+            values,
+            stored_bytes,
+            busy,
+            clipped,
+            errors,
+            ..
+        } = *measured;
         let per_value = |count: u64| count as f64 / values as f64;
         Self {
             recipe: recipe_label(spec, recipe),
@@ -55,7 +69,10 @@ impl RecipeRow {
     }
 
     pub fn score(&self) -> Score {
-        Score { sqnr_db: self.sqnr_db, has_lost: self.lost_values > 0 }
+        Score {
+            sqnr_db: self.sqnr_db,
+            has_lost: self.lost_values > 0,
+        }
     }
 
     /// The text for each of the [`COLUMNS`].
@@ -94,19 +111,31 @@ impl CompareReport {
     pub fn text(&self) -> String {
         let mut table = plain_table(COLUMNS);
         table.add_rows(self.recipes.iter().map(RecipeRow::cells));
-        table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        format!("{}\n\n{}\n\n{}", self.source(), table.trim_fmt(), self.notes().join("\n"))
+        table
+            .column_iter_mut()
+            .skip(1)
+            .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+        format!(
+            "{}\n\n{}\n\n{}",
+            self.source(),
+            table.trim_fmt(),
+            self.notes().join("\n")
+        )
     }
 
     /// What was measured.
     pub fn source(&self) -> String {
-        self.file
-            .as_ref()
-            .map_or_else(sample::description, |file| format!("{}: {}", Escaped(file), self.size()))
+        self.file.as_ref().map_or_else(sample::description, |file| {
+            format!("{}: {}", Escaped(file), self.size())
+        })
     }
 
     fn size(&self) -> String {
-        format!("{} in {}", counted(self.values, "value"), counted(self.tensors as u64, "tensor"))
+        format!(
+            "{} in {}",
+            counted(self.values, "value"),
+            counted(self.tensors as u64, "tensor")
+        )
     }
 
     /// The lines under the table.
@@ -119,16 +148,22 @@ impl CompareReport {
         ];
         if self.non_finite_values > 0 {
             let count = counted(self.non_finite_values, "value");
-            notes
-                .push(format!("SQNR and max error leave out {count} that the input has as NaN or infinity."));
+            notes.push(format!(
+                "SQNR and max error leave out {count} that the input has as NaN or infinity."
+            ));
         }
-        notes.extend(self.recipes.iter().filter(|row| row.lost_values > 0).map(|row| {
-            let count = counted(row.lost_values, "finite value");
-            format!(
-                "* {} turned {count} into NaN or infinity, which its errors leave out.",
-                Escaped(&row.recipe)
-            )
-        }));
+        notes.extend(
+            self.recipes
+                .iter()
+                .filter(|row| row.lost_values > 0)
+                .map(|row| {
+                    let count = counted(row.lost_values, "finite value");
+                    format!(
+                        "* {} turned {count} into NaN or infinity, which its errors leave out.",
+                        Escaped(&row.recipe)
+                    )
+                }),
+        );
         notes
     }
 }

@@ -19,13 +19,21 @@ struct OwnedCode(Mutex<Option<JITModule>>);
 pub(crate) fn jit(functions: &[Function], wanted: &[String]) -> Result<Compiled> {
     let isa = host_isa()?;
     let mut code = OwnedCode(Mutex::new(None));
-    let module =
-        code.module().insert(JITModule::new(JITBuilder::with_isa(isa.clone(), default_libcall_names())));
+    let module = code.module().insert(JITModule::new(JITBuilder::with_isa(
+        isa.clone(),
+        default_libcall_names(),
+    )));
     let (ids, frames) = define(module, functions, &**isa)?;
     module.finalize_definitions().map_err(failed)?;
-    let addresses =
-        wanted.iter().map(|name| module.get_finalized_function(ids[name]).expose_provenance()).collect();
-    Ok(Compiled { addresses, frames, code: Box::new(code) })
+    let addresses = wanted
+        .iter()
+        .map(|name| module.get_finalized_function(ids[name]).expose_provenance())
+        .collect();
+    Ok(Compiled {
+        addresses,
+        frames,
+        code: Box::new(code),
+    })
 }
 
 impl OwnedCode {
@@ -37,7 +45,8 @@ impl OwnedCode {
 impl Drop for OwnedCode {
     fn drop(&mut self) {
         if let Some(module) = self.module().take() {
-            // SAFETY: the addresses are kept beside this value and called only through a borrow of it.
+            // SAFETY: the addresses are kept beside this value and called only through a borrow of
+            // it.
             unsafe { module.free_memory() }
         }
     }

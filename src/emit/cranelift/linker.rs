@@ -34,9 +34,20 @@ impl<'m> Linker<'m> {
         callees: &'m HashMap<String, FuncId>,
         function: &Function,
     ) -> Result<Self> {
-        let exchange = function.has(&Op::ExchangeFloatMode).then(|| define_exchange(module)).transpose()?;
-        let lasting_word = function.has(&Op::Static).then(|| define_word(module)).transpose()?;
-        Ok(Self { module, callees, exchange, lasting_word })
+        let exchange = function
+            .has(&Op::ExchangeFloatMode)
+            .then(|| define_exchange(module))
+            .transpose()?;
+        let lasting_word = function
+            .has(&Op::Static)
+            .then(|| define_word(module))
+            .transpose()?;
+        Ok(Self {
+            module,
+            callees,
+            exchange,
+            lasting_word,
+        })
     }
 
     pub(super) fn effect(
@@ -50,7 +61,13 @@ impl<'m> Linker<'m> {
         let callee = match op {
             Op::AtomicLoad => return Ok(Some(b.ins().atomic_load(I64, flags, args[0]))),
             Op::AtomicSwap => {
-                return Ok(Some(b.ins().atomic_rmw(I64, flags, AtomicRmwOp::Xchg, args[0], args[1])));
+                return Ok(Some(b.ins().atomic_rmw(
+                    I64,
+                    flags,
+                    AtomicRmwOp::Xchg,
+                    args[0],
+                    args[1],
+                )));
             }
             Op::Call(name) => self.callees[name],
             // These stubs take nothing and return in `rax`, so they suit every convention.
@@ -59,7 +76,9 @@ impl<'m> Linker<'m> {
             Op::ExchangeFloatMode => self.exchange.expect("it was defined for this function"),
             Op::AuxiliaryValue => {
                 let signature = of_words(self.module, 1);
-                self.module.declare_function("getauxval", Linkage::Import, &signature).map_err(failed)?
+                self.module
+                    .declare_function("getauxval", Linkage::Import, &signature)
+                    .map_err(failed)?
             }
             _ => unreachable!("no schedule for this target writes `{op}`"),
         };
@@ -67,9 +86,10 @@ impl<'m> Linker<'m> {
     }
 
     pub(super) fn static_address(&self, b: &mut FunctionBuilder) -> Value {
-        let symbol = self
-            .module
-            .declare_data_in_func(self.lasting_word.expect("it was defined for this function"), b.func);
+        let symbol = self.module.declare_data_in_func(
+            self.lasting_word.expect("it was defined for this function"),
+            b.func,
+        );
         if let GlobalValueData::Symbol { colocated, .. } = &mut b.func.global_values[symbol] {
             *colocated &= is_compact(self.module);
         }
@@ -77,8 +97,8 @@ impl<'m> Linker<'m> {
     }
 }
 
-/// Whether a 32-bit distance reaches from any of the module's symbols to any other. A JIT, whose code is never
-/// position-independent, maps each wherever there is room.
+/// Whether a 32-bit distance reaches from any of the module's symbols to any other. A JIT, whose
+/// code is never position-independent, maps each wherever there is room.
 fn is_compact(module: &dyn Module) -> bool {
     module.isa().flags().is_pic()
 }
@@ -107,13 +127,20 @@ fn of_words(module: &dyn Module, count: usize) -> Signature {
 /// Defines the [exchange](Exchange) of the floating-point mode, without a name.
 pub(crate) fn define_exchange(module: &mut dyn Module) -> Result<FuncId> {
     let exchange = Exchange::of(module.isa().triple().architecture, Backend::Cranelift)?;
-    let signature = Signature { call_conv: CallConv::SystemV, ..of_words(module, 1) };
+    let signature = Signature {
+        call_conv: CallConv::SystemV,
+        ..of_words(module, 1)
+    };
     define_code(module, &signature, &exchange.code.concat())
 }
 
 fn define_code(module: &mut dyn Module, signature: &Signature, code: &[u8]) -> Result<FuncId> {
-    let id = module.declare_anonymous_function(signature).map_err(failed)?;
-    module.define_function_bytes(id, 16, code, &[]).map_err(failed)?;
+    let id = module
+        .declare_anonymous_function(signature)
+        .map_err(failed)?;
+    module
+        .define_function_bytes(id, 16, code, &[])
+        .map_err(failed)?;
     Ok(id)
 }
 
@@ -136,6 +163,10 @@ fn cpuid(leaf: u32, register: CpuidRegister) -> Vec<u8> {
         CpuidRegister::Ebx => 0xd8,
         CpuidRegister::Ecx => 0xc8,
     };
-    [&[0x53, 0xb8][..], &leaf.to_le_bytes(), &[0x31, 0xc9, 0x0f, 0xa2, 0x89, from_register, 0x5b, 0xc3]]
-        .concat()
+    [
+        &[0x53, 0xb8][..],
+        &leaf.to_le_bytes(),
+        &[0x31, 0xc9, 0x0f, 0xa2, 0x89, from_register, 0x5b, 0xc3],
+    ]
+    .concat()
 }

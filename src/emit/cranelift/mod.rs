@@ -24,7 +24,8 @@ pub(crate) fn target() -> CpuTarget {
         lanes: Target::default(),
         register_bytes: BLOCK,
         broadcast_bytes: 1,
-        // Cranelift spends three instructions on a broadcast from memory whose result is used twice.
+        // Cranelift spends three instructions on a broadcast from memory whose result is used
+        // twice.
         table_entry_bytes: BLOCK,
         prefetches: false,
         streams_from: None,

@@ -16,7 +16,10 @@ use crate::loops::{Function, Linkage, Operand};
 use crate::schedule::cpu::Frames;
 use crate::{Error, Result};
 
-pub(super) fn compiled<'a>(context: &'a mut Context, isa: &dyn TargetIsa) -> Result<&'a CompiledCode> {
+pub(super) fn compiled<'a>(
+    context: &'a mut Context,
+    isa: &dyn TargetIsa,
+) -> Result<&'a CompiledCode> {
     context
         .compile(isa, &mut ControlPlane::default())
         .map_err(|error| Error::Compile(format!("{:?}", error.inner)))
@@ -28,16 +31,31 @@ fn to_clif(
     callees: &HashMap<String, FuncId>,
 ) -> Result<ir::Function> {
     let abi = |operands: &[Operand]| {
-        Vec::from_iter(operands.iter().flat_map(|own| clif_types(own.ty)).map(AbiParam::new))
+        Vec::from_iter(
+            operands
+                .iter()
+                .flat_map(|own| clif_types(own.ty))
+                .map(AbiParam::new),
+        )
     };
     // RISC-V's callers count on an `int` coming back with its sign extended.
-    let extended = |result: AbiParam| if result.value_type == I32 { result.sext() } else { result };
+    let extended = |result: AbiParam| {
+        if result.value_type == I32 {
+            result.sext()
+        } else {
+            result
+        }
+    };
     let signature = Signature {
         params: abi(&function.body.params),
-        returns: abi(&function.body.yields).into_iter().map(extended).collect(),
+        returns: abi(&function.body.yields)
+            .into_iter()
+            .map(extended)
+            .collect(),
         ..module.make_signature()
     };
-    let mut clif = ir::Function::with_name_signature(UserFuncName::testcase(&function.name), signature);
+    let mut clif =
+        ir::Function::with_name_signature(UserFuncName::testcase(&function.name), signature);
     let mut context = FunctionBuilderContext::new();
     let mut b = FunctionBuilder::new(&mut clif, &mut context);
     let entry = b.create_block();
@@ -45,7 +63,12 @@ fn to_clif(
     b.switch_to_block(entry);
     b.seal_block(entry);
     let params = b.block_params(entry).to_vec();
-    let results = translate(function, &params, &mut b, Some(Linker::new(module, callees, function)?))?;
+    let results = translate(
+        function,
+        &params,
+        &mut b,
+        Some(Linker::new(module, callees, function)?),
+    )?;
     b.ins().return_(&results);
     b.finalize(module.isa().frontend_config());
     Ok(clif)
@@ -64,7 +87,9 @@ pub(super) fn each_function(
             Linkage::Exported => cranelift_module::Linkage::Export,
             _ => cranelift_module::Linkage::Local,
         };
-        let id = module.declare_function(&function.name, linkage, &clif.signature).map_err(failed)?;
+        let id = module
+            .declare_function(&function.name, linkage, &clif.signature)
+            .map_err(failed)?;
         take(module, function, id, Context::for_function(clif))?;
         ids.insert(function.name.clone(), id);
     }
@@ -82,12 +107,18 @@ pub(crate) fn define(
     vectors: &dyn TargetIsa,
 ) -> Result<(HashMap<String, FuncId>, Frames)> {
     // Exported functions come last, and are the ones that the caller knows by name.
-    let (exported, local): (Vec<&Function>, Vec<_>) =
-        functions.iter().partition(|own| own.linkage == Linkage::Exported);
-    if let Some(taken) =
-        exported.into_iter().chain(local).find(|function| module.get_name(&function.name).is_some())
+    let (exported, local): (Vec<&Function>, Vec<_>) = functions
+        .iter()
+        .partition(|own| own.linkage == Linkage::Exported);
+    if let Some(taken) = exported
+        .into_iter()
+        .chain(local)
+        .find(|function| module.get_name(&function.name).is_some())
     {
-        return Err(Error::Choice(format!("the module already has a symbol `{}`", taken.name)));
+        return Err(Error::Choice(format!(
+            "the module already has a symbol `{}`",
+            taken.name
+        )));
     }
     let mut frames = Frames::default();
     let ids = each_function(module, functions, |module, function, id, mut context| {
@@ -95,13 +126,21 @@ pub(crate) fn define(
             module.define_function(id, &mut context).map_err(failed)?;
         } else {
             let code = compiled(&mut context, vectors)?.buffer.clone();
-            let calls =
-                code.relocs().iter().map(|call| ModuleReloc::from_mach_reloc(call, &context.func, id));
+            let calls = code
+                .relocs()
+                .iter()
+                .map(|call| ModuleReloc::from_mach_reloc(call, &context.func, id));
             let calls: Vec<ModuleReloc> = calls.collect();
-            module.define_function_bytes(id, code.alignment.into(), code.data(), &calls).map_err(failed)?;
+            module
+                .define_function_bytes(id, code.alignment.into(), code.data(), &calls)
+                .map_err(failed)?;
         }
-        let layout = context.compiled_code().and_then(|code| code.buffer.frame_layout());
-        frames.0.extend(layout.map(|layout| (function.name.clone(), layout.frame_to_fp_offset as usize)));
+        let layout = context
+            .compiled_code()
+            .and_then(|code| code.buffer.frame_layout());
+        frames.0.extend(
+            layout.map(|layout| (function.name.clone(), layout.frame_to_fp_offset as usize)),
+        );
         Ok(())
     })?;
     Ok((ids, frames))

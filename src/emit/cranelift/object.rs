@@ -19,7 +19,9 @@ fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
     let mut builder =
         isa::lookup(machine.triple.clone()).map_err(|error| Error::Compile(error.to_string()))?;
     for feature in features {
-        builder.enable(feature).map_err(|error| Error::Compile(error.to_string()))?;
+        builder
+            .enable(feature)
+            .map_err(|error| Error::Compile(error.to_string()))?;
     }
     Ok(builder)
 }
@@ -36,9 +38,15 @@ fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
 }
 
 fn empty_module(name: &Name, machine: &Machine) -> Result<ObjectModule> {
-    let baseline = finish(builder(machine, &[])?, &[("opt_level", "speed"), ("is_pic", "true")]);
-    let builder =
-        ObjectBuilder::new(baseline.map_err(Error::Compile)?, name.to_string(), default_libcall_names());
+    let baseline = finish(
+        builder(machine, &[])?,
+        &[("opt_level", "speed"), ("is_pic", "true")],
+    );
+    let builder = ObjectBuilder::new(
+        baseline.map_err(Error::Compile)?,
+        name.to_string(),
+        default_libcall_names(),
+    );
     Ok(ObjectModule::new(builder.map_err(failed)?))
 }
 
@@ -49,7 +57,13 @@ pub(in crate::emit) fn object(
 ) -> Result<(Vec<u8>, Frames)> {
     let mut module = empty_module(name, machine)?;
     let (_, frames) = define(&mut module, functions, &*vector_isa(machine)?)?;
-    Ok((module.finish().emit().map_err(|error| Error::Compile(error.to_string()))?, frames))
+    Ok((
+        module
+            .finish()
+            .emit()
+            .map_err(|error| Error::Compile(error.to_string()))?,
+        frames,
+    ))
 }
 
 /// The CLIF of each function that has vector code, or with `is_assembly` its instructions.
@@ -61,17 +75,21 @@ pub(in crate::emit) fn listing(
 ) -> Result<String> {
     let isa = vector_isa(machine)?;
     let mut text = String::new();
-    each_function(&mut empty_module(name, machine)?, functions, |_, function, _, mut context: Context| {
-        if function.linkage == Linkage::Local {
-            context.set_disasm(true);
-            let body = if is_assembly {
-                compiled(&mut context, &*isa)?.vcode.clone()
-            } else {
-                Some(context.func.to_string())
-            };
-            text += &format!("; {}\n{}\n", function.name, body.unwrap_or_default());
-        }
-        Ok(())
-    })?;
+    each_function(
+        &mut empty_module(name, machine)?,
+        functions,
+        |_, function, _, mut context: Context| {
+            if function.linkage == Linkage::Local {
+                context.set_disasm(true);
+                let body = if is_assembly {
+                    compiled(&mut context, &*isa)?.vcode.clone()
+                } else {
+                    Some(context.func.to_string())
+                };
+                text += &format!("; {}\n{}\n", function.name, body.unwrap_or_default());
+            }
+            Ok(())
+        },
+    )?;
     Ok(text)
 }

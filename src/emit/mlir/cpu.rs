@@ -6,7 +6,8 @@ use narrowcast_ir::internal::{Conversion, Excess, Registers, Target};
 use crate::emit::machine::{Machine, Processor, X86Level};
 use crate::schedule::cpu::CpuTarget;
 
-/// The instructions that kernels ask for by name. LLVM chooses all others, for the CPU that it runs on.
+/// The instructions that kernels ask for by name. LLVM chooses all others, for the CPU that it runs
+/// on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Instructions {
     Portable,
@@ -61,7 +62,10 @@ impl Instructions {
 
     pub fn target(self) -> CpuTarget {
         // bf16 is never offered: x86's conversion flushes subnormals.
-        let f16 = Conversion { format: FloatFormat::F16, excess: Excess::Overflows };
+        let f16 = Conversion {
+            format: FloatFormat::F16,
+            excess: Excess::Overflows,
+        };
         let converts_f16 = !matches!(self, Self::Portable | Self::Sse41);
         CpuTarget {
             lanes: Target {

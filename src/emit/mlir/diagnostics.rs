@@ -15,12 +15,13 @@ use crate::{Error, Result};
 pub(super) struct Diagnostics(Mutex<Vec<(String, bool)>>);
 
 impl Diagnostics {
-    /// Collects the diagnostics of the module's context. LLVM's C interface tells a frame's size only in the warning that
-    /// it is too large, so each function gets a limit of zero.
+    /// Collects the diagnostics of the module's context. LLVM's C interface tells a frame's size
+    /// only in the warning that it is too large, so each function gets a limit of zero.
     ///
     /// # Safety
     ///
-    /// The module must be alive, and used by no other thread. `self` must not move or go while code is generated for it.
+    /// The module must be alive, and used by no other thread. `self` must not move or go while code
+    /// is generated for it.
     pub unsafe fn listen(&self, module: LLVMModuleRef) {
         const LIMIT: &str = "warn-stack-size";
         // SAFETY: the caller's promise. LLVM copies the two strings, whose lengths it is given.
@@ -51,7 +52,12 @@ impl Diagnostics {
         let messages = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
         match messages.iter().find(|(_, is_error)| *is_error) {
             Some((error, _)) => Err(Error::Compile(error.clone())),
-            None => Ok(Frames(messages.iter().filter_map(|(message, _)| frame_in(message)).collect())),
+            None => Ok(Frames(
+                messages
+                    .iter()
+                    .filter_map(|(message, _)| frame_in(message))
+                    .collect(),
+            )),
         }
     }
 }
@@ -60,8 +66,12 @@ extern "C" fn collect(info: LLVMDiagnosticInfoRef, sink: *mut c_void) {
     // SAFETY: `listen` gave this pointer, and its caller keeps it valid.
     let diagnostics = unsafe { &*sink.cast::<Diagnostics>() };
     // SAFETY: the diagnostic lives throughout the call, and its description is ours to free.
-    let (text, severity) =
-        unsafe { (taken(core::LLVMGetDiagInfoDescription(info)), core::LLVMGetDiagInfoSeverity(info)) };
+    let (text, severity) = unsafe {
+        (
+            taken(core::LLVMGetDiagInfoDescription(info)),
+            core::LLVMGetDiagInfoSeverity(info),
+        )
+    };
     let is_error = severity == LLVMDiagnosticSeverity::LLVMDSError;
     let mut messages = diagnostics.0.lock().unwrap_or_else(PoisonError::into_inner);
     messages.push((text.to_string_lossy().into_owned(), is_error));
@@ -69,7 +79,10 @@ extern "C" fn collect(info: LLVMDiagnosticInfoRef, sink: *mut c_void) {
 
 /// Reads "stack frame size (BYTES) exceeds limit (0) in function 'SYMBOL'".
 fn frame_in(message: &str) -> Option<(String, usize)> {
-    let (bytes, rest) = message.split_once("stack frame size (")?.1.split_once(')')?;
+    let (bytes, rest) = message
+        .split_once("stack frame size (")?
+        .1
+        .split_once(')')?;
     let symbol = rest.split('\'').nth(1)?;
     Some((symbol.to_owned(), bytes.parse().ok()?))
 }

@@ -38,7 +38,10 @@ pub(in crate::emit) fn module(kernel: &GpuKernel) -> Result<String> {
 pub(crate) fn lowering(chip: Chip) -> String {
     let to_vendor = match chip.vendor() {
         Vendor::Nvidia => "convert-gpu-to-nvvm".to_owned(),
-        Vendor::Amd => format!("convert-gpu-to-rocdl{{chipset={}}}", chip.capabilities().processor),
+        Vendor::Amd => format!(
+            "convert-gpu-to-rocdl{{chipset={}}}",
+            chip.capabilities().processor
+        ),
     };
     format!("gpu.module({to_vendor},reconcile-unrealized-casts)")
 }
@@ -49,7 +52,10 @@ pub(crate) fn compile(kernel: &GpuKernel) -> Result<Vec<u8>> {
         Vendor::Nvidia => assembly(kernel).map(String::into_bytes),
         Vendor::Amd => {
             let toolkit = toolkit()?;
-            serialize(kernel, &format!("format=bin toolkit='{}'", toolkit.path().display()))
+            serialize(
+                kernel,
+                &format!("format=bin toolkit='{}'", toolkit.path().display()),
+            )
         }
     }
 }
@@ -57,26 +63,45 @@ pub(crate) fn compile(kernel: &GpuKernel) -> Result<Vec<u8>> {
 /// PTX, or AMD's assembly language.
 pub(crate) fn assembly(kernel: &GpuKernel) -> Result<String> {
     let text = String::from_utf8_lossy(&serialize(kernel, "format=isa")?).into_owned();
-    Ok(if kernel.chip.vendor() == Vendor::Nvidia { ptx::with_scalar_sums(&text) } else { text })
+    Ok(if kernel.chip.vendor() == Vendor::Nvidia {
+        ptx::with_scalar_sums(&text)
+    } else {
+        text
+    })
 }
 
 fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
-    let Capabilities { vendor, processor, features, .. } = kernel.chip.capabilities();
+    let Capabilities {
+        vendor,
+        processor,
+        features,
+        ..
+    } = kernel.chip.capabilities();
     let target = match vendor {
         Vendor::Nvidia => format!("nvvm-attach-target{{chip={processor} features={features} O=3}}"),
         // Version 5 of the code object loads on more releases of ROCm than the default does.
-        Vendor::Amd => format!("rocdl-attach-target{{chip={processor} features={features} abi=500 O=3}}"),
+        Vendor::Amd => {
+            format!("rocdl-attach-target{{chip={processor} features={features} abi=500 O=3}}")
+        }
     };
-    let passes = format!("{target},{},gpu-module-to-binary{{{options}}}", lowering(kernel.chip));
+    let passes = format!(
+        "{target},{},gpu-module-to-binary{{{options}}}",
+        lowering(kernel.chip)
+    );
     let text = module(kernel)?;
     on_large_stack(|| {
         let session = Session::new();
         let mut module = session.parse(&text)?;
         session.run(&mut module, &passes)?;
-        let objects = module.body().first_operation().and_then(|binary| binary.attribute("objects").ok());
-        let object = objects.and_then(|objects| ArrayAttribute::try_from(objects).ok()?.element(0).ok());
+        let objects = module
+            .body()
+            .first_operation()
+            .and_then(|binary| binary.attribute("objects").ok());
+        let object =
+            objects.and_then(|objects| ArrayAttribute::try_from(objects).ok()?.element(0).ok());
         let object = object.ok_or_else(|| session.failure("MLIR made no GPU object"))?;
-        // SAFETY: `gpu.binary` holds only object attributes, and their bytes live as long as the context.
+        // SAFETY: `gpu.binary` holds only object attributes, and their bytes live as long as the
+        // context.
         let code = unsafe { mlir_sys::mlirGPUObjectAttrGetObject(object.to_raw()) };
         // SAFETY: as above.
         Ok(unsafe { std::slice::from_raw_parts(code.data.cast::<u8>(), code.length) }.to_vec())
@@ -87,7 +112,9 @@ fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
 fn toolkit() -> Result<TempDir> {
     let beside_mlir =
         option_env!("MLIR_SYS_220_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin/ld.lld"));
-    let names = beside_mlir.into_iter().chain(["ld.lld-22".into(), "ld.lld".into()]);
+    let names = beside_mlir
+        .into_iter()
+        .chain(["ld.lld-22".into(), "ld.lld".into()]);
     let linker = names.into_iter().find_map(|name| which::which(name).ok()).ok_or_else(|| {
         Error::Compile(
             "an AMD code object needs LLVM's linker: install lld-22, or put `ld.lld` on the PATH".into(),

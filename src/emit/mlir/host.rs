@@ -1,4 +1,5 @@
-//! From loop programs to a CPU's code through LLVM: in memory, in an object, or as text for another compiler.
+//! From loop programs to a CPU's code through LLVM: in memory, in an object, or as text for another
+//! compiler.
 
 use melior::ir::Module;
 
@@ -17,14 +18,25 @@ use crate::{Backend, Result};
 const PASSES: &str = "cse,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts";
 
 /// Compiles functions into this process. The CPU must support `instructions`.
-pub(crate) fn jit(functions: &[Function], wanted: &[String], instructions: Instructions) -> Result<Compiled> {
-    let (code, addresses) = lowered(&CpuModule::Jit(instructions).print(functions), |session, module| {
-        let code = Jit::new(session, module, None)?;
-        let address = |name: &String| Ok(code.function(name)?.as_ptr().expose_provenance());
-        let addresses = wanted.iter().map(address).collect::<Result<_>>()?;
-        Ok((code, addresses))
-    })?;
-    Ok(Compiled { addresses, frames: code.frames()?, code: Box::new(code) })
+pub(crate) fn jit(
+    functions: &[Function],
+    wanted: &[String],
+    instructions: Instructions,
+) -> Result<Compiled> {
+    let (code, addresses) = lowered(
+        &CpuModule::Jit(instructions).print(functions),
+        |session, module| {
+            let code = Jit::new(session, module, None)?;
+            let address = |name: &String| Ok(code.function(name)?.as_ptr().expose_provenance());
+            let addresses = wanted.iter().map(address).collect::<Result<_>>()?;
+            Ok((code, addresses))
+        },
+    )?;
+    Ok(Compiled {
+        addresses,
+        frames: code.frames()?,
+        code: Box::new(code),
+    })
 }
 
 /// A module for any CPU that has this exchange.
@@ -42,11 +54,16 @@ pub(in crate::emit) fn emit(
     machine: &Machine,
     form: Form,
 ) -> Result<(Vec<u8>, Frames)> {
-    lowered(&text(functions, machine)?, |session, module| object::emit(session, module, machine, form))
+    lowered(&text(functions, machine)?, |session, module| {
+        object::emit(session, module, machine, form)
+    })
 }
 
 /// Lowers a module to the `llvm` dialect, and returns what `finish` makes of it.
-fn lowered<T: Send>(text: &str, finish: impl FnOnce(&Session, &Module) -> Result<T> + Send) -> Result<T> {
+fn lowered<T: Send>(
+    text: &str,
+    finish: impl FnOnce(&Session, &Module) -> Result<T> + Send,
+) -> Result<T> {
     on_large_stack(|| {
         let session = Session::new();
         let mut module = session.parse(text)?;

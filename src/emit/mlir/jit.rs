@@ -1,7 +1,7 @@
 //! Machine code for this machine, from a module in MLIR's `llvm` dialect.
 //!
-//! It uses LLVM's JIT directly. MLIR's execution engine always reports to `perf`, so with Debian's LLVM every process
-//! would leave a file with a copy of all its code.
+//! It uses LLVM's JIT directly. MLIR's execution engine always reports to `perf`, so with Debian's
+//! LLVM every process would leave a file with a copy of all its code.
 
 use std::ffi::{CStr, CString};
 use std::ptr::{self, NonNull};
@@ -45,8 +45,9 @@ impl Jit {
     pub fn new(session: &Session, module: &Module, wrapped: Option<&str>) -> Result<Self> {
         let jit = Self::empty()?;
         let wrapped = wrapped.map(c_string).transpose()?;
-        // SAFETY: the MLIR module is alive. The holder owns the context, and the JIT takes the translated module
-        // with a share of the holder, also if it fails. The diagnostics go only after the JIT.
+        // SAFETY: the MLIR module is alive. The holder owns the context, and the JIT takes the
+        // translated module with a share of the holder, also if it fails. The diagnostics go only
+        // after the JIT.
         unsafe {
             let context = core::LLVMContextCreate();
             let holder = orc2::LLVMOrcCreateNewThreadSafeContextFromLLVMContext(context);
@@ -71,12 +72,19 @@ impl Jit {
         Ok(Self(raw, Arc::default()))
     }
 
-    /// The address of a function, which stays valid while `self` lives. The first call generates the code.
+    /// The address of a function, which stays valid while `self` lives. The first call generates
+    /// the code.
     pub fn function(&self, name: &str) -> Result<NonNull<()>> {
         let mut address = 0;
         let symbol = c_string(name)?;
         // SAFETY: the JIT is alive, and only reads the name.
-        unsafe { checked(lljit::LLVMOrcLLJITLookup(self.0, &mut address, symbol.as_ptr())) }?;
+        unsafe {
+            checked(lljit::LLVMOrcLLJITLookup(
+                self.0,
+                &mut address,
+                symbol.as_ptr(),
+            ))
+        }?;
         NonNull::new(address as *mut ())
             .ok_or_else(|| Error::Compile(format!("LLVM could not link `{name}`")))
     }
@@ -118,7 +126,8 @@ unsafe fn checked(error: LLVMErrorRef) -> Result<()> {
 unsafe fn add_wrapper(module: LLVMModuleRef, wrapped: &CStr) {
     let name = CString::new(WRAPPER).unwrap_or_default();
     let unnamed = c"".as_ptr();
-    // SAFETY: every type and value is of the module's context, and the call has the callee's own types.
+    // SAFETY: every type and value is of the module's context, and the call has the callee's own
+    // types.
     unsafe {
         let context = core::LLVMGetModuleContext(module);
         let callee = core::LLVMGetNamedFunction(module, wrapped.as_ptr());
@@ -130,7 +139,10 @@ unsafe fn add_wrapper(module: LLVMModuleRef, wrapped: &CStr) {
         let ty = core::LLVMFunctionType(core::LLVMVoidTypeInContext(context), &mut pointer, 1, 0);
         let wrapper = core::LLVMAddFunction(module, name.as_ptr(), ty);
         let b = core::LLVMCreateBuilderInContext(context);
-        core::LLVMPositionBuilderAtEnd(b, core::LLVMAppendBasicBlockInContext(context, wrapper, unnamed));
+        core::LLVMPositionBuilderAtEnd(
+            b,
+            core::LLVMAppendBasicBlockInContext(context, wrapper, unnamed),
+        );
         let array = core::LLVMGetParam(wrapper, 0);
         let count = core::LLVMCountParams(callee);
         let load = |position: u32| {
@@ -142,7 +154,12 @@ unsafe fn add_wrapper(module: LLVMModuleRef, wrapped: &CStr) {
                 1,
                 unnamed,
             );
-            core::LLVMBuildLoad2(b, core::LLVMTypeOf(core::LLVMGetParam(callee, position)), at, unnamed)
+            core::LLVMBuildLoad2(
+                b,
+                core::LLVMTypeOf(core::LLVMGetParam(callee, position)),
+                at,
+                unnamed,
+            )
         };
         let mut args: Vec<_> = (0..count).map(load).collect();
         core::LLVMBuildCall2(

@@ -43,9 +43,14 @@ pub(super) unsafe fn translate(
     context: LLVMContextRef,
 ) -> Result<LLVMModuleRef> {
     // SAFETY: the caller's promise.
-    let translated =
-        unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.as_operation().to_raw(), context.cast()) };
-    if translated.is_null() { Err(session.failure("LLVM refused the module")) } else { Ok(translated.cast()) }
+    let translated = unsafe {
+        mlir_sys::mlirTranslateModuleToLLVMIR(module.as_operation().to_raw(), context.cast())
+    };
+    if translated.is_null() {
+        Err(session.failure("LLVM refused the module"))
+    } else {
+        Ok(translated.cast())
+    }
 }
 
 pub(super) fn c_string(text: &str) -> Result<CString> {

@@ -1,4 +1,5 @@
-//! Translates loop programs to MLIR, and compiles that with LLVM: for NVIDIA, for AMD, and for the CPU's widest vectors.
+//! Translates loop programs to MLIR, and compiles that with LLVM: for NVIDIA, for AMD, and for the
+//! CPU's widest vectors.
 
 pub(crate) mod cpu;
 mod diagnostics;

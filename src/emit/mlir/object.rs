@@ -33,7 +33,8 @@ pub(in crate::emit) fn emit(
         Form::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
     };
     let diagnostics = Diagnostics::default();
-    // SAFETY: the context is ours, and disposing of it frees the translated module too. `diagnostics` outlives both.
+    // SAFETY: the context is ours, and disposing of it frees the translated module too.
+    // `diagnostics` outlives both.
     let bytes = unsafe {
         let context = core::LLVMContextCreate();
         let bytes = translate(session, module, context).and_then(|module| {
@@ -59,18 +60,22 @@ impl TargetMachine {
         let triple = c_string(&machine.llvm_triple())?;
         let mut target = ptr::null_mut();
         let mut message = ptr::null_mut();
-        // SAFETY: LLVM copies the strings and the options, and sets either the target or the message.
+        // SAFETY: LLVM copies the strings and the options, and sets either the target or the
+        // message.
         unsafe {
             let triple = taken(tm::LLVMNormalizeTargetTriple(triple.as_ptr()));
             if tm::LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) != 0 {
-                return Err(Error::Compile(taken(message).to_string_lossy().into_owned()));
+                return Err(Error::Compile(
+                    taken(message).to_string_lossy().into_owned(),
+                ));
             }
             let options = tm::LLVMCreateTargetMachineOptions();
             tm::LLVMTargetMachineOptionsSetCPU(options, cpu.as_ptr());
             tm::LLVMTargetMachineOptionsSetFeatures(options, features.as_ptr());
             tm::LLVMTargetMachineOptionsSetABI(options, abi.as_ptr());
             tm::LLVMTargetMachineOptionsSetRelocMode(options, tm::LLVMRelocMode::LLVMRelocPIC);
-            let generator = tm::LLVMCreateTargetMachineWithOptions(target, triple.as_ptr(), options);
+            let generator =
+                tm::LLVMCreateTargetMachineWithOptions(target, triple.as_ptr(), options);
             tm::LLVMDisposeTargetMachineOptions(options);
             Ok(Self(generator))
         }
@@ -86,15 +91,27 @@ impl TargetMachine {
     ) -> Result<Vec<u8>> {
         let mut message = ptr::null_mut();
         let mut buffer = ptr::null_mut();
-        // SAFETY: the module copies the triple and the layout. Either the message or the buffer is set, and it is
-        // freed once it is copied.
+        // SAFETY: the module copies the triple and the layout. Either the message or the buffer is
+        // set, and it is freed once it is copied.
         unsafe {
-            core::LLVMSetTarget(module, taken(tm::LLVMGetTargetMachineTriple(self.0)).as_ptr());
+            core::LLVMSetTarget(
+                module,
+                taken(tm::LLVMGetTargetMachineTriple(self.0)).as_ptr(),
+            );
             let layout = tm::LLVMCreateTargetDataLayout(self.0);
             target::LLVMSetModuleDataLayout(module, layout);
             target::LLVMDisposeTargetData(layout);
-            if tm::LLVMTargetMachineEmitToMemoryBuffer(self.0, module, kind, &mut message, &mut buffer) != 0 {
-                return Err(Error::Compile(taken(message).to_string_lossy().into_owned()));
+            if tm::LLVMTargetMachineEmitToMemoryBuffer(
+                self.0,
+                module,
+                kind,
+                &mut message,
+                &mut buffer,
+            ) != 0
+            {
+                return Err(Error::Compile(
+                    taken(message).to_string_lossy().into_owned(),
+                ));
             }
             let start = core::LLVMGetBufferStart(buffer).cast();
             let bytes = slice::from_raw_parts(start, core::LLVMGetBufferSize(buffer)).to_vec();

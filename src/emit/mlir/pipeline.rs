@@ -14,8 +14,8 @@ use narrowcast_ir::internal::DefaultFloatMode;
 
 use crate::{Error, Result};
 
-/// An MLIR context that turns its diagnostics into errors. It keeps whatever was parsed in it, so each
-/// compilation has its own.
+/// An MLIR context that turns its diagnostics into errors. It keeps whatever was parsed in it, so
+/// each compilation has its own.
 pub(crate) struct Session {
     pub context: Context,
     errors: Rc<RefCell<Vec<String>>>,
@@ -32,7 +32,8 @@ impl Session {
         let sink = Rc::clone(&errors);
         context.attach_diagnostic_handler(move |diagnostic| {
             if matches!(diagnostic.severity(), DiagnosticSeverity::Error) {
-                sink.borrow_mut().push(format!("{}: {diagnostic}", diagnostic.location()));
+                sink.borrow_mut()
+                    .push(format!("{}: {diagnostic}", diagnostic.location()));
             }
             true
         });
@@ -52,24 +53,35 @@ impl Session {
             &format!("builtin.module({passes})"),
         )
         .map_err(|error| self.failure(&error.to_string()))?;
-        manager.run(module).map_err(|_| self.failure("an MLIR pass failed"))
+        manager
+            .run(module)
+            .map_err(|_| self.failure("an MLIR pass failed"))
     }
 
     pub fn failure(&self, what: &str) -> Error {
         let errors = self.errors.take();
-        Error::Compile(errors.first().map_or_else(|| what.to_owned(), |first| format!("{what}: {first}")))
+        Error::Compile(
+            errors
+                .first()
+                .map_or_else(|| what.to_owned(), |first| format!("{what}: {first}")),
+        )
     }
 }
 
-/// Runs a compilation on a thread of its own. LLVM recurses along a kernel's longest chain of operations, which the
-/// caller's stack may not hold.
+/// Runs a compilation on a thread of its own. LLVM recurses along a kernel's longest chain of
+/// operations, which the caller's stack may not hold.
 pub(crate) fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     const STACK_BYTES: usize = 64 << 20;
     // The new thread inherits this floating-point mode.
     let _mode = DefaultFloatMode::enter();
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, compile);
-        let thread = thread.map_err(|error| Error::Compile(format!("cannot start a thread: {error}")))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, compile);
+        let thread =
+            thread.map_err(|error| Error::Compile(format!("cannot start a thread: {error}")))?;
+        thread
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -1,7 +1,8 @@
 //! Finds the tensors in which a NaN or an infinity costs finite values.
 //!
-//! A [`Screen`] of each window finds suspects. Only those are checked, by quantizing them as they are and with zeros in
-//! place of what is not finite. So a recipe that keeps such values from spreading is never refused.
+//! A [`Screen`] of each window finds suspects. Only those are checked, by quantizing them as they
+//! are and with zeros in place of what is not finite. So a recipe that keeps such values from
+//! spreading is never refused.
 
 mod scan;
 mod screen;
@@ -25,8 +26,16 @@ pub(super) fn check(feeder: &Feeder, matrix: usize) -> Result<()> {
     let tensor = feeder.tensor;
     for &axis in tensor.method.outputs.axes() {
         // A transposed output has the tiles of the column output.
-        let outputs = if axis == Axis::Rows { Outputs::Rows } else { Outputs::Columns };
-        let method = Method { outputs, scale_layout: ScaleLayout::RowMajor, ..tensor.method.clone() };
+        let outputs = if axis == Axis::Rows {
+            Outputs::Rows
+        } else {
+            Outputs::Columns
+        };
+        let method = Method {
+            outputs,
+            scale_layout: ScaleLayout::RowMajor,
+            ..tensor.method.clone()
+        };
         let mut spec = method.spec(Operation::FakeQuantize, tensor.dtype);
         spec.signature.output = Dtype::F32;
         check_output(feeder, matrix, spec.clone())?;
@@ -63,27 +72,48 @@ fn check_output(feeder: &Feeder, matrix: usize, spec: Spec) -> Result<()> {
     if feeder.needs_reduction_pass(&kernel) {
         for piece in feeder.reduction_pieces(&kernel, matrix) {
             has_any |= read(&piece, &mut trials)?;
-            for TrialRun { read, written, reduction } in &mut trials {
-                feeder.reduce_tensor(&kernel, &piece, reduction.get_or_insert_default(), (read, written))?;
+            for TrialRun {
+                read,
+                written,
+                reduction,
+            } in &mut trials
+            {
+                feeder.reduce_tensor(
+                    &kernel,
+                    &piece,
+                    reduction.get_or_insert_default(),
+                    (read, written),
+                )?;
             }
         }
     }
     for piece in feeder.pieces(&kernel, matrix) {
         has_any |= read(&piece, &mut trials)?;
-        for TrialRun { read, written, reduction } in &mut trials {
+        for TrialRun {
+            read,
+            written,
+            reduction,
+        } in &mut trials
+        {
             feeder.run(&kernel, &piece, *reduction, (read, written))?;
         }
         if loses_values(kernel.spec(), &trials) {
             let name = feeder.tensor.name.clone();
-            return Err(if has_any { FileError::NonFinite(name) } else { FileError::Overflow(name) });
+            return Err(if has_any {
+                FileError::NonFinite(name)
+            } else {
+                FileError::Overflow(name)
+            });
         }
     }
     Ok(())
 }
 
 fn loses_values(spec: &Spec, [actual, zeroed]: &[TrialRun; 2]) -> bool {
-    let is_per_element =
-        |&(port, _): &(Port, Dtype)| spec.placement(port).is_some_and(|own| own.per == Per::Element);
+    let is_per_element = |&(port, _): &(Port, Dtype)| {
+        spec.placement(port)
+            .is_some_and(|own| own.per == Per::Element)
+    };
     let elementwise = Vec::from_iter(sources(spec).filter(is_per_element));
     let was_finite = |index: usize| {
         elementwise.iter().all(|&(port, dtype)| {
@@ -92,15 +122,28 @@ fn loses_values(spec: &Spec, [actual, zeroed]: &[TrialRun; 2]) -> bool {
         })
     };
     let [values, expected] = [actual, zeroed].map(|trial| {
-        trial.written[Port::Output].bytes().as_chunks().0.iter().copied().map(f32::from_le_bytes)
+        trial.written[Port::Output]
+            .bytes()
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(f32::from_le_bytes)
     });
     let mut pairs = values.zip(expected).enumerate();
-    pairs.any(|(index, (value, expected))| (value != expected || value.is_infinite()) && was_finite(index))
+    pairs.any(|(index, (value, expected))| {
+        (value != expected || value.is_infinite()) && was_finite(index)
+    })
 }
 
 /// The arrays that a kernel reads, with their types.
 fn sources(spec: &Spec) -> impl Iterator<Item = (Port, Dtype)> {
-    let inputs = spec.signature.extras().iter().enumerate().filter(|(_, extra)| !extra.is_output);
+    let inputs = spec
+        .signature
+        .extras()
+        .iter()
+        .enumerate()
+        .filter(|(_, extra)| !extra.is_output);
     inputs
         .map(|(number, extra)| (Port::Extra(number), extra.dtype))
         .chain([(Port::Input, spec.signature.input)])

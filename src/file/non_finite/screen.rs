@@ -1,9 +1,12 @@
 //! Tells cheaply which windows may have lost finite values.
 //!
-//! Scanning a window's input would cost a tenth of a plain job. Most recipes have a scale that follows from an amax
-//! alone, and so has one of a few known codes wherever an element is not finite. Then the scales are searched first.
+//! Scanning a window's input would cost a tenth of a plain job. Most recipes have a scale that
+//! follows from an amax alone, and so has one of a few known codes wherever an element is not
+//! finite. Then the scales are searched first.
 
-use narrowcast_ir::internal::{Axis, Definition, Evaluator, Level, Node, Port, Reduction, Stored, Summary};
+use narrowcast_ir::internal::{
+    Axis, Definition, Evaluator, Level, Node, Port, Reduction, Stored, Summary,
+};
 
 use super::scan::any_near_overflow;
 use super::{any, sources};
@@ -17,7 +20,8 @@ pub(in crate::file) struct Screen<'a> {
     witness: Option<Witness>,
 }
 
-/// A scale whose code shows each NaN and infinity among the elements that it covers. Finite ones may give such a code too.
+/// A scale whose code shows each NaN and infinity among the elements that it covers. Finite ones
+/// may give such a code too.
 struct Witness {
     port: Port,
     codes: Vec<u32>,
@@ -29,20 +33,28 @@ impl<'a> Screen<'a> {
         let definition = spec.signature.definition();
         let axis = spec.signature.outputs.axes()[0];
         // The global scale comes first, and is the quickest to search.
-        let witness = definition.parts.iter().find_map(|stored| Witness::new(definition, stored, axis));
+        let witness = definition
+            .parts
+            .iter()
+            .find_map(|stored| Witness::new(definition, stored, axis));
         Self { spec, witness }
     }
 
-    /// Whether a window may have lost finite values, by what the kernel has read and written for it.
+    /// Whether a window may have lost finite values, by what the kernel has read and written for
+    /// it.
     pub fn is_suspect(&self, read: &PortBuffers, written: &PortBuffers) -> bool {
         let definition = self.spec.signature.definition();
         let is_plain_cast = !self.spec.holds_x()
             && !definition.stores_reduce(Level::Tile)
             && !definition.stores_reduce(Level::Tensor);
-        let shows = self.witness.as_ref().map(|own| own.shows(self.spec, written));
+        let shows = self
+            .witness
+            .as_ref()
+            .map(|own| own.shows(self.spec, written));
         // Work before the cast may hide a NaN, though it has spread through a row's sum.
         let skips_input = is_plain_cast || shows == Some(false) && definition.prepared.is_none();
-        let mut scanned = sources(self.spec).filter(|&(port, _)| !(skips_input && port == Port::Input));
+        let mut scanned =
+            sources(self.spec).filter(|&(port, _)| !(skips_input && port == Port::Input));
         scanned.any(|(port, dtype)| any(read[port].bytes(), dtype))
             || self.has_overflowed(written)
             || self.spec.holds_x() && self.x_may_have_overflowed(shows, read)
@@ -52,14 +64,19 @@ impl<'a> Screen<'a> {
     fn x_may_have_overflowed(&self, shows: Option<bool>, read: &PortBuffers) -> bool {
         let signature = &self.spec.signature;
         let is_cleared = shows == Some(false) && signature.outputs.axes().len() == 1;
-        shows == Some(true) || !is_cleared && any_near_overflow(read[Port::Input].bytes(), signature.input)
+        shows == Some(true)
+            || !is_cleared && any_near_overflow(read[Port::Input].bytes(), signature.input)
     }
 
-    /// Whether what the kernel has written for any window shows that all that the tensor reduction saw is finite.
+    /// Whether what the kernel has written for any window shows that all that the tensor reduction
+    /// saw is finite.
     pub fn clears_tensor(&self, written: &PortBuffers) -> bool {
         let sees_input = self.spec.signature.definition().prepared.is_none();
         sees_input
-            && self.witness.as_ref().is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))
+            && self
+                .witness
+                .as_ref()
+                .is_some_and(|own| own.covers_tensor && !own.shows(self.spec, written))
     }
 
     fn has_overflowed(&self, written: &PortBuffers) -> bool {
@@ -75,9 +92,18 @@ impl<'a> Screen<'a> {
                 None => false,
             }
         };
-        let mut scales =
-            signature.definition().parts.iter().filter(|stored| stored.part.level() != Level::Element);
-        scales.any(|stored| signature.outputs.axes().iter().any(|axis| is_not_finite(stored, axis)))
+        let mut scales = signature
+            .definition()
+            .parts
+            .iter()
+            .filter(|stored| stored.part.level() != Level::Element);
+        scales.any(|stored| {
+            signature
+                .outputs
+                .axes()
+                .iter()
+                .any(|axis| is_not_finite(stored, axis))
+        })
     }
 }
 
@@ -107,16 +133,22 @@ impl Witness {
             evaluator.store(stored, 0)
         }));
         codes.dedup();
-        Some(Self { port: Port::Part(axis.part(stored.part)), codes, covers_tensor: level == Level::Tensor })
+        Some(Self {
+            port: Port::Part(axis.part(stored.part)),
+            codes,
+            covers_tensor: level == Level::Tensor,
+        })
     }
 
     fn shows(&self, spec: &Spec, written: &PortBuffers) -> bool {
         let entries = written[self.port].bytes();
-        self.codes.iter().any(|&code| match spec.entry_bits(self.port) {
-            8 => entries.contains(&(code as u8)),
-            16 => holds(entries, u16::from_le_bytes, code as u16),
-            _ => holds(entries, u32::from_le_bytes, code),
-        })
+        self.codes
+            .iter()
+            .any(|&code| match spec.entry_bits(self.port) {
+                8 => entries.contains(&(code as u8)),
+                16 => holds(entries, u16::from_le_bytes, code as u16),
+                _ => holds(entries, u32::from_le_bytes, code),
+            })
     }
 }
 
@@ -126,7 +158,11 @@ fn holds<T: Copy + PartialEq, const SIZE: usize>(
     read: impl Fn([u8; SIZE]) -> T,
     code: T,
 ) -> bool {
-    entries.as_chunks().0.iter().fold(false, |found, &entry| found | (read(entry) == code))
+    entries
+        .as_chunks()
+        .0
+        .iter()
+        .fold(false, |found, &entry| found | (read(entry) == code))
 }
 
 #[cfg(test)]
@@ -147,18 +183,27 @@ mod tests {
             }
             witnesses += 1;
             assert!(method.recipe.warnings().is_empty(), "{}", preset.name());
-            let kernel = KernelBuilder::of(spec.clone()).backend(Backend::Reference).compile().unwrap();
+            let kernel = KernelBuilder::of(spec.clone())
+                .backend(Backend::Reference)
+                .compile()
+                .unwrap();
             let layout = kernel.layout(&[2, 40]).unwrap();
             for value in [1.0, f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
                 let mut values = [-0.75_f32; 80];
                 values[45] = value;
                 let mut read = PortBuffers::default();
                 let mut written = PortBuffers::default();
-                read[Port::Input].fit(320).unwrap().copy_from_slice(bytemuck::cast_slice(&values));
+                read[Port::Input]
+                    .fit(320)
+                    .unwrap()
+                    .copy_from_slice(bytemuck::cast_slice(&values));
                 for (part, grid) in layout.parts() {
                     written[Port::Part(part)].fit(grid.bytes()).unwrap();
                 }
-                kernel.call().run_on(&[2, 40], read.with(&mut written), &RunOptions::new()).unwrap();
+                kernel
+                    .call()
+                    .run_on(&[2, 40], read.with(&mut written), &RunOptions::new())
+                    .unwrap();
                 let is_suspect = screen.is_suspect(&read, &written);
                 assert_eq!(is_suspect, !value.is_finite(), "{} {value}", preset.name());
             }

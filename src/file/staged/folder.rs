@@ -14,25 +14,35 @@ pub(crate) struct StagedFolder {
     /// The folder that it is made from.
     source: PathBuf,
     scratch: ScratchFolder,
-    /// An empty folder that exists may be a mount point or the working directory, so it is filled, not replaced.
+    /// An empty folder that exists may be a mount point or the working directory, so it is filled,
+    /// not replaced.
     is_inside: bool,
 }
 
 impl StagedFolder {
-    /// Refuses a destination that holds anything, apart from what a killed run left. Returns whether it exists.
+    /// Refuses a destination that holds anything, apart from what a killed run left. Returns
+    /// whether it exists.
     pub fn check(path: &Path) -> Result<bool> {
         let refused = |reason: &str| Err(FileError::refused(path, reason));
         let is_scratch =
             |entry: io::Result<fs::DirEntry>| entry.is_ok_and(|entry| scratch::is_scratch(&entry));
-        let is_protected = || fs::metadata(path).is_ok_and(|status| status.permissions().readonly());
+        let is_protected =
+            || fs::metadata(path).is_ok_and(|status| status.permissions().readonly());
         match fs::read_dir(path).map(|mut entries| entries.all(is_scratch)) {
             // On Windows the flag does not protect a folder.
             Ok(true) if cfg!(unix) && is_protected() => refused("the folder is write-protected"),
             Ok(true) => Ok(true),
-            Ok(false) => refused("the folder is not empty; choose another output, or remove it first"),
+            Ok(false) => {
+                refused("the folder is not empty; choose another output, or remove it first")
+            }
             Err(_) if path.is_file() => refused("it is a file, not a folder"),
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(false),
-            Err(source) => Err(FileError::Write { path: path.to_owned(), source }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
+                Ok(false)
+            }
+            Err(source) => Err(FileError::Write {
+                path: path.to_owned(),
+                source,
+            }),
         }
     }
 
@@ -57,19 +67,36 @@ impl StagedFolder {
             privacy.restrict(&scratch.contents())?;
             Ok(scratch)
         };
-        let scratch = make().map_err(|source| FileError::Write { path: path.to_owned(), source })?;
-        Ok(Self { path: path.to_owned(), source: source.to_owned(), scratch, is_inside })
+        let scratch = make().map_err(|source| FileError::Write {
+            path: path.to_owned(),
+            source,
+        })?;
+        Ok(Self {
+            path: path.to_owned(),
+            source: source.to_owned(),
+            scratch,
+            is_inside,
+        })
     }
 
-    /// Starts the file at the relative path `name`, and makes the folders that lead to it. They will be no more open
-    /// than the file `source`, in the folder that this one is made from, and the folders that lead to that.
+    /// Starts the file at the relative path `name`, and makes the folders that lead to it. They
+    /// will be no more open than the file `source`, in the folder that this one is made from, and
+    /// the folders that lead to that.
     pub fn file(&self, name: impl AsRef<Path>, source: &Path) -> Result<StagedFile> {
         let name = name.as_ref();
-        let between = source.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.source));
-        let folder_privacy = Privacy::of(between.chain([&*self.source]).filter(|folder| folder.is_dir()))?;
+        let between = source
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(&self.source));
+        let folder_privacy = Privacy::of(
+            between
+                .chain([&*self.source])
+                .filter(|folder| folder.is_dir()),
+        )?;
         let file_privacy = Privacy::of([source])?.and(&folder_privacy);
         let make = || {
-            // One at a time, so that a scratch folder which has been removed does not come back with files missing.
+            // One at a time, so that a scratch folder which has been removed does not come back
+            // with files missing.
             let mut folder = self.scratch.contents();
             for part in name.parent().into_iter().flatten() {
                 folder.push(part);
@@ -83,8 +110,15 @@ impl StagedFolder {
             file_privacy.restrict(&place).map(|()| file)
         };
         let path = self.path.join(name);
-        let file = make().map_err(|source| FileError::Write { path: path.clone(), source })?;
-        Ok(StagedFile { path, file, scratch: None })
+        let file = make().map_err(|source| FileError::Write {
+            path: path.clone(),
+            source,
+        })?;
+        Ok(StagedFile {
+            path,
+            file,
+            scratch: None,
+        })
     }
 
     /// Writes a whole [`file`](Self::file).
@@ -97,7 +131,10 @@ impl StagedFolder {
     /// Puts the contents in place. `last` is the file that makes the folder look complete.
     pub fn finish(self, last: &str) -> Result<()> {
         Self::check(&self.path)?;
-        self.rename(last).map_err(|source| FileError::Write { path: self.path, source })
+        self.rename(last).map_err(|source| FileError::Write {
+            path: self.path,
+            source,
+        })
     }
 
     fn rename(&self, last: &str) -> io::Result<()> {
@@ -108,6 +145,8 @@ impl StagedFolder {
         let names = fs::read_dir(&contents)?.map(|entry| Ok(entry?.file_name()));
         let mut names = names.collect::<io::Result<Vec<_>>>()?;
         names.sort_by_key(|name| name == last);
-        names.iter().try_for_each(|name| fs::rename(contents.join(name), self.path.join(name)))
+        names
+            .iter()
+            .try_for_each(|name| fs::rename(contents.join(name), self.path.join(name)))
     }
 }

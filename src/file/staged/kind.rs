@@ -33,15 +33,19 @@ impl OutputKind {
             Self::Page => ("a web page", "html"),
             Self::Kernel => return Ok(()),
         };
-        match FORMATS.split(' ').find(|format| has_extension(path, format)) {
-            Some(other) if !self.has_own_extension(path) => {
-                Err(format!("the output is {noun}, and not a .{other} file; end its name in .{own}"))
-            }
+        match FORMATS
+            .split(' ')
+            .find(|format| has_extension(path, format))
+        {
+            Some(other) if !self.has_own_extension(path) => Err(format!(
+                "the output is {noun}, and not a .{other} file; end its name in .{own}"
+            )),
             _ => Ok(()),
         }
     }
 
-    /// Refuses to replace a file that holds something else. A name that says its kind is enough for a damaged one.
+    /// Refuses to replace a file that holds something else. A name that says its kind is enough for
+    /// a damaged one.
     pub(super) fn check_contents(self, path: &Path) -> io::Result<()> {
         let holds_tensors = || TensorFile::open(path).is_ok();
         let problem = match self {
@@ -53,8 +57,14 @@ impl OutputKind {
             Self::Kernel if aot::is_generated(path)? => return Ok(()),
             Self::Kernel => "narrowcast did not write it, and it would be lost",
         };
-        let choice = if matches!(self, Self::Kernel) { "--name or folder" } else { "output" };
-        Err(io::Error::other(format!("{problem}; choose another {choice}, or remove it first")))
+        let choice = if matches!(self, Self::Kernel) {
+            "--name or folder"
+        } else {
+            "output"
+        };
+        Err(io::Error::other(format!(
+            "{problem}; choose another {choice}, or remove it first"
+        )))
     }
 
     fn has_own_extension(self, path: &Path) -> bool {
@@ -67,11 +77,17 @@ impl OutputKind {
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
 fn holds_page(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
-    File::open(path)?.take(PAGE_START_BYTES).read_to_end(&mut start)?;
-    Ok(start.trim_ascii_start().to_ascii_lowercase().starts_with(b"<!doctype html"))
+    File::open(path)?
+        .take(PAGE_START_BYTES)
+        .read_to_end(&mut start)?;
+    Ok(start
+        .trim_ascii_start()
+        .to_ascii_lowercase()
+        .starts_with(b"<!doctype html"))
 }

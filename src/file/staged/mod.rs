@@ -23,7 +23,12 @@ pub(crate) fn write_whole(files: &[(&Path, OutputKind, &[u8])], privacy: &Privac
         let mut file = StagedFile::create(path, kind, privacy)?;
         file.write_at(0, bytes).map(|()| file)
     };
-    files.iter().map(stage).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(StagedFile::finish)
+    files
+        .iter()
+        .map(stage)
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .try_for_each(StagedFile::finish)
 }
 
 /// Tells before long work whether its result could be written. The destination stays as it is.
@@ -36,7 +41,8 @@ pub(crate) struct StagedFile {
     /// The destination, as messages name it.
     pub path: PathBuf,
     file: File,
-    /// Where the file is until it is whole; `None` for a device, and for a file in a [`StagedFolder`].
+    /// Where the file is until it is whole; `None` for a device, and for a file in a
+    /// [`StagedFolder`].
     scratch: Option<ScratchFolder>,
 }
 
@@ -45,7 +51,10 @@ impl StagedFile {
     pub fn create(path: &Path, kind: OutputKind, privacy: &Privacy) -> Result<Self> {
         let refused = |reason| FileError::refused(path, reason);
         kind.check_name(path).map_err(refused)?;
-        Self::open(path, kind, privacy).map_err(|source| FileError::Write { path: path.to_owned(), source })
+        Self::open(path, kind, privacy).map_err(|source| FileError::Write {
+            path: path.to_owned(),
+            source,
+        })
     }
 
     fn open(path: &Path, kind: OutputKind, privacy: &Privacy) -> io::Result<Self> {
@@ -64,13 +73,20 @@ impl StagedFile {
             }
             Some(status) if status.is_file() => check_replaceable(path, status, kind)?,
             Some(status) => {
-                return Ok(Self { path: path.to_owned(), file: open_device(path, status)?, scratch: None });
+                return Ok(Self {
+                    path: path.to_owned(),
+                    file: open_device(path, status)?,
+                    scratch: None,
+                });
             }
         }
         let destination = std::path::absolute(path)?;
         let folder = destination.parent().unwrap_or(&destination);
         if !folder.is_dir() {
-            return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
+            return Err(io::Error::other(format!(
+                "the folder {} does not exist",
+                folder.display()
+            )));
         }
 
         let scratch = ScratchFolder::create(folder, destination.file_name().unwrap_or_default())?;
@@ -83,7 +99,11 @@ impl StagedFile {
             Privacy::from(old).restrict(&scratch.contents())?;
         }
         privacy.restrict(&scratch.contents())?;
-        Ok(Self { path: path.to_owned(), file, scratch: Some(scratch) })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+            scratch: Some(scratch),
+        })
     }
 
     pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -95,11 +115,18 @@ impl StagedFile {
             .file
             .seek(io::SeekFrom::Start(offset))
             .and_then(|_| io::Write::write_all(&mut self.file, bytes));
-        done.map_err(|source| FileError::Write { path: self.path.clone(), source })
+        done.map_err(|source| FileError::Write {
+            path: self.path.clone(),
+            source,
+        })
     }
 
     pub fn finish(self) -> Result<()> {
-        let Self { path, file, scratch } = self;
+        let Self {
+            path,
+            file,
+            scratch,
+        } = self;
         let done = match scratch {
             Some(scratch) => put_in_place(file, &scratch, &path),
             None => close(file),
@@ -128,11 +155,18 @@ fn check_replaceable(path: &Path, status: &Metadata, kind: OutputKind) -> io::Re
     // Renaming needs no permission for the file itself, and the superuser may open any file.
     let is_denied = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
     if !path.is_symlink()
-        && (status.permissions().readonly() || File::options().write(true).open(path).is_err_and(is_denied))
+        && (status.permissions().readonly()
+            || File::options().write(true).open(path).is_err_and(is_denied))
     {
-        return Err(io::Error::other("it is write-protected; choose another output, or remove it first"));
+        return Err(io::Error::other(
+            "it is write-protected; choose another output, or remove it first",
+        ));
     }
-    if status.len() == 0 { Ok(()) } else { kind.check_contents(path) }
+    if status.len() == 0 {
+        Ok(())
+    } else {
+        kind.check_contents(path)
+    }
 }
 
 /// Whether the path, or a link that it leads to, is a process's descriptor, as `/dev/stdout` is.
@@ -140,19 +174,26 @@ fn names_descriptor(path: &Path) -> bool {
     let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
     let links = std::iter::successors(std::path::absolute(path).ok(), follow).take(MAX_LINKS);
     let mut folders = links.filter_map(|link| link.parent()?.canonicalize().ok());
-    folders
-        .any(|folder| folder.ends_with("fd") && (folder.starts_with("/proc") || folder.starts_with("/dev")))
+    folders.any(|folder| {
+        folder.ends_with("fd") && (folder.starts_with("/proc") || folder.starts_with("/dev"))
+    })
 }
 
-#[cfg_attr(not(unix), allow(unused_variables, reason = "only Unix tells disks from other devices"))]
+#[cfg_attr(
+    not(unix),
+    allow(unused_variables, reason = "only Unix tells disks from other devices")
+)]
 fn open_device(path: &Path, status: &Metadata) -> io::Result<File> {
     #[cfg(unix)]
     if std::os::unix::fs::FileTypeExt::is_block_device(&status.file_type()) {
-        return Err(io::Error::other("it is a disk, whose contents would be lost"));
+        return Err(io::Error::other(
+            "it is a disk, whose contents would be lost",
+        ));
     }
     // Opening a named pipe only to write would wait for a reader.
     let mut file = File::options().read(true).write(true).open(path)?;
-    file.rewind().map_err(|_| io::Error::other("it is a pipe or a terminal, which cannot seek"))?;
+    file.rewind()
+        .map_err(|_| io::Error::other("it is a pipe or a terminal, which cannot seek"))?;
     Ok(file)
 }
 
@@ -161,7 +202,11 @@ fn open_device(path: &Path, status: &Metadata) -> io::Result<File> {
 fn close(file: File) -> io::Result<()> {
     let descriptor = std::os::fd::IntoRawFd::into_raw_fd(file);
     // SAFETY: the file has given up its descriptor, so nothing uses or closes that again.
-    if unsafe { libc::close(descriptor) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if unsafe { libc::close(descriptor) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 #[cfg(not(unix))]

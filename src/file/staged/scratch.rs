@@ -1,7 +1,7 @@
 //! The hidden folder that holds an output until it is whole.
 //!
-//! A run holds a lock on a file in its folder. The system releases that however the run ends, so a later run can tell
-//! what a killed one left from the work of one that is still going.
+//! A run holds a lock on a file in its folder. The system releases that however the run ends, so a
+//! later run can tell what a killed one left from the work of one that is still going.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry, File, TryLockError};
@@ -16,7 +16,8 @@ const LOCK: &str = "lock";
 
 /// A hidden folder that is removed when dropped, with anything that is still in it.
 pub(super) struct ScratchFolder {
-    /// The lock is declared first so as to be closed first: Windows and NFS remove no folder with an open file.
+    /// The lock is declared first so as to be closed first: Windows and NFS remove no folder with
+    /// an open file.
     _lock: File,
     folder: TempDir,
 }
@@ -30,11 +31,18 @@ impl ScratchFolder {
         // Nobody else can open the contents before they have their permissions.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix(&prefix).rand_bytes(RANDOM_LETTERS).tempdir_in(parent)?;
+        let folder = builder
+            .prefix(&prefix)
+            .rand_bytes(RANDOM_LETTERS)
+            .tempdir_in(parent)?;
         let lock = File::create_new(folder.path().join(LOCK))?;
-        // Some file systems have no locks. There, a second run for the same output makes this one fail.
+        // Some file systems have no locks. There, a second run for the same output makes this one
+        // fail.
         _ = lock.try_lock();
-        Ok(Self { _lock: lock, folder })
+        Ok(Self {
+            _lock: lock,
+            folder,
+        })
     }
 
     /// The path for the output, a file or a folder.
@@ -43,7 +51,8 @@ impl ScratchFolder {
     }
 }
 
-/// Other outputs' folders are left alone, since a lock may not be seen from another machine that shares `parent`.
+/// Other outputs' folders are left alone, since a lock may not be seen from another machine that
+/// shares `parent`.
 pub(super) fn remove_abandoned_for(parent: &Path, output: &OsStr) {
     remove_abandoned(parent, &prefix_for(output));
 }
@@ -73,11 +82,17 @@ pub(super) fn is_scratch(entry: &DirEntry) -> bool {
 fn is_folder_named(entry: &DirEntry, prefix: &str) -> bool {
     let name = entry.file_name();
     let name = name.to_string_lossy();
-    let has_random_end = name.rsplit('-').next().is_some_and(|end| end.len() == RANDOM_LETTERS);
+    let has_random_end = name
+        .rsplit('-')
+        .next()
+        .is_some_and(|end| end.len() == RANDOM_LETTERS);
     name.starts_with(prefix) && has_random_end && entry.file_type().is_ok_and(|kind| kind.is_dir())
 }
 
 /// The name itself may be too long to extend.
 fn prefix_for(output: &OsStr) -> String {
-    format!("{PREFIX}{:08x}-", crc32fast::hash(output.as_encoded_bytes()))
+    format!(
+        "{PREFIX}{:08x}-",
+        crc32fast::hash(output.as_encoded_bytes())
+    )
 }

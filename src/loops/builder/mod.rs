@@ -21,7 +21,8 @@ pub(crate) struct Builder {
     result: Cell<Option<Type>>,
 }
 
-/// An operand of the function that a builder is writing. Operators and methods on it add instructions.
+/// An operand of the function that a builder is writing. Operators and methods on it add
+/// instructions.
 #[derive(Clone, Copy)]
 pub(crate) struct Value<'b> {
     pub b: &'b Builder,
@@ -31,7 +32,10 @@ pub(crate) struct Value<'b> {
 
 impl Value<'_> {
     pub fn operand(self) -> Operand {
-        Operand { atom: self.atom, ty: self.ty }
+        Operand {
+            atom: self.atom,
+            ty: self.ty,
+        }
     }
 }
 
@@ -81,15 +85,21 @@ impl Builder {
     ) -> Result<Function> {
         self.variables.set(0);
         let body = self.region(params, write);
-        let mut function = Function { name, linkage, body, variables: self.variables() };
+        let mut function = Function {
+            name,
+            linkage,
+            body,
+            variables: self.variables(),
+        };
         prune(&mut function);
-        verify(&function)
-            .map_err(|fault| Error::Compile(format!("`{}` is malformed: {fault}", function.name)))?;
+        verify(&function).map_err(|fault| {
+            Error::Compile(format!("`{}` is malformed: {fault}", function.name))
+        })?;
         Ok(function)
     }
 
-    /// A C function with one result, which `write` gives unless it [leaves](Self::leave) earlier. It gets its pointers and
-    /// `int`s as `i64`s.
+    /// A C function with one result, which `write` gives unless it [leaves](Self::leave) earlier.
+    /// It gets its pointers and `int`s as `i64`s.
     pub fn exported<'b, const N: usize, R: IntoValue>(
         &'b self,
         name: String,
@@ -97,16 +107,27 @@ impl Builder {
         write: impl FnOnce([Value<'b>; N]) -> R,
     ) -> Result<Function> {
         self.result.set(Some(result));
-        let widened =
-            |param: Value<'b>| if param.ty.is_pointer() { param.cast(I64) } else { param.signed(I64) };
+        let widened = |param: Value<'b>| {
+            if param.ty.is_pointer() {
+                param.cast(I64)
+            } else {
+                param.signed(I64)
+            }
+        };
         self.function(name, Linkage::Exported, &params, |params| {
-            vec![self.value(result, write(std::array::from_fn(|position| widened(params[position]))))]
+            vec![self.value(
+                result,
+                write(std::array::from_fn(|position| widened(params[position]))),
+            )]
         })
     }
 
     /// A builder for adding instructions to a function that already has `variables` variables.
     pub fn after(variables: usize) -> Self {
-        Self { variables: variables.into(), ..Self::default() }
+        Self {
+            variables: variables.into(),
+            ..Self::default()
+        }
     }
 
     pub fn variables(&self) -> usize {
@@ -150,15 +171,25 @@ impl Builder {
     }
 
     fn push(&self, op: Op, args: &[Value], regions: Vec<Region>, results: &[Value]) {
-        self.insts.borrow_mut().push(Inst { op, args: operands(args), regions, results: operands(results) });
+        self.insts.borrow_mut().push(Inst {
+            op,
+            args: operands(args),
+            regions,
+            results: operands(results),
+        });
     }
 
     fn fresh(&self, ty: Type) -> Value<'_> {
         let number = self.variables.replace(self.variables.get() + 1);
-        Value { b: self, ty, atom: Atom::Variable(number) }
+        Value {
+            b: self,
+            ty,
+            atom: Atom::Variable(number),
+        }
     }
 
-    /// Collects what `write` adds. It gets the region's parameters, and gives what the region yields.
+    /// Collects what `write` adds. It gets the region's parameters, and gives what the region
+    /// yields.
     pub fn region<'b>(
         &'b self,
         params: &[Type],
@@ -167,12 +198,20 @@ impl Builder {
         let outer = self.insts.take();
         let params: Vec<Value> = params.iter().map(|&ty| self.fresh(ty)).collect();
         let yields = write(&params);
-        Region { params: operands(&params), insts: self.insts.replace(outer), yields: operands(&yields) }
+        Region {
+            params: operands(&params),
+            insts: self.insts.replace(outer),
+            yields: operands(&yields),
+        }
     }
 
     /// Adds an instruction whose results are what its first region yields.
     fn nest(&self, op: Op, args: &[Value], regions: Vec<Region>) -> Vec<Value<'_>> {
-        let results: Vec<Value> = regions[0].yields.iter().map(|yielded| self.fresh(yielded.ty)).collect();
+        let results: Vec<Value> = regions[0]
+            .yields
+            .iter()
+            .map(|yielded| self.fresh(yielded.ty))
+            .collect();
         self.push(op, args, regions, &results);
         results
     }
@@ -204,7 +243,10 @@ impl Builder {
         if_false: impl FnOnce() -> Vec<Value<'b>>,
     ) -> Vec<Value<'b>> {
         let condition = condition.is_set();
-        let regions = vec![self.region(&[], |_| if_true()), self.region(&[], |_| if_false())];
+        let regions = vec![
+            self.region(&[], |_| if_true()),
+            self.region(&[], |_| if_false()),
+        ];
         self.nest(Op::If, &[condition], regions)
     }
 
@@ -225,7 +267,8 @@ impl Builder {
         }
     }
 
-    /// Leaves the function with this result if the condition is not zero. A number takes the function's result type.
+    /// Leaves the function with this result if the condition is not zero. A number takes the
+    /// function's result type.
     pub fn return_if(&self, condition: Value, result: impl IntoValue) {
         self.when(condition, || self.leave(result));
     }
@@ -236,11 +279,21 @@ impl Builder {
         self.effect(Op::Return, &[self.value(ty, result)]);
     }
 
-    /// A loop over `(start..end).step_by(step)`. The index has the type of the values among these, or is an `i64`.
-    pub fn range(&self, start: impl IntoValue, end: impl IntoValue, step: impl IntoValue) -> Loop<'_> {
+    /// A loop over `(start..end).step_by(step)`. The index has the type of the values among these,
+    /// or is an `i64`.
+    pub fn range(
+        &self,
+        start: impl IntoValue,
+        end: impl IntoValue,
+        step: impl IntoValue,
+    ) -> Loop<'_> {
         let ty = start.ty().or(end.ty()).or(step.ty()).unwrap_or(I64);
         Loop {
-            bounds: [self.value(ty, start), self.value(ty, end), self.value(ty, step)],
+            bounds: [
+                self.value(ty, start),
+                self.value(ty, end),
+                self.value(ty, step),
+            ],
             hint: LoopHint::None,
         }
     }
@@ -252,7 +305,9 @@ impl Builder {
         is_skipped: impl FnOnce(Value<'b>) -> Value<'b>,
         next: impl FnOnce(Value<'b>) -> Value<'b>,
     ) -> Value<'b> {
-        let region = self.region(&[start.ty], |state| vec![is_skipped(state[0]), next(state[0])]);
+        let region = self.region(&[start.ty], |state| {
+            vec![is_skipped(state[0]), next(state[0])]
+        });
         let result = self.fresh(start.ty);
         self.push(Op::While, &[start], vec![region], &[result]);
         result
@@ -269,12 +324,18 @@ pub(crate) struct Loop<'b> {
 
 impl<'b> Loop<'b> {
     pub fn rolled(self) -> Self {
-        Self { hint: LoopHint::Rolled, ..self }
+        Self {
+            hint: LoopHint::Rolled,
+            ..self
+        }
     }
 
     /// See [`LoopHint::Hot`].
     pub fn hot(self, abreast: usize) -> Self {
-        Self { hint: LoopHint::Hot { abreast }, ..self }
+        Self {
+            hint: LoopHint::Hot { abreast },
+            ..self
+        }
     }
 
     /// Writes the loop, carrying `state` between iterations, and returns the final state.
@@ -285,8 +346,14 @@ impl<'b> Loop<'b> {
     ) -> Vec<Value<'b>> {
         let start = self.bounds[0];
         let types: Vec<Type> = [start].iter().chain(state).map(|value| value.ty).collect();
-        let region = start.b.region(&types, |params| body(params[0], &params[1..]));
-        start.b.nest(Op::For(self.hint), &[&self.bounds, state].concat(), vec![region])
+        let region = start
+            .b
+            .region(&types, |params| body(params[0], &params[1..]));
+        start.b.nest(
+            Op::For(self.hint),
+            &[&self.bounds, state].concat(),
+            vec![region],
+        )
     }
 
     pub fn each(self, body: impl FnOnce(Value<'b>)) {

@@ -1,4 +1,5 @@
-//! Arithmetic, comparisons and memory accesses on values. Division, `>>`, `min` and `max` are unsigned.
+//! Arithmetic, comparisons and memory accesses on values. Division, `>>`, `min` and `max` are
+//! unsigned.
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Not, Rem, Shl, Shr, Sub};
 
@@ -51,10 +52,18 @@ impl<'b> Value<'b> {
     /// Adds a binary operation. Easy cases are folded here, as Cranelift's optimizer is off.
     fn binary(self, op: Binary, other: impl IntoValue) -> Self {
         use Binary::*;
-        let other = self.b.value(if self.ty.is_pointer() { I64 } else { self.ty.by(1) }, other);
+        let other = self.b.value(
+            if self.ty.is_pointer() {
+                I64
+            } else {
+                self.ty.by(1)
+            },
+            other,
+        );
         let ty = self.ty.by(self.ty.lanes.max(other.ty.lanes));
         let folded = match (op, self.bits_if_constant(), other.bits_if_constant()) {
-            (Add | Sub | Or | Xor | ShiftLeft | ShiftRight, _, Some(0)) | (Mul | Div, _, Some(1)) => {
+            (Add | Sub | Or | Xor | ShiftLeft | ShiftRight, _, Some(0))
+            | (Mul | Div, _, Some(1)) => {
                 return self.splat(ty.lanes);
             }
             (Add | Or, Some(0), _) | (Mul, Some(1), _) if other.ty == ty => return other,
@@ -76,7 +85,11 @@ impl<'b> Value<'b> {
     fn compare(self, comparison: Comparison, other: impl IntoValue) -> Self {
         let other = self.b.value(self.ty.by(1), other);
         let ty = BOOL.by(self.ty.lanes.max(other.ty.lanes));
-        let holds = match (comparison, self.bits_if_constant(), other.bits_if_constant()) {
+        let holds = match (
+            comparison,
+            self.bits_if_constant(),
+            other.bits_if_constant(),
+        ) {
             (Comparison::Equal, Some(x), Some(y)) => x == y,
             (Comparison::Unequal, Some(x), Some(y)) => x != y,
             (Comparison::Below, Some(x), Some(y)) => x < y,
@@ -88,18 +101,28 @@ impl<'b> Value<'b> {
 
     /// The value's bits, if it is a constant.
     pub(super) fn bits_if_constant(self) -> Option<u64> {
-        self.operand().constant().map(|number| self.ty.unsigned(number))
+        self.operand()
+            .constant()
+            .map(|number| self.ty.unsigned(number))
     }
 
     /// Whether an integer is not zero. A condition stays as it is.
     pub fn is_set(self) -> Self {
-        if self.ty.bits() == 1 { self } else { self.is_not(0) }
+        if self.ty.bits() == 1 {
+            self
+        } else {
+            self.is_not(0)
+        }
     }
 
     /// `if_set` if this value is not zero, else `if_zero`. Two plain numbers give an `i64`.
     pub fn select(self, if_set: impl IntoValue, if_zero: impl IntoValue) -> Self {
         let ty = if_set.ty().or(if_zero.ty()).unwrap_or(I64).by(1);
-        let args = [self.is_set(), self.b.value(ty, if_set), self.b.value(ty, if_zero)];
+        let args = [
+            self.is_set(),
+            self.b.value(ty, if_set),
+            self.b.value(ty, if_zero),
+        ];
         let lanes = Self::most_lanes(&args);
         match args[0].bits_if_constant() {
             Some(holds) => args[if holds != 0 { 1 } else { 2 }].splat(lanes),
@@ -127,12 +150,20 @@ impl<'b> Value<'b> {
 
     /// How many tiles of this extent cover this length, as in [`Extent::count`].
     pub fn count(self, extent: Extent) -> Self {
-        if let Extent::Fixed(size) = extent { self.div_ceil(size) } else { self.is_set().unsigned(self.ty) }
+        if let Extent::Fixed(size) = extent {
+            self.div_ceil(size)
+        } else {
+            self.is_set().unsigned(self.ty)
+        }
     }
 
     /// The side of a tile of this extent along this length, as in [`Extent::size`].
     pub fn side(self, extent: Extent) -> Self {
-        if let Extent::Fixed(size) = extent { self.b.value(self.ty, size) } else { self }
+        if let Extent::Fixed(size) = extent {
+            self.b.value(self.ty, size)
+        } else {
+            self
+        }
     }
 
     /// Truncates each lane, or extends it with zeros.
@@ -157,7 +188,11 @@ impl<'b> Value<'b> {
     /// The same bits in lanes of the scalar type of `to`, however many that makes.
     pub fn cast(self, to: Type) -> Self {
         let to = to.by(self.ty.bits() * self.ty.lanes / to.bits());
-        if to == self.ty { self } else { self.b.op(Op::Bitcast, &[self], to) }
+        if to == self.ty {
+            self
+        } else {
+            self.b.op(Op::Bitcast, &[self], to)
+        }
     }
 
     /// The sum of two values that hold the bits of f32s.
@@ -167,7 +202,9 @@ impl<'b> Value<'b> {
 
     /// An operation of the lane program. `ty` is that of one lane of its result.
     pub fn lanewise(op: lane::Op, args: &[Self], ty: Type) -> Self {
-        args[0].b.op(Op::Lane(op), args, ty.by(Self::most_lanes(args)))
+        args[0]
+            .b
+            .op(Op::Lane(op), args, ty.by(Self::most_lanes(args)))
     }
 
     fn most_lanes(values: &[Self]) -> usize {
@@ -176,11 +213,15 @@ impl<'b> Value<'b> {
 
     /// An `i64` that holds one of the host's addresses, as a pointer. A pointer stays as it is.
     pub fn pointer(self) -> Self {
-        if self.ty.is_pointer() { self } else { self.cast(POINTER) }
+        if self.ty.is_pointer() {
+            self
+        } else {
+            self.cast(POINTER)
+        }
     }
 
-    /// The address of entry `index` of the array at this address, with entries of `bits` bits. That entry must start on
-    /// a byte.
+    /// The address of entry `index` of the array at this address, with entries of `bits` bits. That
+    /// entry must start on a byte.
     pub fn entry(self, index: Self, bits: usize) -> Self {
         let group = 8 >> bits.trailing_zeros().min(3);
         self + index / group * (group * bits / 8)
@@ -201,7 +242,8 @@ impl<'b> Value<'b> {
     }
 
     pub fn store_aligned(self, value: Self, alignment: usize) {
-        self.b.effect(Op::Store { alignment }, &[self.pointer(), value]);
+        self.b
+            .effect(Op::Store { alignment }, &[self.pointer(), value]);
     }
 
     /// Loads the `i64` at an offset from this address.

@@ -31,7 +31,10 @@ impl Value<'_> {
 
     fn warp_shuffle(self, is_relative: bool, lane: impl IntoValue) -> Self {
         let lane = self.b.value(I32, lane);
-        let shuffled = |word| self.b.op(Op::WarpShuffle { is_relative }, &[word, lane], I32);
+        let shuffled = |word| {
+            self.b
+                .op(Op::WarpShuffle { is_relative }, &[word, lane], I32)
+        };
         if self.ty.bytes() < 4 {
             return shuffled(self.unsigned(I32)).unsigned(self.ty);
         }

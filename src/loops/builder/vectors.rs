@@ -7,7 +7,9 @@ use crate::loops::types::Type;
 impl Builder {
     /// A constant whose lanes are the low bits of what `lane` gives for their positions.
     pub fn vector(&self, ty: Type, lane: impl Fn(usize) -> i64) -> Value<'_> {
-        let lanes: Vec<i64> = (0..ty.lanes).map(|position| ty.wrap(lane(position))).collect();
+        let lanes: Vec<i64> = (0..ty.lanes)
+            .map(|position| ty.wrap(lane(position)))
+            .collect();
         if lanes.iter().all(|&lane| lane == lanes[0]) {
             return self.value(ty, lanes[0]);
         }
@@ -32,7 +34,11 @@ impl<'b> Value<'b> {
 
     /// One lane of a vector. A scalar stays as it is.
     pub fn lane(self, position: usize) -> Self {
-        if self.ty.lanes == 1 { self } else { self.permute([position]) }
+        if self.ty.lanes == 1 {
+            self
+        } else {
+            self.permute([position])
+        }
     }
 
     /// Each lane as a scalar.
@@ -65,7 +71,10 @@ impl<'b> Value<'b> {
 
     /// Cuts a value into pieces of `lanes` lanes. A short last piece wraps around to the start.
     pub fn pieces(self, lanes: usize) -> Vec<Self> {
-        (0..self.ty.lanes).step_by(lanes).map(|first| self.slice(first, lanes)).collect()
+        (0..self.ty.lanes)
+            .step_by(lanes)
+            .map(|first| self.slice(first, lanes))
+            .collect()
     }
 
     /// One vector from scalars of one type, or from vectors of one type.
@@ -84,7 +93,10 @@ impl<'b> Value<'b> {
         }
         let (front, back) = pieces.split_at(pieces.len().div_ceil(2));
         let front = Self::concat_slice(front);
-        front.shuffle(Self::concat_slice(back).slice(0, front.ty.lanes), 0..ty.lanes)
+        front.shuffle(
+            Self::concat_slice(back).slice(0, front.ty.lanes),
+            0..ty.lanes,
+        )
     }
 
     /// Combines the two halves of a vector until `lanes` are left. Both counts are powers of two.
@@ -98,6 +110,10 @@ impl<'b> Value<'b> {
 
     /// See [`Op::JoinPairs`].
     pub fn join_pairs(self, bits: usize) -> Self {
-        self.b.op(Op::JoinPairs(bits), &[self], Type::int(2 * self.ty.bits()).by(self.ty.lanes / 2))
+        self.b.op(
+            Op::JoinPairs(bits),
+            &[self],
+            Type::int(2 * self.ty.bits()).by(self.ty.lanes / 2),
+        )
     }
 }

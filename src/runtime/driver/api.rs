@@ -6,7 +6,8 @@ use libloading::Library;
 
 use crate::{Chip, Error, Result};
 
-/// A driver's pointer to something of its own or to a device's memory, or HIP's number for a device.
+/// A driver's pointer to something of its own or to a device's memory, or HIP's number for a
+/// device.
 pub(super) type Handle = usize;
 /// A driver's result code; 0 is success.
 pub(super) type DriverStatus = c_uint;
@@ -50,7 +51,11 @@ pub(super) trait Api: Send + Sync {
     unsafe fn load(&self, code: &[u8]) -> Result<Handle>;
 
     fn check(&self, call: &str, status: DriverStatus) -> Result<()> {
-        if status == 0 { Ok(()) } else { Err(Error::Device(format!("{call}: {}", self.explain(status)))) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(Error::Device(format!("{call}: {}", self.explain(status))))
+        }
     }
 }
 
@@ -62,10 +67,14 @@ pub(super) trait Api: Send + Sync {
 pub(super) unsafe fn function<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
     // SAFETY: the caller vouches for the type.
     let symbol = unsafe { library.get::<F>(name) };
-    symbol.map(|symbol| *symbol).map_err(|_| format!("the driver lacks `{name}`, so it is too old"))
+    symbol
+        .map(|symbol| *symbol)
+        .map_err(|_| format!("the driver lacks `{name}`, so it is too old"))
 }
 
 /// A string that a driver wrote into a buffer.
 pub(super) fn text_in(buffer: &[u8]) -> String {
-    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).trim().to_owned()
+    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default())
+        .trim()
+        .to_owned()
 }

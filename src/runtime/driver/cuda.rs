@@ -11,8 +11,13 @@ use super::api::{Api, Description, DriverStatus, Handle, function, text_in};
 use crate::chip::Vendor;
 use crate::{Chip, Error, Result};
 
-/// The name under which the driver installs itself. A plain `libcuda.so` may be the toolkit's stub for linkers.
-const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+/// The name under which the driver installs itself. A plain `libcuda.so` may be the toolkit's stub
+/// for linkers.
+const LIBRARY: &str = if cfg!(windows) {
+    "nvcuda.dll"
+} else {
+    "libcuda.so.1"
+};
 const LOG_BYTES: usize = 4096;
 
 // The numbers of cuda.h.
@@ -63,7 +68,13 @@ pub(super) fn open() -> Result<(&'static Library, Box<dyn Api>), String> {
     let library = unsafe { Library::new(LIBRARY) }
         .map_err(|_| format!("NVIDIA's driver is not installed: {LIBRARY} was not found"))?;
     let library = &*Box::leak(Box::new(library));
-    Ok((library, Box::new(Cuda { functions: CudaFunctions::find(library)?, primaries: Mutex::default() })))
+    Ok((
+        library,
+        Box::new(Cuda {
+            functions: CudaFunctions::find(library)?,
+            primaries: Mutex::default(),
+        }),
+    ))
 }
 
 macro_rules! call {
@@ -74,14 +85,22 @@ macro_rules! call {
 
 impl Api for Cuda {
     fn explain(&self, status: DriverStatus) -> String {
-        let texts = [self.functions.cuGetErrorName, self.functions.cuGetErrorString].map(|explain| {
+        let texts = [
+            self.functions.cuGetErrorName,
+            self.functions.cuGetErrorString,
+        ]
+        .map(|explain| {
             let mut text = ptr::null();
             // SAFETY: on success the driver points to a static string.
-            unsafe { (explain(status, &mut text) == 0).then(|| CStr::from_ptr(text).to_string_lossy()) }
+            unsafe {
+                (explain(status, &mut text) == 0).then(|| CStr::from_ptr(text).to_string_lossy())
+            }
         });
         match texts {
             _ if status == CUDA_ERROR_STUB_LIBRARY => {
-                format!("{LIBRARY} is a link to the toolkit's stub: take its folder off the library path")
+                format!(
+                    "{LIBRARY} is a link to the toolkit's stub: take its folder off the library path"
+                )
             }
             [Some(name), Some(meaning)] => format!("{name}, {meaning}"),
             _ => format!("error {status}"),
@@ -102,11 +121,18 @@ impl Api for Cuda {
 
     fn current(&self) -> Result<Handle> {
         let bound = self.bound()?;
-        if bound == 0 { self.primary(0) } else { Ok(bound) }
+        if bound == 0 {
+            self.primary(0)
+        } else {
+            Ok(bound)
+        }
     }
 
     fn primary(&self, number: i32) -> Result<Handle> {
-        let mut retained = self.primaries.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut retained = self
+            .primaries
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if let Some(&context) = retained.get(&number) {
             return Ok(context);
         }
@@ -138,8 +164,17 @@ impl Api for Cuda {
             ))?;
             call!(self.cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int, device))?;
         }
-        let chips = Chip::ALL.iter().rev().copied().filter(|&chip| runs(chip, major * 10 + minor)).collect();
-        Ok(Description { name: text_in(&name), architecture: format!("sm_{major}{minor}"), chips })
+        let chips = Chip::ALL
+            .iter()
+            .rev()
+            .copied()
+            .filter(|&chip| runs(chip, major * 10 + minor))
+            .collect();
+        Ok(Description {
+            name: text_in(&name),
+            architecture: format!("sm_{major}{minor}"),
+            chips,
+        })
     }
 
     unsafe fn load(&self, code: &[u8]) -> Result<Handle> {
@@ -160,9 +195,9 @@ impl Api for Cuda {
             ))
         };
         match (loaded, text_in(&log)) {
-            (Err(Error::Device(cause)), log) if !log.is_empty() => {
-                Err(Error::Device(format!("{cause}. The driver's compiler says:\n{log}")))
-            }
+            (Err(Error::Device(cause)), log) if !log.is_empty() => Err(Error::Device(format!(
+                "{cause}. The driver's compiler says:\n{log}"
+            ))),
             (loaded, _) => loaded.map(|()| module),
         }
     }
@@ -171,6 +206,12 @@ impl Api for Cuda {
 /// Whether a device runs a chip's PTX: `sm_90` from 9.0 on, but `sm_100a` only on 10.0.
 fn runs(chip: Chip, capability: i32) -> bool {
     let target = chip.capabilities().processor.trim_start_matches("sm_");
-    let is_enough = |own: i32| if target.ends_with('a') { capability == own } else { capability >= own };
+    let is_enough = |own: i32| {
+        if target.ends_with('a') {
+            capability == own
+        } else {
+            capability >= own
+        }
+    };
     chip.vendor() == Vendor::Nvidia && target.trim_end_matches('a').parse().is_ok_and(is_enough)
 }

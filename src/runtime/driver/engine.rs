@@ -25,7 +25,15 @@ pub(crate) struct DeviceAllocation<'a> {
 
 impl<'a> DeviceAllocation<'a> {
     pub fn new(module: &'a dyn Module, bytes: usize) -> Result<Self> {
-        Ok(Self { module, address: if bytes == 0 { 0 } else { module.allocate(bytes)? }, bytes })
+        Ok(Self {
+            module,
+            address: if bytes == 0 {
+                0
+            } else {
+                module.allocate(bytes)?
+            },
+            bytes,
+        })
     }
 
     pub fn address(&self) -> u64 {
@@ -48,7 +56,11 @@ impl<'a> DeviceAllocation<'a> {
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
         assert!(offset + to.len() <= self.bytes);
         // SAFETY: the buffer is allocated and large enough.
-        if to.is_empty() { Ok(()) } else { unsafe { self.module.download(to, self.address + offset as u64) } }
+        if to.is_empty() {
+            Ok(())
+        } else {
+            unsafe { self.module.download(to, self.address + offset as u64) }
+        }
     }
 
     /// Copies an array of the buffer's size, without reading its gaps.
@@ -79,7 +91,9 @@ impl<'a> DeviceAllocation<'a> {
             copied.fill(GAP);
         }
         if copy.iter().any(|&byte| byte != GAP) {
-            return Err(Error::Device("the kernel wrote between the rows of an output".into()));
+            return Err(Error::Device(
+                "the kernel wrote between the rows of an output".into(),
+            ));
         }
         Ok(())
     }
@@ -118,14 +132,26 @@ impl GpuEngine {
         let rows = job.layout.rows() as u64;
         let columns = job.layout.columns() as u64;
         let (row_origin, column_origin) = job.origin;
-        let mut call =
-            LaunchCall { rows, columns, seed: job.seed, row_origin, column_origin, ..LaunchCall::default() };
-        let ends: &[u8] =
-            if let Some(Groups::Ends(ends)) = job.groups { bytemuck::cast_slice(ends) } else { &[] };
+        let mut call = LaunchCall {
+            rows,
+            columns,
+            seed: job.seed,
+            row_origin,
+            column_origin,
+            ..LaunchCall::default()
+        };
+        let ends: &[u8] = if let Some(Groups::Ends(ends)) = job.groups {
+            bytemuck::cast_slice(ends)
+        } else {
+            &[]
+        };
         let group_ends = DeviceAllocation::new(&*self.module, ends.len())?;
         group_ends.write(0, ends)?;
-        call.groups = job.groups.map_or(1, |groups| groups.grouping().count as u64);
-        let workspace = DeviceAllocation::new(&*self.module, self.plan.workspace_bytes(&call) as usize)?;
+        call.groups = job
+            .groups
+            .map_or(1, |groups| groups.grouping().count as u64);
+        let workspace =
+            DeviceAllocation::new(&*self.module, self.plan.workspace_bytes(&call) as usize)?;
         (call.workspace, call.group_ends) = (workspace.address, group_ends.address);
         let mut buffers = Vec::new();
         for port in Port::all() {
@@ -138,10 +164,18 @@ impl GpuEngine {
             } else {
                 buffer.write_rows(read)?;
             }
-            call.arrays[port.index()] = DeviceArray { address: buffer.address, stride: stride as u64 };
+            call.arrays[port.index()] = DeviceArray {
+                address: buffer.address,
+                stride: stride as u64,
+            };
             buffers.push(buffer);
         }
-        Ok(Staged { call, buffers, workspace, _group_ends: group_ends })
+        Ok(Staged {
+            call,
+            buffers,
+            workspace,
+            _group_ends: group_ends,
+        })
     }
 
     fn slots(&self, reduction: &TensorReduction) -> Vec<u64> {
@@ -160,11 +194,18 @@ impl Engine for GpuEngine {
         let mut slots = self.slots(reduction);
         staged.workspace.write(0, bytemuck::cast_slice(&slots))?;
         for launch in self.plan.reduction_launches(&staged.call)? {
-            // SAFETY: the launch is the plan's, and its buffers outlive the download, which waits for it.
+            // SAFETY: the launch is the plan's, and its buffers outlive the download, which waits
+            // for it.
             unsafe { self.module.launch(&launch, 0)? };
         }
-        staged.workspace.read(0, bytemuck::cast_slice_mut(&mut slots))?;
-        reduction.0.iter_mut().zip(slots).for_each(|(key, slot)| *key = Some(key_of(slot)));
+        staged
+            .workspace
+            .read(0, bytemuck::cast_slice_mut(&mut slots))?;
+        reduction
+            .0
+            .iter_mut()
+            .zip(slots)
+            .for_each(|(key, slot)| *key = Some(key_of(slot)));
         Ok(())
     }
 
@@ -172,15 +213,22 @@ impl Engine for GpuEngine {
         let staged = self.stage(&job)?;
         let launches = match reduction {
             Some(reduction) => {
-                staged.workspace.write(0, bytemuck::cast_slice(&self.slots(reduction)))?;
+                staged
+                    .workspace
+                    .write(0, bytemuck::cast_slice(&self.slots(reduction)))?;
                 self.plan.launches_after_reduction(&staged.call)?
             }
             None => self.plan.launches(&staged.call)?,
         };
         for launch in launches {
-            // SAFETY: the launch is the plan's, and its buffers outlive the downloads, which wait for it.
+            // SAFETY: the launch is the plan's, and its buffers outlive the downloads, which wait
+            // for it.
             unsafe { self.module.launch(&launch, 0)? };
         }
-        staged.buffers.iter().zip(job.writes).try_for_each(|(buffer, written)| buffer.read_rows(written))
+        staged
+            .buffers
+            .iter()
+            .zip(job.writes)
+            .try_for_each(|(buffer, written)| buffer.read_rows(written))
     }
 }

@@ -81,30 +81,50 @@ fn spelling(vendor: Vendor, cuda: &'static str, hip: &'static str) -> &'static s
 }
 
 impl Driver {
-    /// The vendor's driver, if it has a device. The first answer stands for the life of the process.
+    /// The vendor's driver, if it has a device. The first answer stands for the life of the
+    /// process.
     pub fn get(vendor: Vendor) -> Result<&'static Self> {
         static DRIVERS: [OnceLock<Result<Driver, String>>; 2] = [const { OnceLock::new() }; 2];
         let driver = DRIVERS[vendor as usize].get_or_init(|| Self::start(vendor));
-        driver.as_ref().map_err(|reason| unavailable(vendor, reason.clone()))
+        driver
+            .as_ref()
+            .map_err(|reason| unavailable(vendor, reason.clone()))
     }
 
     fn start(vendor: Vendor) -> Result<Self, String> {
-        let (library, api) = if vendor == Vendor::Nvidia { cuda::open()? } else { hip::open()? };
+        let (library, api) = if vendor == Vendor::Nvidia {
+            cuda::open()?
+        } else {
+            hip::open()?
+        };
         let driver = Self::new(vendor, library, api)?;
         let mut count = 0;
         // SAFETY: the flags must be 0, and neither call needs a context.
-        match unsafe { driver.initialize(0).and_then(|()| driver.count_devices(&mut count)) } {
+        match unsafe {
+            driver
+                .initialize(0)
+                .and_then(|()| driver.count_devices(&mut count))
+        } {
             Ok(()) if count > 0 => Ok(driver),
-            Err(Error::Device(cause)) => Err(format!("the driver finds no GPU that it can use ({cause})")),
+            Err(Error::Device(cause)) => {
+                Err(format!("the driver finds no GPU that it can use ({cause})"))
+            }
             _ => Err("the driver finds no GPU".to_owned()),
         }
     }
 }
 
 pub(crate) fn backend_of(vendor: Vendor) -> Backend {
-    if vendor == Vendor::Nvidia { Backend::Cuda } else { Backend::Hip }
+    if vendor == Vendor::Nvidia {
+        Backend::Cuda
+    } else {
+        Backend::Hip
+    }
 }
 
 pub(super) fn unavailable(vendor: Vendor, reason: String) -> Error {
-    Error::Unavailable { backend: backend_of(vendor), reason }
+    Error::Unavailable {
+        backend: backend_of(vendor),
+        reason,
+    }
 }

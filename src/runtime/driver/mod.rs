@@ -54,7 +54,8 @@ pub(crate) trait Module: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The launch must come from the kernel's plan, for a call whose buffers stay allocated until it has run.
+    /// The launch must come from the kernel's plan, for a call whose buffers stay allocated until
+    /// it has run.
     unsafe fn launch(&self, launch: &Launch, stream: usize) -> Result<()>;
 
     /// Queues the zeroing of some bytes, without allocating or waiting if the device has streams.

@@ -6,8 +6,8 @@ use crate::Result;
 
 /// `CU_STREAM_NON_BLOCKING` and `hipStreamNonBlocking`.
 const NON_BLOCKING: u32 = 1;
-/// `CU_STREAM_CAPTURE_MODE_THREAD_LOCAL` and `hipStreamCaptureModeThreadLocal`: a capture fails if its thread
-/// allocates or waits.
+/// `CU_STREAM_CAPTURE_MODE_THREAD_LOCAL` and `hipStreamCaptureModeThreadLocal`: a capture fails if
+/// its thread allocates or waits.
 const THREAD_LOCAL: u32 = 1;
 
 pub(crate) struct Queue {
@@ -33,7 +33,8 @@ impl Queue {
 
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is ours.
-        self.device.enter(|driver| unsafe { driver.synchronize(self.stream) })
+        self.device
+            .enter(|driver| unsafe { driver.synchronize(self.stream) })
     }
 
     /// # Safety
@@ -41,7 +42,9 @@ impl Queue {
     /// Both ranges must stay allocated until the copy has run.
     pub unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.device.enter(|driver| unsafe { driver.copy(to as Handle, from as Handle, bytes, self.stream) })
+        self.device.enter(|driver| unsafe {
+            driver.copy(to as Handle, from as Handle, bytes, self.stream)
+        })
     }
 
     /// Captures what `work` queues in a graph, runs the graph `times` times, and waits for it.
@@ -57,12 +60,20 @@ impl Queue {
             };
             // SAFETY: the handles are the driver's, and each is destroyed once, after its last use.
             unsafe {
-                let ran =
-                    captured.and_then(|()| driver.instantiate(&mut instance, graph, 0)).and_then(|()| {
-                        let launched = (0..times).try_for_each(|_| driver.launch_instance(instance, stream));
-                        launched.and(driver.synchronize(stream)).and(driver.destroy_instance(instance))
+                let ran = captured
+                    .and_then(|()| driver.instantiate(&mut instance, graph, 0))
+                    .and_then(|()| {
+                        let launched =
+                            (0..times).try_for_each(|_| driver.launch_instance(instance, stream));
+                        launched
+                            .and(driver.synchronize(stream))
+                            .and(driver.destroy_instance(instance))
                     });
-                if graph == 0 { ran } else { ran.and(driver.destroy_graph(graph)) }
+                if graph == 0 {
+                    ran
+                } else {
+                    ran.and(driver.destroy_graph(graph))
+                }
             }
         })
     }
@@ -73,6 +84,8 @@ impl Drop for Queue {
         // The wait lets the owner free what the stream used, even after an error.
         let _ = self.wait();
         // SAFETY: the stream is ours.
-        let _ = self.device.enter(|driver| unsafe { driver.destroy_stream(self.stream) });
+        let _ = self
+            .device
+            .enter(|driver| unsafe { driver.destroy_stream(self.stream) });
     }
 }

@@ -31,7 +31,8 @@ struct Running(Option<Coroutine<u64, Stop, (), DefaultStack>>);
 impl Drop for Running {
     fn drop(&mut self) {
         if let Some(coroutine) = &mut self.0 {
-            // SAFETY: a stopped thread's frames own nothing. Dropping it would unwind through compiled code.
+            // SAFETY: a stopped thread's frames own nothing. Dropping it would unwind through
+            // compiled code.
             unsafe { coroutine.force_reset() }
         }
     }
@@ -58,11 +59,19 @@ pub(super) fn run(
 ) -> Result<(), String> {
     let warp = chip.capabilities().warp as u32;
     let shared = Shared::new(&program.shared)?.into();
-    let block = &Block { warp, memory, shared, fault: RefCell::default() };
+    let block = &Block {
+        warp,
+        memory,
+        shared,
+        fault: RefCell::default(),
+    };
     let words = &launch.args.words();
     STACKS.with_borrow_mut(|stacks| {
         if stacks.bytes < program.stack_bytes {
-            *stacks = Stacks { bytes: program.stack_bytes.next_power_of_two(), idle: Vec::new() };
+            *stacks = Stacks {
+                bytes: program.stack_bytes.next_power_of_two(),
+                idle: Vec::new(),
+            };
         }
         let threads = (0..launch.threads).map(|_| Running(None)).collect();
         let stops = vec![Stop::Finished; launch.threads as usize];
@@ -78,7 +87,9 @@ pub(super) fn run(
         };
         for index in blocks {
             (scheduler.block_index, scheduler.is_reversed) = (index, !scheduler.is_reversed);
-            scheduler.run_block().map_err(|fault| format!("block {index:?}, {fault}"))?;
+            scheduler
+                .run_block()
+                .map_err(|fault| format!("block {index:?}, {fault}"))?;
         }
         Ok(())
     })
@@ -88,7 +99,13 @@ impl Scheduler<'_> {
     fn in_turn(&self, range: Range<usize>) -> impl Iterator<Item = usize> + use<> {
         let is_reversed = self.is_reversed;
         let Range { start, end } = range;
-        (start..end).map(move |index| if is_reversed { start + end - 1 - index } else { index })
+        (start..end).map(move |index| {
+            if is_reversed {
+                start + end - 1 - index
+            } else {
+                index
+            }
+        })
     }
 
     fn run_block(&mut self) -> Result<(), String> {
@@ -96,7 +113,10 @@ impl Scheduler<'_> {
         let count = self.threads.len();
         let warp = self.block.warp as usize;
         loop {
-            for first in self.in_turn(0..count.div_ceil(warp)).map(|index| index * warp) {
+            for first in self
+                .in_turn(0..count.div_ceil(warp))
+                .map(|index| index * warp)
+            {
                 self.run_warp(first..count.min(first + warp))?;
             }
             if self.common_stop(0..count)? == Stop::Finished {
@@ -117,11 +137,17 @@ impl Scheduler<'_> {
                 return Ok(());
             }
             if lanes.len() < self.block.warp as usize {
-                return Err(format!("a warp of only {} threads is at a shuffle or a vote", lanes.len()));
+                return Err(format!(
+                    "a warp of only {} threads is at a shuffle or a vote",
+                    lanes.len()
+                ));
             }
             let stops = &self.stops[lanes.clone()];
             let says_yes = |stop: &Stop| u64::from(matches!(stop, Stop::Vote { yes: true, .. }));
-            let ballot = stops.iter().rev().fold(0, |ballot, stop| ballot << 1 | says_yes(stop));
+            let ballot = stops
+                .iter()
+                .rev()
+                .fold(0, |ballot, stop| ballot << 1 | says_yes(stop));
             for (answer, stop) in answers.iter_mut().zip(stops) {
                 *answer = match *stop {
                     Stop::Shuffle { source, .. }
@@ -149,8 +175,15 @@ impl Scheduler<'_> {
             return Ok(stop);
         };
         let is_alike = discriminant(&stop) == discriminant(&self.stops[other]);
-        let elsewhere = if is_alike { "at another" } else { place(self.stops[other]).0 };
-        Err(format!("thread {first} is {}, but thread {other} is {elsewhere}", place(stop).0))
+        let elsewhere = if is_alike {
+            "at another"
+        } else {
+            place(self.stops[other]).0
+        };
+        Err(format!(
+            "thread {first} is {}, but thread {other} is {elsewhere}",
+            place(stop).0
+        ))
     }
 
     /// Starts a thread or gives it its answer, and runs it until it stops.
@@ -158,14 +191,33 @@ impl Scheduler<'_> {
         let coroutine = match &mut self.threads[thread].0 {
             Some(coroutine) => coroutine,
             idle => {
-                let stack = self.stacks.idle.pop().map_or_else(|| DefaultStack::new(self.stacks.bytes), Ok);
-                let stack = stack.map_err(|error| format!("no memory for a thread's stack: {error}"))?;
-                let Self { program, words, block, block_index, .. } = *self;
+                let stack = self
+                    .stacks
+                    .idle
+                    .pop()
+                    .map_or_else(|| DefaultStack::new(self.stacks.bytes), Ok);
+                let stack =
+                    stack.map_err(|error| format!("no memory for a thread's stack: {error}"))?;
+                let Self {
+                    program,
+                    words,
+                    block,
+                    block_index,
+                    ..
+                } = *self;
                 let body = move |yielder: &Yielder<u64, Stop>, _| {
-                    program
-                        .call(words, &EmulatedThread { index: thread as u32, block_index, block, yielder });
+                    program.call(
+                        words,
+                        &EmulatedThread {
+                            index: thread as u32,
+                            block_index,
+                            block,
+                            yielder,
+                        },
+                    );
                 };
-                // SAFETY: the scheduler owns the coroutine, and all that the body borrows outlives the scheduler.
+                // SAFETY: the scheduler owns the coroutine, and all that the body borrows outlives
+                // the scheduler.
                 idle.insert(unsafe { Coroutine::with_stack_unchecked(stack, body) })
             }
         };
@@ -175,7 +227,9 @@ impl Scheduler<'_> {
             }
             CoroutineResult::Yield(stop) => Ok(stop),
             CoroutineResult::Return(()) => {
-                self.stacks.idle.extend(self.threads[thread].0.take().map(Coroutine::into_stack));
+                self.stacks
+                    .idle
+                    .extend(self.threads[thread].0.take().map(Coroutine::into_stack));
                 Ok(Stop::Finished)
             }
         }

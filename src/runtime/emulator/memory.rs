@@ -24,7 +24,9 @@ impl Allocation {
     /// A zeroed allocation. The system maps a large one only where it is touched.
     pub fn zeroed(bytes: usize) -> Result<Self, String> {
         let storage = bytemuck::try_zeroed_slice_box(bytes.saturating_add(LINE));
-        storage.map(|storage| Self { storage, bytes }).map_err(|()| format!("no memory for {bytes} bytes"))
+        storage
+            .map(|storage| Self { storage, bytes })
+            .map_err(|()| format!("no memory for {bytes} bytes"))
     }
 
     pub fn junk(bytes: usize) -> Result<Self, String> {
@@ -56,7 +58,11 @@ pub(super) struct Memory(Vec<Option<Arc<Allocation>>>);
 impl Memory {
     /// Returns the device's address of the allocation.
     pub fn insert(&mut self, allocation: Allocation) -> u64 {
-        let index = self.0.iter().position(Option::is_none).unwrap_or(self.0.len());
+        let index = self
+            .0
+            .iter()
+            .position(Option::is_none)
+            .unwrap_or(self.0.len());
         self.0.resize(self.0.len().max(index + 1), None);
         self.0[index] = Some(Arc::new(allocation));
         (index as u64) << OFFSET_BITS | FIRST_OFFSET

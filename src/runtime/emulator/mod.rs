@@ -1,4 +1,5 @@
-//! Runs a chip's GPU module on the host, one thread at a time, and checks what a GPU would let pass in silence.
+//! Runs a chip's GPU module on the host, one thread at a time, and checks what a GPU would let pass
+//! in silence.
 
 mod block;
 mod editor;
@@ -44,7 +45,10 @@ struct Emulator {
 
 pub(super) fn compile(spec: &Spec, chip: Chip) -> Result<Box<dyn Engine>> {
     let kernel = GpuKernel::new(spec, chip)?;
-    Ok(Box::new(GpuEngine { plan: kernel.plan.clone(), module: Box::new(Emulator::of(kernel, chip)) }))
+    Ok(Box::new(GpuEngine {
+        plan: kernel.plan.clone(),
+        module: Box::new(Emulator::of(kernel, chip)),
+    }))
 }
 
 impl Emulator {
@@ -57,7 +61,13 @@ impl Emulator {
     }
 
     fn new(chip: Chip, lowering: String, text: Text) -> Self {
-        Self { chip, text, lowering, programs: Mutex::default(), memory: Mutex::default() }
+        Self {
+            chip,
+            text,
+            lowering,
+            programs: Mutex::default(),
+            memory: Mutex::default(),
+        }
     }
 
     fn program(&self, entry: Entry) -> Result<Arc<HostCode>> {
@@ -67,7 +77,9 @@ impl Emulator {
         }
         let text = on_spare_stack(|| (self.text)(entry))?;
         let program = HostCode::compile(&text, &self.lowering, &entry.symbol(), self.chip)?;
-        Ok(Arc::clone(programs.entry(entry).or_insert(Arc::new(program))))
+        Ok(Arc::clone(
+            programs.entry(entry).or_insert(Arc::new(program)),
+        ))
     }
 
     fn memory(&self) -> std::sync::MutexGuard<'_, Memory> {
@@ -80,26 +92,49 @@ impl Emulator {
         let memory = self.memory().clone();
         check_limits(launch, &program, self.chip)
             .and_then(|()| block::run(&program, self.chip, &memory, launch, blocks))
-            .map_err(|fault| Error::Device(format!("{} on {}: {fault}", launch.entry.symbol(), self.chip)))
+            .map_err(|fault| {
+                Error::Device(format!(
+                    "{} on {}: {fault}",
+                    launch.entry.symbol(),
+                    self.chip
+                ))
+            })
     }
 }
 
 /// Refuses what the vendor's driver would.
 fn check_limits(launch: &Launch, program: &HostCode, chip: Chip) -> Result<(), String> {
-    let Launch { blocks, threads, .. } = *launch;
+    let Launch {
+        blocks, threads, ..
+    } = *launch;
     let most_threads = program.most_threads.min(1024);
     if !(1..=most_threads).contains(&threads) {
-        return Err(format!("a block has {threads} threads, but the kernel takes 1 to {most_threads}"));
+        return Err(format!(
+            "a block has {threads} threads, but the kernel takes 1 to {most_threads}"
+        ));
     }
     let (widest, most_shared) = match chip.vendor() {
         Vendor::Nvidia => (u32::MAX / 2, 48 << 10),
         Vendor::Amd => (u32::MAX / threads, 64 << 10),
     };
-    if blocks.iter().zip([widest, 65535, 65535]).any(|(extent, most)| !(1..=most).contains(extent)) {
-        return Err(format!("a grid of {blocks:?} blocks is past the driver's limits"));
+    if blocks
+        .iter()
+        .zip([widest, 65535, 65535])
+        .any(|(extent, most)| !(1..=most).contains(extent))
+    {
+        return Err(format!(
+            "a grid of {blocks:?} blocks is past the driver's limits"
+        ));
     }
-    match program.shared.iter().map(|array| array.bytes).sum::<usize>() {
-        bytes if bytes > most_shared => Err(format!("{bytes} bytes of shared memory are over {most_shared}")),
+    match program
+        .shared
+        .iter()
+        .map(|array| array.bytes)
+        .sum::<usize>()
+    {
+        bytes if bytes > most_shared => Err(format!(
+            "{bytes} bytes of shared memory are over {most_shared}"
+        )),
         _ => Ok(()),
     }
 }
@@ -110,7 +145,12 @@ fn scrambled(grid: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
     let count = width * height * depth;
     (0..count).map(move |turn| {
         let index = (turn * BLOCK_STEP + count / 2) % count;
-        [index % width, index / width % height, index / width / height].map(|position| position as u32)
+        [
+            index % width,
+            index / width % height,
+            index / width / height,
+        ]
+        .map(|position| position as u32)
     })
 }
 

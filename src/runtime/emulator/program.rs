@@ -38,7 +38,8 @@ impl HostCode {
         Ok(Self {
             most_threads: hosted.most_threads,
             shared: hosted.shared,
-            // Unoptimized code may give every value a place in its frame. The rest is for the host's functions.
+            // Unoptimized code may give every value a place in its frame. The rest is for the
+            // host's functions.
             stack_bytes: 64 * hosted.operations + (128 << 10),
             // SAFETY: the wrapper has this type.
             function: unsafe { std::mem::transmute::<NonNull<()>, Packed>(address) },
@@ -50,8 +51,8 @@ impl HostCode {
     pub fn call(&self, words: &[u64; LaunchArgs::WORDS], thread: &EmulatedThread) {
         let mut arguments = [ptr::from_ref(thread) as u64; LaunchArgs::WORDS + 1];
         arguments[..LaunchArgs::WORDS].copy_from_slice(words);
-        // SAFETY: the rewrite has checked the parameters, added the thread as the last, and put a check before
-        // every access.
+        // SAFETY: the rewrite has checked the parameters, added the thread as the last, and put a
+        // check before every access.
         unsafe { (self.function)(arguments.as_ptr()) }
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a GPU module that its vendor's passes have lowered into one for the host.
 //!
-//! The vendor's instructions become calls of their models, and every access first has its address checked and
-//! translated. All else stays as it is.
+//! The vendor's instructions become calls of their models, and every access first has its address
+//! checked and translated. All else stays as it is.
 
 use std::collections::HashMap;
 
@@ -24,11 +24,23 @@ const GLOBAL_SPACE: u32 = 1;
 const SHARED_SPACE: u32 = 3;
 
 /// Operations that may take a pointer, because they do not follow it.
-const PASS_POINTERS: &[&str] =
-    &["llvm.getelementptr", "llvm.ptrtoint", "llvm.select", "llvm.icmp", "llvm.br", "llvm.cond_br"];
+const PASS_POINTERS: &[&str] = &[
+    "llvm.getelementptr",
+    "llvm.ptrtoint",
+    "llvm.select",
+    "llvm.icmp",
+    "llvm.br",
+    "llvm.cond_br",
+];
 
 /// Intrinsics that mean the same on every machine.
-const PORTABLE: &[&str] = &["llvm.sqrt", "llvm.roundeven", "llvm.trunc", "llvm.floor", "llvm.ceil"];
+const PORTABLE: &[&str] = &[
+    "llvm.sqrt",
+    "llvm.roundeven",
+    "llvm.trunc",
+    "llvm.floor",
+    "llvm.ceil",
+];
 
 pub(super) struct Hosted<'c> {
     /// A module with just the entry, whose last parameter is the running
@@ -46,22 +58,40 @@ pub(super) fn for_host<'c>(
     chip: Chip,
 ) -> Result<Hosted<'c>> {
     let members: Vec<_> = operations(lowered.body()).flat_map(body).collect();
-    let function = members.iter().copied().find(|&member| text(member, "sym_name") == Some(symbol));
+    let function = members
+        .iter()
+        .copied()
+        .find(|&member| text(member, "sym_name") == Some(symbol));
     let function = function.ok_or_else(|| unknown(&format!("a module without `{symbol}`")))?;
     let mut shared = Vec::new();
     let mut addresses = HashMap::new();
-    for global in members.into_iter().filter(|&member| name(member) == "llvm.mlir.global") {
+    for global in members
+        .into_iter()
+        .filter(|&member| name(member) == "llvm.mlir.global")
+    {
         let array = shared_array(global).ok_or_else(|| unknown(&global.to_string()))?;
-        addresses.insert(text(global, "sym_name").unwrap_or_default(), array.address(shared.len()));
+        addresses.insert(
+            text(global, "sym_name").unwrap_or_default(),
+            array.address(shared.len()),
+        );
         shared.push(array);
     }
     let most_threads = most_threads(function, chip);
 
     let module = Module::new(function.location());
     let rewriter = IrRewriter::new(&session.context);
-    let editor = Editor::new(&session.context, rewriter.as_rewriter_base(), redeclare(session, function)?);
+    let editor = Editor::new(
+        &session.context,
+        rewriter.as_rewriter_base(),
+        redeclare(session, function)?,
+    );
     editor.move_to(function, &module);
-    let rewrite = Rewrite { session, editor, chip, addresses };
+    let rewrite = Rewrite {
+        session,
+        editor,
+        chip,
+        addresses,
+    };
     for (index, operation) in body(function).collect::<Vec<_>>().into_iter().enumerate() {
         rewrite.operation(operation, index as u64 + 1)?;
     }
@@ -69,7 +99,12 @@ pub(super) fn for_host<'c>(
     if !function.verify() {
         return Err(session.failure("the emulator cannot run the module"));
     }
-    Ok(Hosted { most_threads, shared, operations: body(function).count(), module })
+    Ok(Hosted {
+        most_threads,
+        shared,
+        operations: body(function).count(),
+        module,
+    })
 }
 
 fn unknown(what: &str) -> Error {
@@ -77,40 +112,67 @@ fn unknown(what: &str) -> Error {
 }
 
 fn shared_array(global: OperationRef) -> Option<SharedArray> {
-    let ty = TypeAttribute::try_from(global.attribute("global_type").ok()?).ok()?.value().to_string();
-    let bytes = ty.strip_prefix("!llvm.array<")?.strip_suffix(" x i8>")?.parse().ok()?;
+    let ty = TypeAttribute::try_from(global.attribute("global_type").ok()?)
+        .ok()?
+        .value()
+        .to_string();
+    let bytes = ty
+        .strip_prefix("!llvm.array<")?
+        .strip_suffix(" x i8>")?
+        .parse()
+        .ok()?;
     let alignment = integer(global, "alignment").unwrap_or(1);
-    (integer(global, "addr_space")? == u64::from(SHARED_SPACE)).then_some(SharedArray { bytes, alignment })
+    (integer(global, "addr_space")? == u64::from(SHARED_SPACE))
+        .then_some(SharedArray { bytes, alignment })
 }
 
 fn most_threads(function: OperationRef, chip: Chip) -> u32 {
     match chip.vendor() {
         Vendor::Nvidia => {
-            let declared = function.attribute("nvvm.maxntid").and_then(DenseI32ArrayAttribute::try_from);
-            declared.and_then(|extents| extents.element(0)).map_or(u32::MAX, i32::cast_unsigned)
+            let declared = function
+                .attribute("nvvm.maxntid")
+                .and_then(DenseI32ArrayAttribute::try_from);
+            declared
+                .and_then(|extents| extents.element(0))
+                .map_or(u32::MAX, i32::cast_unsigned)
         }
         Vendor::Amd => {
-            let range = text(function, "rocdl.flat_work_group_size").and_then(|range| range.split_once(','));
+            let range = text(function, "rocdl.flat_work_group_size")
+                .and_then(|range| range.split_once(','));
             // MLIR's default.
-            range.and_then(|(_, most)| most.trim().parse().ok()).unwrap_or(256)
+            range
+                .and_then(|(_, most)| most.trim().parse().ok())
+                .unwrap_or(256)
         }
     }
 }
 
 /// Makes a kernel a plain function with one more parameter, and returns its first block.
-fn redeclare<'c, 'a>(session: &'c Session, function: OperationRef<'c, 'a>) -> Result<BlockRef<'c, 'a>> {
+fn redeclare<'c, 'a>(
+    session: &'c Session,
+    function: OperationRef<'c, 'a>,
+) -> Result<BlockRef<'c, 'a>> {
     let word: Type = melior::ir::r#type::IntegerType::new(&session.context, 64).into();
-    let signature =
-        |count| TypeAttribute::new(llvm::function(llvm::void(&session.context), &vec![word; count], false));
+    let signature = |count| {
+        TypeAttribute::new(llvm::function(
+            llvm::void(&session.context),
+            &vec![word; count],
+            false,
+        ))
+    };
     let is_entry = function.attribute("function_type") == Ok(signature(LaunchArgs::WORDS).into());
-    let start =
-        blocks(function).next().filter(|_| is_entry).ok_or_else(|| unknown("an entry of that type"))?;
+    let start = blocks(function)
+        .next()
+        .filter(|_| is_entry)
+        .ok_or_else(|| unknown("an entry of that type"))?;
     mutable(function).set_attribute("function_type", signature(LaunchArgs::WORDS + 1).into());
     for (attribute, _) in function.attributes().collect::<Vec<_>>() {
         if let Ok(attribute) = attribute.as_string_ref().as_str()
             && (attribute.contains('.') || attribute == "arg_attrs")
         {
-            mutable(function).remove_attribute(attribute).map_err(|_| unknown(attribute))?;
+            mutable(function)
+                .remove_attribute(attribute)
+                .map_err(|_| unknown(attribute))?;
         }
     }
     // MLIR's JIT optimizes machine code at any level, unless the function declines.
@@ -132,14 +194,24 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
     fn operation(&self, operation: OperationRef<'c, 'a>, site: u64) -> Result<()> {
         self.editor.go_before(operation);
         match name(operation) {
-            "llvm.load" => self.access(operation, 0, operation.result(0).map(Value::from).ok(), false),
+            "llvm.load" => self.access(
+                operation,
+                0,
+                operation.result(0).map(Value::from).ok(),
+                false,
+            ),
             "llvm.store" => self.access(operation, 1, operation.operand(0).ok(), true),
             "llvm.atomicrmw" => self.access(operation, 0, operation.operand(1).ok(), true),
             "llvm.mlir.addressof" => {
-                let global = operation.attribute("global_name").and_then(FlatSymbolRefAttribute::try_from);
-                let address = global.ok().and_then(|global| self.addresses.get(global.value()));
+                let global = operation
+                    .attribute("global_name")
+                    .and_then(FlatSymbolRefAttribute::try_from);
+                let address = global
+                    .ok()
+                    .and_then(|global| self.addresses.get(global.value()));
                 let address = *address.ok_or_else(|| unknown(&operation.to_string()))?;
-                self.editor.replace(operation, self.editor.constant(address)?)
+                self.editor
+                    .replace(operation, self.editor.constant(address)?)
             }
             "llvm.fptrunc" | "llvm.fpext" => self.conversion(operation),
             "llvm.call_intrinsic" => match text(operation, "intrin").unwrap_or_default() {
@@ -147,13 +219,23 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
                 intrinsic => self.instruction(operation, intrinsic, site),
             },
             "nvvm.shfl.sync" => {
-                let kind = operation.attribute("kind").map(|kind| kind.to_string()).unwrap_or_default();
-                let kind = kind.trim_start_matches("#nvvm<shfl_kind ").trim_end_matches('>');
+                let kind = operation
+                    .attribute("kind")
+                    .map(|kind| kind.to_string())
+                    .unwrap_or_default();
+                let kind = kind
+                    .trim_start_matches("#nvvm<shfl_kind ")
+                    .trim_end_matches('>');
                 self.instruction(operation, &format!("nvvm.shfl.sync.{kind}"), site)
             }
             other if !other.starts_with("llvm.") => self.instruction(operation, other, site),
-            other @ ("llvm.call" | "llvm.inline_asm" | "llvm.alloca") => Err(unknown(&format!("`{other}`"))),
-            other if !PASS_POINTERS.contains(&other) && operation.operands().any(Editor::is_pointer) => {
+            other @ ("llvm.call" | "llvm.inline_asm" | "llvm.alloca") => {
+                Err(unknown(&format!("`{other}`")))
+            }
+            other
+                if !PASS_POINTERS.contains(&other)
+                    && operation.operands().any(Editor::is_pointer) =>
+            {
                 Err(unknown(&format!("`{other}`")))
             }
             _ => Ok(()),
@@ -168,9 +250,10 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
         data: Option<Value<'c, 'a>>,
         writes: bool,
     ) -> Result<()> {
-        let (Ok(pointer), Some(shape)) =
-            (operation.operand(index), data.and_then(|data| self.editor.shape(data.r#type())))
-        else {
+        let (Ok(pointer), Some(shape)) = (
+            operation.operand(index),
+            data.and_then(|data| self.editor.shape(data.r#type())),
+        ) else {
             return Err(unknown(&operation.to_string()));
         };
         let host = match |space| pointer.r#type() == llvm::pointer(&self.session.context, space) {
@@ -180,7 +263,9 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
         };
         let bytes = u64::from(shape.bits().div_ceil(8));
         let alignment = integer(operation, "alignment").unwrap_or(bytes.next_power_of_two());
-        let translated = self.editor.call(host, &[pointer], &[bytes, alignment, writes.into()])?;
+        let translated = self
+            .editor
+            .call(host, &[pointer], &[bytes, alignment, writes.into()])?;
         mutable(operation).set_operand(index, self.editor.of_word(translated, pointer.r#type())?);
         Ok(())
     }
@@ -190,17 +275,29 @@ impl<'c: 'a, 'a> Rewrite<'c, 'a> {
         let fits = |model: &Model| model.operands == operands.len();
         let model = models::instruction(self.chip, name).filter(fits);
         let model = model.ok_or_else(|| unknown(&format!("`{name}` on {}", self.chip)))?;
-        self.editor.replace(operation, self.editor.call(model.host, &operands, &[site])?)
+        self.editor
+            .replace(operation, self.editor.call(model.host, &operands, &[site])?)
     }
 
     /// Models a float conversion. The host's may flush subnormals, or need a missing library.
     fn conversion(&self, operation: OperationRef<'c, 'a>) -> Result<()> {
-        let element =
-            |value: Value<'c, 'a>| self.editor.shape(value.r#type()).map(|shape| shape.element.to_string());
-        let from = operation.operands().next().and_then(element).unwrap_or_default();
-        let to = operation.results().next().and_then(|result| element(result.into())).unwrap_or_default();
-        let host =
-            models::ieee(&from, &to).ok_or_else(|| unknown(&format!("a conversion from {from} to {to}")))?;
+        let element = |value: Value<'c, 'a>| {
+            self.editor
+                .shape(value.r#type())
+                .map(|shape| shape.element.to_string())
+        };
+        let from = operation
+            .operands()
+            .next()
+            .and_then(element)
+            .unwrap_or_default();
+        let to = operation
+            .results()
+            .next()
+            .and_then(|result| element(result.into()))
+            .unwrap_or_default();
+        let host = models::ieee(&from, &to)
+            .ok_or_else(|| unknown(&format!("a conversion from {from} to {to}")))?;
         self.editor.replace_by_lanes(operation, host)
     }
 }

@@ -55,13 +55,25 @@ pub(super) struct Shared {
 impl Shared {
     pub fn new(arrays: &[SharedArray]) -> Result<Self, String> {
         let with_state = |&array: &SharedArray| {
-            Ok((array, Allocation::zeroed(array.bytes)?, vec![History::default(); array.bytes]))
+            Ok((
+                array,
+                Allocation::zeroed(array.bytes)?,
+                vec![History::default(); array.bytes],
+            ))
         };
-        Ok(Self { arrays: arrays.iter().map(with_state).collect::<Result<_, String>>()?, interval: 0 })
+        Ok(Self {
+            arrays: arrays
+                .iter()
+                .map(with_state)
+                .collect::<Result<_, String>>()?,
+            interval: 0,
+        })
     }
 
     pub fn start_block(&mut self) {
-        self.arrays.iter_mut().for_each(|(_, allocation, _)| allocation.spoil());
+        self.arrays
+            .iter_mut()
+            .for_each(|(_, allocation, _)| allocation.spoil());
         self.pass_barrier();
     }
 
@@ -78,9 +90,12 @@ impl Shared {
         address: u64,
         bytes: usize,
     ) -> Result<*mut u8, String> {
-        let Some((array, allocation, histories)) = self.arrays.get_mut((address >> OFFSET_BITS) as usize)
+        let Some((array, allocation, histories)) =
+            self.arrays.get_mut((address >> OFFSET_BITS) as usize)
         else {
-            return Err(format!("address {address:#x} is outside every shared array"));
+            return Err(format!(
+                "address {address:#x} is outside every shared array"
+            ));
         };
         let offset = (address % (1 << OFFSET_BITS)).wrapping_sub(array.offset());
         let pointer = allocation.find(offset, bytes).ok_or_else(|| {
@@ -91,16 +106,25 @@ impl Shared {
         let is_alone = |threads| threads == Threads::None || threads == Threads::One(thread);
         for history in &mut histories[offset as usize..][..bytes] {
             if history.interval != self.interval {
-                *history = History { interval: self.interval, ..History::default() };
+                *history = History {
+                    interval: self.interval,
+                    ..History::default()
+                };
             }
             let (own, opposed, verb) = match touch {
                 Touch::Read => (&mut history.readers, history.writers, "wrote"),
                 Touch::Write => (&mut history.writers, history.readers, "read"),
             };
             if !is_alone(opposed) {
-                return Err(format!("another thread {verb} shared offset {offset} with no barrier since"));
+                return Err(format!(
+                    "another thread {verb} shared offset {offset} with no barrier since"
+                ));
             }
-            *own = if is_alone(*own) { Threads::One(thread) } else { Threads::Several };
+            *own = if is_alone(*own) {
+                Threads::One(thread)
+            } else {
+                Threads::Several
+            };
         }
         Ok(pointer)
     }

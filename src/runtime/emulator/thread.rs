@@ -73,7 +73,8 @@ impl EmulatedThread<'_> {
         self.yielder.suspend(stop)
     }
 
-    /// Ends the launch. The thread's stack is abandoned, so callers should hold nothing that needs dropping.
+    /// Ends the launch. The thread's stack is abandoned, so callers should hold nothing that needs
+    /// dropping.
     pub fn fail(&self, fault: String) -> ! {
         self.block.fault.replace(fault);
         loop {
@@ -86,7 +87,9 @@ impl EmulatedThread<'_> {
         // A shared array's copy on the host is aligned differently.
         let host = pointer.expose_provenance() as u64;
         if !(address | host).is_multiple_of(alignment) {
-            self.fail(format!("an access claims an alignment of {alignment}, which {address:#x} may lack"));
+            self.fail(format!(
+                "an access claims an alignment of {alignment}, which {address:#x} may lack"
+            ));
         }
         host
     }
@@ -95,15 +98,28 @@ impl EmulatedThread<'_> {
 /// Takes an access's address, size and claimed alignment, and gives the host's address.
 pub(super) fn global_access() -> Host {
     host!(|thread, address, bytes, alignment| {
-        thread.checked(address, alignment, thread.block.memory.find(address, bytes as usize))
+        thread.checked(
+            address,
+            alignment,
+            thread.block.memory.find(address, bytes as usize),
+        )
     })
 }
 
 /// As [`global_access`], for shared memory. A further operand says whether the access writes.
 pub(super) fn shared_access() -> Host {
     host!(|thread, address, bytes, alignment, writes| {
-        let touch = if writes == 0 { Touch::Read } else { Touch::Write };
-        let found = thread.block.shared.borrow_mut().touch(thread.index, touch, address, bytes as usize);
+        let touch = if writes == 0 {
+            Touch::Read
+        } else {
+            Touch::Write
+        };
+        let found =
+            thread
+                .block
+                .shared
+                .borrow_mut()
+                .touch(thread.index, touch, address, bytes as usize);
         thread.checked(address, alignment, found)
     })
 }

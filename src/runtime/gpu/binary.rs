@@ -18,9 +18,13 @@ const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 const MAX_CODE_BYTES: u64 = 256 << 20;
 
 impl KernelBuilder {
-    /// Compiles the kernel for a chip, whatever the back end. It needs the feature `mlir`, and no GPU.
+    /// Compiles the kernel for a chip, whatever the back end. It needs the feature `mlir`, and no
+    /// GPU.
     pub fn compile_for(self, chip: Chip) -> Result<GpuBinary> {
-        Ok(GpuBinary { binary: compile_for(self.spec(), chip)?, spec: self.spec().clone() })
+        Ok(GpuBinary {
+            binary: compile_for(self.spec(), chip)?,
+            spec: self.spec().clone(),
+        })
     }
 }
 
@@ -33,18 +37,20 @@ pub struct GpuBinary {
 }
 
 impl GpuBinary {
-    /// A kernel that was stored. A manifest or code that is damaged, or that is another kernel's, is an error.
+    /// A kernel that was stored. A manifest or code that is damaged, or that is another kernel's,
+    /// is an error.
     ///
     /// # Safety
     ///
-    /// The code will run with the rights of the process, like a shared library. Checksums catch accidents and not
-    /// forgeries, so both must come from a source that you trust.
+    /// The code will run with the rights of the process, like a shared library. Checksums catch
+    /// accidents and not forgeries, so both must come from a source that you trust.
     pub unsafe fn from_stored(manifest: &str, code: &[u8]) -> Result<Self> {
         let (spec, binary) = CheckedManifest::parse(manifest)?.with_code(code)?;
         Ok(Self { spec, binary })
     }
 
-    /// Reads `NAME.json`, and the `NAME.ptx` or `NAME.hsaco` beside it, as `narrowcast compile` writes them.
+    /// Reads `NAME.json`, and the `NAME.ptx` or `NAME.hsaco` beside it, as `narrowcast compile`
+    /// writes them.
     ///
     /// # Safety
     ///
@@ -52,9 +58,13 @@ impl GpuBinary {
     pub unsafe fn read(manifest: impl AsRef<Path>) -> Result<Self> {
         let path = manifest.as_ref();
         let text = decode_text(&read_at_most(path, MAX_MANIFEST_BYTES)?);
-        let stored =
-            CheckedManifest::parse(&text.map_err(|_| manifest::unusable("the manifest is not UTF-8 text"))?)?;
-        let code = read_at_most(&path.with_extension(code_extension(stored.chip)), MAX_CODE_BYTES)?;
+        let stored = CheckedManifest::parse(
+            &text.map_err(|_| manifest::unusable("the manifest is not UTF-8 text"))?,
+        )?;
+        let code = read_at_most(
+            &path.with_extension(code_extension(stored.chip)),
+            MAX_CODE_BYTES,
+        )?;
         let (spec, binary) = stored.with_code(&code)?;
         Ok(Self { spec, binary })
     }
@@ -79,12 +89,17 @@ impl GpuBinary {
         &self.spec.signature.recipe
     }
 
-    /// Loads the code as [`Backend::Cuda`](crate::Backend::Cuda) or [`Backend::Hip`](crate::Backend::Hip) would:
-    /// into this thread's context, or else the first device's. The kernel is not cached.
+    /// Loads the code as [`Backend::Cuda`](crate::Backend::Cuda) or
+    /// [`Backend::Hip`](crate::Backend::Hip) would: into this thread's context, or else the first
+    /// device's. The kernel is not cached.
     pub fn load(&self) -> Result<Kernel> {
         let vendor = self.chip().vendor();
         let engine = Device::current(vendor)?.load(&self.binary)?;
-        Ok(Kernel::from_engine(self.spec.clone(), backend_of(vendor), Box::new(engine)))
+        Ok(Kernel::from_engine(
+            self.spec.clone(),
+            backend_of(vendor),
+            Box::new(engine),
+        ))
     }
 
     pub(crate) fn spec(&self) -> &Spec {
@@ -102,22 +117,37 @@ impl GpuBinary {
 }
 
 fn code_extension(chip: Chip) -> &'static str {
-    if chip.vendor() == Vendor::Nvidia { "ptx" } else { "hsaco" }
+    if chip.vendor() == Vendor::Nvidia {
+        "ptx"
+    } else {
+        "hsaco"
+    }
 }
 
 fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| match file.take(limit + 1).read_to_end(&mut bytes)? {
-        length if length as u64 > limit => Err(io::Error::other(format!("it is over {} MiB", limit >> 20))),
-        _ => Ok(bytes),
-    });
-    read.map_err(|source| Error::Read { path: path.to_owned(), source })
+    let read =
+        File::open(path).and_then(|file| match file.take(limit + 1).read_to_end(&mut bytes)? {
+            length if length as u64 > limit => {
+                Err(io::Error::other(format!("it is over {} MiB", limit >> 20)))
+            }
+            _ => Ok(bytes),
+        });
+    read.map_err(|source| Error::Read {
+        path: path.to_owned(),
+        source,
+    })
 }
 
 impl fmt::Debug for GpuBinary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operation = self.spec.signature.operation;
         let input = self.spec.signature.input;
-        write!(f, "GpuBinary({operation} {} for {input} on {})", self.recipe().name(), self.chip())
+        write!(
+            f,
+            "GpuBinary({operation} {} for {input} on {})",
+            self.recipe().name(),
+            self.chip()
+        )
     }
 }

@@ -13,18 +13,24 @@ use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
 
 const END_BYTES: usize = size_of::<u32>();
 
-/// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and [`Backend::Hip`](crate::Backend::Hip).
+/// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and
+/// [`Backend::Hip`](crate::Backend::Hip).
 ///
-/// A launch queues at most six GPU functions and returns. It allocates nothing and waits for nothing, so a graph can capture
-/// it. Sizes and types are checked as on the host, and a launch that is refused has queued nothing.
+/// A launch queues at most six GPU functions and returns. It allocates nothing and waits for
+/// nothing, so a graph can capture it. Sizes and types are checked as on the host, and a launch
+/// that is refused has queued nothing.
 impl Kernel {
     /// Starts a launch that has more arguments than the kernel's own methods take.
     pub fn device_call(&self) -> DeviceCall<'_> {
-        DeviceCall { kernel: self, groups: None, extras: Extras::new() }
+        DeviceCall {
+            kernel: self,
+            groups: None,
+            extras: Extras::new(),
+        }
     }
 
-    /// The scratch memory that a launch needs for a tensor of this shape; often 0. It may hold anything, and
-    /// must be aligned to 8 bytes.
+    /// The scratch memory that a launch needs for a tensor of this shape; often 0. It may hold
+    /// anything, and must be aligned to 8 bytes.
     pub fn workspace_bytes(&self, shape: &[usize]) -> Result<usize> {
         self.device_call().workspace_bytes(shape)
     }
@@ -33,10 +39,10 @@ impl Kernel {
     ///
     /// # Safety
     ///
-    /// The stream must belong to the kernel's context, and each buffer must be memory that its device can use.
-    /// Until the work has run, and for as long as a graph that captured it may run, the kernel and the buffers must
-    /// live. Meanwhile nothing else may write the inputs, or use the outputs or the workspace, which must overlap
-    /// no other buffer.
+    /// The stream must belong to the kernel's context, and each buffer must be memory that its
+    /// device can use. Until the work has run, and for as long as a graph that captured it may run,
+    /// the kernel and the buffers must live. Meanwhile nothing else may write the inputs, or use
+    /// the outputs or the workspace, which must overlap no other buffer.
     pub unsafe fn launch_quantize(
         &self,
         input: DeviceTensor,
@@ -46,7 +52,10 @@ impl Kernel {
         options: &RunOptions,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.device_call().launch_quantize(input, parts, workspace, stream, options) }
+        unsafe {
+            self.device_call()
+                .launch_quantize(input, parts, workspace, stream, options)
+        }
     }
 
     /// Queues what [`dequantize_into`](Self::dequantize_into) does.
@@ -63,7 +72,10 @@ impl Kernel {
         options: &RunOptions,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.device_call().launch_dequantize(parts, output, workspace, stream, options) }
+        unsafe {
+            self.device_call()
+                .launch_dequantize(parts, output, workspace, stream, options)
+        }
     }
 
     /// Queues what [`fake_quantize_into`](Self::fake_quantize_into) does.
@@ -80,7 +92,10 @@ impl Kernel {
         options: &RunOptions,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.device_call().launch_fake_quantize(input, output, workspace, stream, options) }
+        unsafe {
+            self.device_call()
+                .launch_fake_quantize(input, output, workspace, stream, options)
+        }
     }
 
     /// The device's side of a GPU kernel.
@@ -91,7 +106,8 @@ impl Kernel {
     }
 }
 
-/// A [`Call`](crate::Call) on device memory. [`Kernel::device_call`] starts one, and it may be launched many times.
+/// A [`Call`](crate::Call) on device memory. [`Kernel::device_call`] starts one, and it may be
+/// launched many times.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct DeviceCall<'a> {
@@ -130,7 +146,10 @@ impl<'a> DeviceCall<'a> {
 
     /// As [`Call::stack`](crate::Call::stack).
     pub fn stack(self, matrices: usize) -> Self {
-        Self { groups: Some(DeviceGroups::Stack(matrices)), ..self }
+        Self {
+            groups: Some(DeviceGroups::Stack(matrices)),
+            ..self
+        }
     }
 
     /// As [`Call::group_ends`](crate::Call::group_ends), with a `u32` for each group in the
@@ -138,19 +157,31 @@ impl<'a> DeviceCall<'a> {
     /// and a graph sees new ones each time it runs. Each end is clamped between the previous one
     /// and the number of rows, and the last is taken to be that number.
     pub fn group_ends(self, ends: DeviceBuffer) -> Self {
-        Self { groups: Some(DeviceGroups::Ends(ends)), ..self }
+        Self {
+            groups: Some(DeviceGroups::Ends(ends)),
+            ..self
+        }
     }
 
     /// The sizes of the parts for a tensor of this shape.
     pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
         let grouping = |groups| match groups {
-            DeviceGroups::Stack(count) => Ok(Grouping { count, is_stack: true }),
+            DeviceGroups::Stack(count) => Ok(Grouping {
+                count,
+                is_stack: true,
+            }),
             DeviceGroups::Ends(DeviceBuffer { bytes, .. }) if !bytes.is_multiple_of(END_BYTES) => {
-                Err(Error::Groups(format!("each end takes {END_BYTES} bytes, but their buffer has {bytes}")))
+                Err(Error::Groups(format!(
+                    "each end takes {END_BYTES} bytes, but their buffer has {bytes}"
+                )))
             }
-            DeviceGroups::Ends(ends) => Ok(Grouping { count: ends.bytes / END_BYTES, is_stack: false }),
+            DeviceGroups::Ends(ends) => Ok(Grouping {
+                count: ends.bytes / END_BYTES,
+                is_stack: false,
+            }),
         };
-        self.kernel.checked_layout(shape, self.groups.map(grouping).transpose()?)
+        self.kernel
+            .checked_layout(shape, self.groups.map(grouping).transpose()?)
     }
 
     /// How many values the recipe's input or output of this name has for a tensor of this shape.
@@ -162,7 +193,9 @@ impl<'a> DeviceCall<'a> {
     pub fn workspace_bytes(&self, shape: &[usize]) -> Result<usize> {
         let call = self.new_call(&self.layout(shape)?)?;
         let bytes = self.kernel.launcher()?.plan.workspace_bytes(&call);
-        bytes.try_into().map_err(|_| Error::TooLarge(shape.to_vec()))
+        bytes
+            .try_into()
+            .map_err(|_| Error::TooLarge(shape.to_vec()))
     }
 
     /// As [`Kernel::launch_quantize`].
@@ -231,14 +264,21 @@ impl<'a> DeviceCall<'a> {
         let rows = layout.rows() as u64;
         let columns = layout.columns() as u64;
         if rows * columns > MAX_GPU_ELEMENTS {
-            return Err(Error::GpuLimit(format!("{rows} x {columns} is more than 2^48 elements")));
+            return Err(Error::GpuLimit(format!(
+                "{rows} x {columns} is more than 2^48 elements"
+            )));
         }
         let groups = match self.groups {
             None => 1,
             Some(DeviceGroups::Stack(count)) => count,
             Some(DeviceGroups::Ends(ends)) => ends.bytes / END_BYTES,
         };
-        Ok(LaunchCall { rows, columns, groups: groups as u64, ..LaunchCall::default() })
+        Ok(LaunchCall {
+            rows,
+            columns,
+            groups: groups as u64,
+            ..LaunchCall::default()
+        })
     }
 
     /// The call with all its arrays but the wide tensors.
@@ -247,8 +287,13 @@ impl<'a> DeviceCall<'a> {
         let layout = self.layout(shape)?;
         let mut extras = self.extras;
         let extras = extras.checked()?;
-        parts.map_or(Ok(()), |parts| parts.check_sizes(&layout, |buffer| buffer.bytes))?;
-        let mut arrays = Arrays { call: self.new_call(&layout)?, bytes: [0; Port::COUNT] };
+        parts.map_or(Ok(()), |parts| {
+            parts.check_sizes(&layout, |buffer| buffer.bytes)
+        })?;
+        let mut arrays = Arrays {
+            call: self.new_call(&layout)?,
+            bytes: [0; Port::COUNT],
+        };
         if let Some(DeviceGroups::Ends(ends)) = self.groups {
             arrays.call.group_ends = aligned_address(ends, END_BYTES as u64, "the groups' ends")?;
         }
@@ -260,8 +305,12 @@ impl<'a> DeviceCall<'a> {
                 ),
                 Port::Extra(number) => {
                     let given = extras[number];
-                    let stride =
-                        kernel.extra_stride(number, given.map(|given| given.view), shape, &layout)?;
+                    let stride = kernel.extra_stride(
+                        number,
+                        given.map(|given| given.view),
+                        shape,
+                        &layout,
+                    )?;
                     (given.map(|given| given.buffer), stride)
                 }
                 _ => (None, 0),
@@ -284,32 +333,41 @@ impl<'a> DeviceCall<'a> {
     ) -> Result<()> {
         let GpuEngine { plan, module } = self.kernel.launcher()?;
         if call.rows * call.columns == 0 {
-            // An empty tensor still has a global scale, outputs of its own and, with groups, padding.
-            let mut written =
-                Port::all().filter(|&port| self.kernel.spec().writes(port) && bytes[port.index()] > 0);
+            // An empty tensor still has a global scale, outputs of its own and, with groups,
+            // padding.
+            let mut written = Port::all()
+                .filter(|&port| self.kernel.spec().writes(port) && bytes[port.index()] > 0);
             // SAFETY: the buffer has so many bytes, and the caller keeps it.
-            let zero = |at: usize| unsafe { module.zero(call.arrays[at].address, bytes[at], stream.0) };
+            let zero =
+                |at: usize| unsafe { module.zero(call.arrays[at].address, bytes[at], stream.0) };
             return written.try_for_each(|port| zero(port.index()));
         }
         let needed = plan.workspace_bytes(&call);
         if needed > 0 {
             let bytes = workspace.bytes;
             if (bytes as u64) < needed {
-                return Err(Error::Launch(format!("the workspace has {bytes} bytes, and needs {needed}")));
+                return Err(Error::Launch(format!(
+                    "the workspace has {bytes} bytes, and needs {needed}"
+                )));
             }
             call.workspace = aligned_address(workspace, SLOT_BYTES, "the workspace")?;
         }
         call.seed = options.seed_for(self.kernel.is_stochastic());
         (call.row_origin, call.column_origin) = options.origin;
-        // SAFETY: the launches are the plan's, for buffers that are large enough and that the caller keeps.
-        plan.launches(&call)?.into_iter().try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
+        // SAFETY: the launches are the plan's, for buffers that are large enough and that the
+        // caller keeps.
+        plan.launches(&call)?
+            .into_iter()
+            .try_for_each(|launch| unsafe { module.launch(&launch, stream.0) })
     }
 }
 
 impl Arrays {
     fn set(&mut self, port: Port, buffer: DeviceBuffer, stride: usize) -> Result<()> {
-        self.call.arrays[port.index()] =
-            DeviceArray { address: checked_address(buffer)?, stride: stride as u64 };
+        self.call.arrays[port.index()] = DeviceArray {
+            address: checked_address(buffer)?,
+            stride: stride as u64,
+        };
         Ok(())
     }
 
@@ -320,7 +378,9 @@ impl Arrays {
 
 fn aligned_address(buffer: DeviceBuffer, alignment: u64, what: &str) -> Result<u64> {
     if !buffer.address.is_multiple_of(alignment) {
-        return Err(Error::Launch(format!("the address of {what} is not aligned to {alignment} bytes")));
+        return Err(Error::Launch(format!(
+            "the address of {what} is not aligned to {alignment} bytes"
+        )));
     }
     checked_address(buffer)
 }
@@ -328,7 +388,9 @@ fn aligned_address(buffer: DeviceBuffer, alignment: u64, what: &str) -> Result<u
 /// A buffer's address, checked as far as the host can: a GPU fault would ruin the caller's context.
 fn checked_address(DeviceBuffer { address, bytes }: DeviceBuffer) -> Result<u64> {
     if bytes > 0 && (address == 0 || address.checked_add(bytes as u64).is_none()) {
-        return Err(Error::Launch(format!("a buffer of {bytes} bytes cannot start at {address:#x}")));
+        return Err(Error::Launch(format!(
+            "a buffer of {bytes} bytes cannot start at {address:#x}"
+        )));
     }
     Ok(address)
 }

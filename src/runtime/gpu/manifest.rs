@@ -75,14 +75,26 @@ impl Gpu {
         let arrays = Port::all().flat_map(|port| [port.to_string(), format!("{port}_stride")]);
         Self {
             entries: plan.entries().map(Entry::symbol).collect(),
-            arguments: SCALARS.map(String::from).into_iter().chain(arrays).collect(),
+            arguments: SCALARS
+                .map(String::from)
+                .into_iter()
+                .chain(arrays)
+                .collect(),
             plan: plan.clone(),
         }
     }
 }
 
 pub(super) fn write(spec: &Spec, binary: &ChipCode) -> String {
-    let Signature { recipe, operation, input, output, outputs, undone, .. } = &spec.signature;
+    let Signature {
+        recipe,
+        operation,
+        input,
+        output,
+        outputs,
+        undone,
+        ..
+    } = &spec.signature;
     signed(Manifest {
         version: if spec.is_version_1 { 1 } else { VERSION },
         recipe: recipe.to_string(),
@@ -112,7 +124,8 @@ pub(super) struct CheckedManifest {
 impl CheckedManifest {
     pub fn parse(text: &str) -> Result<Self> {
         let not_json = |error| unusable(format_args!("the manifest is not JSON: {error}"));
-        let mut value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
+        let mut value: Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(not_json)?;
         match value["version"].as_u64() {
             Some(1..=VERSION) => {}
             Some(version) if version > VERSION => {
@@ -121,12 +134,22 @@ impl CheckedManifest {
                      {VERSION}; use a newer release"
                 )));
             }
-            _ => return Err(unusable("the manifest has no format version, so `compile` did not write it")),
+            _ => {
+                return Err(unusable(
+                    "the manifest has no format version, so `compile` did not write it",
+                ));
+            }
         }
         if value.get("cpu").is_some() {
-            return Err(unusable("it is for a CPU, and its object is linked rather than loaded"));
+            return Err(unusable(
+                "it is for a CPU, and its object is linked rather than loaded",
+            ));
         }
-        let chip: Chip = value["target"].as_str().unwrap_or_default().parse().map_err(unusable)?;
+        let chip: Chip = value["target"]
+            .as_str()
+            .unwrap_or_default()
+            .parse()
+            .map_err(unusable)?;
         let is_unchanged = take_checksum(&mut value);
         let manifest = Manifest::deserialize(&value).map_err(damaged)?;
         if !is_unchanged {
@@ -158,21 +181,45 @@ impl CheckedManifest {
         spec.check().map_err(damaged)?;
         plan_check::check(&manifest.gpu.plan, &spec, chip).map_err(damaged)?;
         if manifest.gpu != Gpu::of(&manifest.gpu.plan) {
-            return Err(damaged("its entries or arguments are not those of its plan"));
+            return Err(damaged(
+                "its entries or arguments are not those of its plan",
+            ));
         }
-        Ok(Self { chip, spec, plan: manifest.gpu.plan, code: manifest.code })
+        Ok(Self {
+            chip,
+            spec,
+            plan: manifest.gpu.plan,
+            code: manifest.code,
+        })
     }
 
     pub fn with_code(self, code: &[u8]) -> Result<(Spec, ChipCode)> {
-        let Self { chip, spec, plan, code: expected } = self;
+        let Self {
+            chip,
+            spec,
+            plan,
+            code: expected,
+        } = self;
         // PTX is text, to which Windows adds a byte-order mark and carriage returns.
         let is_text = chip.vendor() == Vendor::Nvidia;
-        let code = code.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_text).unwrap_or(code);
+        let code = code
+            .strip_prefix("\u{feff}".as_bytes())
+            .filter(|_| is_text)
+            .unwrap_or(code);
         let pieces = code.split(|&byte| is_text && byte == b'\r');
         if Fingerprint::of_pieces(pieces.clone()) != expected {
-            return Err(unusable("the code is damaged, or belongs to another manifest"));
+            return Err(unusable(
+                "the code is damaged, or belongs to another manifest",
+            ));
         }
-        Ok((spec, ChipCode { chip, plan, code: Vec::from_iter(pieces).concat().into() }))
+        Ok((
+            spec,
+            ChipCode {
+                chip,
+                plan,
+                code: Vec::from_iter(pieces).concat().into(),
+            },
+        ))
     }
 }
 

@@ -44,7 +44,10 @@ pub struct DeviceTensor<'a> {
 impl<'a> DeviceTensor<'a> {
     /// Contiguous, row-major values that fill the buffer.
     pub fn new(buffer: DeviceBuffer, dtype: Dtype, shape: &'a [usize]) -> Result<Self> {
-        Ok(Self { buffer, view: View::new(buffer.bytes, dtype, shape, None)? })
+        Ok(Self {
+            buffer,
+            view: View::new(buffer.bytes, dtype, shape, None)?,
+        })
     }
 
     /// Rows that start `row_stride` values apart, such as some columns of a wider matrix.
@@ -54,7 +57,10 @@ impl<'a> DeviceTensor<'a> {
         shape: &'a [usize],
         row_stride: usize,
     ) -> Result<Self> {
-        Ok(Self { buffer, view: View::new(buffer.bytes, dtype, shape, Some(row_stride))? })
+        Ok(Self {
+            buffer,
+            view: View::new(buffer.bytes, dtype, shape, Some(row_stride))?,
+        })
     }
 }
 

@@ -1,4 +1,5 @@
-//! GPU kernels for those who hold device memory, or ship no compiler. `docs/launching.md` is the guide.
+//! GPU kernels for those who hold device memory, or ship no compiler. `docs/launching.md` is the
+//! guide.
 
 mod binary;
 mod launch;

@@ -1,5 +1,5 @@
-//! What a stored plan must satisfy, so that launching from it neither panics nor asks a driver for nonsense.
-//! That it is the plan of its code is the checksums' business.
+//! What a stored plan must satisfy, so that launching from it neither panics nor asks a driver for
+//! nonsense. That it is the plan of its code is the checksums' business.
 
 use narrowcast_ir::internal::{Port, Reduction};
 
@@ -8,43 +8,90 @@ use crate::schedule::KEYS;
 use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep, Takes};
 use crate::spec::Spec;
 
-/// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's elements.
+/// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's
+/// elements.
 const MAX_COUNT: u64 = 1024;
 const MAX_UNIT: u64 = 1 << 32;
 
 pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> {
-    let require = |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("its plan has {what}")) };
-    require(is_count(plan.chunk) && is_count(plan.aligned_rows), "an impossible chunk")?;
-    require(plan.tile.into_iter().flatten().all(is_extent), "an impossible tile")?;
+    let require = |holds: bool, what: &str| {
+        if holds {
+            Ok(())
+        } else {
+            Err(format!("its plan has {what}"))
+        }
+    };
+    require(
+        is_count(plan.chunk) && is_count(plan.aligned_rows),
+        "an impossible chunk",
+    )?;
+    require(
+        plan.tile.into_iter().flatten().all(is_extent),
+        "an impossible tile",
+    )?;
 
     let ports = spec.ports();
-    let fits = |(port, &Demand { element_bits, alignment, .. }): (Port, &Demand)| {
+    let fits = |(
+        port,
+        &Demand {
+            element_bits,
+            alignment,
+            ..
+        },
+    ): (Port, &Demand)| {
         let is_own = ports.contains(&port) && [0, spec.entry_bits(port)].contains(&element_bits);
         (element_bits, alignment) == (0, 1) || (is_own && [1, 2, 4, 8, 16].contains(&alignment))
     };
     let has_all = plan.demands.len() == Port::COUNT;
-    require(has_all && Port::all().zip(&plan.demands).all(fits), "arrays that the operation has not")?;
+    require(
+        has_all && Port::all().zip(&plan.demands).all(fits),
+        "arrays that the operation has not",
+    )?;
     let keys = [plan.tensor_keys, plan.tile_keys].map(|keys| usize::from(keys.count));
-    require(keys[0] <= KEYS && keys[1] <= Reduction::ALL.len(), "too many reductions")?;
+    require(
+        keys[0] <= KEYS && keys[1] <= Reduction::ALL.len(),
+        "too many reductions",
+    )?;
 
     let keeps_groups = |sweep: &Sweep| sweep.joins == 0 && sweep.takes[0] == Takes::One;
     let suits_groups = plan.group_words > 0 && plan.sweeps.iter().all(keeps_groups);
-    require(if spec.is_grouped { suits_groups } else { plan.group_words == 0 }, "the wrong kind of groups")?;
+    require(
+        if spec.is_grouped {
+            suits_groups
+        } else {
+            plan.group_words == 0
+        },
+        "the wrong kind of groups",
+    )?;
 
-    let count = |wanted| plan.sweeps.iter().filter(|sweep| sweep.pass == wanted).count();
-    require(plan.sweeps.iter().all(|sweep| count(sweep.pass) == 1), "a pass twice")?;
-    let holds_any_shape = |Sweep { pass, footprint, .. }: &Sweep| {
+    let count = |wanted| {
+        plan.sweeps
+            .iter()
+            .filter(|sweep| sweep.pass == wanted)
+            .count()
+    };
+    require(
+        plan.sweeps.iter().all(|sweep| count(sweep.pass) == 1),
+        "a pass twice",
+    )?;
+    let holds_any_shape = |Sweep {
+                               pass, footprint, ..
+                           }: &Sweep| {
         *pass == Pass::Held && !matches!(footprint.across, Across::Row { .. })
     };
-    let streams = count(Pass::Streamed) == 1 && (plan.tile_keys.count == 0 || count(Pass::Gather) == 1);
-    let reduces_tensor = plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Reduce) == 1);
+    let streams =
+        count(Pass::Streamed) == 1 && (plan.tile_keys.count == 0 || count(Pass::Gather) == 1);
+    let reduces_tensor =
+        plan.finishes || (plan.tensor_keys.count > 0) == (count(Pass::Reduce) == 1);
     let sums = (plan.row_sums > 0) == (count(Pass::Sums) == 1);
     require(
         sums && reduces_tensor && (streams || plan.sweeps.iter().any(holds_any_shape)),
         "a pass missing",
     )?;
     require(
-        plan.sweeps.iter().all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
+        plan.sweeps
+            .iter()
+            .all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
         "an impossible block",
     )
 }
@@ -58,7 +105,14 @@ fn is_extent(extent: u64) -> bool {
 }
 
 fn is_sane(pass: Pass, footprint: &Footprint, chip: Chip) -> bool {
-    let Footprint { chunks, threads, across, band, strip, .. } = *footprint;
+    let Footprint {
+        chunks,
+        threads,
+        across,
+        band,
+        strip,
+        ..
+    } = *footprint;
     let is_across_sane = match across {
         Across::Fixed(across) => is_count(across),
         Across::AtLeast(least) => (1..=threads).contains(&least),
@@ -75,6 +129,8 @@ fn is_sane(pass: Pass, footprint: &Footprint, chip: Chip) -> bool {
         Across::Row { .. } => 1,
     };
     let is_unit_sane = band.is_none_or(is_extent)
-        && strip.is_none_or(|strip| (1..=narrowest).contains(&strip.threads) && is_extent(strip.columns));
+        && strip.is_none_or(|strip| {
+            (1..=narrowest).contains(&strip.threads) && is_extent(strip.columns)
+        });
     is_count(chunks) && is_count(threads) && is_across_sane && is_unit_sane
 }

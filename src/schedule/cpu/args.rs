@@ -34,7 +34,8 @@ pub(crate) struct PhaseArgs {
     pub slots: *mut Slot,
     /// How many elements, in row-major order, a unit of the `reduce` phase takes.
     pub reduce_span: usize,
-    /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in the cache.
+    /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in
+    /// the cache.
     pub streamed: usize,
     /// For a step of a fused kernel: the memory that
     /// [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes) describes.
@@ -57,7 +58,8 @@ pub(super) const PHASE_PARAMS: [Type; 3] = [POINTER, I64, I64];
 
 /// Calls the [`PhaseFn`] with this symbol.
 pub(super) fn call_phase(symbol: String, [args, begin, end]: [Value; 3]) {
-    args.b.effect(Op::Call(symbol), &[args.pointer(), begin, end]);
+    args.b
+        .effect(Op::Call(symbol), &[args.pointer(), begin, end]);
 }
 
 named_enum! {
@@ -71,7 +73,11 @@ named_enum! {
 impl PhaseKind {
     /// A kernel's phases, in the order in which they run.
     pub fn of_kernel(reduces_tensor: bool) -> &'static [Self] {
-        if reduces_tensor { Self::ALL } else { &[Self::Main] }
+        if reduces_tensor {
+            Self::ALL
+        } else {
+            &[Self::Main]
+        }
     }
 
     /// The phase's local symbol. The dot keeps it apart from every C name.

@@ -22,8 +22,13 @@ impl CpuKernel {
     pub fn new(spec: &Spec, target: &CpuTarget) -> Result<Self> {
         let schedule = |step: Step, block_columns: Option<usize>| {
             let bits = &|port| spec.step_bits(step, port) as usize;
-            let setting =
-                StepSetting { step, tile: spec.signature.tile_of(step), target, block_columns, bits };
+            let setting = StepSetting {
+                step,
+                tile: spec.signature.tile_of(step),
+                target,
+                block_columns,
+                bits,
+            };
             StepSchedule::new(spec.stages(step, &target.lanes)?.legalized, &setting)
         };
         Ok(match spec.only_step() {
@@ -49,25 +54,39 @@ impl CpuKernel {
     }
 
     pub fn joinable(&self) -> Option<Joinable> {
-        if let Self::Plain(schedule) = self { schedule.joinable() } else { None }
+        if let Self::Plain(schedule) = self {
+            schedule.joinable()
+        } else {
+            None
+        }
     }
 
     /// The size of an input value, if `reduce` depends only on the input's values and their order.
     pub fn reduced_value_bytes(&self) -> Option<usize> {
-        if let Self::Plain(schedule) = self { Some(schedule.bits(Port::Input) / 8) } else { None }
+        if let Self::Plain(schedule) = self {
+            Some(schedule.bits(Port::Input) / 8)
+        } else {
+            None
+        }
     }
 
     /// The scratch memory that a phase's [work](work_symbol) takes. A plain kernel has none.
     pub fn scratch_bytes(&self) -> usize {
-        if let Self::Fused(blocks) = self { blocks.scratch_bytes() } else { 0 }
+        if let Self::Fused(blocks) = self {
+            blocks.scratch_bytes()
+        } else {
+            0
+        }
     }
 
     /// The kernel's functions, each after those that it calls.
     pub fn functions(&self, name: &str) -> Result<Vec<Function>> {
         match self {
-            Self::Plain(schedule) => {
-                self.phases().iter().map(|&kind| schedule.phase(kind.symbol(name), kind)).collect()
-            }
+            Self::Plain(schedule) => self
+                .phases()
+                .iter()
+                .map(|&kind| schedule.phase(kind.symbol(name), kind))
+                .collect(),
             Self::Fused(blocks) => blocks.functions(name),
         }
     }
@@ -75,7 +94,9 @@ impl CpuKernel {
     /// The most stack that any phase takes, under a caller whose frame has `caller` bytes.
     pub fn stack_use(&self, name: &str, frames: &Frames, caller: usize) -> StackUse {
         let phase = frames.largest(self.phases().iter().map(|kind| kind.symbol(name)));
-        let Self::Fused(blocks) = self else { return StackUse::new(caller + phase, 0) };
+        let Self::Fused(blocks) = self else {
+            return StackUse::new(caller + phase, 0);
+        };
         let work = frames.largest(self.phases().iter().map(|&kind| work_symbol(name, kind)));
         let step = frames.largest(blocks.step_symbols(name));
         StackUse::new(caller + work + step, phase)

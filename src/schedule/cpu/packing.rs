@@ -8,10 +8,11 @@ fn group(bits: usize) -> usize {
     8 >> bits.trailing_zeros()
 }
 
-/// The codes in a stream's bytes, each in the low bits of a lane. The bits above them are arbitrary.
+/// The codes in a stream's bytes, each in the low bits of a lane. The bits above them are
+/// arbitrary.
 ///
-/// Each group of codes gets a wide lane, whose halves are then moved apart again and again. For 6 bits, from the
-/// highest bit down:
+/// Each group of codes gets a wide lane, whose halves are then moved apart again and again. For 6
+/// bits, from the highest bit down:
 ///
 /// ```text
 /// ........ ddddddcc ccccbbbb bbaaaaaa
@@ -53,19 +54,26 @@ pub(super) fn pack(order: LaneOrder, codes: Value, bits: usize) -> Value {
     if bits >= 8 {
         return joined;
     }
-    // Neighbours are joined in ever wider lanes until each holds whole bytes, and then the gaps are closed.
+    // Neighbours are joined in ever wider lanes until each holds whole bytes, and then the gaps are
+    // closed.
     let group = group(bits);
     while joined.ty.bits() < 8 * group {
         joined = joined.join_pairs(joined.ty.bits() / 8 * bits);
     }
     let used = group * bits / 8;
-    joined.cast(I8).permute((0..count * bits / 8).map(|byte| byte / used * group + byte % used))
+    joined
+        .cast(I8)
+        .permute((0..count * bits / 8).map(|byte| byte / used * group + byte % used))
 }
 
 /// Two codes in each byte, in memory order. Sorting them last leaves half as many bytes to move.
 fn pack_nibbles(order: LaneOrder, codes: Value) -> Value {
     let pairs = codes.join_pairs(4);
-    let narrowing = if pairs.ty.lanes < order.register_bytes() { LaneOrder::MEMORY } else { order };
+    let narrowing = if pairs.ty.lanes < order.register_bytes() {
+        LaneOrder::MEMORY
+    } else {
+        order
+    };
     let bytes = narrowing.reorder(narrowing.narrow(pairs, false), 1, 2);
     let mut positions: Vec<usize> = (0..bytes.ty.lanes).collect();
     positions.sort_by_key(|&pair| order.element(2 * pair, 1));

@@ -1,6 +1,8 @@
-//! Folds the keys of runs of elements. A *key* is an integer whose greatest gives a reduction such as amax.
+//! Folds the keys of runs of elements. A *key* is an integer whose greatest gives a reduction such
+//! as amax.
 //!
-//! Taking a key in twice changes nothing, so a ragged end is read as a last chunk that overlaps the one before.
+//! Taking a key in twice changes nothing, so a ragged end is read as a last chunk that overlaps the
+//! one before.
 
 use std::ops::Range;
 
@@ -12,8 +14,8 @@ use crate::schedule::lanes::{Holder, Lanes};
 use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::loads;
 
-/// One reduction. A *partial* is a vector whose lanes reduce to the result so far. If the order of elements matters, they
-/// are all equal.
+/// One reduction. A *partial* is a vector whose lanes reduce to the result so far. If the order of
+/// elements matters, they are all equal.
 #[derive(Clone, Copy)]
 pub(super) struct Reducer<'b> {
     b: &'b Builder,
@@ -26,7 +28,12 @@ pub(super) struct Reducer<'b> {
 }
 
 impl<'b> Reducer<'b> {
-    pub fn new(b: &'b Builder, program: &'b Program, reduction: Lane, register_bytes: usize) -> Self {
+    pub fn new(
+        b: &'b Builder,
+        program: &'b Program,
+        reduction: Lane,
+        register_bytes: usize,
+    ) -> Self {
         let inst = &program[reduction];
         let ty = Type::from(inst.ty);
         let input = loads(program, Level::Element).find(|&(port, _)| port == Port::Input);
@@ -42,7 +49,10 @@ impl<'b> Reducer<'b> {
 
     /// The same reduction, with partials of at most `lanes` lanes.
     pub fn at_most(self, lanes: usize) -> Self {
-        Self { ty: self.ty.by(self.ty.lanes.min(lanes)), ..self }
+        Self {
+            ty: self.ty.by(self.ty.lanes.min(lanes)),
+            ..self
+        }
     }
 
     pub fn input_bits(self) -> usize {
@@ -71,7 +81,10 @@ impl<'b> Reducer<'b> {
     /// Folds each pair of neighbouring `run`-lane runs of `first ++ second`, into `lanes` lanes.
     fn fold_runs(self, first: Value<'b>, second: Value<'b>, run: usize, lanes: usize) -> Value<'b> {
         let runs = |start: usize| {
-            first.shuffle(second, (0..lanes).map(|lane| start + lane / run * 2 * run + lane % run))
+            first.shuffle(
+                second,
+                (0..lanes).map(|lane| start + lane / run * 2 * run + lane % run),
+            )
         };
         self.fold(runs(0), runs(run))
     }
@@ -89,7 +102,11 @@ impl<'b> Reducer<'b> {
 
     /// What a partial reduces to, as a scalar.
     pub fn result(self, partial: Value<'b>) -> Value<'b> {
-        if self.is_ordered { partial.lane(0) } else { self.across_lanes(partial) }
+        if self.is_ordered {
+            partial.lane(0)
+        } else {
+            self.across_lanes(partial)
+        }
     }
 
     /// The keys of `count` neighbouring elements in memory.
@@ -98,8 +115,12 @@ impl<'b> Reducer<'b> {
     }
 
     pub fn keys(self, elements: Value<'b>) -> Value<'b> {
-        let mut lanes =
-            Lanes::new(self.b, self.program, Holder::Vectors(LaneOrder::MEMORY), elements.ty.lanes);
+        let mut lanes = Lanes::new(
+            self.b,
+            self.program,
+            Holder::Vectors(LaneOrder::MEMORY),
+            elements.ty.lanes,
+        );
         lanes.set(self.input, elements);
         lanes.vector(self.key)
     }
@@ -140,12 +161,17 @@ impl<'b> Reducer<'b> {
         let lanes = self.ty.lanes;
         let per_block = self.per_block();
         // A tile takes `parts` registers, or a register holds `shared` tiles.
-        let parts = if self.is_ordered { width.div_ceil(lanes) } else { 1 };
+        let parts = if self.is_ordered {
+            width.div_ceil(lanes)
+        } else {
+            1
+        };
         let shared = lanes.div_ceil(width);
         let span = width.max(lanes);
         let leaf = |position: usize| {
             let group = position / per_block;
-            let first = (group / parts * per_block + position % per_block) * span + group % parts * lanes;
+            let first =
+                (group / parts * per_block + position % per_block) * span + group % parts * lanes;
             keys(first, span / parts).halve(lanes, |low, high| self.fold(low, high))
         };
         let join = |first: Value<'b>, second: Value<'b>, merged: usize| {
@@ -153,14 +179,19 @@ impl<'b> Reducer<'b> {
                 return self.fold_runs(first, second, per_block, lanes);
             }
             let half = per_block / 2;
-            // An ordered fold takes even and odd lanes. Any other interleaves halves, which is cheaper.
+            // An ordered fold takes even and odd lanes. Any other interleaves halves, which is
+            // cheaper.
             let in_block = |slot: usize, side: usize| match self.is_ordered {
                 true => slot / half * lanes + slot % half * 2 + side,
                 false => {
-                    slot / merged % 2 * lanes + side * half + slot / (2 * merged) * merged + slot % merged
+                    slot / merged % 2 * lanes
+                        + side * half
+                        + slot / (2 * merged) * merged
+                        + slot % merged
                 }
             };
-            let source = |lane: usize, side| lane / per_block * per_block + in_block(lane % per_block, side);
+            let source =
+                |lane: usize, side| lane / per_block * per_block + in_block(lane % per_block, side);
             let [low, high] =
                 [0, 1].map(|side| first.shuffle(second, (0..lanes).map(|lane| source(lane, side))));
             self.fold(low, high)
@@ -180,10 +211,15 @@ fn tree<T>(range: Range<usize>, leaf: &impl Fn(usize) -> T, join: &impl Fn(T, T,
         return leaf(range.start);
     }
     let middle = range.start + half;
-    join(tree(range.start..middle, leaf, join), tree(middle..range.end, leaf, join), half)
+    join(
+        tree(range.start..middle, leaf, join),
+        tree(middle..range.end, leaf, join),
+        half,
+    )
 }
 
-/// Covers `0..length` with runs of `chunk` elements, or of one if there are fewer. `take` gets each run's start and size.
+/// Covers `0..length` with runs of `chunk` elements, or of one if there are fewer. `take` gets each
+/// run's start and size.
 pub(super) fn overlapping_chunks<'b>(
     length: Value<'b>,
     chunk: usize,
@@ -191,11 +227,18 @@ pub(super) fn overlapping_chunks<'b>(
     take: impl Fn(Value<'b>, usize, &[Value<'b>]) -> Vec<Value<'b>>,
 ) -> Vec<Value<'b>> {
     let b = length.b;
-    let in_ones = if chunk == 1 { length } else { length.is_below(chunk).select(length, 0) };
-    let state = b.range(0, in_ones, 1).fold(state, |index, state| take(index, 1, state));
+    let in_ones = if chunk == 1 {
+        length
+    } else {
+        length.is_below(chunk).select(length, 0)
+    };
+    let state = b
+        .range(0, in_ones, 1)
+        .fold(state, |index, state| take(index, 1, state));
     if chunk == 1 {
         return state;
     }
     let last = length - chunk;
-    b.range(0, length - in_ones, chunk).fold(&state, |index, state| take(index.min(last), chunk, state))
+    b.range(0, length - in_ones, chunk)
+        .fold(&state, |index, state| take(index.min(last), chunk, state))
 }

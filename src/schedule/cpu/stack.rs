@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-/// Covers the return addresses, the alignment of frames, `memcpy`, and the dynamic linker when it first finds that.
+/// Covers the return addresses, the alignment of frames, `memcpy`, and the dynamic linker when it
+/// first finds that.
 const MARGIN: usize = 4 << 10;
 
 /// The bytes of each function's frame, by symbol, as its code generator reports them.
@@ -12,7 +13,11 @@ pub(crate) struct Frames(pub HashMap<String, usize>);
 impl Frames {
     /// The largest frame among these functions. LLVM reports nothing for one without a frame.
     pub(super) fn largest(&self, symbols: impl IntoIterator<Item = String>) -> usize {
-        symbols.into_iter().filter_map(|symbol| self.0.get(&symbol).copied()).max().unwrap_or(0)
+        symbols
+            .into_iter()
+            .filter_map(|symbol| self.0.get(&symbol).copied())
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -28,6 +33,9 @@ impl StackUse {
     /// The use of nested `frames` bytes, plus `blocks` bytes of scratch without a workspace.
     pub(super) fn new(frames: usize, blocks: usize) -> Self {
         let rounded = |bytes: usize| (bytes + MARGIN).next_multiple_of(1 << 10);
-        Self { without_workspace: rounded(frames + blocks), with_workspace: rounded(frames) }
+        Self {
+            without_workspace: rounded(frames + blocks),
+            with_workspace: rounded(frames),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What the CPU schedule knows of a machine and its code generator. It decides speed, and never a result.
+//! What the CPU schedule knows of a machine and its code generator. It decides speed, and never a
+//! result.
 
 use narrowcast_ir::internal::Target;
 

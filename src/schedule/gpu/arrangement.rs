@@ -10,7 +10,8 @@ const MOST_THREADS: u64 = 512;
 const MOST_THREADS_BY_LANE: u64 = 256;
 /// A strip's threads read 256 bytes at a time, and fill a cache line with one-byte codes.
 const STRIP_THREADS: u64 = 16;
-/// Four chunks keep enough bytes in flight. Eight let a block hold a large tile, or share a tile's work out further.
+/// Four chunks keep enough bytes in flight. Eight let a block hold a large tile, or share a tile's
+/// work out further.
 const FEW_CHUNKS: u64 = 4;
 const MANY_CHUNKS: u64 = 8;
 
@@ -44,7 +45,8 @@ const MAX_TILE_OPERATIONS: u64 = 512;
 pub(crate) enum Team {
     /// A thread's chunks lie in several tiles, each shared with this many neighbours in its warp.
     Apart { across: u64 },
-    /// A thread's chunks lie in the same tiles, shared with a rectangle of threads. `None` is the block's width.
+    /// A thread's chunks lie in the same tiles, shared with a rectangle of threads. `None` is the
+    /// block's width.
     Together { across: Option<u64>, down: u64 },
     /// The whole block.
     Block,
@@ -57,7 +59,10 @@ impl Team {
         let across = width.div_ceil(SQUARE_CHUNK);
         match height / SQUARE_CHUNK {
             0 => Self::Apart { across },
-            down => Self::Together { across: Some(across), down },
+            down => Self::Together {
+                across: Some(across),
+                down,
+            },
         }
     }
 }
@@ -85,7 +90,14 @@ pub(super) struct Geometry {
 
 fn free(walk: Walk, chunks: u64, least_across: u64) -> Footprint {
     let across = Across::AtLeast(least_across.max(MIN_ACROSS));
-    Footprint { walk, chunks, threads: THREADS.max(least_across), across, band: None, strip: None }
+    Footprint {
+        walk,
+        chunks,
+        threads: THREADS.max(least_across),
+        across,
+        band: None,
+        strip: None,
+    }
 }
 
 /// The greatest power of two that divides `count`, up to `most`.
@@ -94,21 +106,27 @@ fn even_share(count: u64, most: u64) -> u64 {
 }
 
 impl Geometry {
-    /// Makes room for sums over rows. If blocks can go along whole rows, each sums its own and then finds them in the
-    /// cache. Otherwise the sums get a pass of their own.
+    /// Makes room for sums over rows. If blocks can go along whole rows, each sums its own and then
+    /// finds them in the cache. Otherwise the sums get a pass of their own.
     pub fn add_sums(self, arrangements: &mut Vec<Arrangement>) {
         let goes_along = |own: &Arrangement| {
             own.footprint.walk == Walk::Across && (own.pass != Pass::Gather || self.width.is_none())
         };
         if !arrangements.iter().all(goes_along) {
-            return arrangements
-                .insert(0, Arrangement { pass: Pass::Sums, footprint: SUMMING, team: Team::Block });
+            return arrangements.insert(
+                0,
+                Arrangement {
+                    pass: Pass::Sums,
+                    footprint: SUMMING,
+                    team: Team::Block,
+                },
+            );
         }
         for Arrangement { footprint, .. } in arrangements {
             match &mut footprint.across {
                 Across::Row { least, .. } => *least = SUMMING_THREADS.max(*least),
-                // More threads for a row would leave too few loads in flight while the first ones sum it, and fewer
-                // would keep too many rows in the cache.
+                // More threads for a row would leave too few loads in flight while the first ones
+                // sum it, and fewer would keep too many rows in the cache.
                 &mut Across::AtLeast(least) => {
                     footprint.across = Across::Fixed(least.max(2 * SUMMING_THREADS))
                 }
@@ -118,7 +136,10 @@ impl Geometry {
     }
 
     pub fn tensor_reduction(self, in_squares: bool) -> Arrangement {
-        let along_rows = Footprint { threads: 2 * THREADS, ..self.along_rows(FEW_CHUNKS, self.warp) };
+        let along_rows = Footprint {
+            threads: 2 * THREADS,
+            ..self.along_rows(FEW_CHUNKS, self.warp)
+        };
         Arrangement {
             pass: Pass::Reduce,
             footprint: if in_squares { SQUARE } else { along_rows },
@@ -130,32 +151,52 @@ impl Geometry {
     pub fn operation(self, in_squares: bool, reduces_tiles: bool) -> Vec<Arrangement> {
         if in_squares {
             let team = Team::in_square([self.height, self.width]);
-            return vec![Arrangement { pass: Pass::Held, footprint: SQUARE, team }];
+            return vec![Arrangement {
+                pass: Pass::Held,
+                footprint: SQUARE,
+                team,
+            }];
         }
         let held = reduces_tiles.then(|| self.held()).flatten();
         let is_always_held = held.is_some() && self.width.is_some();
         let gather = (reduces_tiles && !is_always_held).then(|| self.gather());
-        [held, gather, (!is_always_held).then(|| self.streamed())].into_iter().flatten().collect()
+        [held, gather, (!is_always_held).then(|| self.streamed())]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// The footprint for work that is the same along a row: neighbouring threads take neighbouring
     /// chunks, `least_across` or more at a time.
     fn along_rows(self, chunks: u64, least_across: u64) -> Footprint {
         let threads = least_across.max(STRIP_THREADS).max(self.run_threads);
-        let strip = Some(Strip { threads, columns: threads * chunks * self.chunk });
-        Footprint { strip, ..free(Walk::Across, chunks, threads) }
+        let strip = Some(Strip {
+            threads,
+            columns: threads * chunks * self.chunk,
+        });
+        Footprint {
+            strip,
+            ..free(Walk::Across, chunks, threads)
+        }
     }
 
     /// How many chunks, up to `wanted`, a thread can take if `sharers` split their tiles' work.
     fn affordable(self, wanted: u64, sharers: u64) -> u64 {
-        let per_chunk = self.tile_operations * if self.chunks_across().is_some() { 1 } else { self.chunk };
+        let per_chunk = self.tile_operations
+            * if self.chunks_across().is_some() {
+                1
+            } else {
+                self.chunk
+            };
         let own = (MAX_TILE_OPERATIONS / per_chunk.max(1)).max(1);
         wanted.min(sharers << own.ilog2())
     }
 
     /// How many chunks a tile's row has, if it has whole ones.
     fn chunks_across(self) -> Option<u64> {
-        self.width.filter(|width| width.is_multiple_of(self.chunk)).map(|width| width / self.chunk)
+        self.width
+            .filter(|width| width.is_multiple_of(self.chunk))
+            .map(|width| width / self.chunk)
     }
 
     /// The `Held` pass, if a block can hold whole tiles and no chunk straddles two.
@@ -168,13 +209,23 @@ impl Geometry {
                     most: MOST_THREADS,
                 };
                 (
-                    Footprint { across, ..free(Walk::Across, MANY_CHUNKS, 1) },
-                    Team::Together { across: None, down: 1 },
+                    Footprint {
+                        across,
+                        ..free(Walk::Across, MANY_CHUNKS, 1)
+                    },
+                    Team::Together {
+                        across: None,
+                        down: 1,
+                    },
                 )
             }
             (_, None) => return None,
             (height, Some(width)) => {
-                let chunks = if self.chunk.is_multiple_of(width) { 1 } else { self.chunks_across()? };
+                let chunks = if self.chunk.is_multiple_of(width) {
+                    1
+                } else {
+                    self.chunks_across()?
+                };
                 if height == 1 {
                     self.held_rows(width, chunks)?
                 } else {
@@ -182,65 +233,125 @@ impl Geometry {
                 }
             }
         };
-        let keeps_runs =
-            footprint.strip.is_none_or(|strip| strip.columns.is_multiple_of(self.run_threads * self.chunk));
-        (keeps_runs || self.run_threads == 1).then_some(Arrangement { pass: Pass::Held, footprint, team })
+        let keeps_runs = footprint
+            .strip
+            .is_none_or(|strip| strip.columns.is_multiple_of(self.run_threads * self.chunk));
+        (keeps_runs || self.run_threads == 1).then_some(Arrangement {
+            pass: Pass::Held,
+            footprint,
+            team,
+        })
     }
 
     fn held_rows(self, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
         if chunks.is_power_of_two() && chunks <= self.warp {
             // Rows that cannot be joined may be too short for many chunks.
-            let each = if self.joins_rows && chunks > 1 { MANY_CHUNKS } else { FEW_CHUNKS };
+            let each = if self.joins_rows && chunks > 1 {
+                MANY_CHUNKS
+            } else {
+                FEW_CHUNKS
+            };
             return Some((
                 self.along_rows(self.affordable(each, chunks), chunks),
                 Team::Apart { across: chunks },
             ));
         }
-        let each = if chunks <= FEW_CHUNKS * THREADS { FEW_CHUNKS } else { MANY_CHUNKS };
-        let threads = chunks.div_ceil(each).next_power_of_two().max(self.run_threads);
+        let each = if chunks <= FEW_CHUNKS * THREADS {
+            FEW_CHUNKS
+        } else {
+            MANY_CHUNKS
+        };
+        let threads = chunks
+            .div_ceil(each)
+            .next_power_of_two()
+            .max(self.run_threads);
         let strip = Some(Strip { threads, columns });
-        let footprint = Footprint { strip, ..free(Walk::Across, chunks.div_ceil(threads), threads) };
-        (threads <= MOST_THREADS).then_some((footprint, Team::Together { across: Some(threads), down: 1 }))
+        let footprint = Footprint {
+            strip,
+            ..free(Walk::Across, chunks.div_ceil(threads), threads)
+        };
+        (threads <= MOST_THREADS).then_some((
+            footprint,
+            Team::Together {
+                across: Some(threads),
+                down: 1,
+            },
+        ))
     }
 
     fn held_band(self, height: u64, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
         let down = height.div_ceil(MANY_CHUNKS).next_power_of_two();
         let team_across = chunks.next_power_of_two();
-        let least = if down <= 16 { STRIP_THREADS } else { STRIP_THREADS / 2 };
-        let across = team_across.max(THREADS / down).max(least).max(self.run_threads);
+        let least = if down <= 16 {
+            STRIP_THREADS
+        } else {
+            STRIP_THREADS / 2
+        };
+        let across = team_across
+            .max(THREADS / down)
+            .max(least)
+            .max(self.run_threads);
         let footprint = Footprint {
             walk: Walk::Down,
             chunks: height.div_ceil(down),
             threads: across * down,
             across: Across::Fixed(across),
             band: Some(height),
-            strip: (team_across != chunks).then_some(Strip { threads: team_across, columns }),
+            strip: (team_across != chunks).then_some(Strip {
+                threads: team_across,
+                columns,
+            }),
         };
-        let most = if columns < self.chunk { MOST_THREADS_BY_LANE } else { MOST_THREADS };
-        (footprint.threads <= most).then_some((footprint, Team::Together { across: Some(team_across), down }))
+        let most = if columns < self.chunk {
+            MOST_THREADS_BY_LANE
+        } else {
+            MOST_THREADS
+        };
+        (footprint.threads <= most).then_some((
+            footprint,
+            Team::Together {
+                across: Some(team_across),
+                down,
+            },
+        ))
     }
 
     /// How many rows a thread can take and stay in one tile, if that is worth walking down for.
     fn run_of_rows(self) -> Option<u64> {
-        let rows = self.height.map_or(MANY_CHUNKS, |height| even_share(height, MANY_CHUNKS));
+        let rows = self
+            .height
+            .map_or(MANY_CHUNKS, |height| even_share(height, MANY_CHUNKS));
         (rows >= FEW_CHUNKS).then_some(rows)
     }
 
     fn streamed(self) -> Arrangement {
-        let alone = Team::Together { across: Some(1), down: 1 };
+        let alone = Team::Together {
+            across: Some(1),
+            down: 1,
+        };
         let (footprint, team) = match self.run_of_rows() {
             Some(rows) => (free(Walk::Down, rows, self.run_threads), alone),
             None if self.width.is_none() => (self.along_rows(FEW_CHUNKS, 1), alone),
-            None => (self.along_rows(self.affordable(FEW_CHUNKS, 1), 1), Team::Apart { across: 1 }),
+            None => (
+                self.along_rows(self.affordable(FEW_CHUNKS, 1), 1),
+                Team::Apart { across: 1 },
+            ),
         };
-        Arrangement { pass: Pass::Streamed, footprint, team }
+        Arrangement {
+            pass: Pass::Streamed,
+            footprint,
+            team,
+        }
     }
 
     /// The `Gather` pass. Teams are as large as tiles allow, since each makes one atomic update.
     fn gather(self) -> Arrangement {
         const ACROSS: u64 = 32;
         const DOWN: u64 = 8;
-        let across = self.width.map(|_| self.chunks_across().map_or(1, |chunks| even_share(chunks, ACROSS)));
+        let across = self.width.map(|_| {
+            self.chunks_across()
+                .map_or(1, |chunks| even_share(chunks, ACROSS))
+        });
         let (footprint, team) = match (self.run_of_rows(), across) {
             (Some(rows), _) => (
                 Footprint {
@@ -250,16 +361,24 @@ impl Geometry {
                 },
                 Team::Together {
                     across,
-                    down: self.height.map_or(DOWN, |height| even_share(height / rows, DOWN)),
+                    down: self
+                        .height
+                        .map_or(DOWN, |height| even_share(height / rows, DOWN)),
                 },
             ),
-            (None, None) => {
-                (free(Walk::Across, FEW_CHUNKS, self.run_threads), Team::Together { across, down: 1 })
-            }
-            (None, Some(across)) => {
-                (free(Walk::Across, FEW_CHUNKS, across.max(self.run_threads)), Team::Apart { across })
-            }
+            (None, None) => (
+                free(Walk::Across, FEW_CHUNKS, self.run_threads),
+                Team::Together { across, down: 1 },
+            ),
+            (None, Some(across)) => (
+                free(Walk::Across, FEW_CHUNKS, across.max(self.run_threads)),
+                Team::Apart { across },
+            ),
         };
-        Arrangement { pass: Pass::Gather, footprint, team }
+        Arrangement {
+            pass: Pass::Gather,
+            footprint,
+            team,
+        }
     }
 }

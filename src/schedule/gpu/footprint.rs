@@ -1,4 +1,5 @@
-//! The part of a tensor that one block of threads takes, and the grid of blocks that covers a tensor.
+//! The part of a tensor that one block of threads takes, and the grid of blocks that covers a
+//! tensor.
 
 use serde::{Deserialize, Serialize};
 
@@ -159,13 +160,19 @@ pub(super) struct Cover<N> {
 
 impl Footprint {
     pub fn most_threads(&self) -> u64 {
-        if let Across::Row { most, .. } = self.across { most } else { self.threads }
+        if let Across::Row { most, .. } = self.across {
+            most
+        } else {
+            self.threads
+        }
     }
 
     /// Whether one block can hold rows of this length.
     pub(super) fn holds<N: Number<u64>>(&self, columns: N, chunk: u64) -> N {
         match self.across {
-            Across::Row { most, .. } => columns.is_below(columns.constant(most * self.chunks * chunk + 1)),
+            Across::Row { most, .. } => {
+                columns.is_below(columns.constant(most * self.chunks * chunk + 1))
+            }
             _ => columns.known(true),
         }
     }
@@ -184,18 +191,23 @@ impl Footprint {
         let loops_down = takes[0] == Takes::Several;
         let columns = match takes[1] {
             Takes::One => columns,
-            Takes::Several => columns.smaller(number(MAX_LOOPING_BLOCKS).divide_up(if loops_down {
-                number(1)
-            } else {
-                rows
-            })),
+            Takes::Several => {
+                columns.smaller(number(MAX_LOOPING_BLOCKS).divide_up(if loops_down {
+                    number(1)
+                } else {
+                    rows
+                }))
+            }
             Takes::All => number(1),
         };
-        let rows =
-            if loops_down { rows.smaller(number(MAX_LOOPING_BLOCKS).divide_up(columns)) } else { rows };
+        let rows = if loops_down {
+            rows.smaller(number(MAX_LOOPING_BLOCKS).divide_up(columns))
+        } else {
+            rows
+        };
 
-        // HIP counts a grid's width in threads, and in 32 bits. The third dimension takes what the first or the second
-        // cannot: it cuts the columns or else the rows into layers.
+        // HIP counts a grid's width in threads, and in 32 bits. The third dimension takes what the
+        // first or the second cannot: it cuts the columns or else the rows into layers.
         let threads = across * self.threads_down(across);
         let most_columns = number(u32::MAX.into()) / threads;
         let is_wide = most_columns.is_below(columns);
@@ -203,7 +215,11 @@ impl Footprint {
         let depth = cut.divide_up(is_wide.select(most_columns, number(MAX_GRID_HEIGHT)));
         let layer = cut.divide_up(depth);
         let covered = layer * depth;
-        let blocks = [is_wide.select(layer, columns), is_wide.select(rows, layer), depth];
+        let blocks = [
+            is_wide.select(layer, columns),
+            is_wide.select(rows, layer),
+            depth,
+        ];
         let grid = Grid {
             across,
             across_bits: across.log2_up(),
@@ -218,7 +234,12 @@ impl Footprint {
         };
         let is_too_large = number(MAX_GRID_HEIGHT).is_below(depth.larger(blocks[1]))
             | number(u32::MAX.into()).is_below(covered);
-        Cover { grid, blocks, threads, is_too_large }
+        Cover {
+            grid,
+            blocks,
+            threads,
+            is_too_large,
+        }
     }
 
     fn threads_across<N: Number<u64>>(&self, shape: [N; 2], groups: N, chunk: u64) -> N {
@@ -227,8 +248,12 @@ impl Footprint {
             Across::Fixed(across) => number(across),
             Across::Row { warp, least, .. } => {
                 let chunks = shape[1].pieces_of(chunk);
-                let needed = chunks.pieces_of(self.chunks).larger(chunks.smaller(number(least)));
-                number(warp).is_below(needed).select(needed.pieces_of(warp) * warp, needed.log2_up().exp2())
+                let needed = chunks
+                    .pieces_of(self.chunks)
+                    .larger(chunks.smaller(number(least)));
+                number(warp)
+                    .is_below(needed)
+                    .select(needed.pieces_of(warp) * warp, needed.log2_up().exp2())
             }
             Across::AtLeast(least) => {
                 let with_units = |bits: u32| {
@@ -257,14 +282,29 @@ impl Footprint {
 
     /// A unit's rows and columns.
     fn unit<N: Number<u64>>(&self, across: N, chunk: u64) -> [N; 2] {
-        let (tall, wide) = if self.walk == Walk::Down { (self.chunks, 1) } else { (1, self.chunks) };
-        let rows = self.band.map_or_else(|| self.threads_down(across) * tall, |band| across.constant(band));
-        [rows, self.strip.map_or(across * (wide * chunk), |strip| across / strip.threads * strip.columns)]
+        let (tall, wide) = if self.walk == Walk::Down {
+            (self.chunks, 1)
+        } else {
+            (1, self.chunks)
+        };
+        let rows = self.band.map_or_else(
+            || self.threads_down(across) * tall,
+            |band| across.constant(band),
+        );
+        [
+            rows,
+            self.strip.map_or(across * (wide * chunk), |strip| {
+                across / strip.threads * strip.columns
+            }),
+        ]
     }
 
     /// The rows and columns of units. Each group starts a row of them.
     fn units<N: Number<u64>>(&self, across: N, shape: [N; 2], groups: N, chunk: u64) -> [N; 2] {
         let unit = self.unit(across, chunk);
-        [shape[0].divide_up(unit[0]) + (groups - 1), shape[1].divide_up(unit[1])]
+        [
+            shape[0].divide_up(unit[0]) + (groups - 1),
+            shape[1].divide_up(unit[1]),
+        ]
     }
 }

@@ -36,19 +36,32 @@ pub(crate) struct GpuKernel {
     pub observed: Option<Tiled>,
     /// Whether blocks take squares, which they can transpose.
     pub has_squares: bool,
-    /// After a group's first row, the groups' table has the sum of `ceil(rows * ratio)` over the groups before it.
+    /// After a group's first row, the groups' table has the sum of `ceil(rows * ratio)` over the
+    /// groups before it.
     pub ratios: Vec<(usize, usize)>,
     pub arrangements: Vec<Arrangement>,
     pub plan: Plan,
-    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only MLIR's side reads it"))]
+    #[cfg_attr(
+        not(feature = "mlir"),
+        allow(dead_code, reason = "only MLIR's side reads it")
+    )]
     pub size: ProgramSize,
 }
 
 impl GpuKernel {
     pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
-        let &Spec { ref signature, is_grouped, .. } = spec;
-        let array =
-            |port| Some(PortArray { port, placement: spec.placement(port)?, is_written: spec.writes(port) });
+        let &Spec {
+            ref signature,
+            is_grouped,
+            ..
+        } = spec;
+        let array = |port| {
+            Some(PortArray {
+                port,
+                placement: spec.placement(port)?,
+                is_written: spec.writes(port),
+            })
+        };
         let arrays: Vec<PortArray> = spec.ports().into_iter().filter_map(array).collect();
         let has_squares = spec.needs_squares();
         let warp = chip.capabilities().warp;
@@ -73,13 +86,18 @@ impl GpuKernel {
                     let own = tiled.keys(&tiled.tensor);
                     tensor_keys.count += own.count;
                     tensor_keys.is_ordered |= own.is_ordered;
-                    if step == Step::Observe { observed = Some(tiled) } else { outputs.push(tiled) }
+                    if step == Step::Observe {
+                        observed = Some(tiled)
+                    } else {
+                        outputs.push(tiled)
+                    }
                 }
             }
         }
 
         let before_x = || terms.iter().chain(&prepare).map(|work| &work.program);
-        let programs = || before_x().chain(outputs.iter().chain(&observed).map(|tiled| &tiled.program));
+        let programs =
+            || before_x().chain(outputs.iter().chain(&observed).map(|tiled| &tiled.program));
         let accessed: Vec<PortArray> = arrays
             .iter()
             .copied()
@@ -94,14 +112,18 @@ impl GpuKernel {
             chunk_length(&accessed, width)
         };
 
-        // Rows differ in more than their elements if a result depends on a row's number, sum or columns.
+        // Rows differ in more than their elements if a result depends on a row's number, sum or
+        // columns.
         let is_in_order = |own: &PortArray| {
             own.placement.per != Per::Column && own.placement.scale_layout == ScaleLayout::RowMajor
         };
         let sees_rows = is_grouped
             || !terms.is_empty()
             || before_x().any(|program| reads(program, Port::RowLength))
-            || !accessed.iter().filter(|own| is_source(own.port, before_x())).all(is_in_order);
+            || !accessed
+                .iter()
+                .filter(|own| is_source(own.port, before_x()))
+                .all(is_in_order);
         let joins_rows = height == Some(1)
             && !(sees_rows || has_squares || uses_coordinates(&first.program))
             && accessed.iter().all(is_in_order);
@@ -109,25 +131,50 @@ impl GpuKernel {
         let tile_keys = first.keys(&first.tile);
         let run_threads = run.div_ceil(chunk);
         let tile_operations = first.tile_operations();
-        let geometry = Geometry { height, width, chunk, warp, run_threads, joins_rows, tile_operations };
+        let geometry = Geometry {
+            height,
+            width,
+            chunk,
+            warp,
+            run_threads,
+            joins_rows,
+            tile_operations,
+        };
         let turns = has_squares && outputs.iter().any(|tiled| tiled.rotation.is_some());
-        let reduces_tensor = outputs.iter().any(|tiled| !tiled.tensor.reductions.is_empty());
-        let mut arrangements = Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns)));
-        arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0 || !first.trials.is_empty()));
+        let reduces_tensor = outputs
+            .iter()
+            .any(|tiled| !tiled.tensor.reductions.is_empty());
+        let mut arrangements =
+            Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns)));
+        arrangements.extend(
+            geometry.operation(has_squares, tile_keys.count > 0 || !first.trials.is_empty()),
+        );
         if !terms.is_empty() {
             geometry.add_sums(&mut arrangements);
         }
         let stores_sums = arrangements[0].pass == Pass::Sums;
 
-        let sweep = |&Arrangement { pass, footprint, .. }: &Arrangement| {
-            let along = |is_one_tile| if is_one_tile { Takes::Several } else { Takes::One };
+        let sweep = |&Arrangement {
+                         pass, footprint, ..
+                     }: &Arrangement| {
+            let along = |is_one_tile| {
+                if is_one_tile {
+                    Takes::Several
+                } else {
+                    Takes::One
+                }
+            };
             let mut takes = match pass {
                 Pass::Sums => [Takes::One, Takes::All],
                 Pass::Reduce => [along(!is_grouped), Takes::Several],
-                Pass::Gather => [along(height.is_none() && !is_grouped), along(width.is_none())],
+                Pass::Gather => [
+                    along(height.is_none() && !is_grouped),
+                    along(width.is_none()),
+                ],
                 Pass::Held | Pass::Streamed => [Takes::One; 2],
             };
-            if !terms.is_empty() && !stores_sums && !matches!(footprint.across, Across::Row { .. }) {
+            if !terms.is_empty() && !stores_sums && !matches!(footprint.across, Across::Row { .. })
+            {
                 takes[1] = Takes::All;
             }
             let joins = match (pass, width) {
@@ -137,7 +184,12 @@ impl GpuKernel {
                 }
                 _ => 0,
             };
-            Sweep { pass, footprint, takes, joins }
+            Sweep {
+                pass,
+                footprint,
+                takes,
+                joins,
+            }
         };
         let demand = |port| {
             let own = accessed.iter().find(|own| own.port == port);
@@ -149,18 +201,30 @@ impl GpuKernel {
                 is_source: is_source(port, before_x()),
             }
         };
-        let ratios = if is_grouped { ratios(&arrays, height) } else { Vec::new() };
+        let ratios = if is_grouped {
+            ratios(&arrays, height)
+        } else {
+            Vec::new()
+        };
         let is_transposed = outputs.iter().any(|tiled| tiled.axis == Axis::Transposed);
         let plan = Plan {
             chunk,
             tile: first.size,
             demands: Port::all().map(demand).collect(),
-            aligned_rows: if is_transposed && !is_grouped { chunk } else { 1 },
+            aligned_rows: if is_transposed && !is_grouped {
+                chunk
+            } else {
+                1
+            },
             unpadded: unpadded(&arrays),
             tensor_keys,
             tile_keys,
             row_sums: if stores_sums { terms.len() as u8 } else { 0 },
-            group_words: if is_grouped { 1 + ratios.len() as u8 } else { 0 },
+            group_words: if is_grouped {
+                1 + ratios.len() as u8
+            } else {
+                0
+            },
             finishes: observed.is_some(),
             sweeps: arrangements.iter().map(sweep).collect(),
         };
@@ -186,7 +250,11 @@ impl GpuKernel {
     }
 
     pub fn placement(&self, port: Port) -> Placement {
-        self.arrays.iter().find(|own| own.port == port).expect("a step's port is the operation's").placement
+        self.arrays
+            .iter()
+            .find(|own| own.port == port)
+            .expect("a step's port is the operation's")
+            .placement
     }
 }
 
@@ -204,15 +272,25 @@ fn is_source<'a>(port: Port, mut before_x: impl Iterator<Item = &'a Program>) ->
 /// A chunk's elements. Eight fill whole bytes under any packing. Four are better for f32, and for
 /// tile widths that eight does not divide.
 fn chunk_length(accessed: &[PortArray], tile_width: Option<u64>) -> u64 {
-    let mut bits =
-        accessed.iter().filter(|own| own.placement.follows_rows()).map(|own| own.placement.entry_bits);
-    let prefers_four =
-        bits.clone().any(|bits| bits == 32) || tile_width.is_some_and(|width| width > 4 && width % 8 == 4);
-    if prefers_four && bits.all(|bits| bits.is_multiple_of(2)) { 4 } else { 8 }
+    let mut bits = accessed
+        .iter()
+        .filter(|own| own.placement.follows_rows())
+        .map(|own| own.placement.entry_bits);
+    let prefers_four = bits.clone().any(|bits| bits == 32)
+        || tile_width.is_some_and(|width| width > 4 && width % 8 == 4);
+    if prefers_four && bits.all(|bits| bits.is_multiple_of(2)) {
+        4
+    } else {
+        8
+    }
 }
 
 fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
-    let entries = if placement.per.level() == Level::Element { chunk } else { 1 };
+    let entries = if placement.per.level() == Level::Element {
+        chunk
+    } else {
+        1
+    };
     // A group's size decides where its transposed rows start, so each access looks for itself.
     if entries > 1 && placement.is_transposed && is_grouped {
         return 1;
@@ -223,7 +301,9 @@ fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
 /// The [ratios](crate::layout::Placement::ratio) by which arrays and tile slots grow with rows.
 fn ratios(arrays: &[PortArray], height: Option<u64>) -> Vec<(usize, usize)> {
     let of_arrays = arrays.iter().filter_map(|own| own.placement.ratio());
-    let mut ratios: Vec<_> = of_arrays.chain(height.map(|height| (1, height as usize))).collect();
+    let mut ratios: Vec<_> = of_arrays
+        .chain(height.map(|height| (1, height as usize)))
+        .collect();
     ratios.retain(|&ratio| ratio != (1, 1));
     ratios.sort();
     ratios.dedup();
@@ -235,10 +315,18 @@ fn unpadded(arrays: &[PortArray]) -> [u64; 2] {
     let mut multiples = [1; 2];
     for PortArray { placement, .. } in arrays.iter().filter(|own| own.is_written) {
         let sides = [placement.tile.rows, placement.tile.columns];
-        for (axis, padding) in
-            placement.order().padding.into_iter().enumerate().filter(|&(_, padding)| padding > 1)
+        for (axis, padding) in placement
+            .order()
+            .padding
+            .into_iter()
+            .enumerate()
+            .filter(|&(_, padding)| padding > 1)
         {
-            let own = if let Extent::Fixed(side) = sides[axis] { side as u64 * padding as u64 } else { 0 };
+            let own = if let Extent::Fixed(side) = sides[axis] {
+                side as u64 * padding as u64
+            } else {
+                0
+            };
             // Two outputs have tiles whose sides are powers of two, or both none.
             let multiple = &mut multiples[axis ^ usize::from(placement.is_transposed)];
             *multiple = if own == 0 { 0 } else { own.max(*multiple) };

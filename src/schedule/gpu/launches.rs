@@ -1,5 +1,5 @@
-//! The rules that turn a [`Plan`] and a call into launches. They are written over a [`Number`], so that the Rust launcher
-//! runs them and the C launcher is printed from them.
+//! The rules that turn a [`Plan`] and a call into launches. They are written over a [`Number`], so
+//! that the Rust launcher runs them and the C launcher is printed from them.
 
 use super::footprint::Grid;
 use super::plan::{
@@ -33,7 +33,12 @@ pub(crate) trait LaunchList<N> {
     /// Adds a launch. For a pass, `is_aligned` overrides the [`Access`] that `entry` names.
     fn add(&mut self, entry: Entry, is_aligned: N, blocks: [N; 3], threads: N, args: LaunchArgs<N>);
 
-    fn refuse_if(&mut self, condition: N, limit: GpuLimit, shape: [N; 2]) -> Result<(), Self::Error>;
+    fn refuse_if(
+        &mut self,
+        condition: N,
+        limit: GpuLimit,
+        shape: [N; 2],
+    ) -> Result<(), Self::Error>;
 
     fn when(
         &mut self,
@@ -75,14 +80,38 @@ impl IntoIterator for Launches {
 impl LaunchList<u64> for Launches {
     type Error = Error;
 
-    fn add(&mut self, entry: Entry, is_aligned: u64, blocks: [u64; 3], threads: u64, args: LaunchArgs) {
-        let entry = entry.with(if is_aligned != 0 { Access::Aligned } else { Access::Any });
-        let free = self.0.iter_mut().find(|slot| slot.is_none()).expect("a call has few launches");
-        *free =
-            Some(Launch { entry, blocks: blocks.map(|extent| extent as u32), threads: threads as u32, args });
+    fn add(
+        &mut self,
+        entry: Entry,
+        is_aligned: u64,
+        blocks: [u64; 3],
+        threads: u64,
+        args: LaunchArgs,
+    ) {
+        let entry = entry.with(if is_aligned != 0 {
+            Access::Aligned
+        } else {
+            Access::Any
+        });
+        let free = self
+            .0
+            .iter_mut()
+            .find(|slot| slot.is_none())
+            .expect("a call has few launches");
+        *free = Some(Launch {
+            entry,
+            blocks: blocks.map(|extent| extent as u32),
+            threads: threads as u32,
+            args,
+        });
     }
 
-    fn refuse_if(&mut self, condition: u64, limit: GpuLimit, [rows, columns]: [u64; 2]) -> Result<()> {
+    fn refuse_if(
+        &mut self,
+        condition: u64,
+        limit: GpuLimit,
+        [rows, columns]: [u64; 2],
+    ) -> Result<()> {
         Err(Error::GpuLimit(match limit {
             _ if condition == 0 => return Ok(()),
             GpuLimit::Blocks => format!("{rows} x {columns} needs too many blocks"),
@@ -109,9 +138,16 @@ impl Plan {
             if self.group_words > 0 {
                 // The call has no outputs to pad.
                 let source = |port: usize| {
-                    if self.demands[port].is_source { call.arrays[port] } else { DeviceArray::default() }
+                    if self.demands[port].is_source {
+                        call.arrays[port]
+                    } else {
+                        DeviceArray::default()
+                    }
                 };
-                let sources = LaunchCall { arrays: std::array::from_fn(source), ..*call };
+                let sources = LaunchCall {
+                    arrays: std::array::from_fn(source),
+                    ..*call
+                };
                 self.add_setup(list, &sources, self.regions(call).tile_slots)?;
             }
             self.add_tensor_reduction(list, call)
@@ -144,14 +180,24 @@ impl Plan {
         // An empty tensor's other side may be huge, and overflow below. Make both 0.
         let [rows, columns] =
             [call.rows, call.columns].map(|side| (call.rows * call.columns).select(side, zero));
-        let regions = self.regions(&LaunchCall { rows, columns, workspace: zero, ..*call });
-        rows.select(regions.row_sums + rows * (4 * u64::from(self.row_sums)), zero)
+        let regions = self.regions(&LaunchCall {
+            rows,
+            columns,
+            workspace: zero,
+            ..*call
+        });
+        rows.select(
+            regions.row_sums + rows * (4 * u64::from(self.row_sums)),
+            zero,
+        )
     }
 
     /// Whether the `Held` pass does the operation.
     fn is_held<N: Number<u64>>(&self, columns: N) -> N {
         self.sweep(Pass::Held)
-            .map_or(columns.known(false), |sweep| sweep.footprint.holds(columns, self.chunk))
+            .map_or(columns.known(false), |sweep| {
+                sweep.footprint.holds(columns, self.chunk)
+            })
     }
 
     /// Lays out the workspace:
@@ -161,12 +207,20 @@ impl Plan {
     /// ```
     fn regions<N: Number<u64>>(
         &self,
-        &LaunchCall { rows, columns, groups, workspace, .. }: &LaunchCall<N>,
+        &LaunchCall {
+            rows,
+            columns,
+            groups,
+            workspace,
+            ..
+        }: &LaunchCall<N>,
     ) -> Regions<N> {
         // Every group may end in a ragged row of tiles.
         let down = self.tile[0].map_or(groups, |height| (rows + groups * (height - 1)) / height);
         let across = self.tile[1].map_or(rows.constant(1), |width| columns.pieces_of(width));
-        let tiles = self.is_held(columns).select(rows.constant(0), down * across);
+        let tiles = self
+            .is_held(columns)
+            .select(rows.constant(0), down * across);
         let tile_slots = workspace + groups * (SLOT_BYTES * u64::from(self.tensor_keys.count));
         let group_table = tile_slots + tiles * (SLOT_BYTES * u64::from(self.tile_keys.count));
         Regions {
@@ -191,11 +245,27 @@ impl Plan {
         let slots = (regions.group_table - first_slot) / SLOT_BYTES;
         let is_unpadded =
             is_multiple(call.rows, self.unpadded[0]) & is_multiple(call.columns, self.unpadded[1]);
-        let threads =
-            slots + is_unpadded.select(number(0), call.rows * call.columns / ELEMENTS_PER_SETUP_THREAD);
-        let blocks = threads.pieces_of(SETUP_THREADS).larger(number(1)).smaller(number(MAX_SETUP_BLOCKS));
-        let grid = Grid { column_leap: blocks * SETUP_THREADS, ..Grid::filled(number(0)) };
-        let args = LaunchArgs { grid, regions, call: LaunchCall { workspace: first_slot, ..*call } };
+        let threads = slots
+            + is_unpadded.select(
+                number(0),
+                call.rows * call.columns / ELEMENTS_PER_SETUP_THREAD,
+            );
+        let blocks = threads
+            .pieces_of(SETUP_THREADS)
+            .larger(number(1))
+            .smaller(number(MAX_SETUP_BLOCKS));
+        let grid = Grid {
+            column_leap: blocks * SETUP_THREADS,
+            ..Grid::filled(number(0))
+        };
+        let args = LaunchArgs {
+            grid,
+            regions,
+            call: LaunchCall {
+                workspace: first_slot,
+                ..*call
+            },
+        };
         let is_idle = slots.is_zero() & is_unpadded & slots.known(self.group_words == 0);
         list.when(is_idle.is_zero(), |list| {
             list.add(
@@ -225,9 +295,14 @@ impl Plan {
         call: &LaunchCall<N>,
     ) -> Result<(), L::Error> {
         let number = |number| call.rows.constant(number);
-        let side =
-            |axis: usize, length: N| self.tile[axis].map_or(length, |size| length.smaller(number(size)));
-        check_order(list, self.tile_keys, [side(0, call.rows), side(1, call.columns)])?;
+        let side = |axis: usize, length: N| {
+            self.tile[axis].map_or(length, |size| length.smaller(number(size)))
+        };
+        check_order(
+            list,
+            self.tile_keys,
+            [side(0, call.rows), side(1, call.columns)],
+        )?;
         let is_held = self.is_held(call.columns);
         list.when(is_held, |list| self.add_pass(list, Pass::Held, call))?;
         list.when(is_held.is_zero(), |list| {
@@ -235,7 +310,11 @@ impl Plan {
             self.add_pass(list, Pass::Streamed, call)
         })?;
         if self.finishes {
-            let args = LaunchArgs { grid: Grid::filled(number(0)), regions: self.regions(call), call: *call };
+            let args = LaunchArgs {
+                grid: Grid::filled(number(0)),
+                regions: self.regions(call),
+                call: *call,
+            };
             list.add(
                 Entry::Finish,
                 is_held.known(false),
@@ -254,44 +333,75 @@ impl Plan {
         pass: Pass,
         whole: &LaunchCall<N>,
     ) -> Result<(), L::Error> {
-        let Some(&Sweep { footprint, takes, joins, .. }) = self.sweep(pass) else { return Ok(()) };
+        let Some(&Sweep {
+            footprint,
+            takes,
+            joins,
+            ..
+        }) = self.sweep(pass)
+        else {
+            return Ok(());
+        };
         let one = whole.rows.constant(1);
-        let is_accessed = |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Reduce);
-        let arrays = || self.demands.iter().zip(whole.arrays).filter(|(demand, _)| is_accessed(demand));
+        let is_accessed =
+            |demand: &Demand| demand.is_source || !matches!(pass, Pass::Sums | Pass::Reduce);
+        let arrays = || {
+            self.demands
+                .iter()
+                .zip(whole.arrays)
+                .filter(|(demand, _)| is_accessed(demand))
+        };
 
         // Contiguous rows are joined into one long row, which fills blocks in a narrow tensor.
         let of_elements = arrays().filter(|(demand, _)| demand.element_bits != 0);
-        let is_joined = of_elements.fold(is_multiple(whole.columns, joins), |all, (demand, array)| {
-            all & (array.stride * 8).equals(whole.columns * u64::from(demand.element_bits))
-        });
+        let is_joined =
+            of_elements.fold(is_multiple(whole.columns, joins), |all, (demand, array)| {
+                all & (array.stride * 8).equals(whole.columns * u64::from(demand.element_bits))
+            });
         let rows = is_joined.select(one, whole.rows);
         let columns = is_joined.select(whole.rows * whole.columns, whole.columns);
 
         let is_whole = is_multiple(rows, self.aligned_rows) & is_multiple(columns, self.chunk);
         let is_one_row = rows.equals(one);
-        let is_aligned =
-            arrays().filter(|(demand, _)| demand.alignment > 1).fold(is_whole, |all, (demand, array)| {
+        let is_aligned = arrays().filter(|(demand, _)| demand.alignment > 1).fold(
+            is_whole,
+            |all, (demand, array)| {
                 all & is_multiple(
                     is_one_row.select(array.address, array.address | array.stride),
                     demand.alignment,
                 )
-            });
+            },
+        );
 
         let cover = footprint.cover([rows, columns], whole.groups, self.chunk, takes);
         list.refuse_if(cover.is_too_large, GpuLimit::Blocks, [rows, columns])?;
         let args = LaunchArgs {
             grid: cover.grid,
             regions: self.regions(whole),
-            call: LaunchCall { rows, columns, ..*whole },
+            call: LaunchCall {
+                rows,
+                columns,
+                ..*whole
+            },
         };
-        list.add(Entry::Pass(pass, Access::Any), is_aligned, cover.blocks, cover.threads, args);
+        list.add(
+            Entry::Pass(pass, Access::Any),
+            is_aligned,
+            cover.blocks,
+            cover.threads,
+            args,
+        );
         Ok(())
     }
 }
 
 /// Whether `number` is a multiple of `of`. Nothing is a multiple of 0.
 fn is_multiple<N: Number<u64>>(number: N, of: u64) -> N {
-    if of == 0 { number.known(false) } else { (number % of).is_zero() }
+    if of == 0 {
+        number.known(false)
+    } else {
+        (number % of).is_zero()
+    }
 }
 
 fn check_order<N: Number<u64>, L: LaunchList<N>>(

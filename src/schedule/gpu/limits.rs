@@ -1,4 +1,5 @@
-//! What LLVM compiles for a GPU in good time. Its AMD back end takes quadratic time on long blocks and on spills.
+//! What LLVM compiles for a GPU in good time. Its AMD back end takes quadratic time on long blocks
+//! and on spills.
 
 use narrowcast_ir::internal::Level;
 use narrowcast_ir::internal::lane::Program;
@@ -27,17 +28,26 @@ impl ProgramSize {
         }
     }
 
-    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "only LLVM has these limits"))]
+    #[cfg_attr(
+        not(feature = "mlir"),
+        allow(dead_code, reason = "only LLVM has these limits")
+    )]
     pub fn check(self, vendor: Vendor) -> Result<()> {
         let is_amd = vendor == Vendor::Amd;
-        Err(Error::TooComplex(if is_amd && self.operations > MAX_AMD_OPERATIONS {
-            format!("it expands to more than {MAX_AMD_OPERATIONS} vector operations, the most for an AMD GPU")
-        } else if is_amd && self.words > MAX_AMD_WORDS {
-            let most = MAX_AMD_WORDS / WORDS_FOR_ELEMENTS;
-            format!("it keeps more than {most} values for each element at once, the most for an AMD GPU")
-        } else {
-            return Ok(());
-        }))
+        Err(Error::TooComplex(
+            if is_amd && self.operations > MAX_AMD_OPERATIONS {
+                format!(
+                    "it expands to more than {MAX_AMD_OPERATIONS} vector operations, the most for an AMD GPU"
+                )
+            } else if is_amd && self.words > MAX_AMD_WORDS {
+                let most = MAX_AMD_WORDS / WORDS_FOR_ELEMENTS;
+                format!(
+                    "it keeps more than {most} values for each element at once, the most for an AMD GPU"
+                )
+            } else {
+                return Ok(());
+            },
+        ))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a host needs to launch a GPU kernel: its passes, their grids and their arguments.
 //!
-//! A plan is stored in the kernel's manifest, so its fields, [`LaunchArgs`] and the rules in `launches.rs` are a versioned
-//! format.
+//! A plan is stored in the kernel's manifest, so its fields, [`LaunchArgs`] and the rules in
+//! `launches.rs` are a versioned format.
 
 use narrowcast_ir::internal::Port;
 use serde::{Deserialize, Serialize};
@@ -40,25 +40,35 @@ pub(crate) enum Access {
 /// A function of the GPU module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Entry {
-    /// Zeroes the slots, the outputs' padding and the room that groups leave over, and writes the groups' table.
+    /// Zeroes the slots, the outputs' padding and the room that groups leave over, and writes the
+    /// groups' table.
     Setup,
     Pass(Pass, Access),
-    /// Stores the outputs that follow from what the operation has observed. It has one thread for each group.
+    /// Stores the outputs that follow from what the operation has observed. It has one thread for
+    /// each group.
     Finish,
 }
 
 impl Entry {
     /// A pass's function for this access. Any other entry has only one.
     pub fn with(self, access: Access) -> Self {
-        if let Self::Pass(pass, _) = self { Self::Pass(pass, access) } else { self }
+        if let Self::Pass(pass, _) = self {
+            Self::Pass(pass, access)
+        } else {
+            self
+        }
     }
 
     pub fn symbol(self) -> String {
         match self {
             Self::Setup | Self::Finish => format!("narrowcast_{self:?}").to_ascii_lowercase(),
             // The name is part of the format of stored kernels.
-            Self::Pass(Pass::Reduce, access) => format!("narrowcast_survey_{access:?}").to_ascii_lowercase(),
-            Self::Pass(pass, access) => format!("narrowcast_{pass:?}_{access:?}").to_ascii_lowercase(),
+            Self::Pass(Pass::Reduce, access) => {
+                format!("narrowcast_survey_{access:?}").to_ascii_lowercase()
+            }
+            Self::Pass(pass, access) => {
+                format!("narrowcast_{pass:?}_{access:?}").to_ascii_lowercase()
+            }
         }
     }
 }
@@ -67,8 +77,8 @@ impl Entry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct DeviceArray<N = u64> {
     pub address: N,
-    /// Bytes from one row to the next; 0 for an array per column or tensor. The code works out its own for a
-    /// transposed array and for scales in a layout, so these may have 0 too.
+    /// Bytes from one row to the next; 0 for an array per column or tensor. The code works out its
+    /// own for a transposed array and for scales in a layout, so these may have 0 too.
     pub stride: N,
 }
 
@@ -119,7 +129,11 @@ impl LaunchArgs {
 impl<N: Copy> LaunchArgs<N> {
     /// The fields, in order.
     pub fn words(self) -> [N; LaunchArgs::WORDS] {
-        let Regions { tile_slots, group_table, row_sums } = self.regions;
+        let Regions {
+            tile_slots,
+            group_table,
+            row_sums,
+        } = self.regions;
         let LaunchCall {
             rows,
             columns,
@@ -133,8 +147,21 @@ impl<N: Copy> LaunchArgs<N> {
         } = self.call;
         let mut words = (self.grid.words().into_iter())
             .chain([tile_slots, group_table, row_sums])
-            .chain([rows, columns, seed, row_origin, column_origin, workspace, groups, group_ends])
-            .chain(arrays.into_iter().flat_map(|array| [array.address, array.stride]));
+            .chain([
+                rows,
+                columns,
+                seed,
+                row_origin,
+                column_origin,
+                workspace,
+                groups,
+                group_ends,
+            ])
+            .chain(
+                arrays
+                    .into_iter()
+                    .flat_map(|array| [array.address, array.stride]),
+            );
         std::array::from_fn(|_| words.next().expect("each field is a word"))
     }
 }
@@ -150,9 +177,11 @@ pub(crate) struct Keys {
 /// What the code asks of a port's array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Demand {
-    /// The bits from one entry to the next if the code accesses the array and it has the tensor's shape; else 0.
+    /// The bits from one entry to the next if the code accesses the array and it has the tensor's
+    /// shape; else 0.
     pub element_bits: u32,
-    /// What [`Access::Aligned`] needs its address and stride to be multiples of; 1 if the code does not access it.
+    /// What [`Access::Aligned`] needs its address and stride to be multiples of; 1 if the code does
+    /// not access it.
     pub alignment: u64,
     /// Whether `x` is made from the array. [`Pass::Sums`] and [`Pass::Reduce`] access no others.
     pub is_source: bool,
@@ -165,8 +194,8 @@ pub(crate) struct Sweep {
     pub footprint: Footprint,
     /// How many units a block takes down the rows, and along them.
     pub takes: [Takes; 2],
-    /// Contiguous rows whose length is a multiple of this are seen as one long row, which fills blocks however narrow
-    /// the tensor is. With 0 they never are.
+    /// Contiguous rows whose length is a multiple of this are seen as one long row, which fills
+    /// blocks however narrow the tensor is. With 0 they never are.
     pub joins: u64,
 }
 
@@ -178,10 +207,11 @@ pub(crate) struct Plan {
     pub tile: [Option<u64>; 2],
     /// What the code asks of each port's array, in the ports' order.
     pub demands: Vec<Demand>,
-    /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of `chunk`.
+    /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of
+    /// `chunk`.
     pub aligned_rows: u64,
-    /// No output has bytes that only [`Entry::Setup`] writes if the rows and columns are multiples of these. Nothing is
-    /// a multiple of 0.
+    /// No output has bytes that only [`Entry::Setup`] writes if the rows and columns are multiples
+    /// of these. Nothing is a multiple of 0.
     pub unpadded: [u64; 2],
     /// The tensor-wide reductions of all outputs together.
     pub tensor_keys: Keys,
@@ -213,7 +243,8 @@ impl Plan {
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         let has_slots = self.tensor_keys.count > 0 || self.sweep(Pass::Gather).is_some();
         let sets_up = has_slots || self.group_words > 0 || self.unpadded != [1; 2];
-        let variants = |sweep: &Sweep| [Access::Aligned, Access::Any].map(|a| Entry::Pass(sweep.pass, a));
+        let variants =
+            |sweep: &Sweep| [Access::Aligned, Access::Any].map(|a| Entry::Pass(sweep.pass, a));
         let passes = self.sweeps.iter().flat_map(variants);
         sets_up
             .then_some(Entry::Setup)

@@ -23,7 +23,8 @@ pub(crate) struct Tiled {
     pub first_slot: usize,
     /// The work for each tile: it hands down what the hot tier needs, and loads from memory.
     pub tile: Stage,
-    /// For each candidate of a search: the load of a tile's error, and the work that gives an element's share of it.
+    /// For each candidate of a search: the load of a tile's error, and the work that gives an
+    /// element's share of it.
     pub trials: Vec<(Value, HotAndCold)>,
     /// Runs on all of a thread's chunks while they are in registers.
     pub hot: Option<Tier>,
@@ -35,7 +36,8 @@ pub(crate) struct Tiled {
     pub unrotation: Option<Unrotation>,
 }
 
-/// The work on elements of a kernel that undoes a rotation. Values stay in registers from the first to the last.
+/// The work on elements of a kernel that undoes a rotation. Values stay in registers from the first
+/// to the last.
 #[derive(Debug)]
 pub(crate) struct Unrotation {
     /// The cast, in the output's own program.
@@ -53,8 +55,15 @@ impl Tiled {
         first_slot: usize,
         program_of: &dyn Fn(Step) -> Result<Program>,
     ) -> Result<Self> {
-        let axis = if let Step::Main(axis) = step { axis } else { signature.outputs.axes()[0] };
-        let rotation = signature.rotation(axis).map(|_| program_of(Step::Rotate(axis))).transpose()?;
+        let axis = if let Step::Main(axis) = step {
+            axis
+        } else {
+            signature.outputs.axes()[0]
+        };
+        let rotation = signature
+            .rotation(axis)
+            .map(|_| program_of(Step::Rotate(axis)))
+            .transpose()?;
         let mut program = program_of(step)?;
         let mut trials = Vec::new();
         for (port, error) in loads(&program, Level::Tile).collect::<Vec<_>>() {
@@ -74,21 +83,40 @@ impl Tiled {
         };
 
         let mut tiers = program.tiers();
-        let hot = (operations(&program, &tiers[0]) <= MAX_UNROLLED_OPERATIONS).then(|| tiers.remove(0));
-        let of_hot = hot.iter().flat_map(|tier| results(&program, tier)).collect();
-        let mut tile = Stage::new(&program, Level::Tile, frontier(&program, of_hot, Level::Tile, |_| true));
-        tile.loads.retain(|&load| trials.iter().all(|&(error, _)| error != load));
+        let hot =
+            (operations(&program, &tiers[0]) <= MAX_UNROLLED_OPERATIONS).then(|| tiers.remove(0));
+        let of_hot = hot
+            .iter()
+            .flat_map(|tier| results(&program, tier))
+            .collect();
+        let mut tile = Stage::new(
+            &program,
+            Level::Tile,
+            frontier(&program, of_hot, Level::Tile, |_| true),
+        );
+        tile.loads
+            .retain(|&load| trials.iter().all(|&(error, _)| error != load));
 
         let has_tiles = !(tile.reductions.is_empty()
             && tile.loads.is_empty()
             && tile.stores.is_empty()
             && trials.is_empty());
-        let side = |extent| if let Extent::Fixed(size) = extent { Some(size as u64) } else { None };
+        let side = |extent| {
+            if let Extent::Fixed(size) = extent {
+                Some(size as u64)
+            } else {
+                None
+            }
+        };
         let shape = signature.tile(axis);
         Ok(Self {
             axis,
             rotation: rotation.map(ElementWork::new),
-            size: if has_tiles { [side(shape.rows), side(shape.columns)] } else { [Some(1); 2] },
+            size: if has_tiles {
+                [side(shape.rows), side(shape.columns)]
+            } else {
+                [Some(1); 2]
+            },
             has_tiles,
             tensor: Stage::new(&program, Level::Tensor, Vec::new()),
             first_slot,
@@ -103,13 +131,24 @@ impl Tiled {
     }
 
     pub fn keys(&self, stage: &Stage) -> Keys {
-        let is_ordered = |&key: &Value| matches!(self.program[key].op, Op::Reduce(Fold::FirstMax, _));
-        Keys { count: stage.reductions.len() as u8, is_ordered: stage.reductions.iter().any(is_ordered) }
+        let is_ordered =
+            |&key: &Value| matches!(self.program[key].op, Op::Reduce(Fold::FirstMax, _));
+        Keys {
+            count: stage.reductions.len() as u8,
+            is_ordered: stage.reductions.iter().any(is_ordered),
+        }
     }
 
     /// The lane operations for each tile, with the few that find it.
     pub fn tile_operations(&self) -> u64 {
-        let of_tiles = self.program.values().filter(|&value| self.program[value].level == Level::Tile);
-        if self.has_tiles { of_tiles.count() as u64 + 8 } else { 0 }
+        let of_tiles = self
+            .program
+            .values()
+            .filter(|&value| self.program[value].level == Level::Tile);
+        if self.has_tiles {
+            of_tiles.count() as u64 + 8
+        } else {
+            0
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Work on elements that a thread does where it stands: before the cast, and to try a search's candidates.
+//! Work on elements that a thread does where it stands: before the cast, and to try a search's
+//! candidates.
 
 use std::collections::HashMap;
 
@@ -25,15 +26,27 @@ impl HotAndCold {
         let mut tiers = program.tiers();
         let hot = tiers.remove(0);
         let cold = tiers.pop();
-        let operations = cold.iter().chain([&hot]).map(|tier| operations(program, tier)).sum();
-        Self { hot, cold, operations }
+        let operations = cold
+            .iter()
+            .chain([&hot])
+            .map(|tier| operations(program, tier))
+            .sum();
+        Self {
+            hot,
+            cold,
+            operations,
+        }
     }
 
     /// The same work in another program, with which it then shares all that both compute.
     pub fn moved(self, from: &Program, to: &mut Program) -> Self {
         let mut moved = |tier: Tier| {
             let mut renamed = HashMap::new();
-            let roots = tier.stores.iter().map(|store| store.value).chain(tier.guard_masks.clone());
+            let roots = tier
+                .stores
+                .iter()
+                .map(|store| store.value)
+                .chain(tier.guard_masks.clone());
             for value in from.reachable(roots, |_, inst| &inst.args) {
                 let args: Vec<Value> = from[value].args.iter().map(|arg| renamed[arg]).collect();
                 renamed.insert(value, to.push(from[value].op.clone(), &args));
@@ -43,11 +56,18 @@ impl HotAndCold {
                 stores: tier
                     .stores
                     .iter()
-                    .map(|&store| Store { value: renamed[&store.value], ..store })
+                    .map(|&store| Store {
+                        value: renamed[&store.value],
+                        ..store
+                    })
                     .collect(),
             }
         };
-        Self { hot: moved(self.hot), cold: self.cold.map(moved), operations: self.operations }
+        Self {
+            hot: moved(self.hot),
+            cold: self.cold.map(moved),
+            operations: self.operations,
+        }
     }
 }
 
@@ -60,14 +80,25 @@ pub(crate) struct ElementWork {
 
 impl ElementWork {
     pub fn new(mut program: Program) -> Self {
-        Self { tiers: HotAndCold::of(&mut program), program }
+        Self {
+            tiers: HotAndCold::of(&mut program),
+            program,
+        }
     }
 }
 
 /// What a tier must compute for each element.
 pub(super) fn results(program: &Program, tier: &Tier) -> Vec<Value> {
-    let guard_masks = tier.guard_masks.iter().copied().filter(|&mask| program[mask].level == Level::Element);
-    tier.stores.iter().map(|store| store.value).chain(guard_masks).collect()
+    let guard_masks = tier
+        .guard_masks
+        .iter()
+        .copied()
+        .filter(|&mask| program[mask].level == Level::Element);
+    tier.stores
+        .iter()
+        .map(|store| store.value)
+        .chain(guard_masks)
+        .collect()
 }
 
 pub(super) fn operations(program: &Program, tier: &Tier) -> usize {

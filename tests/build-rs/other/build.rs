@@ -3,11 +3,14 @@ use narrowcast::{Dtype, Operation, Recipe, aot};
 
 fn main() -> narrowcast::Result<()> {
     let builder = aot::Builder::new(&Recipe::preset("nvfp4")?, Dtype::F32);
-    builder.clone().name("same_name").operations(Operation::ALL.iter().copied()).compile_for_cargo()?;
+    builder
+        .clone()
+        .name("same_name")
+        .operations(Operation::ALL.iter().copied())
+        .compile_for_cargo()?;
 
     // Each operation alone, with and without random bits, an input and groups, and at one level.
-    let recipe =
-        "recipe r { input given per tensor, format: int4, rounding: stochastic, global_scale: f32 = given }";
+    let recipe = "recipe r { input given per tensor, format: int4, rounding: stochastic, global_scale: f32 = given }";
     let random = aot::Builder::new(&recipe.parse()?, Dtype::F32).grouped(true);
     for (index, &operation) in Operation::ALL.iter().enumerate() {
         builder

@@ -1,5 +1,5 @@
-//! Compares the generated functions with the reference, and prints the instruction set that they took. Its
-//! argument is the program of `examples/build-rs`, which it compares too.
+//! Compares the generated functions with the reference, and prints the instruction set that they
+//! took. Its argument is the program of `examples/build-rs`, which it compares too.
 
 mod sample;
 
@@ -41,47 +41,105 @@ macro_rules! compare {
 fn give_the_references_bytes() {
     use other::same_name as nvfp4;
     compare!("same_name", same_name { scales, codes }, f32::from);
-    compare!("other", nvfp4 { global_scale, scales, codes }, f32::from);
-    compare!("asymmetric", asymmetric { scales, zero_points, codes }, bf16::from_f32);
+    compare!(
+        "other",
+        nvfp4 {
+            global_scale,
+            scales,
+            codes
+        },
+        f32::from
+    );
+    compare!(
+        "asymmetric",
+        asymmetric {
+            scales,
+            zero_points,
+            codes
+        },
+        bf16::from_f32
+    );
     compare!("split", split { codes, residuals }, f32::from);
-    let bits = random::Random { seed: sample::SEED, origin: sample::ORIGIN };
+    let bits = random::Random {
+        seed: sample::SEED,
+        origin: sample::ORIGIN,
+    };
     compare!("random", random { scales, codes }, f16::from_f32, bits);
-    assert_ne!(random::Random::default().seed, random::Random::default().seed);
+    assert_ne!(
+        random::Random::default().seed,
+        random::Random::default().seed
+    );
 }
 
 fn check_every_length() {
     use same_name::*;
-    let wrong = |slice, expected, found| Some(Error::WrongLength { slice, expected, found });
+    let wrong = |slice, expected, found| {
+        Some(Error::WrongLength {
+            slice,
+            expected,
+            found,
+        })
+    };
     let shape = [2, 33];
     let input = [1.0; 66];
     let mut codes = [9; 35];
     let mut scales = [9; 5];
     let mut output = [9.0; 67];
-    assert_eq!(Parts::sizes(&shape), Ok(Parts { codes: 34, scales: 4 }));
+    assert_eq!(
+        Parts::sizes(&shape),
+        Ok(Parts {
+            codes: 34,
+            scales: 4
+        })
+    );
 
     for (lengths, error) in [
         ([65, 34, 4], wrong("input", 66, 65)),
         ([66, 35, 4], wrong("codes", 34, 35)),
         ([66, 34, 3], wrong("scales", 4, 3)),
     ] {
-        let parts = Parts { codes: &mut codes[..lengths[1]], scales: &mut scales[..lengths[2]] };
-        assert_eq!(quantize_into(&input[..lengths[0]], &shape, parts).err(), error);
+        let parts = Parts {
+            codes: &mut codes[..lengths[1]],
+            scales: &mut scales[..lengths[2]],
+        };
+        assert_eq!(
+            quantize_into(&input[..lengths[0]], &shape, parts).err(),
+            error
+        );
     }
     for (lengths, error) in [
         ([67, 34, 4], wrong("output", 66, 67)),
         ([66, 33, 4], wrong("codes", 34, 33)),
         ([66, 34, 5], wrong("scales", 4, 5)),
     ] {
-        let parts = Parts { codes: &codes[..lengths[1]], scales: &scales[..lengths[2]] };
-        assert_eq!(dequantize_into(parts, &shape, &mut output[..lengths[0]]).err(), error);
+        let parts = Parts {
+            codes: &codes[..lengths[1]],
+            scales: &scales[..lengths[2]],
+        };
+        assert_eq!(
+            dequantize_into(parts, &shape, &mut output[..lengths[0]]).err(),
+            error
+        );
     }
-    assert_eq!(fake_quantize_into(&input[1..], &shape, &mut output[..66]).err(), wrong("input", 66, 65));
-    assert_eq!(fake_quantize_into(&input, &shape, &mut output[..65]).err(), wrong("output", 66, 65));
+    assert_eq!(
+        fake_quantize_into(&input[1..], &shape, &mut output[..66]).err(),
+        wrong("input", 66, 65)
+    );
+    assert_eq!(
+        fake_quantize_into(&input, &shape, &mut output[..65]).err(),
+        wrong("output", 66, 65)
+    );
     assert_eq!((codes, scales, output), ([9; 35], [9; 5], [9.0; 67]));
 
     // Nothing is allocated for a shape that the slices do not fit.
-    assert_eq!(quantize(&input, &[1 << 50]).err(), wrong("input", 1 << 50, 66));
-    assert_eq!(dequantize(Parts::default(), &[1 << 50]).err(), wrong("scales", 1 << 45, 0));
+    assert_eq!(
+        quantize(&input, &[1 << 50]).err(),
+        wrong("input", 1 << 50, 66)
+    );
+    assert_eq!(
+        dequantize(Parts::default(), &[1 << 50]).err(),
+        wrong("scales", 1 << 45, 0)
+    );
     for shape in [&[usize::MAX, 2, 1][..], &[usize::MAX, 2], &[usize::MAX]] {
         assert_eq!(Parts::sizes(shape), Err(Error::TooLarge));
     }
@@ -92,49 +150,108 @@ fn take_extras_and_groups() {
     let values = Vec::from_iter(sample::values());
     let mut seen = [9.0; 3];
     let groups = Groups::Ends(&sample::ENDS);
-    let random = Random { seed: sample::SEED, origin: (0, 0) };
-    assert_eq!(Extras::lengths(&SHAPE, groups), Ok(ExtraLengths { up: values.len(), r#type: 37, Seen: 3 }));
+    let random = Random {
+        seed: sample::SEED,
+        origin: (0, 0),
+    };
+    assert_eq!(
+        Extras::lengths(&SHAPE, groups),
+        Ok(ExtraLengths {
+            up: values.len(),
+            r#type: 37,
+            Seen: 3
+        })
+    );
     let mut run = |groups, columns: usize| {
-        let extras = Extras { up: &values, r#type: &values[..columns], Seen: &mut seen };
+        let extras = Extras {
+            up: &values,
+            r#type: &values[..columns],
+            Seen: &mut seen,
+        };
         quantize(&values, &SHAPE, groups, extras, random)
     };
-    assert_eq!(run(groups, 36), Err(Error::WrongLength { slice: "type", expected: 37, found: 36 }));
-    assert_eq!(run(Groups::Stack(4), 37), Err(Error::WrongLength { slice: "Seen", expected: 4, found: 3 }));
-    for ends in [&[][..], &[7, 6, 32], &[7, 7, 31], &[7, 7, 33], &[40, 40, 32]] {
+    assert_eq!(
+        run(groups, 36),
+        Err(Error::WrongLength {
+            slice: "type",
+            expected: 37,
+            found: 36
+        })
+    );
+    assert_eq!(
+        run(Groups::Stack(4), 37),
+        Err(Error::WrongLength {
+            slice: "Seen",
+            expected: 4,
+            found: 3
+        })
+    );
+    for ends in [
+        &[][..],
+        &[7, 6, 32],
+        &[7, 7, 31],
+        &[7, 7, 33],
+        &[40, 40, 32],
+    ] {
         assert_eq!(run(Groups::Ends(ends), 37), Err(Error::Groups));
     }
     for count in [0, 3, usize::MAX] {
         assert_eq!(run(Groups::Stack(count), 37), Err(Error::Groups));
     }
-    let Parts { scales, codes, column_scales, column_codes } = run(groups, 37).unwrap();
+    let Parts {
+        scales,
+        codes,
+        column_scales,
+        column_codes,
+    } = run(groups, 37).unwrap();
     let seen = seen.into_iter().flat_map(f32::to_le_bytes).collect();
-    assert_eq!([scales, codes, column_scales, column_codes, seen].concat(), reference!("fused"));
+    assert_eq!(
+        [scales, codes, column_scales, column_codes, seen].concat(),
+        reference!("fused")
+    );
 }
 
 fn take_empty_tensors_and_scalars() {
     let parts = other::same_name::quantize(&[], &[0, 16]).unwrap();
-    assert_eq!((&parts.global_scale[..], parts.codes.len()), (&[0; 4][..], 0));
-    assert_eq!(other::same_name::dequantize(parts.as_slices(), &[0, 16]), Ok(vec![]));
+    assert_eq!(
+        (&parts.global_scale[..], parts.codes.len()),
+        (&[0; 4][..], 0)
+    );
+    assert_eq!(
+        other::same_name::dequantize(parts.as_slices(), &[0, 16]),
+        Ok(vec![])
+    );
     assert_eq!(same_name::fake_quantize(&[5.5], &[]), Ok(vec![6.0]));
 }
 
 fn compare_the_example(program: &str) {
-    let output =
-        Command::new(program).args(sample::values().map(|value| value.to_string())).output().unwrap();
+    let output = Command::new(program)
+        .args(sample::values().map(|value| value.to_string()))
+        .output()
+        .unwrap();
     let count = sample::values().count();
     let (scales, rest) = reference!("example").split_at(count / 32);
     let (codes, restored) = rest.split_at(count);
-    let restored: Vec<f32> =
-        restored.chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap())).collect();
-    let expected = format!("codes     {codes:02x?}\nscales    {scales:02x?}\nrestored  {restored:?}\n");
-    assert!(output.status.success() && output.stdout.ends_with(expected.as_bytes()), "{output:?}");
+    let restored: Vec<f32> = restored
+        .chunks(4)
+        .map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap()))
+        .collect();
+    let expected =
+        format!("codes     {codes:02x?}\nscales    {scales:02x?}\nrestored  {restored:?}\n");
+    assert!(
+        output.status.success() && output.stdout.ends_with(expected.as_bytes()),
+        "{output:?}"
+    );
 }
 
 fn main() {
     match same_name::instruction_set() {
         Ok(name) => println!("{name}"),
         Err(error) => {
-            assert_eq!(same_name::quantize(&[1.0], &[1]), Err(same_name::Error::UnsupportedCpu));
+            assert_eq!(
+                same_name::quantize(&[1.0], &[1]),
+                Err(same_name::Error::UnsupportedCpu)
+            );
             return println!("{error}");
         }
     }

@@ -8,5 +8,6 @@ pub const ORIGIN: (u64, u64) = (3, 1000);
 
 /// Each is exact in every input type.
 pub fn values() -> impl Iterator<Item = f32> {
-    (0..SHAPE.iter().product::<usize>()).map(|i| ((i * 89 % 401) as f32 - 200.0) / (1 << (i / 40 % 9)) as f32)
+    (0..SHAPE.iter().product::<usize>())
+        .map(|i| ((i * 89 % 401) as f32 - 200.0) / (1 << (i / 40 % 9)) as f32)
 }

@@ -21,8 +21,15 @@ fn only_the_linear_layers_of_blocks_are_taken() {
         "multi_modal_projector.0.fc1",
         "pooler.dense",
     ];
-    let mut model = others.iter().fold(llama.clone(), |model, name| model.layer(name, [32, 128]));
-    model.file = model.file.with_bytes("model.position_ids", safetensors::Dtype::I64, &[1, 2], &[7; 16]);
+    let mut model = others
+        .iter()
+        .fold(llama.clone(), |model, name| model.layer(name, [32, 128]));
+    model.file = model.file.with_bytes(
+        "model.position_ids",
+        safetensors::Dtype::I64,
+        &[1, 2],
+        &[7; 16],
+    );
     let result = model.convert(&["mxfp4"]);
     let linear = BTreeSet::from_iter(
         llama
@@ -35,7 +42,11 @@ fn only_the_linear_layers_of_blocks_are_taken() {
     assert_eq!((result.quantized(), linear.len()), (linear.clone(), 14));
     for (name, tensor) in &model.file.tensors {
         let is_kept = !linear.contains(name.trim_end_matches(".weight"));
-        assert_eq!(result.file.tensors.get(name), is_kept.then_some(tensor), "{name}");
+        assert_eq!(
+            result.file.tensors.get(name),
+            is_kept.then_some(tensor),
+            "{name}"
+        );
     }
 }
 
@@ -49,42 +60,76 @@ fn patterns_match_whole_parts() {
         (r"re:.*\.[qkv]_proj$", 6),
         ("lm_head", 0),
     ] {
-        assert_eq!(model.convert(&["fp8", "--ignore", pattern]).quantized().len(), 15 - kept, "{pattern}");
+        assert_eq!(
+            model
+                .convert(&["fp8", "--ignore", pattern])
+                .quantized()
+                .len(),
+            15 - kept,
+            "{pattern}"
+        );
     }
-    model.is_refused(2, &["fp8", "--ignore", "dwon_proj"], "matches nothing; layers have names such as");
+    model.is_refused(
+        2,
+        &["fp8", "--ignore", "dwon_proj"],
+        "matches nothing; layers have names such as",
+    );
     model.is_refused(2, &["fp8", "--ignore", "re:("], "re:(");
-    model.is_refused(1, &["fp8", "--ignore", "layers"], "has no layer to quantize");
+    model.is_refused(
+        1,
+        &["fp8", "--ignore", "layers"],
+        "has no layer to quantize",
+    );
 }
 
 #[test]
 fn the_first_matching_pattern_gives_a_layer_its_recipe() {
     let model = Model::llama();
-    let result =
-        model.convert(&["mxfp4", "--layer", "layers.0.mlp.down_proj=fp8", "--layer", "down_proj=w4a16"]);
+    let result = model.convert(&[
+        "mxfp4",
+        "--layer",
+        "layers.0.mlp.down_proj=fp8",
+        "--layer",
+        "down_proj=w4a16",
+    ]);
     let scales = [GATE, DOWN, "model.layers.1.mlp.down_proj"]
         .map(|layer| &result.get(layer, "weight_scale").shape[..]);
     assert_eq!(scales, [[256, 4], [128, 1], [128, 2]]);
     assert_eq!(result.quantization()["format"], "mixed-precision");
-    model.is_refused(2, &["fp8", "--layer", "embed_tokens=mxfp4"], "changes no layer");
+    model.is_refused(
+        2,
+        &["fp8", "--layer", "embed_tokens=mxfp4"],
+        "changes no layer",
+    );
     model.is_refused(2, &["fp8", "--layer", "mxfp4"], "as in down_proj=fp8");
 }
 
 #[test]
 fn a_head_is_quantized_only_if_it_is_untied_and_included() {
-    let is_ignored =
-        |model: &Model| model.quantization()["ignore"].as_array().unwrap().contains(&json!("lm_head"));
+    let is_ignored = |model: &Model| {
+        model.quantization()["ignore"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("lm_head"))
+    };
     let mut model = Model::llama();
     let result = model.convert(&["fp8", "--include", "lm_head"]);
     assert!(result.quantized().contains("lm_head") && !is_ignored(&result));
     model.config["tie_word_embeddings"] = true.into();
-    model.is_refused(2, &["fp8", "--include", "lm_head"], "tied to the embeddings");
+    model.is_refused(
+        2,
+        &["fp8", "--include", "lm_head"],
+        "tied to the embeddings",
+    );
     model.file.tensors.remove("lm_head.weight");
     assert!(is_ignored(&model.convert(&["fp8"])));
 }
 
 #[test]
 fn conv1d_is_refused() {
-    let model = Model::empty("gpt2").layer("h.0.attn.c_attn", [64, 192]).layer("h.0.attn.c_proj", [64, 64]);
+    let model = Model::empty("gpt2")
+        .layer("h.0.attn.c_attn", [64, 192])
+        .layer("h.0.attn.c_proj", [64, 64]);
     model.is_refused(1, &["fp8"], "is a Conv1D");
     model.is_refused(
         1,
@@ -97,9 +142,14 @@ fn conv1d_is_refused() {
 
 #[test]
 fn draft_layers_are_kept_unless_they_are_included() {
-    let drafts =
-        ["mtp.layers.0.mlp.down_proj", "model.mtp_layers.0.self_attn.o_proj", "model.layers.2.mlp.down_proj"];
-    let mut model = drafts.iter().fold(Model::llama(), |model, name| model.layer(name, [128, 128]));
+    let drafts = [
+        "mtp.layers.0.mlp.down_proj",
+        "model.mtp_layers.0.self_attn.o_proj",
+        "model.layers.2.mlp.down_proj",
+    ];
+    let mut model = drafts
+        .iter()
+        .fold(Model::llama(), |model, name| model.layer(name, [128, 128]));
     model.config["num_hidden_layers"] = 2.into();
     model.config["num_nextn_predict_layers"] = 1.into();
     let result = model.convert(&["w4a16"]);
@@ -109,14 +159,24 @@ fn draft_layers_are_kept_unless_they_are_included() {
         assert_eq!(result.format_of(name), None, "{name}");
     }
     // vLLM puts a part of its own into these names.
-    assert_eq!(result.format_of("model.layers.2.mtp_block.mlp.down_proj"), None);
+    assert_eq!(
+        result.format_of("model.layers.2.mtp_block.mlp.down_proj"),
+        None
+    );
     assert_eq!(result.format_of(DOWN), Some("pack-quantized"));
-    assert_eq!(model.convert(&["w4a16", "--include", "mtp", "--include", "layers.2"]).quantized().len(), 16);
+    assert_eq!(
+        model
+            .convert(&["w4a16", "--include", "mtp", "--include", "layers.2"])
+            .quantized()
+            .len(),
+        16
+    );
 }
 
 #[test]
 fn a_name_cannot_add_a_line_to_the_summary() {
-    let model = Model::empty("llama\x1b[2J").layer("model.layers.0.\x1b[2J\n  copied 9.q_proj", [32, 32]);
+    let model =
+        Model::empty("llama\x1b[2J").layer("model.layers.0.\x1b[2J\n  copied 9.q_proj", [32, 32]);
     let printed = model.in_sandbox().exits(0, &command(&["fp8"]));
     assert!(
         !printed.stdout.contains('\x1b') && !printed.stdout.contains("\n  copied 9"),
@@ -130,9 +190,11 @@ fn a_name_cannot_add_a_line_to_the_summary() {
 fn a_dry_run_lists_the_layers_and_writes_nothing() {
     let sandbox = Model::llama().in_sandbox();
     let printed = sandbox.succeeds(&command(&["nvfp4", "--ignore", "down_proj", "--dry-run"]));
-    for line in
-        ["quantized 12 layers to NVFP4", "    model.layers.*.mlp.up_proj\n", "kept 2 layers (--ignore)"]
-    {
+    for line in [
+        "quantized 12 layers to NVFP4",
+        "    model.layers.*.mlp.up_proj\n",
+        "kept 2 layers (--ignore)",
+    ] {
         assert!(printed.contains(line), "{printed}");
     }
     assert_eq!(sandbox.listing(""), ["in"]);
@@ -144,27 +206,46 @@ fn mixture() -> Model {
         Model::empty("qwen3_moe").layer("model.layers.0.self_attn.q_proj", [32, 32]),
         |model, expert| {
             let name = |own| format!("{EXPERTS}.{expert}.{own}_proj");
-            model.layer(&name("gate"), [96, 32]).layer(&name("up"), [96, 32]).layer(&name("down"), [32, 96])
+            model
+                .layer(&name("gate"), [96, 32])
+                .layer(&name("up"), [96, 32])
+                .layer(&name("down"), [32, 96])
         },
     )
 }
 
 fn stacked(is_transposed: bool) -> Model {
     let mut model = mixture();
-    for (stack, parts, [rows, columns]) in
-        [("gate_up", &["gate", "up"][..], [192, 32]), ("down", &["down"], [32, 96])]
-    {
+    for (stack, parts, [rows, columns]) in [
+        ("gate_up", &["gate", "up"][..], [192, 32]),
+        ("down", &["down"], [32, 96]),
+    ] {
         let mut values = Vec::new();
         for expert in 0..3 {
             let mut take = |own| {
-                model.file.tensors.remove(&format!("{EXPERTS}.{expert}.{own}_proj.weight")).unwrap().data
+                model
+                    .file
+                    .tensors
+                    .remove(&format!("{EXPERTS}.{expert}.{own}_proj.weight"))
+                    .unwrap()
+                    .data
             };
             let matrix: Vec<bf16> =
                 bytemuck::pod_collect_to_vec(&Vec::from_iter(parts.iter().flat_map(&mut take)));
-            let place = |index| if is_transposed { index % rows * columns + index / rows } else { index };
+            let place = |index| {
+                if is_transposed {
+                    index % rows * columns + index / rows
+                } else {
+                    index
+                }
+            };
             values.extend((0..matrix.len()).map(|index| matrix[place(index)]));
         }
-        let shape = if is_transposed { [3, columns, rows] } else { [3, rows, columns] };
+        let shape = if is_transposed {
+            [3, columns, rows]
+        } else {
+            [3, rows, columns]
+        };
         model = model.tensor(&format!("{EXPERTS}.{stack}_proj"), &shape, &values);
     }
     model
@@ -177,7 +258,11 @@ fn stacked_experts_give_what_separate_ones_do() {
     assert_eq!(separate.quantized().len(), 10);
     assert!(stacked(false).convert(&options) == separate);
     assert!(stacked(true).convert(&options) == separate);
-    let global_scale = |layer| &separate.get(&format!("{EXPERTS}.{layer}_proj"), "weight_global_scale").data;
+    let global_scale = |layer| {
+        &separate
+            .get(&format!("{EXPERTS}.{layer}_proj"), "weight_global_scale")
+            .data
+    };
     assert_eq!(global_scale("1.gate"), global_scale("1.up"));
     assert_ne!(global_scale("1.gate"), global_scale("2.gate"));
 }
@@ -185,12 +270,22 @@ fn stacked_experts_give_what_separate_ones_do() {
 #[test]
 fn experts_that_would_not_load_are_refused() {
     mixture().is_refused(1, &["nvfp4"], "--layer experts=mxfp4");
-    mixture().is_refused(2, &["fp8", "--ignore", "experts.1"], "loaders hold a block's experts as one");
-    let interleaved =
-        stacked(true).tensor(&format!("{EXPERTS}.gate_up_proj_bias"), &[3, 192], &varied("", 576));
+    mixture().is_refused(
+        2,
+        &["fp8", "--ignore", "experts.1"],
+        "loaders hold a block's experts as one",
+    );
+    let interleaved = stacked(true).tensor(
+        &format!("{EXPERTS}.gate_up_proj_bias"),
+        &[3, 192],
+        &varied("", 576),
+    );
     interleaved.is_refused(1, &["fp8"], "--ignore 'model.layers.*.mlp.experts'");
     let result = interleaved.convert(&["fp8", "--ignore", "model.layers.*.mlp.experts"]);
-    assert_eq!(result.get(EXPERTS, "gate_up_proj"), interleaved.get(EXPERTS, "gate_up_proj"));
+    assert_eq!(
+        result.get(EXPERTS, "gate_up_proj"),
+        interleaved.get(EXPERTS, "gate_up_proj")
+    );
 }
 
 #[test]
@@ -198,7 +293,10 @@ fn the_experts_of_a_draft_do_not_count_as_left_out() {
     let model = mixture().layer("mtp.layers.0.mlp.experts.0.down_proj", [32, 96]);
     let result = model.convert(&["mxfp4"]);
     assert_eq!(result.quantized().len(), 10);
-    assert_eq!(result.format_of("mtp.layers.0.mlp.experts.0.down_proj"), None);
+    assert_eq!(
+        result.format_of("mtp.layers.0.mlp.experts.0.down_proj"),
+        None
+    );
 }
 
 #[test]
@@ -208,10 +306,18 @@ fn with_experts_a_scale_for_the_tensor_is_repeated_for_each_channel() {
     // This layer takes several windows.
     let model = mixture().layer(tall, [1100, 1024]);
     let result = model.convert(&[preset]);
-    assert_eq!(result.quantization()["config_groups"]["group_0"]["weights"]["strategy"], "channel");
+    assert_eq!(
+        result.quantization()["config_groups"]["group_0"]["weights"]["strategy"],
+        "channel"
+    );
     for layer in [tall, &format!("{EXPERTS}.1.up_proj")] {
         let shape = &model.get(layer, "weight").shape;
-        let parts = quantize(&model.weight(layer), shape, &Recipe::preset(preset).unwrap()).unwrap();
+        let parts = quantize(
+            &model.weight(layer),
+            shape,
+            &Recipe::preset(preset).unwrap(),
+        )
+        .unwrap();
         assert_eq!(result.get(layer, "weight_scale").shape, [shape[0], 1]);
         assert!(result.get(layer, "weight_scale").data == parts.scales().repeat(shape[0]));
         assert!(result.get(layer, "weight").data == parts.codes());

@@ -1,4 +1,5 @@
-//! `narrowcast checkpoint` on synthetic folders. `python/tests/test_checkpoint.py` loads its results in transformers.
+//! `narrowcast checkpoint` on synthetic folders. `python/tests/test_checkpoint.py` loads its
+//! results in transformers.
 
 mod folders;
 mod formats;

@@ -28,8 +28,16 @@ fn the_links_of_a_cache_become_files() {
     fs::create_dir_all(sandbox.path(snapshot)).unwrap();
     fs::create_dir(sandbox.path(".cache/blobs")).unwrap();
     for (number, name) in sandbox.listing("in").iter().enumerate() {
-        fs::rename(sandbox.path("in").join(name), sandbox.path(&format!(".cache/blobs/{number}"))).unwrap();
-        symlink(format!("../../blobs/{number}"), sandbox.path(snapshot).join(name)).unwrap();
+        fs::rename(
+            sandbox.path("in").join(name),
+            sandbox.path(&format!(".cache/blobs/{number}")),
+        )
+        .unwrap();
+        symlink(
+            format!("../../blobs/{number}"),
+            sandbox.path(snapshot).join(name),
+        )
+        .unwrap();
     }
     sandbox.fails(
         1,
@@ -39,8 +47,16 @@ fn the_links_of_a_cache_become_files() {
     sandbox.succeeds(&["checkpoint", snapshot, "-o", "out", "-r", "fp8"]);
     fs::remove_dir_all(sandbox.path(".cache")).unwrap();
     assert!(Model::load(&sandbox, "out") == model.convert(&["fp8"]));
-    assert_eq!(fs::read(sandbox.path("out/tokenizer.json")).unwrap(), b"tokens");
-    let mode = |name| fs::metadata(sandbox.path(name)).unwrap().permissions().mode();
+    assert_eq!(
+        fs::read(sandbox.path("out/tokenizer.json")).unwrap(),
+        b"tokens"
+    );
+    let mode = |name| {
+        fs::metadata(sandbox.path(name))
+            .unwrap()
+            .permissions()
+            .mode()
+    };
     assert_eq!(mode("out"), mode("in"));
 }
 
@@ -51,22 +67,40 @@ fn a_link_that_leads_nowhere_is_named_if_it_is_needed() {
     symlink("../blobs/0", sandbox.path("in/onnx/model.onnx")).unwrap();
     sandbox.succeeds(&command(&["fp8", "--dry-run"]));
     sandbox.write("in/tokenizer.json", "tokens");
-    for name in ["in/tokenizer.json", "in/model.safetensors", "in/config.json"] {
+    for name in [
+        "in/tokenizer.json",
+        "in/model.safetensors",
+        "in/config.json",
+    ] {
         fs::remove_file(sandbox.path(name)).unwrap();
         symlink("../blobs/1", sandbox.path(name)).unwrap();
-        is_refused(&sandbox, 1, &["fp8"], &format!("{name} is a link to ../blobs/1, which is missing"));
+        is_refused(
+            &sandbox,
+            1,
+            &["fp8"],
+            &format!("{name} is a link to ../blobs/1, which is missing"),
+        );
     }
-    sandbox.fails(1, &["compare", "in/model.safetensors"], "is a link to ../blobs/1, which is missing");
+    sandbox.fails(
+        1,
+        &["compare", "in/model.safetensors"],
+        "is a link to ../blobs/1, which is missing",
+    );
 }
 
 #[test]
 fn a_linked_folder_is_copied_at_any_depth() {
     let sandbox = Model::llama().in_sandbox();
-    ["in/code", "shared"].iter().for_each(|name| fs::create_dir(sandbox.path(name)).unwrap());
+    ["in/code", "shared"]
+        .iter()
+        .for_each(|name| fs::create_dir(sandbox.path(name)).unwrap());
     sandbox.write("shared/layers.py", "code");
     symlink("../../shared", sandbox.path("in/code/common")).unwrap();
     sandbox.succeeds(&command(&["fp8"]));
-    assert_eq!(fs::read(sandbox.path("out/code/common/layers.py")).unwrap(), b"code");
+    assert_eq!(
+        fs::read(sandbox.path("out/code/common/layers.py")).unwrap(),
+        b"code"
+    );
 }
 
 #[test]
@@ -74,7 +108,10 @@ fn an_interrupted_run_leaves_nothing_that_looks_complete() {
     // The reference evaluator would take minutes.
     let sandbox = sparse(1 << 18, 1 << 12);
     let stop = |signal: i32, folder| {
-        assert_eq!(sandbox.stop(&command(&["fp8", "--backend=reference"]), folder, signal), Some(signal));
+        assert_eq!(
+            sandbox.stop(&command(&["fp8", "--backend=reference"]), folder, signal),
+            Some(signal)
+        );
         sandbox.listing(folder)
     };
     assert_eq!(stop(2, ""), ["in"]);
@@ -105,5 +142,10 @@ fn a_layer_may_be_larger_than_memory() {
     // 256 MiB of weights, in 128 MiB of data.
     let sandbox = sparse(1 << 14, 1 << 12).after("ulimit -d 131072");
     sandbox.succeeds(&command(&["nvfp4", "--threads=2", "--backend=cranelift"]));
-    assert!(fs::metadata(sandbox.path("out/model.safetensors")).unwrap().len() > 1 << 25);
+    assert!(
+        fs::metadata(sandbox.path("out/model.safetensors"))
+            .unwrap()
+            .len()
+            > 1 << 25
+    );
 }

@@ -20,7 +20,8 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
     let wanted = Setup::new(&Recipe::preset("mxfp8").unwrap(), Backend::Reference).quantize(&input);
 
     for isa in OPT_LEVELS.map(host) {
-        let quantizer = Quantizer::new(&kernel("mxfp8", Operation::Quantize, Dtype::Bf16), &*isa).unwrap();
+        let quantizer =
+            Quantizer::new(&kernel("mxfp8", Operation::Quantize, Dtype::Bf16), &*isa).unwrap();
         let function = function(&*isa, |b, [from, codes, scales, total]| {
             let [tile, sum, untouched] = [0, 0, 1000].map(|first| {
                 let variable = b.declare_var(I64);
@@ -33,22 +34,28 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
             b.ins().jump(body, &[]);
             b.switch_to_block(body);
             let index = b.use_var(tile);
-            let [from, codes, scale] = [(from, 64), (codes, 32), (scales, 1)].map(|(start, size)| {
-                let offset = b.ins().imul_imm_u(index, size);
-                b.ins().iadd(start, offset)
-            });
+            let [from, codes, scale] =
+                [(from, 64), (codes, 32), (scales, 1)].map(|(start, size)| {
+                    let offset = b.ins().imul_imm_u(index, size);
+                    b.ins().iadd(start, offset)
+                });
             let values = [0, 16, 32, 48].map(|offset| b.ins().load(I16X8, UNALIGNED, from, offset));
             let next = b.ins().iadd_imm_u(index, 1);
             b.def_var(tile, next);
 
-            let run = Run::new(32).values(&values).part(Part::Codes, codes).part(Part::Scales, scale);
+            let run = Run::new(32)
+                .values(&values)
+                .part(Part::Codes, codes)
+                .part(Part::Scales, scale);
             quantizer.emit(b, &run).unwrap();
 
             let so_far = b.use_var(sum);
             let next = b.use_var(tile);
             let more = b.ins().iadd(so_far, next);
             b.def_var(sum, more);
-            let has_more = b.ins().icmp_imm_u(IntCC::UnsignedLessThan, next, TILES as i64);
+            let has_more = b
+                .ins()
+                .icmp_imm_u(IntCC::UnsignedLessThan, next, TILES as i64);
             b.ins().brif(has_more, body, &[], after, &[]);
             b.seal_block(body);
             b.switch_to_block(after);
@@ -58,7 +65,12 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
             let result = b.ins().iadd(sum, untouched);
             b.ins().store(UNALIGNED, result, total, 0);
         });
-        assert!(function.layout.blocks().any(|block| function.layout.is_cold(block)));
+        assert!(
+            function
+                .layout
+                .blocks()
+                .any(|block| function.layout.is_cold(block))
+        );
         assert!(function.sized_stack_slots.is_empty());
 
         let mut jit = Jit::new(isa);
@@ -68,7 +80,12 @@ fn variables_and_an_unsealed_loop_survive_every_tier() {
         type Fused = extern "C" fn(*const u8, *mut u8, *mut u8, *mut u64);
         // SAFETY: that is the function's signature.
         let fused = unsafe { std::mem::transmute::<*const u8, Fused>(jit.compile(function)) };
-        fused(input.bytes.as_ptr(), codes.as_mut_ptr(), scales.as_mut_ptr(), &raw mut total);
+        fused(
+            input.bytes.as_ptr(),
+            codes.as_mut_ptr(),
+            scales.as_mut_ptr(),
+            &raw mut total,
+        );
         assert_eq!(
             (&codes[..], &scales[..], total),
             (wanted.bytes(Part::Codes), wanted.bytes(Part::Scales), 1010)
@@ -81,13 +98,19 @@ fn wrong_operands_are_refused_and_add_nothing() {
     let isa = host("none");
     let quantizer =
         |preset, operation| Quantizer::new(&kernel(preset, operation, Dtype::F32), &*isa).unwrap();
-    let [quantize, dequantize, fake_quantize] =
-        [Operation::Quantize, Operation::Dequantize, Operation::FakeQuantize]
-            .map(|op| quantizer("mxfp8", op));
+    let [quantize, dequantize, fake_quantize] = [
+        Operation::Quantize,
+        Operation::Dequantize,
+        Operation::FakeQuantize,
+    ]
+    .map(|op| quantizer("mxfp8", op));
     let [nvfp4, square] =
         ["nvfp4", "transformers/fp8-128x128"].map(|name| quantizer(name, Operation::FakeQuantize));
-    let dither =
-        Kernel::builder(&recipe("format: int8, rounding: stochastic"), Operation::FakeQuantize, Dtype::F32);
+    let dither = Kernel::builder(
+        &recipe("format: int8, rounding: stochastic"),
+        Operation::FakeQuantize,
+        Dtype::F32,
+    );
     let narrow = Kernel::builder(
         &recipe("tile: [1, 8], format: int8, scale: f32 = amax"),
         Operation::FakeQuantize,
@@ -96,15 +119,28 @@ fn wrong_operands_are_refused_and_add_nothing() {
     let [dither, narrow] = [dither, narrow].map(|kernel| Quantizer::new(&kernel, &*isa).unwrap());
 
     function(&*isa, |b, [address]| {
-        let [floats, halves, word] = [F32X4, I16X8, I32].map(|ty| b.ins().load(ty, UNALIGNED, address, 0));
+        let [floats, halves, word] =
+            [F32X4, I16X8, I32].map(|ty| b.ins().load(ty, UNALIGNED, address, 0));
         let run = |length: usize| Run::new(length).values(&vec![floats; length.div_ceil(4)]);
-        let stored = |length| run(length).part(Part::Codes, address).part(Part::Scales, address);
+        let stored = |length| {
+            run(length)
+                .part(Part::Codes, address)
+                .part(Part::Scales, address)
+        };
         let before = b.func.clone();
         let refusals = [
             (&quantize, stored(0), "a run has 1 to 256 elements, not 0"),
             (&dither, run(257), "a run has 1 to 256 elements, not 257"),
-            (&quantize, stored(48), "a run of 48 elements must fit in a tile of [1, 32] unless"),
-            (&quantize, stored(64).summary(Scope::Tile, &[floats]), "must fit in a tile"),
+            (
+                &quantize,
+                stored(48),
+                "a run of 48 elements must fit in a tile of [1, 32] unless",
+            ),
+            (
+                &quantize,
+                stored(64).summary(Scope::Tile, &[floats]),
+                "must fit in a tile",
+            ),
             (&square, run(256), "must fit in a tile"),
             (&narrow, run(16), "must fit in a tile of [1, 8]"),
             (
@@ -112,33 +148,88 @@ fn wrong_operands_are_refused_and_add_nothing() {
                 stored(32).values(&[halves; 4]),
                 "32 values of f32 must be 8 of f32x4, but got 4 of i16x8",
             ),
-            (&quantize, stored(32).values(&[floats; 7]), "must be 8 of f32x4, but got 7 of f32x4"),
-            (&quantize, stored(32).part(Part::Scales, word), "`scales` must be i64, but got i32"),
-            (&quantize, stored(32).part(Part::Codes, Value::from_u32(999)), "a value of another function"),
-            (&quantize, stored(16), "the summary of a tile of [1, 32] must be i32x4, but got nothing"),
-            (&quantize, stored(32).summary(Scope::Tile, &[halves]), "must be i32x4, but got i16x8"),
-            (&quantize, stored(32).summary(Scope::Tensor, &[halves]), "must be nothing, but got i16x8"),
-            (&square, run(128), "the summary of a tile of [128, 128] must be"),
-            (&nvfp4, run(16), "the summary of the tensor must be i32x4, but got nothing"),
+            (
+                &quantize,
+                stored(32).values(&[floats; 7]),
+                "must be 8 of f32x4, but got 7 of f32x4",
+            ),
+            (
+                &quantize,
+                stored(32).part(Part::Scales, word),
+                "`scales` must be i64, but got i32",
+            ),
+            (
+                &quantize,
+                stored(32).part(Part::Codes, Value::from_u32(999)),
+                "a value of another function",
+            ),
+            (
+                &quantize,
+                stored(16),
+                "the summary of a tile of [1, 32] must be i32x4, but got nothing",
+            ),
+            (
+                &quantize,
+                stored(32).summary(Scope::Tile, &[halves]),
+                "must be i32x4, but got i16x8",
+            ),
+            (
+                &quantize,
+                stored(32).summary(Scope::Tensor, &[halves]),
+                "must be nothing, but got i16x8",
+            ),
+            (
+                &square,
+                run(128),
+                "the summary of a tile of [128, 128] must be",
+            ),
+            (
+                &nvfp4,
+                run(16),
+                "the summary of the tensor must be i32x4, but got nothing",
+            ),
             (
                 &dither,
                 run(16),
                 "the position, which stochastic rounding needs, must be 3 of i64, but got nothing",
             ),
-            (&dither, run(16).position(address, word, address), "but got i64, i32, i64"),
+            (
+                &dither,
+                run(16).position(address, word, address),
+                "but got i64, i32, i64",
+            ),
             (&dequantize, stored(32), "dequantizing takes no values"),
-            (&fake_quantize, stored(32), "`scales` is no operand of fake-quantize"),
+            (
+                &fake_quantize,
+                stored(32),
+                "`scales` is no operand of fake-quantize",
+            ),
         ];
         for (quantizer, run, wanted) in refusals {
             let error = quantizer.emit(b, &run).unwrap_err();
-            assert!(matches!(&error, Error::Embed(message) if message.contains(wanted)), "{error}");
+            assert!(
+                matches!(&error, Error::Embed(message) if message.contains(wanted)),
+                "{error}"
+            );
         }
         let missing = run(32).part(Part::Codes, address);
         let extra = stored(32).part(Part::ZeroPoints, address);
-        assert!(matches!(quantize.emit(b, &missing), Err(Error::MissingPart(Part::Scales))));
-        assert!(matches!(quantize.emit(b, &extra), Err(Error::UnexpectedPart(Part::ZeroPoints))));
-        assert!(matches!(quantize.summarize(b, Scope::Tile, &run(32), &[]), Err(Error::Embed(_))));
-        assert!(matches!(quantize.merge(b, Scope::Tile, &[floats], &[floats]), Err(Error::Embed(_))));
+        assert!(matches!(
+            quantize.emit(b, &missing),
+            Err(Error::MissingPart(Part::Scales))
+        ));
+        assert!(matches!(
+            quantize.emit(b, &extra),
+            Err(Error::UnexpectedPart(Part::ZeroPoints))
+        ));
+        assert!(matches!(
+            quantize.summarize(b, Scope::Tile, &run(32), &[]),
+            Err(Error::Embed(_))
+        ));
+        assert!(matches!(
+            quantize.merge(b, Scope::Tile, &[floats], &[floats]),
+            Err(Error::Embed(_))
+        ));
         assert_eq!(*b.func, before);
 
         // Only a tile's runs are bound to its width.
@@ -150,15 +241,24 @@ fn wrong_operands_are_refused_and_add_nothing() {
 
 #[test]
 fn a_builder_outside_an_open_block_is_refused() {
-    let quantizer =
-        Quantizer::new(&kernel("mxfp8", Operation::Quantize, Dtype::F32), &*host("none")).unwrap();
+    let quantizer = Quantizer::new(
+        &kernel("mxfp8", Operation::Quantize, Dtype::F32),
+        &*host("none"),
+    )
+    .unwrap();
     let mut function = Function::new();
     let mut context = FunctionBuilderContext::new();
     let b = &mut FunctionBuilder::new(&mut function, &mut context);
-    assert!(matches!(quantizer.empty_summary(b, Scope::Tile), Err(Error::Embed(_))));
+    assert!(matches!(
+        quantizer.empty_summary(b, Scope::Tile),
+        Err(Error::Embed(_))
+    ));
     let block = b.create_block();
     b.switch_to_block(block);
     assert!(quantizer.empty_summary(b, Scope::Tile).is_ok());
     b.ins().return_(&[]);
-    assert!(matches!(quantizer.empty_summary(b, Scope::Tile), Err(Error::Embed(_))));
+    assert!(matches!(
+        quantizer.empty_summary(b, Scope::Tile),
+        Err(Error::Embed(_))
+    ));
 }

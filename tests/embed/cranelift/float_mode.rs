@@ -18,13 +18,23 @@ fn the_switch_keeps_a_runs_bytes_on_a_thread_that_flushes() {
             let mode = FloatMode::define(module).unwrap();
             let function = function(&*isa, |b, [values, codes, scale]| {
                 let saved = switches.then(|| mode.enter(module, b).unwrap());
-                let load = |vector: usize| b.ins().load(F32X4, UNALIGNED, values, 16 * vector as i32);
+                let load =
+                    |vector: usize| b.ins().load(F32X4, UNALIGNED, values, 16 * vector as i32);
                 let values: Vec<Value> = (0..TILE / 4).map(load).collect();
-                let run = Run::new(TILE).values(&values).part(Part::Codes, codes).part(Part::Scales, scale);
-                Quantizer::new(&nf4(), &*isa).unwrap().emit(b, &run).unwrap();
+                let run = Run::new(TILE)
+                    .values(&values)
+                    .part(Part::Codes, codes)
+                    .part(Part::Scales, scale);
+                Quantizer::new(&nf4(), &*isa)
+                    .unwrap()
+                    .emit(b, &run)
+                    .unwrap();
                 if let Some(saved) = saved {
                     let short = b.ins().ireduce(I32, saved);
-                    assert!(matches!(mode.restore(module, b, short), Err(Error::Embed(_))));
+                    assert!(matches!(
+                        mode.restore(module, b, short),
+                        Err(Error::Embed(_))
+                    ));
                     mode.restore(module, b, saved).unwrap();
                 }
             });

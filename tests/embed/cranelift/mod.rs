@@ -9,7 +9,9 @@ mod runs;
 use cranelift_jit::{JITBuilder, JITModule};
 use narrowcast::embed::cranelift::codegen::Context;
 use narrowcast::embed::cranelift::codegen::ir::types::I64;
-use narrowcast::embed::cranelift::codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Value};
+use narrowcast::embed::cranelift::codegen::ir::{
+    AbiParam, Function, InstBuilder, MemFlagsData, Value,
+};
 use narrowcast::embed::cranelift::codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use narrowcast::embed::cranelift::codegen::settings::{self, Configurable};
 use narrowcast::embed::cranelift::frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -55,7 +57,10 @@ struct Jit(Option<JITModule>);
 
 impl Jit {
     fn new(isa: OwnedTargetIsa) -> Self {
-        Self(Some(JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()))))
+        Self(Some(JITModule::new(JITBuilder::with_isa(
+            isa,
+            default_libcall_names(),
+        ))))
     }
 
     fn module(&mut self) -> &mut JITModule {
@@ -64,8 +69,12 @@ impl Jit {
 
     fn compile(&mut self, function: Function) -> *const u8 {
         let module = self.module();
-        let id = module.declare_anonymous_function(&function.signature).unwrap();
-        module.define_function(id, &mut Context::for_function(function)).unwrap();
+        let id = module
+            .declare_anonymous_function(&function.signature)
+            .unwrap();
+        module
+            .define_function(id, &mut Context::for_function(function))
+            .unwrap();
         module.finalize_definitions().unwrap();
         module.get_finalized_function(id)
     }

@@ -20,18 +20,28 @@ fn two_kernels_in_one_module_match_the_reference() {
     }
 }
 
-/// Puts each function and each word of data out of a 32-bit distance's reach, as a crowded process may.
+/// Puts each function and each word of data out of a 32-bit distance's reach, as a crowded process
+/// may.
 #[derive(Default)]
 struct Scattered(Vec<ArenaMemoryProvider>);
 
 impl JITMemoryProvider for Scattered {
-    fn allocate(&mut self, size: usize, align: u64, kind: JITMemoryKind) -> std::io::Result<*mut u8> {
-        self.0.push_mut(ArenaMemoryProvider::new_with_size(3 << 30).unwrap()).allocate(size, align, kind)
+    fn allocate(
+        &mut self,
+        size: usize,
+        align: u64,
+        kind: JITMemoryKind,
+    ) -> std::io::Result<*mut u8> {
+        self.0
+            .push_mut(ArenaMemoryProvider::new_with_size(3 << 30).unwrap())
+            .allocate(size, align, kind)
     }
 
     unsafe fn free_memory(&mut self) {
         // SAFETY: the caller's promise covers each arena.
-        self.0.iter_mut().for_each(|arena| unsafe { arena.free_memory() });
+        self.0
+            .iter_mut()
+            .for_each(|arena| unsafe { arena.free_memory() });
     }
 
     fn finalize(&mut self, protection: BranchProtection) -> ModuleResult<()> {
@@ -60,10 +70,15 @@ fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
     let [(name, kernel), _] = kernels();
     let module = jit.module();
     define(module, name, &kernel).unwrap();
-    module.declare_data("own_quantize_range", Linkage::Import, false, false).unwrap();
+    module
+        .declare_data("own_quantize_range", Linkage::Import, false, false)
+        .unwrap();
     let before = module.declarations().get_functions().count();
     for name in BAD_NAMES.into_iter().chain([name, "own"]) {
-        assert!(matches!(define(module, name, &kernel), Err(Error::Choice(_))), "{name}");
+        assert!(
+            matches!(define(module, name, &kernel), Err(Error::Choice(_))),
+            "{name}"
+        );
     }
     assert_eq!(module.declarations().get_functions().count(), before);
 }
@@ -71,10 +86,16 @@ fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_target_without_the_vector_instructions_is_refused() {
-    let mut jit = Jit::new(finish(cranelift_native::builder_with_options(false).unwrap(), "none"));
+    let mut jit = Jit::new(finish(
+        cranelift_native::builder_with_options(false).unwrap(),
+        "none",
+    ));
     let [(name, kernel), _] = kernels();
     let quantizer = narrowcast::embed::cranelift::Quantizer::new(&kernel, jit.module().isa());
-    for error in [quantizer.unwrap_err(), define(jit.module(), name, &kernel).unwrap_err()] {
+    for error in [
+        quantizer.unwrap_err(),
+        define(jit.module(), name, &kernel).unwrap_err(),
+    ] {
         assert!(matches!(error, Error::Unavailable { reason, .. } if reason.contains("ssse3")));
     }
 }

@@ -21,7 +21,9 @@ struct Frame<'a, 'f> {
 
 impl Frame<'_, '_> {
     fn word(&mut self, word: Word) -> Value {
-        self.b.ins().load(I64, UNALIGNED, self.start, 8 * word.index() as i32)
+        self.b
+            .ins()
+            .load(I64, UNALIGNED, self.start, 8 * word.index() as i32)
     }
 
     fn load(&mut self, from: Word, types: Vec<Type>) -> Vec<Value> {
@@ -43,39 +45,73 @@ impl Frame<'_, '_> {
     fn summary(&mut self, from: Word, scope: Scope) -> Vec<Value> {
         let empty = self.quantizer.empty_summary(self.b, scope).unwrap();
         assert_eq!(self.quantizer.reduces(scope), !empty.is_empty());
-        self.load(from, empty.iter().map(|&value| self.b.func.dfg.value_type(value)).collect())
+        self.load(
+            from,
+            empty
+                .iter()
+                .map(|&value| self.b.func.dfg.value_type(value))
+                .collect(),
+        )
     }
 
     fn run(&mut self, dtype: Dtype, length: usize) -> Run<Value> {
         let ty = if dtype == Dtype::F32 { F32X4 } else { I16X8 };
-        Run::new(length).values(&self.load(Word::Values, vec![ty; length.div_ceil(ty.lane_count() as usize)]))
+        Run::new(length).values(&self.load(
+            Word::Values,
+            vec![ty; length.div_ceil(ty.lane_count() as usize)],
+        ))
     }
 
     fn step(&mut self, job: &Job, step: Step) -> narrowcast::Result<()> {
         let quantizer = self.quantizer;
         let (to, results) = match step {
-            Step::Empty(scope) => (Word::Summary(scope), quantizer.empty_summary(self.b, scope)?),
+            Step::Empty(scope) => (
+                Word::Summary(scope),
+                quantizer.empty_summary(self.b, scope)?,
+            ),
             Step::Summarize(scope, length) => {
                 let run = self.run(job.case.input, length);
                 let so_far = self.summary(Word::Summary(scope), scope);
-                (Word::Summary(scope), quantizer.summarize(self.b, scope, &run, &so_far)?)
+                (
+                    Word::Summary(scope),
+                    quantizer.summarize(self.b, scope, &run, &so_far)?,
+                )
             }
             Step::Merge => {
                 let words = [Word::Summary(Scope::Tensor), Word::LaterSummary];
                 let [earlier, later] = words.map(|word| self.summary(word, Scope::Tensor));
-                (words[0], quantizer.merge(self.b, Scope::Tensor, &earlier, &later)?)
+                (
+                    words[0],
+                    quantizer.merge(self.b, Scope::Tensor, &earlier, &later)?,
+                )
             }
             Step::Emit { length, is_full } => {
                 let has_values = job.operation != Operation::Dequantize;
-                let mut run = if has_values { self.run(job.case.input, length) } else { Run::new(length) };
-                for (part, _) in job.layout.parts().filter(|_| job.operation != Operation::FakeQuantize) {
+                let mut run = if has_values {
+                    self.run(job.case.input, length)
+                } else {
+                    Run::new(length)
+                };
+                for (part, _) in job
+                    .layout
+                    .parts()
+                    .filter(|_| job.operation != Operation::FakeQuantize)
+                {
                     run = run.part(part, self.word(Word::Part(part)));
                 }
-                for scope in [Scope::Tile, Scope::Tensor].into_iter().skip(is_full.into()) {
+                for scope in [Scope::Tile, Scope::Tensor]
+                    .into_iter()
+                    .skip(is_full.into())
+                {
                     run = run.summary(scope, &self.summary(Word::Summary(scope), scope));
                 }
                 let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at)));
-                (Word::Results, quantizer.emit(self.b, &run.position(seed, row, column))?.values)
+                (
+                    Word::Results,
+                    quantizer
+                        .emit(self.b, &run.position(seed, row, column))?
+                        .values,
+                )
             }
         };
         self.store(to, results);
@@ -85,7 +121,17 @@ impl Frame<'_, '_> {
 
 fn functions(isa: &dyn TargetIsa, job: &Job, steps: &[Step]) -> Vec<Function> {
     let quantizer = &Quantizer::new(&job.kernel, isa).unwrap();
-    let of_step = |&step| function(isa, |b, [start]| Frame { b, start, quantizer }.step(job, step).unwrap());
+    let of_step = |&step| {
+        function(isa, |b, [start]| {
+            Frame {
+                b,
+                start,
+                quantizer,
+            }
+            .step(job, step)
+            .unwrap()
+        })
+    };
     steps.iter().map(of_step).collect()
 }
 
@@ -93,36 +139,60 @@ fn jit(isa: OwnedTargetIsa, job: &Job, steps: &[Step]) -> (Vec<driver::Function>
     let functions = functions(&*isa, job, steps);
     let mut jit = Jit::new(isa);
     // SAFETY: each function takes one address, in the host's convention.
-    let compile =
-        |function| unsafe { std::mem::transmute::<*const u8, driver::Function>(jit.compile(function)) };
+    let compile = |function| unsafe {
+        std::mem::transmute::<*const u8, driver::Function>(jit.compile(function))
+    };
     (functions.into_iter().map(compile).collect(), Box::new(jit))
 }
 
 fn at_any_opt_level(job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
-    jit(host(OPT_LEVELS[(job.case.seed / 2 % 3) as usize]), job, steps)
+    jit(
+        host(OPT_LEVELS[(job.case.seed / 2 % 3) as usize]),
+        job,
+        steps,
+    )
 }
 
 #[test]
 fn every_kind_of_recipe_matches_the_reference_with_and_without_the_optimizer() {
     for case in kinds() {
         driver::check(&case, |job, steps| jit(host("none"), job, steps));
-        driver::check(&Case { seed: case.seed + 101, ..case }, |job, steps| jit(host("speed"), job, steps));
+        driver::check(
+            &Case {
+                seed: case.seed + 101,
+                ..case
+            },
+            |job, steps| jit(host("speed"), job, steps),
+        );
     }
 }
 
 #[test]
 fn every_preset_matches_the_reference_unless_it_searches() {
     for (seed, preset) in (0..).zip(Preset::all()) {
-        let [input, output] = [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
+        let [input, output] =
+            [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
         let recipe = Recipe::parse(preset.text()).unwrap();
         if preset.name().starts_with("search/") {
-            let refusal =
-                Quantizer::new(&Kernel::builder(&recipe, Operation::Quantize, input), &*host("none"));
-            assert!(refusal.is_err_and(|error| error.to_string().contains("search")), "{recipe}");
+            let refusal = Quantizer::new(
+                &Kernel::builder(&recipe, Operation::Quantize, input),
+                &*host("none"),
+            );
+            assert!(
+                refusal.is_err_and(|error| error.to_string().contains("search")),
+                "{recipe}"
+            );
             continue;
         }
         driver::check(
-            &Case { recipe, input, output, run: [32, 128][seed as usize % 2], columns: 160, seed },
+            &Case {
+                recipe,
+                input,
+                output,
+                run: [32, 128][seed as usize % 2],
+                columns: 160,
+                seed,
+            },
             at_any_opt_level,
         );
     }
@@ -132,7 +202,14 @@ fn every_preset_matches_the_reference_unless_it_searches() {
 fn the_longest_run_matches_the_reference() {
     let recipe = Recipe::preset("torchao/float8-rowwise").unwrap();
     let run = Run::<Value>::MAX_LENGTH;
-    let case = Case { recipe, input: Dtype::Bf16, output: Dtype::F32, run, columns: 2 * run, seed: 0 };
+    let case = Case {
+        recipe,
+        input: Dtype::Bf16,
+        output: Dtype::F32,
+        run,
+        columns: 2 * run,
+        seed: 0,
+    };
     driver::check(&case, at_any_opt_level);
 }
 
@@ -152,7 +229,11 @@ fn the_least_x86_matches_the_reference() {
         driver::check(&case, |job, steps| {
             let mut isa = cranelift_native::builder_with_options(false).unwrap();
             isa.enable("x86-64-v2").unwrap();
-            jit(finish(isa, OPT_LEVELS[job.case.seed as usize % 2]), job, steps)
+            jit(
+                finish(isa, OPT_LEVELS[job.case.seed as usize % 2]),
+                job,
+                steps,
+            )
         });
     }
 }
@@ -163,11 +244,18 @@ fn runs_compile_for_other_architectures() {
     use narrowcast::embed::cranelift::codegen::control::ControlPlane;
     use narrowcast::{Kernel, Layout, Packing};
 
-    let targets =
-        [("aarch64-unknown-linux-gnu", &[][..]), ("riscv64gc-unknown-linux-gnu", &["has_v", "has_zvl128b"])];
-    for (case, (triple, features)) in kinds().iter().flat_map(|case| targets.map(|target| (case, target))) {
+    let targets = [
+        ("aarch64-unknown-linux-gnu", &[][..]),
+        ("riscv64gc-unknown-linux-gnu", &["has_v", "has_zvl128b"]),
+    ];
+    for (case, (triple, features)) in kinds()
+        .iter()
+        .flat_map(|case| targets.map(|target| (case, target)))
+    {
         let mut isa = isa::lookup_by_name(triple).unwrap();
-        features.iter().for_each(|feature| isa.enable(feature).unwrap());
+        features
+            .iter()
+            .for_each(|feature| isa.enable(feature).unwrap());
         let isa = finish(isa, OPT_LEVELS[case.seed as usize % 2]);
         let layout = &Layout::new(&case.recipe, case.input, &[1], Packing::Dense).unwrap();
         for &operation in Operation::ALL {
@@ -176,11 +264,27 @@ fn runs_compile_for_other_architectures() {
             let rest = case.columns % 8;
             let length = case.run.min(width) - rest;
             let is_full = false;
-            let steps = [Step::Summarize(Scope::Tile, length), Step::Emit { length, is_full }];
-            for function in functions(&*isa, &Job { case, operation, kernel, layout }, &steps) {
+            let steps = [
+                Step::Summarize(Scope::Tile, length),
+                Step::Emit { length, is_full },
+            ];
+            for function in functions(
+                &*isa,
+                &Job {
+                    case,
+                    operation,
+                    kernel,
+                    layout,
+                },
+                &steps,
+            ) {
                 let mut context = Context::for_function(function);
                 let compiled = context.compile(&*isa, &mut ControlPlane::default());
-                assert!(compiled.is_ok(), "{operation} for {triple}: {case:?}: {:?}", compiled.err());
+                assert!(
+                    compiled.is_ok(),
+                    "{operation} for {triple}: {case:?}: {:?}",
+                    compiled.err()
+                );
             }
         }
     }

@@ -10,7 +10,12 @@ use super::*;
 use crate::embed::cases::kernel;
 
 fn block<'c, const N: usize>(context: &'c Context, types: [&str; N]) -> Block<'c> {
-    Block::new(&types.map(|ty| (Type::parse(context, ty).unwrap(), Location::unknown(context))))
+    Block::new(&types.map(|ty| {
+        (
+            Type::parse(context, ty).unwrap(),
+            Location::unknown(context),
+        )
+    }))
 }
 
 fn arguments<'c, 'a, const N: usize>(block: &'a Block<'c>) -> [Value<'c, 'a>; N] {
@@ -24,10 +29,18 @@ fn a_bare_context_gets_portable_operations_with_the_callers_location() {
     let block = block(&context, ["vector<32xbf16>"]);
     let location = Location::new(&context, "model.py", 7, 1);
     let quantizer = Quantizer::new(&kernel("mxfp4", Operation::Quantize, Dtype::Bf16)).unwrap();
-    quantizer.emit(&block, &Run::new(32).values(&arguments::<1>(&block)), location).unwrap();
+    quantizer
+        .emit(
+            &block,
+            &Run::new(32).values(&arguments::<1>(&block)),
+            location,
+        )
+        .unwrap();
 
     let mut names = Vec::new();
-    for operation in std::iter::successors(block.first_operation(), |operation| operation.next_in_block()) {
+    for operation in std::iter::successors(block.first_operation(), |operation| {
+        operation.next_in_block()
+    }) {
         operation.walk(WalkOrder::PreOrder, |inner| {
             assert_eq!(inner.location(), location);
             names.push(inner.name().as_string_ref().as_str().unwrap().to_owned());
@@ -35,8 +48,11 @@ fn a_bare_context_gets_portable_operations_with_the_callers_location() {
         });
     }
     assert!(names.contains(&"scf.if".to_owned()));
-    let is_documented =
-        |name: &String| ["arith.", "llvm.", "scf.", "vector."].iter().any(|d| name.starts_with(d));
+    let is_documented = |name: &String| {
+        ["arith.", "llvm.", "scf.", "vector."]
+            .iter()
+            .any(|d| name.starts_with(d))
+    };
     assert!(names.iter().all(is_documented), "{names:?}");
     assert!(!block.to_string().contains("llvm.x86") && !block.to_string().contains("llvm.aarch64"));
 }
@@ -46,7 +62,16 @@ fn wrong_operands_are_refused_and_add_nothing() {
     let other_context = context();
     let context = context();
     let other_block = block(&other_context, ["vector<32xf32>"]);
-    let block = block(&context, ["vector<32xf32>", "vector<32xi8>", "vector<16xi8>", "i8", "index"]);
+    let block = block(
+        &context,
+        [
+            "vector<32xf32>",
+            "vector<32xi8>",
+            "vector<16xi8>",
+            "i8",
+            "index",
+        ],
+    );
     let [floats, unpacked, codes, scale, index] = arguments(&block);
     let location = Location::unknown(&context);
     let [quantize, dequantize] = [Operation::Quantize, Operation::Dequantize]
@@ -59,22 +84,49 @@ fn wrong_operands_are_refused_and_add_nothing() {
             wide().values(&[unpacked]),
             "32 values of f32 must be vector<32xf32>, but got vector<32xi8>",
         ),
-        (&quantize, wide().values(&arguments::<1>(&other_block)), "a value of another context"),
-        (&quantize, wide().part(Part::Scales, scale), "`scales` is no operand of quantize"),
-        (&quantize, wide().summary(Scope::Tile, &[index]), "must be i32, but got index"),
-        (&dequantize, narrow().part(Part::Scales, index), "`scales` must be i8, but got index"),
+        (
+            &quantize,
+            wide().values(&arguments::<1>(&other_block)),
+            "a value of another context",
+        ),
+        (
+            &quantize,
+            wide().part(Part::Scales, scale),
+            "`scales` is no operand of quantize",
+        ),
+        (
+            &quantize,
+            wide().summary(Scope::Tile, &[index]),
+            "must be i32, but got index",
+        ),
         (
             &dequantize,
-            narrow().part(Part::Scales, scale).part(Part::Codes, unpacked),
+            narrow().part(Part::Scales, index),
+            "`scales` must be i8, but got index",
+        ),
+        (
+            &dequantize,
+            narrow()
+                .part(Part::Scales, scale)
+                .part(Part::Codes, unpacked),
             "must be vector<16xi8>",
         ),
     ];
     for (quantizer, run, wanted) in refusals {
         let error = quantizer.emit(&block, &run, location).unwrap_err();
-        assert!(matches!(&error, Error::Embed(message) if message.contains(wanted)), "{error}");
+        assert!(
+            matches!(&error, Error::Embed(message) if message.contains(wanted)),
+            "{error}"
+        );
     }
-    assert!(matches!(dequantize.emit(&block, &narrow(), location), Err(Error::MissingPart(Part::Scales))));
-    assert!(matches!(quantize.summarize(&block, Scope::Tile, &wide(), &[], location), Err(Error::Embed(_))));
+    assert!(matches!(
+        dequantize.emit(&block, &narrow(), location),
+        Err(Error::MissingPart(Part::Scales))
+    ));
+    assert!(matches!(
+        quantize.summarize(&block, Scope::Tile, &wide(), &[], location),
+        Err(Error::Embed(_))
+    ));
     assert!(matches!(
         quantize.merge(&block, Scope::Tile, &[scale], &[scale], location),
         Err(Error::Embed(_))

@@ -58,8 +58,11 @@ fn the_modules_triple_chooses_the_instructions() {
     let context = context();
     let [(name, kernel), _] = kernels();
     let module_for = |triple: &str| {
-        Module::parse(&context, &format!("module attributes {{llvm.target_triple = {triple:?}}} {{}}"))
-            .unwrap()
+        Module::parse(
+            &context,
+            &format!("module attributes {{llvm.target_triple = {triple:?}}} {{}}"),
+        )
+        .unwrap()
     };
     for (triple, instruction) in [
         ("x86_64-pc-windows-msvc", "ldmxcsr"),
@@ -68,10 +71,19 @@ fn the_modules_triple_chooses_the_instructions() {
     ] {
         let module = module_for(triple);
         define(&module, name, &kernel).unwrap();
-        assert!(module.as_operation().to_string().contains(instruction), "{triple}");
+        assert!(
+            module.as_operation().to_string().contains(instruction),
+            "{triple}"
+        );
     }
     let module = module_for("powerpc64le-unknown-linux-gnu");
-    assert!(matches!(define(&module, name, &kernel), Err(Error::Unavailable { .. })));
-    assert!(matches!(FloatMode::new(&module), Err(Error::Unavailable { .. })));
+    assert!(matches!(
+        define(&module, name, &kernel),
+        Err(Error::Unavailable { .. })
+    ));
+    assert!(matches!(
+        FloatMode::new(&module),
+        Err(Error::Unavailable { .. })
+    ));
     assert!(module.body().first_operation().is_none());
 }

@@ -9,7 +9,9 @@ use std::sync::Once;
 
 use narrowcast::embed::mlir::melior::dialect::DialectRegistry;
 use narrowcast::embed::mlir::melior::ir::operation::OperationLike;
-use narrowcast::embed::mlir::melior::ir::{BlockLike, BlockRef, Location, Module, OperationRef, RegionLike};
+use narrowcast::embed::mlir::melior::ir::{
+    BlockLike, BlockRef, Location, Module, OperationRef, RegionLike,
+};
 use narrowcast::embed::mlir::melior::pass::PassManager;
 use narrowcast::embed::mlir::melior::{Context, ExecutionEngine, utility};
 
@@ -43,5 +45,6 @@ fn operations<'c, 'a>(block: BlockRef<'c, 'a>) -> impl Iterator<Item = Operation
 
 /// The first block of each function.
 fn bodies<'c, 'a>(module: &'a Module<'c>) -> impl Iterator<Item = BlockRef<'c, 'a>> {
-    operations(module.body()).map(|function| function.first_region().unwrap().first_block().unwrap())
+    operations(module.body())
+        .map(|function| function.first_region().unwrap().first_block().unwrap())
 }

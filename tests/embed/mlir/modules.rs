@@ -25,7 +25,10 @@ fn a_bad_or_taken_name_is_refused_and_adds_nothing() {
     define(&module, name, &kernel).unwrap();
     let before = module.as_operation().to_string();
     for name in BAD_NAMES.into_iter().chain([name, "own"]) {
-        assert!(matches!(define(&module, name, &kernel), Err(Error::Choice(_))), "{name}");
+        assert!(
+            matches!(define(&module, name, &kernel), Err(Error::Choice(_))),
+            "{name}"
+        );
     }
     assert_eq!(module.as_operation().to_string(), before);
 }

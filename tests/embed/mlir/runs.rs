@@ -29,24 +29,46 @@ impl<'c, 'a> Frame<'c, 'a> {
         ty: Option<&str>,
     ) -> Option<Value<'c, 'a>> {
         let attribute = |&(name, text): &(&str, &str)| {
-            (Identifier::new(self.context, name), Attribute::parse(self.context, text).unwrap())
+            (
+                Identifier::new(self.context, name),
+                Attribute::parse(self.context, text).unwrap(),
+            )
         };
         let operation = OperationBuilder::new(name, Location::unknown(self.context))
             .add_operands(operands)
             .add_attributes(&Vec::from_iter(attributes.iter().map(attribute)))
-            .add_results(ty.map(|ty| Type::parse(self.context, ty).unwrap()).as_slice());
-        let added =
-            self.block.insert_operation_before(self.block.terminator().unwrap(), operation.build().unwrap());
+            .add_results(
+                ty.map(|ty| Type::parse(self.context, ty).unwrap())
+                    .as_slice(),
+            );
+        let added = self
+            .block
+            .insert_operation_before(self.block.terminator().unwrap(), operation.build().unwrap());
         added.result(0).ok().map(Value::from)
     }
 
     fn offset(&self, address: Value<'c, 'a>, bytes: usize) -> Value<'c, 'a> {
-        let attributes = [("rawConstantIndices", &*format!("array<i32: {bytes}>")), ("elem_type", "i8")];
-        self.add("llvm.getelementptr", &[address], &attributes, Some("!llvm.ptr")).unwrap()
+        let attributes = [
+            ("rawConstantIndices", &*format!("array<i32: {bytes}>")),
+            ("elem_type", "i8"),
+        ];
+        self.add(
+            "llvm.getelementptr",
+            &[address],
+            &attributes,
+            Some("!llvm.ptr"),
+        )
+        .unwrap()
     }
 
     fn load_at(&self, address: Value<'c, 'a>, bytes: usize, ty: &str) -> Value<'c, 'a> {
-        self.add("llvm.load", &[self.offset(address, bytes)], &[("alignment", "1")], Some(ty)).unwrap()
+        self.add(
+            "llvm.load",
+            &[self.offset(address, bytes)],
+            &[("alignment", "1")],
+            Some(ty),
+        )
+        .unwrap()
     }
 
     fn word(&self, word: Word, ty: &str) -> Value<'c, 'a> {
@@ -65,10 +87,16 @@ impl<'c, 'a> Frame<'c, 'a> {
     }
 
     fn summary(&self, from: Word, scope: Scope) -> Vec<Value<'c, 'a>> {
-        let empty =
-            self.quantizer.empty_summary(&self.block, scope, Location::unknown(self.context)).unwrap();
+        let empty = self
+            .quantizer
+            .empty_summary(&self.block, scope, Location::unknown(self.context))
+            .unwrap();
         assert_eq!(self.quantizer.reduces(scope), !empty.is_empty());
-        empty.iter().enumerate().map(|(at, value)| self.load(from, at, &value.r#type().to_string())).collect()
+        empty
+            .iter()
+            .enumerate()
+            .map(|(at, value)| self.load(from, at, &value.r#type().to_string()))
+            .collect()
     }
 
     fn step(&self, job: &Job, step: Step) -> narrowcast::Result<()> {
@@ -83,7 +111,10 @@ impl<'c, 'a> Frame<'c, 'a> {
             )])
         };
         let (to, results) = match step {
-            Step::Empty(scope) => (Word::Summary(scope), quantizer.empty_summary(block, scope, location)?),
+            Step::Empty(scope) => (
+                Word::Summary(scope),
+                quantizer.empty_summary(block, scope, location)?,
+            ),
             Step::Summarize(scope, length) => {
                 let so_far = self.summary(Word::Summary(scope), scope);
                 (
@@ -94,12 +125,19 @@ impl<'c, 'a> Frame<'c, 'a> {
             Step::Merge => {
                 let words = [Word::Summary(Scope::Tensor), Word::LaterSummary];
                 let [earlier, later] = words.map(|word| self.summary(word, Scope::Tensor));
-                (words[0], quantizer.merge(block, Scope::Tensor, &earlier, &later, location)?)
+                (
+                    words[0],
+                    quantizer.merge(block, Scope::Tensor, &earlier, &later, location)?,
+                )
             }
             Step::Emit { length, is_full } => {
                 let tiles = job.case.recipe.tile().columns.count(length);
                 let has_parts = job.operation == Operation::Dequantize;
-                let mut run = if has_parts { Run::new(length) } else { with_values(length) };
+                let mut run = if has_parts {
+                    Run::new(length)
+                } else {
+                    with_values(length)
+                };
                 for (part, grid) in job.layout.parts().filter(|_| has_parts) {
                     let bits = grid.entry_bits() as usize;
                     let bytes = format!("vector<{}xi8>", (length * bits).div_ceil(8));
@@ -112,14 +150,18 @@ impl<'c, 'a> Frame<'c, 'a> {
                     };
                     run = run.part(part, self.load(Word::Part(part), 0, &ty));
                 }
-                for scope in [Scope::Tile, Scope::Tensor].into_iter().skip(is_full.into()) {
+                for scope in [Scope::Tile, Scope::Tensor]
+                    .into_iter()
+                    .skip(is_full.into())
+                {
                     run = run.summary(scope, &self.summary(Word::Summary(scope), scope));
                 }
                 let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at), "i64"));
-                let mut emitted = quantizer.emit(block, &run.position(seed, row, column), location)?;
-                job.layout
-                    .parts()
-                    .for_each(|(part, _)| self.store(Word::Part(part), emitted.parts.take(part).as_slice()));
+                let mut emitted =
+                    quantizer.emit(block, &run.position(seed, row, column), location)?;
+                job.layout.parts().for_each(|(part, _)| {
+                    self.store(Word::Part(part), emitted.parts.take(part).as_slice())
+                });
                 (Word::Results, emitted.values)
             }
         };
@@ -131,10 +173,18 @@ impl<'c, 'a> Frame<'c, 'a> {
 fn compile(job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
     let context = &context();
     let quantizer = &Quantizer::new(&job.kernel).unwrap();
-    let function = |number| format!("llvm.func @step{number}(%frame: !llvm.ptr) {{ llvm.return }}\n");
-    let module = Module::parse(context, &String::from_iter((0..steps.len()).map(function))).unwrap();
+    let function =
+        |number| format!("llvm.func @step{number}(%frame: !llvm.ptr) {{ llvm.return }}\n");
+    let module =
+        Module::parse(context, &String::from_iter((0..steps.len()).map(function))).unwrap();
     for (block, &step) in bodies(&module).zip(steps) {
-        Frame { context, block, quantizer }.step(job, step).unwrap();
+        Frame {
+            context,
+            block,
+            quantizer,
+        }
+        .step(job, step)
+        .unwrap();
     }
     let engine = jit(module, context, [1, 3][(job.case.seed / 2 % 2) as usize]);
     // SAFETY: each function takes one address.

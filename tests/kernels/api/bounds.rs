@@ -6,19 +6,35 @@ use region::Protection;
 use crate::fenced::{Fenced, Flush};
 use crate::support::*;
 
-const SHAPES: [[usize; 2]; 9] =
-    [[1, 1], [1, 15], [2, 16], [3, 31], [2, 33], [4, 64], [17, 5], [33, 47], [2, 1027]];
+const SHAPES: [[usize; 2]; 9] = [
+    [1, 1],
+    [1, 15],
+    [2, 16],
+    [3, 31],
+    [2, 33],
+    [4, 64],
+    [17, 5],
+    [33, 47],
+    [2, 1027],
+];
 
 #[test]
 fn the_byte_beyond_a_fenced_buffer_is_inaccessible() {
     let protection = |address: *const u8| region::query(address).unwrap().protection();
     let mut first = Fenced::new(&[1; 5], Flush::Start);
     let mut last = Fenced::new(&[1; 5], Flush::End);
-    assert_eq!(protection(first.bytes().as_ptr().wrapping_sub(1)), Protection::NONE);
-    assert_eq!(protection(last.bytes().as_ptr_range().end), Protection::NONE);
+    assert_eq!(
+        protection(first.bytes().as_ptr().wrapping_sub(1)),
+        Protection::NONE
+    );
+    assert_eq!(
+        protection(last.bytes().as_ptr_range().end),
+        Protection::NONE
+    );
 }
 
-/// Runs the three operations between fences, where they must give the bytes that they give elsewhere.
+/// Runs the three operations between fences, where they must give the bytes that they give
+/// elsewhere.
 fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[usize]) {
     let wide = Wide::from_values(input, shape, &varied(shape.iter().product()));
     let narrow = setup.quantize(&wide);
@@ -28,49 +44,83 @@ fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[
         let unwritten = |length: usize| Fenced::new(&vec![UNWRITTEN; length], flush);
         let mut source = Fenced::new(&wide.bytes, flush);
         let source = Tensor::from_bytes(source.bytes(), input, shape).unwrap();
-        let mut buffers: Vec<_> =
-            narrow.layout.parts().map(|(part, grid)| (part, unwritten(grid.bytes()))).collect();
-        let mut parts =
-            buffers.iter_mut().fold(Parts::new(), |parts, (part, buffer)| parts.with(*part, buffer.bytes()));
+        let mut buffers: Vec<_> = narrow
+            .layout
+            .parts()
+            .map(|(part, grid)| (part, unwritten(grid.bytes())))
+            .collect();
+        let mut parts = buffers
+            .iter_mut()
+            .fold(Parts::new(), |parts, (part, buffer)| {
+                parts.with(*part, buffer.bytes())
+            });
 
         let kernel = setup.kernel(Operation::Quantize, input, input);
-        kernel.quantize_into(source, parts.as_mut_slices(), &setup.options).unwrap();
-        assert!(parts.as_slices() == narrow.parts.as_slices(), "quantizing {}", context());
+        kernel
+            .quantize_into(source, parts.as_mut_slices(), &setup.options)
+            .unwrap();
+        assert!(
+            parts.as_slices() == narrow.parts.as_slices(),
+            "quantizing {}",
+            context()
+        );
 
         for operation in [Operation::Dequantize, Operation::FakeQuantize] {
             let kernel = setup.kernel(operation, input, output);
             let mut written = unwritten(restored.bytes.len());
             let target = TensorMut::from_bytes(written.bytes(), output, shape).unwrap();
             match operation {
-                Operation::Dequantize => kernel.dequantize_into(parts.as_slices(), target, &setup.options),
+                Operation::Dequantize => {
+                    kernel.dequantize_into(parts.as_slices(), target, &setup.options)
+                }
                 _ => kernel.fake_quantize_into(source, target, &setup.options),
             }
             .unwrap();
-            assert!(*written.bytes() == restored.bytes, "{operation} of {}", context());
+            assert!(
+                *written.bytes() == restored.bytes,
+                "{operation} of {}",
+                context()
+            );
         }
     }
 }
 
 fn setups(recipe: &Recipe, backends: Vec<Backend>) -> impl Iterator<Item = Setup> {
-    let packings = if recipe.format().bits() < 8 { Packing::ALL } else { &[Packing::Dense] };
+    let packings = if recipe.format().bits() < 8 {
+        Packing::ALL
+    } else {
+        &[Packing::Dense]
+    };
     compiled(backends).flat_map(move |backend| {
-        packings.iter().map(move |&packing| Setup { packing, ..Setup::new(recipe, backend) })
+        packings.iter().map(move |&packing| Setup {
+            packing,
+            ..Setup::new(recipe, backend)
+        })
     })
 }
 
 #[test]
 fn kernels_stay_inside_their_buffers_for_every_tile_and_width() {
     let mut sweep = Sweep::new(3);
-    let mut types =
-        Dtype::ALL.iter().flat_map(|&input| Dtype::ALL.iter().map(move |&output| (input, output))).cycle();
+    let mut types = Dtype::ALL
+        .iter()
+        .flat_map(|&input| Dtype::ALL.iter().map(move |&output| (input, output)))
+        .cycle();
     let mut scales = ["e8m0", "f16", "f32", "e4m3", "bf16"].into_iter().cycle();
-    for tile in ["[1, 32]", "[1, 7]", "[1, *]", "[32, 1]", "[*, 1]", "[16, 16]", "[*, *]"] {
-        for format in ["int2", "int3", "e2m1", "int5", "e3m2", "int7", "e4m3", "f16"] {
+    for tile in [
+        "[1, 32]", "[1, 7]", "[1, *]", "[32, 1]", "[*, 1]", "[16, 16]", "[*, *]",
+    ] {
+        for format in [
+            "int2", "int3", "e2m1", "int5", "e3m2", "int7", "e4m3", "f16",
+        ] {
             let scale = scales.next().unwrap();
-            let recipe =
-                recipe(&format!("tile: {tile}, format: {format}, scale: {scale} = amax / format.max"));
+            let recipe = recipe(&format!(
+                "tile: {tile}, format: {format}, scale: {scale} = amax / format.max"
+            ));
             for (setup, types) in setups(&recipe, sweep.deal()).zip(&mut types) {
-                SHAPES.iter().for_each(|shape| assert_stays_inside(&setup, types, shape));
+                SHAPES
+                    .iter()
+                    .for_each(|shape| assert_stays_inside(&setup, types, shape));
             }
         }
     }
@@ -79,10 +129,19 @@ fn kernels_stay_inside_their_buffers_for_every_tile_and_width() {
 #[test]
 fn kernels_stay_inside_every_kind_of_part_and_on_several_threads() {
     let mut sweep = Sweep::new(1);
-    let presets =
-        ["mxfp8", "nvfp4", "torchao/int4-asymmetric", "gguf/q4-0", "bitsandbytes/nf4", "xla/split-bf16"];
+    let presets = [
+        "mxfp8",
+        "nvfp4",
+        "torchao/int4-asymmetric",
+        "gguf/q4-0",
+        "bitsandbytes/nf4",
+        "xla/split-bf16",
+    ];
     let recipes = presets.map(|name| Recipe::preset(name).unwrap());
-    for recipe in recipes.into_iter().chain([recipe("format: e2m1, rounding: stochastic")]) {
+    for recipe in recipes
+        .into_iter()
+        .chain([recipe("format: e2m1, rounding: stochastic")])
+    {
         for mut setup in setups(&recipe, sweep.deal()) {
             setup.options = setup.options.threads(3);
             for shape in SHAPES.iter().chain(&[[97, 2051]]) {

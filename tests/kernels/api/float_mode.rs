@@ -19,7 +19,8 @@ const RECIPES: [&str; 3] = [
 ];
 
 fn set_mode(bits: u32) {
-    // SAFETY: this is what a caller in C does, and the threads that do it compute no floats of their own.
+    // SAFETY: this is what a caller in C does, and the threads that do it compute no floats of
+    // their own.
     unsafe { asm!("ldmxcsr [{}]", in(reg) &bits, options(nostack)) };
 }
 
@@ -31,23 +32,49 @@ fn flushes() -> bool {
 fn quantize(text: &str, backend: Backend, rows: usize) -> Vec<u8> {
     let bits = (0..rows as u32 * 4096).map(|index| index.wrapping_mul(0x9e37_79b9) & 0x80ff_ffff);
     let input = Wide::from_bits(Dtype::F32, &[rows, 4096], bits);
-    let builder = Kernel::builder(&text.parse::<Recipe>().unwrap(), Operation::Quantize, Dtype::F32);
-    let kernel = builder.backend(backend).grouped(true).cached(false).compile().unwrap();
+    let builder = Kernel::builder(
+        &text.parse::<Recipe>().unwrap(),
+        Operation::Quantize,
+        Dtype::F32,
+    );
+    let kernel = builder
+        .backend(backend)
+        .grouped(true)
+        .cached(false)
+        .compile()
+        .unwrap();
     let calls = [kernel.call(), kernel.call().stack(2)];
     let outputs = calls.map(|call| call.quantize(input.tensor(), &RunOptions::new()).unwrap());
-    outputs.iter().flat_map(|output| [output.codes(), output.scales()].concat()).collect()
+    outputs
+        .iter()
+        .flat_map(|output| [output.codes(), output.scales()].concat())
+        .collect()
 }
 
 #[test]
 fn flushing_and_directed_rounding_change_no_byte() {
-    let pool = ThreadPoolBuilder::new().num_threads(3).start_handler(|_| set_mode(HOSTILE)).build().unwrap();
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(3)
+        .start_handler(|_| set_mode(HOSTILE))
+        .build()
+        .unwrap();
     for text in RECIPES {
         for backend in backends() {
             // On a CPU, the tensor is large enough for threads.
-            let rows = if matches!(backend, Backend::Emulated(_)) { 2 } else { 64 };
+            let rows = if matches!(backend, Backend::Emulated(_)) {
+                2
+            } else {
+                64
+            };
             let wanted = quantize(text, Backend::Reference, rows);
-            assert!(pool.install(|| quantize(text, backend, rows)) == wanted, "{text} on {backend}");
+            assert!(
+                pool.install(|| quantize(text, backend, rows)) == wanted,
+                "{text} on {backend}"
+            );
         }
     }
-    assert_eq!((pool.broadcast(|_| flushes()), flushes()), (vec![true; 3], false));
+    assert_eq!(
+        (pool.broadcast(|_| flushes()), flushes()),
+        (vec![true; 3], false)
+    );
 }

@@ -1,4 +1,5 @@
-//! What the safe interface promises of buffers and threads. `tests/memory` checks what it promises of memory.
+//! What the safe interface promises of buffers and threads. `tests/memory` checks what it promises
+//! of memory.
 
 mod bounds;
 mod errors;

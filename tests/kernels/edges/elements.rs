@@ -20,7 +20,9 @@ fn assert_casts(format: &str, dtype: Dtype, cases: &[(f32, u32)]) {
             (values[place], wanted[place]) = (value, code);
             let input = Wide::from_values(dtype, &[LENGTH], &values);
             for backend in backends() {
-                let codes = Setup::new(&recipe, backend).quantize(&input).codes(Part::Codes);
+                let codes = Setup::new(&recipe, backend)
+                    .quantize(&input)
+                    .codes(Part::Codes);
                 assert_same_codes(
                     &codes,
                     &wanted,
@@ -38,7 +40,15 @@ fn ties_go_to_the_even_code() {
         assert_casts(
             "e2m1",
             dtype,
-            &[(0.25, 0), (0.75, 2), (1.25, 2), (1.75, 4), (2.5, 4), (3.5, 6), (5.0, 6)],
+            &[
+                (0.25, 0),
+                (0.75, 2),
+                (1.25, 2),
+                (1.75, 4),
+                (2.5, 4),
+                (3.5, 6),
+                (5.0, 6),
+            ],
         );
         assert_casts("e5m2", dtype, &[(9.0, 0x48)]);
         assert_casts("int8", dtype, &[(2.5, 2), (3.5, 4), (-2.5, 0xfe)]);
@@ -57,17 +67,27 @@ fn a_cast_rounds_once() {
     assert_casts(
         "e4m3",
         Dtype::F32,
-        &[(f32::from_bits(0x3f88_0001), 0x39), (f32::from_bits(0x3f88_0000), 0x38)],
+        &[
+            (f32::from_bits(0x3f88_0001), 0x39),
+            (f32::from_bits(0x3f88_0000), 0x38),
+        ],
     );
     // Only scalar casts take an f64. The nearest f32 is the tie at -432.
-    assert_eq!(Format::E4M3.encode(-431.999_999_999_999_94, Cast::SATURATING), 0xfd);
+    assert_eq!(
+        Format::E4M3.encode(-431.999_999_999_999_94, Cast::SATURATING),
+        0xfd
+    );
     assert_casts("e4m3", Dtype::F32, &[(-432.0, 0xfe)]);
 }
 
 #[test]
 fn overflow_saturates() {
     for &dtype in Dtype::ALL {
-        assert_casts("e4m3", dtype, &[(464.0, 0x7e), (465.0, 0x7e), (3e10, 0x7e), (-3e10, 0xfe)]);
+        assert_casts(
+            "e4m3",
+            dtype,
+            &[(464.0, 0x7e), (465.0, 0x7e), (3e10, 0x7e), (-3e10, 0xfe)],
+        );
         assert_casts("e5m2", dtype, &[(61440.0, 0x7b)]);
     }
 }
@@ -82,7 +102,11 @@ fn underflow_gives_zero_however_long_the_shift() {
 #[test]
 fn negative_zero_does_not_become_the_fnuz_nan() {
     for &dtype in Dtype::ALL {
-        assert_casts("e4m3fnuz", dtype, &[(-1e-7, 0x00), (-0.0, 0x00), (f32::NAN, 0x80)]);
+        assert_casts(
+            "e4m3fnuz",
+            dtype,
+            &[(-1e-7, 0x00), (-0.0, 0x00), (f32::NAN, 0x80)],
+        );
     }
 }
 

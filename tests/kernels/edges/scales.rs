@@ -22,8 +22,9 @@ struct Outcome {
     restored: Vec<f32>,
 }
 
-/// Puts `values` at both ends of the first tile, the sixteenth and a ragged one, in a row of ones. The last value
-/// fills the rest of their tile. The outcome must be the same in each place, on each back end and when fused.
+/// Puts `values` at both ends of the first tile, the sixteenth and a ragged one, in a row of ones.
+/// The last value fills the rest of their tile. The outcome must be the same in each place, on each
+/// back end and when fused.
 #[track_caller]
 fn in_a_tile(recipe: &Recipe, dtype: Dtype, values: &[f32]) -> Outcome {
     let (width, columns, tiles) = match recipe.tile().columns {
@@ -42,13 +43,21 @@ fn in_a_tile(recipe: &Recipe, dtype: Dtype, values: &[f32]) -> Outcome {
             for setup in backends().map(|backend| Setup::new(recipe, backend)) {
                 let narrow = setup.quantize(&input);
                 let restored = setup.dequantize(&narrow, &input, Dtype::F32);
-                assert_eq!(setup.fake_quantize(&input, Dtype::F32), restored, "{setup:?}");
+                assert_eq!(
+                    setup.fake_quantize(&input, Dtype::F32),
+                    restored,
+                    "{setup:?}"
+                );
                 outcomes.push(Outcome {
                     scale: narrow.codes(Part::Scales)[tile],
                     codes: narrow.codes(Part::Codes)[place.clone()].to_vec(),
                     restored: restored.values()[place.clone()].to_vec(),
                 });
-                assert_eq!(outcomes.last(), outcomes.first(), "at column {start} with {setup:?}");
+                assert_eq!(
+                    outcomes.last(),
+                    outcomes.first(),
+                    "at column {start} with {setup:?}"
+                );
             }
         }
     }
@@ -68,7 +77,11 @@ fn a_row_of_zeros_comes_back_as_zeros() {
     let input = Wide::from_values(Dtype::F32, &[2, 2], &[0.0, 0.0, 1.0, 2.0]);
     for backend in backends() {
         let setup = Setup::new(&recipe, backend);
-        assert_eq!(setup.quantize(&input).codes(Part::Codes), [0, 0, 0x76, 0x7e], "{backend}");
+        assert_eq!(
+            setup.quantize(&input).codes(Part::Codes),
+            [0, 0, 0x76, 0x7e],
+            "{backend}"
+        );
         assert_eq!(setup.round_trip(&input), [0.0, 0.0, 1.0, 2.0], "{backend}");
     }
     assert_eq!(in_a_tile(&recipe, Dtype::F32, &[0.0]).restored, [0.0]);
@@ -77,16 +90,29 @@ fn a_row_of_zeros_comes_back_as_zeros() {
 #[test]
 fn dividing_a_tile_of_zeros_by_its_scale_is_warned_of() {
     let warnings =
-        recipe("tile: [1, *], format: e4m3, scale: f32 = amax / 448, element: x / scale").warnings();
-    assert!(warnings[0].to_string().contains("a tile of zeros becomes NaN"), "{warnings:?}");
+        recipe("tile: [1, *], format: e4m3, scale: f32 = amax / 448, element: x / scale")
+            .warnings();
+    assert!(
+        warnings[0]
+            .to_string()
+            .contains("a tile of zeros becomes NaN"),
+        "{warnings:?}"
+    );
 }
 
 #[test]
 fn zeros_come_back_under_two_levels_of_scale() {
-    for library in ["modelopt", "torchao", "transformer-engine", "compressed-tensors"] {
+    for library in [
+        "modelopt",
+        "torchao",
+        "transformer-engine",
+        "compressed-tensors",
+    ] {
         let recipe = preset(&format!("{library}/nvfp4"));
         for &dtype in Dtype::ALL {
-            let Outcome { codes, restored, .. } = in_a_tile(&recipe, dtype, &[0.0]);
+            let Outcome {
+                codes, restored, ..
+            } = in_a_tile(&recipe, dtype, &[0.0]);
             assert_eq!((codes, restored), (vec![0], vec![0.0]), "{library} {dtype}");
             let zeros = Wide::from_values(dtype, &[2, 75], &[0.0; 150]);
             for backend in backends() {
@@ -102,10 +128,17 @@ fn zeros_come_back_under_two_levels_of_scale() {
 
 #[test]
 fn a_floor_leaves_a_scale_a_power_of_two() {
-    let floored = recipe("tile: [1, 32], format: e4m3, scale: f32 = pow2_ceil(max(amax / 448, 1e-10))");
-    assert_eq!(in_a_tile(&floored, Dtype::F32, &[0.0]).scale, pow2(-33).to_bits());
+    let floored =
+        recipe("tile: [1, 32], format: e4m3, scale: f32 = pow2_ceil(max(amax / 448, 1e-10))");
+    assert_eq!(
+        in_a_tile(&floored, Dtype::F32, &[0.0]).scale,
+        pow2(-33).to_bits()
+    );
     let floored = preset("transformer-engine/fp8-current-pow2(epsilon = 1e-10)");
-    assert_eq!(in_a_tile(&floored, Dtype::F32, &[0.0]).scale, pow2(-42).to_bits());
+    assert_eq!(
+        in_a_tile(&floored, Dtype::F32, &[0.0]).scale,
+        pow2(-42).to_bits()
+    );
 }
 
 #[test]
@@ -119,8 +152,13 @@ fn a_tiny_tile_stays_finite_and_its_zeros_stay_zero() {
     ];
     let plain = recipe("tile: [1, 32], format: e4m3, scale: f32 = amax / 448");
     for recipe in presets.map(preset).into_iter().chain([plain]) {
-        let Outcome { codes, restored, .. } = in_a_tile(&recipe, Dtype::F32, &[1e-38, 0.0]);
-        assert!((0.0..=1.1e-38).contains(&restored[0]), "{restored:?} from {recipe}");
+        let Outcome {
+            codes, restored, ..
+        } = in_a_tile(&recipe, Dtype::F32, &[1e-38, 0.0]);
+        assert!(
+            (0.0..=1.1e-38).contains(&restored[0]),
+            "{restored:?} from {recipe}"
+        );
         assert_eq!((codes[1], restored[1]), (0, 0.0), "{recipe}");
     }
 }
@@ -129,7 +167,11 @@ fn a_tiny_tile_stays_finite_and_its_zeros_stay_zero() {
 fn the_scale_byte_zero_is_a_power_of_two() {
     let values = [pow2(-120), pow2(-130), 0.0];
     for dtype in [Dtype::F32, Dtype::Bf16] {
-        let wanted = Outcome { scale: 0, codes: vec![0x70, 0x20, 0], restored: values.to_vec() };
+        let wanted = Outcome {
+            scale: 0,
+            codes: vec![0x70, 0x20, 0],
+            restored: values.to_vec(),
+        };
         assert_eq!(in_a_tile(&preset("mxfp8"), dtype, &values), wanted);
     }
 }
@@ -138,15 +180,35 @@ fn the_scale_byte_zero_is_a_power_of_two() {
 fn a_nan_anywhere_in_a_block_is_kept_in_its_scale() {
     // Row `r` has its NaN in column `r`, of a whole block and a ragged one.
     const SIDE: usize = 43;
-    let values: Vec<f32> =
-        (0..SIDE * SIDE).map(|at| if at / SIDE == at % SIDE { f32::NAN } else { 1.0 }).collect();
-    let floored = recipe("tile: [1, 32], format: e2m1, scale: e8m0 = pow2_floor(max(amax, 1e-8)) / 4");
-    for (recipe, of_ones) in
-        [(preset("mxfp8"), 119), (preset("mxfp6"), 125), (preset("mxfp4"), 125), (floored, 125)]
-    {
-        let scales = [[0xff, of_ones].repeat(32), [of_ones, 0xff].repeat(SIDE - 32)].concat();
-        let restored =
-            |at: usize| if at / SIDE / 32 == at % SIDE / 32 { 0x7fff_ffff } else { 1_f32.to_bits() };
+    let values: Vec<f32> = (0..SIDE * SIDE)
+        .map(|at| {
+            if at / SIDE == at % SIDE {
+                f32::NAN
+            } else {
+                1.0
+            }
+        })
+        .collect();
+    let floored =
+        recipe("tile: [1, 32], format: e2m1, scale: e8m0 = pow2_floor(max(amax, 1e-8)) / 4");
+    for (recipe, of_ones) in [
+        (preset("mxfp8"), 119),
+        (preset("mxfp6"), 125),
+        (preset("mxfp4"), 125),
+        (floored, 125),
+    ] {
+        let scales = [
+            [0xff, of_ones].repeat(32),
+            [of_ones, 0xff].repeat(SIDE - 32),
+        ]
+        .concat();
+        let restored = |at: usize| {
+            if at / SIDE / 32 == at % SIDE / 32 {
+                0x7fff_ffff
+            } else {
+                1_f32.to_bits()
+            }
+        };
         let restored: Vec<u32> = (0..SIDE * SIDE).map(restored).collect();
         for &dtype in Dtype::ALL {
             let input = Wide::from_values(dtype, &[SIDE, SIDE], &values);
@@ -160,7 +222,12 @@ fn a_nan_anywhere_in_a_block_is_kept_in_its_scale() {
                     &[],
                     &context,
                 );
-                assert_same_codes(&setup.fake_quantize(&input, Dtype::F32).bits(), &restored, &[], &context);
+                assert_same_codes(
+                    &setup.fake_quantize(&input, Dtype::F32).bits(),
+                    &restored,
+                    &[],
+                    &context,
+                );
             }
         }
     }
@@ -176,10 +243,15 @@ fn a_scale_exponent_is_exact_beside_a_power_of_two() {
 
 #[test]
 fn codes_are_made_with_the_scale_that_is_stored() {
-    let rounded_by_storing = "tile: [1, 32], format: e4m3, scale: e8m0 = amax / 300, element: x / scale";
+    let rounded_by_storing =
+        "tile: [1, 32], format: e4m3, scale: e8m0 = amax / 300, element: x / scale";
     for fields in [ROUNDED_UP, rounded_by_storing] {
         for &dtype in Dtype::ALL {
-            let wanted = Outcome { scale: 128, codes: vec![0x78, 0x30], restored: vec![512.0, 1.0] };
+            let wanted = Outcome {
+                scale: 128,
+                codes: vec![0x78, 0x30],
+                restored: vec![512.0, 1.0],
+            };
             assert_eq!(in_a_tile(&recipe(fields), dtype, &[500.0, 1.0]), wanted);
         }
     }
@@ -192,10 +264,16 @@ fn a_one_sided_range_comes_back() {
          scale: f32 = (max(tile.max, 0) - low) / 255, zero_point: -low / scale",
     );
     for recipe in [preset("onnxruntime/dynamic-quantize-linear"), tiled] {
-        for values in [&[-22.0, -21.0, -20.0, -19.0, -18.0, -17.0, -16.0, -15.0][..], &[500.0]] {
+        for values in [
+            &[-22.0, -21.0, -20.0, -19.0, -18.0, -17.0, -16.0, -15.0][..],
+            &[500.0],
+        ] {
             let restored = in_a_tile(&recipe, Dtype::F32, values).restored;
             assert!(
-                values.iter().zip(&restored).all(|(a, b)| (a - b).abs() <= 0.05),
+                values
+                    .iter()
+                    .zip(&restored)
+                    .all(|(a, b)| (a - b).abs() <= 0.05),
                 "{restored:?} from {recipe}"
             );
         }

@@ -14,10 +14,18 @@ fn small_steps_add_up_without_a_seed() {
         weights.iter_mut().for_each(|weight| *weight += 0.1);
         weights = fake_quantize(&weights, &[1000], &recipe).unwrap();
     }
-    // Each is binomial, with a mean of 10 and a variance of 9. Both bounds are ten standard errors wide.
+    // Each is binomial, with a mean of 10 and a variance of 9. Both bounds are ten standard errors
+    // wide.
     let mean = weights.iter().sum::<f32>() / 1000.0;
-    let variance = weights.iter().map(|weight| (weight - mean).powi(2)).sum::<f32>() / 1000.0;
-    assert!((mean - 10.0).abs() < 1.0 && (variance - 9.0).abs() < 4.5, "{mean}, {variance}");
+    let variance = weights
+        .iter()
+        .map(|weight| (weight - mean).powi(2))
+        .sum::<f32>()
+        / 1000.0;
+    assert!(
+        (mean - 10.0).abs() < 1.0 && (variance - 9.0).abs() < 4.5,
+        "{mean}, {variance}"
+    );
 }
 
 #[test]

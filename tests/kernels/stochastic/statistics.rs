@@ -1,4 +1,5 @@
-//! Compiled kernels round without bias or correlation. Seeds are fixed, so no test passes or fails by chance.
+//! Compiled kernels round without bias or correlation. Seeds are fixed, so no test passes or fails
+//! by chance.
 
 use narrowcast::{Backend, Dtype, Operation, Recipe, RunOptions, Tensor, TensorMut};
 use rand::{RngExt, SeedableRng};
@@ -11,14 +12,24 @@ use crate::support::*;
 const Z_BOUND: f64 = 4.5;
 const SIDE: usize = 1024;
 
-/// Which of `SIDE` by `SIDE` copies of `value` come back as `high`. The others must come back as `low`.
-fn goes_up(recipe: &Recipe, backend: Backend, seed: u64, value: f32, (low, high): (f32, f32)) -> Vec<bool> {
-    let kernel = Setup::new(recipe, backend).kernel(Operation::FakeQuantize, Dtype::F32, Dtype::F32);
+/// Which of `SIDE` by `SIDE` copies of `value` come back as `high`. The others must come back as
+/// `low`.
+fn goes_up(
+    recipe: &Recipe,
+    backend: Backend,
+    seed: u64,
+    value: f32,
+    (low, high): (f32, f32),
+) -> Vec<bool> {
+    let kernel =
+        Setup::new(recipe, backend).kernel(Operation::FakeQuantize, Dtype::F32, Dtype::F32);
     let values = vec![value; SIDE * SIDE];
     let mut restored = vec![f32::NAN; SIDE * SIDE];
     let input = Tensor::new(&values, &[SIDE, SIDE]).unwrap();
     let output = TensorMut::new(&mut restored, &[SIDE, SIDE]).unwrap();
-    kernel.fake_quantize_into(input, output, &RunOptions::new().seed(seed)).unwrap();
+    kernel
+        .fake_quantize_into(input, output, &RunOptions::new().seed(seed))
+        .unwrap();
     assert!(
         restored.iter().all(|&got| (got == low) | (got == high)),
         "{value} left its neighbours in {recipe}"
@@ -27,7 +38,11 @@ fn goes_up(recipe: &Recipe, backend: Backend, seed: u64, value: f32, (low, high)
 }
 
 /// Tries values from just above the lower of each two neighbours to just below the upper.
-fn assert_unbiased(sweep: &mut Sweep, format: &str, neighbours: impl IntoIterator<Item = (f64, f64)>) {
+fn assert_unbiased(
+    sweep: &mut Sweep,
+    format: &str,
+    neighbours: impl IntoIterator<Item = (f64, f64)>,
+) {
     let recipe = stochastic(format);
     for (low, high) in neighbours {
         for fraction in [0.0002, 0.3, 0.999] {
@@ -39,7 +54,10 @@ fn assert_unbiased(sweep: &mut Sweep, format: &str, neighbours: impl IntoIterato
                 let count = ups.iter().filter(|&&up| up).count();
                 let expected = ups.len() as f64 * chance;
                 let z = (count as f64 - expected) / (expected * (1.0 - chance)).sqrt();
-                assert!(z.abs() < Z_BOUND, "{value} in {format} on {backend} has a bias of z = {z}");
+                assert!(
+                    z.abs() < Z_BOUND,
+                    "{value} in {format} on {backend} has a bias of z = {z}"
+                );
             }
         }
     }
@@ -48,20 +66,42 @@ fn assert_unbiased(sweep: &mut Sweep, format: &str, neighbours: impl IntoIterato
 #[test]
 fn floats_are_unbiased_in_subnormals_and_beside_binade_edges() {
     let mut sweep = Sweep::new(13);
-    for name in ["e4m3", "e5m2", "e4m3fnuz", "e3m4", "e2m3", "e3m2", "e2m1", "bf16", "f16"] {
-        let narrowcast::Format::Float(format) = name.parse().unwrap() else { panic!("{name} is no float") };
+    for name in [
+        "e4m3", "e5m2", "e4m3fnuz", "e3m4", "e2m3", "e3m2", "e2m1", "bf16", "f16",
+    ] {
+        let narrowcast::Format::Float(format) = name.parse().unwrap() else {
+            panic!("{name} is no float")
+        };
         let binade = 1 << format.mantissa_bits();
-        // Below the least subnormal, both sides of the least normal and of the next binade, and below the largest.
-        let codes = [0, binade - 1, binade, 2 * binade - 1, 2 * binade, format.max_code() - 1];
-        let neighbours =
-            codes.map(|code| (f64::from(format.decode(code)), f64::from(format.decode(code + 1))));
+        // Below the least subnormal, both sides of the least normal and of the next binade, and
+        // below the largest.
+        let codes = [
+            0,
+            binade - 1,
+            binade,
+            2 * binade - 1,
+            2 * binade,
+            format.max_code() - 1,
+        ];
+        let neighbours = codes.map(|code| {
+            (
+                f64::from(format.decode(code)),
+                f64::from(format.decode(code + 1)),
+            )
+        });
         assert_unbiased(
             &mut sweep,
             name,
-            neighbours.into_iter().flat_map(|(low, high)| [(low, high), (-high, -low)]),
+            neighbours
+                .into_iter()
+                .flat_map(|(low, high)| [(low, high), (-high, -low)]),
         );
     }
-    assert_unbiased(&mut sweep, "e8m0", [(0.5, 1.0), (1.0, 2.0), (2_f64.powi(-127), 2_f64.powi(-126))]);
+    assert_unbiased(
+        &mut sweep,
+        "e8m0",
+        [(0.5, 1.0), (1.0, 2.0), (2_f64.powi(-127), 2_f64.powi(-126))],
+    );
 }
 
 #[test]
@@ -70,7 +110,14 @@ fn integers_are_unbiased() {
     assert_unbiased(
         &mut sweep,
         "int8",
-        [(-128.0, -127.0), (-1.0, 0.0), (0.0, 1.0), (63.0, 64.0), (64.0, 65.0), (126.0, 127.0)],
+        [
+            (-128.0, -127.0),
+            (-1.0, 0.0),
+            (0.0, 1.0),
+            (63.0, 64.0),
+            (64.0, 65.0),
+            (126.0, 127.0),
+        ],
     );
     assert_unbiased(&mut sweep, "int4", [(-8.0, -7.0), (0.0, 1.0), (6.0, 7.0)]);
     assert_unbiased(&mut sweep, "uint8", [(0.0, 1.0), (254.0, 255.0)]);
@@ -101,16 +148,31 @@ impl Lag {
         let across_rows = [(1, 0), (2, 0), (16, 0), (1, 1), (1, -1), (1, 2), (1, -2)]
             .map(|(rows, columns)| (0, rows, columns));
         let across_seeds = [(1, 0, 0), (1, 0, 1), (1, 0, -2), (1, 0, 2), (1, 1, 0)];
-        let steps = along_rows.into_iter().chain(across_rows).chain(across_seeds);
-        steps.flat_map(|(seeds, rows, columns)| [0, 1].map(|parity| Self { parity, seeds, rows, columns }))
+        let steps = along_rows
+            .into_iter()
+            .chain(across_rows)
+            .chain(across_seeds);
+        steps.flat_map(|(seeds, rows, columns)| {
+            [0, 1].map(|parity| Self {
+                parity,
+                seeds,
+                rows,
+                columns,
+            })
+        })
     }
 
     /// Indexes into the coins of two consecutive seeds, one grid after the other.
     fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
         (0..SIDE - self.rows).flat_map(move |row| {
             (self.parity..SIDE).step_by(2).filter_map(move |column| {
-                let other = column.checked_add_signed(self.columns).filter(|&other| other < SIDE)?;
-                Some((row * SIDE + column, (self.seeds * SIDE + row + self.rows) * SIDE + other))
+                let other = column
+                    .checked_add_signed(self.columns)
+                    .filter(|&other| other < SIDE)?;
+                Some((
+                    row * SIDE + column,
+                    (self.seeds * SIDE + row + self.rows) * SIDE + other,
+                ))
             })
         })
     }
@@ -126,7 +188,9 @@ impl Lag {
 }
 
 fn coins(backend: Backend, seed: u64) -> Vec<bool> {
-    [seed, seed + 1].map(|seed| goes_up(&stochastic("e4m3"), backend, seed, 1.0625, (1.0, 1.125))).concat()
+    [seed, seed + 1]
+        .map(|seed| goes_up(&stochastic("e4m3"), backend, seed, 1.0625, (1.0, 1.125)))
+        .concat()
 }
 
 #[test]
@@ -137,7 +201,10 @@ fn neighbouring_elements_rows_and_seeds_are_uncorrelated() {
             let coins = coins(backend, seed);
             for lag in Lag::all() {
                 let z = lag.z_score(&coins);
-                assert!(z.abs() < Z_BOUND, "z = {z} for {lag:?} from seed {seed} on {backend}");
+                assert!(
+                    z.abs() < Z_BOUND,
+                    "z = {z} for {lag:?} from seed {seed} on {backend}"
+                );
             }
         }
     }
@@ -149,7 +216,9 @@ fn the_statistic_catches_a_source_that_repeats_one_draw_in_fifty() {
     let mut rng = Pcg64::seed_from_u64(1);
     for lag in Lag::all() {
         let mut coins = fair.clone();
-        lag.pairs().filter(|_| rng.random_ratio(1, 50)).for_each(|(from, to)| coins[to] = coins[from]);
+        lag.pairs()
+            .filter(|_| rng.random_ratio(1, 50))
+            .for_each(|(from, to)| coins[to] = coins[from]);
         let z = lag.z_score(&coins);
         assert!(z > Z_BOUND, "z = {z} for {lag:?}");
     }

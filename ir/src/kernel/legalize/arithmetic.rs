@@ -1,4 +1,5 @@
-//! The f32 operations of recipes, from lane operations that treat NaN and signed zeros more loosely.
+//! The f32 operations of recipes, from lane operations that treat NaN and signed zeros more
+//! loosely.
 
 use super::builder::{EXPONENT, MANTISSA, SIGN};
 use super::rounding::small_integer;
@@ -78,11 +79,14 @@ pub(super) fn saturate(
 
 /// A minimum or maximum that keeps NaN and puts -0 below +0.
 ///
-/// `Lesser` and `Greater` give their second operand for a NaN and for two zeros. So a constant goes first; and without
-/// one, both orders are computed, which differ only in those cases.
+/// `Lesser` and `Greater` give their second operand for a NaN and for two zeros. So a constant goes
+/// first; and without one, both orders are computed, which differ only in those cases.
 fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
     for (constant, other) in [(a, b), (b, a)] {
-        if let Some(bits) = p.as_constant(constant).filter(|&bits| !f32::from_bits(bits).is_nan()) {
+        if let Some(bits) = p
+            .as_constant(constant)
+            .filter(|&bits| !f32::from_bits(bits).is_nan())
+        {
             let chosen = p.float(op, constant, other);
             return match (op, bits) {
                 (FloatOp::Greater, 0) => p.abs(chosen),
@@ -103,8 +107,8 @@ fn extremum(p: &mut Program, op: FloatOp, a: Value, b: Value) -> Value {
     p.xor(any_bits, sign_differs)
 }
 
-/// Adds `carry` to the mantissa and then clears it. A carry of 0 rounds down to a power of two. One of all ones rounds
-/// up, since it reaches the exponent exactly when the mantissa is not zero.
+/// Adds `carry` to the mantissa and then clears it. A carry of 0 rounds down to a power of two. One
+/// of all ones rounds up, since it reaches the exponent exactly when the mantissa is not zero.
 fn to_power_of_two(p: &mut Program, a: Value, carry: u32) -> Value {
     let snap = |p: &mut Program, value: Value| {
         let carried = p.add(value, carry);
@@ -136,7 +140,8 @@ fn log_b(p: &mut Program, a: Value) -> Value {
     p.select(is_finite, finite, magnitude)
 }
 
-/// Three multiplications by powers of two. A step down stops 24 binades short, so that only the last can round.
+/// Three multiplications by powers of two. A step down stops 24 binades short, so that only the
+/// last can round.
 fn scale_b(p: &mut Program, a: Value, exponent: Value) -> Value {
     let bounded = p.flesser(exponent, 400.0);
     let bounded = p.fgreater(bounded, -400.0);

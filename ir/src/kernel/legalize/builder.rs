@@ -1,4 +1,5 @@
-//! Shorthands for writing lane programs. An operand may be a plain number, which takes the other's type.
+//! Shorthands for writing lane programs. An operand may be a plain number, which takes the other's
+//! type.
 
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, FloatUnary, IntOp, Op, Program, Shift, Type};
@@ -55,7 +56,11 @@ impl Program {
     }
 
     pub(super) fn as_constant(&self, value: Value) -> Option<u32> {
-        if let Op::Const(_, bits) = self[value].op { Some(bits) } else { None }
+        if let Op::Const(_, bits) = self[value].op {
+            Some(bits)
+        } else {
+            None
+        }
     }
 
     fn int(&mut self, op: IntOp, a: Value, b: Value) -> Value {
@@ -98,7 +103,11 @@ impl Program {
     }
 
     fn shift(&mut self, shift: Shift, a: Value, amount: u32) -> Value {
-        if amount == 0 { a } else { self.push(Op::Shift(shift, amount), &[a]) }
+        if amount == 0 {
+            a
+        } else {
+            self.push(Op::Shift(shift, amount), &[a])
+        }
     }
 
     pub(super) fn shl(&mut self, a: Value, amount: u32) -> Value {
@@ -159,7 +168,11 @@ impl Program {
     }
 
     pub(super) fn lookup(&mut self, table: [u8; 16], index: Value) -> Value {
-        if table == [0; 16] { self.constant(Type::I8, 0) } else { self.push(Op::Lookup(table), &[index]) }
+        if table == [0; 16] {
+            self.constant(Type::I8, 0)
+        } else {
+            self.push(Op::Lookup(table), &[index])
+        }
     }
 
     /// Narrows a signed integer with saturation, which keeps its sign and whether it is zero.
@@ -170,7 +183,8 @@ impl Program {
         a
     }
 
-    /// Where the top bit is set, as a mask of type `ty`. Narrowing first leaves fewer registers to compare.
+    /// Where the top bit is set, as a mask of type `ty`. Narrowing first leaves fewer registers to
+    /// compare.
     pub(super) fn is_negative(&mut self, a: Value, ty: Type) -> Value {
         let narrow = self.snarrow(a, ty);
         self.slt(narrow, 0)

@@ -6,13 +6,24 @@ use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, Program, Type};
 use crate::{Codebook, Rounding};
 
-pub(super) fn encode(p: &mut Program, codebook: &Codebook, rounding: Rounding, value: Value) -> Value {
+pub(super) fn encode(
+    p: &mut Program,
+    codebook: &Codebook,
+    rounding: Rounding,
+    value: Value,
+) -> Value {
     if rounding != Rounding::Stochastic {
         return count(p, codebook.midpoints(), FloatOp::Lt, value);
     }
-    // Step up from the entry below with a probability that is the fraction of the gap already covered.
+    // Step up from the entry below with a probability that is the fraction of the gap already
+    // covered.
     let values = codebook.values();
-    let lower = count(p, values[1..values.len() - 1].iter().copied(), FloatOp::Le, value);
+    let lower = count(
+        p,
+        values[1..values.len() - 1].iter().copied(),
+        FloatOp::Le,
+        value,
+    );
     let gaps: Vec<f32> = values.windows(2).map(|pair| pair[1] - pair[0]).collect();
     let start = from_table(p, values, lower);
     let gap = from_table(p, &gaps, lower);
@@ -20,13 +31,22 @@ pub(super) fn encode(p: &mut Program, codebook: &Codebook, rounding: Rounding, v
     let fraction = p.fdiv(excess, gap);
     let fraction = p.fgreater(fraction, 0.0);
     let fraction = p.flesser(fraction, 1.0);
-    let step = Mode { rounding, negative: p.constant(Type::I32, 0) }.round_to_integer(p, fraction);
+    let step = Mode {
+        rounding,
+        negative: p.constant(Type::I32, 0),
+    }
+    .round_to_integer(p, fraction);
     let step = p.unarrow(step, Type::I8);
     p.add(lower, step)
 }
 
 /// How many thresholds compare so with the value, as a byte.
-fn count(p: &mut Program, thresholds: impl Iterator<Item = f32>, comparison: FloatOp, value: Value) -> Value {
+fn count(
+    p: &mut Program,
+    thresholds: impl Iterator<Item = f32>,
+    comparison: FloatOp,
+    value: Value,
+) -> Value {
     let mut total = p.constant(Type::I32, 0);
     for threshold in thresholds {
         let threshold = p.constant(Type::I32, threshold);

@@ -16,7 +16,9 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Value {
         Format::Int(int) if int.bits() > TABLE_BITS => integer::decode(p, int, code),
         Format::Float(float) if float.bits() > TABLE_BITS => self::float(p, float, code),
         _ => {
-            let values: Vec<f32> = (0..1 << format.bits()).map(|code| format.decode(code)).collect();
+            let values: Vec<f32> = (0..1 << format.bits())
+                .map(|code| format.decode(code))
+                .collect();
             from_table(p, &values, code)
         }
     }
@@ -25,7 +27,10 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Value {
 /// `values[index]`, one byte at a time.
 pub(super) fn from_table(p: &mut Program, values: &[f32], index: Value) -> Value {
     let [low, high] = [0, 16].map(|shift| {
-        let halves: Vec<u16> = values.iter().map(|value| (value.to_bits() >> shift) as u16).collect();
+        let halves: Vec<u16> = values
+            .iter()
+            .map(|value| (value.to_bits() >> shift) as u16)
+            .collect();
         let [low, high] = byte_planes(p, &halves, index);
         p.join(low, high)
     });
@@ -37,8 +42,11 @@ fn byte_planes(p: &mut Program, entries: &[u16], index: Value) -> [Value; 2] {
     [0, 1].map(|plane| {
         let mut byte = p.constant(Type::I8, 0);
         for (page, entries) in entries.chunks(16).enumerate() {
-            let table =
-                std::array::from_fn(|at| entries.get(at).map_or(0, |entry| entry.to_le_bytes()[plane]));
+            let table = std::array::from_fn(|at| {
+                entries
+                    .get(at)
+                    .map_or(0, |entry| entry.to_le_bytes()[plane])
+            });
             // An index on another page wraps or stays past 15, and so finds 0.
             let index = p.sub(index, 16 * page as u32);
             let found = p.lookup(table, index);
@@ -62,14 +70,22 @@ fn float(p: &mut Program, format: FloatFormat, code: Value) -> Value {
     if only_shortens_f32(format, Cast::IEEE) {
         return aligned;
     }
-    let magnitude_code = if format.is_signed() { p.and(code, format.magnitude_mask()) } else { code };
+    let magnitude_code = if format.is_signed() {
+        p.and(code, format.magnitude_mask())
+    } else {
+        code
+    };
     let mut value = magnitude(p, format, magnitude_code);
     if format.specials() == Specials::Fnuz {
         let is_nan = p.eq(aligned, SIGN);
         value = p.or(value, is_nan);
     }
     let sign = p.and(aligned, SIGN);
-    if format.is_signed() { p.or(value, sign) } else { value }
+    if format.is_signed() {
+        p.or(value, sign)
+    } else {
+        value
+    }
 }
 
 /// The value of a code without its sign bit.
@@ -88,8 +104,8 @@ pub(super) fn finite_magnitude(p: &mut Program, format: FloatFormat, code: Value
     let aligned = p.shl(wide, 23 - format.mantissa_bits());
     let mut value = p.add(aligned, (127 - format.bias()) << 23);
     if format.has_zero() && format.bias() < 127 {
-        // `value` reads every code as normal. A subnormal's true value is `2 * value - min_normal`, which is the
-        // smaller of the two exactly where `value` is below `min_normal`.
+        // `value` reads every code as normal. A subnormal's true value is `2 * value - min_normal`,
+        // which is the smaller of the two exactly where `value` is below `min_normal`.
         let doubled = p.add(aligned, (128 - format.bias()) << 23);
         let subnormal = p.fsub(doubled, format.min_normal());
         value = p.umin(value, subnormal);
@@ -100,10 +116,15 @@ pub(super) fn finite_magnitude(p: &mut Program, format: FloatFormat, code: Value
     value
 }
 
-/// Sets the exponent of f32 or bf16 bits to all ones where the code is not a number, and for NaN the mantissa too.
+/// Sets the exponent of f32 or bf16 bits to all ones where the code is not a number, and for NaN
+/// the mantissa too.
 fn with_specials(p: &mut Program, format: FloatFormat, bits: Value, is_special: Value) -> Value {
     let exponent = EXPONENT >> (32 - p[bits].ty.bits());
-    let ones = if format.infinity_code().is_some() { p.and(is_special, exponent) } else { is_special };
+    let ones = if format.infinity_code().is_some() {
+        p.and(is_special, exponent)
+    } else {
+        is_special
+    };
     p.or(bits, ones)
 }
 
@@ -121,7 +142,11 @@ pub(super) fn is_special(p: &mut Program, format: FloatFormat, code: Value) -> O
 
 /// The sign of a byte's code, in the top bit.
 pub(super) fn sign_byte(p: &mut Program, format: FloatFormat, code: Value) -> Value {
-    let negative = if format.bits() == 8 { code } else { p.sgt(code, format.magnitude_mask()) };
+    let negative = if format.bits() == 8 {
+        code
+    } else {
+        p.sgt(code, format.magnitude_mask())
+    };
     p.and(negative, 0x80)
 }
 
@@ -129,13 +154,18 @@ pub(super) fn sign_byte(p: &mut Program, format: FloatFormat, code: Value) -> Va
 pub(super) fn finite_to_bf16(p: &mut Program, format: FloatFormat, code: Value) -> Value {
     let exact = |code: u32| (format.decode(code).to_bits() >> 16) as u16;
     if format.bits() <= TABLE_BITS {
-        let [low, high] = byte_planes(p, &(0..1 << format.bits()).map(exact).collect::<Vec<_>>(), code);
+        let [low, high] = byte_planes(
+            p,
+            &(0..1 << format.bits()).map(exact).collect::<Vec<_>>(),
+            code,
+        );
         return p.join(low, high);
     }
     // Treat every code as normal, and correct the first 16, which include the subnormals.
     let shift = 7 - format.mantissa_bits();
     let rebias = (127 - format.bias() as i16) as u16 * 128;
-    let correction = |code: u32| exact(code).wrapping_sub(rebias.wrapping_add((code << shift) as u16));
+    let correction =
+        |code: u32| exact(code).wrapping_sub(rebias.wrapping_add((code << shift) as u16));
     let magnitude = p.and(code, format.magnitude_mask());
     let [low, high] = byte_planes(p, &(0..16).map(correction).collect::<Vec<_>>(), magnitude);
     let sign = sign_byte(p, format, code);

@@ -30,14 +30,17 @@ pub(super) fn exp(p: &mut Program, a: Value) -> Value {
     let tail = p.fadd(tail, r);
     let mantissa = p.fadd(tail, 1.0);
 
-    // Two halves of the exponent are both normal, and only the second product rounds. Shifts drop the magic number.
+    // Two halves of the exponent are both normal, and only the second product rounds. Shifts drop
+    // the magic number.
     let both_fields = p.add(rounded, 2 * 127);
     let first_field = p.ushr(both_fields, 1);
     let second_field = p.sub(both_fields, first_field);
-    [first_field, second_field].into_iter().fold(mantissa, |value, field| {
-        let factor = p.shl(field, 23);
-        p.fmul(value, factor)
-    })
+    [first_field, second_field]
+        .into_iter()
+        .fold(mantissa, |value, field| {
+            let factor = p.shl(field, 23);
+            p.fmul(value, factor)
+        })
 }
 
 pub(super) fn rotate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
@@ -51,7 +54,8 @@ pub(super) fn unrotate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
     let sums = butterflies(p, rotation, shares);
     let product = p.fmul(sums, rotation.inverse_factor());
 
-    // The mask is -1 where a finite sum has overflowed, and the code before an infinity's is the largest number's.
+    // The mask is -1 where a finite sum has overflowed, and the code before an infinity's is the
+    // largest number's.
     let [was_infinite, is_infinite] = [sums, product].map(|value| {
         let magnitude = p.abs(value);
         p.eq(magnitude, EXPONENT)
@@ -65,10 +69,19 @@ fn negate(p: &mut Program, rotation: Rotation, a: Value) -> Value {
     if rotation.negated == 0 {
         return a;
     }
-    let signs = p.push(Op::Pattern { run: rotation.size, places: rotation.negated, bits: SIGN }, &[]);
+    let signs = p.push(
+        Op::Pattern {
+            run: rotation.size,
+            places: rotation.negated,
+            bits: SIGN,
+        },
+        &[],
+    );
     p.xor(a, signs)
 }
 
 fn butterflies(p: &mut Program, rotation: Rotation, a: Value) -> Value {
-    rotation.distances().fold(a, |a, distance| p.push(Op::Butterfly(distance), &[a]))
+    rotation
+        .distances()
+        .fold(a, |a, distance| p.push(Op::Butterfly(distance), &[a]))
 }

@@ -1,10 +1,12 @@
 //! Expands a tile program into a lane program. All of the kernels' numerics live in these modules.
 //!
-//! `p` is the lane program being built. A *binade* is the floats from one power of two up to the next, and a *step* is
-//! the gap between a format's neighbouring values. These idioms recur:
+//! `p` is the lane program being built. A *binade* is the floats from one power of two up to the
+//! next, and a *step* is the gap between a format's neighbouring values. These idioms recur:
 //!
-//! - A true condition is all ones. That is -1, so subtracting it adds one; and a NaN, so `or` with it makes one.
-//! - Floats that are not negative order as their bits do, so integer minima and comparisons work on magnitudes.
+//! - A true condition is all ones. That is -1, so subtracting it adds one; and a NaN, so `or` with
+//!   it makes one.
+//! - Floats that are not negative order as their bits do, so integer minima and comparisons work on
+//!   magnitudes.
 //! - Narrowing saturates, so it also clamps.
 
 mod arithmetic;
@@ -40,12 +42,15 @@ pub fn legalize(source: &tile::Program, target: &Target) -> Option<lane::Program
             .or_else(|| shortcut(p, source, value, &operand))
             .unwrap_or_else(|| expand(p, source, value, args));
         translated[value.index()] = Some(result);
-        (p.values().len() <= MAX_LANE_OPERATIONS).then_some(result).ok_or(())
+        (p.values().len() <= MAX_LANE_OPERATIONS)
+            .then_some(result)
+            .ok_or(())
     });
     legalized.ok().map(|legalized| legalized.pruned())
 }
 
-/// A condition is a mask of whatever width computed it; its users convert it to the width that they need.
+/// A condition is a mask of whatever width computed it; its users convert it to the width that they
+/// need.
 fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[Value]) -> Value {
     match source[value].op {
         Op::Load(port, level, bits) => {
@@ -67,12 +72,17 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             let ty = p[args[0]].ty.min(p[args[1]].ty);
             let a = p.mask(args[0], ty);
             let b = p.mask(args[1], ty);
-            if source[value].op == Op::And { p.and(a, b) } else { p.or(a, b) }
+            if source[value].op == Op::And {
+                p.and(a, b)
+            } else {
+                p.or(a, b)
+            }
         }
         Op::Select => {
             let ty = p[args[1]].ty.max(p[args[2]].ty);
             let is_condition = source[value].ty == tile::Type::Bool;
-            let [a, b] = [args[1], args[2]].map(|arg| if is_condition { p.mask(arg, ty) } else { arg });
+            let [a, b] =
+                [args[1], args[2]].map(|arg| if is_condition { p.mask(arg, ty) } else { arg });
             let mask = p.mask(args[0], ty);
             p.select(mask, a, b)
         }
@@ -80,14 +90,18 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             let guard_mask = p.not(args[0]);
             p.guard(guard_mask, args[1], args[2])
         }
-        Op::Reduce(reduction, level) => reduce::reduce(p, reduction, level, FloatFormat::F32, args[0]),
+        Op::Reduce(reduction, level) => {
+            reduce::reduce(p, reduction, level, FloatFormat::F32, args[0])
+        }
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
         Op::FromInt => p.float_unary(lane::FloatUnary::FromInt, args[0]),
         Op::Rotate(rotation) => fused::rotate(p, rotation, args[0]),
         Op::Unrotate(rotation) => fused::unrotate(p, rotation, args[0]),
         Op::Saturate(dtype) => {
             let parts = source[value].args.iter().zip(args).skip(1);
-            let doubtful = parts.filter(|&(&part, _)| !source.is_always_finite(part)).map(|(_, &part)| part);
+            let doubtful = parts
+                .filter(|&(&part, _)| !source.is_always_finite(part))
+                .map(|(_, &part)| part);
             arithmetic::saturate(p, dtype.format().max(), args[0], doubtful)
         }
         Op::MulAdd => p.push(lane::Op::MulAdd, args),
@@ -105,12 +119,19 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         }
         Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
         Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
-        Op::EncodeShiftedF16(format, cast) => shifted::encode_f16(p, format, cast, args[0], args[1]),
+        Op::EncodeShiftedF16(format, cast) => {
+            shifted::encode_f16(p, format, cast, args[0], args[1])
+        }
         Op::EncodeSmall(format, cast) => integer::encode_small(p, format, cast.rounding, args[0]),
         Op::RoundToBf16 => encode::shortened_number(p, FloatFormat::BF16, args[0]),
         Op::Shorten => p.and(args[0], -16),
         Op::FiniteAbs => p.abs(args[0]),
-        Op::EncodeByThresholds { format, cast, adds_zero, repeating } => thresholds::encode(
+        Op::EncodeByThresholds {
+            format,
+            cast,
+            adds_zero,
+            repeating,
+        } => thresholds::encode(
             p,
             format,
             cast,
@@ -156,7 +177,9 @@ fn for_target(
         }
         (Op::Binary(Binary::Div), _) if has_words && source.as_number(inner) == Some(1.0) => {
             let divisor = source[value].args[1];
-            let Op::Decode(Format::Float(format)) = source[divisor].op else { return None };
+            let Op::Decode(Format::Float(format)) = source[divisor].op else {
+                return None;
+            };
             words::reciprocal(p, format, operand(divisor, 0)?)
         }
         (Op::Decode(format), _) if has_words => words::decode(p, format, args[0]),
@@ -164,12 +187,21 @@ fn for_target(
         (&Op::EncodeSmall(format, _), Op::Binary(Binary::Add))
             if has_words && let Some(own) = integer_beside_zero_point(source, inner) =>
         {
-            Some(words::offset_integer(p, format, operand(inner, own)?, operand(inner, 1 - own)?))
+            Some(words::offset_integer(
+                p,
+                format,
+                operand(inner, own)?,
+                operand(inner, 1 - own)?,
+            ))
         }
-        (&Op::EncodeNumber(Format::Int(format), cast) | &Op::EncodeSmall(format, cast), _) if has_words => {
+        (&Op::EncodeNumber(Format::Int(format), cast) | &Op::EncodeSmall(format, cast), _)
+            if has_words =>
+        {
             words::finite_to_integer(p, format, cast.rounding, args[0])
         }
-        (Op::EncodeNumber(format, cast), _) if has_words => words::encode(p, target, format, *cast, args[0]),
+        (Op::EncodeNumber(format, cast), _) if has_words => {
+            words::encode(p, target, format, *cast, args[0])
+        }
         (Op::Encode(format, cast), _) => {
             let number = match *format {
                 _ if has_words => words::encode(p, target, format, *cast, args[0])?,
@@ -194,16 +226,20 @@ fn for_target(
     }
 }
 
-/// Which operand of a sum has been rounded to an integer, if the other is the value of an integer's code.
+/// Which operand of a sum has been rounded to an integer, if the other is the value of an integer's
+/// code.
 fn integer_beside_zero_point(source: &tile::Program, sum: Value) -> Option<usize> {
     let op = |position: usize| &source[source[sum].args[position]].op;
     (0..2).find(|&own| {
-        matches!(op(own), Op::Unary(Unary::Rint | Unary::Trunc | Unary::Floor | Unary::Ceil))
-            && matches!(op(1 - own), Op::Decode(Format::Int(_)))
+        matches!(
+            op(own),
+            Op::Unary(Unary::Rint | Unary::Trunc | Unary::Floor | Unary::Ceil)
+        ) && matches!(op(1 - own), Op::Decode(Format::Int(_)))
     })
 }
 
-/// Cheaper expansions that look through an operand, mostly to work on a narrow code and not on its f32 value.
+/// Cheaper expansions that look through an operand, mostly to work on a narrow code and not on its
+/// f32 value.
 fn shortcut(
     p: &mut lane::Program,
     source: &tile::Program,
@@ -211,9 +247,12 @@ fn shortcut(
     operand: &impl Fn(Value, usize) -> Option<Value>,
 ) -> Option<Value> {
     let inner = *source[value].args.first()?;
-    let is_input_type = |format: FloatFormat| Dtype::ALL.iter().any(|dtype| dtype.format() == format);
+    let is_input_type =
+        |format: FloatFormat| Dtype::ALL.iter().any(|dtype| dtype.format() == format);
     Some(match (&source[value].op, &source[inner].op) {
-        (&Op::Reduce(reduction, level), &Op::Decode(Format::Float(format))) if is_input_type(format) => {
+        (&Op::Reduce(reduction, level), &Op::Decode(Format::Float(format)))
+            if is_input_type(format) =>
+        {
             reduce::reduce(p, reduction, level, format, operand(inner, 0)?)
         }
         (Op::SignBit, &Op::Decode(Format::Float(format)))

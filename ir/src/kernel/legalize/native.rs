@@ -6,7 +6,12 @@ use crate::kernel::lane::{Op, Program};
 use crate::kernel::{Excess, Target, Value};
 use crate::{Cast, FloatFormat, Rounding, Specials};
 
-pub(super) fn decode(p: &mut Program, target: &Target, format: FloatFormat, code: Value) -> Option<Value> {
+pub(super) fn decode(
+    p: &mut Program,
+    target: &Target,
+    format: FloatFormat,
+    code: Value,
+) -> Option<Value> {
     target.conversion(format)?;
     Some(if format == FloatFormat::BF16 {
         p.left_align(code)
@@ -16,8 +21,15 @@ pub(super) fn decode(p: &mut Program, target: &Target, format: FloatFormat, code
 }
 
 /// The value of an IEEE cast's code. Which NaN it is does not matter.
-pub(super) fn rounded(p: &mut Program, target: &Target, format: FloatFormat, value: Value) -> Option<Value> {
-    target.conversion(format).filter(|conversion| conversion.excess == Excess::Overflows)?;
+pub(super) fn rounded(
+    p: &mut Program,
+    target: &Target,
+    format: FloatFormat,
+    value: Value,
+) -> Option<Value> {
+    target
+        .conversion(format)
+        .filter(|conversion| conversion.excess == Excess::Overflows)?;
     let code = p.push(Op::ToFormat(format), &[value]);
     decode(p, target, format, code)
 }
@@ -30,7 +42,9 @@ pub(super) fn encode(
     cast: Cast,
     value: Value,
 ) -> Option<Value> {
-    let conversion = target.conversion(format).filter(|_| cast.rounding == Rounding::NearestEven)?;
+    let conversion = target
+        .conversion(format)
+        .filter(|_| cast.rounding == Rounding::NearestEven)?;
     let value = match (format.saturates_under(cast), conversion.excess) {
         (true, Excess::Saturates) | (false, Excess::Overflows) => value,
         (true, _) => clamped(p, value, format.max()),
@@ -46,24 +60,30 @@ pub(super) fn encode(
 
 /// Limits the magnitude of a value that is not NaN.
 pub(super) fn clamped(p: &mut Program, value: Value, limit: f32) -> Value {
-    // Positive values order as signed integers do, and negative ones' magnitudes as unsigned integers.
+    // Positive values order as signed integers do, and negative ones' magnitudes as unsigned
+    // integers.
     let below_limit = p.smin(value, limit);
     p.umin(below_limit, SIGN | limit.to_bits())
 }
 
-/// The nearest even code of a magnitude within the format's range, through the conversion of another byte format.
-/// With the same mantissa, and scaled so that their subnormals coincide, the two have the same codes.
+/// The nearest even code of a magnitude within the format's range, through the conversion of
+/// another byte format. With the same mantissa, and scaled so that their subnormals coincide, the
+/// two have the same codes.
 pub(super) fn encode_like(
     p: &mut Program,
     target: &Target,
     format: FloatFormat,
     magnitude: Value,
 ) -> Option<Value> {
-    let like = target.conversions.iter().map(|conversion| conversion.format).find(|like| {
-        like.bits() == 8
-            && like.mantissa_bits() == format.mantissa_bits()
-            && like.max_code() >= format.max_code()
-    })?;
+    let like = target
+        .conversions
+        .iter()
+        .map(|conversion| conversion.format)
+        .find(|like| {
+            like.bits() == 8
+                && like.mantissa_bits() == format.mantissa_bits()
+                && like.max_code() >= format.max_code()
+        })?;
     let scaled = p.fmul(magnitude, exp2(format.bias() - like.bias()) as f32);
     Some(p.push(Op::ToFormat(like), &[scaled]))
 }

@@ -14,7 +14,11 @@ pub(super) enum Half {
 /// Half of the element's random bits, as an `I16`.
 pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let [first, second] = row_keys(p);
-    let (start, key) = if matches!(half, Half::High) { (first, second) } else { (second, first) };
+    let (start, key) = if matches!(half, Half::High) {
+        (first, second)
+    } else {
+        (second, first)
+    };
     let start = p.and(start, -2);
     let key = p.or(key, 1);
     let column = coordinate(p, Coordinate::Column);
@@ -25,7 +29,8 @@ pub(super) fn half(p: &mut Program, half: Half) -> Value {
     let shared = scramble(p, counter, shared_key);
     let by_pairs = p.push(Op::Split, &[shared]);
 
-    // Under an odd column origin those columns lie in different pairs, so each lane hashes for itself.
+    // Under an odd column origin those columns lie in different pairs, so each lane hashes for
+    // itself.
     let even_column = p.and(column, -2);
     let spread = p.mul(even_column, STRIDE);
     let counter = p.add(spread, start);
@@ -59,9 +64,13 @@ fn coordinate(p: &mut Program, coordinate: Coordinate) -> Value {
 }
 
 fn row_keys(p: &mut Program) -> [Value; 2] {
-    let [seed_low, seed_high, row_high, row_low] =
-        [Coordinate::SeedLow, Coordinate::SeedHigh, Coordinate::RowHigh, Coordinate::RowLow]
-            .map(|c| coordinate(p, c));
+    let [seed_low, seed_high, row_high, row_low] = [
+        Coordinate::SeedLow,
+        Coordinate::SeedHigh,
+        Coordinate::RowHigh,
+        Coordinate::RowLow,
+    ]
+    .map(|c| coordinate(p, c));
     let zero = p.constant(Type::I32, 0);
     let output = coordinate(p, Coordinate::Output);
     let [mut offset, mut key] = KEY_STARTS.map(|start| p.constant(Type::I32, start));

@@ -30,7 +30,8 @@ pub(super) fn reduce(
 
 /// The greatest code by value, or with `flip` all ones the least; a NaN if there is one.
 fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, flip: i32) -> Value {
-    // Reverses the order of the negative codes, so that codes order as their values do. It is its own inverse.
+    // Reverses the order of the negative codes, so that codes order as their values do. It is its
+    // own inverse.
     let reorder = |p: &mut Program, bits: Value| {
         let negative = p.sshr(bits, format.bits() - 1);
         let reversal = p.and(negative, format.magnitude_mask());
@@ -57,8 +58,9 @@ fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, fli
 
 /// The first value of the greatest magnitude, with its sign.
 ///
-/// The key is `(magnitude + 1) << 1 | sign`, with the top bit flipped so that it orders as a signed integer. The 1
-/// makes zero beat the fold's neutral key, and the fold ignores the sign in the lowest bit.
+/// The key is `(magnitude + 1) << 1 | sign`, with the top bit flipped so that it orders as a signed
+/// integer. The 1 makes zero beat the fold's neutral key, and the fold ignores the sign in the
+/// lowest bit.
 fn peak(p: &mut Program, level: Level, code: Value) -> Value {
     const OFFSET: u32 = SIGN + 2;
     let bits = p.left_align(code);
@@ -77,5 +79,9 @@ fn peak(p: &mut Program, level: Level, code: Value) -> Value {
     let magnitude = p.ushr(doubled, 1);
     let sign = p.shl(best, 31);
     let bits = p.or(magnitude, sign);
-    if p[code].ty == Type::I32 { bits } else { p.high_half(bits) }
+    if p[code].ty == Type::I32 {
+        bits
+    } else {
+        p.high_half(bits)
+    }
 }

@@ -1,14 +1,15 @@
 //! Rounds magnitudes to integers, in every mode.
 //!
-//! *Magic-number rounding* rounds to nearest even without a conversion. From 2^23 to 2^24 the f32s are 1 apart, so
-//! adding 2^23 rounds the fraction away and leaves the integer in the mantissa:
+//! *Magic-number rounding* rounds to nearest even without a conversion. From 2^23 to 2^24 the f32s
+//! are 1 apart, so adding 2^23 rounds the fraction away and leaves the integer in the mantissa:
 //!
 //! ```text
 //! 2^23 + 5.5    0x4b00_0006
 //! 2^23          0x4b00_0000    subtracting the bits gives 6
 //! ```
 //!
-//! A fixed-point number is rounded in any mode by adding an [`Increment`] and shifting its fraction out.
+//! A fixed-point number is rounded in any mode by adding an [`Increment`] and shifting its fraction
+//! out.
 
 use super::random::{self, Half};
 use crate::Rounding;
@@ -17,7 +18,8 @@ use crate::kernel::lane::{FloatUnary, Op, Program, Type};
 
 /// The magic number that rounds a magnitude of at most 2^23 to an integer.
 pub(super) const UNIT_MAGIC: f32 = (1 << 23) as f32;
-/// The middle of [`UNIT_MAGIC`]'s binade, which also rounds negative values. Magnitudes must be at most 2^22.
+/// The middle of [`UNIT_MAGIC`]'s binade, which also rounds negative values. Magnitudes must be at
+/// most 2^22.
 pub(super) const INTEGER_MAGIC: f32 = 1.5 * UNIT_MAGIC;
 
 /// A rounding mode for magnitudes.
@@ -42,22 +44,25 @@ impl Mode {
         }
     }
 
-    /// What to add to a fixed-point number so that dropping its `fraction_bits` rounds it. Under `NearestEven`
-    /// it reads the lowest kept bit of `parity_source`.
+    /// What to add to a fixed-point number so that dropping its `fraction_bits` rounds it. Under
+    /// `NearestEven` it reads the lowest kept bit of `parity_source`.
     pub fn increment(self, p: &mut Program, parity_source: Value, fraction_bits: u32) -> Increment {
         let ty = p[parity_source].ty;
         let half = 1 << fraction_bits >> 1;
         let (constant, varying) = match self.rounding {
             _ if fraction_bits == 0 => (0, None),
             Rounding::NearestEven => {
-                // `half - 1` carries only above a tie. An odd kept bit adds the 1 that makes a tie carry too.
+                // `half - 1` carries only above a tie. An odd kept bit adds the 1 that makes a tie
+                // carry too.
                 let kept = p.ushr(parity_source, fraction_bits);
                 (half - 1, Some(p.and(kept, 1)))
             }
             Rounding::NearestAway => (half, None),
             Rounding::NearestTowardZero => (half - 1, None),
             Rounding::TowardZero => (0, None),
-            Rounding::Up | Rounding::Down => (0, self.grows(p, ty).map(|grows| p.and(grows, 2 * half - 1))),
+            Rounding::Up | Rounding::Down => {
+                (0, self.grows(p, ty).map(|grows| p.and(grows, 2 * half - 1)))
+            }
             Rounding::Stochastic => (0, Some(random::top_bits(p, fraction_bits, ty))),
         };
         Increment { constant, varying }
@@ -134,10 +139,12 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
     p.sgt(sum, 0xffff)
 }
 
-/// Stochastic rounding from an estimate and the high half of the random bits, or else `exact`; as an `I16`.
+/// Stochastic rounding from an estimate and the high half of the random bits, or else `exact`; as
+/// an `I16`.
 ///
-/// The estimate has 16 fraction bits and falls short of the magnitude by at most 3 units of its last place. The low
-/// half would add less than one more, so the result is in doubt only just below an integer. `offset` is added to it.
+/// The estimate has 16 fraction bits and falls short of the magnitude by at most 3 units of its
+/// last place. The low half would add less than one more, so the result is in doubt only just below
+/// an integer. `offset` is added to it.
 ///
 /// ```text
 ///             high half   low half
@@ -145,7 +152,12 @@ fn reaches_one(p: &mut Program, mut fraction: Value) -> Value {
 /// addend      offset    . random
 /// sum         result    . in doubt above 0xfffc, where the missing units could carry
 /// ```
-pub(super) fn stochastic_estimate(p: &mut Program, estimate: Value, offset: i32, exact: Value) -> Value {
+pub(super) fn stochastic_estimate(
+    p: &mut Program,
+    estimate: Value,
+    offset: i32,
+    exact: Value,
+) -> Value {
     let random = random::half(p, Half::High);
     let offset = p.constant(Type::I16, offset);
     let addend = p.join(random, offset);

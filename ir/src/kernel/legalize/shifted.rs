@@ -8,8 +8,9 @@
 //! sum                     |   254 + e + k   | mmmmmmm |
 //! ```
 //!
-//! Changing the bias to the format's then leaves a normal code in fixed point. Subnormal codes are linear in the
-//! value and not logarithmic, and the three ways to encode differ in how they deal with that.
+//! Changing the bias to the format's then leaves a normal code in fixed point. Subnormal codes are
+//! linear in the value and not logarithmic, and the three ways to encode differ in how they deal
+//! with that.
 
 use super::rounding::Mode;
 use super::{decode, encode};
@@ -33,15 +34,32 @@ struct ScaledBf16 {
     excess: i32,
 }
 
-pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Value, factor: Value) -> Value {
+pub(super) fn encode(
+    p: &mut Program,
+    format: FloatFormat,
+    cast: Cast,
+    code: Value,
+    factor: Value,
+) -> Value {
     let negative = p.is_negative(code, Type::I8);
     let magnitude = p.and(code, 0x7fff);
-    let mode = Mode { rounding: cast.rounding, negative };
+    let mode = Mode {
+        rounding: cast.rounding,
+        negative,
+    };
     let logarithm = p.high_half(factor);
-    let scaled = ScaledBf16 { format, mode, magnitude, factor, logarithm, excess: 0 };
+    let scaled = ScaledBf16 {
+        format,
+        mode,
+        magnitude,
+        factor,
+        logarithm,
+        excess: 0,
+    };
 
     let is_nearest = !matches!(cast.rounding, Rounding::TowardZero | Rounding::Stochastic);
-    // With a factor that follows the data, few values fall 14 binades short of the format's largest.
+    // With a factor that follows the data, few values fall 14 binades short of the format's
+    // largest.
     let subnormals_are_rare = format.exponent_bits() >= 4 && p[factor].level > Level::Constant;
     let byte = if is_nearest && format.mantissa_bits() == 1 && format.exponent_bits() <= 5 {
         scaled.by_quarter_binades(p)
@@ -56,7 +74,10 @@ pub(super) fn encode(p: &mut Program, format: FloatFormat, cast: Cast, code: Val
 impl ScaledBf16 {
     /// What to add to the magnitude so that the product `2^exponent` becomes `position`.
     fn offset(self, p: &mut Program, exponent: i32, position: i32) -> Value {
-        p.add(self.logarithm, position - (254 + exponent) * BINADE - self.excess)
+        p.add(
+            self.logarithm,
+            position - (254 + exponent) * BINADE - self.excess,
+        )
     }
 
     /// The magnitude of which the product is `2^exponent`.
@@ -65,15 +86,19 @@ impl ScaledBf16 {
         p.sub(product, self.logarithm)
     }
 
-    /// Treats every product as normal, under a guard for those that are not and may not round to zero.
+    /// Treats every product as normal, under a guard for those that are not and may not round to
+    /// zero.
     fn as_normal(self, p: &mut Program) -> Value {
         let format = self.format;
         let mantissa_bits = self.format.mantissa_bits();
         let increment_bits = 7 - mantissa_bits;
         // Without a mantissa, a code's parity is that of its exponent, which the factor changes.
         let unrounded = self.offset(p, format.min_exponent(), BINADE);
-        let parity_source =
-            if mantissa_bits == 0 { p.add(self.magnitude, unrounded) } else { self.magnitude };
+        let parity_source = if mantissa_bits == 0 {
+            p.add(self.magnitude, unrounded)
+        } else {
+            self.magnitude
+        };
         let increment = self.mode.increment(p, parity_source, increment_bits);
         let offset = p.add(unrounded, increment.constant);
         let sum = p.add(self.magnitude, offset);
@@ -84,12 +109,14 @@ impl ScaledBf16 {
         let fast = p.umin(byte, format.max_code());
 
         let guard_mask = if self.mode.rounding == Rounding::Stochastic {
-            // Nonzero for a magnitude that is not zero, but whose product is below the least normal.
+            // Nonzero for a magnitude that is not zero, but whose product is below the least
+            // normal.
             let least_normal = self.threshold(p, format.min_exponent());
             let shortfall = p.usub_sat(least_normal, self.magnitude);
             p.umin(shortfall, self.magnitude)
         } else {
-            // The codes from half the least subnormal up to the least normal, moved to the bottom of the byte.
+            // The codes from half the least subnormal up to the least normal, moved to the bottom
+            // of the byte.
             let first = -((mantissa_bits << mantissa_bits) as i32);
             let count = (mantissa_bits + 1) << mantissa_bits;
             let moved = p.sub(signed_byte, first);
@@ -98,13 +125,19 @@ impl ScaledBf16 {
         };
         // A schedule keeps what the fast side reads, so the slow one starts from that.
         let excess = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
-        let slow = Self { logarithm: offset, excess, ..self }.by_multiplication(p);
+        let slow = Self {
+            logarithm: offset,
+            excess,
+            ..self
+        }
+        .by_multiplication(p);
         p.guard(guard_mask, fast, slow)
     }
 
-    /// For one mantissa bit and a nearest mode: every tie lies on a quarter of a binade, and whether it rounds
-    /// up under nearest even is the input's first mantissa bit, among the subnormals too. So a tie that
-    /// rounds down is moved one unit into the quarter before, and the quarter decides the code. For E2M1:
+    /// For one mantissa bit and a nearest mode: every tie lies on a quarter of a binade, and
+    /// whether it rounds up under nearest even is the input's first mantissa bit, among the
+    /// subnormals too. So a tie that rounds down is moved one unit into the quarter before, and the
+    /// quarter decides the code. For E2M1:
     ///
     /// ```text
     /// product from   0   0.25   0.75   1.25   1.75   2.5   3.5    5
@@ -113,21 +146,28 @@ impl ScaledBf16 {
     /// ```
     fn by_quarter_binades(self, p: &mut Program) -> Value {
         let increment = self.mode.increment(p, self.magnitude, 6);
-        let offset = self.offset(p, self.format.min_exponent() - 3, increment.constant - BINADE / 4);
+        let offset = self.offset(
+            p,
+            self.format.min_exponent() - 3,
+            increment.constant - BINADE / 4,
+        );
         let sum = p.add(self.magnitude, offset);
         let sum = increment.add_varying(p, sum);
         let quarters = p.sshr(sum, 5);
         let quarters = p.unarrow(quarters, Type::I8);
         // Quarter 4 starts at half the least subnormal, and quarter 12 at the least normal.
-        let subnormal_boost =
-            p.lookup(std::array::from_fn(|quarter| u8::from((4..12).contains(&quarter))), quarters);
+        let subnormal_boost = p.lookup(
+            std::array::from_fn(|quarter| u8::from((4..12).contains(&quarter))),
+            quarters,
+        );
         let half_steps = p.usub_sat(quarters, 8);
         let code = p.uavg(half_steps, subnormal_boost);
         p.umin(code, self.format.max_code())
     }
 
-    /// Shifts each significand into a fixed-point code, by multiplying with a power of two from a table. That
-    /// stands in for a shift by a different amount in each lane, which vectors may lack.
+    /// Shifts each significand into a fixed-point code, by multiplying with a power of two from a
+    /// table. That stands in for a shift by a different amount in each lane, which vectors may
+    /// lack.
     ///
     /// ```text
     /// product           binade          significand                multiplier
@@ -138,12 +178,19 @@ impl ScaledBf16 {
         let format = self.format;
         let mantissa_bits = self.format.mantissa_bits();
         let is_stochastic = self.mode.rounding == Rounding::Stochastic;
-        // How many binades below the least normal are kept; anything smaller rounds to zero under the
-        // deterministic modes.
-        let depth = if is_stochastic { (9 - format.exponent_bits()).min(7) } else { mantissa_bits + 1 };
+        // How many binades below the least normal are kept; anything smaller rounds to zero under
+        // the deterministic modes.
+        let depth = if is_stochastic {
+            (9 - format.exponent_bits()).min(7)
+        } else {
+            mantissa_bits + 1
+        };
         let origin = self.threshold(p, format.min_exponent() - depth as i32 - 1);
         let position = p.usub_sat(self.magnitude, origin);
-        let position = p.umin(position, (format.max_code() << (7 - mantissa_bits)) + depth * BINADE as u32);
+        let position = p.umin(
+            position,
+            (format.max_code() << (7 - mantissa_bits)) + depth * BINADE as u32,
+        );
         let binade = p.and(position, -BINADE);
         let binade = p.umin(binade, (depth + 1) * BINADE as u32);
         let significand = p.sub(position, binade);
@@ -174,8 +221,8 @@ impl ScaledBf16 {
     }
 }
 
-/// Rounds an f16's mantissa in place, and adds the factor's exponent to the result. That is right for zero, and
-/// while the input and the code are both normal; a guard covers the rest.
+/// Rounds an f16's mantissa in place, and adds the factor's exponent to the result. That is right
+/// for zero, and while the input and the code are both normal; a guard covers the rest.
 pub(super) fn encode_f16(
     p: &mut Program,
     format: FloatFormat,
@@ -187,7 +234,10 @@ pub(super) fn encode_f16(
     let mantissa_bits = format.mantissa_bits();
     let negative = p.is_negative(code, Type::I8);
     let magnitude = p.and(code, 0x7fff);
-    let mode = Mode { rounding: cast.rounding, negative };
+    let mode = Mode {
+        rounding: cast.rounding,
+        negative,
+    };
     let rounded = mode.drop_bits(p, magnitude, input.mantissa_bits() - mantissa_bits);
 
     let field = p.high_half(factor);
@@ -201,7 +251,8 @@ pub(super) fn encode_f16(
     // Zero must stay zero, whatever was added to its exponent.
     let fast = p.umin(byte, zero_if_zero);
 
-    // The least exponent field at which the input and the result are both normal. Rounding may have reached it.
+    // The least exponent field at which the input and the result are both normal. Rounding may have
+    // reached it.
     let one = p.constant(Type::I16, 1);
     let least = p.sub(one, rebias);
     let least = p.smax(least, 1);
@@ -218,7 +269,8 @@ pub(super) fn encode_f16(
     encode::with_sign(p, format, cast, byte, negative)
 }
 
-/// The bf16 bits of a code's value times the factor, by adding the factor's exponent to every value but zero.
+/// The bf16 bits of a code's value times the factor, by adding the factor's exponent to every value
+/// but zero.
 pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: Value) -> Value {
     let magnitude = p.and(code, format.magnitude_mask());
     let shift = p.high_half(factor);
@@ -230,7 +282,8 @@ pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: 
         let shift = p.and_not(shift, is_zero);
         p.add(unscaled, shift)
     } else {
-        // Zeros and signs are dealt with in the bytes of the addend, which take half as many registers.
+        // Zeros and signs are dealt with in the bytes of the addend, which take half as many
+        // registers.
         let rebias = p.add(shift, -format.bias() * BINADE);
         let [low, high] = [p.and(rebias, 0xff), p.ushr(rebias, 8)].map(|byte| {
             let byte = p.unarrow(byte, Type::I8);
@@ -242,7 +295,9 @@ pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: 
         let unbiased = normalized(p, format, magnitude);
         p.add(unbiased, addend)
     };
-    let Some(is_special) = decode::is_special(p, format, code) else { return fast };
+    let Some(is_special) = decode::is_special(p, format, code) else {
+        return fast;
+    };
 
     let value = decode::decode(p, &format.into(), code);
     let product = p.fmul(value, factor);
@@ -250,14 +305,23 @@ pub(super) fn decode(p: &mut Program, format: FloatFormat, code: Value, factor: 
     p.guard(is_special, fast, slow)
 }
 
-/// A magnitude's fields where bf16 has them, with the exponent going on below 1 for subnormals; 0 for zero.
+/// A magnitude's fields where bf16 has them, with the exponent going on below 1 for subnormals; 0
+/// for zero.
 fn normalized(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let gap = 7 - format.mantissa_bits();
-    let fields =
-        |code: u32| ((format.decode(code).to_bits() >> 16) as i32 - (127 - format.bias()) * BINADE) >> gap;
+    let fields = |code: u32| {
+        ((format.decode(code).to_bits() >> 16) as i32 - (127 - format.bias()) * BINADE) >> gap
+    };
     let is_subnormal = |code: usize| (1..1 << format.mantissa_bits()).contains(&code);
-    let excess = |code: usize| if is_subnormal(code) { (code as i32 - fields(code as u32)) as u8 } else { 0 };
-    // A subnormal becomes the code that it would have with an exponent field of 0 or less, as a signed byte.
+    let excess = |code: usize| {
+        if is_subnormal(code) {
+            (code as i32 - fields(code as u32)) as u8
+        } else {
+            0
+        }
+    };
+    // A subnormal becomes the code that it would have with an exponent field of 0 or less, as a
+    // signed byte.
     let excess = p.lookup(std::array::from_fn(excess), magnitude);
     let signed = p.sub(magnitude, excess);
     let zero = p.constant(Type::I8, 0);

@@ -1,7 +1,7 @@
 //! A cast as a count of comparisons in 16-bit lanes.
 //!
-//! A threshold is the largest input magnitude below a code. For E2M1 under a scale of 1 and nearest even, where `<`
-//! marks the input just before:
+//! A threshold is the largest input magnitude below a code. For E2M1 under a scale of 1 and nearest
+//! even, where `<` marks the input just before:
 //!
 //! ```text
 //! code        0      1       2      3       4     5      6   7
@@ -25,7 +25,8 @@ pub(super) fn encode(
     let magnitude = p.and(code, 0x7fff);
     let mut count = p.constant(Type::I16, 0);
     for &threshold in repeating {
-        // `ceil((magnitude - threshold) / BINADE)` counts the threshold and its doublings that are exceeded.
+        // `ceil((magnitude - threshold) / BINADE)` counts the threshold and its doublings that are
+        // exceeded.
         let binade_below = p.add(threshold, 1 - BINADE);
         let excess = p.usub_sat(magnitude, binade_below);
         let binades = p.ushr(excess, BINADE.ilog2());
@@ -39,6 +40,10 @@ pub(super) fn encode(
     let signed = if adds_zero { p.usub_sat(code, 1) } else { code };
     let negative = p.is_negative(signed, Type::I8);
     let count = p.unarrow(count, Type::I8);
-    let count = if repeating.is_empty() { count } else { p.umin(count, format.max_code()) };
+    let count = if repeating.is_empty() {
+        count
+    } else {
+        p.umin(count, format.max_code())
+    };
     with_sign(p, format, cast, count, negative)
 }

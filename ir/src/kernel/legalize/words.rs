@@ -1,5 +1,5 @@
-//! Casts for [`Registers::Words`](crate::kernel::Registers), where narrow lanes save nothing and saturating to them
-//! costs two instructions.
+//! Casts for [`Registers::Words`](crate::kernel::Registers), where narrow lanes save nothing and
+//! saturating to them costs two instructions.
 
 use super::builder::{EXPONENT, SIGN};
 use super::rounding::{INTEGER_MAGIC, Mode, UNIT_MAGIC};
@@ -27,36 +27,49 @@ pub(super) fn encode(
             };
             finite_to_integer(p, format, cast.rounding, finite)
         }
-        Format::Float(format) => {
-            native::encode(p, target, format, cast, value).or_else(|| to_byte(p, target, format, cast, value))
-        }
+        Format::Float(format) => native::encode(p, target, format, cast, value)
+            .or_else(|| to_byte(p, target, format, cast, value)),
         Format::Codebook(ref codebook) => (cast.rounding != Rounding::Stochastic)
             .then(|| by_bisection(p, codebook.midpoints().collect(), value)),
     }
 }
 
 fn low_byte(p: &mut Program, a: Value) -> Value {
-    if p[a].ty == Type::I8 { a } else { p.push(Op::Truncate(Type::I8), &[a]) }
+    if p[a].ty == Type::I8 {
+        a
+    } else {
+        p.push(Op::Truncate(Type::I8), &[a])
+    }
 }
 
-/// How many of the rising thresholds lie below the value. Each comparison chooses the half that is left.
+/// How many of the rising thresholds lie below the value. Each comparison chooses the half that is
+/// left.
 fn by_bisection(p: &mut Program, mut thresholds: Vec<f32>, value: Value) -> Value {
-    thresholds.resize((thresholds.len() + 1).next_power_of_two() - 1, f32::INFINITY);
-    let mut left: Vec<Value> =
-        thresholds.into_iter().map(|threshold| p.constant(Type::I32, threshold)).collect();
+    thresholds.resize(
+        (thresholds.len() + 1).next_power_of_two() - 1,
+        f32::INFINITY,
+    );
+    let mut left: Vec<Value> = thresholds
+        .into_iter()
+        .map(|threshold| p.constant(Type::I32, threshold))
+        .collect();
     let mut count = p.constant(Type::I32, 0);
     while !left.is_empty() {
         let (lower, rest) = left.split_at(left.len() / 2);
         let is_above = p.flt(rest[0], value);
         let passed = p.and(is_above, lower.len() as u32 + 1);
         count = p.or(count, passed);
-        left = rest[1..].iter().zip(lower).map(|(&upper, &lower)| p.select(is_above, upper, lower)).collect();
+        left = rest[1..]
+            .iter()
+            .zip(lower)
+            .map(|(&upper, &lower)| p.select(is_above, upper, lower))
+            .collect();
     }
     low_byte(p, count)
 }
 
-/// Rounds by a magic number. Even far out of range that clamps correctly: the sum's bits grow with the value, and
-/// are a negative integer once the sum is negative.
+/// Rounds by a magic number. Even far out of range that clamps correctly: the sum's bits grow with
+/// the value, and are a negative integer once the sum is negative.
 pub(super) fn finite_to_integer(
     p: &mut Program,
     format: IntFormat,
@@ -68,14 +81,21 @@ pub(super) fn finite_to_integer(
     Some(integer_code(p, format, sum))
 }
 
-/// The code of a small integer plus a zero point. No sum rounds, so the zero point can take the magic number first.
-pub(super) fn offset_integer(p: &mut Program, format: IntFormat, integer: Value, zero_point: Value) -> Value {
+/// The code of a small integer plus a zero point. No sum rounds, so the zero point can take the
+/// magic number first.
+pub(super) fn offset_integer(
+    p: &mut Program,
+    format: IntFormat,
+    integer: Value,
+    zero_point: Value,
+) -> Value {
     let offset = p.fadd(zero_point, INTEGER_MAGIC);
     let sum = p.fadd(integer, offset);
     integer_code(p, format, sum)
 }
 
-/// The code of an integer plus [`INTEGER_MAGIC`]. That number's low byte is zero, so the sum's is two's complement.
+/// The code of an integer plus [`INTEGER_MAGIC`]. That number's low byte is zero, so the sum's is
+/// two's complement.
 fn integer_code(p: &mut Program, format: IntFormat, sum: Value) -> Value {
     let sum = p.smax(sum, INTEGER_MAGIC + format.min() as f32);
     let sum = p.smin(sum, INTEGER_MAGIC + format.max() as f32);
@@ -83,25 +103,35 @@ fn integer_code(p: &mut Program, format: IntFormat, sum: Value) -> Value {
     p.and(byte, (1 << format.bits()) - 1)
 }
 
-fn to_byte(p: &mut Program, target: &Target, format: FloatFormat, cast: Cast, value: Value) -> Option<Value> {
-    let is_moderate =
-        format.max_exponent() < MAGNITUDE_LIMIT_EXPONENT && format.min_exponent() > -MAGNITUDE_LIMIT_EXPONENT;
+fn to_byte(
+    p: &mut Program,
+    target: &Target,
+    format: FloatFormat,
+    cast: Cast,
+    value: Value,
+) -> Option<Value> {
+    let is_moderate = format.max_exponent() < MAGNITUDE_LIMIT_EXPONENT
+        && format.min_exponent() > -MAGNITUDE_LIMIT_EXPONENT;
     if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8 && is_moderate) {
         return None;
     }
     let magnitude = p.abs(value);
     let clamped = p.umin(magnitude, format.max());
     let is_nearest_even = cast.rounding == Rounding::NearestEven;
-    let code = if is_nearest_even && let Some(code) = native::encode_like(p, target, format, clamped) {
-        code
-    } else if is_nearest_even && format.exponent_bits() <= 2 {
-        by_least_line(p, format, magnitude)
-    } else if is_nearest_even && format.mantissa_bits() > 0 {
-        by_magic_addition(p, format, clamped)
-    } else {
-        let mode = Mode { rounding: cast.rounding, negative: p.slt(value, 0) };
-        encode::unbounded_code(p, format, mode, clamped, true)
-    };
+    let code =
+        if is_nearest_even && let Some(code) = native::encode_like(p, target, format, clamped) {
+            code
+        } else if is_nearest_even && format.exponent_bits() <= 2 {
+            by_least_line(p, format, magnitude)
+        } else if is_nearest_even && format.mantissa_bits() > 0 {
+            by_magic_addition(p, format, clamped)
+        } else {
+            let mode = Mode {
+                rounding: cast.rounding,
+                negative: p.slt(value, 0),
+            };
+            encode::unbounded_code(p, format, mode, clamped, true)
+        };
 
     let mut sign = p.ushr(value, 32 - format.bits());
     if p[code].ty != Type::I32 {
@@ -117,23 +147,26 @@ fn to_byte(p: &mut Program, target: &Target, format: FloatFormat, cast: Cast, va
     Some(low_byte(p, signed))
 }
 
-/// Within a binade, codes lie on a line. Each line is flatter than the one before, so the least of them is the
-/// right one: for E2M1, `min(2x, x + 2, x / 2 + 4, 7)`. The intercepts include a magic number, so each multiply-add
-/// also rounds. The code is in the result's low byte.
+/// Within a binade, codes lie on a line. Each line is flatter than the one before, so the least of
+/// them is the right one: for E2M1, `min(2x, x + 2, x / 2 + 4, 7)`. The intercepts include a magic
+/// number, so each multiply-add also rounds. The code is in the result's low byte.
 fn by_least_line(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let mantissa_bits = format.mantissa_bits();
     let largest = p.constant(Type::I32, UNIT_MAGIC + format.max_code() as f32);
     (0..format.max_code() >> mantissa_bits).fold(largest, |least, binade| {
-        let slope =
-            p.constant(Type::I32, exp2(mantissa_bits as i32 - format.min_exponent() - binade as i32) as f32);
+        let slope = p.constant(
+            Type::I32,
+            exp2(mantissa_bits as i32 - format.min_exponent() - binade as i32) as f32,
+        );
         let intercept = p.constant(Type::I32, UNIT_MAGIC + (binade << mantissa_bits) as f32);
         let line = p.push(Op::MulAdd, &[magnitude, slope, intercept]);
         p.umin(line, least)
     })
 }
 
-/// Adds a magic number whose last place is the format's step at that magnitude, so the sum's low bits count steps.
-/// The code is that count plus `2^mantissa_bits` for each binade above the least normal, in the result's low byte.
+/// Adds a magic number whose last place is the format's step at that magnitude, so the sum's low
+/// bits count steps. The code is that count plus `2^mantissa_bits` for each binade above the least
+/// normal, in the result's low byte.
 fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
     let lift = 23 - format.mantissa_bits();
     let binade = p.and(magnitude, EXPONENT);
@@ -150,10 +183,13 @@ fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> 
 pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Value> {
     let format = match *format {
         Format::Int(format) => return Some(integer::decode(p, format, code)),
-        Format::Float(format) if format.is_signed() && format.bits() <= 8 && format.bias() >= 0 => format,
+        Format::Float(format) if format.is_signed() && format.bits() <= 8 && format.bias() >= 0 => {
+            format
+        }
         _ => return None,
     };
-    // With its fields where f32 has them, the code is its value but for the bias, subnormals included. For E4M3:
+    // With its fields where f32 has them, the code is its value but for the bias, subnormals
+    // included. For E4M3:
     //
     //     aligned   s eeee mmm 0...
     //     spread    s ssss eeee mmm 0...
@@ -166,7 +202,10 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Va
     let value = p.fmul(tiny, exp2(127 - format.bias()) as f32);
 
     let magnitude = p.and(spread, fields);
-    let is_beyond = p.sgt(magnitude, format.max_code() << (23 - format.mantissa_bits()));
+    let is_beyond = p.sgt(
+        magnitude,
+        format.max_code() << (23 - format.mantissa_bits()),
+    );
     let ones = match format.specials() {
         Specials::None => return Some(value),
         Specials::Fnuz => p.eq(tiny, SIGN),
@@ -176,8 +215,8 @@ pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Va
     Some(p.or(value, ones))
 }
 
-/// The reciprocal of a byte's value, for a format whose values are the powers of two around 1. Code `c`
-/// is `2^(c - bias)`, so its reciprocal is code `2 * bias - c`.
+/// The reciprocal of a byte's value, for a format whose values are the powers of two around 1. Code
+/// `c` is `2^(c - bias)`, so its reciprocal is code `2 * bias - c`.
 pub(super) fn reciprocal(p: &mut Program, format: FloatFormat, code: Value) -> Option<Value> {
     let is_symmetric =
         !format.has_zero() && format.bits() == 8 && format.max_code() == 2 * format.bias() as u32;

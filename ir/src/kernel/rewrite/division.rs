@@ -1,6 +1,8 @@
-//! Divides elements by a value that they share, without a division, for [`Registers::Words`](crate::kernel::Registers).
+//! Divides elements by a value that they share, without a division, for
+//! [`Registers::Words`](crate::kernel::Registers).
 //!
-//! The reciprocal is computed once. Its product can be off in the last places, which a correction repairs:
+//! The reciprocal is computed once. Its product can be off in the last places, which a correction
+//! repairs:
 //!
 //! ```text
 //! r = 1 / d
@@ -9,8 +11,9 @@
 //! q = fma(-excess, r, q)
 //! ```
 //!
-//! By Markstein's theorem that is the rounded quotient if `q` was one of its two neighbours, which a first correction
-//! ensures. For significands of up to 11 bits one correction is enough, as a test of them all shows.
+//! By Markstein's theorem that is the rounded quotient if `q` was one of its two neighbours, which
+//! a first correction ensures. For significands of up to 11 bits one correction is enough, as a
+//! test of them all shows.
 
 use super::{FastPath, simplified};
 use crate::Format;
@@ -21,19 +24,25 @@ use crate::math::{Binary, Level, Unary};
 /// With both operands between these powers, no step overflows or underflows.
 const MODERATE: (i32, i32) = (-60, 60);
 
-/// The fast path for any such division. It tests the elements, unless their format makes that needless.
+/// The fast path for any such division. It tests the elements, unless their format makes that
+/// needless.
 pub(super) fn apply(program: &mut Program, quotient: Value) -> Option<FastPath> {
     let (x, divisor) = operands(program, quotient)?;
     if program.is_power_of_two(divisor) {
         let conditions = vec![program.is_between_powers(divisor, (-127, 127))];
-        return Some(FastPath { conditions, value: divide(program, Binary::Div, x, divisor, 0) });
+        return Some(FastPath {
+            conditions,
+            value: divide(program, Binary::Div, x, divisor, 0),
+        });
     }
     let mut conditions = vec![program.is_between_powers(divisor, MODERATE)];
     let is_always_moderate = match program[x].op {
         Op::Decode(Format::Int(_)) => true,
         Op::Decode(Format::Float(format)) => {
             let least = format.min_exponent() - format.mantissa_bits() as i32;
-            format.infinity_code().is_none() && least >= MODERATE.0 && format.max_exponent() < MODERATE.1
+            format.infinity_code().is_none()
+                && least >= MODERATE.0
+                && format.max_exponent() < MODERATE.1
         }
         _ => false,
     };
@@ -44,17 +53,22 @@ pub(super) fn apply(program: &mut Program, quotient: Value) -> Option<FastPath> 
         conditions.push(program.either(is_moderate, is_zero));
     }
     let corrections = corrections_for(program, x);
-    Some(FastPath { conditions, value: divide(program, Binary::Div, x, divisor, corrections) })
+    Some(FastPath {
+        conditions,
+        value: divide(program, Binary::Div, x, divisor, corrections),
+    })
 }
 
-/// The dividend and the divisor, if the value is a quotient of elements by something that they share.
+/// The dividend and the divisor, if the value is a quotient of elements by something that they
+/// share.
 pub(super) fn operands(program: &Program, value: Value) -> Option<(Value, Value)> {
     let (Op::Binary(Binary::Div | Binary::Quotient), &[x, divisor]) =
         (&program[value].op, &program[value].args[..])
     else {
         return None;
     };
-    (program[x].level == Level::Element && program[divisor].level < Level::Element).then_some((x, divisor))
+    (program[x].level == Level::Element && program[divisor].level < Level::Element)
+        .then_some((x, divisor))
 }
 
 pub(super) fn corrections_for(program: &Program, dividend: Value) -> usize {

@@ -1,4 +1,5 @@
-//! The fast path from a small float times a power of two to bf16, where the product needs no rounding.
+//! The fast path from a small float times a power of two to bf16, where the product needs no
+//! rounding.
 
 use super::FastPath;
 use crate::kernel::Value;
@@ -19,7 +20,9 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         (Op::Binary(Binary::Mul), &[a, b] | &[b, a]) if program[b].level < Level::Element => (a, b),
         _ => return None,
     };
-    let Op::Decode(Format::Float(format)) = program[element].op else { return None };
+    let Op::Decode(Format::Float(format)) = program[element].op else {
+        return None;
+    };
     if !(program[element].level == Level::Element
         && widens_to_bf16(format)
         && program.is_power_of_two(factor))
@@ -29,6 +32,12 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let (least, greatest) = decode_shifts(format);
     let is_large_enough = program.at_least_power(factor, least);
     let is_small_enough = program.at_most_power(factor, greatest);
-    let value = program.push(Op::DecodeShifted(format), &[program[element].args[0], factor]);
-    Some(FastPath { conditions: vec![program.both(is_large_enough, is_small_enough)], value })
+    let value = program.push(
+        Op::DecodeShifted(format),
+        &[program[element].args[0], factor],
+    );
+    Some(FastPath {
+        conditions: vec![program.both(is_large_enough, is_small_enough)],
+        value,
+    })
 }

@@ -1,7 +1,7 @@
 //! Fast paths from a scaled input to a signed float of at most 8 bits, under a saturating cast.
 //!
-//! The element expression must be a [`ScalingChain`]. Where the recipe finds an amax, the guards test each tile once;
-//! where it does not, they test the elements.
+//! The element expression must be a [`ScalingChain`]. Where the recipe finds an amax, the guards
+//! test each tile once; where it does not, they test the elements.
 
 use super::chain::ScalingChain;
 use super::{FastPath, simplified, thresholds};
@@ -11,17 +11,24 @@ use crate::math::{Binary, Comparison, Level, Reduction, Unary};
 use crate::{Cast, FloatFormat, Format, Rounding};
 
 pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Option<FastPath> {
-    let Op::Encode(Format::Float(format), cast) = program[encode].op else { return None };
+    let Op::Encode(Format::Float(format), cast) = program[encode].op else {
+        return None;
+    };
     if !(format.saturates_under(cast) && format.is_signed() && format.bits() <= 8) {
         return None;
     }
     let mut chain = ScalingChain::ending_in(program, program[encode].args[0])?;
     let amax = amax(program, chain.x);
     let bound = amax.unwrap_or_else(|| program.push(Op::Unary(Unary::Abs), &[chain.x]));
-    // Finding a tile's thresholds takes longer than scaling its elements, so they pay only in a table.
+    // Finding a tile's thresholds takes longer than scaling its elements, so they pay only in a
+    // table.
     let has_table = target.registers == Registers::Vectors;
     shift_exponents(program, &chain, bound, format, cast)
-        .or_else(|| has_table.then(|| thresholds::apply(program, &chain, bound, format, cast)).flatten())
+        .or_else(|| {
+            has_table
+                .then(|| thresholds::apply(program, &chain, bound, format, cast))
+                .flatten()
+        })
         .or_else(|| {
             let needs_no_fallback = chain.drop_fallback_factors(program, amax);
             let is_in_range = chain.use_short_division(program, format, cast);
@@ -42,7 +49,14 @@ pub(super) fn amax(program: &mut Program, x: Value) -> Option<Value> {
                 program[value].op == Op::Reduce(reduction, level) && program[value].args == [x]
             })
         };
-        match [Reduction::Amax, Reduction::Peak, Reduction::Min, Reduction::Max].map(find) {
+        match [
+            Reduction::Amax,
+            Reduction::Peak,
+            Reduction::Min,
+            Reduction::Max,
+        ]
+        .map(find)
+        {
             [Some(amax), ..] => Some(amax),
             [_, Some(peak), ..] => Some(program.unary(Unary::Abs, peak)),
             [_, _, Some(least), Some(greatest)] => {
@@ -68,8 +82,8 @@ fn split_signs(
         let is_bounded = program.at_most_power(largest, MAGNITUDE_LIMIT_EXPONENT);
         vec![program.both(is_bounded, keeps_signs)]
     } else {
-        // Only NaN must be ruled out, which takes no test of amax and factors together, so that a schedule can
-        // tabulate all that concerns the factors.
+        // Only NaN must be ruled out, which takes no test of amax and factors together, so that a
+        // schedule can tabulate all that concerns the factors.
         let mut factors_are_safe = keeps_signs;
         for extreme in [0.0, f32::MAX] {
             let extreme = program.number(extreme);
@@ -82,11 +96,15 @@ fn split_signs(
     let split = chain.split(program);
     FastPath {
         conditions,
-        value: program.push(Op::EncodeMagnitude(format, cast), &[split.magnitude, split.negative]),
+        value: program.push(
+            Op::EncodeMagnitude(format, cast),
+            &[split.magnitude, split.negative],
+        ),
     }
 }
 
-/// For 16-bit input and a power-of-two factor: scaling is an integer addition, in lanes half as wide as f32's.
+/// For 16-bit input and a power-of-two factor: scaling is an integer addition, in lanes half as
+/// wide as f32's.
 fn shift_exponents(
     program: &mut Program,
     chain: &ScalingChain,
@@ -97,7 +115,8 @@ fn shift_exponents(
     let has_wide_range = format.exponent_bits() >= 4 && format.mantissa_bits() > 0;
     let (op, (least, greatest)) = match program[chain.x].op {
         Op::Decode(Format::BF16) => (Op::EncodeShifted(format, cast), encode_shifts(format)),
-        // The f16 path is only fast while few results are subnormal. A recipe with an amax tends to see to that.
+        // The f16 path is only fast while few results are subnormal. A recipe with an amax tends to
+        // see to that.
         Op::Decode(Format::F16) if has_wide_range && program[bound].level < Level::Element => {
             (Op::EncodeShiftedF16(format, cast), F16_SHIFTS)
         }
@@ -112,7 +131,8 @@ fn shift_exponents(
     let is_finite = program.is_finite(bound);
     let is_large_enough = program.at_least_power(factor, least);
 
-    // A tile of zeros tends to get the largest factor there is, and any other finite one gives it the same codes.
+    // A tile of zeros tends to get the largest factor there is, and any other finite one gives it
+    // the same codes.
     let all_zeros = program.is_zero(bound);
     let limit = program.power_of_two(greatest);
     let finite_limit = program.power_of_two(127);
@@ -122,5 +142,8 @@ fn shift_exponents(
 
     let is_in_range = program.both(is_large_enough, may_clamp);
     let value = program.push(op, &[program[chain.x].args[0], clamped]);
-    Some(FastPath { conditions: vec![program.both(is_finite, is_in_range)], value })
+    Some(FastPath {
+        conditions: vec![program.both(is_finite, is_in_range)],
+        value,
+    })
 }

@@ -1,7 +1,8 @@
 //! The fast path to an integer format, for an element expression that the tile's amax bounds.
 //!
-//! Rounding is monotone, so the same operations on magnitudes give a bound on each result. An infinity or a NaN among
-//! the elements shows in it, and where it is small, no element needs a test for NaN or a clamp before it is rounded.
+//! Rounding is monotone, so the same operations on magnitudes give a bound on each result. An
+//! infinity or a NaN among the elements shows in it, and where it is small, no element needs a test
+//! for NaN or a clamp before it is rounded.
 
 use super::FastPath;
 use super::chain::{MAX_LINKS, as_rounding};
@@ -18,7 +19,9 @@ struct Bounded {
 }
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
-    let Op::Encode(Format::Int(format), cast) = program[encode].op else { return None };
+    let Op::Encode(Format::Int(format), cast) = program[encode].op else {
+        return None;
+    };
     let Bounded { value, bound } = bounded(program, program[encode].args[0], MAX_LINKS)?;
     Some(FastPath {
         conditions: vec![program.at_most_power(bound, SMALL_LIMIT_EXPONENT)],
@@ -26,7 +29,8 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     })
 }
 
-/// The value with a bound on its magnitude, if at most `depth` operations lead to it from an input with an amax.
+/// The value with a bound on its magnitude, if at most `depth` operations lead to it from an input
+/// with an amax.
 fn bounded(program: &mut Program, value: Value, depth: usize) -> Option<Bounded> {
     let inner = |program: &mut Program, value| bounded(program, value, depth.checked_sub(1)?);
     if let Some((format, exact)) = as_rounding(program, value) {
@@ -37,17 +41,31 @@ fn bounded(program: &mut Program, value: Value, depth: usize) -> Option<Bounded>
         });
     }
     let mut args = program[value].args.clone();
-    let varies: Vec<bool> = args.iter().map(|&arg| program[arg].level == Level::Element).collect();
+    let varies: Vec<bool> = args
+        .iter()
+        .map(|&arg| program[arg].level == Level::Element)
+        .collect();
     match (program[value].op.clone(), &varies[..]) {
-        (Op::Decode(_), _) => Some(Bounded { value, bound: amax(program, value)? }),
+        (Op::Decode(_), _) => Some(Bounded {
+            value,
+            bound: amax(program, value)?,
+        }),
         (
             Op::Unary(
-                op @ (Unary::Neg | Unary::Abs | Unary::Rint | Unary::Trunc | Unary::Floor | Unary::Ceil),
+                op @ (Unary::Neg
+                | Unary::Abs
+                | Unary::Rint
+                | Unary::Trunc
+                | Unary::Floor
+                | Unary::Ceil),
             ),
             _,
         ) => {
             let Bounded { value, bound } = inner(program, args[0])?;
-            Some(Bounded { value: program.unary(op, value), bound: program.unary(Unary::Ceil, bound) })
+            Some(Bounded {
+                value: program.unary(op, value),
+                bound: program.unary(Unary::Ceil, bound),
+            })
         }
         (Op::Binary(op), &[is_first, is_second]) if is_first != is_second => {
             let on_magnitudes = match op {

@@ -1,5 +1,5 @@
-//! The fast path for [`Registers::Words`](crate::kernel::Registers): a [`ScalingChain`] to a code of at most 8 bits,
-//! with no division and no test for NaN among the elements.
+//! The fast path for [`Registers::Words`](crate::kernel::Registers): a [`ScalingChain`] to a code
+//! of at most 8 bits, with no division and no test for NaN among the elements.
 
 use super::FastPath;
 use super::chain::{ChainLink, ScalingChain};
@@ -10,16 +10,20 @@ use crate::kernel::tile::{Op, Program};
 use crate::math::{Binary, Comparison, Unary};
 use crate::{Cast, Format, Rounding};
 
-/// With a dividend of at least this power and a divisor within these, no step of a correction underflows.
+/// With a dividend of at least this power and a divisor within these, no step of a correction
+/// underflows.
 const LEAST_DIVIDEND: i32 = -100;
 const DIVISORS: (i32, i32) = (-126, 24);
 /// No random bits round up a value that is this far below the least code.
 const NEGLIGIBLE: f32 = 1.0 / (1_u64 << 34) as f32;
 
 pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
-    let Op::Encode(format, cast) = program[encode].op.clone() else { return None };
+    let Op::Encode(format, cast) = program[encode].op.clone() else {
+        return None;
+    };
     match format {
-        Format::Float(float) if float.saturates_under(cast) && float.is_signed() && float.bits() <= 8 => {}
+        Format::Float(float)
+            if float.saturates_under(cast) && float.is_signed() && float.bits() <= 8 => {}
         Format::Int(_) => {}
         _ => return None,
     }
@@ -30,13 +34,24 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let result = evaluate(program, &chain, chain.x, corrections);
 
     // The chain is monotone, and whatever overflows or is undefined in it shows in the result.
-    let largest = bound.map_or(result, |bound| evaluate(program, &chain, bound, corrections));
+    let largest = bound.map_or(result, |bound| {
+        evaluate(program, &chain, bound, corrections)
+    });
     let largest = program.unary(Unary::Abs, largest);
     let mut conditions = vec![program.is_finite(largest)];
     if let Some(divisor) = corrected_divisor(program, &chain) {
-        conditions.extend(corrections_hold(program, &chain, divisor, bound, (&format, cast)));
+        conditions.extend(corrections_hold(
+            program,
+            &chain,
+            divisor,
+            bound,
+            (&format, cast),
+        ));
     }
-    let mut path = FastPath { conditions, value: program.push(Op::EncodeNumber(format, cast), &[result]) };
+    let mut path = FastPath {
+        conditions,
+        value: program.push(Op::EncodeNumber(format, cast), &[result]),
+    };
     path.require(program, needs_no_fallback);
     Some(path)
 }
@@ -53,7 +68,12 @@ fn corrected_divisor(program: &Program, chain: &ScalingChain) -> Option<(Value, 
     }
 }
 
-fn evaluate(program: &mut Program, chain: &ScalingChain, mut value: Value, corrections: usize) -> Value {
+fn evaluate(
+    program: &mut Program,
+    chain: &ScalingChain,
+    mut value: Value,
+    corrections: usize,
+) -> Value {
     for (position, link) in chain.links.iter().enumerate() {
         value = match *link {
             ChainLink::Scale(Binary::Mul, factor) => program.binary(Binary::Mul, value, factor),
@@ -94,8 +114,9 @@ fn corrections_hold(
         return vec![is_in_range];
     }
 
-    // A tiny dividend's quotient may be off in its last places. That is harmless if its code is zero anyway, and if
-    // a chain that adds zero keeps it from vanishing, for that would decide the sign.
+    // A tiny dividend's quotient may be off in its last places. That is harmless if its code is
+    // zero anyway, and if a chain that adds zero keeps it from vanishing, for that would decide the
+    // sign.
     let may_be_harmless = chain.factors_without_rounding().is_some()
         && !matches!(cast.rounding, Rounding::Up | Rounding::Down)
         && (!chain.adds_zero() || input == Op::Decode(Format::BF16));

@@ -1,8 +1,9 @@
 //! Rewrites of tile programs. Each states its conditions, and none changes a result.
 //!
 //! [`simplify`] holds for every input. The other modules find a [`FastPath`]: a cheaper way to a value that is right
-//! only under conditions, such as a finite amax. The general way stays beside it, as `guard(condition, fast, general)`.
-//! A condition on a tile's amax or scale costs one test for the whole tile, so rewrites prefer those.
+//! only under conditions, such as a finite amax. The general way stays beside it, as
+//! `guard(condition, fast, general)`. A condition on a tile's amax or scale costs one test for the
+//! whole tile, so rewrites prefer those.
 
 mod chain;
 mod division;
@@ -22,12 +23,14 @@ use crate::math::{Binary, Comparison, Level, Unary};
 use crate::{Cast, Format};
 use simplify::simplified;
 
-/// Each fast path searches the program, so without a limit the time could grow with the square of its size.
+/// Each fast path searches the program, so without a limit the time could grow with the square of
+/// its size.
 const MAX_FAST_PATHS: usize = 8;
 
 pub fn rewrite(program: &Program, target: &Target) -> Program {
-    let simple =
-        program.translate(|simple, value, args| simplified(simple, program[value].op.clone(), args)).pruned();
+    let simple = program
+        .translate(|simple, value, args| simplified(simple, program[value].op.clone(), args))
+        .pruned();
     let casts_elements = |program: &Program, value: Value| {
         matches!(program[value].op, Op::Encode(..)) && program[value].level == Level::Element
     };
@@ -61,27 +64,37 @@ fn guarded(
     is_candidate: impl Fn(&Program, Value) -> bool,
     find: impl Fn(&mut Program, Value) -> Option<FastPath>,
 ) -> Program {
-    let candidates = program.values().rev().filter(|&value| is_candidate(program, value));
+    let candidates = program
+        .values()
+        .rev()
+        .filter(|&value| is_candidate(program, value));
     let candidates: Vec<Value> = candidates.take(MAX_FAST_PATHS).collect();
     let guarded = program.translate(|guarded, value, args| {
         let general = guarded.push(program[value].op.clone(), args);
-        let fast = candidates.contains(&value).then(|| find(guarded, general)).flatten();
-        let Some(FastPath { conditions, value }) = fast else { return general };
-        conditions
-            .into_iter()
-            .fold(value, |fast, condition| simplified(guarded, Op::Guard, &[condition, fast, general]))
+        let fast = candidates
+            .contains(&value)
+            .then(|| find(guarded, general))
+            .flatten();
+        let Some(FastPath { conditions, value }) = fast else {
+            return general;
+        };
+        conditions.into_iter().fold(value, |fast, condition| {
+            simplified(guarded, Op::Guard, &[condition, fast, general])
+        })
     });
     guarded.pruned()
 }
 
-/// A cheaper way to a value, and the conditions under which it is right. Each gets a guard of its own.
+/// A cheaper way to a value, and the conditions under which it is right. Each gets a guard of its
+/// own.
 struct FastPath {
     conditions: Vec<Value>,
     value: Value,
 }
 
 impl FastPath {
-    /// Adds to the first condition if that is of the same level, since each guard takes a test of its own.
+    /// Adds to the first condition if that is of the same level, since each guard takes a test of
+    /// its own.
     fn require(&mut self, program: &mut Program, condition: Value) {
         let first = self.conditions[0];
         if program[first].level == program[condition].level {
@@ -105,7 +118,11 @@ impl Program {
 
     /// [`rounded`](Self::rounded) for a value that is not NaN.
     fn rounded_number(&mut self, format: &Format, a: Value) -> Value {
-        if *format == Format::BF16 { self.push(Op::RoundToBf16, &[a]) } else { self.rounded(format, a) }
+        if *format == Format::BF16 {
+            self.push(Op::RoundToBf16, &[a])
+        } else {
+            self.rounded(format, a)
+        }
     }
 
     fn either(&mut self, a: Value, b: Value) -> Value {

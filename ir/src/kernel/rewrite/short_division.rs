@@ -1,12 +1,12 @@
-//! Replaces a division by a multiplication, where both operands are *short*: they have at most 8 significant bits,
-//! as bf16 does.
+//! Replaces a division by a multiplication, where both operands are *short*: they have at most 8
+//! significant bits, as bf16 does.
 //!
-//! A cast to a format no finer than bf16 depends only on where the quotient `x / d` lies among the format's values
-//! and the ties between them. Such a point `t` has at most 9 significant bits, so `t * d` has at most 17, and
-//! `x / d` either is `t` or is at least 2^-17 of itself away.
+//! A cast to a format no finer than bf16 depends only on where the quotient `x / d` lies among the
+//! format's values and the ties between them. Such a point `t` has at most 9 significant bits, so
+//! `t * d` has at most 17, and `x / d` either is `t` or is at least 2^-17 of itself away.
 //!
-//! A reciprocal that is 2^-21 too large puts the product 1 to 12 ulps above the quotient. Clearing the last four
-//! bits then gives `t` back exactly, and moves no other quotient across a `t`.
+//! A reciprocal that is 2^-21 too large puts the product 1 to 12 ulps above the quotient. Clearing
+//! the last four bits then gives `t` back exactly, and moves no other quotient across a `t`.
 
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
@@ -17,15 +17,18 @@ const EXCESS: f32 = 1.0 + 4.0 * f32::EPSILON;
 /// Within this power of two, neither a reciprocal nor a quotient that matters is subnormal.
 const LIMIT: i32 = 100;
 
-/// The condition under which [`divide`] leaves the cast of a short dividend's quotient the same, unless its result
-/// is not finite. `None` if the trick does not apply.
+/// The condition under which [`divide`] leaves the cast of a short dividend's quotient the same,
+/// unless its result is not finite. `None` if the trick does not apply.
 pub(super) fn condition(
     program: &mut Program,
     divisor: Value,
     format: FloatFormat,
     cast: Cast,
 ) -> Option<Value> {
-    let is_symmetric = !matches!(cast.rounding, Rounding::Up | Rounding::Down | Rounding::Stochastic);
+    let is_symmetric = !matches!(
+        cast.rounding,
+        Rounding::Up | Rounding::Down | Rounding::Stochastic
+    );
     let applies = is_symmetric
         && format.min_exponent() >= -LIMIT
         && is_short(program, divisor)
@@ -47,10 +50,13 @@ fn is_short(program: &Program, value: Value) -> bool {
         Op::Binary(Binary::Min | Binary::Max) | Op::Unary(Unary::Abs | Unary::Neg) => Some(0),
         _ => None,
     };
-    let choices = program
-        .reachable([value], |_, inst| passed_on(&inst.op).map_or(&[][..], |first| &inst.args[first..]));
+    let choices = program.reachable([value], |_, inst| {
+        passed_on(&inst.op).map_or(&[][..], |first| &inst.args[first..])
+    });
     choices.into_iter().all(|choice| match program[choice].op {
-        Op::Decode(Format::Float(format)) => format.mantissa_bits() <= FloatFormat::BF16.mantissa_bits(),
+        Op::Decode(Format::Float(format)) => {
+            format.mantissa_bits() <= FloatFormat::BF16.mantissa_bits()
+        }
         Op::Number(bits) => bits.trailing_zeros() >= 16,
         ref op => passed_on(op).is_some(),
     })

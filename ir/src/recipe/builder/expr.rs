@@ -9,7 +9,8 @@ use crate::recipe::lexer::is_word;
 use crate::recipe::{MAX_BYTES, MAX_DEPTH, ParamValue};
 use crate::{Format, Rounding};
 
-/// An expression of the recipe language. Combine them with methods and Rust's operators, `&` and `|` for conditions.
+/// An expression of the recipe language. Combine them with methods and Rust's operators, `&` and
+/// `|` for conditions.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Expr {
@@ -22,7 +23,12 @@ pub struct Expr {
 
 impl Expr {
     fn operand(text: String, bad_name: Option<String>) -> Self {
-        Self { text: text.into(), precedence: Precedence::Operand, depth: 1, bad_name }
+        Self {
+            text: text.into(),
+            precedence: Precedence::Operand,
+            depth: 1,
+            bad_name,
+        }
     }
 
     /// An expression of a recipe that has been parsed.
@@ -35,15 +41,19 @@ impl Expr {
         }
     }
 
-    /// Whether the parser refuses whatever holds it. It then stands for all that is built on it, so that a loop
-    /// takes no more time or memory. The parser folds a number's signs, up to twice its depth, so those get room.
+    /// Whether the parser refuses whatever holds it. It then stands for all that is built on it, so
+    /// that a loop takes no more time or memory. The parser folds a number's signs, up to twice its
+    /// depth, so those get room.
     fn is_past_limits(&self) -> bool {
         self.text.len() > MAX_BYTES || self.depth > 4 * MAX_DEPTH
     }
 
     /// A `let`, a `param` or a built-in name, such as `scale`, `tile.min` or `e4m3.max`.
     pub fn name(name: &str) -> Self {
-        Self::operand(name.to_owned(), (!name.split('.').all(is_word)).then(|| name.to_owned()))
+        Self::operand(
+            name.to_owned(),
+            (!name.split('.').all(is_word)).then(|| name.to_owned()),
+        )
     }
 
     /// `x`, the element.
@@ -66,14 +76,18 @@ impl Expr {
         Self::name("code")
     }
 
-    /// A call of any function of the language. A format or a rounding mode converts into an argument.
+    /// A call of any function of the language. A format or a rounding mode converts into an
+    /// argument.
     pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
         let mut arguments = Vec::from_iter(arguments);
         if let Some(position) = arguments.iter().position(Self::is_past_limits) {
             return arguments.swap_remove(position);
         }
         let call = Self::list(function, ['(', ')'], arguments);
-        Self { bad_name: Self::name(function).bad_name.or(call.bad_name), ..call }
+        Self {
+            bad_name: Self::name(function).bad_name.or(call.bad_name),
+            ..call
+        }
     }
 
     pub(super) fn list(
@@ -92,7 +106,10 @@ impl Expr {
             (deepest, bad_name) = (deepest.max(entry.depth), bad_name.or(entry.bad_name));
         }
         text.push(close);
-        Self { depth: deepest + 1, ..Self::operand(text, bad_name) }
+        Self {
+            depth: deepest + 1,
+            ..Self::operand(text, bad_name)
+        }
     }
 
     /// `select(self, if_true, if_false)`.
@@ -106,24 +123,39 @@ impl Expr {
     }
 
     fn grouped(&self, needs_parentheses: bool) -> String {
-        if needs_parentheses { format!("({})", self.text) } else { self.text.to_string() }
+        if needs_parentheses {
+            format!("({})", self.text)
+        } else {
+            self.text.to_string()
+        }
     }
 
     fn prefix(self, symbol: char) -> Self {
         if self.is_past_limits() {
             return self;
         }
-        let text = format!("{symbol}{}", self.grouped(self.precedence < Precedence::Operand));
-        Self { depth: self.depth + 1, ..Self::operand(text, self.bad_name) }
+        let text = format!(
+            "{symbol}{}",
+            self.grouped(self.precedence < Precedence::Operand)
+        );
+        Self {
+            depth: self.depth + 1,
+            ..Self::operand(text, self.bad_name)
+        }
     }
 
     fn infix(self, operator: Operator, right: Expr) -> Self {
-        if let Some(refused) = [&self, &right].into_iter().find(|operand| operand.is_past_limits()) {
+        if let Some(refused) = [&self, &right]
+            .into_iter()
+            .find(|operand| operand.is_past_limits())
+        {
             return refused.clone();
         }
         let precedence = operator.precedence();
-        let sides =
-            [self.grouped(self.precedence < precedence), right.grouped(right.precedence <= precedence)];
+        let sides = [
+            self.grouped(self.precedence < precedence),
+            right.grouped(right.precedence <= precedence),
+        ];
         Self {
             text: sides.join(&format!(" {operator} ")).into(),
             precedence,

@@ -56,7 +56,9 @@ pub struct RecipeBuilder {
 }
 
 fn annotation(storage: Option<Storage>) -> String {
-    storage.map(|storage| format!(": {storage}")).unwrap_or_default()
+    storage
+        .map(|storage| format!(": {storage}"))
+        .unwrap_or_default()
 }
 
 fn hadamard(signs: &[i8]) -> String {
@@ -71,11 +73,18 @@ fn hadamard(signs: &[i8]) -> String {
 
 impl RecipeBuilder {
     pub(super) fn new(name: &str) -> Self {
-        Self { text: format!("recipe {name} {{\n"), bad_name: None }.checking(name)
+        Self {
+            text: format!("recipe {name} {{\n"),
+            bad_name: None,
+        }
+        .checking(name)
     }
 
     fn checking(self, name: &str) -> Self {
-        Self { bad_name: self.bad_name.or((!is_word(name)).then(|| name.to_owned())), ..self }
+        Self {
+            bad_name: self.bad_name.or((!is_word(name)).then(|| name.to_owned())),
+            ..self
+        }
     }
 
     pub(super) fn line(mut self, line: fmt::Arguments) -> Self {
@@ -120,12 +129,14 @@ impl RecipeBuilder {
 
     /// A parameter and its default.
     pub fn param(self, name: &str, default: impl Into<Expr>) -> Self {
-        self.checking(name).expression(format_args!("param {name} ="), default)
+        self.checking(name)
+            .expression(format_args!("param {name} ="), default)
     }
 
     /// A `let`.
     pub fn define(self, name: &str, value: impl Into<Expr>) -> Self {
-        self.checking(name).expression(format_args!("let {name} ="), value)
+        self.checking(name)
+            .expression(format_args!("let {name} ="), value)
     }
 
     /// The scale of the whole tensor.
@@ -160,13 +171,24 @@ impl RecipeBuilder {
 
     /// An array that the kernel also reads. Without a type it has the usual one.
     pub fn input(self, name: &str, storage: Option<Storage>, per: Per) -> Self {
-        self.checking(name).line(format_args!("input {name}{} per {per}", annotation(storage)))
+        self.checking(name).line(format_args!(
+            "input {name}{} per {per}",
+            annotation(storage)
+        ))
     }
 
     /// An array that the kernel also writes.
-    pub fn output(self, name: &str, storage: Option<Storage>, per: Per, value: impl Into<Expr>) -> Self {
-        self.checking(name)
-            .expression(format_args!("output {name}{} per {per} =", annotation(storage)), value)
+    pub fn output(
+        self,
+        name: &str,
+        storage: Option<Storage>,
+        per: Per,
+        value: impl Into<Expr>,
+    ) -> Self {
+        self.checking(name).expression(
+            format_args!("output {name}{} per {per} =", annotation(storage)),
+            value,
+        )
     }
 
     /// What is quantized, and the type that it is rounded to first.
@@ -186,8 +208,10 @@ impl RecipeBuilder {
 
     /// A name for whichever candidate gives a tile the least squared error.
     pub fn search(self, name: &str, candidates: impl IntoIterator<Item = Expr>) -> Self {
-        self.checking(name)
-            .expression(format_args!("search {name} ="), Expr::list("", ['[', ']'], candidates))
+        self.checking(name).expression(
+            format_args!("search {name} ="),
+            Expr::list("", ['[', ']'], candidates),
+        )
     }
 
     /// Checks the recipe. An error underlines the text that the calls stand for.

@@ -7,7 +7,8 @@ use crate::recipe::diagnostic::Fault;
 
 /// `gelu_tanh`'s `2 * sqrt(2 / pi)` times 1 and 0.044715.
 const TANH_TERMS: [f32; 2] = [1.595_769_2, 0.071_354_814];
-/// With `t = 1 / (1 + TAIL_STRETCH * z)`, the minimax fit of `Phi(-z) * exp(z^2 / 2) / t`, highest power first.
+/// With `t = 1 / (1 + TAIL_STRETCH * z)`, the minimax fit of `Phi(-z) * exp(z^2 / 2) / t`, highest
+/// power first.
 const TAIL_STRETCH: f32 = 0.3125;
 const TAIL_COEFFICIENTS: [f32; 8] = [
     0.035_081_837,
@@ -35,7 +36,11 @@ impl Checker {
     pub(super) fn times_sigmoid(&mut self, dividend: NodeId, a: NodeId) -> Node {
         let negated = self.graph.push(Node::Unary(Unary::Neg, a));
         let power = self.graph.push(Node::Unary(Unary::Exp, negated));
-        Node::Binary(Binary::Div, dividend, self.with_number(power, Binary::Add, 1.0))
+        Node::Binary(
+            Binary::Div,
+            dividend,
+            self.with_number(power, Binary::Add, 1.0),
+        )
     }
 
     pub(super) fn gelu_tanh(&mut self, a: NodeId) -> Node {
@@ -52,10 +57,12 @@ impl Checker {
         let divisor = self.with_number(stretched, Binary::Add, 1.0);
         let t = self.reciprocal(divisor);
         let first = self.graph.constant(TAIL_COEFFICIENTS[0]);
-        let polynomial = TAIL_COEFFICIENTS[1..].iter().fold(first, |sum, &coefficient| {
-            let product = self.graph.binary(Binary::Mul, sum, t);
-            self.with_number(product, Binary::Add, coefficient)
-        });
+        let polynomial = TAIL_COEFFICIENTS[1..]
+            .iter()
+            .fold(first, |sum, &coefficient| {
+                let product = self.graph.binary(Binary::Mul, sum, t);
+                self.with_number(product, Binary::Add, coefficient)
+            });
         let square = self.graph.binary(Binary::Mul, a, a);
         let exponent = self.with_number(square, Binary::Mul, -0.5);
         let density = self.graph.push(Node::Unary(Unary::Exp, exponent));
@@ -64,7 +71,12 @@ impl Checker {
         let zero = self.graph.constant(0.0);
         let one = self.graph.constant(1.0);
         let rest = self.graph.binary(Binary::Sub, one, tail);
-        Node::Binary(Binary::Mul, a, self.graph.select(Node::Compare(Comparison::Lt, a, zero), tail, rest))
+        Node::Binary(
+            Binary::Mul,
+            a,
+            self.graph
+                .select(Node::Compare(Comparison::Lt, a, zero), tail, rest),
+        )
     }
 
     pub(super) fn row_sum(&mut self, term: NodeId) -> Result<Node, Fault> {
@@ -81,7 +93,11 @@ impl Checker {
 
     pub(super) fn row_mean(&mut self, term: NodeId) -> Result<Node, Fault> {
         let sum = self.row_sum(term)?;
-        Ok(Node::Binary(Binary::Div, self.graph.push(sum), self.graph.push(Node::RowLength)))
+        Ok(Node::Binary(
+            Binary::Div,
+            self.graph.push(sum),
+            self.graph.push(Node::RowLength),
+        ))
     }
 
     pub(super) fn rms_norm(&mut self, a: NodeId, epsilon: NodeId) -> Result<Node, Fault> {

@@ -21,10 +21,14 @@ impl Checker {
     pub(super) fn typed(&mut self, expr: &Expr, wants_condition: bool) -> Result<NodeId, Fault> {
         let id = self.expression(expr)?;
         match (wants_condition, self.graph.is_condition[id]) {
-            (true, false) => Err(Fault::new(&expr.span, "expected a condition, found a number")
-                .help("compare it, as in `a != 0`")),
-            (false, true) => Err(Fault::new(&expr.span, "expected a number, found a condition")
-                .help("`select(condition, a, b)` chooses a number")),
+            (true, false) => Err(
+                Fault::new(&expr.span, "expected a condition, found a number")
+                    .help("compare it, as in `a != 0`"),
+            ),
+            (false, true) => Err(
+                Fault::new(&expr.span, "expected a number, found a condition")
+                    .help("`select(condition, a, b)` chooses a number"),
+            ),
             _ => Ok(id),
         }
     }
@@ -35,7 +39,8 @@ impl Checker {
             ExprKind::Defined(name) => {
                 let undefined = || Fault::new(&expr.span, format!("`{name}` is not defined yet"));
                 let id = self.defined.get(name).copied().ok_or_else(undefined)?;
-                // Not every field can read these, so each use has a place of its own for the message.
+                // Not every field can read these, so each use has a place of its own for the
+                // message.
                 if !matches!(self.graph.nodes[id], Node::Given(..) | Node::Searched) {
                     self.graph.span = outer;
                     return Ok(id);
@@ -59,16 +64,26 @@ impl Checker {
             self.graph.places[id].divisor = Some(divisor.span.clone());
         }
         if self.graph.nodes.len() > MAX_OPERATIONS {
-            return Err(Fault::new(&expr.span, format!("a recipe has at most {MAX_OPERATIONS} operations")));
+            return Err(Fault::new(
+                &expr.span,
+                format!("a recipe has at most {MAX_OPERATIONS} operations"),
+            ));
         }
         self.graph.span = outer;
         Ok(id)
     }
 
-    pub(super) fn float_format(&self, format: &FormatRef, property: &str) -> Result<FloatFormat, Fault> {
+    pub(super) fn float_format(
+        &self,
+        format: &FormatRef,
+        property: &str,
+    ) -> Result<FloatFormat, Fault> {
         match self.resolve(format) {
             Format::Float(float) => Ok(float),
-            _ => Err(Fault::new(&self.graph.span, format!("only float formats have `{property}`"))),
+            _ => Err(Fault::new(
+                &self.graph.span,
+                format!("only float formats have `{property}`"),
+            )),
         }
     }
 

@@ -12,8 +12,13 @@ impl Checker {
         let mut ids: Vec<NodeId> = Vec::new();
         for (argument, &parameter) in call.arguments.iter().zip(call.function.parameters()) {
             ids.push(match (parameter, &argument.kind) {
-                ("exponent", ExprKind::Number(number)) if number.is_finite() && number.fract() != 0.0 => {
-                    return Err(Fault::new(&argument.span, "an exponent must be a whole number"));
+                ("exponent", ExprKind::Number(number))
+                    if number.is_finite() && number.fract() != 0.0 =>
+                {
+                    return Err(Fault::new(
+                        &argument.span,
+                        "an exponent must be a whole number",
+                    ));
                 }
                 ("condition" | "pow2", _) => self.condition(argument)?,
                 ("if_true", _) => self.expression(argument)?,
@@ -43,14 +48,21 @@ impl Checker {
             Function::CopySign => Node::Binary(Binary::CopySign, a, ids[1]),
             Function::ScaleB => Node::Binary(Binary::ScaleB, a, ids[1]),
             Function::Pow2 => Node::Binary(Binary::ScaleB, self.graph.constant(1.0), a),
-            Function::Clamp => Node::Binary(Binary::Min, self.graph.binary(Binary::Max, a, ids[1]), ids[2]),
+            Function::Clamp => Node::Binary(
+                Binary::Min,
+                self.graph.binary(Binary::Max, a, ids[1]),
+                ids[2],
+            ),
             Function::Select => Node::Select(a, ids[1], ids[2]),
             Function::IsNan => Node::Compare(Comparison::Ne, a, a),
             Function::IsFinite => self.against_infinity(Comparison::Lt, a),
             Function::IsInfinite => self.against_infinity(Comparison::Eq, a),
             Function::Round => {
                 let format = self.resolve(&format);
-                let cast = Cast { rounding: call.rounding.unwrap_or_default(), ..format.storage_cast() };
+                let cast = Cast {
+                    rounding: call.rounding.unwrap_or_default(),
+                    ..format.storage_cast()
+                };
                 check_rounding(&format, cast.rounding, &self.graph.span)?;
                 Node::Round(format, cast, a)
             }
@@ -60,7 +72,11 @@ impl Checker {
                 let binade = self.graph.push(Node::Unary(Unary::Pow2Floor, magnitude));
                 let tiny = self.graph.constant(float.min_normal());
                 let epsilon = self.graph.constant(float.epsilon());
-                Node::Binary(Binary::Mul, self.graph.binary(Binary::Max, binade, tiny), epsilon)
+                Node::Binary(
+                    Binary::Mul,
+                    self.graph.binary(Binary::Max, binade, tiny),
+                    epsilon,
+                )
             }
             Function::Exp => Node::Unary(Unary::Exp, a),
             Function::Sigmoid => {
@@ -93,7 +109,9 @@ impl Checker {
         epsilon: NodeId,
         for_inf: NodeId,
     ) -> Node {
-        let amax = self.graph.select(Node::Compare(Comparison::Lt, amax, epsilon), epsilon, amax);
+        let amax = self
+            .graph
+            .select(Node::Compare(Comparison::Lt, amax, epsilon), epsilon, amax);
         let scale = self.graph.binary(Binary::Div, max, amax);
         let overflowed = self.against_infinity(Comparison::Eq, scale);
         let scale = self.graph.select(overflowed, for_inf, scale);
@@ -102,7 +120,9 @@ impl Checker {
 
         let zero = self.graph.constant(0.0);
         let one = self.graph.constant(1.0);
-        let scale = self.graph.select(Node::Compare(Comparison::Eq, amax, zero), one, scale);
+        let scale = self
+            .graph
+            .select(Node::Compare(Comparison::Eq, amax, zero), one, scale);
         let is_finite = self.against_infinity(Comparison::Lt, amax);
         Node::Select(self.graph.push(is_finite), scale, one)
     }

@@ -39,13 +39,22 @@ pub(super) fn own_level(node: &Node) -> Level {
 impl Graph {
     pub fn push(&mut self, node: Node) -> NodeId {
         self.is_condition.push(match node {
-            Node::Truth(_) | Node::Compare(..) | Node::Not(_) | Node::And(..) | Node::Or(..) => true,
+            Node::Truth(_) | Node::Compare(..) | Node::Not(_) | Node::And(..) | Node::Or(..) => {
+                true
+            }
             Node::Select(_, a, _) => self.is_condition[a],
             _ => false,
         });
-        let level = node.operands().into_iter().map(|id| self.levels[id]).fold(own_level(&node), Level::max);
+        let level = node
+            .operands()
+            .into_iter()
+            .map(|id| self.levels[id])
+            .fold(own_level(&node), Level::max);
         self.levels.push(level);
-        self.places.push(Place { span: self.span.clone(), divisor: None });
+        self.places.push(Place {
+            span: self.span.clone(),
+            divisor: None,
+        });
         self.nodes.push(node);
         self.nodes.len() - 1
     }

@@ -21,10 +21,15 @@ pub(super) enum Owner<'a> {
 
 impl Checker {
     pub(super) fn check_uses(&self, formula: &Formula, owner: Owner) -> Result<(), Fault> {
-        formula.steps.iter().try_for_each(|&id| match problem(&self.graph.nodes[id], owner) {
-            Some((message, help)) => Err(Fault::new(&self.graph.places[id].span, message).help(help)),
-            None => Ok(()),
-        })
+        formula
+            .steps
+            .iter()
+            .try_for_each(|&id| match problem(&self.graph.nodes[id], owner) {
+                Some((message, help)) => {
+                    Err(Fault::new(&self.graph.places[id].span, message).help(help))
+                }
+                None => Ok(()),
+            })
     }
 }
 
@@ -34,7 +39,10 @@ fn problem(node: &Node, owner: Owner) -> Option<(String, String)> {
     let level = own_level(node);
     let is_before_x = matches!(
         node,
-        Node::Input | Node::RowSum(_) | Node::RowLength | Node::Given(_, Per::Element | Per::Column)
+        Node::Input
+            | Node::RowSum(_)
+            | Node::RowLength
+            | Node::Given(_, Per::Element | Per::Column)
     );
     let (field, own, first_unknown) = match owner {
         Owner::Preparation if is_before_x || level == Level::Constant => return None,
@@ -72,7 +80,10 @@ fn problem(node: &Node, owner: Owner) -> Option<(String, String)> {
             &format!("use a reduction, such as `{own}.amax`"),
         ),
         Node::Stored(part) if first_unknown.is_some_and(|unknown| part >= unknown) => say(
-            &format!("`{}` is not known yet when `{field}` is computed", part.variable()),
+            &format!(
+                "`{}` is not known yet when `{field}` is computed",
+                part.variable()
+            ),
             "the order is `global_scale`, `scale`, `zero_point`, `element`, `residual`",
         ),
         _ => None,

@@ -14,21 +14,48 @@ const QUALIFIERS: [&str; 4] = ["tile", "tensor", "input", "format"];
 
 /// Names from other languages and libraries, and how a recipe says the same.
 const HINTS: [(&[&str], &str); 10] = [
-    (&["if", "where"], "a choice is written `select(condition, a, b)`"),
-    (&["global_amax", "tensor_amax"], "did you mean `tensor.amax`?"),
-    (&["log2", "log"], "`logb(a)` is the floor of log2; see also `pow2_floor` and `pow2_ceil`"),
-    (&["exp2", "ldexp"], "a power of two is written `pow2(n)`, and a multiple of one `scaleb(a, n)`"),
-    (&["amax", "absmax"], "the tile's largest magnitude is written `amax`, with no argument"),
-    (&["tile", "tensor"], "a reduction is written as in `tile.min` or `tensor.amax`"),
-    (&["sum", "mean"], "a row's is written `row_sum(a)` or `row_mean(a)`"),
+    (
+        &["if", "where"],
+        "a choice is written `select(condition, a, b)`",
+    ),
+    (
+        &["global_amax", "tensor_amax"],
+        "did you mean `tensor.amax`?",
+    ),
+    (
+        &["log2", "log"],
+        "`logb(a)` is the floor of log2; see also `pow2_floor` and `pow2_ceil`",
+    ),
+    (
+        &["exp2", "ldexp"],
+        "a power of two is written `pow2(n)`, and a multiple of one `scaleb(a, n)`",
+    ),
+    (
+        &["amax", "absmax"],
+        "the tile's largest magnitude is written `amax`, with no argument",
+    ),
+    (
+        &["tile", "tensor"],
+        "a reduction is written as in `tile.min` or `tensor.amax`",
+    ),
+    (
+        &["sum", "mean"],
+        "a row's is written `row_sum(a)` or `row_mean(a)`",
+    ),
     (&["relu"], "write `max(a, 0)`"),
-    (&["swish", "swiglu"], "write `silu(a)`, or with an input `silu(input) * up`"),
+    (
+        &["swish", "swiglu"],
+        "write `silu(a)`, or with an input `silu(input) * up`",
+    ),
     (&["infinity"], "did you mean `inf`?"),
 ];
 
 fn unknown_name(name: &Token, unknown: UnknownName) -> Fault {
     let fault = Fault::unknown(&name.span, unknown);
-    match HINTS.iter().find(|(names, _)| names.contains(&name.text.to_ascii_lowercase().as_str())) {
+    match HINTS
+        .iter()
+        .find(|(names, _)| names.contains(&name.text.to_ascii_lowercase().as_str()))
+    {
         Some((_, hint)) => fault.help(*hint),
         None => fault,
     }
@@ -44,7 +71,11 @@ fn built_in_names() -> impl Iterator<Item = (&'static str, ExprKind)> {
         ("true", ExprKind::Bool(true)),
         ("false", ExprKind::Bool(false)),
     ];
-    fixed.into_iter().chain(Part::OF_ROWS.iter().map(|&part| (part.variable(), ExprKind::Stored(part))))
+    fixed.into_iter().chain(
+        Part::OF_ROWS
+            .iter()
+            .map(|&part| (part.variable(), ExprKind::Stored(part))),
+    )
 }
 
 pub(super) fn is_reserved(name: &str) -> bool {
@@ -58,9 +89,15 @@ impl Parser<'_> {
 
     pub(super) fn number(&mut self) -> Result<f32, Fault> {
         let token = self.take(Kind::Number, "a number")?;
-        let digits = token.text.strip_suffix("f32").unwrap_or(token.text).replace('_', "");
-        let is_nonzero =
-            digits.chars().take_while(|c| !matches!(c, 'e' | 'E')).any(|c| matches!(c, '1'..='9'));
+        let digits = token
+            .text
+            .strip_suffix("f32")
+            .unwrap_or(token.text)
+            .replace('_', "");
+        let is_nonzero = digits
+            .chars()
+            .take_while(|c| !matches!(c, 'e' | 'E'))
+            .any(|c| matches!(c, '1'..='9'));
         match digits.parse::<f32>() {
             Ok(number) if number.is_infinite() => {
                 Err(Fault::new(&token.span, "this number is too large for f32")
@@ -71,23 +108,33 @@ impl Parser<'_> {
                     .help("the least is `pow2(-149)`"))
             }
             Ok(number) => Ok(number),
-            Err(_) => Err(Fault::new(&token.span, format!("`{}` is not a number", token.text))
-                .help("numbers are decimal, such as `448` or `1e-8`; a power of two is `pow2(n)`")),
+            Err(_) => Err(
+                Fault::new(&token.span, format!("`{}` is not a number", token.text)).help(
+                    "numbers are decimal, such as `448` or `1e-8`; a power of two is `pow2(n)`",
+                ),
+            ),
         }
     }
 
     fn node(&self, kind: ExprKind, start: usize) -> Result<Expr, Fault> {
         let expr = Expr::new(kind, self.span_from(start));
-        if expr.depth > MAX_DEPTH { Err(self.too_deep()) } else { Ok(expr) }
+        if expr.depth > MAX_DEPTH {
+            Err(self.too_deep())
+        } else {
+            Ok(expr)
+        }
     }
 
     fn too_deep(&self) -> Fault {
-        Fault::new(&self.tokens[self.position - 1].span, format!("expressions nest at most {MAX_DEPTH} deep"))
-            .help("name a part of it with `let`")
+        Fault::new(
+            &self.tokens[self.position - 1].span,
+            format!("expressions nest at most {MAX_DEPTH} deep"),
+        )
+        .help("name a part of it with `let`")
     }
 
-    /// Bounds the parser's own recursion. Canonical text spends at most two `steps` on a level of depth: an
-    /// operator and a parenthesis, or a call, which takes as much stack.
+    /// Bounds the parser's own recursion. Canonical text spends at most two `steps` on a level of
+    /// depth: an operator and a parenthesis, or a call, which takes as much stack.
     fn nested<T>(
         &mut self,
         steps: usize,
@@ -107,17 +154,24 @@ impl Parser<'_> {
         let start = self.peek().span.start;
         let mut left = self.operand()?;
         let mut compared = false;
-        while let Some(&operator) = Operator::ALL.iter().find(|operator| self.at(operator.name()))
+        while let Some(&operator) = Operator::ALL
+            .iter()
+            .find(|operator| self.at(operator.name()))
             && Some(operator.precedence()) > outer
         {
             if compared && operator.precedence() == Precedence::Comparison {
-                return Err(Fault::new(&self.peek().span, "comparisons cannot be chained")
-                    .help("join them with `&&`, as in `0 < x && x < 1`"));
+                return Err(
+                    Fault::new(&self.peek().span, "comparisons cannot be chained")
+                        .help("join them with `&&`, as in `0 < x && x < 1`"),
+                );
             }
             compared = operator.precedence() == Precedence::Comparison;
             self.position += 1;
             let right = self.nested(1, |parser| parser.infix(Some(operator.precedence())))?;
-            left = self.node(ExprKind::Infix(operator, Box::new(left), Box::new(right)), start)?;
+            left = self.node(
+                ExprKind::Infix(operator, Box::new(left), Box::new(right)),
+                start,
+            )?;
         }
         Ok(left)
     }
@@ -126,7 +180,10 @@ impl Parser<'_> {
         let start = self.peek().span.start;
         let kind = if self.eat("-") {
             match self.nested(1, Self::operand)? {
-                Expr { kind: ExprKind::Number(number), .. } => ExprKind::Number(-number),
+                Expr {
+                    kind: ExprKind::Number(number),
+                    ..
+                } => ExprKind::Number(-number),
                 operand => ExprKind::Neg(Box::new(operand)),
             }
         } else if self.eat("!") {
@@ -146,10 +203,13 @@ impl Parser<'_> {
     fn word_operand(&mut self) -> Result<ExprKind, Fault> {
         let follower = self.follower();
         if self.at(".") {
-            Err(self.expected("an expression").help("a number starts with a digit: `0.5`"))
+            Err(self
+                .expected("an expression")
+                .help("a number starts with a digit: `0.5`"))
         } else if self.peek().kind != Kind::Word {
             Err(self.expected("an expression"))
-        } else if follower == "." || (follower == "(" && (self.at("float") || self.at("codebook"))) {
+        } else if follower == "." || (follower == "(" && (self.at("float") || self.at("codebook")))
+        {
             self.property()
         } else if follower == "(" {
             self.nested(2, Self::call).map(ExprKind::Call)
@@ -164,7 +224,9 @@ impl Parser<'_> {
         if self.defined.contains(name.text) {
             return Ok(ExprKind::Defined(name.text.to_owned()));
         }
-        if let Some((_, kind)) = built_in_names().find(|(known, _)| known.eq_ignore_ascii_case(name.text)) {
+        if let Some((_, kind)) =
+            built_in_names().find(|(known, _)| known.eq_ignore_ascii_case(name.text))
+        {
             return Ok(kind);
         }
         let defines_it = |pair: &[Token]| {
@@ -174,17 +236,34 @@ impl Parser<'_> {
                     .any(|word| word.eq_ignore_ascii_case(pair[0].text))
         };
         if self.tokens.windows(2).any(defines_it) {
-            return Err(Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
-                .help("a name can be used only below its definition"));
+            return Err(
+                Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
+                    .help("a name can be used only below its definition"),
+            );
         }
         if is_format {
-            return Err(Fault::new(&name.span, format!("`{}` is a format, not a number", name.text))
-                .help(format!("its largest value is `{}.max`", name.text)));
+            return Err(Fault::new(
+                &name.span,
+                format!("`{}` is a format, not a number", name.text),
+            )
+            .help(format!("its largest value is `{}.max`", name.text)));
         }
-        let qualified = ["tile.min", "tile.max", "tile.peak", "tensor.amax", "format.max", "input.max"];
-        let built_in = built_in_names().map(|(known, _)| known as &str).chain(qualified);
+        let qualified = [
+            "tile.min",
+            "tile.max",
+            "tile.peak",
+            "tensor.amax",
+            "format.max",
+            "input.max",
+        ];
+        let built_in = built_in_names()
+            .map(|(known, _)| known as &str)
+            .chain(qualified);
         let choices = self.defined.iter().copied().chain(built_in);
-        Err(unknown_name(&name, UnknownName::new("name", name.text, choices)))
+        Err(unknown_name(
+            &name,
+            UnknownName::new("name", name.text, choices),
+        ))
     }
 
     /// `tile.min`, `tensor.amax`, `format.max` and the like.
@@ -192,7 +271,10 @@ impl Parser<'_> {
         for level in [Level::Tile, Level::Tensor] {
             if self.eat(level.name()) {
                 self.expect(".")?;
-                return Ok(ExprKind::Reduce(self.named("a reduction, such as `amax`")?, level));
+                return Ok(ExprKind::Reduce(
+                    self.named("a reduction, such as `amax`")?,
+                    level,
+                ));
             }
         }
         if !self.at_format() {
@@ -204,18 +286,34 @@ impl Parser<'_> {
                 )
                 .help("functions are written first, as in `max(a, b)`"));
             }
-            let choices = QUALIFIERS.into_iter().chain(Format::named().map(|(name, _)| name));
-            return Err(Fault::unknown(&owner.span, UnknownName::new("name", owner.text, choices)));
+            let choices = QUALIFIERS
+                .into_iter()
+                .chain(Format::named().map(|(name, _)| name));
+            return Err(Fault::unknown(
+                &owner.span,
+                UnknownName::new("name", owner.text, choices),
+            ));
         }
         let format = self.format_ref()?;
         self.expect(".")?;
-        Ok(ExprKind::Limit(format, self.named("a property, such as `max`")?))
+        Ok(ExprKind::Limit(
+            format,
+            self.named("a property, such as `max`")?,
+        ))
     }
 
     fn call(&mut self) -> Result<Call, Fault> {
         let name = self.word("a function")?;
-        let function: Function = name.text.parse().map_err(|unknown| unknown_name(&name, unknown))?;
-        let mut call = Call { function, arguments: Vec::new(), format: None, rounding: None };
+        let function: Function = name
+            .text
+            .parse()
+            .map_err(|unknown| unknown_name(&name, unknown))?;
+        let mut call = Call {
+            function,
+            arguments: Vec::new(),
+            format: None,
+            rounding: None,
+        };
         let takes_format = matches!(function, Function::Round | Function::Ulp);
         self.expect("(")?;
         self.list(")", |parser| {
@@ -247,13 +345,19 @@ impl Parser<'_> {
             let given = call.arguments.len();
             let plural = if wanted == 1 { "" } else { "s" };
             let reduces = given == 1 && matches!(function, Function::Min | Function::Max);
-            let reduction =
-                if reduces { format!(", or `tile.{function}` or `amax` for a tile") } else { String::new() };
+            let reduction = if reduces {
+                format!(", or `tile.{function}` or `amax` for a tile")
+            } else {
+                String::new()
+            };
             return Err(Fault::new(
                 &span,
                 format!("`{function}` takes {wanted} argument{plural}, not {given}"),
             )
-            .help(format!("write `{function}({})`{reduction}", parameters.join(", "))));
+            .help(format!(
+                "write `{function}({})`{reduction}",
+                parameters.join(", ")
+            )));
         }
         Ok(call)
     }

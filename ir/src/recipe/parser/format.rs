@@ -9,7 +9,9 @@ const FLOAT_FIELDS: [&str; 6] = ["exponent", "mantissa", "bias", "specials", "si
 
 impl Parser<'_> {
     pub(super) fn at_format(&self) -> bool {
-        ["input", "format", "float", "codebook"].iter().any(|word| self.at(word))
+        ["input", "format", "float", "codebook"]
+            .iter()
+            .any(|word| self.at(word))
             || self.peek().text.parse::<Format>().is_ok()
     }
 
@@ -58,8 +60,12 @@ impl Parser<'_> {
             let repeated = match name.text.to_ascii_lowercase().as_str() {
                 "exponent" => exponent.replace(width()?).is_some(),
                 "mantissa" => mantissa.replace(width()?).is_some(),
-                "bias" => bias.replace(parser.integer("a whole number")?.0.unwrap_or(i32::MAX)).is_some(),
-                "specials" => specials.replace(parser.named("a kind of specials")?).is_some(),
+                "bias" => bias
+                    .replace(parser.integer("a whole number")?.0.unwrap_or(i32::MAX))
+                    .is_some(),
+                "specials" => specials
+                    .replace(parser.named("a kind of specials")?)
+                    .is_some(),
                 "signed" => signed.replace(parser.boolean()?).is_some(),
                 "zero" => has_zero.replace(parser.boolean()?).is_some(),
                 _ => {
@@ -68,20 +74,32 @@ impl Parser<'_> {
                 }
             };
             if repeated {
-                Err(Fault::new(&name.span, format!("`{}` is given twice", name.text)))
+                Err(Fault::new(
+                    &name.span,
+                    format!("`{}` is given twice", name.text),
+                ))
             } else {
                 Ok(())
             }
         })?;
 
         let span = self.span_from(start);
-        let (Some(exponent), Some(mantissa), Some(specials)) = (exponent, mantissa, specials) else {
-            return Err(Fault::new(&span, "`float` needs `exponent`, `mantissa` and `specials`")
-                .help("for example `float(exponent = 3, mantissa = 2, bias = 3, specials = none)`"));
+        let (Some(exponent), Some(mantissa), Some(specials)) = (exponent, mantissa, specials)
+        else {
+            return Err(
+                Fault::new(&span, "`float` needs `exponent`, `mantissa` and `specials`").help(
+                    "for example `float(exponent = 3, mantissa = 2, bias = 3, specials = none)`",
+                ),
+            );
         };
         let bias = bias.unwrap_or((1 << (exponent.clamp(1, 8) - 1)) - 1);
         let fields = (exponent, mantissa, bias);
-        FloatFormat::from_fields(fields, specials, signed.unwrap_or(true), has_zero.unwrap_or(true))
-            .map_err(|error| Fault::new(&span, error.to_string()))
+        FloatFormat::from_fields(
+            fields,
+            specials,
+            signed.unwrap_or(true),
+            has_zero.unwrap_or(true),
+        )
+        .map_err(|error| Fault::new(&span, error.to_string()))
     }
 }

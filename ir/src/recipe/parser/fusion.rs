@@ -15,17 +15,29 @@ impl Parser<'_> {
                 "write `input up per element`, or with a type `input smoothing: f32 per column`"
             })
         };
-        let name = self.new_name().map_err(|fault| if self.at(":") { usage(fault) } else { fault })?;
-        let format = if self.eat(":") { Some(self.format_ref()?) } else { None };
+        let name = self
+            .new_name()
+            .map_err(|fault| if self.at(":") { usage(fault) } else { fault })?;
+        let format = if self.eat(":") {
+            Some(self.format_ref()?)
+        } else {
+            None
+        };
         self.expect("per").map_err(usage)?;
         let per = self.named("`element`, `column`, `tile` or `tensor`")?;
-        let array = Array { name: name.text.to_owned(), format, per };
+        let array = Array {
+            name: name.text.to_owned(),
+            format,
+            per,
+        };
         let item = if is_output {
             self.expect("=").map_err(usage)?;
             Item::Output(array, self.expression()?)
         } else if self.at("=") {
-            return Err(Fault::new(&self.peek().span, "an input has no value in the recipe")
-                .help("each call gives it; a constant with a default is a `param`"));
+            return Err(
+                Fault::new(&self.peek().span, "an input has no value in the recipe")
+                    .help("each call gives it; a constant with a default is a `param`"),
+            );
         } else {
             Item::Input(array)
         };
@@ -34,10 +46,15 @@ impl Parser<'_> {
     }
 
     pub(super) fn search(&mut self) -> Result<(Item, Span), Fault> {
-        let usage =
-            |fault: Fault| fault.help("write `search divisor = [6, 4]`, and use that name in `scale`");
-        let name = self.new_name().map_err(|fault| if self.at(":") { usage(fault) } else { fault })?;
-        self.expect("=").and_then(|()| self.expect("[")).map_err(usage)?;
+        let usage = |fault: Fault| {
+            fault.help("write `search divisor = [6, 4]`, and use that name in `scale`")
+        };
+        let name = self
+            .new_name()
+            .map_err(|fault| if self.at(":") { usage(fault) } else { fault })?;
+        self.expect("=")
+            .and_then(|()| self.expect("["))
+            .map_err(usage)?;
         let candidates = self.list("]", Self::expression)?;
         self.defined.insert(name.text);
         Ok((Item::Search(name.text.to_owned(), candidates), name.span))
@@ -45,9 +62,13 @@ impl Parser<'_> {
 
     pub(super) fn rotation(&mut self) -> Result<Rotation, Fault> {
         let usage = |fault: Fault| {
-            fault.help("write `hadamard(32)`, or a sign for each element: `hadamard(+++-+------+-+--)`")
+            fault.help(
+                "write `hadamard(32)`, or a sign for each element: `hadamard(+++-+------+-+--)`",
+            )
         };
-        self.expect("hadamard").and_then(|()| self.expect("(")).map_err(usage)?;
+        self.expect("hadamard")
+            .and_then(|()| self.expect("("))
+            .map_err(usage)?;
         let start = self.peek().span.start;
         let mut signs = Vec::new();
         while self.at("+") || self.at("-") {
@@ -68,11 +89,17 @@ impl Parser<'_> {
             } else {
                 format!(", but these are {} signs", signs.len())
             };
-            return Err(Fault::new(&span, format!("a rotation takes 16, 32, 64 or 128 elements{found}")));
+            return Err(Fault::new(
+                &span,
+                format!("a rotation takes 16, 32, 64 or 128 elements{found}"),
+            ));
         };
         Ok(Rotation {
             size,
-            negated: signs.iter().rev().fold(0, |bits, &negates| bits << 1 | u128::from(negates)),
+            negated: signs
+                .iter()
+                .rev()
+                .fold(0, |bits, &negates| bits << 1 | u128::from(negates)),
         })
     }
 }

@@ -50,7 +50,11 @@ pub(super) fn parse_recipe(text: &str) -> Result<Ast, Fault> {
     parser.expect("{").map_err(usage)?;
     let items = parser.list("}", Parser::item)?;
     parser.finish()?;
-    Ok(Ast { name: name.text.to_owned(), name_span: name.span, items })
+    Ok(Ast {
+        name: name.text.to_owned(),
+        name_span: name.span,
+        items,
+    })
 }
 
 /// Parses `(name = value, ...)`, which starts at byte `start` of `text`.
@@ -83,7 +87,13 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn new(text: &'a str, start: usize) -> Result<Self, Fault> {
         let tokens = tokenize(text, start)?;
-        Ok(Self { tokens, position: 0, defined: BTreeSet::new(), given: Vec::new(), nesting: 0 })
+        Ok(Self {
+            tokens,
+            position: 0,
+            defined: BTreeSet::new(),
+            given: Vec::new(),
+            nesting: 0,
+        })
     }
 
     fn peek(&self) -> &Token<'a> {
@@ -92,7 +102,9 @@ impl<'a> Parser<'a> {
 
     /// The text of the token after the next.
     fn follower(&self) -> &'a str {
-        self.tokens.get(self.position + 1).map_or("", |token| token.text)
+        self.tokens
+            .get(self.position + 1)
+            .map_or("", |token| token.text)
     }
 
     fn at(&self, text: &str) -> bool {
@@ -112,29 +124,47 @@ impl<'a> Parser<'a> {
 
     fn expected(&self, what: &str) -> Fault {
         let token = self.peek();
-        let found = if token.kind == Kind::End { "the end".to_owned() } else { format!("`{}`", token.text) };
+        let found = if token.kind == Kind::End {
+            "the end".to_owned()
+        } else {
+            format!("`{}`", token.text)
+        };
         Fault::new(&token.span, format!("expected {what}, found {found}"))
     }
 
     /// As `expected`, but where a new field begins, points at the end of the one before it.
     fn unfinished(&self, what: &str) -> Fault {
-        if ["let", "param", "input", "output", "search"].iter().any(|word| self.at(word))
+        if ["let", "param", "input", "output", "search"]
+            .iter()
+            .any(|word| self.at(word))
             || self.follower() == ":"
         {
-            Fault::new(&self.tokens[self.position - 1].span, format!("expected {what} after this"))
+            Fault::new(
+                &self.tokens[self.position - 1].span,
+                format!("expected {what} after this"),
+            )
         } else if self.at("=") {
-            self.expected(what).help("a test for equality is written `==`")
+            self.expected(what)
+                .help("a test for equality is written `==`")
         } else {
             self.expected(what)
         }
     }
 
     fn expect(&mut self, text: &str) -> Result<(), Fault> {
-        if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
+        if self.eat(text) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{text}`")))
+        }
     }
 
     fn finish(&self) -> Result<(), Fault> {
-        if self.peek().kind == Kind::End { Ok(()) } else { Err(self.expected("nothing more")) }
+        if self.peek().kind == Kind::End {
+            Ok(())
+        } else {
+            Err(self.expected("nothing more"))
+        }
     }
 
     fn take(&mut self, kind: Kind, what: &str) -> Result<Token<'a>, Fault> {
@@ -152,23 +182,37 @@ impl<'a> Parser<'a> {
 
     fn named<T: FromStr<Err = UnknownName>>(&mut self, what: &str) -> Result<T, Fault> {
         let word = self.word(what)?;
-        word.text.parse().map_err(|unknown| Fault::unknown(&word.span, unknown))
+        word.text
+            .parse()
+            .map_err(|unknown| Fault::unknown(&word.span, unknown))
     }
 
     fn boolean(&mut self) -> Result<bool, Fault> {
         let truth = self.eat("true");
-        if truth || self.eat("false") { Ok(truth) } else { Err(self.expected("`true` or `false`")) }
+        if truth || self.eat("false") {
+            Ok(truth)
+        } else {
+            Err(self.expected("`true` or `false`"))
+        }
     }
 
     /// A whole number; `None` if it does not fit `T`.
     fn integer<T: FromStr>(&mut self, what: &str) -> Result<(Option<T>, Span), Fault> {
         let start = self.peek().span.start;
         let sign = if self.eat("-") { "-" } else { "" };
-        if !self.peek().text.chars().all(|c| c.is_ascii_digit() || c == '_') {
+        if !self
+            .peek()
+            .text
+            .chars()
+            .all(|c| c.is_ascii_digit() || c == '_')
+        {
             return Err(self.expected(what));
         }
         let digits = self.take(Kind::Number, what)?.text.replace('_', "");
-        Ok((format!("{sign}{digits}").parse().ok(), self.span_from(start)))
+        Ok((
+            format!("{sign}{digits}").parse().ok(),
+            self.span_from(start),
+        ))
     }
 
     /// Entries separated by commas, up to and including `close`.
@@ -192,15 +236,26 @@ impl<'a> Parser<'a> {
 
     fn item(&mut self) -> Result<(Item, Span), Fault> {
         let name = self.word("a field, such as `format`")?;
-        let Some(field) = FIELDS.into_iter().find(|field| field.eq_ignore_ascii_case(name.text)) else {
+        let Some(field) = FIELDS
+            .into_iter()
+            .find(|field| field.eq_ignore_ascii_case(name.text))
+        else {
             let unknown = UnknownName::new("field", name.text, FIELDS);
             let meant_a_definition = self.at("=") && !unknown.is_near_miss();
             let fault = Fault::unknown(&name.span, unknown);
             let usage = format!("to name a value, write `let {} = ...`", name.text);
-            return Err(if meant_a_definition { fault.help(usage) } else { fault });
+            return Err(if meant_a_definition {
+                fault.help(usage)
+            } else {
+                fault
+            });
         };
         if field == "let" || field == "param" {
-            return self.binding(if field == "let" { Item::Let } else { Item::Param });
+            return self.binding(if field == "let" {
+                Item::Let
+            } else {
+                Item::Param
+            });
         }
         if field == "input" || field == "output" {
             return self.array(field == "output");
@@ -240,22 +295,35 @@ impl<'a> Parser<'a> {
     fn new_name(&mut self) -> Result<Token<'a>, Fault> {
         let name = self.word("a name")?;
         if self.defined.contains(name.text) {
-            return Err(Fault::new(&name.span, format!("`{}` is defined twice", name.text)));
+            return Err(Fault::new(
+                &name.span,
+                format!("`{}` is defined twice", name.text),
+            ));
         }
         if expression::is_reserved(name.text) {
-            let fault = Fault::new(&name.span, format!("`{}` already has a meaning in recipes", name.text));
+            let fault = Fault::new(
+                &name.span,
+                format!("`{}` already has a meaning in recipes", name.text),
+            );
             return Err(fault.help("choose another name"));
         }
         if self.defined.len() == MAX_DEFINITIONS {
-            return Err(Fault::new(&name.span, format!("a recipe defines at most {MAX_DEFINITIONS} names")));
+            return Err(Fault::new(
+                &name.span,
+                format!("a recipe defines at most {MAX_DEFINITIONS} names"),
+            ));
         }
         Ok(name)
     }
 
     fn binding(&mut self, item: fn(String, Expr) -> Item) -> Result<(Item, Span), Fault> {
         let name = self.new_name()?;
-        self.expect("=")
-            .map_err(|fault| fault.help(format!("give it a value and no type: `{} = ...`", name.text)))?;
+        self.expect("=").map_err(|fault| {
+            fault.help(format!(
+                "give it a value and no type: `{} = ...`",
+                name.text
+            ))
+        })?;
         let value = self.expression()?;
         self.defined.insert(name.text);
         Ok((item(name.text.to_owned(), value), name.span))
@@ -263,16 +331,21 @@ impl<'a> Parser<'a> {
 
     fn formatless(&mut self, field: &str) -> Result<Expr, Fault> {
         if self.follower() == "=" && self.at_format() {
-            return Err(Fault::new(&self.peek().span, format!("`{field}` has no format of its own"))
-                .help(format!("write only the expression: `{field}: ...`")));
+            return Err(Fault::new(
+                &self.peek().span,
+                format!("`{field}` has no format of its own"),
+            )
+            .help(format!("write only the expression: `{field}: ...`")));
         }
         self.expression()
     }
 
     fn stored_with_format(&mut self, part: Part) -> Result<Item, Fault> {
         let names_format = self.follower() == "=" || (self.at_format() && self.follower() != ".");
-        let usage =
-            format!("name the format that it is stored in, then its value: `{}: f32 = ...`", part.field());
+        let usage = format!(
+            "name the format that it is stored in, then its value: `{}: f32 = ...`",
+            part.field()
+        );
         if !names_format {
             return Err(self.expected("a format").help(usage));
         }
@@ -297,8 +370,11 @@ impl<'a> Parser<'a> {
         }
         match self.integer("a whole number or `*`").map_err(tile_usage)? {
             (Some(size @ 1..=MAX_EXTENT), _) => Ok(Extent::Fixed(size)),
-            (_, span) => Err(Fault::new(&span, format!("a tile's side must be between 1 and {MAX_EXTENT}"))
-                .help("`*` stands for the whole extent")),
+            (_, span) => Err(Fault::new(
+                &span,
+                format!("a tile's side must be between 1 and {MAX_EXTENT}"),
+            )
+            .help("`*` stands for the whole extent")),
         }
     }
 }

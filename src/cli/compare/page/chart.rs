@@ -31,7 +31,14 @@ impl ChartAxis {
     /// An axis with at most `count` ticks, at round numbers.
     pub fn round(range: Range<f64>, count: usize, title: &'static str) -> Self {
         let places = RangedCoordf64::from(range.clone()).key_points(count);
-        Self { range, ticks: places.into_iter().map(|place| (place, number(place))).collect(), title }
+        Self {
+            range,
+            ticks: places
+                .into_iter()
+                .map(|place| (place, number(place)))
+                .collect(),
+            title,
+        }
     }
 }
 
@@ -44,7 +51,11 @@ impl Ranged for ChartAxis {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        self.ticks.iter().map(|(place, _)| *place).filter(|_| !hint.weight().allow_light_points()).collect()
+        self.ticks
+            .iter()
+            .map(|(place, _)| *place)
+            .filter(|_| !hint.weight().allow_light_points())
+            .collect()
     }
 
     fn range(&self) -> Range<f64> {
@@ -63,7 +74,10 @@ impl ValueFormatter<f64> for ChartAxis {
 pub(super) fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
-        0.001..1e5 => format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').to_owned(),
+        0.001..1e5 => format!("{value:.3}")
+            .trim_end_matches('0')
+            .trim_end_matches('.')
+            .to_owned(),
         _ => format!("{value:.1e}"),
     }
     .replace('-', "−")

@@ -16,13 +16,19 @@ const SIZE: (u32, u32) = (320, 170);
 /// From the bottom of a bar to its top.
 const LAYERS: [(ElementFate, &str, RGBColor); 4] = [
     (ElementFate::Normal, "normal", RGBColor(0x7f, 0xa6, 0xdf)),
-    (ElementFate::Subnormal, "subnormal", RGBColor(0xf0, 0xb4, 0x4c)),
+    (
+        ElementFate::Subnormal,
+        "subnormal",
+        RGBColor(0xf0, 0xb4, 0x4c),
+    ),
     (ElementFate::Flushed, "flushed", RGBColor(0x5b, 0x3f, 0x94)),
     (ElementFate::Clipped, "clipped", RGBColor(0xd6, 0x3f, 0x3a)),
 ];
 /// The fates that would hide the shape of the rest, or have no place on the axis.
-const UNDRAWN: [(ElementFate, &str); 2] =
-    [(ElementFate::Zero, "zero to begin with"), (ElementFate::Nan, "NaN")];
+const UNDRAWN: [(ElementFate, &str); 2] = [
+    (ElementFate::Zero, "zero to begin with"),
+    (ElementFate::Nan, "NaN"),
+];
 /// The share of the axis that a character of a tick's label takes.
 const CHARACTER_SHARE: f64 = 0.026;
 
@@ -45,7 +51,9 @@ fn card(entrant: &Entrant, values: u64) -> Result<Markup> {
     let histogram = &entrant.profile.histogram;
     let share = |fate| percent(histogram.total(fate) as f64 / values as f64);
     let is_float = matches!(recipe.format(), Format::Float(_));
-    let layers = LAYERS.iter().filter(|(fate, ..)| is_float || *fate != ElementFate::Subnormal);
+    let layers = LAYERS
+        .iter()
+        .filter(|(fate, ..)| is_float || *fate != ElementFate::Subnormal);
     Ok(html! {
         article #{ "recipe-" (entrant.number) } {
             h3 { (title(entrant)) }
@@ -80,7 +88,8 @@ fn format_name(format: &Format) -> String {
 fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
     let bins = &histogram.bins;
     let height = |fate, bin: usize| 100.0 * histogram.counts(fate)[bin] as f64 / values as f64;
-    let totals = (0..bins.count).map(|bin| LAYERS.iter().map(|&(fate, ..)| height(fate, bin)).sum());
+    let totals =
+        (0..bins.count).map(|bin| LAYERS.iter().map(|&(fate, ..)| height(fate, bin)).sum());
     let top = 1.05 * totals.fold(1.0, f64::max);
     // The marks of the format's values stand below zero.
     let foot = -0.08 * top;
@@ -92,8 +101,14 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
 
     chart::draw(SIZE, value_axis(bins, format), y, &|chart| {
         let area = chart.plotting_area();
-        for (from, to) in [(whole.start, bins.place(least)), (bins.place(greatest), whole.end)] {
-            area.draw(&Rectangle::new([(from, top), (to, foot)], MUTED.mix(0.12).filled()))?;
+        for (from, to) in [
+            (whole.start, bins.place(least)),
+            (bins.place(greatest), whole.end),
+        ] {
+            area.draw(&Rectangle::new(
+                [(from, top), (to, foot)],
+                MUTED.mix(0.12).filled(),
+            ))?;
         }
         for bin in 0..bins.count {
             let span = bins.span(bin..bin + 1);
@@ -114,7 +129,10 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
         marks.dedup_by_key(|place| area.map_coordinate(&(*place, 0.0)));
         let colour = INK.mix(if marks.len() > 64 { 0.4 } else { 0.8 });
         for place in marks {
-            area.draw(&PathElement::new([(place, 0.25 * foot), (place, foot)], colour))?;
+            area.draw(&PathElement::new(
+                [(place, 0.25 * foot), (place, foot)],
+                colour,
+            ))?;
         }
         Ok(())
     })
@@ -123,7 +141,9 @@ fn bars(histogram: &Histogram, format: &Format, values: u64) -> Result<Markup> {
 /// The format's first and last value along the axis.
 fn ends(bins: &Bins, format: &Format) -> (f32, f32) {
     match format {
-        Format::Float(float) if bins.is_logarithmic => (float.decode(float.has_zero().into()), float.max()),
+        Format::Float(float) if bins.is_logarithmic => {
+            (float.decode(float.has_zero().into()), float.max())
+        }
         _ => (format.min(), format.max()),
     }
 }
@@ -133,20 +153,41 @@ fn value_axis(bins: &Bins, format: &Format) -> ChartAxis {
     let range = bins.span(0..bins.count);
     let (least, greatest) = ends(bins, format);
     let (landmarks, title) = match format {
-        Format::Float(float) if bins.is_logarithmic => {
-            (vec![greatest, least, float.min_normal(), 1.0, 16.0], "magnitude (logarithmic)")
-        }
-        _ => (vec![greatest, least, 0.0, (greatest / 2.0).round(), (least / 2.0).round()], "value"),
+        Format::Float(float) if bins.is_logarithmic => (
+            vec![greatest, least, float.min_normal(), 1.0, 16.0],
+            "magnitude (logarithmic)",
+        ),
+        _ => (
+            vec![
+                greatest,
+                least,
+                0.0,
+                (greatest / 2.0).round(),
+                (least / 2.0).round(),
+            ],
+            "value",
+        ),
     };
-    let reach =
-        |label: &str| (label.chars().count() + 1) as f64 * CHARACTER_SHARE * (range.end - range.start) / 2.0;
+    let reach = |label: &str| {
+        (label.chars().count() + 1) as f64 * CHARACTER_SHARE * (range.end - range.start) / 2.0
+    };
     let mut ticks: Vec<(f64, String)> = Vec::new();
-    for value in landmarks.into_iter().filter(|value| (least..=greatest).contains(value)) {
+    for value in landmarks
+        .into_iter()
+        .filter(|value| (least..=greatest).contains(value))
+    {
         let place = bins.place(value);
         let label = chart::number(value.into());
-        if ticks.iter().all(|(other, own)| (place - other).abs() > reach(&label) + reach(own)) {
+        if ticks
+            .iter()
+            .all(|(other, own)| (place - other).abs() > reach(&label) + reach(own))
+        {
             ticks.push((place, label));
         }
     }
-    ChartAxis { range, ticks, title }
+    ChartAxis {
+        range,
+        ticks,
+        title,
+    }
 }

@@ -55,7 +55,13 @@ pub(super) fn rank<'a>(
                 Standing::Frontier
             }
         };
-        Entrant { number: index + 1, row, recipe, profile, standing }
+        Entrant {
+            number: index + 1,
+            row,
+            recipe,
+            profile,
+            standing,
+        }
     };
     sorted.into_iter().enumerate().map(enter).collect()
 }

@@ -12,12 +12,14 @@ use crate::analysis::compare::{Score, measured_tensors};
 use crate::cli::compare::report::decibels;
 use crate::file::TensorFile;
 
-/// Vectors are listed apart: they are often the worst, and seldom quantized. A group has more rows than this only if
-/// that is needed to show each recipe's worst.
-const GROUPS: [(&str, RangeInclusive<usize>, usize); 2] =
-    [("Matrices", 2..=usize::MAX, 10), ("Vectors and scalars", 0..=1, 3)];
-/// A cell gets a darker shade at each of these distances below its group's median. The SQNR of the whole file would
-/// not do: one tensor of large values can decide it.
+/// Vectors are listed apart: they are often the worst, and seldom quantized. A group has more rows
+/// than this only if that is needed to show each recipe's worst.
+const GROUPS: [(&str, RangeInclusive<usize>, usize); 2] = [
+    ("Matrices", 2..=usize::MAX, 10),
+    ("Vectors and scalars", 0..=1, 3),
+];
+/// A cell gets a darker shade at each of these distances below its group's median. The SQNR of the
+/// whole file would not do: one tensor of large values can decide it.
 const SHADES_DB: [f64; 3] = [1.0, 3.0, 6.0];
 
 /// Tensors that are compared with each other.
@@ -39,15 +41,21 @@ struct Column<'a> {
 
 impl<'a> Column<'a> {
     fn new(scores: &'a [Score], members: &[usize]) -> Self {
-        let mut order: Vec<_> =
-            members.iter().filter_map(|&tensor| Some((standing(scores[tensor])?, tensor))).collect();
+        let mut order: Vec<_> = members
+            .iter()
+            .filter_map(|&tensor| Some((standing(scores[tensor])?, tensor)))
+            .collect();
         order.sort_by(|a, b| a.0.total_cmp(&b.0));
         let finite = &order[order.partition_point(|(sqnr, _)| sqnr.is_infinite())..];
         let median_db = match finite.len() {
             0 => f64::NAN,
             count => finite[(count - 1) / 2].0.midpoint(finite[count / 2].0),
         };
-        Self { scores, order, median_db }
+        Self {
+            scores,
+            order,
+            median_db,
+        }
     }
 
     /// How far a tensor lies below the median, in dB.
@@ -60,20 +68,33 @@ impl<'a> Column<'a> {
     }
 
     fn is_worst(&self, tensor: usize) -> bool {
-        self.order.first().is_some_and(|&(least, _)| standing(self.scores[tensor]) == Some(least))
+        self.order
+            .first()
+            .is_some_and(|&(least, _)| standing(self.scores[tensor]) == Some(least))
     }
 }
 
 pub(super) fn section(entrants: &[Entrant], input: &TensorFile) -> Markup {
     let tensors: Vec<_> = measured_tensors(input).collect();
     let groups = GROUPS.map(|(name, dimensions, rows)| {
-        let members: Vec<_> =
-            (0..tensors.len()).filter(|&tensor| dimensions.contains(&tensors[tensor].1.len())).collect();
-        let columns: Vec<_> =
-            entrants.iter().map(|entrant| Column::new(&entrant.profile.scores, &members)).collect();
-        TensorGroup { name, count: members.len() as u64, worst: worst(&columns, rows), columns }
+        let members: Vec<_> = (0..tensors.len())
+            .filter(|&tensor| dimensions.contains(&tensors[tensor].1.len()))
+            .collect();
+        let columns: Vec<_> = entrants
+            .iter()
+            .map(|entrant| Column::new(&entrant.profile.scores, &members))
+            .collect();
+        TensorGroup {
+            name,
+            count: members.len() as u64,
+            worst: worst(&columns, rows),
+            columns,
+        }
     });
-    let groups: Vec<_> = groups.into_iter().filter(|group| !group.worst.is_empty()).collect();
+    let groups: Vec<_> = groups
+        .into_iter()
+        .filter(|group| !group.worst.is_empty())
+        .collect();
     html! {
         section #worst {
             h2 { "The worst tensors" }
@@ -147,7 +168,8 @@ fn row(columns: &[Column], tensor: usize, (name, shape): (&str, &[usize])) -> Ma
     }
 }
 
-/// What tensors are ordered by, for those that have an error. Losing values is worse than any noise.
+/// What tensors are ordered by, for those that have an error. Losing values is worse than any
+/// noise.
 fn standing(score: Score) -> Option<f64> {
     if score.has_lost {
         Some(f64::NEG_INFINITY)
@@ -156,16 +178,24 @@ fn standing(score: Score) -> Option<f64> {
     }
 }
 
-/// Each recipe's worst tensor, then each one's second worst, and so on; in the order of their greatest shortfall.
+/// Each recipe's worst tensor, then each one's second worst, and so on; in the order of their
+/// greatest shortfall.
 fn worst(columns: &[Column], rows: usize) -> Vec<usize> {
     let mut ranks = BTreeMap::new();
     for column in columns {
         for (rank, &(_, tensor)) in column.order.iter().take(rows).enumerate() {
-            ranks.entry(tensor).and_modify(|best| *best = rank.min(*best)).or_insert(rank);
+            ranks
+                .entry(tensor)
+                .and_modify(|best| *best = rank.min(*best))
+                .or_insert(rank);
         }
     }
-    let greatest =
-        |tensor| columns.iter().map(|column| column.shortfall(tensor)).fold(f64::NEG_INFINITY, f64::max);
+    let greatest = |tensor| {
+        columns
+            .iter()
+            .map(|column| column.shortfall(tensor))
+            .fold(f64::NEG_INFINITY, f64::max)
+    };
     let by_shortfall = |a: &usize, b: &usize| greatest(*b).total_cmp(&greatest(*a));
     let mut chosen: Vec<_> = ranks.keys().copied().collect();
     chosen.sort_by(|a, b| ranks[a].cmp(&ranks[b]).then(by_shortfall(a, b)));

@@ -29,7 +29,10 @@ struct ChartPoint<'a> {
 }
 
 pub(super) fn figure(entrants: &[Entrant]) -> Result<Markup> {
-    let plotted: Vec<_> = entrants.iter().filter(|entrant| entrant.row.sqnr_db > f64::NEG_INFINITY).collect();
+    let plotted: Vec<_> = entrants
+        .iter()
+        .filter(|entrant| entrant.row.sqnr_db > f64::NEG_INFINITY)
+        .collect();
     if plotted.is_empty() {
         return Ok(
             html! { p.empty { "There is no signal to plot: every value is zero, NaN or infinite, or came back so." } },
@@ -48,30 +51,60 @@ pub(super) fn figure(entrants: &[Entrant]) -> Result<Markup> {
 fn scatter(entrants: &[&Entrant], size: (u32, u32)) -> Result<Markup> {
     let (x, to_x) = size_axis(entrants, size.0);
     let (y, exact) = error_axis(entrants);
-    let place = |entrant: &Entrant| (to_x(entrant.row.bits_per_value), entrant.row.sqnr_db.min(exact));
-    let points: Vec<_> = entrants.iter().map(|entrant| ChartPoint { entrant, at: place(entrant) }).collect();
-    let (best, others): (Vec<_>, Vec<_>) =
-        points.iter().partition(|point| point.entrant.standing == Standing::Frontier);
+    let place = |entrant: &Entrant| {
+        (
+            to_x(entrant.row.bits_per_value),
+            entrant.row.sqnr_db.min(exact),
+        )
+    };
+    let points: Vec<_> = entrants
+        .iter()
+        .map(|entrant| ChartPoint {
+            entrant,
+            at: place(entrant),
+        })
+        .collect();
+    let (best, others): (Vec<_>, Vec<_>) = points
+        .iter()
+        .partition(|point| point.entrant.standing == Standing::Frontier);
 
-    // Steps, since no recipe lies between two points: each level is the best that so many bits can have.
-    let ends = best.iter().skip(1).map(|next| next.at.0).chain([x.range.end]);
-    let steps: Vec<_> =
-        best.iter().zip(ends).flat_map(|(point, end)| [point.at, (end, point.at.1)]).collect();
-    let floor = best.first().map(|first| [(x.range.end, y.range.start), (first.at.0, y.range.start)]);
+    // Steps, since no recipe lies between two points: each level is the best that so many bits can
+    // have.
+    let ends = best
+        .iter()
+        .skip(1)
+        .map(|next| next.at.0)
+        .chain([x.range.end]);
+    let steps: Vec<_> = best
+        .iter()
+        .zip(ends)
+        .flat_map(|(point, end)| [point.at, (end, point.at.1)])
+        .collect();
+    let floor = best
+        .first()
+        .map(|first| [(x.range.end, y.range.start), (first.at.0, y.range.start)]);
 
     let is_numbered = Cell::new(false);
     let svg = chart::draw(size, x, y, &|chart| {
         let area = chart.plotting_area();
         if let Some(floor) = floor {
-            area.draw(&Polygon::new([&steps[..], &floor].concat(), ACCENT.mix(0.05)))?;
-            area.draw(&PathElement::new(steps.clone(), ACCENT.mix(0.45).stroke_width(2)))?;
+            area.draw(&Polygon::new(
+                [&steps[..], &floor].concat(),
+                ACCENT.mix(0.05),
+            ))?;
+            area.draw(&PathElement::new(
+                steps.clone(),
+                ACCENT.mix(0.45).stroke_width(2),
+            ))?;
         }
         is_numbered.set(draw_labels(chart, &points, &steps)?);
         for point in &others {
             area.draw(&Circle::new(point.at, RADIUS - 1, WHITE.filled()))?;
             area.draw(&Circle::new(point.at, RADIUS - 1, MUTED.stroke_width(2)))?;
         }
-        Ok(best.iter().try_for_each(|point| area.draw(&Circle::new(point.at, RADIUS, ACCENT.filled())))?)
+        Ok(best
+            .iter()
+            .try_for_each(|point| area.draw(&Circle::new(point.at, RADIUS, ACCENT.filled())))?)
     })?;
     Ok(html! {
         div role="img" aria-label="SQNR against bits per value. The table below has the figures." { (svg) }
@@ -80,23 +113,40 @@ fn scatter(entrants: &[&Entrant], size: (u32, u32)) -> Result<Markup> {
 }
 
 fn extent(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
-    values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    values
+        .map(|value| (value, value))
+        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
-/// The axis, and the way from bits to places on it. It is logarithmic if wide recipes would crowd the narrow ones.
+/// The axis, and the way from bits to places on it. It is logarithmic if wide recipes would crowd
+/// the narrow ones.
 fn size_axis(entrants: &[&Entrant], width: u32) -> (ChartAxis, fn(f64) -> f64) {
-    let (low, high) = extent(entrants.iter().map(|entrant| entrant.row.bits_per_value)).unwrap_or_default();
+    let (low, high) =
+        extent(entrants.iter().map(|entrant| entrant.row.bits_per_value)).unwrap_or_default();
     if high < 3.0 * low {
         let margin = (0.16 * (high - low)).max(0.5);
         return (
-            ChartAxis::round(low - margin..high + margin, width as usize / 80 + 2, "bits per value"),
+            ChartAxis::round(
+                low - margin..high + margin,
+                width as usize / 80 + 2,
+                "bits per value",
+            ),
             |bits| bits,
         );
     }
     let range = low.log2() - 0.4..high.log2() + 0.4;
     let bits = (0..8).flat_map(|octave| [2, 3].map(|first| f64::from(first << octave)));
-    let ticks = bits.map(|bits| (bits.log2(), chart::number(bits))).filter(|tick| range.contains(&tick.0));
-    (ChartAxis { ticks: ticks.collect(), range, title: "bits per value (logarithmic)" }, f64::log2)
+    let ticks = bits
+        .map(|bits| (bits.log2(), chart::number(bits)))
+        .filter(|tick| range.contains(&tick.0));
+    (
+        ChartAxis {
+            ticks: ticks.collect(),
+            range,
+            title: "bits per value (logarithmic)",
+        },
+        f64::log2,
+    )
 }
 
 /// The axis, and the place above all others where results without error go.
@@ -104,7 +154,14 @@ fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
     const TITLE: &str = "SQNR in dB";
     let decibels = || entrants.iter().map(|entrant| entrant.row.sqnr_db);
     let Some((low, high)) = extent(decibels().filter(|sqnr| sqnr.is_finite())) else {
-        return (ChartAxis { range: 0.0..1.0, ticks: vec![(0.8, "exact".to_owned())], title: TITLE }, 0.8);
+        return (
+            ChartAxis {
+                range: 0.0..1.0,
+                ticks: vec![(0.8, "exact".to_owned())],
+                title: TITLE,
+            },
+            0.8,
+        );
     };
     let margin = (0.12 * (high - low)).max(1.0);
     let mut axis = ChartAxis::round(low - margin..high + margin, 9, TITLE);
@@ -116,15 +173,26 @@ fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
     (axis, exact)
 }
 
-/// Names if all of them fit and differ, and else the recipes' numbers. Returns whether it drew numbers.
+/// Names if all of them fit and differ, and else the recipes' numbers. Returns whether it drew
+/// numbers.
 fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) -> Result<bool> {
     let area = chart.plotting_area();
     let (x, y) = area.get_pixel_range();
     let (left, top) = area.get_base_pixel();
     let pixel = |at: &(f64, f64)| area.map_coordinate(at);
-    let lines = frontier.windows(2).map(|ends| [pixel(&ends[0]), pixel(&ends[1])]).collect();
-    let board = Board::new(Area { x, y }, points.iter().map(|point| pixel(&point.at)).collect(), lines);
-    let spots: Vec<_> = points.iter().map(|point| (pixel(&point.at), point.entrant)).collect();
+    let lines = frontier
+        .windows(2)
+        .map(|ends| [pixel(&ends[0]), pixel(&ends[1])])
+        .collect();
+    let board = Board::new(
+        Area { x, y },
+        points.iter().map(|point| pixel(&point.at)).collect(),
+        lines,
+    );
+    let spots: Vec<_> = points
+        .iter()
+        .map(|point| (pixel(&point.at), point.entrant))
+        .collect();
     let names = named(board.clone(), &spots);
     let is_numbered = names.is_none();
     let labels = names.unwrap_or_else(|| numbered(board, &spots));
@@ -134,8 +202,17 @@ fn draw_labels(chart: &Chart, points: &[ChartPoint], frontier: &[(f64, f64)]) ->
     for leader in labels.iter().filter_map(|label| label.placed.leader) {
         screen.draw(&PathElement::new(leader.map(local), MUTED.mix(0.7)))?;
     }
-    for Label { text, placed, is_on_frontier } in labels {
-        let style = chart::font("monospace", FONT_SIZE, if is_on_frontier { ACCENT } else { INK });
+    for Label {
+        text,
+        placed,
+        is_on_frontier,
+    } in labels
+    {
+        let style = chart::font(
+            "monospace",
+            FONT_SIZE,
+            if is_on_frontier { ACCENT } else { INK },
+        );
         let centred = style.pos(Pos::new(HPos::Center, VPos::Center));
         screen.draw_text(&text, &centred, local(placed.area.centre()))?;
     }
@@ -153,9 +230,16 @@ fn named(mut board: Board, spots: &[(Pixel, &Entrant)]) -> Option<Vec<Label>> {
     let mut spots = (spots.len() <= MOST_NAMES).then(|| spots.to_vec())?;
     spots.sort_by_key(|(_, entrant)| entrant.standing != Standing::Frontier);
     let label = |(pixel, Entrant { row, standing, .. }): (Pixel, &Entrant)| {
-        let text = names::shortened(&row.recipe, LONGEST_NAME) + if row.lost_values > 0 { "*" } else { "" };
-        let placed = seen.insert(text.clone()).then(|| board.place(pixel, &text, REACH))??;
-        Some(Label { text, placed, is_on_frontier: *standing == Standing::Frontier })
+        let text = names::shortened(&row.recipe, LONGEST_NAME)
+            + if row.lost_values > 0 { "*" } else { "" };
+        let placed = seen
+            .insert(text.clone())
+            .then(|| board.place(pixel, &text, REACH))??;
+        Some(Label {
+            text,
+            placed,
+            is_on_frontier: *standing == Standing::Frontier,
+        })
     };
     spots.into_iter().map(label).collect()
 }
@@ -174,7 +258,11 @@ fn numbered(mut board: Board, spots: &[(Pixel, &Entrant)]) -> Vec<Label> {
             1 => first.number.to_string(),
             length => format!("{}–{}", first.number, first.number + length - 1),
         };
-        Some(Label { placed: board.place(pixel, &text, REACH)?, text, is_on_frontier: is_on_frontier(first) })
+        Some(Label {
+            placed: board.place(pixel, &text, REACH)?,
+            text,
+            is_on_frontier: is_on_frontier(first),
+        })
     };
     runs.filter_map(label).collect()
 }

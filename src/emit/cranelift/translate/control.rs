@@ -22,7 +22,9 @@ impl<'a> Translator<'a, '_> {
                 if let Op::Load { .. } = inst.op {
                     let loaded = inst.results[0];
                     loads.extend(
-                        loaded.variable().and_then(|variable| Some((loaded, *last_uses.get(&variable)?))),
+                        loaded
+                            .variable()
+                            .and_then(|variable| Some((loaded, *last_uses.get(&variable)?))),
                     );
                 }
                 position += 1;
@@ -32,10 +34,13 @@ impl<'a> Translator<'a, '_> {
             position += run.len().max(1);
             // Memory may change here, so loads that are needed later can wait no longer.
             if run.first().is_none_or(|first| first.op != Op::Bail) {
-                let needed = loads.drain(..).filter(|&(_, last_use)| run.is_empty() || last_use >= position);
+                let needed = loads
+                    .drain(..)
+                    .filter(|&(_, last_use)| run.is_empty() || last_use >= position);
                 needed.for_each(|(loaded, _)| _ = self.all_pieces(&[loaded]));
             }
-            let ends_in_bail = position == insts.len() && run.last().is_some_and(|last| last.op == Op::Bail);
+            let ends_in_bail =
+                position == insts.len() && run.last().is_some_and(|last| last.op == Op::Bail);
             if run.is_empty() {
                 self.effect(inst)?
             } else {
@@ -67,8 +72,9 @@ impl<'a> Translator<'a, '_> {
                 let second = if has_else { self.block(&[]) } else { after };
                 let condition = self.scalar(inst.args[0]);
                 self.branch(condition, (first, &[]), (second, &[]));
-                for (block, side) in
-                    [(first, if_true), (second, if_false)].into_iter().filter(|side| side.0 != after)
+                for (block, side) in [(first, if_true), (second, if_false)]
+                    .into_iter()
+                    .filter(|side| side.0 != after)
                 {
                     self.enter(block);
                     let results = self.region(side, &[])?;
@@ -91,11 +97,16 @@ impl<'a> Translator<'a, '_> {
             // CLIF has no prefetch, but it keeps a load that may trap.
             (Op::Prefetch, []) => {
                 let at = self.piece(inst.args[0], Storage::Scalar);
-                self.b.ins().uload8(I32, MemFlagsData::new(), at.value, at.offset);
+                self.b
+                    .ins()
+                    .uload8(I32, MemFlagsData::new(), at.value, at.offset);
             }
             (op, _) => {
                 let args = self.all_pieces(&inst.args);
-                let linker = self.linker.as_mut().expect("code that calls is translated into a module");
+                let linker = self
+                    .linker
+                    .as_mut()
+                    .expect("code that calls is translated into a module");
                 let result = linker.effect(self.b, op, &args)?;
                 self.bind(&inst.results, result.as_slice());
             }
@@ -107,7 +118,10 @@ impl<'a> Translator<'a, '_> {
     fn compute_free_variables(&mut self, inst: &Inst) {
         let is_loop = matches!(inst.op, Op::For(_));
         inst.each_operand(&mut |operand| {
-            if operand.variable().is_some_and(|variable| self.repeats[variable].is_some()) {
+            if operand
+                .variable()
+                .is_some_and(|variable| self.repeats[variable].is_some())
+            {
                 self.settle(operand, is_loop);
             }
         });
@@ -126,7 +140,9 @@ impl<'a> Translator<'a, '_> {
     fn scoped<T>(&mut self, body: impl FnOnce(&mut Self) -> T) -> T {
         let length = self.history.len();
         let result = body(self);
-        self.history.drain(length..).for_each(|piece| _ = self.computed.remove(&piece));
+        self.history
+            .drain(length..)
+            .for_each(|piece| _ = self.computed.remove(&piece));
         result
     }
 
@@ -158,9 +174,17 @@ impl<'a> Translator<'a, '_> {
 
         let mut is_hot = false;
         if let (LoopHint::Hot { abreast }, None) = (hint, &self.hot) {
-            let first_variable = body.params[0].variable().expect("a parameter is a variable");
+            let first_variable = body.params[0]
+                .variable()
+                .expect("a parameter is a variable");
             let (invariants, constants) = Default::default();
-            self.hot = Some(HotLoop { preheader_end, first_variable, abreast, invariants, constants });
+            self.hot = Some(HotLoop {
+                preheader_end,
+                first_variable,
+                abreast,
+                invariants,
+                constants,
+            });
             is_hot = true;
         }
         let params = self.enter(inside);
@@ -169,8 +193,8 @@ impl<'a> Translator<'a, '_> {
             [&[t.b.ins().iadd(params[0], step)], state].concat()
         };
         match body.insts.split_last() {
-            Some((last, before)) if is_hot && last.op == Op::Guarded && inst.results.is_empty() => self
-                .scoped(|t| {
+            Some((last, before)) if is_hot && last.op == Op::Guarded && inst.results.is_empty() => {
+                self.scoped(|t| {
                     t.bind(&body.params, &params);
                     let mut kept = Vec::new();
                     last.each_operand(&mut |operand| kept.push(operand));
@@ -185,7 +209,8 @@ impl<'a> Translator<'a, '_> {
                         t.jump(preheader, &state);
                     };
                     t.guarded(last, stay, come_back)
-                })?,
+                })?
+            }
             _ => {
                 let state = self.region(body, &params)?;
                 let state = next(self, &state);
@@ -223,7 +248,14 @@ impl<'a> Translator<'a, '_> {
     /// Leaves for the cold side if the condition is not zero, and otherwise carries on.
     pub(super) fn bail_if(&mut self, condition: ir::Value) {
         let next = self.block(&[]);
-        self.branch(condition, (self.cold_side.expect("a bail lies in a guarded region"), &[]), (next, &[]));
+        self.branch(
+            condition,
+            (
+                self.cold_side.expect("a bail lies in a guarded region"),
+                &[],
+            ),
+            (next, &[]),
+        );
         self.enter(next);
     }
 
@@ -261,7 +293,13 @@ impl<'a> Translator<'a, '_> {
         if_set: (Block, &[ir::Value]),
         if_zero: (Block, &[ir::Value]),
     ) {
-        self.b.ins().brif(condition, if_set.0, &block_args(if_set.1), if_zero.0, &block_args(if_zero.1));
+        self.b.ins().brif(
+            condition,
+            if_set.0,
+            &block_args(if_set.1),
+            if_zero.0,
+            &block_args(if_zero.1),
+        );
     }
 }
 
@@ -269,13 +307,19 @@ fn block_args(values: &[ir::Value]) -> Vec<BlockArg> {
     values.iter().map(|&value| value.into()).collect()
 }
 
-/// For each variable, the position of the last instruction with an effect that needs it, directly or not.
+/// For each variable, the position of the last instruction with an effect that needs it, directly
+/// or not.
 fn last_uses(insts: &[Inst], kept: &[Operand]) -> FxHashMap<usize, usize> {
     let kept = kept.iter().filter_map(|operand| operand.variable());
-    let mut last_uses: FxHashMap<usize, usize> = kept.map(|variable| (variable, insts.len())).collect();
+    let mut last_uses: FxHashMap<usize, usize> =
+        kept.map(|variable| (variable, insts.len())).collect();
     for (position, inst) in insts.iter().enumerate().rev() {
         let of_result = || last_uses.get(&inst.results[0].variable()?).copied();
-        let until = if inst.op.is_pure() { of_result().unwrap_or(position) } else { position };
+        let until = if inst.op.is_pure() {
+            of_result().unwrap_or(position)
+        } else {
+            position
+        };
         inst.each_operand(&mut |operand| {
             if let Some(variable) = operand.variable() {
                 let last = last_uses.entry(variable).or_default();

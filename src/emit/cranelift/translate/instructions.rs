@@ -11,7 +11,12 @@ use crate::loops::{BLOCK, Binary, Comparison, Inst, Op, Type};
 
 impl Translator<'_, '_> {
     /// One piece of the result, from the pieces that it needs.
-    pub(super) fn instruction(&mut self, inst: &Inst, form: Storage, args: &[Computed]) -> Computed {
+    pub(super) fn instruction(
+        &mut self,
+        inst: &Inst,
+        form: Storage,
+        args: &[Computed],
+    ) -> Computed {
         let ty = inst.results[0].ty;
         match (&inst.op, form) {
             (Op::Binary(Binary::Add), _) if ty.is_pointer() => {
@@ -20,13 +25,17 @@ impl Translator<'_, '_> {
                     .and_then(|bytes| args[0].offset.checked_add(bytes.try_into().ok()?));
                 match offset {
                     Some(offset) => Computed { offset, ..args[0] },
-                    None => Computed { value: self.b.ins().iadd(args[0].value, args[1].value), ..args[0] },
+                    None => Computed {
+                        value: self.b.ins().iadd(args[0].value, args[1].value),
+                        ..args[0]
+                    },
                 }
             }
             (Op::Load { .. }, Storage::Scalar) => self.load(scalar_type(ty), args[0]).into(),
             (Op::Load { .. }, Storage::Register(register)) => {
                 let skipped = register * BLOCK;
-                self.load_register(args[0].plus(skipped), BLOCK.min(ty.bytes() - skipped)).into()
+                self.load_register(args[0].plus(skipped), BLOCK.min(ty.bytes() - skipped))
+                    .into()
             }
             _ => {
                 let args: Vec<ir::Value> = args.iter().map(|&arg| self.with_offset(arg)).collect();
@@ -40,12 +49,21 @@ impl Translator<'_, '_> {
         // A vector register may have any lane type, so cast it to the operation's.
         let typed = |t: &mut Self, position: usize, lanes: Type| {
             let is_vector = t.b.func.dfg.value_type(args[position]).is_vector();
-            if is_vector { t.cast(args[position], vector_type(lanes)) } else { args[position] }
+            if is_vector {
+                t.cast(args[position], vector_type(lanes))
+            } else {
+                args[position]
+            }
         };
         match (&inst.op, form) {
             (&Op::Binary(op), _) => {
                 let [x, y] = [0, 1].map(|position| typed(self, position, ty));
-                self.binary(op, x, y, inst.args[1].constant().filter(|_| form == Storage::Scalar))
+                self.binary(
+                    op,
+                    x,
+                    y,
+                    inst.args[1].constant().filter(|_| form == Storage::Scalar),
+                )
             }
             (&Op::Compare(comparison), _) => {
                 let [x, y] = [0, 1].map(|position| typed(self, position, inst.args[0].ty));
@@ -65,7 +83,9 @@ impl Translator<'_, '_> {
                 to if is_signed => self.b.ins().sextend(to, args[0]),
                 to => self.b.ins().uextend(to, args[0]),
             },
-            (Op::Bitcast, Storage::Scalar) if inst.args[0].ty.lanes > 1 => self.extract(args[0], ty, 0),
+            (Op::Bitcast, Storage::Scalar) if inst.args[0].ty.lanes > 1 => {
+                self.extract(args[0], ty, 0)
+            }
             (Op::Bitcast | Op::Splat, _) => args[0],
             (Op::Shuffle(_), Storage::Scalar) => {
                 let first_byte = byte_sources(self, inst, form).1[0];
@@ -77,9 +97,9 @@ impl Translator<'_, '_> {
             }
             (Op::FromLanes, _) => {
                 let first = self.b.ins().splat(vector_type(ty), args[0]);
-                (1..)
-                    .zip(&args[1..])
-                    .fold(first, |lanes, (lane, &scalar)| self.b.ins().insertlane(lanes, scalar, lane))
+                (1..).zip(&args[1..]).fold(first, |lanes, (lane, &scalar)| {
+                    self.b.ins().insertlane(lanes, scalar, lane)
+                })
             }
             (Op::Lane(op), _) => {
                 let wanted = match op {
@@ -97,15 +117,23 @@ impl Translator<'_, '_> {
             }
             (&Op::JoinPairs(bits), _) => self.join_pairs(args[0], ty, bits),
             (Op::ReduceMax, _) => self.reduce_max(args, inst.args[0].ty),
-            (Op::Static, _) => {
-                self.linker.as_ref().expect("lasting data needs a module").static_address(self.b)
-            }
+            (Op::Static, _) => self
+                .linker
+                .as_ref()
+                .expect("lasting data needs a module")
+                .static_address(self.b),
             (op, _) => unreachable!("no schedule for this target writes `{op}`"),
         }
     }
 
     /// Emits a binary operation. `constant` is the value of `y`, if that is a scalar constant.
-    fn binary(&mut self, op: Binary, x: ir::Value, y: ir::Value, constant: Option<i64>) -> ir::Value {
+    fn binary(
+        &mut self,
+        op: Binary,
+        x: ir::Value,
+        y: ir::Value,
+        constant: Option<i64>,
+    ) -> ir::Value {
         if let (Binary::Mul | Binary::Div | Binary::Rem, Some(power @ 1..)) =
             (op, constant.filter(|n| n.count_ones() == 1))
         {
@@ -150,7 +178,9 @@ impl Translator<'_, '_> {
             Int(op) => self.integer(op, x, args[1]),
             Float(op) => self.float(op, x, args[1]),
             Shift(self::Shift::Left, amount) => self.shift(Binary::ShiftLeft, x, amount as usize),
-            Shift(self::Shift::RightUnsigned, amount) => self.shift(Binary::ShiftRight, x, amount as usize),
+            Shift(self::Shift::RightUnsigned, amount) => {
+                self.shift(Binary::ShiftRight, x, amount as usize)
+            }
             Shift(self::Shift::RightSigned, amount) => {
                 self.shift(Binary::ShiftRightSigned, x, amount as usize)
             }
@@ -213,7 +243,11 @@ impl Translator<'_, '_> {
             FloatOp::Le => ins.fcmp(FloatCC::LessThanOrEqual, x, y),
             // Cranelift matches this pattern to one `minps` or `maxps`.
             FloatOp::Lesser | FloatOp::Greater => {
-                let (left, right) = if op == FloatOp::Lesser { (x, y) } else { (y, x) };
+                let (left, right) = if op == FloatOp::Lesser {
+                    (x, y)
+                } else {
+                    (y, x)
+                };
                 let takes_x = ins.fcmp(FloatCC::LessThan, left, right);
                 let takes_x = self.cast(takes_x, F32X4);
                 self.b.ins().bitselect(takes_x, x, y)
@@ -229,8 +263,10 @@ impl Translator<'_, '_> {
     /// The weighted sum of each pair of 16-bit lanes, in a pattern that becomes one `pmaddwd`.
     fn weigh_halves(&mut self, halves: ir::Value, low: i16, high: i16) -> ir::Value {
         let weights = self.constant_lanes(I16X8, |lane| [low, high][lane % 2].into());
-        let [low_halves, low_weights] = [halves, weights].map(|vector| self.b.ins().swiden_low(vector));
-        let [high_halves, high_weights] = [halves, weights].map(|vector| self.b.ins().swiden_high(vector));
+        let [low_halves, low_weights] =
+            [halves, weights].map(|vector| self.b.ins().swiden_low(vector));
+        let [high_halves, high_weights] =
+            [halves, weights].map(|vector| self.b.ins().swiden_high(vector));
         let first = self.b.ins().imul(low_halves, low_weights);
         let second = self.b.ins().imul(high_halves, high_weights);
         self.b.ins().iadd_pairwise(first, second)
@@ -276,7 +312,9 @@ impl Translator<'_, '_> {
         } else {
             registers[0]
         };
-        let merged = registers[1..].iter().fold(first, |so_far, &next| max(self, so_far, next));
+        let merged = registers[1..]
+            .iter()
+            .fold(first, |so_far, &next| max(self, so_far, next));
         (1..=(8 * bytes / ty.bits()).ilog2()).fold(merged, |so_far, round| {
             let swapped = self.shuffle(so_far, so_far, |byte| byte ^ (bytes >> round));
             max(self, so_far, swapped)

@@ -1,8 +1,8 @@
 //! Translates a function of a loop program to CLIF.
 //!
-//! Cranelift has 128-bit vectors and runs without its optimizer, so the order of instructions decides how many
-//! registers are live. A wide vector is therefore split into *pieces*, one register each, and a piece is computed only
-//! when a store or a branch needs it:
+//! Cranelift has 128-bit vectors and runs without its optimizer, so the order of instructions
+//! decides how many registers are live. A wide vector is therefore split into *pieces*, one
+//! register each, and a piece is computed only when a store or a branch needs it:
 //!
 //! ```text
 //! v1: i32x8 = load p          a0 = load p[0..16]
@@ -87,8 +87,8 @@ struct Translator<'a, 'b> {
     blocks: Vec<Block>,
 }
 
-/// Adds the function's body to the builder's current block, and gives its results. Values are given as their
-/// [registers](clif_types). The builder may be left in a new block, which is sealed.
+/// Adds the function's body to the builder's current block, and gives its results. Values are given
+/// as their [registers](clif_types). The builder may be left in a new block, which is sealed.
 pub(crate) fn translate<'a>(
     function: &'a Function,
     args: &[ir::Value],
@@ -96,10 +96,15 @@ pub(crate) fn translate<'a>(
     linker: Option<Linker<'a>>,
 ) -> Result<Vec<ir::Value>> {
     let definitions = function.definitions();
-    let stack = definitions.iter().flatten().any(|inst| matches!(inst.op, Op::Stack(_))).then(|| {
-        let slot = b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4));
-        (slot, b.ins().stack_addr(I64, slot, 0))
-    });
+    let stack = definitions
+        .iter()
+        .flatten()
+        .any(|inst| matches!(inst.op, Op::Stack(_)))
+        .then(|| {
+            let slot =
+                b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4));
+            (slot, b.ins().stack_addr(I64, slot, 0))
+        });
     let mut t = Translator {
         b,
         linker,

@@ -1,4 +1,5 @@
-//! Computes pieces of values on demand, depth first, and moves those that a hot loop does not change in front of it.
+//! Computes pieces of values on demand, depth first, and moves those that a hot loop does not
+//! change in front of it.
 
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{self, InstBuilder};
@@ -12,7 +13,9 @@ fn forms(operand: Operand) -> Vec<Storage> {
     if operand.ty.lanes == 1 {
         vec![Storage::Scalar]
     } else {
-        (0..register_count(operand.ty)).map(Storage::Register).collect()
+        (0..register_count(operand.ty))
+            .map(Storage::Register)
+            .collect()
     }
 }
 
@@ -38,21 +41,30 @@ impl<'a> Translator<'a, '_> {
         self.repeats[variable] = Some(match &inst.op {
             Op::Compare(_) => args_repeat,
             _ if register_count(result.ty) == 1 => true,
-            Op::Shuffle(positions) => {
-                positions.iter().zip(&positions[per_register..]).all(|(first, later)| first == later)
-            }
+            Op::Shuffle(positions) => positions
+                .iter()
+                .zip(&positions[per_register..])
+                .all(|(first, later)| first == later),
             Op::Splat | Op::Bitcast | Op::Binary(_) | Op::Select | Op::Lane(_) => args_repeat,
             _ => false,
         });
         if let (&Op::Stack(bytes), Some((slot, value))) = (&inst.op, self.stack) {
             let size = &mut self.b.func.sized_stack_slots[slot].size;
             let offset = std::mem::replace(size, *size + bytes.next_multiple_of(BLOCK) as u32);
-            self.remember((variable, Storage::Scalar), Computed { value, offset: offset as i32 });
+            self.remember(
+                (variable, Storage::Scalar),
+                Computed {
+                    value,
+                    offset: offset as i32,
+                },
+            );
         }
     }
 
     fn does_repeat(&self, operand: Operand) -> bool {
-        operand.variable().is_none_or(|variable| self.repeats[variable] == Some(true))
+        operand
+            .variable()
+            .is_none_or(|variable| self.repeats[variable] == Some(true))
     }
 
     fn remember(&mut self, piece: Piece, computed: Computed) {
@@ -66,18 +78,28 @@ impl<'a> Translator<'a, '_> {
 
     /// The piece's key, unless it is a constant, which is written out for each use.
     pub(super) fn key(&self, operand: Operand, form: Storage) -> Option<Piece> {
-        if self.definition(operand).is_some_and(|inst| matches!(inst.op, Op::Vector(_))) {
+        if self
+            .definition(operand)
+            .is_some_and(|inst| matches!(inst.op, Op::Vector(_)))
+        {
             return None;
         }
         let is_first = form != Storage::Scalar && self.does_repeat(operand);
-        Some((operand.variable()?, if is_first { Storage::Register(0) } else { form }))
+        Some((
+            operand.variable()?,
+            if is_first { Storage::Register(0) } else { form },
+        ))
     }
 
     fn find(&self, piece: Piece) -> Option<Computed> {
-        self.computed.get(&piece).or_else(|| self.hot.as_ref()?.invariants.get(&piece)).copied()
+        self.computed
+            .get(&piece)
+            .or_else(|| self.hot.as_ref()?.invariants.get(&piece))
+            .copied()
     }
 
-    /// Computes all of a value now. Before a loop a scalar leaves its vector register, which the loop may need.
+    /// Computes all of a value now. Before a loop a scalar leaves its vector register, which the
+    /// loop may need.
     pub(super) fn settle(&mut self, operand: Operand, is_before_loop: bool) {
         if operand.ty.lanes > 1 {
             for form in forms(operand) {
@@ -87,7 +109,8 @@ impl<'a> Translator<'a, '_> {
             }
         } else if is_before_loop {
             self.piece(operand, Storage::Scalar);
-            self.key(operand, Storage::Register(0)).map(|piece| self.computed.remove(&piece));
+            self.key(operand, Storage::Register(0))
+                .map(|piece| self.computed.remove(&piece));
         } else {
             self.piece(operand, self.home(operand));
         }
@@ -128,14 +151,16 @@ impl<'a> Translator<'a, '_> {
                 continue;
             };
             let needs = self.needs(operand, piece.1);
-            if let Some(&missing) =
-                needs.iter().find(|&&(operand, form)| self.missing(operand, form).is_some())
+            if let Some(&missing) = needs
+                .iter()
+                .find(|&&(operand, form)| self.missing(operand, form).is_some())
             {
                 pending.push(missing);
                 continue;
             }
             self.compute(operand, piece, &needs);
-            if let (Some(hot), Storage::Register(register), 32) = (&self.hot, piece.1, operand.ty.bits())
+            if let (Some(hot), Storage::Register(register), 32) =
+                (&self.hot, piece.1, operand.ty.bits())
                 && (register + 1) % hot.abreast != 0
                 && register + 1 < register_count(operand.ty)
             {
@@ -146,7 +171,8 @@ impl<'a> Translator<'a, '_> {
     }
 
     fn missing(&self, operand: Operand, form: Storage) -> Option<Piece> {
-        self.key(operand, form).filter(|&piece| self.find(piece).is_none())
+        self.key(operand, form)
+            .filter(|&piece| self.find(piece).is_none())
     }
 
     /// Returns a piece that is a constant or has already been computed.
@@ -156,11 +182,19 @@ impl<'a> Translator<'a, '_> {
         }
         let ty = vector_type(operand.ty);
         Computed::from(match (operand.atom, form, self.definition(operand)) {
-            (Atom::Constant(number), Storage::Scalar, _) => {
-                self.b.ins().iconst(scalar_type(operand.ty), operand.ty.unsigned(number) as i64)
-            }
+            (Atom::Constant(number), Storage::Scalar, _) => self
+                .b
+                .ins()
+                .iconst(scalar_type(operand.ty), operand.ty.unsigned(number) as i64),
             (Atom::Constant(number), ..) => self.constant_lanes(ty, |_| number),
-            (_, Storage::Register(register), Some(Inst { op: Op::Vector(lanes), .. })) => {
+            (
+                _,
+                Storage::Register(register),
+                Some(Inst {
+                    op: Op::Vector(lanes),
+                    ..
+                }),
+            ) => {
                 let first = register * ty.lane_count() as usize;
                 self.constant_lanes(ty, |lane| lanes[(first + lane) % lanes.len()])
             }
@@ -170,8 +204,9 @@ impl<'a> Translator<'a, '_> {
 
     /// Where a scalar is first computed. Lane operations and reductions use vector registers.
     fn home(&self, scalar: Operand) -> Storage {
-        let is_in_lanes =
-            self.definition(scalar).is_some_and(|inst| matches!(inst.op, Op::Lane(_) | Op::ReduceMax));
+        let is_in_lanes = self
+            .definition(scalar)
+            .is_some_and(|inst| matches!(inst.op, Op::Lane(_) | Op::ReduceMax));
         if is_in_lanes && self.missing(scalar, Storage::Scalar).is_some() {
             Storage::Register(0)
         } else {
@@ -186,7 +221,10 @@ impl<'a> Translator<'a, '_> {
         }
         let inst = self.definition(operand).expect("parameters are bound");
         let of_first = |registers: &[usize]| {
-            registers.iter().map(|&own| (inst.args[0], Storage::Register(own))).collect()
+            registers
+                .iter()
+                .map(|&own| (inst.args[0], Storage::Register(own)))
+                .collect()
         };
         match (&inst.op, form) {
             (Op::Load { .. }, _) => vec![(inst.args[0], Storage::Scalar)],
@@ -195,23 +233,42 @@ impl<'a> Translator<'a, '_> {
             }
             (Op::Bitcast, Storage::Scalar) if inst.args[0].ty.lanes > 1 => of_first(&[0]),
             (Op::ReduceMax, _) => of_first(&Vec::from_iter(0..register_count(inst.args[0].ty))),
-            (Op::Lane(lane::Op::NarrowSigned | lane::Op::NarrowUnsigned), Storage::Register(own)) => {
-                of_first(&[2 * own, (2 * own + 1).min(register_count(inst.args[0].ty) - 1)])
-            }
+            (
+                Op::Lane(lane::Op::NarrowSigned | lane::Op::NarrowUnsigned),
+                Storage::Register(own),
+            ) => of_first(&[
+                2 * own,
+                (2 * own + 1).min(register_count(inst.args[0].ty) - 1),
+            ]),
             (Op::FromLanes, Storage::Register(own)) => {
-                let lanes = inst.args.chunks(8 * BLOCK / operand.ty.bits()).nth(own).into_iter().flatten();
+                let lanes = inst
+                    .args
+                    .chunks(8 * BLOCK / operand.ty.bits())
+                    .nth(own)
+                    .into_iter()
+                    .flatten();
                 lanes.map(|&lane| (lane, Storage::Scalar)).collect()
             }
             (op, _) => {
                 let is_scalar = |position: usize| match op {
-                    Op::Binary(Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned) => {
-                        position == 1
-                    }
+                    Op::Binary(
+                        Binary::ShiftLeft | Binary::ShiftRight | Binary::ShiftRightSigned,
+                    ) => position == 1,
                     Op::Select => position == 0 && inst.args[0].ty.lanes == 1,
                     _ => false,
                 };
-                let form_of = |position| if is_scalar(position) { Storage::Scalar } else { form };
-                inst.args.iter().enumerate().map(|(position, &arg)| (arg, form_of(position))).collect()
+                let form_of = |position| {
+                    if is_scalar(position) {
+                        Storage::Scalar
+                    } else {
+                        form
+                    }
+                };
+                inst.args
+                    .iter()
+                    .enumerate()
+                    .map(|(position, &arg)| (arg, form_of(position)))
+                    .collect()
             }
         }
     }
@@ -220,25 +277,38 @@ impl<'a> Translator<'a, '_> {
         let is_move = needs.first().is_some_and(|need| need.0 == operand);
         let inst = self.definition(operand).filter(|_| !is_move);
         let emit = |t: &mut Self| {
-            let args: Vec<Computed> = needs.iter().map(|&(operand, form)| t.fetch(operand, form)).collect();
+            let args: Vec<Computed> = needs
+                .iter()
+                .map(|&(operand, form)| t.fetch(operand, form))
+                .collect();
             match (inst, piece.1) {
                 (Some(inst), form) => t.instruction(inst, form, &args),
                 (None, Storage::Scalar) => t.extract(args[0].value, operand.ty, 0).into(),
                 (None, Storage::Register(_)) => {
-                    t.b.ins().splat(vector_type(operand.ty), args[0].value).into()
+                    t.b.ins()
+                        .splat(vector_type(operand.ty), args[0].value)
+                        .into()
                 }
             }
         };
         // A load or a division may be safe only where it stands.
-        let can_move = inst
-            .is_none_or(|inst| !matches!(inst.op, Op::Load { .. } | Op::Binary(Binary::Div | Binary::Rem)));
+        let can_move = inst.is_none_or(|inst| {
+            !matches!(
+                inst.op,
+                Op::Load { .. } | Op::Binary(Binary::Div | Binary::Rem)
+            )
+        });
         let is_invariant = |hot: &HotLoop| {
-            let mut keys = needs.iter().filter_map(|&(operand, form)| self.key(operand, form));
+            let mut keys = needs
+                .iter()
+                .filter_map(|&(operand, form)| self.key(operand, form));
             can_move && keys.all(|key| self.is_outside(hot, key))
         };
         if self.hot.as_ref().is_some_and(is_invariant) {
             let computed = self.in_preheader(emit);
-            self.hot.as_mut().map(|hot| hot.invariants.insert(piece, computed));
+            self.hot
+                .as_mut()
+                .map(|hot| hot.invariants.insert(piece, computed));
         } else {
             let computed = emit(self);
             self.remember(piece, computed);
@@ -251,9 +321,14 @@ impl<'a> Translator<'a, '_> {
             || piece.0 < hot.first_variable && self.computed.contains_key(&piece)
     }
 
-    /// Moves what `emit` adds to the hot loop's preheader. Constants that it uses are not kept for the loop.
+    /// Moves what `emit` adds to the hot loop's preheader. Constants that it uses are not kept for
+    /// the loop.
     pub(super) fn in_preheader<T>(&mut self, emit: impl FnOnce(&mut Self) -> T) -> T {
-        let end = self.hot.as_ref().expect("only a hot loop has a preheader").preheader_end;
+        let end = self
+            .hot
+            .as_ref()
+            .expect("only a hot loop has a preheader")
+            .preheader_end;
         self.is_hoisting = true;
         let marker = self.b.ins().nop();
         let result = emit(self);

@@ -18,7 +18,8 @@ pub(super) fn vector_type(ty: Type) -> ir::Type {
 }
 
 fn vector_of(lane: ir::Type) -> ir::Type {
-    lane.by(BLOCK as u32 / lane.bytes()).expect("every integer has a 128-bit vector")
+    lane.by(BLOCK as u32 / lane.bytes())
+        .expect("every integer has a 128-bit vector")
 }
 
 pub(super) fn register_count(ty: Type) -> usize {
@@ -27,12 +28,20 @@ pub(super) fn register_count(ty: Type) -> usize {
 
 /// The registers that hold a value. Lanes past a vector's end may hold anything.
 pub(crate) fn clif_types(ty: Type) -> Vec<ir::Type> {
-    let register = if ty.by(1) == loops::F32 { F32X4 } else { vector_type(ty) };
-    if ty.lanes == 1 { vec![scalar_type(ty)] } else { vec![register; register_count(ty)] }
+    let register = if ty.by(1) == loops::F32 {
+        F32X4
+    } else {
+        vector_type(ty)
+    };
+    if ty.lanes == 1 {
+        vec![scalar_type(ty)]
+    } else {
+        vec![register; register_count(ty)]
+    }
 }
 
-/// For a piece of a shuffle or a resize: the registers that it reads, and for each of its bytes which of their bytes
-/// that is.
+/// For a piece of a shuffle or a resize: the registers that it reads, and for each of its bytes
+/// which of their bytes that is.
 pub(super) fn byte_sources(
     t: &Translator,
     inst: &Inst,
@@ -41,31 +50,45 @@ pub(super) fn byte_sources(
     let ty = inst.results[0].ty;
     let from = inst.args[0].ty;
     let size = ty.bits() / 8;
-    let first = if let Storage::Register(register) = form { register * BLOCK } else { 0 };
+    let first = if let Storage::Register(register) = form {
+        register * BLOCK
+    } else {
+        0
+    };
     let mut registers: Vec<(Operand, Storage)> = Vec::new();
     let source = |byte: usize| {
         let (operand, at) = match &inst.op {
             Op::Shuffle(positions) => {
                 let position = positions[byte / size];
-                (inst.args[position / from.lanes], position % from.lanes * size + byte % size)
+                (
+                    inst.args[position / from.lanes],
+                    position % from.lanes * size + byte % size,
+                )
             }
             _ if 8 * (byte % size) < from.bits() => {
                 (inst.args[0], byte / size * from.bits() / 8 + byte % size)
             }
             // These are the zeros that an unpack instruction would take.
             _ => (
-                Operand { atom: Atom::Constant(0), ty: loops::I8 },
+                Operand {
+                    atom: Atom::Constant(0),
+                    ty: loops::I8,
+                },
                 (byte / size * from.bits() / 8 + byte % (from.bits() / 8)) % BLOCK,
             ),
         };
         let register = (
             operand,
-            t.key(operand, Storage::Register(at / BLOCK)).map_or(Storage::Register(at / BLOCK), |key| key.1),
+            t.key(operand, Storage::Register(at / BLOCK))
+                .map_or(Storage::Register(at / BLOCK), |key| key.1),
         );
-        let number = registers.iter().position(|&own| own == register).unwrap_or_else(|| {
-            registers.push(register);
-            registers.len() - 1
-        });
+        let number = registers
+            .iter()
+            .position(|&own| own == register)
+            .unwrap_or_else(|| {
+                registers.push(register);
+                registers.len() - 1
+            });
         number * BLOCK + at % BLOCK
     };
     let bytes = (first..ty.bytes().min(first + BLOCK)).map(source).collect();
@@ -74,7 +97,10 @@ pub(super) fn byte_sources(
 
 impl Computed {
     pub(super) fn plus(self, bytes: usize) -> Self {
-        Self { offset: self.offset + bytes as i32, ..self }
+        Self {
+            offset: self.offset + bytes as i32,
+            ..self
+        }
     }
 }
 
@@ -83,7 +109,11 @@ impl Translator<'_, '_> {
         if self.b.func.dfg.value_type(value) == ty {
             return value;
         }
-        self.b.ins().bitcast(ty, MemFlagsData::new().with_endianness(Endianness::Little), value)
+        self.b.ins().bitcast(
+            ty,
+            MemFlagsData::new().with_endianness(Endianness::Little),
+            value,
+        )
     }
 
     pub(super) fn extract(&mut self, register: ir::Value, ty: Type, lane: usize) -> ir::Value {
@@ -91,20 +121,32 @@ impl Translator<'_, '_> {
         self.b.ins().extractlane(lanes, lane as u8)
     }
 
-    /// A constant with `lane(i)` in lane `i`. It is loaded once before a hot loop that has room for it, and else at
-    /// each use, which costs less than having it spilled.
-    pub(super) fn constant_lanes(&mut self, ty: ir::Type, lane: impl Fn(usize) -> i64) -> ir::Value {
+    /// A constant with `lane(i)` in lane `i`. It is loaded once before a hot loop that has room for
+    /// it, and else at each use, which costs less than having it spilled.
+    pub(super) fn constant_lanes(
+        &mut self,
+        ty: ir::Type,
+        lane: impl Fn(usize) -> i64,
+    ) -> ir::Value {
         let size = ty.lane_type().bytes() as usize;
-        let bytes: [u8; BLOCK] = std::array::from_fn(|byte| lane(byte / size).to_le_bytes()[byte % size]);
+        let bytes: [u8; BLOCK] =
+            std::array::from_fn(|byte| lane(byte / size).to_le_bytes()[byte % size]);
         if let Some(&kept) = self.hot.as_ref().and_then(|hot| hot.constants.get(&bytes)) {
             return self.cast(kept, ty);
         }
         let handle = self.b.func.dfg.constants.insert(bytes.as_slice().into());
-        if self.is_hoisting || self.hot.as_ref().is_none_or(|hot| hot.constants.len() == KEPT_CONSTANTS) {
+        if self.is_hoisting
+            || self
+                .hot
+                .as_ref()
+                .is_none_or(|hot| hot.constants.len() == KEPT_CONSTANTS)
+        {
             return self.b.ins().vconst(ty, handle);
         }
         let value = self.in_preheader(|t| t.b.ins().vconst(ty, handle));
-        self.hot.as_mut().map(|hot| hot.constants.insert(bytes, value));
+        self.hot
+            .as_mut()
+            .map(|hot| hot.constants.insert(bytes, value));
         value
     }
 
@@ -115,7 +157,12 @@ impl Translator<'_, '_> {
         b: ir::Value,
         source: impl Fn(usize) -> usize,
     ) -> ir::Value {
-        let mask = self.b.func.dfg.immediates.push((0..BLOCK).map(|byte| source(byte) as u8).collect());
+        let mask = self
+            .b
+            .func
+            .dfg
+            .immediates
+            .push((0..BLOCK).map(|byte| source(byte) as u8).collect());
         let first = self.cast(a, I8X16);
         let second = if a == b { first } else { self.cast(b, I8X16) };
         self.b.ins().shuffle(first, second, mask)
@@ -127,11 +174,18 @@ impl Translator<'_, '_> {
             return registers[0];
         }
         let source = |byte: usize| bytes[byte % bytes.len()];
-        let first = self
-            .shuffle(registers[0], registers[registers.len().min(2) - 1], |byte| source(byte) % (2 * BLOCK));
+        let first = self.shuffle(
+            registers[0],
+            registers[registers.len().min(2) - 1],
+            |byte| source(byte) % (2 * BLOCK),
+        );
         (2..registers.len()).fold(first, |so_far, number| {
             let merged = |byte: usize| {
-                if source(byte) / BLOCK == number { BLOCK + source(byte) % BLOCK } else { byte }
+                if source(byte) / BLOCK == number {
+                    BLOCK + source(byte) % BLOCK
+                } else {
+                    byte
+                }
             };
             self.shuffle(so_far, registers[number], merged)
         })
@@ -151,7 +205,9 @@ impl Translator<'_, '_> {
                 None => self.b.ins().scalar_to_vector(vector_of(ty), scalar),
                 Some(register) => {
                     let lanes = self.cast(register, vector_of(ty));
-                    self.b.ins().insertlane(lanes, scalar, (offset / ty.bytes() as usize) as u8)
+                    self.b
+                        .ins()
+                        .insertlane(lanes, scalar, (offset / ty.bytes() as usize) as u8)
                 }
             });
         }
@@ -159,19 +215,37 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn load(&mut self, ty: ir::Type, from: Computed) -> ir::Value {
-        self.b.ins().load(ty, MemFlagsData::new().with_notrap(), from.value, from.offset)
+        self.b.ins().load(
+            ty,
+            MemFlagsData::new().with_notrap(),
+            from.value,
+            from.offset,
+        )
     }
 
     /// Stores a scalar, or the first 1 to 16 bytes of a vector register.
     pub(super) fn store(&mut self, value: ir::Value, to: Computed, bytes: usize) {
         let is_vector = self.b.func.dfg.value_type(value).is_vector();
         if !is_vector || bytes == BLOCK {
-            let value = if is_vector { self.cast(value, I8X16) } else { value };
-            self.b.ins().store(MemFlagsData::new().with_notrap(), value, to.value, to.offset);
+            let value = if is_vector {
+                self.cast(value, I8X16)
+            } else {
+                value
+            };
+            self.b.ins().store(
+                MemFlagsData::new().with_notrap(),
+                value,
+                to.value,
+                to.offset,
+            );
             return;
         }
         for (ty, offset) in scalar_accesses(bytes) {
-            let scalar = self.extract(value, Type::int(ty.bits() as usize), offset / ty.bytes() as usize);
+            let scalar = self.extract(
+                value,
+                Type::int(ty.bits() as usize),
+                offset / ty.bytes() as usize,
+            );
             self.store(scalar, to.plus(offset), 0);
         }
     }
@@ -179,6 +253,8 @@ impl Translator<'_, '_> {
 
 /// The accesses that cover fewer than 16 bytes, with their offsets.
 fn scalar_accesses(bytes: usize) -> impl Iterator<Item = (ir::Type, usize)> {
-    let needed = [I64, I32, I16, I8].into_iter().filter(move |ty| bytes & ty.bytes() as usize != 0);
+    let needed = [I64, I32, I16, I8]
+        .into_iter()
+        .filter(move |ty| bytes & ty.bytes() as usize != 0);
     needed.map(move |ty| (ty, bytes & !(2 * ty.bytes() as usize - 1)))
 }

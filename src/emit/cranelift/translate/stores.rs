@@ -1,5 +1,5 @@
-//! Emits neighbouring stores and the test of their guards together. It goes through the lanes in order for all of them,
-//! so that what they share is soon dead.
+//! Emits neighbouring stores and the test of their guards together. It goes through the lanes in
+//! order for all of them, so that what they share is soon dead.
 
 use std::cmp::Reverse;
 
@@ -36,10 +36,19 @@ impl Translator<'_, '_> {
 
     /// Emits a run of stores, and computes `yields` along with them.
     pub(super) fn stores(&mut self, run: &[Inst], yields: &[Operand]) {
-        run.iter().filter(|inst| inst.op.is_pure()).for_each(|inst| self.pass(inst));
-        let stores: Vec<&Inst> = run.iter().filter(|inst| matches!(inst.op, Op::Store { .. })).collect();
-        let all_masks = run.iter().filter(|inst| inst.op == Op::Bail).flat_map(|bail| &bail.args);
-        let (flags, masks): (Vec<Operand>, Vec<Operand>) = all_masks.partition(|mask| mask.ty.lanes == 1);
+        run.iter()
+            .filter(|inst| inst.op.is_pure())
+            .for_each(|inst| self.pass(inst));
+        let stores: Vec<&Inst> = run
+            .iter()
+            .filter(|inst| matches!(inst.op, Op::Store { .. }))
+            .collect();
+        let all_masks = run
+            .iter()
+            .filter(|inst| inst.op == Op::Bail)
+            .flat_map(|bail| &bail.args);
+        let (flags, masks): (Vec<Operand>, Vec<Operand>) =
+            all_masks.partition(|mask| mask.ty.lanes == 1);
         let mut masks: Vec<Mask> = masks.into_iter().map(|mask| self.mask(mask)).collect();
 
         let mut roots: Vec<Operand> = stores.iter().map(|store| store.args[1]).collect();
@@ -51,17 +60,25 @@ impl Translator<'_, '_> {
             .flat_map(|root| (0..counts[root]).map(move |register| (root, register)))
             .collect();
         // Sort the registers by how far through its vector's lanes each one ends.
-        order.sort_by_key(|&(root, register)| (((register + 1) << 16) / counts[root], Reverse(counts[root])));
+        order.sort_by_key(|&(root, register)| {
+            (((register + 1) << 16) / counts[root], Reverse(counts[root]))
+        });
 
-        // Buffers can share sets of the first-level cache, so that stores which alternate between them evict each
-        // other's lines. One buffer after the other fills each line at once.
-        let in_turn =
-            self.hot.is_some() && counts[..stores.len()].iter().filter(|&&count| count > 1).count() > 1;
+        // Buffers can share sets of the first-level cache, so that stores which alternate between
+        // them evict each other's lines. One buffer after the other fills each line at once.
+        let in_turn = self.hot.is_some()
+            && counts[..stores.len()]
+                .iter()
+                .filter(|&&count| count > 1)
+                .count()
+                > 1;
         for &(root, register) in &order {
             match stores.get(root) {
                 Some(store) if !in_turn => self.store_piece(store, register),
                 _ if root >= first_mask => self.merge(&mut masks[root - first_mask], register),
-                _ if roots[root].ty.lanes > 1 => _ = self.piece(roots[root], Storage::Register(register)),
+                _ if roots[root].ty.lanes > 1 => {
+                    _ = self.piece(roots[root], Storage::Register(register))
+                }
                 _ => {}
             }
         }
@@ -82,11 +99,24 @@ impl Translator<'_, '_> {
     }
 
     fn mask(&self, mask: Operand) -> Mask {
-        match mask.variable().and_then(|variable| self.definitions[variable]) {
-            Some(&Inst { op: Op::Lane(lane::Op::LowHalfExcess(limit)), ref args, .. }) => {
-                Mask { tested: args[0], limit: Some(limit), merged: None }
-            }
-            _ => Mask { tested: mask, limit: None, merged: None },
+        match mask
+            .variable()
+            .and_then(|variable| self.definitions[variable])
+        {
+            Some(&Inst {
+                op: Op::Lane(lane::Op::LowHalfExcess(limit)),
+                ref args,
+                ..
+            }) => Mask {
+                tested: args[0],
+                limit: Some(limit),
+                merged: None,
+            },
+            _ => Mask {
+                tested: mask,
+                limit: None,
+                merged: None,
+            },
         }
     }
 
@@ -108,6 +138,10 @@ impl Translator<'_, '_> {
             self.piece(stored, Storage::Register(register)).value
         };
         let to = self.piece(store.args[0], Storage::Scalar);
-        self.store(value, to.plus(register * BLOCK), BLOCK.min(stored.ty.bytes() - register * BLOCK));
+        self.store(
+            value,
+            to.plus(register * BLOCK),
+            BLOCK.min(stored.ty.bytes() - register * BLOCK),
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Control flow, as blocks and branches. The `scf` dialect can neither return early nor say which side is cold.
+//! Control flow, as blocks and branches. The `scf` dialect can neither return early nor say which
+//! side is cold.
 
 use super::{Printer, SsaName, declared, typed, types};
 use crate::loops::{BOOL, Inst, LoopHint, Op, Operand, Region, list};
@@ -22,7 +23,9 @@ impl Printer<'_> {
                 }
                 self.block(&end, &inst.results);
             }
-            (Op::Guarded, [], [fast, cold]) if self.is_fragment => self.speculate(fast, cold, &inst.results),
+            (Op::Guarded, [], [fast, cold]) if self.is_fragment => {
+                self.speculate(fast, cold, &inst.results)
+            }
             (Op::Guarded, [], [fast, cold]) => {
                 for stretch in fast.insts.split_inclusive(|inst| inst.op == Op::Bail) {
                     for condition in self.up_to_bail(stretch) {
@@ -48,7 +51,8 @@ impl Printer<'_> {
                 self.block(&first, &[]);
                 self.insts(&body.insts);
                 let next = self.expand(|b, _| vec![b.adopt(index) + b.adopt(step)]);
-                let rolled = " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}";
+                let rolled =
+                    " {loop_annotation = #llvm.loop_annotation<unroll = <disable = true>>}";
                 self.jump(
                     &head,
                     &[&next[..], &body.yields].concat(),
@@ -62,7 +66,11 @@ impl Printer<'_> {
                 self.block(&head, &body.params);
                 self.insts(&body.insts);
                 let names = self.names(&body.yields);
-                self.line(format_args!("llvm.cond_br {}, {head}({}), {end}", names[0], typed(&names[1..])));
+                self.line(format_args!(
+                    "llvm.cond_br {}, {head}({}), {end}",
+                    names[0],
+                    typed(&names[1..])
+                ));
                 self.block(&end, &[]);
                 self.alias(&inst.results, &body.params);
             }
@@ -70,9 +78,11 @@ impl Printer<'_> {
         }
     }
 
-    /// Prints instructions of a fast side, and gives the conditions under which a `Bail` that ends them is taken.
+    /// Prints instructions of a fast side, and gives the conditions under which a `Bail` that ends
+    /// them is taken.
     fn up_to_bail(&mut self, stretch: &[Inst]) -> Vec<Operand> {
-        let Some((bail, before)) = stretch.split_last().filter(|(last, _)| last.op == Op::Bail) else {
+        let Some((bail, before)) = stretch.split_last().filter(|(last, _)| last.op == Op::Bail)
+        else {
             self.insts(stretch);
             return Vec::new();
         };
@@ -80,18 +90,32 @@ impl Printer<'_> {
         self.expand(|b, selector| selector.tests_for_bits(b, &bail.args))
     }
 
-    /// A guarded region as one `scf.if`, after all of its fast side. In a fragment that side touches no memory.
+    /// A guarded region as one `scf.if`, after all of its fast side. In a fragment that side
+    /// touches no memory.
     fn speculate(&mut self, fast: &Region, cold: &Region, results: &[Operand]) {
         let stretches = fast.insts.split_inclusive(|inst| inst.op == Op::Bail);
-        let conditions: Vec<Operand> = stretches.flat_map(|stretch| self.up_to_bail(stretch)).collect();
+        let conditions: Vec<Operand> = stretches
+            .flat_map(|stretch| self.up_to_bail(stretch))
+            .collect();
         let bails = self.expand(|b, _| {
-            vec![conditions.iter().fold(b.value(BOOL, 0), |any, &condition| any | b.adopt(condition))]
+            vec![
+                conditions
+                    .iter()
+                    .fold(b.value(BOOL, 0), |any, &condition| any | b.adopt(condition)),
+            ]
         })[0];
         let bails = self.name(bails);
         let usually = self.temporary(BOOL, "arith.constant false");
-        let bails = self.temporary(BOOL, format_args!("llvm.intr.expect {bails}, {usually} : i1"));
+        let bails = self.temporary(
+            BOOL,
+            format_args!("llvm.intr.expect {bails}, {usually} : i1"),
+        );
         let results = self.names(results);
-        self.line(format_args!("{} = scf.if {bails} -> ({}) {{", list(&results), types(&results)));
+        self.line(format_args!(
+            "{} = scf.if {bails} -> ({}) {{",
+            list(&results),
+            types(&results)
+        ));
         self.insts(&cold.insts);
         for (yields, closing) in [(&cold.yields, "} else {"), (&fast.yields, "}")] {
             let names = self.names(yields);
@@ -110,13 +134,21 @@ impl Printer<'_> {
 
     fn block(&mut self, label: &str, params: &[Operand]) {
         let params: Vec<SsaName> = self.names(params);
-        let params = if params.is_empty() { String::new() } else { format!("({})", declared(&params)) };
+        let params = if params.is_empty() {
+            String::new()
+        } else {
+            format!("({})", declared(&params))
+        };
         self.text += &format!("  {label}{params}:\n");
     }
 
     fn jump(&mut self, label: &str, args: &[Operand], attributes: &str) {
         let args = self.names(args);
-        let args = if args.is_empty() { String::new() } else { format!("({})", typed(&args)) };
+        let args = if args.is_empty() {
+            String::new()
+        } else {
+            format!("({})", typed(&args))
+        };
         self.line(format_args!("llvm.br {label}{args}{attributes}"));
     }
 }

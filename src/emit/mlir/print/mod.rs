@@ -1,4 +1,5 @@
-//! Prints loop programs as MLIR. All MLIR text is written here, and only numbers and this crate's own words go into it.
+//! Prints loop programs as MLIR. All MLIR text is written here, and only numbers and this crate's
+//! own words go into it.
 
 mod control;
 mod modules;
@@ -24,14 +25,19 @@ pub(crate) struct MlirType {
 
 impl From<Type> for MlirType {
     fn from(ty: Type) -> Self {
-        Self { ty, is_vector: ty.lanes > 1 }
+        Self {
+            ty,
+            is_vector: ty.lanes > 1,
+        }
     }
 }
 
 impl Display for MlirType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ty.scalar {
-            _ if self.is_vector => write!(f, "vector<{}x{}>", self.ty.lanes, Self::from(self.ty.by(1))),
+            _ if self.is_vector => {
+                write!(f, "vector<{}x{}>", self.ty.lanes, Self::from(self.ty.by(1)))
+            }
             Scalar::Int(bits) => write!(f, "i{bits}"),
             Scalar::F32 | Scalar::F16 | Scalar::Bf16 => self.ty.fmt(f),
             Scalar::Pointer(Space::Host) => f.write_str("!llvm.ptr"),
@@ -64,7 +70,11 @@ fn declared(names: &[SsaName]) -> String {
 
 /// The names and then their types, as terminators take them.
 fn typed(names: &[SsaName]) -> String {
-    if names.is_empty() { String::new() } else { format!("{} : {}", list(names), types(names)) }
+    if names.is_empty() {
+        String::new()
+    } else {
+        format!("{} : {}", list(names), types(names))
+    }
 }
 
 /// Prints the body of one function.
@@ -86,7 +96,10 @@ impl<'f> Printer<'f> {
     fn new(function: &'f Function, isa: Isa, exchange: Option<&'static Exchange>) -> Self {
         Self {
             function,
-            selector: Selector { isa, definitions: function.definitions() },
+            selector: Selector {
+                isa,
+                definitions: function.definitions(),
+            },
             exchange,
             is_fragment: false,
             text: String::new(),
@@ -106,7 +119,10 @@ impl<'f> Printer<'f> {
 
     /// An operation with one result, which the loop program has no variable for.
     fn temporary(&mut self, ty: impl Into<MlirType>, operation: impl Display) -> SsaName {
-        let result = SsaName { number: self.fresh_number(), ty: ty.into() };
+        let result = SsaName {
+            number: self.fresh_number(),
+            ty: ty.into(),
+        };
         self.line(format_args!("{result} = {operation}"));
         result
     }
@@ -115,12 +131,16 @@ impl<'f> Printer<'f> {
     fn name(&mut self, operand: Operand) -> SsaName {
         let ty = MlirType::from(operand.ty);
         match operand.atom {
-            Atom::Variable(number) if let Some(&alias) = self.aliases.get(&number) => self.name(alias),
+            Atom::Variable(number) if let Some(&alias) = self.aliases.get(&number) => {
+                self.name(alias)
+            }
             Atom::Variable(number) => SsaName { number, ty },
             Atom::Constant(number) if ty.is_vector => {
                 self.temporary(ty, format_args!("arith.constant dense<{number}> : {ty}"))
             }
-            Atom::Constant(number) => self.temporary(ty, format_args!("arith.constant {number} : {ty}")),
+            Atom::Constant(number) => {
+                self.temporary(ty, format_args!("arith.constant {number} : {ty}"))
+            }
         }
     }
 
@@ -129,8 +149,12 @@ impl<'f> Printer<'f> {
     }
 
     fn alias(&mut self, results: &[Operand], values: &[Operand]) {
-        self.aliases
-            .extend(results.iter().filter_map(|result| result.variable()).zip(values.iter().copied()));
+        self.aliases.extend(
+            results
+                .iter()
+                .filter_map(|result| result.variable())
+                .zip(values.iter().copied()),
+        );
     }
 
     /// Prints the instructions that `write` adds, and gives its results.

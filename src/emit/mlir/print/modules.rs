@@ -53,13 +53,24 @@ impl CpuModule<'_> {
     pub fn print(self, functions: &[Function]) -> String {
         let mut text = match self {
             Self::Object(machine, _) => {
-                format!("module attributes {{llvm.target_triple = \"{}\"}} {{\n", machine.llvm_triple())
+                format!(
+                    "module attributes {{llvm.target_triple = \"{}\"}} {{\n",
+                    machine.llvm_triple()
+                )
             }
             _ => "module {\n".to_owned(),
         };
-        if let Self::Object(Machine { processor: Processor::Riscv64, .. }, _) = self {
+        if let Self::Object(
+            Machine {
+                processor: Processor::Riscv64,
+                ..
+            },
+            _,
+        ) = self
+        {
             // To LLVM, the triple alone means an ABI without floats.
-            text += "  llvm.module_flags [#llvm.mlir.module_flag<error, \"target-abi\", \"lp64d\">]\n";
+            text +=
+                "  llvm.module_flags [#llvm.mlir.module_flag<error, \"target-abi\", \"lp64d\">]\n";
         }
         text.extend(functions.iter().map(|function| self.function(function)));
         text + "}\n"
@@ -69,7 +80,9 @@ impl CpuModule<'_> {
         let name = &function.name;
         let mut text = String::new();
         if function.has(&Op::Static) {
-            text += &format!("  llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64\n");
+            text += &format!(
+                "  llvm.mlir.global internal @{name}.memory(0 : i64) {{alignment = 8}} : i64\n"
+            );
         }
         if function.has(&Op::AuxiliaryValue) {
             text += "  llvm.func @getauxval(i64) -> i64\n";
@@ -80,7 +93,11 @@ impl CpuModule<'_> {
             Self::Object(machine, exchange) => (Instructions::of(machine), Some(exchange)),
         };
         let is_local = function.linkage == Linkage::Local;
-        let linkage = if is_local && !matches!(self, Self::Jit(_)) { "internal " } else { "" };
+        let linkage = if is_local && !matches!(self, Self::Jit(_)) {
+            "internal "
+        } else {
+            ""
+        };
         let result = match function.body.yields.first().map(|result| result.ty) {
             None => "",
             // RISC-V's callers count on an `int` coming back with its sign extended.
@@ -101,7 +118,9 @@ impl CpuModule<'_> {
         let mut has_probes = matches!(self, Self::Jit(_));
         if let Self::Object(machine, _) = self {
             match machine.processor {
-                Processor::X86(level) if is_local => attributes = format!("target_cpu = \"{level}\", "),
+                Processor::X86(level) if is_local => {
+                    attributes = format!("target_cpu = \"{level}\", ")
+                }
                 Processor::X86(_) | Processor::Aarch64 => {}
                 // To LLVM, the triple alone means a CPU that cannot multiply.
                 Processor::Riscv64 => {
@@ -116,8 +135,8 @@ impl CpuModule<'_> {
         }
         if is_local {
             attributes += if has_probes { PROBES } else { "" };
-            // In a caller's optimized module, a phase must keep its frame to itself, and its work between the changes
-            // of the floating-point mode.
+            // In a caller's optimized module, a phase must keep its frame to itself, and its work
+            // between the changes of the floating-point mode.
             attributes += "no_inline, ";
         }
         attributes + "no_unwind"
@@ -125,20 +144,29 @@ impl CpuModule<'_> {
 }
 
 pub(in crate::emit::mlir) fn gpu_module(functions: &[Function], chip: Chip) -> String {
-    let mut text = "module attributes {gpu.container_module} {\ngpu.module @narrowcast {\n".to_owned();
+    let mut text =
+        "module attributes {gpu.container_module} {\ngpu.module @narrowcast {\n".to_owned();
     for function in functions {
-        let Linkage::Launched { threads, shared_bytes } = function.linkage else {
+        let Linkage::Launched {
+            threads,
+            shared_bytes,
+        } = function.linkage
+        else {
             unreachable!("a GPU's functions call no others")
         };
         // These attributes tell the register allocator how large a block can be. Without a least
         // number of blocks, `ptxas` spills a register or two where that lets one more block run.
         let attributes = match chip.vendor() {
-            Vendor::Nvidia => format!("nvvm.maxntid = array<i32: {threads}, 1, 1>, nvvm.minctasm = 1 : i32"),
+            Vendor::Nvidia => {
+                format!("nvvm.maxntid = array<i32: {threads}, 1, 1>, nvvm.minctasm = 1 : i32")
+            }
             Vendor::Amd => format!("rocdl.flat_work_group_size = \"1,{threads}\""),
         };
         let name = &function.name;
         let (params, body) = Printer::new(function, Isa::Gpu(chip), None).finish();
-        text += &format!("  gpu.func @{name}({params}) kernel attributes {{{attributes}}} {{\n{body}  }}\n");
+        text += &format!(
+            "  gpu.func @{name}({params}) kernel attributes {{{attributes}}} {{\n{body}  }}\n"
+        );
         if shared_bytes > 0 {
             text += &format!(
                 "  llvm.mlir.global internal @{name}_shared() {{addr_space = 3 : i32, alignment = 16 : i64}} \
@@ -149,26 +177,54 @@ pub(in crate::emit::mlir) fn gpu_module(functions: &[Function], chip: Chip) -> S
     text + "}\n}\n"
 }
 
-/// A `func.func` with one block, for any CPU. As far as types are given, its parameters and results have them.
+/// A `func.func` with one block, for any CPU. As far as types are given, its parameters and results
+/// have them.
 pub(crate) fn fragment(
     function: &Function,
     params: &[MlirType],
     results: &[MlirType],
     exchange: Option<&'static Exchange>,
 ) -> String {
-    let mut p =
-        Printer { is_fragment: true, ..Printer::new(function, Isa::Cpu(Instructions::Portable), exchange) };
+    let mut p = Printer {
+        is_fragment: true,
+        ..Printer::new(function, Isa::Cpu(Instructions::Portable), exchange)
+    };
     let is_wrapped = |outer: MlirType| outer.is_vector && outer.ty.lanes == 1;
     let mut outer_params = p.names(&function.body.params);
-    for (param, &outer) in outer_params.iter_mut().zip(params).filter(|(_, outer)| is_wrapped(**outer)) {
-        let inner = std::mem::replace(param, SsaName { number: p.fresh_number(), ty: outer });
-        p.line(format_args!("{inner} = vector.extract {param}[0] : {} from {outer}", inner.ty));
+    for (param, &outer) in outer_params
+        .iter_mut()
+        .zip(params)
+        .filter(|(_, outer)| is_wrapped(**outer))
+    {
+        let inner = std::mem::replace(
+            param,
+            SsaName {
+                number: p.fresh_number(),
+                ty: outer,
+            },
+        );
+        p.line(format_args!(
+            "{inner} = vector.extract {param}[0] : {} from {outer}",
+            inner.ty
+        ));
     }
     p.insts(&function.body.insts);
     let mut outer_results = p.names(&function.body.yields);
-    for (result, &outer) in outer_results.iter_mut().zip(results).filter(|(_, outer)| is_wrapped(**outer)) {
-        *result = p.temporary(outer, format_args!("vector.broadcast {result} : {} to {outer}", result.ty));
+    for (result, &outer) in outer_results
+        .iter_mut()
+        .zip(results)
+        .filter(|(_, outer)| is_wrapped(**outer))
+    {
+        *result = p.temporary(
+            outer,
+            format_args!("vector.broadcast {result} : {} to {outer}", result.ty),
+        );
     }
     p.line(format_args!("return {}", typed(&outer_results)));
-    format!("func.func @run({}) -> ({}) {{\n{}}}", declared(&outer_params), types(&outer_results), p.text)
+    format!(
+        "func.func @run({}) -> ({}) {{\n{}}}",
+        declared(&outer_params),
+        types(&outer_results),
+        p.text
+    )
 }

@@ -13,17 +13,28 @@ impl Printer<'_> {
             Op::Native(name) => name.starts_with("arith."),
             _ => false,
         };
-        let lanes = inst.args.iter().map(|arg| arg.ty.lanes).max().filter(|_| is_lanewise).unwrap_or(1);
-        let args: Vec<SsaName> = inst.args.iter().map(|&arg| self.broadcast(arg, lanes)).collect();
+        let lanes = inst
+            .args
+            .iter()
+            .map(|arg| arg.ty.lanes)
+            .max()
+            .filter(|_| is_lanewise)
+            .unwrap_or(1);
+        let args: Vec<SsaName> = inst
+            .args
+            .iter()
+            .map(|&arg| self.broadcast(arg, lanes))
+            .collect();
         match (result, &inst.op) {
             // Stack slots are allocated in the function's first block.
             (_, Op::Stack(_)) => {}
             (Some(result), op) => {
                 let operation = self.with_result(op, &args, result.ty);
                 match op {
-                    Op::WarpShuffle { .. } => {
-                        self.line(format_args!("{result}, %valid{} = {operation}", result.number))
-                    }
+                    Op::WarpShuffle { .. } => self.line(format_args!(
+                        "{result}, %valid{} = {operation}",
+                        result.number
+                    )),
                     _ => self.line(format_args!("{result} = {operation}")),
                 }
             }
@@ -43,7 +54,11 @@ impl Printer<'_> {
         let scalar = self.name(operand);
         self.temporary(
             ty,
-            format_args!("vector.broadcast {scalar} : {} to {}", scalar.ty, MlirType::from(ty)),
+            format_args!(
+                "vector.broadcast {scalar} : {} to {}",
+                scalar.ty,
+                MlirType::from(ty)
+            ),
         )
     }
 
@@ -55,18 +70,30 @@ impl Printer<'_> {
             (Op::Vector(lanes), []) => format!("arith.constant dense<[{}]> : {ty}", list(lanes)),
             (Op::Undefined, []) => format!("llvm.mlir.undef : {ty}"),
             (Op::Binary(Binary::Add), [base, bytes]) if ty.ty.is_pointer() => {
-                format!("llvm.getelementptr {base}[{bytes}] : ({ty}, {}) -> {ty}, i8", bytes.ty)
+                format!(
+                    "llvm.getelementptr {base}[{bytes}] : ({ty}, {}) -> {ty}, i8",
+                    bytes.ty
+                )
             }
             (&Op::Binary(op), [x, y]) => format!("arith.{} {x}, {y} : {ty}", binary(op)),
-            (Op::Compare(comparison), [x, y]) => format!("arith.cmpi {comparison}, {x}, {y} : {}", x.ty),
+            (Op::Compare(comparison), [x, y]) => {
+                format!("arith.cmpi {comparison}, {x}, {y} : {}", x.ty)
+            }
             (Op::Select, [condition, x, y]) if ty.ty.is_pointer() => {
                 format!("llvm.select {condition}, {x}, {y} : i1, {ty}")
             }
             (Op::Select, [condition, x, y]) => {
-                format!("arith.select {condition}, {x}, {y} : {}, {ty}", condition.ty)
+                format!(
+                    "arith.select {condition}, {x}, {y} : {}, {ty}",
+                    condition.ty
+                )
             }
             (Op::Resize { .. }, [x]) if ty.ty.bits() < x.ty.ty.bits() => convert("arith.trunci"),
-            (&Op::Resize { is_signed }, _) => convert(if is_signed { "arith.extsi" } else { "arith.extui" }),
+            (&Op::Resize { is_signed }, _) => convert(if is_signed {
+                "arith.extsi"
+            } else {
+                "arith.extui"
+            }),
             (Op::Bitcast, _) if ty.ty.is_pointer() => convert("llvm.inttoptr"),
             (Op::Bitcast, [x]) if x.ty.ty.is_pointer() => convert("llvm.ptrtoint"),
             (Op::Bitcast, _) => convert("llvm.bitcast"),
@@ -78,15 +105,27 @@ impl Printer<'_> {
             (Op::Shuffle(positions), [x, y]) => match positions[..] {
                 [only] => {
                     let lanes = x.ty.ty.lanes;
-                    format!("vector.extract {}[{}] : {ty} from {}", args[only / lanes], only % lanes, x.ty)
+                    format!(
+                        "vector.extract {}[{}] : {ty} from {}",
+                        args[only / lanes],
+                        only % lanes,
+                        x.ty
+                    )
                 }
-                _ => format!("llvm.shufflevector {x}, {y} [{}] : {}", list(positions), x.ty),
+                _ => format!(
+                    "llvm.shufflevector {x}, {y} [{}] : {}",
+                    list(positions),
+                    x.ty
+                ),
             },
             (Op::ReduceMax, [x]) => format!("vector.reduction <maxsi>, {x} : {} into {ty}", x.ty),
 
             (Op::Static, []) => format!("llvm.mlir.addressof @{name}.memory : {ty}"),
             (Op::Load { alignment }, [from]) => {
-                format!("llvm.load {from} {{alignment = {alignment}}} : {} -> {ty}", from.ty)
+                format!(
+                    "llvm.load {from} {{alignment = {alignment}}} : {} -> {ty}",
+                    from.ty
+                )
             }
             (Op::AtomicLoad, [from]) => {
                 format!("llvm.load {from} atomic monotonic {{alignment = 8}} : !llvm.ptr -> i64")
@@ -100,9 +139,13 @@ impl Printer<'_> {
             (Op::SavedState, []) => self.x86_query("xgetbv", 0, CpuidRegister::Eax),
             (Op::AuxiliaryValue, _) => call("llvm.call @getauxval"),
             (Op::ExchangeFloatMode, [mode]) => {
-                let exchange = self.exchange.expect("code that changes the mode is printed with an exchange");
+                let exchange = self
+                    .exchange
+                    .expect("code that changes the mode is printed with an exchange");
                 // The memory clobber keeps loads and stores from moving across it.
-                let constraints = [&["=&r", "r", "~{memory}"], exchange.clobbers].concat().join(",");
+                let constraints = [&["=&r", "r", "~{memory}"], exchange.clobbers]
+                    .concat()
+                    .join(",");
                 let assembly = exchange.assembly.join(r"\0A");
                 format!(
                     r#"llvm.inline_asm has_side_effects "{assembly}", "{constraints}" {mode} : (i64) -> i64"#
@@ -110,11 +153,17 @@ impl Printer<'_> {
             }
 
             (Op::ThreadIndex, []) => self.gpu_index("thread_id x"),
-            (&Op::BlockIndex(axis), []) => self.gpu_index(["block_id x", "block_id y", "block_id z"][axis]),
+            (&Op::BlockIndex(axis), []) => {
+                self.gpu_index(["block_id x", "block_id y", "block_id z"][axis])
+            }
             (Op::SharedMemory, []) => format!("llvm.mlir.addressof @{name}_shared : {ty}"),
-            (&Op::WarpShuffle { is_relative }, [word, lane]) if let Isa::Gpu(chip) = self.selector.isa => {
-                let warp =
-                    self.temporary(I32, format_args!("arith.constant {} : i32", chip.capabilities().warp));
+            (&Op::WarpShuffle { is_relative }, [word, lane])
+                if let Isa::Gpu(chip) = self.selector.isa =>
+            {
+                let warp = self.temporary(
+                    I32,
+                    format_args!("arith.constant {} : i32", chip.capabilities().warp),
+                );
                 format!(
                     "gpu.shuffle {} {word}, {lane}, {warp} : i32",
                     if is_relative { "xor" } else { "idx" }
@@ -137,9 +186,13 @@ impl Printer<'_> {
     fn without_result(&mut self, op: &Op, args: &[SsaName]) -> String {
         match (op, args, self.selector.isa) {
             (Op::Store { alignment }, [to, value], _) => {
-                format!("llvm.store {value}, {to} {{alignment = {alignment}}} : {}, {}", value.ty, to.ty)
+                format!(
+                    "llvm.store {value}, {to} {{alignment = {alignment}}} : {}, {}",
+                    value.ty, to.ty
+                )
             }
-            // `volatile` keeps the stores in order, so that each line leaves for memory as soon as it can.
+            // `volatile` keeps the stores in order, so that each line leaves for memory as soon as
+            // it can.
             (Op::Stream, [to, value], _) => {
                 let size = value.ty.ty.bytes();
                 format!(
@@ -155,13 +208,21 @@ impl Printer<'_> {
                 "\"llvm.intr.prefetch\"({at}) <{{rw = 0 : i32, hint = 3 : i32, cache = 1 : i32}}> : (!llvm.ptr) -> ()"
             ),
             (Op::Call(callee), ..) => {
-                format!("llvm.call @{callee}({}) : ({}) -> ()", list(args), types(args))
+                format!(
+                    "llvm.call @{callee}({}) : ({}) -> ()",
+                    list(args),
+                    types(args)
+                )
             }
             (Op::Return, _, Isa::Cpu(_)) => format!("llvm.return {}", typed(args)),
             (Op::Return, [], Isa::Gpu(_)) => "gpu.return".into(),
             (Op::Barrier, [], _) => "gpu.barrier".into(),
             (Op::AtomicMax, [at, value], Isa::Gpu(chip)) => {
-                let scope = if chip.vendor() == Vendor::Nvidia { "device" } else { "agent" };
+                let scope = if chip.vendor() == Vendor::Nvidia {
+                    "device"
+                } else {
+                    "agent"
+                };
                 let unused = self.fresh_number();
                 format!(
                     "%{unused} = llvm.atomicrmw umax {at}, {value} syncscope(\"{scope}\") monotonic : {}, i64",
@@ -181,14 +242,23 @@ impl Printer<'_> {
     fn x86_query(&mut self, instruction: &str, eax: u32, register: CpuidRegister) -> String {
         const RESULTS: &str = "!llvm.struct<(i32, i32, i32, i32)>";
         let inputs = list(
-            [eax as i32, 0].map(|input| self.temporary(I32, format_args!("arith.constant {input} : i32"))),
+            [eax as i32, 0]
+                .map(|input| self.temporary(I32, format_args!("arith.constant {input} : i32"))),
         );
         let assembly = format!(
             "llvm.inline_asm has_side_effects \"{instruction}\", \"={{ax}},={{bx}},={{cx}},={{dx}},0,2\""
         );
-        let results = self.temporary(I32, format_args!("{assembly} {inputs} : (i32, i32) -> {RESULTS}"));
-        let result = self
-            .temporary(I32, format_args!("llvm.extractvalue {results}[{}] : {RESULTS}", register as usize));
+        let results = self.temporary(
+            I32,
+            format_args!("{assembly} {inputs} : (i32, i32) -> {RESULTS}"),
+        );
+        let result = self.temporary(
+            I32,
+            format_args!(
+                "llvm.extractvalue {results}[{}] : {RESULTS}",
+                register as usize
+            ),
+        );
         format!("arith.extui {result} : i32 to i64")
     }
 }

@@ -7,14 +7,23 @@ use super::{lanewise, native};
 use crate::emit::mlir::cpu::Instructions;
 use crate::loops::{BLOCK, I8, I16, I32, I64, Type, Value};
 
-/// An x86 instruction on each register's worth of two vectors of one type. `names` are those of its three sizes.
-fn x86<'b>(instructions: Instructions, names: [&str; 3], args: [Value<'b>; 2], result: Type) -> Value<'b> {
+/// An x86 instruction on each register's worth of two vectors of one type. `names` are those of its
+/// three sizes.
+fn x86<'b>(
+    instructions: Instructions,
+    names: [&str; 3],
+    args: [Value<'b>; 2],
+    result: Type,
+) -> Value<'b> {
     let total = args[0].ty.bytes();
     let bytes = total.clamp(BLOCK, instructions.bytes());
     let name = format!("llvm.x86.{}", names[(bytes / BLOCK).ilog2() as usize]);
     let [first, second] = args.map(|arg| arg.pieces(8 * bytes / arg.ty.bits()));
     let ty = result.by(8 * bytes / result.bits());
-    let pieces = first.into_iter().zip(second).map(|(x, y)| native(&name, &[x, y], ty));
+    let pieces = first
+        .into_iter()
+        .zip(second)
+        .map(|(x, y)| native(&name, &[x, y], ty));
     Value::concat(pieces).slice(0, 8 * total / result.bits())
 }
 
@@ -27,11 +36,21 @@ pub(super) fn lane<'b>(
 ) -> Option<Value<'b>> {
     let x = args[0];
     let is_vector = x.ty.lanes > 1;
-    let in_halves = |pair: [i64; 2]| [x.cast(I16), x.b.vector(I16.by(2 * x.ty.lanes), |half| pair[half % 2])];
+    let in_halves = |pair: [i64; 2]| {
+        [
+            x.cast(I16),
+            x.b.vector(I16.by(2 * x.ty.lanes), |half| pair[half % 2]),
+        ]
+    };
     Some(match *op {
         Op::WeighHalves(low, high) if is_vector && instructions.are_x86() => {
             let names = ["sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"];
-            x86(instructions, names, in_halves([low.into(), high.into()]), I32)
+            x86(
+                instructions,
+                names,
+                in_halves([low.into(), high.into()]),
+                I32,
+            )
         }
         Op::LowHalfExcess(limit) if is_vector => {
             lanewise("llvm.intr.usub.sat", &in_halves([limit.into(), -1]), I16)
@@ -45,21 +64,27 @@ pub(super) fn lane<'b>(
                 lanewise("llvm.intr.uadd.sat", &[x, x.b.value(I8, 128 - BLOCK)], I8)
             };
             let indices = indices.slice(0, x.ty.lanes.max(BLOCK));
-            let entries = x.b.vector(indices.ty, |position| table[position % BLOCK].into());
+            let entries =
+                x.b.vector(indices.ty, |position| table[position % BLOCK].into());
             look_up_blocks(instructions, entries, indices).slice(0, x.ty.lanes)
         }
         _ => return None,
     })
 }
 
-pub(super) fn narrow_blocks(instructions: Instructions, args: [Value; 2], is_signed: bool) -> Value {
+pub(super) fn narrow_blocks(
+    instructions: Instructions,
+    args: [Value; 2],
+    is_signed: bool,
+) -> Value {
     let Type { lanes, .. } = args[0].ty;
     let bits = args[0].ty.bits();
     if !instructions.are_x86() {
         let [first, second] = args.map(|arg| narrow(arg, is_signed));
         let half = 8 * BLOCK / bits;
-        let source =
-            |position: usize| position / half % 2 * lanes + position / (2 * half) * half + position % half;
+        let source = |position: usize| {
+            position / half % 2 * lanes + position / (2 * half) * half + position % half
+        };
         return first.shuffle(second, (0..2 * lanes).map(source));
     }
     let names = match (is_signed, bits) {
@@ -87,7 +112,8 @@ pub(super) fn look_up_blocks<'b>(
     }
     let blocks = table.pieces(BLOCK).into_iter().zip(indices.pieces(BLOCK));
     Value::concat(
-        blocks.map(|(table, indices)| native("llvm.aarch64.neon.tbl1", &[table, indices], table.ty)),
+        blocks
+            .map(|(table, indices)| native("llvm.aarch64.neon.tbl1", &[table, indices], table.ty)),
     )
 }
 
@@ -95,8 +121,14 @@ pub(super) fn join_pairs(instructions: Instructions, lanes: Value, bits: usize) 
     let width = lanes.ty.bits();
     // The instruction's weights are signed bytes, so 2^7 is too large.
     if instructions.are_x86() && width == 8 && bits < 7 {
-        let weights = lanes.b.vector(lanes.ty, |position| 1 << (position % 2 * bits));
-        let names = ["ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"];
+        let weights = lanes
+            .b
+            .vector(lanes.ty, |position| 1 << (position % 2 * bits));
+        let names = [
+            "ssse3.pmadd.ub.sw.128",
+            "avx2.pmadd.ub.sw",
+            "avx512.pmaddubs.w.512",
+        ];
         return x86(instructions, names, [lanes, weights], I16);
     }
     let pairs = lanes.cast(Type::int(2 * width));
@@ -109,9 +141,17 @@ pub(super) fn any(instructions: Instructions, words: Value) -> Value {
         return native("llvm.vector.reduce.or", &[words], I64).is_set();
     }
     if instructions == Instructions::Avx512 && words.ty.lanes >= 8 {
-        return words.halve(8, |low, high| low | high).is_set().cast(I8).is_set();
+        return words
+            .halve(8, |low, high| low | high)
+            .is_set()
+            .cast(I8)
+            .is_set();
     }
     let words = words.halve(instructions.bytes().min(32) / 8, |low, high| low | high);
-    let name = if words.ty.bytes() == BLOCK { "llvm.x86.sse41.ptestz" } else { "llvm.x86.avx.ptestz.256" };
+    let name = if words.ty.bytes() == BLOCK {
+        "llvm.x86.sse41.ptestz"
+    } else {
+        "llvm.x86.avx.ptestz.256"
+    };
     native(name, &[words, words], I32).is(0)
 }

@@ -1,4 +1,5 @@
-//! The operations that a chip has instructions of its own for. They work on 32-bit words of packed lanes.
+//! The operations that a chip has instructions of its own for. They work on 32-bit words of packed
+//! lanes.
 
 use narrowcast_ir::FloatFormat;
 use narrowcast_ir::internal::lane::{IntOp, Op, Shift};
@@ -10,7 +11,11 @@ use crate::loops::{self, BOOL, Builder, F32, I8, I16, I32, I64, Scalar, Type, Va
 
 pub(super) fn vote(chip: Chip, condition: Value) -> Value {
     match chip.vendor() {
-        Vendor::Nvidia => native("llvm.nvvm.vote.any.sync", &[condition.b.value(I32, -1), condition], BOOL),
+        Vendor::Nvidia => native(
+            "llvm.nvvm.vote.any.sync",
+            &[condition.b.value(I32, -1), condition],
+            BOOL,
+        ),
         Vendor::Amd => native("llvm.amdgcn.ballot", &[condition], I64).is_set(),
     }
 }
@@ -32,21 +37,35 @@ pub(super) fn lane<'b>(
         }),
         Op::Int(IntOp::And) if is_packed(args[0]) => {
             let mask = constant(1)? & 0xffff;
-            by_groups(args[0], 2, |pair| (pair.cast(I32) & (mask << 16 | mask)).cast(I16))
+            by_groups(args[0], 2, |pair| {
+                (pair.cast(I32) & (mask << 16 | mask)).cast(I16)
+            })
         }
-        Op::Shift(Shift::RightSigned, 15) if is_packed(args[0]) => {
-            by_groups(args[0], 2, |pair| ((pair.cast(I32) >> 15 & 0x0001_0001) * 0xffff).cast(I16))
+        Op::Shift(Shift::RightSigned, 15) if is_packed(args[0]) => by_groups(args[0], 2, |pair| {
+            ((pair.cast(I32) >> 15 & 0x0001_0001) * 0xffff).cast(I16)
+        }),
+        Op::Lookup(table) => by_groups(args[0], 4, |group| {
+            look_up(chip, table, group.cast(I32)).cast(I8)
+        }),
+        Op::ToFormat(format) if family(chip, format).is_paired() => {
+            to_format(chip, format, floats())
         }
-        Op::Lookup(table) => by_groups(args[0], 4, |group| look_up(chip, table, group.cast(I32)).cast(I8)),
-        Op::ToFormat(format) if family(chip, format).is_paired() => to_format(chip, format, floats()),
-        Op::FromFormat(format) if family(chip, format).is_paired() => from_format(chip, format, args[0]),
+        Op::FromFormat(format) if family(chip, format).is_paired() => {
+            from_format(chip, format, args[0])
+        }
         _ => return None,
     })
 }
 
 fn family(chip: Chip, format: FloatFormat) -> Family {
-    let converter = chip.capabilities().converters.iter().find(|converter| converter.format == format);
-    converter.expect("the legalizer uses only the chip's conversions").family
+    let converter = chip
+        .capabilities()
+        .converters
+        .iter()
+        .find(|converter| converter.format == format);
+    converter
+        .expect("the legalizer uses only the chip's conversions")
+        .family
 }
 
 impl Family {
@@ -56,7 +75,11 @@ impl Family {
 }
 
 /// Applies `convert` to groups of `lanes` lanes. A short last group is padded, then trimmed.
-fn by_groups<'b>(value: Value<'b>, lanes: usize, convert: impl Fn(Value<'b>) -> Value<'b>) -> Value<'b> {
+fn by_groups<'b>(
+    value: Value<'b>,
+    lanes: usize,
+    convert: impl Fn(Value<'b>) -> Value<'b>,
+) -> Value<'b> {
     Value::concat(value.pieces(lanes).into_iter().map(convert)).slice(0, value.ty.lanes)
 }
 
@@ -77,8 +100,11 @@ fn spread_bit(word: Value, bit: u32) -> Value {
 
 /// Looks up four bytes in a table of eight, by their three low bits.
 fn permute<'b>(chip: Chip, table: &[u8], indices: Value<'b>) -> Value<'b> {
-    let [low, high] = [&table[..4], &table[4..]]
-        .map(|word| indices.b.value(I32, bytemuck::pod_read_unaligned::<u32>(word)));
+    let [low, high] = [&table[..4], &table[4..]].map(|word| {
+        indices
+            .b
+            .value(I32, bytemuck::pod_read_unaligned::<u32>(word))
+    });
     let indices = indices & 0x0707_0707;
     match chip.vendor() {
         Vendor::Nvidia => {
@@ -111,20 +137,33 @@ fn to_format(chip: Chip, format: FloatFormat, floats: Value) -> Value {
     match family(chip, format) {
         Family::NvidiaPair { narrow, .. } => by_groups(floats, 2, |pair| {
             let codes = native(narrow, &[pair.lane(1), pair.lane(0)], I16);
-            if format.bits() == 4 { split_nibbles(codes) } else { codes.cast(I8) }
+            if format.bits() == 4 {
+                split_nibbles(codes)
+            } else {
+                codes.cast(I8)
+            }
         }),
         Family::AmdPair { narrow, .. } => by_groups(floats, 4, |group| {
             let with_half = |word, half: usize| {
                 native(
                     narrow,
-                    &[group.lane(2 * half), group.lane(2 * half + 1), word, b.value(BOOL, half)],
+                    &[
+                        group.lane(2 * half),
+                        group.lane(2 * half + 1),
+                        word,
+                        b.value(BOOL, half),
+                    ],
                     I32,
                 )
             };
             (0..2).fold(zero, with_half).cast(I8)
         }),
         Family::AmdScaledPair { narrow, .. } => by_groups(floats, 2, |pair| {
-            split_nibbles(native(narrow, &[zero, pair.lane(0), pair.lane(1), unit_scale(b), zero], I32))
+            split_nibbles(native(
+                narrow,
+                &[zero, pair.lane(0), pair.lane(1), unit_scale(b), zero],
+                I32,
+            ))
         }),
         Family::Ieee => unreachable!("it has a portable form"),
     }
@@ -134,15 +173,27 @@ fn from_format(chip: Chip, format: FloatFormat, codes: Value) -> Value {
     let b = codes.b;
     match family(chip, format) {
         Family::NvidiaPair { widen, .. } => by_groups(codes, 2, |pair| {
-            let packed = if format.bits() == 4 { join_nibbles(pair, I16) } else { pair.cast(I16) };
-            lanewise("arith.extf", &[native(widen, &[packed], Type::of(Scalar::F16).by(2))], F32)
+            let packed = if format.bits() == 4 {
+                join_nibbles(pair, I16)
+            } else {
+                pair.cast(I16)
+            };
+            lanewise(
+                "arith.extf",
+                &[native(widen, &[packed], Type::of(Scalar::F16).by(2))],
+                F32,
+            )
         }),
         Family::AmdPair { widen, .. } => by_groups(codes, 4, |group| {
             let word = group.cast(I32);
             Value::concat([0, 1].map(|half| native(widen, &[word, b.value(BOOL, half)], F32.by(2))))
         }),
         Family::AmdScaledPair { widen, .. } => by_groups(codes, 2, |pair| {
-            native(widen, &[join_nibbles(pair, I32), unit_scale(b), b.value(I32, 0)], F32.by(2))
+            native(
+                widen,
+                &[join_nibbles(pair, I32), unit_scale(b), b.value(I32, 0)],
+                F32.by(2),
+            )
         }),
         Family::Ieee => unreachable!("it has a portable form"),
     }

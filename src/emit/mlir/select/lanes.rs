@@ -1,4 +1,5 @@
-//! The table from lane operations to portable MLIR, for a CPU's vectors and a GPU thread's chunk alike.
+//! The table from lane operations to portable MLIR, for a CPU's vectors and a GPU thread's chunk
+//! alike.
 
 use narrowcast_ir::FloatFormat;
 use narrowcast_ir::internal::lane::{FloatOp, FloatUnary, IntOp, Op, Shift};
@@ -6,7 +7,8 @@ use narrowcast_ir::internal::lane::{FloatOp, FloatUnary, IntOp, Op, Shift};
 use super::lanewise;
 use crate::loops::{BOOL, F32, I16, I32, Scalar, Type, Value};
 
-/// The bits of the result, which has the type `ty`. `as_float` gives the f32s whose bits an operand holds.
+/// The bits of the result, which has the type `ty`. `as_float` gives the f32s whose bits an operand
+/// holds.
 pub(super) fn portable<'b>(
     op: &Op,
     args: &[Value<'b>],
@@ -21,20 +23,27 @@ pub(super) fn portable<'b>(
         Op::Shift(Shift::RightSigned, amount) => x.signed_shr(amount),
         Op::FloatUnary(op) => float_unary(op, x),
         Op::Float(op) => float(op, as_float(x), as_float(args[1])),
-        Op::MulAdd => lanewise("llvm.intr.fma", &[as_float(x), as_float(args[1]), as_float(args[2])], F32),
+        Op::MulAdd => lanewise(
+            "llvm.intr.fma",
+            &[as_float(x), as_float(args[1]), as_float(args[2])],
+            F32,
+        ),
         Op::Select => x.is_less(0).select(args[1], args[2]),
         Op::NarrowSigned | Op::NarrowUnsigned => narrow(x, *op == Op::NarrowSigned),
         Op::Join => x.unsigned(ty) | args[1].unsigned(ty) << (ty.bits() / 2),
         Op::WeighHalves(low, high) => {
             x.unsigned(I16).signed(I32) * i32::from(low) + x.signed_shr(16) * i32::from(high)
         }
-        Op::LowHalfExcess(limit) => {
-            integer(IntOp::SubSaturating, x & 0xffff, x.b.value(I32, u32::from(limit)))
-        }
+        Op::LowHalfExcess(limit) => integer(
+            IntOp::SubSaturating,
+            x & 0xffff,
+            x.b.value(I32, u32::from(limit)),
+        ),
         Op::Lookup(table) => {
             let entries = (0_u32..).zip(table).filter(|&(_, entry)| entry != 0);
-            entries
-                .fold(x.b.value(ty, 0), |found, (index, entry)| x.is(index).select(u32::from(entry), found))
+            entries.fold(x.b.value(ty, 0), |found, (index, entry)| {
+                x.is(index).select(u32::from(entry), found)
+            })
         }
         Op::ToFormat(format) => lanewise("arith.truncf", &[as_float(x)], ieee_type(format)),
         Op::FromFormat(format) => lanewise("arith.extf", &[x.cast(ieee_type(format))], F32),
@@ -43,14 +52,20 @@ pub(super) fn portable<'b>(
 }
 
 fn ieee_type(format: FloatFormat) -> Type {
-    Type::of(if format == FloatFormat::BF16 { Scalar::Bf16 } else { Scalar::F16 })
+    Type::of(if format == FloatFormat::BF16 {
+        Scalar::Bf16
+    } else {
+        Scalar::F16
+    })
 }
 
 /// Narrows to lanes half as wide, with saturation.
 pub(super) fn narrow(x: Value, is_signed: bool) -> Value {
     let to = Type::int(x.ty.bits() / 2);
     let least: i64 = if is_signed { -1 << (to.bits() - 1) } else { 0 };
-    x.signed_max(least).signed_min(least + (1 << to.bits()) - 1).unsigned(to)
+    x.signed_max(least)
+        .signed_min(least + (1 << to.bits()) - 1)
+        .unsigned(to)
 }
 
 fn integer<'b>(op: IntOp, x: Value<'b>, y: Value<'b>) -> Value<'b> {

@@ -1,4 +1,5 @@
-//! Selects instructions for the operations that MLIR lacks: portable ones, or a CPU's or a chip's own.
+//! Selects instructions for the operations that MLIR lacks: portable ones, or a CPU's or a chip's
+//! own.
 
 mod cpu;
 mod gpu;
@@ -31,12 +32,19 @@ fn native<'b>(name: &str, args: &[Value<'b>], ty: Type) -> Value<'b> {
 /// The same instruction on each lane. Scalars are repeated if any operand is a vector.
 fn lanewise<'b>(name: &str, args: &[Value<'b>], ty: Type) -> Value<'b> {
     let lanes = args.iter().map(|arg| arg.ty.lanes).max().unwrap_or(1);
-    native(name, &Vec::from_iter(args.iter().map(|arg| arg.splat(lanes))), ty.by(lanes))
+    native(
+        name,
+        &Vec::from_iter(args.iter().map(|arg| arg.splat(lanes))),
+        ty.by(lanes),
+    )
 }
 
 impl Selector<'_> {
     pub fn is_needed(op: &Op) -> bool {
-        matches!(op, Op::Lane(_) | Op::NarrowBlocks { .. } | Op::LookUpBlocks | Op::JoinPairs(_) | Op::Vote)
+        matches!(
+            op,
+            Op::Lane(_) | Op::NarrowBlocks { .. } | Op::LookUpBlocks | Op::JoinPairs(_) | Op::Vote
+        )
     }
 
     /// The instruction's result, from others that [need](Self::is_needed) no selection.
@@ -46,7 +54,9 @@ impl Selector<'_> {
         let result = match (&inst.op, self.isa) {
             (Op::Lane(op), isa) => {
                 let own = match isa {
-                    Isa::Cpu(instructions) => cpu::lane(instructions, op, &args, self.is_nibble(args[0])),
+                    Isa::Cpu(instructions) => {
+                        cpu::lane(instructions, op, &args, self.is_nibble(args[0]))
+                    }
                     Isa::Gpu(chip) => gpu::lane(chip, op, &args, || self.as_float(args[0])),
                 };
                 own.unwrap_or_else(|| lanes::portable(op, &args, ty, |arg| self.as_float(arg)))
@@ -54,8 +64,12 @@ impl Selector<'_> {
             (&Op::NarrowBlocks { is_signed }, Isa::Cpu(instructions)) => {
                 cpu::narrow_blocks(instructions, [args[0], args[1]], is_signed)
             }
-            (Op::LookUpBlocks, Isa::Cpu(instructions)) => cpu::look_up_blocks(instructions, args[0], args[1]),
-            (&Op::JoinPairs(bits), Isa::Cpu(instructions)) => cpu::join_pairs(instructions, args[0], bits),
+            (Op::LookUpBlocks, Isa::Cpu(instructions)) => {
+                cpu::look_up_blocks(instructions, args[0], args[1])
+            }
+            (&Op::JoinPairs(bits), Isa::Cpu(instructions)) => {
+                cpu::join_pairs(instructions, args[0], bits)
+            }
             (Op::Vote, Isa::Gpu(chip)) => gpu::vote(chip, args[0]),
             (op, _) => unreachable!("no schedule for this target writes `{op}`"),
         };
@@ -64,27 +78,49 @@ impl Selector<'_> {
 
     /// Whether any bit is set in the scalars among the masks, and whether in the vectors.
     pub fn tests_for_bits<'b>(&self, b: &'b Builder, masks: &[Operand]) -> Vec<Value<'b>> {
-        let Isa::Cpu(instructions) = self.isa else { unreachable!("a GPU's schedule does not bail") };
-        let (scalars, vectors): (Vec<Value>, Vec<Value>) =
-            masks.iter().map(|&mask| b.adopt(mask)).partition(|mask| mask.ty.lanes == 1);
-        let in_scalars = scalars.into_iter().map(|mask| mask.unsigned(I32)).reduce(|x, y| x | y);
-        let least_words = vectors.iter().map(|mask| mask.ty.bytes() / 8).min().unwrap_or(1);
-        let in_vectors =
-            vectors.into_iter().flat_map(|mask| mask.cast(I64).pieces(least_words)).reduce(|x, y| x | y);
+        let Isa::Cpu(instructions) = self.isa else {
+            unreachable!("a GPU's schedule does not bail")
+        };
+        let (scalars, vectors): (Vec<Value>, Vec<Value>) = masks
+            .iter()
+            .map(|&mask| b.adopt(mask))
+            .partition(|mask| mask.ty.lanes == 1);
+        let in_scalars = scalars
+            .into_iter()
+            .map(|mask| mask.unsigned(I32))
+            .reduce(|x, y| x | y);
+        let least_words = vectors
+            .iter()
+            .map(|mask| mask.ty.bytes() / 8)
+            .min()
+            .unwrap_or(1);
+        let in_vectors = vectors
+            .into_iter()
+            .flat_map(|mask| mask.cast(I64).pieces(least_words))
+            .reduce(|x, y| x | y);
         let in_vectors = in_vectors.map(|words| cpu::any(instructions, words));
-        in_scalars.map(Value::is_set).into_iter().chain(in_vectors).collect()
+        in_scalars
+            .map(Value::is_set)
+            .into_iter()
+            .chain(in_vectors)
+            .collect()
     }
 
-    /// The operands of the lane program's integer operation that gives this value, if it is that operation.
+    /// The operands of the lane program's integer operation that gives this value, if it is that
+    /// operation.
     fn operands_of(&self, value: Value, op: IntOp) -> Option<&[Operand]> {
-        let inst = self.definitions.get(value.operand().variable()?).copied()??;
+        let inst = self
+            .definitions
+            .get(value.operand().variable()?)
+            .copied()??;
         (inst.op == Op::Lane(lane::Op::Int(op))).then_some(&inst.args)
     }
 
     /// Whether bytes are masked to less than 16.
     fn is_nibble(&self, bytes: Value) -> bool {
         let is_small = |mask: &Operand| mask.constant().is_some_and(|mask| (0..16).contains(&mask));
-        self.operands_of(bytes, IntOp::And).is_some_and(|operands| operands.iter().any(is_small))
+        self.operands_of(bytes, IntOp::And)
+            .is_some_and(|operands| operands.iter().any(is_small))
     }
 
     /// Bits as f32s. A GPU negates for free, but only if LLVM sees a float negation.

@@ -1,7 +1,8 @@
 //! What the vendors' instructions do, after their manuals. docs/emulation.md lists the sources.
 //!
-//! Nothing here uses the compiler's formats, casts or table of chips, so that agreement with them means something.
-//! Where a manual leaves a result open, or a mode decides it, a model gives one that no kernel would expect.
+//! Nothing here uses the compiler's formats, casts or table of chips, so that agreement with them
+//! means something. Where a manual leaves a result open, or a mode decides it, a model gives one
+//! that no kernel would expect.
 
 mod amd;
 mod float;

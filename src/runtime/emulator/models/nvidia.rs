@@ -8,32 +8,54 @@ use crate::Chip;
 pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
     let has_fp6_and_fp4 = matches!(chip, Chip::Sm100a | Chip::Sm120);
     let has_fp8 = has_fp6_and_fp4 || matches!(chip, Chip::Sm89 | Chip::Sm90);
-    Some(match name.trim_start_matches("llvm.").strip_prefix("nvvm.")? {
-        "read.ptx.sreg.tid.x" => thread_index(),
-        name if let Some(axis) = name.strip_prefix("read.ptx.sreg.ctaid.") => block_index(axis)?,
-        "barrier0" => barrier(),
-        "shfl.sync.bfly" => {
-            (4, host!(|t, mask, a, b, c, site| shuffle(t, mask, a, butterfly(t.lane(), b, c), site)))
-        }
-        "shfl.sync.idx" => {
-            (4, host!(|t, mask, a, b, c, site| shuffle(t, mask, a, indexed(t.lane(), b, c), site)))
-        }
-        "vote.any.sync" => {
-            (2, host!(|t, mask, a, site| (join(t, mask, Stop::Vote { site, yes: a != 0 }) != 0).into()))
-        }
-        "prmt" => (3, host!(|_, a, b, c| permute(a, b, c))),
-        "ff.to.e4m3x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E4M3, a, b))),
-        "ff.to.e5m2x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E5M2, a, b))),
-        "ff.to.e2m3x2.rn.satfinite" if has_fp6_and_fp4 => (2, host!(|_, a, b| narrow(E2M3, a, b))),
-        "ff.to.e3m2x2.rn.satfinite" if has_fp6_and_fp4 => (2, host!(|_, a, b| narrow(E3M2, a, b))),
-        "ff.to.e2m1x2.rn.satfinite" if has_fp6_and_fp4 => (2, host!(|_, a, b| narrow(E2M1, a, b))),
-        "e4m3x2.to.f16x2.rn" if has_fp8 => (1, host!(|_, a| widen(E4M3, a))),
-        "e5m2x2.to.f16x2.rn" if has_fp8 => (1, host!(|_, a| widen(E5M2, a))),
-        "e2m3x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E2M3, a))),
-        "e3m2x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E3M2, a))),
-        "e2m1x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E2M1, a))),
-        _ => return None,
-    })
+    Some(
+        match name.trim_start_matches("llvm.").strip_prefix("nvvm.")? {
+            "read.ptx.sreg.tid.x" => thread_index(),
+            name if let Some(axis) = name.strip_prefix("read.ptx.sreg.ctaid.") => {
+                block_index(axis)?
+            }
+            "barrier0" => barrier(),
+            "shfl.sync.bfly" => (
+                4,
+                host!(|t, mask, a, b, c, site| shuffle(
+                    t,
+                    mask,
+                    a,
+                    butterfly(t.lane(), b, c),
+                    site
+                )),
+            ),
+            "shfl.sync.idx" => (
+                4,
+                host!(|t, mask, a, b, c, site| shuffle(t, mask, a, indexed(t.lane(), b, c), site)),
+            ),
+            "vote.any.sync" => (
+                2,
+                host!(
+                    |t, mask, a, site| (join(t, mask, Stop::Vote { site, yes: a != 0 }) != 0)
+                        .into()
+                ),
+            ),
+            "prmt" => (3, host!(|_, a, b, c| permute(a, b, c))),
+            "ff.to.e4m3x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E4M3, a, b))),
+            "ff.to.e5m2x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E5M2, a, b))),
+            "ff.to.e2m3x2.rn.satfinite" if has_fp6_and_fp4 => {
+                (2, host!(|_, a, b| narrow(E2M3, a, b)))
+            }
+            "ff.to.e3m2x2.rn.satfinite" if has_fp6_and_fp4 => {
+                (2, host!(|_, a, b| narrow(E3M2, a, b)))
+            }
+            "ff.to.e2m1x2.rn.satfinite" if has_fp6_and_fp4 => {
+                (2, host!(|_, a, b| narrow(E2M1, a, b)))
+            }
+            "e4m3x2.to.f16x2.rn" if has_fp8 => (1, host!(|_, a| widen(E4M3, a))),
+            "e5m2x2.to.f16x2.rn" if has_fp8 => (1, host!(|_, a| widen(E5M2, a))),
+            "e2m3x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E2M3, a))),
+            "e3m2x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E3M2, a))),
+            "e2m1x2.to.f16x2.rn" if has_fp6_and_fp4 => (1, host!(|_, a| widen(E2M1, a))),
+            _ => return None,
+        },
+    )
 }
 
 fn join(thread: &EmulatedThread, members: u64, stop: Stop) -> u64 {
@@ -44,7 +66,15 @@ fn join(thread: &EmulatedThread, members: u64, stop: Stop) -> u64 {
 }
 
 fn shuffle(thread: &EmulatedThread, members: u64, value: u64, source: u32, site: u64) -> u64 {
-    join(thread, members, Stop::Shuffle { site, value: value as u32, source })
+    join(
+        thread,
+        members,
+        Stop::Shuffle {
+            site,
+            value: value as u32,
+            source,
+        },
+    )
 }
 
 /// The mask of the lane's segment, which operand `c` of `shfl.sync` holds in its second byte.
@@ -63,10 +93,15 @@ fn butterfly(lane: u32, b: u64, c: u64) -> u32 {
 }
 
 fn indexed(lane: u32, b: u64, c: u64) -> u32 {
-    clamped(lane, lane & segment_mask(c) | (b as u32 % 32) & !segment_mask(c), c)
+    clamped(
+        lane,
+        lane & segment_mask(c) | (b as u32 % 32) & !segment_mask(c),
+        c,
+    )
 }
 
-/// `prmt.b32 d, a, b, c`: each nibble of `c` picks one of `a`'s and then `b`'s bytes, or that byte's sign.
+/// `prmt.b32 d, a, b, c`: each nibble of `c` picks one of `a`'s and then `b`'s bytes, or that
+/// byte's sign.
 pub(super) fn permute(a: u64, b: u64, c: u64) -> u64 {
     let bytes = (b << 32 | a).to_le_bytes();
     let pick = |selector: u64| match bytes[selector as usize % 8] {

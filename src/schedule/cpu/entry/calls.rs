@@ -22,17 +22,24 @@ pub(super) fn functions(exports: &Exports, operation: &Scheduled) -> [Result<Fun
     let b = Builder::default();
     let checked = |args| CheckedCall::checked(exports, operation, args);
     [
-        b.exported(name.clone(), ([POINTER], I32), |[args]| checked(args).whole(exports)),
-        b.exported(format!("{name}_units"), ([POINTER, I32], I64), |[args, phase]| {
-            checked(args).units(phase)
+        b.exported(name.clone(), ([POINTER], I32), |[args]| {
+            checked(args).whole(exports)
         }),
-        b.exported(format!("{name}_range"), ([POINTER, I32, I64, I64], I32), |[args, phase, begin, end]| {
-            checked(args).range(exports, phase, begin, end)
-        }),
+        b.exported(
+            format!("{name}_units"),
+            ([POINTER, I32], I64),
+            |[args, phase]| checked(args).units(phase),
+        ),
+        b.exported(
+            format!("{name}_range"),
+            ([POINTER, I32, I64, I64], I32),
+            |[args, phase, begin, end]| checked(args).range(exports, phase, begin, end),
+        ),
     ]
 }
 
-/// Runs `body` in the default floating-point mode, and restores the caller's. It must not leave the function.
+/// Runs `body` in the default floating-point mode, and restores the caller's. It must not leave the
+/// function.
 fn in_default_mode(b: &Builder, body: impl FnOnce()) {
     let callers = b.op(Op::ExchangeFloatMode, &[b.word(0)], I64);
     body();
@@ -51,30 +58,52 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         let spec = operation.spec;
         let shape = CheckedShape::new(args, operation.spec);
         shape.check_columns(spec);
-        spec.ports().into_iter().for_each(|port| shape.check_stride(spec, port));
-        Self { operation, workspace: Workspace::of(&exports.operations), shape }
+        spec.ports()
+            .into_iter()
+            .for_each(|port| shape.check_stride(spec, port));
+        Self {
+            operation,
+            workspace: Workspace::of(&exports.operations),
+            shape,
+        }
     }
 
     fn whole(self, exports: &Exports) -> Status {
         let b = self.shape.args.b;
         self.admit(exports, b.value(BOOL, 1));
         in_default_mode(b, || match self.shape.groups {
-            Some(groups) => {
-                groups.walk(self.shape, self.operation.spec, (0, groups.count), |group| self.run(group))
-            }
+            Some(groups) => groups.walk(
+                self.shape,
+                self.operation.spec,
+                (0, groups.count),
+                |group| self.run(group),
+            ),
             None => self.as_one_tensor(|tensor| self.run(tensor)),
         });
         Status::Ok
     }
 
-    fn range(self, exports: &Exports, number: Value<'b>, begin: Value<'b>, end: Value<'b>) -> Status {
-        let Self { operation, shape, .. } = self;
+    fn range(
+        self,
+        exports: &Exports,
+        number: Value<'b>,
+        begin: Value<'b>,
+        end: Value<'b>,
+    ) -> Status {
+        let Self {
+            operation, shape, ..
+        } = self;
         let b = number.b;
-        b.return_if(end.is_below(begin) | self.units(number).is_below(end), Status::Range);
+        b.return_if(
+            end.is_below(begin) | self.units(number).is_below(end),
+            Status::Range,
+        );
         b.return_if(begin.is(end), Status::Ok);
         self.admit(exports, begin.is(0));
         if let Some(groups) = shape.groups {
-            in_default_mode(b, || groups.walk(shape, operation.spec, (begin, end), |group| self.run(group)));
+            in_default_mode(b, || {
+                groups.walk(shape, operation.spec, (begin, end), |group| self.run(group))
+            });
             return Status::Ok;
         }
         let slots = shape.buffer(Buffer::Workspace);
@@ -88,7 +117,9 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
                 for (position, &phase) in operation.kernel.phases().iter().enumerate() {
                     b.when(number.is(position), || match phase {
                         PhaseKind::Combine => self.run_phase(phase, native, 1, reduce_units + 1),
-                        PhaseKind::Reduce | PhaseKind::Main => self.run_phase(phase, native, begin, end),
+                        PhaseKind::Reduce | PhaseKind::Main => {
+                            self.run_phase(phase, native, begin, end)
+                        }
                     });
                 }
             });
@@ -98,32 +129,42 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
 
     /// The units of the phase with this number. Leaves the function if there is no such phase.
     fn units(self, number: Value<'b>) -> Value<'b> {
-        let Self { operation, shape, .. } = self;
+        let Self {
+            operation, shape, ..
+        } = self;
         let b = number.b;
         b.return_if(number.is_at_least(operation.phase_count()), Status::Range);
         if let Some(groups) = shape.groups {
             return groups.count;
         }
-        operation.kernel.phases().iter().enumerate().fold(b.word(0), |others, (position, phase)| {
-            let units = match phase {
-                PhaseKind::Reduce => self.reduce_split().1,
-                PhaseKind::Combine => shape.is_empty().select(0, 1),
-                // An empty tensor has one unit if it still has bytes to zero.
-                PhaseKind::Main => {
-                    let bytes =
-                        self.zeroed().fold(b.word(0), |any, port| any | shape.bytes(operation.spec, port));
-                    self.main_units(shape).or_else(bytes.min(1))
-                }
-            };
-            number.is(position).select(units, others)
-        })
+        operation
+            .kernel
+            .phases()
+            .iter()
+            .enumerate()
+            .fold(b.word(0), |others, (position, phase)| {
+                let units = match phase {
+                    PhaseKind::Reduce => self.reduce_split().1,
+                    PhaseKind::Combine => shape.is_empty().select(0, 1),
+                    // An empty tensor has one unit if it still has bytes to zero.
+                    PhaseKind::Main => {
+                        let bytes = self.zeroed().fold(b.word(0), |any, port| {
+                            any | shape.bytes(operation.spec, port)
+                        });
+                        self.main_units(shape).or_else(bytes.min(1))
+                    }
+                };
+                number.is(position).select(units, others)
+            })
     }
 
     /// The rows and columns that the phases see, in which rows may be joined.
     fn seen(self, shape: CheckedShape<'b>) -> [Value<'b>; 2] {
         let Scheduled { spec, kernel, .. } = self.operation;
         let own = [shape.rows, shape.columns];
-        kernel.joinable().map_or(own, |joinable| joinable.shape(own, |port| shape.stride(spec, port)))
+        kernel.joinable().map_or(own, |joinable| {
+            joinable.shape(own, |port| shape.stride(spec, port))
+        })
     }
 
     fn main_units(self, shape: CheckedShape<'b>) -> Value<'b> {
@@ -135,13 +176,17 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     /// The elements in each unit of the `reduce` phase, and the number of units.
     fn reduce_split(self) -> (Value<'b>, Value<'b>) {
         let elements = self.shape.rows * self.shape.columns;
-        let span = elements.div_ceil(MAX_REDUCE_UNITS).max(MIN_ELEMENTS_PER_TASK);
+        let span = elements
+            .div_ceil(MAX_REDUCE_UNITS)
+            .max(MIN_ELEMENTS_PER_TASK);
         (span, elements.div_ceil(span))
     }
 
     fn zeroed(self) -> impl Iterator<Item = Port> {
         let spec = self.operation.spec;
-        spec.ports().into_iter().filter(|&port| is_zeroed(spec, port))
+        spec.ports()
+            .into_iter()
+            .filter(|&port| is_zeroed(spec, port))
     }
 
     /// Returns early unless the CPU, groups and buffers are valid and the tensor has elements. The
@@ -154,14 +199,23 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
             let status = b.op(Op::Call(exports.check_function()), &[], I32);
             b.return_if(status, status);
         }
-        shape.groups.into_iter().for_each(|groups| groups.check_ends(shape));
+        shape
+            .groups
+            .into_iter()
+            .for_each(|groups| groups.check_ends(shape));
         b.when(shape.is_empty(), || {
-            let buffers: Vec<_> =
-                self.zeroed().map(|port| (shape.buffer(Buffer::of(port)), shape.bytes(spec, port))).collect();
+            let buffers: Vec<_> = self
+                .zeroed()
+                .map(|port| (shape.buffer(Buffer::of(port)), shape.bytes(spec, port)))
+                .collect();
             for &(start, bytes) in &buffers {
                 b.return_if(start.is(0) & bytes.is_not(0), Status::NullPointer);
             }
-            b.when(is_first, || buffers.iter().for_each(|&(start, bytes)| clear(start, bytes, 8)));
+            b.when(is_first, || {
+                buffers
+                    .iter()
+                    .for_each(|&(start, bytes)| clear(start, bytes, 8))
+            });
             b.leave(Status::Ok);
         });
         for port in spec.ports() {
@@ -172,8 +226,15 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     fn as_one_tensor(self, then: impl FnOnce(GroupView<'b, '_>)) {
         let shape = self.shape;
         let ports = self.operation.spec.ports();
-        let starts: Vec<Value> = ports.into_iter().map(|port| shape.buffer(Buffer::of(port))).collect();
-        then(GroupView { shape, top: shape.args.b.word(0), starts: &starts });
+        let starts: Vec<Value> = ports
+            .into_iter()
+            .map(|port| shape.buffer(Buffer::of(port)))
+            .collect();
+        then(GroupView {
+            shape,
+            top: shape.args.b.word(0),
+            starts: &starts,
+        });
     }
 
     /// Runs every phase. `reduce` gets a single unit, so both slots fit on the stack.
@@ -203,9 +264,18 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         let mut fields = vec![
             (offset_of!(PhaseArgs, rows), rows),
             (offset_of!(PhaseArgs, columns), columns),
-            (offset_of!(PhaseArgs, seed), given(offset_of!(abi::Args, seed))),
-            (offset_of!(PhaseArgs, row_origin), given(offset_of!(abi::Args, row_origin)) + top),
-            (offset_of!(PhaseArgs, column_origin), given(offset_of!(abi::Args, column_origin))),
+            (
+                offset_of!(PhaseArgs, seed),
+                given(offset_of!(abi::Args, seed)),
+            ),
+            (
+                offset_of!(PhaseArgs, row_origin),
+                given(offset_of!(abi::Args, row_origin)) + top,
+            ),
+            (
+                offset_of!(PhaseArgs, column_origin),
+                given(offset_of!(abi::Args, column_origin)),
+            ),
             (offset_of!(PhaseArgs, slots), slots),
             (offset_of!(PhaseArgs, reduce_span), reduce_span),
             (offset_of!(PhaseArgs, streamed), top.b.word(0)),
@@ -213,15 +283,26 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         ];
         for (port, &start) in spec.ports().into_iter().zip(starts) {
             fields.push((array_offset(port) + offset_of!(ArrayArg, start), start));
-            fields.push((array_offset(port) + offset_of!(ArrayArg, stride), shape.stride(spec, port)));
+            fields.push((
+                array_offset(port) + offset_of!(ArrayArg, stride),
+                shape.stride(spec, port),
+            ));
         }
         let native = top.b.stack(size_of::<PhaseArgs>());
-        fields.into_iter().for_each(|(offset, value)| native.set_field(offset, value));
+        fields
+            .into_iter()
+            .for_each(|(offset, value)| native.set_field(offset, value));
         native
     }
 
     /// Runs units of a phase. A fused kernel keeps its blocks in the workspace if there is one.
-    fn run_phase(self, phase: PhaseKind, native: Value<'b>, begin: impl IntoValue, end: impl IntoValue) {
+    fn run_phase(
+        self,
+        phase: PhaseKind,
+        native: Value<'b>,
+        begin: impl IntoValue,
+        end: impl IntoValue,
+    ) {
         let b = native.b;
         let name = &self.operation.function;
         let operands = [native, b.word(begin), b.word(end)];
@@ -230,8 +311,11 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
             return on_the_stack();
         }
         let workspace = self.shape.buffer(Buffer::Workspace);
-        let in_workspace =
-            || self.workspace.with_scratch(self.shape, |scratch| call_work(name, phase, scratch, operands));
+        let in_workspace = || {
+            self.workspace.with_scratch(self.shape, |scratch| {
+                call_work(name, phase, scratch, operands)
+            })
+        };
         b.either(workspace, in_workspace, on_the_stack);
     }
 }

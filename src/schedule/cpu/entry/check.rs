@@ -35,14 +35,17 @@ pub(super) fn function(name: String, check: &Check) -> Result<Function> {
         match check {
             Check::Nothing => {}
             Check::Cpuid { bits, saved_state } => ask_x86(b, bits, *saved_state),
-            Check::Hwcap(mask) => require(b.op(Op::AuxiliaryValue, &[b.word(AT_HWCAP)], I64), *mask),
+            Check::Hwcap(mask) => {
+                require(b.op(Op::AuxiliaryValue, &[b.word(AT_HWCAP)], I64), *mask)
+            }
         }
         Status::Ok
     })
 }
 
 fn require(bits: Value, mask: usize) {
-    bits.b.return_if((bits & mask).is_not(mask), Status::UnsupportedCpu);
+    bits.b
+        .return_if((bits & mask).is_not(mask), Status::UnsupportedCpu);
 }
 
 /// Under a hypervisor `cpuid` takes microseconds, so a good answer is kept.
@@ -50,11 +53,20 @@ fn ask_x86(b: &Builder, bits: &[CpuidBit], saved_state: usize) {
     let has_passed = b.op(Op::Static, &[], POINTER);
     b.return_if(b.op(Op::AtomicLoad, &[has_passed], I64), Status::Ok);
     let mut masks: BTreeMap<(u32, CpuidRegister), usize> = BTreeMap::new();
-    for &CpuidBit { leaf, register, bit } in bits {
+    for &CpuidBit {
+        leaf,
+        register,
+        bit,
+    } in bits
+    {
         *masks.entry((leaf, register)).or_default() |= 1 << bit;
     }
     for ((leaf, register), mask) in masks {
-        let last_leaf = b.op(Op::Cpuid(leaf & EXTENDED_LEAVES, CpuidRegister::Eax), &[], I64);
+        let last_leaf = b.op(
+            Op::Cpuid(leaf & EXTENDED_LEAVES, CpuidRegister::Eax),
+            &[],
+            I64,
+        );
         b.return_if(last_leaf.is_below(leaf as usize), Status::UnsupportedCpu);
         require(b.op(Op::Cpuid(leaf, register), &[], I64), mask);
     }

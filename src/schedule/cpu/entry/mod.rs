@@ -1,6 +1,8 @@
-//! The C functions of a kernel that runs without this crate: in an object, or in another compiler's module.
+//! The C functions of a kernel that runs without this crate: in an object, or in another compiler's
+//! module.
 //!
-//! They do what the runtime does for a JIT kernel: check the arguments, count the units and call the phases.
+//! They do what the runtime does for a JIT kernel: check the arguments, count the units and call
+//! the phases.
 
 mod calls;
 mod check;
@@ -48,7 +50,12 @@ pub(crate) struct Scheduled<'a> {
 }
 
 impl<'a> Exports<'a> {
-    pub fn new(name: &'a Name, specs: &'a [Spec], check: Option<Check>, target: &CpuTarget) -> Result<Self> {
+    pub fn new(
+        name: &'a Name,
+        specs: &'a [Spec],
+        check: Option<Check>,
+        target: &CpuTarget,
+    ) -> Result<Self> {
         let scheduled = |spec: &'a Spec| {
             spec.check()?;
             let kernel = CpuKernel::new(spec, target)?;
@@ -59,7 +66,11 @@ impl<'a> Exports<'a> {
                 function: name.function(spec.signature.operation),
             })
         };
-        Ok(Self { name, operations: specs.iter().map(scheduled).collect::<Result<_>>()?, check })
+        Ok(Self {
+            name,
+            operations: specs.iter().map(scheduled).collect::<Result<_>>()?,
+            check,
+        })
     }
 
     /// The kernels' local functions, and then the C functions that call them.
@@ -68,9 +79,21 @@ impl<'a> Exports<'a> {
         for operation in &self.operations {
             functions.extend(operation.kernel.functions(&operation.function)?);
         }
-        let check = self.check.iter().map(|check| check::function(self.check_function(), check));
-        let calls = self.operations.iter().flat_map(|operation| calls::functions(self, operation));
-        functions.into_iter().map(Ok).chain(check).chain([self.bytes()]).chain(calls).collect()
+        let check = self
+            .check
+            .iter()
+            .map(|check| check::function(self.check_function(), check));
+        let calls = self
+            .operations
+            .iter()
+            .flat_map(|operation| calls::functions(self, operation));
+        functions
+            .into_iter()
+            .map(Ok)
+            .chain(check)
+            .chain([self.bytes()])
+            .chain(calls)
+            .collect()
     }
 
     fn check_function(&self) -> String {
@@ -79,25 +102,42 @@ impl<'a> Exports<'a> {
 
     fn bytes(&self) -> Result<Function> {
         let b = &Builder::default();
-        b.exported(format!("{}_bytes", self.name), ([POINTER, I32], I64), |[args, buffer]| {
-            let specs: Vec<&Spec> = self.operations.iter().map(|operation| operation.spec).collect();
-            let shape = CheckedShape::new(args, specs[0]);
-            for (port, spec) in Spec::ports_of(&specs) {
-                b.when(buffer.is(Buffer::of(port) as usize), || {
-                    shape.check_stride(spec, port);
-                    b.leave(shape.bytes(spec, port));
-                });
-            }
-            b.return_if(buffer.is(Buffer::Workspace as usize), Workspace::of(&self.operations).bytes(shape));
-            buffer.is_below(Buffer::ALL.len()).select(0, Status::UnknownBuffer)
-        })
+        b.exported(
+            format!("{}_bytes", self.name),
+            ([POINTER, I32], I64),
+            |[args, buffer]| {
+                let specs: Vec<&Spec> = self
+                    .operations
+                    .iter()
+                    .map(|operation| operation.spec)
+                    .collect();
+                let shape = CheckedShape::new(args, specs[0]);
+                for (port, spec) in Spec::ports_of(&specs) {
+                    b.when(buffer.is(Buffer::of(port) as usize), || {
+                        shape.check_stride(spec, port);
+                        b.leave(shape.bytes(spec, port));
+                    });
+                }
+                b.return_if(
+                    buffer.is(Buffer::Workspace as usize),
+                    Workspace::of(&self.operations).bytes(shape),
+                );
+                buffer
+                    .is_below(Buffer::ALL.len())
+                    .select(0, Status::UnknownBuffer)
+            },
+        )
     }
 }
 
 impl Scheduled<'_> {
     /// How many phases a caller sees. A grouped kernel has one, whose units are the groups.
     pub fn phase_count(&self) -> usize {
-        if self.spec.is_grouped { 1 } else { self.kernel.phases().len() }
+        if self.spec.is_grouped {
+            1
+        } else {
+            self.kernel.phases().len()
+        }
     }
 
     /// The stack that a call takes, whether of the whole operation or of a range.

@@ -42,7 +42,8 @@ impl<'b> CheckedShape<'b> {
             Status::ArgsSize,
         );
         // To ignore a later release's field would give other bytes than the caller asked for.
-        b.range(size_of::<Args>(), size, 1).each(|at| b.return_if((args + at).load(I8), Status::ArgsSize));
+        b.range(size_of::<Args>(), size, 1)
+            .each(|at| b.return_if((args + at).load(I8), Status::ArgsSize));
 
         let fields = [
             offset_of!(Args, rows),
@@ -60,31 +61,55 @@ impl<'b> CheckedShape<'b> {
         b.return_if(is_too_large(rows, columns), Status::TooLarge);
         let groups = spec.is_grouped.then(|| {
             let count = are_given.select(count, 1);
-            b.return_if(count.is(0) | b.word(Grouping::MAX_COUNT).is_below(count), Status::Groups);
+            b.return_if(
+                count.is(0) | b.word(Grouping::MAX_COUNT).is_below(count),
+                Status::Groups,
+            );
             b.return_if(ends.is(0) & (rows % count).is_set(), Status::Groups);
-            GroupArgs { are_given, count, ends }
+            GroupArgs {
+                are_given,
+                count,
+                ends,
+            }
         });
-        if let Some(is_padded) =
-            spec.has_scale_layout().then(|| b.value(BOOL, 1)).or(groups.map(|groups| groups.are_given))
+        if let Some(is_padded) = spec
+            .has_scale_layout()
+            .then(|| b.value(BOOL, 1))
+            .or(groups.map(|groups| groups.are_given))
         {
             let padding = groups.map_or(b.word(1), |groups| groups.count) * MAX_PADDING;
-            b.return_if(is_padded & is_too_large(rows + padding, columns + MAX_PADDING), Status::TooLarge);
+            b.return_if(
+                is_padded & is_too_large(rows + padding, columns + MAX_PADDING),
+                Status::TooLarge,
+            );
         }
-        Self { args, rows, columns, groups }
+        Self {
+            args,
+            rows,
+            columns,
+            groups,
+        }
     }
 
     /// Leaves the function if rows are too long for the operation.
     pub fn check_columns(self, spec: &Spec) {
         if let Some(most) = spec.most_columns() {
-            self.args.b.return_if(self.args.b.word(most).is_below(self.columns), Status::TooLarge);
+            self.args.b.return_if(
+                self.args.b.word(most).is_below(self.columns),
+                Status::TooLarge,
+            );
         }
     }
 
     /// Returns a status early if the port's stride is too short or too large.
     pub fn check_stride(self, spec: &Spec, port: Port) {
         if let Some(stride) = self.given_stride(spec, port) {
-            self.args.b.return_if(stride.is_below(self.columns), Status::ShortStride);
-            self.args.b.return_if(is_too_large(self.rows, stride), Status::TooLarge);
+            self.args
+                .b
+                .return_if(stride.is_below(self.columns), Status::ShortStride);
+            self.args
+                .b
+                .return_if(is_too_large(self.rows, stride), Status::TooLarge);
         }
     }
 
@@ -116,7 +141,8 @@ impl<'b> CheckedShape<'b> {
             return self.args.b.word(0);
         }
         own.row_bytes(
-            self.given_stride(spec, port).unwrap_or_else(|| own.sides([self.rows, self.columns])[1]),
+            self.given_stride(spec, port)
+                .unwrap_or_else(|| own.sides([self.rows, self.columns])[1]),
         )
     }
 
@@ -125,13 +151,16 @@ impl<'b> CheckedShape<'b> {
         let own = placement(spec, port);
         let shape = [self.rows, self.columns];
         if self.given_stride(spec, port).is_some() {
-            return self
-                .is_empty()
-                .select(0, (self.rows - 1) * self.stride(spec, port) + own.row_bytes(self.columns));
+            return self.is_empty().select(
+                0,
+                (self.rows - 1) * self.stride(spec, port) + own.row_bytes(self.columns),
+            );
         }
         let bytes = own.bytes(shape);
         self.groups.map_or(bytes, |groups| {
-            groups.are_given.select(own.capacity(shape, groups.count, groups.ends), bytes)
+            groups
+                .are_given
+                .select(own.capacity(shape, groups.count, groups.ends), bytes)
         })
     }
 
@@ -146,13 +175,18 @@ impl<'b> CheckedShape<'b> {
 
     /// The same columns and strides, as one tensor.
     pub fn with_rows(self, rows: Value<'b>) -> Self {
-        Self { rows, groups: None, ..self }
+        Self {
+            rows,
+            groups: None,
+            ..self
+        }
     }
 }
 
 /// The placement of one of the operation's ports.
 pub(super) fn placement(spec: &Spec, port: Port) -> Placement {
-    spec.placement(port).expect("each of an operation's ports has a placement")
+    spec.placement(port)
+        .expect("each of an operation's ports has a placement")
 }
 
 fn is_too_large<'b>(rows: Value<'b>, columns: Value<'b>) -> Value<'b> {

@@ -5,8 +5,9 @@
 //!                                           '------ a place -------'
 //! ```
 //!
-//! Calls on ranges run at once with the same arguments, so each claims a *place* for its blocks while a phase runs. Nobody
-//! clears a workspace first. A flag therefore means "taken" only if it holds one value, which follows from its address.
+//! Calls on ranges run at once with the same arguments, so each claims a *place* for its blocks
+//! while a phase runs. Nobody clears a workspace first. A flag therefore means "taken" only if it
+//! holds one value, which follows from its address.
 
 use super::shape::CheckedShape;
 use super::{MAX_REDUCE_UNITS, Scheduled};
@@ -31,9 +32,17 @@ pub(super) struct Workspace {
 impl Workspace {
     pub fn of(operations: &[Scheduled]) -> Self {
         let has_slots = operations.iter().any(Scheduled::needs_workspace);
-        let scratch = operations.iter().map(|operation| operation.scratch_bytes).max().unwrap_or(0);
+        let scratch = operations
+            .iter()
+            .map(|operation| operation.scratch_bytes)
+            .max()
+            .unwrap_or(0);
         Self {
-            slots_bytes: if has_slots { (1 + MAX_REDUCE_UNITS) * size_of::<Slot>() } else { 0 },
+            slots_bytes: if has_slots {
+                (1 + MAX_REDUCE_UNITS) * size_of::<Slot>()
+            } else {
+                0
+            },
             place_bytes: if scratch > 0 { CACHE_LINE + scratch } else { 0 },
         }
     }
@@ -47,16 +56,21 @@ impl Workspace {
 
     /// The size of all places: one for each thread that the tensor can keep busy.
     fn bytes_of_places<'b>(self, shape: CheckedShape<'b>) -> Value<'b> {
-        let places = (shape.rows * shape.columns).div_ceil(MIN_ELEMENTS_PER_TASK).max(1).min(MAX_PLACES);
+        let places = (shape.rows * shape.columns)
+            .div_ceil(MIN_ELEMENTS_PER_TASK)
+            .max(1)
+            .min(MAX_PLACES);
         places * self.place_bytes
     }
 
-    /// Hands `body` the scratch memory of a place that no other call has. The call must have a workspace.
+    /// Hands `body` the scratch memory of a place that no other call has. The call must have a
+    /// workspace.
     pub fn with_scratch<'b>(self, shape: CheckedShape<'b>, body: impl FnOnce(Value<'b>)) {
         let first = (shape.buffer(Buffer::Workspace) + self.slots_bytes).round_up(CACHE_LINE);
         let end = first + self.bytes_of_places(shape);
-        let swap =
-            |place: Value<'b>, flag: Value<'b>| first.b.op(Op::AtomicSwap, &[place.pointer(), flag], I64);
+        let swap = |place: Value<'b>, flag: Value<'b>| {
+            first.b.op(Op::AtomicSwap, &[place.pointer(), flag], I64)
+        };
         let is_taken = |place: Value<'b>| {
             let taken = place + TAKEN as usize;
             swap(place, taken).is(taken)

@@ -29,7 +29,13 @@ pub(super) struct Window<'b> {
 
 impl<'b> Window<'b> {
     pub fn turned(self) -> Self {
-        Self { top: self.left, left: self.top, rows: self.columns, columns: self.rows, ..self }
+        Self {
+            top: self.left,
+            left: self.top,
+            rows: self.columns,
+            columns: self.rows,
+            ..self
+        }
     }
 
     pub fn is_first(self) -> Value<'b> {
@@ -39,10 +45,13 @@ impl<'b> Window<'b> {
     /// Cuts the window into bands of at most `height` rows.
     pub fn each_band(self, height: Value<'b>, body: impl FnOnce(Self)) {
         let bottom = self.top + self.rows;
-        self.top
-            .b
-            .range(self.top, bottom, height)
-            .each(|top| body(Self { top, rows: (bottom - top).min(height), ..self }));
+        self.top.b.range(self.top, bottom, height).each(|top| {
+            body(Self {
+                top,
+                rows: (bottom - top).min(height),
+                ..self
+            })
+        });
     }
 
     pub fn each_strip(self, width: Value<'b>, body: impl FnOnce(Self)) {
@@ -64,10 +73,12 @@ pub(super) struct BlockShape {
 
 /// Whether an output's elements are transposed: for its cast, or to be rotated.
 pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
-    axis != Axis::Rows && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
+    axis != Axis::Rows
+        && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
 }
 
-/// The most elements that are cast at once, so that what their tiles leave in scratch memory stays small.
+/// The most elements that are cast at once, so that what their tiles leave in scratch memory stays
+/// small.
 pub(super) fn most_cast(spec: &Spec) -> usize {
     let tile = spec.first_tile();
     let area = side(tile.rows).saturating_mul(tile.columns.size(usize::MAX));
@@ -77,18 +88,28 @@ pub(super) fn most_cast(spec: &Spec) -> usize {
 /// The rows of a transposed block. With stochastic rounding, random bits follow the position, so
 /// the transposed rows cannot be joined and must each fill a panel.
 pub(super) fn turned_rows(spec: &Spec) -> usize {
-    SQUARE_SIDE * if spec.signature.recipe.cast().rounding == Rounding::Stochastic { 2 } else { 1 }
+    SQUARE_SIDE
+        * if spec.signature.recipe.cast().rounding == Rounding::Stochastic {
+            2
+        } else {
+            1
+        }
 }
 
 impl BlockShape {
     pub fn of_casts(spec: &Spec) -> Self {
         let signature = &spec.signature;
         let first = spec.first_tile();
-        let tile = if first == Tile::TENSOR { Tile::new(1, 1) } else { first };
+        let tile = if first == Tile::TENSOR {
+            Tile::new(1, 1)
+        } else {
+            first
+        };
         let grain = match signature.outputs.axes() {
-            [_, _] => {
-                Tile::new(side(tile.rows).max(side(tile.columns)), side(tile.rows).max(side(tile.columns)))
-            }
+            [_, _] => Tile::new(
+                side(tile.rows).max(side(tile.columns)),
+                side(tile.rows).max(side(tile.columns)),
+            ),
             _ => tile,
         };
         Self::new(spec, grain, true, most_cast(spec))
@@ -97,19 +118,35 @@ impl BlockShape {
     /// The blocks of `reduce`. Unless transposed, they go in row-major order, as `peak` needs.
     pub fn of_reduction(spec: &Spec) -> Self {
         let blocks = Self::new(spec, Tile::new(1, 1), false, usize::MAX);
-        let width = if blocks.grain.rows == Extent::Fixed(1) { blocks.elements.into() } else { blocks.width };
-        Self { unit: Tile::new(blocks.unit.rows, Extent::Whole), width, ..blocks }
+        let width = if blocks.grain.rows == Extent::Fixed(1) {
+            blocks.elements.into()
+        } else {
+            blocks.width
+        };
+        Self {
+            unit: Tile::new(blocks.unit.rows, Extent::Whole),
+            width,
+            ..blocks
+        }
     }
 
     fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
         let signature = &spec.signature;
         let axes = spec.signature.outputs.axes();
         let has_column_runs = |axis| axis != Axis::Rows && signature.run(axis).is_some();
-        let turns = axes.iter().any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
+        let turns = axes
+            .iter()
+            .any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
         let holds = signature.prepares()
             || casts && signature.candidates() > 0
-            || axes.iter().any(|&axis| axis != Axis::Transposed && signature.run(axis).is_some());
-        let rows = if turns { turned_rows(spec).into() } else { grain.rows };
+            || axes
+                .iter()
+                .any(|&axis| axis != Axis::Transposed && signature.run(axis).is_some());
+        let rows = if turns {
+            turned_rows(spec).into()
+        } else {
+            grain.rows
+        };
         let columns = if let Extent::Fixed(width) = grain.columns {
             spec.column_multiple(width).into()
         } else {
@@ -122,27 +159,46 @@ impl BlockShape {
             (false, false) => READ_ELEMENTS,
         };
         let squares = if turns { side(rows) * SQUARE_SIDE } else { 0 };
-        let elements = elements.max(squares).min(most_elements).max(side(rows).saturating_mul(side(columns)));
+        let elements = elements
+            .max(squares)
+            .min(most_elements)
+            .max(side(rows).saturating_mul(side(columns)));
         let width = match columns {
-            Extent::Fixed(grain) => {
-                ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain).max(grain).into()
-            }
+            Extent::Fixed(grain) => ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain)
+                .max(grain)
+                .into(),
             whole => whole,
         };
         // A row's sums are found once, for all of its blocks.
         let sums_rows = signature.prepares() && !signature.definition().row_sums.is_empty();
         let unit = Tile::new(
-            if let Extent::Fixed(grain) = rows { UNIT_ROWS.next_multiple_of(grain).into() } else { rows },
+            if let Extent::Fixed(grain) = rows {
+                UNIT_ROWS.next_multiple_of(grain).into()
+            } else {
+                rows
+            },
             if sums_rows { Extent::Whole } else { width },
         );
-        let room = if width == Extent::Whole && holds { MAX_HELD_ELEMENTS } else { elements };
-        Self { unit, grain: Tile::new(rows, columns), width, elements, room }
+        let room = if width == Extent::Whole && holds {
+            MAX_HELD_ELEMENTS
+        } else {
+            elements
+        };
+        Self {
+            unit,
+            grain: Tile::new(rows, columns),
+            width,
+            elements,
+            room,
+        }
     }
 
     /// The most columns that a step is called for.
     pub fn columns_of(&self, step: Step) -> usize {
         match step {
-            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => side(self.grain.rows),
+            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => {
+                side(self.grain.rows)
+            }
             _ => self.width.size(usize::MAX),
         }
     }
@@ -162,11 +218,21 @@ impl BlockShape {
             let left = number % across * width;
             let rows = (tensor.rows - top).min(height);
             let columns = (tensor.columns - left).min(width);
-            let block_width =
-                columns.min(columns.side(self.width)).round_up(columns.side(self.grain.columns));
+            let block_width = columns
+                .min(columns.side(self.width))
+                .round_up(columns.side(self.grain.columns));
             let grain = rows.side(self.grain.rows);
-            let height = (begin.b.word(self.elements) / block_width).round_down(grain).max(grain);
-            Window { top, left, rows, columns, room: self.room }.each_band(height, body);
+            let height = (begin.b.word(self.elements) / block_width)
+                .round_down(grain)
+                .max(grain);
+            Window {
+                top,
+                left,
+                rows,
+                columns,
+                room: self.room,
+            }
+            .each_band(height, body);
         });
     }
 

@@ -13,7 +13,13 @@ const LONG_ROW: usize = 1024;
 
 impl<'b> PhaseWriter<'b> {
     /// Casts a window. Wide results go to `values`, or without it to the caller's output.
-    pub fn cast(&self, axis: Axis, window: Window<'b>, x: Strided<'b>, values: Option<Strided<'b>>) {
+    pub fn cast(
+        &self,
+        axis: Axis,
+        window: Window<'b>,
+        x: Strided<'b>,
+        values: Option<Strided<'b>>,
+    ) {
         let most = most_cast(&self.blocks.spec);
         let tile = self.blocks.spec.signature.tile(axis);
         if window.room <= most {
@@ -22,13 +28,26 @@ impl<'b> PhaseWriter<'b> {
         // Rotations ask for blocks that have too many of the smallest tiles.
         let columns = self.blocks.block_shape.columns_of(Step::Main(axis));
         let rows = (most / columns).next_multiple_of(side(tile.rows));
-        Window { room: rows * columns, ..window }.each_band(self.b.word(rows), |band| {
-            let of_band = |array: Strided<'b>| Strided { start: array.row(band.top - window.top), ..array };
+        Window {
+            room: rows * columns,
+            ..window
+        }
+        .each_band(self.b.word(rows), |band| {
+            let of_band = |array: Strided<'b>| Strided {
+                start: array.row(band.top - window.top),
+                ..array
+            };
             self.cast_band(axis, band, of_band(x), values.map(of_band));
         });
     }
 
-    fn cast_band(&self, axis: Axis, window: Window<'b>, x: Strided<'b>, values: Option<Strided<'b>>) {
+    fn cast_band(
+        &self,
+        axis: Axis,
+        window: Window<'b>,
+        x: Strided<'b>,
+        values: Option<Strided<'b>>,
+    ) {
         let spec = &self.blocks.spec;
         let step = Step::Main(axis);
         let signature = &spec.signature;
@@ -38,9 +57,14 @@ impl<'b> PhaseWriter<'b> {
         for candidate in 0..signature.candidates() {
             let sums = self.room_for(step, (Port::Sum(candidate), Level::Tile), window);
             self.sum_tiles(signature.tile(axis), window, sums, |errors| {
-                let array =
-                    |port| [(Port::Input, x), (Port::Output, errors)].into_iter().find(|own| own.0 == port);
-                self.run(Step::Trial(axis, candidate), window, |port| array(port).map(|own| own.1));
+                let array = |port| {
+                    [(Port::Input, x), (Port::Output, errors)]
+                        .into_iter()
+                        .find(|own| own.0 == port)
+                };
+                self.run(Step::Trial(axis, candidate), window, |port| {
+                    array(port).map(|own| own.1)
+                });
             });
             arrays.push((Port::Sum(candidate), sums));
         }
@@ -48,10 +72,14 @@ impl<'b> PhaseWriter<'b> {
         let is_narrow = signature.operation == Operation::Quantize
             && self.blocks.block_shape.columns_of(step) < LONG_ROW
             && schedule.joinable().is_some();
-        let has_layout =
-            |port| port == Port::Part(axis.part(Part::Scales)) && spec.scale_layout != ScaleLayout::RowMajor;
+        let has_layout = |port| {
+            port == Port::Part(axis.part(Part::Scales))
+                && spec.scale_layout != ScaleLayout::RowMajor
+        };
         let mut staged = schedule.accesses.clone();
-        staged.retain(|access| has_layout(access.port) || is_narrow && matches!(access.port, Port::Part(_)));
+        staged.retain(|access| {
+            has_layout(access.port) || is_narrow && matches!(access.port, Port::Part(_))
+        });
         for access in staged.iter().filter(|access| access.level >= Level::Tile) {
             let array = self.room_for(step, (access.port, access.level), window);
             if !access.is_written {
@@ -66,12 +94,17 @@ impl<'b> PhaseWriter<'b> {
         for access in staged.iter().filter(|access| access.is_written) {
             match (own(access.port), has_layout(access.port)) {
                 (Some(array), true) => self.laid_out(axis, access.level, window).write(array),
-                (None, true) => {
-                    self.b.when(window.is_first(), || self.laid_out(axis, access.level, window).pad())
-                }
+                (None, true) => self.b.when(window.is_first(), || {
+                    self.laid_out(axis, access.level, window).pad()
+                }),
                 (Some(array), false) => {
                     let to = self.callers_at(step, (access.port, access.level), window);
-                    self.copy(to, array, self.grid(step, access.level, window).rows, array.stride);
+                    self.copy(
+                        to,
+                        array,
+                        self.grid(step, access.level, window).rows,
+                        array.stride,
+                    );
                 }
                 (None, false) => {}
             }
@@ -79,7 +112,12 @@ impl<'b> PhaseWriter<'b> {
     }
 
     /// Scratch memory for a window's entries of one of a step's arrays. Both outputs use the same.
-    fn room_for(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Strided<'b> {
+    fn room_for(
+        &self,
+        step: Step,
+        (port, level): (Port, Level),
+        window: Window<'b>,
+    ) -> Strided<'b> {
         let tile = self.blocks.spec.signature.tile_of(step);
         let bits = self.blocks.schedules[&step].bits(port);
         let entries = match (level, tile.columns) {
@@ -87,7 +125,11 @@ impl<'b> PhaseWriter<'b> {
             (_, Extent::Fixed(width)) => window.room / width / side(tile.rows),
             _ => UNIT_ROWS,
         };
-        let name = if let Port::Part(part) = port { Port::Part(part.of_rows()) } else { port };
+        let name = if let Port::Part(part) = port {
+            Port::Part(part.of_rows())
+        } else {
+            port
+        };
         self.scratch_matrix(
             name,
             entries * bits / 8,

@@ -1,6 +1,8 @@
-//! The phases of a fused kernel on a CPU: functions that run its steps on one block of the tensor after another.
+//! The phases of a fused kernel on a CPU: functions that run its steps on one block of the tensor
+//! after another.
 //!
-//! Each step is compiled as a plain kernel would be. What it leaves for the next stays in scratch memory, and so in the cache.
+//! Each step is compiled as a plain kernel would be. What it leaves for the next stays in scratch
+//! memory, and so in the cache.
 
 mod block_shape;
 mod cast;
@@ -33,8 +35,8 @@ pub(crate) struct Blocks {
     register_bytes: usize,
     block_shape: BlockShape,
     schedules: BTreeMap<Step, StepSchedule>,
-    /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys follow each other in a
-    /// slot.
+    /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys
+    /// follow each other in a slot.
     reducing_steps: Vec<(Step, Axis)>,
     /// Where in a slot each step finds its keys.
     keys: BTreeMap<Step, Vec<usize>>,
@@ -50,8 +52,11 @@ impl Blocks {
         let signature = &spec.signature;
         let block_shape = BlockShape::of_casts(spec);
         let scheduled = |step| Ok((step, schedule(step, Some(block_shape.columns_of(step)))?));
-        let schedules: BTreeMap<_, _> =
-            signature.steps().into_iter().map(scheduled).collect::<Result<_>>()?;
+        let schedules: BTreeMap<_, _> = signature
+            .steps()
+            .into_iter()
+            .map(scheduled)
+            .collect::<Result<_>>()?;
 
         let axes = signature.outputs.axes();
         let reducing_steps: Vec<(Step, Axis)> = if signature.observes() {
@@ -59,23 +64,39 @@ impl Blocks {
         } else {
             let distinct = &axes[..if signature.reduces_each_axis() { 2 } else { 1 }];
             let casts = distinct.iter().map(|&axis| (Step::Main(axis), axis));
-            casts.filter(|(step, _)| !schedules[step].tensor.reductions.is_empty()).collect()
+            casts
+                .filter(|(step, _)| !schedules[step].tensor.reductions.is_empty())
+                .collect()
         };
         let mut keys = BTreeMap::new();
         for (&step, own) in &schedules {
-            let is_own = |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
-            let number = reducing_steps.iter().position(|&(_, axis)| is_own(axis)).unwrap_or(0);
+            let is_own =
+                |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
+            let number = reducing_steps
+                .iter()
+                .position(|&(_, axis)| is_own(axis))
+                .unwrap_or(0);
             let find = |&reduction| {
-                let place = schedules[&reducing_steps.get(number)?.0].find_reduction(own, reduction)?;
+                let place =
+                    schedules[&reducing_steps.get(number)?.0].find_reduction(own, reduction)?;
                 Some(number * KEYS_PER_OUTPUT + place)
             };
             let found: Option<Vec<usize>> = own.tensor.reductions.iter().map(find).collect();
             keys.insert(
                 step,
-                found.ok_or_else(|| Error::Compile(format!("no tensor reduction serves the step {step}")))?,
+                found.ok_or_else(|| {
+                    Error::Compile(format!("no tensor reduction serves the step {step}"))
+                })?,
             );
         }
-        Ok(Self { spec: spec.clone(), register_bytes, block_shape, schedules, reducing_steps, keys })
+        Ok(Self {
+            spec: spec.clone(),
+            register_bytes,
+            block_shape,
+            schedules,
+            reducing_steps,
+            keys,
+        })
     }
 
     pub(super) fn reduces_tensor(&self) -> bool {
@@ -83,18 +104,25 @@ impl Blocks {
     }
 
     pub(super) fn unit(&self) -> Tile {
-        if self.spec.signature.observes() { Tile::TENSOR } else { self.block_shape.unit }
+        if self.spec.signature.observes() {
+            Tile::TENSOR
+        } else {
+            self.block_shape.unit
+        }
     }
 
     /// The steps' phases that the fused kernel's phases call.
     fn step_phases(&self) -> impl Iterator<Item = (Step, PhaseKind)> {
         let mains = self.schedules.keys().map(|&step| (step, PhaseKind::Main));
-        let reducing = |&(step, _): &(Step, Axis)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)];
+        let reducing =
+            |&(step, _): &(Step, Axis)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)];
         mains.chain(self.reducing_steps.iter().flat_map(reducing))
     }
 
     pub(super) fn step_symbols(&self, name: &str) -> Vec<String> {
-        self.step_phases().map(|(step, kind)| symbol(name, step, kind)).collect()
+        self.step_phases()
+            .map(|(step, kind)| symbol(name, step, kind))
+            .collect()
     }
 
     /// The most scratch memory that a phase's work takes.
@@ -112,23 +140,35 @@ impl Blocks {
         layout
     }
 
-    /// The steps' functions, and for each phase its work and then the phase, which gives it scratch memory on the stack.
+    /// The steps' functions, and for each phase its work and then the phase, which gives it scratch
+    /// memory on the stack.
     pub(super) fn functions(&self, name: &str) -> Result<Vec<Function>> {
         let steps = self
             .step_phases()
             .map(|(step, kind)| self.schedules[&step].phase(symbol(name, step, kind), kind));
-        let own = PhaseKind::of_kernel(self.reduces_tensor()).iter().flat_map(|&kind| {
-            let layout = self.scratch_layout(kind);
-            let b = Builder::default();
-            let work = b.function(work_symbol(name, kind), Linkage::Local, &PHASE_PARAMS, |params| {
-                self.work(name, kind, &layout, params)
+        let own = PhaseKind::of_kernel(self.reduces_tensor())
+            .iter()
+            .flat_map(|&kind| {
+                let layout = self.scratch_layout(kind);
+                let b = Builder::default();
+                let work = b.function(
+                    work_symbol(name, kind),
+                    Linkage::Local,
+                    &PHASE_PARAMS,
+                    |params| self.work(name, kind, &layout, params),
+                );
+                let phase =
+                    b.function(kind.symbol(name), Linkage::Local, &PHASE_PARAMS, |params| {
+                        call_work(
+                            name,
+                            kind,
+                            b.stack(layout.bytes()),
+                            [params[0], params[1], params[2]],
+                        );
+                        Vec::new()
+                    });
+                [work, phase]
             });
-            let phase = b.function(kind.symbol(name), Linkage::Local, &PHASE_PARAMS, |params| {
-                call_work(name, kind, b.stack(layout.bytes()), [params[0], params[1], params[2]]);
-                Vec::new()
-            });
-            [work, phase]
-        });
         steps.chain(own).collect()
     }
 
@@ -144,7 +184,10 @@ impl Blocks {
         let writer = PhaseWriter::new(self, name, layout, params[0].cast(I64));
         let units = (params[1], params[2]);
         match kind {
-            PhaseKind::Reduce => writer.b.range(units.0, units.1, 1).each(|unit| writer.reduce_unit(unit)),
+            PhaseKind::Reduce => writer
+                .b
+                .range(units.0, units.1, 1)
+                .each(|unit| writer.reduce_unit(unit)),
             PhaseKind::Combine => writer.combine(writer.field(offset_of!(PhaseArgs, slots)), units),
             PhaseKind::Main if self.spec.signature.observes() => {
                 writer.run(Step::Observe, writer.tensor, |_| None)
@@ -162,7 +205,12 @@ pub(super) fn work_symbol(name: &str, kind: PhaseKind) -> String {
 
 /// Calls a phase's work function with its operands, and [scratch memory](Blocks::scratch_bytes)
 /// that is aligned as a frame is.
-pub(super) fn call_work(name: &str, kind: PhaseKind, scratch: Value, [args, begin, end]: [Value; 3]) {
+pub(super) fn call_work(
+    name: &str,
+    kind: PhaseKind,
+    scratch: Value,
+    [args, begin, end]: [Value; 3],
+) {
     scratch.store(args.cast(I64));
     call_phase(work_symbol(name, kind), [scratch, begin, end]);
 }
@@ -190,12 +238,20 @@ impl<'b> PhaseWriter<'b> {
 
     /// Runs one unit of the `reduce` phase, which takes its share of the units of blocks.
     fn reduce_unit(&self, unit: Value<'b>) {
-        let Blocks { spec, reducing_steps, .. } = self.blocks;
+        let Blocks {
+            spec,
+            reducing_steps,
+            ..
+        } = self.blocks;
         let Window { rows, columns, .. } = self.tensor;
-        let block_shape =
-            if spec.signature.observes() { self.blocks.block_shape } else { BlockShape::of_reduction(spec) };
+        let block_shape = if spec.signature.observes() {
+            self.blocks.block_shape
+        } else {
+            BlockShape::of_reduction(spec)
+        };
         let count = rows.count(block_shape.unit.rows) * columns.count(block_shape.unit.columns);
-        let share = count.div_ceil((rows * columns).div_ceil(self.field(offset_of!(PhaseArgs, reduce_span))));
+        let share = count
+            .div_ceil((rows * columns).div_ceil(self.field(offset_of!(PhaseArgs, reduce_span))));
         let units = (unit * share, (unit * share + share).min(count));
 
         // Folding no slots gives keys that any element beats.
@@ -205,7 +261,9 @@ impl<'b> PhaseWriter<'b> {
         } else {
             self.each_x(&block_shape, units, |block, x| {
                 for (number, &(_, axis)) in reducing_steps.iter().enumerate() {
-                    self.each_piece(axis, (block, x), false, |piece, x| self.reduce(number, piece, x));
+                    self.each_piece(axis, (block, x), false, |piece, x| {
+                        self.reduce(number, piece, x)
+                    });
                 }
             });
         }

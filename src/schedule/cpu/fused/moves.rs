@@ -6,10 +6,12 @@ use crate::schedule::cpu::bytes;
 
 impl<'b> PhaseWriter<'b> {
     pub fn copy(&self, to: Strided<'b>, from: Strided<'b>, rows: Value<'b>, row_bytes: Value<'b>) {
-        self.b.range(0, rows, 1).fold(&[to.start, from.start], |_, row| {
-            bytes::copy(row[0], row[1], row_bytes, self.blocks.register_bytes);
-            vec![row[0] + to.stride, row[1] + from.stride]
-        });
+        self.b
+            .range(0, rows, 1)
+            .fold(&[to.start, from.start], |_, row| {
+                bytes::copy(row[0], row[1], row_bytes, self.blocks.register_bytes);
+                vec![row[0] + to.stride, row[1] + from.stride]
+            });
     }
 
     pub fn clear(&self, to: Value<'b>, bytes: Value<'b>) {
@@ -34,13 +36,19 @@ impl<'b> PhaseWriter<'b> {
             let source = from.row(top);
             let along = b.range(source, source + whole_columns * size, lanes * size);
             along.fold(&[to.start + top * size], |source, target| {
-                let addresses = std::iter::successors(Some(source), |&above| Some(above + from.stride));
-                let mut lines: Vec<Value> = addresses.take(side).map(|at| at.load(entry.by(lanes))).collect();
+                let addresses =
+                    std::iter::successors(Some(source), |&above| Some(above + from.stride));
+                let mut lines: Vec<Value> = addresses
+                    .take(side)
+                    .map(|at| at.load(entry.by(lanes)))
+                    .collect();
                 // Interleaving the two halves of a square's rows, log2(side) times, transposes it.
                 for _ in 0..side.ilog2() {
                     let zip = |line: usize| {
                         let source = |lane: usize| {
-                            lane % 2 * lanes + lane / side * side + (line % 2 * side + lane % side) / 2
+                            lane % 2 * lanes
+                                + lane / side * side
+                                + (line % 2 * side + lane % side) / 2
                         };
                         lines[line / 2].shuffle(lines[line / 2 + side / 2], (0..lanes).map(source))
                     };
@@ -52,13 +60,16 @@ impl<'b> PhaseWriter<'b> {
                 })]
             });
         });
-        for (rest, left) in
-            [(b.range(0, whole_rows, 1), whole_columns), (b.range(whole_rows, rows, 1), b.word(0))]
-        {
+        for (rest, left) in [
+            (b.range(0, whole_rows, 1), whole_columns),
+            (b.range(whole_rows, rows, 1), b.word(0)),
+        ] {
             b.range(left, columns, 1).each(|column| {
                 let source = from.start + column * size;
                 let target = to.row(column);
-                rest.each(|row| (target + row * size).store((source + row * from.stride).load(entry)));
+                rest.each(|row| {
+                    (target + row * size).store((source + row * from.stride).load(entry))
+                });
             });
         }
     }

@@ -15,7 +15,11 @@ impl<'b> PhaseWriter<'b> {
     }
 
     fn room_for_x(&self, name: &str, window: Window<'b>) -> Strided<'b> {
-        self.scratch_matrix(name, window.room * self.x_bytes(), window.columns * self.x_bytes())
+        self.scratch_matrix(
+            name,
+            window.room * self.x_bytes(),
+            window.columns * self.x_bytes(),
+        )
     }
 
     /// Hands `body` each block of these units, and its `x` before any rotation.
@@ -30,19 +34,30 @@ impl<'b> PhaseWriter<'b> {
             let input = self.callers(Port::Input);
             let bits = 8 * self.x_bytes();
             return block_shape.each_band(self.tensor, units, |band| {
-                block_shape.each_block(band, |block| body(block, input.from(block.top, block.left, bits)));
+                block_shape.each_block(band, |block| {
+                    body(block, input.from(block.top, block.left, bits))
+                });
             });
         }
         let row_length = self.scratch_matrix(Port::RowLength, 4, self.b.word(0));
-        row_length.start.store(self.tensor.columns.min(i32::MAX).unsigned(I32));
+        row_length
+            .start
+            .store(self.tensor.columns.min(i32::MAX).unsigned(I32));
         let sums: Vec<Strided> = (0..signature.definition().row_sums.len())
             .map(|sum| {
-                self.scratch_matrix(Step::RowTerm(sum), 4 * side(block_shape.unit.rows), self.b.word(4))
+                self.scratch_matrix(
+                    Step::RowTerm(sum),
+                    4 * side(block_shape.unit.rows),
+                    self.b.word(4),
+                )
             })
             .collect();
         let array = |port, output, row| match port {
             Port::Output => Some(output),
-            Port::Sum(sum) => Some(Strided { start: sums[sum].row(row), ..sums[sum] }),
+            Port::Sum(sum) => Some(Strided {
+                start: sums[sum].row(row),
+                ..sums[sum]
+            }),
             Port::RowLength => Some(row_length),
             _ => None,
         };
@@ -66,7 +81,8 @@ impl<'b> PhaseWriter<'b> {
         });
     }
 
-    /// Hands `body` an output's elements of a block, in one piece or several. For a cast they lie as its codes do.
+    /// Hands `body` an output's elements of a block, in one piece or several. For a cast they lie
+    /// as its codes do.
     pub fn each_piece(
         &self,
         axis: Axis,
@@ -106,7 +122,10 @@ impl<'b> PhaseWriter<'b> {
         let bytes = self.x_bytes();
         let width = STRIP.max(side(spec.signature.recipe.tile().rows));
         block.each_strip(self.b.word(width), |strip| {
-            let piece = Window { room: block.room.min(width * turned_rows(spec)), ..strip.turned() };
+            let piece = Window {
+                room: block.room.min(width * turned_rows(spec)),
+                ..strip.turned()
+            };
             let turned = self.room_for_x("turned", piece);
             let from = x.from(0, strip.left - block.left, 8 * bytes);
             self.transpose(turned, from, (strip.rows, strip.columns), bytes);
@@ -115,9 +134,12 @@ impl<'b> PhaseWriter<'b> {
         });
     }
 
-    /// Rotates the whole runs of each row, if the output has a rotation. Without `to` it works in place.
+    /// Rotates the whole runs of each row, if the output has a rotation. Without `to` it works in
+    /// place.
     fn rotate(&self, axis: Axis, window: Window<'b>, from: Strided<'b>, to: Option<Strided<'b>>) {
-        let Some(rotation) = self.blocks.spec.signature.rotation(axis) else { return };
+        let Some(rotation) = self.blocks.spec.signature.rotation(axis) else {
+            return;
+        };
         let columns = window.columns.round_down(rotation.size);
         let bytes = self.x_bytes();
         self.b.when(columns, || {

@@ -9,7 +9,8 @@ use crate::layout::{Digit, Order};
 use crate::loops::{Type, Value};
 
 type Interval<'b> = (Value<'b>, Value<'b>);
-/// The first scale's address in scratch memory, and the bytes to the next along the layout's rows and its columns.
+/// The first scale's address in scratch memory, and the bytes to the next along the layout's rows
+/// and its columns.
 type Plain<'b> = (Value<'b>, [Value<'b>; 2]);
 
 /// A window's scales in a layout. Each pair holds the layout's rows, then its columns.
@@ -33,13 +34,21 @@ impl<'b> PhaseWriter<'b> {
         let spec = &self.blocks.spec;
         let port = Port::Part(axis.part(Part::Scales));
         let is_turned = axis == Axis::Columns;
-        let tensor = if axis == Axis::Transposed { self.tensor.turned() } else { self.tensor };
+        let tensor = if axis == Axis::Transposed {
+            self.tensor.turned()
+        } else {
+            self.tensor
+        };
         let placement = spec.placement(port).expect("the step has scales");
         let [own, all] = [window, tensor].map(|window| {
             let both = [self.grid(Step::Main(axis), level, window), window];
             let [tiles, elements] = both.map(|grid| if is_turned { grid.turned() } else { grid });
             if placement.is_repeated() {
-                Window { top: elements.top, rows: elements.rows, ..tiles }
+                Window {
+                    top: elements.top,
+                    rows: elements.rows,
+                    ..tiles
+                }
             } else {
                 tiles
             }
@@ -49,7 +58,10 @@ impl<'b> PhaseWriter<'b> {
             entry_bytes: placement.entry_bits as usize / 8,
             start: self.callers(port).start,
             sides: [all.rows, all.columns],
-            spans: [(own.top, own.top + own.rows), (own.left, own.left + own.columns)],
+            spans: [
+                (own.top, own.top + own.rows),
+                (own.left, own.left + own.columns),
+            ],
             is_turned,
             repeats: placement.repeats,
         }
@@ -73,7 +85,8 @@ impl<'b> LaidOut<'b> {
         self.pad();
     }
 
-    /// Hands `body` the window with its plain scales, or, where scales repeat, each of its rows of tiles in turn.
+    /// Hands `body` the window with its plain scales, or, where scales repeat, each of its rows of
+    /// tiles in turn.
     fn by_tiles(&self, plain: Strided<'b>, body: impl FnOnce(Self, Plain<'b>)) {
         let b = plain.start.b;
         let mut strides = [plain.stride, b.word(self.entry_bytes)];
@@ -86,11 +99,12 @@ impl<'b> LaidOut<'b> {
             Extent::Fixed(height) => b.word(height),
             _ => self.sides[0],
         };
-        b.range(top, bottom, height).fold(&[plain.start], |top, start| {
-            let spans = [(top, (top + height).min(bottom)), self.spans[1]];
-            body(Self { spans, ..*self }, (start[0], [b.word(0), strides[1]]));
-            vec![start[0] + strides[0]]
-        });
+        b.range(top, bottom, height)
+            .fold(&[plain.start], |top, start| {
+                let spans = [(top, (top + height).min(bottom)), self.spans[1]];
+                body(Self { spans, ..*self }, (start[0], [b.word(0), strides[1]]));
+                vec![start[0] + strides[0]]
+            });
     }
 
     /// Zeroes the padding beside a window at the grid's edge.
@@ -98,7 +112,11 @@ impl<'b> LaidOut<'b> {
         let [below, right] = [0, 1].map(|axis| {
             let side = self.sides[axis];
             let end = self.spans[axis].1;
-            (end, end.is(side).select(side.round_up(self.order.padding[axis]), end))
+            (
+                end,
+                end.is(side)
+                    .select(side.round_up(self.order.padding[axis]), end),
+            )
         });
         for (rows, columns) in [(below, self.spans[1]), ((self.spans[0].0, below.1), right)] {
             self.each(rows, columns, 1, None, |_, laid| {
@@ -107,28 +125,45 @@ impl<'b> LaidOut<'b> {
         }
     }
 
-    /// Hands `pair` the two addresses and the type of each few bytes. The columns of one period have fixed offsets, so they share a loop.
+    /// Hands `pair` the two addresses and the type of each few bytes. The columns of one period
+    /// have fixed offsets, so they share a loop.
     fn pair_up(&self, plain @ (_, strides): Plain<'b>, pair: impl Fn(Value<'b>, Value<'b>, Type)) {
         let [rows, (left, right)] = self.spans;
         let size = self.entry_bytes;
         let period = self.order.padding[1];
         let plain = Some(plain);
         let offset = |column| self.order.position([1, period], [0, column]) * size;
-        let is_unbroken =
-            |count: &usize| !self.is_turned && count * size <= 8 && offset(count - 1) == (count - 1) * size;
-        let together = [8, 4, 2].into_iter().filter(|&count| count <= period).find(is_unbroken).unwrap_or(1);
+        let is_unbroken = |count: &usize| {
+            !self.is_turned && count * size <= 8 && offset(count - 1) == (count - 1) * size
+        };
+        let together = [8, 4, 2]
+            .into_iter()
+            .filter(|&count| count <= period)
+            .find(is_unbroken)
+            .unwrap_or(1);
 
         let middle = (left % period).select(left, right.round_down(period));
         self.each(rows, (left, middle), period, plain, |plain, laid| {
             for column in (0..period).step_by(together) {
-                let apart = if self.is_turned { strides[1] * column } else { plain.b.word(size * column) };
-                pair(plain + apart, laid + offset(column), Type::of_bytes(together * size));
+                let apart = if self.is_turned {
+                    strides[1] * column
+                } else {
+                    plain.b.word(size * column)
+                };
+                pair(
+                    plain + apart,
+                    laid + offset(column),
+                    Type::of_bytes(together * size),
+                );
             }
         });
-        self.each(rows, (middle, right), 1, plain, |plain, laid| pair(plain, laid, Type::of_bytes(size)));
+        self.each(rows, (middle, right), 1, plain, |plain, laid| {
+            pair(plain, laid, Type::of_bytes(size))
+        });
     }
 
-    /// Visits every `step`th column of these rows. Positions are evenly spaced within the lowest digit of the row.
+    /// Visits every `step`th column of these rows. Positions are evenly spaced within the lowest
+    /// digit of the row.
     fn each(
         &self,
         (top, bottom): Interval<'b>,
@@ -152,10 +187,11 @@ impl<'b> LaidOut<'b> {
                 b.range(left, right, step).each(|column| {
                     let laid = laid + self.offset(1, column);
                     let plain = plain + (column - self.spans[1].0) * across;
-                    b.range(laid, laid + bytes, apart).fold(&[plain], |laid, plain| {
-                        visit(plain[0], laid);
-                        vec![plain[0] + down]
-                    });
+                    b.range(laid, laid + bytes, apart)
+                        .fold(&[plain], |laid, plain| {
+                            visit(plain[0], laid);
+                            vec![plain[0] + down]
+                        });
                 });
             });
         });

@@ -18,8 +18,14 @@ impl<'b> PhaseWriter<'b> {
         I32.by(self.blocks.register_bytes / 4)
     }
 
-    /// Stores a row's sum, and overwrites the rest of a vector after it. `store_terms` takes a piece of the row.
-    pub fn sum_row(&self, row: Window<'b>, to: Value<'b>, store_terms: impl FnOnce(Window<'b>, Strided<'b>)) {
+    /// Stores a row's sum, and overwrites the rest of a vector after it. `store_terms` takes a
+    /// piece of the row.
+    pub fn sum_row(
+        &self,
+        row: Window<'b>,
+        to: Value<'b>,
+        store_terms: impl FnOnce(Window<'b>, Strided<'b>),
+    ) {
         let b = self.b;
         let ty = self.floats();
         let all = 4 * RUNNING_SUMS;
@@ -32,12 +38,16 @@ impl<'b> PhaseWriter<'b> {
             let padded = piece.columns.round_up(RUNNING_SUMS) * 4;
             self.clear(terms.start + stored, padded - stored);
             b.range(0, all, REGISTERS * ty.bytes()).each(|offset| {
-                let load =
-                    |at: Value<'b>| (0..REGISTERS).map(move |register| (at + register * ty.bytes()).load(ty));
+                let load = |at: Value<'b>| {
+                    (0..REGISTERS).map(move |register| (at + register * ty.bytes()).load(ty))
+                };
                 let at = sums + offset;
                 let rounds = b.range(terms.start + offset, terms.start + padded, all);
                 let folded = rounds.fold(&Vec::from_iter(load(at)), |terms, sums| {
-                    sums.iter().zip(load(terms)).map(|(sum, term)| sum.add_floats(term)).collect()
+                    sums.iter()
+                        .zip(load(terms))
+                        .map(|(sum, term)| sum.add_floats(term))
+                        .collect()
                 });
                 folded
                     .into_iter()
@@ -46,13 +56,20 @@ impl<'b> PhaseWriter<'b> {
             });
         });
 
-        let halved =
-            |sum: Value<'b>, half: usize| sum.add_floats(sum.permute((0..ty.lanes).map(|lane| lane ^ half)));
+        let halved = |sum: Value<'b>, half: usize| {
+            sum.add_floats(sum.permute((0..ty.lanes).map(|lane| lane ^ half)))
+        };
         let in_lanes = self.upper_to_lower(sums, ty.bytes(), all);
-        to.store((0..ty.lanes.ilog2()).rev().map(|round| 1 << round).fold(in_lanes, halved));
+        to.store(
+            (0..ty.lanes.ilog2())
+                .rev()
+                .map(|round| 1 << round)
+                .fold(in_lanes, halved),
+        );
     }
 
-    /// The sum of the vectors that lie `apart` within `bytes`, by adding the upper half to the lower until one is left.
+    /// The sum of the vectors that lie `apart` within `bytes`, by adding the upper half to the
+    /// lower until one is left.
     fn upper_to_lower(&self, first: Value<'b>, apart: usize, bytes: usize) -> Value<'b> {
         if apart == bytes {
             return first.load(self.floats());
@@ -61,7 +78,8 @@ impl<'b> PhaseWriter<'b> {
         even.add_floats(self.upper_to_lower(first + apart, 2 * apart, bytes))
     }
 
-    /// Stores the sum of each of a window's tiles in contiguous rows, and overwrites up to a vector after them.
+    /// Stores the sum of each of a window's tiles in contiguous rows, and overwrites up to a vector
+    /// after them.
     pub fn sum_tiles(
         &self,
         tile: Tile,
@@ -72,25 +90,41 @@ impl<'b> PhaseWriter<'b> {
         let b = self.b;
         let ty = self.floats();
         let [height, width] = [tile.rows, tile.columns].map(side);
-        let terms = self.scratch_matrix("terms", 4 * window.room + width * ty.bytes(), to.stride * width);
+        let terms = self.scratch_matrix(
+            "terms",
+            4 * window.room + width * ty.bytes(),
+            to.stride * width,
+        );
         store_terms(terms);
         let stored = window.columns * 4;
         b.when(stored.is_below(terms.stride), || {
-            b.range(0, window.rows, 1).each(|row| self.clear(terms.row(row) + stored, terms.stride - stored));
+            b.range(0, window.rows, 1)
+                .each(|row| self.clear(terms.row(row) + stored, terms.stride - stored));
         });
 
-        // Taller tiles keep their rows' sums in place of the terms, which are read before they are overwritten.
-        let of_rows = if height == 1 { to } else { Strided { start: terms.start, ..to } };
-        b.range(0, window.rows * to.stride, ty.bytes()).each(|offset| {
-            (of_rows.start + offset).store(self.in_pairs(terms.start + offset * width, width));
-        });
+        // Taller tiles keep their rows' sums in place of the terms, which are read before they are
+        // overwritten.
+        let of_rows = if height == 1 {
+            to
+        } else {
+            Strided {
+                start: terms.start,
+                ..to
+            }
+        };
+        b.range(0, window.rows * to.stride, ty.bytes())
+            .each(|offset| {
+                (of_rows.start + offset).store(self.in_pairs(terms.start + offset * width, width));
+            });
         if height > 1 {
             b.range(0, window.rows, height).each(|top| {
                 let first = of_rows.row(top);
                 let end = of_rows.row((top + height).min(window.rows));
                 b.range(0, to.stride, ty.bytes()).each(|offset| {
                     let rows = b.range(first + offset, end + offset, to.stride);
-                    let sum = rows.fold(&[b.value(ty, 0)], |at, sum| vec![sum[0].add_floats(at.load(ty))]);
+                    let sum = rows.fold(&[b.value(ty, 0)], |at, sum| {
+                        vec![sum[0].add_floats(at.load(ty))]
+                    });
                     (to.row(top / height) + offset).store(sum[0]);
                 });
             });
@@ -105,7 +139,8 @@ impl<'b> PhaseWriter<'b> {
         }
         let left = self.in_pairs(terms, width / 2);
         let right = self.in_pairs(terms + width / 2 * ty.bytes(), width / 2);
-        let [even, odd] = [0, 1].map(|first| left.shuffle(right, (0..ty.lanes).map(|lane| 2 * lane + first)));
+        let [even, odd] =
+            [0, 1].map(|first| left.shuffle(right, (0..ty.lanes).map(|lane| 2 * lane + first)));
         even.add_floats(odd)
     }
 }

@@ -25,8 +25,15 @@ pub(super) struct Strided<'b> {
 impl<'b> Strided<'b> {
     /// The same array from an entry on, which must start on a byte.
     pub fn from(self, row: impl IntoValue, column: Value<'b>, bits: usize) -> Self {
-        let across = if bits.is_multiple_of(8) { column * (bits / 8) } else { column * bits / 8 };
-        Self { start: self.start + self.stride * row + across, ..self }
+        let across = if bits.is_multiple_of(8) {
+            column * (bits / 8)
+        } else {
+            column * bits / 8
+        };
+        Self {
+            start: self.start + self.stride * row + across,
+            ..self
+        }
     }
 
     pub fn row(self, row: Value<'b>) -> Value<'b> {
@@ -47,14 +54,37 @@ pub(super) struct PhaseWriter<'b> {
 
 impl<'b> PhaseWriter<'b> {
     /// The scratch memory starts with the address of the phase's arguments.
-    pub fn new(blocks: &'b Blocks, name: &'b str, layout: &'b ScratchLayout, scratch: Value<'b>) -> Self {
+    pub fn new(
+        blocks: &'b Blocks,
+        name: &'b str,
+        layout: &'b ScratchLayout,
+        scratch: Value<'b>,
+    ) -> Self {
         let b = scratch.b;
         let args = scratch.field(layout.offset("address of the arguments".into(), 8));
         let [rows, columns] =
             [offset_of!(PhaseArgs, rows), offset_of!(PhaseArgs, columns)].map(|at| args.field(at));
-        let tensor = Window { top: b.word(0), left: b.word(0), rows, columns, room: 0 };
-        let writer = Self { b, blocks, name, layout, scratch, args, tensor };
-        blocks.schedules.keys().filter_map(|&step| writer.kept(step)).for_each(|kept| kept.store(0));
+        let tensor = Window {
+            top: b.word(0),
+            left: b.word(0),
+            rows,
+            columns,
+            room: 0,
+        };
+        let writer = Self {
+            b,
+            blocks,
+            name,
+            layout,
+            scratch,
+            args,
+            tensor,
+        };
+        blocks
+            .schedules
+            .keys()
+            .filter_map(|&step| writer.kept(step))
+            .for_each(|kept| kept.store(0));
         writer
     }
 
@@ -67,9 +97,19 @@ impl<'b> PhaseWriter<'b> {
         self.scratch + self.layout.offset(name.to_string(), bytes)
     }
 
-    /// Contiguous rows in scratch memory. Any vector that starts within its `bytes` may be read or written.
-    pub fn scratch_matrix(&self, name: impl ToString, bytes: usize, stride: Value<'b>) -> Strided<'b> {
-        Strided { start: self.scratch(name, bytes + self.blocks.register_bytes), stride, is_scratch: true }
+    /// Contiguous rows in scratch memory. Any vector that starts within its `bytes` may be read or
+    /// written.
+    pub fn scratch_matrix(
+        &self,
+        name: impl ToString,
+        bytes: usize,
+        stride: Value<'b>,
+    ) -> Strided<'b> {
+        Strided {
+            start: self.scratch(name, bytes + self.blocks.register_bytes),
+            stride,
+            is_scratch: true,
+        }
     }
 
     fn kept(&self, step: Step) -> Option<Value<'b>> {
@@ -81,7 +121,11 @@ impl<'b> PhaseWriter<'b> {
         let start = offset_of!(ArrayArg, start);
         let stride = offset_of!(ArrayArg, stride);
         let field = |offset| self.field(array_offset(port) + offset);
-        Strided { start: field(start), stride: field(stride), is_scratch: false }
+        Strided {
+            start: field(start),
+            stride: field(stride),
+            is_scratch: false,
+        }
     }
 
     /// A window's place and size in a step's grid of the entries of a level.
@@ -92,7 +136,11 @@ impl<'b> PhaseWriter<'b> {
             Level::Tensor | Level::Constant => Tile::TENSOR,
         };
         let first = |start: Value<'b>, side| {
-            if let Extent::Fixed(side) = side { start / side } else { self.b.word(0) }
+            if let Extent::Fixed(side) = side {
+                start / side
+            } else {
+                self.b.word(0)
+            }
         };
         Window {
             top: first(window.top, tile.rows),
@@ -104,9 +152,15 @@ impl<'b> PhaseWriter<'b> {
     }
 
     /// The caller's row-major array, from the window's first entry on.
-    pub fn callers_at(&self, step: Step, (port, level): (Port, Level), window: Window<'b>) -> Strided<'b> {
+    pub fn callers_at(
+        &self,
+        step: Step,
+        (port, level): (Port, Level),
+        window: Window<'b>,
+    ) -> Strided<'b> {
         let grid = self.grid(step, level, window);
-        self.callers(port).from(grid.top, grid.left, self.blocks.schedules[&step].bits(port))
+        self.callers(port)
+            .from(grid.top, grid.left, self.blocks.schedules[&step].bits(port))
     }
 
     /// Runs a step. Its arrays are those that `own` gives, and else the caller's.
@@ -121,41 +175,76 @@ impl<'b> PhaseWriter<'b> {
             if access.is_written && access.level < Level::Tile {
                 // Every window stores per-tensor entries, so all but the first discard them to
                 // avoid a race.
-                array.start = window.is_first().select(array.start, self.scratch("discarded", 4));
+                array.start = window
+                    .is_first()
+                    .select(array.start, self.scratch("discarded", 4));
             }
-            let is_streamed =
-                access.is_written && access.level == Level::Element && schedule.may_stream(access.port);
+            let is_streamed = access.is_written
+                && access.level == Level::Element
+                && schedule.may_stream(access.port);
             streams &= !(is_streamed && array.is_scratch);
             arrays.push((access.port, array));
         }
-        let stride =
-            |port| arrays.iter().find(|array| array.0 == port).expect("the step has the array").1.stride;
+        let stride = |port| {
+            arrays
+                .iter()
+                .find(|array| array.0 == port)
+                .expect("the step has the array")
+                .1
+                .stride
+        };
         let shape = [window.rows, window.columns];
-        let shape = schedule.joinable().map_or(shape, |joinable| joinable.shape(shape, stride));
+        let shape = schedule
+            .joinable()
+            .map_or(shape, |joinable| joinable.shape(shape, stride));
 
         let keys = self.scratch("keys", size_of::<Slot>());
         for (own, &place) in self.blocks.keys[&step].iter().enumerate() {
-            (keys + 4 * own).store((self.field(offset_of!(PhaseArgs, slots)) + 4 * place).load(I32));
+            (keys + 4 * own)
+                .store((self.field(offset_of!(PhaseArgs, slots)) + 4 * place).load(I32));
         }
-        let mut origin = [offset_of!(PhaseArgs, row_origin), offset_of!(PhaseArgs, column_origin)]
-            .map(|at| self.field(at));
-        if matches!(step, Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _)) {
+        let mut origin = [
+            offset_of!(PhaseArgs, row_origin),
+            offset_of!(PhaseArgs, column_origin),
+        ]
+        .map(|at| self.field(at));
+        if matches!(
+            step,
+            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _)
+        ) {
             origin.reverse();
         }
         let fields = [
-            (offset_of!(PhaseArgs, seed), self.field(offset_of!(PhaseArgs, seed))),
+            (
+                offset_of!(PhaseArgs, seed),
+                self.field(offset_of!(PhaseArgs, seed)),
+            ),
             (offset_of!(PhaseArgs, row_origin), origin[0] + window.top),
-            (offset_of!(PhaseArgs, column_origin), origin[1] + window.left),
+            (
+                offset_of!(PhaseArgs, column_origin),
+                origin[1] + window.left,
+            ),
             (offset_of!(PhaseArgs, slots), keys),
             (
                 offset_of!(PhaseArgs, streamed),
-                if streams { self.tensor.rows * self.tensor.columns } else { b.word(0) },
+                if streams {
+                    self.tensor.rows * self.tensor.columns
+                } else {
+                    b.word(0)
+                },
             ),
-            (offset_of!(PhaseArgs, kept), self.kept(step).unwrap_or_else(|| b.word(0))),
+            (
+                offset_of!(PhaseArgs, kept),
+                self.kept(step).unwrap_or_else(|| b.word(0)),
+            ),
         ];
         self.fill(shape, &arrays, &fields);
         let unit = schedule.panel.extents();
-        self.call(step, PhaseKind::Main, (0, shape[0].count(unit.rows) * shape[1].count(unit.columns)));
+        self.call(
+            step,
+            PhaseKind::Main,
+            (0, shape[0].count(unit.rows) * shape[1].count(unit.columns)),
+        );
     }
 
     /// Two slots: the keys of this call's elements so far, and those of one window.
@@ -167,14 +256,28 @@ impl<'b> PhaseWriter<'b> {
     pub fn reduce(&self, number: usize, window: Window<'b>, x: Strided<'b>) {
         let step = self.blocks.reducing_steps[number].0;
         let rows = Joinable {
-            arrays: vec![(Port::Input, self.blocks.schedules[&step].bits(Port::Input), 1)],
+            arrays: vec![(
+                Port::Input,
+                self.blocks.schedules[&step].bits(Port::Input),
+                1,
+            )],
             multiple: 1,
         };
         let fields = [
-            (offset_of!(PhaseArgs, slots), self.own_slots() + 4 * KEYS_PER_OUTPUT * number),
-            (offset_of!(PhaseArgs, reduce_span), window.rows * window.columns),
+            (
+                offset_of!(PhaseArgs, slots),
+                self.own_slots() + 4 * KEYS_PER_OUTPUT * number,
+            ),
+            (
+                offset_of!(PhaseArgs, reduce_span),
+                window.rows * window.columns,
+            ),
         ];
-        self.fill(rows.shape([window.rows, window.columns], |_| x.stride), &[(Port::Input, x)], &fields);
+        self.fill(
+            rows.shape([window.rows, window.columns], |_| x.stride),
+            &[(Port::Input, x)],
+            &fields,
+        );
         self.call(step, PhaseKind::Reduce, (0, 1));
         self.call(step, PhaseKind::Combine, (0, 2));
     }
@@ -182,7 +285,10 @@ impl<'b> PhaseWriter<'b> {
     /// Folds a range of slots into the first.
     pub fn combine(&self, slots: Value<'b>, range: (Value<'b>, Value<'b>)) {
         for (number, &(step, _)) in self.blocks.reducing_steps.iter().enumerate() {
-            self.inner_args().set_field(offset_of!(PhaseArgs, slots), slots + 4 * KEYS_PER_OUTPUT * number);
+            self.inner_args().set_field(
+                offset_of!(PhaseArgs, slots),
+                slots + 4 * KEYS_PER_OUTPUT * number,
+            );
             self.call(step, PhaseKind::Combine, range);
         }
     }
@@ -191,18 +297,34 @@ impl<'b> PhaseWriter<'b> {
         self.scratch("arguments", size_of::<PhaseArgs>())
     }
 
-    fn fill(&self, [rows, columns]: [Value; 2], arrays: &[(Port, Strided)], fields: &[(usize, Value)]) {
+    fn fill(
+        &self,
+        [rows, columns]: [Value; 2],
+        arrays: &[(Port, Strided)],
+        fields: &[(usize, Value)],
+    ) {
         let args = self.inner_args();
         args.set_field(offset_of!(PhaseArgs, rows), rows);
         args.set_field(offset_of!(PhaseArgs, columns), columns);
         for &(port, array) in arrays {
-            args.set_field(array_offset(port) + offset_of!(ArrayArg, start), array.start);
-            args.set_field(array_offset(port) + offset_of!(ArrayArg, stride), array.stride);
+            args.set_field(
+                array_offset(port) + offset_of!(ArrayArg, start),
+                array.start,
+            );
+            args.set_field(
+                array_offset(port) + offset_of!(ArrayArg, stride),
+                array.stride,
+            );
         }
-        fields.iter().for_each(|&(offset, value)| args.set_field(offset, value));
+        fields
+            .iter()
+            .for_each(|&(offset, value)| args.set_field(offset, value));
     }
 
     fn call(&self, step: Step, kind: PhaseKind, (begin, end): (impl IntoValue, impl IntoValue)) {
-        call_phase(symbol(self.name, step, kind), [self.inner_args(), self.b.word(begin), self.b.word(end)]);
+        call_phase(
+            symbol(self.name, step, kind),
+            [self.inner_args(), self.b.word(begin), self.b.word(end)],
+        );
     }
 }

@@ -17,21 +17,33 @@ pub(crate) struct PortAccess {
 }
 
 pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<PortAccess> {
-    let loads = program.values().filter_map(|value| match program[value].op {
-        Op::Load(port, level, _) => Some((port, level, false)),
-        _ => None,
-    });
-    let stores = program.stores.iter().map(|store| (store.port, store.level, true));
+    let loads = program
+        .values()
+        .filter_map(|value| match program[value].op {
+            Op::Load(port, level, _) => Some((port, level, false)),
+            _ => None,
+        });
+    let stores = program
+        .stores
+        .iter()
+        .map(|store| (store.port, store.level, true));
     loads
         .chain(stores)
-        .map(|(port, level, is_written)| PortAccess { port, level, is_written, bits: bits(port) })
+        .map(|(port, level, is_written)| PortAccess {
+            port,
+            level,
+            is_written,
+            bits: bits(port),
+        })
         .collect()
 }
 
-/// When contiguous rows may be seen as one long row, which fills panels however narrow the tensor is.
+/// When contiguous rows may be seen as one long row, which fills panels however narrow the tensor
+/// is.
 #[derive(Clone, Debug)]
 pub(crate) struct Joinable {
-    /// The arrays that must be contiguous, each with the bits of an entry and the columns that share one.
+    /// The arrays that must be contiguous, each with the bits of an entry and the columns that
+    /// share one.
     pub arrays: Vec<(Port, usize, usize)>,
     /// What the columns must be a multiple of.
     pub multiple: usize,
@@ -39,14 +51,31 @@ pub(crate) struct Joinable {
 
 impl Joinable {
     pub(super) fn new(accesses: &[PortAccess], panel: Panel) -> Option<Self> {
-        let Panel { has_tiles, height: Extent::Fixed(1), tile_width: Extent::Fixed(width), .. } = panel
+        let Panel {
+            has_tiles,
+            height: Extent::Fixed(1),
+            tile_width: Extent::Fixed(width),
+            ..
+        } = panel
         else {
             return None;
         };
         let arrays = accesses.iter().filter(|access| access.level >= Level::Tile);
-        let arrays = arrays
-            .map(|access| (access.port, access.bits, if access.level == Level::Tile { width } else { 1 }));
-        Some(Self { arrays: arrays.collect(), multiple: if has_tiles { width } else { 1 } })
+        let arrays = arrays.map(|access| {
+            (
+                access.port,
+                access.bits,
+                if access.level == Level::Tile {
+                    width
+                } else {
+                    1
+                },
+            )
+        });
+        Some(Self {
+            arrays: arrays.collect(),
+            multiple: if has_tiles { width } else { 1 },
+        })
     }
 
     /// The rows and columns that a phase is given: one long row if the arrays allow that.
@@ -55,12 +84,15 @@ impl Joinable {
         [rows, columns]: [Value<'b>; 2],
         stride: impl Fn(Port) -> Value<'b>,
     ) -> [Value<'b>; 2] {
-        let is_contiguous =
-            |&(port, bits, span): &(Port, usize, usize)| (stride(port) * 8).is(columns / span * bits);
+        let is_contiguous = |&(port, bits, span): &(Port, usize, usize)| {
+            (stride(port) * 8).is(columns / span * bits)
+        };
         let joins = self
             .arrays
             .iter()
-            .fold((columns % self.multiple).is(0), |joins, array| joins & is_contiguous(array));
+            .fold((columns % self.multiple).is(0), |joins, array| {
+                joins & is_contiguous(array)
+            });
         [joins.select(1, rows), joins.select(rows * columns, columns)]
     }
 }

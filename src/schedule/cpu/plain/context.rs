@@ -28,7 +28,8 @@ impl<'b> Context<'b> {
 
     /// The tensor's rows and columns.
     pub fn shape(self) -> [Value<'b>; 2] {
-        [offset_of!(PhaseArgs, rows), offset_of!(PhaseArgs, columns)].map(|offset| self.field(I64, offset))
+        [offset_of!(PhaseArgs, rows), offset_of!(PhaseArgs, columns)]
+            .map(|offset| self.field(I64, offset))
     }
 
     pub fn stride(self, port: Port) -> Value<'b> {
@@ -50,14 +51,23 @@ impl<'b> Context<'b> {
 
     /// A writer of `count` lanes, with the `known` values already supplied.
     pub fn lanes(self, order: LaneOrder, count: usize, known: &[(Lane, Value<'b>)]) -> Lanes<'b> {
-        let mut lanes = Lanes::new(self.b, &self.schedule.program, Holder::Vectors(order), count);
-        known.iter().for_each(|&(lane, value)| lanes.set(lane, value));
+        let mut lanes = Lanes::new(
+            self.b,
+            &self.schedule.program,
+            Holder::Vectors(order),
+            count,
+        );
+        known
+            .iter()
+            .for_each(|&(lane, value)| lanes.set(lane, value));
         lanes
     }
 
     /// Fetches `bytes` bytes into the cache. They must be readable unless the target prefetches.
     pub fn touch(self, from: Value<'b>, bytes: usize) {
-        (0..bytes).step_by(CACHE_LINE).for_each(|line| self.b.effect(Op::Prefetch, &[from + line]));
+        (0..bytes)
+            .step_by(CACHE_LINE)
+            .for_each(|line| self.b.effect(Op::Prefetch, &[from + line]));
     }
 
     /// As [`touch`](Self::touch) for any address. Does nothing unless the target prefetches.

@@ -1,4 +1,5 @@
-//! The loops over a panel's elements. One copy of the innermost serves whole rounds and a row's ragged end.
+//! The loops over a panel's elements. One copy of the innermost serves whole rounds and a row's
+//! ragged end.
 
 use std::mem::offset_of;
 
@@ -29,22 +30,38 @@ impl<'b> Elements<'b> {
         let stores = &schedule.tiers[0].stores;
         let read = loads(&schedule.program, Level::Element)
             .map(|(port, load)| ElementArray::new(cx, port, Some(load)));
-        let arrays = read.chain(stores.iter().map(|store| ElementArray::new(cx, store.port, None))).collect();
+        let arrays = read
+            .chain(
+                stores
+                    .iter()
+                    .map(|store| ElementArray::new(cx, store.port, None)),
+            )
+            .collect();
 
-        let streamed = stores.iter().filter(|store| schedule.may_stream(store.port));
+        let streamed = stores
+            .iter()
+            .filter(|store| schedule.may_stream(store.port));
         let bits: usize = streamed.map(|store| schedule.bits(store.port)).sum();
-        let is_large = schedule.target.streams_from.filter(|_| bits > 0).map(|least_bytes| {
-            let [rows, columns] = cx.shape();
-            let count = if schedule.takes_blocks {
-                cx.field(I64, offset_of!(PhaseArgs, streamed))
-            } else {
-                rows * columns
-            };
-            // A ragged end is stored the usual way, and a line that gets both kinds of store is slow.
-            let has_few_tails = (columns % schedule.panel.round).is(0) | rows.is(1);
-            count.is_at_least((8 * least_bytes / bits).max(1)) & has_few_tails
-        });
-        Self { rounds: Rounds::new(cx, tensor, tiles, arrays), is_large }
+        let is_large = schedule
+            .target
+            .streams_from
+            .filter(|_| bits > 0)
+            .map(|least_bytes| {
+                let [rows, columns] = cx.shape();
+                let count = if schedule.takes_blocks {
+                    cx.field(I64, offset_of!(PhaseArgs, streamed))
+                } else {
+                    rows * columns
+                };
+                // A ragged end is stored the usual way, and a line that gets both kinds of store is
+                // slow.
+                let has_few_tails = (columns % schedule.panel.round).is(0) | rows.is(1);
+                count.is_at_least((8 * least_bytes / bits).max(1)) & has_few_tails
+            });
+        Self {
+            rounds: Rounds::new(cx, tensor, tiles, arrays),
+            is_large,
+        }
     }
 
     pub fn encode(&self, bounds: PanelBounds<'b>) {
@@ -53,7 +70,8 @@ impl<'b> Elements<'b> {
         let ahead = self.prefetch_distance(bounds);
         let shared = self.rounds.values_of_single_tile();
         let rows = |left, width| {
-            cx.b.range(bounds.top, bounds.bottom, 1).each(|row| self.row([row, left], width, ahead, &shared));
+            cx.b.range(bounds.top, bounds.bottom, 1)
+                .each(|row| self.row([row, left], width, ahead, &shared));
         };
         let Spread::Repeated(tile_width) = cx.schedule.panel.spread else {
             return rows(bounds.left, bounds.width);
@@ -68,24 +86,34 @@ impl<'b> Elements<'b> {
     /// Fences streaming stores, which another thread could otherwise miss after the phase ends.
     pub fn finish(&self) {
         if let Some(is_large) = self.is_large {
-            is_large.b.when(is_large, || is_large.b.effect(Op::Fence, &[]));
+            is_large
+                .b
+                .when(is_large, || is_large.b.effect(Op::Fence, &[]));
         }
     }
 
     /// The bytes from an element of the first array to the one to fetch while it is encoded.
     ///
-    /// Reducing a panel does little but wait for memory, so its input is fetched while the one before is encoded.
-    /// Without that pass, or where it leaves nothing in the cache, it is this panel's own input that is late.
+    /// Reducing a panel does little but wait for memory, so its input is fetched while the one
+    /// before is encoded. Without that pass, or where it leaves nothing in the cache, it is this
+    /// panel's own input that is late.
     fn prefetch_distance(&self, bounds: PanelBounds<'b>) -> Option<Value<'b>> {
         let cx = self.rounds.cx;
         let schedule = cx.schedule;
-        let input = self.rounds.arrays.first().filter(|array| array.load.is_some())?;
+        let input = self
+            .rounds
+            .arrays
+            .first()
+            .filter(|array| array.load.is_some())?;
         let prefetches = schedule.target.prefetches;
         let stride = cx.stride(input.port);
         match schedule.panel.height {
-            // Columns are reduced in several rows at once, which the hardware fetches faster than loads of ours would.
+            // Columns are reduced in several rows at once, which the hardware fetches faster than
+            // loads of ours would.
             _ if !prefetches && schedule.panel.spread == Spread::PerLane => None,
-            Extent::Fixed(height) if input.port == Port::Input && !schedule.tile.reductions.is_empty() => {
+            Extent::Fixed(height)
+                if input.port == Port::Input && !schedule.tile.reductions.is_empty() =>
+            {
                 let [rows, columns] = cx.shape();
                 let size = input.bits / 8;
                 let to_edge = columns - (bounds.left + bounds.width);
@@ -95,7 +123,10 @@ impl<'b> Elements<'b> {
                         + if height == 1 { PREFETCH_BYTES } else { 0 }
                 } else {
                     let is_inside = rows.is_at_least(bounds.bottom + height);
-                    to_edge.select(to_edge.min(bounds.width) * size, is_inside.select(to_next_band, 0))
+                    to_edge.select(
+                        to_edge.min(bounds.width) * size,
+                        is_inside.select(to_next_band, 0),
+                    )
                 })
             }
             Extent::Fixed(1) => prefetches.then(|| cx.b.word(PREFETCH_BYTES)),
@@ -103,23 +134,38 @@ impl<'b> Elements<'b> {
         }
     }
 
-    /// Fills a strip's columns with their tiles' values. Each tile's stores run over into the next, which comes after.
+    /// Fills a strip's columns with their tiles' values. Each tile's stores run over into the next,
+    /// which comes after.
     fn repeat_for_columns(&self, tile_width: usize, start: Value<'b>, width: Value<'b>) {
-        let Rounds { cx, tiles, by_column, .. } = &self.rounds;
+        let Rounds {
+            cx,
+            tiles,
+            by_column,
+            ..
+        } = &self.rounds;
         let end = start + width;
-        cx.b.range(start / tile_width, end.div_ceil(tile_width), 1).each(|tile| {
-            let left = tile * tile_width;
-            let columns =
-                cx.b.range(left.max(start) - start, (left + tile_width).min(end) - start, Panel::MIN_ROUND);
-            let value = |&(lane, _): &(Lane, _)| tiles.arrays[&lane].load_entries(cx.lane_type(lane), tile);
-            let values: Vec<Value> = by_column.iter().map(|own| value(own).splat(Panel::MIN_ROUND)).collect();
-            columns.each(|column| {
-                by_column
+        cx.b.range(start / tile_width, end.div_ceil(tile_width), 1)
+            .each(|tile| {
+                let left = tile * tile_width;
+                let columns = cx.b.range(
+                    left.max(start) - start,
+                    (left + tile_width).min(end) - start,
+                    Panel::MIN_ROUND,
+                );
+                let value = |&(lane, _): &(Lane, _)| {
+                    tiles.arrays[&lane].load_entries(cx.lane_type(lane), tile)
+                };
+                let values: Vec<Value> = by_column
                     .iter()
-                    .zip(values)
-                    .for_each(|(&(_, array), values)| array.store_entries(column, values));
+                    .map(|own| value(own).splat(Panel::MIN_ROUND))
+                    .collect();
+                columns.each(|column| {
+                    by_column
+                        .iter()
+                        .zip(values)
+                        .for_each(|(&(_, array), values)| array.store_entries(column, values));
+                });
             });
-        });
     }
 
     /// Encodes a row: one pass for its whole rounds, and a second for a ragged end.
@@ -138,30 +184,44 @@ impl<'b> Elements<'b> {
         b.range(0, tail.min(1) + 1, 1).each(|is_tail| {
             let at_tail = |copy: fn(ElementArray<'b>, Value<'b>, Value<'b>)| {
                 b.when(is_tail, || {
-                    arrays
-                        .iter()
-                        .for_each(|&array| copy(array, cx.entry(array.port, row, left + whole_rounds), tail));
+                    arrays.iter().for_each(|&array| {
+                        copy(array, cx.entry(array.port, row, left + whole_rounds), tail)
+                    });
                 });
             };
             at_tail(ElementArray::stage);
-            let direct: Vec<Value> = arrays.iter().map(|array| cx.entry(array.port, row, left)).collect();
+            let direct: Vec<Value> = arrays
+                .iter()
+                .map(|array| cx.entry(array.port, row, left))
+                .collect();
             // Many allocators align only to 16 bytes.
             let streams_in = |most_bytes: usize| {
                 let sizes = arrays
                     .iter()
                     .zip(&direct)
                     .filter_map(|(array, start)| Some((array.widest_stream?, start)));
-                let is_wanted = self.is_large.map_or(b.value(BOOL, 0), |is_large| is_large & is_tail.is(0));
+                let is_wanted = self
+                    .is_large
+                    .map_or(b.value(BOOL, 0), |is_large| is_large & is_tail.is(0));
                 sizes.fold(is_wanted, |all, (widest, start)| {
                     all & (start.cast(I64) % widest.min(most_bytes)).is(0)
                 })
             };
             let staged = || {
                 let starts = arrays.iter().map(|array| array.staged_start(whole_rounds));
-                [whole_rounds, width].into_iter().chain(ahead.map(|_| b.word(0))).chain(starts).collect()
+                [whole_rounds, width]
+                    .into_iter()
+                    .chain(ahead.map(|_| b.word(0)))
+                    .chain(starts)
+                    .collect()
             };
-            let in_place =
-                || [b.word(0), whole_rounds].into_iter().chain(ahead).chain(direct.clone()).collect();
+            let in_place = || {
+                [b.word(0), whole_rounds]
+                    .into_iter()
+                    .chain(ahead)
+                    .chain(direct.clone())
+                    .collect()
+            };
             let chosen = b.branch(is_tail, staged, in_place);
             let (range, starts) = chosen.split_at(chosen.len() - arrays.len());
             let ahead = ahead.map(|_| starts[0] + range[2]);
@@ -173,13 +233,19 @@ impl<'b> Elements<'b> {
                 streams_blocks: streams_in(BLOCK),
                 streams_registers: streams_in(usize::MAX),
             };
-            let abreast = if matches!(cx.schedule.step, Step::Main(_)) { 1 } else { ABREAST };
-            b.range(range[0], range[1], round).hot(abreast).each(|index| {
-                if let Some(ahead) = ahead {
-                    cx.touch(ahead.entry(index, arrays[0].bits), arrays[0].round_bytes);
-                }
-                self.rounds.round(&row, index);
-            });
+            let abreast = if matches!(cx.schedule.step, Step::Main(_)) {
+                1
+            } else {
+                ABREAST
+            };
+            b.range(range[0], range[1], round)
+                .hot(abreast)
+                .each(|index| {
+                    if let Some(ahead) = ahead {
+                        cx.touch(ahead.entry(index, arrays[0].bits), arrays[0].round_bytes);
+                    }
+                    self.rounds.round(&row, index);
+                });
             at_tail(ElementArray::unstage);
         });
     }

@@ -39,10 +39,18 @@ use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::loads;
 
 impl StepSchedule {
-    pub(in crate::schedule::cpu) fn phase(&self, name: String, kind: PhaseKind) -> Result<Function> {
+    pub(in crate::schedule::cpu) fn phase(
+        &self,
+        name: String,
+        kind: PhaseKind,
+    ) -> Result<Function> {
         let b = &Builder::default();
         b.function(name, Linkage::Local, &PHASE_PARAMS, |params| {
-            let cx = Context { b, schedule: self, args: params[0] };
+            let cx = Context {
+                b,
+                schedule: self,
+                args: params[0],
+            };
             let write = match kind {
                 PhaseKind::Reduce => tensor_reduction::reduce,
                 PhaseKind::Combine => tensor_reduction::combine,
@@ -70,33 +78,46 @@ fn main<'b>(cx: Context<'b>, begin: Value<'b>, end: Value<'b>) {
     // A band is one row of panels.
     let tiles_per_band = columns.div_ceil(tile_width);
     let panels_per_band = tiles_per_band.div_ceil(panel.tiles);
-    cx.b.range(begin, end, 1).fold(&[begin / panels_per_band, begin % panels_per_band], |_, state| {
-        let &[band, position] = state else { unreachable!("the loop carries two values") };
-        let top = band * height;
-        let left = position * panel_width;
-        let first_tile = position * panel.tiles;
-        let bounds = PanelBounds {
-            top,
-            bottom: (top + height).min(rows),
-            left,
-            width: (columns - left).min(panel_width),
-            tile_width,
-            tiles: (tiles_per_band - first_tile).min(panel.tiles),
-        };
-        tile_reduction::reduce(cx, bounds, &tiles);
-        tiles.compute([band, first_tile], bounds.tiles);
-        elements.encode(bounds);
+    cx.b.range(begin, end, 1).fold(
+        &[begin / panels_per_band, begin % panels_per_band],
+        |_, state| {
+            let &[band, position] = state else {
+                unreachable!("the loop carries two values")
+            };
+            let top = band * height;
+            let left = position * panel_width;
+            let first_tile = position * panel.tiles;
+            let bounds = PanelBounds {
+                top,
+                bottom: (top + height).min(rows),
+                left,
+                width: (columns - left).min(panel_width),
+                tile_width,
+                tiles: (tiles_per_band - first_tile).min(panel.tiles),
+            };
+            tile_reduction::reduce(cx, bounds, &tiles);
+            tiles.compute([band, first_tile], bounds.tiles);
+            elements.encode(bounds);
 
-        let next = position + 1;
-        let is_in_band = next.is_below(panels_per_band);
-        vec![is_in_band.select(band, band + 1), is_in_band.select(next, 0)]
-    });
+            let next = position + 1;
+            let is_in_band = next.is_below(panels_per_band);
+            vec![
+                is_in_band.select(band, band + 1),
+                is_in_band.select(next, 0),
+            ]
+        },
+    );
     elements.finish();
 }
 
-/// Every call computes the tensor's values, as scalars. The call with the first unit stores the tensor's parts.
+/// Every call computes the tensor's values, as scalars. The call with the first unit stores the
+/// tensor's parts.
 fn tensor_stage<'b>(cx: Context<'b>, begin: Value<'b>) -> Vec<(Lane, Value<'b>)> {
-    let StepSchedule { program, tensor: stage, .. } = cx.schedule;
+    let StepSchedule {
+        program,
+        tensor: stage,
+        ..
+    } = cx.schedule;
     let mut lanes = cx.lanes(LaneOrder::MEMORY, 1, &[]);
     let slot = cx.field(POINTER, offset_of!(PhaseArgs, slots));
     for (word, &reduction) in stage.reductions.iter().enumerate() {
@@ -109,7 +130,11 @@ fn tensor_stage<'b>(cx: Context<'b>, begin: Value<'b>) -> Vec<(Lane, Value<'b>)>
         cx.field(I64, offset_of!(PhaseArgs, seed)),
         cx.field(I64, offset_of!(PhaseArgs, column_origin)),
     );
-    let values = stage.results().into_iter().map(|lane| (lane, lanes.get(lane))).collect();
+    let values = stage
+        .results()
+        .into_iter()
+        .map(|lane| (lane, lanes.get(lane)))
+        .collect();
     for store in &stage.stores {
         let code = lanes.get(store.value);
         cx.b.when(begin.is(0), || cx.start(store.port).store(code));

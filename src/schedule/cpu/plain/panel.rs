@@ -11,7 +11,8 @@ pub(crate) enum Spread {
     PerRound(usize),
     /// Tiles are one column wide, so their values line up with the lanes.
     PerLane,
-    /// Rounds straddle tiles of this width, whose values are first repeated for each column of a strip.
+    /// Rounds straddle tiles of this width, whose values are first repeated for each column of a
+    /// strip.
     Repeated(usize),
 }
 
@@ -24,7 +25,8 @@ pub(crate) struct Panel {
     /// How many tiles lie side by side in a full panel.
     pub tiles: usize,
     pub spread: Spread,
-    /// How many elements one round of the element loop takes. Panels start at multiples of it, so on a byte.
+    /// How many elements one round of the element loop takes. Panels start at multiples of it, so
+    /// on a byte.
     pub round: usize,
 }
 
@@ -44,9 +46,14 @@ impl Panel {
         element_operations: usize,
         tile_values: usize,
     ) -> Self {
-        let Tile { rows: height, columns: tile_width, .. } = tile.unwrap_or(Tile::new(1, 8192));
+        let Tile {
+            rows: height,
+            columns: tile_width,
+            ..
+        } = tile.unwrap_or(Tile::new(1, 8192));
         let has_tiles = tile.is_some();
-        // A round fills one register with bytes, or two if it has little to do. Very long programs keep to the least.
+        // A round fills one register with bytes, or two if it has little to do. Very long programs
+        // keep to the least.
         let (full_round, longest_round) = match element_operations {
             ..=64 => (register_bytes, (2 * register_bytes).min(64)),
             65..=160 => (register_bytes, register_bytes.max(2 * Self::MIN_ROUND)),
@@ -64,8 +71,9 @@ impl Panel {
             };
         };
 
-        // A panel of one row stays in the first-level cache. A tall one is read fastest in long rows, even if it
-        // then needs the last level. Whole columns stay in no cache, and narrower panels make more units of them.
+        // A panel of one row stays in the first-level cache. A tall one is read fastest in long
+        // rows, even if it then needs the last level. Whole columns stay in no cache, and narrower
+        // panels make more units of them.
         let columns = match height {
             Extent::Fixed(rows @ 2..) => ((1 << 20) / rows).clamp(512, 4096),
             // Memory idles while a panel is reduced, and short pauses cost it less.
@@ -90,14 +98,26 @@ impl Panel {
             1 => (tiles.next_multiple_of(round), Spread::PerLane),
             _ if straddles => (tiles.next_multiple_of(round), Spread::Repeated(width)),
             _ if tiles == 1 => (1, Spread::Single),
-            _ => (if tiles > 4 { whole_vectors } else { tiles }, Spread::PerRound(width)),
+            _ => (
+                if tiles > 4 { whole_vectors } else { tiles },
+                Spread::PerRound(width),
+            ),
         };
-        Self { has_tiles, height, tile_width, tiles, spread, round }
+        Self {
+            has_tiles,
+            height,
+            tile_width,
+            tiles,
+            spread,
+            round,
+        }
     }
 
     /// The rows and columns of a full panel.
     pub fn extents(&self) -> Tile {
-        let Extent::Fixed(width) = self.tile_width else { return Tile::new(self.height, Extent::Whole) };
+        let Extent::Fixed(width) = self.tile_width else {
+            return Tile::new(self.height, Extent::Whole);
+        };
         Tile::new(self.height, width * self.tiles)
     }
 
@@ -108,8 +128,16 @@ impl Panel {
 
     /// How many rows a reduction takes in one round. Rows past the panel's end repeat its last.
     pub fn rows_at_once(&self) -> usize {
-        let rows = if let Extent::Fixed(rows) = self.height { rows } else { usize::MAX };
-        let for_width = if let Extent::Fixed(width) = self.tile_width { 128 / width } else { 1 };
+        let rows = if let Extent::Fixed(rows) = self.height {
+            rows
+        } else {
+            usize::MAX
+        };
+        let for_width = if let Extent::Fixed(width) = self.tile_width {
+            128 / width
+        } else {
+            1
+        };
         rows.min(for_width).clamp(1, 4)
     }
 

@@ -20,7 +20,8 @@ pub(super) struct Rounds<'b> {
     pub tiles: &'b Tiles<'b>,
     /// The arrays that are read, then those that are written, in the order of a tier's stores.
     pub arrays: Vec<ElementArray<'b>>,
-    /// Arrays of the tiles' values with an entry for each column, unless rounds find them by the tile.
+    /// Arrays of the tiles' values with an entry for each column, unless rounds find them by the
+    /// tile.
     pub by_column: Vec<(Lane, Value<'b>)>,
     palette: Option<PaletteRows<'b>>,
 }
@@ -55,48 +56,87 @@ impl<'b> Rounds<'b> {
         tiles: &'b Tiles<'b>,
         arrays: Vec<ElementArray<'b>>,
     ) -> Self {
-        let strip = |lane| cx.b.stack(cx.lane_type(lane).by(Panel::STRIP + Panel::MIN_ROUND).bytes());
-        let by_column =
-            cx.schedule.tile.handed_down.iter().filter_map(|&lane| match cx.schedule.panel.spread {
+        let strip = |lane| {
+            cx.b.stack(
+                cx.lane_type(lane)
+                    .by(Panel::STRIP + Panel::MIN_ROUND)
+                    .bytes(),
+            )
+        };
+        let by_column = cx.schedule.tile.handed_down.iter().filter_map(|&lane| {
+            match cx.schedule.panel.spread {
                 Spread::PerLane => Some((lane, tiles.arrays[&lane])),
                 Spread::Repeated(_) => Some((lane, strip(lane))),
                 Spread::Single | Spread::PerRound(_) => None,
-            });
-        let palette = cx.schedule.palette.map(|palette| PaletteRows::new(cx, palette));
-        Self { cx, tensor, tiles, arrays, by_column: by_column.collect(), palette }
+            }
+        });
+        let palette = cx
+            .schedule
+            .palette
+            .map(|palette| PaletteRows::new(cx, palette));
+        Self {
+            cx,
+            tensor,
+            tiles,
+            arrays,
+            by_column: by_column.collect(),
+            palette,
+        }
     }
 
     /// Fills the palette rows, if any, that the panel's first `tiles` tiles need.
     pub fn fill_palette(&self, tiles: Value<'b>) {
         if let Some(rows) = self.palette {
-            rows.fill(self.cx, self.tensor, self.tiles.arrays[&rows.palette.key], tiles);
+            rows.fill(
+                self.cx,
+                self.tensor,
+                self.tiles.arrays[&rows.palette.key],
+                tiles,
+            );
         }
     }
 
     /// See [`Row::shared`].
     pub fn values_of_single_tile(&self) -> Vec<(Lane, Value<'b>)> {
         let schedule = self.cx.schedule;
-        let lanes = schedule.tile.handed_down.iter().filter(|_| schedule.panel.spread == Spread::Single);
-        lanes.map(|&lane| (lane, self.tiles.arrays[&lane].load(self.cx.lane_type(lane)))).collect()
+        let lanes = schedule
+            .tile
+            .handed_down
+            .iter()
+            .filter(|_| schedule.panel.spread == Spread::Single);
+        lanes
+            .map(|&lane| (lane, self.tiles.arrays[&lane].load(self.cx.lane_type(lane))))
+            .collect()
     }
 
     pub fn round(&self, row: &Row<'_, 'b>, index: Value<'b>) {
         let schedule = self.cx.schedule;
         let count = schedule.panel.round;
-        // A palette needs each block of codes to lie in one tile. So does a table, to serve all registers at once.
+        // A palette needs each block of codes to lie in one tile. So does a table, to serve all
+        // registers at once.
         let sorts_bytes = self.palette.is_some() || self.spreads_table();
-        let wide =
-            self.arrays.iter().find(|array| matches!(array.port, Port::Input | Port::Output) && !sorts_bytes);
+        let wide = self
+            .arrays
+            .iter()
+            .find(|array| matches!(array.port, Port::Input | Port::Output) && !sorts_bytes);
         let order = LaneOrder::by_blocks(
             schedule.target.register_bytes.min(count),
             wide.map_or(1, |array| array.bits / 8),
         );
-        let run = Segment { row, index, count, order };
+        let run = Segment {
+            row,
+            index,
+            count,
+            order,
+        };
         let results = match self.palette {
             Some(rows) => {
                 let keys = self.tiles.arrays[&rows.palette.key];
-                let keys: Vec<Value> =
-                    self.tiles_of(run).into_iter().map(|tile| keys.load_entries(I8, tile)).collect();
+                let keys: Vec<Value> = self
+                    .tiles_of(run)
+                    .into_iter()
+                    .map(|tile| keys.load_entries(I8, tile))
+                    .collect();
                 vec![rows.look_up(order, self.elements(run).vector(rows.palette.code), &keys)]
             }
             None => self.first_right_tier(&schedule.tiers, run),
@@ -114,8 +154,8 @@ impl<'b> Rounds<'b> {
 
     /// The run's codes, from the first of the tiers whose guards hold for all of it.
     ///
-    /// A target without streaming stores needs no registers for them: each tier stores its own before it tests its
-    /// guards, the next overwrites those, and nothing is returned.
+    /// A target without streaming stores needs no registers for them: each tier stores its own
+    /// before it tests its guards, the next overwrites those, and nothing is returned.
     fn first_right_tier(&self, tiers: &[Tier], run: Segment<'_, 'b>) -> Vec<Value<'b>> {
         let b = self.cx.b;
         let (tier, slower) = tiers.split_first().expect("the last tier has no guards");
@@ -123,12 +163,16 @@ impl<'b> Rounds<'b> {
         let fast = || {
             let mut lanes = self.elements(run);
             let flags = self.supply_tiles(&mut lanes, run);
-            let masks_of = |&mask: &Lane| match Vec::from_iter(flags.iter().filter(|flag| flag.0 == mask)) {
-                of_tiles if of_tiles.is_empty() => vec![lanes.get(mask)],
-                of_tiles => of_tiles.into_iter().map(|flag| flag.1).collect(),
-            };
-            let (scalars, vectors): (Vec<Value>, Vec<Value>) =
-                tier.guard_masks.iter().flat_map(masks_of).partition(|mask| mask.ty.lanes == 1);
+            let masks_of =
+                |&mask: &Lane| match Vec::from_iter(flags.iter().filter(|flag| flag.0 == mask)) {
+                    of_tiles if of_tiles.is_empty() => vec![lanes.get(mask)],
+                    of_tiles => of_tiles.into_iter().map(|flag| flag.1).collect(),
+                };
+            let (scalars, vectors): (Vec<Value>, Vec<Value>) = tier
+                .guard_masks
+                .iter()
+                .flat_map(masks_of)
+                .partition(|mask| mask.ty.lanes == 1);
             b.bail(&scalars);
             let mut codes = lanes.results(tier);
             if stores_early {
@@ -145,10 +189,14 @@ impl<'b> Rounds<'b> {
                 return self.first_right_tier(slower, run);
             }
             // Short runs keep the cold code small, and so quick to compile.
-            let types =
-                tier.stores.iter().filter(|_| !stores_early).map(|store| self.cx.lane_type(store.value));
-            let redone: Vec<_> =
-                types.map(|ty| (ty.by(run.count), b.stack(ty.by(run.count).bytes()))).collect();
+            let types = tier
+                .stores
+                .iter()
+                .filter(|_| !stores_early)
+                .map(|store| self.cx.lane_type(store.value));
+            let redone: Vec<_> = types
+                .map(|ty| (ty.by(run.count), b.stack(ty.by(run.count).bytes())))
+                .collect();
             b.range(0, run.count, Panel::MIN_ROUND).each(|lane| {
                 let short = Segment {
                     index: run.index + lane,
@@ -156,25 +204,39 @@ impl<'b> Rounds<'b> {
                     order: LaneOrder::MEMORY,
                     ..run
                 };
-                for (codes, (_, array)) in self.first_right_tier(slower, short).into_iter().zip(&redone) {
+                for (codes, (_, array)) in self
+                    .first_right_tier(slower, short)
+                    .into_iter()
+                    .zip(&redone)
+                {
                     array.store_entries(lane, codes);
                 }
             });
-            redone.iter().map(|&(ty, array)| run.order.arrange(array.load(ty))).collect()
+            redone
+                .iter()
+                .map(|&(ty, array)| run.order.arrange(array.load(ty)))
+                .collect()
         })
     }
 
     fn store(&self, run: Segment<'_, 'b>, results: &[Value<'b>]) {
         let b = self.cx.b;
-        let written = self.arrays.iter().zip(run.row.starts).filter(|(array, _)| array.load.is_none());
+        let written = self
+            .arrays
+            .iter()
+            .zip(run.row.starts)
+            .filter(|(array, _)| array.load.is_none());
         for ((array, start), &codes) in written.zip(results) {
             let bytes = packing::pack(run.order, codes, array.bits);
             let to = start.entry(run.index, array.bits);
             let stream = |size: usize| {
                 let pieces = bytes.cast(I8).pieces(size).into_iter().enumerate();
-                pieces.for_each(|(position, piece)| b.effect(Op::Stream, &[to + position * size, piece]));
+                pieces.for_each(|(position, piece)| {
+                    b.effect(Op::Stream, &[to + position * size, piece])
+                });
             };
-            let in_blocks = || b.either(run.row.streams_blocks, || stream(BLOCK), || to.store(bytes));
+            let in_blocks =
+                || b.either(run.row.streams_blocks, || stream(BLOCK), || to.store(bytes));
             match array.widest_stream {
                 None => to.store(bytes),
                 Some(BLOCK) => in_blocks(),
@@ -185,10 +247,18 @@ impl<'b> Rounds<'b> {
 
     /// The run's lanes, which know its loads and coordinates, and what all of the row shares.
     fn elements(&self, run: Segment<'_, 'b>) -> Lanes<'b> {
-        let mut lanes = self.cx.lanes(run.order, run.count, &[self.tensor, run.row.shared].concat());
+        let mut lanes = self.cx.lanes(
+            run.order,
+            run.count,
+            &[self.tensor, run.row.shared].concat(),
+        );
         for (array, start) in self.arrays.iter().zip(run.row.starts) {
             if let Some(load) = array.load {
-                lanes.set(load, run.order.arrange(array.read(start.entry(run.index, array.bits), run.count)));
+                lanes.set(
+                    load,
+                    run.order
+                        .arrange(array.read(start.entry(run.index, array.bits), run.count)),
+                );
             }
         }
         lanes.set_position(run.row.number, run.row.first_column + run.index);
@@ -197,23 +267,29 @@ impl<'b> Rounds<'b> {
 
     /// The numbers of the tiles that a run lies in, if rounds find values by the tile.
     fn tiles_of(&self, run: Segment<'_, 'b>) -> Vec<Value<'b>> {
-        let Spread::PerRound(width) = self.cx.schedule.panel.spread else { return Vec::new() };
+        let Spread::PerRound(width) = self.cx.schedule.panel.spread else {
+            return Vec::new();
+        };
         // Multiplying by the reciprocal is exact, since such a panel is far narrower than 2^16.
         let first = if width.is_power_of_two() {
             run.index / width
         } else {
             (run.index * (1_usize << 32).div_ceil(width)) >> 32
         };
-        (0..run.count.div_ceil(width)).map(|tile| first + tile).collect()
+        (0..run.count.div_ceil(width))
+            .map(|tile| first + tile)
+            .collect()
     }
 
-    /// Gives each lane its tile's values. Returns those of each tile as scalars too, which is how guards test them.
+    /// Gives each lane its tile's values. Returns those of each tile as scalars too, which is how
+    /// guards test them.
     fn supply_tiles(&self, lanes: &mut Lanes<'b>, run: Segment<'_, 'b>) -> Vec<(Lane, Value<'b>)> {
         let cx = self.cx;
         for &(lane, array) in &self.by_column {
             lanes.set(
                 lane,
-                run.order.arrange(array.load_entries(cx.lane_type(lane).by(run.count), run.index)),
+                run.order
+                    .arrange(array.load_entries(cx.lane_type(lane).by(run.count), run.index)),
             );
         }
         let tiles = self.tiles_of(run);
@@ -222,14 +298,37 @@ impl<'b> Rounds<'b> {
             let share = cx.lane_type(lane).by(run.count / tiles.len());
             let values = Value::concat(entries.iter().map(|of_tile| {
                 let (_, at, ty) = of_tile[position];
-                at.load(ty).slice(0, 8 * share.bytes() / ty.bits()).cast(share)
+                at.load(ty)
+                    .slice(0, 8 * share.bytes() / ty.bits())
+                    .cast(share)
             }));
-            lanes.set(lane, if tiles.len() == 1 { values } else { run.order.arrange(values) });
+            lanes.set(
+                lane,
+                if tiles.len() == 1 {
+                    values
+                } else {
+                    run.order.arrange(values)
+                },
+            );
         }
-        if let Some(table) = self.tiles.table.filter(|_| self.spreads_table() && tiles.len() > 1) {
-            let rows: Vec<Value> = tiles.iter().map(|&tile| self.tiles.table_row(table, tile)).collect();
-            table.spread(cx, run.order, &rows).into_iter().for_each(|(lane, values)| lanes.set(lane, values));
+        if let Some(table) = self
+            .tiles
+            .table
+            .filter(|_| self.spreads_table() && tiles.len() > 1)
+        {
+            let rows: Vec<Value> = tiles
+                .iter()
+                .map(|&tile| self.tiles.table_row(table, tile))
+                .collect();
+            table
+                .spread(cx, run.order, &rows)
+                .into_iter()
+                .for_each(|(lane, values)| lanes.set(lane, values));
         }
-        entries.concat().into_iter().map(|(lane, at, _)| (lane, at.load(cx.lane_type(lane)))).collect()
+        entries
+            .concat()
+            .into_iter()
+            .map(|(lane, at, _)| (lane, at.load(cx.lane_type(lane))))
+            .collect()
     }
 }

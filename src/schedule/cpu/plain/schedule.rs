@@ -1,4 +1,5 @@
-//! Decides how a CPU runs one step's lane program: which values each loop computes, and the shape of a panel.
+//! Decides how a CPU runs one step's lane program: which values each loop computes, and the shape
+//! of a panel.
 
 use narrowcast_ir::internal::lane::{Op, Program, Tier, Type};
 use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
@@ -50,7 +51,13 @@ pub(crate) struct StepSchedule {
 
 impl StepSchedule {
     pub fn new(mut program: Program, setting: &StepSetting) -> Result<Self> {
-        let &StepSetting { step, tile, target, block_columns, bits } = setting;
+        let &StepSetting {
+            step,
+            tile,
+            target,
+            block_columns,
+            bits,
+        } = setting;
         let mut tiers = program.tiers();
         if tile.columns == Extent::Fixed(1) {
             // Each lane has a guard mask of its own, so narrow ones save loads.
@@ -61,11 +68,16 @@ impl StepSchedule {
             }
         }
         let hot = frontier(&program, roots(&tiers[..1]), Level::Tile, |_| true);
-        // Cold tiers compute their own tile values again, so that tiles that never need them pay nothing.
-        let is_at_hand =
-            |value: Lane| hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..));
-        let mut tile_stage =
-            Stage::new(&program, Level::Tile, frontier(&program, roots(&tiers), Level::Tile, is_at_hand));
+        // Cold tiers compute their own tile values again, so that tiles that never need them pay
+        // nothing.
+        let is_at_hand = |value: Lane| {
+            hot.contains(&value) || matches!(program[value].op, Op::Load(..) | Op::Reduce(..))
+        };
+        let mut tile_stage = Stage::new(
+            &program,
+            Level::Tile,
+            frontier(&program, roots(&tiers), Level::Tile, is_at_hand),
+        );
         let tile_results = tile_stage.results();
         if tile_results.len() > MAX_TILE_VALUES {
             return Err(Error::TooComplex(format!(
@@ -73,7 +85,9 @@ impl StepSchedule {
             )));
         }
         // Without coordinates, the rows of a narrow block are joined.
-        let most_columns = block_columns.filter(|_| uses_coordinates(&program)).unwrap_or(usize::MAX);
+        let most_columns = block_columns
+            .filter(|_| uses_coordinates(&program))
+            .unwrap_or(usize::MAX);
         let mut panel = Panel::new(
             (!tile_results.is_empty()).then_some(tile),
             (target.register_bytes, most_columns),
@@ -83,20 +97,30 @@ impl StepSchedule {
         );
         panel.round = panel.round.max(program.run());
         let later_work = [roots(&tiers), tile_results].concat();
-        let tensor =
-            Stage::new(&program, Level::Tensor, frontier(&program, later_work, Level::Tensor, |_| true));
+        let tensor = Stage::new(
+            &program,
+            Level::Tensor,
+            frontier(&program, later_work, Level::Tensor, |_| true),
+        );
 
-        let palette =
-            target.has_palettes.then(|| Palette::find(&program, &tile_stage, &tiers, panel.spread)).flatten();
+        let palette = target
+            .has_palettes
+            .then(|| Palette::find(&program, &tile_stage, &tiers, panel.spread))
+            .flatten();
         let stored: Vec<Lane> = tile_stage.stores.iter().map(|store| store.value).collect();
         // A table for each candidate would take too much of the stack.
         let may_tabulate =
             palette.is_none() && panel.has_many_small_tiles() && !matches!(step, Step::Trial(..));
-        let mut table = may_tabulate.then(|| Table::best(&program, &hot, &stored)).flatten();
+        let mut table = may_tabulate
+            .then(|| Table::best(&program, &hot, &stored))
+            .flatten();
         if let Some(Table { key, values }) = &mut table {
-            // Guard masks are tested as scalars, so they need no place beside the values that are spread.
+            // Guard masks are tested as scalars, so they need no place beside the values that are
+            // spread.
             values.sort_by_key(|value| tiers[0].guard_masks.contains(value));
-            tile_stage.handed_down.retain(|value| value != key && !values.contains(value));
+            tile_stage
+                .handed_down
+                .retain(|value| value != key && !values.contains(value));
             tile_stage.handed_down.push(*key);
         } else if palette.is_some() {
             tile_stage.handed_down.clear();
@@ -118,7 +142,10 @@ impl StepSchedule {
 
     /// The bits from one entry of a port's array to the next; 0 if the program does not use it.
     pub fn bits(&self, port: Port) -> usize {
-        self.accesses.iter().find(|access| access.port == port).map_or(0, |access| access.bits)
+        self.accesses
+            .iter()
+            .find(|access| access.port == port)
+            .map_or(0, |access| access.bits)
     }
 
     /// Whether a large array may get streaming stores. One that the next step reads never does.
@@ -132,7 +159,10 @@ impl StepSchedule {
 
     /// Whether the step stores anything for an element or a tile.
     pub fn has_units(&self) -> bool {
-        self.program.stores.iter().any(|store| store.level >= Level::Tile)
+        self.program
+            .stores
+            .iter()
+            .any(|store| store.level >= Level::Tile)
     }
 
     /// Which of the tensor's reductions is the same as one in another schedule.
@@ -146,7 +176,9 @@ impl StepSchedule {
     /// The size of a row of the step's table or palette, or 0.
     pub(super) fn row_bytes(&self) -> usize {
         match (&self.table, self.palette) {
-            (Some(table), _) => (table.values.len() * self.target.table_entry_bytes).next_multiple_of(BLOCK),
+            (Some(table), _) => {
+                (table.values.len() * self.target.table_entry_bytes).next_multiple_of(BLOCK)
+            }
             (_, Some(palette)) => BLOCK * self.program[palette.output].ty.bytes_per_lane(),
             _ => 0,
         }
@@ -155,14 +187,22 @@ impl StepSchedule {
     /// The bytes that a step keeps from one block to the next: a word that is 0 until rows of its
     /// table or palette are filled, and from [`KEPT_OFFSET`] on those rows.
     pub fn kept_bytes(&self) -> usize {
-        if self.row_bytes() == 0 { 0 } else { KEPT_OFFSET + KEY_COUNT * self.row_bytes() }
+        if self.row_bytes() == 0 {
+            0
+        } else {
+            KEPT_OFFSET + KEY_COUNT * self.row_bytes()
+        }
     }
 }
 
 /// What the tiers must compute.
 fn roots(tiers: &[Tier]) -> Vec<Lane> {
     let of_tier = |tier: &Tier| {
-        [Vec::from_iter(tier.stores.iter().map(|store| store.value)), tier.guard_masks.clone()].concat()
+        [
+            Vec::from_iter(tier.stores.iter().map(|store| store.value)),
+            tier.guard_masks.clone(),
+        ]
+        .concat()
     };
     tiers.iter().flat_map(of_tier).collect()
 }

@@ -1,4 +1,5 @@
-//! The arrays of the element loop. A row's ragged end goes through a staging area, so that no access leaves a buffer.
+//! The arrays of the element loop. A row's ragged end goes through a staging area, so that no
+//! access leaves a buffer.
 
 use narrowcast_ir::internal::{Port, Value as Lane};
 
@@ -27,9 +28,19 @@ impl<'b> ElementArray<'b> {
         let round_bytes = schedule.panel.round * bits / 8;
         let may_stream =
             load.is_none() && schedule.may_stream(port) && schedule.target.streams_from.is_some();
-        let widest = schedule.target.register_bytes.min(1 << round_bytes.trailing_zeros());
+        let widest = schedule
+            .target
+            .register_bytes
+            .min(1 << round_bytes.trailing_zeros());
         let widest_stream = (may_stream && widest >= BLOCK).then_some(widest);
-        Self { port, bits, load, staging: cx.b.stack(round_bytes), round_bytes, widest_stream }
+        Self {
+            port,
+            bits,
+            load,
+            staging: cx.b.stack(round_bytes),
+            round_bytes,
+            widest_stream,
+        }
     }
 
     /// The start that puts entry `index` at the beginning of the staging area.
@@ -46,7 +57,8 @@ impl<'b> ElementArray<'b> {
         }
     }
 
-    /// Copies out `tail` entries, if the array is written, with zeros in the spare bits of the last byte.
+    /// Copies out `tail` entries, if the array is written, with zeros in the spare bits of the last
+    /// byte.
     pub fn unstage(self, to: Value<'b>, tail: Value<'b>) {
         if self.load.is_some() {
             return;

@@ -1,4 +1,5 @@
-//! The values of a panel's tiles: computed with one tile in each lane, and kept on the stack for the elements.
+//! The values of a panel's tiles: computed with one tile in each lane, and kept on the stack for
+//! the elements.
 
 use std::collections::BTreeMap;
 
@@ -32,21 +33,44 @@ impl<'b> Tiles<'b> {
         let schedule = cx.schedule;
         let stage = &schedule.tile;
         // A vector may be read or written at any tile.
-        let entries = schedule.panel.tiles + schedule.panel.round.max(schedule.target.register_bytes);
-        let (widened, plain): (Vec<Lane>, Vec<Lane>) = stage.handed_down.iter().partition(|&&lane| {
-            let is_key = schedule.table.as_ref().is_some_and(|table| table.key == lane);
-            let is_broadcast = matches!(schedule.panel.spread, Spread::PerRound(_)) && !is_key;
-            is_broadcast && cx.lane_type(lane).bytes() < schedule.target.broadcast_bytes
-        });
+        let entries =
+            schedule.panel.tiles + schedule.panel.round.max(schedule.target.register_bytes);
+        let (widened, plain): (Vec<Lane>, Vec<Lane>) =
+            stage.handed_down.iter().partition(|&&lane| {
+                let is_key = schedule
+                    .table
+                    .as_ref()
+                    .is_some_and(|table| table.key == lane);
+                let is_broadcast = matches!(schedule.panel.spread, Spread::PerRound(_)) && !is_key;
+                is_broadcast && cx.lane_type(lane).bytes() < schedule.target.broadcast_bytes
+            });
         let mut arrays = BTreeMap::new();
-        for lane in stage.roots().into_iter().chain(stage.stores.iter().map(|store| store.value)).chain(plain)
+        for lane in stage
+            .roots()
+            .into_iter()
+            .chain(stage.stores.iter().map(|store| store.value))
+            .chain(plain)
         {
             let bytes = ROOM_IN_FRONT + cx.lane_type(lane).by(entries).bytes();
-            arrays.entry(lane).or_insert_with(|| cx.b.stack(bytes) + ROOM_IN_FRONT);
+            arrays
+                .entry(lane)
+                .or_insert_with(|| cx.b.stack(bytes) + ROOM_IN_FRONT);
         }
-        let words = widened.into_iter().map(|lane| (lane, cx.b.stack(4 * entries))).collect();
-        let table = schedule.table.as_ref().map(|table| TableRows::new(cx, table, tensor));
-        Self { cx, tensor, arrays, words, table }
+        let words = widened
+            .into_iter()
+            .map(|lane| (lane, cx.b.stack(4 * entries)))
+            .collect();
+        let table = schedule
+            .table
+            .as_ref()
+            .map(|table| TableRows::new(cx, table, tensor));
+        Self {
+            cx,
+            tensor,
+            arrays,
+            words,
+            table,
+        }
     }
 
     /// Computes the values of `count` tiles, and stores their parts. The first tile is at
@@ -65,8 +89,16 @@ impl<'b> Tiles<'b> {
         // A tile's work is one long chain, so more lanes cost little more time.
         let register_bytes = cx.schedule.target.register_bytes;
         let fills_registers = panel.tiles.is_multiple_of(register_bytes);
-        let round = if fills_registers { register_bytes } else { panel.tile_lanes() };
-        let order = if fills_registers { LaneOrder::by_blocks(register_bytes, 4) } else { LaneOrder::MEMORY };
+        let round = if fills_registers {
+            register_bytes
+        } else {
+            panel.tile_lanes()
+        };
+        let order = if fills_registers {
+            LaneOrder::by_blocks(register_bytes, 4)
+        } else {
+            LaneOrder::MEMORY
+        };
         let given = stage.roots();
         if self.arrays.len() + self.words.len() > given.len() {
             cx.b.range(0, count, round).each(|tile| {
@@ -74,7 +106,9 @@ impl<'b> Tiles<'b> {
                 for &lane in &given {
                     lanes.set(
                         lane,
-                        order.arrange(self.arrays[&lane].load_entries(cx.lane_type(lane).by(round), tile)),
+                        order.arrange(
+                            self.arrays[&lane].load_entries(cx.lane_type(lane).by(round), tile),
+                        ),
                     );
                 }
                 for (&lane, array) in self.arrays.iter().filter(|(lane, _)| !given.contains(lane)) {
@@ -86,7 +120,12 @@ impl<'b> Tiles<'b> {
             });
         }
         for store in &stage.stores {
-            self.copy(store.value, cx.entry(store.port, row, column), self.arrays[&store.value], count);
+            self.copy(
+                store.value,
+                cx.entry(store.port, row, column),
+                self.arrays[&store.value],
+                count,
+            );
         }
     }
 
@@ -103,15 +142,29 @@ impl<'b> Tiles<'b> {
         }
     }
 
-    /// Each value that a tile hands to its elements, with the address and the type of an entry that holds it once or more.
+    /// Each value that a tile hands to its elements, with the address and the type of an entry that
+    /// holds it once or more.
     pub fn entries(&self, tile: Value<'b>) -> Vec<(Lane, Value<'b>, Type)> {
         let entry = |&lane: &Lane| {
             let own = || (self.arrays[&lane], self.cx.lane_type(lane));
-            let (array, ty) = self.words.get(&lane).map_or_else(own, |&words| (words, I32));
+            let (array, ty) = self
+                .words
+                .get(&lane)
+                .map_or_else(own, |&words| (words, I32));
             (lane, array.entry(tile, ty.bits()), ty)
         };
-        let tabulated = self.table.into_iter().flat_map(|rows| rows.entries(self.table_row(rows, tile)));
-        self.cx.schedule.tile.handed_down.iter().map(entry).chain(tabulated).collect()
+        let tabulated = self
+            .table
+            .into_iter()
+            .flat_map(|rows| rows.entries(self.table_row(rows, tile)));
+        self.cx
+            .schedule
+            .tile
+            .handed_down
+            .iter()
+            .map(entry)
+            .chain(tabulated)
+            .collect()
     }
 
     pub fn table_row(&self, rows: TableRows<'b>, tile: Value<'b>) -> Value<'b> {

@@ -1,7 +1,7 @@
 //! Finds a block's unit and its group, and gives it the arguments of a call on that group alone.
 //!
-//! Group `g`, which starts at row `s`, has the rows of units from `s / unit_rows + g` on. That leaves each group
-//! enough of them whatever their sizes, so a host needs only their number.
+//! Group `g`, which starts at row `s`, has the rows of units from `s / unit_rows + g` on. That
+//! leaves each group enough of them whatever their sizes, so a host needs only their number.
 
 use narrowcast_ir::Per;
 
@@ -22,7 +22,10 @@ pub(super) fn in_unit<'a>(
     let unit_column = layer * argument!(words, grid.width).unsigned(I32) + x;
     let height = argument!(words, grid.unit_rows);
     let row = wide_product(unit_row, height.unsigned(I32));
-    let column = wide_product(unit_column, argument!(words, grid.unit_columns).unsigned(I32));
+    let column = wide_product(
+        unit_column,
+        argument!(words, grid.unit_columns).unsigned(I32),
+    );
     if kernel.plan.group_words == 0 {
         return body(words, [row, column]);
     }
@@ -45,7 +48,11 @@ pub(super) fn in_group<'a>(
     group: Value<'a>,
     body: impl FnOnce(Words<'a>),
 ) {
-    let words = if kernel.plan.group_words == 0 { words } else { of_group(kernel, words, group) };
+    let words = if kernel.plan.group_words == 0 {
+        words
+    } else {
+        of_group(kernel, words, group)
+    };
     group.b.when(argument!(words, call.rows), || body(words));
 }
 
@@ -71,37 +78,57 @@ fn wide_product<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
 }
 
 /// Binary search for the last group that starts at or before this row of units.
-fn search<'a>(kernel: &GpuKernel, words: &Words<'a>, unit_row: Value<'a>, height: Value<'a>) -> Value<'a> {
+fn search<'a>(
+    kernel: &GpuKernel,
+    words: &Words<'a>,
+    unit_row: Value<'a>,
+    height: Value<'a>,
+) -> Value<'a> {
     let b = unit_row.b;
     let last = (argument!(words, call.groups).unsigned(I32) - 1).min(unit_row);
-    let rounds = b.range(b.op(Op::LeadingZeros, &[last], I32), 32, 1).rolled();
+    let rounds = b
+        .range(b.op(Op::LeadingZeros, &[last], I32), 32, 1)
+        .rolled();
     rounds.fold(&[b.value(I32, 0)], |round, found| {
         let tried = (found[0] | b.value(I32, 1_u32 << 31) >> round).min(last);
-        let is_reached = read(kernel, words, tried, 0).is_below(wide_product(unit_row - tried + 1, height));
+        let is_reached =
+            read(kernel, words, tried, 0).is_below(wide_product(unit_row - tried + 1, height));
         vec![is_reached.select(tried, found[0])]
     })[0]
 }
 
 fn of_group<'a>(kernel: &GpuKernel, mut words: Words<'a>, group: Value<'a>) -> Words<'a> {
-    let entry: Vec<Value> = (0..=kernel.ratios.len()).map(|word| read(kernel, &words, group, word)).collect();
+    let entry: Vec<Value> = (0..=kernel.ratios.len())
+        .map(|word| read(kernel, &words, group, word))
+        .collect();
     let top = entry[0];
     let bottom = read(kernel, &words, group + 1, 0);
     let number = group.unsigned(I64);
     // How often the groups before this one have taken an array's bytes.
-    let earlier =
-        |ratio: Option<(usize, usize)>| match kernel.ratios.iter().position(|&own| Some(own) == ratio) {
-            Some(position) => entry[1 + position],
-            None if ratio.is_some() => top,
-            None => number,
-        };
+    let earlier = |ratio: Option<(usize, usize)>| match kernel
+        .ratios
+        .iter()
+        .position(|&own| Some(own) == ratio)
+    {
+        Some(position) => entry[1 + position],
+        None if ratio.is_some() => top,
+        None => number,
+    };
     let advance = |word: &mut Value<'a>, bytes: Value<'a>| *word = *word + bytes;
 
     let plan = &kernel.plan;
     let columns = argument!(words, call.columns);
-    for own in kernel.arrays.iter().filter(|own| own.placement.per != Per::Column) {
+    for own in kernel
+        .arrays
+        .iter()
+        .filter(|own| own.placement.per != Per::Column)
+    {
         let [address, stride] = words_of(own.port);
-        let bytes =
-            if own.placement.follows_rows() { words[stride] } else { own.placement.step_bytes(columns) };
+        let bytes = if own.placement.follows_rows() {
+            words[stride]
+        } else {
+            own.placement.step_bytes(columns)
+        };
         advance(&mut words[address], earlier(own.placement.ratio()) * bytes);
     }
     let tiles_across = plan.tile[1].map_or(group.b.word(1), |width| columns.div_ceil(width));
@@ -110,8 +137,14 @@ fn of_group<'a>(kernel: &GpuKernel, mut words: Words<'a>, group: Value<'a>) -> W
         &mut argument!(words, regions.tile_slots),
         tile_rows * (tiles_across * (SLOT_BYTES * u64::from(plan.tile_keys.count))),
     );
-    advance(&mut argument!(words, call.workspace), number * (SLOT_BYTES * u64::from(plan.tensor_keys.count)));
-    advance(&mut argument!(words, regions.row_sums), top * (4 * usize::from(plan.row_sums)));
+    advance(
+        &mut argument!(words, call.workspace),
+        number * (SLOT_BYTES * u64::from(plan.tensor_keys.count)),
+    );
+    advance(
+        &mut argument!(words, regions.row_sums),
+        top * (4 * usize::from(plan.row_sums)),
+    );
     advance(&mut argument!(words, call.row_origin), top);
     argument!(words, call.rows) = bottom - top;
     words

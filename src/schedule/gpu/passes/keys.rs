@@ -1,7 +1,7 @@
 //! The keys of one reduction: in a chunk, among threads, and in the workspace.
 //!
-//! In the workspace a key is a 64-bit *slot*, which an atomic maximum updates. Zero is the least, and of equal keys the
-//! first element's is the greatest:
+//! In the workspace a key is a 64-bit *slot*, which an atomic maximum updates. Zero is the least,
+//! and of equal keys the first element's is the greatest:
 //!
 //! ```text
 //! | the key's upper 31 bits, sign flipped | 32 bits that fall with the position | the key's lowest bit |
@@ -37,7 +37,11 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
             thread,
             reduction,
             is_ordered: matches!(inst.op, Op::Reduce(Fold::FirstMax, _)),
-            tile: if of_tiles { thread.tiled.size } else { [None; 2] },
+            tile: if of_tiles {
+                thread.tiled.size
+            } else {
+                [None; 2]
+            },
             by_lane: of_tiles && thread.tile_lanes() > 1,
         }
     }
@@ -59,11 +63,22 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
 
     pub fn neutral(&self) -> Value<'a> {
         let ty = self.partial_type();
-        self.thread.b.value(ty, if self.is_ordered { 0 } else { i64::MIN >> (64 - ty.bits()) })
+        self.thread.b.value(
+            ty,
+            if self.is_ordered {
+                0
+            } else {
+                i64::MIN >> (64 - ty.bits())
+            },
+        )
     }
 
     pub fn combine(&self, x: Value<'a>, y: Value<'a>) -> Value<'a> {
-        if self.is_ordered { x.max(y) } else { x.signed_max(y) }
+        if self.is_ordered {
+            x.max(y)
+        } else {
+            x.signed_max(y)
+        }
     }
 
     /// The partial result of a chunk.
@@ -72,15 +87,20 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
         if self.is_ordered {
             keys = slot(keys) ^ self.positions(place).unsigned(I64) << 1;
         }
-        let mut partial =
-            keys.halve(self.partial_type().bytes() * 8 / keys.ty.bits(), |x, y| self.combine(x, y));
+        let mut partial = keys.halve(self.partial_type().bytes() * 8 / keys.ty.bits(), |x, y| {
+            self.combine(x, y)
+        });
         if partial.ty != self.partial_type() {
             let pair = partial.cast(I32);
             partial = pair.signed_max(pair << 16);
         }
         // Select by whole words, since a select on narrow lanes would unpack them.
-        let words = partial.cast(I32).lanes().zip(self.neutral().cast(I32).lanes());
-        Value::concat(words.map(|(word, neutral)| place.exists.select(word, neutral))).cast(partial.ty)
+        let words = partial
+            .cast(I32)
+            .lanes()
+            .zip(self.neutral().cast(I32).lanes());
+        Value::concat(words.map(|(word, neutral)| place.exists.select(word, neutral)))
+            .cast(partial.ty)
     }
 
     /// Each element's place in its tile, in row-major order and from 1.
@@ -89,12 +109,19 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
         let columns = self.thread.shape()[1];
         let width = self.tile[1].map_or(columns, |width| columns.min(width));
         let above = within(place.row, 0) * width;
-        let columns = within(place.column, 1).unsigned(I32) + self.thread.b.iota(I32.by(self.thread.chunk));
-        above.unsigned(I32) + 1 + if self.by_lane { within(columns, 1) } else { columns }
+        let columns =
+            within(place.column, 1).unsigned(I32) + self.thread.b.iota(I32.by(self.thread.chunk));
+        above.unsigned(I32)
+            + 1
+            + if self.by_lane {
+                within(columns, 1)
+            } else {
+                columns
+            }
     }
 
-    /// Gives every thread of the team the partial result of them all: by shuffles within a warp, and then through shared
-    /// memory.
+    /// Gives every thread of the team the partial result of them all: by shuffles within a warp,
+    /// and then through shared memory.
     pub fn across_team(&self, mut partial: Value<'a>) -> Value<'a> {
         let thread = self.thread;
         let warp = thread.kernel.warp();
@@ -108,7 +135,10 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
             partial = if across.is_some() {
                 combined
             } else {
-                thread.int(distance).is_below(thread.across).select(combined, partial)
+                thread
+                    .int(distance)
+                    .is_below(thread.across)
+                    .select(combined, partial)
             };
         }
         if down == 1 && across.is_some_and(|across| across <= warp) {
@@ -121,24 +151,29 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
         (array + thread.number * bytes).store_aligned(partial, alignment);
         thread.b.barrier();
 
-        // Each thread reads its own lane of the team's other warps, so that no two want the same bank.
-        let (width, x) = across.map_or((thread.across, x), |across| (thread.int(across), x % across));
+        // Each thread reads its own lane of the team's other warps, so that no two want the same
+        // bank.
+        let (width, x) = across.map_or((thread.across, x), |across| {
+            (thread.int(across), x % across)
+        });
         let first = thread.number - (x & !(warp - 1)) - thread.y % down * thread.across;
-        thread.b.range(thread.int(0), down, 1).fold(&[partial], |y, partial| {
-            let row = first + y * thread.across;
-            thread.b.range(0, width, warp).fold(partial, |x, partial| {
-                vec![
-                    self.combine(
+        thread
+            .b
+            .range(thread.int(0), down, 1)
+            .fold(&[partial], |y, partial| {
+                let row = first + y * thread.across;
+                thread.b.range(0, width, warp).fold(partial, |x, partial| {
+                    vec![self.combine(
                         partial[0],
                         (array + (row + x) * bytes).load_aligned(partial[0].ty, alignment),
-                    ),
-                ]
-            })
-        })[0]
+                    )]
+                })
+            })[0]
     }
 
-    /// Reduces each chunk's tile across `across` neighbouring threads, and leaves different tiles with different
-    /// threads. With `n` results left of `2^k * n`, a thread's result `j` is for chunk `2^k * j + x % 2^k`.
+    /// Reduces each chunk's tile across `across` neighbouring threads, and leaves different tiles
+    /// with different threads. With `n` results left of `2^k * n`, a thread's result `j` is for
+    /// chunk `2^k * j + x % 2^k`.
     pub fn scatter(&self, mut partials: Vec<Value<'a>>, across: u64) -> Vec<Value<'a>> {
         for distance in (0..across.ilog2()).map(|step| 1_u64 << step) {
             if let [only] = &mut partials[..] {
@@ -148,33 +183,52 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
             let keeps_odd = (self.thread.x & distance).is_set();
             let exchange = |pair: &[Value<'a>]| {
                 let kept = keeps_odd.select(pair[1], pair[0]);
-                self.combine(kept, keeps_odd.select(pair[0], pair[1]).of_partner(distance))
+                self.combine(
+                    kept,
+                    keeps_odd.select(pair[0], pair[1]).of_partner(distance),
+                )
             };
             partials = partials.chunks(2).map(exchange).collect();
         }
         partials
     }
 
-    /// Combines the lanes of a partial result that lie in one tile, as far as every chunk has the same such lanes.
+    /// Combines the lanes of a partial result that lie in one tile, as far as every chunk has the
+    /// same such lanes.
     fn across_lanes(&self, partial: Value<'a>) -> Value<'a> {
         if self.partial_type() == I32 {
-            return partial.signed_shr(32 - self.key_type().bits()).signed(self.key_type());
+            return partial
+                .signed_shr(32 - self.key_type().bits())
+                .signed(self.key_type());
         }
-        let rounds = self.tile[1].filter(|_| self.by_lane).map_or(0, u64::trailing_zeros);
+        let rounds = self.tile[1]
+            .filter(|_| self.by_lane)
+            .map_or(0, u64::trailing_zeros);
         (0..rounds).fold(partial, |partial, round| {
-            self.combine(partial, partial.permute((0..partial.ty.lanes).map(|lane| lane ^ (1 << round))))
+            self.combine(
+                partial,
+                partial.permute((0..partial.ty.lanes).map(|lane| lane ^ (1 << round))),
+            )
         })
     }
 
     /// The reduction's value, from a partial result that covers its whole tile.
     pub fn finish(&self, partial: Value<'a>) -> Value<'a> {
         let result = self.across_lanes(partial);
-        if self.is_ordered { self.of_slot(result) } else { result }
+        if self.is_ordered {
+            self.of_slot(result)
+        } else {
+            result
+        }
     }
 
     pub fn to_slot(&self, partial: Value<'a>) -> Value<'a> {
         let result = self.across_lanes(partial);
-        if self.is_ordered { result } else { slot(result) }
+        if self.is_ordered {
+            result
+        } else {
+            slot(result)
+        }
     }
 
     pub fn of_slot(&self, slot: Value<'a>) -> Value<'a> {

@@ -52,7 +52,11 @@ impl<'a> Thread<'a> {
 
     fn chunk_bytes(&self, port: Port) -> ChunkBytes {
         let bytes = self.chunk * self.bits(port) / 8;
-        ChunkBytes { entry_bits: self.bits(port), bytes, alignment: alignment(bytes as u64) as usize }
+        ChunkBytes {
+            entry_bits: self.bits(port),
+            bytes,
+            alignment: alignment(bytes as u64) as usize,
+        }
     }
 
     /// A chunk's address, as an offset from the first chunk's, which all the thread's chunks share.
@@ -84,11 +88,13 @@ impl<'a> Thread<'a> {
         if self.access == Access::Aligned {
             return at_once();
         }
-        let is_easy = (address.cast(I64) & (chunk.alignment - 1)).is(0) & place.length.is(self.chunk);
+        let is_easy =
+            (address.cast(I64) & (chunk.alignment - 1)).is(0) & place.length.is(self.chunk);
         self.b.branch(is_easy, at_once, by_pieces)
     }
 
-    /// A chunk's codes, one in each lane. A short chunk repeats its last piece, and a missing one is anything.
+    /// A chunk's codes, one in each lane. A short chunk repeats its last piece, and a missing one
+    /// is anything.
     pub fn load_chunk(&self, port: Port, place: ChunkPlace<'a>) -> Value<'a> {
         let chunk = self.chunk_bytes(port);
         let address = self.chunk_address(port, place);
@@ -101,8 +107,9 @@ impl<'a> Thread<'a> {
             vec![Value::concat(pieces).cast(chunk.words())]
         };
         let read = || self.access_chunk(chunk, (place, address), at_once, by_pieces);
-        let words =
-            self.b.branch(place.exists, read, || vec![self.b.op(Op::Undefined, &[], chunk.words())])[0];
+        let words = self.b.branch(place.exists, read, || {
+            vec![self.b.op(Op::Undefined, &[], chunk.words())]
+        })[0];
         if chunk.entry_bits < 8 {
             unpack(words, chunk.entry_bits, self.chunk)
         } else {
@@ -120,7 +127,11 @@ impl<'a> Thread<'a> {
         let chunk = self.chunk_bytes(port);
         if chunk.entry_bits < 8 {
             if self.access == Access::Any {
-                codes = self.b.iota(I32.by(self.chunk)).is_less(place.length).select(codes, 0);
+                codes = self
+                    .b
+                    .iota(I32.by(self.chunk))
+                    .is_less(place.length)
+                    .select(codes, 0);
             }
             codes = pack(codes, chunk.entry_bits);
         }
@@ -141,7 +152,8 @@ impl<'a> Thread<'a> {
         });
     }
 
-    /// The address of a tile's entry in a port's array. Where entries repeat, it is that of the first.
+    /// The address of a tile's entry in a port's array. Where entries repeat, it is that of the
+    /// first.
     pub fn tile_address(&self, port: Port, mut tile: [Value<'a>; 2]) -> Value<'a> {
         if let Extent::Fixed(repeats) = self.kernel.placement(port).repeats {
             let axis = self.axis_of_layout_rows();
@@ -163,12 +175,24 @@ impl<'a> Thread<'a> {
         if placement.scale_layout == ScaleLayout::RowMajor {
             return array + row * stride + column * size;
         }
-        let index = if self.axis_of_layout_rows() == 1 { [column, row] } else { [row, column] };
-        array + placement.order().position(placement.sides(self.upright_shape), index) * size
+        let index = if self.axis_of_layout_rows() == 1 {
+            [column, row]
+        } else {
+            [row, column]
+        };
+        array
+            + placement
+                .order()
+                .position(placement.sides(self.upright_shape), index)
+                * size
     }
 
     pub fn entry_alignment(&self, port: Port) -> usize {
-        if self.entry_access == Access::Aligned { self.bits(port) / 8 } else { 1 }
+        if self.entry_access == Access::Aligned {
+            self.bits(port) / 8
+        } else {
+            1
+        }
     }
 }
 
@@ -178,7 +202,9 @@ fn pack(codes: Value, bits: usize) -> Value {
     codes
         .lanes()
         .enumerate()
-        .fold(codes.b.value(ty, 0), |packed, (lane, code)| packed | code.unsigned(ty) << (lane * bits))
+        .fold(codes.b.value(ty, 0), |packed, (lane, code)| {
+            packed | code.unsigned(ty) << (lane * bits)
+        })
 }
 
 /// A type for `bits` bits. LLVM would split an odd-width integer through the stack.

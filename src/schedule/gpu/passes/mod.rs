@@ -27,7 +27,10 @@ use crate::loops::{Builder, Function, I64, Linkage};
 
 impl GpuKernel {
     pub fn functions(&self) -> Result<Vec<Function>> {
-        self.plan.entries().map(|entry| self.function(entry)).collect()
+        self.plan
+            .entries()
+            .map(|entry| self.function(entry))
+            .collect()
     }
 
     /// Writes the function for one of the plan's entries.
@@ -39,21 +42,36 @@ impl GpuKernel {
         };
         let b = Builder::default();
         let shared = SharedMemory::new(&b);
-        let linkage = |shared_bytes| Linkage::Launched { threads, shared_bytes };
-        let function = b.function(entry.symbol(), linkage(0), &[I64; LaunchArgs::WORDS], |params| {
-            let words: Words = std::array::from_fn(|word| params[word]);
-            match entry {
-                Entry::Setup => setup::entry(self, &words),
-                Entry::Pass(pass, access) => self.pass(pass, access, words, &shared),
-                Entry::Finish => self.finish(words, &shared),
-            }
-            Vec::new()
-        })?;
-        Ok(Function { linkage: linkage(shared.bytes()), ..function })
+        let linkage = |shared_bytes| Linkage::Launched {
+            threads,
+            shared_bytes,
+        };
+        let function = b.function(
+            entry.symbol(),
+            linkage(0),
+            &[I64; LaunchArgs::WORDS],
+            |params| {
+                let words: Words = std::array::from_fn(|word| params[word]);
+                match entry {
+                    Entry::Setup => setup::entry(self, &words),
+                    Entry::Pass(pass, access) => self.pass(pass, access, words, &shared),
+                    Entry::Finish => self.finish(words, &shared),
+                }
+                Vec::new()
+            },
+        )?;
+        Ok(Function {
+            linkage: linkage(shared.bytes()),
+            ..function
+        })
     }
 
     fn arrangement(&self, pass: Pass) -> Arrangement {
-        *self.arrangements.iter().find(|own| own.pass == pass).expect("the entry is the plan's")
+        *self
+            .arrangements
+            .iter()
+            .find(|own| own.pass == pass)
+            .expect("the entry is the plan's")
     }
 
     fn pass<'a>(&'a self, pass: Pass, access: Access, words: Words<'a>, shared: &'a SharedMemory) {
@@ -71,8 +89,19 @@ impl GpuKernel {
         let b = words[0].b;
         let observed = self.observed.as_ref().expect("the entry is the plan's");
         groups::in_group(self, words, b.block_index(0), |words| {
-            let thread = Thread::new(self, self.arrangements[0], Access::Any, words, [b.word(0); 2], shared);
-            Thread { tiled: observed, ..thread }.tensor_values();
+            let thread = Thread::new(
+                self,
+                self.arrangements[0],
+                Access::Any,
+                words,
+                [b.word(0); 2],
+                shared,
+            );
+            Thread {
+                tiled: observed,
+                ..thread
+            }
+            .tensor_values();
         });
     }
 }

@@ -1,4 +1,5 @@
-//! The work before the cast: from the input and the recipe's other arrays to `x`, or to the terms of a row's sum.
+//! The work before the cast: from the input and the recipe's other arrays to `x`, or to the terms
+//! of a row's sum.
 
 use narrowcast_ir::Per;
 use narrowcast_ir::internal::{Level, Port};
@@ -41,7 +42,12 @@ impl<'a> Thread<'a> {
             } else if !is_per_column && bytes <= room {
                 room -= bytes;
                 preloaded.push(load);
-                lists.push(places.iter().map(|&place| self.load_chunk(port, place)).collect());
+                lists.push(
+                    places
+                        .iter()
+                        .map(|&place| self.load_chunk(port, place))
+                        .collect(),
+                );
             } else {
                 late.push((port, load));
             }
@@ -51,8 +57,12 @@ impl<'a> Thread<'a> {
         self.map_chunks((operations, ty), &lists, |number, values| {
             let mut lanes = shared.clone();
             let place = self.place(start, number);
-            preloaded.iter().zip(values).for_each(|(&load, value)| lanes.set(load, value));
-            late.iter().for_each(|&(port, load)| lanes.set(load, self.load_chunk(port, place)));
+            preloaded
+                .iter()
+                .zip(values)
+                .for_each(|(&load, value)| lanes.set(load, value));
+            late.iter()
+                .for_each(|&(port, load)| lanes.set(load, self.load_chunk(port, place)));
             if is_down {
                 self.supply_sums(work, &mut lanes, place.row);
             }
@@ -60,7 +70,9 @@ impl<'a> Thread<'a> {
             if matches!(self.pass, Pass::Held | Pass::Streamed) {
                 for (store, &codes) in tiers.hot.stores.iter().zip(&results).skip(1) {
                     let address = self.chunk_address(store.port, place);
-                    self.b.when(place.exists, || self.store_chunk(store.port, (place, address), codes));
+                    self.b.when(place.exists, || {
+                        self.store_chunk(store.port, (place, address), codes)
+                    });
                 }
             }
             results[0]
@@ -79,9 +91,10 @@ impl<'a> Thread<'a> {
         for (port, load) in loads(&work.program, Level::Tensor) {
             let value = match port {
                 Port::RowLength => self.shape()[1].min(i32::MAX).unsigned(I32),
-                _ => {
-                    self.array(port).0.load_aligned(work.program[load].ty.into(), self.entry_alignment(port))
-                }
+                _ => self
+                    .array(port)
+                    .0
+                    .load_aligned(work.program[load].ty.into(), self.entry_alignment(port)),
             };
             lanes.set(load, value);
         }
@@ -91,9 +104,13 @@ impl<'a> Thread<'a> {
     /// Gives `lanes` the sums of a row. A row past the end takes the last row's.
     fn supply_sums(&self, work: &ElementWork, lanes: &mut Lanes<'a>, row: Value<'a>) {
         for (port, load) in loads(&work.program, Level::Tile) {
-            let Port::Sum(number) = port else { unreachable!("only sums change with the row") };
-            let from_workspace =
-                || self.sum_address(row.min(self.shape()[0] - 1), number).load_aligned(I32, 4);
+            let Port::Sum(number) = port else {
+                unreachable!("only sums change with the row")
+            };
+            let from_workspace = || {
+                self.sum_address(row.min(self.shape()[0] - 1), number)
+                    .load_aligned(I32, 4)
+            };
             lanes.set(load, self.sums[number].unwrap_or_else(from_workspace));
         }
     }

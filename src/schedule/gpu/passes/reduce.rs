@@ -11,12 +11,18 @@ use crate::schedule::lanes::Lanes;
 
 pub(super) fn pass(thread: &Thread) {
     let b = thread.b;
-    let outputs: Vec<Thread> = thread.kernel.outputs.iter().map(|tiled| thread.on(tiled)).collect();
+    let outputs: Vec<Thread> = thread
+        .kernel
+        .outputs
+        .iter()
+        .map(|tiled| thread.on(tiled))
+        .collect();
     let mut partials = accumulate(thread, &outputs).into_iter();
 
     let start = thread.start_of(reversed(thread, thread.corner), thread.x);
     let [rows, columns] = thread.shape();
-    let is_leader = is_leader(thread) & thread.corner[0].is_less(rows) & thread.corner[1].is_less(columns);
+    let is_leader =
+        is_leader(thread) & thread.corner[0].is_less(rows) & thread.corner[1].is_less(columns);
     for output in &outputs {
         for (number, reducer) in reducers(output).iter().enumerate() {
             for (chunk, partial) in partials.by_ref().take(tiles_each(thread)).enumerate() {
@@ -27,7 +33,10 @@ pub(super) fn pass(thread: &Thread) {
                     let tile = output.tile_at(place, lane);
                     let index = (thread.pass == Pass::Gather).then_some(tile.index);
                     b.when(is_leader & tile.exists, || {
-                        b.effect(Op::AtomicMax, &[output.slot_address(number, index), slots.lane(lane)]);
+                        b.effect(
+                            Op::AtomicMax,
+                            &[output.slot_address(number, index), slots.lane(lane)],
+                        );
                     });
                 }
             }
@@ -43,37 +52,66 @@ pub(super) struct Observation<'a> {
 
 impl<'a> Observation<'a> {
     pub fn new(unit: &Unit<'a>, observed: &'a Tiled) -> Self {
-        let thread = Thread { tiled: observed, team: Team::Block, ..unit.thread };
+        let thread = Thread {
+            tiled: observed,
+            team: Team::Block,
+            ..unit.thread
+        };
         let mut partials = neutral(&thread);
-        take_in(&thread, Unit { thread, ..unit.clone() }.chunks(), &mut partials);
+        take_in(
+            &thread,
+            Unit {
+                thread,
+                ..unit.clone()
+            }
+            .chunks(),
+            &mut partials,
+        );
         Self { thread, partials }
     }
 
     pub fn record(self) {
         let thread = &self.thread;
-        for (number, (reducer, &partial)) in reducers(thread).iter().zip(&self.partials).enumerate() {
+        for (number, (reducer, &partial)) in reducers(thread).iter().zip(&self.partials).enumerate()
+        {
             let partial = reducer.across_team(partial);
             thread.b.when(is_leader(thread), || {
-                thread
-                    .b
-                    .effect(Op::AtomicMax, &[thread.slot_address(number, None), reducer.to_slot(partial)]);
+                thread.b.effect(
+                    Op::AtomicMax,
+                    &[thread.slot_address(number, None), reducer.to_slot(partial)],
+                );
             });
         }
     }
 }
 
 fn reducers<'t, 'a>(thread: &'t Thread<'a>) -> Vec<TeamReducer<'t, 'a>> {
-    let stage = if thread.pass == Pass::Gather { &thread.tiled.tile } else { &thread.tiled.tensor };
-    stage.reductions.iter().map(|&reduction| TeamReducer::new(thread, reduction)).collect()
+    let stage = if thread.pass == Pass::Gather {
+        &thread.tiled.tile
+    } else {
+        &thread.tiled.tensor
+    };
+    stage
+        .reductions
+        .iter()
+        .map(|&reduction| TeamReducer::new(thread, reduction))
+        .collect()
 }
 
 /// How many partial results a thread has for each reduction.
 fn tiles_each(thread: &Thread) -> usize {
-    if matches!(thread.team, Team::Apart { .. }) { thread.footprint.chunks as usize } else { 1 }
+    if matches!(thread.team, Team::Apart { .. }) {
+        thread.footprint.chunks as usize
+    } else {
+        1
+    }
 }
 
 fn neutral<'a>(thread: &Thread<'a>) -> Vec<Value<'a>> {
-    reducers(thread).iter().flat_map(|reducer| vec![reducer.neutral(); tiles_each(thread)]).collect()
+    reducers(thread)
+        .iter()
+        .flat_map(|reducer| vec![reducer.neutral(); tiles_each(thread)])
+        .collect()
 }
 
 /// Folds chunks into the first of the partial results, and returns the others.
@@ -93,42 +131,59 @@ fn take_in<'p, 'a>(
     &mut partials[reducers.len() * tiles..]
 }
 
-/// The thread's partial results over all of its block's units, output by output. A block has several units only along
-/// an axis on which it stays in the same tiles.
+/// The thread's partial results over all of its block's units, output by output. A block has
+/// several units only along an axis on which it stays in the same tiles.
 fn accumulate<'a>(thread: &Thread<'a>, outputs: &[Thread<'a>]) -> Vec<Value<'a>> {
     let b = thread.b;
-    let leaps = [argument!(thread.words, grid.row_leap), argument!(thread.words, grid.column_leap)];
-    let [rows, columns] = [0, 1].map(|axis| b.range(thread.corner[axis], thread.shape()[axis], leaps[axis]));
+    let leaps = [
+        argument!(thread.words, grid.row_leap),
+        argument!(thread.words, grid.column_leap),
+    ];
+    let [rows, columns] =
+        [0, 1].map(|axis| b.range(thread.corner[axis], thread.shape()[axis], leaps[axis]));
     let rotates = outputs.iter().any(|output| output.tiled.rotation.is_some());
-    rows.fold(&Vec::from_iter(outputs.iter().flat_map(neutral)), |top, partials| {
-        let in_row = thread.at(reversed(thread, [top, thread.corner[1]])).with_sums();
-        columns.fold(partials, |left, partials| {
-            let thread = in_row.at(reversed(thread, [top, left]));
-            let start = thread.start();
-            let take_in_all = |start: FirstChunk<'a>| {
-                let read = Unit::read(&thread, start);
-                let mut partials = partials.to_vec();
-                outputs.iter().fold(&mut partials[..], |rest, output| {
-                    take_in(output, read.for_reductions(output.tiled).chunks(), rest)
-                });
-                partials
-            };
-            if rotates {
-                // Every thread must take part.
-                let partials = take_in_all(start);
-                thread.shared.release();
-                return partials;
-            }
-            // Loads that need no test are issued together, and a key may be taken in twice.
-            let filled = start.filling_in(tiles_each(&thread) == 1);
-            b.branch(thread.place(start, 0).exists, || take_in_all(filled), || partials.to_vec())
-        })
-    })
+    rows.fold(
+        &Vec::from_iter(outputs.iter().flat_map(neutral)),
+        |top, partials| {
+            let in_row = thread
+                .at(reversed(thread, [top, thread.corner[1]]))
+                .with_sums();
+            columns.fold(partials, |left, partials| {
+                let thread = in_row.at(reversed(thread, [top, left]));
+                let start = thread.start();
+                let take_in_all = |start: FirstChunk<'a>| {
+                    let read = Unit::read(&thread, start);
+                    let mut partials = partials.to_vec();
+                    outputs.iter().fold(&mut partials[..], |rest, output| {
+                        take_in(output, read.for_reductions(output.tiled).chunks(), rest)
+                    });
+                    partials
+                };
+                if rotates {
+                    // Every thread must take part.
+                    let partials = take_in_all(start);
+                    thread.shared.release();
+                    return partials;
+                }
+                // Loads that need no test are issued together, and a key may be taken in twice.
+                let filled = start.filling_in(tiles_each(&thread) == 1);
+                b.branch(
+                    thread.place(start, 0).exists,
+                    || take_in_all(filled),
+                    || partials.to_vec(),
+                )
+            })
+        },
+    )
 }
 
-/// Units are taken from last to first, so that the next pass starts with what is still in the cache.
+/// Units are taken from last to first, so that the next pass starts with what is still in the
+/// cache.
 fn reversed<'a>(thread: &Thread<'a>, [row, column]: [Value<'a>; 2]) -> [Value<'a>; 2] {
-    [argument!(thread.words, grid.last_row) - row, argument!(thread.words, grid.last_column) - column]
+    [
+        argument!(thread.words, grid.last_row) - row,
+        argument!(thread.words, grid.last_column) - column,
+    ]
 }
 
 /// Whether the thread is its team's first.

@@ -10,7 +10,12 @@ use crate::schedule::stage::loads;
 
 impl<'a> Thread<'a> {
     /// Rotates the chunks, except a ragged last run. The whole warp must take part.
-    pub fn rotate(&self, work: &'a ElementWork, start: FirstChunk<'a>, x: Vec<Value<'a>>) -> Vec<Value<'a>> {
+    pub fn rotate(
+        &self,
+        work: &'a ElementWork,
+        start: FirstChunk<'a>,
+        x: Vec<Value<'a>>,
+    ) -> Vec<Value<'a>> {
         self.map_chunks((work.tiers.operations, x[0].ty), &[x], |number, x| {
             let place = self.place(start, number);
             let rotated = self.apply(work, x[0], place);

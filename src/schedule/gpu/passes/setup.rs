@@ -1,4 +1,5 @@
-//! The launch before the passes: it zeroes what they do not write, and lists where each group starts.
+//! The launch before the passes: it zeroes what they do not write, and lists where each group
+//! starts.
 
 use super::groups;
 use super::thread::{Words, argument, shape, words_of};
@@ -17,12 +18,19 @@ pub(super) fn entry(kernel: &GpuKernel, words: &Words) {
     let turns = [number.unsigned(I64), argument!(words, grid.column_leap)];
     zero_pieces(
         turns,
-        [argument!(words, call.workspace), argument!(words, regions.group_table)],
+        [
+            argument!(words, call.workspace),
+            argument!(words, regions.group_table),
+        ],
         SLOT_BYTES as usize,
     );
 
     let is_grouped = kernel.plan.group_words > 0;
-    for own in kernel.arrays.iter().filter(|own| own.is_written && !own.placement.follows_rows()) {
+    for own in kernel
+        .arrays
+        .iter()
+        .filter(|own| own.is_written && !own.placement.follows_rows())
+    {
         let range = match own.placement.scale_layout {
             _ if is_grouped => left_by_groups(own.placement, words),
             ScaleLayout::RowMajor => continue,
@@ -30,10 +38,14 @@ pub(super) fn entry(kernel: &GpuKernel, words: &Words) {
         };
         // A call that only reduces the tensor has no outputs.
         let address = words[words_of(own.port)[0]];
-        b.when(address, || zero_bytes(turns, range.map(|offset| address + offset)));
+        b.when(address, || {
+            zero_bytes(turns, range.map(|offset| address + offset))
+        });
     }
     if is_grouped {
-        b.when(number.is_below(kernel.warp()), || write_table(kernel, words, number));
+        b.when(number.is_below(kernel.warp()), || {
+            write_table(kernel, words, number)
+        });
     }
 }
 
@@ -45,20 +57,35 @@ fn padded(placement: Placement, shape: [Value; 2]) -> [Value; 2] {
     [is_full.select(bytes, 0), bytes]
 }
 
-/// The bytes of an array that groups of some sizes would not write, up to its [capacity](Placement::capacity).
+/// The bytes of an array that groups of some sizes would not write, up to its
+/// [capacity](Placement::capacity).
 fn left_by_groups<'a>(placement: Placement, words: &Words<'a>) -> [Value<'a>; 2] {
     let [rows, columns] = shape(words);
-    let end =
-        placement.capacity([rows, columns], argument!(words, call.groups), argument!(words, call.group_ends));
+    let end = placement.capacity(
+        [rows, columns],
+        argument!(words, call.groups),
+        argument!(words, call.group_ends),
+    );
     let has_gaps = placement.ratio().is_none() || placement.scale_layout != ScaleLayout::RowMajor;
-    [if has_gaps { rows.b.word(0) } else { placement.steps(rows) * placement.step_bytes(columns) }, end]
+    [
+        if has_gaps {
+            rows.b.word(0)
+        } else {
+            placement.steps(rows) * placement.step_bytes(columns)
+        },
+        end,
+    ]
 }
 
 /// Zeroes the pieces of a range that fall to thread `number` of `threads`.
 fn zero_pieces<'a>([number, threads]: [Value<'a>; 2], [start, end]: [Value<'a>; 2], bytes: usize) {
-    let zeros = number.b.value(if bytes == 1 { I8 } else { I32.by(bytes / 4) }, 0);
+    let zeros = number
+        .b
+        .value(if bytes == 1 { I8 } else { I32.by(bytes / 4) }, 0);
     let offsets = number.b.range(number * bytes, end - start, threads * bytes);
-    offsets.rolled().each(|offset| (start + offset).cast(GLOBAL).store_aligned(zeros, bytes));
+    offsets
+        .rolled()
+        .each(|offset| (start + offset).cast(GLOBAL).store_aligned(zeros, bytes));
 }
 
 /// Zeroes a range in whole lines, and byte by byte before and after those.
@@ -75,14 +102,20 @@ fn write_table<'a>(kernel: &GpuKernel, words: &Words<'a>, lane: Value<'a>) {
     let b = lane.b;
     let warp = kernel.warp();
     let from_before = |value: Value<'a>, distance: u64, otherwise: Value<'a>| {
-        lane.is_at_least(distance).select(value.of_warp_lane((lane - distance) & (warp - 1)), otherwise)
-    };
-    let scan = |own: Value<'a>, carried: Value<'a>, combine: fn(Value<'a>, Value<'a>) -> Value<'a>| {
-        combine(
-            (0..warp.ilog2()).fold(own, |own, round| combine(own, from_before(own, 1 << round, b.word(0)))),
-            carried,
+        lane.is_at_least(distance).select(
+            value.of_warp_lane((lane - distance) & (warp - 1)),
+            otherwise,
         )
     };
+    let scan =
+        |own: Value<'a>, carried: Value<'a>, combine: fn(Value<'a>, Value<'a>) -> Value<'a>| {
+            combine(
+                (0..warp.ilog2()).fold(own, |own, round| {
+                    combine(own, from_before(own, 1 << round, b.word(0)))
+                }),
+                carried,
+            )
+        };
     let write = |is_wanted: Value, group: Value<'a>, entry: &[Value<'a>]| {
         b.when(is_wanted, || {
             for (word, &value) in entry.iter().enumerate() {
@@ -94,17 +127,26 @@ fn write_table<'a>(kernel: &GpuKernel, words: &Words<'a>, lane: Value<'a>) {
     let groups = argument!(words, call.groups).unsigned(I32);
     let zeros = vec![b.word(0); 1 + kernel.ratios.len()];
     write(lane.is(0), lane, &zeros);
-    b.range(0, groups, warp).rolled().fold(&zeros, |first, carried| {
-        let group = first + lane;
-        let bottom = scan(claimed_end(words, group), carried[0], Value::max);
-        let rows = bottom - from_before(bottom, 1, carried[0]);
-        let mut entry = vec![bottom];
-        for (&(numerator, denominator), &carried) in kernel.ratios.iter().zip(&carried[1..]) {
-            entry.push(scan((rows * numerator).div_ceil(denominator), carried, |x, y| x + y));
-        }
-        write(group.is_below(groups), group + 1, &entry);
-        entry.into_iter().map(|value| value.of_warp_lane(warp - 1)).collect()
-    });
+    b.range(0, groups, warp)
+        .rolled()
+        .fold(&zeros, |first, carried| {
+            let group = first + lane;
+            let bottom = scan(claimed_end(words, group), carried[0], Value::max);
+            let rows = bottom - from_before(bottom, 1, carried[0]);
+            let mut entry = vec![bottom];
+            for (&(numerator, denominator), &carried) in kernel.ratios.iter().zip(&carried[1..]) {
+                entry.push(scan(
+                    (rows * numerator).div_ceil(denominator),
+                    carried,
+                    |x, y| x + y,
+                ));
+            }
+            write(group.is_below(groups), group + 1, &entry);
+            entry
+                .into_iter()
+                .map(|value| value.of_warp_lane(warp - 1))
+                .collect()
+        });
 }
 
 /// The row after a group's last, within the tensor. From the last group on it is the tensor's end.
@@ -115,7 +157,17 @@ fn claimed_end<'a>(words: &Words<'a>, group: Value<'a>) -> Value<'a> {
     let ends = argument!(words, call.group_ends);
     let group = group.unsigned(I64);
     let count = group + 1;
-    let listed = || vec![(ends.cast(GLOBAL) + group * 4).load_aligned(I32, 4).unsigned(I64).min(rows)];
-    b.branch(count.is_below(groups), || b.branch(ends, listed, || vec![rows / groups * count]), || vec![rows])
-        [0]
+    let listed = || {
+        vec![
+            (ends.cast(GLOBAL) + group * 4)
+                .load_aligned(I32, 4)
+                .unsigned(I64)
+                .min(rows),
+        ]
+    };
+    b.branch(
+        count.is_below(groups),
+        || b.branch(ends, listed, || vec![rows / groups * count]),
+        || vec![rows],
+    )[0]
 }

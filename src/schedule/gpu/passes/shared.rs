@@ -17,16 +17,24 @@ pub(super) struct SharedMemory<'a> {
 
 impl<'a> SharedMemory<'a> {
     pub fn new(b: &'a Builder) -> Self {
-        Self { b, taken: Cell::new(0), most_taken: Cell::new(0) }
+        Self {
+            b,
+            taken: Cell::new(0),
+            most_taken: Cell::new(0),
+        }
     }
 
-    /// Room that is the caller's until the next call, aligned to 16 bytes. The whole block must get here.
+    /// Room that is the caller's until the next call, aligned to 16 bytes. The whole block must get
+    /// here.
     pub fn take(&self, bytes: usize) -> Value<'a> {
         if self.taken.get() + bytes > MOST_BYTES {
             self.release();
         }
-        let first = self.taken.replace(self.taken.get() + bytes.next_multiple_of(16));
-        self.most_taken.set(self.most_taken.get().max(self.taken.get()));
+        let first = self
+            .taken
+            .replace(self.taken.get() + bytes.next_multiple_of(16));
+        self.most_taken
+            .set(self.most_taken.get().max(self.taken.get()));
         self.b.op(Op::SharedMemory, &[], SHARED) + first
     }
 

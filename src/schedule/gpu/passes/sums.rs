@@ -1,6 +1,7 @@
 //! Sums over rows, in the order of [`RUNNING_SUMS`].
 //!
-//! A row's first threads take neighbouring chunks, so each keeps the running sums of the same lanes throughout.
+//! A row's first threads take neighbouring chunks, so each keeps the running sums of the same lanes
+//! throughout.
 
 use narrowcast_ir::internal::RUNNING_SUMS;
 
@@ -21,7 +22,8 @@ pub(super) fn pass(thread: &Thread) {
 }
 
 impl Thread<'_> {
-    /// The same thread with the sums of its row, unless the workspace has them. The whole block must take part.
+    /// The same thread with the sums of its row, unless the workspace has them. The whole block
+    /// must take part.
     pub fn with_sums(mut self) -> Self {
         if self.kernel.terms.is_empty() || self.kernel.plan.row_sums > 0 {
             return self;
@@ -32,34 +34,52 @@ impl Thread<'_> {
         self.b.barrier();
         let sums = own.load_aligned(sums.ty, 4);
         self.shared.release();
-        sums.lanes().enumerate().for_each(|(number, sum)| self.sums[number] = Some(sum));
+        sums.lanes()
+            .enumerate()
+            .for_each(|(number, sum)| self.sums[number] = Some(sum));
         self
     }
 }
 
-/// The sums, as the row's first [`SUMMING_THREADS`] get them. A row with fewer threads has a chunk at most for each.
+/// The sums, as the row's first [`SUMMING_THREADS`] get them. A row with fewer threads has a chunk
+/// at most for each.
 fn of_row<'a>(own: &Thread<'a>) -> Vec<Value<'a>> {
     let b = own.b;
-    let mut thread =
-        Thread { footprint: SUMMING, across: own.int(SUMMING_THREADS), pass: Pass::Sums, ..*own };
+    let mut thread = Thread {
+        footprint: SUMMING,
+        across: own.int(SUMMING_THREADS),
+        pass: Pass::Sums,
+        ..*own
+    };
     let pitch = SUMMING_THREADS as usize * thread.chunk;
     let running = RUNNING_SUMS / pitch;
-    let columns = thread.x.is_below(SUMMING_THREADS).select(thread.shape()[1], 0);
-    let along = b.range(0, columns, pitch * SUMMING.chunks as usize).rolled();
+    let columns = thread
+        .x
+        .is_below(SUMMING_THREADS)
+        .select(thread.shape()[1], 0);
+    let along = b
+        .range(0, columns, pitch * SUMMING.chunks as usize)
+        .rolled();
     for (number, work) in thread.kernel.terms.iter().enumerate() {
-        let partials = along.fold(&vec![b.value(I32.by(thread.chunk), 0); running], |left, partials| {
-            let start = thread.start_of([thread.corner[0], left], thread.x);
-            let mut partials = partials.to_vec();
-            for (chunk, terms) in thread.prepare(work, start).into_iter().enumerate() {
-                partials[chunk % running] =
-                    partials[chunk % running].add_floats(existing(terms, thread.place(start, chunk)));
-            }
-            partials
-        });
+        let partials = along.fold(
+            &vec![b.value(I32.by(thread.chunk), 0); running],
+            |left, partials| {
+                let start = thread.start_of([thread.corner[0], left], thread.x);
+                let mut partials = partials.to_vec();
+                for (chunk, terms) in thread.prepare(work, start).into_iter().enumerate() {
+                    partials[chunk % running] = partials[chunk % running]
+                        .add_floats(existing(terms, thread.place(start, chunk)));
+                }
+                partials
+            },
+        );
         let mut partials = Value::concat(partials).halve(thread.chunk, Value::add_floats);
         for distance in (0..SUMMING_THREADS.ilog2()).rev().map(|round| 1 << round) {
             let both = with_neighbour(partials, distance);
-            partials = own.int(distance).is_below(own.across).select(both, partials);
+            partials = own
+                .int(distance)
+                .is_below(own.across)
+                .select(both, partials);
         }
         thread.sums[number] = Some(partials.halve(1, Value::add_floats));
     }
@@ -71,7 +91,15 @@ pub(super) fn with_neighbour(own: Value, distance: u64) -> Value {
     own.add_floats(own.of_partner(distance))
 }
 
-/// A chunk's terms, with zeros for those that the tensor lacks. Adding +0 changes no sum that started from it.
+/// A chunk's terms, with zeros for those that the tensor lacks. Adding +0 changes no sum that
+/// started from it.
 pub(super) fn existing<'a>(terms: Value<'a>, place: ChunkPlace<'a>) -> Value<'a> {
-    place.exists.select(terms.b.iota(terms.ty).is_less(place.length).select(terms, 0), 0)
+    place.exists.select(
+        terms
+            .b
+            .iota(terms.ty)
+            .is_less(place.length)
+            .select(terms, 0),
+        0,
+    )
 }

@@ -28,7 +28,11 @@ pub(super) use argument;
 /// The numbers of the parameters that hold a port's address and its stride.
 pub(super) fn words_of(port: Port) -> [usize; 2] {
     let array = offset_of!(LaunchArgs, call.arrays) + port.index() * size_of::<DeviceArray>();
-    [offset_of!(DeviceArray, address), offset_of!(DeviceArray, stride)].map(|field| (array + field) / 8)
+    [
+        offset_of!(DeviceArray, address),
+        offset_of!(DeviceArray, stride),
+    ]
+    .map(|field| (array + field) / 8)
 }
 
 /// The call's rows and columns.
@@ -68,7 +72,8 @@ pub(super) struct Thread<'a> {
     pub sums: [Option<Value<'a>>; MAX_ROW_SUMS],
 }
 
-/// Where a thread's first chunk lies in one unit, and how far the unit and the tensor reach from there.
+/// Where a thread's first chunk lies in one unit, and how far the unit and the tensor reach from
+/// there.
 #[derive(Clone, Copy)]
 pub(super) struct FirstChunk<'a> {
     pub row: Value<'a>,
@@ -101,7 +106,11 @@ pub(super) struct ChunkPlace<'a> {
 impl<'a> Thread<'a> {
     pub fn new(
         kernel: &'a GpuKernel,
-        Arrangement { pass, footprint, team }: Arrangement,
+        Arrangement {
+            pass,
+            footprint,
+            team,
+        }: Arrangement,
         access: Access,
         words: Words<'a>,
         corner: [Value<'a>; 2],
@@ -109,9 +118,14 @@ impl<'a> Thread<'a> {
     ) -> Self {
         let b = words[0].b;
         let [across, across_bits] = match footprint.across {
-            Across::Fixed(across) => [across, across.ilog2().into()].map(|number| b.value(I32, number)),
-            _ => [argument!(words, grid.across), argument!(words, grid.across_bits)]
-                .map(|word| word.unsigned(I32)),
+            Across::Fixed(across) => {
+                [across, across.ilog2().into()].map(|number| b.value(I32, number))
+            }
+            _ => [
+                argument!(words, grid.across),
+                argument!(words, grid.across_bits),
+            ]
+            .map(|word| word.unsigned(I32)),
         };
         let number = b.thread_index();
         let y = number >> across_bits;
@@ -140,7 +154,15 @@ impl<'a> Thread<'a> {
     /// The same thread at work on one of the kernel's outputs.
     pub fn on(&self, tiled: &'a Tiled) -> Self {
         let is_in_square = self.kernel.has_squares && self.pass == Pass::Held;
-        Self { tiled, team: if is_in_square { Team::in_square(tiled.size) } else { self.team }, ..*self }
+        Self {
+            tiled,
+            team: if is_in_square {
+                Team::in_square(tiled.size)
+            } else {
+                self.team
+            },
+            ..*self
+        }
     }
 
     /// The same thread in another unit.
@@ -155,8 +177,17 @@ impl<'a> Thread<'a> {
         argument!(words, call.row_origin) = argument!(self.words, call.column_origin);
         argument!(words, call.column_origin) = argument!(self.words, call.row_origin);
         let has_whole_chunks = self.kernel.plan.aligned_rows > 1;
-        let access = if has_whole_chunks { self.access } else { Access::Any };
-        Self { words, access, corner: [self.corner[1], self.corner[0]], ..*self }
+        let access = if has_whole_chunks {
+            self.access
+        } else {
+            Access::Any
+        };
+        Self {
+            words,
+            access,
+            corner: [self.corner[1], self.corner[0]],
+            ..*self
+        }
     }
 
     pub fn shape(&self) -> [Value<'a>; 2] {
@@ -179,7 +210,8 @@ impl<'a> Thread<'a> {
 
     /// An array in shared memory with `bytes_each` bytes for each thread.
     pub fn shared_array(&self, bytes_each: usize) -> Value<'a> {
-        self.shared.take(bytes_each * self.footprint.most_threads() as usize)
+        self.shared
+            .take(bytes_each * self.footprint.most_threads() as usize)
     }
 
     /// The thread's first chunk in its unit.
@@ -187,9 +219,16 @@ impl<'a> Thread<'a> {
         self.start_of(self.corner, self.x)
     }
 
-    /// The first chunk of the thread at `x` in this one's row of threads, in the unit with that corner.
+    /// The first chunk of the thread at `x` in this one's row of threads, in the unit with that
+    /// corner.
     pub fn start_of(&self, corner: [Value<'a>; 2], x: Value<'a>) -> FirstChunk<'a> {
-        let Footprint { walk, chunks, band, strip, .. } = self.footprint;
+        let Footprint {
+            walk,
+            chunks,
+            band,
+            strip,
+            ..
+        } = self.footprint;
         let rows_each = if walk == Walk::Down { chunks } else { 1 };
         let down = self.y * rows_each;
         let left = strip.map_or(self.int(0), |strip| x / strip.threads * strip.columns);
@@ -199,7 +238,11 @@ impl<'a> Thread<'a> {
         // Both are far below 2^31, as is the distance by which a grid can overshoot the tensor.
         let most_rows = band.map_or(self.int(rows_each), |band| self.int(band) - down);
         let most_columns = match strip {
-            Some(strip) if !strip.columns.is_multiple_of(strip.threads * self.chunk as u64) => {
+            Some(strip)
+                if !strip
+                    .columns
+                    .is_multiple_of(strip.threads * self.chunk as u64) =>
+            {
                 self.int(strip.columns) - within
             }
             Some(strip) => self.int(strip.columns),
@@ -207,8 +250,16 @@ impl<'a> Thread<'a> {
         };
         let [rows, columns] = self.shape();
         let rows_left = (rows - row).signed_min(most_rows.signed(I64)).signed(I32);
-        let columns_left = (columns - column).signed_min(most_columns.signed(I64)).signed(I32);
-        FirstChunk { row, column, rows_left, columns_left, fills_in: false }
+        let columns_left = (columns - column)
+            .signed_min(most_columns.signed(I64))
+            .signed(I32);
+        FirstChunk {
+            row,
+            column,
+            rows_left,
+            columns_left,
+            fills_in: false,
+        }
     }
 
     /// The place of one of the thread's chunks, by its number.
@@ -217,31 +268,66 @@ impl<'a> Thread<'a> {
         if start.fills_in {
             let start = start.filling_in(false);
             let chunk = self.place(start, chunk).exists.select(chunk, 0);
-            return ChunkPlace { exists: self.b.value(BOOL, 1), ..self.place(start, chunk) };
+            return ChunkPlace {
+                exists: self.b.value(BOOL, 1),
+                ..self.place(start, chunk)
+            };
         }
-        let FirstChunk { mut row, mut column, rows_left, columns_left, .. } = start;
+        let FirstChunk {
+            mut row,
+            mut column,
+            rows_left,
+            columns_left,
+            ..
+        } = start;
         let is_down = self.footprint.walk == Walk::Down;
-        let threads = self.footprint.strip.map_or(self.across, |strip| self.int(strip.threads));
-        let distance = if is_down { chunk } else { chunk * (threads * self.chunk) };
-        let (along, aside) = if is_down { (rows_left, columns_left) } else { (columns_left, rows_left) };
+        let threads = self
+            .footprint
+            .strip
+            .map_or(self.across, |strip| self.int(strip.threads));
+        let distance = if is_down {
+            chunk
+        } else {
+            chunk * (threads * self.chunk)
+        };
+        let (along, aside) = if is_down {
+            (rows_left, columns_left)
+        } else {
+            (columns_left, rows_left)
+        };
         let exists = aside.is_greater(0) & distance.is_less(along);
         let moved = if is_down { &mut row } else { &mut column };
         *moved = *moved + distance.unsigned(I64);
         let length = match self.access {
             Access::Aligned => self.int(self.chunk),
-            Access::Any => {
-                (if is_down { columns_left } else { columns_left - distance }).signed_min(self.chunk)
-            }
+            Access::Any => (if is_down {
+                columns_left
+            } else {
+                columns_left - distance
+            })
+            .signed_min(self.chunk),
         };
-        ChunkPlace { start, distance, row, column, exists, length }
+        ChunkPlace {
+            start,
+            distance,
+            row,
+            column,
+            exists,
+            length,
+        }
     }
 
     pub fn places(&self, start: FirstChunk<'a>) -> Vec<ChunkPlace<'a>> {
-        (0..self.footprint.chunks).map(|chunk| self.place(start, chunk)).collect()
+        (0..self.footprint.chunks)
+            .map(|chunk| self.place(start, chunk))
+            .collect()
     }
 
     pub fn supply_position(&self, lanes: &mut Lanes<'a>, place: ChunkPlace<'a>) {
         let row = place.row + argument!(self.words, call.row_origin);
-        lanes.set_position(row, place.column + argument!(self.words, call.column_origin));
+        lanes.set_position(
+            row,
+            place.column + argument!(self.words, call.column_origin),
+        );
     }
 }

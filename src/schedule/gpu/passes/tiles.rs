@@ -37,10 +37,12 @@ impl<'a> Thread<'a> {
         let element = [place.row, place.column + lane];
         let size = self.tiled.size;
         TileAt {
-            index: [0, 1].map(|axis| size[axis].map_or(self.b.word(0), |size| element[axis] / size)),
+            index: [0, 1]
+                .map(|axis| size[axis].map_or(self.b.word(0), |size| element[axis] / size)),
             exists: place.exists & place.length.is_greater(lane),
             element,
-            within: [0, 1].map(|axis| size[axis].map_or(element[axis], |size| element[axis] % size)),
+            within: [0, 1]
+                .map(|axis| size[axis].map_or(element[axis], |size| element[axis] % size)),
         }
     }
 
@@ -59,15 +61,24 @@ impl<'a> Thread<'a> {
 
     /// Reads some of the reductions and loads of the tensor, or of one tile.
     fn read_roots(&self, roots: &[Lane], tile: Option<[Value<'a>; 2]>) -> Vec<Value<'a>> {
-        let stage = if tile.is_some() { &self.tiled.tile } else { &self.tiled.tensor };
+        let stage = if tile.is_some() {
+            &self.tiled.tile
+        } else {
+            &self.tiled.tensor
+        };
         let read = |&root: &Lane| match self.tiled.program[root].op {
-            Op::Load(port, _, ty) => {
-                self.part_address(port, tile).load_aligned(ty.into(), self.entry_alignment(port))
-            }
+            Op::Load(port, _, ty) => self
+                .part_address(port, tile)
+                .load_aligned(ty.into(), self.entry_alignment(port)),
             _ => {
-                let number =
-                    stage.reductions.iter().position(|&own| own == root).expect("a root loads or reduces");
-                let slot = self.slot_address(number, tile).load_aligned(I64, SLOT_BYTES as usize);
+                let number = stage
+                    .reductions
+                    .iter()
+                    .position(|&own| own == root)
+                    .expect("a root loads or reduces");
+                let slot = self
+                    .slot_address(number, tile)
+                    .load_aligned(I64, SLOT_BYTES as usize);
                 TeamReducer::new(self, root).of_slot(slot)
             }
         };
@@ -83,8 +94,14 @@ impl<'a> Thread<'a> {
         let program = &self.tiled.program;
         let mut values = self.lanes(program);
         let roots = self.tiled.tensor.roots();
-        roots.iter().zip(self.read_roots(&roots, None)).for_each(|(&root, value)| values.set(root, value));
-        values.set_seed(argument!(self.words, call.seed), argument!(self.words, call.column_origin));
+        roots
+            .iter()
+            .zip(self.read_roots(&roots, None))
+            .for_each(|(&root, value)| values.set(root, value));
+        values.set_seed(
+            argument!(self.words, call.seed),
+            argument!(self.words, call.column_origin),
+        );
         program
             .values()
             .filter(|&lane| program[lane].level == Level::Tensor)
@@ -93,7 +110,8 @@ impl<'a> Thread<'a> {
             let is_first = (self.corner[0] | self.corner[1] | self.number.unsigned(I64)).is(0);
             let code = values.get(store.value);
             self.b.when(is_first, || {
-                self.part_address(store.port, None).store_aligned(code, self.entry_alignment(store.port))
+                self.part_address(store.port, None)
+                    .store_aligned(code, self.entry_alignment(store.port))
             });
         }
         values
@@ -112,7 +130,8 @@ pub(super) struct ThreadTiles<'a> {
 }
 
 impl<'a> ThreadTiles<'a> {
-    /// Finds the tensor's values and the tiles' reductions, loads and errors, and stores their parts.
+    /// Finds the tensor's values and the tiles' reductions, loads and errors, and stores their
+    /// parts.
     pub fn new(
         thread: &Thread<'a>,
         start: FirstChunk<'a>,
@@ -127,13 +146,27 @@ impl<'a> ThreadTiles<'a> {
                 let turn = thread.x & (sharers - 1);
                 let leader = thread.start_of(thread.corner, thread.x & !(across - 1));
                 let firsts = (0..thread.footprint.chunks).step_by(sharers as usize);
-                (firsts.map(|first| thread.place(leader, turn + first)).collect(), sharers)
+                (
+                    firsts
+                        .map(|first| thread.place(leader, turn + first))
+                        .collect(),
+                    sharers,
+                )
             }
             Team::Together { .. } | Team::Block => (places[..1].to_vec(), 1),
         };
-        let own = places.into_iter().map(|place| (tensor.clone(), place)).collect();
+        let own = places
+            .into_iter()
+            .map(|place| (tensor.clone(), place))
+            .collect();
         let stage = &thread.tiled.tile;
-        let mut tiles = Self { thread: *thread, tensor, own, roots: stage.roots(), sharers };
+        let mut tiles = Self {
+            thread: *thread,
+            tensor,
+            own,
+            roots: stage.roots(),
+            sharers,
+        };
         if thread.pass == Pass::Held {
             tiles.read(&stage.loads);
             tiles.reduce(chunks);
@@ -150,11 +183,15 @@ impl<'a> ThreadTiles<'a> {
         for &reduction in &self.thread.tiled.tile.reductions {
             let reducer = TeamReducer::new(&self.thread, reduction);
             let combine = |x, y| reducer.combine(x, y);
-            let partials: Vec<Value> =
-                chunks.iter_mut().map(|(lanes, place)| reducer.of_chunk(lanes, *place)).collect();
+            let partials: Vec<Value> = chunks
+                .iter_mut()
+                .map(|(lanes, place)| reducer.of_chunk(lanes, *place))
+                .collect();
             let partials = match self.thread.team {
                 Team::Apart { across } => reducer.scatter(self.by_tile(&partials, combine), across),
-                Team::Together { .. } | Team::Block => vec![reducer.across_team(fold(&partials, combine))],
+                Team::Together { .. } | Team::Block => {
+                    vec![reducer.across_team(fold(&partials, combine))]
+                }
             };
             for ((values, _), partial) in self.own.iter_mut().zip(partials) {
                 values.set(reduction, reducer.finish(partial));
@@ -165,39 +202,62 @@ impl<'a> ThreadTiles<'a> {
     fn search(&mut self, start: FirstChunk<'a>, chunks: &mut [(Lanes<'a>, ChunkPlace<'a>)]) {
         let thread = self.thread;
         for (error, trial) in &thread.tiled.trials {
-            let rows = search::row_errors(&thread, trial, (start, chunks), |chunk| self.roots_of(chunk));
+            let rows = search::row_errors(&thread, trial, (start, chunks), |chunk| {
+                self.roots_of(chunk)
+            });
             let errors = if matches!(thread.team, Team::Apart { .. }) {
                 let turn = thread.x & (self.sharers - 1);
                 let all = self.by_tile(&rows, Value::add_floats);
-                all.chunks(self.sharers as usize).map(|errors| choose(errors, turn)).collect()
+                all.chunks(self.sharers as usize)
+                    .map(|errors| choose(errors, turn))
+                    .collect()
             } else {
                 vec![search::from_the_top(&thread, &rows)]
             };
-            self.own.iter_mut().zip(errors).for_each(|((values, _), own)| values.set(*error, own));
+            self.own
+                .iter_mut()
+                .zip(errors)
+                .for_each(|((values, _), own)| values.set(*error, own));
         }
-        self.roots.extend(thread.tiled.trials.iter().map(|&(error, _)| error));
+        self.roots
+            .extend(thread.tiled.trials.iter().map(|&(error, _)| error));
     }
 
-    /// For each chunk of a thread whose tiles lie apart, the values of all its chunks in the same tile, folded.
+    /// For each chunk of a thread whose tiles lie apart, the values of all its chunks in the same
+    /// tile, folded.
     fn by_tile(
         &self,
         values: &[Value<'a>],
         combine: impl Fn(Value<'a>, Value<'a>) -> Value<'a>,
     ) -> Vec<Value<'a>> {
-        let Thread { footprint, tiled, .. } = &self.thread;
-        let chunks_per_tile =
-            if footprint.walk == Walk::Down { tiled.size[0].unwrap_or(1) as usize } else { 1 };
-        values.chunks(chunks_per_tile).flat_map(|tile| vec![fold(tile, &combine); tile.len()]).collect()
+        let Thread {
+            footprint, tiled, ..
+        } = &self.thread;
+        let chunks_per_tile = if footprint.walk == Walk::Down {
+            tiled.size[0].unwrap_or(1) as usize
+        } else {
+            1
+        };
+        values
+            .chunks(chunks_per_tile)
+            .flat_map(|tile| vec![fold(tile, &combine); tile.len()])
+            .collect()
     }
 
     fn read(&mut self, roots: &[Lane]) {
         let thread = &self.thread;
-        let zeros =
-            || roots.iter().map(|&root| thread.b.value(thread.tiled.program[root].ty.into(), 0)).collect();
+        let zeros = || {
+            roots
+                .iter()
+                .map(|&root| thread.b.value(thread.tiled.program[root].ty.into(), 0))
+                .collect()
+        };
         for (values, place) in self.own.iter_mut().filter(|_| !roots.is_empty()) {
             let read = |lane: usize| {
                 let TileAt { index, exists, .. } = thread.tile_at(*place, lane);
-                thread.b.branch(exists, || thread.read_roots(roots, Some(index)), zeros)
+                thread
+                    .b
+                    .branch(exists, || thread.read_roots(roots, Some(index)), zeros)
             };
             let by_lane: Vec<Vec<Value>> = (0..thread.tile_lanes()).map(read).collect();
             for (number, &root) in roots.iter().enumerate() {
@@ -213,7 +273,12 @@ impl<'a> ThreadTiles<'a> {
         for (values, place) in self.own.iter_mut().filter(|_| !stores.is_empty()) {
             let codes: Vec<Value> = stores.iter().map(|store| values.get(store.value)).collect();
             for lane in 0..thread.tile_lanes() {
-                let TileAt { index, exists, within, .. } = thread.tile_at(*place, lane);
+                let TileAt {
+                    index,
+                    exists,
+                    within,
+                    ..
+                } = thread.tile_at(*place, lane);
                 thread.b.when(exists & (within[0] | within[1]).is(0), || {
                     for (store, codes) in stores.iter().zip(&codes) {
                         thread
@@ -225,16 +290,26 @@ impl<'a> ThreadTiles<'a> {
         }
     }
 
-    /// A scale that its layout repeats in each row is stored by the threads that have the first elements of those rows.
+    /// A scale that its layout repeats in each row is stored by the threads that have the first
+    /// elements of those rows.
     fn store_repeated(&mut self, chunks: &[(Lanes<'a>, ChunkPlace<'a>)]) {
         let thread = self.thread;
         let axis = thread.axis_of_layout_rows();
-        let lanes = if axis == 1 { thread.chunk } else { thread.tile_lanes() };
+        let lanes = if axis == 1 {
+            thread.chunk
+        } else {
+            thread.tile_lanes()
+        };
         for store in self.stores(true) {
             for (chunk, &(_, place)) in chunks.iter().enumerate() {
                 let codes = self.value_for(store.value, chunk);
                 for lane in 0..lanes {
-                    let TileAt { mut index, exists, element, within } = thread.tile_at(place, lane);
+                    let TileAt {
+                        mut index,
+                        exists,
+                        element,
+                        within,
+                    } = thread.tile_at(place, lane);
                     index[axis] = element[axis];
                     thread.b.when(exists & within[1 - axis].is(0), || {
                         thread
@@ -249,21 +324,39 @@ impl<'a> ThreadTiles<'a> {
     fn stores(&self, are_repeated: bool) -> Vec<Store> {
         let is_wanted =
             |store: &Store| self.thread.kernel.placement(store.port).is_repeated() == are_repeated;
-        self.thread.tiled.tile.stores.iter().copied().filter(is_wanted).collect()
+        self.thread
+            .tiled
+            .tile
+            .stores
+            .iter()
+            .copied()
+            .filter(is_wanted)
+            .collect()
     }
 
     /// Whether the condition holds for this thread, or for any that it must stay in step with.
     pub fn agree(&self, condition: Value<'a>) -> Value<'a> {
-        if self.sharers > 1 { condition.vote() } else { condition }
+        if self.sharers > 1 {
+            condition.vote()
+        } else {
+            condition
+        }
     }
 
     /// Whether any of these guard masks is not zero for a tile that exists.
     pub fn any(&mut self, masks: &[Lane]) -> Option<Value<'a>> {
         let mut conditions = Vec::new();
         for (values, place) in &mut self.own {
-            conditions.extend(masks.iter().map(|&mask| any_bit(values.get(mask)) & place.exists));
+            conditions.extend(
+                masks
+                    .iter()
+                    .map(|&mask| any_bit(values.get(mask)) & place.exists),
+            );
         }
-        conditions.into_iter().reduce(|x, y| x | y).map(|condition| self.agree(condition))
+        conditions
+            .into_iter()
+            .reduce(|x, y| x | y)
+            .map(|condition| self.agree(condition))
     }
 
     /// The tensor's values, and what the tile hands down to the chunk with this number.
@@ -282,12 +375,17 @@ impl<'a> ThreadTiles<'a> {
         self.fetch(value, self.thread.int(chunk))
     }
 
-    /// The tensor's values, and the roots of the tile of a chunk whose number is known only at run time.
+    /// The tensor's values, and the roots of the tile of a chunk whose number is known only at run
+    /// time.
     pub fn roots_of(&mut self, chunk: Value<'a>) -> Lanes<'a> {
         let mut values = self.tensor.clone();
         let own = chunk / self.sharers;
         for &root in &self.roots {
-            let all: Vec<Value> = self.own.iter_mut().map(|(values, _)| values.get(root)).collect();
+            let all: Vec<Value> = self
+                .own
+                .iter_mut()
+                .map(|(values, _)| values.get(root))
+                .collect();
             values.set(root, self.fetch(choose(&all, own), chunk));
         }
         values
@@ -303,6 +401,9 @@ impl<'a> ThreadTiles<'a> {
     }
 }
 
-fn fold<'a>(values: &[Value<'a>], combine: impl Fn(Value<'a>, Value<'a>) -> Value<'a>) -> Value<'a> {
+fn fold<'a>(
+    values: &[Value<'a>],
+    combine: impl Fn(Value<'a>, Value<'a>) -> Value<'a>,
+) -> Value<'a> {
     values[1..].iter().fold(values[0], |x, &y| combine(x, y))
 }

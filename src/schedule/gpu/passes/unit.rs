@@ -29,14 +29,22 @@ impl<'a> Unit<'a> {
         let x = match &kernel.prepare {
             Some(work) => thread.prepare(work, start),
             None if kernel.plan.demands[Port::Input.index()].element_bits == 0 => Vec::new(),
-            None => {
-                thread.places(start).into_iter().map(|place| thread.load_chunk(Port::Input, place)).collect()
-            }
+            None => thread
+                .places(start)
+                .into_iter()
+                .map(|place| thread.load_chunk(Port::Input, place))
+                .collect(),
         };
-        Self { thread: *thread, start, x, is_input: kernel.prepare.is_none() }
+        Self {
+            thread: *thread,
+            start,
+            x,
+            is_input: kernel.prepare.is_none(),
+        }
     }
 
-    /// The unit as an output sees it, in the rows and columns of its codes. The whole block must take part.
+    /// The unit as an output sees it, in the rows and columns of its codes. The whole block must
+    /// take part.
     pub fn for_output(&self, tiled: &'a Tiled) -> Self {
         let unit = self.for_reductions(tiled);
         match (tiled.axis, &tiled.rotation) {
@@ -48,13 +56,26 @@ impl<'a> Unit<'a> {
 
     /// An output's elements, in whichever order takes the least work.
     pub fn for_reductions(&self, tiled: &'a Tiled) -> Self {
-        let unit = Self { thread: self.thread.on(tiled), ..self.clone() };
-        let Some(rotation) = &tiled.rotation else { return unit };
-        let unit = if tiled.axis == Axis::Rows { unit } else { unit.turned_over(unit.thread.mirrored()) };
+        let unit = Self {
+            thread: self.thread.on(tiled),
+            ..self.clone()
+        };
+        let Some(rotation) = &tiled.rotation else {
+            return unit;
+        };
+        let unit = if tiled.axis == Axis::Rows {
+            unit
+        } else {
+            unit.turned_over(unit.thread.mirrored())
+        };
         if unit.x.is_empty() {
             return unit;
         }
-        Self { x: unit.thread.rotate(rotation, unit.start, unit.x), is_input: false, ..unit }
+        Self {
+            x: unit.thread.rotate(rotation, unit.start, unit.x),
+            is_input: false,
+            ..unit
+        }
     }
 
     /// The loads of each chunk.
@@ -64,17 +85,30 @@ impl<'a> Unit<'a> {
             self.supply(&mut lanes, self.x.get(number).copied(), place);
             (lanes, place)
         };
-        self.thread.places(self.start).into_iter().enumerate().map(read).collect()
+        self.thread
+            .places(self.start)
+            .into_iter()
+            .enumerate()
+            .map(read)
+            .collect()
     }
 
-    /// Supplies the loads of a chunk whose number is known only at run time. Reading the input again frees its registers.
+    /// Supplies the loads of a chunk whose number is known only at run time. Reading the input
+    /// again frees its registers.
     pub fn supply_again(&self, lanes: &mut Lanes<'a>, number: Value<'a>, place: ChunkPlace<'a>) {
-        self.supply(lanes, (!self.is_input && !self.x.is_empty()).then(|| choose(&self.x, number)), place);
+        self.supply(
+            lanes,
+            (!self.is_input && !self.x.is_empty()).then(|| choose(&self.x, number)),
+            place,
+        );
     }
 
     fn supply(&self, lanes: &mut Lanes<'a>, x: Option<Value<'a>>, place: ChunkPlace<'a>) {
         for &(port, load) in &self.thread.tiled.element_loads {
-            lanes.set(load, x.unwrap_or_else(|| self.thread.load_chunk(port, place)));
+            lanes.set(
+                load,
+                x.unwrap_or_else(|| self.thread.load_chunk(port, place)),
+            );
         }
     }
 
@@ -84,22 +118,41 @@ impl<'a> Unit<'a> {
         let start = thread.start();
         let mut rows = self.x.clone();
         if rows.is_empty() {
-            return Self { thread, start, ..self.clone() };
+            return Self {
+                thread,
+                start,
+                ..self.clone()
+            };
         }
         if thread.access == Access::Any {
             // A short chunk must repeat its last element.
-            for (row, place) in self.thread.places(self.start).into_iter().enumerate().skip(1) {
+            for (row, place) in self
+                .thread
+                .places(self.start)
+                .into_iter()
+                .enumerate()
+                .skip(1)
+            {
                 rows[row] = select_words(place.exists, rows[row], rows[row - 1]);
             }
         }
         let column = |lane: usize| Value::concat(rows.iter().map(|row| row.lane(lane)));
-        let pieces: Vec<Value> =
-            (0..thread.chunk).flat_map(|lane| column(lane).cast(I32).pieces(PIECE_BYTES / 4)).collect();
-        let pieces: Vec<Value> = pieces.chunks(EXCHANGED_PIECES).flat_map(|own| swap(&thread, own)).collect();
+        let pieces: Vec<Value> = (0..thread.chunk)
+            .flat_map(|lane| column(lane).cast(I32).pieces(PIECE_BYTES / 4))
+            .collect();
+        let pieces: Vec<Value> = pieces
+            .chunks(EXCHANGED_PIECES)
+            .flat_map(|own| swap(&thread, own))
+            .collect();
         let x = pieces
             .chunks(pieces.len() / thread.chunk)
             .map(|own| Value::concat(own.to_vec()).cast(rows[0].ty));
-        Self { thread, start, x: x.collect(), is_input: false }
+        Self {
+            thread,
+            start,
+            x: x.collect(),
+            is_input: false,
+        }
     }
 }
 

@@ -18,18 +18,28 @@ pub(super) fn elements<'a>(
 ) {
     let thread = &unit.thread;
     let cast = (&work.cast, work.cast.operations, I32.by(thread.chunk));
-    let rotated =
-        thread.map_tiers(cast, (unit.start, chunks), |number| tiles.roots_of(number), |values, _| values);
+    let rotated = thread.map_tiers(
+        cast,
+        (unit.start, chunks),
+        |number| tiles.roots_of(number),
+        |values, _| values,
+    );
     let values = if thread.tiled.axis == Axis::Rows {
         thread.rotate(&work.unrotate, unit.start, rotated)
     } else {
-        let turned = Unit { x: rotated, ..unit.clone() }.turned_over(thread.mirrored());
+        let turned = Unit {
+            x: rotated,
+            ..unit.clone()
+        }
+        .turned_over(thread.mirrored());
         let x = turned.thread.rotate(&work.unrotate, turned.start, turned.x);
         Unit { x, ..turned }.turned_over(*thread).x
     };
     for (value, &(_, place)) in values.into_iter().zip(&*chunks) {
         let codes = thread.apply(&work.narrow, value, place);
         let address = thread.chunk_address(Port::Output, place);
-        thread.b.when(place.exists, || thread.store_chunk(Port::Output, (place, address), codes));
+        thread.b.when(place.exists, || {
+            thread.store_chunk(Port::Output, (place, address), codes)
+        });
     }
 }

@@ -1,6 +1,12 @@
-//! A library without `half`, whose kernel has the name of another recipe's in the program that uses it.
+//! A library without `half`, whose kernel has the name of another recipe's in the program that uses
+//! it.
 
-#![deny(missing_docs, missing_debug_implementations, unreachable_pub, unsafe_code)]
+#![deny(
+    missing_docs,
+    missing_debug_implementations,
+    unreachable_pub,
+    unsafe_code
+)]
 #![deny(clippy::pedantic, clippy::undocumented_unsafe_blocks)]
 
 /// NVFP4.
@@ -16,4 +22,11 @@ macro_rules! unused {
     )*};
 }
 
-unused!(a = "Plain0", b = "Plain1", c = "Plain2", d = "_random0", e = "_random1", f = "_random2");
+unused!(
+    a = "Plain0",
+    b = "Plain1",
+    c = "Plain2",
+    d = "_random0",
+    e = "_random1",
+    f = "_random2"
+);
