@@ -3,7 +3,6 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{self, Block, BlockArg, InstBuilder, MemFlagsData};
-use rustc_hash::FxHashMap;
 
 use super::{HotLoop, Storage, Translator, clif_types};
 use crate::Result;
@@ -24,7 +23,7 @@ impl<'a> Translator<'a, '_> {
                     loads.extend(
                         loaded
                             .variable()
-                            .and_then(|variable| Some((loaded, *last_uses.get(&variable)?))),
+                            .and_then(|variable| Some((loaded, last_uses(variable)?))),
                     );
                 }
                 position += 1;
@@ -307,25 +306,37 @@ fn block_args(values: &[ir::Value]) -> Vec<BlockArg> {
     values.iter().map(|&value| value.into()).collect()
 }
 
-/// For each variable, the position of the last instruction with an effect that needs it, directly
-/// or not.
-fn last_uses(insts: &[Inst], kept: &[Operand]) -> FxHashMap<usize, usize> {
-    let kept = kept.iter().filter_map(|operand| operand.variable());
-    let mut last_uses: FxHashMap<usize, usize> =
-        kept.map(|variable| (variable, insts.len())).collect();
-    for (position, inst) in insts.iter().enumerate().rev() {
-        let of_result = || last_uses.get(&inst.results[0].variable()?).copied();
-        let until = if inst.op.is_pure() {
-            of_result().unwrap_or(position)
-        } else {
-            position
-        };
-        inst.each_operand(&mut |operand| {
-            if let Some(variable) = operand.variable() {
-                let last = last_uses.entry(variable).or_default();
-                *last = until.max(*last);
-            }
-        });
+/// For each variable that the instructions define, the position of the last one with an effect that
+/// needs it, directly or not.
+fn last_uses(insts: &[Inst], kept: &[Operand]) -> impl Fn(usize) -> Option<usize> + use<> {
+    // Only loads ask, so what comes before the first is left out. Numbers rise from there.
+    let is_load = |inst: &Inst| matches!(inst.op, Op::Load { .. });
+    let start = insts.iter().position(is_load).unwrap_or(insts.len());
+    let results = insts[start..].iter().flat_map(|inst| &inst.results);
+    let mut defined = results.filter_map(|result| result.variable());
+    let first = defined.next().unwrap_or(0);
+    let mut last_uses = vec![None; defined.next_back().unwrap_or(first) + 1 - first];
+
+    let note = |last_uses: &mut [Option<usize>], operand: Operand, position: usize| {
+        let index = operand
+            .variable()
+            .and_then(|variable| variable.checked_sub(first));
+        if let Some(last) = index.and_then(|index| last_uses.get_mut(index)) {
+            *last = Some(position).max(*last);
+        }
+    };
+    for &operand in kept {
+        note(&mut last_uses, operand, insts.len());
     }
-    last_uses
+    for (position, inst) in insts.iter().enumerate().skip(start).rev() {
+        let of_result = || last_uses[inst.results[0].variable()? - first];
+        let until = inst
+            .op
+            .is_pure()
+            .then(of_result)
+            .flatten()
+            .unwrap_or(position);
+        inst.each_operand(&mut |operand| note(&mut last_uses, operand, until));
+    }
+    move |variable| last_uses[variable - first]
 }

@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::registers::clif_types;
 use super::linker::Linker;
 use crate::Result;
-use crate::loops::{Function, Inst, Op};
+use crate::loops::{Function, Inst, Op, Operand};
 
 /// Where a piece of a value is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,9 @@ enum Storage {
 
 /// A variable's number, and which piece of it.
 type Piece = (usize, Storage);
+
+/// The pieces that a piece is computed from.
+type Needs = Vec<(Operand, Storage)>;
 
 /// A piece that has been computed.
 #[derive(Clone, Copy)]
@@ -76,6 +79,8 @@ struct Translator<'a, 'b> {
     computed: FxHashMap<Piece, Computed>,
     /// The keys of `computed` in order, so that a region's can be forgotten at its end.
     history: Vec<Piece>,
+    /// The stack of [`piece`](Self::piece), kept for its capacity.
+    pending: Vec<(Operand, Storage, Option<Needs>)>,
     hot: Option<HotLoop>,
     /// Where a `Bail` goes.
     cold_side: Option<Block>,
@@ -110,8 +115,9 @@ pub(crate) fn translate<'a>(
         linker,
         definitions,
         repeats: vec![None; function.variables],
-        computed: FxHashMap::default(),
+        computed: FxHashMap::with_capacity_and_hasher(function.variables, Default::default()),
         history: Vec::new(),
+        pending: Vec::new(),
         hot: None,
         cold_side: None,
         is_cold: false,

@@ -9,14 +9,11 @@ use super::registers::{byte_sources, clif_types, register_count, scalar_type, ve
 use super::{Computed, HotLoop, Piece, Storage, Translator};
 use crate::loops::{Atom, BLOCK, Binary, Inst, Op, Operand};
 
-fn forms(operand: Operand) -> Vec<Storage> {
-    if operand.ty.lanes == 1 {
-        vec![Storage::Scalar]
-    } else {
-        (0..register_count(operand.ty))
-            .map(Storage::Register)
-            .collect()
-    }
+fn forms(operand: Operand) -> impl Iterator<Item = Storage> {
+    (0..register_count(operand.ty)).map(move |register| match operand.ty.lanes {
+        1 => Storage::Scalar,
+        _ => Storage::Register(register),
+    })
 }
 
 impl<'a> Translator<'a, '_> {
@@ -26,7 +23,7 @@ impl<'a> Translator<'a, '_> {
         for &operand in operands {
             let variable = operand.variable().expect("only variables are defined");
             self.repeats[variable] = Some(register_count(operand.ty) == 1);
-            for (form, &value) in forms(operand).into_iter().zip(&mut values) {
+            for (form, &value) in forms(operand).zip(&mut values) {
                 self.remember((variable, form), value.into());
             }
         }
@@ -120,7 +117,7 @@ impl<'a> Translator<'a, '_> {
     pub(super) fn all_pieces(&mut self, operands: &[Operand]) -> Vec<ir::Value> {
         let mut values = Vec::new();
         for &operand in operands {
-            for (form, ty) in forms(operand).into_iter().zip(clif_types(operand.ty)) {
+            for (form, ty) in forms(operand).zip(clif_types(operand.ty)) {
                 let computed = self.piece(operand, form);
                 let value = self.with_offset(computed);
                 values.push(self.cast(value, ty));
@@ -143,30 +140,40 @@ impl<'a> Translator<'a, '_> {
     }
 
     pub(super) fn piece(&mut self, operand: Operand, form: Storage) -> Computed {
-        // An explicit stack, since a recipe's longest chain of operations is up to its author.
-        let mut pending = vec![(operand, form)];
-        while let Some(&(operand, form)) = pending.last() {
+        if let Some(computed) = self.key(operand, form).and_then(|piece| self.find(piece)) {
+            return computed;
+        }
+        // An explicit stack, since a recipe's longest chain of operations is up to its author. A
+        // piece is on it twice: first to ask for what it needs, and then, with those, to be computed.
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.push((operand, form, None));
+        while let Some((operand, form, needs)) = pending.pop() {
             let Some(piece) = self.missing(operand, form) else {
-                pending.pop();
                 continue;
             };
-            let needs = self.needs(operand, piece.1);
-            if let Some(&missing) = needs
-                .iter()
-                .find(|&&(operand, form)| self.missing(operand, form).is_some())
-            {
-                pending.push(missing);
+            let Some(needs) = needs else {
+                let needs = self.needs(operand, piece.1);
+                let own = pending.len();
+                pending.push((operand, form, None));
+                pending.extend(
+                    needs
+                        .iter()
+                        .rev()
+                        .map(|&(operand, form)| (operand, form, None)),
+                );
+                pending[own].2 = Some(needs);
                 continue;
-            }
+            };
             self.compute(operand, piece, &needs);
             if let (Some(hot), Storage::Register(register), 32) =
                 (&self.hot, piece.1, operand.ty.bits())
                 && (register + 1) % hot.abreast != 0
                 && register + 1 < register_count(operand.ty)
             {
-                pending.push((operand, Storage::Register(register + 1)));
+                pending.push((operand, Storage::Register(register + 1), None));
             }
         }
+        self.pending = pending;
         self.fetch(operand, form)
     }
 
