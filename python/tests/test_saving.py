@@ -65,6 +65,13 @@ def test_what_the_first_release_saved():
     assert_restored(restored, narrowcast.quantize(torch.arange(64.0).reshape(2, 32), "nvfp4"))
 
 
+def test_tall_tiles_of_version_2_keep_their_scales():
+    restored = torch.load(RELEASED.parents[1] / "v2" / "tall.pt")
+    recipe = "recipe tall { tile: [16, 16], format: e4m3, scale: e8m0 = amax }"
+    values = torch.arange(1024.0).reshape(32, 32)
+    assert_restored(restored, narrowcast.quantize(values, recipe, scale_layout="128x4"))
+
+
 @pytest.mark.parametrize("imports", ["narrowcast, torch", "torch, narrowcast"])
 def test_torch_load_in_a_process_that_has_made_no_call(imports):
     code = f"import sys, {imports}; assert isinstance(torch.load(sys.argv[1]), narrowcast.Quantized)"
