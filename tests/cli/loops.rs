@@ -28,12 +28,15 @@ fn functions(recipe: &str, flags: &[&str]) -> Vec<String> {
         .collect()
 }
 
-/// The lines that open and close functions, loops and branches.
+/// The lines that open and close functions, loops and branches, without the values' numbers, which
+/// any change would shift.
 fn outline(functions: &[String]) -> String {
     let lines = functions
         .iter()
         .flat_map(|function| function.split_inclusive('\n'));
-    lines.filter(|line| line.contains(['{', '}'])).collect()
+    let kept: String = lines.filter(|line| line.contains(['{', '}'])).collect();
+    let numbered = regex_lite::Regex::new(r"\bv\d+").unwrap();
+    numbered.replace_all(&kept, "v").into_owned()
 }
 
 #[test]
