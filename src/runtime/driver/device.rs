@@ -158,8 +158,8 @@ impl Module for Loaded {
     fn allocate(&self, bytes: usize) -> Result<u64> {
         let mut address = 0;
         // SAFETY: the call only writes the address.
-        self.device
-            .enter(|driver| unsafe { driver.allocate(&mut address, bytes) })?;
+        let allocate = |driver: &Driver| unsafe { driver.allocate(&mut address, bytes) };
+        self.device.enter(allocate)?;
         Ok(address as u64)
     }
 

@@ -55,12 +55,11 @@ impl<'a> DeviceAllocation<'a> {
 
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
         assert!(offset + to.len() <= self.bytes);
-        // SAFETY: the buffer is allocated and large enough.
         if to.is_empty() {
-            Ok(())
-        } else {
-            unsafe { self.module.download(to, self.address + offset as u64) }
+            return Ok(());
         }
+        // SAFETY: the buffer is allocated and large enough.
+        unsafe { self.module.download(to, self.address + offset as u64) }
     }
 
     /// Copies an array of the buffer's size, without reading its gaps.
