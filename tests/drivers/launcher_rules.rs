@@ -356,9 +356,8 @@ impl Launcher {
         )
         .exits(0);
         // SAFETY: the library has no initializers.
-        Self {
-            library: unsafe { Library::new(&path) }.unwrap(),
-        }
+        let library = unsafe { Library::new(&path) }.unwrap();
+        Self { library }
     }
 
     fn function<F: Copy>(&self, name: &str) -> F {
