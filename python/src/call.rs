@@ -120,8 +120,8 @@ impl<'a> PreparedCall<'a> {
                 };
                 match slot.role {
                     ArrayRole::Wide(dtype) => output = Some(tensor(dtype)?),
-                    // SAFETY: likewise, and a part is lent only if it has no gaps.
                     ArrayRole::Part(part) => {
+                        // SAFETY: likewise, and a part is lent only if it has no gaps.
                         written = written.with(part, unsafe { part_bytes.as_mut() })
                     }
                     ArrayRole::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
