@@ -25,15 +25,14 @@ fn compile_run_and_drop(number: usize, backend: Backend) {
 }
 
 #[test]
-fn thousands_of_kernels_take_no_more_memory_than_the_first_few() {
+fn ten_thousand_kernels_take_no_more_memory_than_the_first_few() {
     const WARM_UP: usize = 200;
     let _turn = take_turn();
     for backend in compiled_backends() {
-        let cycles = match backend {
-            _ if std::env::var_os("NARROWCAST_TEST_ALL").is_some() => 10_000,
-            Backend::Cranelift => 3_000,
-            _ => 300,
-        };
+        // LLVM takes minutes for all of them.
+        let is_quick =
+            backend == Backend::Cranelift || std::env::var_os("NARROWCAST_TEST_ALL").is_some();
+        let cycles = if is_quick { 10_000 } else { 500 };
         (0..WARM_UP).for_each(|number| compile_run_and_drop(number, backend));
         let before = resident_bytes();
         (WARM_UP..WARM_UP + cycles).for_each(|number| compile_run_and_drop(number, backend));
