@@ -1,10 +1,10 @@
-"""Presets against the libraries that they copy, called here and now on fresh data."""
+"""Presets against the libraries that they copy, called here and now on random data."""
 
 import narrowcast
 import pytest
 import torch
-from fresh import assert_same_bytes, samples
 from peers import PEERS
+from samples import assert_same_bytes, samples
 
 PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 

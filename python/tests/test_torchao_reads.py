@@ -3,7 +3,7 @@
 import narrowcast
 import pytest
 import torch
-from fresh import assert_same_bytes, samples
+from samples import assert_same_bytes, samples
 from torchao.prototype.mx_formats.constants import DTYPE_FP6_E2M3, DTYPE_FP6_E3M2
 from torchao.prototype.mx_formats.mx_tensor import MXTensor
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
