@@ -12,7 +12,7 @@ use narrowcast_ir::Extra;
 use narrowcast_ir::internal::Port;
 
 /// `NARROWCAST_ABI` in C. A release that adds a field or a number raises it.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A field of [`Args`], as C declares it.
 pub(crate) struct Field {
@@ -25,7 +25,7 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    /// What follows the name in C. Every array has an entry for each extra.
+    /// What follows the name in C. Every array has an entry for each extra, or as many for the fields.
     pub fn c_suffix(&self) -> String {
         if self.rust_type.starts_with('[') {
             format!("[{}]", Extra::MAX)
@@ -118,6 +118,8 @@ arguments! {
     groups: usize as "size_t " = 0,
     /// The row after each group's last, or null for groups of one size.
     group_ends: *const u32 as "const uint32_t *" = ptr::null(),
+    /// The recipe's fields with `store`, in the order in which it has them.
+    fields: [*mut c_void; 8] as "void *" = [ptr::null_mut(); 8],
 }
 
 impl Args {
@@ -257,13 +259,29 @@ numbers! {
         Extra7 as "EXTRA_7" = 19,
         /// The field `workspace`.
         Workspace as "WORKSPACE" = 20,
+        /// The field `fields[0]`.
+        Field0 as "FIELD_0" = 21,
+        /// The field `fields[1]`.
+        Field1 as "FIELD_1" = 22,
+        /// The field `fields[2]`.
+        Field2 as "FIELD_2" = 23,
+        /// The field `fields[3]`.
+        Field3 as "FIELD_3" = 24,
+        /// The field `fields[4]`.
+        Field4 as "FIELD_4" = 25,
+        /// The field `fields[5]`.
+        Field5 as "FIELD_5" = 26,
+        /// The field `fields[6]`.
+        Field6 as "FIELD_6" = 27,
+        /// The field `fields[7]`.
+        Field7 as "FIELD_7" = 28,
     }
 }
 
 impl Buffer {
-    /// Buffers are numbered as ports are.
+    /// Buffers are in the order of ports, with the workspace before the fields.
     pub(crate) fn of(port: Port) -> Self {
-        Self::ALL[port.index()]
+        Self::ALL[port.index() + usize::from(port.index() >= Port::COUNT_BEFORE_FIELDS)]
     }
 
     /// Where its address lies in the [`Args`].
@@ -277,12 +295,26 @@ impl Buffer {
             Self::Codes => offset_of!(Args, codes),
             Self::Residuals => offset_of!(Args, residuals),
             Self::Workspace => offset_of!(Args, workspace),
+            field if field as usize > Self::Workspace as usize => {
+                offset_of!(Args, fields)
+                    + (field as usize - Self::Field0 as usize) * size_of::<usize>()
+            }
             // Their fields follow each other.
             later => {
                 let earlier = later as usize - Self::ColumnGlobalScale as usize;
                 offset_of!(Args, column_global_scale) + earlier * size_of::<usize>()
             }
         }
+    }
+}
+
+/// The member of [`Args`] that holds a port's address, as C and Rust both write it.
+#[cfg(feature = "aot")]
+pub(crate) fn member(port: Port) -> String {
+    match port {
+        Port::Extra(number) => format!("extras[{number}]"),
+        Port::Part(part) if let Some(number) = part.field_number() => format!("fields[{number}]"),
+        _ => port.to_string(),
     }
 }
 

@@ -145,8 +145,9 @@ pub use macros::__private;
 pub use narrowcast_ir::scalar;
 pub use narrowcast_ir::{
     Cast, Codebook, Diagnostic, Dtype, Expr, Extent, Extra, FloatFormat, Format, FormatError,
-    IntFormat, Operation, Outputs, Overflow, ParamValue, Part, Per, Preset, Recipe, RecipeBuilder,
-    RecipeError, Rounding, Specials, Storage, Tile, UnknownName, random_bits,
+    FunctionBuilder, IntFormat, LoopBuilder, Operation, Outputs, Overflow, ParamValue, Part, Per,
+    Preset, Recipe, RecipeBuilder, RecipeError, Rounding, Specials, Storage, Tile, UnknownName,
+    random_bits,
 };
 pub use runtime::{
     Call, Element, Kernel, KernelBuilder, Parts, Quantized, RunOptions, Tensor, TensorMut,

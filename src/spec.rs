@@ -1,7 +1,7 @@
 //! Everything that a kernel is specialized to, and the combinations that are refused.
 
 use narrowcast_ir::internal::{
-    Axis, DefaultFloatMode, Port, Registers, Signature, StageError, Stages, Step, Target,
+    Axis, DefaultFloatMode, Port, Registers, Scope, Signature, StageError, Stages, Step, Target,
 };
 use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
 
@@ -143,13 +143,9 @@ impl Spec {
                     .iter()
                     .find(|axis| axis.part(part.of_rows()) == part)?;
                 let stored = signature.definition().part(part.of_rows())?;
-                (
-                    Per::of(part),
-                    self.packing.entry_bits(part, &stored.format),
-                    axis,
-                )
+                (stored.per(), self.packing.entry_bits(stored), axis)
             }
-            Port::Sum(_) | Port::RowLength => return None,
+            Port::Handed(_) | Port::RowLength => return None,
         };
         let is_scales = matches!(port, Port::Part(part) if part.of_rows() == Part::Scales);
         let scale_layout = if is_scales {
@@ -163,7 +159,14 @@ impl Spec {
         } else {
             axis
         };
-        let in_rows = Placement::new(per, entry_bits, signature.tile(axis));
+        let in_rows = Placement::new(
+            per,
+            entry_bits,
+            match port {
+                Port::Part(_) => signature.tiling(axis).shape(signature.scope_of(port)),
+                _ => signature.tile(axis),
+            },
+        );
         let placement = Placement {
             is_transposed: axis == Axis::Transposed,
             scale_layout,
@@ -215,8 +218,7 @@ impl Spec {
             (_, Step::Unrotate) | (Port::Input, Step::Narrow) => 32,
             (Port::Output, Step::Main(_)) => self.signature.value_type().format().bits(),
             (Port::Input, _) | (Port::Output, Step::Prepare | Step::Rotate(_)) => of_x,
-            (Port::Output, Step::RowTerm(_) | Step::Trial(..))
-            | (Port::Sum(_) | Port::RowLength, _) => 32,
+            (Port::Output, Step::RowTerm(_)) | (Port::Handed(_) | Port::RowLength, _) => 32,
             _ => self.entry_bits(port),
         }
     }
@@ -247,14 +249,24 @@ impl Spec {
         self.holds_x() || self.signature.undone_rotation().is_some()
     }
 
-    /// The tile of the first output, in the input's rows and columns.
+    /// The output whose tiles lie in its codes as those of the first output do in the input.
+    pub fn first_upright_axis(&self) -> Axis {
+        if self.signature.outputs.axes()[0] == Axis::Rows {
+            Axis::Rows
+        } else {
+            Axis::Columns
+        }
+    }
+
+    /// The largest tile of the first output, in the input's rows and columns. It is a row of those
+    /// if fits reduce the tensor.
     pub fn first_tile(&self) -> Tile {
-        self.signature
-            .tile(if self.signature.outputs.axes()[0] == Axis::Rows {
-                Axis::Rows
-            } else {
-                Axis::Columns
-            })
+        let tiling = self.signature.tiling(self.first_upright_axis());
+        tiling.shape(if self.signature.fits_tensor() {
+            Scope::Band
+        } else {
+            tiling.outermost().min(Scope::Tile)
+        })
     }
 
     /// The fewest columns that are whole tiles of this width, whole runs and whole bytes.
@@ -271,6 +283,29 @@ impl Spec {
     /// Whether the choice of outputs allows no operation but quantizing.
     pub fn only_quantizes(&self) -> bool {
         !matches!(self.signature.outputs, Outputs::Rows | Outputs::Columns)
+    }
+
+    /// What the recipe does that only the row output can, if anything.
+    fn keeps_to_rows(&self) -> Option<&'static str> {
+        let definition = self.signature.definition();
+        let causes = [
+            (!definition.tiling.outer.is_empty(), "has outer tiles"),
+            (
+                self.signature.recipe.fields().next().is_some(),
+                "has fields with `store`",
+            ),
+            (
+                definition.casts_with_inputs(),
+                "reads an input per column or element in its cast",
+            ),
+            (
+                definition.fits.tensor_steps() > 0,
+                "reduces an expression over the tensor",
+            ),
+        ];
+        causes
+            .into_iter()
+            .find_map(|(holds, cause)| holds.then_some(cause))
     }
 
     /// Refuses what no back end does, so that all take the same kernels.
@@ -291,7 +326,10 @@ impl Spec {
                 columns: Extent::Fixed(width),
                 ..
             } => height.saturating_mul(self.column_multiple(width)) <= MAX_HELD_ELEMENTS,
-            other => other == Tile::TENSOR || other == Tile::new(1, Extent::Whole),
+            other => {
+                other == Tile::TENSOR && !self.signature.fits_tensor()
+                    || other == Tile::new(1, Extent::Whole)
+            }
         };
         if *operation != Operation::Quantize && self.only_quantizes() {
             let hint = ": a transposed output is the row output of the transposed matrix";
@@ -324,6 +362,12 @@ impl Spec {
         {
             refusal(format!(
                 "`{name}` has an array for each tile of its rows, so it has no column output"
+            ))
+        } else if *outputs != Outputs::Rows
+            && let Some(cause) = self.keeps_to_rows()
+        {
+            refusal(format!(
+                "`{name}` {cause}, so it has no column output: quantize the transposed matrix"
             ))
         } else if self.holds_tiles() && !is_held {
             refusal(format!(

@@ -21,26 +21,31 @@ enum PointerField {
 }
 
 impl PointerField {
-    const COUNT: usize = Buffer::Workspace as usize + 1;
+    const COUNT: usize = Buffer::ALL.len();
 
-    /// Buffers come in the order of their numbers.
+    /// Buffers come in the order of their numbers, with `group_ends` in the workspace's place.
     fn all() -> impl Iterator<Item = Self> {
-        let parts = Part::ALL.iter().copied().map(Self::Part);
+        let (parts, fields) = Part::ALL.split_at(Part::Field0 as usize);
+        let [parts, fields] = [parts, fields].map(|parts| parts.iter().copied().map(Self::Part));
         let extras = (0..Extra::MAX).map(Self::Extra);
         [Self::Input, Self::Output]
             .into_iter()
             .chain(parts)
             .chain(extras)
             .chain([Self::GroupEnds])
+            .chain(fields)
     }
 
     fn index(self) -> usize {
         match self {
             Self::Input => Buffer::Input as usize,
             Self::Output => Buffer::Output as usize,
+            Self::Part(part) if let Some(number) = part.field_number() => {
+                Buffer::Field0 as usize + number
+            }
             Self::Part(part) => Buffer::GlobalScale as usize + part as usize,
             Self::Extra(number) => Buffer::Extra0 as usize + number,
-            Self::GroupEnds => Self::COUNT - 1,
+            Self::GroupEnds => Buffer::Workspace as usize,
         }
     }
 
@@ -62,6 +67,7 @@ impl PointerField {
         match self {
             Self::Input => args.input.cast_mut(),
             Self::Output => args.output,
+            Self::Part(part) if let Some(number) = part.field_number() => args.fields[number],
             Self::Part(part) => [of_rows, of_columns].as_flattened()[part as usize],
             Self::Extra(number) => args.extras[number],
             Self::GroupEnds => args.group_ends.cast_mut().cast(),
@@ -74,6 +80,9 @@ impl fmt::Display for PointerField {
         match self {
             Self::Input => f.write_str("args->input"),
             Self::Output => f.write_str("args->output"),
+            Self::Part(part) if let Some(number) = part.field_number() => {
+                write!(f, "args->fields[{number}]")
+            }
             Self::Part(part) => write!(f, "args->{part}"),
             Self::Extra(number) => write!(f, "args->extras[{number}]"),
             Self::GroupEnds => f.write_str("args->group_ends"),
@@ -231,7 +240,7 @@ impl KernelHandle {
     }
 
     /// The sizes of the buffers without a stride.
-    fn sizes(&self, args: &Args) -> Result<[usize; Buffer::Workspace as usize]> {
+    fn sizes(&self, args: &Args) -> Result<[usize; PointerField::COUNT]> {
         self.kernel.buffer_sizes(args).map_err(|error| match error {
             // The rows are longer than the kernel can hold.
             Error::Choice(cause) => Failure::new(Status::TooLarge, cause),

@@ -1,7 +1,7 @@
 //! The arrays that a recipe reads or writes beside its tensor and its parts.
 
 use crate::math::Level;
-use crate::{Dtype, Part, named_enum};
+use crate::{Dtype, named_enum};
 
 named_enum! {
     /// What each value of an [`Extra`] belongs to.
@@ -19,15 +19,6 @@ named_enum! {
 }
 
 impl Per {
-    #[doc(hidden)]
-    pub fn of(part: Part) -> Self {
-        match part.level() {
-            Level::Element => Self::Element,
-            Level::Tile => Self::Tile,
-            Level::Tensor | Level::Constant => Self::Tensor,
-        }
-    }
-
     #[doc(hidden)]
     pub fn level(self) -> Level {
         match self {

@@ -8,10 +8,14 @@
 mod definition;
 mod exp;
 mod extra;
+#[allow(missing_docs, reason = "internal")]
+mod fits;
 mod float_mode;
 mod format;
 #[allow(missing_docs, reason = "internal")]
 mod kernel;
+#[allow(missing_docs, reason = "internal")]
+mod loops;
 #[allow(missing_docs, reason = "internal")]
 mod math;
 mod named;
@@ -23,7 +27,10 @@ mod reference;
 #[allow(missing_docs, reason = "internal")]
 mod rotation;
 pub mod scalar;
+#[allow(missing_docs, reason = "internal")]
+mod scope;
 mod spare_stack;
+#[allow(missing_docs, reason = "internal")]
 mod sum;
 mod text;
 mod tile;
@@ -38,7 +45,8 @@ pub use named::UnknownName;
 pub use part::Part;
 pub use random::random_bits;
 pub use recipe::{
-    Diagnostic, Expr, ParamValue, Preset, Recipe, RecipeBuilder, RecipeError, Storage,
+    Diagnostic, Expr, FunctionBuilder, LoopBuilder, ParamValue, Preset, Recipe, RecipeBuilder,
+    RecipeError, Storage,
 };
 pub use tile::{Extent, Tile};
 
@@ -46,13 +54,18 @@ pub use tile::{Extent, Tile};
 /// release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::definition::{Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored};
+    pub use crate::definition::{
+        Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored, Watch, reachable,
+    };
+    pub use crate::fits::{Fit, Fits, Handed, MAX_FITS, MAX_HANDED, MAX_HANDED_FOR_TENSOR};
     pub use crate::float_mode::DefaultFloatMode;
     pub use crate::kernel::*;
-    pub use crate::math::{Binary, Level, Reduction};
+    pub use crate::loops::{Carried, Loop, LoopKind, LoopSet, Variable, find_rounds};
+    pub use crate::math::{Binary, Extreme, Level, Reduction};
     pub use crate::recipe::{CallSite, MAX_DEPTH, edit};
-    pub use crate::reference::{Evaluator, Summary};
+    pub use crate::reference::{Evaluator, Matrix, Place, Source, rotate};
     pub use crate::rotation::Rotation;
+    pub use crate::scope::{Scope, Tiling};
     pub use crate::spare_stack::on_spare_stack;
     pub use crate::sum::RUNNING_SUMS;
     pub use crate::text::{Escaped, decode_text, is_control};

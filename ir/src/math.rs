@@ -2,6 +2,7 @@
 
 use crate::format::{exp2, floor_log2};
 use crate::named_enum;
+use crate::sum::SumOrder;
 
 named_enum! {
     /// An operation from a number to a number.
@@ -17,6 +18,8 @@ named_enum! {
         Pow2Ceil = "pow2_ceil",
         LogB = "logb",
         Exp = "exp",
+        /// The 23 fraction bits as a whole number, or 0 for NaN.
+        Mantissa = "mantissa",
     }
 }
 
@@ -29,6 +32,8 @@ impl Unary {
             Self::Abs => a.abs(),
             Self::Sqrt => a.sqrt(),
             Self::Exp => crate::exp::exp(a),
+            Self::Mantissa if a.is_nan() => 0.0,
+            Self::Mantissa => (a.to_bits() % (1 << 23)) as f32,
             Self::Rint => a.round_ties_even(),
             Self::Trunc => a.trunc(),
             Self::Floor => a.floor(),
@@ -106,18 +111,25 @@ impl Comparison {
 }
 
 named_enum! {
-    /// One number from all the elements of a tile or a tensor. NaN if any of them is NaN.
-    pub enum Reduction as "reduction" {
+    /// A reduction that picks one of its terms. It gives NaN if any of them is NaN.
+    pub enum Extreme as "extreme" {
         Amax = "amax",
         Min = "min",
         Max = "max",
-        /// The first element of largest magnitude in row-major order, with its sign.
+        /// The first term of largest magnitude, with its sign.
         Peak = "peak",
     }
 }
 
-impl Reduction {
-    /// The result for the elements so far, if there were any, followed by `next`.
+impl Extreme {
+    /// The result for these terms, if there are any.
+    pub fn of(self, terms: impl IntoIterator<Item = f32>) -> Option<f32> {
+        terms
+            .into_iter()
+            .fold(None, |so_far, next| Some(self.fold(so_far, next)))
+    }
+
+    /// The result for the terms so far, if there were any, followed by `next`.
     pub fn fold(self, so_far: Option<f32>, next: f32) -> f32 {
         let so_far = so_far.unwrap_or(next);
         match self {
@@ -128,6 +140,15 @@ impl Reduction {
             Self::Peak => so_far,
         }
     }
+}
+
+/// One number from a term for each member of a scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reduction {
+    Extreme(Extreme),
+    Sum(SumOrder),
+    /// The sum of 1 for each term.
+    Count,
 }
 
 named_enum! {

@@ -1,10 +1,11 @@
 //! The arrays that make up a quantized tensor.
 
-use crate::math::Level;
 use crate::named_enum;
+use crate::scope::Scope;
 
 named_enum! {
-    /// One array of a quantized tensor. Its name is the suffix that it has in files.
+    /// One array of a quantized tensor. Its name is the suffix that it has in files, unless the
+    /// recipe [names it](crate::Recipe::part).
     #[non_exhaustive]
     pub enum Part as "part" {
         /// One value for the whole tensor.
@@ -27,6 +28,22 @@ named_enum! {
         ColumnCodes = "column_codes",
         /// `Residuals` of the column output.
         ColumnResiduals = "column_residuals",
+        /// The recipe's first `store`.
+        Field0 = "field_0",
+        /// The recipe's second `store`.
+        Field1 = "field_1",
+        /// The recipe's third `store`.
+        Field2 = "field_2",
+        /// The recipe's fourth `store`.
+        Field3 = "field_3",
+        /// The recipe's fifth `store`.
+        Field4 = "field_4",
+        /// The recipe's sixth `store`.
+        Field5 = "field_5",
+        /// The recipe's seventh `store`.
+        Field6 = "field_6",
+        /// The recipe's eighth `store`.
+        Field7 = "field_7",
     }
 }
 
@@ -34,38 +51,54 @@ impl Part {
     #[doc(hidden)]
     pub const COUNT: usize = Self::ALL.len();
 
-    /// The parts that a recipe names.
+    /// The parts that have a field of their own in recipes.
     #[doc(hidden)]
-    pub const OF_ROWS: &[Self] = Self::ALL.split_at(Self::COUNT / 2).0;
+    pub const OF_ROWS: &[Self] = Self::ALL.split_at(Self::ColumnGlobalScale as usize).0;
+
+    /// The parts that `store` gives, in order.
+    pub const FIELDS: &[Self] = Self::ALL.split_at(Self::Field0 as usize).1;
+
+    /// The part's place among the [`FIELDS`](Self::FIELDS), if it is one.
+    #[doc(hidden)]
+    pub fn field_number(self) -> Option<usize> {
+        (self as usize).checked_sub(Self::Field0 as usize)
+    }
 
     /// The row output's counterpart: `Scales` for `ColumnScales`, and for itself.
     pub fn of_rows(self) -> Self {
-        Self::OF_ROWS[self as usize % Self::OF_ROWS.len()]
+        match self.field_number() {
+            Some(_) => self,
+            None => Self::OF_ROWS[self as usize % Self::OF_ROWS.len()],
+        }
     }
 
-    /// The column output's counterpart: `ColumnScales` for `Scales`, and for itself.
+    /// The column output's counterpart: `ColumnScales` for `Scales`, and for itself. A recipe with a
+    /// `store` has no column output, so those parts stay as they are.
     pub fn of_columns(self) -> Self {
-        Self::ALL[self.of_rows() as usize + Self::OF_ROWS.len()]
+        match self.field_number() {
+            Some(_) => self,
+            None => Self::ALL[self.of_rows() as usize + Self::OF_ROWS.len()],
+        }
     }
 
-    #[doc(hidden)]
-    pub fn level(self) -> Level {
+    /// The scope of a part that has a field of its own.
+    pub(crate) fn scope(self) -> Scope {
         match self.of_rows() {
-            Self::GlobalScale => Level::Tensor,
-            Self::Scales | Self::ZeroPoints => Level::Tile,
-            _ => Level::Element,
+            Self::GlobalScale => Scope::Tensor,
+            Self::Scales | Self::ZeroPoints => Scope::Tile,
+            _ => Scope::Element,
         }
     }
 
     /// What expressions call the part's stored value.
-    #[doc(hidden)]
-    pub fn variable(self) -> &'static str {
+    pub(crate) fn variable(self) -> &'static str {
         match self.of_rows() {
             Self::GlobalScale => "global_scale",
             Self::Scales => "scale",
             Self::ZeroPoints => "zero_point",
             Self::Codes => "code",
-            _ => "residual",
+            Self::Residuals => "residual",
+            field => field.name(),
         }
     }
 

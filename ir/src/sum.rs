@@ -1,5 +1,32 @@
 //! The order of each sum. It is part of every result, so it never changes.
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SumOrder {
+    /// As in [`in_order`]. The tensor adds up each of its bands that way, and then their sums.
+    Index,
+    /// As in [`tile_sum`]: a search's error.
+    Pairs,
+    /// As in [`row_sum`].
+    Interleaved,
+}
+
+/// The most terms that go into one running sum. It would lose ever more of each further one.
+pub const LONGEST_RUN: usize = 1 << 17;
+
+/// Terms are added one at a time to 0. Each [`LONGEST_RUN`] of them has a sum of its own, and those
+/// are added likewise.
+pub fn in_order(terms: impl IntoIterator<Item = f32>) -> f32 {
+    let mut total = 0.0;
+    let mut run = 0.0;
+    for (number, term) in (1_usize..).zip(terms) {
+        run += term;
+        if number.is_multiple_of(LONGEST_RUN) {
+            total += std::mem::take(&mut run);
+        }
+    }
+    total + run
+}
+
 /// How many running sums a row has. That many fill a CPU's vectors or a GPU's warp.
 pub const RUNNING_SUMS: usize = 256;
 
@@ -17,13 +44,11 @@ pub fn row_sum(terms: impl IntoIterator<Item = f32>) -> f32 {
     sums[0]
 }
 
-/// In each row of `width` terms, neighbours are added in pairs until one is left. Then rows are
-/// added from the top. No term is negative, so zeros may stand in for those that a ragged tile
-/// lacks.
-pub fn tile_sum(terms: &[f32], width: usize) -> f32 {
-    terms
-        .chunks(width)
-        .fold(0.0, |sum, row| sum + in_pairs(row))
+/// In each row of terms, neighbours are added in pairs until one is left. Then rows are
+/// added from the top. That sum starts from +0, so zeros may stand in for the terms that a ragged
+/// tile lacks.
+pub fn tile_sum(rows: impl IntoIterator<Item = Vec<f32>>) -> f32 {
+    rows.into_iter().fold(0.0, |sum, row| sum + in_pairs(&row))
 }
 
 fn in_pairs(terms: &[f32]) -> f32 {

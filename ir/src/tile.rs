@@ -21,6 +21,15 @@ impl Extent {
         }
     }
 
+    /// The number of elements, unless it is `*`.
+    #[doc(hidden)]
+    pub fn fixed(self) -> Option<usize> {
+        match self {
+            Self::Fixed(size) => Some(size),
+            Self::Whole => None,
+        }
+    }
+
     /// How many tiles cover an axis of `length` elements.
     #[inline]
     pub fn count(self, length: usize) -> usize {
@@ -73,6 +82,45 @@ impl Tile {
             rows: rows.into(),
             columns: columns.into(),
         }
+    }
+
+    /// The height and the width.
+    #[doc(hidden)]
+    pub fn sides(self) -> [Extent; 2] {
+        [self.rows, self.columns]
+    }
+
+    /// The same with its sides swapped.
+    #[doc(hidden)]
+    pub fn turned(self) -> Self {
+        Self::new(self.columns, self.rows)
+    }
+
+    /// The number of elements, unless a side is `*`.
+    #[doc(hidden)]
+    pub fn area(self) -> Option<usize> {
+        Some(self.rows.fixed()?.saturating_mul(self.columns.fixed()?))
+    }
+
+    /// The row and column of the tile that holds an element.
+    #[doc(hidden)]
+    pub fn index(self, element: [usize; 2]) -> [usize; 2] {
+        [0, 1].map(|axis| {
+            self.sides()[axis]
+                .fixed()
+                .map_or(0, |side| element[axis] / side)
+        })
+    }
+
+    /// This tile, counted in tiles that it holds whole.
+    #[doc(hidden)]
+    pub fn in_units_of(self, inner: Self) -> Self {
+        let [rows, columns] = [0, 1].map(|axis| match (self.sides()[axis], inner.sides()[axis]) {
+            (Extent::Fixed(outer), Extent::Fixed(inner)) => Extent::Fixed(outer / inner),
+            (_, Extent::Whole) => Extent::Fixed(1),
+            (whole, _) => whole,
+        });
+        Self { rows, columns }
     }
 }
 

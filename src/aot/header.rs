@@ -13,7 +13,7 @@ use crate::schedule::cpu::StackUse;
 use crate::schedule::cpu::args::MIN_ELEMENTS_PER_TASK;
 use crate::schedule::cpu::entry::MAX_PLACES;
 use crate::spec::Spec;
-use crate::{ScaleLayout, abi};
+use crate::{Recipe, ScaleLayout, abi};
 
 /// What every kernel's header has around its own `includes` and `declarations`. `specs` is not
 /// empty.
@@ -34,15 +34,11 @@ pub(super) fn header(
         .collect();
     let ports = Spec::ports_of(specs);
     let buffer = |&(port, spec): &(Port, &Spec)| {
-        let field = if let Port::Extra(number) = port {
-            format!("extras[{number}]")
-        } else {
-            port.to_string()
-        };
+        let field = abi::member(port);
         format!("//     {field:<21}{}\n", content(spec, port))
     };
     let buffers: String = ports.iter().map(buffer).collect();
-    let extras = extra_numbers(name, specs);
+    let extras = extra_numbers(name, specs) + &field_numbers(name, &specs[0].signature.recipe);
     let groups = if specs[0].is_grouped {
         "//\n// `groups` and `group_ends` may cut the rows into groups. Each is quantized as a tensor of its own, and in\n\
          // every buffer they follow each other. All share an input per column.\n"
@@ -75,6 +71,22 @@ fn extra_numbers(name: &Name, specs: &[&Spec]) -> String {
     })
 }
 
+fn field_numbers(name: &Name, recipe: &Recipe) -> String {
+    let lines = Vec::from_iter(
+        recipe
+            .fields()
+            .zip(0..)
+            .map(|((field, _), number)| format!("    {name}_field_{field} = {number}")),
+    );
+    if lines.is_empty() {
+        return String::new();
+    }
+    format!(
+        "// Places in `fields`. To ask for a size, add NARROWCAST_FIELD_0.\nenum {{\n{}\n}};\n\n",
+        lines.join(",\n")
+    )
+}
+
 pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
     match port {
         Port::Input => Some(spec.signature.input.into()),
@@ -89,7 +101,7 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
             .extras()
             .get(number)
             .map(|extra| extra.dtype.into()),
-        Port::Sum(_) | Port::RowLength => None,
+        Port::Handed(_) | Port::RowLength => None,
     }
 }
 
@@ -120,6 +132,9 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
         Port::Extra(number) => {
             let extra = &spec.signature.extras()[number];
             format!("the {} `{}`: ", direction(extra), extra.name)
+        }
+        Port::Part(part) if part.field_number().is_some() => {
+            format!("the field `{}`: ", spec.signature.recipe.part_name(part))
         }
         _ => String::new(),
     };

@@ -142,10 +142,18 @@ fn size(extent: Extent) -> Option<usize> {
     }
 }
 
+/// A stored field goes by its own name.
+fn name_of(spec: &Spec, port: Port) -> String {
+    match port {
+        Port::Part(part) => spec.signature.recipe.part_name(part).to_owned(),
+        _ => port.to_string(),
+    }
+}
+
 fn array((port, spec): (Port, &Spec)) -> Option<Array> {
     let placement = spec.placement(port)?;
     Some(Array {
-        name: port.to_string(),
+        name: name_of(spec, port),
         number: Buffer::of(port) as i32,
         format: format_of(spec, port)?.to_string(),
         entry_bits: placement.entry_bits,
@@ -176,7 +184,11 @@ fn operation(scheduled: &Scheduled) -> Operation {
     Operation {
         operation: spec.signature.operation.name(),
         function: function.clone(),
-        buffers: spec.ports().iter().map(Port::to_string).collect(),
+        buffers: spec
+            .ports()
+            .into_iter()
+            .map(|port| name_of(spec, port))
+            .collect(),
         phases: if spec.is_grouped {
             vec![Phase::Groups]
         } else {

@@ -99,7 +99,10 @@ impl WeightForm {
             }
         };
         Some(
-            match (side(definition.tile.rows), side(definition.tile.columns)) {
+            match (
+                side(definition.tiling.tile.rows),
+                side(definition.tiling.tile.columns),
+            ) {
                 (Some(1), Some(16)) if (codes, scales) == (&Format::E2M1, &Format::E4M3) => {
                     Self::Nvfp4
                 }
@@ -309,6 +312,11 @@ fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String
             definition.part(Part::Residuals).is_some(),
             "it has residuals",
         ),
+        (
+            definition.part(Part::Field0).is_some(),
+            "it has fields with `store`",
+        ),
+        (!definition.tiling.outer.is_empty(), "it has outer tiles"),
         (definition.part(Part::Scales).is_none(), "it has no scales"),
     ];
     if let Some((_, why)) = obstacles.iter().find(|(applies, _)| *applies) {
@@ -323,7 +331,7 @@ fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String
     let Some(form) = WeightForm::of(definition) else {
         let codes = stored(Part::Codes);
         let scales = stored(Part::Scales);
-        let tile = definition.tile;
+        let tile = definition.tiling.tile;
         let codes = codes.split('(').next().unwrap_or_default();
         return Err(format!(
             "no supported format has {codes} codes with {scales} scales in tiles of {tile}; {CHOICES}"

@@ -104,6 +104,7 @@ fn shares(pair: &Pair, trials: &[Trial]) -> Table {
     let name = |port: &Port| match *port {
         Port::Output => "values".to_owned(),
         Port::Extra(number) => pair.recipes[0].extras(pair.input)[number].name.clone(),
+        Port::Part(part) => pair.recipes[0].part_name(part).to_owned(),
         port => port.to_string(),
     };
     let mut table = plain_table(
@@ -187,7 +188,11 @@ fn write_example(
     )?;
 
     let what = match a.port {
-        Port::Part(part) => part.variable().to_owned(),
+        Port::Part(part) => pair.recipes[0]
+            .definition(pair.input)
+            .stored(part)
+            .name
+            .clone(),
         Port::Extra(_) => format!("output `{}`", a.name),
         _ => "value".to_owned(),
     };

@@ -11,9 +11,14 @@ use crate::analysis::explain::{Trace, TraceStep};
 pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
     let Trace { recipe, input, .. } = trace;
     let rounding = recipe.cast().rounding;
+    let outer = String::from_iter(
+        recipe
+            .outer_tiles()
+            .map(|(name, tile)| format!(", {name} {tile}")),
+    );
     writeln!(
         out,
-        "{}: {input} to {}, {rounding}, tile {}",
+        "{}: {input} to {}, {rounding}, tile {}{outer}",
         recipe.name(),
         recipe.format(),
         recipe.tile()

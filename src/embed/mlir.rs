@@ -11,7 +11,7 @@ pub use melior;
 use melior::ir::attribute::StringAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
-use narrowcast_ir::internal::{Level, Port, on_spare_stack};
+use narrowcast_ir::internal::{Port, on_spare_stack};
 use target_lexicon::Triple;
 
 use super::check::{OperandChecker, check_saved_mode};
@@ -254,7 +254,10 @@ fn exchange_for(module: &Module) -> Result<&'static Exchange> {
 /// The type that the caller sees. Per-element values are vectors even with one lane.
 fn outer_type(role: Role, ty: Type) -> MlirType {
     let is_of_elements = role == Role::Values
-        || matches!(role, Role::Part(part) if Port::Part(part).level() == Level::Element);
+        || matches!(
+            role,
+            Role::Part(crate::Part::Codes | crate::Part::Residuals)
+        );
     MlirType {
         ty,
         is_vector: is_of_elements || ty.lanes > 1,

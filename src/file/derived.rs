@@ -29,7 +29,7 @@ pub(crate) fn probe(
     let definition = recipe.definition(Dtype::F32);
     let mut builder = ask(edit::without_residual_and_value(recipe));
     // A search goes by the values that come back, so those must stay as they are.
-    if !definition.candidates.is_empty() {
+    if definition.has_search() {
         if definition.part(Part::Residuals).is_some() {
             return Err(FileError::Unmeasurable(recipe.name().to_owned()));
         }

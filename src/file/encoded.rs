@@ -132,7 +132,7 @@ impl Encoded {
                         .format
                         .clone();
                     (
-                        part.name(),
+                        spec.signature.recipe.part_name(part),
                         format,
                         placement.per == Per::Element && spec.packing == Packing::Unpacked,
                     )

@@ -57,14 +57,17 @@ impl<'a> Settings<'a> {
         let signature = &spec.signature;
         let tile = spec.signature.recipe.tile();
         let is_one_tile = tile.rows.count(rows) == 1 && tile.columns.count(columns) == 1;
-        let searches = !signature.definition().candidates.is_empty();
+        let definition = signature.definition();
+        let is_plain = definition.fits.steps.is_empty()
+            && definition.loops.is_empty()
+            && definition.tiling.outer.is_empty();
         let is_in_order =
             signature.outputs == Outputs::Rows && spec.scale_layout == ScaleLayout::RowMajor;
         let fits = spec.most_columns().is_none_or(|most| columns <= most);
         let is_cut = rows * columns > budget;
         // A tensor that is one tile gives the same bytes with the tile `[*, *]`, which can be cut
         // into windows.
-        if is_one_tile && tile != Tile::TENSOR && is_cut && is_in_order && fits && !searches {
+        if is_one_tile && tile != Tile::TENSOR && is_cut && is_in_order && fits && is_plain {
             spec.signature.recipe = derived::with_tile(&signature.recipe, Tile::TENSOR)?;
         }
         spec.signature.takes_pieces = is_cut && spec.signature.observes();

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use narrowcast_ir::internal::{Axis, Level, Port};
+use narrowcast_ir::internal::{Axis, Port};
 
 use crate::spec::Spec;
 use crate::{Dtype, Extent, Layout, Per, ScaleLayout, Tile};
@@ -110,6 +110,10 @@ impl TensorPiece {
 /// whole tiles, runs of a rotation, blocks of a scale layout and bytes of transposed codes.
 fn unit(spec: &Spec, layout: &Layout) -> Tile {
     let lengths = [layout.rows(), layout.columns()].map(|length| length.max(1));
+    // The sums of a tensor keep their order, so they take it whole.
+    if spec.signature.fits_tensor() {
+        return Tile::new(lengths[0], lengths[1]);
+    }
     let mut sides = reduction_sides(spec, layout);
     // Grows a side to the least common multiple of itself and `count` extents.
     let mut hold = |axis: usize, extent: Extent, count: usize| {
@@ -124,11 +128,12 @@ fn unit(spec: &Spec, layout: &Layout) -> Tile {
         sides[axis] = multiple.min(lengths[axis]);
     };
     for &axis in spec.signature.outputs.axes() {
-        let tile = spec.signature.tile(if axis == Axis::Rows {
-            Axis::Rows
+        let tile = spec.signature.recipe.outermost_tile();
+        let tile = if axis == Axis::Rows {
+            tile
         } else {
-            Axis::Columns
-        });
+            tile.turned()
+        };
         hold(0, tile.rows, 1);
         hold(1, tile.columns, 1);
     }
@@ -171,7 +176,7 @@ fn reduction_sides(spec: &Spec, layout: &Layout) -> [usize; 2] {
     for &axis in spec.signature.outputs.axes() {
         sides[usize::from(axis == Axis::Rows)] = spec.signature.run(axis).unwrap_or(1);
     }
-    if spec.signature.prepares() && !spec.signature.definition().row_sums.is_empty() {
+    if spec.signature.prepares() && spec.signature.definition().fits.row_sums() > 0 {
         sides[1] = layout.columns().max(1);
     }
     sides
@@ -319,11 +324,8 @@ fn window_size(layout: &Layout, tile: Tile, budget: usize) -> (usize, usize) {
         return (budget / columns / height * height, columns);
     }
 
-    let codes = || {
-        layout
-            .parts()
-            .filter(|(part, _)| part.level() == Level::Element)
-    };
+    // Only elements' codes share bytes.
+    let codes = || layout.parts();
     let ends_on_byte = |width: &usize| {
         codes().all(|(_, grid)| (width * grid.entry_bits() as usize).is_multiple_of(8))
     };

@@ -3,8 +3,8 @@
 mod placement;
 mod scales;
 
-use narrowcast_ir::internal::{Level, Port};
-use narrowcast_ir::{Dtype, Format, Part, Per, Recipe, named_enum};
+use narrowcast_ir::internal::{Port, Stored};
+use narrowcast_ir::{Dtype, Part, Per, Recipe, named_enum};
 pub(crate) use placement::{Grouping, Placement};
 pub use scales::ScaleLayout;
 pub(crate) use scales::{Digit, Order};
@@ -12,7 +12,7 @@ pub(crate) use scales::{Digit, Order};
 use crate::{Error, Result};
 
 named_enum! {
-    /// How codes of fewer than 8 bits share bytes. Scales and zero points never do.
+    /// How codes of fewer than 8 bits share bytes. Those of tiles never do.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Packing as "packing" {
@@ -26,9 +26,9 @@ named_enum! {
 }
 
 impl Packing {
-    pub(crate) fn entry_bits(self, part: Part, format: &Format) -> u32 {
-        let shares_bytes =
-            self == Self::Dense && part.level() == Level::Element && format.bits() < 8;
+    pub(crate) fn entry_bits(self, stored: &Stored) -> u32 {
+        let format = &stored.format;
+        let shares_bytes = self == Self::Dense && stored.per() == Per::Element && format.bits() < 8;
         if shares_bytes {
             format.bits()
         } else {
@@ -88,17 +88,15 @@ impl Layout {
     /// row-major scales. [`KernelBuilder::layout`](crate::KernelBuilder::layout) has the other
     /// choices.
     pub fn new(recipe: &Recipe, input: Dtype, shape: &[usize], packing: Packing) -> Result<Self> {
-        let placement = |(part, format)| {
+        let definition = recipe.definition(input);
+        let placement = |stored: &Stored| {
+            let tile = definition.tile_of(stored);
             (
-                Port::Part(part),
-                Placement::new(
-                    Per::of(part),
-                    packing.entry_bits(part, format),
-                    recipe.tile(),
-                ),
+                Port::Part(stored.part),
+                Placement::new(stored.per(), packing.entry_bits(stored), tile),
             )
         };
-        Self::of(recipe.parts(input).map(placement), shape, None)
+        Self::of(definition.parts.iter().map(placement), shape, None)
     }
 
     #[inline(always)]
@@ -190,7 +188,7 @@ impl PartLayout {
         self.columns
     }
 
-    /// The bits from one code to the next within a row: 2 to 8, 16 or 32.
+    /// The bits from one code to the next within a row: 1 to 8, 16 or 32.
     pub fn entry_bits(&self) -> u32 {
         self.entry_bits
     }

@@ -27,7 +27,7 @@ mod tests;
 mod types;
 mod verify;
 
-pub(crate) use builder::{Builder, IntoValue, Value};
+pub(crate) use builder::{Builder, IntoValue, Loop, Value};
 pub(crate) use nodes::*;
 #[cfg(all(feature = "aot", feature = "gpu"))]
 pub(crate) use print::list;

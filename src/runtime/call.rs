@@ -66,7 +66,7 @@ impl Kernel {
     /// For the C API: the bytes of each part and contiguous extra, by its [`Buffer`](abi::Buffer)'s
     /// number. They follow from the shape, the number of groups and whether there are ends.
     #[doc(hidden)]
-    pub fn buffer_sizes(&self, args: &abi::Args) -> Result<[usize; Port::COUNT]> {
+    pub fn buffer_sizes(&self, args: &abi::Args) -> Result<[usize; abi::Buffer::ALL.len()]> {
         let grouping = Grouping {
             count: args.groups,
             is_stack: args.group_ends.is_null(),
@@ -75,9 +75,10 @@ impl Kernel {
             &[args.rows, args.columns],
             args.has_groups().then_some(grouping),
         )?;
-        let mut sizes = [0; Port::COUNT];
+        let mut sizes = [0; abi::Buffer::ALL.len()];
         Port::all().for_each(|port| {
-            sizes[port.index()] = layout.array(port).map_or(0, |grid| grid.bytes())
+            sizes[abi::Buffer::of(port) as usize] =
+                layout.array(port).map_or(0, |grid| grid.bytes())
         });
         Ok(sizes)
     }

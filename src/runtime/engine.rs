@@ -7,12 +7,12 @@ use narrowcast_ir::internal::Port;
 use super::borrowed::{Borrowed, BorrowedMut};
 use crate::Result;
 use crate::layout::{Grouping, Layout};
-use crate::schedule::KEYS;
+use crate::schedule::TENSOR_WORDS;
 
 /// The tensor-wide reductions of the pieces of a tensor seen so far, in the encoding of the engine
 /// that made them.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct TensorReduction(pub [Option<u32>; KEYS]);
+pub(crate) struct TensorReduction(pub [Option<u32>; TENSOR_WORDS]);
 
 /// The groups of one call.
 #[derive(Clone, Copy, Debug)]

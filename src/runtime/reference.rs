@@ -3,160 +3,250 @@
 //! It shares no loop, schedule or packing code with the compiled kernels, so that it checks those
 //! too.
 
-use std::ops::Range;
+use narrowcast_ir::internal::{
+    Axis, Evaluator, Extreme, Level, Place, Port, Scope, Source, Stored, on_spare_stack, rotate,
+};
+use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, random_bits};
 
-use narrowcast_ir::internal::{Axis, Evaluator, Level, Port, Stored, Summary};
-use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, Per, Rounding, random_bits};
-
+use super::borrowed::{Borrowed, BorrowedMut};
 use super::engine::{Engine, Job, TensorReduction};
 use crate::layout::{read_entry, write_entry};
 use crate::schedule::KEYS_PER_OUTPUT;
 use crate::spec::Spec;
-use crate::{Error, Result, ScaleLayout};
+use crate::{Error, Layout, Result, ScaleLayout};
 
 pub(super) struct Reference(pub Spec);
 
+type Writes<'a> = [BorrowedMut<'a>; Port::COUNT];
+
 impl Engine for Reference {
-    fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
-        let mut run = Evaluation::new(&self.0, job)?;
-        let outputs = self
-            .0
-            .signature
-            .outputs
-            .axes()
-            .iter()
-            .zip(reduction.0.chunks_mut(KEYS_PER_OUTPUT));
-        for (&axis, keys) in outputs {
-            run.turn_to(axis);
-            let mut summary = summary_of(keys);
-            summary.extend(run.elements(0..run.shape[0], 0..run.shape[1]));
-            keys.iter_mut()
-                .zip(summary.0)
-                .for_each(|(key, reduced)| *key = reduced.map(f32::to_bits));
+    fn reduce_tensor(&self, mut job: Job, reduction: &mut TensorReduction) -> Result<()> {
+        let mut tensor = JobTensor::new(&self.0, &mut job)?;
+        let axes = self.0.signature.outputs.axes();
+        for (&axis, keys) in axes.iter().zip(reduction.0.chunks_mut(KEYS_PER_OUTPUT)) {
+            tensor.turn_to(axis);
+            let [rows, columns] = tensor.shape();
+            for (key, extreme) in keys.iter_mut().zip(Extreme::ALL) {
+                let places =
+                    (0..rows).flat_map(|row| (0..columns).map(move |column| [row, column]));
+                let earlier = key.map(f32::from_bits);
+                *key = extreme
+                    .of(earlier
+                        .into_iter()
+                        .chain(places.map(|place| tensor.x(place))))
+                    .map(f32::to_bits);
+            }
         }
         Ok(())
     }
 
-    fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
-        let mut run = Evaluation::new(&self.0, job)?;
-        for (number, &axis) in self.0.signature.outputs.axes().iter().enumerate() {
-            run.turn_to(axis);
-            run.tensor(reduction.map(|reduction| &reduction.0[number * KEYS_PER_OUTPUT..]));
-            run.unrotate();
-        }
-        Ok(())
+    fn run(&self, mut job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
+        // The evaluator recurses through a recipe's reductions and loops.
+        on_spare_stack(|| {
+            let mut tensor = JobTensor::new(&self.0, &mut job)?;
+            for (number, &axis) in self.0.signature.outputs.axes().iter().enumerate() {
+                tensor.turn_to(axis);
+                tensor.keys = reduction.map(|reduction| &reduction.0[number * KEYS_PER_OUTPUT..]);
+                tensor.run(&mut job.writes)?;
+            }
+            Ok(())
+        })
     }
 }
 
-/// The reference evaluator's summary of one output, whose keys are the first of `keys`.
-fn summary_of(keys: &[Option<u32>]) -> Summary {
-    Summary(std::array::from_fn(|reduction| {
-        keys[reduction].map(f32::from_bits)
-    }))
-}
-
-/// One run of the reference. Coordinates are those of the output's codes, except in `prepare`.
-struct Evaluation<'a> {
+/// A job as the evaluator sees it for one output. Places are those of the output's codes.
+struct JobTensor<'a> {
     spec: &'a Spec,
-    job: Job<'a>,
+    layout: &'a Layout,
+    reads: [Borrowed<'a>; Port::COUNT],
+    strides: [usize; Port::COUNT],
     entry_bits: [u32; Port::COUNT],
     repeats: [Extent; Port::COUNT],
-    evaluator: Evaluator<'a>,
+    seed: u64,
+    origin: (u64, u64),
     axis: Axis,
-    shape: [usize; 2],
+    /// The tensor's extremes, if the job is a piece of it.
+    keys: Option<&'a [Option<u32>]>,
     /// `x` in the input's order, before and after the output's rotation. `None` if it is the input.
     held: Option<[Vec<f32>; 2]>,
-    /// The values in the output's order, if their rotation is still to be undone.
-    rotated_values: Option<Vec<f32>>,
 }
 
-impl<'a> Evaluation<'a> {
-    fn new(spec: &'a Spec, job: Job<'a>) -> Result<Self> {
-        let mut entry_bits = [0; Port::COUNT];
-        Port::all().for_each(|port| entry_bits[port.index()] = spec.entry_bits(port));
-        let mut repeats = [Extent::Fixed(1); Port::COUNT];
-        spec.placements()
-            .for_each(|(port, own)| repeats[port.index()] = own.repeats);
-        let evaluator = Evaluator::new(spec.signature.definition());
-        let shape = [job.layout.rows(), job.layout.columns()];
-        let zeros = || {
-            bytemuck::try_zeroed_vec(shape[0] * shape[1])
-                .map_err(|()| Error::TooLarge(shape.to_vec()))
-        };
-        let rotated_values = spec
-            .signature
-            .undone_rotation()
-            .map(|_| zeros())
-            .transpose()?;
-        let mut run = Self {
-            spec,
-            job,
-            entry_bits,
-            repeats,
-            evaluator,
-            axis: Axis::Rows,
-            shape,
-            held: None,
-            rotated_values,
-        };
-        run.evaluator.given = run.given(Level::Tensor, 0, 0);
-        if spec.holds_x() {
-            let mut x = zeros()?;
-            x.chunks_mut(shape[1])
-                .enumerate()
-                .for_each(|(row, x)| run.prepare(row, x));
-            run.held = Some([x, zeros()?]);
-        }
-        Ok(run)
+impl Source for JobTensor<'_> {
+    fn shape(&self) -> [usize; 2] {
+        self.turned([self.layout.rows(), self.layout.columns()])
     }
 
-    fn prepare(&mut self, row: usize, x: &mut [f32]) {
-        let mut evaluator = self.evaluator.clone();
-        let visit = |run: &Self, evaluator: &mut Evaluator, column: usize| {
-            (evaluator.input, evaluator.given) = (
-                run.input(row, column),
-                run.given(Level::Element, row, column),
-            );
+    fn x(&self, place: Place) -> f32 {
+        let [row, column] = self.turned(place);
+        self.held.as_ref().map_or_else(
+            || self.input([row, column]),
+            |[_, x]| x[row * self.layout.columns() + column],
+        )
+    }
+
+    fn input(&self, place: Place) -> f32 {
+        self.spec
+            .signature
+            .input
+            .format()
+            .decode(self.read(Port::Input, place))
+    }
+
+    fn given(&self, number: usize, place: Place) -> f32 {
+        let port = Port::Extra(number);
+        let format = self.spec.signature.extras()[number].dtype.format();
+        format.decode(self.read(port, self.entry(port, place)))
+    }
+
+    fn random(&self, [row, column]: Place) -> u32 {
+        let [top, left] = self.turned(self.origin.into());
+        random_bits(
+            self.seed,
+            self.axis.number(),
+            top.wrapping_add(row as u64),
+            left.wrapping_add(column as u64),
+        )
+    }
+
+    fn code(&self, stored: &Stored, place: Place) -> Option<u32> {
+        let port = Port::Part(self.axis.part(stored.part));
+        (self.spec.signature.operation == Operation::Dequantize)
+            .then(|| self.read(port, self.entry(port, place)))
+    }
+
+    fn of_tensor(&self, extreme: Extreme) -> Option<f32> {
+        self.keys?[extreme as usize].map(f32::from_bits)
+    }
+}
+
+impl<'a> JobTensor<'a> {
+    /// Does the work before the cast, and writes the outputs for each element.
+    fn new<'j: 'a>(spec: &'a Spec, job: &mut Job<'j>) -> Result<Self> {
+        let mut tensor = Self {
+            spec,
+            layout: job.layout,
+            reads: job.reads,
+            strides: job.strides,
+            entry_bits: [0; Port::COUNT],
+            repeats: [Extent::Fixed(1); Port::COUNT],
+            seed: job.seed,
+            origin: job.origin,
+            axis: Axis::Rows,
+            keys: None,
+            held: None,
         };
-        evaluator.start_row(x.len(), |evaluator, column| visit(self, evaluator, column));
-        for (column, x) in x.iter_mut().enumerate() {
-            visit(self, &mut evaluator, column);
-            *x = evaluator.prepare();
-            self.write_outputs(&mut evaluator, Level::Element, row, column);
+        Port::all().for_each(|port| tensor.entry_bits[port.index()] = spec.entry_bits(port));
+        spec.placements()
+            .for_each(|(port, own)| tensor.repeats[port.index()] = own.repeats);
+        if spec.holds_x() {
+            let mut x = tensor.zeros()?;
+            let mut evaluator = Evaluator::new(spec.signature.definition(), &tensor);
+            let columns = tensor.layout.columns();
+            for (index, x) in x.iter_mut().enumerate() {
+                let place = [index / columns, index % columns];
+                *x = evaluator.prepare(place);
+                tensor.write_outputs(&mut job.writes, &mut evaluator, Level::Element, place);
+            }
+            tensor.held = Some([x, tensor.zeros()?]);
+        }
+        Ok(tensor)
+    }
+
+    /// A zero for each element.
+    fn zeros(&self) -> Result<Vec<f32>> {
+        let shape = [self.layout.rows(), self.layout.columns()];
+        bytemuck::try_zeroed_vec(shape[0] * shape[1]).map_err(|()| Error::TooLarge(shape.to_vec()))
+    }
+
+    /// Swaps a pair for a transposed output.
+    fn turned<T>(&self, [down, across]: [T; 2]) -> [T; 2] {
+        if self.axis == Axis::Transposed {
+            [across, down]
+        } else {
+            [down, across]
         }
     }
 
     fn turn_to(&mut self, axis: Axis) {
-        let rows = self.job.layout.rows();
-        let columns = self.job.layout.columns();
-        (self.axis, self.shape) = (
-            axis,
-            if axis == Axis::Transposed {
-                [columns, rows]
-            } else {
-                [rows, columns]
-            },
-        );
+        self.axis = axis;
         let Some([x, rotated]) = &mut self.held else {
             return;
         };
-        for places in lines(axis, rows, columns) {
+        let signature = &self.spec.signature;
+        for places in lines(axis, self.layout.rows(), self.layout.columns()) {
             let mut values: Vec<f32> = places.clone().map(|place| x[place]).collect();
-            self.evaluator.rotate(axis.number(), &mut values);
+            if let Some(rotation) = signature.rotation(axis) {
+                rotate(rotation, signature.definition().x_type, &mut values);
+            }
             places
                 .zip(values)
                 .for_each(|(place, value)| rotated[place] = value);
         }
     }
 
-    /// Writes the values, if they were kept back for their rotation to be undone.
-    fn unrotate(&mut self) {
+    /// Writes all that the operation gives for the output.
+    fn run(&self, writes: &mut Writes) -> Result<()> {
         let signature = &self.spec.signature;
-        let Some((rotation, rotated)) = signature.undone_rotation().zip(self.rotated_values.take())
-        else {
+        let definition = signature.definition();
+        let tiling = signature.tiling(self.axis);
+        let mut evaluator = Evaluator::with_tiling(definition, tiling.clone().into_owned(), self);
+        let mut rotated = signature
+            .undone_rotation()
+            .map(|_| self.zeros())
+            .transpose()?;
+        // Clear the scales first, to zero their layout's padding.
+        writes[Port::Part(self.axis.part(Part::Scales)).index()].fill(0);
+        let shape = self.shape();
+        let begins = |scope: Scope, place: Place| {
+            scope == Scope::Element
+                || (0..2).all(|axis| {
+                    place[axis].is_multiple_of(tiling.shape(scope).sides()[axis].size(shape[axis]))
+                })
+        };
+        for place in evaluator.places(Scope::Element) {
+            if signature.operation == Operation::Quantize {
+                for stored in definition
+                    .parts
+                    .iter()
+                    .filter(|stored| begins(stored.scope, place))
+                {
+                    let port = Port::Part(self.axis.part(stored.part));
+                    self.write(
+                        writes,
+                        port,
+                        self.entry(port, place),
+                        evaluator.code(stored, place),
+                    );
+                }
+            } else {
+                let value = evaluator.value(signature.value_type(), place);
+                match &mut rotated {
+                    Some(values) => values[place[0] * shape[1] + place[1]] = value,
+                    None => self.write_wide(writes, (Port::Output, signature.output), place, value),
+                }
+            }
+            if !signature.extras().is_empty() && self.axis == signature.outputs.axes()[0] {
+                for level in [Level::Tensor, Level::Tile]
+                    .into_iter()
+                    .filter(|&level| begins(level.into(), place))
+                {
+                    self.write_outputs(writes, &mut evaluator, level, place);
+                }
+            }
+        }
+        rotated
+            .into_iter()
+            .for_each(|values| self.unrotate(writes, &values));
+        Ok(())
+    }
+
+    /// Writes values whose rotation is still to be undone.
+    fn unrotate(&self, writes: &mut Writes, rotated: &[f32]) {
+        let signature = &self.spec.signature;
+        let Some(rotation) = signature.undone_rotation() else {
             return;
         };
-        let [rows, columns] = self.shape;
+        let [rows, columns] = self.shape();
         let largest = signature.output.format().max();
         for places in lines(self.axis, rows, columns) {
             let mut values: Vec<f32> = places.clone().map(|place| rotated[place]).collect();
@@ -170,12 +260,42 @@ impl<'a> Evaluation<'a> {
                     value
                 };
                 self.write_wide(
+                    writes,
                     (Port::Output, signature.output),
-                    place / columns,
-                    place % columns,
+                    [place / columns, place % columns],
                     value,
                 );
             }
+        }
+    }
+
+    /// Writes the recipe's outputs of one level, unless the job only reduces.
+    fn write_outputs(
+        &self,
+        writes: &mut Writes,
+        evaluator: &mut Evaluator,
+        level: Level,
+        place: Place,
+    ) {
+        for (number, extra, formula) in self.spec.signature.definition().outputs(level) {
+            let port = Port::Extra(number);
+            if !writes[port.index()].is_empty() {
+                self.write_wide(
+                    writes,
+                    (port, extra.dtype),
+                    self.entry(port, place),
+                    evaluator.at(formula.result, place),
+                );
+            }
+        }
+    }
+
+    /// Where a port's grid has the entry for an element. An input per column has a stride of 0.
+    fn entry(&self, port: Port, place: Place) -> Place {
+        let signature = &self.spec.signature;
+        match signature.scope_of(port) {
+            Scope::Element => place,
+            scope => signature.tiling(self.axis).shape(scope).index(place),
         }
     }
 
@@ -183,11 +303,9 @@ impl<'a> Evaluation<'a> {
     fn locate(
         &self,
         port: Port,
-        row: usize,
-        column: usize,
+        [row, column]: Place,
     ) -> impl Iterator<Item = (usize, usize)> + use<> {
         let grid = self
-            .job
             .layout
             .array(port)
             .filter(|grid| grid.scale_layout() != ScaleLayout::RowMajor);
@@ -200,7 +318,7 @@ impl<'a> Evaluation<'a> {
             let repeats = self.repeats[port.index()].size(grid.rows());
             row * repeats..grid.rows().min((row + 1) * repeats)
         });
-        let stride = self.job.strides[port.index()];
+        let stride = self.strides[port.index()];
         rows.map(move |row| {
             grid.map_or((row * stride, column), |grid| {
                 (0, grid.position(row, column))
@@ -208,22 +326,22 @@ impl<'a> Evaluation<'a> {
         })
     }
 
-    fn read(&self, port: Port, row: usize, column: usize) -> u32 {
+    fn read(&self, port: Port, entry: Place) -> u32 {
         let (start, column) = self
-            .locate(port, row, column)
+            .locate(port, entry)
             .next()
             .expect("the entry is in its grid");
         read_entry(
-            self.job.reads[port.index()].row_from(start),
+            self.reads[port.index()].row_from(start),
             column,
             self.entry_bits[port.index()],
         )
     }
 
-    fn write(&mut self, port: Port, row: usize, column: usize, code: u32) {
-        for (start, column) in self.locate(port, row, column) {
+    fn write(&self, writes: &mut Writes, port: Port, entry: Place, code: u32) {
+        for (start, column) in self.locate(port, entry) {
             write_entry(
-                self.job.writes[port.index()].row_from(start),
+                writes[port.index()].row_from(start),
                 column,
                 self.entry_bits[port.index()],
                 code,
@@ -231,198 +349,19 @@ impl<'a> Evaluation<'a> {
         }
     }
 
-    fn write_wide(&mut self, (port, dtype): (Port, Dtype), row: usize, column: usize, value: f32) {
+    fn write_wide(
+        &self,
+        writes: &mut Writes,
+        (port, dtype): (Port, Dtype),
+        entry: Place,
+        value: f32,
+    ) {
         self.write(
+            writes,
             port,
-            row,
-            column,
+            entry,
             dtype.format().encode(value.into(), Cast::IEEE),
         );
-    }
-
-    fn input(&self, row: usize, column: usize) -> f32 {
-        self.spec
-            .signature
-            .input
-            .format()
-            .decode(self.read(Port::Input, row, column))
-    }
-
-    /// What the evaluator is given, with the inputs of one level taken from a place in their own
-    /// grid.
-    fn given(&self, level: Level, row: usize, column: usize) -> [f32; narrowcast_ir::Extra::MAX] {
-        let mut given = self.evaluator.given;
-        for (number, extra) in self.spec.signature.extras().iter().enumerate() {
-            if !extra.is_output && extra.per.level() == level {
-                let row = if extra.per == Per::Column { 0 } else { row };
-                given[number] =
-                    extra
-                        .dtype
-                        .format()
-                        .decode(self.read(Port::Extra(number), row, column));
-            }
-        }
-        given
-    }
-
-    /// Writes the recipe's outputs of one level, except for a second axis or while only reducing.
-    fn write_outputs(
-        &mut self,
-        evaluator: &mut Evaluator,
-        level: Level,
-        row: usize,
-        column: usize,
-    ) {
-        let signature = &self.spec.signature;
-        for (number, extra, formula) in signature.definition().outputs(level) {
-            let is_first = level == Level::Element || self.axis == signature.outputs.axes()[0];
-            if is_first && !self.job.writes[Port::Extra(number).index()].is_empty() {
-                self.write_wide(
-                    (Port::Extra(number), extra.dtype),
-                    row,
-                    column,
-                    evaluator.evaluate(formula),
-                );
-            }
-        }
-    }
-
-    fn element(&self, row: usize, column: usize) -> f32 {
-        let (row, column) = if self.axis == Axis::Transposed {
-            (column, row)
-        } else {
-            (row, column)
-        };
-        self.held.as_ref().map_or_else(
-            || self.input(row, column),
-            |[_, x]| x[row * self.job.layout.columns() + column],
-        )
-    }
-
-    fn elements(&self, rows: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = f32> {
-        rows.flat_map(move |row| columns.clone().map(move |column| self.element(row, column)))
-    }
-
-    fn tensor(&mut self, reduction: Option<&[Option<u32>]>) {
-        let signature = &self.spec.signature;
-        let [rows, columns] = self.shape;
-        if signature.reduces_tensor() {
-            self.evaluator.tensor = reduction.map_or_else(
-                || Summary::of(self.elements(0..rows, 0..columns)),
-                summary_of,
-            );
-        }
-        // Clear the scales first, to zero their layout's padding.
-        self.job.writes[Port::Part(self.axis.part(Part::Scales)).index()].fill(0);
-        self.shared(Level::Tensor, 0, 0);
-
-        let tile = signature.tile(self.axis);
-        let height = tile.rows.size(rows);
-        let width = tile.columns.size(columns);
-        for (tile_row, top) in (0..rows).step_by(height).enumerate() {
-            for (tile_column, left) in (0..columns).step_by(width).enumerate() {
-                self.tile(
-                    tile_row,
-                    tile_column,
-                    top..rows.min(top + height),
-                    left..columns.min(left + width),
-                );
-            }
-        }
-    }
-
-    fn tile(
-        &mut self,
-        tile_row: usize,
-        tile_column: usize,
-        rows: Range<usize>,
-        columns: Range<usize>,
-    ) {
-        let signature = &self.spec.signature;
-        if signature.operation != Operation::Dequantize
-            && signature.definition().reduces(Level::Tile)
-        {
-            self.evaluator.tile = Summary::of(self.elements(rows.clone(), columns.clone()));
-        }
-        self.evaluator.given = self.given(Level::Tile, tile_row, tile_column);
-        if signature.candidates() > 0 {
-            let places = rows
-                .clone()
-                .flat_map(|row| columns.clone().map(move |column| (row, column)));
-            let elements =
-                places.map(|(row, column)| (self.element(row, column), self.random(row, column)));
-            self.evaluator
-                .search(&elements.collect::<Vec<_>>(), columns.len());
-        }
-        self.shared(Level::Tile, tile_row, tile_column);
-        for row in rows {
-            for column in columns.clone() {
-                if signature.operation != Operation::Dequantize {
-                    self.evaluator.x = self.element(row, column);
-                }
-                self.parts(Level::Element, row, column);
-                if signature.operation != Operation::Quantize {
-                    let value = self.evaluator.value(signature.value_type());
-                    match &mut self.rotated_values {
-                        Some(values) => values[row * self.shape[1] + column] = value,
-                        None => {
-                            self.write_wide((Port::Output, signature.output), row, column, value)
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    /// The parts and outputs of a tile, or of the tensor.
-    fn shared(&mut self, level: Level, row: usize, column: usize) {
-        self.parts(level, row, column);
-        if !self.spec.signature.extras().is_empty() {
-            self.write_outputs(&mut self.evaluator.clone(), level, row, column);
-        }
-    }
-
-    /// Computes or loads the parts of one level, at a place in their own grid.
-    fn parts(&mut self, level: Level, row: usize, column: usize) {
-        let signature = &self.spec.signature;
-        for stored in signature
-            .definition()
-            .parts
-            .iter()
-            .filter(|stored| stored.part.level() == level)
-        {
-            let port = Port::Part(self.axis.part(stored.part));
-            if signature.operation == Operation::Dequantize {
-                self.evaluator.load(stored, self.read(port, row, column));
-                continue;
-            }
-            let code = self.evaluator.store(
-                stored,
-                if draws(stored) {
-                    self.random(row, column)
-                } else {
-                    0
-                },
-            );
-            if signature.operation == Operation::Quantize {
-                self.write(port, row, column, code);
-            }
-        }
-    }
-
-    fn random(&self, row: usize, column: usize) -> u32 {
-        let (top, left) = self.job.origin;
-        let (top, left) = if self.axis == Axis::Transposed {
-            (left, top)
-        } else {
-            (top, left)
-        };
-        random_bits(
-            self.job.seed,
-            self.axis.number(),
-            top.wrapping_add(row as u64),
-            left.wrapping_add(column as u64),
-        )
     }
 }
 
@@ -438,8 +377,4 @@ fn lines(
         (columns, rows, [columns, 1])
     };
     (0..lines).map(move |line| (0..length).map(move |place| line * apart + place * along))
-}
-
-fn draws(stored: &Stored) -> bool {
-    stored.cast.rounding == Rounding::Stochastic
 }

@@ -46,6 +46,10 @@ impl<'b> Lanes<'b> {
         self.known.insert(lane, value);
     }
 
+    pub fn knows(&self, lane: Lane) -> bool {
+        self.known.contains_key(&lane)
+    }
+
     /// Supplies the coordinates of the whole call, from `i64`s.
     pub fn set_seed(&mut self, seed: Value<'b>, column_origin: Value<'b>) {
         self.set_coordinate(Coordinate::SeedLow, || seed);
@@ -145,7 +149,7 @@ impl<'b> Lanes<'b> {
             Op::Ramp(stride) => self.ramp(stride, args[1].lane(0)),
             Op::Pattern { run, places, bits } => self.pattern(run, places, bits),
             Op::Butterfly(distance) => self.butterfly(args[0].splat(self.count), distance),
-            Op::Load(..) | Op::Coordinate(_) | Op::Reduce(..) | Op::Guard => {
+            Op::Load(..) | Op::Coordinate(_) | Op::Reduce(..) | Op::Variable(..) | Op::Guard => {
                 unreachable!("the schedule supplies or resolves `{}`", inst.op)
             }
             _ => lanewise(&args),

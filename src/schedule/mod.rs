@@ -5,11 +5,14 @@ pub(crate) mod cpu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod lanes;
+mod nest;
 mod order;
 mod stage;
 
-use narrowcast_ir::internal::Reduction;
+use narrowcast_ir::internal::{Extreme, MAX_HANDED_FOR_TENSOR};
 
 /// The most tensor-wide reductions of one output, and of a kernel.
-pub(crate) const KEYS_PER_OUTPUT: usize = Reduction::ALL.len();
+pub(crate) const KEYS_PER_OUTPUT: usize = Extreme::ALL.len();
 pub(crate) const KEYS: usize = 2 * KEYS_PER_OUTPUT;
+/// The words that a kernel finds for the tensor: its keys, and then what fits hand on.
+pub(crate) const TENSOR_WORDS: usize = KEYS + MAX_HANDED_FOR_TENSOR;

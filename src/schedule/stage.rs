@@ -98,3 +98,17 @@ pub(crate) fn element_operations(program: &Program, roots: Vec<Lane>) -> usize {
         })
         .len()
 }
+
+/// Which of a program's reductions is the same as one in another program.
+pub(crate) fn find_reduction(
+    program: &Program,
+    (other, reduction): (&Program, Lane),
+) -> Option<usize> {
+    reductions(program, other[reduction].level)
+        .position(|own| is_same((program, own), (other, reduction)))
+}
+
+fn is_same((first, a): (&Program, Lane), (second, b): (&Program, Lane)) -> bool {
+    let mut args = first[a].args.iter().zip(&second[b].args);
+    first[a].op == second[b].op && args.all(|(&a, &b)| is_same((first, a), (second, b)))
+}

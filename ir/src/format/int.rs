@@ -2,7 +2,7 @@
 
 use super::{FormatError, Rounding};
 
-/// An integer of 2 to 8 bits. A signed one spans its whole two's-complement range.
+/// An integer of 1 to 8 bits. A signed one spans its whole two's-complement range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IntFormat {
     pub(super) bits: u32,
@@ -25,10 +25,10 @@ impl IntFormat {
     }
 
     const fn checked(self) -> Result<Self, FormatError> {
-        if matches!(self.bits, 2..=8) {
+        if matches!(self.bits, 1..=8) {
             Ok(self)
         } else {
-            Err(FormatError("an integer has 2 to 8 bits"))
+            Err(FormatError("an integer has 1 to 8 bits"))
         }
     }
 

@@ -73,6 +73,7 @@ named_formats! {
     BF16 "bf16" = Self::Float(FloatFormat::BF16);
     F16 "f16" = Self::Float(FloatFormat::F16);
     F32 "f32" = Self::Float(FloatFormat::F32);
+    INT1 "int1" = int(1, true);
     INT2 "int2" = int(2, true);
     INT3 "int3" = int(3, true);
     INT4 "int4" = int(4, true);
@@ -80,6 +81,7 @@ named_formats! {
     INT6 "int6" = int(6, true);
     INT7 "int7" = int(7, true);
     INT8 "int8" = int(8, true);
+    UINT1 "uint1" = int(1, false);
     UINT2 "uint2" = int(2, false);
     UINT3 "uint3" = int(3, false);
     UINT4 "uint4" = int(4, false);
@@ -127,7 +129,7 @@ impl Format {
         match self {
             Self::Float(float) => float.max(),
             Self::Int(int) => int.max() as f32,
-            Self::Codebook(codebook) => codebook.values()[codebook.values().len() - 1],
+            Self::Codebook(codebook) => codebook.rungs()[codebook.rungs().len() - 1].value,
         }
     }
 
@@ -137,7 +139,7 @@ impl Format {
             Self::Float(float) if float.is_signed() => -float.max(),
             Self::Float(float) => float.decode(0),
             Self::Int(int) => int.min() as f32,
-            Self::Codebook(codebook) => codebook.values()[0],
+            Self::Codebook(codebook) => codebook.rungs()[0].value,
         }
     }
 
@@ -238,7 +240,12 @@ impl fmt::Display for Format {
                     .iter()
                     .map(|value| format!("{value:?}"))
                     .collect();
-                write!(f, "codebook({})", values.join(", "))
+                let ties = if codebook.has_ties_up() {
+                    ", ties = up"
+                } else {
+                    ""
+                };
+                write!(f, "codebook({}{ties})", values.join(", "))
             }
             (None, Self::Int(_)) => unreachable!("every integer format has a name"),
         }

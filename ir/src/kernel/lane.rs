@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::{Dialect, Port, Store, Value};
+use crate::loops::Variable;
 use crate::math::Level;
 use crate::{FloatFormat, Format, named_enum};
 
@@ -150,6 +151,8 @@ pub enum Op {
     Load(Port, Level, Type),
     Coordinate(Coordinate),
     Reduce(Fold, Level),
+    /// The f32 that a leaf of one of the program's loops holds.
+    Variable(Variable, Level),
     Int(IntOp),
     Shift(Shift, u32),
     FloatUnary(FloatUnary),
@@ -212,7 +215,8 @@ impl Dialect for Op {
             (Self::Const(ty, bits), []) if u64::from(*bits) >> ty.bits() == 0 => *ty,
             (Self::Load(_, _, ty), []) => *ty,
             (Self::Ramp(_), [I32, I32]) | (Self::Share, [I32]) => Pair,
-            (Self::Coordinate(_) | Self::Pattern { .. }, []) | (Self::Butterfly(_), [I32]) => I32,
+            (Self::Coordinate(_) | Self::Variable(..) | Self::Pattern { .. }, [])
+            | (Self::Butterfly(_), [I32]) => I32,
             (Self::Reduce(Fold::Max, _), [ty @ (I16 | I32)]) | (Self::Reduce(_, _), [ty @ I32]) => {
                 *ty
             }
@@ -239,7 +243,9 @@ impl Dialect for Op {
 
     fn own_level(&self) -> Option<Level> {
         match self {
-            Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
+            Self::Load(_, level, _) | Self::Reduce(_, level) | Self::Variable(_, level) => {
+                Some(*level)
+            }
             Self::Coordinate(
                 Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin,
             ) => Some(Level::Tensor),
@@ -368,6 +374,7 @@ impl fmt::Display for Op {
             Self::Load(port, ..) => write!(f, "load[{port}]"),
             Self::Coordinate(coordinate) => write!(f, "{coordinate}"),
             Self::Reduce(fold, _) => write!(f, "reduce[{fold}]"),
+            Self::Variable(variable, _) => variable.fmt(f),
             Self::Int(op) => write!(f, "{op}"),
             Self::Shift(shift, amount) => write!(f, "{shift}[{amount}]"),
             Self::FloatUnary(op) => write!(f, "{op}"),

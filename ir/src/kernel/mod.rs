@@ -48,7 +48,8 @@ impl Stages {
         verify(&rewritten)?;
         let legalized = legalize(&rewritten, target).ok_or(StageError::TooLarge)?;
         let legalized = match step {
-            Step::Main(axis) | Step::Trial(axis, _) => legalized.for_output(axis.number()),
+            Step::Main(axis) => legalized.for_output(axis.number()),
+            Step::Fit(axis, _) => legalized.for_output(axis.number()).without_guards(),
             Step::Rotate(_) | Step::Unrotate => legalized.without_guards(),
             _ => legalized,
         };

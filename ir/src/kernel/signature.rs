@@ -1,10 +1,13 @@
 //! What a kernel computes, and the arrays that it reads and writes.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use crate::definition::{Definition, MAX_CANDIDATES};
+use crate::definition::Definition;
+use crate::fits::MAX_HANDED;
 use crate::math::Level;
 use crate::rotation::Rotation;
+use crate::scope::Tiling;
 use crate::{Dtype, Extra, Part, Recipe, Tile, named_enum};
 
 named_enum! {
@@ -89,9 +92,9 @@ pub enum Port {
     Part(Part),
     /// The recipe's input or output with this number.
     Extra(usize),
-    /// An f32 for each row or tile, which one [`Step`](super::Step) leaves for another. No caller
-    /// sees it.
-    Sum(usize),
+    /// The [array](crate::fits::Handed) of f32s with this number, which one [`Step`](super::Step)
+    /// leaves for later ones. No caller sees it.
+    Handed(usize),
     /// The tensor's columns, up to `i32::MAX`. No caller sees it.
     RowLength,
 }
@@ -100,25 +103,21 @@ impl Port {
     /// How many ports a caller sees.
     pub const COUNT: usize = 2 + Part::COUNT + Extra::MAX;
     /// How many ports there are, with those that only steps use.
-    pub const COUNT_IN_STEPS: usize = Self::COUNT + MAX_CANDIDATES + 1;
+    pub const COUNT_IN_STEPS: usize = Self::COUNT + MAX_HANDED + 1;
+
+    /// How many ports come before the fields with `store`, which kernels of earlier releases lack.
+    pub const COUNT_BEFORE_FIELDS: usize = Self::COUNT - Part::FIELDS.len();
 
     /// The ports that a caller sees.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        let parts = Part::ALL.iter().map(|&part| Self::Part(part));
+        let (own, fields) = Part::ALL.split_at(Part::Field0 as usize);
+        let ports = |parts: &'static [Part]| parts.iter().copied().map(Self::Part);
+        let extras = (0..Extra::MAX).map(Self::Extra);
         [Self::Input, Self::Output]
             .into_iter()
-            .chain(parts)
-            .chain((0..Extra::MAX).map(Self::Extra))
-    }
-
-    /// The highest level that its array can have.
-    pub fn level(self) -> Level {
-        match self {
-            Self::Input | Self::Output | Self::Extra(_) => Level::Element,
-            Self::Part(part) => part.level(),
-            Self::Sum(_) => Level::Tile,
-            Self::RowLength => Level::Tensor,
-        }
+            .chain(ports(own))
+            .chain(extras)
+            .chain(ports(fields))
     }
 
     /// The port's place in a table.
@@ -126,10 +125,11 @@ impl Port {
         match self {
             Self::Input => 0,
             Self::Output => 1,
+            Self::Part(part) if part >= Part::Field0 => 2 + Extra::MAX + part as usize,
             Self::Part(part) => 2 + part as usize,
-            Self::Extra(number) => 2 + Part::COUNT + number,
-            Self::Sum(number) => Self::COUNT + number,
-            Self::RowLength => Self::COUNT + MAX_CANDIDATES,
+            Self::Extra(number) => 2 + Part::Field0 as usize + number,
+            Self::Handed(number) => Self::COUNT + number,
+            Self::RowLength => Self::COUNT + MAX_HANDED,
         }
     }
 }
@@ -141,7 +141,7 @@ impl fmt::Display for Port {
             Self::Output => f.write_str("output"),
             Self::Part(part) => part.fmt(f),
             Self::Extra(number) => write!(f, "extra_{number}"),
-            Self::Sum(number) => write!(f, "sum_{number}"),
+            Self::Handed(number) => write!(f, "handed_{number}"),
             Self::RowLength => f.write_str("row_length"),
         }
     }
@@ -207,9 +207,19 @@ impl Signature {
     pub fn tile(&self, axis: Axis) -> Tile {
         let tile = self.recipe.tile();
         if axis == Axis::Columns {
-            Tile::new(tile.columns, tile.rows)
+            tile.turned()
         } else {
             tile
+        }
+    }
+
+    /// All tiles in the rows and columns of an output's codes.
+    pub fn tiling(&self, axis: Axis) -> Cow<'_, Tiling> {
+        let tiling = &self.definition().tiling;
+        if axis == Axis::Columns {
+            Cow::Owned(tiling.turned())
+        } else {
+            Cow::Borrowed(tiling)
         }
     }
 

@@ -8,6 +8,7 @@ use std::ops::Index;
 use rustc_hash::FxHashMap;
 
 use super::Port;
+use crate::loops::Loop;
 use crate::math::Level;
 
 /// The operations of one level of the IR.
@@ -68,6 +69,10 @@ pub struct Store {
 pub struct Program<Op: Dialect> {
     pub(super) insts: Vec<Inst<Op>>,
     pub stores: Vec<Store>,
+    /// Only a fit has loops.
+    pub loops: Vec<Loop<Value>>,
+    /// Reductions of the tensor that the program finds for other steps, whether it needs them or not.
+    pub shared: Vec<Value>,
     /// Lets [`push`](Self::push) reuse an equal instruction.
     known: FxHashMap<(Op, Vec<Value>), Value>,
 }
@@ -77,6 +82,8 @@ impl<Op: Dialect> Default for Program<Op> {
         Self {
             insts: Vec::new(),
             stores: Vec::new(),
+            loops: Vec::new(),
+            shared: Vec::new(),
             known: FxHashMap::default(),
         }
     }
@@ -178,9 +185,9 @@ impl<Op: Dialect> Program<Op> {
     ) -> Result<Program<To>, Error> {
         let mut result = Program::default();
         let mut renamed = FxHashMap::default();
-        for value in self.reachable(self.stores.iter().map(|store| store.value), |_, inst| {
-            &inst.args
-        }) {
+        let stored = self.stores.iter().map(|store| store.value);
+        let roots = stored.chain(self.loops.iter().flat_map(Loop::operands));
+        for value in self.reachable(roots.chain(self.shared.clone()), |_, inst| &inst.args) {
             let args: Vec<Value> = self[value].args.iter().map(|arg| renamed[arg]).collect();
             renamed.insert(value, translate(&mut result, value, &args)?);
         }
@@ -192,6 +199,12 @@ impl<Op: Dialect> Program<Op> {
                 ..*store
             })
             .collect();
+        result.loops = self
+            .loops
+            .iter()
+            .map(|own| own.map(|value| renamed[&value]))
+            .collect();
+        result.shared = self.shared.iter().map(|value| renamed[value]).collect();
         Ok(result)
     }
 
@@ -215,6 +228,24 @@ impl<Op: Dialect> Display for Program<Op> {
                 write!(f, "{} {arg}", if position == 0 { "" } else { "," })?;
             }
             writeln!(f)?;
+        }
+        for (
+            number,
+            Loop {
+                kind,
+                scope,
+                variables,
+            },
+        ) in self.loops.iter().enumerate()
+        {
+            writeln!(f, "loop{number} in each {scope}: {kind}")?;
+            for (position, own) in variables.iter().enumerate() {
+                writeln!(
+                    f,
+                    "    .{position} per {}: from {} to {}",
+                    own.scope, own.start, own.next
+                )?;
+            }
         }
         self.stores
             .iter()

@@ -5,23 +5,25 @@
 
 use std::fmt;
 
-use super::{Axis, Operation, Signature};
+use super::{Axis, Operation, Port, Signature};
+use crate::fits::Fit;
 use crate::math::Level;
-use crate::{Extent, Tile};
+use crate::scope::Scope;
+use crate::{Extent, Per, Tile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
     /// From the input to the f32 terms of the row sum with this number, at `Output`. Its tiles are
-    /// rows, and it reads earlier sums at `Sum`, and the i32 `RowLength`.
+    /// rows, and it reads earlier sums at `Handed`, and the i32 `RowLength`.
     RowTerm(usize),
     /// Reads what `RowTerm` does, and stores `x` at `Output`, and the outputs for each element.
     Prepare,
     /// From `x` at `Input` to rotated `x` at `Output`, for whole runs along a row. It has no
     /// guards.
     Rotate(Axis),
-    /// From `x` at `Input` to each element's f32 squared error under one candidate, at `Output`.
-    Trial(Axis, usize),
-    /// The operation itself, with `x` at `Input`, and each candidate's error for the tile at `Sum`.
+    /// The [fit](crate::fits) with this number, from `x` at `Input` to `Handed`. It has no guards.
+    Fit(Axis, usize),
+    /// The operation itself, with `x` at `Input`, and the fits' results at `Handed`.
     Main(Axis),
     /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has
     /// no guards.
@@ -38,7 +40,7 @@ impl fmt::Display for Step {
             Self::RowTerm(sum) => write!(f, "row_term_{sum}"),
             Self::Prepare => f.write_str("prepare"),
             Self::Rotate(axis) => write!(f, "rotate_{axis}"),
-            Self::Trial(axis, candidate) => write!(f, "trial_{candidate}_{axis}"),
+            Self::Fit(axis, number) => write!(f, "fit_{number}_{axis}"),
             Self::Main(axis) => write!(f, "{axis}"),
             Self::Unrotate => f.write_str("unrotate"),
             Self::Narrow => f.write_str("narrow"),
@@ -54,14 +56,14 @@ impl Signature {
         let mut steps = Vec::new();
         if self.prepares() {
             steps.extend(
-                (0..definition.row_sums.len())
+                (0..definition.fits.row_sums())
                     .map(Step::RowTerm)
                     .chain([Step::Prepare]),
             );
         }
         for &axis in self.outputs.axes() {
             steps.extend(self.rotation(axis).map(|_| Step::Rotate(axis)));
-            steps.extend((0..self.candidates()).map(|candidate| Step::Trial(axis, candidate)));
+            steps.extend((0..self.fits().len()).map(|number| Step::Fit(axis, number)));
             steps.push(Step::Main(axis));
         }
         if self.undone_rotation().is_some() {
@@ -75,12 +77,43 @@ impl Signature {
         self.operation != Operation::Dequantize && self.definition().prepared.is_some()
     }
 
-    /// How many candidates the kernel tries.
-    pub fn candidates(&self) -> usize {
+    /// The fits that run before each output's cast.
+    pub fn fits(&self) -> &[Fit] {
         if self.operation == Operation::Dequantize {
-            0
+            &[]
         } else {
-            self.definition().candidates.len()
+            &self.definition().fits.steps
+        }
+    }
+
+    /// Whether a fit belongs to the whole tensor, so that the kernel cannot take pieces of it.
+    pub fn fits_tensor(&self) -> bool {
+        self.fits()
+            .first()
+            .is_some_and(|fit| fit.scope <= Scope::Band)
+    }
+
+    /// The scope that has one entry of a port's array, for a step at or after the cast's fits.
+    pub fn scope_of(&self, port: Port) -> Scope {
+        let definition = self.definition();
+        definition.tiling.effective(match port {
+            Port::Input | Port::Output => Scope::Element,
+            Port::Part(part) => definition.stored(part.of_rows()).scope,
+            Port::Extra(number) => definition.extras[number].per.level().into(),
+            Port::Handed(number) => definition.fits.handed[number].scope,
+            Port::RowLength => Scope::Tensor,
+        })
+    }
+
+    /// How many of a step's tiles, or of its elements, share an entry of a port's array.
+    pub fn span_of(&self, step: Step, port: Port) -> Tile {
+        let is_per_column = matches!(port, Port::Extra(number) if self.definition().extras[number].per == Per::Column);
+        match (step, self.scope_of(port)) {
+            _ if is_per_column => Tile::new(Extent::Whole, 1),
+            (Step::Main(axis), scope @ Scope::Outer(_)) => {
+                self.tiling(axis).shape(scope).in_units_of(self.tile(axis))
+            }
+            _ => Tile::new(1, 1),
         }
     }
 
@@ -89,11 +122,13 @@ impl Signature {
     /// fixed size to reduce in.
     pub fn observes(&self) -> bool {
         let definition = self.definition();
+        let tile = definition.tiling.tile;
         self.reduces_tensor()
             && !self.takes_pieces
+            && !self.fits_tensor()
             && !definition.stores_reduce(Level::Tensor)
             && !definition.has_tensor_peak()
-            && (definition.tile == Tile::TENSOR || definition.tile.columns != Extent::Whole)
+            && (tile == Tile::TENSOR || tile.columns != Extent::Whole)
     }
 
     /// The tile of a step's own array at `Input`.
@@ -101,7 +136,7 @@ impl Signature {
         match step {
             Step::RowTerm(_) | Step::Prepare => Tile::new(1, Extent::Whole),
             Step::Rotate(_) | Step::Unrotate | Step::Narrow | Step::Observe => Tile::TENSOR,
-            Step::Trial(axis, _) | Step::Main(axis) => self.tile(axis),
+            Step::Fit(axis, _) | Step::Main(axis) => self.tile(axis),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{Dialect, Port, Value};
-use crate::math::{Binary, Comparison, Level, Reduction, Unary};
+use crate::loops::Variable;
+use crate::math::{Binary, Comparison, Extreme, Level, Unary};
 use crate::rotation::Rotation;
 use crate::{Cast, Dtype, FloatFormat, Format, IntFormat, Rounding, Specials};
 
@@ -38,10 +39,14 @@ pub enum Op {
     Or,
     /// `(condition, if_true, if_false)`.
     Select,
-    Reduce(Reduction, Level),
+    Reduce(Extreme, Level),
+    /// A leaf of one of the program's loops.
+    Variable(Variable, Level),
     Decode(Format),
     /// A stochastic cast draws the element's random bits.
     Encode(Format, Cast),
+    /// The greater of two values whose sign bits are clear, or NaN if either is.
+    GreaterMagnitude,
     /// From a signed 32-bit integer.
     FromInt,
     /// [`Rotation::apply`] on the whole run that the element lies in.
@@ -100,6 +105,8 @@ pub enum Op {
     Shorten,
     /// The magnitude of a finite value.
     FiniteAbs,
+    /// The value of the code that a value is cast to, for a cast that [`rounds_in_place`].
+    Round(Format, Cast),
     /// `a * b + c`, rounded once.
     MulAdd,
 }
@@ -130,6 +137,25 @@ pub fn widens_to_bf16(format: FloatFormat) -> bool {
     format.is_signed() && format.bits() <= 8 && format.mantissa_bits() <= 4 && least >= -126
 }
 
+/// Whether adding and subtracting a magic number rounds to the format, with no code in between.
+pub fn rounds_in_place(format: &Format, cast: Cast) -> bool {
+    cast.rounding == Rounding::NearestEven
+        && match *format {
+            Format::Int(_) => true,
+            Format::Float(float) => {
+                let is_moderate = float.max_exponent() < MAGNITUDE_LIMIT_EXPONENT
+                    && float.min_exponent() > -MAGNITUDE_LIMIT_EXPONENT;
+                is_moderate
+                    && float.saturates_under(cast)
+                    && float.is_signed()
+                    && float.has_zero()
+                    && float.mantissa_bits() > 0
+                    && float.bits() <= 16
+            }
+            Format::Codebook(_) => false,
+        }
+}
+
 impl Dialect for Op {
     type Type = Type;
 
@@ -137,7 +163,7 @@ impl Dialect for Op {
         use Type::{Bool, Code, F32};
         Some(match (self, operands) {
             (Self::Load(_, _, bits), []) => Code(*bits),
-            (Self::Number(_), [])
+            (Self::Number(_) | Self::Variable(..), [])
             | (Self::FromInt, [Code(32)])
             | (
                 Self::Unary(_)
@@ -145,11 +171,12 @@ impl Dialect for Op {
                 | Self::Rotate(_)
                 | Self::Unrotate(_)
                 | Self::RoundToBf16
+                | Self::Round(..)
                 | Self::Shorten
                 | Self::FiniteAbs,
                 [F32],
             )
-            | (Self::Binary(_), [F32, F32])
+            | (Self::Binary(_) | Self::GreaterMagnitude, [F32, F32])
             | (Self::MulAdd, [F32, F32, F32]) => F32,
             (Self::Saturate(_), [F32, parts @ ..]) if parts.iter().all(|&ty| ty == F32) => F32,
             (Self::Truth(_), [])
@@ -181,7 +208,9 @@ impl Dialect for Op {
 
     fn own_level(&self) -> Option<Level> {
         match self {
-            Self::Load(_, level, _) | Self::Reduce(_, level) => Some(*level),
+            Self::Load(_, level, _) | Self::Reduce(_, level) | Self::Variable(_, level) => {
+                Some(*level)
+            }
             Self::Encode(_, cast) | Self::EncodeNumber(_, cast) | Self::EncodeSmall(_, cast)
                 if cast.rounding == Rounding::Stochastic =>
             {
@@ -289,6 +318,8 @@ impl fmt::Display for Op {
                 encode("encode_shifted_f16", (*format).into(), cast)
             }
             Self::EncodeSmall(format, cast) => encode("encode_small", Format::Int(*format), cast),
+            Self::Round(format, cast) => encode("round", format.clone(), cast),
+            Self::Variable(variable, _) => variable.fmt(f),
             Self::RoundToBf16 => f.write_str("round_to_bf16"),
             Self::Shorten => f.write_str("shorten"),
             Self::FiniteAbs => f.write_str("finite_abs"),
@@ -305,6 +336,7 @@ impl fmt::Display for Op {
                     if *adds_zero { ", adds zero" } else { "" }
                 )
             }
+            Self::GreaterMagnitude => f.write_str("greater_magnitude"),
             Self::FromInt => f.write_str("from_int"),
             Self::Rotate(rotation) => write!(f, "rotate[{rotation}]"),
             Self::Unrotate(rotation) => write!(f, "unrotate[{rotation}]"),

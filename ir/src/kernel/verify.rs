@@ -89,7 +89,7 @@ mod tests {
     use super::*;
     use crate::kernel::tile::{self, Op, Type};
     use crate::kernel::{Axis, Signature, Step, lower};
-    use crate::math::Reduction;
+    use crate::math::Extreme;
     use crate::{Dtype, Operation, Recipe};
 
     fn problem_after(damage: impl FnOnce(&mut tile::Program, Value)) -> &'static str {
@@ -118,7 +118,7 @@ mod tests {
             problem_after(|p, amax| p.insts[amax.index()].level = Level::Tensor).contains("level")
         );
         assert!(
-            problem_after(|p, amax| _ = p.push(Op::Reduce(Reduction::Max, Level::Tensor), &[amax]))
+            problem_after(|p, amax| _ = p.push(Op::Reduce(Extreme::Max, Level::Tensor), &[amax]))
                 .contains("reduction")
         );
         let guard_a_scale = |p: &mut tile::Program, amax| {

@@ -1,11 +1,12 @@
-//! A recipe as it was written, and its canonical text.
+//! A recipe as it was written.
 
-use std::fmt;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::diagnostic::Span;
-use crate::math::{Level, Reduction};
 use crate::rotation::Rotation;
-use crate::{Format, Overflow, Part, Per, Rounding, Tile, named_enum};
+use crate::scope::Scope;
+use crate::{Extent, Format, Overflow, Part, Per, Rounding, named_enum};
 
 #[derive(Clone, Debug)]
 pub(super) struct Ast {
@@ -17,13 +18,17 @@ pub(super) struct Ast {
 
 #[derive(Clone, Debug)]
 pub(super) enum Item {
-    Tile(Tile),
+    /// The recipe's own tile, or with a name an outer one.
+    Tile(Option<String>, [Side; 2]),
     Format(Format),
     Rounding(Rounding),
     Overflow(Overflow),
     NegativeZero(bool),
     Param(String, Expr),
-    Let(String, Expr),
+    Statement(Statement),
+    Function(Arc<UserFunction>),
+    /// A `store`.
+    Field(String, FormatRef, ScopeRef, Expr),
     /// Codes and zero points have no format of their own.
     Stored(Part, Option<FormatRef>, Expr),
     Value(Expr),
@@ -32,7 +37,77 @@ pub(super) enum Item {
     X(Option<FormatRef>, Expr),
     Rotation(Rotation),
     ColumnRotation(Rotation),
-    Search(String, Vec<Expr>),
+    /// The candidates, and the weight of each element's error.
+    Search(String, Vec<Expr>, Option<Expr>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Side {
+    Given(Extent),
+    /// A parameter or another constant.
+    Named(Name),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum ScopeRef {
+    BuiltIn(Scope),
+    /// An outer tile, or a function's parameter.
+    Named(Name),
+}
+
+/// What recipes, loops and functions consist of.
+#[derive(Clone, Debug)]
+pub(super) enum Statement {
+    /// Several names take the results of a function.
+    Let(Vec<Name>, Expr),
+    /// Gives a loop's variable a new value.
+    Assign(Name, Expr),
+    Loop(LoopStatement),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct LoopStatement {
+    pub header: Header,
+    /// The span of the header.
+    pub span: Span,
+    /// What `with` defines, each with its first value.
+    pub variables: Vec<(Name, Expr)>,
+    pub body: Vec<Statement>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Header {
+    Repeat(Name, Vec<Rounds>),
+    Sweep(ScopeRef),
+}
+
+/// An entry of the list that a `repeat` goes through.
+#[derive(Clone, Debug)]
+pub(super) enum Rounds {
+    One(Expr),
+    Range {
+        first: Expr,
+        end: Expr,
+        has_end: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct UserFunction {
+    pub name: Name,
+    pub parameters: Vec<Name>,
+    pub body: Vec<Statement>,
+    pub results: Vec<Expr>,
+    /// The functions that it calls.
+    pub callees: Vec<String>,
+    /// Whether it comes from a library, so that its spans are not the recipe's.
+    pub is_imported: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -67,12 +142,17 @@ pub(super) enum ExprKind {
     X,
     Input,
     Stored(Part),
-    Reduce(Reduction, Level),
+    /// Without a term, it reduces `x`.
+    Reduce(Reducer, ScopeRef, Option<Box<Expr>>),
+    /// `tile` or `tensor`, as the argument of a function.
+    Scope(Scope),
     Limit(FormatRef, Limit),
     Neg(Box<Expr>),
     Not(Box<Expr>),
     Infix(Operator, Box<Expr>, Box<Expr>),
     Call(Call),
+    /// A call of a function that the recipe defines.
+    Apply(String, Vec<Expr>),
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +161,18 @@ pub(super) struct Call {
     pub arguments: Vec<Expr>,
     pub format: Option<FormatRef>,
     pub rounding: Option<Rounding>,
+}
+
+named_enum! {
+    pub(super) enum Reducer as "reduction" {
+        Amax = "amax",
+        Min = "min",
+        Max = "max",
+        Peak = "peak",
+        Sum = "sum",
+        Mean = "mean",
+        Count = "count",
+    }
 }
 
 named_enum! {
@@ -153,6 +245,7 @@ named_enum! {
         Pow2Floor = "pow2_floor",
         Pow2Ceil = "pow2_ceil",
         LogB = "logb",
+        Mantissa = "mantissa",
         ScaleB = "scaleb",
         Ulp = "ulp",
         IsNan = "is_nan",
@@ -192,8 +285,8 @@ impl Expr {
         let deepest = match &kind {
             ExprKind::Neg(operand) | ExprKind::Not(operand) => operand.depth,
             ExprKind::Infix(_, left, right) => left.depth.max(right.depth),
-            ExprKind::Call(call) => call
-                .arguments
+            ExprKind::Reduce(_, _, Some(term)) => term.depth,
+            ExprKind::Call(Call { arguments, .. }) | ExprKind::Apply(_, arguments) => arguments
                 .iter()
                 .map(|argument| argument.depth)
                 .max()
@@ -213,124 +306,38 @@ impl Expr {
             _ => Precedence::Operand,
         }
     }
-
-    fn grouped(&self, needs_parentheses: bool) -> String {
-        if needs_parentheses {
-            format!("({self})")
-        } else {
-            self.to_string()
-        }
-    }
 }
 
-impl fmt::Display for Ast {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "recipe {} {{", self.name)?;
-        self.items
-            .iter()
-            .try_for_each(|(item, _)| writeln!(f, "    {item},"))?;
-        f.write_str("}")
-    }
-}
-
-impl fmt::Display for Item {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Statement {
+    /// The names that it defines for the statements after it.
+    pub fn defined(&self) -> Vec<&str> {
         match self {
-            Self::Tile(tile) => write!(f, "tile: {tile}"),
-            Self::Format(format) => write!(f, "format: {format}"),
-            Self::Rounding(rounding) => write!(f, "rounding: {rounding}"),
-            Self::Overflow(overflow) => write!(f, "overflow: {overflow}"),
-            Self::NegativeZero(keep) => write!(f, "negative_zero: {keep}"),
-            Self::Param(name, default) => write!(f, "param {name} = {default}"),
-            Self::Let(name, value) => write!(f, "let {name} = {value}"),
-            Self::Stored(part, Some(format), value) => {
-                write!(f, "{}: {format} = {value}", part.field())
-            }
-            Self::Stored(part, None, value) => write!(f, "{}: {value}", part.field()),
-            Self::Value(value) => write!(f, "value: {value}"),
-            Self::Input(array) => write!(f, "input {array}"),
-            Self::Output(array, value) => write!(f, "output {array} = {value}"),
-            Self::X(Some(format), value) => write!(f, "x: {format} = {value}"),
-            Self::X(None, value) => write!(f, "x: {value}"),
-            Self::Rotation(rotation) => write!(f, "rotation: {rotation}"),
-            Self::ColumnRotation(rotation) => write!(f, "column_rotation: {rotation}"),
-            Self::Search(name, candidates) => {
-                let candidates: Vec<String> = candidates.iter().map(Expr::to_string).collect();
-                write!(f, "search {name} = [{}]", candidates.join(", "))
-            }
+            Self::Let(names, _) => names.iter().map(|name| name.text.as_str()).collect(),
+            Self::Assign(..) => Vec::new(),
+            Self::Loop(own) => own
+                .variables
+                .iter()
+                .map(|(name, _)| name.text.as_str())
+                .collect(),
         }
     }
 }
 
-impl fmt::Display for Array {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self {
-                name,
-                format: Some(format),
-                per,
-            } => write!(f, "{name}: {format} per {per}"),
-            Self {
-                name,
-                format: None,
-                per,
-            } => write!(f, "{name} per {per}"),
+impl LoopStatement {
+    /// The names that the loop assigns and that outlive it, each once: its variables, and those of
+    /// the loops around it.
+    pub fn assigned(&self) -> Vec<&Name> {
+        let mut assigned: Vec<&Name> = Vec::new();
+        let mut seen = HashSet::new();
+        for statement in &self.body {
+            let names = match statement {
+                Statement::Assign(name, _) => vec![name],
+                Statement::Loop(inner) => inner.assigned(),
+                Statement::Let(..) => Vec::new(),
+            };
+            seen.extend(statement.defined());
+            assigned.extend(names.into_iter().filter(|name| seen.insert(&name.text)));
         }
-    }
-}
-
-impl fmt::Display for FormatRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Given(format) => write!(f, "{format}"),
-            Self::Input => f.write_str("input"),
-            Self::Elements => f.write_str("format"),
-        }
-    }
-}
-
-impl fmt::Display for Expr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.kind {
-            ExprKind::Number(number) if number.is_nan() => f.write_str("nan"),
-            ExprKind::Number(number) => write!(f, "{number:?}"),
-            ExprKind::Bool(truth) => write!(f, "{truth}"),
-            ExprKind::Defined(name) => f.write_str(name),
-            ExprKind::X => f.write_str("x"),
-            ExprKind::Input => f.write_str("input"),
-            ExprKind::Stored(part) => f.write_str(part.variable()),
-            ExprKind::Reduce(Reduction::Amax, Level::Tile) => f.write_str("amax"),
-            ExprKind::Reduce(reduction, level) => write!(f, "{level}.{reduction}"),
-            ExprKind::Limit(format, limit) => write!(f, "{format}.{limit}"),
-            ExprKind::Neg(operand) => {
-                write!(
-                    f,
-                    "-{}",
-                    operand.grouped(operand.precedence() < Precedence::Operand)
-                )
-            }
-            ExprKind::Not(operand) => {
-                write!(
-                    f,
-                    "!{}",
-                    operand.grouped(operand.precedence() < Precedence::Operand)
-                )
-            }
-            ExprKind::Infix(operator, left, right) => {
-                let left = left.grouped(left.precedence() < operator.precedence());
-                write!(
-                    f,
-                    "{left} {operator} {}",
-                    right.grouped(right.precedence() <= operator.precedence())
-                )
-            }
-            ExprKind::Call(call) => {
-                let mut arguments: Vec<String> =
-                    call.arguments.iter().map(Expr::to_string).collect();
-                arguments.extend(call.format.as_ref().map(FormatRef::to_string));
-                arguments.extend(call.rounding.map(|rounding| rounding.to_string()));
-                write!(f, "{}({})", call.function, arguments.join(", "))
-            }
-        }
+        assigned
     }
 }

@@ -37,6 +37,14 @@ impl Fault {
         }
     }
 
+    /// The same finding in another place.
+    pub fn at(self, span: &Span) -> Self {
+        Self {
+            span: span.clone(),
+            ..self
+        }
+    }
+
     pub fn error_in(self, source: &Source) -> Diagnostic {
         Diagnostic(Box::new(Located {
             fault: self,

@@ -8,7 +8,7 @@ use crate::{Dtype, Part};
 
 /// A builder that has all of the recipe but its `tile`.
 pub fn without_tile(recipe: &Recipe) -> RecipeBuilder {
-    without(recipe, |item| matches!(item, Item::Tile(_)))
+    without(recipe, |item| matches!(item, Item::Tile(None, _)))
 }
 
 /// A builder that has all of the recipe but its `residual` and its `value`.

@@ -18,9 +18,9 @@ pub(super) struct Token<'a> {
 }
 
 /// Longer symbols come before their prefixes.
-const SYMBOLS: [&str; 23] = [
-    "==", "!=", "<=", ">=", "&&", "||", "{", "}", "[", "]", "(", ")", ",", ":", "=", "+", "-", "*",
-    "/", "<", ">", "!", ".",
+const SYMBOLS: [&str; 26] = [
+    "..=", "..", "::", "==", "!=", "<=", ">=", "&&", "||", "{", "}", "[", "]", "(", ")", ",", ":",
+    "=", "+", "-", "*", "/", "<", ">", "!", ".",
 ];
 
 /// Bounds the search for a name's nearest match.
@@ -104,7 +104,9 @@ fn number_length(text: &str) -> usize {
         previous = c;
         !(is_word_char(c) || c == '.' || is_exponent_sign)
     };
-    text.find(ends_number).unwrap_or(text.len())
+    let length = text.find(ends_number).unwrap_or(text.len());
+    // A range may follow.
+    text[..length].find("..").unwrap_or(length)
 }
 
 fn stray(character: char, at: usize) -> Fault {

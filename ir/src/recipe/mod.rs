@@ -10,6 +10,7 @@ mod lexer;
 mod lint;
 mod parser;
 mod presets;
+mod print;
 mod spec;
 
 use std::collections::HashMap;
@@ -19,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ast::{Ast, ExprKind, Item};
-pub use builder::{Expr, RecipeBuilder, Storage};
+pub use builder::{Expr, FunctionBuilder, LoopBuilder, RecipeBuilder, Storage};
 pub use call_site::CallSite;
 pub use diagnostic::Diagnostic;
 use diagnostic::Source;
@@ -131,8 +132,8 @@ struct Checked {
     ast: Ast,
     canonical: String,
     hash: u64,
-    /// One for each of [`Dtype::ALL`], with the place of each node.
-    definitions: Vec<(Definition, Vec<check::Place>)>,
+    /// One for each of [`Dtype::ALL`], with the origin of each node.
+    definitions: Vec<(Definition, Vec<check::Origin>)>,
 }
 
 impl Recipe {
@@ -160,8 +161,9 @@ impl Recipe {
             let definitions = Dtype::ALL
                 .iter()
                 .map(|&input| check::check(&ast, input))
-                .collect::<Result<_, _>>();
+                .collect::<Result<Vec<_>, _>>();
             let definitions = definitions.map_err(|fault| fault.error_in(&source))?;
+            check::check_same_tiles(&definitions, &ast).map_err(|fault| fault.error_in(&source))?;
             let canonical = ast.to_string();
             check_length(canonical.len())?;
             let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&canonical);
@@ -242,7 +244,41 @@ impl Recipe {
 
     /// The elements that share a scale.
     pub fn tile(&self) -> Tile {
-        self.definition(Dtype::F32).tile
+        self.definition(Dtype::F32).tiling.tile
+    }
+
+    /// The larger tiles around that, with their names, from the smallest on.
+    pub fn outer_tiles(&self) -> impl Iterator<Item = (&str, Tile)> {
+        let outer = self.definition(Dtype::F32).tiling.outer.iter();
+        outer.map(|(name, tile)| (name.as_str(), *tile))
+    }
+
+    /// The last of the [outer tiles](Self::outer_tiles), or without any the [tile](Self::tile).
+    /// Nothing but the tensor's reductions reaches across it.
+    pub fn outermost_tile(&self) -> Tile {
+        self.outer_tiles()
+            .last()
+            .map_or(self.tile(), |(_, tile)| tile)
+    }
+
+    /// The names of the fields with `store`, each with the part that holds it.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, Part)> {
+        let parts = self.definition(Dtype::F32).parts.iter();
+        let fields = parts.filter(|stored| stored.part.field_number().is_some());
+        fields.map(|stored| (stored.name.as_str(), stored.part))
+    }
+
+    /// The part that has this name in files: `codes`, `scales` and so on, or the name after `store`.
+    pub fn part(&self, name: &str) -> Option<Part> {
+        let mut parts = self.parts(Dtype::F32).map(|(part, _)| part);
+        parts.find(|&part| self.part_name(part) == name)
+    }
+
+    /// The name that a part has in files.
+    pub fn part_name(&self, part: Part) -> &str {
+        self.fields()
+            .find(|field| field.1 == part)
+            .map_or(part.name(), |field| field.0)
     }
 
     /// The elements' format.
@@ -286,11 +322,11 @@ impl Recipe {
         } = &*self.0;
         let zeros = definitions
             .iter()
-            .find_map(|(definition, places)| lint::zero_tile(definition, places, &source.text));
-        let (definition, places) = &definitions[0];
+            .find_map(|(definition, origins)| lint::zero_tile(definition, origins, &source.text));
+        let (definition, origins) = &definitions[0];
         let faults = zeros
             .into_iter()
-            .chain(lint::unused_inputs(definition, places));
+            .chain(lint::unused_inputs(definition, origins));
         faults.map(|fault| fault.warning_in(source)).collect()
     }
 

@@ -59,12 +59,40 @@ static PRESETS: &[Preset] = presets![
     "gguf/mxfp4",
     "gguf/q8-0",
     "gguf/q4-0",
+    "ggml/q4-0",
+    "ggml/q4-0-imatrix",
+    "ggml/q4-1",
+    "ggml/q4-1-imatrix",
+    "ggml/q5-0",
+    "ggml/q5-0-imatrix",
+    "ggml/q5-1",
+    "ggml/q5-1-imatrix",
+    "ggml/q8-0",
+    "ggml/tq2-0",
+    "ggml/q2-k",
+    "ggml/q2-k-imatrix",
+    "ggml/q3-k",
+    "ggml/q3-k-imatrix",
+    "ggml/q4-k",
+    "ggml/q4-k-imatrix",
+    "ggml/q5-k",
+    "ggml/q5-k-imatrix",
+    "ggml/q6-k",
+    "ggml/q6-k-imatrix",
+    "ggml/iq4-nl",
+    "ggml/iq4-nl-imatrix",
+    "ggml/iq4-xs",
+    "ggml/iq4-xs-imatrix",
     "onnxruntime/dynamic-quantize-linear",
     "bitsandbytes/nf4",
     "xla/split-bf16",
     "search/nvfp4-four-over-six",
     "search/mxfp4",
 ];
+
+/// The functions that recipes can `use`, by library.
+pub(super) const LIBRARIES: [(&str, &str); 1] =
+    [("ggml", include_str!("../../presets/ggml/library.fns"))];
 
 const SHORT_NAMES: [(&str, &str); 6] = [
     ("fp8", "compressed-tensors/fp8-channel"),

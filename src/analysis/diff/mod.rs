@@ -55,7 +55,7 @@ pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
         let mut elements = 0;
         for (seed, recipe) in (0..tensors).zip(pair.recipes.iter().cycle()) {
             if seed < 2 || elements < budget {
-                let shape = shape_for(recipe.tile(), least);
+                let shape = shape_for(recipe.outermost_tile(), least);
                 elements += shape[0] * shape[1];
                 plan.push((values, recipe, shape, seed + tensors * values as u64));
             }

@@ -1,6 +1,6 @@
 //! Two recipes, and what can be compared between them.
 
-use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::internal::{Port, Stored};
 
 use crate::analysis::probe::{CodeGrid, Frame, Numbers};
 use crate::{Backend, Dtype, Extra, Kernel, Operation, Part, Per, Recipe, Result, RunOptions};
@@ -11,7 +11,7 @@ pub(crate) struct Pair {
     /// The inputs of both.
     pub numbers: Numbers,
     /// The parts and the outputs that both store in one layout, then the values that come back; the
-    /// most telling first. An output has its number in the first recipe.
+    /// most telling first. A field or an output has its number in the first recipe.
     pub ports: Vec<Port>,
     /// For each recipe, what quantizes and what dequantizes to f32.
     kernels: [[Kernel; 2]; 2],
@@ -38,15 +38,21 @@ impl Pair {
             ],
         ];
 
-        let layout = |recipe: &Recipe, part: Part| {
-            let bits = recipe.definition(input).part(part)?.format.bits();
-            Some((bits, (part.level() == Level::Tile).then_some(recipe.tile())))
+        let layout = |recipe: &Recipe, name: &str| {
+            let definition = recipe.definition(input);
+            let stored = definition.stored(recipe.part(name)?);
+            Some((
+                stored.format.bits(),
+                stored.per(),
+                definition.tile_of(stored),
+            ))
         };
-        let is_alike = |&part: &Part| {
-            layout(&recipes[0], part).is_some_and(|a| Some(a) == layout(&recipes[1], part))
+        let is_alike = |stored: &&Stored| {
+            let name = a.part_name(stored.part);
+            layout(a, name) == layout(b, name)
         };
-        let mut parts: Vec<Part> = Part::ALL.iter().copied().filter(is_alike).collect();
-        parts.sort_by_key(|part| std::cmp::Reverse(part.level()));
+        let mut parts = Vec::from_iter(a.definition(input).parts.iter().filter(is_alike));
+        parts.sort_by_key(|stored| std::cmp::Reverse(stored.scope));
         let outputs = recipes[0]
             .extras(input)
             .iter()
@@ -60,7 +66,7 @@ impl Pair {
         let outputs = outputs.map(|(number, _)| Port::Extra(number));
         let ports = parts
             .into_iter()
-            .map(Port::Part)
+            .map(|stored| Port::Part(stored.part))
             .chain(outputs)
             .chain([Port::Output])
             .collect();
@@ -76,19 +82,35 @@ impl Pair {
     /// A line for each part or output that one recipe lacks, or stores in another format or for
     /// another tile.
     pub fn unlike_parts(&self) -> Vec<String> {
-        let describe = |recipe: &Recipe, part: Part| match recipe.definition(self.input).part(part)
-        {
-            None => "none".to_owned(),
-            Some(stored) if part.level() == Level::Tile => {
-                format!("{} for each {}", stored.format, recipe.tile())
+        let describe = |recipe: &Recipe, name: &str| {
+            let definition = recipe.definition(self.input);
+            match recipe.part(name).map(|part| definition.stored(part)) {
+                None => "none".to_owned(),
+                Some(stored) if stored.per() == Per::Tile => {
+                    format!("{} for each {}", stored.format, definition.tile_of(stored))
+                }
+                Some(stored) if stored.part.field_number().is_some() => {
+                    format!("{} per {}", stored.format, stored.per())
+                }
+                Some(stored) => stored.format.to_string(),
             }
-            Some(stored) => stored.format.to_string(),
         };
-        let line = |&part: &Part| {
-            let [a, b] = self.recipes.each_ref().map(|recipe| describe(recipe, part));
-            (a != b).then(|| format!("{part}: {a} in A, {b} in B"))
-        };
-        let mut lines: Vec<String> = Part::ALL.iter().filter_map(line).collect();
+        let mut lines = Vec::new();
+        let fields = self
+            .recipes
+            .iter()
+            .flat_map(|recipe| recipe.fields().map(|(name, _)| name));
+        for name in Part::OF_ROWS
+            .iter()
+            .map(|part| part.name() as &str)
+            .chain(fields)
+        {
+            let [a, b] = self.recipes.each_ref().map(|recipe| describe(recipe, name));
+            let line = format!("{name}: {a} in A, {b} in B");
+            if a != b && !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
         for Extra { name, .. } in self
             .recipes
             .iter()
@@ -144,6 +166,14 @@ impl Pair {
                     .iter()
                     .position(|extra| extra.name == grid.name);
                 grid.outline.port = number.map_or(Port::Input, Port::Extra);
+            }
+            for grid in grids
+                .iter_mut()
+                .filter(|grid| matches!(grid.port, Port::Part(_)))
+            {
+                grid.outline.port = self.recipes[0]
+                    .part(&grid.name)
+                    .map_or(Port::Input, Port::Part);
             }
             grids.retain(|grid| self.ports.contains(&grid.port));
             grids.sort_by_key(|grid| self.ports.iter().position(|&port| port == grid.port));

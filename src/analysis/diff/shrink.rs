@@ -3,8 +3,6 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use narrowcast_ir::internal::Level;
-
 use super::pair::Pair;
 use crate::Result;
 use crate::analysis::probe::CodeGrid;
@@ -34,7 +32,7 @@ impl Example {
         let first_difference = |port: usize| {
             let [a, b] = &results[port];
             let differs = |&element: &[usize; 2]| {
-                let position = entry_of(pair, a, input, element);
+                let position = a.entry_of(element);
                 a.code(position) != b.code(position)
             };
             Some((port, input.positions().find(differs)?))
@@ -43,7 +41,7 @@ impl Example {
             return Ok(None);
         };
 
-        let position = entry_of(pair, &results[port][0], input, element);
+        let position = results[port][0].entry_of(element);
         let best = Self {
             input: input.clone(),
             element,
@@ -64,24 +62,6 @@ impl Example {
             shrinker.gather()?;
         }
         Ok(Some(shrinker.best))
-    }
-}
-
-/// Where a grid holds the entry that serves an element.
-fn entry_of(
-    pair: &Pair,
-    grid: &CodeGrid,
-    input: &CodeGrid,
-    [row, column]: [usize; 2],
-) -> [usize; 2] {
-    let tile = pair.recipes[0].tile();
-    match grid.per.level() {
-        Level::Element => [row, column],
-        Level::Tile => [
-            row / tile.rows.size(input.shape[0]),
-            column / tile.columns.size(input.shape[1]),
-        ],
-        Level::Tensor | Level::Constant => [0, 0],
     }
 }
 
@@ -115,7 +95,7 @@ impl Shrinker<'_> {
         self.tried += codes.len();
         let input = CodeGrid::input(self.pair.input, shape, codes);
         let results = self.pair.run(&input)?.swap_remove(self.port);
-        let position = entry_of(self.pair, &results[0], &input, element);
+        let position = results[0].entry_of(element);
         if results[0].code(position) != results[1].code(position) {
             (self.best, self.changed) = (
                 Example {

@@ -1,5 +1,6 @@
 //! Takes a few values through a recipe, step by step.
 
+mod points;
 mod trace;
 
 pub(crate) use trace::{Trace, TracePoint, TraceStep};

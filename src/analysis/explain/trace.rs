@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use narrowcast_ir::internal::{Definition, Evaluator, Formula, Level, Node, Summary};
+use narrowcast_ir::internal::{
+    Definition, Evaluator, Formula, Level, Node, NodeId, Place, Reduction, Scope, Source, Stored,
+    Variable, Watch, reachable,
+};
 
+use super::points::Points;
 use crate::analysis::probe::Hex;
-use crate::{Cast, Dtype, Extent, Extra, Part, Recipe, random_bits};
+use crate::{Cast, Dtype, Extra, Part, Recipe};
 
 /// An element of a tensor.
 #[derive(Clone, Copy)]
@@ -27,14 +31,6 @@ pub struct Trace<'a> {
     pub seed: u64,
 }
 
-/// An element once the work before the cast is done.
-struct PreparedElement {
-    point: TracePoint,
-    x: f32,
-    /// The steps to `x`, if the element is shown.
-    steps: Vec<TraceStep>,
-}
-
 /// A named result, such as a reduction, a `let` or a code.
 #[derive(Clone)]
 pub struct TraceStep {
@@ -44,123 +40,38 @@ pub struct TraceStep {
 }
 
 impl Trace<'_> {
-    fn random(
-        &self,
-        TracePoint {
-            position: [row, column],
-            ..
-        }: TracePoint,
-    ) -> u32 {
-        random_bits(self.seed, 0, row as u64, column as u64)
-    }
-
-    fn visit(&self, evaluator: &mut Evaluator, point: TracePoint) {
-        evaluator.input = point.input;
-        for (given, extra) in evaluator
-            .given
-            .iter_mut()
-            .zip(self.recipe.extras(self.input))
-        {
-            if !extra.is_output {
-                let format = extra.dtype.format();
-                *given =
-                    format.decode(format.encode((self.given)(extra, point.position), Cast::IEEE));
-            }
-        }
-    }
-
-    fn elements(&self) -> Vec<PreparedElement> {
-        let definition = self.recipe.definition(self.input);
-        let mut evaluator = Evaluator::new(definition);
-        let mut elements = Vec::new();
-        for row in self.points.chunk_by(|a, b| a.position[0] == b.position[0]) {
-            evaluator.start_row(row.len(), |evaluator, column| {
-                self.visit(evaluator, row[column])
-            });
-            let prepare = |&point: &TracePoint| {
-                self.visit(&mut evaluator, point);
-                let x = evaluator.prepare();
-                let walk = ElementWalk {
-                    definition,
-                    evaluator: &mut evaluator,
-                    steps: Vec::new(),
-                };
-                (
-                    x,
-                    if point.is_shown {
-                        walk.preparation(x)
-                    } else {
-                        Vec::new()
-                    },
-                )
-            };
-            let (mut line, steps): (Vec<f32>, Vec<_>) = row.iter().map(prepare).unzip();
-            evaluator.rotate(0, &mut line);
-            let prepared = row.iter().zip(line).zip(steps);
-            elements.extend(prepared.map(|((&point, x), steps)| PreparedElement {
-                point,
-                x,
-                steps,
-            }));
-        }
-        elements
-    }
-
-    /// Settles a tile's search, and returns each candidate's error.
-    fn search(&self, evaluator: &mut Evaluator, members: &[&PreparedElement]) -> Vec<f32> {
-        if let Some(stored) = self.recipe.definition(self.input).part(Part::GlobalScale) {
-            evaluator.store(stored, 0);
-        }
-        let width = members
-            .iter()
-            .filter(|own| own.point.position[0] == members[0].point.position[0])
-            .count();
-        let elements: Vec<_> = members
-            .iter()
-            .map(|own| (own.x, self.random(own.point)))
-            .collect();
-        evaluator.search(&elements, width)
-    }
-
     /// Each tile that has an element to show: its row and column among the tiles, and the steps of
     /// those elements.
     pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<TraceStep>>)> {
         let definition = self.recipe.definition(self.input);
-        let tile = definition.tile;
-        let all = self.elements();
-        let mut evaluator = Evaluator::new(definition);
-        let index = |extent, at: usize| {
-            if let Extent::Fixed(size) = extent {
-                at / size
-            } else {
-                0
-            }
-        };
-        let mut tiles = BTreeMap::<[usize; 2], Vec<&PreparedElement>>::new();
-        for element in &all {
-            let [row, column] = element.point.position;
+        let points = Points::new(self);
+        let mut evaluator = Evaluator::new(definition, &points);
+        let mut tiles = BTreeMap::<[usize; 2], Vec<Place>>::new();
+        for &TracePoint { position, .. } in self.points.iter().filter(|point| point.is_shown) {
             tiles
-                .entry([index(tile.rows, row), index(tile.columns, column)])
+                .entry(definition.tiling.tile.index(position))
                 .or_default()
-                .push(element);
+                .push(position);
         }
-        tiles.retain(|_, members| members.iter().any(|element| element.point.is_shown));
-
-        evaluator.tensor = Summary::of(all.iter().map(|element| element.x));
-        let trace_tile = |(place, members): (_, Vec<&PreparedElement>)| {
-            evaluator.tile = Summary::of(members.iter().map(|element| element.x));
-            self.visit(&mut evaluator, members[0].point);
-            let errors = self.search(&mut evaluator, &members);
-            let shown = members.iter().filter(|element| element.point.is_shown);
-            let walk = |element: &&PreparedElement| {
-                let walk = ElementWalk {
-                    definition,
-                    evaluator: &mut evaluator,
-                    steps: element.steps.clone(),
-                };
-                walk.cast(element.x, self.random(element.point), &errors)
+        let mut walk = |(number, place): (usize, Place)| {
+            let evaluator = &mut evaluator;
+            let mut walk = ElementWalk {
+                definition,
+                evaluator,
+                place,
+                is_first: number == 0,
+                shown_loops: Vec::new(),
+                steps: Vec::new(),
             };
-            (place, shown.map(walk).collect())
+            walk.preparation(points.input(place));
+            walk.cast(points.x(place));
+            walk.steps
+        };
+        let trace_tile = |(tile, places): (_, Vec<Place>)| {
+            (
+                tile,
+                places.into_iter().enumerate().map(&mut walk).collect(),
+            )
         };
         tiles.into_iter().map(trace_tile).collect()
     }
@@ -170,52 +81,38 @@ impl Trace<'_> {
 struct ElementWalk<'a, 'b> {
     definition: &'a Definition,
     evaluator: &'b mut Evaluator<'a>,
+    place: Place,
+    /// Whether it is the first that its tile shows. Only that one lists the rounds of loops.
+    is_first: bool,
+    shown_loops: Vec<usize>,
     steps: Vec<TraceStep>,
 }
 
 impl ElementWalk<'_, '_> {
-    /// The steps to an `x` that was just prepared.
-    fn preparation(mut self, x: f32) -> Vec<TraceStep> {
+    fn at(&mut self, id: NodeId) -> f32 {
+        self.evaluator.at(id, self.place)
+    }
+
+    fn preparation(&mut self, input: f32) {
         let definition = self.definition;
         if let Some(prepared) = &definition.prepared {
-            self.push(
-                Level::Element,
-                "input",
-                format!("{:?}", self.evaluator.input),
-            );
+            self.push(Level::Element, "input", format!("{input:?}"));
             self.named_steps(prepared);
             self.outputs(Level::Element);
         }
         if definition.rotations[0].is_some() {
+            let x = self.evaluator.prepare(self.place);
             self.push(Level::Element, "unrotated", format!("{x:?}"));
         }
-        self.steps
     }
 
-    /// `errors` are those of the tile's candidates.
-    fn cast(mut self, x: f32, random: u32, errors: &[f32]) -> Vec<TraceStep> {
+    fn cast(&mut self, x: f32) {
         let definition = self.definition;
-        self.evaluator.x = x;
         self.push(Level::Element, "x", format!("{x:?}"));
-        for stored in &definition.parts {
-            if stored.part != Part::GlobalScale {
-                self.candidates(errors);
-            }
-            let code = self.evaluator.store(stored, random);
-            self.named_steps(&stored.formula);
-            let exact = self.evaluator.node(stored.formula.result);
-            let code = Hex(&stored.format, code);
-            if stored.part == Part::Codes {
-                self.push(Level::Element, "element", format!("{exact:?}"));
-                self.push(Level::Element, "code", code.to_string());
-            } else {
-                let result = format!("{exact:?} -> {} {code}", stored.format);
-                self.push(stored.part.level(), stored.part.variable(), result);
-            }
-        }
+        definition.parts.iter().for_each(|stored| self.part(stored));
         self.outputs(Level::Tensor);
         self.outputs(Level::Tile);
-        let value = self.evaluator.value(Dtype::F32);
+        let value = self.evaluator.value(Dtype::F32, self.place);
         self.named_steps(&definition.value);
         self.push(Level::Element, "value", format!("{value:?}"));
         self.push(
@@ -223,61 +120,146 @@ impl ElementWalk<'_, '_> {
             "error",
             format!("{:?}", if value == x { 0.0 } else { value - x }),
         );
-        self.steps
     }
 
-    fn candidates(&mut self, errors: &[f32]) {
-        for (number, (formula, error)) in self.definition.candidates.iter().zip(errors).enumerate()
-        {
-            let value = self.evaluator.evaluate(formula);
-            self.named_steps(formula);
-            let name = format!("candidate {}", number + 1);
-            self.push_once(Level::Tile, &name, format!("{value:?}, error {error:?}"));
+    /// Adds a part after all that it follows from, unless it is there.
+    fn part(&mut self, stored: &Stored) {
+        if self.has(&stored.name) {
+            return;
+        }
+        self.named_steps(&stored.formula);
+        let exact = self.at(stored.formula.result);
+        let code = Hex(&stored.format, self.evaluator.code(stored, self.place));
+        if stored.part == Part::Codes {
+            self.push(Level::Element, "element", format!("{exact:?}"));
+            self.push(Level::Element, "code", code.to_string());
+        } else {
+            self.push(
+                stored.scope.level(),
+                &stored.name,
+                format!("{exact:?} -> {} {code}", stored.format),
+            );
         }
     }
 
     fn outputs(&mut self, level: Level) {
         let definition = self.definition;
         for (_, extra, formula) in definition.outputs(level) {
-            let exact = self.evaluator.evaluate(formula);
-            let format = extra.dtype.format();
             self.named_steps(formula);
-            let rounded = format.decode(format.encode(exact.into(), Cast::IEEE));
+            let format = extra.dtype.format();
+            let rounded = format.decode(format.encode(self.at(formula.result).into(), Cast::IEEE));
             self.push_once(level, &extra.name, format!("{rounded:?}"));
         }
     }
 
-    /// Adds the reductions, parameters and `let`s of a formula that was just evaluated, each the
-    /// first time.
+    /// Adds what has a name among all that a formula follows from, each the first time.
     fn named_steps(&mut self, formula: &Formula) {
         let definition = self.definition;
         for &id in &formula.steps {
-            let number = self.evaluator.node(id);
-            if let Node::Reduce(reduction, level) = definition.nodes[id] {
-                let name = format!("{level}.{reduction}");
-                let name = if name == "tile.amax" { "amax" } else { &name };
-                self.push_once(level, name, format!("{number:?}"));
+            if let Node::Stored(part) = definition.nodes[id] {
+                self.part(definition.stored(part));
             }
-            let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Searched);
-            let is_it =
-                |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);
-            for binding in definition
-                .bindings
-                .iter()
-                .filter(|binding| is_it(binding.node))
-            {
-                let result = if binding.is_condition {
-                    (number != 0.0).to_string()
-                } else {
-                    format!("{number:?}")
-                };
-                self.push_once(binding.level, &binding.name, result);
-            }
+        }
+        // A search comes after its candidates, which are written where its name is.
+        let sources = |id: NodeId| match self.watch_of(id) {
+            Some(Watch {
+                is_search: true,
+                values,
+                ..
+            }) => vec![values[0].1],
+            _ => definition.nodes[id].sources(&definition.loops),
+        };
+        let needed = reachable(definition.nodes.len(), [formula.result], sources);
+        for id in needed.into_iter().filter(|&id| definition.rounds[id] == 0) {
+            self.named_step(id);
         }
     }
 
+    fn watch_of(&self, id: NodeId) -> Option<&Watch> {
+        let Node::Variable(Variable::Last(owner, _)) = self.definition.nodes[id] else {
+            return None;
+        };
+        self.definition
+            .watches
+            .iter()
+            .find(|watch| watch.of_loop == owner)
+    }
+
+    fn named_step(&mut self, id: NodeId) {
+        let definition = self.definition;
+        let scope = definition.scopes[id];
+        // A row's sums are shown beside its elements, since rows have no heading.
+        let level = if scope == Scope::Row {
+            Level::Element
+        } else {
+            scope.level()
+        };
+        if let Some(watch) = self.watch_of(id).cloned() {
+            self.rounds(&watch);
+        }
+        if let Node::Reduce(Reduction::Extreme(extreme), over, _) = definition.nodes[id]
+            && definition.extreme_of_x(id).is_some()
+        {
+            let name = format!("{}.{extreme}", definition.tiling.name(over));
+            let number = self.at(id);
+            self.push_once(
+                level,
+                if name == "tile.amax" { "amax" } else { &name },
+                format!("{number:?}"),
+            );
+        }
+        let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Variable(_));
+        let is_it =
+            |node| node == id || (is_copied && definition.nodes[node] == definition.nodes[id]);
+        for binding in definition
+            .bindings
+            .iter()
+            .filter(|binding| is_it(binding.node))
+        {
+            let number = self.at(id);
+            let result = if binding.is_condition {
+                (number != 0.0).to_string()
+            } else {
+                format!("{number:?}")
+            };
+            self.push_once(level, &binding.name, result);
+        }
+    }
+
+    /// Adds a line for each round of a loop, with the values that the whole tile shares.
+    fn rounds(&mut self, watch: &Watch) {
+        let definition = self.definition;
+        let level = definition.loops[watch.of_loop].scope.level();
+        if !self.is_first || level == Level::Element || self.shown_loops.contains(&watch.of_loop) {
+            return;
+        }
+        self.shown_loops.push(watch.of_loop);
+        for (number, values) in (1..).zip(self.evaluator.watch(watch, self.place)) {
+            if watch.is_search {
+                self.push(
+                    level,
+                    &format!("candidate {number}"),
+                    format!("{:?}, error {:?}", values[0], values[1]),
+                );
+                continue;
+            }
+            let shared = watch
+                .values
+                .iter()
+                .zip(values)
+                .filter(|((_, id), _)| definition.scopes[*id].level() <= level);
+            let listed =
+                Vec::from_iter(shared.map(|((name, _), value)| format!("{name} = {value:?}")));
+            self.push(level, &format!("round {number}"), listed.join(", "));
+        }
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.steps.iter().any(|step| step.name == name)
+    }
+
     fn push_once(&mut self, level: Level, name: &str, result: String) {
-        if !self.steps.iter().any(|step| step.name == name) {
+        if !self.has(name) {
             self.push(level, name, result);
         }
     }

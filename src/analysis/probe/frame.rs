@@ -68,7 +68,7 @@ impl Frame {
             let placement = spec.placement(port)?;
             let (name, mut format) = match port {
                 Port::Part(part) => (
-                    port.to_string(),
+                    signature.recipe.part_name(part).to_owned(),
                     signature.definition().part(part.of_rows())?.format.clone(),
                 ),
                 Port::Extra(number) => signature
@@ -96,6 +96,7 @@ impl Frame {
                 port,
                 name,
                 per: placement.per,
+                tile: placement.tile,
                 format,
                 shape,
                 entry_bits,

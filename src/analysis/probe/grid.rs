@@ -6,7 +6,7 @@ use std::ops::Deref;
 use narrowcast_ir::internal::Port;
 
 use crate::layout::read_entry;
-use crate::{Cast, Dtype, Error, Format, Per, Result};
+use crate::{Cast, Dtype, Error, Format, Per, Result, Tile};
 
 /// One of a kernel's arrays, apart from its bytes.
 #[derive(Clone)]
@@ -14,6 +14,8 @@ pub struct Outline {
     pub port: Port,
     pub name: String,
     pub per: Per,
+    /// The elements that share an entry.
+    pub tile: Tile,
     pub format: Format,
     pub shape: [usize; 2],
     pub entry_bits: u32,
@@ -24,6 +26,15 @@ pub struct Outline {
 }
 
 impl Outline {
+    /// Where the array holds the entry that serves an element.
+    pub fn entry_of(&self, element: [usize; 2]) -> [usize; 2] {
+        if self.per == Per::Column {
+            [0, element[1]]
+        } else {
+            self.tile.index(element)
+        }
+    }
+
     pub fn row_bytes(&self) -> usize {
         (self.shape[1] * self.entry_bits as usize).div_ceil(8)
     }
@@ -64,6 +75,7 @@ impl CodeGrid {
             port: Port::Input,
             name: Port::Input.to_string(),
             per: Per::Element,
+            tile: Tile::new(1, 1),
             format: dtype.into(),
             shape,
             entry_bits: dtype.format().bits(),

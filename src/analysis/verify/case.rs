@@ -57,7 +57,7 @@ impl TestCase {
     pub fn awkward(recipe: &Recipe, has_tall_blocks: bool, seed: u64) -> Vec<Self> {
         let shapes = SMALL_SHAPES
             .into_iter()
-            .chain([shape_for(recipe.tile(), [19, 531])]);
+            .chain([shape_for(recipe.outermost_tile(), [19, 531])]);
         let shapes = shapes.chain(has_tall_blocks.then_some(TALL_SHAPE));
         let all =
             shapes.flat_map(|shape| ValueKind::ALL.iter().map(move |&values| (values, shape)));

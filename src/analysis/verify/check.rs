@@ -1,7 +1,7 @@
 //! One kernel beside the reference evaluator's.
 
-use narrowcast_ir::internal::Reduction::Amax;
-use narrowcast_ir::internal::{Level, Port, Summary};
+use narrowcast_ir::internal::Extreme::Amax;
+use narrowcast_ir::internal::Port;
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -9,7 +9,7 @@ use super::case::{Content, TestCase};
 use super::tally::Tally;
 use super::version_1;
 use crate::analysis::probe::{CodeGrid, Frame, Hex, Numbers, ValueKind, quantizer_for};
-use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, Per, Result, RunOptions};
+use crate::{Backend, Kernel, KernelBuilder, Operation, Outputs, Per, Result, RunOptions, Tile};
 
 pub(crate) struct KernelCheck {
     pub kernel: Kernel,
@@ -168,7 +168,7 @@ impl KernelCheck {
             // Random codes under ordinary scales reach the fast paths that random scales turn off.
             let is_random = match case.content {
                 Content::Values(ValueKind::RandomBits) => true,
-                Content::Values(ValueKind::OneSign) => grid.port.level() == Level::Element,
+                Content::Values(ValueKind::OneSign) => grid.per == Per::Element,
                 _ => false,
             };
             if is_random {
@@ -192,34 +192,21 @@ impl KernelCheck {
         if placement.is_transposed || read.iter().chain([&written]).any(|grid| grid.is_flat) {
             return None;
         }
-        let tile = if placement.per == Per::Tile {
-            placement.tile
-        } else {
-            spec.first_tile()
-        };
-        let height = tile.rows.size(input.shape[0]);
-        let width = tile.columns.size(input.shape[1]);
-        let tile_of = |[row, column]: [usize; 2]| [row / height, column / width];
-        let place_in = |per, element: [usize; 2]| match per {
-            Per::Element => element,
-            Per::Column => [0, element[1]],
-            Per::Tile => tile_of(element),
-            _ => [0, 0],
-        };
-        let amax = |per, place| {
+        let amax = |per, tile: Tile, place: [usize; 2]| {
             let elements = input
                 .positions()
-                .filter(|&element| place_in(per, element) == place);
+                .filter(|&element| tile.index(element) == place);
             format!(
                 "{per} amax {:?}",
-                Summary::of(elements.map(|element| input.value(element))).get(Amax)
+                Amax.of(elements.map(|element| input.value(element)))
+                    .unwrap_or(0.0)
             )
         };
         let entry = |grid: &&CodeGrid| {
             format!(
                 "{} {}",
                 grid.name,
-                Hex(&grid.format, grid.code(place_in(grid.per, [row, column])))
+                Hex(&grid.format, grid.code(grid.entry_of([row, column])))
             )
         };
         // The input's amax says nothing of other elements, or of another output's tiles.
@@ -228,9 +215,10 @@ impl KernelCheck {
             && !spec.holds_x()
             && spec.signature.outputs.axes().len() == 1;
         if written.per != Per::Element {
-            return has_amax.then(|| amax(written.per, [row, column]));
+            return has_amax.then(|| amax(written.per, placement.tile, [row, column]));
         }
-        let amax = has_amax.then(|| amax(Per::Tile, tile_of([row, column])));
+        let tile = spec.signature.tile(spec.first_upright_axis());
+        let amax = has_amax.then(|| amax(Per::Tile, tile, tile.index([row, column])));
         Some(
             read.iter()
                 .map(entry)

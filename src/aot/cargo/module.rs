@@ -4,11 +4,11 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 use narrowcast_ir::internal::Port;
 
-use crate::abi::{Buffer, FIELDS, Status};
+use crate::abi::{self, Buffer, FIELDS, Status};
 use crate::aot::header;
 use crate::name::Name;
 use crate::spec::Spec;
-use crate::{Dtype, Error, Extra, Result, Rounding};
+use crate::{Dtype, Error, Result, Rounding};
 
 /// The kernel's code for one instruction set.
 pub(super) struct Variant {
@@ -25,12 +25,20 @@ pub(super) fn text(specs: &[Spec], library: &Name, variants: &[Variant]) -> Resu
     for (port, spec) in Spec::ports_of(&specs.iter().collect::<Vec<_>>()) {
         let buffer = || context! { content => header::content(spec, port), number => Buffer::of(port) as i32 };
         match port {
-            Port::Part(part) => parts.push(context! { name => part.name(), ..buffer() }),
+            Port::Part(part) => {
+                let name = spec.signature.recipe.part_name(part);
+                let field = if part.field_number().is_some() {
+                    field_name(name)?
+                } else {
+                    name.to_owned()
+                };
+                parts.push(context! { name, field, member => abi::member(port), ..buffer() });
+            }
             Port::Extra(number) => {
                 let extra = &spec.signature.extras()[number];
                 extras.push(context! {
                     name => &extra.name,
-                    field => field_name(extra)?,
+                    field => field_name(&extra.name)?,
                     is_output => extra.is_output,
                     element => rust_type(extra.dtype),
                     size => extra.dtype.size(),
@@ -80,9 +88,9 @@ fn render(values: Value) -> Result<String, minijinja::Error> {
     environment.render_str(include_str!("module.rs.jinja"), values)
 }
 
-/// The extra's name as a raw identifier, since it may be a keyword in some edition.
-fn field_name(Extra { name, .. }: &Extra) -> Result<String> {
-    if ["_", "crate", "self", "Self", "super"].contains(&name.as_str()) {
+/// A name of the recipe's as a raw identifier, since it may be a keyword in some edition.
+fn field_name(name: &str) -> Result<String> {
+    if ["_", "crate", "self", "Self", "super"].contains(&name) {
         return Err(Error::Choice(format!(
             "`{name}` cannot name a field in Rust: rename it in the recipe"
         )));

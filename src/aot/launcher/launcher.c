@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     int launch_count, zeroed_count;
     launch launches[MOST_LAUNCHES];
-    byte_range zeroed[NARROWCAST_WORKSPACE];
+    byte_range zeroed[NARROWCAST_FIELD_7];
 } work_list;
 
 // The rules below keep the host's addresses in integers, and read pointers as such.

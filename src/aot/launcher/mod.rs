@@ -6,7 +6,7 @@ mod rules;
 use crate::chip::Vendor;
 use crate::emit::c;
 use crate::name::Name;
-use crate::schedule::gpu::{LaunchArgs, MAX_LAUNCHES};
+use crate::schedule::gpu::MAX_LAUNCHES;
 use crate::{GpuBinary, Result};
 
 /// The parts of a launcher that differ between vendors.
@@ -56,7 +56,7 @@ pub(super) fn source(name: &Name, binary: &GpuBinary) -> Result<String> {
         .map(|entry| format!("    \"{}\",\n", entry.symbol()))
         .collect();
     let own = [
-        ("WORDS", &*LaunchArgs::WORDS.to_string()),
+        ("WORDS", &*binary.plan().words().to_string()),
         ("MOST_LAUNCHES", &MAX_LAUNCHES.to_string()),
         ("SYMBOLS", &symbols),
         ("DRIVER", driver(binary).calls),

@@ -5,11 +5,12 @@
 //! finite. Then the scales are searched first.
 
 use narrowcast_ir::internal::{
-    Axis, Definition, Evaluator, Level, Node, Port, Reduction, Stored, Summary,
+    Axis, Definition, Evaluator, Extreme, Level, Matrix, Node, Port, Stored,
 };
 
 use super::scan::any_near_overflow;
 use super::{any, sources};
+use crate::Per;
 use crate::file::buffer::PortBuffers;
 use crate::file::wide_type;
 use crate::spec::Spec;
@@ -96,7 +97,7 @@ impl<'a> Screen<'a> {
             .definition()
             .parts
             .iter()
-            .filter(|stored| stored.part.level() != Level::Element);
+            .filter(|stored| stored.per() != Per::Element);
         scales.any(|stored| {
             signature
                 .outputs
@@ -109,34 +110,34 @@ impl<'a> Screen<'a> {
 
 impl Witness {
     fn new(definition: &Definition, stored: &Stored, axis: Axis) -> Option<Self> {
-        if stored.part.level() == Level::Element {
+        if stored.per() == Per::Element {
             return None;
         }
-        let mut levels = Vec::new();
+        let mut scopes = Vec::new();
         for &id in &stored.formula.steps {
             match &definition.nodes[id] {
-                Node::Reduce(Reduction::Amax | Reduction::Peak, level) => {
-                    levels.push(definition.effective(*level))
+                _ if matches!(
+                    definition.extreme_of_x(id),
+                    Some(Extreme::Amax | Extreme::Peak)
+                ) =>
+                {
+                    scopes.push(definition.scopes[id])
                 }
                 Node::Number(_) | Node::Truth(_) => {}
                 node if node.operands().is_empty() => return None,
                 _ => {}
             }
         }
-        levels.dedup();
-        let [level] = levels[..] else { return None };
-
-        let mut evaluator = Evaluator::new(definition);
+        scopes.dedup();
+        let [scope] = scopes[..] else { return None };
         let mut codes = Vec::from([f32::NAN, f32::INFINITY, f32::NEG_INFINITY].map(|element| {
-            evaluator.tile = Summary::of([element]);
-            evaluator.tensor = evaluator.tile;
-            evaluator.store(stored, 0)
+            Evaluator::new(definition, &Matrix::row(&[element])).code(stored, [0, 0])
         }));
         codes.dedup();
         Some(Self {
             port: Port::Part(axis.part(stored.part)),
             codes,
-            covers_tensor: level == Level::Tensor,
+            covers_tensor: scope.level() == Level::Tensor,
         })
     }
 

@@ -157,6 +157,13 @@ impl<'b> Value<'b> {
         }
     }
 
+    /// Which tile of this extent holds the element at this place.
+    pub fn index(self, extent: Extent) -> Self {
+        extent
+            .fixed()
+            .map_or(self.b.value(self.ty, 0), |size| self / size)
+    }
+
     /// The side of a tile of this extent along this length, as in [`Extent::size`].
     pub fn side(self, extent: Extent) -> Self {
         if let Extent::Fixed(size) = extent {

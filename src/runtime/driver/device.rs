@@ -109,6 +109,7 @@ impl Device {
             device: self,
             module,
             functions: Vec::new(),
+            words: binary.plan.words(),
             _code: binary.code.clone(),
         };
         for entry in binary.plan.entries() {
@@ -151,6 +152,8 @@ struct Loaded {
     device: Device,
     module: Handle,
     functions: Vec<(Entry, Handle)>,
+    /// How many parameters each takes.
+    words: usize,
     _code: Arc<[u8]>,
 }
 
@@ -196,7 +199,7 @@ impl Module for Loaded {
             found.ok_or_else(|| Error::Device(format!("there is no {}", entry.symbol())))?;
 
         let mut words = args.words();
-        let mut bytes = size_of_val(&words);
+        let mut bytes = size_of_val(&words[..self.words]);
         let first = words.as_mut_ptr();
         let mut each: [_; LaunchArgs::WORDS] =
             std::array::from_fn(|index| first.wrapping_add(index).cast());

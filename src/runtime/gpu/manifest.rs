@@ -72,7 +72,9 @@ struct Gpu {
 
 impl Gpu {
     fn of(plan: &Plan) -> Self {
-        let arrays = Port::all().flat_map(|port| [port.to_string(), format!("{port}_stride")]);
+        let arrays = Port::all()
+            .take(plan.demands.len())
+            .flat_map(|port| [port.to_string(), format!("{port}_stride")]);
         Self {
             entries: plan.entries().map(Entry::symbol).collect(),
             arguments: SCALARS

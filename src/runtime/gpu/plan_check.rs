@@ -1,7 +1,7 @@
 //! What a stored plan must satisfy, so that launching from it neither panics nor asks a driver for
 //! nonsense. That it is the plan of its code is the checksums' business.
 
-use narrowcast_ir::internal::{Port, Reduction};
+use narrowcast_ir::internal::{Extreme, MAX_FITS, MAX_HANDED, Port};
 
 use crate::Chip;
 use crate::schedule::KEYS;
@@ -12,6 +12,8 @@ use crate::spec::Spec;
 /// elements.
 const MAX_COUNT: u64 = 1024;
 const MAX_UNIT: u64 = 1 << 32;
+/// Each of two outputs has its own, and one for `x`.
+const MAX_HANDED_ARRAYS: usize = 2 * (MAX_HANDED + 1);
 
 pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> {
     let require = |holds: bool, what: &str| {
@@ -42,17 +44,29 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
         let is_own = ports.contains(&port) && [0, spec.entry_bits(port)].contains(&element_bits);
         (element_bits, alignment) == (0, 1) || (is_own && [1, 2, 4, 8, 16].contains(&alignment))
     };
-    let has_all = plan.demands.len() == Port::COUNT;
+    let has_all = plan.demands.len() == Port::COUNT
+        || plan.demands.len() == Port::COUNT_BEFORE_FIELDS
+            && spec.signature.recipe.fields().next().is_none();
     require(
         has_all && Port::all().zip(&plan.demands).all(fits),
         "arrays that the operation has not",
     )?;
     let keys = [plan.tensor_keys, plan.tile_keys].map(|keys| usize::from(keys.count));
     require(
-        keys[0] <= KEYS && keys[1] <= Reduction::ALL.len(),
+        keys[0] <= KEYS && keys[1] <= Extreme::ALL.len(),
         "too many reductions",
     )?;
 
+    let is_tile = |tile: &[Option<u64>; 2]| tile.iter().flatten().copied().all(is_extent);
+    let has_sane_fits = plan.fits.len() <= MAX_FITS
+        && plan
+            .fits
+            .iter()
+            .all(|fit| is_count(fit.threads) && is_tile(&fit.tile));
+    require(
+        has_sane_fits && plan.handed.len() <= MAX_HANDED_ARRAYS && plan.handed.iter().all(is_tile),
+        "an impossible fit",
+    )?;
     let keeps_groups = |sweep: &Sweep| sweep.joins == 0 && sweep.takes[0] == Takes::One;
     let suits_groups = plan.group_words > 0 && plan.sweeps.iter().all(keeps_groups);
     require(

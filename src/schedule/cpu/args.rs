@@ -4,13 +4,14 @@ use narrowcast_ir::internal::Port;
 use narrowcast_ir::named_enum;
 
 use crate::loops::{I64, Op, POINTER, Type, Value};
-use crate::schedule::KEYS;
+use crate::schedule::TENSOR_WORDS;
 
 /// A task smaller than this costs more to hand to a thread than to run.
 pub(crate) const MIN_ELEMENTS_PER_TASK: usize = 1 << 16;
 
-/// One key for each tensor-wide reduction, in the low bits of its word.
-pub(crate) type Slot = [u32; KEYS];
+/// One key for each tensor-wide reduction, in the low bits of its word. In slot 0, the results of the
+/// tensor's fits follow.
+pub(crate) type Slot = [u32; TENSOR_WORDS];
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -38,7 +39,8 @@ pub(crate) struct PhaseArgs {
     /// the cache.
     pub streamed: usize,
     /// For a step of a fused kernel: the memory that
-    /// [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes) describes.
+    /// [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes) describes. A fit of
+    /// the tensor keeps its state there.
     pub kept: *mut u8,
 }
 

@@ -80,9 +80,15 @@ impl Inline {
         let step = Step::Main(Axis::Rows);
         if spec.only_step() != Some(step) || spec.is_grouped || !spec.signature.extras().is_empty()
         {
-            let refusal = "a run inside your loop takes no work before the cast, inputs, outputs, search, column \
+            let refusal = "a run inside your loop takes no work before the cast, inputs, outputs, search, sum, loop, column \
                 output, scale layout or groups";
             return Err(Error::Choice(refusal.into()));
+        }
+        let recipe = &spec.signature.recipe;
+        if recipe.fields().next().is_some() || recipe.outer_tiles().next().is_some() {
+            return Err(Error::Choice(
+                "a run inside your loop takes no outer tiles and no fields with `store`".into(),
+            ));
         }
         let mut program = spec.stages(step, &target)?.legalized;
         let tiers = program.tiers();
@@ -274,7 +280,13 @@ impl Inline {
     /// for the tensor.
     fn part_type(&self, part: Part, length: usize) -> Type {
         let bits = self.spec.entry_bits(Port::Part(part)) as usize;
-        match Port::Part(part).level() {
+        match self
+            .spec
+            .signature
+            .definition()
+            .part(part)
+            .map_or(Level::Constant, |stored| stored.scope.level())
+        {
             Level::Element => I8.by((length * bits).div_ceil(8)),
             Level::Tile => Type::int(bits).by(self.tiles(length)),
             Level::Tensor | Level::Constant => Type::int(bits),

@@ -28,12 +28,13 @@ impl CpuKernel {
                 target,
                 block_columns,
                 bits,
+                span: &|port| spec.signature.span_of(step, port),
             };
             StepSchedule::new(spec.stages(step, &target.lanes)?.legalized, &setting)
         };
         Ok(match spec.only_step() {
             Some(step) => Self::Plain(schedule(step, None)?.into()),
-            None => Self::Fused(Blocks::new(spec, target.register_bytes, schedule)?.into()),
+            None => Self::Fused(Blocks::new(spec, target, schedule)?.into()),
         })
     }
 

@@ -3,6 +3,7 @@
 pub(crate) mod args;
 mod bytes;
 pub(crate) mod entry;
+mod fit;
 mod fused;
 pub(crate) mod inline;
 mod kernel;

@@ -37,6 +37,9 @@ pub(crate) const SUMMING: Footprint = Footprint {
     strip: None,
 };
 
+/// The shared memory that a fit's block aims at, and the most that every chip gives a block.
+const FIT_BYTES: u64 = 24 << 10;
+const MOST_FIT_BYTES: u64 = 48 << 10;
 /// The most operations on tiles in one thread. More would spill, and compile slowly.
 const MAX_TILE_OPERATIONS: u64 = 512;
 
@@ -100,6 +103,16 @@ fn free(walk: Walk, chunks: u64, least_across: u64) -> Footprint {
     }
 }
 
+/// The threads in a block of a fit, each of which keeps this many words in shared memory.
+pub(super) fn fit_threads(words: usize, warp: u64) -> u64 {
+    let fitting = |bytes: u64| bytes / (4 * words.max(1) as u64);
+    // Small blocks leave less of a chip's shared memory unused, but a block should fill a warp.
+    let threads = fitting(FIT_BYTES)
+        .clamp(warp, THREADS)
+        .min(fitting(MOST_FIT_BYTES));
+    1 << threads.ilog2()
+}
+
 /// The greatest power of two that divides `count`, up to `most`.
 fn even_share(count: u64, most: u64) -> u64 {
     most.min(1 << count.trailing_zeros())
@@ -143,6 +156,18 @@ impl Geometry {
         Arrangement {
             pass: Pass::Reduce,
             footprint: if in_squares { SQUARE } else { along_rows },
+            team: Team::Block,
+        }
+    }
+
+    pub fn stage(self, in_squares: bool) -> Arrangement {
+        Arrangement {
+            pass: Pass::Stage,
+            footprint: if in_squares {
+                SQUARE
+            } else {
+                self.along_rows(FEW_CHUNKS, 1)
+            },
             team: Team::Block,
         }
     }

@@ -6,10 +6,11 @@ use narrowcast_ir::internal::lane::Program;
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Per};
 
-use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK};
+use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK, fit_threads};
 use super::footprint::{Across, Takes};
+use super::handed::{HandedArray, upright};
 use super::limits::ProgramSize;
-use super::plan::{Demand, Keys, Pass, Plan, Sweep, alignment};
+use super::plan::{Demand, FitGrid, Keys, Pass, Plan, Sweep, alignment};
 use super::tiled::Tiled;
 use super::work::ElementWork;
 use crate::layout::Placement;
@@ -29,6 +30,7 @@ pub(crate) struct PortArray {
 pub(crate) struct GpuKernel {
     pub chip: Chip,
     pub arrays: Vec<PortArray>,
+    pub handed: Vec<HandedArray>,
     /// The terms of each sum over a row.
     pub terms: Vec<ElementWork>,
     pub prepare: Option<ElementWork>,
@@ -80,7 +82,7 @@ impl GpuKernel {
             match step {
                 Step::RowTerm(_) => terms.push(ElementWork::new(program_of(step)?)),
                 Step::Prepare => prepare = Some(ElementWork::new(program_of(step)?)),
-                Step::Rotate(_) | Step::Trial(..) | Step::Unrotate | Step::Narrow => {}
+                Step::Rotate(_) | Step::Fit(..) | Step::Unrotate | Step::Narrow => {}
                 Step::Main(_) | Step::Observe => {
                     let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
                     let own = tiled.keys(&tiled.tensor);
@@ -96,8 +98,18 @@ impl GpuKernel {
         }
 
         let before_x = || terms.iter().chain(&prepare).map(|work| &work.program);
-        let programs =
-            || before_x().chain(outputs.iter().chain(&observed).map(|tiled| &tiled.program));
+        let nests = || {
+            outputs
+                .iter()
+                .flat_map(|tiled| tiled.fits.iter().map(|nest| (tiled.axis, nest)))
+        };
+        let casts = || outputs.iter().chain(&observed).map(|tiled| &tiled.program);
+        let programs = || {
+            before_x()
+                .chain(casts())
+                .chain(nests().map(|(_, nest)| &nest.program))
+        };
+        let handed = HandedArray::all(spec);
         let accessed: Vec<PortArray> = arrays
             .iter()
             .copied()
@@ -106,7 +118,7 @@ impl GpuKernel {
         let first: &Tiled = &outputs[0];
         let [height, width] = first.size;
         let run = signature.run(Axis::Rows).unwrap_or(1) as u64;
-        let chunk = if has_squares || run > 1 || !first.trials.is_empty() {
+        let chunk = if has_squares || run > 1 {
             SQUARE_CHUNK
         } else {
             chunk_length(&accessed, width)
@@ -125,6 +137,8 @@ impl GpuKernel {
                 .filter(|own| is_source(own.port, before_x()))
                 .all(is_in_order);
         let joins_rows = height == Some(1)
+            && handed.is_empty()
+            && signature.definition().tiling.outer.is_empty()
             && !(sees_rows || has_squares || uses_coordinates(&first.program))
             && accessed.iter().all(is_in_order);
 
@@ -146,9 +160,9 @@ impl GpuKernel {
             .any(|tiled| !tiled.tensor.reductions.is_empty());
         let mut arrangements =
             Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns)));
-        arrangements.extend(
-            geometry.operation(has_squares, tile_keys.count > 0 || !first.trials.is_empty()),
-        );
+        let stages_x = handed.iter().any(|own| own.port == Port::Input);
+        arrangements.extend(stages_x.then(|| geometry.stage(has_squares)));
+        arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0));
         if !terms.is_empty() {
             geometry.add_sums(&mut arrangements);
         }
@@ -171,7 +185,7 @@ impl GpuKernel {
                     along(height.is_none() && !is_grouped),
                     along(width.is_none()),
                 ],
-                Pass::Held | Pass::Streamed => [Takes::One; 2],
+                Pass::Stage | Pass::Held | Pass::Streamed => [Takes::One; 2],
             };
             if !terms.is_empty() && !stores_sums && !matches!(footprint.across, Across::Row { .. })
             {
@@ -227,12 +241,23 @@ impl GpuKernel {
             },
             finishes: observed.is_some(),
             sweeps: arrangements.iter().map(sweep).collect(),
+            fits: nests()
+                .map(|(axis, nest)| FitGrid {
+                    tile: upright(axis, nest.tiling.shape(nest.scope)),
+                    threads: fit_threads(nest.words, warp),
+                })
+                .collect(),
+            handed: handed
+                .iter()
+                .map(|own| upright(own.axis, own.placement.tile))
+                .collect(),
         };
         let size = sizes.get();
         Ok(Self {
             chip,
             size,
             arrays,
+            handed,
             terms,
             prepare,
             outputs,

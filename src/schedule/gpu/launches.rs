@@ -1,18 +1,23 @@
 //! The rules that turn a [`Plan`] and a call into launches. They are written over a [`Number`], so
 //! that the Rust launcher runs them and the C launcher is printed from them.
 
+use narrowcast_ir::internal::MAX_FITS;
+
 use super::footprint::Grid;
 use super::plan::{
-    Access, Demand, DeviceArray, Entry, Keys, LaunchArgs, LaunchCall, Pass, Plan, Regions, Sweep,
+    Access, Demand, DeviceArray, Entry, FitGrid, Keys, LaunchArgs, LaunchCall, Pass, Plan, Regions,
+    Sweep,
 };
 use super::plan::{SETUP_THREADS, SLOT_BYTES};
 use crate::number::Number;
 use crate::{Error, Result};
 
-pub(crate) const MAX_LAUNCHES: usize = 6;
+pub(crate) const MAX_LAUNCHES: usize = 7 + MAX_FITS;
 /// The most elements of a tensor. It keeps all arithmetic here within 64 bits.
 pub(crate) const MAX_GPU_ELEMENTS: u64 = 1 << 48;
 const MAX_SETUP_BLOCKS: u64 = 2048;
+/// Past this many blocks, a fit's threads take several tiles each.
+const MAX_FIT_BLOCKS: u64 = 1 << 20;
 /// To zero padding, the setup gets one thread per this many of the tensor's elements.
 const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
 /// The most elements of an ordered reduction. A slot has 32 bits for an element's position, which
@@ -138,7 +143,11 @@ impl Plan {
             if self.group_words > 0 {
                 // The call has no outputs to pad.
                 let source = |port: usize| {
-                    if self.demands[port].is_source {
+                    if self
+                        .demands
+                        .get(port)
+                        .is_some_and(|demand| demand.is_source)
+                    {
                         call.arrays[port]
                     } else {
                         DeviceArray::default()
@@ -186,10 +195,34 @@ impl Plan {
             workspace: zero,
             ..*call
         });
+        let whole = [rows, columns, call.groups];
         rows.select(
-            regions.row_sums + rows * (4 * u64::from(self.row_sums)),
+            self.handed_start(regions.row_sums, whole, self.handed.len()),
             zero,
         )
+    }
+
+    /// The address of the one of [`handed`](Self::handed) with this number, in a call of these rows,
+    /// columns and groups. One past the last gives their end.
+    pub fn handed_start<N: Number<u64>>(
+        &self,
+        row_sums: N,
+        [rows, columns, groups]: [N; 3],
+        number: usize,
+    ) -> N {
+        let after_sums = row_sums + rows * (4 * u64::from(self.row_sums));
+        if self.handed.is_empty() {
+            return after_sums;
+        }
+        // The workspace may start 8 bytes past a multiple of 16, so its size allows for that.
+        let first = if number == self.handed.len() {
+            after_sums + 16
+        } else {
+            after_sums.pieces_of(16) * 16
+        };
+        self.handed[..number].iter().fold(first, |start, &tile| {
+            start + handed_offset(tile, [rows, columns, groups]).pieces_of(16) * 16
+        })
     }
 
     /// Whether the `Held` pass does the operation.
@@ -203,7 +236,7 @@ impl Plan {
     /// Lays out the workspace:
     ///
     /// ```text
-    /// | the tensor's slots | tile_slots | group_table | row_sums |
+    /// | the tensor's slots | tile_slots | group_table | row_sums | handed arrays |
     /// ```
     fn regions<N: Number<u64>>(
         &self,
@@ -303,6 +336,8 @@ impl Plan {
             self.tile_keys,
             [side(0, call.rows), side(1, call.columns)],
         )?;
+        self.add_pass(list, Pass::Stage, call)?;
+        (0..self.fits.len()).for_each(|fit| self.add_fit(list, fit, call));
         let is_held = self.is_held(call.columns);
         list.when(is_held, |list| self.add_pass(list, Pass::Held, call))?;
         list.when(is_held.is_zero(), |list| {
@@ -324,6 +359,35 @@ impl Plan {
             );
         }
         Ok(())
+    }
+
+    fn add_fit<N: Number<u64>>(
+        &self,
+        list: &mut impl LaunchList<N>,
+        fit: usize,
+        call: &LaunchCall<N>,
+    ) {
+        let number = |number| call.rows.constant(number);
+        let FitGrid { tile, threads } = self.fits[fit];
+        let count =
+            |axis: usize, length: N| tile[axis].map_or(number(1), |side| length.pieces_of(side));
+        let tiles = count(0, call.rows.divide_up(call.groups)) * count(1, call.columns);
+        let blocks = tiles.pieces_of(threads).smaller(number(MAX_FIT_BLOCKS));
+        let args = LaunchArgs {
+            grid: Grid {
+                column_leap: blocks * threads,
+                ..Grid::filled(number(0))
+            },
+            regions: self.regions(call),
+            call: *call,
+        };
+        list.add(
+            Entry::Fit(fit),
+            blocks.known(false),
+            [blocks, call.groups, number(1)],
+            number(threads),
+            args,
+        );
     }
 
     /// Adds a pass, if the plan has it.
@@ -393,6 +457,16 @@ impl Plan {
         );
         Ok(())
     }
+}
+
+/// The bytes of a handed array that come before the group with this number and first row. Each
+/// group has a spare row of entries, since it may end in a ragged one.
+pub(crate) fn handed_offset<N: Number<u64>>(
+    [height, width]: [Option<u64>; 2],
+    [top, columns, group]: [N; 3],
+) -> N {
+    let down = height.map_or(group, |height| top / height + group);
+    down * width.map_or(columns.constant(1), |width| columns.pieces_of(width)) * 4
 }
 
 /// Whether `number` is a multiple of `of`. Nothing is a multiple of 0.

@@ -7,6 +7,7 @@
 
 mod arrangement;
 mod footprint;
+mod handed;
 mod kernel;
 mod launches;
 mod limits;

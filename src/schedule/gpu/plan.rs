@@ -21,6 +21,8 @@ pub(crate) enum Pass {
     /// Reduces the tensor into the workspace.
     #[serde(rename = "survey")]
     Reduce,
+    /// Writes `x` to the workspace for the fits, if it is not the input.
+    Stage,
     /// Reduces each tile into the workspace.
     Gather,
     /// Does the operation, with tiles that are reduced in registers.
@@ -44,6 +46,8 @@ pub(crate) enum Entry {
     /// groups' table.
     Setup,
     Pass(Pass, Access),
+    /// The one of [`Plan::fits`] with this number. Its grid has a row of blocks for each group.
+    Fit(usize),
     /// Stores the outputs that follow from what the operation has observed. It has one thread for
     /// each group.
     Finish,
@@ -62,6 +66,7 @@ impl Entry {
     pub fn symbol(self) -> String {
         match self {
             Self::Setup | Self::Finish => format!("narrowcast_{self:?}").to_ascii_lowercase(),
+            Self::Fit(number) => format!("narrowcast_fit_{number}"),
             // The name is part of the format of stored kernels.
             Self::Pass(Pass::Reduce, access) => {
                 format!("narrowcast_survey_{access:?}").to_ascii_lowercase()
@@ -109,7 +114,7 @@ pub(crate) struct Regions<N = u64> {
     pub tile_slots: N,
     /// [`Plan::group_words`] for each group, and for the end of the last.
     pub group_table: N,
-    /// [`Plan::row_sums`] f32s for each row.
+    /// [`Plan::row_sums`] f32s for each row. The arrays of [`Plan::handed`] follow.
     pub row_sums: N,
 }
 
@@ -223,6 +228,21 @@ pub(crate) struct Plan {
     /// Whether a call ends with [`Entry::Finish`].
     pub finishes: bool,
     pub sweeps: Vec<Sweep>,
+    /// The fits of all outputs, in the order in which they run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fits: Vec<FitGrid>,
+    /// The arrays of words that the workspace has for the fits: the height and width that each
+    /// entry covers in the input. `None` is the whole extent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handed: Vec<[Option<u64>; 2]>,
+}
+
+/// How a fit goes over the tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FitGrid {
+    /// The height and width that a thread takes in the input. `None` is the whole extent.
+    pub tile: [Option<u64>; 2],
+    pub threads: u64,
 }
 
 /// The slot that holds a key of a tensor-wide reduction, as if from before every element.
@@ -250,7 +270,13 @@ impl Plan {
             .then_some(Entry::Setup)
             .into_iter()
             .chain(passes)
+            .chain((0..self.fits.len()).map(Entry::Fit))
             .chain(self.finishes.then_some(Entry::Finish))
+    }
+
+    /// How many parameters the code takes. That of the first release has none for stored fields.
+    pub fn words(&self) -> usize {
+        LaunchArgs::WORDS - 2 * (Port::COUNT - self.demands.len())
     }
 
     pub fn sweep(&self, pass: Pass) -> Option<&Sweep> {

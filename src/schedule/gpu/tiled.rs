@@ -1,12 +1,13 @@
 //! One output's lane program, divided into the work of the tensor, the tiles and the chunks.
 
-use narrowcast_ir::Extent;
+use narrowcast_ir::Tile;
 use narrowcast_ir::internal::lane::{Fold, Op, Program, Tier};
 use narrowcast_ir::internal::{Axis, Level, Port, Signature, Step, Value};
 
 use super::plan::Keys;
 use super::work::{ElementWork, HotAndCold, MAX_UNROLLED_OPERATIONS, operations, results};
 use crate::Result;
+use crate::schedule::nest::Nest;
 use crate::schedule::stage::{Stage, frontier, loads};
 
 #[derive(Debug)]
@@ -23,9 +24,10 @@ pub(crate) struct Tiled {
     pub first_slot: usize,
     /// The work for each tile: it hands down what the hot tier needs, and loads from memory.
     pub tile: Stage,
-    /// For each candidate of a search: the load of a tile's error, and the work that gives an
-    /// element's share of it.
-    pub trials: Vec<(Value, HotAndCold)>,
+    /// How many tiles share an entry, for each array that is read or written by the tile.
+    pub spans: Vec<(Port, Tile)>,
+    /// The fits that run before the cast.
+    pub fits: Vec<Nest>,
     /// Runs on all of a thread's chunks while they are in registers.
     pub hot: Option<Tier>,
     /// Runs in a loop over the chunks that the hot tier left.
@@ -65,14 +67,12 @@ impl Tiled {
             .map(|_| program_of(Step::Rotate(axis)))
             .transpose()?;
         let mut program = program_of(step)?;
-        let mut trials = Vec::new();
-        for (port, error) in loads(&program, Level::Tile).collect::<Vec<_>>() {
-            if let Port::Sum(candidate) = port {
-                let trial = ElementWork::new(program_of(Step::Trial(axis, candidate))?);
-                trials.push((error, trial.tiers.moved(&trial.program, &mut program)));
-            }
-        }
-
+        let fits = (0..signature.fits().len())
+            .filter(|_| step != Step::Observe)
+            .map(|number| Step::Fit(axis, number));
+        let fits = fits
+            .map(|fit| Nest::new(signature, fit, program_of(fit)?))
+            .collect::<Result<_>>()?;
         let unrotation = match (step, signature.undone_rotation()) {
             (Step::Main(_), Some(_)) => Some(Unrotation {
                 cast: HotAndCold::of(&mut program),
@@ -89,31 +89,24 @@ impl Tiled {
             .iter()
             .flat_map(|tier| results(&program, tier))
             .collect();
-        let mut tile = Stage::new(
+        let tile = Stage::new(
             &program,
             Level::Tile,
             frontier(&program, of_hot, Level::Tile, |_| true),
         );
-        tile.loads
-            .retain(|&load| trials.iter().all(|&(error, _)| error != load));
-
-        let has_tiles = !(tile.reductions.is_empty()
-            && tile.loads.is_empty()
-            && tile.stores.is_empty()
-            && trials.is_empty());
-        let side = |extent| {
-            if let Extent::Fixed(size) = extent {
-                Some(size as u64)
-            } else {
-                None
-            }
-        };
-        let shape = signature.tile(axis);
+        let has_tiles =
+            !(tile.reductions.is_empty() && tile.loads.is_empty() && tile.stores.is_empty());
+        let ports = loads(&program, Level::Tile)
+            .map(|(port, _)| port)
+            .chain(tile.stores.iter().map(|store| store.port));
+        let spans = ports
+            .map(|port| (port, signature.span_of(step, port)))
+            .collect();
         Ok(Self {
             axis,
             rotation: rotation.map(ElementWork::new),
             size: if has_tiles {
-                [side(shape.rows), side(shape.columns)]
+                sides(signature.tile(axis))
             } else {
                 [Some(1); 2]
             },
@@ -121,7 +114,8 @@ impl Tiled {
             tensor: Stage::new(&program, Level::Tensor, Vec::new()),
             first_slot,
             tile,
-            trials,
+            spans,
+            fits,
             hot,
             cold: tiers.pop(),
             element_loads: loads(&program, Level::Element).collect(),
@@ -151,4 +145,10 @@ impl Tiled {
             0
         }
     }
+}
+
+/// A tile's height and width. `None` is the whole extent.
+pub(super) fn sides(tile: Tile) -> [Option<u64>; 2] {
+    tile.sides()
+        .map(|side| side.fixed().map(|size| size as u64))
 }

@@ -1,10 +1,7 @@
-//! Work on elements that a thread does where it stands: before the cast, and to try a search's
-//! candidates.
-
-use std::collections::HashMap;
+//! Work on elements that a thread does where it stands: before the cast, and to undo a rotation.
 
 use narrowcast_ir::internal::lane::{Program, Tier};
-use narrowcast_ir::internal::{Level, Store, Value};
+use narrowcast_ir::internal::{Level, Value};
 
 use crate::schedule::stage::element_operations;
 
@@ -35,38 +32,6 @@ impl HotAndCold {
             hot,
             cold,
             operations,
-        }
-    }
-
-    /// The same work in another program, with which it then shares all that both compute.
-    pub fn moved(self, from: &Program, to: &mut Program) -> Self {
-        let mut moved = |tier: Tier| {
-            let mut renamed = HashMap::new();
-            let roots = tier
-                .stores
-                .iter()
-                .map(|store| store.value)
-                .chain(tier.guard_masks.clone());
-            for value in from.reachable(roots, |_, inst| &inst.args) {
-                let args: Vec<Value> = from[value].args.iter().map(|arg| renamed[arg]).collect();
-                renamed.insert(value, to.push(from[value].op.clone(), &args));
-            }
-            Tier {
-                guard_masks: tier.guard_masks.iter().map(|mask| renamed[mask]).collect(),
-                stores: tier
-                    .stores
-                    .iter()
-                    .map(|&store| Store {
-                        value: renamed[&store.value],
-                        ..store
-                    })
-                    .collect(),
-            }
-        };
-        Self {
-            hot: moved(self.hot),
-            cold: self.cold.map(moved),
-            operations: self.operations,
         }
     }
 }

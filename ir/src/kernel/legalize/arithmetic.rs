@@ -2,7 +2,7 @@
 //! loosely.
 
 use super::builder::{EXPONENT, MANTISSA, SIGN};
-use super::rounding::small_integer;
+use super::rounding::{UNIT_MAGIC, small_integer};
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, FloatUnary, Program, Type};
 use crate::math::{Binary, Comparison, Unary};
@@ -23,6 +23,7 @@ pub(super) fn unary(p: &mut Program, op: Unary, a: Value) -> Value {
         Unary::Pow2Ceil => to_power_of_two(p, a, MANTISSA),
         Unary::Exp => super::fused::exp(p, a),
         Unary::LogB => log_b(p, a),
+        Unary::Mantissa => mantissa_less(p, a, 0.0).expect("zero is a whole number"),
     }
 }
 
@@ -123,6 +124,16 @@ fn to_power_of_two(p: &mut Program, a: Value, carry: u32) -> Value {
     let power = p.select(is_subnormal, if_subnormal, if_normal);
     let is_nan = p.is_nan(a);
     p.or(power, is_nan)
+}
+
+/// `mantissa(a) - offset`, if the offset is a whole number that a mantissa could be.
+pub(super) fn mantissa_less(p: &mut Program, a: Value, offset: f32) -> Option<Value> {
+    (offset.fract() == 0.0 && (0.0..UNIT_MAGIC).contains(&offset)).then(|| {
+        let number = p.fgreater(a, f32::NEG_INFINITY);
+        let bits = p.and(number, MANTISSA);
+        let lifted = p.or(bits, UNIT_MAGIC);
+        p.fsub(lifted, UNIT_MAGIC + offset)
+    })
 }
 
 fn log_b(p: &mut Program, a: Value) -> Value {

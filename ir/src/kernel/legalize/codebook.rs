@@ -1,6 +1,6 @@
 //! From f32 to the codes of a codebook.
 
-use super::decode::from_table;
+use super::decode::{byte_planes, from_table};
 use super::rounding::Mode;
 use crate::kernel::Value;
 use crate::kernel::lane::{FloatOp, Program, Type};
@@ -13,11 +13,12 @@ pub(super) fn encode(
     value: Value,
 ) -> Value {
     if rounding != Rounding::Stochastic {
-        return count(p, codebook.midpoints(), FloatOp::Lt, value);
+        let rung = count(p, codebook.thresholds(), FloatOp::Lt, value);
+        return code_of_rung(p, codebook, rung);
     }
     // Step up from the entry below with a probability that is the fraction of the gap already
     // covered.
-    let values = codebook.values();
+    let values = &Vec::from_iter(codebook.rungs().iter().map(|rung| rung.value));
     let lower = count(
         p,
         values[1..values.len() - 1].iter().copied(),
@@ -37,7 +38,18 @@ pub(super) fn encode(
     }
     .round_to_integer(p, fraction);
     let step = p.unarrow(step, Type::I8);
-    p.add(lower, step)
+    let rung = p.add(lower, step);
+    code_of_rung(p, codebook, rung)
+}
+
+/// The code of a value, from its place among the rising values.
+pub(super) fn code_of_rung(p: &mut Program, codebook: &Codebook, rung: Value) -> Value {
+    let codes = Vec::from_iter(codebook.rungs().iter().map(|rung| u16::from(rung.code)));
+    if codes.iter().zip(0..).all(|(&code, rung)| code == rung) {
+        rung
+    } else {
+        byte_planes(p, &codes, rung)[0]
+    }
 }
 
 /// How many thresholds compare so with the value, as a byte.

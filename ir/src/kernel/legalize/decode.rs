@@ -38,7 +38,7 @@ pub(super) fn from_table(p: &mut Program, values: &[f32], index: Value) -> Value
 }
 
 /// The low and high bytes of `entries[index]`, or zeros past the end.
-fn byte_planes(p: &mut Program, entries: &[u16], index: Value) -> [Value; 2] {
+pub(super) fn byte_planes(p: &mut Program, entries: &[u16], index: Value) -> [Value; 2] {
     [0, 1].map(|plane| {
         let mut byte = p.constant(Type::I8, 0);
         for (page, entries) in entries.chunks(16).enumerate() {

@@ -15,6 +15,7 @@ mod codebook;
 mod decode;
 mod encode;
 mod fused;
+mod in_place;
 mod integer;
 mod native;
 mod random;
@@ -94,6 +95,9 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             reduce::reduce(p, reduction, level, FloatFormat::F32, args[0])
         }
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
+        Op::Variable(variable, level) => p.push(lane::Op::Variable(variable, level), &[]),
+        Op::Round(ref format, cast) => in_place::round(p, format, cast, args[0]),
+        Op::GreaterMagnitude => p.smax(args[0], args[1]),
         Op::FromInt => p.float_unary(lane::FloatUnary::FromInt, args[0]),
         Op::Rotate(rotation) => fused::rotate(p, rotation, args[0]),
         Op::Unrotate(rotation) => fused::unrotate(p, rotation, args[0]),
@@ -209,7 +213,7 @@ fn for_target(
                 _ => return None,
             };
             if matches!(format, Format::Codebook(_)) {
-                // No comparison holds for NaN, which gives it code 0.
+                // No comparison holds for NaN, which gives it the least value.
                 return Some(number);
             }
             let is_nan = p.is_nan(args[0]);
@@ -259,6 +263,10 @@ fn shortcut(
             if is_input_type(format) && source[inner].level == Level::Element =>
         {
             p.is_negative(operand(inner, 0)?, Type::I8)
+        }
+        (Op::Binary(Binary::Sub), Op::Unary(Unary::Mantissa)) => {
+            let offset = source.as_number(source[value].args[1])?;
+            arithmetic::mantissa_less(p, operand(inner, 0)?, offset)?
         }
         (Op::Unary(Unary::Abs), &Op::Decode(Format::F16)) => {
             let magnitude = p.and(operand(inner, 0)?, 0x7fff);

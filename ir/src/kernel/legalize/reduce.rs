@@ -5,25 +5,25 @@ use super::decode::decode;
 use crate::FloatFormat;
 use crate::kernel::Value;
 use crate::kernel::lane::{Fold, Op, Program, Type};
-use crate::math::{Level, Reduction};
+use crate::math::{Extreme, Level};
 
 /// The reduction of the values of `code`, whose IEEE format fills its lane.
 pub(super) fn reduce(
     p: &mut Program,
-    reduction: Reduction,
+    reduction: Extreme,
     level: Level,
     format: FloatFormat,
     code: Value,
 ) -> Value {
     let winner = match reduction {
         // NaN has the greatest magnitude bits, so it wins.
-        Reduction::Amax => {
+        Extreme::Amax => {
             let key = p.and(code, format.magnitude_mask());
             p.push(Op::Reduce(Fold::Max, level), &[key])
         }
-        Reduction::Max => greatest(p, level, format, code, 0),
-        Reduction::Min => greatest(p, level, format, code, -1),
-        Reduction::Peak => peak(p, level, code),
+        Extreme::Max => greatest(p, level, format, code, 0),
+        Extreme::Min => greatest(p, level, format, code, -1),
+        Extreme::Peak => peak(p, level, code),
     };
     decode(p, &format.into(), winner)
 }

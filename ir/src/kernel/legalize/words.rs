@@ -29,8 +29,10 @@ pub(super) fn encode(
         }
         Format::Float(format) => native::encode(p, target, format, cast, value)
             .or_else(|| to_byte(p, target, format, cast, value)),
-        Format::Codebook(ref codebook) => (cast.rounding != Rounding::Stochastic)
-            .then(|| by_bisection(p, codebook.midpoints().collect(), value)),
+        Format::Codebook(ref codebook) => (cast.rounding != Rounding::Stochastic).then(|| {
+            let rung = by_bisection(p, codebook.thresholds().collect(), value);
+            super::codebook::code_of_rung(p, codebook, rung)
+        }),
     }
 }
 

@@ -7,7 +7,7 @@ use super::chain::ScalingChain;
 use super::{FastPath, simplified, thresholds};
 use crate::kernel::tile::{F16_SHIFTS, MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::kernel::{Registers, Target, Value};
-use crate::math::{Binary, Comparison, Level, Reduction, Unary};
+use crate::math::{Binary, Comparison, Extreme, Level, Unary};
 use crate::{Cast, FloatFormat, Format, Rounding};
 
 pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Option<FastPath> {
@@ -49,14 +49,7 @@ pub(super) fn amax(program: &mut Program, x: Value) -> Option<Value> {
                 program[value].op == Op::Reduce(reduction, level) && program[value].args == [x]
             })
         };
-        match [
-            Reduction::Amax,
-            Reduction::Peak,
-            Reduction::Min,
-            Reduction::Max,
-        ]
-        .map(find)
-        {
+        match [Extreme::Amax, Extreme::Peak, Extreme::Min, Extreme::Max].map(find) {
             [Some(amax), ..] => Some(amax),
             [_, Some(peak), ..] => Some(program.unary(Unary::Abs, peak)),
             [_, _, Some(least), Some(greatest)] => {

@@ -11,6 +11,7 @@ mod fast_decode;
 mod fast_encode;
 mod fast_integer;
 mod fast_number;
+mod in_loops;
 mod in_range;
 mod short_division;
 mod simplify;
@@ -31,6 +32,9 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
     let simple = program
         .translate(|simple, value, args| simplified(simple, program[value].op.clone(), args))
         .pruned();
+    if !simple.loops.is_empty() {
+        return in_loops::apply(&simple);
+    }
     let casts_elements = |program: &Program, value: Value| {
         matches!(program[value].op, Op::Encode(..)) && program[value].level == Level::Element
     };

@@ -76,8 +76,21 @@ impl Expr {
         Self::name("code")
     }
 
-    /// A call of any function of the language. A format or a rounding mode converts into an
-    /// argument.
+    /// The whole numbers from `first` to `last`, in the list of a [`repeat`](crate::LoopBuilder::repeat).
+    pub fn range(first: i32, last: i32) -> Self {
+        Self::operand(format!("{first}..={last}"), None)
+    }
+
+    /// The same text behind a keyword or a name.
+    pub(super) fn after(self, head: &str) -> Self {
+        Self {
+            text: format!("{head}{}", self.text).into(),
+            ..self
+        }
+    }
+
+    /// A call of any function, or a reduction such as `tile.sum`. A format or a rounding mode
+    /// converts into an argument.
     pub fn call(function: &str, arguments: impl IntoIterator<Item = Expr>) -> Self {
         let mut arguments = Vec::from_iter(arguments);
         if let Some(position) = arguments.iter().position(Self::is_past_limits) {

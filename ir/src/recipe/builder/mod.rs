@@ -2,10 +2,12 @@
 //!
 //! The builder writes recipe text and parses it, so it accepts exactly what the language does.
 
+mod blocks;
 mod expr;
 
 use std::fmt::{self, Write};
 
+pub use blocks::{FunctionBuilder, LoopBuilder};
 pub use expr::Expr;
 
 use super::lexer::is_word;
@@ -107,6 +109,51 @@ impl RecipeBuilder {
         self.line(format_args!("tile: {tile}"))
     }
 
+    /// As [`tile`](Self::tile). Each side is a number, a parameter's name or `*`.
+    pub fn tile_of(self, rows: &str, columns: &str) -> Self {
+        let sides = [rows, columns];
+        let names = sides
+            .into_iter()
+            .filter(|side| *side != "*" && side.parse::<usize>().is_err());
+        names
+            .fold(self, Self::checking)
+            .line(format_args!("tile: [{rows}, {columns}]"))
+    }
+
+    /// A larger tile around those before it, which reductions and stored fields can name.
+    pub fn outer_tile(self, name: &str, tile: Tile) -> Self {
+        self.checking(name)
+            .line(format_args!("tile {name}: {tile}"))
+    }
+
+    /// A stored field. `per` is `element`, `tile`, `tensor` or the name of an outer tile.
+    pub fn store(
+        self,
+        name: &str,
+        storage: impl Into<Storage>,
+        per: &str,
+        value: impl Into<Expr>,
+    ) -> Self {
+        let head = format_args!("store {name}: {} per {per} =", storage.into());
+        self.checking(name).checking(per).expression(head, value)
+    }
+
+    /// A `use`.
+    pub fn import(self, library: &str, function: &str) -> Self {
+        self.checking(library)
+            .checking(function)
+            .line(format_args!("use {library}::{function}"))
+    }
+
+    /// A `fn`, with the values that it gives.
+    pub fn function(
+        self,
+        function: FunctionBuilder,
+        results: impl IntoIterator<Item = Expr>,
+    ) -> Self {
+        self.block(function.ending_with(results))
+    }
+
     /// The elements' format.
     pub fn format(self, format: impl Into<Format>) -> Self {
         self.line(format_args!("format: {}", format.into()))
@@ -137,6 +184,23 @@ impl RecipeBuilder {
     pub fn define(self, name: &str, value: impl Into<Expr>) -> Self {
         self.checking(name)
             .expression(format_args!("let {name} ="), value)
+    }
+
+    /// A `let` with a name for each result of a function.
+    pub fn define_all(self, names: &[&str], call: Expr) -> Self {
+        let checked = names.iter().copied().fold(self, Self::checking);
+        checked.expression(format_args!("let ({}) =", names.join(", ")), call)
+    }
+
+    /// A `repeat` or a `sweep`.
+    pub fn run(self, a_loop: LoopBuilder) -> Self {
+        self.block(a_loop.finished())
+    }
+
+    /// Adds a loop or a function, whose text lacks only the closing brace.
+    fn block(mut self, block: Self) -> Self {
+        self.bad_name = self.bad_name.or(block.bad_name);
+        self.line(format_args!("{}}}", block.text.replace('\n', "\n    ")))
     }
 
     /// The scale of the whole tensor.
@@ -212,6 +276,23 @@ impl RecipeBuilder {
             format_args!("search {name} ="),
             Expr::list("", ['[', ']'], candidates),
         )
+    }
+
+    /// As [`search`](Self::search), with a weight for each element's squared error.
+    pub fn weighted_search(
+        self,
+        name: &str,
+        candidates: impl IntoIterator<Item = Expr>,
+        weight: impl Into<Expr>,
+    ) -> Self {
+        let candidates = Expr::list("", ['[', ']'], candidates);
+        let head = format_args!("search {name} = {} weighted by", candidates.text);
+        Self {
+            bad_name: self.bad_name.or(candidates.bad_name.clone()),
+            ..self
+        }
+        .checking(name)
+        .expression(head, weight)
     }
 
     /// Checks the recipe. An error underlines the text that the calls stand for.

@@ -2,8 +2,10 @@
 
 use super::Checker;
 use crate::definition::{MAX_ROW_SUMS, Node, NodeId};
-use crate::math::{Binary, Comparison, Unary};
+use crate::math::{Binary, Comparison, Reduction, Unary};
 use crate::recipe::diagnostic::Fault;
+use crate::scope::Scope;
+use crate::sum::SumOrder;
 
 /// `gelu_tanh`'s `2 * sqrt(2 / pi)` times 1 and 0.044715.
 const TANH_TERMS: [f32; 2] = [1.595_769_2, 0.071_354_814];
@@ -80,15 +82,19 @@ impl Checker {
     }
 
     pub(super) fn row_sum(&mut self, term: NodeId) -> Result<Node, Fault> {
-        if self.row_sums.len() == MAX_ROW_SUMS {
+        let is_row_sum = |node: &&Node| matches!(node, Node::Reduce(_, Scope::Row, _));
+        if self.graph.nodes.iter().filter(is_row_sum).count() == MAX_ROW_SUMS {
             return Err(Fault::new(
                 &self.graph.span,
                 format!("a recipe has at most {MAX_ROW_SUMS} sums over rows"),
             )
             .help("name one with `let` to use it again"));
         }
-        self.row_sums.push(self.graph.formula(term));
-        Ok(Node::RowSum(self.row_sums.len() - 1))
+        Ok(Node::Reduce(
+            Reduction::Sum(SumOrder::Interleaved),
+            Scope::Row,
+            term,
+        ))
     }
 
     pub(super) fn row_mean(&mut self, term: NodeId) -> Result<Node, Fault> {

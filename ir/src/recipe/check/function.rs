@@ -42,6 +42,7 @@ impl Checker {
             Function::Ceil => Node::Unary(Unary::Ceil, a),
             Function::Pow2Floor => Node::Unary(Unary::Pow2Floor, a),
             Function::Pow2Ceil => Node::Unary(Unary::Pow2Ceil, a),
+            Function::Mantissa => Node::Unary(Unary::Mantissa, a),
             Function::LogB => Node::Unary(Unary::LogB, a),
             Function::Min => Node::Binary(Binary::Min, a, ids[1]),
             Function::Max => Node::Binary(Binary::Max, a, ids[1]),

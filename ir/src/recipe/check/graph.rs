@@ -1,12 +1,13 @@
 //! The nodes of a definition while they are made, with what the checker knows of each.
 
 use crate::definition::{Formula, Node, NodeId};
-use crate::math::{Binary, Level};
+use crate::math::Binary;
 use crate::recipe::diagnostic::Span;
+use crate::reference::apply;
 
 /// Where a node was written.
 #[derive(Clone, Debug)]
-pub(in crate::recipe) struct Place {
+pub(in crate::recipe) struct Origin {
     pub span: Span,
     /// For a division. The divisor's own node may have been written elsewhere, in a `let`.
     pub divisor: Option<Span>,
@@ -15,25 +16,14 @@ pub(in crate::recipe) struct Place {
 #[derive(Default)]
 pub(super) struct Graph {
     pub nodes: Vec<Node>,
-    pub places: Vec<Place>,
-    /// The highest level among the values that each node reads.
-    pub levels: Vec<Level>,
+    pub origins: Vec<Origin>,
+    /// The value of each node that is a constant.
+    pub constants: Vec<Option<f32>>,
     pub is_condition: Vec<bool>,
     /// The span that new nodes get.
     pub span: Span,
-}
-
-/// How often a node changes, apart from its operands.
-pub(super) fn own_level(node: &Node) -> Level {
-    match *node {
-        // To the checker a row's values are its elements', since no field belongs to a row.
-        Node::X | Node::Input | Node::RowSum(_) | Node::RowLength => Level::Element,
-        Node::Given(_, per) => per.level(),
-        Node::Searched => Level::Tile,
-        Node::Reduce(_, level) => level,
-        Node::Stored(part) => part.level(),
-        _ => Level::Constant,
-    }
+    /// The call of a library's function, while that is expanded. It stands for all spans within.
+    pub import: Option<Span>,
 }
 
 impl Graph {
@@ -45,18 +35,24 @@ impl Graph {
             Node::Select(_, a, _) => self.is_condition[a],
             _ => false,
         });
-        let level = node
+        let is_constant = node
             .operands()
-            .into_iter()
-            .map(|id| self.levels[id])
-            .fold(own_level(&node), Level::max);
-        self.levels.push(level);
-        self.places.push(Place {
-            span: self.span.clone(),
+            .iter()
+            .all(|&id| self.constants[id].is_some());
+        let constant =
+            is_constant.then(|| apply(&node, |id| self.constants[id].unwrap_or_default()));
+        self.constants.push(constant.flatten());
+        self.origins.push(Origin {
+            span: self.in_recipe(&self.span),
             divisor: None,
         });
         self.nodes.push(node);
         self.nodes.len() - 1
+    }
+
+    /// The place in the recipe's own text that a span stands for.
+    pub fn in_recipe(&self, span: &Span) -> Span {
+        self.import.as_ref().unwrap_or(span).clone()
     }
 
     pub fn constant(&mut self, number: f32) -> NodeId {

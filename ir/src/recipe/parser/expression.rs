@@ -1,10 +1,11 @@
 //! Parses expressions, and resolves the names in them.
 
-use super::Parser;
-use crate::math::{Level, Reduction};
-use crate::recipe::ast::{Call, Expr, ExprKind, Function, Operator, Precedence};
+use super::functions::wrong_count;
+use super::{DEFINERS, Parser};
+use crate::recipe::ast::{Call, Expr, ExprKind, Function, Operator, Precedence, Reducer, ScopeRef};
 use crate::recipe::diagnostic::Fault;
 use crate::recipe::lexer::{Kind, Token};
+use crate::scope::Scope;
 use crate::{Format, Part, Rounding, UnknownName};
 
 /// Bounds the recursion of everything that walks an expression.
@@ -40,7 +41,7 @@ const HINTS: [(&[&str], &str); 10] = [
     ),
     (
         &["sum", "mean"],
-        "a row's is written `row_sum(a)` or `row_mean(a)`",
+        "a tile's is written `tile.sum(a)` or `tile.mean(a)`, and before the cast a row's `row_sum(a)`",
     ),
     (&["relu"], "write `max(a, 0)`"),
     (
@@ -65,7 +66,10 @@ fn built_in_names() -> impl Iterator<Item = (&'static str, ExprKind)> {
     let fixed = [
         ("x", ExprKind::X),
         ("input", ExprKind::Input),
-        ("amax", ExprKind::Reduce(Reduction::Amax, Level::Tile)),
+        (
+            "amax",
+            ExprKind::Reduce(Reducer::Amax, ScopeRef::BuiltIn(Scope::Tile), None),
+        ),
         ("inf", ExprKind::Number(f32::INFINITY)),
         ("nan", ExprKind::Number(f32::NAN)),
         ("true", ExprKind::Bool(true)),
@@ -211,6 +215,8 @@ impl Parser<'_> {
         } else if follower == "." || (follower == "(" && (self.at("float") || self.at("codebook")))
         {
             self.property()
+        } else if follower == "(" && self.functions.contains_key(self.peek().text) {
+            self.nested(2, Self::apply)
         } else if follower == "(" {
             self.nested(2, Self::call).map(ExprKind::Call)
         } else {
@@ -221,7 +227,7 @@ impl Parser<'_> {
     fn variable(&mut self) -> Result<ExprKind, Fault> {
         let is_format = self.at_format();
         let name = self.word("an expression")?;
-        if self.defined.contains(name.text) {
+        if self.names.defined.contains(name.text) {
             return Ok(ExprKind::Defined(name.text.to_owned()));
         }
         if let Some((_, kind)) =
@@ -229,17 +235,8 @@ impl Parser<'_> {
         {
             return Ok(kind);
         }
-        let defines_it = |pair: &[Token]| {
-            pair[1].text == name.text
-                && ["let", "param", "input", "output", "search"]
-                    .iter()
-                    .any(|word| word.eq_ignore_ascii_case(pair[0].text))
-        };
-        if self.tokens.windows(2).any(defines_it) {
-            return Err(
-                Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
-                    .help("a name can be used only below its definition"),
-            );
+        if let Some(fault) = self.defined_later(&name) {
+            return Err(fault);
         }
         if is_format {
             return Err(Fault::new(
@@ -259,7 +256,7 @@ impl Parser<'_> {
         let built_in = built_in_names()
             .map(|(known, _)| known as &str)
             .chain(qualified);
-        let choices = self.defined.iter().copied().chain(built_in);
+        let choices = self.names.defined.iter().copied().chain(built_in);
         Err(unknown_name(
             &name,
             UnknownName::new("name", name.text, choices),
@@ -268,27 +265,25 @@ impl Parser<'_> {
 
     /// `tile.min`, `tensor.amax`, `format.max` and the like.
     fn property(&mut self) -> Result<ExprKind, Fault> {
-        for level in [Level::Tile, Level::Tensor] {
-            if self.eat(level.name()) {
-                self.expect(".")?;
-                return Ok(ExprKind::Reduce(
-                    self.named("a reduction, such as `amax`")?,
-                    level,
-                ));
-            }
+        if let Some(scope) = self.eat_scope(&[Scope::Tile, Scope::Tensor]) {
+            return self.reduction(scope);
         }
         if !self.at_format() {
             let owner = self.peek();
-            if self.defined.contains(owner.text) || is_reserved(owner.text) {
+            if self.names.defined.contains(owner.text) || is_reserved(owner.text) {
                 return Err(Fault::new(
                     &owner.span,
                     format!("`{}` has no properties or methods", owner.text),
                 )
                 .help("functions are written first, as in `max(a, b)`"));
             }
+            if let Some(fault) = self.defined_later(owner) {
+                return Err(fault);
+            }
             let choices = QUALIFIERS
                 .into_iter()
-                .chain(Format::named().map(|(name, _)| name));
+                .chain(self.names.scopes.iter().copied())
+                .chain(Format::named().map(|(name, _)| name as &str));
             return Err(Fault::unknown(
                 &owner.span,
                 UnknownName::new("name", owner.text, choices),
@@ -302,12 +297,60 @@ impl Parser<'_> {
         ))
     }
 
+    /// What follows a scope: `.max`, or `.sum(a)`.
+    fn reduction(&mut self, scope: ScopeRef) -> Result<ExprKind, Fault> {
+        self.expect(".")?;
+        let reducer = self.named("a reduction, such as `amax`")?;
+        if !self.eat("(") {
+            return Ok(ExprKind::Reduce(reducer, scope, None));
+        }
+        let term = self.nested(2, Self::expression)?;
+        self.expect(")")
+            .map_err(|fault| fault.help("a reduction takes one expression"))?;
+        Ok(ExprKind::Reduce(reducer, scope, Some(term.into())))
+    }
+
+    /// The fault of using this name, if the recipe defines it somewhere that is not in sight.
+    pub(super) fn defined_later(&self, name: &Token) -> Option<Fault> {
+        let defines_it = |pair: &[Token]| {
+            let mut keywords = DEFINERS.iter().chain(&["with", "repeat"]);
+            pair[1].text == name.text
+                && keywords.any(|word| word.eq_ignore_ascii_case(pair[0].text))
+        };
+        let definition = &self
+            .tokens
+            .windows(2)
+            .find(|pair| name.kind == Kind::Word && defines_it(pair))?[1];
+        let is_below =
+            definition.span.start >= name.span.start || self.names.newest == Some(name.text);
+        Some(if is_below {
+            Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
+                .help("a name can be used only below its definition")
+        } else {
+            Fault::new(&name.span, format!("`{}` is not defined here", name.text)).help(
+                "a loop keeps only the names after its `with`, and a function sees only its own",
+            )
+        })
+    }
+
+    fn unknown_function(&self, name: &Token) -> Fault {
+        let defines_it =
+            |pair: &[Token]| pair[0].text.eq_ignore_ascii_case("fn") && pair[1].text == name.text;
+        if self.tokens.windows(2).any(defines_it) {
+            return Fault::new(&name.span, format!("`{}` is not defined yet", name.text))
+                .help("a function can be called only below its definition, so not by itself");
+        }
+        let built_in = Function::ALL.iter().map(|function| function.name());
+        let choices = built_in.chain(self.functions.keys().map(String::as_str));
+        unknown_name(name, UnknownName::new("function", name.text, choices))
+    }
+
     fn call(&mut self) -> Result<Call, Fault> {
         let name = self.word("a function")?;
         let function: Function = name
             .text
             .parse()
-            .map_err(|unknown| unknown_name(&name, unknown))?;
+            .map_err(|_| self.unknown_function(&name))?;
         let mut call = Call {
             function,
             arguments: Vec::new(),
@@ -341,23 +384,12 @@ impl Parser<'_> {
                 .help("write `round(value, bf16)`, or `rint(value)` for the nearest integer"));
         }
         if call.arguments.len() != parameters.len() {
-            let wanted = parameters.len();
-            let given = call.arguments.len();
-            let plural = if wanted == 1 { "" } else { "s" };
-            let reduces = given == 1 && matches!(function, Function::Min | Function::Max);
-            let reduction = if reduces {
-                format!(", or `tile.{function}` or `amax` for a tile")
-            } else {
-                String::new()
-            };
-            return Err(Fault::new(
+            return Err(wrong_count(
+                function.name(),
+                parameters,
+                call.arguments.len(),
                 &span,
-                format!("`{function}` takes {wanted} argument{plural}, not {given}"),
-            )
-            .help(format!(
-                "write `{function}({})`{reduction}",
-                parameters.join(", ")
-            )));
+            ));
         }
         Ok(call)
     }

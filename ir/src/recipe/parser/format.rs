@@ -30,18 +30,33 @@ impl Parser<'_> {
         if self.eat("float") {
             self.float(start).map(Format::Float)
         } else if self.eat("codebook") {
-            self.expect("(")?;
-            let values = self.list(")", |parser| {
-                let sign = if parser.eat("-") { -1.0 } else { 1.0 };
-                Ok(sign * parser.number()?)
-            })?;
-            let codebook = Codebook::new(&values);
-            codebook
-                .map(Format::Codebook)
-                .map_err(|error| Fault::new(&self.span_from(start), error.to_string()))
+            self.codebook(start).map(Format::Codebook)
         } else {
             self.named("a format")
         }
+    }
+
+    fn codebook(&mut self, start: usize) -> Result<Codebook, Fault> {
+        let mut values = Vec::new();
+        let mut has_ties_up = false;
+        self.expect("(")?;
+        self.list(")", |parser| {
+            if parser.eat("ties") {
+                has_ties_up = true;
+                let rule = parser.expect("=").and_then(|()| parser.expect("up"));
+                return rule.map_err(|fault| fault.help("`ties = up` takes the greater value; without it, a tie takes the lower code"));
+            }
+            let sign = if parser.eat("-") { -1.0 } else { 1.0 };
+            values.push(sign * parser.number()?);
+            Ok(())
+        })?;
+        let codebook = Codebook::new(&values)
+            .map_err(|error| Fault::new(&self.span_from(start), error.to_string()))?;
+        Ok(if has_ties_up {
+            codebook.with_ties_up()
+        } else {
+            codebook
+        })
     }
 
     fn float(&mut self, start: usize) -> Result<FloatFormat, Fault> {

@@ -41,7 +41,7 @@ impl Parser<'_> {
         } else {
             Item::Input(array)
         };
-        self.defined.insert(name.text);
+        self.names.defined.insert(name.text);
         Ok((item, name.span))
     }
 
@@ -56,8 +56,18 @@ impl Parser<'_> {
             .and_then(|()| self.expect("["))
             .map_err(usage)?;
         let candidates = self.list("]", Self::expression)?;
-        self.defined.insert(name.text);
-        Ok((Item::Search(name.text.to_owned(), candidates), name.span))
+        let weight = if self.eat("weighted") {
+            self.expect("by")
+                .map_err(|fault| fault.help("write `weighted by importance`"))?;
+            Some(self.expression()?)
+        } else {
+            None
+        };
+        self.names.defined.insert(name.text);
+        Ok((
+            Item::Search(name.text.to_owned(), candidates, weight),
+            name.span,
+        ))
     }
 
     pub(super) fn rotation(&mut self) -> Result<Rotation, Fault> {

@@ -2,22 +2,27 @@
 
 mod expression;
 mod format;
+mod functions;
 mod fusion;
+mod scopes;
+mod statements;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
+use std::sync::Arc;
 
 pub use expression::MAX_DEPTH;
+pub(super) use scopes::MAX_EXTENT;
+pub(super) use statements::MAX_LOOP_DEPTH;
 
-use super::ast::{Ast, Expr, Item};
+use super::ast::{Ast, Expr, Item, Name, UserFunction};
 use super::diagnostic::{Fault, Span};
 use super::lexer::{Kind, Token, tokenize};
-use crate::{Extent, Part, Tile, UnknownName};
+use crate::{Part, UnknownName};
 
-const MAX_EXTENT: usize = 1 << 30;
 const MAX_DEFINITIONS: usize = 2048;
 
-const FIELDS: [&str; 19] = [
+const FIELDS: [&str; 24] = [
     "tile",
     "format",
     "rounding",
@@ -37,7 +42,14 @@ const FIELDS: [&str; 19] = [
     "rotation",
     "column_rotation",
     "search",
+    "store",
+    "repeat",
+    "sweep",
+    "fn",
+    "use",
 ];
+/// The fields that define the name after them.
+const DEFINERS: [&str; 7] = ["let", "param", "input", "output", "search", "store", "tile"];
 
 /// A parameter's name, the span of that name, and its new value.
 pub(super) type Setting = (String, Span, Expr);
@@ -48,7 +60,15 @@ pub(super) fn parse_recipe(text: &str) -> Result<Ast, Fault> {
     parser.expect("recipe").map_err(usage)?;
     let name = parser.word("the recipe's name").map_err(usage)?;
     parser.expect("{").map_err(usage)?;
-    let items = parser.list("}", Parser::item)?;
+    let mut items = Vec::new();
+    parser.list("}", |parser| {
+        if parser.at("use") {
+            items.extend(parser.import()?);
+        } else {
+            items.push(parser.item()?);
+        }
+        Ok(())
+    })?;
     parser.finish()?;
     Ok(Ast {
         name: name.text.to_owned(),
@@ -70,18 +90,40 @@ pub(super) fn parse_settings(text: &str, start: usize) -> Result<Vec<Setting>, F
     Ok(settings)
 }
 
-fn tile_usage(fault: Fault) -> Fault {
-    fault.help("a tile is `[rows, columns]`, such as `[1, 32]` or `[1, *]`")
-}
-
 struct Parser<'a> {
     tokens: Vec<Token<'a>>,
     position: usize,
-    /// The names that the recipe has given so far.
-    defined: BTreeSet<&'a str>,
+    names: Names<'a>,
+    functions: BTreeMap<String, Arc<UserFunction>>,
+    /// The functions that the one being parsed calls.
+    callees: Vec<String>,
+    /// Whether the text is a library's.
+    is_library: bool,
     /// The other fields so far.
     given: Vec<&'static str>,
     nesting: usize,
+    loop_depth: usize,
+}
+
+/// The names that can be used here. A function has its own.
+#[derive(Default)]
+struct Names<'a> {
+    defined: BTreeSet<&'a str>,
+    /// Those that may stand for a scope.
+    scopes: Vec<&'a str>,
+    /// The variables of the loops around.
+    variables: Vec<&'a str>,
+    /// The last name that was introduced, whose value may still be unfinished.
+    newest: Option<&'a str>,
+}
+
+impl From<Token<'_>> for Name {
+    fn from(token: Token<'_>) -> Self {
+        Self {
+            text: token.text.to_owned(),
+            span: token.span,
+        }
+    }
 }
 
 impl<'a> Parser<'a> {
@@ -90,9 +132,13 @@ impl<'a> Parser<'a> {
         Ok(Self {
             tokens,
             position: 0,
-            defined: BTreeSet::new(),
+            names: Names::default(),
+            functions: BTreeMap::new(),
+            callees: Vec::new(),
+            is_library: false,
             given: Vec::new(),
             nesting: 0,
+            loop_depth: 0,
         })
     }
 
@@ -134,8 +180,9 @@ impl<'a> Parser<'a> {
 
     /// As `expected`, but where a new field begins, points at the end of the one before it.
     fn unfinished(&self, what: &str) -> Fault {
-        if ["let", "param", "input", "output", "search"]
+        if DEFINERS
             .iter()
+            .chain(&["repeat", "sweep", "fn", "use"])
             .any(|word| self.at(word))
             || self.follower() == ":"
         {
@@ -227,7 +274,8 @@ impl<'a> Parser<'a> {
                 return Err(self.expected(&format!("`{close}`")));
             }
             entries.push(entry(self)?);
-            if !self.eat(",") && !self.at(close) {
+            let ends_block = self.tokens[self.position - 1].text == "}";
+            if !self.eat(",") && !self.at(close) && !ends_block {
                 return Err(self.unfinished(&format!("`,` or `{close}`")));
             }
         }
@@ -250,15 +298,20 @@ impl<'a> Parser<'a> {
                 fault
             });
         };
-        if field == "let" || field == "param" {
-            return self.binding(if field == "let" {
-                Item::Let
-            } else {
-                Item::Param
-            });
-        }
-        if field == "input" || field == "output" {
-            return self.array(field == "output");
+        match field {
+            "let" | "repeat" | "sweep" => {
+                self.position -= 1;
+                return Ok((Item::Statement(self.statement()?), name.span));
+            }
+            "param" => {
+                let (name, value) = self.binding()?;
+                return Ok((Item::Param(name.text, value), name.span));
+            }
+            "fn" => return Ok((Item::Function(self.function()?), name.span)),
+            "store" => return self.field(),
+            "input" | "output" => return self.array(field == "output"),
+            "tile" if self.peek().kind == Kind::Word => return self.outer_tile(),
+            _ => {}
         }
         if self.given.contains(&field) {
             return Err(Fault::new(&name.span, format!("`{field}` is given twice")));
@@ -269,7 +322,7 @@ impl<'a> Parser<'a> {
         }
         self.expect(":")?;
         let item = match field {
-            "tile" => Item::Tile(self.tile()?),
+            "tile" => Item::Tile(None, self.sides()?),
             "format" => Item::Format(self.format()?),
             "rounding" => Item::Rounding(self.named("a rounding mode")?),
             "overflow" => Item::Overflow(self.named("`saturate` or `ieee`")?),
@@ -294,7 +347,7 @@ impl<'a> Parser<'a> {
 
     fn new_name(&mut self) -> Result<Token<'a>, Fault> {
         let name = self.word("a name")?;
-        if self.defined.contains(name.text) {
+        if self.names.defined.contains(name.text) {
             return Err(Fault::new(
                 &name.span,
                 format!("`{}` is defined twice", name.text),
@@ -307,16 +360,18 @@ impl<'a> Parser<'a> {
             );
             return Err(fault.help("choose another name"));
         }
-        if self.defined.len() == MAX_DEFINITIONS {
+        if self.names.defined.len() == MAX_DEFINITIONS {
             return Err(Fault::new(
                 &name.span,
                 format!("a recipe defines at most {MAX_DEFINITIONS} names"),
             ));
         }
+        self.names.newest = Some(name.text);
         Ok(name)
     }
 
-    fn binding(&mut self, item: fn(String, Expr) -> Item) -> Result<(Item, Span), Fault> {
+    /// Parses `NAME = VALUE`, and defines the name.
+    fn binding(&mut self) -> Result<(Name, Expr), Fault> {
         let name = self.new_name()?;
         self.expect("=").map_err(|fault| {
             fault.help(format!(
@@ -325,8 +380,8 @@ impl<'a> Parser<'a> {
             ))
         })?;
         let value = self.expression()?;
-        self.defined.insert(name.text);
-        Ok((item(name.text.to_owned(), value), name.span))
+        self.names.defined.insert(name.text);
+        Ok((name.into(), value))
     }
 
     fn formatless(&mut self, field: &str) -> Result<Expr, Fault> {
@@ -352,29 +407,5 @@ impl<'a> Parser<'a> {
         let format = self.format_ref()?;
         self.expect("=").map_err(|fault| fault.help(usage))?;
         Ok(Item::Stored(part, Some(format), self.expression()?))
-    }
-
-    fn tile(&mut self) -> Result<Tile, Fault> {
-        self.expect("[").map_err(tile_usage)?;
-        let rows = self.extent()?;
-        self.expect(",").map_err(tile_usage)?;
-        let columns = self.extent()?;
-        self.eat(",");
-        self.expect("]").map_err(tile_usage)?;
-        Ok(Tile { rows, columns })
-    }
-
-    fn extent(&mut self) -> Result<Extent, Fault> {
-        if self.eat("*") {
-            return Ok(Extent::Whole);
-        }
-        match self.integer("a whole number or `*`").map_err(tile_usage)? {
-            (Some(size @ 1..=MAX_EXTENT), _) => Ok(Extent::Fixed(size)),
-            (_, span) => Err(Fault::new(
-                &span,
-                format!("a tile's side must be between 1 and {MAX_EXTENT}"),
-            )
-            .help("`*` stands for the whole extent")),
-        }
     }
 }

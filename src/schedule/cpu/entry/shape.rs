@@ -33,8 +33,6 @@ impl<'b> CheckedShape<'b> {
     /// Checks the arguments, returning a status early on failure. Reads no strides or group ends.
     pub fn new(args: Value<'b>, spec: &Spec) -> Self {
         let b = args.b;
-        // Fields are read in place. A new one must be read only if `size` covers it.
-        const { assert!(Args::FIRST_SIZE == size_of::<Args>()) };
         b.return_if(args.is(0), Status::NullPointer);
         let size = args.field(offset_of!(Args, size));
         b.return_if(
@@ -131,7 +129,16 @@ impl<'b> CheckedShape<'b> {
     }
 
     pub fn buffer(self, buffer: Buffer) -> Value<'b> {
-        self.args.field(buffer.offset())
+        let offset = buffer.offset();
+        if offset < Args::FIRST_SIZE {
+            return self.args.field(offset);
+        }
+        // A field past `size` counts as zero. In its place the load reads `size` itself.
+        let is_covered = self
+            .args
+            .field(offset_of!(Args, size))
+            .is_at_least(offset + size_of::<usize>());
+        is_covered.select((self.args + is_covered.select(offset, 0)).field(0), 0)
     }
 
     /// The bytes from one row to the next: 0 for an extra per column or tensor.

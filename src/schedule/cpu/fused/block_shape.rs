@@ -8,10 +8,10 @@ use crate::spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
 /// The elements of a block that goes through scratch memory, and of one that only stays in L2.
 const HELD_ELEMENTS: usize = 1 << 14;
-const READ_ELEMENTS: usize = 1 << 17;
-/// The most tiles in a block, since scales and search errors pass through scratch memory too.
+pub(super) const READ_ELEMENTS: usize = 1 << 17;
+/// The most tiles in a block, since scales pass through scratch memory too.
 const MOST_TILES: usize = 1 << 13;
-const MOST_COLUMNS: usize = 1 << 13;
+pub(super) const MOST_COLUMNS: usize = 1 << 13;
 /// The fewest rows in a unit, so that a narrow tensor's blocks are still worth their calls.
 pub(super) const UNIT_ROWS: usize = 64;
 
@@ -34,6 +34,17 @@ impl<'b> Window<'b> {
             left: self.top,
             rows: self.columns,
             columns: self.rows,
+            ..self
+        }
+    }
+
+    /// The window's place and size in a grid of tiles.
+    pub fn in_units_of(self, tile: Tile) -> Self {
+        Self {
+            top: self.top.index(tile.rows),
+            left: self.left.index(tile.columns),
+            rows: self.rows.count(tile.rows),
+            columns: self.columns.count(tile.columns),
             ..self
         }
     }
@@ -77,12 +88,17 @@ pub(super) fn is_turned(spec: &Spec, axis: Axis, casts: bool) -> bool {
         && (spec.signature.rotation(axis).is_some() || casts && axis == Axis::Transposed)
 }
 
+/// Whether a block may have more tiles than its steps have scratch memory for.
+pub(super) fn is_cut(spec: &Spec) -> bool {
+    !spec.signature.fits().is_empty() || !spec.signature.definition().tiling.outer.is_empty()
+}
+
 /// The most elements that are cast at once, so that what their tiles leave in scratch memory stays
 /// small.
 pub(super) fn most_cast(spec: &Spec) -> usize {
-    let tile = spec.first_tile();
+    let tile = spec.signature.tile(spec.first_upright_axis());
     let area = side(tile.rows).saturating_mul(tile.columns.size(usize::MAX));
-    (MOST_TILES / (1 + spec.signature.candidates())).saturating_mul(area)
+    MOST_TILES.saturating_mul(area)
 }
 
 /// The rows of a transposed block. With stochastic rounding, random bits follow the position, so
@@ -138,7 +154,6 @@ impl BlockShape {
             .iter()
             .any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
         let holds = signature.prepares()
-            || casts && signature.candidates() > 0
             || axes
                 .iter()
                 .any(|&axis| axis != Axis::Transposed && signature.run(axis).is_some());
@@ -154,6 +169,8 @@ impl BlockShape {
         };
 
         let elements = match (holds || signature.observes(), turns) {
+            // The cast cuts such blocks itself, and a fit wants many tiles to fill its lanes with.
+            _ if casts && is_cut(spec) && !holds && !turns => usize::MAX >> 8,
             (true, _) => HELD_ELEMENTS,
             (false, true) => 2 * READ_ELEMENTS,
             (false, false) => READ_ELEMENTS,
@@ -161,7 +178,11 @@ impl BlockShape {
         let squares = if turns { side(rows) * SQUARE_SIDE } else { 0 };
         let elements = elements
             .max(squares)
-            .min(most_elements)
+            .min(if is_cut(spec) {
+                usize::MAX
+            } else {
+                most_elements
+            })
             .max(side(rows).saturating_mul(side(columns)));
         let width = match columns {
             Extent::Fixed(grain) => ((elements / side(rows)).min(MOST_COLUMNS) / grain * grain)
@@ -170,7 +191,7 @@ impl BlockShape {
             whole => whole,
         };
         // A row's sums are found once, for all of its blocks.
-        let sums_rows = signature.prepares() && !signature.definition().row_sums.is_empty();
+        let sums_rows = signature.prepares() && signature.definition().fits.row_sums() > 0;
         let unit = Tile::new(
             if let Extent::Fixed(grain) = rows {
                 UNIT_ROWS.next_multiple_of(grain).into()
@@ -196,11 +217,14 @@ impl BlockShape {
     /// The most columns that a step is called for.
     pub fn columns_of(&self, step: Step) -> usize {
         match step {
-            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _) => {
-                side(self.grain.rows)
-            }
+            Step::Main(Axis::Transposed) => side(self.grain.rows),
             _ => self.width.size(usize::MAX),
         }
+    }
+
+    /// How many units a tensor has.
+    pub fn units<'b>(&self, tensor: Window<'b>) -> Value<'b> {
+        tensor.rows.count(self.unit.rows) * tensor.columns.count(self.unit.columns)
     }
 
     /// Cuts these units into bands, each one block high.

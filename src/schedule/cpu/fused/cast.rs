@@ -1,9 +1,10 @@
-//! Casts a window for one output: runs its search, and moves parts to and from the caller.
+//! Casts a window for one output, and moves parts to and from the caller.
 
-use narrowcast_ir::internal::{Axis, Level, Port, Step};
-use narrowcast_ir::{Extent, Operation, Part};
+use narrowcast_ir::internal::{Axis, Level, Port, Scope, Step};
+use narrowcast_ir::{Extent, Operation, Part, Tile};
 
-use super::block_shape::{UNIT_ROWS, Window, most_cast, side};
+use super::block_shape::{READ_ELEMENTS, Window, is_cut, most_cast, side};
+use super::fits::Arrays;
 use super::writer::{PhaseWriter, Strided};
 use crate::ScaleLayout;
 
@@ -20,55 +21,50 @@ impl<'b> PhaseWriter<'b> {
         x: Strided<'b>,
         values: Option<Strided<'b>>,
     ) {
-        let most = most_cast(&self.blocks.spec);
-        let tile = self.blocks.spec.signature.tile(axis);
-        if window.room <= most {
-            return self.cast_band(axis, window, x, values);
-        }
-        // Rotations ask for blocks that have too many of the smallest tiles.
-        let columns = self.blocks.block_shape.columns_of(Step::Main(axis));
-        let rows = (most / columns).next_multiple_of(side(tile.rows));
-        Window {
-            room: rows * columns,
-            ..window
-        }
-        .each_band(self.b.word(rows), |band| {
-            let of_band = |array: Strided<'b>| Strided {
-                start: array.row(band.top - window.top),
-                ..array
-            };
-            self.cast_band(axis, band, of_band(x), values.map(of_band));
-        });
+        let signature = &self.blocks.spec.signature;
+        let mut arrays = vec![(Port::Input, x)];
+        arrays.extend(values.map(|values| (Port::Output, values)));
+        let first = if signature.fits().is_empty() {
+            0
+        } else {
+            signature.definition().fits.tensor_steps()
+        };
+        self.fit_and_cast(axis, first, window, arrays);
     }
 
-    fn cast_band(
-        &self,
-        axis: Axis,
-        window: Window<'b>,
-        x: Strided<'b>,
-        values: Option<Strided<'b>>,
-    ) {
+    /// Runs the fits from the one with this number on, and then the cast.
+    fn fit_and_cast(&self, axis: Axis, number: usize, window: Window<'b>, arrays: Arrays<'b>) {
+        let spec = &self.blocks.spec;
+        if number < spec.signature.fits().len() {
+            return self.fit(
+                Step::Fit(axis, number),
+                (window, arrays),
+                |piece, arrays| self.fit_and_cast(axis, number + 1, piece, arrays),
+            );
+        }
+        // Rotations ask for blocks that have too many of the smallest tiles.
+        let most = most_cast(spec);
+        if window.room <= most && !is_cut(spec) {
+            return self.cast_piece(axis, window, arrays);
+        }
+        let scope = if spec.signature.recipe.tile() == Tile::TENSOR {
+            Scope::Element
+        } else {
+            Scope::Tile
+        };
+        let step = Step::Main(axis);
+        self.each_cut(
+            (step, scope, most.min(READ_ELEMENTS)),
+            (window, arrays),
+            |piece, arrays| self.cast_piece(axis, piece, arrays),
+        );
+    }
+
+    fn cast_piece(&self, axis: Axis, window: Window<'b>, mut arrays: Arrays<'b>) {
         let spec = &self.blocks.spec;
         let step = Step::Main(axis);
         let signature = &spec.signature;
         let schedule = &self.blocks.schedules[&step];
-        let mut arrays = vec![(Port::Input, x)];
-        arrays.extend(values.map(|values| (Port::Output, values)));
-        for candidate in 0..signature.candidates() {
-            let sums = self.room_for(step, (Port::Sum(candidate), Level::Tile), window);
-            self.sum_tiles(signature.tile(axis), window, sums, |errors| {
-                let array = |port| {
-                    [(Port::Input, x), (Port::Output, errors)]
-                        .into_iter()
-                        .find(|own| own.0 == port)
-                };
-                self.run(Step::Trial(axis, candidate), window, |port| {
-                    array(port).map(|own| own.1)
-                });
-            });
-            arrays.push((Port::Sum(candidate), sums));
-        }
-
         let is_narrow = signature.operation == Operation::Quantize
             && self.blocks.block_shape.columns_of(step) < LONG_ROW
             && schedule.joinable().is_some();
@@ -81,9 +77,9 @@ impl<'b> PhaseWriter<'b> {
             has_layout(access.port) || is_narrow && matches!(access.port, Port::Part(_))
         });
         for access in staged.iter().filter(|access| access.level >= Level::Tile) {
-            let array = self.room_for(step, (access.port, access.level), window);
+            let array = self.room_for(step, access.port, window);
             if !access.is_written {
-                self.laid_out(axis, access.level, window).read(array);
+                self.laid_out(axis, window).read(array);
             }
             arrays.push((access.port, array));
         }
@@ -93,16 +89,16 @@ impl<'b> PhaseWriter<'b> {
 
         for access in staged.iter().filter(|access| access.is_written) {
             match (own(access.port), has_layout(access.port)) {
-                (Some(array), true) => self.laid_out(axis, access.level, window).write(array),
-                (None, true) => self.b.when(window.is_first(), || {
-                    self.laid_out(axis, access.level, window).pad()
-                }),
+                (Some(array), true) => self.laid_out(axis, window).write(array),
+                (None, true) => self
+                    .b
+                    .when(window.is_first(), || self.laid_out(axis, window).pad()),
                 (Some(array), false) => {
-                    let to = self.callers_at(step, (access.port, access.level), window);
+                    let to = self.callers_at(step, access.port, window);
                     self.copy(
                         to,
                         array,
-                        self.grid(step, access.level, window).rows,
+                        window.in_units_of(self.unit_of(step, access.port)).rows,
                         array.stride,
                     );
                 }
@@ -112,18 +108,12 @@ impl<'b> PhaseWriter<'b> {
     }
 
     /// Scratch memory for a window's entries of one of a step's arrays. Both outputs use the same.
-    fn room_for(
-        &self,
-        step: Step,
-        (port, level): (Port, Level),
-        window: Window<'b>,
-    ) -> Strided<'b> {
-        let tile = self.blocks.spec.signature.tile_of(step);
-        let bits = self.blocks.schedules[&step].bits(port);
-        let entries = match (level, tile.columns) {
-            (Level::Element, _) => window.room,
-            (_, Extent::Fixed(width)) => window.room / width / side(tile.rows),
-            _ => UNIT_ROWS,
+    pub fn room_for(&self, step: Step, port: Port, window: Window<'b>) -> Strided<'b> {
+        let unit = self.unit_of(step, port);
+        let bits = self.blocks.spec.step_bits(step, port) as usize;
+        let entries = match unit.columns {
+            Extent::Fixed(width) => (window.room / width / side(unit.rows)).max(1),
+            _ => side(self.blocks.block_shape.unit.rows),
         };
         let name = if let Port::Part(part) = port {
             Port::Part(part.of_rows())
@@ -133,7 +123,7 @@ impl<'b> PhaseWriter<'b> {
         self.scratch_matrix(
             name,
             entries * bits / 8,
-            (self.grid(step, level, window).columns * bits).div_ceil(8),
+            (window.in_units_of(unit).columns * bits).div_ceil(8),
         )
     }
 }

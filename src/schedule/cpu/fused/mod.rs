@@ -6,6 +6,7 @@
 
 mod block_shape;
 mod cast;
+mod fits;
 mod moves;
 mod prepare;
 mod scales;
@@ -18,15 +19,19 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use narrowcast_ir::Tile;
-use narrowcast_ir::internal::{Axis, Step};
+use narrowcast_ir::internal::{Axis, Level, Step};
 
 use self::block_shape::{BlockShape, Window};
 use self::scratch::ScratchLayout;
 use self::writer::PhaseWriter;
 use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind, Slot, call_phase};
+use super::fit::FitSchedule;
 use super::plain::StepSchedule;
+use super::target::CpuTarget;
 use crate::loops::{Builder, Function, I64, Linkage, Value};
 use crate::schedule::KEYS_PER_OUTPUT;
+use crate::schedule::nest::Nest;
+use crate::schedule::stage::{find_reduction, reductions};
 use crate::spec::Spec;
 use crate::{Error, Result};
 
@@ -35,6 +40,7 @@ pub(crate) struct Blocks {
     register_bytes: usize,
     block_shape: BlockShape,
     schedules: BTreeMap<Step, StepSchedule>,
+    fits: BTreeMap<Step, FitSchedule>,
     /// The steps that reduce the tensor, each with the output whose elements it takes. Their keys
     /// follow each other in a slot.
     reducing_steps: Vec<(Step, Axis)>,
@@ -43,20 +49,30 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    /// Schedules each step with `schedule`, which is told the most columns that the step gets.
+    /// Schedules each step but the fits with `schedule`, which is told the most columns that the step gets.
     pub(super) fn new(
         spec: &Spec,
-        register_bytes: usize,
+        target: &CpuTarget,
         schedule: impl Fn(Step, Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
         let signature = &spec.signature;
         let block_shape = BlockShape::of_casts(spec);
-        let scheduled = |step| Ok((step, schedule(step, Some(block_shape.columns_of(step)))?));
-        let schedules: BTreeMap<_, _> = signature
-            .steps()
-            .into_iter()
-            .map(scheduled)
-            .collect::<Result<_>>()?;
+        let register_bytes = target.register_bytes;
+        let mut schedules = BTreeMap::new();
+        let mut fits = BTreeMap::new();
+        for step in signature.steps() {
+            if let Step::Fit(..) = step {
+                let nest = Nest::new(signature, step, spec.stages(step, &target.lanes)?.legalized)?;
+                fits.insert(
+                    step,
+                    FitSchedule::new(nest, register_bytes, |port| {
+                        spec.step_bits(step, port) as usize
+                    }),
+                );
+            } else {
+                schedules.insert(step, schedule(step, Some(block_shape.columns_of(step)))?);
+            }
+        }
 
         let axes = signature.outputs.axes();
         let reducing_steps: Vec<(Step, Axis)> = if signature.observes() {
@@ -69,19 +85,22 @@ impl Blocks {
                 .collect()
         };
         let mut keys = BTreeMap::new();
-        for (&step, own) in &schedules {
-            let is_own =
-                |axis| matches!(step, Step::Main(own) | Step::Trial(own, _) if own == axis);
+        let programs = schedules.iter().map(|(step, own)| (step, &own.program));
+        for (&step, own) in programs.chain(fits.iter().map(|(step, fit)| (step, &fit.nest.program)))
+        {
+            let is_own = |axis| matches!(step, Step::Main(own) | Step::Fit(own, _) if own == axis);
             let number = reducing_steps
                 .iter()
                 .position(|&(_, axis)| is_own(axis))
                 .unwrap_or(0);
-            let find = |&reduction| {
-                let place =
-                    schedules[&reducing_steps.get(number)?.0].find_reduction(own, reduction)?;
+            let find = |reduction| {
+                let place = find_reduction(
+                    &schedules[&reducing_steps.get(number)?.0].program,
+                    (own, reduction),
+                )?;
                 Some(number * KEYS_PER_OUTPUT + place)
             };
-            let found: Option<Vec<usize>> = own.tensor.reductions.iter().map(find).collect();
+            let found: Option<Vec<usize>> = reductions(own, Level::Tensor).map(find).collect();
             keys.insert(
                 step,
                 found.ok_or_else(|| {
@@ -94,13 +113,14 @@ impl Blocks {
             register_bytes,
             block_shape,
             schedules,
+            fits,
             reducing_steps,
             keys,
         })
     }
 
     pub(super) fn reduces_tensor(&self) -> bool {
-        !self.reducing_steps.is_empty()
+        !self.reducing_steps.is_empty() || self.spec.signature.fits_tensor()
     }
 
     pub(super) fn unit(&self) -> Tile {
@@ -113,7 +133,11 @@ impl Blocks {
 
     /// The steps' phases that the fused kernel's phases call.
     fn step_phases(&self) -> impl Iterator<Item = (Step, PhaseKind)> {
-        let mains = self.schedules.keys().map(|&step| (step, PhaseKind::Main));
+        let mains = self
+            .schedules
+            .keys()
+            .chain(self.fits.keys())
+            .map(|&step| (step, PhaseKind::Main));
         let reducing =
             |&(step, _): &(Step, Axis)| [(step, PhaseKind::Reduce), (step, PhaseKind::Combine)];
         mains.chain(self.reducing_steps.iter().flat_map(reducing))
@@ -145,7 +169,10 @@ impl Blocks {
     pub(super) fn functions(&self, name: &str) -> Result<Vec<Function>> {
         let steps = self
             .step_phases()
-            .map(|(step, kind)| self.schedules[&step].phase(symbol(name, step, kind), kind));
+            .map(|(step, kind)| match self.fits.get(&step) {
+                Some(fit) => fit.function(symbol(name, step, kind)),
+                None => self.schedules[&step].phase(symbol(name, step, kind), kind),
+            });
         let own = PhaseKind::of_kernel(self.reduces_tensor())
             .iter()
             .flat_map(|&kind| {
@@ -184,11 +211,15 @@ impl Blocks {
         let writer = PhaseWriter::new(self, name, layout, params[0].cast(I64));
         let units = (params[1], params[2]);
         match kind {
+            PhaseKind::Reduce if self.reducing_steps.is_empty() => {}
             PhaseKind::Reduce => writer
                 .b
                 .range(units.0, units.1, 1)
                 .each(|unit| writer.reduce_unit(unit)),
-            PhaseKind::Combine => writer.combine(writer.field(offset_of!(PhaseArgs, slots)), units),
+            PhaseKind::Combine => {
+                writer.combine(writer.field(offset_of!(PhaseArgs, slots)), units);
+                writer.fit_tensor();
+            }
             PhaseKind::Main if self.spec.signature.observes() => {
                 writer.run(Step::Observe, writer.tensor, |_| None)
             }
@@ -249,7 +280,7 @@ impl<'b> PhaseWriter<'b> {
         } else {
             BlockShape::of_reduction(spec)
         };
-        let count = rows.count(block_shape.unit.rows) * columns.count(block_shape.unit.columns);
+        let count = block_shape.units(self.tensor);
         let share = count
             .div_ceil((rows * columns).div_ceil(self.field(offset_of!(PhaseArgs, reduce_span))));
         let units = (unit * share, (unit * share + share).min(count));

@@ -38,22 +38,8 @@ impl<'b> PhaseWriter<'b> {
             along.fold(&[to.start + top * size], |source, target| {
                 let addresses =
                     std::iter::successors(Some(source), |&above| Some(above + from.stride));
-                let mut lines: Vec<Value> = addresses
-                    .take(side)
-                    .map(|at| at.load(entry.by(lanes)))
-                    .collect();
-                // Interleaving the two halves of a square's rows, log2(side) times, transposes it.
-                for _ in 0..side.ilog2() {
-                    let zip = |line: usize| {
-                        let source = |lane: usize| {
-                            lane % 2 * lanes
-                                + lane / side * side
-                                + (line % 2 * side + lane % side) / 2
-                        };
-                        lines[line / 2].shuffle(lines[line / 2 + side / 2], (0..lanes).map(source))
-                    };
-                    lines = (0..side).map(zip).collect();
-                }
+                let lines = addresses.take(side).map(|at| at.load(entry.by(lanes)));
+                let lines = bytes::transposed_blocks(lines.collect());
                 vec![(0..lanes).fold(target[0], |target, lane| {
                     target.store(lines[lane % side].slice(lane / side * side, side));
                     target + to.stride

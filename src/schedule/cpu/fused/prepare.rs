@@ -43,7 +43,7 @@ impl<'b> PhaseWriter<'b> {
         row_length
             .start
             .store(self.tensor.columns.min(i32::MAX).unsigned(I32));
-        let sums: Vec<Strided> = (0..signature.definition().row_sums.len())
+        let sums: Vec<Strided> = (0..signature.definition().fits.row_sums())
             .map(|sum| {
                 self.scratch_matrix(
                     Step::RowTerm(sum),
@@ -54,7 +54,7 @@ impl<'b> PhaseWriter<'b> {
             .collect();
         let array = |port, output, row| match port {
             Port::Output => Some(output),
-            Port::Sum(sum) => Some(Strided {
+            Port::Handed(sum) => Some(Strided {
                 start: sums[sum].row(row),
                 ..sums[sum]
             }),

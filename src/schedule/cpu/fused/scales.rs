@@ -1,6 +1,6 @@
 //! Moves a window's scales between row-major order in scratch memory and the caller's layout.
 
-use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::internal::{Axis, Port, Step};
 use narrowcast_ir::{Extent, Part};
 
 use super::block_shape::Window;
@@ -30,7 +30,7 @@ pub(super) struct LaidOut<'b> {
 }
 
 impl<'b> PhaseWriter<'b> {
-    pub fn laid_out(&self, axis: Axis, level: Level, window: Window<'b>) -> LaidOut<'b> {
+    pub fn laid_out(&self, axis: Axis, window: Window<'b>) -> LaidOut<'b> {
         let spec = &self.blocks.spec;
         let port = Port::Part(axis.part(Part::Scales));
         let is_turned = axis == Axis::Columns;
@@ -41,7 +41,10 @@ impl<'b> PhaseWriter<'b> {
         };
         let placement = spec.placement(port).expect("the step has scales");
         let [own, all] = [window, tensor].map(|window| {
-            let both = [self.grid(Step::Main(axis), level, window), window];
+            let both = [
+                window.in_units_of(self.unit_of(Step::Main(axis), port)),
+                window,
+            ];
             let [tiles, elements] = both.map(|grid| if is_turned { grid.turned() } else { grid });
             if placement.is_repeated() {
                 Window {

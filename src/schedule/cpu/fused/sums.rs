@@ -1,9 +1,8 @@
-//! Adds up the terms that a step stores, in the orders of `narrowcast_ir`'s sums.
+//! Adds up the terms that a step stores for a row, in the order of [`RUNNING_SUMS`].
 
-use narrowcast_ir::Tile;
 use narrowcast_ir::internal::RUNNING_SUMS;
 
-use super::block_shape::{Window, side};
+use super::block_shape::Window;
 use super::writer::{PhaseWriter, Strided};
 use crate::loops::{I32, Type, Value};
 
@@ -76,71 +75,5 @@ impl<'b> PhaseWriter<'b> {
         }
         let even = self.upper_to_lower(first, 2 * apart, bytes);
         even.add_floats(self.upper_to_lower(first + apart, 2 * apart, bytes))
-    }
-
-    /// Stores the sum of each of a window's tiles in contiguous rows, and overwrites up to a vector
-    /// after them.
-    pub fn sum_tiles(
-        &self,
-        tile: Tile,
-        window: Window<'b>,
-        to: Strided<'b>,
-        store_terms: impl FnOnce(Strided<'b>),
-    ) {
-        let b = self.b;
-        let ty = self.floats();
-        let [height, width] = [tile.rows, tile.columns].map(side);
-        let terms = self.scratch_matrix(
-            "terms",
-            4 * window.room + width * ty.bytes(),
-            to.stride * width,
-        );
-        store_terms(terms);
-        let stored = window.columns * 4;
-        b.when(stored.is_below(terms.stride), || {
-            b.range(0, window.rows, 1)
-                .each(|row| self.clear(terms.row(row) + stored, terms.stride - stored));
-        });
-
-        // Taller tiles keep their rows' sums in place of the terms, which are read before they are
-        // overwritten.
-        let of_rows = if height == 1 {
-            to
-        } else {
-            Strided {
-                start: terms.start,
-                ..to
-            }
-        };
-        b.range(0, window.rows * to.stride, ty.bytes())
-            .each(|offset| {
-                (of_rows.start + offset).store(self.in_pairs(terms.start + offset * width, width));
-            });
-        if height > 1 {
-            b.range(0, window.rows, height).each(|top| {
-                let first = of_rows.row(top);
-                let end = of_rows.row((top + height).min(window.rows));
-                b.range(0, to.stride, ty.bytes()).each(|offset| {
-                    let rows = b.range(first + offset, end + offset, to.stride);
-                    let sum = rows.fold(&[b.value(ty, 0)], |at, sum| {
-                        vec![sum[0].add_floats(at.load(ty))]
-                    });
-                    (to.row(top / height) + offset).store(sum[0]);
-                });
-            });
-        }
-    }
-
-    /// A vector with the sums of neighbouring runs of `width` terms.
-    fn in_pairs(&self, terms: Value<'b>, width: usize) -> Value<'b> {
-        let ty = self.floats();
-        if width == 1 {
-            return terms.load(ty);
-        }
-        let left = self.in_pairs(terms, width / 2);
-        let right = self.in_pairs(terms + width / 2 * ty.bytes(), width / 2);
-        let [even, odd] =
-            [0, 1].map(|first| left.shuffle(right, (0..ty.lanes).map(|lane| 2 * lane + first)));
-        even.add_floats(odd)
     }
 }

@@ -2,16 +2,16 @@
 
 use std::mem::offset_of;
 
-use narrowcast_ir::internal::{Axis, Level, Port, Step};
-use narrowcast_ir::{Extent, Tile};
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Axis, Level, Port, Scope, Step};
 
 use super::block_shape::Window;
 use super::scratch::ScratchLayout;
 use super::{Blocks, symbol};
 use crate::loops::{Builder, I32, IntoValue, Value};
-use crate::schedule::KEYS_PER_OUTPUT;
 use crate::schedule::cpu::args::{ArrayArg, PhaseArgs, PhaseKind, Slot, array_offset, call_phase};
 use crate::schedule::cpu::plain::Joinable;
+use crate::schedule::{KEYS, KEYS_PER_OUTPUT};
 
 /// Rows of entries in memory. Addresses in a fused kernel's phases are `i64`s.
 #[derive(Clone, Copy)]
@@ -128,39 +128,43 @@ impl<'b> PhaseWriter<'b> {
         }
     }
 
-    /// A window's place and size in a step's grid of the entries of a level.
-    pub fn grid(&self, step: Step, level: Level, window: Window<'b>) -> Window<'b> {
-        let tile = match level {
-            Level::Element => Tile::new(1, 1),
-            Level::Tile => self.blocks.spec.signature.tile_of(step),
-            Level::Tensor | Level::Constant => Tile::TENSOR,
-        };
-        let first = |start: Value<'b>, side| {
-            if let Extent::Fixed(side) = side {
-                start / side
-            } else {
-                self.b.word(0)
+    /// The elements that share an entry of one of a step's arrays.
+    pub fn unit_of(&self, step: Step, port: Port) -> Tile {
+        let signature = &self.blocks.spec.signature;
+        match step {
+            Step::Main(axis) | Step::Fit(axis, _) => {
+                signature.tiling(axis).shape(signature.scope_of(port))
             }
-        };
-        Window {
-            top: first(window.top, tile.rows),
-            left: first(window.left, tile.columns),
-            rows: window.rows.count(tile.rows),
-            columns: window.columns.count(tile.columns),
-            ..window
+            _ => signature
+                .definition()
+                .tiling
+                .shape(signature.scope_of(port)),
         }
     }
 
-    /// The caller's row-major array, from the window's first entry on.
-    pub fn callers_at(
-        &self,
-        step: Step,
-        (port, level): (Port, Level),
-        window: Window<'b>,
-    ) -> Strided<'b> {
-        let grid = self.grid(step, level, window);
-        self.callers(port)
-            .from(grid.top, grid.left, self.blocks.schedules[&step].bits(port))
+    /// The caller's row-major array, from the window's first entry on. An array that a fit has
+    /// handed on for the tensor lies in the first slot.
+    pub fn callers_at(&self, step: Step, port: Port, window: Window<'b>) -> Strided<'b> {
+        if let Port::Handed(number) = port {
+            let earlier = &self.blocks.spec.signature.definition().fits.handed[..number];
+            let word = KEYS
+                + earlier
+                    .iter()
+                    .filter(|own| own.scope == Scope::Tensor)
+                    .count();
+            let start = self.field(offset_of!(PhaseArgs, slots)) + 4 * word;
+            return Strided {
+                start,
+                stride: self.b.word(0),
+                is_scratch: true,
+            };
+        }
+        let grid = window.in_units_of(self.unit_of(step, port));
+        self.callers(port).from(
+            grid.top,
+            grid.left,
+            self.blocks.spec.step_bits(step, port) as usize,
+        )
     }
 
     /// Runs a step. Its arrays are those that `own` gives, and else the caller's.
@@ -170,8 +174,8 @@ impl<'b> PhaseWriter<'b> {
         let mut arrays = Vec::new();
         let mut streams = true;
         for access in &schedule.accesses {
-            let mut array = own(access.port)
-                .unwrap_or_else(|| self.callers_at(step, (access.port, access.level), window));
+            let mut array =
+                own(access.port).unwrap_or_else(|| self.callers_at(step, access.port, window));
             if access.is_written && access.level < Level::Tile {
                 // Every window stores per-tensor entries, so all but the first discard them to
                 // avoid a race.
@@ -197,7 +201,26 @@ impl<'b> PhaseWriter<'b> {
         let shape = schedule
             .joinable()
             .map_or(shape, |joinable| joinable.shape(shape, stride));
+        let streamed = if streams {
+            self.tensor.rows * self.tensor.columns
+        } else {
+            b.word(0)
+        };
+        self.inner_args()
+            .set_field(offset_of!(PhaseArgs, streamed), streamed);
+        let unit = schedule.panel.extents();
+        let units = shape[0].count(unit.rows) * shape[1].count(unit.columns);
+        self.call_main(step, (window, shape), &arrays, (self.kept(step), units));
+    }
 
+    /// Calls a step's main phase for all units of a window, which the step sees in this shape.
+    pub fn call_main(
+        &self,
+        step: Step,
+        (window, shape): (Window<'b>, [Value<'b>; 2]),
+        arrays: &[(Port, Strided<'b>)],
+        (kept, units): (Option<Value<'b>>, Value<'b>),
+    ) {
         let keys = self.scratch("keys", size_of::<Slot>());
         for (own, &place) in self.blocks.keys[&step].iter().enumerate() {
             (keys + 4 * own)
@@ -210,7 +233,7 @@ impl<'b> PhaseWriter<'b> {
         .map(|at| self.field(at));
         if matches!(
             step,
-            Step::Main(Axis::Transposed) | Step::Trial(Axis::Transposed, _)
+            Step::Main(Axis::Transposed) | Step::Fit(Axis::Transposed, _)
         ) {
             origin.reverse();
         }
@@ -226,25 +249,12 @@ impl<'b> PhaseWriter<'b> {
             ),
             (offset_of!(PhaseArgs, slots), keys),
             (
-                offset_of!(PhaseArgs, streamed),
-                if streams {
-                    self.tensor.rows * self.tensor.columns
-                } else {
-                    b.word(0)
-                },
-            ),
-            (
                 offset_of!(PhaseArgs, kept),
-                self.kept(step).unwrap_or_else(|| b.word(0)),
+                kept.unwrap_or_else(|| self.b.word(0)),
             ),
         ];
-        self.fill(shape, &arrays, &fields);
-        let unit = schedule.panel.extents();
-        self.call(
-            step,
-            PhaseKind::Main,
-            (0, shape[0].count(unit.rows) * shape[1].count(unit.columns)),
-        );
+        self.fill(shape, arrays, &fields);
+        self.call(step, PhaseKind::Main, (0, units));
     }
 
     /// Two slots: the keys of this call's elements so far, and those of one window.

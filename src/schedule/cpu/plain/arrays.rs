@@ -1,8 +1,8 @@
 //! The arrays that a step reads and writes.
 
-use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{Op, Program};
 use narrowcast_ir::internal::{Level, Port};
+use narrowcast_ir::{Extent, Tile};
 
 use super::panel::Panel;
 use crate::loops::Value;
@@ -14,9 +14,15 @@ pub(crate) struct PortAccess {
     pub is_written: bool,
     /// The bits from one entry to the next.
     pub bits: usize,
+    /// How many tiles, or elements, share an entry.
+    pub span: Tile,
 }
 
-pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<PortAccess> {
+pub(super) fn accesses(
+    program: &Program,
+    bits: &dyn Fn(Port) -> usize,
+    span: &dyn Fn(Port) -> Tile,
+) -> Vec<PortAccess> {
     let loads = program
         .values()
         .filter_map(|value| match program[value].op {
@@ -34,6 +40,7 @@ pub(super) fn accesses(program: &Program, bits: &dyn Fn(Port) -> usize) -> Vec<P
             level,
             is_written,
             bits: bits(port),
+            span: span(port),
         })
         .collect()
 }
@@ -60,21 +67,28 @@ impl Joinable {
         else {
             return None;
         };
-        let arrays = accesses.iter().filter(|access| access.level >= Level::Tile);
-        let arrays = arrays.map(|access| {
-            (
+        let columns_of = |access: &PortAccess| {
+            let span = access
+                .span
+                .columns
+                .fixed()
+                .filter(|_| access.span.rows == Extent::Fixed(1))?;
+            Some((
                 access.port,
                 access.bits,
                 if access.level == Level::Tile {
-                    width
+                    span * width
                 } else {
                     1
                 },
-            )
-        });
+            ))
+        };
+        let arrays = accesses.iter().filter(|access| access.level >= Level::Tile);
+        let arrays: Vec<_> = arrays.map(columns_of).collect::<Option<_>>()?;
+        let least = if has_tiles { width } else { 1 };
         Some(Self {
-            arrays: arrays.collect(),
-            multiple: if has_tiles { width } else { 1 },
+            multiple: arrays.iter().map(|array| array.2).fold(least, usize::max),
+            arrays,
         })
     }
 

@@ -30,6 +30,8 @@ pub(crate) struct StepSetting<'a> {
     pub block_columns: Option<usize>,
     /// The bits from one entry of a port's array to the next.
     pub bits: &'a dyn Fn(Port) -> usize,
+    /// As [`PortAccess::span`].
+    pub span: &'a dyn Fn(Port) -> Tile,
 }
 
 #[derive(Debug)]
@@ -57,6 +59,7 @@ impl StepSchedule {
             target,
             block_columns,
             bits,
+            span,
         } = setting;
         let mut tiers = program.tiers();
         if tile.columns == Extent::Fixed(1) {
@@ -108,9 +111,7 @@ impl StepSchedule {
             .then(|| Palette::find(&program, &tile_stage, &tiers, panel.spread))
             .flatten();
         let stored: Vec<Lane> = tile_stage.stores.iter().map(|store| store.value).collect();
-        // A table for each candidate would take too much of the stack.
-        let may_tabulate =
-            palette.is_none() && panel.has_many_small_tiles() && !matches!(step, Step::Trial(..));
+        let may_tabulate = palette.is_none() && panel.has_many_small_tiles();
         let mut table = may_tabulate
             .then(|| Table::best(&program, &hot, &stored))
             .flatten();
@@ -129,7 +130,7 @@ impl StepSchedule {
             step,
             target: target.clone(),
             takes_blocks: block_columns.is_some(),
-            accesses: accesses(&program, bits),
+            accesses: accesses(&program, bits, span),
             program,
             tensor,
             tile: tile_stage,
@@ -165,14 +166,6 @@ impl StepSchedule {
             .any(|store| store.level >= Level::Tile)
     }
 
-    /// Which of the tensor's reductions is the same as one in another schedule.
-    pub fn find_reduction(&self, other: &Self, reduction: Lane) -> Option<usize> {
-        self.tensor
-            .reductions
-            .iter()
-            .position(|&own| is_same((&self.program, own), (&other.program, reduction)))
-    }
-
     /// The size of a row of the step's table or palette, or 0.
     pub(super) fn row_bytes(&self) -> usize {
         match (&self.table, self.palette) {
@@ -205,9 +198,4 @@ fn roots(tiers: &[Tier]) -> Vec<Lane> {
         .concat()
     };
     tiers.iter().flat_map(of_tier).collect()
-}
-
-fn is_same((first, a): (&Program, Lane), (second, b): (&Program, Lane)) -> bool {
-    let mut args = first[a].args.iter().zip(&second[b].args);
-    first[a].op == second[b].op && args.all(|(&a, &b)| is_same((first, a), (second, b)))
 }

@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use narrowcast_ir::internal::{Level, Value as Lane};
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::{Level, Port, Value as Lane};
 
 use super::context::{Context, PREFETCH_BYTES};
 use super::look_up::TableRows;
@@ -80,6 +81,10 @@ impl<'b> Tiles<'b> {
         let stage = &cx.schedule.tile;
         let panel = cx.schedule.panel;
         for (port, load) in loads(&cx.schedule.program, Level::Tile) {
+            if let Some(span) = self.outer_span(port) {
+                self.spread_outer((port, span), load, [row, column], count);
+                continue;
+            }
             let from = cx.entry(port, row, column);
             // A panel takes only a line or two of these, so they are fetched several panels ahead.
             let bytes = cx.lane_type(load).by(panel.tiles).bytes();
@@ -120,6 +125,10 @@ impl<'b> Tiles<'b> {
             });
         }
         for store in &stage.stores {
+            if let Some(span) = self.outer_span(store.port) {
+                self.store_outer((store.port, span), store.value, [row, column], count);
+                continue;
+            }
             self.copy(
                 store.value,
                 cx.entry(store.port, row, column),
@@ -127,6 +136,59 @@ impl<'b> Tiles<'b> {
                 count,
             );
         }
+    }
+
+    /// How many tiles share an entry of the port's array, if that is more than one.
+    fn outer_span(&self, port: Port) -> Option<Tile> {
+        let mut accesses = self.cx.schedule.accesses.iter();
+        let access = accesses.find(|access| access.port == port && access.span != Tile::new(1, 1));
+        access.map(|access| access.span)
+    }
+
+    /// Gives each tile the entry of the outer tile that it lies in.
+    fn spread_outer(
+        &self,
+        (port, span): (Port, Tile),
+        lane: Lane,
+        [row, column]: [Value<'b>; 2],
+        count: Value<'b>,
+    ) {
+        let cx = self.cx;
+        let ty = cx.lane_type(lane);
+        let entries = cx.entry(port, row.index(span.rows), cx.b.word(0));
+        let mut run = 1 << span.columns.fixed().unwrap_or(0).trailing_zeros().min(4);
+        // Tiles of one run lie in the same outer tile, since a panel starts where a run does.
+        while !cx.schedule.panel.tiles.is_multiple_of(run) {
+            run /= 2;
+        }
+        cx.b.range(0, count, run).each(|tile| {
+            let entry = entries.load_entries(ty, (column + tile).index(span.columns));
+            self.arrays[&lane].store_entries(tile, entry.splat(run));
+        });
+    }
+
+    /// Stores the entry of each outer tile whose first tile is among these.
+    fn store_outer(
+        &self,
+        (port, span): (Port, Tile),
+        lane: Lane,
+        [row, column]: [Value<'b>; 2],
+        count: Value<'b>,
+    ) {
+        let cx = self.cx;
+        let [height, width] = span.sides().map(|side| side.fixed().unwrap_or(0));
+        cx.b.when((row - row.index(span.rows) * height).is(0), || {
+            cx.b.range(
+                column.count(span.columns),
+                (column + count).count(span.columns),
+                1,
+            )
+            .each(|outer| {
+                let code =
+                    self.arrays[&lane].load_entries(cx.lane_type(lane), outer * width - column);
+                cx.entry(port, row.index(span.rows), outer).store(code);
+            });
+        });
     }
 
     fn copy(&self, lane: Lane, to: Value<'b>, from: Value<'b>, count: Value<'b>) {

@@ -1,10 +1,10 @@
-//! The pass that does a kernel's operation.
+//! The pass that does a kernel's operation, and the one that stages `x` for its fits.
 //!
 //! All of a thread's loads come before its first store, so they are in flight together. A chunk is
 //! stored once, by whichever tier is right for it.
 
 use narrowcast_ir::internal::lane::Tier;
-use narrowcast_ir::internal::{Level, Value as Lane};
+use narrowcast_ir::internal::{Level, Port, Value as Lane};
 
 use super::chunks::any_bit;
 use super::reduce::Observation;
@@ -14,6 +14,7 @@ use super::unit::Unit;
 use super::unrotate;
 use crate::loops::{BOOL, Value};
 use crate::schedule::gpu::footprint::Takes;
+use crate::schedule::gpu::plan::Pass;
 use crate::schedule::lanes::Lanes;
 
 pub(super) fn pass(thread: &Thread) {
@@ -42,12 +43,27 @@ fn unit(thread: &Thread) {
     let mut observation = None;
     for (number, tiled) in thread.kernel.outputs.iter().enumerate() {
         let unit = read.for_output(tiled);
+        if thread.pass == Pass::Stage {
+            stage(&unit);
+            continue;
+        }
         if let (0, Some(observed)) = (number, &thread.kernel.observed) {
             observation = Some(Observation::new(&unit, observed));
         }
         output(&unit);
     }
     observation.into_iter().for_each(Observation::record);
+}
+
+/// Writes the unit's `x` to the workspace.
+fn stage(unit: &Unit) {
+    let thread = &unit.thread;
+    for (place, &x) in thread.places(unit.start).into_iter().zip(&unit.x) {
+        let address = thread.chunk_address(Port::Output, place);
+        thread.b.when(place.exists, || {
+            thread.store_chunk(Port::Output, (place, address), x)
+        });
+    }
 }
 
 /// The hot tier's guard masks that belong to elements, and those that belong to tiles or the
@@ -60,7 +76,7 @@ fn guard_masks(thread: &Thread) -> (Vec<Lane>, Vec<Lane>) {
 fn output(unit: &Unit) {
     let thread = &unit.thread;
     let mut chunks = unit.chunks();
-    let mut tiles = ThreadTiles::new(thread, unit.start, &mut chunks);
+    let mut tiles = ThreadTiles::new(thread, &mut chunks);
     if let Some(work) = &thread.tiled.unrotation {
         return unrotate::elements(unit, work, &mut tiles, &mut chunks);
     }

@@ -147,5 +147,6 @@ fn of_group<'a>(kernel: &GpuKernel, mut words: Words<'a>, group: Value<'a>) -> W
     );
     advance(&mut argument!(words, call.row_origin), top);
     argument!(words, call.rows) = bottom - top;
+    words.group = [top, number];
     words
 }

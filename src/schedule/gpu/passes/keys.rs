@@ -232,9 +232,13 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
     }
 
     pub fn of_slot(&self, slot: Value<'a>) -> Value<'a> {
-        let key = (slot >> 32).unsigned(I32) & -2 | slot.unsigned(I32) & 1;
-        (key ^ SIGN).signed(self.key_type())
+        key_in(slot, self.key_type())
     }
+}
+
+pub(super) fn key_in(slot: Value, ty: Type) -> Value {
+    let key = (slot >> 32).unsigned(I32) & -2 | slot.unsigned(I32) & 1;
+    (key ^ SIGN).signed(ty)
 }
 
 /// What [`slot_of`] gives for a key: its slot as if from before every element.

@@ -1,7 +1,7 @@
 //! Reads and writes chunks, and the entries that belong to tiles and to the tensor.
 
 use narrowcast_ir::internal::{Axis, Port};
-use narrowcast_ir::{Extent, Per};
+use narrowcast_ir::{Extent, Per, Tile};
 
 use super::thread::{ChunkPlace, Thread, words_of};
 use crate::ScaleLayout;
@@ -38,7 +38,11 @@ impl ChunkBytes {
 impl<'a> Thread<'a> {
     /// The address of a port's array, and its stride.
     pub fn array(&self, port: Port) -> (Value<'a>, Value<'a>) {
-        let placement = self.kernel.placement(port);
+        let placement = self.placement(port);
+        if let Some(number) = self.handed_number(port) {
+            let stride = placement.row_bytes(placement.sides(self.shape())[1]);
+            return (self.words.handed(&self.kernel.plan, number), stride);
+        }
         let [address, stride] = words_of(port);
         let stride = if placement.is_transposed {
             placement.row_bytes(placement.sides(self.upright_shape)[1])
@@ -155,11 +159,22 @@ impl<'a> Thread<'a> {
     /// The address of a tile's entry in a port's array. Where entries repeat, it is that of the
     /// first.
     pub fn tile_address(&self, port: Port, mut tile: [Value<'a>; 2]) -> Value<'a> {
-        if let Extent::Fixed(repeats) = self.kernel.placement(port).repeats {
+        let span = self.outer_span(port).sides();
+        tile = [0, 1].map(|axis| tile[axis].index(span[axis]));
+        if let Extent::Fixed(repeats) = self.placement(port).repeats {
             let axis = self.axis_of_layout_rows();
             tile[axis] = tile[axis] * repeats;
         }
         self.entry_address(port, tile)
+    }
+
+    /// How many tiles share an entry of a port's array.
+    pub fn outer_span(&self, port: Port) -> Tile {
+        self.tiled
+            .spans
+            .iter()
+            .find(|own| own.0 == port)
+            .map_or(Tile::new(1, 1), |own| own.1)
     }
 
     /// The axis of the codes along which a scale layout counts its rows.
@@ -170,7 +185,7 @@ impl<'a> Thread<'a> {
     /// The address of an entry in a port's array, by its place along the codes' rows and columns.
     pub fn entry_address(&self, port: Port, [row, column]: [Value<'a>; 2]) -> Value<'a> {
         let (array, stride) = self.array(port);
-        let placement = self.kernel.placement(port);
+        let placement = self.placement(port);
         let size = self.bits(port) / 8;
         if placement.scale_layout == ScaleLayout::RowMajor {
             return array + row * stride + column * size;

@@ -2,13 +2,13 @@
 
 mod chunks;
 mod elements;
+mod fit;
 mod groups;
 mod keys;
 mod memory;
 mod prepare;
 mod reduce;
 mod rotate;
-mod search;
 mod setup;
 mod shared;
 mod sums;
@@ -38,6 +38,7 @@ impl GpuKernel {
         let threads = match entry {
             Entry::Setup => SETUP_THREADS,
             Entry::Pass(pass, _) => self.arrangement(pass).footprint.most_threads(),
+            Entry::Fit(number) => self.plan.fits[number].threads,
             Entry::Finish => 1,
         };
         let b = Builder::default();
@@ -51,10 +52,11 @@ impl GpuKernel {
             linkage(0),
             &[I64; LaunchArgs::WORDS],
             |params| {
-                let words: Words = std::array::from_fn(|word| params[word]);
+                let words = Words::new(params);
                 match entry {
                     Entry::Setup => setup::entry(self, &words),
                     Entry::Pass(pass, access) => self.pass(pass, access, words, &shared),
+                    Entry::Fit(number) => fit::entry(self, number, words, &shared),
                     Entry::Finish => self.finish(words, &shared),
                 }
                 Vec::new()
@@ -80,7 +82,7 @@ impl GpuKernel {
             match pass {
                 Pass::Sums => sums::pass(&thread),
                 Pass::Reduce | Pass::Gather => reduce::pass(&thread),
-                Pass::Held | Pass::Streamed => elements::pass(&thread),
+                Pass::Stage | Pass::Held | Pass::Streamed => elements::pass(&thread),
             }
         });
     }

@@ -104,7 +104,7 @@ impl<'a> Thread<'a> {
     /// Gives `lanes` the sums of a row. A row past the end takes the last row's.
     fn supply_sums(&self, work: &ElementWork, lanes: &mut Lanes<'a>, row: Value<'a>) {
         for (port, load) in loads(&work.program, Level::Tile) {
-            let Port::Sum(number) = port else {
+            let Port::Handed(number) = port else {
                 unreachable!("only sums change with the row")
             };
             let from_workspace = || {

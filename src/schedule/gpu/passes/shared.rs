@@ -38,6 +38,12 @@ impl<'a> SharedMemory<'a> {
         self.b.op(Op::SharedMemory, &[], SHARED) + first
     }
 
+    /// Room that stays the caller's, in a function whose threads share none of it.
+    pub fn keep(&self, bytes: usize) -> Value<'a> {
+        let first = self.most_taken.replace(self.most_taken.get() + bytes);
+        self.b.op(Op::SharedMemory, &[], SHARED) + first
+    }
+
     /// Waits until no thread uses shared memory. A loop that takes room must end with this.
     pub fn release(&self) {
         if self.taken.replace(0) > 0 {

@@ -1,21 +1,21 @@
 //! What a thread knows: the call's arguments, and where its chunks are.
 
 use std::mem::offset_of;
+use std::ops::{Index, IndexMut};
 
 use narrowcast_ir::internal::lane::Program;
 use narrowcast_ir::internal::{MAX_ROW_SUMS, Port};
 
 use super::shared::SharedMemory;
-use crate::loops::{BOOL, Builder, I32, I64, IntoValue, Value};
+use crate::layout::Placement;
+use crate::loops::{BOOL, Builder, GLOBAL, I32, I64, IntoValue, Value};
 use crate::schedule::gpu::arrangement::{Arrangement, Team};
 use crate::schedule::gpu::footprint::{Across, Footprint, Walk};
 use crate::schedule::gpu::kernel::GpuKernel;
-use crate::schedule::gpu::plan::{Access, DeviceArray, LaunchArgs, Pass};
+use crate::schedule::gpu::launches::handed_offset;
+use crate::schedule::gpu::plan::{Access, DeviceArray, LaunchArgs, Pass, Plan};
 use crate::schedule::gpu::tiled::Tiled;
 use crate::schedule::lanes::{Holder, Lanes};
-
-/// A function's parameters: the words of its [`LaunchArgs`].
-pub(super) type Words<'a> = [Value<'a>; LaunchArgs::WORDS];
 
 /// The parameter that holds a field of [`LaunchArgs`].
 macro_rules! argument {
@@ -24,6 +24,54 @@ macro_rules! argument {
     };
 }
 pub(super) use argument;
+
+/// A function's parameters, by the numbers of the words of its [`LaunchArgs`]. They may have been
+/// narrowed to one group.
+#[derive(Clone, Copy)]
+pub(super) struct Words<'a> {
+    words: [Value<'a>; LaunchArgs::WORDS],
+    /// The whole call's rows, columns and groups, and the address of its sums over rows.
+    whole: [Value<'a>; 3],
+    row_sums: Value<'a>,
+    /// The group's first row and its number.
+    pub group: [Value<'a>; 2],
+}
+
+impl<'a> Words<'a> {
+    pub fn new(params: &[Value<'a>]) -> Self {
+        Self {
+            words: std::array::from_fn(|word| params[word]),
+            whole: [
+                argument!(params, call.rows),
+                argument!(params, call.columns),
+                argument!(params, call.groups),
+            ],
+            row_sums: argument!(params, regions.row_sums),
+            group: [params[0].b.word(0); 2],
+        }
+    }
+
+    /// The address of the group's share of the handed array with this number.
+    pub fn handed(&self, plan: &Plan, number: usize) -> Value<'a> {
+        let [top, group] = self.group;
+        let start = plan.handed_start(self.row_sums, self.whole, number);
+        (start + handed_offset(plan.handed[number], [top, self.whole[1], group])).cast(GLOBAL)
+    }
+}
+
+impl<'a> Index<usize> for Words<'a> {
+    type Output = Value<'a>;
+
+    fn index(&self, word: usize) -> &Value<'a> {
+        &self.words[word]
+    }
+}
+
+impl IndexMut<usize> for Words<'_> {
+    fn index_mut(&mut self, word: usize) -> &mut Self::Output {
+        &mut self.words[word]
+    }
+}
 
 /// The numbers of the parameters that hold a port's address and its stride.
 pub(super) fn words_of(port: Port) -> [usize; 2] {
@@ -194,8 +242,29 @@ impl<'a> Thread<'a> {
         shape(&self.words)
     }
 
+    /// The number of the workspace's array that stands at a port, if one does.
+    pub fn handed_number(&self, port: Port) -> Option<usize> {
+        // The pass that stages `x` writes it as its output.
+        let port = match port {
+            Port::Output if self.pass == Pass::Stage => Port::Input,
+            Port::Handed(_) => port,
+            _ => return None,
+        };
+        self.kernel
+            .handed
+            .iter()
+            .position(|own| (own.axis, own.port) == (self.tiled.axis, port))
+    }
+
+    pub fn placement(&self, port: Port) -> Placement {
+        self.handed_number(port).map_or_else(
+            || self.kernel.placement(port),
+            |number| self.kernel.handed[number].placement,
+        )
+    }
+
     pub fn bits(&self, port: Port) -> usize {
-        self.kernel.placement(port).entry_bits as usize
+        self.placement(port).entry_bits as usize
     }
 
     /// A number as an `i32`, the type of all counts within a block.

@@ -1,12 +1,12 @@
 //! The values of the tensor and of tiles, and their way to the threads that need them.
 
+use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::Op;
 use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
 
 use super::chunks::{any_bit, choose};
 use super::keys::TeamReducer;
-use super::search;
-use super::thread::{ChunkPlace, FirstChunk, Thread, argument};
+use super::thread::{ChunkPlace, Thread, argument};
 use crate::loops::{GLOBAL, I64, Value};
 use crate::schedule::gpu::arrangement::Team;
 use crate::schedule::gpu::footprint::Walk;
@@ -123,20 +123,15 @@ pub(super) struct ThreadTiles<'a> {
     thread: Thread<'a>,
     tensor: Lanes<'a>,
     own: Vec<(Lanes<'a>, ChunkPlace<'a>)>,
-    /// The values that all others follow from, as far as they are known.
+    /// The values that all others follow from.
     roots: Vec<Lane>,
     /// How many neighbouring threads split the work on their chunks' tiles.
     sharers: u64,
 }
 
 impl<'a> ThreadTiles<'a> {
-    /// Finds the tensor's values and the tiles' reductions, loads and errors, and stores their
-    /// parts.
-    pub fn new(
-        thread: &Thread<'a>,
-        start: FirstChunk<'a>,
-        chunks: &mut [(Lanes<'a>, ChunkPlace<'a>)],
-    ) -> Self {
+    /// Finds the tensor's values and the tiles' reductions and loads, and stores their parts.
+    pub fn new(thread: &Thread<'a>, chunks: &mut [(Lanes<'a>, ChunkPlace<'a>)]) -> Self {
         let tensor = thread.tensor_values();
         let places: Vec<ChunkPlace> = chunks.iter().map(|(_, place)| *place).collect();
         let (places, sharers) = match thread.team {
@@ -173,7 +168,6 @@ impl<'a> ThreadTiles<'a> {
         } else {
             tiles.read(&stage.roots());
         }
-        tiles.search(start, chunks);
         tiles.store();
         tiles.store_repeated(chunks);
         tiles
@@ -197,30 +191,6 @@ impl<'a> ThreadTiles<'a> {
                 values.set(reduction, reducer.finish(partial));
             }
         }
-    }
-
-    fn search(&mut self, start: FirstChunk<'a>, chunks: &mut [(Lanes<'a>, ChunkPlace<'a>)]) {
-        let thread = self.thread;
-        for (error, trial) in &thread.tiled.trials {
-            let rows = search::row_errors(&thread, trial, (start, chunks), |chunk| {
-                self.roots_of(chunk)
-            });
-            let errors = if matches!(thread.team, Team::Apart { .. }) {
-                let turn = thread.x & (self.sharers - 1);
-                let all = self.by_tile(&rows, Value::add_floats);
-                all.chunks(self.sharers as usize)
-                    .map(|errors| choose(errors, turn))
-                    .collect()
-            } else {
-                vec![search::from_the_top(&thread, &rows)]
-            };
-            self.own
-                .iter_mut()
-                .zip(errors)
-                .for_each(|((values, _), own)| values.set(*error, own));
-        }
-        self.roots
-            .extend(thread.tiled.trials.iter().map(|&(error, _)| error));
     }
 
     /// For each chunk of a thread whose tiles lie apart, the values of all its chunks in the same
@@ -266,7 +236,8 @@ impl<'a> ThreadTiles<'a> {
         }
     }
 
-    /// The thread that has a tile's first element stores the tile's parts.
+    /// The thread that has a tile's first element stores the tile's parts, and those of any outer
+    /// tile that begins there.
     fn store(&mut self) {
         let stores = self.stores(false);
         let thread = &self.thread;
@@ -281,9 +252,22 @@ impl<'a> ThreadTiles<'a> {
                 } = thread.tile_at(*place, lane);
                 thread.b.when(exists & (within[0] | within[1]).is(0), || {
                     for (store, codes) in stores.iter().zip(&codes) {
-                        thread
-                            .entry_address(store.port, index)
-                            .store_aligned(codes.lane(lane), thread.entry_alignment(store.port));
+                        let span = thread.outer_span(store.port).sides();
+                        let [down, across] = [0, 1].map(|axis| {
+                            span[axis]
+                                .fixed()
+                                .map_or(index[axis], |count| index[axis] % count)
+                        });
+                        let store = || {
+                            thread
+                                .tile_address(store.port, index)
+                                .store_aligned(codes.lane(lane), thread.entry_alignment(store.port))
+                        };
+                        if span == [Extent::Fixed(1); 2] {
+                            store()
+                        } else {
+                            thread.b.when((down | across).is(0), store)
+                        }
                     }
                 });
             }

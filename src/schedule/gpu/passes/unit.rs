@@ -107,7 +107,8 @@ impl<'a> Unit<'a> {
         for &(port, load) in &self.thread.tiled.element_loads {
             lanes.set(
                 load,
-                x.unwrap_or_else(|| self.thread.load_chunk(port, place)),
+                x.filter(|_| port == Port::Input)
+                    .unwrap_or_else(|| self.thread.load_chunk(port, place)),
             );
         }
     }
