@@ -180,11 +180,15 @@ fn library_of(preset: &str) -> String {
     preset.split_once('/').unwrap().0.replace('-', "_")
 }
 
-/// `training.rs` checks the others.
+/// `training.rs` and `general.rs` check the others.
 fn has_golden_file(preset: &str) -> bool {
     ![
         "transformer-engine/nvfp4-inputs",
         "transformer-engine/nvfp4-gradients",
+        "bitsandbytes/nf4-double",
+        "modelopt/nvfp4-per-row",
+        "ocp/mxint8",
+        "torchao/int4-tinygemm",
     ]
     .contains(&preset)
 }

@@ -22,6 +22,7 @@ static PRESETS: &[Preset] = presets![
     "ocp/mxfp6-e2m3",
     "ocp/mxfp6-e3m2",
     "ocp/mxfp4",
+    "ocp/mxint8",
     "torchao/mxfp8-e4m3-floor",
     "torchao/mxfp8-e5m2-floor",
     "torchao/mxfp6-e2m3-floor",
@@ -41,7 +42,9 @@ static PRESETS: &[Preset] = presets![
     "torchao/float8-128x128",
     "torchao/int8-per-row",
     "torchao/int4-asymmetric",
+    "torchao/int4-tinygemm",
     "modelopt/nvfp4",
+    "modelopt/nvfp4-per-row",
     "transformer-engine/fp8-current",
     "transformer-engine/fp8-current-pow2",
     "transformer-engine/nvfp4",
@@ -85,9 +88,15 @@ static PRESETS: &[Preset] = presets![
     "ggml/iq4-xs-imatrix",
     "onnxruntime/dynamic-quantize-linear",
     "bitsandbytes/nf4",
+    "bitsandbytes/nf4-double",
+    "mlx/affine-4bit",
+    "bitnet/absmean",
+    "microsoft/mx9",
     "xla/split-bf16",
     "search/nvfp4-four-over-six",
     "search/mxfp4",
+    "search/nvfp4-imatrix",
+    "search/int4-imatrix",
 ];
 
 /// The functions that recipes can `use`, by library.
