@@ -101,7 +101,7 @@ static PRESETS: &[Preset] = presets![
 
 /// The functions that recipes can `use`, by library.
 pub(super) const LIBRARIES: [(&str, &str); 1] =
-    [("ggml", include_str!("../../presets/ggml/library.fns"))];
+    [("ggml", include_str!("../../libraries/ggml.fns"))];
 
 const SHORT_NAMES: [(&str, &str); 6] = [
     ("fp8", "compressed-tensors/fp8-channel"),

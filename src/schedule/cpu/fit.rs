@@ -9,13 +9,15 @@ use super::args::{ArrayArg, PHASE_PARAMS, PhaseArgs, array_offset};
 use super::bytes::transposed_blocks;
 use crate::Result;
 use crate::loops::{
-    BLOCK, Builder, CACHE_LINE, Function, I32, I64, Linkage, Loop, POINTER, Type, Value,
+    BLOCK, BOOL, Builder, CACHE_LINE, Function, I32, I64, Linkage, Loop, POINTER, Type, Value,
 };
 use crate::schedule::lanes::{Holder, Lanes};
 use crate::schedule::nest::{Machine, Nest};
 use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::uses_coordinates;
 
+/// The words in a block of a register.
+const WORDS: usize = BLOCK / 4;
 /// The most bytes of arrays for which a vector takes more than one register.
 const MOST_BYTES_ABREAST: usize = 96 << 10;
 /// Room for the word that tells whether a fit of the tensor has state, and for that state.
@@ -33,7 +35,6 @@ impl FitSchedule {
     pub fn new(nest: Nest, register_bytes: usize, bits: impl Fn(Port) -> usize) -> Self {
         // Further registers hide the latency of a lane's sums.
         let wanted = if nest.has_long_chains() { 4 } else { 2 };
-        let wanted = std::env::var("NC_ABREAST").map_or(wanted, |v| v.parse().unwrap());
         let affordable = MOST_BYTES_ABREAST / (nest.words * register_bytes).max(1);
         let abreast = 1 << affordable.clamp(1, wanted).ilog2();
         let register_lanes = register_bytes / 4;
@@ -242,6 +243,30 @@ impl<'b> Batch<'b> {
             .expect("the fit has the port")
     }
 
+    /// Hands `body` the first lane of each register, every `step`th column, and the address of the
+    /// first entry for each of the register's lanes. One register is done before the next, so few
+    /// cache lines are open at once.
+    fn each_square(
+        &self,
+        port: Port,
+        columns: Value<'b>,
+        step: usize,
+        body: impl FnOnce(Value<'b>, Value<'b>, &dyn Fn(usize) -> Value<'b>),
+    ) {
+        let table = self.starts[self.number_of(port)];
+        let registers = self
+            .b
+            .range(0, self.schedule.lanes, self.schedule.register_lanes);
+        registers.rolled().each(|lane| {
+            let starts = table + lane * 8;
+            let address = |own: usize| (starts + 8 * own).load(POINTER);
+            self.b
+                .range(0, columns, step)
+                .rolled()
+                .each(|column| body(lane, column, &address));
+        });
+    }
+
     /// The address of a lane's entry at an offset.
     fn address(&self, port: Port, lane: usize, offset: Value<'b>) -> Value<'b> {
         (self.starts[self.number_of(port)] + 8 * lane).load(POINTER) + offset
@@ -294,37 +319,57 @@ impl<'b> Machine<'b> for Batch<'b> {
         (first, count, ty): (Value<'b>, Value<'b>, Type),
         to: Value<'b>,
     ) -> Value<'b> {
-        const WORDS: usize = BLOCK / 4;
-        let register_lanes = self.schedule.register_lanes;
         let at_once = BLOCK / ty.bytes();
         let done = count.round_down(at_once);
-        let table = self.starts[self.number_of(port)];
-        // One register's lanes are read to their ends before the next's, so few lines are open.
-        self.b
-            .range(0, self.lanes(), register_lanes)
-            .rolled()
-            .each(|lane| {
-                let starts = table + lane * 8;
-                self.b.range(0, done, at_once).rolled().each(|column| {
-                    let offset = first + column * ty.bytes();
-                    let load = |lane: usize| {
-                        ((starts + 8 * lane).load(POINTER) + offset).load(I32.by(WORDS))
-                    };
-                    let line = |number: usize| {
-                        Value::concat((number..register_lanes).step_by(WORDS).map(load))
-                    };
-                    let words = transposed_blocks((0..WORDS).map(line).collect());
-                    let entries = words.into_iter().flat_map(|word| match ty.bits() {
-                        32 => vec![word],
-                        _ => vec![shifted_up(word), high_half(word)],
-                    });
-                    let to = to + lane * 4 + column * self.pitch();
-                    entries
-                        .enumerate()
-                        .for_each(|(number, entry)| (to + number * self.pitch()).store(entry));
-                });
+        self.each_square(port, done, at_once, |lane, column, address| {
+            let offset = first + column * ty.bytes();
+            let load = |own: usize| (address(own) + offset).load(I32.by(WORDS));
+            let line = |number: usize| {
+                Value::concat(
+                    (number..self.schedule.register_lanes)
+                        .step_by(WORDS)
+                        .map(load),
+                )
+            };
+            let words = transposed_blocks((0..WORDS).map(line).collect());
+            let entries = words.into_iter().flat_map(|word| match ty.bits() {
+                32 => vec![word],
+                _ => vec![shifted_up(word), high_half(word)],
             });
+            let to = to + lane * 4 + column * self.pitch();
+            entries
+                .enumerate()
+                .for_each(|(number, entry)| (to + number * self.pitch()).store(entry));
+        });
         done
+    }
+
+    fn unstage(
+        &self,
+        port: Port,
+        (first, count): (Value<'b>, Value<'b>),
+        from: Value<'b>,
+    ) -> Value<'b> {
+        let done = count.round_down(WORDS);
+        self.each_square(port, done, WORDS, |lane, column, address| {
+            let from = from + lane * 4 + column * self.pitch();
+            let lanes = self.schedule.register_lanes;
+            let words = (0..WORDS).map(|number| (from + number * self.pitch()).load(I32.by(lanes)));
+            let lines = transposed_blocks(words.collect());
+            for own in 0..lanes {
+                (address(own) + (first + column * 4))
+                    .store(lines[own % WORDS].slice(own / WORDS * WORDS, WORDS));
+            }
+        });
+        done
+    }
+
+    fn any(&self, bits: Value<'b>) -> Value<'b> {
+        let none = || {
+            self.b.bail(&[bits.splat(self.schedule.register_lanes)]);
+            vec![self.b.value(BOOL, 0)]
+        };
+        self.b.guarded(none, || vec![self.b.value(BOOL, 1)])[0]
     }
 
     fn corner(&self) -> [Value<'b>; 3] {

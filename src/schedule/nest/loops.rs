@@ -1,13 +1,13 @@
 //! Runs a fit's loops, each as soon as it can and at the depth of its scope. Sweeps that are ready
 //! together share one pass over the members.
 
-use narrowcast_ir::internal::lane::{FloatUnary, Op};
+use narrowcast_ir::internal::lane::{FloatUnary, IntOp, Op};
 use narrowcast_ir::internal::{LoopKind, Scope, Store, Value as Lane, Variable};
 
 use super::frame::Frame;
 use super::members::State;
 use super::{MAX_VALUES, Writer};
-use crate::loops::{I32, Value};
+use crate::loops::{BOOL, I32, Value};
 
 /// Work for each instance of some scope.
 #[derive(Clone)]
@@ -15,6 +15,8 @@ pub(super) enum Task {
     Store(Store),
     /// Writes a value to the frame's array with this number.
     Fill(Lane, usize),
+    /// The same, and adds the bits that this changes to the state at this place.
+    Replace(Lane, usize, usize),
     /// A round of the sweep with this number, and where each of its variables is.
     Sweep(usize, Vec<Holder>),
 }
@@ -31,7 +33,9 @@ pub(super) enum Holder {
 impl<'b> Writer<'_, 'b> {
     fn roots(&self, tasks: &[Task]) -> Vec<Lane> {
         let of_task = |task: &Task| match *task {
-            Task::Store(Store { value, .. }) | Task::Fill(value, _) => vec![value],
+            Task::Store(Store { value, .. }) | Task::Fill(value, _) | Task::Replace(value, ..) => {
+                vec![value]
+            }
             Task::Sweep(number, _) => self.operands(number),
         };
         tasks.iter().flat_map(of_task).collect()
@@ -45,7 +49,7 @@ impl<'b> Writer<'_, 'b> {
     fn depth(&self, frame: &Frame, task: &Task) -> Scope {
         match *task {
             Task::Store(store) => self.nest.scope_of(store.port),
-            Task::Fill(_, array) => frame.arrays[array].scope,
+            Task::Fill(_, array) | Task::Replace(_, array, _) => frame.arrays[array].scope,
             Task::Sweep(number, _) => match self.nest.program.loops[number].kind {
                 LoopKind::Sweep(members) => members,
                 _ => unreachable!("only a sweep is a task"),
@@ -66,9 +70,22 @@ impl<'b> Writer<'_, 'b> {
         self.stage_tile(frame, &[self.roots(&own), self.roots(&inner)].concat());
         own.iter()
             .for_each(|task| self.begin_round(frame, task, &state));
-        self.settle(frame, &self.roots(&own), &mut inner);
-        if !inner.is_empty() {
-            state = self.sweep(frame, inner, state);
+        // A held tile's results go to arrays first, which are then copied out in whole lines.
+        let is_staged =
+            |task: &mut Task| matches!(task, Task::Store(_)) && self.is_held_tile(frame);
+        let staged = Vec::from_iter(inner.extract_if(.., is_staged));
+        let mut unkept = self.roots(&staged);
+        self.settle(
+            frame,
+            &[self.roots(&own), unkept.clone()].concat(),
+            &mut inner,
+        );
+        unkept.retain(|&lane| frame.array_of(lane).is_none());
+        state = self.sweep_and_keep(frame, inner, &unkept, state);
+        for task in staged {
+            if let Task::Store(store) = task {
+                self.unstage(frame, store);
+            }
         }
         // An array may be read within, so it is overwritten last.
         for task in own {
@@ -83,6 +100,12 @@ impl<'b> Writer<'_, 'b> {
                 Task::Fill(value, array) => frame.arrays[array]
                     .address
                     .store_aligned(frame.lanes.vector(value), 4),
+                Task::Replace(value, array, place) => {
+                    let address = frame.arrays[array].address;
+                    let value = frame.lanes.vector(value);
+                    state[place] = with_changes(state[place], self.word_at(address), value);
+                    address.store_aligned(value, 4);
+                }
                 Task::Sweep(number, holders) => {
                     for (variable, holder) in self.nest.program.loops[number]
                         .variables
@@ -269,48 +292,82 @@ impl<'b> Writer<'_, 'b> {
 
     fn repeat(&self, frame: &mut Frame<'b>, number: usize, rounds: usize) {
         let variables = &self.nest.program.loops[number].variables;
-        let nexts = Vec::from_iter(variables.iter().map(|variable| variable.next));
         self.compute(frame, &self.operands(number));
         let mut state = Vec::new();
         let holders = self.hold(frame, number, &mut state);
-        let fills = |values: Vec<Lane>| {
-            let arrays = values.into_iter().zip(&holders);
-            Vec::from_iter(arrays.filter_map(|(value, holder)| match *holder {
-                Holder::Array(array) => Some(Task::Fill(value, array)),
-                Holder::State(_) => None,
-            }))
-        };
-        let starts = fills(variables.iter().map(|variable| variable.start).collect());
+        let starts =
+            arrays(&holders).map(|(position, array)| Task::Fill(variables[position].start, array));
+        let nexts = Vec::from_iter(variables.iter().map(|variable| variable.next));
         let invariants = self.nearest(frame, &nexts, |_| false, |_| true);
-        self.sweep_and_keep(frame, starts, &invariants, Vec::new());
+        self.sweep_and_keep(frame, starts.collect(), &invariants, Vec::new());
 
-        let state =
-            self.b
-                .range(self.b.value(I32, 0), rounds, 1)
-                .rolled()
-                .fold(&state, |index, state| {
-                    let mut body = frame.clone();
-                    body.bound |= 1 << number;
-                    let round = Value::lanewise(
-                        Op::FloatUnary(FloatUnary::FromInt),
-                        &[index.splat(self.machine.lanes())],
-                        I32,
-                    );
-                    self.supply(&mut body, Variable::Round(number), round);
-                    self.reveal(&mut body, &holders, state, |position| {
-                        Variable::Current(number, position)
-                    });
-                    self.settle(&mut body, &nexts, &mut Vec::new());
-                    self.sweep_and_keep(&mut body, fills(nexts.clone()), &[], Vec::new());
-                    let carried = nexts
-                        .iter()
-                        .zip(&holders)
-                        .filter(|(_, holder)| matches!(holder, Holder::State(_)));
-                    carried.map(|(&next, _)| body.lanes.vector(next)).collect()
-                });
+        // A round that changes nothing and cannot tell itself from the next is the last to matter.
+        let may_settle = rounds > 2 && self.nest.leaf(Variable::Round(number)).is_none();
+        state.extend(may_settle.then(|| self.b.value(BOOL, 1)));
+        let rounds = self.b.range(self.b.value(I32, 0), rounds, 1).rolled();
+        let state = rounds.fold(&state, |index, state| {
+            let round = || self.round(frame.clone(), (number, &holders), index, state, may_settle);
+            match state.last() {
+                Some(&has_changed) if may_settle => {
+                    self.b.branch(has_changed, round, || state.to_vec())
+                }
+                _ => round(),
+            }
+        });
         self.reveal(frame, &holders, &state, |position| {
             Variable::Last(number, position)
         });
+    }
+
+    /// The state after a round of a `repeat`. If it `may_settle`, that ends with whether any
+    /// variable has changed.
+    fn round(
+        &self,
+        mut frame: Frame<'b>,
+        (number, holders): (usize, &[Holder]),
+        index: Value<'b>,
+        state: &[Value<'b>],
+        may_settle: bool,
+    ) -> State<'b> {
+        let lanes = self.machine.lanes();
+        let variables = &self.nest.program.loops[number].variables;
+        let nexts = Vec::from_iter(variables.iter().map(|variable| variable.next));
+        frame.bound |= 1 << number;
+        let round = Value::lanewise(
+            Op::FloatUnary(FloatUnary::FromInt),
+            &[index.splat(lanes)],
+            I32,
+        );
+        self.supply(&mut frame, Variable::Round(number), round);
+        self.reveal(&mut frame, holders, state, |position| {
+            Variable::Current(number, position)
+        });
+        self.settle(&mut frame, &nexts, &mut Vec::new());
+
+        let write = |(position, array): (usize, usize)| match may_settle {
+            true => Task::Replace(nexts[position], array, 0),
+            false => Task::Fill(nexts[position], array),
+        };
+        let no_changes = Vec::from_iter(may_settle.then(|| self.b.value(I32.by(lanes), 0)));
+        let changes = self.sweep_and_keep(
+            &mut frame,
+            arrays(holders).map(write).collect(),
+            &[],
+            no_changes,
+        );
+        let carried = nexts
+            .iter()
+            .zip(holders)
+            .filter(|(_, holder)| matches!(holder, Holder::State(_)));
+        let mut after = Vec::from_iter(carried.map(|(&next, _)| frame.lanes.vector(next)));
+        for in_arrays in changes {
+            let all = state
+                .iter()
+                .zip(&after)
+                .fold(in_arrays, |all, (&old, &new)| with_changes(all, old, new));
+            after.push(self.machine.any(all));
+        }
+        after
     }
 
     fn sum_in_pairs(&self, frame: &mut Frame<'b>, number: usize) {
@@ -343,4 +400,21 @@ impl<'b> Writer<'_, 'b> {
         self.in_pairs(terms, half)
             .add_floats(self.in_pairs(terms + half * self.machine.pitch(), half))
     }
+}
+
+/// The position of each variable that is kept in an array, and the number of that array.
+fn arrays(holders: &[Holder]) -> impl Iterator<Item = (usize, usize)> {
+    holders
+        .iter()
+        .enumerate()
+        .filter_map(|(position, holder)| match *holder {
+            Holder::Array(array) => Some((position, array)),
+            Holder::State(_) => None,
+        })
+}
+
+/// `changes`, with the bits in which two values differ.
+fn with_changes<'b>(changes: Value<'b>, old: Value<'b>, new: Value<'b>) -> Value<'b> {
+    let int = |op, a, b| Value::lanewise(Op::Int(op), &[a, b], I32);
+    int(IntOp::Or, changes, int(IntOp::Xor, old, new))
 }

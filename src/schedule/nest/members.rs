@@ -2,7 +2,7 @@
 
 use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::{self, Op};
-use narrowcast_ir::internal::{Port, Scope, Value as Lane};
+use narrowcast_ir::internal::{Port, Scope, Store, Value as Lane};
 
 use super::Writer;
 use super::frame::{Array, Frame, widened};
@@ -128,12 +128,34 @@ impl<'b> Writer<'_, 'b> {
         moved
     }
 
+    pub fn is_held_tile(&self, frame: &Frame) -> bool {
+        frame.scope == Scope::Tile && self.nest.tiling.is_held(Scope::Tile)
+    }
+
+    /// Copies the array that holds a value for each of a tile's elements to a port's array.
+    pub fn unstage(&self, frame: &Frame<'b>, Store { port, value, .. }: Store) {
+        self.each_row(frame, Vec::new(), |row, state| {
+            let from = row
+                .array_of(value)
+                .expect("the value has been kept")
+                .address;
+            let first = self.entry(row.offset, port);
+            let done = self.machine.unstage(port, (first, row.extent[1]), from);
+            self.b
+                .range(done, row.extent[1], 1)
+                .rolled()
+                .each(|column| {
+                    let word = self.word_at(from + column * self.machine.pitch());
+                    self.machine
+                        .scatter(port, first + column * self.machine.steps(port)[1], word);
+                });
+            state
+        });
+    }
+
     /// Stages the elements that `roots` read, if the frame is a tile that can be held.
     pub fn stage_tile(&self, frame: &mut Frame<'b>, roots: &[Lane]) {
-        if frame.scope == Scope::Element
-            || self.inner(frame) != Scope::Element
-            || !self.nest.tiling.is_held(frame.scope)
-        {
+        if !self.is_held_tile(frame) {
             return;
         }
         for load in self.unstaged(frame, roots) {

@@ -65,6 +65,21 @@ pub(super) trait Machine<'b> {
     /// many as it can do faster than [`gather`](Self::gather). Returns how many those are.
     fn stage(&self, port: Port, entries: (Value<'b>, Value<'b>, Type), to: Value<'b>) -> Value<'b>;
 
+    /// The reverse of [`stage`](Self::stage), for entries that are whole words.
+    fn unstage(
+        &self,
+        _port: Port,
+        (first, _count): (Value<'b>, Value<'b>),
+        _from: Value<'b>,
+    ) -> Value<'b> {
+        first.b.word(0)
+    }
+
+    /// Whether any bit is set, in any lane.
+    fn any(&self, bits: Value<'b>) -> Value<'b> {
+        bits.is_set()
+    }
+
     /// For the first element of the lane's tile, with the call's origin: the low and the high half
     /// of its row, and the low half of its column.
     fn corner(&self) -> [Value<'b>; 3];
@@ -135,10 +150,10 @@ impl Nest {
         };
         let mut lanes = Lanes::new(b, &self.program, Holder::Thread { x: b.word(0) }, 1);
         for lane in self.tensor_roots() {
-            lanes.set(lane, counter.any(self.program[lane].ty.into()));
+            lanes.set(lane, counter.undefined(self.program[lane].ty.into()));
         }
-        lanes.set_seed(counter.any(I64), counter.any(I64));
-        self.write(&counter, lanes, [counter.any(I64); 2]);
+        lanes.set_seed(counter.undefined(I64), counter.undefined(I64));
+        self.write(&counter, lanes, [counter.undefined(I64); 2]);
         if b.variables() > MAX_VALUES {
             Err(Error::TooComplex(format!(
                 "its loops expand to more than {MAX_VALUES} operations"
@@ -269,7 +284,7 @@ struct Counter<'b> {
 }
 
 impl<'b> Counter<'b> {
-    fn any(&self, ty: Type) -> Value<'b> {
+    fn undefined(&self, ty: Type) -> Value<'b> {
         self.b.op(LoopOp::Undefined, &[], ty)
     }
 }
@@ -285,7 +300,7 @@ impl<'b> Machine<'b> for Counter<'b> {
 
     fn allocate(&self, words: usize) -> Value<'b> {
         self.words.update(|all| all + words);
-        self.any(POINTER)
+        self.undefined(POINTER)
     }
 
     fn steps(&self, _: Port) -> [Value<'b>; 2] {
@@ -293,7 +308,7 @@ impl<'b> Machine<'b> for Counter<'b> {
     }
 
     fn gather(&self, _: Port, _: Value<'b>, ty: Type) -> Value<'b> {
-        self.any(ty)
+        self.undefined(ty)
     }
 
     fn scatter(&self, _: Port, _: Value<'b>, _: Value<'b>) {}
@@ -303,7 +318,7 @@ impl<'b> Machine<'b> for Counter<'b> {
     }
 
     fn corner(&self) -> [Value<'b>; 3] {
-        [self.any(I32); 3]
+        [self.undefined(I32); 3]
     }
 
     fn innermost(&self, own: Loop<'b>) -> Loop<'b> {
