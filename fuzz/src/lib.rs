@@ -26,6 +26,8 @@ mod suites {
     pub mod fenced;
     #[path = "fusion/generate.rs"]
     pub mod generate;
+    #[path = "fusion/nests.rs"]
+    pub mod nests;
     #[path = "common/patterns.rs"]
     pub mod patterns;
     #[path = "common/recipes.rs"]

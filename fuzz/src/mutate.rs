@@ -18,9 +18,10 @@ static SYNONYMS: LazyLock<Vec<Vec<&str>>> = LazyLock::new(|| {
     let lists = [
         " + , - , * , / ",
         "amax,tile.min,tile.max,tile.peak,tensor.amax,tensor.peak,scale,global_scale,format.max",
-        "abs,sqrt,rint,trunc,floor,ceil,pow2_floor,pow2_ceil,logb,ulp,pow2",
+        "abs,sqrt,rint,trunc,floor,ceil,pow2_floor,pow2_ceil,logb,ulp,pow2,mantissa",
+        "tile.sum,tile.mean,tile.max,block.sum,block.peak,tensor.sum,tensor.mean",
         "min,max,copysign,scaleb",
-        "element,tile,column,tensor",
+        "element,tile,block,column,tensor",
         "true,false,null",
         "f32,bf16,f16",
         "BOOL,U8,I8,F8_E4M3,F8_E5M2,F8_E8M0,F4,F6_E2M3,F16,BF16,F32,F64,I64",

@@ -14,11 +14,12 @@ use crate::{plain, split};
 /// A preset, a plain recipe or a fused one.
 pub fn fresh(seed: u64) -> Vec<u8> {
     let rng = &mut Pcg64::seed_from_u64(seed);
-    let text = match rng.random_range(0..4) {
+    let text = match rng.random_range(0..5) {
         0 => Preset::all().choose(rng).unwrap().text().to_owned(),
-        1 => {
+        1 | 2 => {
             let pieces: Vec<Piece> = Piece::ALL
                 .into_iter()
+                .chain([Piece::Nests])
                 .filter(|_| rng.random_bool(0.3))
                 .collect();
             format!("recipe fused {{ {} }}", generate::fields(&pieces, rng))

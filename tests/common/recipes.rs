@@ -1,13 +1,13 @@
 //! Strategies for random recipes.
 
-use narrowcast::{Format, Preset, Recipe, Rounding};
+use narrowcast::{Dtype, Format, Preset, Recipe, Rounding};
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::support::recipe;
 
 /// Formats that reach the corners of what `float(...)` and `codebook(...)` allow.
-pub const CUSTOM_FORMATS: [&str; 19] = [
+pub const CUSTOM_FORMATS: [&str; 21] = [
     "float(exponent = 1, mantissa = 0, bias = 1, specials = none)",
     "float(exponent = 1, mantissa = 2, bias = 0, specials = none)",
     "float(exponent = 1, mantissa = 6, bias = -5, specials = nan)",
@@ -26,6 +26,8 @@ pub const CUSTOM_FORMATS: [&str; 19] = [
     "float(exponent = 5, mantissa = 11, bias = 15, specials = none, signed = false)",
     "codebook(1.0000001, 1.0000002, 100)",
     "codebook(-1, -0.3, 0, 0.1, 0.5)",
+    "codebook(1, -1)",
+    "codebook(2, 0, -3, 2, -0.0, 1, ties = up)",
     "codebook(-9, -8, -7, -6, -5, -4, -3, -2, -1, -0.0, 1e-40, 1, 2, 3, 4.1, 5, 6, 7, 1e30)",
 ];
 
@@ -122,6 +124,7 @@ fn expression(names: &'static [&'static str]) -> BoxedStrategy<String> {
             "pow2_ceil",
             "logb",
             "ulp",
+            "mantissa",
         ]);
         let infix = one_of(&["+", "-", "*", "*", "/", "/"]);
         let binary = one_of(&["min", "max", "copysign"]);
@@ -221,6 +224,11 @@ pub fn any_recipe() -> impl Strategy<Value = Recipe> {
         .prop_map(|(tile, cast, scaling)| recipe(&format!("{tile}, {cast}, {scaling}")))
 }
 
+/// Any preset that reads nothing but the tensor.
 pub fn any_preset() -> impl Strategy<Value = Recipe> {
-    select(Preset::all()).prop_map(|preset| Recipe::parse(preset.text()).unwrap())
+    select(Preset::all())
+        .prop_map(|preset| Recipe::parse(preset.text()).unwrap())
+        .prop_filter("it has inputs", |recipe| {
+            recipe.extras(Dtype::F32).is_empty()
+        })
 }

@@ -105,6 +105,11 @@ fn cranelift_undoes_rotations_as_the_reference_does() {
     check_with(&[Piece::Unrotation], &[Backend::Cranelift], 4, 40, &SIZES);
 }
 
+#[test]
+fn cranelift_runs_nests_as_the_reference_does() {
+    check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 60, &SIZES[..2]);
+}
+
 #[cfg(feature = "mlir")]
 mod through_mlir {
     use narrowcast::Chip;
@@ -141,6 +146,16 @@ mod through_mlir {
     }
 
     #[test]
+    fn llvm_and_emulated_chips_run_nests_as_the_reference_does() {
+        let backends = [
+            Backend::Emulated(Chip::Sm90),
+            Backend::Emulated(Chip::Gfx942),
+            Backend::Llvm,
+        ];
+        check_with(&[Piece::Nests], &backends, 8, 12, &SIZES[..1]);
+    }
+
+    #[test]
     fn a_gpu_matches_the_reference() {
         let gpus: Vec<Backend> = crate::backends::backends()
             .filter(|backend| matches!(backend, Backend::Cuda | Backend::Hip))
@@ -150,5 +165,6 @@ mod through_mlir {
         }
         check(&gpus, 3, 100, &SIZES);
         check_with(&[Piece::Unrotation], &gpus, 6, 30, &SIZES);
+        check_with(&[Piece::Nests], &gpus, 9, 60, &SIZES);
     }
 }

@@ -6,6 +6,7 @@ use rand::seq::IndexedRandom;
 use rand_pcg::Pcg64;
 
 use super::call::{Case, Groups};
+use super::nests;
 use crate::support::recipe;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +22,9 @@ pub enum Piece {
     /// A rotation that the kernel undoes in its values. It rules out quantizing, so it is not among
     /// [`Piece::ALL`].
     Unrotation,
+    /// Outer tiles, stored fields, reductions and loops. They take the place of the usual tile and
+    /// scale, so they are not among [`Piece::ALL`] either.
+    Nests,
 }
 
 impl Piece {
@@ -161,6 +165,10 @@ pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
         };
         fields.extend((sides & 1 != 0).then(|| format!("rotation: {}", rotation(rng))));
         fields.extend((sides & 2 != 0).then(|| format!("column_rotation: {}", rotation(rng))));
+    }
+    if has(Piece::Nests) {
+        fields.retain(|field| !field.is_empty());
+        return nests::fields(&fields[1..].join(", "), rng);
     }
     let (outside, scale) = if has(Piece::Outside) {
         pick(rng, OUTSIDE)

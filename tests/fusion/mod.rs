@@ -6,6 +6,7 @@ mod generate;
 #[cfg(feature = "mlir")]
 mod gpu;
 mod meaning;
+mod nests;
 mod pitfalls;
 mod refusals;
 mod stack;

@@ -144,11 +144,20 @@ fn the_tables_of_formats_are_true() {
 
 fn also_stores(recipe: &Recipe) -> String {
     let both = recipe.parts(Dtype::F32).zip(recipe.parts(Dtype::F16));
-    let entries = both.filter_map(|((part, format), (_, for_f16))| match part {
-        Part::Codes => None,
-        Part::ZeroPoints => Some("zero_point".to_owned()),
-        _ if format == for_f16 => Some(format!("{} {format}", part.field())),
-        _ => Some(format!("{} input", part.field())),
+    let entries = both.filter_map(|((part, format), (_, for_f16))| {
+        let name = if Part::FIELDS.contains(&part) {
+            recipe.part_name(part)
+        } else {
+            part.field()
+        };
+        match part {
+            Part::Codes => None,
+            Part::ZeroPoints => Some("zero_point".to_owned()),
+            _ if format == for_f16 => {
+                Some(format!("{name} {}", format.to_string().split('(').next()?))
+            }
+            _ => Some(format!("{name} input")),
+        }
     });
     entries.collect::<Vec<_>>().join(", ")
 }

@@ -3,6 +3,8 @@
 mod catalogue;
 mod docs;
 mod extremes;
+mod general;
+mod ggml;
 mod golden;
 mod imports;
 mod layouts;

@@ -16,7 +16,7 @@ pub fn read(path: &str) -> Vec<u8> {
     std::fs::read(in_repository(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 
-/// With one code in each byte, as the golden files have them.
+/// With one code in each byte, as the golden files have them. Any importance is from 1 to 3.
 pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
     let builder = Kernel::builder(recipe, Operation::Quantize, input.dtype());
     let kernel = builder
@@ -24,7 +24,15 @@ pub fn quantize(recipe: &Recipe, backend: Backend, input: Tensor) -> Quantized {
         .backend(backend)
         .compile()
         .unwrap();
-    kernel.quantize(input, &RunOptions::new().seed(0)).unwrap()
+    let shape = [kernel.layout(input.shape()).unwrap().columns()];
+    let importance = Vec::from_iter((0..shape[0]).map(|column| (1 + column % 3) as f32));
+    let call = match recipe.extras(input.dtype()) {
+        [] => kernel.call(),
+        _ => kernel
+            .call()
+            .input("importance", Tensor::new(&importance, &shape).unwrap()),
+    };
+    call.quantize(input, &RunOptions::new().seed(0)).unwrap()
 }
 
 pub fn quantize_row(recipe: &Recipe, backend: Backend, row: &[f32]) -> Quantized {

@@ -1,4 +1,4 @@
-use narrowcast_ir::internal::{Evaluator, Summary};
+use narrowcast_ir::internal::{Evaluator, Matrix};
 
 use super::measure;
 use crate::file::tests::{BUDGETS, FIELDS, file_of, recipe, settings, values};
@@ -8,24 +8,18 @@ use crate::{Dtype, Part, Recipe};
 fn clipped_by_definition(recipe: &Recipe, values: &[f32], columns: usize) -> u64 {
     let definition = recipe.definition(Dtype::F32);
     let element = definition.part(Part::Codes).unwrap().formula.result;
-    let mut evaluator = Evaluator::new(definition);
-    evaluator.tensor = Summary::of(values.iter().copied());
+    let matrix = Matrix {
+        x: values,
+        columns,
+        elsewhere: &[],
+    };
+    let mut evaluator = Evaluator::new(definition, &matrix);
+    let (min, max) = (recipe.format().min(), recipe.format().max());
+    let slack = 2_f32.powi(-20);
     let mut clipped = 0;
-    for row in values.chunks(columns) {
-        evaluator.tile = Summary::of(row.iter().copied());
-        for &x in row {
-            evaluator.x = x;
-            definition
-                .parts
-                .iter()
-                .for_each(|stored| _ = evaluator.store(stored, 0));
-            let value = evaluator.node(element);
-            let min = recipe.format().min();
-            let max = recipe.format().max();
-            let slack = 2_f32.powi(-20);
-            clipped +=
-                u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
-        }
+    for index in 0..values.len() {
+        let value = evaluator.at(element, [index / columns, index % columns]);
+        clipped += u64::from(value > max + max.abs() * slack || value < min - min.abs() * slack);
     }
     clipped
 }
