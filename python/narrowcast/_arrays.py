@@ -27,16 +27,16 @@ WIDE_FORMATS = ("f32", "bf16", "f16")
 
 
 class ArrayRule(NamedTuple):
-    """One part, input or output of a recipe."""
+    """One part, field, input or output of a recipe."""
 
     name: str
-    role: Literal["part", "input", "output"]
+    role: Literal["part", "field", "input", "output"]
     per: Literal["element", "column", "tile", "tensor"]
     format: str
     bits: int
     """From one entry to the next: fewer than 8 if entries share bytes."""
     tile: tuple[int | None, int | None]
-    """None for a whole axis."""
+    """The tile or outer tile that shares an entry. A side is None for a whole axis."""
     padding: tuple[int, int] | None
     """For scales in a layout of their own, what the grid's sides are padded to multiples of."""
 
@@ -64,7 +64,7 @@ def _count(length: int, side: int | None) -> int:
 
 
 def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> tuple[ArrayRule, ...]:
-    """The parts, and then the recipe's inputs and outputs. It compiles nothing."""
+    """The parts, the fields, and then the recipe's inputs and outputs. It compiles nothing."""
     return rules_of(recipe._native, wide, packed, scale_layout)
 
 

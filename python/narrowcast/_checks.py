@@ -31,8 +31,18 @@ def full(framework: Framework, like: Array, slot: Slot, value: numbers.Real) -> 
     return _native.in_default_float_mode(lambda: framework.full(like, slot, float(value)))
 
 
+def field_names(names: Sequence[str], given: Mapping[str, Array]) -> None:
+    """Dynamo traces this."""
+    for name in given:
+        if name not in names:
+            raise ValueError(f"`fields` has `{name}`, but the recipe's fields are {names}")
+    for name in names:
+        if given.get(name) is None:
+            raise ValueError(f"the recipe stores `{name}`, but `fields` has no array of that name")
+
+
 def part(framework: Framework, array: Array, slot: Slot) -> Array:
-    """A part may be stored as unsigned integers, or with its rows in other dimensions."""
+    """A part or a field may be stored as unsigned integers, or with its rows in other dimensions."""
     if array is None:
         raise ValueError(f"the recipe stores `{slot.name}`, but it is None")
     _check_type(framework, array, slot, allows_codes=True)

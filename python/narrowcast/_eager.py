@@ -40,8 +40,10 @@ def quantize(
     result = result_type(recipe, shape, dtype, codes=None, packed=plan.packed, scale_layout=scale_layout)
     for slot, array in zip(plan.parts, arrays):
         setattr(result, slot.name, array)
+    if plan.fields:
+        result.fields = {slot.name: array for slot, array in zip(plan.fields, arrays[len(plan.parts) :])}
     if plan.outputs:
-        result.outputs = {slot.name: array for slot, array in zip(plan.outputs, arrays[len(plan.parts) :])}
+        result.outputs = {slot.name: array for slot, array in zip(plan.outputs, arrays[-len(plan.outputs) :])}
     return result
 
 
@@ -126,10 +128,14 @@ def _is_packed(quantized: QuantizedParts[Array], framework: Framework) -> bool |
 
 
 def _parts_of(quantized: QuantizedParts[Array], framework: Framework, plan: CallPlan) -> list[Array]:
+    """The parts and then the fields, in the kernel's order."""
     parts = [_checks.part(framework, getattr(quantized, slot.name), slot) for slot in plan.parts]
     present = [name for name in PARTS if getattr(quantized, name) is not None]
     if len(present) > len(parts):
         raise ValueError(f"the recipe stores {[slot.name for slot in plan.parts]}, but there are {present}")
+    if plan.fields or quantized.fields:
+        _checks.field_names([slot.name for slot in plan.fields], quantized.fields)
+        parts += [_checks.part(framework, quantized.fields[slot.name], slot) for slot in plan.fields]
     return parts
 
 

@@ -15,6 +15,7 @@ from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 # XLA copies a buffer that is less aligned.
 _ALIGNMENT = 64
 _HOST = _numpy_arrays.FRAMEWORK
+_CHILDREN = (*PARTS, "outputs", "fields")
 
 
 class Jax(_numpy_arrays.NumPy):
@@ -73,7 +74,7 @@ def _aligned_empty(slot: Slot) -> Array:
 
 
 def _flatten(quantized: QuantizedParts[Array]) -> tuple[list[Any], tuple[Any, ...]]:
-    arrays = [getattr(quantized, name) for name in (*PARTS, "outputs")]
+    arrays = [getattr(quantized, name) for name in _CHILDREN]
     return arrays, (
         quantized.recipe,
         quantized.shape,
@@ -85,7 +86,7 @@ def _flatten(quantized: QuantizedParts[Array]) -> tuple[list[Any], tuple[Any, ..
 
 def _unflatten(kind: type[PartsT], facts: tuple[Any, ...], arrays: Sequence[Any]) -> PartsT:
     recipe, shape, dtype, packed, scale_layout = facts
-    named = dict(zip((*PARTS, "outputs"), arrays, strict=True))
+    named = dict(zip(_CHILDREN, arrays, strict=True))
     return kind(recipe, shape, dtype, packed=packed, scale_layout=scale_layout, **named)
 
 

@@ -27,6 +27,7 @@ class QuantizedParts(Generic[ArrayT]):
         zero_points: ArrayT | None = None,
         global_scale: ArrayT | None = None,
         residuals: ArrayT | None = None,
+        fields: Mapping[str, ArrayT] | None = None,
         outputs: Mapping[str, ArrayT] | None = None,
         packed: bool | None = None,
         scale_layout: str = "row-major",
@@ -40,6 +41,7 @@ class QuantizedParts(Generic[ArrayT]):
         self.zero_points = zero_points
         self.global_scale = global_scale
         self.residuals = residuals
+        self.fields = {} if fields is None else dict(fields)
         self.outputs = {} if outputs is None else dict(outputs)
         self.packed = packed
         self.scale_layout = scale_layout
@@ -48,6 +50,12 @@ class QuantizedParts(Generic[ArrayT]):
     def recipe(self) -> Recipe:
         """The recipe that made it."""
         return as_recipe(self._recipe)
+
+
+def as_keywords(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Sorts parts and fields into the constructor's keywords. No field has a part's name."""
+    parts = {name: array for name, array in stored.items() if name in PARTS}
+    return {**parts, "fields": {name: array for name, array in stored.items() if name not in PARTS}}
 
 
 PartsT = TypeVar("PartsT", bound=QuantizedParts[Any])

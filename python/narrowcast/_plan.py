@@ -11,6 +11,7 @@ from ._framework import Dtype, Framework, Slot
 class CallPlan(NamedTuple):
     kernel: _native.Kernel
     parts: tuple[Slot, ...]
+    fields: tuple[Slot, ...]
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     results: tuple[Slot, ...]
@@ -37,18 +38,22 @@ def plan_for(
     if packed is None:
         packed = not _has_own_bytes(framework, recipe)
     rules = rules_of(recipe, wide, packed, scale_layout)
-    parts, inputs, outputs = (
+    parts, fields, inputs, outputs = (
         tuple(
             Slot(rule.name, rule.shape(shape), framework.dtype_of(rule))
             for rule in rules
             if rule.role == role
         )
-        for role in ("part", "input", "output")
+        for role in ("part", "field", "input", "output")
     )
     values = Slot("out", tuple(shape), framework.types[result_wide])
-    results = {"quantize": parts + outputs, "fake-quantize": (values, *outputs), "dequantize": (values,)}
+    results = {
+        "quantize": parts + fields + outputs,
+        "fake-quantize": (values, *outputs),
+        "dequantize": (values,),
+    }
     kernel = _native.Kernel(recipe, operation, wide, result_wide, packed, scale_layout, rotated, backend)
-    return CallPlan(kernel, parts, inputs, outputs, results[operation], packed)
+    return CallPlan(kernel, parts, fields, inputs, outputs, results[operation], packed)
 
 
 def _has_own_bytes(framework: Framework, recipe: _native.Recipe) -> bool:

@@ -15,7 +15,8 @@ class Quantized(QuantizedParts[ArrayT]):
     """The parts of a quantized tensor, and what it takes to read them. A part that the recipe lacks is None.
 
     `quantize` makes one. To make one from stored parts, give the recipe and the original tensor's shape and type.
-    A part may then also hold unsigned integers of its entries' width. Nothing is checked before it is used.
+    A part or a field may then also hold unsigned integers of its entries' width. Nothing is checked before it is
+    used.
 
     Attributes:
         codes: One for each element, in the tensor's shape. If packed, the last dimension counts bytes.
@@ -23,6 +24,8 @@ class Quantized(QuantizedParts[ArrayT]):
         zero_points: One for each tile, in a matrix of the tiles.
         global_scale: One value, of shape ().
         residuals: A second code for each element.
+        fields: An array for each `store` of the recipe, by name. It is shaped like `codes`, as a matrix of its
+            tiles, or ().
         outputs: An array for each `output` of the recipe, by name.
         packed: Whether codes of fewer than 8 bits share bytes. None means that they do, unless they are of a
             type that takes a byte each.
@@ -43,7 +46,8 @@ class Quantized(QuantizedParts[ArrayT]):
         A recipe's rotation is undone, unless `rotated` is set.
         """
         result: ArrayT
-        if needs_operator(self.codes, (self.scales, self.zero_points, self.global_scale, self.residuals)):
+        others = (self.scales, self.zero_points, self.global_scale, self.residuals)
+        if needs_operator(self.codes, (*others, *self.fields.values()) if self.fields else others):
             from .torch import _dequantize
 
             result = _dequantize(self, dtype, backend, threads, out, rotated)
@@ -53,10 +57,11 @@ class Quantized(QuantizedParts[ArrayT]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A recipe file may have changed or be missing by the time that the parts are read.
-        return _saving.with_plain_types(vars(self) | {"_recipe": self.recipe, "_version": _PICKLE_VERSION})
+        state = vars(self) | {"_recipe": self.recipe, "_version": _PICKLE_VERSION}
+        return _saving.with_plain_types(_saving.with_flat_fields(state))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_saving.with_own_types(state))
+        vars(self).update(_saving.with_nested_fields(_saving.with_own_types(state)))
         if vars(self).pop("_version", 1) == 1:
             self._move_scales_of_version_1()
 
@@ -73,8 +78,10 @@ class Quantized(QuantizedParts[ArrayT]):
             self.scales = framework.take(self.scales, positions)
 
     def __repr__(self) -> str:
-        parts = ((name, getattr(self, name)) for name in PARTS)
-        listed = (f"{name}: {part.dtype}{list(part.shape)}" for name, part in parts if part is not None)
+        parts: dict[str, Any] = {name: getattr(self, name) for name in PARTS} | self.fields
+        listed = (
+            f"{name}: {part.dtype}{list(part.shape)}" for name, part in parts.items() if part is not None
+        )
         return f"<Quantized {self.recipe.name} of {self.dtype}{list(self.shape)}; {', '.join(listed)}>"
 
 

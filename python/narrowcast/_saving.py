@@ -7,6 +7,21 @@ from typing import Any
 # PyTorch pickles tensors of its newer types, such as FP8, in a form that it cannot read.
 _OLDER_TYPES = ("float32", "bfloat16", "float16", "int8", "uint8")
 _TYPES_KEY = "_torch_types"
+_FIELD_PREFIX = "fields."
+
+
+def with_flat_fields(state: dict[str, Any]) -> dict[str, Any]:
+    """Gives each field an entry of its own, so that it is saved as a part is."""
+    flat = dict(state)
+    fields = flat.pop("fields")
+    return flat | {_FIELD_PREFIX + name: array for name, array in fields.items()}
+
+
+def with_nested_fields(state: dict[str, Any]) -> dict[str, Any]:
+    nested = dict(state)
+    keys = [key for key in state if key.startswith(_FIELD_PREFIX)]
+    nested["fields"] = {key.removeprefix(_FIELD_PREFIX): nested.pop(key) for key in keys}
+    return nested
 
 
 def with_plain_types(state: dict[str, Any]) -> dict[str, Any]:

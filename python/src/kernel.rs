@@ -179,10 +179,9 @@ impl KernelChoices {
         }
         if *operation != Operation::FakeQuantize {
             let is_written = *operation == Operation::Quantize;
+            let parts = recipe.parts(*input).map(|(part, _)| part);
             slots.extend(
-                recipe
-                    .parts(*input)
-                    .map(|(part, _)| slot(part.name(), ArrayRole::Part(part), is_written)),
+                parts.map(|part| slot(recipe.part_name(part), ArrayRole::Part(part), is_written)),
             );
         }
         if *operation != Operation::Dequantize {

@@ -1,7 +1,8 @@
 //! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes
 //! may be symbols.
 
-use narrowcast::{Dtype, Extent, Format, Kernel, Operation, Packing, Part, Per, ScaleLayout};
+use narrowcast::{Dtype, Extent, Kernel, Operation, Packing, Part, ScaleLayout, Tile};
+use narrowcast_ir::internal::Stored;
 use pyo3::prelude::*;
 
 use crate::errors::{exception, named};
@@ -27,7 +28,8 @@ pub fn packing(is_packed: bool) -> Packing {
     }
 }
 
-/// The parts, and then the recipe's inputs and outputs, in the order in which a kernel takes them.
+/// The parts, the fields, and then the recipe's inputs and outputs, in the order in which a kernel
+/// takes them.
 #[pyfunction]
 pub fn describe(
     recipe: &Recipe,
@@ -49,14 +51,17 @@ pub fn describe(
             None
         }
     };
-    let tile = (side(recipe.tile().rows), side(recipe.tile().columns));
+    let sides = |tile: Tile| (side(tile.rows), side(tile.columns));
 
-    let part = |(part, format): (Part, &Format)| {
-        layout.part(part).map(|grid| Rule {
-            name: part.to_string(),
-            role: "part",
-            per: Per::of(part).name(),
-            format: format.to_string(),
+    let definition = recipe.definition(wide);
+    let part = |stored: &Stored| {
+        let tile = sides(definition.tile_of(stored));
+        let is_field = Part::FIELDS.contains(&stored.part);
+        layout.part(stored.part).map(|grid| Rule {
+            name: recipe.part_name(stored.part).to_owned(),
+            role: if is_field { "field" } else { "part" },
+            per: stored.per().name(),
+            format: stored.format.to_string(),
             bits: grid.entry_bits(),
             // Two rows of the tensor have two rows of scales also where a layout repeats a tall
             // tile's.
@@ -74,10 +79,11 @@ pub fn describe(
         per: extra.per.name(),
         format: extra.dtype.to_string(),
         bits: extra.dtype.format().bits(),
-        tile,
+        tile: sides(recipe.tile()),
         padding: None,
     });
-    Ok(recipe.parts(wide).filter_map(part).chain(extras).collect())
+    let parts = definition.parts.iter().filter_map(part);
+    Ok(parts.chain(extras).collect())
 }
 
 /// Where each entry of the scales lay in the first release's layout, or -1 for padding. It is empty

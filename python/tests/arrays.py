@@ -7,6 +7,18 @@ import pytest
 PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 FRAMEWORKS = ("numpy", "torch", "jax")
 WIDE_TYPES = (np.float32, ml_dtypes.bfloat16, np.float16)
+LAYERED = """recipe layered {
+    tile: [1, 8],
+    tile block: [2, 32],
+    format: uint4,
+    output seen per tensor = 2 * tensor.amax,
+    store top: f32 per tensor = tensor.amax,
+    store step: e8m0 per block = pow2_ceil(block.amax / 15),
+    store low: bf16 per tile = tile.min(abs(x)),
+    store negative: uint1 per element = select(x < 0, 1, 0),
+    element: (abs(x) - low) / step,
+    value: (1 - 2 * negative) * min(code * step + low, top),
+}"""
 
 
 def sample(*shape, dtype=np.float32, seed=0):
@@ -33,8 +45,8 @@ def bytes_of(array):
 
 
 def parts_of(quantized):
-    """The bytes of each part and output that it has."""
-    arrays = {name: getattr(quantized, name) for name in PARTS} | quantized.outputs
+    """The bytes of each part, field and output that it has."""
+    arrays = {name: getattr(quantized, name) for name in PARTS} | quantized.fields | quantized.outputs
     return {name: bytes_of(array) for name, array in arrays.items() if array is not None}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import narrowcast
 import torch
+from arrays import LAYERED
 from narrowcast import _torch_arrays
 
 CPU, CUDA = 1, 2
@@ -61,12 +62,18 @@ def observe(call, device=1):
 
 def quantize(x, recipe="mxfp8", **options):
     result = narrowcast.quantize(x, recipe, **options)
-    return [tensor for tensor in (x, result.codes, result.scales, result.global_scale) if tensor is not None]
+    tensors = (x, result.codes, result.scales, result.global_scale, *result.fields.values())
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def dequantize(codes, scales):
     quantized = narrowcast.Quantized("mxfp8", codes.shape, torch.float32, codes=codes, scales=scales)
     return codes, scales, quantized.dequantize()
+
+
+def dequantize_fields(x):
+    quantized = narrowcast.quantize(x, LAYERED)
+    return quantized.codes, *quantized.fields.values(), quantized.dequantize()
 
 
 def main():
@@ -81,6 +88,8 @@ def main():
         "columns": observe(lambda: quantize(x[:, 32:])),
         "workspace": observe(lambda: quantize(x, "torchao/float8-tensorwise")),
         "dequantize": observe(lambda: dequantize(codes, torch.zeros(4, 2, dtype=torch.uint8))),
+        "fields": observe(lambda: quantize(x, LAYERED)),
+        "dequantize fields": observe(lambda: dequantize_fields(x)),
         "fake_quantize": observe(lambda: (x, narrowcast.fake_quantize(x, "mxfp8"))),
         "empty": observe(lambda: quantize(x[:0])),
         "CPU back end": observe(lambda: quantize(x, backend="cranelift")),

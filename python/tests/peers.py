@@ -18,6 +18,7 @@ from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize, per_tensor_amax_to_scale
 from torchao.quantization import Float8Tensor, Int8Tensor, IntxUnpackedToInt8Tensor, MappingType
 from torchao.quantization.granularity import PerBlock, PerRow
+from torchao.quantization.quant_primitives import _choose_qparams_affine_tinygemm, _quantize_affine_tinygemm
 
 E4M3, E5M2, E2M1 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float4_e2m1fn_x2
 NO_F16 = (torch.float32, torch.bfloat16)
@@ -25,7 +26,7 @@ NO_F16 = (torch.float32, torch.bfloat16)
 
 @dataclass(frozen=True)
 class Peer:
-    quantize: Callable  # from a matrix to its parts, by narrowcast's names
+    quantize: Callable  # from a matrix to its parts and fields, by narrowcast's names
     multiple: tuple = (1, 1)  # it refuses other sides
     dtypes: tuple = (*NO_F16, torch.float16)
     unpacked: bool = False  # it gives one code in each byte
@@ -81,6 +82,14 @@ def torchao_int8(x):
 def torchao_int4(x):
     result = IntxUnpackedToInt8Tensor.from_hp(x, (1, 32), torch.int4, mapping_type=MappingType.ASYMMETRIC)
     return {"codes": result.qdata & 15, "scales": result.scale, "zero_points": result.zero_point & 15}
+
+
+def torchao_tinygemm(x):
+    """The steps of `Int4TilePackedTo4dTensor.from_hp`, before the packing that needs a GPU."""
+    group, target = (1, 128), (torch.int32, 0, 15)
+    scales, zeros = _choose_qparams_affine_tinygemm(x, MappingType.ASYMMETRIC, group, *target)
+    codes = _quantize_affine_tinygemm(x, group, scales, zeros, *target)
+    return {"codes": codes.to(torch.uint8), "scales": scales, "zeros": zeros}
 
 
 def compressed(scheme_name, container, x):
@@ -141,6 +150,7 @@ PEERS = {
     "torchao/float8-128x128": Peer(partial(torchao_inference, PerBlock([128, 128])), (128, 128)),
     "torchao/int8-per-row": Peer(torchao_int8),
     "torchao/int4-asymmetric": Peer(torchao_int4, (1, 32), unpacked=True),
+    "torchao/int4-tinygemm": Peer(torchao_tinygemm, (1, 128), unpacked=True),
     "compressed-tensors/fp8-channel": Peer(partial(compressed, "FP8_DYNAMIC", "float-quantized")),
     "compressed-tensors/fp8-block": Peer(partial(compressed, "FP8_BLOCK", "float-quantized")),
     "compressed-tensors/mxfp8": Peer(partial(compressed, "MXFP8", "mxfp8-quantized"), (1, 32)),

@@ -40,6 +40,7 @@ def tensor_seed(seed, name):
         ("torchao/float8-1x128", True, "deepgemm"),
         ("torchao/int4-asymmetric", False, "row-major"),
         ("transformer-engine/nvfp4-gradients", True, "row-major"),
+        ("ggml/q4-1", True, "row-major"),
     ],
 )
 def test_the_command_writes_the_packages_bytes(tmp_path, recipe, packed, layout):
@@ -54,7 +55,10 @@ def test_the_command_writes_the_packages_bytes(tmp_path, recipe, packed, layout)
     stored = {name.removeprefix("x."): part for name, part in files.load_file(tmp_path / "parts").items()}
     assert {name: part.tobytes() for name, part in stored.items()} == parts_of(quantized)
     restored = files.load_file(tmp_path / "out")["x"].tobytes()
-    loaded = narrowcast.Quantized(recipe, x.shape, x.dtype, packed=packed, scale_layout=layout, **stored)
+    fields = {name: stored.pop(name) for name in quantized.fields}
+    loaded = narrowcast.Quantized(
+        recipe, x.shape, x.dtype, fields=fields, packed=packed, scale_layout=layout, **stored
+    )
     assert quantized.dequantize().tobytes() == loaded.dequantize().tobytes() == restored
 
 

@@ -45,6 +45,8 @@ def named(run, name):
         ("columns", 1, 0),
         ("workspace", 1, 1),
         ("dequantize", 1, 1),
+        ("fields", 1, 1),
+        ("dequantize fields", 1, 1),
         ("fake_quantize", 1, 1),
     ],
 )
@@ -100,7 +102,7 @@ def torch():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", WIDE_TYPES)
-@pytest.mark.parametrize("recipe", ["mxfp8", "nvfp4", "torchao/float8-128x128"])
+@pytest.mark.parametrize("recipe", ["mxfp8", "nvfp4", "torchao/float8-128x128", "ggml/q4-k"])
 def test_each_real_gpu_gives_the_references_bytes(torch, recipe, dtype):
     on_host = convert("torch", sample(300, 400, dtype=dtype))
     for number in range(torch.cuda.device_count()):

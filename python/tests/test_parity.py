@@ -30,8 +30,9 @@ def test_a_preset_gives_the_bytes_of_its_library(preset, dtype):
         if peer.log2_of:
             x[rows_beside_a_power_of_two(peer.log2_of(x))] = 1
         ours, theirs = narrowcast.quantize(x, preset, packed=not peer.unpacked), peer.quantize(x)
-        for part in reversed(PARTS):
-            found, expected = getattr(ours, part), theirs.get(part)
+        arrays = ours.fields | {part: getattr(ours, part) for part in reversed(PARTS)}
+        for part in arrays | theirs:
+            found, expected = arrays.get(part), theirs.get(part)
             assert (found is None) == (expected is None), part
             if found is not None:
                 assert_same_bytes(found, expected, f"{context}: {part}")

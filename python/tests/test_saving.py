@@ -10,7 +10,7 @@ from pathlib import Path
 import narrowcast
 import pytest
 import torch
-from arrays import FRAMEWORKS, bytes_of, convert, parts_of, sample, type_name
+from arrays import FRAMEWORKS, LAYERED, bytes_of, convert, parts_of, sample, type_name
 from safetensors.numpy import load_file
 
 RECIPES = [
@@ -44,7 +44,7 @@ def test_pickle_and_copy(framework, recipe):
         assert_restored(restored, quantized)
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [*RECIPES, pytest.param(LAYERED, id="fields")])
 def test_torch_load(recipe):
     quantized = narrowcast.quantize(convert("torch", sample(4, 64)), recipe)
     assert_restored(by_torch({"weight": quantized})["weight"], quantized)
@@ -91,5 +91,7 @@ def test_tall_tiles_that_the_first_release_pickled(framework, layout):
     # That release pickled the attributes alone, and its files had the same scales.
     scales = convert(framework, stored["w.scales"]).view(expected.scales.dtype)
     restored = narrowcast.Quantized.__new__(narrowcast.Quantized)
-    restored.__setstate__(vars(expected) | {"scales": scales})
+    state = vars(expected) | {"scales": scales}
+    del state["fields"]
+    restored.__setstate__(state)
     assert_restored(restored, expected)

@@ -6,6 +6,7 @@ import sys
 import narrowcast
 import pytest
 import torch
+from arrays import LAYERED
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch_checks import DITHER, FUSED, GIVEN, ROTATED, assert_same, normal
 
@@ -45,8 +46,9 @@ def test_inductor_with_dynamic_shapes_and_a_gradient():
         (narrowcast.Recipe("xla/split-bf16"), {}),
         (GIVEN, {"inputs": {"step": torch.tensor(0.02)}}),
         (FUSED, {"inputs": {"weight": 7, "skip": 0.5}}),
+        (LAYERED, {}),
     ],
-    ids=["packed", "options", "whole rows", "parameter", "object", "tensor input", "number inputs"],
+    ids=["packed", "options", "whole rows", "parameter", "object", "tensor input", "number inputs", "fields"],
 )
 def test_one_graph_serves_every_shape(counter, recipe, options):
     def both_ways(x):
@@ -79,6 +81,11 @@ def test_a_quantized_argument_and_a_change_of_recipe(counter):
     for recipe in ("torchao/float8-rowwise", "torchao/float8-per-row"):
         q = narrowcast.quantize(normal(3, 64), recipe)
         assert_same(compiled(q), q.dequantize())
+
+
+def test_a_quantized_argument_with_fields(counter):
+    q = narrowcast.quantize(normal(3, 44), LAYERED)
+    assert_same(torch.compile(lambda q: q.dequantize(), backend=counter, fullgraph=True)(q), q.dequantize())
 
 
 @pytest.mark.parametrize("kind", [str, lambda path: path], ids=["str", "Path"])
@@ -120,6 +127,7 @@ def test_export_with_a_dynamic_batch(tmp_path):
     class Layer(torch.nn.Linear):
         def forward(self, x):
             x = narrowcast.quantize(x, "nvfp4", packed=False).dequantize()
+            x = narrowcast.quantize(x, "ggml/q4-k").dequantize()
             return x @ narrowcast.fake_quantize(self.weight, "mxfp4").T
 
     layer = Layer(64, 8)

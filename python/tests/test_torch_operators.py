@@ -4,6 +4,7 @@ import narrowcast
 import narrowcast.torch
 import pytest
 import torch
+from arrays import LAYERED
 from torch_checks import DITHER, FUSED, GIVEN, ROTATED, arrays, assert_same, facts, normal
 
 ops = torch.ops.narrowcast
@@ -13,6 +14,7 @@ CASES = {
     "fp4, swizzled": (normal(2, 3, 48), "nvfp4", {}, {"scale_layout": "128x4"}),
     "transposed, unpacked": (normal(64, 6).T, "torchao/int4-asymmetric", {}, {"packed": False}),
     "given scale": (normal(9), GIVEN, {"step": torch.tensor(0.02)}, {}),
+    "fields": (normal(3, 44), LAYERED, {}, {}),
     "empty": (normal(0, 32, dtype=torch.bfloat16), "mxfp8", {}, {}),
 }
 
@@ -41,7 +43,10 @@ def test_opcheck_with_a_seed(seeds):
 
 
 @pytest.mark.parametrize("shape", [(), (7,), (0, 33), (3, 0), (2, 65, 33)], ids=str)
-@pytest.mark.parametrize("recipe", ["mxfp6", "nvfp4", "torchao/float8-per-row", "xla/split-bf16"])
+@pytest.mark.parametrize(
+    "recipe",
+    ["mxfp6", "nvfp4", "torchao/float8-per-row", "xla/split-bf16", pytest.param(LAYERED, id="fields")],
+)
 def test_meta_tensors_get_the_real_types_and_shapes(recipe, shape):
     real, meta = (narrowcast.quantize(torch.ones(shape, device=device), recipe) for device in ("cpu", "meta"))
     assert arrays(real).keys() == arrays(meta).keys()
@@ -92,6 +97,24 @@ def test_second_derivatives():
     (first,) = torch.autograd.grad(values.square().sum(), x, create_graph=True)
     assert torch.equal(first, 2 * values)
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], torch.full_like(x, 2))
+
+
+def test_the_gradient_passes_a_recipe_with_importance():
+    x, inputs = normal(2, 32).requires_grad_(), {"importance": normal(32).abs()}
+    values = narrowcast.fake_quantize(x, "ggml/q4-1-imatrix", inputs=inputs, backend="reference")
+    expected = narrowcast.quantize(x, "ggml/q4-1-imatrix", inputs=inputs, backend="reference")
+    assert_same(values, expected.dequantize())
+    values.sum().backward()
+    assert torch.equal(x.grad, torch.ones(2, 32))
+
+
+def test_the_operator_names_a_field_that_is_missing():
+    q = narrowcast.quantize(torch.ones(3, 44, device="meta"), LAYERED)
+    with pytest.raises(ValueError, match=r"parts are \['codes', 'top', 'step', 'low', 'negative'\]"):
+        ops.dequantize([q.codes], LAYERED, q.shape, q.dtype, q.dtype)
+    del q.fields["low"]
+    with pytest.raises(ValueError, match="stores `low`, but `fields` has no array"):
+        q.dequantize()
 
 
 def test_parts_and_their_values_have_no_gradient():

@@ -5,6 +5,7 @@ import contextlib
 import narrowcast
 import pytest
 import torch
+from arrays import LAYERED
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, init_device_mesh
 from torch.testing._internal.two_tensor import TwoTensor
@@ -50,12 +51,19 @@ def with_part(name, wrap, call):
     return call(quantized)
 
 
+def with_field(wrap):
+    quantized = narrowcast.quantize(X, LAYERED)
+    quantized.fields["low"] = wrap(quantized.fields["low"])
+    return quantized.dequantize()
+
+
 CALLS = {
     "inputs": lambda wrap: narrowcast.fake_quantize(X, GATED, inputs={"gate": wrap(X)}),
     "inputs of quantize": lambda wrap: narrowcast.quantize(X, GATED, inputs={"gate": wrap(X)}).scales,
     "out": lambda wrap: narrowcast.fake_quantize(X, "mxfp8", out=wrap(X)),
     "out of dequantize": lambda wrap: narrowcast.quantize(X, "mxfp8").dequantize(out=wrap(X)),
     "scales": lambda wrap: with_part("scales", wrap, lambda q: q.dequantize()),
+    "field": with_field,
     "scales of out": lambda wrap: with_part(
         "scales", wrap, lambda q: narrowcast.quantize(X, GATED, inputs={"gate": X}, out=q).scales
     ),

@@ -28,7 +28,8 @@ def normal(*shape, dtype=torch.float32):
 
 def arrays(quantized):
     parts = {name: getattr(quantized, name) for name in PARTS}
-    return {name: part for name, part in parts.items() if part is not None} | quantized.outputs
+    present = {name: part for name, part in parts.items() if part is not None}
+    return present | quantized.fields | quantized.outputs
 
 
 def facts(tensor):

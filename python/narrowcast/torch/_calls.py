@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _checks
 from .._arrays import ArrayRule
 from .._framework import Array, Slot
-from .._parts import PARTS, PartsT, QuantizedParts
+from .._parts import PARTS, PartsT, QuantizedParts, as_keywords
 from .._recipe import Recipe, RecipeLike, as_recipe
 from .._torch_arrays import FRAMEWORK, draw_seed
 from . import _operators
@@ -39,7 +39,13 @@ def quantize(
     parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
     return result_type(
-        text, x.shape, x.dtype, outputs=outputs, packed=packed, scale_layout=scale_layout, **parts
+        text,
+        x.shape,
+        x.dtype,
+        outputs=outputs,
+        packed=packed,
+        scale_layout=scale_layout,
+        **as_keywords(parts),
     )
 
 
@@ -75,11 +81,14 @@ def dequantize(
 ) -> Array:
     _refuse(out)
     text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
-    names = [rule.name for rule in _rules("part", text, quantized.dtype)]
+    rules = _rules("part", text, quantized.dtype)
+    names = [rule.name for rule in rules if rule.role == "part"]
+    fields = [rule.name for rule in rules if rule.role == "field"]
     present = [name for name in PARTS if getattr(quantized, name) is not None]
     if set(present) != set(names):
         raise ValueError(f"the recipe stores {names}, but there are {present}")
-    parts = [getattr(quantized, name) for name in names]
+    _checks.field_names(fields, quantized.fields)
+    parts = [getattr(quantized, name) for name in names] + [quantized.fields[name] for name in fields]
     types = quantized.dtype, dtype or quantized.dtype
     values: Tensor = _operators.dequantize(
         parts, text, quantized.shape, *types, backend, threads, packed, quantized.scale_layout, rotated

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _eager
 from .._arrays import ArrayRule, describe
-from .._parts import PARTS, QuantizedParts
+from .._parts import PARTS, QuantizedParts, as_keywords
 from .._recipe import as_recipe
 from .._torch_arrays import FRAMEWORK, read_seed
 
@@ -18,10 +18,13 @@ WORD = 1 << 64
 def rules(
     role: str, recipe: str, dtype: torch.dtype, packed: bool = True, scale_layout: str = "row-major"
 ) -> tuple[ArrayRule, ...]:
-    """The recipe's parts, inputs or outputs, in the order of the operators' lists."""
+    """The recipe's parts, inputs or outputs, in the order of the operators' lists. Fields are the last parts."""
     arrays = describe(as_recipe(recipe), FRAMEWORK.wide(dtype), packed, scale_layout)
     own = [rule for rule in arrays if rule.role == role]
-    return tuple(sorted(own, key=lambda rule: PARTS.index(rule.name)) if role == "part" else own)
+    if role == "part":
+        own.sort(key=lambda rule: PARTS.index(rule.name))
+        own += [rule for rule in arrays if rule.role == "field"]
+    return tuple(own)
 
 
 def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor]) -> dict[str, Any]:
@@ -77,10 +80,8 @@ def quantize(
     result: QuantizedParts[Tensor] = _eager.quantize(
         QuantizedParts, x, recipe, backend, threads, None, given, *random, packed, scale_layout
     )
-    return [
-        *(getattr(result, rule.name) for rule in rules("part", recipe, x.dtype)),
-        *result.outputs.values(),
-    ]
+    parts = [part for name in PARTS if (part := getattr(result, name)) is not None]
+    return [*parts, *result.fields.values(), *result.outputs.values()]
 
 
 @quantize.register_fake
@@ -119,7 +120,7 @@ def dequantize(
 ) -> Tensor:
     named = _by_name("part", recipe, input_dtype, parts)
     quantized: QuantizedParts[Tensor] = QuantizedParts(
-        recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **named
+        recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **as_keywords(named)
     )
     values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated)
     return values
