@@ -369,6 +369,11 @@ impl Spec {
             refusal(format!(
                 "`{name}` {cause}, so it has no column output: quantize the transposed matrix"
             ))
+        } else if self.holds_tiles() && !is_held && self.signature.fits_tensor() {
+            refusal(format!(
+                "`{name}` reduces more over the tensor than an extreme of `x`, so work before the cast would need \
+                 another pass over the tensor: its tiles must be one row high"
+            ))
         } else if self.holds_tiles() && !is_held {
             refusal(format!(
                 "work before the cast in tiles of {} would need another pass over the tensor: a tile must be a row, \

@@ -130,22 +130,41 @@ pub unsafe extern "C" fn narrowcast_kernel_extra(
     kernel: *const KernelHandle,
     name: *const c_char,
 ) -> c_int {
+    // SAFETY: the caller passes a live handle and a C string, or null.
+    let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
+    place_of(kernel, name, "input or output", |kernel| {
+        let extras = kernel.kernel.recipe().extras(kernel.input);
+        extras.iter().map(|extra| extra.name.as_str()).collect()
+    })
+}
+
+/// The place in `fields` of the recipe's `store` with this name, or a negative status. To ask for its size, add
+/// `NARROWCAST_FIELD_0`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn narrowcast_kernel_field(
+    kernel: *const KernelHandle,
+    name: *const c_char,
+) -> c_int {
+    // SAFETY: the caller passes a live handle and a C string, or null.
+    let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
+    place_of(kernel, name, "stored field", |kernel| {
+        kernel.kernel.recipe().fields().map(|field| field.0).collect()
+    })
+}
+
+/// Where a name is among the kernel's `names` of one kind, or a negative status.
+fn place_of(
+    kernel: Option<&KernelHandle>,
+    name: Option<&std::ffi::CStr>,
+    kind: &'static str,
+    names: fn(&KernelHandle) -> Vec<&str>,
+) -> c_int {
     let place = guard(|| {
-        // SAFETY: the caller passes a live handle and a C string, or null.
-        let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
-        let kernel = kernel.ok_or_else(|| Failure::null("kernel"))?;
+        let names = names(kernel.ok_or_else(|| Failure::null("kernel"))?);
         let name = name.ok_or_else(|| Failure::null("name"))?.to_string_lossy();
-        let names = kernel
-            .kernel
-            .recipe()
-            .extras(kernel.input)
-            .iter()
-            .map(|extra| extra.name.as_str());
-        let unknown = || UnknownName::new("input or output", &name, names.clone()).to_string();
-        names
-            .clone()
-            .position(|own| own == name)
-            .ok_or_else(|| Failure::new(Status::UnknownBuffer, unknown()))
+        let unknown = || UnknownName::new(kind, &name, names.iter().copied()).to_string();
+        let place = names.iter().position(|&own| own == name);
+        place.ok_or_else(|| Failure::new(Status::UnknownBuffer, unknown()))
     });
     place.map_or_else(|status| status as c_int, |place| place as c_int)
 }

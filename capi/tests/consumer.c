@@ -283,6 +283,30 @@ static void checks_extras_and_groups(void) {
     narrowcast_kernel_free(kernel);
 }
 
+static void stores_fields(void) {
+    const char *text = "recipe r { tile: [1, 2], tile block: [1, 4], format: uint8, store top: f32 per block = block.max,"
+                       "store low: f32 per tile = tile.min, element: x - low, value: code + low }";
+    narrowcast_options options = new_options(NULL);
+    narrowcast_kernel *kernel;
+    CHECK(try_compile(text, NARROWCAST_OP_QUANTIZE, NARROWCAST_TYPE_F32, &options, &kernel) == NARROWCAST_OK);
+    CHECK(narrowcast_kernel_field(kernel, "top") == 0 && narrowcast_kernel_field(kernel, "low") == 1);
+    FAILS(narrowcast_kernel_field(kernel, "lou"), UNKNOWN_BUFFER, "did you mean `low`?");
+
+    float input[] = {1, 3, 9, 5}, top = 0, low[2] = {0};
+    uint8_t codes[4] = {0};
+    narrowcast_args args, whole = new_args(1, 4);
+    narrowcast_args *valid = &whole;
+    valid->input = input;
+    valid->codes = codes;
+    valid->fields[0] = &top;
+    valid->fields[1] = low;
+    CHECK(narrowcast_kernel_bytes(kernel, valid, NARROWCAST_FIELD_1) == sizeof low);
+    REFUSES(fields[1] = NULL, NULL_POINTER, "`args->fields[1]`");
+    CHECK(narrowcast_kernel_run(kernel, valid, 1) == NARROWCAST_OK);
+    CHECK(top == 9 && low[0] == 1 && low[1] == 5 && codes[1] == 2 && codes[2] == 4);
+    narrowcast_kernel_free(kernel);
+}
+
 static void *fail_on_this_thread(void *unused) {
     CHECK(strcmp(narrowcast_last_error(), "") == 0);
     FAILS(narrowcast_kernel_run(NULL, NULL, 1), NULL_POINTER, "`kernel`");
@@ -332,6 +356,7 @@ int main(int count, char **arguments) {
     sizes_follow_the_arguments();
     a_refused_run_writes_nothing();
     checks_extras_and_groups();
+    stores_fields();
     each_thread_has_its_own_error();
     narrowcast_recipe_free(NULL);
     narrowcast_kernel_free(NULL);

@@ -57,7 +57,7 @@ const RECIPES: &[(&str, Dtype, &[Operation])] = &[
     ),
 ];
 
-/// Between them they take every layout, choice of outputs and kind of extra, and every way in which
+/// Between them they take every layout, choice of outputs and kind of extra or fit, and every way in which
 /// groups pad.
 const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
     ("nvfp4", Bf16, BOTH, Options(ScaleLayout::Blocked128x4, Outputs::Rows, true)),
@@ -83,6 +83,8 @@ const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
         &[Quantize],
         Options(ScaleLayout::Amd, Outputs::Rows, true),
     ),
+    ("ggml/q4-k-imatrix", F32, BOTH, Options::PLAIN),
+    ("bitsandbytes/nf4-double", Bf16, &[Quantize], Options(ScaleLayout::RowMajor, Outputs::Rows, true)),
     (
         "recipe r { input given per tensor, tile: [*, 1], format: int4, scale: f16 = amax + given }",
         F32,

@@ -1,6 +1,6 @@
 //! Inputs that the golden files leave out: zeros, subnormals and huge values.
 
-use narrowcast::{Dtype, Format, Part, Preset, Quantized, Recipe, Tensor, bf16, f16};
+use narrowcast::{Cast, Dtype, Format, Part, Preset, Quantized, Recipe, Tensor, bf16, f16};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -8,9 +8,9 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use crate::presets::support::{Sweep, backends, quantize, quantize_row, values};
 
 /// The codes of a row of finite values of like size, among zeros of both signs.
-fn row(input: Dtype, columns: usize) -> impl Strategy<Value = Vec<u32>> {
+fn row(input: Dtype, limit: f64, columns: usize) -> impl Strategy<Value = Vec<u32>> {
     let format = input.format();
-    let max = format.max_code();
+    let max = format.encode(limit, Cast::default());
     let binade = 1_u32 << format.mantissa_bits();
     let largest = prop_oneof![
         Just(0),
@@ -35,9 +35,9 @@ fn row(input: Dtype, columns: usize) -> impl Strategy<Value = Vec<u32>> {
     })
 }
 
-fn tensor(input: Dtype) -> impl Strategy<Value = Vec<Vec<u32>>> {
+fn tensor(input: Dtype, limit: f64) -> impl Strategy<Value = Vec<Vec<u32>>> {
     prop_oneof![1..4_usize, 33..40_usize]
-        .prop_flat_map(move |columns| vec(row(input, columns), 1..4))
+        .prop_flat_map(move |columns| vec(row(input, limit, columns), 1..4))
 }
 
 /// The values that come back in a type.
@@ -59,9 +59,15 @@ fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
     }
 }
 
+/// Whether a zero among other values has no code of its own, for a float offset or a codebook.
+fn rounds_zeros(preset: &str) -> bool {
+    let kinds = ["mlx/", "tinygemm", "/q4-1", "/q5-1", "/q2-k", "/q4-k", "/q5-k", "/iq4-"];
+    kinds.iter().any(|kind| preset.contains(kind))
+}
+
 #[test]
 fn finite_input_stays_finite_and_zeros_stay_zeros() {
-    let mut sweep = Sweep::new(3);
+    let mut sweep = Sweep::new(7);
     let config = Config {
         cases: 100,
         rng_seed: RngSeed::Fixed(1),
@@ -75,13 +81,18 @@ fn finite_input_stays_finite_and_zeros_stay_zeros() {
         let recipe = Recipe::preset(preset.name()).unwrap();
         let format = input.format();
         let backends = sweep.deal();
-        let outcome = TestRunner::new(config.clone()).run(&tensor(input), |rows| {
+        // Beyond it, ggml's own scales overflow.
+        let is_ggml = preset.name().starts_with("ggml/");
+        let limit = if is_ggml { 30_000.0 } else { f64::MAX };
+        let outcome = TestRunner::new(config.clone()).run(&tensor(input, limit), |rows| {
             let shape = [rows.len(), rows[0].len()];
             let codes = rows.concat();
             let bytes: Vec<u8> = codes
                 .iter()
                 .flat_map(|code| code.to_le_bytes().into_iter().take(input.size()))
                 .collect();
+            let keeps_zeros = !rounds_zeros(preset.name())
+                || codes.iter().all(|&code| format.decode(code) == 0.0);
             for &backend in &backends {
                 let quantized = quantize(
                     &recipe,
@@ -90,7 +101,7 @@ fn finite_input_stays_finite_and_zeros_stay_zeros() {
                 );
                 for (&code, back) in codes.iter().zip(restored(&quantized, input)) {
                     let x = format.decode(code);
-                    let is_sensible = if x == 0.0 {
+                    let is_sensible = if x == 0.0 && keeps_zeros {
                         back == 0.0
                     } else {
                         back.is_finite()

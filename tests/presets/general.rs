@@ -236,7 +236,7 @@ fn errors(quantized: &Quantized, tensor: &[f32], importance: &[f32]) -> Vec<f64>
         .map(|((&x, back), &weight)| (f64::from(back) - f64::from(x)).powi(2) * f64::from(weight))
         .collect();
     terms
-        .chunks(quantized.recipe().tile().columns.size(0))
+        .chunks(quantized.recipe().tile().columns.size(importance.len()))
         .map(|tile| tile.iter().sum())
         .collect()
 }

@@ -128,7 +128,7 @@ fn check(preset: &str, backend: Backend, inputs: &SafeTensors) {
     };
     let quantized = call.quantize(input, &RunOptions::new()).unwrap();
 
-    let count = quantized.codes().len() / recipe.outermost_tile().columns.size(0);
+    let count = quantized.codes().len() / recipe.outermost_tile().columns.size(input.shape()[1]);
     let blocks = golden("blocks");
     for (number, block) in blocks.chunks(blocks.len() / count).enumerate() {
         let parts = Block(block).parts(kind);

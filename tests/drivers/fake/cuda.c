@@ -101,8 +101,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     REQUIRE(parameters && !extra);
     /* A status that no header has. */
     if (fails_for("launch", find(FUNCTION, function, 0, 0)->data)) return 12345;
-    uint64_t words[64];
+    uint64_t words[MOST_WORDS];
     size_t count = find(FUNCTION, function, 0, 0)->size;
+    REQUIRE(count <= MOST_WORDS);
     for (size_t word = 0; word < count; word++) words[word] = *(uint64_t *)parameters[word];
     return launch(function, (unsigned[]){x, y, z}, (unsigned[]){threads_x, threads_y, threads_z}, shared, stream, words,
                   count);

@@ -18,8 +18,9 @@
 #include <unistd.h>
 
 #define REQUIRE(holds) ((holds) ? (void)0 : (fprintf(stderr, "misuse in %s: %s\n", __func__, #holds), abort()))
-/* The parameters end with an address and a stride for each of twenty arrays, the input first. */
-#define ARRAY_WORDS 40
+/* How many parameters a kernel may have, and which is the address of its input. */
+#define MOST_WORDS 128
+#define INPUT_WORD 21
 
 enum kind { MEMORY, MODULE, FUNCTION, STREAM, GRAPH, INSTANCE };
 
@@ -174,9 +175,9 @@ static int launch(void *handle, const unsigned grid[3], const unsigned block[3],
     struct object *function = find(FUNCTION, handle, 0, 0);
     REQUIRE(grid[0] && grid[1] && grid[2] && grid[1] <= 65535 && grid[2] <= 65535);
     REQUIRE(block[0] && block[0] <= 1024 && block[1] == 1 && block[2] == 1 && !shared);
-    char text[1500] = "";
+    char text[21 * MOST_WORDS + 1] = "";
     for (size_t word = 0; word < count; word++) sprintf(strchr(text, 0), ",%zu", (size_t)words[word]);
-    char *input = (char *)words[count - ARRAY_WORDS];
+    char *input = (char *)words[INPUT_WORD];
     if (getenv("FAKE_STRAY") && stream && input) input[-1] += 1;
     enqueue(stream, 1);
     note("launch entry=%s device=%d stream=%zu grid=%u,%u,%u threads=%u words=%s", function->data, bound,
