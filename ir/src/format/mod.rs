@@ -196,16 +196,19 @@ impl From<Codebook> for Format {
     }
 }
 
+/// The format of this name. Unlike `parse`, it spends no time on a suggestion.
+pub(crate) fn find_named(name: &str) -> Option<&'static Format> {
+    let mut known = NAMED.iter().chain(ALIASES);
+    let found = known.find(|(known, _)| known.eq_ignore_ascii_case(name));
+    found.map(|(_, format)| format)
+}
+
 impl FromStr for Format {
     type Err = UnknownName;
 
     fn from_str(name: &str) -> Result<Self, UnknownName> {
-        let found = NAMED
-            .iter()
-            .chain(ALIASES)
-            .find(|(known, _)| known.eq_ignore_ascii_case(name));
         let unknown = || UnknownName::new("format", name, NAMED.iter().map(|(known, _)| *known));
-        found.map(|(_, format)| format.clone()).ok_or_else(unknown)
+        find_named(name).cloned().ok_or_else(unknown)
     }
 }
 

@@ -99,14 +99,14 @@ fn block_comment_length(text: &str) -> Option<usize> {
 /// Takes in any letters that follow, so that `0x10` or `1x32` is reported whole.
 fn number_length(text: &str) -> usize {
     let mut previous = ' ';
-    let ends_number = |c: char| {
+    let ends_number = |&(at, c): &(usize, char)| {
+        let starts_range = text[at..].starts_with("..");
         let is_exponent_sign = matches!((previous, c), ('e' | 'E', '+' | '-'));
         previous = c;
-        !(is_word_char(c) || c == '.' || is_exponent_sign)
+        starts_range || !(is_word_char(c) || c == '.' || is_exponent_sign)
     };
-    let length = text.find(ends_number).unwrap_or(text.len());
-    // A range may follow.
-    text[..length].find("..").unwrap_or(length)
+    let end = text.char_indices().find(ends_number);
+    end.map_or(text.len(), |(at, _)| at)
 }
 
 fn stray(character: char, at: usize) -> Fault {

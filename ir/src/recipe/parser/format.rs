@@ -1,6 +1,7 @@
 //! Parses formats: a name, `float(...)` or `codebook(...)`.
 
 use super::Parser;
+use crate::format::find_named;
 use crate::recipe::ast::FormatRef;
 use crate::recipe::diagnostic::Fault;
 use crate::{Codebook, FloatFormat, Format, Specials, UnknownName};
@@ -12,7 +13,7 @@ impl Parser<'_> {
         ["input", "format", "float", "codebook"]
             .iter()
             .any(|word| self.at(word))
-            || self.peek().text.parse::<Format>().is_ok()
+            || find_named(self.peek().text).is_some()
     }
 
     pub(super) fn format_ref(&mut self) -> Result<FormatRef, Fault> {
@@ -41,8 +42,11 @@ impl Parser<'_> {
         let mut has_ties_up = false;
         self.expect("(")?;
         self.list(")", |parser| {
+            let span = parser.peek().span.clone();
             if parser.eat("ties") {
-                has_ties_up = true;
+                if std::mem::replace(&mut has_ties_up, true) {
+                    return Err(Fault::new(&span, "`ties` is given twice"));
+                }
                 let rule = parser.expect("=").and_then(|()| parser.expect("up"));
                 return rule.map_err(|fault| fault.help("`ties = up` takes the greater value; without it, a tie takes the lower code"));
             }
