@@ -1,8 +1,10 @@
 //! Parses expressions, and resolves the names in them.
 
-use super::functions::wrong_count;
+use super::functions::{library_of, wrong_count};
 use super::{DEFINERS, Parser};
-use crate::recipe::ast::{Call, Expr, ExprKind, Function, Operator, Precedence, Reducer, ScopeRef};
+use crate::recipe::ast::{
+    Call, Expr, ExprKind, Function, Limit, Operator, Precedence, Reducer, ScopeRef,
+};
 use crate::recipe::diagnostic::Fault;
 use crate::recipe::lexer::{Kind, Token};
 use crate::scope::Scope;
@@ -245,6 +247,17 @@ impl Parser<'_> {
             )
             .help(format!("its largest value is `{}.max`", name.text)));
         }
+        if self.at("::") {
+            return Err(Fault::new(&self.peek().span, "only `use` names a library")
+                .help("write `use ggml::inverse` first, and then call `inverse(d)`"));
+        }
+        if self.functions.contains_key(name.text) {
+            return Err(Fault::new(
+                &name.span,
+                format!("`{}` is a function, not a number", name.text),
+            )
+            .help(format!("call it, as in `{}(...)`", name.text)));
+        }
         let qualified = [
             "tile.min",
             "tile.max",
@@ -284,10 +297,23 @@ impl Parser<'_> {
                 .into_iter()
                 .chain(self.names.scopes.iter().copied())
                 .chain(Format::named().map(|(name, _)| name as &str));
-            return Err(Fault::unknown(
-                &owner.span,
-                UnknownName::new("name", owner.text, choices),
-            ));
+            let unknown = UnknownName::new("name", owner.text, choices);
+            let property = self
+                .tokens
+                .get(self.position + 2)
+                .map_or("", |token| token.text);
+            let is_reduction =
+                property.parse::<Reducer>().is_ok() && property.parse::<Limit>().is_err();
+            let meant_a_tile = is_reduction && !unknown.is_near_miss();
+            let fault = Fault::unknown(&owner.span, unknown);
+            return Err(if meant_a_tile {
+                fault.help(format!(
+                    "reduce `tile` or `tensor`, or name a larger tile first: `tile {}: [1, 256]`",
+                    owner.text
+                ))
+            } else {
+                fault
+            });
         }
         let format = self.format_ref()?;
         self.expect(".")?;
@@ -312,15 +338,15 @@ impl Parser<'_> {
 
     /// The fault of using this name, if the recipe defines it somewhere that is not in sight.
     pub(super) fn defined_later(&self, name: &Token) -> Option<Fault> {
+        if name.kind != Kind::Word {
+            return None;
+        }
         let defines_it = |pair: &[Token]| {
             let mut keywords = DEFINERS.iter().chain(&["with", "repeat"]);
             pair[1].text == name.text
                 && keywords.any(|word| word.eq_ignore_ascii_case(pair[0].text))
         };
-        let definition = &self
-            .tokens
-            .windows(2)
-            .find(|pair| name.kind == Kind::Word && defines_it(pair))?[1];
+        let definition = &self.tokens.windows(2).find(|pair| defines_it(pair))?[1];
         let is_below =
             definition.span.start >= name.span.start || self.names.newest == Some(name.text);
         Some(if is_below {
@@ -342,7 +368,11 @@ impl Parser<'_> {
         }
         let built_in = Function::ALL.iter().map(|function| function.name());
         let choices = built_in.chain(self.functions.keys().map(String::as_str));
-        unknown_name(name, UnknownName::new("function", name.text, choices))
+        let fault = unknown_name(name, UnknownName::new("function", name.text, choices));
+        match library_of(name.text) {
+            Some(library) => fault.help(format!("write `use {library}::{}` above this", name.text)),
+            None => fault,
+        }
     }
 
     fn call(&mut self) -> Result<Call, Fault> {

@@ -12,6 +12,8 @@ use crate::recipe::presets::LIBRARIES;
 use crate::scope::Scope;
 
 const MAX_FUNCTIONS: usize = 256;
+const NAME_IS_IMPORTED: &str =
+    "`use` also defines the functions that the named ones call: give yours another name";
 
 impl Parser<'_> {
     /// What follows `fn`.
@@ -23,16 +25,27 @@ impl Parser<'_> {
         self.callees.clear();
         self.expect("(").map_err(usage)?;
         let parameters = self.list(")", |parser| {
+            let is_format = parser.at_format();
             let name = parser.new_name()?;
             parser.names.defined.insert(name.text);
-            parser.names.scopes.push(name.text);
+            // As beside a `let` of that name, `e4m3.max` stays the format's.
+            parser
+                .names
+                .scopes
+                .extend((!is_format).then_some(name.text));
+            if parser.at(":") {
+                return Err(parser
+                    .expected("`,` or `)`")
+                    .help("a parameter has no type"));
+            }
             Ok(name.into())
         })?;
         self.expect("{").map_err(usage)?;
         let mut body = Vec::new();
         while self.at_statement() {
             body.push(self.statement()?);
-            if !self.eat(",") && self.tokens[self.position - 1].text != "}" {
+            let ends_block = self.tokens[self.position - 1].text == "}";
+            if !self.eat(",") && !self.at("}") && !ends_block {
                 return Err(self.unfinished("`,`"));
             }
         }
@@ -41,6 +54,7 @@ impl Parser<'_> {
                 .expected("the function's result")
                 .help("end it with a value, or with several as in `(a, b)`"));
         }
+        self.refuse_foreign_keyword()?;
         let results = if self.at_tuple() {
             self.expect("(")?;
             self.list(")", Self::expression)?
@@ -67,14 +81,16 @@ impl Parser<'_> {
 
     fn check_function_name(&self, name: &str, span: &Span) -> Result<(), Fault> {
         let is_built_in = name.parse::<Function>().is_ok()
-            || ["float", "codebook"]
+            || ["float", "codebook", "let"]
                 .iter()
                 .any(|word| word.eq_ignore_ascii_case(name));
-        if self.functions.contains_key(name) {
-            Err(Fault::new(
-                span,
-                format!("the function `{name}` is defined twice"),
-            ))
+        if let Some(earlier) = self.functions.get(name) {
+            let fault = Fault::new(span, format!("the function `{name}` is defined twice"));
+            Err(if earlier.is_imported {
+                fault.help(NAME_IS_IMPORTED)
+            } else {
+                fault
+            })
         } else if is_built_in {
             Err(
                 Fault::new(span, format!("`{name}` already has a meaning in recipes"))
@@ -156,7 +172,15 @@ impl Parser<'_> {
             .iter()
             .filter(|function| needed.contains(function.name.text.as_str()))
         {
-            self.check_function_name(&function.name.text, &span)?;
+            let is_taken = self.functions.contains_key(&function.name.text);
+            self.check_function_name(&function.name.text, &span)
+                .map_err(|fault| {
+                    if is_taken {
+                        fault.help(NAME_IS_IMPORTED)
+                    } else {
+                        fault
+                    }
+                })?;
             self.functions
                 .insert(function.name.text.clone(), function.clone());
             items.push((Item::Function(function.clone()), span.clone()));
@@ -215,6 +239,15 @@ pub(super) fn wrong_count(function: &str, parameters: &[&str], given: usize, spa
         "write `{function}({})`{reduction}",
         parameters.join(", ")
     ))
+}
+
+/// The library that has a function of this name.
+pub(super) fn library_of(function: &str) -> Option<&'static str> {
+    let has_it = |text| {
+        parse_library(text).is_ok_and(|library| library.iter().any(|own| own.name.text == function))
+    };
+    let found = LIBRARIES.iter().find(|(_, text)| has_it(text));
+    found.map(|(name, _)| *name)
 }
 
 /// A library is one function after another.

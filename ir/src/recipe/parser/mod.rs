@@ -110,9 +110,9 @@ struct Parser<'a> {
 struct Names<'a> {
     defined: BTreeSet<&'a str>,
     /// Those that may stand for a scope.
-    scopes: Vec<&'a str>,
+    scopes: BTreeSet<&'a str>,
     /// The variables of the loops around.
-    variables: Vec<&'a str>,
+    variables: BTreeSet<&'a str>,
     /// The last name that was introduced, whose value may still be unfinished.
     newest: Option<&'a str>,
 }
@@ -288,6 +288,9 @@ impl<'a> Parser<'a> {
             .into_iter()
             .find(|field| field.eq_ignore_ascii_case(name.text))
         else {
+            if self.at("=") && self.names.defined.contains(name.text) {
+                return Err(statements::cannot_change(&name));
+            }
             let unknown = UnknownName::new("field", name.text, FIELDS);
             let meant_a_definition = self.at("=") && !unknown.is_near_miss();
             let fault = Fault::unknown(&name.span, unknown);
@@ -295,7 +298,7 @@ impl<'a> Parser<'a> {
             return Err(if meant_a_definition {
                 fault.help(usage)
             } else {
-                fault
+                statements::with_keyword_hint(fault, name.text)
             });
         };
         match field {
@@ -314,7 +317,12 @@ impl<'a> Parser<'a> {
             _ => {}
         }
         if self.given.contains(&field) {
-            return Err(Fault::new(&name.span, format!("`{field}` is given twice")));
+            let fault = Fault::new(&name.span, format!("`{field}` is given twice"));
+            return Err(if field == "tile" {
+                fault.help("a larger tile around it has a name: `tile block: [1, 256]`")
+            } else {
+                fault
+            });
         }
         self.given.push(field);
         if field == "search" {
@@ -348,10 +356,15 @@ impl<'a> Parser<'a> {
     fn new_name(&mut self) -> Result<Token<'a>, Fault> {
         let name = self.word("a name")?;
         if self.names.defined.contains(name.text) {
-            return Err(Fault::new(
-                &name.span,
-                format!("`{}` is defined twice", name.text),
-            ));
+            let fault = Fault::new(&name.span, format!("`{}` is defined twice", name.text));
+            return Err(if self.names.variables.contains(name.text) {
+                fault.help(format!(
+                    "a loop's variable takes a new value by `{} = ...` alone",
+                    name.text
+                ))
+            } else {
+                fault
+            });
         }
         if expression::is_reserved(name.text) {
             let fault = Fault::new(

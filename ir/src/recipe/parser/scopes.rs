@@ -21,17 +21,20 @@ impl Parser<'_> {
                 "write `tile: [1, 32]`, or for a larger tile around it `tile block: [1, 256]`",
             )
         };
+        let is_format = self.at_format();
         let name = self.new_name()?;
-        if name.text == "element" {
-            return Err(
-                Fault::new(&name.span, "`element` already has a meaning in recipes")
-                    .help("choose another name"),
-            );
+        // `e4m3.max` could be a format's limit or a tile's reduction.
+        if name.text == "element" || is_format {
+            return Err(Fault::new(
+                &name.span,
+                format!("`{}` already has a meaning in recipes", name.text),
+            )
+            .help("choose another name"));
         }
         self.expect(":").map_err(usage)?;
         let sides = self.sides()?;
         self.names.defined.insert(name.text);
-        self.names.scopes.push(name.text);
+        self.names.scopes.insert(name.text);
         Ok((Item::Tile(Some(name.text.to_owned()), sides), name.span))
     }
 
@@ -67,7 +70,7 @@ impl Parser<'_> {
 
     /// Takes the next token if it names one of these scopes, or one that the recipe has named.
     pub(super) fn eat_scope(&mut self, built_in: &[Scope]) -> Option<ScopeRef> {
-        if self.names.scopes.contains(&self.peek().text) {
+        if self.names.scopes.contains(self.peek().text) {
             return self
                 .word("a name")
                 .ok()
