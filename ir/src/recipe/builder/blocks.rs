@@ -1,6 +1,7 @@
 //! Loops and functions built from Rust values.
 
 use super::{Expr, RecipeBuilder};
+use crate::recipe::MAX_BYTES;
 
 /// A `repeat` or a `sweep`, for [`RecipeBuilder::run`].
 ///
@@ -22,7 +23,8 @@ use super::{Expr, RecipeBuilder};
 #[must_use]
 pub struct LoopBuilder {
     header: Expr,
-    variables: Vec<Expr>,
+    /// The text from `with` on.
+    variables: String,
     body: RecipeBuilder,
 }
 
@@ -42,8 +44,13 @@ fn empty_body() -> RecipeBuilder {
 
 /// The body with a header before its opening brace.
 fn under(header: Expr, body: RecipeBuilder) -> RecipeBuilder {
+    let text = if body.text.len() > MAX_BYTES {
+        body.text
+    } else {
+        format!("{} {{\n{}", header.text, body.text)
+    };
     RecipeBuilder {
-        text: format!("{} {{\n{}", header.text, body.text),
+        text,
         bad_name: header.bad_name.or(body.bad_name),
     }
 }
@@ -63,19 +70,25 @@ impl LoopBuilder {
     fn new(header: Expr, name: &str) -> Self {
         Self {
             header,
-            variables: Vec::new(),
+            variables: String::new(),
             body: empty_body().checking(name),
         }
     }
 
     /// A variable and its first value.
     pub fn with(mut self, name: &str, start: impl Into<Expr>) -> Self {
-        self.variables
-            .push(start.into().after(&format!("{name} = ")));
-        Self {
-            body: self.body.checking(name),
-            ..self
+        let start = start.into();
+        if self.variables.len() <= MAX_BYTES {
+            let separator = if self.variables.is_empty() {
+                " with "
+            } else {
+                ", "
+            };
+            self.variables.extend([separator, name, " = ", &start.text]);
         }
+        self.body = self.body.checking(name);
+        self.body.bad_name = self.body.bad_name.or(start.bad_name);
+        self
     }
 
     /// Gives a variable of this loop, or of one around it, a new value.
@@ -89,11 +102,7 @@ impl LoopBuilder {
 
     pub(super) fn finished(self) -> RecipeBuilder {
         let mut header = self.header;
-        if !self.variables.is_empty() {
-            let with = Expr::list(&format!("{} with", header.text), [' ', ' '], self.variables);
-            header.text = with.text;
-            header.bad_name = header.bad_name.or(with.bad_name);
-        }
+        header.text = format!("{}{}", header.text, self.variables).into();
         under(header, self.body)
     }
 }

@@ -200,6 +200,13 @@ impl RecipeBuilder {
     /// Adds a loop or a function, whose text lacks only the closing brace.
     fn block(mut self, block: Self) -> Self {
         self.bad_name = self.bad_name.or(block.bad_name);
+        // A block that is too long stands for all around it, so that nesting copies no more.
+        if block.text.len() > MAX_BYTES {
+            return Self {
+                text: block.text,
+                ..self
+            };
+        }
         self.line(format_args!("{}}}", block.text.replace('\n', "\n    ")))
     }
 
