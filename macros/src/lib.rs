@@ -98,6 +98,14 @@ impl ParamBinding {
         let is_switch = recipe
             .param_is_switch(&name)
             .map_err(|unknown| Error::new(ident.span(), unknown))?;
+        if !CallSite::can_bind(recipe, &name) {
+            return Err(Error::new(
+                ident.span(),
+                format!(
+                    "`{name}` decides a tile's side or a range, so not every value is valid\nhelp: set it with `Recipe::with_param`, which returns an error"
+                ),
+            ));
+        }
         if earlier.iter().any(|binding| binding.name == name) {
             return Err(Error::new(
                 ident.span(),

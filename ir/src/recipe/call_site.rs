@@ -32,6 +32,17 @@ impl CallSite {
         check_length(recipe.0.canonical.len() + bound * LONGEST_VALUE.len())
     }
 
+    /// Whether every value of the parameter gives a valid recipe, so that it can be set at run time.
+    pub fn can_bind(recipe: &Recipe, name: &str) -> bool {
+        recipe.0.definitions.iter().all(|(definition, origins)| {
+            let mut named = definition
+                .bindings
+                .iter()
+                .filter(|binding| binding.name == name);
+            named.all(|binding| !origins[binding.node].decides_size)
+        })
+    }
+
     /// The recipe with a value of the right type for each bound parameter.
     pub fn recipe(&self, values: &[ParamValue]) -> Recipe {
         let parsed = self

@@ -320,9 +320,12 @@ impl Recipe {
             definitions,
             ..
         } = &*self.0;
-        let zeros = definitions
-            .iter()
-            .find_map(|(definition, origins)| lint::zero_tile(definition, origins, &source.text));
+        // The evaluator recurses into each reduction and loop.
+        let zeros = on_spare_stack(|| {
+            definitions.iter().find_map(|(definition, origins)| {
+                lint::zero_tile(definition, origins, &source.text)
+            })
+        });
         let (definition, origins) = &definitions[0];
         let faults = zeros
             .into_iter()

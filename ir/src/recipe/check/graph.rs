@@ -1,6 +1,6 @@
 //! The nodes of a definition while they are made, with what the checker knows of each.
 
-use crate::definition::{Formula, Node, NodeId};
+use crate::definition::{Formula, Node, NodeId, reachable};
 use crate::math::Binary;
 use crate::recipe::diagnostic::Span;
 use crate::reference::apply;
@@ -11,6 +11,8 @@ pub(in crate::recipe) struct Origin {
     pub span: Span,
     /// For a division. The divisor's own node may have been written elsewhere, in a `let`.
     pub divisor: Option<Span>,
+    /// Whether a tile's side or a range's bound follows from it, so that not every value is valid.
+    pub decides_size: bool,
 }
 
 #[derive(Default)]
@@ -20,6 +22,8 @@ pub(super) struct Graph {
     /// The value of each node that is a constant.
     pub constants: Vec<Option<f32>>,
     pub is_condition: Vec<bool>,
+    /// The tiles' sides and the ranges' bounds.
+    pub sizes: Vec<NodeId>,
     /// The span that new nodes get.
     pub span: Span,
     /// The call of a library's function, while that is expanded. It stands for all spans within.
@@ -45,9 +49,17 @@ impl Graph {
         self.origins.push(Origin {
             span: self.in_recipe(&self.span),
             divisor: None,
+            decides_size: false,
         });
         self.nodes.push(node);
         self.nodes.len() - 1
+    }
+
+    pub fn mark_sizes(&mut self) {
+        let sizes = self.sizes.iter().copied();
+        for id in reachable(self.nodes.len(), sizes, |id| self.nodes[id].operands()) {
+            self.origins[id].decides_size = true;
+        }
     }
 
     /// The place in the recipe's own text that a span stands for.

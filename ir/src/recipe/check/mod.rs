@@ -12,6 +12,7 @@ mod statements;
 mod tiles;
 mod uses;
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -47,6 +48,7 @@ pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Origin>)
     checker.finish_search(value.result)?;
     let (scopes, rounds) = checker.infer_scopes()?;
     checker.check_scopes()?;
+    checker.graph.mark_sizes();
 
     let mut definition = Definition {
         input,
@@ -82,16 +84,28 @@ pub(super) fn check_same_tiles(
     definitions: &[(Definition, Vec<Origin>)],
     ast: &Ast,
 ) -> Result<(), Fault> {
-    if definitions
-        .iter()
-        .all(|(own, _)| own.tiling == definitions[0].0.tiling)
-    {
-        return Ok(());
+    let mut outer_tiles = 0;
+    for (item, span) in &ast.items {
+        let scope = match item {
+            Item::Tile(None, _) => Scope::Tile,
+            Item::Tile(Some(_), _) => {
+                outer_tiles += 1;
+                Scope::Outer(Reverse(outer_tiles - 1))
+            }
+            _ => continue,
+        };
+        let first = definitions[0].0.tiling.shape(scope);
+        if definitions
+            .iter()
+            .any(|(own, _)| own.tiling.shape(scope) != first)
+        {
+            return Err(Fault::new(
+                span,
+                "a tile's side cannot depend on the input's type",
+            ));
+        }
     }
-    Err(Fault::new(
-        &ast.name_span,
-        "a tile's side cannot depend on the input's type",
-    ))
+    Ok(())
 }
 
 fn check_fits(fits: &Fits, span: &Span) -> Result<(), Fault> {

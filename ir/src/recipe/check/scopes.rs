@@ -129,7 +129,11 @@ impl Checker {
                 )));
             }
             if tiling.effective(scope) == Scope::Tensor && rounds[id] != 0 {
-                return Err(Fault::new(span, "a loop cannot reduce the whole tensor").help("each round would be another pass over it: give the recipe a smaller `tile`, such as `[1, *]`"));
+                let help = format!(
+                    "each round would be another pass over it: {}",
+                    smaller_than_tensor(scope)
+                );
+                return Err(Fault::new(span, "a loop cannot reduce the whole tensor").help(help));
             }
         }
         Ok(())
@@ -142,7 +146,7 @@ impl Checker {
             if let LoopKind::Sweep(members) = own.kind {
                 if tiling.effective(own.scope) == Scope::Tensor {
                     return Err(Fault::new(span, "a loop cannot sweep the whole tensor")
-                        .help("give the recipe a smaller `tile`"));
+                        .help(smaller_than_tensor(own.scope)));
                 }
                 if members <= own.scope {
                     return Err(Fault::new(span, format!("there is nothing to sweep: all that it reads is the same throughout the {name}"))
@@ -195,6 +199,15 @@ impl Checker {
                 .for_each(|scope| *scope = self.tiling.effective(*scope));
         }
         loops
+    }
+}
+
+/// How to mend a loop over a scope that is the whole tensor.
+fn smaller_than_tensor(scope: Scope) -> &'static str {
+    if scope == Scope::Tensor {
+        "use `tile` or an outer tile in its place"
+    } else {
+        "give the recipe a smaller `tile`, such as `[1, *]`"
     }
 }
 

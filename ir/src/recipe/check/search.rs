@@ -36,11 +36,15 @@ impl Checker {
         span: &Span,
     ) -> Result<(), Fault> {
         if !(2..=MAX_CANDIDATES).contains(&candidates.len()) {
-            return Err(Fault::new(
+            let fault = Fault::new(
                 span,
                 format!("a search lists 2 to {MAX_CANDIDATES} candidates"),
-            )
-            .help("`repeat` takes more"));
+            );
+            return Err(if candidates.len() > MAX_CANDIDATES {
+                fault.help("`repeat` takes more")
+            } else {
+                fault
+            });
         }
         let candidates: Vec<NodeId> = candidates
             .iter()
@@ -48,6 +52,7 @@ impl Checker {
             .collect::<Result<_, _>>()?;
         let weight = weight.map(|weight| self.number(weight)).transpose()?;
         let of_loop = self.add_loop(LoopKind::Repeat(candidates.len()), Scope::Constant, span)?;
+        // A stand-in until the error is written.
         self.loops[of_loop].variables.push(Carried {
             scope: Scope::Constant,
             start: candidates[0],

@@ -88,7 +88,10 @@ impl Checker {
         let mut own = HashMap::new();
         for (parameter, argument) in function.parameters.iter().zip(arguments) {
             let meaning = match &argument.kind {
-                ExprKind::Scope(scope) => Meaning::Scope(*scope),
+                ExprKind::Scope(scope) => {
+                    self.expand(span)?;
+                    Meaning::Scope(*scope)
+                }
                 ExprKind::Defined(name)
                     if let scope @ Meaning::Scope(_) = self.meaning(name, &argument.span)? =>
                 {
@@ -168,6 +171,7 @@ impl Checker {
         let mut watched = Vec::new();
         if let Header::Repeat(counter, _) = &own.header {
             let value = self.counter(number, &stretches);
+            self.check_size(span)?;
             watched.push((counter.text.clone(), value));
             if counter.text != "_" {
                 self.define(&counter.text, value);
@@ -298,7 +302,7 @@ impl Checker {
 
     fn bound(&mut self, expr: &Expr) -> Result<(NodeId, i64), Fault> {
         let id = self.number(expr)?;
-        let number = self.whole_number(id, "the end of a range", &expr.span)?;
+        let number = self.whole_number(id, "a range's bound", &expr.span)?;
         if number.abs() > MAX_COUNTER {
             return Err(Fault::new(
                 &expr.span,

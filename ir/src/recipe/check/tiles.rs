@@ -61,7 +61,13 @@ impl Checker {
     }
 
     /// The value of a node that must be a constant whole number.
-    pub(super) fn whole_number(&self, id: NodeId, what: &str, span: &Span) -> Result<f32, Fault> {
+    pub(super) fn whole_number(
+        &mut self,
+        id: NodeId,
+        what: &str,
+        span: &Span,
+    ) -> Result<f32, Fault> {
+        self.graph.sizes.push(id);
         match self.graph.constants[id].filter(|_| !self.graph.is_condition[id]) {
             Some(number) if number.fract() == 0.0 => Ok(number),
             Some(number) => Err(Fault::new(

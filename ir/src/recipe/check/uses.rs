@@ -1,7 +1,8 @@
 //! Checks that each field reads only what exists by the time that it is computed.
 
 use super::Checker;
-use crate::definition::{Formula, Node, NodeId, reachable};
+use crate::definition::{Formula, Node, NodeId, X, reachable};
+use crate::loops::Variable;
 use crate::math::Level;
 use crate::recipe::diagnostic::Fault;
 use crate::scope::Scope;
@@ -35,6 +36,18 @@ impl Checker {
         match self.graph.nodes[id] {
             Node::Stored(part) => {
                 Vec::from_iter(self.part(part).map(|stored| stored.formula.result))
+            }
+            // Its loop is still a stand-in, which would hide a cycle through a later candidate.
+            Node::Variable(Variable::Last(owner, _))
+                if let Some(search) = &self.search
+                    && search.of_loop == owner =>
+            {
+                search
+                    .candidates
+                    .iter()
+                    .copied()
+                    .chain(search.weight)
+                    .collect()
             }
             ref node => node.sources(&self.loops),
         }
@@ -115,10 +128,35 @@ impl Checker {
                 _ => self.sources(id),
             };
             self.report(reachable(self.graph.nodes.len(), [result], edges), |node| {
-                order_problem(node, owner)
+                self.loop_problem(node, owner)
+                    .or_else(|| order_problem(node, owner))
             })?;
         }
         Ok(())
+    }
+
+    /// Only the cast runs loops and reductions of any term.
+    fn loop_problem(&self, node: &Node, owner: Owner) -> Problem {
+        let searched = self.search.as_ref().map(|search| search.of_loop);
+        let is_loop =
+            matches!(node, Node::Variable(variable) if Some(variable.owner()) != searched);
+        match (owner, node) {
+            (Owner::Preparation, _) if is_loop => say(
+                "the work before the cast cannot use a loop",
+                "write the rounds out, or use its result in `element`",
+            ),
+            (Owner::Value, _) if is_loop => say(
+                "`value` cannot use a loop",
+                "keep its result in a field with `store`, and read that",
+            ),
+            (Owner::Value, &Node::Reduce(_, scope, term)) if scope != Scope::Row && term != X => {
+                say(
+                    "`value` cannot use a reduction",
+                    "keep its result in a field with `store`, and read that",
+                )
+            }
+            _ => None,
+        }
     }
 
     /// Checks that no field reads what changes more often than it does.
