@@ -275,3 +275,22 @@ fn no_preset_divides_its_elements_on_the_fast_path_of_a_gpu() {
         }
     }
 }
+
+#[test]
+fn a_loop_stays_a_loop_however_many_rounds_it_has() {
+    let sizes = |rounds: usize, target: &Target| {
+        let recipe = Recipe::parse(&format!(
+            "recipe r {{
+                tile: [1, 16], format: int4,
+                repeat i in 0..{rounds} with s = amax {{ s = tile.sum(round(x / (s + i), format) * x) }},
+                scale: f32 = s,
+            }}"
+        ));
+        let signature = Signature::new(&recipe.unwrap(), Operation::Quantize, Dtype::F32);
+        let steps = every_step(&signature, target).into_iter();
+        Vec::from_iter(steps.map(|(_, stages)| stages.to_string().lines().count()))
+    };
+    for target in [Target::default(), words()] {
+        assert_eq!(sizes(4, &target), sizes(4000, &target));
+    }
+}

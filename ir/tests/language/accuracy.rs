@@ -1,7 +1,7 @@
 //! The error bounds that docs/language.md states, against f64.
 
 use narrowcast_ir::Dtype;
-use narrowcast_ir::internal::Evaluator;
+use narrowcast_ir::internal::{Evaluator, Matrix};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -19,8 +19,6 @@ fn sigmoid(a: f64) -> f64 {
 fn check(function: &str, exact: fn(f64) -> f64, relative: fn(f64) -> f64, floor: i32) {
     let recipe = recipe(&format!("format: e4m3, x: {function}(input)"));
     let definition = recipe.definition(Dtype::F32);
-    let mut evaluator = Evaluator::new(definition);
-    let formula = definition.prepared.as_ref().unwrap();
     let step = if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
         1
     } else {
@@ -31,13 +29,20 @@ fn check(function: &str, exact: fn(f64) -> f64, relative: fn(f64) -> f64, floor:
     let everywhere = (0..=f32::MAX.to_bits())
         .step_by(SAMPLE_STEP * 7)
         .chain([f32::MAX.to_bits()]);
-    for a in curved
+    let mut inputs = curved
         .chain(everywhere)
         .map(f32::from_bits)
-        .flat_map(|a| [a, -a])
-    {
-        evaluator.input = a;
-        let found = f64::from(evaluator.evaluate(formula));
+        .flat_map(|a| [a, -a]);
+    // In batches, since all inputs together would take gigabytes.
+    let batches = std::iter::from_fn(|| {
+        let row = Vec::from_iter(inputs.by_ref().take(1 << 12));
+        let matrix = Matrix::row(&row);
+        let mut evaluator = Evaluator::new(definition, &matrix);
+        let results = (0..row.len()).map(|column| (row[column], evaluator.prepare([0, column])));
+        (!row.is_empty()).then(|| Vec::from_iter(results))
+    });
+    for (a, found) in batches.flatten() {
+        let found = f64::from(found);
         let exact = exact(a.into());
         let bound = relative(a.into()) * U * exact.abs() + 2_f64.powi(floor);
         let overflows = found == f64::INFINITY && exact + bound > f32::MAX.into();

@@ -1,7 +1,8 @@
 //! Recipes built from Rust values.
 
 use narrowcast_ir::{
-    Codebook, Expr, Extent, Format, Overflow, Per, Recipe, RecipeError, Rounding, Storage, Tile,
+    Codebook, Expr, Extent, Format, FunctionBuilder, LoopBuilder, Overflow, Per, Recipe,
+    RecipeError, Rounding, Storage, Tile,
 };
 
 use crate::support::recipe;
@@ -51,6 +52,38 @@ fn so_are_those_that_add_work_to_a_cast() {
     let fields = "tile: [1, 16], format: e2m1, input up per element, input gain: f16 per tensor, x: f32 = silu(input) * up,
         rotation: hadamard(32), column_rotation: hadamard(+++-+------+-+--), search top = [6, gain + 1],
         scale: e4m3 = amax / top, output seen: input per tile = amax";
+    assert_eq!(built.build().unwrap(), recipe(fields));
+}
+
+#[test]
+fn so_are_those_of_scopes_and_functions() {
+    let name = Expr::name;
+    let total = LoopBuilder::sweep("group")
+        .with("sum", 0.0)
+        .assign("sum", name("sum") + name("v"));
+    let both = FunctionBuilder::new("both", &["group", "v"])
+        .run(total)
+        .define("half", name("sum") / 2.0);
+    let built = Recipe::builder("r")
+        .format(Format::UINT1)
+        .param("side", 4.0)
+        .tile_of("1", "side")
+        .outer_tile("block", Tile::new(1, 16))
+        .import("ggml", "inverse")
+        .function(both, [name("sum"), name("half")])
+        .define_all(&["_", "h"], Expr::call("both", [name("block"), Expr::x()]))
+        .store(
+            "d",
+            Format::F16,
+            "block",
+            Expr::call("inverse", [name("h")]),
+        )
+        .weighted_search("s", [1.0.into(), name("d")], Expr::x().abs())
+        .scale(Format::F32, name("s"));
+    let fields = "format: uint1, param side = 4, tile: [1, side], tile block: [1, 16], use ggml::inverse,
+        fn both(group, v) { sweep group with sum = 0 { sum = sum + v }, let half = sum / 2, (sum, half) },
+        let (_, h) = both(block, x), store d: f16 per block = inverse(h),
+        search s = [1, d] weighted by abs(x), scale: f32 = s";
     assert_eq!(built.build().unwrap(), recipe(fields));
 }
 
@@ -106,6 +139,20 @@ fn a_name_is_never_read_as_recipe_text() {
         start().output("a b", None, Per::Tensor, 1.0),
         start().search("s", [1.0.into(), Expr::name("2, 3")]),
         start().element(1.0 + -Expr::name("x + 1").abs()),
+        start().tile_of("1", "2], tile b: [1, 4"),
+        start().outer_tile("a b", Tile::new(1, 2)),
+        start().store("a", Format::F16, "tile = 1 //", 1.0),
+        start().import("ggml", "{inverse}"),
+        start().define_all(&["a, b"], Expr::x()),
+        start().weighted_search("s", [Expr::name("1, 2")], 1.0),
+        start().run(LoopBuilder::repeat("i j", [Expr::range(0, 1)])),
+        start().run(LoopBuilder::sweep("tile with a = 0")),
+        start().run(LoopBuilder::sweep("tile").with("a = 0, b", 0.0)),
+        start().run(LoopBuilder::sweep("tile").with("a", Expr::name("0, b = 0"))),
+        start()
+            .run(LoopBuilder::sweep("tile").run(LoopBuilder::sweep("tile").assign("let a", 0.0))),
+        start().function(FunctionBuilder::new("f", &["a, b"]), [Expr::x()]),
+        start().function(FunctionBuilder::new("f", &[]), [Expr::name("x, x")]),
         start().element(Expr::call("2 * abs", [Expr::x()])),
     ];
     for builder in builders {

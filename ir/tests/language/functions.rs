@@ -27,6 +27,16 @@ macro_rules! table {
 }
 
 table! {
+    mantissa_is_the_fraction_bits_as_a_whole_number {
+        "mantissa(1)" => 0.0,
+        "mantissa(-1.5)" => 4194304.0,
+        "mantissa(f32.max)" => 8388607.0,
+        "mantissa(pow2(-149))" => 1.0,
+        "mantissa(12582912 - 3)" => 4194301.0,
+        "mantissa(-0)" => 0.0,
+        "mantissa(inf)" => 0.0,
+        "mantissa(nan)" => 0.0,
+    }
     arithmetic_is_f32_from_left_to_right {
         "1 + 2 * 3" => 7.0,
         "8 / 4 / 2" => 1.0,

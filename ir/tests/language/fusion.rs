@@ -1,9 +1,9 @@
 //! Inputs, outputs, work before the cast, and searches.
 
-use narrowcast_ir::internal::{Evaluator, Summary};
+use narrowcast_ir::internal::{Evaluator, Place, Source};
 use narrowcast_ir::{Dtype, Part, Per};
 
-use crate::support::{prepared, recipe};
+use crate::support::{mistake, prepared, recipe, run, with_e4m3};
 
 #[test]
 fn arrays_of_elements_and_columns_follow_the_input_and_others_are_f32() {
@@ -99,11 +99,7 @@ fn winner(candidates: &str, tile: &[f32]) -> f32 {
     let recipe = recipe(&format!(
         "tile: [1, 4], format: int4, search s = [{candidates}], scale: f32 = s"
     ));
-    let definition = recipe.definition(Dtype::F32);
-    let mut evaluator = Evaluator::new(definition);
-    evaluator.tile = Summary::of(tile.iter().copied());
-    evaluator.search(&Vec::from_iter(tile.iter().map(|&x| (x, 0))), tile.len());
-    f32::from_bits(evaluator.store(definition.part(Part::Scales).unwrap(), 0))
+    f32::from_bits(run(&recipe, Dtype::F32, tile, &[]).code(Part::Scales))
 }
 
 #[test]
@@ -130,6 +126,72 @@ fn a_search_works_where_squares_would_leave_the_range_of_f32() {
                 &[3.0 * unit, 9.0 * unit]
             ),
             3.0 * unit
+        );
+    }
+}
+
+/// The row 3, 4, whose input has a value for each column.
+struct WithColumns([f32; 2]);
+
+impl Source for WithColumns {
+    fn shape(&self) -> [usize; 2] {
+        [1, 2]
+    }
+
+    fn x(&self, [_, column]: Place) -> f32 {
+        [3.0, 4.0][column]
+    }
+
+    fn given(&self, _: usize, [_, column]: Place) -> f32 {
+        self.0[column]
+    }
+}
+
+fn scale_with(fields: &str, columns: [f32; 2]) -> f32 {
+    let recipe = recipe(&format!(
+        "tile: [1, 2], format: int4, input w per column, {fields}"
+    ));
+    let definition = recipe.definition(Dtype::F32);
+    let source = WithColumns(columns);
+    f32::from_bits(
+        Evaluator::new(definition, &source).code(definition.stored(Part::Scales), [0, 0]),
+    )
+}
+
+#[test]
+fn the_cast_reads_an_input_per_column() {
+    assert_eq!(
+        scale_with("scale: f32 = tile.sum(w * x)", [10.0, 100.0]),
+        430.0
+    );
+}
+
+#[test]
+fn a_weight_multiplies_each_squared_error() {
+    // Each candidate misses the other element by 1.
+    let search = "search s = [3, 4] weighted by w, scale: f32 = s";
+    assert_eq!(scale_with(search, [2.0, 1.0]), 3.0);
+    assert_eq!(scale_with(search, [1.0, 2.0]), 4.0);
+    assert_eq!(scale_with(search, [1.0, 1.0]), 3.0);
+    // 5 misses by 2 and 1, and 3 by 0 and 1.
+    let search = "search s = [5, 3] weighted by w, scale: f32 = s";
+    assert_eq!(scale_with(search, [0.0, 1.0]), 5.0);
+}
+
+#[test]
+fn a_search_cannot_follow_from_its_own_winner() {
+    for search in [
+        "[global_scale, 1]",
+        "[1, global_scale]",
+        "[1, 2] weighted by global_scale",
+    ] {
+        let text = with_e4m3(&format!(
+            "tile: [1, 4], search s = {search}, global_scale: f32 = tensor.max(s),
+            scale: f32 = s, element: x / scale, value: code * scale"
+        ));
+        assert_eq!(
+            mistake(&text).message(),
+            "`global_scale` is not known yet when `global_scale` is computed"
         );
     }
 }

@@ -4,28 +4,9 @@
 use narrowcast_ir::internal::CallSite;
 use narrowcast_ir::{Expr, Format, Recipe, RecipeError, Tile};
 
-use crate::support::{mistake, recipe, text_of};
+use crate::support::{assert_limit, mistake, on_small_stack, recipe, with_e4m3};
 
 const MAX_BYTES: usize = 1 << 20;
-
-fn with_e4m3(fields: &str) -> String {
-    text_of(&format!("format: e4m3, {fields}"))
-}
-
-/// Checks that `fields(limit)` is the last size that is accepted.
-#[track_caller]
-fn assert_limit(fields: impl Fn(usize) -> String, limit: usize, far: usize, message: &str) {
-    let largest = Recipe::parse(&with_e4m3(&fields(limit))).unwrap();
-    assert_eq!(Recipe::parse(&largest.to_string()).unwrap(), largest);
-    for size in [limit + 1, far] {
-        let mistake = mistake(&with_e4m3(&fields(size)));
-        assert_eq!(mistake.message(), message);
-        assert!(
-            mistake.to_string().len() < 1000,
-            "the message quotes too much"
-        );
-    }
-}
 
 #[test]
 fn size() {
@@ -64,13 +45,7 @@ fn depth_fits_a_small_stack() {
             assert_limit(nested, limit, 20_000, "expressions nest at most 64 deep");
         }
     };
-    // It is what musl gives a thread.
-    std::thread::Builder::new()
-        .stack_size(128 << 10)
-        .spawn(check)
-        .unwrap()
-        .join()
-        .unwrap();
+    on_small_stack(check);
 }
 
 #[test]

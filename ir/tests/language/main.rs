@@ -2,12 +2,18 @@
 
 mod accuracy;
 mod builder;
+mod calls;
+mod expansion;
 mod fields;
+mod formats;
 mod functions;
 mod fusion;
 mod limits;
+mod loops;
 mod messages;
 mod printing;
+mod programs;
+mod scopes;
 mod settings;
 mod spelling;
 mod support;

@@ -2,22 +2,7 @@
 
 use narrowcast_ir::Recipe;
 
-use crate::support::{mistake, snapshot, text_of};
-
-fn rendered(texts: impl IntoIterator<Item = String>) -> String {
-    texts
-        .into_iter()
-        .map(|text| format!("error: {}\n\n", mistake(&text)))
-        .collect()
-}
-
-fn with_e4m3(fields: &[&str]) -> String {
-    rendered(
-        fields
-            .iter()
-            .map(|fields| text_of(&format!("format: e4m3, {fields}"))),
-    )
-}
+use crate::support::{messages, mistake, rendered, snapshot, text_of};
 
 #[test]
 fn a_mistake_has_a_message_a_place_and_help() {
@@ -51,7 +36,7 @@ fn outline() {
 
 #[test]
 fn fields() {
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "scales: f32 = amax",
         "block_size: 32",
         "m = 448 / amax",
@@ -92,8 +77,10 @@ fn formats() {
         "float(exponent = 3, exponent = 4)",
         "float(exponent = 9, mantissa = 2, specials = none)",
         "float(exponent = 3, mantissa = 2, specials = inf)",
-        "codebook(0, 1)",
-        "codebook(0, 2, 1)",
+        "codebook(0)",
+        "codebook(0, -0)",
+        "codebook(0, 1, ties = down)",
+        "codebook(0, 1, ties = up, ties = up)",
         "codebook(0, 1, 2), rounding: up",
         "int8, scale: f32 = format.eps",
     ];
@@ -104,7 +91,7 @@ fn formats() {
 
 #[test]
 fn expressions() {
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "scale: f32 = amx",
         "scale: f32 = global_amax",
         "scale: f32 = amax(x)",
@@ -112,7 +99,7 @@ fn expressions() {
         "scale: f32 = amax.max(1)",
         "scale: f32 = tensr.amax",
         "scale: f32 = e4m4.max",
-        "scale: f32 = tile.mean",
+        "scale: f32 = tile.median",
         "scale: f32 = f32::MAX",
         "scale: f32 = pow2_cel(amax)",
         "scale: f32 = log2(amax)",
@@ -138,7 +125,7 @@ fn expressions() {
 
 #[test]
 fn order() {
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "element: x / scale",
         "let unused = zero_point",
         "scale: f32 = abs(x)",
@@ -152,7 +139,7 @@ fn order() {
 #[test]
 fn inputs_and_outputs() {
     let nine = String::from_iter((0..9).map(|number| format!("input i{number} per tensor, ")));
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "input: bf16",
         "input up",
         "input per element",
@@ -170,7 +157,7 @@ fn inputs_and_outputs() {
         "output seen per tile = code",
         "input s per tile, global_scale: f32 = s",
         "input s per tensor, value: code * s",
-        "input w per column, element: x * w",
+        "input w per column, scale: f32 = w",
         "x: input * up, input up per element",
         "x: input * up",
         &nine,
@@ -179,7 +166,7 @@ fn inputs_and_outputs() {
 
 #[test]
 fn work_before_the_cast() {
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "x = input * 2",
         "x: x * 2",
         "x: input / amax",
@@ -201,7 +188,7 @@ fn work_before_the_cast() {
 
 #[test]
 fn searches() {
-    snapshot!(with_e4m3(&[
+    snapshot!(messages(&[
         "search: [6, 4]",
         "search s = 6",
         "tile: [1, 16], search s = [6]",
@@ -213,6 +200,11 @@ fn searches() {
         "tile: [1, 16], search s = [1, 2], scale: f32 = s, value: code * s",
         "tile: [1, 16], search s = [1, 2], scale: f32 = amax",
         "tile: [1, *], search s = [1, 2], scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2] weighted x, scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2] weighted by code, scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2] weighted by s, scale: f32 = s",
+        "tile: [1, 16], search s = [1, 2], scale: f32 = tensor.max(s)",
+        "tile: [1, 16], search s = [1, 2], repeat _ in 0..2 with a = s { a = a * a }, scale: f32 = a",
     ]));
 }
 

@@ -5,20 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::support::{recipe, run, seeded};
-
-fn assert_prints_faithfully(recipe: &Recipe) {
-    let again = Recipe::parse(&recipe.to_string()).unwrap();
-    assert_eq!(&again, recipe);
-    // Equality compares text, so compare the meanings too. `Debug` tells zeros apart and lets NaN
-    // equal NaN.
-    for &input in Dtype::ALL {
-        assert_eq!(
-            format!("{:?}", again.definition(input)),
-            format!("{:?}", recipe.definition(input))
-        );
-    }
-}
+use crate::support::{assert_prints_faithfully, recipe, run, seeded};
 
 #[test]
 fn canonical_text_has_one_field_a_line_and_only_the_parentheses_it_needs() {
@@ -56,6 +43,8 @@ const FORMATS: &[&str] = &[
     "e4m3",
     "BFloat16",
     "uint3",
+    "int1",
+    "codebook(2, -0, 0, 2, -1, ties = up)",
     "codebook(-1e-40, -0, 0.1, 3e9)",
     "float(exponent = 2, mantissa = 4, bias = -2, specials = fnuz)",
     "float(exponent = 5, mantissa = 0, specials = nan, signed = false, zero = false)",
@@ -84,6 +73,7 @@ fn number(names: &'static [&'static str]) -> impl Strategy<Value = String> {
         "ulp($a, f16)",
         "round($a, input, up)",
         "pow2_ceil($a)",
+        "mantissa($a)",
         "select($a < $b || $a >= 0 && !is_nan($b), $a, $b)",
         "select(($a == 1 || $b != 2) && !(true && $a > $b), 1, 2)",
     ];
@@ -115,12 +105,13 @@ prop_compose! {
         sum in number(&["input", "input.max", "a", "exp(b)", "row_mean(input)"]).prop_filter("sums", |sum| sum.matches("row_").count() < 3),
         x in number(&["input", "gelu(sum)", "silu(d)"]),
         candidate in number(&["amax", "c", "d"]),
+        weight in select(&["", "weighted by b", "weighted by x * c"][..]),
         signs in vec(select(&["+", "-"][..]), 32),
     ) -> String {
         format!(
             "tile: [2, 8], format: e2m1, input a{stored} per element, input b per column, input c per tile, input d per tensor,
             output sum{stored} per element = {sum}, x: {x_type} {x}, column_rotation: hadamard({}), rotation: hadamard(128),
-            search s = [{candidate}, -1], scale: f32 = s, output seen per tile = s",
+            search s = [{candidate}, -1] {weight}, scale: f32 = s, output seen per tile = s",
             signs.concat()
         )
     }
@@ -166,6 +157,20 @@ const SPLINTERS: &[&str] = &[
     "search ",
     "+",
     "true",
+    "..",
+    "..=",
+    "::",
+    "_",
+    " with ",
+    " in ",
+    "repeat ",
+    "sweep ",
+    "fn ",
+    "use ",
+    "store ",
+    " tile ",
+    " block",
+    ".sum(",
 ];
 
 proptest! {

@@ -1,8 +1,8 @@
 //! Text as people save and type it.
 
-use narrowcast_ir::{Format, Preset, Recipe, RecipeError};
+use narrowcast_ir::{Dtype, Format, Preset, Recipe, RecipeError};
 
-use crate::support::{mistake, recipe};
+use crate::support::{assert_prints_faithfully, mistake, recipe, run, seen};
 
 #[test]
 fn line_ends_marks_and_spacing_do_not_matter() {
@@ -153,4 +153,44 @@ fn a_mistake_is_shown_beside_long_comments_in_any_script() {
             assert!(mistake(&text).to_string().contains('^'), "{text}");
         }
     }
+}
+
+#[test]
+fn the_words_of_loops_and_functions_may_be_names() {
+    let words = "store repeat sweep fn use with in weighted by ties up mantissa row block sum mean count ggml int1 uint1 field_0 for return _";
+    for word in words.split(' ') {
+        for definition in [
+            "let $ = 3",
+            "param $ = 3",
+            "search $ = [3, 3]",
+            "output $ per tensor = 3",
+        ] {
+            let fields = format!(
+                "tile: [1, 2], format: int8, {definition}, element: $ + max($, x), zero_point: $ - $"
+            );
+            let recipe = recipe(&fields.replace('$', word));
+            assert_prints_faithfully(&recipe);
+            assert_eq!(run(&recipe, Dtype::F32, &[4.0], &[]).value, 7.0, "{recipe}");
+        }
+        let fields = "input $ per tensor, x: input * $, format: int8";
+        assert_prints_faithfully(&recipe(&fields.replace('$', word)));
+    }
+    for word in words.split(' ').filter(|word| *word != "_") {
+        let fields = "fn f($) { repeat i in 0..2 with a = $ { a = a + $ }, a }, fn g($) { $ },
+            repeat i in 0..2 with $ = 1 { $ = f($) }, let seen = g($)";
+        assert_eq!(seen(&fields.replace('$', word), &[0.0]), [9.0], "{word}");
+    }
+}
+
+#[test]
+fn loops_and_functions_need_no_spaces_and_no_commas_after_braces() {
+    let spaced =
+        "format: int8 , tile : [ 1 , 2 ] , tile b : [ 1 , 4 , ] , use ggml :: { inverse , } ,
+        fn f ( a , ) { let c = a , ( c , a , ) , } , let ( p , _ , ) = f ( 1 ) ,
+        repeat i in [ - 1 ..= 1 , 3 .. 5 , ] with s = 0 , { sweep b { s = s + x , } , } ,
+        store d : f16 per b = b . max ( s * x )";
+    let tight =
+        "format:int8,tile:[1,2],tile b:[1,4],USE GGML::inverse,FN f(a){let c=a,(c,a)}let(p,_)=f(1),
+        REPEAT i IN[-1..=1,3..5]WITH s=0{SWEEP b{s=s+x}}STORE d:F16 PER b=b.MAX(s*x)";
+    assert_eq!(recipe(spaced), recipe(tight));
 }
