@@ -148,7 +148,12 @@ pub unsafe extern "C" fn narrowcast_kernel_field(
     // SAFETY: the caller passes a live handle and a C string, or null.
     let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
     place_of(kernel, name, "stored field", |kernel| {
-        kernel.kernel.recipe().fields().map(|field| field.0).collect()
+        kernel
+            .kernel
+            .recipe()
+            .fields()
+            .map(|field| field.0)
+            .collect()
     })
 }
 

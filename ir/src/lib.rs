@@ -9,7 +9,6 @@ mod definition;
 mod exp;
 mod extra;
 #[allow(missing_docs, reason = "internal")]
-mod fits;
 mod float_mode;
 mod format;
 #[allow(missing_docs, reason = "internal")]
@@ -54,10 +53,12 @@ pub use tile::{Extent, Tile};
 /// release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::definition::fits::{
+        Fit, Fits, Handed, MAX_FITS, MAX_HANDED, MAX_HANDED_FOR_TENSOR,
+    };
     pub use crate::definition::{
         Binding, Definition, Formula, MAX_ROW_SUMS, Node, NodeId, Stored, Watch, reachable,
     };
-    pub use crate::fits::{Fit, Fits, Handed, MAX_FITS, MAX_HANDED, MAX_HANDED_FOR_TENSOR};
     pub use crate::float_mode::DefaultFloatMode;
     pub use crate::kernel::*;
     pub use crate::loops::{Carried, Loop, LoopKind, LoopSet, Variable, find_rounds};

@@ -50,6 +50,8 @@ LARGE = {
     ("fp8-column", "quantize"),
 }
 TIMED_GROUPS = 64
+# ggml's presets are large and much alike. These have each kind of loop.
+GGML = ("ggml/q4-1", "ggml/q4-0-imatrix", "ggml/q3-k", "ggml/q4-k-imatrix", "ggml/iq4-xs")
 
 
 class Kernel(NamedTuple):
@@ -125,6 +127,7 @@ def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: P
 def write(folder: Path, arguments: argparse.Namespace) -> None:
     compiler: Path = arguments.narrowcast.resolve() if arguments.narrowcast else build("--features=mlir")
     presets = re.findall(r"^ *(\S+/\S+)", output_of(compiler, "recipes"), re.MULTILINE)
+    presets = [name for name in presets if not name.startswith("ggml/") or name in GGML]
     # A deadline cuts off the last, and presets are much alike.
     known = [*FUSED, *EXTRA, *presets]
     if unknown := set(arguments.recipe or []) - set(known):

@@ -33,8 +33,17 @@ LIMITS = [
     ("dequantize", "mxfp4", "bf16", (0.45, 0.8)),
 ]
 SLOWEST_GOALS, COMPILE_GOALS = (0.1, 0.15), (5, 100)
-# The presets that copy no library's plain kernel: they search, or rotate.
-UNRANKED = ("search/", "transformer-engine/nvfp4-inputs", "transformer-engine/nvfp4-gradients")
+# The presets that copy no library's plain kernel: they search, sum, have outer tiles, or rotate.
+UNRANKED = (
+    "search/",
+    "ggml/",
+    "bitnet/",
+    "bitsandbytes/nf4-double",
+    "microsoft/mx9",
+    "modelopt/nvfp4-per-row",
+    "transformer-engine/nvfp4-inputs",
+    "transformer-engine/nvfp4-gradients",
+)
 
 
 def bench(args: argparse.Namespace, backend: str, recipe: str, *flags: str) -> Any:

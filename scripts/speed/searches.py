@@ -80,7 +80,7 @@ def seconds(call: Callable[[], None]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--narrowcast", type=Path, required=True)
-    parser.add_argument("--ggml", type=Path, required=True, help="libggml-base.so of llama.cpp b9222")
+    parser.add_argument("--ggml", type=Path, required=True, help="llama.cpp's libggml-base.so")
     parser.add_argument("glob", nargs="?", default="*", help="such as 'q4-k*'")
     args = parser.parse_args()
     ggml = ctypes.CDLL(str(args.ggml))

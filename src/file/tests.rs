@@ -136,7 +136,7 @@ fn check_windows_of(
         .unwrap();
         let file = fs::read(&narrow).unwrap();
         for &part in Part::ALL {
-            let stored = data(&file, &format!("t.{part}"));
+            let stored = data(&file, &format!("t.{}", recipe.part_name(part)));
             assert_eq!(stored.as_deref(), whole.part(part), "{part} of {case}");
         }
 
@@ -501,4 +501,20 @@ fn a_nan_in_one_window_is_found_by_what_it_costs_in_others() {
     };
     assert!(matches!(run("nvfp4"), Err(FileError::NonFinite(name)) if name == "t"));
     run("mxfp4").unwrap();
+}
+
+#[test]
+fn windows_keep_outer_tiles_and_sums_whole() {
+    let nests = [
+        "tile block: [2, 12], store top: f16 per block = block.max(amax), scale: f32 = tile.mean / top",
+        "tile block: [1, *], store mean: bf16 per block = block.mean, element: x - mean, value: code + mean",
+        "store mean: f32 per tensor = tensor.mean(abs(x)), element: x / mean, value: code * mean",
+    ];
+    for (fields, shape) in nests
+        .iter()
+        .flat_map(|nest| SHAPES.map(|shape| (nest, shape)))
+    {
+        let recipe = recipe("[1, 3]", &format!("format: int3, {fields}"));
+        check_windows(&recipe, Packing::Dense, shape);
+    }
 }

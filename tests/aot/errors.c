@@ -126,7 +126,7 @@ int main(void) {
     assert(nvfp4_quantize_range(&args, 2, 0, nvfp4_quantize_units(&args, 2) + 1) == -5);
     assert(nvfp4_quantize_range(&args, 2, 1, 0) == -5 && nvfp4_quantize_range(&args, 2, -1, 1) == -5);
     assert(nvfp4_quantize_range(&args, 2, 1, 1) == 0);
-    assert(nvfp4_bytes(&args, 21) == -6 && nvfp4_bytes(&args, -1) == -6);
+    assert(nvfp4_bytes(&args, NARROWCAST_FIELD_7 + 1) == -6 && nvfp4_bytes(&args, -1) == -6);
     assert_nothing_written();
 
     assert(nvfp4_bytes(&args, 0) == 128 && nvfp4_bytes(&args, 1) == 128 && nvfp4_bytes(&args, 2) == 4);

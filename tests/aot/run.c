@@ -137,9 +137,9 @@ int main(void) {
         args.groups = job.groups;
         args.group_ends = (const uint32_t *)ends;
 
-        char *buffers[NARROWCAST_WORKSPACE + 1];
-        size_t sizes[NARROWCAST_WORKSPACE + 1];
-        for (int i = 0; i <= NARROWCAST_WORKSPACE; i++) {
+        char *buffers[NARROWCAST_FIELD_7 + 1];
+        size_t sizes[NARROWCAST_FIELD_7 + 1];
+        for (int i = 0; i <= NARROWCAST_FIELD_7; i++) {
             int is_used = i == NARROWCAST_WORKSPACE ? (uint64_t)has_workspace : (job.reads | job.writes) >> i & 1;
             REQUIRE(operation->bytes(&args, i) >= 0);
             sizes[i] = is_used ? operation->bytes(&args, i) : 0;
@@ -159,6 +159,7 @@ int main(void) {
         args.column_codes = buffers[NARROWCAST_COLUMN_CODES];
         args.column_residuals = buffers[NARROWCAST_COLUMN_RESIDUALS];
         for (int i = 0; i < 8; i++) args.extras[i] = buffers[NARROWCAST_EXTRA_0 + i];
+        for (int i = 0; i < 8; i++) args.fields[i] = buffers[NARROWCAST_FIELD_0 + i];
         args.workspace = buffers[NARROWCAST_WORKSPACE];
 
         if (job.threads > 0) {
@@ -167,7 +168,7 @@ int main(void) {
             int status = run_whole(operation, &args);
             if (status != NARROWCAST_OK) return -status;
         }
-        for (int i = 0; i < NARROWCAST_WORKSPACE; i++) {
+        for (int i = 0; i <= NARROWCAST_FIELD_7; i++) {
             if (job.writes >> i & 1 && sizes[i] > 0) fwrite(buffers[i], sizes[i], 1, stdout);
         }
     }

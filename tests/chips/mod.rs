@@ -16,6 +16,9 @@ const TILES: &[&str] = &[
     "*, 1", "32, 1", "128, 1", "1, 2", "1, 3", "1, 96", "3, 100", "2, *", "256, 256",
 ];
 
+/// ggml's presets are much alike and take long to compile, so one in so many is checked.
+const GGML_GAP: usize = 7;
+
 fn compile(recipe: &str, operation: Operation, input: Dtype, chip: Chip) -> GpuBinary {
     let binary =
         Kernel::builder(&Recipe::load(recipe).unwrap(), operation, input).compile_for(chip);
@@ -58,13 +61,20 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
 }
 
 /// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe
-/// quantizes bf16 on one chip, and has one more operation and type on the next, all in turn.
+/// quantizes bf16 on one chip, and every second has one more operation and type on the next, in turn.
 /// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
     let of_tile =
         |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
-    let presets = Preset::all().iter().map(|preset| preset.name().to_owned());
+    let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
+    let (ggml, others): (Vec<_>, Vec<_>) = (Preset::all().iter())
+        .map(|preset| preset.name().to_owned())
+        .partition(|name| name.starts_with("ggml/"));
+    let ggml = ggml
+        .into_iter()
+        .step_by(if runs_all { 1 } else { GGML_GAP });
+    let presets = others.into_iter().chain(ggml);
     let recipes: Vec<String> = presets.chain(TILES.iter().map(of_tile)).collect();
     let usual = (Operation::Quantize, Dtype::Bf16);
     let with_types = |&operation| Dtype::ALL.iter().map(move |&input| (operation, input));
@@ -77,16 +87,21 @@ fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> 
     let mut cases = Vec::new();
     for (turn, recipe) in recipes.iter().enumerate() {
         let mut add = |(operation, input), chip| cases.push((recipe, operation, input, chip));
-        if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+        if runs_all {
             for &kind in others.iter().chain([&usual]) {
                 chips.iter().for_each(|&chip| add(kind, chip));
             }
         } else {
             add(usual, chips[turn % chips.len()]);
-            add(others[turn % others.len()], chips[(turn + 1) % chips.len()]);
+            if turn % 2 == 0 {
+                add(
+                    others[turn / 2 % others.len()],
+                    chips[(turn + 1) % chips.len()],
+                );
+            }
         }
     }
-    assert!(cases.len() >= 2 * Preset::all().len());
+    assert!(cases.len() >= Preset::all().len());
     let faults: Vec<String> = cases
         .into_par_iter()
         .filter_map(|(recipe, operation, input, chip)| {

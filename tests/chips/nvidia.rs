@@ -281,7 +281,8 @@ fn fused_hopper_kernels_read_once_and_have_few_instructions() {
         ("silu", "held", 32, 2, 64.0),
         ("rotation", "held", 64, 1, 36.0),
         ("delayed", "streamed", 32, 1, 13.0),
-        ("search", "held", 64, 1, 96.0),
+        // The cast alone: a fit has chosen the scales.
+        ("search", "held", 32, 1, 30.0),
     ];
     for (name, pass, elements, arrays, most) in cases {
         let fused = Fused::all()

@@ -122,13 +122,16 @@ fn every_preset_can_be_compared() {
     let args: Vec<_> = Preset::all()
         .iter()
         .flat_map(|preset| ["--recipe", preset.name()])
-        .chain(["in"])
+        .chain(["--with", "importance=1", "in"])
         .collect();
     let report = report(&TensorFile::small().in_sandbox(), &args);
     for (index, preset) in Preset::all().iter().enumerate() {
         let row = &report["recipes"][index];
+        // Three levels cannot come closer.
+        let is_ternary = ["bitnet/absmean", "ggml/tq2-0"].contains(&preset.name());
+        let most = if is_ternary { 1.7 } else { 1.3 };
         assert!(
-            row["recipe"] == preset.name() && row["max_error"].as_f64().unwrap() < 1.3,
+            row["recipe"] == preset.name() && row["max_error"].as_f64().unwrap() < most,
             "{row}"
         );
     }

@@ -190,3 +190,17 @@ fn a_rotation_of_the_column_output_alone_is_a_difference() {
         "{report}"
     );
 }
+
+#[test]
+fn fields_are_compared_by_name() {
+    let low = "store low: f32 per tile = tile.min";
+    let high = "store high: f32 per tile = tile.max";
+    let with = |first, second| recipe(&format!("tile: [1, 8], format: int8, {first}, {second}"));
+    let reordered = Sandbox::new().succeeds(&["diff", &with(low, high), &with(high, low)]);
+    assert!(reordered.contains("the same bytes on all"), "{reordered}");
+    let report = differing(
+        &with(low, high),
+        &with(low, "store high: f32 per tile = amax"),
+    );
+    assert!(report.contains("The high of "), "{report}");
+}

@@ -184,3 +184,21 @@ fn a_rotation_shows_each_element_before_and_after() {
         .collect();
     assert_eq!(rotated, [&["8.0"][..], &["0.0"; 15], &["2.0"]].concat());
 }
+
+#[test]
+fn rounds_outer_tiles_and_fields_are_shown() {
+    let recipe = "recipe r { tile: [1, 2], tile block: [1, 4], format: uint4,
+        repeat k in 1..=2 with s = amax { s = (s + tile.mean(abs(x))) / k },
+        store low: f16 per block = block.min, scale: f32 = s,
+        element: (x - low) / scale, value: code * scale + low }";
+    let trace = explain(recipe, &["1", "2", "3", "-4"]);
+    let rounds = [
+        "1 k = 1.0, s = 3.5",
+        "2 k = 2.0, s = 2.5",
+        "1 k = 1.0, s = 7.5",
+        "2 k = 2.0, s = 5.5",
+    ];
+    assert_eq!(rows(&trace, "round"), rounds);
+    assert_eq!(rows(&trace, "low")[0], "-4.0 -> f16 0xc400 = -4.0");
+    assert_eq!(rows(&trace, "3.0"), ["1.2727273 0x1 = 1.0 1.5 -1.5"]);
+}

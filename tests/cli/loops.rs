@@ -77,3 +77,21 @@ fn gpu_kernels() {
         outline(&functions("nvfp4", &["--target=gfx942"]))
     );
 }
+
+#[test]
+fn code_does_not_grow_with_a_loops_rounds() {
+    let lines = |rounds: usize, target: &str| {
+        let recipe = format!(
+            "recipe r {{ tile: [1, 32], format: int8,
+                repeat k in 0..{rounds} with s = amax {{ s = tile.mean(abs(x - s)) + k }},
+                scale: f32 = s }}"
+        );
+        functions(&recipe, &[target, "--op=quantize"])
+            .concat()
+            .lines()
+            .count()
+    };
+    for target in [CPU, "--target=sm_90"] {
+        assert_eq!(lines(40, target), lines(4000, target), "{target}");
+    }
+}

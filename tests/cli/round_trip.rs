@@ -319,3 +319,23 @@ fn the_summary_counts_every_part_and_a_note_names_f64() {
         file.tensors["wide"]
     );
 }
+
+#[test]
+fn stored_fields_have_their_names_and_shapes() {
+    let expected = [
+        "w.codes U8 [4, 32]",
+        "w.d F16 [4, 1]",
+        "w.dmin F16 [4, 1]",
+        "w.offset U8 [4, 2]",
+        "w.scales U8 [4, 2]",
+    ];
+    let file = quantized(&TensorFile::small(), &["--recipe", "ggml/q4-k"]);
+    assert_eq!(file.listing(), expected);
+}
+
+#[test]
+fn a_tensor_that_overflows_ggmls_scales_is_refused() {
+    let file = TensorFile::default().with("w", &[2], &[1e9_f32, 1.0]);
+    let args = ["quantize", "in", "-o", "out", "--recipe", "ggml/q4-k"];
+    file.in_sandbox().fails(1, &args, "would be lost");
+}

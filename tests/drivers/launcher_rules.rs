@@ -74,6 +74,9 @@ fn pointer(args: &mut Args, buffer: Buffer) -> &mut *mut c_void {
         Buffer::ColumnCodes => &mut args.column_codes,
         Buffer::ColumnResiduals => &mut args.column_residuals,
         Buffer::Workspace => &mut args.workspace,
+        field if field as usize >= Buffer::Field0 as usize => {
+            &mut args.fields[field as usize - Buffer::Field0 as usize]
+        }
         extra => &mut args.extras[extra as usize - Buffer::Extra0 as usize],
     }
 }
@@ -95,7 +98,11 @@ fn extra_buffer(number: usize) -> Buffer {
 }
 
 fn part_buffer(part: Part) -> Buffer {
-    Buffer::ALL[Buffer::GlobalScale as usize + part as usize]
+    let name = format!("NARROWCAST_{}", part.name().to_uppercase());
+    *Buffer::ALL
+        .iter()
+        .find(|buffer| buffer.c_name() == name)
+        .unwrap()
 }
 
 /// Every magnitude is as likely, and many are round.
@@ -456,6 +463,7 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     // The kernel is of the kind that was meant, and the cases have reached all of it.
     let entries = |pass| match pass {
         "setup" | "finish" => vec![format!("narrowcast_{pass}")],
+        _ if pass.starts_with("fit_") => vec![format!("narrowcast_{pass}")],
         _ => ["aligned", "any"]
             .map(|access| format!("narrowcast_{pass}_{access}"))
             .into(),
@@ -469,8 +477,9 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     {
         wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
     }
-    // Sums lie in the workspace, but need no setup.
-    wanted.extend(passes.contains("sums").then(|| "Misaligned".to_owned()));
+    // Sums and the results of fits lie in the workspace, but need no setup.
+    let has_results = passes.contains("sums") || passes.contains("fit");
+    wanted.extend(has_results.then(|| "Misaligned".to_owned()));
     // `peak` may refuse a tensor before its grid needs a third dimension.
     assert!(seen.remove("deep") || fields.contains("peak"));
     assert_eq!(seen, wanted);
@@ -524,6 +533,12 @@ kernels! {
         "--input bf16 --op fake-quantize" => "streamed finish";
     row_sums_in_tall_tiles on hip: "x: rms_norm(input, 1), tile: [16, 16], format: e4m3, scale: f32 = amax", "--input bf16"
         => "sums held";
+    an_outer_tile_and_a_field on cuda:
+        "tile: [1, 16], tile block: [1, 256], format: uint4, store d: f16 per block = block.max(tile.sum),
+        scale: f32 = tile.mean + d", "--input bf16" => "fit_0 streamed";
+    a_mean_of_each_group on hip:
+        "x: input * 2, tile: [1, 32], format: int8, store mean: f32 per tensor = tensor.mean, scale: f32 = amax + mean",
+        "--input bf16 --grouped" => "stage fit_0 fit_1 held";
     prepared_rows on hip: "input up per element, x: input * up, tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
         => "held gather streamed";
 }

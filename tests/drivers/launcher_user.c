@@ -32,7 +32,7 @@ static narrowcast_args tensor(size_t rows) {
     earlier.size = NARROWCAST_ARGS_FIRST_SIZE - 1;                                                             \
     assert(name##_bytes(&later.args, NARROWCAST_CODES) == 3 * 64);                                             \
     assert(name##_bytes(&later.args, -1) == NARROWCAST_ERROR_UNKNOWN_BUFFER);                                  \
-    assert(name##_bytes(&later.args, NARROWCAST_WORKSPACE + 1) == NARROWCAST_ERROR_UNKNOWN_BUFFER);            \
+    assert(name##_bytes(&later.args, NARROWCAST_FIELD_7 + 1) == NARROWCAST_ERROR_UNKNOWN_BUFFER);              \
     assert(name##_bytes(&earlier, NARROWCAST_CODES) == NARROWCAST_ERROR_ARGS_SIZE);                            \
     assert(name##_bytes(NULL, NARROWCAST_CODES) == NARROWCAST_ERROR_NULL_POINTER);                             \
     assert(name##_load(NULL) == NARROWCAST_ERROR_NULL_POINTER);                                                \

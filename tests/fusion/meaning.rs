@@ -150,3 +150,19 @@ fn the_cast_takes_what_the_work_before_it_gives() {
         assert!(got.into_parts() == wanted, "{backend}");
     }
 }
+
+#[test]
+fn a_long_sum_adds_runs_and_then_their_sums() {
+    const RUN: usize = 1 << 17;
+    let recipe = recipe("tile: [1, *], format: int8, scale: f32 = tile.sum");
+    let values = matrix(0..1, 2 * RUN + 1000, value);
+    let add = |sum: f32, term: &f32| sum + term;
+    let runs = Vec::from_iter(values.chunks(RUN).map(|run| run.iter().fold(0.0, add)));
+    let expected = runs.iter().fold(0.0, add);
+    assert_ne!(expected, values.iter().fold(0.0, add));
+    for backend in backends() {
+        let quantized = quantize(quantizer(&recipe, backend), &values, values.len());
+        let scale = quantized.part(Part::Scales).unwrap();
+        assert_eq!(scale, expected.to_le_bytes(), "{backend}");
+    }
+}

@@ -118,19 +118,19 @@ fn what_llvm_would_take_minutes_over_is_refused_for_a_gpu() {
             "format: e4m3, let a0 = x, {forth} let b{count} = a{count}, {back} element: b1"
         ))
     };
-    let searched = "tile: [1, 16], format: e2m1, search top = [1, 2, 3, 4, 5, 6, 7, 8], scale: e4m3 = amax / top";
-    let casts = |head| repeated(head, "let a@ = round(a# * 1.@, e5m2, up),", 120);
+    let rows = "tile: [1, *], format: e4m3, scale: f32 = amax";
+    let casts = |head, count| repeated(head, "let a@ = round(a# * 1.@, e5m2, up),", count);
     let compile = |recipe: &Recipe, chip| {
         Kernel::builder(recipe, Operation::Quantize, Dtype::F32).compile_for(chip)
     };
     for (recipe, chip, limit) in [
         (all_alive(170), Chip::Gfx942, "more than 160 values"),
         (
-            casts("format: e4m3"),
+            casts("format: e4m3", 120),
             Chip::Gfx942,
             "more than 2048 vector operations",
         ),
-        (casts(searched), Chip::Sm90, "more than 100000 lines"),
+        (casts(rows, 260), Chip::Sm90, "more than 100000 lines"),
     ] {
         let error = compile(&recipe, chip).unwrap_err();
         assert!(

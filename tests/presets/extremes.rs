@@ -61,7 +61,9 @@ fn restored(quantized: &Quantized, output: Dtype) -> Vec<f32> {
 
 /// Whether a zero among other values has no code of its own, for a float offset or a codebook.
 fn rounds_zeros(preset: &str) -> bool {
-    let kinds = ["mlx/", "tinygemm", "/q4-1", "/q5-1", "/q2-k", "/q4-k", "/q5-k", "/iq4-"];
+    let kinds = [
+        "mlx/", "tinygemm", "/q4-1", "/q5-1", "/q2-k", "/q4-k", "/q5-k", "/iq4-",
+    ];
     kinds.iter().any(|kind| preset.contains(kind))
 }
 

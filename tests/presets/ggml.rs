@@ -128,7 +128,8 @@ fn check(preset: &str, backend: Backend, inputs: &SafeTensors) {
     };
     let quantized = call.quantize(input, &RunOptions::new()).unwrap();
 
-    let count = quantized.codes().len() / recipe.outermost_tile().columns.size(input.shape()[1]);
+    let is_long = kind.ends_with("-k") || ["tq2-0", "iq4-xs"].contains(&kind);
+    let count = quantized.codes().len() / if is_long { 256 } else { 32 };
     let blocks = golden("blocks");
     for (number, block) in blocks.chunks(blocks.len() / count).enumerate() {
         let parts = Block(block).parts(kind);

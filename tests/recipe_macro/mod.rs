@@ -105,6 +105,25 @@ fn so_do_inputs_outputs_signs_and_searches() {
 }
 
 #[test]
+fn so_do_outer_tiles_fields_loops_and_functions() {
+    let recipe = recipe! {
+        recipe r {
+            use ggml::{inverse, weight}, fn both(a) { (tile.min(a), tile.max(a)) },
+            tile: [1, 16], tile block: [1, 256], format: uint4, let (low, high) = both(x),
+            repeat k in [0, -2..=-1, 1..3] with s = high - low {
+                sweep tile { s = s + k * weight(1, s) },
+            },
+            store d: f16 per block = block.max(s), scale: f32 = inverse(d),
+        }
+    };
+    let text = "recipe r { use ggml::{inverse, weight}, fn both(a) { (tile.min(a), tile.max(a)) },
+        tile: [1, 16], tile block: [1, 256], format: uint4, let (low, high) = both(x),
+        repeat k in [0, -2..=-1, 1..3] with s = high - low { sweep tile { s = s + k * weight(1, s) } },
+        store d: f16 per block = block.max(s), scale: f32 = inverse(d) }";
+    assert_eq!(recipe, parsed(text));
+}
+
+#[test]
 fn doc_comments_are_comments() {
     let recipe = recipe! {
         /// Before, with "quotes".

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::definition::Definition;
-use crate::fits::MAX_HANDED;
+use crate::definition::fits::MAX_HANDED;
 use crate::math::Level;
 use crate::rotation::Rotation;
 use crate::scope::Tiling;
@@ -92,7 +92,7 @@ pub enum Port {
     Part(Part),
     /// The recipe's input or output with this number.
     Extra(usize),
-    /// The [array](crate::fits::Handed) of f32s with this number, which one [`Step`](super::Step)
+    /// The [array](crate::definition::fits::Handed) of f32s with this number, which one [`Step`](super::Step)
     /// leaves for later ones. No caller sees it.
     Handed(usize),
     /// The tensor's columns, up to `i32::MAX`. No caller sees it.

@@ -3,7 +3,8 @@
 mod points;
 mod trace;
 
-pub(crate) use trace::{Trace, TracePoint, TraceStep};
+pub(crate) use points::{Trace, TracePoint};
+pub(crate) use trace::TraceStep;
 
 use crate::{Cast, Dtype, Per, Tile};
 

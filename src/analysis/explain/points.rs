@@ -2,8 +2,27 @@
 
 use narrowcast_ir::internal::{Evaluator, Place, Source, rotate};
 
-use super::Trace;
-use crate::{Cast, random_bits};
+use crate::{Cast, Dtype, Extra, Recipe, random_bits};
+
+/// An element of a tensor.
+#[derive(Clone, Copy)]
+pub struct TracePoint {
+    pub position: [usize; 2],
+    pub input: f32,
+    /// A hidden element still counts in reductions.
+    pub is_shown: bool,
+}
+
+/// A recipe, and the elements to take through it.
+pub struct Trace<'a> {
+    pub recipe: &'a Recipe,
+    pub input: Dtype,
+    /// The elements, in row-major order.
+    pub points: &'a [TracePoint],
+    /// An input's value for the element at a position.
+    pub given: &'a dyn Fn(&Extra, [usize; 2]) -> f64,
+    pub seed: u64,
+}
 
 /// Each row starts at column 0, and none is longer than the one above it.
 pub(super) struct Points<'a> {

@@ -7,29 +7,9 @@ use narrowcast_ir::internal::{
     Variable, Watch, reachable,
 };
 
-use super::points::Points;
+use super::points::{Points, Trace};
 use crate::analysis::probe::Hex;
 use crate::{Cast, Dtype, Extra, Part, Recipe};
-
-/// An element of a tensor.
-#[derive(Clone, Copy)]
-pub struct TracePoint {
-    pub position: [usize; 2],
-    pub input: f32,
-    /// A hidden element still counts in reductions.
-    pub is_shown: bool,
-}
-
-/// A recipe, and the elements to take through it.
-pub struct Trace<'a> {
-    pub recipe: &'a Recipe,
-    pub input: Dtype,
-    /// The elements, in row-major order.
-    pub points: &'a [TracePoint],
-    /// An input's value for the element at a position.
-    pub given: &'a dyn Fn(&Extra, [usize; 2]) -> f64,
-    pub seed: u64,
-}
 
 /// A named result, such as a reduction, a `let` or a code.
 #[derive(Clone)]

@@ -277,7 +277,9 @@ fn the_sample_gives_the_json_and_the_table_that_it_gives_without_a_page() {
 #[test]
 fn every_preset_has_its_figures_and_a_clear_label() {
     let names: Vec<_> = Preset::all().iter().map(Preset::name).collect();
-    let page = Page::of(&TensorFile::small().in_sandbox(), &names);
+    let recipes = names.iter().flat_map(|name| ["-r", name]);
+    let args = Vec::from_iter(recipes.chain(["--with", "importance=1", "in"]));
+    let page = Page::run(&TensorFile::small().in_sandbox(), &args);
     for (number, cells) in (1..).zip(page.table("recipes")) {
         let name = cells[0].split_once(' ').unwrap().1;
         let row = &page.json["recipes"][names.iter().position(|own| *own == name).unwrap()];

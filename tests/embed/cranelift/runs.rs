@@ -168,18 +168,22 @@ fn every_kind_of_recipe_matches_the_reference_with_and_without_the_optimizer() {
 }
 
 #[test]
-fn every_preset_matches_the_reference_unless_it_searches() {
+fn every_preset_matches_the_reference_unless_it_has_fits_or_fields() {
     for (seed, preset) in (0..).zip(Preset::all()) {
         let [input, output] =
             [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
         let recipe = Recipe::parse(preset.text()).unwrap();
-        if preset.name().starts_with("search/") {
+        let fits = ["search/", "bitnet/", "ggml/iq4-nl", "-imatrix"];
+        if fits.iter().any(|kind| preset.name().contains(kind))
+            || recipe.fields().next().is_some()
+            || recipe.outer_tiles().next().is_some()
+        {
             let refusal = Quantizer::new(
                 &Kernel::builder(&recipe, Operation::Quantize, input),
                 &*host("none"),
             );
             assert!(
-                refusal.is_err_and(|error| error.to_string().contains("search")),
+                refusal.is_err_and(|error| error.to_string().contains("inside your loop takes no")),
                 "{recipe}"
             );
             continue;

@@ -51,6 +51,10 @@ fn ladder(format: &Format) -> Vec<(f32, u32)> {
         .map(|code| (format.decode(code), code))
         .collect();
     ladder.retain(|(value, _)| value.is_finite());
+    if matches!(format, Format::Codebook(_)) {
+        // A repeated value gets its first code.
+        ladder.retain(|&(value, code)| (0..code).all(|earlier| format.decode(earlier) != value));
+    }
     ladder.sort_by(|a, b| a.0.total_cmp(&b.0));
     ladder
 }

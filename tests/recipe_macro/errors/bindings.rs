@@ -8,4 +8,5 @@ fn main() {
     recipe!(recipe r { format: e4m3, let epsilon = 0 }, epsilon = 1.0);
     recipe!(recipe r { format: e4m3, param epsilon = 0 }, epsilon = double);
     recipe!(recipe r { format: e4m3, param pow2 = false }, pow2 = 1.0);
+    recipe!(recipe r { format: e4m3, param group = 32, tile: [1, group] }, group = 0.5);
 }

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use super::tile::{Op, Program};
 use super::{Axis, Operation, Port, Signature, Step, Store, Value};
+use crate::definition::fits::{Handed, is_found_by_cast};
 use crate::definition::{Definition, Node, NodeId, Stored, reachable};
-use crate::fits::{Handed, is_found_by_cast};
 use crate::math::{Level, Reduction};
 use crate::scope::Scope;
 use crate::sum::SumOrder;

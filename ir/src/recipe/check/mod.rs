@@ -22,8 +22,8 @@ use search::Search;
 
 use super::ast::{Ast, Expr, ExprKind, FormatRef, Item, UserFunction};
 use super::diagnostic::{Fault, Span};
+use crate::definition::fits::{Fits, MAX_FITS, MAX_HANDED, MAX_HANDED_FOR_TENSOR};
 use crate::definition::{Binding, Definition, Formula, Node, NodeId, Stored, Watch};
-use crate::fits::{Fits, MAX_FITS, MAX_HANDED, MAX_HANDED_FOR_TENSOR};
 use crate::loops::Loop;
 use crate::math::Binary;
 use crate::rotation::Rotation;

@@ -1,6 +1,8 @@
 //! What a recipe means for one input type: a graph of f32 operations, with every default filled in.
 
-use crate::fits::Fits;
+pub(crate) mod fits;
+
+use self::fits::Fits;
 use crate::loops::{Loop, LoopSet, Variable};
 use crate::math::{Binary, Comparison, Extreme, Level, Reduction, Unary};
 use crate::rotation::Rotation;

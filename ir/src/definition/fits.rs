@@ -5,7 +5,7 @@
 //! steps in arrays. A fit runs the loops of its own scope and of those within, and reads those of
 //! larger scopes, so the largest scope comes first. Small scopes share one fit.
 
-use crate::definition::{Definition, Node, NodeId, reachable};
+use super::{Definition, Node, NodeId, reachable};
 use crate::scope::Scope;
 
 /// The most arrays that a kernel's steps hand on, beside the sums over rows.
