@@ -95,7 +95,7 @@ impl Source for JobTensor<'_> {
     fn given(&self, number: usize, place: Place) -> f32 {
         let port = Port::Extra(number);
         let format = self.spec.signature.extras()[number].dtype.format();
-        format.decode(self.read(port, self.entry(port, place)))
+        format.decode(self.read(port, self.entry(port, self.turned(place))))
     }
 
     fn random(&self, [row, column]: Place) -> u32 {

@@ -166,3 +166,23 @@ fn a_long_sum_adds_runs_and_then_their_sums() {
         assert_eq!(scale, expected.to_le_bytes(), "{backend}");
     }
 }
+
+#[test]
+fn an_unused_loop_variable_may_read_an_input_beside_a_transposed_output() {
+    let with = |unused: &str| {
+        recipe(&format!(
+            "tile: [1, 8], format: int8, input w per column,
+            repeat k in 0..2 with s = amax, u = amax {{ s = s / 2, u = {unused} }}, scale: f32 = s"
+        ))
+    };
+    let (values, w) = (matrix(0..40, 3, value), [1.0_f32; 3]);
+    let [plain, reading] = ["u", "tile.sum(w * x)"].map(|unused| {
+        let builder = quantizer(&with(unused), Backend::Reference).outputs(Outputs::Transposed);
+        let kernel = builder.compile().unwrap();
+        let call = kernel.call().input("w", Tensor::new(&w, &[3]).unwrap());
+        let input = Tensor::new(&values, &[40, 3]).unwrap();
+        let quantized = call.quantize(input, &RunOptions::new()).unwrap();
+        quantized.part(Part::ColumnScales).unwrap().to_vec()
+    });
+    assert_eq!(plain, reading);
+}

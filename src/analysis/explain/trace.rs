@@ -7,9 +7,9 @@ use narrowcast_ir::internal::{
     Variable, Watch, reachable,
 };
 
-use super::points::{Points, Trace};
+use super::points::{Points, Trace, TracePoint};
 use crate::analysis::probe::Hex;
-use crate::{Cast, Dtype, Extra, Part, Recipe};
+use crate::{Cast, Dtype, Part};
 
 /// A named result, such as a reduction, a `let` or a code.
 #[derive(Clone)]
@@ -223,11 +223,10 @@ impl ElementWalk<'_, '_> {
                 );
                 continue;
             }
-            let shared = watch
-                .values
-                .iter()
-                .zip(values)
-                .filter(|((_, id), _)| definition.scopes[*id].level() <= level);
+            let shared =
+                watch.values.iter().zip(values).filter(|((name, id), _)| {
+                    name != "_" && definition.scopes[*id].level() <= level
+                });
             let listed =
                 Vec::from_iter(shared.map(|((name, _), value)| format!("{name} = {value:?}")));
             self.push(level, &format!("round {number}"), listed.join(", "));
