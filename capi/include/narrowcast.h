@@ -9,7 +9,7 @@
 #define NARROWCAST_VERSION "0.1.0"
 
 #ifndef NARROWCAST_ABI
-#define NARROWCAST_ABI 1
+#define NARROWCAST_ABI 2
 
 #include <stddef.h>
 #include <stdint.h>
@@ -41,6 +41,7 @@ typedef struct narrowcast_args {
     size_t extra_strides[8];      // For each of those that is per element: values from one row to the next, or 0 for contiguous rows.
     size_t groups;                // For a grouped kernel: how many groups the rows are cut into, or 0 for one tensor.
     const uint32_t *group_ends;   // The row after each group's last, or null for groups of one size.
+    void *fields[8];              // The recipe's fields with `store`, in the order in which it has them.
 } narrowcast_args;
 
 // The least `size`, which is the first release's, and the greatest. Fields past `size` count as zero.
@@ -91,10 +92,18 @@ enum {
     NARROWCAST_EXTRA_5 = 17,                // The field `extras[5]`.
     NARROWCAST_EXTRA_6 = 18,                // The field `extras[6]`.
     NARROWCAST_EXTRA_7 = 19,                // The field `extras[7]`.
-    NARROWCAST_WORKSPACE = 20               // The field `workspace`.
+    NARROWCAST_WORKSPACE = 20,              // The field `workspace`.
+    NARROWCAST_FIELD_0 = 21,                // The field `fields[0]`.
+    NARROWCAST_FIELD_1 = 22,                // The field `fields[1]`.
+    NARROWCAST_FIELD_2 = 23,                // The field `fields[2]`.
+    NARROWCAST_FIELD_3 = 24,                // The field `fields[3]`.
+    NARROWCAST_FIELD_4 = 25,                // The field `fields[4]`.
+    NARROWCAST_FIELD_5 = 26,                // The field `fields[5]`.
+    NARROWCAST_FIELD_6 = 27,                // The field `fields[6]`.
+    NARROWCAST_FIELD_7 = 28                 // The field `fields[7]`.
 };
 
-#elif NARROWCAST_ABI < 1
+#elif NARROWCAST_ABI < 2
 #error "include this header before those of older releases of narrowcast"
 #endif
 
@@ -202,6 +211,10 @@ int narrowcast_kernel_compile(const struct narrowcast_recipe *recipe,
 // The place in `extras` and `extra_strides` of the recipe's input or output with this name, or a negative status.
 // To ask for its size, add `NARROWCAST_EXTRA_0`.
 int narrowcast_kernel_extra(const struct narrowcast_kernel *kernel, const char *name);
+
+// The place in `fields` of the recipe's `store` with this name, or a negative status. To ask for its size, add
+// `NARROWCAST_FIELD_0`.
+int narrowcast_kernel_field(const struct narrowcast_kernel *kernel, const char *name);
 
 // The bytes that a buffer, such as `NARROWCAST_CODES`, takes for the shape, the groups and its own stride in `args`;
 // 0 if the kernel does not use it; or a negative status. It looks only at whether `group_ends` is null.

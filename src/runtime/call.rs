@@ -165,13 +165,14 @@ impl Kernel {
                     .into(),
             ));
         }
+        let layout = Layout::of(self.placements().iter().copied(), shape, grouping)?;
         let columns = shape.last().copied().unwrap_or(1);
         match self.most_columns() {
             Some(most) if columns > most => Err(Error::Choice(format!(
                 "work before the cast in tiles of a whole row takes at most {most} columns, not {columns}: longer rows \
                  would need another pass over the tensor"
             ))),
-            _ => Layout::of(self.placements().iter().copied(), shape, grouping),
+            _ => Ok(layout),
         }
     }
 }

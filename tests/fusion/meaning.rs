@@ -186,3 +186,24 @@ fn an_unused_loop_variable_may_read_an_input_beside_a_transposed_output() {
     });
     assert_eq!(plain, reading);
 }
+
+#[test]
+fn tiles_of_whole_columns_make_the_tensor_one_band() {
+    let recipe = recipe(
+        "tile: [*, 8], format: int8, store sum: f32 per tensor = tensor.sum, scale: f32 = amax",
+    );
+    let values = matrix(0..ROWS, COLUMNS, value);
+    let of_tile =
+        |left| (0..ROWS).flat_map(move |row| (left..left + 8).map(move |at| value(row, at)));
+    let sum = (0..COLUMNS)
+        .step_by(8)
+        .flat_map(of_tile)
+        .fold(0.0, |sum, x| sum + x);
+    let amax = of_tile(0).map(f32::abs).fold(0.0, f32::max);
+    for backend in backends() {
+        let quantized = quantize(quantizer(&recipe, backend), &values, COLUMNS);
+        let first = |name| &quantized.part(recipe.part(name).unwrap()).unwrap()[..4];
+        let expected = [sum, amax].map(f32::to_le_bytes);
+        assert_eq!([first("sum"), first("scales")], expected, "{backend}");
+    }
+}

@@ -117,7 +117,8 @@ impl BlockShape {
         let signature = &spec.signature;
         let first = spec.first_tile();
         let tile = if first == Tile::TENSOR {
-            Tile::new(1, 1)
+            let tiling = signature.tiling(spec.first_upright_axis());
+            tiling.shape(tiling.outermost())
         } else {
             first
         };

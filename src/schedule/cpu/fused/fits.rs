@@ -1,7 +1,7 @@
 //! Runs a kernel's fits on pieces of a window, and keeps what they hand on in scratch memory.
 
-use narrowcast_ir::Extent;
 use narrowcast_ir::internal::{Axis, Port, Scope, Step};
+use narrowcast_ir::{Extent, Tile};
 
 use super::block_shape::{MOST_COLUMNS, Window, side};
 use super::writer::{PhaseWriter, Strided};
@@ -134,19 +134,21 @@ impl<'b> PhaseWriter<'b> {
                 self.call_fit(total, self.tensor, &[]);
                 continue;
             }
-            self.each_x(
-                block_shape,
-                (self.b.word(0), block_shape.units(self.tensor)),
-                |block, x| {
-                    self.each_piece(Axis::Rows, (block, x), true, |window, x| {
-                        self.fit(
-                            Step::Fit(Axis::Rows, number - 1),
-                            (window, vec![(Port::Input, x)]),
-                            |piece, arrays| self.call_fit(total, piece, &arrays),
-                        );
-                    });
-                },
-            );
+            let add_bands = |window, x| {
+                let shares = Step::Fit(Axis::Rows, number - 1);
+                self.fit(shares, (window, vec![(Port::Input, x)]), |piece, arrays| {
+                    self.call_fit(total, piece, &arrays)
+                });
+            };
+            // Blocks would cut through the only band. Its `x` is the input, as it cannot be held.
+            if self.blocks.spec.first_tile() == Tile::TENSOR {
+                add_bands(self.tensor, self.callers(Port::Input));
+                continue;
+            }
+            let units = (self.b.word(0), block_shape.units(self.tensor));
+            self.each_x(block_shape, units, |block, x| {
+                self.each_piece(Axis::Rows, (block, x), true, add_bands)
+            });
         }
     }
 }
