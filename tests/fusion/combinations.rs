@@ -107,7 +107,7 @@ fn cranelift_undoes_rotations_as_the_reference_does() {
 
 #[test]
 fn cranelift_runs_nests_as_the_reference_does() {
-    check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 60, &SIZES[..2]);
+    check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 40, &SIZES);
 }
 
 #[cfg(feature = "mlir")]

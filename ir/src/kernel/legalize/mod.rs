@@ -60,6 +60,7 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
         }
         Op::Number(bits) => p.constant(Type::I32, bits),
         Op::Truth(truth) => p.constant(Type::I32, -i32::from(truth)),
+        Op::Unary(Unary::Abs) if !source.loops.is_empty() => in_place::abs(p, args[0]),
         Op::Unary(op) => arithmetic::unary(p, op, args[0]),
         Op::Binary(op) => arithmetic::binary(p, op, args[0], args[1]),
         Op::Compare(op) => arithmetic::compare(p, op, args[0], args[1]),

@@ -1,10 +1,13 @@
 //! Rewrites for fits, whose loops have no guards and store no codes.
 
 use super::simplified;
-use crate::Format;
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program, rounds_in_place};
 use crate::math::Binary;
+use crate::{Cast, Format};
+
+/// How many steps lie at most between a search's cast and the square of its error.
+const ERROR_DEPTH: usize = 6;
 
 pub(super) fn apply(program: &Program) -> Program {
     let rewritten = program.translate(|result, value, args| {
@@ -33,8 +36,32 @@ fn cheaper(program: &mut Program, op: &Op, args: &[Value]) -> Option<Value> {
                 &[dividend, reciprocal],
             ))
         }
+        (Op::Binary(Binary::Mul), &[a, b]) if a == b => {
+            let root = with_any_zero(program, a, ERROR_DEPTH);
+            Some(program.push(op.clone(), &[root, root]))
+        }
         _ => None,
     }
+}
+
+/// The same value, but for the sign of a zero. Rounding is cheaper if it need not keep that.
+fn with_any_zero(program: &mut Program, value: Value, depth: usize) -> Value {
+    let (mut op, mut args) = (program[value].op.clone(), program[value].args.clone());
+    let passed = match &mut op {
+        _ if depth == 0 => 0,
+        Op::Round(Format::Float(_), Cast { negative_zero, .. }) => {
+            *negative_zero = false;
+            0
+        }
+        Op::Binary(Binary::Add | Binary::Sub | Binary::Mul) => 2,
+        // The sign of a zero divisor decides that of an infinity.
+        Op::Binary(Binary::Div | Binary::Quotient) => 1,
+        _ => 0,
+    };
+    for arg in &mut args[..passed] {
+        *arg = with_any_zero(program, *arg, depth - 1);
+    }
+    program.push(op, &args)
 }
 
 /// Whether the value is NaN, or a power of two whose reciprocal f32 holds.
