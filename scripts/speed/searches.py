@@ -46,11 +46,13 @@ def ours(narrowcast: Path, preset: str, build: str, values: Any, importance: Any
     """Compiles a kernel ahead of time, since only that chooses the CPU's instructions."""
     backend, cpu, _ = BUILDS[build]
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--backend", backend, "--cpu", cpu, "--input", "f32", "--op", "quantize", "--library", "shared"]
+        flags = [f"--backend={backend}", f"--cpu={cpu}", "--input=f32", "--op=quantize", "--library=shared"]
         command = [str(narrowcast), "compile", "-r", preset, "--name", "k", "-o", folder, *flags]
         subprocess.run(command, check=True, capture_output=True)
         library = ctypes.CDLL(str(Path(folder, "libk.so")))
-        numbers = [buffer["number"] for buffer in json.loads(Path(folder, "k.json").read_text())["cpu"]["buffers"]]
+        numbers = [
+            buffer["number"] for buffer in json.loads(Path(folder, "k.json").read_text())["cpu"]["buffers"]
+        ]
     args = (ctypes.c_uint64 * ARGS_WORDS)(8 * ARGS_WORDS, *values.shape)
     given = {0: values, 12: importance}
     buffers = {n: given.get(n, np.zeros(library.k_bytes(args, n), np.uint8)) for n in numbers}
@@ -64,11 +66,16 @@ def ours(narrowcast: Path, preset: str, build: str, values: Any, importance: Any
     return call
 
 
+def address(array: Any) -> ctypes.c_void_p:
+    return ctypes.c_void_p(None if array is None else array.ctypes.data)
+
+
 def theirs(ggml: ctypes.CDLL, kind: str, values: Any, importance: Any) -> Callable[[], None]:
     blocks = np.zeros(values.size, np.uint8)
-    address = lambda array: ctypes.c_void_p(None if array is None else array.ctypes.data)  # noqa: E731
     sizes = [ctypes.c_int64(size) for size in (0, *values.shape)]
-    return lambda: ggml.ggml_quantize_chunk(TYPES[kind], address(values), address(blocks), *sizes, address(importance))
+    return lambda: ggml.ggml_quantize_chunk(
+        TYPES[kind], address(values), address(blocks), *sizes, address(importance)
+    )
 
 
 def seconds(call: Callable[[], None]) -> float:
@@ -100,7 +107,9 @@ def main() -> None:
             calls += [ours(args.narrowcast, f"ggml/{name}", build, values, importance) for build in builds]
             rounds = [[seconds(call) for call in calls] for _ in range(ROUNDS)]
             speed = values.nbytes / statistics.median(times[0] for times in rounds) / 1e6
-            ratios = [statistics.median(times[0] / times[n] for times in rounds) for n in range(1, len(calls))]
+            ratios = [
+                statistics.median(times[0] / times[n] for times in rounds) for n in range(1, len(calls))
+            ]
             cells = [f"{ratio:.1f} ({goal})" for ratio, goal in zip(ratios, GOALS.get(kind, OTHER_GOALS))]
             print(f"| `ggml/{name}` | {speed:.0f} | {' | '.join(cells)} |", flush=True)
 
