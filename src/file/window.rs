@@ -324,10 +324,10 @@ fn window_size(layout: &Layout, tile: Tile, budget: usize) -> (usize, usize) {
         return (budget / columns / height * height, columns);
     }
 
-    // Only elements' codes share bytes.
-    let codes = || layout.parts();
     let ends_on_byte = |width: &usize| {
-        codes().all(|(_, grid)| (width * grid.entry_bits() as usize).is_multiple_of(8))
+        layout
+            .parts()
+            .all(|(_, grid)| (width * grid.entry_bits() as usize).is_multiple_of(8))
     };
     let unit = [width, 2 * width, 4 * width]
         .into_iter()

@@ -204,3 +204,16 @@ fn fields_are_compared_by_name() {
     );
     assert!(report.contains("The high of "), "{report}");
 }
+
+#[test]
+fn recipes_with_long_loops_are_compared() {
+    let args = [
+        "diff",
+        "ggml/q4-k",
+        "ggml/q4-k-imatrix",
+        "--with",
+        "importance=1",
+    ];
+    let report = Sandbox::new().exits(1, &args).stdout;
+    assert!(report.contains("They differ on ordinary data."), "{report}");
+}

@@ -195,3 +195,12 @@ fn mistakes_in_fields() {
         "tile: [1, 16], tile block: [1, 32], store d: f16 per block = amax",
     ]));
 }
+
+#[test]
+fn a_field_cannot_share_its_name_with_any_buffer() {
+    for name in ["column_codes", "output", "workspace", "extra_7"] {
+        let text = format!("recipe r {{ format: e4m3, store {name}: f16 per tile = amax }}");
+        let message = crate::support::mistake(&text).to_string();
+        assert!(message.contains("the name of another array"), "{message}");
+    }
+}

@@ -19,12 +19,16 @@ pub(crate) struct Pair {
 
 impl Pair {
     pub fn new(recipes: [Recipe; 2], input: Dtype, numbers: Numbers) -> Result<Self> {
-        // The reference evaluator is what a recipe means, and it is what the traces show.
-        let kernel = |recipe, operation| {
-            Kernel::builder(recipe, operation, input)
-                .output(Dtype::F32)
-                .backend(Backend::Reference)
-                .compile()
+        // The reference evaluator is what a recipe means, and it is what the traces show. But it
+        // would take minutes over loops, so those are compiled where they can be.
+        let kernel = |recipe: &Recipe, operation| {
+            let builder = Kernel::builder(recipe, operation, input).output(Dtype::F32);
+            let on = |backend| builder.clone().backend(backend).compile();
+            if recipe.definition(input).loops.is_empty() {
+                on(Backend::Reference)
+            } else {
+                on(Backend::Auto).or_else(|_| on(Backend::Reference))
+            }
         };
         let [a, b] = &recipes;
         let kernels = [

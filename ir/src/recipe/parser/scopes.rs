@@ -5,7 +5,7 @@ use crate::recipe::ast::{Item, ScopeRef, Side};
 use crate::recipe::diagnostic::{Fault, Span};
 use crate::recipe::lexer::Kind;
 use crate::scope::Scope;
-use crate::{Extent, Part, UnknownName};
+use crate::{Extent, Extra, Part, UnknownName};
 
 pub(in crate::recipe) const MAX_EXTENT: usize = 1 << 30;
 
@@ -103,10 +103,15 @@ impl Parser<'_> {
         let name = self
             .new_name()
             .map_err(|fault| if self.at(":") { usage(fault) } else { fault })?;
-        if name.text.parse::<Part>().is_ok() {
+        // Files and manifests list a field beside the other arrays, by name.
+        let is_extra = (0..Extra::MAX).any(|number| name.text == format!("extra_{number}"));
+        if name.text.parse::<Part>().is_ok()
+            || ["output", "workspace"].contains(&&*name.text)
+            || is_extra
+        {
             return Err(Fault::new(
                 &name.span,
-                format!("`{}` is the name of another array in files", name.text),
+                format!("`{}` is the name of another array", name.text),
             )
             .help("choose another name"));
         }
