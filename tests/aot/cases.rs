@@ -83,7 +83,7 @@ const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
         &[Quantize],
         Options(ScaleLayout::Amd, Outputs::Rows, true),
     ),
-    ("ggml/q4-k-imatrix", F32, BOTH, Options::PLAIN),
+    ("ggml/q3-k", F32, BOTH, Options::PLAIN),
     ("bitsandbytes/nf4-double", Bf16, &[Quantize], Options(ScaleLayout::RowMajor, Outputs::Rows, true)),
     (
         "recipe r { input given per tensor, tile: [*, 1], format: int4, scale: f16 = amax + given }",

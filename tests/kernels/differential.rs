@@ -13,8 +13,9 @@ use crate::patterns::patterned;
 use crate::recipes::{any_preset, any_recipe};
 use crate::support::*;
 
-/// One case in so many goes to a slow back end.
+/// One case in so many goes to a slow back end, and fewer of ggml's, which take long to compile.
 const GAP: usize = 2;
+const GGML_GAP: usize = 8;
 
 fn shape() -> impl Strategy<Value = Vec<usize>> {
     prop_oneof![
@@ -32,10 +33,11 @@ fn check(recipe: &Recipe, types: (Dtype, Dtype), packing: Packing, shape: &[usiz
     let mut origin =
         || [0, 0, 6, 7, u64::from(u32::MAX) - 21, rng.random()][rng.random_range(0..6)];
     let options = RunOptions::new().seed(seed).origin(origin(), origin());
+    let is_ggml = recipe.name().starts_with("ggml_");
     let setup = Setup {
         packing,
         options,
-        compared: backends_of_case(seed as usize, GAP),
+        compared: backends_of_case(seed as usize, if is_ggml { GGML_GAP } else { GAP }),
         ..Setup::new(recipe, Backend::Reference)
     };
     let input = patterned(types.0, shape, &mut rng);

@@ -106,7 +106,7 @@ impl Parser<'_> {
         // Files and manifests list a field beside the other arrays, by name.
         let is_extra = (0..Extra::MAX).any(|number| name.text == format!("extra_{number}"));
         if name.text.parse::<Part>().is_ok()
-            || ["output", "workspace"].contains(&&*name.text)
+            || ["output", "workspace"].contains(&name.text)
             || is_extra
         {
             return Err(Fault::new(
