@@ -27,7 +27,7 @@ pub enum LoopKind {
     /// and in row-major order within each.
     Sweep(Scope),
     /// Adds up the `next` of its one variable for a tile's elements, in
-    /// [pairs](crate::sum::SumOrder::Pairs). Only the kernel IR has it.
+    /// pairs. Only the kernel IR has it.
     SumInPairs,
 }
 

@@ -21,7 +21,7 @@ pub enum Step {
     /// From `x` at `Input` to rotated `x` at `Output`, for whole runs along a row. It has no
     /// guards.
     Rotate(Axis),
-    /// The [fit](crate::definition::fits) with this number, from `x` at `Input` to `Handed`. It has no guards.
+    /// The fit with this number, from `x` at `Input` to `Handed`. It has no guards.
     Fit(Axis, usize),
     /// The operation itself, with `x` at `Input`, and the fits' results at `Handed`.
     Main(Axis),
