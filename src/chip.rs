@@ -148,6 +148,15 @@ impl Chip {
         self.capabilities().vendor
     }
 
+    /// How the chip converts to a format that its [`target`](Self::target) lists.
+    pub(crate) fn family(self, format: FloatFormat) -> Family {
+        let mut converters = self.capabilities().converters.iter();
+        let converter = converters.find(|converter| converter.format == format);
+        converter
+            .expect("the legalizer uses only the chip's conversions")
+            .family
+    }
+
     pub(crate) fn target(self) -> Target {
         let conversion = |&Converter { format, family }: &Converter| {
             let excess = match family {

@@ -11,7 +11,7 @@ const MAX_BYTES: u64 = 1 << 30;
 
 /// For each extension, sets of marks. A file is a kernel's if it has all the marks of one set.
 /// Files that earlier releases wrote must still be known, so sets are only ever added.
-const MARKS: [(&str, &[&str]); 12] = [
+const MARKS: &[(&str, &[&str])] = &[
     (
         "h",
         &[
@@ -20,6 +20,11 @@ const MARKS: [(&str, &[&str]); 12] = [
             "#define NARROWCAST_KERNEL_",
         ],
     ),
+    (
+        "h",
+        &[", written by narrowcast ", "#define NARROWCAST_INLINE_"],
+    ),
+    ("py", &[": Triton functions, written by narrowcast "]),
     ("c", &["`narrowcast compile` wrote this file."]),
     (
         "rs",

@@ -23,6 +23,7 @@ mod header;
 mod launcher;
 mod library;
 mod manifest;
+mod source;
 mod target;
 
 use std::ffi::OsString;
@@ -31,6 +32,7 @@ use narrowcast_ir::internal::{Signature, on_spare_stack};
 
 pub(crate) use self::generated::is_generated;
 pub use self::library::Library;
+pub use self::source::Language;
 pub use self::target::Target;
 use self::target::TargetKind;
 pub use crate::emit::machine::X86Level;

@@ -6,12 +6,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use narrowcast_ir::internal::Escaped;
 
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::{Usage, signals};
-use crate::aot::{Builder, Library, Target, X86Level};
+use crate::aot::{Builder, Language, Library, Target, X86Level};
 use crate::emit::standalone::Listing;
 use crate::file::{self, OutputKind, Privacy};
 use crate::{Backend, Dtype, Operation, Outputs, Packing};
@@ -63,16 +64,16 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "PROGRAM")]
     linker: Option<OsString>,
 
-    /// Write NAME.KIND in place of the kernel: the tile and lane programs, the loop program,
-    /// Cranelift's IR, MLIR or assembly
+    /// Write one file in place of the kernel: functions for your own kernel in C or Triton, or else
+    /// the tile and lane programs, the loop program, Cranelift's IR, MLIR or assembly
     #[arg(
         long,
         value_name = "KIND",
         conflicts_with = "library",
         ignore_case = true
     )]
-    #[arg(value_parser = one_of(Listing::ALL, Listing::name))]
-    emit: Option<Listing>,
+    #[arg(value_parser = Emit::parser())]
+    emit: Option<Emit>,
 
     /// What the kernel does; may be repeated for a CPU [default: quantize, and for a CPU dequantize
     /// too if it can]
@@ -89,13 +90,34 @@ pub(super) struct CompileArgs {
     unpacked: bool,
 }
 
+#[derive(Clone, Copy)]
+enum Emit {
+    Source(Language),
+    Listing(Listing),
+}
+
+impl Emit {
+    fn parser() -> impl TypedValueParser<Value = Self> {
+        let names = Language::ALL
+            .iter()
+            .map(|own| own.name())
+            .chain(Listing::ALL.iter().map(|own| own.name()));
+        PossibleValuesParser::new(names).try_map(|name| {
+            name.parse()
+                .map(Self::Source)
+                .or_else(|_| name.parse().map(Self::Listing))
+        })
+    }
+}
+
 impl CompileArgs {
     pub fn run(self) -> Result<()> {
         let builder = self.builder()?;
-        let files = self.emit.map_or_else(
-            || builder.compile(),
-            |kind| builder.listing(kind).map(|file| vec![file]),
-        )?;
+        let files = match self.emit {
+            None => builder.compile()?,
+            Some(Emit::Source(language)) => vec![builder.source(language)?],
+            Some(Emit::Listing(listing)) => vec![builder.listing(listing)?],
+        };
         let folder = &self.output;
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
@@ -112,11 +134,13 @@ impl CompileArgs {
 
     fn builder(&self) -> Result<Builder> {
         let has_way_back = matches!(self.layout.outputs, Outputs::Rows | Outputs::Columns);
+        let is_gpu_kernel =
+            self.target.chip().is_some() && !matches!(self.emit, Some(Emit::Source(_)));
         let only_quantizes = self
             .op
             .iter()
             .all(|&operation| operation == Operation::Quantize)
-            && (!self.op.is_empty() || self.target.chip().is_some() || !has_way_back);
+            && (!self.op.is_empty() || is_gpu_kernel || !has_way_back);
         if only_quantizes && self.dtype.is_some() {
             bail!(Usage(
                 "--dtype is for `--op dequantize` and `fake-quantize`: quantizing writes no wide tensor"

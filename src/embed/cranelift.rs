@@ -18,13 +18,24 @@ use super::{Emitted, Functions, Run, Scope};
 use crate::emit::cranelift::{self as backend, clif_types, translate};
 use crate::name::Name;
 use crate::schedule::cpu::entry::Exports;
-use crate::schedule::cpu::inline::{Convention, Fragment, Inline};
-use crate::{Error, KernelBuilder, Operation, Parts, Result};
+use crate::schedule::cpu::inline::{Convention, Fragment, Goal, Inline};
+use crate::{Error, KernelBuilder, Result};
 
 /// Defines a whole kernel in your module, as exported functions whose names start with `name`.
 ///
 /// The name must be a C identifier that gives no symbol which the module has, and the module's
 /// target must be one that [`Quantizer::new`] takes. A refusal leaves the module as it was.
+///
+/// ```
+/// use narrowcast::embed::cranelift::{define, module::{FuncId, Module}};
+/// use narrowcast::{Dtype, Kernel, Operation, Recipe};
+///
+/// /// Gives `int mxfp8_quantize(const narrowcast_args *)`.
+/// fn add_mxfp8(module: &mut dyn Module) -> narrowcast::Result<FuncId> {
+///     let kernel = Kernel::builder(&Recipe::preset("mxfp8")?, Operation::Quantize, Dtype::Bf16);
+///     Ok(define(module, "mxfp8", &kernel)?.run)
+/// }
+/// ```
 pub fn define(
     module: &mut dyn Module,
     name: &str,
@@ -84,6 +95,44 @@ impl FloatMode {
 /// Emits one operation of one recipe, a [`Run`] at a time, into functions that you are building.
 ///
 /// Each method adds to the builder's current block. One that fails has added nothing.
+///
+/// This function quantizes 16 values that it gets in four registers, under a scale that it is given:
+///
+/// ```
+/// use narrowcast::embed::Run;
+/// use narrowcast::embed::cranelift::codegen::ir::{AbiParam, InstBuilder, types};
+/// use narrowcast::embed::cranelift::codegen::{isa::TargetIsa, Context};
+/// use narrowcast::embed::cranelift::frontend::{FunctionBuilder, FunctionBuilderContext};
+/// use narrowcast::embed::cranelift::Quantizer;
+/// use narrowcast::{Dtype, Kernel, Operation, Part, Recipe};
+///
+/// fn build(context: &mut Context, isa: &dyn TargetIsa) -> narrowcast::Result<()> {
+///     let recipe = Recipe::parse("recipe given { input step per tensor, format: e4m3, element: x / step }")?;
+///     let quantizer = Quantizer::new(&Kernel::builder(&recipe, Operation::Quantize, Dtype::F32), isa)?;
+///
+///     context.func.signature.params = [&[AbiParam::new(types::F32X4); 5][..], &[AbiParam::new(types::I64)]].concat();
+///     let mut scratch = FunctionBuilderContext::new();
+///     let mut b = FunctionBuilder::new(&mut context.func, &mut scratch);
+///     let entry = b.create_block();
+///     b.append_block_params_for_function_params(entry);
+///     b.switch_to_block(entry);
+///     b.seal_block(entry);
+///
+///     let params = b.block_params(entry).to_vec();
+///     let run = Run::new(16).values(&params[..4]).input("step", &params[4..5]).part(Part::Codes, params[5]);
+///     quantizer.emit(&mut b, &run)?;
+///     b.ins().return_(&[]);
+///     b.finalize(isa.frontend_config());
+///     Ok(())
+/// }
+/// # let isa = cranelift_native::builder().unwrap();
+/// # use narrowcast::embed::cranelift::codegen::settings;
+/// # let isa = isa.finish(settings::Flags::new(settings::builder())).unwrap();
+/// # let mut context = Context::new();
+/// # build(&mut context, &*isa)?;
+/// # context.compile(&*isa, &mut Default::default()).unwrap();
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Quantizer(Inline);
 
@@ -92,25 +141,25 @@ impl Quantizer {
     /// riscv64 with V.
     pub fn new(kernel: &KernelBuilder, isa: &dyn TargetIsa) -> Result<Self> {
         backend::vectors_of(isa)?;
-        Inline::new(kernel.spec(), Convention::Registers).map(Self)
+        Inline::new(kernel.spec(), Convention::Registers, None).map(Self)
     }
 
-    /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
+    /// Whether the operation can take a summary of this scope. If not, its summaries have no values.
     pub fn reduces(&self, scope: Scope) -> bool {
-        self.0.reduces(scope.level())
+        self.0.reduces(scope.inner())
     }
 
     /// The summary of no elements. All summaries of the scope have the types of these values.
     pub fn empty_summary(&self, builder: &mut FunctionBuilder, scope: Scope) -> Result<Vec<Value>> {
         self.check(builder, |_| Ok(()))?;
-        inline(builder, self.0.empty_summary(scope.level())?)
+        inline(builder, self.0.empty_summary(scope.inner())?)
     }
 
     /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary
     /// may cross tiles.
     ///
-    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in
-    /// more than once.
+    /// Only `peak` depends on the order, which must then be row-major, and in an outer tile one tile
+    /// after another. An element may be taken in more than once.
     pub fn summarize(
         &self,
         builder: &mut FunctionBuilder,
@@ -119,9 +168,11 @@ impl Quantizer {
         so_far: &[Value],
     ) -> Result<Vec<Value>> {
         self.check(builder, |check| {
-            check.run_to_summarize(scope.level(), &run.0, so_far)
+            check
+                .run(Goal::Summary(scope.inner()), &run.0)
+                .and(check.summary(scope.inner(), so_far))
         })?;
-        inline(builder, self.0.summarize(scope.level(), &run.0, so_far)?)
+        inline(builder, self.0.summarize(scope.inner(), &run.0, so_far)?)
     }
 
     /// The summary of the elements of two summaries, such as those of two threads.
@@ -132,13 +183,13 @@ impl Quantizer {
         earlier: &[Value],
         later: &[Value],
     ) -> Result<Vec<Value>> {
-        let level = scope.level();
+        let scope = scope.inner();
         self.check(builder, |check| {
             check
-                .summary(level, earlier)
-                .and(check.summary(level, later))
+                .summary(scope, earlier)
+                .and(check.summary(scope, later))
         })?;
-        inline(builder, self.0.merge(level, earlier, later)?)
+        inline(builder, self.0.merge(scope, earlier, later)?)
     }
 
     /// Emits the operation on one run. It reads or writes exactly the run's bytes of each part, at
@@ -147,13 +198,39 @@ impl Quantizer {
     /// The builder may be left in a new block, which is sealed. The block that it was in is yours
     /// to seal, as before.
     pub fn emit(&self, builder: &mut FunctionBuilder, run: &Run<Value>) -> Result<Emitted<Value>> {
-        self.check(builder, |check| {
-            check.run_to_emit(&run.0, self.0.operation() != Operation::FakeQuantize)
-        })?;
-        Ok(Emitted {
-            values: inline(builder, self.0.emit(&run.0)?)?,
-            parts: Parts::new(),
-        })
+        self.check(builder, |check| check.run(Goal::Operation, &run.0))?;
+        self.emitted(builder, self.0.emit(&run.0)?)
+    }
+
+    /// Emits the recipe's outputs per tensor. Of the run, only the tensor's summary and the inputs
+    /// per tensor count. So a summary that only outputs need can be made in the loop that quantizes.
+    pub fn tensor_outputs(
+        &self,
+        builder: &mut FunctionBuilder,
+        run: &Run<Value>,
+    ) -> Result<Emitted<Value>> {
+        self.check(builder, |check| check.run(Goal::TensorOutputs, &run.0))?;
+        self.emitted(builder, self.0.tensor_outputs(&run.0)?)
+    }
+
+    fn emitted(
+        &self,
+        builder: &mut FunctionBuilder,
+        fragment: Fragment<Value>,
+    ) -> Result<Emitted<Value>> {
+        let mut registers =
+            translate(&fragment.function, &fragment.args, builder, None)?.into_iter();
+        let results = fragment.results.iter().zip(&fragment.function.body.yields);
+        let results = results.map(|(&role, result)| {
+            (
+                role,
+                registers
+                    .by_ref()
+                    .take(clif_types(result.ty).len())
+                    .collect(),
+            )
+        });
+        Ok(Emitted::new(&self.0, results))
     }
 
     fn check(

@@ -1,7 +1,8 @@
 //! Quantizers for a code generator that uses MLIR through melior.
 //!
 //! The operations are of the `arith`, `llvm`, `scf` and `vector` dialects, which are loaded into
-//! your context. A [`Quantizer`]'s suit any 64-bit little-endian CPU. A whole kernel and a
+//! your context. A [`Quantizer`]'s suit any 64-bit little-endian CPU, or
+//! [one GPU](Quantizer::for_chip). A whole kernel and a
 //! [`FloatMode`] are for the CPU of the module's `llvm.target_triple`, or without one for this
 //! machine's. It must be x86-64, aarch64 or riscv64.
 
@@ -11,7 +12,7 @@ pub use melior;
 use melior::ir::attribute::StringAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{BlockLike, Location, Module, Value, ValueLike};
-use narrowcast_ir::internal::{Port, on_spare_stack};
+use narrowcast_ir::internal::on_spare_stack;
 use target_lexicon::Triple;
 
 use super::check::{OperandChecker, check_saved_mode};
@@ -23,8 +24,8 @@ use crate::emit::mlir::{MlirType, fragment, host};
 use crate::loops::{Builder, I64, Linkage, Op, Type};
 use crate::name::Name;
 use crate::schedule::cpu::entry::Exports;
-use crate::schedule::cpu::inline::{Convention, Fragment, Inline, Role};
-use crate::{Backend, Error, KernelBuilder, Operation, Parts, Result};
+use crate::schedule::cpu::inline::{Convention, Fragment, Goal, Inline, Role};
+use crate::{Backend, Chip, Error, KernelBuilder, Result};
 
 /// Appends a whole kernel to your module, as `llvm.func` operations whose names start with `name`.
 ///
@@ -110,7 +111,7 @@ impl FloatMode {
             },
         )?;
         Ok(splice(
-            &fragment(&function, &[], &[], Some(self.0)),
+            &fragment(&function, [&[], &[]], None, Some(self.0)),
             saved,
             block,
             location,
@@ -123,18 +124,44 @@ impl FloatMode {
 ///
 /// Each method adds operations with your location at the end of the block, or before its terminator
 /// if it has one. One that fails has added nothing.
+///
+/// Here one thread of a Hopper GPU quantizes a tile of MXFP8:
+///
+/// ```
+/// use narrowcast::embed::Run;
+/// use narrowcast::embed::mlir::Quantizer;
+/// use narrowcast::embed::mlir::melior::Context;
+/// use narrowcast::embed::mlir::melior::ir::{Block, BlockLike, Location, Type, ValueLike};
+/// use narrowcast::{Chip, Dtype, Kernel, Operation, Part, Recipe};
+///
+/// let context = Context::new();
+/// let location = Location::unknown(&context);
+/// let block = Block::new(&[(Type::vector(&[32], Type::float32(&context)), location)]);
+///
+/// let kernel = Kernel::builder(&Recipe::preset("mxfp8")?, Operation::Quantize, Dtype::F32);
+/// let run = Run::new(32).values(&[block.argument(0)?.into()]);
+/// let parts = Quantizer::for_chip(&kernel, Chip::Sm90)?.emit(&block, &run, location)?.parts;
+/// assert_eq!(parts.get(Part::Codes).unwrap().r#type().to_string(), "vector<32xi8>");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Quantizer(Inline);
 
 impl Quantizer {
     /// Prepares the kernel's quantizer, which can serve any number of MLIR contexts.
     pub fn new(kernel: &KernelBuilder) -> Result<Self> {
-        Inline::new(kernel.spec(), Convention::Values).map(Self)
+        Inline::new(kernel.spec(), Convention::Values, None).map(Self)
     }
 
-    /// Whether the operation has a reduction over this scope. If not, its summaries have no values.
+    /// A quantizer for the body of a `gpu.func` that is compiled for this chip. One thread takes each
+    /// run, with the chip's own conversions. A GPU needs no [`FloatMode`].
+    pub fn for_chip(kernel: &KernelBuilder, chip: Chip) -> Result<Self> {
+        Inline::new(kernel.spec(), Convention::Values, Some(chip)).map(Self)
+    }
+
+    /// Whether the operation can take a summary of this scope. If not, its summaries have no values.
     pub fn reduces(&self, scope: Scope) -> bool {
-        self.0.reduces(scope.level())
+        self.0.reduces(scope.inner())
     }
 
     /// The summary of no elements. All summaries of the scope have the types of these values.
@@ -144,14 +171,14 @@ impl Quantizer {
         scope: Scope,
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
-        inline(self.0.empty_summary(scope.level())?, &[], block, location)
+        self.splice(&self.0.empty_summary(scope.inner())?, block, location)
     }
 
     /// The summary of the elements in `so_far`, and then the run's. A run for the tensor's summary
     /// may cross tiles.
     ///
-    /// Only `peak` depends on the order, which must then be row-major. An element may be taken in
-    /// more than once.
+    /// Only `peak` depends on the order, which must then be row-major, and in an outer tile one tile
+    /// after another. An element may be taken in more than once.
     pub fn summarize<'c: 'b, 'a, 'b>(
         &self,
         block: &impl BlockLike<'c, 'b>,
@@ -161,11 +188,12 @@ impl Quantizer {
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
         self.check(location, |check| {
-            check.run_to_summarize(scope.level(), &run.0, so_far)
+            check
+                .run(Goal::Summary(scope.inner()), &run.0)
+                .and(check.summary(scope.inner(), so_far))
         })?;
-        inline(
-            self.0.summarize(scope.level(), &run.0, so_far)?,
-            &[],
+        self.splice(
+            &self.0.summarize(scope.inner(), &run.0, so_far)?,
             block,
             location,
         )
@@ -180,13 +208,13 @@ impl Quantizer {
         later: &[Value<'c, 'a>],
         location: Location<'c>,
     ) -> Result<Vec<Value<'c, 'b>>> {
-        let level = scope.level();
+        let scope = scope.inner();
         self.check(location, |check| {
             check
-                .summary(level, earlier)
-                .and(check.summary(level, later))
+                .summary(scope, earlier)
+                .and(check.summary(scope, later))
         })?;
-        inline(self.0.merge(level, earlier, later)?, &[], block, location)
+        self.splice(&self.0.merge(scope, earlier, later)?, block, location)
     }
 
     /// Emits the operation on one run.
@@ -196,25 +224,67 @@ impl Quantizer {
         run: &Run<Value<'c, '_>>,
         location: Location<'c>,
     ) -> Result<Emitted<Value<'c, 'b>>> {
-        self.check(location, |check| {
-            check.run_to_emit(&run.0, self.0.operation() == Operation::Dequantize)
-        })?;
-        let mut emitted = Emitted {
-            values: Vec::new(),
-            parts: Parts::new(),
-        };
-        let ports: Vec<Port> = self.0.results().collect();
-        for (&port, value) in
-            ports
-                .iter()
-                .zip(inline(self.0.emit(&run.0)?, &ports, block, location)?)
-        {
-            match port {
-                Port::Part(part) => emitted.parts = emitted.parts.with(part, value),
-                _ => emitted.values.push(value),
-            }
+        self.check(location, |check| check.run(Goal::Operation, &run.0))?;
+        self.emitted(self.0.emit(&run.0)?, block, location)
+    }
+
+    /// Emits the recipe's outputs per tensor. Of the run, only the tensor's summary and the inputs
+    /// per tensor count. So a summary that only outputs need can be made in the loop that quantizes.
+    pub fn tensor_outputs<'c: 'b, 'b>(
+        &self,
+        block: &impl BlockLike<'c, 'b>,
+        run: &Run<Value<'c, '_>>,
+        location: Location<'c>,
+    ) -> Result<Emitted<Value<'c, 'b>>> {
+        self.check(location, |check| check.run(Goal::TensorOutputs, &run.0))?;
+        self.emitted(self.0.tensor_outputs(&run.0)?, block, location)
+    }
+
+    fn emitted<'c: 'b, 'b>(
+        &self,
+        fragment: Fragment<Value<'c, '_>>,
+        block: &impl BlockLike<'c, 'b>,
+        location: Location<'c>,
+    ) -> Result<Emitted<Value<'c, 'b>>> {
+        let values = self.splice(&fragment, block, location)?;
+        let results = fragment.results.into_iter().zip(values);
+        Ok(Emitted::new(
+            &self.0,
+            results.map(|(role, value)| (role, vec![value])),
+        ))
+    }
+
+    /// Adds a fragment to the caller's block.
+    fn splice<'c: 'b, 'b>(
+        &self,
+        own: &Fragment<Value<'c, '_>>,
+        block: &impl BlockLike<'c, 'b>,
+        location: Location<'c>,
+    ) -> Result<Vec<Value<'c, 'b>>> {
+        let body = &own.function.body;
+        let [params, results] =
+            [(&own.roles, &body.params), (&own.results, &body.yields)].map(|(roles, operands)| {
+                Vec::from_iter(
+                    roles
+                        .iter()
+                        .zip(operands)
+                        .map(|(&role, operand)| self.outer_type(role, operand.ty)),
+                )
+            });
+        splice(
+            &fragment(&own.function, [&params, &results], self.0.chip, None),
+            &own.args,
+            block,
+            location,
+        )
+    }
+
+    /// The type that the caller sees. Per-element values are vectors even with one lane.
+    fn outer_type(&self, role: Role, ty: Type) -> MlirType {
+        MlirType {
+            ty,
+            is_vector: self.0.is_per_element(role) || ty.lanes > 1,
         }
-        Ok(emitted)
     }
 
     fn check<'c, 'a>(
@@ -229,7 +299,7 @@ impl Quantizer {
                 self.0
                     .types(role, length)
                     .into_iter()
-                    .map(|ty| outer_type(role, ty).to_string())
+                    .map(|ty| self.outer_type(role, ty).to_string())
                     .collect()
             },
         })
@@ -249,60 +319,6 @@ fn exchange_for(module: &Module) -> Result<&'static Exchange> {
         })?,
     };
     Exchange::of(architecture, Backend::Llvm)
-}
-
-/// The type that the caller sees. Per-element values are vectors even with one lane.
-fn outer_type(role: Role, ty: Type) -> MlirType {
-    let is_of_elements = role == Role::Values
-        || matches!(
-            role,
-            Role::Part(crate::Part::Codes | crate::Part::Residuals)
-        );
-    MlirType {
-        ty,
-        is_vector: is_of_elements || ty.lanes > 1,
-    }
-}
-
-/// Adds a fragment to the caller's block. `ports` are those of its results, unless they are a
-/// summary.
-fn inline<'c: 'b, 'b>(
-    Fragment {
-        function,
-        args,
-        roles,
-    }: Fragment<Value<'c, '_>>,
-    ports: &[Port],
-    block: &impl BlockLike<'c, 'b>,
-    location: Location<'c>,
-) -> Result<Vec<Value<'c, 'b>>> {
-    let params = roles
-        .into_iter()
-        .zip(&function.body.params)
-        .map(|(role, param)| outer_type(role, param.ty));
-    let role_of = |&port: &Port| {
-        if let Port::Part(part) = port {
-            Role::Part(part)
-        } else {
-            Role::Values
-        }
-    };
-    let results = ports
-        .iter()
-        .map(role_of)
-        .zip(&function.body.yields)
-        .map(|(role, result)| outer_type(role, result.ty));
-    splice(
-        &fragment(
-            &function,
-            &Vec::from_iter(params),
-            &Vec::from_iter(results),
-            None,
-        ),
-        &args,
-        block,
-        location,
-    )
 }
 
 fn type_of<'c>(value: Value<'c, '_>, location: Location<'c>) -> String {

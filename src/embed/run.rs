@@ -1,10 +1,12 @@
 //! What goes into a quantizer inside the caller's function, and what comes out.
 
+use std::cmp::Reverse;
+
 use narrowcast_ir::Part;
-use narrowcast_ir::internal::Level;
+use narrowcast_ir::internal::{self, Port};
 
 use crate::Parts;
-use crate::schedule::cpu::inline::RunOperands;
+use crate::schedule::cpu::inline::{Inline, MAX_LENGTH, Role, RunOperands};
 
 /// The elements that a *summary* covers. A summary is a few values that hold the recipe's
 /// reductions, such as amax, of the runs seen so far.
@@ -15,35 +17,44 @@ pub enum Scope {
     Tile,
     /// The whole tensor, also where that is the recipe's tile.
     Tensor,
+    /// One of the first of the recipe's [outer tiles](crate::Recipe::outer_tiles).
+    Outer0,
+    /// One of the second.
+    Outer1,
+    /// One of the third.
+    Outer2,
 }
 
 impl Scope {
-    pub(super) fn level(self) -> Level {
+    pub(super) fn inner(self) -> internal::Scope {
         match self {
-            Self::Tile => Level::Tile,
-            Self::Tensor => Level::Tensor,
+            Self::Tile => internal::Scope::Tile,
+            Self::Tensor => internal::Scope::Tensor,
+            outer => internal::Scope::Outer(Reverse(outer as usize - Self::Outer0 as usize)),
         }
     }
 }
 
 /// Neighbouring elements of one row. `V` is a code generator's SSA value.
 ///
-/// A run lies in one tile, or else is several full tiles of one row each, whose width is a multiple
-/// of 16.
+/// A run lies in one tile, or else is several whole tiles of one row each. The same holds for outer
+/// tiles. If the recipe has a search, a sum or a loop, a run is whole ones of the tiles that those
+/// take.
 ///
 /// | Operand | In Cranelift | In MLIR |
 /// |---|---|---|
 /// | Values | As many `f32x4` as they fill, or `i16x8` with the bits of bf16 or f16. Spare lanes are ignored. | One `vector<Nxf32>`, `vector<Nxbf16>` or `vector<Nxf16>` |
-/// | Codes, residuals | The `i64` address of the run's first | Their packed bytes, as a `vector<Nxi8>` |
-/// | Scales, zero points, global scale | The `i64` address of the run's first | Its bits as an `i8`, `i16` or `i32`, or a vector of those for several tiles |
+/// | Inputs and outputs | As values, with a lane for each of the run's elements or tiles, or one for the tensor | As values, but a scalar for one tile or the tensor |
+/// | Codes, residuals, fields per element | The `i64` address of the run's first | Their packed bytes, as a `vector<Nxi8>` |
+/// | Scales, zero points, global scale, other fields | The `i64` address of the run's first | Its bits as an `i8`, `i16` or `i32`, or a vector of those for several tiles |
 /// | Seed, row, column | `i64` | `i64` |
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Run<V>(pub(super) RunOperands<V>);
 
 impl<V: Copy> Run<V> {
-    /// The most elements in a run. Its code is not a loop, and so grows with its length.
-    pub const MAX_LENGTH: usize = 256;
+    /// The most elements in a run. Its code has no loop over them, and so grows with its length.
+    pub const MAX_LENGTH: usize = MAX_LENGTH;
 
     /// A run of `length` elements, with no operands yet.
     pub fn new(length: usize) -> Self {
@@ -51,8 +62,8 @@ impl<V: Copy> Run<V> {
             length,
             values: Vec::new(),
             parts: [None; Part::COUNT],
-            tile_summary: Vec::new(),
-            tensor_summary: Vec::new(),
+            inputs: Vec::new(),
+            summaries: Vec::new(),
             position: None,
         })
     }
@@ -70,12 +81,18 @@ impl<V: Copy> Run<V> {
         self
     }
 
-    /// The summary of the run's whole tile or tensor. A run of full tiles needs only the tensor's.
+    /// The run's share of the recipe's `input` of this name, such as a given scale.
+    pub fn input(mut self, name: &str, values: &[V]) -> Self {
+        self.0.inputs.push((name.to_owned(), values.to_vec()));
+        self
+    }
+
+    /// The summary of the whole tile or tensor that the run lies in. A run of whole tiles needs none
+    /// for those.
     pub fn summary(mut self, scope: Scope, summary: &[V]) -> Self {
-        match scope {
-            Scope::Tile => self.0.tile_summary = summary.to_vec(),
-            Scope::Tensor => self.0.tensor_summary = summary.to_vec(),
-        }
+        let summaries = &mut self.0.summaries;
+        summaries.retain(|own| own.0 != scope.inner());
+        summaries.extend((!summary.is_empty()).then(|| (scope.inner(), summary.to_vec())));
         self
     }
 
@@ -95,4 +112,34 @@ pub struct Emitted<V> {
     pub values: Vec<V>,
     /// The parts that quantizing gives in MLIR. In Cranelift they are stored instead.
     pub parts: Parts<V>,
+    outputs: Vec<(String, Vec<V>)>,
+}
+
+impl<V: Copy> Emitted<V> {
+    /// The recipe's `output` of this name. Those per tensor come from `tensor_outputs`, and the
+    /// others from `emit`.
+    pub fn output(&self, name: &str) -> Option<&[V]> {
+        let found = self.outputs.iter().find(|own| own.0 == name);
+        found.map(|own| &own.1[..])
+    }
+
+    /// Sorts a fragment's results by their roles.
+    pub(super) fn new(inline: &Inline, results: impl IntoIterator<Item = (Role, Vec<V>)>) -> Self {
+        let mut emitted = Self {
+            values: Vec::new(),
+            parts: Parts::new(),
+            outputs: Vec::new(),
+        };
+        for (role, values) in results {
+            match role {
+                Role::Port(Port::Part(part)) => emitted.parts = emitted.parts.with(part, values[0]),
+                Role::Port(Port::Extra(number)) => {
+                    let name = &inline.spec().signature.extras()[number].name;
+                    emitted.outputs.push((name.clone(), values));
+                }
+                _ => emitted.values.extend(values),
+            }
+        }
+        emitted
+    }
 }

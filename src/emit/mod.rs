@@ -1,14 +1,16 @@
 //! Emitters translate loop programs for a code generator. They choose instructions for each
 //! operation, and hold no loop nest and no format's numerics.
 
-#[cfg(all(feature = "aot", feature = "gpu"))]
-pub(crate) mod c;
 pub(crate) mod cranelift;
 pub(crate) mod float_mode;
+#[cfg(feature = "aot")]
+mod integers;
 #[cfg(feature = "aot")]
 pub(crate) mod machine;
 #[cfg(feature = "mlir")]
 pub(crate) mod mlir;
+#[cfg(feature = "aot")]
+pub(crate) mod source;
 #[cfg(feature = "aot")]
 pub(crate) mod standalone;
 

@@ -29,7 +29,7 @@ mod verify;
 
 pub(crate) use builder::{Builder, IntoValue, Loop, Value};
 pub(crate) use nodes::*;
-#[cfg(all(feature = "aot", feature = "gpu"))]
+#[cfg(feature = "aot")]
 pub(crate) use print::list;
 pub(crate) use types::*;
 

@@ -139,6 +139,8 @@ pub(crate) enum Op {
     // Memory
     /// The address of a stack slot of this size, aligned to 16 or more, live for the whole call.
     Stack(usize),
+    /// In source code, a new array with this many entries of this type.
+    Array(Type, usize),
     /// The address of a word that lasts as long as the program and starts as 0. A function has at
     /// most one.
     Static,
@@ -238,6 +240,7 @@ impl Op {
                 | Self::JoinPairs(_)
                 | Self::ReduceMax
                 | Self::Stack(_)
+                | Self::Array(..)
                 | Self::Static
                 | Self::Load { .. }
                 | Self::ThreadIndex

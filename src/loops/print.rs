@@ -30,6 +30,7 @@ impl Display for Op {
             Self::NarrowBlocks { is_signed } => write!(f, "{}narrow_blocks", sign(*is_signed)),
             Self::JoinPairs(bits) => write!(f, "join_pairs[{bits}]"),
             Self::Stack(bytes) => write!(f, "stack[{bytes}]"),
+            Self::Array(ty, entries) => write!(f, "array[{entries} of {ty}]"),
             Self::Load { alignment: 1 } => f.write_str("load"),
             Self::Load { alignment } => write!(f, "load[aligned {alignment}]"),
             Self::Store { alignment: 1 } => f.write_str("store"),

@@ -10,6 +10,8 @@ pub(crate) enum Space {
     Global,
     /// The memory that the threads of one GPU block share.
     Shared,
+    /// An array in source code. Offsets count its entries, and not bytes.
+    Array,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,7 @@ pub(crate) const I64: Type = Type::int(64);
 pub(crate) const F32: Type = Type::of(Scalar::F32);
 pub(crate) const POINTER: Type = Type::of(Scalar::Pointer(Space::Host));
 pub(crate) const GLOBAL: Type = Type::of(Scalar::Pointer(Space::Global));
+pub(crate) const ARRAY: Type = Type::of(Scalar::Pointer(Space::Array));
 pub(crate) const SHARED: Type = Type::of(Scalar::Pointer(Space::Shared));
 
 impl Type {
@@ -113,6 +116,7 @@ impl fmt::Display for Type {
             Scalar::Pointer(Space::Host) => f.write_str("ptr"),
             Scalar::Pointer(Space::Global) => f.write_str("global_ptr"),
             Scalar::Pointer(Space::Shared) => f.write_str("shared_ptr"),
+            Scalar::Pointer(Space::Array) => f.write_str("array"),
         }
     }
 }

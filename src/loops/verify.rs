@@ -13,7 +13,7 @@ use narrowcast_ir::internal::Dialect;
 use narrowcast_ir::internal::lane;
 
 use super::nodes::{Binary, Function, Inst, Linkage, Op, Operand, Region};
-use super::types::{BOOL, GLOBAL, I8, I16, I32, I64, POINTER, SHARED, Scalar, Type};
+use super::types::{ARRAY, BOOL, GLOBAL, I8, I16, I32, I64, POINTER, SHARED, Scalar, Type};
 
 pub(super) fn verify(function: &Function) -> Result<(), String> {
     let mut verifier = Verifier {
@@ -197,6 +197,7 @@ fn gives(op: &Op, args: &[Type], result: Type) -> bool {
         (Op::ReduceMax, &[x]) => is_integer(x) && x.lanes > 1 && result == x.by(1),
         (Op::Load { .. }, [address]) => address.is_pointer(),
         (Op::Stack(_) | Op::Static, []) => result == POINTER,
+        (Op::Array(..), []) => result == ARRAY,
         (Op::SharedMemory, []) => result == SHARED,
         (Op::AtomicLoad, [POINTER]) | (Op::AtomicSwap, [POINTER, I64]) => result == I64,
         (Op::Cpuid(..) | Op::SavedState, [])

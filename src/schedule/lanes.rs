@@ -70,11 +70,7 @@ impl<'b> Lanes<'b> {
     }
 
     fn set_coordinate(&mut self, coordinate: Coordinate, value: impl FnOnce() -> Value<'b>) {
-        if let Some(lane) = self
-            .program
-            .values()
-            .find(|&lane| self.program[lane].op == Op::Coordinate(coordinate))
-        {
+        if let Some(lane) = self.program.find(Op::Coordinate(coordinate), &[]) {
             self.set(lane, value().unsigned(I32));
         }
     }
@@ -149,8 +145,8 @@ impl<'b> Lanes<'b> {
             Op::Ramp(stride) => self.ramp(stride, args[1].lane(0)),
             Op::Pattern { run, places, bits } => self.pattern(run, places, bits),
             Op::Butterfly(distance) => self.butterfly(args[0].splat(self.count), distance),
-            Op::Load(..) | Op::Coordinate(_) | Op::Reduce(..) | Op::Variable(..) | Op::Guard => {
-                unreachable!("the schedule supplies or resolves `{}`", inst.op)
+            Op::Load(..) | Op::Coordinate(_) | Op::Reduce(..) | Op::Variable(..) => {
+                unreachable!("the schedule supplies `{}`", inst.op)
             }
             _ => lanewise(&args),
         }
@@ -227,5 +223,15 @@ impl<'b> Lanes<'b> {
             .sum();
         let signs = self.pattern(2 * distance, seconds, 1 << 31);
         partners.add_floats(Value::lanewise(Op::Int(IntOp::Xor), &[x, signs], I32))
+    }
+}
+
+/// The key that a reduction keeps of two.
+pub(super) fn fold_keys<'b>(is_ordered: bool, earlier: Value<'b>, later: Value<'b>) -> Value<'b> {
+    // An ordered key's lowest bit is the element's sign, which must not break a tie.
+    if is_ordered {
+        later.is_greater(earlier | 1).select(later, earlier)
+    } else {
+        earlier.signed_max(later)
     }
 }

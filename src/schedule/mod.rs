@@ -1,12 +1,16 @@
 //! Schedules turn lane programs into loop programs: every loop, access and thread of a kernel is
-//! written here. There is one for CPUs and one for GPUs, and neither changes a result.
+//! written here. There is one for CPUs, one for GPUs and one for source code, and none changes a
+//! result.
 
 pub(crate) mod cpu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+pub(crate) mod inlined;
 mod lanes;
 mod nest;
 mod order;
+#[cfg(feature = "aot")]
+pub(crate) mod source;
 mod stage;
 
 use narrowcast_ir::internal::{Extreme, MAX_HANDED_FOR_TENSOR};

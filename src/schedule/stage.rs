@@ -2,7 +2,8 @@
 //! for each element.
 
 use narrowcast_ir::internal::lane::{Op, Program};
-use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
+use narrowcast_ir::internal::{Level, LoopSet, Port, Store, Value as Lane, Variable, find_rounds};
+use rustc_hash::FxHashSet;
 
 /// The work that is done once for the tensor, or once for each tile.
 #[derive(Debug, Default)]
@@ -55,9 +56,9 @@ pub(crate) fn loads(program: &Program, level: Level) -> impl Iterator<Item = (Po
 }
 
 pub(crate) fn reductions(program: &Program, level: Level) -> impl Iterator<Item = Lane> {
-    program
-        .values()
-        .filter(move |&value| matches!(program[value].op, Op::Reduce(_, over) if over == level))
+    program.values().filter(
+        move |&value| matches!(program[value].op, Op::Reduce(_, over) if over.level() == level),
+    )
 }
 
 /// Whether a result depends on the seed, or on where in the tensor an element is.
@@ -86,6 +87,51 @@ pub(crate) fn frontier(
     needed
 }
 
+/// The values that `roots` need, through loops and reductions and up to those where `stops` holds,
+/// in order.
+pub(crate) fn needed(program: &Program, roots: &[Lane], stops: impl Fn(Lane) -> bool) -> Vec<Lane> {
+    let mut is_needed = vec![false; program.values().len()];
+    let mut left = roots.to_vec();
+    while let Some(lane) = left.pop() {
+        if std::mem::replace(&mut is_needed[lane.index()], true) || stops(lane) {
+            continue;
+        }
+        match program[lane].op {
+            Op::Variable(Variable::Last(owner, _), _) => {
+                left.extend(program.loops[owner].operands())
+            }
+            _ => left.extend(&program[lane].args),
+        }
+    }
+    program
+        .values()
+        .filter(|lane| is_needed[lane.index()])
+        .collect()
+}
+
+/// The value of a loop's leaf, if the program reads it.
+pub(crate) fn leaf(program: &Program, variable: Variable) -> Option<Lane> {
+    let level = variable.scope(&program.loops).level();
+    program.find(Op::Variable(variable, level), &[])
+}
+
+/// For each value, and for each loop as a whole, the loops whose rounds change it.
+pub(crate) fn rounds(program: &Program) -> (Vec<LoopSet>, Vec<LoopSet>) {
+    find_rounds(&program.loops, Lane::index, |of_loops| {
+        let mut rounds: Vec<LoopSet> = Vec::new();
+        for inst in program.values().map(|lane| &program[lane]) {
+            rounds.push(match inst.op {
+                Op::Variable(variable, _) => variable.rounds(of_loops),
+                _ => inst
+                    .args
+                    .iter()
+                    .fold(0, |all, arg| all | rounds[arg.index()]),
+            });
+        }
+        rounds
+    })
+}
+
 /// How many operations on each element these values take.
 pub(crate) fn element_operations(program: &Program, roots: Vec<Lane>) -> usize {
     program
@@ -109,6 +155,18 @@ pub(crate) fn find_reduction(
 }
 
 fn is_same((first, a): (&Program, Lane), (second, b): (&Program, Lane)) -> bool {
-    let mut args = first[a].args.iter().zip(&second[b].args);
-    first[a].op == second[b].op && args.all(|(&a, &b)| is_same((first, a), (second, b)))
+    let mut seen = FxHashSet::default();
+    let mut left = vec![(a, b)];
+    while let Some((a, b)) = left.pop() {
+        if first[a].op != second[b].op {
+            return false;
+        }
+        let args = first[a]
+            .args
+            .iter()
+            .copied()
+            .zip(second[b].args.iter().copied());
+        left.extend(args.filter(|&pair| seen.insert(pair)));
+    }
+    true
 }

@@ -8,6 +8,7 @@ use std::fmt;
 use super::{Dialect, Port, Store, Value};
 use crate::loops::Variable;
 use crate::math::Level;
+use crate::scope::Scope;
 use crate::{FloatFormat, Format, named_enum};
 
 pub type Program = super::Program<Op>;
@@ -150,7 +151,7 @@ pub enum Op {
     /// A code from a port that has one at that level. Bits beyond the code's width are arbitrary.
     Load(Port, Level, Type),
     Coordinate(Coordinate),
-    Reduce(Fold, Level),
+    Reduce(Fold, Scope),
     /// The f32 that a leaf of one of the program's loops holds.
     Variable(Variable, Level),
     Int(IntOp),
@@ -243,9 +244,8 @@ impl Dialect for Op {
 
     fn own_level(&self) -> Option<Level> {
         match self {
-            Self::Load(_, level, _) | Self::Reduce(_, level) | Self::Variable(_, level) => {
-                Some(*level)
-            }
+            Self::Load(_, level, _) | Self::Variable(_, level) => Some(*level),
+            Self::Reduce(_, scope) => Some(scope.level()),
             Self::Coordinate(
                 Coordinate::SeedLow | Coordinate::SeedHigh | Coordinate::ColumnOrigin,
             ) => Some(Level::Tensor),
@@ -292,6 +292,18 @@ impl Program {
             ref op => result.push(op.clone(), args),
         });
         slow.pruned()
+    }
+
+    /// Whether a guard lies where no schedule can branch on it: in a program with loops, or before
+    /// a reduction.
+    pub(super) fn hides_guards(&self) -> bool {
+        let reductions = self.values().filter(|&value| self[value].op.is_reduction());
+        let hidden = if self.loops.is_empty() {
+            self.reachable(reductions, |_, inst| &inst.args)
+        } else {
+            self.values().collect()
+        };
+        hidden.into_iter().any(|value| self[value].op.is_guard())
     }
 
     /// How many neighbouring elements must be computed together.

@@ -23,6 +23,9 @@ pub use step::Step;
 pub use target::{Conversion, Excess, Registers, Target};
 use verify::{VerifyError, verify};
 
+use crate::math::Level;
+use crate::{Cast, Format};
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StageError {
     #[error("it expands to more than {MAX_LANE_OPERATIONS} vector operations")]
@@ -50,8 +53,14 @@ impl Stages {
         let legalized = match step {
             Step::Main(axis) => legalized.for_output(axis.number()),
             Step::Fit(axis, _) => legalized.for_output(axis.number()).without_guards(),
+            Step::Inline => legalized.for_output(Axis::Rows.number()),
             Step::Rotate(_) | Step::Unrotate => legalized.without_guards(),
             _ => legalized,
+        };
+        let legalized = if target.registers == Registers::Portable || legalized.hides_guards() {
+            legalized.without_guards()
+        } else {
+            legalized
         };
         verify(&legalized)?;
         Ok(Self {
@@ -60,6 +69,25 @@ impl Stages {
             legalized,
         })
     }
+}
+
+/// A lane program without guards, from a code of one format at `Input` to that of another at
+/// `Output`.
+pub fn conversion(from: &Format, to: &Format, cast: Cast, target: &Target) -> lane::Program {
+    let mut program = tile::Program::default();
+    let code = program.push(
+        tile::Op::Load(Port::Input, Level::Element, from.bits()),
+        &[],
+    );
+    let exact = program.push(tile::Op::Decode(from.clone()), &[code]);
+    let value = program.push(tile::Op::Encode(to.clone(), cast), &[exact]);
+    program.stores.push(Store {
+        port: Port::Output,
+        level: Level::Element,
+        value,
+    });
+    let legalized = legalize(&program, target).expect("one cast is short");
+    legalized.without_guards()
 }
 
 impl std::fmt::Display for Stages {

@@ -92,8 +92,8 @@ pub enum Port {
     Part(Part),
     /// The recipe's input or output with this number.
     Extra(usize),
-    /// The [array](crate::definition::fits::Handed) of f32s with this number, which one [`Step`](super::Step)
-    /// leaves for later ones. No caller sees it.
+    /// The [array](crate::definition::fits::Handed) of f32s with this number, which one
+    /// [`Step`](super::Step) leaves for later ones. No caller sees it.
     Handed(usize),
     /// The tensor's columns, up to `i32::MAX`. No caller sees it.
     RowLength,

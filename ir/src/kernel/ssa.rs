@@ -69,7 +69,7 @@ pub struct Store {
 pub struct Program<Op: Dialect> {
     pub(super) insts: Vec<Inst<Op>>,
     pub stores: Vec<Store>,
-    /// Only a fit has loops.
+    /// Only a fit and an inline step have loops.
     pub loops: Vec<Loop<Value>>,
     /// Reductions of the tensor that the program finds for other steps, whether it needs them or not.
     pub shared: Vec<Value>,
@@ -121,6 +121,11 @@ impl<Op: Dialect> Program<Op> {
         });
         self.known.insert(key, value);
         value
+    }
+
+    /// The result of `op` on `args`, if the program has it.
+    pub fn find(&self, op: Op, args: &[Value]) -> Option<Value> {
+        self.known.get(&(op, args.to_vec())).copied()
     }
 
     fn types(&self, values: &[Value]) -> Vec<Op::Type> {
@@ -209,7 +214,7 @@ impl<Op: Dialect> Program<Op> {
     }
 
     /// A copy of the program without the instructions that no store needs.
-    pub(super) fn pruned(&self) -> Self {
+    pub fn pruned(&self) -> Self {
         self.translate(|pruned, value, args| pruned.push(self[value].op.clone(), args))
     }
 }

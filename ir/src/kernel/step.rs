@@ -25,6 +25,10 @@ pub enum Step {
     Fit(Axis, usize),
     /// The operation itself, with `x` at `Input`, and the fits' results at `Handed`.
     Main(Axis),
+    /// `Main` for rows, with the work of its fits and of `Observe` in it. It serves code inside
+    /// someone else's kernel, which has no arrays to hand on. Extremes outside loops stay
+    /// reductions, whatever their term and scope.
+    Inline,
     /// Undoes the rotation of the f32 values that `Main` leaves, for whole runs along a row. It has
     /// no guards.
     Unrotate,
@@ -42,6 +46,7 @@ impl fmt::Display for Step {
             Self::Rotate(axis) => write!(f, "rotate_{axis}"),
             Self::Fit(axis, number) => write!(f, "fit_{number}_{axis}"),
             Self::Main(axis) => write!(f, "{axis}"),
+            Self::Inline => f.write_str("inline"),
             Self::Unrotate => f.write_str("unrotate"),
             Self::Narrow => f.write_str("narrow"),
             Self::Observe => f.write_str("observe"),
@@ -137,6 +142,7 @@ impl Signature {
             Step::RowTerm(_) | Step::Prepare => Tile::new(1, Extent::Whole),
             Step::Rotate(_) | Step::Unrotate | Step::Narrow | Step::Observe => Tile::TENSOR,
             Step::Fit(axis, _) | Step::Main(axis) => self.tile(axis),
+            Step::Inline => self.tile(Axis::Rows),
         }
     }
 }

@@ -14,6 +14,9 @@ pub enum Registers {
     /// In a 32-bit word of its own, on a machine with fused multiply-add and with subnormals at
     /// full speed.
     Words,
+    /// In a word of its own, in source code for any machine. It gets no guards and no fused
+    /// multiply-add.
+    Portable,
 }
 
 /// Instructions between f32 and a format. They round to nearest even and keep subnormals.

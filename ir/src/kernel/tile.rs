@@ -6,6 +6,7 @@ use super::{Dialect, Port, Value};
 use crate::loops::Variable;
 use crate::math::{Binary, Comparison, Extreme, Level, Unary};
 use crate::rotation::Rotation;
+use crate::scope::Scope;
 use crate::{Cast, Dtype, FloatFormat, Format, IntFormat, Rounding, Specials};
 
 pub type Program = super::Program<Op>;
@@ -39,7 +40,7 @@ pub enum Op {
     Or,
     /// `(condition, if_true, if_false)`.
     Select,
-    Reduce(Extreme, Level),
+    Reduce(Extreme, Scope),
     /// A leaf of one of the program's loops.
     Variable(Variable, Level),
     Decode(Format),
@@ -208,9 +209,8 @@ impl Dialect for Op {
 
     fn own_level(&self) -> Option<Level> {
         match self {
-            Self::Load(_, level, _) | Self::Reduce(_, level) | Self::Variable(_, level) => {
-                Some(*level)
-            }
+            Self::Load(_, level, _) | Self::Variable(_, level) => Some(*level),
+            Self::Reduce(_, scope) => Some(scope.level()),
             Self::Encode(_, cast) | Self::EncodeNumber(_, cast) | Self::EncodeSmall(_, cast)
                 if cast.rounding == Rounding::Stochastic =>
             {

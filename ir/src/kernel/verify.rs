@@ -1,7 +1,7 @@
 //! Checks a program of either level.
 //!
 //! The verifier checks that operands come before their users, that types and levels are those the
-//! operations give, that reductions take elements and guards give elements, and that each port gets
+//! operations give, that reductions take members and guards give elements, and that each port gets
 //! one store, of a value that changes no more often than the store runs. It cannot check that a
 //! guard's condition implies its fast operand's precondition: the differential tests do that.
 
@@ -43,15 +43,12 @@ pub fn verify<Op: Dialect>(program: &Program<Op>) -> Result<(), VerifyError> {
             "the level does not follow from the operands",
         )?;
         let reduces = inst.op.is_reduction();
-        let takes_elements = inst
-            .args
-            .iter()
-            .all(|&arg| program[arg].level == Level::Element);
+        let takes_members = inst.args.iter().all(|&arg| program[arg].level >= level);
         let gives_less = matches!(level, Level::Tensor | Level::Tile);
         require(
-            !reduces || (takes_elements && gives_less),
+            !reduces || (takes_members && gives_less),
             value,
-            "a reduction must take elements to a tile or tensor",
+            "a reduction must take the members of a tile or tensor to it",
         )?;
         require(
             !inst.op.is_guard() || level == Level::Element,
@@ -90,6 +87,7 @@ mod tests {
     use crate::kernel::tile::{self, Op, Type};
     use crate::kernel::{Axis, Signature, Step, lower};
     use crate::math::Extreme;
+    use crate::scope::Scope;
     use crate::{Dtype, Operation, Recipe};
 
     fn problem_after(damage: impl FnOnce(&mut tile::Program, Value)) -> &'static str {
@@ -118,8 +116,11 @@ mod tests {
             problem_after(|p, amax| p.insts[amax.index()].level = Level::Tensor).contains("level")
         );
         assert!(
-            problem_after(|p, amax| _ = p.push(Op::Reduce(Extreme::Max, Level::Tensor), &[amax]))
-                .contains("reduction")
+            problem_after(|p, amax| {
+                let of_tensor = p.push(Op::Reduce(Extreme::Max, Scope::Tensor), &[amax]);
+                p.push(Op::Reduce(Extreme::Max, Scope::Tile), &[of_tensor]);
+            })
+            .contains("reduction")
         );
         let guard_a_scale = |p: &mut tile::Program, amax| {
             let condition = p.push(Op::SignBit, &[amax]);

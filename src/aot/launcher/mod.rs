@@ -4,7 +4,7 @@
 mod rules;
 
 use crate::chip::Vendor;
-use crate::emit::c;
+use crate::emit::source::c;
 use crate::name::Name;
 use crate::schedule::gpu::MAX_LAUNCHES;
 use crate::{GpuBinary, Result};
@@ -62,7 +62,7 @@ pub(super) fn source(name: &Name, binary: &GpuBinary) -> Result<String> {
         ("DRIVER", driver(binary).calls),
         (
             "RULES",
-            &format!("{}\n{}", c::function(&sizes)?, c::function(&work)?),
+            &format!("{}\n{}", c::on_words(&sizes)?, c::on_words(&work)?),
         ),
         ("EXTENSION", binary.code_extension()),
         ("CODE", &words(binary.code())),

@@ -98,6 +98,22 @@ impl Builder {
         Ok(function)
     }
 
+    /// A [`function`](Self::function) whose parameters come in groups.
+    pub fn function_of_groups<'b>(
+        &'b self,
+        name: String,
+        linkage: Linkage,
+        groups: &[Vec<Type>],
+        write: impl FnOnce(&[&[Value<'b>]]) -> Vec<Value<'b>>,
+    ) -> Result<Function> {
+        self.function(name, linkage, &groups.concat(), |mut params| {
+            let given = groups
+                .iter()
+                .filter_map(|own| params.split_off(..own.len()));
+            write(&Vec::from_iter(given))
+        })
+    }
+
     /// A C function with one result, which `write` gives unless it [leaves](Self::leave) earlier.
     /// It gets its pointers and `int`s as `i64`s.
     pub fn exported<'b, const N: usize, R: IntoValue>(

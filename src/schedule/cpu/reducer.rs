@@ -10,7 +10,7 @@ use narrowcast_ir::internal::lane::{self, Fold, Program};
 use narrowcast_ir::internal::{Level, Port, Value as Lane};
 
 use crate::loops::{BLOCK, Builder, Op, Type, Value};
-use crate::schedule::lanes::{Holder, Lanes};
+use crate::schedule::lanes::{Holder, Lanes, fold_keys};
 use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::loads;
 
@@ -20,7 +20,6 @@ use crate::schedule::stage::loads;
 pub(super) struct Reducer<'b> {
     b: &'b Builder,
     program: &'b Program,
-    input: Lane,
     key: Lane,
     pub is_ordered: bool,
     /// The type of a partial.
@@ -36,11 +35,9 @@ impl<'b> Reducer<'b> {
     ) -> Self {
         let inst = &program[reduction];
         let ty = Type::from(inst.ty);
-        let input = loads(program, Level::Element).find(|&(port, _)| port == Port::Input);
         Self {
             b,
             program,
-            input: input.expect("keys are made from the input").1,
             key: inst.args[0],
             is_ordered: !matches!(inst.op, lane::Op::Reduce(Fold::Max, _)),
             ty: ty.by(register_bytes / ty.bytes()),
@@ -55,8 +52,13 @@ impl<'b> Reducer<'b> {
         }
     }
 
+    fn input(self) -> Lane {
+        let input = loads(self.program, Level::Element).find(|&(port, _)| port == Port::Input);
+        input.expect("a kernel's keys are made from its input").1
+    }
+
     pub fn input_bits(self) -> usize {
-        self.program[self.input].ty.bits() as usize
+        self.program[self.input()].ty.bits() as usize
     }
 
     /// How many keys a block of a register holds.
@@ -70,12 +72,7 @@ impl<'b> Reducer<'b> {
     }
 
     pub fn fold(self, earlier: Value<'b>, later: Value<'b>) -> Value<'b> {
-        // An ordered key's lowest bit is the element's sign, which must not break a tie.
-        if self.is_ordered {
-            later.is_greater(earlier | 1).select(later, earlier)
-        } else {
-            earlier.signed_max(later)
-        }
+        fold_keys(self.is_ordered, earlier, later)
     }
 
     /// Folds each pair of neighbouring `run`-lane runs of `first ++ second`, into `lanes` lanes.
@@ -121,7 +118,7 @@ impl<'b> Reducer<'b> {
             Holder::Vectors(LaneOrder::MEMORY),
             elements.ty.lanes,
         );
-        lanes.set(self.input, elements);
+        lanes.set(self.input(), elements);
         lanes.vector(self.key)
     }
 

@@ -82,7 +82,7 @@ impl GpuKernel {
             match step {
                 Step::RowTerm(_) => terms.push(ElementWork::new(program_of(step)?)),
                 Step::Prepare => prepare = Some(ElementWork::new(program_of(step)?)),
-                Step::Rotate(_) | Step::Fit(..) | Step::Unrotate | Step::Narrow => {}
+                Step::Rotate(_) | Step::Fit(..) | Step::Inline | Step::Unrotate | Step::Narrow => {}
                 Step::Main(_) | Step::Observe => {
                     let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
                     let own = tiled.keys(&tiled.tensor);

@@ -169,7 +169,7 @@ fn narrowed(word: Value, ty: Type) -> Value {
 }
 
 /// A word with the code in its top bits.
-pub(super) fn widened(code: Value) -> Value {
+pub(in crate::schedule) fn widened(code: Value) -> Value {
     let zero = code.b.value(code.ty, 0);
     match code.ty {
         ty if ty.bits() == 32 => code,

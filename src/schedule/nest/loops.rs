@@ -4,9 +4,9 @@
 use narrowcast_ir::internal::lane::{FloatUnary, IntOp, Op};
 use narrowcast_ir::internal::{LoopKind, Scope, Store, Value as Lane, Variable};
 
+use super::Writer;
 use super::frame::Frame;
 use super::members::State;
-use super::{MAX_VALUES, Writer};
 use crate::loops::{BOOL, I32, Value};
 
 /// Work for each instance of some scope.
@@ -15,8 +15,8 @@ pub(super) enum Task {
     Store(Store),
     /// Writes a value to the frame's array with this number.
     Fill(Lane, usize),
-    /// The same, and adds the bits that this changes to the state at this place.
-    Replace(Lane, usize, usize),
+    /// The same, and adds the bits that this changes to the state, which is one value.
+    Replace(Lane, usize),
     /// A round of the sweep with this number, and where each of its variables is.
     Sweep(usize, Vec<Holder>),
 }
@@ -33,7 +33,7 @@ pub(super) enum Holder {
 impl<'b> Writer<'_, 'b> {
     fn roots(&self, tasks: &[Task]) -> Vec<Lane> {
         let of_task = |task: &Task| match *task {
-            Task::Store(Store { value, .. }) | Task::Fill(value, _) | Task::Replace(value, ..) => {
+            Task::Store(Store { value, .. }) | Task::Fill(value, _) | Task::Replace(value, _) => {
                 vec![value]
             }
             Task::Sweep(number, _) => self.operands(number),
@@ -49,7 +49,7 @@ impl<'b> Writer<'_, 'b> {
     fn depth(&self, frame: &Frame, task: &Task) -> Scope {
         match *task {
             Task::Store(store) => self.nest.scope_of(store.port),
-            Task::Fill(_, array) | Task::Replace(_, array, _) => frame.arrays[array].scope,
+            Task::Fill(_, array) | Task::Replace(_, array) => frame.arrays[array].scope,
             Task::Sweep(number, _) => match self.nest.program.loops[number].kind {
                 LoopKind::Sweep(members) => members,
                 _ => unreachable!("only a sweep is a task"),
@@ -71,8 +71,10 @@ impl<'b> Writer<'_, 'b> {
         own.iter()
             .for_each(|task| self.begin_round(frame, task, &state));
         // A held tile's results go to arrays first, which are then copied out in whole lines.
-        let is_staged =
-            |task: &mut Task| matches!(task, Task::Store(_)) && self.is_held_tile(frame);
+        let is_staged = |task: &mut Task| {
+            matches!(task, Task::Store(store) if self.machine.stages(store.port))
+                && self.is_held_tile(frame)
+        };
         let staged = Vec::from_iter(inner.extract_if(.., is_staged));
         let mut unkept = self.roots(&staged);
         self.settle(
@@ -100,10 +102,10 @@ impl<'b> Writer<'_, 'b> {
                 Task::Fill(value, array) => frame.arrays[array]
                     .address
                     .store_aligned(frame.lanes.vector(value), 4),
-                Task::Replace(value, array, place) => {
+                Task::Replace(value, array) => {
                     let address = frame.arrays[array].address;
                     let value = frame.lanes.vector(value);
-                    state[place] = with_changes(state[place], self.word_at(address), value);
+                    state[0] = with_changes(state[0], self.word_at(address), value);
                     address.store_aligned(value, 4);
                 }
                 Task::Sweep(number, holders) => {
@@ -180,7 +182,7 @@ impl<'b> Writer<'_, 'b> {
             let kind = |number: usize| self.nest.program.loops[number].kind;
             ready.retain(|&number| matches!(kind(number), LoopKind::Sweep(_)));
             match kind(first) {
-                _ if self.b.variables() > MAX_VALUES => self.skip(frame, first),
+                _ if self.machine.gives_up() => self.skip(frame, first),
                 _ if !ready.is_empty() => {
                     let is_ready = |task: &mut Task| matches!(task, Task::Store(store) if self.pending(frame, &[store.value]).is_empty());
                     let stores = inner.extract_if(.., is_ready).collect();
@@ -345,7 +347,7 @@ impl<'b> Writer<'_, 'b> {
         self.settle(&mut frame, &nexts, &mut Vec::new());
 
         let write = |(position, array): (usize, usize)| match may_settle {
-            true => Task::Replace(nexts[position], array, 0),
+            true => Task::Replace(nexts[position], array),
             false => Task::Fill(nexts[position], array),
         };
         let no_changes = Vec::from_iter(may_settle.then(|| self.b.value(I32.by(lanes), 0)));

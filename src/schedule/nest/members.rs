@@ -39,7 +39,7 @@ impl<'b> Writer<'_, 'b> {
             .fold(&state, |number, state| {
                 let mut row = self.advanced(frame, number * (across * self.machine.pitch()));
                 row.offset[0] = frame.offset[0] + number * height;
-                row.extent[0] = (frame.extent[0] - number * height).min(height);
+                row.extent[0] = side_from(frame.extent[0], number * height, height);
                 body(&row, state.to_vec())
             })
     }
@@ -109,7 +109,7 @@ impl<'b> Writer<'_, 'b> {
                 ..self.advanced(row, bytes)
             };
             member.offset[1] = row.offset[1] + left;
-            member.extent[1] = (row.extent[1] - left).min(width);
+            member.extent[1] = side_from(row.extent[1], left, width);
             body(&mut member, bytes, state.to_vec())
         })
     }
@@ -172,7 +172,8 @@ impl<'b> Writer<'_, 'b> {
     fn unstaged(&self, frame: &Frame, roots: &[Lane]) -> Vec<Lane> {
         let mut loads = self.needed(frame, roots);
         loads.retain(|&lane| {
-            self.port_of(lane).is_some()
+            self.port_of(lane)
+                .is_some_and(|port| self.machine.stages(port))
                 && self.scope_of(lane) == Scope::Element
                 && !frame.has(lane)
         });
@@ -192,6 +193,9 @@ impl<'b> Writer<'_, 'b> {
         let ty = Type::from(self.nest.program[load].ty);
         let first = self.entry(row.offset, port);
         let done = self.machine.stage(port, (first, row.extent[1], ty), to);
+        if done.operand() == row.extent[1].operand() {
+            return;
+        }
         let step = self.machine.steps(port)[1];
         self.b
             .range(done, row.extent[1], 1)
@@ -216,5 +220,13 @@ impl<'b> Writer<'_, 'b> {
             scope: Scope::Element,
             address,
         }));
+    }
+}
+
+/// The side of the member that begins at `start` of `length`, which is `full` but at a ragged edge.
+fn side_from<'b>(length: Value<'b>, start: Value<'b>, full: usize) -> Value<'b> {
+    match length.operand().constant() {
+        Some(length) if (length as usize).is_multiple_of(full) => start.b.word(full),
+        _ => (length - start).min(full),
     }
 }

@@ -25,14 +25,15 @@ use std::cell::Cell;
 
 use narrowcast_ir::internal::lane::{Coordinate, Op, Program};
 use narrowcast_ir::internal::{
-    Level, LoopKind, LoopSet, Port, Scope, Signature, Step, Tiling, Value as Lane, Variable,
-    find_rounds,
+    Axis, Level, LoopKind, LoopSet, Port, Scope, Signature, Step, Tiling, Value as Lane, Variable,
 };
 
 use self::frame::Frame;
+#[cfg(feature = "aot")]
+pub(super) use self::frame::widened;
 use self::loops::Task;
 use super::lanes::{Holder, Lanes};
-use super::stage::{loads, reductions};
+use super::stage::{leaf, loads, reductions, rounds};
 use crate::loops::{Builder, I32, I64, Loop, Op as LoopOp, POINTER, Type, Value};
 use crate::{Error, Result};
 
@@ -60,6 +61,16 @@ pub(super) trait Machine<'b> {
     fn gather(&self, port: Port, offset: Value<'b>, ty: Type) -> Value<'b>;
 
     fn scatter(&self, port: Port, offset: Value<'b>, value: Value<'b>);
+
+    /// Whether a tile's entries of this port go through an array.
+    fn stages(&self, _port: Port) -> bool {
+        true
+    }
+
+    /// Whether the nest has grown so large that it will be refused, so the rest need not be written.
+    fn gives_up(&self) -> bool {
+        false
+    }
 
     /// Copies the first of `count` neighbouring entries to the top bits of an array's words, as
     /// many as it can do faster than [`gather`](Self::gather). Returns how many those are.
@@ -118,6 +129,21 @@ impl Nest {
         let Step::Fit(axis, number) = step else {
             unreachable!("only a fit has a nest")
         };
+        Self::of_scope(signature, (axis, signature.fits()[number].scope), program)
+    }
+
+    /// The nest of any program, for one instance of a scope.
+    pub fn of_scope(
+        signature: &Signature,
+        (axis, scope): (Axis, Scope),
+        program: Program,
+    ) -> Result<Self> {
+        if program.loops.len() > LoopSet::BITS as usize {
+            return Err(Error::TooComplex(format!(
+                "it has more than {} loops and reductions",
+                LoopSet::BITS
+            )));
+        }
         let tiling = signature.tiling(axis).into_owned();
         let read = [Level::Tensor, Level::Tile, Level::Element]
             .into_iter()
@@ -128,7 +154,7 @@ impl Nest {
         let ports = ports.map(|port| (port, signature.scope_of(port))).collect();
         let (rounds, of_loops) = rounds(&program);
         let mut nest = Self {
-            scope: signature.fits()[number].scope,
+            scope,
             words: 0,
             ports,
             scopes: scopes(signature, &tiling, &program),
@@ -154,7 +180,7 @@ impl Nest {
         }
         lanes.set_seed(counter.undefined(I64), counter.undefined(I64));
         self.write(&counter, lanes, [counter.undefined(I64); 2]);
-        if b.variables() > MAX_VALUES {
+        if counter.gives_up() {
             Err(Error::TooComplex(format!(
                 "its loops expand to more than {MAX_VALUES} operations"
             )))
@@ -222,11 +248,8 @@ impl Nest {
             .1
     }
 
-    /// The value of a loop's leaf, if the program reads it.
     fn leaf(&self, variable: Variable) -> Option<Lane> {
-        self.program
-            .values()
-            .find(|&lane| matches!(self.program[lane].op, Op::Variable(own, _) if own == variable))
+        leaf(&self.program, variable)
     }
 }
 
@@ -249,7 +272,8 @@ fn scopes(signature: &Signature, tiling: &Tiling, program: &Program) -> Vec<Scop
             Op::Load(port, ..) => signature.scope_of(port),
             Op::Variable(variable, _) => variable.scope(&program.loops),
             Op::Coordinate(Coordinate::RowLow | Coordinate::RowHigh) => of_row,
-            Op::Coordinate(_) | Op::Reduce(..) => inst.level.into(),
+            Op::Coordinate(_) => inst.level.into(),
+            Op::Reduce(_, scope) => scope,
             _ => inst
                 .args
                 .iter()
@@ -259,22 +283,6 @@ fn scopes(signature: &Signature, tiling: &Tiling, program: &Program) -> Vec<Scop
         });
     }
     scopes
-}
-
-fn rounds(program: &Program) -> (Vec<LoopSet>, Vec<LoopSet>) {
-    find_rounds(&program.loops, Lane::index, |of_loops| {
-        let mut rounds: Vec<LoopSet> = Vec::new();
-        for inst in program.values().map(|lane| &program[lane]) {
-            rounds.push(match inst.op {
-                Op::Variable(variable, _) => variable.rounds(of_loops),
-                _ => inst
-                    .args
-                    .iter()
-                    .fold(0, |all, arg| all | rounds[arg.index()]),
-            });
-        }
-        rounds
-    })
 }
 
 /// A machine that only counts the words of arrays.
@@ -312,6 +320,10 @@ impl<'b> Machine<'b> for Counter<'b> {
     }
 
     fn scatter(&self, _: Port, _: Value<'b>, _: Value<'b>) {}
+
+    fn gives_up(&self) -> bool {
+        self.b.variables() > MAX_VALUES
+    }
 
     fn stage(&self, _: Port, _: (Value<'b>, Value<'b>, Type), _: Value<'b>) -> Value<'b> {
         self.b.word(0)

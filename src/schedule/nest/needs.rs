@@ -5,6 +5,7 @@ use narrowcast_ir::internal::{Value as Lane, Variable};
 
 use super::Writer;
 use super::frame::Frame;
+use crate::schedule::stage::needed;
 
 /// The operations that a later loop must save for a value to be stored and loaded again.
 const WORTH_KEEPING: usize = 3;
@@ -17,24 +18,9 @@ impl Writer<'_, '_> {
 
     fn needed_until(&self, roots: &[Lane], stops: impl Fn(Lane) -> bool) -> Vec<Lane> {
         let program = &self.nest.program;
-        let mut is_needed = vec![false; program.values().len()];
-        let mut left = roots.to_vec();
-        while let Some(lane) = left.pop() {
-            if std::mem::replace(&mut is_needed[lane.index()], true) || stops(lane) {
-                continue;
-            }
-            match program[lane].op {
-                Op::Variable(Variable::Last(owner, _), _) => {
-                    left.extend(program.loops[owner].operands())
-                }
-                Op::Reduce(..) => {}
-                _ => left.extend(&program[lane].args),
-            }
-        }
-        program
-            .values()
-            .filter(|lane| is_needed[lane.index()])
-            .collect()
+        needed(program, roots, |lane| {
+            stops(lane) || matches!(program[lane].op, Op::Reduce(..))
+        })
     }
 
     /// The loop that a value is a result of, unless the value is at hand.

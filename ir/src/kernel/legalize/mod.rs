@@ -21,6 +21,7 @@ mod native;
 mod random;
 mod reduce;
 mod rounding;
+mod scalar;
 mod shifted;
 mod thresholds;
 mod words;
@@ -92,8 +93,8 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             let guard_mask = p.not(args[0]);
             p.guard(guard_mask, args[1], args[2])
         }
-        Op::Reduce(reduction, level) => {
-            reduce::reduce(p, reduction, level, FloatFormat::F32, args[0])
+        Op::Reduce(reduction, scope) => {
+            reduce::reduce(p, reduction, scope, FloatFormat::F32, args[0])
         }
         Op::Decode(ref format) => decode::decode(p, format, args[0]),
         Op::Variable(variable, level) => p.push(lane::Op::Variable(variable, level), &[]),
@@ -162,7 +163,7 @@ fn for_target(
     operand: &impl Fn(Value, usize) -> Option<Value>,
 ) -> Option<Value> {
     let inner = *source[value].args.first()?;
-    let has_words = target.registers == Registers::Words;
+    let has_words = matches!(target.registers, Registers::Words | Registers::Portable);
     match (&source[value].op, &source[inner].op) {
         (Op::Decode(format @ Format::Float(float)), Op::Encode(same, Cast::IEEE))
             if format == same
@@ -187,7 +188,7 @@ fn for_target(
             };
             words::reciprocal(p, format, operand(divisor, 0)?)
         }
-        (Op::Decode(format), _) if has_words => words::decode(p, format, args[0]),
+        (Op::Decode(format), _) if has_words => words::decode(p, target, format, args[0]),
         (Op::RoundToBf16, _) => native::rounded(p, target, FloatFormat::BF16, args[0]),
         (&Op::EncodeSmall(format, _), Op::Binary(Binary::Add))
             if has_words && let Some(own) = integer_beside_zero_point(source, inner) =>
@@ -255,10 +256,10 @@ fn shortcut(
     let is_input_type =
         |format: FloatFormat| Dtype::ALL.iter().any(|dtype| dtype.format() == format);
     Some(match (&source[value].op, &source[inner].op) {
-        (&Op::Reduce(reduction, level), &Op::Decode(Format::Float(format)))
+        (&Op::Reduce(reduction, scope), &Op::Decode(Format::Float(format)))
             if is_input_type(format) =>
         {
-            reduce::reduce(p, reduction, level, format, operand(inner, 0)?)
+            reduce::reduce(p, reduction, scope, format, operand(inner, 0)?)
         }
         (Op::SignBit, &Op::Decode(Format::Float(format)))
             if is_input_type(format) && source[inner].level == Level::Element =>

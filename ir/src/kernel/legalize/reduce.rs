@@ -5,13 +5,14 @@ use super::decode::decode;
 use crate::FloatFormat;
 use crate::kernel::Value;
 use crate::kernel::lane::{Fold, Op, Program, Type};
-use crate::math::{Extreme, Level};
+use crate::math::Extreme;
+use crate::scope::Scope;
 
 /// The reduction of the values of `code`, whose IEEE format fills its lane.
 pub(super) fn reduce(
     p: &mut Program,
     reduction: Extreme,
-    level: Level,
+    scope: Scope,
     format: FloatFormat,
     code: Value,
 ) -> Value {
@@ -19,17 +20,17 @@ pub(super) fn reduce(
         // NaN has the greatest magnitude bits, so it wins.
         Extreme::Amax => {
             let key = p.and(code, format.magnitude_mask());
-            p.push(Op::Reduce(Fold::Max, level), &[key])
+            p.push(Op::Reduce(Fold::Max, scope), &[key])
         }
-        Extreme::Max => greatest(p, level, format, code, 0),
-        Extreme::Min => greatest(p, level, format, code, -1),
-        Extreme::Peak => peak(p, level, code),
+        Extreme::Max => greatest(p, scope, format, code, 0),
+        Extreme::Min => greatest(p, scope, format, code, -1),
+        Extreme::Peak => peak(p, scope, code),
     };
     decode(p, &format.into(), winner)
 }
 
 /// The greatest code by value, or with `flip` all ones the least; a NaN if there is one.
-fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, flip: i32) -> Value {
+fn greatest(p: &mut Program, scope: Scope, format: FloatFormat, code: Value, flip: i32) -> Value {
     // Reverses the order of the negative codes, so that codes order as their values do. It is its
     // own inverse.
     let reorder = |p: &mut Program, bits: Value| {
@@ -50,7 +51,7 @@ fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, fli
         let top = p.constant(p[code].ty, !nans_of_one_sign);
         p.sub(top, ordered)
     };
-    let best = p.push(Op::Reduce(Fold::Max, level), &[key]);
+    let best = p.push(Op::Reduce(Fold::Max, scope), &[key]);
     let flipped = p.add(best, nans_of_one_sign);
     let ordered = p.xor(flipped, flip);
     reorder(p, ordered)
@@ -61,7 +62,7 @@ fn greatest(p: &mut Program, level: Level, format: FloatFormat, code: Value, fli
 /// The key is `(magnitude + 1) << 1 | sign`, with the top bit flipped so that it orders as a signed
 /// integer. The 1 makes zero beat the fold's neutral key, and the fold ignores the sign in the
 /// lowest bit.
-fn peak(p: &mut Program, level: Level, code: Value) -> Value {
+fn peak(p: &mut Program, scope: Scope, code: Value) -> Value {
     const OFFSET: u32 = SIGN + 2;
     let bits = p.left_align(code);
     let mut magnitude = p.abs(bits);
@@ -73,7 +74,7 @@ fn peak(p: &mut Program, level: Level, code: Value) -> Value {
     let sign = p.ushr(bits, 31);
     let key = p.add(doubled, OFFSET);
     let key = p.or(key, sign);
-    let best = p.push(Op::Reduce(Fold::FirstMax, level), &[key]);
+    let best = p.push(Op::Reduce(Fold::FirstMax, scope), &[key]);
 
     let doubled = p.sub(best, OFFSET);
     let magnitude = p.ushr(doubled, 1);

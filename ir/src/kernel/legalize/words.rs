@@ -7,7 +7,7 @@ use super::{decode, encode, integer, native};
 use crate::format::exp2;
 use crate::kernel::lane::{Op, Program, Type};
 use crate::kernel::tile::MAGNITUDE_LIMIT_EXPONENT;
-use crate::kernel::{Target, Value};
+use crate::kernel::{Registers, Target, Value};
 use crate::{Cast, FloatFormat, Format, IntFormat, Rounding, Specials};
 
 /// The cast of a value that is not NaN, if there is a way that is shorter than the general one.
@@ -120,20 +120,22 @@ fn to_byte(
     let magnitude = p.abs(value);
     let clamped = p.umin(magnitude, format.max());
     let is_nearest_even = cast.rounding == Rounding::NearestEven;
-    let code =
-        if is_nearest_even && let Some(code) = native::encode_like(p, target, format, clamped) {
-            code
-        } else if is_nearest_even && format.exponent_bits() <= 2 {
-            by_least_line(p, format, magnitude)
-        } else if is_nearest_even && format.mantissa_bits() > 0 {
-            by_magic_addition(p, format, clamped)
-        } else {
-            let mode = Mode {
-                rounding: cast.rounding,
-                negative: p.slt(value, 0),
-            };
-            encode::unbounded_code(p, format, mode, clamped, true)
+    let code = if is_nearest_even
+        && let Some(code) = native::encode_like(p, target, format, clamped)
+    {
+        code
+    } else if is_nearest_even && format.exponent_bits() <= 2 && target.registers == Registers::Words
+    {
+        by_least_line(p, format, magnitude)
+    } else if is_nearest_even && format.mantissa_bits() > 0 {
+        by_magic_addition(p, format, clamped)
+    } else {
+        let mode = Mode {
+            rounding: cast.rounding,
+            negative: p.slt(value, 0),
         };
+        encode::unbounded_code(p, format, mode, clamped, true)
+    };
 
     let mut sign = p.ushr(value, 32 - format.bits());
     if p[code].ty != Type::I32 {
@@ -182,9 +184,16 @@ fn by_magic_addition(p: &mut Program, format: FloatFormat, magnitude: Value) -> 
 }
 
 /// The value of a code, if there is a way that is shorter than the general one.
-pub(super) fn decode(p: &mut Program, format: &Format, code: Value) -> Option<Value> {
+pub(super) fn decode(
+    p: &mut Program,
+    target: &Target,
+    format: &Format,
+    code: Value,
+) -> Option<Value> {
     let format = match *format {
         Format::Int(format) => return Some(integer::decode(p, format, code)),
+        // Some CPUs take a hundred times as long to multiply a subnormal.
+        _ if target.registers != Registers::Words => return None,
         Format::Float(format) if format.is_signed() && format.bits() <= 8 && format.bias() >= 0 => {
             format
         }

@@ -8,7 +8,7 @@ use super::tile::{Op, Program};
 use super::{Axis, Operation, Port, Signature, Step, Store, Value};
 use crate::definition::fits::{Handed, is_found_by_cast};
 use crate::definition::{Definition, Node, NodeId, Stored, reachable};
-use crate::math::{Level, Reduction};
+use crate::math::{Extreme, Level, Reduction};
 use crate::scope::Scope;
 use crate::sum::SumOrder;
 use crate::{Cast, Dtype, Part};
@@ -22,6 +22,7 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
         stored: HashMap::new(),
         fit: None,
         own_results: &[],
+        is_inline: step == Step::Inline,
         loops: loops::Lowered::default(),
     };
     match step {
@@ -52,6 +53,7 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
         }
         Step::Fit(_, number) => l.fit(number),
         Step::Main(axis) => l.main(signature, axis),
+        Step::Inline => l.inline(signature),
         Step::Unrotate => {
             let rotation = signature
                 .undone_rotation()
@@ -81,6 +83,7 @@ struct Lowering<'a> {
     fit: Option<Scope>,
     /// The numbers of the arrays that the fit writes.
     own_results: &'a [usize],
+    is_inline: bool,
     loops: loops::Lowered,
 }
 
@@ -99,6 +102,19 @@ impl Lowering<'_> {
         for fit in signature.fits() {
             self.share_extremes(&fit.results);
         }
+    }
+
+    fn inline(&mut self, signature: &Signature) {
+        self.parts(signature.operation, Axis::Rows);
+        if signature.operation != Operation::Quantize {
+            self.way_back(signature.value_type());
+        }
+        // Outputs come last, so that no fast path of the cast waits for a reduction that only they need.
+        if signature.operation != Operation::Dequantize {
+            self.outputs(Level::Tile);
+            self.outputs(Level::Tensor);
+        }
+        self.finish_loops();
     }
 
     /// Makes the program find the tensor's extremes that these handed arrays follow from.
@@ -234,10 +250,20 @@ impl Lowering<'_> {
             && (self.fit.is_none() || home == Scope::Tensor)
         {
             let x = self.x();
-            return self.program.push(Op::Reduce(extreme, home.level()), &[x]);
+            return self.program.push(Op::Reduce(extreme, home), &[x]);
+        }
+        if let Node::Reduce(Reduction::Extreme(extreme), _, term) = definition.nodes[id]
+            && self.is_inline
+            && definition.rounds[id] == 0
+            // Only the peak of `x` takes the tensor row by row, as a reduction does.
+            && (extreme, home) != (Extreme::Peak, Scope::Tensor)
+        {
+            let term = self.value(term);
+            return self.program.push(Op::Reduce(extreme, home), &[term]);
         }
         let handed = |scope| definition.fits.find(definition, id, scope);
         let is_own = match self.fit {
+            _ if self.is_inline => true,
             // A fit of the tensor finds only its own results, and not those of earlier ones.
             Some(Scope::Tensor) => {
                 handed(scope).is_none_or(|number| self.own_results.contains(&number))
@@ -253,7 +279,11 @@ impl Lowering<'_> {
             Node::Reduce(reduction, _, term) => {
                 match handed(Scope::Band).filter(|_| home == Scope::Tensor) {
                     Some(number) => {
-                        let share = self.load(Port::Handed(number), Level::Tile, Dtype::F32);
+                        let share = if self.is_inline {
+                            self.reduce(reduction, Scope::Band, term)
+                        } else {
+                            self.load(Port::Handed(number), Level::Tile, Dtype::F32)
+                        };
                         let reduction = if reduction == Reduction::Count {
                             Reduction::Sum(SumOrder::Index)
                         } else {

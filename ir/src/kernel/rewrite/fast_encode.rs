@@ -8,6 +8,7 @@ use super::{FastPath, simplified, thresholds};
 use crate::kernel::tile::{F16_SHIFTS, MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Comparison, Extreme, Level, Unary};
+use crate::scope::Scope;
 use crate::{Cast, FloatFormat, Format, Rounding};
 
 pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Option<FastPath> {
@@ -43,10 +44,10 @@ pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Op
 
 /// The tightest amax of `x` that follows from the reductions that the program already has.
 pub(super) fn amax(program: &mut Program, x: Value) -> Option<Value> {
-    [Level::Tile, Level::Tensor].into_iter().find_map(|level| {
+    [Scope::Tile, Scope::Tensor].into_iter().find_map(|scope| {
         let find = |reduction| {
             program.values().find(|&value| {
-                program[value].op == Op::Reduce(reduction, level) && program[value].args == [x]
+                program[value].op == Op::Reduce(reduction, scope) && program[value].args == [x]
             })
         };
         match [Extreme::Amax, Extreme::Peak, Extreme::Min, Extreme::Max].map(find) {

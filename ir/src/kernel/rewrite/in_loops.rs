@@ -1,4 +1,4 @@
-//! Rewrites for fits, whose loops have no guards and store no codes.
+//! Rewrites for programs that get no guards: those with loops, and portable source code.
 
 use super::simplified;
 use crate::kernel::Value;

@@ -32,13 +32,12 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
     let simple = program
         .translate(|simple, value, args| simplified(simple, program[value].op.clone(), args))
         .pruned();
-    if !simple.loops.is_empty() {
-        return in_loops::apply(&simple);
-    }
     let casts_elements = |program: &Program, value: Value| {
         matches!(program[value].op, Op::Encode(..)) && program[value].level == Level::Element
     };
     match target.registers {
+        _ if !simple.loops.is_empty() => in_loops::apply(&simple),
+        Registers::Portable => in_loops::apply(&simple),
         Registers::Vectors | Registers::VectorsWithoutTables => {
             guarded(&simple, casts_elements, |program, cast| {
                 fast_decode::apply(program, cast)

@@ -3,7 +3,7 @@
 
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
-use crate::math::{Binary, Unary};
+use crate::math::{Binary, Extreme, Unary};
 use crate::{Format, Overflow, Rounding, reference};
 
 /// The result of `op` on `args`, from as few instructions as these rules find.
@@ -22,6 +22,11 @@ pub(super) fn simplified(program: &mut Program, op: Op, args: &[Value]) -> Value
             let is_neutral = truth(position) == Some(op == Op::And);
             args[if is_neutral { 1 - position } else { position }]
         }
+        // All terms are the same.
+        Op::Reduce(extreme, scope) if program[args[0]].level < scope.level() => match extreme {
+            Extreme::Amax => simplified(program, Op::Unary(Unary::Abs), args),
+            _ => args[0],
+        },
         Op::Binary(Binary::Mul) if number(0) == Some(1.0) => args[1],
         Op::Binary(Binary::Mul) if number(1) == Some(1.0) => args[0],
         Op::Binary(Binary::Quotient) if number(1).is_some_and(|divisor| divisor != 0.0) => {

@@ -23,7 +23,7 @@ impl Printer<'_> {
                 }
                 self.block(&end, &inst.results);
             }
-            (Op::Guarded, [], [fast, cold]) if self.is_fragment => {
+            (Op::Guarded, [], [fast, cold]) if self.selector.is_fragment => {
                 self.speculate(fast, cold, &inst.results)
             }
             (Op::Guarded, [], [fast, cold]) => {
@@ -40,6 +40,9 @@ impl Printer<'_> {
                 self.jump(&end, &fast.yields, "");
                 self.side(&second, cold, &end);
                 self.block(&end, &inst.results);
+            }
+            (Op::For(_), args, [body]) if self.selector.is_fragment => {
+                self.structured_loop(args, body, &inst.results)
             }
             (&Op::For(hint), &[start, stop, step, ref state @ ..], [body]) => {
                 let index = body.params[0];
@@ -122,6 +125,31 @@ impl Printer<'_> {
             self.line(format_args!("scf.yield {}", typed(&names)));
             self.line(closing);
         }
+    }
+
+    /// A loop as one `scf.for`. In a fragment it carries some state.
+    fn structured_loop(&mut self, args: &[Operand], body: &Region, results: &[Operand]) {
+        let [args, params, results] =
+            [args, &body.params, results].map(|operands| self.names(operands));
+        let state = params[1..]
+            .iter()
+            .zip(&args[3..])
+            .map(|(param, first)| format!("{param} = {first}"));
+        self.line(format_args!(
+            "{} = scf.for {} = {} to {} step {} iter_args({}) -> ({}) : {} {{",
+            list(&results),
+            params[0],
+            args[0],
+            args[1],
+            args[2],
+            list(state),
+            types(&results),
+            params[0].ty
+        ));
+        self.insts(&body.insts);
+        let yields = self.names(&body.yields);
+        self.line(format_args!("scf.yield {}", typed(&yields)));
+        self.line("}");
     }
 
     fn side(&mut self, label: &str, region: &Region, end: &str) {

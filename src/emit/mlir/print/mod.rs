@@ -40,7 +40,7 @@ impl Display for MlirType {
             }
             Scalar::Int(bits) => write!(f, "i{bits}"),
             Scalar::F32 | Scalar::F16 | Scalar::Bf16 => self.ty.fmt(f),
-            Scalar::Pointer(Space::Host) => f.write_str("!llvm.ptr"),
+            Scalar::Pointer(Space::Host | Space::Array) => f.write_str("!llvm.ptr"),
             Scalar::Pointer(Space::Global) => f.write_str("!llvm.ptr<1>"),
             Scalar::Pointer(Space::Shared) => f.write_str("!llvm.ptr<3>"),
         }
@@ -83,8 +83,6 @@ struct Printer<'f> {
     selector: Selector<'f>,
     /// The CPU's mode exchange, needed only by code that changes the floating-point mode.
     exchange: Option<&'static Exchange>,
-    /// Whether the code goes into a block of the caller's, and so cannot have blocks of its own.
-    is_fragment: bool,
     text: String,
     /// The next free number for a value or a block.
     numbers: usize,
@@ -98,10 +96,10 @@ impl<'f> Printer<'f> {
             function,
             selector: Selector {
                 isa,
+                is_fragment: false,
                 definitions: function.definitions(),
             },
             exchange,
-            is_fragment: false,
             text: String::new(),
             numbers: function.variables,
             aliases: FxHashMap::default(),

@@ -177,18 +177,20 @@ pub(in crate::emit::mlir) fn gpu_module(functions: &[Function], chip: Chip) -> S
     text + "}\n}\n"
 }
 
-/// A `func.func` with one block, for any CPU. As far as types are given, its parameters and results
+/// A `func.func` with one block, for a chip or any CPU. As far as types are given, its parameters and results
 /// have them.
 pub(crate) fn fragment(
     function: &Function,
-    params: &[MlirType],
-    results: &[MlirType],
+    [params, results]: [&[MlirType]; 2],
+    chip: Option<Chip>,
     exchange: Option<&'static Exchange>,
 ) -> String {
-    let mut p = Printer {
-        is_fragment: true,
-        ..Printer::new(function, Isa::Cpu(Instructions::Portable), exchange)
-    };
+    let mut p = Printer::new(
+        function,
+        chip.map_or(Isa::Cpu(Instructions::Portable), Isa::Gpu),
+        exchange,
+    );
+    p.selector.is_fragment = true;
     let is_wrapped = |outer: MlirType| outer.is_vector && outer.ty.lanes == 1;
     let mut outer_params = p.names(&function.body.params);
     for (param, &outer) in outer_params

@@ -2,8 +2,8 @@
 
 use narrowcast_ir::internal::lane::Op;
 
-use super::lanes::narrow;
 use super::{lanewise, native};
+use crate::emit::integers::narrow;
 use crate::emit::mlir::cpu::Instructions;
 use crate::loops::{BLOCK, I8, I16, I32, I64, Type, Value};
 

@@ -2,7 +2,7 @@
 //! lanes.
 
 use narrowcast_ir::FloatFormat;
-use narrowcast_ir::internal::lane::{IntOp, Op, Shift};
+use narrowcast_ir::internal::lane::{FloatOp, IntOp, Op, Shift};
 
 use super::{lanewise, native};
 use crate::Chip;
@@ -47,25 +47,42 @@ pub(super) fn lane<'b>(
         Op::Lookup(table) => by_groups(args[0], 4, |group| {
             look_up(chip, table, group.cast(I32)).cast(I8)
         }),
-        Op::ToFormat(format) if family(chip, format).is_paired() => {
+        Op::ToFormat(format) if chip.family(format).is_paired() => {
             to_format(chip, format, floats())
         }
-        Op::FromFormat(format) if family(chip, format).is_paired() => {
+        Op::FromFormat(format) if chip.family(format).is_paired() => {
             from_format(chip, format, args[0])
         }
         _ => return None,
     })
 }
 
-fn family(chip: Chip, format: FloatFormat) -> Family {
-    let converter = chip
-        .capabilities()
-        .converters
-        .iter()
-        .find(|converter| converter.format == format);
-    converter
-        .expect("the legalizer uses only the chip's conversions")
-        .family
+/// The form of an operation that a chip's tools would fuse with another, for code that the caller
+/// compiles. Whole kernels avoid the same faults by [an edit](crate::emit::mlir::ptx) of their PTX,
+/// and by AMD's features.
+pub(super) fn unfused<'b>(chip: Chip, op: &Op, args: &[Value<'b>]) -> Option<Value<'b>> {
+    let one_by_one = |name: &str, x: Value<'b>, y: Value<'b>| {
+        let lane = |lane| native(name, &[x, y].map(|arg| arg.lane(lane).cast(F32)), F32);
+        Value::concat((0..x.ty.lanes.max(y.ty.lanes)).map(lane))
+    };
+    Some(match (chip.vendor(), op, args) {
+        (Vendor::Nvidia, Op::Float(FloatOp::Add), &[x, y]) => {
+            one_by_one("llvm.nvvm.add.rn.f", x, y)
+        }
+        (Vendor::Nvidia, Op::Float(FloatOp::Sub), &[x, y]) => {
+            one_by_one("llvm.nvvm.add.rn.f", x, y ^ i32::MIN)
+        }
+        (Vendor::Nvidia, Op::Float(FloatOp::Mul), &[x, y]) => {
+            one_by_one("llvm.nvvm.mul.rn.f", x, y)
+        }
+        // The minimum only turns one NaN into another, but hides that the value is a product.
+        (Vendor::Amd, Op::ToFormat(FloatFormat::F16), &[x]) => lanewise(
+            "arith.truncf",
+            &[x.min(-2).cast(F32)],
+            Type::of(Scalar::F16),
+        ),
+        _ => return None,
+    })
 }
 
 impl Family {
@@ -134,7 +151,7 @@ fn unit_scale(b: &Builder) -> Value<'_> {
 fn to_format(chip: Chip, format: FloatFormat, floats: Value) -> Value {
     let b = floats.b;
     let zero = b.value(I32, 0);
-    match family(chip, format) {
+    match chip.family(format) {
         Family::NvidiaPair { narrow, .. } => by_groups(floats, 2, |pair| {
             let codes = native(narrow, &[pair.lane(1), pair.lane(0)], I16);
             if format.bits() == 4 {
@@ -171,7 +188,7 @@ fn to_format(chip: Chip, format: FloatFormat, floats: Value) -> Value {
 
 fn from_format(chip: Chip, format: FloatFormat, codes: Value) -> Value {
     let b = codes.b;
-    match family(chip, format) {
+    match chip.family(format) {
         Family::NvidiaPair { widen, .. } => by_groups(codes, 2, |pair| {
             let packed = if format.bits() == 4 {
                 join_nibbles(pair, I16)

@@ -2,10 +2,11 @@
 //! alike.
 
 use narrowcast_ir::FloatFormat;
-use narrowcast_ir::internal::lane::{FloatOp, FloatUnary, IntOp, Op, Shift};
+use narrowcast_ir::internal::lane::{FloatOp, FloatUnary, IntOp, Op};
 
 use super::lanewise;
-use crate::loops::{BOOL, F32, I16, I32, Scalar, Type, Value};
+use crate::emit::integers;
+use crate::loops::{BOOL, F32, I32, Scalar, Type, Value};
 
 /// The bits of the result, which has the type `ty`. `as_float` gives the f32s whose bits an operand
 /// holds.
@@ -16,11 +17,10 @@ pub(super) fn portable<'b>(
     as_float: impl Fn(Value<'b>) -> Value<'b>,
 ) -> Value<'b> {
     let x = args[0];
+    let excess = |x: Value<'b>, y| lanewise("llvm.intr.usub.sat", &[x, y], x.ty);
     match *op {
-        Op::Int(op) => integer(op, x, args[1]),
-        Op::Shift(Shift::Left, amount) => x << amount,
-        Op::Shift(Shift::RightUnsigned, amount) => x >> amount,
-        Op::Shift(Shift::RightSigned, amount) => x.signed_shr(amount),
+        Op::Int(IntOp::SubSaturating) => excess(x, args[1]),
+        Op::LowHalfExcess(limit) => excess(x & 0xffff, x.b.value(I32, u32::from(limit))),
         Op::FloatUnary(op) => float_unary(op, x),
         Op::Float(op) => float(op, as_float(x), as_float(args[1])),
         Op::MulAdd => lanewise(
@@ -28,26 +28,10 @@ pub(super) fn portable<'b>(
             &[as_float(x), as_float(args[1]), as_float(args[2])],
             F32,
         ),
-        Op::Select => x.is_less(0).select(args[1], args[2]),
-        Op::NarrowSigned | Op::NarrowUnsigned => narrow(x, *op == Op::NarrowSigned),
-        Op::Join => x.unsigned(ty) | args[1].unsigned(ty) << (ty.bits() / 2),
-        Op::WeighHalves(low, high) => {
-            x.unsigned(I16).signed(I32) * i32::from(low) + x.signed_shr(16) * i32::from(high)
-        }
-        Op::LowHalfExcess(limit) => integer(
-            IntOp::SubSaturating,
-            x & 0xffff,
-            x.b.value(I32, u32::from(limit)),
-        ),
-        Op::Lookup(table) => {
-            let entries = (0_u32..).zip(table).filter(|&(_, entry)| entry != 0);
-            entries.fold(x.b.value(ty, 0), |found, (index, entry)| {
-                x.is(index).select(u32::from(entry), found)
-            })
-        }
         Op::ToFormat(format) => lanewise("arith.truncf", &[as_float(x)], ieee_type(format)),
         Op::FromFormat(format) => lanewise("arith.extf", &[x.cast(ieee_type(format))], F32),
-        _ => unreachable!("a schedule expands `{op}`"),
+        _ => integers::expanded(op, args, ty)
+            .unwrap_or_else(|| unreachable!("a schedule expands `{op}`")),
     }
 }
 
@@ -57,37 +41,6 @@ fn ieee_type(format: FloatFormat) -> Type {
     } else {
         Scalar::F16
     })
-}
-
-/// Narrows to lanes half as wide, with saturation.
-pub(super) fn narrow(x: Value, is_signed: bool) -> Value {
-    let to = Type::int(x.ty.bits() / 2);
-    let least: i64 = if is_signed { -1 << (to.bits() - 1) } else { 0 };
-    x.signed_max(least)
-        .signed_min(least + (1 << to.bits()) - 1)
-        .unsigned(to)
-}
-
-fn integer<'b>(op: IntOp, x: Value<'b>, y: Value<'b>) -> Value<'b> {
-    match op {
-        IntOp::Add => x + y,
-        IntOp::Sub => x - y,
-        IntOp::Mul => x * y,
-        IntOp::And => x & y,
-        IntOp::AndNot => x & !y,
-        IntOp::Or => x | y,
-        IntOp::Xor => x ^ y,
-        IntOp::MinSigned => x.signed_min(y),
-        IntOp::MaxSigned => x.signed_max(y),
-        IntOp::MinUnsigned => x.min(y),
-        IntOp::SubSaturating => lanewise("llvm.intr.usub.sat", &[x, y], x.ty),
-        IntOp::Average => {
-            let wide = Type::int(2 * x.ty.bits());
-            ((x.unsigned(wide) + y.unsigned(wide) + 1) >> 1).unsigned(x.ty)
-        }
-        IntOp::Equal => x.is(y).signed(x.ty),
-        IntOp::Greater => x.is_greater(y).signed(x.ty),
-    }
 }
 
 /// Selects an LLVM intrinsic, since MLIR's GPU passes would turn its own operations into calls of

@@ -20,6 +20,9 @@ pub(super) enum Isa {
 
 pub(super) struct Selector<'f> {
     pub isa: Isa,
+    /// Whether the code goes into a block of the caller's. It then has no blocks of its own, and
+    /// the caller's settings compile it.
+    pub is_fragment: bool,
     /// The function's [definitions](crate::loops::Function::definitions).
     pub definitions: Vec<Option<&'f Inst>>,
 }
@@ -57,6 +60,12 @@ impl Selector<'_> {
                     Isa::Cpu(instructions) => {
                         cpu::lane(instructions, op, &args, self.is_nibble(args[0]))
                     }
+                    Isa::Gpu(chip)
+                        if self.is_fragment
+                            && let Some(own) = gpu::unfused(chip, op, &args) =>
+                    {
+                        Some(own)
+                    }
                     Isa::Gpu(chip) => gpu::lane(chip, op, &args, || self.as_float(args[0])),
                 };
                 own.unwrap_or_else(|| lanes::portable(op, &args, ty, |arg| self.as_float(arg)))
@@ -67,9 +76,7 @@ impl Selector<'_> {
             (Op::LookUpBlocks, Isa::Cpu(instructions)) => {
                 cpu::look_up_blocks(instructions, args[0], args[1])
             }
-            (&Op::JoinPairs(bits), Isa::Cpu(instructions)) => {
-                cpu::join_pairs(instructions, args[0], bits)
-            }
+            (&Op::JoinPairs(bits), _) => cpu::join_pairs(self.instructions(), args[0], bits),
             (Op::Vote, Isa::Gpu(chip)) => gpu::vote(chip, args[0]),
             (op, _) => unreachable!("no schedule for this target writes `{op}`"),
         };
@@ -78,9 +85,6 @@ impl Selector<'_> {
 
     /// Whether any bit is set in the scalars among the masks, and whether in the vectors.
     pub fn tests_for_bits<'b>(&self, b: &'b Builder, masks: &[Operand]) -> Vec<Value<'b>> {
-        let Isa::Cpu(instructions) = self.isa else {
-            unreachable!("a GPU's schedule does not bail")
-        };
         let (scalars, vectors): (Vec<Value>, Vec<Value>) = masks
             .iter()
             .map(|&mask| b.adopt(mask))
@@ -98,12 +102,20 @@ impl Selector<'_> {
             .into_iter()
             .flat_map(|mask| mask.cast(I64).pieces(least_words))
             .reduce(|x, y| x | y);
-        let in_vectors = in_vectors.map(|words| cpu::any(instructions, words));
+        let in_vectors = in_vectors.map(|words| cpu::any(self.instructions(), words));
         in_scalars
             .map(Value::is_set)
             .into_iter()
             .chain(in_vectors)
             .collect()
+    }
+
+    /// A run on a GPU takes the portable form of what only CPUs have instructions for.
+    fn instructions(&self) -> Instructions {
+        match self.isa {
+            Isa::Cpu(instructions) => instructions,
+            Isa::Gpu(_) => Instructions::Portable,
+        }
     }
 
     /// The operands of the lane program's integer operation that gives this value, if it is that

@@ -36,6 +36,8 @@ pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
                         .into()
                 ),
             ),
+            "add.rn.f" => (2, host!(|_, a, b| (float(a) + float(b)).to_bits().into())),
+            "mul.rn.f" => (2, host!(|_, a, b| (float(a) * float(b)).to_bits().into())),
             "prmt" => (3, host!(|_, a, b, c| permute(a, b, c))),
             "ff.to.e4m3x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E4M3, a, b))),
             "ff.to.e5m2x2.rn" if has_fp8 => (2, host!(|_, a, b| narrow(E5M2, a, b))),

@@ -1,0 +1,70 @@
+//! Source code for a kernel that someone else writes.
+
+use narrowcast_ir::internal::on_spare_stack;
+use narrowcast_ir::named_enum;
+
+use super::header::content;
+use super::{Builder, File};
+use crate::emit::source::{c, triton};
+use crate::name::Name;
+use crate::schedule::source::{Values, routines};
+use crate::{Backend, Error, Result};
+
+named_enum! {
+    /// A language in which a recipe can go into your own kernel.
+    #[non_exhaustive]
+    pub enum Language as "language" {
+        /// A header of inline functions that is C99, CUDA and HIP at once.
+        C = "c",
+        /// A Python module of `@triton.jit` functions.
+        Triton = "triton",
+    }
+}
+
+impl Builder {
+    /// Writes the recipe as functions for your own kernel: `NAME.h` or `NAME.py`. By default they
+    /// quantize and dequantize. `docs/source.md` describes them.
+    ///
+    /// If the target is a chip, C uses its conversions there, and still runs everywhere else. Triton
+    /// source is the same for every target.
+    ///
+    /// ```
+    /// use narrowcast::aot::{Builder, Language};
+    /// use narrowcast::{Dtype, Recipe};
+    ///
+    /// let header = Builder::new(&Recipe::preset("mxfp8")?, Dtype::F32).name("mxfp8").source(Language::C)?;
+    /// assert_eq!(header.name, "mxfp8.h");
+    /// assert!(String::from_utf8_lossy(&header.bytes).contains("void mxfp8_quantize_block("));
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    pub fn source(&self, language: Language) -> Result<File> {
+        let name = Name::new(&self.name)?;
+        if self.level.is_some() || self.backend != Backend::Auto || !self.libraries.is_empty() {
+            return Err(Error::Choice(
+                "your own compiler takes source code, so it has no x86-64 level, back end or library".into(),
+            ));
+        }
+        let specs = self.cpu_specs()?;
+        on_spare_stack(|| match language {
+            Language::C => {
+                let chip = self.target.chip();
+                let routines = routines(&specs, Values::Scalars, chip)?;
+                Ok(File::new(
+                    &name,
+                    "h",
+                    c::header(&name, &specs[0], chip, &routines, |port| {
+                        content(&specs[0], port)
+                    })?,
+                ))
+            }
+            Language::Triton => {
+                let pieces = routines(&specs, Values::Tensors, None)?;
+                Ok(File::new(
+                    &name,
+                    "py",
+                    triton::module(&name, &specs, &pieces)?,
+                ))
+            }
+        })
+    }
+}
