@@ -18,6 +18,10 @@ mod presets;
 mod recipe_macro;
 #[path = "common/recipes.rs"]
 mod recipes;
+#[path = "common/sample.rs"]
+mod sample;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod source;
 #[path = "common/support.rs"]
 mod support;
 #[path = "common/tools.rs"]

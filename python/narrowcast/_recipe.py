@@ -6,9 +6,10 @@ import functools
 import os
 import sys
 import warnings
-from typing import TypeAlias
+from types import ModuleType
+from typing import Literal, TypeAlias
 
-from . import _native
+from . import _native, _triton
 
 
 class RecipeWarning(UserWarning):
@@ -51,6 +52,34 @@ class Recipe:
     def name(self) -> str:
         """The name after `recipe`."""
         return self._native.name()
+
+    def source(
+        self,
+        language: Literal["c", "triton"],
+        *,
+        name: str | None = None,
+        input: str = "f32",
+        output: str | None = None,
+        packed: bool = True,
+        chip: str | None = None,
+    ) -> str:
+        """The recipe as functions for your own kernel: a header for C, CUDA and HIP, or a Triton module.
+
+        Args:
+            name: What the names of C's functions start with; the recipe's name by default.
+            input: The type that is quantized: "f32", "bf16" or "f16".
+            output: The type that dequantizing rounds to; `input` by default.
+            packed: Whether codes of fewer than 8 bits share bytes.
+            chip: A GPU such as "sm_90", whose conversions C then uses.
+        """
+        return self._native.source(language, name or self.name, (input, output or input), packed, chip)
+
+    def triton(self, *, input: str = "f32", output: str | None = None, packed: bool = True) -> ModuleType:
+        """A module of `@triton.jit` functions for your own kernel, such as `quantize` and `dequantize`.
+
+        The arguments are those of `source`. Keep the module in a global variable, where Triton looks for it.
+        """
+        return _triton.load(self.source("triton", name="recipe", input=input, output=output, packed=packed))
 
     def __str__(self) -> str:
         return self._text

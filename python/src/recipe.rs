@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use narrowcast::{Dtype, ParamValue, Preset, Rounding};
+use narrowcast::{Chip, Dtype, Operation, Packing, ParamValue, Preset, Rounding, aot};
 use narrowcast_ir::internal::{Formula, Node};
 use pyo3::prelude::*;
 
-use crate::errors::recipe_exception;
+use crate::errors::{exception, named, recipe_exception};
 
 #[pyclass(frozen, eq, hash, module = "narrowcast._native")]
 #[derive(PartialEq, Hash)]
@@ -73,6 +73,32 @@ impl Recipe {
 
     fn is_stochastic(&self) -> bool {
         self.0.cast().rounding == Rounding::Stochastic
+    }
+
+    /// The text of `compile --emit LANGUAGE`, for all three operations.
+    fn source(
+        &self,
+        language: &str,
+        name: &str,
+        types: (String, String),
+        packed: bool,
+        chip: Option<&str>,
+    ) -> PyResult<String> {
+        let packing = if packed {
+            Packing::Dense
+        } else {
+            Packing::Unpacked
+        };
+        let mut builder = aot::Builder::new(&self.0, named(&types.0)?)
+            .name(name)
+            .output(named(&types.1)?)
+            .packing(packing)
+            .operations(Operation::ALL.iter().copied());
+        if let Some(chip) = chip {
+            builder = builder.target(named::<Chip>(chip)?.into());
+        }
+        let file = builder.source(named(language)?).map_err(exception)?;
+        Ok(String::from_utf8_lossy(&file.bytes).into_owned())
     }
 
     fn warnings(&self) -> Vec<String> {

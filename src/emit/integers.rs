@@ -2,7 +2,7 @@
 
 use narrowcast_ir::internal::lane::{IntOp, Op, Shift};
 
-use crate::loops::{I16, I32, Type, Value};
+use crate::loops::{I16, I32, I64, Type, Value};
 
 /// The result, which has the type `ty`, or `None` if the operation is not one on integers.
 pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Value<'b>> {
@@ -14,6 +14,7 @@ pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Valu
         Op::Shift(Shift::RightSigned, amount) => x.signed_shr(amount),
         Op::Select => x.is_less(0).select(args[1], args[2]),
         Op::NarrowSigned | Op::NarrowUnsigned => narrow(x, *op == Op::NarrowSigned),
+        Op::Join if args[1].operand().constant() == Some(0) => x.unsigned(ty).splat(ty.lanes),
         Op::Join => x.unsigned(ty) | args[1].unsigned(ty) << (ty.bits() / 2),
         Op::WeighHalves(low, high) => {
             x.unsigned(I16).signed(I32) * i32::from(low) + x.signed_shr(16) * i32::from(high)
@@ -31,6 +32,18 @@ pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Valu
         }
         _ => return None,
     })
+}
+
+/// [`Op::Lookup`] for one lane, which shifts the table as two 64-bit words.
+pub(super) fn look_up_in_words(table: [u8; 16], index: Value) -> Value {
+    let [low, high] = bytemuck::cast::<_, [[u8; 8]; 2]>(table).map(u64::from_le_bytes);
+    let beyond_low = if high == 0 {
+        index.b.word(0)
+    } else {
+        index.is_below(16).select(high, 0)
+    };
+    let word = index.is_below(8).select(low, beyond_low);
+    (word >> ((index & 7).unsigned(I64) * 8)).unsigned(index.ty)
 }
 
 /// Narrows to lanes half as wide, with saturation.

@@ -325,3 +325,18 @@ pub fn assert_backends_agree(setup: &Setup, input: &Wide, output: Dtype) -> Narr
     }
     narrow
 }
+
+/// The seeds of random cases: so many, 20 times as many under `NARROWCAST_TEST_ALL`, or those that
+/// `NARROWCAST_TEST_SEEDS=A..B` names.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var("NARROWCAST_TEST_SEEDS") else {
+        return 0..count
+            * if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+                20
+            } else {
+                1
+            };
+    };
+    let (start, end) = text.split_once("..").expect("the seeds are A..B");
+    start.parse().unwrap()..end.parse().unwrap()
+}

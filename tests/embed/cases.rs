@@ -2,11 +2,12 @@
 //! longer or another run.
 
 use narrowcast::Dtype::{Bf16, F16, F32};
-use narrowcast::{Dtype, Kernel, KernelBuilder, Operation, Recipe};
+use narrowcast::{Dtype, Kernel, KernelBuilder, Operation, Recipe, Tile};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, contextualize_config};
 
+use crate::fusion::generate::seeded_recipe;
 use crate::recipes::any_recipe;
 use crate::support::recipe;
 
@@ -25,8 +26,7 @@ pub fn kernel(preset: &str, operation: Operation, input: Dtype) -> KernelBuilder
     Kernel::builder(&Recipe::preset(preset).unwrap(), operation, input)
 }
 
-/// One of each kind of recipe, with a ragged edge. The seed's lowest bit is that of the first
-/// column's number.
+/// One of each kind of plain recipe, with a ragged edge.
 pub fn kinds() -> Vec<Case> {
     let preset = |name| Recipe::preset(name).unwrap();
     let stochastic = |fields| recipe(&format!("tile: [1, 32], rounding: stochastic, {fields}"));
@@ -73,6 +73,72 @@ pub fn kinds() -> Vec<Case> {
         seed,
     };
     (0..).zip(kinds).map(case).collect()
+}
+
+/// Runs that suit any recipe which has runs: whole tiles of the largest kind that fits, and whole runs
+/// of a rotation. `seed` chooses the types too.
+pub fn in_whole_tiles(recipe: Recipe, seed: u64) -> Case {
+    let tiles = [recipe.tile()]
+        .into_iter()
+        .chain(recipe.outer_tiles().map(|own| own.1));
+    let width = tiles
+        .filter_map(|tile| tile.columns.fixed())
+        .filter(|&width| width <= 256)
+        .max()
+        .unwrap_or(1);
+    let rotation = recipe.definition(F32).rotations[0].map_or(1, |rotation| rotation.size);
+    let least = (width..)
+        .step_by(width)
+        .find(|run| run.is_multiple_of(rotation))
+        .unwrap();
+    let run = least * ([32, 96][seed as usize / 2 % 2] / least).max(1);
+    let [input, output] = [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
+    Case {
+        recipe,
+        input,
+        output,
+        run,
+        columns: 2 * run,
+        seed,
+    }
+}
+
+/// One of each kind of recipe that does more than a cast.
+pub fn fused_kinds() -> Vec<Case> {
+    let presets = [
+        "search/nvfp4-four-over-six",
+        "microsoft/mx9",
+        "modelopt/nvfp4-per-row",
+        "ggml/q4-1",
+        "ggml/iq4-nl-imatrix",
+    ];
+    let own = [
+        "input given per tensor, format: e4m3, scale: f32 = given, output seen: bf16 per tensor = tensor.amax",
+        "input up per element, x: silu(input) * up, output kept: f32 per element = input * 2, rotation: hadamard(+--+-+++-+---+-+),
+         tile: [1, 16], format: e2m1, rounding: stochastic, scale: e4m3 = amax / 6, output largest: f16 per tile = amax",
+        "input given: bf16 per tile, tile: [1, 8], format: int4, scale: f16 = given",
+    ];
+    let recipes = presets
+        .map(|name| Recipe::preset(name).unwrap())
+        .into_iter()
+        .chain(own.map(recipe));
+    recipes
+        .zip(0..)
+        .map(|(recipe, seed)| in_whole_tiles(recipe, seed))
+        .collect()
+}
+
+/// Random recipes with fused work and nests, if a run can have the tiles and the rotation's runs whole.
+pub fn seeded_case(seed: u64) -> Option<Case> {
+    let case = in_whole_tiles(seeded_recipe(seed), seed);
+    let rotation = case.recipe.definition(F32).rotations[0].map_or(1, |rotation| rotation.size);
+    let tiles = [case.recipe.tile()]
+        .into_iter()
+        .chain(case.recipe.outer_tiles().map(|own| own.1));
+    let cuts_runs =
+        |tile: Tile| tile.rows != 1.into() && !tile.columns.size(rotation).is_multiple_of(rotation);
+    let is_cut = tiles.into_iter().any(cuts_runs);
+    (case.run <= 256 && !is_cut).then_some(case)
 }
 
 pub fn any_case() -> impl Strategy<Value = Case> {

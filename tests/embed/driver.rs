@@ -2,40 +2,32 @@
 //! loops are here.
 
 use std::any::Any;
+use std::collections::HashMap;
 
 use narrowcast::embed::Scope;
-use narrowcast::{
-    Backend, Dtype, Kernel, KernelBuilder, Layout, Operation, Packing, Part, PartLayout, Parts,
-    RunOptions, Tile,
-};
-use rand::{RngExt, SeedableRng};
-use rand_pcg::Pcg64;
+use narrowcast::{Extent, KernelBuilder, Operation, Packing, Tile};
 
 use crate::embed::cases::Case;
 use crate::fenced::{Fenced, Flush};
-use crate::patterns::patterned;
-use crate::support::{Narrow, Setup, UNWRITTEN, Wide, assert_same_codes};
+use crate::sample::{Array, Content, Sample, Setting};
 
 /// A function's argument is an array of 64-bit words: addresses, and the position.
 #[derive(Clone, Copy)]
 pub enum Word {
-    Values,
-    Results,
-    Summary(Scope),
-    LaterSummary,
     Position(usize),
-    Part(Part),
+    LaterSummary,
+    Summary(Scope),
+    /// The run's entries of the job's array with this number.
+    Array(usize),
 }
 
 impl Word {
     pub fn index(self) -> usize {
         match self {
-            Self::Values => 0,
-            Self::Results => 1,
-            Self::Summary(scope) => 2 + scope as usize,
-            Self::LaterSummary => 4,
-            Self::Position(at) => 5 + at,
-            Self::Part(part) => 8 + part as usize,
+            Self::Position(at) => at,
+            Self::LaterSummary => 3,
+            Self::Summary(scope) => 4 + scope as usize,
+            Self::Array(number) => 9 + number,
         }
     }
 }
@@ -44,23 +36,42 @@ impl Word {
 /// next.
 pub const SPACING: usize = 16;
 
+/// Steps on a run have its length.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Empty(Scope),
     Summarize(Scope, usize),
     /// Folds the later summary into the tensor's.
     Merge,
-    Emit {
-        length: usize,
-        is_full: bool,
-    },
+    Emit(usize),
+    TensorOutputs,
 }
 
 pub struct Job<'a> {
     pub case: &'a Case,
     pub operation: Operation,
     pub kernel: KernelBuilder,
-    pub layout: &'a Layout,
+    pub arrays: Vec<Array>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(case: &'a Case, setting: &Setting, operation: Operation) -> Self {
+        Self {
+            case,
+            operation,
+            kernel: setting.kernel(operation),
+            arrays: setting.arrays(operation),
+        }
+    }
+
+    /// The scopes that a run of this length takes only a part of.
+    pub fn summarized(&self, length: usize) -> Vec<Scope> {
+        let scopes = scopes(self.case).into_iter();
+        scopes
+            .filter(|&(_, tile)| !is_whole(tile, length))
+            .map(|own| own.0)
+            .collect()
+    }
 }
 
 pub type Function = unsafe extern "C" fn(*const u64);
@@ -68,184 +79,133 @@ pub type Function = unsafe extern "C" fn(*const u64);
 /// A function for each step, and the owner of their code.
 pub type Compile = fn(&Job, &[Step]) -> (Vec<Function>, Box<dyn Any>);
 
+/// The recipe's scopes, from the tile to the tensor.
+fn scopes(case: &Case) -> Vec<(Scope, Tile)> {
+    let outer = [Scope::Outer0, Scope::Outer1, Scope::Outer2].into_iter();
+    let outer = outer.zip(case.recipe.outer_tiles().map(|own| own.1));
+    let tile = [(Scope::Tile, case.recipe.tile())].into_iter();
+    tile.chain(outer)
+        .chain([(Scope::Tensor, Tile::TENSOR)])
+        .collect()
+}
+
+fn is_whole(tile: Tile, length: usize) -> bool {
+    matches!(tile.sides(), [Extent::Fixed(1), Extent::Fixed(width)] if length.is_multiple_of(width))
+}
+
 #[derive(Clone, Copy)]
 struct Span {
-    /// The first of its tiles.
-    tile: (usize, usize),
-    tiles: usize,
-    row: usize,
-    column: usize,
+    first: [usize; 2],
     length: usize,
 }
 
-/// In row-major order.
+/// The longest runs that the case and its tiles allow, in row-major order.
 fn spans(case: &Case, rows: usize) -> Vec<Span> {
-    let tile = case.recipe.tile();
     let mut spans = Vec::new();
-    let height = tile.rows.size(rows);
-    let width = tile.columns.size(case.columns);
     for row in 0..rows {
-        let mut left = 0;
-        while left < case.columns {
-            let may_join = tile == Tile::new(1, width) && width.is_multiple_of(16);
-            let tiles = if may_join {
-                (case.run.min(case.columns - left) / width).max(1)
-            } else {
-                1
+        let mut column = 0;
+        while column < case.columns {
+            let cut = |length: usize, (_, tile): (Scope, Tile)| {
+                let width = tile.columns.size(case.columns);
+                match column % width {
+                    0 if length >= width && is_whole(tile, width) => length / width * width,
+                    before => length.min(width - before),
+                }
             };
-            let right = case.columns.min(left + tiles * width);
-            spans.extend((left..right).step_by(case.run).map(|column| Span {
-                tile: (row / height, left / width),
-                tiles,
-                row,
-                column,
-                length: case.run.min(right - column),
-            }));
-            left = right;
+            let length = scopes(case)
+                .into_iter()
+                .fold(case.run.min(case.columns - column), cut);
+            spans.push(Span {
+                first: [row, column],
+                length,
+            });
+            column += length;
         }
     }
     spans
 }
 
-pub fn per_element(part: Part) -> bool {
-    matches!(part, Part::Codes | Part::Residuals)
+/// Checks all three operations, on hostile and on tame values.
+pub fn check(case: &Case, compile: Compile) {
+    for operation in Operation::ALL {
+        check_operation(case, *operation, compile);
+    }
 }
 
-/// Checks all three operations on hostile values, and dequantizing on random bytes too.
-pub fn check(case: &Case, compile: Compile) {
-    let mut rng = Pcg64::seed_from_u64(case.seed);
-    let shape = [case.recipe.tile().rows.size(3).max(16) + 3, case.columns];
-    let origin = (rng.random(), (u64::from(u32::MAX) - 41) | (case.seed & 1));
+pub fn check_operation(case: &Case, operation: Operation, compile: Compile) {
+    let shape = [
+        case.recipe.outermost_tile().rows.size(3).max(4) + 3,
+        case.columns,
+    ];
     let spans = spans(case, shape[0]);
-    let seed = rng.random();
-    let dense = Layout::new(&case.recipe, case.input, &shape, Packing::Dense).unwrap();
-    let start_on_bytes = dense
-        .parts()
-        .filter(|&(part, _)| per_element(part))
-        .all(|(_, grid)| {
-            spans
-                .iter()
-                .all(|span| (span.column * grid.entry_bits() as usize).is_multiple_of(8))
-        });
-    let reference = Setup {
-        recipe: case.recipe.clone(),
-        backend: Backend::Reference,
-        packing: if start_on_bytes {
-            Packing::Dense
-        } else {
-            Packing::Unpacked
-        },
-        options: RunOptions::new().seed(seed).origin(origin.0, origin.1),
-        compared: Vec::new(),
+    let mut setting = Setting::new(&case.recipe, case.input, case.output);
+    setting.is_rotated = case.seed % 4 < 2;
+    let starts_on_bytes = |array: &Array| {
+        spans
+            .iter()
+            .all(|span| (span.first[1] * array.bits).is_multiple_of(8))
     };
-    let layout = Layout::new(&case.recipe, case.input, &shape, reference.packing).unwrap();
-    let machine = |operation| {
-        let kernel = Kernel::builder(&case.recipe, operation, case.input).output(case.output);
-        let job = Job {
-            case,
-            operation,
-            kernel: kernel.packing(reference.packing),
-            layout: &layout,
-        };
-        Machine::new(job, compile, &spans, [seed, origin.0, origin.1])
-    };
-    let [mut quantize, mut dequantize, mut fake_quantize] = [
-        Operation::Quantize,
-        Operation::Dequantize,
-        Operation::FakeQuantize,
-    ]
-    .map(machine);
-    let filled = |byte: &mut dyn FnMut() -> u8| {
-        let buffer = |parts: Parts<_>, (part, grid): (_, PartLayout)| {
-            parts.with(part, (0..grid.bytes()).map(|_| byte()).collect::<Vec<u8>>())
-        };
-        Narrow {
-            layout: layout.clone(),
-            parts: layout.parts().fold(Parts::new(), buffer),
-        }
-    };
-
-    for _ in 0..4 {
-        let input = patterned(case.input, &shape, &mut rng);
-        let wanted = reference.quantize(&input);
-        let mut got = filled(&mut || UNWRITTEN);
-        quantize.run(&input, &mut got);
-        for (part, _) in layout.parts() {
-            let context = format!("{part} of {case:?}");
-            assert_same_codes(
-                &got.codes(part),
-                &wanted.codes(part),
-                &input.bits(),
-                &context,
-            );
-            assert_eq!(got.bytes(part), wanted.bytes(part), "padding of {context}");
-        }
-        let restored = fake_quantize.run(&input, &mut got);
-        let context = format!("fake-quantizing {case:?}");
-        assert_same_codes(
-            &restored,
-            &reference.fake_quantize(&input, case.output).bits(),
-            &input.bits(),
-            context,
-        );
-        for mut narrow in [wanted, filled(&mut || rng.random())] {
-            let wanted = reference.dequantize(&narrow, &input, case.output);
-            let context = format!("dequantizing {case:?}");
-            assert_same_codes(
-                &dequantize.run(&input, &mut narrow),
-                &wanted.bits(),
-                &narrow.codes(Part::Codes),
-                context,
-            );
+    if !setting
+        .arrays(Operation::Quantize)
+        .iter()
+        .all(starts_on_bytes)
+    {
+        setting.packing = Packing::Unpacked;
+    }
+    let mut machine = Machine::new(Job::new(case, &setting, operation), compile, &spans);
+    for round in 0..4 {
+        let wanted = setting.sample(operation, shape, case.seed.wrapping_mul(4) + round);
+        let mut got = wanted.unwritten();
+        machine.run(&mut got);
+        if let Some(difference) = wanted.difference(&got) {
+            panic!("{difference}: {operation} in round {round} of {case:?}");
         }
     }
 }
+
+type Summary = [u8; 16 * SPACING];
 
 /// One operation's functions, and the memory that they work on.
 struct Machine<'a> {
     job: Job<'a>,
     spans: &'a [Span],
-    position: [u64; 3],
     steps: Vec<Step>,
     code: (Vec<Function>, Box<dyn Any>),
-    /// A run's bytes of each part lie at the end of one of these.
-    parts: Vec<Fenced>,
+    /// A run's bytes of each array lie at the end of one of these.
+    buffers: Vec<Fenced>,
+    /// By scope, and by the instance's row and column.
+    summaries: HashMap<(Scope, [usize; 2]), Summary>,
 }
 
-type Summary = [u8; 4 * SPACING];
-
 impl<'a> Machine<'a> {
-    fn new(job: Job<'a>, compile: Compile, spans: &'a [Span], position: [u64; 3]) -> Self {
-        let mut steps = vec![
-            Step::Empty(Scope::Tile),
-            Step::Empty(Scope::Tensor),
-            Step::Merge,
-        ];
-        for span in spans {
-            let scopes = [Scope::Tile, Scope::Tensor]
+    fn new(job: Job<'a>, compile: Compile, spans: &'a [Span]) -> Self {
+        let mut steps = vec![Step::Merge, Step::TensorOutputs];
+        steps.extend(scopes(job.case).into_iter().map(|own| Step::Empty(own.0)));
+        for &Span { length, .. } in spans {
+            let summarize = job
+                .summarized(length)
                 .into_iter()
-                .skip((span.tiles > 1).into());
-            let summarize = scopes.map(|scope| Step::Summarize(scope, span.length));
-            for step in summarize.chain([emit_step(job.case, span)]) {
+                .map(|scope| Step::Summarize(scope, length));
+            for step in summarize.chain([Step::Emit(length)]) {
                 steps.extend((!steps.contains(&step)).then_some(step));
             }
         }
-        let parts = Part::ALL
-            .iter()
-            .map(|_| Fenced::new(&[0; 1024], Flush::End))
-            .collect();
         Self {
             code: compile(&job, &steps),
+            buffers: job
+                .arrays
+                .iter()
+                .map(|_| Fenced::new(&[0; 2048], Flush::End))
+                .collect(),
             job,
             spans,
-            position,
             steps,
-            parts,
+            summaries: HashMap::new(),
         }
     }
 
     fn call(&self, step: Step, words: impl IntoIterator<Item = (Word, u64)>) {
-        let mut frame = [0; 16];
+        let mut frame = [0; 48];
         words
             .into_iter()
             .for_each(|(word, value)| frame[word.index()] = value);
@@ -255,125 +215,127 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn summary<'s>(
-        &self,
-        scope: Scope,
-        input: &Wide,
-        spans: impl IntoIterator<Item = &'s Span>,
-    ) -> Summary {
-        let mut summary = [0; _];
-        self.call(
-            Step::Empty(scope),
-            [(Word::Summary(scope), address(&mut summary))],
-        );
-        for span in spans {
-            let mut values = values(input, span);
-            let words = [
-                (Word::Values, address(&mut values)),
-                (Word::Summary(scope), address(&mut summary)),
-            ];
-            self.call(Step::Summarize(scope, span.length), words);
-        }
-        summary
-    }
-
-    /// Reads or writes `narrow`, and returns the bits of the wide values, if the operation gives
-    /// any.
-    fn run(&mut self, input: &Wide, narrow: &mut Narrow) -> Vec<u32> {
-        let (first_half, second_half) = self.spans.split_at(self.spans.len() / 2);
-        let [mut tensor, mut later] =
-            [first_half, second_half].map(|half| self.summary(Scope::Tensor, input, half));
-        let words = [
-            (Word::Summary(Scope::Tensor), address(&mut tensor)),
-            (Word::LaterSummary, address(&mut later)),
-        ];
-        self.call(Step::Merge, words);
-
-        let mut by_tile = self.spans.to_vec();
-        by_tile.sort_by_key(|span| span.tile);
-        let dtype: Dtype = self.job.case.output;
-        let mut output = Wide::from_bits(dtype, &input.shape, input.bits().iter().map(|_| 0));
-        for spans in by_tile.chunk_by(|a, b| a.tile == b.tile) {
-            let tile = self.summary(
-                Scope::Tile,
-                input,
-                spans.iter().filter(|span| span.tiles == 1),
-            );
-            for span in spans {
-                let results = self.emit(span, input, [tile, tensor], narrow);
-                let range = bytes_of(&output, span);
-                output.bytes[range].copy_from_slice(&results[..span.length * dtype.size()]);
+    fn run(&mut self, sample: &mut Sample) {
+        let scopes = scopes(self.job.case);
+        // One summary may follow from another, in either direction.
+        for _ in &scopes {
+            for &(scope, tile) in &scopes {
+                self.summarize(scope, tile, sample);
             }
         }
-        output.bits()
+        for &span in self.spans {
+            self.on_span(Step::Emit(span.length), span, sample, None);
+        }
+        self.on_span(Step::TensorOutputs, self.spans[0], sample, None);
     }
 
-    fn emit(
-        &mut self,
-        span: &Span,
-        input: &Wide,
-        mut summaries: [Summary; 2],
-        narrow: &mut Narrow,
-    ) -> Vec<u8> {
-        let mut values = values(input, span);
-        let mut results = vec![0; 4 * span.length + SPACING];
-        let [seed, top, left] = self.position;
-        let mut words = vec![
-            (Word::Values, address(&mut values)),
-            (Word::Results, address(&mut results)),
-            (Word::Summary(Scope::Tile), address(&mut summaries[0])),
-            (Word::Summary(Scope::Tensor), address(&mut summaries[1])),
-            (Word::Position(0), seed),
-            (Word::Position(1), top.wrapping_add(span.row as u64)),
-            (Word::Position(2), left + span.column as u64),
-        ];
-        let mut places = Vec::new();
-        for (part, grid) in self.job.layout.parts() {
-            let (row, column, count) = match part {
-                _ if per_element(part) => (span.row, span.column, span.length),
-                Part::GlobalScale => (0, 0, 1),
-                _ => (span.tile.0, span.tile.1, span.tiles),
+    /// The tensor's summary is merged from those of two halves.
+    fn summarize(&mut self, scope: Scope, tile: Tile, sample: &mut Sample) {
+        let mut spans = Vec::from_iter(
+            self.spans
+                .iter()
+                .copied()
+                .filter(|span| !is_whole(tile, span.length)),
+        );
+        if scope != Scope::Tensor {
+            let inner = scopes(self.job.case)
+                .into_iter()
+                .take_while(|own| own.0 != scope)
+                .map(|own| own.1);
+            inner
+                .chain([tile])
+                .for_each(|tile| spans.sort_by_key(|span| tile.index(span.first)));
+        }
+        for spans in spans.chunk_by(|a, b| tile.index(a.first) == tile.index(b.first)) {
+            let middle = if scope == Scope::Tensor {
+                spans.len() / 2
+            } else {
+                spans.len()
             };
-            let bits = grid.entry_bits() as usize;
-            let start = row * grid.row_bytes() + column * bits / 8;
-            let size = (count * bits).div_ceil(8);
-            let fenced = end(&mut self.parts[part as usize], size);
-            fenced.copy_from_slice(&narrow.bytes(part)[start..][..size]);
-            words.push((Word::Part(part), address(fenced)));
-            places.push((part, start, size));
+            let [mut summary, mut later] = <[_; 2]>::from(spans.split_at(middle)).map(|half| {
+                let mut summary = [0; _];
+                self.call(
+                    Step::Empty(scope),
+                    [(Word::Summary(scope), address(&mut summary))],
+                );
+                for &span in half {
+                    self.on_span(
+                        Step::Summarize(scope, span.length),
+                        span,
+                        sample,
+                        Some((scope, &mut summary)),
+                    );
+                }
+                summary
+            });
+            if scope == Scope::Tensor {
+                let words = [
+                    (Word::Summary(scope), address(&mut summary)),
+                    (Word::LaterSummary, address(&mut later)),
+                ];
+                self.call(Step::Merge, words);
+            }
+            self.summaries
+                .insert((scope, tile.index(spans[0].first)), summary);
         }
-        self.call(emit_step(self.job.case, span), words);
-        for (part, start, size) in places {
-            let buffer = narrow.parts.as_mut_slices().take(part).unwrap();
-            buffer[start..][..size].copy_from_slice(end(&mut self.parts[part as usize], size));
+    }
+
+    fn on_span(
+        &mut self,
+        step: Step,
+        span: Span,
+        sample: &mut Sample,
+        unfinished: Option<(Scope, &mut Summary)>,
+    ) {
+        let [seed, top, left] = sample.position;
+        let position = [
+            seed,
+            top.wrapping_add(span.first[0] as u64),
+            left + span.first[1] as u64,
+        ];
+        let mut words = Vec::from_iter((0..3).map(Word::Position).zip(position));
+        let known = |(scope, tile): (Scope, Tile)| {
+            (
+                scope,
+                self.summaries
+                    .get(&(scope, tile.index(span.first)))
+                    .copied()
+                    .unwrap_or([0; _]),
+            )
+        };
+        let mut summaries = Vec::from_iter(scopes(self.job.case).into_iter().map(known));
+        words.extend(
+            summaries
+                .iter_mut()
+                .map(|(scope, summary)| (Word::Summary(*scope), address(summary))),
+        );
+        words.extend(unfinished.map(|(scope, summary)| (Word::Summary(scope), address(summary))));
+
+        let mut places = Vec::new();
+        for (number, (array, buffer)) in sample.arrays.iter().zip(&mut self.buffers).enumerate() {
+            let range = array.range(self.job.case.columns, span.first, span.length);
+            // Wide values come in whole vectors, whose spare lanes are NaN.
+            let spare = if matches!(array.content, Content::Part(_)) {
+                0
+            } else {
+                SPACING
+            };
+            let bytes = buffer.bytes();
+            let start = bytes.len() - range.len() - spare;
+            bytes[start..].fill(0xff);
+            bytes[start..][..range.len()].copy_from_slice(&array.bytes[range.clone()]);
+            words.push((Word::Array(number), address(&mut bytes[start..])));
+            places.push((range, start));
         }
-        results
+        self.call(step, words);
+        for ((array, buffer), (range, start)) in
+            sample.arrays.iter_mut().zip(&mut self.buffers).zip(places)
+        {
+            array.bytes[range.clone()].copy_from_slice(&buffer.bytes()[start..][..range.len()]);
+        }
     }
-}
-
-fn emit_step(case: &Case, span: &Span) -> Step {
-    Step::Emit {
-        length: span.length,
-        is_full: case.recipe.tile() == Tile::new(1, span.length / span.tiles),
-    }
-}
-
-fn end(fenced: &mut Fenced, size: usize) -> &mut [u8] {
-    let bytes = fenced.bytes();
-    let start = bytes.len() - size;
-    &mut bytes[start..]
 }
 
 fn address(bytes: &mut [u8]) -> u64 {
     bytes.as_mut_ptr().expose_provenance() as u64
-}
-
-fn bytes_of(wide: &Wide, span: &Span) -> std::ops::Range<usize> {
-    let start = (span.row * wide.shape[1] + span.column) * wide.dtype.size();
-    start..start + span.length * wide.dtype.size()
-}
-
-/// A run's values, and then NaNs for the spare lanes of its last vector.
-fn values(input: &Wide, span: &Span) -> Vec<u8> {
-    [&input.bytes[bytes_of(input, span)], &[0xff; SPACING]].concat()
 }

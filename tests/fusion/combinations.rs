@@ -2,29 +2,15 @@
 //!
 //! `NARROWCAST_TEST_SEEDS=A..B` takes other cases, and a failure names its seed.
 
-use std::ops::Range;
-
 use narrowcast::{Backend, Error};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::fusion::generate::{self, Piece};
+use crate::support::seeds;
 
 /// The most elements of a kernel's calls. A CPU's units and threads show only in the last.
 const SIZES: [usize; 3] = [4_000, 60_000, 300_000];
-
-fn seeds(count: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("NARROWCAST_TEST_SEEDS") else {
-        return 0..count
-            * if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
-                20
-            } else {
-                1
-            };
-    };
-    let (start, end) = text.split_once("..").expect("the seeds are A..B");
-    start.parse().unwrap()..end.parse().unwrap()
-}
 
 /// The first seeds take each piece alone, twice. Later ones take any.
 fn pieces(seed: u64, rng: &mut Pcg64) -> Vec<Piece> {

@@ -1,8 +1,8 @@
 //! Random kernels and calls that have given pieces.
 
-use narrowcast::{Dtype, Kernel, Operation, Outputs, Packing, RunOptions, ScaleLayout};
-use rand::RngExt;
+use narrowcast::{Dtype, Kernel, Operation, Outputs, Packing, Recipe, RunOptions, ScaleLayout};
 use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
 use super::call::{Case, Groups};
@@ -285,4 +285,19 @@ pub fn call(case: &mut Case, is_grouped: bool, size: usize, rng: &mut Pcg64) {
         options.seed(rng.random()).threads(rng.random_range(1..5)),
     );
     (case.gap, case.seed) = (pick(rng, &[0, 0, 0, 3, 64]), rng.random());
+}
+
+/// A recipe with some of the pieces that a recipe's text alone decides. Every other seed has nests.
+pub fn seeded_recipe(seed: u64) -> Recipe {
+    let rng = &mut Pcg64::seed_from_u64(seed);
+    let optional = [
+        Piece::Elementwise,
+        Piece::RowSums,
+        Piece::Rotation,
+        Piece::Outside,
+        Piece::Search,
+    ];
+    let mut pieces = Vec::from_iter(optional.into_iter().filter(|_| rng.random_bool(0.3)));
+    pieces.extend(seed.is_multiple_of(2).then_some(Piece::Nests));
+    recipe(&fields(&pieces, rng))
 }

@@ -2,7 +2,7 @@
 
 mod call;
 mod combinations;
-mod generate;
+pub mod generate;
 #[cfg(feature = "mlir")]
 mod gpu;
 mod meaning;

@@ -4,7 +4,7 @@ use narrowcast::embed::cranelift::Quantizer;
 use narrowcast::embed::cranelift::codegen::ir::condcodes::IntCC;
 use narrowcast::embed::cranelift::codegen::ir::types::{F32X4, I16X8, I32};
 use narrowcast::embed::{Run, Scope};
-use narrowcast::{Backend, Dtype, Error, Kernel, Operation, Part, Recipe};
+use narrowcast::{Backend, Dtype, Error, Kernel, Operation, Outputs, Part, Recipe, ScaleLayout};
 
 use super::*;
 use crate::embed::cases::kernel;
@@ -111,12 +111,13 @@ fn wrong_operands_are_refused_and_add_nothing() {
         Operation::FakeQuantize,
         Dtype::F32,
     );
-    let narrow = Kernel::builder(
-        &recipe("tile: [1, 8], format: int8, scale: f32 = amax"),
+    let search = quantizer("search/nvfp4-four-over-six", Operation::FakeQuantize);
+    let fused = Kernel::builder(
+        &recipe("input step per tensor, rotation: hadamard(16), format: int8, scale: f32 = step"),
         Operation::FakeQuantize,
         Dtype::F32,
     );
-    let [dither, narrow] = [dither, narrow].map(|kernel| Quantizer::new(&kernel, &*isa).unwrap());
+    let [dither, fused] = [dither, fused].map(|kernel| Quantizer::new(&kernel, &*isa).unwrap());
 
     function(&*isa, |b, [address]| {
         let [floats, halves, word] =
@@ -134,7 +135,7 @@ fn wrong_operands_are_refused_and_add_nothing() {
             (
                 &quantize,
                 stored(48),
-                "a run of 48 elements must fit in a tile of [1, 32] unless",
+                "a run of 48 elements must fit in a tile of [1, 32], unless",
             ),
             (
                 &quantize,
@@ -142,7 +143,21 @@ fn wrong_operands_are_refused_and_add_nothing() {
                 "must fit in a tile",
             ),
             (&square, run(256), "must fit in a tile"),
-            (&narrow, run(16), "must fit in a tile of [1, 8]"),
+            (
+                &fused,
+                run(24),
+                "must be whole runs of the rotation, which takes 16",
+            ),
+            (
+                &fused,
+                run(16),
+                "the input `step` must be f32x4, but got nothing",
+            ),
+            (
+                &search,
+                run(8),
+                "the recipe searches or repeats over a tile of [1, 16], so a run must be whole ones",
+            ),
             (
                 &quantize,
                 stored(32).values(&[halves; 4]),
@@ -230,6 +245,10 @@ fn wrong_operands_are_refused_and_add_nothing() {
             quantize.merge(b, Scope::Tile, &[floats], &[floats]),
             Err(Error::Embed(_))
         ));
+        let misnamed = fused
+            .emit(b, &run(16).input("stop", &[floats]))
+            .unwrap_err();
+        assert_eq!(misnamed.to_string(), "`stop` is no input of this kernel");
         assert_eq!(*b.func, before);
 
         // Only a tile's runs are bound to its width.
@@ -237,6 +256,50 @@ fn wrong_operands_are_refused_and_add_nothing() {
         assert!(nvfp4.summarize(b, Scope::Tile, &run(64), &empty).is_err());
         assert!(nvfp4.summarize(b, Scope::Tensor, &run(64), &empty).is_ok());
     });
+}
+
+#[test]
+fn each_refusal_names_its_one_cause() {
+    let own = |fields| {
+        Kernel::builder(
+            &recipe(&format!("format: int8, {fields}")),
+            Operation::Quantize,
+            Dtype::F32,
+        )
+    };
+    let mxfp8 = || kernel("mxfp8", Operation::Quantize, Dtype::F32);
+    for (kernel, cause) in [
+        (mxfp8().outputs(Outputs::Columns), "has no column output"),
+        (
+            mxfp8().scale_layout(ScaleLayout::ALL[1]),
+            "has no scale layout",
+        ),
+        (mxfp8().grouped(true), "has no groups"),
+        (own("x: rms_norm(input, 1e-6)"), "sums whole rows"),
+        (own("x: input / row_length"), "reads the length of a row"),
+        (
+            own("scale: f32 = tensor.mean(abs(x))"),
+            "sums or sweeps in order over the tensor",
+        ),
+        (
+            own("tile: [1, 512], scale: f32 = tile.sum(x * x)"),
+            "sums or sweeps in order over a tile of [1, 512]",
+        ),
+        (
+            own("tile: [4, 4], search f = [1, 2], scale: f32 = amax * f"),
+            "searches or repeats over a tile of [4, 4]",
+        ),
+        (
+            own("tile: [1, *], scale: f32 = tile.amax(x - tile.min)"),
+            "takes two passes over a tile of [1, *]",
+        ),
+    ] {
+        let error = Quantizer::new(&kernel, &*host("none")).unwrap_err();
+        assert!(
+            matches!(&error, Error::Choice(message) if message.contains(cause)),
+            "{error}"
+        );
+    }
 }
 
 #[test]

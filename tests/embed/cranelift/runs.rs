@@ -5,13 +5,18 @@ use std::any::Any;
 use narrowcast::embed::cranelift::Quantizer;
 use narrowcast::embed::cranelift::codegen::ir::Type;
 use narrowcast::embed::cranelift::codegen::ir::types::{F32X4, I16X8};
-use narrowcast::embed::{Run, Scope};
-use narrowcast::{Dtype, Kernel, Operation, Preset, Recipe};
+use narrowcast::embed::{Emitted, Run, Scope};
+use narrowcast::{Dtype, Error, Kernel, Operation, Preset, Recipe};
 use proptest::prelude::*;
 
 use super::*;
-use crate::embed::cases::{Case, any_case, config, kinds};
+use crate::backends::RUNS_ALL;
+use crate::embed::cases::{
+    Case, any_case, config, fused_kinds, in_whole_tiles, kinds, seeded_case,
+};
 use crate::embed::driver::{self, Job, SPACING, Step, Word};
+use crate::sample::Content;
+use crate::support::seeds;
 
 struct Frame<'a, 'f> {
     b: &'a mut FunctionBuilder<'f>,
@@ -54,68 +59,73 @@ impl Frame<'_, '_> {
         )
     }
 
-    fn run(&mut self, dtype: Dtype, length: usize) -> Run<Value> {
-        let ty = if dtype == Dtype::F32 { F32X4 } else { I16X8 };
-        Run::new(length).values(&self.load(
-            Word::Values,
-            vec![ty; length.div_ceil(ty.lane_count() as usize)],
-        ))
+    /// A run with the arrays that the operation reads, and these summaries.
+    fn run(
+        &mut self,
+        job: &Job,
+        length: usize,
+        scopes: impl IntoIterator<Item = Scope>,
+    ) -> Run<Value> {
+        let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at)));
+        let mut run = Run::new(length).position(seed, row, column);
+        for (number, array) in job.arrays.iter().enumerate() {
+            let ty = if array.bits == 32 { F32X4 } else { I16X8 };
+            let types = vec![ty; array.row_bytes(length).div_ceil(SPACING)];
+            run = match array.content {
+                Content::Part(part) => run.part(part, self.word(Word::Array(number))),
+                _ if array.is_written => run,
+                Content::Values(_) => run.values(&self.load(Word::Array(number), types)),
+                Content::Extra(_) => run.input(&array.name, &self.load(Word::Array(number), types)),
+            };
+        }
+        scopes.into_iter().fold(run, |run, scope| {
+            run.summary(scope, &self.summary(Word::Summary(scope), scope))
+        })
     }
 
     fn step(&mut self, job: &Job, step: Step) -> narrowcast::Result<()> {
         let quantizer = self.quantizer;
-        let (to, results) = match step {
-            Step::Empty(scope) => (
-                Word::Summary(scope),
-                quantizer.empty_summary(self.b, scope)?,
-            ),
+        let (scope, summary) = match step {
+            Step::Empty(scope) => (scope, quantizer.empty_summary(self.b, scope)?),
             Step::Summarize(scope, length) => {
-                let run = self.run(job.case.input, length);
+                let run = self.run(job, length, job.summarized(length));
                 let so_far = self.summary(Word::Summary(scope), scope);
-                (
-                    Word::Summary(scope),
-                    quantizer.summarize(self.b, scope, &run, &so_far)?,
-                )
+                (scope, quantizer.summarize(self.b, scope, &run, &so_far)?)
             }
             Step::Merge => {
                 let words = [Word::Summary(Scope::Tensor), Word::LaterSummary];
                 let [earlier, later] = words.map(|word| self.summary(word, Scope::Tensor));
                 (
-                    words[0],
+                    Scope::Tensor,
                     quantizer.merge(self.b, Scope::Tensor, &earlier, &later)?,
                 )
             }
-            Step::Emit { length, is_full } => {
-                let has_values = job.operation != Operation::Dequantize;
-                let mut run = if has_values {
-                    self.run(job.case.input, length)
-                } else {
-                    Run::new(length)
-                };
-                for (part, _) in job
-                    .layout
-                    .parts()
-                    .filter(|_| job.operation != Operation::FakeQuantize)
-                {
-                    run = run.part(part, self.word(Word::Part(part)));
-                }
-                for scope in [Scope::Tile, Scope::Tensor]
-                    .into_iter()
-                    .skip(is_full.into())
-                {
-                    run = run.summary(scope, &self.summary(Word::Summary(scope), scope));
-                }
-                let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at)));
-                (
-                    Word::Results,
-                    quantizer
-                        .emit(self.b, &run.position(seed, row, column))?
-                        .values,
-                )
+            Step::Emit(length) => {
+                let run = self.run(job, length, job.summarized(length));
+                let emitted = quantizer.emit(self.b, &run)?;
+                self.store_results(job, &emitted);
+                return Ok(());
+            }
+            Step::TensorOutputs => {
+                let run = self.run(job, 1, [Scope::Tensor]);
+                let emitted = quantizer.tensor_outputs(self.b, &run)?;
+                self.store_results(job, &emitted);
+                return Ok(());
             }
         };
-        self.store(to, results);
+        self.store(Word::Summary(scope), summary);
         Ok(())
+    }
+
+    fn store_results(&mut self, job: &Job, emitted: &Emitted<Value>) {
+        for (number, array) in job.arrays.iter().enumerate().filter(|own| own.1.is_written) {
+            let values = match array.content {
+                Content::Values(_) => &emitted.values[..],
+                Content::Extra(_) => emitted.output(&array.name).unwrap_or_default(),
+                Content::Part(_) => continue,
+            };
+            self.store(Word::Array(number), values.to_vec());
+        }
     }
 }
 
@@ -168,38 +178,48 @@ fn every_kind_of_recipe_matches_the_reference_with_and_without_the_optimizer() {
 }
 
 #[test]
-fn every_preset_matches_the_reference_unless_it_has_fits_or_fields() {
+fn every_preset_matches_the_reference_unless_it_sums_more_than_a_run() {
+    let mut refusals = Vec::new();
     for (seed, preset) in (0..).zip(Preset::all()) {
-        let [input, output] =
-            [seed, seed / 3].map(|turn| Dtype::ALL[turn as usize % Dtype::ALL.len()]);
-        let recipe = Recipe::parse(preset.text()).unwrap();
-        let fits = ["search/", "bitnet/", "ggml/iq4-nl", "-imatrix"];
-        if fits.iter().any(|kind| preset.name().contains(kind))
-            || recipe.fields().next().is_some()
-            || recipe.outer_tiles().next().is_some()
-        {
-            let refusal = Quantizer::new(
-                &Kernel::builder(&recipe, Operation::Quantize, input),
-                &*host("none"),
-            );
-            assert!(
-                refusal.is_err_and(|error| error.to_string().contains("inside your loop takes no")),
-                "{recipe}"
-            );
-            continue;
+        let case = in_whole_tiles(Recipe::parse(preset.text()).unwrap(), seed);
+        let kernel = Kernel::builder(&case.recipe, Operation::Quantize, case.input);
+        match Quantizer::new(&kernel, &*host("none")) {
+            // A K-quant's run is long, and its fake quantizer repeats the search.
+            Ok(_) if case.run == 256 && !*RUNS_ALL => {
+                let operation = Operation::ALL[seed as usize % 2];
+                driver::check_operation(&case, operation, |job, steps| {
+                    jit(host("none"), job, steps)
+                });
+            }
+            Ok(_) => driver::check(&case, at_any_opt_level),
+            Err(error) => refusals.push(error.to_string()),
         }
-        driver::check(
-            &Case {
-                recipe,
-                input,
-                output,
-                run: [32, 128][seed as usize % 2],
-                columns: 160,
-                seed,
-            },
-            at_any_opt_level,
-        );
     }
+    insta::assert_snapshot!(refusals.join("\n"));
+}
+
+#[test]
+fn fused_work_and_nests_match_the_reference() {
+    fused_kinds()
+        .iter()
+        .for_each(|case| driver::check(case, at_any_opt_level));
+    let mut taken = 0;
+    let seeds = seeds(60);
+    for case in seeds.clone().filter_map(seeded_case) {
+        let kernel = Kernel::builder(&case.recipe, Operation::Quantize, case.input);
+        match Quantizer::new(&kernel, &*host("none")) {
+            Ok(_) => {
+                taken += 1;
+                driver::check_operation(
+                    &case,
+                    Operation::ALL[case.seed as usize / 2 % 3],
+                    at_any_opt_level,
+                );
+            }
+            Err(error) => assert!(matches!(error, Error::Choice(_)), "{error}"),
+        }
+    }
+    assert!(taken >= seeds.count() / 5, "only {taken} recipes have runs");
 }
 
 #[test]
@@ -246,7 +266,8 @@ fn the_least_x86_matches_the_reference() {
 #[test]
 fn runs_compile_for_other_architectures() {
     use narrowcast::embed::cranelift::codegen::control::ControlPlane;
-    use narrowcast::{Kernel, Layout, Packing};
+
+    use crate::sample::Setting;
 
     let targets = [
         ("aarch64-unknown-linux-gnu", &[][..]),
@@ -261,27 +282,11 @@ fn runs_compile_for_other_architectures() {
             .iter()
             .for_each(|feature| isa.enable(feature).unwrap());
         let isa = finish(isa, OPT_LEVELS[case.seed as usize % 2]);
-        let layout = &Layout::new(&case.recipe, case.input, &[1], Packing::Dense).unwrap();
+        let setting = Setting::new(&case.recipe, case.input, case.output);
         for &operation in Operation::ALL {
-            let kernel = Kernel::builder(&case.recipe, operation, case.input).output(case.output);
-            let width = case.recipe.tile().columns.size(case.run);
-            let rest = case.columns % 8;
-            let length = case.run.min(width) - rest;
-            let is_full = false;
-            let steps = [
-                Step::Summarize(Scope::Tile, length),
-                Step::Emit { length, is_full },
-            ];
-            for function in functions(
-                &*isa,
-                &Job {
-                    case,
-                    operation,
-                    kernel,
-                    layout,
-                },
-                &steps,
-            ) {
+            let length = case.run.min(case.recipe.tile().columns.size(case.run)) - case.columns % 8;
+            let steps = [Step::Summarize(Scope::Tile, length), Step::Emit(length)];
+            for function in functions(&*isa, &Job::new(case, &setting, operation), &steps) {
                 let mut context = Context::for_function(function);
                 let compiled = context.compile(&*isa, &mut ControlPlane::default());
                 assert!(

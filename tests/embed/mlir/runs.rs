@@ -1,17 +1,19 @@
 //! The bytes of runs and summaries.
 
 use std::any::Any;
+use std::slice;
 
 use narrowcast::embed::mlir::Quantizer;
 use narrowcast::embed::mlir::melior::ir::operation::OperationBuilder;
 use narrowcast::embed::mlir::melior::ir::{Attribute, Identifier, Type, Value, ValueLike};
-use narrowcast::embed::{Run, Scope};
-use narrowcast::{Operation, Part};
+use narrowcast::embed::{Emitted, Run, Scope};
+use narrowcast::{Operation, Per};
 use proptest::prelude::*;
 
 use super::*;
-use crate::embed::cases::{any_case, config, kinds};
-use crate::embed::driver::{self, Job, SPACING, Step, Word, per_element};
+use crate::embed::cases::{any_case, config, fused_kinds, kinds};
+use crate::embed::driver::{self, Job, SPACING, Step, Word};
+use crate::sample::{Array, Content};
 
 struct Frame<'c, 'a> {
     context: &'c Context,
@@ -99,75 +101,112 @@ impl<'c, 'a> Frame<'c, 'a> {
             .collect()
     }
 
+    /// A run with the arrays that the operation reads, and these summaries.
+    fn run(
+        &self,
+        job: &Job,
+        length: usize,
+        scopes: impl IntoIterator<Item = Scope>,
+    ) -> Run<Value<'c, 'a>> {
+        let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at), "i64"));
+        let mut run = Run::new(length).position(seed, row, column);
+        for (number, array) in job
+            .arrays
+            .iter()
+            .enumerate()
+            .filter(|own| !own.1.is_written)
+        {
+            let entry = array
+                .dtype()
+                .map_or(format!("i{}", array.bits), |dtype| dtype.to_string());
+            let ty = match (array.covers.columns.count(length), array.dtype()) {
+                (_, None) if is_per_element(job, array) => {
+                    format!("vector<{}xi8>", array.row_bytes(length))
+                }
+                (1, _) if !is_per_element(job, array) => entry,
+                (count, _) => format!("vector<{count}x{entry}>"),
+            };
+            let value = self.load(Word::Array(number), 0, &ty);
+            run = match array.content {
+                Content::Part(part) => run.part(part, value),
+                Content::Values(_) => run.values(&[value]),
+                Content::Extra(_) => run.input(&array.name, &[value]),
+            };
+        }
+        scopes.into_iter().fold(run, |run, scope| {
+            run.summary(scope, &self.summary(Word::Summary(scope), scope))
+        })
+    }
+
     fn step(&self, job: &Job, step: Step) -> narrowcast::Result<()> {
         let quantizer = self.quantizer;
         let block = &self.block;
         let location = Location::unknown(self.context);
-        let with_values = |length| {
-            Run::new(length).values(&[self.load(
-                Word::Values,
-                0,
-                &format!("vector<{length}x{}>", job.case.input),
-            )])
-        };
-        let (to, results) = match step {
-            Step::Empty(scope) => (
+        match step {
+            Step::Empty(scope) => self.store(
                 Word::Summary(scope),
-                quantizer.empty_summary(block, scope, location)?,
+                &quantizer.empty_summary(block, scope, location)?,
             ),
             Step::Summarize(scope, length) => {
+                let run = self.run(job, length, job.summarized(length));
                 let so_far = self.summary(Word::Summary(scope), scope);
-                (
+                self.store(
                     Word::Summary(scope),
-                    quantizer.summarize(block, scope, &with_values(length), &so_far, location)?,
-                )
+                    &quantizer.summarize(block, scope, &run, &so_far, location)?,
+                );
             }
             Step::Merge => {
                 let words = [Word::Summary(Scope::Tensor), Word::LaterSummary];
                 let [earlier, later] = words.map(|word| self.summary(word, Scope::Tensor));
-                (
+                self.store(
                     words[0],
-                    quantizer.merge(block, Scope::Tensor, &earlier, &later, location)?,
-                )
+                    &quantizer.merge(block, Scope::Tensor, &earlier, &later, location)?,
+                );
             }
-            Step::Emit { length, is_full } => {
-                let tiles = job.case.recipe.tile().columns.count(length);
-                let has_parts = job.operation == Operation::Dequantize;
-                let mut run = if has_parts {
-                    Run::new(length)
-                } else {
-                    with_values(length)
-                };
-                for (part, grid) in job.layout.parts().filter(|_| has_parts) {
-                    let bits = grid.entry_bits() as usize;
-                    let bytes = format!("vector<{}xi8>", (length * bits).div_ceil(8));
-                    let ty = if per_element(part) {
-                        bytes
-                    } else if part == Part::GlobalScale || tiles == 1 {
-                        format!("i{bits}")
-                    } else {
-                        format!("vector<{tiles}xi{bits}>")
-                    };
-                    run = run.part(part, self.load(Word::Part(part), 0, &ty));
-                }
-                for scope in [Scope::Tile, Scope::Tensor]
-                    .into_iter()
-                    .skip(is_full.into())
-                {
-                    run = run.summary(scope, &self.summary(Word::Summary(scope), scope));
-                }
-                let [seed, row, column] = [0, 1, 2].map(|at| self.word(Word::Position(at), "i64"));
-                let mut emitted =
-                    quantizer.emit(block, &run.position(seed, row, column), location)?;
-                job.layout.parts().for_each(|(part, _)| {
-                    self.store(Word::Part(part), emitted.parts.take(part).as_slice())
-                });
-                (Word::Results, emitted.values)
+            Step::Emit(length) => {
+                let run = self.run(job, length, job.summarized(length));
+                self.store_results(job, &quantizer.emit(block, &run, location)?);
             }
-        };
-        self.store(to, &results);
+            Step::TensorOutputs => {
+                let run = self.run(job, 1, [Scope::Tensor]);
+                self.store_results(job, &quantizer.tensor_outputs(block, &run, location)?);
+            }
+        }
         Ok(())
     }
+
+    fn store_results(&self, job: &Job, emitted: &Emitted<Value<'c, 'a>>) {
+        for (number, array) in job.arrays.iter().enumerate().filter(|own| own.1.is_written) {
+            let values = match array.content {
+                Content::Values(_) => &emitted.values[..],
+                Content::Extra(_) => emitted.output(&array.name).unwrap_or_default(),
+                Content::Part(part) => emitted
+                    .parts
+                    .get(part)
+                    .map(slice::from_ref)
+                    .unwrap_or_default(),
+            };
+            self.store(Word::Array(number), values);
+        }
+    }
+}
+
+/// A tile of one element has arrays of that shape too, which are no elements'.
+fn is_per_element(job: &Job, array: &Array) -> bool {
+    let recipe = &job.case.recipe;
+    let per = match array.content {
+        Content::Values(_) => Per::Element,
+        Content::Part(part) => recipe.definition(job.case.input).stored(part).per(),
+        Content::Extra(_) => {
+            recipe
+                .extras(job.case.input)
+                .iter()
+                .find(|own| own.name == array.name)
+                .unwrap()
+                .per
+        }
+    };
+    matches!(per, Per::Element | Per::Column)
 }
 
 fn compile(job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
@@ -197,6 +236,14 @@ fn compile(job: &Job, steps: &[Step]) -> (Vec<driver::Function>, Box<dyn Any>) {
 #[test]
 fn every_kind_of_recipe_matches_the_reference() {
     kinds().iter().for_each(|case| driver::check(case, compile));
+}
+
+#[test]
+fn fused_work_and_loops_match_the_reference() {
+    for case in fused_kinds() {
+        let operation = [Operation::Quantize, Operation::FakeQuantize][case.seed as usize / 6 % 2];
+        driver::check_operation(&case, operation, compile);
+    }
 }
 
 proptest! {

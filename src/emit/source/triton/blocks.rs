@@ -112,9 +112,12 @@ impl<'a> Writer<'a> {
         let [rows, columns] = self.tiling.grain();
         let run = self.spec.signature.definition().rotations[0].map_or(1, |rotation| rotation.size);
         let columns = columns.max(run);
-        self.line(format_args!(
-            "tl.static_assert(rows % {rows} == 0 and columns % {columns} == 0, \"a block has multiples of {rows} rows and {columns} columns\")"
-        ));
+        for (name, side) in [("rows", rows), ("columns", columns)]
+            .into_iter()
+            .filter(|own| own.1 > 1)
+        {
+            self.line(format_args!("tl.static_assert({name} % {side} == 0, \"a block must have a multiple of {side} {name}\")"));
+        }
     }
 
     /// Takes the block's elements, and does the work before the cast.

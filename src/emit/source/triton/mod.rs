@@ -86,7 +86,9 @@ fn piece(Routine { head, body }: &Routine) -> Result<String> {
         });
     p.line(format!("return {}", list(results)));
     let mut doc = head.doc.clone();
-    if let Some(Item::Record { record, .. }) = &head.result {
+    if let Some(Item::Record { record, .. }) = &head.result
+        && record.fields[0].kind != Kind::Key
+    {
         doc += &format!(
             " Returns {}.",
             list(record.fields.iter().map(|field| &field.name))

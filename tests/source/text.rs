@@ -1,0 +1,98 @@
+//! What a header says, and what is refused.
+
+use std::fs;
+use std::process::Command;
+
+use narrowcast::aot::{Builder, Language};
+use narrowcast::{Backend, Chip, Dtype, Operation, Outputs, Recipe};
+
+use super::{header, succeed};
+use crate::sample::Setting;
+use crate::support::recipe;
+use crate::tools::is_installed;
+
+#[test]
+fn the_declarations_of_nvfp4() {
+    let setting = Setting::new(&Recipe::preset("nvfp4").unwrap(), Dtype::Bf16, Dtype::F32);
+    let text = header("nvfp4", &setting, None, &Operation::ALL[..2]).unwrap();
+    let (heading, rest) = text.split_once("#ifndef").unwrap();
+    let declarations = rest
+        .split_inclusive("\n\n")
+        .filter(|paragraph| paragraph.starts_with("//") && paragraph.contains(" nvfp4_"));
+    let without_bodies = declarations.map(|paragraph| match paragraph.split_once(") {\n") {
+        Some((head, _)) => format!("{head});\n\n"),
+        None => paragraph.to_owned(),
+    });
+    insta::assert_snapshot!(heading.to_owned() + &String::from_iter(without_bodies));
+}
+
+#[test]
+fn a_recipes_names_may_be_keywords_and_fast_math_is_refused() {
+    let keywords = recipe(
+        "input int per tensor, input errno per column, tile: [1, 8], tile encode: [1, 16], format: int4, scale: f32 = amax * int,
+         store float: f16 per encode = encode.amax, element: x * errno, output class per tile = amax",
+    );
+    let text = header(
+        "k",
+        &Setting::new(&keywords, Dtype::F32, Dtype::F32),
+        Some(Chip::Sm90),
+        Operation::ALL,
+    )
+    .unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("k.h"), text).unwrap();
+    fs::write(
+        folder.path().join("k.c"),
+        "#include <errno.h>\n#include \"k.h\"\n#include \"k.h\"\n",
+    )
+    .unwrap();
+    for compiler in ["cc", "c++"]
+        .into_iter()
+        .filter(|compiler| is_installed(compiler))
+    {
+        let mut command = Command::new(compiler);
+        succeed(
+            command
+                .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "k.c"])
+                .current_dir(&folder),
+        );
+        let refusal = command.arg("-ffast-math").output().unwrap();
+        assert!(String::from_utf8_lossy(&refusal.stderr).contains("without -ffast-math"));
+    }
+}
+
+#[test]
+fn each_refusal_names_its_cause() {
+    let preset = |name| Builder::new(&Recipe::preset(name).unwrap(), Dtype::F32);
+    let normed = Builder::new(
+        &recipe("x: rms_norm(input, 1e-6), format: e4m3"),
+        Dtype::F32,
+    );
+    for (builder, language, cause) in [
+        (
+            preset("ggml/q4-k"),
+            Language::Triton,
+            "has a sum, a search or a loop",
+        ),
+        (preset("gguf/q4-0"), Language::Triton, "takes a `peak`"),
+        (normed, Language::Triton, "has a `row_sum`"),
+        (
+            preset("mxfp8").outputs(Outputs::Transposed),
+            Language::C,
+            "has no column output",
+        ),
+        (
+            preset("mxfp8").backend(Backend::Cranelift),
+            Language::C,
+            "no x86-64 level, back end or library",
+        ),
+        (
+            preset("mxfp8").name("../x"),
+            Language::Triton,
+            "cannot name a kernel",
+        ),
+    ] {
+        let error = builder.source(language).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
