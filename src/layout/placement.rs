@@ -198,6 +198,11 @@ impl Placement {
         self.bytes([columns.constant(1), columns])
     }
 
+    /// The bytes from the start of a group with so many rows to the start of the next.
+    pub fn group_bytes(self, rows: usize, columns: usize) -> usize {
+        self.steps(rows) * self.step_bytes(columns)
+    }
+
     /// The bytes for so many groups: of one size, or if `has_ends` of any sizes. All groups share
     /// an array per column.
     pub fn capacity<N: Number<usize>>(self, [rows, columns]: [N; 2], count: N, has_ends: N) -> N {

@@ -183,9 +183,18 @@ impl<'a> Call<'a> {
         self.extra(name, tensor.view, Bytes::Read(tensor.bytes))
     }
 
-    /// Gives the recipe's output of this name its buffer.
+    /// Gives the recipe's output of this name its buffer. The `_into` calls need one for each
+    /// output, and [`quantize`](Self::quantize) allocates those that are left out.
     pub fn output(self, name: &'a str, tensor: TensorMut<'a>) -> Self {
         self.extra(name, tensor.view, Bytes::Written(tensor.bytes))
+    }
+
+    /// The recipe's outputs that have no buffer yet.
+    pub(super) fn missing_outputs(&self) -> impl Iterator<Item = &Extra> {
+        let extras = self.kernel.signature().extras().iter().enumerate();
+        extras
+            .filter(|&(number, extra)| extra.is_output && !self.extras.has(number))
+            .map(|(_, extra)| extra)
     }
 
     fn extra(mut self, name: &'a str, view: View<'a>, bytes: Bytes<'a>) -> Self {

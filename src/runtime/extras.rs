@@ -27,6 +27,10 @@ impl<'a, T> Extras<'a, T> {
         }
     }
 
+    pub fn has(&self, number: usize) -> bool {
+        self.by_number[number].is_some()
+    }
+
     /// The extras by their numbers in the recipe, or an error if a name was unknown.
     pub fn checked(&mut self) -> Result<&mut [Option<T>; Extra::MAX]> {
         let Some((name, is_output)) = self.stranger else {

@@ -49,7 +49,7 @@ impl ByGroups {
             let bytes = if placement.follows_rows() {
                 rows * job.strides[at]
             } else {
-                placement.steps(rows) * placement.step_bytes(job.layout.columns())
+                placement.group_bytes(rows, job.layout.columns())
             };
             share.reads[at] = job.reads[at].take_front(bytes);
             share.writes[at] = job.writes[at].take_front(bytes);

@@ -139,6 +139,15 @@ impl KernelBuilder {
             .map_or(Some(kernel), |successor| successor.find())
     }
 
+    /// For the Python package: as [`compile`](Self::compile), if the cache still had the kernel that
+    /// it gave earlier.
+    #[doc(hidden)]
+    pub fn renew(&self, earlier: Kernel) -> Result<Kernel> {
+        earlier
+            .successor(self.backend)
+            .map_or(Ok(earlier), Self::compile)
+    }
+
     /// For the Python package: compiles for the GPU of this number, whichever context the thread
     /// has.
     #[cfg(feature = "gpu")]

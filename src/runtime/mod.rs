@@ -7,6 +7,7 @@ mod call;
 mod choice;
 #[cfg(all(test, feature = "mlir"))]
 mod cpu_tests;
+mod decoded;
 #[cfg(feature = "gpu")]
 pub(crate) mod driver;
 #[cfg(feature = "mlir")]
@@ -19,6 +20,7 @@ mod groups;
 mod kernel;
 mod native;
 mod options;
+mod outputs;
 mod parts;
 #[cfg(feature = "cli")]
 mod ports;

@@ -20,6 +20,16 @@ const MAX_CODE_BYTES: u64 = 256 << 20;
 impl KernelBuilder {
     /// Compiles the kernel for a chip, whatever the back end. It needs the feature `mlir`, and no
     /// GPU.
+    ///
+    /// ```no_run
+    /// use narrowcast::{Chip, Dtype, Kernel, Operation, Recipe};
+    ///
+    /// let builder = Kernel::builder(&Recipe::preset("nvfp4")?, Operation::Quantize, Dtype::Bf16);
+    /// let binary = builder.compile_for(Chip::Sm90)?;
+    /// std::fs::write("nvfp4.ptx", binary.code())?;
+    /// std::fs::write("nvfp4.json", binary.manifest())?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn compile_for(self, chip: Chip) -> Result<GpuBinary> {
         Ok(GpuBinary {
             binary: compile_for(self.spec(), chip)?,
@@ -30,6 +40,18 @@ impl KernelBuilder {
 
 /// A kernel's code for one chip. Stored as its [`manifest`](Self::manifest) and
 /// [`code`](Self::code), it loads in a build without the feature `mlir`.
+///
+/// ```no_run
+/// use narrowcast::{GpuBinary, RunOptions, Tensor, bf16};
+///
+/// // SAFETY: the files are our own, from `KernelBuilder::compile_for`.
+/// let kernel = unsafe { GpuBinary::read("nvfp4.json") }?.load()?;
+///
+/// // A call on host buffers copies them to the device and back.
+/// let input = Tensor::new(&[bf16::ONE; 64], &[2, 32])?;
+/// let scales = kernel.quantize(input, &RunOptions::new())?.scale_values();
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct GpuBinary {
     spec: Spec,

@@ -37,6 +37,41 @@ impl Kernel {
 
     /// Queues what [`quantize_into`](Self::quantize_into) does.
     ///
+    /// ```no_run
+    /// use narrowcast::{Backend, DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation};
+    /// use narrowcast::{Parts, Recipe, RunOptions, Stream};
+    /// # fn allocate(bytes: usize) -> DeviceBuffer { DeviceBuffer::new(0, bytes) }
+    /// # let (x, raw_stream) = (DeviceBuffer::EMPTY, std::ptr::null_mut());
+    ///
+    /// let recipe = Recipe::preset("mxfp8")?;
+    /// let compile = |operation| {
+    ///     Kernel::builder(&recipe, operation, Dtype::Bf16).backend(Backend::Cuda).compile()
+    /// };
+    /// let quantize = compile(Operation::Quantize)?;
+    /// let dequantize = compile(Operation::Dequantize)?;
+    ///
+    /// // `x`, `raw_stream` and `allocate` are the caller's, from any CUDA library.
+    /// let shape = [4096, 7168];
+    /// let input = DeviceTensor::new(x, Dtype::Bf16, &shape)?;
+    /// let restored = DeviceTensor::new(allocate(x.bytes()), Dtype::Bf16, &shape)?;
+    /// let mut parts = Parts::new();
+    /// for (part, grid) in quantize.layout(&shape)?.parts() {
+    ///     parts = parts.with(part, allocate(grid.bytes()));
+    /// }
+    /// // Launches on one stream run in turn, so they can share a workspace.
+    /// let bytes = quantize.workspace_bytes(&shape)?.max(dequantize.workspace_bytes(&shape)?);
+    /// let workspace = allocate(bytes);
+    /// let stream = Stream::from_raw(raw_stream);
+    /// let options = RunOptions::new();
+    ///
+    /// // SAFETY: the kernels and the buffers outlive the work, and nothing else uses the buffers.
+    /// unsafe {
+    ///     quantize.launch_quantize(input, &parts, workspace, stream, &options)?;
+    ///     dequantize.launch_dequantize(&parts, restored, workspace, stream, &options)?;
+    /// }
+    /// # Ok::<(), narrowcast::Error>(())
+    /// ```
+    ///
     /// # Safety
     ///
     /// The stream must belong to the kernel's context, and each buffer must be memory that its
@@ -59,6 +94,7 @@ impl Kernel {
     }
 
     /// Queues what [`dequantize_into`](Self::dequantize_into) does.
+    /// [`launch_quantize`](Self::launch_quantize) has an example.
     ///
     /// # Safety
     ///
@@ -78,7 +114,8 @@ impl Kernel {
         }
     }
 
-    /// Queues what [`fake_quantize_into`](Self::fake_quantize_into) does.
+    /// Queues what [`fake_quantize_into`](Self::fake_quantize_into) does. [`DeviceCall`] has an
+    /// example.
     ///
     /// # Safety
     ///
@@ -108,6 +145,33 @@ impl Kernel {
 
 /// A [`Call`](crate::Call) on device memory. [`Kernel::device_call`] starts one, and it may be
 /// launched many times.
+///
+/// ```no_run
+/// use narrowcast::{Backend, DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation};
+/// use narrowcast::{RunOptions, Stream, recipe};
+/// # fn allocate(bytes: usize) -> DeviceBuffer { DeviceBuffer::new(0, bytes) }
+/// # let [gate, up, out] = [DeviceBuffer::EMPTY; 3];
+///
+/// let recipe = recipe! {
+///     recipe gated { input up per element, x: input * up, format: e4m3, output seen per tensor = tensor.amax }
+/// };
+/// let builder = Kernel::builder(&recipe, Operation::FakeQuantize, Dtype::Bf16);
+/// let kernel = builder.backend(Backend::Cuda).compile()?;
+///
+/// // `gate`, `up`, `out` and `allocate` are the caller's.
+/// let shape = [4096, 2048];
+/// let matrix = |buffer| DeviceTensor::new(buffer, Dtype::Bf16, &shape);
+/// let seen = DeviceTensor::new(allocate(4), Dtype::F32, &[])?;
+/// let call = kernel.device_call().input("up", matrix(up)?).output("seen", seen);
+/// let workspace = allocate(call.workspace_bytes(&shape)?);
+/// let options = RunOptions::new();
+///
+/// // SAFETY: the kernel and the buffers outlive the work, and nothing else uses the buffers.
+/// unsafe {
+///     call.launch_fake_quantize(matrix(gate)?, matrix(out)?, workspace, Stream::DEFAULT, &options)?;
+/// }
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct DeviceCall<'a> {

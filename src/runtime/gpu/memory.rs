@@ -7,7 +7,7 @@ use narrowcast_ir::Dtype;
 use crate::Result;
 use crate::runtime::tensor::View;
 
-/// Bytes in a GPU's memory.
+/// Bytes in a GPU's memory. [`DeviceTensor`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DeviceBuffer {
     pub(super) address: u64,
@@ -35,6 +35,18 @@ impl DeviceBuffer {
 }
 
 /// A wide tensor in a GPU's memory, at any alignment. It is seen as rows by its last dimension.
+///
+/// ```
+/// use narrowcast::{DeviceBuffer, DeviceTensor, Dtype};
+///
+/// # let address = 0x7f00_0000_0000;
+/// // `address` is from any CUDA or HIP allocator. The host never reads it.
+/// let buffer = DeviceBuffer::new(address, 128 * 512 * 2);
+/// let matrix = DeviceTensor::new(buffer, Dtype::Bf16, &[128, 512])?;
+/// let left_half = DeviceTensor::strided(buffer, Dtype::Bf16, &[128, 256], 512)?;
+/// assert!(DeviceTensor::new(buffer, Dtype::F32, &[128, 512]).is_err());
+/// # Ok::<(), narrowcast::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceTensor<'a> {
     pub(super) buffer: DeviceBuffer,
@@ -64,7 +76,8 @@ impl<'a> DeviceTensor<'a> {
     }
 }
 
-/// A CUDA or HIP stream.
+/// A CUDA or HIP stream. [`Kernel::launch_quantize`](crate::Kernel::launch_quantize) has an
+/// example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stream(pub(crate) usize);
 

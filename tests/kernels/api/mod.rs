@@ -5,4 +5,5 @@ mod bounds;
 mod errors;
 #[cfg(target_arch = "x86_64")]
 mod float_mode;
+mod results;
 mod threads;
