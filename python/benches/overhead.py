@@ -39,6 +39,28 @@ def calls_on(x: Any, recipe: str, *, takes_out: bool) -> dict[str, Callable[[], 
     return calls
 
 
+def jitted_calls(x: Any, recipe: str) -> dict[str, Callable[[], object]]:
+    """Each waits for its results, since XLA may otherwise still be running when the clock stops."""
+    jit = importlib.import_module("jax").jit
+    add = jit(lambda x: x + x)
+    quantize = jit(lambda x: narrowcast.quantize(x, recipe))
+    dequantize = jit(narrowcast.Quantized.dequantize)
+    fake_quantize = jit(lambda x: narrowcast.fake_quantize(x, recipe))
+    quantized = quantize(x)
+    return {
+        "x + x": lambda: add(x).block_until_ready(),
+        "quantize": lambda: quantize(x).codes.block_until_ready(),
+        "dequantize": lambda: dequantize(quantized).block_until_ready(),
+        "fake_quantize": lambda: fake_quantize(x).block_until_ready(),
+    }
+
+
+def report(label: str, calls: dict[str, Callable[[], object]]) -> None:
+    costs = microseconds(calls)
+    for name, cost in costs.items():
+        print(f"{label:7} {name:19} {cost:6.1f} {cost / costs['x + x']:5.1f} times x + x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--framework", action="append", choices=list(MODULES), help="all by default")
@@ -47,8 +69,9 @@ def main() -> None:
     for framework in arguments.framework or MODULES:
         module = importlib.import_module(MODULES[framework])
         x = module.ones((1, 32), dtype=module.float32)
-        for name, cost in microseconds(calls_on(x, arguments.recipe, takes_out=framework != "jax")).items():
-            print(f"{framework:6} {name:19} {cost:6.1f}")
+        report(framework, calls_on(x, arguments.recipe, takes_out=framework != "jax"))
+        if framework == "jax":
+            report("jax.jit", jitted_calls(x, arguments.recipe))
 
 
 if __name__ == "__main__":

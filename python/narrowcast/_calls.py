@@ -64,8 +64,8 @@ def fake_quantize(
 ) -> ArrayT:
     """The values that quantizing `x` and dequantizing it again would give, from one fused kernel.
 
-    The result has the framework, device, type and shape of `x`, as `out` must. In PyTorch its gradient is
-    straight-through. A recipe's rotation is undone, unless `rotated` asks for the values that a matrix product
+    The result has the framework, device, type and shape of `x`, as `out` must. In PyTorch and JAX its gradient
+    is straight-through. A recipe's rotation is undone, unless `rotated` asks for the values that a matrix product
     of two rotated tensors takes. The other arguments are those of `quantize`.
     """
     result: ArrayT

@@ -1,4 +1,4 @@
-"""The calls on arrays that have memory. They know nothing of gradients."""
+"""The calls on arrays that have memory, and on those that JAX traces."""
 
 from collections.abc import Mapping, Sequence
 
@@ -67,7 +67,9 @@ def fake_quantize(
     given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
     options = _options(framework, recipe, given, threads, seed, origin)
     if out is None:
-        return framework.run(plan.kernel, given, plan.results, options)[0]
+        return framework.run_straight_through(
+            plan.kernel, given, plan.results, options, recipe._native, rotated
+        )
     written = [_checks.exact(framework, out, plan.results[0])]
     for slot in plan.outputs:
         written.append(framework.full(x, slot, 0.0))

@@ -71,6 +71,18 @@ class Framework(abc.ABC):
     ) -> list[Array]:
         """Runs the kernel into new arrays."""
 
+    def run_straight_through(
+        self,
+        kernel: _native.Kernel,
+        given: list[Array],
+        results: Sequence[Slot],
+        options: Options,
+        recipe: _native.Recipe,
+        rotated: bool,
+    ) -> Array:
+        """Runs a kernel that fake-quantizes. A framework that traces this call adds the gradient."""
+        return self.run(kernel, given, results, options)[0]
+
     @abc.abstractmethod
     def run_into(
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options

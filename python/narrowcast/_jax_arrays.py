@@ -2,20 +2,21 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from . import _native, _numpy_arrays
+from . import _jax_traced, _native, _numpy_arrays
 from ._framework import Array, Options, Slot
 from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 
 # XLA copies a buffer that is less aligned.
 _ALIGNMENT = 64
 _HOST = _numpy_arrays.FRAMEWORK
-_CHILDREN = (*PARTS, "outputs", "fields")
+_children = operator.attrgetter(*PARTS, "outputs", "fields")
 
 
 class Jax(_numpy_arrays.NumPy):
@@ -37,27 +38,43 @@ class Jax(_numpy_arrays.NumPy):
                 "`jax.random.bits(key)`"
             )
 
+    def checked_options(self, threads: int | None, seed: Any, origin: Sequence[int]) -> Options:
+        if self.is_traced(seed) and (seed.shape or not jax.dtypes.issubdtype(seed.dtype, np.integer)):
+            raise TypeError(
+                f"`seed` must be one integer, such as `jax.random.bits(key)`, not {seed.dtype}{list(seed.shape)}"
+            )
+        return super().checked_options(threads, seed, origin)
+
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
-        threads, seed, origin = options
-
-        def on_host(*arrays: Array, seed: int | None = seed) -> list[Array]:
-            out = [_aligned_empty(slot) for slot in results]
-            _HOST.run_into(kernel, list(arrays), out, _HOST.checked_options(threads, seed, origin))
-            return out
-
-        traced: dict[str, Any] = {"seed": seed} if self.is_traced(seed) else {}
-        if traced or any(map(self.is_traced, given)):
-            shapes = [jax.ShapeDtypeStruct(slot.shape, slot.dtype) for slot in results]  # type: ignore[no-untyped-call]
-            return list(jax.pure_callback(on_host, shapes, *given, vmap_method="sequential", **traced))
+        if self._traces(given, options):
+            return _jax_traced.run(kernel, given, results, options)
         device, *others = given[0].devices()
         if device.platform != "cpu" or others:
             raise TypeError(
                 "narrowcast takes JAX arrays that are on one CPU device: move this one with jax.device_put, or "
                 "keep it on its GPU with torch.from_dlpack"
             )
-        return list(jax.device_put(on_host(*given), device if given[0].committed else None, may_alias=True))
+        out = [_aligned_empty(slot) for slot in results]
+        _HOST.run_into(kernel, given, out, options)
+        return list(jax.device_put(out, device if given[0].committed else None, may_alias=True))
+
+    def run_straight_through(
+        self,
+        kernel: _native.Kernel,
+        given: list[Array],
+        results: Sequence[Slot],
+        options: Options,
+        recipe: _native.Recipe,
+        rotated: bool,
+    ) -> Array:
+        if self._traces(given, options):
+            return _jax_traced.run_straight_through(kernel, given, results, options, recipe, rotated)
+        return self.run(kernel, given, results, options)[0]
+
+    def _traces(self, given: Sequence[Array], options: Options) -> bool:
+        return self.is_traced(options[1]) or any(map(self.is_traced, given))
 
     def take(self, array: Array, positions: list[int]) -> Array:
         return jax.device_put(super().take(array, positions), array.sharding)
@@ -73,21 +90,29 @@ def _aligned_empty(slot: Slot) -> Array:
     return np.ndarray(slot.shape, slot.dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
-def _flatten(quantized: QuantizedParts[Array]) -> tuple[list[Any], tuple[Any, ...]]:
-    arrays = [getattr(quantized, name) for name in _CHILDREN]
-    return arrays, (
-        quantized.recipe,
-        quantized.shape,
-        quantized.dtype,
-        quantized.packed,
-        quantized.scale_layout,
-    )
+def _flatten(quantized: QuantizedParts[Array]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    facts = quantized.recipe, quantized.shape, quantized.dtype, quantized.packed, quantized.scale_layout
+    return _children(quantized), facts
 
 
 def _unflatten(kind: type[PartsT], facts: tuple[Any, ...], arrays: Sequence[Any]) -> PartsT:
+    # Every jitted call that returns a `Quantized` runs this, and a dictionary of keywords would slow it.
     recipe, shape, dtype, packed, scale_layout = facts
-    named = dict(zip(_CHILDREN, arrays, strict=True))
-    return kind(recipe, shape, dtype, packed=packed, scale_layout=scale_layout, **named)
+    codes, scales, zero_points, global_scale, residuals, outputs, fields = arrays
+    return kind(
+        recipe,
+        shape,
+        dtype,
+        codes=codes,
+        scales=scales,
+        zero_points=zero_points,
+        global_scale=global_scale,
+        residuals=residuals,
+        outputs=outputs,
+        fields=fields,
+        packed=packed,
+        scale_layout=scale_layout,
+    )
 
 
 # So that a function under `jax.jit` can take and return a `Quantized`.

@@ -13,6 +13,7 @@ __all__ = [
     "presets",
     "run_command",
     "scale_positions_in_version_1",
+    "xla_handler",
 ]
 
 _T = TypeVar("_T")
@@ -53,6 +54,7 @@ class Kernel:
         rotated: bool,
         backend: str,
     ) -> Self: ...
+    def description(self) -> str: ...
     def run(
         self,
         framework: object,  # A `Framework`, whose module imports this one.
@@ -69,3 +71,4 @@ def run_command(arguments: Sequence[str]) -> int: ...
 def scale_positions_in_version_1(
     recipe: Recipe, wide: str, shape: Sequence[int], scale_layout: str
 ) -> list[int]: ...
+def xla_handler() -> object: ...

@@ -6,11 +6,14 @@ use narrowcast::{
     DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions,
     Stream, Tensor, TensorMut,
 };
-use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use rayon::ThreadPool;
 
-use crate::errors::exception;
+use crate::errors::{Refusal, exception};
 use crate::memory::{self, ArrayMemory};
+
+/// Below this, waking a thread takes longer than it saves.
+const LEAST_VALUES_TO_SHARE: usize = 1 << 17;
 
 /// One array of a kernel.
 pub struct ArraySlot {
@@ -38,7 +41,7 @@ impl<'a> PreparedCall<'a> {
         operation: Operation,
         slots: &'a [ArraySlot],
         memories: &'a [ArrayMemory],
-    ) -> PyResult<Self> {
+    ) -> Result<Self, Refusal> {
         let call = Self {
             operation,
             slots,
@@ -56,11 +59,10 @@ impl<'a> PreparedCall<'a> {
             ),
         ) in call.arrays().enumerate()
         {
-            let refusal =
-                |problem: String| Err(PyValueError::new_err(format!("`{name}` {problem}")));
+            let refusal = |problem: String| Err(Refusal::Value(format!("`{name}` {problem}")));
             if matches!(role, ArrayRole::Wide(dtype) | ArrayRole::Extra(dtype, _) if dtype.size() != memory.value_bytes)
             {
-                return Err(PyTypeError::new_err(format!(
+                return Err(Refusal::Type(format!(
                     "`{name}` has values of another size than the kernel's"
                 )));
             }
@@ -97,12 +99,25 @@ impl<'a> PreparedCall<'a> {
         wide.expect("every operation has a wide tensor").1
     }
 
-    pub fn values(&self) -> usize {
-        self.first_wide().shape.iter().product()
+    /// Whether the call should use the pool. `threads` is the most that it may use, or 0 for all.
+    pub fn is_worth_sharing(&self, threads: usize) -> bool {
+        threads != 1 && self.first_wide().shape.iter().product::<usize>() >= LEAST_VALUES_TO_SHARE
     }
 
-    /// The arrays must be the host's.
-    pub fn run(&self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
+    /// Runs on the pool, or without one on this thread. The arrays must be the host's.
+    pub fn run(
+        &self,
+        kernel: &Kernel,
+        pool: Option<&ThreadPool>,
+        options: RunOptions,
+    ) -> Result<()> {
+        match pool {
+            Some(pool) => pool.install(|| self.run_here(kernel, &options)),
+            None => self.run_here(kernel, &options.threads(1)),
+        }
+    }
+
+    fn run_here(&self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
         let mut call = kernel.call();
         let mut input = None;
         let mut output = None;

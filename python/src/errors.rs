@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use narrowcast::{Error, UnknownName};
-use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 pyo3::create_exception!(
@@ -12,6 +12,38 @@ pyo3::create_exception!(
     PyValueError,
     "A recipe, or the name of a preset or parameter, is not valid. The message underlines the place."
 );
+
+/// Why a call failed. Unlike an exception, it can be read without the GIL.
+pub enum Refusal {
+    Type(String),
+    Value(String),
+    Runtime(String),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NeedsMlir(what) => Self::Runtime(format!(
+                "{what} needs MLIR, which this build of narrowcast leaves out: install MLIR 22 as docs/gpu.md shows, and \
+                 build the package with `pip install ./python -C build-args='--features mlir'`"
+            )),
+            Error::Unavailable { .. } | Error::Compile(_) | Error::Device(_) | Error::Launch(_) => {
+                Self::Runtime(error.to_string())
+            }
+            _ => Self::Value(error.to_string()),
+        }
+    }
+}
+
+impl From<Refusal> for PyErr {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Type(message) => PyTypeError::new_err(message),
+            Refusal::Value(message) => PyValueError::new_err(message),
+            Refusal::Runtime(message) => PyRuntimeError::new_err(message),
+        }
+    }
+}
 
 pub fn recipe_exception(error: narrowcast::RecipeError) -> PyErr {
     match error {
@@ -35,19 +67,12 @@ pub fn exception(error: Error) -> PyErr {
     match error {
         Error::Recipe(error) => recipe_exception(error),
         Error::TooLarge(_) => PyMemoryError::new_err(error.to_string()),
-        Error::NeedsMlir(what) => PyRuntimeError::new_err(format!(
-            "{what} needs MLIR, which this build of narrowcast leaves out: install MLIR 22 as docs/gpu.md shows, and \
-             build the package with `pip install ./python -C build-args='--features mlir'`"
-        )),
-        Error::Unavailable { .. } | Error::Compile(_) | Error::Device(_) | Error::Launch(_) => {
-            PyRuntimeError::new_err(error.to_string())
-        }
-        _ => PyValueError::new_err(error.to_string()),
+        other => Refusal::from(other).into(),
     }
 }
 
 /// The choice of that name.
-pub fn named<T: FromStr<Err = UnknownName>>(name: &str) -> PyResult<T> {
+pub fn named<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T, Refusal> {
     name.parse()
-        .map_err(|error: UnknownName| PyValueError::new_err(error.to_string()))
+        .map_err(|error: UnknownName| Refusal::Value(error.to_string()))
 }

@@ -9,14 +9,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::call::{ArrayRole, ArraySlot, PreparedCall};
-use crate::errors::{exception, named};
+use crate::errors::{Refusal, exception, named};
 use crate::lending::lend_all;
-use crate::memory::GpuId;
+use crate::memory::{ArrayMemory, GpuId};
 use crate::recipe::Recipe;
 use crate::{process, rules};
-
-/// Below this, waking a thread takes longer than it saves.
-const LEAST_VALUES_TO_SHARE: usize = 1 << 17;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct KernelChoices {
@@ -62,13 +59,26 @@ impl Kernel {
             scale_layout: named(scale_layout)?,
             is_rotated: rotated,
         };
-        let backend = named(backend)?;
-        Ok(Self {
-            backend,
-            builder: choices.builder().backend(backend),
-            slots: choices.slots(),
-            choices,
-        })
+        Ok(Self::of(choices, named(backend)?))
+    }
+
+    /// Text from which any process can make the same kernel. Exported JAX programs store it, so
+    /// [`Self::from_description`] must keep reading it.
+    fn description(&self) -> String {
+        let KernelChoices {
+            recipe,
+            operation,
+            input,
+            output,
+            packing,
+            scale_layout,
+            is_rotated,
+        } = &self.choices;
+        let rotation = if *is_rotated { "rotated" } else { "unrotated" };
+        let backend = self.backend;
+        format!(
+            "{operation} {input} {output} {packing} {scale_layout} {rotation} {backend}\n{recipe}"
+        )
     }
 
     /// Runs on `arrays`, which are in the order of the slots. `framework` lends and copies them,
@@ -83,7 +93,7 @@ impl Kernel {
     ) -> PyResult<()> {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
-        let call = PreparedCall::new(self.choices.operation, &self.slots, &memories)?;
+        let call = self.prepare(&memories)?;
         let options = seed
             .into_iter()
             .fold(RunOptions::new(), RunOptions::seed)
@@ -98,23 +108,74 @@ impl Kernel {
             );
         }
         let kernel = &self.for_host(py)?;
-        let result = if threads == Some(1) || call.values() < LEAST_VALUES_TO_SHARE {
-            py.detach(|| call.run(kernel, &options.threads(1)))
-        } else {
-            let pool = process::pool(py)?;
-            let options = options.threads(threads.unwrap_or(0));
-            py.detach(|| pool.install(|| call.run(kernel, &options)))
-        };
-        result.map_err(exception)
+        let threads = threads.unwrap_or(0);
+        let pool = call
+            .is_worth_sharing(threads)
+            .then(process::pool)
+            .transpose()?;
+        py.detach(|| call.run(kernel, pool, options.threads(threads)))
+            .map_err(exception)
     }
 }
 
 impl Kernel {
+    fn of(choices: KernelChoices, backend: Backend) -> Self {
+        Self {
+            backend,
+            builder: choices.builder().backend(backend),
+            slots: choices.slots(),
+            choices,
+        }
+    }
+
+    pub fn from_description(description: &str) -> Result<Self, Refusal> {
+        let (head, recipe) = description.split_once('\n').unwrap_or_default();
+        let words: Vec<_> = head.split(' ').collect();
+        let [
+            operation,
+            input,
+            output,
+            packing,
+            scale_layout,
+            rotation @ ("rotated" | "unrotated"),
+            backend,
+        ] = words[..]
+        else {
+            return Err(Refusal::Value(
+                "the text describes no kernel that this release knows".into(),
+            ));
+        };
+        let choices = KernelChoices {
+            recipe: narrowcast::Recipe::parse(recipe)
+                .map_err(|error| Refusal::Value(error.to_string()))?,
+            operation: named(operation)?,
+            input: named(input)?,
+            output: named(output)?,
+            packing: named(packing)?,
+            scale_layout: named(scale_layout)?,
+            is_rotated: rotation == "rotated",
+        };
+        Ok(Self::of(choices, named(backend)?))
+    }
+
+    pub fn builder(&self) -> &KernelBuilder {
+        &self.builder
+    }
+
+    pub fn slots(&self) -> &[ArraySlot] {
+        &self.slots
+    }
+
+    /// Checks the memory of each slot.
+    pub fn prepare<'a>(&'a self, memories: &'a [ArrayMemory]) -> Result<PreparedCall<'a>, Refusal> {
+        PreparedCall::new(self.choices.operation, &self.slots, memories)
+    }
+
     /// Each call asks the library's cache, which is how `auto` moves on to faster code.
     fn for_host(&self, py: Python) -> PyResult<narrowcast::Kernel> {
         match self.builder.find() {
             Some(kernel) => Ok(kernel),
-            None => process::compile(py, || self.builder.clone().compile())?.map_err(exception),
+            None => process::compile(py, || self.builder.clone().compile()).map_err(exception),
         }
     }
 
@@ -142,7 +203,7 @@ impl Kernel {
                 .cached(false)
                 .compile_on(number)
         };
-        let kernel = process::compile(py, compile)?.map_err(exception)?;
+        let kernel = process::compile(py, compile).map_err(exception)?;
         Ok(kept().entry(key).or_insert(kernel).clone())
     }
 }

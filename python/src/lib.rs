@@ -10,6 +10,7 @@ mod memory;
 mod process;
 mod recipe;
 mod rules;
+mod xla;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -55,6 +56,7 @@ mod _native {
         recipe::{Recipe, presets},
         rules::{describe, scale_positions_in_version_1},
         run_command,
+        xla::xla_handler,
     };
 
     #[pymodule_export]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _eager
+from .. import _eager, _gradient
 from .._arrays import ArrayRule, describe
 from .._parts import PARTS, QuantizedParts, as_keywords
 from .._recipe import as_recipe
@@ -192,17 +192,7 @@ def _recipe_and_rotated(arguments: tuple[Any, ...]) -> tuple[str, bool]:
 
 
 def _expect_estimate(text: str, rotated: bool) -> None:
-    recipe = as_recipe(text)._native
-    if recipe.has_x():
-        raise ValueError(
-            f"the recipe `{recipe.name()}` has `x`, so a straight-through gradient would be wrong: "
-            "do that work in PyTorch first, or detach the tensors"
-        )
-    if rotated and recipe.rotates():
-        raise ValueError(
-            "the values stay rotated, so a straight-through gradient would be wrong: "
-            "leave out `rotated=True`, or detach the tensors"
-        )
+    _gradient.expect_estimate(as_recipe(text)._native, rotated, "PyTorch", "detach the tensors")
 
 
 def _straight_through(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
