@@ -39,7 +39,7 @@ class Jax(_numpy_arrays.NumPy):
             )
 
     def checked_options(self, threads: int | None, seed: Any, origin: Sequence[int]) -> Options:
-        if self.is_traced(seed) and (seed.shape or not jax.dtypes.issubdtype(seed.dtype, np.integer)):
+        if self.is_traced(seed) and (seed.shape or not jax.numpy.issubdtype(seed.dtype, np.integer)):
             raise TypeError(
                 f"`seed` must be one integer, such as `jax.random.bits(key)`, not {seed.dtype}{list(seed.shape)}"
             )

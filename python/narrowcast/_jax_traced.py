@@ -55,7 +55,7 @@ def run_straight_through(
 
 def _seed_array(seed: Any) -> Array:
     """A constant seed is an argument too, so that a new one compiles nothing."""
-    if isinstance(seed, jax.core.Tracer) or getattr(seed, "ndim", 0):
+    if isinstance(seed, jax.core.Tracer) or np.ndim(seed):
         return seed
     high, low = divmod(int(seed or 0), 1 << 32)
     return np.array([low, high] if high else low, np.uint32)
@@ -106,5 +106,5 @@ def _placed_like(values: Array, tangent: Array) -> Array:
     """A tangent must have its value's type, which on a mesh tells how it is sharded."""
     sharding = jax.typeof(values).sharding
     if jax.typeof(tangent).sharding.spec != sharding.spec:
-        tangent = jax.sharding.reshard(tangent, sharding)
+        tangent = jax.sharding.reshard(tangent, sharding)  # type: ignore[no-untyped-call]
     return _varying_like([values], tangent)
