@@ -83,14 +83,16 @@
 //! | To | Use | Feature |
 //! |---|---|---|
 //! | Work with single values | [`Format`], [`scalar`] | |
-//! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] | `mlir`, for MLIR |
+//! | Run kernels at full speed in this process | [`Kernel`] | `jit` |
+//! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] | `embed-mlir`, for MLIR |
+//! | Put one into your own C, CUDA, HIP or Triton kernel | [`aot::Builder::source`] | `aot` |
 //! | Ship a kernel without the compiler, also from a build script | [`aot`] | `aot` |
 //! | Load a stored GPU kernel, and launch it on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] | `gpu` |
 //! | Compile for GPUs, or for the CPU's widest vectors | [`Backend`], [`KernelBuilder::compile_for`] | `mlir`, which needs MLIR 22 |
 //!
-//! The default feature `cli` is the `narrowcast` command, with `aot` and `gpu`.
-//! `default-features = false` leaves out all three, and their dependencies. The package's folder
-//! `docs` is the manual.
+//! The default feature `cli` is the `narrowcast` command, with `jit`, `aot` and `gpu`.
+//! `default-features = false` leaves them all out, and their dependencies; most programs then name
+//! `jit`. The package's folder `docs` is the manual.
 
 #![cfg_attr(
     not(feature = "cli"),
@@ -98,6 +100,10 @@
         dead_code,
         reason = "only the command uses listings and piecewise reductions"
     )
+)]
+#![cfg_attr(
+    not(feature = "jit"),
+    allow(deprecated, reason = "the warnings are for users")
 )]
 
 pub mod abi;

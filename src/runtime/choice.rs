@@ -6,10 +6,12 @@ use narrowcast_ir::internal::on_spare_stack;
 use super::driver::{ChipCode, Device};
 use super::engine::Engine;
 use super::groups::ByGroups;
+#[cfg(feature = "jit")]
 use super::native::Native;
 use super::reference::Reference;
 #[cfg(feature = "gpu")]
 use crate::Chip;
+#[cfg(feature = "jit")]
 use crate::emit::cranelift;
 #[cfg(feature = "mlir")]
 use crate::emit::mlir::{self, cpu::Instructions, jit::IS_SUPPORTED};
@@ -24,7 +26,11 @@ impl Backend {
         if self != Self::Auto {
             return self;
         }
-        let (quick, llvm_pays_from) = if cranelift::host_isa().is_ok() {
+        let has_cranelift = cfg_select! {
+            feature = "jit" => cranelift::host_isa().is_ok(),
+            _ => false,
+        };
+        let (quick, llvm_pays_from) = if has_cranelift {
             (Self::Cranelift, 2 << 30)
         } else {
             (Self::Reference, 2 << 20)
@@ -90,6 +96,12 @@ impl Backend {
         };
         match self.for_bytes(0) {
             Self::Auto | Self::Reference => Ok(on_a_cpu(Box::new(Reference(spec.clone())))),
+            #[cfg(not(feature = "jit"))]
+            Self::Cranelift => Err(Error::Unavailable {
+                backend: Self::Cranelift,
+                reason: "this build of narrowcast leaves out the cargo feature `jit`".into(),
+            }),
+            #[cfg(feature = "jit")]
             Self::Cranelift => {
                 cranelift::host_isa()?;
                 Ok(on_a_cpu(Box::new(Native::new(

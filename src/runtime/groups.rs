@@ -2,6 +2,7 @@
 
 use narrowcast_ir::Per;
 use narrowcast_ir::internal::{DefaultFloatMode, Port};
+#[cfg(feature = "jit")]
 use rayon::prelude::*;
 
 use super::borrowed::{Borrowed, BorrowedMut};
@@ -117,17 +118,18 @@ impl Engine for ByGroups {
             )
         };
 
+        #[cfg(feature = "jit")]
         let shares_threads =
             job.tasks() > 1 && threads.is_none_or(|most| most >= rayon::current_num_threads());
         let mut shares = (0..groups.grouping().count).map(|group| {
             let [top, bottom] = [group, group + 1].map(|group| groups.start(group, layout.rows()));
             self.next_share(&mut job, top, bottom - top)
         });
+        #[cfg(feature = "jit")]
         if shares_threads {
-            shares.par_bridge().try_for_each(run)
-        } else {
-            shares.try_for_each(run)
-        }?;
+            shares.by_ref().par_bridge().try_for_each(run)?;
+        }
+        shares.try_for_each(run)?;
 
         // Zero the room kept for other group sizes. Bytes past a wide tensor's last row are not
         // ours.

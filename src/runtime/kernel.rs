@@ -106,6 +106,10 @@ impl KernelBuilder {
     }
 
     /// Compiles the kernel, or finds it in the cache.
+    #[cfg_attr(
+        not(feature = "jit"),
+        deprecated = "without the cargo feature `jit`, kernels run on the slow reference evaluator"
+    )]
     pub fn compile(self) -> Result<Kernel> {
         let compile = |(spec, backend, _): (Spec, Backend, _)| {
             backend
@@ -242,6 +246,10 @@ struct KernelInner {
 impl Kernel {
     /// The kernel with every default. `input` is the type that is quantized; to dequantize, the
     /// type that was.
+    #[cfg_attr(
+        not(feature = "jit"),
+        deprecated = "without the cargo feature `jit`, kernels run on the slow reference evaluator"
+    )]
     pub fn new(recipe: &Recipe, operation: Operation, input: Dtype) -> Result<Self> {
         Self::builder(recipe, operation, input).compile()
     }
@@ -359,10 +367,10 @@ impl Kernel {
     pub(super) fn run(&self, mut job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
             let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
-            let threads = if self.backend() == Backend::Cranelift {
-                job.tasks()
-            } else {
-                1
+            let threads = match self.backend() {
+                #[cfg(feature = "jit")]
+                Backend::Cranelift => job.tasks(),
+                _ => 1,
             };
             // A locked addition would slow a small call, and a count that a race loses only delays
             // the successor.

@@ -18,6 +18,7 @@ mod extras;
 mod gpu;
 mod groups;
 mod kernel;
+#[cfg(feature = "jit")]
 mod native;
 mod options;
 mod outputs;

@@ -11,6 +11,10 @@ use crate::{Backend, Error, Layout, Packing, Result};
 
 /// Quantizes contiguous values of the given shape, with a cached kernel and every default. The
 /// result [has the recipe's outputs](Quantized::output) too.
+#[cfg_attr(
+    not(feature = "jit"),
+    deprecated = "without the cargo feature `jit`, kernels run on the slow reference evaluator"
+)]
 pub fn quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> Result<Quantized> {
     Kernel::new(recipe, Operation::Quantize, T::DTYPE)?
         .quantize(Tensor::new(values, shape)?, &RunOptions::new())
@@ -18,6 +22,10 @@ pub fn quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> R
 
 /// The values that [`quantize`] and [`Quantized::dequantize`] would give, from one fused kernel.
 /// The recipe's outputs are dropped.
+#[cfg_attr(
+    not(feature = "jit"),
+    deprecated = "without the cargo feature `jit`, kernels run on the slow reference evaluator"
+)]
 pub fn fake_quantize<T: Element>(values: &[T], shape: &[usize], recipe: &Recipe) -> Result<Vec<T>> {
     let kernel = Kernel::builder(recipe, Operation::FakeQuantize, T::DTYPE)
         .rotated(false)

@@ -49,7 +49,6 @@ pub enum Step {
 
 pub struct Job<'a> {
     pub case: &'a Case,
-    pub operation: Operation,
     pub kernel: KernelBuilder,
     pub arrays: Vec<Array>,
 }
@@ -58,7 +57,6 @@ impl<'a> Job<'a> {
     pub fn new(case: &'a Case, setting: &Setting, operation: Operation) -> Self {
         Self {
             case,
-            operation,
             kernel: setting.kernel(operation),
             arrays: setting.arrays(operation),
         }

@@ -217,6 +217,8 @@ fn the_example_compiles_as_hip_with_the_chips_conversions() {
                     "-I",
                     EXAMPLE,
                 ])
+                // Debian's HIP headers are older than this compiler, which no longer defines it.
+                .arg("-D__AMDGCN_WAVEFRONT_SIZE=64")
                 .args([&format!("--offload-arch={chip}"), "all.cu", "-o", "all.s"])
                 .current_dir(&folder),
         );

@@ -1,24 +1,10 @@
 //! The machine that code is generated for.
 
-use std::sync::LazyLock;
-
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use target_lexicon::Architecture;
 
 use crate::{Backend, Error, Result};
-
-pub(crate) fn host_isa() -> Result<&'static OwnedTargetIsa> {
-    static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
-        cranelift_native::builder()
-            .map_err(str::to_owned)
-            .and_then(with_vectors)
-    });
-    HOST.as_ref().map_err(|reason| Error::Unavailable {
-        backend: Backend::Cranelift,
-        reason: reason.clone(),
-    })
-}
 
 /// The caller's ISA with the settings for phases. Fails if it lacks the vector instructions.
 pub(crate) fn vectors_of(target: &dyn TargetIsa) -> Result<OwnedTargetIsa> {
@@ -84,7 +70,7 @@ pub(super) fn with_vectors(builder: isa::Builder) -> Result<OwnedTargetIsa, Stri
     }
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(all(test, feature = "jit", target_arch = "x86_64"))]
 mod tests {
     use super::*;
 

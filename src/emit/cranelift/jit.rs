@@ -1,16 +1,17 @@
 //! Executable memory that is freed when it is dropped.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
+use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::default_libcall_names;
 
-use super::isa::host_isa;
+use super::isa::with_vectors;
 use super::linker::failed;
 use super::module::define;
-use crate::Result;
 use crate::emit::Compiled;
 use crate::loops::Function;
+use crate::{Backend, Error, Result};
 
 /// The mutex is never contended; it makes the module `Sync`.
 struct OwnedCode(Mutex<Option<JITModule>>);
@@ -50,4 +51,16 @@ impl Drop for OwnedCode {
             unsafe { module.free_memory() }
         }
     }
+}
+
+pub(crate) fn host_isa() -> Result<&'static OwnedTargetIsa> {
+    static HOST: LazyLock<Result<OwnedTargetIsa, String>> = LazyLock::new(|| {
+        cranelift_native::builder()
+            .map_err(str::to_owned)
+            .and_then(with_vectors)
+    });
+    HOST.as_ref().map_err(|reason| Error::Unavailable {
+        backend: Backend::Cranelift,
+        reason: reason.clone(),
+    })
 }

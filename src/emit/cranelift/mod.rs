@@ -1,6 +1,7 @@
 //! Translates loop programs to CLIF, and compiles that with Cranelift, in 128-bit vectors.
 
 mod isa;
+#[cfg(feature = "jit")]
 mod jit;
 mod linker;
 mod module;
@@ -8,8 +9,9 @@ mod module;
 pub(super) mod object;
 mod translate;
 
-pub(crate) use isa::{host_isa, vectors_of};
-pub(crate) use jit::jit;
+pub(crate) use isa::vectors_of;
+#[cfg(feature = "jit")]
+pub(crate) use jit::{host_isa, jit};
 pub(crate) use linker::{call, define_exchange};
 pub(crate) use module::define;
 use narrowcast_ir::internal::Target;

@@ -333,8 +333,9 @@ impl<S: Syntax> Printer<S> {
         }
         let b = Builder::after(self.variables);
         let operands = Vec::from_iter(args.iter().map(|&arg| b.adopt(arg)));
-        let region = b.region(&[], |_| {
-            Vec::from_iter(integers::expanded(op, &operands, ty))
+        let region = b.region(&[], |_| match *op {
+            Lookup(table) => vec![integers::look_up_in_words(table, operands[0])],
+            _ => Vec::from_iter(integers::expanded(op, &operands, ty)),
         });
         self.variables = b.variables();
         if let [result] = region.yields[..] {

@@ -16,7 +16,7 @@ const END_BYTES: usize = size_of::<u32>();
 /// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and
 /// [`Backend::Hip`](crate::Backend::Hip).
 ///
-/// A launch queues at most six GPU functions and returns. It allocates nothing and waits for
+/// A launch queues at most 15 GPU functions and returns. It allocates nothing and waits for
 /// nothing, so a graph can capture it. Sizes and types are checked as on the host, and a launch
 /// that is refused has queued nothing.
 impl Kernel {

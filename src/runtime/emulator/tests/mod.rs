@@ -1,3 +1,4 @@
 mod checks;
+mod embedded;
 mod groups;
 mod placement;

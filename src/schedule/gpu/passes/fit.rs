@@ -111,10 +111,7 @@ impl<'a> FitThread<'a> {
 
     /// The number of the workspace's array that stands at a port, if one does.
     fn handed_number(&self, port: Port) -> Option<usize> {
-        self.kernel
-            .handed
-            .iter()
-            .position(|own| (own.axis, own.port) == (self.tiled.axis, port))
+        self.kernel.handed_number(self.tiled.axis, port)
     }
 
     fn address(&self, port: Port, offset: Value<'a>) -> Value<'a> {
