@@ -21,17 +21,45 @@ pub(crate) struct Field {
     pub c_type: &'static str,
     pub rust_type: &'static str,
     pub offset: usize,
+    /// How many entries it has: one, unless it is an array.
+    pub entries: usize,
     doc: &'static str,
 }
 
 impl Field {
     /// What follows the name in C. Every array has an entry for each extra, or as many for the fields.
     pub fn c_suffix(&self) -> String {
-        if self.rust_type.starts_with('[') {
-            format!("[{}]", Extra::MAX)
+        if self.entries > 1 {
+            format!("[{}]", self.entries)
         } else {
             String::new()
         }
+    }
+}
+
+/// The width of pointers and `size_t` in a caller, which decides how it lays out [`Args`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Width {
+    Bits32 = 4,
+    Bits64 = 8,
+}
+
+impl Width {
+    /// The size of one of the field's entries.
+    pub fn entry_bytes(self, field: &Field) -> usize {
+        if field.rust_type == "u64" {
+            size_of::<u64>()
+        } else {
+            self as usize
+        }
+    }
+
+    /// The size of the fields that lie before this offset of [`Args`]. No width has padding.
+    pub fn offset(self, in_args: usize) -> usize {
+        let earlier = FIELDS.iter().filter(|field| field.offset < in_args);
+        earlier
+            .map(|field| field.entries * self.entry_bytes(field))
+            .sum()
     }
 }
 
@@ -61,6 +89,7 @@ macro_rules! arguments {
                 c_type: $c_type,
                 rust_type: stringify!($type),
                 offset: offset_of!(Args, $name),
+                entries: if stringify!($type).as_bytes()[0] == b'[' { Extra::MAX } else { 1 },
                 doc: $doc,
             },)*
         ];
@@ -322,6 +351,10 @@ pub(crate) fn member(port: Port) -> String {
 /// first that is included must be the newest.
 #[doc(hidden)]
 pub fn c_declarations() -> String {
+    c_declarations_for(Width::Bits64)
+}
+
+pub(crate) fn c_declarations_for(width: Width) -> String {
     let mut text = format!(
         "#ifndef NARROWCAST_ABI\n#define NARROWCAST_ABI {VERSION}\n\n#include <stddef.h>\n#include <stdint.h>\n\n\
         // The arguments of a call. Start from zeros, and set `size`. A kernel ignores the buffers that it does not use.\n\
@@ -342,7 +375,7 @@ pub fn c_declarations() -> String {
         "}} narrowcast_args;\n\n\
          // The least `size`, which is the first release's, and the greatest. Fields past `size` count as zero.\n\
          #define NARROWCAST_ARGS_FIRST_SIZE {}\n#define NARROWCAST_ARGS_MAX_SIZE {}",
-        Args::FIRST_SIZE,
+        width.offset(Args::FIRST_SIZE),
         Args::MAX_SIZE,
     );
     let mut constants = |head: &str, rows: Vec<(&str, i32, &str)>| {

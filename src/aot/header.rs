@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use narrowcast_ir::internal::Port;
 use narrowcast_ir::{Format, Operation, Per};
 
+use crate::abi::Width;
 use crate::emit::machine::Processor;
 use crate::emit::standalone::{Generator, Standalone};
 use crate::manifest::direction;
@@ -20,6 +21,7 @@ use crate::{Recipe, ScaleLayout, abi};
 pub(super) fn header(
     name: &Name,
     target: impl Display,
+    width: Width,
     specs: &[&Spec],
     includes: &str,
     declarations: &str,
@@ -52,7 +54,7 @@ pub(super) fn header(
          #ifndef NARROWCAST_KERNEL_{name}\n#define NARROWCAST_KERNEL_{name}\n\n{includes}{abi}\n{extras}\
          #ifdef __cplusplus\nextern \"C\" {{\n#endif\n\n{declarations}\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n",
         version = env!("CARGO_PKG_VERSION"),
-        abi = abi::c_declarations(),
+        abi = abi::c_declarations_for(width),
     )
 }
 
@@ -147,14 +149,30 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
 
 /// The header of a CPU kernel. `stacks` has an entry for each operation.
 pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
-    let name = kernel.exports.name;
-    let operations = &kernel.exports.operations;
+    let name = kernel.exports().name;
+    let operations = &kernel.exports().operations;
+    let machine = kernel.machine();
+    let higher = kernel.machines[1..]
+        .iter()
+        .filter_map(|own| own.processor.x86_level());
+    let target = higher.fold(machine.to_string(), |text, level| {
+        format!("{text} or {level}")
+    });
+    let level = if machine.processor.x86_level().is_some() {
+        format!(
+            "// The level whose code runs on this CPU, such as 3 for x86-64-v3, or NARROWCAST_ERROR_UNSUPPORTED_CPU. It is the\n\
+             // best that both the kernel and the CPU have. Units and the workspace's size may depend on it.\n\
+             int {name}_x86_level(void);\n\n"
+        )
+    } else {
+        String::new()
+    };
     let mut text = format!(
         "// A call runs in the default floating-point mode, and then restores the thread's. So flushing subnormals to zero,\n\
          // as a program does that is linked with -Ofast or -ffast-math, changes no byte.\n\n\
          // NARROWCAST_OK if this CPU can run the kernel, and else NARROWCAST_ERROR_UNSUPPORTED_CPU. A call that would run\n\
          // the kernel makes this check itself.\n\
-         int {name}_check_cpu(void);\n\n\
+         int {name}_check_cpu(void);\n\n{level}\
          // The size of a buffer, such as NARROWCAST_CODES, for the shape, the groups and its own stride in `args`. It is 0\n\
          // if the kernel has no such buffer, and negative for an error.\n\
          int64_t {name}_bytes(const narrowcast_args *args, int buffer);\n\n\
@@ -167,7 +185,7 @@ pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
          // there, and takes at most `_stack_bytes_with_workspace`. The workspace then has room for one call for each\n\
          // {MIN_ELEMENTS_PER_TASK} elements, up to {MAX_PLACES}, and further calls that share it wait their turn.\n"
     );
-    if kernel.machine.processor == Processor::Riscv64 && kernel.generator != Generator::Cranelift {
+    if machine.processor == Processor::Riscv64 && kernel.generator != Generator::Cranelift {
         text += "// Both leave out spilled vector registers, whose size depends on the CPU.\n";
     }
     for (
@@ -197,5 +215,5 @@ pub(super) fn for_cpu(kernel: &Standalone, stacks: &[StackUse]) -> String {
         );
     }
     let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
-    header(name, kernel.machine, &specs, "", &text)
+    header(name, target, machine.platform().width(), &specs, "", &text)
 }

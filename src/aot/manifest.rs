@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::header::format_of;
 use crate::abi::{self, Buffer};
-use crate::emit::machine::Processor;
+use crate::emit::machine::{Machine, X86Level};
 use crate::emit::standalone::Standalone;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed};
 use crate::schedule::cpu::args::{MIN_ELEMENTS_PER_TASK, PhaseKind};
-use crate::schedule::cpu::entry::{MAX_REDUCE_UNITS, Scheduled};
+use crate::schedule::cpu::entry::{Exports, MAX_REDUCE_UNITS, Scheduled};
 use crate::spec::Spec;
 
 #[derive(Serialize)]
@@ -34,10 +34,18 @@ struct Manifest {
 struct Cpu {
     name: String,
     backend: &'static str,
-    level: Option<&'static str>,
-    features: Vec<&'static str>,
     arguments: Vec<Argument>,
     buffers: Vec<Array>,
+    #[serde(flatten)]
+    lowest: Level,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    higher_levels: Vec<Level>,
+}
+
+#[derive(Serialize)]
+struct Level {
+    level: Option<&'static str>,
+    features: Vec<&'static str>,
     operations: Vec<Operation>,
 }
 
@@ -86,8 +94,8 @@ enum Phase {
 }
 
 pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
-    let operations = &kernel.exports.operations;
-    let machine = kernel.machine;
+    let operations = &kernel.exports().operations;
+    let machine = kernel.machine();
     let specs: Vec<&Spec> = operations.iter().map(|operation| operation.spec).collect();
     let spec = specs[0];
     let Signature {
@@ -100,7 +108,7 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
     let argument = |field: &abi::Field| Argument {
         name: field.name,
         c_type: format!("{}{}", field.c_type.trim_end(), field.c_suffix()),
-        offset: field.offset,
+        offset: machine.platform().width().offset(field.offset),
     };
     signed(Manifest {
         version: VERSION,
@@ -115,22 +123,31 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
         target: machine.triple.to_string(),
         code: Fingerprint::of(object),
         cpu: Cpu {
-            name: kernel.exports.name.to_string(),
+            name: kernel.exports().name.to_string(),
             backend: kernel.generator.backend().name(),
-            level: if let Processor::X86(level) = machine.processor {
-                Some(level.name())
-            } else {
-                None
-            },
-            features: machine.features(),
             arguments: abi::FIELDS.iter().map(argument).collect(),
             buffers: Spec::ports_of(&specs)
                 .into_iter()
                 .filter_map(array)
                 .collect(),
-            operations: operations.iter().map(operation).collect(),
+            lowest: level((kernel.exports(), machine)),
+            higher_levels: kernel
+                .levels
+                .iter()
+                .zip(kernel.machines)
+                .skip(1)
+                .map(level)
+                .collect(),
         },
     })
+}
+
+fn level((exports, machine): (&Exports, &Machine)) -> Level {
+    Level {
+        level: machine.processor.x86_level().map(X86Level::name),
+        features: machine.features(),
+        operations: exports.operations.iter().map(operation).collect(),
+    }
 }
 
 /// An extent's size, or `None` for the whole dimension.

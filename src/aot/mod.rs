@@ -21,6 +21,7 @@ mod generated;
 mod header;
 #[cfg(feature = "gpu")]
 mod launcher;
+mod levels;
 mod library;
 mod manifest;
 mod target;
@@ -29,12 +30,13 @@ use std::ffi::OsString;
 
 use narrowcast_ir::internal::{Signature, on_spare_stack};
 
+pub use self::cargo::compile_all_for_cargo;
 pub(crate) use self::generated::is_generated;
+use self::levels::Levels;
 pub use self::library::Library;
 pub use self::target::Target;
 use self::target::TargetKind;
 pub use crate::emit::machine::X86Level;
-use crate::emit::machine::{Machine, Processor};
 use crate::emit::standalone::{Generator, Listing, Standalone, gpu_listing};
 use crate::name::Name;
 use crate::spec::Spec;
@@ -77,7 +79,7 @@ pub struct Builder {
     name: String,
     operations: Option<Vec<Operation>>,
     target: Target,
-    level: Option<X86Level>,
+    levels: Levels,
     backend: Backend,
     libraries: Vec<Library>,
     linker: Option<OsString>,
@@ -91,7 +93,7 @@ impl Builder {
             name: recipe.name().to_owned(),
             operations: None,
             target: Target::host(),
-            level: None,
+            levels: Levels::Default,
             backend: Backend::Auto,
             libraries: Vec::new(),
             linker: None,
@@ -154,8 +156,23 @@ impl Builder {
     /// The instructions that an x86-64 kernel may use. By default they are this machine's for
     /// [`Target::host`], and the fewest for a triple.
     pub fn x86_level(self, level: X86Level) -> Self {
+        self.x86_levels([level])
+    }
+
+    /// Puts code for each of these levels into the one object. Its functions run the best that the
+    /// CPU has.
+    pub fn x86_levels(self, levels: impl IntoIterator<Item = X86Level>) -> Self {
         Self {
-            level: Some(level),
+            levels: Levels::These(levels.into_iter().collect()),
+            ..self
+        }
+    }
+
+    /// As [`x86_levels`](Self::x86_levels), with every level that the back end can make. For other
+    /// CPUs it changes nothing.
+    pub fn all_x86_levels(self) -> Self {
+        Self {
+            levels: Levels::All,
             ..self
         }
     }
@@ -173,7 +190,7 @@ impl Builder {
     }
 
     /// The C compiler that links a shared library. The default is `cc`, which serves only this
-    /// machine's system.
+    /// machine's system. For wasm32 it is LLVM's `wasm-ld`.
     pub fn linker(self, program: impl Into<OsString>) -> Self {
         Self {
             linker: Some(program.into()),
@@ -207,7 +224,7 @@ impl Builder {
     }
 
     fn cpu_files(&self, kernel: &Standalone) -> Result<Vec<File>> {
-        let name = kernel.exports.name;
+        let name = kernel.exports().name;
         let object = kernel.object()?;
         let mut files = vec![
             File::new(name, "o", &object.bytes[..]),
@@ -215,15 +232,10 @@ impl Builder {
             File::new(name, "json", manifest::write(kernel, &object.bytes)),
         ];
         if self.libraries.contains(&Library::Static) {
-            files.push(library::archive(name, kernel.machine, &files[..1])?);
+            files.push(library::archive(name, kernel.machine(), &files[0])?);
         }
         if self.libraries.contains(&Library::Shared) {
-            files.push(library::shared(
-                name,
-                kernel.machine,
-                &files[0],
-                self.linker.as_deref(),
-            )?);
+            files.push(library::shared(kernel, &object, self.linker.as_deref())?);
         }
         Ok(files)
     }
@@ -248,7 +260,7 @@ impl Builder {
     fn gpu_spec(&self, chip: Chip) -> Result<Spec> {
         let refusal = |cause: &str| Err(Error::Choice(format!("{chip} is a GPU: {cause}")));
         let mut specs = self.specs(&[Operation::Quantize])?;
-        if self.level.is_some() || self.backend != Backend::Auto {
+        if self.levels != Levels::Default || self.backend != Backend::Auto {
             refusal("an x86-64 level and a back end are choices for a CPU")
         } else if !self.libraries.is_empty() {
             refusal("it has no library, but a launcher to compile with your program")
@@ -266,36 +278,9 @@ impl Builder {
         then: impl FnOnce(&Standalone) -> Result<T>,
     ) -> Result<T> {
         let generator = generator(backend)?;
-        let machine = self.machine(generator)?;
+        let machines = self.levels.machines(&self.target, generator)?;
         let specs = self.cpu_specs()?;
-        on_spare_stack(|| then(&Standalone::new(name, &specs, &machine, generator)?))
-    }
-
-    fn machine(&self, generator: Generator) -> Result<Machine> {
-        let mut machine = self.target.machine()?;
-        let Processor::X86(default) = machine.processor else {
-            return match self.level {
-                Some(level) => Err(Error::Choice(format!(
-                    "{level} is no level of {}",
-                    machine.triple
-                ))),
-                None => Ok(machine),
-            };
-        };
-        let highest = highest_level(generator);
-        machine.processor = Processor::X86(match self.level {
-            Some(level) if level > highest && cfg!(feature = "mlir") => {
-                return Err(Error::Choice(format!(
-                    "Cranelift has no wide vectors, so {level} needs the llvm back end"
-                )));
-            }
-            Some(level) if level > highest => {
-                return Err(Error::NeedsMlir(format!("compiling for {level}")));
-            }
-            Some(level) => level,
-            None => default.min(highest),
-        });
-        Ok(machine)
+        on_spare_stack(|| then(&Standalone::new(name, &specs, &machines, generator)?))
     }
 
     fn cpu_specs(&self) -> Result<Vec<Spec>> {
@@ -325,14 +310,6 @@ impl Builder {
             .filter(|operation| wanted.contains(operation))
             .map(spec)
             .collect()
-    }
-}
-
-fn highest_level(generator: Generator) -> X86Level {
-    if generator == Generator::Cranelift {
-        X86Level::V3
-    } else {
-        X86Level::V4
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use narrowcast_ir::internal::Escaped;
 
 use super::args::{LayoutArgs, RecipeArg, one_of};
@@ -32,14 +33,14 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "T", ignore_case = true, value_parser = one_of(Dtype::ALL, Dtype::name))]
     input: Dtype,
 
-    /// `host`, a target triple such as aarch64-unknown-linux-gnu, or a chip such as sm_90 or gfx942
+    /// `host`, a target triple such as aarch64-unknown-linux-gnu or wasm32, or a chip such as sm_90 or gfx942
     #[arg(long, value_name = "TARGET", default_value = "host")]
     target: Target,
 
-    /// The instructions that an x86-64 kernel may use [default: this machine's for `host`, and v2
-    /// for a triple]
-    #[arg(long, value_name = "LEVEL", ignore_case = true, value_parser = one_of(X86Level::ALL, X86Level::name))]
-    cpu: Option<X86Level>,
+    /// The instructions that an x86-64 kernel may use. With several levels, or `all`, it picks the
+    /// best at run time [default: this machine's for `host`, and v2 for a triple]
+    #[arg(long, value_name = "LEVEL", value_delimiter = ',', ignore_case = true, value_parser = level_or_all())]
+    cpu: Vec<Cpu>,
 
     /// What generates a CPU's code; `auto` is llvm in a build that has it
     #[arg(long, value_name = "B", default_value_t, ignore_case = true)]
@@ -59,7 +60,7 @@ pub(super) struct CompileArgs {
     #[arg(value_parser = one_of(Library::ALL, Library::name))]
     library: Vec<Library>,
 
-    /// The C compiler that links a shared library [default: cc]
+    /// The C compiler that links a shared library [default: cc, or wasm-ld for wasm32]
     #[arg(long, value_name = "PROGRAM")]
     linker: Option<OsString>,
 
@@ -87,6 +88,14 @@ pub(super) struct CompileArgs {
     /// Store one code in each byte
     #[arg(long)]
     unpacked: bool,
+}
+
+/// A level, or `None` for all.
+type Cpu = Option<X86Level>;
+
+fn level_or_all() -> impl TypedValueParser<Value = Cpu> {
+    let names = X86Level::ALL.iter().map(|level| level.name());
+    PossibleValuesParser::new(names.chain(["all"])).map(|name| name.parse().ok())
 }
 
 impl CompileArgs {
@@ -144,7 +153,16 @@ impl CompileArgs {
             builder = builder.operations(self.op.iter().copied());
         }
         builder = self.name.iter().fold(builder, Builder::name);
-        builder = self.cpu.into_iter().fold(builder, Builder::x86_level);
+        builder = match &self.cpu[..] {
+            [] => builder,
+            [None] => builder.all_x86_levels(),
+            levels if levels.contains(&None) => {
+                bail!(Usage(
+                    "--cpu takes `all` or a list of levels, but not both".into()
+                ))
+            }
+            levels => builder.x86_levels(levels.iter().flatten().copied()),
+        };
         builder = self.linker.iter().fold(builder, Builder::linker);
         Ok(self.library.iter().copied().fold(builder, Builder::library))
     }

@@ -10,7 +10,7 @@ use target_lexicon::{
 };
 
 use crate::loops::CpuidRegister;
-use crate::schedule::cpu::entry::{Check, CpuidBit};
+use crate::schedule::cpu::entry::{Check, CpuidBit, Platform, X86Check};
 use crate::{Error, Result};
 
 named_enum! {
@@ -65,6 +65,15 @@ const X86_FEATURES: &[(&str, X86Level, CpuidBit)] = {
 };
 
 impl X86Level {
+    /// What `NAME_x86_level` returns for it.
+    pub(crate) fn number(self) -> usize {
+        match self {
+            Self::V2 => 2,
+            Self::V3 => 3,
+            Self::V4 => 4,
+        }
+    }
+
     fn features(self) -> impl Iterator<Item = (&'static str, CpuidBit)> {
         X86_FEATURES
             .iter()
@@ -98,6 +107,18 @@ pub(crate) enum Processor {
     Aarch64,
     /// RV64GC with the V extension.
     Riscv64,
+    /// WebAssembly with 128-bit SIMD.
+    Wasm32,
+}
+
+impl Processor {
+    pub fn x86_level(self) -> Option<X86Level> {
+        if let Self::X86(level) = self {
+            Some(level)
+        } else {
+            None
+        }
+    }
 }
 
 /// A processor and a system that objects can be written for.
@@ -126,7 +147,16 @@ impl Machine {
                 return refusal("riscv64 kernels ask Linux whether the CPU has vectors");
             }
             Architecture::Riscv64(_) => Processor::Riscv64,
-            _ => return refusal("the architectures are x86_64, aarch64 and riscv64gc"),
+            Architecture::Wasm32 => {
+                use OperatingSystem::{Emscripten, None_, Unknown, Wasi, WasiP1, WasiP2};
+                let systems = [Unknown, None_, Wasi, WasiP1, WasiP2, Emscripten];
+                if !systems.contains(&triple.operating_system) {
+                    return refusal("its systems are unknown, wasi and emscripten");
+                }
+                let processor = Processor::Wasm32;
+                return Ok(Self { triple, processor });
+            }
+            _ => return refusal("the architectures are x86_64, aarch64, riscv64gc and wasm32"),
         };
         if triple.pointer_width() != Ok(PointerWidth::U64) {
             return refusal("kernels need 64-bit pointers");
@@ -153,9 +183,22 @@ impl Machine {
         Ok(Self { triple, processor })
     }
 
+    /// A triple does not always say so: `wasm32-wasip1` parses with ELF.
+    pub fn object_format(&self) -> BinaryFormat {
+        if self.processor == Processor::Wasm32 {
+            BinaryFormat::Wasm
+        } else {
+            self.triple.binary_format
+        }
+    }
+
     /// The triple as LLVM spells it: without RISC-V's extensions, and with a version of macOS.
     #[cfg(feature = "mlir")]
     pub fn llvm_triple(&self) -> String {
+        // A kernel asks nothing of WebAssembly's systems, so one object serves them all.
+        if self.processor == Processor::Wasm32 {
+            return "wasm32-unknown-unknown".into();
+        }
         let mut triple = self.triple.clone();
         if self.processor == Processor::Riscv64 {
             triple.architecture = Architecture::Riscv64(Riscv64Architecture::Riscv64);
@@ -179,21 +222,39 @@ impl Machine {
             Processor::X86(level) => level.features().map(|(name, _)| name).collect(),
             Processor::Aarch64 => Vec::new(),
             Processor::Riscv64 => vec!["v"],
+            // Without `atomics`, an object cannot be linked into a program with threads.
+            Processor::Wasm32 => vec![
+                "atomics",
+                "bulk-memory",
+                "nontrapping-fptoint",
+                "sign-ext",
+                "simd128",
+            ],
+        }
+    }
+
+    pub fn platform(&self) -> Platform {
+        if self.processor == Processor::Wasm32 {
+            Platform::Wasm32
+        } else {
+            Platform::Native
         }
     }
 
     /// How a kernel tests at run time that the CPU has its features.
     pub fn check(&self) -> Check {
         match self.processor {
-            Processor::X86(level) => Check::Cpuid {
+            Processor::X86(level) => Check::X86(X86Check {
+                level: level.number(),
                 bits: level.features().map(|(_, bit)| bit).collect(),
                 saved_state: match level {
                     X86Level::V2 => 0,
                     X86Level::V3 => 0x06,
                     X86Level::V4 => 0xe6,
                 },
-            },
-            Processor::Aarch64 => Check::Nothing,
+            }),
+            // An engine without SIMD refuses the whole module.
+            Processor::Aarch64 | Processor::Wasm32 => Check::Nothing,
             Processor::Riscv64 => Check::Hwcap(1 << (b'V' - b'A')),
         }
     }
@@ -205,6 +266,7 @@ impl fmt::Display for Machine {
             Processor::X86(level) => write!(f, "{} at {level}", self.triple),
             Processor::Aarch64 => self.triple.fmt(f),
             Processor::Riscv64 => write!(f, "{} with the V extension", self.triple),
+            Processor::Wasm32 => write!(f, "{} with SIMD", self.triple),
         }
     }
 }

@@ -10,6 +10,8 @@ pub(crate) mod machine;
 #[cfg(feature = "mlir")]
 pub(crate) mod mlir;
 #[cfg(feature = "aot")]
+mod program;
+#[cfg(feature = "aot")]
 pub(crate) mod standalone;
 
 use crate::schedule::cpu::Frames;

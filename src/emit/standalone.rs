@@ -6,6 +6,7 @@ use super::cranelift;
 use super::machine::Machine;
 #[cfg(feature = "mlir")]
 use super::mlir::{self, object::Form};
+use super::program::Program;
 use crate::loops::Function;
 use crate::name::Name;
 use crate::schedule::cpu::entry::Exports;
@@ -53,72 +54,93 @@ impl Generator {
     }
 }
 
-/// A kernel that is scheduled for a machine and a code generator.
+/// A kernel that is scheduled for a code generator, and for a machine at each of its levels.
 pub(crate) struct Standalone<'a> {
-    pub exports: Exports<'a>,
-    pub machine: &'a Machine,
+    /// The kernel for each of `machines`.
+    pub levels: Vec<Exports<'a>>,
+    /// One machine, or several that differ only in their x86-64 level, which rises.
+    pub machines: &'a [Machine],
     pub generator: Generator,
 }
 
 pub(crate) struct Object {
     pub bytes: Vec<u8>,
-    /// The stack use of each of the kernel's operations.
+    /// The stack use of each of the kernel's operations, at whichever level takes most.
     pub stacks: Vec<StackUse>,
+}
+
+impl Object {
+    /// The most stack that any call takes.
+    pub fn stack_bytes(&self) -> usize {
+        let stacks = self.stacks.iter().map(|stack| stack.without_workspace);
+        stacks.max().unwrap_or(0)
+    }
 }
 
 impl<'a> Standalone<'a> {
     pub fn new(
         name: &'a Name,
         specs: &'a [Spec],
-        machine: &'a Machine,
+        machines: &'a [Machine],
         generator: Generator,
     ) -> Result<Self> {
-        let exports = Exports::new(
-            name,
-            specs,
-            Some(machine.check()),
-            &generator.target(machine),
-        )?;
+        let level = |machine: &Machine| {
+            let target = generator.target(machine);
+            let mut exports = Exports::new(name, specs, Some(machine.check()), &target)?;
+            exports.platform = machine.platform();
+            if machines.len() > 1 {
+                exports.name_level();
+            }
+            Ok(exports)
+        };
         Ok(Self {
-            exports,
-            machine,
+            levels: machines.iter().map(level).collect::<Result<_>>()?,
+            machines,
             generator,
         })
     }
 
+    /// The kernel at its lowest level. The others have the same C functions and phases.
+    pub fn exports(&self) -> &Exports<'a> {
+        &self.levels[0]
+    }
+
+    /// The least that the kernel runs on.
+    pub fn machine(&self) -> &'a Machine {
+        &self.machines[0]
+    }
+
+    fn program(&self) -> Result<Program<'a>> {
+        Program::new(&self.levels, self.machines)
+    }
+
     pub fn object(&self) -> Result<Object> {
-        let functions = self.exports.functions()?;
+        let program = self.program()?;
         let (bytes, frames) = match self.generator {
-            Generator::Cranelift => {
-                cranelift::object::object(self.exports.name, &functions, self.machine)?
-            }
+            Generator::Cranelift => cranelift::object::object(self.exports().name, &program)?,
             #[cfg(feature = "mlir")]
-            Generator::Llvm => mlir::host::emit(&functions, self.machine, Form::Object)?,
+            Generator::Llvm => mlir::host::emit(&program, Form::Object)?,
         };
-        let stacks = self
-            .exports
-            .operations
-            .iter()
-            .map(|operation| operation.stack_use(&frames));
+        let stack = |number: usize| {
+            let levels = self.levels.iter();
+            let uses = levels.map(|level| level.operations[number].stack_use(&frames));
+            uses.reduce(StackUse::max)
+        };
         Ok(Object {
             bytes,
-            stacks: stacks.collect(),
+            stacks: (0..self.exports().operations.len())
+                .filter_map(stack)
+                .collect(),
         })
     }
 
     pub fn listing(&self, listing: Listing) -> Result<String> {
-        let Self {
-            exports,
-            machine,
-            generator,
-        } = self;
-        match (listing, generator) {
+        match (listing, self.generator) {
             (Listing::Ir, _) => self.ir(),
-            (Listing::Loops, _) => Ok(loops(&exports.functions()?)),
+            (Listing::Loops, _) => Ok(loops(&self.program()?.functions)),
             (Listing::Clif | Listing::Asm, Generator::Cranelift) => cranelift::object::listing(
-                exports.name,
-                &exports.functions()?,
-                machine,
+                self.exports().name,
+                &self.program()?,
                 listing == Listing::Asm,
             ),
             (Listing::Mlir, Generator::Cranelift) => {
@@ -129,25 +151,25 @@ impl<'a> Standalone<'a> {
                 Err(Error::Choice("only the cranelift back end has CLIF".into()))
             }
             #[cfg(feature = "mlir")]
-            (Listing::Mlir, Generator::Llvm) => mlir::host::text(&exports.functions()?, machine),
+            (Listing::Mlir, Generator::Llvm) => mlir::host::text(&self.program()?),
             #[cfg(feature = "mlir")]
             (Listing::Asm, Generator::Llvm) => {
-                let (text, _) = mlir::host::emit(&exports.functions()?, machine, Form::Assembly)?;
+                let (text, _) = mlir::host::emit(&self.program()?, Form::Assembly)?;
                 Ok(String::from_utf8_lossy(&text).into_owned())
             }
         }
     }
 
     fn ir(&self) -> Result<String> {
-        let target = self.generator.target(self.machine).lanes;
-        let stages = self.exports.operations.iter().map(|operation| {
-            Ok(format!(
-                "// {}\n\n{}",
-                operation.function,
-                operation.spec.listing(&target)?
-            ))
-        });
-        Ok(stages.collect::<Result<Vec<_>>>()?.join("\n"))
+        let mut stages = Vec::new();
+        for (level, machine) in self.levels.iter().zip(self.machines) {
+            let target = self.generator.target(machine).lanes;
+            for operation in &level.operations {
+                let listing = operation.spec.listing(&target)?;
+                stages.push(format!("// {}\n\n{listing}", operation.symbol));
+            }
+        }
+        Ok(stages.join("\n"))
     }
 }
 

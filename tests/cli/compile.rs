@@ -59,6 +59,7 @@ fn choices_that_make_no_sense_are_wrong_usage() {
         &compile(&["--target", "aarch64-linux-gnu", "--cpu", "x86-64-v3"]),
         "is no level of",
     );
+    sandbox.fails(2, &compile(&["--cpu", "all,x86-64-v3"]), "but not both");
     let known = "host, sm_80, sm_89, sm_90, sm_100a, sm_120, gfx90a, gfx942, gfx950";
     sandbox.fails(2, &compile(&["--target", "sm_75"]), known);
     for name in ["../up", "4bit", ""] {
@@ -282,20 +283,29 @@ fn the_old_code_stays_if_the_manifest_cannot_be_written() {
 #[test]
 fn cranelift_uses_avx_from_the_level_that_has_it() {
     let sandbox = Sandbox::new();
-    for (level, expected) in [("x86-64-v2", false), ("x86-64-v3", true)] {
-        let target = ["--target=x86_64-unknown-linux-gnu", "--cpu", level];
-        sandbox.succeeds(&compile(
-            &[
-                &target[..],
-                &["--name=k", "--backend=cranelift", "--emit=asm"],
-            ]
-            .concat(),
-        ));
-        let listing = fs::read_to_string(sandbox.path("new/folder/k.asm")).unwrap();
+    let listing = |level| {
+        let target = "--target=x86_64-unknown-linux-gnu";
+        sandbox.succeeds(&compile(&[
+            target,
+            "--cpu",
+            level,
+            "--name=k",
+            "--backend=cranelift",
+            "--emit=asm",
+        ]));
+        fs::read_to_string(sandbox.path("new/folder/k.asm")).unwrap()
+    };
+    let all = listing("all");
+    let (lower, higher) = all.split_once("; k_quantize.v3.main").unwrap();
+    for (text, expected) in [
+        (&listing("x86-64-v2")[..], false),
+        (&listing("x86-64-v3"), true),
+        (lower, false),
+        (higher, true),
+    ] {
         assert_eq!(
-            ["vpand", "vpbroadcast"].map(|name| listing.contains(name)),
-            [expected; 2],
-            "{level}"
+            ["vpand", "vpbroadcast"].map(|name| text.contains(name)),
+            [expected; 2]
         );
     }
 }

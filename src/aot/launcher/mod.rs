@@ -45,7 +45,14 @@ pub(super) fn header(name: &Name, binary: &GpuBinary) -> String {
         ("PLACE", place),
     ];
     let declarations = fill(include_str!("interface.h"), name, binary, &own);
-    super::header::header(name, binary.chip(), &[binary.spec()], "", &declarations)
+    super::header::header(
+        name,
+        binary.chip(),
+        crate::abi::Width::Bits64,
+        &[binary.spec()],
+        "",
+        &declarations,
+    )
 }
 
 pub(super) fn source(name: &Name, binary: &GpuBinary) -> Result<String> {

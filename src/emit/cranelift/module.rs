@@ -106,6 +106,15 @@ pub(crate) fn define(
     functions: &[Function],
     vectors: &dyn TargetIsa,
 ) -> Result<(HashMap<String, FuncId>, Frames)> {
+    define_each(module, functions, |_| vectors)
+}
+
+/// As [`define`], with a target for each local function.
+pub(super) fn define_each<'a>(
+    module: &mut dyn Module,
+    functions: &[Function],
+    vectors: impl Fn(&Function) -> &'a dyn TargetIsa,
+) -> Result<(HashMap<String, FuncId>, Frames)> {
     // Exported functions come last, and are the ones that the caller knows by name.
     let (exported, local): (Vec<&Function>, Vec<_>) = functions
         .iter()
@@ -125,7 +134,7 @@ pub(crate) fn define(
         if function.linkage == Linkage::Exported {
             module.define_function(id, &mut context).map_err(failed)?;
         } else {
-            let code = compiled(&mut context, vectors)?.buffer.clone();
+            let code = compiled(&mut context, vectors(function))?.buffer.clone();
             let calls = code
                 .relocs()
                 .iter()

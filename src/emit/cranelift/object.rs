@@ -8,9 +8,10 @@ use cranelift_object::{ObjectBuilder, ObjectModule};
 
 use super::isa::{finish, with_vectors};
 use super::linker::failed;
-use super::module::{compiled, define, each_function};
+use super::module::{compiled, define_each, each_function};
 use crate::emit::machine::{Machine, Processor, X86Level};
-use crate::loops::{Function, Linkage};
+use crate::emit::program::Program;
+use crate::loops::Linkage;
 use crate::name::Name;
 use crate::schedule::cpu::Frames;
 use crate::{Error, Result};
@@ -31,10 +32,14 @@ fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
         Processor::X86(X86Level::V2) => &[X86Level::V2.name()][..],
         // Cranelift's own levels leave AVX out, and it uses AVX2 only with that.
         Processor::X86(level) => &[level.name(), "has_avx"],
-        Processor::Aarch64 => &[],
+        Processor::Aarch64 | Processor::Wasm32 => &[],
         Processor::Riscv64 => &["has_v", "zvl128b"],
     };
     with_vectors(builder(machine, features)?).map_err(Error::Compile)
+}
+
+fn vector_isas(program: &Program) -> Result<Vec<OwnedTargetIsa>> {
+    program.machines.iter().map(vector_isa).collect()
 }
 
 fn empty_module(name: &Name, machine: &Machine) -> Result<ObjectModule> {
@@ -50,13 +55,12 @@ fn empty_module(name: &Name, machine: &Machine) -> Result<ObjectModule> {
     Ok(ObjectModule::new(builder.map_err(failed)?))
 }
 
-pub(in crate::emit) fn object(
-    name: &Name,
-    functions: &[Function],
-    machine: &Machine,
-) -> Result<(Vec<u8>, Frames)> {
-    let mut module = empty_module(name, machine)?;
-    let (_, frames) = define(&mut module, functions, &*vector_isa(machine)?)?;
+pub(in crate::emit) fn object(name: &Name, program: &Program) -> Result<(Vec<u8>, Frames)> {
+    let mut module = empty_module(name, &program.machines[0])?;
+    let isas = vector_isas(program)?;
+    let (_, frames) = define_each(&mut module, &program.functions, |function| {
+        &*isas[program.level_of(function)]
+    })?;
     Ok((
         module
             .finish()
@@ -69,20 +73,20 @@ pub(in crate::emit) fn object(
 /// The CLIF of each function that has vector code, or with `is_assembly` its instructions.
 pub(in crate::emit) fn listing(
     name: &Name,
-    functions: &[Function],
-    machine: &Machine,
+    program: &Program,
     is_assembly: bool,
 ) -> Result<String> {
-    let isa = vector_isa(machine)?;
+    let isas = vector_isas(program)?;
     let mut text = String::new();
     each_function(
-        &mut empty_module(name, machine)?,
-        functions,
+        &mut empty_module(name, &program.machines[0])?,
+        &program.functions,
         |_, function, _, mut context: Context| {
             if function.linkage == Linkage::Local {
                 context.set_disasm(true);
                 let body = if is_assembly {
-                    compiled(&mut context, &*isa)?.vcode.clone()
+                    let isa = &*isas[program.level_of(function)];
+                    compiled(&mut context, isa)?.vcode.clone()
                 } else {
                     Some(context.func.to_string())
                 };

@@ -16,13 +16,15 @@ pub(crate) enum Instructions {
     /// AVX-512 with byte and word operations.
     Avx512,
     Neon,
+    /// WebAssembly's.
+    Simd128,
 }
 
 impl Instructions {
     /// The size of the widest register.
     pub fn bytes(self) -> usize {
         match self {
-            Self::Portable | Self::Sse41 | Self::Neon => 16,
+            Self::Portable | Self::Sse41 | Self::Neon | Self::Simd128 => 16,
             Self::Avx2 => 32,
             Self::Avx512 => 64,
         }
@@ -39,6 +41,7 @@ impl Instructions {
             Processor::X86(X86Level::V4) => Self::Avx512,
             Processor::Aarch64 => Self::Neon,
             Processor::Riscv64 => Self::Portable,
+            Processor::Wasm32 => Self::Simd128,
         }
     }
 
@@ -66,7 +69,8 @@ impl Instructions {
             format: FloatFormat::F16,
             excess: Excess::Overflows,
         };
-        let converts_f16 = !matches!(self, Self::Portable | Self::Sse41);
+        let converts_f16 = !matches!(self, Self::Portable | Self::Sse41 | Self::Simd128);
+        let controls_caches = self != Self::Simd128;
         CpuTarget {
             lanes: Target {
                 registers: Registers::Vectors,
@@ -76,8 +80,8 @@ impl Instructions {
             // x86 broadcasts no less than 32 bits from memory without a shuffle.
             broadcast_bytes: 4,
             table_entry_bytes: 4,
-            prefetches: true,
-            streams_from: Some(16 << 20),
+            prefetches: controls_caches,
+            streams_from: controls_caches.then_some(16 << 20),
             has_palettes: self != Self::Portable,
         }
     }

@@ -1,12 +1,11 @@
 //! From a GPU kernel's loop programs to PTX or a code object.
 
-use std::path::PathBuf;
-
 use melior::ir::attribute::ArrayAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{AttributeLike, BlockLike};
 use tempfile::TempDir;
 
+use super::llvm::find_linker;
 use super::pipeline::{Session, on_large_stack};
 use super::print::gpu_module;
 use super::ptx;
@@ -110,14 +109,10 @@ fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
 
 /// A folder that has the linker where MLIR looks for it in ROCm, of which nothing else is needed.
 fn toolkit() -> Result<TempDir> {
-    let beside_mlir =
-        option_env!("MLIR_SYS_220_PREFIX").map(|prefix| PathBuf::from(prefix).join("bin/ld.lld"));
-    let names = beside_mlir
-        .into_iter()
-        .chain(["ld.lld-22".into(), "ld.lld".into()]);
-    let linker = names.into_iter().find_map(|name| which::which(name).ok()).ok_or_else(|| {
+    let linker = find_linker("ld.lld").ok_or_else(|| {
         Error::Compile(
-            "an AMD code object needs LLVM's linker: install lld-22, or put `ld.lld` on the PATH".into(),
+            "an AMD code object needs LLVM's linker: install lld-22, or put `ld.lld` on the PATH"
+                .into(),
         )
     })?;
     let link = || {

@@ -10,7 +10,8 @@ use super::pipeline::{Session, on_large_stack};
 use super::print::CpuModule;
 use crate::emit::Compiled;
 use crate::emit::float_mode::Exchange;
-use crate::emit::machine::Machine;
+use crate::emit::machine::Processor;
+use crate::emit::program::Program;
 use crate::loops::Function;
 use crate::schedule::cpu::Frames;
 use crate::{Backend, Result};
@@ -44,18 +45,17 @@ pub(crate) fn portable_text(functions: &[Function], exchange: &'static Exchange)
     CpuModule::Embedded(exchange).print(functions)
 }
 
-pub(in crate::emit) fn text(functions: &[Function], machine: &Machine) -> Result<String> {
-    let exchange = Exchange::of(machine.triple.architecture, Backend::Llvm)?;
-    Ok(CpuModule::Object(machine, exchange).print(functions))
+pub(in crate::emit) fn text(program: &Program) -> Result<String> {
+    let machine = &program.machines[0];
+    let exchange = (machine.processor != Processor::Wasm32)
+        .then(|| Exchange::of(machine.triple.architecture, Backend::Llvm))
+        .transpose()?;
+    Ok(CpuModule::Object(program, exchange).print(&program.functions))
 }
 
-pub(in crate::emit) fn emit(
-    functions: &[Function],
-    machine: &Machine,
-    form: Form,
-) -> Result<(Vec<u8>, Frames)> {
-    lowered(&text(functions, machine)?, |session, module| {
-        object::emit(session, module, machine, form)
+pub(in crate::emit) fn emit(program: &Program, form: Form) -> Result<(Vec<u8>, Frames)> {
+    lowered(&text(program)?, |session, module| {
+        object::emit(session, module, &program.machines[0], form)
     })
 }
 

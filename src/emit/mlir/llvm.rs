@@ -1,6 +1,7 @@
-//! The steps into LLVM that the JIT and object files share.
+//! The steps into LLVM that the JIT, object files and GPU code share.
 
 use std::ffi::{CStr, CString, c_char};
+use std::path::PathBuf;
 use std::sync::Once;
 
 use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
@@ -28,6 +29,10 @@ pub(super) fn register_code_generators() {
         target::LLVMInitializeRISCVTargetMC,
         target::LLVMInitializeRISCVAsmPrinter,
         target::LLVMInitializeRISCVAsmParser,
+        target::LLVMInitializeWebAssemblyTargetInfo,
+        target::LLVMInitializeWebAssemblyTarget,
+        target::LLVMInitializeWebAssemblyTargetMC,
+        target::LLVMInitializeWebAssemblyAsmPrinter,
     ];
     static ONCE: Once = Once::new();
     // SAFETY: each only adds to LLVM's list of targets.
@@ -51,6 +56,16 @@ pub(super) unsafe fn translate(
     } else {
         Ok(translated.cast())
     }
+}
+
+/// One of LLD's programs: beside the MLIR that this was built with, or else on the PATH.
+pub(crate) fn find_linker(name: &str) -> Option<PathBuf> {
+    let beside_mlir = option_env!("MLIR_SYS_220_PREFIX")
+        .map(|prefix| PathBuf::from(prefix).join("bin").join(name));
+    let mut names = beside_mlir
+        .into_iter()
+        .chain([format!("{name}-22").into(), name.into()]);
+    names.find_map(|name| which::which(name).ok())
 }
 
 pub(super) fn c_string(text: &str) -> Result<CString> {

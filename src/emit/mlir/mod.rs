@@ -14,4 +14,5 @@ mod ptx;
 mod select;
 pub(crate) mod splice;
 
+pub(crate) use llvm::find_linker;
 pub(crate) use print::{MlirType, fragment};

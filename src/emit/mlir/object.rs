@@ -56,6 +56,7 @@ impl TargetMachine {
             Processor::X86(_) => (c"x86-64", c"", c""),
             Processor::Aarch64 => (c"generic", c"", c""),
             Processor::Riscv64 => (c"generic-rv64", c"+m,+a,+f,+d,+c", c"lp64d"),
+            Processor::Wasm32 => (c"mvp", c"", c""),
         };
         let triple = c_string(&machine.llvm_triple())?;
         let mut target = ptr::null_mut();

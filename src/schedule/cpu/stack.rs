@@ -38,4 +38,13 @@ impl StackUse {
             with_workspace: rounded(frames),
         }
     }
+
+    /// What suffices for either of two calls.
+    #[cfg(feature = "aot")]
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            without_workspace: self.without_workspace.max(other.without_workspace),
+            with_workspace: self.with_workspace.max(other.with_workspace),
+        }
+    }
 }

@@ -6,10 +6,11 @@ use super::{MlirType, Printer, SsaName, declared, typed, types};
 use crate::Chip;
 use crate::chip::Vendor;
 use crate::emit::float_mode::Exchange;
-use crate::emit::machine::{Machine, Processor};
+use crate::emit::machine::Processor;
 use crate::emit::mlir::cpu::Instructions;
 use crate::emit::mlir::select::Isa;
-use crate::loops::{CACHE_LINE, Function, I32, I64, Inst, Linkage, Op};
+use crate::emit::program::Program;
+use crate::loops::{CACHE_LINE, Function, I32, I64, Inst, Linkage, Op, list};
 
 /// Keeps a large frame from stepping over the stack's guard page.
 const PROBES: &str = r#"passthrough = [["probe-stack", "inline-asm"]], "#;
@@ -46,27 +47,22 @@ pub(in crate::emit::mlir) enum CpuModule<'a> {
     Jit(Instructions),
     /// In another compiler's module, for any CPU that has this exchange.
     Embedded(&'static Exchange),
-    Object(&'a Machine, &'static Exchange),
+    Object(&'a Program<'a>, Option<&'static Exchange>),
 }
 
 impl CpuModule<'_> {
     pub fn print(self, functions: &[Function]) -> String {
         let mut text = match self {
-            Self::Object(machine, _) => {
+            Self::Object(program, _) => {
                 format!(
                     "module attributes {{llvm.target_triple = \"{}\"}} {{\n",
-                    machine.llvm_triple()
+                    program.machines[0].llvm_triple()
                 )
             }
             _ => "module {\n".to_owned(),
         };
-        if let Self::Object(
-            Machine {
-                processor: Processor::Riscv64,
-                ..
-            },
-            _,
-        ) = self
+        if let Self::Object(program, _) = self
+            && program.machines[0].processor == Processor::Riscv64
         {
             // To LLVM, the triple alone means an ABI without floats.
             text +=
@@ -90,7 +86,10 @@ impl CpuModule<'_> {
         let (instructions, exchange) = match self {
             Self::Jit(instructions) => (instructions, None),
             Self::Embedded(exchange) => (Instructions::Portable, Some(exchange)),
-            Self::Object(machine, exchange) => (Instructions::of(machine), Some(exchange)),
+            Self::Object(program, exchange) => {
+                let machine = &program.machines[program.level_of(function)];
+                (Instructions::of(machine), exchange)
+            }
         };
         let is_local = function.linkage == Linkage::Local;
         let linkage = if is_local && !matches!(self, Self::Jit(_)) {
@@ -104,7 +103,7 @@ impl CpuModule<'_> {
             Some(I32) => " -> (i32 {llvm.signext})",
             Some(_) => " -> i64",
         };
-        let attributes = self.attributes(is_local);
+        let attributes = self.attributes(function);
         let (params, body) = Printer::new(function, Isa::Cpu(instructions), exchange).finish();
         text + &format!(
             "  llvm.func {linkage}@{name}({params}){result} attributes {{{attributes}}} {{\n{body}  }}\n"
@@ -113,10 +112,12 @@ impl CpuModule<'_> {
 
     /// A function's attributes. Only local ones enable vector features, so that exported ones can
     /// run on an older CPU and report it.
-    fn attributes(self, is_local: bool) -> String {
+    fn attributes(self, function: &Function) -> String {
+        let is_local = function.linkage == Linkage::Local;
         let mut attributes = String::new();
         let mut has_probes = matches!(self, Self::Jit(_));
-        if let Self::Object(machine, _) = self {
+        if let Self::Object(program, _) = self {
+            let machine = &program.machines[program.level_of(function)];
             match machine.processor {
                 Processor::X86(level) if is_local => {
                     attributes = format!("target_cpu = \"{level}\", ")
@@ -129,9 +130,15 @@ impl CpuModule<'_> {
                         r#"target_features = #llvm.target_features<["+m", "+a", "+f", "+d", "+c"{vectors}]>, "#
                     );
                 }
+                Processor::Wasm32 => {
+                    let features =
+                        list(machine.features().iter().map(|name| format!("\"+{name}\"")));
+                    attributes = format!("target_features = #llvm.target_features<[{features}]>, ");
+                }
             }
-            // Windows has probes of its own, and no other kind.
-            has_probes = machine.triple.operating_system != OperatingSystem::Windows;
+            // Windows has probes of its own, and no other kind. WebAssembly has no guard page.
+            has_probes = machine.triple.operating_system != OperatingSystem::Windows
+                && machine.processor != Processor::Wasm32;
         }
         if is_local {
             attributes += if has_probes { PROBES } else { "" };

@@ -2,6 +2,7 @@
 
 use super::{MlirType, Printer, SsaName, typed, types};
 use crate::chip::Vendor;
+use crate::emit::mlir::cpu::Instructions;
 use crate::emit::mlir::select::Isa;
 use crate::loops::{Binary, CpuidRegister, I32, I64, Inst, Op, Operand, list};
 
@@ -185,6 +186,14 @@ impl Printer<'_> {
 
     fn without_result(&mut self, op: &Op, args: &[SsaName]) -> String {
         match (op, args, self.selector.isa) {
+            // In a loop program a pointer fills 8 bytes, which may be read back as an `i64`.
+            (Op::Store { .. }, &[to, value], Isa::Cpu(Instructions::Simd128))
+                if value.ty.ty.is_pointer() =>
+            {
+                let word = self.with_result(&Op::Bitcast, &[value], I64.into());
+                let word = self.temporary(I64, word);
+                self.without_result(op, &[to, word])
+            }
             (Op::Store { alignment }, [to, value], _) => {
                 format!(
                     "llvm.store {value}, {to} {{alignment = {alignment}}} : {}, {}",

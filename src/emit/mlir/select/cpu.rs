@@ -1,4 +1,4 @@
-//! The operations that x86 and NEON have instructions of their own for.
+//! The operations that x86, NEON and WebAssembly have instructions of their own for.
 
 use narrowcast_ir::internal::lane::Op;
 
@@ -15,16 +15,20 @@ fn x86<'b>(
     args: [Value<'b>; 2],
     result: Type,
 ) -> Value<'b> {
-    let total = args[0].ty.bytes();
-    let bytes = total.clamp(BLOCK, instructions.bytes());
+    let bytes = args[0].ty.bytes().clamp(BLOCK, instructions.bytes());
     let name = format!("llvm.x86.{}", names[(bytes / BLOCK).ilog2() as usize]);
+    in_registers(bytes, &name, args, result)
+}
+
+/// An instruction on each `bytes` bytes of two vectors of one type.
+fn in_registers<'b>(bytes: usize, name: &str, args: [Value<'b>; 2], result: Type) -> Value<'b> {
     let [first, second] = args.map(|arg| arg.pieces(8 * bytes / arg.ty.bits()));
     let ty = result.by(8 * bytes / result.bits());
     let pieces = first
         .into_iter()
         .zip(second)
-        .map(|(x, y)| native(&name, &[x, y], ty));
-    Value::concat(pieces).slice(0, 8 * total / result.bits())
+        .map(|(x, y)| native(name, &[x, y], ty));
+    Value::concat(pieces).slice(0, 8 * args[0].ty.bytes() / result.bits())
 }
 
 /// A CPU's own form of a lane operation, if better. `is_nibble`: the operand is below 16.
@@ -51,6 +55,10 @@ pub(super) fn lane<'b>(
                 in_halves([low.into(), high.into()]),
                 I32,
             )
+        }
+        Op::WeighHalves(low, high) if is_vector && instructions == Instructions::Simd128 => {
+            let args = in_halves([low.into(), high.into()]);
+            in_registers(BLOCK, "llvm.wasm.dot", args, I32)
         }
         Op::LowHalfExcess(limit) if is_vector => {
             lanewise("llvm.intr.usub.sat", &in_halves([limit.into(), -1]), I16)
@@ -79,6 +87,14 @@ pub(super) fn narrow_blocks(
 ) -> Value {
     let Type { lanes, .. } = args[0].ty;
     let bits = args[0].ty.bits();
+    if instructions == Instructions::Simd128 {
+        let name = if is_signed {
+            "llvm.wasm.narrow.signed"
+        } else {
+            "llvm.wasm.narrow.unsigned"
+        };
+        return in_registers(BLOCK, name, args, Type::int(bits / 2));
+    }
     if !instructions.are_x86() {
         let [first, second] = args.map(|arg| narrow(arg, is_signed));
         let half = 8 * BLOCK / bits;
@@ -110,11 +126,12 @@ pub(super) fn look_up_blocks<'b>(
             I8,
         );
     }
-    let blocks = table.pieces(BLOCK).into_iter().zip(indices.pieces(BLOCK));
-    Value::concat(
-        blocks
-            .map(|(table, indices)| native("llvm.aarch64.neon.tbl1", &[table, indices], table.ty)),
-    )
+    let name = if instructions == Instructions::Simd128 {
+        "llvm.wasm.swizzle"
+    } else {
+        "llvm.aarch64.neon.tbl1"
+    };
+    in_registers(BLOCK, name, [table, indices], I8)
 }
 
 pub(super) fn join_pairs(instructions: Instructions, lanes: Value, bits: usize) -> Value {
@@ -137,6 +154,10 @@ pub(super) fn join_pairs(instructions: Instructions, lanes: Value, bits: usize) 
 
 /// Whether any bit is set in a vector of 64-bit lanes.
 pub(super) fn any(instructions: Instructions, words: Value) -> Value {
+    if instructions == Instructions::Simd128 {
+        let words = words.halve(BLOCK / 8, |low, high| low | high);
+        return native("llvm.wasm.anytrue", &[words], I32).is_set();
+    }
     if !instructions.are_x86() {
         return native("llvm.vector.reduce.or", &[words], I64).is_set();
     }

@@ -1,4 +1,4 @@
-//! The functions that run one operation: whole, or a range of one phase's units.
+//! The bodies of the functions that run one operation: whole, or a range of one phase's units.
 
 use std::mem::offset_of;
 
@@ -7,89 +7,60 @@ use narrowcast_ir::internal::Port;
 use super::groups::{GroupView, is_zeroed};
 use super::shape::CheckedShape;
 use super::workspace::Workspace;
-use super::{Exports, MAX_REDUCE_UNITS, Scheduled};
-use crate::Result;
+use super::{Exports, MAX_REDUCE_UNITS, Scheduled, check};
 use crate::abi::{self, Buffer, Status};
-use crate::loops::{BOOL, Builder, Function, I32, I64, IntoValue, Op, POINTER, Value};
+use crate::loops::{BOOL, I64, IntoValue, Value};
 use crate::schedule::cpu::args::{
     ArrayArg, MIN_ELEMENTS_PER_TASK, PhaseArgs, PhaseKind, Slot, array_offset, call_phase,
 };
 use crate::schedule::cpu::bytes::clear;
 use crate::schedule::cpu::fused::call_work;
 
-pub(super) fn functions(exports: &Exports, operation: &Scheduled) -> [Result<Function>; 3] {
-    let name = &operation.function;
-    let b = Builder::default();
-    let checked = |args| CheckedCall::checked(exports, operation, args);
-    [
-        b.exported(name.clone(), ([POINTER], I32), |[args]| {
-            checked(args).whole(exports)
-        }),
-        b.exported(
-            format!("{name}_units"),
-            ([POINTER, I32], I64),
-            |[args, phase]| checked(args).units(phase),
-        ),
-        b.exported(
-            format!("{name}_range"),
-            ([POINTER, I32, I64, I64], I32),
-            |[args, phase, begin, end]| checked(args).range(exports, phase, begin, end),
-        ),
-    ]
-}
-
-/// Runs `body` in the default floating-point mode, and restores the caller's. It must not leave the
-/// function.
-fn in_default_mode(b: &Builder, body: impl FnOnce()) {
-    let callers = b.op(Op::ExchangeFloatMode, &[b.word(0)], I64);
-    body();
-    b.op(Op::ExchangeFloatMode, &[callers], I64);
-}
-
 #[derive(Clone, Copy)]
-struct CheckedCall<'b, 'a> {
+pub(super) struct CheckedCall<'b, 'a> {
+    exports: &'a Exports<'a>,
     operation: &'a Scheduled<'a>,
     workspace: Workspace,
     shape: CheckedShape<'b>,
 }
 
 impl<'b, 'a> CheckedCall<'b, 'a> {
-    fn checked(exports: &Exports, operation: &'a Scheduled, args: Value<'b>) -> Self {
+    /// A call of the operation with this number. Leaves the function if it cannot take the shape.
+    pub fn new(exports: &'a Exports<'a>, number: usize, args: Value<'b>) -> Self {
+        let operation = &exports.operations[number];
         let spec = operation.spec;
         let shape = CheckedShape::new(args, operation.spec);
         shape.check_columns(spec);
-        spec.ports()
-            .into_iter()
-            .for_each(|port| shape.check_stride(spec, port));
+        for port in spec.ports() {
+            shape.check_stride(spec, port);
+            exports.platform.check_addressable(shape.bytes(spec, port));
+        }
         Self {
+            exports,
             operation,
             workspace: Workspace::of(&exports.operations),
             shape,
         }
     }
 
-    fn whole(self, exports: &Exports) -> Status {
+    pub fn whole(self) -> Status {
         let b = self.shape.args.b;
-        self.admit(exports, b.value(BOOL, 1));
-        in_default_mode(b, || match self.shape.groups {
-            Some(groups) => groups.walk(
-                self.shape,
-                self.operation.spec,
-                (0, groups.count),
-                |group| self.run(group),
-            ),
-            None => self.as_one_tensor(|tensor| self.run(tensor)),
-        });
+        self.admit(b.value(BOOL, 1));
+        self.exports
+            .platform
+            .in_default_mode(b, || match self.shape.groups {
+                Some(groups) => groups.walk(
+                    self.shape,
+                    self.operation.spec,
+                    (0, groups.count),
+                    |group| self.run(group),
+                ),
+                None => self.as_one_tensor(|tensor| self.run(tensor)),
+            });
         Status::Ok
     }
 
-    fn range(
-        self,
-        exports: &Exports,
-        number: Value<'b>,
-        begin: Value<'b>,
-        end: Value<'b>,
-    ) -> Status {
+    pub fn range(self, number: Value<'b>, begin: Value<'b>, end: Value<'b>) -> Status {
         let Self {
             operation, shape, ..
         } = self;
@@ -99,9 +70,9 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
             Status::Range,
         );
         b.return_if(begin.is(end), Status::Ok);
-        self.admit(exports, begin.is(0));
+        self.admit(begin.is(0));
         if let Some(groups) = shape.groups {
-            in_default_mode(b, || {
+            self.exports.platform.in_default_mode(b, || {
                 groups.walk(shape, operation.spec, (begin, end), |group| self.run(group))
             });
             return Status::Ok;
@@ -113,7 +84,7 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         self.as_one_tensor(|tensor| {
             let (span, reduce_units) = self.reduce_split();
             let native = self.arguments(tensor, slots, span);
-            in_default_mode(b, || {
+            self.exports.platform.in_default_mode(b, || {
                 for (position, &phase) in operation.kernel.phases().iter().enumerate() {
                     b.when(number.is(position), || match phase {
                         PhaseKind::Combine => self.run_phase(phase, native, 1, reduce_units + 1),
@@ -128,7 +99,7 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
     }
 
     /// The units of the phase with this number. Leaves the function if there is no such phase.
-    fn units(self, number: Value<'b>) -> Value<'b> {
+    pub fn units(self, number: Value<'b>) -> Value<'b> {
         let Self {
             operation, shape, ..
         } = self;
@@ -191,12 +162,12 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
 
     /// Returns early unless the CPU, groups and buffers are valid and the tensor has elements. The
     /// call that `is_first` zeroes an empty tensor's outputs.
-    fn admit(self, exports: &Exports, is_first: Value<'b>) {
+    fn admit(self, is_first: Value<'b>) {
         let shape = self.shape;
         let spec = self.operation.spec;
         let b = is_first.b;
-        if exports.check.is_some() {
-            let status = b.op(Op::Call(exports.check_function()), &[], I32);
+        if self.exports.check.is_some() {
+            let status = check::cpu_status(b, self.exports.name);
             b.return_if(status, status);
         }
         shape
@@ -304,7 +275,7 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
         end: impl IntoValue,
     ) {
         let b = native.b;
-        let name = &self.operation.function;
+        let name = &self.operation.symbol;
         let operands = [native, b.word(begin), b.word(end)];
         let on_the_stack = || call_phase(phase.symbol(name), operands);
         if self.operation.scratch_bytes == 0 {

@@ -6,14 +6,18 @@
 
 mod calls;
 mod check;
+mod dispatch;
 mod groups;
+mod platform;
 mod shape;
 mod workspace;
 
 pub(crate) use check::Check;
 #[cfg(feature = "aot")]
-pub(crate) use check::CpuidBit;
+pub(crate) use check::{CpuidBit, X86Check};
 
+pub(crate) use self::dispatch::c_functions;
+pub(crate) use self::platform::Platform;
 pub(crate) use self::shape::CheckedShape;
 #[cfg(feature = "aot")]
 pub(crate) use self::workspace::MAX_PLACES;
@@ -25,19 +29,21 @@ use super::stack::{Frames, StackUse};
 use super::target::CpuTarget;
 use crate::Result;
 use crate::abi::{Buffer, Status};
-use crate::loops::{Builder, Function, I32, I64, POINTER};
+use crate::loops::{Function, Value};
 use crate::name::Name;
 use crate::spec::Spec;
 
 /// The most threads that can share a tensor reduction.
 pub(crate) const MAX_REDUCE_UNITS: usize = 1024;
 
-/// Operations of one recipe, with the same types and options, under one name.
+/// Operations of one recipe, with the same types and options, under one name, scheduled for one
+/// instruction set.
 pub(crate) struct Exports<'a> {
     pub name: &'a Name,
     pub operations: Vec<Scheduled<'a>>,
     /// The run-time CPU test, or `None` if the embedding compiler vouches for the CPU.
     pub check: Option<Check>,
+    pub platform: Platform,
 }
 
 pub(crate) struct Scheduled<'a> {
@@ -47,6 +53,8 @@ pub(crate) struct Scheduled<'a> {
     pub scratch_bytes: usize,
     /// The name of the C function that runs the whole operation.
     pub function: String,
+    /// What the symbols of the operation's local functions start with.
+    pub symbol: String,
 }
 
 impl<'a> Exports<'a> {
@@ -59,74 +67,73 @@ impl<'a> Exports<'a> {
         let scheduled = |spec: &'a Spec| {
             spec.check()?;
             let kernel = CpuKernel::new(spec, target)?;
+            let function = name.function(spec.signature.operation);
             Ok(Scheduled {
                 spec,
                 scratch_bytes: kernel.scratch_bytes(),
                 kernel,
-                function: name.function(spec.signature.operation),
+                symbol: function.clone(),
+                function,
             })
         };
         Ok(Self {
             name,
             operations: specs.iter().map(scheduled).collect::<Result<_>>()?,
             check,
+            platform: Platform::Native,
         })
     }
 
     /// The kernels' local functions, and then the C functions that call them.
     pub fn functions(&self) -> Result<Vec<Function>> {
+        let mut functions = self.local_functions()?;
+        functions.extend(c_functions(std::slice::from_ref(self))?);
+        Ok(functions)
+    }
+
+    pub fn local_functions(&self) -> Result<Vec<Function>> {
         let mut functions = Vec::new();
         for operation in &self.operations {
-            functions.extend(operation.kernel.functions(&operation.function)?);
+            functions.extend(operation.kernel.functions(&operation.symbol)?);
         }
-        let check = self
-            .check
-            .iter()
-            .map(|check| check::function(self.check_function(), check));
-        let calls = self
-            .operations
-            .iter()
-            .flat_map(|operation| calls::functions(self, operation));
-        functions
-            .into_iter()
-            .map(Ok)
-            .chain(check)
-            .chain([self.bytes()])
-            .chain(calls)
-            .collect()
+        Ok(functions)
     }
 
-    fn check_function(&self) -> String {
-        format!("{}_check_cpu", self.name)
+    /// Puts the x86-64 level into the local symbols, so that one object can hold several.
+    #[cfg(feature = "aot")]
+    pub fn name_level(&mut self) {
+        if let Some(level) = self.x86_level() {
+            for operation in &mut self.operations {
+                operation.symbol = format!("{}.v{level}", operation.function);
+            }
+        }
     }
 
-    fn bytes(&self) -> Result<Function> {
-        let b = &Builder::default();
-        b.exported(
-            format!("{}_bytes", self.name),
-            ([POINTER, I32], I64),
-            |[args, buffer]| {
-                let specs: Vec<&Spec> = self
-                    .operations
-                    .iter()
-                    .map(|operation| operation.spec)
-                    .collect();
-                let shape = CheckedShape::new(args, specs[0]);
-                for (port, spec) in Spec::ports_of(&specs) {
-                    b.when(buffer.is(Buffer::of(port) as usize), || {
-                        shape.check_stride(spec, port);
-                        b.leave(shape.bytes(spec, port));
-                    });
-                }
-                b.return_if(
-                    buffer.is(Buffer::Workspace as usize),
-                    Workspace::of(&self.operations).bytes(shape),
-                );
-                buffer
-                    .is_below(Buffer::ALL.len())
-                    .select(0, Status::UnknownBuffer)
-            },
-        )
+    fn x86_level(&self) -> Option<usize> {
+        Some(self.check.as_ref()?.x86()?.level)
+    }
+
+    /// The body of `NAME_bytes`.
+    fn bytes<'b>(&self, args: Value<'b>, buffer: Value<'b>) -> Value<'b> {
+        let b = args.b;
+        let specs = Vec::from_iter(self.operations.iter().map(|operation| operation.spec));
+        let shape = CheckedShape::new(args, specs[0]);
+        let answer = |bytes| {
+            self.platform.check_addressable(bytes);
+            b.leave(bytes);
+        };
+        for (port, spec) in Spec::ports_of(&specs) {
+            b.when(buffer.is(Buffer::of(port) as usize), || {
+                shape.check_stride(spec, port);
+                answer(shape.bytes(spec, port));
+            });
+        }
+        b.when(buffer.is(Buffer::Workspace as usize), || {
+            answer(Workspace::of(&self.operations).bytes(shape))
+        });
+        buffer
+            .is_below(Buffer::ALL.len())
+            .select(0, Status::UnknownBuffer)
     }
 }
 
@@ -145,7 +152,7 @@ impl Scheduled<'_> {
     pub fn stack_use(&self, frames: &Frames) -> StackUse {
         let function = &self.function;
         let caller = frames.largest([function.clone(), format!("{function}_range")]);
-        self.kernel.stack_use(function, frames, caller)
+        self.kernel.stack_use(&self.symbol, frames, caller)
     }
 
     /// Whether calls on ranges of units require a workspace.

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use narrowcast_ir::Per;
 use narrowcast_ir::internal::Port;
 
-use crate::abi::{Args, Buffer, Status};
+use crate::abi::{Args, Buffer, Status, Width};
 use crate::layout::{Grouping, MAX_ELEMENTS, MAX_PADDING, Placement};
 use crate::loops::{BOOL, I8, Value};
 use crate::spec::Spec;
@@ -34,14 +34,7 @@ impl<'b> CheckedShape<'b> {
     pub fn new(args: Value<'b>, spec: &Spec) -> Self {
         let b = args.b;
         b.return_if(args.is(0), Status::NullPointer);
-        let size = args.field(offset_of!(Args, size));
-        b.return_if(
-            size.is_below(Args::FIRST_SIZE) | b.word(Args::MAX_SIZE).is_below(size),
-            Status::ArgsSize,
-        );
-        // To ignore a later release's field would give other bytes than the caller asked for.
-        b.range(size_of::<Args>(), size, 1)
-            .each(|at| b.return_if((args + at).load(I8), Status::ArgsSize));
+        check_size(args, args.field(offset_of!(Args, size)), Width::Bits64);
 
         let fields = [
             offset_of!(Args, rows),
@@ -188,6 +181,18 @@ impl<'b> CheckedShape<'b> {
             ..self
         }
     }
+}
+
+/// Leaves the function unless arguments of this `size` hold all that the caller means.
+pub(super) fn check_size<'b>(args: Value<'b>, size: Value<'b>, width: Width) {
+    let b = args.b;
+    b.return_if(
+        size.is_below(width.offset(Args::FIRST_SIZE)) | b.word(Args::MAX_SIZE).is_below(size),
+        Status::ArgsSize,
+    );
+    // To ignore a later release's field would give other bytes than the caller asked for.
+    b.range(width.offset(size_of::<Args>()), size, 1)
+        .each(|at| b.return_if((args + at).load(I8), Status::ArgsSize));
 }
 
 /// The placement of one of the operation's ports.
