@@ -197,6 +197,21 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
         .collect()
 });
 
+/// For each word, the first case whose row above has it. With `NARROWCAST_TEST_ALL` set, all cases.
+pub fn sample(words: &[&str]) -> Vec<&'static Case> {
+    if std::env::var_os("NARROWCAST_TEST_ALL").is_some() {
+        return CASES.iter().collect();
+    }
+    let texts = || {
+        RECIPES
+            .iter()
+            .map(|row| row.0)
+            .chain(FUSED.iter().map(|row| row.0))
+    };
+    let case = |word: &&str| &CASES[texts().position(|text| text.contains(word)).unwrap()];
+    words.iter().map(case).collect()
+}
+
 impl Case {
     pub fn plain(
         name: &str,

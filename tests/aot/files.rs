@@ -4,10 +4,8 @@ use std::fs;
 
 use narrowcast::aot::{Builder, Library, Target, X86Level};
 use narrowcast::{Backend, Chip, Dtype, Error, Operation, Outputs, ScaleLayout};
-use object::{Object, ObjectSymbol};
 use serde_json::{Value, json};
 
-use crate::aot::cases::CASES;
 use crate::aot::support::{BACKENDS, preset, run};
 
 fn target(name: &str) -> Target {
@@ -43,42 +41,6 @@ fn two_runs_in_different_folders_write_the_same_bytes() {
             });
             assert!(first.len() >= 3 && first == second, "{backend} {flags}");
         }
-    }
-}
-
-#[test]
-fn an_object_exports_its_headers_functions_and_needs_at_most_memcpy() {
-    for (case, &backend) in CASES.iter().zip(BACKENDS.iter().rev().cycle()) {
-        let files = case
-            .builder()
-            .target(target("x86_64-unknown-linux-gnu"))
-            .backend(backend)
-            .compile()
-            .unwrap();
-        let object = object::File::parse(&files[0].bytes[..]).unwrap();
-        let header = str::from_utf8(&files[1].bytes).unwrap();
-        let names = |is_defined: bool| {
-            let symbols = object
-                .symbols()
-                .filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
-            symbols
-                .map(|symbol| symbol.name().unwrap())
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let declarations = header.lines().filter(|line| line.starts_with("int"));
-        assert_eq!(
-            names(true),
-            declarations
-                .map(|line| line.split([' ', '(']).nth(1).unwrap())
-                .collect()
-        );
-        assert!(
-            names(false)
-                .iter()
-                .all(|&name| name == "memcpy" && backend == Backend::Llvm),
-            "{:?}",
-            names(false)
-        );
     }
 }
 
@@ -266,22 +228,28 @@ fn choices_that_do_not_go_together_are_refused() {
         on("riscv64-linux-gnu").library(Library::Shared),
         "needs its C compiler",
     );
+    assert_refused(
+        on("x86_64-linux-gnu").x86_levels([]),
+        "at least one x86-64 level",
+    );
+    assert_refused(on("sm_90").all_x86_levels(), "choices for a CPU");
     assert_refused(on("sm_90").library(Library::Static), "has no library");
     assert_refused(on("sm_90").backend(Backend::Cranelift), "choices for a CPU");
     assert_refused(
         on("gfx942").operations([Operation::Quantize, Operation::Dequantize]),
         "does one operation",
     );
-    let wide = on("x86_64-linux-gnu")
-        .x86_level(X86Level::V4)
-        .backend(Backend::Cranelift)
-        .compile()
-        .unwrap_err();
-    assert!(wide.to_string().contains(if cfg!(feature = "mlir") {
-        "needs the llvm"
-    } else {
-        "--features mlir"
-    }));
+    for builder in [
+        on("x86_64-linux-gnu").x86_levels([X86Level::V4, X86Level::V2]),
+        on("wasm32"),
+    ] {
+        let error = builder.backend(Backend::Cranelift).compile().unwrap_err();
+        assert!(error.to_string().contains(if cfg!(feature = "mlir") {
+            "needs the llvm"
+        } else {
+            "--features mlir"
+        }));
+    }
     for (linker, cause) in [
         ("no-such-linker", "no-such-linker: "),
         ("false", "false: exit status: 1"),
@@ -311,6 +279,8 @@ fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
         ("i686-unknown-linux-gnu", "the architectures are"),
         ("aarch64_be-unknown-linux-gnu", "the architectures are"),
         ("x86_64-unknown-linux-gnux32", "64-bit pointers"),
+        ("wasm64-unknown-unknown", "the architectures are"),
+        ("wasm32-unknown-linux-gnu", "its systems are"),
         ("riscv64imac-unknown-none-elf", "name riscv64gc"),
         ("riscv64gc-unknown-freebsd", "ask Linux"),
         (

@@ -2,15 +2,17 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
-use std::fs::{self, File};
+use std::fs;
 use std::process::{Command, Output};
 
-use narrowcast::abi::{Buffer, Status};
+use narrowcast::abi::Status;
 use narrowcast::aot::{Builder, Library, X86Level};
 use narrowcast::{Backend, Dtype, Kernel, Operation, Recipe};
+use object::{Object, ObjectSymbol};
 use tempfile::TempDir;
 
-use crate::aot::cases::{CASES, Call, Case, Groups, ORIGIN, SEED};
+use crate::aot::cases::{CASES, Call, Case, sample};
+use crate::aot::jobs;
 use crate::aot::support::{BACKENDS, STRICT, preset, run, succeeded, write};
 use crate::tools::{in_environment, is_installed};
 
@@ -19,22 +21,27 @@ const RISCV64_FOR_LLVM: [&str; 3] = ["riscv64-linux-gnu-gcc", "-static", "-DSPIL
 /// `run.c`, linked with some cases' kernels.
 struct Program<'a> {
     folder: TempDir,
-    cases: &'a [Case],
+    cases: Vec<&'a Case>,
 }
 
 impl<'a> Program<'a> {
-    fn new(cases: &'a [Case], choose: impl Fn(Builder) -> Builder, compiler: &[&str]) -> Self {
+    fn new(
+        cases: impl IntoIterator<Item = &'a Case>,
+        choose: impl Fn(Builder) -> Builder,
+        compiler: &[&str],
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
+        let cases = Vec::from_iter(cases);
         cases
             .iter()
             .for_each(|case| write(folder.path(), &choose(case.builder())));
         Self::link(folder, cases, compiler)
     }
 
-    fn link(folder: TempDir, cases: &'a [Case], compiler: &[&str]) -> Self {
+    fn link(folder: TempDir, cases: Vec<&'a Case>, compiler: &[&str]) -> Self {
         let mut includes = String::new();
         let mut table = String::new();
-        for case in cases {
+        for case in &cases {
             includes += &format!("#include \"{}.h\"\n", case.name);
             for &(operation, _) in &case.operations {
                 table += &format!(" OPERATION({}, {})", case.name, case.function(operation));
@@ -61,84 +68,49 @@ impl<'a> Program<'a> {
         Self { folder, cases }
     }
 
-    /// Each call, with its kernel's place in the program's table.
-    fn calls(&self) -> impl Iterator<Item = (usize, String, &'a Call)> {
-        let operations = self
-            .cases
-            .iter()
-            .flat_map(|case| case.operations.iter().map(move |each| (case, each)));
-        operations
-            .enumerate()
-            .flat_map(|(index, (case, (operation, calls)))| {
-                calls.iter().map(move |call| {
-                    (
-                        index,
-                        format!(
-                            "{operation} {:?} in {:?} of {}",
-                            call.shape, call.groups, case.recipe
-                        ),
-                        call,
-                    )
-                })
-            })
-    }
-
-    /// Makes every call: whole for 0 threads, and else in ranges.
     fn output(&self, runner: &[&str], threads: u64) -> Output {
-        let mut jobs = Vec::new();
-        for (index, _, call) in self.calls() {
-            let bits = |buffers: &[(Buffer, _)]| {
-                buffers.iter().map(|&(buffer, _)| 1 << buffer as u64).sum()
-            };
-            let [rows, columns, stride] = call.shape.map(|size| size as u64);
-            let (groups, ends) = match call.groups {
-                Groups::None => (0, &[][..]),
-                Groups::Stack(count) => (count, &[][..]),
-                Groups::Ends(ends) => (ends.len(), ends),
-            };
-            let words = [
-                index as u64,
-                threads,
-                rows,
-                columns,
-                stride,
-                SEED,
-                ORIGIN[0],
-                ORIGIN[1],
-                groups as u64,
-                size_of_val(ends) as u64,
-                bits(&call.reads),
-                bits(&call.writes),
-            ];
-            jobs.extend(words.iter().flat_map(|word| word.to_le_bytes()));
-            jobs.extend(ends.iter().flat_map(|end| end.to_le_bytes()));
-            call.reads.iter().for_each(|(_, bytes)| jobs.extend(bytes));
-        }
-        let path = self.folder.path().join("jobs");
-        fs::write(&path, jobs).unwrap();
         let mut command = Command::new("env");
-        command
-            .args(runner)
-            .arg("./a.out")
-            .current_dir(&self.folder)
-            .stdin(File::open(path).unwrap());
-        command.output().unwrap()
+        command.args(runner).arg("./a.out");
+        jobs::run(command, self.folder.path(), &self.cases, threads)
     }
 
     fn assert_matches_the_reference(&self, runner: &[&str], what: &str) {
         for threads in [0, 3] {
-            let printed = succeeded(self.output(runner, threads), what);
-            let mut rest = &printed[..];
-            for (_, name, call) in self.calls() {
-                for (buffer, expected) in &call.writes {
-                    let found = rest.split_off(..expected.len());
-                    assert!(
-                        found == Some(expected),
-                        "{what}, {threads} threads: {buffer:?} of {name}"
-                    );
-                }
-            }
-            assert!(rest.is_empty(), "{what}");
+            let what = format!("{what}, {threads} threads");
+            let printed = succeeded(self.output(runner, threads), &what);
+            jobs::assert_match_the_reference(&self.cases, &printed, &what);
+        }
+    }
+
+    /// Each object exports its header's functions, and needs at most `memcpy`.
+    fn assert_symbols(&self, backend: Backend) {
+        for case in &self.cases {
+            let path = self.folder.path().join(&case.name);
+            let bytes = fs::read(path.with_extension("o")).unwrap();
+            let object = object::File::parse(&bytes[..]).unwrap();
+            let header = fs::read_to_string(path.with_extension("h")).unwrap();
+            let names = |is_defined: bool| {
+                let symbols = object
+                    .symbols()
+                    .filter(|symbol| symbol.is_global() && symbol.is_definition() == is_defined);
+                symbols
+                    .map(|symbol| symbol.name().unwrap())
+                    .collect::<std::collections::BTreeSet<_>>()
+            };
+            let declarations = header.lines().filter(|line| line.starts_with("int"));
+            assert_eq!(
+                names(true),
+                declarations
+                    .map(|line| line.split([' ', '(']).nth(1).unwrap())
+                    .collect()
+            );
+            assert!(
+                names(false)
+                    .iter()
+                    .all(|&name| name == "memcpy" && backend == Backend::Llvm),
+                "{:?}",
+                names(false)
+            );
         }
     }
 
@@ -172,6 +144,7 @@ fn x86_64_v2_runs_on_a_nehalem_and_refuses_a_core_2() {
     }
     for &backend in BACKENDS {
         let program = x86_program(&CASES, backend, X86Level::V2);
+        program.assert_symbols(backend);
         program.assert_matches_the_reference(&["qemu-x86_64", "-cpu", "Nehalem"], backend.name());
         for cpu in [
             "Opteron_G1",
@@ -256,6 +229,76 @@ fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
 }
 
 #[test]
+fn one_object_runs_the_best_of_its_levels() {
+    if !is_installed("qemu-x86_64") {
+        return;
+    }
+    for &backend in BACKENDS {
+        let choose = |builder: Builder| builder.backend(backend).all_x86_levels();
+        let program = Program::new(sample(&["nvfp4", "rms_norm"]), choose, &["cc"]);
+        program.assert_symbols(backend);
+        for runner in [
+            &[][..],
+            &["qemu-x86_64", "-cpu", "Haswell"],
+            &["qemu-x86_64", "-cpu", "Nehalem"],
+        ] {
+            program.assert_matches_the_reference(runner, &format!("{backend} on {runner:?}"));
+        }
+        program.assert_refuses(&["qemu-x86_64", "-cpu", "core2duo"]);
+    }
+}
+
+/// LLVM's units differ between levels, so they show whose code answers.
+#[test]
+fn c_is_told_the_level_and_gets_its_units() {
+    const PROGRAM: &str = r#"
+        #include <stdio.h>
+        #include "k.h"
+        int main(void) {
+            narrowcast_args args = {.size = sizeof args, .rows = 1, .columns = 1 << 20};
+            int first = k_x86_level();
+            printf("%d %d %d", k_x86_level(), k_check_cpu(), (int)k_quantize_units(&args, 0));
+            return first != k_x86_level();
+        }"#;
+    if !is_installed("qemu-x86_64") {
+        return;
+    }
+    let models = ["core2duo", "Nehalem", "Haswell,-xsave", "Haswell"];
+    for (flags, levels) in [
+        ("--backend=cranelift --cpu=all", [-7, 2, 2, 3]),
+        #[cfg(feature = "mlir")]
+        ("--cpu=x86-64-v3,X86-64-V2,x86-64-v3", [-7, 2, 2, 3]),
+        #[cfg(feature = "mlir")]
+        ("--cpu=x86-64-v3 --cpu=x86-64-v4", [-7, -7, -7, 3]),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path();
+        let args = format!("compile -r mxfp8 --input=bf16 --op=quantize --name=k -o . {flags}");
+        run(
+            path,
+            env!("CARGO_BIN_EXE_narrowcast"),
+            &Vec::from_iter(args.split(' ')),
+        );
+        fs::write(path.join("main.c"), PROGRAM).unwrap();
+        run(path, "cc", &["main.c", "k.o"]);
+        let manifest = fs::read(path.join("k.json")).unwrap();
+        let cpu = &serde_json::from_slice::<serde_json::Value>(&manifest).unwrap()["cpu"];
+        for (model, level) in models.into_iter().zip(levels) {
+            let mut higher = cpu["higher_levels"].as_array().unwrap().iter();
+            let own = higher.find(|own| own["level"] == format!("x86-64-v{level}"));
+            let unit = &own.unwrap_or(cpu)["operations"][0]["phases"][0]["unit"][1];
+            let units = (1 << 20) / unit.as_u64().unwrap();
+            let printed = run(path, "qemu-x86_64", &["-cpu", model, "./a.out"]);
+            assert_eq!(
+                String::from_utf8(printed).unwrap(),
+                format!("{level} {} {units}", level.min(0)),
+                "{flags} on {model}"
+            );
+        }
+    }
+}
+
+#[test]
 fn aarch64_matches_the_reference_under_qemu() {
     if !is_installed("qemu-aarch64") || !is_installed("aarch64-linux-gnu-gcc") {
         return;
@@ -301,7 +344,7 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
         } else {
             &RISCV64_FOR_LLVM[..2]
         };
-        let program = Program::new(&CASES, choose, compiler);
+        let program = Program::new(&*CASES, choose, compiler);
         for length in [128, 256] {
             let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
             program.assert_matches_the_reference(&[qemu, "-cpu", &cpu], backend.name());
@@ -370,7 +413,7 @@ fn the_stock_tools_compile_emitted_mlir() {
             .lines()
             .all(is_about_intrinsics);
         assert!(output.status.success() && is_quiet, "{target}: {output:?}");
-        Program::link(folder, &CASES[..1], compiler)
+        Program::link(folder, vec![case], compiler)
     };
     build("host", &["cc"]).assert_matches_the_reference(&[], "stock tools");
 

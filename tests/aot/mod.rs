@@ -3,5 +3,7 @@
 mod cases;
 mod files;
 mod foreign;
+mod jobs;
 mod linux;
 mod support;
+mod wasm;
