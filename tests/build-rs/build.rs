@@ -19,18 +19,18 @@ const RANDOM: &str =
 const FUSED: &str = "recipe r { input up per element, input type per column, x: silu(input) * up * type,
     tile: [1, 16], format: e2m1, rounding: stochastic, scale: e4m3 = amax / format.max, output Seen per tensor = tensor.amax }";
 
-/// Every part, and then the output.
-fn compile_fused() -> Result<(), Box<dyn Error>> {
+/// Its reference has every part, and then the output.
+fn fused() -> Result<aot::Builder, Box<dyn Error>> {
     const GROUPS: usize = sample::ENDS.len();
     let recipe = FUSED.parse()?;
     let layout = ScaleLayout::Blocked128x4;
     let outputs = Outputs::RowsAndTransposed;
-    let builder = aot::Builder::new(&recipe, Dtype::F32).name("fused");
-    builder
+    let fused = aot::Builder::new(&recipe, Dtype::F32)
+        .name("fused")
         .scale_layout(layout)
         .outputs(outputs)
-        .grouped(true)
-        .compile_for_cargo()?;
+        .grouped(true);
+    fused.compile_for_cargo()?;
 
     let builder =
         Kernel::builder(&recipe, Operation::Quantize, Dtype::F32).backend(Backend::Reference);
@@ -57,10 +57,11 @@ fn compile_fused() -> Result<(), Box<dyn Error>> {
     let bytes: Vec<u8> = bytes
         .chain(seen.into_iter().flat_map(f32::to_le_bytes))
         .collect();
-    Ok(fs::write(
+    fs::write(
         Path::new(&env::var("OUT_DIR")?).join("fused.reference"),
         bytes,
-    )?)
+    )?;
+    Ok(fused)
 }
 
 fn write_reference(
@@ -127,7 +128,23 @@ fn main() -> Result<(), Box<dyn Error>> {
             .compile_for_cargo()?;
         write_reference(name, &recipe, types, packing, &sample::SHAPE)?;
     }
-    compile_fused()?;
+    let preset =
+        |name| Recipe::preset(name).map(|recipe| aot::Builder::new(&recipe, F32).name(name));
+    let random = aot::Builder::new(&RANDOM.parse()?, F16).output(F32);
+    let kernels = [
+        preset("mxfp4")?,
+        preset("nvfp4")?,
+        preset("mxfp8")?
+            .name("type")
+            .operations([Operation::FakeQuantize]),
+        random.name("random"),
+        fused()?,
+    ];
+    // One level is enough to check the types, and quicker.
+    aot::compile_all_for_cargo(
+        "shared",
+        kernels.map(|kernel| kernel.x86_level(aot::X86Level::V2)),
+    )?;
     write_reference(
         "other",
         &"nvfp4".parse()?,

@@ -26,5 +26,6 @@ fn main() -> narrowcast::Result<()> {
             .operations([operation])
             .compile_for_cargo()?;
     }
-    Ok(())
+    let kernels = [builder.x86_level(V2), random.x86_level(V2).name("kernels")];
+    aot::compile_all_for_cargo("both", kernels)
 }

@@ -17,7 +17,7 @@ macro_rules! kernels {
     )*};
 }
 
-kernels!(same_name asymmetric split random fused);
+kernels!(same_name asymmetric split random fused shared);
 
 macro_rules! reference {
     ($name:literal) => {
@@ -211,6 +211,77 @@ fn take_extras_and_groups() {
     );
 }
 
+fn share_their_types() {
+    use shared::{mxfp4, nvfp4, Error, Groups, Parts, Random};
+    type Quantize = fn(&[f32], &[usize]) -> Result<Parts, Error>;
+    type Dequantize = fn(Parts<&[u8]>, &[usize]) -> Result<Vec<f32>, Error>;
+    let joined = |parts: Parts, rest: &[f32]| {
+        let Parts {
+            global_scale,
+            scales,
+            codes,
+            column_scales,
+            column_codes,
+        } = parts;
+        let rest = rest.iter().flat_map(|value| value.to_le_bytes()).collect();
+        [
+            global_scale,
+            scales,
+            codes,
+            column_scales,
+            column_codes,
+            rest,
+        ]
+        .concat()
+    };
+    let values = Vec::from_iter(sample::values());
+    let kernels: [(Quantize, Dequantize, _); 2] = [
+        (mxfp4::quantize, mxfp4::dequantize, reference!("same_name")),
+        (nvfp4::quantize, nvfp4::dequantize, reference!("other")),
+    ];
+    for (quantize, dequantize, expected) in kernels {
+        let parts = quantize(&values, &SHAPE).unwrap();
+        let restored = dequantize(parts.as_slices(), &SHAPE).unwrap();
+        assert!(joined(parts, &restored) == expected);
+    }
+
+    // A part that the kernel lacks shows that the tensor is another's.
+    let mut parts = mxfp4::allocate_parts(&SHAPE).unwrap();
+    parts.global_scale.push(0);
+    let stray = Some(Error::WrongLength {
+        slice: "global_scale",
+        expected: 0,
+        found: 1,
+    });
+    assert_eq!(mxfp4::dequantize(parts.as_slices(), &SHAPE).err(), stray);
+    assert_eq!(
+        mxfp4::quantize_into(&values, &SHAPE, parts.as_mut_slices()).err(),
+        stray
+    );
+
+    let random = Random {
+        seed: sample::SEED,
+        origin: sample::ORIGIN,
+    };
+    let halves = Vec::from_iter(sample::values().map(f16::from_f32));
+    let parts = shared::random::quantize(&halves, &SHAPE, random).unwrap();
+    assert!(reference!("random").starts_with(&[parts.scales, parts.codes].concat()));
+    let mut seen = [0.0; 3];
+    let extras = shared::fused::Extras {
+        up: &values,
+        r#type: &values[..37],
+        Seen: &mut seen,
+    };
+    let random = Random {
+        origin: (0, 0),
+        ..random
+    };
+    let parts =
+        shared::fused::quantize(&values, &SHAPE, Groups::Ends(&sample::ENDS), extras, random);
+    assert!(joined(parts.unwrap(), &seen) == reference!("fused"));
+    assert_eq!(shared::r#type::fake_quantize(&[13.0], &[1]), Ok(vec![13.0]));
+}
+
 fn take_empty_tensors_and_scalars() {
     let parts = other::same_name::quantize(&[], &[0, 16]).unwrap();
     assert_eq!(
@@ -258,6 +329,7 @@ fn main() {
     give_the_references_bytes();
     check_every_length();
     take_extras_and_groups();
+    share_their_types();
     take_empty_tensors_and_scalars();
     if let Some(program) = env::args().nth(1) {
         compare_the_example(&program);

@@ -14,6 +14,11 @@ pub mod same_name {
     include!(concat!(env!("OUT_DIR"), "/same_name.rs"));
 }
 
+/// Submodules, which must pass these lints too.
+pub mod both {
+    include!(concat!(env!("OUT_DIR"), "/both.rs"));
+}
+
 macro_rules! unused {
     ($($module:ident = $name:literal),*) => {$(
         mod $module {
