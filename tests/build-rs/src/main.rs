@@ -278,7 +278,7 @@ fn share_their_types() {
     };
     let parts =
         shared::fused::quantize(&values, &SHAPE, Groups::Ends(&sample::ENDS), extras, random);
-    assert!(joined(parts.unwrap(), &seen) == reference!("fused"));
+    assert_eq!(joined(parts.unwrap(), &seen), reference!("fused"));
     assert_eq!(shared::r#type::fake_quantize(&[13.0], &[1]), Ok(vec![13.0]));
 }
 
