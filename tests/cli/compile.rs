@@ -135,6 +135,8 @@ fn only_files_that_narrowcast_wrote_are_replaced() {
         ),
         ("--emit=clif --op=fake-quantize", "k.clif"),
         ("--emit=ir --target=sm_90", "k.ir"),
+        ("--emit=loops --op=dequantize", "k.loops"),
+        ("--emit=loops --target=sm_90", "k.loops"),
     ];
     if cfg!(feature = "mlir") {
         cases.extend([
