@@ -4,6 +4,7 @@ use narrowcast_ir::internal::on_spare_stack;
 use narrowcast_ir::named_enum;
 
 use super::header::content;
+use super::levels::Levels;
 use super::{Builder, File};
 use crate::emit::source::{c, triton};
 use crate::name::Name;
@@ -39,7 +40,10 @@ impl Builder {
     /// ```
     pub fn source(&self, language: Language) -> Result<File> {
         let name = Name::new(&self.name)?;
-        if self.level.is_some() || self.backend != Backend::Auto || !self.libraries.is_empty() {
+        if self.levels != Levels::Default
+            || self.backend != Backend::Auto
+            || !self.libraries.is_empty()
+        {
             return Err(Error::Choice(
                 "your own compiler takes source code, so it has no x86-64 level, back end or library".into(),
             ));

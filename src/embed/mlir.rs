@@ -20,7 +20,7 @@ use super::{Emitted, Functions, Run, Scope};
 use crate::emit::float_mode::Exchange;
 use crate::emit::mlir::cpu::Instructions;
 use crate::emit::mlir::splice::{link, splice};
-use crate::emit::mlir::{MlirType, fragment, host};
+use crate::emit::mlir::{MlirType, fragment, portable_text};
 use crate::loops::{Builder, I64, Linkage, Op, Type};
 use crate::name::Name;
 use crate::schedule::cpu::entry::Exports;
@@ -42,11 +42,8 @@ pub fn define(module: &Module, name: &str, kernel: &KernelBuilder) -> Result<Fun
             None,
             &Instructions::Portable.target(),
         )?;
-        link(
-            module,
-            &host::portable_text(&exports.functions()?, exchange),
-        )
-        .map(|()| exports.operations[0].phase_count())
+        link(module, &portable_text(&exports.functions()?, exchange))
+            .map(|()| exports.operations[0].phase_count())
     })?;
     Ok(Functions::new(
         &name,

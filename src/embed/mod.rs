@@ -8,7 +8,7 @@
 mod check;
 pub mod cranelift;
 mod functions;
-#[cfg(feature = "mlir")]
+#[cfg(feature = "embed-mlir")]
 pub mod mlir;
 mod run;
 

@@ -11,7 +11,7 @@ use crate::{Backend, Error, Result};
 /// One CPU's exchange, for each code generator.
 #[derive(Debug)]
 #[cfg_attr(
-    not(feature = "mlir"),
+    not(feature = "embed-mlir"),
     allow(dead_code, reason = "only LLVM has an assembler")
 )]
 pub(crate) struct Exchange {

@@ -7,8 +7,14 @@ pub(crate) mod float_mode;
 mod integers;
 #[cfg(feature = "aot")]
 pub(crate) mod machine;
-#[cfg(feature = "mlir")]
+#[cfg(feature = "embed-mlir")]
+#[cfg_attr(
+    not(feature = "mlir"),
+    allow(dead_code, reason = "embedding prints only a part")
+)]
 pub(crate) mod mlir;
+#[cfg(feature = "aot")]
+mod program;
 #[cfg(feature = "aot")]
 pub(crate) mod source;
 #[cfg(feature = "aot")]

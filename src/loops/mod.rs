@@ -14,7 +14,7 @@
 //! }
 //! ```
 #![cfg_attr(
-    not(feature = "mlir"),
+    not(feature = "embed-mlir"),
     allow(dead_code, reason = "some of it serves only the MLIR emitter")
 )]
 

@@ -2,16 +2,26 @@
 //! CPU's widest vectors.
 
 pub(crate) mod cpu;
+#[cfg(feature = "mlir")]
 mod diagnostics;
+#[cfg(feature = "mlir")]
 pub(crate) mod gpu;
+#[cfg(feature = "mlir")]
 pub(crate) mod host;
+#[cfg(feature = "mlir")]
 pub(crate) mod jit;
+#[cfg(feature = "mlir")]
 mod llvm;
+#[cfg(feature = "mlir")]
 pub(super) mod object;
+#[cfg(feature = "mlir")]
 pub(crate) mod pipeline;
 mod print;
+#[cfg(feature = "mlir")]
 mod ptx;
 mod select;
 pub(crate) mod splice;
 
-pub(crate) use print::{MlirType, fragment};
+#[cfg(feature = "mlir")]
+pub(crate) use llvm::find_linker;
+pub(crate) use print::{MlirType, fragment, portable_text};

@@ -274,6 +274,13 @@ impl GpuKernel {
         self.chip.capabilities().warp
     }
 
+    /// The number of the workspace's array that stands at a port of an output's steps, if one does.
+    pub fn handed_number(&self, axis: Axis, port: Port) -> Option<usize> {
+        self.handed
+            .iter()
+            .position(|own| (own.axis, own.port) == (axis, port))
+    }
+
     pub fn placement(&self, port: Port) -> Placement {
         self.arrays
             .iter()

@@ -9,8 +9,9 @@ use std::fmt::{self, Display, Write};
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::modules::fragment;
+#[cfg(feature = "mlir")]
 pub(super) use self::modules::{CpuModule, gpu_module};
+pub(crate) use self::modules::{fragment, portable_text};
 use super::select::{Isa, Selector};
 use crate::emit::float_mode::Exchange;
 use crate::loops::{Atom, Builder, Function, Inst, Operand, Scalar, Space, Type, Value, list};

@@ -37,13 +37,14 @@ fn module(session: &Session, kernel: &KernelBuilder, chip: Chip) -> String {
         words.join(", ")
     );
     let module = session.parse(&text).unwrap();
-    let body =
-        |operation: OperationRef<'_, '_>| operation.first_region().unwrap().first_block().unwrap();
-    let block = body(
-        body(module.body().first_operation().unwrap())
-            .first_operation()
-            .unwrap(),
-    );
+    let outer = module
+        .body()
+        .first_operation()
+        .unwrap()
+        .first_region()
+        .unwrap();
+    let function = outer.first_block().unwrap().first_operation().unwrap();
+    let block = function.first_region().unwrap().first_block().unwrap();
     let operations = Vec::from_iter(std::iter::successors(
         block.first_operation(),
         OperationLike::next_in_block,

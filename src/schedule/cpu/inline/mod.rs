@@ -32,7 +32,7 @@ pub(crate) enum Convention {
     /// Values and summaries fill whole 16-byte registers, and parts are addresses.
     Registers,
     /// Everything is a value of just its own size, and no memory is touched.
-    #[cfg_attr(not(feature = "mlir"), allow(dead_code, reason = "it is MLIR's"))]
+    #[cfg_attr(not(feature = "embed-mlir"), allow(dead_code, reason = "it is MLIR's"))]
     Values,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct Fragment<V> {
     pub args: Vec<V>,
     /// The role of each parameter.
     #[cfg_attr(
-        not(feature = "mlir"),
+        not(feature = "embed-mlir"),
         allow(dead_code, reason = "only MLIR's side reads it")
     )]
     pub roles: Vec<Role>,
@@ -208,7 +208,7 @@ impl Inline {
 
     /// Whether a role has an entry for each element.
     #[cfg_attr(
-        not(feature = "mlir"),
+        not(feature = "embed-mlir"),
         allow(dead_code, reason = "only MLIR's side reads it")
     )]
     pub fn is_per_element(&self, role: Role) -> bool {

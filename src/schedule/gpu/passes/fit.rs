@@ -109,7 +109,6 @@ impl<'a> FitThread<'a> {
         )
     }
 
-    /// The number of the workspace's array that stands at a port, if one does.
     fn handed_number(&self, port: Port) -> Option<usize> {
         self.kernel.handed_number(self.tiled.axis, port)
     }

@@ -250,10 +250,7 @@ impl<'a> Thread<'a> {
             Port::Handed(_) => port,
             _ => return None,
         };
-        self.kernel
-            .handed
-            .iter()
-            .position(|own| (own.axis, own.port) == (self.tiled.axis, port))
+        self.kernel.handed_number(self.tiled.axis, port)
     }
 
     pub fn placement(&self, port: Port) -> Placement {
