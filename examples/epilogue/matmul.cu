@@ -45,6 +45,7 @@ extern "C" __global__ void matmul_nvfp4(const float *a, const float *b, int n, i
     const int row = blockIdx.y;
     const int first = (blockIdx.x * 32 + threadIdx.x) * 16;
     float x[16];
+#pragma unroll
     for (int i = 0; i < 16; i++) x[i] = product(a, b, row, first + i, n, k);
 
     const nvfp4_tensor_summary tensor = nvfp4_tensor_add(nvfp4_tensor_start(), amax);

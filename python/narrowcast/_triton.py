@@ -15,5 +15,5 @@ def load(source: str) -> ModuleType:
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
-    exec(compile(source, path, "exec"), vars(module))
+    exec(compile(source, path, "exec"), vars(module))  # noqa: S102 (the compiler wrote it)
     return module

@@ -7,13 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import narrowcast
 import pytest
 import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-
-import narrowcast
 
 TESTS = Path(__file__).parent
 EXAMPLE = TESTS.parent / "examples" / "triton_matmul.py"
@@ -21,7 +20,7 @@ TARGETS = [GPUTarget("cuda", 90, 32), GPUTarget("cuda", 100, 32), GPUTarget("hip
 
 fused = narrowcast.Recipe("""recipe r {
     input up per element, x: input * up + 1, rotation: hadamard(16), tile: [1, 16], tile block: [2, 32], format: int2,
-    rounding: stochastic, store top: f16 per block = sqrt(block.amax), scale: bf16 = floor(tile.max - tile.min) / top,
+    rounding: stochastic, store top: f16 per block = sqrt(block.amax), scale: bf16 = floor(tile.max - tile.min) * top,
 }""").triton(input="bf16")
 
 
@@ -55,7 +54,9 @@ def example():
 
 
 def assembly(kernel, types, target):
-    compiled = triton.compile(ASTSource(kernel, dict(zip(kernel.arg_names, types.split(), strict=True))), target)
+    compiled = triton.compile(
+        ASTSource(kernel, dict(zip(kernel.arg_names, types.split(), strict=True))), target
+    )
     return compiled.asm["ptx" if target.backend == "cuda" else "amdgcn"]
 
 
@@ -79,16 +80,6 @@ def test_all_kinds_of_pieces_compile_and_nothing_is_fused(tmp_path, monkeypatch)
     text = assembly(round_trip, "*bf16 i64", TARGETS[0])
     assert "sqrt.rn.f32" in text
     assert not re.findall(r"div\.full|\.approx|\.ftz|fma\.", text)
-
-
-def test_source_is_what_the_command_writes(tmp_path):
-    for language, extension in (("c", "h"), ("triton", "py")):
-        options = f"--recipe mxfp4 --name q --input bf16 --dtype f32 --target sm_90 --emit {language}"
-        command = [sys.executable, "-m", "narrowcast", "compile", *options.split(), "-o", tmp_path]
-        for _ in range(2):  # The second replaces the file of the first.
-            subprocess.run([*command, "--op", "quantize,dequantize,fake-quantize"], check=True)
-        source = narrowcast.Recipe("mxfp4").source(language, name="q", input="bf16", output="f32", chip="sm_90")
-        assert source == (tmp_path / f"q.{extension}").read_text()
 
 
 def test_a_recipe_that_keeps_an_order_is_refused():

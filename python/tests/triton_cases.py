@@ -12,11 +12,10 @@ import warnings
 os.environ["TRITON_INTERPRET"] = "1"
 
 import ml_dtypes
+import narrowcast
 import numpy as np
 import triton
 import triton.language as tl
-
-import narrowcast
 from narrowcast._arrays import describe
 
 FUSED = [
@@ -38,15 +37,16 @@ def as_block(array):
     return tl.tensor(handle, tl.block_type(dtype, list(array.shape)) if array.shape else dtype)
 
 
+@triton.jit
+def kernel(work: tl.constexpr):
+    work()
+
+
 def call(function, known):
     """Calls a function inside a kernel, and gives each parameter what its name says."""
     results = []
-
-    @triton.jit
-    def kernel():
-        results.append(function(*[known[name] for name in inspect.signature(function.fn).parameters]))
-
-    kernel[(1,)]()
+    arguments = [known[name] for name in inspect.signature(function.fn).parameters]
+    kernel[(1,)](lambda: results.append(function(*arguments)))
     return results[0]
 
 
@@ -93,7 +93,7 @@ def check(recipe, wide, is_tame, rng):
     known = {"input": x, "x": x} | {f"in_{name}": array for name, array in inputs.items()}
     known = {name: as_block(array.astype(np.float32)) for name, array in known.items()}
     known |= {"seed": SEED, "row": ORIGIN[0], "column": ORIGIN[1]}
-    for name, function in vars(module).items():
+    for name, function in list(vars(module).items()):
         if name.endswith("_summarize"):
             known[name.replace("summarize", "summary")] = call(function, known)
     expected = arrays | {f"out_{name}": array for name, array in wanted.outputs.items()}
@@ -104,7 +104,11 @@ def check(recipe, wide, is_tame, rng):
             for array, got in zip(returned, as_list(call(function, known)), strict=True):
                 array = array if array in expected else f"{array}s"
                 if not array.startswith("shared_"):
-                    same(got, expected.pop(array) if name == "quantize" and array in arrays else expected[array], f"{array} of {name}: {recipe}")
+                    same(
+                        got,
+                        expected.pop(array) if name == "quantize" and array in arrays else expected[array],
+                        f"{array} of {name}: {recipe}",
+                    )
     assert "codes" not in expected
     got = call(module.dequantize, {name: as_block(array) for name, array in arrays.items()})
     same(got, wanted.dequantize(backend="reference", rotated=True), f"dequantizing {recipe}")

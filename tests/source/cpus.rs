@@ -226,7 +226,11 @@ fn without_the_guard_against_fusing_the_bytes_differ() {
     }
     let mut library = Library::default();
     library
-        .add(&recipe("format: f32, element: x * x - x"), None, 9)
+        .add(
+            &recipe("format: f16, let third = x / 3, element: (third * 3 - x) * 1e6"),
+            None,
+            9,
+        )
         .unwrap();
     library.text = library
         .text

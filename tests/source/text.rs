@@ -96,3 +96,32 @@ fn each_refusal_names_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn the_manuals_program_runs() {
+    let page = include_str!("../../docs/source.md").replace('\r', "");
+    let program = page
+        .split_once("```c\n")
+        .unwrap()
+        .1
+        .split_once("```")
+        .unwrap()
+        .0;
+    let setting = Setting::new(&Recipe::preset("mxfp8").unwrap(), Dtype::F32, Dtype::F32);
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(
+        folder.path().join("mxfp8.h"),
+        header("mxfp8", &setting, None, Operation::ALL).unwrap(),
+    )
+    .unwrap();
+    fs::write(folder.path().join("main.c"), program).unwrap();
+    if is_installed("cc") {
+        // It needs no math library.
+        succeed(
+            Command::new("cc")
+                .args(["main.c", "-o", "main"])
+                .current_dir(&folder),
+        );
+        succeed(&mut Command::new(folder.path().join("main")));
+    }
+}

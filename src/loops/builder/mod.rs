@@ -365,11 +365,21 @@ impl<'b> Loop<'b> {
         let region = start
             .b
             .region(&types, |params| body(params[0], &params[1..]));
-        start.b.nest(
+        let is_kept = Vec::from_iter(
+            region.params[1..]
+                .iter()
+                .zip(&region.yields)
+                .map(|(before, after)| before == after),
+        );
+        let results = start.b.nest(
             Op::For(self.hint),
             &[&self.bounds, state].concat(),
             vec![region],
-        )
+        );
+        // What no round changes is still the value that went in.
+        (0..state.len())
+            .map(|at| if is_kept[at] { state[at] } else { results[at] })
+            .collect()
     }
 
     pub fn each(self, body: impl FnOnce(Value<'b>)) {

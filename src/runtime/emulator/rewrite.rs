@@ -40,6 +40,7 @@ const PORTABLE: &[&str] = &[
     "llvm.trunc",
     "llvm.floor",
     "llvm.ceil",
+    "llvm.vector.reduce.or",
 ];
 
 pub(super) struct Hosted<'c> {

@@ -276,7 +276,6 @@ fn each_refusal_names_its_one_cause() {
         ),
         (mxfp8().grouped(true), "has no groups"),
         (own("x: rms_norm(input, 1e-6)"), "sums whole rows"),
-        (own("x: input / row_length"), "reads the length of a row"),
         (
             own("scale: f32 = tensor.mean(abs(x))"),
             "sums or sweeps in order over the tensor",

@@ -35,7 +35,7 @@ fn half_union(format: FloatFormat) -> String {
 pub(super) fn to_format(chip: Chip, format: FloatFormat) -> String {
     let name = Format::from(format);
     let ptx = |instruction: &str, result: &str| {
-        let statement = format!(r#"__asm__("{instruction}" : "=h"(code) : "f"(value));"#);
+        let statement = format!(r#"asm("{instruction}" : "=h"(code) : "f"(value));"#);
         on(chip, &["uint16_t code;", &statement, result])
     };
     let amd = |call: String| on(chip, &[&format!("return (uint8_t){call};")]);
@@ -75,7 +75,7 @@ pub(super) fn to_format(chip: Chip, format: FloatFormat) -> String {
 pub(super) fn from_format(chip: Chip, format: FloatFormat) -> String {
     let name = Format::from(format);
     let ptx = |instruction: &str| {
-        let statement = format!(r#"__asm__("{instruction}" : "=f"(value) : "h"((uint16_t)code));"#);
+        let statement = format!(r#"asm("{instruction}" : "=f"(value) : "h"((uint16_t)code));"#);
         on(chip, &["float value;", &statement, "return value;"])
     };
     let amd = |call: String| on(chip, &[&format!("return {call}[0];")]);

@@ -10,11 +10,11 @@
 typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
-typedef long int64_t;
+typedef long long int64_t;
 typedef unsigned char uint8_t;
 typedef unsigned short uint16_t;
 typedef unsigned uint32_t;
-typedef unsigned long uint64_t;
+typedef unsigned long long uint64_t;
 #endif
 #else
 #include <math.h>
@@ -24,7 +24,7 @@ typedef unsigned long uint64_t;
 #if defined(__HIP__) || defined(__CUDA__)
 #define NARROWCAST_FUNCTION static inline __attribute__((host, device, always_inline))
 #elif defined(__CUDACC__)
-#define NARROWCAST_FUNCTION static __host__ __device__ __forceinline__
+#define NARROWCAST_FUNCTION __host__ __device__ __forceinline__
 #else
 #define NARROWCAST_FUNCTION static inline
 #endif
@@ -49,20 +49,24 @@ NARROWCAST_FUNCTION float narrowcast_float(uint32_t bits) {
 }
 
 // The same value, but a compiler cannot see where it came from. So it cannot fuse a product with a sum, which would
-// round once instead of twice. The comparison only turns one NaN into another.
+// round once instead of twice.
 NARROWCAST_FUNCTION float narrowcast_rounded(float value) {
 #if defined(__HIP_DEVICE_COMPILE__) && defined(__AMDGCN__)
     __asm__("" : "+v"(value));
-    return value;
+#elif defined(__GNUC__) && defined(__x86_64__) && !defined(__CUDA_ARCH__)
+    __asm__("" : "+x"(value));
+#elif defined(__GNUC__) && defined(__aarch64__) && !defined(__CUDA_ARCH__)
+    __asm__("" : "+w"(value));
 #else
-    const uint32_t bits = narrowcast_bits(value);
-    return narrowcast_float(bits < 0xfffffffeu ? bits : 0xfffffffeu);
+    volatile float stored = value;
+    value = stored;
 #endif
+    return value;
 }
 
 NARROWCAST_FUNCTION float narrowcast_add(float a, float b) {
 #ifdef __CUDA_ARCH__
-    __asm__("add.rn.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+    asm("add.rn.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
     return a;
 #else
     return narrowcast_rounded(a) + narrowcast_rounded(b);
@@ -75,7 +79,7 @@ NARROWCAST_FUNCTION float narrowcast_sub(float a, float b) {
 
 NARROWCAST_FUNCTION float narrowcast_div(float a, float b) {
 #ifdef __CUDA_ARCH__
-    __asm__("div.rn.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
+    asm("div.rn.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
     return a;
 #else
     return a / b;
@@ -84,7 +88,7 @@ NARROWCAST_FUNCTION float narrowcast_div(float a, float b) {
 
 NARROWCAST_FUNCTION float narrowcast_sqrt(float a) {
 #ifdef __CUDA_ARCH__
-    __asm__("sqrt.rn.f32 %0, %1;" : "=f"(a) : "f"(a));
+    asm("sqrt.rn.f32 %0, %1;" : "=f"(a) : "f"(a));
     return a;
 #elif defined(__GNUC__)
     return __builtin_sqrtf(a);

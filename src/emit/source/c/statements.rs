@@ -30,6 +30,8 @@ pub(super) struct Body {
     uses: Vec<usize>,
     /// The variables that are best kept as floats.
     floats: FxHashSet<Option<usize>>,
+    /// The arrays that are read. Compilers warn of any other.
+    read_arrays: FxHashSet<Option<usize>>,
 }
 
 impl Body {
@@ -54,6 +56,7 @@ impl Body {
             entries: FxHashMap::default(),
             uses,
             floats,
+            read_arrays: arrays_read(function),
         }
     }
 
@@ -176,8 +179,13 @@ impl Body {
                 } else {
                     Form::Unsigned
                 };
-                self.p
-                    .line(format_args!("{} {name}[{entries}];", type_name(form, ty)));
+                self.p.line(format_args!(
+                    "{} {name}[{entries}] = {{0}};",
+                    type_name(form, ty)
+                ));
+                if !self.read_arrays.contains(&array.variable()) {
+                    self.p.line(format_args!("(void){name};"));
+                }
                 self.add_array(array, name, form);
             }
             (Op::Binary(Binary::Add), &[base, offset], &[address]) if is_in_array => {
@@ -347,9 +355,19 @@ impl Body {
         inst: &Inst,
     ) -> Result<()> {
         let region = &inst.regions[0];
-        let variables = self.variables(&inst.results, &region.yields, state);
-        for (&param, &result) in region.params[1..].iter().zip(&inst.results) {
-            self.p.bind(param, self.p.term(result));
+        let params = &region.params[1..];
+        let changing =
+            Vec::from_iter((0..state.len()).filter(|&at| params[at] != region.yields[at]));
+        let those = |all: &[Operand]| Vec::from_iter(changing.iter().map(|&at| all[at]));
+        let nexts = those(&region.yields);
+        let variables = self.variables(&those(&inst.results), &nexts, &those(state));
+        for (at, &param) in params.iter().enumerate() {
+            let value = if changing.contains(&at) {
+                inst.results[at]
+            } else {
+                state[at]
+            };
+            self.p.bind(param, self.p.term(value));
         }
         let index = region.params[0];
         let name = self.p.fresh_name('i');
@@ -377,7 +395,11 @@ impl Body {
         let [start, _, step] = bounds.map(|bound| self.unsigned(bound));
         let ty = type_name(Form::Unsigned, index.ty);
         let head = format!("for ({ty} {name} = {start}; {condition}; {name} += {step}) {{");
-        self.block(&head, |body| body.region(region, &variables))
+        self.block(&head, |body| {
+            body.insts(&region.insts)?;
+            body.assign(&variables, &nexts);
+            Ok(())
+        })
     }
 }
 
@@ -388,6 +410,20 @@ fn parenthesized(condition: &str) -> String {
     } else {
         format!("({condition})")
     }
+}
+
+fn arrays_read(function: &Function) -> FxHashSet<Option<usize>> {
+    let definitions = function.definitions();
+    let base = |address: &Operand| definitions[address.variable()?]?.args.first().copied();
+    let mut arrays = FxHashSet::default();
+    function.body.walk(&mut |inst| {
+        if let (Op::Load { .. }, &[address @ Operand { ty: ARRAY, .. }]) =
+            (&inst.op, &inst.args[..])
+        {
+            arrays.extend(std::iter::successors(Some(address), base).map(Operand::variable));
+        }
+    });
+    arrays
 }
 
 fn find_floats(region: &Region, floats: &mut FxHashSet<Option<usize>>) {

@@ -14,8 +14,9 @@ def _float(bits):
 
 @triton.jit
 def _rounded(value):
-    """The same value, which no compiler can fuse with a sum. The minimum only turns one NaN into another."""
-    return _float(tl.minimum(_bits(tl.cast(value, tl.float32)), 0xFFFFFFFE))
+    """The same value, but no compiler can tell, since none knows that the quotient is 0. So none fuses it with a sum."""
+    zero = tl.program_id(0) // tl.num_programs(0)
+    return _float(_bits(tl.cast(value, tl.float32)) ^ zero.to(tl.uint32))
 
 
 @triton.jit
@@ -73,5 +74,7 @@ def _pack(codes, bits: tl.constexpr):
 @triton.jit
 def _unpack(packed, bits: tl.constexpr):
     """The reverse of `_pack`, but for the bits above each code."""
-    groups = tl.cast(packed, tl.uint8, bitcast=True).to(tl.int32)[:, :, None] >> tl.arange(0, 8 // bits) * bits
+    groups = (
+        tl.cast(packed, tl.uint8, bitcast=True).to(tl.int32)[:, :, None] >> tl.arange(0, 8 // bits) * bits
+    )
     return tl.reshape(groups, (packed.shape[0], packed.shape[1] * 8 // bits)).to(tl.uint8)

@@ -15,7 +15,7 @@ use self::writer::RunWriter;
 use super::reducer::Reducer;
 use crate::loops::{BLOCK, Builder, F32, Function, I8, I64, Linkage, Scalar, Type, Value};
 use crate::schedule::inlined::{Inlined, Summary};
-use crate::schedule::stage::{loads, rounds};
+use crate::schedule::stage::rounds;
 use crate::spec::Spec;
 use crate::{Chip, Error, Result};
 
@@ -101,16 +101,8 @@ impl Inline {
                 "`{name}` {cause}, and a run has at most {MAX_LENGTH} elements of one row: embed a whole kernel"
             )))
         };
-        let reads_row = |program: &Program| {
-            let of_tensor = loads(program, Scope::Tensor.level());
-            of_tensor
-                .map(|(port, _)| port)
-                .any(|port| port == Port::RowLength)
-        };
         if !self.steps.row_terms.is_empty() {
             return refusal("sums whole rows".into());
-        } else if self.steps.prepare.iter().any(reads_row) {
-            return refusal("reads the length of a row".into());
         }
         if let Some((scope, cause)) = self.undivided
             && self.width(scope).is_none_or(|width| width > MAX_LENGTH)
