@@ -3,6 +3,8 @@
 Run it on a GPU, or anywhere with `TRITON_INTERPRET=1`.
 """
 
+# mypy: allow-untyped-decorators
+
 import narrowcast
 import torch
 import triton

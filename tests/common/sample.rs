@@ -189,7 +189,7 @@ impl Setting {
         let position = [
             rng.random(),
             rng.random(),
-            u64::from(u32::MAX) - 41 + (seed / 2 & 1),
+            u64::from(u32::MAX) - 41 + seed / 2 % 2,
         ];
         let mut sample = Sample { position, arrays };
         self.run_reference(operation, &[rows, columns], &mut sample);

@@ -13,7 +13,9 @@ mod reducer;
 mod stack;
 mod target;
 
+#[cfg(feature = "jit")]
 pub(crate) use kernel::CpuKernel;
+#[cfg(feature = "jit")]
 pub(crate) use plain::Joinable;
 pub(crate) use stack::Frames;
 #[cfg(feature = "aot")]

@@ -10,7 +10,7 @@ use self::statements::Body;
 use self::syntax::{C, type_name};
 use super::printer::Form;
 use super::{commented, heading};
-use crate::loops::{Function, Op, list};
+use crate::loops::{Op, list};
 use crate::name::Name;
 use crate::schedule::source::{Field, Item, Kind, Purpose, Record, Routine};
 use crate::spec::Spec;
@@ -89,7 +89,7 @@ pub(crate) fn header(
 /// A `static` function whose parameters and result are `uint64_t`, addresses too. The text around it
 /// defines `load_word`, `load_byte` and `store_word`, and the functions that it calls.
 #[cfg(feature = "gpu")]
-pub(crate) fn on_words(function: &Function) -> Result<String> {
+pub(crate) fn on_words(function: &crate::loops::Function) -> Result<String> {
     use narrowcast_ir::internal::Scope;
 
     use crate::schedule::source::Head;
