@@ -6,10 +6,13 @@ import functools
 import os
 import sys
 import warnings
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Literal, TypeAlias
 
 from . import _native, _triton
+
+OPERATIONS = ("quantize", "dequantize", "fake_quantize")
 
 
 class RecipeWarning(UserWarning):
@@ -58,6 +61,7 @@ class Recipe:
         language: Literal["c", "triton"],
         *,
         name: str | None = None,
+        operations: Sequence[str] = OPERATIONS,
         input: str = "f32",
         output: str | None = None,
         packed: bool = True,
@@ -67,19 +71,21 @@ class Recipe:
 
         Args:
             name: What the names of C's functions start with; the recipe's name by default.
+            operations: Some of "quantize", "dequantize" and "fake_quantize".
             input: The type that is quantized: "f32", "bf16" or "f16".
             output: The type that dequantizing rounds to; `input` by default.
             packed: Whether codes of fewer than 8 bits share bytes.
             chip: A GPU such as "sm_90", whose conversions C then uses.
         """
-        return self._native.source(language, name or self.name, (input, output or input), packed, chip)
+        wanted = [operations] if isinstance(operations, str) else list(operations)
+        return self._native.source(language, name or self.name, wanted, (input, output or input), packed, chip)
 
-    def triton(self, *, input: str = "f32", output: str | None = None, packed: bool = True) -> ModuleType:
+    def triton(self, *, operations: Sequence[str] = OPERATIONS, input: str = "f32", output: str | None = None, packed: bool = True) -> ModuleType:
         """A module of `@triton.jit` functions for your own kernel, such as `quantize` and `dequantize`.
 
         The arguments are those of `source`. Keep the module in a global variable, where Triton looks for it.
         """
-        return _triton.load(self.source("triton", name="recipe", input=input, output=output, packed=packed))
+        return _triton.load(self.source("triton", name="recipe", operations=operations, input=input, output=output, packed=packed))
 
     def __str__(self) -> str:
         return self._text

@@ -75,11 +75,12 @@ impl Recipe {
         self.0.cast().rounding == Rounding::Stochastic
     }
 
-    /// The text of `compile --emit LANGUAGE`, for all three operations.
+    /// The text of `compile --emit LANGUAGE`.
     fn source(
         &self,
         language: &str,
         name: &str,
+        operations: Vec<String>,
         types: (String, String),
         packed: bool,
         chip: Option<&str>,
@@ -89,11 +90,14 @@ impl Recipe {
         } else {
             Packing::Unpacked
         };
+        let operations = operations
+            .iter()
+            .map(|name| named::<Operation>(&name.replace('_', "-")));
         let mut builder = aot::Builder::new(&self.0, named(&types.0)?)
             .name(name)
             .output(named(&types.1)?)
             .packing(packing)
-            .operations(Operation::ALL.iter().copied());
+            .operations(operations.collect::<PyResult<Vec<_>>>()?);
         if let Some(chip) = chip {
             builder = builder.target(named::<Chip>(chip)?.into());
         }

@@ -38,7 +38,7 @@ def interpret(script):
 
 
 def test_each_recipe_that_takes_any_order_gives_the_references_bytes():
-    assert int(interpret(TESTS / "triton_cases.py")) >= 45
+    assert int(interpret(TESTS / "triton_cases.py")) >= 80
 
 
 def test_the_example_gives_the_references_bytes():
@@ -83,5 +83,13 @@ def test_all_kinds_of_pieces_compile_and_nothing_is_fused(tmp_path, monkeypatch)
 
 
 def test_a_recipe_that_keeps_an_order_is_refused():
-    with pytest.raises(ValueError, match="has a sum, a search or a loop"):
+    with pytest.raises(ValueError, match="has a `repeat`.* only dequantize"):
         narrowcast.Recipe("ggml/q4-k").triton()
+
+
+def test_parameters_stand_in_the_order_of_their_declarations():
+    module = narrowcast.Recipe("""recipe r {
+        input a per element, input b per element, tile: [1, 16], format: int8, rounding: stochastic,
+        scale: f32 = tile.amax(x * b) / tensor.amax, element: x * b / scale + a,
+    }""").triton()
+    assert module.quantize.arg_names == ["x", "in_a", "in_b", "tensor_summary", "seed", "row", "column"]

@@ -23,8 +23,8 @@ FUSED = [
     rotation: hadamard(+--+-+++-+---+-+), format: e2m1, rounding: stochastic, scale: e4m3 = amax / 6,
     output kept: f32 per element = input * 2, output largest: f16 per tile = amax""",
     "input given per tile, tile: [4, 8], format: int2, rounding: down, scale: bf16 = given, element: sqrt(x) / scale",
-    """tile: [2, 4], tile lambda: [4, *], format: uint1, store class: f16 per lambda = lambda.max(amax),
-    scale: f32 = tile.amax(x - tile.min) + class, element: ceil(x) + trunc(x * 3) + floor(x / scale)""",
+    """tile: [2, 4], tile lambda: [4, *], tile b_add: [2, 8], format: uint1, store class: f16 per lambda = lambda.max(amax),
+    scale: f32 = tile.amax(x - tile.min) + class + b_add.max, element: ceil(x) + trunc(x * 3) + floor(x / scale)""",
 ]
 DTYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16}
 SEED, ORIGIN = 2**63 + 5, (2**32 - 2, 7)
@@ -75,12 +75,10 @@ def sample(shape, dtype, is_tame, rng):
     return np.asarray(values, dtype)
 
 
-def check(recipe, wide, is_tame, rng):
-    module = recipe.triton(input=wide)
+def check(recipe, operations, wide, is_tame, rng):
     rules = describe(recipe, wide, True, "row-major")
     packed = all(8 % rule.bits == 0 for rule in rules if rule.bits < 8)
-    if not packed:
-        module = recipe.triton(input=wide, packed=False)
+    module = recipe.triton(operations=operations, input=wide, packed=packed)
     shape = [max(least, *(rule.tile[axis] or 1 for rule in rules)) for axis, least in enumerate((8, 128))]
     x = sample(shape, DTYPES[wide], is_tame, rng)
     given = [rule for rule in rules if rule.role == "input"]
@@ -109,7 +107,7 @@ def check(recipe, wide, is_tame, rng):
                         expected.pop(array) if name == "quantize" and array in arrays else expected[array],
                         f"{array} of {name}: {recipe}",
                     )
-    assert "codes" not in expected
+    assert ("codes" not in expected) == ("quantize" in operations)
     got = call(module.dequantize, {name: as_block(array) for name, array in arrays.items()})
     same(got, wanted.dequantize(backend="reference", rotated=True), f"dequantizing {recipe}")
 
@@ -121,12 +119,14 @@ def main():
     for number, (spec, wide) in enumerate(zip(specs, itertools.cycle(DTYPES))):
         recipe = narrowcast.Recipe(spec)
         try:
-            has_blocks = hasattr(recipe.triton(), "quantize")
+            recipe.triton()
+            operations = ["quantize", "dequantize", "fake_quantize"]
         except ValueError as refusal:
-            assert "any order" in str(refusal) or "another pass" in str(refusal), refusal
-            continue
+            assert "only dequantize" in str(refusal), refusal
+            operations = ["dequantize"]
+        has_blocks = hasattr(recipe.triton(operations=operations), "dequantize")
         for is_tame in (True, False) if has_blocks else ():
-            check(recipe, wide, is_tame, np.random.default_rng(number))
+            check(recipe, operations, wide, is_tame, np.random.default_rng(number))
         taken += has_blocks
     print(taken)
 

@@ -78,3 +78,16 @@ fn is_manifest(bytes: &[u8]) -> bool {
             .all(|key| value.get(key).is_some())
     })
 }
+
+/// What kind of header of narrowcast's these bytes are, if they are one.
+pub(crate) fn header_kind(bytes: &[u8]) -> Option<&'static str> {
+    let text = String::from_utf8_lossy(bytes);
+    let kinds = [
+        ("#define NARROWCAST_KERNEL_", "a compiled kernel's header"),
+        ("#define NARROWCAST_INLINE_", "a header of inline functions"),
+    ];
+    kinds
+        .into_iter()
+        .find(|(mark, _)| text.contains(mark))
+        .map(|(_, kind)| kind)
+}

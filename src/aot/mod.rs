@@ -32,6 +32,8 @@ use std::ffi::OsString;
 use narrowcast_ir::internal::{Signature, on_spare_stack};
 
 pub use self::cargo::compile_all_for_cargo;
+#[cfg(feature = "cli")]
+pub(crate) use self::generated::header_kind;
 pub(crate) use self::generated::is_generated;
 use self::levels::Levels;
 pub use self::library::Library;

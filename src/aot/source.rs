@@ -22,6 +22,26 @@ named_enum! {
     }
 }
 
+const PYTHON_KEYWORDS: &str = "False None True and as assert async await break class continue def del elif else \
+    except finally for from global if import in is lambda nonlocal not or pass raise return try while with yield";
+
+impl Language {
+    /// Refuses the names that only this language's file cannot have.
+    fn check_name(self, name: &str) -> Result<()> {
+        let cause = match self {
+            Self::C if name.eq_ignore_ascii_case("math") => "its header would hide `math.h`",
+            Self::Triton if name.eq_ignore_ascii_case("triton") => "its module would hide Triton",
+            Self::Triton if PYTHON_KEYWORDS.split_whitespace().any(|own| own == name) => {
+                "it is a keyword of Python, so nothing could import the module"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Choice(format!(
+            "{name:?} cannot name a kernel: {cause}"
+        )))
+    }
+}
+
 impl Builder {
     /// Writes the recipe as functions for your own kernel: `NAME.h` or `NAME.py`. By default they
     /// quantize and dequantize. `docs/source.md` describes them.
@@ -40,13 +60,16 @@ impl Builder {
     /// ```
     pub fn source(&self, language: Language) -> Result<File> {
         let name = Name::new(&self.name)?;
-        if self.levels != Levels::Default
-            || self.backend != Backend::Auto
-            || !self.libraries.is_empty()
-        {
-            return Err(Error::Choice(
-                "your own compiler takes source code, so it has no x86-64 level, back end or library".into(),
-            ));
+        language.check_name(&self.name)?;
+        let choices = [
+            (self.levels != Levels::Default, "an x86-64 level"),
+            (self.backend != Backend::Auto, "a back end"),
+            (!self.libraries.is_empty(), "a library"),
+        ];
+        if let Some((_, choice)) = choices.iter().find(|(is_made, _)| *is_made) {
+            return Err(Error::Choice(format!(
+                "source code goes to your own compiler, so you cannot choose {choice}"
+            )));
         }
         let specs = self.cpu_specs()?;
         on_spare_stack(|| match language {

@@ -12,7 +12,7 @@ use narrowcast_ir::internal::Escaped;
 use super::args::{LayoutArgs, RecipeArg, one_of};
 use super::console::Stdout;
 use super::{Usage, signals};
-use crate::aot::{Builder, Language, Library, Target, X86Level};
+use crate::aot::{Builder, Language, Library, Target, X86Level, header_kind};
 use crate::emit::standalone::Listing;
 use crate::file::{self, OutputKind, Privacy};
 use crate::{Backend, Dtype, Operation, Outputs, Packing};
@@ -130,6 +130,17 @@ impl CompileArgs {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let paths = Vec::from_iter(files.iter().map(|file| folder.join(&file.name)));
+        for (path, file) in paths.iter().zip(&files) {
+            if let Some(new) = header_kind(&file.bytes)
+                && let Some(old) = fs::read(path).ok().and_then(|bytes| header_kind(&bytes))
+                && old != new
+            {
+                bail!(
+                    "{} is {old}, which {new} cannot replace; choose another --name or folder, or remove it first",
+                    Escaped(path.display())
+                );
+            }
+        }
         let files = paths
             .iter()
             .zip(&files)

@@ -17,11 +17,11 @@ pub enum Scope {
     Tile,
     /// The whole tensor, also where that is the recipe's tile.
     Tensor,
-    /// One of the first of the recipe's [outer tiles](crate::Recipe::outer_tiles).
+    /// A tile of the recipe's first [outer tiling](crate::Recipe::outer_tiles).
     Outer0,
-    /// One of the second.
+    /// A tile of its second.
     Outer1,
-    /// One of the third.
+    /// A tile of its third.
     Outer2,
 }
 
@@ -38,8 +38,7 @@ impl Scope {
 /// Neighbouring elements of one row. `V` is a code generator's SSA value.
 ///
 /// A run lies in one tile, or else is several whole tiles of one row each. The same holds for outer
-/// tiles. If the recipe has a search, a sum or a loop, a run is whole ones of the tiles that those
-/// take.
+/// tiles. If a search, a sum or a loop runs over a tile, a run must hold such tiles completely.
 ///
 /// | Operand | In Cranelift | In MLIR |
 /// |---|---|---|

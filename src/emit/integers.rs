@@ -34,18 +34,6 @@ pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Valu
     })
 }
 
-/// [`Op::Lookup`] for one lane, which shifts the table as two 64-bit words.
-pub(super) fn look_up_in_words(table: [u8; 16], index: Value) -> Value {
-    let [low, high] = bytemuck::cast::<_, [[u8; 8]; 2]>(table).map(u64::from_le_bytes);
-    let beyond_low = if high == 0 {
-        index.b.word(0)
-    } else {
-        index.is_below(16).select(high, 0)
-    };
-    let word = index.is_below(8).select(low, beyond_low);
-    (word >> ((index & 7).unsigned(I64) * 8)).unsigned(index.ty)
-}
-
 /// Narrows to lanes half as wide, with saturation.
 pub(super) fn narrow(x: Value, is_signed: bool) -> Value {
     let to = Type::int(x.ty.bits() / 2);

@@ -2,7 +2,9 @@
 
 use narrowcast_ir::Outputs;
 use narrowcast_ir::internal::lane::{Fold, Op, Program};
-use narrowcast_ir::internal::{Axis, Definition, Scope, Step, Target, Value as Lane};
+use narrowcast_ir::internal::{
+    Axis, Definition, Extreme, LoopKind, Node, Reduction, Scope, Step, Target, Value as Lane,
+};
 
 use crate::spec::Spec;
 use crate::{Error, Result};
@@ -66,6 +68,36 @@ impl Inlined {
     pub fn definition(&self) -> &Definition {
         self.spec.signature.definition()
     }
+}
+
+/// What in a recipe's text takes members in order, in one scope or in any, as words for a refusal.
+pub(crate) fn ordered_work(definition: &Definition, scope: Option<Scope>) -> &'static str {
+    let effective = |scope| definition.tiling.effective(scope);
+    let is_there = |own| scope.is_none_or(|scope| effective(own) == effective(scope));
+    let loops = definition.loops.iter().enumerate();
+    let mut loops = loops
+        .filter(|(_, own)| is_there(own.scope))
+        .map(|(number, own)| {
+            let mut watches = definition.watches.iter();
+            match own.kind {
+                _ if watches.any(|watch| watch.is_search && watch.of_loop == number) => {
+                    "has a `search`"
+                }
+                LoopKind::Repeat(_) => "has a `repeat`",
+                _ => "has a `sweep`",
+            }
+        });
+    let reduction = |node: &Node| match *node {
+        Node::Reduce(_, own, _) if !is_there(own) => None,
+        Node::Reduce(Reduction::Sum(_), ..) => Some("takes a sum"),
+        Node::Reduce(Reduction::Count, ..) => Some("takes a `count`"),
+        Node::Reduce(Reduction::Extreme(Extreme::Peak), ..) => Some("takes a `peak`"),
+        _ => None,
+    };
+    let found = loops
+        .next()
+        .or_else(|| definition.nodes.iter().find_map(reduction));
+    found.unwrap_or("takes elements in order")
 }
 
 /// Refuses the options that say where things lie in a whole tensor's arrays.

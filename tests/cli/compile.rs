@@ -311,3 +311,25 @@ fn cranelift_uses_avx_from_the_level_that_has_it() {
         );
     }
 }
+
+#[test]
+fn source_code_and_a_compiled_kernel_keep_each_others_header() {
+    let sandbox = Sandbox::new();
+    for (name, first, second, kind) in [
+        (
+            "a",
+            &[][..],
+            &["--emit", "c"][..],
+            "a.h is a compiled kernel's header",
+        ),
+        (
+            "b",
+            &["--emit", "c"],
+            &[],
+            "b.h is a header of inline functions",
+        ),
+    ] {
+        sandbox.succeeds(&compile(&[first, &["--name", name]].concat()));
+        sandbox.fails(1, &compile(&[second, &["--name", name]].concat()), kind);
+    }
+}

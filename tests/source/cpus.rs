@@ -199,6 +199,22 @@ fn every_preset_matches_the_reference_under_clang() {
 }
 
 #[test]
+fn reductions_of_reductions_match_the_reference() {
+    let mut library = Library::default();
+    for (number, fields) in [
+        "tile: [1, 16], global_scale: f32 = max(tensor.max(amax / 6) / 448, f32.tiny), scale: e4m3 = amax / 6 / global_scale",
+        "tile: [1, *], scale: f32 = amax + tensor.max(tile.min) - tensor.amax(x / amax)",
+        "tile: [2, 4], tile b: [4, 8], scale: f32 = b.max(amax) / tensor.min(b.amax) + tensor.max(x - tensor.min)",
+        "tile: [1, 8], scale: f32 = tile.sum(abs(x)) / tensor.max(amax) + tensor.peak",
+    ].into_iter().enumerate() {
+        library.add(&recipe(&format!("format: e2m1, {fields}")), None, number).unwrap();
+    }
+    if is_installed(COMPILERS[0]) {
+        library.check(COMPILERS[0]);
+    }
+}
+
+#[test]
 fn random_recipes_match_the_reference() {
     for (side, compiler) in (0..).zip(COMPILERS).filter(|own| is_installed(own.1)) {
         let mut library = Library::default();

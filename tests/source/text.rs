@@ -46,7 +46,7 @@ fn a_recipes_names_may_be_keywords_and_fast_math_is_refused() {
         "#include <errno.h>\n#include \"k.h\"\n#include \"k.h\"\n",
     )
     .unwrap();
-    for compiler in ["cc", "c++"]
+    for compiler in ["gcc", "g++"]
         .into_iter()
         .filter(|compiler| is_installed(compiler))
     {
@@ -56,23 +56,61 @@ fn a_recipes_names_may_be_keywords_and_fast_math_is_refused() {
                 .args(["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "k.c"])
                 .current_dir(&folder),
         );
-        let refusal = command.arg("-ffast-math").output().unwrap();
-        assert!(String::from_utf8_lossy(&refusal.stderr).contains("without -ffast-math"));
+        for flag in ["-ffast-math", "-freciprocal-math", "-fno-signed-zeros"] {
+            let refusal = Command::new(compiler)
+                .args(["-fsyntax-only", flag, "k.c"])
+                .current_dir(&folder)
+                .output()
+                .unwrap();
+            assert!(
+                String::from_utf8_lossy(&refusal.stderr).contains("without -ffast-math"),
+                "{flag}"
+            );
+        }
     }
 }
 
 #[test]
 fn each_refusal_names_its_cause() {
     let preset = |name| Builder::new(&Recipe::preset(name).unwrap(), Dtype::F32);
+    let own = |fields| {
+        Builder::new(
+            &recipe(&format!("tile: [1, 16], format: e4m3, {fields}")),
+            Dtype::F32,
+        )
+    };
     let normed = Builder::new(
         &recipe("x: rms_norm(input, 1e-6), format: e4m3"),
         Dtype::F32,
     );
     for (builder, language, cause) in [
+        (preset("ggml/q4-k"), Language::Triton, "has a `repeat`"),
+        (preset("search/mxfp4"), Language::Triton, "has a `search`"),
         (
-            preset("ggml/q4-k"),
+            own("scale: f32 = tile.count(x)"),
             Language::Triton,
-            "has a sum, a search or a loop",
+            "takes a `count`",
+        ),
+        (
+            own("scale: f32 = tensor.peak(amax)"),
+            Language::Triton,
+            "takes a `peak`",
+        ),
+        (
+            own("tile in: [2, 16], scale: f32 = in.amax"),
+            Language::C,
+            "the tile `in` needs another name",
+        ),
+        (preset("mxfp8").name("Math"), Language::C, "hide `math.h`"),
+        (
+            preset("mxfp8").name("triton"),
+            Language::Triton,
+            "hide Triton",
+        ),
+        (
+            preset("mxfp8").name("import"),
+            Language::Triton,
+            "keyword of Python",
         ),
         (preset("gguf/q4-0"), Language::Triton, "takes a `peak`"),
         (normed, Language::Triton, "has a `row_sum`"),
@@ -84,7 +122,7 @@ fn each_refusal_names_its_cause() {
         (
             preset("mxfp8").backend(Backend::Cranelift),
             Language::C,
-            "no x86-64 level, back end or library",
+            "cannot choose a back end",
         ),
         (
             preset("mxfp8").name("../x"),

@@ -334,7 +334,7 @@ impl<S: Syntax> Printer<S> {
         let b = Builder::after(self.variables);
         let operands = Vec::from_iter(args.iter().map(|&arg| b.adopt(arg)));
         let region = b.region(&[], |_| match *op {
-            Lookup(table) => vec![integers::look_up_in_words(table, operands[0])],
+            Lookup(_) => Vec::new(),
             _ => Vec::from_iter(integers::expanded(op, &operands, ty)),
         });
         self.variables = b.variables();
@@ -355,6 +355,7 @@ impl<S: Syntax> Printer<S> {
                 let (from, to) = match op {
                     ToFormat(_) => (Form::Float, Form::Unsigned),
                     FromFormat(_) => (Form::Unsigned, Form::Float),
+                    Lookup(_) => (Form::Unsigned, Form::Unsigned),
                     _ => (Form::Float, Form::Float),
                 };
                 let Some(call) = self.syntax.call(op, &all(from)) else {
@@ -401,4 +402,9 @@ pub(super) fn integer_digits(form: Form, ty: Type, number: i64) -> String {
         (_, small @ ..=256) => small.to_string(),
         (_, large) => format!("{large:#x}"),
     }
+}
+
+/// A table's bytes as the two words that the preludes look them up in.
+pub(super) fn words_of(table: [u8; 16]) -> [u64; 2] {
+    bytemuck::cast::<_, [[u8; 8]; 2]>(table).map(u64::from_le_bytes)
 }

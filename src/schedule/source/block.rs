@@ -1,7 +1,7 @@
 //! The functions on whole arrays: a block's operation, and a row's sums.
 
-use narrowcast_ir::internal::lane::{Fold, Program};
-use narrowcast_ir::internal::{Axis, Port, RUNNING_SUMS, Scope};
+use narrowcast_ir::internal::lane::{self, Fold, Program};
+use narrowcast_ir::internal::{Axis, Level, Port, RUNNING_SUMS, Scope};
 use narrowcast_ir::{Extent, Operation, Tile};
 
 use super::arrays::{Arrays, ports_read};
@@ -11,7 +11,7 @@ use crate::Result;
 use crate::loops::{ARRAY, Builder, F32, I32, I64, Loop, Op, Type, Value};
 use crate::schedule::inlined::Inlined;
 use crate::schedule::nest::{Machine, Nest, widened};
-use crate::schedule::stage::uses_coordinates;
+use crate::schedule::stage::{reductions, uses_coordinates};
 use crate::spec::common_multiple;
 
 impl Source {
@@ -40,9 +40,17 @@ impl Source {
             .stores
             .retain(|store| signature.scope_of(store.port) >= scope);
         let is_swept = |fold, own| own >= scope && !self.goes_by_rows(fold != Fold::Max, own);
-        let program = program.pruned().with_sweeps(is_swept);
-        let nest = Nest::of_scope(signature, (Axis::Rows, scope), program)?;
+        let unswept = &program.pruned();
+        let nest = Nest::of_scope(
+            signature,
+            (Axis::Rows, scope),
+            unswept.with_sweeps(is_swept),
+        )?;
         let program = &nest.program;
+        // Summaries know these by their terms, which a sweep may have changed.
+        let summarized = Vec::from_iter(reductions(unswept, Level::Tensor).filter(
+            |&lane| matches!(unswept[lane].op, lane::Op::Reduce(fold, own) if !is_swept(fold, own)),
+        ));
 
         let read = ports_read(inlined.prepare.iter().chain([program]));
         let beside_x = inlined.prepare.iter().flat_map(|own| &own.stores[1..]);
@@ -58,7 +66,7 @@ impl Source {
             .into_iter()
             .zip(shape.sides())
             .filter(|own| own.1 == Extent::Whole);
-        let summaries = self.summaries_for(program, &Vec::from_iter(nest.tensor_roots()));
+        let summaries = self.summaries_for(unswept, &summarized);
         let is_random = uses_coordinates(program);
 
         let verb = match signature.operation {
@@ -102,9 +110,13 @@ impl Source {
             let extent = shape
                 .sides()
                 .map(|side| side.fixed().map_or_else(|| next()[0], |side| b.word(side)));
-            let mut lanes = scalar_lanes(b, program);
+            let mut keys = scalar_lanes(b, unswept);
             for summary in &summaries {
-                self.supply_summary((program, &mut lanes), summary, next());
+                self.supply_summary((unswept, &mut keys), summary, next());
+            }
+            let mut lanes = scalar_lanes(b, program);
+            for (root, &lane) in nest.tensor_roots().zip(&summarized) {
+                lanes.set(root, keys.get(lane));
             }
             let [seed, row, column] =
                 [(); 3].map(|()| if is_random { next()[0] } else { b.word(0) });

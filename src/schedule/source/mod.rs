@@ -17,7 +17,7 @@ use narrowcast_ir::{Cast, Dtype, Format, Operation, Part, Tile};
 
 pub(crate) use self::interface::{Field, Head, Item, Kind, Purpose, Record, Routine};
 pub(crate) use self::pieces::rank;
-use super::inlined::{Inlined, Summary};
+use super::inlined::{Inlined, Summary, ordered_work};
 use super::lanes::{Holder, Lanes};
 use super::stage::loads;
 use crate::loops::{Builder, I32, Linkage, Value};
@@ -53,6 +53,13 @@ pub(crate) fn routines(specs: &[Spec], values: Values, chip: Option<Chip>) -> Re
         ]
         .map(|(from, to)| conversion(from, to, Cast::IEEE, &target))
     };
+    // A summary's parameter starts with its tile's name.
+    let mut tiles = specs[0].signature.definition().tiling.outer.iter();
+    if let Some((name, _)) = tiles.find(|own| ["in", "out", "field"].contains(&&*own.0)) {
+        return Err(Error::Choice(format!(
+            "source code starts other names with `{name}_`, so the tile `{name}` needs another name"
+        )));
+    }
     let source = Source {
         quantize: inlined(Operation::Quantize)?,
         dequantize: inlined(Operation::Dequantize)?,
@@ -62,12 +69,6 @@ pub(crate) fn routines(specs: &[Spec], values: Values, chip: Option<Chip>) -> Re
             .collect(),
         values,
     };
-    if let Some(cause) = source.keeps_order().filter(|_| values == Values::Tensors) {
-        return Err(Error::Choice(format!(
-            "`{}` {cause}, and Triton adds and compares in any order: use `--emit c`, or a whole kernel",
-            specs[0].signature.recipe.name()
-        )));
-    }
     let does = |operation| {
         specs
             .iter()
@@ -75,6 +76,7 @@ pub(crate) fn routines(specs: &[Spec], values: Values, chip: Option<Chip>) -> Re
     };
     let mut routines = stand_ins(&target, &portable)?;
     if does(Operation::Quantize) || does(Operation::FakeQuantize) {
+        source.check(specs[0].signature.recipe.name())?;
         routines.extend(source.quantizing_pieces()?);
     }
     if does(Operation::Dequantize) || does(Operation::FakeQuantize) {
@@ -136,21 +138,29 @@ impl Source {
         self.quantize.definition()
     }
 
-    /// Why the cast must see its elements in order, if it must.
-    fn cast_keeps_order(&self) -> Option<&'static str> {
-        if !self.quantize.cast.loops.is_empty() {
-            Some("has a sum, a search or a loop")
-        } else if self.quantize.summaries.iter().any(|own| own.is_ordered) {
-            Some("takes a `peak`, which is the first of the largest")
-        } else {
-            None
-        }
+    /// Whether the cast must see its elements in order.
+    fn keeps_order(&self) -> bool {
+        let Inlined {
+            cast, summaries, ..
+        } = &self.quantize;
+        !cast.loops.is_empty() || summaries.iter().any(|own| own.is_ordered)
     }
 
-    fn keeps_order(&self) -> Option<&'static str> {
+    /// Refuses a recipe that the language cannot quantize with.
+    fn check(&self, name: &str) -> Result<()> {
         let sums_rows = !self.quantize.row_terms.is_empty();
-        self.cast_keeps_order()
-            .or(sums_rows.then_some("has a `row_sum`"))
+        if self.values == Values::Scalars || !(sums_rows || self.keeps_order()) {
+            return Ok(());
+        }
+        let cause = if sums_rows {
+            "has a `row_sum`"
+        } else {
+            ordered_work(self.definition(), None)
+        };
+        Err(Error::Choice(format!(
+            "`{name}` {cause}, and Triton takes elements in any order, so it can only dequantize: \
+             to quantize, use C or a whole kernel"
+        )))
     }
 
     /// Whether only a block that is the whole tensor can find what belongs to the tensor.
@@ -159,8 +169,7 @@ impl Source {
             cast, summaries, ..
         } = &self.quantize;
         let follows_tiles = |own: &Summary| own.follows_loops || own.depth > 0;
-        let is_out_of_reach =
-            |own: &Summary| follows_tiles(own) && self.cast_keeps_order().is_some();
+        let is_out_of_reach = |own: &Summary| follows_tiles(own) && self.keeps_order();
         self.definition().tiling.tile == Tile::TENSOR
             || cast.loops.iter().any(|own| own.scope <= Scope::Band)
             || summaries

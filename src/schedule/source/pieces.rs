@@ -38,7 +38,7 @@ impl Source {
     /// that a block needs beside it.
     pub(super) fn quantizing_pieces(&self) -> Result<Vec<Routine>> {
         let inlined = &self.quantize;
-        let takes_any_order = self.cast_keeps_order().is_none();
+        let takes_any_order = !self.keeps_order();
         let is_open =
             |scope| takes_any_order || scope == Scope::Tensor && !self.needs_whole_tensor();
         let mut pieces = self.row_sums()?;

@@ -156,7 +156,7 @@ fn wrong_operands_are_refused_and_add_nothing() {
             (
                 &search,
                 run(8),
-                "the recipe searches or repeats over a tile of [1, 16], so a run must be whole ones",
+                "the recipe has a `search` over a tile of [1, 16], so a run must hold complete tiles",
             ),
             (
                 &quantize,
@@ -278,15 +278,15 @@ fn each_refusal_names_its_one_cause() {
         (own("x: rms_norm(input, 1e-6)"), "sums whole rows"),
         (
             own("scale: f32 = tensor.mean(abs(x))"),
-            "sums or sweeps in order over the tensor",
+            "takes a sum over the tensor",
         ),
         (
             own("tile: [1, 512], scale: f32 = tile.sum(x * x)"),
-            "sums or sweeps in order over a tile of [1, 512]",
+            "takes a sum over a tile of [1, 512]",
         ),
         (
             own("tile: [4, 4], search f = [1, 2], scale: f32 = amax * f"),
-            "searches or repeats over a tile of [4, 4]",
+            "has a `search` over a tile of [4, 4]",
         ),
         (
             own("tile: [1, *], scale: f32 = tile.amax(x - tile.min)"),

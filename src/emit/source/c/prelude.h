@@ -1,8 +1,9 @@
 #ifndef NARROWCAST_PRELUDE_1
 #define NARROWCAST_PRELUDE_1
 
-#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ + 0 || __FLT_EVAL_METHOD__ + 0 == 2
-#error "these functions need IEEE arithmetic in f32: compile them without -ffast-math, and on x86 with SSE2"
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__ + 0 || __FLT_EVAL_METHOD__ + 0 == 2
+#error "these functions need IEEE arithmetic in f32: compile them without -ffast-math and its parts, and on x86 with SSE2"
 #endif
 
 #if defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__)
@@ -82,7 +83,7 @@ NARROWCAST_FUNCTION float narrowcast_div(float a, float b) {
     asm("div.rn.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
     return a;
 #else
-    return a / b;
+    return a / narrowcast_rounded(b);
 #endif
 }
 
@@ -95,6 +96,12 @@ NARROWCAST_FUNCTION float narrowcast_sqrt(float a) {
 #else
     return sqrtf(a);
 #endif
+}
+
+// An entry of a table of 16 bytes, which two words hold from their lowest bits on, or 0 past its end.
+NARROWCAST_FUNCTION uint8_t narrowcast_look_up(uint8_t index, uint64_t low, uint64_t high) {
+    const uint64_t word = index < 8 ? low : index < 16 ? high : 0;
+    return (uint8_t)(word >> (index & 7) * 8);
 }
 
 NARROWCAST_FUNCTION float narrowcast_fma(float a, float b, float c) {

@@ -3,7 +3,7 @@
 use narrowcast_ir::Format;
 use narrowcast_ir::internal::lane::{FloatUnary, Op};
 
-use crate::emit::source::printer::{Form, Syntax, integer_digits};
+use crate::emit::source::printer::{Form, Syntax, integer_digits, words_of};
 use crate::loops::{Binary, I32, Type, list};
 use crate::name::Name;
 
@@ -92,6 +92,13 @@ impl Syntax for C {
         let name = match *op {
             Op::FloatUnary(FloatUnary::Sqrt) => "narrowcast_sqrt".to_owned(),
             Op::MulAdd => "narrowcast_fma".to_owned(),
+            Op::Lookup(table) => {
+                let [low, high] = words_of(table);
+                return Some(format!(
+                    "narrowcast_look_up({}, {low:#x}u, {high:#x}u)",
+                    args[0]
+                ));
+            }
             Op::ToFormat(format) => format!("{}to_{}", self.prefix, Format::from(format)),
             Op::FromFormat(format) => format!("{}from_{}", self.prefix, Format::from(format)),
             _ => return None,

@@ -46,11 +46,21 @@ pub(super) fn functions(specs: &[Spec], pieces: &[Routine]) -> String {
     text
 }
 
+/// Where a parameter stands, which is where it does in C's blocks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Array((usize, usize)),
+    /// With the number of the piece that starts it.
+    Summary(usize),
+    /// The seed, the row and the column, which pieces take together and in this order.
+    Position,
+}
+
 struct Writer<'a> {
     spec: &'a Spec,
     tiling: &'a Tiling,
     pieces: &'a [&'a Head],
-    params: Vec<String>,
+    params: Vec<(Place, String)>,
     /// The names of the variables so far.
     known: Vec<String>,
     body: String,
@@ -63,6 +73,11 @@ fn variable(item: &Item, field: &Field) -> String {
     } else {
         field.name.clone()
     }
+}
+
+/// What the names of a summary's pieces start with, from the one that adds.
+fn summary_name(add: &Head) -> &str {
+    add.name.strip_suffix("_add").unwrap_or(&add.name)
 }
 
 /// What a block's function calls an array.
@@ -124,7 +139,8 @@ impl<'a> Writer<'a> {
     fn begin(&mut self) {
         let prepare = self.piece(Purpose::Prepare);
         let input = if prepare.is_some() { "input" } else { "x" };
-        self.params.push(input.to_owned());
+        self.params
+            .push((Place::Array(rank(Port::Input)), input.to_owned()));
         self.known.push(input.to_owned());
         self.measure(input);
         if let Some(prepare) = prepare {
@@ -162,10 +178,15 @@ impl<'a> Writer<'a> {
         if let Some(head) = self.pieces.iter().find(gives_it) {
             return self.call(head);
         }
-        let param = if first.port.is_some() {
-            array_name(first)
-        } else {
-            item.name().to_owned()
+        let starts_it = |head: &&Head| {
+            head.result
+                .as_ref()
+                .is_some_and(|own| own.name() == item.name())
+        };
+        let (place, param) = match (first.port, self.pieces.iter().position(starts_it)) {
+            (Some(port), _) => (Place::Array(rank(port)), array_name(first)),
+            (None, Some(number)) => (Place::Summary(number), item.name().to_owned()),
+            (None, None) => (Place::Position, item.name().to_owned()),
         };
         match (param.as_str(), self.packed_bits(first)) {
             ("row", _) => self.line("row = tl.cast(row, tl.int64) + tl.arange(0, rows)[:, None]"),
@@ -176,7 +197,7 @@ impl<'a> Writer<'a> {
             _ if names != [param.clone()] => self.line(format_args!("{} = {param}", list(&names))),
             _ => {}
         }
-        self.params.push(param);
+        self.params.push((place, param));
         self.known.extend(names);
     }
 
@@ -208,7 +229,7 @@ impl<'a> Writer<'a> {
                 fields => format!("({})", list(fields.iter().map(field))),
             }
         };
-        let start = is_summary.then(|| format!("{}_start()", head.name.trim_end_matches("_add")));
+        let start = is_summary.then(|| format!("{}_start()", summary_name(head)));
         let args = list(start.into_iter().chain(params.iter().map(argument)));
         let names = Vec::from_iter(result.fields().iter().map(|field| variable(result, field)));
         self.line(format_args!("{} = {}({args})", list(&names), head.name));
@@ -232,18 +253,14 @@ impl<'a> Writer<'a> {
         results: impl IntoIterator<Item = String>,
     ) -> String {
         self.line(format_args!("return {}", list(results)));
-        // The seed, the row and the column come last, as in the pieces.
-        self.params.sort_by_key(|param| {
-            ["seed", "row", "column"]
-                .iter()
-                .position(|own| own == param)
-        });
-        let place = if self.params.iter().any(|param| param == "row") {
+        self.params.sort_by_key(|&(place, _)| place);
+        let params = Vec::from_iter(self.params.into_iter().map(|(_, name)| name));
+        let place = if params.iter().any(|param| param == "row") {
             " `row` and `column` are those of the block's first element."
         } else {
             ""
         };
-        function(name, &self.params, &format!("{doc}{place}"), &self.body)
+        function(name, &params, &format!("{doc}{place}"), &self.body)
     }
 
     fn summarize(mut self, add: &Head) -> String {
@@ -251,7 +268,7 @@ impl<'a> Writer<'a> {
         self.call(add);
         let result = add.result.as_ref().expect("it gives the summary");
         let names = result.fields().iter().map(|field| variable(result, field));
-        let scope = add.name.trim_end_matches("_add");
+        let scope = summary_name(add);
         let doc = format!(
             "The summary of a block. `{scope}_merge` combines it with those of other blocks."
         );
@@ -306,8 +323,7 @@ impl<'a> Writer<'a> {
         self.need(&Item::Value(code));
         self.measure(&codes.name);
         self.call(decode);
-        let doc =
-            "The values of a 2-D block of whole tiles, from the arrays that `quantize` gives.";
+        let doc = "The values of a 2-D block of whole tiles, from those of its parts that they follow from.";
         self.finish(
             "dequantize",
             doc,

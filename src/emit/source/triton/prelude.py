@@ -36,6 +36,13 @@ def _div(a, b):
 
 
 @triton.jit
+def _look_up(index, low: tl.constexpr, high: tl.constexpr):
+    """An entry of a table of 16 bytes, which two words hold from their lowest bits on, or 0 past its end."""
+    word = tl.where(index < 8, tl.full((), low, tl.uint64), tl.full((), high, tl.uint64))
+    return tl.where(index < 16, word >> tl.cast(index & 7, tl.uint64) * 8, 0).to(tl.uint8)
+
+
+@triton.jit
 def _butterfly(x, distance: tl.constexpr):
     """Of each two elements that lie `distance` apart, the first gets the sum and the second the difference."""
     pairs = tl.reshape(x, (x.numel // (2 * distance), 2, distance))

@@ -2,7 +2,7 @@
 
 use narrowcast_ir::internal::lane::{FloatUnary, Op};
 
-use crate::emit::source::printer::{Form, Syntax, integer_digits};
+use crate::emit::source::printer::{Form, Syntax, integer_digits, words_of};
 use crate::loops::{Binary, I32, Type};
 
 pub(super) struct Triton;
@@ -91,6 +91,10 @@ impl Syntax for Triton {
     fn call(&self, op: &Op, args: &[String]) -> Option<String> {
         match op {
             Op::FloatUnary(FloatUnary::Sqrt) => Some(format!("tl.sqrt_rn({})", args[0])),
+            Op::Lookup(table) => {
+                let [low, high] = words_of(*table);
+                Some(format!("_look_up({}, {low:#x}, {high:#x})", args[0]))
+            }
             Op::Butterfly(distance) => Some(format!("_butterfly({}, {distance})", args[0])),
             _ => None,
         }

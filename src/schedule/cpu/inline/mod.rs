@@ -14,7 +14,7 @@ pub(crate) use self::operands::{Goal, Role, RunOperands};
 use self::writer::RunWriter;
 use super::reducer::Reducer;
 use crate::loops::{BLOCK, Builder, F32, Function, I8, I64, Linkage, Scalar, Type, Value};
-use crate::schedule::inlined::{Inlined, Summary};
+use crate::schedule::inlined::{Inlined, Summary, ordered_work};
 use crate::schedule::stage::rounds;
 use crate::spec::Spec;
 use crate::{Chip, Error, Result};
@@ -390,10 +390,7 @@ fn undivided(steps: &Inlined) -> Option<(Scope, &'static str)> {
         .loops
         .iter()
         .filter(|own| own.scope < Scope::Element);
-    let loops = loops.map(|own| match own.kind {
-        LoopKind::Repeat(_) => (own.scope, "searches or repeats"),
-        _ => (own.scope, "sums or sweeps in order"),
-    });
+    let loops = loops.map(|own| (own.scope, ordered_work(steps.definition(), Some(own.scope))));
     let is_later = |own: &&Summary| {
         let mut earlier = steps
             .summaries

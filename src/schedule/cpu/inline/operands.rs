@@ -18,7 +18,7 @@ pub(crate) struct RunOperands<V> {
     pub parts: [Option<V>; Part::COUNT],
     /// The recipe's inputs, by name.
     pub inputs: Vec<(String, Vec<V>)>,
-    /// None is empty.
+    /// Each has at least one value.
     pub summaries: Vec<(Scope, Vec<V>)>,
     /// The seed, and the first element's row and column.
     pub position: Option<[V; 3]>,
@@ -171,7 +171,7 @@ impl Inline {
                 return refusal(format!("fit in {within} to be summarized"));
             } else if sees_tiles && !self.covers(run, scope) {
                 return refusal(format!(
-                    "fit in {within}, unless it is whole ones of one row and has no summary of them"
+                    "fit in {within}. Only complete tiles of one row can share a run, which then takes no summary of them"
                 ));
             }
         }
@@ -198,7 +198,7 @@ impl Inline {
         };
         if lanes.iter().any(takes_all) && !self.covers(run, scope) {
             return Err(Error::Embed(format!(
-                "the recipe {cause} over {}, so a run must be whole ones, and not {} elements",
+                "the recipe {cause} over {}, so a run must hold complete tiles, and {} elements do not",
                 self.describe(scope),
                 run.length
             )));
