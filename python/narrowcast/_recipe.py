@@ -78,14 +78,27 @@ class Recipe:
             chip: A GPU such as "sm_90", whose conversions C then uses.
         """
         wanted = [operations] if isinstance(operations, str) else list(operations)
-        return self._native.source(language, name or self.name, wanted, (input, output or input), packed, chip)
+        return self._native.source(
+            language, name or self.name, wanted, (input, output or input), packed, chip
+        )
 
-    def triton(self, *, operations: Sequence[str] = OPERATIONS, input: str = "f32", output: str | None = None, packed: bool = True) -> ModuleType:
+    def triton(
+        self,
+        *,
+        operations: Sequence[str] = OPERATIONS,
+        input: str = "f32",
+        output: str | None = None,
+        packed: bool = True,
+    ) -> ModuleType:
         """A module of `@triton.jit` functions for your own kernel, such as `quantize` and `dequantize`.
 
         The arguments are those of `source`. Keep the module in a global variable, where Triton looks for it.
         """
-        return _triton.load(self.source("triton", name="recipe", operations=operations, input=input, output=output, packed=packed))
+        return _triton.load(
+            self.source(
+                "triton", name="recipe", operations=operations, input=input, output=output, packed=packed
+            )
+        )
 
     def __str__(self) -> str:
         return self._text

@@ -97,7 +97,7 @@ impl Recipe {
             .name(name)
             .output(named(&types.1)?)
             .packing(packing)
-            .operations(operations.collect::<PyResult<Vec<_>>>()?);
+            .operations(operations.collect::<Result<Vec<_>, _>>()?);
         if let Some(chip) = chip {
             builder = builder.target(named::<Chip>(chip)?.into());
         }

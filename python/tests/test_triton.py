@@ -83,13 +83,13 @@ def test_all_kinds_of_pieces_compile_and_nothing_is_fused(tmp_path, monkeypatch)
 
 
 def test_a_recipe_that_keeps_an_order_is_refused():
-    with pytest.raises(ValueError, match="has a `repeat`.* only dequantize"):
+    with pytest.raises(ValueError, match="has a `sweep`.* only dequantize"):
         narrowcast.Recipe("ggml/q4-k").triton()
 
 
 def test_parameters_stand_in_the_order_of_their_declarations():
     module = narrowcast.Recipe("""recipe r {
         input a per element, input b per element, tile: [1, 16], format: int8, rounding: stochastic,
-        scale: f32 = tile.amax(x * b) / tensor.amax, element: x * b / scale + a,
+        scale: f32 = tile.amax(x * b) + tensor.amax + 1, element: x * b / scale + a,
     }""").triton()
     assert module.quantize.arg_names == ["x", "in_a", "in_b", "tensor_summary", "seed", "row", "column"]

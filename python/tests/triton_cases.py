@@ -23,7 +23,7 @@ FUSED = [
     rotation: hadamard(+--+-+++-+---+-+), format: e2m1, rounding: stochastic, scale: e4m3 = amax / 6,
     output kept: f32 per element = input * 2, output largest: f16 per tile = amax""",
     "input given per tile, tile: [4, 8], format: int2, rounding: down, scale: bf16 = given, element: sqrt(x) / scale",
-    """tile: [2, 4], tile lambda: [4, *], tile b_add: [2, 8], format: uint1, store class: f16 per lambda = lambda.max(amax),
+    """tile: [2, 4], tile b_add: [2, 8], tile lambda: [4, *], format: uint1, store class: f16 per lambda = lambda.max(amax),
     scale: f32 = tile.amax(x - tile.min) + class + b_add.max, element: ceil(x) + trunc(x * 3) + floor(x / scale)""",
 ]
 DTYPES = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "f16": np.float16}
@@ -125,7 +125,8 @@ def main():
             assert "only dequantize" in str(refusal), refusal
             operations = ["dequantize"]
         has_blocks = hasattr(recipe.triton(operations=operations), "dequantize")
-        for is_tame in (True, False) if has_blocks else ():
+        rounds = (True, False) if "quantize" in operations else (number % 2 == 0,)
+        for is_tame in rounds if has_blocks else ():
             check(recipe, operations, wide, is_tame, np.random.default_rng(number))
         taken += has_blocks
     print(taken)

@@ -2,7 +2,7 @@
 
 use narrowcast_ir::internal::lane::{IntOp, Op, Shift};
 
-use crate::loops::{I16, I32, I64, Type, Value};
+use crate::loops::{I16, I32, Type, Value};
 
 /// The result, which has the type `ty`, or `None` if the operation is not one on integers.
 pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Value<'b>> {

@@ -84,7 +84,7 @@ fn each_refusal_names_its_cause() {
         Dtype::F32,
     );
     for (builder, language, cause) in [
-        (preset("ggml/q4-k"), Language::Triton, "has a `repeat`"),
+        (preset("ggml/q4-k"), Language::Triton, "has a `sweep`"),
         (preset("search/mxfp4"), Language::Triton, "has a `search`"),
         (
             own("scale: f32 = tile.count(x)"),

@@ -33,7 +33,7 @@ typedef struct {
 // The rules below keep the host's addresses in integers, and read pointers as such.
 typedef char pointers_have_64_bits[sizeof(void *) == 8 ? 1 : -1];
 static void *pointer(uint64_t address) { return (void *)(uintptr_t)address; }
-static uint64_t load_byte(uint64_t address) { return *(const unsigned char *)pointer(address); }
+static uint8_t load_byte(uint64_t address) { return *(const unsigned char *)pointer(address); }
 static void store_word(uint64_t address, uint64_t word) { memcpy(pointer(address), &word, sizeof word); }
 
 static uint64_t load_word(uint64_t address) {

@@ -135,7 +135,7 @@ fn wrong_operands_are_refused_and_add_nothing() {
             (
                 &quantize,
                 stored(48),
-                "a run of 48 elements must fit in a tile of [1, 32], unless",
+                "a run of 48 elements must fit in a tile of [1, 32]. Only complete tiles",
             ),
             (
                 &quantize,
