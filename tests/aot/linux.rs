@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use crate::aot::cases::{CASES, Call, Case, sample};
 use crate::aot::jobs;
 use crate::aot::support::{BACKENDS, STRICT, preset, run, succeeded, write};
+use crate::backends::half;
 use crate::tools::{in_environment, is_installed};
 
 const RISCV64_FOR_LLVM: [&str; 3] = ["riscv64-linux-gnu-gcc", "-static", "-DSPILLED_BYTES=32768"];
@@ -337,14 +338,14 @@ fn riscv64_matches_the_reference_under_qemu_and_refuses_a_cpu_without_vectors() 
         return;
     }
     let qemu = qemu.to_str().unwrap();
-    for &backend in BACKENDS {
+    for (turn, &backend) in BACKENDS.iter().enumerate() {
         let choose = for_triple("riscv64gc-unknown-linux-gnu", backend);
         let compiler = if backend == Backend::Llvm {
             &RISCV64_FOR_LLVM
         } else {
             &RISCV64_FOR_LLVM[..2]
         };
-        let program = Program::new(&*CASES, choose, compiler);
+        let program = Program::new(half(&*CASES, turn), choose, compiler);
         for length in [128, 256] {
             let cpu = format!("rv64,v=true,vext_spec=v1.0,vlen={length}");
             program.assert_matches_the_reference(&[qemu, "-cpu", &cpu], backend.name());

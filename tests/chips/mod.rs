@@ -9,6 +9,7 @@ mod sass;
 use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Preset, Recipe};
 use rayon::prelude::*;
 
+use crate::backends::half;
 use crate::chips::fused::Fused;
 
 /// Every way that a tile can be scheduled, beyond the presets' tiles.
@@ -33,7 +34,13 @@ fn chips(prefix: &str) -> Vec<Chip> {
         .collect()
 }
 
-/// Checks each fused kernel on the next in turn of the chips whose names start so, or on all.
+/// The vendors share the slowest cases, and one starts with the second.
+fn vendors_turn(prefix: &str) -> usize {
+    usize::from(prefix == "gfx")
+}
+
+/// Checks a vendor's half of the fused kernels, each on the next in turn of the chips whose names start so.
+/// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
     let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
@@ -52,7 +59,7 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
         };
         own.iter().filter_map(fault).collect::<Vec<_>>()
     };
-    let faults: Vec<String> = Fused::all()
+    let faults: Vec<String> = Vec::from_iter(half(Fused::all(), vendors_turn(prefix)))
         .into_par_iter()
         .enumerate()
         .flat_map(of_kernel)
@@ -61,7 +68,7 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
 }
 
 /// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe
-/// quantizes bf16 on one chip, and every second has one more operation and type on the next, in turn.
+/// gets one chip in turn. One vendor quantizes bf16 with it, and the other has another operation or type.
 /// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
@@ -92,16 +99,20 @@ fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> 
                 chips.iter().for_each(|&chip| add(kind, chip));
             }
         } else {
-            add(usual, chips[turn % chips.len()]);
-            if turn % 2 == 0 {
-                add(
-                    others[turn / 2 % others.len()],
-                    chips[(turn + 1) % chips.len()],
-                );
-            }
+            let is_usual = turn % 2 == vendors_turn(prefix);
+            let kind = if is_usual {
+                usual
+            } else {
+                others[turn / 2 % others.len()]
+            };
+            // The kinds' count and the chips' may share a factor.
+            add(
+                kind,
+                chips[(turn / 2 + turn / 2 / others.len()) % chips.len()],
+            );
         }
     }
-    assert!(cases.len() >= Preset::all().len());
+    assert!(cases.len() > Preset::all().len() / 2);
     let faults: Vec<String> = cases
         .into_par_iter()
         .filter_map(|(recipe, operation, input, chip)| {

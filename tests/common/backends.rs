@@ -36,6 +36,16 @@ const LEAST_TURNS: usize = 5;
 pub static RUNS_ALL: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("NARROWCAST_TEST_ALL").is_some());
 
+/// Every second of a slow test's cases, from the first or the second on, or else all.
+pub fn half<T>(cases: impl IntoIterator<Item = T>, first: usize) -> impl Iterator<Item = T> {
+    let is_taken = move |(number, _): &(usize, T)| *RUNS_ALL || number % 2 == first % 2;
+    cases
+        .into_iter()
+        .enumerate()
+        .filter(is_taken)
+        .map(|(_, case)| case)
+}
+
 static GPUS: LazyLock<Vec<Backend>> = LazyLock::new(|| {
     let builder = Kernel::builder(
         &Recipe::preset("mxfp8").unwrap(),

@@ -72,7 +72,7 @@ fn types() -> impl Strategy<Value = (Dtype, Dtype)> {
 }
 
 proptest! {
-    #![proptest_config(config(if *RUNS_ALL { 600 } else { 200 }))]
+    #![proptest_config(config(if *RUNS_ALL { 600 } else { 120 }))]
 
     #[test]
     fn random_recipes_match_the_reference(

@@ -3,6 +3,7 @@
 
 use narrowcast::{Dtype, RunOptions};
 
+use crate::backends::half;
 use crate::support::*;
 
 const AMAX: &str = "format: e4m3, scale: f32 = amax / 448";
@@ -35,12 +36,12 @@ fn spiky(dtype: Dtype, shape: [usize; 2]) -> Wide {
     Wide::from_values(dtype, &shape, &values)
 }
 
-/// Tries each tile with each kind of reduction, on each of the shapes.
+/// Tries each tile with [`half`] of the kinds of reductions in turn, on each of the shapes.
 fn assert_agree(tiles: &[&str], shapes: &[[usize; 2]]) {
     let mut sweep = Sweep::new(1);
     let mut dtypes = Dtype::ALL.iter().cycle();
-    for tile in tiles {
-        for (fields, &dtype) in [AMAX, PEAK, RANGE, TWO_LEVELS].into_iter().zip(&mut dtypes) {
+    for (turn, tile) in tiles.iter().enumerate() {
+        for (fields, &dtype) in half([AMAX, PEAK, RANGE, TWO_LEVELS], turn).zip(&mut dtypes) {
             let setup = Setup {
                 options: RunOptions::new().seed(3).origin(5, 7),
                 ..Setup::dealt(&recipe(&format!("tile: {tile}, {fields}")), &mut sweep)
