@@ -4,6 +4,8 @@
 
 mod call;
 mod errors;
+#[cfg(all(feature = "mlir", target_env = "gnu"))]
+mod glibc;
 mod kernel;
 mod lending;
 mod memory;

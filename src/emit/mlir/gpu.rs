@@ -3,9 +3,9 @@
 use melior::ir::attribute::ArrayAttribute;
 use melior::ir::operation::OperationLike;
 use melior::ir::{AttributeLike, BlockLike};
-use tempfile::TempDir;
 
-use super::llvm::find_linker;
+use super::code_object::link;
+use super::object::{self, Form};
 use super::pipeline::{Session, on_large_stack};
 use super::print::gpu_module;
 use super::ptx;
@@ -49,33 +49,34 @@ pub(crate) fn lowering(chip: Chip) -> String {
 pub(crate) fn compile(kernel: &GpuKernel) -> Result<Vec<u8>> {
     match kernel.chip.vendor() {
         Vendor::Nvidia => assembly(kernel).map(String::into_bytes),
-        Vendor::Amd => {
-            let toolkit = toolkit()?;
-            serialize(
-                kernel,
-                &format!("format=bin toolkit='{}'", toolkit.path().display()),
-            )
-        }
+        Vendor::Amd => link(&for_amd(&module(kernel)?, kernel.chip, Form::Object)?),
     }
 }
 
 /// PTX, or AMD's assembly language.
 pub(crate) fn assembly(kernel: &GpuKernel) -> Result<String> {
-    let text = String::from_utf8_lossy(&serialize(kernel, "format=isa")?).into_owned();
-    Ok(if kernel.chip.vendor() == Vendor::Nvidia {
-        ptx::with_scalar_sums(&text)
-    } else {
-        text
+    let (text, chip) = (&module(kernel)?, kernel.chip);
+    Ok(match chip.vendor() {
+        Vendor::Nvidia => {
+            ptx::with_scalar_sums(&String::from_utf8_lossy(&serialize(text, chip, "isa")?))
+        }
+        Vendor::Amd => String::from_utf8_lossy(&for_amd(text, chip, Form::Assembly)?).into_owned(),
     })
 }
 
-fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
+/// MLIR gives no object without running a linker, so LLVM takes over from its optimized IR.
+pub(super) fn for_amd(text: &str, chip: Chip, form: Form) -> Result<Vec<u8>> {
+    let bitcode = serialize(text, chip, "llvm")?;
+    on_large_stack(|| object::for_amd(&bitcode, chip.capabilities(), form))
+}
+
+fn serialize(text: &str, chip: Chip, format: &str) -> Result<Vec<u8>> {
     let Capabilities {
         vendor,
         processor,
         features,
         ..
-    } = kernel.chip.capabilities();
+    } = chip.capabilities();
     let target = match vendor {
         Vendor::Nvidia => format!("nvvm-attach-target{{chip={processor} features={features} O=3}}"),
         // Version 5 of the code object loads on more releases of ROCm than the default does.
@@ -84,13 +85,12 @@ fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
         }
     };
     let passes = format!(
-        "{target},{},gpu-module-to-binary{{{options}}}",
-        lowering(kernel.chip)
+        "{target},{},gpu-module-to-binary{{format={format}}}",
+        lowering(chip)
     );
-    let text = module(kernel)?;
     on_large_stack(|| {
         let session = Session::new();
-        let mut module = session.parse(&text)?;
+        let mut module = session.parse(text)?;
         session.run(&mut module, &passes)?;
         let objects = module
             .body()
@@ -104,28 +104,5 @@ fn serialize(kernel: &GpuKernel, options: &str) -> Result<Vec<u8>> {
         let code = unsafe { mlir_sys::mlirGPUObjectAttrGetObject(object.to_raw()) };
         // SAFETY: as above.
         Ok(unsafe { std::slice::from_raw_parts(code.data.cast::<u8>(), code.length) }.to_vec())
-    })
-}
-
-/// A folder that has the linker where MLIR looks for it in ROCm, of which nothing else is needed.
-fn toolkit() -> Result<TempDir> {
-    let linker = find_linker("ld.lld").ok_or_else(|| {
-        Error::Compile(
-            "an AMD code object needs LLVM's linker: install lld-22, or put `ld.lld` on the PATH"
-                .into(),
-        )
-    })?;
-    let link = || {
-        let toolkit = TempDir::new()?;
-        let folder = toolkit.path().join("llvm/bin");
-        std::fs::create_dir_all(&folder)?;
-        cfg_select! {
-            unix => std::os::unix::fs::symlink(std::path::absolute(linker)?, folder.join("ld.lld"))?,
-            _ => _ = std::fs::copy(linker, folder.join("ld.lld.exe"))?,
-        }
-        Ok(toolkit)
-    };
-    link().map_err(|error: std::io::Error| {
-        Error::Compile(format!("cannot make a folder for the linker: {error}"))
     })
 }

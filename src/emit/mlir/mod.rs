@@ -1,6 +1,8 @@
 //! Translates loop programs to MLIR, and compiles that with LLVM: for NVIDIA, for AMD, and for the
 //! CPU's widest vectors.
 
+#[cfg(feature = "mlir")]
+mod code_object;
 pub(crate) mod cpu;
 #[cfg(feature = "mlir")]
 mod diagnostics;
@@ -19,6 +21,8 @@ pub(crate) mod pipeline;
 mod print;
 #[cfg(feature = "mlir")]
 mod ptx;
+#[cfg(feature = "mlir")]
+mod registry;
 mod select;
 pub(crate) mod splice;
 

@@ -2,13 +2,16 @@
 
 use std::{ptr, slice};
 
-use llvm_sys::target_machine::{self as tm, LLVMCodeGenFileType};
+use llvm_sys::bit_reader::LLVMParseBitcodeInContext2;
+use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::target_machine::{self as tm, LLVMCodeGenFileType, LLVMCodeGenOptLevel};
 use llvm_sys::{core, target};
 use melior::ir::Module;
 
 use super::diagnostics::Diagnostics;
 use super::llvm::{c_string, register_code_generators, taken, translate};
 use super::pipeline::Session;
+use crate::chip::Capabilities;
 use crate::emit::machine::{Machine, Processor};
 use crate::schedule::cpu::Frames;
 use crate::{Error, Result};
@@ -27,38 +30,53 @@ pub(in crate::emit) fn emit(
     machine: &Machine,
     form: Form,
 ) -> Result<(Vec<u8>, Frames)> {
-    let generator = TargetMachine::new(machine)?;
-    let kind = match form {
-        Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
-        Form::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
+    let (cpu, features, abi) = match machine.processor {
+        Processor::X86(_) => ("x86-64", "", ""),
+        Processor::Aarch64 => ("generic", "", ""),
+        Processor::Riscv64 => ("generic-rv64", "+m,+a,+f,+d,+c", "lp64d"),
+        Processor::Wasm32 => ("mvp", "", ""),
     };
-    let diagnostics = Diagnostics::default();
-    // SAFETY: the context is ours, and disposing of it frees the translated module too.
-    // `diagnostics` outlives both.
-    let bytes = unsafe {
-        let context = core::LLVMContextCreate();
-        let bytes = translate(session, module, context).and_then(|module| {
-            diagnostics.listen(module);
-            generator.emit(module, kind)
-        });
-        core::LLVMContextDispose(context);
-        bytes
+    let names = [&machine.llvm_triple(), cpu, features, abi];
+    let generator = TargetMachine::new(names, LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault)?;
+    // SAFETY: the context is alive, and only this thread has it.
+    generator.generate(form, |context| unsafe {
+        translate(session, module, context)
+    })
+}
+
+/// Code for an AMD GPU, from the bitcode that MLIR has made for it. That also registers the target.
+pub(super) fn for_amd(bitcode: &[u8], chip: &Capabilities, form: Form) -> Result<Vec<u8>> {
+    let names = ["amdgcn-amd-amdhsa", chip.processor, chip.features, ""];
+    let generator = TargetMachine::new(names, LLVMCodeGenOptLevel::LLVMCodeGenLevelAggressive)?;
+    let read = |context| {
+        let mut module = ptr::null_mut();
+        // SAFETY: the buffer only borrows the bytes, and the module needs neither once it is read.
+        let has_failed = unsafe {
+            let buffer = core::LLVMCreateMemoryBufferWithMemoryRange(
+                bitcode.as_ptr().cast(),
+                bitcode.len(),
+                c"".as_ptr(),
+                0,
+            );
+            let status = LLVMParseBitcodeInContext2(context, buffer, &mut module);
+            core::LLVMDisposeMemoryBuffer(buffer);
+            status != 0
+        };
+        if has_failed {
+            return Err(Error::Compile("LLVM cannot read MLIR's bitcode".into()));
+        }
+        Ok(module)
     };
-    Ok((bytes?, diagnostics.frames()?))
+    Ok(generator.generate(form, read)?.0)
 }
 
 struct TargetMachine(tm::LLVMTargetMachineRef);
 
 impl TargetMachine {
-    fn new(machine: &Machine) -> Result<Self> {
+    fn new([triple, cpu, features, abi]: [&str; 4], level: LLVMCodeGenOptLevel) -> Result<Self> {
         register_code_generators();
-        let (cpu, features, abi) = match machine.processor {
-            Processor::X86(_) => (c"x86-64", c"", c""),
-            Processor::Aarch64 => (c"generic", c"", c""),
-            Processor::Riscv64 => (c"generic-rv64", c"+m,+a,+f,+d,+c", c"lp64d"),
-            Processor::Wasm32 => (c"mvp", c"", c""),
-        };
-        let triple = c_string(&machine.llvm_triple())?;
+        let (cpu, features, abi) = (c_string(cpu)?, c_string(features)?, c_string(abi)?);
+        let triple = c_string(triple)?;
         let mut target = ptr::null_mut();
         let mut message = ptr::null_mut();
         // SAFETY: LLVM copies the strings and the options, and sets either the target or the
@@ -74,6 +92,7 @@ impl TargetMachine {
             tm::LLVMTargetMachineOptionsSetCPU(options, cpu.as_ptr());
             tm::LLVMTargetMachineOptionsSetFeatures(options, features.as_ptr());
             tm::LLVMTargetMachineOptionsSetABI(options, abi.as_ptr());
+            tm::LLVMTargetMachineOptionsSetCodeGenOptLevel(options, level);
             tm::LLVMTargetMachineOptionsSetRelocMode(options, tm::LLVMRelocMode::LLVMRelocPIC);
             let generator =
                 tm::LLVMCreateTargetMachineWithOptions(target, triple.as_ptr(), options);
@@ -82,14 +101,34 @@ impl TargetMachine {
         }
     }
 
+    /// Generates code for the module that `load` puts into a new context.
+    fn generate(
+        &self,
+        form: Form,
+        load: impl FnOnce(LLVMContextRef) -> Result<LLVMModuleRef>,
+    ) -> Result<(Vec<u8>, Frames)> {
+        let kind = match form {
+            Form::Object => LLVMCodeGenFileType::LLVMObjectFile,
+            Form::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
+        };
+        let diagnostics = Diagnostics::default();
+        // SAFETY: the context is ours, and disposing of it frees the module too. `diagnostics` outlives both.
+        let bytes = unsafe {
+            let context = core::LLVMContextCreate();
+            let bytes = load(context).and_then(|module| {
+                diagnostics.listen(module);
+                self.emit(module, kind)
+            });
+            core::LLVMContextDispose(context);
+            bytes
+        };
+        Ok((bytes?, diagnostics.frames()?))
+    }
+
     /// # Safety
     ///
     /// The module must be alive, and used by no other thread.
-    unsafe fn emit(
-        &self,
-        module: llvm_sys::prelude::LLVMModuleRef,
-        kind: LLVMCodeGenFileType,
-    ) -> Result<Vec<u8>> {
+    unsafe fn emit(&self, module: LLVMModuleRef, kind: LLVMCodeGenFileType) -> Result<Vec<u8>> {
         let mut message = ptr::null_mut();
         let mut buffer = ptr::null_mut();
         // SAFETY: the module copies the triple and the layout. Either the message or the buffer is

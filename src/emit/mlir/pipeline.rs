@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use melior::Context;
 use melior::diagnostic::DiagnosticSeverity;
-use melior::dialect::DialectRegistry;
 use melior::ir::Module;
 use melior::pass::PassManager;
 use melior::utility;
 
 use narrowcast_ir::internal::DefaultFloatMode;
 
+use super::registry::registry;
 use crate::{Error, Result};
 
 /// An MLIR context that turns its diagnostics into errors. It keeps whatever was parsed in it, so
@@ -23,11 +23,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new() -> Self {
-        let registry = DialectRegistry::new();
-        utility::register_all_dialects(&registry);
-        utility::register_all_passes();
-        let context = Context::new_with_registry(&registry, false);
-        utility::register_all_llvm_translations(&context);
+        let context = Context::new_with_registry(&registry(), false);
         let errors = Rc::new(RefCell::new(Vec::new()));
         let sink = Rc::clone(&errors);
         context.attach_diagnostic_handler(move |diagnostic| {
