@@ -1,9 +1,11 @@
 """JAX's arrays, which on the CPU share their memory with NumPy's."""
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +17,9 @@ from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 
 # XLA copies a buffer that is less aligned.
 _ALIGNMENT = 64
+# Wrapping a result costs more than a jitted call. So many calls on one shape repay compiling a program for it.
+_CALLS_BEFORE_JIT = 500
+_MOST_JITTED_ELEMENTS = 1 << 18
 _HOST = _numpy_arrays.FRAMEWORK
 _children = operator.attrgetter(*PARTS, "outputs", "fields")
 
@@ -30,13 +35,14 @@ class Jax(_numpy_arrays.NumPy):
     def is_traced(self, value: object) -> bool:
         return isinstance(value, jax.core.Tracer)
 
-    def new_seed(self, given: Sequence[Array]) -> None:
+    def new_seed(self, given: Sequence[Array]) -> int:
         # Under `jax.jit` a new array is traced even if the call's own are constants.
         if any(map(self.is_traced, given)) or self.is_traced(jax.device_put(0)):
             raise ValueError(
                 "stochastic rounding needs a `seed` where JAX traces it: pass a new one for each step, such as "
                 "`jax.random.bits(key)`"
             )
+        return secrets.randbits(64)
 
     def checked_options(self, threads: int | None, seed: Any, origin: Sequence[int]) -> Options:
         if self.is_traced(seed) and (seed.shape or not jax.numpy.issubdtype(seed.dtype, np.integer)):
@@ -50,6 +56,11 @@ class Jax(_numpy_arrays.NumPy):
     ) -> list[Array]:
         if self._traces(given, options):
             return _jax_traced.run(kernel, given, results, options)
+        threads, seed, (row, column) = options
+        if not seed and _suits_jit(given):
+            calls, jitted = _repeated(kernel, tuple(results), threads and int(threads), int(row), int(column))
+            if next(calls) >= _CALLS_BEFORE_JIT:
+                return jitted(*given)
         device, *others = given[0].devices()
         if device.platform != "cpu" or others:
             raise TypeError(
@@ -83,6 +94,35 @@ class Jax(_numpy_arrays.NumPy):
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
     ) -> None:
         raise TypeError("JAX's arrays cannot be written, so `out` does not go with them")
+
+
+def _suits_jit(given: Sequence[Array]) -> bool:
+    """Whether the arrays are small, and a program would run on their one CPU device."""
+    sharding = given[0].sharding
+    return (
+        given[0].size <= _MOST_JITTED_ELEMENTS
+        and _is_one_cpu(sharding)
+        and all(getattr(array, "sharding", None) == sharding for array in given[1:])
+        and jax.sharding.get_abstract_mesh().empty
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _is_one_cpu(sharding: Any) -> bool:
+    is_single = isinstance(sharding, jax.sharding.SingleDeviceSharding)
+    return is_single and all(device.platform == "cpu" for device in sharding.device_set)
+
+
+@functools.lru_cache(maxsize=1024)
+def _repeated(
+    kernel: _native.Kernel, results: tuple[Slot, ...], threads: int | None, row: int, column: int
+) -> tuple[Iterator[int], Callable[..., list[Array]]]:
+    """A count of such calls, and the call as a program, which compiles when it first runs."""
+
+    def narrowcast(*given: Array) -> list[Array]:
+        return _jax_traced.run(kernel, given, results, (threads, 0, (row, column)))
+
+    return itertools.count(), jax.jit(narrowcast)
 
 
 def _aligned_empty(slot: Slot) -> Array:

@@ -216,3 +216,30 @@ def test_on_several_devices_and_in_another_process(tmp_path):
         subprocess.run(
             [sys.executable, Path(__file__).with_name("jax_programs.py"), name, tmp_path], check=True
         )
+
+
+@pytest.mark.parametrize("recipe", ["mxfp8", "nvfp4"])
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_repeated_call_outside_jit_becomes_a_program_with_the_same_results(
+    recipe, is_committed, monkeypatch
+):
+    x = jax.device_put(X, jax.devices("cpu")[-1] if is_committed else None)
+    first = every_call(x, recipe)
+    monkeypatch.setattr("narrowcast._jax_arrays._CALLS_BEFORE_JIT", 0)
+    monkeypatch.delattr("narrowcast._jax_arrays._aligned_empty")
+    later = every_call(x, recipe)
+    assert_same(later, first)
+    for found, expected in zip((later[0].codes, *later[1:]), (first[0].codes, *first[1:]), strict=True):
+        assert (found.dtype, found.sharding, found.committed) == (
+            expected.dtype,
+            expected.sharding,
+            is_committed,
+        )
+
+
+def test_repeated_stochastic_calls_go_on_drawing_seeds(monkeypatch):
+    x = jax.numpy.asarray(X)
+    seeded = bytes_of(narrowcast.fake_quantize(x, DITHER, seed=0))
+    monkeypatch.setattr("narrowcast._jax_arrays._CALLS_BEFORE_JIT", 0)
+    assert bytes_of(narrowcast.fake_quantize(x, DITHER, seed=0)) == seeded
+    assert len({seeded, *(bytes_of(narrowcast.fake_quantize(x, DITHER)) for _ in range(3))}) == 4
