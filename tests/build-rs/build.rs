@@ -1,6 +1,8 @@
 //! Compiles each kernel, and writes the reference's bytes beside it: every part, and then the
 //! restored values.
 
+#![expect(deprecated, reason = "the reference evaluator needs no JIT")]
+
 #[path = "src/sample.rs"]
 mod sample;
 
