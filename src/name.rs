@@ -49,9 +49,11 @@ impl Name {
         } else {
             return Ok(Self(name.to_owned()));
         };
-        Err(Error::Choice(format!(
-            "{name:?} cannot name a kernel: {cause}"
-        )))
+        Err(Self::refusal(name, cause))
+    }
+
+    pub fn refusal(name: &str, cause: &str) -> Error {
+        Error::Choice(format!("{name:?} cannot name a kernel: {cause}"))
     }
 
     /// The function that does a whole operation, such as `mxfp8_fake_quantize`.

@@ -36,9 +36,7 @@ impl Language {
             }
             _ => return Ok(()),
         };
-        Err(Error::Choice(format!(
-            "{name:?} cannot name a kernel: {cause}"
-        )))
+        Err(Name::refusal(name, cause))
     }
 }
 

@@ -4,7 +4,7 @@ use narrowcast_ir::internal::lane::{IntOp, Op, Shift};
 
 use crate::loops::{I16, I32, Type, Value};
 
-/// The result, which has the type `ty`, or `None` if the operation is not one on integers.
+/// The result, which has the type `ty`, or `None` for a lookup and for an operation on floats.
 pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Value<'b>> {
     let x = args[0];
     Some(match *op {
@@ -24,12 +24,6 @@ pub(super) fn expanded<'b>(op: &Op, args: &[Value<'b>], ty: Type) -> Option<Valu
             x & 0xffff,
             x.b.value(I32, u32::from(limit)),
         ),
-        Op::Lookup(table) => {
-            let entries = (0_u32..).zip(table).filter(|&(_, entry)| entry != 0);
-            entries.fold(x.b.value(ty, 0), |found, (index, entry)| {
-                x.is(index).select(u32::from(entry), found)
-            })
-        }
         _ => return None,
     })
 }

@@ -68,6 +68,15 @@ impl Inlined {
     pub fn definition(&self) -> &Definition {
         self.spec.signature.definition()
     }
+
+    /// How many summaries of the same scope come before this one.
+    pub fn earlier_passes(&self, summary: &Summary) -> usize {
+        let earlier = self
+            .summaries
+            .iter()
+            .take_while(|own| own.reductions != summary.reductions);
+        earlier.filter(|own| own.scope == summary.scope).count()
+    }
 }
 
 /// What in a recipe's text takes members in order, in one scope or in any, as words for a refusal.

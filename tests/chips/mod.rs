@@ -9,7 +9,7 @@ mod sass;
 use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Preset, Recipe};
 use rayon::prelude::*;
 
-use crate::backends::half;
+use crate::backends::{RUNS_ALL, half};
 use crate::chips::fused::Fused;
 
 /// Every way that a tile can be scheduled, beyond the presets' tiles.
@@ -43,7 +43,7 @@ fn vendors_turn(prefix: &str) -> usize {
 /// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
-    let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
+    let runs_all = *RUNS_ALL;
     let of_kernel = |(turn, fused): (usize, Fused)| {
         let own = if runs_all {
             &chips[..]
@@ -74,7 +74,7 @@ fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> 
     let chips = chips(prefix);
     let of_tile =
         |tile| format!("recipe r {{ tile: [{tile}], format: e4m3, scale: f32 = amax / 448 }}");
-    let runs_all = std::env::var_os("NARROWCAST_TEST_ALL").is_some();
+    let runs_all = *RUNS_ALL;
     let (ggml, others): (Vec<_>, Vec<_>) = (Preset::all().iter())
         .map(|preset| preset.name().to_owned())
         .partition(|name| name.starts_with("ggml/"));

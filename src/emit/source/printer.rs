@@ -333,9 +333,8 @@ impl<S: Syntax> Printer<S> {
         }
         let b = Builder::after(self.variables);
         let operands = Vec::from_iter(args.iter().map(|&arg| b.adopt(arg)));
-        let region = b.region(&[], |_| match *op {
-            Lookup(_) => Vec::new(),
-            _ => Vec::from_iter(integers::expanded(op, &operands, ty)),
+        let region = b.region(&[], |_| {
+            Vec::from_iter(integers::expanded(op, &operands, ty))
         });
         self.variables = b.variables();
         if let [result] = region.yields[..] {

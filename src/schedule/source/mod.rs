@@ -83,7 +83,12 @@ pub(crate) fn routines(specs: &[Spec], values: Values, chip: Option<Chip>) -> Re
         routines.push(source.decode()?);
     }
     for spec in specs.iter().filter(|_| values == Values::Scalars) {
-        routines.push(source.block(&inlined(spec.signature.operation)?)?);
+        let steps = match spec.signature.operation {
+            Operation::Quantize => &source.quantize,
+            Operation::Dequantize => &source.dequantize,
+            other => &inlined(other)?,
+        };
+        routines.push(source.block(steps)?);
     }
     Ok(routines)
 }

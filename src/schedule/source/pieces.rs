@@ -105,12 +105,8 @@ impl Source {
     /// What the functions of a summary start with: its scope, and for a later pass a number.
     fn summary_name(&self, summary: &Summary) -> String {
         let tiling = &self.definition().tiling;
-        let all = self.quantize.summaries.iter();
-        let earlier = all
-            .take_while(|own| own.reductions != summary.reductions)
-            .filter(|own| own.scope == summary.scope);
         let mut name = tiling.name(summary.scope).to_owned();
-        if let passes @ 1.. = earlier.count() {
+        if let passes @ 1.. = self.quantize.earlier_passes(summary) {
             name += &format!("_{}", passes + 1);
             while tiling.outer.iter().any(|(own, _)| *own == name) {
                 name += "x";

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use narrowcast_ir::internal::Signature;
 use narrowcast_ir::{Dtype, Operation, Recipe};
-use object::build::elf::{Builder, SectionData};
+use object::build::elf::{Builder, SectionData, Symbol};
 
 use super::link;
 use crate::Chip;
@@ -27,6 +27,19 @@ const WITH_TABLE: &str = r#"module attributes {gpu.container_module} { gpu.modul
 
 /// LLD puts code and constants this much higher, which leaves room for its tables.
 const HIGHER: u64 = 1 << 20;
+
+fn symbol_facts<const DYNAMIC: bool>(own: &Symbol<DYNAMIC>, base: u64) -> String {
+    format!(
+        "{:?}",
+        (
+            &own.name,
+            own.st_value - base,
+            own.st_size,
+            own.st_info,
+            own.st_other
+        )
+    )
+}
 
 /// All that ROCm's loader reads, with addresses from `base` on, in a form to compare.
 fn as_loaded(bytes: &[u8], base: u64) -> Vec<String> {
@@ -63,30 +76,12 @@ fn as_loaded(bytes: &[u8], base: u64) -> Vec<String> {
         .symbols
         .iter()
         .filter(|symbol| symbol.st_bind() != object::elf::STB_LOCAL);
-    facts.extend(globals.map(|own| {
-        format!(
-            "{:?}",
-            (
-                &own.name,
-                own.st_value - base,
-                own.st_size,
-                own.st_info,
-                own.st_other
-            )
-        )
-    }));
-    facts.extend(file.dynamic_symbols.iter().map(|own| {
-        format!(
-            "{:?}",
-            (
-                &own.name,
-                own.st_value - base,
-                own.st_size,
-                own.st_info,
-                own.st_other
-            )
-        )
-    }));
+    facts.extend(globals.map(|own| symbol_facts(own, base)));
+    facts.extend(
+        file.dynamic_symbols
+            .iter()
+            .map(|own| symbol_facts(own, base)),
+    );
     facts.sort();
     facts
 }

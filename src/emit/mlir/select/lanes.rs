@@ -21,6 +21,12 @@ pub(super) fn portable<'b>(
     match *op {
         Op::Int(IntOp::SubSaturating) => excess(x, args[1]),
         Op::LowHalfExcess(limit) => excess(x & 0xffff, x.b.value(I32, u32::from(limit))),
+        Op::Lookup(table) => {
+            let entries = (0_u32..).zip(table).filter(|&(_, entry)| entry != 0);
+            entries.fold(x.b.value(ty, 0), |found, (index, entry)| {
+                x.is(index).select(u32::from(entry), found)
+            })
+        }
         Op::FloatUnary(op) => float_unary(op, x),
         Op::Float(op) => float(op, as_float(x), as_float(args[1])),
         Op::MulAdd => lanewise(

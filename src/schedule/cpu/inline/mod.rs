@@ -391,17 +391,10 @@ fn undivided(steps: &Inlined) -> Option<(Scope, &'static str)> {
         .iter()
         .filter(|own| own.scope < Scope::Element);
     let loops = loops.map(|own| (own.scope, ordered_work(steps.definition(), Some(own.scope))));
-    let is_later = |own: &&Summary| {
-        let mut earlier = steps
-            .summaries
-            .iter()
-            .take_while(|other| other.reductions != own.reductions);
-        earlier.any(|other| other.scope == own.scope)
-    };
     let passes = steps
         .summaries
         .iter()
-        .filter(is_later)
+        .filter(|own| steps.earlier_passes(own) > 0)
         .map(|own| (own.scope, "takes two passes"));
     loops.chain(passes).min()
 }
