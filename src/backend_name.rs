@@ -11,9 +11,9 @@ use crate::Chip;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Backend {
-    /// The CPU's back end that is done soonest, compiling included. It is the one that compiles
-    /// quickly until the cache's kernel has done [enough work](Self::for_bytes); asking for that
-    /// kernel again then gives LLVM's. A [`Kernel`](crate::Kernel) never changes its back end.
+    /// Cranelift at first, which compiles quickly. Once a kernel has run for a few hundredths of a
+    /// second, a thread compiles it with LLVM too, if that is built in, and the kernel moves to that
+    /// code. No call waits for it.
     #[default]
     Auto,
     /// The reference evaluator: slow and plain, and the definition of every result.

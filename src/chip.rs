@@ -175,6 +175,7 @@ impl Chip {
         Target {
             registers: Registers::Words,
             conversions,
+            ..Target::default()
         }
     }
 }

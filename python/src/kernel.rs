@@ -171,7 +171,7 @@ impl Kernel {
         PreparedCall::new(self.choices.operation, &self.slots, memories)
     }
 
-    /// Each call asks the library's cache, which is how `auto` moves on to faster code.
+    /// Each call asks the library's cache, so that clearing that frees the code.
     fn for_host(&self, py: Python) -> PyResult<narrowcast::Kernel> {
         match self.builder.find() {
             Some(kernel) => Ok(kernel),

@@ -8,8 +8,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +15,28 @@ import chart
 import ml_dtypes
 import numpy as np
 import rivals
+import searches
 from cases import CASES, COLUMNS
 from safetensors.numpy import save_file
+from searches import seconds
 
 BACKENDS = ("cranelift", "llvm")
 PEERS_MIB = 64
 SHARE = "Of memory speed (goal)"
 # Each with the shares of memory speed that Cranelift and LLVM aim for.
 LIMITS = [
-    ("quantize", "mxfp8", "bf16", (0.45, 0.75)),
-    ("quantize", "mxfp4", "bf16", (0.35, 0.55)),
-    ("quantize", "nvfp4", "bf16", (0.25, 0.36)),
-    ("quantize", "gguf/q8-0", "f32", (0.4, 0.7)),
-    ("dequantize", "mxfp8", "bf16", (0.45, 0.8)),
-    ("dequantize", "mxfp4", "bf16", (0.45, 0.8)),
+    ("`mxfp8`", "mxfp8", (0.45, 0.85)),
+    ("`mxfp4`", "mxfp4", (0.4, 0.8)),
+    ("`torchao/float8-per-row`", "torchao/float8-per-row", (0.4, 0.85)),
+    ("`nvfp4`, both passes", "nvfp4", (0.27, 0.43)),
+    ("`compressed-tensors/w4a16`", "compressed-tensors/w4a16", (0.3, 0.6)),
+    ("`gguf/q8-0`, from f32", "gguf/q8-0 --input f32", (0.55, 0.9)),
+    ("Dequantizing `mxfp4`", "mxfp4 --op dequantize", (0.45, 0.85)),
+    ("`mxfp8`, `rows+transposed`", "mxfp8 --outputs rows+transposed", (0.2, 0.4)),
+    ("`search/nvfp4-four-over-six`", "search/nvfp4-four-over-six", (0.06, 0.2)),
 ]
+NARROW = ("mxfp8", "mxfp4", "nvfp4", "torchao/float8-per-row", "compressed-tensors/w4a16")
+NARROW_COLUMNS, NARROW_GOAL = (1, 2, 3, 17, 129), 10
 SLOWEST_GOALS, COMPILE_GOALS = (0.1, 0.15), (5, 100)
 # The presets that copy no library's plain kernel: they search, sum, have outer tiles, or rotate.
 UNRANKED = (
@@ -70,12 +75,6 @@ def percent_against(share: float, goal: float) -> str:
     """A miss is bold."""
     text = f"{share:.0%}"
     return f"{text if share >= goal else f'**{text}**'} ({goal:.0%})"
-
-
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def gaussian(rows: int, dtype: str) -> Any:
@@ -118,21 +117,41 @@ def peers(args: argparse.Namespace) -> None:
         row(name, best, f"{theirs:.1f}", *cells)
         speeds[name] = theirs, ours[0], ours[1]
     os.sched_setaffinity(0, cpus)
-    if args.chart:
-        chart.draw(speeds, args.chart)
+    args.plain = speeds
+
+
+def searched(args: argparse.Namespace) -> None:
+    speeds = searches.table(args.narrowcast, args.ggml.with_name("libggml-base.so"), args.searches)
+    args.searched = {name: (own[0], own[1], own[-1]) for name, own in speeds.items() if name.endswith("-k")}
 
 
 def limits(args: argparse.Namespace) -> None:
     table("Work", *(column for own in BACKENDS for column in (f"`{own}`, GB/s", SHARE, "Two threads")))
-    for op, recipe, dtype, goals in LIMITS:
+    # One run of every case after the other, so that a slow minute spoils no median.
+    cases = [(backend, *work.split()) for _, work, _ in LIMITS for backend in BACKENDS]
+    runs = dict(zip(cases, zip(*([bench(args, *case) for case in cases] for _ in range(args.runs)))))
+    for name, work, goals in LIMITS:
         cells = []
         for backend, goal in zip(BACKENDS, goals):
-            flags = "--input", dtype, "--op", op
-            runs = [bench(args, backend, recipe, *flags) for _ in range(args.runs)]
-            speed, share = (statistics.median(run[key] for run in runs) for key in ("gb_per_s", "ratio"))
-            on_two = bench(args, backend, recipe, *flags, "--threads", "2")["ratio"]
+            own = runs[backend, *work.split()]
+            speed, share = (statistics.median(run[key] for run in own) for key in ("gb_per_s", "ratio"))
+            on_two = bench(args, backend, *work.split(), "--threads", "2")["ratio"]
             cells += [f"{speed:.1f}", percent_against(share, goal), f"{on_two:.0%}"]
-        row(f"{op} `{recipe}`, {dtype}", *cells)
+        row(name, *cells)
+
+
+def narrow(args: argparse.Namespace) -> None:
+    def cost(backend: str, recipe: str) -> list[str]:
+        speeds = [
+            bench(args, backend, recipe, "--size", "16MiB", "--columns", str(columns))["gb_per_s"]
+            for columns in (COLUMNS, *NARROW_COLUMNS)
+        ]
+        ratios = (speeds[0] / speed for speed in speeds[1:])
+        return [f"{ratio:.1f}" if ratio <= NARROW_GOAL else f"**{ratio:.1f}**" for ratio in ratios]
+
+    table("Columns", *map(str, NARROW_COLUMNS))
+    for recipe in NARROW:
+        row(f"`{recipe}`", *map(" / ".join, zip(*(cost(backend, recipe) for backend in BACKENDS))))
 
 
 def presets(args: argparse.Namespace) -> None:
@@ -174,16 +193,20 @@ def files(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (peers, limits, presets, files)}
+    sections = {section.__name__: section for section in (peers, limits, presets, searched, narrow, files)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=list(sections), help="all by default")
     parser.add_argument("--narrowcast", type=Path, required=True, help="a release build with MLIR")
-    parser.add_argument("--ggml", type=Path, help="libggml-cpu.so, built for this CPU")
+    parser.add_argument("--ggml", type=Path, required=True, help="libggml-cpu.so, built for this CPU")
     parser.add_argument("--chart", type=Path, help="the SVG file to draw the peers' table in")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--searches", default="*", help="which of ggml's presets to time, such as 'q4-k*'")
+    parser.set_defaults(plain=None, searched=None)
     args = parser.parse_args()
     for name in args.only or sections:
         sections[name](args)
+    if args.chart and args.plain and args.searched:
+        chart.draw(args.plain, args.searched, args.chart)
 
 
 if __name__ == "__main__":

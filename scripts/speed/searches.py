@@ -1,6 +1,5 @@
-"""Times the `ggml/*` presets that search beside ggml's own quantizers, on one thread. `scripts/bench` runs it."""
+"""Times the `ggml/*` presets that search beside ggml's own quantizers, on one thread."""
 
-import argparse
 import ctypes
 import json
 import statistics
@@ -78,41 +77,40 @@ def theirs(ggml: ctypes.CDLL, kind: str, values: Any, importance: Any) -> Callab
     )
 
 
-def seconds(call: Callable[[], None]) -> float:
+def seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--narrowcast", type=Path, required=True)
-    parser.add_argument("--ggml", type=Path, required=True, help="llama.cpp's libggml-base.so")
-    parser.add_argument("glob", nargs="?", default="*", help="such as 'q4-k*'")
-    args = parser.parse_args()
-    ggml = ctypes.CDLL(str(args.ggml))
+def table(narrowcast: Path, ggml_path: Path, glob: str) -> dict[str, list[float]]:
+    """Prints a row for each preset that matches. Returns the MB/s of ggml, and of each build that runs here."""
+    ggml = ctypes.CDLL(str(ggml_path))
     features = Path("/proc/cpuinfo").read_text().split()
     builds = [build for build, (*_, feature) in BUILDS.items() if feature in features]
     generator = np.random.default_rng(0)
     values = (generator.standard_t(8, (ROWS, COLUMNS)) * 0.02).astype(np.float32)
     weights = generator.lognormal(0, 1, COLUMNS).astype(np.float32)
 
-    print(f"| Preset | ggml, MB/s | {' | '.join(f'{build} (goal)' for build in builds)} |")
+    print(f"\n| Preset | ggml, MB/s | {' | '.join(f'{build} (goal)' for build in builds)} |")
     print("|---|" + "--:|" * (1 + len(builds)))
+    speeds = {}
     for kind in TYPES:
         for name, importance in ((kind, None), (f"{kind}-imatrix", weights)):
-            if name in SEARCH_ONLY_WITH_IMPORTANCE or not fnmatchcase(name, args.glob):
+            if name in SEARCH_ONLY_WITH_IMPORTANCE or not fnmatchcase(name, glob):
                 continue
             calls = [theirs(ggml, kind, values, importance)]
-            calls += [ours(args.narrowcast, f"ggml/{name}", build, values, importance) for build in builds]
+            calls += [ours(narrowcast, f"ggml/{name}", build, values, importance) for build in builds]
             rounds = [[seconds(call) for call in calls] for _ in range(ROUNDS)]
             speed = values.nbytes / statistics.median(times[0] for times in rounds) / 1e6
             ratios = [
                 statistics.median(times[0] / times[n] for times in rounds) for n in range(1, len(calls))
             ]
-            cells = [f"{ratio:.1f} ({goal})" for ratio, goal in zip(ratios, GOALS.get(kind, OTHER_GOALS))]
+            goals = GOALS.get(kind, OTHER_GOALS)
+            cells = [
+                f"{ratio:.1f} ({goal})" if ratio >= goal else f"**{ratio:.1f}** ({goal})"
+                for ratio, goal in zip(ratios, goals)
+            ]
             print(f"| `ggml/{name}` | {speed:.0f} | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            speeds[name] = [speed, *(speed * ratio for ratio in ratios)]
+    return speeds

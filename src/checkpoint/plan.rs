@@ -372,13 +372,6 @@ impl<'a> ModelPlan<'a> {
             .sum()
     }
 
-    /// The size of the values that go through kernels.
-    pub fn quantized_bytes(&self) -> u64 {
-        self.quantized()
-            .map(|(matrix, _)| matrix.bytes() as u64)
-            .sum()
-    }
-
     /// What progress adds up to.
     pub fn work_bytes(&self) -> u64 {
         let bytes = |(_, step): &(usize, WriteStep)| match step {

@@ -168,9 +168,9 @@ impl BackendArgs {
         self.threads.map_or_else(cores, |threads| threads as usize)
     }
 
-    /// The back end for a job of so many bytes; never `auto`.
-    pub fn for_bytes(&self, bytes: u64) -> Backend {
-        self.backend.for_bytes(bytes / self.threads() as u64)
+    /// The back end to use, and to report. It is `auto` only if that may move to LLVM.
+    pub fn chosen(&self) -> Backend {
+        self.backend.settled()
     }
 
     /// Starts the threads, and returns the options that use them. Their seed is fixed, so that a

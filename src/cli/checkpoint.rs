@@ -125,7 +125,7 @@ impl CheckpointArgs {
         let mut verb = "would write";
         let mut cost = String::new();
         if !self.dry_run {
-            let backend = self.backend.for_bytes(plan.quantized_bytes());
+            let backend = self.backend.chosen();
             let options = self.backend.start()?;
             interruptible(plan.work_bytes(), |progress| {
                 plan.write(

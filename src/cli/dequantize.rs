@@ -42,7 +42,7 @@ impl DequantizeArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let input = TensorFile::open(&self.input)?;
-        let backend = self.backend.for_bytes(input.data_bytes());
+        let backend = self.backend.chosen();
         let options = self.backend.start()?;
         let wanted = Wanted {
             dtype: self.dtype,

@@ -100,6 +100,17 @@ struct Reported;
 /// status: 1 for a failed job or check, and 2 for wrong usage. It takes over the process's signals
 /// and threads, and may end it.
 pub fn main(arguments: Vec<OsString>) -> u8 {
+    let status = run(arguments);
+    // Nothing is left to use the code that LLVM may still be compiling.
+    #[cfg(all(feature = "mlir", unix))]
+    if crate::emit::mlir::background::is_busy() {
+        _ = io::Write::flush(&mut io::stdout());
+        signal_hook::low_level::exit(status.into());
+    }
+    status
+}
+
+fn run(arguments: Vec<OsString>) -> u8 {
     let arguments = explain::shield_negative_numbers(arguments);
     let has_controls = arguments
         .iter()

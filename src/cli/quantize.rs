@@ -65,7 +65,7 @@ impl QuantizeArgs {
         let mut input = TensorFile::open(&self.input)?;
         self.selection.apply(&mut input)?;
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
-        let backend = self.backend.for_bytes(input.wide_bytes());
+        let backend = self.backend.chosen();
         let options = self.backend.start()?;
         let packing = if self.unpacked {
             Packing::Unpacked

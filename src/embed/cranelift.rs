@@ -45,7 +45,7 @@ pub fn define(
     let spec = kernel.spec();
     on_spare_stack(|| {
         let isa = backend::vectors_of(module.isa())?;
-        let exports = Exports::new(&name, slice::from_ref(spec), None, &backend::target())?;
+        let exports = Exports::new(&name, slice::from_ref(spec), None, &backend::target(&*isa))?;
         let (ids, _) = backend::define(module, &exports.functions()?, &*isa)?;
         Ok(Functions::new(
             &name,

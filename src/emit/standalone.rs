@@ -41,16 +41,12 @@ impl Generator {
         }
     }
 
-    #[cfg_attr(
-        not(feature = "mlir"),
-        allow(unused_variables, reason = "Cranelift's is the same on every machine")
-    )]
-    fn target(self, machine: &Machine) -> CpuTarget {
-        match self {
-            Self::Cranelift => cranelift::target(),
+    fn target(self, machine: &Machine) -> Result<CpuTarget> {
+        Ok(match self {
+            Self::Cranelift => cranelift::target(&*cranelift::object::vector_isa(machine)?),
             #[cfg(feature = "mlir")]
             Self::Llvm => mlir::cpu::Instructions::of(machine).target(),
-        }
+        })
     }
 }
 
@@ -85,7 +81,7 @@ impl<'a> Standalone<'a> {
         generator: Generator,
     ) -> Result<Self> {
         let level = |machine: &Machine| {
-            let target = generator.target(machine);
+            let target = generator.target(machine)?;
             let mut exports = Exports::new(name, specs, Some(machine.check()), &target)?;
             exports.platform = machine.platform();
             if machines.len() > 1 {
@@ -163,7 +159,7 @@ impl<'a> Standalone<'a> {
     fn ir(&self) -> Result<String> {
         let mut stages = Vec::new();
         for (level, machine) in self.levels.iter().zip(self.machines) {
-            let target = self.generator.target(machine).lanes;
+            let target = self.generator.target(machine)?.lanes;
             for operation in &level.operations {
                 let listing = operation.spec.listing(&target)?;
                 stages.push(format!("// {}\n\n{listing}", operation.symbol));

@@ -157,8 +157,7 @@ pub(crate) enum Op {
     /// `Fence`.
     Stream,
     Fence,
-    /// `(address)`: prefetches a cache line. Without a prefetch instruction, the address must be
-    /// readable.
+    /// `(address)`: prefetches a cache line, at any address.
     Prefetch,
     /// `(address)`: reads a word that other threads may be writing.
     AtomicLoad,

@@ -7,42 +7,48 @@ use super::driver::{ChipCode, Device};
 use super::engine::Engine;
 use super::groups::ByGroups;
 #[cfg(feature = "jit")]
-use super::native::Native;
+use super::native::{Compiler, Native};
 use super::reference::Reference;
 #[cfg(feature = "gpu")]
 use crate::Chip;
 #[cfg(feature = "jit")]
 use crate::emit::cranelift;
 #[cfg(feature = "mlir")]
-use crate::emit::mlir::{self, cpu::Instructions, jit::IS_SUPPORTED};
+use crate::emit::mlir::{self, jit::IS_SUPPORTED};
 use crate::spec::Spec;
 use crate::{Backend, Error, Result};
 
+const HAS_LLVM: bool = cfg_select! {
+    feature = "mlir" => IS_SUPPORTED,
+    _ => false,
+};
+
+fn has_cranelift() -> bool {
+    cfg_select! {
+        feature = "jit" => cranelift::host_isa().is_ok(),
+        _ => false,
+    }
+}
+
 impl Backend {
-    /// The back end that `Auto` stands for if each thread will take one kernel through this many
-    /// bytes of wide tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is built in,
-    /// where the faster code repays the wait for it: from 2 GiB on.
+    /// For `Auto`, the one back end that is done soonest if each thread will take a kernel through
+    /// this many bytes of wide tensors; any other is itself. It is [`Llvm`](Self::Llvm), if that is
+    /// built in, from 2 GiB on. Unlike `Auto`, it never compiles in the background.
     pub fn for_bytes(self, bytes: u64) -> Self {
-        if self != Self::Auto {
-            return self;
+        match self {
+            Self::Auto if HAS_LLVM && (bytes >= 2 << 30 || !has_cranelift()) => Self::Llvm,
+            Self::Auto if has_cranelift() => Self::Cranelift,
+            Self::Auto => Self::Reference,
+            _ => self,
         }
-        let has_cranelift = cfg_select! {
-            feature = "jit" => cranelift::host_isa().is_ok(),
-            _ => false,
-        };
-        let (quick, llvm_pays_from) = if has_cranelift {
-            (Self::Cranelift, 2 << 30)
+    }
+
+    /// Stays `Auto` only where that has two back ends to move between.
+    pub(crate) fn settled(self) -> Self {
+        if HAS_LLVM && has_cranelift() {
+            self
         } else {
-            (Self::Reference, 2 << 20)
-        };
-        let has_llvm = cfg_select! {
-            feature = "mlir" => IS_SUPPORTED,
-            _ => false,
-        };
-        if has_llvm && bytes >= llvm_pays_from {
-            Self::Llvm
-        } else {
-            quick
+            self.for_bytes(0)
         }
     }
 
@@ -94,39 +100,26 @@ impl Backend {
                 engine
             }
         };
-        match self.for_bytes(0) {
-            Self::Auto | Self::Reference => Ok(on_a_cpu(Box::new(Reference(spec.clone())))),
+        #[cfg(feature = "jit")]
+        let native = |compiler| Ok(on_a_cpu(Box::new(Native::new(spec, compiler)?)));
+        match self.settled() {
+            Self::Reference => Ok(on_a_cpu(Box::new(Reference(spec.clone())))),
             #[cfg(not(feature = "jit"))]
             Self::Cranelift => Err(Error::Unavailable {
                 backend: Self::Cranelift,
                 reason: "this build of narrowcast leaves out the cargo feature `jit`".into(),
             }),
             #[cfg(feature = "jit")]
-            Self::Cranelift => {
-                cranelift::host_isa()?;
-                Ok(on_a_cpu(Box::new(Native::new(
-                    spec,
-                    &cranelift::target(),
-                    cranelift::jit,
-                )?)))
-            }
+            Self::Cranelift => native(Compiler::Cranelift),
             #[cfg(feature = "mlir")]
             Self::Llvm if !IS_SUPPORTED => Err(Error::Unavailable {
                 backend: Self::Llvm,
                 reason: "it needs x86-64 or aarch64".into(),
             }),
             #[cfg(feature = "mlir")]
-            Self::Llvm => {
-                let instructions = Instructions::of_host();
-                let jit = |functions: &[_], wanted: &[_]| {
-                    mlir::host::jit(functions, wanted, instructions)
-                };
-                Ok(on_a_cpu(Box::new(Native::new(
-                    spec,
-                    &instructions.target(),
-                    jit,
-                )?)))
-            }
+            Self::Llvm => native(Compiler::llvm()),
+            #[cfg(feature = "mlir")]
+            Self::Auto => native(Compiler::Both),
             #[cfg(feature = "mlir")]
             Self::Emulated(chip) => super::emulator::compile(spec, chip),
             #[cfg(feature = "gpu")]

@@ -71,4 +71,9 @@ pub(crate) trait Engine: Any + Send + Sync {
     /// Runs the operation. Tensor-wide reductions come from `reduction` if there is one, and else
     /// from the input.
     fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()>;
+
+    /// Whether an engine for [`Auto`](crate::Backend::Auto) now has LLVM's code.
+    fn has_moved_to_llvm(&self) -> bool {
+        false
+    }
 }

@@ -60,6 +60,10 @@ impl ByGroups {
 }
 
 impl Engine for ByGroups {
+    fn has_moved_to_llvm(&self) -> bool {
+        self.engine.has_moved_to_llvm()
+    }
+
     fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
         self.engine.reduce_tensor(job, reduction)
     }

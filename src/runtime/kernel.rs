@@ -1,7 +1,7 @@
 //! Compiling a kernel, and calling it on the caller's buffers.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::sync::{Arc, LazyLock};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
@@ -116,40 +116,21 @@ impl KernelBuilder {
                 .compile(&spec)
                 .map(|engine| Kernel::from_engine(spec, backend, engine))
         };
-        let key = (
-            self.spec,
-            self.backend.for_bytes(0),
-            self.backend.context()?,
-        );
+        let key = (self.spec, self.backend.settled(), self.backend.context()?);
         if !self.cached {
             return compile(key);
         }
-        let kernel = CACHE.get_or_compile(key, compile)?;
-        kernel
-            .successor(self.backend)
-            .map_or(Ok(kernel), Self::compile)
+        CACHE.get_or_compile(key, compile)
     }
 
     /// For the Python package: what [`compile`](Self::compile) would give, if the cache has it.
     #[doc(hidden)]
     pub fn find(&self) -> Option<Kernel> {
-        let kernel = CACHE.get(&(
+        CACHE.get(&(
             self.spec.clone(),
-            self.backend.for_bytes(0),
+            self.backend.settled(),
             self.backend.context().ok()?,
-        ))?;
-        kernel
-            .successor(self.backend)
-            .map_or(Some(kernel), |successor| successor.find())
-    }
-
-    /// For the Python package: as [`compile`](Self::compile), if the cache still had the kernel that
-    /// it gave earlier.
-    #[doc(hidden)]
-    pub fn renew(&self, earlier: Kernel) -> Result<Kernel> {
-        earlier
-            .successor(self.backend)
-            .map_or(Ok(earlier), Self::compile)
+        ))
     }
 
     /// For the Python package: compiles for the GPU of this number, whichever context the thread
@@ -213,7 +194,8 @@ impl KernelBuilder {
 /// One operation of one recipe for one input type, ready to run on tensors of any shape.
 ///
 /// It is `Send + Sync` and cheap to clone. The `_into` calls write the caller's buffers, and on one
-/// thread compiled kernels allocate nothing.
+/// thread allocate nothing, but for the rare call that has further code compiled: for
+/// [`Backend::Auto`], or for very narrow tensors.
 ///
 /// ```
 /// use narrowcast::{Dtype, Kernel, Operation, Part, Parts, Recipe, RunOptions, Tensor};
@@ -239,8 +221,6 @@ struct KernelInner {
     is_stochastic: bool,
     backend: Backend,
     engine: Box<dyn Engine>,
-    /// The work done so far, as [`Backend::for_bytes`] counts it.
-    bytes_per_thread: AtomicU64,
 }
 
 impl Kernel {
@@ -264,8 +244,17 @@ impl Kernel {
         &self.signature().recipe
     }
 
-    /// What runs the kernel; never [`Backend::Auto`].
+    /// What runs the kernel now; never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
+        if self.0.engine.has_moved_to_llvm() {
+            Backend::Llvm
+        } else {
+            self.0.backend.for_bytes(0)
+        }
+    }
+
+    /// The back end that the kernel was compiled for, which may be `Auto`.
+    pub(super) fn chosen_backend(&self) -> Backend {
         self.0.backend
     }
 
@@ -340,14 +329,7 @@ impl Kernel {
             is_stochastic,
             backend,
             engine,
-            bytes_per_thread: AtomicU64::new(0),
         }))
-    }
-
-    /// The kernel that takes this one's place, once its work has earned another back end.
-    fn successor(&self, asked: Backend) -> Option<KernelBuilder> {
-        let earned = asked.for_bytes(self.0.bytes_per_thread.load(Ordering::Relaxed));
-        (earned != self.backend()).then(|| KernelBuilder::of(self.spec().clone()).backend(earned))
     }
 
     pub(super) fn engine(&self) -> &dyn Engine {
@@ -366,18 +348,6 @@ impl Kernel {
     #[inline(always)]
     pub(super) fn run(&self, mut job: Job, options: &RunOptions) -> Result<()> {
         if job.layout.rows() > 0 && job.layout.columns() > 0 {
-            let bytes = job.layout.rows() * job.layout.columns() * self.signature().input.size();
-            let threads = match self.backend() {
-                #[cfg(feature = "jit")]
-                Backend::Cranelift => job.tasks(),
-                _ => 1,
-            };
-            // A locked addition would slow a small call, and a count that a race loses only delays
-            // the successor.
-            let earlier = self.0.bytes_per_thread.load(Ordering::Relaxed);
-            self.0
-                .bytes_per_thread
-                .store(earlier + (bytes / threads) as u64, Ordering::Relaxed);
             let _mode = DefaultFloatMode::enter();
             return self.0.engine.run(job, options.reduction.as_ref());
         }

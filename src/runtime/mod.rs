@@ -5,8 +5,6 @@ mod borrowed;
 mod cache;
 mod call;
 mod choice;
-#[cfg(all(test, feature = "mlir"))]
-mod cpu_tests;
 mod decoded;
 #[cfg(feature = "gpu")]
 pub(crate) mod driver;

@@ -67,7 +67,7 @@ impl Call<'_> {
         Ok(Quantized {
             spec: kernel.spec().clone(),
             shape: input.shape().to_vec(),
-            backend: kernel.backend(),
+            backend: kernel.chosen_backend(),
             matrices: if let Some(Groups::Stack(count)) = groups {
                 Some(count)
             } else {

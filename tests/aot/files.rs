@@ -80,7 +80,7 @@ fn the_manifest_describes_the_object() {
         "phases": [
             {"phase": "reduce", "least_elements": 65536, "most_units": 1024},
             {"phase": "combine"},
-            {"phase": "main", "unit": [1, 512], "joins_rows_at": 16},
+            {"phase": "main", "unit": [1, 2048], "joins_rows_at": 16},
         ],
     });
     assert_eq!(cpu["operations"][0], quantize);

@@ -80,6 +80,12 @@ pub fn backends() -> impl Iterator<Item = Backend> {
     with_turns(&TURNS[..MAIN_TURNS]).into_iter()
 }
 
+/// For a test of what only a CPU's code does.
+pub fn cpu_backends() -> Vec<Backend> {
+    let llvm = cfg!(feature = "mlir").then_some(Backend::Llvm);
+    [Backend::Cranelift].into_iter().chain(llvm).collect()
+}
+
 pub fn compiled_backends() -> impl Iterator<Item = Backend> {
     compiled(backends())
 }

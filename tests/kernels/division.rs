@@ -4,7 +4,7 @@ use narrowcast::{Backend, Cast, Dtype, Format};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use crate::backends::Sweep;
+use crate::backends::{Sweep, cpu_backends};
 use crate::support::*;
 
 const COLUMNS: usize = 64;
@@ -104,12 +104,38 @@ fn every_quotient_of_two_bf16_values_rounds_as_in_the_reference() {
     );
     for fields in [
         "format: e4m3",
+        "format: int8, element: round(x / scale, bf16)",
+        "format: int8, rounding: nearest_away, element: x / scale",
+        "format: int4, rounding: toward_zero, element: round(x / scale, bf16)",
         "format: e3m4, rounding: toward_zero, element: x / scale",
         "format: e5m2, rounding: nearest_away, element: x / select(scale == 0, 3, scale)",
         "format: e4m3, element: round(x / scale, bf16) + 0",
+        "format: e2m1, element: round(round(x * (1.01 / scale), bf16) * 0.37, bf16)",
+        "format: e5m2, element: x / scale",
         "format: float(exponent = 1, mantissa = 6, bias = 0, specials = none), element: round(x / scale, bf16)",
     ] {
-        let recipe = recipe(&format!("tile: [1, *], scale: bf16 = tile.max, {fields}"));
+        // The fastest paths need an amax.
+        let scale = "scale: bf16 = select(amax < 0, 0, tile.max)";
+        let recipe = recipe(&format!("tile: [1, *], {scale}, {fields}"));
         assert_quantizes_alike(&Setup::dealt(&recipe, &mut sweep), &input);
+    }
+}
+
+/// On a CPU, a scale that is a power of two is found in narrow lanes.
+#[test]
+fn every_bf16_amax_gives_the_references_power_of_two() {
+    let bits = (0..=0x7fff).flat_map(|amax: u32| [amax, amax.saturating_sub(200) | 0x8000]);
+    let input = Wide::from_bits(Dtype::Bf16, &[1, 1 << 16], bits);
+    for fields in [
+        "format: e4m3, scale: e8m0 = pow2_floor(amax) / 256",
+        "format: e2m1, scale: e8m0 = pow2_floor(amax) * 0.5",
+        "format: bf16, scale: e8m0 = pow2_ceil(amax), element: x * min(1 / scale, 4) + select(amax <= 1 / scale, 1, 2)",
+    ] {
+        let recipe = recipe(&format!("tile: [1, 2], {fields}"));
+        let setup = Setup {
+            compared: cpu_backends(),
+            ..Setup::new(&recipe, Backend::Reference)
+        };
+        assert_quantizes_alike(&setup, &input);
     }
 }

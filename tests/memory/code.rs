@@ -87,11 +87,11 @@ fn the_emulator_makes_code_at_the_first_call_and_frees_it_with_the_kernel() {
 fn equal_recipes_share_one_kernel() {
     let _turn = take_turn();
     let compile = |text, backend| builder(text, backend).compile().unwrap();
-    let first = compile("recipe r { format: e4m3 }", Backend::Auto);
+    let _first = compile("recipe r { format: e4m3 }", Backend::Auto);
     let with_one = executable_bytes();
     let _same = compile(
         "recipe r {\n    format: E4M3, // spelled otherwise\n}",
-        first.backend(),
+        Backend::Auto,
     );
     assert_eq!(executable_bytes(), with_one);
     let _other = compile("recipe r { format: e5m2 }", Backend::Auto);

@@ -1,6 +1,8 @@
 //! What kernels do to the whole process, which is why these tests have their own and take turns.
 
 mod allocations;
+#[cfg(all(target_os = "linux", feature = "mlir"))]
+mod background;
 #[cfg(target_os = "linux")]
 mod code;
 #[cfg(target_os = "linux")]

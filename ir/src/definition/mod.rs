@@ -286,6 +286,11 @@ impl Definition {
         })
     }
 
+    /// Whether a result may depend on the order of a tile's elements, or the tensor's.
+    pub fn has_peak(&self) -> bool {
+        (0..self.nodes.len()).any(|id| self.extreme_of_x(id) == Some(Extreme::Peak))
+    }
+
     pub fn has_search(&self) -> bool {
         self.watches.iter().any(|watch| watch.is_search)
     }

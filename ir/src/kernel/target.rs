@@ -41,6 +41,8 @@ pub enum Excess {
 pub struct Target {
     pub registers: Registers,
     pub conversions: Vec<Conversion>,
+    /// Whether vectors have fused multiply-add.
+    pub has_vector_fma: bool,
 }
 
 impl Target {

@@ -78,6 +78,17 @@ pub enum Op {
     /// `EncodeShifted` for an f16 code, a factor within [`F16_SHIFTS`], and a format with a
     /// mantissa and four or more exponent bits.
     EncodeShiftedF16(FloatFormat, Cast),
+    /// `(bf16 code, start)`: how many whole binades the code's magnitude lies above the bf16 code
+    /// `start`, or 0, in the place of an exponent field.
+    BinadesAbove,
+    /// `(bf16 code, binades)`: the code's magnitude, halved that many times.
+    Lowered,
+    /// `(magnitude, negative, binades)`: `EncodeMagnitude` under nearest even, of the magnitude
+    /// doubled that many times.
+    ///
+    /// The magnitude must round to at most twice the format's least normal, and unless `binades` is
+    /// 0, lie less than a quarter of a step below the least normal.
+    EncodeLowered(FloatFormat, Cast),
     /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that
     /// the input's magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as
     /// positive. NaN is not allowed.
@@ -102,6 +113,8 @@ pub enum Op {
     EncodeSmall(IntFormat, Cast),
     /// The nearest even bf16 to a value that is not NaN.
     RoundToBf16,
+    /// `RoundToBf16` for a value that is no tie either.
+    RoundUntiedToBf16,
     /// The value with the last four bits of its mantissa cleared.
     Shorten,
     /// The magnitude of a finite value.
@@ -172,6 +185,7 @@ impl Dialect for Op {
                 | Self::Rotate(_)
                 | Self::Unrotate(_)
                 | Self::RoundToBf16
+                | Self::RoundUntiedToBf16
                 | Self::Round(..)
                 | Self::Shorten
                 | Self::FiniteAbs,
@@ -188,6 +202,9 @@ impl Dialect for Op {
             (Self::Decode(format), [Code(bits)]) if *bits == format.bits() => F32,
             (Self::Encode(format, _) | Self::EncodeNumber(format, _), [F32]) => Code(format.bits()),
             (Self::EncodeMagnitude(format, _), [F32, Bool]) => Code(format.bits()),
+            (Self::BinadesAbove, [Code(16), Code(16)]) => Code(16),
+            (Self::Lowered, [Code(16), Code(16)]) => F32,
+            (Self::EncodeLowered(format, _), [F32, Bool, Code(16)]) => Code(format.bits()),
             (Self::EncodeSmall(format, _), [F32]) => Code(format.bits()),
             (
                 Self::EncodeShifted(format, _) | Self::EncodeShiftedF16(format, _),
@@ -319,8 +336,12 @@ impl fmt::Display for Op {
             }
             Self::EncodeSmall(format, cast) => encode("encode_small", Format::Int(*format), cast),
             Self::Round(format, cast) => encode("round", format.clone(), cast),
+            Self::EncodeLowered(format, cast) => encode("encode_lowered", (*format).into(), cast),
+            Self::BinadesAbove => f.write_str("binades_above"),
+            Self::Lowered => f.write_str("lowered"),
             Self::Variable(variable, _) => variable.fmt(f),
             Self::RoundToBf16 => f.write_str("round_to_bf16"),
+            Self::RoundUntiedToBf16 => f.write_str("round_untied_to_bf16"),
             Self::Shorten => f.write_str("shorten"),
             Self::FiniteAbs => f.write_str("finite_abs"),
             Self::EncodeByThresholds {

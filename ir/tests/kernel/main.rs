@@ -21,6 +21,7 @@ fn words() -> Target {
     Target {
         registers: Registers::Words,
         conversions,
+        ..Target::default()
     }
 }
 
@@ -109,6 +110,7 @@ fn fast_path(recipe: &str, operation: Operation, input: Dtype) -> Option<&'stati
         "encode_shifted",
         "encode_by_thresholds",
         "encode_magnitude",
+        "encode_lowered",
         "encode_small",
         "decode_shifted",
     ]
@@ -121,6 +123,7 @@ fn fast_paths_follow_from_conditions_and_not_from_names() {
     let shifted = Some("encode_shifted");
     let thresholds = Some("encode_by_thresholds");
     let magnitude = Some("encode_magnitude");
+    let lowered = Some("encode_lowered");
     let cases = [
         ("mxfp8", Dtype::Bf16, shifted),
         ("mxfp4", Dtype::Bf16, shifted),
@@ -156,9 +159,19 @@ fn fast_paths_follow_from_conditions_and_not_from_names() {
         (
             "tile: [1, 16], format: e2m1, scale: f32 = amax / 6",
             Dtype::Bf16,
+            lowered,
+        ),
+        ("compressed-tensors/fp8-channel", Dtype::Bf16, lowered),
+        (
+            "format: e3m4, scale: f32 = amax / 15",
+            Dtype::Bf16,
             magnitude,
         ),
-        ("compressed-tensors/fp8-channel", Dtype::Bf16, magnitude),
+        (
+            "format: e4m3, rounding: toward_zero, scale: f32 = amax / 448",
+            Dtype::Bf16,
+            magnitude,
+        ),
         (
             "format: e4m3, overflow: ieee, scale: e8m0 = amax",
             Dtype::Bf16,

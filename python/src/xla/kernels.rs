@@ -20,29 +20,15 @@ static KEPT: LazyLock<Mutex<HashMap<String, KeptKernel>>> = LazyLock::new(Mutex:
 /// Compiles outside the lock, so that one slow recipe does not hold up the others.
 pub fn find_or_compile(description: &str) -> Result<KeptKernel, Refusal> {
     let kept = || KEPT.lock().unwrap_or_else(PoisonError::into_inner);
-    let found = kept().get(description).cloned();
-    let earlier_backend = found.as_ref().map(|found| found.compiled.backend());
-    let (described, compiled) = match found {
-        Some(KeptKernel {
-            described,
-            compiled,
-        }) => {
-            // This is how `auto` moves on to faster code.
-            let compiled = described.builder().renew(compiled);
-            (described, compiled)
-        }
-        None => {
-            let described = Arc::new(Kernel::from_description(description)?);
-            let compiled = described.builder().clone().compile();
-            (described, compiled)
-        }
-    };
+    if let Some(found) = kept().get(description) {
+        return Ok(found.clone());
+    }
+    let described = Arc::new(Kernel::from_description(description)?);
+    let compiled = described.builder().clone().compile()?;
     let kernel = KeptKernel {
         described,
-        compiled: compiled?,
+        compiled,
     };
-    if earlier_backend != Some(kernel.compiled.backend()) {
-        kept().insert(description.to_owned(), kernel.clone());
-    }
+    kept().insert(description.to_owned(), kernel.clone());
     Ok(kernel)
 }

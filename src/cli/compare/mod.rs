@@ -83,7 +83,7 @@ impl CompareArgs {
         self.selection.apply(&mut input)?;
         let given = self.with.open(&recipes, &mut input)?;
         let privacy = given.privacy(&input);
-        let backend = self.backend.for_bytes(input.wide_bytes());
+        let backend = self.backend.chosen();
         let (measurements, profiles) = self.measure(&input, &recipes, given, backend)?;
         note_f64(&input, "left out");
 

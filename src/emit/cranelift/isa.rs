@@ -58,16 +58,16 @@ pub(super) fn with_vectors(builder: isa::Builder) -> Result<OwnedTargetIsa, Stri
         Architecture::Riscv64(_) => &["v", "zvl128b"],
         other => return Err(format!("it does not support {other}")),
     };
-    let features = isa.isa_flags();
-    let has = |name: &str| {
-        features.iter().any(|flag| {
-            flag.name.strip_prefix("has_") == Some(name) && flag.as_bool() == Some(true)
-        })
-    };
-    match needed.iter().find(|name| !has(name)) {
+    match needed.iter().find(|name| !has(&*isa, name)) {
         Some(missing) => Err(format!("the CPU lacks the `{missing}` vector instructions")),
         None => Ok(isa),
     }
+}
+
+pub(super) fn has(isa: &dyn TargetIsa, feature: &str) -> bool {
+    isa.isa_flags()
+        .iter()
+        .any(|flag| flag.name.strip_prefix("has_") == Some(feature) && flag.as_bool() == Some(true))
 }
 
 #[cfg(all(test, feature = "jit", target_arch = "x86_64"))]

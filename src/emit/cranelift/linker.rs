@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::FunctionBuilder;
 use cranelift_module::{DataDescription, DataId, FuncId, Linkage, Module};
+use target_lexicon::Architecture;
 
 use crate::emit::float_mode::Exchange;
 use crate::loops::{CpuidRegister, Function, Op};
@@ -83,6 +84,10 @@ impl<'m> Linker<'m> {
             _ => unreachable!("no schedule for this target writes `{op}`"),
         };
         Ok(call(self.module, b, callee, args))
+    }
+
+    pub(super) fn architecture(&self) -> Architecture {
+        self.module.isa().triple().architecture
     }
 
     pub(super) fn static_address(&self, b: &mut FunctionBuilder) -> Value {

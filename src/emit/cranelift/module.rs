@@ -11,6 +11,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_module::{FuncId, Module, ModuleReloc};
 
 use super::linker::{Linker, failed};
+use super::prefetch;
 use super::translate::{clif_types, translate};
 use crate::loops::{Function, Linkage, Operand};
 use crate::schedule::cpu::Frames;
@@ -134,14 +135,17 @@ pub(super) fn define_each<'a>(
         if function.linkage == Linkage::Exported {
             module.define_function(id, &mut context).map_err(failed)?;
         } else {
-            let code = compiled(&mut context, vectors(function))?.buffer.clone();
+            let isa = vectors(function);
+            let code = compiled(&mut context, isa)?.clone();
+            let bytes = prefetch::patched(&code, isa.triple().architecture)?;
             let calls = code
+                .buffer
                 .relocs()
                 .iter()
                 .map(|call| ModuleReloc::from_mach_reloc(call, &context.func, id));
             let calls: Vec<ModuleReloc> = calls.collect();
             module
-                .define_function_bytes(id, code.alignment.into(), code.data(), &calls)
+                .define_function_bytes(id, code.buffer.alignment.into(), &bytes, &calls)
                 .map_err(failed)?;
         }
         let layout = context

@@ -27,7 +27,7 @@ fn builder(machine: &Machine, features: &[&str]) -> Result<isa::Builder> {
     Ok(builder)
 }
 
-fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
+pub(in crate::emit) fn vector_isa(machine: &Machine) -> Result<OwnedTargetIsa> {
     let features = match machine.processor {
         Processor::X86(X86Level::V2) => &[X86Level::V2.name()][..],
         // Cranelift's own levels leave AVX out, and it uses AVX2 only with that.

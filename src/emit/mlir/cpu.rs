@@ -50,7 +50,7 @@ impl Instructions {
             target_arch = "x86_64" => {
                 if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
                     Self::Avx512
-                } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
+                } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") && is_x86_feature_detected!("fma") {
                     Self::Avx2
                 } else if is_x86_feature_detected!("sse4.1") && is_x86_feature_detected!("ssse3") {
                     Self::Sse41
@@ -69,12 +69,13 @@ impl Instructions {
             format: FloatFormat::F16,
             excess: Excess::Overflows,
         };
-        let converts_f16 = !matches!(self, Self::Portable | Self::Sse41 | Self::Simd128);
+        let is_recent = !matches!(self, Self::Portable | Self::Sse41 | Self::Simd128);
         let controls_caches = self != Self::Simd128;
         CpuTarget {
             lanes: Target {
                 registers: Registers::Vectors,
-                conversions: Vec::from_iter(converts_f16.then_some(f16)),
+                conversions: Vec::from_iter(is_recent.then_some(f16)),
+                has_vector_fma: is_recent,
             },
             register_bytes: self.bytes(),
             // x86 broadcasts no less than 32 bits from memory without a shuffle.

@@ -2,6 +2,8 @@
 //! CPU's widest vectors.
 
 #[cfg(feature = "mlir")]
+pub(crate) mod background;
+#[cfg(feature = "mlir")]
 mod code_object;
 pub(crate) mod cpu;
 #[cfg(feature = "mlir")]

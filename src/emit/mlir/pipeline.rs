@@ -11,6 +11,7 @@ use melior::utility;
 
 use narrowcast_ir::internal::DefaultFloatMode;
 
+use super::background::Compilation;
 use super::registry::registry;
 use crate::{Error, Result};
 
@@ -68,6 +69,7 @@ impl Session {
 /// operations, which the caller's stack may not hold.
 pub(crate) fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     const STACK_BYTES: usize = 64 << 20;
+    let _compilation = Compilation::begin();
     // The new thread inherits this floating-point mode.
     let _mode = DefaultFloatMode::enter();
     std::thread::scope(|scope| {

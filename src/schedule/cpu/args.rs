@@ -38,11 +38,16 @@ pub(crate) struct PhaseArgs {
     /// For a step of a fused kernel: the whole tensor's elements, or 0 if its outputs must stay in
     /// the cache.
     pub streamed: usize,
+    /// For a step of a fused kernel: a bit for each port whose array is scratch memory, and so needs
+    /// no prefetching.
+    pub scratch_ports: u64,
     /// For a step of a fused kernel: the memory that
     /// [`StepSchedule::kept_bytes`](super::plain::StepSchedule::kept_bytes) describes. A fit of
     /// the tensor keeps its state there.
     pub kept: *mut u8,
 }
+
+const _: () = assert!(Port::COUNT_IN_STEPS <= u64::BITS as usize);
 
 /// Where a port's [`ArrayArg`] lies in the [`PhaseArgs`].
 pub(crate) fn array_offset(port: Port) -> usize {

@@ -1,5 +1,4 @@
-//! Copies and clears memory, `widest` bytes at a time, and transposes registers. No access goes
-//! beyond the bytes.
+//! Copies and clears memory, `widest` bytes at a time. No access goes beyond the bytes.
 
 use crate::loops::{Type, Value};
 
@@ -27,21 +26,4 @@ pub(super) fn clear<'b>(to: Value<'b>, bytes: Value<'b>, widest: usize) {
     in_pieces(bytes, widest, |start, ty| {
         (to + start).store(to.b.value(ty, 0))
     });
-}
-
-/// Transposes the square that lies in the same block of each line. A block has a lane for each line.
-pub(super) fn transposed_blocks(mut lines: Vec<Value>) -> Vec<Value> {
-    let side = lines.len();
-    let lanes = lines[0].ty.lanes;
-    // Interleaving the two halves of a square's rows, log2(side) times, transposes it.
-    for _ in 0..side.ilog2() {
-        let zip = |line: usize| {
-            let source = |lane: usize| {
-                lane % 2 * lanes + lane / side * side + (line % 2 * side + lane % side) / 2
-            };
-            lines[line / 2].shuffle(lines[line / 2 + side / 2], (0..lanes).map(source))
-        };
-        lines = (0..side).map(zip).collect();
-    }
-    lines
 }

@@ -6,7 +6,7 @@ use narrowcast_ir::Extent;
 use narrowcast_ir::internal::{Port, Scope, lane};
 
 use super::args::{ArrayArg, PHASE_PARAMS, PhaseArgs, array_offset};
-use super::bytes::transposed_blocks;
+use super::transpose::transposed_blocks;
 use crate::Result;
 use crate::loops::{
     BLOCK, BOOL, Builder, CACHE_LINE, Function, I32, I64, Linkage, Loop, POINTER, Type, Value,

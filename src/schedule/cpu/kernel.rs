@@ -5,6 +5,8 @@ use narrowcast_ir::internal::{Port, Step};
 
 use super::args::PhaseKind;
 use super::fused::{Blocks, work_symbol};
+#[cfg(feature = "jit")]
+use super::narrow::Narrow;
 use super::plain::{Joinable, StepSchedule, StepSetting};
 use super::stack::{Frames, StackUse};
 use super::target::CpuTarget;
@@ -16,11 +18,14 @@ pub(crate) enum CpuKernel {
     /// A single step, whose loops are the phases.
     Plain(Box<StepSchedule>),
     Fused(Box<Blocks>),
+    /// A single step that runs down the columns of a narrow tensor.
+    #[cfg(feature = "jit")]
+    Narrow(Box<Narrow>),
 }
 
 impl CpuKernel {
     pub fn new(spec: &Spec, target: &CpuTarget) -> Result<Self> {
-        let schedule = |step: Step, block_columns: Option<usize>| {
+        let schedule = |spec: &Spec, step: Step, block_columns: Option<usize>| {
             let bits = &|port| spec.step_bits(step, port) as usize;
             let setting = StepSetting {
                 step,
@@ -33,9 +38,15 @@ impl CpuKernel {
             StepSchedule::new(spec.stages(step, &target.lanes)?.legalized, &setting)
         };
         Ok(match spec.only_step() {
-            Some(step) => Self::Plain(schedule(step, None)?.into()),
+            Some(step) => Self::Plain(schedule(spec, step, None)?.into()),
             None => Self::Fused(Blocks::new(spec, target, schedule)?.into()),
         })
+    }
+
+    /// Another main phase for narrow tensors, if the kernel has one.
+    #[cfg(feature = "jit")]
+    pub fn narrow(spec: &Spec, target: &CpuTarget) -> Result<Option<Self>> {
+        Ok(Narrow::new(spec, target)?.map(|narrow| Self::Narrow(narrow.into())))
     }
 
     /// The kernel's phases, in the order in which they run.
@@ -43,6 +54,8 @@ impl CpuKernel {
         PhaseKind::of_kernel(match self {
             Self::Plain(schedule) => !schedule.tensor.reductions.is_empty(),
             Self::Fused(blocks) => blocks.reduces_tensor(),
+            #[cfg(feature = "jit")]
+            Self::Narrow(_) => false,
         })
     }
 
@@ -51,6 +64,8 @@ impl CpuKernel {
         match self {
             Self::Plain(schedule) => schedule.panel.extents(),
             Self::Fused(blocks) => blocks.unit(),
+            #[cfg(feature = "jit")]
+            Self::Narrow(narrow) => narrow.unit(),
         }
     }
 
@@ -89,17 +104,27 @@ impl CpuKernel {
                 .map(|&kind| schedule.phase(kind.symbol(name), kind))
                 .collect(),
             Self::Fused(blocks) => blocks.functions(name),
+            #[cfg(feature = "jit")]
+            Self::Narrow(narrow) => narrow.functions(name),
         }
     }
 
     /// The most stack that any phase takes, under a caller whose frame has `caller` bytes.
     pub fn stack_use(&self, name: &str, frames: &Frames, caller: usize) -> StackUse {
         let phase = frames.largest(self.phases().iter().map(|kind| kind.symbol(name)));
-        let Self::Fused(blocks) = self else {
-            return StackUse::new(caller + phase, 0);
-        };
-        let work = frames.largest(self.phases().iter().map(|&kind| work_symbol(name, kind)));
-        let step = frames.largest(blocks.step_symbols(name));
-        StackUse::new(caller + work + step, phase)
+        match self {
+            Self::Plain(_) => StackUse::new(caller + phase, 0),
+            Self::Fused(blocks) => {
+                let work =
+                    frames.largest(self.phases().iter().map(|&kind| work_symbol(name, kind)));
+                let step = frames.largest(blocks.step_symbols(name));
+                StackUse::new(caller + work + step, phase)
+            }
+            #[cfg(feature = "jit")]
+            Self::Narrow(_) => StackUse::new(
+                caller + phase + frames.largest([Narrow::step_symbol(name)]),
+                0,
+            ),
+        }
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct CpuTarget {
     pub broadcast_bytes: usize,
     /// The size, 4 or 16 bytes, to which a table's values are repeated.
     pub table_entry_bytes: usize,
-    /// Whether a prefetch may name any address. If not, it is a load, and few are worth their cost.
+    /// Whether the target has a prefetch instruction.
     pub prefetches: bool,
     /// The output size in bytes from which stores are streaming (non-temporal), if ever.
     pub streams_from: Option<usize>,

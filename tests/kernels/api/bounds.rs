@@ -3,6 +3,7 @@
 use narrowcast::{Backend, Dtype, Operation, Packing, Parts, Recipe, Tensor, TensorMut};
 use region::Protection;
 
+use crate::backends::cpu_backends;
 use crate::fenced::{Fenced, Flush};
 use crate::support::*;
 
@@ -122,6 +123,49 @@ fn kernels_stay_inside_their_buffers_for_every_tile_and_width() {
                     .iter()
                     .for_each(|shape| assert_stays_inside(&setup, types, shape));
             }
+        }
+    }
+}
+
+/// After enough rows, narrow tensors get code of their own.
+#[test]
+fn narrow_tensors_give_the_references_results_inside_their_buffers() {
+    const NARROW: [[usize; 2]; 6] = [
+        [8300, 1],
+        [64, 2],
+        [5501, 3],
+        [1001, 17],
+        [131, 127],
+        [300, 64],
+    ];
+    let presets = [
+        "nvfp4",
+        "torchao/int4-asymmetric",
+        "xla/split-bf16",
+        "torchao/float8-128x128",
+    ];
+    let others = [
+        "tile: [1, *], format: e3m2, scale: f32 = amax / 28",
+        "tile: [5, 1], format: int3, scale: bf16 = tile.peak / 3",
+        "tile: [3, 7], format: int2, scale: e8m0 = amax",
+        "tile: [*, *], format: int7, scale: f16 = amax / 63",
+    ];
+    let recipes = presets
+        .map(|name| Recipe::preset(name).unwrap())
+        .into_iter()
+        .chain(others.map(recipe));
+    let backends = cpu_backends().into_iter().cycle();
+    for (number, (recipe, backend)) in recipes.zip(backends).enumerate() {
+        let dtype = Dtype::ALL[number % Dtype::ALL.len()];
+        let mut setup = Setup::new(&recipe, backend);
+        setup.compared = vec![backend];
+        setup.options = setup.options.threads(2);
+        let wide = |shape: &[usize]| Wide::from_values(dtype, shape, &varied(shape[0] * shape[1]));
+        assert_stays_inside(&setup, (dtype, dtype), &[1 << 17, 1]);
+        assert_quantizes_alike(&setup, &wide(&[70_000, 2]));
+        for shape in NARROW {
+            assert_backends_agree(&setup, &wide(&shape), dtype);
+            assert_stays_inside(&setup, (dtype, dtype), &shape);
         }
     }
 }

@@ -183,6 +183,18 @@ impl Program {
         a
     }
 
+    /// A guard mask as bytes. A complement is taken last, when it has the fewest registers.
+    pub fn narrowed_mask(&mut self, mask: Value) -> Value {
+        let ones = self.constant(self[mask].ty, -1);
+        match (&self[mask].op, &self[mask].args[..]) {
+            (Op::Int(IntOp::Xor), &[condition, other]) if other == ones => {
+                let narrow = self.snarrow(condition, Type::I8);
+                self.not(narrow)
+            }
+            _ => self.snarrow(mask, Type::I8),
+        }
+    }
+
     /// Where the top bit is set, as a mask of type `ty`. Narrowing first leaves fewer registers to
     /// compare.
     pub(super) fn is_negative(&mut self, a: Value, ty: Type) -> Value {
@@ -221,6 +233,9 @@ impl Program {
     pub(super) fn high_half(&mut self, a: Value) -> Value {
         if self[a].op == Op::Join {
             return self[a].args[1];
+        }
+        if let Some(bits) = self.as_constant(a) {
+            return self.constant(Type::I16, bits >> 16);
         }
         let shifted = self.sshr(a, 16);
         self.snarrow(shifted, Type::I16)

@@ -15,8 +15,10 @@ mod codebook;
 mod decode;
 mod encode;
 mod fused;
+mod halves;
 mod in_place;
 mod integer;
+mod lowered;
 mod native;
 mod random;
 mod reduce;
@@ -26,6 +28,7 @@ mod shifted;
 mod thresholds;
 mod words;
 
+use self::lowered::Magnitude;
 use super::lane::{self, Type};
 use super::tile::{self, Op};
 use super::{Registers, Target, Value};
@@ -124,12 +127,24 @@ fn expand(p: &mut lane::Program, source: &tile::Program, value: Value, args: &[V
             codebook::encode(p, codebook, cast.rounding, args[0])
         }
         Op::EncodeMagnitude(format, cast) => encode::magnitude(p, format, cast, args[0], args[1]),
+        Op::BinadesAbove => lowered::binades_above(p, args[0], args[1]),
+        Op::Lowered => lowered::lower(p, args[0], args[1]),
+        Op::EncodeLowered(format, cast) => lowered::encode(
+            p,
+            (format, cast),
+            Magnitude::Exact(args[0]),
+            [args[1], args[2]],
+        ),
         Op::EncodeShifted(format, cast) => shifted::encode(p, format, cast, args[0], args[1]),
         Op::EncodeShiftedF16(format, cast) => {
             shifted::encode_f16(p, format, cast, args[0], args[1])
         }
         Op::EncodeSmall(format, cast) => integer::encode_small(p, format, cast.rounding, args[0]),
         Op::RoundToBf16 => encode::shortened_number(p, FloatFormat::BF16, args[0]),
+        Op::RoundUntiedToBf16 => {
+            let sum = p.add(args[0], 1 << 15);
+            p.and(sum, u32::MAX << 16)
+        }
         Op::Shorten => p.and(args[0], -16),
         Op::FiniteAbs => p.abs(args[0]),
         Op::EncodeByThresholds {
@@ -164,6 +179,9 @@ fn for_target(
 ) -> Option<Value> {
     let inner = *source[value].args.first()?;
     let has_words = matches!(target.registers, Registers::Words | Registers::Portable);
+    if !has_words && let Some(narrow) = halves::expand(p, source, value, operand) {
+        return Some(narrow);
+    }
     match (&source[value].op, &source[inner].op) {
         (Op::Decode(format @ Format::Float(float)), Op::Encode(same, Cast::IEEE))
             if format == same
@@ -189,6 +207,17 @@ fn for_target(
             words::reciprocal(p, format, operand(divisor, 0)?)
         }
         (Op::Decode(format), _) if has_words => words::decode(p, target, format, args[0]),
+        (&Op::EncodeLowered(format, cast), Op::Shorten) if target.has_vector_fma => {
+            let product = source[inner].args[0];
+            let factors = (source[product].op == Op::Binary(Binary::Mul))
+                .then_some([operand(product, 0)?, operand(product, 1)?])?;
+            Some(lowered::encode(
+                p,
+                (format, cast),
+                Magnitude::Short(factors),
+                [args[1], args[2]],
+            ))
+        }
         (Op::RoundToBf16, _) => native::rounded(p, target, FloatFormat::BF16, args[0]),
         (&Op::EncodeSmall(format, _), Op::Binary(Binary::Add))
             if has_words && let Some(own) = integer_beside_zero_point(source, inner) =>

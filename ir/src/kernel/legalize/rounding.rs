@@ -68,6 +68,19 @@ impl Mode {
         Increment { constant, varying }
     }
 
+    /// `fixed` plus what varies of its own increment, and the constant that is left to add. There
+    /// must be at least two `fraction_bits`, and whatever else is added must be even.
+    pub fn nudge(self, p: &mut Program, fixed: Value, fraction_bits: u32) -> (Value, i32) {
+        let increment = self.increment(p, fixed, fraction_bits);
+        let nudged = match increment.varying {
+            // A tie is even, so setting the last bit serves as well, and x86 does it in one
+            // instruction with the mask before it.
+            Some(parity) if self.rounding == Rounding::NearestEven => p.or(fixed, parity),
+            _ => increment.add_varying(p, fixed),
+        };
+        (nudged, increment.constant)
+    }
+
     /// Rounds a fixed-point number that is not negative.
     pub fn drop_bits(self, p: &mut Program, fixed: Value, fraction_bits: u32) -> Value {
         let increment = self.increment(p, fixed, fraction_bits);

@@ -94,15 +94,15 @@ impl ScaledBf16 {
         let increment_bits = 7 - mantissa_bits;
         // Without a mantissa, a code's parity is that of its exponent, which the factor changes.
         let unrounded = self.offset(p, format.min_exponent(), BINADE);
-        let parity_source = if mantissa_bits == 0 {
-            p.add(self.magnitude, unrounded)
+        let (nudged, constant) = if mantissa_bits > 0 && increment_bits >= 2 {
+            self.mode.nudge(p, self.magnitude, increment_bits)
         } else {
-            self.magnitude
+            let product = p.add(self.magnitude, unrounded);
+            let increment = self.mode.increment(p, product, increment_bits);
+            (increment.add_varying(p, self.magnitude), increment.constant)
         };
-        let increment = self.mode.increment(p, parity_source, increment_bits);
-        let offset = p.add(unrounded, increment.constant);
-        let sum = p.add(self.magnitude, offset);
-        let sum = increment.add_varying(p, sum);
+        let offset = p.add(unrounded, constant);
+        let sum = p.add(nudged, offset);
         let unbounded = p.sshr(sum, increment_bits);
         let signed_byte = p.snarrow(unbounded, Type::I8);
         let byte = p.smax(signed_byte, 0);
@@ -124,7 +124,7 @@ impl ScaledBf16 {
             p.usub_sat(end, moved)
         };
         // A schedule keeps what the fast side reads, so the slow one starts from that.
-        let excess = (1 - 254 - format.min_exponent()) * BINADE + increment.constant;
+        let excess = (1 - 254 - format.min_exponent()) * BINADE + constant;
         let slow = Self {
             logarithm: offset,
             excess,
@@ -145,14 +145,9 @@ impl ScaledBf16 {
     /// code           0      1      2      3      4     5     6    7
     /// ```
     fn by_quarter_binades(self, p: &mut Program) -> Value {
-        let increment = self.mode.increment(p, self.magnitude, 6);
-        let offset = self.offset(
-            p,
-            self.format.min_exponent() - 3,
-            increment.constant - BINADE / 4,
-        );
-        let sum = p.add(self.magnitude, offset);
-        let sum = increment.add_varying(p, sum);
+        let (nudged, constant) = self.mode.nudge(p, self.magnitude, 6);
+        let offset = self.offset(p, self.format.min_exponent() - 3, constant - BINADE / 4);
+        let sum = p.add(nudged, offset);
         let quarters = p.sshr(sum, 5);
         let quarters = p.unarrow(quarters, Type::I8);
         // Quarter 4 starts at half the least subnormal, and quarter 12 at the least normal.

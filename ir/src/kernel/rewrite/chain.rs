@@ -144,19 +144,35 @@ impl ScalingChain {
         }
     }
 
+    /// The factors and divisors.
+    fn factors(&self) -> Vec<Value> {
+        let factors = self.links.iter().filter_map(|link| match *link {
+            ChainLink::Scale(_, factor) | ChainLink::ShortDivision(_, factor) => Some(factor),
+            _ => None,
+        });
+        factors.collect()
+    }
+
     /// The factors and divisors, unless the chain also rounds.
     pub fn factors_without_rounding(&self) -> Option<Vec<Value>> {
-        let factors = self.links.iter().filter_map(|link| {
-            if let ChainLink::Scale(_, factor) = *link {
-                Some(factor)
-            } else {
-                None
-            }
-        });
-        self.links
+        let rounds = self
+            .links
             .iter()
-            .all(|link| !matches!(link, ChainLink::Round(_)))
-            .then(|| factors.collect())
+            .any(|link| matches!(link, ChainLink::Round(_)));
+        (!rounds).then(|| self.factors())
+    }
+
+    /// Whether the factors and divisors are positive, and so moderate that together they move no
+    /// value by more than this many binades.
+    pub fn has_factors_within(&self, program: &mut Program, binades: i32) -> Value {
+        let factors = self.factors();
+        let limit = binades / factors.len().max(1) as i32;
+        let mut holds = program.push(Op::Truth(true), &[]);
+        for factor in factors {
+            let is_in_range = program.is_between_powers(factor, (-limit, limit));
+            holds = program.both(holds, is_in_range);
+        }
+        holds
     }
 
     pub fn adds_zero(&self) -> bool {
@@ -168,12 +184,10 @@ impl ScalingChain {
     /// Whether no factor has its sign bit set.
     pub fn keeps_signs(&self, program: &mut Program) -> Value {
         let mut holds = program.push(Op::Truth(true), &[]);
-        for link in &self.links {
-            if let ChainLink::Scale(_, factor) | ChainLink::ShortDivision(_, factor) = *link {
-                let negative = simplified(program, Op::SignBit, &[factor]);
-                let positive = simplified(program, Op::Not, &[negative]);
-                holds = program.both(holds, positive);
-            }
+        for factor in self.factors() {
+            let negative = simplified(program, Op::SignBit, &[factor]);
+            let positive = simplified(program, Op::Not, &[negative]);
+            holds = program.both(holds, positive);
         }
         holds
     }
@@ -202,7 +216,13 @@ impl ScalingChain {
         } else {
             Op::Unary(Unary::Abs)
         };
-        let [magnitude, negative] = [abs, Op::SignBit].map(|op| program.push(op, &[self.x]));
+        let magnitude = program.push(abs, &[self.x]);
+        self.split_from(program, magnitude)
+    }
+
+    /// [`split`](Self::split), with another magnitude for the element.
+    pub fn split_from(&self, program: &mut Program, magnitude: Value) -> SignMagnitude {
+        let negative = program.push(Op::SignBit, &[self.x]);
         self.apply(
             program,
             SignMagnitude {

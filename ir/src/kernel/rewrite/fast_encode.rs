@@ -4,7 +4,7 @@
 //! test each tile once; where it does not, they test the elements.
 
 use super::chain::ScalingChain;
-use super::{FastPath, simplified, thresholds};
+use super::{FastPath, lowering, simplified, thresholds};
 use crate::kernel::tile::{F16_SHIFTS, MAGNITUDE_LIMIT_EXPONENT, Op, Program, encode_shifts};
 use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Comparison, Extreme, Level, Unary};
@@ -38,6 +38,10 @@ pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Op
                 .into_iter()
                 .chain(is_in_range)
                 .for_each(|condition| path.require(program, condition));
+            // Lowering takes more work for each tile, and a value that each lane would have to load.
+            if let Some(amax) = amax.filter(|_| has_table) {
+                lowering::apply(program, &mut path, (&chain, amax), format, cast);
+            }
             Some(path)
         })
 }

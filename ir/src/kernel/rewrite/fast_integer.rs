@@ -4,13 +4,13 @@
 //! infinity or a NaN among the elements shows in it, and where it is small, no element needs a test
 //! for NaN or a clamp before it is rounded.
 
-use super::FastPath;
 use super::chain::{MAX_LINKS, as_rounding};
 use super::fast_encode::amax;
-use crate::Format;
-use crate::kernel::Value;
+use super::{FastPath, short_division};
 use crate::kernel::tile::{Op, Program, SMALL_LIMIT_EXPONENT};
+use crate::kernel::{Registers, Target, Value};
 use crate::math::{Binary, Level, Unary};
+use crate::{Cast, Format};
 
 struct Bounded {
     /// Right wherever the bound is finite.
@@ -18,15 +18,60 @@ struct Bounded {
     bound: Value,
 }
 
-pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
+pub(super) fn apply(program: &mut Program, encode: Value, target: &Target) -> Option<FastPath> {
     let Op::Encode(Format::Int(format), cast) = program[encode].op else {
         return None;
     };
-    let Bounded { value, bound } = bounded(program, program[encode].args[0], MAX_LINKS)?;
-    Some(FastPath {
-        conditions: vec![program.at_most_power(bound, SMALL_LIMIT_EXPONENT)],
-        value: program.push(Op::EncodeSmall(format, cast), &[value]),
-    })
+    let exact = program[encode].args[0];
+    let Bounded { value, bound } = bounded(program, exact, MAX_LINKS)?;
+    let is_small = program.at_most_power(bound, SMALL_LIMIT_EXPONENT);
+    // A GPU has a fast path of its own for every division.
+    let mut path = if target.registers != Registers::Words
+        && let Some(mut path) = without_division(program, exact, cast)
+    {
+        path.require(program, is_small);
+        path
+    } else {
+        FastPath {
+            conditions: vec![is_small],
+            value,
+        }
+    };
+    path.value = program.push(Op::EncodeSmall(format, cast), &[path.value]);
+    Some(path)
+}
+
+/// What to cast to an integer in place of a [`short_division`], which may be rounded to bf16. `None`
+/// for any other value.
+fn without_division(program: &mut Program, value: Value, cast: Cast) -> Option<FastPath> {
+    let (is_rounded, quotient) = match as_rounding(program, value) {
+        Some((Format::BF16, exact)) => (true, exact),
+        _ => (false, value),
+    };
+    let (Op::Binary(Binary::Div), &[x, divisor]) =
+        (&program[quotient].op, &program[quotient].args[..])
+    else {
+        return None;
+    };
+    let is_shared = program[divisor].level < Level::Element;
+    if !(program[x].op == Op::Decode(Format::BF16)
+        && is_shared
+        && short_division::applies(program, divisor, cast))
+    {
+        return None;
+    }
+    let value = if is_rounded {
+        let one = program.number(1.0);
+        let reciprocal = program.binary(Binary::Div, one, divisor);
+        let product = program.binary(Binary::Mul, x, reciprocal);
+        program.push(Op::RoundUntiedToBf16, &[product])
+    } else {
+        short_division::divide(program, x, divisor)
+    };
+    // Unlike a float's, an integer's bound does not show a reciprocal that has overflowed.
+    let conditions =
+        vec![program.is_between_powers(divisor, (f32::MIN_EXP - 1, short_division::LIMIT))];
+    Some(FastPath { conditions, value })
 }
 
 /// The value with a bound on its magnitude, if at most `depth` operations lead to it from an input

@@ -13,6 +13,7 @@ mod fast_integer;
 mod fast_number;
 mod in_loops;
 mod in_range;
+mod lowering;
 mod short_division;
 mod simplify;
 mod thresholds;
@@ -43,14 +44,14 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
                 fast_decode::apply(program, cast)
                     .or_else(|| in_range::apply(program, cast))
                     .or_else(|| fast_encode::apply(program, cast, target))
-                    .or_else(|| fast_integer::apply(program, cast))
+                    .or_else(|| fast_integer::apply(program, cast, target))
             })
         }
         Registers::Words => {
             let with_casts = guarded(&simple, casts_elements, |program, cast| {
                 in_range::apply(program, cast)
                     .or_else(|| fast_number::apply(program, cast))
-                    .or_else(|| fast_integer::apply(program, cast))
+                    .or_else(|| fast_integer::apply(program, cast, target))
             });
             guarded(
                 &with_casts,

@@ -7,6 +7,9 @@
 //!
 //! A reciprocal that is 2^-21 too large puts the product 1 to 12 ulps above the quotient. Clearing
 //! the last four bits then gives `t` back exactly, and moves no other quotient across a `t`.
+//!
+//! A tie between normal bf16 values has all 9 bits, so `t * d` has too many to be `x`. Rounding a
+//! quotient to bf16 thus needs neither of those steps, nor a test for ties.
 
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
@@ -15,7 +18,7 @@ use crate::{Cast, FloatFormat, Format, Rounding};
 
 const EXCESS: f32 = 1.0 + 4.0 * f32::EPSILON;
 /// Within this power of two, neither a reciprocal nor a quotient that matters is subnormal.
-const LIMIT: i32 = 100;
+pub(super) const LIMIT: i32 = 100;
 
 /// The condition under which [`divide`] leaves the cast of a short dividend's quotient the same,
 /// unless its result is not finite. `None` if the trick does not apply.
@@ -25,15 +28,17 @@ pub(super) fn condition(
     format: FloatFormat,
     cast: Cast,
 ) -> Option<Value> {
+    (format.min_exponent() >= -LIMIT && applies(program, divisor, cast))
+        .then(|| program.at_most_power(divisor, LIMIT))
+}
+
+/// Whether the divisor is short, and the cast treats both signs alike and draws no random bits.
+pub(super) fn applies(program: &Program, divisor: Value, cast: Cast) -> bool {
     let is_symmetric = !matches!(
         cast.rounding,
         Rounding::Up | Rounding::Down | Rounding::Stochastic
     );
-    let applies = is_symmetric
-        && format.min_exponent() >= -LIMIT
-        && is_short(program, divisor)
-        && !program.is_power_of_two(divisor);
-    applies.then(|| program.at_most_power(divisor, LIMIT))
+    is_symmetric && is_short(program, divisor) && !program.is_power_of_two(divisor)
 }
 
 pub(super) fn divide(program: &mut Program, magnitude: Value, divisor: Value) -> Value {

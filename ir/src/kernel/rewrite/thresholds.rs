@@ -26,6 +26,7 @@ pub(super) fn apply(
     let Op::Decode(Format::Float(input)) = program[chain.x].op else {
         return None;
     };
+
     let factors = chain.factors_without_rounding()?;
     let is_symmetric = !matches!(
         cast.rounding,
@@ -43,16 +44,13 @@ pub(super) fn apply(
     // The chain must not flush anything to zero if it then adds zero, for that would lose the sign.
     let least_input = program.number(input.decode(1));
     let least_result = chain.magnitude(program, least_input);
-    let mut factors_are_safe = if chain.adds_zero() {
+    let keeps_nonzero = if chain.adds_zero() {
         program.at_least_power(least_result, -149)
     } else {
         program.push(Op::Truth(true), &[])
     };
-    let limit = GAIN_EXPONENTS / factors.len().max(1) as i32;
-    for factor in factors {
-        let is_in_range = program.is_between_powers(factor, (-limit, limit));
-        factors_are_safe = program.both(factors_are_safe, is_in_range);
-    }
+    let is_moderate = chain.has_factors_within(program, GAIN_EXPONENTS);
+    let factors_are_safe = program.both(keeps_nonzero, is_moderate);
 
     let one = program.number(1.0);
     // The chain is a multiplication by `gain`, up to rounding, so dividing by that maps a tie back

@@ -1,11 +1,12 @@
 //! Walks a region's instructions, and turns loops and branches into blocks.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{self, Block, BlockArg, InstBuilder, MemFlagsData};
+
+use cranelift_codegen::ir::{self, Block, BlockArg, InstBuilder};
 
 use super::{HotLoop, Storage, Translator, clif_types};
 use crate::Result;
+use crate::emit::cranelift::prefetch;
 use crate::loops::{Inst, LoopHint, Op, Operand, Region};
 
 impl<'a> Translator<'a, '_> {
@@ -93,12 +94,13 @@ impl<'a> Translator<'a, '_> {
                 let results = self.all_pieces(&inst.args);
                 self.b.ins().return_(&results);
             }
-            // CLIF has no prefetch, but it keeps a load that may trap.
+
             (Op::Prefetch, []) => {
                 let at = self.piece(inst.args[0], Storage::Scalar);
-                self.b
-                    .ins()
-                    .uload8(I32, MemFlagsData::new(), at.value, at.offset);
+                let architecture = self
+                    .architecture()
+                    .expect("code that prefetches is translated into a module");
+                prefetch::mark(self.b, architecture, at.value, at.offset);
             }
             (op, _) => {
                 let args = self.all_pieces(&inst.args);

@@ -5,6 +5,8 @@ use cranelift_codegen::ir::types::{F32X4, I8X16, I16X8, I32, I32X4, I64X2};
 use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::lane::{self, FloatOp, FloatUnary, IntOp, Shift};
 
+use target_lexicon::Architecture;
+
 use super::registers::{byte_sources, scalar_type, vector_type};
 use super::{Computed, Storage, Translator};
 use crate::loops::{BLOCK, Binary, Comparison, Inst, Op, Type};
@@ -104,7 +106,7 @@ impl Translator<'_, '_> {
             (Op::Lane(op), _) => {
                 let wanted = match op {
                     lane::Op::FloatUnary(FloatUnary::FromInt) => I32X4,
-                    lane::Op::Float(_) | lane::Op::FloatUnary(_) => F32X4,
+                    lane::Op::Float(_) | lane::Op::FloatUnary(_) | lane::Op::MulAdd => F32X4,
                     lane::Op::WeighHalves(..) | lane::Op::LowHalfExcess(_) => I16X8,
                     _ => vector_type(inst.args[0].ty),
                 };
@@ -113,7 +115,12 @@ impl Translator<'_, '_> {
             }
             (Op::LookUpBlocks, _) => {
                 let [table, indices] = [0, 1].map(|position| typed(self, position, ty));
-                self.b.ins().swizzle(table, indices)
+                // `swizzle` would first make x86's instruction safe for indices from 16 on.
+                if self.is_x86() {
+                    self.b.ins().x86_pshufb(table, indices)
+                } else {
+                    self.b.ins().swizzle(table, indices)
+                }
             }
             (&Op::JoinPairs(bits), _) => self.join_pairs(args[0], ty, bits),
             (Op::ReduceMax, _) => self.reduce_max(args, inst.args[0].ty),
@@ -166,6 +173,10 @@ impl Translator<'_, '_> {
         }
     }
 
+    fn is_x86(&self) -> bool {
+        self.architecture() == Some(Architecture::X86_64)
+    }
+
     fn shift(&mut self, op: Binary, x: ir::Value, amount: usize) -> ir::Value {
         let amount = self.b.ins().iconst(I32, amount as i64);
         self.binary(op, x, amount, None)
@@ -191,6 +202,7 @@ impl Translator<'_, '_> {
             FloatUnary(self::FloatUnary::Ceil) => self.b.ins().ceil(x),
             FloatUnary(self::FloatUnary::FromInt) => self.b.ins().fcvt_from_sint(F32X4, x),
             Select => self.b.ins().bitselect(x, args[1], args[2]),
+            MulAdd => self.b.ins().fma(x, args[1], args[2]),
             NarrowSigned => self.b.ins().snarrow(x, args[1]),
             NarrowUnsigned => self.b.ins().unarrow(x, args[1]),
             // Only scalars are joined by a lane operation, so either half of the register will do.
@@ -276,6 +288,12 @@ impl Translator<'_, '_> {
     fn join_pairs(&mut self, register: ir::Value, to: Type, bits: usize) -> ir::Value {
         let pairs = self.cast(register, if to.bits() == 64 { I64X2 } else { I16X8 });
         match (to.bits(), bits) {
+            // The instruction's weights are signed bytes, so 2^7 is too large.
+            (16, ..7) if self.is_x86() => {
+                let weights = self.constant_lanes(I8X16, |lane| 1 << (lane % 2 * bits));
+                let codes = self.cast(register, I8X16);
+                self.b.ins().x86_pmaddubsw(weights, codes)
+            }
             // The product has both nibbles of a pair in its high byte.
             (16, 4) => {
                 let factor = self.constant_lanes(I16X8, |_| 0x0110);

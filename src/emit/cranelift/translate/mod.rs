@@ -23,6 +23,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{self, Block, InstBuilder, StackSlot, StackSlotData, StackSlotKind};
 use cranelift_frontend::FunctionBuilder;
 use rustc_hash::FxHashMap;
+use target_lexicon::Architecture;
 
 pub(crate) use self::registers::clif_types;
 use super::linker::Linker;
@@ -90,6 +91,13 @@ struct Translator<'a, 'b> {
     /// The function's one stack slot, and its address.
     stack: Option<(StackSlot, ir::Value)>,
     blocks: Vec<Block>,
+}
+
+impl Translator<'_, '_> {
+    /// Unknown for code that goes into a function of the caller's.
+    fn architecture(&self) -> Option<Architecture> {
+        self.linker.as_ref().map(Linker::architecture)
+    }
 }
 
 /// Adds the function's body to the builder's current block, and gives its results. Values are given

@@ -55,6 +55,14 @@ impl Selector<'_> {
         let args: Vec<Value> = inst.args.iter().map(|&arg| b.adopt(arg)).collect();
         let ty = inst.results[0].ty;
         let result = match (&inst.op, self.isa) {
+            // AVX-512's comparisons give a mask register, under which it adds in one instruction.
+            (Op::Lane(lane::Op::Int(IntOp::Sub)), Isa::Cpu(Instructions::Avx512))
+                if ty.lanes > 1
+                    && let Some(&[x, y]) = self.operands_of(args[1], IntOp::Greater) =>
+            {
+                let count = args[0].splat(ty.lanes);
+                b.adopt(x).is_greater(b.adopt(y)).select(count + 1, count)
+            }
             (Op::Lane(op), isa) => {
                 let own = match isa {
                     Isa::Cpu(instructions) => {

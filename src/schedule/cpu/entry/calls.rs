@@ -250,6 +250,7 @@ impl<'b, 'a> CheckedCall<'b, 'a> {
             (offset_of!(PhaseArgs, slots), slots),
             (offset_of!(PhaseArgs, reduce_span), reduce_span),
             (offset_of!(PhaseArgs, streamed), top.b.word(0)),
+            (offset_of!(PhaseArgs, scratch_ports), top.b.word(0)),
             (offset_of!(PhaseArgs, kept), top.b.word(0)),
         ];
         for (port, &start) in spec.ports().into_iter().zip(starts) {

@@ -15,6 +15,11 @@ pub(super) const MOST_COLUMNS: usize = 1 << 13;
 /// The fewest rows in a unit, so that a narrow tensor's blocks are still worth their calls.
 pub(super) const UNIT_ROWS: usize = 64;
 
+/// A transposed block writes a short piece of as many rows as it has columns. These few pages stay in
+/// the TLB, and so many blocks below each other use them in turn.
+const TURNED_COLUMNS: usize = 1024;
+const STACKED: usize = 8;
+
 /// A rectangle of a tensor, or of its transposition.
 #[derive(Clone, Copy)]
 pub(super) struct Window<'b> {
@@ -73,6 +78,8 @@ impl<'b> Window<'b> {
 #[derive(Clone, Copy)]
 pub(super) struct BlockShape {
     pub unit: Tile,
+    /// How many of those lie below each other in a unit of the phase.
+    stacked: usize,
     /// A block's sides are multiples of these, except at the tensor's edges.
     grain: Tile,
     /// A block's width.
@@ -113,7 +120,7 @@ pub(super) fn turned_rows(spec: &Spec) -> usize {
 }
 
 impl BlockShape {
-    pub fn of_casts(spec: &Spec) -> Self {
+    pub fn of_casts(spec: &Spec, turns_codes: bool) -> Self {
         let signature = &spec.signature;
         let first = spec.first_tile();
         let tile = if first == Tile::TENSOR {
@@ -129,12 +136,12 @@ impl BlockShape {
             ),
             _ => tile,
         };
-        Self::new(spec, grain, true, most_cast(spec))
+        Self::new(spec, grain, (true, turns_codes), most_cast(spec))
     }
 
     /// The blocks of `reduce`. Unless transposed, they go in row-major order, as `peak` needs.
     pub fn of_reduction(spec: &Spec) -> Self {
-        let blocks = Self::new(spec, Tile::new(1, 1), false, usize::MAX);
+        let blocks = Self::new(spec, Tile::new(1, 1), (false, false), usize::MAX);
         let width = if blocks.grain.rows == Extent::Fixed(1) {
             blocks.elements.into()
         } else {
@@ -147,13 +154,19 @@ impl BlockShape {
         }
     }
 
-    fn new(spec: &Spec, grain: Tile, casts: bool, most_elements: usize) -> Self {
+    fn new(
+        spec: &Spec,
+        grain: Tile,
+        (casts, turns_codes): (bool, bool),
+        most_elements: usize,
+    ) -> Self {
         let signature = &spec.signature;
         let axes = spec.signature.outputs.axes();
         let has_column_runs = |axis| axis != Axis::Rows && signature.run(axis).is_some();
-        let turns = axes
-            .iter()
-            .any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
+        let turns = turns_codes
+            || axes
+                .iter()
+                .any(|&axis| is_turned(spec, axis, casts) || has_column_runs(axis));
         let holds = signature.prepares()
             || axes
                 .iter()
@@ -173,6 +186,7 @@ impl BlockShape {
             // The cast cuts such blocks itself, and a fit wants many tiles to fill its lanes with.
             _ if casts && is_cut(spec) && !holds && !turns => usize::MAX >> 8,
             (true, _) => HELD_ELEMENTS,
+            (false, true) if casts => side(rows) * TURNED_COLUMNS,
             (false, true) => 2 * READ_ELEMENTS,
             (false, false) => READ_ELEMENTS,
         };
@@ -208,6 +222,11 @@ impl BlockShape {
         };
         Self {
             unit,
+            stacked: if casts && turns && !sums_rows {
+                STACKED
+            } else {
+                1
+            },
             grain: Tile::new(rows, columns),
             width,
             elements,
@@ -225,7 +244,15 @@ impl BlockShape {
 
     /// How many units a tensor has.
     pub fn units<'b>(&self, tensor: Window<'b>) -> Value<'b> {
-        tensor.rows.count(self.unit.rows) * tensor.columns.count(self.unit.columns)
+        tensor.rows.count(self.stacked_unit().rows) * tensor.columns.count(self.unit.columns)
+    }
+
+    /// What a unit of the phase covers.
+    pub fn stacked_unit(&self) -> Tile {
+        match self.unit.rows {
+            Extent::Fixed(rows) => Tile::new(rows * self.stacked, self.unit.columns),
+            _ => self.unit,
+        }
     }
 
     /// Cuts these units into bands, each one block high.
@@ -237,7 +264,7 @@ impl BlockShape {
     ) {
         let across = tensor.columns.count(self.unit.columns);
         begin.b.range(begin, end, 1).each(|number| {
-            let height = tensor.rows.side(self.unit.rows);
+            let height = tensor.rows.side(self.stacked_unit().rows);
             let width = tensor.columns.side(self.unit.columns);
             let top = number / across * height;
             let left = number % across * width;
@@ -249,6 +276,7 @@ impl BlockShape {
             let grain = rows.side(self.grain.rows);
             let height = (begin.b.word(self.elements) / block_width)
                 .round_down(grain)
+                .min(rows.side(self.unit.rows))
                 .max(grain);
             Window {
                 top,

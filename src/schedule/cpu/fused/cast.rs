@@ -5,12 +5,11 @@ use narrowcast_ir::{Extent, Operation, Part, Tile};
 
 use super::block_shape::{READ_ELEMENTS, Window, is_cut, most_cast, side};
 use super::fits::Arrays;
+use super::prepare::STRIP;
 use super::writer::{PhaseWriter, Strided};
 use crate::ScaleLayout;
-
-/// Rows shorter than this leave a panel's lanes idle. So their parts go to scratch memory, where
-/// all rows can be one.
-const LONG_ROW: usize = 1024;
+use crate::loops::CACHE_LINE;
+use crate::schedule::cpu::plain::LONG_ROW;
 
 impl<'b> PhaseWriter<'b> {
     /// Casts a window. Wide results go to `values`, or without it to the caller's output.
@@ -65,6 +64,7 @@ impl<'b> PhaseWriter<'b> {
         let step = Step::Main(axis);
         let signature = &spec.signature;
         let schedule = &self.blocks.schedules[&step];
+        // The parts of short rows go to scratch memory, where all rows can be one.
         let is_narrow = signature.operation == Operation::Quantize
             && self.blocks.block_shape.columns_of(step) < LONG_ROW
             && schedule.joinable().is_some();
@@ -72,12 +72,17 @@ impl<'b> PhaseWriter<'b> {
             port == Port::Part(axis.part(Part::Scales))
                 && spec.scale_layout != ScaleLayout::RowMajor
         };
+        let is_turned = axis == Axis::Columns && self.blocks.turns_codes;
         let mut staged = schedule.accesses.clone();
         staged.retain(|access| {
-            has_layout(access.port) || is_narrow && matches!(access.port, Port::Part(_))
+            has_layout(access.port)
+                || (is_narrow || is_turned) && matches!(access.port, Port::Part(_))
         });
         for access in staged.iter().filter(|access| access.level >= Level::Tile) {
-            let array = self.room_for(step, access.port, window);
+            let array = match access.level {
+                Level::Element if is_turned => self.room_to_turn(access.port, window),
+                _ => self.room_for(step, access.port, window),
+            };
             if !access.is_written {
                 self.laid_out(axis, window).read(array);
             }
@@ -93,18 +98,56 @@ impl<'b> PhaseWriter<'b> {
                 (None, true) => self
                     .b
                     .when(window.is_first(), || self.laid_out(axis, window).pad()),
+                (Some(array), false) if is_turned => self.turn_part(access.port, array, window),
                 (Some(array), false) => {
                     let to = self.callers_at(step, access.port, window);
-                    self.copy(
-                        to,
-                        array,
-                        window.in_units_of(self.unit_of(step, access.port)).rows,
-                        array.stride,
-                    );
+                    let rows = window.in_units_of(self.unit_of(step, access.port)).rows;
+                    if axis == Axis::Transposed {
+                        self.scatter_rows(to, array, rows, array.stride);
+                    } else {
+                        self.copy(to, array, rows, array.stride);
+                    }
                 }
                 (None, false) => {}
             }
         }
+    }
+
+    /// Scratch memory for a window's codes. Long rows are padded, so that a column's lines do not
+    /// compete for one set of the cache.
+    fn room_to_turn(&self, port: Port, window: Window<'b>) -> Strided<'b> {
+        let padding = (window.columns / 8).round_down(CACHE_LINE);
+        self.scratch_matrix(
+            port,
+            window.room + window.room / 8,
+            window.columns + padding,
+        )
+    }
+
+    /// Transposes a window's entries of a part, from the cast along columns to the caller's array.
+    fn turn_part(&self, port: Port, from: Strided<'b>, window: Window<'b>) {
+        let step = Step::Main(Axis::Columns);
+        let bits = self.blocks.spec.step_bits(step, port) as usize;
+        let grid = window.in_units_of(self.unit_of(step, port));
+        let to = self.callers(port).from(grid.left, grid.top, bits);
+        if self.blocks.spec.signature.scope_of(port) != Scope::Element {
+            return self.transpose(to, from, (grid.rows, grid.columns), bits / 8);
+        }
+        let most_rows = side(self.blocks.block_shape.unit.rows);
+        let turned = self.scratch_matrix("turned", STRIP * most_rows, grid.rows);
+        self.b.range(0, grid.columns, STRIP).each(|left| {
+            let columns = (grid.columns - left).min(STRIP);
+            self.transpose(turned, from.from(0, left, bits), (grid.rows, columns), 1);
+            self.scatter_rows(
+                Strided {
+                    start: to.row(left),
+                    ..to
+                },
+                turned,
+                columns,
+                grid.rows,
+            );
+        });
     }
 
     /// Scratch memory for a window's entries of one of a step's arrays. Both outputs use the same.

@@ -18,8 +18,8 @@ mod writer;
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 
-use narrowcast_ir::Tile;
-use narrowcast_ir::internal::{Axis, Level, Step};
+use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::{Outputs, Per, Rounding, Tile};
 
 use self::block_shape::{BlockShape, Window};
 use self::scratch::ScratchLayout;
@@ -28,7 +28,7 @@ use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind, Slot, call_phase};
 use super::fit::FitSchedule;
 use super::plain::StepSchedule;
 use super::target::CpuTarget;
-use crate::loops::{Builder, Function, I64, Linkage, Value};
+use crate::loops::{Builder, Function, I64, Linkage, Op, Value};
 use crate::schedule::KEYS_PER_OUTPUT;
 use crate::schedule::nest::Nest;
 use crate::schedule::stage::{find_reduction, reductions};
@@ -37,7 +37,10 @@ use crate::{Error, Result};
 
 pub(crate) struct Blocks {
     spec: Spec,
-    register_bytes: usize,
+    target: CpuTarget,
+    /// Whether the transposed output is cast along columns, as `spec` then says, and its parts are
+    /// transposed afterwards.
+    turns_codes: bool,
     block_shape: BlockShape,
     schedules: BTreeMap<Step, StepSchedule>,
     fits: BTreeMap<Step, FitSchedule>,
@@ -53,10 +56,13 @@ impl Blocks {
     pub(super) fn new(
         spec: &Spec,
         target: &CpuTarget,
-        schedule: impl Fn(Step, Option<usize>) -> Result<StepSchedule>,
+        schedule: impl Fn(&Spec, Step, Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
+        let upright = upright(spec);
+        let turns_codes = upright.is_some();
+        let spec = upright.as_ref().unwrap_or(spec);
         let signature = &spec.signature;
-        let block_shape = BlockShape::of_casts(spec);
+        let block_shape = BlockShape::of_casts(spec, turns_codes);
         let register_bytes = target.register_bytes;
         let mut schedules = BTreeMap::new();
         let mut fits = BTreeMap::new();
@@ -70,7 +76,10 @@ impl Blocks {
                     }),
                 );
             } else {
-                schedules.insert(step, schedule(step, Some(block_shape.columns_of(step)))?);
+                schedules.insert(
+                    step,
+                    schedule(spec, step, Some(block_shape.columns_of(step)))?,
+                );
             }
         }
 
@@ -110,13 +119,24 @@ impl Blocks {
         }
         Ok(Self {
             spec: spec.clone(),
-            register_bytes,
+            target: target.clone(),
+            turns_codes,
             block_shape,
             schedules,
             fits,
             reducing_steps,
             keys,
         })
+    }
+
+    fn transposes(&self) -> bool {
+        self.turns_codes
+            || self
+                .spec
+                .signature
+                .outputs
+                .axes()
+                .contains(&Axis::Transposed)
     }
 
     pub(super) fn reduces_tensor(&self) -> bool {
@@ -127,7 +147,7 @@ impl Blocks {
         if self.spec.signature.observes() {
             Tile::TENSOR
         } else {
-            self.block_shape.unit
+            self.block_shape.stacked_unit()
         }
     }
 
@@ -229,6 +249,31 @@ impl Blocks {
     }
 }
 
+/// The same kernel with a column output in place of its transposed one, if that gives the same codes,
+/// one in each byte. They are cheaper to transpose than the input.
+fn upright(spec: &Spec) -> Option<Spec> {
+    let signature = &spec.signature;
+    let outputs = match signature.outputs {
+        Outputs::Transposed => Outputs::Columns,
+        Outputs::RowsAndTransposed => Outputs::RowsAndColumns,
+        _ => return None,
+    };
+    let definition = signature.definition();
+    let depends_on_order = signature.run(Axis::Transposed).is_some()
+        || !signature.fits().is_empty()
+        || signature.recipe.cast().rounding == Rounding::Stochastic
+        || definition.has_peak();
+    let has_bytes = spec.placements().all(|(port, own)| match port {
+        Port::Part(_) if own.per == Per::Element => own.entry_bits == 8,
+        _ => true,
+    });
+    (has_bytes && !depends_on_order).then(|| {
+        let mut upright = spec.clone();
+        upright.signature.outputs = outputs;
+        upright
+    })
+}
+
 /// The function that does a phase's work in scratch memory that it is given.
 pub(super) fn work_symbol(name: &str, kind: PhaseKind) -> String {
     format!("{}.work", kind.symbol(name))
@@ -265,6 +310,10 @@ impl<'b> PhaseWriter<'b> {
                 });
             }
         });
+        // Another thread could otherwise miss the rows that were scattered.
+        if self.blocks.target.streams_from.is_some() && self.blocks.transposes() {
+            self.b.effect(Op::Fence, &[]);
+        }
     }
 
     /// Runs one unit of the `reduce` phase, which takes its share of the units of blocks.

@@ -1,21 +1,73 @@
 //! Copies, clears and transposes memory. No access goes beyond the entries.
 
 use super::writer::{PhaseWriter, Strided};
-use crate::loops::{BLOCK, Type, Value};
+use crate::loops::{CACHE_LINE, Op, Type, Value};
 use crate::schedule::cpu::bytes;
+use crate::schedule::cpu::transpose::{PREFETCHED_ROWS, Transposition};
 
 impl<'b> PhaseWriter<'b> {
     pub fn copy(&self, to: Strided<'b>, from: Strided<'b>, rows: Value<'b>, row_bytes: Value<'b>) {
+        let widest = self.blocks.target.register_bytes;
+        self.each_row(to, from, rows, |to, from| {
+            bytes::copy(to, from, row_bytes, widest)
+        });
+    }
+
+    /// Copies short rows to an array of the caller's, each to a page of its own if the array is wide.
+    /// Nothing would fetch their lines, so they are streamed, or else prefetched.
+    pub fn scatter_rows(
+        &self,
+        to: Strided<'b>,
+        from: Strided<'b>,
+        rows: Value<'b>,
+        row_bytes: Value<'b>,
+    ) {
+        let b = self.b;
+        let target = &self.blocks.target;
+        let widest = target.register_bytes;
+        let stored = || {
+            let ahead = to.stride * PREFETCHED_ROWS;
+            self.each_row(to, from, rows, |to, from| {
+                if target.prefetches {
+                    b.range(0, row_bytes, CACHE_LINE)
+                        .each(|line| b.effect(Op::Prefetch, &[(to + ahead + line).pointer()]));
+                }
+                bytes::copy(to, from, row_bytes, widest);
+            });
+        };
+        let Some(least_bytes) = target.streams_from else {
+            return stored();
+        };
+        let streamed = || {
+            self.each_row(to, from, rows, |to, from| {
+                b.range(0, row_bytes, widest).each(|start| {
+                    let piece = (from + start).load(Type::of_bytes(widest));
+                    b.effect(Op::Stream, &[(to + start).pointer(), piece]);
+                });
+            });
+        };
+        let has_whole_lines = ((to.start | to.stride | row_bytes) % CACHE_LINE).is(0);
+        let is_large = (to.stride * self.tensor.columns).is_at_least(least_bytes);
+        b.either(has_whole_lines & is_large, streamed, stored);
+    }
+
+    fn each_row(
+        &self,
+        to: Strided<'b>,
+        from: Strided<'b>,
+        rows: Value<'b>,
+        body: impl FnOnce(Value<'b>, Value<'b>),
+    ) {
         self.b
             .range(0, rows, 1)
             .fold(&[to.start, from.start], |_, row| {
-                bytes::copy(row[0], row[1], row_bytes, self.blocks.register_bytes);
+                body(row[0], row[1]);
                 vec![row[0] + to.stride, row[1] + from.stride]
             });
     }
 
     pub fn clear(&self, to: Value<'b>, bytes: Value<'b>) {
-        bytes::clear(to, bytes, self.blocks.register_bytes);
+        bytes::clear(to, bytes, self.blocks.target.register_bytes);
     }
 
     /// Transposes entries of `size` bytes. The shape is that of `from`.
@@ -26,37 +78,16 @@ impl<'b> PhaseWriter<'b> {
         (rows, columns): (Value<'b>, Value<'b>),
         size: usize,
     ) {
-        let b = self.b;
-        let entry = Type::of_bytes(size);
-        let side = BLOCK / size;
-        let lanes = self.blocks.register_bytes / size;
-        let whole_rows = rows.round_down(side);
-        let whole_columns = columns.round_down(lanes);
-        b.range(0, whole_rows, side).each(|top| {
-            let source = from.row(top);
-            let along = b.range(source, source + whole_columns * size, lanes * size);
-            along.fold(&[to.start + top * size], |source, target| {
-                let addresses =
-                    std::iter::successors(Some(source), |&above| Some(above + from.stride));
-                let lines = addresses.take(side).map(|at| at.load(entry.by(lanes)));
-                let lines = bytes::transposed_blocks(lines.collect());
-                vec![(0..lanes).fold(target[0], |target, lane| {
-                    target.store(lines[lane % side].slice(lane / side * side, side));
-                    target + to.stride
-                })]
-            });
-        });
-        for (rest, left) in [
-            (b.range(0, whole_rows, 1), whole_columns),
-            (b.range(whole_rows, rows, 1), b.word(0)),
-        ] {
-            b.range(left, columns, 1).each(|column| {
-                let source = from.start + column * size;
-                let target = to.row(column);
-                rest.each(|row| {
-                    (target + row * size).store((source + row * from.stride).load(entry))
-                });
-            });
-        }
+        let target = &self.blocks.target;
+        let transposition = Transposition {
+            entry_bytes: size,
+            register_bytes: target.register_bytes,
+            prefetches: target.prefetches && !to.is_scratch,
+        };
+        transposition.run(
+            [to.start, to.stride],
+            [from.start, from.stride],
+            [rows, columns],
+        );
     }
 }

@@ -14,7 +14,7 @@ const REGISTERS: usize = 8;
 impl<'b> PhaseWriter<'b> {
     /// A register of f32s, as their bits.
     fn floats(&self) -> Type {
-        I32.by(self.blocks.register_bytes / 4)
+        I32.by(self.blocks.target.register_bytes / 4)
     }
 
     /// Stores a row's sum, and overwrites the rest of a vector after it. `store_terms` takes a

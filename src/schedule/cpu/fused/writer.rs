@@ -106,7 +106,7 @@ impl<'b> PhaseWriter<'b> {
         stride: Value<'b>,
     ) -> Strided<'b> {
         Strided {
-            start: self.scratch(name, bytes + self.blocks.register_bytes),
+            start: self.scratch(name, bytes + self.blocks.target.register_bytes),
             stride,
             is_scratch: true,
         }
@@ -173,6 +173,7 @@ impl<'b> PhaseWriter<'b> {
         let schedule = &self.blocks.schedules[&step];
         let mut arrays = Vec::new();
         let mut streams = true;
+        let mut scratch_ports = 0_u64;
         for access in &schedule.accesses {
             let mut array =
                 own(access.port).unwrap_or_else(|| self.callers_at(step, access.port, window));
@@ -187,6 +188,7 @@ impl<'b> PhaseWriter<'b> {
                 && access.level == Level::Element
                 && schedule.may_stream(access.port);
             streams &= !(is_streamed && array.is_scratch);
+            scratch_ports |= u64::from(array.is_scratch) << access.port.index();
             arrays.push((access.port, array));
         }
         let stride = |port| {
@@ -208,6 +210,8 @@ impl<'b> PhaseWriter<'b> {
         };
         self.inner_args()
             .set_field(offset_of!(PhaseArgs, streamed), streamed);
+        self.inner_args()
+            .set_field(offset_of!(PhaseArgs, scratch_ports), scratch_ports);
         let unit = schedule.panel.extents();
         let units = shape[0].count(unit.rows) * shape[1].count(unit.columns);
         self.call_main(step, (window, shape), &arrays, (self.kept(step), units));

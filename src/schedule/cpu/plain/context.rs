@@ -63,17 +63,12 @@ impl<'b> Context<'b> {
         lanes
     }
 
-    /// Fetches `bytes` bytes into the cache. They must be readable unless the target prefetches.
-    pub fn touch(self, from: Value<'b>, bytes: usize) {
-        (0..bytes)
-            .step_by(CACHE_LINE)
-            .for_each(|line| self.b.effect(Op::Prefetch, &[from + line]));
-    }
-
-    /// As [`touch`](Self::touch) for any address. Does nothing unless the target prefetches.
+    /// Fetches `bytes` bytes at any address into the cache, if the target can.
     pub fn prefetch(self, from: Value<'b>, bytes: usize) {
         if self.schedule.target.prefetches {
-            self.touch(from, bytes);
+            (0..bytes)
+                .step_by(CACHE_LINE)
+                .for_each(|line| self.b.effect(Op::Prefetch, &[from + line]));
         }
     }
 }

@@ -3,11 +3,11 @@
 
 use std::mem::offset_of;
 
-use narrowcast_ir::Extent;
-use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
+use narrowcast_ir::internal::{Level, Step, Value as Lane};
 
-use super::context::{Context, PREFETCH_BYTES, PanelBounds};
+use super::context::{Context, PanelBounds};
 use super::panel::{Panel, Spread};
+use super::prefetch::{BURST_BYTES, Prefetcher};
 use super::round::{Rounds, Row};
 use super::staging::ElementArray;
 use super::tiles::Tiles;
@@ -20,6 +20,8 @@ const ABREAST: usize = 4;
 
 pub(super) struct Elements<'b> {
     rounds: Rounds<'b>,
+    /// One for each array, if the target prefetches.
+    prefetchers: Vec<Prefetcher<'b>>,
     /// Whether the output is large enough for streaming stores, if the target has them.
     is_large: Option<Value<'b>>,
 }
@@ -30,7 +32,7 @@ impl<'b> Elements<'b> {
         let stores = &schedule.tiers[0].stores;
         let read = loads(&schedule.program, Level::Element)
             .map(|(port, load)| ElementArray::new(cx, port, Some(load)));
-        let arrays = read
+        let arrays: Vec<ElementArray> = read
             .chain(
                 stores
                     .iter()
@@ -58,7 +60,11 @@ impl<'b> Elements<'b> {
                 let has_few_tails = (columns % schedule.panel.round).is(0) | rows.is(1);
                 count.is_at_least((8 * least_bytes / bits).max(1)) & has_few_tails
             });
+        let prefetched = arrays.iter().filter(|_| schedule.target.prefetches);
         Self {
+            prefetchers: prefetched
+                .map(|array| Prefetcher::new(cx, array.port))
+                .collect(),
             rounds: Rounds::new(cx, tensor, tiles, arrays),
             is_large,
         }
@@ -67,11 +73,11 @@ impl<'b> Elements<'b> {
     pub fn encode(&self, bounds: PanelBounds<'b>) {
         self.rounds.fill_palette(bounds.tiles);
         let cx = self.rounds.cx;
-        let ahead = self.prefetch_distance(bounds);
+
         let shared = self.rounds.values_of_single_tile();
         let rows = |left, width| {
             cx.b.range(bounds.top, bounds.bottom, 1)
-                .each(|row| self.row([row, left], width, ahead, &shared));
+                .each(|row| self.row(bounds, [row, left], width, &shared));
         };
         let Spread::Repeated(tile_width) = cx.schedule.panel.spread else {
             return rows(bounds.left, bounds.width);
@@ -92,45 +98,41 @@ impl<'b> Elements<'b> {
         }
     }
 
-    /// The bytes from an element of the first array to the one to fetch while it is encoded.
-    ///
-    /// Reducing a panel does little but wait for memory, so its input is fetched while the one
-    /// before is encoded. Without that pass, or where it leaves nothing in the cache, it is this
-    /// panel's own input that is late.
-    fn prefetch_distance(&self, bounds: PanelBounds<'b>) -> Option<Value<'b>> {
-        let cx = self.rounds.cx;
-        let schedule = cx.schedule;
-        let input = self
-            .rounds
-            .arrays
-            .first()
-            .filter(|array| array.load.is_some())?;
-        let prefetches = schedule.target.prefetches;
-        let stride = cx.stride(input.port);
-        match schedule.panel.height {
-            // Columns are reduced in several rows at once, which the hardware fetches faster than
-            // loads of ours would.
-            _ if !prefetches && schedule.panel.spread == Spread::PerLane => None,
-            Extent::Fixed(height)
-                if input.port == Port::Input && !schedule.tile.reductions.is_empty() =>
-            {
-                let [rows, columns] = cx.shape();
-                let size = input.bits / 8;
-                let to_edge = columns - (bounds.left + bounds.width);
-                let to_next_band = stride * height - bounds.left * size;
-                Some(if prefetches {
-                    to_edge.select(bounds.width * size, to_next_band)
-                        + if height == 1 { PREFETCH_BYTES } else { 0 }
-                } else {
-                    let is_inside = rows.is_at_least(bounds.bottom + height);
-                    to_edge.select(
-                        to_edge.min(bounds.width) * size,
-                        is_inside.select(to_next_band, 0),
-                    )
-                })
+    /// What each round of a row does first: every few rounds, it fetches ahead in all arrays but
+    /// those that are streamed.
+    fn prefetches(
+        &self,
+        bounds: PanelBounds<'b>,
+        first: [Value<'b>; 2],
+        streams: Value<'b>,
+    ) -> impl Fn(Value<'b>) {
+        let Rounds { cx, arrays, .. } = &self.rounds;
+        let ahead = arrays
+            .iter()
+            .zip(&self.prefetchers)
+            .map(|(array, prefetcher)| {
+                let is_wanted = match array.widest_stream {
+                    Some(_) => prefetcher.is_wanted & streams.is(0),
+                    None => prefetcher.is_wanted,
+                };
+                (is_wanted, prefetcher.row(bounds, first), array.bits)
+            });
+        let ahead = Vec::from_iter(ahead);
+        let widest = ahead
+            .iter()
+            .map(|&(_, _, bits)| bits.next_power_of_two())
+            .max();
+        let period = (8 * BURST_BYTES / widest.unwrap_or(8)).max(cx.schedule.panel.round);
+        move |index: Value<'b>| {
+            let b = index.b;
+            if ahead.is_empty() {
+                return;
             }
-            Extent::Fixed(1) => prefetches.then(|| cx.b.word(PREFETCH_BYTES)),
-            _ => prefetches.then_some(stride),
+            b.when((index % period).is(0), || {
+                for &(is_wanted, ahead, bits) in &ahead {
+                    b.when(is_wanted, || ahead.fetch(index, period, bits));
+                }
+            });
         }
     }
 
@@ -171,9 +173,10 @@ impl<'b> Elements<'b> {
     /// Encodes a row: one pass for its whole rounds, and a second for a ragged end.
     fn row(
         &self,
+        bounds: PanelBounds<'b>,
         [row, left]: [Value<'b>; 2],
         width: Value<'b>,
-        ahead: Option<Value<'b>>,
+
         shared: &[(Lane, Value<'b>)],
     ) {
         let Rounds { cx, arrays, .. } = &self.rounds;
@@ -209,28 +212,25 @@ impl<'b> Elements<'b> {
             };
             let staged = || {
                 let starts = arrays.iter().map(|array| array.staged_start(whole_rounds));
-                [whole_rounds, width]
-                    .into_iter()
-                    .chain(ahead.map(|_| b.word(0)))
-                    .chain(starts)
-                    .collect()
+                [whole_rounds, width].into_iter().chain(starts).collect()
             };
             let in_place = || {
                 [b.word(0), whole_rounds]
                     .into_iter()
-                    .chain(ahead)
                     .chain(direct.clone())
                     .collect()
             };
             let chosen = b.branch(is_tail, staged, in_place);
-            let (range, starts) = chosen.split_at(chosen.len() - arrays.len());
-            let ahead = ahead.map(|_| starts[0] + range[2]);
+            let (range, starts) = chosen.split_at(2);
+
+            let streams_blocks = streams_in(BLOCK);
+            let prefetch = self.prefetches(bounds, [row, left], streams_blocks);
             let row = Row {
                 starts,
                 number: row + cx.field(I64, offset_of!(PhaseArgs, row_origin)),
                 first_column: left + cx.field(I64, offset_of!(PhaseArgs, column_origin)),
                 shared,
-                streams_blocks: streams_in(BLOCK),
+                streams_blocks,
                 streams_registers: streams_in(usize::MAX),
             };
             let abreast = if matches!(cx.schedule.step, Step::Main(_)) {
@@ -241,9 +241,7 @@ impl<'b> Elements<'b> {
             b.range(range[0], range[1], round)
                 .hot(abreast)
                 .each(|index| {
-                    if let Some(ahead) = ahead {
-                        cx.touch(ahead.entry(index, arrays[0].bits), arrays[0].round_bytes);
-                    }
+                    prefetch(index);
                     self.rounds.round(&row, index);
                 });
             at_tail(ElementArray::unstage);

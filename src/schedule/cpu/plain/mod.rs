@@ -15,6 +15,7 @@ mod elements;
 mod look_up;
 mod palette;
 mod panel;
+mod prefetch;
 mod round;
 mod schedule;
 mod staging;
@@ -28,9 +29,11 @@ use std::mem::offset_of;
 use narrowcast_ir::internal::{Level, Value as Lane};
 
 pub(crate) use self::arrays::Joinable;
+#[cfg(feature = "jit")]
+pub(super) use self::arrays::PortAccess;
 use self::context::{Context, PanelBounds};
 use self::elements::Elements;
-pub(super) use self::schedule::{StepSchedule, StepSetting};
+pub(super) use self::schedule::{LONG_ROW, StepSchedule, StepSetting};
 use self::tiles::Tiles;
 use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind};
 use crate::Result;

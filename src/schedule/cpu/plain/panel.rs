@@ -2,6 +2,10 @@
 
 use narrowcast_ir::{Extent, Tile};
 
+/// The input of a one-row panel whose tiles are reduced. Memory idles meanwhile, and what has been
+/// prefetched bridges a pause of this length.
+const REDUCED_BYTES: usize = 4096;
+
 /// How a round of the element loop finds its tile's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Spread {
@@ -55,7 +59,7 @@ impl Panel {
         // A round fills one register with bytes, or two if it has little to do. Very long programs
         // keep to the least.
         let (full_round, longest_round) = match element_operations {
-            ..=64 => (register_bytes, (2 * register_bytes).min(64)),
+            ..=64 => (register_bytes, 2 * register_bytes),
             65..=160 => (register_bytes, register_bytes.max(2 * Self::MIN_ROUND)),
             161..=640 => (register_bytes, register_bytes),
             _ => (Self::MIN_ROUND, Self::MIN_ROUND),
@@ -76,10 +80,8 @@ impl Panel {
         // panels make more units of them.
         let columns = match height {
             Extent::Fixed(rows @ 2..) => ((1 << 20) / rows).clamp(512, 4096),
-            // Memory idles while a panel is reduced, and short pauses cost it less.
-            Extent::Fixed(1) if let Some(bits) = reduced_bits => {
-                (512 * register_bytes.min(32) / bits).max(512)
-            }
+
+            Extent::Fixed(1) if let Some(bits) = reduced_bits => 8 * REDUCED_BYTES / bits,
             _ => 64 * register_bytes.min(32),
         };
         let most_tiles = (if width == 1 { 16384 } else { 1024 }) / (tile_values + 1);
@@ -87,7 +89,7 @@ impl Panel {
         let whole_vectors = tiles.next_multiple_of(Self::MIN_ROUND);
         let dividing_round = longest_round.min(1 << width.trailing_zeros());
         let straddles = dividing_round < Self::MIN_ROUND;
-        let round = if straddles {
+        let round = if straddles && width > 1 {
             full_round
         } else if width.is_power_of_two() {
             longest_round

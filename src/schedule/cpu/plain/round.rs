@@ -8,7 +8,7 @@ use super::look_up::PaletteRows;
 use super::panel::{Panel, Spread};
 use super::staging::ElementArray;
 use super::tiles::Tiles;
-use crate::loops::{BLOCK, I8, Op, Value};
+use crate::loops::{BLOCK, I8, Op, Type, Value};
 use crate::schedule::cpu::packing;
 use crate::schedule::lanes::Lanes;
 use crate::schedule::order::LaneOrder;
@@ -298,9 +298,15 @@ impl<'b> Rounds<'b> {
             let share = cx.lane_type(lane).by(run.count / tiles.len());
             let values = Value::concat(entries.iter().map(|of_tile| {
                 let (_, at, ty) = of_tile[position];
-                at.load(ty)
-                    .slice(0, 8 * share.bytes() / ty.bits())
-                    .cast(share)
+                // Cranelift spreads a vector's lane in fewer instructions than a scalar.
+                let lanes = (cx.schedule.target.table_entry_bytes / ty.by(1).bytes()).max(1);
+                let entry = at.load(ty.by(lanes));
+                let count = 8 * share.bytes() / ty.bits();
+                match lanes {
+                    1 => entry.splat(count),
+                    _ => entry.permute((0..count).map(|lane| lane % ty.lanes)),
+                }
+                .cast(share)
             }));
             lanes.set(
                 lane,
@@ -325,10 +331,20 @@ impl<'b> Rounds<'b> {
                 .into_iter()
                 .for_each(|(lane, values)| lanes.set(lane, values));
         }
-        entries
-            .concat()
-            .into_iter()
-            .map(|(lane, at, _)| (lane, at.load(cx.lane_type(lane))))
-            .collect()
+        let mut scalars = Vec::new();
+        for (number, of_tile) in entries.into_iter().enumerate() {
+            for (lane, at, _) in of_tile {
+                let ty = cx.lane_type(lane);
+                // Neighbouring bytes are tested together.
+                let is_in_a_row = ty == I8
+                    && cx.schedule.tile.handed_down.contains(&lane)
+                    && !cx.schedule.hot_values.contains(&lane);
+                let together = if is_in_a_row { tiles.len().min(4) } else { 1 };
+                if number % together == 0 {
+                    scalars.push((lane, at.load(Type::int(together * ty.bits()))));
+                }
+            }
+        }
+        scalars
     }
 }

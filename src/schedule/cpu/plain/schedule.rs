@@ -1,9 +1,9 @@
 //! Decides how a CPU runs one step's lane program: which values each loop computes, and the shape
 //! of a panel.
 
-use narrowcast_ir::internal::lane::{Op, Program, Tier, Type};
+use narrowcast_ir::Tile;
+use narrowcast_ir::internal::lane::{Op, Program, Tier};
 use narrowcast_ir::internal::{Level, Port, Step, Value as Lane};
-use narrowcast_ir::{Extent, Tile};
 
 use super::arrays::{Joinable, PortAccess, accesses};
 use super::palette::Palette;
@@ -20,6 +20,9 @@ const MAX_TILE_VALUES: usize = 256;
 pub(super) const KEY_COUNT: usize = 256;
 /// See [`StepSchedule::kept_bytes`].
 pub(super) const KEPT_OFFSET: usize = 64;
+
+/// Rows of a block that are shorter than this leave a panel's lanes idle, unless they are joined.
+pub(crate) const LONG_ROW: usize = 1024;
 
 /// What a program is scheduled for.
 pub(crate) struct StepSetting<'a> {
@@ -44,6 +47,8 @@ pub(crate) struct StepSchedule {
     pub program: Program,
     pub tensor: Stage,
     pub tile: Stage,
+    /// The values of `tile` that the hot loop computes with.
+    pub hot_values: Vec<Lane>,
     pub table: Option<Table>,
     pub palette: Option<Palette>,
     /// The elements' work. The first tier is the hot loop, and each falls back to the next.
@@ -62,12 +67,10 @@ impl StepSchedule {
             span,
         } = setting;
         let mut tiers = program.tiers();
-        if tile.columns == Extent::Fixed(1) {
-            // Each lane has a guard mask of its own, so narrow ones save loads.
-            for mask in tiers.iter_mut().flat_map(|tier| &mut tier.guard_masks) {
-                while program[*mask].level == Level::Tile && program[*mask].ty != Type::I8 {
-                    *mask = program.push(Op::NarrowSigned, &[*mask]);
-                }
+        for mask in tiers.iter_mut().flat_map(|tier| &mut tier.guard_masks) {
+            // One load then tests several tiles.
+            if program[*mask].level == Level::Tile {
+                *mask = program.narrowed_mask(*mask);
             }
         }
         let hot = frontier(&program, roots(&tiers[..1]), Level::Tile, |_| true);
@@ -89,7 +92,7 @@ impl StepSchedule {
         }
         // Without coordinates, the rows of a narrow block are joined.
         let most_columns = block_columns
-            .filter(|_| uses_coordinates(&program))
+            .filter(|&columns| columns >= LONG_ROW || uses_coordinates(&program))
             .unwrap_or(usize::MAX);
         let mut panel = Panel::new(
             (!tile_results.is_empty()).then_some(tile),
@@ -126,6 +129,8 @@ impl StepSchedule {
         } else if palette.is_some() {
             tile_stage.handed_down.clear();
         }
+        let mut hot_values = hot;
+        hot_values.retain(|value| !tiers[0].guard_masks.contains(value));
         Ok(Self {
             step,
             target: target.clone(),
@@ -134,6 +139,7 @@ impl StepSchedule {
             program,
             tensor,
             tile: tile_stage,
+            hot_values,
             table,
             palette,
             tiers,

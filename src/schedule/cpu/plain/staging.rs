@@ -16,7 +16,7 @@ pub(super) struct ElementArray<'b> {
     pub load: Option<Lane>,
     /// Room for one round.
     staging: Value<'b>,
-    pub round_bytes: usize,
+    round_bytes: usize,
     /// The widest streaming store in bytes, if the array may get such stores of whole blocks.
     pub widest_stream: Option<usize>,
 }

@@ -65,7 +65,7 @@ pub(super) fn reduce<'b>(cx: Context<'b>, begin: Value<'b>, end: Value<'b>) {
     });
 }
 
-/// Folds `length` elements into a partial. Where order allows it reads in four places at once,
+/// Folds `length` elements into a partial. Where order allows it reads in eight places at once,
 /// which memory serves faster.
 fn sweep<'b>(
     cx: Context<'b>,
@@ -74,7 +74,7 @@ fn sweep<'b>(
     from: Value<'b>,
     length: Value<'b>,
 ) -> Value<'b> {
-    let places: usize = if reducer.is_ordered { 1 } else { 4 };
+    let places: usize = if reducer.is_ordered { 1 } else { 8 };
     let bits = reducer.input_bits();
     let share = length.div_ceil(places);
     let starts: Vec<Value> = (0..places)

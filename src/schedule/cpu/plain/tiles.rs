@@ -9,7 +9,7 @@ use narrowcast_ir::internal::{Level, Port, Value as Lane};
 use super::context::{Context, PREFETCH_BYTES};
 use super::look_up::TableRows;
 use super::panel::Spread;
-use crate::loops::{I8, I32, Type, Value};
+use crate::loops::{CACHE_LINE, I8, I32, Type, Value};
 use crate::schedule::cpu::bytes;
 use crate::schedule::order::LaneOrder;
 use crate::schedule::stage::loads;
@@ -42,7 +42,9 @@ impl<'b> Tiles<'b> {
                     .table
                     .as_ref()
                     .is_some_and(|table| table.key == lane);
-                let is_broadcast = matches!(schedule.panel.spread, Spread::PerRound(_)) && !is_key;
+                let is_broadcast = matches!(schedule.panel.spread, Spread::PerRound(_))
+                    && schedule.hot_values.contains(&lane)
+                    && !is_key;
                 is_broadcast && cx.lane_type(lane).bytes() < schedule.target.broadcast_bytes
             });
         let mut arrays = BTreeMap::new();
@@ -86,20 +88,15 @@ impl<'b> Tiles<'b> {
                 continue;
             }
             let from = cx.entry(port, row, column);
-            // A panel takes only a line or two of these, so they are fetched several panels ahead.
-            let bytes = cx.lane_type(load).by(panel.tiles).bytes();
-            cx.prefetch(from + 4 * bytes, bytes.min(PREFETCH_BYTES));
+            self.prefetch(load, from);
             self.copy(load, self.arrays[&load], from, count);
         }
         // A tile's work is one long chain, so more lanes cost little more time.
         let register_bytes = cx.schedule.target.register_bytes;
-        let fills_registers = panel.tiles.is_multiple_of(register_bytes);
-        let round = if fills_registers {
-            register_bytes
-        } else {
-            panel.tile_lanes()
-        };
-        let order = if fills_registers {
+        let round = register_bytes
+            .min(1 << panel.tiles.trailing_zeros())
+            .max(panel.tile_lanes());
+        let order = if round == register_bytes {
             LaneOrder::by_blocks(register_bytes, 4)
         } else {
             LaneOrder::MEMORY
@@ -129,13 +126,23 @@ impl<'b> Tiles<'b> {
                 self.store_outer((store.port, span), store.value, [row, column], count);
                 continue;
             }
-            self.copy(
-                store.value,
-                cx.entry(store.port, row, column),
-                self.arrays[&store.value],
-                count,
-            );
+            let to = cx.entry(store.port, row, column);
+            self.prefetch(store.value, to);
+            self.copy(store.value, to, self.arrays[&store.value], count);
         }
+    }
+
+    /// A panel takes only a line or two of a tile's array, so it is fetched several panels ahead.
+    fn prefetch(&self, lane: Lane, entries: Value<'b>) {
+        let bytes = self
+            .cx
+            .lane_type(lane)
+            .by(self.cx.schedule.panel.tiles)
+            .bytes();
+        self.cx.prefetch(
+            entries + (4 * bytes).max(2 * CACHE_LINE),
+            bytes.min(PREFETCH_BYTES),
+        );
     }
 
     /// How many tiles share an entry of the port's array, if that is more than one.

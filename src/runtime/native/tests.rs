@@ -1,19 +1,23 @@
-//! Kernels for other CPUs than this one, against the reference evaluator. The shared suites check
-//! this one's.
+//! What the shared suites cannot reach: kernels for other CPUs than this one, and the moment at which
+//! a kernel gets other code.
+
+use std::time::Duration;
 
 use narrowcast_ir::internal::{Port, Signature};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 
-use super::engine::{Engine, Job};
-use super::native::Native;
+use super::successor::Successor;
+use super::{Compiler, GENERAL, NARROW_ROWS_TO_COMPILE, Native};
 use crate::Dtype::{Bf16, F16, F32};
 use crate::Operation::{Dequantize, FakeQuantize, Quantize};
 use crate::emit::mlir::cpu::Instructions;
-use crate::emit::mlir::host::jit;
+use crate::runtime::engine::{Engine, Job};
+
+use crate::loops::CACHE_LINE;
 use crate::schedule::cpu::CpuTarget;
 use crate::spec::Spec;
-use crate::{Backend, Cast, Dtype, Kernel, Layout, Operation, Outputs, ScaleLayout};
+use crate::{Backend, Cast, Dtype, Kernel, Layout, Operation, Outputs, Part, ScaleLayout};
 
 const SEED: u64 = 5;
 const ORIGIN: (u64, u64) = (3, 6);
@@ -53,7 +57,12 @@ const KERNELS: [(&str, Operation, Dtype); 14] = [
 
 /// Between them they take every shuffle, sum and copy of the fused phases, and a kept table and
 /// palette.
-const FUSED: [((&str, Operation, Dtype), Outputs, ScaleLayout); 4] = [
+const FUSED: [((&str, Operation, Dtype), Outputs, ScaleLayout); 5] = [
+    (
+        ("mxfp8", Quantize, Bf16),
+        Outputs::Transposed,
+        ScaleLayout::RowMajor,
+    ),
     (
         ("transformer-engine/nvfp4-inputs", Quantize, Bf16),
         Outputs::RowsAndTransposed,
@@ -147,9 +156,22 @@ impl Case {
     }
 
     fn run(&self, engine: &dyn Engine) -> Buffers {
-        let mut outputs = self.writes.clone();
+        self.run_at(engine, 1, 0)
+    }
+
+    /// The outputs start `offset` bytes into a cache line.
+    fn run_at(&self, engine: &dyn Engine, threads: usize, offset: usize) -> Buffers {
+        let mut outputs = self.writes.each_ref().map(|bytes| {
+            let mut placed = Vec::<u8>::with_capacity(bytes.len() + 2 * CACHE_LINE);
+            placed.resize(placed.as_ptr().align_offset(CACHE_LINE) + offset, 0);
+            let start = placed.len();
+            placed.extend(bytes);
+            (placed, start)
+        });
         let reads = self.reads.each_ref().map(|bytes| bytes[..].into());
-        let writes = outputs.each_mut().map(|bytes| bytes.as_mut_slice().into());
+        let writes = outputs
+            .each_mut()
+            .map(|(bytes, start)| (&mut bytes[*start..]).into());
         let job = Job {
             layout: &self.layout,
             reads,
@@ -157,11 +179,11 @@ impl Case {
             strides: self.strides,
             seed: SEED,
             origin: ORIGIN,
-            threads: Some(1),
+            threads: Some(threads),
             groups: None,
         };
         engine.run(job, None).unwrap();
-        outputs
+        outputs.map(|(mut bytes, start)| bytes.split_off(start))
     }
 
     fn expected(&self) -> Buffers {
@@ -180,15 +202,14 @@ fn assert_matches_the_reference(instructions: Instructions, target: CpuTarget) {
             [[4, 4352], [277, 139], [2, 3]],
         )
     });
+    let mut offsets = [0, 16, 32, 1].into_iter().cycle();
     for (kernel, shapes) in plain.into_iter().chain(fused) {
         let cases = shapes.map(|shape| Case::new(kernel.spec(), shape));
-        let engine = Native::new(&cases[0].spec, &target, |functions, wanted| {
-            jit(functions, wanted, instructions)
-        })
-        .unwrap();
-        for case in cases {
+        let engine =
+            Native::new(&cases[0].spec, Compiler::Llvm(instructions, target.clone())).unwrap();
+        for (case, offset) in cases.iter().zip(offsets.by_ref()) {
             assert!(
-                case.run(&engine) == case.expected(),
+                case.run_at(&engine, 1, offset) == case.expected(),
                 "{kernel:?} on {target:?}, {} columns",
                 case.layout.columns()
             );
@@ -228,5 +249,112 @@ fn portable_instructions_match_the_reference() {
 fn sse_instructions_match_the_reference() {
     if Instructions::of_host().are_x86() {
         assert_matches_the_reference(Instructions::Sse41, Instructions::Sse41.target());
+    }
+}
+
+#[test]
+fn transposed_rows_are_the_same_whether_streamed_or_not() {
+    let target = CpuTarget {
+        streams_from: Some(0),
+        ..Instructions::of_host().target()
+    };
+    for recipe in ["mxfp8", "mxfp4"] {
+        let spec = spec_of(recipe, Quantize, Outputs::Transposed);
+        let engine = Native::new(
+            &spec,
+            Compiler::Llvm(Instructions::of_host(), target.clone()),
+        )
+        .unwrap();
+        let case = Case::new(&spec, [256, 100]);
+        let expected = case.expected();
+        for offset in [0, 16] {
+            assert!(
+                case.run_at(&engine, 1, offset) == expected,
+                "{recipe} at {offset}"
+            );
+        }
+    }
+}
+
+fn spec_of(recipe: &str, operation: Operation, outputs: Outputs) -> Spec {
+    let builder = Kernel::builder(&recipe.parse().unwrap(), operation, Bf16);
+    builder.outputs(outputs).spec().clone()
+}
+
+/// An engine that moves from Cranelift's code for `first` to LLVM's for `second` after one piece.
+fn switching(first: &Spec, second: Spec) -> Native {
+    let mut engine = Native::new(first, Compiler::Cranelift).unwrap();
+    engine.general.successor = Some(Successor::new(
+        Duration::ZERO,
+        Box::new(move |cell| {
+            cell.get_or_init(|| Compiler::llvm().code(&second, GENERAL).unwrap().unwrap());
+        }),
+    ));
+    engine
+}
+
+#[test]
+fn a_call_that_moves_to_llvm_halfway_gives_the_same_bytes() {
+    let cases = [
+        ("mxfp4", Dequantize, Outputs::Rows, [1, 1_000_003], 1),
+        (
+            "torchao/float8-128x128",
+            Quantize,
+            Outputs::Rows,
+            [130, 9001],
+            2,
+        ),
+        (
+            "torchao/float8-per-row",
+            FakeQuantize,
+            Outputs::Rows,
+            [301, 3001],
+            1,
+        ),
+        // These move while they reduce the tensor.
+        ("nvfp4", Quantize, Outputs::Rows, [400, 3001], 1),
+        (
+            "search/nvfp4-four-over-six",
+            Quantize,
+            Outputs::Transposed,
+            [1100, 1100],
+            1,
+        ),
+    ];
+    for (recipe, operation, outputs, shape, threads) in cases {
+        let spec = spec_of(recipe, operation, outputs);
+        let case = Case::new(&spec, shape);
+        let expected = case.run(&Native::new(&spec, Compiler::Cranelift).unwrap());
+        let engine = switching(&spec, spec.clone());
+        assert!(case.run_at(&engine, threads, 0) == expected, "{recipe}");
+        assert!(engine.has_moved_to_llvm());
+    }
+}
+
+#[test]
+fn the_rest_of_a_call_runs_on_the_new_code() {
+    let [ones, twos] = [1, 2].map(|code| {
+        let recipe = format!("recipe r {{ format: int8, element: x * 0 + {code} }}");
+        spec_of(&recipe, Quantize, Outputs::Rows)
+    });
+    let outputs = Case::new(&ones, [1, 1 << 20]).run(&switching(&ones, twos));
+    let mut codes = outputs[Port::Part(Part::Codes).index()].clone();
+    codes.dedup();
+    assert_eq!(codes, [1, 2]);
+}
+
+#[test]
+fn code_for_narrow_tensors_is_compiled_once_enough_rows_have_come() {
+    for (recipe, has_code) in [
+        ("mxfp4", true),
+        ("recipe r { format: e2m1, rounding: stochastic }", false),
+    ] {
+        let spec = spec_of(recipe, Quantize, Outputs::Rows);
+        let engine = Native::new(&spec, Compiler::Cranelift).unwrap();
+        let case = Case::new(&spec, [NARROW_ROWS_TO_COMPILE / 2, 1]);
+        let first = case.run(&engine);
+        assert!(engine.narrow.get().is_none());
+        assert!(case.run(&engine) == first);
+        assert_eq!(engine.narrow.get().is_some(), has_code, "{recipe}");
     }
 }
