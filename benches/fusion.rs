@@ -123,7 +123,7 @@ impl Work {
         Ok(call.quantize_into(
             input,
             self.parts.as_mut_slices(),
-            &RunOptions::new().threads(1),
+            &RunOptions::new().threads(1).seed(0),
         )?)
     }
 

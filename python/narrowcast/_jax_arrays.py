@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import operator
 import secrets
 from collections.abc import Callable, Iterator, Sequence
@@ -15,8 +14,6 @@ from . import _jax_traced, _native, _numpy_arrays
 from ._framework import Array, Options, Slot
 from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 
-# XLA copies a buffer that is less aligned.
-_ALIGNMENT = 64
 # Wrapping a result costs more than a jitted call. So many calls on one shape repay compiling a program for it.
 _CALLS_BEFORE_JIT = 500
 _MOST_JITTED_ELEMENTS = 1 << 18
@@ -67,7 +64,8 @@ class Jax(_numpy_arrays.NumPy):
                 "narrowcast takes JAX arrays that are on one CPU device: move this one with jax.device_put, or "
                 "keep it on its GPU with torch.from_dlpack"
             )
-        out = [_aligned_empty(slot) for slot in results]
+        # XLA copies a buffer that is less aligned.
+        out = [_numpy_arrays.aligned_empty(slot) for slot in results]
         _HOST.run_into(kernel, given, out, options)
         return list(jax.device_put(out, device if given[0].committed else None, may_alias=True))
 
@@ -123,11 +121,6 @@ def _repeated(
         return _jax_traced.run(kernel, given, results, (threads, 0, (row, column)))
 
     return itertools.count(), jax.jit(narrowcast)
-
-
-def _aligned_empty(slot: Slot) -> Array:
-    room = np.empty(math.prod(slot.shape) * slot.dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(slot.shape, slot.dtype, room, -room.ctypes.data % _ALIGNMENT)
 
 
 def _flatten(quantized: QuantizedParts[Array]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

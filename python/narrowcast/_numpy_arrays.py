@@ -1,5 +1,6 @@
 """NumPy's arrays, with the types of ml_dtypes."""
 
+import math
 from collections.abc import Sequence
 
 import ml_dtypes
@@ -8,6 +9,20 @@ import numpy as np
 from . import _native
 from ._arrays import TYPE_NAMES
 from ._framework import Array, Dtype, Framework, Options, Slot
+
+_CACHE_LINE = 64
+# NumPy aligns to 16 bytes, but a kernel streams a large result only to whole cache lines.
+_ALIGNED_FROM = 1 << 22
+
+
+def aligned_empty(slot: Slot) -> Array:
+    room = np.empty(math.prod(slot.shape) * slot.dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(slot.shape, slot.dtype, room, -room.ctypes.data % _CACHE_LINE)
+
+
+def _empty(slot: Slot) -> Array:
+    is_large = math.prod(slot.shape) >= _ALIGNED_FROM
+    return aligned_empty(slot) if is_large else np.empty(slot.shape, slot.dtype)
 
 
 class NumPy(Framework):
@@ -23,7 +38,7 @@ class NumPy(Framework):
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
-        out = [np.empty(shape, dtype) for _, shape, dtype in results]
+        out = [*map(_empty, results)]
         kernel.run(self, [*map(_readable, given), *out], *options)
         return out
 

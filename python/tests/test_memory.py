@@ -185,3 +185,9 @@ def test_autograd_notices_a_write_to_out():
         product.backward()
     with pytest.raises(ValueError, match="requires a gradient"):
         narrowcast.fake_quantize(factor, "mxfp8", out=x)
+
+
+def test_large_numpy_results_start_on_a_cache_line():
+    q = narrowcast.quantize(np.ones((2048, 4096), np.float32), "mxfp8")
+    assert q.codes.ctypes.data % 64 == 0
+    assert q.dequantize().ctypes.data % 64 == 0

@@ -72,7 +72,7 @@ pub(crate) trait Engine: Any + Send + Sync {
     /// from the input.
     fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()>;
 
-    /// Whether an engine for [`Auto`](crate::Backend::Auto) now has LLVM's code.
+    /// Whether an engine for [`Auto`](crate::Backend::Auto) now has any of LLVM's code.
     fn has_moved_to_llvm(&self) -> bool {
         false
     }

@@ -1,7 +1,6 @@
 //! Compiling a kernel, and calling it on the caller's buffers.
 
 use std::fmt;
-
 use std::sync::{Arc, LazyLock};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};

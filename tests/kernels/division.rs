@@ -105,6 +105,7 @@ fn every_quotient_of_two_bf16_values_rounds_as_in_the_reference() {
     for fields in [
         "format: e4m3",
         "format: int8, element: round(x / scale, bf16)",
+        "format: int8, element: x / -scale",
         "format: int8, rounding: nearest_away, element: x / scale",
         "format: int4, rounding: toward_zero, element: round(x / scale, bf16)",
         "format: e3m4, rounding: toward_zero, element: x / scale",

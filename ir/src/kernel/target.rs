@@ -8,8 +8,8 @@ pub enum Registers {
     /// In a vector, which holds more lanes the narrower they are.
     #[default]
     Vectors,
-    /// In a vector, where no table spares small tiles their own work: in embedded code, and in
-    /// short columns.
+    /// In a vector, where no table spares small tiles their own work: in embedded code, in
+    /// short columns and in narrow tensors.
     VectorsWithoutTables,
     /// In a 32-bit word of its own, on a machine with fused multiply-add and with subnormals at
     /// full speed.

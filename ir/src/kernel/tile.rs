@@ -87,7 +87,7 @@ pub enum Op {
     /// doubled that many times.
     ///
     /// The magnitude must round to at most twice the format's least normal, and unless `binades` is
-    /// 0, lie less than a quarter of a step below the least normal.
+    /// 0, not fall short of the least normal by a quarter of a step.
     EncodeLowered(FloatFormat, Cast),
     /// `(16-bit code, thresholds...)`: the code whose magnitude is the number of thresholds that
     /// the input's magnitude exceeds, with the input's sign. With `adds_zero`, -0 counts as

@@ -115,8 +115,10 @@ mod exits {
     /// compilations have made.
     pub fn guard() {
         extern "C" fn wait() {
-            state().is_exiting = true;
-            wait_until_idle();
+            let is_first = !std::mem::replace(&mut state().is_exiting, true);
+            if is_first {
+                wait_until_idle();
+            }
         }
         atexit(wait);
     }

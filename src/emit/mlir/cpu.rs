@@ -50,7 +50,10 @@ impl Instructions {
             target_arch = "x86_64" => {
                 if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
                     Self::Avx512
-                } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") && is_x86_feature_detected!("fma") {
+                } else if is_x86_feature_detected!("avx2")
+                    && is_x86_feature_detected!("f16c")
+                    && is_x86_feature_detected!("fma")
+                {
                     Self::Avx2
                 } else if is_x86_feature_detected!("sse4.1") && is_x86_feature_detected!("ssse3") {
                     Self::Sse41

@@ -25,7 +25,7 @@ use crate::spec::Spec;
 /// With fewer rows, a narrow tensor gains nothing from a schedule of its own.
 const FEWEST_NARROW_ROWS: usize = 64;
 /// That schedule is compiled once this many narrow rows have come. They take about as long as
-/// Cranelift does.
+/// compiling it with Cranelift.
 const NARROW_ROWS_TO_COMPILE: usize = 1 << 17;
 
 const GENERAL: Schedule = |spec, target| CpuKernel::new(spec, target).map(Some);

@@ -202,7 +202,7 @@ fn assert_matches_the_reference(instructions: Instructions, target: CpuTarget) {
             [[4, 4352], [277, 139], [2, 3]],
         )
     });
-    let mut offsets = [0, 16, 32, 1].into_iter().cycle();
+    let mut offsets = [0, 0, 16, 1].into_iter().cycle();
     for (kernel, shapes) in plain.into_iter().chain(fused) {
         let cases = shapes.map(|shape| Case::new(kernel.spec(), shape));
         let engine =

@@ -10,7 +10,6 @@ use narrowcast_ir::{Extent, Tile};
 
 use super::args::{ArrayArg, PHASE_PARAMS, PhaseArgs, PhaseKind, array_offset, call_phase};
 use super::plain::{PortAccess, StepSchedule, StepSetting};
-
 use super::target::CpuTarget;
 use super::transpose::{Rows, Transposition};
 use crate::Result;

@@ -69,8 +69,9 @@ fn without_division(program: &mut Program, value: Value, cast: Cast) -> Option<F
         short_division::divide(program, x, divisor)
     };
     // Unlike a float's, an integer's bound does not show a reciprocal that has overflowed.
+    let magnitude = program.unary(Unary::Abs, divisor);
     let conditions =
-        vec![program.is_between_powers(divisor, (f32::MIN_EXP - 1, short_division::LIMIT))];
+        vec![program.is_between_powers(magnitude, (f32::MIN_EXP - 1, short_division::LIMIT))];
     Some(FastPath { conditions, value })
 }
 

@@ -14,8 +14,8 @@ use crate::{Cast, FloatFormat, Format, Rounding};
 /// With these limits on exponents, no lowered input or result underflows unless it rounds to zero.
 const GAIN_EXPONENTS: i32 = 100;
 const FORMAT_EXPONENTS: i32 = 16;
-/// The first binade's start is off by at most 2^-7 of itself, and each rounding adds 2^-8. Together
-/// that must stay below a quarter of a step.
+/// A result at the first binade's start is off by 2^-8 of itself, and by twice that for each rounding.
+/// Together that must stay below a quarter of a step.
 const MAX_MANTISSA_BITS: u32 = 3;
 const MAX_ROUNDINGS: usize = 2;
 

@@ -1,7 +1,6 @@
 //! Walks a region's instructions, and turns loops and branches into blocks.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-
 use cranelift_codegen::ir::{self, Block, BlockArg, InstBuilder};
 
 use super::{HotLoop, Storage, Translator, clif_types};
@@ -94,7 +93,6 @@ impl<'a> Translator<'a, '_> {
                 let results = self.all_pieces(&inst.args);
                 self.b.ins().return_(&results);
             }
-
             (Op::Prefetch, []) => {
                 let at = self.piece(inst.args[0], Storage::Scalar);
                 let architecture = self

@@ -4,7 +4,6 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, I8X16, I16X8, I32, I32X4, I64X2};
 use cranelift_codegen::ir::{self, InstBuilder};
 use narrowcast_ir::internal::lane::{self, FloatOp, FloatUnary, IntOp, Shift};
-
 use target_lexicon::Architecture;
 
 use super::registers::{byte_sources, scalar_type, vector_type};

@@ -78,7 +78,7 @@ impl<'b> Window<'b> {
 #[derive(Clone, Copy)]
 pub(super) struct BlockShape {
     pub unit: Tile,
-    /// How many of those lie below each other in a unit of the phase.
+    /// How many units below each other are taken in a row.
     stacked: usize,
     /// A block's sides are multiples of these, except at the tensor's edges.
     grain: Tile,
@@ -244,15 +244,7 @@ impl BlockShape {
 
     /// How many units a tensor has.
     pub fn units<'b>(&self, tensor: Window<'b>) -> Value<'b> {
-        tensor.rows.count(self.stacked_unit().rows) * tensor.columns.count(self.unit.columns)
-    }
-
-    /// What a unit of the phase covers.
-    pub fn stacked_unit(&self) -> Tile {
-        match self.unit.rows {
-            Extent::Fixed(rows) => Tile::new(rows * self.stacked, self.unit.columns),
-            _ => self.unit,
-        }
+        tensor.rows.count(self.unit.rows) * tensor.columns.count(self.unit.columns)
     }
 
     /// Cuts these units into bands, each one block high.
@@ -263,8 +255,8 @@ impl BlockShape {
         body: impl FnOnce(Window<'b>),
     ) {
         let across = tensor.columns.count(self.unit.columns);
-        begin.b.range(begin, end, 1).each(|number| {
-            let height = tensor.rows.side(self.stacked_unit().rows);
+        self.each_unit((begin, end), across, |number| {
+            let height = tensor.rows.side(self.unit.rows);
             let width = tensor.columns.side(self.unit.columns);
             let top = number / across * height;
             let left = number % across * width;
@@ -276,7 +268,6 @@ impl BlockShape {
             let grain = rows.side(self.grain.rows);
             let height = (begin.b.word(self.elements) / block_width)
                 .round_down(grain)
-                .min(rows.side(self.unit.rows))
                 .max(grain);
             Window {
                 top,
@@ -286,6 +277,24 @@ impl BlockShape {
                 room: self.room,
             }
             .each_band(height, body);
+        });
+    }
+
+    fn each_unit<'b>(
+        &self,
+        (begin, end): (Value<'b>, Value<'b>),
+        across: Value<'b>,
+        body: impl FnOnce(Value<'b>),
+    ) {
+        let b = begin.b;
+        if self.stacked == 1 {
+            return b.range(begin, end, 1).each(body);
+        }
+        let stack = across * self.stacked;
+        b.range(begin, end, stack).each(|first| {
+            let last = (first + stack).min(end);
+            b.range(first, (first + across).min(last), 1)
+                .each(|top| b.range(top, last, across).each(body));
         });
     }
 

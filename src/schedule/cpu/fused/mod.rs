@@ -147,7 +147,7 @@ impl Blocks {
         if self.spec.signature.observes() {
             Tile::TENSOR
         } else {
-            self.block_shape.stacked_unit()
+            self.block_shape.unit
         }
     }
 

@@ -11,7 +11,7 @@ use super::prefetch::{BURST_BYTES, Prefetcher};
 use super::round::{Rounds, Row};
 use super::staging::ElementArray;
 use super::tiles::Tiles;
-use crate::loops::{BLOCK, BOOL, I64, Op, Value};
+use crate::loops::{BOOL, CACHE_LINE, I64, Op, Value};
 use crate::schedule::cpu::args::PhaseArgs;
 use crate::schedule::stage::loads;
 
@@ -73,7 +73,6 @@ impl<'b> Elements<'b> {
     pub fn encode(&self, bounds: PanelBounds<'b>) {
         self.rounds.fill_palette(bounds.tiles);
         let cx = self.rounds.cx;
-
         let shared = self.rounds.values_of_single_tile();
         let rows = |left, width| {
             cx.b.range(bounds.top, bounds.bottom, 1)
@@ -111,7 +110,7 @@ impl<'b> Elements<'b> {
             .iter()
             .zip(&self.prefetchers)
             .map(|(array, prefetcher)| {
-                let is_wanted = match array.widest_stream {
+                let is_wanted = match array.stream_bytes {
                     Some(_) => prefetcher.is_wanted & streams.is(0),
                     None => prefetcher.is_wanted,
                 };
@@ -176,7 +175,6 @@ impl<'b> Elements<'b> {
         bounds: PanelBounds<'b>,
         [row, left]: [Value<'b>; 2],
         width: Value<'b>,
-
         shared: &[(Lane, Value<'b>)],
     ) {
         let Rounds { cx, arrays, .. } = &self.rounds;
@@ -197,19 +195,17 @@ impl<'b> Elements<'b> {
                 .iter()
                 .map(|array| cx.entry(array.port, row, left))
                 .collect();
-            // Many allocators align only to 16 bytes.
-            let streams_in = |most_bytes: usize| {
-                let sizes = arrays
-                    .iter()
-                    .zip(&direct)
-                    .filter_map(|(array, start)| Some((array.widest_stream?, start)));
-                let is_wanted = self
-                    .is_large
-                    .map_or(b.value(BOOL, 0), |is_large| is_large & is_tail.is(0));
-                sizes.fold(is_wanted, |all, (widest, start)| {
-                    all & (start.cast(I64) % widest.min(most_bytes)).is(0)
-                })
-            };
+            // Streaming is slow unless it fills one line after the other.
+            let streamed = arrays
+                .iter()
+                .zip(&direct)
+                .filter(|(array, _)| array.stream_bytes.is_some());
+            let is_wanted = self
+                .is_large
+                .map_or(b.value(BOOL, 0), |is_large| is_large & is_tail.is(0));
+            let streams = streamed.fold(is_wanted, |all, (_, start)| {
+                all & (start.cast(I64) % CACHE_LINE).is(0)
+            });
             let staged = || {
                 let starts = arrays.iter().map(|array| array.staged_start(whole_rounds));
                 [whole_rounds, width].into_iter().chain(starts).collect()
@@ -223,15 +219,13 @@ impl<'b> Elements<'b> {
             let chosen = b.branch(is_tail, staged, in_place);
             let (range, starts) = chosen.split_at(2);
 
-            let streams_blocks = streams_in(BLOCK);
-            let prefetch = self.prefetches(bounds, [row, left], streams_blocks);
+            let prefetch = self.prefetches(bounds, [row, left], streams);
             let row = Row {
                 starts,
                 number: row + cx.field(I64, offset_of!(PhaseArgs, row_origin)),
                 first_column: left + cx.field(I64, offset_of!(PhaseArgs, column_origin)),
                 shared,
-                streams_blocks,
-                streams_registers: streams_in(usize::MAX),
+                streams,
             };
             let abreast = if matches!(cx.schedule.step, Step::Main(_)) {
                 1

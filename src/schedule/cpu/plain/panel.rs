@@ -80,7 +80,6 @@ impl Panel {
         // panels make more units of them.
         let columns = match height {
             Extent::Fixed(rows @ 2..) => ((1 << 20) / rows).clamp(512, 4096),
-
             Extent::Fixed(1) if let Some(bits) = reduced_bits => 8 * REDUCED_BYTES / bits,
             _ => 64 * register_bytes.min(32),
         };

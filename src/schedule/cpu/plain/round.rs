@@ -35,9 +35,8 @@ pub(super) struct Row<'r, 'b> {
     pub first_column: Value<'b>,
     /// The tile's values, if the panel is one tile.
     pub shared: &'r [(Lane, Value<'b>)],
-    /// Whether to use streaming stores, and whether they can be whole registers.
-    pub streams_blocks: Value<'b>,
-    pub streams_registers: Value<'b>,
+    /// Whether to use streaming stores.
+    pub streams: Value<'b>,
 }
 
 /// `count` elements of a row, from `index` on.
@@ -235,12 +234,9 @@ impl<'b> Rounds<'b> {
                     b.effect(Op::Stream, &[to + position * size, piece])
                 });
             };
-            let in_blocks =
-                || b.either(run.row.streams_blocks, || stream(BLOCK), || to.store(bytes));
-            match array.widest_stream {
+            match array.stream_bytes {
                 None => to.store(bytes),
-                Some(BLOCK) => in_blocks(),
-                Some(widest) => b.either(run.row.streams_registers, || stream(widest), in_blocks),
+                Some(size) => b.either(run.row.streams, || stream(size), || to.store(bytes)),
             }
         }
     }
@@ -335,7 +331,8 @@ impl<'b> Rounds<'b> {
         for (number, of_tile) in entries.into_iter().enumerate() {
             for (lane, at, _) in of_tile {
                 let ty = cx.lane_type(lane);
-                // Neighbouring bytes are tested together.
+                // Only hot values are widened, so guard masks lie byte by byte. A round has a power of two of
+                // tiles, whose masks one load then tests.
                 let is_in_a_row = ty == I8
                     && cx.schedule.tile.handed_down.contains(&lane)
                     && !cx.schedule.hot_values.contains(&lane);

@@ -17,8 +17,8 @@ pub(super) struct ElementArray<'b> {
     /// Room for one round.
     staging: Value<'b>,
     round_bytes: usize,
-    /// The widest streaming store in bytes, if the array may get such stores of whole blocks.
-    pub widest_stream: Option<usize>,
+    /// The size of a streaming store, if the array may get such stores.
+    pub stream_bytes: Option<usize>,
 }
 
 impl<'b> ElementArray<'b> {
@@ -28,18 +28,15 @@ impl<'b> ElementArray<'b> {
         let round_bytes = schedule.panel.round * bits / 8;
         let may_stream =
             load.is_none() && schedule.may_stream(port) && schedule.target.streams_from.is_some();
-        let widest = schedule
-            .target
-            .register_bytes
-            .min(1 << round_bytes.trailing_zeros());
-        let widest_stream = (may_stream && widest >= BLOCK).then_some(widest);
+        let size = schedule.target.register_bytes.min(round_bytes);
+        let is_whole = size >= BLOCK && size.is_power_of_two() && round_bytes.is_multiple_of(size);
         Self {
             port,
             bits,
             load,
             staging: cx.b.stack(round_bytes),
             round_bytes,
-            widest_stream,
+            stream_bytes: (may_stream && is_whole).then_some(size),
         }
     }
 
