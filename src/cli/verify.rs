@@ -176,8 +176,10 @@ impl VerifyArgs {
                 .apply(Kernel::builder(recipe, operation, self.input.input));
             verify::variants(&builder.grouped(self.grouped), is_long, only.is_some())
         });
+        // `auto` could change back ends halfway, and the report names one.
+        let backend = self.backend.backend.for_bytes(0);
         specs
-            .map(|spec| KernelSource::Compiler(spec, self.backend.backend))
+            .map(|spec| KernelSource::Compiler(spec, backend))
             .collect()
     }
 }
