@@ -226,7 +226,7 @@ def test_a_repeated_call_outside_jit_becomes_a_program_with_the_same_results(
     x = jax.device_put(X, jax.devices("cpu")[-1] if is_committed else None)
     first = every_call(x, recipe)
     monkeypatch.setattr("narrowcast._jax_arrays._CALLS_BEFORE_JIT", 0)
-    monkeypatch.delattr("narrowcast._jax_arrays._aligned_empty")
+    monkeypatch.delattr("narrowcast._numpy_arrays.aligned_empty")
     later = every_call(x, recipe)
     assert_same(later, first)
     for found, expected in zip((later[0].codes, *later[1:]), (first[0].codes, *first[1:]), strict=True):
