@@ -240,6 +240,8 @@ numbers! {
         Groups as "ERROR_GROUPS" = -16,
         /// Reserved: only kernels of the first release refuse a floating-point mode.
         FloatMode as "ERROR_FLOAT_MODE" = -17,
+        /// The kernel has ggml's blocks, and the columns are not a whole number of them.
+        PartialBlock as "ERROR_PARTIAL_BLOCK" = -18,
     }
 }
 

@@ -101,6 +101,10 @@ pub enum Error {
     /// A tensor of that shape does not fit in memory.
     #[error("a tensor of shape {0:?} is too large for this machine's memory")]
     TooLarge(Vec<usize>),
+    /// Rows would end inside one of ggml's blocks.
+    #[error("rows of {columns} elements are not whole blocks of {block}")]
+    #[non_exhaustive]
+    PartialBlock { columns: usize, block: usize },
     /// One of the recipe's inputs or outputs is missing, unknown or of the wrong type or shape.
     #[error("`{name}` {problem}")]
     #[non_exhaustive]

@@ -5,7 +5,7 @@ use narrowcast_ir::internal::{
 };
 use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
 
-use crate::layout::{Grouping, Layout, Packing, Placement, ScaleLayout};
+use crate::layout::{BLOCKS, BlockLayout, Grouping, Layout, Packing, Placement, ScaleLayout};
 use crate::{Error, Result};
 
 /// The most elements of `x` that a fused kernel holds at once.
@@ -37,6 +37,38 @@ impl Spec {
             is_grouped: false,
             is_version_1: false,
         }
+    }
+
+    /// The layout of the caller's blocks, if the packing has any and the recipe suits one.
+    pub fn block_layout(&self) -> Option<&'static BlockLayout> {
+        self.checked_block_layout().ok().flatten()
+    }
+
+    fn checked_block_layout(&self) -> Result<Option<&'static BlockLayout>> {
+        let Signature { recipe, input, .. } = &self.signature;
+        if self.packing != Packing::Ggml {
+            Ok(None)
+        } else if self.signature.outputs != Outputs::Rows
+            || self.scale_layout != ScaleLayout::RowMajor
+        {
+            Err(Error::Choice(
+                "ggml's blocks lie along rows and hold their own scales, so they go with no column output or scale layout"
+                    .into(),
+            ))
+        } else {
+            BlockLayout::of(recipe, *input).map(Some)
+        }
+    }
+
+    /// The kernel that the steps are scheduled for, and the blocks that its parts are packed into or
+    /// unpacked from, if the operation has any.
+    pub fn apart_from_blocks(&self) -> (Self, Option<&'static BlockLayout>) {
+        let mut steps = self.clone();
+        if self.packing == Packing::Ggml {
+            steps.packing = Packing::Unpacked;
+        }
+        let has_parts = self.signature.operation != Operation::FakeQuantize;
+        (steps, self.block_layout().filter(|_| has_parts))
     }
 
     pub fn stages(&self, step: Step, target: &Target) -> Result<Stages> {
@@ -80,7 +112,7 @@ impl Spec {
     pub fn only_step(&self) -> Option<Step> {
         let is_in_order = |port| {
             self.placement(port)
-                .is_some_and(|own| own.scale_layout == ScaleLayout::RowMajor)
+                .is_some_and(|own| own.scale_layout == ScaleLayout::RowMajor && !own.is_blocks)
         };
         match self.signature.steps()[..] {
             [step @ Step::Main(Axis::Rows | Axis::Columns)] => {
@@ -136,6 +168,10 @@ impl Spec {
                 let extra = signature.extras().get(number)?;
                 (extra.per, extra.dtype.format().bits(), Axis::Rows)
             }
+            BLOCKS if self.packing == Packing::Ggml => {
+                return Some(self.block_layout()?.placement());
+            }
+            Port::Part(_) if self.packing == Packing::Ggml => return None,
             Port::Part(part) => {
                 let axis = *signature
                     .outputs
@@ -200,6 +236,7 @@ impl Spec {
     }
 
     pub fn layout(&self, shape: &[usize], grouping: Option<Grouping>) -> Result<Layout> {
+        self.checked_block_layout()?;
         Layout::of(self.placements(), shape, grouping)
     }
 
@@ -310,6 +347,7 @@ impl Spec {
 
     /// Refuses what no back end does, so that all take the same kernels.
     pub fn check(&self) -> Result<()> {
+        self.checked_block_layout()?;
         let Signature {
             recipe,
             operation,

@@ -28,6 +28,8 @@ pub const NARROWCAST_TYPE_F16: c_int = 3;
 pub const NARROWCAST_PACKING_DENSE: c_int = 0;
 /// Codes of fewer than 8 bits take a byte each.
 pub const NARROWCAST_PACKING_UNPACKED: c_int = 1;
+/// `codes` holds all parts, in ggml's blocks.
+pub const NARROWCAST_PACKING_GGML: c_int = 2;
 
 /// Scales lie row by row, without padding.
 pub const NARROWCAST_LAYOUT_ROW_MAJOR: c_int = 0;
@@ -148,6 +150,7 @@ fn packing(number: c_int) -> Result<Packing> {
     match number {
         NARROWCAST_PACKING_DENSE => Ok(Packing::Dense),
         NARROWCAST_PACKING_UNPACKED => Ok(Packing::Unpacked),
+        NARROWCAST_PACKING_GGML => Ok(Packing::Ggml),
         _ => Err(unknown("packing", number)),
     }
 }

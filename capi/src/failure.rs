@@ -48,6 +48,7 @@ impl From<Error> for Failure {
             Error::TooComplex(_) | Error::Compile(_) | Error::Choice(_) => Status::Compile,
             Error::TooLarge(_) | Error::GpuLimit(_) => Status::TooLarge,
             Error::ShortStride { .. } => Status::ShortStride,
+            Error::PartialBlock { .. } => Status::PartialBlock,
             Error::Groups(_) => Status::Groups,
             Error::Device(_) => Status::Device,
             // This crate works out the types and lengths that the others are about.

@@ -57,7 +57,10 @@ fn compare(recipe: &Recipe, mut bytes: Unstructured) -> arbitrary::Result<bool> 
     );
     let builder = Kernel::builder(recipe, operation, types.0)
         .output(types.1)
-        .packing(mostly_first(&mut bytes, Packing::ALL)?)
+        .packing(mostly_first(
+            &mut bytes,
+            &[Packing::Dense, Packing::Unpacked],
+        )?)
         .outputs(mostly_first(&mut bytes, Outputs::ALL)?)
         .scale_layout(mostly_first(&mut bytes, ScaleLayout::ALL)?);
     let is_grouped = mostly_first(&mut bytes, &[false, true])?;

@@ -25,13 +25,16 @@ TYPE_NAMES = {
 }
 WIDE_FORMATS = ("f32", "bf16", "f16")
 
+Packed = bool | Literal["ggml"]
+
 
 class ArrayRule(NamedTuple):
     """One part, field, input or output of a recipe."""
 
     name: str
     role: Literal["part", "field", "input", "output"]
-    per: Literal["element", "column", "tile", "tensor"]
+    per: Literal["element", "column", "tile", "tensor", "block"]
+    """A block is one of ggml's, and an array of them is one of bytes."""
     format: str
     bits: int
     """From one entry to the next: fewer than 8 if entries share bytes."""
@@ -47,6 +50,11 @@ class ArrayRule(NamedTuple):
             return ()
         if self.per == "column":
             return (columns,)
+        if self.per == "block":
+            elements = self.tile[1] or 1
+            if columns % elements:
+                raise ValueError(f"rows of {columns} elements are not whole blocks of {elements}")
+            return (*leading, columns // elements * (self.bits // 8))
         if self.per == "element":
             return (*leading, _count(columns * self.bits, 8) if self.bits < 8 else columns)
         rows = 1
@@ -63,11 +71,11 @@ def _count(length: int, side: int | None) -> int:
     return min(length, 1) if side is None else (length + side - 1) // side
 
 
-def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> tuple[ArrayRule, ...]:
+def describe(recipe: Recipe, wide: str, packed: Packed, scale_layout: str) -> tuple[ArrayRule, ...]:
     """The parts, the fields, and then the recipe's inputs and outputs. It compiles nothing."""
     return rules_of(recipe._native, wide, packed, scale_layout)
 
 
 @functools.lru_cache(maxsize=256)
-def rules_of(recipe: _native.Recipe, wide: str, packed: bool, scale_layout: str) -> tuple[ArrayRule, ...]:
+def rules_of(recipe: _native.Recipe, wide: str, packed: Packed, scale_layout: str) -> tuple[ArrayRule, ...]:
     return tuple(ArrayRule(**rule) for rule in _native.describe(recipe, wide, packed, scale_layout))

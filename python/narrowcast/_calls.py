@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from . import _eager
+from ._arrays import Packed
 from ._dispatch import needs_operator
 from ._parts import ArrayT
 from ._quantized import Quantized
@@ -19,7 +20,7 @@ def quantize(
     inputs: Mapping[str, object] | None = None,
     seed: int | None = None,
     origin: tuple[int, int] = (0, 0),
-    packed: bool | None = None,
+    packed: Packed | None = None,
     scale_layout: str = "row-major",
 ) -> Quantized[ArrayT]:
     """Quantizes `x`, which is seen as rows by its last dimension.
@@ -36,7 +37,7 @@ def quantize(
             PyTorch's generator for the CPU. A call that JAX traces needs one.
         origin: The row and column of `x` in a larger tensor, whose random bits it then draws.
         packed: Whether codes of fewer than 8 bits share bytes. By default they do, unless the framework has a
-            type for them that takes a byte each.
+            type for them that takes a byte each. With "ggml", `codes` holds all parts in the blocks of a GGUF file.
         scale_layout: "row-major", or a matrix kernel's order: "128x4", "deepgemm" or "amd".
     """
     if needs_operator(x, inputs.values() if inputs else ()):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from . import _checks
+from ._arrays import Packed
 from ._detect import framework_of
 from ._framework import Array, Dtype, Framework, Options
 from ._parts import PARTS, PartsT, QuantizedParts
@@ -20,7 +21,7 @@ def quantize(
     inputs: Mapping[str, object] | None,
     seed: int | None,
     origin: Sequence[int],
-    packed: bool | None,
+    packed: Packed | None,
     scale_layout: str,
 ) -> PartsT:
     framework, recipe = framework_of(x, "x"), as_recipe(recipe)
@@ -122,7 +123,7 @@ def _options(
     return framework.checked_options(threads, seed, origin)
 
 
-def _is_packed(quantized: QuantizedParts[Array], framework: Framework) -> bool | None:
+def _is_packed(quantized: QuantizedParts[Array], framework: Framework) -> Packed | None:
     """None leaves it to the framework's type for the codes, which they then have."""
     if quantized.packed is None and getattr(quantized.codes, "dtype", None) == framework.unsigned_types[8]:
         return True

@@ -62,6 +62,8 @@ class Framework(abc.ABC):
         return threads, seed, origin
 
     def dtype_of(self, rule: ArrayRule) -> Dtype:
+        if rule.per == "block":
+            return self.unsigned_types[8]
         own = self.packed_types if rule.bits < 8 else self.types
         return own.get(rule.format, self.unsigned_types[max(rule.bits, 8)])
 

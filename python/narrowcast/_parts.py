@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+from ._arrays import Packed
 from ._recipe import Recipe, RecipeLike, as_recipe
 
 ArrayT = TypeVar("ArrayT")
@@ -29,7 +30,7 @@ class QuantizedParts(Generic[ArrayT]):
         residuals: ArrayT | None = None,
         fields: Mapping[str, ArrayT] | None = None,
         outputs: Mapping[str, ArrayT] | None = None,
-        packed: bool | None = None,
+        packed: Packed | None = None,
         scale_layout: str = "row-major",
     ) -> None:
         # Only assignments, so that torch.compile can trace them.

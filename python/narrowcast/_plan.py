@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from . import _native
-from ._arrays import rules_of
+from ._arrays import Packed, rules_of
 from ._framework import Dtype, Framework, Slot
 
 
@@ -16,7 +16,7 @@ class CallPlan(NamedTuple):
     outputs: tuple[Slot, ...]
     results: tuple[Slot, ...]
     """What the kernel writes, in its order."""
-    packed: bool
+    packed: Packed
 
 
 @functools.lru_cache(maxsize=1024)
@@ -28,7 +28,7 @@ def plan_for(
     dtype: Dtype,
     result_dtype: Dtype,
     backend: str,
-    packed: bool | None,
+    packed: Packed | None,
     scale_layout: str,
     rotated: bool = False,
 ) -> CallPlan:

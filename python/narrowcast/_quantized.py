@@ -28,7 +28,7 @@ class Quantized(QuantizedParts[ArrayT]):
             tiles, or ().
         outputs: An array for each `output` of the recipe, by name.
         packed: Whether codes of fewer than 8 bits share bytes. None means that they do, unless they are of a
-            type that takes a byte each.
+            type that takes a byte each. "ggml" means that `codes` holds all parts, in the blocks of a GGUF file.
     """
 
     def dequantize(

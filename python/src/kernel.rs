@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Packing, RunOptions, ScaleLayout};
+use narrowcast::{
+    Backend, Dtype, KernelBuilder, Operation, Packing, Part, RunOptions, ScaleLayout,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -12,8 +14,9 @@ use crate::call::{ArrayRole, ArraySlot, PreparedCall};
 use crate::errors::{Refusal, exception, named};
 use crate::lending::lend_all;
 use crate::memory::{ArrayMemory, GpuId};
+use crate::process;
 use crate::recipe::Recipe;
-use crate::{process, rules};
+use crate::rules::Packed;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct KernelChoices {
@@ -45,7 +48,7 @@ impl Kernel {
         operation: &str,
         input: &str,
         output: &str,
-        packed: bool,
+        packed: Packed,
         scale_layout: &str,
         rotated: bool,
         backend: &str,
@@ -55,7 +58,7 @@ impl Kernel {
             operation: named(operation)?,
             input: named(input)?,
             output: named(output)?,
-            packing: rules::packing(packed),
+            packing: packed.packing()?,
             scale_layout: named(scale_layout)?,
             is_rotated: rotated,
         };
@@ -241,6 +244,7 @@ impl KernelChoices {
         if *operation != Operation::FakeQuantize {
             let is_written = *operation == Operation::Quantize;
             let parts = recipe.parts(*input).map(|(part, _)| part);
+            let parts = parts.filter(|&part| self.packing != Packing::Ggml || part == Part::Codes);
             slots.extend(
                 parts.map(|part| slot(recipe.part_name(part), ArrayRole::Part(part), is_written)),
             );

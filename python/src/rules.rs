@@ -1,8 +1,9 @@
 //! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes
 //! may be symbols.
 
-use narrowcast::{Dtype, Extent, Kernel, Operation, Packing, Part, ScaleLayout, Tile};
+use narrowcast::{Dtype, Extent, Format, Kernel, Operation, Packing, Part, ScaleLayout, Tile};
 use narrowcast_ir::internal::Stored;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::errors::{exception, named};
@@ -20,11 +21,25 @@ pub struct Rule {
     padding: Option<(usize, usize)>,
 }
 
-pub fn packing(is_packed: bool) -> Packing {
-    if is_packed {
-        Packing::Dense
-    } else {
-        Packing::Unpacked
+/// The argument `packed`.
+#[derive(FromPyObject)]
+pub enum Packed {
+    #[pyo3(annotation = "bool")]
+    Flag(bool),
+    #[pyo3(annotation = "str")]
+    Name(String),
+}
+
+impl Packed {
+    pub fn packing(&self) -> PyResult<Packing> {
+        match self {
+            Self::Flag(true) => Ok(Packing::Dense),
+            Self::Flag(false) => Ok(Packing::Unpacked),
+            Self::Name(name) if name == Packing::Ggml.name() => Ok(Packing::Ggml),
+            Self::Name(name) => Err(PyValueError::new_err(format!(
+                "`packed` is True, False, None or \"ggml\", not {name:?}"
+            ))),
+        }
     }
 }
 
@@ -34,15 +49,18 @@ pub fn packing(is_packed: bool) -> Packing {
 pub fn describe(
     recipe: &Recipe,
     wide: &str,
-    packed: bool,
+    packed: Packed,
     scale_layout: &str,
 ) -> PyResult<Vec<Rule>> {
     let Recipe(recipe) = recipe;
     let wide: Dtype = named(wide)?;
-    let builder = Kernel::builder(recipe, Operation::Quantize, wide).packing(packing(packed));
+    let packing = packed.packing()?;
+    let builder = Kernel::builder(recipe, Operation::Quantize, wide)
+        .packing(packing)
+        .scale_layout(named(scale_layout)?);
+    let block = builder.block_elements();
     let layout = builder
-        .scale_layout(named(scale_layout)?)
-        .layout(&[2, 1])
+        .layout(&[2, block.unwrap_or(1)])
         .map_err(exception)?;
     let side = |extent| {
         if let Extent::Fixed(size) = extent {
@@ -55,6 +73,17 @@ pub fn describe(
 
     let definition = recipe.definition(wide);
     let part = |stored: &Stored| {
+        if block.is_some() {
+            return layout.part(stored.part).map(|grid| Rule {
+                name: stored.part.name().to_owned(),
+                role: "part",
+                per: "block",
+                format: Format::UINT8.to_string(),
+                bits: grid.entry_bits(),
+                tile: (Some(1), block),
+                padding: None,
+            });
+        }
         let tile = sides(definition.tile_of(stored));
         let is_field = Part::FIELDS.contains(&stored.part);
         layout.part(stored.part).map(|grid| Rule {

@@ -112,6 +112,10 @@ pub(super) fn content(spec: &Spec, port: Port) -> String {
     let Some(placement) = spec.placement(port) else {
         return String::new();
     };
+    if let Some(layout) = spec.block_layout().filter(|_| placement.is_blocks) {
+        let (name, bytes, elements) = (layout.name, layout.bytes(), layout.elements);
+        return format!("ggml's {name} in {bytes} bytes for each {elements} elements of a row");
+    }
     let bits = placement.entry_bits;
     let [rows, columns] = placement.covers();
     let owner = match placement.per {

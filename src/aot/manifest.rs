@@ -172,7 +172,10 @@ fn array((port, spec): (Port, &Spec)) -> Option<Array> {
     Some(Array {
         name: name_of(spec, port),
         number: Buffer::of(port) as i32,
-        format: format_of(spec, port)?.to_string(),
+        format: match spec.block_layout() {
+            Some(layout) if placement.is_blocks => layout.name.to_owned(),
+            _ => format_of(spec, port)?.to_string(),
+        },
         entry_bits: placement.entry_bits,
         covers: placement.covers().map(size),
         transposed: placement.is_transposed,

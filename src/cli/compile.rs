@@ -88,6 +88,10 @@ pub(super) struct CompileArgs {
     /// Store one code in each byte
     #[arg(long)]
     unpacked: bool,
+
+    /// Store all parts together, in the blocks that GGUF files hold
+    #[arg(long, conflicts_with = "unpacked")]
+    ggml_blocks: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -180,6 +184,8 @@ impl CompileArgs {
             .output(self.dtype.unwrap_or(self.input))
             .packing(if self.unpacked {
                 Packing::Unpacked
+            } else if self.ggml_blocks {
+                Packing::Ggml
             } else {
                 Packing::Dense
             });

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Encoded, FileError, MANIFEST_KEY, Method, Result, TensorFile, limits};
-use crate::{Outputs, Recipe, Rounding, ScaleLayout};
+use crate::{Outputs, Packing, Recipe, Rounding, ScaleLayout};
 
 /// In version 1 all tensors drew their random bits from a scheme's `seed` itself, and since then
 /// each has its own, which follows from that and its name. The way back draws none, so it reads
@@ -126,9 +126,13 @@ pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
             source,
         };
         let unknown = |error| damaged(input, error);
+        let packing = scheme.packing.parse().map_err(unknown)?;
+        if packing == Packing::Ggml {
+            return Err(damaged(input, "only GGUF files hold ggml's blocks"));
+        }
         Ok(Method {
             is_version_1: version == 1,
-            packing: scheme.packing.parse().map_err(unknown)?,
+            packing,
             scale_layout: parse_or_default(&scheme.scale_layout).map_err(unknown)?,
             outputs: parse_or_default(&scheme.outputs).map_err(unknown)?,
             stacks: false,

@@ -1,8 +1,10 @@
 //! Where the bytes of a quantized tensor go.
 
+mod blocks;
 mod placement;
 mod scales;
 
+pub(crate) use blocks::{BLOCKS, BlockLayout, Field, Member};
 use narrowcast_ir::internal::{Port, Stored};
 use narrowcast_ir::{Dtype, Part, Per, Recipe, named_enum};
 pub(crate) use placement::{Grouping, Placement};
@@ -12,7 +14,7 @@ pub(crate) use scales::{Digit, Order};
 use crate::{Error, Result};
 
 named_enum! {
-    /// How codes of fewer than 8 bits share bytes. Those of tiles never do.
+    /// How codes of fewer than 8 bits share bytes. Those of tiles do so only in ggml's blocks.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Packing as "packing" {
@@ -22,6 +24,10 @@ named_enum! {
         Dense = "dense",
         /// One code in the low bits of each byte.
         Unpacked = "unpacked",
+        /// All parts together in [`Part::Codes`], as the blocks that GGUF files hold. The recipe
+        /// must store what one of them does, as the `ggml/` presets do, and rows must be whole
+        /// blocks.
+        Ggml = "ggml",
     }
 }
 
@@ -88,6 +94,10 @@ impl Layout {
     /// row-major scales. [`KernelBuilder::layout`](crate::KernelBuilder::layout) has the other
     /// choices.
     pub fn new(recipe: &Recipe, input: Dtype, shape: &[usize], packing: Packing) -> Result<Self> {
+        if packing == Packing::Ggml {
+            let blocks = BlockLayout::of(recipe, input)?.placement();
+            return Self::of([(BLOCKS, blocks)].into_iter(), shape, None);
+        }
         let definition = recipe.definition(input);
         let placement = |stored: &Stored| {
             let tile = definition.tile_of(stored);
@@ -109,6 +119,11 @@ impl Layout {
         grouping.map_or(Ok(()), |grouping| grouping.check(rows))?;
         let mut arrays = [None; Port::COUNT];
         for (port, placement) in placements {
+            if let Some(block) = placement.block_elements()
+                && !columns.is_multiple_of(block)
+            {
+                return Err(Error::PartialBlock { columns, block });
+            }
             if grouping.is_some() || placement.scale_layout != ScaleLayout::RowMajor {
                 let padded = [
                     rows + MAX_PADDING * grouping.map_or(1, |groups| groups.count),
@@ -166,7 +181,8 @@ impl Layout {
     }
 }
 
-/// A grid of little-endian codes: one for each element, for each tile, or for the tensor.
+/// A grid of little-endian codes: one for each element, for each tile, or for the tensor. Under
+/// [`Packing::Ggml`] it is a grid of blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PartLayout {
     rows: usize,
@@ -188,7 +204,7 @@ impl PartLayout {
         self.columns
     }
 
-    /// The bits from one code to the next within a row: 1 to 8, 16 or 32.
+    /// The bits from one code to the next within a row: 1 to 8, 16 or 32; or those of a block.
     pub fn entry_bits(&self) -> u32 {
         self.entry_bits
     }
@@ -229,10 +245,10 @@ impl PartLayout {
             .position([self.rows, self.columns], [row, column])
     }
 
-    /// The code at a place in the grid, or `None` outside the grid or the buffer.
+    /// The code at a place in the grid, or `None` outside the grid or the buffer, and for a block.
     pub fn code(&self, buffer: &[u8], row: usize, column: usize) -> Option<u32> {
         let is_inside = row < self.rows && column < self.columns && buffer.len() >= self.bytes();
-        is_inside.then(|| match self.scale_layout {
+        (is_inside && self.entry_bits <= u32::BITS).then(|| match self.scale_layout {
             ScaleLayout::RowMajor => {
                 read_entry(&buffer[row * self.row_bytes()..], column, self.entry_bits)
             }

@@ -21,6 +21,8 @@ pub(crate) struct Placement {
     /// How many consecutive rows of the array hold the same scales, because they lie in the same
     /// tiles of the recipe.
     pub repeats: Extent,
+    /// Whether each entry is one of ggml's blocks, so that no tile may be ragged.
+    pub is_blocks: bool,
 }
 
 /// How many groups a tensor's rows are cut into.
@@ -67,6 +69,7 @@ impl Placement {
             scale_layout: ScaleLayout::RowMajor,
             is_padded: true,
             repeats: Extent::Fixed(1),
+            is_blocks: false,
         }
     }
 
@@ -88,6 +91,11 @@ impl Placement {
                 ..self
             }
         }
+    }
+
+    /// The elements of a block, if the entries are blocks.
+    pub fn block_elements(self) -> Option<usize> {
+        self.is_blocks.then(|| self.tile.columns.size(1))
     }
 
     pub fn is_repeated(self) -> bool {

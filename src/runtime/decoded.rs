@@ -8,13 +8,15 @@ use narrowcast_ir::internal::{DefaultFloatMode, Port};
 use narrowcast_ir::{Format, Part};
 
 use super::engine::Groups;
-use crate::layout::Placement;
+use crate::layout::{BlockLayout, Member, Placement};
 use crate::spec::Spec;
 use crate::{Layout, ScaleLayout};
 
 pub(super) struct PartReader<'a> {
     format: &'a Format,
     stored: Placement,
+    /// Where the part lies, if that is in ggml's blocks.
+    member: Option<(&'static BlockLayout, &'static Member)>,
     logical: Placement,
     layout: &'a Layout,
     groups: Option<Groups<'a>>,
@@ -28,13 +30,16 @@ impl<'a> PartReader<'a> {
         layout: &'a Layout,
         groups: Option<Groups<'a>>,
     ) -> Option<Self> {
+        let (spec_of_parts, blocks) = spec.apart_from_blocks();
+        let stored = spec_of_parts.placement(Port::Part(part))?;
         let row_major = Spec {
             scale_layout: ScaleLayout::RowMajor,
-            ..spec.clone()
+            ..spec_of_parts
         };
         Some(Self {
             format: &spec.signature.definition().part(part.of_rows())?.format,
-            stored: spec.placement(Port::Part(part))?,
+            stored,
+            member: blocks.and_then(|own| Some((own, own.member(&spec.signature.recipe, part)?))),
             logical: row_major.placement(Port::Part(part))?,
             layout,
             groups,
@@ -49,9 +54,14 @@ impl<'a> PartReader<'a> {
         shape
     }
 
+    /// Takes the part's bytes, or the blocks that hold it.
     pub fn decode(&self, mut bytes: &[u8]) -> Vec<f32> {
         let _mode = DefaultFloatMode::enter();
         let [height, width] = self.shape();
+        if let Some((layout, member)) = self.member {
+            let value = |entry| self.format.decode(layout.read(member, bytes, entry));
+            return (0..height * width).map(value).collect();
+        }
         let mut values = vec![0.0; height * width];
         let mut corner = [0, 0];
         for rows in self.group_rows() {

@@ -122,6 +122,12 @@ impl KernelBuilder {
         CACHE.get_or_compile(key, compile)
     }
 
+    /// For the Python package: the elements in one of ggml's blocks, if the kernel has those.
+    #[doc(hidden)]
+    pub fn block_elements(&self) -> Option<usize> {
+        Some(self.spec.block_layout()?.elements)
+    }
+
     /// For the Python package: what [`compile`](Self::compile) would give, if the cache has it.
     #[doc(hidden)]
     pub fn find(&self) -> Option<Kernel> {

@@ -142,7 +142,7 @@ impl Quantized {
         self.parts.get(part).map(Vec::as_slice)
     }
 
-    /// The bytes of the elements' codes.
+    /// The bytes of the elements' codes, or [ggml's blocks](Packing::Ggml).
     pub fn codes(&self) -> &[u8] {
         self.part(Part::Codes).unwrap_or_default()
     }
@@ -159,7 +159,12 @@ impl Quantized {
     /// element, tile or tensor, whatever the packing and the scale layout. The grids of groups lie
     /// below each other, or side by side in a transposed output.
     pub fn part_values(&self, part: Part) -> Option<Vec<f32>> {
-        Some(self.reader(part)?.decode(self.part(part)?))
+        let holder = if self.packing() == Packing::Ggml {
+            Part::Codes
+        } else {
+            part
+        };
+        Some(self.reader(part)?.decode(self.part(holder)?))
     }
 
     /// The rows and columns of [`part_values`](Self::part_values).

@@ -10,7 +10,7 @@ use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, random_bits};
 
 use super::borrowed::{Borrowed, BorrowedMut};
 use super::engine::{Engine, Job, TensorReduction};
-use crate::layout::{read_entry, write_entry};
+use crate::layout::{BLOCKS, BlockLayout, Member, read_entry, write_entry};
 use crate::schedule::KEYS_PER_OUTPUT;
 use crate::spec::Spec;
 use crate::{Error, Layout, Result, ScaleLayout};
@@ -58,6 +58,7 @@ impl Engine for Reference {
 struct JobTensor<'a> {
     spec: &'a Spec,
     layout: &'a Layout,
+    blocks: Option<&'static BlockLayout>,
     reads: [Borrowed<'a>; Port::COUNT],
     strides: [usize; Port::COUNT],
     entry_bits: [u32; Port::COUNT],
@@ -125,6 +126,7 @@ impl<'a> JobTensor<'a> {
         let mut tensor = Self {
             spec,
             layout: job.layout,
+            blocks: spec.block_layout(),
             reads: job.reads,
             strides: job.strides,
             entry_bits: [0; Port::COUNT],
@@ -326,7 +328,19 @@ impl<'a> JobTensor<'a> {
         })
     }
 
+    /// The layout and the member that hold a port's entries, if those lie in ggml's blocks.
+    fn in_blocks(&self, port: Port) -> Option<(&'static BlockLayout, &'static Member)> {
+        let (Port::Part(part), Some(layout)) = (port, self.blocks) else {
+            return None;
+        };
+        Some((layout, layout.member(&self.spec.signature.recipe, part)?))
+    }
+
     fn read(&self, port: Port, entry: Place) -> u32 {
+        if let Some((layout, member)) = self.in_blocks(port) {
+            let row = self.reads[BLOCKS.index()].row_from(entry[0] * self.strides[BLOCKS.index()]);
+            return layout.read(member, row, entry[1]);
+        }
         let (start, column) = self
             .locate(port, entry)
             .next()
@@ -339,6 +353,14 @@ impl<'a> JobTensor<'a> {
     }
 
     fn write(&self, writes: &mut Writes, port: Port, entry: Place, code: u32) {
+        if let Some((layout, member)) = self.in_blocks(port) {
+            let row = writes[BLOCKS.index()].row_from(entry[0] * self.strides[BLOCKS.index()]);
+            for (place, at) in layout.positions(member, entry[1]).enumerate() {
+                row[at / 8] =
+                    row[at / 8] & !(1 << (at % 8)) | ((code >> place & 1) as u8) << (at % 8);
+            }
+            return;
+        }
         for (start, column) in self.locate(port, entry) {
             write_entry(
                 writes[port.index()].row_from(start),

@@ -7,7 +7,7 @@ use narrowcast_ir::internal::{
 };
 
 use crate::spec::Spec;
-use crate::{Error, Result};
+use crate::{Error, Packing, Result};
 
 /// The steps of one operation, in order. Each passes its `Output` to the next as `Input`.
 #[derive(Clone, Debug)]
@@ -115,6 +115,8 @@ fn refuse_layouts(spec: &Spec) -> Result<()> {
         "has no column output: give it the elements of a column as a row"
     } else if spec.has_scale_layout() {
         "has no scale layout: store each scale where your layout wants it"
+    } else if spec.packing == Packing::Ggml {
+        "does not store ggml's blocks: put each part where your block has it"
     } else if spec.is_grouped {
         "has no groups: treat each group as a tensor"
     } else {

@@ -2,6 +2,7 @@
 //! written here. There is one for CPUs, one for GPUs and one for source code, and none changes a
 //! result.
 
+mod blocks;
 pub(crate) mod cpu;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;

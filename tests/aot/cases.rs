@@ -18,6 +18,10 @@ pub const ORIGIN: [u64; 2] = [3, 6];
 /// What outputs hold before a call.
 pub const UNWRITTEN: u8 = 0xa5;
 
+/// The recipe that is packed into ggml's blocks. These have words of every size.
+const IN_BLOCKS: &str =
+    "recipe r { tile: [1, 32], format: uint5, scale: f16 = amax / 15, element: x / scale + 16 }";
+
 const BOTH: &[Operation] = &[Quantize, Dequantize];
 /// Between them they take every part, spread, reduction, packing and tier, the table and the
 /// palette.
@@ -84,6 +88,7 @@ const FUSED: &[(&str, Dtype, &[Operation], Options)] = &[
         Options(ScaleLayout::Amd, Outputs::Rows, true),
     ),
     ("ggml/q3-k", F32, BOTH, Options::PLAIN),
+    (IN_BLOCKS, F16, BOTH, Options(ScaleLayout::RowMajor, Outputs::Rows, true)),
     ("bitsandbytes/nf4-double", Bf16, &[Quantize], Options(ScaleLayout::RowMajor, Outputs::Rows, true)),
     (
         "recipe r { input given per tensor, tile: [*, 1], format: int4, scale: f16 = amax + given }",
@@ -152,8 +157,10 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
         usize,
         (&str, Dtype, &[Operation], Options),
     )| {
-        let packing = if text.contains("int5") {
+        let packing = if text.contains(" int5") {
             Packing::Unpacked
+        } else if text == IN_BLOCKS {
+            Packing::Ggml
         } else {
             Packing::Dense
         };
@@ -178,7 +185,10 @@ pub static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
                     if is_grouped { groups } else { Groups::None },
                 )
             };
-            (operation, SHAPES.map(call).into())
+            let shapes = SHAPES
+                .into_iter()
+                .filter(|(shape, _)| packing != Packing::Ggml || shape[1] % 32 == 0);
+            (operation, shapes.map(call).collect())
         };
         let operations = operations.iter().map(calls).collect();
         Case {

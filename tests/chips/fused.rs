@@ -1,6 +1,8 @@
 //! The fused kernels that training and serving use.
 
-use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Outputs, Recipe, ScaleLayout};
+use narrowcast::{
+    Chip, Dtype, GpuBinary, Kernel, Operation, Outputs, Packing, Recipe, ScaleLayout,
+};
 
 const MXFP8: &str = "tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax / 448)";
 const MXFP4: &str = "tile: [1, 32], format: e2m1, scale: e8m0 = pow2_floor(amax) / 4";
@@ -16,6 +18,7 @@ pub struct Fused {
     recipe: String,
     outputs: Outputs,
     layout: ScaleLayout,
+    packing: Packing,
     is_grouped: bool,
 }
 
@@ -26,6 +29,7 @@ impl Fused {
             recipe: recipe.into(),
             outputs: Outputs::Rows,
             layout: ScaleLayout::RowMajor,
+            packing: Packing::Dense,
             is_grouped: false,
         }
     }
@@ -73,6 +77,14 @@ impl Fused {
                 is_grouped: true,
                 ..Self::preset("training", "transformer-engine/nvfp4-gradients")
             },
+            Self {
+                packing: Packing::Ggml,
+                ..Self::preset("q5_blocks", "ggml/q5-1")
+            },
+            Self {
+                packing: Packing::Ggml,
+                ..Self::preset("tq2_blocks", "ggml/tq2-0")
+            },
         ]
     }
 
@@ -85,6 +97,7 @@ impl Fused {
         let builder = builder
             .outputs(self.outputs)
             .scale_layout(self.layout)
+            .packing(self.packing)
             .grouped(self.is_grouped);
         builder
             .compile_for(chip)

@@ -88,9 +88,12 @@ impl Narrow {
         self.parts.get(part).unwrap()
     }
 
-    /// The part's codes, in row-major order.
+    /// The part's codes, in row-major order; or the bytes of ggml's blocks.
     pub fn codes(&self, part: Part) -> Vec<u32> {
         let grid = self.layout.part(part).unwrap();
+        if grid.entry_bits() > u32::BITS {
+            return self.bytes(part).iter().map(|&byte| byte.into()).collect();
+        }
         let code = |index| {
             grid.code(
                 self.bytes(part),

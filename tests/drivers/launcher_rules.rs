@@ -189,6 +189,7 @@ fn status_of(error: Error) -> Status {
         Error::TooLarge(_) | Error::GpuLimit(_) => Status::TooLarge,
         Error::Choice(cause) if cause.contains("at most 65536 columns") => Status::TooLarge,
         Error::Groups(_) => Status::Groups,
+        Error::PartialBlock { .. } => Status::PartialBlock,
         Error::ShortStride { .. } => Status::ShortStride,
         Error::Launch(cause) if cause.contains("not aligned") => Status::Misaligned,
         Error::Launch(cause) if cause.ends_with("cannot start at 0x0") => Status::NullPointer,
@@ -462,7 +463,7 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
 
     // The kernel is of the kind that was meant, and the cases have reached all of it.
     let entries = |pass| match pass {
-        "setup" | "finish" => vec![format!("narrowcast_{pass}")],
+        "setup" | "finish" | "blocks" => vec![format!("narrowcast_{pass}")],
         _ if pass.starts_with("fit_") => vec![format!("narrowcast_{pass}")],
         _ => ["aligned", "any"]
             .map(|access| format!("narrowcast_{pass}_{access}"))
@@ -477,8 +478,11 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
     {
         wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
     }
-    // Sums and the results of fits lie in the workspace, but need no setup.
-    let has_results = passes.contains("sums") || passes.contains("fit");
+    wanted.extend(passes.contains("blocks").then(|| "PartialBlock".to_owned()));
+    // Sums, the results of fits and the parts of blocks lie in the workspace, but need no setup.
+    let has_results = ["sums", "fit", "blocks"]
+        .iter()
+        .any(|pass| passes.contains(pass));
     wanted.extend(has_results.then(|| "Misaligned".to_owned()));
     // `peak` may refuse a tensor before its grid needs a third dimension.
     assert!(seen.remove("deep") || fields.contains("peak"));
@@ -539,6 +543,9 @@ kernels! {
     a_mean_of_each_group on hip:
         "x: input * 2, tile: [1, 32], format: int8, store mean: f32 per tensor = tensor.mean, scale: f32 = amax + mean",
         "--input bf16 --grouped" => "stage fit_0 fit_1 held";
+    ggml_blocks on cuda: "tile: [1, 32], format: int8, scale: f16 = amax", "--input f16 --ggml-blocks" => "held blocks";
+    dequantizing_ggml_blocks on hip: "tile: [1, 32], format: uint5, scale: f16 = amax",
+        "--input f16 --op dequantize --ggml-blocks" => "blocks streamed";
     prepared_rows on hip: "input up per element, x: input * up, tile: [1, *], format: int8, scale: f16 = amax", "--input f32"
         => "held gather streamed";
 }

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _checks
-from .._arrays import ArrayRule
+from .._arrays import ArrayRule, Packed
 from .._framework import Array, Slot
 from .._parts import PARTS, PartsT, QuantizedParts, as_keywords
 from .._recipe import Recipe, RecipeLike, as_recipe
@@ -27,16 +27,16 @@ def quantize(
     inputs: Mapping[str, object] | None,
     seed: int | Tensor | None,
     origin: Sequence[int],
-    packed: bool | None,
+    packed: Packed | None,
     scale_layout: str,
 ) -> PartsT:
     _refuse(out)
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
     arrays = _operators.quantize(
-        x, text, given, *_seeds(seed, text), origin, backend, threads, packed, scale_layout
+        x, text, given, *_seeds(seed, text), origin, backend, threads, bool(packed), scale_layout, packed == "ggml"
     )
-    parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype), arrays)}
+    parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype, packed), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
     return result_type(
         text,
@@ -81,7 +81,7 @@ def dequantize(
 ) -> Array:
     _refuse(out)
     text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
-    rules = _rules("part", text, quantized.dtype)
+    rules = _rules("part", text, quantized.dtype, packed)
     names = [rule.name for rule in rules if rule.role == "part"]
     fields = [rule.name for rule in rules if rule.role == "field"]
     present = [name for name in PARTS if getattr(quantized, name) is not None]
@@ -91,7 +91,7 @@ def dequantize(
     parts = [getattr(quantized, name) for name in names] + [quantized.fields[name] for name in fields]
     types = quantized.dtype, dtype or quantized.dtype
     values: Tensor = _operators.dequantize(
-        parts, text, quantized.shape, *types, backend, threads, packed, quantized.scale_layout, rotated
+        parts, text, quantized.shape, *types, backend, threads, bool(packed), quantized.scale_layout, rotated, packed == "ggml"
     )
     return values
 
@@ -118,8 +118,8 @@ def _load(spec: str) -> str:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _rules(role: str, recipe: str, dtype: torch.dtype) -> tuple[ArrayRule, ...]:
-    return _operators.rules(role, recipe, dtype)
+def _rules(role: str, recipe: str, dtype: torch.dtype, packed: Packed = True) -> tuple[ArrayRule, ...]:
+    return _operators.rules(role, recipe, dtype, packed)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

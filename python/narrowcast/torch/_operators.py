@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _eager, _gradient
-from .._arrays import ArrayRule, describe
+from .._arrays import ArrayRule, Packed, describe
 from .._parts import PARTS, QuantizedParts, as_keywords
 from .._recipe import as_recipe
 from .._torch_arrays import FRAMEWORK, read_seed
@@ -16,7 +16,7 @@ WORD = 1 << 64
 
 
 def rules(
-    role: str, recipe: str, dtype: torch.dtype, packed: bool = True, scale_layout: str = "row-major"
+    role: str, recipe: str, dtype: torch.dtype, packed: Packed = True, scale_layout: str = "row-major"
 ) -> tuple[ArrayRule, ...]:
     """The recipe's parts, inputs or outputs, in the order of the operators' lists. Fields are the last parts."""
     arrays = describe(as_recipe(recipe), FRAMEWORK.wide(dtype), packed, scale_layout)
@@ -27,8 +27,12 @@ def rules(
     return tuple(own)
 
 
-def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor]) -> dict[str, Any]:
-    names = [rule.name for rule in rules(role, recipe, dtype)]
+def _packing(packed: bool, ggml_blocks: bool) -> Packed:
+    return "ggml" if ggml_blocks else packed
+
+
+def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor], packed: Packed = True) -> dict[str, Any]:
+    names = [rule.name for rule in rules(role, recipe, dtype, packed)]
     if len(names) != len(tensors):
         raise ValueError(f"the recipe's {role}s are {names}, but the list holds {len(tensors)}")
     return dict(zip(names, tensors))
@@ -75,10 +79,11 @@ def quantize(
     threads: int | None = None,
     packed: bool = True,
     scale_layout: str = "row-major",
+    ggml_blocks: bool = False,
 ) -> list[Tensor]:
     given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
     result: QuantizedParts[Tensor] = _eager.quantize(
-        QuantizedParts, x, recipe, backend, threads, None, given, *random, packed, scale_layout
+        QuantizedParts, x, recipe, backend, threads, None, given, *random, _packing(packed, ggml_blocks), scale_layout
     )
     parts = [part for name in PARTS if (part := getattr(result, name)) is not None]
     return [*parts, *result.fields.values(), *result.outputs.values()]
@@ -96,12 +101,13 @@ def _(
     threads: int | None = None,
     packed: bool = True,
     scale_layout: str = "row-major",
+    ggml_blocks: bool = False,
 ) -> list[Tensor]:
     _check_traced(x, recipe, inputs, seed, seed_tensor)
     return [
         x.new_empty(rule.shape(x.shape), dtype=FRAMEWORK.dtype_of(rule))
         for role in ("part", "output")
-        for rule in rules(role, recipe, x.dtype, packed, scale_layout)
+        for rule in rules(role, recipe, x.dtype, _packing(packed, ggml_blocks), scale_layout)
     ]
 
 
@@ -117,10 +123,12 @@ def dequantize(
     packed: bool = True,
     scale_layout: str = "row-major",
     rotated: bool = False,
+    ggml_blocks: bool = False,
 ) -> Tensor:
-    named = _by_name("part", recipe, input_dtype, parts)
+    packing = _packing(packed, ggml_blocks)
+    named = _by_name("part", recipe, input_dtype, parts, packing)
     quantized: QuantizedParts[Tensor] = QuantizedParts(
-        recipe, shape, input_dtype, packed=packed, scale_layout=scale_layout, **as_keywords(named)
+        recipe, shape, input_dtype, packed=packing, scale_layout=scale_layout, **as_keywords(named)
     )
     values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated)
     return values
@@ -133,10 +141,15 @@ def _(
     shape: Sequence[int],
     input_dtype: torch.dtype,
     dtype: torch.dtype,
-    *options: object,
+    backend: str = "auto",
+    threads: int | None = None,
+    packed: bool = True,
+    scale_layout: str = "row-major",
+    rotated: bool = False,
+    ggml_blocks: bool = False,
 ) -> Tensor:
     FRAMEWORK.wide(dtype)
-    named: dict[str, Tensor] = _by_name("part", recipe, input_dtype, parts)
+    named: dict[str, Tensor] = _by_name("part", recipe, input_dtype, parts, _packing(packed, ggml_blocks))
     _check_devices(named["codes"], named)
     return named["codes"].new_empty(shape, dtype=dtype)
 

@@ -83,10 +83,11 @@ impl Frame {
             let keeps_rows = placement.per == Per::Column
                 || (placement.per == Per::Element && !placement.is_transposed);
             let is_flat = placement.scale_layout != ScaleLayout::RowMajor
+                || placement.is_blocks
                 || (self.groups.is_some() && !keeps_rows);
             let mut shape = [grid.rows(), grid.columns()];
             if is_flat {
-                if entry_bits < 8 {
+                if entry_bits < 8 || placement.is_blocks {
                     (format, entry_bits) = (Format::UINT8, 8);
                 }
                 shape = [1, layout.array(port)?.bytes() / (entry_bits as usize / 8)];

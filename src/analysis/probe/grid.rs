@@ -20,8 +20,8 @@ pub struct Outline {
     pub shape: [usize; 2],
     pub entry_bits: u32,
     pub is_written: bool,
-    /// Whether the array is seen as one row, padding included, because a scale layout or groups set
-    /// its order.
+    /// Whether the array is seen as one row, padding included, because a scale layout, blocks or
+    /// groups set its order.
     pub is_flat: bool,
 }
 

@@ -116,6 +116,16 @@ impl TestCase {
         firsts.map(case).collect()
     }
 
+    /// The case without its last columns, if the kernel has ggml's blocks and those fill none.
+    pub fn in_whole_blocks(&self, spec: &Spec) -> Option<Self> {
+        let [rows, columns] = self.shape;
+        let spare = columns % spec.block_layout()?.elements;
+        (spare > 0).then_some(Self {
+            shape: [rows, columns - spare],
+            ..*self
+        })
+    }
+
     pub fn options(&self, shared: &RunOptions) -> RunOptions {
         shared
             .clone()

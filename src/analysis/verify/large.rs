@@ -31,6 +31,12 @@ pub(crate) fn run(
     WIDTHS
         .into_iter()
         .try_fold(Tally::default(), |tally, columns| {
+            let block = check
+                .kernel
+                .spec()
+                .block_layout()
+                .map_or(1, |own| own.elements);
+            let columns = columns.next_multiple_of(block);
             let content = Content::Values(ValueKind::Outliers);
             let band = TestCase {
                 content,

@@ -42,7 +42,16 @@ pub(crate) fn variants(builder: &KernelBuilder, is_long: bool, is_named: bool) -
         _ => &[signature.outputs],
     };
     let mut specs = Vec::new();
-    for &packing in packings {
+    let has_blocks = builder
+        .clone()
+        .packing(Packing::Ggml)
+        .spec()
+        .block_layout()
+        .is_some();
+    for &packing in packings
+        .iter()
+        .filter(|&&own| own != Packing::Ggml || has_blocks)
+    {
         for &output in types {
             let builder = builder.clone().packing(packing).output(output);
             specs.extend(
@@ -84,14 +93,14 @@ pub(crate) fn run(
     progress: impl Fn(u64) + Sync,
 ) -> Result<Vec<Tally>> {
     let run = |case: &TestCase| -> Result<Vec<_>> {
-        let input = case.tensor(
-            checks[0].kernel.recipe(),
-            checks[0].kernel.signature().input,
-        );
-        let tallies = checks
-            .iter()
-            .map(|check| check.run(case, &input, options))
-            .collect();
+        let first = &checks[0].kernel;
+        let tensor = |case: &TestCase| case.tensor(first.recipe(), first.signature().input);
+        let input = tensor(case);
+        let run = |check: &KernelCheck| match case.in_whole_blocks(check.kernel.spec()) {
+            Some(cut) => check.run(&cut, &tensor(&cut), options),
+            None => check.run(case, &input, options),
+        };
+        let tallies = checks.iter().map(run).collect();
         progress(input.bytes.len() as u64);
         tallies
     };

@@ -78,6 +78,7 @@ pub(super) fn text(kernels: &[Linked], has_submodules: bool) -> Result<String> {
         required => instruction_set(required),
         version => env!("CARGO_PKG_VERSION"),
         unsupported_cpu => Status::UnsupportedCpu as i32,
+        partial_block => Status::PartialBlock as i32,
         bad_groups => Status::Groups as i32,
     };
     Ok(render(values).expect("the template is valid, and its names have values"))

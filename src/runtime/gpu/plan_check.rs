@@ -5,7 +5,7 @@ use narrowcast_ir::internal::{Extreme, MAX_FITS, MAX_HANDED, Port};
 
 use crate::Chip;
 use crate::schedule::KEYS;
-use crate::schedule::gpu::{Across, Demand, Footprint, Pass, Plan, Sweep, Takes};
+use crate::schedule::gpu::{Across, BlockParts, Demand, Footprint, Pass, Plan, Sweep, Takes};
 use crate::spec::Spec;
 
 /// The most threads in a block, and a generous bound on a thread's chunks and on a chunk's
@@ -32,6 +32,11 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
         "an impossible tile",
     )?;
 
+    require(
+        plan.blocks == BlockParts::of(spec),
+        "other blocks than its packing",
+    )?;
+    let spec = &spec.apart_from_blocks().0;
     let ports = spec.ports();
     let fits = |(
         port,

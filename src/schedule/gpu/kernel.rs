@@ -10,10 +10,10 @@ use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK, fit_threads};
 use super::footprint::{Across, Takes};
 use super::handed::{HandedArray, upright};
 use super::limits::ProgramSize;
-use super::plan::{Demand, FitGrid, Keys, Pass, Plan, Sweep, alignment};
+use super::plan::{BlockParts, Demand, FitGrid, Keys, Pass, Plan, Sweep, alignment};
 use super::tiled::Tiled;
 use super::work::ElementWork;
-use crate::layout::Placement;
+use crate::layout::{BlockLayout, Placement};
 use crate::schedule::stage::{loads, uses_coordinates};
 use crate::spec::{Spec, common_multiple};
 use crate::{Chip, Result, ScaleLayout};
@@ -31,6 +31,8 @@ pub(crate) struct GpuKernel {
     pub chip: Chip,
     pub arrays: Vec<PortArray>,
     pub handed: Vec<HandedArray>,
+    /// ggml's blocks, if the caller has those in place of the parts among `arrays`.
+    pub block_layout: Option<&'static BlockLayout>,
     /// The terms of each sum over a row.
     pub terms: Vec<ElementWork>,
     pub prepare: Option<ElementWork>,
@@ -52,6 +54,8 @@ pub(crate) struct GpuKernel {
 
 impl GpuKernel {
     pub fn new(spec: &Spec, chip: Chip) -> Result<Self> {
+        let blocks = BlockParts::of(spec);
+        let &(ref spec, block_layout) = &spec.apart_from_blocks();
         let &Spec {
             ref signature,
             is_grouped,
@@ -251,6 +255,7 @@ impl GpuKernel {
                 .iter()
                 .map(|own| upright(own.axis, own.placement.tile))
                 .collect(),
+            blocks,
         };
         let size = sizes.get();
         Ok(Self {
@@ -258,6 +263,7 @@ impl GpuKernel {
             size,
             arrays,
             handed,
+            block_layout,
             terms,
             prepare,
             outputs,

@@ -12,12 +12,12 @@ use super::plan::{SETUP_THREADS, SLOT_BYTES};
 use crate::number::Number;
 use crate::{Error, Result};
 
-pub(crate) const MAX_LAUNCHES: usize = 7 + MAX_FITS;
+pub(crate) const MAX_LAUNCHES: usize = 8 + MAX_FITS;
 /// The most elements of a tensor. It keeps all arithmetic here within 64 bits.
 pub(crate) const MAX_GPU_ELEMENTS: u64 = 1 << 48;
 const MAX_SETUP_BLOCKS: u64 = 2048;
-/// Past this many blocks, a fit's threads take several tiles each.
-const MAX_FIT_BLOCKS: u64 = 1 << 20;
+/// Past this many blocks, threads take several items each, such as a fit's tiles.
+const MAX_ITEM_BLOCKS: u64 = 1 << 20;
 /// To zero padding, the setup gets one thread per this many of the tensor's elements.
 const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
 /// The most elements of an ordered reduction. A slot has 32 bits for an element's position, which
@@ -196,10 +196,20 @@ impl Plan {
             ..*call
         });
         let whole = [rows, columns, call.groups];
-        rows.select(
-            self.handed_start(regions.row_sums, whole, self.handed.len()),
-            zero,
-        )
+        let parts = self.blocks.as_ref().map_or(0, |blocks| blocks.parts.len());
+        rows.select(self.block_part_start(regions.row_sums, whole, parts), zero)
+    }
+
+    /// The address of the part of [`blocks`](Self::blocks) with this number, as
+    /// [`handed_start`](Self::handed_start) gives it for the arrays before them.
+    pub fn block_part_start<N: Number<u64>>(&self, row_sums: N, whole: [N; 3], number: usize) -> N {
+        let after_handed = self.handed_start(row_sums, whole, self.handed.len());
+        let Some(blocks) = &self.blocks else {
+            return after_handed;
+        };
+        let count = whole[0] * (whole[1] / blocks.elements);
+        let sizes = blocks.parts.iter().map(|&(_, bytes)| count * bytes);
+        array_start(after_handed, sizes, number)
     }
 
     /// The address of the one of [`handed`](Self::handed) with this number, in a call of these rows,
@@ -214,15 +224,8 @@ impl Plan {
         if self.handed.is_empty() {
             return after_sums;
         }
-        // The workspace may start 8 bytes past a multiple of 16, so its size allows for that.
-        let first = if number == self.handed.len() {
-            after_sums + 16
-        } else {
-            after_sums.pieces_of(16) * 16
-        };
-        self.handed[..number].iter().fold(first, |start, &tile| {
-            start + handed_offset(tile, [rows, columns, groups]).pieces_of(16) * 16
-        })
+        let size = |&tile| handed_offset(tile, [rows, columns, groups]);
+        array_start(after_sums, self.handed.iter().map(size), number)
     }
 
     /// Whether the `Held` pass does the operation.
@@ -236,7 +239,7 @@ impl Plan {
     /// Lays out the workspace:
     ///
     /// ```text
-    /// | the tensor's slots | tile_slots | group_table | row_sums | handed arrays |
+    /// | the tensor's slots | tile_slots | group_table | row_sums | handed arrays | parts of blocks |
     /// ```
     fn regions<N: Number<u64>>(
         &self,
@@ -322,7 +325,46 @@ impl Plan {
         self.add_pass(list, Pass::Reduce, call)
     }
 
+    /// Adds all that follows the tensor's reduction.
     fn add_operation<N: Number<u64>, L: LaunchList<N>>(
+        &self,
+        list: &mut L,
+        call: &LaunchCall<N>,
+    ) -> Result<(), L::Error> {
+        let Some(blocks) = &self.blocks else {
+            return self.add_steps(list, call);
+        };
+        let row_sums = self.regions(call).row_sums;
+        let whole = [call.rows, call.columns, call.groups];
+        let across = call.columns / blocks.elements;
+        let mut in_parts = *call;
+        for (number, &(port, bytes)) in blocks.parts.iter().enumerate() {
+            in_parts.arrays[port] = DeviceArray {
+                address: self.block_part_start(row_sums, whole, number),
+                stride: across * bytes,
+            };
+        }
+        let one = call.rows.constant(1);
+        let add_blocks = |list: &mut L| {
+            self.add_items(
+                list,
+                Entry::Blocks,
+                [call.rows * across, one],
+                SETUP_THREADS,
+                call,
+            );
+        };
+        if blocks.are_written {
+            self.add_steps(list, &in_parts)?;
+            add_blocks(list);
+            Ok(())
+        } else {
+            add_blocks(list);
+            self.add_steps(list, &in_parts)
+        }
+    }
+
+    fn add_steps<N: Number<u64>, L: LaunchList<N>>(
         &self,
         list: &mut L,
         call: &LaunchCall<N>,
@@ -372,7 +414,20 @@ impl Plan {
         let count =
             |axis: usize, length: N| tile[axis].map_or(number(1), |side| length.pieces_of(side));
         let tiles = count(0, call.rows.divide_up(call.groups)) * count(1, call.columns);
-        let blocks = tiles.pieces_of(threads).smaller(number(MAX_FIT_BLOCKS));
+        self.add_items(list, Entry::Fit(fit), [tiles, call.groups], threads, call);
+    }
+
+    /// Adds a launch whose threads each take one item at a time, with a row of blocks for each group.
+    fn add_items<N: Number<u64>>(
+        &self,
+        list: &mut impl LaunchList<N>,
+        entry: Entry,
+        [items, groups]: [N; 2],
+        threads: u64,
+        call: &LaunchCall<N>,
+    ) {
+        let number = |number| call.rows.constant(number);
+        let blocks = items.pieces_of(threads).smaller(number(MAX_ITEM_BLOCKS));
         let args = LaunchArgs {
             grid: Grid {
                 column_leap: blocks * threads,
@@ -382,9 +437,9 @@ impl Plan {
             call: *call,
         };
         list.add(
-            Entry::Fit(fit),
+            entry,
             blocks.known(false),
-            [blocks, call.groups, number(1)],
+            [blocks, groups, number(1)],
             number(threads),
             args,
         );
@@ -457,6 +512,24 @@ impl Plan {
         );
         Ok(())
     }
+}
+
+/// Where the one with this number starts, among arrays of these sizes that follow an address, each
+/// aligned to 16. One past the last gives their end.
+fn array_start<N: Number<u64>>(
+    after: N,
+    sizes: impl ExactSizeIterator<Item = N>,
+    number: usize,
+) -> N {
+    // The workspace may start 8 bytes past a multiple of 16, so its size allows for that.
+    let first = if number == sizes.len() {
+        after + 16
+    } else {
+        after.pieces_of(16) * 16
+    };
+    sizes
+        .take(number)
+        .fold(first, |start, bytes| start + bytes.pieces_of(16) * 16)
 }
 
 /// The bytes of a handed array that come before the group with this number and first row. Each

@@ -7,6 +7,8 @@ use narrowcast_ir::internal::Port;
 use serde::{Deserialize, Serialize};
 
 use super::footprint::{Footprint, Grid, Takes};
+use crate::layout::{BLOCKS, Member};
+use crate::spec::Spec;
 
 /// The bytes of the workspace that one reduction's key takes.
 pub(crate) const SLOT_BYTES: u64 = 8;
@@ -51,6 +53,8 @@ pub(crate) enum Entry {
     /// Stores the outputs that follow from what the operation has observed. It has one thread for
     /// each group.
     Finish,
+    /// Packs or unpacks [`Plan::blocks`].
+    Blocks,
 }
 
 impl Entry {
@@ -65,7 +69,9 @@ impl Entry {
 
     pub fn symbol(self) -> String {
         match self {
-            Self::Setup | Self::Finish => format!("narrowcast_{self:?}").to_ascii_lowercase(),
+            Self::Setup | Self::Finish | Self::Blocks => {
+                format!("narrowcast_{self:?}").to_ascii_lowercase()
+            }
             Self::Fit(number) => format!("narrowcast_fit_{number}"),
             // The name is part of the format of stored kernels.
             Self::Pass(Pass::Reduce, access) => {
@@ -235,6 +241,33 @@ pub(crate) struct Plan {
     /// entry covers in the input. `None` is the whole extent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub handed: Vec<[Option<u64>; 2]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocks: Option<BlockParts>,
+}
+
+/// The caller's `codes` are ggml's blocks, and the passes have their unpacked parts in the workspace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct BlockParts {
+    /// The elements of a block.
+    pub elements: u64,
+    pub are_written: bool,
+    /// For each part, the index of its port and its bytes for one block.
+    pub parts: Vec<(usize, u64)>,
+}
+
+impl BlockParts {
+    pub fn of(spec: &Spec) -> Option<Self> {
+        let layout = spec.apart_from_blocks().1?;
+        let part = |member: &Member| {
+            let port = Port::Part(member.part(&spec.signature.recipe));
+            (port.index(), member.bytes() as u64)
+        };
+        Some(Self {
+            elements: layout.elements as u64,
+            are_written: spec.writes(BLOCKS),
+            parts: layout.members.iter().map(part).collect(),
+        })
+    }
 }
 
 /// How a fit goes over the tensor.
@@ -272,6 +305,7 @@ impl Plan {
             .chain(passes)
             .chain((0..self.fits.len()).map(Entry::Fit))
             .chain(self.finishes.then_some(Entry::Finish))
+            .chain(self.blocks.is_some().then_some(Entry::Blocks))
     }
 
     /// How many parameters the code takes. That of the first release has none for stored fields.

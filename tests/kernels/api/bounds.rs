@@ -36,7 +36,7 @@ fn the_byte_beyond_a_fenced_buffer_is_inaccessible() {
 
 /// Runs the three operations between fences, where they must give the bytes that they give
 /// elsewhere.
-fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[usize]) {
+pub fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[usize]) {
     let wide = Wide::from_values(input, shape, &varied(shape.iter().product()));
     let narrow = setup.quantize(&wide);
     let restored = setup.dequantize(&narrow, &wide, output);
@@ -88,7 +88,7 @@ fn assert_stays_inside(setup: &Setup, (input, output): (Dtype, Dtype), shape: &[
 
 fn setups(recipe: &Recipe, backends: Vec<Backend>) -> impl Iterator<Item = Setup> {
     let packings = if recipe.format().bits() < 8 {
-        Packing::ALL
+        &[Packing::Dense, Packing::Unpacked][..]
     } else {
         &[Packing::Dense]
     };

@@ -50,6 +50,9 @@ impl<'b> CheckedShape<'b> {
             b.return_if(ends, Status::Groups);
         }
         b.return_if(is_too_large(rows, columns), Status::TooLarge);
+        if let Some(layout) = spec.block_layout() {
+            b.return_if(columns % layout.elements, Status::PartialBlock);
+        }
         let groups = spec.is_grouped.then(|| {
             let count = are_given.select(count, 1);
             b.return_if(

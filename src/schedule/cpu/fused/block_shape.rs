@@ -7,7 +7,7 @@ use crate::loops::Value;
 use crate::spec::{MAX_HELD_ELEMENTS, SQUARE_SIDE, Spec};
 
 /// The elements of a block that goes through scratch memory, and of one that only stays in L2.
-const HELD_ELEMENTS: usize = 1 << 14;
+pub(super) const HELD_ELEMENTS: usize = 1 << 14;
 pub(super) const READ_ELEMENTS: usize = 1 << 17;
 /// The most tiles in a block, since scales pass through scratch memory too.
 const MOST_TILES: usize = 1 << 13;

@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::{Axis, Level, Port, Scope, Step};
 use narrowcast_ir::{Extent, Operation, Part, Tile};
 
-use super::block_shape::{READ_ELEMENTS, Window, is_cut, most_cast, side};
+use super::block_shape::{HELD_ELEMENTS, READ_ELEMENTS, Window, is_cut, most_cast, side};
 use super::fits::Arrays;
 use super::prepare::STRIP;
 use super::writer::{PhaseWriter, Strided};
@@ -41,8 +41,12 @@ impl<'b> PhaseWriter<'b> {
                 |piece, arrays| self.fit_and_cast(axis, number + 1, piece, arrays),
             );
         }
-        // Rotations ask for blocks that have too many of the smallest tiles.
-        let most = most_cast(spec);
+        // Rotations ask for blocks that have too many of the smallest tiles, and codes that are packed
+        // afterwards should stay in L1.
+        let most = match self.blocks.block_layout {
+            Some(_) => HELD_ELEMENTS,
+            None => most_cast(spec),
+        };
         if window.room <= most && !is_cut(spec) {
             return self.cast_piece(axis, window, arrays);
         }
@@ -64,6 +68,9 @@ impl<'b> PhaseWriter<'b> {
         let step = Step::Main(axis);
         let signature = &spec.signature;
         let schedule = &self.blocks.schedules[&step];
+        if let Some(layout) = self.blocks.block_layout {
+            return self.cast_in_blocks(layout, window, arrays);
+        }
         // The parts of short rows go to scratch memory, where all rows can be one.
         let is_narrow = signature.operation == Operation::Quantize
             && self.blocks.block_shape.columns_of(step) < LONG_ROW

@@ -5,6 +5,7 @@
 //! memory, and so in the cache.
 
 mod block_shape;
+mod blocks;
 mod cast;
 mod fits;
 mod moves;
@@ -28,6 +29,7 @@ use super::args::{PHASE_PARAMS, PhaseArgs, PhaseKind, Slot, call_phase};
 use super::fit::FitSchedule;
 use super::plain::StepSchedule;
 use super::target::CpuTarget;
+use crate::layout::BlockLayout;
 use crate::loops::{Builder, Function, I64, Linkage, Op, Value};
 use crate::schedule::KEYS_PER_OUTPUT;
 use crate::schedule::nest::Nest;
@@ -41,6 +43,8 @@ pub(crate) struct Blocks {
     /// Whether the transposed output is cast along columns, as `spec` then says, and its parts are
     /// transposed afterwards.
     turns_codes: bool,
+    /// ggml's blocks, if the caller has those in place of the unpacked parts of `spec`.
+    block_layout: Option<&'static BlockLayout>,
     block_shape: BlockShape,
     schedules: BTreeMap<Step, StepSchedule>,
     fits: BTreeMap<Step, FitSchedule>,
@@ -58,9 +62,10 @@ impl Blocks {
         target: &CpuTarget,
         schedule: impl Fn(&Spec, Step, Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
-        let upright = upright(spec);
+        let (spec, block_layout) = spec.apart_from_blocks();
+        let upright = upright(&spec);
         let turns_codes = upright.is_some();
-        let spec = upright.as_ref().unwrap_or(spec);
+        let spec = upright.as_ref().unwrap_or(&spec);
         let signature = &spec.signature;
         let block_shape = BlockShape::of_casts(spec, turns_codes);
         let register_bytes = target.register_bytes;
@@ -121,6 +126,7 @@ impl Blocks {
             spec: spec.clone(),
             target: target.clone(),
             turns_codes,
+            block_layout,
             block_shape,
             schedules,
             fits,

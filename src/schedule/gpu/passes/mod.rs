@@ -1,5 +1,6 @@
 //! Writes the loop program of each of a GPU kernel's entries.
 
+mod blocks;
 mod chunks;
 mod elements;
 mod fit;
@@ -36,7 +37,7 @@ impl GpuKernel {
     /// Writes the function for one of the plan's entries.
     pub fn function(&self, entry: Entry) -> Result<Function> {
         let threads = match entry {
-            Entry::Setup => SETUP_THREADS,
+            Entry::Setup | Entry::Blocks => SETUP_THREADS,
             Entry::Pass(pass, _) => self.arrangement(pass).footprint.most_threads(),
             Entry::Fit(number) => self.plan.fits[number].threads,
             Entry::Finish => 1,
@@ -58,6 +59,10 @@ impl GpuKernel {
                     Entry::Pass(pass, access) => self.pass(pass, access, words, &shared),
                     Entry::Fit(number) => fit::entry(self, number, words, &shared),
                     Entry::Finish => self.finish(words, &shared),
+                    Entry::Blocks => {
+                        let layout = self.block_layout.expect("the entry is the plan's");
+                        blocks::entry(&self.plan, layout, &words);
+                    }
                 }
                 Vec::new()
             },

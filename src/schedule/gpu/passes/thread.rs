@@ -57,6 +57,12 @@ impl<'a> Words<'a> {
         let start = plan.handed_start(self.row_sums, self.whole, number);
         (start + handed_offset(plan.handed[number], [top, self.whole[1], group])).cast(GLOBAL)
     }
+
+    /// The address of the part of ggml's blocks with this number.
+    pub fn block_part(&self, plan: &Plan, number: usize) -> Value<'a> {
+        plan.block_part_start(self.row_sums, self.whole, number)
+            .cast(GLOBAL)
+    }
 }
 
 impl<'a> Index<usize> for Words<'a> {
