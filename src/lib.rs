@@ -84,13 +84,14 @@
 //! |---|---|---|
 //! | Work with single values | [`Format`], [`scalar`] | |
 //! | Run kernels at full speed in this process | [`Kernel`] | `jit` |
+//! | Quantize a Hugging Face model folder | [`checkpoint::Conversion`] | `convert` |
 //! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] | `embed-mlir`, for MLIR |
 //! | Put one into your own C, CUDA, HIP or Triton kernel | [`aot::Builder::source`] | `aot` |
 //! | Ship a kernel without the compiler, also from a build script | [`aot`] | `aot` |
 //! | Load a stored GPU kernel, and launch it on device memory | [`GpuBinary`], [`Kernel::launch_quantize`] | `gpu` |
 //! | Compile for GPUs, or for the CPU's widest vectors | [`Backend`], [`KernelBuilder::compile_for`] | `mlir`, which needs MLIR 22 |
 //!
-//! The default feature `cli` is the `narrowcast` command, with `jit`, `aot` and `gpu`.
+//! The default feature `cli` is the `narrowcast` command, with `jit`, `convert`, `aot` and `gpu`.
 //! `default-features = false` leaves them all out, and their dependencies; most programs then name
 //! `jit`. The package's folder `docs` is the manual.
 
@@ -112,8 +113,8 @@ mod analysis;
 #[cfg(feature = "aot")]
 pub mod aot;
 mod backend_name;
-#[cfg(feature = "cli")]
-mod checkpoint;
+#[cfg(feature = "convert")]
+pub mod checkpoint;
 #[cfg_attr(
     not(feature = "mlir"),
     allow(dead_code, reason = "most of the table is for the code generator")
@@ -125,7 +126,11 @@ pub mod cli;
 pub mod embed;
 mod emit;
 mod error;
-#[cfg(feature = "cli")]
+#[cfg(feature = "convert")]
+#[cfg_attr(
+    not(feature = "cli"),
+    allow(unused_imports, reason = "only the command quantizes single files")
+)]
 mod file;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -144,6 +149,8 @@ mod spec;
 pub use backend_name::Backend;
 pub use chip::Chip;
 pub use error::{Error, Result};
+#[cfg(feature = "convert")]
+pub use file::FileError;
 pub use half::{bf16, f16};
 pub use layout::{Layout, Packing, PartLayout, ScaleLayout};
 #[doc(hidden)]

@@ -1,13 +1,87 @@
 //! What the user asks for.
 
-use super::scheme::{Container, Scheme};
-use crate::Recipe;
+use super::scheme::{Container, Scheme, short_name};
 use crate::file::{FileError, Pattern, Result};
+use crate::{Preset, Recipe};
 
-/// Each recipe comes with what messages call it.
-pub(crate) struct ModelChoices {
-    pub recipe: (String, Recipe),
-    pub layers: Vec<(Pattern, (String, Recipe))>,
+const MAX_GROUP_SIZE: usize = u16::MAX as usize;
+
+/// A [`Recipe`], or a string as the command's `--recipe` takes it: `fp8`, `fp8-block`, `mxfp8`,
+/// `mxfp4`, `nvfp4` or `w4a16`; or a preset's name, a `.recipe` file or recipe text.
+#[derive(Clone, Debug)]
+pub struct RecipeChoice(Spelling);
+
+#[derive(Clone, Debug)]
+enum Spelling {
+    Spec(String),
+    Recipe(Recipe),
+}
+
+impl From<String> for RecipeChoice {
+    fn from(spec: String) -> Self {
+        Self(Spelling::Spec(spec))
+    }
+}
+
+impl From<&str> for RecipeChoice {
+    fn from(spec: &str) -> Self {
+        spec.to_owned().into()
+    }
+}
+
+impl From<Recipe> for RecipeChoice {
+    fn from(recipe: Recipe) -> Self {
+        Self(Spelling::Recipe(recipe))
+    }
+}
+
+impl From<&Recipe> for RecipeChoice {
+    fn from(recipe: &Recipe) -> Self {
+        recipe.clone().into()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct NamedRecipe {
+    /// What the user called the recipe.
+    pub label: String,
+    /// What other commands call it.
+    pub full_name: String,
+    pub recipe: Recipe,
+}
+
+impl NamedRecipe {
+    pub fn load(choice: &RecipeChoice, container: Option<Container>) -> Result<Self> {
+        let spec = match &choice.0 {
+            Spelling::Spec(spec) => spec,
+            Spelling::Recipe(recipe) => return Ok(Self::by_own_name(recipe.clone())),
+        };
+        let preset = short_name(spec, container);
+        let recipe = Recipe::load(preset.as_deref().unwrap_or(spec))?;
+        if spec.contains('{') {
+            return Ok(Self::by_own_name(recipe));
+        }
+        let label = spec.trim().to_owned();
+        let preset = preset.or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()));
+        Ok(Self {
+            full_name: preset.unwrap_or_else(|| label.clone()),
+            label,
+            recipe,
+        })
+    }
+
+    fn by_own_name(recipe: Recipe) -> Self {
+        Self {
+            label: recipe.name().to_owned(),
+            full_name: recipe.name().to_owned(),
+            recipe,
+        }
+    }
+}
+
+pub(super) struct ModelChoices {
+    pub recipe: NamedRecipe,
+    pub layers: Vec<(Pattern, NamedRecipe)>,
     pub ignore: Vec<Pattern>,
     pub include: Vec<Pattern>,
     pub group_size: Option<usize>,
@@ -23,9 +97,15 @@ impl ModelChoices {
             .into_iter()
             .chain(self.layers.iter().map(|(_, recipe)| recipe));
         let mut schemes = recipes
-            .map(|(label, recipe)| Scheme::new(label, recipe))
+            .cloned()
+            .map(Scheme::new)
             .collect::<Result<Vec<_>>>()?;
         if let Some(size) = self.group_size {
+            if !(1..=MAX_GROUP_SIZE).contains(&size) {
+                return Err(FileError::Choice(format!(
+                    "a group or block size is from 1 to {MAX_GROUP_SIZE}, not {size}"
+                )));
+            }
             if schemes.iter().all(|scheme| scheme.resized(size).is_none()) {
                 let name = schemes[0].form.name();
                 return Err(FileError::Choice(format!(

@@ -13,13 +13,13 @@ use crate::file::{FileError, Result, StoredTensor, TensorFile, limits, manifest}
 
 pub(super) const SINGLE_FILE: &str = "model.safetensors";
 
-pub(crate) struct Folder {
-    pub(super) path: PathBuf,
-    pub(super) config: Config,
-    pub(super) shards: Vec<TensorFile>,
-    pub(super) is_sharded: bool,
-    pub(super) source: Option<Fp8Source>,
-    pub(super) traits: Traits,
+pub(super) struct Folder {
+    pub path: PathBuf,
+    pub config: Config,
+    pub shards: Vec<TensorFile>,
+    pub is_sharded: bool,
+    pub source: Option<Fp8Source>,
+    pub traits: Traits,
     pub companions: Companions,
     /// Each tensor's shard.
     homes: HashMap<String, usize>,
@@ -114,16 +114,16 @@ impl Folder {
     }
 
     /// Each tensor with the number of its shard, in the order of the shards and their data.
-    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, StoredTensor<'_>)> {
+    pub fn tensors(&self) -> impl Iterator<Item = (usize, StoredTensor<'_>)> {
         let shards = self.shards.iter().enumerate();
         shards.flat_map(|(shard, input)| input.tensors().map(move |tensor| (shard, tensor)))
     }
 
-    pub(super) fn tensor(&self, name: &str) -> Option<StoredTensor<'_>> {
+    pub fn tensor(&self, name: &str) -> Option<StoredTensor<'_>> {
         self.shards[*self.homes.get(name)?].tensor(name)
     }
 
-    pub(super) fn unusable(&self, problem: impl Into<String>) -> FileError {
+    pub fn unusable(&self, problem: impl Into<String>) -> FileError {
         FileError::unusable(&self.path, problem)
     }
 

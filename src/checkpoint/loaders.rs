@@ -18,7 +18,7 @@ use crate::Dtype;
 use crate::file::{FileError, Result, StagedFolder};
 
 /// A plan whose result can be written to `output`, and loads.
-pub(crate) fn checked_plan<'a>(
+pub(super) fn checked_plan<'a>(
     folder: &'a Folder,
     output: &Path,
     choices: &ModelChoices,
@@ -39,10 +39,9 @@ pub(crate) fn checked_plan<'a>(
                 "{fault}. For another loader, --skip-load-checks writes it anyway"
             )));
         }
-        plan.remarks.push(format!("warning: {fault}"));
+        plan.warnings.push(fault);
     }
-    plan.remarks
-        .extend(notes(&plan).iter().map(|note| format!("note: {note}")));
+    plan.notes.extend(notes(&plan));
 
     if folder
         .path

@@ -1,17 +1,17 @@
-//! From a Hugging Face model folder to a quantized one. `docs/checkpoints.md` describes the result.
-//!
-//! A [`ModelPlan`] is made from headers alone, and [`checked_plan`] refuses one that would not
-//! load. Writing only follows it.
-//!
-//! ```text
-//! Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them
-//!            a tensor   with its Fate   copy, restore or quantize
-//! ```
+//! From a Hugging Face model folder to a quantized one, which transformers and vLLM load.
+//! [`Conversion`] does that, and `docs/checkpoints.md` describes the result.
+
+// A `ModelPlan` is made from headers alone, and `checked_plan` refuses one that would not load.
+// Writing only follows it.
+//
+// Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them
+//            a tensor   with its Fate   copy, restore or quantize
 
 mod cache;
 mod choices;
 mod companions;
 mod config;
+mod conversion;
 mod copies;
 mod describe;
 mod experts;
@@ -25,16 +25,16 @@ mod roles;
 mod scheme;
 mod select;
 mod source;
+mod summary;
 mod tables;
 mod transformers;
 mod vllm;
 mod weight;
 mod write;
 
-pub(crate) use choices::ModelChoices;
-pub(crate) use folder::Folder;
-pub(crate) use loaders::checked_plan;
+pub use choices::RecipeChoice;
+pub use conversion::Conversion;
+#[cfg(feature = "cli")]
 pub(crate) use names::unnumbered;
-pub(crate) use plan::ModelPlan;
-pub(crate) use scheme::{Container, short_name};
-pub(crate) use select::Fate;
+pub use scheme::Container;
+pub use summary::{KeptLayers, QuantizedLayers, Summary};

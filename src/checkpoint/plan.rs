@@ -41,22 +41,22 @@ pub(super) struct Shard<'p, 'a> {
     pub steps: &'p [(usize, WriteStep<'a>)],
 }
 
-pub(crate) struct ModelPlan<'a> {
-    pub(super) folder: &'a Folder,
+pub(super) struct ModelPlan<'a> {
+    pub folder: &'a Folder,
     pub container: Container,
-    pub(super) schemes: Vec<Scheme>,
-    pub(super) layers: Vec<Layer<'a>>,
+    pub schemes: Vec<Scheme>,
+    pub layers: Vec<Layer<'a>>,
     /// Each step with the number of its shard, in order.
-    pub(super) steps: Vec<(usize, WriteStep<'a>)>,
+    pub steps: Vec<(usize, WriteStep<'a>)>,
     /// The numbers of the steps in each set that shares a global scale.
-    pub(super) fused: Vec<Vec<usize>>,
-    pub(super) cache: KvCache<'a>,
-    /// What the user should know, each starting with its kind.
-    pub remarks: Vec<String>,
+    pub fused: Vec<Vec<usize>>,
+    pub cache: KvCache<'a>,
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 impl<'a> ModelPlan<'a> {
-    pub(super) fn new(folder: &'a Folder, output: &Path, choices: &ModelChoices) -> Result<Self> {
+    pub fn new(folder: &'a Folder, output: &Path, choices: &ModelChoices) -> Result<Self> {
         let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
@@ -68,17 +68,19 @@ impl<'a> ModelPlan<'a> {
             }
         });
         check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
-        let (layers, steps, fused, remarks) = Default::default();
+        let of_recipes = schemes.iter().flat_map(|scheme| scheme.recipe.warnings());
+        let warnings = of_recipes.map(|warning| warning.to_string()).collect();
         let cache = KvCache::of(folder, container)?;
         let mut plan = Self {
             folder,
             container,
             schemes,
-            layers,
-            steps,
-            fused,
+            layers: Vec::new(),
+            steps: Vec::new(),
+            fused: Vec::new(),
             cache,
-            remarks,
+            warnings,
+            notes: Vec::new(),
         };
         for (weight, layer) in weights
             .iter()
@@ -272,14 +274,14 @@ impl<'a> ModelPlan<'a> {
         Ok(())
     }
 
-    pub(super) fn quantized(&self) -> impl Iterator<Item = (&Matrix<'a>, &Scheme)> {
+    pub fn quantized(&self) -> impl Iterator<Item = (&Matrix<'a>, &Scheme)> {
         self.steps.iter().filter_map(|(_, step)| match step {
             WriteStep::Quantize { matrix, scheme, .. } => Some((matrix, &self.schemes[*scheme])),
             _ => None,
         })
     }
 
-    pub(super) fn shards(&self) -> impl Iterator<Item = Shard<'_, 'a>> {
+    pub fn shards(&self) -> impl Iterator<Item = Shard<'_, 'a>> {
         let runs = self.steps.chunk_by(|a, b| a.0 == b.0);
         let count = runs.clone().count();
         (1..).zip(runs).map(move |(number, steps)| {
@@ -299,7 +301,7 @@ impl<'a> ModelPlan<'a> {
         })
     }
 
-    pub(super) fn tensors_of(&self, shard: &Shard) -> impl Iterator<Item = Declaration> {
+    pub fn tensors_of(&self, shard: &Shard) -> impl Iterator<Item = Declaration> {
         shard
             .steps
             .iter()
@@ -324,16 +326,6 @@ impl<'a> ModelPlan<'a> {
         }
     }
 
-    /// The name and fate of each layer.
-    pub fn layers(&self) -> impl Iterator<Item = (&str, Fate)> {
-        self.layers.iter().map(|layer| (layer.name, layer.fate))
-    }
-
-    /// The name of a recipe's format.
-    pub fn format(&self, recipe: usize) -> String {
-        self.schemes[recipe].form.name()
-    }
-
     /// What loaders do with the inputs of the layers that have a recipe.
     pub fn activations(&self, recipe: usize) -> &'static str {
         match self.schemes[recipe].form {
@@ -350,13 +342,8 @@ impl<'a> ModelPlan<'a> {
         }
     }
 
-    /// The number of the scales of attention's cache that are carried over.
-    pub fn cache_scales(&self) -> usize {
-        self.cache.scales.len()
-    }
-
     /// The form in which a layer is quantized.
-    pub(super) fn form(&self, layer: &Layer) -> Option<WeightForm> {
+    pub fn form(&self, layer: &Layer) -> Option<WeightForm> {
         match layer.fate {
             Fate::Quantized(scheme) => Some(self.schemes[scheme].form),
             Fate::Kept(_) => None,

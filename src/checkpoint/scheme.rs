@@ -4,16 +4,19 @@
 use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
 use safetensors::Dtype as StoredType;
 
+use super::choices::NamedRecipe;
 use crate::file::{Declaration, FileError, Result, derived, stored_type, wide_type};
 use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
 
-/// How a folder describes its quantized weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Container {
-    /// `quant_method: compressed-tensors`, for every format
-    CompressedTensors,
-    /// `quant_method: fp8`, transformers' fine-grained FP8 in blocks
-    Transformers,
+narrowcast_ir::named_enum! {
+    /// How a folder describes its quantized weights.
+    #[non_exhaustive]
+    pub enum Container as "container" {
+        /// `quant_method: compressed-tensors`, for every format.
+        CompressedTensors = "compressed-tensors",
+        /// `quant_method: fp8`, transformers' fine-grained FP8 in blocks.
+        Transformers = "transformers",
+    }
 }
 
 const SHORT_NAMES: [(&str, &str); 12] = [
@@ -36,7 +39,7 @@ const CHOICES: &str = "use `fp8`, `fp8-block`, `mxfp8`, `mxfp4`, `nvfp4` or `w4a
 
 /// The preset that has the container's own convention, with its settings, if `name` is short for
 /// one.
-pub(crate) fn short_name(name: &str, container: Option<Container>) -> Option<String> {
+pub(super) fn short_name(name: &str, container: Option<Container>) -> Option<String> {
     match (
         &*name.trim().to_ascii_lowercase().replace('_', "-"),
         container,
@@ -129,6 +132,8 @@ impl WeightForm {
 pub(super) struct Scheme {
     /// What the user called the recipe.
     pub label: String,
+    /// What other commands call it.
+    pub full_name: String,
     pub recipe: Recipe,
     pub form: WeightForm,
     /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal
@@ -137,15 +142,21 @@ pub(super) struct Scheme {
 }
 
 impl Scheme {
-    pub fn new(label: &str, recipe: &Recipe) -> Result<Self> {
+    pub fn new(named: NamedRecipe) -> Result<Self> {
+        let NamedRecipe {
+            label,
+            full_name,
+            recipe,
+        } = named;
         let refused = |why| FileError::Choice(format!("`{label}` cannot make a checkpoint: {why}"));
         let matches = Dtype::ALL
             .iter()
             .map(|&input| matched(recipe.definition(input)).map_err(refused));
         let (form, inverted) = matches.collect::<Result<Vec<_>>>()?[0];
         Ok(Self {
-            label: label.to_owned(),
-            recipe: recipe.clone(),
+            label,
+            full_name,
+            recipe,
             form,
             inverted,
         })
@@ -158,10 +169,13 @@ impl Scheme {
             WeightForm::Int4(Some(_)) => Tile::new(1, size),
             _ => return None,
         };
-        Some(
-            derived::with_tile(&self.recipe, tile)
-                .and_then(|recipe| Self::new(&self.label, &recipe)),
-        )
+        Some(derived::with_tile(&self.recipe, tile).and_then(|recipe| {
+            Self::new(NamedRecipe {
+                label: self.label.clone(),
+                full_name: self.full_name.clone(),
+                recipe,
+            })
+        }))
     }
 
     /// The container that holds the scheme exactly. compressed-tensors rounds float scales to the

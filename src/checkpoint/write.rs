@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
-use std::{panic, thread};
 
 use narrowcast_ir::internal::Port;
 use serde_json::json;
@@ -14,28 +13,20 @@ use super::scheme::LayerArray;
 use super::{config, describe, index, transformers};
 use crate::file::{
     ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Rectangle, Result,
-    Settings, StagedFolder, TensorPiece, TensorStream, copy, locked, windows,
+    Settings, StagedFolder, TensorPiece, TensorStream, Workers, copy, locked, windows,
 };
 use crate::runtime::TensorReduction;
 use crate::{Layout, Operation, Packing, Part, Tile};
 
-/// So many tensors are under way at once, for reading and writing to overlap with kernels. Each
-/// takes memory, so further threads go to the kernels.
-const MAX_WORKERS: usize = 4;
-
 impl<'a> ModelPlan<'a> {
-    /// Uses all threads of rayon's pool.
-    pub fn write(&self, path: &Path, settings: Settings) -> Result<()> {
+    pub fn write(&self, path: &Path, settings: &Settings, workers: Workers) -> Result<()> {
         let staged = StagedFolder::create(path, &self.folder.path)?;
-        self.fill(&staged, settings)?;
+        self.fill(&staged, settings, workers)?;
         staged.finish(config::FILE_NAME)
     }
 
-    fn fill(&self, staged: &StagedFolder, mut settings: Settings) -> Result<()> {
+    fn fill(&self, staged: &StagedFolder, settings: &Settings, workers: Workers) -> Result<()> {
         let folder = self.folder;
-        let threads = rayon::current_num_threads();
-        let workers = threads.min(MAX_WORKERS);
-        settings.options = settings.options.threads(threads.div_ceil(workers));
         let reductions = vec![OnceLock::new(); self.fused.len()];
 
         let mut weight_map = BTreeMap::new();
@@ -51,14 +42,14 @@ impl<'a> ModelPlan<'a> {
                 contents,
             )?;
             let queue = Mutex::new(jobs(shard.steps).into_iter());
-            on_threads(workers, || {
+            workers.run(|| {
                 let mut worker = Worker {
                     plan: self,
-                    settings: &settings,
+                    settings,
                     reductions: &reductions,
                     output: &output,
-                    reader: Reader::new(&settings),
-                    stream: TensorStream::new(&settings, [self.method(0)]),
+                    reader: Reader::new(settings),
+                    stream: TensorStream::new(settings, [self.method(0)]),
                     buffer: ByteBuffer::default(),
                 };
                 let mut steps = std::iter::from_fn(|| locked(&queue).next()).flatten();
@@ -69,7 +60,7 @@ impl<'a> ModelPlan<'a> {
             })?;
             output.finish()?;
         }
-        folder.companions.copy(&folder.path, staged, &settings)?;
+        folder.companions.copy(&folder.path, staged, settings)?;
 
         let index =
             json!({ "metadata": { "total_size": self.output_bytes() }, "weight_map": weight_map });
@@ -117,18 +108,6 @@ fn jobs<'p, 'a>(steps: &'p [(usize, WriteStep<'a>)]) -> Vec<Vec<&'p WriteStep<'a
         jobs[place].push(step);
     }
     jobs
-}
-
-/// Not rayon's threads: one that waits for a kernel would start further jobs, each with buffers of
-/// its own.
-fn on_threads(count: usize, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
-    thread::scope(|scope| {
-        let others: Vec<_> = (1..count).map(|_| scope.spawn(&work)).collect();
-        let join = |other: thread::ScopedJoinHandle<_>| {
-            other.join().unwrap_or_else(|it| panic::resume_unwind(it))
-        };
-        work().and_then(|()| others.into_iter().try_for_each(join))
-    })
 }
 
 struct Worker<'a> {

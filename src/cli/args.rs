@@ -10,16 +10,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::Usage;
 use super::console::tell;
 use crate::analysis::probe::KernelSource;
-use crate::file::{self, Pattern, TensorFile};
+use crate::file::{self, MAX_THREADS, Pattern, TensorFile};
 use crate::runtime::driver::backend_of;
 use crate::spec::Spec;
 use crate::{
     Backend, Dtype, Error, GpuBinary, KernelBuilder, Outputs, Recipe, RunOptions, ScaleLayout,
     UnknownName,
 };
-
-/// More threads than this is a typing mistake.
-const MAX_THREADS: u64 = 4096;
 
 /// Parses one of a named enum's variants, and lists them in `--help`. Use it with
 /// `ignore_case = true`.
@@ -158,12 +155,12 @@ pub(super) struct BackendArgs {
     pub backend: Backend,
 
     /// How many threads to use [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_THREADS))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_THREADS as u64))]
     threads: Option<u64>,
 }
 
 impl BackendArgs {
-    fn threads(&self) -> usize {
+    pub fn threads(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         self.threads.map_or_else(cores, |threads| threads as usize)
     }

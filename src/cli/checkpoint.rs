@@ -10,15 +10,12 @@ use bytesize::ByteSize;
 use clap::builder::PossibleValue;
 use narrowcast_ir::internal::Escaped;
 
-use super::args::{BackendArgs, load_recipe, recipe_label};
+use super::args::BackendArgs;
 use super::console::{Stdout, tell};
-use super::progress::interruptible;
+use super::progress::observed;
 use crate::analysis::counted;
-use crate::checkpoint::{
-    Container, Fate, Folder, ModelChoices, ModelPlan, checked_plan, short_name, unnumbered,
-};
-use crate::file::{Pattern, Settings};
-use crate::{Preset, Recipe};
+use crate::checkpoint::{Container, Conversion, Summary, unnumbered};
+use crate::file::Pattern;
 
 #[derive(clap::Args)]
 #[command(
@@ -101,135 +98,120 @@ fn pattern_and_recipe(text: &str) -> Result<(Pattern, String), String> {
 impl CheckpointArgs {
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
-        let specs = [&self.recipe]
-            .into_iter()
-            .chain(self.layer.iter().map(|(_, recipe)| recipe));
-        let full_names = Vec::from_iter(specs.map(|spec| self.full_name(spec)));
-        let layers = self
-            .layer
-            .iter()
-            .map(|(pattern, recipe)| Ok((pattern.clone(), self.load(recipe)?)));
-        let choices = ModelChoices {
-            recipe: self.load(&self.recipe)?,
-            layers: layers.collect::<Result<_>>()?,
-            ignore: self.ignore,
-            include: self.include,
-            group_size: self.group_size.map(usize::from),
-            container: self.container,
-            skips_load_checks: self.skip_load_checks,
-        };
-        let folder = Folder::open(&self.input)?;
-        let plan = checked_plan(&folder, &self.output, &choices)?;
-        plan.remarks.iter().for_each(tell);
-
-        let mut verb = "would write";
-        let mut cost = String::new();
-        if !self.dry_run {
-            let backend = self.backend.chosen();
-            let options = self.backend.start()?;
-            interruptible(plan.work_bytes(), |progress| {
-                plan.write(
-                    &self.output,
-                    Settings {
-                        seed: self.seed,
-                        ..Settings::new(backend, options, progress)
-                    },
-                )
+        let (summary, verb, cost) = if self.dry_run {
+            let summary = self.conversion().plan(&self.output)?;
+            tell_remarks(&summary);
+            (summary, "would write", String::new())
+        } else {
+            let summary = observed(|observer| {
+                let conversion = self.conversion().on_plan(tell_remarks);
+                conversion.progress(observer).run(&self.output)
             })?;
-            (verb, cost) = (
-                "wrote",
-                format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64()),
-            );
-        }
-        let container = match plan.container {
+            let backend = self.backend.chosen();
+            let cost = format!(" ({backend}, {:.2} s)", start.elapsed().as_secs_f64());
+            (summary, "wrote", cost)
+        };
+        let container = match summary.container {
             Container::CompressedTensors => "compressed-tensors",
             Container::Transformers => "transformers' FP8",
         };
         let [before, after] =
-            [folder.bytes(), plan.output_bytes()].map(|bytes| ByteSize(bytes).display().si());
+            [summary.input_bytes, summary.output_bytes].map(|bytes| ByteSize(bytes).display().si());
         let mut lines = vec![format!(
             "{verb} {} as {container}: {before} -> {after}{cost}",
             Escaped(self.output.display())
         )];
-        let labels = [&choices.recipe]
-            .into_iter()
-            .chain(choices.layers.iter().map(|(_, recipe)| recipe));
-        let recipes = full_names
-            .iter()
-            .zip(labels)
-            .map(|(full, (label, _))| full.as_deref().unwrap_or(label));
-        lines.extend(layer_lines(&plan, &Vec::from_iter(recipes), self.dry_run));
-        lines.extend(file_lines(&folder, &plan, self.dry_run));
+        lines.extend(layer_lines(&summary, self.dry_run));
+        lines.extend(file_lines(&summary, self.dry_run));
         Ok(writeln!(Stdout, "{}", lines.join("\n"))?)
     }
 
-    /// What other commands call the preset that a name stands for here.
-    fn full_name(&self, spec: &str) -> Option<String> {
-        short_name(spec, self.container)
-            .or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()))
-    }
-
-    /// A recipe, and what to call it.
-    fn load(&self, spec: &str) -> Result<(String, Recipe)> {
-        let recipe = load_recipe(short_name(spec, self.container).as_deref().unwrap_or(spec))?;
-        Ok((recipe_label(spec, &recipe), recipe))
+    fn conversion<'a>(&self) -> Conversion<'a> {
+        let mut conversion = Conversion::new(&self.input, &*self.recipe)
+            .skip_load_checks(self.skip_load_checks)
+            .seed(self.seed)
+            .backend(self.backend.backend)
+            .threads(self.backend.threads());
+        if let Some(size) = self.group_size {
+            conversion = conversion.group_size(size.into());
+        }
+        if let Some(container) = self.container {
+            conversion = conversion.container(container);
+        }
+        for pattern in &self.ignore {
+            conversion = conversion.ignore(pattern.to_string());
+        }
+        for pattern in &self.include {
+            conversion = conversion.include(pattern.to_string());
+        }
+        for (pattern, recipe) in &self.layer {
+            conversion = conversion.layer(pattern.to_string(), &**recipe);
+        }
+        conversion
     }
 }
 
-/// A line for each fate, with the names that have it.
-fn layer_lines(plan: &ModelPlan, recipes: &[&str], lists_all: bool) -> Vec<String> {
-    let mut fates: BTreeMap<Fate, BTreeMap<String, Vec<&str>>> = BTreeMap::new();
-    for (name, fate) in plan.layers() {
-        fates
-            .entry(fate)
-            .or_default()
-            .entry(unnumbered(name))
-            .or_default()
-            .push(name);
-    }
-    let line = |(fate, kinds): (Fate, BTreeMap<String, Vec<&str>>)| {
-        let count = counted(
-            kinds.values().map(|names| names.len() as u64).sum(),
-            "layer",
-        );
-        let names = kinds.into_iter().map(|(kind, names)| {
-            if let [name] = names[..] {
-                name.to_owned()
-            } else {
-                kind
-            }
-        });
-        let names = some_of(&Vec::from_iter(names), lists_all);
-        match fate {
-            Fate::Quantized(recipe) => format!(
-                "  quantized {count} to {}: {names}\n    with {}; {}",
-                plan.format(recipe),
-                Escaped(recipes[recipe]),
-                plan.activations(recipe)
-            ),
-            Fate::Kept(role) => format!("  kept {count} ({}): {names}", role.label()),
+fn tell_remarks(summary: &Summary) {
+    for (kind, remarks) in [("warning", &summary.warnings), ("note", &summary.notes)] {
+        for remark in remarks {
+            tell(format_args!("{kind}: {remark}"));
         }
-    };
-    fates.into_iter().map(line).collect()
+    }
+}
+
+/// A line for each recipe and each reason to keep layers, with the layers' names.
+fn layer_lines(summary: &Summary, lists_all: bool) -> Vec<String> {
+    let count = |layers: &[String]| counted(layers.len() as u64, "layer");
+    let quantized = summary.quantized.iter().map(|group| {
+        format!(
+            "  quantized {} to {}: {}\n    with {}; {}",
+            count(&group.layers),
+            group.format,
+            kinds_of(&group.layers, lists_all),
+            Escaped(&group.recipe),
+            group.activations
+        )
+    });
+    let kept = summary.kept.iter().map(|group| {
+        format!(
+            "  kept {} ({}): {}",
+            count(&group.layers),
+            group.reason,
+            kinds_of(&group.layers, lists_all)
+        )
+    });
+    quantized.chain(kept).collect()
+}
+
+/// Lists layers, with one name for those that differ only in their numbers.
+fn kinds_of(layers: &[String], lists_all: bool) -> String {
+    let mut kinds = BTreeMap::<String, Vec<&str>>::new();
+    for name in layers {
+        kinds.entry(unnumbered(name)).or_default().push(name);
+    }
+    let names = kinds.into_iter().map(|(kind, names)| match names[..] {
+        [name] => name.to_owned(),
+        _ => kind,
+    });
+    some_of(&Vec::from_iter(names), lists_all)
 }
 
 /// What became of all but the layers.
-fn file_lines(folder: &Folder, plan: &ModelPlan, lists_all: bool) -> Vec<String> {
+fn file_lines(summary: &Summary, lists_all: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    if let count @ 1.. = plan.cache_scales() as u64 {
+    if let count @ 1.. = summary.cache_scales as u64 {
         lines.push(format!(
             "  carried over {} of attention's cache",
             counted(count, "scale")
         ));
     }
-    let files = &folder.companions;
     lines.push(format!(
         "  copied {}",
-        counted(files.copied.len() as u64, "other file")
+        counted(summary.copied.len() as u64, "other file")
     ));
     for (what, paths) in [
-        ("other weights", &files.other_weights),
-        ("the old settings", &files.old_settings),
+        ("other weights", &summary.other_weights),
+        ("the old settings", &summary.old_settings),
     ] {
         if !paths.is_empty() {
             let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string()));

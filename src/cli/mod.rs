@@ -145,10 +145,11 @@ fn run(arguments: Vec<OsString>) -> u8 {
     ) || matches!(
         error.downcast_ref(),
         Some(FileError::Kernel(Error::Choice(_)) | FileError::Choice(_))
-    ) || matches!(
-        error.downcast_ref(),
-        Some(BenchError::Kernel(Error::Choice(_) | Error::Groups(_)))
-    );
+    ) || matches!(error.downcast_ref(), Some(FileError::Recipe(error)) if !matches!(error, RecipeError::Read { .. }))
+        || matches!(
+            error.downcast_ref(),
+            Some(BenchError::Kernel(Error::Choice(_) | Error::Groups(_)))
+        );
     if is_bad_recipe || is_bad_choice || error.is::<Usage>() {
         2
     } else {

@@ -1,5 +1,6 @@
 //! What the user sees of a long job on a file, and how they stop it.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::signals;
 use crate::Backend;
 use crate::analysis::counted;
-use crate::file::{FileError, Progress, Totals};
+use crate::file::{FileError, Observer, Progress, Totals};
 
 /// A bar on standard error, if that is a terminal. It is erased when dropped.
 pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
@@ -34,6 +35,23 @@ pub(super) fn interruptible<T>(
         job(&|bytes| {
             bar.inc(bytes);
             goes_on()
+        })
+    })
+}
+
+/// As [`interruptible`], for a conversion, which finds its own total.
+pub(super) fn observed<T>(job: impl FnOnce(&mut Observer) -> Result<T, FileError>) -> Result<T> {
+    let bar = byte_bar(0)?;
+    signals::deferred(move |goes_on| {
+        job(&mut |done, total| {
+            bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+            match goes_on() {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
         })
     })
 }

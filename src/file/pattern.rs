@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use regex_lite::Regex;
 
+use super::FileError;
+
 /// Whole parts of a dotted name, with `*` for any text; or `re:` and a regex that matches from the
 /// start.
 #[derive(Clone, Debug)]
@@ -14,6 +16,11 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
+    pub fn new(text: &str) -> Result<Self, FileError> {
+        text.parse()
+            .map_err(|cause| FileError::Choice(format!("`{text}` is not a pattern: {cause}")))
+    }
+
     /// Whether the pattern matches a layer, by the layer's name or by that of its tensor.
     pub fn matches(&self, tensor: &str) -> bool {
         self.regex.is_match(tensor)

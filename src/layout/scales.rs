@@ -135,7 +135,7 @@ impl Order {
 
     /// The padded grid as bands along its outermost digit: how many there are, and the entries in
     /// each.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "convert")]
     pub fn bands(self, grid: [usize; 2]) -> [usize; 2] {
         let padded = self.padded(grid);
         let outermost =

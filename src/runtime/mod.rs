@@ -21,14 +21,14 @@ mod native;
 mod options;
 mod outputs;
 mod parts;
-#[cfg(feature = "cli")]
+#[cfg(feature = "convert")]
 mod ports;
 mod quantized;
 mod reference;
 mod tensor;
 
 pub use call::Call;
-#[cfg(feature = "cli")]
+#[cfg(feature = "convert")]
 pub(crate) use engine::TensorReduction;
 #[cfg(feature = "gpu")]
 pub use gpu::{DeviceBuffer, DeviceCall, DeviceTensor, GpuBinary, Stream};
@@ -36,7 +36,7 @@ pub use kernel::clear_cache;
 pub use kernel::{Kernel, KernelBuilder};
 pub use options::RunOptions;
 pub use parts::Parts;
-#[cfg(feature = "cli")]
+#[cfg(feature = "convert")]
 pub(crate) use ports::PortBytes;
 pub use quantized::{Quantized, fake_quantize, quantize};
 pub use tensor::{Element, Tensor, TensorMut};

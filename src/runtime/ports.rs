@@ -26,7 +26,7 @@ impl Call<'_> {
     }
 
     /// As [`reduce_tensor`](Self::reduce_tensor).
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "convert")]
     pub(crate) fn reduce_on(
         self,
         shape: &[usize],

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::Recipe;
 use crate::file::TensorFile;
-use crate::{Recipe, aot};
 
 /// People and programs take a file with one of these extensions to be in that format.
 const FORMATS: &str = "bin ckpt csv ggml gguf gz h5 hdf5 htm html jpeg jpg json keras md msgpack npy npz onnx pb pdf \
@@ -54,7 +54,8 @@ impl OutputKind {
             Self::Tensors => "it is not a safetensors file, and would be lost",
             Self::Page if self.has_own_extension(path) || holds_page(path)? => return Ok(()),
             Self::Page => "it is not a web page, and would be lost",
-            Self::Kernel if aot::is_generated(path)? => return Ok(()),
+            #[cfg(feature = "aot")]
+            Self::Kernel if crate::aot::is_generated(path)? => return Ok(()),
             Self::Kernel => "narrowcast did not write it, and it would be lost",
         };
         let choice = if matches!(self, Self::Kernel) {

@@ -4,6 +4,7 @@
 mod folders;
 mod formats;
 mod layers;
+mod library;
 mod loaders;
 pub mod model;
 mod sources;
