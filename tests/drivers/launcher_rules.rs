@@ -270,7 +270,7 @@ impl Model {
     /// Those that the kernel uses, and the workspace.
     fn buffers(&self) -> Vec<Buffer> {
         let mut args = Args::default();
-        (args.rows, args.columns) = (1, 1);
+        (args.rows, args.columns) = (1, 32);
         let sizes = self.sizes(&args).unwrap();
         Buffer::ALL
             .iter()
