@@ -85,6 +85,7 @@
 //! | Work with single values | [`Format`], [`scalar`] | |
 //! | Run kernels at full speed in this process | [`Kernel`] | `jit` |
 //! | Quantize a Hugging Face model folder | [`checkpoint::Conversion`] | `convert` |
+//! | Quantize a GGUF model, as `llama-quantize` does | [`gguf::Conversion`] | `convert` |
 //! | Put a quantizer into your own Cranelift or MLIR code generator | [`embed`] | `embed-mlir`, for MLIR |
 //! | Put one into your own C, CUDA, HIP or Triton kernel | [`aot::Builder::source`] | `aot` |
 //! | Ship a kernel without the compiler, also from a build script | [`aot`] | `aot` |
@@ -135,6 +136,8 @@ mod file;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(feature = "convert")]
+pub mod gguf;
 mod layout;
 mod loops;
 mod macros;

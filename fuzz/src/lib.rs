@@ -5,6 +5,7 @@
 //! refusals.
 
 pub mod files;
+pub mod gguf;
 pub mod kernels;
 pub mod manifests;
 pub mod mutate;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use narrowcast_fuzz::mutate::mutate;
-use narrowcast_fuzz::{files, kernels, manifests, recipes};
+use narrowcast_fuzz::{files, gguf, kernels, manifests, recipes};
 
 fn run(name: &str, fresh: fn(u64) -> Vec<u8>, check: fn(&[u8]) -> bool, seeds: u64) {
     let kept = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -42,4 +42,9 @@ fn files() {
 #[test]
 fn manifests() {
     run("manifests", manifests::fresh, manifests::check, 200);
+}
+
+#[test]
+fn gguf() {
+    run("gguf", gguf::fresh, gguf::check, 300);
 }

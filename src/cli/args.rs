@@ -62,7 +62,7 @@ pub(super) fn load_kernel(manifest: &Path, backend: Backend) -> Result<KernelSou
     let chip = binary.chip();
     match backend {
         _ if [Backend::Auto, backend_of(chip.vendor())].contains(&backend) => {
-            Ok(KernelSource::Stored(binary))
+            Ok(KernelSource::Stored(binary.into()))
         }
         Backend::Cuda | Backend::Hip => {
             bail!(Usage(format!(

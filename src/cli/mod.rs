@@ -18,6 +18,7 @@ mod dequantize;
 mod devices;
 mod diff;
 mod explain;
+mod gguf;
 mod progress;
 mod quantize;
 mod recipes;
@@ -47,6 +48,8 @@ enum Command {
     Dequantize(dequantize::DequantizeArgs),
     /// Quantize a Hugging Face model folder into one that transformers loads
     Checkpoint(checkpoint::CheckpointArgs),
+    /// Quantize a GGUF model into the file that llama-quantize writes
+    Gguf(gguf::GgufArgs),
     /// Show the error, size and speed of recipes, on a file or on a built-in sample
     Compare(compare::CompareArgs),
     /// List the presets, or print one as recipe text
@@ -73,6 +76,7 @@ impl Command {
             Self::Quantize(args) => args.run(),
             Self::Dequantize(args) => args.run(),
             Self::Checkpoint(args) => args.run(),
+            Self::Gguf(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Recipes(args) => args.run(),
             Self::Compile(args) => args.run(),

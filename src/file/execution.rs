@@ -52,7 +52,13 @@ impl Execution<'_> {
         };
         let options = RunOptions::new().seed(0);
         let settings = Settings::new(self.backend.settled(), options, &progress);
-        job(settings, Workers { threads })
+        job(
+            settings,
+            Workers {
+                threads,
+                most: MAX_WORKERS,
+            },
+        )
     }
 }
 
@@ -60,13 +66,19 @@ impl Execution<'_> {
 #[derive(Clone, Copy)]
 pub(crate) struct Workers {
     threads: usize,
+    most: usize,
 }
 
 impl Workers {
+    /// For a job whose workers take little memory each.
+    pub fn at_most(self, most: usize) -> Self {
+        Self { most, ..self }
+    }
+
     /// Runs `work` once on each worker. A worker has a pool of its own for its kernels: in a shared
     /// one, a thread that waits for a kernel would start further work, with further buffers.
     pub fn run(self, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
-        let count = self.threads.min(MAX_WORKERS);
+        let count = self.threads.min(self.most);
         let in_pool = |number: usize| {
             let own = (self.threads + number) / count;
             let pool = ThreadPoolBuilder::new().num_threads(own).build();

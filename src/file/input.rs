@@ -14,7 +14,6 @@ use super::window::Rectangle;
 use super::{FileError, MANIFEST_KEY, METADATA_KEY, Privacy, Result, limits, locked};
 use crate::Dtype;
 
-/// How files that are taken for safetensors start, and what they are.
 const LOOKALIKES: [(&[u8], &str); 4] = [
     (
         b"version https://git-lfs",
@@ -24,9 +23,32 @@ const LOOKALIKES: [(&[u8], &str); 4] = [
         b"PK\x03\x04",
         "a zip archive, as PyTorch's .bin and .pt files are",
     ),
-    (b"GGUF", "a GGUF file"),
+    (b"GGUF", "a GGUF file, which `narrowcast gguf` quantizes"),
     (b"\x93NUMPY", "a NumPy array"),
 ];
+
+/// What a file that starts so is, if it is often taken for a file of tensors.
+pub(crate) fn lookalike(start: &[u8]) -> Option<&'static str> {
+    let found = LOOKALIKES
+        .iter()
+        .find(|(magic, _)| start.starts_with(magic));
+    found.map(|&(_, kind)| kind)
+}
+
+/// Opens a file that can be read in any order. `kind` is what it should be, with its article.
+pub(crate) fn open_regular(path: &Path, kind: &str) -> Result<(File, fs::Metadata)> {
+    let unreadable = |source| FileError::unreadable(path, source);
+    let status = fs::metadata(path).map_err(unreadable)?;
+    if !status.is_file() {
+        let found = if status.is_dir() {
+            "a folder"
+        } else {
+            "a pipe or a device"
+        };
+        return Err(FileError::unusable(path, format!("is {found}, not {kind}")));
+    }
+    Ok((File::open(path).map_err(unreadable)?, status))
+}
 
 /// A tensor's name, type and shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +81,16 @@ pub(crate) struct TensorEntry {
 }
 
 impl TensorEntry {
+    pub fn new(declared: Declaration, offset: u64, bytes: usize) -> Self {
+        Self {
+            declared,
+            offset,
+            bytes,
+            is_given: false,
+            is_ignored: false,
+        }
+    }
+
     /// Whether the tensor is to be quantized, if its type allows.
     pub fn is_selected(&self) -> bool {
         !self.is_given && !self.is_ignored
@@ -112,58 +144,57 @@ pub(crate) struct TensorFile {
     numbers: HashMap<String, usize>,
     pub length: u64,
     /// Who may read what is made from this file.
-    pub(super) privacy: Privacy,
+    pub privacy: Privacy,
     source: Mutex<Box<dyn ReadSeek>>,
 }
 
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let unreadable = |source| FileError::unreadable(path, source);
-        let status = fs::metadata(path).map_err(unreadable)?;
-        if !status.is_file() {
-            let kind = if status.is_dir() {
-                "a folder"
-            } else {
-                "a pipe or a device"
-            };
-            let problem = format!("is {kind}, not a safetensors file");
-            return Err(FileError::unusable(path, problem));
-        }
-        let input = Self::new(
-            path,
-            status.len(),
-            Box::new(File::open(path).map_err(unreadable)?),
-        )?;
-        Ok(Self {
-            privacy: status.into(),
-            ..input
-        })
+        let (file, status) = open_regular(path, "a safetensors file")?;
+        Self::unread(path, status.len(), status.into(), file).with_header()
     }
 
     /// A file that is in memory. Messages call it `name`.
     pub fn from_bytes(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        Self::new(
+        let length = bytes.len() as u64;
+        Self::unread(
             Path::new(name),
-            bytes.len() as u64,
-            Box::new(Cursor::new(bytes)),
+            length,
+            Privacy::default(),
+            Cursor::new(bytes),
         )
+        .with_header()
     }
 
-    fn new(path: &Path, length: u64, source: Box<dyn ReadSeek>) -> Result<Self> {
-        let path = path.to_owned();
-        let source = source.into();
-        let mut input = Self {
-            path,
+    /// A file of any format, whose tensors are still to be [set](Self::set_entries).
+    pub fn unread(
+        path: &Path,
+        length: u64,
+        privacy: Privacy,
+        source: impl Read + Seek + Send + 'static,
+    ) -> Self {
+        Self {
+            path: path.to_owned(),
             metadata: BTreeMap::new(),
             entries: Vec::new(),
             numbers: HashMap::new(),
             length,
-            privacy: Privacy::default(),
-            source,
-        };
-        let text = input.read_header()?;
+            privacy,
+            source: Mutex::new(Box::new(source)),
+        }
+    }
+
+    pub fn set_entries(&mut self, entries: Vec<TensorEntry>) {
+        let names = entries.iter().map(|entry| entry.declared.name.clone());
+        self.numbers = names.zip(0..).collect();
+        self.entries = entries;
+    }
+
+    fn with_header(mut self) -> Result<Self> {
+        let length = self.length;
+        let text = self.read_header()?;
         let data_start = 8 + text.len() as u64;
-        let (metadata, header) = input.parse_header(text)?;
+        let (metadata, header) = self.parse_header(text)?;
         let promised = data_start.saturating_add(header.data_len() as u64);
         if promised != length {
             let fault = if promised > length {
@@ -171,12 +202,13 @@ impl TensorFile {
             } else {
                 "goes on after its last tensor"
             };
-            return Err(input.unusable(format!(
+            return Err(self.unusable(format!(
                 "{fault}: it has {length} bytes, but its header describes {promised}"
             )));
         }
 
-        input.metadata = metadata;
+        self.metadata = metadata;
+        let mut entries = Vec::new();
         for (name, info) in header.tensors() {
             let (start, end) = info.data_offsets;
             let declared = Declaration {
@@ -184,26 +216,15 @@ impl TensorFile {
                 dtype: info.dtype,
                 shape: info.shape.clone(),
             };
-            let offset = data_start + start as u64;
-            let bytes = end - start;
-            input.entries.push(TensorEntry {
+            entries.push(TensorEntry::new(
                 declared,
-                offset,
-                bytes,
-                is_given: false,
-                is_ignored: false,
-            });
+                data_start + start as u64,
+                end - start,
+            ));
         }
-        input
-            .entries
-            .sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
-        input.numbers = input
-            .entries
-            .iter()
-            .map(|entry| entry.declared.name.clone())
-            .zip(0..)
-            .collect();
-        Ok(input)
+        entries.sort_by(|a, b| (a.offset, &a.declared.name).cmp(&(b.offset, &b.declared.name)));
+        self.set_entries(entries);
+        Ok(self)
     }
 
     fn read_header(&self) -> Result<Vec<u8>> {
@@ -271,16 +292,11 @@ impl TensorFile {
     }
 
     fn not_safetensors(&self, start: &[u8]) -> FileError {
-        self.unusable(
-            match LOOKALIKES
-                .iter()
-                .find(|(magic, _)| start.starts_with(magic))
-            {
-                Some((_, kind)) => format!("is not a safetensors file: it is {kind}"),
-                None if start.is_empty() => "is empty".to_owned(),
-                None => "is not a safetensors file".to_owned(),
-            },
-        )
+        self.unusable(match lookalike(start) {
+            Some(kind) => format!("is not a safetensors file: it is {kind}"),
+            None if start.is_empty() => "is empty".to_owned(),
+            None => "is not a safetensors file".to_owned(),
+        })
     }
 
     pub(super) fn check_rank(&self, name: &str, shape: &[usize]) -> Result<()> {

@@ -4,7 +4,7 @@
 /// memory.
 pub(super) const HEADER_BYTES: u64 = 32 << 20;
 pub(super) const RANK: usize = 64;
-pub(super) const METADATA_KEYS: usize = 1 << 16;
+pub(crate) const METADATA_KEYS: usize = 1 << 16;
 pub(super) const SCHEMES: usize = 256;
 /// What is stored for all of a file's empty tensors. They can claim any number of matrices, each
 /// with a scale.
@@ -20,3 +20,9 @@ pub(crate) const MODEL_TENSORS: usize = 1 << 20;
 /// with bytes times parts.
 pub(crate) const NAME_BYTES: usize = 512;
 pub(crate) const NAME_PARTS: usize = 32;
+
+/// The size of a GGUF file's header. The largest vocabularies take about a quarter of this.
+pub(crate) const GGUF_HEADER_BYTES: u64 = 64 << 20;
+/// The tensors of all a model's files.
+pub(crate) const GGUF_TENSORS: usize = 1 << 16;
+pub(crate) const GGUF_ALIGNMENT: u64 = 1 << 20;

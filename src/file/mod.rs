@@ -43,14 +43,19 @@ pub(crate) use error::Result;
 pub(crate) use execution::{Execution, MAX_THREADS, Observer, Workers};
 pub(crate) use feeder::PieceReader;
 pub(crate) use given::{Given, Supply};
-pub(crate) use input::{Declaration, StoredTensor, TensorEntry, TensorFile, stored_type};
+pub(crate) use input::{
+    Declaration, StoredTensor, TensorEntry, TensorFile, lookalike, open_regular, stored_type,
+};
+pub(crate) use non_finite::any as has_non_finite;
 pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;
 pub(crate) use privacy::Privacy;
 pub(crate) use restore::{Wanted, dequantize};
 pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
 pub(crate) use settings::{Progress, Settings};
-pub(crate) use staged::{OutputKind, SCRATCH_PREFIX, StagedFolder, expect_writable, write_whole};
+pub(crate) use staged::{
+    OutputKind, SCRATCH_PREFIX, StagedFile, StagedFolder, expect_writable, write_whole,
+};
 pub(crate) use stream::TensorStream;
 pub(crate) use window::{FileWindow, Rectangle, TensorPiece, windows};
 

@@ -18,7 +18,7 @@ impl From<Metadata> for Privacy {
 }
 
 impl Privacy {
-    pub(super) fn of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+    pub fn of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let status =
             |path| fs::metadata(path).map_err(|source| FileError::unreadable(path, source));
         paths

@@ -213,6 +213,13 @@ impl BlockLayout {
         self.members.iter().map(bits).sum::<usize>() / 8
     }
 
+    /// The offset of each of a block's f16 scales.
+    #[cfg(feature = "convert")]
+    pub fn f16_offsets(&self) -> impl Iterator<Item = usize> {
+        let members = self.members.iter().filter(|member| member.format == F16);
+        members.map(|member| member.fields[0].start / 8)
+    }
+
     /// The array of a tensor's blocks.
     pub fn placement(&self) -> Placement {
         Placement {

@@ -14,6 +14,7 @@ mod diff;
 mod explain;
 mod fixtures;
 mod fused;
+mod gguf;
 #[cfg(target_os = "linux")]
 mod limits;
 mod loops;

@@ -7,7 +7,7 @@ use crate::{Backend, GpuBinary, Kernel, KernelBuilder, Operation};
 
 pub enum KernelSource {
     Compiler(Spec, Backend),
-    Stored(GpuBinary),
+    Stored(Box<GpuBinary>),
 }
 
 /// The kernel whose parts `kernel` could dequantize.

@@ -9,7 +9,7 @@ mod screen;
 
 use narrowcast_ir::internal::{Axis, Port};
 
-pub(super) use self::scan::any;
+pub(crate) use self::scan::any;
 use self::scan::zero_all;
 pub(super) use self::screen::Screen;
 use super::buffer::PortBuffers;

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use crate::{Cast, Dtype};
 
 /// Whether any of the values is NaN or infinite.
-pub(in crate::file) fn any(values: &[u8], dtype: Dtype) -> bool {
+pub(crate) fn any(values: &[u8], dtype: Dtype) -> bool {
     Scanner::new(dtype).finds_any_in_parallel(values)
 }
 

@@ -12,13 +12,15 @@ const FORMATS: &str = "bin ckpt csv ggml gguf gz h5 hdf5 htm html jpeg jpg json 
     pickle pkl png pt pth recipe safetensors svg tar tflite zip";
 
 /// Enough to hold the start of a web page, after any blank lines.
-const PAGE_START_BYTES: u64 = 1024;
+const START_BYTES: u64 = 1024;
 
 /// What an output is.
 #[derive(Clone, Copy)]
 pub(crate) enum OutputKind {
     /// A safetensors file that the user has named.
     Tensors,
+    /// A GGUF file that the user has named.
+    Gguf,
     /// A web page that the user has named.
     Page,
     /// One of a kernel's files, whose name is derived from the kernel's.
@@ -30,6 +32,7 @@ impl OutputKind {
     pub(super) fn check_name(self, path: &Path) -> Result<(), String> {
         let (noun, own) = match self {
             Self::Tensors => ("a safetensors file", "safetensors"),
+            Self::Gguf => ("a GGUF file", "gguf"),
             Self::Page => ("a web page", "html"),
             Self::Kernel => return Ok(()),
         };
@@ -52,6 +55,10 @@ impl OutputKind {
             _ if Recipe::from_file(path).is_ok() => "it holds a recipe, which would be lost",
             Self::Tensors if self.has_own_extension(path) || holds_tensors() => return Ok(()),
             Self::Tensors => "it is not a safetensors file, and would be lost",
+            Self::Gguf if self.has_own_extension(path) || start_of(path)?.starts_with(b"GGUF") => {
+                return Ok(());
+            }
+            Self::Gguf => "it is not a GGUF file, and would be lost",
             Self::Page if self.has_own_extension(path) || holds_page(path)? => return Ok(()),
             Self::Page => "it is not a web page, and would be lost",
             #[cfg(feature = "aot")]
@@ -71,6 +78,7 @@ impl OutputKind {
     fn has_own_extension(self, path: &Path) -> bool {
         match self {
             Self::Tensors => has_extension(path, "safetensors"),
+            Self::Gguf => has_extension(path, "gguf"),
             Self::Page => has_extension(path, "html") || has_extension(path, "htm"),
             Self::Kernel => false,
         }
@@ -82,12 +90,16 @@ fn has_extension(path: &Path, extension: &str) -> bool {
         .is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
-fn holds_page(path: &Path) -> io::Result<bool> {
+fn start_of(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     File::open(path)?
-        .take(PAGE_START_BYTES)
+        .take(START_BYTES)
         .read_to_end(&mut start)?;
-    Ok(start
+    Ok(start)
+}
+
+fn holds_page(path: &Path) -> io::Result<bool> {
+    Ok(start_of(path)?
         .trim_ascii_start()
         .to_ascii_lowercase()
         .starts_with(b"<!doctype html"))

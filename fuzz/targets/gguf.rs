@@ -1,0 +1,5 @@
+//! See [`narrowcast_fuzz::gguf`].
+
+#![no_main]
+
+narrowcast_fuzz::libfuzzer_target!(gguf);

@@ -1,0 +1,7 @@
+//! `narrowcast gguf`.
+
+mod command;
+mod model;
+#[cfg(unix)]
+mod parity;
+mod refusals;
