@@ -1,17 +1,22 @@
 """Quantizes NumPy, PyTorch and JAX arrays with kernels that are compiled from short recipes."""
 
 from ._calls import fake_quantize, quantize
+from ._convert import CheckpointSummary, ConversionWarning, QuantizedLayers, convert_checkpoint
 from ._native import VERSION as _VERSION
 from ._native import RecipeError
 from ._quantized import Quantized
 from ._recipe import Recipe, RecipeLike, RecipeWarning, presets
 
 __all__ = [
+    "CheckpointSummary",
+    "ConversionWarning",
     "Quantized",
+    "QuantizedLayers",
     "Recipe",
     "RecipeError",
     "RecipeLike",
     "RecipeWarning",
+    "convert_checkpoint",
     "fake_quantize",
     "presets",
     "quantize",

@@ -8,6 +8,7 @@ __all__ = [
     "Kernel",
     "Recipe",
     "RecipeError",
+    "convert_checkpoint",
     "describe",
     "in_default_float_mode",
     "presets",
@@ -73,6 +74,22 @@ class Kernel:
         origin: Sequence[int],
     ) -> None: ...
 
+def convert_checkpoint(
+    input: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    recipe: str | Recipe,
+    group_size: int | None,
+    container: str | None,
+    ignore: list[str],
+    include: list[str],
+    layers: list[tuple[str, str | Recipe]],
+    skip_load_checks: bool,
+    dry_run: bool,
+    backend: str,
+    threads: int,
+    seed: int,
+    progress: Callable[[int, int], object] | None,
+) -> dict[str, Any]: ...
 def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> list[dict[str, Any]]: ...
 def in_default_float_mode(function: Callable[..., _T], *arguments: object) -> _T: ...
 def presets() -> list[tuple[str, str]]: ...

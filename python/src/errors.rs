@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use narrowcast::{Error, UnknownName};
+use narrowcast::{Error, FileError, UnknownName};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -68,6 +68,28 @@ pub fn exception(error: Error) -> PyErr {
         Error::Recipe(error) => recipe_exception(error),
         Error::TooLarge(_) => PyMemoryError::new_err(error.to_string()),
         other => Refusal::from(other).into(),
+    }
+}
+
+pub fn file_exception(error: FileError) -> PyErr {
+    let message = match std::error::Error::source(&error) {
+        Some(source) => format!("{error}: {source}"),
+        None => error.to_string(),
+    };
+    match error {
+        FileError::Read { path, source, .. } | FileError::Write { path, source, .. } => {
+            match source.raw_os_error() {
+                Some(number) => {
+                    PyOSError::new_err((number, source.kind().to_string(), path.into_os_string()))
+                }
+                None => PyOSError::new_err(message),
+            }
+        }
+        FileError::Recipe(error) => recipe_exception(error),
+        FileError::Kernel(error) => exception(error),
+        FileError::OutOfMemory(_) => PyMemoryError::new_err(message),
+        FileError::Threads(_) => PyRuntimeError::new_err(message),
+        _ => PyValueError::new_err(message),
     }
 }
 

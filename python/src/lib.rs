@@ -3,6 +3,7 @@
 //! is given.
 
 mod call;
+mod convert;
 mod errors;
 #[cfg(all(feature = "mlir", target_env = "gnu"))]
 mod glibc;
@@ -52,6 +53,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        convert::convert_checkpoint,
         errors::RecipeError,
         in_default_float_mode,
         kernel::Kernel,
