@@ -2,6 +2,7 @@
 
 from ._calls import fake_quantize, quantize
 from ._convert import CheckpointSummary, ConversionWarning, QuantizedLayers, convert_checkpoint
+from ._gguf import GgufSummary, GgufTensor, convert_gguf
 from ._native import VERSION as _VERSION
 from ._native import RecipeError
 from ._quantized import Quantized
@@ -10,6 +11,8 @@ from ._recipe import Recipe, RecipeLike, RecipeWarning, presets
 __all__ = [
     "CheckpointSummary",
     "ConversionWarning",
+    "GgufSummary",
+    "GgufTensor",
     "Quantized",
     "QuantizedLayers",
     "Recipe",
@@ -17,6 +20,7 @@ __all__ = [
     "RecipeLike",
     "RecipeWarning",
     "convert_checkpoint",
+    "convert_gguf",
     "fake_quantize",
     "presets",
     "quantize",

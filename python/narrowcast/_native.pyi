@@ -9,6 +9,7 @@ __all__ = [
     "Recipe",
     "RecipeError",
     "convert_checkpoint",
+    "convert_gguf",
     "describe",
     "in_default_float_mode",
     "presets",
@@ -88,6 +89,20 @@ def convert_checkpoint(
     backend: str,
     threads: int,
     seed: int,
+    progress: Callable[[int, int], object] | None,
+) -> dict[str, Any]: ...
+def convert_gguf(
+    input: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None,
+    mix: str,
+    imatrix: str | os.PathLike[str] | None,
+    pure: bool,
+    tensor_types: list[tuple[str, str]],
+    output_tensor_type: str | None,
+    token_embedding_type: str | None,
+    leave_output_tensor: bool,
+    backend: str,
+    threads: int,
     progress: Callable[[int, int], object] | None,
 ) -> dict[str, Any]: ...
 def describe(recipe: Recipe, wide: str, packed: bool | str, scale_layout: str) -> list[dict[str, Any]]: ...

@@ -23,7 +23,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// What a conversion's thread and the caller's tell each other.
 #[derive(Default)]
-struct Status {
+pub struct Status {
     done: AtomicU64,
     total: AtomicU64,
     is_stopped: AtomicBool,
@@ -32,7 +32,7 @@ struct Status {
 
 impl Status {
     /// For a conversion's `progress`.
-    fn observer(&self) -> impl FnMut(u64, u64) -> ControlFlow<()> + Send {
+    pub fn observer(&self) -> impl FnMut(u64, u64) -> ControlFlow<()> + Send {
         |done, total| {
             self.total.store(total, Ordering::SeqCst);
             self.done.store(done, Ordering::SeqCst);
@@ -46,7 +46,7 @@ impl Status {
 
 /// Runs a conversion without the GIL. An exception from `progress` or from a signal's handler stops
 /// it, and is raised once it has removed its files.
-fn supervised<T: Send>(
+pub fn supervised<T: Send>(
     py: Python,
     progress: Option<Bound<PyAny>>,
     job: impl FnOnce(&Status) -> Result<T, FileError> + Send,

@@ -5,6 +5,7 @@
 mod call;
 mod convert;
 mod errors;
+mod gguf;
 #[cfg(all(feature = "mlir", target_env = "gnu"))]
 mod glibc;
 mod kernel;
@@ -55,6 +56,7 @@ mod _native {
     use crate::{
         convert::convert_checkpoint,
         errors::RecipeError,
+        gguf::convert_gguf,
         in_default_float_mode,
         kernel::Kernel,
         recipe::{Recipe, presets},

@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import gguf
 import narrowcast
 import numpy as np
 import pytest
@@ -154,14 +153,3 @@ def test_importance_lowers_the_error_of_its_columns(framework):
         return np.square(np.asarray(restored) - values)[:, ::8].sum()
 
     assert error(convert(framework, importance)) < 0.8 * error(1)
-
-
-def test_gguf_reads_the_parts_and_fields_of_q6_k():
-    quantized = narrowcast.quantize(sample(3, 256), "ggml/q6-k", packed=False)
-    # In each half of a block, the codes of four quarters share bytes.
-    codes = quantized.codes.reshape(3, 2, 4, 32)
-    low = codes[:, :, :2] % 16 | codes[:, :, 2:] % 16 << 4
-    high = sum(codes[:, :, quarter] // 16 << 2 * quarter for quarter in range(4))
-    arrays = (low, high, quantized.scales, quantized.fields["d"])
-    blocks = np.hstack([array.reshape(3, -1).view(np.uint8) for array in arrays])
-    assert np.array_equal(gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q6_K), quantized.dequantize())

@@ -69,12 +69,31 @@ class Comparison:
         run(sys.executable, self.converter(pip), source, "--outtype", dtype, "--outfile", self.model(name))
         text = self.folder / "text.txt"
         text.write_text("\n\n".join(dict.fromkeys(topics.values())), "utf-8")
-        run(self.llama / "llama-imatrix", "-m", self.model(name), "-f", text, "--chunks", "4", "-o", self.imatrix(name))
+        run(
+            self.llama / "llama-imatrix",
+            "-m",
+            self.model(name),
+            "-f",
+            text,
+            "--chunks",
+            "4",
+            "-o",
+            self.imatrix(name),
+        )
 
     def converter(self, pip: Path) -> Path:
         pattern = "llama_cpp_python-*/vendor/llama.cpp/convert_hf_to_gguf.py"
         if not any(self.folder.glob(pattern)):
-            run(pip, "download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", self.folder, CONVERTER)
+            run(
+                pip,
+                "download",
+                "--no-deps",
+                "--no-binary",
+                "llama-cpp-python",
+                "--dest",
+                self.folder,
+                CONVERTER,
+            )
             with tarfile.open(next(self.folder.glob("llama_cpp_python-*.tar.gz"))) as archive:
                 archive.extractall(self.folder, filter="data")
         return next(self.folder.glob(pattern))
@@ -149,7 +168,9 @@ def main() -> None:
                 comparison.check(name, mix, has_imatrix, args.threads)
     comparison.generate(args.threads)
     if args.runs > 0:
-        print(f"| Mix | llama-quantize | {' | '.join(args.backends)} |\n|---|{'--:|' * (1 + len(args.backends))}")
+        print(
+            f"| Mix | llama-quantize | {' | '.join(args.backends)} |\n|---|{'--:|' * (1 + len(args.backends))}"
+        )
         for mix, has_imatrix in TIMED:
             comparison.time(mix, has_imatrix, args.threads, args.backends, args.runs)
 

@@ -6,6 +6,7 @@
 #include "fused.h"
 #include "mxfp8.h"
 #include "nvfp4.h"
+#include "q8_0.h"
 #include "nvfp4.h"
 
 static uint16_t input[2 * 40], output[2 * 32];
@@ -107,6 +108,9 @@ int main(void) {
     assert_every_call_gives(-16, WITH(group_ends = ends));
     check_extras_and_groups();
     assert(NARROWCAST_ERROR_FLOAT_MODE == -17);
+    assert(q8_0_bytes(WITH(columns = 64), NARROWCAST_CODES) == 2 * 34 * (int64_t)valid().rows);
+    assert(q8_0_bytes(WITH(columns = 31), NARROWCAST_CODES) == -18);
+    assert(q8_0_quantize(WITH(columns = 31)) == -18);
 
     assert(nvfp4_quantize(WITH(input = NULL)) == -1);
     assert(nvfp4_quantize(WITH(codes = NULL)) == -1);

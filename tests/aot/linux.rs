@@ -530,6 +530,11 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
             path,
             &fused.scale_layout(narrowcast::ScaleLayout::Blocked128x4),
         );
+        let blocks = Builder::new(&Recipe::preset("ggml/q8-0").unwrap(), Dtype::Bf16).name("q8_0");
+        write(
+            path,
+            &blocks.backend(backend).packing(narrowcast::Packing::Ggml),
+        );
         fs::write(path.join("errors.c"), include_str!("errors.c")).unwrap();
         for [compiler, language, standard] in
             [["cc", "-xc", "-std=c99"], ["c++", "-xc++", "-std=c++11"]]
@@ -540,6 +545,7 @@ fn errors_have_their_numbers_in_c_and_in_cpp_and_through_either_library() {
                 "errors.c",
                 "-xnone",
                 "fused.o",
+                "q8_0.o",
                 "-L.",
                 "-lnvfp4",
                 "-lmxfp8",

@@ -34,7 +34,16 @@ def quantize(
     text, packed = _text(recipe), packed is None or packed
     given = _inputs(x, text, inputs or {})
     arrays = _operators.quantize(
-        x, text, given, *_seeds(seed, text), origin, backend, threads, bool(packed), scale_layout, packed == "ggml"
+        x,
+        text,
+        given,
+        *_seeds(seed, text),
+        origin,
+        backend,
+        threads,
+        bool(packed),
+        scale_layout,
+        packed == "ggml",
     )
     parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype, packed), arrays)}
     outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
@@ -91,7 +100,16 @@ def dequantize(
     parts = [getattr(quantized, name) for name in names] + [quantized.fields[name] for name in fields]
     types = quantized.dtype, dtype or quantized.dtype
     values: Tensor = _operators.dequantize(
-        parts, text, quantized.shape, *types, backend, threads, bool(packed), quantized.scale_layout, rotated, packed == "ggml"
+        parts,
+        text,
+        quantized.shape,
+        *types,
+        backend,
+        threads,
+        bool(packed),
+        quantized.scale_layout,
+        rotated,
+        packed == "ggml",
     )
     return values
 

@@ -31,7 +31,9 @@ def _packing(packed: bool, ggml_blocks: bool) -> Packed:
     return "ggml" if ggml_blocks else packed
 
 
-def _by_name(role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor], packed: Packed = True) -> dict[str, Any]:
+def _by_name(
+    role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor], packed: Packed = True
+) -> dict[str, Any]:
     names = [rule.name for rule in rules(role, recipe, dtype, packed)]
     if len(names) != len(tensors):
         raise ValueError(f"the recipe's {role}s are {names}, but the list holds {len(tensors)}")
@@ -83,7 +85,16 @@ def quantize(
 ) -> list[Tensor]:
     given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
     result: QuantizedParts[Tensor] = _eager.quantize(
-        QuantizedParts, x, recipe, backend, threads, None, given, *random, _packing(packed, ggml_blocks), scale_layout
+        QuantizedParts,
+        x,
+        recipe,
+        backend,
+        threads,
+        None,
+        given,
+        *random,
+        _packing(packed, ggml_blocks),
+        scale_layout,
     )
     parts = [part for name in PARTS if (part := getattr(result, name)) is not None]
     return [*parts, *result.fields.values(), *result.outputs.values()]
