@@ -21,11 +21,15 @@ class ConversionWarning(UserWarning):
 
 
 class QuantizedLayers(NamedTuple):
-    """The layers that have one recipe. `activations` says what loaders do with their inputs."""
+    """The layers that have one recipe.
+
+    `activations` says what loaders do with their inputs, and `is_searched` whether calibration chose their scales.
+    """
 
     recipe: str
     format: str
     activations: str
+    is_searched: bool
     layers: list[str]
 
 
@@ -39,9 +43,10 @@ class CheckpointSummary:
         output_bytes: The size of the output's tensors.
         quantized: The quantized layers, by recipe.
         kept: The other layers' names, by the reason that they are kept.
+        unreached: The layers, experts and attention modules that calibration never reached.
         cache_scales: The number of scales of attention's cache.
         copied: The other files that are copied, relative to the input.
-        other_weights: Copies of the model in other formats, which are left out.
+        other_weights: Copies of the model in other formats, and calibration files, which are left out.
         old_settings: The settings of the input's own quantization, which are left out.
         warnings: What is probably not meant. Each is a `ConversionWarning` too.
         notes: What loads, but not quite as one may think.
@@ -52,6 +57,7 @@ class CheckpointSummary:
     output_bytes: int
     quantized: list[QuantizedLayers]
     kept: dict[str, list[str]]
+    unreached: list[str]
     cache_scales: int
     copied: list[Path]
     other_weights: list[Path]
@@ -70,6 +76,9 @@ def convert_checkpoint(
     ignore: str | Iterable[str] = (),
     include: str | Iterable[str] = (),
     layers: Mapping[str, RecipeLike] | None = None,
+    calibration: PathLike | None = None,
+    activations: bool = False,
+    kv_cache: bool = False,
     skip_load_checks: bool = False,
     dry_run: bool = False,
     backend: str = "auto",
@@ -90,6 +99,9 @@ def convert_checkpoint(
         ignore: Patterns of layers to leave as they are, such as "layers.0" or "re:.*down_proj".
         include: Patterns of further `Linear` layers to quantize, such as an untied "lm_head".
         layers: Other recipes, by pattern. The first match wins.
+        calibration: A file from `narrowcast.torch.calibrate`. Each scale is then searched by weighted error.
+        activations: Whether to store the scales of the layers' inputs too, which makes "nvfp4" W4A4 and "fp8" static.
+        kv_cache: Whether to store the scales of an FP8 cache for keys and values too.
         skip_load_checks: Whether to write what transformers or vLLM would not load correctly.
         dry_run: Whether to only make the checks and the summary.
         backend: What runs the kernels.
@@ -111,6 +123,9 @@ def convert_checkpoint(
         ignore=_patterns(ignore),
         include=_patterns(include),
         layers=[(pattern, _recipe_argument(own)) for pattern, own in (layers or {}).items()],
+        calibration=calibration,
+        activations=activations,
+        kv_cache=kv_cache,
         skip_load_checks=skip_load_checks,
         dry_run=dry_run,
         backend=backend,

@@ -10,10 +10,12 @@ __all__ = [
     "RecipeError",
     "convert_checkpoint",
     "describe",
+    "expect_room_for_calibration",
     "in_default_float_mode",
     "presets",
     "run_command",
     "scale_positions_in_version_1",
+    "write_calibration",
     "xla_handler",
 ]
 
@@ -83,6 +85,9 @@ def convert_checkpoint(
     ignore: list[str],
     include: list[str],
     layers: list[tuple[str, str | Recipe]],
+    calibration: str | os.PathLike[str] | None,
+    activations: bool,
+    kv_cache: bool,
     skip_load_checks: bool,
     dry_run: bool,
     backend: str,
@@ -91,10 +96,14 @@ def convert_checkpoint(
     progress: Callable[[int, int], object] | None,
 ) -> dict[str, Any]: ...
 def describe(recipe: Recipe, wide: str, packed: bool, scale_layout: str) -> list[dict[str, Any]]: ...
+def expect_room_for_calibration(path: str | os.PathLike[str]) -> None: ...
 def in_default_float_mode(function: Callable[..., _T], *arguments: object) -> _T: ...
 def presets() -> list[tuple[str, str]]: ...
-def run_command(arguments: Sequence[str]) -> int: ...
+def run_command(arguments: Sequence[str], calibrator: Callable[..., int] | None = None) -> int: ...
 def scale_positions_in_version_1(
     recipe: Recipe, wide: str, shape: Sequence[int], scale_layout: str
 ) -> list[int]: ...
+def write_calibration(
+    path: str | os.PathLike[str], tensors: Sequence[tuple[str, bool, Sequence[int], bytes]]
+) -> None: ...
 def xla_handler() -> object: ...

@@ -113,6 +113,9 @@ pub fn convert_checkpoint<'py>(
     ignore: Vec<String>,
     include: Vec<String>,
     layers: Vec<(String, RecipeArgument)>,
+    calibration: Option<PathBuf>,
+    activations: bool,
+    kv_cache: bool,
     skip_load_checks: bool,
     dry_run: bool,
     backend: &str,
@@ -122,6 +125,8 @@ pub fn convert_checkpoint<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let mut conversion = Conversion::new(input, recipe)
         .skip_load_checks(skip_load_checks)
+        .activations(activations)
+        .kv_cache(kv_cache)
         .backend(named(backend)?)
         .threads(threads)
         .seed(seed);
@@ -130,6 +135,9 @@ pub fn convert_checkpoint<'py>(
     }
     if let Some(container) = container {
         conversion = conversion.container(named(container)?);
+    }
+    if let Some(file) = calibration {
+        conversion = conversion.calibration(file);
     }
     conversion = ignore.into_iter().fold(conversion, Conversion::ignore);
     conversion = include.into_iter().fold(conversion, Conversion::include);
@@ -145,7 +153,15 @@ pub fn convert_checkpoint<'py>(
 
 fn checkpoint_fields(py: Python, summary: Summary) -> PyResult<Bound<PyDict>> {
     let quantized = summary.quantized.into_iter();
-    let quantized = quantized.map(|own| (own.recipe, own.format, own.activations, own.layers));
+    let quantized = quantized.map(|own| {
+        (
+            own.recipe,
+            own.format,
+            own.activations,
+            own.is_searched,
+            own.layers,
+        )
+    });
     let kept = summary.kept.into_iter().map(|own| (own.reason, own.layers));
     let fields = PyDict::new(py);
     fields.set_item("container", summary.container.name())?;
@@ -153,6 +169,7 @@ fn checkpoint_fields(py: Python, summary: Summary) -> PyResult<Bound<PyDict>> {
     fields.set_item("output_bytes", summary.output_bytes)?;
     fields.set_item("quantized", Vec::from_iter(quantized))?;
     fields.set_item("kept", Vec::from_iter(kept))?;
+    fields.set_item("unreached", summary.unreached)?;
     fields.set_item("cache_scales", summary.cache_scales)?;
     fields.set_item("copied", summary.copied)?;
     fields.set_item("other_weights", summary.other_weights)?;

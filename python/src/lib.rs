@@ -2,6 +2,7 @@
 //! frameworks, checks types and allocates. This half keeps every access inside the arrays that it
 //! is given.
 
+mod calibrate;
 mod call;
 mod convert;
 mod errors;
@@ -17,6 +18,7 @@ mod xla;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::panic::AssertUnwindSafe;
 
 use narrowcast_ir::internal::DefaultFloatMode;
 use pyo3::prelude::*;
@@ -25,10 +27,17 @@ use pyo3::types::PyTuple;
 /// The status with which Rust ends a program that panics.
 const PANICKED: u8 = 101;
 
-/// Runs the `narrowcast` command, and gives its exit status.
+/// Runs the `narrowcast` command, and gives its exit status. `calibrator` runs a model for it.
 #[pyfunction]
-fn run_command(py: Python, arguments: Vec<OsString>) -> u8 {
-    let status = py.detach(|| std::panic::catch_unwind(|| narrowcast::cli::main(arguments)));
+#[pyo3(signature = (arguments, calibrator = None))]
+fn run_command(py: Python, arguments: Vec<OsString>, calibrator: Option<Py<PyAny>>) -> u8 {
+    let run = || match &calibrator {
+        Some(own) => {
+            narrowcast::cli::main_with(arguments, Some(&|job| calibrate::run_job(own, job)))
+        }
+        None => narrowcast::cli::main(arguments),
+    };
+    let status = py.detach(|| std::panic::catch_unwind(AssertUnwindSafe(run)));
     // Only a Rust program does this when it ends, and it ignores a failure too.
     let _ = std::io::stdout().flush();
     status.unwrap_or(PANICKED)
@@ -53,6 +62,7 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        calibrate::{expect_room_for_calibration, write_calibration},
         convert::convert_checkpoint,
         errors::RecipeError,
         in_default_float_mode,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::folder::Folder;
 use super::names::{leaf, parent};
 use super::scheme::Container;
+use super::source::cache_scheme;
 use crate::file::{Declaration, FileError, Result, StoredTensor};
 
 /// More than any model has attention heads.
@@ -18,11 +19,19 @@ const MOST_SCALES: usize = 1 << 12;
 pub(super) struct KvCache<'a> {
     /// Each scale's shard, its declaration in the output, and the tensor that it copies.
     pub scales: Vec<(usize, Declaration, StoredTensor<'a>)>,
-    pub scheme: Option<&'a Value>,
+    pub scheme: Option<Value>,
     pub attention_groups: &'a [Value],
 }
 
 impl<'a> KvCache<'a> {
+    /// A cache whose scales calibration gives, in place of any that the input has.
+    pub fn calibrated() -> Self {
+        Self {
+            scheme: Some(cache_scheme(&Value::Null)),
+            ..Self::default()
+        }
+    }
+
     pub fn of(folder: &'a Folder, container: Container) -> Result<Self> {
         let Some((source, scheme)) = folder
             .source
@@ -86,7 +95,7 @@ impl<'a> KvCache<'a> {
         }
         Ok(Self {
             scales,
-            scheme: Some(scheme),
+            scheme: Some(scheme.clone()),
             attention_groups,
         })
     }

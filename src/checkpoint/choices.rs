@@ -1,8 +1,10 @@
 //! What the user asks for.
 
-use super::scheme::{Container, Scheme, short_name};
-use crate::file::{FileError, Pattern, Result};
-use crate::{Preset, Recipe};
+use super::scheme::{Container, Scheme, Weighting, short_name};
+use super::search::searching;
+use crate::file::calibration::MAKE_ONE;
+use crate::file::{Calibration, FileError, IMPORTANCE, Pattern, Result, derived};
+use crate::{Preset, Recipe, Tile};
 
 const MAX_GROUP_SIZE: usize = u16::MAX as usize;
 
@@ -48,34 +50,50 @@ pub(super) struct NamedRecipe {
     /// What other commands call it.
     pub full_name: String,
     pub recipe: Recipe,
+    /// Whether its layers are to store a scale for their inputs, if the format has one.
+    pub stores_input_scale: bool,
 }
 
 impl NamedRecipe {
-    pub fn load(choice: &RecipeChoice, container: Option<Container>) -> Result<Self> {
-        let spec = match &choice.0 {
-            Spelling::Spec(spec) => spec,
-            Spelling::Recipe(recipe) => return Ok(Self::by_own_name(recipe.clone())),
-        };
-        let preset = short_name(spec, container);
-        let recipe = Recipe::load(preset.as_deref().unwrap_or(spec))?;
-        if spec.contains('{') {
-            return Ok(Self::by_own_name(recipe));
-        }
-        let label = spec.trim().to_owned();
-        let preset = preset.or_else(|| Some(Preset::find(spec).ok()?.name().to_owned()));
-        Ok(Self {
-            full_name: preset.unwrap_or_else(|| label.clone()),
-            label,
-            recipe,
-        })
-    }
-
-    fn by_own_name(recipe: Recipe) -> Self {
-        Self {
+    pub fn load(
+        choice: &RecipeChoice,
+        container: Option<Container>,
+        activations: bool,
+    ) -> Result<Self> {
+        let by_own_name = |recipe: Recipe| Self {
             label: recipe.name().to_owned(),
             full_name: recipe.name().to_owned(),
             recipe,
+            stores_input_scale: activations,
+        };
+        let spec = match &choice.0 {
+            Spelling::Spec(text) if text.contains('{') => {
+                return Ok(by_own_name(Recipe::load(text)?));
+            }
+            Spelling::Spec(spec) => spec,
+            Spelling::Recipe(recipe) => return Ok(by_own_name(recipe.clone())),
+        };
+        let label = spec.trim().to_owned();
+        let Some(short) = short_name(spec, container) else {
+            let preset = Preset::find(spec).map(|preset| preset.name().to_owned());
+            return Ok(Self {
+                full_name: preset.unwrap_or_else(|_| label.clone()),
+                label,
+                ..by_own_name(Recipe::load(spec)?)
+            });
+        };
+        let mut recipe = Recipe::load(&short.preset)?;
+        let mut full_name = short.preset;
+        if activations && short.is_static_by_tensor {
+            recipe = derived::with_tile(&recipe, Tile::TENSOR)?;
+            full_name += &format!(" in the tile {}", Tile::TENSOR);
         }
+        Ok(Self {
+            label,
+            full_name,
+            recipe,
+            stores_input_scale: activations && short.takes_input_scale,
+        })
     }
 }
 
@@ -88,6 +106,9 @@ pub(super) struct ModelChoices {
     pub container: Option<Container>,
     /// Whether to go on with a result that transformers or vLLM would not load.
     pub skips_load_checks: bool,
+    pub calibration: Option<Calibration>,
+    pub activations: bool,
+    pub kv_cache: bool,
 }
 
 impl ModelChoices {
@@ -132,5 +153,27 @@ impl ModelChoices {
             ));
         }
         Ok((schemes, container))
+    }
+
+    /// The scheme with a search by weighted error, if there are statistics for one.
+    pub(super) fn weighted(&self, scheme: Scheme) -> Result<Scheme> {
+        let recipe = match (&self.calibration, scheme.weighting) {
+            (Some(_), Weighting::None) => searching(&scheme)?,
+            (None, Weighting::Own) => {
+                return Err(FileError::Choice(format!(
+                    "`{}` has the input `{IMPORTANCE}`, which a checkpoint takes from --calibration FILE; {MAKE_ONE}",
+                    scheme.label
+                )));
+            }
+            _ => None,
+        };
+        Ok(match recipe {
+            Some(recipe) => Scheme {
+                recipe,
+                weighting: Weighting::Added,
+                ..scheme
+            },
+            None => scheme,
+        })
     }
 }

@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 
 use super::source::SETTINGS_FILES;
 use super::{config, copies, index};
+use crate::file::calibration::is_calibration;
 use crate::file::{FileError, Result, SCRATCH_PREFIX, Settings, StagedFolder, TensorFile, limits};
 
 /// Where programs keep their own state, which is no part of the model.
@@ -129,7 +130,15 @@ fn split_off_copies(
         let is_copy = copies::has_conventional_name(&name)
             && TensorFile::open(&folder.join(&name))
                 .map_or(Ok(true), |file| copies::repeats_weights(&file, shards))?;
-        if is_copy { &mut copies } else { &mut others }.push(name);
+        // vLLM would load these as weights.
+        let is_statistics = name.extension().is_some_and(|own| own == "safetensors")
+            && TensorFile::open(&folder.join(&name)).is_ok_and(|file| is_calibration(&file));
+        if is_copy || is_statistics {
+            &mut copies
+        } else {
+            &mut others
+        }
+        .push(name);
     }
 
     // A folder of its own may hold a copy in shards.

@@ -9,7 +9,8 @@ use super::loaders::checked_plan;
 use super::scheme::Container;
 use super::summary::Summary;
 use crate::Backend;
-use crate::file::{Execution, FileError, Pattern, Settings};
+use crate::file::calibration::MAKE_ONE;
+use crate::file::{Calibration, Execution, FileError, Pattern, Settings};
 
 /// The job of `narrowcast checkpoint`. Each method is the flag of the same name.
 ///
@@ -33,6 +34,9 @@ pub struct Conversion<'a> {
     group_size: Option<usize>,
     container: Option<Container>,
     skips_load_checks: bool,
+    calibration: Option<PathBuf>,
+    activations: bool,
+    kv_cache: bool,
     seed: u64,
     execution: Execution<'a>,
     on_plan: Option<Box<PlanObserver<'a>>>,
@@ -53,6 +57,9 @@ impl<'a> Conversion<'a> {
             group_size: None,
             container: None,
             skips_load_checks: false,
+            calibration: None,
+            activations: false,
+            kv_cache: false,
             seed: 0,
             execution: Execution::default(),
             on_plan: None,
@@ -96,6 +103,27 @@ impl<'a> Conversion<'a> {
         self
     }
 
+    /// Searches each tile's scale by the error that these statistics weight. They come from
+    /// `narrowcast calibrate`, or `narrowcast.torch.calibrate` in Python.
+    pub fn calibration(mut self, file: impl Into<PathBuf>) -> Self {
+        self.calibration = Some(file.into());
+        self
+    }
+
+    /// Whether to store a scale for each layer's input, which makes NVFP4 W4A4 and FP8 static. It
+    /// needs [`calibration`](Self::calibration).
+    pub fn activations(mut self, stores: bool) -> Self {
+        self.activations = stores;
+        self
+    }
+
+    /// Whether to store the scales of an FP8 cache for keys and values. It needs
+    /// [`calibration`](Self::calibration).
+    pub fn kv_cache(mut self, stores: bool) -> Self {
+        self.kv_cache = stores;
+        self
+    }
+
     /// The seed of stochastic rounding; 0 by default.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
@@ -132,7 +160,7 @@ impl<'a> Conversion<'a> {
         self
     }
 
-    /// Makes every check that needs no weights, and says what [`run`](Self::run) would write.
+    /// Makes every check that needs no pass over the weights, and says what [`run`](Self::run) would write.
     pub fn plan(&self, output: impl AsRef<Path>) -> Result<Summary, FileError> {
         let choices = self.choices()?;
         let folder = Folder::open(&self.input)?;
@@ -158,7 +186,17 @@ impl<'a> Conversion<'a> {
     }
 
     fn choices(&self) -> Result<ModelChoices, FileError> {
-        let load = |recipe| NamedRecipe::load(recipe, self.container);
+        if self.calibration.is_none() && (self.activations || self.kv_cache) {
+            let flag = if self.activations {
+                "--activations"
+            } else {
+                "--kv-cache"
+            };
+            return Err(FileError::Choice(format!(
+                "{flag} takes its scales from --calibration FILE; {MAKE_ONE}"
+            )));
+        }
+        let load = |recipe| NamedRecipe::load(recipe, self.container, self.activations);
         let patterns = |texts: &[String]| {
             let patterns = texts.iter().map(|text| Pattern::new(text));
             patterns.collect::<Result<_, _>>()
@@ -175,6 +213,13 @@ impl<'a> Conversion<'a> {
             group_size: self.group_size,
             container: self.container,
             skips_load_checks: self.skips_load_checks,
+            calibration: self
+                .calibration
+                .as_deref()
+                .map(Calibration::open)
+                .transpose()?,
+            activations: self.activations,
+            kv_cache: self.kv_cache,
         })
     }
 }

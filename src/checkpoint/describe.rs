@@ -15,12 +15,13 @@ use super::transformers;
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct ConfigGroup {
     form: WeightForm,
+    has_input_scale: bool,
     is_experts: bool,
 }
 
 pub(super) fn quantization_config(plan: &ModelPlan) -> Value {
     let mut config = of_weights(plan);
-    if let Some(scheme) = plan.cache.scheme {
+    if let Some(scheme) = &plan.cache.scheme {
         config["kv_cache_scheme"] = scheme.clone();
     }
     config
@@ -30,6 +31,7 @@ fn of_weights(plan: &ModelPlan) -> Value {
     let group = |fate, is_experts| match fate {
         Fate::Quantized(scheme) => Some(ConfigGroup {
             form: plan.schemes[scheme].form,
+            has_input_scale: plan.schemes[scheme].has_input_scale,
             is_experts,
         }),
         Fate::Kept(_) => None,
@@ -110,7 +112,11 @@ fn compressed_tensors(
     needs_fp8_group: bool,
     attention: &[Value],
 ) -> Value {
-    if groups.iter().all(|group| group.form == groups[0].form) {
+    let format = |group: &ConfigGroup| (group.form, group.has_input_scale);
+    if groups
+        .iter()
+        .all(|group| format(group) == format(&groups[0]))
+    {
         groups.truncate(1);
     }
     // The first group of plain layers takes what the others leave. Those of experts go before it.
@@ -134,7 +140,7 @@ fn compressed_tensors(
     };
     let mut described: Vec<Value> = groups
         .iter()
-        .map(|&group| describe(group.form, targets(group)))
+        .map(|&group| describe(format(&group), targets(group)))
         .collect();
     if needs_fp8_group && rest.form.is_packed() {
         // transformers expands all that it rearranges by the first group that mentions experts, and
@@ -142,7 +148,10 @@ fn compressed_tensors(
         // applying to any.
         described.insert(
             0,
-            describe(WeightForm::Fp8Channel, vec![r"re:.*\.experts$".to_owned()]),
+            describe(
+                (WeightForm::Fp8Channel, false),
+                vec![r"re:.*\.experts$".to_owned()],
+            ),
         );
     }
     let is_mixed = described
@@ -171,10 +180,10 @@ fn compressed_tensors(
 }
 
 /// One of compressed-tensors' `config_groups`.
-fn describe(form: WeightForm, targets: Vec<String>) -> Value {
-    let arguments = |bits: u32, kind: &str, is_dynamic: bool, mut more: Value| {
+fn describe((form, has_input_scale): (WeightForm, bool), targets: Vec<String>) -> Value {
+    let arguments = |bits: u32, kind: &str, dynamic: Value, mut more: Value| {
         (more["num_bits"], more["type"]) = (bits.into(), kind.into());
-        (more["symmetric"], more["dynamic"]) = (true.into(), is_dynamic.into());
+        (more["symmetric"], more["dynamic"]) = (true.into(), dynamic);
         more
     };
     let mx = || json!({ "strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8" });
@@ -211,18 +220,24 @@ fn describe(form: WeightForm, targets: Vec<String>) -> Value {
         ),
         WeightForm::Int4(None) => ("pack-quantized", 4, "int", json!({ "strategy": "channel" })),
     };
+    let fp8 = |is_dynamic: bool, more| Some(arguments(8, "float", is_dynamic.into(), more));
     let inputs = match form {
-        WeightForm::Fp8Tensor | WeightForm::Fp8Channel => Some(json!({ "strategy": "token" })),
+        // Only the scales of the groups are found at run time.
+        WeightForm::Nvfp4 if has_input_scale => {
+            Some(arguments(bits, kind, "local".into(), weights.clone()))
+        }
+        _ if has_input_scale => fp8(false, json!({ "strategy": "tensor" })),
+        WeightForm::Fp8Tensor | WeightForm::Fp8Channel => fp8(true, json!({ "strategy": "token" })),
         WeightForm::Fp8Block([_, columns]) => {
-            Some(json!({ "strategy": "group", "group_size": columns }))
+            fp8(true, json!({ "strategy": "group", "group_size": columns }))
         }
         _ => None,
     };
     json!({
         "targets": targets,
         "format": format,
-        "weights": arguments(bits, kind, false, weights),
-        "input_activations": inputs.map(|inputs| arguments(8, "float", true, inputs)),
+        "weights": arguments(bits, kind, false.into(), weights),
+        "input_activations": inputs,
     })
 }
 

@@ -3,7 +3,7 @@
 //! Some of that is so for any loader. The rest is so for transformers or for vLLM, which a user who
 //! has another loader in mind can overrule.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::choices::ModelChoices;
@@ -21,7 +21,7 @@ use crate::file::{FileError, Result, StagedFolder};
 pub(super) fn checked_plan<'a>(
     folder: &'a Folder,
     output: &Path,
-    choices: &ModelChoices,
+    choices: &'a ModelChoices,
 ) -> Result<ModelPlan<'a>> {
     let mut plan = ModelPlan::new(folder, output, choices)?;
     expect_linear(&plan)?;
@@ -171,7 +171,7 @@ fn expect_experts_alike(plan: &ModelPlan) -> Result<()> {
     let mut firsts = HashMap::new();
     for layer in plan.layers.iter().filter(|layer| layer.is_expert()) {
         let first: &Layer = firsts.entry(layer.module()).or_insert(layer);
-        if plan.form(first) != plan.form(layer) {
+        if plan.format(first) != plan.format(layer) {
             return Err(FileError::Choice(format!(
                 "`{}` and `{}` would differ in format, but loaders hold a block's experts as one; match all of them, as \
                  `{}` does",
@@ -220,5 +220,7 @@ fn notes(plan: &ModelPlan) -> Vec<String> {
             )
         }));
     }
+    let mut seen = HashSet::new();
+    notes.retain(|note| seen.insert(note.clone()));
     notes
 }

@@ -7,7 +7,9 @@
 // Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them
 //            a tensor   with its Fate   copy, restore or quantize
 
+mod activations;
 mod cache;
+mod calibrated;
 mod choices;
 mod companions;
 mod config;
@@ -23,6 +25,7 @@ mod plan;
 mod reader;
 mod roles;
 mod scheme;
+mod search;
 mod select;
 mod source;
 mod summary;
@@ -32,6 +35,8 @@ mod vllm;
 mod weight;
 mod write;
 
+#[doc(hidden)]
+pub use crate::file::calibration::{Statistic, expect_room_for_calibration, write_calibration};
 pub use choices::RecipeChoice;
 pub use conversion::Conversion;
 #[cfg(feature = "cli")]

@@ -15,21 +15,25 @@ use super::select::{self, Fate, Layer};
 use super::tables::Quirk;
 use super::weight::Weight;
 use crate::file::{
-    Declaration, Declarations, FileError, Result, StoredTensor, TensorFile, stored_type,
+    Calibration, Declaration, Declarations, FileError, LayerInputs, Result, StoredTensor,
+    TensorFile, stored_type,
 };
 
 pub(super) enum WriteStep<'a> {
     Copy(StoredTensor<'a>),
     /// Copies a small tensor under another name or shape.
     Rename(Declaration, StoredTensor<'a>),
+    /// Writes a few bytes that the plan has computed.
+    Constant(Declaration, Vec<u8>),
     /// Writes the values of these matrices, one after another, as one tensor.
     Restore(Declaration, Vec<Matrix<'a>>),
     /// Quantizes a matrix with the scheme of this number, and the global scale of that set of fused
-    /// layers.
+    /// layers. It has `inputs` if calibration reached it.
     Quantize {
         matrix: Matrix<'a>,
         scheme: usize,
         fused: Option<usize>,
+        inputs: Option<&'a LayerInputs>,
     },
 }
 
@@ -51,12 +55,17 @@ pub(super) struct ModelPlan<'a> {
     /// The numbers of the steps in each set that shares a global scale.
     pub fused: Vec<Vec<usize>>,
     pub cache: KvCache<'a>,
+    /// The number of the cache's scales, carried over or new.
+    pub cache_scales: usize,
+    pub calibration: Option<&'a Calibration>,
+    /// The modules that calibration never reached.
+    pub unreached: Vec<String>,
     pub warnings: Vec<String>,
     pub notes: Vec<String>,
 }
 
 impl<'a> ModelPlan<'a> {
-    pub fn new(folder: &'a Folder, output: &Path, choices: &ModelChoices) -> Result<Self> {
+    pub fn new(folder: &'a Folder, output: &Path, choices: &'a ModelChoices) -> Result<Self> {
         let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
@@ -70,15 +79,22 @@ impl<'a> ModelPlan<'a> {
         check_count(&folder.path, pieces.fold(0, usize::saturating_add))?;
         let of_recipes = schemes.iter().flat_map(|scheme| scheme.recipe.warnings());
         let warnings = of_recipes.map(|warning| warning.to_string()).collect();
-        let cache = KvCache::of(folder, container)?;
+        let schemes = schemes.into_iter().map(|scheme| choices.weighted(scheme));
+        let cache = match choices.kv_cache {
+            true => KvCache::calibrated(),
+            false => KvCache::of(folder, container)?,
+        };
         let mut plan = Self {
             folder,
             container,
-            schemes,
+            schemes: schemes.collect::<Result<_>>()?,
             layers: Vec::new(),
             steps: Vec::new(),
             fused: Vec::new(),
+            cache_scales: cache.scales.len(),
             cache,
+            calibration: choices.calibration.as_ref(),
+            unreached: Vec::new(),
             warnings,
             notes: Vec::new(),
         };
@@ -97,6 +113,9 @@ impl<'a> ModelPlan<'a> {
         for (shard, declared, stored) in &plan.cache.scales {
             plan.steps
                 .push((*shard, WriteStep::Rename(declared.clone(), *stored)));
+        }
+        if let Some(calibration) = plan.calibration {
+            plan.calibrate(calibration, &weights, choices)?;
         }
         plan.steps.sort_by_key(|(shard, _)| *shard);
         plan.spread_tensor_scales();
@@ -156,6 +175,7 @@ impl<'a> ModelPlan<'a> {
                 matrix,
                 scheme,
                 fused: None,
+                inputs: None,
             };
             return Ok(matrices.into_iter().map(quantize).collect());
         }
@@ -224,13 +244,13 @@ impl<'a> ModelPlan<'a> {
     /// has one format, all its layers then repeat their scale for each channel.
     fn spread_tensor_scales(&mut self) {
         let is_by_tensor = |(matrix, scheme): (&Matrix, &Scheme)| {
-            scheme.form == WeightForm::Fp8Tensor && experts::holder(&matrix.name).is_some()
+            scheme.is_dynamic_by_tensor() && experts::holder(&matrix.name).is_some()
         };
         if self.quantized().any(is_by_tensor) {
             let by_tensor = self
                 .schemes
                 .iter_mut()
-                .filter(|scheme| scheme.form == WeightForm::Fp8Tensor);
+                .filter(|scheme| scheme.is_dynamic_by_tensor());
             by_tensor.for_each(|scheme| scheme.form = WeightForm::Fp8Channel);
         }
     }
@@ -242,6 +262,7 @@ impl<'a> ModelPlan<'a> {
                 matrix,
                 scheme,
                 fused,
+                ..
             } = step
             else {
                 continue;
@@ -311,7 +332,9 @@ impl<'a> ModelPlan<'a> {
     fn declarations(&self, step: &WriteStep) -> Vec<Declaration> {
         match step {
             WriteStep::Copy(stored) => vec![stored.entry.declared.clone()],
-            WriteStep::Rename(declared, _) | WriteStep::Restore(declared, _) => {
+            WriteStep::Rename(declared, _)
+            | WriteStep::Constant(declared, _)
+            | WriteStep::Restore(declared, _) => {
                 vec![declared.clone()]
             }
             WriteStep::Quantize { matrix, scheme, .. } => {
@@ -326,26 +349,18 @@ impl<'a> ModelPlan<'a> {
         }
     }
 
-    /// What loaders do with the inputs of the layers that have a recipe.
-    pub fn activations(&self, recipe: usize) -> &'static str {
-        match self.schemes[recipe].form {
-            WeightForm::Fp8Tensor | WeightForm::Fp8Channel => {
-                "activations are quantized to FP8 by token"
-            }
-            WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => {
-                "activations are quantized to FP8 in groups"
-            }
-            WeightForm::Mxfp8 | WeightForm::Mxfp4 => {
-                "activations are not quantized, except by vLLM on GPUs that multiply in this format"
-            }
-            WeightForm::Nvfp4 | WeightForm::Int4(_) => "activations are not quantized",
-        }
-    }
-
     /// The form in which a layer is quantized.
     pub fn form(&self, layer: &Layer) -> Option<WeightForm> {
+        self.format(layer).map(|(form, _)| form)
+    }
+
+    /// A layer's form, and whether it stores a scale for its input.
+    pub fn format(&self, layer: &Layer) -> Option<(WeightForm, bool)> {
         match layer.fate {
-            Fate::Quantized(scheme) => Some(self.schemes[scheme].form),
+            Fate::Quantized(scheme) => Some((
+                self.schemes[scheme].form,
+                self.schemes[scheme].has_input_scale,
+            )),
             Fate::Kept(_) => None,
         }
     }
@@ -363,6 +378,7 @@ impl<'a> ModelPlan<'a> {
     pub fn work_bytes(&self) -> u64 {
         let bytes = |(_, step): &(usize, WriteStep)| match step {
             WriteStep::Copy(stored) | WriteStep::Rename(_, stored) => stored.entry.bytes,
+            WriteStep::Constant(..) => 0,
             WriteStep::Restore(_, matrices) => matrices.iter().map(Matrix::bytes).sum(),
             WriteStep::Quantize { matrix, .. } => matrix.bytes(),
         };

@@ -5,7 +5,7 @@ use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
 use safetensors::Dtype as StoredType;
 
 use super::choices::NamedRecipe;
-use crate::file::{Declaration, FileError, Result, derived, stored_type, wide_type};
+use crate::file::{Declaration, FileError, Result, derived, is_importance, stored_type, wide_type};
 use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
 
 narrowcast_ir::named_enum! {
@@ -37,21 +37,34 @@ const SHORT_NAMES: [(&str, &str); 12] = [
 const CHOICES: &str = "use `fp8`, `fp8-block`, `mxfp8`, `mxfp4`, `nvfp4` or `w4a16`, or a recipe that stores the same; \
                        `narrowcast quantize` takes any recipe, and writes a layout of its own";
 
-/// The preset that has the container's own convention, with its settings, if `name` is short for
-/// one.
-pub(super) fn short_name(name: &str, container: Option<Container>) -> Option<String> {
-    match (
-        &*name.trim().to_ascii_lowercase().replace('_', "-"),
-        container,
-    ) {
-        ("fp8" | "fp8-block", Some(Container::Transformers)) => {
-            Some("transformers/fp8-128x128".into())
-        }
-        (name, _) => {
+/// llm-compressor's names that say what becomes of activations, which `--activations` then leaves.
+const WITHOUT_INPUT_SCALE: [&str; 2] = ["fp8-dynamic", "nvfp4a16"];
+
+/// What a short name stands for.
+pub(super) struct ShortName {
+    /// The preset that has the container's own convention, with its settings.
+    pub preset: String,
+    /// Whether `--activations` applies.
+    pub takes_input_scale: bool,
+    /// Whether the weight then has one scale too, as in llm-compressor's `FP8`. vLLM takes experts
+    /// with a stored input scale in no other form.
+    pub is_static_by_tensor: bool,
+}
+
+pub(super) fn short_name(name: &str, container: Option<Container>) -> Option<ShortName> {
+    let name = &*name.trim().to_ascii_lowercase().replace('_', "-");
+    let preset = match (name, container) {
+        ("fp8" | "fp8-block", Some(Container::Transformers)) => "transformers/fp8-128x128".into(),
+        _ => {
             let (_, preset) = SHORT_NAMES.iter().find(|(short, _)| *short == name)?;
-            Some(format!("{preset}(keep_small=true)"))
+            format!("{preset}(keep_small=true)")
         }
-    }
+    };
+    Some(ShortName {
+        preset,
+        takes_input_scale: !WITHOUT_INPUT_SCALE.contains(&name),
+        is_static_by_tensor: name == "fp8" && container != Some(Container::Transformers),
+    })
 }
 
 /// What a loader needs to know of a recipe.
@@ -139,6 +152,20 @@ pub(super) struct Scheme {
     /// A scale that loaders divide by where the recipe multiplies, or the reverse. Its reciprocal
     /// is stored.
     pub inverted: Option<Part>,
+    /// Whether each layer stores a scale for its input.
+    pub has_input_scale: bool,
+    pub weighting: Weighting,
+}
+
+/// Where a recipe has its input `importance` from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Weighting {
+    /// It has none.
+    None,
+    /// The user wrote it.
+    Own,
+    /// It came with the search that calibration adds.
+    Added,
 }
 
 impl Scheme {
@@ -147,19 +174,58 @@ impl Scheme {
             label,
             full_name,
             recipe,
+            stores_input_scale,
         } = named;
         let refused = |why| FileError::Choice(format!("`{label}` cannot make a checkpoint: {why}"));
         let matches = Dtype::ALL
             .iter()
             .map(|&input| matched(recipe.definition(input)).map_err(refused));
         let (form, inverted) = matches.collect::<Result<Vec<_>>>()?[0];
+        let weighting = match recipe.extras(Dtype::F32).iter().any(is_importance) {
+            true => Weighting::Own,
+            false => Weighting::None,
+        };
+        let takes_input_scale = matches!(
+            form,
+            WeightForm::Nvfp4 | WeightForm::Fp8Tensor | WeightForm::Fp8Channel
+        );
         Ok(Self {
             label,
             full_name,
             recipe,
             form,
             inverted,
+            has_input_scale: stores_input_scale && takes_input_scale,
+            weighting,
         })
+    }
+
+    /// The name of its format.
+    pub fn format(&self) -> String {
+        match (self.form, self.has_input_scale) {
+            (WeightForm::Nvfp4, true) => "NVFP4 (W4A4)".into(),
+            (form, _) => form.name(),
+        }
+    }
+
+    /// What loaders do with the inputs of its layers.
+    pub fn activations(&self) -> &'static str {
+        match self.form {
+            WeightForm::Nvfp4 if self.has_input_scale => {
+                "activations are quantized to NVFP4 under a stored global scale"
+            }
+            _ if self.has_input_scale => "activations are quantized to FP8 with a stored scale",
+            WeightForm::Fp8Tensor | WeightForm::Fp8Channel => {
+                "activations are quantized to FP8 by token"
+            }
+            WeightForm::Fp8Block(_) | WeightForm::Fp8Powers(_) => {
+                "activations are quantized to FP8 in groups"
+            }
+            WeightForm::Mxfp8 | WeightForm::Mxfp4 => {
+                "activations are not quantized, except by vLLM on GPUs that multiply in this format"
+            }
+            WeightForm::Nvfp4 | WeightForm::Int4(_) => "activations are not quantized",
+        }
     }
 
     /// The scheme with groups or square blocks of this size; `None` if its format fixes the tile.
@@ -173,6 +239,7 @@ impl Scheme {
             Self::new(NamedRecipe {
                 label: self.label.clone(),
                 full_name: self.full_name.clone(),
+                stores_input_scale: self.has_input_scale,
                 recipe,
             })
         }))
@@ -217,6 +284,10 @@ impl Scheme {
             .definition(Dtype::F32)
             .part(Part::GlobalScale)
             .is_some()
+    }
+
+    pub fn is_dynamic_by_tensor(&self) -> bool {
+        self.form == WeightForm::Fp8Tensor && !self.has_input_scale
     }
 
     /// Whether the recipe has one scale, which is stored for each row.
@@ -317,7 +388,10 @@ fn matched(definition: &Definition) -> Result<(WeightForm, Option<Part>), String
             definition.rotations[0].is_some(),
             "it rotates values, which no loader undoes",
         ),
-        (!definition.extras.is_empty(), "it has inputs or outputs"),
+        (
+            !definition.extras.iter().all(is_importance),
+            "it has inputs or outputs",
+        ),
         (
             definition.part(Part::ZeroPoints).is_some(),
             "it has zero points",

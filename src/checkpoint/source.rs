@@ -162,7 +162,7 @@ impl Fp8Source {
 }
 
 /// One stored FP8 scale for each of keys and values, apart from what `given` says.
-fn cache_scheme(given: &Value) -> Value {
+pub(super) fn cache_scheme(given: &Value) -> Value {
     let mut scheme = json!({ "num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": true, "dynamic": false });
     for (key, value) in given.as_object().into_iter().flatten() {
         scheme[key] = value.clone();

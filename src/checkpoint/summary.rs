@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::plan::ModelPlan;
-use super::scheme::Container;
+use super::scheme::{Container, Weighting};
 use super::select::Fate;
 
 /// What a [`Conversion`](super::Conversion) wrote, or would write. Names and paths are the input's
@@ -22,11 +22,13 @@ pub struct Summary {
     pub quantized: Vec<QuantizedLayers>,
     /// The other layers, by the reason that they are kept.
     pub kept: Vec<KeptLayers>,
+    /// The layers, experts and attention modules that calibration never reached.
+    pub unreached: Vec<String>,
     /// The number of scales of attention's cache.
     pub cache_scales: usize,
     /// The other files that are copied, relative to the input.
     pub copied: Vec<PathBuf>,
-    /// Copies of the model in other formats, which are left out.
+    /// Copies of the model in other formats, and calibration files, which are left out.
     pub other_weights: Vec<PathBuf>,
     /// The settings of the input's own quantization, which are left out.
     pub old_settings: Vec<PathBuf>,
@@ -46,6 +48,8 @@ pub struct QuantizedLayers {
     pub format: String,
     /// A sentence on what loaders do with the layers' inputs.
     pub activations: String,
+    /// Whether calibration chooses their scales.
+    pub is_searched: bool,
     /// The layers' names. A stack of experts is one layer.
     pub layers: Vec<String>,
 }
@@ -75,8 +79,9 @@ impl Summary {
                     let scheme = &plan.schemes[number];
                     quantized.push(QuantizedLayers {
                         recipe: scheme.full_name.clone(),
-                        format: scheme.form.name(),
-                        activations: plan.activations(number).to_owned(),
+                        format: scheme.format(),
+                        activations: scheme.activations().to_owned(),
+                        is_searched: scheme.weighting != Weighting::None,
                         layers,
                     });
                 }
@@ -93,7 +98,8 @@ impl Summary {
             output_bytes: plan.output_bytes(),
             quantized,
             kept,
-            cache_scales: plan.cache.scales.len(),
+            unreached: plan.unreached.clone(),
+            cache_scales: plan.cache_scales,
             copied: files.copied.iter().map(|(path, _)| path.clone()).collect(),
             other_weights: files.other_weights.clone(),
             old_settings: files.old_settings.clone(),

@@ -4,22 +4,26 @@ use std::collections::HashMap;
 
 use super::names::{HEAD, leaf, parent, unnumbered};
 use super::plan::ModelPlan;
-use super::scheme::Container;
+use super::scheme::{Container, WeightForm};
 use super::select::Layer;
 use super::tables::Mark;
 
 pub(super) fn faults(plan: &ModelPlan) -> Vec<String> {
-    [split_set(plan), quantized_wide_layer(plan)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        split_set(plan),
+        quantized_wide_layer(plan),
+        static_experts_by_channel(plan),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn split_set(plan: &ModelPlan) -> Option<String> {
     let mut firsts: HashMap<_, &Layer> = HashMap::new();
     plan.layers.iter().filter(|layer| layer.shape.len() == 2).find_map(|layer| {
         let first = *firsts.entry(plan.folder.traits.fused_set(layer.name)?).or_insert(layer);
-        (plan.form(first) != plan.form(layer)).then(|| {
+        (plan.format(first) != plan.format(layer)).then(|| {
             format!(
                 "it fuses `{}` and `{}` into one layer, so they need one format; match both, as '{}' does",
                 first.name,
@@ -42,4 +46,15 @@ fn quantized_wide_layer(plan: &ModelPlan) -> Option<String> {
             None
         }
     })
+}
+
+fn static_experts_by_channel(plan: &ModelPlan) -> Option<String> {
+    let mut of_experts = plan.layers.iter().filter(|layer| layer.is_expert());
+    let layer =
+        of_experts.find(|layer| plan.format(layer) == Some((WeightForm::Fp8Channel, true)))?;
+    Some(format!(
+        "it takes experts with a stored input scale, such as `{}`, only in FP8 by tensor; use `fp8`, or --layer \
+         experts=fp8-dynamic",
+        layer.name
+    ))
 }

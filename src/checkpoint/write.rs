@@ -9,11 +9,12 @@ use serde_json::json;
 
 use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
-use super::scheme::LayerArray;
+use super::scheme::{LayerArray, Weighting};
 use super::{config, describe, index, transformers};
 use crate::file::{
-    ByteBuffer, Declarations, Encoded, Method, OutputFile, PieceReader, Rectangle, Result,
-    Settings, StagedFolder, TensorPiece, TensorStream, Workers, copy, locked, windows,
+    ByteBuffer, Declarations, Encoded, Importance, LayerInputs, Method, OutputFile, PieceReader,
+    Rectangle, Result, Settings, StagedFolder, TensorPiece, TensorStream, Weighted, Workers, copy,
+    locked, windows,
 };
 use crate::runtime::TensorReduction;
 use crate::{Layout, Operation, Packing, Part, Tile};
@@ -82,6 +83,28 @@ impl<'a> ModelPlan<'a> {
         Method::new(self.schemes[scheme].recipe.clone(), Packing::Dense)
     }
 
+    fn importance(
+        &self,
+        matrix: &Matrix,
+        scheme: usize,
+        inputs: Option<&LayerInputs>,
+    ) -> Result<Option<Importance>> {
+        let columns = matrix.shape[1];
+        Ok(Some(
+            match (self.schemes[scheme].weighting, self.calibration.zip(inputs)) {
+                (Weighting::None, _) => return Ok(None),
+                (_, Some((calibration, inputs))) => {
+                    Importance::new([calibration.mean_squares(inputs)?])
+                }
+                // All candidates tie, which leaves the recipe's own scale. A search by plain error can
+                // make a model worse.
+                (Weighting::Added, None) => Importance::uniform(columns, 0.0),
+                // The user's recipe may divide by a sum of these.
+                (Weighting::Own, None) => Importance::uniform(columns, 1.0),
+            },
+        ))
+    }
+
     fn encoded(&self, matrix: &Matrix, scheme: usize) -> Encoded {
         let method = self.method(scheme);
         Encoded {
@@ -128,6 +151,10 @@ impl Worker<'_> {
         match *step {
             WriteStep::Copy(stored) => copy_as(stored, &stored.entry.declared.name),
             WriteStep::Rename(ref declared, stored) => copy_as(stored, &declared.name),
+            WriteStep::Constant(ref declared, ref bytes) => {
+                self.output
+                    .write(&declared.name, Rectangle::contiguous(0, bytes.len()), bytes)
+            }
             WriteStep::Restore(ref declared, ref matrices) => {
                 self.restore(&declared.name, matrices)
             }
@@ -135,7 +162,8 @@ impl Worker<'_> {
                 ref matrix,
                 scheme,
                 fused,
-            } => self.quantize(matrix, scheme, fused),
+                inputs,
+            } => self.quantize(matrix, scheme, fused, inputs),
         }
     }
 
@@ -162,7 +190,13 @@ impl Worker<'_> {
         Ok(())
     }
 
-    fn quantize(&mut self, matrix: &Matrix, scheme: usize, fused: Option<usize>) -> Result<()> {
+    fn quantize(
+        &mut self,
+        matrix: &Matrix,
+        scheme: usize,
+        fused: Option<usize>,
+        inputs: Option<&LayerInputs>,
+    ) -> Result<()> {
         let plan = self.plan;
         let tensor = self.plan.encoded(matrix, scheme);
         self.stream.quantizers[0].method = tensor.method.clone();
@@ -172,8 +206,9 @@ impl Worker<'_> {
         let arrays =
             plan.schemes[scheme].arrays(plan.container, &matrix.name, matrix.dtype, matrix.shape);
         let repeats_scale = plan.schemes[scheme].repeats_scale();
+        let importance = plan.importance(matrix, scheme, inputs)?;
         self.stream.run(
-            &(&self.reader, matrix),
+            &Weighted(&(&self.reader, matrix), importance.as_ref()),
             &tensor,
             shared,
             |piece, _, [quantizer]| {
@@ -223,10 +258,21 @@ impl Worker<'_> {
         let plan = self.plan;
         let mut reduction = TensorReduction::default();
         for &member in &plan.fused[set] {
-            if let (_, WriteStep::Quantize { matrix, scheme, .. }) = &plan.steps[member] {
+            if let (
+                _,
+                WriteStep::Quantize {
+                    matrix,
+                    scheme,
+                    inputs,
+                    ..
+                },
+            ) = &plan.steps[member]
+            {
                 let tensor = plan.encoded(matrix, *scheme);
+                let importance = plan.importance(matrix, *scheme, *inputs)?;
+                let weighted = Weighted(&(&self.reader, matrix), importance.as_ref());
                 self.stream
-                    .reduce_tensor(&(&self.reader, matrix), &tensor, &mut reduction)?;
+                    .reduce_tensor(&weighted, &tensor, &mut reduction)?;
             }
         }
         Ok(*self.reductions[set].get_or_init(|| reduction))

@@ -57,6 +57,18 @@ pub(super) struct CheckpointArgs {
     #[arg(long, value_name = "PATTERN=R", value_parser = pattern_and_recipe)]
     layer: Vec<(Pattern, String)>,
 
+    /// Search each scale by the error that these statistics weight; `narrowcast calibrate` records them
+    #[arg(long, value_name = "FILE")]
+    calibration: Option<PathBuf>,
+
+    /// With --calibration, also store the scales of the layers' inputs: nvfp4 becomes W4A4, and fp8 static
+    #[arg(long)]
+    activations: bool,
+
+    /// With --calibration, also store the scales of an FP8 cache for keys and values
+    #[arg(long)]
+    kv_cache: bool,
+
     /// Write a checkpoint that transformers or vLLM would not load correctly, for another loader
     #[arg(long)]
     skip_load_checks: bool,
@@ -122,13 +134,15 @@ impl CheckpointArgs {
             Escaped(self.output.display())
         )];
         lines.extend(layer_lines(&summary, self.dry_run));
-        lines.extend(file_lines(&summary, self.dry_run));
+        lines.extend(file_lines(&summary, self.kv_cache, self.dry_run));
         Ok(writeln!(Stdout, "{}", lines.join("\n"))?)
     }
 
     fn conversion<'a>(&self) -> Conversion<'a> {
         let mut conversion = Conversion::new(&self.input, &*self.recipe)
             .skip_load_checks(self.skip_load_checks)
+            .activations(self.activations)
+            .kv_cache(self.kv_cache)
             .seed(self.seed)
             .backend(self.backend.backend)
             .threads(self.backend.threads());
@@ -137,6 +151,9 @@ impl CheckpointArgs {
         }
         if let Some(container) = self.container {
             conversion = conversion.container(container);
+        }
+        if let Some(file) = &self.calibration {
+            conversion = conversion.calibration(file);
         }
         for pattern in &self.ignore {
             conversion = conversion.ignore(pattern.to_string());
@@ -164,11 +181,16 @@ fn layer_lines(summary: &Summary, lists_all: bool) -> Vec<String> {
     let count = |layers: &[String]| counted(layers.len() as u64, "layer");
     let quantized = summary.quantized.iter().map(|group| {
         format!(
-            "  quantized {} to {}: {}\n    with {}; {}",
+            "  quantized {} to {}: {}\n    with {}{}; {}",
             count(&group.layers),
             group.format,
             kinds_of(&group.layers, lists_all),
             Escaped(&group.recipe),
+            if group.is_searched {
+                ", searched by weighted error"
+            } else {
+                ""
+            },
             group.activations
         )
     });
@@ -197,11 +219,23 @@ fn kinds_of(layers: &[String], lists_all: bool) -> String {
 }
 
 /// What became of all but the layers.
-fn file_lines(summary: &Summary, lists_all: bool) -> Vec<String> {
+fn file_lines(summary: &Summary, has_new_cache: bool, lists_all: bool) -> Vec<String> {
     let mut lines = Vec::new();
+    if let count @ 1.. = summary.unreached.len() as u64 {
+        lines.push(format!(
+            "  calibration never reached {}: {}",
+            counted(count, "module"),
+            some_of(&summary.unreached, lists_all)
+        ));
+    }
     if let count @ 1.. = summary.cache_scales as u64 {
         lines.push(format!(
-            "  carried over {} of attention's cache",
+            "  {} {} of attention's cache",
+            if has_new_cache {
+                "calibrated"
+            } else {
+                "carried over"
+            },
             counted(count, "scale")
         ));
     }

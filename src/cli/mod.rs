@@ -9,6 +9,7 @@
 
 mod args;
 mod bench;
+mod calibrate;
 mod checkpoint;
 mod compare;
 mod compile;
@@ -33,6 +34,7 @@ use std::io;
 use clap::{CommandFactory, Parser};
 use narrowcast_ir::internal::is_control;
 
+pub use self::calibrate::{CalibrationJob, Calibrator};
 use crate::analysis::bench::BenchError;
 use crate::file::FileError;
 use crate::{Error, RecipeError};
@@ -47,6 +49,8 @@ enum Command {
     Dequantize(dequantize::DequantizeArgs),
     /// Quantize a Hugging Face model folder into one that transformers loads
     Checkpoint(checkpoint::CheckpointArgs),
+    /// Run a model on a text, and record the statistics that --calibration takes
+    Calibrate(calibrate::CalibrateArgs),
     /// Show the error, size and speed of recipes, on a file or on a built-in sample
     Compare(compare::CompareArgs),
     /// List the presets, or print one as recipe text
@@ -68,11 +72,12 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, calibrator: Option<&Calibrator>) -> anyhow::Result<()> {
         match self {
             Self::Quantize(args) => args.run(),
             Self::Dequantize(args) => args.run(),
             Self::Checkpoint(args) => args.run(),
+            Self::Calibrate(args) => args.run(calibrator),
             Self::Compare(args) => args.run(),
             Self::Recipes(args) => args.run(),
             Self::Compile(args) => args.run(),
@@ -100,7 +105,12 @@ struct Reported;
 /// status: 1 for a failed job or check, and 2 for wrong usage. It takes over the process's signals
 /// and threads, and may end it.
 pub fn main(arguments: Vec<OsString>) -> u8 {
-    let status = run(arguments);
+    main_with(arguments, None)
+}
+
+/// As [`main`], in a program that can run a model for `calibrate`.
+pub fn main_with(arguments: Vec<OsString>, calibrator: Option<&Calibrator>) -> u8 {
+    let status = run(arguments, calibrator);
     // Nothing is left to use the code that LLVM may still be compiling.
     #[cfg(all(feature = "mlir", unix))]
     if crate::emit::mlir::background::is_busy() {
@@ -110,7 +120,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     status
 }
 
-fn run(arguments: Vec<OsString>) -> u8 {
+fn run(arguments: Vec<OsString>, calibrator: Option<&Calibrator>) -> u8 {
     let arguments = explain::shield_negative_numbers(arguments);
     let has_controls = arguments
         .iter()
@@ -124,7 +134,7 @@ fn run(arguments: Vec<OsString>) -> u8 {
         }
         Err(error) => error.exit(),
     };
-    let Err(error) = command.run() else {
+    let Err(error) = command.run(calibrator) else {
         return 0;
     };
     if error

@@ -22,6 +22,14 @@ pub(super) fn byte_bar(total: u64) -> Result<ProgressBar> {
         .with_finish(ProgressFinish::AndClear))
 }
 
+/// As [`byte_bar`], for steps whose number is not yet known.
+pub(super) fn count_bar() -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left")?;
+    Ok(ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear))
+}
+
 /// Runs a job that writes a file, and gives it a function to report progress to. After Ctrl-C that
 /// function tells the job to stop, so that it removes its temporary file before the signal ends the
 /// process.

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Usage;
 use crate::analysis::probe::Numbers;
-use crate::file::{Given, Supply, TensorFile};
+use crate::file::{Given, IMPORTANCE, Supply, TensorFile, is_importance};
 use crate::{Cast, Dtype, Extra, Recipe, UnknownName};
 
 #[derive(clap::Args)]
@@ -15,6 +15,10 @@ pub(super) struct WithArgs {
     /// Give every value of one of the recipe's inputs; may be repeated
     #[arg(long, value_name = "NAME=NUMBER", value_parser = name_and_value)]
     with: Vec<(String, String)>,
+
+    /// Whether the input `importance` needs no flag.
+    #[arg(skip)]
+    has_importance: bool,
 }
 
 fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -76,10 +80,19 @@ impl WithArgs {
         Ok(parsed)
     }
 
+    pub fn supply_importance(&mut self) {
+        self.has_importance = true;
+    }
+
     /// Refuses a recipe with an input that is not given.
     pub fn expect_all(&self, recipes: &[Recipe]) -> Result<()> {
         for recipe in recipes {
-            let is_missing = |name: &&str| self.with.iter().all(|(given, _)| given != name);
+            let has_importance =
+                self.has_importance && recipe.extras(Dtype::F32).iter().any(is_importance);
+            let is_missing = |name: &&str| {
+                self.with.iter().all(|(given, _)| given != name)
+                    && !(has_importance && *name == IMPORTANCE)
+            };
             if let Some(name) = inputs_of(recipe).find(is_missing) {
                 let recipe = recipe.name();
                 bail!(Usage(format!(

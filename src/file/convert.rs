@@ -52,7 +52,7 @@ pub(crate) fn quantize(
     let mut bytes_for_empty = 0_u64;
     for (entry, dtype) in input.wide_entries() {
         let tensor = Encoded::new(entry, dtype, method);
-        settings.given.feeds(&tensor)?;
+        settings.given.feeds(&tensor, None)?;
         let arrays = tensor.arrays()?;
         // Dequantizing keeps the outputs, beside the tensors that it restores.
         let is_taken = |(port, Declaration { name, .. }): &&(Port, Declaration)| {

@@ -6,7 +6,7 @@ use narrowcast_ir::internal::{Axis, Port};
 
 use super::given::Feed;
 use super::window::{self, FileWindow, Rectangle, TensorPiece, windows};
-use super::{Encoded, PortBuffers, Result, Settings, StoredTensor};
+use super::{Encoded, Importance, PortBuffers, Result, Settings, StoredTensor};
 use crate::runtime::TensorReduction;
 use crate::spec::Spec;
 use crate::{Kernel, Layout, Operation, RunOptions};
@@ -25,6 +25,11 @@ pub(crate) trait PieceReader {
     /// The number of elements in a window of this tensor.
     fn budget(&self, usual: usize) -> usize {
         usual
+    }
+
+    /// What a recipe gets as its input `importance`, unless the settings give that.
+    fn importance(&self) -> Option<&Importance> {
+        None
     }
 }
 
@@ -62,7 +67,7 @@ impl<'a> Feeder<'a> {
             tensor,
             layout,
             spec,
-            feeds: settings.given.feeds(tensor)?,
+            feeds: settings.given.feeds(tensor, reader.importance())?,
             settings,
         })
     }
@@ -85,7 +90,11 @@ impl<'a> Feeder<'a> {
         )?;
         self.feeds.iter().try_for_each(|feed| {
             let rectangle = piece.of_array(&self.layout, &self.spec, feed.port);
-            feed.read(rectangle, read[feed.port].fit(rectangle.bytes())?)
+            feed.read(
+                piece.matrix,
+                rectangle,
+                read[feed.port].fit(rectangle.bytes())?,
+            )
         })
     }
 

@@ -6,7 +6,10 @@ use std::path::Path;
 use narrowcast_ir::internal::Port;
 
 use super::window::Rectangle;
-use super::{Encoded, FileError, Privacy, Result, StoredTensor, TensorFile, stored_type};
+use super::{
+    Encoded, FileError, Importance, Privacy, Result, StoredTensor, TensorFile, is_importance,
+    stored_type,
+};
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
 
@@ -30,6 +33,7 @@ pub(super) struct Feed<'a> {
 enum FeedValues<'a> {
     Numbers(&'a [f64], Dtype),
     Stored(StoredTensor<'a>),
+    Importance(&'a Importance, Dtype),
 }
 
 impl Given {
@@ -74,12 +78,24 @@ impl Given {
             })
     }
 
-    pub(super) fn feeds(&self, tensor: &Encoded) -> Result<Vec<Feed<'_>>> {
+    pub(super) fn feeds<'a>(
+        &'a self,
+        tensor: &Encoded,
+        importance: Option<&'a Importance>,
+    ) -> Result<Vec<Feed<'a>>> {
         let extras = tensor.method.recipe.extras(tensor.dtype).iter().enumerate();
         let inputs = extras.filter(|(_, extra)| !extra.is_output);
-        inputs
-            .map(|(number, extra)| self.feed(tensor, Port::Extra(number), extra))
-            .collect()
+        let feed = |(number, extra): (usize, &Extra)| {
+            let port = Port::Extra(number);
+            match importance {
+                Some(own) if is_importance(extra) && !self.0.contains_key(&extra.name) => {
+                    let values = FeedValues::Importance(own, extra.dtype);
+                    Ok(Feed { port, values })
+                }
+                _ => self.feed(tensor, port, extra),
+            }
+        };
+        inputs.map(feed).collect()
     }
 
     fn feed(
@@ -166,28 +182,31 @@ impl Given {
 }
 
 impl Feed<'_> {
-    /// Fills a buffer of the rectangle's size.
-    pub fn read(&self, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()> {
+    /// Fills a buffer of the rectangle's size, for the matrix of this number.
+    pub fn read(&self, matrix: usize, rectangle: Rectangle, buffer: &mut [u8]) -> Result<()> {
         match self.values {
             FeedValues::Stored(stored) => stored.read(rectangle, buffer)?,
-            FeedValues::Numbers(numbers, dtype) => {
-                let size = dtype.size();
-                let codes = Vec::from_iter(
-                    numbers
-                        .iter()
-                        .map(|&number| dtype.format().encode(number, Cast::IEEE)),
-                );
-                for (offset, place) in rectangle.runs() {
-                    let own = codes
-                        .iter()
-                        .cycle()
-                        .skip(offset as usize / size % codes.len());
-                    for (entry, code) in buffer[place].chunks_exact_mut(size).zip(own) {
-                        entry.copy_from_slice(&code.to_le_bytes()[..size]);
-                    }
-                }
+            FeedValues::Numbers(numbers, dtype) => fill(numbers, dtype, rectangle, buffer),
+            FeedValues::Importance(importance, dtype) => {
+                fill(importance.weights(matrix), dtype, rectangle, buffer);
             }
         }
         Ok(())
+    }
+}
+
+/// Takes a rectangle of an array that repeats `numbers`.
+fn fill<T: Copy + Into<f64>>(numbers: &[T], dtype: Dtype, rectangle: Rectangle, buffer: &mut [u8]) {
+    let size = dtype.size();
+    let encode = |&number: &T| dtype.format().encode(number.into(), Cast::IEEE);
+    let codes = Vec::from_iter(numbers.iter().map(encode));
+    for (offset, place) in rectangle.runs() {
+        let own = codes
+            .iter()
+            .cycle()
+            .skip(offset as usize / size % codes.len());
+        for (entry, code) in buffer[place].chunks_exact_mut(size).zip(own) {
+            entry.copy_from_slice(&code.to_le_bytes()[..size]);
+        }
     }
 }

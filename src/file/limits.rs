@@ -12,6 +12,8 @@ pub(super) const BYTES_FOR_EMPTY_TENSORS: u64 = 16 << 20;
 
 /// The size of `config.json` and of `hf_quant_config.json`.
 pub(crate) const CONFIG_BYTES: u64 = 8 << 20;
+/// The size of the text that `calibrate` reads.
+pub(crate) const TEXT_BYTES: u64 = 1 << 30;
 pub(crate) const INDEX_BYTES: u64 = 128 << 20;
 /// The size of all shards' headers together.
 pub(crate) const MODEL_HEADER_BYTES: u64 = 128 << 20;

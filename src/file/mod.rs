@@ -10,6 +10,7 @@
 //! windows for that.
 
 mod buffer;
+pub(crate) mod calibration;
 mod convert;
 pub(crate) mod derived;
 mod encoded;
@@ -17,6 +18,7 @@ mod error;
 mod execution;
 mod feeder;
 mod given;
+mod importance;
 mod input;
 pub(crate) mod limits;
 pub(crate) mod manifest;
@@ -36,6 +38,7 @@ mod window;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use buffer::{ByteBuffer, PortBuffers, transpose};
+pub(crate) use calibration::{CacheAmax, Calibration, LayerInputs, Match, WeightSample};
 pub(crate) use convert::{Totals, copy, quantize};
 pub(crate) use encoded::{Encoded, Method, wide_type};
 pub use error::FileError;
@@ -43,6 +46,7 @@ pub(crate) use error::Result;
 pub(crate) use execution::{Execution, MAX_THREADS, Observer, Workers};
 pub(crate) use feeder::PieceReader;
 pub(crate) use given::{Given, Supply};
+pub(crate) use importance::{IMPORTANCE, Importance, ImportanceSource, Weighted, is_importance};
 pub(crate) use input::{Declaration, StoredTensor, TensorEntry, TensorFile, stored_type};
 pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;

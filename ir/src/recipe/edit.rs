@@ -18,6 +18,31 @@ pub fn without_residual_and_value(recipe: &Recipe) -> RecipeBuilder {
     })
 }
 
+/// A builder that has the recipe with other text in place of its `scale`. `replace` gets that
+/// field's type and formula.
+pub fn with_scale(recipe: &Recipe, replace: impl Fn(&str, &str) -> String) -> RecipeBuilder {
+    rewritten(recipe, |item| match item {
+        Item::Stored(Part::Scales, Some(storage), formula) => {
+            Some(replace(&storage.to_string(), &formula.to_string()))
+        }
+        _ => Some(item.to_string()),
+    })
+}
+
+/// A builder that has the recipe with one more factor in the weight of its `search`. `declaration`
+/// comes before that, and declares the factor.
+pub fn with_weighted_search(recipe: &Recipe, declaration: &str, factor: &str) -> RecipeBuilder {
+    rewritten(recipe, |item| match item {
+        Item::Search(name, candidates, weight) => {
+            let search = Item::Search(name.clone(), candidates.clone(), None);
+            let own = weight.as_ref().map(|weight| format!(" * ({weight})"));
+            let own = own.unwrap_or_default();
+            Some(format!("{declaration}, {search} weighted by {factor}{own}"))
+        }
+        _ => Some(item.to_string()),
+    })
+}
+
 /// What the recipe rounds to a code.
 pub fn element(recipe: &Recipe) -> Expr {
     let given = items(recipe).find_map(|item| match item {
@@ -46,9 +71,13 @@ fn items(recipe: &Recipe) -> impl Iterator<Item = &Item> {
 }
 
 fn without(recipe: &Recipe, is_dropped: impl Fn(&Item) -> bool) -> RecipeBuilder {
-    let kept = items(recipe).filter(|item| !is_dropped(item));
-    kept.fold(Recipe::builder(recipe.name()), |builder, item| {
-        builder.line(format_args!("{item}"))
+    rewritten(recipe, |item| (!is_dropped(item)).then(|| item.to_string()))
+}
+
+fn rewritten(recipe: &Recipe, text_of: impl Fn(&Item) -> Option<String>) -> RecipeBuilder {
+    let lines = items(recipe).filter_map(text_of);
+    lines.fold(Recipe::builder(recipe.name()), |builder, line| {
+        builder.line(format_args!("{line}"))
     })
 }
 

@@ -7,9 +7,10 @@ use rayon::prelude::*;
 
 use super::histogram::{ElementFate, Histogram, MarkCounts, is_clipped};
 use super::original;
+use super::weighted::{WeightedSums, WeightedTotal};
 use crate::file::{
-    ByteBuffer, Encoded, Method, PortBuffers, Result, Settings, StoredTensor, TensorEntry,
-    TensorFile, TensorStream, derived,
+    ByteBuffer, Encoded, Importance, ImportanceSource, Method, PortBuffers, Result, Settings,
+    StoredTensor, TensorEntry, TensorFile, TensorStream, Weighted, derived,
 };
 use crate::{Dtype, Format, Operation, Packing, Part, Recipe, bf16, f16};
 
@@ -28,11 +29,13 @@ pub(crate) struct Measurement {
     /// The values that lay beyond the format's range when they were rounded.
     pub clipped: u64,
     pub errors: Errors,
+    /// `None` without a source of importance.
+    pub weighted: Option<WeightedTotal>,
 }
 
 /// What lies behind a [`Measurement`]'s totals.
 pub(crate) struct Profile {
-    /// A score for each of the [`measured_tensors`].
+    /// A score for each of the [`measured_tensors`]. It is weighted if there is a source of importance.
     pub scores: Vec<Score>,
     pub histogram: Histogram,
 }
@@ -138,13 +141,14 @@ pub(crate) fn measured_tensors(input: &TensorFile) -> impl Iterator<Item = (&str
 pub(crate) fn measure(
     input: &TensorFile,
     recipe: &Recipe,
+    source: Option<&dyn ImportanceSource>,
     settings: &Settings,
 ) -> Result<Measurement> {
     let mut clipped = 0;
     let count = |flags: &[u8]| clipped += flags.iter().map(|&flag| u64::from(flag)).sum::<u64>();
     let flag = is_clipped(edit::element(recipe)).select(1.0, 0.0);
     let probe = derived::probe(recipe, |builder| builder.residual(Format::UINT8, flag))?;
-    let (total, _) = run(input, recipe, probe, settings, count)?;
+    let (total, _) = run(input, recipe, probe, source, settings, count)?;
     Ok(Measurement { clipped, ..total })
 }
 
@@ -152,12 +156,18 @@ pub(crate) fn measure(
 pub(crate) fn profile(
     input: &TensorFile,
     recipe: &Recipe,
+    source: Option<&dyn ImportanceSource>,
     settings: &Settings,
 ) -> Result<(Measurement, Profile)> {
     let mut tally = MarkCounts::new(recipe.format());
-    let (total, scores) = run(input, recipe, tally.probe(recipe)?, settings, |marks| {
-        tally.add(marks)
-    })?;
+    let (total, scores) = run(
+        input,
+        recipe,
+        tally.probe(recipe)?,
+        source,
+        settings,
+        |marks| tally.add(marks),
+    )?;
     let histogram = tally.finish();
     Ok((
         Measurement {
@@ -173,6 +183,7 @@ fn run(
     input: &TensorFile,
     recipe: &Recipe,
     probe: Recipe,
+    source: Option<&dyn ImportanceSource>,
     settings: &Settings,
     mut probed: impl FnMut(&[u8]),
 ) -> Result<(Measurement, Vec<Score>)> {
@@ -193,8 +204,19 @@ fn run(
     let mut restored = PortBuffers::default();
     let mut x = ByteBuffer::default();
     let mut total = Measurement::default();
+    let mut weighted = WeightedTotal::default();
     for (entry, dtype) in measured_entries(input) {
-        let tensor = Encoded::new(entry, dtype, &method);
+        let stored = StoredTensor { input, entry };
+        let found = source
+            .map(|source| source.importance(stored))
+            .transpose()?
+            .flatten();
+        // Each expert of a stack has an importance of its own.
+        let own_method = Method {
+            stacks: found.is_some(),
+            ..method.clone()
+        };
+        let tensor = Encoded::new(entry, dtype, &own_method);
         let definition = recipe.definition(dtype);
         let layout = tensor.layout()?;
         let mut spec = method.spec(Operation::Dequantize, dtype);
@@ -202,9 +224,12 @@ fn run(
         spec.signature.undo_rotation_of(Axis::Rows);
         let way_back =
             settings.compile(spec, [layout.rows(), layout.columns()], settings.budget)?;
+        let importance =
+            source.map(|_| found.unwrap_or_else(|| Importance::uniform(layout.columns(), 1.0)));
         let mut own = Errors::default();
+        let mut sums = WeightedSums::default();
         stream.run(
-            &StoredTensor { input, entry },
+            &Weighted(&stored, importance.as_ref()),
             &tensor,
             None,
             |piece, read, [quantizer, probe]| {
@@ -217,12 +242,20 @@ fn run(
                     &settings.options,
                 )?;
                 let restored = restored[Port::Output].bytes();
-                let errors = if definition.prepared.is_some() {
+                let wide = if definition.prepared.is_some() {
                     original::prepare(definition, read, columns, x.fit(bytes)?);
-                    Errors::between(x.bytes(), Dtype::F32, restored)
+                    (x.bytes(), Dtype::F32)
                 } else {
-                    Errors::between(read[Port::Input].bytes(), dtype, restored)
+                    (read[Port::Input].bytes(), dtype)
                 };
+                let errors = Errors::between(wide.0, wide.1, restored);
+                if let Some(importance) = importance
+                    .as_ref()
+                    .filter(|own| own.is_measured(piece.matrix))
+                {
+                    let weights = &importance.weights(piece.matrix)[piece.window.columns.clone()];
+                    sums.add(weights, wide, restored);
+                }
                 (total.errors, own) = (total.errors.merge(errors), own.merge(errors));
                 probed(probe.written[Port::Part(Part::Residuals)].bytes());
                 total.values += (rows * columns) as u64;
@@ -230,7 +263,14 @@ fn run(
             },
         )?;
         total.stored_bytes += tensor.stored_bytes()?;
-        scores.push(own.score());
+        weighted.add(&sums);
+        scores.push(match source {
+            Some(_) => Score {
+                sqnr_db: sums.sqnr_db(),
+                ..own.score()
+            },
+            None => own.score(),
+        });
     }
     let tensors = input.wide_entries().count();
     let busy = stream.quantizers[0].busy;
@@ -238,6 +278,7 @@ fn run(
         Measurement {
             tensors,
             busy,
+            weighted: source.map(|_| weighted),
             ..total
         },
         scores,

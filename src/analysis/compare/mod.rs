@@ -6,6 +6,7 @@ mod original;
 pub(crate) mod sample;
 #[cfg(test)]
 mod tests;
+mod weighted;
 
 pub(crate) use histogram::{Bins, ElementFate, Histogram};
 pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};

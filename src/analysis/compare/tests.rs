@@ -36,6 +36,7 @@ fn the_clipped_count_is_that_of_the_element_expression() {
             let measured = measure(
                 &file_of(&values, &[60, 37]),
                 &recipe,
+                None,
                 &settings(budget, &|_| true),
             )
             .unwrap();

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use narrowcast_ir::internal::Escaped;
 use report::{CompareReport, RecipeRow};
 
 use super::args::{BackendArgs, PATTERN_HELP, SelectionArgs, load_recipe};
@@ -16,7 +17,9 @@ use super::quantize::note_f64;
 use super::signals;
 use super::with::{WithArgs, takes_files};
 use crate::analysis::compare::{self, Measurement, Profile, sample};
-use crate::file::{self, Given, OutputKind, Settings, TensorFile};
+use crate::file::{
+    self, Calibration, Given, ImportanceSource, OutputKind, Settings, StoredTensor, TensorFile,
+};
 use crate::{Backend, Recipe};
 
 /// From the widest codes to the narrowest.
@@ -33,6 +36,9 @@ const DEFAULT_RECIPES: &[&str] = &[
     "mxfp4",
 ];
 
+/// What joins the default recipes if there is an importance to search by.
+const WEIGHTED_RECIPES: &[&str] = &["search/nvfp4-imatrix", "search/int4-imatrix"];
+
 #[derive(clap::Args)]
 #[command(mut_arg("with", takes_files), after_help = PATTERN_HELP)]
 pub(super) struct CompareArgs {
@@ -42,7 +48,7 @@ pub(super) struct CompareArgs {
 
     /// A preset's name, a .recipe file or recipe text; repeat it for each row [default: common
     /// presets]
-    #[arg(short, long, value_name = "R", default_values = DEFAULT_RECIPES, hide_default_value = true)]
+    #[arg(short, long, value_name = "R")]
     recipe: Vec<String>,
 
     #[command(flatten)]
@@ -50,6 +56,10 @@ pub(super) struct CompareArgs {
 
     #[command(flatten)]
     with: WithArgs,
+
+    /// Rank by the error that these statistics weight, and give them to recipes with the input `importance`
+    #[arg(long, value_name = "FILE", requires = "input")]
+    calibration: Option<PathBuf>,
 
     /// Print JSON in place of the table
     #[arg(long)]
@@ -69,7 +79,18 @@ pub(super) struct CompareArgs {
 }
 
 impl CompareArgs {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        if self.recipe.is_empty() {
+            let weighted = WEIGHTED_RECIPES
+                .iter()
+                .filter(|_| self.calibration.is_some());
+            self.recipe.extend(
+                DEFAULT_RECIPES
+                    .iter()
+                    .chain(weighted)
+                    .map(ToString::to_string),
+            );
+        }
         let recipes: Vec<Recipe> = self
             .recipe
             .iter()
@@ -81,21 +102,27 @@ impl CompareArgs {
         };
         self.html.as_deref().map_or(Ok(()), expect_room_for_page)?;
         self.selection.apply(&mut input)?;
+        let source = self.importance_source(&input)?;
+        if source.is_some() {
+            self.with.supply_importance();
+        }
         let given = self.with.open(&recipes, &mut input)?;
         let privacy = given.privacy(&input);
         let backend = self.backend.chosen();
-        let (measurements, profiles) = self.measure(&input, &recipes, given, backend)?;
+        let (measurements, profiles) =
+            self.measure(&input, &recipes, source.as_deref(), given, backend)?;
         note_f64(&input, "left out");
 
         let rows = self.recipe.iter().zip(&recipes).zip(&measurements);
         let rows = rows.map(|((spec, recipe), measured)| {
             RecipeRow::new(spec, recipe, measured, input.wide_bytes())
         });
-        let report = CompareReport {
+        let mut report = CompareReport {
             file: self.input.map(|path| path.display().to_string()),
             tensors: measurements[0].tensors,
             values: measurements[0].values,
             non_finite_values: measurements[0].errors.non_finite,
+            weighted_tensors: measurements[0].weighted.map(|own| own.tensors),
             backend: backend.name(),
             threads: rayon::current_num_threads(),
             recipes: rows.collect(),
@@ -107,6 +134,7 @@ impl CompareArgs {
                 file::write_whole(&[(&path, OutputKind::Page, page.as_bytes())], &privacy)
             })
         });
+        report.rank();
         let text = if self.json {
             serde_json::to_string_pretty(&report)?
         } else {
@@ -115,11 +143,30 @@ impl CompareArgs {
         saved.and(writeln!(Stdout, "{text}").map_err(Into::into))
     }
 
+    /// What `--calibration` names. It is checked against every tensor before any is measured.
+    fn importance_source(&self, input: &TensorFile) -> Result<Option<Box<dyn ImportanceSource>>> {
+        let Some(path) = &self.calibration else {
+            return Ok(None);
+        };
+        let source = Box::new(Calibration::open(path)?);
+        let mut has_any = false;
+        for (entry, _) in input.wide_entries() {
+            has_any |= source.importance(StoredTensor { input, entry })?.is_some();
+        }
+        ensure!(
+            has_any,
+            "{} has statistics for none of the tensors to compare; is it for another model?",
+            Escaped(path.display())
+        );
+        Ok(Some(source))
+    }
+
     /// There are profiles only if there will be a page.
     fn measure(
         &self,
         input: &TensorFile,
         recipes: &[Recipe],
+        source: Option<&dyn ImportanceSource>,
         given: Given,
         backend: Backend,
     ) -> Result<(Vec<Measurement>, Vec<Profile>)> {
@@ -139,10 +186,10 @@ impl CompareArgs {
         let recipes = recipes.iter();
         if self.html.is_some() {
             return recipes
-                .map(|recipe| Ok(compare::profile(input, recipe, &settings)?))
+                .map(|recipe| Ok(compare::profile(input, recipe, source, &settings)?))
                 .collect();
         }
-        let measurements = recipes.map(|recipe| compare::measure(input, recipe, &settings));
+        let measurements = recipes.map(|recipe| compare::measure(input, recipe, source, &settings));
         Ok((measurements.collect::<Result<_, _>>()?, Vec::new()))
     }
 }

@@ -10,16 +10,6 @@ use crate::analysis::counted;
 use crate::cli::args::recipe_label;
 use crate::cli::table::plain_table;
 
-pub(super) const COLUMNS: [&str; 7] = [
-    "recipe",
-    "bits/value",
-    "SQNR dB",
-    "max error",
-    "clipped",
-    "flushed",
-    "GB/s",
-];
-
 #[derive(Serialize)]
 pub(super) struct CompareReport {
     /// `None` for the built-in sample.
@@ -27,6 +17,9 @@ pub(super) struct CompareReport {
     pub tensors: usize,
     pub values: u64,
     pub non_finite_values: u64,
+    /// The tensors that `--calibration` has statistics for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weighted_tensors: Option<usize>,
     pub backend: &'static str,
     pub threads: usize,
     pub recipes: Vec<RecipeRow>,
@@ -38,6 +31,8 @@ pub(super) struct RecipeRow {
     pub bits_per_value: f64,
     /// Infinite without error, and NaN without signal; both are `null` in JSON.
     pub sqnr_db: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weighted_sqnr_db: Option<f64>,
     pub max_error: f64,
     pub clipped_share: f64,
     pub flushed_share: f64,
@@ -53,6 +48,7 @@ impl RecipeRow {
             busy,
             clipped,
             errors,
+            weighted,
             ..
         } = *measured;
         let per_value = |count: u64| count as f64 / values as f64;
@@ -60,6 +56,7 @@ impl RecipeRow {
             recipe: recipe_label(spec, recipe),
             bits_per_value: per_value(8 * stored_bytes),
             sqnr_db: errors.score().sqnr_db,
+            weighted_sqnr_db: weighted.map(|own| own.sqnr_db()),
             max_error: errors.largest,
             clipped_share: per_value(clipped),
             flushed_share: per_value(errors.flushed),
@@ -68,24 +65,46 @@ impl RecipeRow {
         }
     }
 
+    /// What recipes are ranked by: the weighted SQNR, if there is one.
     pub fn score(&self) -> Score {
         Score {
-            sqnr_db: self.sqnr_db,
+            sqnr_db: self.weighted_sqnr_db.unwrap_or(self.sqnr_db),
             has_lost: self.lost_values > 0,
         }
     }
 
-    /// The text for each of the [`COLUMNS`].
-    pub fn cells(&self) -> [String; 7] {
-        [
-            Escaped(&self.recipe).to_string(),
-            format!("{:.2}", self.bits_per_value),
-            decibels(self.score()),
-            format!("{:.2e}", self.max_error),
-            percent(self.clipped_share),
-            percent(self.flushed_share),
-            format!("{:.2}", self.gb_per_s),
-        ]
+    /// The name of the [`score`](Self::score).
+    pub fn score_name(&self) -> &'static str {
+        match self.weighted_sqnr_db {
+            Some(_) => "Weighted SQNR",
+            None => "SQNR",
+        }
+    }
+
+    /// Each column's heading, and its text in this row.
+    pub fn cells(&self) -> Vec<(&'static str, String)> {
+        let in_decibels = |sqnr_db| {
+            decibels(Score {
+                sqnr_db,
+                ..self.score()
+            })
+        };
+        let mut cells = vec![
+            ("recipe", Escaped(&self.recipe).to_string()),
+            ("bits/value", format!("{:.2}", self.bits_per_value)),
+        ];
+        cells.extend(
+            self.weighted_sqnr_db
+                .map(|own| ("weighted dB", in_decibels(own))),
+        );
+        cells.extend([
+            ("SQNR dB", in_decibels(self.sqnr_db)),
+            ("max error", format!("{:.2e}", self.max_error)),
+            ("clipped", percent(self.clipped_share)),
+            ("flushed", percent(self.flushed_share)),
+            ("GB/s", format!("{:.2}", self.gb_per_s)),
+        ]);
+        cells
     }
 }
 
@@ -108,9 +127,27 @@ pub(super) fn percent(share: f64) -> String {
 }
 
 impl CompareReport {
+    /// Sorts the rows from the least weighted error on, if they have one. Those that lose values come
+    /// last.
+    pub fn rank(&mut self) {
+        let merit = |row: &RecipeRow| {
+            let sqnr_db = row
+                .weighted_sqnr_db
+                .filter(|own| !own.is_nan() && row.lost_values == 0);
+            sqnr_db.unwrap_or(f64::NEG_INFINITY)
+        };
+        self.recipes.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+    }
+
+    pub fn headings(&self) -> Vec<&'static str> {
+        let cells = self.recipes.iter().take(1).flat_map(RecipeRow::cells);
+        cells.map(|(heading, _)| heading).collect()
+    }
+
     pub fn text(&self) -> String {
-        let mut table = plain_table(COLUMNS);
-        table.add_rows(self.recipes.iter().map(RecipeRow::cells));
+        let mut table = plain_table(self.headings());
+        let texts = |row: &RecipeRow| Vec::from_iter(row.cells().into_iter().map(|(_, text)| text));
+        table.add_rows(self.recipes.iter().map(texts));
         table
             .column_iter_mut()
             .skip(1)
@@ -146,6 +183,10 @@ impl CompareReport {
             "clipped: beyond the format's range. flushed: not zero, but came back as zero.".into(),
             format!("GB/s: input quantized by {} on {threads}.", self.backend),
         ];
+        if let Some(count) = self.weighted_tensors {
+            let tensors = counted(count as u64, "tensor");
+            notes.insert(0, format!("weighted: SQNR with each column weighted by its importance, over the {tensors} that calibration reached."));
+        }
         if self.non_finite_values > 0 {
             let count = counted(self.non_finite_values, "value");
             notes.push(format!(

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::Recipe;
 use crate::file::TensorFile;
+use crate::file::calibration::is_calibration;
 
 /// People and programs take a file with one of these extensions to be in that format.
 const FORMATS: &str = "bin ckpt csv ggml gguf gz h5 hdf5 htm html jpeg jpg json keras md msgpack npy npz onnx pb pdf \
@@ -19,6 +20,8 @@ const PAGE_START_BYTES: u64 = 1024;
 pub(crate) enum OutputKind {
     /// A safetensors file that the user has named.
     Tensors,
+    /// A safetensors file of statistics, which must not replace one of weights.
+    Calibration,
     /// A web page that the user has named.
     Page,
     /// One of a kernel's files, whose name is derived from the kernel's.
@@ -29,7 +32,7 @@ impl OutputKind {
     /// Refuses a name that promises another format.
     pub(super) fn check_name(self, path: &Path) -> Result<(), String> {
         let (noun, own) = match self {
-            Self::Tensors => ("a safetensors file", "safetensors"),
+            Self::Tensors | Self::Calibration => ("a safetensors file", "safetensors"),
             Self::Page => ("a web page", "html"),
             Self::Kernel => return Ok(()),
         };
@@ -52,6 +55,10 @@ impl OutputKind {
             _ if Recipe::from_file(path).is_ok() => "it holds a recipe, which would be lost",
             Self::Tensors if self.has_own_extension(path) || holds_tensors() => return Ok(()),
             Self::Tensors => "it is not a safetensors file, and would be lost",
+            Self::Calibration if TensorFile::open(path).is_ok_and(|own| is_calibration(&own)) => {
+                return Ok(());
+            }
+            Self::Calibration => "it is not a calibration file, and would be lost",
             Self::Page if self.has_own_extension(path) || holds_page(path)? => return Ok(()),
             Self::Page => "it is not a web page, and would be lost",
             #[cfg(feature = "aot")]
@@ -70,7 +77,7 @@ impl OutputKind {
 
     fn has_own_extension(self, path: &Path) -> bool {
         match self {
-            Self::Tensors => has_extension(path, "safetensors"),
+            Self::Tensors | Self::Calibration => has_extension(path, "safetensors"),
             Self::Page => has_extension(path, "html") || has_extension(path, "htm"),
             Self::Kernel => false,
         }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use ranking::{Entrant, Standing};
 
-use super::report::{COLUMNS, CompareReport};
+use super::report::CompareReport;
 use crate::Recipe;
 use crate::analysis::compare::Profile;
 use crate::analysis::counted;
@@ -49,7 +49,7 @@ pub(super) fn render(
                             "less error for as few bits, or as little for fewer."
                         }
                         (tradeoff::figure(&entrants)?)
-                        (table(&entrants))
+                        (table(&report.headings(), &entrants))
                         ul.notes { @for note in report.notes() { li { (names::shown(&note)) } } }
                     }
                     (tensors::section(&entrants, input))
@@ -65,17 +65,17 @@ pub(super) fn render(
     Ok(page.into_string())
 }
 
-fn table(entrants: &[Entrant]) -> Markup {
+fn table(headings: &[&str], entrants: &[Entrant]) -> Markup {
     html! {
         div.scrolls { table #recipes {
             thead { tr {
-                th.name { (COLUMNS[0]) }
-                @for column in &COLUMNS[1..] { th { (column) } }
+                th.name { (headings[0]) }
+                @for column in &headings[1..] { th { (column) } }
                 th.standing { "standing" }
             } }
             tbody { @for entrant in entrants { tr {
                 th.name scope="row" { a href={ "#recipe-" (entrant.number) } { (title(entrant)) } }
-                @for cell in &entrant.row.cells()[1..] { td { (cell) } }
+                @for (_, cell) in &entrant.row.cells()[1..] { td { (cell) } }
                 td.standing {
                     @match entrant.standing {
                         Standing::Frontier => strong { "frontier" },

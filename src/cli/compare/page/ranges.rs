@@ -58,8 +58,8 @@ fn card(entrant: &Entrant, values: u64) -> Result<Markup> {
         article #{ "recipe-" (entrant.number) } {
             h3 { (title(entrant)) }
             p.facts {
-                (format_name(recipe.format())) " · " (format!("{:.2}", row.bits_per_value)) " bits · SQNR "
-                (decibels(row.score())) @if row.sqnr_db.is_finite() { " dB" }
+                (format_name(recipe.format())) " · " (format!("{:.2}", row.bits_per_value)) " bits · " (row.score_name()) " "
+                (decibels(row.score())) @if row.score().sqnr_db.is_finite() { " dB" }
             }
             div role="img" aria-label="A histogram. Its shares follow." { (bars(histogram, recipe.format(), values)?) }
             dl {

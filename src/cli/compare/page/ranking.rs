@@ -27,7 +27,7 @@ pub(super) enum Standing {
 /// Bits and decibels as the table shows them: a difference that nobody can see decides nothing.
 fn merits(row: &RecipeRow) -> (f64, f64) {
     let shown = |figure: f64| format!("{figure:.2}").parse().unwrap_or(figure);
-    (shown(row.bits_per_value), shown(row.sqnr_db))
+    (shown(row.bits_per_value), shown(row.score().sqnr_db))
 }
 
 /// From the fewest bits to the most, and among equals from the least error.
@@ -47,7 +47,9 @@ pub(super) fn rank<'a>(
         let own = merits(row);
         let standing = match best {
             _ if row.lost_values > 0 => Standing::LosesValues,
-            _ if row.sqnr_db.is_nan() || row.sqnr_db == f64::NEG_INFINITY => Standing::NoSignal,
+            _ if row.score().sqnr_db.is_nan() || row.score().sqnr_db == f64::NEG_INFINITY => {
+                Standing::NoSignal
+            }
             Some((_, other)) if other == own => Standing::Frontier,
             Some((leader, other)) if other.1 >= own.1 => Standing::BeatenBy(leader),
             _ => {

@@ -102,7 +102,8 @@ pub(super) fn section(entrants: &[Entrant], input: &TensorFile) -> Markup {
                 p.empty { "No tensor has an error to show." }
             } @else {
                 p.lead {
-                    "SQNR in dB, with each recipe's worst in bold. A tensor far below the rest may deserve a wider format."
+                    (entrants[0].row.score_name())
+                    " in dB, with each recipe's worst in bold. A tensor far below the rest may deserve a wider format."
                 }
                 div.scrolls { table #tensors {
                     thead { tr {

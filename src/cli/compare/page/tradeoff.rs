@@ -31,7 +31,7 @@ struct ChartPoint<'a> {
 pub(super) fn figure(entrants: &[Entrant]) -> Result<Markup> {
     let plotted: Vec<_> = entrants
         .iter()
-        .filter(|entrant| entrant.row.sqnr_db > f64::NEG_INFINITY)
+        .filter(|entrant| entrant.row.score().sqnr_db > f64::NEG_INFINITY)
         .collect();
     if plotted.is_empty() {
         return Ok(
@@ -54,7 +54,7 @@ fn scatter(entrants: &[&Entrant], size: (u32, u32)) -> Result<Markup> {
     let place = |entrant: &Entrant| {
         (
             to_x(entrant.row.bits_per_value),
-            entrant.row.sqnr_db.min(exact),
+            entrant.row.score().sqnr_db.min(exact),
         )
     };
     let points: Vec<_> = entrants
@@ -151,20 +151,27 @@ fn size_axis(entrants: &[&Entrant], width: u32) -> (ChartAxis, fn(f64) -> f64) {
 
 /// The axis, and the place above all others where results without error go.
 fn error_axis(entrants: &[&Entrant]) -> (ChartAxis, f64) {
-    const TITLE: &str = "SQNR in dB";
-    let decibels = || entrants.iter().map(|entrant| entrant.row.sqnr_db);
+    let is_weighted = entrants
+        .iter()
+        .any(|entrant| entrant.row.weighted_sqnr_db.is_some());
+    let title = if is_weighted {
+        "Weighted SQNR in dB"
+    } else {
+        "SQNR in dB"
+    };
+    let decibels = || entrants.iter().map(|entrant| entrant.row.score().sqnr_db);
     let Some((low, high)) = extent(decibels().filter(|sqnr| sqnr.is_finite())) else {
         return (
             ChartAxis {
                 range: 0.0..1.0,
                 ticks: vec![(0.8, "exact".to_owned())],
-                title: TITLE,
+                title,
             },
             0.8,
         );
     };
     let margin = (0.12 * (high - low)).max(1.0);
-    let mut axis = ChartAxis::round(low - margin..high + margin, 9, TITLE);
+    let mut axis = ChartAxis::round(low - margin..high + margin, 9, title);
     let exact = high + 2.0 * margin;
     if decibels().any(f64::is_infinite) {
         axis.ticks.push((exact, "exact".to_owned()));

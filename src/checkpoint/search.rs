@@ -1,0 +1,71 @@
+//! Extends a recipe so that each tile takes the scale with the least weighted error.
+
+use narrowcast_ir::internal::edit;
+
+use super::scheme::{Scheme, WeightForm};
+use crate::file::{FileError, IMPORTANCE, Result};
+use crate::{Dtype, Part, Recipe};
+
+/// The recipe with a search; `None` for a format in which there is nothing to gain.
+///
+/// The recipe's own scale is the first candidate, and wins a tie. So no tile's weighted error
+/// grows, and an importance of zero gives the recipe's own bytes.
+pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
+    let recipe = &scheme.recipe;
+    let input = format!("input {IMPORTANCE}: f32 per column");
+    if recipe.definition(Dtype::F32).has_search() {
+        let weighted = edit::with_weighted_search(recipe, &input, IMPORTANCE);
+        return weighted.build().map(Some).map_err(FileError::Derived);
+    }
+    let Some(factors) = factors(scheme.form) else {
+        return Ok(None);
+    };
+    // A recipe's `value` is a product, so a code is worth one of these.
+    let (apply, step) = match (scheme.inverted, scheme.has_global_scale()) {
+        (Some(Part::Scales), _) => ('/', "1 / tried_scale"),
+        (Some(_), _) => ('*', "tried_scale * global_scale"),
+        (None, true) => ('*', "tried_scale / global_scale"),
+        (None, false) => ('*', "tried_scale"),
+    };
+    let factors = Vec::from_iter(factors.iter().map(f32::to_string)).join(", ");
+    let with_search = |storage: &str, formula: &str| {
+        format!(
+            "{input},
+            let plain_scale = {formula},
+            repeat tried_factor in [1, {factors}] with best_factor = 1, least_error = inf {{
+                let tried_scale = round(plain_scale {apply} tried_factor, {storage}),
+                let tried_step = {step},
+                let tried_element = x * (1 / tried_step),
+                let tried_miss = round(tried_element, format) - tried_element,
+                // In units of amax, squares stay in range.
+                let tried_unit = tried_step / max(amax, f32.tiny),
+                let tried_error = tile.sum({IMPORTANCE} * tried_miss * tried_miss) * tried_unit * tried_unit,
+                best_factor = select(tried_error < least_error, tried_factor, best_factor),
+                least_error = select(tried_error < least_error, tried_error, least_error),
+            }},
+            scale: {storage} = plain_scale {apply} best_factor"
+        )
+    };
+    let searching = edit::with_scale(recipe, with_search).build();
+    searching.map(Some).map_err(FileError::Derived)
+}
+
+/// What else than 1 a tile's step is multiplied by. Below 1, its largest values are clipped.
+fn factors(form: WeightForm) -> Option<Vec<f32>> {
+    let powers = |exponents: std::ops::RangeInclusive<i16>, per_octave: f32| {
+        let exponents = exponents.filter(|&exponent| exponent != 0);
+        // Three digits are the same with every platform's `exp2`.
+        let power = |exponent| ((f32::from(exponent) / per_octave).exp2() * 1e3).round() / 1e3;
+        Some(exponents.map(power).collect())
+    };
+    match form {
+        // Every E4M3 scale that takes amax to between 3.4 and 7.1.
+        WeightForm::Nvfp4 => powers(-3..=10, 12.0),
+        WeightForm::Mxfp4 => powers(-1..=1, 1.0),
+        WeightForm::Int4(_) => powers(-18..=5, 24.0),
+        // Within an octave, a larger scale only moves a float's codes among the values.
+        WeightForm::Fp8Channel | WeightForm::Fp8Block(_) => powers(0..=7, 8.0),
+        // No loop runs over a tensor, and a power of two changes only what FP8 clips.
+        WeightForm::Fp8Tensor | WeightForm::Fp8Powers(_) | WeightForm::Mxfp8 => None,
+    }
+}
