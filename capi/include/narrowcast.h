@@ -67,7 +67,8 @@ enum {
     NARROWCAST_ERROR_DEVICE = -14,          // A GPU or its driver failed. Outputs may be partly written.
     NARROWCAST_ERROR_INTERNAL = -15,        // The library failed within itself. Outputs may be partly written.
     NARROWCAST_ERROR_GROUPS = -16,          // The groups do not suit the tensor or the kernel.
-    NARROWCAST_ERROR_FLOAT_MODE = -17       // Reserved: only kernels of the first release refuse a floating-point mode.
+    NARROWCAST_ERROR_FLOAT_MODE = -17,      // Reserved: only kernels of the first release refuse a floating-point mode.
+    NARROWCAST_ERROR_PARTIAL_BLOCK = -18    // The kernel has ggml's blocks, and the columns are not a whole number of them.
 };
 
 // The buffers whose sizes can be asked for.
@@ -130,6 +131,9 @@ enum {
 
 // Codes of fewer than 8 bits take a byte each.
 #define NARROWCAST_PACKING_UNPACKED 1
+
+// `codes` holds all parts, in ggml's blocks.
+#define NARROWCAST_PACKING_GGML 2
 
 // Scales lie row by row, without padding.
 #define NARROWCAST_LAYOUT_ROW_MAJOR 0

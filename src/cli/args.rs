@@ -11,6 +11,7 @@ use super::Usage;
 use super::console::tell;
 use crate::analysis::probe::KernelSource;
 use crate::file::{self, MAX_THREADS, Pattern, TensorFile};
+use crate::gguf::GgufFile;
 use crate::runtime::driver::backend_of;
 use crate::spec::Spec;
 use crate::{
@@ -113,6 +114,10 @@ pub(super) struct SelectionArgs {
 }
 
 impl SelectionArgs {
+    pub fn of_gguf(&self, path: &Path) -> Result<TensorFile> {
+        Ok(GgufFile::open(path)?.select(&self.include, &self.ignore)?)
+    }
+
     pub fn apply(&self, input: &mut TensorFile) -> Result<()> {
         Ok(file::select(input, &self.include, &self.ignore)?)
     }

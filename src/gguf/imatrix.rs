@@ -7,10 +7,13 @@ use std::path::Path;
 
 use super::header::{MAX_NAME_BYTES, TensorInfo};
 use super::input::{GgufFile, tensor_file};
+use super::model::Role;
 use super::scanner::Scanner;
 use super::shards::Shards;
 use super::types::TensorType;
-use crate::file::{FileError, Rectangle, Result, StoredTensor, TensorFile, limits};
+use crate::file::{
+    FileError, Importance, ImportanceSource, Rectangle, Result, StoredTensor, TensorFile, limits,
+};
 
 const SUMS: &str = ".in_sum2";
 const COUNTS: &str = ".counts";
@@ -18,7 +21,7 @@ const COUNTS: &str = ".counts";
 const CHECKED_VALUES: usize = 1 << 16;
 
 pub(crate) struct Imatrix {
-    pub file: TensorFile,
+    pub(super) file: TensorFile,
     /// By the name of the weight.
     entries: BTreeMap<String, Entry>,
     /// What the file calls its first text.
@@ -28,10 +31,10 @@ pub(crate) struct Imatrix {
 }
 
 /// One weight's sums of squared inputs: a value for each column of each expert.
-pub(crate) struct Entry {
+pub(super) struct Entry {
     /// The tensor's number in the file.
     sums: usize,
-    pub values: usize,
+    values: usize,
     counts: Counts,
 }
 
@@ -165,8 +168,10 @@ impl Imatrix {
     }
 
     /// The entry for a weight, if there is one. It must have so many values.
-    pub fn entry(&self, name: &str, values: usize) -> Result<Option<&Entry>> {
+    pub(super) fn entry(&self, name: &str, values: usize) -> Result<Option<&Entry>> {
         match self.entries.get(name) {
+            // Some imatrices have the embedding's entry by token.
+            Some(entry) if entry.values != values && Role::of(name) == Role::Embedding => Ok(None),
             Some(entry) if entry.values != values => Err(self.file.unusable(format!(
                 "is for another model: it has {} values for {name:?}, which takes {values}",
                 entry.values
@@ -176,7 +181,7 @@ impl Imatrix {
     }
 
     /// Refuses a file that has no entry for any of a model's tensors.
-    pub fn expect_any<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+    pub(super) fn expect_any<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
         if names.any(|name| self.entries.contains_key(name)) {
             Ok(())
         } else {
@@ -187,7 +192,7 @@ impl Imatrix {
     }
 
     /// Some of an entry's mean squares. They are 1 for an expert that no token has reached.
-    pub fn read(&self, entry: &Entry, range: Range<usize>) -> Result<Vec<f32>> {
+    pub(super) fn read(&self, entry: &Entry, range: Range<usize>) -> Result<Vec<f32>> {
         let mut values = self.floats(entry.sums, range.clone())?;
         match entry.counts {
             Counts::All(count) => values.iter_mut().for_each(|sum| *sum /= count),
@@ -213,6 +218,28 @@ impl Imatrix {
         };
         stored.read(rectangle, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
+    }
+}
+
+impl ImportanceSource for Imatrix {
+    fn importance(&self, tensor: StoredTensor) -> Result<Option<Importance>> {
+        let declared = &tensor.entry.declared;
+        let (experts, columns) = match declared.shape[..] {
+            [_, columns @ (1..)] => (1, columns),
+            [.., experts @ (1..), _, columns @ (1..)] => (experts, columns),
+            _ => return Ok(None),
+        };
+        let Some(entry) = self.entry(&declared.name, experts.saturating_mul(columns))? else {
+            return Ok(None);
+        };
+        let values = self.read(entry, 0..entry.values)?;
+        if values.iter().any(|&value| value < 0.0) {
+            let problem = format!("has a negative sum of squares for {:?}", declared.name);
+            return Err(self.file.unusable(problem));
+        }
+        Ok(Some(Importance::new(
+            values.chunks(columns).map(<[f32]>::to_vec),
+        )))
     }
 }
 

@@ -14,6 +14,8 @@ use super::shards::{Shards, siblings};
 use crate::file::{
     Declaration, FileError, Privacy, Result, TensorEntry, TensorFile, limits, stored_type,
 };
+#[cfg(feature = "cli")]
+use crate::file::{Pattern, select};
 
 const SPLIT_NUMBER: &str = "split.no";
 const SPLIT_COUNT: &str = "split.count";
@@ -26,7 +28,7 @@ pub(crate) struct GgufFile {
     pub(super) alignment: u64,
     pub(super) tensors: Vec<TensorInfo>,
     /// Has an entry for each of `tensors`. One that kernels do not take is an array of bytes there.
-    pub data: TensorFile,
+    pub(super) data: TensorFile,
     pub(super) paths: Vec<PathBuf>,
 }
 
@@ -72,11 +74,17 @@ impl GgufFile {
         })
     }
 
-    /// The name and the type of the first tensor that is already in blocks.
+    /// The tensors that the patterns select, of which none may be in blocks already.
     #[cfg(feature = "cli")]
-    pub fn first_quantized(&self) -> Option<(&str, &'static str)> {
-        let tensor = self.tensors.iter().find(|own| own.kind.is_quantized())?;
-        Some((&tensor.name, tensor.kind.name()))
+    pub fn select(mut self, include: &[Pattern], ignore: &[Pattern]) -> Result<TensorFile> {
+        select(&mut self.data, include, ignore)?;
+        let mut pairs = self.tensors.iter().zip(&self.data.entries);
+        match pairs.find(|(tensor, entry)| tensor.kind.is_quantized() && entry.is_selected()) {
+            Some((TensorInfo { name, kind, .. }, _)) => Err(self.data.unusable(format!(
+                "is already quantized: it has {name:?} in {kind}; start from the model in F32, F16 or BF16"
+            ))),
+            None => Ok(self.data),
+        }
     }
 }
 

@@ -133,7 +133,7 @@ impl<'a> Rules<'a> {
     /// The next weight's type, whether or not its rows are whole blocks of that.
     pub fn next(&mut self, tensor: &TensorInfo) -> TensorType {
         let model = self.model;
-        let special = match Role::of(tensor) {
+        let special = match Role::of(&tensor.name) {
             Role::Embedding if !model.is_tied => (self.mix == Mix::TQ2_0).then_some(Q4_K),
             Role::Embedding | Role::Output => Some(self.output(tensor)),
             Role::Values | Role::Keys if model.experts == 8 => Some(Q8_0),

@@ -26,3 +26,5 @@ pub(crate) use imatrix::Imatrix;
 #[cfg(feature = "cli")]
 pub(crate) use input::GgufFile;
 pub use summary::{Summary, TensorSummary};
+#[cfg(feature = "cli")]
+pub(crate) use types::TensorType;

@@ -47,11 +47,11 @@ impl Role {
         ("ffn_down", Self::Down),
     ];
 
-    pub fn of(tensor: &TensorInfo) -> Self {
-        match &*tensor.name {
+    pub fn of(name: &str) -> Self {
+        match name {
             "output.weight" => Self::Output,
             "token_embd.weight" | "per_layer_token_embd.weight" => Self::Embedding,
-            name => {
+            _ => {
                 let found = Self::PIECES.iter().find(|(piece, _)| name.contains(piece));
                 found.map_or(Self::Other, |&(_, role)| role)
             }
@@ -100,7 +100,7 @@ impl Model {
         let count = |role| {
             file.tensors
                 .iter()
-                .filter(|own| Role::of(own) == role)
+                .filter(|own| Role::of(&own.name) == role)
                 .count() as u64
         };
         Ok(Self {

@@ -56,7 +56,7 @@ impl Choices {
 
     /// A tensor's type, and the one that it takes the place of.
     fn type_of(&self, tensor: &TensorInfo, rules: &mut Rules) -> (TensorType, Option<TensorType>) {
-        let role = Role::of(tensor);
+        let role = Role::of(&tensor.name);
         let fixed = match role {
             _ if !is_convertible(tensor) => Some(tensor.kind),
             Role::Output if self.leaves_output => Some(tensor.kind),
@@ -100,7 +100,7 @@ impl<'a> Plan<'a> {
             if kind != source.kind {
                 expect_convertible(input, source, kind)?;
                 let entry = imatrix
-                    .map(|imatrix| entry_of(imatrix, source))
+                    .map(|imatrix| imatrix.entry(&source.name, source.columns() * source.experts()))
                     .transpose()?;
                 importance = entry.flatten().filter(|_| kind.preset(true).is_some());
             }
@@ -134,7 +134,7 @@ impl<'a> Plan<'a> {
                 && own.importance.is_none()
                 && self
                     .mix
-                    .needs_importance(Role::of(own.source), own.target.kind)
+                    .needs_importance(Role::of(&own.source.name), own.target.kind)
         };
         let name = &self.tensors.iter().find(lacks)?.source.name;
         Some(format!(
@@ -196,14 +196,6 @@ fn expect_convertible(input: &GgufFile, tensor: &TensorInfo, kind: TensorType) -
         )))
     } else {
         Ok(())
-    }
-}
-
-fn entry_of<'a>(imatrix: &'a Imatrix, tensor: &TensorInfo) -> Result<Option<&'a Entry>> {
-    match imatrix.entry(&tensor.name, tensor.columns() * tensor.experts()) {
-        // Some imatrices have an embedding's entry by token.
-        Err(_) if Role::of(tensor) == Role::Embedding => Ok(None),
-        entry => entry,
     }
 }
 

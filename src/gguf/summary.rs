@@ -93,7 +93,7 @@ fn idle_choices(plan: &Plan, choices: &Choices) -> Vec<String> {
             pattern.as_str()
         ));
     }
-    if choices.leaves_output && weights().all(|own| Role::of(own) != Role::Output) {
+    if choices.leaves_output && weights().all(|own| Role::of(&own.name) != Role::Output) {
         warnings.push(
             "there is no output tensor to leave; if the embedding serves as one, choose the embedding's type".to_owned(),
         );
@@ -123,7 +123,7 @@ fn unguided(plan: &Plan) -> Option<String> {
         own.is_converted()
             && own.importance.is_none()
             && own.target.kind.preset(true).is_some()
-            && !matches!(Role::of(own.source), Role::Embedding | Role::Output)
+            && !matches!(Role::of(&own.source.name), Role::Embedding | Role::Output)
     });
     let name = &unguided.next()?.source.name;
     Some(format!(

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use crate::Recipe;
 use crate::file::TensorFile;
+use crate::file::calibration::is_calibration;
 
 /// People and programs take a file with one of these extensions to be in that format.
 const FORMATS: &str = "bin ckpt csv ggml gguf gz h5 hdf5 htm html jpeg jpg json keras md msgpack npy npz onnx pb pdf \
@@ -21,6 +22,8 @@ pub(crate) enum OutputKind {
     Tensors,
     /// A GGUF file that the user has named.
     Gguf,
+    /// A safetensors file of statistics, which must not replace one of weights.
+    Calibration,
     /// A web page that the user has named.
     Page,
     /// One of a kernel's files, whose name is derived from the kernel's.
@@ -31,8 +34,8 @@ impl OutputKind {
     /// Refuses a name that promises another format.
     pub(super) fn check_name(self, path: &Path) -> Result<(), String> {
         let (noun, own) = match self {
-            Self::Tensors => ("a safetensors file", "safetensors"),
             Self::Gguf => ("a GGUF file", "gguf"),
+            Self::Tensors | Self::Calibration => ("a safetensors file", "safetensors"),
             Self::Page => ("a web page", "html"),
             Self::Kernel => return Ok(()),
         };
@@ -59,6 +62,10 @@ impl OutputKind {
                 return Ok(());
             }
             Self::Gguf => "it is not a GGUF file, and would be lost",
+            Self::Calibration if TensorFile::open(path).is_ok_and(|own| is_calibration(&own)) => {
+                return Ok(());
+            }
+            Self::Calibration => "it is not a calibration file, and would be lost",
             Self::Page if self.has_own_extension(path) || holds_page(path)? => return Ok(()),
             Self::Page => "it is not a web page, and would be lost",
             #[cfg(feature = "aot")]
@@ -77,8 +84,8 @@ impl OutputKind {
 
     fn has_own_extension(self, path: &Path) -> bool {
         match self {
-            Self::Tensors => has_extension(path, "safetensors"),
             Self::Gguf => has_extension(path, "gguf"),
+            Self::Tensors | Self::Calibration => has_extension(path, "safetensors"),
             Self::Page => has_extension(path, "html") || has_extension(path, "htm"),
             Self::Kernel => false,
         }

@@ -1,6 +1,7 @@
 //! `narrowcast gguf`.
 
 mod command;
+mod compare;
 mod model;
 #[cfg(unix)]
 mod parity;

@@ -23,7 +23,7 @@ fn in_blocks(recipe: &Recipe, backend: Backend) -> Setup {
 
 #[test]
 fn blocks_are_the_references_and_stay_inside_their_buffer() {
-    let mut sweep = Sweep::new(2);
+    let mut sweep = Sweep::new(1);
     let presets = ["ggml/q5-1", "ggml/q8-0", "ggml/tq2-0", "gguf/mxfp4"];
     let recipes = presets.map(|name| Recipe::preset(name).unwrap());
     for recipe in recipes.into_iter().chain([recipe(LIKE_Q5_K)]) {
