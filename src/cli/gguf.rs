@@ -16,6 +16,7 @@ use crate::analysis::counted;
 use crate::gguf::{Conversion, Summary, TensorSummary};
 
 #[derive(clap::Args)]
+#[command(override_usage = "narrowcast gguf [OPTIONS] <IN> --output <OUT> --type <MIX>")]
 pub(super) struct GgufArgs {
     /// A GGUF model in F32, F16 or BF16; for a split model, any of its files
     #[arg(value_name = "IN")]
@@ -65,7 +66,7 @@ pub(super) struct GgufArgs {
 
 fn pattern_and_type(text: &str) -> Result<(String, String), &'static str> {
     let pair = text
-        .split_once('=')
+        .rsplit_once('=')
         .filter(|(pattern, _)| !pattern.is_empty());
     let (pattern, name) = pair.ok_or("write a regex, `=` and a type, as in ffn_down=q8_0")?;
     Ok((pattern.to_owned(), name.to_owned()))

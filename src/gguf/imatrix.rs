@@ -60,11 +60,14 @@ impl Imatrix {
             for start in (0..entry.values).step_by(CHECKED_VALUES) {
                 let values =
                     imatrix.read(entry, start..entry.values.min(start + CHECKED_VALUES))?;
-                if !values.iter().all(|value| value.is_finite()) {
-                    return Err(imatrix
-                        .file
-                        .unusable(format!("has a NaN or an infinity for {name:?}")));
-                }
+                let flaw = if !values.iter().all(|value| value.is_finite()) {
+                    "a NaN or an infinity"
+                } else if values.iter().any(|&value| value < 0.0) {
+                    "a negative sum of squares"
+                } else {
+                    continue;
+                };
+                return Err(imatrix.file.unusable(format!("has {flaw} for {name:?}")));
             }
         }
         Ok(imatrix)
@@ -233,10 +236,6 @@ impl ImportanceSource for Imatrix {
             return Ok(None);
         };
         let values = self.read(entry, 0..entry.values)?;
-        if values.iter().any(|&value| value < 0.0) {
-            let problem = format!("has a negative sum of squares for {:?}", declared.name);
-            return Err(self.file.unusable(problem));
-        }
         Ok(Some(Importance::new(
             values.chunks(columns).map(<[f32]>::to_vec),
         )))

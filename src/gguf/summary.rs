@@ -93,10 +93,21 @@ fn idle_choices(plan: &Plan, choices: &Choices) -> Vec<String> {
             pattern.as_str()
         ));
     }
-    if choices.leaves_output && weights().all(|own| Role::of(&own.name) != Role::Output) {
-        warnings.push(
-            "there is no output tensor to leave; if the embedding serves as one, choose the embedding's type".to_owned(),
-        );
+    let with_role = |role| {
+        let mut tensors = plan.tensors.iter();
+        tensors.find(|own| Role::of(&own.source.name) == role)
+    };
+    if with_role(Role::Output).is_none() {
+        let advice = "if the embedding serves as one, choose the embedding's type";
+        if choices.leaves_output {
+            warnings.push(format!("there is no output tensor to leave; {advice}"));
+        }
+        let given = with_role(Role::Embedding).map(|own| own.misfit.unwrap_or(own.target.kind));
+        if let Some(kind) = choices.output_type.filter(|&kind| Some(kind) != given) {
+            warnings.push(format!(
+                "there is no output tensor to make {kind}; {advice}"
+            ));
+        }
     }
     warnings
 }

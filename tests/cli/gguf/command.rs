@@ -162,11 +162,13 @@ fn surprises_get_a_warning() {
     assert!(warnings("F16", &["--tensor-type=ffn=q8_0"]).contains("takes no patterns"));
     assert!(warnings("Q8_0", &[]).contains("\"blk.1.ffn_up.weight\" is F16"));
     assert!(warnings("Q2_K_S", &["--dry-run"]).contains("Q2_K_S needs an imatrix"));
-    assert_eq!(
-        holding(&Gguf::small())
-            .exits(0, &command("Q4_K_M", &[]))
-            .stderr,
-        ""
+
+    let tied = holding(&Gguf::small());
+    let warnings = |flags: &[&str]| tied.exits(0, &command("Q4_K_M", flags)).stderr;
+    assert_eq!(warnings(&["--output-tensor-type=q8_0"]), "");
+    assert!(
+        warnings(&["--output-tensor-type=q8_0", "--pure"])
+            .contains("no output tensor to make Q8_0")
     );
 }
 

@@ -30,7 +30,7 @@ pub fn string(text: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 /// Values of a roughly Gaussian kind that follow from a name.
-fn values(name: &str, count: u64) -> impl Iterator<Item = f32> + use<> {
+pub fn values(name: &str, count: u64) -> impl Iterator<Item = f32> + use<> {
     let mut state = crc32fast::hash(name.as_bytes());
     (0..count).map(move |_| {
         let mut draw = || {

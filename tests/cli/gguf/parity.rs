@@ -13,7 +13,7 @@ use narrowcast::Backend;
 use narrowcast::gguf::Conversion;
 use rayon::prelude::*;
 
-use super::model::{BF16, F16, F32, Gguf, encode, string};
+use super::model::{BF16, F16, F32, Gguf, encode, string, values};
 use crate::support::Sandbox;
 
 const MIXES: &str = "TQ2_0 Q2_K_S Q2_K Q3_K_S Q3_K_M Q3_K_L IQ4_XS IQ4_NL Q4_0 Q4_1 Q4_K_S Q4_K_M Q5_0 Q5_1 Q5_K_S \
@@ -45,6 +45,10 @@ const OTHER_CASES: &[&str] = &[
     "large Q4_0 --imatrix gguf --tensor-type attn_k=iq4_nl",
     "large Q4_K_M --imatrix gguf",
     "large BF16",
+    // With few columns that count, some tiles get a negative scale, whose bits run into their neighbours'.
+    "negative Q2_K --pure --imatrix sparse",
+    "negative Q4_K --pure --imatrix sparse",
+    "negative Q5_K --pure --imatrix sparse",
     "split Q5_K_M --imatrix gguf",
 ];
 
@@ -91,6 +95,17 @@ fn model(name: &str) -> Gguf {
             .tensor("blk.0.attn_k.weight", &[(1 << 17) + 256, 2], F16)
             .tensor("blk.0.ffn_up.weight", &[14336, 10], F16)
             .tensor("blk.0.attn_q.bias", &[140_000], F32),
+        "negative" => {
+            let negative = values("negative", 2048 * 64).map(|value| -value.abs());
+            Gguf::of("llama", 1, [8, 8])
+                .tensor("blk.0.attn_q.weight", &[2048, 64], F16)
+                .raw(
+                    "blk.0.attn_k.weight",
+                    &[2048, 64],
+                    F16,
+                    encode(F16, negative),
+                )
+        }
         other => panic!("there is no model {other}"),
     }
 }
@@ -140,12 +155,26 @@ fn odd() -> Gguf {
         .raw("blocks", &[32, 2], 8, vec![1; 68])
 }
 
+/// Sets nine in ten of an imatrix's sums to zero.
+fn sparse(mut imatrix: Gguf) -> Gguf {
+    for tensor in &mut imatrix.tensors {
+        let sums = tensor.data.chunks_mut(4);
+        sums.filter(|sum| tensor.name.ends_with("in_sum2") && sum[1] % 10 != 0)
+            .for_each(|sum| sum.fill(0));
+    }
+    imatrix
+}
+
 /// Writes a model and its imatrices, and gives the model's path.
 fn write_model(sandbox: &Sandbox, name: &str) -> PathBuf {
     let model = model(name);
     let mut imatrix = model.imatrix();
     sandbox.write(&format!("{name}.imatrix.gguf"), imatrix.bytes());
     sandbox.write(&format!("{name}.imatrix.dat"), model.imatrix_dat());
+    sandbox.write(
+        &format!("{name}.imatrix.sparse"),
+        sparse(model.imatrix()).bytes(),
+    );
     imatrix.tensors.retain(|own| !own.name.contains("attn_v"));
     sandbox.write(&format!("{name}.imatrix.partial"), imatrix.bytes());
     let files = match name {

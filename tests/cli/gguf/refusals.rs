@@ -256,8 +256,11 @@ fn shards_that_do_not_make_a_model() {
 #[test]
 fn imatrices_that_do_not_suit() {
     let other = |name| Gguf::default().tensor(name, &[512, 2], F16).imatrix();
-    let mut with_nan = Gguf::small().imatrix();
-    with_nan.tensors[0].data[..4].copy_from_slice(&f32::NAN.to_le_bytes());
+    let starting = |sum: f32| {
+        let mut imatrix = Gguf::small().imatrix();
+        imatrix.tensors[0].data[..4].copy_from_slice(&sum.to_le_bytes());
+        imatrix.bytes()
+    };
     let mut uncounted = Gguf::small().imatrix();
     uncounted.tensors.pop();
     let cases = [
@@ -269,7 +272,8 @@ fn imatrices_that_do_not_suit() {
             other("blk.0.ssm_in.weight").bytes(),
             "names none of this one's tensors",
         ),
-        (with_nan.bytes(), "has a NaN or an infinity for"),
+        (starting(f32::NAN), "has a NaN or an infinity for"),
+        (starting(-1.0), "has a negative sum of squares for"),
         (uncounted.bytes(), "have no counts"),
         (Gguf::small().bytes(), "is a GGUF file, but no imatrix"),
         (
