@@ -30,7 +30,7 @@ CONVERTER = "llama-cpp-python==0.3.23"
 # GPT-2's file has attention masks, which the converter does not know.
 DROP_MASKS = """
 import sys
-from safetensors.numpy import load_file, save_file
+from safetensors.torch import load_file, save_file
 tensors = load_file(sys.argv[1])
 save_file({name: own for name, own in tensors.items() if not name.endswith(".attn.bias")}, sys.argv[1])
 """
