@@ -149,6 +149,8 @@ arguments! {
     group_ends: *const u32 as "const uint32_t *" = ptr::null(),
     /// The recipe's fields with `store`, in the order in which it has them.
     fields: [*mut c_void; 8] as "void *" = [ptr::null_mut(); 8],
+    /// For a GPU launch: a word in the device's memory that is added to `seed` when the work runs, or null.
+    device_seed: *const u64 as "const uint64_t *" = ptr::null(),
 }
 
 impl Args {

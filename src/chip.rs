@@ -12,6 +12,15 @@ pub(crate) enum Vendor {
     Amd,
 }
 
+/// The devices that run code for one of NVIDIA's compute capabilities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    AllLater,
+    /// The later ones with the same major number.
+    Family,
+    Exact,
+}
+
 /// A chip's instructions between f32 and one format.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Converter {
@@ -119,14 +128,20 @@ macro_rules! chips {
 }
 
 chips! {
+    /// NVIDIA Turing, such as the T4.
+    Sm75 = "sm_75", Nvidia, 32, "sm_75", "+ptx78", &[F16];
     /// NVIDIA Ampere, such as the A100.
     Sm80 = "sm_80", Nvidia, 32, "sm_80", "+ptx78", &[F16, BF16];
     /// NVIDIA Ada, such as the L40S and RTX 4090.
     Sm89 = "sm_89", Nvidia, 32, "sm_89", "+ptx81", HOPPER;
     /// NVIDIA Hopper: H100 and H200.
     Sm90 = "sm_90", Nvidia, 32, "sm_90", "+ptx80", HOPPER;
-    /// NVIDIA Blackwell: B100 and B200.
+    /// NVIDIA Blackwell's family 10, from the B100 to the B300.
+    Sm100f = "sm_100f", Nvidia, 32, "sm_100f", "+ptx88", BLACKWELL;
+    /// NVIDIA Blackwell: B100 and B200. It runs with older drivers than `sm_100f`.
     Sm100a = "sm_100a", Nvidia, 32, "sm_100a", "+ptx87", BLACKWELL;
+    /// NVIDIA Blackwell's family 12, such as the RTX 5090 and DGX Spark.
+    Sm120f = "sm_120f", Nvidia, 32, "sm_120f", "+ptx88", BLACKWELL;
     /// NVIDIA Blackwell, such as the RTX 5090. Its PTX is for `sm_120a`, which has the FP4 and FP6
     /// conversions.
     Sm120 = "sm_120", Nvidia, 32, "sm_120a", "+ptx87", BLACKWELL;
@@ -146,6 +161,18 @@ impl Chip {
 
     pub(crate) fn vendor(self) -> Vendor {
         self.capabilities().vendor
+    }
+
+    /// For an NVIDIA chip, its compute capability, such as 90, and which devices run its code.
+    pub(crate) fn ptx_target(self) -> Option<(i32, Reach)> {
+        let target = self.capabilities().processor.strip_prefix("sm_")?;
+        let number = target.trim_end_matches(char::is_alphabetic);
+        let reach = match &target[number.len()..] {
+            "a" => Reach::Exact,
+            "f" => Reach::Family,
+            _ => Reach::AllLater,
+        };
+        Some((number.parse().ok()?, reach))
     }
 
     /// How the chip converts to a format that its [`target`](Self::target) lists.

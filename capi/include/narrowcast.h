@@ -42,6 +42,7 @@ typedef struct narrowcast_args {
     size_t groups;                // For a grouped kernel: how many groups the rows are cut into, or 0 for one tensor.
     const uint32_t *group_ends;   // The row after each group's last, or null for groups of one size.
     void *fields[8];              // The recipe's fields with `store`, in the order in which it has them.
+    const uint64_t *device_seed;  // For a GPU launch: a word in the device's memory that is added to `seed` when the work runs, or null.
 } narrowcast_args;
 
 // The least `size`, which is the first release's, and the greatest. Fields past `size` count as zero.

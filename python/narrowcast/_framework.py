@@ -12,8 +12,8 @@ from ._arrays import WIDE_FORMATS, ArrayRule
 
 Array: TypeAlias = Any
 Dtype: TypeAlias = Any
-Options: TypeAlias = tuple[int | None, int | None, Sequence[int]]
-"""The threads, the seed and the origin."""
+Options: TypeAlias = tuple[int | None, Any, Sequence[int]]
+"""The threads, the seed and the origin. The seed is None, a number, or an array whose value the host cannot see."""
 
 
 class Slot(NamedTuple):
@@ -48,7 +48,7 @@ class Framework(abc.ABC):
         """Whether it has no value before the call runs."""
         return False
 
-    def new_seed(self, given: Sequence[Array]) -> int | None:
+    def new_seed(self, given: Sequence[Array]) -> int | Array | None:
         """The seed for a call on these arrays that has none. None leaves the drawing to the library."""
         return None
 

@@ -75,6 +75,7 @@ class Kernel:
         threads: int | None,
         seed: int | None,
         origin: Sequence[int],
+        device_seed: int | None = None,
     ) -> None: ...
 
 def convert_checkpoint(

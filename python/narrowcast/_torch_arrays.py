@@ -1,6 +1,7 @@
 """PyTorch's tensors, as plain memory. Gradients and tracing are in `narrowcast.torch`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
@@ -24,15 +25,20 @@ class PyTorch(Framework):
         self.packed_types = {"e2m1": _FP4}
         self.unsigned_types = {8: torch.uint8, 16: torch.uint16, 32: torch.uint32}
 
-    def new_seed(self, given: Sequence[Array]) -> int:
-        return read_seed(draw_seed(), given[0])
+    def new_seed(self, given: Sequence[Array]) -> torch.Tensor:
+        return draw_seed(given[0])
+
+    def checked_options(self, threads: int | None, seed: Any, origin: Sequence[int]) -> Options:
+        is_on_gpu = isinstance(seed, torch.Tensor) and seed.is_cuda
+        threads, number, origin = super().checked_options(threads, None if is_on_gpu else seed, origin)
+        return threads, seed if is_on_gpu else number, origin
 
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
     ) -> list[Array]:
         device = given[0].device
         out = [_empty(shape, dtype, device) for _, shape, dtype in results]
-        kernel.run(self, given + out, *options)
+        self._launch(kernel, given + out, options)
         return out
 
     def run_into(
@@ -42,9 +48,18 @@ class PyTorch(Framework):
             raise TypeError(f"`out` must be a plain tensor, not a {type(tensor).__name__}")
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in out):
             raise ValueError("`out` requires a gradient: write it under torch.no_grad()")
-        kernel.run(self, given + out, *options)
+        self._launch(kernel, given + out, options)
         # So that a backward pass that saved the old values notices.
         torch.autograd.graph.increment_version(out)
+
+    def _launch(self, kernel: _native.Kernel, arrays: list[Array], options: Options) -> None:
+        threads, seed, origin = options
+        if isinstance(seed, torch.Tensor):
+            seed = read_seed(seed, arrays[0])
+        if isinstance(seed, torch.Tensor):
+            kernel.run(self, arrays, threads, None, origin, seed.data_ptr())
+        else:
+            kernel.run(self, arrays, threads, seed, origin)
 
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return torch.full(slot.shape, value, dtype=slot.dtype, device=like.device)
@@ -79,16 +94,24 @@ class PyTorch(Framework):
         return torch.empty(size=(size,), dtype=torch.uint8, device=like.device)
 
 
-def draw_seed() -> torch.Tensor:
-    """From the CPU's generator, which `torch.manual_seed` sets and activation checkpointing restores."""
-    return torch.randint(2**63 - 1, (), dtype=torch.int64, device="cpu")
+def draw_seed(x: torch.Tensor) -> torch.Tensor:
+    """From a generator that `torch.manual_seed` sets and activation checkpointing restores.
+
+    The CPU's costs no launch, but only the GPU's goes on in each replay of a graph. Compiled code may become one.
+    """
+    is_replayed = x.is_cuda and (torch.compiler.is_compiling() or torch.cuda.is_current_stream_capturing())
+    return torch.randint(2**63 - 1, (), dtype=torch.int64, device=x.device if is_replayed else "cpu")
 
 
-def read_seed(seed: torch.Tensor, x: torch.Tensor) -> int:
+def read_seed(seed: torch.Tensor, x: torch.Tensor) -> int | torch.Tensor:
+    """The seed as a number, or as a word on the GPU of `x` for the kernel to read."""
+    if seed.is_cuda and seed.device == x.device:
+        if seed.numel() != 1 or seed.is_floating_point() or seed.is_complex():
+            raise TypeError(f"`seed` must be one integer, not {seed.dtype}{list(seed.shape)}")
+        return seed.resolve_neg().to(torch.int64)
     if x.is_cuda and torch.cuda.is_current_stream_capturing():
         raise ValueError(
-            "a CUDA graph would draw the same random bits each time that it runs: round stochastically outside the "
-            "graph, or fix the bits with an integer `seed`"
+            f"a CUDA graph would keep the value that `seed` has now: put it on {x.device}, or pass an integer"
         )
     return seed.__index__()
 

@@ -3,8 +3,8 @@
 use std::ptr::NonNull;
 
 use narrowcast::{
-    DeviceBuffer, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result, RunOptions,
-    Stream, Tensor, TensorMut,
+    DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result,
+    RunOptions, Stream, Tensor, TensorMut,
 };
 use pyo3::prelude::*;
 use rayon::ThreadPool;
@@ -167,7 +167,7 @@ impl<'a> PreparedCall<'a> {
         kernel: &Kernel,
         framework: &Bound<PyAny>,
         like: &Bound<PyAny>,
-        options: &RunOptions,
+        (options, device_seed): (&RunOptions, Option<u64>),
     ) -> PyResult<()> {
         let stream: usize = framework.call_method1("stream", (like,))?.extract()?;
         let workspace = match kernel
@@ -183,8 +183,10 @@ impl<'a> PreparedCall<'a> {
         let workspace = workspace
             .as_ref()
             .map_or(DeviceBuffer::EMPTY, |(memory, _)| on_device(memory));
+        let seed = device_seed.map(|address| DeviceBuffer::new(address, size_of::<u64>()));
         self.queue(
-            kernel,
+            seed.into_iter()
+                .fold(kernel.device_call(), DeviceCall::seed),
             workspace,
             Stream::from_raw(stream as *mut _),
             options,
@@ -193,15 +195,14 @@ impl<'a> PreparedCall<'a> {
         .map_err(exception)
     }
 
-    fn queue(
-        &self,
-        kernel: &Kernel,
+    fn queue<'k>(
+        &'k self,
+        mut call: DeviceCall<'k>,
         workspace: DeviceBuffer,
         stream: Stream,
         options: &RunOptions,
         py: Python,
     ) -> Result<()> {
-        let mut call = kernel.device_call();
         let mut input = None;
         let mut output = None;
         let mut parts = Parts::new();

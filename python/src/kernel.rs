@@ -85,7 +85,9 @@ impl Kernel {
     }
 
     /// Runs on `arrays`, which are in the order of the slots. `framework` lends and copies them,
-    /// and on a GPU it has the stream and the workspace.
+    /// and on a GPU it has the stream and the workspace. There, `device_seed` may be the address of
+    /// a word to add to the seed.
+    #[pyo3(signature = (framework, arrays, threads, seed, origin, device_seed = None))]
     fn run<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
@@ -93,6 +95,7 @@ impl Kernel {
         threads: Option<usize>,
         seed: Option<u64>,
         origin: [u64; 2],
+        device_seed: Option<u64>,
     ) -> PyResult<()> {
         let py = framework.py();
         let (memories, _loans) = lend_all(&self.slots, arrays, framework)?;
@@ -107,7 +110,7 @@ impl Kernel {
                 &self.for_gpu(py, gpu)?,
                 framework,
                 &arrays.get_item(0)?,
-                &options,
+                (&options, device_seed),
             );
         }
         let kernel = &self.for_host(py)?;

@@ -9,6 +9,7 @@ import os
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import narrowcast
 import torch
@@ -25,7 +26,7 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 current = types.SimpleNamespace(device=0, cuda_stream=0)
-left_on_cpu = torch.ones(64)
+left_on_cpu, seed_on_cpu = torch.ones(64), torch.tensor(5)
 
 
 class TensorHead(ctypes.Structure):
@@ -76,6 +77,25 @@ def dequantize_fields(x):
     return quantized.codes, *quantized.fields.values(), quantized.dequantize()
 
 
+def captured(x, seed=None):
+    """Tensors claim to be on a GPU whose stream is being captured, all but `seed_on_cpu`."""
+    drawn = []
+
+    def randint(*arguments, device, **options):
+        assert device == x.device
+        drawn.append(torch.zeros((), dtype=torch.int64))
+        return drawn[-1]
+
+    with (
+        mock.patch.object(torch.Tensor, "is_cuda", property(lambda own: own is not seed_on_cpu), create=True),
+        mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True),
+        mock.patch.object(torch, "randint", randint),
+    ):
+        narrowcast.fake_quantize(x, "recipe r { format: e4m3, rounding: stochastic }", seed=seed)
+    (word,) = drawn or [seed]
+    return x, word
+
+
 def main():
     assert driver.cuInit(0) == 0
     _torch_arrays.to_dlpack, torch.cuda.current_stream = to_dlpack, lambda device: current
@@ -91,6 +111,9 @@ def main():
         "fields": observe(lambda: quantize(x, LAYERED)),
         "dequantize fields": observe(lambda: dequantize_fields(x)),
         "fake_quantize": observe(lambda: (x, narrowcast.fake_quantize(x, "mxfp8"))),
+        "drawn seed": observe(lambda: captured(x)),
+        "given seed": observe(lambda: captured(x, torch.tensor(5))),
+        "CPU seed": observe(lambda: captured(x, seed_on_cpu)),
         "empty": observe(lambda: quantize(x[:0])),
         "CPU back end": observe(lambda: quantize(x, backend="cranelift")),
         "CPU input": observe(lambda: quantize(x, scaled, inputs={"gain": left_on_cpu})),

@@ -48,6 +48,8 @@ def named(run, name):
         ("fields", 1, 1),
         ("dequantize fields", 1, 1),
         ("fake_quantize", 1, 1),
+        ("drawn seed", 1, 1),
+        ("given seed", 1, 0),
     ],
 )
 def test_a_tensor_stays_on_its_device_and_stream(seen, case, device, loads):
@@ -72,6 +74,7 @@ def test_a_tensor_stays_on_its_device_and_stream(seen, case, device, loads):
     [
         ("empty", "" if HAS_MLIR else "needs MLIR"),
         ("CPU back end", "ValueError: the tensor is on a GPU"),
+        ("CPU seed", "ValueError: a CUDA graph would keep the value that `seed` has now"),
         ("CPU input", "ValueError: `gain` is not on the device of `x`"),
     ],
 )
@@ -125,3 +128,16 @@ def test_a_real_graph_captures_the_call_from_its_stream(torch):
     x.copy_(convert("torch", sample(64, 256)))
     graph.replay()
     assert bytes_of(values) == bytes_of(narrowcast.fake_quantize(sample(64, 256), "nvfp4"))
+
+
+@pytest.mark.gpu
+def test_a_real_graph_draws_new_bits_each_time(torch):
+    recipe, x = "recipe r { format: int8, rounding: stochastic }", torch.full((64, 256), 0.5, device="cuda")
+    narrowcast.fake_quantize(x, recipe)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        values = narrowcast.fake_quantize(x, recipe)
+    graph.replay()
+    first = values.clone()
+    graph.replay()
+    assert not torch.equal(values, first)

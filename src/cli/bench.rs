@@ -15,14 +15,11 @@ use super::Usage;
 use super::args::{BackendArgs, InputArg, LayoutArgs, RecipeArg, load_kernel, one_of};
 use super::console::Stdout;
 use super::with::WithArgs;
-use crate::analysis::bench::{self, BenchInputs, BenchReport, Distribution};
+use crate::analysis::bench::{self, BenchInputs, BenchReport, Distribution, MAX_SIZE};
 use crate::analysis::counted;
 use crate::analysis::probe::{Frame, KernelSource, RowGroups};
 use crate::layout::Grouping;
 use crate::{Dtype, Kernel, Operation, Outputs, ScaleLayout};
-
-/// Far beyond any cache, so a larger tensor would show nothing new.
-const MAX_SIZE: ByteSize = ByteSize::gib(16);
 
 #[derive(clap::Args)]
 #[command(mut_arg("recipe", |recipe| recipe.required(false).required_unless_present("kernel")))]
@@ -69,6 +66,10 @@ pub(super) struct BenchArgs {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     data: Distribution,
 
+    /// On a GPU, launch from a graph, which leaves out the host's share of each call
+    #[arg(long)]
+    graph: bool,
+
     #[command(flatten)]
     backend: BackendArgs,
 
@@ -107,8 +108,12 @@ impl BenchArgs {
             data: self.data,
             numbers,
         };
+        ensure!(
+            !self.graph || source.backend().device()?.is_some(),
+            Usage("--graph is for the back ends cuda and hip".into())
+        );
         let options = self.backend.start()?;
-        let report = bench::run(&source, &frame, &contents, &options)?;
+        let report = bench::run(&source, &frame, &contents, self.graph, &options)?;
         let out = &mut Stdout;
         if self.json {
             writeln!(out, "{}", serde_json::to_string(&report)?)?;
@@ -226,6 +231,7 @@ fn write_report(report: &BenchReport, out: &mut impl Write) -> io::Result<()> {
             "moved   {:8.2} GB/s  by the kernel, read and written",
             report.gb_per_s * share
         )?;
+        writeln!(out, "call    {:8.2} us", report.microseconds)?;
     }
     writeln!(out, "ratio   {:8.3}", report.ratio)?;
     writeln!(out, "compile {:8.2} ms", report.compile_ms)

@@ -23,6 +23,7 @@ mod gguf;
 mod progress;
 mod quantize;
 mod recipes;
+mod selftest;
 mod signals;
 mod table;
 mod trace;
@@ -62,6 +63,8 @@ enum Command {
     Compile(compile::CompileArgs),
     /// Show the GPUs that the cuda and hip back ends would use
     Devices(devices::DevicesArgs),
+    /// Check and time this machine's GPU, and print a report to paste into a bug
+    Selftest(selftest::SelftestArgs),
     /// Time a kernel against the limit that memory sets
     Bench(bench::BenchArgs),
     /// Check a recipe's kernels against the reference evaluator
@@ -86,6 +89,7 @@ impl Command {
             Self::Recipes(args) => args.run(),
             Self::Compile(args) => args.run(),
             Self::Devices(args) => args.run(),
+            Self::Selftest(args) => args.run(),
             Self::Bench(args) => args.run(),
             Self::Verify(args) => args.run(),
             Self::Diff(args) => args.run(),

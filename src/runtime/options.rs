@@ -57,7 +57,7 @@ impl RunOptions {
 
     /// The seed of one call.
     #[inline]
-    pub(super) fn seed_for(&self, is_stochastic: bool) -> u64 {
+    pub(crate) fn seed_for(&self, is_stochastic: bool) -> u64 {
         self.seed
             .unwrap_or_else(|| if is_stochastic { new_seed() } else { 0 })
     }

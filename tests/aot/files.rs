@@ -272,7 +272,7 @@ fn a_target_is_read_as_people_type_it_or_refused_with_the_cause() {
     assert_eq!(target(" SM_90 ").chip(), Some(Chip::Sm90));
     assert_eq!(target("AArch64-Unknown-Linux-musl").chip(), None);
     for (text, cause) in [
-        ("sm_75", "the choices are host, sm_80"),
+        ("sm_70", "the choices are host, sm_75"),
         ("", "unknown target"),
         ("x86_64_v3", "x86-64-v3 is a level"),
         ("x86_64", "name a system too"),

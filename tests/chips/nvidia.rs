@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use narrowcast::{Chip, Dtype, GpuBinary, Operation};
+use narrowcast::{Chip, Dtype, GpuBinary, Kernel, Operation, Outputs, Recipe, ScaleLayout};
 use tempfile::TempDir;
 
 use crate::chips::fused::Fused;
@@ -167,6 +167,7 @@ fn no_assembler_fuses_a_product_with_a_sum_for_blackwell() {
 #[test]
 fn chips_use_the_conversions_that_they_have() {
     let cases = [
+        ("mxfp8", Chip::Sm75, None),
         ("mxfp8", Chip::Sm80, None),
         ("mxfp8", Chip::Sm89, Some("e4m3x2")),
         ("ocp/mxfp8-e5m2", Chip::Sm90, Some("e5m2x2")),
@@ -175,6 +176,8 @@ fn chips_use_the_conversions_that_they_have() {
         ("mxfp6", Chip::Sm100a, Some("e2m3x2")),
         ("mxfp4", Chip::Sm100a, Some("e2m1x2")),
         ("mxfp4", Chip::Sm120, Some("e2m1x2")),
+        ("mxfp4", Chip::Sm100f, Some("e2m1x2")),
+        ("mxfp4", Chip::Sm120f, Some("e2m1x2")),
         // The instruction rounds otherwise, and saturates.
         ("gguf/mxfp4", Chip::Sm100a, None),
         (
@@ -224,7 +227,6 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
         ("torchao/float8-tensorwise", "streamed", 8.0),
         (by_column, "streamed", 16.0),
         ("mxfp4", "held", 18.0),
-        ("nvfp4", "held", 24.0),
         ("gguf/q8-0", "held", 13.0),
         ("torchao/int4-asymmetric", "held", 26.0),
     ];
@@ -264,7 +266,60 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
     }
 }
 
-/// With `--nocapture`, this prints the second.
+/// With `--nocapture`, this prints the table for NVFP4. By their data sheets, an H100 has 25
+/// instructions for each element and a B200 12.
+#[test]
+fn nvfp4_has_wide_stores_and_few_instructions() {
+    if !is_installed(in_environment("cuda/bin/nvdisasm")) {
+        return;
+    }
+    let (plain, blocked) = (ScaleLayout::RowMajor, ScaleLayout::Blocked128x4);
+    let cases = [
+        ("nvfp4", plain, Outputs::Rows, [20.0, 11.0]),
+        ("nvfp4", blocked, Outputs::Rows, [20.5, 12.0]),
+        (
+            "transformer-engine/nvfp4-gradients",
+            blocked,
+            Outputs::Rows,
+            [25.0, 25.0],
+        ),
+        (
+            "transformer-engine/nvfp4-inputs",
+            blocked,
+            Outputs::Transposed,
+            [33.0, 25.0],
+        ),
+    ];
+    for (recipe, layout, outputs, most) in cases {
+        let builder = Kernel::builder(
+            &Recipe::preset(recipe).unwrap(),
+            Operation::Quantize,
+            Dtype::Bf16,
+        );
+        let builder = builder.scale_layout(layout).outputs(outputs);
+        for (chip, most) in [Chip::Sm90, Chip::Sm100a].into_iter().zip(most) {
+            let listing = listing(&builder.clone().compile_for(chip).unwrap(), "held");
+            let path = hot_path(&listing);
+            let count = |opcode| path.iter().filter(|own| own.contains(opcode)).count();
+            // Two more loads read the tensor's partial keys.
+            assert_eq!(count("LDG.E.128"), 64 / 8 + 2, "{recipe} for {chip}");
+            if outputs == Outputs::Rows {
+                assert_eq!(count("STG.E.64"), 64 / 16, "{recipe} for {chip}");
+            }
+            let each = path.len() as f64 / 64.0;
+            println!(
+                "{recipe:36} {layout:9} {outputs:10} {chip:7} {:5} instructions: {each:.1}",
+                path.len()
+            );
+            assert!(
+                each <= most,
+                "{recipe} takes {each} instructions for each element on {chip}"
+            );
+        }
+    }
+}
+
+/// With `--nocapture`, this prints the table of fused kernels.
 #[test]
 fn fused_hopper_kernels_read_once_and_have_few_instructions() {
     if !is_installed(in_environment("cuda/bin/nvdisasm")) {

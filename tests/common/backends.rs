@@ -15,7 +15,7 @@ const QUICK: [Backend; 2] = [Backend::Reference, Backend::Cranelift];
 
 /// Their count is a prime, so that a sweep's inner loops do not give one of them the same kind of
 /// case each time.
-const TURNS: [Backend; 11] = [
+const TURNS: [Backend; 13] = [
     Backend::Llvm,
     Backend::Emulated(Chip::Sm90),
     Backend::Emulated(Chip::Gfx950),
@@ -27,6 +27,9 @@ const TURNS: [Backend; 11] = [
     Backend::Llvm,
     Backend::Emulated(Chip::Sm89),
     Backend::Emulated(Chip::Sm120),
+    Backend::Emulated(Chip::Sm75),
+    // It stands for `sm_120f` too: the emulator gets the same module for all of Blackwell.
+    Backend::Emulated(Chip::Sm100f),
 ];
 /// The first turns go to the back ends that also run whatever is not a sweep.
 const MAIN_TURNS: usize = 3;

@@ -130,6 +130,33 @@ fn a_launch_queues_the_passes_on_the_callers_stream_and_does_nothing_else() {
 }
 
 #[test]
+fn a_seed_on_the_device_is_one_aligned_word() {
+    let Some(driver) = Fake::cuda().map(Driver::new) else {
+        return;
+    };
+    let (_, kernel, _) = driver.start("quantize");
+    for (address, bytes, cause) in [
+        (0x6000, 4, "a seed takes 8 bytes"),
+        (0x6004, 8, "not aligned"),
+        (0, 8, "cannot start"),
+    ] {
+        let call = kernel.device_call().seed(DeviceBuffer::new(address, bytes));
+        // SAFETY: the fake touches no memory.
+        let refusal = unsafe {
+            call.launch_quantize(
+                wide(),
+                &parts(96),
+                WORKSPACE,
+                Stream::DEFAULT,
+                &RunOptions::new(),
+            )
+        };
+        assert!(refusal.unwrap_err().to_string().contains(cause));
+        assert!(driver.calls().is_empty());
+    }
+}
+
+#[test]
 fn dequantizing_and_fake_quantizing_get_their_own_arrays() {
     let Some(driver) = Fake::cuda().map(Driver::new) else {
         return;

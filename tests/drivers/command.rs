@@ -62,25 +62,20 @@ fn the_toolkits_stub_does_not_hide_the_driver() {
 
 #[test]
 fn each_device_gets_the_chips_that_it_can_run_the_best_first() {
-    let forward = ["sm_90", "sm_89", "sm_80"];
+    let forward = ["sm_90", "sm_89", "sm_80", "sm_75"];
+    let with = |own: &[&'static str]| [own, &forward].concat();
     for (fake, architecture, chips) in [
-        (Fake::cuda(), "sm_75", &[][..]),
+        (Fake::cuda(), "sm_70", &[][..]),
+        (Fake::cuda(), "sm_75", &forward[3..]),
         (Fake::cuda(), "sm_80", &forward[2..]),
         (Fake::cuda(), "sm_86", &forward[2..]),
         (Fake::cuda(), "sm_89", &forward[1..]),
         (Fake::cuda(), "sm_90", &forward),
-        (
-            Fake::cuda(),
-            "sm_100",
-            &["sm_100a", "sm_90", "sm_89", "sm_80"],
-        ),
-        (Fake::cuda(), "sm_103", &forward),
-        (
-            Fake::cuda(),
-            "sm_120",
-            &["sm_120", "sm_90", "sm_89", "sm_80"],
-        ),
-        (Fake::cuda(), "sm_121", &forward),
+        (Fake::cuda(), "sm_100", &with(&["sm_100a", "sm_100f"])),
+        (Fake::cuda(), "sm_103", &with(&["sm_100f"])),
+        (Fake::cuda(), "sm_110", &forward),
+        (Fake::cuda(), "sm_120", &with(&["sm_120", "sm_120f"])),
+        (Fake::cuda(), "sm_121", &with(&["sm_120f"])),
         (Fake::hip(), "gfx90a", &["gfx90a"]),
         (Fake::hip(), "gfx950", &["gfx950"]),
         (Fake::hip(), "gfx1100", &[]),
@@ -110,8 +105,8 @@ fn a_kernel_that_the_device_cannot_run_never_reaches_the_driver() {
         ),
         (
             Fake::cuda(),
-            "sm_75",
-            "Fake GPU is an sm_75, and there are kernels only for sm_80, sm_89",
+            "sm_70",
+            "Fake GPU is an sm_70, and there are kernels only for sm_75, sm_80",
         ),
         (
             Fake::hip(),
@@ -146,7 +141,7 @@ fn a_back_end_compiles_for_its_device() {
     for (architecture, target) in [
         ("sm_86", "sm_80"),
         ("sm_120", "sm_120a"),
-        ("sm_121", "sm_90"),
+        ("sm_121", "sm_120f"),
     ] {
         let args = [
             "bench",
@@ -288,6 +283,31 @@ fn a_large_tensor_is_checked_if_the_device_has_room() {
     Run::narrowcast(&["verify", "-r", "mxfp8", "--large"])
         .exits(2)
         .says("for the GPU back ends");
+}
+
+#[test]
+fn bench_can_launch_from_a_graph() {
+    for fake in Fake::all() {
+        let args = [
+            "bench",
+            "--kernel",
+            &fake.fixture("quantize"),
+            "--size=16KiB",
+            "--graph",
+            "--json",
+        ];
+        let run = fake.narrowcast(&[], &args).exits(0);
+        // Each of 64 sets of arrays is captured once, with three launches that take 50 us each.
+        assert_eq!(
+            ["launch", "copy"].map(|name| run.named(name).count()),
+            [3 * 64, 64]
+        );
+        assert!(run.named("replay").count() >= 2 * 15);
+        assert!(run.json()["microseconds"].as_f64().unwrap() >= 3.0 * 50.0);
+    }
+    Run::narrowcast(&["bench", "-r", "mxfp8", "--graph"])
+        .exits(2)
+        .says("--graph is for");
 }
 
 #[test]

@@ -179,7 +179,7 @@ fn a_program_of_several_launchers_captures_launches_and_hears_of_the_drivers_fai
     for (fake, [bad_code, missing, failed]) in
         fakes.into_iter().zip([[218, 500, 12345], [209, 500, 999]])
     {
-        let all = "load begin_capture launch launch launch fill end_capture unload";
+        let all = "load begin_capture launch launch fill end_capture unload";
         for (failing, statuses, calls) in [
             ("", "0 0 0".to_owned(), all),
             ("load", format!("{bad_code}"), ""),
@@ -189,7 +189,7 @@ fn a_program_of_several_launchers_captures_launches_and_hears_of_the_drivers_fai
                 "load unload",
             ),
             (
-                "launch narrowcast_survey_aligned",
+                "launch narrowcast_survey_small",
                 format!("0 {failed} 0"),
                 &all.replace(" launch launch", ""),
             ),

@@ -26,6 +26,12 @@ const EDGES: &[[usize; 2]] = &[
     [5, 0],
     [0, 5],
     [1, 1],
+    [3, 4096],
+    [3, 4104],
+    [3, 8192],
+    [3, 8200],
+    [256, 8192],
+    [257, 8192],
     [3, 16384],
     [3, 16385],
     [3, 32768],
@@ -143,6 +149,10 @@ fn random_args(
     let mut args = Args::default();
     (args.rows, args.columns) = (rows, columns);
     [args.seed, args.row_origin, args.column_origin] = random.random();
+    if random.random_ratio(1, 4) {
+        let seeds = [0x6000, 0x6008, 0x6010, 0x6004, usize::MAX - 7];
+        args.device_seed = without_provenance(*seeds.choose(random).unwrap());
+    }
     for (_, stride) in strides(&mut args) {
         *stride = match random.random_range(0..40) {
             0 => columns.wrapping_sub(1),
@@ -283,6 +293,9 @@ impl Model {
         let shape = [args.rows, args.columns];
         let sizes = self.sizes(args)?;
         let mut call = self.call(args);
+        if !args.device_seed.is_null() {
+            call = call.seed(DeviceBuffer::new(args.device_seed as u64, 8));
+        }
         let memory = |buffer| {
             DeviceBuffer::new(
                 *pointer(&mut { *args }, buffer) as u64,
@@ -470,20 +483,14 @@ fn compare(fake: Option<&'static Fake>, fields: &str, flags: &str, passes: &str)
             .into(),
     };
     let mut wanted: BTreeSet<_> = passes.split(' ').flat_map(entries).collect();
-    wanted.extend(["Ok", "NullPointer", "TooLarge", "ShortStride", "Groups"].map(String::from));
-    if is_grouped
-        || ["survey", "gather", "finish"]
-            .iter()
-            .any(|pass| passes.contains(pass))
-    {
-        wanted.extend(["narrowcast_setup", "Misaligned"].map(String::from));
-    }
+    let names = manifest["gpu"]["entries"].as_array().unwrap().iter();
+    let names = names.map(|name| name.as_str().unwrap().to_owned());
+    wanted.extend(names.filter(|name| name.ends_with("_small")));
+    let statuses = "Ok NullPointer TooLarge ShortStride Groups Misaligned";
+    wanted.extend(statuses.split(' ').map(String::from));
+    let sets_up = is_grouped || passes.contains("gather") || passes.contains("finish");
+    wanted.extend(sets_up.then(|| "narrowcast_setup".to_owned()));
     wanted.extend(passes.contains("blocks").then(|| "PartialBlock".to_owned()));
-    // Sums, the results of fits and the parts of blocks lie in the workspace, but need no setup.
-    let has_results = ["sums", "fit", "blocks"]
-        .iter()
-        .any(|pass| passes.contains(pass));
-    wanted.extend(has_results.then(|| "Misaligned".to_owned()));
     // `peak` may refuse a tensor before its grid needs a third dimension.
     assert!(seen.remove("deep") || fields.contains("peak"));
     assert_eq!(seen, wanted);
@@ -514,7 +521,7 @@ kernels! {
         "--input f16 --op fake-quantize --dtype f32" => "held";
     odd_tiles on cuda: "tile: [3, 5], format: int8, scale: f32 = tile.max - tile.min", "--input f32"
         => "gather streamed";
-    the_tensors_peak on cuda: "format: e4m3, global_scale: f32 = tensor.peak", "--input bf16" => "survey streamed";
+    the_tensors_peak on cuda: "format: e4m3, global_scale: f32 = tensor.peak", "--input bf16" => "setup survey streamed";
     a_tiles_peak on cuda: "tile: [*, 3], format: int8, scale: f32 = tile.peak", "--input f32" => "gather streamed";
     stochastic_rounding on cuda: "format: int3, rounding: stochastic", "--input f32 --op fake-quantize" => "streamed";
     dequantizing on hip: "tile: [1, 32], format: e3m2, global_scale: f32 = tensor.amax, scale: e8m0 = pow2_ceil(amax)",
@@ -523,7 +530,7 @@ kernels! {
         "tile: [2, 16], format: e4m3, scale: f32 = amax, element: x, residual: e2m1 = x - code, value: code",
         "--input bf16 --op dequantize" => "streamed";
     a_layout_and_both_outputs on cuda: "tile: [1, 32], format: e4m3, scale: e8m0 = pow2_ceil(amax)",
-        "--input bf16 --scale-layout 128x4 --outputs rows+columns" => "setup held";
+        "--input bf16 --scale-layout 128x4 --outputs rows+columns" => "held";
     groups_of_a_transposed_output on hip:
         "tile: [1, 16], format: e2m1, global_scale: f32 = tensor.amax, scale: e4m3 = amax / global_scale",
         "--input bf16 --scale-layout amd --outputs transposed --grouped" => "survey held";

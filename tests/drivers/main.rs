@@ -17,7 +17,11 @@ mod launcher;
 #[cfg(feature = "mlir")]
 mod launcher_rules;
 mod real_gpu;
+#[cfg(feature = "mlir")]
+mod selftest;
 mod stored;
 mod support;
 #[path = "../common/tools.rs"]
 mod tools;
+#[cfg(feature = "mlir")]
+mod traces;

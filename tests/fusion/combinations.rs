@@ -114,7 +114,7 @@ mod through_mlir {
             Chip::Gfx950,
             Chip::Sm100a,
             Chip::Gfx942,
-            Chip::Sm80,
+            Chip::Sm75,
             Chip::Gfx90a,
             Chip::Sm120,
         ];

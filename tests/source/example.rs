@@ -144,13 +144,15 @@ fn the_example_compiles_as_cuda_with_the_chips_conversions() {
     let chips: [(_, _, &[&str]); _] = [
         (Chip::Sm90, "sm_90", &fp8),
         (Chip::Sm100a, "sm_100a", &fp4),
+        (Chip::Sm100f, "sm_103f", &fp4),
         (Chip::Sm120, "sm_120a", &fp4),
+        (Chip::Sm120f, "sm_120f", &fp4),
         (Chip::Sm80, "sm_80", &["cvt.rn.f16.f32"]),
         (Chip::Sm89, "sm_89", &fp8),
         // A header also serves chips that it does not name.
         (Chip::Sm100a, "sm_80", &["div.rn.f32"]),
     ];
-    for &(chip, architecture, conversions) in &chips[..if *RUNS_ALL { chips.len() } else { 2 }] {
+    for &(chip, architecture, conversions) in &chips[..if *RUNS_ALL { chips.len() } else { 3 }] {
         let folder = folder_with_headers(chip);
         write_kernels(folder.path(), chip);
         let architecture = format!("-arch={architecture}");

@@ -47,7 +47,10 @@ impl Stages {
     pub fn new(signature: &Signature, step: Step, target: &Target) -> Result<Self, StageError> {
         let lowered = lower(signature, step);
         verify(&lowered)?;
-        let rewritten = rewrite(&lowered, target);
+        let mut rewritten = rewrite(&lowered, target);
+        if matches!(step, Step::Rotate(_)) && target.registers == Registers::Words {
+            rewritten = rewrite::with_any_nan(&rewritten);
+        }
         verify(&rewritten)?;
         let legalized = legalize(&rewritten, target).ok_or(StageError::TooLarge)?;
         let legalized = match step {

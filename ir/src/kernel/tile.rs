@@ -107,7 +107,8 @@ pub enum Op {
     ///
     /// The factor must be a power of two within [`decode_shifts`].
     DecodeShifted(FloatFormat),
-    /// An `Encode` of a finite value.
+    /// An `Encode` of a finite value. IEEE's cast to bf16 or f16 takes the others too, and gives
+    /// any NaN for NaN.
     EncodeNumber(Format, Cast),
     /// An `Encode` of a value whose magnitude is at most 2^[`SMALL_LIMIT_EXPONENT`].
     EncodeSmall(IntFormat, Cast),

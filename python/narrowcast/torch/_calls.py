@@ -37,7 +37,7 @@ def quantize(
         x,
         text,
         given,
-        *_seeds(seed, text),
+        *_seeds(x, seed, text),
         origin,
         backend,
         threads,
@@ -76,7 +76,7 @@ def fake_quantize(
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
     call = _operators.Transformable.apply if transformed else _operators.fake_quantize
-    values: Tensor = call(x, text, given, *_seeds(seed, text), list(origin), backend, threads, rotated)
+    values: Tensor = call(x, text, given, *_seeds(x, seed, text), list(origin), backend, threads, rotated)
     return values
 
 
@@ -165,10 +165,10 @@ def _tensor(x: Tensor, rule: ArrayRule, value: object) -> Tensor:
     return tensor
 
 
-def _seeds(seed: int | Tensor | None, recipe: str) -> tuple[int | None, Tensor | None]:
+def _seeds(x: Tensor, seed: int | Tensor | None, recipe: str) -> tuple[int | None, Tensor | None]:
     """The operators' `seed` and `seed_tensor`. A new seed is a step of the graph, so that PyTorch can replay it."""
     if seed is None:
-        return None, draw_seed() if _is_stochastic(recipe) else None
+        return None, draw_seed(x) if _is_stochastic(recipe) else None
     if isinstance(seed, Tensor):
         return None, seed
     if not 0 <= seed < WORD:

@@ -10,7 +10,7 @@ from .. import _eager, _gradient
 from .._arrays import ArrayRule, Packed, describe
 from .._parts import PARTS, QuantizedParts, as_keywords
 from .._recipe import as_recipe
-from .._torch_arrays import FRAMEWORK, read_seed
+from .._torch_arrays import FRAMEWORK
 
 WORD = 1 << 64
 
@@ -41,14 +41,11 @@ def _by_name(
 
 
 def _randomness(
-    x: Tensor, seed: int | None, seed_tensor: Tensor | None, origin: Sequence[int] | None
-) -> tuple[int | None, Sequence[int]]:
+    seed: int | None, seed_tensor: Tensor | None, origin: Sequence[int] | None
+) -> tuple[Any, Sequence[int]]:
     """An operator's integers are signed, so the upper half of the seeds arrives as negative numbers."""
-    if seed_tensor is not None:
-        seed = read_seed(seed_tensor, x)
-    elif seed is not None:
-        seed %= WORD
-    return seed, origin or (0, 0)
+    number = None if seed is None else seed % WORD
+    return number if seed_tensor is None else seed_tensor, origin or (0, 0)
 
 
 def _check_traced(
@@ -83,7 +80,7 @@ def quantize(
     scale_layout: str = "row-major",
     ggml_blocks: bool = False,
 ) -> list[Tensor]:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
     result: QuantizedParts[Tensor] = _eager.quantize(
         QuantizedParts,
         x,
@@ -177,7 +174,7 @@ def fake_quantize(
     threads: int | None = None,
     rotated: bool = False,
 ) -> Tensor:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(x, seed, seed_tensor, origin)
+    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
     values: Tensor = _eager.fake_quantize(x, recipe, backend, threads, None, given, *random, rotated)
     return values
 

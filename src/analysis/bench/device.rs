@@ -18,15 +18,16 @@ const MAX_SETS: usize = 64;
 const MIN_BATCH: Duration = Duration::from_millis(10);
 const ROUNDS: usize = 15;
 
-/// `traffic` is the bytes that a call reads and writes.
-pub(super) fn race(
+/// With `in_graph`, both are launched from a graph, which leaves out the host's share of a call.
+pub(crate) fn race(
     kernel: &Kernel,
     device: Device,
     frame: &Frame,
     contents: &BenchInputs,
-    traffic: usize,
+    in_graph: bool,
     options: &RunOptions,
 ) -> Result<Race, BenchError> {
+    let traffic: usize = super::traffic(kernel, frame)?.iter().sum();
     let sets = ROTATED_BYTES.div_ceil(traffic).min(MAX_SETS);
     let half = traffic / 2;
     let [needed, free] =
@@ -70,7 +71,14 @@ pub(super) fn race(
         // SAFETY: as above, and both buffers have that many bytes.
         unsafe { queue.copy(to.address(), from.address(), half) }
     };
-    let [kernel_seconds, limit_seconds] = median_seconds(&queue, sets, [&launch, &copy])?;
+    let [kernel_seconds, limit_seconds] = if in_graph {
+        let launches = queue.capture(|| (0..sets).try_for_each(launch))?;
+        let copies = queue.capture(|| (0..sets).try_for_each(copy))?;
+        median_seconds(&queue, 1, [&|_| launches.launch(), &|_| copies.launch()])?
+            .map(|seconds| seconds / sets as f64)
+    } else {
+        median_seconds(&queue, sets, [&launch, &copy])?
+    };
     Ok(Race {
         rounds: ROUNDS,
         kernel_seconds,

@@ -12,10 +12,14 @@ use bytesize::ByteSize;
 use narrowcast_ir::internal::Signature;
 
 pub(crate) use self::data::{BenchInputs, Distribution};
+pub(crate) use self::device::race as race_on_device;
 use self::race::Race;
 use self::workload::Workload;
 use super::probe::{Frame, KernelSource, RowGroups};
-use crate::RunOptions;
+use crate::{Kernel, RunOptions};
+
+/// Far beyond any cache, so a larger tensor would show nothing new.
+pub(crate) const MAX_SIZE: ByteSize = ByteSize::gib(16);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BenchError {
@@ -48,6 +52,7 @@ pub(crate) struct BenchReport {
     pub bytes_read: usize,
     pub bytes_written: usize,
     pub rounds: usize,
+    pub microseconds: f64,
     pub gb_per_s: f64,
     pub limit_gb_per_s: f64,
     pub limit_loop: String,
@@ -55,11 +60,22 @@ pub(crate) struct BenchReport {
     pub compile_ms: f64,
 }
 
-/// Compiles or loads the kernel, and times it on all threads of rayon's pool or on its GPU.
+/// The bytes that a call reads, and those that it writes.
+pub(crate) fn traffic(kernel: &Kernel, frame: &Frame) -> crate::Result<[usize; 2]> {
+    let outlines = frame.outlines(kernel)?;
+    Ok([false, true].map(|is_written| {
+        let own = outlines.iter().filter(|own| own.is_written == is_written);
+        own.map(|own| own.byte_count()).sum()
+    }))
+}
+
+/// Compiles or loads the kernel, and times it on all threads of rayon's pool or on its GPU. There,
+/// `in_graph` launches it from a graph.
 pub(crate) fn run(
     source: &KernelSource,
     frame: &Frame,
     contents: &BenchInputs,
+    in_graph: bool,
     options: &RunOptions,
 ) -> Result<BenchReport, BenchError> {
     let threads = rayon::current_num_threads();
@@ -79,23 +95,9 @@ pub(crate) fn run(
     } = kernel.signature();
     let [rows, columns] = frame.shape;
     let bytes = rows * columns * input.size();
-    let outlines = frame.outlines(&kernel)?;
-    let [bytes_read, bytes_written]: [usize; 2] = [false, true].map(|is_written| {
-        outlines
-            .iter()
-            .filter(|own| own.is_written == is_written)
-            .map(|own| own.byte_count())
-            .sum()
-    });
+    let [bytes_read, bytes_written] = traffic(&kernel, frame)?;
     let race = match device {
-        Some(device) => device::race(
-            &kernel,
-            device,
-            frame,
-            contents,
-            bytes_read + bytes_written,
-            options,
-        )?,
+        Some(device) => device::race(&kernel, device, frame, contents, in_graph, options)?,
         None => Race::run(
             Workload::new(&kernel, frame, contents, options)?,
             threads,
@@ -125,6 +127,7 @@ pub(crate) fn run(
         bytes_read,
         bytes_written,
         rounds: race.rounds,
+        microseconds: race.kernel_seconds * 1e6,
         gb_per_s: bytes as f64 / race.kernel_seconds / 1e9,
         limit_gb_per_s: bytes as f64 / race.limit_seconds / 1e9,
         limit_loop: race.limit_loop,

@@ -14,7 +14,7 @@ const MAX_ROUNDS: usize = 25;
 const BUDGET: Duration = Duration::from_secs(3);
 
 /// The time of the kernel, and of the fastest way to move its bytes.
-pub(super) struct Race {
+pub(crate) struct Race {
     pub rounds: usize,
     pub kernel_seconds: f64,
     pub limit_seconds: f64,

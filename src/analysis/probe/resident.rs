@@ -81,6 +81,7 @@ pub struct Resident<'a> {
     pub workspace: DeviceAllocation<'a>,
     /// Empty unless the groups are uneven.
     ends: DeviceAllocation<'a>,
+    seed: Option<DeviceAllocation<'a>>,
 }
 
 impl<'a> Resident<'a> {
@@ -135,7 +136,16 @@ impl<'a> Resident<'a> {
             arrays,
             workspace,
             ends,
+            seed: None,
         })
+    }
+
+    /// Gives each launch this word in the device's memory, to add to its seed.
+    pub fn set_seed(&mut self, word: u64) -> Result<()> {
+        let seed = DeviceAllocation::new(&*self.kernel.launcher()?.module, size_of_val(&word))?;
+        seed.write(0, &word.to_le_bytes())?;
+        self.seed = Some(seed);
+        Ok(())
     }
 
     /// The array of one of the kernel's ports.
@@ -167,6 +177,7 @@ impl<'a> Resident<'a> {
                 _ => parts,
             });
         let mut call = grouped_call(kernel, self.frame, &self.ends);
+        call = self.seed.iter().map(all_of).fold(call, DeviceCall::seed);
         let workspace = all_of(&self.workspace);
         for (
             number,

@@ -83,6 +83,8 @@ impl TestCase {
         let all = PLACED_SHAPES
             .into_iter()
             .flat_map(|shape| DeviceLaunch::ALL.map(|launch| (shape, Some(launch))));
+        // Only a call on the host's buffers gives so small a tensor the code for large ones.
+        let all = [(PLACED_SHAPES[1], None)].into_iter().chain(all);
         let content = Content::Values(ValueKind::Outliers);
         all.map(|(shape, launch)| Self {
             content,

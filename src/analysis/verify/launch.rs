@@ -14,7 +14,7 @@ pub(crate) struct DeviceLaunch {
     name: &'static str,
     placement: DevicePlacement,
     /// Whether the launch is captured in a graph, where the device has them, and run twice on one
-    /// workspace.
+    /// workspace. Such a launch has a part of its seed in the device's memory.
     is_replayed: bool,
 }
 
@@ -49,7 +49,13 @@ impl DeviceLaunch {
         options: &RunOptions,
         rng: &mut impl Rng,
     ) -> Result<u64> {
-        let resident = Resident::new(kernel, frame, self.placement)?;
+        let mut resident = Resident::new(kernel, frame, self.placement)?;
+        let mut options = options.clone();
+        if self.is_replayed && !kernel.spec().is_version_1 {
+            let (whole, word) = (options.seed_for(false), rng.next_u64());
+            resident.set_seed(word)?;
+            options = options.seed(whole.wrapping_sub(word));
+        }
         let mut noise = |bytes| {
             let mut noise = vec![0; bytes];
             rng.fill_bytes(&mut noise);
@@ -67,7 +73,7 @@ impl DeviceLaunch {
             images.push((array, image));
         }
 
-        self.launch(kernel, &resident, options)?;
+        self.launch(kernel, &resident, &options)?;
 
         let mut strays = 0;
         for (array, mut expected) in images {
@@ -100,7 +106,11 @@ impl DeviceLaunch {
         // SAFETY: the queue is the kernel's device's, and waits when it drops.
         let launch = || unsafe { resident.launch(stream, options) };
         match &queue {
-            Some(queue) if self.is_replayed => queue.replay(times, launch),
+            Some(queue) if self.is_replayed => {
+                let graph = queue.capture(launch)?;
+                (0..times).try_for_each(|_| graph.launch())?;
+                queue.wait()
+            }
             Some(queue) => launch().and_then(|()| queue.wait()),
             None => (0..times).try_for_each(|_| launch()),
         }

@@ -103,6 +103,7 @@ fn bare_call(shape: CheckedShape) -> LaunchCall<Value> {
             address: zero,
             stride: zero,
         }; Port::COUNT],
+        device_seed: zero,
     }
 }
 
@@ -115,6 +116,8 @@ fn call_with_buffers<'b>(
     if let Some(groups) = shape.groups {
         call.group_ends = checked_address(groups.ends, groups.ends.select(groups.count * 4, 0), 4);
     }
+    let seed = shape.later_field(offset_of!(abi::Args, device_seed));
+    call.device_seed = checked_address(seed, seed.select(seed.b.word(8), 0), 8);
     for port in spec.ports() {
         let address = checked_address(shape.buffer(Buffer::of(port)), shape.bytes(spec, port), 1);
         call.arrays[port.index()] = DeviceArray {
@@ -154,14 +157,7 @@ struct CList<'p, 'b> {
 impl<'b> LaunchList<Value<'b>> for CList<'_, 'b> {
     type Error = std::convert::Infallible;
 
-    fn add(
-        &mut self,
-        entry: Entry,
-        is_aligned: Value<'b>,
-        blocks: [Value<'b>; 3],
-        threads: Value<'b>,
-        args: LaunchArgs<Value<'b>>,
-    ) {
+    fn add(&mut self, entry: Entry, is_aligned: Value<'b>, args: LaunchArgs<Value<'b>>) {
         // A function's number is its place in `symbols`, which lists the plan's entries in order.
         let number = |access| {
             self.plan
@@ -176,9 +172,9 @@ impl<'b> LaunchList<Value<'b>> for CList<'_, 'b> {
             .op(Op::Call("add_launch".into()), &[self.list], I64);
         let words = [function]
             .into_iter()
-            .chain(blocks)
-            .chain([threads])
-            .chain(args.words())
+            .chain(args.blocks)
+            .chain([args.threads])
+            .chain(args.words().into_iter().take(self.plan.words()))
             .enumerate();
         // `add_launch` zeroes the launch, so constant zeros need no store.
         words

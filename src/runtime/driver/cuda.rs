@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use libloading::Library;
 
 use super::api::{Api, Description, DriverStatus, Handle, function, text_in};
-use crate::chip::Vendor;
+use crate::chip::Reach;
 use crate::{Chip, Error, Result};
 
 /// The name under which the driver installs itself. A plain `libcuda.so` may be the toolkit's stub
@@ -203,15 +203,12 @@ impl Api for Cuda {
     }
 }
 
-/// Whether a device runs a chip's PTX: `sm_90` from 9.0 on, but `sm_100a` only on 10.0.
+/// Whether a device runs a chip's PTX: `sm_90` from 9.0 on, `sm_100f` on any 10.x, and `sm_100a`
+/// only on 10.0.
 fn runs(chip: Chip, capability: i32) -> bool {
-    let target = chip.capabilities().processor.trim_start_matches("sm_");
-    let is_enough = |own: i32| {
-        if target.ends_with('a') {
-            capability == own
-        } else {
-            capability >= own
-        }
-    };
-    chip.vendor() == Vendor::Nvidia && target.trim_end_matches('a').parse().is_ok_and(is_enough)
+    chip.ptx_target().is_some_and(|(own, reach)| match reach {
+        Reach::AllLater => capability >= own,
+        Reach::Family => capability >= own && capability / 10 == own / 10,
+        Reach::Exact => capability == own,
+    })
 }

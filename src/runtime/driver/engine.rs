@@ -1,11 +1,16 @@
 //! Runs a GPU kernel on the host's buffers, by copying them to the device and back.
+//!
+//! The copies take longer than any kernel, so these calls do without the variants for small
+//! tensors. That lets small cases check the code that large tensors get.
 
 use narrowcast_ir::internal::Port;
 
 use super::Module;
 use crate::runtime::borrowed::{Borrowed, BorrowedMut};
 use crate::runtime::engine::{Engine, Groups, Job, TensorReduction};
-use crate::schedule::gpu::{DeviceArray, LaunchCall, Plan, key_of, slot_of};
+use crate::schedule::gpu::{
+    DeviceArray, LaunchCall, PARTIALS, Plan, key_of, partials_start, slot_of,
+};
 use crate::{Error, Result};
 
 /// The byte that fills the gaps between rows in the device's copy of an array.
@@ -177,47 +182,71 @@ impl GpuEngine {
         })
     }
 
-    fn slots(&self, reduction: &TensorReduction) -> Vec<u64> {
-        reduction
-            .0
-            .iter()
-            .take(self.plan.tensor_keys.count.into())
-            .map(|key| key.map_or(0, slot_of))
-            .collect()
+    /// Puts the keys that earlier pieces of the tensor have given into the workspace.
+    fn write_keys(&self, workspace: &DeviceAllocation, reduction: &TensorReduction) -> Result<()> {
+        let keys = reduction.0.iter().take(self.plan.tensor_keys.count.into());
+        if self.plan.has_partials {
+            let partials =
+                Vec::from_iter(keys.flat_map(|key| [key.unwrap_or(0); PARTIALS as usize]));
+            workspace.write(partials_offset(workspace), bytemuck::cast_slice(&partials))
+        } else {
+            let slots = Vec::from_iter(keys.map(|key| key.map_or(0, slot_of)));
+            workspace.write(0, bytemuck::cast_slice(&slots))
+        }
     }
+
+    /// Takes in the keys that a reduction has left in the workspace.
+    fn read_keys(
+        &self,
+        workspace: &DeviceAllocation,
+        reduction: &mut TensorReduction,
+    ) -> Result<()> {
+        let count = self.plan.tensor_keys.count.into();
+        if self.plan.has_partials {
+            let mut partials = vec![[0_u32; PARTIALS as usize]; count];
+            workspace.read(
+                partials_offset(workspace),
+                bytemuck::cast_slice_mut(&mut partials),
+            )?;
+            for (key, partials) in reduction.0.iter_mut().zip(partials) {
+                *key = partials.into_iter().chain(*key).max();
+            }
+        } else {
+            let mut slots = vec![0; count];
+            workspace.read(0, bytemuck::cast_slice_mut(&mut slots))?;
+            for (key, slot) in reduction.0.iter_mut().zip(slots) {
+                *key = Some(key_of(slot));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn partials_offset(workspace: &DeviceAllocation) -> usize {
+    (partials_start(workspace.address, 0) - workspace.address) as usize
 }
 
 impl Engine for GpuEngine {
     fn reduce_tensor(&self, job: Job, reduction: &mut TensorReduction) -> Result<()> {
         let staged = self.stage(&job)?;
-        let mut slots = self.slots(reduction);
-        staged.workspace.write(0, bytemuck::cast_slice(&slots))?;
-        for launch in self.plan.reduction_launches(&staged.call)? {
+        self.write_keys(&staged.workspace, reduction)?;
+        for launch in self.plan.without_small().reduction_launches(&staged.call)? {
             // SAFETY: the launch is the plan's, and its buffers outlive the download, which waits
             // for it.
             unsafe { self.module.launch(&launch, 0)? };
         }
-        staged
-            .workspace
-            .read(0, bytemuck::cast_slice_mut(&mut slots))?;
-        reduction
-            .0
-            .iter_mut()
-            .zip(slots)
-            .for_each(|(key, slot)| *key = Some(key_of(slot)));
-        Ok(())
+        self.read_keys(&staged.workspace, reduction)
     }
 
     fn run(&self, job: Job, reduction: Option<&TensorReduction>) -> Result<()> {
         let staged = self.stage(&job)?;
+        let plan = self.plan.without_small();
         let launches = match reduction {
             Some(reduction) => {
-                staged
-                    .workspace
-                    .write(0, bytemuck::cast_slice(&self.slots(reduction)))?;
-                self.plan.launches_after_reduction(&staged.call)?
+                self.write_keys(&staged.workspace, reduction)?;
+                plan.launches_after_reduction(&staged.call)?
             }
-            None => self.plan.launches(&staged.call)?,
+            None => plan.launches(&staged.call)?,
         };
         for launch in launches {
             // SAFETY: the launch is the plan's, and its buffers outlive the downloads, which wait

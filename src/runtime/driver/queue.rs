@@ -47,35 +47,49 @@ impl Queue {
         })
     }
 
-    /// Captures what `work` queues in a graph, runs the graph `times` times, and waits for it.
-    pub fn replay(&self, times: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Captures what `work` queues, without running it.
+    pub fn capture(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph<'_>> {
         let stream = self.stream;
-        let mut graph = 0;
-        let mut instance = 0;
-        self.device.enter(|driver| {
-            // SAFETY: the stream is ours, and its capture ends whatever `work` returns.
-            let captured = unsafe {
-                driver.begin_capture(stream, THREAD_LOCAL)?;
-                work().and(driver.end_capture(stream, &mut graph))
-            };
-            // SAFETY: the handles are the driver's, and each is destroyed once, after its last use.
-            unsafe {
-                let ran = captured
-                    .and_then(|()| driver.instantiate(&mut instance, graph, 0))
-                    .and_then(|()| {
-                        let launched =
-                            (0..times).try_for_each(|_| driver.launch_instance(instance, stream));
-                        launched
-                            .and(driver.synchronize(stream))
-                            .and(driver.destroy_instance(instance))
-                    });
-                if graph == 0 {
-                    ran
-                } else {
-                    ran.and(driver.destroy_graph(graph))
-                }
-            }
-        })
+        let mut graph = Graph {
+            queue: self,
+            captured: 0,
+            instance: 0,
+        };
+        // SAFETY: the stream is ours, and its capture ends whatever `work` returns.
+        self.device.enter(|driver| unsafe {
+            driver.begin_capture(stream, THREAD_LOCAL)?;
+            work().and(driver.end_capture(stream, &mut graph.captured))?;
+            driver.instantiate(&mut graph.instance, graph.captured, 0)
+        })?;
+        Ok(graph)
+    }
+}
+
+/// Work that a queue has captured.
+pub(crate) struct Graph<'q> {
+    queue: &'q Queue,
+    captured: Handle,
+    instance: Handle,
+}
+
+impl Graph<'_> {
+    /// Queues the work once more.
+    pub fn launch(&self) -> Result<()> {
+        let Queue { device, stream } = self.queue;
+        // SAFETY: the instance and the stream are ours.
+        device.enter(|driver| unsafe { driver.launch_instance(self.instance, *stream) })
+    }
+}
+
+impl Drop for Graph<'_> {
+    fn drop(&mut self) {
+        let _ = self.queue.wait();
+        // SAFETY: the handles are the driver's, and each is destroyed once, after its last use.
+        let _ = self.queue.device.enter(|driver| unsafe {
+            let instance = (self.instance != 0).then(|| driver.destroy_instance(self.instance));
+            let captured = (self.captured != 0).then(|| driver.destroy_graph(self.captured));
+            instance.into_iter().chain(captured).collect::<Result<()>>()
+        });
     }
 }
 

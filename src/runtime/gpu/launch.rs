@@ -12,11 +12,12 @@ use crate::schedule::gpu::{DeviceArray, LaunchCall, MAX_GPU_ELEMENTS, SLOT_BYTES
 use crate::{Error, Kernel, Layout, Parts, Result, RunOptions};
 
 const END_BYTES: usize = size_of::<u32>();
+const SEED_BYTES: usize = size_of::<u64>();
 
 /// Launching, for kernels of [`Backend::Cuda`](crate::Backend::Cuda) and
 /// [`Backend::Hip`](crate::Backend::Hip).
 ///
-/// A launch queues at most 15 GPU functions and returns. It allocates nothing and waits for
+/// A launch queues at most 16 GPU functions and returns. It allocates nothing and waits for
 /// nothing, so a graph can capture it. Sizes and types are checked as on the host, and a launch
 /// that is refused has queued nothing.
 impl Kernel {
@@ -25,6 +26,7 @@ impl Kernel {
         DeviceCall {
             kernel: self,
             groups: None,
+            seed: None,
             extras: Extras::new(),
         }
     }
@@ -177,6 +179,7 @@ impl Kernel {
 pub struct DeviceCall<'a> {
     kernel: &'a Kernel,
     groups: Option<DeviceGroups>,
+    seed: Option<DeviceBuffer>,
     extras: Extras<'a, DeviceTensor<'a>>,
 }
 
@@ -227,6 +230,16 @@ impl<'a> DeviceCall<'a> {
         }
     }
 
+    /// Takes the seed of stochastic rounding from a `u64` in the device's memory. It is read when
+    /// the work runs, so a graph that changes it draws new bits each time. A seed in the
+    /// [`RunOptions`] is added to it, so that several launches can share one word.
+    pub fn seed(self, seed: DeviceBuffer) -> Self {
+        Self {
+            seed: Some(seed),
+            ..self
+        }
+    }
+
     /// The sizes of the parts for a tensor of this shape.
     pub fn layout(&self, shape: &[usize]) -> Result<Layout> {
         let grouping = |groups| match groups {
@@ -266,7 +279,7 @@ impl<'a> DeviceCall<'a> {
     ///
     /// # Safety
     ///
-    /// As there. The recipe's inputs and outputs and the groups' ends are among the buffers.
+    /// As there. The recipe's inputs and outputs, the groups' ends and the seed are among the buffers.
     pub unsafe fn launch_quantize(
         &self,
         input: DeviceTensor,
@@ -361,6 +374,9 @@ impl<'a> DeviceCall<'a> {
         if let Some(DeviceGroups::Ends(ends)) = self.groups {
             arrays.call.group_ends = aligned_address(ends, END_BYTES as u64, "the groups' ends")?;
         }
+        if let Some(seed) = self.seed {
+            arrays.call.device_seed = self.seed_address(seed)?;
+        }
         for &(port, placement) in kernel.placements() {
             let (buffer, stride) = match port {
                 Port::Part(part) => (
@@ -386,6 +402,21 @@ impl<'a> DeviceCall<'a> {
             }
         }
         Ok(arrays)
+    }
+
+    fn seed_address(&self, seed: DeviceBuffer) -> Result<u64> {
+        let cause = if seed.bytes != SEED_BYTES {
+            format!(
+                "a seed takes {SEED_BYTES} bytes, but its buffer has {}",
+                seed.bytes
+            )
+        } else if self.kernel.is_stochastic() && self.kernel.spec().is_version_1 {
+            "a kernel that is stored in version 1 reads no seed from the device; compile it again"
+                .to_owned()
+        } else {
+            return aligned_address(seed, SEED_BYTES as u64, "the seed");
+        };
+        Err(Error::Launch(cause))
     }
 
     unsafe fn queue(
@@ -416,7 +447,7 @@ impl<'a> DeviceCall<'a> {
             }
             call.workspace = aligned_address(workspace, SLOT_BYTES, "the workspace")?;
         }
-        call.seed = options.seed_for(self.kernel.is_stochastic());
+        call.seed = options.seed_for(self.kernel.is_stochastic() && self.seed.is_none());
         (call.row_origin, call.column_origin) = options.origin;
         // SAFETY: the launches are the plan's, for buffers that are large enough and that the
         // caller keeps.

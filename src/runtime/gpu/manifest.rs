@@ -10,11 +10,11 @@ use super::plan_check;
 use crate::chip::Vendor;
 use crate::manifest::{ExtraEntry, Fingerprint, VERSION, signed, take_checksum};
 use crate::runtime::driver::ChipCode;
-use crate::schedule::gpu::{Entry, Plan};
+use crate::schedule::gpu::{Entry, LaunchArgs, Plan};
 use crate::spec::Spec;
 use crate::{Chip, Error, Recipe, Result};
 
-/// The words of [`LaunchArgs`](crate::schedule::gpu::LaunchArgs) before those of its arrays.
+/// The words of [`LaunchArgs`] before those of its arrays.
 const SCALARS: [&str; 21] = [
     "across",
     "across_bits",
@@ -38,7 +38,9 @@ const SCALARS: [&str; 21] = [
     "groups",
     "group_ends",
 ];
-const _: () = assert!(SCALARS.len() + 2 * Port::COUNT == crate::schedule::gpu::LaunchArgs::WORDS);
+/// The words after those of the arrays.
+const LAST_SCALARS: [&str; 5] = ["device_seed", "blocks_x", "blocks_y", "blocks_z", "threads"];
+const _: () = assert!(SCALARS.len() + 2 * Port::COUNT + LAST_SCALARS.len() == LaunchArgs::WORDS);
 
 /// A stored kernel's manifest. Unknown fields are refused, as they may change how it is called.
 #[derive(Serialize, Deserialize)]
@@ -72,15 +74,15 @@ struct Gpu {
 
 impl Gpu {
     fn of(plan: &Plan) -> Self {
-        let arrays = Port::all()
-            .take(plan.demands.len())
-            .flat_map(|port| [port.to_string(), format!("{port}_stride")]);
+        let arrays = Port::all().flat_map(|port| [port.to_string(), format!("{port}_stride")]);
         Self {
             entries: plan.entries().map(Entry::symbol).collect(),
             arguments: SCALARS
                 .map(String::from)
                 .into_iter()
                 .chain(arrays)
+                .chain(LAST_SCALARS.map(String::from))
+                .take(plan.words())
                 .collect(),
             plan: plan.clone(),
         }

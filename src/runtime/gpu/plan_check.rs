@@ -107,10 +107,12 @@ pub(super) fn check(plan: &Plan, spec: &Spec, chip: Chip) -> Result<(), String> 
         sums && reduces_tensor && (streams || plan.sweeps.iter().any(holds_any_shape)),
         "a pass missing",
     )?;
+    let has_sane_blocks = |sweep: &Sweep| {
+        let mut footprints = sweep.small.iter().chain([&sweep.footprint]);
+        footprints.all(|footprint| is_sane(sweep.pass, footprint, chip))
+    };
     require(
-        plan.sweeps
-            .iter()
-            .all(|sweep| is_sane(sweep.pass, &sweep.footprint, chip)),
+        plan.sweeps.iter().all(has_sane_blocks),
         "an impossible block",
     )
 }

@@ -5,7 +5,7 @@ use super::plan::Pass;
 
 const THREADS: u64 = 128;
 /// The most threads in a block. More would leave each too few registers.
-const MOST_THREADS: u64 = 512;
+pub(super) const MOST_THREADS: u64 = 512;
 /// The most threads where each lane has its own keys. More would need too much shared memory.
 const MOST_THREADS_BY_LANE: u64 = 256;
 /// A strip's threads read 256 bytes at a time, and fill a cache line with one-byte codes.
@@ -14,6 +14,10 @@ const STRIP_THREADS: u64 = 16;
 /// work out further.
 const FEW_CHUNKS: u64 = 4;
 const MANY_CHUNKS: u64 = 8;
+/// A small tensor takes as long as one thread does, so each gets at most 16 elements.
+const SMALL_CHUNKS: u64 = 2;
+/// The elements of a chunk that counts as two: its loads take 32 bytes.
+pub(super) const LONG_CHUNK: u64 = 16;
 
 /// The side of a thread's part of a square, in chunks and elements. It transposes that alone.
 pub(super) const SQUARE_CHUNK: u64 = 8;
@@ -75,6 +79,48 @@ pub(crate) struct Arrangement {
     pub pass: Pass,
     pub footprint: Footprint,
     pub team: Team,
+}
+
+impl Arrangement {
+    /// The footprint for small tensors, if the teams stay the same with fewer chunks.
+    pub(super) fn small(self, chunk: u64) -> Option<Footprint> {
+        let Footprint {
+            walk,
+            chunks,
+            across,
+            strip,
+            ..
+        } = self.footprint;
+        let is_reducible = match self.team {
+            Team::Apart { .. } | Team::Block => true,
+            Team::Together { across, .. } => across.is_none() || self.pass == Pass::Streamed,
+        };
+        let is_usual = matches!(self.pass, Pass::Reduce | Pass::Held | Pass::Streamed);
+        let least = match across {
+            Across::AtLeast(least) => least,
+            Across::Row { .. } => 1,
+            Across::Fixed(_) => return None,
+        };
+        let fewer = halved_if_long(SMALL_CHUNKS, chunk);
+        (is_reducible && is_usual && walk == Walk::Across && chunks > fewer).then(|| Footprint {
+            chunks: fewer,
+            threads: THREADS.max(least),
+            strip: strip.map(|Strip { threads, .. }| Strip {
+                threads,
+                columns: threads * fewer * chunk,
+            }),
+            ..self.footprint
+        })
+    }
+}
+
+/// A count of chunks, or of threads with one each, that takes the same bytes if chunks are long.
+fn halved_if_long(count: u64, chunk: u64) -> u64 {
+    if chunk == LONG_CHUNK {
+        count / 2
+    } else {
+        count
+    }
 }
 
 /// A tile on a chip.
@@ -148,9 +194,14 @@ impl Geometry {
         }
     }
 
-    pub fn tensor_reduction(self, in_squares: bool) -> Arrangement {
+    /// With partial keys there are few blocks, so each is large.
+    pub fn tensor_reduction(self, in_squares: bool, has_partials: bool) -> Arrangement {
         let along_rows = Footprint {
-            threads: 2 * THREADS,
+            threads: if has_partials {
+                MOST_THREADS
+            } else {
+                2 * THREADS
+            },
             ..self.along_rows(FEW_CHUNKS, self.warp)
         };
         Arrangement {
@@ -194,7 +245,9 @@ impl Geometry {
     /// The footprint for work that is the same along a row: neighbouring threads take neighbouring
     /// chunks, `least_across` or more at a time.
     fn along_rows(self, chunks: u64, least_across: u64) -> Footprint {
-        let threads = least_across.max(STRIP_THREADS).max(self.run_threads);
+        let threads = least_across
+            .max(halved_if_long(STRIP_THREADS, self.chunk))
+            .max(self.run_threads);
         let strip = Some(Strip {
             threads,
             columns: threads * chunks * self.chunk,
@@ -271,7 +324,7 @@ impl Geometry {
     fn held_rows(self, columns: u64, chunks: u64) -> Option<(Footprint, Team)> {
         if chunks.is_power_of_two() && chunks <= self.warp {
             // Rows that cannot be joined may be too short for many chunks.
-            let each = if self.joins_rows && chunks > 1 {
+            let each = if self.joins_rows && chunks > 1 && self.chunk != LONG_CHUNK {
                 MANY_CHUNKS
             } else {
                 FEW_CHUNKS

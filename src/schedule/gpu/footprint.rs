@@ -7,7 +7,7 @@ use crate::number::Number;
 
 /// Enough blocks to fill any chip several times over, and few enough that their atomic updates do
 /// not count.
-const MAX_LOOPING_BLOCKS: u64 = 2048;
+pub(super) const MAX_LOOPING_BLOCKS: u64 = 2048;
 /// CUDA's limit on a grid's second and third dimensions.
 const MAX_GRID_HEIGHT: u64 = 65535;
 /// The fewest threads side by side. Fewer would read less than two memory sectors at a time.
@@ -44,7 +44,7 @@ pub(crate) enum Across {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Takes {
     One,
-    /// Several in turn, so that the grid has about [`MAX_LOOPING_BLOCKS`] blocks.
+    /// Several in turn, so that the grid has few blocks.
     Several,
     /// All the units of a row. Not allowed down the rows.
     All,
@@ -177,31 +177,28 @@ impl Footprint {
         }
     }
 
+    /// If blocks take several units along both axes, there are at most `most_blocks`.
     pub(super) fn cover<N: Number<u64>>(
         &self,
         shape: [N; 2],
         groups: N,
         chunk: u64,
         takes: [Takes; 2],
+        most_blocks: u64,
     ) -> Cover<N> {
         let number = |number| groups.constant(number);
         let across = self.threads_across(shape, groups, chunk);
         let unit = self.unit(across, chunk);
         let [rows, columns] = self.units(across, shape, groups, chunk);
         let loops_down = takes[0] == Takes::Several;
+        let beside = |others: N| (number(most_blocks) / others).larger(number(1));
         let columns = match takes[1] {
             Takes::One => columns,
-            Takes::Several => {
-                columns.smaller(number(MAX_LOOPING_BLOCKS).divide_up(if loops_down {
-                    number(1)
-                } else {
-                    rows
-                }))
-            }
+            Takes::Several => columns.smaller(beside(if loops_down { number(1) } else { rows })),
             Takes::All => number(1),
         };
         let rows = if loops_down {
-            rows.smaller(number(MAX_LOOPING_BLOCKS).divide_up(columns))
+            rows.smaller(beside(columns))
         } else {
             rows
         };

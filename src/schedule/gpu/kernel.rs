@@ -6,7 +6,7 @@ use narrowcast_ir::internal::lane::Program;
 use narrowcast_ir::internal::{Axis, Level, Port, Step};
 use narrowcast_ir::{Extent, Per};
 
-use super::arrangement::{Arrangement, Geometry, SQUARE_CHUNK, fit_threads};
+use super::arrangement::{Arrangement, Geometry, LONG_CHUNK, SQUARE_CHUNK, fit_threads};
 use super::footprint::{Across, Takes};
 use super::handed::{HandedArray, upright};
 use super::limits::ProgramSize;
@@ -124,6 +124,8 @@ impl GpuKernel {
         let run = signature.run(Axis::Rows).unwrap_or(1) as u64;
         let chunk = if has_squares || run > 1 {
             SQUARE_CHUNK
+        } else if prepare.is_none() && handed.is_empty() && takes_long_chunks(first, &accessed) {
+            LONG_CHUNK
         } else {
             chunk_length(&accessed, width)
         };
@@ -162,8 +164,12 @@ impl GpuKernel {
         let reduces_tensor = outputs
             .iter()
             .any(|tiled| !tiled.tensor.reductions.is_empty());
+        // The other kernels have further launches anyway, or no whole warp to read partial keys.
+        let has_partials = reduces_tensor
+            && !(is_grouped || tensor_keys.is_ordered || observed.is_some())
+            && nests().next().is_none();
         let mut arrangements =
-            Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns)));
+            Vec::from_iter(reduces_tensor.then(|| geometry.tensor_reduction(turns, has_partials)));
         let stages_x = handed.iter().any(|own| own.port == Port::Input);
         arrangements.extend(stages_x.then(|| geometry.stage(has_squares)));
         arrangements.extend(geometry.operation(has_squares, tile_keys.count > 0));
@@ -172,9 +178,10 @@ impl GpuKernel {
         }
         let stores_sums = arrangements[0].pass == Pass::Sums;
 
-        let sweep = |&Arrangement {
-                         pass, footprint, ..
-                     }: &Arrangement| {
+        let sweep = |&arrangement: &Arrangement| {
+            let Arrangement {
+                pass, footprint, ..
+            } = arrangement;
             let along = |is_one_tile| {
                 if is_one_tile {
                     Takes::Several
@@ -205,6 +212,7 @@ impl GpuKernel {
             Sweep {
                 pass,
                 footprint,
+                small: arrangement.small(chunk).filter(|_| terms.is_empty()),
                 takes,
                 joins,
             }
@@ -235,7 +243,9 @@ impl GpuKernel {
                 1
             },
             unpadded: unpadded(&arrays),
+            zeroes_padding: !is_grouped,
             tensor_keys,
+            has_partials,
             tile_keys,
             row_sums: if stores_sums { terms.len() as u8 } else { 0 },
             group_words: if is_grouped {
@@ -305,6 +315,19 @@ fn reads(program: &Program, port: Port) -> bool {
 
 fn is_source<'a>(port: Port, mut before_x: impl Iterator<Item = &'a Program>) -> bool {
     port == Port::Input || before_x.any(|program| reads(program, port))
+}
+
+/// Whether a cast of 16-bit values to codes of 4 bits or fewer suits long chunks. They double the
+/// size of its stores, and NVFP4's tiles then need no shuffles.
+fn takes_long_chunks(tiled: &Tiled, accessed: &[PortArray]) -> bool {
+    let is_short_row = |width: u64| width.is_power_of_two() && (LONG_CHUNK..=256).contains(&width);
+    let is_narrow = |own: &PortArray| {
+        let sizes: &[u32] = if own.is_written { &[1, 2, 4] } else { &[16] };
+        own.placement.per.level() != Level::Element || sizes.contains(&own.placement.entry_bits)
+    };
+    matches!(tiled.size, [Some(1), Some(width)] if is_short_row(width))
+        && tiled.hot.is_some()
+        && accessed.iter().all(is_narrow)
 }
 
 /// A chunk's elements. Eight fill whole bytes under any packing. Four are better for f32, and for

@@ -3,12 +3,12 @@
 
 use narrowcast_ir::internal::MAX_FITS;
 
-use super::footprint::Grid;
+use super::footprint::{Footprint, Grid, MAX_LOOPING_BLOCKS};
 use super::plan::{
     Access, Demand, DeviceArray, Entry, FitGrid, Keys, LaunchArgs, LaunchCall, Pass, Plan, Regions,
     Sweep,
 };
-use super::plan::{SETUP_THREADS, SLOT_BYTES};
+use super::plan::{PARTIAL_BYTES, PARTIALS, SETUP_THREADS, SLOT_BYTES};
 use crate::number::Number;
 use crate::{Error, Result};
 
@@ -20,6 +20,10 @@ const MAX_SETUP_BLOCKS: u64 = 2048;
 const MAX_ITEM_BLOCKS: u64 = 1 << 20;
 /// To zero padding, the setup gets one thread per this many of the tensor's elements.
 const ELEMENTS_PER_SETUP_THREAD: u64 = 1024;
+/// The most elements of a small tensor: 256 rows of 8192. With more, the usual blocks fill a GPU.
+const MAX_SMALL_ELEMENTS: u64 = 1 << 21;
+/// A tensor of few rows has mostly padding. Its grid covers so many rows, to share that work out.
+const ROWS_FOR_PADDING: u64 = 32;
 /// The most elements of an ordered reduction. A slot has 32 bits for an element's position, which
 /// counts from 1 and runs on to the end of a chunk.
 const MAX_ORDERED_ELEMENTS: u64 = u32::MAX as u64 - 7;
@@ -36,7 +40,7 @@ pub(crate) trait LaunchList<N> {
     type Error;
 
     /// Adds a launch. For a pass, `is_aligned` overrides the [`Access`] that `entry` names.
-    fn add(&mut self, entry: Entry, is_aligned: N, blocks: [N; 3], threads: N, args: LaunchArgs<N>);
+    fn add(&mut self, entry: Entry, is_aligned: N, args: LaunchArgs<N>);
 
     fn refuse_if(
         &mut self,
@@ -85,14 +89,7 @@ impl IntoIterator for Launches {
 impl LaunchList<u64> for Launches {
     type Error = Error;
 
-    fn add(
-        &mut self,
-        entry: Entry,
-        is_aligned: u64,
-        blocks: [u64; 3],
-        threads: u64,
-        args: LaunchArgs,
-    ) {
+    fn add(&mut self, entry: Entry, is_aligned: u64, args: LaunchArgs) {
         let entry = entry.with(if is_aligned != 0 {
             Access::Aligned
         } else {
@@ -105,8 +102,8 @@ impl LaunchList<u64> for Launches {
             .expect("a call has few launches");
         *free = Some(Launch {
             entry,
-            blocks: blocks.map(|extent| extent as u32),
-            threads: threads as u32,
+            blocks: args.blocks.map(|extent| extent as u32),
+            threads: args.threads as u32,
             args,
         });
     }
@@ -137,7 +134,8 @@ impl Plan {
         Launches::of(|list| self.list_launches(list, call))
     }
 
-    /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys.
+    /// Folds the input into the tensor's slots, which hold zero or an earlier piece's keys, or
+    /// writes its partial keys.
     pub fn reduction_launches(&self, call: &LaunchCall) -> Result<Launches> {
         Launches::of(|list| {
             if self.group_words > 0 {
@@ -178,7 +176,12 @@ impl Plan {
         list: &mut L,
         call: &LaunchCall<N>,
     ) -> Result<(), L::Error> {
-        self.add_setup(list, call, call.workspace)?;
+        let first_slot = if self.has_partials {
+            self.regions(call).tile_slots
+        } else {
+            call.workspace
+        };
+        self.add_setup(list, call, first_slot)?;
         self.add_tensor_reduction(list, call)?;
         self.add_operation(list, call)
     }
@@ -239,7 +242,7 @@ impl Plan {
     /// Lays out the workspace:
     ///
     /// ```text
-    /// | the tensor's slots | tile_slots | group_table | row_sums | handed arrays | parts of blocks |
+    /// | the tensor's slots or partial keys | tile_slots | group_table | row_sums | handed arrays | parts of blocks |
     /// ```
     fn regions<N: Number<u64>>(
         &self,
@@ -257,7 +260,13 @@ impl Plan {
         let tiles = self
             .is_held(columns)
             .select(rows.constant(0), down * across);
-        let tile_slots = workspace + groups * (SLOT_BYTES * u64::from(self.tensor_keys.count));
+        let reductions = u64::from(self.tensor_keys.count);
+        let tile_slots = if self.has_partials {
+            // They may start 8 bytes into the workspace.
+            workspace + (8 + reductions * PARTIALS * PARTIAL_BYTES)
+        } else {
+            workspace + groups * (SLOT_BYTES * reductions)
+        };
         let group_table = tile_slots + tiles * (SLOT_BYTES * u64::from(self.tile_keys.count));
         Regions {
             tile_slots,
@@ -279,13 +288,18 @@ impl Plan {
         let number = |number| call.rows.constant(number);
         let regions = self.regions(call);
         let slots = (regions.group_table - first_slot) / SLOT_BYTES;
-        let is_unpadded =
-            is_multiple(call.rows, self.unpadded[0]) & is_multiple(call.columns, self.unpadded[1]);
-        let threads = slots
-            + is_unpadded.select(
-                number(0),
-                call.rows * call.columns / ELEMENTS_PER_SETUP_THREAD,
-            );
+        let [height, width] = if self.zeroes_padding {
+            [1; 2]
+        } else {
+            self.unpadded
+        };
+        let is_unpadded = is_multiple(call.rows, height) & is_multiple(call.columns, width);
+        let elements = if self.group_words > 0 {
+            self.padded_elements_of_groups(call)
+        } else {
+            is_unpadded.select(number(0), call.rows * call.columns)
+        };
+        let threads = slots + elements / ELEMENTS_PER_SETUP_THREAD;
         let blocks = threads
             .pieces_of(SETUP_THREADS)
             .larger(number(1))
@@ -301,18 +315,28 @@ impl Plan {
                 workspace: first_slot,
                 ..*call
             },
+            blocks: [blocks, number(1), number(1)],
+            threads: number(SETUP_THREADS),
         };
         let is_idle = slots.is_zero() & is_unpadded & slots.known(self.group_words == 0);
         list.when(is_idle.is_zero(), |list| {
-            list.add(
-                Entry::Setup,
-                slots.known(false),
-                [blocks, number(1), number(1)],
-                number(SETUP_THREADS),
-                args,
-            );
+            list.add(Entry::Setup, slots.known(false), args);
             Ok(())
         })
+    }
+
+    /// About how many elements the arrays would hold that the setup zeroes for groups. Each group
+    /// may add a band of padding, whatever the tensor's own shape.
+    fn padded_elements_of_groups<N: Number<u64>>(&self, call: &LaunchCall<N>) -> N {
+        /// Even without padding, a group has entries of its own.
+        const LEAST_ROWS: u64 = 16;
+        /// Each side alone then asks for the most blocks.
+        const LONGEST: u64 = MAX_SETUP_BLOCKS * SETUP_THREADS * ELEMENTS_PER_SETUP_THREAD;
+        let number = |number| call.rows.constant(number);
+        let [band, width] = self.unpadded.map(|side| side.min(LONGEST));
+        let own_rows = call.rows * u64::from(self.unpadded != [1; 2]);
+        let rows = own_rows + call.groups * band.max(LEAST_ROWS);
+        rows.smaller(number(LONGEST)) * (call.columns + width).smaller(number(LONGEST))
     }
 
     fn add_tensor_reduction<N: Number<u64>, L: LaunchList<N>>(
@@ -391,14 +415,10 @@ impl Plan {
                 grid: Grid::filled(number(0)),
                 regions: self.regions(call),
                 call: *call,
+                blocks: [call.groups, number(1), number(1)],
+                threads: number(1),
             };
-            list.add(
-                Entry::Finish,
-                is_held.known(false),
-                [call.groups, number(1), number(1)],
-                number(1),
-                args,
-            );
+            list.add(Entry::Finish, is_held.known(false), args);
         }
         Ok(())
     }
@@ -435,14 +455,10 @@ impl Plan {
             },
             regions: self.regions(call),
             call: *call,
+            blocks: [blocks, groups, number(1)],
+            threads: number(threads),
         };
-        list.add(
-            entry,
-            blocks.known(false),
-            [blocks, groups, number(1)],
-            number(threads),
-            args,
-        );
+        list.add(entry, blocks.known(false), args);
     }
 
     /// Adds a pass, if the plan has it.
@@ -454,6 +470,7 @@ impl Plan {
     ) -> Result<(), L::Error> {
         let Some(&Sweep {
             footprint,
+            small,
             takes,
             joins,
             ..
@@ -492,26 +509,50 @@ impl Plan {
             },
         );
 
-        let cover = footprint.cover([rows, columns], whole.groups, self.chunk, takes);
-        list.refuse_if(cover.is_too_large, GpuLimit::Blocks, [rows, columns])?;
-        let args = LaunchArgs {
-            grid: cover.grid,
-            regions: self.regions(whole),
-            call: LaunchCall {
-                rows,
-                columns,
-                ..*whole
-            },
+        let zeroes_padding = self.zeroes_padding && matches!(pass, Pass::Held | Pass::Streamed);
+        let covered_rows = if zeroes_padding && self.unpadded[0] > ROWS_FOR_PADDING {
+            rows.larger(rows.constant(ROWS_FOR_PADDING))
+        } else {
+            rows
         };
-        list.add(
-            Entry::Pass(pass, Access::Any),
-            is_aligned,
-            cover.blocks,
-            cover.threads,
-            args,
-        );
-        Ok(())
+        let most_blocks = if self.has_partials && pass == Pass::Reduce {
+            PARTIALS
+        } else {
+            MAX_LOOPING_BLOCKS
+        };
+        let add = |list: &mut L, entry, footprint: Footprint| {
+            let shape = [covered_rows, columns];
+            let cover = footprint.cover(shape, whole.groups, self.chunk, takes, most_blocks);
+            list.refuse_if(cover.is_too_large, GpuLimit::Blocks, [rows, columns])?;
+            let args = LaunchArgs {
+                grid: cover.grid,
+                regions: self.regions(whole),
+                call: LaunchCall {
+                    rows,
+                    columns,
+                    ..*whole
+                },
+                blocks: cover.blocks,
+                threads: cover.threads,
+            };
+            list.add(entry, is_aligned, args);
+            Ok(())
+        };
+        let add_usual = |list: &mut L| add(list, Entry::Pass(pass, Access::Any), footprint);
+        let Some(small) = small else {
+            return add_usual(list);
+        };
+        let is_small = is_aligned
+            & (rows * columns).is_below(rows.constant(MAX_SMALL_ELEMENTS + 1))
+            & small.holds(columns, self.chunk);
+        list.when(is_small, |list| add(list, Entry::Small(pass), small))?;
+        list.when(is_small.is_zero(), add_usual)
     }
+}
+
+/// The address of the tensor's partial keys for the reduction with this number.
+pub(crate) fn partials_start<N: Number<u64>>(workspace: N, reduction: usize) -> N {
+    workspace.pieces_of(16) * 16 + reduction as u64 * PARTIALS * PARTIAL_BYTES
 }
 
 /// Where the one with this number starts, among arrays of these sizes that follow an address, each

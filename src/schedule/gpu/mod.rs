@@ -1,7 +1,7 @@
 //! The GPU schedule: which threads take which elements, the functions that they run, and how a host
 //! launches those.
 //!
-//! A thread takes a few *chunks*, each four or eight neighbouring elements of a row. The threads
+//! A thread takes a few *chunks*, each 4, 8 or 16 neighbouring elements of a row. The threads
 //! whose chunks lie in one tile are a *team*, and the rectangle of the tensor that a block of
 //! threads takes is a *unit*.
 

@@ -13,6 +13,10 @@ use crate::spec::Spec;
 /// The bytes of the workspace that one reduction's key takes.
 pub(crate) const SLOT_BYTES: u64 = 8;
 pub(crate) const SETUP_THREADS: u64 = 256;
+/// How many [partial keys](Plan::has_partials) each reduction has, and so the most blocks that make
+/// them. That is about two for each multiprocessor, and few enough for every warp to read them all.
+pub(crate) const PARTIALS: u64 = 256;
+pub(crate) const PARTIAL_BYTES: u64 = 4;
 
 /// One launch's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,10 +48,12 @@ pub(crate) enum Access {
 /// A function of the GPU module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Entry {
-    /// Zeroes the slots, the outputs' padding and the room that groups leave over, and writes the
-    /// groups' table.
+    /// Zeroes the slots, and the padding unless [the operation does](Plan::zeroes_padding). With
+    /// groups, it also zeroes the room that they leave over, and writes their table.
     Setup,
     Pass(Pass, Access),
+    /// A pass with its [`small`](Sweep::small) footprint. It needs [`Access::Aligned`].
+    Small(Pass),
     /// The one of [`Plan::fits`] with this number. Its grid has a row of blocks for each group.
     Fit(usize),
     /// Stores the outputs that follow from what the operation has observed. It has one thread for
@@ -73,14 +79,20 @@ impl Entry {
                 format!("narrowcast_{self:?}").to_ascii_lowercase()
             }
             Self::Fit(number) => format!("narrowcast_fit_{number}"),
-            // The name is part of the format of stored kernels.
-            Self::Pass(Pass::Reduce, access) => {
-                format!("narrowcast_survey_{access:?}").to_ascii_lowercase()
-            }
-            Self::Pass(pass, access) => {
-                format!("narrowcast_{pass:?}_{access:?}").to_ascii_lowercase()
-            }
+            Self::Pass(pass, access) => pass.symbol(&format!("{access:?}")),
+            Self::Small(pass) => pass.symbol("small"),
         }
+    }
+}
+
+impl Pass {
+    fn symbol(self, variant: &str) -> String {
+        match self {
+            // The name is part of the format of stored kernels.
+            Self::Reduce => format!("narrowcast_survey_{variant}"),
+            _ => format!("narrowcast_{self:?}_{variant}"),
+        }
+        .to_ascii_lowercase()
     }
 }
 
@@ -110,6 +122,8 @@ pub(crate) struct LaunchCall<N = u64> {
     /// end is clamped between the previous one and `rows`, and the last counts as `rows`.
     pub group_ends: N,
     pub arrays: [DeviceArray<N>; Port::COUNT],
+    /// The address of a `u64` that is added to the seed, aligned to 8 bytes, or 0 for none.
+    pub device_seed: N,
 }
 
 /// Where the workspace's later parts start.
@@ -131,10 +145,15 @@ pub(crate) struct LaunchArgs<N = u64> {
     pub grid: Grid<N>,
     pub regions: Regions<N>,
     pub call: LaunchCall<N>,
+    /// The launch's own grid of blocks, and the threads of each.
+    pub blocks: [N; 3],
+    pub threads: N,
 }
 
 impl LaunchArgs {
     pub const WORDS: usize = size_of::<Self>() / 8;
+    /// The words before those of the arrays.
+    pub const LEADING_WORDS: usize = std::mem::offset_of!(Self, call.arrays) / 8;
 }
 
 impl<N: Copy> LaunchArgs<N> {
@@ -155,6 +174,7 @@ impl<N: Copy> LaunchArgs<N> {
             groups,
             group_ends,
             arrays,
+            device_seed,
         } = self.call;
         let mut words = (self.grid.words().into_iter())
             .chain([tile_slots, group_table, row_sums])
@@ -172,7 +192,10 @@ impl<N: Copy> LaunchArgs<N> {
                 arrays
                     .into_iter()
                     .flat_map(|array| [array.address, array.stride]),
-            );
+            )
+            .chain([device_seed])
+            .chain(self.blocks)
+            .chain([self.threads]);
         std::array::from_fn(|_| words.next().expect("each field is a word"))
     }
 }
@@ -203,6 +226,9 @@ pub(crate) struct Demand {
 pub(crate) struct Sweep {
     pub pass: Pass,
     pub footprint: Footprint,
+    /// A footprint with fewer elements for each thread, so that a small tensor fills a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub small: Option<Footprint>,
     /// How many units a block takes down the rows, and along them.
     pub takes: [Takes; 2],
     /// Contiguous rows whose length is a multiple of this are seen as one long row, which fills
@@ -221,11 +247,18 @@ pub(crate) struct Plan {
     /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of
     /// `chunk`.
     pub aligned_rows: u64,
-    /// No output has bytes that only [`Entry::Setup`] writes if the rows and columns are multiples
-    /// of these. Nothing is a multiple of 0.
+    /// No output has padding if the rows and columns are multiples of these. Nothing is a multiple
+    /// of 0.
     pub unpadded: [u64; 2],
+    /// Whether the operation's own pass zeroes the padding, in place of [`Entry::Setup`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zeroes_padding: bool,
     /// The tensor-wide reductions of all outputs together.
     pub tensor_keys: Keys,
+    /// Whether each of those has [`PARTIALS`] keys in place of a slot. [`Pass::Reduce`] writes them
+    /// all, so they need no zeroing, and their readers take the greatest.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_partials: bool,
     pub tile_keys: Keys,
     /// How many sums each row has in the workspace.
     pub row_sums: u8,
@@ -294,10 +327,14 @@ pub(crate) fn alignment(bytes: u64) -> u64 {
 
 impl Plan {
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        let has_slots = self.tensor_keys.count > 0 || self.sweep(Pass::Gather).is_some();
-        let sets_up = has_slots || self.group_words > 0 || self.unpadded != [1; 2];
-        let variants =
-            |sweep: &Sweep| [Access::Aligned, Access::Any].map(|a| Entry::Pass(sweep.pass, a));
+        let has_slots = (self.tensor_keys.count > 0 && !self.has_partials)
+            || self.sweep(Pass::Gather).is_some();
+        let pads = self.unpadded != [1; 2] && !self.zeroes_padding;
+        let sets_up = has_slots || pads || self.group_words > 0;
+        let variants = |&Sweep { pass, small, .. }: &Sweep| {
+            let usual = [Access::Aligned, Access::Any].map(|access| Entry::Pass(pass, access));
+            usual.into_iter().chain(small.map(|_| Entry::Small(pass)))
+        };
         let passes = self.sweeps.iter().flat_map(variants);
         sets_up
             .then_some(Entry::Setup)
@@ -308,9 +345,19 @@ impl Plan {
             .chain(self.blocks.is_some().then_some(Entry::Blocks))
     }
 
-    /// How many parameters the code takes. That of the first release has none for stored fields.
+    /// How many parameters the code takes. That of the first release ends before the stored fields.
     pub fn words(&self) -> usize {
-        LaunchArgs::WORDS - 2 * (Port::COUNT - self.demands.len())
+        match self.demands.len() {
+            Port::COUNT => LaunchArgs::WORDS,
+            ports => LaunchArgs::LEADING_WORDS + 2 * ports,
+        }
+    }
+
+    /// The same plan for tensors of every size, without the variants for small ones.
+    pub fn without_small(&self) -> Self {
+        let mut plan = self.clone();
+        plan.sweeps.iter_mut().for_each(|sweep| sweep.small = None);
+        plan
     }
 
     pub fn sweep(&self, pass: Pass) -> Option<&Sweep> {

@@ -2,6 +2,7 @@
 //! saturating to them costs two instructions.
 
 use super::builder::{EXPONENT, SIGN};
+use super::random::{self, Half};
 use super::rounding::{INTEGER_MAGIC, Mode, UNIT_MAGIC};
 use super::{decode, encode, integer, native};
 use crate::format::exp2;
@@ -120,22 +121,26 @@ fn to_byte(
     let magnitude = p.abs(value);
     let clamped = p.umin(magnitude, format.max());
     let is_nearest_even = cast.rounding == Rounding::NearestEven;
-    let code = if is_nearest_even
-        && let Some(code) = native::encode_like(p, target, format, clamped)
-    {
-        code
-    } else if is_nearest_even && format.exponent_bits() <= 2 && target.registers == Registers::Words
-    {
-        by_least_line(p, format, magnitude)
-    } else if is_nearest_even && format.mantissa_bits() > 0 {
-        by_magic_addition(p, format, clamped)
-    } else {
-        let mode = Mode {
-            rounding: cast.rounding,
-            negative: p.slt(value, 0),
+    let has_few_lines = format.exponent_bits() <= 2 && target.registers == Registers::Words;
+    let code =
+        if is_nearest_even && let Some(code) = native::encode_like(p, target, format, clamped) {
+            code
+        } else if is_nearest_even && has_few_lines {
+            least_line(p, format, magnitude, UNIT_MAGIC)
+        } else if is_nearest_even && format.mantissa_bits() > 0 {
+            by_magic_addition(p, format, clamped)
+        } else {
+            let mode = Mode {
+                rounding: cast.rounding,
+                negative: p.slt(value, 0),
+            };
+            let exact = encode::unbounded_code(p, format, mode, clamped, true);
+            if cast.rounding == Rounding::Stochastic && has_few_lines {
+                stochastic_by_least_line(p, format, magnitude, exact)
+            } else {
+                exact
+            }
         };
-        encode::unbounded_code(p, format, mode, clamped, true)
-    };
 
     let mut sign = p.ushr(value, 32 - format.bits());
     if p[code].ty != Type::I32 {
@@ -153,19 +158,40 @@ fn to_byte(
 
 /// Within a binade, codes lie on a line. Each line is flatter than the one before, so the least of
 /// them is the right one: for E2M1, `min(2x, x + 2, x / 2 + 4, 7)`. The intercepts include a magic
-/// number, so each multiply-add also rounds. The code is in the result's low byte.
-fn by_least_line(p: &mut Program, format: FloatFormat, magnitude: Value) -> Value {
+/// number, so each multiply-add also rounds to that number's last place. With [`UNIT_MAGIC`], the
+/// result's low byte is the nearest even code.
+fn least_line(p: &mut Program, format: FloatFormat, magnitude: Value, magic: f32) -> Value {
     let mantissa_bits = format.mantissa_bits();
-    let largest = p.constant(Type::I32, UNIT_MAGIC + format.max_code() as f32);
+    let largest = p.constant(Type::I32, magic + format.max_code() as f32);
     (0..format.max_code() >> mantissa_bits).fold(largest, |least, binade| {
-        let slope = p.constant(
-            Type::I32,
-            exp2(mantissa_bits as i32 - format.min_exponent() - binade as i32) as f32,
-        );
-        let intercept = p.constant(Type::I32, UNIT_MAGIC + (binade << mantissa_bits) as f32);
+        let slope = exp2(mantissa_bits as i32 - format.min_exponent() - binade as i32) as f32;
+        let intercept = magic + (binade << mantissa_bits) as f32;
+        let [slope, intercept] = [slope, intercept].map(|own| p.constant(Type::I32, own));
         let line = p.push(Op::MulAdd, &[magnitude, slope, intercept]);
         p.umin(line, least)
     })
+}
+
+/// The stochastic code from the high half of the random bits, or else `exact`, in the low byte.
+///
+/// Above 128, an f32's low half is a fraction. The line is off by at most half of its last place,
+/// and the low random bits add less than a whole one. So with one place added, the sum is at most
+/// 1.5 places too high and never a whole one too low: only its fractions 0 and 1 leave doubt.
+fn stochastic_by_least_line(
+    p: &mut Program,
+    format: FloatFormat,
+    magnitude: Value,
+    exact: Value,
+) -> Value {
+    let least = least_line(p, format, magnitude, 128_f32.next_up());
+    let random = random::half(p, Half::High);
+    let random = p.zero_extend(random, Type::I32);
+    let sum = p.add(least, random);
+    let fraction = p.and(sum, 0xfffe);
+    let is_in_doubt = p.eq(fraction, 0);
+    let code = p.ushr(sum, 16);
+    let exact = p.zero_extend(exact, Type::I32);
+    p.guard(is_in_doubt, code, exact)
 }
 
 /// Adds a magic number whose last place is the format's step at that magnitude, so the sum's low

@@ -87,12 +87,9 @@ pub(super) fn divide(
     divisor: Value,
     corrections: usize,
 ) -> Value {
-    let [one, zero, negative_zero] = [1.0, 0.0, -0.0].map(|number| program.number(number));
-    let is_never_zero =
-        matches!(program[divisor].op, Op::Decode(Format::Float(format)) if !format.has_zero());
-    let op = if is_never_zero { Binary::Div } else { op };
-    let reciprocal = program.binary(op, one, divisor);
-    let mut quotient = if op == Binary::Div {
+    let [zero, negative_zero] = [0.0, -0.0].map(|number| program.number(number));
+    let (op, reciprocal) = reciprocal(program, op, divisor);
+    let estimate = if op == Binary::Div {
         program.binary(Binary::Mul, x, reciprocal)
     } else {
         // Adding -0 changes nothing, and adding +0 makes a zero positive.
@@ -100,8 +97,40 @@ pub(super) fn divide(
         let addend = simplified(program, Op::Select, &[is_zero, zero, negative_zero]);
         program.push(Op::MulAdd, &[x, reciprocal, addend])
     };
+    corrected(program, estimate, [x, divisor, reciprocal], corrections)
+}
+
+/// [`divide`] plus zero, at the same cost. Only the quotient of a zero may be zero.
+pub(super) fn divide_and_add_zero(
+    program: &mut Program,
+    op: Binary,
+    x: Value,
+    divisor: Value,
+    corrections: usize,
+) -> Value {
+    let zero = program.number(0.0);
+    let (_, reciprocal) = reciprocal(program, op, divisor);
+    let estimate = program.push(Op::MulAdd, &[x, reciprocal, zero]);
+    corrected(program, estimate, [x, divisor, reciprocal], corrections)
+}
+
+/// Also gives `op`, which becomes `Div` if the divisor is never zero.
+fn reciprocal(program: &mut Program, op: Binary, divisor: Value) -> (Binary, Value) {
+    let one = program.number(1.0);
+    let is_never_zero =
+        matches!(program[divisor].op, Op::Decode(Format::Float(format)) if !format.has_zero());
+    let op = if is_never_zero { Binary::Div } else { op };
+    (op, program.binary(op, one, divisor))
+}
+
+fn corrected(
+    program: &mut Program,
+    mut quotient: Value,
+    [x, divisor, reciprocal]: [Value; 3],
+    corrections: usize,
+) -> Value {
     for _ in 0..corrections {
-        // With these signs, a zero keeps its own.
+        // With these signs, a zero estimate keeps its own.
         let minus_x = program.unary(Unary::Neg, x);
         let excess = program.push(Op::MulAdd, &[divisor, quotient, minus_x]);
         let shortfall = program.unary(Unary::Neg, excess);

@@ -3,12 +3,12 @@
 
 use super::FastPath;
 use super::chain::{ChainLink, ScalingChain};
-use super::division::{corrections_for, divide};
+use super::division::{corrections_for, divide, divide_and_add_zero};
 use super::fast_encode::amax;
 use crate::kernel::Value;
 use crate::kernel::tile::{Op, Program};
 use crate::math::{Binary, Comparison, Unary};
-use crate::{Cast, Format, Rounding};
+use crate::{Cast, FloatFormat, Format, Rounding};
 
 /// With a dividend of at least this power and a divisor within these, no step of a correction
 /// underflows.
@@ -31,7 +31,11 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
     let bound = amax(program, chain.x);
     let needs_no_fallback = chain.drop_fallback_factors(program, bound);
     let corrections = corrections_for(program, chain.x);
-    let result = evaluate(program, &chain, chain.x, corrections);
+    let fused = fused_with_zero(program, &chain);
+    let result = fused.map_or_else(
+        || evaluate(program, &chain, chain.x, corrections),
+        |own| own.0,
+    );
 
     // The chain is monotone, and whatever overflows or is undefined in it shows in the result.
     let largest = bound.map_or(result, |bound| {
@@ -53,7 +57,31 @@ pub(super) fn apply(program: &mut Program, encode: Value) -> Option<FastPath> {
         value: program.push(Op::EncodeNumber(format, cast), &[result]),
     };
     path.require(program, needs_no_fallback);
+    if let Some((_, condition)) = fused {
+        path.require(program, condition);
+    }
     Some(path)
+}
+
+/// `x * factor + 0` as one multiply-add, and the condition for that: no product may vanish, since it
+/// would keep its sign. Only 16-bit inputs meet that with usual factors.
+fn fused_with_zero(program: &mut Program, chain: &ScalingChain) -> Option<(Value, Value)> {
+    let [ChainLink::Scale(Binary::Mul, factor), ChainLink::AddZero] = chain.links[..] else {
+        return None;
+    };
+    let Op::Decode(Format::Float(input @ (FloatFormat::BF16 | FloatFormat::F16))) =
+        program[chain.x].op
+    else {
+        return None;
+    };
+    let least_input = input.min_exponent() - input.mantissa_bits() as i32;
+    let stays = program.at_least_power(factor, -149 - least_input);
+    let is_zero = program.is_zero(factor);
+    let zero = program.number(0.0);
+    Some((
+        program.push(Op::MulAdd, &[chain.x, factor, zero]),
+        program.either(stays, is_zero),
+    ))
 }
 
 /// The divisor of a first link that needs corrections, and whether zero is allowed for it.
@@ -74,6 +102,12 @@ fn evaluate(
     mut value: Value,
     corrections: usize,
 ) -> Value {
+    // The conditions of corrections keep any quotient from vanishing.
+    if let [ChainLink::Scale(op, divisor), ChainLink::AddZero] = chain.links[..]
+        && corrected_divisor(program, chain).is_some()
+    {
+        return divide_and_add_zero(program, op, value, divisor, corrections);
+    }
     for (position, link) in chain.links.iter().enumerate() {
         value = match *link {
             ChainLink::Scale(Binary::Mul, factor) => program.binary(Binary::Mul, value, factor),

@@ -62,6 +62,17 @@ pub fn rewrite(program: &Program, target: &Target) -> Program {
     }
 }
 
+/// Lets a program's casts to the input's types give any NaN, which saves a GPU three instructions
+/// for each. It is for results that only a later step reads, since inputs have any NaN too.
+pub(super) fn with_any_nan(program: &Program) -> Program {
+    program.translate(|result, value, args| match program[value].op.clone() {
+        Op::Encode(format @ (Format::BF16 | Format::F16), Cast::IEEE) => {
+            result.push(Op::EncodeNumber(format, Cast::IEEE), args)
+        }
+        op => result.push(op, args),
+    })
+}
+
 /// Gives the last candidates the fast paths that `find` has for them.
 fn guarded(
     program: &Program,

@@ -4,15 +4,19 @@
 use narrowcast_ir::{FloatFormat, Format};
 
 use crate::Chip;
-use crate::chip::{Family, Vendor};
+use crate::chip::{Family, Reach, Vendor};
 
 fn on(chip: Chip, lines: &[&str]) -> String {
-    let processor = chip.capabilities().processor;
-    let number = processor.trim_start_matches("sm_");
-    let condition = match (chip.vendor(), number.strip_suffix('a')) {
-        (Vendor::Amd, _) => format!("defined(__{processor}__)"),
-        (_, Some(number)) => format!("defined(__CUDA_ARCH_FEAT_SM{number}_ALL)"),
-        (_, None) => format!("defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= {number}0"),
+    let condition = match chip.ptx_target() {
+        None => format!("defined(__{}__)", chip.capabilities().processor),
+        Some((number, Reach::AllLater)) => {
+            format!("defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= {number}0")
+        }
+        Some((number, Reach::Family)) => format!(
+            "defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH_FAMILY_SPECIFIC__ / 100 == {}",
+            number / 10
+        ),
+        Some((number, Reach::Exact)) => format!("defined(__CUDA_ARCH_FEAT_SM{number}_ALL)"),
     };
     let statements: String = lines.iter().map(|line| format!("    {line}\n")).collect();
     format!("#if {condition}\n{statements}")

@@ -6,7 +6,10 @@ use crate::Chip;
 
 /// The count of an instruction's operands, and its model.
 pub(super) fn instruction(chip: Chip, name: &str) -> Option<(usize, Host)> {
-    let has_fp6_and_fp4 = matches!(chip, Chip::Sm100a | Chip::Sm120);
+    let has_fp6_and_fp4 = matches!(
+        chip,
+        Chip::Sm100f | Chip::Sm100a | Chip::Sm120f | Chip::Sm120
+    );
     let has_fp8 = has_fp6_and_fp4 || matches!(chip, Chip::Sm89 | Chip::Sm90);
     Some(
         match name.trim_start_matches("llvm.").strip_prefix("nvvm.")? {

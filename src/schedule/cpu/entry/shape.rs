@@ -129,7 +129,12 @@ impl<'b> CheckedShape<'b> {
         if offset < Args::FIRST_SIZE {
             return self.args.field(offset);
         }
-        // A field past `size` counts as zero. In its place the load reads `size` itself.
+        self.later_field(offset)
+    }
+
+    /// A field that the first release lacks. Past `size` it counts as zero.
+    pub fn later_field(self, offset: usize) -> Value<'b> {
+        // In its place the load then reads `size` itself.
         let is_covered = self
             .args
             .field(offset_of!(Args, size))

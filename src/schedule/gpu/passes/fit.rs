@@ -95,7 +95,7 @@ impl<'a> FitThread<'a> {
                 ),
             );
         }
-        lanes.set_seed(argument!(self.words, call.seed), self.origin()[1]);
+        lanes.set_seed(self.words.seed(program), self.origin()[1]);
         lanes
     }
 

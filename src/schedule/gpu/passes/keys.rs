@@ -234,6 +234,15 @@ impl<'t, 'a> TeamReducer<'t, 'a> {
     pub fn of_slot(&self, slot: Value<'a>) -> Value<'a> {
         key_in(slot, self.key_type())
     }
+
+    /// The key of an unordered reduction, as a word in unsigned order.
+    pub fn to_unsigned(&self, partial: Value<'a>) -> Value<'a> {
+        self.across_lanes(partial).signed(I32) ^ SIGN
+    }
+
+    pub fn of_unsigned(&self, word: Value<'a>) -> Value<'a> {
+        (word ^ SIGN).signed(self.key_type())
+    }
 }
 
 pub(super) fn key_in(slot: Value, ty: Type) -> Value {

@@ -202,6 +202,14 @@ impl<'a> Thread<'a> {
                 * size
     }
 
+    /// The bytes from an entry of a row output to the one so many further along its row. That count
+    /// must be a multiple of the layout's padding.
+    pub fn entry_distance(&self, port: Port, entries: usize) -> Value<'a> {
+        let placement = self.placement(port);
+        let sides = placement.sides(self.upright_shape);
+        placement.order().share(sides, 1, self.b.word(entries)) * (self.bits(port) / 8)
+    }
+
     pub fn entry_alignment(&self, port: Port) -> usize {
         if self.entry_access == Access::Aligned {
             self.bits(port) / 8
@@ -211,8 +219,17 @@ impl<'a> Thread<'a> {
     }
 }
 
-/// Codes whose spare bits are zero, as one little-endian integer.
+/// Codes whose spare bits are zero, in little-endian order.
 fn pack(codes: Value, bits: usize) -> Value {
+    // A GPU's 64-bit shifts take two instructions.
+    if codes.ty.lanes * bits > 32 && bits.is_power_of_two() {
+        return Value::concat(
+            codes
+                .pieces(32 / bits)
+                .into_iter()
+                .map(|own| pack(own, bits)),
+        );
+    }
     let ty = word_for(codes.ty.lanes * bits);
     codes
         .lanes()

@@ -7,6 +7,8 @@ mod fit;
 mod groups;
 mod keys;
 mod memory;
+mod padding;
+mod partials;
 mod prepare;
 mod reduce;
 mod rotate;
@@ -20,7 +22,7 @@ mod unrotate;
 
 use self::shared::SharedMemory;
 use self::thread::{Thread, Words};
-use super::arrangement::Arrangement;
+use super::arrangement::{Arrangement, LONG_CHUNK, MOST_THREADS};
 use super::kernel::GpuKernel;
 use super::plan::{Access, Entry, LaunchArgs, Pass, SETUP_THREADS};
 use crate::Result;
@@ -38,7 +40,11 @@ impl GpuKernel {
     pub fn function(&self, entry: Entry) -> Result<Function> {
         let threads = match entry {
             Entry::Setup | Entry::Blocks => SETUP_THREADS,
+            // With a smaller limit, NVIDIA's assembler would do all chunks' arithmetic before the
+            // first store, in up to twice the registers.
+            Entry::Pass(_, Access::Aligned) if self.plan.chunk == LONG_CHUNK => MOST_THREADS,
             Entry::Pass(pass, _) => self.arrangement(pass).footprint.most_threads(),
+            Entry::Small(pass) => self.small_arrangement(pass).footprint.most_threads(),
             Entry::Fit(number) => self.plan.fits[number].threads,
             Entry::Finish => 1,
         };
@@ -56,7 +62,15 @@ impl GpuKernel {
                 let words = Words::new(params);
                 match entry {
                     Entry::Setup => setup::entry(self, &words),
-                    Entry::Pass(pass, access) => self.pass(pass, access, words, &shared),
+                    Entry::Pass(pass, access) => {
+                        self.pass(self.arrangement(pass), access, words, &shared)
+                    }
+                    Entry::Small(pass) => self.pass(
+                        self.small_arrangement(pass),
+                        Access::Aligned,
+                        words,
+                        &shared,
+                    ),
                     Entry::Fit(number) => fit::entry(self, number, words, &shared),
                     Entry::Finish => self.finish(words, &shared),
                     Entry::Blocks => {
@@ -81,13 +95,33 @@ impl GpuKernel {
             .expect("the entry is the plan's")
     }
 
-    fn pass<'a>(&'a self, pass: Pass, access: Access, words: Words<'a>, shared: &'a SharedMemory) {
+    fn small_arrangement(&self, pass: Pass) -> Arrangement {
+        let small = self.plan.sweep(pass).and_then(|sweep| sweep.small);
+        Arrangement {
+            footprint: small.expect("the entry is the plan's"),
+            ..self.arrangement(pass)
+        }
+    }
+
+    fn pass<'a>(
+        &'a self,
+        arrangement: Arrangement,
+        access: Access,
+        words: Words<'a>,
+        shared: &'a SharedMemory,
+    ) {
         groups::in_unit(self, words, |words, corner| {
-            let thread = Thread::new(self, self.arrangement(pass), access, words, corner, shared);
-            match pass {
+            let thread = Thread::new(self, arrangement, access, words, corner, shared);
+            match arrangement.pass {
                 Pass::Sums => sums::pass(&thread),
                 Pass::Reduce | Pass::Gather => reduce::pass(&thread),
-                Pass::Stage | Pass::Held | Pass::Streamed => elements::pass(&thread),
+                Pass::Stage => elements::pass(&thread),
+                Pass::Held | Pass::Streamed => {
+                    elements::pass(&thread);
+                    if self.plan.zeroes_padding {
+                        padding::zero(&thread);
+                    }
+                }
             }
         });
     }

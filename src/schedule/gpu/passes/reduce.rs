@@ -27,6 +27,10 @@ pub(super) fn pass(thread: &Thread) {
         for (number, reducer) in reducers(output).iter().enumerate() {
             for (chunk, partial) in partials.by_ref().take(tiles_each(thread)).enumerate() {
                 let partial = reducer.across_team(partial);
+                if thread.pass == Pass::Reduce && thread.kernel.plan.has_partials {
+                    super::partials::write(output, number, reducer.to_unsigned(partial));
+                    continue;
+                }
                 let place = thread.place(start, chunk);
                 let slots = reducer.to_slot(partial);
                 for lane in 0..slots.ty.lanes {

@@ -1,5 +1,5 @@
-//! The launch before the passes: it zeroes what they do not write, and lists where each group
-//! starts.
+//! The launch before the passes. It zeroes their slots. For groups it also zeroes what the passes
+//! do not write, and lists where each group starts.
 
 use super::groups;
 use super::thread::{Words, argument, shape, words_of};
@@ -25,36 +25,24 @@ pub(super) fn entry(kernel: &GpuKernel, words: &Words) {
         SLOT_BYTES as usize,
     );
 
-    let is_grouped = kernel.plan.group_words > 0;
+    if kernel.plan.group_words == 0 {
+        return;
+    }
     for own in kernel
         .arrays
         .iter()
         .filter(|own| own.is_written && !own.placement.follows_rows())
     {
-        let range = match own.placement.scale_layout {
-            _ if is_grouped => left_by_groups(own.placement, words),
-            ScaleLayout::RowMajor => continue,
-            _ => padded(own.placement, shape(words)),
-        };
+        let range = left_by_groups(own.placement, words);
         // A call that only reduces the tensor has no outputs.
         let address = words[words_of(own.port)[0]];
         b.when(address, || {
             zero_bytes(turns, range.map(|offset| address + offset))
         });
     }
-    if is_grouped {
-        b.when(number.is_below(kernel.warp()), || {
-            write_table(kernel, words, number)
-        });
-    }
-}
-
-/// All of an array's bytes if its layout pads it, and else none.
-fn padded(placement: Placement, shape: [Value; 2]) -> [Value; 2] {
-    let [rows, entries] = placement.sides(shape);
-    let bytes = placement.bytes(shape);
-    let is_full = (rows * placement.row_bytes(entries)).is(bytes);
-    [is_full.select(bytes, 0), bytes]
+    b.when(number.is_below(kernel.warp()), || {
+        write_table(kernel, words, number)
+    });
 }
 
 /// The bytes of an array that groups of some sizes would not write, up to its

@@ -16,6 +16,7 @@ use crate::schedule::gpu::launches::handed_offset;
 use crate::schedule::gpu::plan::{Access, DeviceArray, LaunchArgs, Pass, Plan};
 use crate::schedule::gpu::tiled::Tiled;
 use crate::schedule::lanes::{Holder, Lanes};
+use crate::schedule::stage::uses_coordinates;
 
 /// The parameter that holds a field of [`LaunchArgs`].
 macro_rules! argument {
@@ -49,6 +50,30 @@ impl<'a> Words<'a> {
             row_sums: argument!(params, regions.row_sums),
             group: [params[0].b.word(0); 2],
         }
+    }
+
+    /// The block's number in its launch, how many blocks that has, and the threads of each.
+    pub fn launch(&self) -> [Value<'a>; 3] {
+        let b = self[0].b;
+        let [x, y, z] = [0, 1, 2].map(|axis| b.block_index(axis).unsigned(I64));
+        let [width, height, depth] =
+            [0, 1, 2].map(|axis| self[offset_of!(LaunchArgs, blocks) / 8 + axis]);
+        [
+            (z * height + y) * width + x,
+            depth * height * width,
+            argument!(self, threads),
+        ]
+    }
+
+    /// The seed of a program, with the word in the device's memory if it rounds stochastically.
+    pub fn seed(&self, program: &Program) -> Value<'a> {
+        let seed = argument!(self, call.seed);
+        if !uses_coordinates(program) {
+            return seed;
+        }
+        let address = argument!(self, call.device_seed);
+        let with_word = || vec![seed + address.cast(GLOBAL).load_aligned(I64, 8)];
+        seed.b.branch(address, with_word, || vec![seed])[0]
     }
 
     /// The address of the group's share of the handed array with this number.

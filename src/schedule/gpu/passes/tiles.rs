@@ -1,11 +1,12 @@
 //! The values of the tensor and of tiles, and their way to the threads that need them.
 
-use narrowcast_ir::Extent;
 use narrowcast_ir::internal::lane::Op;
 use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
+use narrowcast_ir::{Extent, Tile};
 
 use super::chunks::{any_bit, choose};
 use super::keys::TeamReducer;
+use super::partials;
 use super::thread::{ChunkPlace, Thread, argument};
 use crate::loops::{GLOBAL, I64, Value};
 use crate::schedule::gpu::arrangement::Team;
@@ -36,13 +37,18 @@ impl<'a> Thread<'a> {
     pub fn tile_at(&self, place: ChunkPlace<'a>, lane: usize) -> TileAt<'a> {
         let element = [place.row, place.column + lane];
         let size = self.tiled.size;
+        let mut within =
+            [0, 1].map(|axis| size[axis].map_or(element[axis], |size| element[axis] % size));
+        // LLVM cannot know that a chunk starts at a multiple of its length.
+        if let Some(width) = size[1].filter(|&width| (self.chunk as u64).is_multiple_of(width)) {
+            within[1] = self.b.word(lane as u64 % width);
+        }
         TileAt {
             index: [0, 1]
                 .map(|axis| size[axis].map_or(self.b.word(0), |size| element[axis] / size)),
             exists: place.exists & place.length.is_greater(lane),
             element,
-            within: [0, 1]
-                .map(|axis| size[axis].map_or(element[axis], |size| element[axis] % size)),
+            within,
         }
     }
 
@@ -76,10 +82,12 @@ impl<'a> Thread<'a> {
                     .iter()
                     .position(|&own| own == root)
                     .expect("a root loads or reduces");
-                let slot = self
-                    .slot_address(number, tile)
-                    .load_aligned(I64, SLOT_BYTES as usize);
-                TeamReducer::new(self, root).of_slot(slot)
+                let reducer = TeamReducer::new(self, root);
+                if tile.is_none() && self.kernel.plan.has_partials {
+                    return reducer.of_unsigned(partials::read(self, number));
+                }
+                let slot = self.slot_address(number, tile);
+                reducer.of_slot(slot.load_aligned(I64, SLOT_BYTES as usize))
             }
         };
         roots.iter().map(read).collect()
@@ -99,7 +107,7 @@ impl<'a> Thread<'a> {
             .zip(self.read_roots(&roots, None))
             .for_each(|(&root, value)| values.set(root, value));
         values.set_seed(
-            argument!(self.words, call.seed),
+            self.words.seed(program),
             argument!(self.words, call.column_origin),
         );
         program
@@ -236,12 +244,43 @@ impl<'a> ThreadTiles<'a> {
         }
     }
 
+    /// The addresses of a port's entries for the thread's tiles, if those lie evenly along a row.
+    /// They then share all the work on their positions.
+    fn even_addresses(&self, port: Port) -> Option<Vec<Value<'a>>> {
+        let Thread {
+            footprint,
+            tiled,
+            chunk,
+            ..
+        } = self.thread;
+        let columns = footprint.strip?.threads * self.sharers * chunk as u64;
+        let width = tiled.size[1].filter(|&width| columns.is_multiple_of(width))?;
+        let step = (columns / width) as usize;
+        let is_even = footprint.walk == Walk::Across
+            && self.thread.tile_lanes() == 1
+            && self.thread.outer_span(port) == Tile::new(1, 1)
+            && step.is_multiple_of(self.thread.placement(port).order().padding[1]);
+        is_even.then(|| {
+            let first = self
+                .thread
+                .tile_address(port, self.thread.tile_at(self.own[0].1, 0).index);
+            let address = |number| first + self.thread.entry_distance(port, number * step);
+            (0..self.own.len()).map(address).collect()
+        })
+    }
+
     /// The thread that has a tile's first element stores the tile's parts, and those of any outer
     /// tile that begins there.
     fn store(&mut self) {
         let stores = self.stores(false);
+        let even = Vec::from_iter(stores.iter().map(|store| self.even_addresses(store.port)));
         let thread = &self.thread;
-        for (values, place) in self.own.iter_mut().filter(|_| !stores.is_empty()) {
+        for (number, (values, place)) in self
+            .own
+            .iter_mut()
+            .enumerate()
+            .filter(|_| !stores.is_empty())
+        {
             let codes: Vec<Value> = stores.iter().map(|store| values.get(store.value)).collect();
             for lane in 0..thread.tile_lanes() {
                 let TileAt {
@@ -251,7 +290,7 @@ impl<'a> ThreadTiles<'a> {
                     ..
                 } = thread.tile_at(*place, lane);
                 thread.b.when(exists & (within[0] | within[1]).is(0), || {
-                    for (store, codes) in stores.iter().zip(&codes) {
+                    for ((store, codes), even) in stores.iter().zip(&codes).zip(&even) {
                         let span = thread.outer_span(store.port).sides();
                         let [down, across] = [0, 1].map(|axis| {
                             span[axis]
@@ -259,8 +298,11 @@ impl<'a> ThreadTiles<'a> {
                                 .map_or(index[axis], |count| index[axis] % count)
                         });
                         let store = || {
-                            thread
-                                .tile_address(store.port, index)
+                            even.as_ref()
+                                .map_or_else(
+                                    || thread.tile_address(store.port, index),
+                                    |all| all[number],
+                                )
                                 .store_aligned(codes.lane(lane), thread.entry_alignment(store.port))
                         };
                         if span == [Extent::Fixed(1); 2] {
