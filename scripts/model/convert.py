@@ -22,6 +22,7 @@ SCHEMES = {"fp8": "FP8_DYNAMIC", "mxfp4": "MXFP4A16", "nvfp4": "NVFP4A16"}
 
 class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_mb: float
     stdout: str
 
@@ -39,7 +40,7 @@ def measure(command: list[str | Path], out: Path) -> Run:
         stderr.seek(0)
         if status != 0:
             sys.exit(f"{command[0]} failed:\n{stderr.read()}")
-        return Run(seconds, usage.ru_maxrss * 1024 / 1e6, stdout.read())
+        return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, stdout.read())
 
 
 def tensors(folder: Path) -> dict[str, object]:

@@ -14,6 +14,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import narrowcast.torch
 import torch
 import transformers
 
@@ -48,6 +49,8 @@ OPTIONS = (
     "-r fp8 --ignore re:[^0-9]*\\.0\\.",
     "-r fp8 --ignore re:.*\\.(o|o_proj|out_proj|qkv|qkv_proj|query_key_value|q_b_proj|attention.output.dense)$",
 )
+# These also get --calibration.
+CALIBRATED_OPTIONS = ("-r fp8 --activations --kv-cache", "-r nvfp4 --activations")
 # Misread scales give NaN or an error near 1. Four-bit weights give about 0.2.
 MOST_ERROR = 0.6
 # Four bits give about 0.12.
@@ -67,9 +70,12 @@ def small_sizes(config: Any) -> dict[str, Any]:
     return sizes
 
 
-def logits(model: Any) -> torch.Tensor:
-    more = {"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {}
-    result: torch.Tensor = model(input_ids=TOKENS, use_cache=False, **more).logits.float()
+def batch(model: Any) -> dict[str, torch.Tensor]:
+    return {"input_ids": TOKENS} | ({"decoder_input_ids": TOKENS} if model.config.is_encoder_decoder else {})
+
+
+def logits(model: Any, *, use_cache: bool = False) -> torch.Tensor:
+    result: torch.Tensor = model(**batch(model), use_cache=use_cache).logits.float()
     return result
 
 
@@ -100,10 +106,10 @@ def with_weights_of(expanded: Any, original: Any) -> Any:
     return original
 
 
-def fault(loader: Any, source: Path, folder: Path, expected: torch.Tensor) -> str | None:
+def fault(loader: Any, source: Path, folder: Path, expected: torch.Tensor, *, use_cache: bool) -> str | None:
     try:
         model, report = loader.from_pretrained(folder, output_loading_info=True)
-        found = logits(model)
+        found = logits(model, use_cache=use_cache)
         if not (error := relative_error(found, expected)) < MOST_ERROR:
             # In some random models, such as Gemma 4, rounding alone moves the logits that far.
             error = relative_error(found, logits(with_weights_of(model, loader.from_pretrained(source))))
@@ -112,6 +118,22 @@ def fault(loader: Any, source: Path, folder: Path, expected: torch.Tensor) -> st
     if report["missing_keys"]:
         return f"lacks {min(report['missing_keys'])}"
     return None if error < MOST_ERROR else f"the logits are off by {error:.2f}"
+
+
+def calibration_fault(loader: Any, source: Path, file: Path) -> str | None:
+    model = loader.from_pretrained(source)
+    try:
+        model(**batch(model))
+    except Exception:  # noqa: BLE001
+        # With so few blocks, a hybrid model has no attention, and its cache fails.
+        inputs: dict[str, Any] = {**batch(model), "use_cache": False}
+    else:
+        inputs = batch(model)
+    try:
+        narrowcast.torch.calibrate(model, [inputs], file)
+    except Exception as failure:  # noqa: BLE001
+        return repr(failure)[:100]
+    return None
 
 
 def main() -> None:
@@ -135,12 +157,18 @@ def main() -> None:
             if expected is None:
                 continue
             faults = {}
-            for options in OPTIONS:
+            file = Path(folder, "calibration.safetensors")
+            if failure := calibration_fault(loader, source, file):
+                faults["calibrate"] = failure
+            for options in OPTIONS + CALIBRATED_OPTIONS:
                 shutil.rmtree(out, ignore_errors=True)
                 command = [args.narrowcast, "checkpoint", source, "-o", out, *options.split()]
+                command += ["--calibration", file] if options in CALIBRATED_OPTIONS else []
                 result = subprocess.run(command, capture_output=True, text=True, check=False)
                 if result.returncode == 0:
-                    faults[options] = fault(loader, source, out, expected)
+                    faults[options] = fault(loader, source, out, expected, use_cache="--kv-cache" in options)
+                elif "another model" in result.stderr:
+                    faults[options] = result.stderr.strip()
         for options, found in faults.items():
             if found:
                 print(f"{name} {options[:40]}: {found}", flush=True)

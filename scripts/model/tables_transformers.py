@@ -17,6 +17,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 import torch
 import transformers
+from compressed_tensors.quantization import is_cached_attention_module
+from compressed_tensors.utils import get_head_dim, get_num_attn_heads, get_num_kv_heads
 from sweep import small_sizes
 from tables_rows import EVERY, WRAPPERS, Row, plain
 from transformers import conversion_mapping, core_model_loading
@@ -152,6 +154,16 @@ def loaded_end(stored: str, name: str) -> str:
     return ".".join([*(part for part in parents if part not in WRAPPERS), from_block(name)])
 
 
+def has_head_sizes(config: Any) -> bool:
+    """Whether compressed-tensors finds the sizes that it reads before it quantizes a cache."""
+    try:
+        for read in (get_num_attn_heads, get_num_kv_heads, get_head_dim):
+            read(config.get_text_config(decoder=True))
+    except Exception:  # noqa: BLE001
+        return False
+    return True
+
+
 def model_rows(model: Any, transforms: list[Any]) -> Iterator[Row]:
     modules = {
         name: module
@@ -199,6 +211,8 @@ def model_rows(model: Any, transforms: list[Any]) -> Iterator[Row]:
         patch = MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__)
         if patch and "compressed-tensors" in patch["quantization_methods"]:
             yield ("sequential",)
+    if any(map(is_cached_attention_module, model.modules())) and not has_head_sizes(model.config):
+        yield ("wide-cache",)
 
 
 def facts() -> Iterator[tuple[Row, str]]:

@@ -21,6 +21,7 @@ pub(super) struct KvCache<'a> {
     pub scales: Vec<(usize, Declaration, StoredTensor<'a>)>,
     pub scheme: Option<Value>,
     pub attention_groups: &'a [Value],
+    pub is_calibrated: bool,
 }
 
 impl<'a> KvCache<'a> {
@@ -28,6 +29,7 @@ impl<'a> KvCache<'a> {
     pub fn calibrated() -> Self {
         Self {
             scheme: Some(cache_scheme(&Value::Null)),
+            is_calibrated: true,
             ..Self::default()
         }
     }
@@ -97,6 +99,7 @@ impl<'a> KvCache<'a> {
             scales,
             scheme: Some(scheme.clone()),
             attention_groups,
+            is_calibrated: false,
         })
     }
 }

@@ -13,6 +13,7 @@ mod calibrated;
 mod choices;
 mod companions;
 mod config;
+mod conv1d;
 mod conversion;
 mod copies;
 mod describe;

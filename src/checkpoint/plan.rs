@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::cache::KvCache;
 use super::choices::ModelChoices;
+use super::conv1d::expect_linear;
 use super::experts;
 use super::folder::{Folder, SINGLE_FILE, check_count};
 use super::names::unnumbered;
@@ -114,6 +115,7 @@ impl<'a> ModelPlan<'a> {
             plan.steps
                 .push((*shard, WriteStep::Rename(declared.clone(), *stored)));
         }
+        expect_linear(&plan)?;
         if let Some(calibration) = plan.calibration {
             plan.calibrate(calibration, &weights, choices)?;
         }

@@ -20,13 +20,19 @@ pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
     let Some(factors) = factors(scheme.form) else {
         return Ok(None);
     };
-    // A recipe's `value` is a product, so a code is worth one of these.
-    let (apply, step) = match (scheme.inverted, scheme.has_global_scale()) {
-        (Some(Part::Scales), _) => ('/', "1 / tried_scale"),
-        (Some(_), _) => ('*', "tried_scale * global_scale"),
-        (None, true) => ('*', "tried_scale / global_scale"),
-        (None, false) => ('*', "tried_scale"),
+    // A recipe's `value` is a product, so a scale gives the step between codes in one of these ways.
+    let step_of = |scale: &str| match (scheme.inverted, scheme.has_global_scale()) {
+        (Some(Part::Scales), _) => format!("1 / {scale}"),
+        (Some(_), _) => format!("{scale} * global_scale"),
+        (None, true) => format!("{scale} / global_scale"),
+        (None, false) => scale.to_owned(),
     };
+    let apply = if scheme.inverted == Some(Part::Scales) {
+        '/'
+    } else {
+        '*'
+    };
+    let step = step_of("tried_scale");
     let factors = Vec::from_iter(factors.iter().map(f32::to_string)).join(", ");
     let with_search = |storage: &str, formula: &str| {
         format!(
@@ -46,7 +52,14 @@ pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
             scale: {storage} = plain_scale {apply} best_factor"
         )
     };
-    let searching = edit::with_scale(recipe, with_search).build();
+    // The recipe's own `element` need not read the stored scale.
+    let with_element = |own: &str| {
+        format!(
+            "select(best_factor == 1, {own}, x / ({}))",
+            step_of("scale")
+        )
+    };
+    let searching = edit::with_scale_and_element(recipe, with_search, with_element).build();
     searching.map(Some).map_err(FileError::Derived)
 }
 

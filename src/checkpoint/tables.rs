@@ -52,6 +52,8 @@ pub(super) enum Quirk {
     Recast,
     /// A `weight` is split among several modules, which fails in a quantized model.
     Splits,
+    /// compressed-tensors cannot quantize the cache, since it does not find the heads' sizes.
+    WideCache,
 }
 
 /// The rows of one model.
@@ -104,6 +106,7 @@ impl Traits {
             ["sequential"] => self.quirks.push(Quirk::Sequential),
             ["renumbered"] => self.quirks.push(Quirk::Renumbered),
             ["splits"] => self.quirks.push(Quirk::Splits),
+            ["wide-cache"] => self.quirks.push(Quirk::WideCache),
             ["recast"] => self.quirks.push(Quirk::Recast),
             ["wide", name] => _ = self.marks.insert((Mark::Wide, name)),
             ["precise", name] => _ = self.marks.insert((Mark::Precise, name)),
@@ -202,6 +205,7 @@ mod tests {
             Quirk::Renumbered,
             Quirk::Recast,
             Quirk::Splits,
+            Quirk::WideCache,
         ];
         assert!(quirks.into_iter().all(|quirk| traits.has(quirk)));
         assert_eq!(

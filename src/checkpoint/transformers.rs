@@ -19,6 +19,7 @@ pub(super) fn faults(plan: &ModelPlan) -> Vec<String> {
         indistinct,
         recast,
         dropped,
+        wide_cache,
     ];
     checks.iter().filter_map(|check| check(plan)).collect()
 }
@@ -162,6 +163,12 @@ fn recast(plan: &ModelPlan) -> Option<String> {
          on a float32 model, or `fp8-block` with --container transformers"
             .to_owned()
     })
+}
+
+fn wide_cache(plan: &ModelPlan) -> Option<String> {
+    let is_read = plan.cache.is_calibrated && plan.container == Container::CompressedTensors;
+    (is_read && plan.folder.traits.has(Quirk::WideCache))
+        .then(|| "it cannot quantize this model's cache; do without --kv-cache".to_owned())
 }
 
 fn dropped(plan: &ModelPlan) -> Option<String> {

@@ -6,6 +6,7 @@ mod checking_page;
 mod checkpoint;
 mod compare;
 mod compare_html;
+mod compare_weighted;
 mod compile;
 mod completions;
 mod console;

@@ -18,15 +18,22 @@ pub fn without_residual_and_value(recipe: &Recipe) -> RecipeBuilder {
     })
 }
 
-/// A builder that has the recipe with other text in place of its `scale`. `replace` gets that
-/// field's type and formula.
-pub fn with_scale(recipe: &Recipe, replace: impl Fn(&str, &str) -> String) -> RecipeBuilder {
-    rewritten(recipe, |item| match item {
+/// A builder that has the recipe with other text for two fields. `scale` gets that field's type and
+/// formula, and gives whole lines. `element` gets a formula, and gives one.
+pub fn with_scale_and_element(
+    recipe: &Recipe,
+    scale: impl Fn(&str, &str) -> String,
+    element: impl FnOnce(&str) -> String,
+) -> RecipeBuilder {
+    let builder = rewritten(recipe, |item| match item {
         Item::Stored(Part::Scales, Some(storage), formula) => {
-            Some(replace(&storage.to_string(), &formula.to_string()))
+            Some(scale(&storage.to_string(), &formula.to_string()))
         }
+        Item::Stored(Part::Codes, ..) => None,
         _ => Some(item.to_string()),
-    })
+    });
+    let own = self::element(recipe);
+    builder.line(format_args!("element: {}", element(&own.text)))
 }
 
 /// A builder that has the recipe with one more factor in the weight of its `search`. `declaration`

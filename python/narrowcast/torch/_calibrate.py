@@ -13,6 +13,9 @@ from .. import _native
 from ._recorders import Recorder, recorders_of
 from ._statistics import Padding
 
+# torch.compile wraps a module in one that holds it under this name.
+COMPILED = "_orig_mod"
+
 
 def calibrate(model: nn.Module, batches: Iterable[Any], path: str | os.PathLike[str]) -> None:
     """Runs `model(batch)` for each batch, and writes a safetensors file of statistics.
@@ -65,10 +68,12 @@ def _prepare(model: nn.Module, changes: contextlib.ExitStack) -> None:
     """Turns training off, and on the cache, which a config that was saved for training has off."""
     for module in model.modules():
         changes.callback(setattr, module, "training", module.training)
-        config: Any = getattr(module, "config", None)
-        if getattr(config, "use_cache", None) is False:
-            changes.callback(setattr, config, "use_cache", False)
-            config.use_cache = True
+        generator: Any = module
+        if hasattr(type(module), "can_generate") and generator.can_generate():
+            for config in (generator.config, generator.config.get_text_config(decoder=True)):
+                if getattr(config, "use_cache", None) is False:
+                    changes.callback(setattr, config, "use_cache", False)
+                    config.use_cache = True
     model.eval()
 
 
@@ -88,7 +93,7 @@ def _run(model: nn.Module, batch: Any, padding: Padding) -> None:
 def _takes_keywords(model: nn.Module, batch: Mapping[str, Any]) -> bool:
     """A model of the user's own may take the mapping itself."""
     try:
-        inspect.signature(model.forward).bind(**batch)
+        inspect.signature(getattr(model, COMPILED, model).forward).bind(**batch)
     except TypeError:
         return False
     return True
@@ -97,8 +102,7 @@ def _takes_keywords(model: nn.Module, batch: Mapping[str, Any]) -> bool:
 def _tensors(recorders: list[tuple[str, Recorder]]) -> dict[str, Tensor]:
     tensors = {}
     for module, recorder in recorders:
-        # torch.compile wraps a module in one that holds it under this name.
-        name = ".".join(part for part in module.split(".") if part != "_orig_mod")
+        name = ".".join(part for part in module.split(".") if part != COMPILED)
         try:
             for field, tensor in recorder.fields():
                 if not tensor.isfinite().all():

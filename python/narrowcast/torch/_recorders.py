@@ -178,7 +178,7 @@ class CacheRecorder:
 
     @staticmethod
     def takes(module: nn.Module) -> bool:
-        is_attention = "attention" in type(module).__name__.lower()
+        is_attention = "attention" in type(module).__name__.lower() or _has_key_projection(module)
         return is_attention and not CACHE_PARAMETERS.isdisjoint(inspect.signature(module.forward).parameters)
 
     def attach(self, hooks: contextlib.ExitStack) -> None:
@@ -213,10 +213,14 @@ class CacheRecorder:
     def fields(self) -> Fields:
         states = self._states
         # Loaders want scales for such a module, also if it was never called.
-        if not self._has_run and any(hasattr(self._module, name) for name in KEY_PROJECTIONS):
+        if not self._has_run and _has_key_projection(self._module):
             states = {"key": Moments(0), "value": Moments(0)}
         for name, moments in states.items():
             yield from moments.fields(name)
+
+
+def _has_key_projection(module: nn.Module) -> bool:
+    return any(hasattr(module, name) for name in KEY_PROJECTIONS)
 
 
 def _caches_among(arguments: list[Any]) -> Iterator[Any]:

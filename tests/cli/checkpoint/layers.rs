@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::model::{DOWN, GATE, Model, command, varied};
 
-const EXPERTS: &str = "model.layers.0.mlp.experts";
+pub const EXPERTS: &str = "model.layers.0.mlp.experts";
 
 #[test]
 fn only_the_linear_layers_of_blocks_are_taken() {
@@ -201,7 +201,7 @@ fn a_dry_run_lists_the_layers_and_writes_nothing() {
 }
 
 /// Three experts, one by one.
-fn mixture() -> Model {
+pub fn mixture() -> Model {
     (0..3).fold(
         Model::empty("qwen3_moe").layer("model.layers.0.self_attn.q_proj", [32, 32]),
         |model, expert| {
@@ -214,7 +214,7 @@ fn mixture() -> Model {
     )
 }
 
-fn stacked(is_transposed: bool) -> Model {
+pub fn stacked(is_transposed: bool) -> Model {
     let mut model = mixture();
     for (stack, parts, [rows, columns]) in [
         ("gate_up", &["gate", "up"][..], [192, 32]),

@@ -1,12 +1,15 @@
 //! `narrowcast checkpoint` on synthetic folders. `python/tests/test_checkpoint.py` loads its
 //! results in transformers.
 
+mod activations;
+mod calibration;
 mod folders;
 mod formats;
-mod layers;
+pub mod layers;
 mod library;
 mod loaders;
 pub mod model;
 mod sources;
+pub mod statistics;
 #[cfg(unix)]
 mod unix;

@@ -14,7 +14,7 @@ use crate::{Format, Rounding};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Expr {
-    pub(super) text: Arc<str>,
+    pub(in crate::recipe) text: Arc<str>,
     precedence: Precedence,
     depth: usize,
     /// The first name in it that is no identifier.
