@@ -197,6 +197,10 @@ mod presets_page {}
 #[doc = include_str!("../docs/stochastic-rounding.md")]
 mod stochastic_rounding_page {}
 
+#[cfg(all(doctest, feature = "convert"))]
+#[doc = include_str!("../docs/checkpoints.md")]
+mod checkpoints_page {}
+
 #[cfg(all(doctest, feature = "gpu"))]
 #[doc = include_str!("../docs/launching.md")]
 mod launching_page {}

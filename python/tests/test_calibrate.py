@@ -171,7 +171,9 @@ def calibrated(tmp_path, model, recipe, **options):
     # In another type than the file's.
     narrowcast.torch.calibrate(copy.deepcopy(model).half(), [TOKENS], tmp_path / "stats")
     out = tmp_path / "out"
-    summary = narrowcast.convert_checkpoint(tmp_path / "model", out, recipe, calibration=tmp_path / "stats", **options)
+    summary = narrowcast.convert_checkpoint(
+        tmp_path / "model", out, recipe, calibration=tmp_path / "stats", **options
+    )
     assert summary.unreached == []
     return out
 
@@ -182,7 +184,9 @@ def error_of(found, model):
     return (ours - theirs).norm() / theirs.norm()
 
 
-@pytest.mark.parametrize("recipe, field, most", [("fp8", "input_scale", 0.1), ("nvfp4", "input_global_scale", 0.35)])
+@pytest.mark.parametrize(
+    "recipe, field, most", [("fp8", "input_scale", 0.1), ("nvfp4", "input_global_scale", 0.35)]
+)
 def test_activations_and_the_cache_load(tmp_path, recipe, field, most):
     model = make("tied")
     found = load(calibrated(tmp_path, model, recipe, activations=True, kv_cache=True))
@@ -206,14 +210,18 @@ def test_a_model_of_the_same_shapes_is_refused(tmp_path):
     narrowcast.torch.calibrate(tiny("llama"), [TOKENS], tmp_path / "stats")
     transformers.AutoModelForCausalLM.from_config(tiny("llama").config).save_pretrained(tmp_path / "model")
     with pytest.raises(ValueError, match="was recorded on another model"):
-        narrowcast.convert_checkpoint(tmp_path / "model", tmp_path / "out", "nvfp4", calibration=tmp_path / "stats")
+        narrowcast.convert_checkpoint(
+            tmp_path / "model", tmp_path / "out", "nvfp4", calibration=tmp_path / "stats"
+        )
 
 
 def word_tokenizer():
     """Has a token for each word, and for each kind of line end. It starts a text with token 0."""
     vocabulary = {word: number for number, word in enumerate(["<s>", "?", "\n", "\r", *WORDS])}
     inner = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?"))
-    inner.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"[\r\n]|\S+"), "removed", invert=True)
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.Split(
+        tokenizers.Regex(r"[\r\n]|\S+"), "removed", invert=True
+    )
     inner.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>")
 
@@ -227,7 +235,18 @@ def test_windows_are_spread_through_the_text():
 
 def run_command(folder, text, *options):
     (folder / "text").write_bytes(text)
-    command = [sys.executable, "-m", "narrowcast", "calibrate", "model", "--text", "text", "-o", "stats", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "narrowcast",
+        "calibrate",
+        "model",
+        "--text",
+        "text",
+        "-o",
+        "stats",
+        *options,
+    ]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
 
 
@@ -245,7 +264,13 @@ def test_the_command_calibrates_a_folder(record, tmp_path):
 
 def test_the_command_needs_a_tokenizer_and_enough_text(tmp_path):
     tiny("llama").config.save_pretrained(tmp_path)
-    job = {"folder": tmp_path, "text": "w1 w2", "output": tmp_path / "stats", "windows": 4, "window_tokens": 9}
+    job = {
+        "folder": tmp_path,
+        "text": "w1 w2",
+        "output": tmp_path / "stats",
+        "windows": 4,
+        "window_tokens": 9,
+    }
     job |= {"least_tokens": 4, "device": "cpu", "dtype": None, "trust_remote_code": False, "progress": print}
     with pytest.raises(ValueError, match="tokenizer"):
         calibrate_folder(**job)

@@ -55,7 +55,7 @@ def test_a_type_checker_sees_the_types(tmp_path):
         subprocess.run([sys.executable, "-m", *command], check=True, cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/pytorch.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/pytorch.md", "docs/calibration.md"])
 def test_the_manuals_examples_run(page):
     text = (Path(__file__).parents[2] / page).read_text()
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

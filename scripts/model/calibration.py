@@ -15,15 +15,25 @@ from pathlib import Path
 from convert import Run, measure
 
 HERE = Path(__file__).parent
-TEXTS = (HERE / "../../LICENSE-APACHE", HERE / "../../LICENSE-MIT", Path(sysconfig.get_path("stdlib"), "LICENSE.txt"))
+TEXTS = (
+    HERE / "../../LICENSE-APACHE",
+    HERE / "../../LICENSE-MIT",
+    Path(sysconfig.get_path("stdlib"), "LICENSE.txt"),
+)
 WINDOWS = 16
 # The options of each row, and the least share of its KL divergence that calibration must remove.
 OURS = {"nvfp4": 0.4, "w4a16 --group-size 64": 0.3, "mxfp4": 0.0, "fp8": 0.0}
 WITH_SCALES = ("nvfp4 --activations", "nvfp4 --activations --kv-cache", "fp8 --activations")
 THEIRS = {
     "NVFP4A16, imatrix_mse": {"name": "NVFP4A16", "weights": {"observer": "imatrix_mse"}},
-    "NVFP4A16, nvfp4_expanded_imatrix": {"name": "NVFP4A16", "weights": {"observer": "nvfp4_expanded_imatrix"}},
-    "W4A16 in groups of 64, imatrix_mse": {"name": "W4A16", "weights": {"observer": "imatrix_mse", "group_size": 64}},
+    "NVFP4A16, nvfp4_expanded_imatrix": {
+        "name": "NVFP4A16",
+        "weights": {"observer": "nvfp4_expanded_imatrix"},
+    },
+    "W4A16 in groups of 64, imatrix_mse": {
+        "name": "W4A16",
+        "weights": {"observer": "imatrix_mse", "group_size": 64},
+    },
 }
 # It prints the windows that the command runs, for the peer.
 TOKENIZE = """
@@ -43,16 +53,32 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a Hugging Face folder")
     parser.add_argument("out", type=Path, help="gets a folder for each row")
     parser.add_argument("--narrowcast", type=Path, required=True, help="the command that converts")
-    parser.add_argument("--peer", type=Path, help="a Python that has llmcompressor; without it, its rows are left out")
+    parser.add_argument(
+        "--peer", type=Path, help="a Python that has llmcompressor; without it, its rows are left out"
+    )
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     # With it, every run would compile PyTorch's Python code.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    text, tokens, statistics = (args.out / name for name in ("text.txt", "tokens.json", "statistics.safetensors"))
+    text, tokens, statistics = (
+        args.out / name for name in ("text.txt", "tokens.json", "statistics.safetensors")
+    )
     text.write_text("\n".join(path.read_text("utf-8") for path in TEXTS), "utf-8")
-    tokens.write_bytes(subprocess.check_output([sys.executable, "-c", TOKENIZE, args.model, text, str(WINDOWS)]))
+    tokens.write_bytes(
+        subprocess.check_output([sys.executable, "-c", TOKENIZE, args.model, text, str(WINDOWS)])
+    )
 
-    calibrate = [sys.executable, "-m", "narrowcast", "calibrate", args.model, "--text", text, "-o", statistics]
+    calibrate = [
+        sys.executable,
+        "-m",
+        "narrowcast",
+        "calibrate",
+        args.model,
+        "--text",
+        text,
+        "-o",
+        statistics,
+    ]
     recording = measure([*calibrate, "--windows", str(WINDOWS)], statistics)
     print(recording.stdout, flush=True)
     runs: dict[str, Run] = {}
@@ -67,7 +93,9 @@ def main() -> None:
         runs[f"llm-compressor's {label}"] = measure(command, out)
 
     folders = [args.out / str(number) for number in range(len(runs))]
-    lines = subprocess.check_output([sys.executable, HERE / "divergence.py", args.model, *folders]).splitlines()
+    lines = subprocess.check_output(
+        [sys.executable, HERE / "divergence.py", args.model, *folders]
+    ).splitlines()
     original, *scores = (json.loads(line) for line in lines)
     print("| Run | KL divergence | Perplexity | Time | CPU time | Peak memory |\n|---|--:|--:|--:|--:|--:|")
     print(f"| calibrate, on the original | 0 | {original[1]:.2f} | {cost(recording)} |")

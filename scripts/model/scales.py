@@ -22,7 +22,14 @@ from safetensors.torch import load_file
 # narrowcast's name for each scheme, and llm-compressor's.
 SCHEMES = {"nvfp4": "NVFP4", "fp8": "FP8"}
 # By default llm-compressor takes a moving average of the batches' extremes here, which clips values that it has seen.
-CACHE = {"observer": "static_minmax", "num_bits": 8, "type": "float", "strategy": "tensor", "dynamic": False, "symmetric": True}
+CACHE = {
+    "observer": "static_minmax",
+    "num_bits": 8,
+    "type": "float",
+    "strategy": "tensor",
+    "dynamic": False,
+    "symmetric": True,
+}
 # These say how scales were found, or describe zero points that a symmetric scheme lacks.
 UNREAD = {"observer", "observer_kwargs", "zp_dtype"}
 SIZES = {"vocab_size": 96, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2}
@@ -33,9 +40,18 @@ def meaning(folder: Path) -> dict[str, Any]:
     text = json.loads((folder / "config.json").read_text())["quantization_config"]
     config = QuantizationConfig.model_validate(text).model_dump(include=set(text) - {"ignore"})
     (group,) = config["config_groups"].values()
-    parts = {"weights": group["weights"], "inputs": group["input_activations"], "cache": config["kv_cache_scheme"]}
+    parts = {
+        "weights": group["weights"],
+        "inputs": group["input_activations"],
+        "cache": config["kv_cache_scheme"],
+    }
     arguments = {f"{part}.{key}": own[key] for part, own in parts.items() for key in own.keys() - UNREAD}
-    return {"format": config["format"], "group_format": group["format"], "targets": group["targets"], **arguments}
+    return {
+        "format": config["format"],
+        "group_format": group["format"],
+        "targets": group["targets"],
+        **arguments,
+    }
 
 
 def differences(ours: Path, theirs: Path, *, is_searched: bool) -> Iterator[str]:
@@ -49,7 +65,11 @@ def differences(ours: Path, theirs: Path, *, is_searched: bool) -> Iterator[str]
         own, other = found[name], expected[name]
         if (own.dtype, own.shape) != (other.dtype, other.shape):
             yield f"{name} is {own.dtype} {own.shape}, not {other.dtype} {other.shape}"
-        elif not (is_searched and name.endswith(("weight_packed", "weight_scale")) or own.float().equal(other.float())):
+        elif not (
+            is_searched
+            and name.endswith(("weight_packed", "weight_scale"))
+            or own.float().equal(other.float())
+        ):
             yield f"{name} starts with {own.flatten()[0]}, not {other.flatten()[0]}"
 
 
@@ -65,7 +85,9 @@ def main() -> None:
         model, tokens, statistics = (Path(name, own) for own in ("model", "tokens.json", "statistics"))
         transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(model)
         tokens.write_text(json.dumps(windows[:, 0].tolist()))
-        narrowcast.torch.calibrate(transformers.AutoModelForCausalLM.from_pretrained(model), windows, statistics)
+        narrowcast.torch.calibrate(
+            transformers.AutoModelForCausalLM.from_pretrained(model), windows, statistics
+        )
         for recipe, scheme in SCHEMES.items():
             ours, theirs = Path(name, recipe), Path(name, f"{recipe}-peer")
             summary = narrowcast.convert_checkpoint(

@@ -1,7 +1,8 @@
 //! What the user asks for.
 
-use super::scheme::{Container, Scheme, Weighting, short_name};
-use super::search::searching;
+use super::calibration::searching;
+use super::scheme::{Container, Scheme, Weighting};
+use super::short_names::short_name;
 use crate::file::calibration::MAKE_ONE;
 use crate::file::{Calibration, FileError, IMPORTANCE, Pattern, Result, derived};
 use crate::{Preset, Recipe, Tile};

@@ -7,9 +7,8 @@
 // Folder --> Weight --> Layer --------> WriteStep --> shards, and a config that describes them
 //            a tensor   with its Fate   copy, restore or quantize
 
-mod activations;
 mod cache;
-mod calibrated;
+mod calibration;
 mod choices;
 mod companions;
 mod config;
@@ -26,8 +25,8 @@ mod plan;
 mod reader;
 mod roles;
 mod scheme;
-mod search;
 mod select;
+mod short_names;
 mod source;
 mod summary;
 mod tables;

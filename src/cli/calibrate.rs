@@ -48,7 +48,7 @@ pub(super) struct CalibrateArgs {
     #[arg(long, value_name = "D", default_value = "auto")]
     device: String,
 
-    /// The type that the model runs in [default: its own]
+    /// The type that the model runs in; on many CPUs f32 is the fastest [default: its own]
     #[arg(long, value_name = "T", ignore_case = true)]
     #[arg(value_parser = one_of(Dtype::ALL, Dtype::name))]
     dtype: Option<Dtype>,

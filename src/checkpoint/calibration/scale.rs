@@ -1,14 +1,11 @@
 //! The stored scales of activations. compressed-tensors derives them from an amax as it does a
 //! weight's, so each is what a preset stores for a tensor of that one value.
 
-use super::plan::WriteStep;
-use super::reader::Matrix;
-use super::scheme::WeightForm;
+use crate::checkpoint::plan::WriteStep;
+use crate::checkpoint::reader::Matrix;
+use crate::checkpoint::scheme::WeightForm;
 use crate::file::{Declaration, Result, stored_type};
 use crate::{Backend, Cast, Dtype, Kernel, Operation, Part, Recipe, RunOptions, Tensor};
-
-/// The amax whose FP8 scale is 1, which loaders take where none is stored.
-pub(super) const FIXED_SCALE_AMAX: f32 = 448.0;
 
 pub(super) fn input_scale(
     form: WeightForm,

@@ -1,8 +1,10 @@
 //! Extends a recipe so that each tile takes the scale with the least weighted error.
 
+use std::ops::RangeInclusive;
+
 use narrowcast_ir::internal::edit;
 
-use super::scheme::{Scheme, WeightForm};
+use crate::checkpoint::scheme::{Scheme, WeightForm};
 use crate::file::{FileError, IMPORTANCE, Result};
 use crate::{Dtype, Part, Recipe};
 
@@ -10,7 +12,7 @@ use crate::{Dtype, Part, Recipe};
 ///
 /// The recipe's own scale is the first candidate, and wins a tie. So no tile's weighted error
 /// grows, and an importance of zero gives the recipe's own bytes.
-pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
+pub(in crate::checkpoint) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
     let recipe = &scheme.recipe;
     let input = format!("input {IMPORTANCE}: f32 per column");
     if recipe.definition(Dtype::F32).has_search() {
@@ -65,7 +67,7 @@ pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
 
 /// What else than 1 a tile's step is multiplied by. Below 1, its largest values are clipped.
 fn factors(form: WeightForm) -> Option<Vec<f32>> {
-    let powers = |exponents: std::ops::RangeInclusive<i16>, per_octave: f32| {
+    let powers = |exponents: RangeInclusive<i16>, per_octave: f32| {
         let exponents = exponents.filter(|&exponent| exponent != 0);
         // Three digits are the same with every platform's `exp2`.
         let power = |exponent| ((f32::from(exponent) / per_octave).exp2() * 1e3).round() / 1e3;
