@@ -7,6 +7,7 @@ the preset's arguments for them, and `kv_cache_scheme`.
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from compressed_tensors.quantization import preset_name_to_scheme
@@ -23,7 +24,7 @@ recipe = QuantizationModifier(
 )
 rows = [{"input_ids": torch.tensor(row)} for row in json.loads(Path(windows).read_text())]
 model = AutoModelForCausalLM.from_pretrained(folder)
-loader = torch.utils.data.DataLoader(rows)  # type: ignore[arg-type]
+loader: Any = torch.utils.data.DataLoader(rows)  # type: ignore[arg-type]
 # The basic pipeline runs each window once, through the unquantized model. It wants a tokenizer, which it does not use.
 oneshot(model=model, processor=ByT5Tokenizer(), dataset=loader, recipe=recipe, pipeline="basic")
 model.save_pretrained(out, save_compressed=True)

@@ -156,7 +156,7 @@ def main() -> None:
                 expected = save_small(kind, loader, source)
             if expected is None:
                 continue
-            faults = {}
+            faults: dict[str, str | None] = {}
             file = Path(folder, "calibration.safetensors")
             if failure := calibration_fault(loader, source, file):
                 faults["calibrate"] = failure

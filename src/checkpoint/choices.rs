@@ -158,23 +158,13 @@ impl ModelChoices {
 
     /// The scheme with a search by weighted error, if there are statistics for one.
     pub(super) fn weighted(&self, scheme: Scheme) -> Result<Scheme> {
-        let recipe = match (&self.calibration, scheme.weighting) {
-            (Some(_), Weighting::None) => searching(&scheme)?,
-            (None, Weighting::Own) => {
-                return Err(FileError::Choice(format!(
-                    "`{}` has the input `{IMPORTANCE}`, which a checkpoint takes from --calibration FILE; {MAKE_ONE}",
-                    scheme.label
-                )));
-            }
-            _ => None,
-        };
-        Ok(match recipe {
-            Some(recipe) => Scheme {
-                recipe,
-                weighting: Weighting::Added,
-                ..scheme
-            },
-            None => scheme,
-        })
+        match (&self.calibration, scheme.weighting) {
+            (Some(_), Weighting::None) => searching(scheme),
+            (None, Weighting::Own) => Err(FileError::Choice(format!(
+                "`{}` has the input `{IMPORTANCE}`, which a checkpoint takes from --calibration FILE; {MAKE_ONE}",
+                scheme.label
+            ))),
+            _ => Ok(scheme),
+        }
     }
 }

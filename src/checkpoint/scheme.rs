@@ -112,14 +112,14 @@ pub(super) struct Scheme {
     pub weighting: Weighting,
 }
 
-/// Where a recipe has its input `importance` from.
+/// What a recipe does with the input `importance`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Weighting {
     /// It has none.
     None,
-    /// The user wrote it.
+    /// It weights errors in a way of the recipe's own.
     Own,
-    /// It came with the search that calibration adds.
+    /// It weights the search that calibration adds.
     Added,
 }
 

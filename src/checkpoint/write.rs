@@ -99,7 +99,7 @@ impl<'a> ModelPlan<'a> {
                 // All candidates tie, which leaves the recipe's own scale. A search by plain error can
                 // make a model worse.
                 (Weighting::Added, None) => Importance::uniform(columns, 0.0),
-                // The user's recipe may divide by a sum of these.
+                // The recipe's own search then goes by plain error.
                 (Weighting::Own, None) => Importance::uniform(columns, 1.0),
             },
         ))

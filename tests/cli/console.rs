@@ -24,6 +24,9 @@ const RUNS: [&str; 12] = [
     "completions bash",
 ];
 
+/// Only the Python package's command can do this, so here it fails.
+const CALIBRATE: &str = "calibrate in --text warned -o stats";
+
 fn sandbox() -> Sandbox {
     let sandbox = Model::empty("unheard-of").layer(DOWN, [2, 2]).in_sandbox();
     sandbox.write(
@@ -53,9 +56,9 @@ fn every_command_has_a_run() {
     let listed = help
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let commands = Vec::from_iter(
-        listed.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help"),
-    );
+    let commands = Vec::from_iter(listed.filter(|word| {
+        word.starts_with(char::is_alphabetic) && !["help", words(CALIBRATE)[0]].contains(word)
+    }));
     assert_eq!(commands, RUNS.map(|run| words(run)[0]));
 }
 
@@ -85,8 +88,9 @@ fn closed_pipes_change_neither_the_work_nor_the_status() {
         "diff mxfp4 mxfp8",
         "recipes nvpf4",
         "quantize",
+        CALIBRATE,
     ];
-    assert_eq!(failures.map(status), [1, 1, 2, 2].map(Some));
+    assert_eq!(failures.map(status), [1, 1, 2, 2, 1].map(Some));
 }
 
 #[test]

@@ -134,7 +134,7 @@ class ExpertsRecorder:
         if isinstance(choices, Tensor) and not choices.is_floating_point():
             rows = self._padding.real_rows(states)
             choices = self._padding.real_rows(choices).to(rows.device)
-            for expert in choices.unique().tolist():
+            for expert in torch.unique(choices).tolist():
                 if 0 <= expert < experts:
                     yield expert, rows[(choices == expert).any(-1)]
         elif choices is None:
@@ -143,17 +143,14 @@ class ExpertsRecorder:
                 rows = self._padding.real_rows(own)
                 yield expert, rows[rows.any(-1)]
 
-    def _activate(self, inner: Tensor) -> Tensor:
+    def _activate(self, inner: Tensor) -> Any:
         module = self._module
-        activated: Tensor
         if self._first == "up_proj":
-            activated = module.act_fn(inner)
-        elif hasattr(module, "_apply_gate"):
-            activated = module._apply_gate(inner)
-        else:
-            gate, up = inner.chunk(2, dim=-1)
-            activated = module.act_fn(gate) * up
-        return activated
+            return module.act_fn(inner)
+        if hasattr(module, "_apply_gate"):
+            return module._apply_gate(inner)
+        gate, up = inner.chunk(2, dim=-1)
+        return module.act_fn(gate) * up
 
     def fields(self) -> Fields:
         for name, experts in self._inputs.items():

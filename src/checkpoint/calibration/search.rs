@@ -4,24 +4,33 @@ use std::ops::RangeInclusive;
 
 use narrowcast_ir::internal::edit;
 
-use crate::checkpoint::scheme::{Scheme, WeightForm};
+use crate::checkpoint::scheme::{Scheme, WeightForm, Weighting};
 use crate::file::{FileError, IMPORTANCE, Result};
-use crate::{Dtype, Part, Recipe};
+use crate::{Dtype, Part, RecipeBuilder};
 
-/// The recipe with a search; `None` for a format in which there is nothing to gain.
-///
-/// The recipe's own scale is the first candidate, and wins a tie. So no tile's weighted error
-/// grows, and an importance of zero gives the recipe's own bytes.
-pub(in crate::checkpoint) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
-    let recipe = &scheme.recipe;
+/// The scheme with a weighted search, unless its format has nothing to gain.
+pub(in crate::checkpoint) fn searching(scheme: Scheme) -> Result<Scheme> {
     let input = format!("input {IMPORTANCE}: f32 per column");
-    if recipe.definition(Dtype::F32).has_search() {
-        let weighted = edit::with_weighted_search(recipe, &input, IMPORTANCE);
-        return weighted.build().map(Some).map_err(FileError::Derived);
-    }
-    let Some(factors) = factors(scheme.form) else {
-        return Ok(None);
+    let (builder, weighting) = if scheme.recipe.definition(Dtype::F32).has_search() {
+        (
+            edit::with_weighted_search(&scheme.recipe, &input, IMPORTANCE),
+            Weighting::Own,
+        )
+    } else if let Some(factors) = factors(scheme.form) {
+        (with_search(&scheme, &input, &factors), Weighting::Added)
+    } else {
+        return Ok(scheme);
     };
+    Ok(Scheme {
+        recipe: builder.build().map_err(FileError::Derived)?,
+        weighting,
+        ..scheme
+    })
+}
+
+/// The recipe's own scale is the first candidate, and wins a tie. So an importance of zero gives the
+/// recipe's own bytes.
+fn with_search(scheme: &Scheme, input: &str, factors: &[f32]) -> RecipeBuilder {
     // A recipe's `value` is a product, so a scale gives the step between codes in one of these ways.
     let step_of = |scale: &str| match (scheme.inverted, scheme.has_global_scale()) {
         (Some(Part::Scales), _) => format!("1 / {scale}"),
@@ -36,7 +45,7 @@ pub(in crate::checkpoint) fn searching(scheme: &Scheme) -> Result<Option<Recipe>
     };
     let step = step_of("tried_scale");
     let factors = Vec::from_iter(factors.iter().map(f32::to_string)).join(", ");
-    let with_search = |storage: &str, formula: &str| {
+    let with_loop = |storage: &str, formula: &str| {
         format!(
             "{input},
             let plain_scale = {formula},
@@ -61,8 +70,7 @@ pub(in crate::checkpoint) fn searching(scheme: &Scheme) -> Result<Option<Recipe>
             step_of("scale")
         )
     };
-    let searching = edit::with_scale_and_element(recipe, with_search, with_element).build();
-    searching.map(Some).map_err(FileError::Derived)
+    edit::with_scale_and_element(&scheme.recipe, with_loop, with_element)
 }
 
 /// What else than 1 a tile's step is multiplied by. Below 1, its largest values are clipped.

@@ -139,7 +139,7 @@ fn a_recipe_gets_its_own_input_from_the_file() {
 fn a_layer_that_was_not_reached_is_named_and_quantized_as_without_calibration() {
     let model = Model::llama();
     let all = Statistics::of(&model);
-    for recipe in ["nvfp4", "w4a16"] {
+    for recipe in ["nvfp4", "w4a16", "search/mxfp4"] {
         let plain = model.convert(&[recipe]);
         let searched = all.convert(&model, &[recipe]);
         for statistics in [
