@@ -1,7 +1,7 @@
 //! What the user asks for.
 
-use super::calibration::searching;
-use super::scheme::{Container, Scheme, Weighting};
+use super::scheme::{Container, NamedRecipe, Scheme, Weighting};
+use super::search::searching;
 use super::short_names::short_name;
 use crate::file::calibration::MAKE_ONE;
 use crate::file::{Calibration, FileError, IMPORTANCE, Pattern, Result, derived};
@@ -42,17 +42,6 @@ impl From<&Recipe> for RecipeChoice {
     fn from(recipe: &Recipe) -> Self {
         recipe.clone().into()
     }
-}
-
-#[derive(Clone)]
-pub(super) struct NamedRecipe {
-    /// What the user called the recipe.
-    pub label: String,
-    /// What other commands call it.
-    pub full_name: String,
-    pub recipe: Recipe,
-    /// Whether its layers are to store a scale for their inputs, if the format has one.
-    pub stores_input_scale: bool,
 }
 
 impl NamedRecipe {

@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-use super::choices::{ModelChoices, NamedRecipe, RecipeChoice};
+use super::choices::{ModelChoices, RecipeChoice};
 use super::folder::Folder;
 use super::loaders::checked_plan;
-use super::scheme::Container;
+use super::scheme::{Container, NamedRecipe};
 use super::summary::Summary;
 use crate::Backend;
 use crate::file::calibration::MAKE_ONE;

@@ -8,11 +8,11 @@ use std::path::Path;
 
 use super::choices::ModelChoices;
 use super::folder::Folder;
-use super::names::unnumbered;
+use super::names::{leaf, unnumbered};
 use super::plan::ModelPlan;
 use super::reader::Matrix;
 use super::scheme::{Container, Scheme, WeightForm};
-use super::select::Layer;
+use super::select::{Fate, Layer};
 use super::{transformers, vllm};
 use crate::Dtype;
 use crate::file::{FileError, Result, StagedFolder};
@@ -23,7 +23,10 @@ pub(super) fn checked_plan<'a>(
     output: &Path,
     choices: &'a ModelChoices,
 ) -> Result<ModelPlan<'a>> {
-    let mut plan = ModelPlan::new(folder, output, choices)?;
+    let mut plan = ModelPlan::new(folder, choices)?;
+    expect_linear(&plan)?;
+    plan.calibrate(choices)?;
+    plan.finish(output)?;
     let ragged_blocks = check_tiles(&plan)?;
     expect_experts_alike(&plan)?;
     let of_transformers = ragged_blocks.into_iter().chain(transformers::faults(&plan));
@@ -52,6 +55,37 @@ pub(super) fn checked_plan<'a>(
     }
     StagedFolder::check(output)?;
     Ok(plan)
+}
+
+/// GPT-2's `Conv1D` has a column for each output, which shows in a bias or in a layer that widens.
+fn expect_linear(plan: &ModelPlan) -> Result<()> {
+    let is_turned = |layer: &&Layer| {
+        let bias = plan.folder.tensor(&format!("{}.bias", layer.name));
+        let &[rows, columns] = layer.shape else {
+            return false;
+        };
+        match bias.map(|bias| &bias.entry.declared.shape[..]) {
+            Some(&[outputs]) => outputs != rows && outputs == columns,
+            _ => ["c_attn", "c_fc"].contains(&leaf(layer.name)) && rows < columns,
+        }
+    };
+    let Some(turned) = plan.layers.iter().find(is_turned) else {
+        return Ok(());
+    };
+    // A square one shows nothing, but has such neighbours.
+    let is_quantized = |layer: &&Layer| matches!(layer.fate, Fate::Quantized(_));
+    let is_conv1d = |layer: &&Layer| {
+        is_turned(layer)
+            || leaf(turned.name).starts_with("c_") && leaf(layer.name).starts_with("c_")
+    };
+    match plan.layers.iter().filter(is_quantized).find(is_conv1d) {
+        None => Ok(()),
+        Some(Layer { name, .. }) => Err(FileError::Unloadable(format!(
+            "`{name}` is a Conv1D, which stores its weight as [inputs, outputs]. Loaders apply scales only to Linear layers, \
+             so the model would run on garbage. To try a recipe on it, `narrowcast quantize` and `dequantize` its \
+             safetensors file"
+        ))),
+    }
 }
 
 /// Refuses a group that does not divide a layer. Returns the problem if only a block does not.

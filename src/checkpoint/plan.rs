@@ -5,7 +5,6 @@ use std::path::Path;
 
 use super::cache::KvCache;
 use super::choices::ModelChoices;
-use super::conv1d::expect_linear;
 use super::experts;
 use super::folder::{Folder, SINGLE_FILE, check_count};
 use super::names::unnumbered;
@@ -66,7 +65,7 @@ pub(super) struct ModelPlan<'a> {
 }
 
 impl<'a> ModelPlan<'a> {
-    pub fn new(folder: &'a Folder, output: &Path, choices: &'a ModelChoices) -> Result<Self> {
+    pub fn new(folder: &'a Folder, choices: &'a ModelChoices) -> Result<Self> {
         let (schemes, container) = choices.schemes()?;
         let weights = Weight::all(folder)?;
         let is_cut = |weight: &Weight| experts::is_stack(weight) || weight.scales.is_some();
@@ -115,30 +114,31 @@ impl<'a> ModelPlan<'a> {
             plan.steps
                 .push((*shard, WriteStep::Rename(declared.clone(), *stored)));
         }
-        expect_linear(&plan)?;
-        if let Some(calibration) = plan.calibration {
-            plan.calibrate(calibration, &weights, choices)?;
-        }
-        plan.steps.sort_by_key(|(shard, _)| *shard);
-        plan.spread_tensor_scales();
-        plan.find_fused()?;
-        for shard in plan.shards() {
-            Declarations::new(plan.tensors_of(&shard))
+        Ok(plan)
+    }
+
+    /// Orders the steps once there are no more to add, and checks that their tensors can be written.
+    pub fn finish(&mut self, output: &Path) -> Result<()> {
+        self.steps.sort_by_key(|(shard, _)| *shard);
+        self.spread_tensor_scales();
+        self.find_fused()?;
+        for shard in self.shards() {
+            Declarations::new(self.tensors_of(&shard))
                 .header(&output.join(&shard.name), &shard.metadata)?;
         }
         let mut names = HashSet::new();
-        let mut declared = plan
+        let mut declared = self
             .steps
             .iter()
-            .flat_map(|(_, step)| plan.declarations(step));
+            .flat_map(|(_, step)| self.declarations(step));
         if let Some(Declaration { name, .. }) =
             declared.find(|tensor| !names.insert(tensor.name.clone()))
         {
-            return Err(folder.unusable(format!(
+            return Err(self.folder.unusable(format!(
                 "already has a tensor {name:?}, which quantizing would add"
             )));
         }
-        Ok(plan)
+        Ok(())
     }
 
     fn steps_for(&self, weight: &Weight<'a>, layer: Option<&Layer>) -> Result<Vec<WriteStep<'a>>> {

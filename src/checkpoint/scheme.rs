@@ -4,7 +4,6 @@
 use narrowcast_ir::internal::{Binary, Definition, Node, NodeId};
 use safetensors::Dtype as StoredType;
 
-use super::choices::NamedRecipe;
 use crate::file::{Declaration, FileError, Result, derived, is_importance, stored_type, wide_type};
 use crate::{Dtype, Extent, Format, Part, Recipe, Tile};
 
@@ -93,6 +92,18 @@ impl WeightForm {
             },
         )
     }
+}
+
+/// A recipe as the user chose it.
+#[derive(Clone)]
+pub(super) struct NamedRecipe {
+    /// What the user called the recipe.
+    pub label: String,
+    /// What other commands call it.
+    pub full_name: String,
+    pub recipe: Recipe,
+    /// Whether its layers are to store a scale for their inputs, if the format has one.
+    pub stores_input_scale: bool,
 }
 
 /// A recipe that a checkpoint can hold.

@@ -39,6 +39,28 @@ impl PieceReader for StoredTensor<'_> {
     }
 }
 
+/// A tensor's values, with the importance that recipes get for it.
+pub(crate) struct Weighted<'a>(pub &'a dyn PieceReader, pub Option<&'a Importance>);
+
+impl PieceReader for Weighted<'_> {
+    fn read_piece(
+        &self,
+        window: &FileWindow,
+        rectangle: Rectangle,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        self.0.read_piece(window, rectangle, buffer)
+    }
+
+    fn budget(&self, usual: usize) -> usize {
+        self.0.budget(usual)
+    }
+
+    fn importance(&self) -> Option<&Importance> {
+        self.1
+    }
+}
+
 /// Reads pieces of one tensor, with the recipe's inputs for them.
 pub(super) struct Feeder<'a> {
     reader: &'a dyn PieceReader,

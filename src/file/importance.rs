@@ -1,7 +1,6 @@
 //! How much an error in each column of a weight matters.
 
-use super::window::{FileWindow, Rectangle};
-use super::{PieceReader, Result, StoredTensor};
+use super::{Result, StoredTensor};
 use crate::{Extra, Per};
 
 /// The input through which a recipe takes an [`Importance`].
@@ -66,27 +65,5 @@ impl Importance {
 
     fn row(&self, matrix: usize) -> &Row {
         &self.rows[matrix % self.rows.len()]
-    }
-}
-
-/// A tensor's values, with the importance that recipes get for it.
-pub(crate) struct Weighted<'a>(pub &'a dyn PieceReader, pub Option<&'a Importance>);
-
-impl PieceReader for Weighted<'_> {
-    fn read_piece(
-        &self,
-        window: &FileWindow,
-        rectangle: Rectangle,
-        buffer: &mut [u8],
-    ) -> Result<()> {
-        self.0.read_piece(window, rectangle, buffer)
-    }
-
-    fn budget(&self, usual: usize) -> usize {
-        self.0.budget(usual)
-    }
-
-    fn importance(&self) -> Option<&Importance> {
-        self.1
     }
 }

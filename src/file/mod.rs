@@ -44,9 +44,9 @@ pub(crate) use encoded::{Encoded, Method, wide_type};
 pub use error::FileError;
 pub(crate) use error::Result;
 pub(crate) use execution::{Execution, MAX_THREADS, Observer, Workers};
-pub(crate) use feeder::PieceReader;
+pub(crate) use feeder::{PieceReader, Weighted};
 pub(crate) use given::{Given, Supply};
-pub(crate) use importance::{IMPORTANCE, Importance, ImportanceSource, Weighted, is_importance};
+pub(crate) use importance::{IMPORTANCE, Importance, ImportanceSource, is_importance};
 pub(crate) use input::{Declaration, StoredTensor, TensorEntry, TensorFile, stored_type};
 pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;
@@ -62,6 +62,8 @@ pub(crate) use window::{FileWindow, Rectangle, TensorPiece, windows};
 const METADATA_KEY: &str = "__metadata__";
 /// The key of the manifest in a file's metadata.
 const MANIFEST_KEY: &str = "narrowcast";
+/// The key of the format's version in a calibration file's metadata.
+const CALIBRATION_KEY: &str = "narrowcast.calibration";
 
 /// A panic that poisoned the lock ends the job anyway.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

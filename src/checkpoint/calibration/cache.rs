@@ -14,14 +14,14 @@ use crate::file::{CacheAmax, Calibration, Match, Result};
 /// The amax whose FP8 scale is 1, which loaders take where none is stored.
 const FIXED_SCALE_AMAX: f32 = 448.0;
 
-impl<'a> ModelPlan<'a> {
+impl ModelPlan<'_> {
     /// A file has no tensor for an attention module itself, so its projections show which it is.
     pub(super) fn add_cache_scales(
         &mut self,
         calibration: &Calibration,
-        weights: &[Weight<'a>],
         reader: &Reader,
     ) -> Result<()> {
+        let weights = Weight::all(self.folder)?;
         let weights: HashMap<_, _> = weights.iter().map(|own| (own.name(), own)).collect();
         let mut attentions = BTreeMap::new();
         let mut patterns = HashSet::new();

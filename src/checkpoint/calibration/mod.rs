@@ -3,18 +3,15 @@
 mod cache;
 mod inputs;
 mod scale;
-mod search;
 
 use std::collections::BTreeSet;
 
 use narrowcast_ir::internal::Escaped;
 
-pub(super) use self::search::searching;
 use super::choices::ModelChoices;
 use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
 use super::scheme::Weighting;
-use super::weight::Weight;
 use crate::file::{Calibration, FileWindow, Match, Result, Settings, WeightSample};
 use crate::{Backend, RunOptions};
 
@@ -22,12 +19,11 @@ use crate::{Backend, RunOptions};
 const MOST_NAMED: usize = 64;
 
 impl<'a> ModelPlan<'a> {
-    pub(super) fn calibrate(
-        &mut self,
-        calibration: &'a Calibration,
-        weights: &[Weight<'a>],
-        choices: &ModelChoices,
-    ) -> Result<()> {
+    /// Does nothing without statistics.
+    pub(super) fn calibrate(&mut self, choices: &ModelChoices) -> Result<()> {
+        let Some(calibration) = self.calibration else {
+            return Ok(());
+        };
         // A sample is a few values, which are not worth a compilation.
         let settings = Settings::new(Backend::Reference, RunOptions::new(), &|_| true);
         let reader = Reader::new(&settings);
@@ -36,7 +32,7 @@ impl<'a> ModelPlan<'a> {
             self.add_input_scales()?;
         }
         if choices.kv_cache {
-            self.add_cache_scales(calibration, weights, &reader)?;
+            self.add_cache_scales(calibration, &reader)?;
         }
         let unsearched = self
             .schemes

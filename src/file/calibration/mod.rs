@@ -13,10 +13,8 @@ use safetensors::Dtype as StoredType;
 use self::matching::Index;
 pub(crate) use self::matching::{Match, SAMPLE_LENGTH, WeightSample};
 pub use self::write::{Statistic, expect_room_for_calibration, write_calibration};
-use super::{Rectangle, Result, StoredTensor, TensorFile, limits};
+use super::{CALIBRATION_KEY, Rectangle, Result, StoredTensor, TensorFile, limits};
 
-/// The key of the format's version in a file's metadata.
-const VERSION_KEY: &str = "narrowcast.calibration";
 const VERSION: u32 = 1;
 const MEAN_SQUARE: &str = "input_mean_square";
 pub(crate) const MAKE_ONE: &str = "`narrowcast calibrate` makes one";
@@ -49,7 +47,7 @@ pub(crate) struct CacheAmax {
 }
 
 pub(crate) fn is_calibration(file: &TensorFile) -> bool {
-    file.metadata.contains_key(VERSION_KEY)
+    file.metadata.contains_key(CALIBRATION_KEY)
 }
 
 impl Calibration {
@@ -58,7 +56,7 @@ impl Calibration {
     }
 
     pub fn new(file: TensorFile) -> Result<Self> {
-        let Some(version) = file.metadata.get(VERSION_KEY) else {
+        let Some(version) = file.metadata.get(CALIBRATION_KEY) else {
             return Err(file.unusable(format!("is not a calibration file; {MAKE_ONE}")));
         };
         if !matches!(version.parse(), Ok(1..=VERSION)) {

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use safetensors::Dtype as StoredType;
 
-use super::{VERSION, VERSION_KEY};
+use super::VERSION;
 use crate::file::staged::StagedFile;
 use crate::file::{
-    Declaration, Declarations, FileError, OutputFile, OutputKind, Privacy, Rectangle, Result,
-    expect_writable,
+    CALIBRATION_KEY, Declaration, Declarations, FileError, OutputFile, OutputKind, Privacy,
+    Rectangle, Result, expect_writable,
 };
 
 /// One tensor of a calibration file.
@@ -47,7 +47,7 @@ pub fn write_calibration(path: &Path, statistics: &[Statistic]) -> Result<()> {
         Ok(declared)
     };
     let contents = statistics.iter().map(declare).collect::<Result<Vec<_>>>()?;
-    let metadata = BTreeMap::from([(VERSION_KEY.to_owned(), VERSION.to_string())]);
+    let metadata = BTreeMap::from([(CALIBRATION_KEY.to_owned(), VERSION.to_string())]);
     let staged = StagedFile::create(path, OutputKind::Calibration, &Privacy::default())?;
     let output = OutputFile::in_file(staged, &metadata, Declarations::new(contents))?;
     for Statistic { name, bytes, .. } in statistics {

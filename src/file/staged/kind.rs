@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::Recipe;
-use crate::file::TensorFile;
-use crate::file::calibration::is_calibration;
+use crate::file::{CALIBRATION_KEY, TensorFile};
 
 /// People and programs take a file with one of these extensions to be in that format.
 const FORMATS: &str = "bin ckpt csv ggml gguf gz h5 hdf5 htm html jpeg jpg json keras md msgpack npy npz onnx pb pdf \
@@ -55,7 +54,10 @@ impl OutputKind {
             _ if Recipe::from_file(path).is_ok() => "it holds a recipe, which would be lost",
             Self::Tensors if self.has_own_extension(path) || holds_tensors() => return Ok(()),
             Self::Tensors => "it is not a safetensors file, and would be lost",
-            Self::Calibration if TensorFile::open(path).is_ok_and(|own| is_calibration(&own)) => {
+            Self::Calibration
+                if TensorFile::open(path)
+                    .is_ok_and(|own| own.metadata.contains_key(CALIBRATION_KEY)) =>
+            {
                 return Ok(());
             }
             Self::Calibration => "it is not a calibration file, and would be lost",

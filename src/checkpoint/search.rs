@@ -4,12 +4,12 @@ use std::ops::RangeInclusive;
 
 use narrowcast_ir::internal::edit;
 
-use crate::checkpoint::scheme::{Scheme, WeightForm, Weighting};
+use super::scheme::{Scheme, WeightForm, Weighting};
 use crate::file::{FileError, IMPORTANCE, Result};
 use crate::{Dtype, Part, RecipeBuilder};
 
 /// The scheme with a weighted search, unless its format has nothing to gain.
-pub(in crate::checkpoint) fn searching(scheme: Scheme) -> Result<Scheme> {
+pub(super) fn searching(scheme: Scheme) -> Result<Scheme> {
     let input = format!("input {IMPORTANCE}: f32 per column");
     let (builder, weighting) = if scheme.recipe.definition(Dtype::F32).has_search() {
         (
