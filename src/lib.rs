@@ -201,6 +201,10 @@ mod presets_page {}
 mod stochastic_rounding_page {}
 
 #[cfg(all(doctest, feature = "convert"))]
+#[doc = include_str!("../docs/checkpoints.md")]
+mod checkpoints_page {}
+
+#[cfg(all(doctest, feature = "convert"))]
 #[doc = include_str!("../docs/gguf.md")]
 mod gguf_page {}
 

@@ -1,7 +1,8 @@
 //! What the user asks for.
 
-use super::scheme::{Container, Scheme, Weighting, short_name};
+use super::scheme::{Container, NamedRecipe, Scheme, Weighting};
 use super::search::searching;
+use super::short_names::short_name;
 use crate::file::calibration::MAKE_ONE;
 use crate::file::{Calibration, FileError, IMPORTANCE, Pattern, Result, derived};
 use crate::{Preset, Recipe, Tile};
@@ -41,17 +42,6 @@ impl From<&Recipe> for RecipeChoice {
     fn from(recipe: &Recipe) -> Self {
         recipe.clone().into()
     }
-}
-
-#[derive(Clone)]
-pub(super) struct NamedRecipe {
-    /// What the user called the recipe.
-    pub label: String,
-    /// What other commands call it.
-    pub full_name: String,
-    pub recipe: Recipe,
-    /// Whether its layers are to store a scale for their inputs, if the format has one.
-    pub stores_input_scale: bool,
 }
 
 impl NamedRecipe {
@@ -157,23 +147,13 @@ impl ModelChoices {
 
     /// The scheme with a search by weighted error, if there are statistics for one.
     pub(super) fn weighted(&self, scheme: Scheme) -> Result<Scheme> {
-        let recipe = match (&self.calibration, scheme.weighting) {
-            (Some(_), Weighting::None) => searching(&scheme)?,
-            (None, Weighting::Own) => {
-                return Err(FileError::Choice(format!(
-                    "`{}` has the input `{IMPORTANCE}`, which a checkpoint takes from --calibration FILE; {MAKE_ONE}",
-                    scheme.label
-                )));
-            }
-            _ => None,
-        };
-        Ok(match recipe {
-            Some(recipe) => Scheme {
-                recipe,
-                weighting: Weighting::Added,
-                ..scheme
-            },
-            None => scheme,
-        })
+        match (&self.calibration, scheme.weighting) {
+            (Some(_), Weighting::None) => searching(scheme),
+            (None, Weighting::Own) => Err(FileError::Choice(format!(
+                "`{}` has the input `{IMPORTANCE}`, which a checkpoint takes from --calibration FILE; {MAKE_ONE}",
+                scheme.label
+            ))),
+            _ => Ok(scheme),
+        }
     }
 }

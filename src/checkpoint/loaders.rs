@@ -23,8 +23,10 @@ pub(super) fn checked_plan<'a>(
     output: &Path,
     choices: &'a ModelChoices,
 ) -> Result<ModelPlan<'a>> {
-    let mut plan = ModelPlan::new(folder, output, choices)?;
+    let mut plan = ModelPlan::new(folder, choices)?;
     expect_linear(&plan)?;
+    plan.calibrate(choices)?;
+    plan.finish(output)?;
     let ragged_blocks = check_tiles(&plan)?;
     expect_experts_alike(&plan)?;
     let of_transformers = ragged_blocks.into_iter().chain(transformers::faults(&plan));

@@ -1,34 +1,51 @@
 //! Extends a recipe so that each tile takes the scale with the least weighted error.
 
+use std::ops::RangeInclusive;
+
 use narrowcast_ir::internal::edit;
 
-use super::scheme::{Scheme, WeightForm};
+use super::scheme::{Scheme, WeightForm, Weighting};
 use crate::file::{FileError, IMPORTANCE, Result};
-use crate::{Dtype, Part, Recipe};
+use crate::{Dtype, Part, RecipeBuilder};
 
-/// The recipe with a search; `None` for a format in which there is nothing to gain.
-///
-/// The recipe's own scale is the first candidate, and wins a tie. So no tile's weighted error
-/// grows, and an importance of zero gives the recipe's own bytes.
-pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
-    let recipe = &scheme.recipe;
+/// The scheme with a weighted search, unless its format has nothing to gain.
+pub(super) fn searching(scheme: Scheme) -> Result<Scheme> {
     let input = format!("input {IMPORTANCE}: f32 per column");
-    if recipe.definition(Dtype::F32).has_search() {
-        let weighted = edit::with_weighted_search(recipe, &input, IMPORTANCE);
-        return weighted.build().map(Some).map_err(FileError::Derived);
-    }
-    let Some(factors) = factors(scheme.form) else {
-        return Ok(None);
+    let (builder, weighting) = if scheme.recipe.definition(Dtype::F32).has_search() {
+        (
+            edit::with_weighted_search(&scheme.recipe, &input, IMPORTANCE),
+            Weighting::Own,
+        )
+    } else if let Some(factors) = factors(scheme.form) {
+        (with_search(&scheme, &input, &factors), Weighting::Added)
+    } else {
+        return Ok(scheme);
     };
-    // A recipe's `value` is a product, so a code is worth one of these.
-    let (apply, step) = match (scheme.inverted, scheme.has_global_scale()) {
-        (Some(Part::Scales), _) => ('/', "1 / tried_scale"),
-        (Some(_), _) => ('*', "tried_scale * global_scale"),
-        (None, true) => ('*', "tried_scale / global_scale"),
-        (None, false) => ('*', "tried_scale"),
+    Ok(Scheme {
+        recipe: builder.build().map_err(FileError::Derived)?,
+        weighting,
+        ..scheme
+    })
+}
+
+/// The recipe's own scale is the first candidate, and wins a tie. So an importance of zero gives the
+/// recipe's own bytes.
+fn with_search(scheme: &Scheme, input: &str, factors: &[f32]) -> RecipeBuilder {
+    // A recipe's `value` is a product, so a scale gives the step between codes in one of these ways.
+    let step_of = |scale: &str| match (scheme.inverted, scheme.has_global_scale()) {
+        (Some(Part::Scales), _) => format!("1 / {scale}"),
+        (Some(_), _) => format!("{scale} * global_scale"),
+        (None, true) => format!("{scale} / global_scale"),
+        (None, false) => scale.to_owned(),
     };
+    let apply = if scheme.inverted == Some(Part::Scales) {
+        '/'
+    } else {
+        '*'
+    };
+    let step = step_of("tried_scale");
     let factors = Vec::from_iter(factors.iter().map(f32::to_string)).join(", ");
-    let with_search = |storage: &str, formula: &str| {
+    let with_loop = |storage: &str, formula: &str| {
         format!(
             "{input},
             let plain_scale = {formula},
@@ -46,13 +63,19 @@ pub(super) fn searching(scheme: &Scheme) -> Result<Option<Recipe>> {
             scale: {storage} = plain_scale {apply} best_factor"
         )
     };
-    let searching = edit::with_scale(recipe, with_search).build();
-    searching.map(Some).map_err(FileError::Derived)
+    // The recipe's own `element` need not read the stored scale.
+    let with_element = |own: &str| {
+        format!(
+            "select(best_factor == 1, {own}, x / ({}))",
+            step_of("scale")
+        )
+    };
+    edit::with_scale_and_element(&scheme.recipe, with_loop, with_element)
 }
 
 /// What else than 1 a tile's step is multiplied by. Below 1, its largest values are clipped.
 fn factors(form: WeightForm) -> Option<Vec<f32>> {
-    let powers = |exponents: std::ops::RangeInclusive<i16>, per_octave: f32| {
+    let powers = |exponents: RangeInclusive<i16>, per_octave: f32| {
         let exponents = exponents.filter(|&exponent| exponent != 0);
         // Three digits are the same with every platform's `exp2`.
         let power = |exponent| ((f32::from(exponent) / per_octave).exp2() * 1e3).round() / 1e3;

@@ -5,14 +5,16 @@ use std::io::{self, PipeWriter};
 use safetensors::Dtype;
 
 use crate::checkpoint::model::{DOWN, Model};
+use crate::gguf::model::Gguf;
 use crate::support::Sandbox;
 use crate::tensors::TensorFile;
 
 /// In an order that works. Most also print a note or a warning.
-const RUNS: [&str; 12] = [
+const RUNS: [&str; 13] = [
     "quantize wide -o narrow -r warned",
     "dequantize narrow -o back",
     "checkpoint in -o out -r fp8",
+    "gguf model.gguf -o small.gguf -t q8_0",
     "compare wide -r warned --html page",
     "recipes warned",
     "compile -r warned --input f32 --emit ir -o .",
@@ -24,6 +26,11 @@ const RUNS: [&str; 12] = [
     "completions bash",
 ];
 
+/// Only the Python package's command can do this, so here it fails.
+const CALIBRATE: &str = "calibrate in --text warned -o stats";
+/// This needs a GPU or the emulator, so here it fails too.
+const SELFTEST: &str = "selftest --backend cranelift";
+
 fn sandbox() -> Sandbox {
     let sandbox = Model::empty("unheard-of").layer(DOWN, [2, 2]).in_sandbox();
     sandbox.write(
@@ -32,6 +39,7 @@ fn sandbox() -> Sandbox {
             .with_bytes("f64", Dtype::F64, &[], &[0; 8])
             .bytes(),
     );
+    sandbox.write("model.gguf", Gguf::small().bytes());
     sandbox.write(
         "warned",
         "recipe r { tile: [1, 32], format: e4m3, scale: f32 = amax, element: x / scale }",
@@ -53,9 +61,10 @@ fn every_command_has_a_run() {
     let listed = help
         .lines()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    let commands = Vec::from_iter(
-        listed.filter(|word| word.starts_with(char::is_alphabetic) && *word != "help"),
-    );
+    let commands = Vec::from_iter(listed.filter(|word| {
+        word.starts_with(char::is_alphabetic)
+            && !["help", words(CALIBRATE)[0], words(SELFTEST)[0]].contains(word)
+    }));
     assert_eq!(commands, RUNS.map(|run| words(run)[0]));
 }
 
@@ -77,7 +86,16 @@ fn closed_pipes_change_neither_the_work_nor_the_status() {
     assert_eq!(
         sandbox.listing(""),
         [
-            "back", "in", "narrow", "out", "page", "r.ir", "warned", "wide"
+            "back",
+            "in",
+            "model.gguf",
+            "narrow",
+            "out",
+            "page",
+            "r.ir",
+            "small.gguf",
+            "warned",
+            "wide"
         ]
     );
     let failures = [
@@ -85,8 +103,10 @@ fn closed_pipes_change_neither_the_work_nor_the_status() {
         "diff mxfp4 mxfp8",
         "recipes nvpf4",
         "quantize",
+        CALIBRATE,
+        SELFTEST,
     ];
-    assert_eq!(failures.map(status), [1, 1, 2, 2].map(Some));
+    assert_eq!(failures.map(status), [1, 1, 2, 2, 1, 2].map(Some));
 }
 
 #[test]

@@ -23,7 +23,11 @@ pub(crate) struct Race {
 
 impl Race {
     /// The kernel and the loops take turns, because the speed of memory drifts.
-    pub fn run(mut workload: Workload, threads: usize, options: &RunOptions) -> Result<Self> {
+    pub(super) fn run(
+        mut workload: Workload,
+        threads: usize,
+        options: &RunOptions,
+    ) -> Result<Self> {
         let loops = CopyLoop::all(threads);
         let start = Instant::now();
         let never = f64::INFINITY;

@@ -2,7 +2,7 @@
 
 mod command;
 mod compare;
-mod model;
+pub mod model;
 #[cfg(unix)]
 mod parity;
 mod refusals;
