@@ -75,7 +75,9 @@ def batch(model: Any) -> dict[str, torch.Tensor]:
 
 
 def logits(model: Any, *, use_cache: bool = False) -> torch.Tensor:
-    result: torch.Tensor = model(**batch(model), use_cache=use_cache).logits.float()
+    # An encoder may refuse to be asked for a cache, so that is left to the model's default.
+    options = {} if use_cache else {"use_cache": False}
+    result: torch.Tensor = model(**batch(model), **options).logits.float()
     return result
 
 

@@ -154,13 +154,17 @@ def loaded_end(stored: str, name: str) -> str:
     return ".".join([*(part for part in parents if part not in WRAPPERS), from_block(name)])
 
 
-def has_head_sizes(config: Any) -> bool:
-    """Whether compressed-tensors finds the sizes that it reads before it quantizes a cache."""
-    try:
-        for read in (get_num_attn_heads, get_num_kv_heads, get_head_dim):
-            read(config.get_text_config(decoder=True))
-    except Exception:  # noqa: BLE001
-        return False
+def takes_cache_scales(model: Any) -> bool:
+    """compressed-tensors reads the heads' sizes, and its stand-in for the cache lacks what sparse attention calls."""
+    for attention in filter(is_cached_attention_module, model.modules()):
+        try:
+            for read in (get_num_attn_heads, get_num_kv_heads, get_head_dim):
+                read(model.config.get_text_config(decoder=True))
+        except Exception:  # noqa: BLE001
+            return False
+        forwards = (inspect.unwrap(type(module).forward) for module in attention.modules())
+        if any("update_compressed_states" in forward.__code__.co_names for forward in forwards):
+            return False
     return True
 
 
@@ -211,7 +215,7 @@ def model_rows(model: Any, transforms: list[Any]) -> Iterator[Row]:
         patch = MODULES_TO_PATCH_FOR_QUANTIZATION.get(type(module).__name__)
         if patch and "compressed-tensors" in patch["quantization_methods"]:
             yield ("sequential",)
-    if any(map(is_cached_attention_module, model.modules())) and not has_head_sizes(model.config):
+    if not takes_cache_scales(model):
         yield ("wide-cache",)
 
 

@@ -52,7 +52,8 @@ pub(super) enum Quirk {
     Recast,
     /// A `weight` is split among several modules, which fails in a quantized model.
     Splits,
-    /// compressed-tensors cannot quantize the cache, since it does not find the heads' sizes.
+    /// compressed-tensors cannot quantize the cache: it does not find the heads' sizes, or the
+    /// attention is sparse.
     WideCache,
 }
 

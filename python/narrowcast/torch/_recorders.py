@@ -170,7 +170,6 @@ class CacheRecorder:
         # The recorders whose modules are within a call, from the outermost.
         self._running = running
         self._patches = contextlib.ExitStack()
-        self._has_run = False
         self._states: dict[str, Moments] = {}
 
     @staticmethod
@@ -184,7 +183,6 @@ class CacheRecorder:
         hooks.enter_context(self._patches)
 
     def _enter(self, arguments: list[Any]) -> None:
-        self._has_run = True
         if not self._running:
             for cache in _caches_among(arguments):
                 self._patch(cache)
@@ -209,8 +207,8 @@ class CacheRecorder:
 
     def fields(self) -> Fields:
         states = self._states
-        # Loaders want scales for such a module, also if it was never called.
-        if not self._has_run and _has_key_projection(self._module):
+        # Loaders want scales for such a module, also if it filled no cache.
+        if not states and _has_key_projection(self._module):
             states = {"key": Moments(0), "value": Moments(0)}
         for name, moments in states.items():
             yield from moments.fields(name)
