@@ -26,14 +26,17 @@ OURS = {"nvfp4": 0.4, "w4a16 --group-size 64": 0.3, "mxfp4": 0.0, "fp8": 0.0}
 WITH_SCALES = ("nvfp4 --activations", "nvfp4 --activations --kv-cache", "fp8 --activations")
 THEIRS = {
     "NVFP4A16, imatrix_mse": {"name": "NVFP4A16", "weights": {"observer": "imatrix_mse"}},
-    "NVFP4A16, nvfp4_expanded_imatrix": {
-        "name": "NVFP4A16",
-        "weights": {"observer": "nvfp4_expanded_imatrix"},
-    },
     "W4A16 in groups of 64, imatrix_mse": {
         "name": "W4A16",
         "weights": {"observer": "imatrix_mse", "group_size": 64},
     },
+}
+# It tries 112 scales, which takes a quarter of an hour on a CPU.
+SLOW = {
+    "NVFP4A16, nvfp4_expanded_imatrix": {
+        "name": "NVFP4A16",
+        "weights": {"observer": "nvfp4_expanded_imatrix"},
+    }
 }
 # It prints the windows that the command runs, for the peer.
 TOKENIZE = """
@@ -56,6 +59,7 @@ def main() -> None:
     parser.add_argument(
         "--peer", type=Path, help="a Python that has llmcompressor; without it, its rows are left out"
     )
+    parser.add_argument("--slow", action="store_true", help="also run llm-compressor's widest search")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     # With it, every run would compile PyTorch's Python code.
@@ -80,18 +84,21 @@ def main() -> None:
         statistics,
     ]
     recording = measure([*calibrate, "--windows", str(WINDOWS)], statistics)
-    print(recording.stdout, flush=True)
+    print(recording.stdout.strip(), cost(recording), sep=": ", file=sys.stderr)
     runs: dict[str, Run] = {}
     calibrated = [f"{options} --calibration" for options in (*OURS, *WITH_SCALES)]
     for label in (*OURS, *calibrated):
         out = args.out / str(len(runs))
         command = [args.narrowcast, "checkpoint", args.model, "-o", out, "-r", *label.split()]
         runs[label] = measure(command + [statistics] * (label in calibrated), out)
-    for label, scheme in THEIRS.items() if args.peer else ():
+    for label, scheme in (THEIRS | SLOW if args.slow else THEIRS).items() if args.peer else ():
         out = args.out / str(len(runs))
         command = [args.peer, HERE / "peer_calibrated.py", args.model, out, tokens, json.dumps(scheme)]
         runs[f"llm-compressor's {label}"] = measure(command, out)
 
+    # Scoring takes minutes, and may fail.
+    for label, run in runs.items():
+        print(label, cost(run), sep=": ", file=sys.stderr)
     folders = [args.out / str(number) for number in range(len(runs))]
     lines = subprocess.check_output(
         [sys.executable, HERE / "divergence.py", args.model, *folders]

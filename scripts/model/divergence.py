@@ -11,15 +11,17 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-WINDOWS = 16
+WINDOWS = 8
 WINDOW_TOKENS = 512
 
 
 def load(folder: str) -> Any:
     model = AutoModelForCausalLM.from_pretrained(folder)
     # The first call expands the weights. In f32, the arithmetic then adds no noise of its own.
+    # transformers refuses `float` for a quantized model, so PyTorch's is called.
     model(torch.zeros(1, 1, dtype=torch.long))
-    return model.float()
+    torch.nn.Module.float(model)
+    return model
 
 
 @torch.no_grad()
