@@ -140,6 +140,18 @@ impl Config {
             .map(|size| size as usize)
     }
 
+    /// Whether some layers read another's keys and values, as in Gemma 3n and Hunyuan.
+    pub fn shares_cache(&self) -> bool {
+        let mut modes = self
+            .all("kv_sharing_modes")
+            .filter_map(Value::as_array)
+            .flatten();
+        self.all("num_kv_shared_layers")
+            .any(|count| count.as_u64() > Some(0))
+            || modes.any(|mode| mode == "reuse")
+            || self.all("use_cla").any(|flag| flag == true)
+    }
+
     /// Whether the head may share the embeddings, as it does by default in many architectures.
     pub fn may_be_tied(&self) -> bool {
         let ties: Vec<bool> = self

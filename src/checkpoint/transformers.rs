@@ -186,7 +186,10 @@ fn dropped(plan: &ModelPlan) -> Option<String> {
 fn misread_experts(plan: &ModelPlan) -> Option<String> {
     let of_experts = || plan.layers.iter().filter(|layer| layer.is_loaded_expert());
     let (layer, own) = of_experts().find_map(|layer| Some((layer, plan.form(layer)?)))?;
-    let name = own.name();
+    let name = match layer.fate {
+        Fate::Quantized(scheme) => plan.schemes[scheme].format(),
+        Fate::Kept(_) => own.name(),
+    };
     let is_compressed_tensors = plan.container == Container::CompressedTensors;
     let is_sequential = plan.folder.traits.has(Quirk::Sequential);
     let is_plain_fp8 = matches!(own, WeightForm::Fp8Tensor | WeightForm::Fp8Channel);

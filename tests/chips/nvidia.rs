@@ -10,6 +10,9 @@ use crate::chips::sass::hot_path;
 use crate::chips::{check_fused, check_kernels, compile};
 use crate::tools::{in_environment, is_installed};
 
+/// How many loads a thread takes for the partial results of a tensor-wide reduction.
+const PARTIAL_LOADS: usize = 2;
+
 fn ptx(binary: &GpuBinary) -> &str {
     std::str::from_utf8(binary.code()).unwrap()
 }
@@ -240,7 +243,8 @@ fn hopper_kernels_have_wide_loads_and_few_instructions() {
                 .count()
         };
 
-        let elements = 8 * count("LDG.E.128");
+        let has_partials = ptx(&binary).contains("narrowcast_survey");
+        let elements = 8 * (count("LDG.E.128") - PARTIAL_LOADS * usize::from(has_partials));
         assert!(
             elements >= 32,
             "{recipe} has fewer than four loads of 16 bytes"
@@ -281,13 +285,13 @@ fn nvfp4_has_wide_stores_and_few_instructions() {
             "transformer-engine/nvfp4-gradients",
             blocked,
             Outputs::Rows,
-            [25.0, 25.0],
+            [28.0, 26.5],
         ),
         (
             "transformer-engine/nvfp4-inputs",
             blocked,
             Outputs::Transposed,
-            [33.0, 25.0],
+            [33.0, 24.0],
         ),
     ];
     for (recipe, layout, outputs, most) in cases {
@@ -301,8 +305,11 @@ fn nvfp4_has_wide_stores_and_few_instructions() {
             let listing = listing(&builder.clone().compile_for(chip).unwrap(), "held");
             let path = hot_path(&listing);
             let count = |opcode| path.iter().filter(|own| own.contains(opcode)).count();
-            // Two more loads read the tensor's partial keys.
-            assert_eq!(count("LDG.E.128"), 64 / 8 + 2, "{recipe} for {chip}");
+            assert_eq!(
+                count("LDG.E.128"),
+                64 / 8 + PARTIAL_LOADS,
+                "{recipe} for {chip}"
+            );
             if outputs == Outputs::Rows {
                 assert_eq!(count("STG.E.64"), 64 / 16, "{recipe} for {chip}");
             }

@@ -123,3 +123,19 @@ fn a_file_from_another_model_is_refused() {
         .beside(&model)
         .fails(1, &command(&[]), "none of the tensors");
 }
+
+#[test]
+fn statistics_for_few_of_the_matrices_get_a_warning() {
+    let model = Model::llama();
+    let warnings = |statistics: Statistics| {
+        statistics
+            .beside(&model)
+            .exits(0, &command(&["-r", "mxfp8"]))
+            .stderr
+    };
+    assert_eq!(warnings(Statistics::of(&model)), "");
+    assert!(
+        warnings(Statistics::of(&model).without("model.layers"))
+            .contains("the ranking leaves out most")
+    );
+}

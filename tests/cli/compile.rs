@@ -61,7 +61,7 @@ fn choices_that_make_no_sense_are_wrong_usage() {
     );
     sandbox.fails(2, &compile(&["--cpu", "all,x86-64-v3"]), "but not both");
     let known = "host, sm_75, sm_80, sm_89, sm_90, sm_100f, sm_100a, sm_120f, sm_120, gfx90a, gfx942, gfx950";
-    sandbox.fails(2, &compile(&["--target", "sm_75"]), known);
+    sandbox.fails(2, &compile(&["--target", "sm_70"]), known);
     for name in ["../up", "4bit", ""] {
         sandbox.fails(
             2,

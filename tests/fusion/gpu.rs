@@ -1,6 +1,6 @@
 //! The GPU schedules that random kernels are too small or too usual to reach.
 
-use narrowcast::{Backend, Chip, Dtype, Operation, Outputs};
+use narrowcast::{Backend, Chip, Dtype, Operation, Outputs, ScaleLayout};
 
 use crate::fusion::call::{Case, Groups};
 use crate::support::recipe;
@@ -69,4 +69,20 @@ fn a_block_may_reduce_several_squares() {
             .collect(),
     );
     check(case, Chip::Sm90, &[[40, 136]]);
+}
+
+#[test]
+fn a_thread_may_store_the_scales_of_several_tiles_in_any_layout() {
+    let layouts = ScaleLayout::ALL
+        .iter()
+        .zip([Chip::Sm90, Chip::Gfx950].into_iter().cycle());
+    for (&layout, chip) in layouts {
+        for outputs in [Outputs::Rows, Outputs::Columns] {
+            for tile in ["1, 16", "16, 1"] {
+                let mut case = case(&format!("tile: [{tile}], {SCALED}"), Dtype::Bf16);
+                case.builder = case.builder.outputs(outputs).scale_layout(layout);
+                check(case, chip, &[[19, 536]]);
+            }
+        }
+    }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{find, listed, scale};
+use super::{listed, sample, scale};
 use crate::checkpoint::names::{leaf, parent, unnumbered};
 use crate::checkpoint::plan::ModelPlan;
 use crate::checkpoint::reader::{Matrix, Reader};
 use crate::checkpoint::roles::LayerRole;
+use crate::checkpoint::scheme::Container;
 use crate::checkpoint::select::Fate;
+use crate::checkpoint::tables::Quirk;
 use crate::checkpoint::weight::Weight;
-use crate::file::{CacheAmax, Calibration, Match, Result};
+use crate::file::{CacheAmax, Calibration, FileError, Match, Result};
 
 /// The amax whose FP8 scale is 1, which loaders take where none is stored.
 const FIXED_SCALE_AMAX: f32 = 448.0;
@@ -21,18 +23,28 @@ impl ModelPlan<'_> {
         calibration: &Calibration,
         reader: &Reader,
     ) -> Result<()> {
+        if self.folder.config.shares_cache() {
+            return Err(FileError::Choice(
+                "some of this model's layers read another layer's cache, and would do so under the wrong scales; do without \
+                 --kv-cache"
+                    .into(),
+            ));
+        }
+        let may_renumber = self.folder.traits.has(Quirk::Renumbered);
         let weights = Weight::all(self.folder)?;
         let weights: HashMap<_, _> = weights.iter().map(|own| (own.name(), own)).collect();
         let mut attentions = BTreeMap::new();
         let mut patterns = HashSet::new();
         let mut absent = Vec::new();
+        let mut is_latent = false;
         for layer in self.layers.iter().filter(|layer| !layer.is_expert()) {
             let weight = weights.get(&*format!("{}.weight", layer.name));
             let Some((weight, Some(dtype))) = weight.map(|weight| (weight, weight.dtype)) else {
                 continue;
             };
             let matrix = Matrix::whole(layer.name, weight, dtype, 0);
-            let Match::Found(inputs) = find(calibration, reader, &matrix)? else {
+            let sample = sample(reader, &matrix)?;
+            let Match::Found(inputs) = calibration.find(&matrix.name, &sample, may_renumber) else {
                 absent.extend((layer.fate != Fate::Kept(LayerRole::Draft)).then_some(matrix));
                 continue;
             };
@@ -46,6 +58,7 @@ impl ModelPlan<'_> {
             // vLLM stores all of a latent cache under the keys' scale.
             if leaf(layer.name) == "kv_b_proj" {
                 amax.keys = own.keys.max(own.values).max(inputs.amax);
+                is_latent = true;
             }
         }
         if attentions.values().all(|(_, amax)| amax.keys == 0.0) {
@@ -63,6 +76,18 @@ impl ModelPlan<'_> {
                 let entry = attentions.entry(parent(&matrix.name).to_owned());
                 entry.or_insert((matrix, CacheAmax::default()));
             }
+        }
+
+        if is_latent {
+            self.notes.push(
+                "vLLM keeps a latent cache in FP8 only with `--kv-cache-dtype fp8`, and its release 0.36 may drop these scales"
+                    .into(),
+            );
+        } else if self.container != Container::CompressedTensors {
+            self.notes.push(
+                "in this container, vLLM keeps its cache in FP8 only with `--kv-cache-dtype fp8`"
+                    .into(),
+            );
         }
 
         let mut unreached = Vec::new();

@@ -12,6 +12,7 @@ use super::choices::ModelChoices;
 use super::plan::{ModelPlan, WriteStep};
 use super::reader::{Matrix, Reader};
 use super::scheme::Weighting;
+use super::tables::Quirk;
 use crate::file::{Calibration, FileWindow, Match, Result, Settings, WeightSample};
 use crate::{Backend, RunOptions};
 
@@ -47,16 +48,19 @@ impl<'a> ModelPlan<'a> {
     }
 
     fn find_inputs(&mut self, calibration: &'a Calibration, reader: &Reader) -> Result<()> {
-        let mut has_any = false;
+        let may_renumber = self.folder.traits.has(Quirk::Renumbered);
+        let mut found = Vec::new();
+        let mut absent = Vec::new();
         for (_, step) in &mut self.steps {
             let WriteStep::Quantize { matrix, inputs, .. } = step else {
                 continue;
             };
-            match find(calibration, reader, matrix)? {
+            let sample = sample(reader, matrix)?;
+            match calibration.find(&matrix.name, &sample, may_renumber) {
                 Match::Conflict => return Err(calibration.conflict(&matrix.name)),
-                Match::Absent => {}
+                Match::Absent => absent.push((matrix.name.clone(), sample)),
                 Match::Found(layer) => {
-                    has_any = true;
+                    found.push(layer);
                     let squares = calibration.mean_squares(layer)?;
                     let is_reached = layer.amax > 0.0 && squares.iter().any(|&mean| mean > 0.0);
                     *inputs = is_reached.then_some(layer);
@@ -66,9 +70,10 @@ impl<'a> ModelPlan<'a> {
                 self.unreached.push(matrix.name.clone());
             }
         }
-        if !has_any {
+        if found.is_empty() {
             return Err(calibration.is_for_another_model("it has none of the layers to quantize"));
         }
+        calibration.expect_unchanged(&found, &absent)?;
         if !self.unreached.is_empty() {
             self.warnings.push(format!(
                 "calibration never reached these layers, so they are quantized without it: {}",
@@ -79,16 +84,15 @@ impl<'a> ModelPlan<'a> {
     }
 }
 
-fn find<'a>(calibration: &'a Calibration, reader: &Reader, matrix: &Matrix) -> Result<Match<'a>> {
+fn sample(reader: &Reader, matrix: &Matrix) -> Result<WeightSample> {
     let kind = (matrix.dtype, matrix.weight.scales.is_some());
-    let sample = WeightSample::read(matrix.shape[1], kind, |length, bytes| {
+    WeightSample::read(matrix.shape[1], kind, |length, bytes| {
         let window = FileWindow {
             rows: 0..1,
             columns: 0..length,
         };
         reader.read(matrix, &window, bytes)
-    })?;
-    Ok(calibration.find(&matrix.name, &sample))
+    })
 }
 
 fn listed(names: &[String]) -> String {

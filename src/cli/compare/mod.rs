@@ -11,7 +11,7 @@ use narrowcast_ir::internal::Escaped;
 use report::{CompareReport, RecipeRow};
 
 use super::args::{BackendArgs, PATTERN_HELP, SelectionArgs, load_recipe};
-use super::console::Stdout;
+use super::console::{Stdout, tell};
 use super::progress::byte_bar;
 use super::quantize::note_f64;
 use super::signals;
@@ -173,15 +173,22 @@ impl CompareArgs {
         } else {
             Box::new(Calibration::open(path)?)
         };
-        let mut has_any = false;
+        let [mut covered, mut matrices] = [0; 2];
         for (entry, _) in input.wide_entries() {
-            has_any |= source.importance(StoredTensor { input, entry })?.is_some();
+            covered += usize::from(source.importance(StoredTensor { input, entry })?.is_some());
+            matrices += usize::from(entry.declared.shape.len() > 1);
         }
         ensure!(
-            has_any,
+            covered > 0,
             "{} has statistics for none of the tensors to compare; is it for another model?",
             Escaped(path.display())
         );
+        if 2 * covered < matrices {
+            tell(format_args!(
+                "warning: {} has statistics for only {covered} of {matrices} matrices, so the ranking leaves out most",
+                Escaped(path.display())
+            ));
+        }
         Ok(Some(source))
     }
 

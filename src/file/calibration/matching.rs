@@ -4,7 +4,7 @@
 //! stack modules. So the statistics hold a few values of each weight. Those find a renamed layer,
 //! and tell a model from another of the same shapes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Calibration, LayerInputs};
@@ -97,6 +97,18 @@ fn numbers(name: &str) -> Vec<usize> {
         .collect()
 }
 
+fn end(name: &str) -> &str {
+    name.rsplit('.').next().unwrap_or(name)
+}
+
+impl LayerInputs {
+    fn numbers(&self) -> Vec<usize> {
+        let mut own = numbers(&self.name);
+        own.extend(self.expert);
+        own
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Index {
     by_name: HashMap<Arc<str>, usize>,
@@ -112,8 +124,7 @@ impl Index {
             if layer.expert.is_none() {
                 index.by_name.insert(Arc::clone(&layer.name), place);
             }
-            let mut own = numbers(&layer.name);
-            own.extend(layer.expert);
+            let own = layer.numbers();
             for sample in &layer.samples {
                 for own in [Some(own.clone()), None] {
                     let key = (signs(layer.columns, sample), own);
@@ -129,8 +140,9 @@ impl Index {
 }
 
 impl Calibration {
-    /// `name` is the layer's in a file; an expert's has the expert's number in it.
-    pub fn find(&self, name: &str, sample: &WeightSample) -> Match<'_> {
+    /// `name` is the layer's in a file; an expert's has the expert's number in it. `may_renumber`
+    /// says whether a loader may have given the model's blocks other numbers.
+    pub fn find(&self, name: &str, sample: &WeightSample, may_renumber: bool) -> Match<'_> {
         let named = self
             .index
             .by_name
@@ -139,25 +151,58 @@ impl Calibration {
         if let Some(layer) = named.filter(|layer| sample.is_of(layer)) {
             return Match::Found(layer);
         }
-        let found = [Some(numbers(name)), None].into_iter().find_map(|numbers| {
-            let key = (signs(sample.columns, &sample.values), numbers);
-            let alike = self.index.by_signs.get(&key)?;
-            let alike = alike.iter().filter(|_| alike.len() <= MOST_ALIKE);
-            let alike = alike.map(|&place| &self.layers[place]);
-            let same = Vec::from_iter(alike.filter(|layer| sample.is_of(layer)));
-            let has_same_end =
-                |layer: &&LayerInputs| layer.name.rsplit('.').next() == name.rsplit('.').next();
-            match same[..] {
-                [layer] => Some(layer),
-                _ => only(same.into_iter().filter(has_same_end)),
-            }
-        });
+        // A layer of this name, and this weight in another block, are signs of a pruned model.
+        let anywhere = (named.is_none() || may_renumber).then_some(None);
+        let found = [Some(numbers(name))]
+            .into_iter()
+            .chain(anywhere)
+            .find_map(|numbers| {
+                let key = (signs(sample.columns, &sample.values), numbers);
+                let alike = self.index.by_signs.get(&key)?;
+                let alike = alike.iter().filter(|_| alike.len() <= MOST_ALIKE);
+                let alike = alike.map(|&place| &self.layers[place]);
+                let same = Vec::from_iter(alike.filter(|layer| sample.is_of(layer)));
+                let has_same_end = |layer: &&LayerInputs| end(&layer.name) == end(name);
+                match same[..] {
+                    [layer] => Some(layer),
+                    _ => only(same.into_iter().filter(has_same_end)),
+                }
+            });
         match (found, named) {
             // A loader may give one layer the name that another has in the file.
             (Some(layer), _) => Match::Found(layer),
             (None, Some(_)) => Match::Conflict,
             (None, None) => Match::Absent,
         }
+    }
+
+    /// Finds the conflicts of renamed layers, which [`find`](Self::find) takes to be absent. Such a
+    /// weight leaves a layer of its own kind and place without any weight.
+    pub fn expect_unchanged(
+        &self,
+        found: &[&LayerInputs],
+        absent: &[(String, WeightSample)],
+    ) -> Result<()> {
+        let found = HashSet::<_>::from_iter(found.iter().map(|layer| (&layer.name, layer.expert)));
+        let left = self
+            .layers
+            .iter()
+            .filter(|layer| !found.contains(&(&layer.name, layer.expert)));
+        let left = HashMap::<_, _>::from_iter(left.map(|layer| {
+            // A stack's name is that of none of its projections in a file.
+            let end = layer.expert.is_none().then(|| end(&layer.name));
+            ((layer.numbers(), layer.columns, end), layer)
+        }));
+        let is_changed = |(name, sample): &&(String, WeightSample)| {
+            let in_place = |end| left.get(&(numbers(name), sample.columns, end));
+            in_place(Some(end(name)))
+                .or(in_place(None))
+                .is_some_and(|layer| !sample.is_of(layer))
+        };
+        absent
+            .iter()
+            .find(is_changed)
+            .map_or(Ok(()), |(name, _)| Err(self.conflict(name)))
     }
 
     /// The error for a [`Match::Conflict`].
@@ -201,7 +246,7 @@ impl ImportanceSource for Calibration {
             let sample = WeightSample::read(*columns, (dtype, false), |_, bytes| {
                 tensor.read(Rectangle::contiguous(start, bytes.len()), bytes)
             })?;
-            found.push(match self.find(name, &sample) {
+            found.push(match self.find(name, &sample, true) {
                 Match::Found(layer) => Some(self.mean_squares(layer)?),
                 Match::Absent => None,
                 Match::Conflict => return Err(self.conflict(name)),

@@ -5,7 +5,7 @@ use super::plan::Pass;
 
 const THREADS: u64 = 128;
 /// The most threads in a block. More would leave each too few registers.
-pub(super) const MOST_THREADS: u64 = 512;
+const MOST_THREADS: u64 = 512;
 /// The most threads where each lane has its own keys. More would need too much shared memory.
 const MOST_THREADS_BY_LANE: u64 = 256;
 /// A strip's threads read 256 bytes at a time, and fill a cache line with one-byte codes.

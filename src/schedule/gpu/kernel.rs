@@ -122,9 +122,11 @@ impl GpuKernel {
         let first: &Tiled = &outputs[0];
         let [height, width] = first.size;
         let run = signature.run(Axis::Rows).unwrap_or(1) as u64;
+        // A slot has room for the positions in a last chunk of eight.
+        let is_plain = prepare.is_none() && handed.is_empty() && !tensor_keys.is_ordered;
         let chunk = if has_squares || run > 1 {
             SQUARE_CHUNK
-        } else if prepare.is_none() && handed.is_empty() && takes_long_chunks(first, &accessed) {
+        } else if is_plain && takes_long_chunks(first, &accessed) {
             LONG_CHUNK
         } else {
             chunk_length(&accessed, width)

@@ -130,6 +130,55 @@ fn a_blocks_experts_share_the_scale_of_their_largest_input() {
 }
 
 #[test]
+fn experts_in_w4a4_are_for_vllm_alone() {
+    let model = mixture();
+    let statistics =
+        Statistics::of(&model).set(&format!("{EXPERTS}.1.down_proj"), "input_amax", &[21.0]);
+    statistics.is_refused(
+        &model,
+        1,
+        &["nvfp4", "--activations"],
+        "experts in NVFP4 (W4A4)",
+    );
+    let result = statistics.convert(&model, &["nvfp4", "--activations", "--skip-load-checks"]);
+    let scale = |own| floats(result.get(&format!("{EXPERTS}.{own}_proj"), "input_global_scale"))[0];
+    assert_eq!(
+        ["0.down", "2.down", "0.up"].map(scale),
+        [128.0, 128.0, 896.0]
+    );
+}
+
+#[test]
+fn a_cache_that_layers_share_is_refused() {
+    for (key, value) in [
+        ("num_kv_shared_layers", json!(2)),
+        ("kv_sharing_modes", json!(["store", "reuse"])),
+    ] {
+        let mut model = Model::llama();
+        model.config["text_config"] = json!({ key: value });
+        let options = ["fp8", "--kv-cache", "--skip-load-checks"];
+        let statistics = Statistics::of(&model).cache(FIRST, [1.0; 2]);
+        statistics.is_refused(&model, 2, &options, "another layer's cache");
+    }
+}
+
+#[test]
+fn a_note_says_where_vllm_needs_a_flag_for_the_cache() {
+    let says_so = |model: Model, options: &[&str]| {
+        let sandbox = Statistics::of(&model).cache(FIRST, [1.0; 2]).beside(&model);
+        let printed = sandbox.exits(0, &command(&[options, &["--kv-cache"], &FLAGS].concat()));
+        printed.stderr.contains("--kv-cache-dtype fp8")
+    };
+    let latent = Model::empty("deepseek_v3").layer(&format!("{FIRST}.kv_b_proj"), [32, 32]);
+    assert!(says_so(latent, &["fp8"]));
+    assert!(says_so(
+        Model::llama(),
+        &["fp8-block", "--container", "transformers"]
+    ));
+    assert!(!says_so(Model::llama(), &["fp8"]));
+}
+
+#[test]
 fn the_cache_gets_a_scale_for_keys_and_one_for_values() {
     let model = Model::llama();
     let statistics = Statistics::of(&model);

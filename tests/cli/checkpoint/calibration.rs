@@ -248,6 +248,40 @@ fn a_file_from_another_model_is_refused() {
 }
 
 #[test]
+fn a_changed_layer_is_noticed_under_another_name_too() {
+    let changed = |model: Model, layer: &str| {
+        let shape = model.get(layer, "weight").shape.clone();
+        model.tensor(
+            &format!("{layer}.weight"),
+            &shape,
+            &varied("other", shape.iter().product()),
+        )
+    };
+    let cause = |layer: &str| format!("its `{layer}` had other weights");
+    let renamed = Statistics::of(&Model::llama()).renamed("model.layers", "decoder.blocks");
+    renamed.is_refused(&changed(Model::llama(), DOWN), 1, &["fp8"], &cause(DOWN));
+
+    let expert = format!("{EXPERTS}.1.down_proj");
+    Statistics::of(&stacked(false)).is_refused(
+        &changed(mixture(), &expert),
+        1,
+        &["fp8"],
+        &cause(&expert),
+    );
+}
+
+#[test]
+fn a_model_without_some_of_its_blocks_is_another_model() {
+    let second = "model.layers.1.mlp.down_proj";
+    let whole = Model::empty("llama")
+        .layer(DOWN, [8, 64])
+        .layer(second, [8, 64]);
+    let pruned =
+        Model::empty("llama").tensor(&format!("{DOWN}.weight"), &[8, 64], &whole.weight(second));
+    Statistics::of(&whole).is_refused(&pruned, 1, &["fp8"], "had other weights");
+}
+
+#[test]
 fn a_file_that_is_not_a_sound_calibration_is_refused() {
     let model = Model::llama();
     let sound = || Statistics::of(&model);

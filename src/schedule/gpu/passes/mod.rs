@@ -22,7 +22,7 @@ mod unrotate;
 
 use self::shared::SharedMemory;
 use self::thread::{Thread, Words};
-use super::arrangement::{Arrangement, LONG_CHUNK, MOST_THREADS};
+use super::arrangement::Arrangement;
 use super::kernel::GpuKernel;
 use super::plan::{Access, Entry, LaunchArgs, Pass, SETUP_THREADS};
 use crate::Result;
@@ -40,9 +40,6 @@ impl GpuKernel {
     pub fn function(&self, entry: Entry) -> Result<Function> {
         let threads = match entry {
             Entry::Setup | Entry::Blocks => SETUP_THREADS,
-            // With a smaller limit, NVIDIA's assembler would do all chunks' arithmetic before the
-            // first store, in up to twice the registers.
-            Entry::Pass(_, Access::Aligned) if self.plan.chunk == LONG_CHUNK => MOST_THREADS,
             Entry::Pass(pass, _) => self.arrangement(pass).footprint.most_threads(),
             Entry::Small(pass) => self.small_arrangement(pass).footprint.most_threads(),
             Entry::Fit(number) => self.plan.fits[number].threads,

@@ -257,6 +257,7 @@ impl<'a> ThreadTiles<'a> {
         let width = tiled.size[1].filter(|&width| columns.is_multiple_of(width))?;
         let step = (columns / width) as usize;
         let is_even = footprint.walk == Walk::Across
+            && self.thread.axis_of_layout_rows() == 0
             && self.thread.tile_lanes() == 1
             && self.thread.outer_span(port) == Tile::new(1, 1)
             && step.is_multiple_of(self.thread.placement(port).order().padding[1]);
