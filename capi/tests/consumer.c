@@ -145,8 +145,8 @@ static void refuses_bad_choices(int has_llvm) {
     options->output = 4;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "type 4");
     options->output = 0;
-    options->packing = 2;
-    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "packing 2");
+    options->packing = 3;
+    FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "packing 3");
     options->packing = 0;
     options->scale_layout = 4;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "scale layout 4");
