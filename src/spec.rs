@@ -3,7 +3,7 @@
 use narrowcast_ir::internal::{
     Axis, DefaultFloatMode, Port, Registers, Scope, Signature, StageError, Stages, Step, Target,
 };
-use narrowcast_ir::{Extent, Operation, Outputs, Part, Per, Tile};
+use narrowcast_ir::{Extent, Extra, Operation, Outputs, Part, Per, Tile};
 
 use crate::layout::{BLOCKS, BlockLayout, Grouping, Layout, Packing, Placement, ScaleLayout};
 use crate::{Error, Result};
@@ -166,7 +166,8 @@ impl Spec {
             Port::Output => (Per::Element, signature.output.format().bits(), Axis::Rows),
             Port::Extra(number) => {
                 let extra = signature.extras().get(number)?;
-                (extra.per, extra.dtype.format().bits(), Axis::Rows)
+                let axis = signature.axis_of_extra(number);
+                (extra.per, extra.dtype.format().bits(), axis)
             }
             BLOCKS if self.packing == Packing::Ggml => {
                 return Some(self.block_layout()?.placement());
@@ -181,7 +182,7 @@ impl Spec {
                 let stored = signature.definition().part(part.of_rows())?;
                 (stored.per(), self.packing.entry_bits(stored), axis)
             }
-            Port::Handed(_) | Port::RowLength => return None,
+            Port::Handed(_) | Port::Keys(_) | Port::RowLength => return None,
         };
         let is_scales = matches!(port, Port::Part(part) if part.of_rows() == Part::Scales);
         let scale_layout = if is_scales {
@@ -240,6 +241,12 @@ impl Spec {
         Layout::of(self.placements(), shape, grouping)
     }
 
+    /// How many entries a row of a port's array has, if the call has no groups.
+    pub fn entries_across(&self, port: Port, layout: &Layout) -> usize {
+        self.placement(port)
+            .map_or(0, |own| own.sides([layout.rows(), layout.columns()])[1])
+    }
+
     /// The bits from one entry of a caller's array to the next, within a row; 0 if there is no such
     /// array.
     pub fn entry_bits(&self, port: Port) -> u32 {
@@ -267,6 +274,12 @@ impl Spec {
             [Axis::Columns] => self.signature.run(Axis::Columns).is_some(),
             _ => true,
         }
+    }
+
+    /// Whether it does so for tiles that are whole rows or columns, which no square holds.
+    pub fn has_line_tiles(&self) -> bool {
+        let row = Tile::new(1, Extent::Whole);
+        self.needs_squares() && [row, row.turned()].contains(&self.signature.recipe.tile())
     }
 
     /// Whether the cast reads something else than the caller's input, so that the kernel holds
@@ -345,6 +358,21 @@ impl Spec {
             .find_map(|(holds, cause)| holds.then_some(cause))
     }
 
+    fn trouble_with_column_extras(&self) -> Option<String> {
+        let extras = self.signature.extras();
+        let (own, twins) = extras.split_at_checked(self.signature.definition().extras.len())?;
+        if extras.len() > Extra::MAX {
+            return Some(format!(
+                "a kernel has at most {} inputs and outputs",
+                Extra::MAX
+            ));
+        }
+        let parts = Part::ALL.iter().map(|part| part.name());
+        let taken = Vec::from_iter(parts.chain(own.iter().map(|extra| extra.name.as_str())));
+        let twin = twins.iter().find(|twin| taken.contains(&&*twin.name))?;
+        Some(format!("the name `{}` is taken", twin.name))
+    }
+
     /// Refuses what no back end does, so that all take the same kernels.
     pub fn check(&self) -> Result<()> {
         self.checked_block_layout()?;
@@ -381,25 +409,26 @@ impl Spec {
             ))
         } else if self.needs_squares()
             && tile != Tile::TENSOR
+            && !self.has_line_tiles()
             && !(is_small(tile.rows) && is_small(tile.columns))
         {
             refusal(format!(
                 "`{outputs}` in tiles of {tile} would need another pass over the tensor: each side must be a power of \
-                 two up to {SQUARE_SIDE}, or both `*`"
+                 two up to {SQUARE_SIDE}, or the tile a row, a column or the tensor"
+            ))
+        } else if self.has_line_tiles() && (self.holds_tiles() || !self.signature.fits().is_empty())
+        {
+            refusal(format!(
+                "`{outputs}` in tiles of {tile} would need another pass over the tensor for work before the cast, a \
+                 rotation, or a reduction other than an extreme of `x`: quantize the transposed matrix"
             ))
         } else if self.needs_squares() && self.signature.definition().has_tensor_peak() {
             refusal(format!(
                 "`{outputs}` with the tensor's `peak` would need another pass over the tensor"
             ))
-        } else if *outputs != Outputs::Rows
-            && self
-                .signature
-                .extras()
-                .iter()
-                .any(|extra| extra.per == Per::Tile)
-        {
+        } else if let Some(problem) = self.trouble_with_column_extras() {
             refusal(format!(
-                "`{name}` has an array for each tile of its rows, so it has no column output"
+                "with `{outputs}`, each array per tile of `{name}` has a twin for the column output, and {problem}"
             ))
         } else if *outputs != Outputs::Rows
             && let Some(cause) = self.keeps_to_rows()

@@ -218,7 +218,7 @@ impl KernelHandle {
         if self.operation == Operation::Dequantize {
             &[]
         } else {
-            self.kernel.recipe().extras(self.input)
+            self.kernel.extras()
         }
     }
 

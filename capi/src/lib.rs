@@ -133,7 +133,7 @@ pub unsafe extern "C" fn narrowcast_kernel_extra(
     // SAFETY: the caller passes a live handle and a C string, or null.
     let (kernel, name) = unsafe { (kernel.as_ref(), c_string(name)) };
     place_of(kernel, name, "input or output", |kernel| {
-        let extras = kernel.kernel.recipe().extras(kernel.input);
+        let extras = kernel.kernel.extras();
         extras.iter().map(|extra| extra.name.as_str()).collect()
     })
 }

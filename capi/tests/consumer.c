@@ -155,7 +155,7 @@ static void refuses_bad_choices(int has_llvm) {
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), UNKNOWN_CHOICE, "outputs 5");
     options->outputs = NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS;
     FAILS(try_compile("mxfp8", NARROWCAST_OP_DEQUANTIZE, f32, options, &kernel), COMPILE, "`rows+columns`");
-    FAILS(try_compile("torchao/float8-rowwise", quantize, f32, options, &kernel), COMPILE, "another pass");
+    FAILS(try_compile("bitnet/absmean", quantize, f32, options, &kernel), COMPILE, "no column output");
     options->outputs = 0;
     options->size = offsetof(narrowcast_options, grouped) + sizeof options->grouped - 1;
     FAILS(try_compile("mxfp8", quantize, f32, options, &kernel), ARGS_SIZE, "`options->size`");

@@ -46,4 +46,14 @@ pub struct Extra {
 impl Extra {
     /// The most that a recipe may have.
     pub const MAX: usize = 8;
+
+    /// These, and then a second array for each that is per tile.
+    pub(crate) fn with_those_of_columns(extras: &[Self]) -> Vec<Self> {
+        let per_tile = extras.iter().filter(|extra| extra.per == Per::Tile);
+        let of_columns = per_tile.map(|extra| Self {
+            name: format!("column_{}", extra.name),
+            ..extra.clone()
+        });
+        extras.iter().cloned().chain(of_columns).collect()
+    }
 }

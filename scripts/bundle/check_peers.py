@@ -6,8 +6,9 @@ import tempfile
 from pathlib import Path
 
 import torch
-from make import EXTRA, TIMED
-from peers import RECIPES, seconds_per_call
+from fused import FUSED
+from make import TIMED, text_of
+from peers import OUTER_SCALE, RECIPES, given, seconds_per_call
 from safetensors.torch import load_file, save_file
 
 
@@ -21,11 +22,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         wide, narrow = Path(folder, "wide"), Path(folder, "narrow")
         save_file({"x": x}, wide)
-        for label, recipe in TIMED.items():
-            command = [sys.argv[1], "quantize", str(wide), "-o", str(narrow), "-r", EXTRA.get(recipe, recipe)]
+        for label, recipe in (TIMED | {name: name for name, own in FUSED.items() if own.has_peer}).items():
+            command = [sys.argv[1], "quantize", str(wide), "-o", str(narrow), "-r", text_of(recipe)]
+            command += FUSED[label].flags if label in FUSED else ()
+            command += [f"--with=outer={OUTER_SCALE}" for _ in given(label, x)]
             subprocess.run(command, check=True, capture_output=True)
             expected = {name.removeprefix("x."): raw(part) for name, part in load_file(narrow).items()}
-            found = {name: raw(part) for name, part in RECIPES[label](x).items()}
+            found = {name: raw(part) for name, part in RECIPES[label](x, *given(label, x)).items()}
             if found.keys() != expected.keys() or not all(
                 found[name].equal(expected[name]) for name in found
             ):

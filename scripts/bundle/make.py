@@ -19,7 +19,9 @@ from fused import FUSED, GROUPED
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-CHIPS = ["sm_80", "sm_89", "sm_90", "sm_100a", "sm_120"]
+CHIPS = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_100f", "sm_120f"]
+# A family's code runs on these too, but needs the driver of CUDA 12.9.
+CHIPS_ON_REQUEST = ["sm_100a", "sm_120"]
 MAX_BYTES = 40_000_000
 
 # What no preset has: tiles down a column, random bits, and tiles that straddle a thread's chunks.
@@ -50,6 +52,8 @@ LARGE = {
     ("fp8-column", "quantize"),
 }
 TIMED_GROUPS = 64
+# These are also timed on the few rows that serving has.
+SERVED = ("mxfp8-128x4", "nvfp4", "fp8 row", "fp8 1x128")
 # ggml's presets are large and much alike. These have each kind of loop.
 GGML = ("ggml/q4-1", "ggml/q4-0-imatrix", "ggml/q3-k", "ggml/q4-k-imatrix", "ggml/iq4-xs")
 
@@ -83,9 +87,10 @@ def text_of(recipe: str) -> str:
     return FUSED[recipe].recipe if recipe in FUSED else EXTRA.get(recipe, recipe)
 
 
-def timing(kernel: Kernel) -> dict[str, object]:
+def timing(label: str, kernel: Kernel) -> dict[str, object]:
     flags = [f"--groups={TIMED_GROUPS}"] if GROUPED in kernel.flags else []
-    return {"kernel": kernel.name, "flags": flags, "has_peer": kernel.recipe not in FUSED}
+    has_peer = label not in FUSED or FUSED[label].has_peer
+    return {"kernel": kernel.name, "flags": flags, "has_peer": has_peer, "is_served": label in SERVED}
 
 
 def output_of(*command: str | Path) -> str:
@@ -106,7 +111,10 @@ def build(*flags: str) -> Path:
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
-def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: Path, jobs: int) -> None:
+def compile_archive(
+    compiler: Path, chip: str, kernels: list[Kernel], selftest: list[str] | None, archive: Path, jobs: int
+) -> None:
+    """`selftest` names that command's kernels, as its arguments do."""
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
 
         def compile_one(kernel: Kernel) -> str:
@@ -117,6 +125,11 @@ def compile_archive(compiler: Path, chip: str, kernels: list[Kernel], archive: P
 
         files = io.BytesIO()
         with zipfile.ZipFile(files, "w") as zipped:
+            if selftest is not None:
+                own = Path(folder, "selftest")
+                output_of(compiler, "selftest", *selftest, "--compile-for", chip, "--kernels", own)
+                for path in sorted(own.iterdir()):
+                    zipped.write(path, path.relative_to(folder))
             for name in pool.map(compile_one, kernels):
                 for file in (f"{name}.json", f"{name}.ptx"):
                     zipped.write(Path(folder, file), file)
@@ -132,14 +145,16 @@ def write(folder: Path, arguments: argparse.Namespace) -> None:
     known = [*FUSED, *EXTRA, *presets]
     if unknown := set(arguments.recipe or []) - set(known):
         sys.exit(f"error: unknown recipe `{min(unknown)}`: the choices are {', '.join(known)}")
-    chosen = arguments.recipe or known
+    is_whole = not (arguments.recipe or arguments.selftest)
+    chosen = known if is_whole else arguments.recipe or []
+    selftest = [] if is_whole else arguments.selftest
     checks = {recipe: kernels_of(recipe, index) for index, recipe in enumerate(known) if recipe in chosen}
     kernels = [kernel for own in checks.values() for kernel in own]
 
-    chips = [chip for chip in CHIPS if chip in (arguments.chip or CHIPS)]
+    chips = list(dict.fromkeys(arguments.chip or CHIPS))
     for chip in chips:
         print(f"compiling {len(kernels)} kernels for {chip}", flush=True)
-        compile_archive(compiler, chip, kernels, folder / f"{chip}.zip.xz", arguments.jobs)
+        compile_archive(compiler, chip, kernels, selftest, folder / f"{chip}.zip.xz", arguments.jobs)
 
     if arguments.narrowcast:
         (folder / "narrowcast").symlink_to(compiler)
@@ -152,9 +167,12 @@ def write(folder: Path, arguments: argparse.Namespace) -> None:
         "version": 1,
         "narrowcast": output_of(compiler, "--version").strip(),
         "chips": chips,
+        "selftest": selftest,
         "checks": {recipe: [kernel.name for kernel in own] for recipe, own in checks.items()},
         "large": [k.name for k in kernels if (k.recipe, k.op) in LARGE and k.input == "bf16"],
-        "timed": {label: timing(checks[recipe][0]) for label, recipe in timed.items() if recipe in checks},
+        "timed": {
+            label: timing(label, checks[recipe][0]) for label, recipe in timed.items() if recipe in checks
+        },
     }
     (folder / "bundle.json").write_text(json.dumps(contents, indent=2) + "\n")
 
@@ -163,13 +181,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/gpu-bundle", description=__doc__)
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path, help="a new or empty folder, or an earlier bundle")
-    add("--chip", action="append", choices=CHIPS, help="only this chip; may be repeated")
+    add("--chip", action="append", choices=CHIPS + CHIPS_ON_REQUEST, help="only this chip; may be repeated")
     add(
         "--recipe",
         action="append",
         metavar="NAME",
         help="only this preset by its full name, or this fused case; may be repeated",
     )
+    add("--selftest", action="append", metavar="KERNEL", help="only this kernel of selftest; may be repeated")
     add("--jobs", type=int, default=os.cpu_count(), metavar="N", help="how many kernels to compile at once")
     add("--narrowcast", type=Path, metavar="PATH", help="build nothing, and link to this build with MLIR")
     arguments = parser.parse_args()
@@ -188,7 +207,7 @@ def main() -> None:
         size = sum(file.lstat().st_size for file in files)
         if size >= MAX_BYTES:
             sys.exit(f"error: {size / 1e6:.1f} MB is too much for a bundle: choose chips with --chip")
-        for chip in CHIPS:
+        for chip in CHIPS + CHIPS_ON_REQUEST:
             (folder / f"{chip}.zip.xz").unlink(missing_ok=True)
         for file in files:
             file.replace(folder / file.name)

@@ -24,7 +24,9 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).resolve().parent
 NARROWCAST = HERE / "narrowcast"
 # The share of the time by which each stage ends, so that a slow one leaves some for the others.
-CHECKS_END, LARGE_END, TIMING_END = 0.5, 0.6, 0.8
+SELFTEST_END, CHECKS_END, LARGE_END, TIMING_END = 0.15, 0.42, 0.5, 0.65
+# The default size is then the square that published figures use. Served rows are DeepSeek-V3's.
+COLUMNS, SERVED_COLUMNS = 16384, 7168
 FAILED, UNFINISHED = 1, 3
 # The status of a program that is taken to hang, as `timeout` gives it.
 HUNG = 124
@@ -41,6 +43,7 @@ class Outcome(NamedTuple):
 class Session:
     def __init__(self, arguments: argparse.Namespace, kernels: Path) -> None:
         self.arguments, self.kernels, self.start = arguments, kernels, time.monotonic()
+        self.selftest_report = ""
         self.checks: list[Json] = []
         self.timings: dict[str, Json] = {}
         self.failures: list[str] = []
@@ -71,8 +74,22 @@ class Session:
     def narrowcast(self, command: str, kernels: list[str], flags: list[str], end: float) -> Outcome:
         manifests = [self.kernels / f"{kernel}.json" for kernel in kernels]
         backend = f"--backend={self.arguments.backend}"
-        patience = self.arguments.patience or max(45, self.arguments.seconds / 6)
+        patience = self.arguments.patience or max(45, self.arguments.seconds / 12)
         return self.execute([NARROWCAST, command, backend, *flags, "--kernel", *manifests], end, patience)
+
+    def selftest(self, names: list[str]) -> None:
+        arguments = self.arguments
+        flags = [f"--backend={arguments.backend}", f"--size={arguments.mib}MiB"]
+        flags += [f"--rows={rows}" for rows in arguments.rows]
+        status, stdout, stderr = self.execute(
+            [NARROWCAST, "selftest", *names, *flags, "--kernels", self.kernels / "selftest"], SELFTEST_END
+        )
+        self.selftest_report = stdout + (stderr if status else "")
+        print(self.selftest_report, flush=True)
+        if status is None:
+            self.not_done.append("selftest")
+        elif status:
+            self.failures.append("selftest")
 
     def check(self, name: str, kernels: list[str], flags: list[str], end: float) -> None:
         status, stdout, stderr = self.narrowcast("verify", kernels, flags, end)
@@ -104,24 +121,34 @@ class Session:
             self.check(f"large {kernel}", [kernel], large, LARGE_END)
 
     def time_kernels(self, timed: dict[str, Json]) -> None:
-        for label, case in timed.items():
-            flags = ["--json", f"--size={self.arguments.mib}MiB", *case["flags"]]
-            status, stdout, stderr = self.narrowcast("bench", [case["kernel"]], flags, TIMING_END)
-            if status == 0:
-                self.timings[label] = json.loads(stdout)
-            elif status is None:
-                self.not_done.append(f"timing {label}")
-            else:
-                self.failures.append(f"timing {label}")
-                print(f"timing {label}: FAILED\n{stderr}", end="", flush=True)
+        for name, case in timed.items():
+            self.time(name, name, case, [f"--size={self.arguments.mib}MiB", f"--columns={COLUMNS}"])
+        for name, case in timed.items():
+            for rows in self.arguments.rows if case["is_served"] else ():
+                shape = [f"--size={2 * rows * SERVED_COLUMNS}", f"--columns={SERVED_COLUMNS}"]
+                self.time(f"{name} x {rows}", name, case, [*shape, "--graph"])
+
+    def time(self, label: str, name: str, case: Json, flags: list[str]) -> None:
+        status, stdout, stderr = self.narrowcast(
+            "bench", [case["kernel"]], ["--json", *flags, *case["flags"]], TIMING_END
+        )
+        if status == 0:
+            self.timings[label] = json.loads(stdout) | {"case": name, "graph": "--graph" in flags}
+        elif status is None:
+            self.not_done.append(f"timing {label}")
+        else:
+            self.failures.append(f"timing {label}")
+            print(f"timing {label}: FAILED\n{stderr}", end="", flush=True)
 
     def time_torch(self, timed: dict[str, Json]) -> None:
-        timings = {label: timing for label, timing in self.timings.items() if timed[label]["has_peer"]}
+        timings = {label: own for label, own in self.timings.items() if timed[own["case"]]["has_peer"]}
         if not timings:
             return
-        first = next(iter(timings.values()))
-        shape = [str(first["rows"]), str(first["columns"])]
-        status, stdout, stderr = self.execute([sys.executable, HERE / "peers.py", *shape, *timings], 1)
+        jobs = {
+            label: [timing[key] for key in ("case", "rows", "columns", "graph")]
+            for label, timing in timings.items()
+        }
+        status, stdout, stderr = self.execute([sys.executable, HERE / "peers.py", json.dumps(jobs)], 1)
         for line in stdout.splitlines():
             if line.startswith('{"label"') and line.endswith("}"):
                 peer = json.loads(line)
@@ -156,18 +183,27 @@ def find_device(backend: str, bundled: list[str]) -> tuple[str, str]:
     sys.exit(f"error: {device['name']} runs none of this bundle's chips, which are {', '.join(bundled)}")
 
 
-def table(timings: dict[str, Json]) -> list[str]:
-    row = "{:15}{:>11}{:>9}{:>15}{:>9}{:>9}".format
-    lines = [row("GB/s moved", "narrowcast", "copy", "torch.compile", "/ copy", "/ torch")]
+ROW = "{:18}{:>11}{:>9}{:>15}{:>9}{:>9}".format
+
+
+def table(timings: dict[str, Json], in_graph: bool) -> list[str]:
+    """The speeds of large tensors, or the times of small ones. A ratio over 1 is in narrowcast's favour."""
+    title = "us in a graph" if in_graph else "GB/s moved"
+    lines = [ROW(title, "narrowcast", "copy", "torch.compile", "/ copy", "/ torch")]
     for label, timing in timings.items():
+        if timing["graph"] != in_graph:
+            continue
         moved = timing["bytes_read"] + timing["bytes_written"]
-        own, copy = (timing[key] * moved / timing["bytes"] for key in ("gb_per_s", "limit_gb_per_s"))
-        seconds = timing.get("torch_compile", {}).get("seconds")
-        peer, lead = (
-            (f"{moved / seconds / 1e9:.0f}", f"{own * seconds * 1e9 / moved:.2f}") if seconds else ("-", "-")
+        own = timing["microseconds"] / 1e6
+        rivals = [own * timing["ratio"], timing.get("torch_compile", {}).get("seconds")]
+        figures = [
+            "-" if not seconds else f"{seconds * 1e6:.1f}" if in_graph else f"{moved / seconds / 1e9:.0f}"
+            for seconds in (own, *rivals)
+        ]
+        lines.append(
+            ROW(label, *figures, *(f"{seconds / own:.2f}" if seconds else "-" for seconds in rivals))
         )
-        lines.append(row(label, f"{own:.0f}", f"{copy:.0f}", peer, f"{own / copy:.2f}", lead))
-    return lines if timings else []
+    return lines if len(lines) > 1 else []
 
 
 def summary(session: Session, device: str, chip: str) -> list[str]:
@@ -180,7 +216,8 @@ def summary(session: Session, device: str, chip: str) -> list[str]:
     lists = {"skipped": skipped, "not done": session.not_done, "FAILED": session.failures}
     return [
         f"{device}, kernels for {chip}, {session.elapsed():.0f} s",
-        *table(session.timings),
+        *table(session.timings, in_graph=False),
+        *table(session.timings, in_graph=True),
         f"{passed} of {total} checks of a kernel gave the reference's bytes",
         *(f"{heading}: {brief(items)}" for heading, items in lists.items() if items),
     ]
@@ -197,14 +234,15 @@ def main() -> int:
     add = parser.add_argument
     results = Path(os.environ.get("OUT") or ".", "narrowcast-gpu.json")
     add("--json", type=Path, default=results, metavar="FILE", help="where to write all results")
-    add("--seconds", type=float, default=285, metavar="S", help="the deadline (285)")
+    add("--seconds", type=float, default=570, metavar="S", help="the deadline (570)")
     add("--patience", type=float, metavar="S", help="when one check or timing counts as hung, and fails")
     add("--jobs", type=positive, default=min(cores(), 8), metavar="N", help="how many checks run at once")
     add("--mib", type=positive, default=512, metavar="N", help="the size of a timed tensor (512)")
+    add("--rows", type=positive, nargs="+", default=[1, 16, 256], metavar="N", help="the small batches")
     add("--large", type=positive, default=2**31, metavar="N", help="the elements of a large tensor (2^31)")
     add("--backend", default="cuda", metavar="B", help="or emulated-CHIP, in a bundle made with --narrowcast")
     arguments = parser.parse_args()
-    # Five minutes of results must not be lost to a wrong path.
+    # Minutes of results must not be lost to a wrong path.
     arguments.json.open("a").close()
 
     bundle = json.loads((HERE / "bundle.json").read_text())
@@ -216,6 +254,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as kernels, zipfile.ZipFile(files) as archive:
         session = Session(arguments, Path(kernels))
         archive.extractall(kernels)
+        if bundle["selftest"] is not None:
+            session.selftest(bundle["selftest"])
         session.check_all(bundle)
         # An emulator's times would mean nothing.
         if arguments.backend == "cuda":
@@ -225,6 +265,7 @@ def main() -> int:
     report = {"version": 1, "narrowcast": bundle["narrowcast"], "device": device, "chip": chip}
     report |= {"backend": arguments.backend, "seconds": session.elapsed(), "failures": session.failures}
     report |= {"not_done": session.not_done, "checks": session.checks, "timings": session.timings}
+    report |= {"selftest": session.selftest_report}
     print("", *summary(session, device, chip), f"all results: {arguments.json}", sep="\n")
     arguments.json.write_text(json.dumps(report, indent=2) + "\n")
     is_whole = not session.not_done and all(check["result"] == "ok" for check in session.checks)

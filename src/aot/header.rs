@@ -103,7 +103,7 @@ pub(super) fn format_of(spec: &Spec, port: Port) -> Option<Format> {
             .extras()
             .get(number)
             .map(|extra| extra.dtype.into()),
-        Port::Handed(_) | Port::RowLength => None,
+        Port::Handed(_) | Port::Keys(_) | Port::RowLength => None,
     }
 }
 

@@ -119,7 +119,7 @@ pub(super) fn write(kernel: &Standalone, object: &[u8]) -> String {
         scale_layout: spec.scale_layout.name(),
         outputs: outputs.name(),
         grouped: spec.is_grouped,
-        extras: ExtraEntry::list(recipe.extras(*input)),
+        extras: ExtraEntry::list(recipe.extras_for(*input, *outputs)),
         target: machine.triple.to_string(),
         code: Fingerprint::of(object),
         cpu: Cpu {

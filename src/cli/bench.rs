@@ -50,7 +50,7 @@ pub(super) struct BenchArgs {
     input: InputArg,
 
     /// The size of the wide tensor, rounded down to whole rows
-    #[arg(long, default_value = "256MiB")]
+    #[arg(long, default_value = "256MiB", value_parser = tensor_size)]
     size: ByteSize,
 
     /// What the kernel does
@@ -78,6 +78,14 @@ pub(super) struct BenchArgs {
     json: bool,
 }
 
+/// Parses the size of a tensor that is timed.
+pub(super) fn tensor_size(text: &str) -> Result<ByteSize, String> {
+    match text.parse()? {
+        size if size > MAX_SIZE => Err(format!("--size is at most {MAX_SIZE}")),
+        size => Ok(size),
+    }
+}
+
 impl clap::ValueEnum for Distribution {
     fn value_variants<'a>() -> &'a [Self] {
         &[Self::Gaussian, Self::Outliers, Self::HalfZeros]
@@ -97,11 +105,17 @@ impl clap::ValueEnum for Distribution {
 }
 
 impl BenchArgs {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let source = self.source()?;
         let frame = self.frame(source.spec().signature.input)?;
 
-        let Signature { recipe, input, .. } = &source.spec().signature;
+        let Signature {
+            recipe,
+            input,
+            outputs,
+            ..
+        } = &source.spec().signature;
+        self.with.set_outputs(*outputs);
         let numbers = self.with.numbers(std::slice::from_ref(recipe))?;
         self.with.expect_finite(recipe, *input)?;
         let contents = BenchInputs {
@@ -144,12 +158,6 @@ impl BenchArgs {
 
     fn frame(&self, input: Dtype) -> Result<Frame> {
         let Self { size, columns, .. } = *self;
-        ensure!(
-            size <= MAX_SIZE,
-            Usage(format!(
-                "--size is at most {MAX_SIZE}, but {size} was given"
-            ))
-        );
         let rows = usize::try_from(size.as_u64())? / input.size() / columns;
         let too_small = format!("{size} is less than one row of {columns} {input} values");
         ensure!(

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -122,6 +122,19 @@ fn level_or_all() -> impl TypedValueParser<Value = Cpu> {
     PossibleValuesParser::new(names.chain(["all"])).map(|name| name.parse().ok())
 }
 
+/// Writes all of these files of a folder or none, and names them.
+pub(super) fn write_kernel_files(folder: &Path, files: &[(&Path, &[u8])]) -> Result<()> {
+    fs::create_dir_all(folder)
+        .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    let kernels = files
+        .iter()
+        .map(|&(path, bytes)| (path, OutputKind::Kernel, bytes));
+    signals::deferred(|_| file::write_whole(&Vec::from_iter(kernels), &Privacy::default()))?;
+    Ok(files
+        .iter()
+        .try_for_each(|(path, _)| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
+}
+
 impl CompileArgs {
     pub fn run(self) -> Result<()> {
         let builder = self.builder()?;
@@ -131,8 +144,6 @@ impl CompileArgs {
             Some(Emit::Listing(listing)) => vec![builder.listing(listing)?],
         };
         let folder = &self.output;
-        fs::create_dir_all(folder)
-            .with_context(|| format!("cannot make the folder {}", folder.display()))?;
         let paths = Vec::from_iter(files.iter().map(|file| folder.join(&file.name)));
         for (path, file) in paths.iter().zip(&files) {
             if let Some(new) = header_kind(&file.bytes)
@@ -148,11 +159,8 @@ impl CompileArgs {
         let files = paths
             .iter()
             .zip(&files)
-            .map(|(path, file)| (&**path, OutputKind::Kernel, &file.bytes[..]));
-        signals::deferred(|_| file::write_whole(&Vec::from_iter(files), &Privacy::default()))?;
-        Ok(paths
-            .iter()
-            .try_for_each(|path| writeln!(Stdout, "wrote {}", Escaped(path.display())))?)
+            .map(|(path, file)| (&**path, &file.bytes[..]));
+        write_kernel_files(folder, &Vec::from_iter(files))
     }
 
     fn builder(&self) -> Result<Builder> {

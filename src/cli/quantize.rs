@@ -59,11 +59,12 @@ pub(super) struct QuantizeArgs {
 }
 
 impl QuantizeArgs {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let start = Instant::now();
         let recipe = self.recipe.load()?;
         let mut input = TensorFile::open(&self.input)?;
         self.selection.apply(&mut input)?;
+        self.with.set_outputs(self.layout.outputs);
         let given = self.with.open(std::slice::from_ref(&recipe), &mut input)?;
         let backend = self.backend.chosen();
         let options = self.backend.start()?;

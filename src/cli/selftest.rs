@@ -2,24 +2,29 @@
 
 use std::env::consts::{ARCH, OS};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::builder::PossibleValuesParser;
 use narrowcast_ir::internal::Escaped;
 
-use super::args::BackendArgs;
+use super::args::{BackendArgs, load_kernel, one_of};
+use super::bench::tensor_size;
+use super::compile::write_kernel_files;
 use super::console::Stdout;
 use super::{Reported, Usage};
 use crate::analysis::bench::{self, BenchError, BenchInputs, Distribution};
-use crate::analysis::probe::{Frame, Numbers, RowGroups};
+use crate::analysis::probe::{Frame, KernelSource, Numbers, RowGroups};
 use crate::analysis::verify::{self, KernelCheck};
 use crate::runtime::driver::Device;
-use crate::{Backend, Dtype, Error, Kernel, Operation, Outputs, Recipe, RunOptions, ScaleLayout};
+use crate::{
+    Backend, Chip, Dtype, Error, Kernel, KernelBuilder, Operation, Outputs, Recipe, RunOptions,
+    ScaleLayout,
+};
 
-/// The hidden size of DeepSeek-V3, and batches as serving has them.
+/// The hidden size of DeepSeek-V3.
 const COLUMNS: usize = 7168;
-const SMALL_BATCHES: [usize; 3] = [1, 16, 256];
 const EXPERTS: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -43,6 +48,20 @@ const fn case(name: &'static str, preset: &'static str, layout: ScaleLayout) -> 
     }
 }
 
+impl Case {
+    fn builder(&self) -> crate::Result<KernelBuilder> {
+        let builder = Kernel::builder(&Recipe::preset(self.preset)?, self.operation, Dtype::Bf16);
+        Ok(builder
+            .scale_layout(self.layout)
+            .outputs(self.outputs)
+            .grouped(self.is_grouped))
+    }
+
+    fn manifest_in(&self, folder: &Path) -> PathBuf {
+        folder.join(self.name).with_extension("json")
+    }
+}
+
 /// Between them they have each way to reduce a tile, and each conversion that a chip may have.
 const CASES: &[Case] = {
     use ScaleLayout::{Blocked128x4, DeepGemm, RowMajor};
@@ -59,6 +78,10 @@ const CASES: &[Case] = {
         case("fp8-1x128", "torchao/float8-1x128", DeepGemm),
         case("fp8-128x128", "torchao/float8-128x128", RowMajor),
         case("fp8-row", "torchao/float8-rowwise", RowMajor),
+        Case {
+            outputs: Outputs::RowsAndTransposed,
+            ..case("fp8-row-both", "torchao/float8-rowwise", RowMajor)
+        },
         case("fp8-tensor", "torchao/float8-tensorwise", RowMajor),
         case("mxfp6", "mxfp6", RowMajor),
         case("nvfp4", "nvfp4", Blocked128x4),
@@ -86,8 +109,27 @@ pub(super) struct SelftestArgs {
     only: Vec<String>,
 
     /// The size of the large tensor that is timed
-    #[arg(long, default_value = "256MiB")]
+    #[arg(long, default_value = "256MiB", value_parser = tensor_size)]
     size: ByteSize,
+
+    /// The small batches that are timed
+    #[arg(
+        long,
+        value_name = "N,...",
+        value_delimiter = ',',
+        default_value = "1,16,256"
+    )]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    rows: Vec<u16>,
+
+    /// Run the kernels in this folder, which needs no MLIR
+    #[arg(long, value_name = "DIR")]
+    kernels: Option<PathBuf>,
+
+    /// Run nothing, and write the kernels for this chip into the folder of --kernels
+    #[arg(long, value_name = "CHIP", requires = "kernels", ignore_case = true)]
+    #[arg(value_parser = one_of(Chip::ALL, Chip::name))]
+    compile_for: Option<Chip>,
 
     #[command(flatten)]
     backend: BackendArgs,
@@ -95,29 +137,30 @@ pub(super) struct SelftestArgs {
 
 impl SelftestArgs {
     pub fn run(self) -> Result<()> {
-        ensure!(
-            self.size <= bench::MAX_SIZE,
-            Usage(format!("--size is at most {}", bench::MAX_SIZE))
-        );
+        if let (Some(chip), Some(folder)) = (self.compile_for, &self.kernels) {
+            return self.cases().try_for_each(|case| store(case, chip, folder));
+        }
         let backend = self.gpu()?;
+        let source = |case: &Case| match &self.kernels {
+            Some(folder) => load_kernel(&case.manifest_in(folder), backend),
+            None => Ok(KernelSource::Compiler(
+                case.builder()?.spec().clone(),
+                backend,
+            )),
+        };
+        let sources: Vec<_> = self.cases().map(source).collect::<Result<_>>()?;
         let test = Selftest {
             backend,
             device: backend.device()?,
             rows: (self.size.as_u64() as usize / (COLUMNS * Dtype::Bf16.size())).max(1),
+            batches: &self.rows,
             options: self.backend.start()?,
         };
         // A mismatch fails the command even if nobody reads the report.
-        let mut written = Stdout.write_all(test.heading()?.as_bytes());
-        let is_chosen = |case: &&Case| {
-            self.only.is_empty()
-                || self
-                    .only
-                    .iter()
-                    .any(|own| own.eq_ignore_ascii_case(case.name))
-        };
+        let mut written = Stdout.write_all(test.heading(&sources[0])?.as_bytes());
         let mut failed = 0;
-        for case in CASES.iter().filter(is_chosen) {
-            let results = test.run(case).unwrap_or_else(|Failure(cause)| {
+        for (case, source) in self.cases().zip(&sources) {
+            let results = test.run(source).unwrap_or_else(|Failure(cause)| {
                 failed += 1;
                 cause
             });
@@ -131,6 +174,17 @@ impl SelftestArgs {
         written = written.and_then(|()| writeln!(Stdout, "\n{verdict}"));
         ensure!(failed == 0, Reported);
         Ok(written?)
+    }
+
+    fn cases(&self) -> impl Iterator<Item = &'static Case> {
+        let is_named = |case: &Case| {
+            self.only
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(case.name))
+        };
+        CASES
+            .iter()
+            .filter(move |case| self.only.is_empty() || is_named(case))
     }
 
     /// The back end that was named, or else the first that has a device.
@@ -148,9 +202,22 @@ impl SelftestArgs {
                 "{other} is no GPU back end; `verify` checks it"
             ))),
         };
-        ensure!(cfg!(feature = "mlir"), Error::NeedsMlir("selftest".into()));
+        ensure!(
+            cfg!(feature = "mlir") || self.kernels.is_some(),
+            Error::NeedsMlir("selftest".into())
+        );
         Ok(backend)
     }
+}
+
+fn store(case: &Case, chip: Chip, folder: &Path) -> Result<()> {
+    let binary = case.builder()?.compile_for(chip)?;
+    let (manifest, text) = (case.manifest_in(folder), binary.manifest());
+    let code = manifest.with_extension(binary.code_extension());
+    write_kernel_files(
+        folder,
+        &[(&manifest, text.as_bytes()), (&code, binary.code())],
+    )
 }
 
 /// What a kernel's line says if it has wrong bytes, or does not run.
@@ -162,17 +229,18 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-struct Selftest {
+struct Selftest<'a> {
     backend: Backend,
     /// `None` for an emulated GPU, whose speed means nothing.
     device: Option<Device>,
     /// The large tensor's.
     rows: usize,
+    batches: &'a [u16],
     options: RunOptions,
 }
 
-impl Selftest {
-    fn heading(&self) -> Result<String> {
+impl Selftest<'_> {
+    fn heading(&self, source: &KernelSource) -> Result<String> {
         let program = format!("narrowcast {} on {ARCH} {OS}", env!("CARGO_PKG_VERSION"));
         let Some(device) = self.device else {
             return Ok(format!(
@@ -181,16 +249,19 @@ impl Selftest {
             ));
         };
         let described = device.describe()?;
-        let batches =
-            String::from_iter(SMALL_BATCHES.map(|rows| format!("{:>10}", format!("us at {rows}"))));
+        let titles = self.batches.iter().map(|rows| format!("us at {rows}"));
+        let batches = String::from_iter(titles.map(|title| format!(" {title:>9}")));
+        let chip = match source {
+            KernelSource::Stored(binary) => binary.chip(),
+            KernelSource::Compiler(..) => device.chip()?,
+        };
         Ok(format!(
-            "{program}\n{}: {} ({}), with code for {}\n\
+            "{program}\n{}: {} ({}), with code for {chip}\n\
              Speed: {} x {COLUMNS} bf16, bytes read and written. Time: so many rows, in a graph.\n\n\
-             {:17} bytes{:>8}{:>11}{batches}\n",
+             {:17} bytes {:>8}{:>11}{batches}\n",
             self.backend,
             Escaped(&described.name),
             described.architecture,
-            device.chip()?,
             self.rows,
             "kernel",
             "GB/s",
@@ -198,27 +269,24 @@ impl Selftest {
         ))
     }
 
-    fn run(&self, case: &Case) -> Result<String, Failure> {
-        let builder = Kernel::builder(&Recipe::preset(case.preset)?, case.operation, Dtype::Bf16)
-            .scale_layout(case.layout)
-            .outputs(case.outputs)
-            .grouped(case.is_grouped)
-            .backend(self.backend);
-        let checks = [KernelCheck::new(builder.cached(false).compile()?)?];
+    fn run(&self, source: &KernelSource) -> Result<String, Failure> {
+        let checks = [KernelCheck::new(source.kernel()?)?];
         let cases = verify::cases(&checks, false, 0);
         let tally = verify::run(&checks, &cases, &self.options, drop)?.remove(0);
-        if !tally.is_clean() {
-            return Err(Failure(tally.to_string()));
-        }
         let times = self
             .device
             .map(|device| self.times(&checks[0].kernel, device));
-        match times.transpose() {
-            Ok(times) => Ok(format!("ok   {}", times.unwrap_or_default())),
-            Err(error @ (BenchError::DeviceMemory { .. } | BenchError::HostMemory(_))) => {
-                Ok(format!("ok    not timed: {error}"))
-            }
-            Err(error) => Err(error.into()),
+        let (times, has_run) = match times.transpose() {
+            Ok(times) => (times.unwrap_or_default(), true),
+            Err(error) => (
+                format!(" not timed: {error}"),
+                !matches!(error, BenchError::Kernel(_)),
+            ),
+        };
+        if tally.is_clean() && has_run {
+            Ok(format!("ok    {times}"))
+        } else {
+            Err(Failure(format!("FAILED{times}\n    {tally}")))
         }
     }
 
@@ -254,8 +322,8 @@ impl Selftest {
             bytes as f64 / large.kernel_seconds / 1e9,
             large.limit_seconds / large.kernel_seconds
         );
-        for rows in SMALL_BATCHES {
-            cells += &format!("{:10.1}", race(rows, true)?.kernel_seconds * 1e6);
+        for &rows in self.batches {
+            cells += &format!(" {:9.1}", race(rows.into(), true)?.kernel_seconds * 1e6);
         }
         Ok(cells)
     }

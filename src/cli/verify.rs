@@ -62,7 +62,7 @@ pub(super) struct VerifyArgs {
 }
 
 impl VerifyArgs {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         let load = |path: &PathBuf| load_kernel(path, self.backend.backend);
         let sources: Vec<KernelSource> = match &self.recipe {
             Some(recipe) => self.variants(&recipe.load()?),
@@ -72,6 +72,8 @@ impl VerifyArgs {
             .iter()
             .map(|source| source.spec().signature.recipe.clone())
             .collect();
+        let outputs = sources.iter().map(|source| source.spec().signature.outputs);
+        self.with.set_outputs(outputs.max().unwrap_or_default());
         let numbers = self.with.numbers(&recipes)?;
         let options = self.backend.start()?;
         for spec in sources.iter().map(KernelSource::spec) {

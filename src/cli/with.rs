@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use super::Usage;
 use crate::analysis::probe::Numbers;
 use crate::file::{Given, IMPORTANCE, Supply, TensorFile, is_importance};
-use crate::{Cast, Dtype, Extra, Recipe, UnknownName};
+use crate::{Cast, Dtype, Extra, Outputs, Recipe, UnknownName};
 
 #[derive(clap::Args)]
 pub(super) struct WithArgs {
@@ -19,6 +19,10 @@ pub(super) struct WithArgs {
     /// Whether the input `importance` needs no flag.
     #[arg(skip)]
     has_importance: bool,
+
+    /// With two, an input per tile has a twin.
+    #[arg(skip)]
+    outputs: Outputs,
 }
 
 fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -38,14 +42,6 @@ pub(super) fn takes_files(with: clap::Arg) -> clap::Arg {
     )
 }
 
-fn inputs_of(recipe: &Recipe) -> impl Iterator<Item = &str> {
-    recipe
-        .extras(Dtype::F32)
-        .iter()
-        .filter(|extra| !extra.is_output)
-        .map(|extra| extra.name.as_str())
-}
-
 fn list(value: &str) -> Option<Vec<f64>> {
     value
         .split(',')
@@ -54,6 +50,24 @@ fn list(value: &str) -> Option<Vec<f64>> {
 }
 
 impl WithArgs {
+    pub fn set_outputs(&mut self, outputs: Outputs) {
+        self.outputs = outputs;
+    }
+
+    fn inputs<'a>(
+        &self,
+        recipe: &'a Recipe,
+        tensor: Dtype,
+    ) -> impl Iterator<Item = &'a Extra> + use<'a> {
+        let extras = recipe.extras_for(tensor, self.outputs).iter();
+        extras.filter(|extra| !extra.is_output)
+    }
+
+    fn names<'a>(&self, recipe: &'a Recipe) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.inputs(recipe, Dtype::F32)
+            .map(|extra| extra.name.as_str())
+    }
+
     /// Refuses a name that is given twice, or that none of the recipes has.
     fn parse<T>(
         &self,
@@ -61,7 +75,7 @@ impl WithArgs {
         parse: impl Fn(&str, &str) -> Result<T>,
     ) -> Result<BTreeMap<String, T>> {
         let mut parsed = BTreeMap::new();
-        let known = || recipes.iter().flat_map(inputs_of);
+        let known = || recipes.iter().flat_map(|recipe| self.names(recipe));
         for (name, value) in &self.with {
             if !known().any(|known| known == name) {
                 let owner = recipes
@@ -93,7 +107,7 @@ impl WithArgs {
                 self.with.iter().all(|(given, _)| given != name)
                     && !(has_importance && *name == IMPORTANCE)
             };
-            if let Some(name) = inputs_of(recipe).find(is_missing) {
+            if let Some(name) = self.names(recipe).find(is_missing) {
                 let recipe = recipe.name();
                 bail!(Usage(format!(
                     "`{recipe}` has the input `{name}`: give it, as in `--with {name}=1`"
@@ -106,11 +120,7 @@ impl WithArgs {
     /// Refuses a number that is not finite in the type which its input has when the tensor is of
     /// type `tensor`.
     pub fn expect_finite(&self, recipe: &Recipe, tensor: Dtype) -> Result<()> {
-        for Extra { name, dtype, .. } in recipe
-            .extras(tensor)
-            .iter()
-            .filter(|extra| !extra.is_output)
-        {
+        for Extra { name, dtype, .. } in self.inputs(recipe, tensor) {
             let format = dtype.format();
             let is_finite = |number| format.decode(format.encode(number, Cast::IEEE)).is_finite();
             for (_, value) in self.with.iter().filter(|(given, _)| given == name) {

@@ -7,8 +7,8 @@ use narrowcast_ir::internal::Port;
 
 use super::window::Rectangle;
 use super::{
-    Encoded, FileError, Importance, Privacy, Result, StoredTensor, TensorFile, is_importance,
-    stored_type,
+    Encoded, FileError, Importance, Method, Privacy, Result, StoredTensor, TensorFile,
+    is_importance, stored_type,
 };
 use crate::layout::misshapen;
 use crate::{Cast, Dtype, Extra, Per};
@@ -83,7 +83,10 @@ impl Given {
         tensor: &Encoded,
         importance: Option<&'a Importance>,
     ) -> Result<Vec<Feed<'a>>> {
-        let extras = tensor.method.recipe.extras(tensor.dtype).iter().enumerate();
+        let Method {
+            recipe, outputs, ..
+        } = &tensor.method;
+        let extras = recipe.extras_for(tensor.dtype, *outputs).iter().enumerate();
         let inputs = extras.filter(|(_, extra)| !extra.is_output);
         let feed = |(number, extra): (usize, &Extra)| {
             let port = Port::Extra(number);
@@ -111,7 +114,8 @@ impl Given {
             tensor: tensor.name.clone(),
             problem,
         };
-        let bytes = tensor.layout()?.array(port).map_or(0, |grid| grid.bytes());
+        let grid = tensor.layout()?.array(port);
+        let bytes = grid.map_or(0, |grid| grid.bytes());
         let is_shared = *per == Per::Column;
         let count = bytes / dtype.size() * if is_shared { 1 } else { tensor.matrices() };
         let values = match self
@@ -165,12 +169,7 @@ impl Given {
                         "has one value per {per}, so it takes {count}, but {found:?} has the shape {shape:?}"
                     )));
                 }
-                let across = tensor
-                    .method
-                    .recipe
-                    .tile()
-                    .columns
-                    .count(*tensor.shape.last().unwrap_or(&1));
+                let across = grid.map_or(0, |grid| grid.columns());
                 if let Some(problem) = misshapen(*per, shape, across) {
                     return Err(unsuitable(problem));
                 }

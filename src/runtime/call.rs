@@ -117,7 +117,7 @@ impl Kernel {
         };
         let values = grid.bytes() / dtype.size();
         let found = view.shape.iter().product::<usize>();
-        let across = self.recipe().tile().columns.count(layout.columns());
+        let across = self.spec().entries_across(Port::Extra(number), layout);
         if view.dtype != *dtype {
             refusal(format!(
                 "must be {dtype}, but its tensor holds {}",

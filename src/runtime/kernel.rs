@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
-use narrowcast_ir::{Dtype, Operation, Outputs, Part, Recipe, Rounding};
+use narrowcast_ir::{Dtype, Extra, Operation, Outputs, Part, Recipe, Rounding};
 
 use super::cache::Cache;
 use super::engine::{Engine, Job};
@@ -247,6 +247,13 @@ impl Kernel {
     /// The recipe that the kernel was compiled from.
     pub fn recipe(&self) -> &Recipe {
         &self.signature().recipe
+    }
+
+    /// The recipe's [inputs and outputs](Recipe::extras_for) in this kernel. Dequantizing takes none
+    /// of them.
+    pub fn extras(&self) -> &[Extra] {
+        let signature = self.signature();
+        self.recipe().extras_for(signature.input, signature.outputs)
     }
 
     /// What runs the kernel now; never [`Backend::Auto`].

@@ -6,7 +6,7 @@
 use narrowcast_ir::internal::{
     Axis, Evaluator, Extreme, Level, Place, Port, Scope, Source, Stored, on_spare_stack, rotate,
 };
-use narrowcast_ir::{Cast, Dtype, Extent, Operation, Part, random_bits};
+use narrowcast_ir::{Cast, Dtype, Extent, Extra, Operation, Part, Per, random_bits};
 
 use super::borrowed::{Borrowed, BorrowedMut};
 use super::engine::{Engine, Job, TensorReduction};
@@ -94,9 +94,17 @@ impl Source for JobTensor<'_> {
     }
 
     fn given(&self, number: usize, place: Place) -> f32 {
-        let port = Port::Extra(number);
-        let format = self.spec.signature.extras()[number].dtype.format();
-        format.decode(self.read(port, self.entry(port, self.turned(place))))
+        let signature = &self.spec.signature;
+        let port = signature.extra_port(self.axis, number);
+        let Extra { per, dtype, .. } = signature.extras()[number];
+        let place = if per == Per::Tile {
+            place
+        } else {
+            self.turned(place)
+        };
+        dtype
+            .format()
+            .decode(self.read(port, self.entry(port, place)))
     }
 
     fn random(&self, [row, column]: Place) -> u32 {
@@ -227,9 +235,10 @@ impl<'a> JobTensor<'a> {
                     None => self.write_wide(writes, (Port::Output, signature.output), place, value),
                 }
             }
-            if !signature.extras().is_empty() && self.axis == signature.outputs.axes()[0] {
-                for level in [Level::Tensor, Level::Tile]
-                    .into_iter()
+            if !signature.extras().is_empty() {
+                let is_first = self.axis == signature.outputs.axes()[0];
+                for level in (is_first.then_some(Level::Tensor).into_iter())
+                    .chain([Level::Tile])
                     .filter(|&level| begins(level.into(), place))
                 {
                     self.write_outputs(writes, &mut evaluator, level, place);
@@ -280,7 +289,7 @@ impl<'a> JobTensor<'a> {
         place: Place,
     ) {
         for (number, extra, formula) in self.spec.signature.definition().outputs(level) {
-            let port = Port::Extra(number);
+            let port = self.spec.signature.extra_port(self.axis, number);
             if !writes[port.index()].is_empty() {
                 self.write_wide(
                     writes,

@@ -317,7 +317,7 @@ fn a_rotation_is_undone_unless_it_is_asked_for() {
 }
 
 #[test]
-fn a_combination_that_needs_another_pass_is_wrong_usage() {
+fn a_refused_combination_is_wrong_usage() {
     let sandbox = TensorFile::small().in_sandbox();
     for command in [
         "quantize in -o out",
@@ -325,8 +325,8 @@ fn a_combination_that_needs_another_pass_is_wrong_usage() {
         "bench --size 64KiB",
         "compile --input bf16 -o out",
     ] {
-        let args = format!("{command} -r torchao/float8-rowwise --outputs rows+columns");
-        sandbox.fails(2, &words(&args), "would need another pass over the tensor");
+        let args = format!("{command} -r ggml/q4-k --outputs rows+columns");
+        sandbox.fails(2, &words(&args), "has no column output");
     }
 }
 

@@ -11,13 +11,11 @@ use tempfile::TempDir;
 use crate::support::{Fake, NARROWCAST, ROOT, Run};
 
 fn make(folder: &Path, recipe: &str) -> Run {
-    let flags = [
-        "--chip=sm_90",
-        "--recipe",
-        recipe,
-        "--narrowcast",
-        NARROWCAST,
-    ];
+    make_only(folder, ["--recipe", recipe])
+}
+
+fn make_only(folder: &Path, [flag, name]: [&str; 2]) -> Run {
+    let flags = ["--chip=sm_90", flag, name, "--narrowcast", NARROWCAST];
     Run::of(
         Command::new(format!("{ROOT}/scripts/gpu-bundle"))
             .arg(folder)
@@ -38,7 +36,7 @@ fn run(flags: &[&str], start: impl FnOnce(&mut Command) -> Run) -> (Run, Value) 
     let run = start(
         Command::new(BUNDLE.join("run"))
             .env("OUT", out.path())
-            .arg("--mib=1")
+            .args(["--mib=1", "--rows=2"])
             .args(flags),
     );
     let report = fs::read(out.path().join("narrowcast-gpu.json")).unwrap_or_default();
@@ -94,7 +92,7 @@ fn kernels_that_compute_nothing_fail_and_are_still_timed() {
         .says("0 of 5 checks")
         .says("\nfp8 row ");
     run.says("skipped: large torchao_float8_rowwise")
-        .says("not done: torch.compile of fp8 row (");
+        .says("not done: torch.compile of fp8 row, fp8 row x 2 (");
     assert_eq!(
         report["failures"],
         json!(["checking torchao/float8-rowwise"])
@@ -103,6 +101,23 @@ fn kernels_that_compute_nothing_fail_and_are_still_timed() {
         json!([report["device"], report["timings"]["fp8 row"]["bytes"]]),
         json!(["Fake GPU", 1 << 20])
     );
+}
+
+#[test]
+fn selftest_runs_from_the_bundles_kernels() {
+    let Some(fake) = Fake::cuda() else { return };
+    let folder = TempDir::new().unwrap();
+    make_only(folder.path(), ["--selftest", "fp8-tensor"]).exits(0);
+    let run = fake.run(
+        Command::new(folder.path().join("run"))
+            .current_dir(&folder)
+            .env("FAKE_ARCHITECTURE", "sm_100")
+            .args(["--mib=1", "--rows=1", "--seconds=3000", "--json=all"]),
+    );
+    run.exits(1)
+        .says("(sm_100), with code for sm_90")
+        .says("\nfp8-tensor        FAILED")
+        .says("FAILED: selftest");
 }
 
 #[test]
@@ -160,20 +175,24 @@ fn pytorchs_time_joins_the_table() {
     let Some(fake) = Fake::cuda() else { return };
     let folder = TempDir::new().unwrap();
     make(folder.path(), "torchao/float8-1x128").exits(0);
-    let peer = r#"print('a warning\n{"label": "fp8 1x128", "seconds": 1e-6}')"#;
+    let peer = r#"
+import json, sys
+print("a warning")
+for label, (name, rows, columns, in_graph) in json.loads(sys.argv[1]).items():
+    print(json.dumps({"label": label, "seconds": rows * 1e-6 if in_graph else 1e-6}))"#;
     fs::write(folder.path().join("peers.py"), peer).unwrap();
     let run = fake.run(
         Command::new(folder.path().join("run"))
             .current_dir(&folder)
-            .args(["--mib=1", "--seconds=3000", "--json=all"]),
+            .args(["--mib=1", "--rows=16", "--seconds=3000", "--json=all"]),
     );
-    let row = run
-        .stdout
-        .lines()
-        .find(|line| line.starts_with("fp8 1x128"))
-        .unwrap();
+    let peers_cell = |label: &str| {
+        let row = run.stdout.lines().find_map(|line| line.strip_prefix(label));
+        row.unwrap().split_whitespace().nth(2)
+    };
     // 2^19 values take 3 bytes each, and each 128 of them a scale of 4: 1,589,248 bytes in a
     // microsecond.
-    assert_eq!(row.split_whitespace().nth(4), Some("1589"), "{row}");
+    assert_eq!(peers_cell("fp8 1x128  "), Some("1589"));
+    assert_eq!(peers_cell("fp8 1x128 x 16"), Some("16.0"));
     assert!(!run.stdout.contains("not done"), "{}", run.stdout);
 }

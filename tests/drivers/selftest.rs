@@ -26,11 +26,14 @@ fn right_kernels_pass() {
 }
 
 #[test]
-fn wrong_bytes_fail_and_are_not_timed() {
+fn wrong_bytes_fail_and_are_still_timed() {
     let Some(fake) = Fake::cuda() else { return };
     let settings = [("FAKE_ARCHITECTURE", "sm_103")];
     let run = fake
-        .narrowcast(&settings, &["selftest", "fp8-row"])
+        .narrowcast(
+            &settings,
+            &["selftest", "fp8-row", "--size=1MiB", "--rows=1,3"],
+        )
         .exits(1);
     for words in [
         "cuda: Fake GPU (sm_103), with code for sm_100f",
@@ -40,7 +43,17 @@ fn wrong_bytes_fail_and_are_not_timed() {
     ] {
         assert!(run.stdout.contains(words), "{}", run.stdout);
     }
-    assert_eq!(run.named("copy").count(), 0);
+    let cells = |start: &str| {
+        let line = run.stdout.lines().find(|line| line.starts_with(start));
+        Vec::from_iter(line.unwrap().split_whitespace())
+    };
+    assert_eq!(
+        cells("kernel").join(" "),
+        "kernel bytes GB/s of a copy us at 1 us at 3"
+    );
+    let figures = cells("fp8-row").into_iter().skip(2).map(str::parse::<f64>);
+    assert_eq!(figures.flatten().filter(|own| own.is_finite()).count(), 4);
+    assert!(run.named("copy").count() > 0);
 }
 
 #[test]

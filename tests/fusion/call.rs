@@ -138,11 +138,7 @@ impl Case {
         let mut output = array("output", self.types.1, &self.shape, true);
         let reads_parts = self.operation == Operation::Dequantize;
         let mut extras = Vec::new();
-        let declared = if reads_parts {
-            &[]
-        } else {
-            kernel.recipe().extras(self.types.0)
-        };
+        let declared = if reads_parts { &[] } else { kernel.extras() };
         for extra in declared {
             let flat = [call.values(&extra.name, &self.shape)?];
             let shape = if extra.per == Per::Element {

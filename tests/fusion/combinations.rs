@@ -32,10 +32,17 @@ fn check(backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
 
 /// Every kernel has the `common` pieces.
 fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, sizes: &[usize]) {
+    let suits_lines =
+        |piece: &Piece| matches!(piece, Piece::Layout | Piece::Outside | Piece::Groups);
     for seed in seeds(count) {
         let backend = backends[seed as usize % backends.len()];
         let mut rng = Pcg64::seed_from_u64(stream << 32 | seed);
-        let pieces = [common, &pieces(seed, &mut rng)].concat();
+        let mut pieces = pieces(seed, &mut rng);
+        if common.contains(&Piece::Lines) {
+            pieces = Vec::from_iter(Piece::ALL.into_iter().filter(suits_lines));
+            pieces.retain(|_| rng.random_bool(0.4));
+        }
+        let pieces = [common, &pieces].concat();
         let (mut case, reference) = loop {
             let case = generate::kernel(&pieces, &mut rng);
             match case.builder.clone().backend(Backend::Reference).compile() {
@@ -96,6 +103,15 @@ fn cranelift_runs_nests_as_the_reference_does() {
     check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 40, &SIZES);
 }
 
+const LINES: &[Piece] = &[Piece::Columns, Piece::Lines];
+const PER_TILE: &[Piece] = &[Piece::Columns, Piece::PerTile];
+
+#[test]
+fn cranelift_gives_column_outputs_for_whole_lines_and_arrays_per_tile() {
+    check_with(LINES, &[Backend::Cranelift], 10, 30, &SIZES);
+    check_with(PER_TILE, &[Backend::Cranelift], 11, 16, &SIZES[..2]);
+}
+
 #[cfg(feature = "mlir")]
 mod through_mlir {
     use narrowcast::Chip;
@@ -142,6 +158,17 @@ mod through_mlir {
     }
 
     #[test]
+    fn llvm_and_emulated_chips_give_column_outputs_for_whole_lines_and_arrays_per_tile() {
+        let backends = [
+            Backend::Emulated(Chip::Sm90),
+            Backend::Emulated(Chip::Gfx942),
+            Backend::Llvm,
+        ];
+        check_with(LINES, &backends, 12, 6, &SIZES[..2]);
+        check_with(PER_TILE, &backends, 13, 3, &SIZES[..2]);
+    }
+
+    #[test]
     fn a_gpu_matches_the_reference() {
         let gpus: Vec<Backend> = crate::backends::backends()
             .filter(|backend| matches!(backend, Backend::Cuda | Backend::Hip))
@@ -152,5 +179,7 @@ mod through_mlir {
         check(&gpus, 3, 100, &SIZES);
         check_with(&[Piece::Unrotation], &gpus, 6, 30, &SIZES);
         check_with(&[Piece::Nests], &gpus, 9, 60, &SIZES);
+        check_with(LINES, &gpus, 14, 30, &SIZES);
+        check_with(PER_TILE, &gpus, 15, 16, &SIZES);
     }
 }

@@ -25,6 +25,11 @@ pub enum Piece {
     /// Outer tiles, stored fields, reductions and loops. They take the place of the usual tile and
     /// scale, so they are not among [`Piece::ALL`] either.
     Nests,
+    /// Tiles that are whole rows or columns. Few other pieces go with them and a column output, so they
+    /// are not among [`Piece::ALL`].
+    Lines,
+    /// An input and an output for each tile, likewise.
+    PerTile,
 }
 
 impl Piece {
@@ -125,7 +130,9 @@ fn rotation(rng: &mut Pcg64) -> String {
 
 pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
     let has = |piece| pieces.contains(&piece);
-    let tiles = if has(Piece::Search) || rng.random_bool(0.7) {
+    let tiles = if has(Piece::Lines) {
+        &["1, *", "1, *", "*, 1"]
+    } else if has(Piece::Search) || rng.random_bool(0.7) {
         USUAL_TILES
     } else {
         OTHER_TILES
@@ -170,7 +177,12 @@ pub fn fields(pieces: &[Piece], rng: &mut Pcg64) -> String {
         fields.retain(|field| !field.is_empty());
         return nests::fields(&fields[1..].join(", "), rng);
     }
-    let (outside, scale) = if has(Piece::Outside) {
+    let (outside, scale) = if has(Piece::PerTile) {
+        (
+            "input given: bf16 per tile, output seen per tile = amax * given",
+            "scale: f32 = given * @",
+        )
+    } else if has(Piece::Outside) {
         pick(rng, OUTSIDE)
     } else {
         ("", "")

@@ -77,6 +77,42 @@ fn column_outputs_are_the_row_outputs_of_a_turned_tile_or_matrix() {
 }
 
 #[test]
+fn a_transposed_output_has_its_own_whole_rows_and_its_own_arrays_per_tile() {
+    let recipe = recipe(
+        "tile: [1, *], input gain per tile, output seen per tile = amax, format: e4m3, scale: f32 = amax * gain",
+    );
+    let values = matrix(0..ROWS, COLUMNS, value);
+    let turned = matrix(0..COLUMNS, ROWS, |row, column| value(column, row));
+    let gains = Vec::from_iter((0..ROWS + COLUMNS).map(|line| 1.0 / (100 + line) as f32));
+    let (of_rows, of_columns) = gains.split_at(ROWS);
+    let run = |builder: KernelBuilder, values: &[f32], columns, gains: &[(&str, &[f32])]| {
+        let kernel = builder.compile().unwrap();
+        let shapes = Vec::from_iter(gains.iter().map(|(_, gains)| [gains.len()]));
+        let given = gains.iter().zip(&shapes);
+        let call = given.fold(kernel.call(), |call, (&(name, gains), shape)| {
+            call.input(name, Tensor::new(gains, shape).unwrap())
+        });
+        let shape = [values.len() / columns, columns];
+        call.quantize(Tensor::new(values, &shape).unwrap(), &RunOptions::new())
+            .unwrap()
+    };
+    let plain = || quantizer(&recipe, Backend::Reference);
+    let rows = run(plain(), &values, COLUMNS, &[("gain", of_rows)]);
+    let columns = run(plain(), &turned, ROWS, &[("gain", of_columns)]);
+    let seen = |own: &Quantized, name| own.output::<f32>(name).unwrap().to_vec();
+    for backend in [Backend::Reference, Backend::Cranelift] {
+        let builder = quantizer(&recipe, backend).outputs(Outputs::RowsAndTransposed);
+        let gains = [("gain", of_rows), ("column_gain", of_columns)];
+        let both = run(builder, &values, COLUMNS, &gains);
+        assert!(both.codes() == rows.codes() && both.scales() == rows.scales());
+        assert!(both.part(Part::ColumnCodes) == columns.part(Part::Codes));
+        assert!(both.part(Part::ColumnScales) == columns.part(Part::Scales));
+        assert_eq!(seen(&both, "seen"), seen(&rows, "seen"));
+        assert_eq!(seen(&both, "column_seen"), seen(&columns, "seen"));
+    }
+}
+
+#[test]
 fn no_tile_or_global_scale_crosses_a_group() {
     let recipe = recipe(&format!("tile: [16, 16], {TWO_LEVELS}"));
     let values = matrix(0..ROWS, COLUMNS, value);

@@ -25,10 +25,16 @@ fn what_would_need_another_pass_is_refused() {
             "would need another pass",
         ),
         (
-            "tile: [1, *]",
+            "tile: [2, *]",
             Quantize,
             Outputs::RowsAndColumns,
             "each side must be a power of two up to 128",
+        ),
+        (
+            "tile: [1, *], x: input * 2",
+            Quantize,
+            Outputs::RowsAndTransposed,
+            "for work before the cast",
         ),
         (
             "tile: [1, 96]",
@@ -43,10 +49,17 @@ fn what_would_need_another_pass_is_refused() {
             "`peak`",
         ),
         (
-            "tile: [1, 32], output seen per tile = amax",
+            "tile: [1, 32], output seen per tile = amax, output column_seen per tensor = 1",
             Quantize,
-            Outputs::Columns,
-            "no column output",
+            Outputs::RowsAndColumns,
+            "the name `column_seen` is taken",
+        ),
+        (
+            "tile: [1, 32], output a per tile = 1, output b per tile = 2, output c per tile = 3, \
+             output d per tile = 4, output e per tile = 5",
+            Quantize,
+            Outputs::RowsAndColumns,
+            "at most 8 inputs and outputs",
         ),
         (
             "tile: [1, 32]",

@@ -169,6 +169,8 @@ pub struct Definition {
     pub bindings: Vec<Binding>,
     pub watches: Vec<Watch>,
     pub extras: Vec<Extra>,
+    /// Those of a kernel with two outputs.
+    pub extras_of_both: Vec<Extra>,
     /// The formula of each extra that is an output, with its number.
     pub outputs: Vec<(usize, Formula)>,
     /// What `x` is before it is rounded and rotated, if there is any work on elements before the

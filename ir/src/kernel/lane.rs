@@ -285,6 +285,32 @@ impl Program {
         })
     }
 
+    /// A program that stores the tiles' reductions at [`Port::Keys`], and this one with loads in
+    /// their place. `None` if it has no such reductions.
+    pub fn split_at_tiles(&self) -> Option<[Self; 2]> {
+        let is_key = |&value: &Value| matches!(self[value].op, Op::Reduce(_, Scope::Tile));
+        let keys = Vec::from_iter(self.values().filter(is_key));
+        let store = |(number, &value)| Store {
+            port: Port::Keys(number),
+            level: Level::Tile,
+            value,
+        };
+        let mut gather = self.clone();
+        gather.stores = keys.iter().enumerate().map(store).collect();
+        gather.shared.clear();
+        let cast =
+            self.translate(
+                |result, value, args| match keys.iter().position(|&key| key == value) {
+                    Some(number) => result.push(
+                        Op::Load(Port::Keys(number), Level::Tile, self[value].ty),
+                        &[],
+                    ),
+                    None => result.push(self[value].op.clone(), args),
+                },
+            );
+        (!keys.is_empty()).then(|| [gather.pruned(), cast.pruned()])
+    }
+
     /// The program that takes the slow side of every guard.
     pub fn without_guards(&self) -> Self {
         let slow = self.translate(|result, value, args| match self[value].op {

@@ -8,7 +8,7 @@ use crate::definition::fits::MAX_HANDED;
 use crate::math::Level;
 use crate::rotation::Rotation;
 use crate::scope::Tiling;
-use crate::{Dtype, Extra, Part, Recipe, Tile, named_enum};
+use crate::{Dtype, Extra, Part, Per, Recipe, Tile, named_enum};
 
 named_enum! {
     /// What a kernel does with a recipe.
@@ -95,6 +95,9 @@ pub enum Port {
     /// The [array](crate::definition::fits::Handed) of f32s with this number, which one
     /// [`Step`](super::Step) leaves for later ones. No caller sees it.
     Handed(usize),
+    /// The keys of the tiles' reduction with this number, which [`Gather`](super::Step::Gather) leaves
+    /// for the cast. No caller sees them, and no kernel has handed arrays too.
+    Keys(usize),
     /// The tensor's columns, up to `i32::MAX`. No caller sees it.
     RowLength,
 }
@@ -128,7 +131,7 @@ impl Port {
             Self::Part(part) if part >= Part::Field0 => 2 + Extra::MAX + part as usize,
             Self::Part(part) => 2 + part as usize,
             Self::Extra(number) => 2 + Part::Field0 as usize + number,
-            Self::Handed(number) => Self::COUNT + number,
+            Self::Handed(number) | Self::Keys(number) => Self::COUNT + number,
             Self::RowLength => Self::COUNT + MAX_HANDED,
         }
     }
@@ -142,6 +145,7 @@ impl fmt::Display for Port {
             Self::Part(part) => part.fmt(f),
             Self::Extra(number) => write!(f, "extra_{number}"),
             Self::Handed(number) => write!(f, "handed_{number}"),
+            Self::Keys(number) => write!(f, "keys_{number}"),
             Self::RowLength => f.write_str("row_length"),
         }
     }
@@ -199,7 +203,28 @@ impl Signature {
         if self.operation == Operation::Dequantize {
             &[]
         } else {
-            &self.definition().extras
+            self.recipe.extras_for(self.input, self.outputs)
+        }
+    }
+
+    /// The array that an output has for the recipe's input or output with this number.
+    pub fn extra_port(&self, axis: Axis, number: usize) -> Port {
+        let own = &self.definition().extras;
+        let is_per_tile = |extra: &&Extra| extra.per == Per::Tile;
+        Port::Extra(match own[number].per {
+            Per::Tile if axis != self.outputs.axes()[0] => {
+                own.len() + own[..number].iter().filter(is_per_tile).count()
+            }
+            _ => number,
+        })
+    }
+
+    /// The output whose codes the one of [`extras`](Self::extras) with this number lies like.
+    pub fn axis_of_extra(&self, number: usize) -> Axis {
+        match self.definition().extras.get(number) {
+            Some(extra) if extra.per != Per::Tile => Axis::Rows,
+            Some(_) => self.outputs.axes()[0],
+            None => self.outputs.axes()[1],
         }
     }
 
@@ -211,6 +236,11 @@ impl Signature {
         } else {
             tile
         }
+    }
+
+    /// An output's tile in the rows and columns of the input.
+    pub fn upright_tile(&self, axis: Axis) -> Tile {
+        self.tile(axis.min(Axis::Columns))
     }
 
     /// All tiles in the rows and columns of an output's codes.

@@ -25,6 +25,9 @@ pub enum Step {
     Fit(Axis, usize),
     /// The operation itself, with `x` at `Input`, and the fits' results at `Handed`.
     Main(Axis),
+    /// `Main` up to the reductions of its tiles, on `x` as the input has it. A schedule
+    /// [splits it off](super::lane::Program::split_at_tiles) if it casts a tile piece by piece.
+    Gather(Axis),
     /// `Main` for rows, with the work of its fits and of `Observe` in it. It serves code inside
     /// someone else's kernel, which has no arrays to hand on. Extremes outside loops stay
     /// reductions, whatever their term and scope.
@@ -46,6 +49,7 @@ impl fmt::Display for Step {
             Self::Rotate(axis) => write!(f, "rotate_{axis}"),
             Self::Fit(axis, number) => write!(f, "fit_{number}_{axis}"),
             Self::Main(axis) => write!(f, "{axis}"),
+            Self::Gather(axis) => write!(f, "gather_{axis}"),
             Self::Inline => f.write_str("inline"),
             Self::Unrotate => f.write_str("unrotate"),
             Self::Narrow => f.write_str("narrow"),
@@ -104,7 +108,8 @@ impl Signature {
         definition.tiling.effective(match port {
             Port::Input | Port::Output => Scope::Element,
             Port::Part(part) => definition.stored(part.of_rows()).scope,
-            Port::Extra(number) => definition.extras[number].per.level().into(),
+            Port::Extra(number) => self.extras()[number].per.level().into(),
+            Port::Keys(_) => Scope::Tile,
             Port::Handed(number) => definition.fits.handed[number].scope,
             Port::RowLength => Scope::Tensor,
         })
@@ -112,7 +117,8 @@ impl Signature {
 
     /// How many of a step's tiles, or of its elements, share an entry of a port's array.
     pub fn span_of(&self, step: Step, port: Port) -> Tile {
-        let is_per_column = matches!(port, Port::Extra(number) if self.definition().extras[number].per == Per::Column);
+        let is_per_column =
+            matches!(port, Port::Extra(number) if self.extras()[number].per == Per::Column);
         match (step, self.scope_of(port)) {
             _ if is_per_column => Tile::new(Extent::Whole, 1),
             (Step::Main(axis), scope @ Scope::Outer(_)) => {
@@ -142,6 +148,7 @@ impl Signature {
             Step::RowTerm(_) | Step::Prepare => Tile::new(1, Extent::Whole),
             Step::Rotate(_) | Step::Unrotate | Step::Narrow | Step::Observe => Tile::TENSOR,
             Step::Fit(axis, _) | Step::Main(axis) => self.tile(axis),
+            Step::Gather(axis) => self.upright_tile(axis),
             Step::Inline => self.tile(Axis::Rows),
         }
     }

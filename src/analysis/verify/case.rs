@@ -9,7 +9,7 @@ use rand_pcg::Pcg64Mcg;
 use super::launch::DeviceLaunch;
 use crate::analysis::probe::{CodeGrid, Frame, RowGroups, ValueKind, shape_for};
 use crate::spec::Spec;
-use crate::{Dtype, Per, Recipe, RunOptions};
+use crate::{Dtype, Kernel, Per, Recipe, RunOptions};
 
 /// Empty, thinner than any vector, and just beside the widths that vector loops like.
 const SMALL_SHAPES: [[usize; 2]; 12] = [
@@ -155,7 +155,7 @@ impl TestCase {
 
     /// Fills one of the recipe's inputs. It is of the tensor's kind for some seeds, and else
     /// ordinary, since two strange factors leave little but NaN.
-    pub fn fill(&self, grid: &mut CodeGrid, recipe: &Recipe, input: Dtype) {
+    pub fn fill(&self, grid: &mut CodeGrid, kernel: &Kernel) {
         let Port::Extra(number) = grid.port else {
             return;
         };
@@ -167,7 +167,7 @@ impl TestCase {
                 matches!(grid.per, Per::Tile | Per::Tensor),
             ),
         };
-        let dtype = recipe.extras(input)[number].dtype;
+        let (recipe, dtype) = (kernel.recipe(), kernel.extras()[number].dtype);
         let drawn = values.tensor(
             recipe.tile(),
             recipe.format(),

@@ -129,7 +129,7 @@ impl KernelCheck {
         for grid in &mut given {
             match self.numbers.get(&grid.name) {
                 Some(&number) => grid.fill(number),
-                None => case.fill(grid, self.kernel.recipe(), self.kernel.signature().input),
+                None => case.fill(grid, &self.kernel),
             }
         }
         let mut answer = Answer {

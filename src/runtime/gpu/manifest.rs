@@ -110,7 +110,7 @@ pub(super) fn write(spec: &Spec, binary: &ChipCode) -> String {
         outputs: outputs.to_string(),
         grouped: spec.is_grouped,
         undoes_rotation: undone.is_some(),
-        extras: ExtraEntry::list(recipe.extras(*input)),
+        extras: ExtraEntry::list(recipe.extras_for(*input, *outputs)),
         target: binary.chip.to_string(),
         code: Fingerprint::of(&binary.code),
         gpu: Gpu::of(&binary.plan),
@@ -172,7 +172,8 @@ impl CheckedManifest {
         if manifest.undoes_rotation {
             signature.undo_rotation_of(signature.outputs.axes()[0]);
         }
-        if manifest.extras != ExtraEntry::list(signature.recipe.extras(signature.input)) {
+        let extras = (signature.recipe).extras_for(signature.input, signature.outputs);
+        if manifest.extras != ExtraEntry::list(extras) {
             return Err(damaged("its extras are not those of its recipe"));
         }
         let spec = Spec {

@@ -1,7 +1,7 @@
 //! A kernel's schedules on a CPU, and the functions that they become.
 
 use narrowcast_ir::Tile;
-use narrowcast_ir::internal::{Port, Step};
+use narrowcast_ir::internal::Port;
 
 use super::args::PhaseKind;
 use super::fused::{Blocks, work_symbol};
@@ -25,7 +25,7 @@ pub(crate) enum CpuKernel {
 
 impl CpuKernel {
     pub fn new(spec: &Spec, target: &CpuTarget) -> Result<Self> {
-        let schedule = |spec: &Spec, step: Step, block_columns: Option<usize>| {
+        let schedule = |spec: &Spec, (step, program), block_columns: Option<usize>| {
             let bits = &|port| spec.step_bits(step, port) as usize;
             let setting = StepSetting {
                 step,
@@ -35,10 +35,13 @@ impl CpuKernel {
                 bits,
                 span: &|port| spec.signature.span_of(step, port),
             };
-            StepSchedule::new(spec.stages(step, &target.lanes)?.legalized, &setting)
+            StepSchedule::new(program, &setting)
         };
         Ok(match spec.only_step() {
-            Some(step) => Self::Plain(schedule(spec, step, None)?.into()),
+            Some(step) => {
+                let program = spec.stages(step, &target.lanes)?.legalized;
+                Self::Plain(schedule(spec, (step, program), None)?.into())
+            }
             None => Self::Fused(Blocks::new(spec, target, schedule)?.into()),
         })
     }

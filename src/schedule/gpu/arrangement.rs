@@ -60,9 +60,9 @@ pub(crate) enum Team {
 }
 
 impl Team {
-    /// The team for a tile whose sides divide a square's.
+    /// The team for a tile's share of a square.
     pub fn in_square(tile: [Option<u64>; 2]) -> Self {
-        let [height, width] = tile.map(|side| side.unwrap_or(1));
+        let [height, width] = tile.map(|side| side.unwrap_or(SQUARE_THREADS * SQUARE_CHUNK));
         let across = width.div_ceil(SQUARE_CHUNK);
         match height / SQUARE_CHUNK {
             0 => Self::Apart { across },
@@ -226,12 +226,18 @@ impl Geometry {
     /// Every other pass that some shape needs.
     pub fn operation(self, in_squares: bool, reduces_tiles: bool) -> Vec<Arrangement> {
         if in_squares {
-            let team = Team::in_square([self.height, self.width]);
-            return vec![Arrangement {
-                pass: Pass::Held,
+            let tile = [self.height, self.width];
+            let passes: &[Pass] = if reduces_tiles && tile.contains(&None) {
+                &[Pass::Gather, Pass::Streamed]
+            } else {
+                &[Pass::Held]
+            };
+            let arrangement = |&pass| Arrangement {
+                pass,
                 footprint: SQUARE,
-                team,
-            }];
+                team: Team::in_square(tile),
+            };
+            return passes.iter().map(arrangement).collect();
         }
         let held = reduces_tiles.then(|| self.held()).flatten();
         let is_always_held = held.is_some() && self.width.is_some();

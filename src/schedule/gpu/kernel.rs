@@ -86,7 +86,6 @@ impl GpuKernel {
             match step {
                 Step::RowTerm(_) => terms.push(ElementWork::new(program_of(step)?)),
                 Step::Prepare => prepare = Some(ElementWork::new(program_of(step)?)),
-                Step::Rotate(_) | Step::Fit(..) | Step::Inline | Step::Unrotate | Step::Narrow => {}
                 Step::Main(_) | Step::Observe => {
                     let tiled = Tiled::new(signature, step, tensor_keys.count.into(), program_of)?;
                     let own = tiled.keys(&tiled.tensor);
@@ -98,6 +97,8 @@ impl GpuKernel {
                         outputs.push(tiled)
                     }
                 }
+                // `Tiled` takes these along with its cast.
+                _ => {}
             }
         }
 
@@ -194,11 +195,11 @@ impl GpuKernel {
             let mut takes = match pass {
                 Pass::Sums => [Takes::One, Takes::All],
                 Pass::Reduce => [along(!is_grouped), Takes::Several],
-                Pass::Gather => [
+                Pass::Gather if !has_squares => [
                     along(height.is_none() && !is_grouped),
                     along(width.is_none()),
                 ],
-                Pass::Stage | Pass::Held | Pass::Streamed => [Takes::One; 2],
+                Pass::Stage | Pass::Gather | Pass::Held | Pass::Streamed => [Takes::One; 2],
             };
             if !terms.is_empty() && !stores_sums && !matches!(footprint.across, Across::Row { .. })
             {
@@ -229,15 +230,22 @@ impl GpuKernel {
                 is_source: is_source(port, before_x()),
             }
         };
+        let tile = match first.axis {
+            Axis::Transposed => [width, height],
+            _ => [height, width],
+        };
+        let gathers_both =
+            outputs.len() > 1 && arrangements.iter().any(|own| own.pass == Pass::Gather);
         let ratios = if is_grouped {
-            ratios(&arrays, height)
+            ratios(&arrays, &tile[..=usize::from(gathers_both)])
         } else {
             Vec::new()
         };
         let is_transposed = outputs.iter().any(|tiled| tiled.axis == Axis::Transposed);
         let plan = Plan {
             chunk,
-            tile: first.size,
+            tile,
+            gathers_both,
             demands: Port::all().map(demand).collect(),
             aligned_rows: if is_transposed && !is_grouped {
                 chunk
@@ -361,11 +369,12 @@ fn wanted_alignment(placement: Placement, chunk: u64, is_grouped: bool) -> u64 {
     alignment(entries * u64::from(placement.entry_bits) / 8)
 }
 
-/// The [ratios](crate::layout::Placement::ratio) by which arrays and tile slots grow with rows.
-fn ratios(arrays: &[PortArray], height: Option<u64>) -> Vec<(usize, usize)> {
+/// The [ratios](crate::layout::Placement::ratio) by which arrays, and the slots of tiles with these
+/// heights, grow with rows.
+fn ratios(arrays: &[PortArray], heights: &[Option<u64>]) -> Vec<(usize, usize)> {
     let of_arrays = arrays.iter().filter_map(|own| own.placement.ratio());
     let mut ratios: Vec<_> = of_arrays
-        .chain(height.map(|height| (1, height as usize)))
+        .chain(heights.iter().flatten().map(|&height| (1, height as usize)))
         .collect();
     ratios.retain(|&ratio| ratio != (1, 1));
     ratios.sort();
@@ -390,9 +399,13 @@ fn unpadded(arrays: &[PortArray]) -> [u64; 2] {
             } else {
                 0
             };
-            // Two outputs have tiles whose sides are powers of two, or both none.
+            // Two outputs have tiles whose sides are powers of two or whole.
             let multiple = &mut multiples[axis ^ usize::from(placement.is_transposed)];
-            *multiple = if own == 0 { 0 } else { own.max(*multiple) };
+            *multiple = if own == 0 || *multiple == 0 {
+                0
+            } else {
+                own.max(*multiple)
+            };
         }
     }
     multiples

@@ -255,11 +255,13 @@ impl Plan {
         }: &LaunchCall<N>,
     ) -> Regions<N> {
         // Every group may end in a ragged row of tiles.
-        let down = self.tile[0].map_or(groups, |height| (rows + groups * (height - 1)) / height);
-        let across = self.tile[1].map_or(rows.constant(1), |width| columns.pieces_of(width));
-        let tiles = self
-            .is_held(columns)
-            .select(rows.constant(0), down * across);
+        let count = |[height, width]: [Option<u64>; 2]| {
+            let down = height.map_or(groups, |height| (rows + groups * (height - 1)) / height);
+            down * width.map_or(rows.constant(1), |width| columns.pieces_of(width))
+        };
+        let gathered = self.gathered_tiles().map(count).reduce(|x, y| x + y);
+        let none = rows.constant(0);
+        let tiles = self.is_held(columns).select(none, gathered.unwrap_or(none));
         let reductions = u64::from(self.tensor_keys.count);
         let tile_slots = if self.has_partials {
             // They may start 8 bytes into the workspace.
@@ -288,6 +290,7 @@ impl Plan {
         let number = |number| call.rows.constant(number);
         let regions = self.regions(call);
         let slots = (regions.group_table - first_slot) / SLOT_BYTES;
+        // Without groups, only kernels that are stored in version 1 leave their padding to the setup.
         let [height, width] = if self.zeroes_padding {
             [1; 2]
         } else {

@@ -130,7 +130,7 @@ pub(crate) struct LaunchCall<N = u64> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Regions<N = u64> {
-    /// For each group and reduction, a row-major grid of slots.
+    /// For each group, output and reduction, a row-major grid of slots.
     pub tile_slots: N,
     /// [`Plan::group_words`] for each group, and for the end of the last.
     pub group_table: N,
@@ -240,8 +240,11 @@ pub(crate) struct Sweep {
 pub(crate) struct Plan {
     /// The neighbouring elements of a row that a thread takes at once.
     pub chunk: u64,
-    /// The height and width of the first output's tile. `None` is the whole extent.
+    /// The height and width of the first output's tile, in the input. `None` is the whole extent.
     pub tile: [Option<u64>; 2],
+    /// Whether a second output's tiles have slots too, after those of the first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gathers_both: bool,
     /// What the code asks of each port's array, in the ports' order.
     pub demands: Vec<Demand>,
     /// What [`Access::Aligned`] needs the rows to be a multiple of. The columns must be one of
@@ -343,6 +346,13 @@ impl Plan {
             .chain((0..self.fits.len()).map(Entry::Fit))
             .chain(self.finishes.then_some(Entry::Finish))
             .chain(self.blocks.is_some().then_some(Entry::Blocks))
+    }
+
+    /// The tiles that have slots, unless [`Pass::Held`] does the operation.
+    pub fn gathered_tiles(&self) -> impl Iterator<Item = [Option<u64>; 2]> {
+        let [height, width] = self.tile;
+        let second = self.gathers_both.then_some([width, height]);
+        [self.tile].into_iter().chain(second)
     }
 
     /// How many parameters the code takes. That of the first release ends before the stored fields.

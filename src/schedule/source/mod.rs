@@ -213,6 +213,7 @@ impl Source {
             }
             Port::Handed(number) => (format!("row_sum_{number}"), Kind::Float),
             Port::RowLength => ("row_length".to_owned(), Kind::Unsigned(I32)),
+            Port::Keys(_) => unreachable!("source code has no step that gathers"),
         };
         Field {
             port: Some(port),

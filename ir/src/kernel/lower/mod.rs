@@ -16,6 +16,11 @@ use crate::{Cast, Dtype, Part};
 pub fn lower(signature: &Signature, step: Step) -> Program {
     let definition = signature.definition();
     let mut l = Lowering {
+        signature,
+        axis: match step {
+            Step::Fit(axis, _) | Step::Main(axis) | Step::Gather(axis) => axis,
+            _ => signature.outputs.axes()[0],
+        },
         definition,
         program: Program::default(),
         nodes: HashMap::new(),
@@ -52,8 +57,8 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
             l.store_value(Port::Output, Level::Element, definition.x_type, rotated);
         }
         Step::Fit(_, number) => l.fit(number),
-        Step::Main(axis) => l.main(signature, axis),
-        Step::Inline => l.inline(signature),
+        Step::Main(_) | Step::Gather(_) => l.main(),
+        Step::Inline => l.inline(),
         Step::Unrotate => {
             let rotation = signature
                 .undone_rotation()
@@ -75,6 +80,9 @@ pub fn lower(signature: &Signature, step: Step) -> Program {
 }
 
 struct Lowering<'a> {
+    signature: &'a Signature,
+    /// The output that the step works for.
+    axis: Axis,
     definition: &'a Definition,
     program: Program,
     nodes: HashMap<NodeId, Value>,
@@ -88,14 +96,15 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn main(&mut self, signature: &Signature, axis: Axis) {
+    fn main(&mut self) {
+        let (signature, axis) = (self.signature, self.axis);
         self.parts(signature.operation, axis);
         if signature.operation != Operation::Quantize {
             self.way_back(signature.value_type());
         }
-        if signature.operation != Operation::Dequantize && axis == signature.outputs.axes()[0] {
+        if signature.operation != Operation::Dequantize {
             self.outputs(Level::Tile);
-            if !signature.observes() {
+            if axis == signature.outputs.axes()[0] && !signature.observes() {
                 self.outputs(Level::Tensor);
             }
         }
@@ -104,7 +113,8 @@ impl Lowering<'_> {
         }
     }
 
-    fn inline(&mut self, signature: &Signature) {
+    fn inline(&mut self) {
+        let signature = self.signature;
         self.parts(signature.operation, Axis::Rows);
         if signature.operation != Operation::Quantize {
             self.way_back(signature.value_type());
@@ -192,7 +202,7 @@ impl Lowering<'_> {
         let definition = self.definition;
         for (number, extra, formula) in definition.outputs(level) {
             self.store(
-                Port::Extra(number),
+                self.signature.extra_port(self.axis, number),
                 definition.effective(level),
                 extra.dtype,
                 formula.result,
@@ -314,9 +324,9 @@ impl Lowering<'_> {
             Node::Input => return self.load(Port::Input, Level::Element, definition.input),
             &Node::Given(number, per) => {
                 let level = definition.effective(per.level());
-                return self.load(Port::Extra(number), level, definition.extras[number].dtype);
+                let port = self.signature.extra_port(self.axis, number);
+                return self.load(port, level, definition.extras[number].dtype);
             }
-
             Node::RowLength => {
                 args.push(
                     self.program

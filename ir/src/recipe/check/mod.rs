@@ -62,6 +62,7 @@ pub(super) fn check(ast: &Ast, input: Dtype) -> Result<(Definition, Vec<Origin>)
         nodes: checker.graph.nodes,
         bindings: checker.bindings,
         watches: checker.watches,
+        extras_of_both: Extra::with_those_of_columns(&checker.extras),
         extras: checker.extras,
         outputs: checker.outputs,
         prepared: checker.prepared,

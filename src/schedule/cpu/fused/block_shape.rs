@@ -19,6 +19,8 @@ pub(super) const UNIT_ROWS: usize = 64;
 /// the TLB, and so many blocks below each other use them in turn.
 const TURNED_COLUMNS: usize = 1024;
 const STACKED: usize = 8;
+/// How many whole columns are taken at once. More would leave threads idle, and fewer read slowly.
+const LINE_COLUMNS: usize = 512;
 
 /// A rectangle of a tensor, or of its transposition.
 #[derive(Clone, Copy)]
@@ -121,6 +123,9 @@ pub(super) fn turned_rows(spec: &Spec) -> usize {
 
 impl BlockShape {
     pub fn of_casts(spec: &Spec, turns_codes: bool) -> Self {
+        if spec.has_line_tiles() {
+            return Self::of_lines(spec);
+        }
         let signature = &spec.signature;
         let first = spec.first_tile();
         let tile = if first == Tile::TENSOR {
@@ -137,6 +142,20 @@ impl BlockShape {
             _ => tile,
         };
         Self::new(spec, grain, (true, turns_codes), most_cast(spec))
+    }
+
+    /// A unit is one block. Its sides are the thickness of the bands that take whole rows or columns.
+    fn of_lines(spec: &Spec) -> Self {
+        let unit = Tile::new(turned_rows(spec), LINE_COLUMNS);
+        let elements = turned_rows(spec) * LINE_COLUMNS;
+        Self {
+            unit,
+            stacked: 1,
+            grain: unit,
+            width: Extent::Whole,
+            elements,
+            room: elements,
+        }
     }
 
     /// The blocks of `reduce`. Unless transposed, they go in row-major order, as `peak` needs.

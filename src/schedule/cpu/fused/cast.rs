@@ -63,7 +63,7 @@ impl<'b> PhaseWriter<'b> {
         );
     }
 
-    fn cast_piece(&self, axis: Axis, window: Window<'b>, mut arrays: Arrays<'b>) {
+    pub fn cast_piece(&self, axis: Axis, window: Window<'b>, mut arrays: Arrays<'b>) {
         let spec = &self.blocks.spec;
         let step = Step::Main(axis);
         let signature = &spec.signature;
@@ -161,9 +161,13 @@ impl<'b> PhaseWriter<'b> {
     pub fn room_for(&self, step: Step, port: Port, window: Window<'b>) -> Strided<'b> {
         let unit = self.unit_of(step, port);
         let bits = self.blocks.spec.step_bits(step, port) as usize;
+        let block = self.blocks.block_shape.unit;
         let entries = match unit.columns {
+            _ if self.blocks.spec.has_line_tiles() && unit.area().is_none() => {
+                side(block.rows).max(side(block.columns))
+            }
             Extent::Fixed(width) => (window.room / width / side(unit.rows)).max(1),
-            _ => side(self.blocks.block_shape.unit.rows),
+            _ => side(block.rows),
         };
         let name = if let Port::Part(part) = port {
             Port::Part(part.of_rows())

@@ -8,6 +8,7 @@ mod block_shape;
 mod blocks;
 mod cast;
 mod fits;
+mod lines;
 mod moves;
 mod prepare;
 mod scales;
@@ -19,7 +20,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 
-use narrowcast_ir::internal::{Axis, Level, Port, Step};
+use narrowcast_ir::internal::{Axis, Level, Port, Step, lane};
 use narrowcast_ir::{Outputs, Per, Rounding, Tile};
 
 use self::block_shape::{BlockShape, Window};
@@ -60,7 +61,7 @@ impl Blocks {
     pub(super) fn new(
         spec: &Spec,
         target: &CpuTarget,
-        schedule: impl Fn(&Spec, Step, Option<usize>) -> Result<StepSchedule>,
+        schedule: impl Fn(&Spec, (Step, lane::Program), Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
         let (spec, block_layout) = spec.apart_from_blocks();
         let upright = upright(&spec);
@@ -72,19 +73,30 @@ impl Blocks {
         let mut schedules = BTreeMap::new();
         let mut fits = BTreeMap::new();
         for step in signature.steps() {
+            let program = spec.stages(step, &target.lanes)?.legalized;
             if let Step::Fit(..) = step {
-                let nest = Nest::new(signature, step, spec.stages(step, &target.lanes)?.legalized)?;
+                let nest = Nest::new(signature, step, program)?;
                 fits.insert(
                     step,
                     FitSchedule::new(nest, register_bytes, |port| {
                         spec.step_bits(step, port) as usize
                     }),
                 );
-            } else {
-                schedules.insert(
-                    step,
-                    schedule(spec, step, Some(block_shape.columns_of(step)))?,
-                );
+                continue;
+            }
+            let programs = match step {
+                Step::Main(axis)
+                    if spec.has_line_tiles()
+                        && transposes(axis, turns_codes)
+                        && let Some([gather, cast]) = program.split_at_tiles() =>
+                {
+                    vec![(Step::Gather(axis), gather), (step, cast)]
+                }
+                _ => vec![(step, program)],
+            };
+            for own @ (step, _) in programs {
+                let columns = block_shape.columns_of(step);
+                schedules.insert(step, schedule(spec, own, Some(columns))?);
             }
         }
 
@@ -133,16 +145,6 @@ impl Blocks {
             reducing_steps,
             keys,
         })
-    }
-
-    fn transposes(&self) -> bool {
-        self.turns_codes
-            || self
-                .spec
-                .signature
-                .outputs
-                .axes()
-                .contains(&Axis::Transposed)
     }
 
     pub(super) fn reduces_tensor(&self) -> bool {
@@ -255,6 +257,11 @@ impl Blocks {
     }
 }
 
+/// Whether an output's `x` or its codes are transposed.
+fn transposes(axis: Axis, turns_codes: bool) -> bool {
+    axis == Axis::Transposed || axis == Axis::Columns && turns_codes
+}
+
 /// The same kernel with a column output in place of its transposed one, if that gives the same codes,
 /// one in each byte. They are cheaper to transpose than the input.
 fn upright(spec: &Spec) -> Option<Spec> {
@@ -271,6 +278,7 @@ fn upright(spec: &Spec) -> Option<Spec> {
         || definition.has_peak();
     let has_bytes = spec.placements().all(|(port, own)| match port {
         Port::Part(_) if own.per == Per::Element => own.entry_bits == 8,
+        Port::Extra(_) => !own.is_transposed,
         _ => true,
     });
     (has_bytes && !depends_on_order).then(|| {
@@ -303,6 +311,25 @@ fn symbol(name: &str, step: Step, kind: PhaseKind) -> String {
 
 impl<'b> PhaseWriter<'b> {
     fn cast_units(&self, units: (Value<'b>, Value<'b>)) {
+        let Blocks {
+            spec,
+            target,
+            turns_codes,
+            ..
+        } = self.blocks;
+        if spec.has_line_tiles() {
+            self.cast_lines(units);
+        } else {
+            self.cast_blocks(units);
+        }
+        // Another thread could otherwise miss the rows that were scattered.
+        let mut axes = spec.signature.outputs.axes().iter();
+        if target.streams_from.is_some() && axes.any(|&axis| transposes(axis, *turns_codes)) {
+            self.b.effect(Op::Fence, &[]);
+        }
+    }
+
+    fn cast_blocks(&self, units: (Value<'b>, Value<'b>)) {
         let block_shape = &self.blocks.block_shape;
         let signature = &self.blocks.spec.signature;
         self.each_x(block_shape, units, |block, x| {
@@ -316,10 +343,6 @@ impl<'b> PhaseWriter<'b> {
                 });
             }
         });
-        // Another thread could otherwise miss the rows that were scattered.
-        if self.blocks.target.streams_from.is_some() && self.blocks.transposes() {
-            self.b.effect(Op::Fence, &[]);
-        }
     }
 
     /// Runs one unit of the `reduce` phase, which takes its share of the units of blocks.

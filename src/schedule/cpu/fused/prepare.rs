@@ -22,6 +22,12 @@ impl<'b> PhaseWriter<'b> {
         )
     }
 
+    /// The caller's input from a window on, in a kernel whose `x` it is.
+    pub fn input_at(&self, window: Window<'b>) -> Strided<'b> {
+        self.callers(Port::Input)
+            .from(window.top, window.left, 8 * self.x_bytes())
+    }
+
     /// Hands `body` each block of these units, and its `x` before any rotation.
     pub fn each_x(
         &self,
@@ -31,12 +37,8 @@ impl<'b> PhaseWriter<'b> {
     ) {
         let signature = &self.blocks.spec.signature;
         if !signature.prepares() {
-            let input = self.callers(Port::Input);
-            let bits = 8 * self.x_bytes();
             return block_shape.each_band(self.tensor, units, |band| {
-                block_shape.each_block(band, |block| {
-                    body(block, input.from(block.top, block.left, bits))
-                });
+                block_shape.each_block(band, |block| body(block, self.input_at(block)));
             });
         }
         let row_length = self.scratch_matrix(Port::RowLength, 4, self.b.word(0));

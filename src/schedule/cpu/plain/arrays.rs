@@ -26,20 +26,23 @@ pub(super) fn accesses(
     let loads = program
         .values()
         .filter_map(|value| match program[value].op {
-            Op::Load(port, level, _) => Some((port, level, false)),
+            Op::Load(port, level, _) => Some((port, level, false, value)),
             _ => None,
         });
     let stores = program
         .stores
         .iter()
-        .map(|store| (store.port, store.level, true));
+        .map(|store| (store.port, store.level, true, store.value));
     loads
         .chain(stores)
-        .map(|(port, level, is_written)| PortAccess {
+        .map(|(port, level, is_written, value)| PortAccess {
             port,
             level,
             is_written,
-            bits: bits(port),
+            bits: match port {
+                Port::Keys(_) => program[value].ty.bits() as usize,
+                _ => bits(port),
+            },
             span: span(port),
         })
         .collect()

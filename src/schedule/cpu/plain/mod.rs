@@ -71,7 +71,8 @@ fn main<'b>(cx: Context<'b>, begin: Value<'b>, end: Value<'b>) {
         return;
     }
     let tiles = Tiles::new(cx, &tensor);
-    let elements = Elements::new(cx, &tensor, &tiles);
+    let stores_elements = !cx.schedule.tiers[0].stores.is_empty();
+    let elements = stores_elements.then(|| Elements::new(cx, &tensor, &tiles));
 
     let panel = cx.schedule.panel;
     let [rows, columns] = cx.shape();
@@ -100,7 +101,7 @@ fn main<'b>(cx: Context<'b>, begin: Value<'b>, end: Value<'b>) {
             };
             tile_reduction::reduce(cx, bounds, &tiles);
             tiles.compute([band, first_tile], bounds.tiles);
-            elements.encode(bounds);
+            elements.iter().for_each(|own| own.encode(bounds));
 
             let next = position + 1;
             let is_in_band = next.is_below(panels_per_band);
@@ -110,7 +111,7 @@ fn main<'b>(cx: Context<'b>, begin: Value<'b>, end: Value<'b>) {
             ]
         },
     );
-    elements.finish();
+    elements.iter().for_each(Elements::finish);
 }
 
 /// Every call computes the tensor's values, as scalars. The call with the first unit stores the

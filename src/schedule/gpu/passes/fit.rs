@@ -7,6 +7,7 @@ use super::groups;
 use super::keys::key_in;
 use super::shared::SharedMemory;
 use super::thread::{Words, argument, shape, words_of};
+use crate::layout::Placement;
 use crate::loops::{GLOBAL, I32, I64, Loop, Type, Value};
 use crate::schedule::gpu::kernel::GpuKernel;
 use crate::schedule::gpu::plan::SLOT_BYTES;
@@ -140,15 +141,20 @@ impl<'a> Machine<'a> for FitThread<'a> {
 
     fn steps(&self, port: Port) -> [Value<'a>; 2] {
         let b = self.corner[0].b;
-        if let Some(number) = self.handed_number(port) {
-            let placement = self.kernel.handed[number].placement;
-            let entries = placement.sides(in_codes(self.tiled, shape(&self.words)))[1];
-            return [
-                placement.row_bytes(entries),
+        let contiguous = |placement: Placement, shape| {
+            [
+                placement.row_bytes(placement.sides(shape)[1]),
                 b.word(placement.entry_bits / 8),
-            ];
+            ]
+        };
+        if let Some(number) = self.handed_number(port) {
+            let shape = in_codes(self.tiled, shape(&self.words));
+            return contiguous(self.kernel.handed[number].placement, shape);
         }
         let placement = self.kernel.placement(port);
+        if placement.is_transposed {
+            return contiguous(placement, shape(&self.words));
+        }
         let stride = if placement.per == Per::Column {
             b.word(0)
         } else {

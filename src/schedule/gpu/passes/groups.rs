@@ -131,12 +131,14 @@ fn of_group<'a>(kernel: &GpuKernel, mut words: Words<'a>, group: Value<'a>) -> W
         };
         advance(&mut words[address], earlier(own.placement.ratio()) * bytes);
     }
-    let tiles_across = plan.tile[1].map_or(group.b.word(1), |width| columns.div_ceil(width));
-    let tile_rows = earlier(plan.tile[0].map(|height| (1, height as usize)));
-    advance(
-        &mut argument!(words, regions.tile_slots),
-        tile_rows * (tiles_across * (SLOT_BYTES * u64::from(plan.tile_keys.count))),
-    );
+    for [height, width] in plan.gathered_tiles() {
+        let tiles_across = width.map_or(group.b.word(1), |width| columns.div_ceil(width));
+        let tile_rows = earlier(height.map(|height| (1, height as usize)));
+        advance(
+            &mut argument!(words, regions.tile_slots),
+            tile_rows * (tiles_across * (SLOT_BYTES * u64::from(plan.tile_keys.count))),
+        );
+    }
     advance(
         &mut argument!(words, call.workspace),
         number * (SLOT_BYTES * u64::from(plan.tensor_keys.count)),

@@ -10,7 +10,12 @@ use crate::schedule::gpu::tiled::Tiled;
 use crate::schedule::lanes::Lanes;
 
 pub(super) fn pass(thread: &Thread) {
-    let b = thread.b;
+    let [rows, columns] = thread.shape();
+    let has_unit = thread.corner[0].is_less(rows) & thread.corner[1].is_less(columns);
+    let at_unit = thread.at(reversed(thread, thread.corner));
+    if thread.pass == Pass::Gather && thread.kernel.has_squares {
+        return thread.b.when(has_unit, || gather_square(&at_unit));
+    }
     let outputs: Vec<Thread> = thread
         .kernel
         .outputs
@@ -18,31 +23,50 @@ pub(super) fn pass(thread: &Thread) {
         .map(|tiled| thread.on(tiled))
         .collect();
     let mut partials = accumulate(thread, &outputs).into_iter();
-
-    let start = thread.start_of(reversed(thread, thread.corner), thread.x);
-    let [rows, columns] = thread.shape();
-    let is_leader =
-        is_leader(thread) & thread.corner[0].is_less(rows) & thread.corner[1].is_less(columns);
+    let start = at_unit.start();
+    let is_leader = is_leader(thread) & has_unit;
     for output in &outputs {
-        for (number, reducer) in reducers(output).iter().enumerate() {
-            for (chunk, partial) in partials.by_ref().take(tiles_each(thread)).enumerate() {
-                let partial = reducer.across_team(partial);
-                if thread.pass == Pass::Reduce && thread.kernel.plan.has_partials {
-                    super::partials::write(output, number, reducer.to_unsigned(partial));
-                    continue;
-                }
-                let place = thread.place(start, chunk);
-                let slots = reducer.to_slot(partial);
-                for lane in 0..slots.ty.lanes {
-                    let tile = output.tile_at(place, lane);
-                    let index = (thread.pass == Pass::Gather).then_some(tile.index);
-                    b.when(is_leader & tile.exists, || {
-                        b.effect(
-                            Op::AtomicMax,
-                            &[output.slot_address(number, index), slots.lane(lane)],
-                        );
-                    });
-                }
+        record(output, (start, is_leader), &mut partials);
+    }
+}
+
+/// Folds one square into the slots of each output's tiles.
+fn gather_square(thread: &Thread) {
+    let read = Unit::read(thread, thread.start());
+    for tiled in &thread.kernel.outputs {
+        let unit = read.for_output(tiled);
+        let mut partials = neutral(&unit.thread);
+        take_in(&unit.thread, unit.chunks(), &mut partials);
+        let leader = (unit.start, is_leader(&unit.thread));
+        record(&unit.thread, leader, &mut partials.into_iter());
+    }
+}
+
+/// Combines the next of the partial results across each team, whose leader writes them.
+fn record<'a>(
+    output: &Thread<'a>,
+    (start, is_leader): (FirstChunk<'a>, Value<'a>),
+    partials: &mut impl Iterator<Item = Value<'a>>,
+) {
+    let b = output.b;
+    for (number, reducer) in reducers(output).iter().enumerate() {
+        for (chunk, partial) in partials.take(tiles_each(output)).enumerate() {
+            let partial = reducer.across_team(partial);
+            if output.pass == Pass::Reduce && output.kernel.plan.has_partials {
+                super::partials::write(output, number, reducer.to_unsigned(partial));
+                continue;
+            }
+            let place = output.place(start, chunk);
+            let slots = reducer.to_slot(partial);
+            for lane in 0..slots.ty.lanes {
+                let tile = output.tile_at(place, lane);
+                let index = (output.pass == Pass::Gather).then_some(tile.index);
+                b.when(is_leader & tile.exists, || {
+                    b.effect(
+                        Op::AtomicMax,
+                        &[output.slot_address(number, index), slots.lane(lane)],
+                    );
+                });
             }
         }
     }

@@ -232,7 +232,8 @@ impl<'a> Thread<'a> {
 
     /// The same thread at work on one of the kernel's outputs.
     pub fn on(&self, tiled: &'a Tiled) -> Self {
-        let is_in_square = self.kernel.has_squares && self.pass == Pass::Held;
+        let is_in_square =
+            self.kernel.has_squares && !matches!(self.pass, Pass::Reduce | Pass::Stage);
         Self {
             tiled,
             team: if is_in_square {

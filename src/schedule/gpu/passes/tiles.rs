@@ -1,7 +1,7 @@
 //! The values of the tensor and of tiles, and their way to the threads that need them.
 
 use narrowcast_ir::internal::lane::Op;
-use narrowcast_ir::internal::{Level, Port, Store, Value as Lane};
+use narrowcast_ir::internal::{Axis, Level, Port, Store, Value as Lane};
 use narrowcast_ir::{Extent, Tile};
 
 use super::chunks::{any_bit, choose};
@@ -58,11 +58,17 @@ impl<'a> Thread<'a> {
             let slots = argument!(self.words, call.workspace).cast(GLOBAL);
             return slots + (self.tiled.first_slot + reduction) as u64 * SLOT_BYTES;
         };
-        let count = |axis: usize| {
-            self.tiled.size[axis].map_or(self.b.word(1), |size| self.shape()[axis].div_ceil(size))
+        let counts = |tile: [Option<u64>; 2], shape: [Value<'a>; 2]| {
+            [0, 1].map(|axis| tile[axis].map_or(self.b.word(1), |size| shape[axis].div_ceil(size)))
         };
-        argument!(self.words, regions.tile_slots).cast(GLOBAL)
-            + ((count(0) * reduction + row) * count(1) + column) * SLOT_BYTES
+        let [down, across] = counts(self.tiled.size, self.shape());
+        let mut slot = (down * reduction + row) * across + column;
+        let plan = &self.kernel.plan;
+        if plan.gathers_both && self.tiled.axis != Axis::Rows {
+            let [down, across] = counts(plan.tile, self.upright_shape);
+            slot = slot + down * across * u64::from(plan.tile_keys.count);
+        }
+        argument!(self.words, regions.tile_slots).cast(GLOBAL) + slot * SLOT_BYTES
     }
 
     /// Reads some of the reductions and loads of the tensor, or of one tile.
