@@ -151,15 +151,15 @@ def write(folder: Path, arguments: argparse.Namespace) -> None:
     checks = {recipe: kernels_of(recipe, index) for index, recipe in enumerate(known) if recipe in chosen}
     kernels = [kernel for own in checks.values() for kernel in own]
 
+    if arguments.narrowcast:
+        (folder / "narrowcast").symlink_to(compiler)
+    else:
+        output_of("strip", "-o", folder / "narrowcast", build("--release"))
     chips = list(dict.fromkeys(arguments.chip or CHIPS))
     for chip in chips:
         print(f"compiling {len(kernels)} kernels for {chip}", flush=True)
         compile_archive(compiler, chip, kernels, selftest, folder / f"{chip}.zip.xz", arguments.jobs)
 
-    if arguments.narrowcast:
-        (folder / "narrowcast").symlink_to(compiler)
-    else:
-        output_of("strip", "-o", folder / "narrowcast", build("--release"))
     shutil.copy(HERE / "peers.py", folder)
     shutil.copy(HERE / "run.py", folder / "run")
     timed = TIMED | {name: name for name, fused in FUSED.items() if fused.is_timed}

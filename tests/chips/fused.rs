@@ -59,6 +59,10 @@ impl Fused {
                 ..Self::preset("blockwise", "torchao/float8-128x128")
             },
             Self {
+                outputs,
+                ..Self::preset("rowwise", "torchao/float8-rowwise")
+            },
+            Self {
                 layout: ScaleLayout::DeepGemm,
                 ..Self::of("silu", &[SILU, BLOCKWISE])
             },

@@ -340,6 +340,8 @@ fn fused_hopper_kernels_read_once_and_have_few_instructions() {
         ("transposed", "held", 64, 1, 18.0),
         ("columns", "held", 64, 1, 19.0),
         ("blockwise", "held", 64, 1, 24.0),
+        ("rowwise", "gather", 64, 1, 9.0),
+        ("rowwise", "streamed", 64, 1, 13.0),
         ("silu", "held", 32, 2, 64.0),
         ("rotation", "held", 64, 1, 36.0),
         ("delayed", "streamed", 32, 1, 13.0),

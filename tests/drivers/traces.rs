@@ -149,3 +149,14 @@ fn many_blocks_zero_the_padding_of_groups() {
         );
     }
 }
+
+#[test]
+fn whole_rows_and_columns_share_each_of_two_reads() {
+    let Some(driver) = Fake::cuda().map(Driver::new) else {
+        return;
+    };
+    let builder = kernel("torchao/float8-rowwise", ScaleLayout::RowMajor);
+    let kernel = builder.outputs(Outputs::RowsAndTransposed).compile();
+    let launches = trace(&driver, &kernel.unwrap(), [4096, 7168], None);
+    assert_eq!(entries(&launches), "setup gather_aligned streamed_aligned");
+}

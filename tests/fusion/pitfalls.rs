@@ -2,12 +2,30 @@
 //! huge tensors.
 
 use narrowcast::{
-    Dtype, Kernel, Operation, Outputs, Part, Parts, Recipe, RunOptions, ScaleLayout, Tensor,
-    TensorMut, bf16,
+    Backend, Dtype, Kernel, Operation, Outputs, Part, Parts, Recipe, RunOptions, ScaleLayout,
+    Tensor, TensorMut, bf16,
 };
 
 use crate::fusion::call::{Case, Groups};
 use crate::support::{backends, recipe};
+
+#[test]
+fn whole_rows_and_columns_reach_across_blocks_in_every_output() {
+    use Outputs::{RowsAndColumns, RowsAndTransposed, Transposed};
+    for (tile, format) in [("1, *", "e4m3"), ("*, 1", "int8"), ("1, *", "e2m1")] {
+        let recipe = recipe(&format!(
+            "tile: [{tile}], format: {format}, scale: f32 = amax / format.max"
+        ));
+        for outputs in [Transposed, RowsAndColumns, RowsAndTransposed] {
+            let types = (Dtype::Bf16, Dtype::Bf16);
+            let mut case = Case::new(&recipe, Operation::Quantize, types, [131, 515]);
+            case.builder = case.builder.outputs(outputs);
+            let [got, wanted] = [Backend::Cranelift, Backend::Reference]
+                .map(|backend| case.run(&case.kernel(backend)).unwrap());
+            case.assert_same(&got, &wanted, outputs);
+        }
+    }
+}
 
 #[test]
 fn one_scale_in_blocks_leaves_511_zeros() {

@@ -19,8 +19,6 @@ pub(super) const UNIT_ROWS: usize = 64;
 /// the TLB, and so many blocks below each other use them in turn.
 const TURNED_COLUMNS: usize = 1024;
 const STACKED: usize = 8;
-/// How many whole columns are taken at once. More would leave threads idle, and fewer read slowly.
-const LINE_COLUMNS: usize = 512;
 
 /// A rectangle of a tensor, or of its transposition.
 #[derive(Clone, Copy)]
@@ -123,9 +121,6 @@ pub(super) fn turned_rows(spec: &Spec) -> usize {
 
 impl BlockShape {
     pub fn of_casts(spec: &Spec, turns_codes: bool) -> Self {
-        if spec.has_line_tiles() {
-            return Self::of_lines(spec);
-        }
         let signature = &spec.signature;
         let first = spec.first_tile();
         let tile = if first == Tile::TENSOR {
@@ -145,9 +140,9 @@ impl BlockShape {
     }
 
     /// A unit is one block. Its sides are the thickness of the bands that take whole rows or columns.
-    fn of_lines(spec: &Spec) -> Self {
-        let unit = Tile::new(turned_rows(spec), LINE_COLUMNS);
-        let elements = turned_rows(spec) * LINE_COLUMNS;
+    pub fn of_lines(spec: &Spec) -> Self {
+        let unit = Tile::new(turned_rows(spec), TURNED_COLUMNS);
+        let elements = turned_rows(spec) * TURNED_COLUMNS;
         Self {
             unit,
             stacked: 1,

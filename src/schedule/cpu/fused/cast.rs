@@ -163,7 +163,7 @@ impl<'b> PhaseWriter<'b> {
         let bits = self.blocks.spec.step_bits(step, port) as usize;
         let block = self.blocks.block_shape.unit;
         let entries = match unit.columns {
-            _ if self.blocks.spec.has_line_tiles() && unit.area().is_none() => {
+            _ if self.blocks.has_line_tiles && unit.area().is_none() => {
                 side(block.rows).max(side(block.columns))
             }
             Extent::Fixed(width) => (window.room / width / side(unit.rows)).max(1),

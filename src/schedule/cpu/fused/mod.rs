@@ -44,6 +44,8 @@ pub(crate) struct Blocks {
     /// Whether the transposed output is cast along columns, as `spec` then says, and its parts are
     /// transposed afterwards.
     turns_codes: bool,
+    /// What [`Spec::has_line_tiles`] said before that.
+    has_line_tiles: bool,
     /// ggml's blocks, if the caller has those in place of the unpacked parts of `spec`.
     block_layout: Option<&'static BlockLayout>,
     block_shape: BlockShape,
@@ -64,11 +66,16 @@ impl Blocks {
         schedule: impl Fn(&Spec, (Step, lane::Program), Option<usize>) -> Result<StepSchedule>,
     ) -> Result<Self> {
         let (spec, block_layout) = spec.apart_from_blocks();
+        let has_line_tiles = spec.has_line_tiles();
         let upright = upright(&spec);
         let turns_codes = upright.is_some();
         let spec = upright.as_ref().unwrap_or(&spec);
         let signature = &spec.signature;
-        let block_shape = BlockShape::of_casts(spec, turns_codes);
+        let block_shape = if has_line_tiles {
+            BlockShape::of_lines(spec)
+        } else {
+            BlockShape::of_casts(spec, turns_codes)
+        };
         let register_bytes = target.register_bytes;
         let mut schedules = BTreeMap::new();
         let mut fits = BTreeMap::new();
@@ -86,7 +93,7 @@ impl Blocks {
             }
             let programs = match step {
                 Step::Main(axis)
-                    if spec.has_line_tiles()
+                    if has_line_tiles
                         && transposes(axis, turns_codes)
                         && let Some([gather, cast]) = program.split_at_tiles() =>
                 {
@@ -138,6 +145,7 @@ impl Blocks {
             spec: spec.clone(),
             target: target.clone(),
             turns_codes,
+            has_line_tiles,
             block_layout,
             block_shape,
             schedules,
@@ -317,7 +325,7 @@ impl<'b> PhaseWriter<'b> {
             turns_codes,
             ..
         } = self.blocks;
-        if spec.has_line_tiles() {
+        if self.blocks.has_line_tiles {
             self.cast_lines(units);
         } else {
             self.cast_blocks(units);
