@@ -114,6 +114,9 @@ mod analysis;
 #[cfg(feature = "aot")]
 pub mod aot;
 mod backend_name;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod bindings;
 #[cfg(feature = "convert")]
 pub mod checkpoint;
 #[cfg_attr(

@@ -241,12 +241,6 @@ impl Spec {
         Layout::of(self.placements(), shape, grouping)
     }
 
-    /// How many entries a row of a port's array has, if the call has no groups.
-    pub fn entries_across(&self, port: Port, layout: &Layout) -> usize {
-        self.placement(port)
-            .map_or(0, |own| own.sides([layout.rows(), layout.columns()])[1])
-    }
-
     /// The bits from one entry of a caller's array to the next, within a row; 0 if there is no such
     /// array.
     pub fn entry_bits(&self, port: Port) -> u32 {

@@ -1,11 +1,12 @@
 """The arrays of a recipe, and how their shapes follow from a tensor's."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from . import _native
-from ._recipe import Recipe
+from ._form import Form
 
 # What ml_dtypes, JAX and PyTorch call the formats, where they have them.
 TYPE_NAMES = {
@@ -25,8 +26,6 @@ TYPE_NAMES = {
 }
 WIDE_FORMATS = ("f32", "bf16", "f16")
 
-Packed = bool | Literal["ggml"]
-
 
 class ArrayRule(NamedTuple):
     """One part, field, input or output of a recipe."""
@@ -39,30 +38,65 @@ class ArrayRule(NamedTuple):
     bits: int
     """From one entry to the next: fewer than 8 if entries share bytes."""
     tile: tuple[int | None, int | None]
-    """The tile or outer tile that shares an entry. A side is None for a whole axis."""
+    """The elements that share an entry, along the array's own axes. A side is None for a whole axis."""
+    is_transposed: bool
     padding: tuple[int, int] | None
     """For scales in a layout of their own, what the grid's sides are padded to multiples of."""
+    ratio: tuple[int, int] | None
+    """A group of `m` rows takes `ceil(m * ratio[0] / ratio[1])` times the room of one row. None stands for once."""
 
-    def shape(self, tensor: Sequence[int]) -> tuple[int, ...]:
+    @property
+    def follows_rows(self) -> bool:
+        """Whether the array has the tensor's leading dimensions."""
+        return self.per in ("element", "block") and not self.is_transposed
+
+    def shape(self, tensor: Sequence[int], form: Form, groups: int = 1) -> tuple[int, ...]:
         """The array's shape for a tensor of this shape, whose sizes may be PyTorch's symbols."""
-        *leading, columns = tensor or (1,)
-        if self.per == "tensor" or (self.per == "element" and not tensor):
-            return ()
+        moved = form.moved_shape(tensor)
+        stack, (rows, columns) = form.split(tensor)
         if self.per == "column":
             return (columns,)
-        if self.per == "block":
-            elements = self.tile[1] or 1
-            if columns % elements:
-                raise ValueError(f"rows of {columns} elements are not whole blocks of {elements}")
-            return (*leading, columns // elements * (self.bits // 8))
-        if self.per == "element":
-            return (*leading, _count(columns * self.bits, 8) if self.bits < 8 else columns)
-        rows = 1
-        for size in leading:
-            rows *= size
+        if self.follows_rows:
+            return (*moved[:-1], self.grid(rows, columns)[1]) if moved else ()
+        if form.grouping == "none":
+            return self._of_matrix(rows, columns)
+        if form.grouping == "stack":
+            return (*stack, *self._of_matrix(1 if self.ratio is None else rows, columns))
+        one_row = self._of_matrix(1, columns)
+        if self.ratio is not None:
+            groups = (rows * self.ratio[0] + groups * (self.ratio[1] - 1)) // self.ratio[1]
+        if len(one_row) == 2:
+            return (groups * one_row[0] * one_row[1],) if self.is_transposed else (groups, one_row[1])
+        return (groups * one_row[0],) if one_row else (groups,)
+
+    def grid(self, rows: int, columns: int) -> tuple[int, int]:
+        """The array's rows and columns for one matrix, without a layout's padding."""
+        if self.is_transposed:
+            rows, columns = columns, rows
+        if self.per == "block" and columns % (self.tile[1] or 1):
+            raise ValueError(f"rows of {columns} elements are not whole blocks of {self.tile[1]}")
         down, across = _count(rows, self.tile[0]), _count(columns, self.tile[1])
+        return down, _count(across * self.bits, 8) if self.bits < 8 or self.per == "block" else across
+
+    def group_entries(self, rows: int, columns: int) -> int:
+        """The entries from the start of a group with so many rows to the start of the next."""
+        steps = 1 if self.ratio is None else _count(rows * self.ratio[0], self.ratio[1])
+        return steps * math.prod(self._of_matrix(1, columns))
+
+    def cells(self) -> list[tuple[int | None, int]]:
+        """Along each of its axes, the fewest elements that have entries to themselves, and how many entries."""
+        height, width = self.tile
+        if self.per == "block":
+            return [(height, 1), (width, self.bits // 8)]
+        sharers = 8 // math.gcd(self.bits, 8)
+        return [(height, 1), (sharers, sharers * self.bits // 8) if self.bits < 8 else (width, 1)]
+
+    def _of_matrix(self, rows: int, columns: int) -> tuple[int, ...]:
+        if self.per == "tensor":
+            return ()
+        down, across = self.grid(rows, columns)
         if self.padding is None:
-            return (down, across)
+            return down, across
         height, width = self.padding
         return (_count(down, height) * height * _count(across, width) * width,)
 
@@ -71,11 +105,26 @@ def _count(length: int, side: int | None) -> int:
     return min(length, 1) if side is None else (length + side - 1) // side
 
 
-def describe(recipe: Recipe, wide: str, packed: Packed, scale_layout: str) -> tuple[ArrayRule, ...]:
-    """The parts, the fields, and then the recipe's inputs and outputs. It compiles nothing."""
-    return rules_of(recipe._native, wide, packed, scale_layout)
-
-
 @functools.lru_cache(maxsize=256)
-def rules_of(recipe: _native.Recipe, wide: str, packed: Packed, scale_layout: str) -> tuple[ArrayRule, ...]:
-    return tuple(ArrayRule(**rule) for rule in _native.describe(recipe, wide, packed, scale_layout))
+def rules_of(recipe: _native.Recipe, wide: str, form: Form) -> tuple[ArrayRule, ...]:
+    """The parts, the fields, and then the recipe's inputs and outputs. It compiles nothing."""
+    return tuple(ArrayRule(**rule) for rule in _native.describe(recipe, wide, form))
+
+
+def grain(recipe: _native.Recipe, wide: str, form: Form) -> list[int]:
+    """The fewest rows and columns that are whole tiles, runs of a rotation and bytes of codes in every output.
+
+    A tile's side that is `*` counts as 1.
+    """
+    sides = [1, 1]
+    for direction in form.directions.split("+"):
+        along = int(direction == "rows")
+        height, width = recipe.grain()
+        run = (recipe.rotations()[1 - along] or (1,))[0]
+        sides[along] = math.lcm(sides[along], width, run)
+        sides[1 - along] = math.lcm(sides[1 - along], height)
+    for rule in rules_of(recipe, wide, form):
+        if rule.bits < 8 or rule.per == "block":
+            along = int(not rule.is_transposed)
+            sides[along] = math.lcm(sides[along], rule.cells()[1][0] or 1)
+    return sides

@@ -8,10 +8,12 @@ from typing import Any
 from . import _native
 from ._detect import framework_of
 from ._framework import Array, Framework, Slot
+from ._plan import CallPlan
 
 
-def inputs(framework: Framework, x: Array, slots: Sequence[Slot], given: Mapping[str, Any]) -> list[Array]:
+def inputs(framework: Framework, x: Array, plan: CallPlan, given: Mapping[str, Any]) -> list[Array]:
     """The recipe's inputs in its order. The library checks their shapes."""
+    slots = plan.inputs
     names = [slot.name for slot in slots]
     if set(given) != set(names):
         raise ValueError(f"the recipe's inputs are {names}, but `inputs` has {list(given)}")
@@ -22,6 +24,8 @@ def inputs(framework: Framework, x: Array, slots: Sequence[Slot], given: Mapping
             value = full(framework, x, slot, value)
         else:
             _check_type(framework, value, slot, allows_codes=False)
+            if slot.name in plan.inputs_per_element and value.ndim == x.ndim:
+                value = plan.form.moved(value)
         arrays.append(value)
     return arrays
 
@@ -29,6 +33,21 @@ def inputs(framework: Framework, x: Array, slots: Sequence[Slot], given: Mapping
 def full(framework: Framework, like: Array, slot: Slot, value: numbers.Real) -> Array:
     """An input that is given as a number. A subnormal one is kept on a thread that flushes them."""
     return _native.in_default_float_mode(lambda: framework.full(like, slot, float(value)))
+
+
+def listed_ends(ends: Sequence[int], rows: int) -> None:
+    """A GPU cannot refuse wrong ends, so those that the host sees are checked here. Dynamo traces this."""
+    if not ends or ends[0] < 0 or ends[-1] != rows or any(a > b for a, b in zip(ends, ends[1:])):  # noqa: RUF007
+        raise ValueError(f"`group_ends` must rise from 0 or more to the tensor's {rows} rows, but is {ends}")
+
+
+def part_names(names: Sequence[str], present: Sequence[str]) -> None:
+    """Dynamo traces this."""
+    for name in names:
+        if name not in present:
+            raise ValueError(f"the recipe stores `{name}`, but it is None")
+    if len(present) > len(names):
+        raise ValueError(f"the recipe stores {list(names)}, but there are {list(present)}")
 
 
 def field_names(names: Sequence[str], given: Mapping[str, Array]) -> None:
@@ -43,8 +62,6 @@ def field_names(names: Sequence[str], given: Mapping[str, Array]) -> None:
 
 def part(framework: Framework, array: Array, slot: Slot) -> Array:
     """A part or a field may be stored as unsigned integers, or with its rows in other dimensions."""
-    if array is None:
-        raise ValueError(f"the recipe stores `{slot.name}`, but it is None")
     _check_type(framework, array, slot, allows_codes=True)
     shape = array.shape
     if shape != slot.shape:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from . import _checks
-from ._arrays import Packed
+from . import _checks, _stored
 from ._detect import framework_of
+from ._form import Form
 from ._framework import Array, Dtype, Framework, Options
-from ._parts import PARTS, PartsT, QuantizedParts
+from ._parts import PartsT, QuantizedParts
 from ._plan import CallPlan, plan_for
 from ._recipe import Recipe, RecipeLike, as_recipe
 
@@ -21,24 +21,35 @@ def quantize(
     inputs: Mapping[str, object] | None,
     seed: int | None,
     origin: Sequence[int],
-    packed: Packed | None,
-    scale_layout: str,
+    form: Form,
+    group_ends: object,
 ) -> PartsT:
     framework, recipe = framework_of(x, "x"), as_recipe(recipe)
     shape, dtype = x.shape, x.dtype
-    plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, packed, scale_layout)
-    given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    ends, groups = _ends(framework, x, shape, form, group_ends)
+    plan = plan_for(framework, "quantize", recipe._native, shape, dtype, dtype, backend, form, groups)
+    given = _given(framework, plan, x, inputs, ends)
     options = _options(framework, recipe, given, threads, seed, origin)
     if out is not None:
         if not isinstance(out, result_type):
             raise TypeError(f"`out` must be a Quantized, not {type(out).__name__}")
-        framework.run_into(
-            plan.kernel, given, _arrays_of(out, framework, plan, recipe, x, scale_layout), options
-        )
+        framework.run_into(plan.kernel, given, _arrays_of(out, framework, plan, recipe, x), options)
+        out.group_ends = ends
         return out
 
     arrays = framework.run(plan.kernel, given, plan.results, options)
-    result = result_type(recipe, shape, dtype, codes=None, packed=plan.packed, scale_layout=scale_layout)
+    # `assemble` would cost a small call a tenth more.
+    result = result_type(
+        recipe,
+        shape,
+        dtype,
+        packed=plan.form.packed,
+        scale_layout=form.scale_layout,
+        directions=form.directions,
+        stack=form.grouping == "stack",
+        group_ends=ends,
+        axis=form.axis,
+    )
     for slot, array in zip(plan.parts, arrays):
         setattr(result, slot.name, array)
     if plan.fields:
@@ -58,20 +69,24 @@ def fake_quantize(
     seed: int | None,
     origin: Sequence[int],
     rotated: bool,
+    form: Form,
+    group_ends: object,
 ) -> Array:
-    framework = framework_of(x, "x")
-    recipe = as_recipe(recipe)
-    dtype = x.dtype
+    framework, recipe = framework_of(x, "x"), as_recipe(recipe)
+    shape, dtype = x.shape, x.dtype
+    ends, groups = _ends(framework, x, shape, form, group_ends)
     plan = plan_for(
-        framework, "fake-quantize", recipe._native, x.shape, dtype, dtype, backend, True, "row-major", rotated
+        framework, "fake-quantize", recipe._native, shape, dtype, dtype, backend, form, groups, rotated
     )
-    given = [x, *_checks.inputs(framework, x, plan.inputs, inputs or {})] if inputs or plan.inputs else [x]
+    given = _given(framework, plan, x, inputs, ends)
     options = _options(framework, recipe, given, threads, seed, origin)
     if out is None:
-        return framework.run_straight_through(
-            plan.kernel, given, plan.results, options, recipe._native, rotated
+        stays_rotated = rotated and recipe._rotates(form.directions)
+        values = framework.run_straight_through(
+            plan.kernel, given, plan.results, options, recipe._native, stays_rotated
         )
-    written = [_checks.exact(framework, out, plan.results[0])]
+        return form.restored(values, shape)
+    written = [_target(framework, plan, out, shape)]
     for slot in plan.outputs:
         written.append(framework.full(x, slot, 0.0))
     framework.run_into(plan.kernel, given, written, options)
@@ -85,29 +100,64 @@ def dequantize(
     threads: int | None,
     out: Array | None,
     rotated: bool,
+    columns: bool,
 ) -> Array:
-    framework = framework_of(quantized.codes, "codes")
+    codes, shape = quantized._any_codes(), quantized.shape
+    framework = framework_of(codes, "codes")
     options = framework.checked_options(threads, 0, (0, 0))
     if dtype is None:
         dtype = getattr(out, "dtype", quantized.dtype)
-    recipe, shape, packed = quantized.recipe._native, quantized.shape, _is_packed(quantized, framework)
+    stored = _stored.form_of(quantized, framework)
+    form = stored if stored.directions == "rows" and not columns else stored.only(stored.direction(columns))
+    ends, groups = _ends(framework, codes, shape, form, quantized.group_ends)
+    recipe = quantized.recipe._native
     plan = plan_for(
-        framework,
-        "dequantize",
-        recipe,
-        shape,
-        quantized.dtype,
-        dtype,
-        backend,
-        packed,
-        quantized.scale_layout,
-        rotated,
+        framework, "dequantize", recipe, shape, quantized.dtype, dtype, backend, form, groups, rotated
     )
-    given = _parts_of(quantized, framework, plan)
-    if out is None:
-        return framework.run(plan.kernel, given, plan.results, options)[0]
-    framework.run_into(plan.kernel, given, [_checks.exact(framework, out, plan.results[0])], options)
-    return out
+    _stored.check_names(quantized, plan if form is stored else _stored.plan_of(quantized, framework))
+    given = _stored.arrays_for(quantized, framework, plan)
+    if ends is not None:
+        given.append(ends)
+    if out is not None:
+        framework.run_into(plan.kernel, given, [_target(framework, plan, out, shape)], options)
+        return out
+    if ends is not None and form.directions == "transposed":
+        # Each group is a transposed matrix of another width, so no one kernel reads them all.
+        each = [
+            dequantize(own, dtype, backend, threads, None, rotated, True)
+            for own in _stored.groups_of(quantized)
+        ]
+        values = framework.concatenate([own.swapaxes(0, 1) for own in each])
+    else:
+        values = framework.run(plan.kernel, given, plan.results, options)[0]
+    return form.restored(values, shape)
+
+
+def _ends(
+    framework: Framework, like: Array, shape: Sequence[int], form: Form, given: object
+) -> tuple[Array, int]:
+    """The groups' ends as the kernel takes them, or None, and how many groups there are."""
+    if given is None:
+        return None, 1
+    if isinstance(given, list | tuple):
+        _checks.listed_ends(given, form.split(shape)[1][0])
+    ends = framework.ends(like, given)
+    return ends, ends.shape[0]
+
+
+def _given(
+    framework: Framework, plan: CallPlan, x: Array, inputs: Mapping[str, object] | None, ends: Array
+) -> list[Array]:
+    given = [plan.form.moved(x)]
+    if inputs or plan.inputs:
+        given += _checks.inputs(framework, x, plan, inputs or {})
+    return given if ends is None else [*given, ends]
+
+
+def _target(framework: Framework, plan: CallPlan, out: Array, shape: Sequence[int]) -> Array:
+    if plan.form.directions == "transposed" or plan.form.axis not in (-1, len(shape) - 1):
+        raise ValueError("`out` goes with neither another `axis` nor a transposed output: use the result")
+    return _checks.exact(framework, out, plan.results[0])
 
 
 def _options(
@@ -123,46 +173,27 @@ def _options(
     return framework.checked_options(threads, seed, origin)
 
 
-def _is_packed(quantized: QuantizedParts[Array], framework: Framework) -> Packed | None:
-    """None leaves it to the framework's type for the codes, which they then have."""
-    if quantized.packed is None and getattr(quantized.codes, "dtype", None) == framework.unsigned_types[8]:
-        return True
-    return quantized.packed
-
-
-def _parts_of(quantized: QuantizedParts[Array], framework: Framework, plan: CallPlan) -> list[Array]:
-    """The parts and then the fields, in the kernel's order."""
-    parts = [_checks.part(framework, getattr(quantized, slot.name), slot) for slot in plan.parts]
-    present = [name for name in PARTS if getattr(quantized, name) is not None]
-    if len(present) > len(parts):
-        raise ValueError(f"the recipe stores {[slot.name for slot in plan.parts]}, but there are {present}")
-    if plan.fields or quantized.fields:
-        _checks.field_names([slot.name for slot in plan.fields], quantized.fields)
-        parts += [_checks.part(framework, quantized.fields[slot.name], slot) for slot in plan.fields]
-    return parts
-
-
 def _arrays_of(
-    out: QuantizedParts[Array],
-    framework: Framework,
-    plan: CallPlan,
-    recipe: Recipe,
-    x: Array,
-    scale_layout: str,
+    out: QuantizedParts[Array], framework: Framework, plan: CallPlan, recipe: Recipe, x: Array
 ) -> list[Array]:
     """The arrays of `out`, if it would describe them truly once they are written."""
-    packed = _is_packed(out, framework)
+    framework_of(out._any_codes(), "codes")
+    own, form = _stored.form_of(out, framework), plan.form
     facts = (
         ("recipe", out.recipe._text, recipe._text),
         ("shape", out.shape, tuple(x.shape)),
         ("dtype", x.dtype if x.dtype == out.dtype else out.dtype, x.dtype),
-        ("packed", plan.packed if packed is None else packed, plan.packed),
-        ("scale_layout", out.scale_layout, scale_layout),
+        ("packed", form.packed if own.packed is None else own.packed, form.packed),
+        ("scale_layout", own.scale_layout, form.scale_layout),
+        ("directions", own.directions, form.directions),
+        ("stack", out.stack, form.grouping == "stack"),
+        ("axis", own.axis, form.axis),
     )
     for name, found, expected in facts:
         if found is not expected and found != expected:
             raise ValueError(f"`out.{name}` is {found}, but this call's is {expected}")
-    arrays = _parts_of(out, framework, plan)
+    _stored.check_names(out, plan)
+    arrays = _stored.arrays_for(out, framework, plan)
     for slot in plan.outputs:
         arrays.append(_checks.exact(framework, out.outputs.get(slot.name), slot))
     return arrays

@@ -80,7 +80,7 @@ class Framework(abc.ABC):
         results: Sequence[Slot],
         options: Options,
         recipe: _native.Recipe,
-        rotated: bool,
+        stays_rotated: bool,
     ) -> Array:
         """Runs a kernel that fake-quantizes. A framework that traces this call adds the gradient."""
         return self.run(kernel, given, results, options)[0]
@@ -96,8 +96,44 @@ class Framework(abc.ABC):
         """An array of one value, on the device of `like`."""
 
     @abc.abstractmethod
-    def take(self, array: Array, positions: list[int]) -> Array:
-        """The entries of a flat array at these positions. Position -1 gives zero bits."""
+    def ends(self, like: Array, given: Any) -> Array:
+        """A copy of the groups' ends in int32, on the device of `like`. One that does not fit stays wrong."""
+
+    @abc.abstractmethod
+    def take(self, array: Array, positions: Any) -> Array:
+        """The entries at a NumPy array of positions along the last axis. Position -1 gives zero bits."""
+
+    def select(self, array: Array, key: tuple[Any, ...]) -> Array:
+        """`array[key]`, which stays an array. The key has integers, slices and at most one NumPy array."""
+        return array[(*key, ...)]
+
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return array.reshape(shape)
+
+    @abc.abstractmethod
+    def concatenate(self, matrices: Sequence[Array]) -> Array:
+        """The matrices side by side."""
+
+    @abc.abstractmethod
+    def to(self, array: Array, device: Any, non_blocking: bool) -> Array:
+        """The array on another device."""
+
+    @abc.abstractmethod
+    def type_named(self, name: str) -> Dtype:
+        """The type that NumPy or ml_dtypes has under this name."""
+
+    @abc.abstractmethod
+    def to_bytes(self, array: Array) -> bytes:
+        """The values in row-major order."""
+
+    @abc.abstractmethod
+    def from_bytes(self, data: bytearray, dtype: Dtype, shape: Sequence[int]) -> Array:
+        """An array on the CPU, which may share the memory."""
+
+
+def check_ends(is_integer: bool, array: Array) -> None:
+    if not is_integer or array.ndim != 1:
+        raise TypeError(f"`group_ends` must be a list of integers, not {array.dtype}{list(array.shape)}")
 
 
 def _is_word(number: int) -> bool:

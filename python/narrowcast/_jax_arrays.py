@@ -11,14 +11,17 @@ import jax
 import numpy as np
 
 from . import _jax_traced, _native, _numpy_arrays
-from ._framework import Array, Options, Slot
+from ._framework import Array, Dtype, Options, Slot, check_ends
 from ._parts import PARTS, PYTREE_TYPES, PartsT, QuantizedParts
 
 # Wrapping a result costs more than a jitted call. So many calls on one shape repay compiling a program for it.
 _CALLS_BEFORE_JIT = 500
 _MOST_JITTED_ELEMENTS = 1 << 18
 _HOST = _numpy_arrays.FRAMEWORK
-_children = operator.attrgetter(*PARTS, "outputs", "fields")
+_FACTS = ("shape", "dtype", "packed", "scale_layout", "directions", "stack", "axis")
+_CHILDREN = (*PARTS, "outputs", "fields", "group_ends")
+_ATTRIBUTES = ("_recipe", *_FACTS, *_CHILDREN)
+_facts, _children = operator.attrgetter("recipe", *_FACTS), operator.attrgetter(*_CHILDREN)
 
 
 class Jax(_numpy_arrays.NumPy):
@@ -76,17 +79,37 @@ class Jax(_numpy_arrays.NumPy):
         results: Sequence[Slot],
         options: Options,
         recipe: _native.Recipe,
-        rotated: bool,
+        stays_rotated: bool,
     ) -> Array:
         if self._traces(given, options):
-            return _jax_traced.run_straight_through(kernel, given, results, options, recipe, rotated)
+            return _jax_traced.run_straight_through(kernel, given, results, options, recipe, stays_rotated)
         return self.run(kernel, given, results, options)[0]
 
     def _traces(self, given: Sequence[Array], options: Options) -> bool:
         return self.is_traced(options[1]) or any(map(self.is_traced, given))
 
-    def take(self, array: Array, positions: list[int]) -> Array:
+    def ends(self, like: Array, given: Any) -> Array:
+        if not any(map(self.is_traced, jax.tree.leaves(given))):
+            return jax.numpy.asarray(super().ends(like, given))
+        ends = jax.numpy.asarray(given)
+        check_ends(jax.numpy.issubdtype(ends.dtype, np.integer), ends)
+        narrow = ends.astype(np.int32)
+        return jax.numpy.where(narrow == ends, narrow, -1)
+
+    def take(self, array: Array, positions: Any) -> Array:
         return jax.device_put(super().take(array, positions), array.sharding)
+
+    def concatenate(self, matrices: Sequence[Array]) -> Array:
+        return jax.numpy.concatenate(matrices, 1)
+
+    def to(self, array: Array, device: Any, non_blocking: bool) -> Array:
+        return jax.device_put(array, jax.devices(device)[0] if isinstance(device, str) else device)
+
+    def from_bytes(self, data: bytearray, dtype: Dtype, shape: Sequence[int]) -> Array:
+        array = super().from_bytes(data, dtype, shape)
+        # Unless it is asked for 64 bits, JAX would cut such values short.
+        is_kept = jax.dtypes.canonicalize_dtype(dtype) == dtype
+        return jax.device_put(array, jax.devices("cpu")[0]) if is_kept else array
 
     def run_into(
         self, kernel: _native.Kernel, given: list[Array], out: list[Array], options: Options
@@ -124,28 +147,14 @@ def _repeated(
 
 
 def _flatten(quantized: QuantizedParts[Array]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    facts = quantized.recipe, quantized.shape, quantized.dtype, quantized.packed, quantized.scale_layout
-    return _children(quantized), facts
+    return _children(quantized), _facts(quantized)
 
 
 def _unflatten(kind: type[PartsT], facts: tuple[Any, ...], arrays: Sequence[Any]) -> PartsT:
-    # Every jitted call that returns a `Quantized` runs this, and a dictionary of keywords would slow it.
-    recipe, shape, dtype, packed, scale_layout = facts
-    codes, scales, zero_points, global_scale, residuals, outputs, fields = arrays
-    return kind(
-        recipe,
-        shape,
-        dtype,
-        codes=codes,
-        scales=scales,
-        zero_points=zero_points,
-        global_scale=global_scale,
-        residuals=residuals,
-        outputs=outputs,
-        fields=fields,
-        packed=packed,
-        scale_layout=scale_layout,
-    )
+    # Every jitted call that returns a `Quantized` runs this, and the constructor's keywords would slow it.
+    quantized = kind.__new__(kind)
+    vars(quantized).update(zip(_ATTRIBUTES, (*facts, *arrays)))
+    return quantized
 
 
 # So that a function under `jax.jit` can take and return a `Quantized`.

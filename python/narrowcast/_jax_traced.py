@@ -35,7 +35,7 @@ def run_straight_through(
     results: Sequence[Slot],
     options: Options,
     recipe: _native.Recipe,
-    rotated: bool,
+    stays_rotated: bool,
 ) -> Array:
     """The first result, whose tangent is that of the first array."""
     threads, seed, origin = options
@@ -46,7 +46,9 @@ def run_straight_through(
 
     @fake_quantize.defjvp
     def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        _gradient.expect_estimate(recipe, rotated, "JAX", "pass the arrays through `jax.lax.stop_gradient`")
+        _gradient.expect_estimate(
+            recipe, stays_rotated, "JAX", "pass the arrays through `jax.lax.stop_gradient`"
+        )
         values = fake_quantize(*primals)
         return values, _placed_like(values, tangents[0][0])
 

@@ -1,6 +1,8 @@
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeAlias, TypeVar, final
+
+from ._form import Form
 
 __all__ = [
     "HAS_MLIR",
@@ -8,19 +10,27 @@ __all__ = [
     "Kernel",
     "Recipe",
     "RecipeError",
+    "compare",
     "convert_checkpoint",
     "convert_gguf",
+    "default_recipes",
     "describe",
+    "diff",
     "expect_room_for_calibration",
+    "explain",
     "in_default_float_mode",
     "presets",
+    "read_file",
     "run_command",
-    "scale_positions_in_version_1",
+    "scale_positions",
     "write_calibration",
+    "write_file",
     "xla_handler",
 ]
 
 _T = TypeVar("_T")
+_Wide: TypeAlias = tuple[str, Sequence[int], bytes]
+_SmallCase: TypeAlias = tuple[list[int], list[float], list[int], str, list[float]]
 
 VERSION: str
 HAS_MLIR: bool
@@ -39,7 +49,12 @@ class Recipe:
     def name(self) -> str: ...
     def text(self) -> str: ...
     def has_x(self) -> bool: ...
-    def rotates(self) -> bool: ...
+    def rotations(self) -> list[tuple[int, str] | None]: ...
+    def tile(self) -> list[int | None]: ...
+    def outermost_tile(self) -> list[int | None]: ...
+    def grain(self) -> list[int]: ...
+    def for_shards(self) -> tuple[str, list[tuple[str, str]]] | None: ...
+    def scaling(self) -> tuple[int, bool] | None: ...
     def is_stochastic(self) -> bool: ...
     def source(
         self,
@@ -62,8 +77,7 @@ class Kernel:
         operation: str,
         input: str,
         output: str,
-        packed: bool | str,
-        scale_layout: str,
+        form: Form,
         rotated: bool,
         backend: str,
     ) -> Self: ...
@@ -111,14 +125,39 @@ def convert_gguf(
     threads: int,
     progress: Callable[[int, int], object] | None,
 ) -> dict[str, Any]: ...
-def describe(recipe: Recipe, wide: str, packed: bool | str, scale_layout: str) -> list[dict[str, Any]]: ...
+def describe(recipe: Recipe, wide: str, form: Form) -> list[dict[str, Any]]: ...
 def expect_room_for_calibration(path: str | os.PathLike[str]) -> None: ...
 def in_default_float_mode(function: Callable[..., _T], *arguments: object) -> _T: ...
 def presets() -> list[tuple[str, str]]: ...
 def run_command(arguments: Sequence[str], calibrator: Callable[..., int] | None = None) -> int: ...
-def scale_positions_in_version_1(
-    recipe: Recipe, wide: str, shape: Sequence[int], scale_layout: str
-) -> list[int]: ...
+def scale_positions(
+    recipe: Recipe, wide: str, form: Form, part: str, matrix: Sequence[int], in_version_1: bool
+) -> bytes: ...
+def default_recipes() -> list[str]: ...
+def compare(
+    tensors: Iterable[tuple[str, _Wide]],
+    recipes: Sequence[Recipe],
+    inputs: dict[str, list[float]],
+    backend: str,
+    threads: int,
+    seed: int,
+) -> list[dict[str, Any]]: ...
+def explain(
+    x: _Wide, recipe: Recipe, inputs: dict[str, list[float]], seed: int
+) -> list[tuple[str, str, str, list[float]]]: ...
+def diff(
+    recipes: Sequence[Recipe], x: _Wide | None, dtype: str, inputs: dict[str, float]
+) -> tuple[list[str], list[tuple[str, list[int]]], _SmallCase | None]: ...
+def read_file(
+    path: str | os.PathLike[str],
+) -> tuple[list[dict[str, Any]], list[tuple[tuple[str, str, list[int]], bytearray]]]: ...
+def write_file(
+    path: str | os.PathLike[str],
+    quantized: Sequence[tuple[str, Recipe, str, Sequence[int], Form]],
+    plain: Sequence[tuple[str, str, Sequence[int]]],
+    metadata: dict[str, str],
+    bytes_of: Callable[[str], bytes],
+) -> None: ...
 def write_calibration(
     path: str | os.PathLike[str], tensors: Sequence[tuple[str, bool, Sequence[int], bytes]]
 ) -> None: ...

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from . import _native
 from ._arrays import TYPE_NAMES
-from ._framework import Array, Dtype, Framework, Options, Slot
+from ._framework import Array, Dtype, Framework, Options, Slot, check_ends
 
 _CACHE_LINE = 64
 # NumPy aligns to 16 bytes, but a kernel streams a large result only to whole cache lines.
@@ -29,7 +30,7 @@ class NumPy(Framework):
     name = "NumPy"
 
     def __init__(self) -> None:
-        self.types = {format: np.dtype(getattr(ml_dtypes, name, name)) for format, name in TYPE_NAMES.items()}
+        self.types = {format: self.type_named(name) for format, name in TYPE_NAMES.items()}
         self.unsigned_types = {bits: np.dtype(f"uint{bits}") for bits in (8, 16, 32)}
 
     def native(self, dtype: Dtype) -> Dtype:
@@ -53,9 +54,33 @@ class NumPy(Framework):
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return np.full(slot.shape, value, slot.dtype)
 
-    def take(self, array: Array, positions: list[int]) -> Array:
+    def ends(self, like: Array, given: Any) -> Array:
+        ends = np.asarray(given)
+        check_ends(ends.dtype.kind in "iu", ends)
+        return ends.astype(np.int64).clip(-1, 2**31 - 1).astype(np.int32)
+
+    def take(self, array: Array, positions: Any) -> Array:
         bits = np.asarray(array).view(f"u{array.itemsize}")
-        return np.pad(bits, (0, 1))[positions].view(array.dtype)
+        padded = np.concatenate([bits, np.zeros((*bits.shape[:-1], 1), bits.dtype)], -1)
+        return padded.take(positions, -1).view(array.dtype)
+
+    def concatenate(self, matrices: Sequence[Array]) -> Array:
+        return np.concatenate(matrices, 1)
+
+    def to(self, array: Array, device: Any, non_blocking: bool) -> Array:
+        if device != "cpu":
+            raise ValueError(f"NumPy's arrays are on the CPU, and cannot move to {device!r}")
+        return array
+
+    def type_named(self, name: str) -> Dtype:
+        return np.dtype(getattr(ml_dtypes, name, name))
+
+    def to_bytes(self, array: Array) -> bytes:
+        data: bytes = _readable(array).tobytes()
+        return data
+
+    def from_bytes(self, data: bytearray, dtype: Dtype, shape: Sequence[int]) -> Array:
+        return np.frombuffer(data, dtype).reshape(shape)
 
     def copy(self, array: Array) -> Array:
         return array.copy(order="C")

@@ -56,6 +56,9 @@ class Recipe:
         """The name after `recipe`."""
         return self._native.name()
 
+    def _rotates(self, direction: str) -> bool:
+        return self._native.rotations()[direction != "rows"] is not None
+
     def source(
         self,
         language: Literal["c", "triton"],

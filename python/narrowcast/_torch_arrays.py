@@ -9,7 +9,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from . import _native
 from ._arrays import TYPE_NAMES
 from ._dispatch import defines_operators
-from ._framework import Array, Framework, Options, Slot
+from ._framework import Array, Dtype, Framework, Options, Slot, check_ends
 
 # With deterministic algorithms PyTorch fills new memory, and it cannot fill this type.
 _FP4 = torch.float4_e2m1fn_x2
@@ -29,9 +29,11 @@ class PyTorch(Framework):
         return draw_seed(given[0])
 
     def checked_options(self, threads: int | None, seed: Any, origin: Sequence[int]) -> Options:
-        is_on_gpu = isinstance(seed, torch.Tensor) and seed.is_cuda
-        threads, number, origin = super().checked_options(threads, None if is_on_gpu else seed, origin)
-        return threads, seed if is_on_gpu else number, origin
+        """A tensor's value is checked when it is read."""
+        threads, _, origin = super().checked_options(
+            threads, None if isinstance(seed, torch.Tensor) else seed, origin
+        )
+        return threads, seed, origin
 
     def run(
         self, kernel: _native.Kernel, given: list[Array], results: Sequence[Slot], options: Options
@@ -64,9 +66,43 @@ class PyTorch(Framework):
     def full(self, like: Array, slot: Slot, value: float) -> Array:
         return torch.full(slot.shape, value, dtype=slot.dtype, device=like.device)
 
-    def take(self, array: Array, positions: list[int]) -> Array:
-        bits = array.view(getattr(torch, f"int{8 * array.itemsize}"))
-        return torch.cat([bits, bits.new_zeros(1)])[positions].view(array.dtype)
+    def ends(self, like: Array, given: Any) -> Array:
+        ends = given if isinstance(given, torch.Tensor) else torch.tensor(given)
+        check_ends(not (ends.is_floating_point() or ends.is_complex() or ends.dtype is torch.bool), ends)
+        if ends.dtype is not torch.int32:
+            ends = ends.long().clamp(-1, 2**31 - 1)
+        return ends.to(like.device, torch.int32, copy=True)
+
+    def take(self, array: Array, positions: Any) -> Array:
+        return torch.nn.functional.pad(as_bits(array), (0, 1))[..., positions].view(array.dtype)
+
+    def select(self, array: Array, key: tuple[Any, ...]) -> Array:
+        return as_bits(array)[key].view(array.dtype)
+
+    def reshape(self, array: Array, shape: tuple[int, ...]) -> Array:
+        return as_bits(array).reshape(shape).view(array.dtype)
+
+    def concatenate(self, matrices: Sequence[Array]) -> Array:
+        return torch.cat(list(matrices), 1)
+
+    def to(self, array: Array, device: Any, non_blocking: bool) -> Array:
+        return as_bits(array).to(torch.device(device), non_blocking=non_blocking).view(array.dtype)
+
+    def type_named(self, name: str) -> Dtype:
+        return getattr(torch, name)
+
+    def to_bytes(self, array: Array) -> bytes:
+        if defines_operators(array) or array.is_meta:
+            raise TypeError(f"a {type(array).__name__} on {array.device} has no values of its own")
+        values = array.detach().resolve_conj().resolve_neg()
+        flat = self.copy(values.cpu()).view(-1)
+        data: bytes = flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b""
+        return data
+
+    def from_bytes(self, data: bytearray, dtype: Dtype, shape: Sequence[int]) -> Array:
+        if not data:
+            return _empty(tuple(shape), dtype, torch.device("cpu"))
+        return torch.frombuffer(data, dtype=dtype).view(tuple(shape))
 
     def export(self, tensor: Array) -> object:
         """A DLPack capsule, or None if the memory does not hold the values."""
@@ -94,6 +130,11 @@ class PyTorch(Framework):
         return torch.empty(size=(size,), dtype=torch.uint8, device=like.device)
 
 
+def as_bits(tensor: torch.Tensor) -> torch.Tensor:
+    """A view as integers. Many operations lack PyTorch's narrow floats and its unsigned integers."""
+    return tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
+
+
 def draw_seed(x: torch.Tensor) -> torch.Tensor:
     """From a generator that `torch.manual_seed` sets and activation checkpointing restores.
 
@@ -113,7 +154,9 @@ def read_seed(seed: torch.Tensor, x: torch.Tensor) -> int | torch.Tensor:
         raise ValueError(
             f"a CUDA graph would keep the value that `seed` has now: put it on {x.device}, or pass an integer"
         )
-    return seed.__index__()
+    number = seed.__index__()
+    FRAMEWORK.checked_options(None, number, (0, 0))
+    return number
 
 
 def _has_memory(tensor: Array) -> bool:

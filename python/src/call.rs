@@ -3,9 +3,10 @@
 use std::ptr::NonNull;
 
 use narrowcast::{
-    DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Kernel, Operation, Part, Parts, Per, Result,
+    Call, DeviceBuffer, DeviceCall, DeviceTensor, Dtype, Kernel, Part, Parts, Per, Result,
     RunOptions, Stream, Tensor, TensorMut,
 };
+use narrowcast_ir::named_enum;
 use pyo3::prelude::*;
 use rayon::ThreadPool;
 
@@ -27,23 +28,45 @@ pub enum ArrayRole {
     Wide(Dtype),
     Part(Part),
     Extra(Dtype, Per),
+    GroupEnds,
+}
+
+impl ArrayRole {
+    /// The size of a value, where the kernel does not take bytes.
+    fn value_bytes(self) -> Option<usize> {
+        match self {
+            Self::Wide(dtype) | Self::Extra(dtype, _) => Some(dtype.size()),
+            Self::GroupEnds => Some(size_of::<u32>()),
+            Self::Part(_) => None,
+        }
+    }
+}
+
+named_enum! {
+    /// How a call cuts the rows into groups.
+    pub enum Grouping as "grouping" {
+        None = "none",
+        /// Each matrix in the last two dimensions is one.
+        Stack = "stack",
+        Ends = "ends",
+    }
 }
 
 /// Arrays on one device, of which those that are written are writable and overlap no other.
 pub struct PreparedCall<'a> {
-    operation: Operation,
+    grouping: Grouping,
     slots: &'a [ArraySlot],
     memories: &'a [ArrayMemory],
 }
 
 impl<'a> PreparedCall<'a> {
     pub fn new(
-        operation: Operation,
+        grouping: Grouping,
         slots: &'a [ArraySlot],
         memories: &'a [ArrayMemory],
     ) -> Result<Self, Refusal> {
         let call = Self {
-            operation,
+            grouping,
             slots,
             memories,
         };
@@ -60,7 +83,9 @@ impl<'a> PreparedCall<'a> {
         ) in call.arrays().enumerate()
         {
             let refusal = |problem: String| Err(Refusal::Value(format!("`{name}` {problem}")));
-            if matches!(role, ArrayRole::Wide(dtype) | ArrayRole::Extra(dtype, _) if dtype.size() != memory.value_bytes)
+            if role
+                .value_bytes()
+                .is_some_and(|bytes| bytes != memory.value_bytes)
             {
                 return Err(Refusal::Type(format!(
                     "`{name}` has values of another size than the kernel's"
@@ -99,6 +124,18 @@ impl<'a> PreparedCall<'a> {
         wide.expect("every operation has a wide tensor").1
     }
 
+    /// How many matrices the tensor has, if it is a stack.
+    fn matrices(&self) -> Option<usize> {
+        let leading = self.first_wide().shape.iter().rev().skip(2);
+        (self.grouping == Grouping::Stack).then(|| leading.product())
+    }
+
+    fn group_ends(&self) -> Option<&'a ArrayMemory> {
+        let mut arrays = self.arrays();
+        let found = arrays.find(|(slot, _)| matches!(slot.role, ArrayRole::GroupEnds));
+        found.map(|(_, memory)| memory)
+    }
+
     /// Whether the call should use the pool. `threads` is the most that it may use, or 0 for all.
     pub fn is_worth_sharing(&self, threads: usize) -> bool {
         threads != 1 && self.first_wide().shape.iter().product::<usize>() >= LEAST_VALUES_TO_SHARE
@@ -118,7 +155,14 @@ impl<'a> PreparedCall<'a> {
     }
 
     fn run_here(&self, kernel: &Kernel, options: &RunOptions) -> Result<()> {
-        let mut call = kernel.call();
+        // A copy is aligned, and no other thread changes it once it has been checked.
+        let ends = self.group_ends().map(|memory| {
+            let addresses = memory.bytes.clone().step_by(size_of::<u32>());
+            // SAFETY: a loan keeps the array, which has no gaps.
+            Vec::from_iter(addresses.map(|at| unsafe { (at as *const u32).read_unaligned() }))
+        });
+        let mut call = self.matrices().into_iter().fold(kernel.call(), Call::stack);
+        call = ends.as_deref().into_iter().fold(call, Call::group_ends);
         let mut input = None;
         let mut output = None;
         let mut read = Parts::new();
@@ -140,6 +184,7 @@ impl<'a> PreparedCall<'a> {
                         written = written.with(part, unsafe { part_bytes.as_mut() })
                     }
                     ArrayRole::Extra(dtype, _) => call = call.output(&slot.name, tensor(dtype)?),
+                    ArrayRole::GroupEnds => {}
                 }
             } else {
                 // SAFETY: a loan keeps the rows, and this call writes none of them.
@@ -150,6 +195,7 @@ impl<'a> PreparedCall<'a> {
                     // SAFETY: likewise, and a part is lent only if it has no gaps.
                     ArrayRole::Part(part) => read = read.with(part, unsafe { part_bytes.as_ref() }),
                     ArrayRole::Extra(dtype, _) => call = call.input(&slot.name, tensor(dtype)?),
+                    ArrayRole::GroupEnds => {}
                 }
             }
         }
@@ -157,7 +203,7 @@ impl<'a> PreparedCall<'a> {
             (Some(input), Some(output)) => call.fake_quantize_into(input, output, options),
             (Some(input), None) => call.quantize_into(input, written, options),
             (None, Some(output)) => call.dequantize_into(read, output, options),
-            (None, None) => unreachable!("to {} takes a wide tensor", self.operation),
+            (None, None) => unreachable!("every operation has a wide tensor"),
         }
     }
 
@@ -170,7 +216,14 @@ impl<'a> PreparedCall<'a> {
         (options, device_seed): (&RunOptions, Option<u64>),
     ) -> PyResult<()> {
         let stream: usize = framework.call_method1("stream", (like,))?.extract()?;
-        let workspace = match kernel
+        let seed = device_seed.map(|address| DeviceBuffer::new(address, size_of::<u64>()));
+        let mut call = seed
+            .into_iter()
+            .fold(kernel.device_call(), DeviceCall::seed);
+        call = self.matrices().into_iter().fold(call, DeviceCall::stack);
+        let ends = self.group_ends().map(on_device);
+        call = ends.into_iter().fold(call, DeviceCall::group_ends);
+        let workspace = match call
             .workspace_bytes(&self.first_wide().shape)
             .map_err(exception)?
         {
@@ -183,10 +236,8 @@ impl<'a> PreparedCall<'a> {
         let workspace = workspace
             .as_ref()
             .map_or(DeviceBuffer::EMPTY, |(memory, _)| on_device(memory));
-        let seed = device_seed.map(|address| DeviceBuffer::new(address, size_of::<u64>()));
         self.queue(
-            seed.into_iter()
-                .fold(kernel.device_call(), DeviceCall::seed),
+            call,
             workspace,
             Stream::from_raw(stream as *mut _),
             options,
@@ -214,6 +265,7 @@ impl<'a> PreparedCall<'a> {
                 (ArrayRole::Wide(dtype), false) => input = Some(tensor(dtype)?),
                 (ArrayRole::Wide(dtype), true) => output = Some(tensor(dtype)?),
                 (ArrayRole::Part(part), _) => parts = parts.with(part, on_device(memory)),
+                (ArrayRole::GroupEnds, _) => {}
                 (ArrayRole::Extra(dtype, _), false) => {
                     call = call.input(&slot.name, tensor(dtype)?)
                 }
@@ -237,7 +289,7 @@ impl<'a> PreparedCall<'a> {
                 (None, Some(output)) => {
                     call.launch_dequantize(&parts, output, workspace, stream, options)
                 }
-                (None, None) => unreachable!("to {} takes a wide tensor", self.operation),
+                (None, None) => unreachable!("every operation has a wide tensor"),
             }
         })
     }

@@ -3,20 +3,19 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use narrowcast::{
-    Backend, Dtype, KernelBuilder, Operation, Packing, Part, RunOptions, ScaleLayout,
-};
+use narrowcast::bindings::arrays::{self, ArrayOwner};
+use narrowcast::{Backend, Dtype, KernelBuilder, Operation, Outputs, RunOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::call::{ArrayRole, ArraySlot, PreparedCall};
+use crate::call::{ArrayRole, ArraySlot, Grouping, PreparedCall};
 use crate::errors::{Refusal, exception, named};
 use crate::lending::lend_all;
 use crate::memory::{ArrayMemory, GpuId};
 use crate::process;
 use crate::recipe::Recipe;
-use crate::rules::Packed;
+use crate::rules::Form;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct KernelChoices {
@@ -24,8 +23,7 @@ struct KernelChoices {
     operation: Operation,
     input: Dtype,
     output: Dtype,
-    packing: Packing,
-    scale_layout: ScaleLayout,
+    form: Form,
     is_rotated: bool,
 }
 
@@ -42,14 +40,12 @@ pub struct Kernel {
 #[pymethods]
 impl Kernel {
     #[new]
-    #[expect(clippy::too_many_arguments, reason = "Python passes each choice")]
     fn new(
         recipe: &Recipe,
         operation: &str,
         input: &str,
         output: &str,
-        packed: Packed,
-        scale_layout: &str,
+        form: Form,
         rotated: bool,
         backend: &str,
     ) -> PyResult<Self> {
@@ -58,8 +54,7 @@ impl Kernel {
             operation: named(operation)?,
             input: named(input)?,
             output: named(output)?,
-            packing: packed.packing()?,
-            scale_layout: named(scale_layout)?,
+            form,
             is_rotated: rotated,
         };
         Ok(Self::of(choices, named(backend)?))
@@ -73,14 +68,19 @@ impl Kernel {
             operation,
             input,
             output,
-            packing,
-            scale_layout,
+            form:
+                Form {
+                    packing,
+                    scale_layout,
+                    outputs,
+                    grouping,
+                },
             is_rotated,
         } = &self.choices;
         let rotation = if *is_rotated { "rotated" } else { "unrotated" };
         let backend = self.backend;
         format!(
-            "{operation} {input} {output} {packing} {scale_layout} {rotation} {backend}\n{recipe}"
+            "{operation} {input} {output} {packing} {scale_layout} {rotation} {backend} {outputs} {grouping}\n{recipe}"
         )
     }
 
@@ -136,7 +136,11 @@ impl Kernel {
 
     pub fn from_description(description: &str) -> Result<Self, Refusal> {
         let (head, recipe) = description.split_once('\n').unwrap_or_default();
-        let words: Vec<_> = head.split(' ').collect();
+        let mut words: Vec<_> = head.split(' ').collect();
+        // The first release had no further words.
+        if words.len() == 7 {
+            words.extend([Outputs::Rows.name(), Grouping::None.name()]);
+        }
         let [
             operation,
             input,
@@ -145,6 +149,8 @@ impl Kernel {
             scale_layout,
             rotation @ ("rotated" | "unrotated"),
             backend,
+            outputs,
+            grouping,
         ] = words[..]
         else {
             return Err(Refusal::Value(
@@ -157,8 +163,12 @@ impl Kernel {
             operation: named(operation)?,
             input: named(input)?,
             output: named(output)?,
-            packing: named(packing)?,
-            scale_layout: named(scale_layout)?,
+            form: Form {
+                packing: named(packing)?,
+                scale_layout: named(scale_layout)?,
+                outputs: named(outputs)?,
+                grouping: named(grouping)?,
+            },
             is_rotated: rotation == "rotated",
         };
         Ok(Self::of(choices, named(backend)?))
@@ -174,7 +184,7 @@ impl Kernel {
 
     /// Checks the memory of each slot.
     pub fn prepare<'a>(&'a self, memories: &'a [ArrayMemory]) -> Result<PreparedCall<'a>, Refusal> {
-        PreparedCall::new(self.choices.operation, &self.slots, memories)
+        PreparedCall::new(self.choices.form.grouping, &self.slots, memories)
     }
 
     /// Each call asks the library's cache, so that clearing that frees the code.
@@ -217,50 +227,43 @@ impl Kernel {
 impl KernelChoices {
     fn builder(&self) -> KernelBuilder {
         let builder = narrowcast::Kernel::builder(&self.recipe, self.operation, self.input);
-        builder
+        let builder = self
+            .form
+            .apply(builder)
             .output(self.output)
-            .packing(self.packing)
-            .scale_layout(self.scale_layout)
-            .rotated(self.is_rotated)
+            .rotated(self.is_rotated);
+        match (self.operation, self.form.outputs) {
+            (Operation::Dequantize, Outputs::Transposed) => arrays::for_transposed_parts(builder),
+            _ => builder,
+        }
     }
 
     fn slots(&self) -> Vec<ArraySlot> {
-        let Self {
-            recipe,
-            operation,
-            input,
-            output,
-            ..
-        } = self;
         let slot = |name: &str, role, is_written| ArraySlot {
             name: name.to_owned(),
             role,
             is_written,
         };
         let mut slots = Vec::new();
-        if *operation != Operation::Dequantize {
-            slots.push(slot("x", ArrayRole::Wide(*input), false));
+        if self.operation != Operation::Dequantize {
+            slots.push(slot("x", ArrayRole::Wide(self.input), false));
         }
-        if *operation != Operation::Quantize {
-            slots.push(slot("out", ArrayRole::Wide(*output), true));
+        if self.operation != Operation::Quantize {
+            slots.push(slot("out", ArrayRole::Wide(self.output), true));
         }
-        if *operation != Operation::FakeQuantize {
-            let is_written = *operation == Operation::Quantize;
-            let parts = recipe.parts(*input).map(|(part, _)| part);
-            let parts = parts.filter(|&part| self.packing != Packing::Ggml || part == Part::Codes);
-            slots.extend(
-                parts.map(|part| slot(recipe.part_name(part), ArrayRole::Part(part), is_written)),
-            );
+        for rule in arrays::rules(&self.builder()) {
+            let (role, is_written) = match rule.owner {
+                ArrayOwner::Part(part) => {
+                    (ArrayRole::Part(part), self.operation == Operation::Quantize)
+                }
+                ArrayOwner::Extra(extra) => {
+                    (ArrayRole::Extra(extra.dtype, extra.per), extra.is_output)
+                }
+            };
+            slots.push(slot(&rule.name, role, is_written));
         }
-        if *operation != Operation::Dequantize {
-            let extras = recipe.extras(*input).iter();
-            slots.extend(extras.map(|extra| {
-                slot(
-                    &extra.name,
-                    ArrayRole::Extra(extra.dtype, extra.per),
-                    extra.is_output,
-                )
-            }));
+        if self.form.grouping == Grouping::Ends {
+            slots.push(slot("group_ends", ArrayRole::GroupEnds, false));
         }
         slots.sort_by_key(|slot| slot.is_written);
         slots

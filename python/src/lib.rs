@@ -6,14 +6,17 @@ mod calibrate;
 mod call;
 mod convert;
 mod errors;
+mod files;
 mod gguf;
 #[cfg(all(feature = "mlir", target_env = "gnu"))]
 mod glibc;
 mod kernel;
 mod lending;
 mod memory;
+mod powers;
 mod process;
 mod recipe;
+mod reports;
 mod rules;
 mod xla;
 
@@ -66,11 +69,13 @@ mod _native {
         calibrate::{expect_room_for_calibration, write_calibration},
         convert::convert_checkpoint,
         errors::RecipeError,
+        files::{read_file, write_file},
         gguf::convert_gguf,
         in_default_float_mode,
         kernel::Kernel,
         recipe::{Recipe, presets},
-        rules::{describe, scale_positions_in_version_1},
+        reports::{compare, default_recipes, diff, explain},
+        rules::{describe, scale_positions},
         run_command,
         xla::xla_handler,
     };

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use narrowcast::{Chip, Dtype, Operation, Packing, ParamValue, Preset, Rounding, aot};
-use narrowcast_ir::internal::{Formula, Node};
+use narrowcast::{Chip, Dtype, Extent, Operation, Packing, ParamValue, Preset, Rounding, aot};
+use narrowcast_ir::internal::{Extreme, Formula, Node, edit};
 use pyo3::prelude::*;
 
 use crate::errors::{exception, named, recipe_exception};
+use crate::powers::Powers;
 
 #[pyclass(frozen, eq, hash, module = "narrowcast._native")]
 #[derive(PartialEq, Hash)]
@@ -67,8 +68,47 @@ impl Recipe {
         definition.prepared.as_ref().is_some_and(changes)
     }
 
-    fn rotates(&self) -> bool {
-        self.0.definition(Dtype::F32).rotations[0].is_some()
+    /// The length and the text of the row output's rotation, and of the column output's.
+    fn rotations(&self) -> [Option<(usize, String)>; 2] {
+        let rotations = self.0.definition(Dtype::F32).rotations;
+        rotations.map(|own| own.map(|own| (own.size, own.to_string())))
+    }
+
+    /// A side is `None` for a whole axis.
+    fn tile(&self) -> [Option<usize>; 2] {
+        self.0.tile().sides().map(Extent::fixed)
+    }
+
+    fn outermost_tile(&self) -> [Option<usize>; 2] {
+        self.0.outermost_tile().sides().map(Extent::fixed)
+    }
+
+    /// The least rows and columns that cut through no tile, other than along a side that is `*`.
+    fn grain(&self) -> [usize; 2] {
+        self.0.definition(Dtype::F32).tiling.grain()
+    }
+
+    /// The text of the recipe for a shard, and for each extreme that it takes of the whole tensor,
+    /// the input's name. `None` if a shard needs more than those.
+    fn for_shards(&self) -> Option<(String, Vec<(&'static str, String)>)> {
+        let (recipe, extremes) = edit::with_given_extremes(&self.0)?;
+        let input = |extreme: Extreme| (extreme.name(), format!("{}{extreme}", edit::WHOLE));
+        Some((
+            recipe.to_string(),
+            extremes.into_iter().map(input).collect(),
+        ))
+    }
+
+    /// If a value is its code times a power of its tile's scale and perhaps a factor that the tensor
+    /// shares: that power, and whether there is such a factor.
+    fn scaling(&self) -> Option<(i32, bool)> {
+        let definition = self.0.definition(Dtype::F32);
+        let Powers {
+            code,
+            scale,
+            has_factor,
+        } = Powers::of_value(definition)?;
+        (code == 1).then_some((scale, has_factor))
     }
 
     fn is_stochastic(&self) -> bool {

@@ -1,11 +1,13 @@
 //! How a recipe's arrays follow from a tensor's shape. Python does the arithmetic, since its sizes
 //! may be symbols.
 
-use narrowcast::{Dtype, Extent, Format, Kernel, Operation, Packing, Part, ScaleLayout, Tile};
-use narrowcast_ir::internal::Stored;
+use narrowcast::bindings::arrays::{self, ArrayOwner, ArrayRule};
+use narrowcast::{Kernel, KernelBuilder, Operation, Outputs, Packing, Part, ScaleLayout};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
+use crate::call::Grouping;
 use crate::errors::{exception, named};
 use crate::recipe::Recipe;
 
@@ -18,12 +20,39 @@ pub struct Rule {
     format: String,
     bits: u32,
     tile: (Option<usize>, Option<usize>),
+    is_transposed: bool,
     padding: Option<(usize, usize)>,
+    ratio: Option<(usize, usize)>,
+}
+
+impl From<ArrayRule> for Rule {
+    fn from(rule: ArrayRule) -> Self {
+        Self {
+            name: rule.name,
+            role: match rule.owner {
+                ArrayOwner::Part(part) if Part::FIELDS.contains(&part) => "field",
+                ArrayOwner::Part(_) => "part",
+                ArrayOwner::Extra(extra) if extra.is_output => "output",
+                ArrayOwner::Extra(_) => "input",
+            },
+            per: if rule.is_blocks {
+                "block"
+            } else {
+                rule.per.name()
+            },
+            format: rule.format.to_string(),
+            bits: rule.bits,
+            tile: (rule.tile.rows.fixed(), rule.tile.columns.fixed()),
+            is_transposed: rule.is_transposed,
+            padding: rule.padding.map(Into::into),
+            ratio: rule.ratio,
+        }
+    }
 }
 
 /// The argument `packed`.
 #[derive(FromPyObject)]
-pub enum Packed {
+enum Packed {
     #[pyo3(annotation = "bool")]
     Flag(bool),
     #[pyo3(annotation = "str")]
@@ -31,7 +60,7 @@ pub enum Packed {
 }
 
 impl Packed {
-    pub fn packing(&self) -> PyResult<Packing> {
+    fn packing(&self) -> PyResult<Packing> {
         match self {
             Self::Flag(true) => Ok(Packing::Dense),
             Self::Flag(false) => Ok(Packing::Unpacked),
@@ -43,94 +72,73 @@ impl Packed {
     }
 }
 
+/// A `narrowcast._arrays.Form`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub packing: Packing,
+    pub scale_layout: ScaleLayout,
+    pub outputs: Outputs,
+    pub grouping: Grouping,
+}
+
+impl FromPyObject<'_, '_> for Form {
+    type Error = PyErr;
+
+    fn extract(form: Borrowed<PyAny>) -> PyResult<Self> {
+        let word = |name| form.getattr(name)?.extract::<String>();
+        Ok(Self {
+            packing: form.getattr("packed")?.extract::<Packed>()?.packing()?,
+            scale_layout: named(&word("scale_layout")?)?,
+            outputs: named(&word("directions")?)?,
+            grouping: named(&word("grouping")?)?,
+        })
+    }
+}
+
+impl Form {
+    pub fn apply(self, builder: KernelBuilder) -> KernelBuilder {
+        builder
+            .packing(self.packing)
+            .scale_layout(self.scale_layout)
+            .outputs(self.outputs)
+            .grouped(self.grouping != Grouping::None)
+    }
+
+    fn quantizer(self, recipe: &Recipe, wide: &str) -> PyResult<KernelBuilder> {
+        let builder = self.apply(Kernel::builder(
+            &recipe.0,
+            Operation::Quantize,
+            named(wide)?,
+        ));
+        arrays::check(&builder).map_err(exception)?;
+        Ok(builder)
+    }
+}
+
 /// The parts, the fields, and then the recipe's inputs and outputs, in the order in which a kernel
 /// takes them.
 #[pyfunction]
-pub fn describe(
-    recipe: &Recipe,
-    wide: &str,
-    packed: Packed,
-    scale_layout: &str,
-) -> PyResult<Vec<Rule>> {
-    let Recipe(recipe) = recipe;
-    let wide: Dtype = named(wide)?;
-    let packing = packed.packing()?;
-    let builder = Kernel::builder(recipe, Operation::Quantize, wide)
-        .packing(packing)
-        .scale_layout(named(scale_layout)?);
-    let block = builder.block_elements();
-    let layout = builder
-        .layout(&[2, block.unwrap_or(1)])
-        .map_err(exception)?;
-    let side = |extent| {
-        if let Extent::Fixed(size) = extent {
-            Some(size)
-        } else {
-            None
-        }
-    };
-    let sides = |tile: Tile| (side(tile.rows), side(tile.columns));
-
-    let definition = recipe.definition(wide);
-    let part = |stored: &Stored| {
-        if block.is_some() {
-            return layout.part(stored.part).map(|grid| Rule {
-                name: stored.part.name().to_owned(),
-                role: "part",
-                per: "block",
-                format: Format::UINT8.to_string(),
-                bits: grid.entry_bits(),
-                tile: (Some(1), block),
-                padding: None,
-            });
-        }
-        let tile = sides(definition.tile_of(stored));
-        let is_field = Part::FIELDS.contains(&stored.part);
-        layout.part(stored.part).map(|grid| Rule {
-            name: recipe.part_name(stored.part).to_owned(),
-            role: if is_field { "field" } else { "part" },
-            per: stored.per().name(),
-            format: stored.format.to_string(),
-            bits: grid.entry_bits(),
-            // Two rows of the tensor have two rows of scales also where a layout repeats a tall
-            // tile's.
-            tile: if grid.rows() == 2 {
-                (Some(1), tile.1)
-            } else {
-                tile
-            },
-            padding: (grid.scale_layout() != ScaleLayout::RowMajor).then(|| grid.padding().into()),
-        })
-    };
-    let extras = recipe.extras(wide).iter().map(|extra| Rule {
-        name: extra.name.clone(),
-        role: if extra.is_output { "output" } else { "input" },
-        per: extra.per.name(),
-        format: extra.dtype.to_string(),
-        bits: extra.dtype.format().bits(),
-        tile: sides(recipe.tile()),
-        padding: None,
-    });
-    let parts = definition.parts.iter().filter_map(part);
-    Ok(parts.chain(extras).collect())
+pub fn describe(recipe: &Recipe, wide: &str, form: Form) -> PyResult<Vec<Rule>> {
+    let rules = arrays::rules(&form.quantizer(recipe, wide)?);
+    Ok(rules.into_iter().map(Rule::from).collect())
 }
 
-/// Where each entry of the scales lay in the first release's layout, or -1 for padding. It is empty
-/// if nothing has moved.
+/// Where a scale layout has each entry of a part's grid, as 64-bit integers.
 #[pyfunction]
-pub fn scale_positions_in_version_1(
+pub fn scale_positions<'py>(
+    py: Python<'py>,
     recipe: &Recipe,
     wide: &str,
-    shape: Vec<usize>,
-    scale_layout: &str,
-) -> PyResult<Vec<isize>> {
-    let builder = Kernel::builder(&recipe.0, Operation::Quantize, named(wide)?)
-        .scale_layout(named(scale_layout)?);
-    let positions = builder
-        .scale_positions_in_version_1(&shape)
-        .map_err(exception)?;
-    Ok(positions
+    form: Form,
+    part: &str,
+    matrix: [usize; 2],
+    in_version_1: bool,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let builder = form.quantizer(recipe, wide)?;
+    let positions =
+        arrays::scale_positions(&builder, named(part)?, matrix, in_version_1).map_err(exception)?;
+    let words = positions
         .into_iter()
-        .map(|position| position.map_or(-1, usize::cast_signed))
-        .collect())
+        .flat_map(|at| (at as u64).to_ne_bytes());
+    Ok(PyBytes::new(py, &Vec::from_iter(words)))
 }

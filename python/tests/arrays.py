@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
+ROW_PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
+PARTS = (*ROW_PARTS, *(f"column_{name}" for name in ROW_PARTS))
 FRAMEWORKS = ("numpy", "torch", "jax")
 WIDE_TYPES = (np.float32, ml_dtypes.bfloat16, np.float16)
 LAYERED = """recipe layered {

@@ -72,6 +72,12 @@ def dequantize(codes, scales):
     return codes, scales, quantized.dequantize()
 
 
+def grouped(x):
+    """The ends are never read on the host, so these wrong ones pass."""
+    result = narrowcast.quantize(x, "mxfp8", outputs="rows+transposed", group_ends=torch.tensor([9, 2]))
+    return x, result.codes, result.column_codes, result.column_scales, result.group_ends
+
+
 def dequantize_fields(x):
     quantized = narrowcast.quantize(x, LAYERED)
     return quantized.codes, *quantized.fields.values(), quantized.dequantize()
@@ -111,6 +117,7 @@ def main():
         "fields": observe(lambda: quantize(x, LAYERED)),
         "dequantize fields": observe(lambda: dequantize_fields(x)),
         "fake_quantize": observe(lambda: (x, narrowcast.fake_quantize(x, "mxfp8"))),
+        "groups": observe(lambda: grouped(x)),
         "drawn seed": observe(lambda: captured(x)),
         "given seed": observe(lambda: captured(x, torch.tensor(5))),
         "CPU seed": observe(lambda: captured(x, seed_on_cpu)),

@@ -48,6 +48,7 @@ def named(run, name):
         ("fields", 1, 1),
         ("dequantize fields", 1, 1),
         ("fake_quantize", 1, 1),
+        ("groups", 1, 1),
         ("drawn seed", 1, 1),
         ("given seed", 1, 0),
     ],

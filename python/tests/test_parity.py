@@ -3,10 +3,9 @@
 import narrowcast
 import pytest
 import torch
+from arrays import ROW_PARTS
 from peers import PEERS
 from samples import assert_same_bytes, samples
-
-PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 
 
 def test_every_preset_of_these_libraries_has_a_peer():
@@ -30,7 +29,7 @@ def test_a_preset_gives_the_bytes_of_its_library(preset, dtype):
         if peer.log2_of:
             x[rows_beside_a_power_of_two(peer.log2_of(x))] = 1
         ours, theirs = narrowcast.quantize(x, preset, packed=not peer.unpacked), peer.quantize(x)
-        arrays = ours.fields | {part: getattr(ours, part) for part in reversed(PARTS)}
+        arrays = ours.fields | {part: getattr(ours, part) for part in reversed(ROW_PARTS)}
         for part in arrays | theirs:
             found, expected = arrays.get(part), theirs.get(part)
             assert (found is None) == (expected is None), part

@@ -145,3 +145,16 @@ def both_ways(x):
 print(torch.compile(both_ways, backend="eager", fullgraph=True)(torch.tensor([0.1, 4.875, 13.0])).tolist())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[0.1015625, 5.0, 13.0]\n"
+
+
+def test_new_ends_and_sizes_need_no_new_graph():
+    def both(x, ends):
+        grouped = narrowcast.quantize(x, "nvfp4", outputs="rows+transposed", group_ends=ends)
+        return grouped, grouped.dequantize(columns=True), narrowcast.fake_quantize(x, "nvfp4", axis=0)
+
+    compiled = torch.compile(both, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(normal(70, 48), torch.tensor([3, 40, 70]))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        arguments = normal(100, 80), torch.tensor([0, 17, 64, 100])
+        for found, expected in zip(compiled(*arguments), both(*arguments), strict=True):
+            assert_same(found, expected)

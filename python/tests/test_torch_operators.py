@@ -17,6 +17,12 @@ CASES = {
     "fields": (normal(3, 44), LAYERED, {}, {}),
     "empty": (normal(0, 32, dtype=torch.bfloat16), "mxfp8", {}, {}),
 }
+ARRANGEMENTS = {
+    "groups": {"outputs": "rows+transposed", "group_ends": torch.tensor([3, 3, 40, 70], dtype=torch.int32)},
+    "transposed groups": {"outputs": "transposed", "group_ends": torch.tensor([40, 70], dtype=torch.int32)},
+    "stack": {"outputs": "columns", "stack": True},
+    "axis": {"axis": 1},
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -33,6 +39,20 @@ def test_opcheck(case):
     # The test of the schema does arithmetic on the arguments, which PyTorch lacks for FP8 and FP4.
     others = ("test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic")
     torch.library.opcheck(ops.dequantize.default, (parts, *rest), storage, test_utils=others)
+
+
+@pytest.mark.parametrize("options", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+def test_opcheck_of_directions_and_groups(options):
+    x = normal(2, 35, 48)
+    torch.library.opcheck(ops.quantize.default, (x, "nvfp4", []), options)
+    parts, expected = ops.quantize(x, "nvfp4", [], **options), narrowcast.quantize(x, "nvfp4", **options)
+    for found, own in zip(parts, arrays(expected).values(), strict=True):
+        assert_same(found, own)
+    rest = ("nvfp4", x.shape, x.dtype, x.dtype)
+    assert ops.dequantize(parts, *rest, **options).equal(expected.dequantize())
+    torch.library.opcheck(ops.dequantize.default, (parts, *rest), options, test_utils="test_faketensor")
+    if "transposed" not in options.get("outputs", ""):
+        torch.library.opcheck(ops.fake_quantize.default, (x.requires_grad_(), "nvfp4", []), options)
 
 
 @pytest.mark.parametrize("seeds", [{"seed": -5}, {"seed_tensor": torch.tensor(5)}], ids=str)

@@ -85,10 +85,11 @@ def test_another_argument(mesh, kind, call):
         assert_same(getattr(found, "a", found), CALLS[call](torch.clone))
 
 
-@pytest.mark.parametrize("kind", ["DTensor", "freed"])
-def test_the_tensor_itself(mesh, kind):
-    with pytest.raises((TypeError, NotImplementedError), match="no memory|sharding strategy"):
-        narrowcast.fake_quantize(wrapper(kind, mesh)(X), "mxfp8")
+def test_the_tensor_itself(mesh):
+    with pytest.raises(TypeError, match="no memory"):
+        narrowcast.fake_quantize(wrapper("freed", mesh)(X), "mxfp8")
+    values = narrowcast.fake_quantize(wrapper("DTensor", mesh)(X), "mxfp8")
+    assert_same(values.full_tensor(), narrowcast.fake_quantize(X, "mxfp8"))
 
 
 def test_a_subclass_with_memory_of_its_own_is_read_and_written():

@@ -1,8 +1,8 @@
 """What the tests of the PyTorch operators share."""
 
 import torch
+from arrays import PARTS
 
-PARTS = ("codes", "scales", "zero_points", "global_scale", "residuals")
 DITHER = "recipe dither { tile: [1, 32], format: e2m1, rounding: stochastic, scale: f32 = amax / 6 }"
 ROTATED = "recipe rotated { rotation: hadamard(32), format: e4m3 }"
 GIVEN = """recipe given {
@@ -42,7 +42,7 @@ def assert_same(found, expected):
         assert facts(found) == facts(expected)
         assert torch.equal(*(tensor.detach().flatten().view(torch.uint8) for tensor in (found, expected)))
         return
-    for name in ("recipe", "shape", "dtype", "packed", "scale_layout"):
+    for name in ("recipe", "shape", "dtype", "packed", "scale_layout", "directions", "stack", "axis"):
         assert getattr(found, name) == getattr(expected, name)
     assert arrays(found).keys() == arrays(expected).keys()
     for name, array in arrays(expected).items():

@@ -16,7 +16,8 @@ import narrowcast
 import numpy as np
 import triton
 import triton.language as tl
-from narrowcast._arrays import describe
+from narrowcast._arrays import rules_of
+from narrowcast._form import Form
 
 FUSED = [
     """input up per element, input weight: f32 per column, x: silu(input) * up * weight, tile: [1, 16],
@@ -76,13 +77,15 @@ def sample(shape, dtype, is_tame, rng):
 
 
 def check(recipe, operations, wide, is_tame, rng):
-    rules = describe(recipe, wide, True, "row-major")
+    rules = rules_of(recipe._native, wide, Form())
     packed = all(8 % rule.bits == 0 for rule in rules if rule.bits < 8)
     module = recipe.triton(operations=operations, input=wide, packed=packed)
     shape = [max(least, *(rule.tile[axis] or 1 for rule in rules)) for axis, least in enumerate((8, 128))]
     x = sample(shape, DTYPES[wide], is_tame, rng)
     given = [rule for rule in rules if rule.role == "input"]
-    inputs = {rule.name: sample(rule.shape(shape), DTYPES[rule.format], is_tame, rng) for rule in given}
+    inputs = {
+        rule.name: sample(rule.shape(shape, Form()), DTYPES[rule.format], is_tame, rng) for rule in given
+    }
     options = {"inputs": inputs, "seed": SEED, "origin": ORIGIN, "backend": "reference"}
     wanted = narrowcast.quantize(x, recipe, packed=packed, **options)
     arrays = {rule.name: stored(getattr(wanted, rule.name)) for rule in rules if rule.role == "part"}

@@ -45,10 +45,10 @@ impl DiffArgs {
         recipes
             .iter()
             .try_for_each(|recipe| self.with.expect_finite(recipe, self.input.input))?;
-        let pair = Pair::new(recipes, self.input.input, numbers)?;
+        let pair = Pair::new(recipes, self.input.input, numbers, false)?;
         let trials = trials(&pair)?;
         let unlike = pair.unlike_parts();
-        let first = trials.iter().find(|trial| trial.differs());
+        let first = trials.iter().find(|(_, trial)| trial.differs());
 
         let mut report = format!(
             "A is {}, B is {}\n",
@@ -59,11 +59,11 @@ impl DiffArgs {
         unlike
             .iter()
             .try_for_each(|line| writeln!(report, "  {line}"))?;
-        if let Some(first) = first {
+        if let Some((values, first)) = first {
             writeln!(report, "\n{}\n", shares(&pair, &trials).trim_fmt())?;
             let example =
                 Example::shrink(&pair, &first.input)?.context("the recipes do not differ")?;
-            write_example(&mut report, &pair, &example, first.values)?;
+            write_example(&mut report, &pair, &example, *values)?;
         }
         let written = Stdout.write_all(report.as_bytes());
         ensure!(unlike.is_empty() && first.is_none(), Reported);
@@ -71,10 +71,10 @@ impl DiffArgs {
     }
 }
 
-fn verdict(pair: &Pair, trials: &[Trial]) -> String {
-    let count: usize = trials.iter().map(|trial| trial.input.count()).sum();
+fn verdict(pair: &Pair, trials: &[(ValueKind, Trial)]) -> String {
+    let count: usize = trials.iter().map(|(_, trial)| trial.input.count()).sum();
     let tried = format!("{count} {} test values", pair.input);
-    let agree = !trials.iter().any(Trial::differs);
+    let agree = !trials.iter().any(|(_, trial)| trial.differs());
     if !pair.unlike_parts().is_empty() {
         let values = if agree {
             format!(", though the same values come back for all {tried}")
@@ -83,16 +83,14 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
         };
         return format!("They store different parts{values}:");
     }
-    match trials.iter().find(|trial| trial.stores_differ(pair)) {
+    match trials.iter().find(|(_, trial)| trial.stores_differ(pair)) {
         None if agree => format!("They gave the same bytes on all {tried}."),
         None => {
             format!(
                 "They stored the same bytes for all {tried}, but read them back as different values."
             )
         }
-        Some(trial) if trial.values == ValueKind::Gaussian => {
-            "They differ on ordinary data.".to_owned()
-        }
+        Some((ValueKind::Gaussian, _)) => "They differ on ordinary data.".to_owned(),
         Some(_) => {
             "They gave the same bytes on gaussian data, and differ on edge cases.".to_owned()
         }
@@ -100,24 +98,23 @@ fn verdict(pair: &Pair, trials: &[Trial]) -> String {
 }
 
 /// The share of each part that differs, for each kind of values.
-fn shares(pair: &Pair, trials: &[Trial]) -> Table {
-    let name = |port: &Port| match *port {
-        Port::Output => "values".to_owned(),
-        Port::Extra(number) => pair.recipes[0].extras(pair.input)[number].name.clone(),
-        Port::Part(part) => pair.recipes[0].part_name(part).to_owned(),
-        port => port.to_string(),
-    };
+fn shares(pair: &Pair, trials: &[(ValueKind, Trial)]) -> Table {
+    let name = |&port: &Port| pair.name_of(port);
     let mut table = plain_table(
         ["share that differs".to_owned()]
             .into_iter()
             .chain(pair.ports.iter().map(name)),
     );
-    for kind in trials.chunk_by(|a, b| a.values == b.values) {
+    for kind in trials.chunk_by(|a, b| a.0 == b.0) {
         let shares = (0..pair.ports.len()).map(|port| {
-            let sum = |which: usize| kind.iter().map(|trial| trial.counts[port][which]).sum();
+            let sum = |which: usize| {
+                kind.iter()
+                    .map(|(_, trial)| trial.counts[port][which])
+                    .sum()
+            };
             percent(sum(0), sum(1))
         });
-        table.add_row([kind[0].values.to_string()].into_iter().chain(shares));
+        table.add_row([kind[0].0.to_string()].into_iter().chain(shares));
     }
     table
         .column_iter_mut()

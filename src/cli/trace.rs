@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use narrowcast_ir::internal::Level;
 
 use super::table::plain_table;
-use crate::analysis::explain::{Trace, TraceStep};
+use crate::analysis::explain::{Trace, TraceStep, TracedElement};
 
 /// Writes the steps for the tensor, then for each tile, with a row for each of its elements.
 pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
@@ -29,6 +29,7 @@ pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
             write_list(
                 out,
                 elements[0]
+                    .steps
                     .iter()
                     .filter(|step| step.level <= Level::Tensor),
             )?;
@@ -38,7 +39,10 @@ pub(super) fn write_trace(out: &mut String, trace: &Trace) -> fmt::Result {
         }
         write_list(
             out,
-            elements[0].iter().filter(|step| step.level == Level::Tile),
+            elements[0]
+                .steps
+                .iter()
+                .filter(|step| step.level == Level::Tile),
         )?;
         writeln!(out)?;
         write_elements(out, elements)?;
@@ -52,20 +56,20 @@ fn write_list<'a>(out: &mut String, steps: impl Iterator<Item = &'a TraceStep>) 
         .try_for_each(|step| writeln!(out, "  {:13} {}", step.name, step.result))
 }
 
-fn write_elements(out: &mut String, elements: &[Vec<TraceStep>]) -> fmt::Result {
-    let cells = |steps: &[TraceStep], cell: fn(&TraceStep) -> &String| -> Vec<String> {
-        steps
+fn write_elements(out: &mut String, elements: &[TracedElement]) -> fmt::Result {
+    let cells = |element: &TracedElement, cell: fn(&TraceStep) -> String| -> Vec<String> {
+        element
+            .steps
             .iter()
             .filter(|step| step.level == Level::Element)
             .map(cell)
-            .cloned()
             .collect()
     };
-    let mut table = plain_table(cells(&elements[0], |step| &step.name));
+    let mut table = plain_table(cells(&elements[0], |step| step.name.clone()));
     table.add_rows(
         elements
             .iter()
-            .map(|steps| cells(steps, |step| &step.result)),
+            .map(|element| cells(element, |step| step.result.to_string())),
     );
     table
         .lines()

@@ -81,11 +81,9 @@ pub(crate) fn quantize(
         tensors.push((entry, tensor));
     }
     let mut metadata = input.metadata.clone();
-    let manifest = manifest::write(
-        method,
-        settings.seed,
-        tensors.iter().map(|(_, tensor)| tensor),
-    );
+    let encoded = tensors.iter().map(|(_, tensor)| tensor);
+    let manifest = manifest::write(encoded, Some((method, settings.seed)))
+        .map_err(|reason| FileError::refused(path, reason))?;
     metadata.insert(MANIFEST_KEY.to_owned(), manifest);
 
     let output = OutputFile::create(path, (input, settings), &metadata, declared)?;

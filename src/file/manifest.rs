@@ -48,52 +48,64 @@ struct Original {
     scheme: usize,
 }
 
-/// The manifest of tensors that share one method.
-pub(super) fn write<'a>(
-    method: &Method,
-    seed: u64,
+impl StoredMethod {
+    fn new(method: &Method, seed: Option<u64>) -> Self {
+        let Method {
+            recipe,
+            packing,
+            scale_layout,
+            outputs,
+            ..
+        } = method;
+        Self {
+            recipe: recipe.to_string(),
+            packing: packing.to_string(),
+            scale_layout: (*scale_layout != ScaleLayout::default())
+                .then(|| scale_layout.to_string()),
+            outputs: (*outputs != Outputs::default()).then(|| outputs.to_string()),
+            seed: seed.filter(|_| recipe.cast().rounding == Rounding::Stochastic),
+        }
+    }
+}
+
+/// The manifest of these tensors, or why no file can hold them. Where one command has quantized them
+/// all, `command` has its method and seed.
+pub(crate) fn write<'a>(
     tensors: impl Iterator<Item = &'a Encoded>,
-) -> String {
-    let Method {
-        recipe,
-        packing,
-        scale_layout,
-        outputs,
-        ..
-    } = method;
-    let schemes = vec![StoredMethod {
-        recipe: recipe.to_string(),
-        packing: packing.to_string(),
-        scale_layout: (*scale_layout != ScaleLayout::default()).then(|| scale_layout.to_string()),
-        outputs: (*outputs != Outputs::default()).then(|| outputs.to_string()),
-        seed: (recipe.cast().rounding == Rounding::Stochastic).then_some(seed),
-    }];
-    let tensors = tensors.map(
-        |tensor @ Encoded {
-             name, dtype, shape, ..
-         }| {
-            let stack = tensor.is_stack();
-            (
-                name.clone(),
-                Original {
-                    dtype: dtype.to_string(),
-                    shape: shape.clone(),
-                    stack,
-                    scheme: 0,
-                },
-            )
-        },
-    );
-    serde_json::to_string(&FileManifest {
+    command: Option<(&'a Method, u64)>,
+) -> Result<String, String> {
+    let key = |own: &'a Method| (&own.recipe, own.packing, own.scale_layout, own.outputs);
+    let mut methods = Vec::from_iter(command.map(|(method, _)| method));
+    let mut originals = BTreeMap::new();
+    for tensor in tensors {
+        let known = methods
+            .iter()
+            .position(|own| key(own) == key(&tensor.method));
+        let scheme = known.unwrap_or(methods.len());
+        if scheme == limits::SCHEMES {
+            return Err(format!("it would have more than {scheme} recipes"));
+        }
+        methods.extend(known.is_none().then_some(&tensor.method));
+        let original = Original {
+            dtype: tensor.dtype.to_string(),
+            shape: tensor.shape.clone(),
+            stack: tensor.is_stack(),
+            scheme,
+        };
+        originals.insert(tensor.name.clone(), original);
+    }
+    let seed = command.map(|(_, seed)| seed);
+    let schemes = methods.into_iter().map(|own| StoredMethod::new(own, seed));
+    let manifest = FileManifest {
         version: VERSION,
-        schemes,
-        tensors: tensors.collect(),
-    })
-    .expect("strings and integers always serialize")
+        schemes: schemes.collect(),
+        tensors: originals,
+    };
+    serde_json::to_string(&manifest).map_err(|error| error.to_string())
 }
 
 /// The tensors that a file claims to hold. Nothing here is checked against its data yet.
-pub(super) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
+pub(crate) fn read(input: &TensorFile) -> Result<Vec<Encoded>> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,

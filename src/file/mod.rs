@@ -54,7 +54,7 @@ pub(crate) use non_finite::any as has_non_finite;
 pub(crate) use output::{Declarations, OutputFile};
 pub(crate) use pattern::Pattern;
 pub(crate) use privacy::Privacy;
-pub(crate) use restore::{Wanted, dequantize};
+pub(crate) use restore::{Wanted, claim_parts, dequantize};
 pub(crate) use selection::{CODE_NAMES, is_named_after_weight, select};
 pub(crate) use settings::{Progress, Settings};
 pub(crate) use staged::{
@@ -66,7 +66,7 @@ pub(crate) use window::{FileWindow, Rectangle, TensorPiece, windows};
 /// The one key of a header that is no tensor's name.
 const METADATA_KEY: &str = "__metadata__";
 /// The key of the manifest in a file's metadata.
-const MANIFEST_KEY: &str = "narrowcast";
+pub(crate) const MANIFEST_KEY: &str = "narrowcast";
 /// The key of the format's version in a calibration file's metadata.
 const CALIBRATION_KEY: &str = "narrowcast.calibration";
 

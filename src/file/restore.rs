@@ -169,7 +169,7 @@ impl Restoration<'_> {
 
 /// Takes a tensor's parts out of `unclaimed`. Once they match the manifest, its sizes can be
 /// trusted.
-fn claim_parts<'a>(
+pub(crate) fn claim_parts<'a>(
     input: &TensorFile,
     tensor: &Encoded,
     unclaimed: &mut HashMap<&str, &'a TensorEntry>,

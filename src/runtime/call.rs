@@ -117,7 +117,10 @@ impl Kernel {
         };
         let values = grid.bytes() / dtype.size();
         let found = view.shape.iter().product::<usize>();
-        let across = self.spec().entries_across(Port::Extra(number), layout);
+        let placement = self.spec().placement(Port::Extra(number));
+        let across = placement.map_or(0, |own| own.sides([layout.rows(), layout.columns()])[1]);
+        // Each group is transposed on its own, so the rows of such an array have no one length.
+        let has_rows = !(self.spec().is_grouped && placement.is_some_and(|own| own.is_transposed));
         if view.dtype != *dtype {
             refusal(format!(
                 "must be {dtype}, but its tensor holds {}",
@@ -135,7 +138,7 @@ impl Kernel {
                 "must be {values} contiguous values, one per {per}, but has the shape {:?}",
                 view.shape
             ))
-        } else if let Some(problem) = misshapen(*per, view.shape, across) {
+        } else if has_rows && let Some(problem) = misshapen(*per, view.shape, across) {
             refusal(problem)
         } else {
             Ok(if *per == Per::Tile {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use narrowcast_ir::internal::{DefaultFloatMode, Port, Signature};
-use narrowcast_ir::{Dtype, Extra, Operation, Outputs, Part, Recipe, Rounding};
+use narrowcast_ir::{Dtype, Extra, Operation, Outputs, Recipe, Rounding};
 
 use super::cache::Cache;
 use super::engine::{Engine, Job};
@@ -122,12 +122,6 @@ impl KernelBuilder {
         CACHE.get_or_compile(key, compile)
     }
 
-    /// For the Python package: the elements in one of ggml's blocks, if the kernel has those.
-    #[doc(hidden)]
-    pub fn block_elements(&self) -> Option<usize> {
-        Some(self.spec.block_layout()?.elements)
-    }
-
     /// For the Python package: what [`compile`](Self::compile) would give, if the cache has it.
     #[doc(hidden)]
     pub fn find(&self) -> Option<Kernel> {
@@ -151,35 +145,6 @@ impl KernelBuilder {
                 self.backend
             ))),
         }
-    }
-
-    /// For the Python package's pickles: where each entry of the scales lay in the first release's
-    /// layout, or `None` for padding. It is empty if nothing has moved.
-    #[doc(hidden)]
-    pub fn scale_positions_in_version_1(&self, shape: &[usize]) -> Result<Vec<Option<usize>>> {
-        let port = Port::Part(Part::Scales);
-        let earlier = Spec {
-            is_version_1: true,
-            ..self.spec.clone()
-        };
-        let layout = self.layout(shape)?;
-        let Some((old, new)) = earlier
-            .placement(port)
-            .zip(self.spec.placement(port))
-            .filter(|(old, new)| old != new)
-        else {
-            return Ok(Vec::new());
-        };
-        let repeats = new.repeats.size(layout.rows());
-        let [old, new] =
-            [old, new].map(|placement| placement.grid(layout.rows(), layout.columns()));
-        let mut positions = vec![None; new.bytes() * 8 / new.entry_bits() as usize];
-        for row in 0..new.rows() {
-            for column in 0..new.columns() {
-                positions[new.position(row, column)] = Some(old.position(row / repeats, column));
-            }
-        }
-        Ok(positions)
     }
 
     pub(crate) fn of(spec: Spec) -> Self {

@@ -1,10 +1,15 @@
 //! Derives one recipe from another, for narrowcast's own tools.
 
+use std::collections::BTreeSet;
+
 use super::ast::Item;
 use super::{Expr, Recipe, RecipeBuilder, check};
 use crate::definition::{Node, NodeId};
-use crate::math::Binary;
-use crate::{Dtype, Part};
+use crate::math::{Binary, Extreme, Level};
+use crate::{Dtype, Part, Tile};
+
+/// How the inputs of [`with_given_extremes`] begin.
+pub const WHOLE: &str = "whole_tensors_";
 
 /// A builder that has all of the recipe but its `tile`.
 pub fn without_tile(recipe: &Recipe) -> RecipeBuilder {
@@ -48,6 +53,54 @@ pub fn with_weighted_search(recipe: &Recipe, declaration: &str, factor: &str) ->
         }
         _ => Some(item.to_string()),
     })
+}
+
+/// The recipe for a piece of a tensor: it takes the tensor's extremes of `x` as its first inputs,
+/// each named [`WHOLE`] and then the extreme. `None` if it needs more of the tensor than those.
+pub fn with_given_extremes(recipe: &Recipe) -> Option<(Recipe, Vec<Extreme>)> {
+    let owners: &[&str] = if recipe.tile() == Tile::TENSOR {
+        &["tensor.", "tile.", ""]
+    } else {
+        &["tensor."]
+    };
+    let mut extremes = BTreeSet::new();
+    let mut rewrite = |piece: &str| {
+        let word = piece.trim_end_matches(ends_word);
+        // With a term, it reduces something else than `x`.
+        let is_it = |extreme: &Extreme| {
+            let spelled = |owner: &&str| word.strip_prefix(owner) == Some(extreme.name());
+            !piece.ends_with('(') && owners.iter().any(spelled)
+        };
+        let Some(extreme) = [Extreme::Amax, Extreme::Min, Extreme::Max]
+            .into_iter()
+            .find(is_it)
+        else {
+            return piece.to_owned();
+        };
+        extremes.insert(extreme);
+        format!("{WHOLE}{extreme}{}", &piece[word.len()..])
+    };
+    let lines = Vec::from_iter(items(recipe).map(|item| {
+        String::from_iter(
+            item.to_string()
+                .split_inclusive(ends_word)
+                .map(&mut rewrite),
+        )
+    }));
+    let mut builder = Recipe::builder(recipe.name());
+    for extreme in &extremes {
+        builder = builder.line(format_args!("input {WHOLE}{extreme}: f32 per tensor"));
+    }
+    for line in lines {
+        builder = builder.line(format_args!("{line}"));
+    }
+    let derived = builder.build().ok()?;
+    let is_local = !derived.definition(Dtype::F32).reduces(Level::Tensor);
+    is_local.then(|| (derived, extremes.into_iter().collect()))
+}
+
+fn ends_word(letter: char) -> bool {
+    !(letter.is_ascii_alphanumeric() || matches!(letter, '_' | '.'))
 }
 
 /// What the recipe rounds to a code.

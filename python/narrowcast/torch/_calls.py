@@ -1,164 +1,150 @@
-"""The package's calls in terms of the operators. Dynamo traces this, except what is marked as constant."""
+"""The package's calls in terms of the operators. Dynamo traces this."""
 
 import numbers
-import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _checks
-from .._arrays import ArrayRule, Packed
-from .._framework import Array, Slot
-from .._parts import PARTS, PartsT, QuantizedParts, as_keywords
-from .._recipe import Recipe, RecipeLike, as_recipe
+from .._arrays import ArrayRule
+from .._form import Form
+from .._framework import Slot
+from .._parts import PARTS, PartsT, QuantizedParts, assemble
 from .._torch_arrays import FRAMEWORK, draw_seed
-from . import _operators
+from . import _constants, _operators
 from ._operators import WORD
 
 
 def quantize(
     result_type: type[PartsT],
-    x: Array,
-    recipe: RecipeLike,
+    x: Tensor,
+    recipe: str,
     backend: str,
     threads: int | None,
-    out: PartsT | None,
-    inputs: Mapping[str, object] | None,
+    inputs: Mapping[str, object],
     seed: int | Tensor | None,
     origin: Sequence[int],
-    packed: Packed | None,
-    scale_layout: str,
+    form: Form,
+    group_ends: object,
 ) -> PartsT:
-    _refuse(out)
-    text, packed = _text(recipe), packed is None or packed
-    given = _inputs(x, text, inputs or {})
+    ends = _ends(x, x.shape, form, group_ends)
     arrays = _operators.quantize(
         x,
-        text,
-        given,
-        *_seeds(x, seed, text),
+        recipe,
+        _inputs(x, recipe, form, ends, inputs),
+        *_seeds(x, seed, recipe),
         origin,
         backend,
         threads,
-        bool(packed),
-        scale_layout,
-        packed == "ggml",
+        bool(form.packed),
+        form.scale_layout,
+        form.packed == "ggml",
+        *_arrangement(form, ends),
     )
-    parts = {rule.name: array for rule, array in zip(_rules("part", text, x.dtype, packed), arrays)}
-    outputs = {rule.name: array for rule, array in zip(_rules("output", text, x.dtype), arrays[len(parts) :])}
-    return result_type(
-        text,
-        x.shape,
-        x.dtype,
-        outputs=outputs,
-        packed=packed,
-        scale_layout=scale_layout,
-        **as_keywords(parts),
-    )
+    parts, outputs = (_constants.rules(role, recipe, x.dtype, form) for role in ("part", "output"))
+    stored = {rule.name: array for rule, array in zip(parts, arrays)}
+    written = {rule.name: array for rule, array in zip(outputs, arrays[len(parts) :])}
+    return assemble(result_type, recipe, x.shape, x.dtype, form, stored, written, ends)
 
 
 def fake_quantize(
-    x: Array,
-    recipe: RecipeLike,
+    x: Tensor,
+    recipe: str,
     backend: str,
     threads: int | None,
-    out: Array | None,
-    inputs: Mapping[str, object] | None,
+    inputs: Mapping[str, object],
     seed: int | Tensor | None,
     origin: Sequence[int],
     rotated: bool,
-) -> Array:
-    _refuse(out)
-    text = _text(recipe)
-    given = _inputs(x, text, inputs or {})
+    form: Form,
+    group_ends: object,
+) -> Tensor:
+    ends = _ends(x, x.shape, form, group_ends)
+    given = _inputs(x, recipe, form, ends, inputs)
     transformed = not torch.compiler.is_compiling() and (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
     call = _operators.Transformable.apply if transformed else _operators.fake_quantize
-    values: Tensor = call(x, text, given, *_seeds(x, seed, text), list(origin), backend, threads, rotated)
+    options = list(origin), backend, threads, rotated, *_arrangement(form, ends)
+    values: Tensor = call(x, recipe, given, *_seeds(x, seed, recipe), *options)
     return values
 
 
+def one_output(quantized: QuantizedParts[Any], columns: bool) -> tuple[str, Form, dict[str, Tensor]]:
+    """The recipe, and the form and parts of the output that is to be dequantized, in the operator's order."""
+    recipe, form = _constants.text(quantized._recipe), with_packing(quantized._form())
+    rules = _constants.rules("part", recipe, quantized.dtype, form)
+    present = [name for name in PARTS if getattr(quantized, name) is not None]
+    _checks.part_names([rule.name for rule in rules if rule.role == "part"], present)
+    _checks.field_names([rule.name for rule in rules if rule.role == "field"], quantized.fields)
+    form, stored = form.only(form.direction(columns)), quantized._stored()
+    wanted = _constants.rules("part", recipe, quantized.dtype, form)
+    return recipe, form, {rule.name: stored[rule.name] for rule in wanted}
+
+
 def dequantize(
-    quantized: QuantizedParts[Array],
+    quantized: QuantizedParts[Any],
     dtype: torch.dtype | None,
     backend: str,
     threads: int | None,
-    out: Array | None,
     rotated: bool,
-) -> Array:
-    _refuse(out)
-    text, packed = _text(quantized._recipe), quantized.packed is None or quantized.packed
-    rules = _rules("part", text, quantized.dtype, packed)
-    names = [rule.name for rule in rules if rule.role == "part"]
-    fields = [rule.name for rule in rules if rule.role == "field"]
-    present = [name for name in PARTS if getattr(quantized, name) is not None]
-    if set(present) != set(names):
-        raise ValueError(f"the recipe stores {names}, but there are {present}")
-    _checks.field_names(fields, quantized.fields)
-    parts = [getattr(quantized, name) for name in names] + [quantized.fields[name] for name in fields]
-    types = quantized.dtype, dtype or quantized.dtype
+    columns: bool,
+) -> Tensor:
+    recipe, form, parts = one_output(quantized, columns)
+    ends = _ends(quantized._any_codes(), quantized.shape, form, quantized.group_ends)
     values: Tensor = _operators.dequantize(
-        parts,
-        text,
+        list(parts.values()),
+        recipe,
         quantized.shape,
-        *types,
+        quantized.dtype,
+        dtype or quantized.dtype,
         backend,
         threads,
-        bool(packed),
-        quantized.scale_layout,
+        bool(form.packed),
+        form.scale_layout,
         rotated,
-        packed == "ggml",
+        form.packed == "ggml",
+        *_arrangement(form, ends),
     )
     return values
 
 
-def _refuse(out: object) -> None:
-    if out is not None:
-        raise ValueError(
-            "`out` does not go with a call that PyTorch traces or differentiates, or that takes a tensor "
-            "subclass: use the result"
-        )
+def with_packing(form: Form) -> Form:
+    """PyTorch has no type that takes a byte for a narrower code."""
+    return form.packing(True) if form.packed is None else form
 
 
-def _text(recipe: RecipeLike) -> str:
-    """A graph holds the recipe itself, so that no cache of graphs outlives a change to a file or a preset."""
-    if isinstance(recipe, Recipe):
-        return recipe._text
-    text: str = _load(os.fspath(recipe))
-    return text
+def _arrangement(form: Form, ends: Tensor | None) -> tuple[str, bool, Tensor | None, int]:
+    """The arguments with which every operator ends."""
+    return form.directions, form.grouping == "stack", ends, form.axis
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _load(spec: str) -> str:
-    return as_recipe(spec)._text
+def _ends(like: Tensor, shape: Sequence[int], form: Form, given: object) -> Tensor | None:
+    if isinstance(given, (list, tuple)):
+        _checks.listed_ends(given, form.split(shape)[1][0])
+    return None if given is None else FRAMEWORK.ends(like, given)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _rules(role: str, recipe: str, dtype: torch.dtype, packed: Packed = True) -> tuple[ArrayRule, ...]:
-    return _operators.rules(role, recipe, dtype, packed)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_stochastic(recipe: str) -> bool:
-    return as_recipe(recipe)._is_stochastic
-
-
-def _inputs(x: Tensor, recipe: str, given: Mapping[str, object]) -> list[Tensor]:
-    rules = _rules("input", recipe, x.dtype)
+def _inputs(
+    x: Tensor, recipe: str, form: Form, ends: Tensor | None, given: Mapping[str, object]
+) -> list[Tensor]:
+    rules = _constants.rules("input", recipe, x.dtype, form)
     names = [rule.name for rule in rules]
     if set(given) != set(names):
         raise ValueError(f"the recipe's inputs are {names}, but `inputs` has {list(given)}")
-    return [_tensor(x, rule, given[rule.name]) for rule in rules]
+    groups = 1 if ends is None else ends.shape[0]
+    return [_tensor(x, rule, form, groups, given[rule.name]) for rule in rules]
 
 
-def _tensor(x: Tensor, rule: ArrayRule, value: object) -> Tensor:
+def _tensor(x: Tensor, rule: ArrayRule, form: Form, groups: int, value: object) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if not isinstance(value, numbers.Real):
         raise TypeError(f"`{rule.name}` must be a tensor or a number, not {type(value).__name__}")
-    slot = Slot(rule.name, rule.shape(x.shape), FRAMEWORK.dtype_of(rule))
+    shape = tuple(x.shape) if rule.per == "element" else rule.shape(x.shape, form, groups)
+    slot = Slot(rule.name, shape, FRAMEWORK.dtype_of(rule))
     if torch.compiler.is_compiling():
         return x.new_full(slot.shape, float(value), dtype=slot.dtype)
     tensor: Tensor = _checks.full(FRAMEWORK, x, slot, value)
@@ -168,7 +154,7 @@ def _tensor(x: Tensor, rule: ArrayRule, value: object) -> Tensor:
 def _seeds(x: Tensor, seed: int | Tensor | None, recipe: str) -> tuple[int | None, Tensor | None]:
     """The operators' `seed` and `seed_tensor`. A new seed is a step of the graph, so that PyTorch can replay it."""
     if seed is None:
-        return None, draw_seed(x) if _is_stochastic(recipe) else None
+        return None, draw_seed(x) if _constants.is_stochastic(recipe) else None
     if isinstance(seed, Tensor):
         return None, seed
     if not 0 <= seed < WORD:

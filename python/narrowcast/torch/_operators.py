@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 from .. import _eager, _gradient
-from .._arrays import ArrayRule, Packed, describe
-from .._parts import PARTS, QuantizedParts, as_keywords
+from .._arrays import ArrayRule, rules_of
+from .._form import Form, form_of
+from .._parts import PARTS, QuantizedParts, assemble
 from .._recipe import as_recipe
 from .._torch_arrays import FRAMEWORK
 
 WORD = 1 << 64
 
 
-def rules(
-    role: str, recipe: str, dtype: torch.dtype, packed: Packed = True, scale_layout: str = "row-major"
-) -> tuple[ArrayRule, ...]:
+def rules(role: str, recipe: str, dtype: torch.dtype, form: Form) -> tuple[ArrayRule, ...]:
     """The recipe's parts, inputs or outputs, in the order of the operators' lists. Fields are the last parts."""
-    arrays = describe(as_recipe(recipe), FRAMEWORK.wide(dtype), packed, scale_layout)
+    arrays = rules_of(as_recipe(recipe)._native, FRAMEWORK.wide(dtype), form)
     own = [rule for rule in arrays if rule.role == role]
     if role == "part":
         own.sort(key=lambda rule: PARTS.index(rule.name))
@@ -27,14 +26,10 @@ def rules(
     return tuple(own)
 
 
-def _packing(packed: bool, ggml_blocks: bool) -> Packed:
-    return "ggml" if ggml_blocks else packed
-
-
 def _by_name(
-    role: str, recipe: str, dtype: torch.dtype, tensors: Sequence[Tensor], packed: Packed = True
+    role: str, recipe: str, dtype: torch.dtype, form: Form, tensors: Sequence[Tensor]
 ) -> dict[str, Any]:
-    names = [rule.name for rule in rules(role, recipe, dtype, packed)]
+    names = [rule.name for rule in rules(role, recipe, dtype, form)]
     if len(names) != len(tensors):
         raise ValueError(f"the recipe's {role}s are {names}, but the list holds {len(tensors)}")
     return dict(zip(names, tensors))
@@ -49,11 +44,16 @@ def _randomness(
 
 
 def _check_traced(
-    x: Tensor, recipe: str, inputs: Sequence[Tensor], seed: int | None, seed_tensor: Tensor | None
+    x: Tensor,
+    recipe: str,
+    form: Form,
+    inputs: Sequence[Tensor],
+    seed: int | None,
+    seed_tensor: Tensor | None,
+    group_ends: Tensor | None,
 ) -> None:
-    _check_devices(x, _by_name("input", recipe, x.dtype, inputs))
-    if seed_tensor is not None and seed_tensor.is_meta:
-        _check_devices(x, {"seed": seed_tensor})
+    _check_devices(x, _by_name("input", recipe, x.dtype, form, inputs))
+    _check_moved(x, {"seed": seed_tensor, "group_ends": group_ends})
     # A compiler may merge or repeat calls whose arguments are the same.
     if seed is None and seed_tensor is None and as_recipe(recipe)._is_stochastic:
         raise ValueError("an operator that is traced needs `seed` or `seed_tensor` to round stochastically")
@@ -64,6 +64,11 @@ def _check_devices(first: Tensor, others: Mapping[str, Tensor]) -> None:
     for name, tensor in others.items():
         if tensor.device != first.device:
             raise ValueError(f"`{name}` must be on {first.device} too, not on {tensor.device}")
+
+
+def _check_moved(first: Tensor, others: Mapping[str, Tensor | None]) -> None:
+    """A call moves these to its device, if they have values."""
+    _check_devices(first, {name: own for name, own in others.items() if own is not None and own.is_meta})
 
 
 @torch.library.custom_op("narrowcast::quantize", mutates_args=())
@@ -79,22 +84,17 @@ def quantize(
     packed: bool = True,
     scale_layout: str = "row-major",
     ggml_blocks: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> list[Tensor]:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
+    form = form_of("ggml" if ggml_blocks else packed, scale_layout, outputs, stack, group_ends, axis)
+    given, random = _by_name("input", recipe, x.dtype, form, inputs), _randomness(seed, seed_tensor, origin)
     result: QuantizedParts[Tensor] = _eager.quantize(
-        QuantizedParts,
-        x,
-        recipe,
-        backend,
-        threads,
-        None,
-        given,
-        *random,
-        _packing(packed, ggml_blocks),
-        scale_layout,
+        QuantizedParts, x, recipe, backend, threads, None, given, *random, form, group_ends
     )
-    parts = [part for name in PARTS if (part := getattr(result, name)) is not None]
-    return [*parts, *result.fields.values(), *result.outputs.values()]
+    return [*result._stored().values(), *result.outputs.values()]
 
 
 @quantize.register_fake
@@ -110,12 +110,18 @@ def _(
     packed: bool = True,
     scale_layout: str = "row-major",
     ggml_blocks: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> list[Tensor]:
-    _check_traced(x, recipe, inputs, seed, seed_tensor)
+    form = form_of("ggml" if ggml_blocks else packed, scale_layout, outputs, stack, group_ends, axis)
+    _check_traced(x, recipe, form, inputs, seed, seed_tensor, group_ends)
+    groups = 1 if group_ends is None else group_ends.shape[0]
     return [
-        x.new_empty(rule.shape(x.shape), dtype=FRAMEWORK.dtype_of(rule))
+        x.new_empty(rule.shape(x.shape, form, groups), dtype=FRAMEWORK.dtype_of(rule))
         for role in ("part", "output")
-        for rule in rules(role, recipe, x.dtype, _packing(packed, ggml_blocks), scale_layout)
+        for rule in rules(role, recipe, x.dtype, form)
     ]
 
 
@@ -132,13 +138,17 @@ def dequantize(
     scale_layout: str = "row-major",
     rotated: bool = False,
     ggml_blocks: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> Tensor:
-    packing = _packing(packed, ggml_blocks)
-    named = _by_name("part", recipe, input_dtype, parts, packing)
-    quantized: QuantizedParts[Tensor] = QuantizedParts(
-        recipe, shape, input_dtype, packed=packing, scale_layout=scale_layout, **as_keywords(named)
+    form = form_of("ggml" if ggml_blocks else packed, scale_layout, outputs, stack, group_ends, axis)
+    named = _by_name("part", recipe, input_dtype, form, parts)
+    quantized: QuantizedParts[Tensor] = assemble(
+        QuantizedParts, recipe, shape, input_dtype, form, named, None, group_ends
     )
-    values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated)
+    values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated, False)
     return values
 
 
@@ -155,11 +165,21 @@ def _(
     scale_layout: str = "row-major",
     rotated: bool = False,
     ggml_blocks: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> Tensor:
     FRAMEWORK.wide(dtype)
-    named: dict[str, Tensor] = _by_name("part", recipe, input_dtype, parts, _packing(packed, ggml_blocks))
-    _check_devices(named["codes"], named)
-    return named["codes"].new_empty(shape, dtype=dtype)
+    form = form_of("ggml" if ggml_blocks else packed, scale_layout, outputs, stack, group_ends, axis)
+    _check_devices(parts[0], _by_name("part", recipe, input_dtype, form, parts))
+    _check_moved(parts[0], {"group_ends": group_ends})
+    return _empty_values(parts[0], shape, dtype, form.only(form.direction(False)))
+
+
+def _empty_values(like: Tensor, shape: Sequence[int], dtype: torch.dtype, form: Form) -> Tensor:
+    values: Tensor = form.restored(like.new_empty(form.written_shape(shape), dtype=dtype), shape)
+    return values
 
 
 @torch.library.custom_op("narrowcast::fake_quantize", mutates_args=())
@@ -173,9 +193,16 @@ def fake_quantize(
     backend: str = "auto",
     threads: int | None = None,
     rotated: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> Tensor:
-    given, random = _by_name("input", recipe, x.dtype, inputs), _randomness(seed, seed_tensor, origin)
-    values: Tensor = _eager.fake_quantize(x, recipe, backend, threads, None, given, *random, rotated)
+    form = form_of(True, "row-major", outputs, stack, group_ends, axis)
+    given, random = _by_name("input", recipe, x.dtype, form, inputs), _randomness(seed, seed_tensor, origin)
+    values: Tensor = _eager.fake_quantize(
+        x, recipe, backend, threads, None, given, *random, rotated, form, group_ends
+    )
     return values
 
 
@@ -186,10 +213,18 @@ def _(
     inputs: Sequence[Tensor],
     seed: int | None = None,
     seed_tensor: Tensor | None = None,
-    *options: object,
+    origin: Sequence[int] | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    rotated: bool = False,
+    outputs: str = "rows",
+    stack: bool = False,
+    group_ends: Tensor | None = None,
+    axis: int = -1,
 ) -> Tensor:
-    _check_traced(x, recipe, inputs, seed, seed_tensor)
-    return x.new_empty(x.shape)
+    form = form_of(True, "row-major", outputs, stack, group_ends, axis)
+    _check_traced(x, recipe, form, inputs, seed, seed_tensor, group_ends)
+    return _empty_values(x, x.shape, x.dtype, form)
 
 
 @fake_quantize.register_vmap
@@ -209,7 +244,8 @@ def _check_straight_through(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -
 
 
 def _recipe_and_rotated(arguments: tuple[Any, ...]) -> tuple[str, bool]:
-    return arguments[1], arguments[8]
+    """The recipe, and whether the values stay rotated."""
+    return arguments[1], arguments[8] and as_recipe(arguments[1])._rotates(arguments[9])
 
 
 def _expect_estimate(text: str, rotated: bool) -> None:

@@ -33,6 +33,20 @@ pub(crate) struct Measurement {
     pub weighted: Option<WeightedTotal>,
 }
 
+impl Measurement {
+    pub fn per_value(&self, count: u64) -> f64 {
+        count as f64 / self.values as f64
+    }
+
+    pub fn bits_per_value(&self) -> f64 {
+        self.per_value(8 * self.stored_bytes)
+    }
+
+    pub fn gb_per_s(&self, wide_bytes: u64) -> f64 {
+        wide_bytes as f64 / self.busy.as_secs_f64() / 1e9
+    }
+}
+
 /// What lies behind a [`Measurement`]'s totals.
 pub(crate) struct Profile {
     /// A score for each of the [`measured_tensors`]. It is weighted if there is a source of importance.

@@ -10,3 +10,17 @@ mod weighted;
 
 pub(crate) use histogram::{Bins, ElementFate, Histogram};
 pub(crate) use measure::{Measurement, Profile, Score, measure, measured_tensors, profile};
+
+/// What is compared unless the user names recipes, from the widest codes to the narrowest.
+pub const DEFAULT_RECIPES: &[&str] = &[
+    "gguf/q8-0",
+    "torchao/int8-per-row",
+    "mxfp8",
+    "torchao/float8-per-row",
+    "transformers/fp8-128x128",
+    "mxfp6",
+    "nvfp4",
+    "bitsandbytes/nf4",
+    "gguf/q4-0",
+    "mxfp4",
+];

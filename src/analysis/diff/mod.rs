@@ -20,13 +20,18 @@ const MAX_ELEMENTS: usize = 1 << 19;
 
 /// What one tensor showed.
 pub(crate) struct Trial {
-    pub values: ValueKind,
     pub input: CodeGrid,
     /// For each of [`Pair::ports`], how many entries differ and how many there are.
     pub counts: Vec<[usize; 2]>,
 }
 
 impl Trial {
+    pub fn new(pair: &Pair, input: CodeGrid) -> crate::Result<Self> {
+        let count = |[a, b]: &[CodeGrid; 2]| [a.differences(b).count(), a.count()];
+        let counts = pair.run(&input)?.iter().map(count).collect();
+        Ok(Self { input, counts })
+    }
+
     pub fn differs(&self) -> bool {
         self.counts.iter().any(|&[differing, _]| differing > 0)
     }
@@ -39,7 +44,7 @@ impl Trial {
 }
 
 /// Tries each kind of values, made in turn for the tile and format of each recipe.
-pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
+pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<(ValueKind, Trial)>> {
     let mut plan = Vec::new();
     for &values in ValueKind::ALL {
         let (tensors, least) = if values == ValueKind::Gaussian {
@@ -64,16 +69,7 @@ pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<Trial>> {
     plan.into_par_iter()
         .map(|(values, recipe, shape, seed)| {
             let input = values.tensor(recipe.tile(), recipe.format(), pair.input, shape, seed);
-            let counts = pair
-                .run(&input)?
-                .iter()
-                .map(|[a, b]| [a.differences(b).count(), a.count()])
-                .collect();
-            Ok(Trial {
-                values,
-                input,
-                counts,
-            })
+            Ok((values, Trial::new(pair, input)?))
         })
         .collect()
 }

@@ -18,13 +18,18 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    pub fn new(recipes: [Recipe; 2], input: Dtype, numbers: Numbers) -> Result<Self> {
+    pub fn new(
+        recipes: [Recipe; 2],
+        input: Dtype,
+        numbers: Numbers,
+        may_be_large: bool,
+    ) -> Result<Self> {
         // The reference evaluator is what a recipe means, and it is what the traces show. But it
-        // would take minutes over loops, so those are compiled where they can be.
+        // would take minutes over loops or large tensors, so those get compiled code where they can.
         let kernel = |recipe: &Recipe, operation| {
             let builder = Kernel::builder(recipe, operation, input).output(Dtype::F32);
             let on = |backend| builder.clone().backend(backend).compile();
-            if recipe.definition(input).loops.is_empty() {
+            if recipe.definition(input).loops.is_empty() && !may_be_large {
                 on(Backend::Reference)
             } else {
                 on(Backend::Auto).or_else(|_| on(Backend::Reference))
@@ -81,6 +86,16 @@ impl Pair {
             ports,
             kernels,
         })
+    }
+
+    /// What reports call one of [`Self::ports`].
+    pub fn name_of(&self, port: Port) -> String {
+        match port {
+            Port::Extra(number) => &self.recipes[0].extras(self.input)[number].name,
+            Port::Part(part) => self.recipes[0].part_name(part),
+            _ => "values",
+        }
+        .to_owned()
     }
 
     /// A line for each part or output that one recipe lacks, or stores in another format or for

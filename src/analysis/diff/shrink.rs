@@ -7,7 +7,8 @@ use super::pair::Pair;
 use crate::Result;
 use crate::analysis::probe::CodeGrid;
 
-/// Shrinking stops once it has tried this many elements. Only unlike, very large tiles get there.
+/// Shrinking stops once it has tried this many elements, or eight times a larger tensor's. Only
+/// unlike, very large tiles get there.
 const BUDGET: usize = 1 << 22;
 
 pub(crate) struct Example {
@@ -52,6 +53,7 @@ impl Example {
             pair,
             port,
             best,
+            budget: BUDGET.max(8 * input.count()),
             tried: 0,
             changed: true,
         };
@@ -85,6 +87,7 @@ struct Shrinker<'a> {
     /// An index into [`Pair::ports`].
     port: usize,
     best: Example,
+    budget: usize,
     tried: usize,
     changed: bool,
 }
@@ -119,7 +122,7 @@ impl Shrinker<'_> {
                 ..
             } = self.best;
             let piece = piece.start..piece.end.min(input.shape[axis]);
-            if piece.is_empty() || piece.contains(&element[axis]) || self.tried > BUDGET {
+            if piece.is_empty() || piece.contains(&element[axis]) || self.tried > self.budget {
                 continue;
             }
             let mut shape = input.shape;
@@ -152,7 +155,7 @@ impl Shrinker<'_> {
             let has_effect = piece
                 .clone()
                 .any(|index| is_cleared(index) && codes.get(index) > Some(&0));
-            if has_effect && self.tried <= BUDGET {
+            if has_effect && self.tried <= self.budget {
                 let cleared = codes
                     .iter()
                     .enumerate()

@@ -1,10 +1,13 @@
 //! Takes a few values through a recipe, step by step.
 
 mod points;
+mod step;
 mod trace;
 
 pub(crate) use points::{Trace, TracePoint};
-pub(crate) use trace::TraceStep;
+pub use step::NumberKind;
+pub(crate) use step::TraceStep;
+pub(crate) use trace::TracedElement;
 
 use crate::{Cast, Dtype, Per, Tile};
 

@@ -8,21 +8,18 @@ use narrowcast_ir::internal::{
 };
 
 use super::points::{Points, Trace, TracePoint};
-use crate::analysis::probe::Hex;
+use super::step::{StepResult, TraceStep};
 use crate::{Cast, Dtype, Part};
 
-/// A named result, such as a reduction, a `let` or a code.
-#[derive(Clone)]
-pub struct TraceStep {
-    pub level: Level,
-    pub name: String,
-    pub result: String,
+pub struct TracedElement {
+    pub place: Place,
+    pub steps: Vec<TraceStep>,
 }
 
 impl Trace<'_> {
     /// Each tile that has an element to show: its row and column among the tiles, and the steps of
     /// those elements.
-    pub fn tiles(&self) -> Vec<([usize; 2], Vec<Vec<TraceStep>>)> {
+    pub fn tiles(&self) -> Vec<([usize; 2], Vec<TracedElement>)> {
         let definition = self.recipe.definition(self.input);
         let points = Points::new(self);
         let mut evaluator = Evaluator::new(definition, &points);
@@ -45,7 +42,10 @@ impl Trace<'_> {
             };
             walk.preparation(points.input(place));
             walk.cast(points.x(place));
-            walk.steps
+            TracedElement {
+                place,
+                steps: walk.steps,
+            }
         };
         let trace_tile = |(tile, places): (_, Vec<Place>)| {
             (
@@ -76,29 +76,29 @@ impl ElementWalk<'_, '_> {
     fn preparation(&mut self, input: f32) {
         let definition = self.definition;
         if let Some(prepared) = &definition.prepared {
-            self.push(Level::Element, "input", format!("{input:?}"));
+            self.push(Level::Element, "input", StepResult::Number(input));
             self.named_steps(prepared);
             self.outputs(Level::Element);
         }
         if definition.rotations[0].is_some() {
             let x = self.evaluator.prepare(self.place);
-            self.push(Level::Element, "unrotated", format!("{x:?}"));
+            self.push(Level::Element, "unrotated", StepResult::Number(x));
         }
     }
 
     fn cast(&mut self, x: f32) {
         let definition = self.definition;
-        self.push(Level::Element, "x", format!("{x:?}"));
+        self.push(Level::Element, "x", StepResult::Number(x));
         definition.parts.iter().for_each(|stored| self.part(stored));
         self.outputs(Level::Tensor);
         self.outputs(Level::Tile);
         let value = self.evaluator.value(Dtype::F32, self.place);
         self.named_steps(&definition.value);
-        self.push(Level::Element, "value", format!("{value:?}"));
+        self.push(Level::Element, "value", StepResult::Number(value));
         self.push(
             Level::Element,
             "error",
-            format!("{:?}", if value == x { 0.0 } else { value - x }),
+            StepResult::Number(if value == x { 0.0 } else { value - x }),
         );
     }
 
@@ -109,15 +109,18 @@ impl ElementWalk<'_, '_> {
         }
         self.named_steps(&stored.formula);
         let exact = self.at(stored.formula.result);
-        let code = Hex(&stored.format, self.evaluator.code(stored, self.place));
+        let (format, code) = (
+            stored.format.clone(),
+            self.evaluator.code(stored, self.place),
+        );
         if stored.part == Part::Codes {
-            self.push(Level::Element, "element", format!("{exact:?}"));
-            self.push(Level::Element, "code", code.to_string());
+            self.push(Level::Element, "element", StepResult::Number(exact));
+            self.push(Level::Element, "code", StepResult::Code(format, code));
         } else {
             self.push(
                 stored.scope.level(),
                 &stored.name,
-                format!("{exact:?} -> {} {code}", stored.format),
+                StepResult::Stored(exact, format, code),
             );
         }
     }
@@ -128,7 +131,7 @@ impl ElementWalk<'_, '_> {
             self.named_steps(formula);
             let format = extra.dtype.format();
             let rounded = format.decode(format.encode(self.at(formula.result).into(), Cast::IEEE));
-            self.push_once(level, &extra.name, format!("{rounded:?}"));
+            self.push_once(level, &extra.name, StepResult::Number(rounded));
         }
     }
 
@@ -185,7 +188,7 @@ impl ElementWalk<'_, '_> {
             self.push_once(
                 level,
                 if name == "tile.amax" { "amax" } else { &name },
-                format!("{number:?}"),
+                StepResult::Number(number),
             );
         }
         let is_copied = matches!(definition.nodes[id], Node::Given(..) | Node::Variable(_));
@@ -198,9 +201,9 @@ impl ElementWalk<'_, '_> {
         {
             let number = self.at(id);
             let result = if binding.is_condition {
-                (number != 0.0).to_string()
+                StepResult::Truth(number != 0.0)
             } else {
-                format!("{number:?}")
+                StepResult::Number(number)
             };
             self.push_once(level, &binding.name, result);
         }
@@ -219,7 +222,7 @@ impl ElementWalk<'_, '_> {
                 self.push(
                     level,
                     &format!("candidate {number}"),
-                    format!("{:?}, error {:?}", values[0], values[1]),
+                    StepResult::Candidate(values[0], values[1]),
                 );
                 continue;
             }
@@ -227,9 +230,10 @@ impl ElementWalk<'_, '_> {
                 watch.values.iter().zip(values).filter(|((name, id), _)| {
                     name != "_" && definition.scopes[*id].level() <= level
                 });
-            let listed =
-                Vec::from_iter(shared.map(|((name, _), value)| format!("{name} = {value:?}")));
-            self.push(level, &format!("round {number}"), listed.join(", "));
+            let listed = shared
+                .map(|((name, _), value)| (name.clone(), value))
+                .collect();
+            self.push(level, &format!("round {number}"), StepResult::Round(listed));
         }
     }
 
@@ -237,13 +241,13 @@ impl ElementWalk<'_, '_> {
         self.steps.iter().any(|step| step.name == name)
     }
 
-    fn push_once(&mut self, level: Level, name: &str, result: String) {
+    fn push_once(&mut self, level: Level, name: &str, result: StepResult) {
         if !self.has(name) {
             self.push(level, name, result);
         }
     }
 
-    fn push(&mut self, level: Level, name: &str, result: String) {
+    fn push(&mut self, level: Level, name: &str, result: StepResult) {
         self.steps.push(TraceStep {
             level: self.definition.effective(level),
             name: name.to_owned(),

@@ -23,20 +23,6 @@ use crate::file::{
 use crate::gguf::{GgufFile, Imatrix, TensorType};
 use crate::{Backend, Recipe};
 
-/// From the widest codes to the narrowest.
-const DEFAULT_RECIPES: &[&str] = &[
-    "gguf/q8-0",
-    "torchao/int8-per-row",
-    "mxfp8",
-    "torchao/float8-per-row",
-    "transformers/fp8-128x128",
-    "mxfp6",
-    "nvfp4",
-    "bitsandbytes/nf4",
-    "gguf/q4-0",
-    "mxfp4",
-];
-
 /// What joins the default recipes if there is an importance to search by.
 const WEIGHTED_RECIPES: &[&str] = &["search/nvfp4-imatrix", "search/int4-imatrix"];
 
@@ -228,7 +214,7 @@ impl CompareArgs {
 fn default_recipes(is_gguf: bool, has_importance: bool) -> Vec<String> {
     if !is_gguf {
         let weighted = WEIGHTED_RECIPES.iter().filter(|_| has_importance);
-        return DEFAULT_RECIPES
+        return compare::DEFAULT_RECIPES
             .iter()
             .chain(weighted)
             .map(ToString::to_string)

@@ -43,25 +43,21 @@ pub(super) struct RecipeRow {
 impl RecipeRow {
     pub fn new(spec: &str, recipe: &Recipe, measured: &Measurement, wide_bytes: u64) -> Self {
         let Measurement {
-            values,
-            stored_bytes,
-            busy,
             clipped,
             errors,
             weighted,
             ..
         } = *measured;
-        let per_value = |count: u64| count as f64 / values as f64;
         Self {
             recipe: recipe_label(spec, recipe),
-            bits_per_value: per_value(8 * stored_bytes),
+            bits_per_value: measured.bits_per_value(),
             sqnr_db: errors.score().sqnr_db,
             weighted_sqnr_db: weighted.map(|own| own.sqnr_db()),
             max_error: errors.largest,
-            clipped_share: per_value(clipped),
-            flushed_share: per_value(errors.flushed),
+            clipped_share: measured.per_value(clipped),
+            flushed_share: measured.per_value(errors.flushed),
             lost_values: errors.lost,
-            gb_per_s: wide_bytes as f64 / busy.as_secs_f64() / 1e9,
+            gb_per_s: measured.gb_per_s(wide_bytes),
         }
     }
 
