@@ -157,10 +157,10 @@ enum {
 // The recipe applied to the transposed matrix, into the `column_` parts.
 #define NARROWCAST_OUTPUTS_TRANSPOSED 2
 
-// Both, from one read of the input.
+// Both, from one kernel.
 #define NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS 3
 
-// Both, from one read of the input.
+// Both, from one kernel.
 #define NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED 4
 
 // One operation of one recipe for one input type, ready to run on tensors of any shape. Threads may share it.

@@ -46,9 +46,9 @@ pub const NARROWCAST_OUTPUTS_ROWS: c_int = 0;
 pub const NARROWCAST_OUTPUTS_COLUMNS: c_int = 1;
 /// The recipe applied to the transposed matrix, into the `column_` parts.
 pub const NARROWCAST_OUTPUTS_TRANSPOSED: c_int = 2;
-/// Both, from one read of the input.
+/// Both, from one kernel.
 pub const NARROWCAST_OUTPUTS_ROWS_AND_COLUMNS: c_int = 3;
-/// Both, from one read of the input.
+/// Both, from one kernel.
 pub const NARROWCAST_OUTPUTS_ROWS_AND_TRANSPOSED: c_int = 4;
 
 /// The optional choices for a kernel. Start from zeros, which are the defaults, and set `size`.

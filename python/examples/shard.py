@@ -1,7 +1,4 @@
-"""Two ranks quantize half a tensor each to NVFP4, and together get the bytes of the whole.
-
-Only the tensor's amax crosses between them before they quantize.
-"""
+"""Two ranks quantize half a tensor each to stochastic NVFP4, and together get the bytes of the whole."""
 
 import os
 import sys
@@ -12,26 +9,11 @@ from pathlib import Path
 import narrowcast
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 
 RANKS = 2
-FIELDS = """
-    tile: [1, 16],
-    format: e2m1,
-    rounding: stochastic,
-    global_scale: f32 = max(whole_amax / (format.max * e4m3.max), f32.tiny),
-    scale: e4m3 = amax / format.max / global_scale,
-"""
-UNSHARDED = "recipe unsharded { let whole_amax = tensor.amax," + FIELDS + "}"
-SHARDED = "recipe sharded { input whole_amax per tensor," + FIELDS + "}"
-
-
-def gather(part: Tensor) -> Tensor:
-    """Every rank's bytes, as one matrix."""
-    own = part.view(torch.uint8)
-    shards = [torch.empty_like(own) for _ in range(RANKS)]
-    dist.all_gather(shards, own)
-    return torch.cat(shards)
+RECIPE = "transformer-engine/nvfp4-gradients"
 
 
 def run(rank: int, store: str) -> None:
@@ -39,22 +21,16 @@ def run(rank: int, store: str) -> None:
     # Each rank makes the whole tensor only to check the result. Later rows are larger, so the shards' amaxes differ.
     torch.manual_seed(0)
     whole = (torch.randn(256, 512) * torch.linspace(1, 5, 256)[:, None]).bfloat16()
-    shard = whole.chunk(RANKS)[rank]
+    sharded = distribute_tensor(whole, init_device_mesh("cpu", (RANKS,)), [Shard(0)])
 
-    amax = shard.abs().amax().float()
-    dist.all_reduce(amax, dist.ReduceOp.MAX)
-    # With its origin, a shard draws the random bits that it would in the whole.
-    own = narrowcast.quantize(
-        shard, SHARDED, inputs={"whole_amax": amax}, seed=7, origin=(rank * len(shard), 0)
-    )
+    found = narrowcast.quantize(sharded, RECIPE, seed=7)
 
-    expected = narrowcast.quantize(whole, UNSHARDED, seed=7)
-    assert own.global_scale == expected.global_scale
+    expected = narrowcast.quantize(whole, RECIPE, seed=7)
     for name in ("codes", "scales"):
-        gathered = gather(getattr(own, name))
-        assert torch.equal(gathered, getattr(expected, name).view(torch.uint8))
+        own = getattr(found, name).to_local().view(torch.uint8)
+        assert torch.equal(own, getattr(expected, name).view(torch.uint8).chunk(RANKS)[rank])
         if rank == 0:
-            print(f"{name}: the {gathered.numel()} bytes of {RANKS} shards are those of the whole")
+            print(f"{name}: the {own.numel()} bytes of a shard are those of the whole")
     dist.destroy_process_group()
 
 

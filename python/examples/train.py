@@ -1,19 +1,11 @@
 """Trains a small network whose weights and activations are MXFP4, and then runs it from stored codes."""
 
-import narrowcast
+import narrowcast.torch
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import cross_entropy
 
 RECIPE = "mxfp4"
-
-
-class QuantizedLinear(nn.Linear):
-    """Keeps full-precision weights for the optimizer, and multiplies by what they would be stored as."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight = narrowcast.fake_quantize(self.weight, RECIPE)
-        return linear(narrowcast.fake_quantize(input, RECIPE), weight, self.bias)
 
 
 def accuracy(logits: Tensor, labels: Tensor) -> float:
@@ -27,8 +19,9 @@ def main() -> None:
     points = torch.randn(10, 64)[labels] + 2 * torch.randn(3072, 64)
     held_out, answers = points[2048:], labels[2048:]
 
-    first, last = QuantizedLinear(64, 64), QuantizedLinear(64, 10)
-    model = nn.Sequential(first, nn.ReLU(), last)
+    first, last = nn.Linear(64, 64), nn.Linear(64, 10)
+    # The optimizer keeps full-precision weights, and each layer multiplies by what they would be stored as.
+    model = narrowcast.torch.convert(nn.Sequential(first, nn.ReLU(), last), RECIPE, forward_only=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
     print(f"before training: {accuracy(model(held_out), answers):.1%}")
     for batch in torch.randint(2048, (150, 64)):

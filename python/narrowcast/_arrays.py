@@ -102,7 +102,11 @@ class ArrayRule(NamedTuple):
 
 
 def _count(length: int, side: int | None) -> int:
-    return min(length, 1) if side is None else (length + side - 1) // side
+    if side is not None:
+        return (length + side - 1) // side
+    # `min` would ask for the value of one of PyTorch's symbols.
+    is_plain = isinstance(length, int) or not hasattr(length, "__sym_min__")
+    return min(length, 1) if is_plain else length.__sym_min__(1)  # type: ignore[attr-defined]
 
 
 @functools.lru_cache(maxsize=256)

@@ -52,6 +52,9 @@ def quantize(
         axis: The dimension that tiles lie along. The parts are those of `x` with it moved to the end.
     """
     form = form_of(packed, scale_layout, outputs, stack, group_ends, axis)
+    if stack and getattr(x, "ndim", 0) <= 2:
+        # One matrix is no stack, in a file either.
+        form = form_of(packed, scale_layout, outputs, False, None, axis)
     if needs_operator(x, (*inputs.values(), group_ends) if inputs else (group_ends,)):
         from .torch import _quantize
 

@@ -139,9 +139,9 @@ def _ends(
     """The groups' ends as the kernel takes them, or None, and how many groups there are."""
     if given is None:
         return None, 1
+    ends = framework.ends(like, given)
     if isinstance(given, list | tuple):
         _checks.listed_ends(given, form.split(shape)[1][0])
-    ends = framework.ends(like, given)
     return ends, ends.shape[0]
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from . import _native
 from ._arrays import rules_of
 from ._detect import framework_of
-from ._form import form_of
+from ._form import Form, form_of
 from ._framework import Array, Framework
 from ._parts import assemble
 from ._quantized import Quantized
@@ -55,12 +55,16 @@ def save_file(
             )
         contents = Contents(tensor)
         quantized.append((name, contents.recipe._native, contents.wide, tensor.shape, contents.form))
-        arrays |= {f"{name}.{rule.name}": array for rule, array in contents.arrays.items()}
+        matrix = contents.form.split(tensor.shape)[1]
+        for rule, array in contents.arrays.items():
+            # A file lacks the zeros that a stack has for matrices without rows.
+            is_stored = 0 not in rule.shape(matrix, Form())
+            arrays[f"{name}.{rule.name}"] = array if is_stored else None
 
     def bytes_of(name: str) -> bytes:
         if name not in arrays:
             raise ValueError(f"the recipe's output `{name}` is missing")
-        return framework_of(arrays[name], name).to_bytes(arrays[name])
+        return b"" if arrays[name] is None else framework_of(arrays[name], name).to_bytes(arrays[name])
 
     _native.write_file(path, quantized, plain, dict(metadata or {}), bytes_of)
 
@@ -110,7 +114,7 @@ def _quantized(
         # The parts have been checked. Nothing reads an output, so the file may have anything there.
         if rule.role == "output" and len(stored[name][2]) != math.prod(own_shape) * dtype.itemsize:
             continue
-        data = stored.pop(name)[2]
+        data = stored.pop(name)[2] or bytearray(math.prod(own_shape) * dtype.itemsize)
         if rule.padding is not None and entry["is_version_1"]:
             own_shape = (len(data) // dtype.itemsize,)
         arrays[rule.role][rule.name] = framework.from_bytes(data, dtype, own_shape)

@@ -1,5 +1,6 @@
 """How a call arranges a tensor and its parts. Dynamo traces this."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -79,7 +80,7 @@ def form_of(
     if stack and group_ends is not None:
         raise ValueError("`stack` and `group_ends` do not go together")
     grouping = "stack" if stack else "none" if group_ends is None else "ends"
-    return Form(packed, scale_layout, outputs.lower(), grouping, axis)
+    return Form(packed, scale_layout, outputs.lower(), grouping, operator.index(axis))
 
 
 def as_matrix(shape: Sequence[int]) -> tuple[int, int]:

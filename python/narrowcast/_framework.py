@@ -132,6 +132,8 @@ class Framework(abc.ABC):
 
 
 def check_ends(is_integer: bool, array: Array) -> None:
+    if array.shape == (0,):
+        raise ValueError("`group_ends` is empty")
     if not is_integer or array.ndim != 1:
         raise TypeError(f"`group_ends` must be a list of integers, not {array.dtype}{list(array.shape)}")
 

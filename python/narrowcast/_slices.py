@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _scale_layouts
 from ._arrays import ArrayRule, grain
+from ._form import Form
 from ._framework import Array
 from ._parts import PartsT
 from ._stored import Contents
@@ -45,7 +46,7 @@ def select(quantized: PartsT, key: object) -> PartsT:
     of_stack = tuple(indices[: len(stack)])
     arrays = {
         rule: contents.framework.reshape(
-            _cut(contents, rule, shape, of_stack, lines), rule.shape(new_shape, form)
+            _cut(contents, rule, shape, of_stack, lines, form), rule.shape(new_shape, form)
         )
         for rule in contents.arrays
     }
@@ -82,7 +83,12 @@ def _are_whole(chosen: Any, side: int, length: int) -> bool:
 
 
 def _cut(
-    contents: Contents, rule: ArrayRule, shape: tuple[int, ...], of_stack: tuple[Index, ...], lines: list[Any]
+    contents: Contents,
+    rule: ArrayRule,
+    shape: tuple[int, ...],
+    of_stack: tuple[Index, ...],
+    lines: list[Any],
+    new_form: Form,
 ) -> Array:
     """An array's entries for some matrices of a stack, and for some rows and columns of those."""
     framework, form = contents.framework, contents.form
@@ -90,6 +96,10 @@ def _cut(
     if rule.per == "tensor":
         return array
     matrix = form.split(shape)[1]
+    if form.grouping == "stack" and rule.ratio is None:
+        # In a stack, a matrix has these entries even without rows.
+        matrix = 1, matrix[1]
+        lines = [np.arange(1 if new_form.grouping == "stack" or len(lines[0]) else 0), lines[1]]
     grid = rule.grid(*matrix)
     own = lines[::-1] if rule.is_transposed else lines
     down, across = (_entries(*each) for each in zip(own, rule.cells(), grid))

@@ -86,6 +86,8 @@ class PyTorch(Framework):
         return torch.cat(list(matrices), 1)
 
     def to(self, array: Array, device: Any, non_blocking: bool) -> Array:
+        if isinstance(device, torch.dtype):
+            raise TypeError("`to` takes a device: for values of a type, call `dequantize`")
         return as_bits(array).to(torch.device(device), non_blocking=non_blocking).view(array.dtype)
 
     def type_named(self, name: str) -> Dtype:

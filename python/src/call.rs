@@ -130,6 +130,14 @@ impl<'a> PreparedCall<'a> {
         (self.grouping == Grouping::Stack).then(|| leading.product())
     }
 
+    /// Whether it is a stack with nothing to write. The library takes none without matrices.
+    fn is_empty_stack(&self) -> bool {
+        let is_idle = |(slot, memory): (&ArraySlot, &ArrayMemory)| {
+            !slot.is_written || memory.bytes.is_empty()
+        };
+        self.grouping == Grouping::Stack && self.arrays().all(is_idle)
+    }
+
     fn group_ends(&self) -> Option<&'a ArrayMemory> {
         let mut arrays = self.arrays();
         let found = arrays.find(|(slot, _)| matches!(slot.role, ArrayRole::GroupEnds));
@@ -149,6 +157,7 @@ impl<'a> PreparedCall<'a> {
         options: RunOptions,
     ) -> Result<()> {
         match pool {
+            _ if self.is_empty_stack() => Ok(()),
             Some(pool) => pool.install(|| self.run_here(kernel, &options)),
             None => self.run_here(kernel, &options.threads(1)),
         }
@@ -215,6 +224,9 @@ impl<'a> PreparedCall<'a> {
         like: &Bound<PyAny>,
         (options, device_seed): (&RunOptions, Option<u64>),
     ) -> PyResult<()> {
+        if self.is_empty_stack() {
+            return Ok(());
+        }
         let stream: usize = framework.call_method1("stream", (like,))?.extract()?;
         let seed = device_seed.map(|address| DeviceBuffer::new(address, size_of::<u64>()));
         let mut call = seed

@@ -83,6 +83,21 @@ def test_the_first_releases_files(restored):
     }
 
 
+@pytest.mark.parametrize("shape", [(0, 32), (32, 0), (2, 0, 32), (2, 32, 0), (0, 4, 32)], ids=str)
+@pytest.mark.parametrize("outputs", ["rows", "transposed", "rows+columns"])
+@pytest.mark.parametrize("recipe", ["torchao/float8-rowwise", "transformer-engine/fp8-current", "nvfp4"])
+def test_an_empty_stack(tmp_path, recipe, outputs, shape):
+    made = narrowcast.quantize(sample(*shape), recipe, stack=True, outputs=outputs)
+    narrowcast.save_file({"w": made}, tmp_path / "q.safetensors")
+    loaded = narrowcast.load_file(tmp_path / "q.safetensors")["w"]
+    assert parts_of(loaded) == parts_of(made)
+    assert loaded.dequantize().shape == made[...].dequantize().shape == shape
+    if 0 in shape[1:] and len(shape) == 3:
+        whole = narrowcast.quantize(sample(2, 32, 32), recipe, stack=True, outputs=outputs)
+        for key in (np.s_[:, : shape[1], : shape[2]], np.s_[1, : shape[1], : shape[2]]):
+            assert whole[key].dequantize().shape == whole.dequantize()[key].shape
+
+
 def test_a_slice_and_a_view_are_saved_by_their_values(tmp_path):
     x = convert("torch", sample(8, 64))
     cut = narrowcast.quantize(x, "nvfp4")[2:, 16:]

@@ -22,6 +22,8 @@ quantized = narrowcast.quantize(Array(), narrowcast.Recipe("mxfp8"), threads=2)
 assert_type(quantized.codes, Array)
 assert_type(quantized.scales, Array | None)
 assert_type(quantized.dequantize(), Array)
+assert_type(quantized[2:].to("cpu").groups()[0].column_codes, Array | None)
+assert_type(narrowcast.compare(Array())[0].sqnr_db, float)
 assert_type(narrowcast.fake_quantize(Array(), "mxfp8"), Array)
 # With --strict, a comment that silences nothing is an error too.
 narrowcast.quantize(Array(), 8)  # type: ignore[arg-type]
@@ -55,7 +57,9 @@ def test_a_type_checker_sees_the_types(tmp_path):
         subprocess.run([sys.executable, "-m", *command], check=True, cwd=tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/pytorch.md", "docs/calibration.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("python", "pytorch", "training", "calibration"))]
+)
 def test_the_manuals_examples_run(page):
     text = (Path(__file__).parents[2] / page).read_text()
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

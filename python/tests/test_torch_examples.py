@@ -20,6 +20,6 @@ def test_training_learns_and_storing_loses_nothing():
 
 def test_two_shards_give_the_bytes_of_the_whole():
     assert run("shard.py").splitlines() == [
-        "codes: the 65536 bytes of 2 shards are those of the whole",
-        "scales: the 8192 bytes of 2 shards are those of the whole",
+        "codes: the 32768 bytes of a shard are those of the whole",
+        "scales: the 4096 bytes of a shard are those of the whole",
     ]

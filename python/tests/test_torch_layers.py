@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import narrowcast
 import pytest
@@ -161,6 +162,27 @@ def test_autocast(forward_only):
     assert all(error(*own) < 0.05 for own in zip(found, step(model, x)))
 
 
+@pytest.mark.parametrize("recipe", SETS)
+def test_a_loss_scaler_sees_an_overflow(recipe):
+    model, scaler = convert(network(), recipe), torch.amp.GradScaler("cpu", init_scale=2.0**16)
+    optimizer, before = torch.optim.SGD(model.parameters(), 0.1), copy.deepcopy(model.state_dict())
+    with torch.autocast("cpu", torch.float16):
+        output = model(normal(32, 64) / 10)
+    scaler.scale(output.float()[3, 4] * 100).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert scaler.get_scale() == 2.0**15
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_the_output_is_no_view_and_has_no_second_derivative():
+    x = normal(2, 4, 64).requires_grad_()
+    output = convert(network(), "mxfp8")(x)
+    assert not output._is_view()
+    with pytest.raises(RuntimeError, match="no derivative"):
+        torch.autograd.grad(output.relu_().sum(), x, create_graph=True)
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_activation_checkpointing(reentrant):
     def gradients(call):
@@ -198,6 +220,18 @@ def test_one_graph(recipe, backend, options):
     torch.testing.assert_close(found, step(model, normal(3, 40, 64)))
 
 
+def test_a_batch_of_unknown_size():
+    model, x = convert(nn.Linear(64, 32), "fp8-rowwise"), normal(40, 64).requires_grad_()
+    torch._dynamo.decorators.mark_unbacked(x, 0)
+    assert_same(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
+
+
+def test_an_exported_model_takes_any_batch():
+    model, batch = convert(network(), "mxfp8"), {0: torch.export.Dim("batch")}
+    exported = torch.export.export(model, (normal(4, 64),), dynamic_shapes=(batch,)).module()
+    assert_same(exported(normal(40, 64)), model(normal(40, 64)))
+
+
 def test_compiled_with_autocast_and_checkpointing():
     def call(x):
         with torch.autocast("cpu", torch.bfloat16):
@@ -225,9 +259,24 @@ def test_an_encoder_is_quantized_without_gradients_too():
         assert error(model(x), expected) < 1e-3 and error(plain(x), expected) > 0.01
 
 
+def test_weights_that_are_mostly_elsewhere_get_a_warning():
+    with pytest.warns(narrowcast.ConversionWarning, match="most weights stay unquantized.*Conv1d"):
+        convert(nn.Sequential(nn.Conv1d(32, 32, 3), nn.Linear(32, 32)), "mxfp8")
+    with warnings.catch_warnings(action="error"):
+        convert(nn.Sequential(nn.Embedding(999, 32), nn.Conv1d(32, 32, 1), nn.Linear(32, 64)), "mxfp8")
+
+
+def wrapped():
+    model = network()
+    model[2].forward = model[2].forward
+    return model
+
+
 @pytest.mark.parametrize(
     ("model", "options", "words"),
     [
+        (wrapped, {"recipe": "mxfp8"}, "`forward` of `2` has been replaced"),
+        (network, {"recipe": "fp8-rowise"}, "did you mean `fp8-rowwise`"),
         (network, {}, "give `recipe`"),
         (network, {"weights": "mxfp8"}, "give `recipe`"),
         (network, {"recipe": "fp8-colwise"}, "fp8-colwise"),

@@ -99,6 +99,12 @@ def test_the_gradient_passes_a_rotation_that_is_undone():
     )
 
 
+def test_values_along_another_axis_can_be_changed_in_place():
+    x = normal(64, 4).requires_grad_()
+    narrowcast.fake_quantize(x, "mxfp8", axis=0).mul_(2).sum().backward()
+    assert (x.grad == 2).all()
+
+
 def test_a_tangent_passes_through():
     x, tangent, forward = normal(2, 32), normal(32, 2).T, torch.autograd.forward_ad
     with forward.dual_level():

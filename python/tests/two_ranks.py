@@ -161,6 +161,7 @@ def check_tensor_parallelism(mesh):
         split = parallelize_module(network(recipe), mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
         expected = gradients(network(recipe), x)
         torch.testing.assert_close(gradients(split, x), expected, rtol=1e-4, atol=1e-3)
+        assert all(own.weight.grad.placements == own.weight.placements for own in split[::2])
     compiled = torch.compile(split, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(gradients(split, x, compiled), expected, rtol=1e-4, atol=1e-3)
 
@@ -172,7 +173,7 @@ def run(rank, folder):
         if name.startswith("check_"):
             try:
                 outcomes[name] = check(mesh)
-            except Exception:
+            except Exception:  # noqa: BLE001
                 outcomes[name] = traceback.format_exc()
     Path(folder, str(rank)).write_text(json.dumps(outcomes))
     dist.destroy_process_group()

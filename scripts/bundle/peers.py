@@ -119,9 +119,9 @@ def seconds_per_call(name: str, inputs: list[torch.Tensor], in_graph: bool = Fal
     compiled = torch.compile(RECIPES[name], fullgraph=True, dynamic=False)
     others = given(name, inputs[0])
 
-    def call_all() -> None:
-        for x in inputs:
-            compiled(x, *others)
+    def call_all() -> object:
+        # Each result is kept, so that the outputs take turns too.
+        return [compiled(x, *others) for x in inputs]
 
     def batch(turns: int) -> float:
         start = time.perf_counter()

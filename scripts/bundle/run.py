@@ -88,7 +88,7 @@ class Session:
         print(self.selftest_report, flush=True)
         if status is None:
             self.not_done.append("selftest")
-        elif status:
+        if status or "FAILED" in stdout:
             self.failures.append("selftest")
 
     def check(self, name: str, kernels: list[str], flags: list[str], end: float) -> None:
@@ -121,9 +121,11 @@ class Session:
             self.check(f"large {kernel}", [kernel], large, LARGE_END)
 
     def time_kernels(self, timed: dict[str, Json]) -> None:
-        for name, case in timed.items():
+        # If time runs out, it is the cases without a peer that go.
+        for name, case in sorted(
+            timed.items(), key=lambda item: not (item[1]["has_peer"] or item[1]["is_served"])
+        ):
             self.time(name, name, case, [f"--size={self.arguments.mib}MiB", f"--columns={COLUMNS}"])
-        for name, case in timed.items():
             for rows in self.arguments.rows if case["is_served"] else ():
                 shape = [f"--size={2 * rows * SERVED_COLUMNS}", f"--columns={SERVED_COLUMNS}"]
                 self.time(f"{name} x {rows}", name, case, [*shape, "--graph"])
@@ -240,6 +242,7 @@ def main() -> int:
     add("--mib", type=positive, default=512, metavar="N", help="the size of a timed tensor (512)")
     add("--rows", type=positive, nargs="+", default=[1, 16, 256], metavar="N", help="the small batches")
     add("--large", type=positive, default=2**31, metavar="N", help="the elements of a large tensor (2^31)")
+    add("--chip", metavar="CHIP", help="whose kernels to run, if not the best for the GPU")
     add("--backend", default="cuda", metavar="B", help="or emulated-CHIP, in a bundle made with --narrowcast")
     arguments = parser.parse_args()
     # Minutes of results must not be lost to a wrong path.
@@ -249,7 +252,9 @@ def main() -> int:
     # Some ways of copying a folder drop the right to execute.
     if not os.access(NARROWCAST, os.X_OK):
         NARROWCAST.chmod(0o755)
-    device, chip = find_device(arguments.backend, bundle["chips"])
+    if arguments.chip not in (None, *bundle["chips"]):
+        sys.exit(f"error: this bundle's chips are {', '.join(bundle['chips'])}")
+    device, chip = find_device(arguments.backend, [arguments.chip] if arguments.chip else bundle["chips"])
     files = io.BytesIO(lzma.decompress((HERE / f"{chip}.zip.xz").read_bytes()))
     with tempfile.TemporaryDirectory() as kernels, zipfile.ZipFile(files) as archive:
         session = Session(arguments, Path(kernels))

@@ -84,10 +84,11 @@ impl FileWriter {
                 self.file
                     .write(&name, Rectangle::contiguous(0, bytes.len()), bytes)
             }
-            other => Err(FileError::refused(
+            Some((name, size)) => Err(FileError::refused(
                 &self.path,
-                format!("{} bytes are not those of {other:?}", bytes.len()),
+                format!("{name:?} takes {size} bytes, not {}", bytes.len()),
             )),
+            None => Err(FileError::refused(&self.path, "every tensor is written")),
         }
     }
 

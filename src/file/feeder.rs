@@ -4,12 +4,13 @@ use std::hash::Hasher;
 
 use narrowcast_ir::internal::{Axis, Port};
 
+use super::buffer::transpose;
 use super::given::Feed;
 use super::window::{self, FileWindow, Rectangle, TensorPiece, windows};
 use super::{Encoded, Importance, PortBuffers, Result, Settings, StoredTensor};
 use crate::runtime::TensorReduction;
 use crate::spec::Spec;
-use crate::{Kernel, Layout, Operation, RunOptions};
+use crate::{Kernel, Layout, Operation, Per, RunOptions};
 
 /// Where a stream finds the values of one tensor.
 pub(crate) trait PieceReader {
@@ -118,6 +119,34 @@ impl<'a> Feeder<'a> {
                 read[feed.port].fit(rectangle.bytes())?,
             )
         })
+    }
+
+    /// Changes what was read for a piece into what a kernel reads that has one of the outputs
+    /// alone, and does not transpose it.
+    pub fn keep_output(
+        &self,
+        axis: Axis,
+        piece: &TensorPiece,
+        read: &mut PortBuffers,
+    ) -> Result<()> {
+        let signature = &self.spec.signature;
+        let [rows, columns] = piece.window.shape();
+        for (number, extra) in signature.definition().extras.iter().enumerate() {
+            if extra.is_output || extra.per != Per::Tile {
+                continue;
+            }
+            let port = signature.extra_port(axis, number);
+            let given = read[port].bytes().to_vec();
+            let own = read[Port::Extra(number)].fit(given.len())?;
+            match self.spec.placement(port) {
+                Some(placement) if placement.is_transposed => {
+                    let grid = placement.grid(rows, columns);
+                    transpose(&given, own, [grid.rows(), grid.columns()], extra.dtype);
+                }
+                _ => own.copy_from_slice(&given),
+            }
+        }
+        Ok(())
     }
 
     /// Runs a kernel on what was read for a piece, with the random bits that it has in the whole

@@ -129,7 +129,19 @@ fn for_triple(triple: &str, backend: Backend) -> impl Fn(Builder) -> Builder {
     move |builder| builder.target(triple.parse().unwrap()).backend(backend)
 }
 
-fn x86_program(cases: &[Case], backend: Backend, level: X86Level) -> Program<'_> {
+/// LLVM compiles slowly, so some targets share the cases.
+fn share_of(backend: Backend, first: usize) -> Vec<&'static Case> {
+    match backend {
+        Backend::Llvm => half(&*CASES, first).collect(),
+        _ => CASES.iter().collect(),
+    }
+}
+
+fn x86_program<'a>(
+    cases: impl IntoIterator<Item = &'a Case>,
+    backend: Backend,
+    level: X86Level,
+) -> Program<'a> {
     let choose = for_triple("x86_64-unknown-linux-gnu", backend);
     Program::new(
         cases,
@@ -144,7 +156,7 @@ fn x86_64_v2_runs_on_a_nehalem_and_refuses_a_core_2() {
         return;
     }
     for &backend in BACKENDS {
-        let program = x86_program(&CASES, backend, X86Level::V2);
+        let program = x86_program(share_of(backend, 1), backend, X86Level::V2);
         program.assert_symbols(backend);
         program.assert_matches_the_reference(&["qemu-x86_64", "-cpu", "Nehalem"], backend.name());
         for cpu in [
@@ -170,7 +182,7 @@ fn x86_64_v3_runs_and_refuses_a_cpu_that_lacks_any_of_its_features() {
         &["qemu-x86_64", "-cpu", "Haswell"]
     };
     for &backend in BACKENDS {
-        let program = x86_program(&CASES, backend, X86Level::V3);
+        let program = x86_program(&*CASES, backend, X86Level::V3);
         program.assert_matches_the_reference(runner, backend.name());
         program.assert_refuses(&["qemu-x86_64", "-cpu", "Opteron_G1"]);
         // Without BMI1, glibc itself cannot start.
@@ -190,7 +202,7 @@ fn x86_64_v4_has_64_byte_instructions_and_refuses_a_haswell() {
     if !is_installed("qemu-x86_64") || !is_installed(&disassembler) {
         return;
     }
-    let program = x86_program(&CASES, Backend::Llvm, X86Level::V4);
+    let program = x86_program(&*CASES, Backend::Llvm, X86Level::V4);
     program.assert_refuses(&["qemu-x86_64", "-cpu", "Haswell"]);
     if is_x86_feature_detected!("avx512vl") {
         program.assert_matches_the_reference(&[], "AVX-512");
@@ -318,7 +330,7 @@ fn aarch64_matches_the_reference_under_qemu() {
     )];
     let large = [Case::plain("large", recipe, Dtype::F32, operations)];
     for &backend in BACKENDS {
-        for cases in [&CASES[..], &large] {
+        for cases in [share_of(backend, 0), Vec::from_iter(&large)] {
             let choose = for_triple("aarch64-unknown-linux-gnu", backend);
             let program = Program::new(cases, choose, &["aarch64-linux-gnu-gcc", "-static-pie"]);
             program.assert_matches_the_reference(

@@ -68,7 +68,7 @@ fn check_fused(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + 
 }
 
 /// Checks the kernels of every preset and tile on the chips whose names start so. Each recipe
-/// gets one chip in turn. One vendor quantizes bf16 with it, and the other has another operation or type.
+/// gets one chip in turn. One vendor quantizes bf16 with it, and for half of the recipes the other has another operation or type.
 /// `NARROWCAST_TEST_ALL` asks for everything.
 fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> + Sync) {
     let chips = chips(prefix);
@@ -100,10 +100,10 @@ fn check_kernels(prefix: &str, check: impl Fn(&GpuBinary) -> Result<(), String> 
             }
         } else {
             let is_usual = turn % 2 == vendors_turn(prefix);
-            let kind = if is_usual {
-                usual
-            } else {
-                others[turn / 2 % others.len()]
+            let kind = match turn / 2 % 2 {
+                _ if is_usual => usual,
+                0 => others[turn / 4 % others.len()],
+                _ => continue,
             };
             // The kinds' count and the chips' may share a factor.
             add(

@@ -82,6 +82,44 @@ fn an_input_of_the_recipe_counts_too() {
 }
 
 #[test]
+fn each_output_is_checked_with_its_own_input_per_tile() {
+    let with_arrays = |values: &[f32], g: &[f32], twin: &[f32]| {
+        let sandbox = TensorFile::default()
+            .with("w", &[40, 70], values)
+            .in_sandbox();
+        let arrays = TensorFile::default().with("g", &[g.len()], g);
+        sandbox.write("more", arrays.with("column_g", &[twin.len()], twin).bytes());
+        sandbox
+    };
+    let with_nan = |mut values: Vec<f32>, at: usize| {
+        values[at] = f32::NAN;
+        values
+    };
+    let (values, g, twin) = (ramp(2800), vec![1.0; 120], vec![1.0; 140]);
+
+    let given =
+        quantize("recipe r { input g per tile, tile: [1, 32], format: e4m3, scale: f32 = g }");
+    let both = [
+        "--outputs=rows+transposed",
+        "--with=g=more",
+        "--with=column_g=more",
+    ];
+    let both = [&given[..], &both].concat();
+    with_arrays(&with_nan(values.clone(), 1), &g, &twin).succeeds(&both);
+    with_arrays(&values, &g, &with_nan(twin.clone(), 5)).fails(1, &both, "a NaN");
+
+    // The NaN spreads only where `g` picks the amax: in the first tile of the second column.
+    let picked = quantize(
+        "recipe r { input g per tile, tile: [1, 32], format: e4m3, scale: f32 = select(g > 1, amax, 1) }",
+    );
+    let alone = [&picked[..], &["--outputs=transposed", "--with=g=more"]].concat();
+    let picks = |tile| Vec::from_iter((0..140).map(|own| f32::from(1 + u8::from(own == tile))));
+    let values = with_nan(values, 1);
+    with_arrays(&values, &picks(2), &twin).fails(1, &alone, "a NaN");
+    with_arrays(&values, &picks(1), &twin).succeeds(&alone);
+}
+
+#[test]
 fn finite_values_that_overflow_a_scale_are_refused() {
     // Attention masks are often filled with the type's least value.
     file_with(bf16::MIN.to_f32()).in_sandbox().fails(

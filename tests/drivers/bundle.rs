@@ -72,7 +72,11 @@ fn a_fused_case_is_checked_and_is_timed_in_groups_without_a_peer() {
     Run::of(start().arg("--backend=emulated-sm_90"))
         .exits(0)
         .says("1 of 1 checks");
-    let run = fake.run(&mut start()).exits(1).says("\nexperts-both ");
+    // Each of 64 sets of buffers has room for the padding of 64 groups.
+    let run = fake
+        .run(start().env("FAKE_FREE", "2000000000"))
+        .exits(1)
+        .says("\nexperts-both ");
     assert!(!run.stdout.contains("not done"), "{}", run.stdout);
     let report: Value =
         serde_json::from_slice(&fs::read(folder.path().join("all")).unwrap()).unwrap();
@@ -118,6 +122,18 @@ fn selftest_runs_from_the_bundles_kernels() {
         .says("(sm_100), with code for sm_90")
         .says("\nfp8-tensor        FAILED")
         .says("FAILED: selftest");
+
+    // A failure counts even if the deadline ends the program.
+    let slow = "#!/bin/sh\n[ $1 = selftest ] && echo mxfp8 FAILED && exec sleep 600\n";
+    fs::remove_file(folder.path().join("narrowcast")).unwrap();
+    fs::write(folder.path().join("narrowcast"), slow).unwrap();
+    Run::of(
+        Command::new(folder.path().join("run"))
+            .current_dir(&folder)
+            .args(["--backend=emulated-sm_90", "--seconds=14", "--json=all"]),
+    )
+    .exits(1)
+    .says("not done: selftest\nFAILED: selftest");
 }
 
 #[test]
@@ -153,6 +169,10 @@ fn a_machine_that_cannot_run_the_bundle_is_told_why() {
             .exits(1)
             .says(cause);
     }
+    run(&["--chip=sm_80"], Run::of)
+        .0
+        .exits(1)
+        .says("this bundle's chips are sm_90");
 }
 
 #[test]

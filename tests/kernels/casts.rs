@@ -145,7 +145,7 @@ fn cast_fields(format: &str) -> Vec<String> {
 }
 
 fn check_every_input(dtype: Dtype) {
-    let mut sweep = Sweep::new(3);
+    let mut sweep = Sweep::new(7);
     let input = Wide::from_bits(dtype, &[256, 256], 0..=0xffff);
     for format in element_formats() {
         for cast in cast_fields(&format) {
@@ -168,7 +168,7 @@ fn every_f16_input_casts_as_in_the_reference() {
 /// Every byte or word, so bits beyond a format's width too.
 #[test]
 fn every_code_decodes_as_in_the_reference() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(2);
     for format in element_formats() {
         let recipe = recipe(&format!("format: {format}"));
         let setup = Setup {
@@ -193,7 +193,7 @@ fn every_code_decodes_as_in_the_reference() {
 /// power-of-two scale.
 #[test]
 fn every_bf16_input_casts_as_in_the_reference_under_powers_of_two() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(5);
     let tops: [u32; 9] = [
         0x0080, 0x0480, 0x0580, 0x0900, 0x1000, 0x3f80, 0x43ff, 0x7e00, 0x7f7f,
     ];
@@ -227,7 +227,7 @@ fn every_bf16_input_casts_as_in_the_reference_under_powers_of_two() {
 /// The same for f16, whose subnormals matter. The scale may also be far too large or too small.
 #[test]
 fn every_f16_input_casts_as_in_the_reference_under_powers_of_two() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(5);
     let tops: [u32; 4] = [0x0001, 0x0400, 0x2bff, 0x7bff];
     let row =
         |top: u32| (0..0x7c00).map(move |step| top.saturating_sub(step) | (step % 3 / 2) << 15);
@@ -262,7 +262,7 @@ fn every_f16_input_casts_as_in_the_reference_under_powers_of_two() {
 /// it, or not finite.
 #[test]
 fn values_beside_ties_round_to_integers_as_in_the_reference() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(5);
     let halves = (-600..=600).map(|halves| halves as f32 / 2.0);
     let near: Vec<f32> = halves
         .flat_map(|tie| [tie.next_down(), tie, tie.next_up()])
@@ -349,7 +349,7 @@ fn inputs_near_every_threshold_cast_as_in_the_reference() {
 /// Rewrites also see casts inside expressions, whose sources may be stored codes of any format.
 #[test]
 fn casts_of_stored_codes_match_the_reference() {
-    let mut sweep = Sweep::new(1);
+    let mut sweep = Sweep::new(2);
     for format in element_formats() {
         let recipe = recipe(&format!(
             "format: {format}, overflow: ieee, element: round(x, format), value: round(code, e2m1)"

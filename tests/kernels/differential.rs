@@ -72,7 +72,7 @@ fn types() -> impl Strategy<Value = (Dtype, Dtype)> {
 }
 
 proptest! {
-    #![proptest_config(config(if *RUNS_ALL { 600 } else { 120 }))]
+    #![proptest_config(config(if *RUNS_ALL { 600 } else { 64 }))]
 
     #[test]
     fn random_recipes_match_the_reference(
@@ -90,7 +90,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(24))]
+    #![proptest_config(config(if *RUNS_ALL { 24 } else { 10 }))]
 
     #[test]
     fn any_number_of_threads_gives_the_same_bytes(

@@ -122,9 +122,10 @@ def _arrangement(form: Form, ends: Tensor | None) -> tuple[str, bool, Tensor | N
 
 
 def _ends(like: Tensor, shape: Sequence[int], form: Form, given: object) -> Tensor | None:
+    ends = None if given is None else FRAMEWORK.ends(like, given)
     if isinstance(given, (list, tuple)):
         _checks.listed_ends(given, form.split(shape)[1][0])
-    return None if given is None else FRAMEWORK.ends(like, given)
+    return ends
 
 
 def _inputs(

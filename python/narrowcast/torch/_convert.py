@@ -1,12 +1,16 @@
 """`convert`, which makes a model's linear layers train in low precision."""
 
+import difflib
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from .._convert import ConversionWarning
+from .._native import RecipeError
 from .._recipe import RecipeLike, as_recipe
 from ._linear import QuantizedLinear, Quantizers
 from ._products import quantizer_for
@@ -58,16 +62,37 @@ def convert(
             f"only subclasses of it: {kinds}" if left else "none that `filter` takes" if linear else "none"
         )
         raise ValueError(f"there is no `Linear` to convert: the model has {cause}")
+    for name, layer in chosen.items():
+        if type(layer) is nn.Linear and "forward" in vars(layer):
+            raise ValueError(
+                f"the `forward` of `{name}` has been replaced, so it would stay unquantized: convert the model "
+                "before it is wrapped, as by accelerate's `device_map`"
+            )
     if left:
         message = (
             f"{len(left)} layers, such as `{left[0]}`, stay unquantized: they are of a subclass ({kinds})"
         )
+        warnings.warn(message, ConversionWarning, stacklevel=2)
+    if others := _kinds_with_most_weights(model):
+        message = f"most weights stay unquantized, since they are in no `Linear`: {', '.join(others)}"
         warnings.warn(message, ConversionWarning, stacklevel=2)
     for name in chosen.keys() - left:
         chosen[name].__class__ = QuantizedLinear
         chosen[name]._quantizers = quantizers  # type: ignore[assignment]
     _leave_fused_paths(model)
     return model
+
+
+def _kinds_with_most_weights(model: nn.Module) -> list[str]:
+    """The other kinds of layers, such as stacks of experts, if their matrices outweigh the linear ones."""
+    sizes = Counter[str]()
+    for module in model.modules():
+        if not isinstance(module, nn.Embedding):
+            kind = "Linear" if isinstance(module, nn.Linear) else type(module).__name__
+            matrices = (own for own in module.parameters(recurse=False) if not is_lazy(own) and own.ndim > 1)
+            sizes[kind] += sum(own.numel() for own in matrices)
+    linear = sizes.pop("Linear")
+    return sorted(+sizes) if sizes.total() > linear else []
 
 
 def _quantizers(
@@ -85,7 +110,12 @@ def _quantizers(
         raise ValueError(
             f"give `recipe`, such as one of {list(_SETS)}, or else `weights`, `inputs` and `gradients`"
         )
-    return Quantizers(*(None if recipe is None else quantizer_for(as_recipe(recipe)) for recipe in recipes))
+    try:
+        return Quantizers(*(None if own is None else quantizer_for(as_recipe(own)) for own in recipes))
+    except RecipeError:
+        if close := difflib.get_close_matches(name or "", _SETS.keys() - {name}, 1, 0.85):
+            raise RecipeError(f"unknown recipe `{recipe}`: did you mean `{close[0]}`?") from None
+        raise
 
 
 def _leave_fused_paths(model: nn.Module) -> None:

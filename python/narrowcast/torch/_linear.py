@@ -36,10 +36,11 @@ class QuantizedLinear(nn.Linear):
         is_autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if is_autocast else input.dtype
         matrix = input.reshape(-1, input.shape[-1])
-        output: Tensor = _Products.apply(
-            matrix, self.weight, self._quantizers, dtype, torch.is_grad_enabled()
-        )
-        output = output.view(*input.shape[:-1], output.shape[-1])
+        # An exported program holds only the forward pass.
+        has_backward = torch.is_grad_enabled() and not torch.compiler.is_exporting()
+        rows = _Products.apply(matrix, self.weight, self._quantizers, dtype, has_backward)
+        # As in `matmul`. Changing a true view in place would drop the hooks that FSDP puts on it.
+        output: Tensor = torch.ops.aten._unsafe_view(rows, [*input.shape[:-1], rows.shape[-1]])
         return output if self.bias is None else output + self.bias.to(dtype)
 
     def extra_repr(self) -> str:
@@ -81,11 +82,15 @@ class _Products(torch.autograd.Function):
         )
         ctx.kept = [None if own is None else _outline(own) for own in kept]
         ctx.gradients, ctx.dtype = quantizers.gradients, dtype
+        ctx.placements = getattr(weight, "placements", None)
         return product(x_rows, weight_rows, dtype)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "quantized gradients have no derivative: for `create_graph`, use `forward_only`"
+            )
         saved = iter(ctx.saved_tensors)
         x_columns, weight_columns = (None if own is None else _filled(own, saved) for own in ctx.kept)
         rows, columns = operands(
@@ -93,7 +98,15 @@ class _Products(torch.autograd.Function):
         )
         of_x = None if weight_columns is None else product(rows, weight_columns, ctx.dtype)
         of_weight = None if x_columns is None else product(columns, x_columns, ctx.dtype)
+        if of_weight is not None and ctx.placements is not None:
+            of_weight = _cut_like(of_weight, ctx.placements)
         return of_x, of_weight, None, None, None
+
+
+def _cut_like(gradient: Any, placements: Any) -> Any:
+    """Where an operand had to be gathered, each rank keeps only the gradient of its own shard."""
+    kept = [wanted if own.is_replicate() else own for own, wanted in zip(gradient.placements, placements)]
+    return gradient.redistribute(gradient.device_mesh, kept)
 
 
 def _outline(operand: Operand) -> tuple[Any, ...]:

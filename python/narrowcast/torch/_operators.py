@@ -149,7 +149,7 @@ def dequantize(
         QuantizedParts, recipe, shape, input_dtype, form, named, None, group_ends
     )
     values: Tensor = _eager.dequantize(quantized, dtype, backend, threads, None, rotated, False)
-    return values
+    return _own(values)
 
 
 @dequantize.register_fake
@@ -179,7 +179,12 @@ def _(
 
 def _empty_values(like: Tensor, shape: Sequence[int], dtype: torch.dtype, form: Form) -> Tensor:
     values: Tensor = form.restored(like.new_empty(form.written_shape(shape), dtype=dtype), shape)
-    return values
+    return _own(values)
+
+
+def _own(values: Tensor) -> Tensor:
+    """Autograd lets nobody change a view that an operator has made."""
+    return values.detach()
 
 
 @torch.library.custom_op("narrowcast::fake_quantize", mutates_args=())
@@ -203,7 +208,7 @@ def fake_quantize(
     values: Tensor = _eager.fake_quantize(
         x, recipe, backend, threads, None, given, *random, rotated, form, group_ends
     )
-    return values
+    return _own(values)
 
 
 @fake_quantize.register_fake

@@ -254,5 +254,7 @@ def _quantize(x: Tensor, recipe: str, form: Form) -> QuantizedParts[Tensor]:
 
 def _dequantize(parts: QuantizedParts[Tensor], dtype: torch.dtype, rotated: bool) -> Tensor:
     call = _routes.dequantize if needs_operator(parts._any_codes(), ()) else _eager.dequantize
-    values: Tensor = call(parts, dtype, "auto", None, None, rotated, False)
-    return values
+    # A kernel saturates, but a loss scaler has to see what overflows f16.
+    wide = torch.float32 if dtype is torch.float16 else dtype
+    values: Tensor = call(parts, wide, "auto", None, None, rotated, False)
+    return values.to(dtype)

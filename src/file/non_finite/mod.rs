@@ -38,11 +38,11 @@ pub(super) fn check(feeder: &Feeder, matrix: usize) -> Result<()> {
         };
         let mut spec = method.spec(Operation::FakeQuantize, tensor.dtype);
         spec.signature.output = Dtype::F32;
-        check_output(feeder, matrix, spec.clone())?;
+        check_output(feeder, matrix, axis, spec.clone())?;
         if spec.holds_x() {
             // Saturation can hide that `x` has overflowed, and give a wrong but finite value.
             spec.signature.recipe = derived::overflow_probe(&spec.signature.recipe)?;
-            check_output(feeder, matrix, spec)?;
+            check_output(feeder, matrix, axis, spec)?;
         }
     }
     Ok(())
@@ -56,14 +56,16 @@ struct TrialRun {
     reduction: Option<TensorReduction>,
 }
 
-fn check_output(feeder: &Feeder, matrix: usize, spec: Spec) -> Result<()> {
+fn check_output(feeder: &Feeder, matrix: usize, axis: Axis, spec: Spec) -> Result<()> {
     let kernel = feeder.compile(spec)?;
     let mut trials = [TrialRun::default(), TrialRun::default()];
     // Returns whether anything was not finite.
     let read = |piece: &TensorPiece, [actual, zeroed]: &mut [TrialRun; 2]| -> Result<bool> {
         feeder.settings.advance(0)?;
-        feeder.read(piece, &mut actual.read)?;
-        feeder.read(piece, &mut zeroed.read)?;
+        for buffers in [&mut actual.read, &mut zeroed.read] {
+            feeder.read(piece, buffers)?;
+            feeder.keep_output(axis, piece, buffers)?;
+        }
         let zero = |(port, dtype): (Port, Dtype)| zero_all(zeroed.read[port].bytes_mut(), dtype);
         Ok(sources(kernel.spec()).map(zero).sum::<usize>() > 0)
     };

@@ -102,7 +102,7 @@ fn setups(recipe: &Recipe, backends: Vec<Backend>) -> impl Iterator<Item = Setup
 
 #[test]
 fn kernels_stay_inside_their_buffers_for_every_tile_and_width() {
-    let mut sweep = Sweep::new(3);
+    let mut sweep = Sweep::new(7);
     let mut types = Dtype::ALL
         .iter()
         .flat_map(|&input| Dtype::ALL.iter().map(move |&output| (input, output)))

@@ -102,6 +102,7 @@ fn dividing_a_tile_of_zeros_by_its_scale_is_warned_of() {
 
 #[test]
 fn zeros_come_back_under_two_levels_of_scale() {
+    let mut sweep = Sweep::new(1);
     for library in [
         "modelopt",
         "torchao",
@@ -115,7 +116,7 @@ fn zeros_come_back_under_two_levels_of_scale() {
             } = in_a_tile(&recipe, dtype, &[0.0]);
             assert_eq!((codes, restored), (vec![0], vec![0.0]), "{library} {dtype}");
             let zeros = Wide::from_values(dtype, &[2, 75], &[0.0; 150]);
-            for backend in backends() {
+            for backend in sweep.deal() {
                 assert_eq!(
                     Setup::new(&recipe, backend).round_trip(&zeros),
                     [0.0; 150],
@@ -191,6 +192,7 @@ fn a_nan_anywhere_in_a_block_is_kept_in_its_scale() {
         .collect();
     let floored =
         recipe("tile: [1, 32], format: e2m1, scale: e8m0 = pow2_floor(max(amax, 1e-8)) / 4");
+    let mut sweep = Sweep::new(1);
     for (recipe, of_ones) in [
         (preset("mxfp8"), 119),
         (preset("mxfp6"), 125),
@@ -212,7 +214,8 @@ fn a_nan_anywhere_in_a_block_is_kept_in_its_scale() {
         let restored: Vec<u32> = (0..SIDE * SIDE).map(restored).collect();
         for &dtype in Dtype::ALL {
             let input = Wide::from_values(dtype, &[SIDE, SIDE], &values);
-            for setup in backends().map(|backend| Setup::new(&recipe, backend)) {
+            for backend in sweep.deal() {
+                let setup = Setup::new(&recipe, backend);
                 let narrow = setup.quantize(&input);
                 let context = format!("{dtype} with {setup:?}");
                 assert_eq!(narrow.bytes(Part::Scales), scales, "{context}");

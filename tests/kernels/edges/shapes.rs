@@ -184,8 +184,10 @@ fn assert_strides_change_nothing<T: Element + bytemuck::Pod>(
 
 #[test]
 fn strided_rows_give_the_same_bytes_and_their_gaps_stay_untouched() {
+    let mut sweep = Sweep::new(1);
     for recipe in presets().into_iter().chain([recipe("format: e2m1")]) {
-        for setup in backends().map(|backend| Setup::new(&recipe, backend)) {
+        for backend in sweep.deal() {
+            let setup = Setup::new(&recipe, backend);
             for (shape, stride) in [([4, 512], 576), ([5, 75], 76), ([130, 1], 2)] {
                 assert_strides_change_nothing::<f32>(&setup, shape, stride);
                 assert_strides_change_nothing::<bf16>(&setup, shape, stride);
