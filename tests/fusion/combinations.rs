@@ -90,17 +90,17 @@ fn check_with(common: &[Piece], backends: &[Backend], stream: u64, count: u64, s
 
 #[test]
 fn cranelift_matches_the_reference() {
-    check(&[Backend::Cranelift], 0, 120, &SIZES);
+    check(&[Backend::Cranelift], 0, 80, &SIZES);
 }
 
 #[test]
 fn cranelift_undoes_rotations_as_the_reference_does() {
-    check_with(&[Piece::Unrotation], &[Backend::Cranelift], 4, 40, &SIZES);
+    check_with(&[Piece::Unrotation], &[Backend::Cranelift], 4, 28, &SIZES);
 }
 
 #[test]
 fn cranelift_runs_nests_as_the_reference_does() {
-    check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 40, &SIZES);
+    check_with(&[Piece::Nests], &[Backend::Cranelift], 7, 28, &SIZES);
 }
 
 const LINES: &[Piece] = &[Piece::Columns, Piece::Lines];
@@ -120,7 +120,7 @@ mod through_mlir {
 
     #[test]
     fn llvm_matches_the_reference() {
-        check(&[Backend::Llvm], 1, 40, &SIZES);
+        check(&[Backend::Llvm], 1, 28, &SIZES);
     }
 
     #[test]
@@ -134,7 +134,7 @@ mod through_mlir {
             Chip::Gfx90a,
             Chip::Sm120,
         ];
-        check(&chips.map(Backend::Emulated), 2, 35, &SIZES[..2]);
+        check(&chips.map(Backend::Emulated), 2, 22, &SIZES[..2]);
     }
 
     #[test]

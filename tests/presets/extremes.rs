@@ -69,7 +69,7 @@ fn rounds_zeros(preset: &str) -> bool {
 
 #[test]
 fn finite_input_stays_finite_and_zeros_stay_zeros() {
-    let mut sweep = Sweep::new(7);
+    let mut sweep = Sweep::new(11);
     let config = Config {
         cases: 100,
         rng_seed: RngSeed::Fixed(1),

@@ -65,6 +65,17 @@ impl Outputs {
     }
 }
 
+impl Recipe {
+    /// As [`extras`](Self::extras), for a kernel with these outputs. With two, each array per tile
+    /// has a twin for the column output, `column_NAME`. The twins come last.
+    pub fn extras_for(&self, input: Dtype, outputs: Outputs) -> &[Extra] {
+        match outputs.axes() {
+            [_] => self.extras(input),
+            _ => &self.definition(input).extras_of_both,
+        }
+    }
+}
+
 impl Axis {
     /// The array that holds a recipe's part for this output.
     pub fn part(self, stored: Part) -> Part {

@@ -30,7 +30,7 @@ pub use presets::Preset;
 use crate::definition::Definition;
 use crate::float_mode::DefaultFloatMode;
 use crate::spare_stack::on_spare_stack;
-use crate::{Cast, Dtype, Extra, Format, Outputs, Part, Tile, UnknownName};
+use crate::{Cast, Dtype, Extra, Format, Part, Tile, UnknownName};
 
 /// The most text that a recipe may have, comments included.
 const MAX_BYTES: usize = 1 << 20;
@@ -309,15 +309,6 @@ impl Recipe {
     /// written.
     pub fn extras(&self, input: Dtype) -> &[Extra] {
         &self.definition(input).extras
-    }
-
-    /// As [`extras`](Self::extras), for a kernel with these outputs. With two, each array per tile
-    /// has a twin for the column output, `column_NAME`. The twins come last.
-    pub fn extras_for(&self, input: Dtype, outputs: Outputs) -> &[Extra] {
-        match outputs.axes() {
-            [_] => self.extras(input),
-            _ => &self.definition(input).extras_of_both,
-        }
     }
 
     /// What is legal but probably not meant, such as turning a tile of zeros into NaN, or an input

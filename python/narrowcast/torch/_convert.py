@@ -13,7 +13,7 @@ from .._convert import ConversionWarning
 from .._native import RecipeError
 from .._recipe import RecipeLike, as_recipe
 from ._linear import QuantizedLinear, Quantizers
-from ._products import quantizer_for
+from ._quantizers import quantizer_for
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 

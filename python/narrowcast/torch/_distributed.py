@@ -106,7 +106,7 @@ class Shards:
         form: Form,
     ) -> None:
         self.moved = form.moved(x)
-        self.form = Form(form.packed, form.scale_layout, form.directions, form.grouping, -1)
+        self.form = form.along_last()
         self.rules, self.recipe = _shards.rules(recipe, x.dtype, self.form), recipe
         given = _constants.rules("input", recipe, x.dtype, self.form)
         wanted = _dimensions(self.moved)
@@ -220,9 +220,7 @@ def dequantize(
 ) -> Tensor:
     recipe, stored_form, parts = _calls.one_output(quantized, columns)
     shape = stored_form.moved_shape(quantized.shape)
-    form = Form(
-        stored_form.packed, stored_form.scale_layout, stored_form.directions, stored_form.grouping, -1
-    )
+    form = stored_form.along_last()
     rules = _constants.rules("part", recipe, quantized.dtype, form)
     codes = parts[rules[0].name]
     wanted = _dimensions(codes)

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from .._form import Form
 from .._parts import QuantizedParts, assemble
 from . import _products, _routes
-from ._products import Operand, Quantizer, operands, product
+from ._operands import Operand, operands
+from ._products import product
+from ._quantizers import Quantizer
 
 
 class Quantizers(NamedTuple):
