@@ -83,7 +83,10 @@ def test_a_skipped_check_is_a_warning(tmp_path):
         narrowcast.convert_checkpoint(model, tmp_path / "out", "fp8", ignore="up_proj", skip_load_checks=True)
 
 
-def test_ctrl_c_stops_it_and_leaves_nothing(tmp_path):
+def test_ctrl_c_stops_it_and_leaves_nothing(tmp_path, request):
+    # A shell's background job, which this may be, inherits an ignored Ctrl-C.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     # The reference evaluator is slow enough to have most of these layers still before it.
     model = write_model(tmp_path / "model", rows=8192)
     with pytest.raises(KeyboardInterrupt):
