@@ -7,7 +7,9 @@ from typing import Any
 
 from . import _native
 from ._detect import framework_of
+from ._form import Form
 from ._framework import Array, Framework, Slot
+from ._parts import PARTS, QuantizedParts
 from ._plan import CallPlan
 
 
@@ -35,14 +37,25 @@ def full(framework: Framework, like: Array, slot: Slot, value: numbers.Real) -> 
     return _native.in_default_float_mode(lambda: framework.full(like, slot, float(value)))
 
 
+def group_ends(framework: Framework, like: Array, shape: Sequence[int], form: Form, given: object) -> Array:
+    """The groups' ends as the kernel takes them, or None. Dynamo traces this."""
+    if given is None:
+        return None
+    ends = framework.ends(like, given)
+    if isinstance(given, (list, tuple)):
+        listed_ends(given, form.split(shape)[1][0])
+    return ends
+
+
 def listed_ends(ends: Sequence[int], rows: int) -> None:
     """A GPU cannot refuse wrong ends, so those that the host sees are checked here. Dynamo traces this."""
     if not ends or ends[0] < 0 or ends[-1] != rows or any(a > b for a, b in zip(ends, ends[1:])):  # noqa: RUF007
         raise ValueError(f"`group_ends` must rise from 0 or more to the tensor's {rows} rows, but is {ends}")
 
 
-def part_names(names: Sequence[str], present: Sequence[str]) -> None:
+def part_names(names: Sequence[str], quantized: QuantizedParts[Array]) -> None:
     """Dynamo traces this."""
+    present = [name for name in PARTS if getattr(quantized, name) is not None]
     for name in names:
         if name not in present:
             raise ValueError(f"the recipe stores `{name}`, but it is None")

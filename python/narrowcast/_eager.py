@@ -137,12 +137,8 @@ def _ends(
     framework: Framework, like: Array, shape: Sequence[int], form: Form, given: object
 ) -> tuple[Array, int]:
     """The groups' ends as the kernel takes them, or None, and how many groups there are."""
-    if given is None:
-        return None, 1
-    ends = framework.ends(like, given)
-    if isinstance(given, list | tuple):
-        _checks.listed_ends(given, form.split(shape)[1][0])
-    return ends, ends.shape[0]
+    ends = _checks.group_ends(framework, like, shape, form, given)
+    return ends, 1 if ends is None else ends.shape[0]
 
 
 def _given(

@@ -8,7 +8,7 @@ from ._arrays import ArrayRule, rules_of
 from ._detect import framework_of
 from ._form import Form
 from ._framework import Array, Framework
-from ._parts import PARTS, PartsT, QuantizedParts, assemble
+from ._parts import PartsT, QuantizedParts, assemble
 from ._plan import CallPlan, plan_for
 
 
@@ -28,8 +28,7 @@ def plan_of(quantized: QuantizedParts[Array], framework: Framework) -> CallPlan:
 
 
 def check_names(quantized: QuantizedParts[Array], plan: CallPlan) -> None:
-    present = [name for name in PARTS if getattr(quantized, name) is not None]
-    _checks.part_names([slot.name for slot in plan.parts], present)
+    _checks.part_names([slot.name for slot in plan.parts], quantized)
     if plan.fields or quantized.fields:
         _checks.field_names([slot.name for slot in plan.fields], quantized.fields)
 

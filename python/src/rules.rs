@@ -72,7 +72,7 @@ impl Packed {
     }
 }
 
-/// A `narrowcast._arrays.Form`.
+/// A `narrowcast._form.Form`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Form {
     pub packing: Packing,

@@ -11,7 +11,7 @@ from .. import _checks
 from .._arrays import ArrayRule
 from .._form import Form
 from .._framework import Slot
-from .._parts import PARTS, PartsT, QuantizedParts, assemble
+from .._parts import PartsT, QuantizedParts, assemble
 from .._torch_arrays import FRAMEWORK, draw_seed
 from . import _constants, _operators
 from ._operators import WORD
@@ -29,7 +29,7 @@ def quantize(
     form: Form,
     group_ends: object,
 ) -> PartsT:
-    ends = _ends(x, x.shape, form, group_ends)
+    ends = _checks.group_ends(FRAMEWORK, x, x.shape, form, group_ends)
     arrays = _operators.quantize(
         x,
         recipe,
@@ -61,7 +61,7 @@ def fake_quantize(
     form: Form,
     group_ends: object,
 ) -> Tensor:
-    ends = _ends(x, x.shape, form, group_ends)
+    ends = _checks.group_ends(FRAMEWORK, x, x.shape, form, group_ends)
     given = _inputs(x, recipe, form, ends, inputs)
     transformed = not torch.compiler.is_compiling() and (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
@@ -76,8 +76,7 @@ def one_output(quantized: QuantizedParts[Any], columns: bool) -> tuple[str, Form
     """The recipe, and the form and parts of the output that is to be dequantized, in the operator's order."""
     recipe, form = _constants.text(quantized._recipe), with_packing(quantized._form())
     rules = _constants.rules("part", recipe, quantized.dtype, form)
-    present = [name for name in PARTS if getattr(quantized, name) is not None]
-    _checks.part_names([rule.name for rule in rules if rule.role == "part"], present)
+    _checks.part_names([rule.name for rule in rules if rule.role == "part"], quantized)
     _checks.field_names([rule.name for rule in rules if rule.role == "field"], quantized.fields)
     form, stored = form.only(form.direction(columns)), quantized._stored()
     wanted = _constants.rules("part", recipe, quantized.dtype, form)
@@ -93,7 +92,7 @@ def dequantize(
     columns: bool,
 ) -> Tensor:
     recipe, form, parts = one_output(quantized, columns)
-    ends = _ends(quantized._any_codes(), quantized.shape, form, quantized.group_ends)
+    ends = _checks.group_ends(FRAMEWORK, quantized._any_codes(), quantized.shape, form, quantized.group_ends)
     values: Tensor = _operators.dequantize(
         list(parts.values()),
         recipe,
@@ -119,13 +118,6 @@ def with_packing(form: Form) -> Form:
 def _arrangement(form: Form, ends: Tensor | None) -> tuple[str, bool, Tensor | None, int]:
     """The arguments with which every operator ends."""
     return form.directions, form.grouping == "stack", ends, form.axis
-
-
-def _ends(like: Tensor, shape: Sequence[int], form: Form, given: object) -> Tensor | None:
-    ends = None if given is None else FRAMEWORK.ends(like, given)
-    if isinstance(given, (list, tuple)):
-        _checks.listed_ends(given, form.split(shape)[1][0])
-    return ends
 
 
 def _inputs(

@@ -1,5 +1,6 @@
 """What a recipe needs for a shard to get the bytes of the whole tensor."""
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -28,8 +29,14 @@ def rules(recipe: str, dtype: torch.dtype, form: Form) -> ShardRules:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _rules(recipe: str, dtype: torch.dtype, *fields: str) -> ShardRules:
-    native, wide, form = as_recipe(recipe)._native, FRAMEWORK.wide(dtype), Form._make(fields)
+def _rules(recipe: str, dtype: torch.dtype, *form: str) -> ShardRules:
+    return _derive(recipe, FRAMEWORK.wide(dtype), Form._make(form))
+
+
+@functools.lru_cache(maxsize=256)
+def _derive(recipe: str, wide: str, form: Form) -> ShardRules:
+    """It builds new recipes, which would be too slow for every call."""
+    native = as_recipe(recipe)._native
     arrays = rules_of(native, wide, form)
     derived = native.for_shards()
     has_extra_grids = any(rule.role in ("input", "output") and rule.per != "tensor" for rule in arrays)
