@@ -54,7 +54,7 @@ def quantize(
     form = form_of(packed, scale_layout, outputs, stack, group_ends, axis)
     if stack and getattr(x, "ndim", 0) <= 2:
         # One matrix is no stack, in a file either.
-        form = form_of(packed, scale_layout, outputs, False, None, axis)
+        form = form.ungrouped()
     if needs_operator(x, (*inputs.values(), group_ends) if inputs else (group_ends,)):
         from .torch import _quantize
 

@@ -28,5 +28,7 @@ def needs_operator(x: object, others: Collection[object], differentiable: bool =
 
 def defines_operators(value: object) -> bool:
     """Whether it is a tensor such as a `DTensor`, whose class decides what its values are."""
+    if value is None:
+        return False
     plain = sys.modules["torch"].Tensor.__torch_dispatch__
     return getattr(type(value), "__torch_dispatch__", plain) is not plain

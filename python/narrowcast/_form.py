@@ -23,6 +23,9 @@ class Form(NamedTuple):
     def only(self, direction: str) -> "Form":
         return Form(self.packed, self.scale_layout, direction, self.grouping, self.axis)
 
+    def ungrouped(self) -> "Form":
+        return Form(self.packed, self.scale_layout, self.directions, "none", self.axis)
+
     def along_last(self) -> "Form":
         return Form(self.packed, self.scale_layout, self.directions, self.grouping, -1)
 

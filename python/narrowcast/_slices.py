@@ -42,7 +42,7 @@ def select(quantized: PartsT, key: object) -> PartsT:
     if form.axis != -1:
         form = form._replace(axis=sum(size is not None for size in sizes[: order[-1]]))
     if len(new_shape) <= 2 and form.grouping == "stack":
-        form = form._replace(grouping="none")
+        form = form.ungrouped()
     of_stack = tuple(indices[: len(stack)])
     arrays = {
         rule: contents.framework.reshape(

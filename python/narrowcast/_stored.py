@@ -79,7 +79,7 @@ def groups_of(quantized: PartsT) -> list[PartsT]:
         ends: list[int] = framework.ends(quantized._any_codes(), quantized.group_ends).tolist()
         _checks.listed_ends(ends, rows)
         sizes = [end - start for start, end in zip([0, *ends], ends)]
-    form = contents.form._replace(grouping="none", axis=-1)
+    form = contents.form.ungrouped().along_last()
     flat = {rule: framework.reshape(array, (-1,)) for rule, array in contents.arrays.items()}
     starts = dict.fromkeys(flat, 0)
 

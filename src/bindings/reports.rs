@@ -10,7 +10,7 @@ use narrowcast_ir::internal::Level;
 
 pub use crate::analysis::compare::DEFAULT_RECIPES;
 use crate::analysis::compare::{measured_tensors, profile};
-use crate::analysis::diff::{Example, Pair, Trial, trials};
+use crate::analysis::diff::{Example, Pair, Trial, total, trials};
 pub use crate::analysis::explain::NumberKind;
 use crate::analysis::explain::{Trace, TracePoint};
 use crate::analysis::probe::CodeGrid;
@@ -241,9 +241,6 @@ pub fn diff(
         Some(x) => vec![Trial::new(&pair, x.matrix()?)?],
         None => trials(&pair)?.into_iter().map(|(_, trial)| trial).collect(),
     };
-    let total = |port: usize| {
-        [0, 1].map(|which| trials.iter().map(|trial| trial.counts[port][which]).sum())
-    };
     let example = match trials.iter().find(|trial| trial.differs()) {
         Some(first) => Example::shrink(&pair, &first.input)?,
         None => None,
@@ -252,7 +249,7 @@ pub fn diff(
     Ok(Difference {
         unlike: pair.unlike_parts(),
         counts: ports
-            .map(|(at, &port)| (pair.name_of(port), total(at)))
+            .map(|(at, &port)| (pair.name_of(port), total(&trials, at)))
             .collect(),
         example: example.map(|own| SmallCase {
             shape: own.input.shape,

@@ -15,7 +15,7 @@ use super::table::plain_table;
 use super::trace::write_trace;
 use super::with::WithArgs;
 use crate::Extra;
-use crate::analysis::diff::{Example, Pair, Trial, trials};
+use crate::analysis::diff::{Example, Pair, Trial, total, trials};
 use crate::analysis::explain::{Trace, TracePoint};
 use crate::analysis::probe::{Hex, ValueKind};
 
@@ -107,12 +107,8 @@ fn shares(pair: &Pair, trials: &[(ValueKind, Trial)]) -> Table {
     );
     for kind in trials.chunk_by(|a, b| a.0 == b.0) {
         let shares = (0..pair.ports.len()).map(|port| {
-            let sum = |which: usize| {
-                kind.iter()
-                    .map(|(_, trial)| trial.counts[port][which])
-                    .sum()
-            };
-            percent(sum(0), sum(1))
+            let [differing, all] = total(kind.iter().map(|(_, trial)| trial), port);
+            percent(differing, all)
         });
         table.add_row([kind[0].0.to_string()].into_iter().chain(shares));
     }

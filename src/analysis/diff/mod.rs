@@ -43,6 +43,12 @@ impl Trial {
     }
 }
 
+/// The [`Trial::counts`] of one port, added up.
+pub(crate) fn total<'a>(trials: impl IntoIterator<Item = &'a Trial>, port: usize) -> [usize; 2] {
+    let counts = trials.into_iter().map(|trial| trial.counts[port]);
+    counts.fold([0, 0], |sum, own| [sum[0] + own[0], sum[1] + own[1]])
+}
+
 /// Tries each kind of values, made in turn for the tile and format of each recipe.
 pub(crate) fn trials(pair: &Pair) -> crate::Result<Vec<(ValueKind, Trial)>> {
     let mut plan = Vec::new();
