@@ -23,10 +23,10 @@ def held_out_loss(model: Transformer) -> float:
         )
 
 
-def train(recipe: str, steps: int, seed: int) -> list[float]:
+def train(recipe: str, width: int, steps: int, seed: int) -> list[float]:
     """The held-out loss after every `STEPS_PER_POINT` steps. All runs have the same first weights and batches."""
     torch.manual_seed(seed)
-    model = Transformer()
+    model = Transformer(width)
     if recipe != "bf16":
         narrowcast.torch.convert(model.blocks, recipe)
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, betas=(0.9, 0.95))
@@ -62,6 +62,7 @@ def draw(curves: dict[str, list[float]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--width", type=int, default=128, choices=(128, 256, 512))
     parser.add_argument("--steps", type=int, default=400, help=f"a multiple of {STEPS_PER_POINT}")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the curves in")
@@ -71,7 +72,7 @@ def main() -> None:
 
     curves, gaps = {}, {}
     for recipe in ("bf16", *TOLERANCES):
-        curves[recipe] = train(recipe, options.steps, options.seed)
+        curves[recipe] = train(recipe, options.width, options.steps, options.seed)
         gaps[recipe] = curves[recipe][-1] / curves["bf16"][-1] - 1
         print(f"{recipe:14} {curves[recipe][-1]:.4f} {gaps[recipe]:+.2%}", flush=True)
     if options.chart:

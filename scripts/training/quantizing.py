@@ -60,7 +60,7 @@ def main() -> None:
     os.environ["KINETO_LOG_LEVEL"] = "6"
 
     torch.manual_seed(0)
-    ours = Transformer().bfloat16()
+    ours = Transformer(width=128).bfloat16()
     models = {"narrowcast": ours, "torchao": with_torchao(copy.deepcopy(ours))}
     narrowcast.torch.convert(ours.blocks, "mxfp8")
     rounds = [
